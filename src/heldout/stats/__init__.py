@@ -1,0 +1,1 @@
+"""Arrays to estimates. No files and no policy. docs/methods.md has the formulas."""

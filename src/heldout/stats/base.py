@@ -1,0 +1,72 @@
+"""The shape that every method shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+class Bound(Protocol):
+    """One-sided inference on a mean. `p(x) < alpha` exactly when `lower(alpha) > x`."""
+
+    def p(self, threshold: float) -> float:
+        """The p-value against "the mean is at most `threshold`"."""
+
+    def lower(self, alpha: float) -> float:
+        """The lower confidence bound at level 1 - alpha."""
+
+
+@dataclass(frozen=True)
+class Weakest:
+    """Claims only what all of its parts claim."""
+
+    parts: tuple[Bound, ...]
+
+    def p(self, threshold: float) -> float:
+        return max(part.p(threshold) for part in self.parts)
+
+    def lower(self, alpha: float) -> float:
+        return min(part.lower(alpha) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Known:
+    """A mean that is taken to be at least `floor`, with nothing known beyond that."""
+
+    floor: float
+
+    def p(self, threshold: float) -> float:
+        return 0.0 if self.floor > threshold else 1.0
+
+    def lower(self, alpha: float) -> float:
+        return self.floor
+
+
+UNKNOWN = Known(-np.inf)
+
+
+def root(rising: Callable[[float], float], low: float, high: float) -> float:
+    """Where a rising function crosses zero, by the Illinois method.
+
+    scipy.optimize has this, but takes longer to import than most comparisons take to run.
+    """
+    at_low, at_high = rising(low), rising(high)
+    if at_low >= 0 or at_high <= 0:
+        return low if at_low >= 0 else high
+    moved = 0
+    for _ in range(200):
+        x = (low * at_high - high * at_low) / (at_high - at_low)
+        value = rising(x)
+        if abs(value) < 1e-11 or high - low < 1e-14:
+            break
+        if value < 0:
+            low, at_low, at_high, moved = x, value, at_high / (2 if moved < 0 else 1), -1
+        else:
+            high, at_high, at_low, moved = x, value, at_low / (2 if moved > 0 else 1), 1
+    return x

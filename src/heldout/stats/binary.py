@@ -1,0 +1,100 @@
+"""Paired yes/no outcomes: the exact sign test and the melded interval that agrees with it.
+
+Source: Fay and Lumbard (2021), as in mcnemarExactDP of the R package exact2x2.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, lru_cache
+
+import numpy as np
+from scipy.special import betainc, betaincinv
+
+from heldout.stats.base import Floats, root
+
+_TAIL = 1e-12
+_EXACT_UP_TO = 2000
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """One-sided: the chance of at least `wins` heads in `wins + losses` fair tosses."""
+    if wins == 0:
+        return 1.0
+    tosses = wins + losses
+    if tosses > _EXACT_UP_TO:
+        return float(betainc(wins, losses + 1, 0.5))
+    ways = total = 1
+    for tails in range(losses):
+        ways = ways * (tosses - tails) // (tails + 1)
+        total += ways
+    return float(Fraction(total, 1 << tosses))
+
+
+def two_sided_sign_test(wins: int, losses: int) -> float:
+    return min(1.0, 2 * sign_test(max(wins, losses), min(wins, losses)))
+
+
+@dataclass(frozen=True)
+class Melded:
+    """Inference on (wins - losses) / n, times `scale`."""
+
+    wins: int
+    losses: int
+    n: int
+    scale: float = 1.0
+
+    def p(self, threshold: float) -> float:
+        return _p(self.wins, self.losses, self.n, threshold / self.scale)
+
+    def lower(self, alpha: float) -> float:
+        return self.scale * _lower(self.wins, self.losses, self.n, alpha)
+
+
+@cache
+def _nodes() -> tuple[Floats, Floats]:
+    """Gauss-Legendre nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(64)
+    return (nodes + 1) / 2, weights / 2
+
+
+@lru_cache(maxsize=1 << 16)
+def _p(wins: int, losses: int, n: int, x: float) -> float:
+    """P(Q (2B - 1) <= x), where Q is the share of discordant pairs and B the wins' part of it."""
+    if x == 0:
+        return sign_test(wins, losses)
+    if x >= 1 or (x > 0 and wins == 0):
+        return 1.0
+    if x < -1:
+        return 0.0
+    changed = wins + losses
+    a, b = (changed + 1, n - changed) if x < 0 else (changed, n - changed + 1)
+    if b == 0:  # Q is the constant 1.
+        return float(betainc(wins, losses + 1, (1 + x) / 2)) if wins else 1.0
+    if wins == 0:  # B is the constant 0.
+        return float(betainc(b, a, 1 + x))
+    below = float(betainc(a, b, x)) if x > 0 else 0.0
+    start = max(abs(x), float(betaincinv(a, b, _TAIL)))
+    stop = 1 - float(betaincinv(b, a, _TAIL))
+    if start >= stop:
+        return below
+    nodes, weights = _nodes()
+    q = start + (stop - start) * nodes
+    log_density = (a - 1) * np.log(q) + (b - 1) * np.log1p(-q)
+    density = weights * np.exp(log_density - log_density.max())
+    inner = betainc(wins, losses + 1, np.clip(0.5 + x / (2 * q), 0, 1))
+    mass = float(betainc(b, a, 1 - start))
+    return min(1.0, below + mass * float(density @ inner / density.sum()))
+
+
+@lru_cache(maxsize=1 << 16)
+def _lower(wins: int, losses: int, n: int, alpha: float) -> float:
+    if losses == n:
+        return -1.0
+    # The side of zero comes from the exact test, so that the two can never disagree.
+    positive = sign_test(wins, losses) < alpha
+    delta = (wins - losses) / n
+    reach = 10 * (math.sqrt(wins + losses + 1) + 4) / n
+    low, high = (0.0, 1.0) if positive else (-1.0, 0.0)
+    low, high = max(low, delta - reach), min(high, delta + reach)
+    return root(lambda x: math.log(max(_p(wins, losses, n, x), 1e-300) / alpha), low, high)

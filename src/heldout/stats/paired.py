@@ -1,0 +1,114 @@
+"""One entry to every method: paired differences in, two one-sided bounds out."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from heldout.stats import clusters as clustering
+from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Weakest
+from heldout.stats.binary import Melded
+from heldout.stats.scores import StudentT, varies
+
+# "t" and "bounded" force a method. The others use the sign test for yes/no scores, and differ
+# on graded ones: "usual" takes t unless the differences are sparse, "cautious" takes bounded,
+# and "usage" (cost, tokens, seconds) takes t, or the difference itself if it never varies.
+Choice = Literal["usual", "cautious", "usage", "t", "bounded"]
+
+_SPARSE = 10
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What paired differences say about the true mean gain.
+
+    Attributes:
+        gain: The bound from below.
+        loss: The same method on the negated differences.
+        df: The degrees of freedom of the cluster jackknife, where it was used; `se` likewise.
+        limit: Why no bound exists, if none does.
+    """
+
+    method: str
+    gain: Bound
+    loss: Bound
+    clusters: int | None = None
+    df: float | None = None
+    se: float | None = None
+    limit: Literal["no_cases", "no_variance", "few_clusters"] | None = None
+
+    def above(self, threshold: float, alpha: float) -> bool:
+        return self.gain.p(threshold) < alpha
+
+    def below(self, threshold: float, alpha: float) -> bool:
+        return self.loss.p(-threshold) < alpha
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        return self.gain.lower(alpha), -self.loss.lower(alpha)
+
+    def widened(self, *others: "Inference") -> "Inference":
+        """Claims only what the others claim too."""
+        return replace(
+            self,
+            gain=Weakest((self.gain, *(other.gain for other in others))),
+            loss=Weakest((self.loss, *(other.loss for other in others))),
+        )
+
+
+def infer(
+    differences: Floats,
+    *,
+    width: float | None,
+    binary: bool,
+    choice: Choice = "usual",
+    clusters: Ints | None = None,
+) -> Inference:
+    """Bound the mean of candidate-minus-baseline differences, where more is better.
+
+    Args:
+        differences: One per independent input.
+        width: The width of the score range, if there is one.
+        binary: Whether every score is an end of that range.
+        choice: How to pick the method.
+        clusters: For each difference, the number of its cluster.
+    """
+    plain = _unclustered(differences, width, binary, choice)
+    if clusters is None or plain.limit == "no_cases":
+        return plain
+    sizes, sums = clustering.totals(differences, clusters)
+    count = len(sizes)
+    if count < clustering.MIN_CLUSTERS:
+        return Inference("none", UNKNOWN, UNKNOWN, count, limit="few_clusters")
+    if count == len(differences) or plain.limit:
+        return replace(plain, clusters=count)
+    gain = clustering.jackknife(sizes, sums)
+    loss = replace(gain, centre=-gain.centre)
+    others = [plain]
+    if np.count_nonzero(np.bincount(clusters[differences != 0])) < clustering.MIN_CLUSTERS:
+        others.append(
+            _unclustered(sums / sizes, width, False, "usage" if choice == "usage" else "cautious")
+        )
+    method = f"cluster jackknife, {plain.method}"
+    return Inference(method, gain, loss, count, gain.df, gain.se).widened(*others)
+
+
+def _unclustered(d: Floats, width: float | None, binary: bool, choice: Choice) -> Inference:
+    n = len(d)
+    if n == 0:
+        return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
+    if width is not None and binary and choice in ("usual", "cautious"):
+        wins, losses = int((d > 0).sum()), int((d < 0).sum())
+        return Inference(
+            "sign test", Melded(wins, losses, n, width), Melded(losses, wins, n, width)
+        )
+    varied = varies(d)
+    sparse = np.count_nonzero(d) < _SPARSE or not varied
+    if width is not None and (choice in ("bounded", "cautious") or (choice == "usual" and sparse)):
+        return Inference("bounded", StudentT.bounded(d, width), StudentT.bounded(-d, width))
+    if varied:
+        gain = StudentT.of(d)
+        method = "paired t" if width is not None else "paired t (approximate)"
+        return Inference(method, gain, replace(gain, centre=-gain.centre))
+    if choice == "usage":
+        return Inference("constant difference", Known(float(d.min())), Known(float(-d.max())))
+    return Inference("none", UNKNOWN, UNKNOWN, limit="no_variance")
