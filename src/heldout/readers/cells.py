@@ -1,0 +1,110 @@
+"""What a cell means: as text, as a number or as a yes/no.
+
+A column is Boolean, Int64, Float64 or String. Nested values, and all values of a column of mixed
+types, are text: strings as they are, anything else as key-sorted JSON. So a CSV and a JSONL file
+with the same content give the same columns.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+
+_YES = ("true", "yes", "y", "pass", "passed", "correct", "success", "resolved")
+_NO = ("false", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved")
+_BLANK = ("", "nan", "null", "none", "n/a", "na", "#n/a", "<na>")
+_WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
+_DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
+_LARGEST = 1e100  # Cubes of differences must stay finite.
+_SHORT = 64
+
+_encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+
+
+def normal_name(name: str) -> str:
+    """A column name without the case and spacing that people vary."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def text_of(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return json.dumps(value)
+    return _encode(value).decode()
+
+
+def column_of(name: str, values: Sequence[Any]) -> pl.Series:
+    """Python values as a column, without losing any of them to a guessed type."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds:
+        return pl.Series(name, values, dtype=pl.Null)
+    if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
+        try:
+            return pl.Series(name, values, dtype=dtype)
+        except (OverflowError, TypeError):
+            pass
+    return pl.Series(name, [text_of(value) for value in values], dtype=pl.String)
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """A column as text. Floats go through Python, whose formatting is fixed."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    if column.dtype.is_float() or column.dtype.is_nested() or column.dtype == pl.Object:
+        return pl.Series(column.name, [text_of(value) for value in column.to_list()], pl.String)
+    return column.cast(pl.String)
+
+
+def as_ids(column: pl.Series) -> pl.Series:
+    """Ids and other names as text. The number 1.0, as spreadsheets store 1, is the id `1`."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+        if ((column == column.round()) & (column.abs() < 2**53)).all():
+            column = column.cast(pl.Int64)
+    text = as_text(column).str.strip_chars()
+    return text.set(text == "", None) if (text == "").any() else text
+
+
+def as_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """A column's numbers (null where blank or NaN), and a mask of the cells that are no number."""
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        numbers = column.cast(pl.Float64).fill_nan(None)
+        return numbers, (numbers.abs() > _LARGEST).fill_null(False)
+    text = as_text(column)
+    numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
+    if numbers.null_count() == text.null_count():
+        return as_numbers(numbers)
+    word = pl.first().str.strip_chars().str.to_lowercase()
+    value = pl.coalesce(
+        word.cast(pl.Float64, strict=False).fill_nan(None),
+        word.replace_strict(_WORDS, default=None, return_dtype=pl.Float64),
+        (word.str.extract(r"^([+-]?[0-9.]+)\s*%$") + "e-2").cast(pl.Float64, strict=False),
+    )
+    bad = (value.is_null() & ~word.is_in(_BLANK)) | (value.abs() > _LARGEST)
+    parsed = text.to_frame().select(value=value, bad=bad.fill_null(False))
+    return parsed["value"].alias(column.name), parsed["bad"]
+
+
+def as_errors(column: pl.Series) -> pl.Series:
+    """Error messages, null where the cell says that there was no error."""
+    text = as_text(column)
+    fine = [*_BLANK, "false", "no", "0", "0.0", "{}", "[]"]
+    return text.set(text.str.strip_chars().str.to_lowercase().is_in(fine).fill_null(False), None)
+
+
+def shortened(column: pl.Series) -> pl.Series:
+    """Text with each long cell replaced by its digest. Doing this twice changes nothing more."""
+    text = as_text(column)
+    long = (text.str.len_bytes() > _SHORT).fill_null(False)
+    if not long.any():
+        return text
+    digests = [
+        "\0" + hashlib.sha256(cell).hexdigest()[:40]
+        for cell in text.filter(long).cast(pl.Binary).to_list()
+    ]
+    return text.clone().scatter(long.arg_true(), pl.Series(digests, dtype=pl.String))

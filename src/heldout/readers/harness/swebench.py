@@ -1,0 +1,78 @@
+"""SWE-bench's results.json (lists of ids by outcome) and per_instance_details.json."""
+
+import polars as pl
+
+from heldout.errors import Refusal, quoted
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table, TableBuilder
+
+# Lists that name instances for which there is no verdict. Other lists, such as `generated` and
+# `applied`, only record how far an instance got.
+_ERRORS = (
+    "no_generation",
+    "no_logs",
+    "install_fail",
+    "reset_failed",
+    "test_errored",
+    "test_timeout",
+    "error_ids",
+    "incomplete_ids",
+)
+
+
+def _repository(ids: pl.Series) -> pl.Series:
+    return ids.str.replace(r"-[^-]*$", "")
+
+
+def _successes(document: object) -> str | None:
+    """The key under which a results file lists its resolved ids."""
+    if isinstance(document, dict):
+        for key in ("resolved", "resolved_ids"):
+            ids = document.get(key)
+            if isinstance(ids, list) and all(isinstance(case, str) for case in ids):
+                return key
+    return None
+
+
+def _is_details(document: object) -> bool:
+    return (
+        isinstance(document, dict)
+        and any("__" in key for key in document)
+        and all(isinstance(row, dict) and "resolved" in row for row in document.values())
+    )
+
+
+def _results(source: Source, key: str) -> dict[str, Record]:
+    rows: dict[str, Record] = {case: {"resolved": True} for case in source.document[key]}
+    for error in _ERRORS:
+        cases = source.document.get(error)
+        for case in map(str, cases if isinstance(cases, list) else ()):
+            if rows.setdefault(case, {"resolved": None, "error": error})["resolved"]:
+                raise Refusal(
+                    f"{quoted(case)} is listed both as resolved and under {error}",
+                    "Write the file again from the evaluation logs.",
+                    source.name,
+                )
+    return rows
+
+
+def _read(source: Source) -> Table:
+    key = _successes(source.document)
+    rows = _results(source, key) if key else source.document
+    builder = TableBuilder(source.name, source.options)
+    builder.extend((f"id {quoted(case)}", row | {"id": case}) for case, row in rows.items())
+    return builder.table(
+        "SWE-bench",
+        metrics={"resolved": "resolved"},
+        default_metric="resolved",
+        derived={"repo": _repository},
+        unlisted={"resolved": False} if key else None,
+        partial="it lists only successes" if key else None,
+    )
+
+
+READER = Reader(
+    "SWE-bench",
+    lambda source: bool(_successes(source.document)) or _is_details(source.document),
+    _read,
+)
