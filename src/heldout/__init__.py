@@ -1,0 +1,44 @@
+"""Did this change really help, on cases it was never tuned on?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from heldout._version import __version__
+from heldout.errors import Refusal
+from heldout.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
+
+if TYPE_CHECKING:
+    from heldout.api import Case, compare, load_cases
+    from heldout.report import Report
+
+# These load on first use, so that importing the package does not import Polars or SciPy.
+_LAZY = {
+    "Case": "api",
+    "Report": "report",
+    "compare": "api",
+    "load_cases": "api",
+}
+
+__all__ = [
+    "HELD_OUT_FRAC",
+    "HELD_OUT_SEED",
+    "Case",
+    "Refusal",
+    "Report",
+    "__version__",
+    "compare",
+    "compute_held_out_set",
+    "is_held_out",
+    "load_cases",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'heldout' has no attribute {name!r}")
+        return getattr(import_module(f"heldout.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

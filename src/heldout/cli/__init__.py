@@ -1,0 +1,35 @@
+"""The command line: the only place that prints or exits.
+
+Each module of `commands/` has one function of its own name, which returns the exit code. They
+import the engine inside that function, so that --help and --version stay quick.
+"""
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+from heldout.errors import Refusal
+
+REFUSED = 2
+BUG = 70
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    from heldout.cli import app, output
+
+    try:
+        with output.showing_progress():
+            return app.run(list(sys.argv[1:] if arguments is None else arguments))
+    except Refusal as refusal:
+        output.note(f"heldout: refused. {refusal}")
+        return REFUSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BaseException as error:  # Polars' panics are no Exception, and 1 would mean "fail".
+        if isinstance(error, SystemExit):
+            raise
+        for line in traceback.format_exc().splitlines():
+            output.note(line)
+        output.note("heldout: this is a bug of ours, not a verdict. Please report it.")
+        return BUG

@@ -1,0 +1,39 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from heldout.cli import output
+from heldout.policy import Files, Policy
+from heldout.render import Format
+
+
+def compare(
+    baseline: str,
+    candidate: str,
+    /,
+    *,
+    files: Annotated[Files, Parameter(name="*", group="Inputs")] = Files(),
+    policy: Annotated[
+        Policy, Parameter(name="*", group="Policy", allow_leading_hyphen=True)
+    ] = Policy(),
+    format: Annotated[Format, Parameter(group="Output")] = "text",
+    out: Annotated[tuple[str, ...], Parameter(group="Output")] = (),
+    include_text: Annotated[bool, Parameter(group="Output")] = False,
+) -> int:
+    """Give a verdict from two result files or folders.
+
+    Example: `heldout compare old.jsonl new.jsonl --cases cases.jsonl --split heldout`
+
+    Args:
+        baseline: The results of the system as it was. FILE#NAME picks one run of several.
+        candidate: The results of the changed system.
+        format: What to print.
+        out: Also write the report to this file, in the format of its suffix. May repeat.
+        include_text: Put inputs and outputs into the report's list of changed cases.
+    """
+    from heldout.api import run_comparison
+
+    read = [baseline, candidate, files.cases, files.trusted, files.trained_on, *files.labels]
+    output.check_targets(out, read)
+    report = run_comparison(baseline, candidate, files, policy, with_text=include_text)
+    return output.deliver(report, format, out)

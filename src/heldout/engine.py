@@ -1,0 +1,132 @@
+"""The one way from two runs to findings. Every command that gives a verdict comes through here."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from heldout import _version, gates, identity
+from heldout.evidence import listing
+from heldout.evidence.gather import gather
+from heldout.evidence.pairing import Pairing
+from heldout.evidence.remarks import remarks
+from heldout.evidence.selection import Scope, select
+from heldout.evidence.units import Units
+from heldout.findings import Evaluator, Findings, Note, Outcomes, Strata
+from heldout.gates.signed import retrieval_means
+from heldout.policy import Policy
+from heldout.readers import Run, Suite
+from heldout.readers.labels import Labels
+from heldout.readers.suite import HELD_OUT
+from heldout.scoring import score
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """What was read."""
+
+    baseline: Run
+    candidate: Run
+    suite: Suite | None = None
+    labels: Labels | None = None
+    trusted: Labels | None = None
+    scope: Scope = Scope()
+    warnings: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Findings, the decision behind them, and one row per independent input (`listing.rows`)."""
+
+    findings: Findings
+    decision: gates.Decision
+    rows: pl.DataFrame
+
+
+def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Evaluation:
+    """Select, score, fold and decide. `with_text` puts inputs and outputs into listed changes.
+
+    Raises:
+        Refusal: If the inputs cannot be trusted.
+    """
+    scope, side = inputs.scope, policy.split or "all"
+    policy = replace(policy, split=side)
+    selection = select(Pairing.of(inputs.baseline, inputs.candidate, inputs.suite), policy, scope)
+    pairing = selection.pairing
+    scoring = score(pairing, policy, inputs.labels)
+    units = Units.of(pairing, scoring, policy)
+    evidence = gather(units, scoring, policy, scope, inputs.trusted)
+    decision = gates.decide(evidence, policy, sealed=scope.sealed)
+
+    primary = decision.assessed.estimate
+    holes, outcome = zip(*(units.outcomes(scoring.primary, arm) for arm in (0, 1)), strict=True)
+    outcomes = Outcomes(*holes)
+    rows = listing.rows(units, evidence.primary, list(outcome), policy)
+    evaluator = Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION)
+    trusted = evidence.trusted
+    counted: dict[str, Any] = {
+        "baseline trials": units.arms[0].runs,
+        "candidate trials": units.arms[1].runs,
+    }
+    if trusted is not None:
+        counted |= {"baseline label": trusted.baseline, "candidate label": trusted.candidate}
+    context = {
+        "evaluator": [evaluator.name, evaluator.revision],
+        "policy": _stated(policy) | {"min_cases": policy.fewest_cases},
+        "scoring": [scoring.recipe, units.aggregate, scoring.primary.metric.lower_is_better],
+        "inputs": identity.frame_digest(pl.DataFrame(counted, nan_to_null=True)),
+        "scope": [scope.sealed, sorted(scope.forfeited)],
+    }
+    findings = Findings(
+        id=identity.report_id(pairing, scoring, context),
+        verdict=decision.verdict,
+        split=side,
+        reasons=decision.explained(),
+        warnings=(
+            *decision.warnings(),
+            *inputs.warnings,
+            *selection.warnings,
+            *scoring.warnings,
+            *remarks(units, primary, outcomes, policy),
+        ),
+        primary=primary,
+        outcomes=outcomes,
+        strata=_strata(units, decision) if inputs.suite and side == "all" else None,
+        guards=decision.guards(),
+        slices=decision.slices(),
+        retrieval=retrieval_means(evidence.retrieval),
+        judged=scoring.judged,
+        grader=scoring.grader,
+        judge=decision.judge(),
+        trials=units.aggregate,
+        selection=selection.counts
+        | {"clones": pairing.cases.height - len(units), "evaluated": len(units)},
+        holdout_digest=identity.ids_digest(rows["id"]),
+        policy=_stated(policy),
+        evaluator=evaluator,
+        changes=() if scope.sealed else listing.changes(units, rows, with_text=with_text),
+    )
+    return Evaluation(findings, decision, rows)
+
+
+def _stated(policy: Policy) -> dict[str, object]:
+    """The policy as JSON, in one spelling."""
+    stated = asdict(policy)
+    for name, value in stated.items():
+        if isinstance(value, tuple):
+            stated[name] = sorted(set(value))
+        elif name in ("alpha", "min_delta", "margin", "regex_budget") and value is not None:
+            stated[name] = float(value)
+    return stated
+
+
+def _strata(units: Units, decision: gates.Decision) -> Strata:
+    """An input is held out only if none of its cases is open."""
+    is_open = units.any(~units.pairing.cases[HELD_OUT].to_numpy())
+    sample = decision.evidence.primary
+    return Strata(
+        *(
+            decision.estimate(sample.take(side)) if side.any() else None
+            for side in (is_open, ~is_open)
+        )
+    )

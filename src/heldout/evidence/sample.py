@@ -1,0 +1,139 @@
+"""The arrays that gates decide on: one entry per independent input."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from heldout.stats.base import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """A metric's scale.
+
+    Attributes:
+        bounds: The lowest and highest possible score, if known.
+        usage: Cost, tokens or seconds: no range, and compared only where measured in both arms.
+        rate: Every trial is a pass (1) or a failure (0).
+    """
+
+    name: str
+    bounds: tuple[float, float] | None = None
+    lower_is_better: bool = False
+    usage: bool = False
+    rate: bool = False
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    @property
+    def width(self) -> float | None:
+        return None if self.bounds is None else self.bounds[1] - self.bounds[0]
+
+    @property
+    def worst(self) -> float:
+        return np.nan if self.bounds is None else self.bounds[self.lower_is_better]
+
+    @property
+    def best(self) -> float:
+        return np.nan if self.bounds is None else self.bounds[not self.lower_is_better]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Both arms' scores on one metric. Holes have the worst score, or NaN if there is none.
+
+    Attributes:
+        hopeful: The baseline's scores with its holes given the best score. None without holes.
+        clusters: The number of each input's cluster.
+    """
+
+    metric: Metric
+    baseline: Floats
+    candidate: Floats
+    hopeful: Floats | None = None
+    clusters: Ints | None = None
+
+    def take(self, index: Bools | Ints) -> "Sample":
+        hopeful = None if self.hopeful is None else self.hopeful[index]
+        clusters = None if self.clusters is None else self.clusters[index]
+        if clusters is not None:
+            clusters = np.unique(clusters, return_inverse=True)[1]
+        return Sample(self.metric, self.baseline[index], self.candidate[index], hopeful, clusters)
+
+    def measured(self) -> "Sample":
+        """The inputs that have a score in both arms."""
+        missing = np.isnan(self.gains)
+        return self.take(~missing) if missing.any() else self
+
+    def with_hope(self) -> "Sample":
+        return self if self.hopeful is None else replace(self, baseline=self.hopeful, hopeful=None)
+
+    @cached_property
+    def gains(self) -> Floats:
+        """How much better the candidate is on each input. Rounding error is not a gain."""
+        gains = self.metric.sign * (self.candidate - self.baseline)
+        gains[np.abs(gains) <= 1e-13 * np.abs(self.baseline)] = 0.0
+        return gains
+
+    @cached_property
+    def binary(self) -> bool:
+        """Whether every score is an end of the range."""
+        bounds = self.metric.bounds
+        return bounds is not None and all(
+            ((arm == bounds[0]) | (arm == bounds[1])).all()
+            for arm in (self.baseline, self.candidate)
+        )
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The value of a field for each input: `codes` index `values`."""
+
+    values: Sequence[str]
+    codes: Ints
+
+    def members(self) -> list[Ints]:
+        order = np.argsort(self.codes, kind="stable")
+        sizes = np.bincount(self.codes, minlength=len(self.values))
+        return np.split(order, np.cumsum(sizes)[:-1]) if len(sizes) else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """Everything that a verdict rests on.
+
+    Attributes:
+        guards: A sample for each of the policy's guards, in the same order.
+        cluster_names: The value of each cluster number, for messages.
+        must_pass: The inputs that the candidate must get right.
+        retrieval: Recall@k and reciprocal rank of the ranked_recall inputs, if there are any.
+        trusted: Trusted labels for the primary metric, NaN where there are none.
+    """
+
+    primary: Sample
+    guards: Sequence[Sample] = ()
+    slices: Mapping[str, Grouping] = field(default_factory=dict)
+    cluster_names: Sequence[str] = ()
+    must_pass: Bools | None = None
+    retrieval: tuple[Sample, Sample] | None = None
+    trusted: Sample | None = None
+
+    @property
+    def has_baseline_holes(self) -> bool:
+        return any(sample.hopeful is not None for sample in (self.primary, *self.guards))
+
+    def with_hope(self) -> Self:
+        """The evidence if every hole of the baseline had been a perfect result."""
+        return replace(
+            self,
+            primary=self.primary.with_hope(),
+            guards=[guard.with_hope() for guard in self.guards],
+            retrieval=self.retrieval
+            and (self.retrieval[0].with_hope(), self.retrieval[1].with_hope()),
+            trusted=self.trusted and self.trusted.with_hope(),
+        )

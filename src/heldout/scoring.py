@@ -1,0 +1,138 @@
+"""Which scores a policy asks for, taken from the runs' own columns."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from heldout.errors import Refusal, listed, quoted
+from heldout.evidence.measures import Measure, Scoring
+from heldout.evidence.pairing import Arm, Pairing
+from heldout.evidence.sample import Metric
+from heldout.findings import Grader
+from heldout.policy import Guard, Policy
+from heldout.readers import cells, columns, names
+from heldout.readers.labels import Labels
+from heldout.stats.base import Floats
+
+
+def score(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
+    primary = _recorded(pairing, policy.metric, policy.bounds, policy.lower_is_better)
+    guards = [_guarded(pairing, guard, primary) for guard in policy.guards]
+    formats = dict.fromkeys(arm.run.table.format for arm in pairing.arms)
+    return Scoring(primary=primary, guards=guards, grader=Grader("recorded", ", ".join(formats)))
+
+
+def _guarded(pairing: Pairing, guard: Guard, primary: Measure) -> Measure:
+    if guard.metric == primary.metric.name:
+        return primary
+    return _recorded(pairing, guard.metric, None, guard.lower_is_better)
+
+
+def _recorded(
+    pairing: Pairing, wanted: str | None, bounds: tuple[float, float] | None, lower_is_better: bool
+) -> Measure:
+    """A metric that both runs already hold."""
+    found = [_named(arm, wanted) if wanted else _default(arm) for arm in pairing.arms]
+    name = _common_name(pairing, [name for name, _ in found])
+    usage = cells.normal_name(name) in names.USAGE
+    if usage and bounds is not None:
+        raise Refusal(f"{name} has no range", "Leave out --range.")
+    first, second = (
+        _scores(arm, column, bounds) for arm, (_, column) in zip(pairing.arms, found, strict=True)
+    )
+    both = np.concatenate([first, second])
+    both = both[~np.isnan(both)]
+    if bounds is None and not usage and ((both >= 0) & (both <= 1)).all():
+        bounds = (0.0, 1.0)
+    declared = any(name in arm.run.table.lower_is_better for arm in pairing.arms)
+    metric = Metric(
+        name=name, bounds=bounds, lower_is_better=lower_is_better or usage or declared, usage=usage
+    )
+    rate = bounds == (0, 1) and bool(((both == 0) | (both == 1)).all())
+    return Measure(replace(metric, rate=rate), (first, second))
+
+
+def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None) -> Floats:
+    if column == "error":
+        raise Refusal(
+            "the column 'error' marks cases in which the system crashed, so it is no metric",
+            "Rename the column if it holds a score.",
+            arm.run.name,
+        )
+    if column not in arm.rows.columns:  # A scorer that the log declares, but that never ran.
+        if not arm.failed.all():
+            raise Refusal(
+                f"there is no score from {quoted(names.bare(column))} on any case",
+                "Score the run first, or grade its outputs with --oracle.",
+                arm.run.name,
+            )
+        return np.full(arm.rows.height, np.nan)
+    given = arm.rows[column]
+    if arm.failed.any():
+        given = given.clone().scatter(np.flatnonzero(arm.failed), None)
+    scores: Floats = columns.numbers(arm.run.table, arm.rows, given).to_numpy() + 0.0
+    if bounds is not None:
+        for row in np.flatnonzero((scores < bounds[0]) | (scores > bounds[1]))[:1].tolist():
+            raise Refusal(
+                f"case {quoted(arm.rows['id'][row])} scores {scores[row]:g}, outside the range "
+                f"{bounds[0]:g}:{bounds[1]:g}",
+                "Correct the score or --range.",
+                arm.where(row),
+            )
+    return scores
+
+
+def _offered(arm: Arm) -> dict[str, str]:
+    return replace(arm.run, rows=arm.rows).metrics()
+
+
+def _named(arm: Arm, wanted: str) -> tuple[str, str]:
+    declared = arm.run.table.metrics or {}
+    if name := names.find(declared, wanted):
+        return name, declared[name]
+    if column := names.find(arm.rows.columns, wanted, spread=names.SPREAD):
+        return wanted, column
+    choices = [*_offered(arm), *(name for name in names.USAGE if name in arm.rows.columns)]
+    raise Refusal(
+        f"there is no metric {quoted(wanted)}",
+        f"Choose from {listed(choices, 30)}." if choices else "Check that the run was scored.",
+        arm.run.name,
+    )
+
+
+def _default(arm: Arm) -> tuple[str, str]:
+    table = arm.run.table
+    if table.default_metric is not None:
+        return _named(arm, table.default_metric)
+    if table.metrics is None and (column := names.find(arm.rows.columns, "score")):
+        return "score", column
+    offered = _offered(arm)
+    usual = [name for name in offered if cells.normal_name(name) in names.SCORE]
+    choices = usual if usual and table.metrics is None else list(offered)
+    if len(choices) == 1:
+        return choices[0], offered[choices[0]]
+    if choices:
+        raise Refusal(
+            f"there are several metrics: {listed(offered, 30)}",
+            "Pick one with --metric.",
+            table.name,
+        )
+    raise Refusal(
+        f"there is no score among the fields {listed(columns.visible(arm.rows))}",
+        "Name one with --metric, or grade the outputs with --oracle.",
+        table.name,
+    )
+
+
+def _common_name(pairing: Pairing, found: list[str]) -> str:
+    normal = {cells.normal_name(name) for name in found}
+    if len(normal) == 1:
+        return normal.pop() if normal <= set(names.SCORE) else found[0]
+    if normal <= set(names.SCORE):
+        return "score"
+    baseline, candidate = pairing.arms
+    raise Refusal(
+        f"the runs have different metrics: {quoted(found[0])} in {baseline.run.name} and "
+        f"{quoted(found[1])} in {candidate.run.name}",
+        "Score both in the same way, and name that metric with --metric.",
+    )

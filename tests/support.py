@@ -1,0 +1,42 @@
+"""What the tests share: where data lives, and small builders of runs."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+LOGS = FIXTURES / "harness-logs"
+
+# Published results that may not be copied into this repository. Tests that need them skip.
+PUBLIC = Path(os.environ.get("HELDOUT_PUBLIC_DATA", ROOT.parent / "shared" / "data" / "public"))
+needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public data sets are absent")
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def write_jsonl(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return Path(path)
+
+
+def run_of(scores, **columns):
+    """Rows q000, q001, ... with these scores, and further columns of the same length."""
+    return [
+        {"id": f"q{n:03d}", "score": score} | {name: cells[n] for name, cells in columns.items()}
+        for n, score in enumerate(scores)
+    ]
+
+
+def pair_of(wins, losses, ties):
+    """A baseline and a candidate with yes/no scores: first the wins, then the losses."""
+    tied = [n % 2 for n in range(ties)]
+    return run_of([0] * wins + [1] * losses + tied), run_of([1] * wins + [0] * losses + tied)
+
+
+def codes(notes):
+    return [note.code for note in notes]
