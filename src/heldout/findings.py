@@ -213,3 +213,54 @@ class Findings(Struct, frozen=True, kw_only=True):
     evaluator: Evaluator
     inputs: dict[str, Any] = {}
     changes: tuple[Change, ...] = ()
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    """One run in a ranking. `[lower, upper]` bounds its own mean, at level 1 - 2 alpha.
+
+    `top` is true for the best run and for every run that cannot be told from it.
+    """
+
+    name: str
+    rank: int
+    mean: float
+    lower: float | None
+    upper: float | None
+    top: bool
+    holes: Holes
+
+
+class RankedPair(Estimate, frozen=True, kw_only=True):
+    """Two runs of a ranking: `ahead` is the candidate and `behind` the baseline.
+
+    The interval and `p` are those of a single comparison. `p_holm` is two-sided, corrected for
+    the number of pairs, and does not rest on holes; `distinct` says that it is under alpha.
+    """
+
+    ahead: str
+    behind: str
+    p_holm: float
+    distinct: bool
+
+
+class Ranking(Struct, frozen=True, kw_only=True):
+    """Many runs on the same cases, best first: heldout-ranking/v1."""
+
+    schema: Literal["heldout-ranking/v1"] = "heldout-ranking/v1"
+    id: str
+    split: Literal["all", "optimize", "heldout"]
+    reasons: tuple[Note, ...]
+    warnings: tuple[Note, ...] = ()
+    metric: str
+    rate: bool
+    lower_is_better: bool
+    n: int
+    clusters: int | None
+    alpha: float
+    runs: tuple[Standing, ...]
+    pairs: tuple[RankedPair, ...]
+    grader: Grader | None = None
+    selection: dict[str, int] = {}
+    holdout_digest: str | None = None
+    policy: dict[str, Any]
+    evaluator: Evaluator

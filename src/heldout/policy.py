@@ -55,8 +55,8 @@ class Guard:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Policy:
-    """The question, fixed before the answer.
+class Measurement:
+    """What to measure, on which cases, and how surely.
 
     Attributes:
         metric: The column, scorer or rank measure (such as nDCG@10) to compare.
@@ -64,19 +64,12 @@ class Policy:
         lower_is_better: Smaller values of the metric are better.
         oracle: Grade each output against its case's expected answer with this oracle.
         extract: A regular expression; group 1 of its last match is what gets graded.
-        gate: The question to answer.
-        alpha: The one-sided chance of a false pass.
-        min_delta: The gain that the better gate must show.
-        margin: The loss that the no_worse gate must rule out.
-        max_broken: The most cases that may get worse under the regression gate.
-        min_cases: The fewest independent cases for a verdict. Default: 20, except for regression.
-        method: The interval for graded scores. Default: chosen by the gate and the scores.
         cluster: A field whose values mark cases that are not independent of each other.
         trials: How repeats of a case become one score: mean, all, any, majority, pass@K, pass^K.
         split: The side of the suite to use. Default: all, or optimize under a seal.
-        guard: METRIC:MARGIN, a metric that must be no worse, like cost:10%. May repeat.
-        slice: A field to break the result down by; a real drop in one value fails. May repeat.
-        require_slice: FIELD=VALUE, a slice that must pass the gate by itself. May repeat.
+        alpha: The one-sided chance of a false pass.
+        min_cases: The fewest independent cases for a verdict. Default: 20, except for regression.
+        method: The interval for graded scores. Default: chosen by the gate and the scores.
         trust_holes: Count errors, absent rows and ungraded rows as real failures.
         regex_budget: The seconds that all regular expressions of a run may take together.
     """
@@ -86,19 +79,12 @@ class Policy:
     lower_is_better: bool = False
     oracle: str | None = None
     extract: str | None = None
-    gate: Gate = "better"
-    alpha: float = 0.05
-    min_delta: float = 0.0
-    margin: float | None = None
-    max_broken: int | None = None
-    min_cases: int | None = None
-    method: Method | None = None
     cluster: str | None = None
     trials: str | None = None
     split: Side | None = None
-    guard: tuple[str, ...] = ()
-    slice: tuple[str, ...] = ()
-    require_slice: tuple[str, ...] = ()
+    alpha: float = 0.05
+    min_cases: int | None = None
+    method: Method | None = None
     trust_holes: bool = False
     regex_budget: float = 300.0
 
@@ -127,6 +113,29 @@ class Policy:
         except msgspec.ValidationError as error:
             problem = str(error).replace("`$.", "`")
             raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy(Measurement):
+    """The question, fixed before the answer.
+
+    Attributes:
+        gate: The question to answer.
+        min_delta: The gain that the better gate must show.
+        margin: The loss that the no_worse gate must rule out.
+        max_broken: The most cases that may get worse under the regression gate.
+        guard: METRIC:MARGIN, a metric that must be no worse, like cost:10%. May repeat.
+        slice: A field to break the result down by; a real drop in one value fails. May repeat.
+        require_slice: FIELD=VALUE, a slice that must pass the gate by itself. May repeat.
+    """
+
+    gate: Gate = "better"
+    min_delta: float = 0.0
+    margin: float | None = None
+    max_broken: int | None = None
+    guard: tuple[str, ...] = ()
+    slice: tuple[str, ...] = ()
+    require_slice: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._check_numbers()
@@ -219,7 +228,7 @@ class Policy:
 
 @dataclass(frozen=True, kw_only=True)
 class Files:
-    """What a comparison reads besides the two runs.
+    """What a comparison reads besides the runs.
 
     Attributes:
         cases: The suite. It owns the denominator. Default: every case of either run.

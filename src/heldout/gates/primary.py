@@ -7,7 +7,7 @@ from heldout.findings import Note
 from heldout.gates.assessment import Assessment, Ruling
 from heldout.policy import Policy
 from heldout.stats.clusters import MIN_CLUSTERS
-from heldout.stats.power import rough_cases
+from heldout.stats.power import fewest_to_pass, rough_cases
 
 
 def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
@@ -135,7 +135,7 @@ def regression(assessed: Assessment, policy: Policy) -> Ruling:
         message = f"Regression detected: a drop of about {phrases.amount(assessed.gain, rate)}."
         return Ruling.of("fail", "regression", message)
     # With fewer cases than this, even breaking them all would show no drop.
-    can_fail = 1 if policy.max_broken is not None else math.floor(-math.log2(assessed.alpha)) + 1
+    can_fail = 1 if policy.max_broken is not None else fewest_to_pass(assessed.alpha)
     if blocked := obstacle(assessed, max(policy.fewest_cases, can_fail)):
         return blocked
     missed = -assessed.inference.gain.lower(assessed.alpha)

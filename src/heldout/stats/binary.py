@@ -35,6 +35,13 @@ def two_sided_sign_test(wins: int, losses: int) -> float:
     return min(1.0, 2 * sign_test(max(wins, losses), min(wins, losses)))
 
 
+def clopper_pearson(passes: int, n: int, alpha: float) -> tuple[float, float]:
+    """Exact bounds on a share, each at level 1 - alpha."""
+    lower = float(betaincinv(passes, n - passes + 1, alpha)) if passes else 0.0
+    upper = float(betaincinv(passes + 1, n - passes, 1 - alpha)) if passes < n else 1.0
+    return lower, upper
+
+
 @dataclass(frozen=True)
 class Melded:
     """Inference on (wins - losses) / n, times `scale`."""

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from heldout.stats.base import Bools, Floats, root
+from heldout.stats.binary import clopper_pearson
 from heldout.stats.paired import Inference, infer
 from heldout.stats.scores import StudentT
 
@@ -18,8 +19,7 @@ def agreement(
 ) -> tuple[float, float, float, float | None]:
     """The share of equal labels, its Clopper-Pearson bounds, and Cohen's kappa if defined."""
     n, same = len(trusted), int((trusted == judge).sum())
-    lower = float(betaincinv(same, n - same + 1, alpha)) if same else 0.0
-    upper = float(betaincinv(same + 1, n - same, 1 - alpha)) if same < n else 1.0
+    lower, upper = clopper_pearson(same, n, alpha)
     a, b = float(trusted.mean()), float(judge.mean())
     chance = a * b + (1 - a) * (1 - b)
     return same / n, lower, upper, (same / n - chance) / (1 - chance) if chance < 1 else None

@@ -1,8 +1,25 @@
-"""How many cases a question needs."""
+"""How many cases a question needs, and how small a gain so many cases can show.
+
+For yes/no scores, `discordant` is the share of cases on which the arms differ.
+"""
 
 import math
+from collections.abc import Callable
 
-from scipy.special import ndtri
+import numpy as np
+from scipy.special import betainc, gammaln, ndtri, xlog1py, xlogy
+
+from heldout.stats.base import Floats, Ints, root
+from heldout.stats.binary import Melded
+
+# Up to these sizes power is enumerated: for the sign test, and for any other threshold.
+_EXACT_SIGN = 200_000
+_EXACT_MARGIN = 5_000
+
+
+def fewest_to_pass(alpha: float) -> int:
+    """The fewest wins, with no loss, that the sign test passes."""
+    return math.floor(-math.log2(alpha)) + 1
 
 
 def rough_cases(
@@ -10,8 +27,102 @@ def rough_cases(
 ) -> int:
     """The normal approximation to the cases that show a mean `gap` above its threshold.
 
-    `padding` is what the method gives away per case count: about twice the score range for the
-    sign test, three times for the bounded method, and nothing for the paired t.
+    `padding` is what the method gives away, times n: about twice the score range for the sign
+    test, three times for the bounded method, and nothing for the paired t.
     """
     z = float(ndtri(power) - ndtri(alpha))
     return math.ceil(min(1e15, (z * min(sd / gap, 1e9)) ** 2 + padding / gap))
+
+
+def rough_gap(n: float, sd: float, alpha: float, power: float = 0.8, padding: float = 0.0) -> float:
+    """The inverse of `rough_cases`."""
+    spread = (float(ndtri(power) - ndtri(alpha)) * sd) ** 2
+    return (padding + math.sqrt(padding**2 + 4 * n * spread)) / (2 * n)
+
+
+def is_exact(n: float, threshold: float) -> bool:
+    return n <= (_EXACT_MARGIN if threshold else _EXACT_SIGN)
+
+
+def binomial(n: int, rate: float) -> tuple[Ints, Floats]:
+    """The counts that a binomial can realistically give, and their probabilities."""
+    reach = 7 * math.sqrt(n * rate * (1 - rate)) + 10
+    counts = np.arange(max(0, int(n * rate - reach)), min(n, int(n * rate + reach)) + 1)
+    ways = gammaln(n + 1) - gammaln(counts + 1) - gammaln(n - counts + 1)
+    chances = np.exp(ways + xlogy(counts, rate) + xlog1py(n - counts, -rate))
+    return counts[chances > 1e-13], chances[chances > 1e-13]
+
+
+def _at_least(wins: Ints, tosses: Ints, rate: float) -> Floats:
+    tail = betainc(np.maximum(wins, 1), np.maximum(tosses - wins + 1, 1), rate)
+    return np.where(wins <= 0, 1.0, np.where(wins > tosses, 0.0, tail))
+
+
+def _critical(changed: Ints, n: int, alpha: float, threshold: float) -> Ints:
+    """For each number of discordant pairs, the fewest wins among them that pass."""
+    guess = (changed + n * threshold - ndtri(alpha) * np.sqrt(changed)) / 2
+    wins = np.clip(guess.astype(np.int64), 0, changed + 1)
+    if threshold == 0:
+        while (short := _at_least(wins, changed, 0.5) >= alpha).any():
+            wins += short
+        while (ample := _at_least(wins - 1, changed, 0.5) < alpha).any():
+            wins -= ample
+        return np.asarray(wins)
+    for index, (m, w) in enumerate(zip(changed.tolist(), wins.tolist(), strict=True)):
+        while w <= m and Melded(w, m - w, n).p(threshold) >= alpha:
+            w += 1
+        while w > 0 and Melded(w - 1, m - w + 1, n).p(threshold) < alpha:
+            w -= 1
+        wins[index] = w
+    return np.asarray(wins)
+
+
+def power_curve(
+    n: int, discordant: float, alpha: float, threshold: float = 0.0
+) -> Callable[[float], float]:
+    """The exact chance that n yes/no cases pass, as a function of the true gain."""
+    changed, chances = binomial(n, discordant)
+    critical = _critical(changed, n, alpha, threshold)
+
+    def power(gain: float) -> float:
+        share = min(1.0, (1 + gain / discordant) / 2) if discordant else 0.5
+        return float(chances @ _at_least(critical, changed, share))
+
+    return power
+
+
+def cases_needed(
+    gain: float, discordant: float, alpha: float, power: float = 0.8, threshold: float = 0.0
+) -> int:
+    """The fewest yes/no cases that pass with this chance."""
+    sd = math.sqrt(discordant - gain**2)
+    rough = rough_cases(gain - threshold, sd, alpha, power, padding=2)
+    if not is_exact(rough, threshold):
+        return rough
+
+    def enough(n: int) -> bool:
+        return power_curve(n, discordant, alpha, threshold)(gain) >= power
+
+    low, high = 0, rough
+    while not enough(high):
+        low, high = high, 2 * high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    # Power is saw-toothed in n, so a slightly smaller suite may do as well.
+    return next((n for n in range(max(1, high - 8), high) if enough(n)), high)
+
+
+def detectable_gain(
+    n: int, discordant: float, alpha: float, power: float = 0.8, threshold: float = 0.0
+) -> float | None:
+    """The smallest true gain that n yes/no cases pass with this chance. None if there is none."""
+    if n < 1:
+        return None
+    if not is_exact(n, threshold):
+        gain = threshold + rough_gap(n, math.sqrt(discordant), alpha, power, padding=2)
+        return gain if gain <= discordant else None
+    curve = power_curve(n, discordant, alpha, threshold)
+    if curve(discordant) < power:
+        return None
+    return root(lambda gain: curve(gain) - power, -discordant, discordant)
