@@ -153,9 +153,9 @@ class Policy(Measurement):
         _ = self.bounds, self.guards  # Parsing refuses what is malformed.
 
     def _check_numbers(self) -> None:
-        top = 1.0 if self.signed else 0.49
+        least, top = (0.0, 1.0) if self.signed else (1e-12, 0.49)
         rules = {
-            "alpha": (1e-12 <= self.alpha <= top, f"above 0 and at most {top:g}"),
+            "alpha": (least < self.alpha <= top, f"above {least:g} and at most {top:g}"),
             "min_delta": (math.isfinite(self.min_delta), "a finite number"),
             "margin": (self.margin is None or 0 < self.margin < math.inf, "above 0"),
             "max_broken": (self.max_broken is None or 0 <= self.max_broken < 2**53, "0 or more"),
@@ -243,3 +243,47 @@ class Files:
     labels: tuple[str, ...] = ()
     trusted: str | None = None
     trained_on: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rates:
+    """What `power` is asked, and what it may take as known.
+
+    Attributes:
+        gain: The true gain to detect, in the metric's units: 0.05 is five points.
+        discordant: For yes/no scores, the share of cases on which the arms differ. Default: 0.2.
+        sd: For graded scores, the standard deviation of the per-case differences.
+        n: The size of a suite, to learn what it and its held-out 20% can detect.
+        cluster_size: The cases in a cluster.
+        icc: How alike the differences within a cluster are, from 0 to 1.
+        looks: The looks that the hold-out must afford. Each is tested at alpha / looks.
+        power: The chance of passing that is wanted.
+    """
+
+    gain: float | None = None
+    discordant: float | None = None
+    sd: float | None = None
+    n: int | None = None
+    cluster_size: float | None = None
+    icc: float | None = None
+    looks: int = 1
+    power: float = 0.8
+
+    def __post_init__(self) -> None:
+        limits = {
+            "gain": (-1e100, 1e100),
+            "discordant": (0, 1),
+            "sd": (1e-100, 1e100),
+            "n": (1, 10**8),
+            "cluster_size": (1, 10**8),
+            "icc": (0, 1),
+            "looks": (1, 10**6),
+            "power": (0.5, 0.999),
+        }
+        for name, (low, high) in limits.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise Refusal(f"{flag(name)} is {value}", f"It must be from {low:g} to {high:g}.")
+        if self.discordant is not None and self.sd is not None:
+            raise Refusal(
+                "--discordant is for yes/no scores and --sd for graded ones", "Leave out one."
+            )

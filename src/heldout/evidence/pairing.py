@@ -45,10 +45,13 @@ class Arm:
 
 @dataclass(frozen=True)
 class Pairing:
-    """`cases` has `id`, the suite's columns, and what the runs add to each case's contract."""
+    """`cases` has `id`, the suite's columns, and what the runs add to each case's contract.
+
+    `arms` is the baseline and the candidate, or empty where only the suite's fields are wanted.
+    """
 
     cases: pl.DataFrame
-    arms: tuple[Arm, Arm]
+    arms: tuple[Arm, ...]
     suite: Suite | None
 
     @classmethod

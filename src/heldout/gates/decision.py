@@ -116,9 +116,9 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
 
 
 def _assess(evidence: Evidence, policy: Policy, choice: Choice) -> Assessment:
-    # The sign gates test against zero, and may be loosened past what an interval can show.
+    # The sign gates test against zero, and may be set past what an interval can show.
     threshold = 0.0 if policy.signed else policy.threshold
-    alpha = policy.alpha if policy.alpha < 0.5 else Policy.alpha
+    alpha = policy.alpha if 1e-12 < policy.alpha < 0.5 else Policy.alpha
     if evidence.trusted is not None:
         return Assessment.corrected(evidence.primary, evidence.trusted, threshold, alpha)
     return Assessment.of(evidence.primary, threshold, alpha, choice)
