@@ -6,10 +6,21 @@ import zlib
 from typing import IO
 
 from heldout.errors import Refusal
+from heldout.readers import limits
 
 _ZSTANDARD = 93
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-MAX_MEMBER = 1 << 30
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+    OSError,
+)
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD)
 
 
 class Archive:
@@ -20,24 +31,29 @@ class Archive:
         self._name = name
         try:
             self._zip = zipfile.ZipFile(stream)
-        except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
+        except _DAMAGE:
             raise self._damaged("its list of members is missing") from None
         self.members = {member.filename: member for member in self._zip.infolist()}
+        total = sum(member.file_size for member in self.members.values())
+        self._size = stream.seek(0, 2)
+        if total > (most := limits.unpacked(self._size)):
+            raise limits.exceeded(f"this zip file unpacks to more than {limits.size(most)}", name)
 
     def read(self, name: str) -> bytes:
         member = self.members[name]
-        if member.file_size > MAX_MEMBER:
-            raise Refusal(
-                f"a member unpacks to more than {MAX_MEMBER >> 20:,} MiB",
-                "Check that this is a results file.",
-                self._name,
+        if member.file_size > limits.DOCUMENT:
+            raise limits.exceeded(
+                f"a member unpacks to more than {limits.size(limits.DOCUMENT)}", self._name
             )
+        # zipfile unpacks bzip2 and LZMA without a bound, whatever size the member declares.
+        if member.compress_type not in _METHODS or member.compress_size > self._size:
+            raise self._damaged("a member is not packed with Deflate or Zstandard")
         try:
             if member.compress_type == _ZSTANDARD:
                 return self._read_zstandard(member)
             with self._zip.open(member) as content:
                 return content.read(member.file_size + 1)
-        except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, ValueError):
+        except _DAMAGE:
             raise self._damaged("a member does not unpack") from None
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:

@@ -1,9 +1,8 @@
 """A file to be read: its bytes, and the views that readers share while detecting its format."""
 
-import codecs
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +10,11 @@ from typing import IO, Any, Literal
 
 from heldout import progress
 from heldout.errors import Refusal
-from heldout.readers import jsontext
+from heldout.readers import encoding, jsontext, limits
+from heldout.readers.content import Content
 
 _BLOCK = 1 << 21
+_JSON = re.compile(rb'\{|\[\s*(?:[\[\]{"0-9-]|true|false|null|\Z)')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +26,15 @@ class ReadOptions:
         id_field: The user's --id-field.
         keep_text: If false, long output text may be replaced by its digest.
         keep_records: Also keep each row as the object that the file held.
+        fields: Every field that the user named, if that is known. Unless `keep_text` is set, long
+            text in a column that is neither named nor known may be replaced by its digest.
     """
 
     role: Literal["run", "suite"] = "run"
     id_field: str | None = None
     keep_text: bool = True
     keep_records: bool = False
+    fields: tuple[str, ...] | None = None
 
 
 def locate(spec: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -53,28 +57,50 @@ class Source:
         if not self.name or not os.path.exists(self.path):
             raise Refusal("there is no such file", "Check the path.", self.name or "''")
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        """The content. Text comes as UTF-8 without a byte-order mark."""
-        with self.path.open("rb") as stream:
-            if stream.read(3) != codecs.BOM_UTF8:
-                stream.seek(0)
-            yield stream
+    def open(self) -> IO[bytes]:
+        """The content, unpacked if it is gzip. Text comes as UTF-8 without a byte-order mark."""
+        return self._content.open()
 
     def read(self) -> bytes:
+        """The whole content."""
+        if self.size > limits.DOCUMENT:
+            raise limits.exceeded(
+                f"more than {limits.size(limits.DOCUMENT)} must be parsed in one piece",
+                self.name,
+                "Save it as JSONL, or as a folder of shards.",
+            )
         with self.open() as stream:
             return stream.read()
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
         """The text in pieces that end at line ends, each with the number of its first line."""
-        line, done, size = 1, 0, self.path.stat().st_size
+        line, done = 1, 0
         with self.open() as stream:
             while block := stream.read(_BLOCK):
-                block += stream.readline()
+                last = line + block.count(b"\n")
+                rest = stream.readline(limits.RECORD + 1)
+                if len(block) - block.rfind(b"\n") - 1 + len(rest) > limits.RECORD:
+                    raise limits.exceeded(
+                        f"this line is longer than {limits.size(limits.RECORD)}",
+                        f"{self.name} line {last}",
+                    )
+                block += rest
                 yield line, block
-                line += block.count(b"\n")
-                done += len(block)
-                progress.advance(f"Reading {self.name}", min(done, size), size)
+                line, done = last + 1, done + len(block)
+                progress.advance(f"Reading {self.name}", min(done, self.size), self.size)
+
+    @property
+    def size(self) -> int:
+        return self._content.size
+
+    @property
+    def is_text(self) -> bool:
+        return not self.path.is_dir() and self._content.is_text
+
+    @property
+    def suffix(self) -> str:
+        """The file's suffix in lower case, looking past `.gz`."""
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
     @cached_property
     def head(self) -> bytes:
@@ -82,7 +108,7 @@ class Source:
         if self.path.is_dir():
             return b""
         with self.open() as stream:
-            return stream.read(1 << 16).lstrip()
+            return _skip_blanks(stream)[1] + stream.read(1 << 16)
 
     @cached_property
     def first_record(self) -> dict[str, Any] | None:
@@ -95,17 +121,40 @@ class Source:
         record, alone = self._opening
         if record is not None:
             return record if alone else None
-        return jsontext.parse(self.read(), self.name) if self.head[:1] in (b"{", b"[") else None
+        return jsontext.parse(self.read(), self.name) if _JSON.match(self.head) else None
+
+    @cached_property
+    def _content(self) -> Content:
+        try:
+            return Content(self.path, self.name)
+        except OSError as error:
+            raise encoding.unreadable(error, self.name) from None
 
     @cached_property
     def _opening(self) -> tuple[dict[str, Any] | None, bool]:
         if not self.head.startswith(b"{"):
             return None, False
         with self.open() as stream:
-            lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
-            number, line = next(lines)
-            alone = next(lines, None) is None
+            number, line = _skip_blanks(stream)
+            line += stream.readline(limits.RECORD)
+            if len(line) > limits.RECORD:
+                return None, False
+            following = _skip_blanks(stream)[1]
         try:
-            return jsontext.parse(line, self.name, number), alone
+            return jsontext.parse(line, self.name, number), not following
         except Refusal:
+            if following == b"{" and line.rstrip().endswith(b"}"):
+                raise  # JSONL whose first line is at fault.
             return None, False
+
+
+def _skip_blanks(stream: IO[bytes]) -> tuple[int, bytes]:
+    """Read up to the first byte that is not blank. Gives its line, counted from here, and it."""
+    line = 1
+    while chunk := stream.read(1 << 16):
+        rest = chunk.lstrip()
+        line += chunk.count(b"\n", 0, len(chunk) - len(rest))
+        if rest:
+            stream.seek(1 - len(rest), os.SEEK_CUR)
+            return line, rest[:1]
+    return line, b""

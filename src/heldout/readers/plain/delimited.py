@@ -3,29 +3,51 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from heldout.errors import Refusal, listed
+from heldout.readers.plain import dialect, header
+from heldout.readers.plain.dialect import Dialect
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Record, TableBuilder
 
 
-def rows(source: Source) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, header included, with the line on which it starts."""
-    csv.field_size_limit(1 << 26)
-    with source.open() as stream:
-        reader = csv.reader(io.TextIOWrapper(stream, "utf-8", newline=""), strict=True)
-        line = 1
-        try:
-            for row in reader:
-                if any(cell.strip() for cell in row):
-                    yield line, row
-                line = reader.line_num + 1
-        except (csv.Error, UnicodeDecodeError) as error:
-            raise Refusal(
-                f"this is not valid CSV ({error})",
-                "Check that the file is whole and is saved as UTF-8.",
-                f"{source.name} line {line}",
-            ) from None
+def rows(source: Source, form: Dialect | None = None) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, from the header on, with the line on which it starts."""
+    found = _all_rows(source, form or dialect.of(source) or Dialect())
+    first = list(islice(found, header.SEARCHED))
+    if first:
+        yield from first[header.find([row for _, row in first], source.options.id_field) :]
+        yield from found
+
+
+def _all_rows(source: Source, form: Dialect) -> Iterator[tuple[int, list[str]]]:
+    lines = chain.from_iterable(
+        io.StringIO(block.decode(), newline="\n") for _, block in source.blocks()
+    )
+    reader = csv.reader(
+        lines,
+        delimiter=form.delimiter,
+        skipinitialspace=form.padded,
+        quoting=csv.QUOTE_MINIMAL if form.quoting else csv.QUOTE_NONE,
+        strict=True,
+    )
+    line = 1
+    try:
+        for row in reader:
+            declares = line == 1 and dialect.DECLARATION.match(form.delimiter.join(row))
+            if "".join(row).strip() and not declares:
+                yield line, row
+            line = reader.line_num + 1
+    except (csv.Error, UnicodeDecodeError) as error:
+        cut = "end of data" in str(error)
+        raise Refusal(
+            "the file is cut off inside a quoted cell"
+            if cut
+            else f"this is not valid CSV ({error})",
+            "Check that the file is whole, and that quotes inside a quoted cell are doubled.",
+            f"{source.name} line {line}",
+        ) from None
 
 
 def _records(source: Source) -> Iterator[tuple[int, Record]]:
@@ -45,7 +67,7 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
 
 def _detect(source: Source) -> bool:
     single_column = source.options.role == "suite"
-    return b"\0" not in source.head and (single_column or b"," in source.head.partition(b"\n")[0])
+    return source.is_text and (single_column or dialect.of(source) is not None)
 
 
 READER = Reader(
