@@ -8,14 +8,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from heldout import progress, render
 from heldout.errors import Refusal
+from heldout.findings import Findings
+from heldout.render import files
 from heldout.render.escape import inert
-
-if TYPE_CHECKING:
-    from heldout.report import Report
 
 EXIT_CODES = {"pass": 0, "fail": 1, "not_passed": 1, "insufficient": 3}
 
@@ -71,12 +70,26 @@ def check_targets(paths: Sequence[str], inputs: Sequence[str | None] = ()) -> No
             raise Refusal("--out would replace an input file", "Choose another name.", path)
 
 
-def deliver(report: "Report", format: render.Format, out: Sequence[str]) -> int:
-    """Save and print a report, and give its exit code."""
-    for path in out:
-        report.save(path)
-    (prose if format == "text" else data)(render.draw(report, format))
-    return EXIT_CODES[report.verdict]
+def wants_text(format: render.Format, out: Sequence[str], include_text: bool) -> bool:
+    """Whether to read inputs and outputs: on request, or because an HTML page shows them."""
+    return include_text or "html" in (format, *map(render.format_of, out))
+
+
+def deliver(
+    result: render.Result, format: render.Format, out: Sequence[str], *, include_text: bool = False
+) -> int:
+    """Save a result to every file or to none, then print it, and give its exit code.
+
+    HTML shows whatever text the result has. The other formats do so only with `include_text`.
+    """
+    plain = result if include_text else render.without_text(result)
+    drawn = {
+        wanted: render.draw(result if wanted == "html" else plain, wanted)
+        for wanted in {format, *map(render.format_of, out)}
+    }
+    files.write_all({path: drawn[render.format_of(path)] for path in out})
+    (prose if format == "text" else data)(drawn[format])
+    return EXIT_CODES[result.verdict] if isinstance(result, Findings) else 0
 
 
 @contextmanager
