@@ -1,5 +1,5 @@
 """Logs that evaluation harnesses write, in the order in which they are tried."""
 
-from heldout.readers.harness import inspect_ai, swebench
+from heldout.readers.harness import cloudops, inspect_ai, swebench
 
-READERS = (inspect_ai.READER, swebench.READER)
+READERS = (inspect_ai.READER, *cloudops.READERS, swebench.READER)

@@ -1,0 +1,41 @@
+"""What every Cloud-OpsBench file says about a case, and the benchmark's metrics."""
+
+from typing import Any
+
+from msgspec import Struct, structs
+
+from heldout.readers.harness import common
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
+
+NAME = "Cloud-OpsBench"
+SYSTEMS = ("boutique", "trainticket")
+
+_LOWER_IS_BETTER = frozenset({"steps", "iac", "rar", "ztdr", "mtti", "translation_loss"})
+
+
+class Triple(Struct):
+    fault_taxonomy: str | None = None
+    fault_object: str | None = None
+    root_cause: str | None = None
+
+
+def case(case_id: str, truth: Triple | None) -> Record:
+    """The row of the case SYSTEM/CATEGORY/N."""
+    parts = dict(zip(("system", "fault_category", "case_name"), case_id.split("/"), strict=False))
+    triple = structs.asdict(truth) if truth and any(structs.astuple(truth)) else {}
+    return {"id": case_id, "expected": triple or None, "metadata": parts | triple}
+
+
+def run_table(source: Source, format: str, rows: list[common.Placed], **facts: Any) -> Table:
+    scored = any("a1" in row.get("scores", ()) for _, row in rows)
+    if source.options.role == "suite":
+        facts["partial"] = "a run may cover only part of the benchmark (its checkout is the suite)"
+    return common.build(
+        source,
+        format,
+        rows,
+        default_metric="a1" if scored else None,
+        lower_is_better=_LOWER_IS_BETTER,
+        **facts,
+    )

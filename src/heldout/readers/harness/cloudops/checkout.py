@@ -1,0 +1,63 @@
+"""A checkout of Cloud-OpsBench: benchmark/SYSTEM/CATEGORY/N/metadata.json."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from heldout.errors import Refusal
+from heldout.readers.harness import common
+from heldout.readers.harness.cloudops import cases
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table
+
+
+class _Metadata(Struct):
+    result: cases.Triple
+    namespace: str | None = None
+    query: str | None = None
+
+
+def _benchmark(source: Source) -> Path:
+    inner = source.path / "benchmark"
+    return inner if inner.is_dir() else source.path
+
+
+def _detect(source: Source) -> bool:
+    if not source.path.is_dir():
+        return False
+    first = next(_benchmark(source).glob("*/*/[0-9]*/metadata.json"), None)
+    return first is not None and b'"fault_taxonomy"' in Source(first, source.options).head
+
+
+def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[common.Placed]:
+    for folder in folders:
+        found = common.read_json(source, folder / "metadata.json", _Metadata, cases.NAME)
+        row = cases.case(folder.relative_to(root).as_posix(), found.result)
+        if row["expected"] is None or not all(row["expected"].values()):
+            raise Refusal(
+                "its result lacks fault_taxonomy, fault_object or root_cause",
+                "Check the benchmark out again.",
+                str(folder / "metadata.json"),
+            )
+        # The query is a symptom that many faults share. The real input is the cluster's snapshot.
+        row["metadata"] |= {"namespace": found.namespace, "query": found.query}
+        yield f"case {row['id']}", row
+
+
+def _read(source: Source) -> Table:
+    if source.options.role != "suite":
+        raise Refusal(
+            f"this {cases.NAME} checkout holds cases, not results",
+            "Give it with --cases, and a model's output folder as the run.",
+            source.name,
+        )
+    root = _benchmark(source)
+    folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
+    if source.pick is not None:
+        system = common.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
+        folders = [folder for folder in folders if folder.parts[-3] == system]
+    return common.build(source, cases.NAME, _rows(source, root, folders))
+
+
+READER = Reader(cases.NAME, _detect, _read, picks=True)

@@ -1,0 +1,126 @@
+"""OpenSRE's result folders: cases/CASE__MODE__LLM__INDEX.json beside report.json."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from heldout.errors import Refusal
+from heldout.readers import cells
+from heldout.readers.harness import common
+from heldout.readers.harness.cloudops import cases
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table
+
+_NAME = "OpenSRE"
+_FILES = "*__*__*__*.json"
+
+
+class _Metadata(Struct):
+    ground_truth: cases.Triple | None = None
+
+
+class _Case(Struct):
+    case_id: str
+    seen_shape: bool | None = None
+    metadata: _Metadata | None = None
+
+
+class _Run(Struct):
+    mode: str
+    llm: str
+    ok: bool = True
+    error: str | None = None
+    final_diagnosis: dict[str, Any] | None = None
+    latency_ms: float | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost_usd: float | None = None
+
+
+class _Score(Struct):
+    metrics: dict[str, float | bool | None] = {}
+
+
+class _Cell(Struct):
+    case: _Case
+    run: _Run
+    score: _Score | None = None
+
+
+class _Report(Struct):
+    aborted: bool | None = None
+
+
+def _folder(source: Source) -> Path:
+    inner = source.path / "cases"
+    return inner if inner.is_dir() else source.path
+
+
+def _detect(source: Source) -> bool:
+    first = next(_folder(source).glob(_FILES), None) if source.path.is_dir() else None
+    return first is not None and b'"benchmark_name"' in first.read_bytes()
+
+
+def _trial(path: Path) -> int:
+    if index := re.search(r"__([0-9]{1,4})$", path.stem):
+        return int(index[1])
+    raise Refusal(
+        "its name does not end in a run index", "Remove it if it is a copy of another.", str(path)
+    )
+
+
+def _record(cell: _Cell, trial: int) -> Record:
+    run = cell.run
+    row = cases.case(cell.case.case_id, cell.case.metadata and cell.case.metadata.ground_truth)
+    row["metadata"]["seen_shape"] = cell.case.seen_shape
+    diagnosis = run.final_diagnosis or {}
+    return row | {
+        "trial": trial,
+        "text": cells.text_of({"top_3_predictions": diagnosis.get("top_3_predictions") or []}),
+        "scores": cell.score.metrics if cell.score else {},
+        "error": None if run.ok else f"error: {run.error or 'the run failed'}",
+        "seconds": None if run.latency_ms is None else run.latency_ms / 1000,
+        # OpenSRE writes 0 where it measured nothing.
+        "tokens": (run.tokens_in or 0) + (run.tokens_out or 0) or None,
+        "cost": run.cost_usd or None,
+    }
+
+
+def _headline(rows: list[common.Placed]) -> dict[str, float]:
+    trials: dict[str, list[Record]] = {}
+    for _, row in rows:
+        trials.setdefault(row["id"], []).append(row["scores"])
+    return common.means(map(common.means, trials.values()))
+
+
+def _read(source: Source) -> Table:
+    folder = _folder(source)
+    arms: dict[tuple[str, str], list[common.Placed]] = {}
+    for path in sorted(folder.glob(_FILES)):
+        cell = common.read_json(source, path, _Cell, _NAME)
+        with common.laid_out(_NAME, str(path)):
+            row = _record(cell, _trial(path))
+        arms.setdefault((cell.run.mode, cell.run.llm), []).append((path.name, row))
+    named = {"/".join(arm): arm for arm in arms}
+    choices = {name: common.spellings(*arm) for name, arm in named.items()}
+    rows = arms[named[common.choose(source, choices, "modes and models")]]
+    report = folder / ".." / "report.json"
+    notes: tuple[str, ...] = ()
+    if report.is_file() and common.read_json(source, report, _Report, _NAME).aborted:
+        notes = ("the run did not finish: its report says that it was aborted.",)
+    everyone = [row for arm in arms.values() for _, row in arm]
+    return cases.run_table(
+        source,
+        _NAME,
+        rows,
+        headline=_headline(rows),
+        planned=sorted({row["id"] for row in everyone}),
+        trials=len({row["trial"] for row in everyone}),
+        aggregate="mean",
+        notes=notes,
+    )
+
+
+READER = Reader(_NAME, _detect, _read, picks=True)
