@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -24,15 +25,20 @@ _ALIASES = {
 
 @dataclass(frozen=True)
 class Labels:
-    """`rows` has the columns id, baseline and candidate: grades from 0 to 1, or null."""
+    """`rows` has the columns id, baseline and candidate: grades from 0 to 1, or null.
+
+    `source` names the files, and stands in for a grader that they do not name.
+    """
 
     rows: pl.DataFrame
     grader: str | None
+    source: str = "labels"
 
 
 def read_labels(files: Sequence[readers.Data], id_field: str | None = None) -> Labels:
     """Read eval-labels/v1 records, or tables of id, baseline, candidate or of id, arm, label."""
-    graded = pl.concat([_graded(_table(data, id_field), id_field) for data in files])
+    tables = [_table(data, id_field) for data in files]
+    graded = pl.concat([_graded(table, id_field) for table in tables])
     distinct = graded.unique(["id", "arm", "label"], maintain_order=True)
     for row in distinct.filter(~pl.struct("id", "arm").is_first_distinct()).iter_rows(named=True):
         raise Refusal(
@@ -43,7 +49,8 @@ def read_labels(files: Sequence[readers.Data], id_field: str | None = None) -> L
     rows = distinct.group_by("id").agg(
         pl.col("label").filter(pl.col("arm") == arm).first().alias(arm) for arm in _ARMS
     )
-    return Labels(rows, " and ".join(graded["grader"].drop_nulls().unique().sort()) or None)
+    grader = " and ".join(graded["grader"].drop_nulls().unique().sort())
+    return Labels(rows, grader or None, " and ".join(Path(table.name).name for table in tables))
 
 
 def _table(data: readers.Data, id_field: str | None) -> Table:

@@ -1,34 +1,18 @@
-"""Which scores a policy asks for, taken from the runs' own columns."""
+"""Scores that the runs already hold."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from heldout.errors import Refusal, listed, quoted
-from heldout.evidence.measures import Measure, Scoring
+from heldout.evidence.measures import Measure
 from heldout.evidence.pairing import Arm, Pairing
 from heldout.evidence.sample import Metric
-from heldout.findings import Grader
-from heldout.policy import Guard, Policy
 from heldout.readers import cells, columns, names
-from heldout.readers.labels import Labels
 from heldout.stats.base import Floats
 
 
-def score(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
-    primary = _recorded(pairing, policy.metric, policy.bounds, policy.lower_is_better)
-    guards = [_guarded(pairing, guard, primary) for guard in policy.guards]
-    formats = dict.fromkeys(arm.run.table.format for arm in pairing.arms)
-    return Scoring(primary=primary, guards=guards, grader=Grader("recorded", ", ".join(formats)))
-
-
-def _guarded(pairing: Pairing, guard: Guard, primary: Measure) -> Measure:
-    if guard.metric == primary.metric.name:
-        return primary
-    return _recorded(pairing, guard.metric, None, guard.lower_is_better)
-
-
-def _recorded(
+def recorded(
     pairing: Pairing, wanted: str | None, bounds: tuple[float, float] | None, lower_is_better: bool
 ) -> Measure:
     """A metric that both runs already hold."""
@@ -82,8 +66,23 @@ def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None) -> Floats
     return scores
 
 
-def _offered(arm: Arm) -> dict[str, str]:
+def offered_by(arm: Arm) -> dict[str, str]:
     return replace(arm.run, rows=arm.rows).metrics()
+
+
+def holds(arm: Arm, wanted: str) -> bool:
+    """Whether the run has a metric of this name."""
+    declared = names.find(arm.run.table.metrics or {}, wanted)
+    return bool(declared or names.find(arm.rows.columns, wanted, spread=names.SPREAD))
+
+
+def usual_scores(arm: Arm) -> list[str]:
+    """What the run itself calls a score, as opposed to any numeric column."""
+    if arm.run.table.metrics is not None:
+        return [
+            name for name, column in arm.run.table.metrics.items() if column in arm.rows.columns
+        ]
+    return [name for name in columns.visible(arm.rows) if cells.normal_name(name) in names.SCORE]
 
 
 def _named(arm: Arm, wanted: str) -> tuple[str, str]:
@@ -92,7 +91,7 @@ def _named(arm: Arm, wanted: str) -> tuple[str, str]:
         return name, declared[name]
     if column := names.find(arm.rows.columns, wanted, spread=names.SPREAD):
         return wanted, column
-    choices = [*_offered(arm), *(name for name in names.USAGE if name in arm.rows.columns)]
+    choices = [*offered_by(arm), *(name for name in names.USAGE if name in arm.rows.columns)]
     raise Refusal(
         f"there is no metric {quoted(wanted)}",
         f"Choose from {listed(choices, 30)}." if choices else "Check that the run was scored.",
@@ -106,7 +105,7 @@ def _default(arm: Arm) -> tuple[str, str]:
         return _named(arm, table.default_metric)
     if table.metrics is None and (column := names.find(arm.rows.columns, "score")):
         return "score", column
-    offered = _offered(arm)
+    offered = offered_by(arm)
     usual = [name for name in offered if cells.normal_name(name) in names.SCORE]
     choices = usual if usual and table.metrics is None else list(offered)
     if len(choices) == 1:

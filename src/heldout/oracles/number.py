@@ -1,0 +1,76 @@
+"""The answer as a number, compared exactly."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property
+from typing import Annotated
+
+from msgspec import Meta
+
+from heldout.oracles.base import Oracle, Output
+
+_SEPARATOR = r"(?:,|\{,\}|\\,|[\u00a0\u2009\u202f])"
+_NUMBER = re.compile(
+    rf"""
+    (?P<minus> (?<![0-9A-Za-z)\]%-]) [-\u2212\u2013] (?:\\?[$€£¥₹])? )?  # Not the dash of 10-12.
+    (?P<digits>
+        (?: [1-9][0-9]{{0,2}} (?:{_SEPARATOR}[0-9]{{3}}(?![0-9]))+ | [0-9]+ ) (?:\.[0-9]+)?
+        | (?<![0-9A-Za-z.)]) \.[0-9]+
+    )
+    (?P<exponent> [eE][-+]?[0-9]{{1,3}} (?![0-9]) )?
+    (?: / (?P<over> [1-9][0-9]* (?:\.[0-9]+)? ) )?
+    """,
+    re.VERBOSE,
+)
+_BEFORE_ANSWER = re.compile(r"\n|: |####|answer is", re.IGNORECASE)
+_LONGEST = 2000  # Arithmetic on a runaway string of digits takes quadratic time.
+
+
+def _value(match: re.Match[str]) -> Fraction | None:
+    if len(match[0]) > _LONGEST:
+        return None
+    digits = re.sub(_SEPARATOR, "", match["digits"]) + (match["exponent"] or "")
+    value = Fraction(Decimal(digits)) / Fraction(Decimal(match["over"] or 1))
+    return -value if match["minus"] else value
+
+
+def _last(text: str) -> Fraction | None:
+    for line in reversed(text.splitlines()):
+        if found := list(_NUMBER.finditer(line)):
+            return _value(found[-1])
+    return None
+
+
+def _only(text: str) -> Fraction | None:
+    found = list(_NUMBER.finditer(text))
+    return _value(found[0]) if len(found) == 1 else None
+
+
+@dataclass(frozen=True)
+class Number(Oracle):
+    """`expected` is a number, or a worked solution that ends by stating one."""
+
+    kind = "number"
+    version = 1
+
+    expected: str | int | float
+    tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
+
+    def __post_init__(self) -> None:
+        _ = self._target
+
+    @cached_property
+    def _target(self) -> Fraction:
+        text = str(self.expected).strip()
+        for part in (text, _BEFORE_ANSWER.split(text)[-1]):
+            if (target := _only(part)) is not None:
+                return target
+        raise ValueError("expected is not one number, nor a solution that ends with one")
+
+    def grade(self, output: Output) -> float:
+        answer = _only(output.text) if output.extracted else _last(output.text)
+        if answer is None or not self.tolerance:
+            return answer == self._target
+        return abs(answer - self._target) <= Fraction(str(self.tolerance))

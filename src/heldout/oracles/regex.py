@@ -1,0 +1,214 @@
+"""Users' regular expressions, run in another process under a deadline that this one keeps."""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import msgspec
+
+from heldout import progress
+from heldout.errors import Refusal, quoted
+
+DEADLINE = 2.0
+_START_DEADLINE = 8.0
+_BATCH = 1 << 18  # Characters. Parsing a batch counts against its first operation's deadline.
+_HELPER = Path(__file__).with_name("regex_worker.py")
+_REPLIES: dict[str, msgspec.json.Decoder[Any]] = {
+    "start": msgspec.json.Decoder(str),
+    "compile": msgspec.json.Decoder(int | str),
+    "search": msgspec.json.Decoder(bool),
+    "extract": msgspec.json.Decoder(str | None),
+}
+
+Pairs = Sequence[tuple[str, str]]
+# Names what the operation at an index is for, such as "case 'q7'", and gives its place.
+Subject = Callable[[int], tuple[str, str | None]]
+
+
+class RegexWorker:
+    """One evaluation's worker. It starts when first needed and is gone when the block ends.
+
+    Every method refuses if an operation passes the deadline, all of them together pass `budget`
+    seconds, or the worker fails in any way.
+    """
+
+    def __init__(self, budget: float) -> None:
+        self._budget = budget
+        self._spent = 0.0
+        self._process: subprocess.Popen[bytes] | None = None
+        self._threads: list[threading.Thread] = []
+        self._requests: queue.SimpleQueue[Iterator[bytes] | None] = queue.SimpleQueue()
+        self._output: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        process = self._process
+        if process is None:
+            return
+        try:
+            self._requests.put(None)
+            if failure is None:
+                self._require_clean_exit(process)
+        finally:
+            process.kill()
+            process.wait()
+            for thread in self._threads:
+                thread.join()
+
+    def compile(self, patterns: Sequence[str], subject: Subject) -> list[int]:
+        """Each pattern's number of groups. An invalid pattern is refused."""
+        replies = self._run("compile", [(pattern, "") for pattern in patterns], subject)
+        for index, reply in enumerate(replies):
+            if isinstance(reply, str):
+                what, where = subject(index)
+                raise Refusal(
+                    f"the pattern {quoted(patterns[index])} of {what} is invalid: {quoted(reply)}",
+                    "Correct it. The syntax is that of Python's re module.",
+                    where,
+                )
+        return replies
+
+    def search(self, pairs: Pairs, subject: Subject) -> list[bool]:
+        """Whether each pattern matches somewhere in its text."""
+        return self._run("search", pairs, subject)
+
+    def extract(self, pattern: str, texts: Sequence[str], subject: Subject) -> list[str | None]:
+        """Group 1 of the last match in each text."""
+        return self._run("extract", [(pattern, text) for text in texts], subject)
+
+    def _start(self) -> None:
+        try:
+            self._process = process = subprocess.Popen(
+                [sys.executable or "", "-I", "-S", str(_HELPER)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        except OSError as error:
+            raise _broken(f"could not be started ({error.strerror or error})") from None
+        # Threads, because Windows cannot wait on a pipe with a timeout.
+        for job, pipe in ((self._feed, process.stdin), (self._drain, process.stdout)):
+            thread = threading.Thread(target=job, args=(pipe,), daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        try:
+            greeting = self._receive("start", _START_DEADLINE)
+        except queue.Empty:
+            raise _broken("did not start in time") from None
+        if greeting != ["ready"]:
+            raise _broken("gave a malformed reply")
+
+    def _feed(self, pipe: IO[bytes]) -> None:
+        with suppress(OSError), pipe:  # A dead worker is noticed by whoever awaits its reply.
+            for lines in iter(self._requests.get, None):
+                for line in lines:
+                    pipe.write(line)
+                pipe.flush()
+
+    def _drain(self, pipe: IO[bytes]) -> None:
+        with suppress(OSError), pipe:
+            while chunk := os.read(pipe.fileno(), 1 << 16):
+                self._output.put(chunk)
+                if len(chunk) < 1 << 12:
+                    time.sleep(0.002)  # Waking for each reply would cost more than the matching.
+        self._output.put(b"")
+
+    def _run(self, operation: str, pairs: Pairs, subject: Subject) -> list[Any]:
+        if not pairs:
+            return []
+        if self._process is None:
+            self._start()
+        self._requests.put(_batches(operation, pairs))
+        replies: list[Any] = []
+        while len(replies) < len(pairs):
+            began, waiting = time.monotonic(), len(replies)
+            try:
+                replies += self._receive(operation, min(DEADLINE, self._budget - self._spent))
+            except queue.Empty:
+                if self._budget - self._spent > DEADLINE:
+                    raise _too_slow(pairs[waiting][0], *subject(waiting)) from None
+                raise self._over_budget(*subject(waiting)) from None
+            except Refusal as broken:
+                what, where = subject(waiting)
+                raise Refusal(f"{broken.problem}, at {what}", broken.remedy, where) from None
+            self._spent += time.monotonic() - began
+            if self._spent > self._budget:
+                raise self._over_budget(*subject(waiting))
+            progress.advance("Running regular expressions", len(replies), len(pairs))
+        if len(replies) > len(pairs):
+            raise _broken("gave a malformed reply")
+        return replies
+
+    def _receive(self, operation: str, seconds: float) -> list[Any]:
+        """One or more whole replies. Raises `queue.Empty` if none comes in time."""
+        end = time.monotonic() + seconds
+        chunks: list[bytes] = []
+        while not chunks or not chunks[-1].endswith(b"\n"):
+            if chunks and time.monotonic() > end and self._output.empty():
+                raise queue.Empty
+            chunks.append(self._output.get(timeout=max(0.0, end - time.monotonic())))
+            if not chunks[-1]:
+                raise _broken(f"stopped early (exit status {self._status()})")
+            if b"\n" in chunks[-1]:  # An operation ended, so the next one's time starts.
+                end = time.monotonic() + seconds
+        data = b"".join(chunks)
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            replies = _REPLIES[operation].decode_lines(data)
+            if len(replies) == data.count(b"\n"):
+                return replies
+        raise _broken("gave a malformed reply")
+
+    def _status(self) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(DEADLINE) if self._process else None
+        return None
+
+    def _require_clean_exit(self, process: subprocess.Popen[bytes]) -> None:
+        try:
+            if self._output.get(timeout=_START_DEADLINE):
+                raise _broken("gave a malformed reply")
+        except queue.Empty:
+            raise _broken("did not stop when asked") from None
+        if self._status() != 0:
+            raise _broken(f"ended with exit status {process.returncode}")
+
+    def _over_budget(self, what: str, where: str | None) -> Refusal:
+        return Refusal(
+            f"regular expressions used up their budget of {self._budget:g} seconds, at {what}",
+            "Simplify the patterns, or raise --regex-budget.",
+            where,
+        )
+
+
+def _batches(operation: str, pairs: Pairs) -> Iterator[bytes]:
+    start = size = 0
+    for stop, (pattern, text) in enumerate(pairs, 1):
+        size += len(pattern) + len(text)
+        if size >= _BATCH or stop == len(pairs):
+            yield json.dumps([operation, pairs[start:stop]]).encode() + b"\n"
+            start, size = stop, 0
+
+
+def _too_slow(pattern: str, what: str, where: str | None) -> Refusal:
+    return Refusal(
+        f"the pattern {quoted(pattern)} timed out after {DEADLINE:g} seconds on {what}",
+        "Rewrite it not to backtrack. Nested repeats, such as (a+)+, are the usual cause.",
+        where,
+    )
+
+
+def _broken(problem: str) -> Refusal:
+    return Refusal(
+        f"the regex worker {problem}",
+        "Nothing was graded. Check that this Python can start another, and has memory to spare.",
+    )
