@@ -1,0 +1,86 @@
+name: heldout
+description: Did this change really help, on cases it was never tuned on?
+branding:
+  icon: lock
+  color: blue
+
+inputs:
+  command:
+    description: compare or gate.
+    default: compare
+  baseline:
+    description: The results of the system as it was.
+    required: true
+  candidate:
+    description: The results of the changed system.
+    required: true
+  args:
+    description: More flags for the command. Quotes group words; nothing is expanded.
+    default: ""
+  key:
+    description: The secret key of the vault, for gate.
+    default: ""
+  working-directory:
+    description: The folder to run in.
+    default: .
+  comment:
+    description: Whether to keep a comment on the pull request, true or false.
+    default: "true"
+  name:
+    description: Each name has one comment. Give each check on a pull request its own.
+    default: heldout
+  pull-request:
+    description: The number of the pull request, when the event does not name one.
+    default: ""
+  token:
+    description: The token that writes the comment.
+    default: ${{ github.token }}
+
+outputs:
+  verdict:
+    description: pass, fail, insufficient, not_passed, refused or error.
+    value: ${{ steps.run.outputs.verdict }}
+  exit-code:
+    description: 0 pass, 1 fail or not passed, 2 refused, 3 insufficient, 70 error.
+    value: ${{ steps.run.outputs.exit-code }}
+  report:
+    description: The path of the JSON report. Empty when there is no verdict.
+    value: ${{ steps.run.outputs.report }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: "3.12"
+        update-environment: false
+
+    # -P keeps the checked-out repository off Python's import path.
+    - id: install
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        venv="$RUNNER_TEMP/heldout-venv"
+        "$PYTHON" -P -m venv "$venv"
+        python="$venv/bin/python"
+        if [ "$RUNNER_OS" = Windows ]; then python="$venv/Scripts/python.exe"; fi
+        "$python" -P -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+        echo "python=$python" >> "$GITHUB_OUTPUT"
+
+    - id: run
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        PYTHON: ${{ steps.install.outputs.python }}
+        HELDOUT_KEY: ${{ inputs.key || env.HELDOUT_KEY }}
+        HELDOUT_ACTION_COMMAND: ${{ inputs.command }}
+        HELDOUT_ACTION_BASELINE: ${{ inputs.baseline }}
+        HELDOUT_ACTION_CANDIDATE: ${{ inputs.candidate }}
+        HELDOUT_ACTION_ARGS: ${{ inputs.args }}
+        HELDOUT_ACTION_COMMENT: ${{ inputs.comment }}
+        HELDOUT_ACTION_NAME: ${{ inputs.name }}
+        HELDOUT_ACTION_PULL_REQUEST: ${{ inputs.pull-request }}
+        HELDOUT_ACTION_TOKEN: ${{ inputs.token }}
+      run: '"$PYTHON" -P -m heldout.cli.action'

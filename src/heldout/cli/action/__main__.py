@@ -1,0 +1,6 @@
+import os
+import sys
+
+from heldout.cli.action.step import main
+
+sys.exit(main(os.environ))

@@ -1,0 +1,86 @@
+"""The Action's one step. Its exit code is heldout's, whatever becomes of the comment."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from heldout.cli import BUG, REFUSED, output
+from heldout.cli.action import comment, inputs
+from heldout.errors import Refusal
+from heldout.render.escape import inert
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    code: int
+    markdown: str
+    report: Path | None = None
+
+
+def main(environment: Mapping[str, str]) -> int:
+    thread = None
+    try:
+        thread = inputs.Thread.of(environment)
+        outcome = _run(environment)
+    except Refusal as refusal:
+        output.note(f"heldout: refused. {refusal}")
+        outcome = _no_verdict(REFUSED, str(refusal))
+    values = f"verdict={outcome.verdict}\nexit-code={outcome.code}\nreport={outcome.report or ''}"
+    _append(environment.get("GITHUB_OUTPUT"), values)
+    _append(environment.get("GITHUB_STEP_SUMMARY"), outcome.markdown)
+    if thread:
+        try:
+            comment.post(environment, thread, outcome.markdown)
+        except comment.NotPosted as error:
+            output.data(f"::warning title=heldout::The comment was not updated: {error}.\n")
+    return outcome.code
+
+
+def _run(environment: Mapping[str, str]) -> Outcome:
+    # A new folder, so that no report of an earlier step can stand in for this one's.
+    folder = Path(tempfile.mkdtemp(prefix="heldout-", dir=environment.get("RUNNER_TEMP")))
+    report, page = folder / "report.json", folder / "report.md"
+    arguments = inputs.command_line(environment, [report, page])
+    # -P: a pull request's own heldout.py must not be imported in place of ours.
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "heldout", *arguments],
+        env={name: value for name, value in environment.items() if inputs.PREFIX not in name}
+        | {"PYTHONIOENCODING": "utf-8"},
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        last = ""
+        for line in process.stderr or ():
+            output.note(last := line.rstrip("\n"))
+    code = process.returncode
+    if code == REFUSED:
+        return _no_verdict(code, last.removeprefix("heldout: refused. "))
+    if report.exists() and page.exists() and code in output.EXIT_CODES.values():
+        verdict = json.loads(report.read_bytes())["verdict"]
+        return Outcome(verdict, code, page.read_text(encoding="utf-8"), report)
+    if code == 0:
+        raise Refusal(
+            "heldout wrote no report", "Take flags like --help and --check out of `args`."
+        )
+    return _no_verdict(BUG, f"heldout stopped with exit code {code}. The job's log says more.")
+
+
+def _no_verdict(code: int, why: str) -> Outcome:
+    verdict = "refused" if code == REFUSED else "error"
+    # In an indented block, nothing is markup or a mention.
+    block = textwrap.fill(inert(why)[:4000], 100, initial_indent="    ", subsequent_indent="    ")
+    return Outcome(verdict, code, f"### heldout: {verdict}, no verdict\n\n{block}\n")
+
+
+def _append(path: str | None, text: str) -> None:
+    if path:
+        with open(path, "a", encoding="utf-8", newline="\n") as file:
+            file.write(text + "\n")

@@ -1,0 +1,238 @@
+"""The Action's step, as action.yml spells it, against a stand-in for GitHub's API on loopback."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from heldout.cli.action import comment, step
+from heldout.cli.action.inputs import Thread
+from support import ROOT, pair_of, read_json, write_jsonl
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+RUN = ACTION["runs"]["steps"][-1]
+WORKFLOWS = [*ROOT.glob("examples/workflows/*.yml"), *ROOT.glob(".github/workflows/*.yml")]
+TOKEN = "stand-in-token"
+BOT = {"login": "github-actions[bot]", "type": "Bot"}
+THREAD = Thread("heldout", 7, None)
+
+
+class StandIn(BaseHTTPRequestHandler):
+    def answer(self):
+        api = self.server
+        api.requests.append(f"{self.command} {self.path}")
+        sent = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
+        status, reply = self.route(api, api.requests[-1], sent)
+        self.send_response(status)
+        self.send_header("Location", f"{api.address}/elsewhere")
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    def route(self, api, request, sent):
+        if api.status or self.headers["Authorization"] != f"Bearer {TOKEN}":
+            return api.status or 401, "no"
+        if request == "GET /v3/user":
+            return (403, {}) if api.user == BOT else (200, api.user)
+        if len(sent.get("body", "")) > 65_536:
+            return 422, {}
+        issues = "/v3/repos/team/app/issues"
+        if page := re.fullmatch(rf"GET {issues}/7/comments\?per_page=100&page=(\d+)", request):
+            return 200, api.comments[100 * (int(page[1]) - 1) :][:100]
+        if request == f"POST {issues}/7/comments":
+            api.comments.append({"id": len(api.comments), "user": api.user} | sent)
+            return 201, api.comments[-1]
+        if edited := re.fullmatch(rf"PATCH {issues}/comments/(\d+)", request):
+            api.comments[int(edited[1])] |= sent
+            return 200, api.comments[int(edited[1])]
+        return 404, {}
+
+    do_GET = do_POST = do_PATCH = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def api(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), StandIn) as server:
+        server.address = f"http://127.0.0.1:{server.server_port}/v3"
+        server.comments, server.requests, server.status, server.user = [], [], None, BOT
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def runner(api, tmp_path):
+    """The environment that a runner gives the step for these inputs."""
+    event = {"pull_request": {"number": 7, "head": {"sha": "abc123"}}}
+    Path("event.json").write_text(json.dumps(event))
+
+    def environment(**inputs):
+        values = {name: spec.get("default", "") for name, spec in ACTION["inputs"].items()}
+        values |= {"token": TOKEN, "baseline": "old.jsonl", "candidate": "new.jsonl"} | inputs
+        passed = {
+            variable: values[named[1]]
+            for variable, expression in RUN["env"].items()
+            if (named := re.search(r"inputs\.([\w-]+)", expression))
+        }
+        Path("output").write_text("")
+        Path("summary").write_text("")
+        return {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")} | {
+            "PYTHON": sys.executable,
+            "GITHUB_API_URL": api.address,
+            "GITHUB_REPOSITORY": "team/app",
+            "GITHUB_EVENT_PATH": "event.json",
+            "GITHUB_OUTPUT": "output",
+            "GITHUB_STEP_SUMMARY": "summary",
+            "RUNNER_TEMP": str(tmp_path),
+            **passed,
+        }
+
+    return environment
+
+
+def told():
+    outputs = dict(line.split("=", 1) for line in Path("output").read_text().splitlines())
+    assert outputs.keys() == ACTION["outputs"].keys()
+    return SimpleNamespace(outputs=outputs, summary=Path("summary").read_text(encoding="utf-8"))
+
+
+def write_runs(wins, losses, names=("old.jsonl", "new.jsonl")):
+    for name, rows in zip(names, pair_of(wins, losses, 40), strict=True):
+        write_jsonl(name, rows)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs bash and odd file names")
+def test_the_step_passes_and_its_inputs_stay_text(api, runner):
+    names = ["-$(touch made).jsonl", "new `touch made`; 'x'.jsonl"]
+    write_runs(20, 0, names)
+    Path("heldout.py").write_text("open('made', 'w')")
+    environment = runner(baseline=names[0], candidate=names[1], args="--out '$HOME a.json'\n")
+    done = subprocess.run(["bash", "-ec", RUN["run"]], env=environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert not Path("made").exists()
+    assert told().outputs["verdict"] == "pass"
+    assert read_json(told().outputs["report"]) == read_json("$HOME a.json")
+    assert read_json("$HOME a.json")["primary"]["wins"] == 20
+    [posted] = api.comments
+    assert "pass" in told().summary.lower()
+    assert told().summary.strip() in posted["body"]
+    assert "abc123" in posted["body"]
+
+
+def test_a_refusal_replaces_the_earlier_verdict(api, runner):
+    write_runs(0, 20)
+    assert step.main(runner()) == 1
+    assert told().outputs["verdict"] == "fail"
+    assert step.main(runner(candidate="@team <b>.jsonl")) == 2
+    assert told().outputs == {"verdict": "refused", "exit-code": "2", "report": ""}
+    [posted] = api.comments
+    assert "refused" in posted["body"]
+    [naming] = [line for line in posted["body"].splitlines() if "@team" in line]
+    assert naming.startswith("    ")
+
+
+def test_a_comment_that_is_forbidden_only_warns(api, runner, capsys):
+    write_runs(1, 0)
+    api.status = 403
+    assert step.main(runner()) == 3
+    assert told().outputs["verdict"] == "insufficient"
+    said = capsys.readouterr().out
+    assert "::warning" in said and "pull-requests: write" in said and TOKEN not in said
+
+
+@pytest.mark.parametrize(
+    ("inputs", "problem"),
+    [
+        ({"command": "peek"}, "`command`"),
+        ({"baseline": ""}, "`baseline`"),
+        ({"args": "'open"}, "`args`"),
+        ({"comment": "yes\n::error::x"}, "`comment`"),
+        ({"pull-request": "7/../8"}, "`pull-request`"),
+        ({"args": "--help"}, "no report"),
+    ],
+)
+def test_bad_inputs_never_pass(runner, inputs, problem):
+    assert step.main(runner(**inputs)) == 2
+    assert told().outputs["verdict"] == "refused"
+    assert problem in told().summary
+
+
+def test_where_the_comment_goes(runner):
+    assert Thread.of(runner()) == Thread("heldout", 7, "abc123")
+    assert Thread.of(runner(comment="false")) is None
+    Path("event.json").write_text('{"ref": "refs/heads/main"}')
+    assert Thread.of(runner()) is None
+    assert Thread.of(runner(**{"pull-request": "9"})).number == 9
+
+
+@pytest.mark.parametrize("user", [BOT, {"login": "token-owner", "type": "User"}])
+def test_only_our_own_comment_of_that_name_is_updated(api, runner, user):
+    api.user = user
+    comment.post(runner(), THREAD, "first")
+    ours = api.comments.pop()
+    pasted = {"body": ours["body"], "user": {"login": "visitor", "type": "User"}}
+    api.comments += [pasted | {"id": n} for n in range(130)] + [ours | {"id": 130}]
+    comment.post(runner(), Thread("another check", 7, None), "other")
+    comment.post(runner(), THREAD, "second")
+    last_words = [posted["body"].split()[-1] for posted in api.comments]
+    assert last_words == ["first"] * 130 + ["second", "other"]
+
+
+def test_a_long_report_is_cut_at_a_line(api, runner):
+    comment.post(runner(), Thread("heldout", 7, "abc123"), "| é | row |\n" * 10_000)
+    assert "| é | row |\n\nThe rest is in the job summary." in api.comments[0]["body"]
+
+
+@pytest.mark.parametrize("status", [200, 302, 500])
+def test_odd_answers_end_the_attempt_and_no_redirect_is_followed(api, runner, status):
+    api.status = status
+    with pytest.raises(comment.NotPosted):
+        comment.post(runner(), THREAD, "text")
+    assert api.requests == ["GET /v3/user"]
+
+
+@pytest.mark.parametrize("unset", ["GITHUB_API_URL", "GITHUB_REPOSITORY", "HELDOUT_ACTION_TOKEN"])
+def test_nothing_is_sent_without_the_runners_settings(runner, unset, monkeypatch):
+    monkeypatch.setattr("urllib.request.build_opener", lambda *_: pytest.fail("a request began"))
+    environment = runner()
+    del environment[unset]
+    with pytest.raises(comment.NotPosted):
+        comment.post(environment, THREAD, "text")
+
+
+def test_no_expression_is_pasted_into_a_shell_line():
+    jobs = [job for path in WORKFLOWS for job in yaml.safe_load(path.read_text())["jobs"].values()]
+    scripts = [s["run"] for job in [*jobs, ACTION["runs"]] for s in job["steps"] if "run" in s]
+    assert scripts
+    assert not [script for script in scripts if "${{" in script]
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is absent")
+def test_actionlint():
+    folder = Path(".github/workflows")
+    folder.mkdir(parents=True)
+    Path(".git").mkdir()
+    shutil.copy(ROOT / "action.yml", ".")
+    for path in WORKFLOWS:  # Against a local action, inputs and outputs are checked too.
+        text = path.read_text().replace("uses: OWNER/heldout@COMMIT", "uses: ./")
+        (folder / path.name).write_text(text)
+    # actionlint reads only workflows, so the Action's steps are dressed as one.
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    outputs = {name: spec["value"] for name, spec in ACTION["outputs"].items()}
+    job = {"runs-on": "ubuntu-latest", "outputs": outputs, "steps": ACTION["runs"]["steps"]}
+    dressed = {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"action": job}}
+    (folder / "action.yml").write_text(yaml.safe_dump(dressed))
+    done = subprocess.run(["actionlint"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
