@@ -1,5 +1,7 @@
 """Figures as a colleague would write them. Reasons and every renderer share these."""
 
+from decimal import Decimal
+
 from heldout.findings import Estimate, Holes
 
 
@@ -7,15 +9,27 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+def number(value: float, digits: int = 4) -> str:
+    """So many significant digits, with no exponent at the sizes that costs and counts have."""
+    rounded = f"{value + 0.0:.{digits}g}"
+    if 1000 <= abs(float(rounded)) < 1e15:
+        return f"{value:,.0f}"
+    return f"{Decimal(rounded):f}" if 1e-9 <= abs(value) < 1000 else rounded
+
+
+def percent(share: float) -> str:
+    """A share. Only none reads as 0%, and only all as 100%."""
+    places = 1
+    while 1e-9 < share < 1 - 1e-9 and round(100 * share, places) in (0, 100):
+        places += 1
+    return f"{100 * share:.{places}f}%"
 
 
 def level(value: float | None, rate: bool) -> str:
     """An arm's mean."""
     if value is None:
         return "n/a"
-    return f"{100 * value:.1f}%" if rate else number(value)
+    return percent(value) if rate else number(value)
 
 
 def size(value: float, rate: bool) -> str:
@@ -23,7 +37,7 @@ def size(value: float, rate: bool) -> str:
     if not rate:
         return number(abs(value))
     points = abs(100 * value)
-    return f"{points:.1f}" if points == 0 or points >= 0.095 else f"{points:.2g}"
+    return f"{points:.1f}" if points == 0 or points >= 0.095 else number(points, 2)
 
 
 def amount(value: float, rate: bool) -> str:
@@ -41,8 +55,13 @@ def change(value: float | None, rate: bool) -> str:
     return signed(value, rate) + (" points" if rate and value is not None else "")
 
 
+def coverage(alpha: float) -> str:
+    """The level of an interval whose ends are each one-sided at alpha."""
+    return f"{100 * (1 - 2 * alpha):.{6 if alpha > 1e-6 else 13}g}%"
+
+
 def confidence(estimate: Estimate) -> str:
-    return f"{100 * (1 - 2 * estimate.alpha):.6g}%"
+    return coverage(estimate.alpha)
 
 
 def interval(estimate: Estimate) -> str:

@@ -1,81 +1,85 @@
 """A report for the terminal: the verdict first, then its figures."""
 
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 
-from heldout import phrases
-from heldout.findings import Estimate, Findings
-from heldout.render.escape import inert
+from heldout.findings import Findings
+from heldout.render import Result, tables
+from heldout.render.escape import clipped, inert
+from heldout.render.view import Fact, View, brief, view_of
 
-_SHOWN = 5
+_CASES = 5
+_BROKEN_CASES = 50  # Naming what broke is the point of the regression gate.
+_RUNS = 200
+_NAME_WIDTH = 40
+_TEXT_WIDTH = 200
 
 
-def draw(findings: Findings) -> str:
-    first, *others = (reason.message for reason in findings.reasons)
+def draw(result: Result) -> str:
+    view = view_of(result)
+    sides = tables.sides(result) if isinstance(result, Findings) else []
+    evidence = [
+        *([("metric", view.metric)] if view.metric else []),
+        *view.figures,
+        *view.facts,
+        *view.left_out,
+        *((name, brief(estimate)) for name, estimate in sides),
+    ]
+    named = _BROKEN_CASES if result.policy.get("gate") == "regression" else _CASES
     blocks = [
-        [f"{findings.verdict.replace('_', ' ').upper()}. {first}", *others],
-        [f"  {line}" for line in _figures(findings)],
-        list(_regressions(findings)),
-        [f"Warning: {warning.message}" for warning in findings.warnings],
-        [_recipe(findings)],
+        [f"{view.label}. {view.headline}", *view.reasons],
+        _facts(view.cycle),
+        _facts(evidence),
+        *(list(_table(table)) for table in view.tables),
+        list(_regressions(view, named)),
+        *_texts(view),
+        [f"Warning: {warning}" for warning in view.warnings],
+        [view.recipe],
     ]
     return "\n\n".join("\n".join(map(inert, block)) for block in blocks if block) + "\n"
 
 
-def _brief(estimate: Estimate) -> str:
-    rate = estimate.rate
-    return (
-        f"{phrases.level(estimate.baseline, rate)} -> {phrases.level(estimate.candidate, rate)}, "
-        f"{phrases.change(estimate.delta, rate)} ({phrases.interval(estimate)}), n = {estimate.n:,}"
-    )
+def _facts(facts: Sequence[Fact]) -> list[str]:
+    return [f"  {label:<12}{value}" for label, value in facts]
 
 
-def _figures(findings: Findings) -> Iterator[str]:
-    primary = findings.primary
-    if primary is None:
-        return
-    rate = primary.rate
-    direction = ", lower is better" if primary.lower_is_better else ""
-    rows = [
-        ("metric", primary.metric + direction),
-        ("baseline", phrases.level(primary.baseline, rate)),
-        ("candidate", phrases.level(primary.candidate, rate)),
-        ("difference", f"{phrases.change(primary.delta, rate)} ({phrases.interval(primary)})"),
-        (
-            "cases",
-            f"{primary.n:,}: {primary.wins:,} won, {primary.losses:,} lost, {primary.ties:,} tied",
-        ),
-    ]
-    if outcomes := findings.outcomes:
-        before, after = phrases.holes(outcomes.baseline), phrases.holes(outcomes.candidate)
-        holes = f"baseline {before}; candidate {after}"
-        rows.append(
-            ("holes", holes if outcomes.baseline.total + outcomes.candidate.total else "none")
-        )
-    for counter, number in findings.selection.items():
-        if number and counter not in ("total", "evaluated"):
-            rows.append(("left out", f"{number:,} {phrases.left_out(counter)}"))
-    if strata := findings.strata:
-        sides = (("optimize", strata.optimize), ("held-out", strata.held_out))
-        rows += [(name, _brief(estimate)) for name, estimate in sides if estimate]
-    for label, value in rows:
-        yield f"{label:<12}{value}"
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    return len(text) + wide - sum(bool(unicodedata.combining(letter)) for letter in text)
 
 
-def _regressions(findings: Findings) -> Iterator[str]:
-    lost = [change.id for change in findings.changes if change.direction == "loss"]
-    if lost and findings.primary:
-        shown = lost[: 10 * _SHOWN if findings.policy["gate"] == "regression" else _SHOWN]
-        more = findings.primary.losses - len(shown)
+def _shortened(name: str) -> str:
+    """Long names tend to differ at their ends."""
+    half = _NAME_WIDTH // 2
+    return name if len(name) <= 2 * half + 3 else f"{name[:half]}...{name[-half:]}"
+
+
+def _table(table: tables.Table) -> Iterator[str]:
+    shown = tables.FEW if table.differences else _RUNS
+    rows = table.rows[:shown]
+    names = [_shortened(inert(row.name)) for row in rows]
+    if len(set(names)) < len(names):
+        names = [inert(row.name) for row in rows]
+    lines = [(*table.columns, table.status)]
+    lines += [(name, *row.figures, row.status) for name, row in zip(names, rows, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for name, *figures, status in lines:
+        cells = [figure.rjust(width) for figure, width in zip(figures, widths[1:-1], strict=True)]
+        yield "  ".join(["", name + " " * (widths[0] - _width(name)), *cells, status]).rstrip()
+    if rest := table.rest(shown):
+        yield f"  ... {rest}"
+    if table.note:
+        yield table.note
+
+
+def _regressions(view: View, most: int) -> Iterator[str]:
+    if shown := [case.id for case in view.cases if case.regressed][:most]:
+        more = view.losses - len(shown)
         yield f"Regressed: {', '.join(shown)}" + (f" and {more:,} more" if more > 0 else "")
 
 
-def _recipe(findings: Findings) -> str:
-    parts = [f"gate {findings.policy['gate']}"]
-    if primary := findings.primary:
-        parts += [primary.method, f"one-sided {phrases.p_value(primary.p)}"]
-        if primary.clusters is not None:
-            df = "" if primary.df is None else f" (df {primary.df:.1f})"
-            parts.append(phrases.count(primary.clusters, "cluster") + df)
-    if findings.trials:
-        parts.append(f"trials {findings.trials}")
-    return ", ".join([*parts, f"split {findings.split}", f"report {findings.id[:12]}"])
+def _texts(view: View) -> Iterator[list[str]]:
+    for case in [case for case in view.cases if case.texts][:_CASES]:
+        moved = "regressed" if case.regressed else "improved"
+        texts = [(name, clipped(text, _TEXT_WIDTH)) for name, text in case.texts.items()]
+        yield [f"Case {case.id} {moved}: {case.baseline} -> {case.candidate}", *_facts(texts)]

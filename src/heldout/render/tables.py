@@ -1,0 +1,218 @@
+"""Guards, slices and rankings as rows of finished text, which every format lays out."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from heldout import phrases
+from heldout.findings import Estimate, Findings, GuardResult, RankedPair, Ranking, SliceResult
+
+
+@dataclass(frozen=True)
+class Span:
+    """What a row's plot shows: a value, its interval, and the threshold it is held against."""
+
+    value: float | None
+    lower: float | None
+    upper: float | None
+    rate: bool
+    lower_is_better: bool
+    threshold: float | None = None
+
+    @classmethod
+    def of(cls, e: Estimate) -> "Span":
+        return cls(e.delta, e.lower, e.upper, e.rate, e.lower_is_better, e.threshold)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A name, its figures, and what the gate made of them. `tone` only chooses a style."""
+
+    name: str
+    figures: tuple[str, ...]
+    span: Span
+    status: str = ""
+    tone: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """Rows, the most telling first when there are many.
+
+    Attributes:
+        columns: The headings of a row's name and figures.
+        status: The heading of its status, if rows have one.
+        one_scale: Whether the rows are in one unit, and so share an axis.
+        differences: Whether the plotted values are differences, not levels.
+    """
+
+    title: str
+    columns: tuple[str, ...]
+    rows: Sequence[Row]
+    status: str = ""
+    note: str = ""
+    one_scale: bool = True
+    differences: bool = True
+
+    def rest(self, shown: int) -> str:
+        """What is left out when only so many rows are shown."""
+        left = Counter(row.status for row in self.rows[shown:])
+        if not left:
+            return ""
+        kinds = ", ".join(f"{number:,} {status}" for status, number in left.items() if status)
+        detail = f" ({kinds})" if kinds else ""
+        return f"{left.total():,} more{detail} in the JSON report."
+
+
+FEW = 20  # More rows than this are put in order of interest, as some formats show no more.
+
+
+def _columns(name: str, e: Estimate) -> tuple[str, ...]:
+    return name, "n", "baseline", "candidate", "difference", f"{phrases.confidence(e)} interval"
+
+
+def _ends(e: Estimate) -> str:
+    if e.lower is None or e.upper is None:
+        return "none"
+    return f"{phrases.signed(e.lower, e.rate)} to {phrases.signed(e.upper, e.rate)}"
+
+
+def _row(name: str, e: Estimate, status: str = "", tone: str = "") -> Row:
+    levels = (phrases.level(value, e.rate) for value in (e.baseline, e.candidate))
+    figures = (f"{e.n:,}", *levels, phrases.change(e.delta, e.rate), _ends(e))
+    return Row(name, figures, Span.of(e), status, tone)
+
+
+def sides(findings: Findings) -> list[tuple[str, Estimate]]:
+    strata = findings.strata
+    both = (("optimize", strata.optimize), ("held-out", strata.held_out)) if strata else ()
+    return [(name, estimate) for name, estimate in both if estimate]
+
+
+def overall(findings: Findings) -> Table | None:
+    """The estimate that decided, beside each side of the split."""
+    if (primary := findings.primary) is None:
+        return None
+    whole = {"all": "all cases", "heldout": "held-out"}.get(findings.split, findings.split)
+    rows = [_row(name, estimate) for name, estimate in sides(findings) if name != whole]
+    decided = _row(whole, primary, tone="main")
+    return Table(
+        title="The difference",
+        columns=_columns("cases", primary),
+        rows=[*rows, decided] if findings.cycle else [decided, *rows],
+    )
+
+
+def guard_name(guard: GuardResult) -> str:
+    margin = guard.guard.removesuffix(":lower").rpartition(":")[2]
+    if not margin.endswith("%"):
+        margin = phrases.amount(guard.threshold, guard.rate)
+    return f"{guard.metric} (may {'rise' if guard.lower_is_better else 'fall'} {margin})"
+
+
+def guards(results: Sequence[GuardResult]) -> Table | None:
+    if not results:
+        return None
+    ordered = sorted(results, key=lambda guard: len(results) > FEW and guard.verdict == "pass")
+    unmeasured = (
+        f"{g.metric} leaves out {phrases.count(g.left_out, 'case')} not measured in both arms."
+        for g in results
+        if g.left_out
+    )
+    return Table(
+        title="Guards",
+        columns=_columns("guard", results[0]),
+        rows=[_row(guard_name(g), g, g.verdict, g.verdict) for g in ordered],
+        status="verdict",
+        note=" ".join(unmeasured),
+        one_scale=False,
+    )
+
+
+def slice_name(part: SliceResult) -> str:
+    return f"{part.field} = {part.value}"
+
+
+def _concern(part: SliceResult) -> tuple[bool, bool, float]:
+    hope = part.lower if part.lower_is_better else part.upper
+    best = math.inf if hope is None else -hope if part.lower_is_better else hope
+    return part.verdict != "fail", not part.required, best
+
+
+def slices(results: Sequence[SliceResult]) -> Table | None:
+    if not results:
+        return None
+    many = len(results) > FEW
+    note = (
+        "Only a slice that fails or is required affects the verdict. "
+        "A fail allows for the number of slices; the intervals do not."
+    )
+    rows = [
+        _row(
+            slice_name(part),
+            part,
+            part.verdict + (", required" if part.required else ""),
+            part.verdict if part.required or part.verdict != "insufficient" else "",
+        )
+        for part in (sorted(results, key=_concern) if many else results)
+    ]
+    return Table(
+        title="Slices",
+        columns=_columns("slice", results[0]),
+        rows=rows,
+        status="verdict",
+        note=note + (" The most worrying come first." if many else ""),
+    )
+
+
+def standings(ranking: Ranking) -> Table:
+    holes = any(run.holes.total for run in ranking.runs)
+    rows = []
+    for run in ranking.runs:
+        mean, low, high = (phrases.level(v, ranking.rate) for v in (run.mean, run.lower, run.upper))
+        ends = "none" if run.lower is None or run.upper is None else f"{low} to {high}"
+        rows.append(
+            Row(
+                run.name,
+                (str(run.rank), mean, ends, *[phrases.holes(run.holes)] * holes),
+                Span(run.mean, run.lower, run.upper, ranking.rate, ranking.lower_is_better),
+                "top" if run.top else "",
+                "main" if run.top else "",
+            )
+        )
+    interval = f"{phrases.coverage(ranking.alpha)} interval"
+    return Table(
+        title="Runs",
+        columns=("run", "rank", "mean", interval, *["holes"] * holes),
+        rows=rows,
+        status="group",
+        note="The top group is the best run and those that these cases cannot tell from it. "
+        "The paired tests decide that, not whether intervals overlap.",
+        differences=False,
+    )
+
+
+def _pair(pair: RankedPair) -> Row:
+    p = phrases.p_value(pair.p_holm).removeprefix("p ").removeprefix("= ")
+    return Row(
+        f"{pair.ahead} vs {pair.behind}",
+        (phrases.change(pair.delta, pair.rate), _ends(pair), p),
+        Span(pair.delta, pair.lower, pair.upper, pair.rate, pair.lower_is_better),
+        "distinct" if pair.distinct else "cannot tell",
+        "pass" if pair.distinct else "",
+    )
+
+
+def pairs(ranking: Ranking) -> Table | None:
+    if not ranking.pairs:
+        return None
+    place = {run.name: number for number, run in enumerate(ranking.runs)}
+    ordered = sorted(ranking.pairs, key=lambda p: (place.get(p.ahead, 0), place.get(p.behind, 0)))
+    return Table(
+        title="Pairs",
+        columns=("pair", "difference", f"{phrases.confidence(ordered[0])} interval", "Holm p"),
+        rows=[_pair(pair) for pair in ordered],
+        status="finding",
+        note="Holm's p is two-sided and allows for the number of pairs; the intervals do not.",
+    )
