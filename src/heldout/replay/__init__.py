@@ -1,0 +1,1 @@
+"""agent-harness's evaluation records, translated onto the engine and back."""
