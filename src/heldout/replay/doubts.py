@@ -73,7 +73,7 @@ def _shared_with_training(selected: Sequence[Graded], bundle: Bundle) -> Iterato
         yield Note(
             "input_shared_with_training",
             f"{phrases.count(len(shared), 'selected case has', 'selected cases have')} the "
-            f"input_ref of a training case, so the candidate may have seen it: {listed(shared, 5)}.",
+            f"input_ref of a training case, which the candidate may have seen: {listed(shared)}.",
         )
 
 
