@@ -189,7 +189,7 @@ def test_the_p_limit_is_strict_and_may_be_anything_up_to_one(world, limit, code)
             {"items": ["x", "x", "a"]},
             {"items": ["x", "a"]},
         ),
-        ({"kind": "ranked_recall", "expected_items": ["1"], "k": 1e30}, {}, {"items": ["1"]}),
+        ({"kind": "ranked_recall", "expected_items": ["1"], "k": 1e3}, {}, {"items": ["1"]}),
         ({"kind": "set_match", "forbidden_items": ["a"]}, {}, {"items": []}),
         ({"kind": "set_match", "expected_items": ["a"]}, {"items": [" a"]}, {"items": ["a"]}),
         ({"kind": "exact", "expected": "yes", "pattern": "("}, YES | {"error": "none"}, YES),

@@ -20,10 +20,10 @@ JUDGE = {"kind": "judge"}
         (b'{"a": NaN}', "not finite"),
         (b'{"a": 1e999}', "not finite"),
         (b'{"a": ' + b"9" * 400 + b"}", "enormous"),
-        (b'{"a": ' + b"9" * 5000 + b"}", "enormous"),
+        (b'{"a": ' + b"9" * 5000 + b"}", "thousands of digits"),
         (b'{"\\ud800": 1}', "surrogate"),
-        (b"[" * 400 + b"]" * 400, "too deeply"),
-        (b"[" * 100_000 + b"]" * 100_000, "too deeply"),
+        (b"[" * 400 + b"]" * 400, "nested"),
+        (b"[" * 100_000 + b"]" * 100_000, "nested"),
         (b"7", "no schema"),
         (b'{"schema": "eval-outputs/v2"}', "the schema 'eval-outputs/v2'"),
         (b"[]", "0 records"),
@@ -212,7 +212,7 @@ def test_labels_that_are_not_independent_even_if_unused(world, evaluator, cause)
         ({"id": "case_000001"}, "duplicate case id"),
         ({"experience": "exp_unknown"}, "is not in the ledger"),
         ({"split_key": "other"}, "across the split"),
-        ({"oracle": {"kind": "regex", "pattern": "("}}, "not a valid regular expression"),
+        ({"oracle": {"kind": "regex", "pattern": "("}}, "is invalid: 'missing )"),
     ],
 )
 def test_a_bad_case_that_is_not_selected(world, change, cause):

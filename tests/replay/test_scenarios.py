@@ -19,7 +19,7 @@ CAUSES = {
     "judge-is-the-author": "also the producer of lc_triage-0007",
     "label-missing": "has no candidate label",
     "regex-backtracks": "2 seconds",
-    "regex-invalid": "not a valid regular expression",
+    "regex-invalid": "is invalid: 'missing )",
     "salt-before-candidate": "not after lc_triage-0007",
     "training-evidence-unknown": "'exp_0000000000000000' is not in the ledger",
 }

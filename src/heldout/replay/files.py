@@ -15,7 +15,6 @@ from heldout.readers import jsontext
 from heldout.replay.records import Output, Outputs, Record
 
 MOST_BYTES = 64 << 20
-MOST_DEPTH = 200
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -108,7 +107,7 @@ def _converted(value: Any, kind: type[T], name: str, where: str) -> T:
 def _flaw(value: Any) -> str | None:
     """What Python's parser lets through, but nothing after it could handle."""
     level = [value]
-    for _ in range(MOST_DEPTH):
+    while level:
         below: list[Any] = []
         for item in level:
             if isinstance(item, str):
@@ -121,7 +120,5 @@ def _flaw(value: Any) -> str | None:
                 below += item
             elif item is not None and not abs(item) <= sys.float_info.max:
                 return "holds a number that is enormous or not finite"
-        if not below:
-            return None
         level = below
-    return "is nested too deeply"
+    return None

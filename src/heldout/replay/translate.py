@@ -58,7 +58,8 @@ def _row(case: str, output: dict[str, Any]) -> dict[str, Any]:
 
 
 def _labels(bundle: Bundle) -> Labels | None:
-    if len(bundle.labels) < len(bundle.outputs):
+    judged = any(case.record.oracle.kind == "judge" for case in bundle.cases)
+    if not judged or len(bundle.labels) < len(bundle.outputs):
         return None
     given = {arm: read.record.labels for arm, read in bundle.labels.items()}
     ids = sorted(given["baseline"].keys() & given["candidate"].keys())
