@@ -75,20 +75,24 @@ def wants_text(format: render.Format, out: Sequence[str], include_text: bool) ->
     return include_text or "html" in (format, *map(render.format_of, out))
 
 
+def _drawn(result: render.Result, format: render.Format, include_text: bool) -> str:
+    """HTML shows whatever text a result has. The other formats do so only on request."""
+    shows_text = include_text or format == "html"
+    return render.draw(result if shows_text else render.without_text(result), format)
+
+
+def save(result: render.Result, out: Sequence[str], *, include_text: bool = False) -> None:
+    """Write a result to every file, or to none."""
+    files.write_all({path: _drawn(result, render.format_of(path), include_text) for path in out})
+
+
 def deliver(
     result: render.Result, format: render.Format, out: Sequence[str], *, include_text: bool = False
 ) -> int:
-    """Save a result to every file or to none, then print it, and give its exit code.
-
-    HTML shows whatever text the result has. The other formats do so only with `include_text`.
-    """
-    plain = result if include_text else render.without_text(result)
-    drawn = {
-        wanted: render.draw(result if wanted == "html" else plain, wanted)
-        for wanted in {format, *map(render.format_of, out)}
-    }
-    files.write_all({path: drawn[render.format_of(path)] for path in out})
-    (prose if format == "text" else data)(drawn[format])
+    """Save and print a result, and give its exit code."""
+    printed = _drawn(result, format, include_text)
+    save(result, out, include_text=include_text)
+    (prose if format == "text" else data)(printed)
     return EXIT_CODES[result.verdict] if isinstance(result, Findings) else 0
 
 
