@@ -249,6 +249,15 @@ def test_out_writes_our_reports_of_the_same_run(world):
     assert "PASS" in Path("report.txt").read_text(encoding="utf-8")
 
 
+def test_only_the_html_report_shows_outputs(world):
+    world.add({"text": "<b>zebra</b>"}, YES)
+    names = ["report.html", "report.json", "report.md", "report.xml"]
+    assert world.run(*(f"--out={name}" for name in names)).code == 0
+    page, *others = (Path(name).read_text(encoding="utf-8") for name in names)
+    assert "zebra" in page and "<b>zebra" not in page
+    assert not any("zebra" in other for other in others)
+
+
 @pytest.mark.parametrize("output", [None, {}, {"text": ""}, {"error": "timed out"}])
 def test_warns_of_an_empty_baseline(world, output):
     world.baseline["outputs"] = {case["id"]: output for case in world.cases if output is not None}

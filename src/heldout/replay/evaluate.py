@@ -26,8 +26,8 @@ class Replayed:
     report: Report
 
 
-def evaluate(request: Request) -> Replayed:
-    """Evaluate a candidate.
+def evaluate(request: Request, *, with_text: bool = False) -> Replayed:
+    """Evaluate a candidate. `with_text` puts outputs into the report's list of changed cases.
 
     Raises:
         Refusal: If a record is invalid, or the exclusion of training evidence cannot be proven.
@@ -39,7 +39,7 @@ def evaluate(request: Request) -> Replayed:
     draw = Draw.of(request, bundle)
     inputs = translate.inputs(bundle, draw)
     check_labels(bundle, _eligible(request, bundle, draw, inputs))
-    evaluation = engine.evaluate(inputs, policy)
+    evaluation = engine.evaluate(inputs, policy, with_text=with_text)
     findings, selected = evaluation.findings, graded(bundle, evaluation)
     record = eval_run(request, bundle, findings, selected, at)
     warnings = list(findings.warnings)

@@ -64,9 +64,8 @@ def _run(arguments: argparse.Namespace) -> int:
     out = given.pop("out", ())
     request = Request(**given)
     output.check_targets(out, request.paths)
-    replayed = evaluate(request)
-    for path in out:
-        replayed.report.save(path)
+    replayed = evaluate(request, with_text=output.wants_text("json", out, include_text=False))
+    output.save(replayed.report, out)
     output.data(render.as_json(json.loads(json.dumps(replayed.record, sort_keys=True))))
     for warning in replayed.report.warnings:
         output.note(f"heldout: warning ({warning.code}). {warning.message}")
