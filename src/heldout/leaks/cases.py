@@ -34,6 +34,6 @@ def texts_of(suite: Suite, field: str | None = None) -> dict[str, str]:
     column = columns.lookup(rows, text_field(suite, field))
     assert isinstance(column, pl.Series)
     return {
-        case: "\n".join(passages.strings(cell))
+        case: passages.text_of(cell or "")
         for case, cell in zip(rows["id"], cells.as_text(column), strict=True)
     }

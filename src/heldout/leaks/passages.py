@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 from heldout.leaks.words import valid
@@ -20,34 +21,9 @@ _FOLD = re.compile(r"\\(?:x\w\w|u\w{4}|U\w{8})\\$")  # YAML breaks a line even i
 _SHORTEST = 7  # Characters. No shorter part can hold a case that is looked for in parts.
 
 
-def strings(value: Any, *, keys: bool = False) -> list[str]:
-    """The texts in a cell, which may hold chat messages or other JSON. Labels are left out."""
-    if isinstance(value, str):
-        if not value.startswith(("[", "{")):
-            return [valid(value)]
-        try:
-            parsed = json.loads(value)
-        except (ValueError, RecursionError):
-            return [valid(value)]
-        return _leaves(parsed, keys) or [valid(value)]
-    return _leaves(value, keys)
-
-
-def _leaves(value: Any, keys: bool) -> list[str]:
-    found, waiting = [], [value]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, str):
-            found.append(valid(value))
-        elif isinstance(value, list):
-            waiting.extend(reversed(value))
-        elif isinstance(value, dict):
-            for key in sorted(value, reverse=True):
-                if not (key in _LABELS and is_name(value[key])):
-                    waiting.append(value[key])
-                if keys and not is_name(key):
-                    waiting.append(key)
-    return found
+def text_of(cell: str) -> str:
+    """A case's cell as one text: for chat messages or other JSON, the values, a line each."""
+    return _joined(_parsed(cell)) or valid(cell)
 
 
 def is_name(value: object) -> bool:
@@ -55,14 +31,42 @@ def is_name(value: object) -> bool:
 
 
 def of_row(cells: Iterable[Any], row: int) -> Iterator[Passage]:
+    """Each text in a row; for a nested cell, also all its texts together."""
     for cell in cells:
-        texts = strings(cell, keys=True)
-        if len(texts) > 1:
-            texts.append("\n".join(strings(cell)))
-        if isinstance(cell, str) and cell.startswith(("[", "{")) and texts != [cell]:
-            texts.append(valid(cell))
+        texts = [valid(cell)] if isinstance(cell, str) else []
+        if isinstance(nested := _parsed(cell), dict | list):
+            texts.extend(valid(leaf) for leaf in _leaves(nested, keys=True) if type(leaf) is str)
+            if texts:
+                texts.append(_joined(nested))
         for text in texts:
             yield text, "label" if "_" in text and is_name(text) else "cell", row, row
+
+
+def _parsed(cell: Any) -> Any:
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
+
+
+def _joined(value: Any) -> str:
+    return valid("\n".join(map(str, _leaves(value, keys=False))))
+
+
+def _leaves(value: Any, *, keys: bool) -> Iterator[object]:
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting.extend(reversed(value))
+        elif isinstance(value, dict):
+            for key in sorted(value, reverse=True):
+                if not (key in _LABELS and is_name(value[key])):
+                    waiting.append(value[key])
+                if keys and not is_name(key):
+                    waiting.append(key)
+        elif value is not None:
+            yield value
 
 
 def of_text(text: str, first: int, *, whole: bool) -> Iterator[Passage]:
