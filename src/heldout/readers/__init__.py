@@ -1,17 +1,20 @@
 """Files, or rows in memory, to a `Suite` (cases) or a `Run` (one arm's results).
 
 Commands do not call these directly: `heldout.loader` does, and applies any seal.
+A package that adds a format needs `Reader`, `Source`, `Table` and `TableBuilder` from here.
 """
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
+from heldout.readers import arms
 from heldout.readers.plain import frames
 from heldout.readers.registry import read_table
 from heldout.readers.run import Run
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.suite import Suite
-from heldout.readers.table import Table
+from heldout.readers.table import Reader, Table, TableBuilder
 
 # A path (with #NAME if the file holds several runs), a data frame, or an iterable of mappings.
 Data = Any
@@ -23,11 +26,21 @@ def is_path(data: Data) -> bool:
 
 def read(data: Data, label: str, options: ReadOptions) -> Table:
     """The table in a file or in memory. `label` names the latter in messages."""
-    return read_table(Source(data, options)) if is_path(data) else frames.read(data, label, options)
+    if is_path(data):
+        return read_table(Source(data, options))
+    return arms.picked(frames.read(data, label, options), None, options)
 
 
-def read_run(data: Data, label: str, *, id_field: str | None = None, keep_text: bool = True) -> Run:
-    options = ReadOptions(id_field=id_field, keep_text=keep_text)
+def read_run(
+    data: Data,
+    label: str,
+    *,
+    id_field: str | None = None,
+    keep_text: bool = True,
+    fields: Iterable[str] | None = None,
+) -> Run:
+    named = None if fields is None else tuple(fields)
+    options = ReadOptions(id_field=id_field, keep_text=keep_text, fields=named)
     return Run.of(read(data, label, options), id_field)
 
 
@@ -36,4 +49,16 @@ def read_suite(data: Data, *, id_field: str | None = None, keep_records: bool = 
     return Suite.of(read(data, "cases", options), id_field)
 
 
-__all__ = ["Data", "Run", "Suite", "is_path", "read", "read_run", "read_suite"]
+__all__ = [
+    "Data",
+    "Reader",
+    "Run",
+    "Source",
+    "Suite",
+    "Table",
+    "TableBuilder",
+    "is_path",
+    "read",
+    "read_run",
+    "read_suite",
+]

@@ -9,10 +9,13 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 import polars as pl
+
+from heldout.readers import numerals
 
 _YES = ("true", "yes", "y", "pass", "passed", "correct", "success", "resolved")
 _NO = ("false", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved")
@@ -25,6 +28,7 @@ _SHORT = 64
 _encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
 
+@lru_cache(1 << 14)
 def normal_name(name: str) -> str:
     """A column name without the case and spacing that people vary."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
@@ -79,15 +83,32 @@ def as_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
     if numbers.null_count() == text.null_count():
         return as_numbers(numbers)
-    word = pl.first().str.strip_chars().str.to_lowercase()
-    value = pl.coalesce(
-        word.cast(pl.Float64, strict=False).fill_nan(None),
-        word.replace_strict(_WORDS, default=None, return_dtype=pl.Float64),
-        (word.str.extract(r"^([+-]?[0-9.]+)\s*%$") + "e-2").cast(pl.Float64, strict=False),
+    spelled = text.drop_nulls().unique()
+    word = spelled.str.strip_chars().str.to_lowercase()
+    value = numerals.parse(word).fill_null(
+        word.replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
     )
-    bad = (value.is_null() & ~word.is_in(_BLANK)) | (value.abs() > _LARGEST)
-    parsed = text.to_frame().select(value=value, bad=bad.fill_null(False))
-    return parsed["value"].alias(column.name), parsed["bad"]
+    bad = ((value.is_null() & ~word.is_in(_BLANK)) | (value.abs() > _LARGEST)).fill_null(False)
+    return (
+        text.replace_strict(spelled, value, default=None, return_dtype=pl.Float64),
+        text.is_in(spelled.filter(bad).implode()).fill_null(False),
+    )
+
+
+def is_numeric(column: pl.Series) -> bool:
+    """Whether a column is meant as numbers or yes/no: most of its cells are, even if not all."""
+    if column.dtype != pl.String:
+        numeric = column.dtype.is_numeric() or column.dtype == pl.Boolean
+        return numeric and column.null_count() < len(column)
+    given = column.drop_nulls()
+    word = given.gather_every(len(given) // 2000 + 1).str.strip_chars().str.to_lowercase()
+    word = word.filter(~word.is_in(_BLANK))
+    return 2 * (word.is_in(list(_WORDS)) | word.str.contains(numerals.NUMERAL)).sum() > len(word)
+
+
+def comparable(column: pl.Series) -> pl.Series:
+    """A column as text in which 1.0 is 1, since spreadsheets and data frames keep only one."""
+    return as_text(column).str.replace(r"^(-?[0-9]+)\.0$", "$1")
 
 
 def as_errors(column: pl.Series) -> pl.Series:
@@ -95,6 +116,17 @@ def as_errors(column: pl.Series) -> pl.Series:
     text = as_text(column)
     fine = [*_BLANK, "false", "no", "0", "0.0", "{}", "[]"]
     return text.set(text.str.strip_chars().str.to_lowercase().is_in(fine).fill_null(False), None)
+
+
+def shared(column: pl.Series) -> pl.Series:
+    """The same column, with one copy in memory of each text if it has only a few."""
+    if column.dtype != pl.String or len(column) < 500 or column.head(200).n_unique() > 50:
+        return column
+    # Polars keeps a view of each cell's bytes, so gathered cells share them.
+    distinct = pl.Series(column.name, column.drop_nulls().unique().to_list(), pl.String)
+    if not distinct.len() or 4 * distinct.len() > column.len():
+        return column
+    return distinct.gather(column.cast(pl.Enum(distinct)).to_physical())
 
 
 def shortened(column: pl.Series) -> pl.Series:

@@ -1,12 +1,13 @@
 """Finding things in a table by the names that people use: ids, known columns, fields."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import polars as pl
 
 from heldout.errors import Refusal, listed, quoted
-from heldout.readers import cells, names
+from heldout.readers import cells, names, numerals
 from heldout.readers.table import Table
 
 
@@ -30,6 +31,7 @@ def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
 def identified(table: Table, id_field: str | None) -> pl.DataFrame:
     """The rows with a text column `id` that has no blanks."""
     rows = table.rows
+    _require_one_spelling(table)
     if rows.is_empty():
         return rows.with_columns(id=pl.lit(None, pl.String))
     if id_field == names.POSITION:
@@ -45,6 +47,19 @@ def identified(table: Table, id_field: str | None) -> pl.DataFrame:
     if cells.normal_name(source.name) in names.ID and source.name in rows.columns:
         rows = rows.drop(source.name)
     return rows.with_columns(ids)
+
+
+def _require_one_spelling(table: Table) -> None:
+    """Of `Score` and `score`, one would be read and the other silently left."""
+    seen: dict[str, str] = {}
+    for column in table.rows.columns if table.metrics is None else ():
+        name = cells.normal_name(column)
+        if name in names.KNOWN and seen.setdefault(name, column) != column:
+            raise Refusal(
+                f"{quoted(seen[name])} and {quoted(column)} are two spellings of one field",
+                "Use one spelling throughout, or rename one.",
+                table.name,
+            )
 
 
 def emptied(table: Table, id_field: str | None) -> Table:
@@ -94,10 +109,28 @@ def numbers(table: Table, rows: pl.DataFrame, column: pl.Series) -> pl.Series:
     parsed, bad = cells.as_numbers(column)
     if bad.any():
         row = bad.arg_true()[0]
+        problem, remedy = _not_a_number(str(column[row]).strip())
         raise Refusal(
             f"{names.bare(column.name)} of case {quoted(rows['id'][row])} is "
-            f"{quoted(column[row])}, which is not a finite number or a yes/no",
-            "Correct it, or leave it empty if the case was not graded.",
+            f"{quoted(column[row])}, which {problem}",
+            remedy,
             table.where(rows[names.PLACE][row]),
         )
     return parsed
+
+
+def _not_a_number(cell: str) -> tuple[str, str]:
+    if re.match(numerals.NUMERAL, cell) and "," in cell:
+        return (
+            "is ambiguous: the column does not show whether a comma marks decimals or thousands",
+            "Write numbers with a decimal point and without separators.",
+        )
+    if re.fullmatch(r"[+-]?\d{1,9}(\.\d+)?", cell):
+        return (
+            "is ambiguous in a column of percentages",
+            "Write every number with a % sign, or none.",
+        )
+    return (
+        "is not a finite number or a yes/no",
+        "Correct it, or leave it empty if the case was not graded.",
+    )

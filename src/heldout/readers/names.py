@@ -1,6 +1,7 @@
 """The columns that have a meaning, and the usual other names for them."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from heldout.readers.cells import normal_name
 
@@ -24,6 +25,34 @@ SUITE_ALIASES = {
     "input": ("question", "prompt"),
     "expected": ("target", "expected_output", "ground_truth", "answer", "gold", "reference"),
 }
+
+# A column of this name says which system a row belongs to.
+ARM = (
+    "model",
+    "model_name",
+    "model_id",
+    "model_name_or_path",
+    "system",
+    "arm",
+    "variant",
+    "run",
+    "run_name",
+)
+
+# Every name that means something without a flag.
+KNOWN = frozenset(
+    (
+        *ID,
+        *SCORE,
+        *TEXT,
+        *OUTPUTS,
+        *USAGE,
+        *CONTRACT,
+        "trial",
+        "error",
+        *chain(*RUN_ALIASES.values(), *SUITE_ALIASES.values()),
+    )
+)
 
 # Objects under these keys are spread into one column per entry, named like `metadata.topic`.
 SPREAD = ("scores", "metrics", "metadata")

@@ -1,47 +1,67 @@
 """The table of formats, ours and other packages', and the choice among them by content."""
 
+from dataclasses import replace
 from functools import cache
-from importlib.metadata import entry_points
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import harness, plain, retrieval
+from heldout.errors import Refusal
+from heldout.readers import arms, encoding, harness, plain, plugins, retrieval, shards
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
+
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": ("an old or password-protected Office file", "Save it as xlsx or CSV."),
+    b"PK\x03\x04": ("a zip file, but no workbook or Inspect log", "Unpack it, or save it as xlsx."),
+    b"\x1f\x8b": ("packed with gzip twice", "Unpack it first."),
+    b"BZh": ("packed with bzip2", "Unpack it first."),
+    b"\xfd7zXZ": ("packed with xz", "Unpack it first."),
+    b"\x28\xb5\x2f\xfd": ("packed with Zstandard", "Unpack it first."),
+    b"ARROW1": ("an Arrow file", "Save it as Parquet."),
+    b"version https://git-lfs": ("a Git LFS pointer", "Fetch the content with `git lfs pull`."),
+}
 
 
 @cache
 def readers() -> tuple[Reader, ...]:
     """Every reader, the most particular first."""
-    added = []
-    for point in entry_points(group="heldout.readers"):
-        try:
-            added.append(point.load())
-        except Exception as error:
-            raise Refusal(
-                f"the reader plug-in {quoted(point.name)} does not load: {error!r}",
-                "Repair or uninstall the package that provides it.",
-            ) from error
-    return (*added, *harness.READERS, *retrieval.READERS, *plain.READERS)
+    return (*plugins.installed(), *harness.READERS, *retrieval.READERS, *plain.READERS)
 
 
 def read_table(source: Source) -> Table:
+    """The one run, or the suite, that a file or folder holds."""
     try:
-        if not source.head and not source.path.is_dir():
-            raise Refusal("the file is empty", "Check that the run wrote its results.", source.name)
-        for reader in readers():
-            if reader.detect(source):
-                if source.pick is not None and not reader.picks:
-                    raise Refusal(
-                        f"a {reader.name} file holds one run, so there is nothing to pick",
-                        "Leave out the # and the name after it.",
-                        source.name,
-                    )
-                return reader.read(source)
+        if source.path.is_dir() and _reader(source) is None:
+            return shards.read(source, _read)
+        table = _read(source)
     except OSError as error:
+        raise encoding.unreadable(error, source.name) from None
+    return replace(arms.picked(table, table.unpicked, source.options), unpicked=None)
+
+
+def _reader(source: Source) -> Reader | None:
+    return next((reader for reader in readers() if reader.detect(source)), None)
+
+
+def _read(source: Source) -> Table:
+    if not source.head and not source.path.is_dir():
+        if source.path.is_file():
+            raise Refusal("the file is empty", "Check that the run wrote its results.", source.name)
         raise Refusal(
-            f"it cannot be read ({error.strerror or error})", "Check the file.", source.name
-        ) from None
+            "nothing came through this pipe",
+            "Check the command that feeds it. A pipe can be read only once.",
+            source.name,
+        )
+    reader = None if source.head.startswith(b"version https://git-lfs") else _reader(source)
+    if reader is None:
+        raise _unknown(source)
+    table = reader.read(source)
+    return table if reader.picks else replace(table, unpicked=source.pick)
+
+
+def _unknown(source: Source) -> Refusal:
+    for start, (kind, remedy) in _UNSUPPORTED.items():
+        if source.head.startswith(start):
+            return Refusal(f"this is {kind}", remedy, source.name)
     formats = ", ".join(dict.fromkeys(reader.name for reader in readers()))
-    raise Refusal(
+    return Refusal(
         "this is not a results file of any known format", f"Give one of: {formats}.", source.name
     )

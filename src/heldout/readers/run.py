@@ -65,7 +65,4 @@ _ALIASES = [alias for aliases in names.RUN_ALIASES.values() for alias in aliases
 
 
 def _is_numeric(column: pl.Series) -> bool:
-    if column.name.startswith(("\0", "metadata.")) or cells.as_numbers(column.head(50))[1].any():
-        return False
-    parsed, bad = cells.as_numbers(column)
-    return not bad.any() and parsed.null_count() < len(parsed)
+    return not column.name.startswith(("\0", "metadata.")) and cells.is_numeric(column)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -53,7 +53,8 @@ class Source:
     def __init__(self, spec: str | os.PathLike[str], options: ReadOptions) -> None:
         self.name = os.fspath(spec)
         self.path, self.pick = locate(spec)
-        self.options = options
+        # Any column may turn out to hold the picked run.
+        self.options = options if self.pick is None else replace(options, fields=None)
         if not self.name or not os.path.exists(self.path):
             raise Refusal("there is no such file", "Check the path.", self.name or "''")
 

@@ -36,10 +36,13 @@ class Suite:
         if table.rows.is_empty():
             raise Refusal("there are no cases in it", "Give a file of cases.", table.name)
         rows = columns.identified(table, id_field).with_row_index(ROW)
-        if table.metrics is not None or names.find(rows.columns, "trial"):
+        repeats = names.find(rows.columns, "trial") and rows["id"].is_duplicated().any()
+        if table.metrics is not None or repeats:
             rows = _cases_of_run(table, rows)
             table = replace(table, records=None)
+        own = {cells.normal_name(column) for column in rows.columns}
         rows = columns.standardised(rows, names.CONTRACT, names.SUITE_ALIASES)
+        table = replace(table, copies=frozenset(names.CONTRACT) - own)
         rows = _distinct(table, rows).sort("id")
         sides = np.zeros(rows.height, dtype=bool)
         sides[held_out_positions(rows.height)] = True
@@ -66,7 +69,7 @@ class Suite:
         if self.table.records is not None:
             return [self.table.records[row] for row in self.rows[ROW]]
         records = []
-        for row in self.rows.iter_rows(named=True):
+        for row in self.rows.drop(self.table.copies, strict=False).iter_rows(named=True):
             record: Record = {}
             for key, value in row.items():
                 if value is not None and key.startswith("metadata."):

@@ -8,12 +8,13 @@ from typing import Any
 import polars as pl
 
 from heldout.errors import Refusal, quoted
-from heldout.readers import cells, names
+from heldout.readers import cells, limits, names
 from heldout.readers.source import ReadOptions, Source
 
 Record = dict[str, Any]
 
 _BATCH = 20_000
+SHARD_BITS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,9 @@ class Table:
         derived: Fields that follow from the id.
         notes: Warnings for the report.
         id_field: The user's --id-field, once this table has been found to have it.
+        unpicked: The part of FILE#NAME that a reader with `picks` leaves for the rows to answer.
+        shards: A folder's files, each with its unit. The high bits of a place index them.
+        copies: Columns that only repeat another under its standard name.
     """
 
     name: str
@@ -58,8 +62,14 @@ class Table:
     derived: Mapping[str, Callable[[pl.Series], pl.Series]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     id_field: str | None = None
+    unpicked: str | None = None
+    shards: Sequence[tuple[str, str]] = ()
+    copies: frozenset[str] = frozenset()
 
     def place(self, place: object) -> str:
+        if self.shards and isinstance(place, int):
+            shard, number = divmod(place, 1 << SHARD_BITS)
+            return " ".join((*self.shards[shard], str(number)))
         return place if isinstance(place, str) else f"{self.unit} {place}"
 
     def where(self, place: object) -> str:
@@ -70,7 +80,7 @@ class Table:
 class Reader:
     """A format. `detect` looks at content, never raises for another format's file, and is cheap.
 
-    Set `picks` if `read` understands the NAME of FILE#NAME; else a NAME is refused.
+    Set `picks` if `read` understands the NAME of FILE#NAME; else NAME is looked for in the rows.
     """
 
     name: str
@@ -86,27 +96,57 @@ class TableBuilder:
         self._name = name
         self._options = options
         self._batches: list[pl.DataFrame] = []
+        self._height = 0
+        self._columns: set[str] = set()
         self._records: list[Record] | None = [] if options.keep_records else None
 
     def add(self, records: Sequence[Record], places: Sequence[int] | Sequence[str]) -> None:
         if not records:
             return
-        if self._records is not None:
-            self._records.extend(records)
         columns = {names.PLACE: pl.Series(places)}
         try:
             for key, values in _spread(records):
-                column = cells.column_of(key, values)
-                if not self._options.keep_text and cells.normal_name(key) in names.TEXT:
-                    column = cells.shortened(column)
-                columns[key] = column
+                limits.require_shape(len(records), len(columns), self._name)
+                if key in columns:
+                    raise Refusal(
+                        f"the field {quoted(key)} is given twice", "Keep one.", self._name
+                    )
+                columns[key] = cells.column_of(key, values)
+            frame = pl.DataFrame(columns)
         except (UnicodeEncodeError, RecursionError):
             raise Refusal(
                 "a value is nested too deeply or holds half of a surrogate pair",
                 "Write the file again as valid Unicode JSON.",
                 self._name,
             ) from None
-        self._batches.append(pl.DataFrame(columns))
+        self.add_frame(frame, records)
+
+    def add_frame(self, frame: pl.DataFrame, records: Iterable[Record] = ()) -> None:
+        """Add columns that are typed as `cells` describes, with `names.PLACE` among them."""
+        self._height += frame.height
+        self._columns.update(frame.columns)
+        limits.require_shape(self._height, len(self._columns) - 1, self._name)
+        if self._records is not None:
+            self._records.extend(records)
+        self._batches.append(pl.DataFrame([cells.shared(self._kept(column)) for column in frame]))
+
+    def _kept(self, column: pl.Series) -> pl.Series:
+        """A column without the long text that nothing will read."""
+        options = self._options
+        if options.keep_text or column.dtype != pl.String or column.name.startswith("\0"):
+            return column
+        whole, bare = map(cells.normal_name, (column.name, names.bare(column.name)))
+        for named in filter(None, (options.id_field, *(options.fields or ()))):
+            if f"{cells.normal_name(named)}.".startswith((f"{whole}.", f"{bare}.")):
+                return column
+        unused = options.fields is not None and (whole == "input" or bare not in names.KNOWN)
+        if whole not in names.TEXT and not unused:
+            return column
+        short = cells.shortened(column)
+        # Without a copy, the digests would keep the text that they replace alive.
+        return (
+            column if short.equals(column) else pl.Series(column.name, short.to_list(), pl.String)
+        )
 
     def extend(self, placed: Iterable[tuple[Any, Record]]) -> "TableBuilder":
         """Add (place, record) pairs."""
@@ -123,9 +163,11 @@ class TableBuilder:
 def _spread(records: Sequence[Record], prefix: str = "") -> Iterable[tuple[str, list[Any]]]:
     for key in sorted(set().union(*records), key=str):
         values = [record.get(key) for record in records]
-        if not prefix and key in names.SPREAD and any(type(value) is dict for value in values):
+        if not prefix and key in names.SPREAD and dict in (kinds := set(map(type, values))):
             inner = [value if type(value) is dict else {} for value in values]
             yield from _spread(inner, f"{key}.")
+            if kinds - {dict, type(None)}:
+                yield key, [None if type(value) is dict else value for value in values]
         elif key != names.PLACE:
             yield f"{prefix}{key}", values
 
@@ -140,13 +182,12 @@ def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
             if dtype != pl.Null:
                 kinds.setdefault(name, set()).add(dtype)
     mixed = {name for name, dtypes in kinds.items() if len(dtypes) > 1}
-    return pl.concat(
-        [
+    if mixed:
+        frames = [
             frame.with_columns(cells.as_text(column) for column in frame if column.name in mixed)
             for frame in frames
-        ],
-        how="diagonal_relaxed",
-    )
+        ]
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def require_object(value: object, where: str) -> Record:

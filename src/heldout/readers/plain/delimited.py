@@ -1,15 +1,20 @@
-"""CSV. Every cell is read as text, so that no id is mistaken for a number."""
+"""CSV and TSV. Every cell is read as text, so that no id is mistaken for a number."""
 
 import csv
 import io
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
-from heldout.errors import Refusal, listed
-from heldout.readers.plain import dialect, header
+import polars as pl
+
+from heldout.errors import Refusal, quoted
+from heldout.readers import cells, names, numerals
+from heldout.readers.plain import dialect, grid, header, uniform
 from heldout.readers.plain.dialect import Dialect
 from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, TableBuilder
+from heldout.readers.table import Reader, Table, TableBuilder
 
 
 def rows(source: Source, form: Dialect | None = None) -> Iterator[tuple[int, list[str]]]:
@@ -50,28 +55,88 @@ def _all_rows(source: Source, form: Dialect) -> Iterator[tuple[int, list[str]]]:
         ) from None
 
 
-def _records(source: Source) -> Iterator[tuple[int, Record]]:
-    lines = rows(source)
-    _, header = next(lines, (1, []))
-    if repeated := sorted({name for name in header if header.count(name) > 1}):
-        raise Refusal(f"the header repeats {listed(repeated)}", "Rename one.", source.name)
-    for line, row in lines:
-        if len(row) != len(header):
+def _uniformly(source: Source, form: Dialect) -> TableBuilder | None:
+    """The whole file through Polars, if its header is on line 1 and nothing in it needs care."""
+    line, first = next(rows(source, form), (0, []))
+    columns = grid.column_names(first, source.name)
+    if line != 1 or form.padded or not form.quoting or grid.needs_records(columns, source.options):
+        return None
+    builder = TableBuilder(source.name, source.options)
+    for line, block in source.blocks():
+        frame = uniform.delimited(block, line, columns, form.delimiter)
+        if frame is None:
+            return None
+        frame = frame.slice(line == 1)
+        if (frame[columns[0]].fill_null("") == first[0]).any():  # The header again, perhaps.
+            return None
+        builder.add_frame(frame)
+    return builder
+
+
+def _read(source: Source) -> Table:
+    form = dialect.of(source) or Dialect()
+    builder = _uniformly(source, form) or grid.build(rows(source, form), source, "line")
+    table = grid.finished(builder.table("TSV" if form.delimiter == "\t" else "CSV"), source.options)
+    _require_ending(source, form, table)
+    return _with_decimal_points(table, source) if form.delimiter != "," else table
+
+
+def _require_ending(source: Source, form: Dialect, table: Table) -> None:
+    """Refuse a last line that has no line end and stops where no other row does."""
+    with source.open() as stream:
+        stream.seek(max(0, source.size - 3))
+        tail = stream.read().decode(errors="replace")
+    if table.rows.height < 2 or not (tail.endswith(form.delimiter) or re.search(r"\d\.\Z", tail)):
+        return
+    last = grid.column_names(next(rows(source, form))[1], source.name)[-1]
+    if last not in table.rows.columns or cells.normal_name(last) == "error":
+        return
+    earlier = cells.as_text(table.rows[last]).head(-1)
+    if tail.endswith(form.delimiter):
+        unlike = not earlier.has_nulls()
+    else:
+        unlike = cells.is_numeric(earlier) and not grid.is_verbatim(last, source.options.id_field)
+    if unlike:
+        raise Refusal(
+            f"the file seems cut off in the last row's {quoted(last)}",
+            "Copy it again or, if that cell is right, end the line with a line break.",
+            table.where(table.rows[names.PLACE][-1]),
+        )
+
+
+def _with_decimal_points(table: Table, source: Source) -> Table:
+    """Where one column shows that the file has decimal commas, every column of numbers does."""
+    numeric = [
+        column.str.strip_chars()
+        for column in table.rows
+        if column.dtype == pl.String
+        and not grid.is_verbatim(column.name, source.options.id_field)
+        and cells.is_numeric(column)
+    ]
+    commas = [column for column in numeric if column.str.contains(",", literal=True).any()]
+    if not any(map(numerals.shows_decimal_commas, commas)):
+        return table
+    respelled = []
+    for column in numeric:
+        pointed = column.str.contains(".", literal=True)
+        either = column.str.contains(numerals.EITHER_POINT)
+        if numerals.shows_decimal_commas(column) or not pointed.any():
+            respelled.append(numerals.with_points(column))
+        elif either.any() and either.equals(pointed):
+            row = either.arg_true()[0]
             raise Refusal(
-                f"this row has {len(row)} cells, but the header has {len(header)}",
-                "If the file was cut off, copy it again; else quote cells that hold commas.",
-                f"{source.name} line {line}",
+                f"{quoted(column[row])} under {quoted(column.name)} is ambiguous, since other "
+                "columns have decimal commas",
+                "Save the numbers without thousands separators, and with one decimal mark.",
+                table.where(table.rows[names.PLACE][row]),
             )
-        yield line, {name: cell or None for name, cell in zip(header, row, strict=True)}
+    return replace(table, rows=table.rows.with_columns(respelled))
 
 
 def _detect(source: Source) -> bool:
-    single_column = source.options.role == "suite"
-    return source.is_text and (single_column or dialect.of(source) is not None)
+    if not source.is_text or source.head.startswith((b"<", b"#!")):
+        return False
+    return source.options.role == "suite" or source.suffix == ".csv" or bool(dialect.of(source))
 
 
-READER = Reader(
-    "CSV",
-    _detect,
-    lambda source: TableBuilder(source.name, source.options).extend(_records(source)).table("CSV"),
-)
+READER = Reader("CSV", _detect, _read)

@@ -1,41 +1,136 @@
 """Rows held in memory: a Polars or pandas data frame, or any iterable of mappings."""
 
-from collections.abc import Iterable, Mapping
+import datetime
+import enum
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import polars as pl
 
 from heldout.errors import Refusal
+from heldout.readers import cells, limits, names
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Record, Table, TableBuilder
 
+_JSON_TYPES = (str, int, float, bool, type(None))
+_PANDAS_INDEX = "__index_level_0__"
 
-def _native(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
 
-
-def _records(data: Any, name: str) -> Iterable[Record]:
+def read(data: Any, name: str, options: ReadOptions) -> Table:
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
-    if isinstance(data, pl.DataFrame):
-        yield from data.iter_rows(named=True)
-        return
-    if hasattr(data, "to_dict") and hasattr(data, "notna"):
-        if any(data.index.names):
-            data = data.reset_index(drop=set(data.index.names) <= set(data.columns))
-        if not data.columns.is_unique:
+    elif hasattr(data, "notna") and hasattr(data, "columns"):
+        data = _from_pandas(data, name)
+    elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "column_names"):
+        data = pl.DataFrame(data)
+    try:
+        if isinstance(data, pl.DataFrame):
+            builder = of_polars(data, name, options)
+        else:
+            builder = TableBuilder(name, options).extend(enumerate(_records(data, name), 1))
+    except RecursionError:
+        raise limits.exceeded(f"a value is nested more than {limits.NESTING} deep", name) from None
+    return builder.table("data frame", unit="row")
+
+
+def of_polars(frame: pl.DataFrame, name: str, options: ReadOptions) -> TableBuilder:
+    """Only nested values and dates pass through Python objects."""
+    limits.require_shape(frame.height, frame.width, name)
+    given = [_widened(c) for c in frame if c.name not in (_PANDAS_INDEX, names.PLACE)]
+    columns = {names.PLACE: pl.int_range(1, frame.height + 1, eager=True)}
+    for column in (part for column in given for part in _spread(column)):
+        if column.name in columns:
             raise Refusal("two columns have the same name", "Rename one.", name)
-        data = data.astype(object).where(data.notna(), None).to_dict("records")
-    for row in data if isinstance(data, Iterable) else [data]:
+        columns[column.name] = _typed(column)
+    builder = TableBuilder(name, options)
+    records = (
+        {key: _native(value, sparse=True) for key, value in row.items()}
+        for row in pl.DataFrame(given).iter_rows(named=True)
+    )
+    builder.add_frame(pl.DataFrame(columns), records)
+    return builder
+
+
+def _spread(column: pl.Series) -> list[pl.Series]:
+    if column.name in names.SPREAD and column.dtype == pl.Object:
+        values = [value if isinstance(value, Mapping) else {} for value in column.to_list()]
+        keys = sorted(set().union(*values), key=str)
+        return [
+            cells.column_of(f"{column.name}.{key}", [_native(value.get(key)) for value in values])
+            for key in keys
+        ]
+    if column.name in names.SPREAD and column.dtype == pl.Struct:
+        return [_widened(c).alias(f"{column.name}.{c.name}") for c in column.struct.unnest()]
+    return [column]
+
+
+def _widened(column: pl.Series) -> pl.Series:
+    """A short float as the number that it prints as: 0.1, not 0.10000000149."""
+    if column.dtype.is_float() and column.dtype != pl.Float64:
+        return column.cast(pl.String).cast(pl.Float64)
+    return column
+
+
+def _typed(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.String, pl.Boolean, pl.Int64, pl.Float64, pl.Null):
+        return column
+    if column.dtype.is_integer():
+        narrow = column.cast(pl.Int64, strict=False)
+        return narrow if narrow.null_count() == column.null_count() else column.cast(pl.String)
+    if column.dtype in (pl.Categorical, pl.Enum) or column.dtype.is_decimal():
+        return column.cast(pl.String)
+    sparse = column.dtype != pl.Object
+    return cells.column_of(column.name, [_native(v, sparse=sparse) for v in column.to_list()])
+
+
+def _from_pandas(data: Any, name: str) -> pl.DataFrame:
+    """Column by column, since Polars' own conversion needs pyarrow and guesses at mixed types."""
+    if any(data.index.names):
+        data = data.reset_index(drop=bool(set(data.index.names) & set(data.columns)))
+    if len(set(map(str, data.columns))) < len(data.columns):
+        raise Refusal("two columns have the same name", "Rename one.", name)
+    columns = []
+    for key, column in data.items():
+        if type(column.dtype).__module__.startswith("numpy") and column.dtype.kind in "biuf":
+            columns.append(pl.Series(str(key), column.to_numpy(), nan_to_null=True))
+            continue
+        values = column.astype(object).where(column.notna(), None).tolist()
+        if set(map(type, values)) <= {str, type(None)}:
+            columns.append(pl.Series(str(key), values, pl.String))
+        else:
+            columns.append(pl.Series(str(key), values, pl.Object))
+    return pl.DataFrame(columns)
+
+
+def _records(data: Any, name: str) -> Iterator[Record]:
+    single = isinstance(data, Mapping | bytes) or not isinstance(data, Iterable)
+    for row in [None] if single else data:
         if not isinstance(row, Mapping):
             raise Refusal(
-                f"expected rows with named fields, but found a {type(row).__name__}",
+                f"expected rows with named fields, but found a {type(data if single else row).__name__}",
                 "Pass a path, a data frame or a list of dicts.",
                 name,
             )
         yield {str(key): _native(value) for key, value in row.items()}
 
 
-def read(data: Any, name: str, options: ReadOptions) -> Table:
-    builder = TableBuilder(name, options).extend(enumerate(_records(data, name), 1))
-    return builder.table("data frame", unit="row")
+def _native(value: Any, *, sparse: bool = False) -> Any:
+    """A value in JSON's types. `sparse` drops the nulls with which a struct column pads its rows."""
+    if type(value) in _JSON_TYPES:
+        return value
+    if isinstance(value, Mapping):
+        pairs = (pair for pair in value.items() if not sparse or pair[1] is not None)
+        return {str(key): _native(item, sparse=sparse) for key, item in pairs}
+    if isinstance(value, list | tuple):
+        return [_native(item, sparse=sparse) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_native, value), key=str)
+    if isinstance(value, enum.Enum):
+        return _native(value.value)
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
+        return _native(plain, sparse=sparse)
+    return float(value) if isinstance(value, float) else str(value)

@@ -1,29 +1,72 @@
 """A suite given as one id a line."""
 
-from heldout.errors import Refusal
-from heldout.readers import cells, names
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from heldout.errors import Refusal, quoted
+from heldout.readers import cells
+from heldout.readers.plain import dialect, header
 from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table, TableBuilder
+from heldout.readers.table import Reader, Record, Table, TableBuilder
+
+_HEADING = re.compile(
+    r"(?:\w+_)?(?:id|ids|uid|uuid|key|name)|cases?|tasks?|problems?|questions?|instances?|samples?"
+    r"|examples?|tests?|index|input|prompt|text"
+)
+_ADD_HEADER = "If it is a list of ids, put a line with the word id above it."
+
+
+def _unquoted(line: str) -> str:
+    line = line.strip()
+    return line[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*"', line) else line
 
 
 def _detect(source: Source) -> bool:
-    first = source.head.partition(b"\n")[0]
-    return (
-        source.options.role == "suite"
-        and b"\0" not in source.head
-        and not any(mark in first for mark in (b",", b";", b"\t"))
-        and cells.normal_name(first.decode(errors="replace"))
-        not in (*names.ID, cells.normal_name(source.options.id_field or "id"))
-    )
+    if source.options.role != "suite" or not source.is_text or source.head.startswith(b"<"):
+        return False
+    lines = source.head.decode(errors="replace").splitlines()[:2]
+    if any(
+        cells.normal_name(_unquoted(line)) in header.id_names(source.options.id_field)
+        for line in lines[:1]
+    ):
+        return False
+    return dialect.of(source) is None
+
+
+def _records(source: Source) -> Iterator[tuple[int, Record]]:
+    for first, block in source.blocks():
+        for number, line in enumerate(block.decode().split("\n"), first):
+            if case := _unquoted(line):
+                yield number, {"id": case}
 
 
 def _read(source: Source) -> Table:
-    try:
-        lines = source.read().decode().split("\n")
-    except UnicodeDecodeError:
-        raise Refusal("the text is not UTF-8", "Save the file as UTF-8.", source.name) from None
-    rows = ((number, {"id": line.strip()}) for number, line in enumerate(lines, 1) if line.strip())
-    return TableBuilder(source.name, source.options).extend(rows).table("id list")
+    table = TableBuilder(source.name, source.options).extend(_records(source)).table("id list")
+    ids = table.rows["id"]
+    if ids.is_empty():
+        return table
+    if ids[0].startswith("# ") or 3 * ids.str.contains(r"\S\s+\S+\s+\S|\s=\s").sum() > len(ids):
+        raise Refusal("this looks like prose or settings, not like cases", _ADD_HEADER, source.name)
+    if _starts_with_heading(ids, source.suffix):
+        raise Refusal(
+            f"{quoted(ids[0])} could be a header or the first id",
+            f"If it is a header, name it with --id-field. {_ADD_HEADER}",
+            table.where(table.rows[0, 0]),
+        )
+    return table
+
+
+def _starts_with_heading(ids: pl.Series, suffix: str) -> bool:
+    """Whether the first line is unlike the rest, or like a column's name."""
+    if _HEADING.fullmatch(cells.normal_name(ids[0])):
+        return True
+    numbered = ids.str.contains("[0-9]")
+    if suffix in (".csv", ".tsv"):
+        shapes = ids.str.replace_all(r"[^0-9]+", "a").str.replace_all("[0-9]+", "0")
+        return not numbered[0] or (shapes[1:].n_unique() == 1 and shapes[0] != shapes[1])
+    return len(ids) > 2 and not numbered[0] and numbered[1:].all()
 
 
 READER = Reader("id list", _detect, _read)

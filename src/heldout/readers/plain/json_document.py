@@ -1,50 +1,138 @@
-"""One JSON document: a list of rows, an object that wraps such a list, or one keyed by id."""
+"""One JSON document: rows in a list, wrapped in an object, keyed by id, or held as columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from heldout.errors import Refusal, listed, quoted
+from heldout.readers import cells, names
+from heldout.readers.plain import json_lines
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
 
+KEYED = "JSON by id"
 
-def _is_rows(value: object) -> bool:
+_WRAPPERS = (
+    "results",
+    "rows",
+    "records",
+    "data",
+    "samples",
+    "cases",
+    "examples",
+    "predictions",
+    "outputs",
+    "scores",
+    "ids",
+)
+_VERDICTS = {"pass", "passed", "fail", "failed", "correct", "incorrect"}
+
+
+def is_rows(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(type(row) is dict for row in value)
 
 
-def _unwrap(document: Any) -> Any:
+def _unwrap(document: Any, source: Source) -> Any:
     """The one collection in an object whose other entries only describe it."""
     if not isinstance(document, dict):
         return document
-    nested = [value for value in document.values() if isinstance(value, dict | list)]
-    tables = [value for value in nested if _is_rows(value)]
-    if len(tables) == 1:
-        return tables[0]
-    scalars = [value for value in document.values() if isinstance(value, str | int | float)]
-    return nested[0] if len(nested) == 1 and scalars else document
+    id_field = source.options.id_field
+    if json_lines.is_row(document, id_field):
+        return [document]
+    if (rows := _from_columns(document, source)) is not None:
+        return rows
+    tables = [key for key, value in document.items() if is_rows(value)]
+    with_ids = [key for key in tables if json_lines.is_row(document[key][0], id_field)]
+    wrapped = [key for key in _WRAPPERS if isinstance(document.get(key), dict | list)]
+    for keys in (with_ids, wrapped, tables if len(document) > len(tables) else []):
+        if len(keys) == 1 and (len(tables) < len(document) or len(tables) == 1):
+            return document[keys[0]]
+    if len(with_ids) > 1 and not any(_are_trials(key, document[key]) for key in with_ids):
+        raise Refusal(
+            f"this file holds several tables: {listed(with_ids, 30)}",
+            f"Pick one, as in {quoted(f'{source.path}#{with_ids[0]}', 300)}.",
+            source.name,
+        )
+    return document
 
 
-def _keyed(source: Source, document: dict[str, Any]) -> Iterator[tuple[str, Record]]:
-    kinds = {type(value) for value in document.values()} - {type(None)}
-    if len(kinds) > 1 and kinds & {dict, list}:
+def _are_trials(key: str, rows: list[Record]) -> bool:
+    """Whether rows repeat the key that they stand under as their id."""
+    return key in rows[0].values() and all(str(row.get("id", key)) == key for row in rows)
+
+
+def _from_columns(document: Record, source: Source) -> list[Record] | None:
+    """The rows of a table that is stored by column, in one of the ways that pandas offers."""
+    columns, data = document.get("columns"), document.get("data")
+    if isinstance(columns, list) and isinstance(data, list) and not is_rows(data):
+        if len(set(map(str, columns))) < len(columns) or any(
+            type(row) is not list or len(row) != len(columns) for row in data
+        ):
+            raise Refusal("its rows do not fit its columns", "Write it again.", source.name)
+        return [dict(zip(map(str, columns), row, strict=True)) for row in data]
+    key = next(
+        filter(
+            None, (names.find(document, n) for n in (source.options.id_field or "id", *names.ID))
+        ),
+        None,
+    )
+    ids = document[key] if key else None
+    if not isinstance(ids, list | dict) or any(type(c) is not type(ids) for c in document.values()):
+        return None
+    if isinstance(ids, dict):
+        if any(column.keys() != ids.keys() for column in document.values()) or any(
+            cells.normal_name(row) in names.KNOWN for row in ids
+        ):
+            return None
+        return [{name: column[row] for name, column in document.items()} for row in ids]
+    if any(len(column) != len(ids) for column in document.values()):
+        raise Refusal("its columns differ in length", "Write it again.", source.name)
+    return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
+
+
+def _keyed(source: Source, document: Record) -> Iterator[tuple[str, Record]]:
+    values = [value for value in document.values() if value is not None]
+    kinds = set(map(type, values))
+    if (len(kinds) > 1 and kinds & {dict, list}) or {"name", "version"} <= document.keys():
         raise Refusal(
             f"this JSON object, with the keys {listed(document, 5)}, is not a table of results",
             "Give a list of rows, an object keyed by case id, or a harness's log.",
             source.name,
         )
+    field = "expected" if source.options.role == "suite" else _field_of(values)
     for key, value in document.items():
-        trials = value if isinstance(value, list) else [value]
-        for trial, result in enumerate(trials):
-            row = result if isinstance(result, dict) else {"score": result}
-            numbered = {"trial": trial} if isinstance(value, list) else {}
-            yield f"key {quoted(key)}", numbered | row | {"id": key}
+        repeated = isinstance(value, list) and field == "score"
+        for trial, result in enumerate((value or [None]) if repeated else [value]):
+            row = result if isinstance(result, dict) else {field: result}
+            yield f"key {quoted(key)}", ({"trial": trial} if repeated else {}) | row | {"id": key}
+
+
+def _field_of(values: list[Any]) -> str:
+    """What the values of a run keyed by id are. Lists of scores are trials."""
+    lists = [value for value in values if isinstance(value, list)]
+    entries = [entry for value in lists for entry in value] if lists else values
+    texts = {entry.strip().lower() for entry in entries if isinstance(entry, str)}
+    if not texts <= _VERDICTS:
+        return "items" if lists else "text"
+    if lists and entries and all(type(entry) is int for entry in entries):
+        distinct = all(len(set(value)) == len(value) for value in lists)
+        return "items" if distinct and max(entries) > 1 else "score"
+    return "score"
 
 
 def _read(source: Source) -> Table:
-    document = _unwrap(source.document)
+    document, rest = source.document, source.pick
+    if isinstance(document, dict) and rest is not None:
+        key, _, after = (rest, "", "") if rest in document else rest.partition("#")
+        if isinstance(document.get(key), dict | list) and _from_columns(document, source) is None:
+            document, rest = document[key], after or None
+    return replace(_table(source, _unwrap(document, source)), unpicked=rest)
+
+
+def _table(source: Source, document: Any) -> Table:
     builder = TableBuilder(source.name, source.options)
     if isinstance(document, dict):
-        return builder.extend(_keyed(source, document)).table("JSON")
+        return builder.extend(_keyed(source, document)).table(KEYED)
     if source.options.role == "suite" and all(type(row) in (str, int) for row in document):
         document = [{"id": row} for row in document]
     rows = (
@@ -54,4 +142,4 @@ def _read(source: Source) -> Table:
     return builder.extend(rows).table("JSON", unit="row")
 
 
-READER = Reader("JSON", lambda source: source.document is not None, _read)
+READER = Reader("JSON", lambda source: source.document is not None, _read, picks=True)

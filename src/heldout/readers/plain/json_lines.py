@@ -1,28 +1,36 @@
 """One JSON object a line."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from heldout.readers import jsontext, names
+from heldout.readers.plain import uniform
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
 
-_decode = msgspec.json.Decoder(dict).decode_lines
+_decode = msgspec.json.Decoder(dict).decode
 
 
 def batches(source: Source) -> Iterator[tuple[list[Record], Sequence[int]]]:
     """The file's records in batches, with their line numbers."""
     for first, block in source.blocks():
-        try:
-            records = _decode(block)
-        except (ValueError, RecursionError):
-            records = None
-        if records is not None and len(records) == block.rstrip().count(b"\n") + 1:
-            yield records, range(first, first + len(records))
-            continue
-        lines = {n: line for n, line in enumerate(block.split(b"\n"), first) if line.strip()}
-        yield [_record(source, number, line) for number, line in lines.items()], list(lines)
+        yield _batch(source, first, block)
+
+
+def _batch(source: Source, first: int, block: bytes) -> tuple[list[Record], Sequence[int]]:
+    lines = block.rstrip().split(b"\n")
+    try:
+        records = list(map(_decode, lines))
+        if jsontext.is_faithful(block, records):
+            return records, range(first, first + len(records))
+    except (ValueError, RecursionError):
+        pass
+    # Files that were joined end to end have a byte-order mark at the start of each part.
+    stripped = (line.removeprefix(codecs.BOM_UTF8) for line in lines)
+    filled = {number: line for number, line in enumerate(stripped, first) if line.strip()}
+    return [_record(source, number, line) for number, line in filled.items()], list(filled)
 
 
 def _record(source: Source, number: int, line: bytes) -> Record:
@@ -35,14 +43,30 @@ def _detect(source: Source) -> bool:
     if record is None:
         return False
     # A file of one line is one row if it has an id, and otherwise a JSON document.
-    id_names = (*names.ID, source.options.id_field or "id")
-    return source.document is None or any(names.find(record, name) for name in id_names)
+    return source.document is None or is_row(record, source.options.id_field)
+
+
+def is_row(record: Record, id_field: str | None) -> bool:
+    """Whether an object is one case, and not a collection that has an id of its own."""
+    key = next(
+        filter(None, (names.find(record, name) for name in (id_field or "id", *names.ID))), None
+    )
+    holds_rows = any(
+        isinstance(rows, list) and rows and type(rows[0]) is dict and is_row(rows[0], id_field)
+        for name, rows in record.items()
+        if name not in names.KNOWN
+    )
+    return key is not None and not isinstance(record[key], dict | list) and not holds_rows
 
 
 def _read(source: Source) -> Table:
     builder = TableBuilder(source.name, source.options)
-    for records, lines in batches(source):
-        builder.add(records, lines)
+    for first, block in source.blocks():
+        frame = None if source.options.keep_records else uniform.json_lines(block, first)
+        if frame is None:
+            builder.add(*_batch(source, first, block))
+        else:
+            builder.add_frame(frame)
     return builder.table("JSONL")
 
 

@@ -1,0 +1,128 @@
+"""Rows of text cells under a header, as CSV files and spreadsheets hold them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from heldout.errors import Refusal, listed, quoted
+from heldout.readers import cells, jsontext, limits, names
+from heldout.readers.plain import header
+from heldout.readers.source import ReadOptions, Source
+from heldout.readers.table import Record, Table, TableBuilder
+
+Rows = Iterator[tuple[int, list[str]]]
+
+_UNNAMED = "(column "
+_STRUCTURED = ("oracle", "items", *names.SPREAD)  # Their cells may hold JSON.
+_VERBATIM = names.KNOWN - {*names.SCORE, *names.USAGE, "must_pass"}
+_TOTALS = ("total", "totals", "grand_total", "average", "avg", "mean", "sum", "overall")
+
+
+def column_names(first: Sequence[str], where: str) -> list[str]:
+    limits.require_shape(1, len(first), where)
+    columns = [cell.strip() or f"{_UNNAMED}{number})" for number, cell in enumerate(first, 1)]
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+        raise Refusal(f"the header repeats {listed(repeated)}", "Rename one.", where)
+    if any("\0" in name for name in columns):
+        raise Refusal("the header is not text", "Check that this is a results file.", where)
+    return columns
+
+
+def needs_records(columns: Sequence[str], options: ReadOptions) -> bool:
+    return options.keep_records or any(cells.normal_name(name) in _STRUCTURED for name in columns)
+
+
+def is_verbatim(column: str, id_field: str | None) -> bool:
+    """Whether a column holds ids, inputs or answers, whose spelling is never changed."""
+    name = cells.normal_name(column)
+    return name in _VERBATIM or name in header.id_names(id_field) or column.startswith("\0")
+
+
+def build(rows: Rows, source: Source, unit: str) -> TableBuilder:
+    """`rows` starts at the header."""
+    return TableBuilder(source.name, source.options).extend(_records(rows, source, unit))
+
+
+def _records(rows: Rows, source: Source, unit: str) -> Iterator[tuple[int, Record]]:
+    _, first = next(rows, (1, []))
+    columns = column_names(first, source.name)
+    width = len(columns)
+    needed = max((n for n, cell in enumerate(first, 1) if cell.strip()), default=0)
+    structured = [name for name in columns if cells.normal_name(name) in _STRUCTURED]
+    for number, row in rows:
+        if row[0].startswith("\ufeff"):  # Files that were joined end to end.
+            row[0] = row[0][1:]
+        if row == first and width > 1:
+            continue
+        if len(row) < needed or any(row[width:]):
+            raise _ragged(len(row), first, source, f"{source.name} {unit} {number}")
+        record: Record = {name: cell or None for name, cell in zip(columns, row, strict=False)}
+        for name in structured:
+            if (record[name] or "").startswith(('{"', '["', "[{", "{}", "[]")):
+                record[name] = jsontext.parse(record[name].encode(), source.name, number)
+        yield number, record
+
+
+def _ragged(found: int, first: list[str], source: Source, where: str) -> Refusal:
+    if header.by_id([first], source.options.id_field) is None and source.suffix not in (
+        ".csv",
+        ".tsv",
+    ):
+        return Refusal(
+            "this is not a table: its first row names no id, and its rows differ in length",
+            "Give a file of results or cases, such as JSONL or CSV, or a harness's log.",
+            source.name,
+        )
+    return Refusal(
+        f"the header has {len(first)} cells, but this row has {found}",
+        "If the file was cut off, copy it again; else remove notes below the table, and quote "
+        "cells that hold the delimiter or a line break.",
+        where,
+    )
+
+
+def finished(table: Table, options: ReadOptions) -> Table:
+    """The table without what spreadsheets and data frames add to it."""
+    rows = table.rows
+    ids = [
+        name
+        for name in rows.columns
+        if cells.normal_name(name) in header.id_names(options.id_field)
+    ]
+    surplus = [
+        column.name
+        for column in rows
+        if column.name.startswith((_UNNAMED, "Unnamed: "))
+        and column.name != options.id_field
+        and (column.null_count() == len(column) or (ids and _is_index(column)))
+    ]
+    for name in ids if rows.height > 1 and len(rows.columns) > 2 else ():
+        if cells.normal_name(last := str(rows[name][-1])).rstrip(":") in _TOTALS:
+            raise Refusal(
+                f"the last row, {quoted(last)}, looks like a summary and not a case",
+                "Delete it or, if it is a case, move it up.",
+                table.where(rows[names.PLACE][-1]),
+            )
+    kept = [_one_spelling(column, options) for column in rows if column.name not in surplus]
+    records = table.records
+    if surplus and records is not None:
+        records = [{k: v for k, v in record.items() if k not in surplus} for record in records]
+    return replace(table, rows=pl.DataFrame(kept), records=records)
+
+
+def _is_index(column: pl.Series) -> bool:
+    """Whether this is the unnamed first column of row numbers that pandas and R write."""
+    numbers = column.cast(pl.Int64, strict=False)
+    first = column.name in (f"{_UNNAMED}1)", "Unnamed: 0")
+    return first and not numbers.has_nulls() and numbers.n_unique() == len(numbers)
+
+
+def _one_spelling(column: pl.Series, options: ReadOptions) -> pl.Series:
+    """TRUE and True as JSON spells them, in a column that holds nothing else."""
+    if column.dtype == pl.String and not is_verbatim(column.name, options.id_field):
+        for pair in (["TRUE", "FALSE"], ["True", "False"]):
+            if column.head(20).is_in(pair).all() and column.is_in(pair).all():
+                return column.str.to_lowercase()
+    return column

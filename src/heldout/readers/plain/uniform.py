@@ -1,0 +1,127 @@
+"""The fast path: blocks of text whose rows all have one simple shape.
+
+Polars' parsers are quick but forgiving: they coerce types, keep one of two equal keys and pad short
+rows. So a block reaches them only after a regular expression has proved that there is nothing to
+forgive. Any other block gives None, and is read by the careful path, which also words refusals.
+"""
+
+import io
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from heldout.readers import names
+
+_SMALLEST = 1 << 15  # Below this many bytes, compiling the expression costs more than it saves.
+_WIDEST = 60
+_SAMPLED = 40
+
+_HEX = "[0-9a-fA-F]"
+_UNICODE = (
+    rf"[0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}"
+    rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+)
+_WHOLE = r"(?:0|-?[1-9][0-9]{0,17})"
+_VALUES = {
+    str: (rf'"(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|u(?:{_UNICODE})))*"', pl.String),
+    bool: ("true|false", pl.Boolean),
+    int: (_WHOLE, pl.Int64),
+    float: (
+        rf"(?:-0|{_WHOLE})(?:\.[0-9]+(?:[eE][+-]?[0-9]{{1,2}})?|[eE][+-]?[0-9]{{1,2}})",
+        pl.Float64,
+    ),
+}
+_KEY = re.compile(r"[\w .@/-]+", re.ASCII)
+
+
+def json_lines(block: bytes, first: int) -> pl.DataFrame | None:
+    """JSON objects, one a line, with their keys in one order and one type under each key."""
+    if len(block) < _SMALLEST:
+        return None
+    try:
+        sample = [msgspec.json.decode(line) for line in block.split(b"\n", _SAMPLED)[:-1]]
+    except (ValueError, RecursionError):
+        return None
+    shape = _object(sample, nested=False)
+    if shape is None or not _every_line(block, shape[0]):
+        return None
+    frame = pl.read_ndjson(io.BytesIO(block), schema=shape[1])
+    columns = []
+    for column in frame:
+        if column.dtype == pl.Struct:
+            columns += [c.alias(f"{column.name}.{c.name}") for c in column.struct.unnest()]
+        else:
+            columns.append(column)
+    # The careful path has no type for a column without values, and sorts the keys.
+    typed = (c if c.null_count() < len(c) else pl.Series(c.name, [None] * len(c)) for c in columns)
+    ordered = sorted(
+        typed,
+        key=lambda column: (
+            column.name.split(".", 1) if names.bare(column.name) != column.name else [column.name]
+        ),
+    )
+    return _placed(pl.DataFrame(ordered), first)
+
+
+def _object(sample: Sequence[Any], *, nested: bool) -> tuple[str, dict[str, Any]] | None:
+    """An expression for objects like these, and their schema. Only the first key is required."""
+    if not sample or any(type(row) is not dict for row in sample):
+        return None
+    keys = list(max(sample, key=len))
+    if not 0 < len(keys) <= _WIDEST:
+        return None
+    parts, schema = [], {}
+    for key in keys:
+        values = [row[key] for row in sample if row.get(key) is not None]
+        kinds = set(map(type, values)) or {str}
+        if len(kinds) > 1 or not _KEY.fullmatch(key) or names.bare(key) != key:
+            return None
+        if kinds == {dict} and key in names.SPREAD and not nested:
+            if (inner := _object(values, nested=True)) is None:
+                return None
+            value, schema[key] = inner[0], pl.Struct(inner[1])
+        elif known := _VALUES.get(kinds.pop()):
+            value, schema[key] = known
+        else:
+            return None
+        parts.append(json.dumps(key).replace(".", r"\.") + f": ?(?:{value}|null)")
+    return r"\{" + parts[0] + "".join(f"(?:, ?{part})?" for part in parts[1:]) + r"\}", schema
+
+
+def delimited(block: bytes, first: int, columns: list[str], delimiter: str) -> pl.DataFrame | None:
+    """Rows of exactly these columns, one a line, none of them blank."""
+    if (first == 1 and len(block) < _SMALLEST) or not 1 < len(columns) <= _WIDEST:
+        return None
+    mark = rf"\x{ord(delimiter):02x}"
+    cell = rf'(?:[^"\r\n{mark}]*|"(?:[^"\r\n]|"")*")'
+    blank = rf'(?m)^[\s\x1c-\x1f"{mark}&&[^\n]]*\n|\ufeff'
+    if not _every_line(block, mark.join([cell] * len(columns)), but_not=blank):
+        return None
+    frame = pl.read_csv(
+        block if block.endswith(b"\n") else block + b"\n",
+        has_header=False,
+        separator=delimiter,
+        schema=dict.fromkeys(columns, pl.String),
+    )
+    if b'""' in block:
+        frame = pl.DataFrame([column.replace("", None) for column in frame])
+    return _placed(pl.DataFrame([frame.get_column(name) for name in sorted(columns)]), first)
+
+
+def _every_line(block: bytes, line: str, but_not: str | None = None) -> bool:
+    try:
+        text = pl.Series([block if block.endswith(b"\n") else block + b"\n"]).cast(pl.String)
+        if but_not is not None and text.str.contains(but_not).item():
+            return False
+        return bool(text.str.contains(rf"\A(?:{line}\r?\n)+\z").item())
+    except pl.exceptions.PolarsError:  # The expression is too large.
+        return False
+
+
+def _placed(frame: pl.DataFrame, first: int) -> pl.DataFrame:
+    lines = pl.int_range(first, first + frame.height, eager=True)
+    return frame.insert_column(0, lines.alias(names.PLACE))

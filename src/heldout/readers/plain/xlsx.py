@@ -1,0 +1,133 @@
+"""Excel workbooks. FILE#SHEET picks a sheet, and FILE#SHEET#NAME one run in it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+
+from heldout.errors import Refusal, listed, quoted
+from heldout.readers import limits
+from heldout.readers.archive import Archive
+from heldout.readers.plain import grid, header
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table
+
+if TYPE_CHECKING:
+    from fastexcel import ExcelReader
+
+_WORKBOOK = "xl/workbook.xml"
+_COLUMN = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]+)[0-9]""")
+_ROW = re.compile(rb"""\sr\s*=\s*["'][A-Za-z]*([0-9]{1,12})""")
+
+
+def _detect(source: Source) -> bool:
+    if not source.head.startswith(b"PK"):
+        return False
+    with source.open() as stream:
+        return _WORKBOOK in Archive(stream, source.name).members
+
+
+def _require_bounded(source: Source) -> None:
+    """A sheet is loaded as a full rectangle, so one far-off cell could take all memory."""
+    with source.open() as stream:
+        archive = Archive(stream, source.name)
+        for name in archive.members:
+            data = archive.read(name)
+            if name.endswith((".xml", ".rels")) and b"<!ENTITY" in data:
+                raise Refusal(
+                    "this workbook defines XML entities", "Save it again as xlsx.", source.name
+                )
+            if b"sheetData" not in data:
+                continue
+            letters = {match[1].upper() for match in _COLUMN.finditer(data)}
+            width = max(map(_column_number, letters), default=1)
+            height = max((int(match[1]) for match in _ROW.finditer(data)), default=1)
+            if width * height > limits.SHEET_CELLS:
+                raise limits.exceeded(
+                    f"a sheet spans more than {limits.SHEET_CELLS:,} cells",
+                    source.name,
+                    "Delete stray cells far from the table, or save it as CSV.",
+                )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters[:8])))
+
+
+def _rows(book: "ExcelReader", sheet: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, as text."""
+    # As text, a number has only nine decimals, so the sheet is also read as numbers.
+    texts = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
+    numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    for line, (text, number) in enumerate(
+        zip(texts.iter_rows(), numbers.iter_rows(), strict=True), 1
+    ):
+        row = list(map(_cell, text, number))
+        if "".join(row).strip():
+            yield line, row
+
+
+def _cell(text: str | None, number: float | None) -> str:
+    if (
+        number is not None
+        and not number.is_integer()
+        and text == f"{number:.9f}".rstrip("0").rstrip(".")
+    ):
+        return repr(number)
+    return text or ""
+
+
+def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
+    """The sheet that is meant, and what is left of NAME."""
+    for sheet in sorted(book.sheet_names, key=len, reverse=True):
+        if source.pick is not None and f"{source.pick}#".casefold().startswith(
+            f"{sheet}#".casefold()
+        ):
+            return sheet, source.pick[len(sheet) + 1 :] or None
+    filled = {
+        sheet: first
+        for sheet in book.sheet_names
+        if (first := [row for _, row in islice(_rows(book, sheet), header.SEARCHED)])
+    }
+    id_field = source.options.id_field
+    tables = [sheet for sheet, rows in filled.items() if header.by_id(rows, id_field) is not None]
+    choices = tables or list(filled)
+    if len(choices) == 1:
+        return choices[0], source.pick
+    if not choices:
+        raise Refusal("the workbook is empty", "Check that it was saved.", source.name)
+    missing = "" if source.pick is None else f"there is no sheet {quoted(source.pick)}; "
+    raise Refusal(
+        f"{missing}the workbook has the sheets {listed(choices, 30)}",
+        f"Pick one, as in {quoted(f'{source.path}#{choices[0]}', 300)}.",
+        source.name,
+    )
+
+
+def _read(source: Source) -> Table:
+    import fastexcel
+
+    _require_bounded(source)
+    try:
+        book = fastexcel.read_excel(source.read())
+        sheet, rest = _sheet(book, source)
+        rows = _rows(book, sheet)
+        first = list(islice(rows, header.SEARCHED))
+    except BaseException as error:
+        # A panic in the Rust library arrives as a BaseException of a class that has no home.
+        if (
+            not isinstance(error, fastexcel.FastExcelError)
+            and type(error).__name__ != "PanicException"
+        ):
+            raise
+        raise Refusal(
+            "this workbook is damaged", "Save it again, as xlsx or CSV.", source.name
+        ) from None
+    start = header.find([row for _, row in first], source.options.id_field) if first else 0
+    builder = grid.build(chain(first[start:], rows), source, "row")
+    return replace(grid.finished(builder.table("xlsx", unit="row"), source.options), unpicked=rest)
+
+
+READER = Reader("xlsx", _detect, _read, picks=True)
