@@ -36,16 +36,23 @@ def read_run(
     label: str,
     *,
     id_field: str | None = None,
+    metric: str | None = None,
     keep_text: bool = True,
     fields: Iterable[str] | None = None,
 ) -> Run:
     named = None if fields is None else tuple(fields)
-    options = ReadOptions(id_field=id_field, keep_text=keep_text, fields=named)
+    options = ReadOptions(id_field=id_field, metric=metric, keep_text=keep_text, fields=named)
     return Run.of(read(data, label, options), id_field)
 
 
-def read_suite(data: Data, *, id_field: str | None = None, keep_records: bool = False) -> Suite:
-    options = ReadOptions(role="suite", id_field=id_field, keep_records=keep_records)
+def read_suite(
+    data: Data,
+    *,
+    id_field: str | None = None,
+    metric: str | None = None,
+    keep_records: bool = False,
+) -> Suite:
+    options = ReadOptions(role="suite", id_field=id_field, metric=metric, keep_records=keep_records)
     return Suite.of(read(data, "cases", options), id_field)
 
 

@@ -1,4 +1,4 @@
-"""Numbers as people write them. A column says how its commas and points are meant, or is refused."""
+"""Numbers as people write them. Only the whole column can say what a comma means."""
 
 import polars as pl
 
@@ -18,7 +18,7 @@ NUMERAL = r"^[+\u2212-]?[.,]?[0-9][0-9.,' \u00a0\u202f\u2019]*" + _EXPONENT + _P
 
 
 def shows_decimal_commas(text: pl.Series) -> bool:
-    """Whether some cell, such as 0,5, has a decimal comma, and every numeral allows that reading."""
+    """Whether some cell, such as 0,5, has a decimal comma, and no other cell rules that out."""
     comma, point = _styles(text)
     return bool((comma & ~point).any() and not (point & ~comma).any())
 

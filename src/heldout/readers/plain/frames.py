@@ -3,6 +3,7 @@
 import datetime
 import enum
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -38,7 +39,7 @@ def of_polars(frame: pl.DataFrame, name: str, options: ReadOptions) -> TableBuil
     limits.require_shape(frame.height, frame.width, name)
     given = [_widened(c) for c in frame if c.name not in (_PANDAS_INDEX, names.PLACE)]
     columns = {names.PLACE: pl.int_range(1, frame.height + 1, eager=True)}
-    for column in (part for column in given for part in _spread(column)):
+    for column in chain.from_iterable(map(_spread, given)):
         if column.name in columns:
             raise Refusal("two columns have the same name", "Rename one.", name)
         columns[column.name] = _typed(column)
@@ -106,8 +107,9 @@ def _records(data: Any, name: str) -> Iterator[Record]:
     single = isinstance(data, Mapping | bytes) or not isinstance(data, Iterable)
     for row in [None] if single else data:
         if not isinstance(row, Mapping):
+            kind = type(data if single else row).__name__
             raise Refusal(
-                f"expected rows with named fields, but found a {type(data if single else row).__name__}",
+                f"expected rows with named fields, but found a {kind}",
                 "Pass a path, a data frame or a list of dicts.",
                 name,
             )
@@ -115,7 +117,7 @@ def _records(data: Any, name: str) -> Iterator[Record]:
 
 
 def _native(value: Any, *, sparse: bool = False) -> Any:
-    """A value in JSON's types. `sparse` drops the nulls with which a struct column pads its rows."""
+    """A value in JSON's types. `sparse` drops the nulls with which structs are padded."""
     if type(value) in _JSON_TYPES:
         return value
     if isinstance(value, Mapping):

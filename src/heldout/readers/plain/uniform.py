@@ -74,7 +74,8 @@ def _object(sample: Sequence[Any], *, nested: bool) -> tuple[str, dict[str, Any]
     keys = list(max(sample, key=len))
     if not 0 < len(keys) <= _WIDEST:
         return None
-    parts, schema = [], {}
+    parts = []
+    schema: dict[str, Any] = {}
     for key in keys:
         values = [row[key] for row in sample if row.get(key) is not None]
         kinds = set(map(type, values)) or {str}

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-
 from heldout.errors import Refusal, listed, quoted
 from heldout.readers import limits
 from heldout.readers.archive import Archive
