@@ -7,6 +7,7 @@ import re
 import textwrap
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -239,7 +240,7 @@ def test_edited_copies_are_found_in_parts_of_a_text():
     write("prompt.md", "\r\n".join([*lines, f'{filler[2]} = "{EDITED}"', CASE, "yes"]), "utf-16")
     assert places({"a": CASE, "b": "yes"}, "prompt.md") == [
         ("a", "exact", "prompt.md line 9"),
-        *[("a", "near", f"prompt.md line {line}") for line in (2, 5, 8)],
+        *[("a", "near", f"prompt.md line {line}") for line in (2, 8, 5)],
     ]
 
 
@@ -260,7 +261,7 @@ def test_tables_of_every_format():
     Path("data/d.jsonl.gz").write_bytes(gzip.compress(frame.write_ndjson().encode()))
     write_jsonl("data/e.jsonl", [{"messages": chat}])
     pl.DataFrame({"messages": [chat]}).write_parquet("data/f.parquet")
-    frame.to_pandas().to_excel("data/g.xlsx", index=False)
+    pd.DataFrame(frame.to_dicts()).to_excel("data/g.xlsx", index=False)
     write("data/h.csv", f"{CASE},1\nHello,2\n")
     write_jsonl("data/i.jsonl", [{CASE: "refund"}, {}])
     sources = "a.csv line 3,b.tsv line 3,c.json row 2,d.jsonl.gz line 2,e.jsonl line 1,"
@@ -269,9 +270,8 @@ def test_tables_of_every_format():
 
 
 def test_a_harness_log_is_searched():
-    case = json.loads((LOGS / "cases.jsonl").read_text().splitlines()[0])
     for log in ("baseline.json", "baseline.eval"):
-        assert leaks.scan({"a": case["input"]}, [LOGS / "inspect" / log]).ids == ["a"], log
+        assert leaks.scan({"a": "What is 51 plus 8?"}, [LOGS / "inspect" / log]).ids == ["a"], log
 
 
 def test_a_field_narrows_only_the_tables_that_have_it():

@@ -10,6 +10,8 @@ INPUTS = (
     "input question prompt messages conversations query problem problem_statement instruction text"
 ).split()
 
+_ANSWERS = {"expected", "oracle", *names.SUITE_ALIASES["expected"]}
+
 
 def text_field(suite: Suite, field: str | None = None) -> str:
     """The named field or, without one, the field that usually holds a case's input."""
@@ -26,6 +28,25 @@ def text_field(suite: Suite, field: str | None = None) -> str:
         known = [name for name in columns.visible(rows) if passages.is_name(name)]
         problem = f"there is no field {quoted(field or 'input')} among {listed(known)}"
     raise Refusal(problem, "Name the field that holds the text with --field.", suite.name)
+
+
+def require_input(suite: Suite, field: str, registered: str | None) -> None:
+    """Refuse any field of sealed cases but their input: a search would confirm guessed answers."""
+    try:
+        allowed = cells.normal_name(text_field(suite, registered))
+    except Refusal:
+        allowed = None
+    parts = cells.normal_name(field).split(".")
+    if allowed is None:
+        fine = _ANSWERS.isdisjoint(parts)
+    else:
+        fine = parts[: allowed.count(".") + 1] == allowed.split(".")
+    if not fine:
+        raise Refusal(
+            f"only the input of sealed cases can be searched for, and {quoted(field)} is not it",
+            "Leave out --field, or name the input.",
+            suite.name,
+        )
 
 
 def texts_of(suite: Suite, field: str | None = None) -> dict[str, str]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from heldout.readers.source import ReadOptions, Source, locate
 
 _OURS = (".git", ".heldout")
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+
+_find = lru_cache(maxsize=256)(names.find)  # Most rows have the same keys.
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -125,7 +128,7 @@ def _records(rows: Iterable[tuple[int, Any]], file: File, field: str | None) -> 
 def _member(row: Any, field: str) -> Any:
     if not isinstance(row, dict):
         return None
-    if key := names.find(row, field):
+    if key := _find(tuple(row), field):
         return row[key]
     outer, _, inner = field.partition(".")
     return _member(row.get(outer), inner) if inner else None
