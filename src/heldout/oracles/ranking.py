@@ -44,9 +44,13 @@ def _ratio(part: Floats, whole: Floats) -> Floats:
     return np.asarray(np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0))
 
 
+def _discounted(graded: Graded) -> Floats:
+    return np.asarray(graded.grade / np.log2(graded.rank + 1))
+
+
 def _ndcg(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
-    best = ideal.total(np.where(ideal.rank <= cutoff, ideal.grade / np.log2(ideal.rank + 1), 0))
-    return np.minimum(_ratio(found.total(found.grade / np.log2(found.rank + 1)), best[case]), 1)
+    best = ideal.total(_discounted(ideal) * (ideal.rank <= cutoff))
+    return np.minimum(_ratio(found.total(_discounted(found)), best[case]), 1)
 
 
 def _precision(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:

@@ -1,0 +1,109 @@
+"""Files with a fixed row of fields on each line, read a block at a time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import polars as pl
+
+from heldout.errors import Refusal, quoted
+from heldout.readers import cells, names
+from heldout.readers.source import Source
+
+LINE = "line"
+
+_FIRST_LINE = re.compile(rb"^[ \t]*([^#\s].*)", re.MULTILINE)
+_SPACES = bytes.maketrans(b"\t\v\f", b"   ")
+
+
+def opening(source: Source) -> list[str]:
+    """The words of the first line that is no comment, unless it is JSON or a table's header."""
+    line = _FIRST_LINE.search(source.head) if source.is_text else None
+    words = line[1].decode(errors="replace").split() if line else []
+    if not words or words[0][0] in '{["' or "," in words[0] or ";" in words[0]:
+        return []
+    return [] if cells.normal_name(words[0]) in names.ID else words
+
+
+def is_number(word: str) -> bool:
+    with suppress(ValueError):
+        float(word)
+        return True
+    return False
+
+
+def read(
+    source: Source, fields: Sequence[str], number: str, *, extra: bool
+) -> Iterator[pl.DataFrame]:
+    """Whitespace-separated `fields` and LINE. All are text, except the one named by `number`.
+
+    Blank lines and # comments are skipped. Further fields are dropped if `extra`, else refused.
+    """
+    for line, block in source.blocks():
+        regular = _regular(block, line, fields, number) if extra else None
+        yield _irregular(source, block, line, fields, number, extra) if regular is None else regular
+
+
+def _regular(block: bytes, line: int, fields: Sequence[str], number: str) -> pl.DataFrame | None:
+    """The quick way, for a block with one blank between fields and nothing else to skip."""
+    if any(blank in block for blank in (b"\t", b"\v", b"\f")):
+        block = block.translate(_SPACES)
+    try:
+        rows = pl.read_csv(
+            block,
+            has_header=False,
+            separator=" ",
+            quote_char=None,
+            schema={name: pl.Float64 if name == number else pl.String for name in fields},
+            truncate_ragged_lines=True,
+            row_index_name=LINE,
+            row_index_offset=line,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    if any(rows.null_count().row(0)) or rows[number].is_nan().any():
+        return None
+    return None if b"#" in block and rows[fields[0]].str.starts_with("#").any() else rows
+
+
+def _irregular(
+    source: Source, block: bytes, line: int, fields: Sequence[str], number: str, extra: bool
+) -> pl.DataFrame:
+    words = pl.col("text").str.extract_all(r"[^ \t\r\v\f]+")
+    lines = text_lines(source, block, line).with_columns(words=words)
+    lines = lines.filter(~pl.col("words").list.first().str.starts_with("#"))
+    return split(source, lines, fields, number, extra=extra)
+
+
+def text_lines(source: Source, block: bytes, line: int) -> pl.DataFrame:
+    """The `text` and LINE of each line that is not blank."""
+    try:
+        text = pl.Series("text", [block.decode()]).str.split("\n").explode()
+    except UnicodeDecodeError:
+        raise Refusal("the text is not UTF-8", "Save the file as UTF-8.", source.name) from None
+    return text.to_frame().with_row_index(LINE, line).filter(pl.col("text").str.contains(r"\S"))
+
+
+def split(
+    source: Source, lines: pl.DataFrame, fields: Sequence[str], number: str, *, extra: bool
+) -> pl.DataFrame:
+    """Lines with their `words`, as a column for each field."""
+    size = pl.col("words").list.len()
+    wrong = size < len(fields) if extra else size != len(fields)
+    for row in lines.filter(wrong).head(1).iter_rows(named=True):
+        raise Refusal(
+            f"{quoted(row['text'].strip())} is not the {len(fields)} fields {', '.join(fields)}",
+            "If the file was cut off, copy it again; else repair that line.",
+            f"{source.name} line {row[LINE]}",
+        )
+    rows = lines.select(
+        LINE, **{name: pl.col("words").list.get(n) for n, name in enumerate(fields)}
+    )
+    numbers = rows[number].cast(pl.Float64, strict=False).fill_nan(None)
+    for index in numbers.is_null().arg_true().head(1):
+        raise Refusal(
+            f"the {number} is {quoted(rows[number][index])}, which is not a number",
+            "Correct it.",
+            f"{source.name} line {rows[LINE][index]}",
+        )
+    return rows.with_columns(numbers)

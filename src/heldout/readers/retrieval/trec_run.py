@@ -1,0 +1,84 @@
+"""TREC runs: a row per query, with its documents as `items` in trec_eval's order."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from heldout.errors import Refusal, quoted
+from heldout.readers import names
+from heldout.readers.retrieval import lines
+from heldout.readers.retrieval.lines import LINE
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table
+
+_FIELDS = ("query", "Q0", "document", "rank", "score", "tag")
+_PIECE = 1 << 18  # Lines ranked at a time.
+
+
+def _detect(source: Source) -> bool:
+    words = lines.opening(source)
+    if len(words) > 4 and words[1].upper() == "Q0":
+        return True
+    return len(words) > 5 and lines.is_number(words[3]) and lines.is_number(words[4])
+
+
+def _read(source: Source) -> Table:
+    if source.options.role == "suite":
+        raise Refusal(
+            "this is a TREC run, which does not say what is relevant",
+            "Give the qrels as the cases.",
+            source.name,
+        )
+    queries: dict[str, int] = {}
+    blocks = lines.read(source, _FIELDS, "score", extra=True)
+    rows = pl.concat([_compact(block, queries) for block in blocks], rechunk=False)
+    ids = pl.Series("id", list(queries), pl.String)
+    ranked = pl.concat([_ranked(piece, ids, source) for piece in _whole_queries(rows)])
+    return Table(name=source.name, format="TREC run", rows=ranked.with_columns(ids))
+
+
+def _compact(block: pl.DataFrame, queries: dict[str, int]) -> pl.DataFrame:
+    """Number the queries, and round scores as trec_eval does: it holds them as C floats."""
+    lengths, values = block["query"].rle().struct.unnest()
+    codes = np.array([queries.setdefault(query, len(queries)) for query in values], np.uint32)
+    with np.errstate(over="ignore"):
+        scores = block["score"].to_numpy().astype(np.float32) + np.float32(0)
+    return block.select(LINE, "document", query=np.repeat(codes, lengths.to_numpy()), score=scores)
+
+
+def _whole_queries(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    if not rows["query"].is_sorted():
+        rows = rows.sort("query", maintain_order=True)
+    query = rows["query"].to_numpy()
+    cuts = np.unique(np.searchsorted(query, query[::_PIECE])).tolist()
+    for start, stop in pairwise([*cuts, len(query)]):
+        yield rows.slice(start, stop - start).rechunk()
+
+
+def _ranked(rows: pl.DataFrame, ids: pl.Series, source: Source) -> pl.DataFrame:
+    """Best score first, and among equal scores the later document id first."""
+    _require_distinct(rows, ids, source)
+    query, score = rows["query"].to_numpy(), rows["score"].to_numpy()
+    if ((query[1:] == query[:-1]) & (score[1:] >= score[:-1])).any():
+        rows = rows.sort("query", "score", "document", descending=[False, True, True])
+    by_query = rows.set_sorted("query").group_by("query", maintain_order=True)
+    return by_query.agg(pl.col(LINE).min().alias(names.PLACE), items="document").drop("query")
+
+
+def _require_distinct(rows: pl.DataFrame, ids: pl.Series, source: Source) -> None:
+    # Sorting hashes clears nearly every piece far sooner than comparing the ids themselves.
+    hashes = np.sort(rows["document"].hash().to_numpy() + rows["query"].to_numpy())
+    if (hashes[1:] != hashes[:-1]).all():
+        return
+    repeats = rows.filter(~pl.struct("query", "document").is_first_distinct())
+    for row in repeats.head(1).iter_rows(named=True):
+        raise Refusal(
+            f"document {quoted(row['document'])} appears twice for query {quoted(ids[row['query']])}",
+            "Keep one line for each document.",
+            f"{source.name} line {row[LINE]}",
+        )
+
+
+READER = Reader("TREC run", _detect, _read)

@@ -1,0 +1,78 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from heldout import Refusal
+from heldout.readers import read_run, read_suite
+
+RUN = "1 Q0 a 1 0.5 t\n007 Q0 x#1 1 2 t\n1 Q0 b 2 1.5 t\n1 Q0 c 3 0.5 t\n"
+QRELS = "1 0 a 2\n007 0 x 0\n1 0 b -1\n"
+SPELLINGS = {
+    "plain": str.encode,
+    "tabs": lambda text: text.replace(" ", "\t").encode(),
+    "aligned": lambda text: ("  " + text.replace(" ", " \t ").replace("\n", " \n ")).encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n\n")).encode(),
+    "comment": lambda text: ("# made on 25 12 2020 by x\n" + text).encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+def saved(content):
+    Path("file").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return "file"
+
+
+def rankings(content):
+    return dict(read_run(saved(content), "run").rows.select("id", "items").iter_rows())
+
+
+def grades(content):
+    rows = read_suite(saved(content)).rows.select("id", "expected").iter_rows()
+    return {query: json.loads(expected) for query, expected in rows}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
+def test_spelling_changes_nothing(spelling):
+    assert rankings(spelling(RUN)) == {"1": ["b", "c", "a"], "007": ["x#1"]}
+    assert grades(spelling(QRELS)) == {"1": {"a": 2, "b": -1}, "007": {"x": 0}}
+
+
+def test_extra_run_columns_are_dropped():
+    assert rankings(RUN.replace(" t\n", ' t "more 9\n')) == rankings(RUN)
+    assert rankings(RUN + "2 Q0 d 1 -inf t more\n")["2"] == ["d"]
+
+
+def test_beir_ids_may_hold_spaces():
+    text = "query-id\tcorpus-id\tscore\r\nq 1\tNew York\t2\r\nq 1\tb\t0\r\n"
+    assert grades(text) == {"q 1": {"New York": 2, "b": 0}}
+
+
+def test_a_table_with_numbers_in_its_header_is_no_trec_file():
+    rows = read_run(saved("id\t1\t2\t3\t4\t5\na\t0\t1\t0\t1\t1\n"), "run").rows
+    assert rows["id"].to_list() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "message"),
+    [
+        (rankings, RUN + "1 Q0 a 4 0.1 t\n", "line 5: document 'a' appears twice for query '1'"),
+        (rankings, RUN + "\n1 Q0 a 4 0.1 t\n", "line 6: document 'a' appears twice"),
+        (rankings, RUN + "1 Q0 d 4 0.", "line 5: .* is not the 6 fields"),
+        (rankings, RUN + "1 Q0 d 4 nan t\n", "line 5: the score is 'nan'"),
+        (rankings, RUN + "1 Q0 d 4 0,5 t\n", "line 5: the score is '0,5'"),
+        (rankings, QRELS, "Give them with --cases"),
+        (grades, RUN, "Give the qrels"),
+        (grades, QRELS + "1 0 a 1\n", "line 4: document 'a' has two different grades"),
+        (grades, QRELS + "1 0 c 0.5\n", "line 4: the grade is 0.5"),
+        (grades, QRELS + "1 0 c\n", "line 4: .* is not the 4 fields"),
+        (grades, QRELS + "1 0 c 1 1\n", "line 4: .* is not the 4 fields"),
+        (grades, "query-id\tcorpus-id\tscore\n", "no cases"),
+    ],
+)
+def test_refusals(read, text, message):
+    with pytest.raises(Refusal, match=message):
+        read(text)
