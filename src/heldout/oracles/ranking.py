@@ -49,7 +49,7 @@ def _discounted(graded: Graded) -> Floats:
 
 
 def _ndcg(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
-    best = ideal.total(_discounted(ideal) * (ideal.rank <= cutoff))
+    best = ideal.total(np.where(ideal.rank <= cutoff, _discounted(ideal), 0.0))
     return np.minimum(_ratio(found.total(_discounted(found)), best[case]), 1)
 
 

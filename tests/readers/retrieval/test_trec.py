@@ -66,7 +66,7 @@ def test_a_table_with_numbers_in_its_header_is_no_trec_file():
         (rankings, RUN + "1 Q0 d 4 0,5 t\n", "line 5: the score is '0,5'"),
         (rankings, QRELS, "Give them with --cases"),
         (grades, RUN, "Give the qrels"),
-        (grades, QRELS + "1 0 a 1\n", "line 4: document 'a' has two different grades"),
+        (grades, QRELS + "1 0 a 1\n", "line 4: document 'a' has two grades"),
         (grades, QRELS + "1 0 c 0.5\n", "line 4: the grade is 0.5"),
         (grades, QRELS + "1 0 c\n", "line 4: .* is not the 4 fields"),
         (grades, QRELS + "1 0 c 1 1\n", "line 4: .* is not the 4 fields"),

@@ -1,5 +1,6 @@
 """Relevance judgements: a case per query, whose `expected` maps each document to its grade."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import polars as pl
@@ -12,7 +13,7 @@ from heldout.readers.table import Reader, Table, TableBuilder
 
 _TREC_FIELDS = ("query", "iteration", "document", "grade")
 _BEIR_FIELDS = ("query", "document", "grade")
-_BEIR_HEADER = ["query-id", "corpus-id", "score"]
+_BEIR_HEADER = r"(?im)^query-id\s+corpus-id\s+score\s*$"
 
 
 def _is_trec(source: Source) -> bool:
@@ -29,13 +30,13 @@ def _read_trec(source: Source) -> Table:
 
 
 def _is_beir(source: Source) -> bool:
-    return [word.lower() for word in lines.opening(source)] == _BEIR_HEADER
+    return re.match(_BEIR_HEADER.encode(), source.head) is not None
 
 
 def _beir_rows(source: Source) -> Iterator[pl.DataFrame]:
     """Tabs separate the fields, since some of BEIR's ids hold spaces."""
     text = pl.col("text").str.strip_chars()
-    is_header = text.str.to_lowercase().str.contains(r"^query-id\s+corpus-id\s+score$")
+    is_header = text.str.contains(_BEIR_HEADER)
     tabbed = text.str.split("\t").list.eval(pl.element().str.strip_chars())
     words = pl.when(text.str.contains("\t")).then(tabbed).otherwise(text.str.extract_all(r"\S+"))
     for line, block in source.blocks():
@@ -63,7 +64,7 @@ def _table(source: Source, blocks: Iterable[pl.DataFrame], format: str) -> Table
             starts.setdefault(query, line)
             if grades.setdefault(query, {}).setdefault(document, int(grade)) != grade:
                 raise Refusal(
-                    f"document {quoted(document)} has two different grades for query {quoted(query)}",
+                    f"document {quoted(document)} has two grades for query {quoted(query)}",
                     "Keep one.",
                     f"{source.name} line {line}",
                 )

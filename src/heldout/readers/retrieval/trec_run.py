@@ -74,8 +74,9 @@ def _require_distinct(rows: pl.DataFrame, ids: pl.Series, source: Source) -> Non
         return
     repeats = rows.filter(~pl.struct("query", "document").is_first_distinct())
     for row in repeats.head(1).iter_rows(named=True):
+        query = quoted(ids[row["query"]])
         raise Refusal(
-            f"document {quoted(row['document'])} appears twice for query {quoted(ids[row['query']])}",
+            f"document {quoted(row['document'])} appears twice for query {query}",
             "Keep one line for each document.",
             f"{source.name} line {row[LINE]}",
         )
