@@ -52,8 +52,11 @@ def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Eval
     scope, side = inputs.scope, policy.split or "all"
     policy = replace(policy, split=side)
     selection = select(Pairing.of(inputs.baseline, inputs.candidate, inputs.suite), policy, scope)
+    scoring = score(selection.pairing, policy, inputs.labels)
+    if scoring.primary.applies is not None:  # A rank measure in a mixed suite has its own n.
+        selection = selection.only(scoring.primary.applies, "not_retrieval")
+        scoring = score(selection.pairing, policy, inputs.labels)
     pairing = selection.pairing
-    scoring = score(pairing, policy, inputs.labels)
     units = Units.of(pairing, scoring, policy)
     evidence = gather(units, scoring, policy, scope, inputs.trusted)
     decision = gates.decide(evidence, policy, sealed=scope.sealed)

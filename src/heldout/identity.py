@@ -69,7 +69,7 @@ def json_digest(value: Any) -> str:
 def _cases_digest(cases: pl.DataFrame) -> str:
     content = cases.drop(names.PLACE, ROW, strict=False)
     return frame_digest(
-        pl.DataFrame([c if c.dtype == pl.List else cells.as_text(c) for c in content])
+        pl.DataFrame([c if c.dtype == pl.List else cells.comparable(c) for c in content])
     )
 
 

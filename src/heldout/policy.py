@@ -59,7 +59,7 @@ class Measurement:
     """What to measure, on which cases, and how surely.
 
     Attributes:
-        metric: The column, scorer or rank measure (such as nDCG@10) to compare.
+        metric: The column, scorer or rank measure (such as nDCG@10) to compare, or oracle.
         range: LOW:HIGH, the metric's possible scores. Default: 0:1 if every score lies in it.
         lower_is_better: Smaller values of the metric are better.
         oracle: Grade each output against its case's expected answer with this oracle.

@@ -48,6 +48,11 @@ class Selection:
     counts: dict[str, int]
     warnings: list[Note]
 
+    def only(self, kept: Bools, counter: str) -> "Selection":
+        """The selection with the other cases left out under this counter."""
+        counts = self.counts | {counter: int((~kept).sum())}
+        return Selection(self.pairing.keep(kept), counts, self.warnings)
+
 
 def among(values: pl.Series, others: Collection[str] | pl.Series) -> Bools:
     wanted = others if isinstance(others, pl.Series) else pl.Series(list(others), dtype=pl.String)

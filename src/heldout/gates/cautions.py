@@ -47,15 +47,15 @@ def cautions(assessed: Assessment, evidence: Evidence) -> Iterator[Note]:
 
 def _concentration(gains: Floats, codes: Ints, values: Sequence[str], kind: str) -> Iterator[Note]:
     """Most of the gain comes from one group, and far more than its size explains."""
-    if not len(values) or np.count_nonzero(gains) < 2 or (total := gains.sum()) <= 1e-9:
+    if not len(values) or np.count_nonzero(gains) < 2 or gains.sum() <= 1e-9:
         return
-    sums = np.bincount(codes, weights=gains)
+    sums = np.maximum(0, np.bincount(codes, weights=gains))
     top = int(sums.argmax())
-    share, size = float(sums[top] / total), float((codes == top).mean())
+    share, size = float(sums[top] / sums.sum()), float((codes == top).mean())
     if share > max(0.5, min(1.5 * size, (1 + size) / 2)) and size < 1:
-        part = "All" if share >= 1 else f"{share:.0%}"
+        part = "All" if share > 0.999 else f"{share:.0%}"
         yield Note(
             "concentrated_gain",
-            f"{part} of the net gain comes from the {kind} {quoted(values[top])}, "
+            f"{part} of the gain comes from the {kind} {quoted(values[top])}, "
             f"which has {size:.0%} of the cases.",
         )

@@ -35,5 +35,6 @@ def compare(
 
     read = [baseline, candidate, files.cases, files.trusted, files.trained_on, *files.labels]
     output.check_targets(out, read)
-    report = run_comparison(baseline, candidate, files, policy, with_text=include_text)
-    return output.deliver(report, format, out)
+    with_text = output.wants_text(format, out, include_text)
+    report = run_comparison(baseline, candidate, files, policy, with_text=with_text)
+    return output.deliver(report, format, out, include_text=include_text)
