@@ -24,6 +24,7 @@ _WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 _DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 _LARGEST = 1e100  # Cubes of differences must stay finite.
 _SHORT = 64
+_INLINE = 12  # Polars needs no further memory for a text of up to this many bytes.
 
 _encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -120,7 +121,10 @@ def as_errors(column: pl.Series) -> pl.Series:
 
 def shared(column: pl.Series) -> pl.Series:
     """The same column, with one copy in memory of each text if it has only a few."""
-    if column.dtype != pl.String or len(column) < 500 or column.head(200).n_unique() > 50:
+    if column.dtype != pl.String or len(column) < 500:
+        return column
+    sample = column.head(200).to_list()
+    if len(set(sample)) > 50 or max(len(cell or "") for cell in sample) <= _INLINE:
         return column
     # Polars keeps a view of each cell's bytes, so gathered cells share them.
     distinct = pl.Series(column.name, column.drop_nulls().unique().to_list(), pl.String)

@@ -44,7 +44,10 @@ def _unwrap(document: Any, source: Source) -> Any:
     tables = [key for key, value in document.items() if is_rows(value)]
     with_ids = [key for key in tables if json_lines.is_row(document[key][0], id_field)]
     wrapped = [key for key in _WRAPPERS if isinstance(document.get(key), dict | list)]
-    for keys in (with_ids, wrapped, tables if len(document) > len(tables) else []):
+    nested = [key for key, value in document.items() if isinstance(value, dict | list)]
+    described = any(isinstance(value, str | int | float) for value in document.values())
+    others = (tables, nested) if described and not _is_manifest(document) else ()
+    for keys in (with_ids, wrapped, *others):
         if len(keys) == 1 and (len(tables) < len(document) or len(tables) == 1):
             return document[keys[0]]
     if len(with_ids) > 1 and not any(_are_trials(key, document[key]) for key in with_ids):
@@ -54,6 +57,10 @@ def _unwrap(document: Any, source: Source) -> Any:
             source.name,
         )
     return document
+
+
+def _is_manifest(document: Record) -> bool:
+    return {"name", "version"} <= document.keys()
 
 
 def _are_trials(key: str, rows: list[Record]) -> bool:
@@ -93,7 +100,7 @@ def _from_columns(document: Record, source: Source) -> list[Record] | None:
 def _keyed(source: Source, document: Record) -> Iterator[tuple[str, Record]]:
     values = [value for value in document.values() if value is not None]
     kinds = set(map(type, values))
-    if (len(kinds) > 1 and kinds & {dict, list}) or {"name", "version"} <= document.keys():
+    if (len(kinds) > 1 and kinds & {dict, list}) or _is_manifest(document):
         raise Refusal(
             f"this JSON object, with the keys {listed(document, 5)}, is not a table of results",
             "Give a list of rows, an object keyed by case id, or a harness's log.",
