@@ -67,8 +67,9 @@ def _sealed(_isolated, monkeypatch):
     git("first", "push", "-q", "origin", "HEAD:main")
 
 
-@pytest.mark.parametrize("options", [[], ["--depth=1"], ["--depth=1", "--no-single-branch"]])
-def test_full_and_shallow_clones_share_one_ledger(options, new_machine):
+@pytest.mark.parametrize("options", [[], ["--depth=1"], ["--depth=1", "--filter=blob:none"]])
+def test_full_shallow_and_partial_clones_share_one_ledger(options, new_machine):
+    git("remote.git", "config", "uploadpack.allowFilter", "true")
     add("first")
     new_machine()
     add(clone("second", *options), "peek")
