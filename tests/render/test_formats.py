@@ -1,0 +1,149 @@
+"""After a deliberate change, HELDOUT_UPDATE_GOLDEN=1 rewrites the golden reports."""
+
+import os
+import re
+
+import junitparser
+import pytest
+from msgspec.structs import replace
+
+from heldout import Refusal, compare
+from heldout.render import draw
+from heldout.render.plot import Axis
+from heldout.render.tables import Span
+from support import FIXTURES, pair_of, run_of
+
+SUFFIXES = {"text": "txt", "markdown": "md", "html": "html", "junit": "xml"}
+GOLDEN = [
+    (name, format)
+    for name in ("report", "cycle", "not_passed", "ranking")
+    for format in SUFFIXES
+    if (name, format) != ("ranking", "junit")
+]
+
+
+def shown(result, format):
+    drawn = draw(result, format)
+    return re.search("<main>.*</main>\n", drawn, re.DOTALL)[0] if format == "html" else drawn
+
+
+@pytest.mark.parametrize(("name", "format"), GOLDEN)
+def test_golden(request, name, format):
+    drawn = shown(request.getfixturevalue(name), format)
+    golden = FIXTURES / "golden" / f"{name}.{SUFFIXES[format]}"
+    if os.environ.get("HELDOUT_UPDATE_GOLDEN"):
+        golden.write_bytes(drawn.encode())
+    assert drawn == golden.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_every_format_tells_the_whole_cycle(cycle, format):
+    drawn = shown(cycle, format)
+    for part in (
+        "sums-2, look 1 of 2, closed",
+        "Worked examples help with carrying.",
+        "Negative numbers",
+        "optimize +40.0 points, held-out +20.0 points, ratio 0.50",
+        "roll back",
+        "3 earlier looks",
+        "2 held-out cases",
+        "+33.0 to +46.0",
+        "judge-scored by rubric-v2",
+        "the judge alone says +25.0 points",
+        "kappa 0.71",
+        "means over 12 cases",
+        "candidate 72.0% of the top 10",
+        "on the other side of the split",
+    ):
+        assert part in drawn
+    assert "oracle" not in drawn
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_an_open_look_shows_no_figure(not_passed, format):
+    drawn = shown(not_passed, format)
+    assert "NOT PASSED" in drawn
+    assert not re.search(r"points|interval|\d%<|won|<svg", drawn)
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_lack_of_evidence_is_not_sameness(format):
+    drawn = shown(compare(*pair_of(3, 3, 30)), format)
+    assert "INSUFFICIENT" in drawn
+    assert not re.search(r"(is|are) the same|equal|equivalent|no difference", drawn)
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_the_stored_verdict_is_shown_whatever_the_figures(report, format):
+    assert report.primary.lower > report.primary.threshold
+    drawn = shown(replace(report, verdict="insufficient"), format)
+    assert "INSUFFICIENT" in drawn and "PASS" not in drawn
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_figures_that_do_not_exist_are_named(format):
+    report = compare(run_of([1], cost=[0.5]), run_of([1], cost=[0.25]), metric="cost")
+    drawn = shown(report, format)
+    assert report.primary.lower is None
+    assert "lower is better" in drawn
+    assert not re.search(r"\bnan\b|\binf\b|(?<!\* )>None<", drawn)
+
+
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_a_thousand_slices_lead_with_those_that_matter(report, format):
+    plain = replace(report.slices[0], verdict="insufficient")
+    slices = [replace(plain, value=f"v{n}") for n in range(998)]
+    slices += [
+        replace(plain, value="needed", required=True),
+        replace(plain, value="broken", verdict="fail"),
+    ]
+    drawn = draw(replace(report, slices=tuple(slices)), format)
+    assert re.findall(r"topic = (\w+)", drawn)[:3] == ["broken", "needed", "v0"]
+    assert "980 more (980 insufficient)" in drawn
+    assert len(drawn.splitlines()) < 90
+
+
+def test_the_page_says_how_many_of_the_changes_it_lists():
+    page = draw(compare(*pair_of(700, 600, 0)), "html")
+    assert page.count("<article") == 1000
+    assert "600 regressions and 700 improvements" in page
+    assert "listed and searched: 500 regressions and 500 improvements" in page
+
+
+def outcomes(result):
+    (suite,) = junitparser.JUnitXml.fromstring(draw(result, "junit").encode())
+    found = [type(case.result[0]).__name__ if case.result else "Passed" for case in suite]
+    assert (suite.tests, suite.failures) == (len(found), found.count("Failure"))
+    return found
+
+
+@pytest.mark.parametrize("verdict", ["fail", "insufficient", "not_passed"])
+def test_only_a_pass_is_green_in_junit(report, verdict):
+    assert "Failure" not in outcomes(report)
+    assert outcomes(replace(report, verdict=verdict))[0] == "Failure"
+
+
+def test_an_inconclusive_check_fails_in_junit_only_where_it_binds(report):
+    guard, part = (replace(c[0], verdict="insufficient") for c in (report.guards, report.slices))
+    slices = (part, replace(part, required=True), replace(part, verdict="fail"))
+    found = outcomes(replace(report, guards=(guard,), slices=slices))
+    assert found[1:] == ["Failure", "Skipped", "Failure", "Failure"]
+
+
+def test_a_ranking_has_no_junit(ranking):
+    with pytest.raises(Refusal, match="no verdict"):
+        draw(ranking, "junit")
+
+
+def test_marks_are_placed_to_scale():
+    axis = Axis.of([Span(0.1, 0.05, 0.2, True, False, -0.2)], differences=True)
+    assert [axis.at(value) for value in (-0.2, 0, 0.1, 0.2)] == "6.00% 50.00% 72.00% 94.00%".split()
+    assert [label for _, label in axis.ticks] == ["-20", "-10", "0", "+10", "+20"]
+
+
+@pytest.mark.parametrize("differences", [True, False])
+@pytest.mark.parametrize("value", [None, 0.0, 5e-324, -3e-7, 0.5, 1.7e308])
+def test_any_single_value_gets_an_axis(value, differences):
+    axis = Axis.of([Span(value, value, value, False, False)], differences=differences)
+    assert 6 <= float(axis.at(value or 0).rstrip("%")) <= 94
+    assert 1 <= len(axis.ticks) <= 6
