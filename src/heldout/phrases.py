@@ -11,6 +11,7 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 def number(value: float, digits: int = 4) -> str:
     """So many significant digits, with no exponent at the sizes that costs and counts have."""
+    digits = min(digits, 3) if abs(value) < 1e-3 else digits
     rounded = f"{value + 0.0:.{digits}g}"
     if 1000 <= abs(float(rounded)) < 1e15:
         return f"{value:,.0f}"

@@ -79,7 +79,7 @@ def with_text_of(report, cycle):
 
     def build(text, times=1):
         notes = (f.Note("note", text),) * (1 + times)
-        change = f.Change(text, "loss", 1, 0, "scored", "scored", {text: text}, *[text] * 4)
+        change = f.Change(text, "loss", 1.0, 0.0, "scored", "scored", {text: text}, *[text] * 4)
         return replace(
             cycle,
             reasons=notes,

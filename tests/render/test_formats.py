@@ -82,7 +82,7 @@ def test_the_stored_verdict_is_shown_whatever_the_figures(report, format):
 
 @pytest.mark.parametrize("format", SUFFIXES)
 def test_figures_that_do_not_exist_are_named(format):
-    report = compare(run_of([1], cost=[0.5]), run_of([1], cost=[0.25]), metric="cost")
+    report = compare(*(run_of([1, 1], cost=c) for c in ([0.5, None], [None, 0.2])), metric="cost")
     drawn = shown(report, format)
     assert report.primary.lower is None
     assert "lower is better" in drawn

@@ -34,7 +34,7 @@ def file_of(name: str) -> Path:
 
 def generated(name: str) -> dict[str, Any]:
     """The JSON Schema of a format. It admits more fields, which a version may gain."""
-    schema = msgspec.json.schema(KINDS[name])
+    schema = json.loads(json.dumps(msgspec.json.schema(KINDS[name])))  # Tuples become lists.
     for title, definition in schema["$defs"].items():
         required = {*definition["required"], *_ALWAYS.get(title, "").split()}
         definition["required"] = [key for key in definition["properties"] if key in required]

@@ -78,9 +78,9 @@ def _ends(e: Estimate) -> str:
     return f"{phrases.signed(e.lower, e.rate)} to {phrases.signed(e.upper, e.rate)}"
 
 
-def _row(name: str, e: Estimate, status: str = "", tone: str = "") -> Row:
+def _row(name: str, e: Estimate, status: str = "", tone: str = "", share: str = "") -> Row:
     levels = (phrases.level(value, e.rate) for value in (e.baseline, e.candidate))
-    figures = (f"{e.n:,}", *levels, phrases.change(e.delta, e.rate), _ends(e))
+    figures = (f"{e.n:,}", *levels, phrases.change(e.delta, e.rate) + share, _ends(e))
     return Row(name, figures, Span.of(e), status, tone)
 
 
@@ -104,11 +104,15 @@ def overall(findings: Findings) -> Table | None:
     )
 
 
-def guard_name(guard: GuardResult) -> str:
-    margin = guard.guard.removesuffix(":lower").rpartition(":")[2]
+def _guard(guard: GuardResult) -> Row:
+    """A margin that is a share of the baseline needs the difference as a share too."""
+    margin, share = guard.guard.removesuffix(":lower").rpartition(":")[2], ""
     if not margin.endswith("%"):
         margin = phrases.amount(guard.threshold, guard.rate)
-    return f"{guard.metric} (may {'rise' if guard.lower_is_better else 'fall'} {margin})"
+    elif guard.baseline and guard.delta:
+        share = f" ({phrases.signed(guard.delta / abs(guard.baseline), rate=True)}%)"
+    name = f"{guard.metric} (may {'rise' if guard.lower_is_better else 'fall'} {margin})"
+    return _row(name, guard, guard.verdict, guard.verdict, share)
 
 
 def guards(results: Sequence[GuardResult]) -> Table | None:
@@ -116,14 +120,15 @@ def guards(results: Sequence[GuardResult]) -> Table | None:
         return None
     ordered = sorted(results, key=lambda guard: len(results) > FEW and guard.verdict == "pass")
     unmeasured = (
-        f"{g.metric} leaves out {phrases.count(g.left_out, 'case')} not measured in both arms."
+        f"The guard on {g.metric} leaves out {phrases.count(g.left_out, 'case')} "
+        "not measured in both arms."
         for g in results
         if g.left_out
     )
     return Table(
         title="Guards",
         columns=_columns("guard", results[0]),
-        rows=[_row(guard_name(g), g, g.verdict, g.verdict) for g in ordered],
+        rows=[_guard(guard) for guard in ordered],
         status="verdict",
         note=" ".join(unmeasured),
         one_scale=False,
