@@ -94,5 +94,6 @@ def left_out(counter: str) -> str:
         "excluded_cluster": "related to a training case",
         "after_draw": "not anchored before the draw",
         "exposed": "exposed earlier",
+        "not_retrieval": "with no relevance judgements",
         "clones": "repeating another case's input",
     }.get(counter, counter.replace("_", " "))
