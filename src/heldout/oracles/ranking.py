@@ -49,7 +49,9 @@ def _discounted(graded: Graded) -> Floats:
 
 
 def _ndcg(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
-    best = ideal.total(np.where(ideal.rank <= cutoff, _discounted(ideal), 0.0))
+    gains = _discounted(ideal)
+    gains[ideal.rank > cutoff] = 0
+    best = ideal.total(gains)
     return np.minimum(_ratio(found.total(_discounted(found)), best[case]), 1)
 
 

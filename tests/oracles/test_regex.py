@@ -1,0 +1,168 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import heldout
+from heldout import Refusal
+from heldout.oracles import regex
+from support import write_jsonl
+
+BACKTRACKS, STUCK = "(a+)+$", "a" * 60 + "!"
+READY = "import sys, time\nprint('\"ready\"', flush=True)\nsys.stdin.readline()\n"
+COMPILED = READY + "print(0, flush=True)\nsys.stdin.readline()\n"
+
+# The command line in a process of its own. It says when its imports are done, and at the end
+# whether any process that it started is still there.
+WATCHED = """
+import signal, subprocess, sys
+from heldout import cli, progress
+from heldout.oracles import regex
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+started, popen, search = [], subprocess.Popen, regex.RegexWorker.search
+subprocess.Popen = lambda *a, **k: started.append(popen(*a, **k)) or started[-1]
+regex.RegexWorker.search = lambda *a: print("searching", flush=True) or search(*a)
+try:
+    sys.exit(cli.main(sys.argv[1:]))
+finally:
+    print("reaped", [process.returncode is not None for process in started])
+"""
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Every process that the test starts. None may be left when it ends."""
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1]
+    )
+    yield started
+    assert all(process.returncode is not None for process in started)
+
+
+def compare(patterns, text="a", **options):
+    cases = [
+        {"id": f"q{n}", "oracle": {"kind": "regex", "pattern": p}} for n, p in enumerate(patterns)
+    ]
+    run = [{"id": case["id"], "text": text} for case in cases]
+    return heldout.compare(run, run, cases=cases, **options)
+
+
+def watched(interrupt=False):
+    """Grade a pattern that backtracks for ever, under a watchdog that does not trust our own."""
+    oracle = {"kind": "regex", "pattern": BACKTRACKS}
+    write_jsonl("cases.jsonl", [{"id": case, "oracle": oracle} for case in ("fine", "stuck", "z")])
+    write_jsonl("a.jsonl", [{"id": "fine", "text": "a"}, {"id": "stuck", "text": STUCK}])
+    command = [
+        sys.executable,
+        "-c",
+        WATCHED,
+        "compare",
+        "a.jsonl",
+        "a.jsonl",
+        "--cases=cases.jsonl",
+    ]
+    environment = os.environ | {"PYTHONPATH": str(Path(heldout.__file__).parents[1])}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+        try:
+            assert process.stdout.readline() == "searching\n"
+            if interrupt:
+                process.send_signal(signal.SIGINT)
+            out, err = process.communicate(timeout=10)
+        finally:
+            process.kill()
+    return process.returncode, out, " ".join(err.split())
+
+
+def test_a_backtracking_pattern_refuses_and_names_its_case():
+    code, out, err = watched()
+    assert (code, out) == (2, "reaped [True]\n")
+    assert "a.jsonl line 2" in err
+    assert "timed out after 2 seconds on case 'stuck'" in err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_leaves_no_worker():
+    code, out, err = watched(interrupt=True)
+    assert code not in (0, 1, 2, 3)
+    assert out == "reaped [True]\n"
+    assert "timed out" not in err
+
+
+def test_one_isolated_worker_runs_every_pattern_and_none_is_compiled_here(workers, monkeypatch):
+    compiled, compile_here = [], re._compile
+    monkeypatch.setattr(re, "_compile", lambda p, f: compiled.append(p) or compile_here(p, f))
+    patterns = [f"secret{n}|'\"\n" for n in range(2000)]
+    report = compare(patterns, text="x secret7 \u2028é", extract="x (secret.*)")
+    assert report.primary.baseline == 1 / 2000
+    assert [process.args[1:] for process in workers] == [["-I", "-S", str(regex._HELPER)]]
+    assert not [pattern for pattern in compiled if "secret" in str(pattern)]
+
+
+def test_a_repeated_pattern_is_validated_once(workers, monkeypatch):
+    sent, batches = [], regex._batches
+    monkeypatch.setattr(regex, "_batches", lambda *a: sent.append(a) or batches(*a))
+    compare(["a", "b"] * 5, split="optimize")
+    assert sorted(pair[0] for name, pairs in sent if name == "compile" for pair in pairs) == [
+        "a",
+        "b",
+    ]
+
+
+def test_texts_larger_than_a_pipe_go_there_and_back(workers):
+    run = [{"id": n, "text": "é" * 300_000, "expected": "é" * 300_000} for n in range(3)]
+    assert heldout.compare(run, run, extract="(.+)").primary.baseline == 1
+
+
+@pytest.mark.parametrize("pattern", ["(", "a{99999999999}", "(" * 2000 + ")" * 2000])
+def test_an_invalid_pattern_refuses_even_if_its_case_is_not_selected(workers, pattern):
+    with pytest.raises(Refusal, match="of case 'q1' is invalid"):
+        compare(["a", pattern], trained_on=["q1"])
+
+
+@pytest.mark.parametrize(("extract", "message"), [("(", "is invalid"), ("a", "has no group")])
+def test_a_bad_extract_refuses(workers, extract, message):
+    with pytest.raises(Refusal, match=message):
+        compare(["a"], extract=extract)
+
+
+def test_the_budget_bounds_all_operations_together(workers):
+    with pytest.raises(Refusal, match="budget of 0.05 seconds.*--regex-budget"):
+        compare([BACKTRACKS] * 2000, text="a" * 16 + "!", regex_budget=0.05)
+
+
+def test_a_worker_that_cannot_start_refuses(workers, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(Path("no-python").resolve()))
+    with pytest.raises(Refusal, match="could not be started"):
+        compare(["a"])
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("raise SystemExit(3)", r"stopped early \(exit status 3\)"),
+        ("print('hello')", "malformed"),
+        (READY, r"stopped early \(exit status 0\), at case 'q0'"),
+        (READY + "print('true')", "malformed"),
+        (READY + "sys.stdout.write('0\\n0\\n')", "malformed"),
+        (READY + "time.sleep(9)", "timed out.*case 'q0'"),
+        (READY + "print(0, end='', flush=True); time.sleep(9)", "timed out"),
+        (COMPILED + "print(1)", "malformed"),
+        (COMPILED + "print()", "malformed"),
+        (COMPILED + "sys.stdout.buffer.write(b'\\xff\\n')", "malformed"),
+        (COMPILED + "print('true', flush=True); input(); print('true'); sys.exit(4)", "status 4"),
+    ],
+)
+def test_no_failure_of_the_worker_becomes_a_grade(workers, monkeypatch, script, message):
+    Path("worker.py").write_text(script)
+    monkeypatch.setattr(regex, "_HELPER", Path("worker.py"))
+    if "sleep" in script:
+        monkeypatch.setattr(regex, "DEADLINE", 0.2)
+    with pytest.raises(Refusal, match=message):
+        compare(["a"])
