@@ -13,7 +13,6 @@ import msgspec
 
 from heldout.cli.action.inputs import Thread, given
 
-LIMIT = 65_536
 SECONDS = 30
 _PAGE = 100
 _PAGES = 100
@@ -113,11 +112,6 @@ def post(environment: Mapping[str, str], thread: Thread, markdown: str) -> None:
     marker = f"<!-- heldout {hashlib.sha256(thread.name.encode()).hexdigest()[:16]} -->\n"
     known = thread.commit and re.fullmatch("[0-9a-f]+", thread.commit)
     footer = f"\n\nFor commit {thread.commit}.\n" if known else ""
-    room = LIMIT - len(marker) - len(footer)
-    if len(markdown.encode()) > room:
-        rest = "\n\nThe rest is in the job summary."
-        start = markdown.encode()[: room - len(rest)].decode(errors="ignore")
-        markdown = start.rpartition("\n")[0] + rest
     body = marker + markdown + footer
     if (existing := _ours(api, thread.number, marker)) is None:
         api.call("POST", f"{api.issues}/{thread.number}/comments", _Comment, body)
