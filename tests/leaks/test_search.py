@@ -182,6 +182,11 @@ class TestTemplate:
         }
         assert leaks.groups(cases) == []
 
+    def test_one_word_in_two_of_them_is_no_copy(self):
+        forms = [f"{text} {{}}" for text in sentences(2, 2, (20, 20))]
+        texts = [form.format(f"town{n}") for form in forms for n in range(25)]
+        assert leaks.groups(dict(enumerate(texts))) == []
+
     def test_copies_are_found_with_it_and_without(self):
         asked = self.questions
         rows = [

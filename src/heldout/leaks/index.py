@@ -61,7 +61,8 @@ class Index:
         self._near = NearIndex(own, threshold)
         self._full_quotes = QuoteIndex(full, self.quotable)
         self._own_quotes = QuoteIndex(own, self.templated)
-        self._open_ended = self.quotable & ~quotable(own)
+        self._slight = self.templated & ~quotable(own)
+        self._open_ended = self.quotable & self._slight
         self._open_ended[self._open_ended] = ~covered[full.ends[self._open_ended] - 1]
 
     def search(self, texts: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -70,12 +71,21 @@ class Index:
         own = full.only(~self._template.covers(full))
         for text, case in self._exact.matches(_hashes(texts)):
             yield _matches(case, text, "exact")
-        for lookup, words in ((self._full, full), (self._own, own)):
-            filled = np.flatnonzero(words.sizes)
-            for text, case in lookup.matches(words.whole()[filled]):
-                yield _matches(case, filled[text], "normalized")
+        for case, text in _equal(self._full, full):
+            yield _matches(case, text, "normalized")
+        for matches in self._alike(own):
+            # The same word or two in the slots of two templates is chance.
+            templated = (own.sizes < full.sizes)[matches["text"].to_numpy()]
+            yield matches.filter(~(templated & self._slight[matches["case"].to_numpy()]))
+        yield from self._quoted(full, own)
+
+    def _alike(self, own: Words) -> Iterator[pl.DataFrame]:
+        for case, text in _equal(self._own, own):
+            yield _matches(case, text, "normalized")
         for case, text, similarity in self._near.search(own):
             yield _matches(case, text, "near", similarity)
+
+    def _quoted(self, full: Words, own: Words) -> Iterator[pl.DataFrame]:
         for case, first, last in self._full_quotes.search(full):
             # "Translate into French: cat" is not quoted by "Translate into French: cat food".
             real = ~(self._open_ended[case] & _opens_longer_line(full, first, last))
@@ -87,6 +97,12 @@ class Index:
 
 def _hashes(texts: Sequence[str]) -> Hashes:
     return pl.Series(texts, dtype=pl.String).hash().to_numpy()
+
+
+def _equal(cases: Lookup, words: Words) -> Iterator[tuple[Ints, Ints]]:
+    filled = np.flatnonzero(words.sizes)
+    for text, case in cases.matches(words.whole()[filled]):
+        yield case, filled[text]
 
 
 def _opens_longer_line(words: Words, first: Ints, last: Ints) -> Any:
