@@ -110,6 +110,11 @@ def test_the_page_says_how_many_of_the_changes_it_lists():
     assert "listed and searched: 500 regressions and 500 improvements" in page
 
 
+def test_a_one_is_no_pass_where_lower_is_better():
+    drawn = draw(compare(*pair_of(1, 0, 30), lower_is_better=True), "markdown")
+    assert "| q000 | regressed | 0 | 1 |" in drawn
+
+
 def outcomes(result):
     (suite,) = junitparser.JUnitXml.fromstring(draw(result, "junit").encode())
     found = [type(case.result[0]).__name__ if case.result else "Passed" for case in suite]
@@ -146,4 +151,4 @@ def test_marks_are_placed_to_scale():
 def test_any_single_value_gets_an_axis(value, differences):
     axis = Axis.of([Span(value, value, value, False, False)], differences=differences)
     assert 6 <= float(axis.at(value or 0).rstrip("%")) <= 94
-    assert 1 <= len(axis.ticks) <= 6
+    assert 2 <= len(axis.ticks) <= 5

@@ -9,6 +9,8 @@ from heldout import phrases
 from heldout.render.tables import Span
 
 _MARGIN = 6.0  # Room for the outer tick labels.
+_MOST_TICKS = 5
+_LONG_LABEL = 6
 _FARTHEST = 1e300
 
 
@@ -31,8 +33,9 @@ class Axis:
         if high - low <= max(1e-9 * abs(high), 1e-300):
             reach = abs(high) / 10 if abs(high) > 1e-290 else 0.1
             low, high = low - reach, high + reach
-        unit = 10.0 ** math.floor(math.log10((high - low) / 4))
-        step = next(unit * size for size in (1, 2, 5, 10, 20) if 4.5 * unit * size >= high - low)
+        unit = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
+        steps = (unit * size for size in (1, 2, 5, 10, 20))
+        step = next(step for step in steps if len(_multiples(step, low, high)) <= _MOST_TICKS)
         return cls(low, high, step, spans[0].rate, differences)
 
     def at(self, value: float) -> str:
@@ -42,15 +45,20 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[str, str]]:
         """Each tick's place and label."""
-        first, last = math.ceil(self.low / self.step), math.floor(self.high / self.step)
-        values = [number * self.step for number in range(first, last + 1)]
-        return [(self.at(value), self._label(value)) for value in values]
+        labels = {n: self._label(n * self.step) for n in _multiples(self.step, self.low, self.high)}
+        crowded = len(labels) > 3 and max(map(len, labels.values())) > _LONG_LABEL
+        kept = (n for n in labels if n % 2 == 0 or not crowded)
+        return [(self.at(n * self.step), labels[n]) for n in kept]
 
     def _label(self, value: float) -> str:
         figure = phrases.number(100 * value if self.rate else value, 6)
         if self.differences:
             return "+" * (value > 0) + figure
         return figure + "%" * self.rate
+
+
+def _multiples(step: float, low: float, high: float) -> range:
+    return range(math.ceil(low / step), math.floor(high / step) + 1)
 
 
 def _within_reach(value: float) -> float:

@@ -78,7 +78,7 @@ def _of_findings(findings: Findings) -> View:
         facts=[*_counts(findings), *_grading(findings), *_retrieval(findings)],
         selection=_selection(findings.selection),
         tables=list(filter(None, (tables.guards(findings.guards), tables.slices(findings.slices)))),
-        cases=[_case(change, bool(primary and primary.rate)) for change in findings.changes],
+        cases=[_case(change, primary) for change in findings.changes],
         wins=primary.wins if primary else 0,
         losses=primary.losses if primary else 0,
         recipe=", ".join(_recipe(findings)),
@@ -213,13 +213,14 @@ def _selection(counts: Mapping[str, int]) -> list[tuple[str, int]]:
     return [("in all", counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
 
 
-def _score(value: float, outcome: Outcome, rate: bool) -> str:
-    score = {0.0: "fail", 1.0: "pass"}.get(value) if rate else None
-    score = score or phrases.level(value, rate)
+def _score(value: float, outcome: Outcome, primary: Estimate | None) -> str:
+    score = phrases.number(value)
+    if primary and primary.rate and not primary.lower_is_better:
+        score = {0.0: "fail", 1.0: "pass"}.get(value) or phrases.percent(value)
     return score if outcome == "scored" else f"{score} ({outcome})"
 
 
-def _case(change: Change, rate: bool) -> Case:
+def _case(change: Change, primary: Estimate | None) -> Case:
     texts = {
         "input": change.input,
         "expected": change.expected,
@@ -229,8 +230,8 @@ def _case(change: Change, rate: bool) -> Case:
     return Case(
         change.id,
         change.direction == "loss",
-        _score(change.baseline, change.baseline_outcome, rate),
-        _score(change.candidate, change.candidate_outcome, rate),
+        _score(change.baseline, change.baseline_outcome, primary),
+        _score(change.candidate, change.candidate_outcome, primary),
         change.fields,
         {name: text for name, text in texts.items() if text is not None},
     )
