@@ -105,6 +105,17 @@ def test_one_isolated_worker_runs_every_pattern_and_none_is_compiled_here(worker
     assert not [pattern for pattern in compiled if "secret" in str(pattern)]
 
 
+def test_many_patterns_are_shared_out_and_one_hang_ends_every_worker(workers, monkeypatch):
+    monkeypatch.setattr("heldout.oracles.regex_pool._PATTERNS_EACH", 2)
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    patterns = ["a", "b", "c", "d", "a", "e", "f"]
+    assert compare(patterns, text="b c f").to_frame()["baseline"].to_list() == [0, 1, 1, 0, 0, 0, 1]
+    assert len(workers) == 3
+    monkeypatch.setattr(regex, "DEADLINE", 0.5)
+    with pytest.raises(Refusal, match="timed out.*case 'q8'"):
+        compare([*patterns, "g", BACKTRACKS], text="a" * 27 + "!")
+
+
 def test_a_repeated_pattern_is_validated_once(workers, monkeypatch):
     sent, batches = [], regex._batches
     monkeypatch.setattr(regex, "_batches", lambda *a: sent.append(a) or batches(*a))

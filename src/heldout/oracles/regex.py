@@ -86,7 +86,7 @@ class RegexWorker:
         """Group 1 of the last match in each text."""
         return self._run("extract", [(pattern, text) for text in texts], subject)
 
-    def _start(self) -> None:
+    def start(self) -> None:
         try:
             self._process = process = subprocess.Popen(
                 [sys.executable or "", "-I", "-S", str(_HELPER)],
@@ -127,7 +127,7 @@ class RegexWorker:
         if not pairs:
             return []
         if self._process is None:
-            self._start()
+            self.start()
         self._requests.put(_batches(operation, pairs))
         replies: list[Any] = []
         while len(replies) < len(pairs):

@@ -1,6 +1,7 @@
 """From what a user wrote, on the flag or in a case, to an oracle."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -81,6 +82,23 @@ class Spec:
                 ) from None
             problem = str(error).replace("`$.", "`")
             raise ValueError(problem.replace("Object missing required field", "it needs")) from None
+
+
+def complete(oracle: type[Oracle], texts: list[str]) -> list[Oracle] | None:
+    """Many JSON objects of one kind at once. None if any is not whole and plainly right."""
+    own: list[Any] = [
+        (name, msgspec.Raw) if name == oracle.expects else (name, msgspec.Raw, None)
+        for name in _parameters(oracle)
+    ]
+    keys = msgspec.defstruct(
+        "Keys", own, tag_field="kind", tag=oracle.kind, kw_only=True, forbid_unknown_fields=True
+    )
+    try:
+        # Decoding to a dataclass would pass over an unknown key.
+        deque(map(msgspec.json.Decoder(keys).decode, texts), maxlen=0)
+        return list(map(msgspec.json.Decoder(oracle, strict=False).decode, texts))
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def _find(kind: object) -> type[Oracle]:

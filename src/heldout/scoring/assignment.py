@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from heldout.errors import Refusal, quoted
 from heldout.evidence.pairing import Pairing
 from heldout.oracles import Oracle, registry
 from heldout.oracles.builtin import Regex
-from heldout.oracles.spec import Spec
+from heldout.oracles.spec import Spec, complete
 from heldout.policy import Policy
 from heldout.readers import cells, names
 
@@ -67,28 +68,39 @@ class Assignment:
 
     @cached_property
     def oracles(self) -> list[Oracle]:
-        own, expected = (text_column(self.cases, name).to_list() for name in ("oracle", "expected"))
-        oracles: list[Oracle] = []
+        own, expected = (text_column(self.cases, name) for name in ("oracle", "expected"))
+        oracles = np.empty(self.cases.height, dtype=object)
+        due = np.ones(self.cases.height, dtype=bool)
+        named = own.str.extract(r'"kind": ?"([a-z_]+)"')
+        for kind in registry.BUILT_IN:
+            cases = (named == kind.kind).arg_true().to_numpy()
+            if len(cases) and (found := complete(kind, own.gather(cases).to_list())):
+                oracles[cases], due[cases] = np.fromiter(found, object), False
+        built: dict[tuple[str | None, str | None], Oracle] = {}
+        rest = np.flatnonzero(due)
+        stated = zip(own.gather(rest).to_list(), expected.gather(rest).to_list(), strict=True)
+        for case, key in zip(rest.tolist(), stated, strict=True):
+            if key not in built:
+                built[key] = self._build(case, *key)
+            oracles[case] = built[key]
+        return list(oracles)
+
+    def _build(self, case: int, own: str | None, expected: str | None) -> Oracle:
         try:
-            for text, answer in zip(own, expected, strict=True):
-                spec = self.default if text is None else Spec.parse(text, in_case=True)
-                if spec is None:
-                    break
-                oracles.append(spec.build(answer))
+            if spec := self.default if own is None else Spec.parse(own, in_case=True):
+                return spec.build(expected)
         except Refusal:
             raise
         except Exception as error:  # A user's oracle may raise anything as it is made.
-            what, where = self.subject(len(oracles))
+            what, where = self.subject(case)
             problem = str(error) if isinstance(error, ValueError) else quoted(repr(error), 300)
             raise Refusal(
                 f"the oracle of {what} is not usable: {problem}",
-                "Correct the case, or --oracle." if text is None else "Correct the case.",
+                "Correct the case, or --oracle." if own is None else "Correct the case.",
                 where,
             ) from error
-        if len(oracles) < len(own):
-            what, where = self.subject(len(oracles))
-            raise Refusal(f"{what} has no oracle", f"Give it one, or add {choose_a_kind()}.", where)
-        return oracles
+        what, where = self.subject(case)
+        raise Refusal(f"{what} has no oracle", f"Give it one, or add {choose_a_kind()}.", where)
 
     @cached_property
     def kinds(self) -> set[type[Oracle]]:

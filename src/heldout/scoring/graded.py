@@ -1,6 +1,7 @@
 """Scores from oracles, and from a judge's labels."""
 
 import numbers
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -17,7 +18,8 @@ from heldout.evidence.sample import Metric
 from heldout.findings import Grader, Note
 from heldout.oracles import Oracle, Output, registry
 from heldout.oracles.builtin import Judge, RankedRecall, Regex
-from heldout.oracles.regex import RegexWorker, Subject
+from heldout.oracles.regex import Subject
+from heldout.oracles.regex_pool import RegexPool
 from heldout.policy import Policy
 from heldout.readers import names
 from heldout.readers.labels import Labels
@@ -32,9 +34,9 @@ def graded(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
     """Grade both arms' outputs. The result has no guards."""
     assigned = Assignment.of(pairing, policy)
     _require_flags_apply(assigned, policy, labels)
-    with RegexWorker(policy.regex_budget) as worker:
-        _compile(assigned, policy.extract, worker)
-        grading = _Grading(assigned, policy.extract, worker)
+    with RegexPool(policy.regex_budget) as workers:
+        _compile(assigned, policy.extract, workers)
+        grading = _Grading(assigned, policy.extract, workers)
         first, second = (grading.scores(arm) for arm in pairing.arms)
     recipe: dict[str, object] = {"oracles": {kind.kind: kind.version for kind in assigned.kinds}}
     grader = Grader("oracle", ", ".join(sorted(kind.kind for kind in assigned.kinds)))
@@ -80,9 +82,11 @@ def _require_flags_apply(assigned: Assignment, policy: Policy, labels: Labels | 
         outputs.require(assigned.pairing, "text", "--extract")
 
 
-def _compile(assigned: Assignment, extract: str | None, worker: RegexWorker) -> None:
+def _compile(assigned: Assignment, extract: str | None, workers: RegexPool) -> None:
     """Refuse an invalid pattern before any grading, even in a case that is not selected."""
-    if extract is not None and worker.compile([extract], lambda _: ("--extract", None)) == [0]:
+    if extract is not None and workers.first.compile([extract], lambda _: ("--extract", None)) == [
+        0
+    ]:
         raise Refusal(
             f"--extract {quoted(extract)} has no group", "Put parentheses around the part to grade."
         )
@@ -91,7 +95,7 @@ def _compile(assigned: Assignment, extract: str | None, worker: RegexWorker) -> 
         for pattern, case in cases.patterns().items():
             owners.setdefault(pattern, (cases, case))
     patterns = list(owners)
-    worker.compile(patterns, lambda index: Assignment.subject(*owners[patterns[index]]))
+    workers.compile(patterns, lambda index: Assignment.subject(*owners[patterns[index]]))
 
 
 def _apply_labels(
@@ -111,13 +115,13 @@ def _apply_labels(
 class _Grading:
     assigned: Assignment
     extract: str | None
-    worker: RegexWorker
+    workers: RegexPool
     warnings: list[Note] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._kinds = sorted(self.assigned.kinds, key=lambda kind: kind.kind)
         number = {kind: index for index, kind in enumerate(self._kinds)}
-        self._kind = np.array([number[type(oracle)] for oracle in self.assigned.oracles], np.int64)
+        self._kind = np.fromiter(map(number.get, map(type, self.assigned.oracles)), np.int64)
 
     def cases_of(self, *kinds: type[Oracle]) -> Bools:
         return np.array([kind in kinds for kind in self._kinds], dtype=bool)[self._kind]
@@ -167,7 +171,9 @@ class _Grading:
         """Replace each text by its extract. Returns the rows in which there was none."""
         rows = np.flatnonzero(_present(texts))
         pattern = str(self.extract)
-        taken = self.worker.extract(pattern, [texts[row] for row in rows], _subject(arm, rows))
+        taken = self.workers.first.extract(
+            pattern, [texts[row] for row in rows], _subject(arm, rows)
+        )
         unmatched = np.zeros(len(texts), dtype=bool)
         unmatched[rows] = ~_present(taken)
         missed = int(unmatched.sum())
@@ -194,7 +200,7 @@ class _Grading:
         index = rows.tolist()
         if kind is Regex:
             pairs = [(o.pattern, read["text"][row]) for o, row in zip(oracles, index, strict=True)]
-            return self.worker.search(pairs, _subject(arm, rows))
+            return self.workers.search(pairs, _subject(arm, rows))
         shown = self._outputs(kind, index, read)
         if kind in registry.BUILT_IN:
             return list(map(kind.grade, oracles, shown))
@@ -234,7 +240,7 @@ class _Grading:
 
 
 def _present(values: list[Any]) -> Bools:
-    return np.array([value is not None for value in values], dtype=bool)
+    return np.fromiter(map(operator.is_not, values, repeat(None)), bool, len(values))
 
 
 def _subject(arm: Arm, rows: Ints) -> Subject:
