@@ -73,7 +73,7 @@ def _trial(path: Path) -> int:
 
 def _record(cell: _Cell, trial: int) -> Record:
     run = cell.run
-    row = cases.case(cell.case.case_id, cell.case.metadata and cell.case.metadata.ground_truth)
+    row = cases.case(cell.case.case_id, (cell.case.metadata or _Metadata()).ground_truth)
     row["metadata"]["seen_shape"] = cell.case.seen_shape
     diagnosis = run.final_diagnosis or {}
     return row | {

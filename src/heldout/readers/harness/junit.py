@@ -1,0 +1,166 @@
+"""JUnit XML, as pytest writes it. Its host names, messages and paths are never read."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from heldout.errors import Refusal
+from heldout.readers import cells, names
+from heldout.readers.harness import common
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+_NAME = "JUnit XML"
+_DEEPEST = 100
+_KNOWN = (
+    dict.fromkeys(names.TEXT, "text")
+    | dict.fromkeys(("expected", "target", "expected_output"), "expected")
+    | {name: name for name in ("input", *names.USAGE)}
+)
+
+
+@dataclass(frozen=True)
+class _Test:
+    """`passed` is None for a test that was skipped or that errored."""
+
+    group: str
+    name: str
+    passed: bool | None
+    errored: bool
+    in_teardown: bool
+    seconds: str | None
+    properties: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return f"{self.group}::{self.name}" if self.group else self.name
+
+
+def _test(element: "Element") -> _Test:
+    error, skip = element.find("error"), element.find("skipped")
+    passed: bool | None = True
+    if element.find("failure") is not None or (
+        skip is not None and skip.get("type") == "pytest.xfail"
+    ):
+        passed = False
+    elif error is not None or skip is not None or element.get("status") in ("notrun", "disabled"):
+        passed = None
+    return _Test(
+        group=element.get("classname", ""),
+        name=element.get("name", ""),
+        passed=passed,
+        errored=error is not None and passed is None,
+        in_teardown=error is not None and "on teardown" in error.get("message", ""),
+        seconds=element.get("time"),
+        properties={
+            item.get("name", ""): item.get("value", item.text or "")
+            for item in element.iterfind("properties/property")
+        },
+    )
+
+
+def _elements(source: Source) -> Iterator["Element"]:
+    from defusedxml import DefusedXmlException, ElementTree
+
+    depth = 0
+    with source.open() as stream:
+        # The source has already decoded the text, whatever its declaration says.
+        parser = ElementTree.XMLParser(encoding="utf-8", forbid_dtd=True)
+        try:
+            for event, element in ElementTree.iterparse(stream, ("start", "end"), parser):
+                depth += 1 if event == "start" else -1
+                if depth > _DEEPEST:
+                    raise Refusal(
+                        f"the XML is nested more than {_DEEPEST} deep",
+                        "Check that this is a test report.",
+                        source.name,
+                    )
+                if event == "end" and element.tag == "testcase":
+                    yield element
+                    element.clear()
+        except DefusedXmlException:
+            raise Refusal(
+                "the XML declares a document type or entities, which no test report needs",
+                "Remove its DOCTYPE.",
+                source.name,
+            ) from None
+        except ElementTree.ParseError as error:
+            raise Refusal(
+                f"the XML is cut off or damaged ({str(error).partition(':')[0]})",
+                "If the run was interrupted, finish it or copy the file again.",
+                f"{source.name} line {error.position[0]}",
+            ) from None
+
+
+def _tests(source: Source) -> list[_Test]:
+    tests: list[_Test] = []
+    for test in map(_test, _elements(source)):
+        # pytest lists a test that failed a second time if its teardown fails too.
+        if not (test.in_teardown and tests and tests[-1].id == test.id):
+            tests.append(test)
+    return tests
+
+
+def _numeric(tests: list[_Test]) -> set[str]:
+    """The properties that hold only numbers and yes/no words, and so can be scores."""
+    values: dict[str, list[str]] = {}
+    for test in tests:
+        for name, value in test.properties.items():
+            values.setdefault(name, []).append(value)
+    return {
+        name
+        for name, found in values.items()
+        if name in names.SCORE or not cells.as_numbers(cells.column_of("", found))[1].any()
+    }
+
+
+def _case(test: _Test) -> Record:
+    function, _, parameters = test.name.partition("[")
+    fields = {"classname": test.group, "test": function, "param": parameters.removesuffix("]")}
+    return {"id": test.id, "metadata": {name: text or None for name, text in fields.items()}}
+
+
+def _record(test: _Test, numeric: set[str]) -> Record:
+    row = _case(test) | {
+        "error": "error: outside the test's body" if test.errored else None,
+        "seconds": None if test.passed is None else test.seconds,
+        "scores": {"outcome": test.passed},
+    }
+    for name, value in test.properties.items():
+        if known := _KNOWN.get(cells.normal_name(name)):
+            row[known] = value
+        elif name in numeric:
+            row["scores"][common.score_name(name, ["outcome"])] = value
+        else:
+            row["metadata"][name] = value
+    return row
+
+
+def _read(source: Source) -> Table:
+    tests = _tests(source)
+    numeric = _numeric(tests)
+    # Properties are recorded while a test runs, so even their presence tells how it went.
+    as_suite = source.options.role == "suite"
+    rows = (_case(test) if as_suite else _record(test, numeric) for test in tests)
+    uncollected = any(test.errored and not test.group for test in tests)
+    return common.build(
+        source,
+        _NAME,
+        enumerate(rows, 1),
+        unit="test",
+        default_metric="outcome",
+        partial="some of its tests could not be collected" if uncollected else None,
+    )
+
+
+def _detect(source: Source) -> bool:
+    return source.head.startswith(b"<") and bool(
+        re.search(rb"<(!DOCTYPE\s+)?testsuites?[\s>/\[]", source.head)
+    )
+
+
+READER = Reader(_NAME, _detect, _read)

@@ -1,0 +1,82 @@
+"""An output folder: [MODEL/]samples_TASK_TIME.jsonl, beside results_TIME.json."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from heldout.readers.harness import common
+from heldout.readers.harness.lm_eval.samples import NAME
+from heldout.readers.source import Source
+
+_TIME = r"(\d{4}-\d\d-\d\dT[\d.-]*\d)"
+_SAMPLES = re.compile(rf"samples_(.+)_{_TIME}\.jsonl(?:\.gz)?")
+_RESULTS = re.compile(rf".*_{_TIME}\.json(?:\.gz)?")
+
+
+class Count(Struct):
+    original: int | None = None
+    effective: int | None = None
+
+
+class Results(Struct):
+    results: dict[str, dict[str, Any]] = {}
+    group_subtasks: dict[str, list[str]] = {}
+    higher_is_better: dict[str, dict[str, bool | None]] = {}
+    counts: dict[str, Count] = field(name="n-samples", default_factory=dict)
+
+    def filters(self, task: str) -> list[str]:
+        keys = self.results.get(task, ())
+        return list(dict.fromkeys(key.partition(",")[2] for key in keys if "," in key))
+
+    def members(self, group: str) -> set[str]:
+        """The tasks under a group, at any depth. A task is its own only member."""
+        found, waiting = set(), [group]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += self.group_subtasks.get(name, ())
+        return {name for name in found if not self.group_subtasks.get(name)}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One call of lm-eval, with its samples files by task."""
+
+    source: Source
+    folder: Path
+    time: str
+    files: dict[str, Path]
+
+    @cached_property
+    def results(self) -> Results:
+        for path in sorted(self.folder.glob(f"*_{self.time}.json*")) if self.time else ():
+            if _RESULTS.fullmatch(path.name):
+                return common.read_json(self.source, path, Results, NAME)
+        return Results()
+
+
+def _within(source: Source, folder: Path, patterns: list[str]) -> list[Evaluation]:
+    found: dict[tuple[Path, str], dict[str, Path]] = {}
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
+        if named := _SAMPLES.fullmatch(path.name):
+            found.setdefault((path.parent, named[2]), {})[named[1]] = path
+    return [Evaluation(source, *key, files) for key, files in found.items()]
+
+
+def in_folder(source: Source) -> list[Evaluation]:
+    return _within(source, source.path, ["samples_*", "*/samples_*", "*/*/samples_*"])
+
+
+def of_results(source: Source) -> list[Evaluation]:
+    named = _RESULTS.fullmatch(source.path.name)
+    return _within(source, source.path.parent, [f"samples_*_{named[1]}.*"]) if named else []
+
+
+def of_samples(source: Source) -> Evaluation:
+    named = _SAMPLES.fullmatch(source.path.name)
+    task, time = named.groups() if named else ("", "")
+    return Evaluation(source, source.path.parent, time, {task: source.path})

@@ -1,0 +1,117 @@
+"""One task's samples file, which has a row per document and filter, as a row per document."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from heldout.errors import Refusal, quoted
+from heldout.readers import cells, names
+from heldout.readers.harness import common
+from heldout.readers.plain import json_lines
+from heldout.readers.source import Source
+from heldout.readers.table import Record
+
+NAME = "lm-eval"
+
+
+class _Sample(Struct):
+    doc_id: int
+    doc: dict[str, Any] = {}
+    target: Any = None
+    arguments: Any = None
+    resps: Any = None
+    filtered_resps: Any = None
+    filter: str | None = None
+    metrics: list[str] | None = None
+    doc_hash: str | None = None
+    prompt_hash: str | None = None
+    target_hash: str | None = None
+
+
+@dataclass
+class Samples:
+    """`rows` is by doc_id, and scores are named METRIC,FILTER.
+
+    `pooled` has the metrics, such as BLEU, that exist only for the task as a whole.
+    """
+
+    rows: dict[int, Record] = field(default_factory=dict)
+    lines: dict[int, int] = field(default_factory=dict)
+    metrics: set[str] = field(default_factory=set)
+    pooled: set[str] = field(default_factory=set)
+
+    def own_ids(self) -> list[str] | None:
+        """The documents' own ids, if they have any."""
+        docs = [row["metadata"] for row in self.rows.values()]
+        for name in names.ID:
+            labels = [cells.text_of(doc.get(name)) for doc in docs]
+            if common.identifies(labels, range(len(docs))):
+                return [str(label).strip() for label in labels]
+        return None
+
+
+def is_sample(record: object) -> bool:
+    return isinstance(record, dict) and {"doc_id", "doc", "filtered_resps"} <= record.keys()
+
+
+def _response(sample: _Sample) -> str | None:
+    """The first raw reply. Multiple choice has none, only a likelihood for each choice."""
+    first = sample.resps
+    for _ in range(2):
+        first = first[0] if isinstance(first, list) and first else None
+    return first if isinstance(first, str) else None
+
+
+def _document(sample: _Sample) -> Record:
+    hashes = (sample.doc_hash, sample.target_hash)
+    # The prompt is not the input: it holds the template and the examples, which a change may edit.
+    asked = (sample.doc.get(name) for name in ("input", "question", "problem", "prompt", "query"))
+    return {
+        "input": next((text for text in asked if isinstance(text, str)), None),
+        "expected": cells.text_of(sample.target),
+        "fingerprint": ":".join(filter(None, hashes)) or None,
+        "text": _response(sample),
+        "scores": {},
+        "metadata": sample.doc | {"doc_id": sample.doc_id},
+    }
+
+
+def _add_scores(found: Samples, sample: _Sample, record: Record, way: str) -> None:
+    listed = sample.metrics or [key for key in record if key not in _Sample.__struct_fields__]
+    for metric in listed:
+        value = record.get(metric)
+        if isinstance(value, list | dict):
+            found.pooled.add(metric)
+            continue
+        # What a document holds under `perplexity` is its log-likelihood, where higher is better.
+        name = f"{'loglikelihood' if metric == 'perplexity' else metric},{way}"
+        found.metrics.add(name)
+        found.rows[sample.doc_id]["scores"][name] = value
+
+
+def read(source: Source, filters: list[str]) -> Samples:
+    """`filters` names them in the order of the rows, for versions whose rows do not."""
+    found = Samples()
+    seen: set[tuple[int, str]] = set()
+    counts: Counter[int] = Counter()
+    for records, lines in json_lines.batches(source):
+        for record, line in zip(records, lines, strict=True):
+            where = f"{source.name} line {line}"
+            sample = common.typed(record, _Sample, NAME, where)
+            nth = counts[sample.doc_id]
+            counts[sample.doc_id] += 1
+            unnamed = f"filter-{nth + 1}" if nth else "none"
+            way = sample.filter or (filters[nth] if nth < len(filters) else unnamed)
+            if (sample.doc_id, way) in seen:
+                raise Refusal(
+                    f"document {sample.doc_id} appears twice under the filter {quoted(way)}",
+                    "Keep each task and each run in its own file.",
+                    where,
+                )
+            seen.add((sample.doc_id, way))
+            if not nth:
+                found.rows[sample.doc_id], found.lines[sample.doc_id] = _document(sample), line
+            _add_scores(found, sample, record, way)
+    return found

@@ -1,0 +1,215 @@
+"""The choice of run, tasks and filter, and their table.
+
+The NAME of FILE#NAME is any of these, joined by commas: a model's folder, a run's time, a task,
+a group or a pattern of tasks, and a filter.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from heldout.errors import Refusal, listed, quoted
+from heldout.readers.harness import common
+from heldout.readers.harness.lm_eval import folders, samples
+from heldout.readers.harness.lm_eval.folders import Evaluation, Results
+from heldout.readers.harness.lm_eval.samples import NAME, Samples
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table
+
+Tasks = dict[str, Samples]
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """`label` is the task or group whose figures in the results file are those of `tasks`.
+
+    Several tasks are `pooled`: each id then starts with its task.
+    """
+
+    tasks: Tasks
+    label: str
+    pooled: bool
+    way: str | None
+
+
+def _evaluations(source: Source) -> list[Evaluation]:
+    if source.path.is_dir():
+        return folders.in_folder(source)
+    if samples.is_sample(source.first_record):
+        return [folders.of_samples(source)]
+    if found := folders.of_results(source):
+        return found
+    raise Refusal(
+        "it holds only lm-eval's totals, and its samples files are not beside it",
+        "Run lm-eval with --log_samples, and give the output folder.",
+        source.name,
+    )
+
+
+def _members(run: Evaluation, word: str) -> set[str]:
+    """The run's tasks that a word names."""
+    matching = {task for task in run.files if fnmatchcase(task, word)}
+    return matching or run.results.members(word) & run.files.keys()
+
+
+def _evaluation(source: Source, words: list[str]) -> tuple[Evaluation, list[str]]:
+    """The one run that the words mean, and the words that are left."""
+    runs, left = _evaluations(source), []
+    for word in words:
+        folder = [run for run in runs if word in run.folder.parts[len(source.path.parts) :]]
+        timed = [run for run in runs if len(word) >= 10 and run.time.startswith(word)]
+        if not folder and not timed:
+            left.append(word)
+        runs = folder or timed or [run for run in runs if _members(run, word)] or runs
+    if len(runs) > 1:
+        by_model = len({run.folder.name for run in runs}) == len(runs)
+        choices = [run.folder.name if by_model else run.time for run in runs]
+        raise Refusal(
+            "it holds several runs",
+            f"Pick one with FOLDER#NAME: {listed(choices, 30)}.",
+            source.name,
+        )
+    return runs[0], left
+
+
+def _load(source: Source, run: Evaluation, task: str) -> Samples:
+    path = run.files[task]
+    member = source if path == source.path else Source(path, source.options)
+    with common.laid_out(NAME, member.name):
+        return samples.read(member, run.results.filters(task))
+
+
+def _filters(found: Samples) -> set[str]:
+    return {name.partition(",")[2] for name in found.metrics}
+
+
+def _filter(source: Source, run: Evaluation, tasks: Tasks, words: list[str]) -> str | None:
+    offered = {way for found in tasks.values() for way in _filters(found)}
+    for word in words:
+        if word not in offered:
+            raise Refusal(
+                f"{quoted(word)} names none of its tasks or filters",
+                f"Choose from {listed([*filter(None, run.files), *sorted(offered)], 30)}.",
+                source.name,
+            )
+    if len(set(words)) > 1:
+        raise Refusal(f"{listed(words)} are all filters", "Pick one.", source.name)
+    return words[0] if words else None
+
+
+def _having(source: Source, tasks: Tasks, way: str | None) -> Tasks:
+    """The tasks with the filter and, if any has it, the metric that the user named."""
+    tasks = {task: found for task, found in tasks.items() if way in (None, *_filters(found))}
+    wanted = source.options.metric or ""
+    scored = {
+        task: found
+        for task, found in tasks.items()
+        if any(wanted in (name, name.partition(",")[0]) for name in found.metrics)
+    }
+    if not scored and any(wanted.partition(",")[0] in found.pooled for found in tasks.values()):
+        raise Refusal(
+            f"lm-eval computes {quoted(wanted)} over a whole task, so no case has a score of its own",
+            "Choose a metric that is a mean over documents, or grade the outputs with --oracle.",
+            source.name,
+        )
+    return scored or tasks
+
+
+def _choose(source: Source, run: Evaluation, words: list[str]) -> _Choice:
+    naming = [word for word in words if _members(run, word)]
+    named = {task for word in naming for task in _members(run, word)}
+    tasks = {task: _load(source, run, task) for task in sorted(named or run.files)}
+    way = _filter(source, run, tasks, [word for word in words if word not in naming])
+    if naming:
+        return _Choice(tasks, ",".join(naming), ",".join(naming) not in tasks, way)
+    groups = [g for g, under in run.results.group_subtasks.items() if under]
+    for group in groups if source.path not in run.files.values() else ():
+        if run.results.members(group) >= tasks.keys():
+            return _Choice(tasks, group, True, way)
+    tasks = _having(source, tasks, way)
+    if len(tasks) > 1:
+        raise Refusal(
+            "it holds several tasks",
+            f"Pick one with FOLDER#NAME: {listed([*groups, *tasks], 30)}; or pool them with #*.",
+            source.name,
+        )
+    return _Choice(tasks, min(tasks), False, way)
+
+
+def _rows(choice: _Choice) -> Iterator[common.Placed]:
+    for task, found in choice.tasks.items():
+        ids = found.own_ids() or list(map(str, found.rows))
+        for case, (number, row) in zip(ids, found.rows.items(), strict=True):
+            line = found.lines[number]
+            row["metadata"].setdefault("task", task or None)
+            place = f"line {line} of task {quoted(task)}" if task else f"line {line}"
+            yield place, row | {"id": f"{task}/{case}" if choice.pooled else case}
+
+
+def _metrics(choice: _Choice) -> dict[str, str]:
+    """METRIC,FILTER by the name on offer, which leaves out the filter if there is only one."""
+    every = sorted({name for found in choice.tasks.values() for name in found.metrics})
+    every = [name for name in every if choice.way in (None, name.partition(",")[2])]
+    alone = len({name.partition(",")[2] for name in every}) == 1
+    return {name.partition(",")[0] if alone else name: name for name in every}
+
+
+def _shortfall(results: Results, choice: _Choice) -> tuple[str | None, bool]:
+    """Why the rows do not cover the dataset, and whether some that were run are missing."""
+    if choice.pooled and results.group_subtasks.get(choice.label):
+        for task in sorted(results.members(choice.label) - choice.tasks.keys()):
+            return f"it has no samples of the task {quoted(task)}", True
+    limited = None
+    for task, found in choice.tasks.items():
+        count, have = results.counts.get(task, folders.Count()), len(found.rows)
+        if have < (count.effective or 0):
+            return f"it has {have:,} of the {count.effective:,} documents that were run", True
+        whole = max(count.original or 0, max(found.rows, default=-1) + 1)
+        if have < whole:
+            limited = f"it covers {have:,} of {whole:,} documents"
+    return limited, False
+
+
+def _read(source: Source) -> Table:
+    words = [word.strip() for word in re.split("[,/:]", source.pick or "") if word.strip()]
+    run, words = _evaluation(source, words)
+    choice = _choose(source, run, words)
+    _having(source, choice.tasks, choice.way)
+    results, metrics = run.results, _metrics(choice)
+    spellings = metrics | {name: name for name in metrics.values()}
+    reported = common.means([results.results.get(choice.label, {})])
+    lower = {
+        metric
+        for task in choice.tasks
+        for metric, higher in results.higher_is_better.get(task, {}).items()
+        if higher is False
+    }
+    partial, lost = _shortfall(results, choice)
+    unchecked = (
+        found.own_ids() is None and not all(row["fingerprint"] for row in found.rows.values())
+        for found in choice.tasks.values()
+    )
+    return common.build(
+        source,
+        NAME,
+        _rows(choice),
+        metrics={name: f"scores.{full}" for name, full in metrics.items()},
+        headline={name: reported[full] for name, full in spellings.items() if full in reported},
+        lower_is_better=frozenset(name for name in spellings if name.partition(",")[0] in lower),
+        partial=partial,
+        positional=any(unchecked),
+        notes=(f"samples are missing: {partial}.",) if lost else (),
+    )
+
+
+def _detect(source: Source) -> bool:
+    if source.path.is_dir():
+        return bool(folders.in_folder(source))
+    if samples.is_sample(source.first_record):
+        return True
+    document = source.document
+    return isinstance(document, dict) and {"results", "configs", "n-shot"} <= document.keys()
+
+
+READER = Reader(NAME, _detect, _read, picks=True)

@@ -1,0 +1,140 @@
+"""From promptfoo's rows, however they were saved, to one arm's table with ids and trials."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from heldout.readers import cells, names
+from heldout.readers.harness import common
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
+
+NAME = "promptfoo"
+
+
+class Arm(NamedTuple):
+    """One prompt under one provider. `number` is promptfoo's promptIdx."""
+
+    number: int
+    provider: str
+    prompt: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One arm's go at one test. Each repeat of a test has a `position` of its own."""
+
+    place: int
+    position: int
+    arm: Arm
+    description: str | None
+    variables: Mapping[str, Any]
+    result: Record
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def given(self) -> dict[str, str]:
+        """The test's own variables, spelt the same whether they came from JSON or from CSV."""
+        texts = {name: _spelt(value) for name, value in self.variables.items() if is_own(name)}
+        return {name: text for name, text in texts.items() if text}
+
+
+def is_own(name: str) -> bool:
+    """Whether the user wrote this variable or field, rather than promptfoo during the run."""
+    return not name.startswith("_") and name not in ("sessionId", "sessionIds")
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return value.replace("\r\n", "\n").strip()
+    return (cells.text_of(value) or "").replace("\r\n", "\n").strip()
+
+
+def scores(success: bool | None, score: Any, named: Mapping[str, Any]) -> Record:
+    own = {"success": success, "score": score}
+    return own | {common.score_name(name, own): value for name, value in named.items()}
+
+
+def _ids(attempts: Sequence[Attempt]) -> tuple[list[str], bool]:
+    """Each attempt's case id, and whether those are only positions."""
+    given = [attempt.given for attempt in attempts]
+    candidates: Iterable[list[str | None]] = (
+        [attempt.description if name is None else attempt.given.get(name) for attempt in attempts]
+        for name in ("id", None, *names.ID[1:])
+    )
+    for labels in candidates:
+        if common.identifies(labels, given):
+            return [str(label).strip() for label in labels], False
+    if any(given):
+        return [common.digest(variables) for variables in given], False
+    return [str(attempt.position + 1) for attempt in attempts], True
+
+
+def _pick(source: Source, attempts: Sequence[Attempt]) -> Arm | None:
+    """The arm that is wanted. A suite needs none, since the arms share their tests."""
+    arms = sorted({attempt.arm for attempt in attempts})
+    if not arms or (source.pick is None and source.options.role == "suite"):
+        return None
+    labels = [f"{arm.provider}/{arm.prompt}" for arm in arms]
+    counts = Counter(labels)
+    choices, named = {}, {}
+    for arm, label in zip(arms, labels, strict=True):
+        # A prompt without a label goes by its whole text, which is no name to type.
+        usable = counts[label] == 1 and len(label) <= 80 and label.isprintable()
+        name = label if usable else str(arm.number)
+        name = name if name not in named else f"{name}/{label}"
+        named[name] = arm
+        choices[name] = common.spellings(arm.provider, arm.prompt)
+        choices[name] |= {str(arm.number), f"[{arm.provider}] {arm.prompt}"}
+    return named[common.choose(source, choices, "pairs of provider and prompt")]
+
+
+def _record(attempt: Attempt, case: str, trial: int) -> Record:
+    inputs = {name: text for name, text in attempt.given.items() if name not in names.ID}
+    described = {"description": attempt.description} if attempt.description else {}
+    own = {name: value for name, value in attempt.metadata.items() if is_own(name)}
+    return attempt.result | {
+        "id": case,
+        "trial": trial,
+        "input": next(iter(inputs.values())) if len(inputs) == 1 else inputs or None,
+        "metadata": described | attempt.given | own,
+    }
+
+
+def table(
+    source: Source, attempts: Sequence[Attempt], *, repeat: int | None = None, **facts: Any
+) -> Table:
+    arm = _pick(source, attempts)
+    ids, positional = _ids(attempts)
+    trials: dict[str, dict[int, int]] = {}
+    for position, case in sorted(
+        {(a.position, case) for a, case in zip(attempts, ids, strict=True)}
+    ):
+        numbered = trials.setdefault(case, {})
+        numbered[position] = len(numbered) + 1
+    rows = [
+        (attempt.place, _record(attempt, case, trials[case][attempt.position]))
+        for attempt, case in zip(attempts, ids, strict=True)
+        if arm in (None, attempt.arm)
+    ]
+    # Tests that are written twice, or that cannot be told apart, do not have the stated number.
+    most = max(map(len, trials.values()), default=0)
+    stated = repeat and not positional and 1 < repeat < common.MAX_TRIALS and most <= repeat
+    named = common.means(row["scores"] for _, row in rows)
+    return common.build(
+        source,
+        NAME,
+        rows,
+        default_metric="success",
+        headline={name: mean for name, mean in named.items() if name not in ("success", "score")},
+        planned=list(trials),
+        trials=repeat if stated else None,
+        positional=positional,
+        **facts,
+    )

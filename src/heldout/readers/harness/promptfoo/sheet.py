@@ -1,0 +1,117 @@
+"""promptfoo's CSV: a row per test, and a block of columns per arm. Headers repeat."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from heldout.errors import Refusal, quoted
+from heldout.readers import cells
+from heldout.readers.harness import common
+from heldout.readers.harness.promptfoo import attempts
+from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
+from heldout.readers.plain import delimited
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table
+
+_STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
+_ROUNDED = "scores have two decimals, as in any CSV of promptfoo's. Its JSON has them in full."
+
+Row = list[str]
+
+
+def _arms(header: Row) -> dict[int, Arm]:
+    """Each arm, by the column at which its block starts."""
+    arms: dict[int, Arm] = {}
+    for column, title in enumerate(header[:-1]):
+        named = re.fullmatch(r"\[(.*?)\](?: (.*))?", title.strip(), re.S)
+        if named and cells.normal_name(header[column + 1]) == "status":
+            arms[column] = Arm(len(arms), named[1], named[2] or "")
+    return arms
+
+
+def _header(lines: Iterator[tuple[int, Row]]) -> Row | None:
+    return next((row for _, row in islice(lines, 20) if _arms(row)), None)
+
+
+def _unguarded(cell: str) -> str:
+    """A cell without the apostrophe that keeps a spreadsheet from taking it for a formula."""
+    return cell[1:] if re.match(r"'\s*[=+\-@]", cell) else cell
+
+
+def _number(cell: str, where: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".")) if cell.strip() else None
+    except ValueError:
+        raise Refusal(
+            f"the score {quoted(cell)} is not a number", "Export the results again.", where
+        ) from None
+
+
+def _result(titles: Row, block: Row, where: str) -> Record | None:
+    """One arm's cells of a row. None if it did not run this test."""
+    status = block[1].strip().upper()
+    if status not in _STATUS:
+        raise Refusal(
+            f"the status {quoted(block[1])} is not PASS, FAIL or ERROR",
+            "Export the results again.",
+            where,
+        )
+    if not status:
+        return None
+    score, named = None, {}
+    for title, cell in zip(titles[2:], block[2:], strict=True):
+        if cells.normal_name(title) == "score":
+            score = _number(cell, where)
+        elif metric := re.fullmatch(r"metric:\s*(.+)", title.strip(), re.I):
+            named[metric[1]] = _number(cell, where)
+    return {
+        "text": None if status == "ERROR" else block[0],
+        "error": "error: the CSV has no message" if status == "ERROR" else None,
+        "scores": attempts.scores(_STATUS[status], score, named),
+    }
+
+
+def _attempts(source: Source) -> Iterator[Attempt]:
+    lines = iter(delimited.rows(source))
+    header = _header(lines) or []
+    arms = _arms(header)
+    starts = [*arms, len(header)]
+    described = header[0].strip().casefold() == "description"
+    for position, (line, written) in enumerate(lines):
+        where = f"{source.name} line {line}"
+        if len(written) < len(header) or any(written[len(header) :]):
+            raise Refusal(
+                f"this row has {len(written)} cells, but the header has {len(header)}",
+                "If the file was cut off, copy it again.",
+                where,
+            )
+        row = [_unguarded(cell) for cell in written]
+        variables = {header[n].strip(): row[n] for n in range(described, starts[0])}
+        for (start, arm), end in zip(arms.items(), starts[1:], strict=True):
+            if result := _result(header[start:end], row[start:end], where):
+                yield Attempt(
+                    place=line,
+                    position=position,
+                    arm=arm,
+                    description=row[0] if described else None,
+                    variables=variables,
+                    result=result,
+                )
+
+
+def _read(source: Source) -> Table:
+    with common.laid_out(NAME, source.name):
+        found = list(_attempts(source))
+        given = {score for attempt in found for score in attempt.result["scores"].values()}
+        exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}
+        return attempts.table(source, found, notes=() if exact else (_ROUNDED,))
+
+
+def _detect(source: Source) -> bool:
+    if source.head.startswith((b"{", b"<", b"PK\x03")):
+        return False
+    likely = re.search(rb"(?i)status\W{1,6}score", source.head)
+    return bool(likely and _header(iter(delimited.rows(source))))
+
+
+READER = Reader(NAME, _detect, _read, picks=True)

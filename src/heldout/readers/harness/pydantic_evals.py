@@ -1,0 +1,109 @@
+"""A pydantic-evals report, as `EvaluationReportAdapter.dump_json` writes it."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from heldout.errors import quoted
+from heldout.readers import cells
+from heldout.readers.harness import common
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table
+
+_NAME = "pydantic-evals"
+_ALL = "all_assertions"
+
+
+class _Result(Struct):
+    value: bool | float | None = None
+
+
+class _Case(Struct):
+    name: str
+    source_case_name: str | None = None
+    inputs: Any = None
+    expected_output: Any = None
+    output: Any = None
+    metadata: Any = None
+    assertions: dict[str, _Result] = {}
+    scores: dict[str, _Result] = {}
+    metrics: dict[str, float | None] = {}
+    task_duration: float | None = None
+    evaluator_failures: list[Any] = []
+    error_message: str | None = None
+
+
+class _Report(Struct):
+    cases: list[_Case]
+    failures: list[_Case] = []
+
+
+def _repeat(case: _Case) -> tuple[int, int]:
+    """Which repeat this is, and of how many."""
+    numbered = re.search(r" \[([0-9]{1,5})/([0-9]{1,5})\]$", case.name)
+    return (int(numbered[1]), int(numbered[2])) if numbered and case.source_case_name else (1, 1)
+
+
+def _described(case: _Case) -> Record:
+    inputs, metadata = case.inputs, case.metadata
+    if isinstance(inputs, dict) and len(inputs) == 1:
+        (inputs,) = inputs.values()
+    return {
+        "id": case.source_case_name or case.name,
+        "trial": _repeat(case)[0],
+        "input": cells.text_of(inputs),
+        "expected": cells.text_of(case.expected_output),
+        "metadata": metadata if isinstance(metadata, dict | None) else {"metadata": metadata},
+    }
+
+
+def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
+    results = case.assertions | case.scores
+    scores = {common.score_name(name): result.value for name, result in results.items()}
+    if combine and case.assertions and not case.evaluator_failures:
+        scores.setdefault(_ALL, all(result.value for result in case.assertions.values()))
+    counted = dict.fromkeys(counters, 0.0) | case.metrics  # One that stayed at zero is absent.
+    tokens = [counted[name] or 0 for name in ("input_tokens", "output_tokens") if name in counted]
+    return {
+        "text": cells.text_of(case.output),
+        "scores": scores,
+        "tokens": counted.pop("tokens", sum(tokens) if tokens else None),
+        "cost": counted.pop("cost", None),
+        "seconds": case.task_duration,
+        "metrics": counted,
+    }
+
+
+def _read(source: Source) -> Table:
+    report = common.typed(source.document, _Report, _NAME, source.name)
+    counters = {name for case in report.cases for name in case.metrics}
+    combine = len({name for case in report.cases for name in case.assertions}) > 1
+    with common.laid_out(_NAME, source.name):
+        rows = [_described(c) | _outcome(c, counters, combine=combine) for c in report.cases]
+        headline = common.means(row["scores"] for row in rows)
+        rows += [_described(c) | {"error": f"error: {c.error_message}"} for c in report.failures]
+    cases = report.cases + report.failures
+    repeats = max((_repeat(case)[1] for case in cases), default=1)
+    return common.build(
+        source,
+        _NAME,
+        zip((f"case {quoted(case.name)}" for case in cases), rows, strict=True),
+        headline={name: mean for name, mean in headline.items() if name != _ALL},
+        lower_is_better=frozenset(n for n in counters if n.endswith("_tokens") or n == "requests"),
+        trials=repeats if repeats > 1 else None,
+        positional=any(re.fullmatch(r"Case [0-9]+", row["id"]) for row in rows),
+    )
+
+
+def _detect(source: Source) -> bool:
+    report = source.document
+    if not isinstance(report, dict) or not isinstance(report.get("cases"), list):
+        return False
+    if not report["cases"]:
+        return "failures" in report
+    first = report["cases"][0]
+    return isinstance(first, dict) and {"assertions", "task_duration"} <= first.keys()
+
+
+READER = Reader(_NAME, _detect, _read)
