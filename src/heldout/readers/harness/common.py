@@ -24,6 +24,20 @@ MAX_TRIALS = 100_000
 _OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
 
 
+class SeveralRuns(Refusal):
+    """The file holds more than one run. `runs` has the FILE#NAME of each."""
+
+    def __init__(
+        self, source: Source, problem: str, picks: Collection[str], more: str = ""
+    ) -> None:
+        remedy = f"Pick one with FILE#NAME: {listed(picks, 30)}{more}."
+        super().__init__(problem, remedy, source.name)
+        self.runs = [f"{source.path}#{pick}" for pick in picks]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Refusal, self.args
+
+
 @contextmanager
 def laid_out(harness: str, where: str) -> Iterator[None]:
     """Turn a value of the wrong type into a refusal."""
@@ -57,10 +71,14 @@ def choose(source: Source, choices: Mapping[str, Collection[str]], what: str) ->
     if len(found) == 1:
         return found[0]
     if pick is None:
-        problem = f"it holds several {what}"
-    else:
-        problem = f"{quoted(pick)} names {'several' if found else 'none'} of its {what}"
-    raise Refusal(problem, f"Pick one with FILE#NAME: {listed(found or choices, 30)}.", source.name)
+        raise SeveralRuns(source, f"it holds several {what}", found)
+    if found:
+        raise SeveralRuns(source, f"{quoted(pick)} names several of its {what}", found)
+    raise Refusal(
+        f"{quoted(pick)} names none of its {what}",
+        f"Choose from {listed(choices, 30)}.",
+        source.name,
+    )
 
 
 def spellings(first: str, second: str) -> set[str]:

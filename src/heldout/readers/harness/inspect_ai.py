@@ -10,13 +10,15 @@ import msgspec
 from msgspec import Struct
 
 from heldout import progress
-from heldout.errors import Refusal, quoted
+from heldout.errors import quoted
 from heldout.readers import jsontext, names
 from heldout.readers.archive import Archive
+from heldout.readers.harness import common
 from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table, TableBuilder
+from heldout.readers.table import Reader, Record, Table
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_ATTACHMENT = "attachment://"
 _HEADERS = ("header.json", "_journal/start.json")
 
 
@@ -60,6 +62,7 @@ class _Sample(Struct):
     error: _Error | None = None
     model_usage: dict[str, _Usage] = {}
     total_time: float | None = None
+    attachments: dict[str, str] = {}
 
 
 class _Dataset(Struct):
@@ -84,6 +87,7 @@ class _Eval(Struct):
 
 class _Result(Struct):
     name: str
+    scorer: str = ""
     metrics: dict[str, _Score] = {}
 
 
@@ -100,11 +104,15 @@ class _Header(Struct):
 _decode_sample = msgspec.json.Decoder(_Sample).decode
 
 
-def _content(content: Any) -> str:
+def _content(content: Any, sample: _Sample) -> str:
+    """A message's text. Inspect may have moved it to the sample's attachments."""
     if isinstance(content, list):
         parts = (part.get("text") for part in content if isinstance(part, dict))
-        return "\n".join(part for part in parts if isinstance(part, str))
-    return str(content or "")
+        return "\n".join(_content(part, sample) for part in parts if isinstance(part, str))
+    text = str(content or "")
+    if text.startswith(_ATTACHMENT):
+        return sample.attachments.get(text.removeprefix(_ATTACHMENT), text)
+    return text
 
 
 def _value(value: Any) -> Any:
@@ -122,25 +130,25 @@ def _scores(sample: _Sample) -> Record:
         if isinstance(score.value, dict):
             scores |= {f"{scorer}/{key}": _value(value) for key, value in score.value.items()}
         else:
-            scores[scorer] = _value(score.value)
+            scores[common.score_name(scorer)] = _value(score.value)
     return scores
 
 
 def _record(sample: _Sample) -> Record:
     output = sample.output or _Output()
-    text = output.completion
-    if text is None and output.choices:
-        text = _content(output.choices[0].message.content)
+    reply = output.completion
+    if not reply and output.choices:
+        reply = output.choices[0].message.content
     usage = sample.model_usage.values()
     costs = [used.total_cost for used in usage if used.total_cost is not None]
     tokens = [used.total_tokens or used.input_tokens + used.output_tokens for used in usage]
-    given = sample.input
+    given = [sample.input] if isinstance(sample.input, str) else [m.content for m in sample.input]
     return {
         "id": str(sample.id),
         "trial": sample.epoch,
-        "input": given if isinstance(given, str) else "\n".join(_content(m.content) for m in given),
+        "input": "\n".join(_content(part, sample) for part in given),
         "expected": sample.target or None,
-        "text": text,
+        "text": None if reply is None else _content(reply, sample),
         "error": sample.error and f"error: {sample.error.message}",
         "tokens": sum(tokens) if tokens else None,
         "cost": sum(costs) if costs and len(costs) == len(tokens) else None,
@@ -176,7 +184,9 @@ def _metrics(header: _Header, table: Table) -> dict[str, str]:
     found = [name for name in found or declared if name not in parents]
     short = [name.rpartition("/")[2] for name in found]
     return {
-        brief if short.count(brief) == 1 else name: f"scores.{name}"
+        brief
+        if short.count(brief) == 1 and brief == common.score_name(brief)
+        else name: f"scores.{name}"
         for brief, name in zip(short, found, strict=True)
     }
 
@@ -186,14 +196,13 @@ def _headline(header: _Header) -> dict[str, float]:
     for result in header.results.scores if header.results else ():
         reported = result.metrics.get("accuracy") or result.metrics.get("mean")
         if reported and isinstance(reported.value, float) and math.isfinite(reported.value):
-            headline[result.name] = reported.value
+            headline[result.name] = headline[f"{result.scorer}/{result.name}"] = reported.value
     return headline
 
 
 def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table:
-    builder = TableBuilder(source.name, source.options)
-    builder.extend((f"sample {quoted(s.id)} epoch {s.epoch}", _record(s)) for s in samples)
-    table = builder.table("Inspect")
+    rows = ((f"sample {quoted(s.id)} epoch {s.epoch}", _record(s)) for s in samples)
+    table = common.build(source, "Inspect", rows, headline=_headline(header))
     dataset, config = header.eval.dataset, header.eval.config
     planned = [str(case) for case in dataset.sample_ids or ()]
     ids = {*planned, *table.rows["id"]}
@@ -207,9 +216,8 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
     return replace(
         table,
         metrics=_metrics(header, table),
-        headline=_headline(header),
         planned=planned,
-        trials=config.epochs if config.epochs and 0 < config.epochs < 10**6 else None,
+        trials=config.epochs if config.epochs and 0 < config.epochs < common.MAX_TRIALS else None,
         aggregate=_aggregate(config.epochs_reducer),
         partial=partial,
         positional=ids == {str(number + 1) for number in range(len(ids))},
@@ -218,7 +226,7 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
 
 
 def _read(source: Source) -> Table:
-    try:
+    with common.laid_out("Inspect", source.name):
         if not source.head.startswith(b"PK"):
             log = source.document
             samples = msgspec.convert(log.get("samples") or [], list[_Sample])
@@ -228,12 +236,6 @@ def _read(source: Source) -> Table:
             first = next(name for name in _HEADERS if name in archive.members)
             header = msgspec.convert(jsontext.parse(archive.read(first), source.name), _Header)
             return _table(source, header, _archived(archive, source.name))
-    except msgspec.ValidationError as error:
-        raise Refusal(
-            f"this Inspect log is not laid out as expected: {error}",
-            "Check that Inspect itself can open it.",
-            source.name,
-        ) from None
 
 
 def _detect(source: Source) -> bool:

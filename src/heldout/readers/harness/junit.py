@@ -125,7 +125,7 @@ def _case(test: _Test) -> Record:
 
 
 def _record(test: _Test, numeric: set[str]) -> Record:
-    row = _case(test) | {
+    row: Record = _case(test) | {
         "error": "error: outside the test's body" if test.errored else None,
         "seconds": None if test.passed is None else test.seconds,
         "scores": {"outcome": test.passed},

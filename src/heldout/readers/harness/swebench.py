@@ -3,8 +3,9 @@
 import polars as pl
 
 from heldout.errors import Refusal, quoted
+from heldout.readers.harness import common
 from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table, TableBuilder
+from heldout.readers.table import Reader, Record, Table
 
 # Lists that name instances for which there is no verdict. Other lists, such as `generated` and
 # `applied`, only record how far an instance got.
@@ -59,10 +60,13 @@ def _results(source: Source, key: str) -> dict[str, Record]:
 def _read(source: Source) -> Table:
     key = _successes(source.document)
     rows = _results(source, key) if key else source.document
-    builder = TableBuilder(source.name, source.options)
-    builder.extend((f"id {quoted(case)}", row | {"id": case}) for case, row in rows.items())
-    return builder.table(
+    if source.options.role == "suite":
+        rows = {case: {"metadata": {"repo": case.rpartition("-")[0]}} for case in rows}
+    return common.build(
+        source,
         "SWE-bench",
+        ((f"id {quoted(case)}", row | {"id": case}) for case, row in rows.items()),
+        lower_is_better=frozenset({"api_calls"}),
         metrics={"resolved": "resolved"},
         default_metric="resolved",
         derived={"repo": _repository},

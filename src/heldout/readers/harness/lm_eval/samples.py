@@ -34,13 +34,13 @@ class _Sample(Struct):
 class Samples:
     """`rows` is by doc_id, and scores are named METRIC,FILTER.
 
-    `pooled` has the metrics, such as BLEU, that exist only for the task as a whole.
+    `corpus_metrics`, such as BLEU, exist only for the task as a whole.
     """
 
     rows: dict[int, Record] = field(default_factory=dict)
     lines: dict[int, int] = field(default_factory=dict)
     metrics: set[str] = field(default_factory=set)
-    pooled: set[str] = field(default_factory=set)
+    corpus_metrics: set[str] = field(default_factory=set)
 
     def own_ids(self) -> list[str] | None:
         """The documents' own ids, if they have any."""
@@ -83,7 +83,7 @@ def _add_scores(found: Samples, sample: _Sample, record: Record, way: str) -> No
     for metric in listed:
         value = record.get(metric)
         if isinstance(value, list | dict):
-            found.pooled.add(metric)
+            found.corpus_metrics.add(metric)
             continue
         # What a document holds under `perplexity` is its log-likelihood, where higher is better.
         name = f"{'loglikelihood' if metric == 'perplexity' else metric},{way}"

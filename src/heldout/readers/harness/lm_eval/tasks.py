@@ -32,6 +32,9 @@ class _Choice:
     pooled: bool
     way: str | None
 
+    def has(self, metric: str) -> bool:
+        return self.way in (None, metric.partition(",")[2])
+
 
 def _evaluations(source: Source) -> list[Evaluation]:
     if source.path.is_dir():
@@ -45,6 +48,10 @@ def _evaluations(source: Source) -> list[Evaluation]:
         "Run lm-eval with --log_samples, and give the output folder.",
         source.name,
     )
+
+
+def _narrowed(source: Source, words: list[str]) -> list[str]:
+    return [f"{source.pick},{word}" if source.pick else word for word in words]
 
 
 def _members(run: Evaluation, word: str) -> set[str]:
@@ -65,11 +72,7 @@ def _evaluation(source: Source, words: list[str]) -> tuple[Evaluation, list[str]
     if len(runs) > 1:
         by_model = len({run.folder.name for run in runs}) == len(runs)
         choices = [run.folder.name if by_model else run.time for run in runs]
-        raise Refusal(
-            "it holds several runs",
-            f"Pick one with FOLDER#NAME: {listed(choices, 30)}.",
-            source.name,
-        )
+        raise common.SeveralRuns(source, "it holds several runs", _narrowed(source, choices))
     return runs[0], left
 
 
@@ -107,13 +110,17 @@ def _having(source: Source, tasks: Tasks, way: str | None) -> Tasks:
         for task, found in tasks.items()
         if any(wanted in (name, name.partition(",")[0]) for name in found.metrics)
     }
-    if not scored and any(wanted.partition(",")[0] in found.pooled for found in tasks.values()):
+    return scored or tasks
+
+
+def _refuse_corpus_metric(source: Source, tasks: Tasks) -> None:
+    wanted = source.options.metric or ""
+    if any(wanted.partition(",")[0] in found.corpus_metrics for found in tasks.values()):
         raise Refusal(
-            f"lm-eval computes {quoted(wanted)} over a whole task, so no case has a score of its own",
+            f"lm-eval computes {quoted(wanted)} over a whole task, so no case has its own score",
             "Choose a metric that is a mean over documents, or grade the outputs with --oracle.",
             source.name,
         )
-    return scored or tasks
 
 
 def _choose(source: Source, run: Evaluation, words: list[str]) -> _Choice:
@@ -129,11 +136,8 @@ def _choose(source: Source, run: Evaluation, words: list[str]) -> _Choice:
             return _Choice(tasks, group, True, way)
     tasks = _having(source, tasks, way)
     if len(tasks) > 1:
-        raise Refusal(
-            "it holds several tasks",
-            f"Pick one with FOLDER#NAME: {listed([*groups, *tasks], 30)}; or pool them with #*.",
-            source.name,
-        )
+        picks = _narrowed(source, [*groups, *tasks])
+        raise common.SeveralRuns(source, "it holds several tasks", picks, "; '*' pools them")
     return _Choice(tasks, min(tasks), False, way)
 
 
@@ -143,6 +147,7 @@ def _rows(choice: _Choice) -> Iterator[common.Placed]:
         for case, (number, row) in zip(ids, found.rows.items(), strict=True):
             line = found.lines[number]
             row["metadata"].setdefault("task", task or None)
+            row["scores"] = {n: score for n, score in row["scores"].items() if choice.has(n)}
             place = f"line {line} of task {quoted(task)}" if task else f"line {line}"
             yield place, row | {"id": f"{task}/{case}" if choice.pooled else case}
 
@@ -150,7 +155,7 @@ def _rows(choice: _Choice) -> Iterator[common.Placed]:
 def _metrics(choice: _Choice) -> dict[str, str]:
     """METRIC,FILTER by the name on offer, which leaves out the filter if there is only one."""
     every = sorted({name for found in choice.tasks.values() for name in found.metrics})
-    every = [name for name in every if choice.way in (None, name.partition(",")[2])]
+    every = [name for name in every if choice.has(name)]
     alone = len({name.partition(",")[2] for name in every}) == 1
     return {name.partition(",")[0] if alone else name: name for name in every}
 
@@ -175,7 +180,7 @@ def _read(source: Source) -> Table:
     words = [word.strip() for word in re.split("[,/:]", source.pick or "") if word.strip()]
     run, words = _evaluation(source, words)
     choice = _choose(source, run, words)
-    _having(source, choice.tasks, choice.way)
+    _refuse_corpus_metric(source, choice.tasks)
     results, metrics = run.results, _metrics(choice)
     spellings = metrics | {name: name for name in metrics.values()}
     reported = common.means([results.results.get(choice.label, {})])

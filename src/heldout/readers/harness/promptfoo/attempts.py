@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -49,10 +50,8 @@ def is_own(name: str) -> bool:
 
 def _spelt(value: Any) -> str:
     if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
+        with suppress(ValueError, RecursionError):
             value = json.loads(value)
-        except (ValueError, RecursionError):
-            return value.replace("\r\n", "\n").strip()
     return (cells.text_of(value) or "").replace("\r\n", "\n").strip()
 
 
