@@ -9,7 +9,7 @@ from heldout.errors import Refusal
 from heldout.readers.harness import common
 from heldout.readers.harness.cloudops import cases
 from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.readers.table import Reader, Table, TableBuilder
 
 
 class _Metadata(Struct):
@@ -57,7 +57,8 @@ def _read(source: Source) -> Table:
     if source.pick is not None:
         system = common.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
         folders = [folder for folder in folders if folder.parts[-3] == system]
-    return common.build(source, cases.NAME, _rows(source, root, folders))
+    builder = TableBuilder(source.name, source.options)
+    return builder.extend(_rows(source, root, folders)).table(cases.NAME)
 
 
 READER = Reader(cases.NAME, _detect, _read, picks=True)

@@ -1,0 +1,90 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from heldout import phrases, render
+from heldout.cli import output
+from heldout.policy import Files
+from heldout.render.escape import inert
+
+if TYPE_CHECKING:
+    from heldout.overview import Metric, Overview, Repeats
+
+
+def show(
+    file: str,
+    /,
+    *,
+    cases: str | None = None,
+    metric: str | None = None,
+    id_field: str | None = None,
+    format: Literal["text", "json"] = "text",
+) -> int:
+    """Say what is understood of a file: format, cases, repeats, metrics, fields and holes.
+
+    Example: `heldout show results.json`
+
+    Args:
+        file: Results or cases, as a file or folder. FILE#NAME picks one run of several.
+        cases: The suite, against which absent and unknown cases are counted.
+        metric: Show only this metric.
+        id_field: The field that holds the case id.
+        format: What to print.
+    """
+    from heldout.overview import overviews
+
+    found = overviews(file, Files(cases=cases, id_field=id_field), metric)
+    if format == "json":
+        output.data(render.as_json(found[0] if len(found) == 1 else {"file": file, "runs": found}))
+    else:
+        output.prose("\n".join("".join(f"{inert(line)}\n" for line in _lines(o)) for o in found))
+    return 0
+
+
+def _lines(found: "Overview") -> Iterator[str]:
+    side = ", optimize side only" if found.split == "optimize" else ""
+    yield f"{found.file}: {found.format} {found.kind}{side}"
+    more = ", ..." if found.cases > len(found.ids) else ""
+    yield f"  Cases    {found.cases:,} ({', '.join(found.ids)}{more})"
+    if found.repeats:
+        yield f"  Repeats  {_repeats(found.repeats)}"
+    if holes := found.holes:
+        counts = (
+            phrases.count(holes.error, "error") if holes.error else "",
+            f"{holes.absent:,} absent" if holes.absent else "",
+            "ungraded cases, by metric below" if any(m.ungraded for m in found.metrics) else "",
+            f"{phrases.count(holes.unknown, 'row')} outside the suite" if holes.unknown else "",
+        )
+        yield f"  Holes    {', '.join(filter(None, counts)) or 'none'}"
+    fields = ", ".join(f"{field.name} ({field.distinct:,})" for field in found.fields)
+    yield f"  Fields   {fields or 'none'}"
+    width = max((len(metric.name) for metric in found.metrics), default=0)
+    for number, metric in enumerate(found.metrics):
+        mean = phrases.level(metric.mean, metric.rate)
+        title = "" if number else "Metrics"
+        remarks = "; ".join(_remarks(metric, found.format))
+        yield f"  {title:9}{metric.name:{width}}  {mean:>9}  {remarks}".rstrip()
+    if found.kind == "run" and not found.metrics:
+        yield "  Metrics  none; grade the outputs with --oracle"
+    yield from (f"Warning: {warning}" for warning in found.warnings)
+
+
+def _repeats(repeats: "Repeats") -> str:
+    if repeats.most <= 1:
+        return "none"
+    span = f"{repeats.fewest} to " if repeats.fewest < repeats.most else ""
+    how = f"combined by {repeats.aggregate}" if repeats.aggregate else "combine them with --trials"
+    averaged = "" if repeats.aggregate == "mean" else " (averaged below)"
+    return f"{span}{repeats.most} a case; {how}{averaged}"
+
+
+def _remarks(metric: "Metric", harness: str) -> Iterator[str]:
+    if metric.default:
+        yield "default"
+    if metric.lower_is_better:
+        yield "lower is better"
+    if metric.ungraded:
+        yield f"{metric.ungraded:,} ungraded"
+    if metric.reported is not None:
+        yield f"{harness} reports {phrases.level(metric.reported, metric.rate)} without the holes"
+    if metric.problem:
+        yield metric.problem
