@@ -204,7 +204,7 @@ def _metric(pairing: Pairing, name: str, *, strict: bool) -> Metric:
         mean=mean,
         reported=reported if differs and table.aggregate in (None, "mean") else None,
         rate=scale.rate,
-        ungraded=holes.ungraded,
+        ungraded=0 if scale.usage else holes.ungraded,
         default=name == table.default_metric,
         lower_is_better=scale.lower_is_better,
     )

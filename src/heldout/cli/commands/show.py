@@ -51,7 +51,7 @@ def _lines(found: "Overview") -> Iterator[str]:
         counts = (
             phrases.count(holes.error, "error") if holes.error else "",
             f"{holes.absent:,} absent" if holes.absent else "",
-            "ungraded cases, by metric below" if any(m.ungraded for m in found.metrics) else "",
+            "some ungraded (see Metrics)" if any(m.ungraded for m in found.metrics) else "",
             f"{phrases.count(holes.unknown, 'row')} outside the suite" if holes.unknown else "",
         )
         yield f"  Holes    {', '.join(filter(None, counts)) or 'none'}"
@@ -62,7 +62,7 @@ def _lines(found: "Overview") -> Iterator[str]:
         mean = phrases.level(metric.mean, metric.rate)
         title = "" if number else "Metrics"
         remarks = "; ".join(_remarks(metric, found.format))
-        yield f"  {title:9}{metric.name:{width}}  {mean:>9}  {remarks}".rstrip()
+        yield f"  {title:9}{metric.name:{width}}  {mean:>10}  {remarks}".rstrip()
     if found.kind == "run" and not found.metrics:
         yield "  Metrics  none; grade the outputs with --oracle"
     yield from (f"Warning: {warning}" for warning in found.warnings)

@@ -117,6 +117,14 @@ def means(scores: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     return {name: sum(found) / len(found) for name, found in values.items()}
 
 
+def case_means(rows: Iterable[Record]) -> dict[str, float]:
+    """The same, where the harness first averages each case's trials."""
+    trials: dict[str, list[Record]] = {}
+    for row in rows:
+        trials.setdefault(row["id"], []).append(row["scores"])
+    return means(map(means, trials.values()))
+
+
 def build(source: Source, format: str, placed: Iterable[Placed], **facts: Any) -> Table:
     """The table of a log. Read as a suite, it keeps nothing about how the run went."""
     if source.options.role == "suite":

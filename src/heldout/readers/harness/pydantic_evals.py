@@ -81,7 +81,7 @@ def _read(source: Source) -> Table:
     combine = len({name for case in report.cases for name in case.assertions}) > 1
     with common.laid_out(_NAME, source.name):
         rows = [_described(c) | _outcome(c, counters, combine=combine) for c in report.cases]
-        headline = common.means(row["scores"] for row in rows)
+        headline = common.case_means(rows)
         rows += [_described(c) | {"error": f"error: {c.error_message}"} for c in report.failures]
     cases = report.cases + report.failures
     repeats = max((_repeat(case)[1] for case in cases), default=1)

@@ -88,13 +88,6 @@ def _record(cell: _Cell, trial: int) -> Record:
     }
 
 
-def _headline(rows: list[common.Placed]) -> dict[str, float]:
-    trials: dict[str, list[Record]] = {}
-    for _, row in rows:
-        trials.setdefault(row["id"], []).append(row["scores"])
-    return common.means(map(common.means, trials.values()))
-
-
 def _read(source: Source) -> Table:
     folder = _folder(source)
     arms: dict[tuple[str, str], list[common.Placed]] = {}
@@ -115,7 +108,7 @@ def _read(source: Source) -> Table:
         source,
         _NAME,
         rows,
-        headline=_headline(rows),
+        headline=common.case_means(row for _, row in rows),
         planned=sorted({row["id"] for row in everyone}),
         trials=len({row["trial"] for row in everyone}),
         aggregate="mean",
