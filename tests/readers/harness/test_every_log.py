@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from mutations import ROUNDS, mutate_bytes, mutate_value
 from pytest import approx
 
 import heldout
@@ -97,10 +98,6 @@ def test_a_log_saved_another_way_is_the_same(tmp_path, harness, save):
     assert primary.candidate == approx(0.8)
 
 
-ROUNDS = 15
-ODD = [None, True, -1, 0, 2**70, 1e308, float("nan"), "", "x", "\ud800", [], [[]], {}, {"": None}]
-
-
 def small(name):
     """A log cut down to a few cases, so that most mutations hit something that is read."""
     if name.endswith(".jsonl"):
@@ -113,25 +110,6 @@ def small(name):
     for sample in log.get("samples", ()):
         del sample["events"], sample["messages"]
     return log
-
-
-def mutate_value(log, rng):
-    holder = log
-    while True:
-        key = rng.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
-        if not (isinstance(holder[key], dict | list) and holder[key] and rng.random() < 0.8):
-            break
-        holder = holder[key]
-    if rng.random() < 0.2:
-        del holder[key]
-    else:
-        holder[key] = json.loads(json.dumps(rng.choice(ODD)))
-
-
-def mutate_bytes(data, rng):
-    start = rng.randrange(len(data))
-    end = start + rng.choice([0, 1, 5, 200, len(data)])
-    return data[:start] + rng.choice([b"", b'"', b",", b"\n", b"<", b"\xff", b"9e999"]) + data[end:]
 
 
 def assert_result_or_refusal(cli, path, metric):

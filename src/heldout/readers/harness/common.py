@@ -130,6 +130,8 @@ def build(source: Source, format: str, placed: Iterable[Placed], **facts: Any) -
     if source.options.role == "suite":
         kept = (*_OF_THE_CASE, source.options.id_field)
         placed = ((at, {key: row[key] for key in row if key in kept}) for at, row in placed)
+        if source.options.id_field != names.POSITION:  # Failed or slow cases tend to come last.
+            placed = sorted(placed, key=lambda pair: str(pair[1]["id"]))
         facts |= {"headline": {}}
     with laid_out(format, source.name):
         table = TableBuilder(source.name, source.options).extend(placed).table(format, **facts)

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import heldout
+from support import LOGS
+
+RUNS = [LOGS / "pytest" / f"{arm}.xml" for arm in ("baseline", "candidate")]
+
+
+def report_of(content, prolog=""):
+    Path("run.xml").write_text(f"{prolog}<testsuite>{content}</testsuite>")
+    return "run.xml"
+
+
+def test_a_parameter_can_be_the_id():
+    report = heldout.compare(*RUNS, cases=LOGS / "cases.jsonl", id_field="param", cluster="topic")
+    assert (report.primary.wins, report.primary.clusters) == (11, 8)
+
+
+def test_a_recorded_property_is_a_metric():
+    run = report_of(
+        "".join(
+            f'<testcase name="t{f1}"><properties><property name="f1" value="{f1}"/></properties>'
+            "</testcase>"
+            for f1 in (0.25, 0.5)
+        )
+    )
+    assert heldout.compare(run, run, metric="f1").primary.baseline == approx(0.375)
+
+
+def test_no_host_name_or_path_is_repeated(cli):
+    secret = 'message="at /home/ada/t.py">/home/ada/t.py:3'
+    run = report_of(
+        f'<testsuite hostname="ada-laptop"><testcase name="a"><error {secret}</error></testcase>'
+        f'<testcase name="b"><skipped {secret}</skipped></testcase></testsuite>'
+    )
+    Path("fine.xml").write_text('<testsuite><testcase name="a"/><testcase name="b"/></testsuite>')
+    result = cli("compare", "fine.xml", run, "--include-text", "--format", "json")
+    assert result.json["outcomes"]["candidate"] == {
+        "error": 1,
+        "absent": 0,
+        "ungraded": 1,
+        "unknown": 0,
+    }
+    assert "ada" not in result.out + result.err + cli("show", run).out.replace("metadata", "")
+
+
+def test_a_failure_whose_teardown_fails_too_is_one_failure():
+    run = report_of(
+        '<testcase name="a"><failure/></testcase>'
+        '<testcase name="a"><error message="failed on teardown with x"/></testcase>'
+    )
+    report = heldout.compare(run, run)
+    assert (report.primary.n, report.primary.baseline, report.outcomes.baseline.error) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "prolog", "message"),
+    [
+        ('<testcase name="&a;"/>', '<!DOCTYPE testsuite [<!ENTITY a "aaaa">]>', "entities"),
+        ("<a>" * 100_000, "", "nested"),
+        ('\n<testcase name="a">', "", "line 2: the XML is cut off"),
+    ],
+    ids=["entity", "deep", "cut"],
+)
+def test_bad_xml_is_refused(content, prolog, message):
+    run = report_of(content, prolog)
+    with pytest.raises(heldout.Refusal, match=message):
+        heldout.compare(run, run)

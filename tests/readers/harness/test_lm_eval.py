@@ -1,0 +1,129 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import heldout
+from support import LOGS, codes, read_json, write_jsonl
+
+BASELINE, CANDIDATE = (f"{LOGS}/lm-eval/{arm}" for arm in ("baseline", "candidate"))
+
+
+def edited(samples=lambda rows: rows, results=None, task="toy_mc"):
+    """A copy of the baseline's folder with one task's rows, and the results file, changed."""
+    folder = Path(shutil.copytree(BASELINE, "edited"))
+    (file,) = folder.glob(f"samples_{task}_*")
+    write_jsonl(file, samples([json.loads(line) for line in file.read_text().splitlines()]))
+    (file,) = folder.glob("results_*")
+    file.write_text(json.dumps(read_json(file) | (results or {})))
+    return "edited"
+
+
+def without(*keys):
+    return lambda rows: [{key: row[key] for key in row if key not in keys} for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "mean"),
+    [
+        ("#toy_gen,strict-match", None, 0.575),
+        ("#flexible-extract", None, 0.625),
+        ("#toy_gen", "exact_match,strict-match", 0.575),
+        ("#toy_gen/maj@3", "exact_match", 0.625),
+        ("", "acc", 0.625),
+    ],
+)
+def test_tasks_and_filters_are_picked_by_name_or_metric(name, metric, mean):
+    primary = heldout.compare(BASELINE + name, CANDIDATE + name, metric=metric).primary
+    assert (primary.n, primary.baseline) == (40, approx(mean))
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "message"),
+    [
+        ("", None, "several tasks.*'toy_gen', 'toy_mc'"),
+        ("#toy_gen", None, "several metrics.*'exact_match,maj@3'"),
+        ("#gsm8k", None, "none of its tasks or filters"),
+        ("#maj@3", "exact_match,strict-match", "no metric"),
+    ],
+)
+def test_an_open_choice_is_refused(name, metric, message):
+    with pytest.raises(heldout.Refusal, match=message):
+        heldout.compare(BASELINE + name, CANDIDATE + name, metric=metric)
+
+
+def test_a_folder_of_models():
+    root = LOGS / "lm-eval"
+    assert heldout.compare(f"{root}#baseline", f"{root}#candidate", metric="acc").primary.wins == 9
+    with pytest.raises(heldout.Refusal, match="several runs.*'baseline', 'candidate'"):
+        heldout.compare(root, root, metric="acc")
+    shutil.copytree(BASELINE, "out/org__model")
+    assert heldout.compare("out", CANDIDATE, metric="acc").primary.wins == 9
+
+
+def test_two_runs_in_one_folder_go_by_their_times():
+    for arm in (BASELINE, CANDIDATE):
+        shutil.copytree(arm, "out", dirs_exist_ok=True)
+    with pytest.raises(heldout.Refusal, match="2026-12-25T05-26-22.199498"):
+        heldout.compare("out", "out", metric="acc")
+    runs = ("out#2026-12-25T05-26-22", "out/results_2026-12-25T05-26-40.508004.json")
+    assert heldout.compare(*runs, metric="acc").primary.wins == 9
+
+
+def test_totals_alone_are_refused():
+    results = shutil.copy(next(Path(BASELINE).glob("results_*")), ".")
+    with pytest.raises(heldout.Refusal, match="--log_samples"):
+        heldout.compare(results, results)
+
+
+@pytest.mark.parametrize("key", ["doc_hash", "target_hash"])
+def test_both_arms_must_have_seen_the_same_documents(key):
+    run = edited(lambda rows: [rows[0] | {key: "other"}, *rows[1:]])
+    with pytest.raises(heldout.Refusal, match="'q01' is a different document"):
+        heldout.compare(run, CANDIDATE, metric="acc")
+
+
+def test_a_group_pools_its_tasks():
+    run = edited(results={"group_subtasks": {"all": ["inner"], "inner": ["toy_mc", "toy_more"]}})
+    (file,) = Path(run).glob("samples_toy_mc_*")
+    shutil.copy(file, str(file).replace("toy_mc", "toy_more"))
+    for name in ("all", "toy_m*", "toy_mc,toy_more"):
+        primary = heldout.compare(
+            f"{run}#{name}", f"{run}#{name}", metric="acc", cluster="task"
+        ).primary
+        assert (primary.n, primary.clusters, primary.baseline) == (80, 2, approx(0.625))
+
+
+def test_old_rows_take_their_filters_from_the_results_file():
+    run = edited(without("filter", "metrics"), task="toy_gen")
+    assert heldout.compare(run, CANDIDATE, metric="exact_match,strict-match").primary.wins == 11
+
+
+def test_positions_without_hashes_are_pointed_out():
+    run = edited(without("doc_hash", "target_hash"))
+    (file,) = Path(run).glob("samples_toy_mc_*")
+    file.write_text(file.read_text().replace('"id"', '"name"'))
+    assert "positional_ids" in codes(heldout.compare(run, run, metric="acc").warnings)
+
+
+def test_lost_samples_are_pointed_out(cli):
+    run = edited(lambda rows: rows[:30])
+    assert "30 of the 40" in str(heldout.compare(run, run, metric="acc").warnings)
+    assert "cannot serve as the suite" in cli("split", f"{run}#toy_mc").err
+
+
+def test_a_repeated_row_is_refused():
+    with pytest.raises(heldout.Refusal, match="line 41: document 0 appears twice"):
+        heldout.compare(edited(lambda rows: rows + rows[:1]), CANDIDATE, metric="acc")
+
+
+def test_directions_and_corpus_metrics(cli):
+    more = {"metrics": ["acc", "bleu", "perplexity"], "bleu": ["a", "b"], "perplexity": -2.5}
+    directions = {"higher_is_better": {"toy_mc": {"acc": False, "perplexity": False}}}
+    run = edited(lambda rows: [row | more for row in rows], directions) + "#toy_mc"
+    shown = cli("show", run, "--format", "json").json["metrics"]
+    assert {m["name"]: m["lower_is_better"] for m in shown} == {"acc": True, "loglikelihood": False}
+    with pytest.raises(heldout.Refusal, match="over a whole task"):
+        heldout.compare(run, run, metric="bleu")

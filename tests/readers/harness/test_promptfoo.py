@@ -1,0 +1,128 @@
+import csv
+import json
+
+import pytest
+from pytest import approx
+
+import heldout
+from support import LOGS, codes, read_json, write_jsonl
+
+MATRIX = [f"{LOGS}/promptfoo/matrix.{suffix}" for suffix in ("json", "jsonl", "csv")]
+
+
+def row(number, variables, description=None, **changes):
+    test = {"description": description, "vars": variables}
+    return {
+        "provider": {"id": "echo"},
+        "prompt": {"label": "plain"},
+        "promptIdx": 0,
+        "testIdx": number,
+        "testCase": test,
+        "success": True,
+        "score": 1,
+        "failureReason": 0,
+    } | changes
+
+
+def ids(cli, path):
+    return sorted(
+        case for side in cli("split", path, "--format", "json").json.values() for case in side
+    )
+
+
+def write_csv(rows):
+    with open("run.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return "run.csv"
+
+
+@pytest.mark.parametrize("file", MATRIX)
+@pytest.mark.parametrize(
+    "name", ["toy-large/candidate", "candidate,toy-large", "[toy-large] candidate", "3"]
+)
+def test_an_arm_has_several_names(cli, file, name):
+    shown = cli("show", f"{file}#{name}", "--metric", "success", "--format", "json").json
+    assert shown["metrics"][0]["mean"] == 0.5
+
+
+@pytest.mark.parametrize("file", MATRIX)
+def test_an_ambiguous_name_lists_the_choices(file):
+    with pytest.raises(heldout.Refusal, match="'toy/baseline', 'toy-large/baseline'"):
+        heldout.compare(f"{file}#baseline", f"{file}#candidate")
+    with pytest.raises(heldout.Refusal, match="several.*'toy/candidate'"):
+        heldout.compare(file, file)
+    with pytest.raises(heldout.Refusal, match="'nobody' names none"):
+        heldout.compare(f"{file}#nobody", f"{file}#0")
+
+
+@pytest.mark.parametrize("arms", [("baseline", "candidate"), ("toy", "toy-large")])
+def test_one_name_is_enough_where_it_is_unique(arms):
+    rows = read_json(MATRIX[0])["results"]["results"]
+    wanted = (0, 1) if arms[0] == "baseline" else (0, 2)
+    write_jsonl("two.jsonl", [row for row in rows if row["promptIdx"] in wanted])
+    primary = heldout.compare(*(f"two.jsonl#{arm}" for arm in arms)).primary
+    assert (primary.baseline, primary.candidate) == approx((4 / 12, (7 if 1 in wanted else 3) / 12))
+
+
+@pytest.mark.parametrize("suffix", ["json", "jsonl", "csv"])
+def test_repeats_need_trials(suffix):
+    runs = [LOGS / "promptfoo" / f"{arm}.repeat3.{suffix}" for arm in ("baseline", "candidate")]
+    with pytest.raises(heldout.Refusal, match="--trials"):
+        heldout.compare(*runs)
+
+
+def test_the_id_is_a_variable_then_a_description_then_a_digest(cli):
+    named = [row(n, {"id": n + 7, "q": text}, text) for n, text in enumerate("ab")]
+    assert ids(cli, write_jsonl("named.jsonl", named)) == ["7", "8"]
+    described = [row(n, {"q": text}, f"about {text}") for n, text in enumerate("ab")]
+    assert ids(cli, write_jsonl("described.jsonl", described)) == ["about a", "about b"]
+    alike = [row(n, {"q": text}, "same") for n, text in enumerate("ab")]
+    assert [len(case) for case in ids(cli, write_jsonl("alike.jsonl", alike))] == [16, 16]
+
+
+def test_digests_are_the_same_in_json_and_csv(cli):
+    tests = [{"q": "=1+1", "n": 5}, {"q": "two\nlines", "n": {"b": 1, "a": [True]}}, {"q": "é"}]
+    as_json = write_jsonl("run.jsonl", [row(n, test) for n, test in enumerate(tests)])
+    cells = [["'=1+1", "5"], ["two\r\nlines", '{"b":1,"a":[true]}'], ["é", ""]]
+    header = ["q", "n", "[echo] plain", "Status", "Score"]
+    as_csv = write_csv([header, *([*test, "out", "PASS", "1.00"] for test in cells)])
+    assert len(ids(cli, as_json)) == 3
+    assert ids(cli, as_json) == ids(cli, as_csv)
+
+
+def test_tests_without_variables_are_positions():
+    run = write_jsonl("run.jsonl", [row(n, {}) for n in range(3)])
+    assert "positional_ids" in codes(heldout.compare(run, run).warnings)
+
+
+def test_a_failed_grader_is_a_hole_not_a_zero():
+    grading = {"componentResults": [{"pass": False, "metadata": {"graderError": True}}]}
+    failed = row(1, {"q": "b"}, success=False, score=0, failureReason=1, gradingResult=grading)
+    run = write_jsonl("run.jsonl", [row(0, {"q": "a"}), failed])
+    assert heldout.compare(run, run).outcomes.baseline.ungraded == 1
+
+
+def test_an_assertion_named_cost_is_not_the_cost(cli):
+    rows = [row(n, {"q": n}, namedScores={"cost": 1}, cost=0.25) for n in range(2)]
+    shown = cli("show", write_jsonl("run.jsonl", rows), "--format", "json").json
+    means = {metric["name"]: metric["mean"] for metric in shown["metrics"]}
+    assert (means["named/cost"], means["cost"]) == (1, 0.25)
+
+
+def test_a_lost_repeat_is_a_hole_and_spoils_the_suite(cli, tmp_path):
+    log = read_json(LOGS / "promptfoo" / "baseline.repeat3.json")
+    del log["results"]["results"][0]
+    (tmp_path / "short.json").write_text(json.dumps(log))
+    assert heldout.compare("short.json", "short.json", trials="mean").outcomes.baseline.absent == 1
+    assert "119 of 120" in cli("split", "short.json").err
+
+
+def test_rounded_scores_are_pointed_out():
+    run = write_csv([["q", "[echo] plain", "Status", "Score"], ["a", "out", "FAIL", "0.33"]])
+    assert "two decimals" in str(heldout.compare(run, run, metric="score").warnings)
+
+
+def test_a_csv_that_is_cut_off_names_the_line(tmp_path):
+    (tmp_path / "cut.csv").write_bytes((LOGS / "promptfoo" / "baseline.csv").read_bytes()[:260])
+    with pytest.raises(heldout.Refusal, match="line 3"):
+        heldout.compare("cut.csv", "cut.csv")
