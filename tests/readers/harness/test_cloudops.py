@@ -1,4 +1,4 @@
-"""No real results are public, so every run here is synthetic, in the layouts that the tools write."""
+"""No real results are at hand, so every run here is synthetic, in the layout of its tool."""
 
 import json
 import random
