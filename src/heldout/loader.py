@@ -1,18 +1,30 @@
-"""The one door through which commands and the Python API read users' cases and results."""
+"""The one door through which commands and the Python API read users' cases and results.
+
+A seal applies when its folder lies at or above the working directory or any input file. Held-out
+cases are then gone before anything is computed from them, counted or refused.
+"""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from heldout import readers
+import polars as pl
+
+from heldout import readers, reading
+from heldout.cycle import corpus
+from heldout.cycle.corpus import Corpus, KeyFile, as_series
+from heldout.cycle.screen import Screen, Sighting
+from heldout.cycle.withheld import Withheld
 from heldout.engine import Inputs
-from heldout.errors import Refusal, quoted
+from heldout.errors import Refusal
 from heldout.evidence.selection import Scope
 from heldout.findings import Note
-from heldout.policy import Files, Policy
-from heldout.readers import Data, Run, Suite, cells
-from heldout.readers.labels import Labels, read_labels
+from heldout.policy import Files, Policy, Side
+from heldout.readers import Data, Run, Suite
+from heldout.readers.labels import Labels
+from heldout.readers.table import Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,46 +51,182 @@ class Loaded:
         )
 
 
-def load_suite(cases: Data, *, id_field: str | None = None, keep_records: bool = False) -> Suite:
-    suite = readers.read_suite(cases, id_field=id_field, keep_records=keep_records)
-    _require_id_field(id_field, [suite])
-    return suite
+@dataclass(frozen=True)
+class Protected:
+    """Both sides of a corpus, for code that prints no held-out text.
+
+    Attributes:
+        sealed: Whether the sides are a seal's.
+        field: The field that the seal's plan has scanned for leaks, if it names one.
+        own_files: The files that rightly hold the sealed cases.
+    """
+
+    suite: Suite
+    sealed: bool = False
+    field: str | None = None
+    own_files: tuple[str, ...] = ()
+
+
+class _Door:
+    """Reads one command's files, and notes what each seal recognises in them."""
+
+    def __init__(self, inputs: Iterable[Data], id_field: str | None) -> None:
+        self.screens = Screen.around(inputs)
+        self._id_field = id_field
+        self._sightings: list[list[Sighting]] = []
+
+    def _sight(self, table: Table) -> None:
+        self._sightings.append([screen.sight(table, self._id_field) for screen in self.screens])
+
+    def owner(self, cases: Data) -> Screen | None:
+        return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
+
+    def suite(self, cases: Data, *, metric: str | None = None, keep_records: bool = False) -> Suite:
+        owner = self.owner(cases)
+        if owner and owner.state.seal.vault and not os.path.exists(cases):
+            cases = owner.project.store.optimize
+        table = reading.suite_table(cases, self._id_field, metric, keep_records=keep_records)
+        suite = Suite.of(table, self._id_field)
+        self._sight(table)
+        return suite
+
+    def run(self, data: Data, label: str, policy: Policy, *, keep_text: bool) -> Run:
+        table = reading.run_table(data, label, self._id_field, policy, keep_text=keep_text)
+        run = Run.of(table, self._id_field)
+        self._sight(table)
+        return run
+
+    def withheld(self) -> Withheld:
+        return Withheld.of(self.screens, self._sightings)
 
 
 def load(
-    results: Mapping[str, Data], files: Files, policy: Policy, *, with_text: bool = False
+    results: Mapping[str, Data],
+    files: Files,
+    policy: Policy,
+    *,
+    with_text: bool = False,
+    within: Path | None = None,
 ) -> Loaded:
-    """Read one or more runs, each under a label, and the files that go with them."""
-    id_field = files.id_field
-    suite = None if files.cases is None else readers.read_suite(files.cases, id_field=id_field)
-    grades = policy.oracle or policy.extract or (suite and "oracle" in suite.rows.columns)
+    """Read any number of runs, each under a label, and the files that go with them.
+
+    A seal at or above the folder `within` applies too.
+    """
+    inputs = [*results.values(), files.cases, files.trusted, files.trained_on, *files.labels]
+    door = _Door([within, *inputs], files.id_field)
+    suite = None if files.cases is None else door.suite(files.cases, metric=policy.metric)
+    # Without --cases a seal's own corpus may serve, and its cases may have oracles.
+    keep_text = with_text or reading.grades(policy, suite) or (bool(door.screens) and not suite)
     runs = {
-        label: readers.read_run(data, label, id_field=id_field, keep_text=with_text or bool(grades))
-        for label, data in results.items()
+        label: door.run(data, label, policy, keep_text=keep_text) for label, data in results.items()
     }
-    _require_id_field(id_field, [*runs.values(), *([suite] if suite else [])])
-    return Loaded(
+    reading.require_id_field(files.id_field, [*runs.values(), *([suite] if suite else [])])
+    withheld = door.withheld()
+    withheld.require_open(policy.split)
+    loaded = Loaded(
         runs=runs,
         suite=suite,
-        labels=read_labels(files.labels, id_field) if files.labels else None,
-        trusted=None if files.trusted is None else read_labels([files.trusted], id_field),
-        scope=Scope(trained_on=_trained_on(files)),
+        labels=reading.labels(files),
+        trusted=reading.trusted(files),
+        scope=Scope(trained_on=reading.trained_on(files)),
         policy=policy,
+        warnings=tuple(withheld.notes(list(runs.values()), suite)) if runs or suite else (),
+    )
+    return _optimize_side(loaded, withheld) if withheld else loaded
+
+
+def _optimize_side(loaded: Loaded, withheld: Withheld) -> Loaded:
+    runs = {label: withheld.run(run) for label, run in loaded.runs.items()}
+    return replace(
+        loaded,
+        runs=runs,
+        suite=withheld.suite(loaded.suite)
+        if loaded.suite
+        else withheld.suite_for(list(runs.values())),
+        labels=withheld.labels(loaded.labels),
+        trusted=withheld.labels(loaded.trusted),
+        policy=replace(loaded.policy, split="optimize"),
     )
 
 
-def _trained_on(files: Files) -> set[str] | None:
-    if files.trained_on is None:
-        return None
-    rows = readers.read_suite(files.trained_on, id_field=files.id_field).rows
-    named = {"id", "input_ref"} & set(rows.columns)
-    return {value for column in named for value in cells.as_ids(rows[column]).drop_nulls()}
+def load_suite(
+    cases: Data,
+    *,
+    id_field: str | None = None,
+    keep_records: bool = False,
+    side: Side | None = None,
+) -> Suite:
+    """A suite. Under a seal it has only the optimize cases, and any other `side` is refused.
+
+    What the user should be told is in the table's `notes`.
+    """
+    door = _Door([cases], id_field)
+    suite = door.suite(cases, keep_records=keep_records)
+    reading.require_id_field(id_field, [suite])
+    withheld = door.withheld()
+    withheld.require_open(side)
+    return _noted(withheld.suite(suite) if withheld else suite, withheld.notes(suite=suite))
 
 
-def _require_id_field(id_field: str | None, read: Sequence[Run | Suite]) -> None:
-    """A file without the field may use its usual id, but the flag must apply to some file."""
-    if id_field is not None and all(each.table.id_field is None for each in read):
-        raise Refusal(f"there is no field {quoted(id_field)}", "Correct --id-field.", read[0].name)
+def load_sides(cases: Data, *, id_field: str | None = None) -> Suite:
+    """A suite with both of its sides, as any seal stores them, for listing ids."""
+    door = _Door([cases], id_field)
+    suite = _sided(door, cases, id_field)
+    if (owner := door.owner(cases)) and owner.state.seal.vault:
+        held_out = as_series(owner.state.seal.ids(held_out=True))
+        absent = held_out.filter(~held_out.is_in(suite.rows["id"].implode())).to_frame()
+        rows = pl.concat([suite.rows, absent], how="diagonal").sort("id")
+        return replace(suite, rows=rows).with_sides(held_out)
+    return suite
+
+
+def _sided(door: _Door, cases: Data, id_field: str | None) -> Suite:
+    suite = door.suite(cases)
+    reading.require_id_field(id_field, [suite])
+    withheld = door.withheld()
+    notes = [note for note in withheld.notes(suite=suite) if note.code != "held_out_cases"]
+    if withheld:
+        ids = suite.rows["id"]
+        sealed = ids.filter(~ids.is_in(withheld.unsealed.implode()))
+        suite = corpus.only(suite, sealed).with_sides(withheld.held_out)
+    return _noted(suite, notes)
+
+
+def _noted(suite: Suite, notes: Iterable[Note]) -> Suite:
+    return replace(suite, table=replace(suite.table, notes=tuple(n.message for n in notes)))
+
+
+def load_protected(cases: Data, *, id_field: str | None = None, key: KeyFile = None) -> Protected:
+    """Both sides in full. A vault is decrypted in memory, with the key file or the environment."""
+    door = _Door([cases], id_field)
+    screen = door.owner(cases)
+    if screen and screen.state.seal.vault:
+        suite = Corpus.read(screen.project, screen.state, key).suite
+    else:
+        suite = _sided(door, cases, id_field)
+        screen = next(iter(door.withheld().screens), None)
+    if screen is None:
+        return Protected(suite)
+    plan = screen.state.plan
+    return Protected(suite, True, plan.leaks.field, (str(screen.project.base / plan.cases),))
+
+
+def sealed_count(paths: Sequence[Data]) -> int | None:
+    """How many cases the next look would judge, under the nearest seal. None without one."""
+    return next((len(screen.state.judged) for screen in Screen.around(paths)), None)
+
+
+def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:
+    """For code that reads records of its own: refuse them if a seal holds out any of their ids."""
+    screens = Screen.around(paths)
+    given = as_series(list(ids) if screens else [])
+    for screen in screens:
+        if given.is_in(screen.held_out.implode()).any():
+            raise Refusal(
+                "these records have cases that this seal holds out",
+                "Leave them out, or let `heldout gate` judge them.",
+                screen.name,
+            )
 
 
 def named(baseline: Data, candidate: Data, files: Files) -> dict[str, Any]:

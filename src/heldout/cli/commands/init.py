@@ -1,0 +1,30 @@
+from heldout import phrases
+from heldout.cli import cycle_text
+from heldout.cli.cycle_text import Format
+
+
+def init(
+    cases: str, /, *, cycle: str = "cycle-1", id_field: str | None = None, format: Format = "text"
+) -> int:
+    """Write heldout.toml, the plan of a cycle, in this folder.
+
+    Example: `heldout init cases.jsonl`
+
+    Args:
+        cases: The full corpus, or a harness log of all of it, whose cases go to cases.jsonl.
+        cycle: The first cycle's name.
+        id_field: The field that holds the case id.
+        format: What to print.
+    """
+    from heldout.cycle import template
+
+    started = template.start(cases, cycle, id_field)
+    total = phrases.count(started.total, "case")
+    wrote = (
+        f"Wrote {started.plan}, and the log's {total} to {started.cases}."
+        if started.extracted
+        else f"Wrote {started.plan} for the {total} in {started.cases}."
+    )
+    step = "Next: edit the plan, preview the split with `heldout seal --dry-run`, then seal it."
+    cycle_text.show(started, format, [wrote], cycle_text.warnings(started.warnings), [step])
+    return 0

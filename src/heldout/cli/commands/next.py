@@ -1,0 +1,23 @@
+from heldout.cli import cycle_text
+from heldout.cli.cycle_text import Format
+
+
+def next(name: str, /, *, key_file: str | None = None, format: Format = "text") -> int:
+    """Open the next cycle, on the plan and the corpus as they are now.
+
+    It judges only the held-out cases that no revealed figure has covered.
+
+    Example: `heldout next prompt-2`
+
+    Args:
+        name: The new cycle's name. It is written into heldout.toml.
+        key_file: A secret key, to add to a vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+        format: What to print.
+    """
+    from heldout.cycle import sealing
+    from heldout.cycle.draft import Request
+    from heldout.cycle.project import Project
+
+    result = sealing.open_next(Project.find(), name, Request(key=key_file))
+    cycle_text.summary(result, format, f"Opened the cycle {result.cycle}.")
+    return 0

@@ -1,0 +1,61 @@
+import sys
+
+from heldout.cli import cycle_text, output
+from heldout.cli.cycle_text import Format
+from heldout.errors import Refusal
+
+_QUESTION = "Has anyone who will tune already studied results on these cases? [y/N]"
+
+
+def seal(
+    *,
+    dry_run: bool = False,
+    by: tuple[str, ...] = (),
+    seen: bool = False,
+    redraw: bool = False,
+    reason: str | None = None,
+    recipient: tuple[str, ...] = (),
+    key_file: str | None = None,
+    format: Format = "text",
+) -> int:
+    """Register the plan, store each case's side, and open the cycle.
+
+    Run it again when the corpus has grown: every old case keeps its side.
+
+    Example: `heldout seal --dry-run`
+
+    Args:
+        dry_run: Show the balance of the split, and record nothing.
+        by: FIELD or FIELD,FIELD; also show the balance by these. May repeat.
+        seen: Results on these cases were already looked at, so they count as exposed.
+        redraw: Draw the sides again. Cases that were open then count as exposed.
+        reason: Why, for --redraw. It is recorded.
+        recipient: Encrypt the held-out cases to this age or SSH public key, or file. May repeat.
+        key_file: A secret key, to add to a vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+        format: What to print.
+    """
+    from heldout.cycle import sealing
+    from heldout.cycle.draft import Request
+    from heldout.cycle.project import Project
+
+    if redraw != (reason is not None) or (reason is not None and not reason.strip()):
+        raise Refusal("--redraw and --reason TEXT go together", "Give both, or neither.")
+    project = Project.find()
+    if not (seen or dry_run) and _on_terminal() and project.current() is None:
+        output.note(_QUESTION)
+        seen = sys.stdin.readline().strip().lower() in ("y", "yes")
+    request = Request(recipients=recipient, key=key_file, seen=seen, redraw=reason)
+    fields = [tuple(name.strip() for name in names.split(",")) for names in by]
+    result = sealing.seal(project, request, dry_run=dry_run, by=fields)
+    if dry_run:
+        headline = f"A preview of the cycle {result.cycle}. Nothing was recorded."
+    elif result.recorded:
+        headline = f"Sealed the cycle {result.cycle}. Commit heldout.toml and .heldout/."
+    else:
+        headline = f"The cycle {result.cycle} is already sealed, and nothing has changed."
+    cycle_text.summary(result, format, headline)
+    return 0
+
+
+def _on_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()

@@ -1,0 +1,87 @@
+"""What the cycle's commands print for people."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from heldout import phrases, render
+from heldout.cli import output
+from heldout.findings import Note
+from heldout.render.escape import inert
+
+if TYPE_CHECKING:
+    from heldout.cycle.sealing import Summary
+    from heldout.cycle.status import Status
+
+Format = Literal["text", "json"]
+
+
+def show(result: Any, format: Format, *blocks: Iterable[str]) -> None:
+    """Print a result as JSON, or else these paragraphs of lines."""
+    if format == "json":
+        output.data(render.as_json(result))
+        return
+    paragraphs = ("\n".join(map(inert, block)) for block in blocks)
+    output.prose("\n\n".join(filter(None, paragraphs)) + "\n")
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def warnings(notes: Iterable[Note]) -> list[str]:
+    return [f"Warning: {note.message}" for note in notes]
+
+
+def summary(result: "Summary", format: Format, headline: str) -> None:
+    fresh = f", of which {result.judged:,} are fresh" if result.judged != result.held_out else ""
+    rows = [
+        ("optimize", phrases.count(result.optimize, "case")),
+        ("held out", phrases.count(result.held_out, "case") + fresh),
+    ]
+    if 0 < result.added < result.optimize + result.held_out:
+        rows.append(("new", phrases.count(result.added, "case")))
+    rows.append(("looks", f"{result.looks:,}"))
+    if result.detectable_gain is not None:
+        gain = phrases.amount(result.detectable_gain, True)
+        rows.append(("can show", f"a gain of {gain}, if yes/no scores differ on 20% of cases"))
+    if result.vault:
+        rows.append(("vault", result.vault))
+    spread = [
+        (
+            " + ".join(each.fields),
+            f"{each.untested:,} of {each.values:,}",
+            f"{each.twins:,} of {result.held_out:,}",
+        )
+        for each in result.balance
+    ]
+    header = ("field", "values not held out", "held-out cases with an open twin")
+    blocks = table(rows), table([header, *spread] if spread else []), warnings(result.warnings)
+    show(result, format, [headline], *blocks, [f"Next: {result.next}"])
+
+
+def status(result: "Status", format: Format) -> None:
+    verdict = (result.verdict or "").replace("_", " ")
+    looks = phrases.count(result.looks, "look")
+    headline = {
+        "unsealed": "is not sealed yet",
+        "open": f"is open, with {result.looks_left:,} of {looks} left",
+        "closed": f"is closed: {verdict}",
+        "void": "is invalid, because held-out cases were peeked at",
+    }[result.state]
+    exposed = f", {result.exposed:,} of them exposed" if result.exposed else ""
+    vault = ", in a vault" if result.vault else ""
+    rows = [
+        ("optimize", phrases.count(result.optimize, "case")),
+        ("held out", phrases.count(result.held_out, "case") + exposed + vault),
+    ]
+    show(
+        result,
+        format,
+        [f"The cycle {result.cycle} {headline}."],
+        table(rows if result.history else []),
+        table([(event.at, event.kind, event.summary) for event in result.history[-10:]]),
+        warnings(result.warnings),
+        [f"Next: {result.next}"],
+    )

@@ -1,0 +1,1 @@
+"""A registered cycle on a sealed hold-out: plan, seal, ledger and vault around the one engine."""

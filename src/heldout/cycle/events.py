@@ -1,0 +1,83 @@
+"""What the ledger records. No event holds a score, a figure or a case's content."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from heldout.cycle.ledger import Entry
+from heldout.cycle.plan import Plan
+from heldout.errors import Refusal
+from heldout.findings import Note
+
+
+class _Event(Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
+    pass
+
+
+class Sealing(_Event, frozen=True, kw_only=True, tag="seal"):
+    """A plan and a split were registered. A new cycle name in the plan opens that cycle.
+
+    Attributes:
+        altered: How many held-out cases were edited or removed since the seal before.
+        redraw: The reason, if the sides were drawn again.
+    """
+
+    plan: Plan
+    plan_digest: str
+    seal: str
+    commit: str | None
+    seen: bool = False
+    altered: int = 0
+    redraw: str | None = None
+
+
+class Look(_Event, frozen=True, kw_only=True, tag="look"):
+    """A look was spent.
+
+    Attributes:
+        inputs: A digest of each run, and of the files that go with them.
+        notes: Warnings about the corpus and the leak scan as they were then.
+    """
+
+    cycle: str
+    look: int
+    inputs: dict[str, str]
+    report: str | None
+    verdict: Literal["pass", "fail", "insufficient", "not_passed", "refused"]
+    closed: bool
+    leaked: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+
+
+class Peek(_Event, frozen=True, kw_only=True, tag="peek"):
+    """Held-out results or answers were shown: those of `cases`, or with None all of them."""
+
+    reason: str
+    cases: tuple[str, ...] | None
+
+
+class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
+    """These fields of the held-out cases were handed out, for a harness to run."""
+
+    fields: tuple[str, ...]
+    reason: str | None = None
+
+
+Event = Sealing | Look | Peek | Unsealing
+
+
+def stored(event: Event) -> tuple[str, dict[str, Any]]:
+    data = msgspec.to_builtins(event)
+    return data.pop("kind"), data
+
+
+def of(entry: Entry) -> Event:
+    try:
+        event: Event = msgspec.convert(entry.data | {"kind": entry.kind}, Event)
+    except msgspec.ValidationError:
+        raise Refusal(
+            f"the ledger's entry of {entry.at} is not one that this version knows",
+            "Upgrade heldout.",
+        ) from None
+    return event

@@ -1,0 +1,92 @@
+"""The two runs that are handed in for a look, and what can be said of them without any score."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+from heldout import identity, phrases, reading
+from heldout.cycle import vault
+from heldout.cycle.corpus import as_series
+from heldout.cycle.project import Project
+from heldout.cycle.state import State
+from heldout.errors import Refusal, listed
+from heldout.evidence.pairing import ROLES
+from heldout.readers import Data, Run, cells, names
+from heldout.readers.labels import Labels
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Both runs in full, and the files that the registered plan adds to them."""
+
+    runs: tuple[Run, Run]
+    labels: Labels | None
+    trusted: Labels | None
+    trained_on: set[str] | None
+
+    @classmethod
+    def read(cls, project: Project, state: State, baseline: Data, candidate: Data) -> Self:
+        files, policy = state.plan.files(project.base), state.plan.policy
+        first, second = (
+            Run.of(
+                reading.run_table(data, role, files.id_field, policy, keep_text=True),
+                files.id_field,
+            )
+            for role, data in zip(ROLES, (baseline, candidate), strict=True)
+        )
+        extras = reading.labels(files), reading.trusted(files), reading.trained_on(files)
+        return cls((first, second), *extras)
+
+    def digests(self, secret: str | None) -> dict[str, str]:
+        """What makes two submissions the same. No held-out answer goes into it."""
+        found = {role: _run_digest(run) for role, run in zip(ROLES, self.runs, strict=True)}
+        labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
+        found["files"] = identity.json_digest([labels, sorted(self.trained_on or ())])
+        return {k: vault.keyed_digest(secret, v) for k, v in found.items()} if secret else found
+
+    def covered(self, ids: pl.Series) -> pl.Series:
+        """Those of the ids that both runs have."""
+        for run in self.runs:
+            ids = ids.filter(~_lacking(run, ids))
+        return ids
+
+    def require_coverage(self, state: State) -> None:
+        trained = self.trained_on or set()
+        judged = as_series([case.id for case in state.judged if case.id not in trained])
+        sides = {"held-out": (judged, "`heldout unseal --inputs-only` gives their inputs.")}
+        if state.plan.generalization is not None:
+            opened = as_series(state.seal.ids(held_out=False))
+            sides["optimize"] = (opened, "The plan's [generalization] needs both sides.")
+        for side, (ids, help) in sides.items():
+            for run in self.runs:
+                missing = ids.filter(_lacking(run, ids))
+                tolerated = state.plan.policy.trust_holes and len(missing) < len(ids)
+                if len(missing) and not tolerated:
+                    raise Refusal(
+                        f"it has no row for {len(missing):,} of the "
+                        f"{phrases.count(len(ids), side + ' case')}: {listed(missing, 3)}",
+                        f"No look was spent. Run those cases too. {help}",
+                        run.name,
+                    )
+
+
+def _lacking(run: Run, ids: pl.Series) -> pl.Series:
+    """A file that lists only successes speaks for every case, and its gaps are its scores."""
+    present = ids if run.table.unlisted is not None else run.rows["id"]
+    return ~ids.is_in(present.implode())
+
+
+def _rows_digest(rows: pl.DataFrame) -> str:
+    text = pl.DataFrame([cells.as_text(column) for column in rows if column.name != names.PLACE])
+    return identity.frame_digest(text.sort(pl.nth(_by_name(text.columns))))
+
+
+def _by_name(columns: list[str]) -> list[int]:
+    return sorted(range(len(columns)), key=columns.__getitem__)
+
+
+def _run_digest(run: Run) -> str:
+    table = run.table
+    facts = [table.aggregate, table.trials, table.default_metric, sorted(table.lower_is_better)]
+    return identity.json_digest([_rows_digest(run.rows), facts, table.unlisted is None])

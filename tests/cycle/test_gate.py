@@ -1,0 +1,262 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from cycles import (
+    HELD,
+    OPEN,
+    cases,
+    codes,
+    gate,
+    ids,
+    ledger,
+    sealed,
+    status,
+    write_plan,
+    write_run,
+)
+from support import write_jsonl
+
+BINDING = "[generalization]\nship = 0.7\nrollback = 0.3"
+
+
+@pytest.mark.parametrize(
+    ("plan", "candidate", "code", "decision"),
+    [
+        ("", "good", 0, "ship"),
+        ("", "memorised", 3, "hold"),
+        ("", "worse", 1, "rollback"),
+        (BINDING, "good", 0, "ship"),
+        (BINDING, "memorised", 1, "rollback"),
+        (BINDING, "worse", 1, "rollback"),
+    ],
+)
+def test_only_a_general_gain_ships(cli, plan, candidate, code, decision):
+    sealed(cli, plan)
+    result = gate(cli, f"{candidate}.jsonl")
+    assert (result.code, result.json["generalization"]["decision"]) == (code, decision)
+    assert status(cli)["state"] == "closed"
+
+
+def test_the_report_has_both_sides_and_no_case(cli):
+    sealed(
+        cli, 'hypothesis = "It helps."\nexpected_failures = ["Long ones."]\n[gate]\nslice = "id"'
+    )
+    result = gate(cli, "good.jsonl", "--out", "gate.html", "--out", "gate.md")
+    report = result.json
+    assert report["primary"] == report["strata"]["held_out"]
+    assert (report["primary"]["n"], report["strata"]["optimize"]["n"]) == (40, 160)
+    assert report["primary"]["p"] == pytest.approx(0.5**20)
+    assert report["generalization"]["ratio"] == 1
+    assert report["cycle"]["hypothesis"] == "It helps."
+    assert report["cycle"]["expected_failures"] == ["Long ones."]
+    assert report["exposed"] is False
+    shown = result.out + Path("gate.html").read_text("utf-8") + Path("gate.md").read_text("utf-8")
+    assert not [case for case in HELD if case in shown]
+
+
+def test_the_same_inputs_replay_and_others_are_refused(cli):
+    sealed(cli)
+    first = gate(cli, "memorised.jsonl")
+    write_run("again.jsonl", OPEN + HELD[::2], ids()[::-1])
+    again = gate(cli, "again.jsonl")
+    assert again.json | {"inputs": {}} == first.json | {"inputs": {}}
+    assert "no look was spent" in again.err
+    other = gate(cli, "good.jsonl")
+    assert (other.code, other.out) == (2, "")
+    assert [entry["kind"] for entry in ledger()] == ["seal", "look"]
+
+
+def test_an_open_look_tells_no_failure_from_another(cli):
+    sealed(cli, "looks = 3")
+    held, worse = gate(cli, "memorised.jsonl"), gate(cli, "worse.jsonl")
+    for result in (held, worse):
+        assert (result.code, result.json["verdict"]) == (1, "not_passed")
+        assert not any(result.json[k] for k in ("primary", "strata", "generalization", "outcomes"))
+    differing = {key for key in held.json if held.json[key] != worse.json[key]}
+    assert differing == {"id", "reasons", "cycle", "inputs"}
+    assert [entry["data"]["verdict"] for entry in ledger()[1:]] == ["not_passed"] * 2
+    assert gate(cli, "memorised.jsonl").json == held.json
+    last = gate(cli, "good.jsonl")
+    assert (last.code, last.json["cycle"]["look"]) == (0, 3)
+
+
+@pytest.mark.parametrize(("looks", "code"), [(1, 0), (2, 1)])
+def test_each_look_is_tested_at_its_share_of_alpha(cli, looks, code):
+    sealed(cli, f"looks = {looks}")
+    write_run("five.jsonl", HELD[::2] + HELD[1:10:2])  # p = 1/32, between 0.025 and 0.05.
+    assert gate(cli, "five.jsonl").code == code
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"id": case, "score": 1} for case in OPEN],
+        [{"id": case, "score": 1} for case in OPEN + HELD[1:]],
+        [{"id": case, "note": "unscored"} for case in ids()],
+        [{"id": case, "score": 1 if case in OPEN else None} for case in ids()],
+        [{"id": case, "score": "SECRET" if case == HELD[3] else 1} for case in ids()],
+        [{"id": case, "score": 1} for case in ids()] + [{"id": HELD[3], "score": 0}],
+    ],
+)
+def test_a_wrong_file_costs_nothing_and_shows_nothing(cli, rows):
+    sealed(cli)
+    result = gate(cli, write_jsonl("wrong.jsonl", rows))
+    assert (result.code, result.out) == (2, "")
+    assert "SECRET" not in result.err
+    assert HELD[3] not in result.err or "no row" in result.err
+    assert gate(cli, "good.jsonl").code == 0
+
+
+def test_a_plan_may_trust_holes_but_not_a_run_of_the_wrong_side(cli):
+    sealed(cli, "[gate]\ntrust_holes = true")
+    assert gate(cli, write_run("open.jsonl", OPEN, OPEN)).code == 2
+    result = gate(cli, write_run("short.jsonl", ids(), OPEN + HELD[1:]))
+    assert result.json["outcomes"]["candidate"]["absent"] == 1
+
+
+def test_the_optimize_side_is_needed_only_if_the_ratio_binds(cli):
+    sealed(cli, BINDING)
+    write_run("held.jsonl", HELD, HELD)
+    assert "optimize" in gate(cli, "held.jsonl").err
+    write_plan()
+    cli("seal")
+    result = gate(cli, "held.jsonl")
+    assert (result.code, result.json["strata"]["optimize"]) == (0, None)
+
+
+def test_check_reads_no_held_out_score(cli):
+    sealed(cli)
+    rows = [{"id": case, "score": 1 if case in OPEN else "junk"} for case in ids()]
+    good, junk = (gate(cli, run, "--check") for run in ("good.jsonl", write_jsonl("j.jsonl", rows)))
+    assert (good.code, good.out) == (0, junk.out)
+    assert gate(cli, write_run("open.jsonl", OPEN, OPEN), "--check").code == 2
+    assert len(ledger()) == 1
+
+
+def test_an_edited_plan_is_named_but_a_comment_is_not_an_edit(cli):
+    sealed(cli)
+    write_plan("[gate]\nalpha = 0.4")
+    assert "gate.alpha was not set and is 0.4" in gate(cli, "good.jsonl").err
+    assert "Undo the edit" in status(cli)["next"]
+    write_plan("# A thought.")
+    assert gate(cli, "good.jsonl").code == 0
+
+
+@pytest.mark.parametrize("change", ["edited", "removed"])
+def test_a_changed_held_out_case_is_refused_until_it_is_recorded(cli, change):
+    sealed(cli)
+    rows = [row for row in cases() if row["id"] != HELD[0]]
+    edited = [{"id": HELD[0], "input": "easier"}] if change == "edited" else []
+    write_jsonl("cases.jsonl", rows + edited)
+    assert f"{change} after sealing: '{HELD[0]}'" in gate(cli, "good.jsonl").err
+    cli("seal")
+    assert "held_out_altered" in codes(gate(cli, "good.jsonl").json)
+
+
+def _rename(cli):
+    write_plan(cycle="two")
+    cli("seal")
+
+
+def _more_looks(cli):
+    write_plan("looks = 5")
+    cli("seal")
+
+
+def _delete(cli):
+    shutil.rmtree(".heldout")
+    cli("seal")
+
+
+def _roll_back(cli):
+    path = Path(".heldout/ledger.jsonl")
+    path.write_text(path.read_text().splitlines(keepends=True)[0])
+
+
+@pytest.mark.parametrize(
+    "trick",
+    [
+        _rename,
+        _more_looks,
+        _delete,
+        _roll_back,
+        lambda cli: cli("seal"),
+        lambda cli: cli("next", "two"),
+        lambda cli: cli("seal", "--redraw", "--reason", "again") and cli("next", "two"),
+    ],
+)
+def test_nothing_refunds_a_look(cli, trick):
+    sealed(cli)
+    gate(cli, "memorised.jsonl")
+    trick(cli)
+    assert gate(cli, "good.jsonl").code == 2
+
+
+def test_looks_follow_the_cases_into_the_next_cycle(cli):
+    sealed(cli, "looks = 2")
+    gate(cli, "memorised.jsonl")
+    write_plan("looks = 9")
+    assert cli("next", "two").code == 2
+    write_plan("looks = 2")
+    assert cli("next", "two").code == 0
+    assert status(cli)["looks_left"] == 1
+    assert gate(cli, "worse.jsonl").json["cycle"]["closed"]
+
+
+def test_the_next_cycle_judges_only_fresh_cases(cli):
+    sealed(cli)
+    gate(cli, "good.jsonl")
+    assert cli("next", "two", "--format", "json").json["needed"] == 20
+    assert 'cycle = "two"' in Path("heldout.toml").read_text()
+    assert cli("next", "one").code == 2
+    write_jsonl("cases.jsonl", cases(400))
+    summary = cli("seal", "--format", "json").json
+    write_run("base.jsonl", [], ids(400))
+    report = gate(cli, write_run("good.jsonl", ids(400), ids(400))).json
+    assert report["primary"]["n"] == summary["held_out"] - 40 == summary["judged"]
+    assert (report["exposed"], report["selection"]["exposed"]) == (False, 40)
+
+
+def test_reused_cases_mark_the_report(cli):
+    sealed(cli, "reuse_exposed = true")
+    gate(cli, "memorised.jsonl")
+    cli("next", "two")
+    report = gate(cli, "good.jsonl").json
+    assert (report["exposed"], report["cycle"]["earlier_looks"]) == (True, 1)
+
+
+def test_a_leaked_case_stays_in_n_and_stays_leaked(cli):
+    words = "amber birch cedar delta ember fjord grove heron inlet jetty kelp larch marsh".split()
+    rows = cases(input=lambda k: " ".join(f"{word}{k * 7919 % 1009}" for word in words))
+    Path("prompts").mkdir()
+    quoted = [row["input"] for row in rows if row["id"] in HELD[1::2][:18]]
+    Path("prompts/notes.md").write_text("Remember:\n" + "\n".join(quoted))
+    sealed(cli, 'looks = 2\n[leaks]\nagainst = ["prompts"]', rows)
+    assert gate(cli, "good.jsonl").json["verdict"] == "not_passed"
+    Path("prompts/notes.md").write_text("Nothing to see.")
+    report = gate(cli, write_run("other.jsonl", HELD)).json
+    assert (report["cycle"]["leaked"], report["primary"]["n"]) == (18, 40)
+    assert (report["primary"]["wins"], report["verdict"]) == (2, "insufficient")
+
+
+def test_the_plan_names_the_files_of_a_comparison(cli):
+    rows = [{"uid": row.pop("id"), **row} for row in cases()]
+    Path("tuned.txt").write_text("\n".join(HELD[:4]) + "\n")
+    sealed(cli, '[gate]\nid_field = "uid"\ntrained_on = "tuned.txt"', rows)
+    assert gate(cli, "good.jsonl").json["primary"]["n"] == 36
+
+
+def test_a_restored_ledger_works_without_the_rest_of_the_folder(cli):
+    sealed(cli)
+    next(Path(".heldout").glob("seal-*.json")).unlink()
+    assert gate(cli, "good.jsonl").code == 0
+
+
+def test_an_edited_seal_is_refused(cli):
+    sealed(cli)
+    path = next(Path(".heldout").glob("seal-*.json"))
+    path.write_text(path.read_text().replace("true", "false", 1))
+    assert "edited or damaged" in gate(cli, "good.jsonl").err
+    assert cli("compare", "base.jsonl", "good.jsonl").code == 2
