@@ -136,11 +136,15 @@ def shared(column: pl.Series) -> pl.Series:
 def shortened(column: pl.Series) -> pl.Series:
     """Text with each long cell replaced by its digest. Doing this twice changes nothing more."""
     text = as_text(column)
-    long = (text.str.len_bytes() > _SHORT).fill_null(False)
-    if not long.any():
+    if not (text.str.len_bytes() > _SHORT).any():
         return text
-    digests = [
-        "\0" + hashlib.sha256(cell).hexdigest()[:40]
-        for cell in text.filter(long).cast(pl.Binary).to_list()
-    ]
-    return text.clone().scatter(long.arg_true(), pl.Series(digests, dtype=pl.String))
+    # A new column, since a patched one would keep the long text alive in its buffers.
+    return pl.Series(text.name, list(map(_short, text.cast(pl.Binary).to_list())), pl.Binary).cast(
+        pl.String
+    )
+
+
+def _short(cell: bytes | None) -> bytes | None:
+    if cell is None or len(cell) <= _SHORT:
+        return cell
+    return b"\0" + hashlib.sha256(cell).hexdigest()[:40].encode()

@@ -16,7 +16,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_BINARY = re.compile(rb"\A(?:PK\x03\x04|PAR1[\x00-\x1f]|%PDF-)|\x00")
+_BINARY = re.compile(rb"\A(?:PK\x03\x04|PAR1[\x00-\x1f]|%PDF-|[^\n]*\x00)")
 # Western text has its accents among plain letters. Runs of them are another script's code page.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]")
 _SAVE = "Save the file as UTF-8."
@@ -59,7 +59,7 @@ def detect(stream: IO[bytes], name: str) -> str | None:
     for codec, low, high in (("utf-16-le", 0, 1), ("utf-16-be", 1, 0)):
         if len(head) >= 4 and not any(head[high:16:2]) and min(head[low:16:2]) >= 9:
             return codec
-    if _BINARY.search(head):
+    if _BINARY.match(head) or 50 * head.count(0) > len(head):
         return None
     stream.seek(0)
     try:

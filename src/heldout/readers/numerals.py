@@ -3,8 +3,7 @@
 import polars as pl
 
 _PERCENT = r"\s*%?$"
-# 1,234 and 1.234 can be read either way. Each of the two patterns after them allows one reading.
-EITHER_COMMA = r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}" + _PERCENT
+# 1.234 can be read either way.
 EITHER_POINT = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}" + _PERCENT
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _COMMA_STYLE = (

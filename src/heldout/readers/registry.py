@@ -1,5 +1,6 @@
 """The table of formats, ours and other packages', and the choice among them by content."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -8,6 +9,8 @@ from heldout.readers import arms, encoding, harness, plain, plugins, retrieval, 
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
 
+_WRAPPED = re.compile(rb'```|(?:(?:#|//)[^\n]*\n)+\s*\[?\s*\{\s*"')
+_LFS = b"version https://git-lfs"
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": ("an old or password-protected Office file", "Save it as xlsx or CSV."),
     b"PK\x03\x04": ("a zip file, but no workbook or Inspect log", "Unpack it, or save it as xlsx."),
@@ -16,7 +19,7 @@ _UNSUPPORTED = {
     b"\xfd7zXZ": ("packed with xz", "Unpack it first."),
     b"\x28\xb5\x2f\xfd": ("packed with Zstandard", "Unpack it first."),
     b"ARROW1": ("an Arrow file", "Save it as Parquet."),
-    b"version https://git-lfs": ("a Git LFS pointer", "Fetch the content with `git lfs pull`."),
+    _LFS: ("a Git LFS pointer", "Fetch the content with `git lfs pull`."),
 }
 
 
@@ -50,7 +53,13 @@ def _read(source: Source) -> Table:
             "Check the command that feeds it. A pipe can be read only once.",
             source.name,
         )
-    reader = None if source.head.startswith(b"version https://git-lfs") else _reader(source)
+    if _WRAPPED.match(source.head):
+        raise Refusal(
+            "a comment or a Markdown fence stands before the data",
+            "Remove it, and any closing fence.",
+            source.name,
+        )
+    reader = None if source.head.startswith(_LFS) else _reader(source)
     if reader is None:
         raise _unknown(source)
     table = reader.read(source)

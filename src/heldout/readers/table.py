@@ -142,11 +142,7 @@ class TableBuilder:
         unused = options.fields is not None and (whole == "input" or bare not in names.KNOWN)
         if whole not in names.TEXT and not unused:
             return column
-        short = cells.shortened(column)
-        # Without a copy, the digests would keep the text that they replace alive.
-        return (
-            column if short.equals(column) else pl.Series(column.name, short.to_list(), pl.String)
-        )
+        return cells.shortened(column)
 
     def extend(self, placed: Iterable[tuple[Any, Record]]) -> "TableBuilder":
         """Add (place, record) pairs."""

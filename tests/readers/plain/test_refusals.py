@@ -56,6 +56,8 @@ BAD = {
     "line 3: the last row, 'Total'": b"id,score\na,1\nTotal,1\n",
     "line 2: '1.234' under 'tokens' is ambiguous": b"id;score;tokens\na;0,5;1.234\nb;1;80\n",
     "more than 10,000 columns": b"id" + b",c" * 10_001 + b"\n",
+    "line 3: '1.234' under 'cost' is ambiguous": b"id;score;cost\na;0;80\nb;1;1.234\n",
+    "a comment or a Markdown fence": b"// results\n" + ROW * 2,
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 3\n",
     "XML entities": zipped(**{"xl/workbook.xml": '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'}),
 }

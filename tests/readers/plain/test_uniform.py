@@ -78,6 +78,17 @@ def test_both_paths_agree_on_csv(data):
     require_agreement(text.getvalue(), data)
 
 
+@settings(max_examples=120)
+@given(st.data())
+def test_both_paths_agree_on_flat_jsonl_without_escapes(data):
+    text = st.text("ab ,:{}#\u00e9\u2028\ufeff", max_size=3)
+    a, b = (data.draw(st.sampled_from([text, *VALUES[1:]])) for _ in range(2))
+    rows = data.draw(st.lists(st.tuples(a, text, b | st.none()), min_size=2, max_size=5))
+    end = data.draw(st.sampled_from(["\n", "\r\n"]))
+    lines = (json.dumps({"a": a, "id": case, "b": b}, ensure_ascii=False) for a, case, b in rows)
+    require_agreement(end.join(lines) + data.draw(st.sampled_from(["", end])), data)
+
+
 def test_regular_blocks_take_the_fast_path():
     block = b'{"id": "a", "score": 0.5, "metadata": {"k": true}}\n' * 2000
     assert uniform.json_lines(block, 7).row(1) == (8, "a", True, 0.5)

@@ -4,13 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice
 
 import polars as pl
 
 from heldout.errors import Refusal, quoted
-from heldout.readers import cells, names, numerals
+from heldout.readers import cells, names
 from heldout.readers.plain import dialect, grid, header, uniform
 from heldout.readers.plain.dialect import Dialect
 from heldout.readers.source import Source
@@ -78,7 +77,7 @@ def _read(source: Source) -> Table:
     builder = _uniformly(source, form) or grid.build(rows(source, form), source, "line")
     table = grid.finished(builder.table("TSV" if form.delimiter == "\t" else "CSV"), source.options)
     _require_ending(source, form, table)
-    return _with_decimal_points(table, source) if form.delimiter != "," else table
+    return grid.with_decimal_points(table, source.options, semicolons=form.delimiter == ";")
 
 
 def _require_ending(source: Source, form: Dialect, table: Table) -> None:
@@ -102,35 +101,6 @@ def _require_ending(source: Source, form: Dialect, table: Table) -> None:
             "Copy it again or, if that cell is right, end the line with a line break.",
             table.where(table.rows[names.PLACE][-1]),
         )
-
-
-def _with_decimal_points(table: Table, source: Source) -> Table:
-    """Where one column shows that the file has decimal commas, every column of numbers does."""
-    numeric = [
-        column.str.strip_chars()
-        for column in table.rows
-        if column.dtype == pl.String
-        and not grid.is_verbatim(column.name, source.options.id_field)
-        and cells.is_numeric(column)
-    ]
-    commas = [column for column in numeric if column.str.contains(",", literal=True).any()]
-    if not any(map(numerals.shows_decimal_commas, commas)):
-        return table
-    respelled = []
-    for column in numeric:
-        pointed = column.str.contains(".", literal=True)
-        either = column.str.contains(numerals.EITHER_POINT)
-        if numerals.shows_decimal_commas(column) or not pointed.any():
-            respelled.append(numerals.with_points(column))
-        elif either.any() and either.equals(pointed):
-            row = either.arg_true()[0]
-            raise Refusal(
-                f"{quoted(column[row])} under {quoted(column.name)} is ambiguous, since other "
-                "columns have decimal commas",
-                "Save the numbers without thousands separators, and with one decimal mark.",
-                table.where(table.rows[names.PLACE][row]),
-            )
-    return replace(table, rows=table.rows.with_columns(respelled))
 
 
 def _detect(source: Source) -> bool:

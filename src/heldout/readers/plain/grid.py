@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from heldout.errors import Refusal, listed, quoted
-from heldout.readers import cells, jsontext, limits, names
+from heldout.readers import cells, jsontext, limits, names, numerals
 from heldout.readers.plain import header
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Record, Table, TableBuilder
@@ -110,6 +110,40 @@ def finished(table: Table, options: ReadOptions) -> Table:
     if surplus and records is not None:
         records = [{k: v for k, v in record.items() if k not in surplus} for record in records]
     return replace(table, rows=pl.DataFrame(kept), records=records)
+
+
+def with_decimal_points(table: Table, options: ReadOptions, *, semicolons: bool = False) -> Table:
+    """Decimal commas respelled. Where they or semicolons are in use, 1.234 may be a thousand."""
+    numeric = [
+        column
+        for column in table.rows
+        if column.dtype == pl.String
+        and not is_verbatim(column.name, options.id_field)
+        and column.str.contains("[.,]").any()
+        and cells.is_numeric(column)
+    ]
+    commas = {
+        column.name
+        for column in numeric
+        if column.str.contains(",", literal=True).any()
+        and numerals.shows_decimal_commas(column.str.strip_chars())
+    }
+    respelled = []
+    for given in numeric if commas or semicolons else ():
+        column = given.str.strip_chars()
+        pointed = column.str.contains(".", literal=True)
+        either = column.str.contains(numerals.EITHER_POINT)
+        if column.name in commas or (commas and semicolons and not pointed.any()):
+            respelled.append(numerals.with_points(column))
+        elif either.any() and either.equals(pointed):
+            row = either.arg_true()[0]
+            raise Refusal(
+                f"{quoted(column[row])} under {quoted(column.name)} is ambiguous: in a file with "
+                "decimal commas or semicolons, a point may mark thousands",
+                "Save it as comma-separated, with decimal points and no thousands separators.",
+                table.where(table.rows[names.PLACE][row]),
+            )
+    return replace(table, rows=table.rows.with_columns(respelled))
 
 
 def _is_index(column: pl.Series) -> bool:

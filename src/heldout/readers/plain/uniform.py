@@ -6,7 +6,6 @@ forgive. Any other block gives None, and is read by the careful path, which also
 """
 
 import io
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -46,25 +45,68 @@ def json_lines(block: bytes, first: int) -> pl.DataFrame | None:
         sample = [msgspec.json.decode(line) for line in block.split(b"\n", _SAMPLED)[:-1]]
     except (ValueError, RecursionError):
         return None
+    frame = _split_at_quotes(block, sample[0]) if sample and b"\\" not in block else None
+    if frame is None:
+        frame = _parsed(block, sample)
+    if frame is None:
+        return None
+    # The careful path has no type for a column without values, and sorts the keys.
+    typed = (c if c.null_count() < len(c) else pl.Series(c.name, [None] * len(c)) for c in frame)
+    return _placed(pl.DataFrame(sorted(typed, key=lambda c: c.name.split(".", 1))), first)
+
+
+def _split_at_quotes(block: bytes, row: Any) -> pl.DataFrame | None:
+    """Flat rows with every key and no escapes are CSV whose delimiter is the quote.
+
+    Polars reads them three times as fast that way as it does as JSON.
+    """
+    if type(row) is not dict or not 0 < len(row) <= _WIDEST:
+        return None
+    parts, columns, at = [], [], 0
+    for key, value in row.items():
+        if type(value) not in _VALUES or not _KEY.fullmatch(key):
+            return None
+        pattern, dtype = _VALUES[type(value)]
+        if type(value) is str:
+            parts.append(_member(key, pattern))
+            columns.append(pl.col(str(at + 3)).alias(key))
+            at += 4
+            continue
+        parts.append(_member(key, f"{pattern}|null"))
+        at += 2
+        literal = pl.col(str(at)).str.strip_chars(":,} \r")
+        if type(value) is bool:
+            columns.append(pl.when(literal != "null").then(literal == "true").alias(key))
+        else:
+            columns.append(literal.cast(dtype, strict=False).alias(key))
+    if not _every_line(block, r"\{" + ", ?".join(parts) + r"\}"):
+        return None
+    pieces = pl.scan_csv(
+        block,
+        has_header=False,
+        separator='"',
+        quote_char=None,
+        schema=dict.fromkeys(map(str, range(at + 1)), pl.String),
+        empty_string_is_null=False,
+    )
+    return pieces.select(columns).collect(engine="in-memory")
+
+
+def _parsed(block: bytes, sample: Sequence[Any]) -> pl.DataFrame | None:
     shape = _object(sample, nested=False)
     if shape is None or not _every_line(block, shape[0]):
         return None
-    frame = pl.read_ndjson(io.BytesIO(block), schema=shape[1])
     columns = []
-    for column in frame:
+    for column in pl.read_ndjson(io.BytesIO(block), schema=shape[1]):
         if column.dtype == pl.Struct:
             columns += [c.alias(f"{column.name}.{c.name}") for c in column.struct.unnest()]
         else:
             columns.append(column)
-    # The careful path has no type for a column without values, and sorts the keys.
-    typed = (c if c.null_count() < len(c) else pl.Series(c.name, [None] * len(c)) for c in columns)
-    ordered = sorted(
-        typed,
-        key=lambda column: (
-            column.name.split(".", 1) if names.bare(column.name) != column.name else [column.name]
-        ),
-    )
-    return _placed(pl.DataFrame(ordered), first)
+    return pl.DataFrame(columns)
+
+
+def _member(key: str, value: str) -> str:
+    return '"' + key.replace(".", r"\.") + f'": ?(?:{value})'
 
 
 def _object(sample: Sequence[Any], *, nested: bool) -> tuple[str, dict[str, Any]] | None:
@@ -89,7 +131,7 @@ def _object(sample: Sequence[Any], *, nested: bool) -> tuple[str, dict[str, Any]
             value, schema[key] = known
         else:
             return None
-        parts.append(json.dumps(key).replace(".", r"\.") + f": ?(?:{value}|null)")
+        parts.append(_member(key, f"{value}|null"))
     return r"\{" + parts[0] + "".join(f"(?:, ?{part})?" for part in parts[1:]) + r"\}", schema
 
 

@@ -126,7 +126,8 @@ def _read(source: Source) -> Table:
         ) from None
     start = header.find([row for _, row in first], source.options.id_field) if first else 0
     builder = grid.build(chain(first[start:], rows), source, "row")
-    return replace(grid.finished(builder.table("xlsx", unit="row"), source.options), unpicked=rest)
+    table = grid.finished(builder.table("xlsx", unit="row"), source.options)
+    return replace(grid.with_decimal_points(table, source.options), unpicked=rest)
 
 
 READER = Reader("xlsx", _detect, _read, picks=True)
