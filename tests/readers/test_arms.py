@@ -56,6 +56,11 @@ def test_systems_are_not_averaged_as_trials():
         heldout.compare(write_jsonl("both", long("model")), NEW, trials="mean")
 
 
+def test_numbered_runs_are_repeats():
+    rows = [row | {"run": run} for run in (1, 2) for row in OLD]
+    assert heldout.compare(rows, NEW, trials="mean").primary.wins == 9
+
+
 def test_an_unknown_or_ambiguous_name_lists_the_choices():
     write_jsonl("both", [row | {"system": "old"} for row in long("model")])
     with pytest.raises(Refusal, match="no run 'nwe'.*'new', 'old'"):

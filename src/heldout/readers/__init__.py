@@ -28,7 +28,7 @@ def read(data: Data, label: str, options: ReadOptions) -> Table:
     """The table in a file or in memory. `label` names the latter in messages."""
     if is_path(data):
         return read_table(Source(data, options))
-    return arms.picked(frames.read(data, label, options), None, options)
+    return frames.read(data, label, options)
 
 
 def read_run(
@@ -42,7 +42,9 @@ def read_run(
 ) -> Run:
     named = None if fields is None else tuple(fields)
     options = ReadOptions(id_field=id_field, metric=metric, keep_text=keep_text, fields=named)
-    return Run.of(read(data, label, options), id_field)
+    table = read(data, label, options)
+    arms.require_one_run(table, id_field)
+    return Run.of(table, id_field)
 
 
 def read_suite(

@@ -14,10 +14,8 @@ _JOINTS = "_.:/ -"
 
 
 def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
-    """The run that `name` means. Without a name, the table must hold only one."""
+    """The run that `name` means. Without a name, the whole table."""
     if name is None:
-        if options.role == "run" and table.metrics is None:
-            _require_one_run(table, options)
         return table
     if table.metrics is not None:
         raise Refusal(
@@ -53,8 +51,13 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
 
 
 def labels(rows: pl.DataFrame) -> list[pl.Series]:
-    """The columns that say which system a row belongs to."""
-    return [cells.as_ids(column) for column in rows if cells.normal_name(column.name) in names.ARM]
+    """The columns that say which system a row belongs to. A run's number counts repeats."""
+    return [
+        cells.as_ids(column)
+        for column in rows
+        if (name := cells.normal_name(column.name)) in names.ARM
+        and not (name == "run" and cells.is_numeric(column))
+    ]
 
 
 def keys(table: Table, id_field: str | None) -> pl.DataFrame:
@@ -63,14 +66,15 @@ def keys(table: Table, id_field: str | None) -> pl.DataFrame:
     return rows.select(name for name in ("id", "trial") if name in rows.columns)
 
 
-def _require_one_run(table: Table, options: ReadOptions) -> None:
+def require_one_run(table: Table, id_field: str | None) -> None:
     """Else --trials would average the systems as if they were repeats of one."""
-    for label in labels(table.rows):
-        if label.null_count() == len(label) or not (label != label.drop_nulls()[0]).any():
+    for label in labels(table.rows) if table.metrics is None else ():
+        given = label.drop_nulls()
+        if given.is_empty() or (given == given[0]).all():
             continue
-        key = keys(table, options.id_field)
+        key = keys(table, id_field)
         if key.n_unique() < key.with_columns(label=label).n_unique():
-            choices = label.drop_nulls().unique().sort()
+            choices = given.unique().sort()
             raise Refusal(
                 f"this holds the runs of several systems: {label.name} is {listed(choices, 30)}",
                 f"Pick one, as in {quoted(f'{table.name}#{choices[0]}', 300)}. If they are "

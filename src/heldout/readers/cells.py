@@ -109,7 +109,8 @@ def is_numeric(column: pl.Series) -> bool:
 
 def comparable(column: pl.Series) -> pl.Series:
     """A column as text in which 1.0 is 1, since spreadsheets and data frames keep only one."""
-    return as_text(column).str.replace(r"^(-?[0-9]+)\.0$", "$1")
+    text = as_text(column)
+    return text.str.replace(r"^(-?[0-9]+)\.0$", "$1") if text.str.ends_with(".0").any() else text
 
 
 def as_errors(column: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ COLUMNS = 10_000
 CELLS = 1_000_000_000
 SHEET_CELLS = 50_000_000
 EXPANSION = 300  # Times its own size that a compressed file may unpack to,
-ANY_EXPANSION = 64 << 20  # unless it stays under this many bytes.
+ANY_EXPANSION = 32 << 20  # unless it stays under this many bytes.
 
 
 def unpacked(packed: int) -> int:

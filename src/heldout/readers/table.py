@@ -105,8 +105,7 @@ class TableBuilder:
             return
         columns = {names.PLACE: pl.Series(places)}
         try:
-            for key, values in _spread(records):
-                limits.require_shape(len(records), len(columns), self._name)
+            for key, values in _spread(records, self._name):
                 if key in columns:
                     raise Refusal(
                         f"the field {quoted(key)} is given twice", "Keep one.", self._name
@@ -156,12 +155,16 @@ class TableBuilder:
         return Table(name=self._name, format=format, rows=rows, records=self._records, **facts)
 
 
-def _spread(records: Sequence[Record], prefix: str = "") -> Iterable[tuple[str, list[Any]]]:
-    for key in sorted(set().union(*records), key=str):
+def _spread(
+    records: Sequence[Record], name: str, prefix: str = ""
+) -> Iterable[tuple[str, list[Any]]]:
+    keys = sorted(set().union(*records), key=str)
+    limits.require_shape(len(records), len(keys), name)
+    for key in keys:
         values = [record.get(key) for record in records]
         if not prefix and key in names.SPREAD and dict in (kinds := set(map(type, values))):
             inner = [value if type(value) is dict else {} for value in values]
-            yield from _spread(inner, f"{key}.")
+            yield from _spread(inner, name, f"{key}.")
             if kinds - {dict, type(None)}:
                 yield key, [None if type(value) is dict else value for value in values]
         elif key != names.PLACE:

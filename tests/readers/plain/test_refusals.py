@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import openpyxl
+import polars as pl
 import pytest
 
 from heldout import readers
@@ -47,9 +48,7 @@ BAD = {
     "line 4: the file seems cut off": b"id,score\na,0.5\nb,0.5\nc,0.",
     "line 3: the text is cut off inside a character": b"id,text\na,x\nb,\xe2\x82",
     "line 3: this line is not UTF-8": b"id,score\n\xc3\xa9,1\n\xe9x,1\n",
-    "not UTF-8, UTF-16 or Windows-1252": "id,score\n\u043f\u0440\u0438\u0432\u0435\u0442,1\n".encode(
-        "cp1251"
-    ),
+    "not UTF-8, UTF-16 or Windows-1252": b"id,score\n\xef\xf0\xe8\xe2\xe5\xf2,1\n",
     "UTF-16 text is cut off": "id,score\na,1\n".encode("utf-16")[:-1],
     r"line \d+: this gzip file is cut off": gzip.compress(ROW * 50)[:-6],
     "header repeats 'score'": b"id,score,score\na,1,0\n",
@@ -72,7 +71,7 @@ def test_the_refusal_names_the_cause(message):
 UNRELATED = {
     "empty.jsonl": b"",
     "blank.csv": b"\xef\xbb\xbf \n\n",
-    "README.md": b"# Tool\n\nIt reads, writes and counts things.\n\nInstall it, then run it.\nBye\n",
+    "README.md": b"# Tool\n\nIt reads, writes and counts.\n\nInstall it, then run it.\nBye\n",
     "logo.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01",
     "package.json": b'{"name": "x", "version": "1.0.0", "dependencies": {"left-pad": "1"}}',
     "page.html": b"<html>\n<p>one, two</p>\n</html>\n",
@@ -113,6 +112,14 @@ def test_limits(monkeypatch, limit, content, message):
     monkeypatch.setattr(limits, limit, 100)
     with pytest.raises(Refusal, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("cells", [["x" * (8 << 20)], [1] * (2 << 20)], ids=["long", "many"])
+def test_a_parquet_bomb_is_refused(monkeypatch, cells):
+    monkeypatch.setattr(limits, "ANY_EXPANSION", 1 << 20)
+    pl.DataFrame({"id": cells}).write_parquet("bomb", statistics=False, row_group_size=1 << 22)
+    with pytest.raises(Refusal, match="Parquet file unpacks to"):
+        readers.read_run("bomb", "run")
 
 
 def test_one_far_cell_does_not_take_all_memory():

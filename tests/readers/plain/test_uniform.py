@@ -111,6 +111,7 @@ def test_a_fault_deep_in_a_regular_file_is_named(line, message):
 
 def test_a_column_may_change_its_type_in_a_later_block(monkeypatch):
     monkeypatch.setattr(source, "_BLOCK", 1 << 16)
+    monkeypatch.setattr(uniform, "_PARALLEL", 0)
     lines = [f'{{"id": {n}, "score": 1}}\n' for n in range(9000)]
     Path("file").write_text("".join(lines) + '{"id": "007", "score": 0.5}\n')
     rows = readers.read_run("file", "run").rows

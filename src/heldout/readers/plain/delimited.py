@@ -4,9 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
-
-import polars as pl
 
 from heldout.errors import Refusal, quoted
 from heldout.readers import cells, names
@@ -61,8 +60,8 @@ def _uniformly(source: Source, form: Dialect) -> TableBuilder | None:
     if line != 1 or form.padded or not form.quoting or grid.needs_records(columns, source.options):
         return None
     builder = TableBuilder(source.name, source.options)
-    for line, block in source.blocks():
-        frame = uniform.delimited(block, line, columns, form.delimiter)
+    parse = partial(uniform.delimited, columns=columns, delimiter=form.delimiter)
+    for line, _, frame in uniform.each_block(source, parse):
         if frame is None:
             return None
         frame = frame.slice(line == 1)

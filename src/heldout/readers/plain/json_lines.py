@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterator, Sequence
 
 import msgspec
+import polars as pl
 
 from heldout.readers import jsontext, names
 from heldout.readers.plain import uniform
@@ -59,10 +60,16 @@ def is_row(record: Record, id_field: str | None) -> bool:
     return key is not None and not isinstance(record[key], dict | list) and not holds_rows
 
 
+def _tried(source: Source) -> Iterator[tuple[int, bytes, pl.DataFrame | None]]:
+    """Each block, with what the fast path made of it."""
+    if source.options.keep_records:
+        return ((first, block, None) for first, block in source.blocks())
+    return uniform.each_block(source, uniform.json_lines)
+
+
 def _read(source: Source) -> Table:
     builder = TableBuilder(source.name, source.options)
-    for first, block in source.blocks():
-        frame = None if source.options.keep_records else uniform.json_lines(block, first)
+    for first, block, frame in _tried(source):
         if frame is None:
             builder.add(*_batch(source, first, block))
         else:

@@ -4,7 +4,7 @@ import polars as pl
 
 from heldout.errors import Refusal, quoted
 from heldout.readers import limits
-from heldout.readers.plain import frames
+from heldout.readers.plain import frames, parquet_footer
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
 
@@ -12,11 +12,19 @@ from heldout.readers.table import Reader, Table
 def _read(source: Source) -> Table:
     try:
         with source.open() as stream:
+            unpacked = parquet_footer.unpacked_size(stream)
+            stream.seek(0)
             scan = pl.scan_parquet(stream if source.size > limits.DOCUMENT else stream.read())
             height = scan.select(pl.len()).collect().item()
-            limits.require_shape(height, len(scan.collect_schema()), source.name)
+            width = len(scan.collect_schema())
+            limits.require_shape(height, width, source.name)
+            # A constant column is a few bytes in the file, however many cells it has.
+            if max(unpacked, height * width) > (most := limits.unpacked(source.size)):
+                raise limits.exceeded(
+                    f"this Parquet file unpacks to more than {limits.size(most)}", source.name
+                )
             frame = scan.collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
         raise Refusal(
             f"this Parquet file is cut off or damaged ({quoted(error)})",
             "Copy it again, or wait until the run that writes it has finished.",

@@ -7,15 +7,19 @@ forgive. Any other block gives None, and is read by the careful path, which also
 
 import io
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 import polars as pl
 
 from heldout.readers import names
+from heldout.readers.source import Source
 
 _SMALLEST = 1 << 15  # Below this many bytes, compiling the expression costs more than it saves.
+_PARALLEL = 1 << 22
 _WIDEST = 60
 _SAMPLED = 40
 
@@ -35,6 +39,26 @@ _VALUES = {
     ),
 }
 _KEY = re.compile(r"[\w .@/-]+", re.ASCII)
+
+
+def each_block(
+    source: Source, parse: Callable[[bytes, int], pl.DataFrame | None]
+) -> Iterator[tuple[int, bytes, pl.DataFrame | None]]:
+    """Each block in order, with its first line and its frame. Several are parsed at a time."""
+    blocks = source.blocks()
+    if source.size < _PARALLEL:
+        yield from ((first, block, parse(block, first)) for first, block in blocks)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    workers = min(4, pl.thread_pool_size())
+    with ThreadPoolExecutor(workers) as pool:
+        started = ((first, block, pool.submit(parse, block, first)) for first, block in blocks)
+        window = deque(islice(started, workers))
+        while window:
+            first, block, frame = window.popleft()
+            window.extend(islice(started, 1))
+            yield first, block, frame.result()
 
 
 def json_lines(block: bytes, first: int) -> pl.DataFrame | None:
