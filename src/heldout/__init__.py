@@ -8,15 +8,18 @@ from heldout.errors import Refusal
 from heldout.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
 
 if TYPE_CHECKING:
-    from heldout.api import Case, compare, load_cases
+    from heldout.api import compare, power, rank
+    from heldout.cases import Case, load_cases
     from heldout.report import Report
 
 # These load on first use, so that importing the package does not import Polars or SciPy.
 _LAZY = {
-    "Case": "api",
+    "Case": "cases",
     "Report": "report",
     "compare": "api",
-    "load_cases": "api",
+    "load_cases": "cases",
+    "power": "api",
+    "rank": "api",
 }
 
 __all__ = [
@@ -30,6 +33,8 @@ __all__ = [
     "compute_held_out_set",
     "is_held_out",
     "load_cases",
+    "power",
+    "rank",
 ]
 
 if not TYPE_CHECKING:

@@ -1,17 +1,16 @@
-"""`compare` and `load_cases`."""
+"""`compare`, `rank` and `power`, as Python functions."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
-
-import polars as pl
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
 
 from heldout import engine, loader
-from heldout.errors import Refusal, listed, quoted
-from heldout.policy import Files, Policy, Side
-from heldout.readers import Data, Suite, cells, columns, is_path, names
-from heldout.readers.suite import HELD_OUT
-from heldout.report import Report
+from heldout.policy import Files, Measurement, Policy, Rates
+from heldout.readers import Data, is_path
+from heldout.report import RankingReport, Report
+
+if TYPE_CHECKING:
+    from heldout.sizing import Power
 
 
 def compare(
@@ -49,19 +48,20 @@ def compare(
         Refusal: If the input cannot be trusted. It says where, why and what to do.
     """
     several = isinstance(labels, list | tuple) and all(map(is_path, labels))
-    if isinstance(trained_on, list | tuple | set | frozenset):
-        trained_on = _as_rows(trained_on)
     files = Files(
         cases=cases,
         id_field=id_field,
         labels=() if labels is None else tuple(labels) if several else (labels,),
         trusted=trusted,
-        trained_on=trained_on,
+        trained_on=_as_rows(trained_on),
     )
     return run_comparison(baseline, candidate, files, Policy.of(options), with_text=include_text)
 
 
-def _as_rows(ids: Collection[Any]) -> Data:
+def _as_rows(ids: Data) -> Data:
+    """A collection of ids as rows. A file or a data frame stays as it is."""
+    if not isinstance(ids, list | tuple | set | frozenset):
+        return ids
     return [row if isinstance(row, Mapping) else {"id": row} for row in ids]
 
 
@@ -75,82 +75,60 @@ def run_comparison(
     return Report._of(evaluation.findings, evaluation.rows, inputs=named)
 
 
-@dataclass(frozen=True)
-class Case:
-    """One case. `metadata` has its other fields, and `is_held_out`: its side of the full corpus."""
-
-    id: str
-    input: Any
-    expected: Any
-    metadata: dict[str, Any]
-
-
-def load_cases(
-    path: Data,
+def rank(
+    runs: Mapping[str, Data] | Sequence[Data],
     *,
-    split: Side | None = None,
-    where: Mapping[str, Any] | None = None,
-    limit: int | None = None,
+    cases: Data | None = None,
     id_field: str | None = None,
-) -> list[Case]:
-    """A suite's cases, in the file's order.
-
-    Sides are drawn on the full corpus before any filter, so a case has the same side in every run.
+    trained_on: Data | None = None,
+    **options: Any,
+) -> RankingReport:
+    """Rank many runs, and say which cannot be told from the best.
 
     Args:
-        path: The full corpus.
-        split: "optimize" or "heldout" for one side. Default: all, or optimize under a seal.
-        where: Fields, each with the value, or collection of values, that a case must have.
-        limit: The most cases to return.
+        runs: The runs, by name or as a list.
+        cases: The suite. It owns the denominator. Default: every case of any run.
         id_field: The field that holds the case id, if it has no usual name.
+        trained_on: Ids that a run was tuned on: a file, or a collection of ids.
+        **options: The other flags of `heldout rank`, with underscores.
 
     Raises:
-        Refusal: If the file cannot be trusted, or a filter names a field that no case has.
+        Refusal: If the input cannot be trusted.
     """
-    side = Policy.of({"split": split}).split
-    if limit is not None and limit < 0:
-        raise Refusal(f"limit is {limit}", "It must be 0 or more.")
-    suite = loader.load_suite(path, id_field=id_field, keep_records=True)
-    if side in ("optimize", "heldout"):
-        suite = suite.side(side == "heldout")
-    return cases_of(filtered(suite, where or {}))[:limit]
+    from heldout.ranking import labelled, rank_runs
+
+    named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
+    files = Files(cases=cases, id_field=id_field, trained_on=_as_rows(trained_on))
+    policy = Measurement.of(options).asking()
+    return RankingReport._of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
 
 
-def filtered(suite: Suite, where: Mapping[str, Any]) -> Suite:
-    """The cases with these values, in the file's order."""
-    rows = suite.in_file_order()
-    for name, wanted in where.items():
-        column = columns.lookup(rows, name)
-        if column is None:
-            raise Refusal(
-                f"no case has the field {quoted(name)}",
-                f"Filter on one of {listed(columns.visible(rows))}.",
-                suite.name,
-            )
-        many = isinstance(wanted, Collection) and not isinstance(wanted, str)
-        values = pl.Series(
-            [cells.text_of(v) for v in (wanted if many else [wanted])], dtype=pl.String
-        )
-        rows = rows.filter(cells.as_text(column).is_in(values.implode()))
-    return Suite(suite.table, rows)
+def power(
+    *pilots: Data,
+    cases: Data | None = None,
+    id_field: str | None = None,
+    margin: float | None = None,
+    min_delta: float = 0.0,
+    **options: Any,
+) -> "Power":
+    """How many cases a question needs, and how small a gain a suite can detect.
 
+    Args:
+        *pilots: A baseline and a candidate run to measure the noise on, or nothing.
+        cases: A suite, to learn what it and its held-out side can detect.
+        id_field: The field that holds the case id, if it has no usual name.
+        margin: Ask about the no_worse gate with this margin.
+        min_delta: The gain that the better gate must show.
+        **options: The other flags of `heldout power`: `gain`, `discordant`, `looks` and so on.
 
-def cases_of(suite: Suite) -> list[Case]:
-    cases = []
-    for case, held_out, record in zip(
-        suite.rows["id"], suite.rows[HELD_OUT], suite.records(), strict=True
-    ):
-        fields = dict(record)
-        nested = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
-        fields.pop("id", None)
-        given, expected = (_take(fields, name) for name in ("input", "expected"))
-        cases.append(Case(case, given, expected, nested | fields | {"is_held_out": held_out}))
-    return cases
+    Returns:
+        The fields that `heldout power --format json` prints, as attributes.
 
+    Raises:
+        Refusal: If the question has no answer, or the input cannot be trusted.
+    """
+    from heldout.sizing import size_up
 
-def _take(fields: dict[str, Any], name: str) -> Any:
-    """A known field's value. Under another name it also stays among the metadata."""
-    if key := names.find(fields, name):
-        return fields.pop(key)
-    keys = [key for alias in names.SUITE_ALIASES[name] if (key := names.find(fields, alias))]
-    return fields[keys[0]] if len(keys) == 1 else None
+    rates = {field.name: options.pop(field.name, None) for field in fields(Rates)}
+    policy = Measurement.of(options).asking(margin=margin, min_delta=min_delta)
+    return size_up(pilots, Files(cases=cases, id_field=id_field), policy, Rates.of(rates))

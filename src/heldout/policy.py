@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, Self
 
 from heldout.errors import Refusal, listed, quoted
@@ -55,7 +55,36 @@ class Guard:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement:
+class _Options:
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """Options from untyped keys and values, such as a plan's table or keyword arguments."""
+        import msgspec
+
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(set(options) - set(known)):
+            raise Refusal(
+                f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
+            )
+        given = {
+            key: value.item() if hasattr(value, "dtype") else value
+            for key, value in options.items()
+            if value is not None
+        }
+        for key in _REPEATABLE:
+            if isinstance(given.get(key), str):
+                given[key] = (given[key],)
+        if isinstance(given.get("range"), tuple | list):
+            given["range"] = ":".join(map(str, given["range"]))
+        try:
+            return msgspec.convert(given, cls)
+        except msgspec.ValidationError as error:
+            problem = str(error).replace("`$.", "`")
+            raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(_Options):
     """What to measure, on which cases, and how surely.
 
     Attributes:
@@ -88,31 +117,10 @@ class Measurement:
     trust_holes: bool = False
     regex_budget: float = 300.0
 
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
-        """A policy from untyped keys and values, such as a plan's table or keyword arguments."""
-        import msgspec
-
-        known = [field.name for field in fields(cls)]
-        if unknown := sorted(set(options) - set(known)):
-            raise Refusal(
-                f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
-            )
-        given = {
-            key: value.item() if hasattr(value, "dtype") else value
-            for key, value in options.items()
-            if value is not None
-        }
-        for key in _REPEATABLE:
-            if isinstance(given.get(key), str):
-                given[key] = (given[key],)
-        if isinstance(given.get("range"), tuple | list):
-            given["range"] = ":".join(map(str, given["range"]))
-        try:
-            return msgspec.convert(given, cls)
-        except msgspec.ValidationError as error:
-            problem = str(error).replace("`$.", "`")
-            raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
+    def asking(self, *, margin: float | None = None, min_delta: float = 0.0) -> "Policy":
+        """The policy that asks for a gain or, given a margin, for no loss beyond it."""
+        gate = "better" if margin is None else "no_worse"
+        return Policy.of(asdict(self) | {"gate": gate, "margin": margin, "min_delta": min_delta})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +254,7 @@ class Files:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rates:
+class Rates(_Options):
     """What `power` is asked, and what it may take as known.
 
     Attributes:

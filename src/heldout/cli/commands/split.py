@@ -27,7 +27,7 @@ def split(
         where: FIELD=VALUE; show only such cases, on the sides that the full corpus gives them.
         id_field: The field that holds the case id.
     """
-    from heldout.api import filtered
+    from heldout.cases import filtered
     from heldout.loader import load_suite
 
     if format in ("ids", "jsonl") and side is None:

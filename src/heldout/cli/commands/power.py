@@ -1,0 +1,77 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from heldout import phrases, render
+from heldout.cli import output
+from heldout.policy import Files, Measurement, Rates
+
+if TYPE_CHECKING:
+    from heldout.sizing import Power
+
+
+def power(
+    *pilots: str,
+    margin: float | None = None,
+    min_delta: float = 0.0,
+    cases: str | None = None,
+    id_field: str | None = None,
+    rates: Annotated[Rates, Parameter(name="*", group="Rates")] = Rates(),
+    measurement: Annotated[
+        Measurement, Parameter(name="*", group="Measurement", allow_leading_hyphen=True)
+    ] = Measurement(),
+    format: Literal["text", "json"] = "text",
+) -> int:
+    """Say how many cases a question needs, and how small a gain a suite can detect.
+
+    Example: `heldout power --gain 0.05 --discordant 0.2`
+
+    Args:
+        pilots: A baseline and a candidate run, to measure the noise on. Or state it instead.
+        margin: Ask about the no_worse gate with this margin. The gain then defaults to 0.
+        min_delta: The gain that the better gate must show.
+        cases: A suite, to learn what it and its held-out side can detect.
+        id_field: The field that holds the case id.
+        format: What to print.
+    """
+    from heldout.sizing import size_up
+
+    policy = measurement.asking(margin=margin, min_delta=min_delta)
+    found = size_up(pilots, Files(cases=cases, id_field=id_field), policy, rates)
+    if format == "json":
+        output.data(render.as_json(found))
+    else:
+        output.prose("".join(f"{line}\n" for line in _lines(found)))
+    return 0
+
+
+def _lines(found: "Power") -> Iterator[str]:
+    rate = found.discordant is not None
+    bar = phrases.amount(found.threshold, rate)
+    goal = f"a loss under {bar}" if found.threshold < 0 else f"a gain above {bar}"
+    goal = goal if found.threshold else "a gain"
+    if found.cases is not None:
+        yield (
+            f"It takes {found.cases:,} cases to show {goal} if the true difference is "
+            f"{phrases.change(found.gain, rate)}. A corpus of {found.corpus:,} holds out that many."
+        )
+    for name, reach in (("The whole suite", found.suite), ("Its held-out side", found.held_out)):
+        if reach is not None:
+            can = f"cannot reliably show {goal}"
+            if reach.gain is not None:
+                least = phrases.change(reach.gain, rate)
+                can = f"can show {goal} if the true difference is {least} or better"
+            yield f"{name} ({phrases.count(reach.cases, 'case')}) {can}."
+    noise = f"differences with a standard deviation of {phrases.number(found.sd or 0)}"
+    if found.discordant is not None:
+        noise = f"the arms differing on {found.discordant:.1%} of cases"
+    recipe = [f"{100 * found.power:g}% power", f"one-sided alpha {found.alpha:g}"]
+    if found.looks > 1:
+        recipe.append(f"shared by {found.looks:,} looks")
+    recipe.append(f"{noise} ({found.source})")
+    if found.design_effect > 1:
+        recipe.append(f"design effect {found.design_effect:.2f}")
+    yield f"\n{'Exact' if found.exact else 'Approximate'}, for {', '.join(recipe)}."
+    if found.source == "assumed":
+        yield "Give two pilot runs to measure that share, or state it with --discordant."

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import stats
+
+import heldout
+from heldout import Refusal, power
+from support import pair_of, run_of, write_jsonl
+
+
+def enumerated_power(n, win, loss, alpha=0.05):
+    changed = np.arange(n + 1)
+    critical = stats.binom.isf(alpha, changed, 0.5)
+    passing = stats.binom.sf(critical, changed, win / (win + loss))
+    return stats.binom.pmf(changed, n, win + loss) @ passing
+
+
+@pytest.mark.parametrize(
+    ("gain", "looks", "cases"), [(0.1, 1, 134), (0.05, 1, 527), (0.02, 1, 3184), (0.1, 20, 270)]
+)
+def test_cases_for_a_gain(gain, looks, cases):
+    assert power(gain=gain, discordant=0.2, looks=looks).cases == cases
+    rates = 0.1 + gain / 2, 0.1 - gain / 2, 0.05 / looks
+    assert enumerated_power(cases - 1, *rates) < 0.8 <= enumerated_power(cases, *rates)
+
+
+@pytest.mark.parametrize("margin", [0.05, 0.02, 0.01])
+def test_cases_for_a_margin_when_nothing_changes(margin):
+    assert power(margin=margin, discordant=0).cases == np.ceil(np.log(0.05) / np.log(1 - margin))
+
+
+def test_what_a_suite_and_its_held_out_side_detect(cli):
+    write_jsonl("cases.jsonl", [{"id": f"c{n}"} for n in range(452)])
+    found = cli("power", "--cases", "cases.jsonl", "--format", "json").json
+    assert found == cli("power", "--n", 452, "--format", "json").json
+    for reach, n in ((found["suite"], 452), (found["held_out"], 90)):
+        assert reach["cases"] == n
+        assert enumerated_power(n, 0.1 + reach["gain"] / 2, 0.1 - reach["gain"] / 2) == approx(0.8)
+    assert "(assumed)" in cli("power", "--n", 452).out
+    assert power(n=60).held_out.gain is None
+
+
+def test_graded_scores_follow_the_normal_approximation():
+    assert power(gain=0.05, sd=0.25).cases == np.ceil(((1.644854 + 0.841621) * 5) ** 2)
+
+
+def test_a_pilot_gives_the_noise():
+    found = power(*pair_of(15, 5, 80), gain=0.05)
+    assert (found.discordant, found.source, found.cases) == (0.2, "pilot", 527)
+    assert power(*pair_of(15, 5, 80)).cases is None
+
+
+def test_a_pilot_with_a_suite_does_not_look_at_the_held_out_side():
+    cases = [{"id": row["id"]} for row in run_of([0] * 100)]
+    held_out = heldout.compute_held_out_set(case["id"] for case in cases)
+    candidate = run_of([int(case["id"] in held_out) for case in cases])
+    with pytest.raises(Refusal, match="differ on no case"):
+        power(run_of([0] * 100), candidate, cases=cases)
+
+
+def test_clusters_cost_their_design_effect():
+    found = power(gain=0.05, discordant=0.2, cluster_size=11, icc=0.1)
+    assert found.design_effect == approx(2)
+    assert 2 * 527 <= found.cases <= 2 * 527 * 1.05
+    groups = [n // 10 for n in range(200)]
+    runs = run_of([0] * 200, group=groups), run_of([1] * 40 + [0] * 160, group=groups)
+    assert power(*runs, gain=0.05, cluster="group").design_effect == approx(10)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"gain": 5, "discordant": 0.2},
+        {"gain": 0},
+        {"gain": 0.1, "sd": 1, "discordant": 0.2},
+        {"gain": 0.1, "icc": 0.1},
+        {"gain": 0.1, "metric": "cost"},
+        {"gain": float("nan")},
+        {"gain": 0.1, "looks": 0},
+    ],
+)
+def test_questions_without_an_answer_are_refused(options):
+    with pytest.raises(Refusal):
+        power(**options)
