@@ -1,0 +1,58 @@
+"""Print the table of docs/methods.md. Exits with 1 if a default misses its level."""
+
+import argparse
+import zlib
+
+import numpy as np
+
+from benchmarks.calibration import combined, single
+
+SECTIONS = (
+    single.yes_no_worst,
+    single.yes_no,
+    single.holes,
+    single.graded,
+    single.bounded_worst,
+    single.real_retrieval,
+    single.clusters,
+    single.repeats,
+    combined.margins,
+    combined.guards,
+    combined.slices,
+    combined.retrieval_guards,
+    combined.lift_ratio,
+    combined.looks,
+    combined.judges,
+    combined.rankings,
+)
+
+
+def measure(section, trials):
+    return list(section(np.random.default_rng(zlib.crc32(section.__name__.encode())), trials))
+
+
+def line(row):
+    ours = f"{100 * row.ours:.1f}" + (" (limit)" if row.limit else "" if row.holds else " MISSED")
+    naive = "" if row.naive is None else f"{100 * row.naive:.1f} ({row.rule})"
+    return (
+        f"| {row.scenario}{'' if row.trials else ' (exact)'} | {row.measure} | {ours} | {naive} |"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=5_000)
+    parser.add_argument("only", nargs="*", help="names of sections; default: all")
+    options = parser.parse_args()
+    chosen = [s for s in SECTIONS if not options.only or s.__name__ in options.only]
+    print("| Scenario | Rate of | heldout, % | Naive rule, % |\n|---|---|---|---|")
+    held = True
+    for section in chosen:
+        for row in measure(section, options.trials):
+            print(line(row), flush=True)
+            held &= row.holds
+    return 0 if held else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,194 @@
+"""Several questions at once: margins, guards, slices, cycles, judges and rankings."""
+
+from functools import cache
+
+import numpy as np
+
+from benchmarks.calibration.rig import (
+    ALPHA,
+    SCORE,
+    Row,
+    against,
+    decided,
+    exact,
+    exact_pass,
+    flips,
+    passes,
+    rates,
+    sample_of,
+)
+from benchmarks.calibration.single import reciprocal_ranks
+from heldout.evidence.sample import Evidence, Grouping, Metric, Sample
+from heldout.findings import Holes
+from heldout.gates import decide
+from heldout.gates.generalization import generalize
+from heldout.gates.ranking import order
+from heldout.policy import Policy
+
+
+def margins(rng, trials):
+    for n in (100, 150):
+        ours = exact_pass(against(-0.02), n, 0, 0.02)
+        naive = exact(lambda w, k, n=n: decided(w, k, n).verdict != "fail", n, 0, 0.02)
+        name = f"Loss equal to the margin of 0.02, n = {n}"
+        yield Row(name, "false pass", ours, naive, "not significantly worse")
+    for n in (200, 500):
+        yield Row(
+            f"Equal systems, margin 0.05, n = {n}",
+            "power",
+            exact_pass(against(-0.05), n, 0.05, 0.05),
+        )
+
+
+def guards(rng, trials):
+    gain = sample_of(np.repeat([1, 0], 250))
+    five = Policy(guard=tuple(f"m{number}:0.05" for number in range(5)))
+
+    def all_equal():
+        guarded = [sample_of(flips(rng, 0.05, 0.05, 500)) for _ in five.guard]
+        return [decide(Evidence(primary=gain, guards=guarded), five).verdict == "pass"]
+
+    yield Row(
+        "Five guards, all truly equal, n = 500", "power", *rates(trials, all_equal), trials=trials
+    )
+    cost, relative = (
+        Metric(name="cost", lower_is_better=True, usage=True),
+        Policy(guard=("cost:10%",)),
+    )
+
+    def dearer():
+        baseline, candidate = rng.lognormal(0, 1, (2, 500))
+        guarded = [Sample(cost, baseline, 1.1 * candidate)]
+        ours = decide(Evidence(primary=gain, guards=guarded), relative).verdict == "pass"
+        return ours, candidate.mean() < baseline.mean()
+
+    name = "Log-normal cost up by exactly the guard's 10%, n = 500"
+    yield Row(name, "false pass", *rates(trials, dearer), "mean within it", trials)
+
+
+def slices(rng, trials):
+    grouping = Grouping([str(number) for number in range(10)], np.repeat(np.arange(10), 50))
+    policy = Policy(slice=("topic",))
+    for name, loss, measure in (
+        ("10 slices of 50, all equal", 0.05, "false alarm"),
+        ("10 slices of 50, one down 20 points", 0.25, "power"),
+    ):
+
+        def trial(loss=loss):
+            d = flips(rng, 0.05, np.where(grouping.codes == 0, loss, 0.05), 500)
+            decision = decide(Evidence(primary=sample_of(d), slices={"topic": grouping}), policy)
+            alarm = any(check.verdict == "fail" for check in decision.slice_checks.values())
+            return alarm, (d.reshape(10, 50).sum(axis=1) < 0).any()
+
+        yield Row(name, measure, *rates(trials, trial), "any slice lower", trials)
+
+
+def retrieval_guards(rng, trials):
+    def both(n):
+        ranks = reciprocal_ranks(rng, n)
+        return ranks, Sample(SCORE, 1.0 * (ranks.baseline > 0), 1.0 * (ranks.candidate > 0))
+
+    def alarm():
+        ranks, recall = both(100)
+        policy = Policy(gate="regression", guard=("recall:1e-9",), alpha=ALPHA / 2)
+        ours = decide(Evidence(primary=ranks, guards=[recall]), policy).verdict == "fail"
+        return ours, min(ranks.gains.sum(), recall.gains.sum()) < -1e-9
+
+    name = "Equal retrievers, recall and reciprocal rank at alpha / 2, n = 100"
+    yield Row(name, "false alarm", *rates(trials, alarm), "either mean lower", trials)
+    policy = against(-0.05, guard=("recall:0.05",))
+    for n in (100, 300):
+
+        def no_worse(n=n):
+            ranks, recall = both(n)
+            return [decide(Evidence(primary=ranks, guards=[recall]), policy).verdict == "pass"]
+
+        name = f"Equal retrievers, margin 0.05 on both, n = {n}"
+        yield Row(name, "power", *rates(trials, no_worse), trials=trials)
+
+
+def lift_ratio(rng, trials):
+    gain, none, loss = (0.15, 0.05), (0.1, 0.1), (0.05, 0.15)
+    scenarios = (
+        ("General gain", gain, gain, "ships", "false roll-back"),
+        ("Gain on the optimize side only", gain, none, "false ship", "rolls back"),
+        ("No gain on either side", none, none, "false ship", None),
+        ("Loss on both sides", loss, loss, "false ship", "rolls back"),
+    )
+    for name, tuned, held, ships, rolls_back in scenarios:
+
+        def trial(tuned=tuned, held=held):
+            optimize, held_out = (
+                decided(*rng.multinomial(n, [*chances, 1 - sum(chances)])[:2].tolist(), n)
+                for n, chances in ((362, tuned), (90, held))
+            )
+            verdict = generalize(held_out, optimize, (0.7, 0.3)).verdict
+            lift = optimize.assessed.gain
+            ratio = held_out.assessed.gain / lift if lift else 0
+            return verdict == "pass", ratio >= 0.7, verdict == "fail", ratio < 0.3
+
+        found = rates(trials, trial)
+        yield Row(f"{name}, 362 + 90 cases", ships, *found[:2], "point ratio", trials)
+        if rolls_back:
+            yield Row(f"{name}, 362 + 90 cases", rolls_back, *found[2:], "point ratio", trials)
+
+
+def looks(rng, trials):
+    """Every candidate redraws a tenth of its parent's outcomes, so none is truly better."""
+
+    @cache
+    def passed(wins, losses, count):
+        return decided(wins, losses, 200, Policy(alpha=ALPHA / count)).verdict == "pass"
+
+    def trial(parent_of, count):
+        baseline = parent = rng.random(200) < 0.5
+        redrawn, fresh = rng.random((count, 200)) < 0.1, rng.random((count, 200)) < 0.5
+        budgeted = naive = False
+        for look in range(count):
+            candidate = np.where(redrawn[look], fresh[look], parent)
+            counts = np.count_nonzero(candidate > baseline), np.count_nonzero(candidate < baseline)
+            budgeted, naive = budgeted or passed(*counts, count), naive or passed(*counts, 1)
+            parent = parent_of(parent, candidate)
+        return budgeted, naive
+
+    parents = {
+        "from the baseline": lambda parent, candidate: parent,
+        "from the last": lambda parent, candidate: candidate,
+        "from the best score, if scores were shown": lambda *both: max(both, key=np.count_nonzero),
+    }
+    for name, parent_of in parents.items():
+        for count in (20, 100):
+            found = rates(trials, lambda p=parent_of, count=count: trial(p, count))
+            scenario = f"{count} looks, each candidate {name}"
+            yield Row(scenario, "false pass", *found, "unbudgeted looks", trials, "shown" in name)
+
+
+def judges(rng, trials):
+    def trial(win, loss, leniency, k):
+        d = flips(rng, win, loss, 1000)
+        tied = rng.random(1000) < (0.5 - loss) / (1 - win - loss)
+        truth = np.where(d == 0, tied, [d < 0, d > 0])
+        wrong = rng.random((2, 1000)) < [np.full(1000, 0.05), np.where(truth[1], 0.05, leniency)]
+        judged = Sample(SCORE, *(1.0 * (truth ^ wrong)))
+        trusted = Sample(SCORE, *np.where(np.arange(1000) < k, truth, np.nan))
+        ours = decide(Evidence(primary=judged, trusted=trusted), Policy()).verdict == "pass"
+        return ours, passes(judged), passes(sample_of(d[:k]))
+
+    for k in (50, 100, 300):
+        ours, judge_alone, _ = rates(trials, lambda k=k: trial(0.1, 0.1, 0.2, k))
+        name = f"Judge favours the candidate, {k} of 1,000 trusted"
+        yield Row(name, "false pass", ours, judge_alone, "judge alone", trials)
+    ours, _, trusted_alone = rates(trials, lambda: trial(0.15, 0.05, 0.05, 100))
+    name = "Gain of 10 points, 100 of 1,000 trusted"
+    yield Row(name, "power", ours, trusted_alone, "trusted cases alone", trials)
+
+
+def rankings(rng, trials):
+    def trial():
+        scores = 1.0 * (rng.random((5, 200)) < rng.random(200))
+        samples = {str(number): Sample(SCORE, run, run) for number, run in enumerate(scores)}
+        pairs = order(samples, dict.fromkeys(samples, Holes()), Policy()).pairs
+        return any(pair.distinct for pair in pairs), any(pair.p < ALPHA for pair in pairs)
+
+    name = "Five equal runs, any pair told apart, n = 200"
+    yield Row(name, "false pass", *rates(trials, trial), "uncorrected pairs", trials)
