@@ -77,8 +77,9 @@ def _texts(units: Units, case: int) -> dict[str, str | None]:
         for row in range(start, stop):
             cell = arm.rows.row(row, named=True)
             given = cell.get("input") if given is None else given
-            trials.append(arm.errors[row] or _output(cell))
-        shown = sorted(filter(None, trials))
+            error = arm.errors[row]
+            trials.append(_output(cell) if error is None else f"[error] {error}")
+        shown = sorted(text for text in trials if text is not None)
         outputs[f"{arm.role}_output"] = _clipped("\n---\n".join(shown) if shown else None)
     expected = own.get("oracle") if own.get("expected") is None else own["expected"]
     return {"input": _clipped(given), "expected": _clipped(expected), **outputs}

@@ -109,6 +109,6 @@ def _unclustered(d: Floats, width: float | None, binary: bool, choice: Choice) -
         gain = StudentT.of(d)
         method = "paired t" if width is not None else "paired t (approximate)"
         return Inference(method, gain, replace(gain, centre=-gain.centre))
-    if choice == "usage":
+    if choice == "usage" and n > 1:
         return Inference("constant difference", Known(float(d.min())), Known(float(-d.max())))
     return Inference("none", UNKNOWN, UNKNOWN, limit="no_variance")

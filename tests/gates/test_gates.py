@@ -1,0 +1,189 @@
+"""Verdicts at the edges that the methods imply."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import stats
+
+from heldout import Refusal, compare
+from support import codes, pair_of, run_of
+
+
+@pytest.mark.parametrize(
+    ("counts", "policy", "verdict"),
+    [
+        ((5, 0, 15), {}, "pass"),  # 1/32
+        ((4, 0, 16), {}, "insufficient"),  # 1/16
+        ((4, 0, 16), {"alpha": 0.0625}, "insufficient"),  # The test is strict.
+        ((0, 5, 15), {}, "fail"),
+        ((19, 0, 0), {}, "insufficient"),
+        ((19, 0, 0), {"min_cases": 19}, "pass"),
+        ((120, 80, 800), {"min_delta": 0.015}, "pass"),  # exact2x2: 0.0157 to 0.0642
+        ((120, 80, 800), {"min_delta": 0.016}, "insufficient"),
+        ((120, 80, 800), {"min_delta": 0.065}, "fail"),
+        ((0, 0, 149), {"gate": "no_worse", "margin": 0.02}, "pass"),  # 0.98 ** 149 < 0.05
+        ((0, 0, 148), {"gate": "no_worse", "margin": 0.02}, "insufficient"),
+        ((0, 30, 70), {"gate": "no_worse", "margin": 0.1}, "fail"),
+        ((0, 4, 8), {"gate": "regression"}, "pass"),
+        ((0, 5, 7), {"gate": "regression"}, "fail"),
+        ((0, 4, 0), {"gate": "regression"}, "insufficient"),  # It could not have failed.
+        ((9, 2, 9), {"gate": "regression", "max_broken": 1}, "fail"),
+        ((0, 0, 3), {"gate": "regression", "max_broken": 0}, "pass"),
+        ((0, 0, 12), {"gate": "regression", "min_cases": 20}, "insufficient"),
+        ((4, 0, 16), {"gate": "offline_eval"}, "fail"),
+        ((5, 0, 15), {"gate": "offline_eval", "min_delta": 0.25}, "pass"),
+        ((0, 5, 15), {"lower_is_better": True}, "pass"),
+    ],
+)
+def test_verdict(counts, policy, verdict):
+    assert compare(*pair_of(*counts), **policy).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"margin": 0.1},
+        {"gate": "no_worse"},
+        {"gate": "no_worse", "margin": 0},
+        {"gate": "best"},
+        {"max_broken": 1},
+        {"min_delta": -0.1},
+        {"min_delta": float("nan")},
+        {"alpha": 0.5},
+        {"range": "1:0"},
+        {"trials": "pass@0"},
+        {"guard": "cost"},
+        {"seed": 1},
+    ],
+)
+def test_a_policy_that_makes_no_sense_is_refused(policy):
+    with pytest.raises(Refusal):
+        compare(*pair_of(5, 0, 15), **policy)
+
+
+def test_regression_says_what_it_could_have_missed():
+    text = str(compare(*pair_of(0, 0, 20), gate="regression"))
+    assert "No regression detected" in text
+    assert f"up to {100 * (1 - 0.05 ** (1 / 20)):.1f} points" in text
+
+
+def test_the_way_forward_is_true():
+    runs = pair_of(12, 8, 80)
+    report = compare(*runs)
+    assert codes(report.reasons) == ["inconclusive", "cases_needed", "smallest_margin"]
+    assert "same" not in str(report)
+    margin = float(report.reasons[2].message.rpartition(" ")[2].rstrip(")."))
+    assert compare(*runs, gate="no_worse", margin=margin).verdict == "pass"
+    assert compare(*runs, gate="no_worse", margin=0.9 * margin).verdict == "insufficient"
+
+
+def test_graded_scores_use_t_for_better_and_bounded_against_collapses():
+    rng = np.random.default_rng(0)
+    before = rng.uniform(0.2, 0.8, 60)
+    after = before + rng.normal(0.02, 0.05, 60)
+    runs = run_of(before.tolist()), run_of(after.tolist())
+    primary = compare(*runs).primary
+    assert primary.p == approx(stats.ttest_rel(after, before, alternative="greater").pvalue)
+    assert compare(*runs, gate="no_worse", margin=0.1).primary.method == "bounded"
+    constant = compare(run_of([0.5] * 30), run_of([0.55] * 30))
+    assert (constant.primary.method, constant.verdict) == ("bounded", "insufficient")
+    assert codes(compare(run_of([5] * 30), run_of([6] * 30)).reasons) == ["no_variance"]
+
+
+def test_skew_is_warned_about():
+    assert codes(compare(run_of([0.9] * 100), run_of([0.95] * 98 + [0] * 2)).warnings) == ["skewed"]
+
+
+def grouped(baseline, candidate, size):
+    groups = [f"g{n // size}" for n in range(len(baseline))]
+    return run_of(baseline, group=groups), run_of(candidate, group=groups)
+
+
+def test_a_gain_in_one_cluster_does_not_pass():
+    runs = grouped([0] * 120, [1] * 10 + [0] * 110, 10)
+    assert compare(*runs).verdict == "pass"
+    report = compare(*runs, cluster="group")
+    assert (report.verdict, report.primary.clusters) == ("insufficient", 12)
+    assert "concentrated_gain" in codes(report.warnings)
+
+
+def test_four_clusters_are_too_few():
+    report = compare(*grouped([0] * 40, [1] * 40, 10), cluster="group")
+    assert (codes(report.reasons), report.primary.lower) == (["too_few_clusters"], None)
+
+
+def with_cost(costs):
+    baseline, candidate = pair_of(30, 0, 70)
+    usual = np.linspace(1, 2, 100)
+    return [
+        [row | {"cost": cost} for row, cost in zip(run, spent.tolist(), strict=True)]
+        for run, spent in ((baseline, usual), (candidate, costs(usual)))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("costs", "guard", "verdict"),
+    [
+        (lambda usual: usual * 1.05, "cost:10%", "pass"),
+        (lambda usual: usual * 1.2, "cost:10%", "fail"),
+        (lambda usual: usual[::-1] * 1.09, "cost:10%", "insufficient"),
+        (lambda usual: usual * 0.5, "cost:0.01", "pass"),
+        (lambda usual: usual + 0.2, "cost:0.1", "fail"),
+    ],
+)
+def test_guards(costs, guard, verdict):
+    report = compare(*with_cost(costs), guard=[guard])
+    assert (report.verdict, report.guards[0].verdict) == (verdict, verdict)
+    assert report.guards[0].lower_is_better
+
+
+def test_a_guard_on_a_score_names_its_direction_and_does_not_rest_on_holes():
+    baseline, candidate = pair_of(30, 0, 70)
+    baseline = [row | {"toxic": 0} for row in baseline]
+    candidate = [row | {"toxic": int(n < 40)} for n, row in enumerate(candidate)]
+    assert compare(baseline, candidate, guard="toxic:0.1:lower").verdict == "fail"
+    ungraded = [row | {"toxic": None if n < 40 else 0} for n, row in enumerate(baseline)]
+    report = compare(ungraded, candidate, guard="toxic:0.1:lower")
+    assert codes(report.reasons) == ["rests_on_holes"]
+
+
+@pytest.mark.parametrize(("lost", "verdict"), [(7, "pass"), (8, "fail")])
+def test_slices_are_corrected_for_their_number(lost, verdict):
+    # Among ten slices the level is 0.005, which lies between 2 ** -7 and 2 ** -8.
+    runs = grouped([1] * 10 + [0] * 90, [0] * lost + [1] * (100 - lost), 10)
+    report = compare(*runs, slice="group")
+    assert (report.verdict, len(report.slices), report.slices[0].losses) == (verdict, 10, lost)
+    assert compare(*runs, slice="group", cluster="group").verdict == verdict
+
+
+def test_a_required_slice_must_pass_by_itself():
+    runs = grouped([0] * 60, [1] * 30 + [0] * 30, 30)
+    assert compare(*runs, require_slice="group=g0").verdict == "pass"
+    assert compare(*runs, require_slice="group=g1").verdict == "insufficient"
+    with pytest.raises(Refusal, match="no selected case has group 'g2'"):
+        compare(*runs, require_slice="group=g2")
+
+
+@pytest.mark.parametrize(("marked", "verdict"), [("q000", "pass"), ("q030", "fail")])
+def test_must_pass(marked, verdict):
+    baseline, candidate = pair_of(30, 0, 10)
+    cases = [{"id": row["id"], "must_pass": row["id"] == marked} for row in baseline]
+    assert compare(baseline, candidate, cases=cases).verdict == verdict
+
+
+@pytest.mark.parametrize("trusted_count", [60, 300])
+def test_trusted_labels_undo_a_judges_favour(trusted_count):
+    rng = np.random.default_rng(3)
+    truth = rng.random(1000) < 0.5
+    flattered = truth | (rng.random(1000) < 0.3)
+    runs = run_of(truth.tolist()), run_of(flattered.tolist())
+    labels = [
+        {"id": row["id"], "baseline": row["score"], "candidate": row["score"]}
+        for row in runs[0][:trusted_count]
+    ]
+    assert compare(*runs).verdict == "pass"
+    report = compare(*runs, trusted=labels)
+    assert (report.verdict, report.primary.delta) == ("insufficient", approx(0))
+    assert report.judge.baseline.agreement == 1
+    assert report.judge.candidate.agreement == approx((truth == flattered)[:trusted_count].mean())
+    assert report.judge.uncorrected_delta == approx((flattered != truth).mean())
