@@ -1,5 +1,6 @@
 """A suite's cases as Python objects, for whoever runs them."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,9 @@ def load_cases(
     side = Policy.of({"split": split}).split
     if limit is not None and limit < 0:
         raise Refusal(f"limit is {limit}", "It must be 0 or more.")
-    suite = loader.load_suite(path, id_field=id_field, keep_records=True)
+    suite = loader.load_suite(path, id_field=id_field, keep_records=True, side=side)
+    for note in suite.table.notes:
+        warnings.warn(note, stacklevel=2)
     if side in ("optimize", "heldout"):
         suite = suite.side(side == "heldout")
     return cases_of(filtered(suite, where or {}))[:limit]

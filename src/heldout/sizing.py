@@ -13,6 +13,7 @@ from heldout.evidence.pairing import Pairing
 from heldout.evidence.sample import Sample
 from heldout.policy import Files, Policy, Rates
 from heldout.readers import Data, Suite
+from heldout.readers.suite import HELD_OUT
 from heldout.split import HELD_OUT_FRAC
 from heldout.stats import clusters, power
 from heldout.stats.base import Floats
@@ -85,7 +86,9 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates
     loaded = loader.load(results, files, policy)
     sample = _pilot(loaded) if pilots else None
     spread = _stated(rates, policy) if sample is None else _measured(sample, policy, rates)
-    whole, held_out = _layouts(loaded, sample, policy, rates)
+    withheld = loaded.suite is not None and not loaded.suite.rows[HELD_OUT].any()
+    sealed = loader.sealed_count([*pilots, files.cases]) if withheld else None
+    whole, held_out = _layouts(loaded, sample, sealed, policy, rates)
     if whole is not None and policy.cluster is not None:
         spread = replace(spread, cluster_size=_weighted_size(whole))
     gain = 0.0 if rates.gain is None and policy.margin is not None else rates.gain
@@ -205,12 +208,15 @@ def _measured(sample: Sample, policy: Policy, rates: Rates) -> _Spread:
 
 
 def _layouts(
-    loaded: loader.Loaded, sample: Sample | None, policy: Policy, rates: Rates
+    loaded: loader.Loaded, sample: Sample | None, sealed: int | None, policy: Policy, rates: Rates
 ) -> tuple[Floats | None, Floats | None]:
     """The cluster sizes of the whole suite and of its held-out side. Ones, without clusters."""
     if loaded.suite is not None:
         whole = _sizes(loaded.suite, loaded, policy)
-        return whole, _sizes(loaded.suite.side(held_out=True), loaded, policy)
+        if sealed is None:
+            return whole, _sizes(loaded.suite.side(held_out=True), loaded, policy)
+        size = _weighted_size(whole)
+        return _even(int(whole.sum()) + sealed, size), _even(sealed, size)
     size = rates.cluster_size or 1.0
     n = rates.n
     if sample is not None:

@@ -25,6 +25,7 @@ def build() -> App:
     for module in pkgutil.iter_modules(commands.__path__):
         name = module.name
         app.command(f"{commands.__name__}.{name}:{name}", name=name, sort_key=_ORDER.index(name))
+    app.register_install_completion_command(add_to_startup=False, group="Shell")
     return app
 
 

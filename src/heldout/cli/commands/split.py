@@ -28,7 +28,7 @@ def split(
         id_field: The field that holds the case id.
     """
     from heldout.cases import filtered
-    from heldout.loader import load_suite
+    from heldout.loader import load_sides, load_suite
 
     if format in ("ids", "jsonl") and side is None:
         raise Refusal(f"--format {format} gives one side", "Add --side optimize or --side heldout.")
@@ -38,7 +38,13 @@ def split(
         if not equals:
             raise Refusal(f"--where {quoted(condition)} names no value", "Write FIELD=VALUE.")
         wanted.setdefault(name, []).append(value)
-    suite = filtered(load_suite(cases, id_field=id_field, keep_records=format == "jsonl"), wanted)
+    if format == "jsonl" or wanted:  # Both tell of a case's content, which a seal withholds.
+        suite = load_suite(cases, id_field=id_field, keep_records=format == "jsonl", side=side)
+    else:
+        suite = load_sides(cases, id_field=id_field)
+    for note in suite.table.notes:
+        output.note(f"Warning: {note}")
+    suite = filtered(suite, wanted)
     if format == "jsonl":
         records = suite.side(side == "heldout").records()
         output.data("".join(json.dumps(record, default=str) + "\n" for record in records))
