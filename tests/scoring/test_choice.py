@@ -69,6 +69,8 @@ def test_a_baseline_without_text_cannot_give_a_pass():
 
 def test_runs_may_carry_their_oracles_but_long_text_is_never_graded_as_a_digest():
     run = rows(text="x" * 100, oracle="contains_none:needles=x")
+    with pytest.raises(Refusal, match="every case has its own oracle"):
+        heldout.compare(run, run, cases=rows(), oracle="exact")
     try:
         assert heldout.compare(run, run).primary.baseline == 0
     except Refusal as refusal:

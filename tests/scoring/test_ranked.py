@@ -178,6 +178,12 @@ def test_the_id_binds_the_ranking_below_the_cutoff():
     assert report_id(["a", "b", "c"]) != report_id(["a", "c", "b"])
 
 
+def test_a_ranked_recall_case_keeps_its_grades():
+    cases = [{"id": "q", "oracle": "ranked_recall:k=1", "expected": {"a": 1, "b": 4}}]
+    run = [{"id": "q", "items": ["a"]}]
+    assert heldout.compare(run, run, cases=cases, metric="nDCG@1").primary.baseline == 1 / 4
+
+
 def mixed_suite(ranked):
     oracle = {"kind": "ranked_recall", "expected_items": ["a"], "k": 2}
     cases = [{"id": f"r{n}", "oracle": oracle} for n in range(ranked)]

@@ -1,7 +1,7 @@
 """The ten oracles that agent-harness's records also have."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -27,27 +27,30 @@ class Exact(Oracle):
 
 
 @dataclass(frozen=True)
-class ContainsAll(Oracle):
-    kind = "contains_all"
+class _Contains(Oracle):
     version = 1
     expects = "needles"
 
     needles: Strings
 
-    def grade(self, output: Output) -> float:
-        return all(map(output.text.casefold().__contains__, map(str.casefold, self.needles)))
+    def _found(self, output: Output) -> Iterator[bool]:
+        return map(output.text.casefold().__contains__, map(str.casefold, self.needles))
 
 
 @dataclass(frozen=True)
-class ContainsNone(Oracle):
-    kind = "contains_none"
-    version = 1
-    expects = "needles"
-
-    needles: Strings
+class ContainsAll(_Contains):
+    kind = "contains_all"
 
     def grade(self, output: Output) -> float:
-        return not any(map(output.text.casefold().__contains__, map(str.casefold, self.needles)))
+        return all(self._found(output))
+
+
+@dataclass(frozen=True)
+class ContainsNone(_Contains):
+    kind = "contains_none"
+
+    def grade(self, output: Output) -> float:
+        return not any(self._found(output))
 
 
 @dataclass(frozen=True)

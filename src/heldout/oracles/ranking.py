@@ -44,15 +44,14 @@ def _ratio(part: Floats, whole: Floats) -> Floats:
     return np.asarray(np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0))
 
 
-def _discounted(graded: Graded) -> Floats:
-    return np.asarray(graded.grade / np.log2(graded.rank + 1))
+def _discounted(graded: Graded, cutoff: float) -> Floats:
+    gains = (graded.rank <= cutoff) * graded.grade / np.log2(graded.rank + 1)
+    return graded.total(gains.astype(np.float64))
 
 
 def _ndcg(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
-    gains = _discounted(ideal)
-    gains[ideal.rank > cutoff] = 0
-    best = ideal.total(gains)
-    return np.minimum(_ratio(found.total(_discounted(found)), best[case]), 1)
+    best = _discounted(ideal, cutoff)[case]
+    return np.minimum(_ratio(_discounted(found, cutoff), best), 1)
 
 
 def _precision(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
@@ -65,7 +64,7 @@ def _recall(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
 
 def _r_precision(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
     relevant = ideal.total()[case]
-    return _ratio(found.total(1.0 * (found.rank <= relevant[found.list])), relevant)
+    return _ratio(found.total(np.where(found.rank <= relevant[found.list], 1.0, 0.0)), relevant)
 
 
 def _reciprocal_rank(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:

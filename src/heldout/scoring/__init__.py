@@ -72,10 +72,8 @@ def _primary(
 
 
 def _has_oracles(pairing: Pairing) -> bool:
-    return any(
-        ORACLE in cases.columns and cases[ORACLE].null_count() < cases.height
-        for cases in (every_case(pairing), pairing.cases)
-    )
+    cases = every_case(pairing)
+    return ORACLE in cases.columns and cases[ORACLE].null_count() < cases.height
 
 
 def _implied(pairing: Pairing, policy: Policy, labels: Labels | None) -> str | None:
@@ -91,7 +89,7 @@ def _implied(pairing: Pairing, policy: Policy, labels: Labels | None) -> str | N
             f"Compare the recorded scores with --metric {quoted(scores[0]).strip(chr(39))}, or "
             "grade the outputs with --metric oracle.",
         )
-    if not scores and "expected" in pairing.cases.columns:
+    if not scores:
         _refuse_raw_outputs(pairing)
     return None
 
@@ -99,15 +97,16 @@ def _implied(pairing: Pairing, policy: Policy, labels: Labels | None) -> str | N
 def _refuse_raw_outputs(pairing: Pairing) -> None:
     """Beside raw outputs and their answers, a numeric column is as likely metadata as a score."""
     for arm in pairing.arms:
-        if outputs.has(arm, "items"):
+        others, answered = recorded.offered_by(arm), "expected" in pairing.cases.columns
+        if outputs.has(arm, "items") and (answered or not others):
             problem = "there are rankings, but no measure to score them by"
             remedy = f"Name one with --metric, such as {ranking.EXAMPLES}."
-        elif outputs.has(arm, "text"):
+        elif outputs.has(arm, "text") and answered:
             problem = "there are outputs and expected answers, but no score"
             remedy = f"Grade them with {choose_a_kind()}."
         else:
             continue
-        if others := recorded.offered_by(arm):
+        if others:
             remedy += f" Or name a column with --metric: {listed(others)}."
         raise Refusal(problem, remedy, arm.run.name)
 

@@ -24,7 +24,9 @@ def text_column(cases: pl.DataFrame, name: str) -> pl.Series:
 
 def every_case(pairing: Pairing) -> pl.DataFrame:
     """The cases, selected or not. Whether a flag applies must not depend on the split."""
-    return pairing.cases if pairing.suite is None else pairing.suite.rows
+    if pairing.suite is None or {"expected", "oracle"}.isdisjoint(pairing.suite.rows.columns):
+        return pairing.cases  # Then the runs say what is expected.
+    return pairing.suite.rows
 
 
 def place(pairing: Pairing, cases: pl.DataFrame, case: int) -> str | None:

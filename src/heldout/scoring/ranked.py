@@ -1,6 +1,6 @@
 """Scores from a rank measure: each arm's `items` against each case's relevant documents."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ from heldout.findings import Grader, Judged, Note
 from heldout.oracles import ranking
 from heldout.oracles.builtin import RankedRecall
 from heldout.oracles.ranking import RankMeasure
+from heldout.oracles.spec import Spec
 from heldout.scoring import outputs
 from heldout.scoring.assignment import Assignment, place, text_column
 from heldout.stats.base import Bools
@@ -71,17 +72,19 @@ def _cautions(judged: Judged, measure: RankMeasure) -> list[Note]:
 def _qrels(pairing: Pairing) -> tuple[pl.DataFrame, Bools]:
     """Every judgement (case, document, grade), and the cases that are about retrieval."""
     cases = pairing.cases
-    own = text_column(cases, "oracle")
-    grades: dict[int, dict[str, Any]] = {}
-    for case, text in enumerate(
-        text_column(cases, "expected").zip_with(own.is_null(), own.clear(len(own)))
-    ):
-        if text is not None:
-            grades[case] = _relevant(pairing, case, text)
+    own, expected = (text_column(cases, name) for name in ("oracle", "expected"))
+    answers = expected.to_list()
+    plain = (own.is_null() & expected.is_not_null()).arg_true()
+    grades = {case: _relevant(pairing, case, answers[case]) for case in plain}
     with_oracle = own.str.contains(RankedRecall.kind, literal=True).arg_true()
     oracles = Assignment(pairing, cases[with_oracle], None).oracles
     for case, oracle in zip(with_oracle, oracles, strict=True):
-        if isinstance(oracle, RankedRecall):
+        if not isinstance(oracle, RankedRecall):
+            continue
+        # An oracle that took its items from graded judgements has kept only their ids.
+        if answers[case] is not None and Spec.parse(own[case], in_case=True).takes_expected:
+            grades[case] = _relevant(pairing, case, answers[case])
+        else:
             grades[case] = dict.fromkeys(oracle.expected_items, 1.0)
     index = np.array(list(grades), dtype=np.int64)
     applies = np.zeros(cases.height, dtype=bool)

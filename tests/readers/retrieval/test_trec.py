@@ -51,6 +51,18 @@ def test_beir_ids_may_hold_spaces():
     assert grades(text) == {"q 1": {"New York": 2, "b": 0}}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'score\tnote\tcorpus-id\tquery-id\n2\tx\t"d""1"\t7\n',
+        'query-id,corpus-id,score\n7,"d""1",2\n',
+        '{"query-id": 7, "corpus-id": "d\\"1", "score": 2.0}\n' * 2,
+    ],
+)
+def test_beir_qrels_in_any_plain_form(text):
+    assert grades(text) == {"7": {'d"1': 2}}
+
+
 def test_a_table_with_numbers_in_its_header_is_no_trec_file():
     rows = read_run(saved("id\t1\t2\t3\t4\t5\na\t0\t1\t0\t1\t1\n"), "run").rows
     assert rows["id"].to_list() == ["a"]
@@ -71,6 +83,7 @@ def test_a_table_with_numbers_in_its_header_is_no_trec_file():
         (grades, QRELS + "1 0 c\n", "line 4: .* is not the 4 fields"),
         (grades, QRELS + "1 0 c 1 1\n", "line 4: .* is not the 4 fields"),
         (grades, "query-id\tcorpus-id\tscore\n", "no cases"),
+        (grades, "query-id\tcorpus-id\tscore\nq\t\t1\n", "line 2: this row lacks"),
     ],
 )
 def test_refusals(read, text, message):

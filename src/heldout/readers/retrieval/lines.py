@@ -70,12 +70,12 @@ def _irregular(
     source: Source, block: bytes, line: int, fields: Sequence[str], number: str, extra: bool
 ) -> pl.DataFrame:
     words = pl.col("text").str.extract_all(r"[^ \t\r\v\f]+")
-    lines = text_lines(source, block, line).with_columns(words=words)
+    lines = _text_lines(source, block, line).with_columns(words=words)
     lines = lines.filter(~pl.col("words").list.first().str.starts_with("#"))
-    return split(source, lines, fields, number, extra=extra)
+    return _split(source, lines, fields, number, extra=extra)
 
 
-def text_lines(source: Source, block: bytes, line: int) -> pl.DataFrame:
+def _text_lines(source: Source, block: bytes, line: int) -> pl.DataFrame:
     """The `text` and LINE of each line that is not blank."""
     try:
         text = pl.Series("text", [block.decode()]).str.split("\n").explode()
@@ -84,7 +84,7 @@ def text_lines(source: Source, block: bytes, line: int) -> pl.DataFrame:
     return text.to_frame().with_row_index(LINE, line).filter(pl.col("text").str.contains(r"\S"))
 
 
-def split(
+def _split(
     source: Source, lines: pl.DataFrame, fields: Sequence[str], number: str, *, extra: bool
 ) -> pl.DataFrame:
     """Lines with their `words`, as a column for each field."""

@@ -1,19 +1,19 @@
 """Relevance judgements: a case per query, whose `expected` maps each document to its grade."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import cast
 
 import polars as pl
 
 from heldout.errors import Refusal, quoted
+from heldout.readers import cells, names, plain
 from heldout.readers.retrieval import lines
 from heldout.readers.retrieval.lines import LINE
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table, TableBuilder
 
 _TREC_FIELDS = ("query", "iteration", "document", "grade")
-_BEIR_FIELDS = ("query", "document", "grade")
-_BEIR_HEADER = r"(?im)^query-id\s+corpus-id\s+score\s*$"
+_BEIR_FIELDS = ("query-id", "corpus-id", "score")
 
 
 def _is_trec(source: Source) -> bool:
@@ -30,22 +30,35 @@ def _read_trec(source: Source) -> Table:
 
 
 def _is_beir(source: Source) -> bool:
-    return re.match(_BEIR_HEADER.encode(), source.head) is not None
+    first = source.head.partition(b"\n")[0] if source.is_text else b""
+    return all(name.encode() in first for name in _BEIR_FIELDS) and _plain(source) is not None
 
 
-def _beir_rows(source: Source) -> Iterator[pl.DataFrame]:
-    """Tabs separate the fields, since some of BEIR's ids hold spaces."""
-    text = pl.col("text").str.strip_chars()
-    is_header = text.str.contains(_BEIR_HEADER)
-    tabbed = text.str.split("\t").list.eval(pl.element().str.strip_chars())
-    words = pl.when(text.str.contains("\t")).then(tabbed).otherwise(text.str.extract_all(r"\S+"))
-    for line, block in source.blocks():
-        rows = lines.text_lines(source, block, line).filter(~is_header).with_columns(words=words)
-        yield lines.split(source, rows, _BEIR_FIELDS, "grade", extra=False)
+def _plain(source: Source) -> Reader | None:
+    return next((reader for reader in plain.READERS if reader.detect(source)), None)
 
 
 def _read_beir(source: Source) -> Table:
-    return _table(source, _beir_rows(source), "BEIR qrels")
+    """BEIR's qrels are an ordinary table, published as TSV and as JSONL."""
+    table = cast(Reader, _plain(source)).read(source)
+    rows = table.rows
+    if rows.is_empty() or not set(_BEIR_FIELDS) <= set(rows.columns):
+        return table
+    query, document, grade = (rows[name] for name in _BEIR_FIELDS)
+    fields = {
+        LINE: rows[names.PLACE],
+        "query": cells.as_ids(query),
+        "document": cells.as_ids(document),
+        "grade": cells.as_numbers(grade)[0],
+    }
+    judged = pl.DataFrame(fields)
+    for line in judged.filter(pl.any_horizontal(pl.all().is_null()))[LINE].head(1):
+        raise Refusal(
+            "this row lacks a query-id, a corpus-id or a numeric score",
+            "Complete it or remove it.",
+            table.where(line),
+        )
+    return _table(source, [judged], "BEIR qrels")
 
 
 def _table(source: Source, blocks: Iterable[pl.DataFrame], format: str) -> Table:
@@ -56,7 +69,9 @@ def _table(source: Source, blocks: Iterable[pl.DataFrame], format: str) -> Table
     grades: dict[str, dict[str, int]] = {}
     starts: dict[str, int] = {}
     for block in blocks:
-        for line, query, document, grade in block.select(LINE, *_BEIR_FIELDS).iter_rows():
+        for line, query, document, grade in block.select(
+            LINE, "query", "document", "grade"
+        ).iter_rows():
             if not (grade.is_integer() and abs(grade) < 1e15):
                 raise Refusal(
                     f"the grade is {grade:g}", "Write a whole number.", f"{source.name} line {line}"
