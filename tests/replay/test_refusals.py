@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from heldout.replay import eval_run, files
+from heldout.split import compute_held_out_set
 from support import write_jsonl
 
 YES, NO = {"text": "yes"}, {"text": "no"}
@@ -273,6 +274,15 @@ def test_a_source_is_checked_only_when_a_gate_is_due(world):
     assert "cannot name the --salt-source" in world.refusal(*flags, 1)
     assert world.run(*flags, 100).code == 3
     assert world.run(*flags, 1, "--split", "dev").json["gate"] is None
+
+
+def test_cases_that_a_seal_holds_out(world, cli):
+    world.write()
+    assert (cli("init", "cases.jsonl").code, cli("seal").code) == (0, 0)
+    assert "this seal holds out" in world.refusal()
+    sealed = compute_held_out_set(case["id"] for case in world.cases)
+    world.cases = [case for case in world.cases if case["id"] not in sealed]
+    assert world.run().json["cases"]["evaluated"] == 16
 
 
 def test_users_text_in_a_refusal_stays_text(world):

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from heldout import engine
+from heldout import engine, loader
 from heldout.findings import Note
 from heldout.replay import translate
 from heldout.replay.bundle import Bundle
@@ -38,7 +38,9 @@ def evaluate(request: Request, *, with_text: bool = False) -> Replayed:
     bundle = Bundle.read(request)
     draw = Draw.of(request, bundle)
     inputs = translate.inputs(bundle, draw)
-    check_labels(bundle, _eligible(request, bundle, draw, inputs))
+    eligible = _eligible(request, bundle, draw, inputs)
+    loader.refuse_if_sealed(request.paths, (case.id for case in eligible))
+    check_labels(bundle, eligible)
     evaluation = engine.evaluate(inputs, policy, with_text=with_text)
     findings, selected = evaluation.findings, graded(bundle, evaluation)
     record = eval_run(request, bundle, findings, selected, at)
