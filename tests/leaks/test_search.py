@@ -220,10 +220,10 @@ class TestTemplate:
         "{\n"
         + f'"shots": [{json.dumps("Q:" + chr(10) + CASE.replace(" at ", chr(10) + "at "))}]}}',
         "x = 1\n" + f"y = {json.dumps(json.dumps('Asked ' + CASE.replace(' ', chr(9))))}",
-        "x = 1\n" + f"SHOT = {ascii('Asked: ' + CASE)}",
+        "x = 1\nSHOT = " + ascii(f"Asked: {CASE}"),
         'x = (\n  f"Why was my café\'s card "\n  f"declined at the station on Friday night?")',
         "shots:\n- 'Why was my café''s card declined\n  at the station on Friday night?'",
-        'shots:\n- "Why was my ca\\x66\\\n  \\xE9\'s card declined at the station on Friday night?"',
+        'a:\n- "Why was my ca\\x66\\\n  \\xE9\'s card declined at the station on Friday night?"',
     ],
 )
 def test_quotes_survive_wrapping_and_escapes(text):

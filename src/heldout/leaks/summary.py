@@ -8,7 +8,7 @@ from heldout.render.escape import inert
 
 
 def describe(scan: Scan, noun: str, searched: str) -> str:
-    """The result for people. `noun` names one of the cases, and `searched` where they were sought."""
+    """The result for people. `noun` names one case, and `searched` where they were sought."""
     cases = count(scan.cases, noun)
     measure = f"Near copies share at least {100 * scan.threshold:g}% of their words (Jaccard)."
     if not scan.leaks:

@@ -1,0 +1,110 @@
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from heldout import phrases, render
+from heldout.cli import output
+from heldout.errors import Refusal
+
+if TYPE_CHECKING:
+    from heldout.loader import Protected
+
+
+def leaks(
+    cases: str,
+    /,
+    *,
+    against: Annotated[tuple[str, ...], Parameter(consume_multiple=1)] = (),
+    field: str | None = None,
+    threshold: float = 0.8,
+    id_field: str | None = None,
+    key: str | None = None,
+    format: Literal["text", "json"] = "text",
+) -> int:
+    """Find copies of cases in prompts, training data or the optimize side. Exits 1 if any.
+
+    It prints ids and places, never the text of a case.
+
+    Example: `heldout leaks cases.jsonl --against prompts/ train.parquet`
+
+    Args:
+        cases: The full corpus. Under a seal, only its held-out cases are looked for.
+        against: Tables, text files and folders to search. Without it, the held-out cases are
+            looked for among the optimize cases.
+        field: The field that holds a case's text. Tables that have it are searched only there.
+        threshold: The least Jaccard similarity of two sets of words that makes a near copy.
+        id_field: The field that holds the case id.
+        key: The file with the key to a vault. Else HELDOUT_KEY or HELDOUT_KEY_FILE gives it.
+        format: Text for people, or JSON.
+    """
+    from heldout.leaks import scan, scan_cases, summary, text_field, texts_of
+    from heldout.leaks.cases import require_input
+    from heldout.leaks.index import require_threshold
+
+    require_threshold(threshold)
+    with output.showing_progress():
+        corpus = _load(cases, id_field, key)
+        suite, held_out_only = corpus.suite, corpus.sealed or not against
+        if corpus.sealed and field is not None:
+            require_input(suite, field, corpus.field)
+        source = text_field(suite, field or corpus.field)
+        wanted = texts_of(suite.side(True) if held_out_only else suite, source)
+        others = texts_of(suite.side(False), source) if held_out_only else {}
+        _require_text(wanted, cases)
+        if against:
+            ignore = [cases, *corpus.own_files]
+            found = scan(
+                wanted,
+                against,
+                threshold=threshold,
+                field=field,
+                ignore=ignore,
+                others=others.values(),
+            )
+        else:
+            found = scan_cases(wanted, others, threshold=threshold)
+    for note in (*suite.table.notes, *summary.notes(found)):
+        output.note(note)
+    if not (found.files if against else others):
+        raise Refusal(
+            "there is nothing to search but the cases themselves",
+            "Name files or folders that hold text with --against.",
+        )
+    if format == "json":
+        output.data(render.as_json(found))
+    else:
+        noun = "held-out case" if held_out_only else "case"
+        searched = (found.files, "file") if against else (len(others), "optimize case")
+        output.prose(summary.describe(found, noun, phrases.count(*searched)))
+    return 1 if found.leaks else 0
+
+
+def _load(cases: str, id_field: str | None, key: str | None) -> "Protected":
+    from heldout.leaks.sources import without_text
+    from heldout.loader import load_protected
+    from heldout.readers.names import POSITION
+
+    try:
+        corpus = load_protected(cases, id_field=id_field, key=key)
+    except Refusal as refusal:
+        if id_field is None and refusal.problem.startswith("there is no field 'id'"):
+            output.note("The cases have no ids, so they are numbered from 1, in file order.")
+            return _load(cases, POSITION, key)
+        if refusal.where is None or not refusal.where.startswith(cases):
+            raise
+        where = cases + without_text(refusal.where.removeprefix(cases))
+        raise Refusal(without_text(refusal.problem), refusal.remedy, where) from None
+    if key is not None and not corpus.sealed:
+        raise Refusal("there is no vault for --key to open", "Leave out --key.", cases)
+    return corpus
+
+
+def _require_text(texts: dict[str, str], name: str) -> None:
+    blank = sum(not text.strip() for text in texts.values())
+    if blank == len(texts):
+        raise Refusal("no case has any text to look for", "Name its field with --field.", name)
+    if all(case == text.strip() for case, text in texts.items()):
+        remedy = "Name another field with --id-field, or use --id-field @position."
+        raise Refusal("the ids are the cases' text, so the result would show it", remedy, name)
+    if blank:
+        output.note(f"Without text, so not looked for: {phrases.count(blank, 'case')}.")
