@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from heldout.readers import arms
 from heldout.readers.plain import frames
 from heldout.readers.registry import read_table
 from heldout.readers.run import Run
@@ -42,9 +41,7 @@ def read_run(
 ) -> Run:
     named = None if fields is None else tuple(fields)
     options = ReadOptions(id_field=id_field, metric=metric, keep_text=keep_text, fields=named)
-    table = read(data, label, options)
-    arms.require_one_run(table, id_field)
-    return Run.of(table, id_field)
+    return Run.of(read(data, label, options), id_field)
 
 
 def read_suite(

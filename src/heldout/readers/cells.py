@@ -26,7 +26,7 @@ _LARGEST = 1e100  # Cubes of differences must stay finite.
 _SHORT = 64
 _INLINE = 12  # Polars needs no further memory for a text of up to this many bytes.
 
-_encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+_ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
 
 
 @lru_cache(1 << 14)
@@ -40,7 +40,7 @@ def text_of(value: Any) -> str | None:
         return value
     if isinstance(value, float):
         return json.dumps(value)
-    return _encode(value).decode()
+    return _ENCODER.encode(value).decode()
 
 
 def column_of(name: str, values: Sequence[Any]) -> pl.Series:
@@ -48,6 +48,9 @@ def column_of(name: str, values: Sequence[Any]) -> pl.Series:
     kinds = set(map(type, values)) - {type(None)}
     if not kinds:
         return pl.Series(name, values, dtype=pl.Null)
+    if kinds <= {dict, list}:
+        lines = _ENCODER.encode_lines(values).decode().split("\n")[:-1]
+        return pl.Series(name, lines, dtype=pl.String).replace("null", None)
     if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
         try:
             return pl.Series(name, values, dtype=dtype)

@@ -10,7 +10,7 @@ ROWS = 100_000_000
 COLUMNS = 10_000
 CELLS = 1_000_000_000
 SHEET_CELLS = 50_000_000
-EXPANSION = 300  # Times its own size that a compressed file may unpack to,
+EXPANSION = 200  # Times its own size that a compressed file may unpack to,
 ANY_EXPANSION = 32 << 20  # unless it stays under this many bytes.
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import polars as pl
 
 from heldout.errors import Refusal
-from heldout.readers import cells, columns, names
+from heldout.readers import arms, cells, columns, names
 from heldout.readers.table import Table
 
 _KNOWN = ("trial", "error", *names.OUTPUTS, *names.USAGE, *names.CONTRACT)
@@ -30,6 +30,7 @@ class Run:
                 "Check that the run finished and that it logs each case.",
                 table.name,
             )
+        arms.require_one_run(table, id_field)
         rows = columns.standardised(columns.identified(table, id_field), _KNOWN, names.RUN_ALIASES)
         if id_field is not None and table.planned and not rows["id"].equals(table.rows["id"]):
             table = replace(table, planned=())  # They are ids of another kind.

@@ -1,7 +1,9 @@
 """One JSON object a line."""
 
 import codecs
+import gc
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 import polars as pl
@@ -67,11 +69,24 @@ def _tried(source: Source) -> Iterator[tuple[int, bytes, pl.DataFrame | None]]:
     return uniform.each_block(source, uniform.json_lines)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Decoded JSON has no cycles, and looking for them takes as long as decoding it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _read(source: Source) -> Table:
     builder = TableBuilder(source.name, source.options)
     for first, block, frame in _tried(source):
         if frame is None:
-            builder.add(*_batch(source, first, block))
+            with _without_collection():
+                builder.add(*_batch(source, first, block))
         else:
             builder.add_frame(frame)
     return builder.table("JSONL")
