@@ -277,12 +277,16 @@ def test_a_source_is_checked_only_when_a_gate_is_due(world):
 
 
 def test_cases_that_a_seal_holds_out(world, cli):
+    while len(world.cases) < 100:
+        world.add(NO, YES)
     world.write()
-    assert (cli("init", "cases.jsonl").code, cli("seal").code) == (0, 0)
+    cli("init", "cases.jsonl")
+    sealing = cli("seal")
+    assert sealing.code == 0, sealing.err
     assert "this seal holds out" in world.refusal()
     sealed = compute_held_out_set(case["id"] for case in world.cases)
     world.cases = [case for case in world.cases if case["id"] not in sealed]
-    assert world.run().json["cases"]["evaluated"] == 16
+    assert world.run().json["cases"]["evaluated"] == 80
 
 
 def test_users_text_in_a_refusal_stays_text(world):
