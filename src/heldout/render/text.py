@@ -49,9 +49,12 @@ def _width(text: str) -> int:
 
 
 def _shortened(name: str) -> str:
-    """Long names tend to differ at their ends."""
-    half = _NAME_WIDTH // 2
-    return name if len(name) <= 2 * half + 3 else f"{name[:half]}...{name[-half:]}"
+    """Long names tend to differ at their ends. The two names of a pair share the room."""
+    if len(name) <= _NAME_WIDTH + 3:
+        return name
+    parts = name.split(" vs ", 1)
+    half = _NAME_WIDTH // (2 * len(parts))
+    return " vs ".join(p if len(p) <= 2 * half + 3 else f"{p[:half]}...{p[-half:]}" for p in parts)
 
 
 def _table(table: tables.Table) -> Iterator[str]:
