@@ -156,3 +156,15 @@ def test_clones_with_different_labels_conflict():
     labels = [{"id": "q0", "baseline": "pass", "candidate": "pass"}, *LABELS[1:]]
     with pytest.raises(Refusal, match="conflicting clones"):
         heldout.compare(WRONG, RIGHT, cases=rows(oracle="judge", input_ref="x"), labels=labels)
+
+
+def test_labels_for_other_ids_warn_and_pass_nothing():
+    labels = [{"id": "other", "baseline": "fail", "candidate": "pass"}]
+    report = heldout.compare(WRONG, RIGHT, cases=JUDGED, labels=labels, gate="regression")
+    assert report.verdict != "pass"
+    assert codes(report.warnings).count("labels_unmatched") == 2
+
+
+def test_a_run_in_which_every_row_crashed_has_only_holes():
+    report = heldout.compare(rows(score=1), rows(score=None, error="timeout"))
+    assert (report.primary.candidate, report.outcomes.candidate.error) == (0, 30)

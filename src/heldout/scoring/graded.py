@@ -44,6 +44,9 @@ def graded(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
         grades = _apply_labels(pairing, grading.cases_of(Judge), labels, (first, second))
         recipe["labels"] = [labels.grader, identity.frame_digest(grades)]
         grader = Grader("judge", labels.grader or labels.source)
+        for role in (role for role in ROLES if grades[role].is_null().all()):
+            message = f"No judge case has a label for the {role}. Check the labels' ids and arms."
+            grading.warnings.append(Note("labels_unmatched", message))
     both = np.concatenate([first, second])
     both = both[~np.isnan(both)]
     rate = bool(((both == 0) | (both == 1)).all())

@@ -52,7 +52,7 @@ def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None) -> Floats
             )
         return np.full(arm.rows.height, np.nan)
     given = arm.rows[column]
-    if arm.failed.any():
+    if arm.failed.any() and given.null_count() < len(given):
         given = given.clone().scatter(np.flatnonzero(arm.failed), None)
     scores: Floats = columns.numbers(arm.run.table, arm.rows, given).to_numpy() + 0.0
     if bounds is not None:
