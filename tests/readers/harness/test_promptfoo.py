@@ -126,3 +126,10 @@ def test_a_csv_that_is_cut_off_names_the_line(tmp_path):
     (tmp_path / "cut.csv").write_bytes((LOGS / "promptfoo" / "baseline.csv").read_bytes()[:260])
     with pytest.raises(heldout.Refusal, match="line 3"):
         heldout.compare("cut.csv", "cut.csv")
+
+
+def test_a_csv_with_moved_columns_is_not_read_as_a_plain_one():
+    header = ["id", "Grader Reason", "Score", "Status", "[echo] plain"]
+    run = write_csv([header, ["a", "", "0.00", "ERROR", ""]])
+    with pytest.raises(heldout.Refusal, match="Keep its columns in their order"):
+        heldout.compare(run, run)

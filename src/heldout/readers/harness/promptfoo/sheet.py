@@ -30,7 +30,8 @@ def _arms(header: Row) -> dict[int, Arm]:
 
 
 def _header(lines: Iterator[tuple[int, Row]]) -> Row | None:
-    return next((row for _, row in islice(lines, 20) if _arms(row)), None)
+    rows = (row for _, row in islice(lines, 20))
+    return next((row for row in rows if _arms(row) or {"Grader Reason", "Status"} <= {*row}), None)
 
 
 def _unguarded(cell: str) -> str:
@@ -75,6 +76,12 @@ def _attempts(source: Source) -> Iterator[Attempt]:
     lines = iter(delimited.rows(source))
     header = _header(lines) or []
     arms = _arms(header)
+    if not arms:
+        raise Refusal(
+            "no column '[PROVIDER] PROMPT' is followed by 'Status', as promptfoo writes them",
+            "Keep its columns in their order, or give its JSON.",
+            source.name,
+        )
     starts = [*arms, len(header)]
     described = header[0].strip().casefold() == "description"
     for position, (line, written) in enumerate(lines):
@@ -110,7 +117,7 @@ def _read(source: Source) -> Table:
 def _detect(source: Source) -> bool:
     if source.head.startswith((b"{", b"<", b"PK\x03")):
         return False
-    likely = re.search(rb"(?i)status\W{1,6}score", source.head)
+    likely = re.search(rb"(?i)status\W{1,6}score|Grader Reason", source.head)
     return bool(likely and _header(iter(delimited.rows(source))))
 
 
