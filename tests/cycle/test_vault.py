@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 import subprocess
 import traceback
@@ -6,8 +7,10 @@ from pathlib import Path
 import pytest
 from pyrage import x25519
 
-from heldout.cycle import vault
+from heldout.cycle import corpus, vault
+from heldout.cycle.project import Project
 from heldout.errors import Refusal
+from support import FIXTURES
 
 TEXT = b'{"id": "q1", "expected": "the held-out answer"}\n'
 
@@ -137,3 +140,18 @@ def test_keyed_digest_is_hmac_sha256():
         == "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"
     )
     assert vault.new_secret() != vault.new_secret()
+
+
+def opened(content):
+    project, name = Project(Path.cwd()), hashlib.sha256(content).hexdigest()
+    project.store.write(project.store.vault_path(name), content)
+    return corpus.open_vault(project, name, FIXTURES / "formats/vault-v1.key")
+
+
+def test_the_stored_sample_opens_and_a_newer_format_does_not():
+    sample = (FIXTURES / "formats/vault-v1.age").read_bytes()
+    assert opened(sample) == ("ab" * 32, [{"id": "q1", "input": "2 + 2?", "expected": "4"}])
+    secret = (FIXTURES / "formats/vault-v1.key").read_text().split()[-1]
+    public = str(x25519.Identity.from_str(secret).to_public())
+    newer = vault.encrypt(b'{"format": "heldout-vault/v2"}\n', [public])
+    assert "Upgrade heldout" in refusal(opened, newer)
