@@ -110,15 +110,16 @@ def _default(arm: Arm) -> tuple[str, str]:
     choices = usual if usual and table.metrics is None else list(offered)
     if len(choices) == 1:
         return choices[0], offered[choices[0]]
+    both = " If the file holds both runs, pick one with FILE#NAME." if table.metrics is None else ""
     if choices:
         raise Refusal(
             f"there are several metrics: {listed(offered, 30)}",
-            "Pick one with --metric.",
+            f"Pick one with --metric.{both}",
             table.name,
         )
     raise Refusal(
         f"there is no score among the fields {listed(columns.visible(arm.rows))}",
-        "Name one with --metric, or grade the outputs with --oracle.",
+        f"Name one with --metric, or grade the outputs with --oracle.{both}",
         table.name,
     )
 
