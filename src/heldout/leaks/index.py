@@ -48,7 +48,7 @@ class Index:
     def __init__(self, cases: Sequence[str], threshold: float, others: Sequence[str] = ()) -> None:
         require_threshold(threshold)
         full = Words.of(cases)
-        self._template = Template(Words.of([*cases, *others]) if others else full)
+        self._template = Template([*cases, *others])
         covered = self._template.covers(full)
         own = full.only(~covered)
         self.templated = own.sizes < full.sizes

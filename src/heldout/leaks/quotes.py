@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
-from heldout.leaks.arrays import Ints, Lookup, Mask
+from heldout.leaks.arrays import Ints, Lookup, Mask, offsets, ranges
 from heldout.leaks.words import Words
 
 LEAST_WORDS = 4
@@ -22,19 +21,18 @@ class QuoteIndex:
     """Looks for each case's rarest run of words, and then at what surrounds it."""
 
     def __init__(self, cases: Words, wanted: Mask) -> None:
-        starts, hashes = cases.runs(LEAST_WORDS)
-        anchors = (
-            pl.DataFrame({"case": cases.text[starts], "start": starts, "run": hashes})
-            .filter((wanted & quotable(cases))[cases.text[starts]])
-            .with_columns(uses=pl.len().over("run"))
-            .group_by("case")
-            .agg(pl.col("start", "run").get(pl.col("uses").arg_min()))
-        )
-        self._case = anchors["case"].to_numpy()
-        self._before = anchors["start"].to_numpy() - cases.starts[self._case]
+        self._case = np.flatnonzero(wanted & quotable(cases))
+        counts = cases.sizes[self._case] - LEAST_WORDS + 1
+        which, starts = ranges(cases.starts[self._case], counts)
+        # Counting by bucket can make a rare run seem common, which costs only a little time.
+        buckets = (cases.span(starts, LEAST_WORDS) >> np.uint64(41)).astype(np.int32)
+        uses = np.bincount(buckets)[buckets]
+        rarest = np.flatnonzero(uses == np.minimum.reduceat(uses, offsets(counts)[:-1])[which])
+        anchors = starts[rarest[np.searchsorted(which[rarest], np.arange(len(counts)))]]
+        self._before = anchors - cases.starts[self._case]
         self._size = cases.sizes[self._case]
         self._hash = cases.whole()[self._case]
-        self._anchors = Lookup(anchors["run"].to_numpy())
+        self._anchors = Lookup(cases.span(anchors, LEAST_WORDS))
 
     def search(self, words: Words) -> Iterator[tuple[Ints, Ints, Ints]]:
         """Cases, with the positions of the first and last words of their quotes, in chunks."""

@@ -1,6 +1,8 @@
 """Wording that many cases share, and that therefore says nothing about any one of them."""
 
-from collections.abc import Iterator
+import heapq
+import zlib
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
@@ -11,12 +13,16 @@ from heldout.leaks.words import Words
 ENOUGH = 10  # With fewer cases, a few common words are as likely to be chance.
 
 _LONG, _SHORT = 8, 4
+_SAMPLE = 2_000
 
 
 class Template:
     """Learnt from the cases alone, so that nothing in a scanned file can hide a copy."""
 
-    def __init__(self, cases: Words) -> None:
+    def __init__(self, texts: Iterable[str]) -> None:
+        # Any order, and any split into sides, gives the same sample.
+        sample = heapq.nsmallest(_SAMPLE, set(texts), key=lambda t: (zlib.crc32(t.encode()), t))
+        cases = Words.of(sample)
         first = pl.Series(cases.whole()).is_first_distinct().to_numpy()
         cases, count = cases.only(first[cases.text]), int(first.sum())
         self._shared: dict[tuple[int, str], Lookup] = {}

@@ -4,7 +4,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -29,6 +29,7 @@ _INVISIBLE = r"[\p{Cf}\p{Variation_Selector}]"
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|U(000[0-9a-fA-F]{5})|[nrtf]|)")
 _ENTITY = re.compile(r"&#?\w{1,8};")
 _STRING_PREFIX = r"""(["']\s*\n\s*)[fr]{1,2}["']"""  # Python literals that run over lines.
+_PIECE = 3_000_000  # Characters. Splitting text into words takes many times its size.
 _INVERSE = np.uint64(pow(int(ODD), -1, 1 << 64))
 
 
@@ -73,6 +74,15 @@ class Words:
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Self:
+        if len(texts) < 2 or sum(map(len, texts)) <= _PIECE:
+            return cls._of_piece(texts)
+        half = len(texts) // 2
+        head, tail = cls.of(texts[:half]), cls.of(texts[half:])
+        pairs = zip(head._columns, replace(tail, text=tail.text + half)._columns, strict=True)
+        return cls(len(texts), *map(np.concatenate, pairs))
+
+    @classmethod
+    def _of_piece(cls, texts: Sequence[str]) -> Self:
         folded = pl.Series([_folded(text) for text in texts], dtype=pl.String)
         folded = folded.str.replace_all(_INVISIBLE, "").str.replace_all(_STRING_PREFIX, "$1")
         lists = folded.str.extract_all(_WORD)
@@ -104,8 +114,11 @@ class Words:
         """The same texts with only these words."""
         if kept.all():
             return self
-        columns: list[Any] = [self.text, self.hashes, self.line, self.width, self.phonetic]
-        return type(self)(self.count, *(column[kept] for column in columns))
+        return type(self)(self.count, *(column[kept] for column in self._columns))
+
+    @property
+    def _columns(self) -> list[Any]:
+        return [self.text, self.hashes, self.line, self.width, self.phonetic]
 
     @cached_property
     def sizes(self) -> Ints:
