@@ -67,7 +67,7 @@ def test_ids_cannot_act_on_a_terminal(cli):
         (["--field", "nope"], "no field 'nope'"),
         (["--threshold", "80"], "not a similarity"),
         (["--id-field", "input"], "would show"),
-        (["--key", "key.txt"], "no vault"),
+        (["--key-file", "key.txt"], "no vault"),
     ],
 )
 def test_refusals(cli, flags, message):
@@ -143,7 +143,7 @@ def test_a_vault_opens_with_a_key_file_or_the_environment(cli, monkeypatch, tmp_
     assert cli(*command).code == 2
     key = tmp_path_factory.mktemp("keys") / "key.txt"
     key.write_text(str(identity))
-    result = cli(*command, "--key", key)
+    result = cli(*command, "--key-file", key)
     assert [leak["id"] for leak in result.json["leaks"]] == [HELD[0]]
     assert "zq" not in result.out + result.err
     monkeypatch.setenv("HELDOUT_KEY", str(identity))

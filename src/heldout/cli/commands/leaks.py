@@ -18,7 +18,7 @@ def leaks(
     field: str | None = None,
     threshold: float = 0.8,
     id_field: str | None = None,
-    key: str | None = None,
+    key_file: str | None = None,
     format: Literal["text", "json"] = "text",
 ) -> int:
     """Find copies of cases in prompts, training data or the optimize side. Exits 1 if any.
@@ -34,7 +34,7 @@ def leaks(
         field: The field that holds a case's text. Tables that have it are searched only there.
         threshold: The least Jaccard similarity of two sets of words that makes a near copy.
         id_field: The field that holds the case id.
-        key: The file with the key to a vault. Else HELDOUT_KEY or HELDOUT_KEY_FILE gives it.
+        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: Text for people, or JSON.
     """
     from heldout.leaks import scan, scan_cases, summary, text_field, texts_of
@@ -43,7 +43,7 @@ def leaks(
 
     require_threshold(threshold)
     with output.showing_progress():
-        corpus = _load(cases, id_field, key)
+        corpus = _load(cases, id_field, key_file)
         suite, held_out_only = corpus.suite, corpus.sealed or not against
         if corpus.sealed and field is not None:
             require_input(suite, field, corpus.field)
@@ -79,23 +79,23 @@ def leaks(
     return 1 if found.leaks else 0
 
 
-def _load(cases: str, id_field: str | None, key: str | None) -> "Protected":
+def _load(cases: str, id_field: str | None, key_file: str | None) -> "Protected":
     from heldout.leaks.sources import without_text
     from heldout.loader import load_protected
     from heldout.readers.names import POSITION
 
     try:
-        corpus = load_protected(cases, id_field=id_field, key=key)
+        corpus = load_protected(cases, id_field=id_field, key=key_file)
     except Refusal as refusal:
         if id_field is None and refusal.problem.startswith("there is no field 'id'"):
             output.note("The cases have no ids, so they are numbered from 1, in file order.")
-            return _load(cases, POSITION, key)
+            return _load(cases, POSITION, key_file)
         if refusal.where is None or not refusal.where.startswith(cases):
             raise
         where = cases + without_text(refusal.where.removeprefix(cases))
         raise Refusal(without_text(refusal.problem), refusal.remedy, where) from None
-    if key is not None and not corpus.sealed:
-        raise Refusal("there is no vault for --key to open", "Leave out --key.", cases)
+    if key_file is not None and not corpus.sealed:
+        raise Refusal("there is no vault for --key-file to open", "Leave out --key-file.", cases)
     return corpus
 
 
