@@ -10,13 +10,13 @@ from heldout.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is
 if TYPE_CHECKING:
     from heldout.api import compare, power, rank
     from heldout.cases import Case, load_cases
-    from heldout.cycle.api import Cycle
+    from heldout.cycle_api import Cycle
     from heldout.report import Report
 
 # These load on first use, so that importing the package does not import Polars or SciPy.
 _LAZY = {
     "Case": "cases",
-    "Cycle": "cycle.api",
+    "Cycle": "cycle_api",
     "Report": "report",
     "compare": "api",
     "load_cases": "cases",

@@ -203,6 +203,7 @@ def load_protected(cases: Data, *, id_field: str | None = None, key: KeyFile = N
     if screen and screen.state.seal.vault:
         suite = Corpus.read(screen.project, screen.state, key).suite
     else:
+        corpus.require_no_key(key)
         suite = _sided(door, cases, id_field)
         screen = next(iter(door.withheld().screens), None)
     if screen is None:

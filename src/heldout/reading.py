@@ -1,11 +1,13 @@
 """How files are read for a policy, before any seal is applied. Only the loader and cycle use it."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from heldout import readers
 from heldout.errors import Refusal, quoted
 from heldout.policy import Files, Policy
-from heldout.readers import Data, Run, Suite, cells
+from heldout.readers import Data, Run, Suite, cells, names
 from heldout.readers.labels import Labels, read_labels
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
@@ -16,11 +18,15 @@ def run_table(
 ) -> Table:
     named = [policy.metric, policy.cluster, *policy.slice_fields]
     fields = tuple(filter(None, [*named, *(guard.metric for guard in policy.guards)]))
-    return readers.read(
-        data,
-        label,
-        ReadOptions(id_field=id_field, metric=policy.metric, keep_text=keep_text, fields=fields),
+    keep_text = keep_text or not readers.is_path(data)
+    options = ReadOptions(
+        id_field=id_field, metric=policy.metric, keep_text=keep_text, fields=fields
     )
+    table = readers.read(data, label, options)
+    # Only the file can say that it brings oracles of its own, which need the outputs whole.
+    if not keep_text and names.find(table.rows.columns, "oracle") and os.path.isfile(data):
+        return readers.read(data, label, replace(options, keep_text=True))
+    return table
 
 
 def suite_table(

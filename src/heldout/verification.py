@@ -37,7 +37,12 @@ def verify(
     path: str, baseline: str, candidate: str, *, cases: str | None = None, key: KeyFile = None
 ) -> Verification:
     saved = Report.load(path)
+    if "eval_run" in saved.inputs:
+        raise Refusal(
+            "this report is a replay's", "Run heldout replay again, and compare the ids.", path
+        )
     if saved.cycle is None:
+        corpus.require_no_key(key)
         found = _compared(saved, _comparison(saved, path, baseline, candidate, cases))
     elif cases is not None:
         raise Refusal("a gate's cases are the sealed ones", "Leave out --cases.", path)

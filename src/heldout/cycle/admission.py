@@ -22,15 +22,6 @@ def checked_draft(project: Project, plan: Plan, state: State | None, request: Re
         _require_amendable(project, plan, state, request)
     elif request.redraw is not None:
         raise Refusal("nothing is sealed, so there is nothing to redraw", "Leave out --redraw.")
-    rule, usual = plan.split, SplitRule()
-    chosen = (rule.seed, rule.fraction) != (usual.seed, usual.fraction)
-    if chosen and (not state or request.redraw) and not history.is_committed(project.plan_path):
-        raise Refusal(
-            "a seed or fraction other than the default counts only in a plan that is committed in "
-            "git and unmodified, since trying several could pick a flattering split",
-            "Commit the plan, or remove seed and fraction.",
-            str(project.plan_path),
-        )
     drafted = draft(project, plan, state, request)
     _require_own_cases(project, plan, drafted)
     return drafted
@@ -81,6 +72,22 @@ def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
                 "Work in that project; `heldout next NAME` opens another cycle there.",
                 str(cases),
             )
+
+
+def uncommitted(
+    project: Project, plan: Plan, state: State | None, request: Request
+) -> Refusal | None:
+    """Why the plan may not draw the split that it asks for, if it may not."""
+    rule, usual = plan.split, SplitRule()
+    chosen = (rule.seed, rule.fraction) != (usual.seed, usual.fraction)
+    if chosen and (not state or request.redraw) and not history.is_committed(project.plan_path):
+        return Refusal(
+            "a seed or fraction other than the default counts only in a plan that is committed in "
+            "git and unmodified, since trying several could pick a flattering split",
+            "Commit the plan, or remove seed and fraction.",
+            str(project.plan_path),
+        )
+    return None
 
 
 def hopeless(plan: Plan, drafted: Draft) -> Refusal | None:

@@ -12,7 +12,8 @@ from heldout.readers import Suite, cells, columns, names
 from heldout.readers.suite import HELD_OUT
 
 _MOST_FIELDS = 12
-_PAIRED = 3
+_PAIRED = 4
+_MOST_PAIRS = 2
 
 
 class Balance(Struct, frozen=True, kw_only=True):
@@ -41,6 +42,7 @@ def of(suite: Suite, asked: Sequence[tuple[str, ...]]) -> list[Balance]:
         if first.values < (pair := _balance(suite, first.fields + second.fields)).values
         and pair.twins
     ]
+    pairs = sorted(pairs, key=lambda pair: -pair.twins)[:_MOST_PAIRS]
     found = [*(_balance(suite, fields) for fields in asked), *pairs, *shared]
     return list({frozenset(each.fields): each for each in found}.values())
 

@@ -36,6 +36,7 @@ class Corpus:
     def read(cls, project: Project, state: State, key: KeyFile, *, records: bool = False) -> Self:
         """The cases as they are now, with the sides that the seal gives them."""
         if state.seal.vault is None:
+            require_no_key(key)
             suite, secret = plain(project, state.plan, records=records), None
         else:
             secret, hidden = open_vault(project, state.seal.vault, key)
@@ -70,6 +71,11 @@ class Corpus:
         if added := len(now.keys() - {case.id for case in live}):
             notes.append(unsealed_note(added))
         return only(self.suite, as_series([case.id for case in live])), notes
+
+
+def require_no_key(key: KeyFile) -> None:
+    if key is not None:
+        raise Refusal("a key file was given, but there is no vault", "Leave it out.")
 
 
 def unsealed_note(count: int) -> Note:

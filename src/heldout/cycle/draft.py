@@ -1,5 +1,6 @@
 """The seal that a plan and today's corpus would give. Nothing is written here."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -81,7 +82,7 @@ def _seen(drafted: Draft, request: Request) -> Draft:
         return drafted
     cases = [replace(case, exposed=case.held_out) for case in drafted.seal.cases]
     sealed = replace(drafted.seal, cases=cases)
-    return Draft(sealed, drafted.suite, drafted.vault, drafted.added, drafted.altered)
+    return dataclasses.replace(drafted, seal=sealed)
 
 
 def _corpus(
@@ -89,6 +90,7 @@ def _corpus(
 ) -> Corpus:
     """Once there is a vault, the plan's file only adds cases to it or replaces them."""
     if state is None or state.seal.vault is None:
+        corpus.require_no_key(key)
         suite = corpus.plain(project, plan, records=vaulted)
         if not vaulted:
             return Corpus(suite)

@@ -110,7 +110,7 @@ def recompute(
     if look.verdict == "refused":
         raise _spoiled()
     then = state.before(place)
-    cases = Corpus.read(project, then, key)
+    cases = Corpus.read(project, then, key if then.seal.vault else None)
     suite = cases.checked(then)[0]
     evaluated = _evaluate(then, suite, given, look.leaked, look.notes, cases.secret)
     findings = evaluated.report(then) if evaluated else None

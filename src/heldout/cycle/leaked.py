@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from heldout import phrases, readers
+from heldout import readers
 from heldout.cycle.plan import several
 from heldout.cycle.project import Project
 from heldout.cycle.state import State
@@ -21,6 +21,7 @@ def scan(
     if not rule.against:
         return found, []
     from heldout import leaks
+    from heldout.leaks import summary
 
     texts = leaks.texts_of(suite, rule.field)
     own = [project.base / state.plan.cases, *filter(readers.is_path, runs)]
@@ -37,9 +38,4 @@ def scan(
             "No look was spent. Check the paths and the field under [leaks].",
             str(project.plan_path),
         )
-    notes = []
-    if scanned.skipped:
-        files = phrases.count(len(scanned.skipped), "file")
-        message = f"The leak scan could not read {files}; `heldout leaks` names them."
-        notes.append(Note("leak_scan_incomplete", message))
-    return found | set(scanned.ids), notes
+    return found | set(scanned.ids), [Note("leak_scan", line) for line in summary.notes(scanned)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
 from msgspec import Struct
 
 from heldout import phrases
@@ -56,7 +55,9 @@ def seal(
 ) -> Summary:
     plan, state = project.read_plan(), project.current()
     drafted = admission.checked_draft(project, plan, state, request)
-    obstacle = admission.hopeless(plan, drafted)
+    obstacle = admission.uncommitted(project, plan, state, request) or admission.hopeless(
+        plan, drafted
+    )
     asked = [*by, *filter(None, map(several, (plan.split.group, plan.split.stratify)))]
     spread = balance.of(drafted.suite, asked) if drafted.suite else []
     warnings = list(_warnings(project, plan, drafted))
@@ -111,34 +112,31 @@ def _warnings(project: Project, plan: Plan, drafted: Draft) -> Iterator[Note]:
 def _register(
     project: Project, plan: Plan, state: State | None, drafted: Draft, request: Request
 ) -> State:
-    """Files first and the ledger last, so that it never names what is not there."""
+    """The ledger never names a file that is not there, and no case is opened before it says so."""
     store, sealed = project.store, drafted.seal
-    if drafted.vault and sealed.vault:
-        store.write(store.vault_path(sealed.vault), drafted.vault)
+    if state and (state.plan, state.seal) == (plan, sealed) and not request.redraw:
+        store.write_seal(store.read_seal(state.sealing.seal))  # Only the spare may be left.
+        after = state
+    else:
+        if drafted.vault and sealed.vault:
+            store.write(store.vault_path(sealed.vault), drafted.vault)
+        event = events.Sealing(
+            plan=plan,
+            plan_digest=plan.digest,
+            seal=store.write_seal(sealed),
+            commit=history.commit(project.root),
+            seen=request.seen,
+            altered=drafted.altered,
+            redraw=request.redraw,
+        )
+        unkeyed = state.entries if state and sealed.vault and not state.seal.vault else ()
+        after = project.record_after(state, event)
+        for earlier in map(events.of, unkeyed):  # Their digests would confirm a guessed answer.
+            if isinstance(earlier, events.Sealing):
+                store.remove_seal(earlier.seal)
     if sealed.vault and drafted.suite:
         corpus.write_open_side(project, drafted.suite, sealed)
-    if state and state.plan == plan and not request.redraw and _unchanged(state, drafted):
-        store.write_seal(store.read_seal(state.sealing.seal))
-        return state
-    event = events.Sealing(
-        plan=plan,
-        plan_digest=plan.digest,
-        seal=store.write_seal(sealed),
-        commit=history.commit(project.root),
-        seen=request.seen,
-        altered=drafted.altered,
-        redraw=request.redraw,
-    )
-    unkeyed = state.entries if state and sealed.vault and not state.seal.vault else ()
-    after = project.record_after(state, event)
-    for earlier in map(events.of, unkeyed):  # Their digests would confirm a guessed answer.
-        if isinstance(earlier, events.Sealing):
-            store.remove_seal(earlier.seal)
     return after
-
-
-def _unchanged(state: State, drafted: Draft) -> bool:
-    return msgspec.json.encode(state.seal) == msgspec.json.encode(drafted.seal)
 
 
 def _summary(

@@ -124,21 +124,28 @@ def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
             by_content[was.content].append(was)
         if was.input:
             by_input[was.input].append(was)
+    # An input that both sides have is a template, and identifies no case.
+    telling = {
+        text: [_most_seen(asking)]
+        for text, asking in by_input.items()
+        if len({was.held_out for was in asking if not was.retired}) < 2
+    }
 
     def match(case: Sealed) -> Sealed | None:
         named = by_id.get(case.id)
         if named and not named.retired and named.content == case.content:
             return named
-        if case.content and (same := by_content.get(case.content)):
-            return _most_seen(same)
+        asking = telling.get(case.input or "", [])
+        if same := by_content.get(case.content or ""):
+            # Undoing an edit must not undo what has happened to the case since.
+            later = [named] if named and any(was.id == named.id for was in same) else []
+            return _most_seen([*same, *later, *asking])
         if named and not named.retired and named.input == case.input:
             return named
-        same = by_input.get(case.input or "", [])
-        # A text that many cases share is a template, and identifies none of them.
-        return _most_seen(same) if len({was.id for was in same}) == 1 else named
+        return _most_seen(asking) if asking else named
 
     return [match(case) for case in cases]
 
 
 def _most_seen(cases: list[Sealed]) -> Sealed:
-    return min(cases, key=lambda was: (was.held_out, not was.exposed, was.retired))
+    return min(cases, key=lambda was: (was.held_out, not was.exposed))

@@ -127,6 +127,6 @@ def _opened(cases: list[Sealed], ids: tuple[str, ...] | None) -> list[Sealed]:
     seen = set(ids or ())
     groups = {c.group for c in cases if not c.retired and (ids is None or c.id in seen)}
     return [
-        replace(c, held_out=False, exposed=True) if c.group in groups and not c.retired else c
+        replace(c, held_out=False, exposed=False) if c.group in groups and not c.retired else c
         for c in cases
     ]

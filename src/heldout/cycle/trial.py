@@ -13,6 +13,7 @@ from heldout.cycle.state import State, fewest_cases
 from heldout.cycle.submission import Submission
 from heldout.engine import Evaluation, Inputs
 from heldout.errors import Refusal
+from heldout.evidence.pairing import ROLES
 from heldout.evidence.selection import Scope
 from heldout.policy import Policy
 from heldout.readers import Suite, cells
@@ -139,10 +140,8 @@ def require_decidable(state: State, rehearsed: Evaluation) -> None:
             f"and, with clusters, {MIN_CLUSTERS} of those",
             "No look was spent. Add cases and run `heldout seal`.",
         )
-    for arm in ("baseline", "candidate"):
+    for arm in () if state.plan.policy.trust_holes else ROLES:
         if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
-            if state.plan.policy.trust_holes:
-                continue
             raise Refusal(
                 f"the {arm} has no complete score for any held-out case",
                 "No look was spent. Check that the run finished and was graded.",
@@ -150,7 +149,7 @@ def require_decidable(state: State, rehearsed: Evaluation) -> None:
 
 
 def _with_stand_ins(suite: Suite) -> Suite:
-    """Every held-out answer replaced by an open one for the same kind of oracle."""
+    """Every held-out answer replaced by an open one, for the same kind of oracle if possible."""
     rows = suite.rows
     answers = [name for name in _ANSWERS if name in rows.columns]
     kinds = pl.Series([""] * rows.height)
@@ -159,9 +158,11 @@ def _with_stand_ins(suite: Suite) -> Suite:
         kinds = stated.str.json_path_match("$.kind").fill_null(stated).fill_null("")
     opened = ~pl.col(HELD_OUT)
     stand_ins = (
-        pl.when(opened | ~opened.any().over("\0kind"))
+        pl.when(opened)
         .then(pl.col(name))
-        .otherwise(pl.col(name).filter(opened).drop_nulls().first().over("\0kind"))
+        .when(opened.any().over("\0kind"))
+        .then(pl.col(name).filter(opened).first().over("\0kind"))
+        .otherwise(pl.col(name).filter(opened).first())
         for name in answers
     )
     return replace(

@@ -75,7 +75,8 @@ class Evaluated:
             held,
             id=identifier,
             verdict=outcome.verdict,
-            reasons=(*outcome.reasons, *held.reasons),
+            # A margin chosen after the look is no option here.
+            reasons=(*outcome.reasons, *(r for r in held.reasons if r.code != "smallest_margin")),
             warnings=(*notes, *outcome.warnings, *held.warnings),
             strata=Strata(self.optimize.findings.primary if self.optimize else None, held.primary),
             slices=slices,

@@ -1,29 +1,65 @@
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from importlib import resources
+from pathlib import Path
 
 from heldout.cli import output
+from heldout.errors import Refusal
 
 _INTRODUCTION = """\
 google/flan-t5-base answered 600 questions about synthetic customer notes, under three prompts. \
 The answers are real, and so are the verdicts.
 """
 _STEPS = (
-    ("Do instructions beat a terse prompt?", "terse", "instructed"),
-    ("Does adding please and thank you help?", "instructed", "polite"),
+    (
+        "Do instructions beat a terse prompt?",
+        "compare terse.jsonl instructed.jsonl --cases cases.jsonl",
+    ),
+    (
+        "Does adding please and thank you help?",
+        "compare instructed.jsonl polite.jsonl --cases cases.jsonl",
+    ),
+    ("Now as a cycle, as if nobody had seen those results. First, a plan.", "init cases.jsonl"),
+    ("Seal it before any tuning.", "seal"),
+    ("While tuning, only the optimize side can be seen.", "compare terse.jsonl instructed.jsonl"),
+    ("One look at the held-out cases decides.", "gate terse.jsonl instructed.jsonl"),
+    ("There is no second try.", "gate terse.jsonl polite.jsonl"),
+    ("The next change needs cases that no figure has covered.", "next cycle-2"),
 )
+_STATE = "XDG_STATE_HOME"
 
 
 def demo() -> int:
-    """Tell the whole story on bundled results, offline.
+    """Tell the whole story on bundled results, offline, in a temporary folder.
 
     Example: `heldout demo`
     """
-    from heldout.api import compare
+    from heldout.cli import app
 
     output.prose(_INTRODUCTION)
-    with resources.as_file(resources.files("heldout") / "demo_data" / "cases.jsonl") as cases:
-        for question, *prompts in _STEPS:
-            baseline, candidate = (cases.with_name(f"{prompt}.jsonl") for prompt in prompts)
-            command = f"heldout compare {baseline.name} {candidate.name} --cases {cases.name}"
-            output.prose(f"\n# {question}\n$ {command}\n\n")
-            output.prose(str(compare(baseline, candidate, cases=cases)))
+    with _scratch_project():
+        for remark, command in _STEPS:
+            output.prose(f"\n# {remark}\n$ heldout {command}\n\n")
+            try:
+                app.run(command.split())
+            except Refusal as refusal:
+                output.prose(f"heldout: refused. {refusal}\n")
     return 0
+
+
+@contextmanager
+def _scratch_project() -> Iterator[None]:
+    """Work among the bundled files, with a state folder that is thrown away with them."""
+    usual = os.environ.get(_STATE)
+    with tempfile.TemporaryDirectory(prefix="heldout-demo-") as folder, chdir(folder):
+        for file in (resources.files("heldout") / "demo_data").iterdir():
+            Path(file.name).write_bytes(file.read_bytes())
+        os.environ[_STATE] = os.path.abspath("state")
+        try:
+            yield
+        finally:
+            del os.environ[_STATE]
+            if usual is not None:
+                os.environ[_STATE] = usual

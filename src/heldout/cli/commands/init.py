@@ -16,9 +16,9 @@ def init(
         id_field: The field that holds the case id.
         format: What to print.
     """
-    from heldout.cycle import template
+    from heldout import first_plan
 
-    started = template.start(cases, cycle, id_field)
+    started = first_plan.start(cases, cycle, id_field)
     total = phrases.count(started.total, "case")
     wrote = (
         f"Wrote {started.plan}, and the log's {total} to {started.cases}."

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from heldout import api, engine, loader
-from heldout.api import Case
+from heldout import engine, loader
+from heldout.cases import Case, cases_of, filtered
 from heldout.cycle import corpus, gate, peek, sealing, status
 from heldout.cycle.draft import Request
 from heldout.cycle.project import Project
@@ -80,7 +80,7 @@ class Cycle:
             if (chance("validation", firsts.setdefault(case.group, case.id)) < self._share)
             == validation
         ]
-        return api.cases_of(api.filtered(corpus.only(suite, corpus.as_series(ids)), {}))
+        return cases_of(filtered(corpus.only(suite, corpus.as_series(ids)), {}))
 
     def compare(self, baseline: Data, candidate: Data, **options: Any) -> Report:
         """Compare on the optimize cases that the runs have, as often as you like.

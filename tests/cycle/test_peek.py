@@ -1,0 +1,71 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from cycles import HELD, OPEN, cases, gate, held_out, ledger, sealed, status, write_plan, write_run
+
+
+def peek(cli, *flags, candidate="good.jsonl"):
+    return cli("peek", "base.jsonl", candidate, "--reason", "why", "--format", "json", *flags)
+
+
+def test_a_peek_voids_the_cycle_and_opens_what_it_saw(cli):
+    sealed(cli)
+    seen = peek(cli, "--case", HELD[0], HELD[1]).json["cases"]
+    assert [(c["id"], c["baseline"], c["candidate"]) for c in seen] == [
+        (HELD[0], 1, 1),
+        (HELD[1], 0, 1),
+    ]
+    assert status(cli)["state"] == "void"
+    assert "invalid" in gate(cli, "good.jsonl").err
+    cli("seal")
+    assert gate(cli, "good.jsonl").code == 2
+    assert (
+        cli("compare", "base.jsonl", "good.jsonl", "--format", "json").json["primary"]["n"] == 162
+    )
+    cli("next", "two")
+    report = gate(cli, "good.jsonl").json
+    assert (report["primary"]["n"], report["exposed"]) == (38, False)
+
+
+def test_a_peek_takes_the_group_along(cli):
+    sealed(cli, '[split]\ngroup = "team"', cases(team=lambda k: k // 4))
+    assert peek(cli, "--case", min(held_out(cli))).json["opened"] == 4
+
+
+def test_a_peek_at_all_leaves_nothing_held_out(cli):
+    sealed(cli)
+    assert len(peek(cli, "--all").json["cases"]) == 40
+    assert status(cli)["held_out"] == 0
+    assert cli("next", "two", "--format", "json").json["needed"] == 20
+
+
+@pytest.mark.parametrize("flags", [(), ("--case", OPEN[0]), ("--case", HELD[0], "--all")])
+def test_a_mistaken_peek_records_nothing(cli, flags):
+    sealed(cli)
+    assert peek(cli, *flags).code == 2
+    assert peek(cli, "--all", candidate=write_run("open.jsonl", OPEN, OPEN)).code == 2
+    assert len(ledger()) == 1
+
+
+def test_unsealed_inputs_have_no_answer_and_keep_the_cycle_open(cli):
+    sealed(cli, "", cases(hint=lambda k: f"answer-{k}", context=lambda k: "some"))
+    rows = [json.loads(line) for line in cli("unseal", "--inputs-only").out.splitlines()]
+    assert rows == [{"id": case, "input": f"question {int(case[1:])}"} for case in HELD]
+    assert (ledger()[-1]["kind"], status(cli)["state"]) == ("unseal", "open")
+    write_plan('input_fields = ["input", "context"]')
+    cli("seal")
+    cli("unseal", "--inputs-only", "--out", "inputs.jsonl")
+    assert "context" in Path("inputs.jsonl").read_text()
+    assert cli("unseal", "--inputs-only", "--out", "cases.jsonl").code == 2
+    write_plan('input_fields = ["expected"]')
+    cli("seal")
+    assert cli("unseal", "--inputs-only").code == 2
+
+
+def test_unsealing_the_answers_is_a_peek(cli):
+    sealed(cli)
+    assert cli("unseal").code == 2
+    assert "answer-" in cli("unseal", "--reason", "retiring the suite").out
+    assert (status(cli)["state"], status(cli)["held_out"]) == ("void", 0)
