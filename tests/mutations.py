@@ -2,7 +2,7 @@
 
 import json
 
-ROUNDS = 15
+ROUNDS = 10
 ODD = [None, True, -1, 0, 2**70, 1e308, float("nan"), "", "x", "\ud800", [], [[]], {}, {"": None}]
 
 

@@ -19,6 +19,7 @@ from heldout.findings import Grader
 from heldout.policy import Files, Policy
 from heldout.readers import Run, cells, names
 from heldout.readers.harness.common import SeveralRuns
+from heldout.readers.suite import HELD_OUT
 from heldout.readers.table import Table
 from heldout.scoring.recorded import recorded
 
@@ -96,18 +97,21 @@ def _of_cases_only(file: str, files: Files, as_run: Refusal) -> Overview:
         raise as_run from None
     if suite.table.metrics is not None:
         raise as_run
-    return _of_suite(suite.table, suite.rows)
+    side = "all" if suite.rows[HELD_OUT].any() else "optimize"
+    return _of_suite(suite.table, suite.rows, side, list(_warnings(suite.table)))
 
 
-def _of_suite(table: Table, rows: pl.DataFrame) -> Overview:
+def _of_suite(table: Table, rows: pl.DataFrame, side: str, warnings: list[str]) -> Overview:
     return Overview(
         file=table.name,
         format=table.format,
         kind="suite",
+        split=side,
         cases=rows["id"].n_unique(),
         rows=rows.height,
         ids=rows["id"].unique().sort().head(3).to_list(),
         fields=_fields(rows, set()),
+        warnings=warnings,
     )
 
 
@@ -116,9 +120,7 @@ def _of_run(file: str, files: Files, metric: str | None) -> Overview:
     run, side = loaded.runs["run"], loaded.policy.split or "all"
     warnings = [*(note.message for note in loaded.warnings), *_warnings(run.table)]
     if metric is None and files.cases is None and _holds_cases(run):
-        found = _of_suite(run.table, run.rows)
-        found.split, found.warnings = side, warnings
-        return found
+        return _of_suite(run.table, run.rows, side, warnings)
     uncounted = run.table.unlisted is not None and loaded.suite is None
     if uncounted:
         run = replace(run, table=replace(run.table, unlisted=None))

@@ -173,6 +173,7 @@ def test_the_example_plan_seals_the_checkout(cli, real_checkout, general, decisi
     cases = [*sides["optimize"], *sides["held_out"]]
     open_cases = cli("split", f"{real_checkout}#boutique", "--side", "optimize", "--format", "ids")
     assert open_cases.out.split() == sides["optimize"]
+    assert "optimize side only" in cli("show", f"{real_checkout}#boutique").out
     learnt = cases if general else sides["optimize"]
     opensre("old", "llm_alone", "m", {case: [0] for case in cases})
     opensre("new", "opensre+llm", "m", {case: [case in learnt] for case in cases})

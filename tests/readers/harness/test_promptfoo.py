@@ -133,3 +133,9 @@ def test_a_csv_with_moved_columns_is_not_read_as_a_plain_one():
     run = write_csv([header, ["a", "", "0.00", "ERROR", ""]])
     with pytest.raises(heldout.Refusal, match="Keep its columns in their order"):
         heldout.compare(run, run)
+
+
+def test_the_rows_alone_are_a_run(tmp_path):
+    rows = read_json(LOGS / "promptfoo" / "baseline.json")["results"]["results"]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    assert heldout.compare("rows.json", LOGS / "promptfoo" / "candidate.csv").primary.wins == 11

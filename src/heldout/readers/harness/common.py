@@ -53,7 +53,7 @@ def laid_out(harness: str, where: str) -> Iterator[None]:
 
 def typed(value: Any, kind: type[T], harness: str, where: str) -> T:
     with laid_out(harness, where):
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=False)
 
 
 def read_json(source: Source, path: Path, kind: type[T], harness: str) -> T:

@@ -156,6 +156,8 @@ def _is_row(value: object) -> bool:
 
 
 def _is_output(document: object) -> bool:
+    if isinstance(document, list):  # The rows alone, as `jq .results.results` gives them.
+        return bool(document) and _is_row(document[0])
     inner = document.get("results") if isinstance(document, dict) else None
     return isinstance(inner, dict) and {"version", "results", "stats"} <= inner.keys()
 
@@ -170,7 +172,10 @@ def _read(source: Source) -> Table:
                 for row, line in zip(rows, lines, strict=True)
             ]
             return attempts.table(source, found)
-        output = common.typed(source.document, _Output, NAME, source.name)
+        document = source.document
+        if isinstance(document, list):
+            document = {"results": {"results": document}}
+        output = common.typed(document, _Output, NAME, source.name)
         found = [_attempt(row, n, arms) for n, row in enumerate(output.results.results, 1)]
         repeat = (output.runtime_options or {}).get("repeat")
         repeat = repeat if isinstance(repeat, int) else 1
