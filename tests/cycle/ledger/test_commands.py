@@ -18,36 +18,57 @@ from heldout.cli.action import step
 from support import write_jsonl
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is absent")
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and limits")
 
 
-def start(candidate, folder=".", before="", **variables):
-    """`heldout gate` in a process of its own, after the Python in `before`."""
-    program = f"{before}\nfrom heldout.cli import main\nraise SystemExit(main())"
-    return subprocess.Popen(
-        [sys.executable, "-c", program, "gate", "base.jsonl", candidate, "--format=json"],
-        cwd=folder,
-        env=os.environ | variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+def gate_after(python, candidate):
+    """`heldout gate` in a process of its own, once that has run some Python."""
+    program = f"{python}\nfrom heldout.cli import main\nraise SystemExit(main())"
+    command = [sys.executable, "-B", "-c", program, "gate", "base.jsonl", candidate]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.returncode, done.stdout, done.stderr
 
 
-def finish(process):
-    out, err = process.communicate()
-    return process.returncode, out, err
+# Forked, to import only once. Each gate has judged its runs before any may record a look.
+RACE = """
+import contextlib, io, json, multiprocessing, os, sys
+import heldout.cycle.gate, heldout.cli.app, filelock, scipy.special
+from heldout.cli import main
+from heldout.cycle.ledger import Ledger
+
+forking = multiprocessing.get_context("fork")
+start, transact = forking.Barrier(16), Ledger.transact
+Ledger.transact = lambda *arguments: (start.wait(300), transact(*arguments))[1]
+
+def gate(number):
+    os.chdir(sys.argv[1 + number])
+    if not os.path.samefile(".", home):
+        os.environ["XDG_STATE_HOME"] = os.getcwd() + "-state"
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main(["gate", "base.jsonl", f"try{number}.jsonl", "--format=json"])
+    return code, *(stream.buffer.getvalue().decode() for stream in (out, err))
+
+home = os.getcwd()
+with forking.Pool(16) as pool:
+    print(json.dumps(pool.map(gate, range(16), chunksize=1)))
+"""
+
+
+def race(folders):
+    return json.loads(subprocess.check_output([sys.executable, "-c", RACE, *folders], timeout=400))
 
 
 def useless_runs():
     """Sixteen different candidates, none of which can pass."""
-    return [cycles.write_run(f"try{n}.jsonl", OPEN + HELD[: 2 * n : 2]) for n in range(16)]
+    for n in range(16):
+        cycles.write_run(f"try{n}.jsonl", OPEN + HELD[: 2 * n : 2])
 
 
-def assert_three_answers(processes, entries):
-    results = [finish(process) for process in processes]
+def assert_three_answers(results, entries):
     answers = [json.loads(out)["id"] for code, out, _ in results if code != 2]
-    looks = [entry["data"] for entry in entries() if entry["kind"] == "look"]
+    looks = [entry["data"] for entry in entries if entry["kind"] == "look"]
     assert [look["look"] for look in looks] == [1, 2, 3]
     assert sorted(answers) == sorted(look["report"] for look in looks)
     assert all(not out and "no look left" in err for code, out, err in results if code == 2)
@@ -78,27 +99,22 @@ def remote(cli, monkeypatch, tmp_path):
     return tmp_path / "remote.git"
 
 
+@needs_fork
 def test_16_gates_at_once_spend_3_looks(cli):
     cycles.sealed(cli, "looks = 3")
-    assert_three_answers([start(run) for run in useless_runs()], cycles.ledger)
+    useless_runs()
+    assert_three_answers(race(["."] * 16), cycles.ledger())
 
 
 @needs_git
+@needs_fork
 def test_16_throw_away_clones_spend_3_looks(remote):
     folders = [remote.parent / f"runner{n}" for n in range(16)]
     for folder in folders:
         git("clone", "-q", "--depth=1", remote.as_uri(), folder)
-    processes = [
-        start(f"try{n}.jsonl", folder, XDG_STATE_HOME=f"{folder}-state")
-        for n, folder in enumerate(folders)
-    ]
-
-    def entries():
-        return map(
-            json.loads, git("-C", remote, "show", "heldout-ledger:ledger.jsonl").splitlines()
-        )
-
-    assert_three_answers(processes, entries)
+    results = race(folders)
+    pushed = git("-C", remote, "show", "heldout-ledger:ledger.jsonl")
+    assert_three_answers(results, map(json.loads, pushed.splitlines()))
     assert not any(git("-C", folder, "status", "--porcelain") for folder in folders)
 
 
@@ -119,7 +135,7 @@ def test_a_full_disk_gives_no_answer_and_costs_no_look(cli):
     cycles.sealed(cli)
     room = Path(".heldout/ledger.jsonl").stat().st_size + 10
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))"
-    code, out, err = finish(start("worse.jsonl", before=limit, PYTHONDONTWRITEBYTECODE="1"))
+    code, out, err = gate_after(limit, "worse.jsonl")
     assert (code, out) == (2, "")
     assert "the ledger cannot be written" in err
     assert cycles.gate(cli, "good.jsonl").code == 0
@@ -131,8 +147,7 @@ def test_a_gate_killed_after_recording_replays_for_free(cli):
     die = (
         "import os; real = os.replace; os.replace = lambda *a: (real(*a), os.kill(os.getpid(), 9))"
     )
-    killed = start("good.jsonl", before=die, PYTHONDONTWRITEBYTECODE="1")
-    assert finish(killed) == (-signal.SIGKILL, "", "")
+    assert gate_after(die, "good.jsonl") == (-signal.SIGKILL, "", "")
     assert cycles.gate(cli, "worse.jsonl").code == 2
     assert cycles.gate(cli, "good.jsonl").code == 0
     assert kinds() == ["seal", "look"]
@@ -204,6 +219,9 @@ def test_no_key_or_held_out_text_is_printed_or_left_behind(cli, key, monkeypatch
     run(0, "verify", "report.json", "base.jsonl", "good.jsonl")
     run(0, "compare", "base.jsonl", "good.jsonl", "--oracle=exact", "--out=tuning.html")
     run(0, "status")
+    Path("memory.txt").write_text(f"CANARY asks {HELD[0]}?")
+    run(1, "leaks", ".heldout/optimize.jsonl", "--against", "memory.txt")
+    Path("memory.txt").unlink()
     Path("good.jsonl").unlink()
     left = [path.read_text("latin-1") for path in Path().rglob("*") if path.is_file()]
     for secret in ("CANARY", key[16:40]):
