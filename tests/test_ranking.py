@@ -63,3 +63,10 @@ def test_one_run_or_a_gates_flag_is_refused():
         rank([solving(1)])
     with pytest.raises(Refusal, match="unknown option 'margin'"):
         rank([solving(1), solving(2)], margin=0.1)
+
+
+def test_equal_runs_score_alike_whatever_they_are_called():
+    full = [{"id": n // 3, "trial": n % 3, "score": n % 3 == 0} for n in range(120)]
+    pruned = [row for row in full if row["score"] or row["id"] == 0]
+    ranking = rank({"a": pruned, "b": pruned, "c": full}, trials="mean")
+    assert [run.mean for run in ranking.runs] == approx([1 / 3] * 3)

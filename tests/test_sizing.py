@@ -4,6 +4,7 @@ from pytest import approx
 from scipy import stats
 
 import heldout
+from benchmarks.calibration.rig import passes, sample_of
 from heldout import Refusal, power
 from support import pair_of, run_of, write_jsonl
 
@@ -73,6 +74,7 @@ def test_clusters_cost_their_design_effect():
         {},
         {"gain": 5, "discordant": 0.2},
         {"gain": 0},
+        {"gain": 5},
         {"gain": 0.1, "sd": 1, "discordant": 0.2},
         {"gain": 0.1, "icc": 0.1},
         {"gain": 0.1, "metric": "cost"},
@@ -83,3 +85,10 @@ def test_clusters_cost_their_design_effect():
 def test_questions_without_an_answer_are_refused(options):
     with pytest.raises(Refusal):
         power(**options)
+
+
+def test_a_held_out_side_is_sized_for_the_sealed_gates_method():
+    gain = power(n=500, sd=0.1, range="0:1").held_out.gain
+    rng = np.random.default_rng(0)
+    passed = [passes(sample_of(rng.normal(gain, 0.1, 100)), sealed=True) for _ in range(300)]
+    assert np.mean(passed) > 0.75

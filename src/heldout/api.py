@@ -60,9 +60,9 @@ def compare(
 
 def _as_rows(ids: Data) -> Data:
     """A collection of ids as rows. A file or a data frame stays as it is."""
-    if not isinstance(ids, list | tuple | set | frozenset):
+    if not isinstance(ids, list | tuple | set | frozenset) and len(getattr(ids, "shape", ())) != 1:
         return ids
-    return [row if isinstance(row, Mapping) else {"id": row} for row in ids]
+    return [row if isinstance(row, Mapping) else {"id": row} for row in ids] or None
 
 
 def run_comparison(

@@ -6,10 +6,13 @@ from typing import Any
 import polars as pl
 
 from heldout import _version, gates, identity
+from heldout.errors import Refusal
 from heldout.evidence import listing
 from heldout.evidence.gather import gather
+from heldout.evidence.measures import Scoring
 from heldout.evidence.pairing import Pairing
 from heldout.evidence.remarks import remarks
+from heldout.evidence.sample import Evidence
 from heldout.evidence.selection import Scope, select
 from heldout.evidence.units import Units
 from heldout.findings import Evaluator, Findings, Note, Outcomes, Strata
@@ -19,6 +22,7 @@ from heldout.readers import Run, Suite
 from heldout.readers.labels import Labels
 from heldout.readers.suite import HELD_OUT
 from heldout.scoring import score
+from heldout.stats.base import Bools
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,13 +56,14 @@ def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Eval
     scope, side = inputs.scope, policy.split or "all"
     policy = replace(policy, split=side)
     selection = select(Pairing.of(inputs.baseline, inputs.candidate, inputs.suite), policy, scope)
-    scoring = score(selection.pairing, policy, inputs.labels)
-    if scoring.primary.applies is not None:  # A rank measure in a mixed suite has its own n.
-        selection = selection.only(scoring.primary.applies, "not_retrieval")
-        scoring = score(selection.pairing, policy, inputs.labels)
-    pairing = selection.pairing
-    units = Units.of(pairing, scoring, policy)
-    evidence = gather(units, scoring, policy, scope, inputs.trusted)
+    whole = weighed = _weigh(selection.pairing, inputs, policy)
+    if (applies := whole.scoring.primary.applies) is not None:
+        # A rank measure in a mixed suite has its own n. The guards keep every case.
+        _require_checkable(whole, applies)
+        selection = selection.only(applies, "not_retrieval")
+        weighed = _weigh(selection.pairing, inputs, policy)
+    pairing, scoring, units = selection.pairing, weighed.scoring, weighed.units
+    evidence = replace(weighed.evidence, guards=whole.evidence.guards)
     decision = gates.decide(evidence, policy, sealed=scope.sealed)
 
     primary = decision.assessed.estimate
@@ -81,7 +86,7 @@ def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Eval
         "scope": [scope.sealed, sorted(scope.forfeited)],
     }
     findings = Findings(
-        id=identity.report_id(pairing, scoring, context),
+        id=identity.report_id(whole.units.pairing, whole.scoring, context),
         verdict=decision.verdict,
         split=side,
         reasons=decision.explained(),
@@ -110,6 +115,30 @@ def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Eval
         changes=() if scope.sealed else listing.changes(units, rows, with_text=with_text),
     )
     return Evaluation(findings, decision, rows)
+
+
+@dataclass(frozen=True)
+class _Weighed:
+    scoring: Scoring
+    units: Units
+    evidence: Evidence
+
+
+def _weigh(pairing: Pairing, inputs: Inputs, policy: Policy) -> _Weighed:
+    scoring = score(pairing, policy, inputs.labels)
+    units = Units.of(pairing, scoring, policy)
+    trusted = inputs.trusted if scoring.primary.applies is None else None
+    return _Weighed(scoring, units, gather(units, scoring, policy, inputs.scope, trusted))
+
+
+def _require_checkable(whole: _Weighed, applies: Bools) -> None:
+    marked = whole.evidence.must_pass
+    if marked is not None and (marked & ~whole.units.any(applies)).any():
+        name = whole.scoring.primary.metric.name
+        raise Refusal(
+            f"some cases are marked must_pass, but have no ranking for {name} to score",
+            f"Use --metric oracle, and guard the ranking with --guard {name}:MARGIN.",
+        )
 
 
 def _stated(policy: Policy) -> dict[str, object]:

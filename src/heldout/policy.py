@@ -14,12 +14,23 @@ Method = Literal["t", "bounded"]
 
 SIGN_GATES = ("offline_eval", "replay", "retrieval_regression")
 DEFAULT_MIN_CASES = 20
+USAGE = ("tokens", "seconds", "cost")
+_COSTLY = re.compile(
+    r"cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex"
+    r"|(?<![a-z])(usd|ms|secs?|seconds|(run)?time|calls|steps|turns"
+    r"|errors?|loss|wer|r?mse|mae)(?![a-z])"
+)
 _REPEATABLE = ("guard", "slice", "require_slice")
 TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def sounds_costly(metric: str) -> bool:
+    """Whether less is probably better, in a metric other than those known to be so."""
+    return metric.casefold() not in USAGE and _COSTLY.search(metric.casefold()) is not None
 
 
 def _number(text: str) -> float:
@@ -42,7 +53,7 @@ class Guard:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        spec = text.removesuffix(":lower")
+        spec = re.sub(r":(lower|higher)$", "", text)
         metric, _, size = spec.rpartition(":")
         relative = size.endswith("%")
         margin = _number(size.removesuffix("%"))
@@ -51,7 +62,12 @@ class Guard:
                 f"--guard {quoted(text)} is not METRIC:MARGIN with a positive margin",
                 "Write it like cost:10% or safety:0.02, and add :lower if less is better.",
             )
-        return cls(metric, margin / 100 if relative else margin, relative, spec != text)
+        if spec == text and sounds_costly(metric):
+            raise Refusal(
+                f"--guard {quoted(text)} does not say whether less or more is better",
+                "End it with :lower or :higher.",
+            )
+        return cls(metric, margin / 100 if relative else margin, relative, text.endswith(":lower"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,7 +39,7 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
             "labels belong to a baseline and a candidate, and a ranking has neither",
             "Put each run's grades into its own file as a score column.",
         )
-    loaded = _on_common_cases(loader.load(results, files, policy))
+    loaded = _on_common_trials(_on_common_cases(loader.load(results, files, policy)))
     names = sorted(loaded.runs)
     # Each run is the baseline once, which gives its scores both with and without its holes.
     evaluations = {
@@ -51,7 +51,7 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
     ordered = order(samples, holes, loaded.policy)
     first, sample = evaluations[names[0]].findings, samples[names[0]]
     return Ranking(
-        id=identity.json_digest(sorted(each.findings.id for each in evaluations.values())),
+        id=identity.json_digest({name: each.findings.id for name, each in evaluations.items()}),
         split=first.split,
         reasons=ordered.reasons,
         warnings=(*loaded.warnings, *_warnings(evaluations, holes, len(sample.baseline))),
@@ -82,6 +82,21 @@ def _on_common_cases(loaded: loader.Loaded) -> loader.Loaded:
         loaded,
         runs={n: replace(run, table=replace(run.table, planned=ids)) for n, run in runs.items()},
     )
+
+
+def _on_common_trials(loaded: loader.Loaded) -> loader.Loaded:
+    """Unless all runs repeat each case equally often, each owes its fullest count on every case.
+
+    Otherwise a run's missing trials would depend on which run it happens to be paired with.
+    """
+    counts = {name: run.rows.group_by("id").len().sort("id") for name, run in loaded.runs.items()}
+    if all(count.equals(next(iter(counts.values()))) for count in counts.values()):
+        return loaded
+    runs = dict(loaded.runs)
+    for name, run in loaded.runs.items():
+        if (most := int(counts[name]["len"].to_numpy().max(initial=1))) > (run.table.trials or 1):
+            runs[name] = replace(run, table=replace(run.table, trials=most))
+    return replace(loaded, runs=runs)
 
 
 def _baseline_holes(evaluation: engine.Evaluation) -> Holes:

@@ -33,11 +33,12 @@ class Power(Struct, frozen=True, kw_only=True):
 
     Attributes:
         cases: The cases needed for `gain`. Null if no gain or margin was asked about.
-        corpus: The size of a corpus whose held-out 20% has that many.
+        corpus: The size of a corpus whose held-out 20% is enough for a sealed gate.
         suite: What the whole suite detects, if its size is known; `held_out` likewise.
         threshold: What the gain must be shown to exceed: --min-delta, or minus --margin.
         discordant: For yes/no scores, the share of cases on which the arms differ.
         sd: For graded scores, the standard deviation of the differences.
+        range: The width of their range. Without it, a sealed gate's caution is not allowed for.
         source: Where that came from: "stated", "pilot" or "assumed".
         design_effect: How many clustered cases are worth one independent case.
         exact: Whether the figures are enumerated, not approximated.
@@ -51,6 +52,7 @@ class Power(Struct, frozen=True, kw_only=True):
     threshold: float
     discordant: float | None
     sd: float | None
+    range: float | None
     source: str
     design_effect: float
     alpha: float
@@ -61,14 +63,19 @@ class Power(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class _Spread:
-    """How noisy the differences are. `padding` is the method's price, as in `rough_cases`."""
+    """How noisy the differences are. `width` is that of the score range, or 0 if there is none."""
 
     source: str
     discordant: float | None = None
     sd: float = 0.0
-    padding: float = 0.0
+    width: float = 0.0
     icc: float = 0.0
     cluster_size: float = 1.0
+
+    def padding(self, policy: Policy) -> float:
+        """The method's price, as in `rough_cases`."""
+        default = "bounded" if policy.gate == "no_worse" else "t"
+        return 3 * self.width if (policy.method or default) == "bounded" else 0.0
 
     def design_effect(self, sizes: Floats | None = None) -> float:
         size = self.cluster_size if sizes is None else _weighted_size(sizes)
@@ -93,18 +100,24 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates
         spread = replace(spread, cluster_size=_weighted_size(whole))
     gain = 0.0 if rates.gain is None and policy.margin is not None else rates.gain
     cases = None if gain is None else _needed(gain, spread, policy, rates)
-    reaches = [None if s is None else _reach(s, spread, policy, rates) for s in (whole, held_out)]
+    as_sealed = replace(policy, method=policy.method or "bounded")
+    to_hold_out = None if gain is None else _needed(gain, spread, as_sealed, rates)
+    reaches = [
+        None if sizes is None else _reach(sizes, spread, asked, rates)
+        for sizes, asked in ((whole, policy), (held_out, as_sealed))
+    ]
     largest = max([cases or 0, *(reach.cases for reach in reaches if reach)])
     independent = policy.cluster is None and rates.cluster_size is None
     return Power(
         cases=cases,
-        corpus=cases and math.ceil((cases - 0.5) / HELD_OUT_FRAC),
+        corpus=to_hold_out and math.ceil((to_hold_out - 0.5) / HELD_OUT_FRAC),
         suite=reaches[0],
         held_out=reaches[1],
         gain=gain,
         threshold=policy.threshold,
         discordant=spread.discordant,
         sd=spread.sd if spread.discordant is None else None,
+        range=spread.width if spread.width and spread.discordant is None else None,
         source=spread.source,
         design_effect=spread.design_effect(),
         alpha=policy.alpha,
@@ -169,30 +182,30 @@ def _pilot(loaded: loader.Loaded) -> Sample:
     return sample
 
 
-def _padding(width: float | None, policy: Policy) -> float:
-    bounded = policy.method == "bounded" or (policy.method is None and policy.gate == "no_worse")
-    return 3 * width if width and bounded else 0.0
+def _at_least(discordant: float, rates: Rates) -> float:
+    """A gain takes at least as many changed cases."""
+    return min(1.0, max(discordant, rates.gain or 0))
 
 
 def _stated(rates: Rates, policy: Policy) -> _Spread:
     spread = _Spread(source="stated", icc=rates.icc or 0, cluster_size=rates.cluster_size or 1)
     if rates.sd is not None:
         low, high = policy.bounds or (0.0, 0.0)
-        return replace(spread, sd=rates.sd, padding=_padding(high - low, policy))
+        return replace(spread, sd=rates.sd, width=high - low)
     if policy.range or policy.method:
         raise Refusal("--range and --method are for graded scores", "Give --sd with them.")
     if rates.discordant is None:
-        return replace(spread, source="assumed", discordant=max(USUAL_DISCORDANT, rates.gain or 0))
+        return replace(spread, source="assumed", discordant=_at_least(USUAL_DISCORDANT, rates))
     return replace(spread, discordant=rates.discordant)
 
 
 def _measured(sample: Sample, policy: Policy, rates: Rates) -> _Spread:
     gains = sample.gains
     sd = float(gains.std(ddof=1)) if len(gains) > 1 else 0.0
-    spread = _Spread(source="pilot", sd=sd, padding=_padding(sample.metric.width, policy))
+    spread = _Spread(source="pilot", sd=sd, width=sample.metric.width or 0.0)
     if sample.binary and sample.metric.rate and policy.method is None:
         discordant = np.count_nonzero(gains) / len(gains)
-        spread = replace(spread, discordant=max(float(discordant), rates.gain or 0))
+        spread = replace(spread, discordant=_at_least(float(discordant), rates))
     if sample.clusters is None:
         return spread
     sizes, sums = clusters.totals(gains, sample.clusters)
@@ -270,14 +283,14 @@ def _needed(gain: float, spread: _Spread, policy: Policy, rates: Rates) -> int:
         )
     if spread.discordant is not None and abs(gain) > spread.discordant:
         raise Refusal(
-            f"the arms cannot differ by {gain:g} if only {spread.discordant:g} of the cases change",
+            f"yes/no scores cannot differ by {gain:g} if {spread.discordant:.0%} of cases change",
             "Give --gain as a share, such as 0.05 for five points, or raise --discordant.",
         )
 
     def cases(level: float) -> int:
         if spread.discordant is None:
             alone = power.rough_cases(
-                gain - threshold, spread.sd, level, rates.power, spread.padding
+                gain - threshold, spread.sd, level, rates.power, spread.padding(policy)
             )
         else:
             alone = power.cases_needed(gain, spread.discordant, level, rates.power, threshold)
@@ -301,7 +314,7 @@ def _reach(sizes: Floats, spread: _Spread, policy: Policy, rates: Rates) -> Reac
         alpha = _level(alpha, clusters.degrees_of_freedom(sizes))
     worth = n / spread.design_effect(sizes)
     if spread.discordant is None:
-        gap = power.rough_gap(worth, spread.sd, alpha, rates.power, spread.padding)
+        gap = power.rough_gap(worth, spread.sd, alpha, rates.power, spread.padding(policy))
         return Reach(n, policy.threshold + gap)
     return Reach(
         n,

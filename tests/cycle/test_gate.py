@@ -2,7 +2,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-
 from cycles import (
     HELD,
     OPEN,
@@ -16,6 +15,7 @@ from cycles import (
     write_plan,
     write_run,
 )
+
 from support import write_jsonl
 
 BINDING = "[generalization]\nship = 0.7\nrollback = 0.3"

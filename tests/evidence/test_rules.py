@@ -194,3 +194,14 @@ def test_repeated_input_text_is_pointed_out():
     assert codes(compare(run_of([0] * 3), run_of([1] * 3), cases=cases).warnings) == [
         "repeated_inputs"
     ]
+
+
+def test_clones_in_different_slices_are_refused():
+    cases = [case | {"lang": "de" if n == 25 else "en"} for n, case in enumerate(cloned())]
+    with pytest.raises(Refusal, match="'q005' and 'q025'.*values of lang"):
+        compare(*pair_of(30, 0, 0), cases=cases, slice="lang", trials="mean")
+
+
+def test_a_run_in_which_every_case_crashed():
+    report = compare(run_of([1] * 30), run_of([None] * 30, error=["timeout"] * 30))
+    assert (report.verdict, report.outcomes.candidate.error) == ("fail", 30)

@@ -187,3 +187,58 @@ def test_trusted_labels_undo_a_judges_favour(trusted_count):
     assert report.judge.baseline.agreement == 1
     assert report.judge.candidate.agreement == approx((truth == flattered)[:trusted_count].mean())
     assert report.judge.uncorrected_delta == approx((flattered != truth).mean())
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict"),
+    [([0.5, 0.51, 0.52] * 3, "fail"), ([0.8] * 30, "fail"), ([0.8] * 4 + [0.9] * 9, "pass")],
+)
+def test_regression_sees_a_drop_in_sparse_graded_scores(after, verdict):
+    assert compare(run_of([0.9] * len(after)), run_of(after), gate="regression").verdict == verdict
+
+
+def test_a_guards_direction_is_not_guessed():
+    runs = [run_of([n] * 40, cost_usd=[(1 + n) * c for c in range(100, 140)]) for n in (0, 1)]
+    with pytest.raises(Refusal, match=":lower or :higher"):
+        compare(*runs, guard="cost_usd:10%")
+    assert compare(*runs, guard="cost_usd:10%:lower").verdict == "fail"
+    assert compare(*runs, guard="cost_usd:10%:higher").verdict == "pass"
+    assert "direction" in codes(compare(*runs, metric="cost_usd").warnings)
+
+
+def test_one_safe_trial_does_not_satisfy_a_guard():
+    baseline, candidate = (
+        [{"id": n // 5, "score": arm, "safe": not arm or n % 5 == 0} for n in range(500)]
+        for arm in (0, 1)
+    )
+    report = compare(baseline, candidate, trials="any", guard="safe:0.05")
+    assert (report.verdict, report.guards[0].candidate) == ("fail", approx(0.2))
+
+
+def test_a_rank_measure_does_not_hide_the_other_cases_from_guards():
+    ranked = {"kind": "ranked_recall", "expected_items": ["d"], "k": 1}
+    exact = {"kind": "exact", "expected": "yes"}
+    cases = [{"id": n, "oracle": ranked if n < 30 else exact} for n in range(60)]
+    baseline = [{"id": n, "items": ["x", "d"], "text": "yes"} for n in range(60)]
+    candidate = [{"id": n, "items": ["d"], "text": "no"} for n in range(60)]
+    report = compare(baseline, candidate, cases=cases, metric="RR", guard="oracle:0.05")
+    assert (report.verdict, report.primary.n, report.guards[0].n) == ("insufficient", 30, 60)
+    cases[-1]["must_pass"] = True
+    with pytest.raises(Refusal, match="must_pass"):
+        compare(baseline, candidate, cases=cases, metric="RR")
+
+
+def test_trusted_labels_reach_slices_and_single_cases():
+    runs = grouped([0] * 200, [1] * 200, 50)
+    labels = [{"id": f"q{n:03d}", "baseline": n < 30, "candidate": n >= 30} for n in range(200)]
+    assert compare(*runs, trusted=labels).verdict == "pass"
+    assert compare(*runs, trusted=labels, require_slice="group=g0").verdict == "insufficient"
+    assert compare(*runs, trusted=labels, gate="regression", max_broken=29).verdict == "fail"
+    cases = [{"id": row["id"], "must_pass": row["id"] == "q000"} for row in labels]
+    assert compare(*runs, trusted=labels, cases=cases).verdict == "fail"
+
+
+def test_a_trusted_label_stands_where_the_judge_failed():
+    labels = [{"id": f"q{n:03d}", "baseline": 1, "candidate": 1} for n in range(40)]
+    report = compare(run_of([1] * 40), run_of([None] * 10 + [1] * 30), trusted=labels)
+    assert report.primary.candidate == 1

@@ -80,6 +80,12 @@ def test_number_reads_signs_separators_and_the_last_number():
     table = [
         ("8", "It is 128", 0),
         ("-4", "4", 0),
+        ("2", r"\frac{1}{2}", 0),
+        ("0.5", r"\boxed{\frac{1}{2}}", 1),
+        ("2", "x^2", 0),
+        ("30", r"30^\circ", 1),
+        ("4", r"-\boxed{4}", 0),
+        ("-4", "-**4**", 1),
         ("4", "-4", 0),
         ("12", "She has 12 pears, all ripe.", 1),
         ("-4", "so x = \u22124.", 1),
@@ -112,7 +118,7 @@ def test_an_extract_must_be_one_number():
     assert grades(outputs, [{"expected": 18}] * 2, oracle="number", extract="A:(.*)") == [1, 0]
 
 
-@pytest.mark.parametrize("expected", ["many", r"\frac{1}{2}", "(3, 4)", "3:45"])
+@pytest.mark.parametrize("expected", ["many", r"\sqrt{2}", r"3\pi", "(3, 4)", "3:45"])
 def test_number_does_not_guess_at_an_expected_answer(expected):
     with pytest.raises(Refusal, match="case '0000'.*not one number"):
         grades(text("2"), [{"expected": expected}], oracle="number")

@@ -5,9 +5,10 @@ import polars as pl
 
 from heldout.errors import Refusal, quoted
 from heldout.evidence.measures import Scoring
+from heldout.evidence.pairing import ROLES
 from heldout.evidence.sample import Evidence, Grouping, Sample
 from heldout.evidence.selection import CLUSTER, NO_VALUE, Scope, among, slice_column
-from heldout.evidence.units import Units
+from heldout.evidence.units import OUTCOMES, Units
 from heldout.policy import Policy
 from heldout.readers import cells
 from heldout.readers.labels import Labels
@@ -25,23 +26,21 @@ def gather(
         clusters = _grouping(values if alone is None else values.fill_null(alone))
     codes = clusters.codes if clusters else None
     forfeited = units.any(among(cases["id"], scope.forfeited))
-    primary, *guards = (
-        units.sample(m, codes, forfeited) for m in (scoring.primary, *scoring.guards)
-    )
+    primary = units.sample(scoring.primary, codes, forfeited)
     retrieval = [units.sample(measure, None, forfeited) for measure in scoring.retrieval or ()]
+    slices = {
+        name: units.shared(cases[slice_column(name)].fill_null(NO_VALUE), f"values of {name}")
+        for name in policy.slice_fields
+    }
     return Evidence(
         primary=primary,
-        guards=guards,
-        slices={
-            name: _grouping(units.column(slice_column(name)).fill_null(NO_VALUE))
-            for name in policy.slice_fields
-        },
+        # "Any trial passes" would let one safe trial hide four unsafe ones from a guard.
+        guards=[units.averaging().sample(guard, codes, forfeited) for guard in scoring.guards],
+        slices={name: _grouping(values) for name, values in slices.items()},
         cluster_names=clusters.values if clusters else (),
         must_pass=units.any(must_pass(cases)) if "must_pass" in cases.columns else None,
         retrieval=(retrieval[0], retrieval[1]) if retrieval else None,
-        trusted=None
-        if trusted is None
-        else _trusted(units, scoring, primary, trusted.rows, forfeited),
+        trusted=_trusted(units, scoring, primary, trusted.rows, forfeited) if trusted else None,
     )
 
 
@@ -71,9 +70,10 @@ def _trusted(
             "--trusted corrects independent scores between 0 and 1",
             "Leave out --cluster, and use a metric in that range.",
         )
-    aligned = units.column("id").to_frame().join(labels, on="id", how="left", maintain_order="left")
+    aligned = units.pairing.cases.select("id").join(labels, "id", "left", maintain_order="left")
     baseline, candidate = (
-        aligned[role].cast(pl.Float64).to_numpy().copy() for role in labels.columns[1:]
+        units.shared(aligned[role].cast(pl.Float64), "trusted labels").to_numpy().copy()
+        for role in ROLES
     )
     known = ~np.isnan(baseline + candidate)
     if not known.any():
@@ -81,7 +81,8 @@ def _trusted(
             "no selected case has a trusted label for both arms",
             "Label a random subset of the selected cases, with the ids that the runs use.",
         )
-    holes = [known & (units.outcomes(scoring.primary, side)[1] > 0) for side in (0, 1)]
+    no_output = [OUTCOMES.index("error"), OUTCOMES.index("absent")]
+    holes = [known & np.isin(units.outcomes(scoring.primary, arm)[1], no_output) for arm in (0, 1)]
     candidate[holes[1] | (known & forfeited)] = metric.worst
     hopeful = np.where(holes[0], metric.best, baseline)
     return Sample(metric, baseline, candidate, hopeful if holes[0].any() else None)

@@ -124,6 +124,18 @@ class Evidence:
     trusted: Sample | None = None
 
     @property
+    def labelled(self) -> Sample:
+        """The best knowledge of each input: its trusted labels if it has them, else its scores."""
+        if self.trusted is None:
+            return self.primary
+        unknown = np.isnan(self.trusted.gains)
+        return replace(
+            self.primary,
+            baseline=np.where(unknown, self.primary.baseline, self.trusted.baseline),
+            candidate=np.where(unknown, self.primary.candidate, self.trusted.candidate),
+        )
+
+    @property
     def has_baseline_holes(self) -> bool:
         return any(sample.hopeful is not None for sample in (self.primary, *self.guards))
 

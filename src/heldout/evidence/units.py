@@ -1,6 +1,6 @@
 """Each independent input once: clones and repeats folded, holes named."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -85,6 +85,19 @@ class Units:
         """A column of the cases, for the case that stands for each input."""
         column = self.pairing.cases[name]
         return column if len(self) == len(column) else column.gather(self.first)
+
+    def shared(self, values: pl.Series, what: str) -> pl.Series:
+        """Each input's value, from one per case. Clones that differ in it are refused."""
+        if len(self) == len(values):
+            return values
+        leader = self.first[self.of_case]
+        for case in values.ne_missing(values.gather(leader)).arg_true().head(1):
+            raise _conflict(self.pairing.cases, int(leader[case]), case, what, "")
+        return values.gather(self.first)
+
+    def averaging(self) -> Self:
+        """The same inputs, with repeats reduced by their mean."""
+        return replace(self, aggregate="mean")
 
     def any(self, cases: Bools) -> Bools:
         """The inputs that have one of these cases."""

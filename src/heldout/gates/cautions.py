@@ -8,6 +8,7 @@ from heldout.errors import quoted
 from heldout.evidence.sample import Evidence
 from heldout.findings import Note
 from heldout.gates.assessment import Assessment
+from heldout.policy import sounds_costly
 from heldout.stats.base import Floats, Ints
 from heldout.stats.scores import skewness
 
@@ -24,6 +25,9 @@ def cautions(assessed: Assessment, evidence: Evidence) -> Iterator[Note]:
             "The differences are strongly skewed, and the paired t can then pass too easily."
             + ("" if metric.usage else remedy),
         )
+    if not metric.lower_is_better and sounds_costly(metric.name):
+        message = f"More {metric.name} counts as better. If less is, add --lower-is-better."
+        yield Note("direction", message)
     if inference.df is not None and inference.df < _FEW_DF:
         yield Note(
             "few_clusters",

@@ -91,15 +91,15 @@ class Decision:
 
 def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
     """The verdict. A pass must survive giving the baseline's holes the best score."""
-    choice: Choice = policy.method or (
-        "cautious" if sealed or policy.gate == "no_worse" else "usual"
-    )
+    choice = _choice(policy, sealed)
     metric = evidence.primary.metric
     if policy.method == "bounded" and metric.bounds is None:
         raise Refusal(
             f"--method bounded needs a score range, and {metric.name} has none",
             "Use --method t." if metric.usage else "Give --range LOW:HIGH.",
         )
+    if policy.method is not None and evidence.trusted is not None:
+        raise Refusal("--trusted has its own method", "Leave out --method.")
     decision = _decide(evidence, policy, choice)
     if decision.verdict != "pass" or not evidence.has_baseline_holes:
         return decision
@@ -113,6 +113,14 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         "failures. Rerun those cases, or declare them real failures with --trust-holes.",
     )
     return replace(decision, verdict="insufficient", reasons=(reason,))
+
+
+def _choice(policy: Policy, sealed: bool) -> Choice:
+    if policy.method is not None:
+        return policy.method
+    if policy.gate == "regression":
+        return "tripwire"
+    return "cautious" if sealed or policy.gate == "no_worse" else "usual"
 
 
 def _assess(evidence: Evidence, policy: Policy, choice: Choice) -> Assessment:
@@ -129,7 +137,7 @@ def _decide(evidence: Evidence, policy: Policy, choice: Choice) -> Decision:
     if policy.signed:
         main = signed.sign_policy(assessed, evidence.retrieval, policy)
     elif policy.gate == "regression":
-        main = primary.regression(assessed, policy)
+        main = primary.regression(assessed, evidence.labelled, policy)
     else:
         main = primary.threshold_verdict(assessed, policy.fewest_cases)
     tests = len(evidence.guards) + sum(len(group.values) for group in evidence.slices.values())

@@ -9,6 +9,7 @@ from heldout.findings import Verdict
 from heldout.gates.assessment import Assessment, Ruling
 from heldout.gates.primary import obstacle
 from heldout.policy import Guard, Policy
+from heldout.stats.base import Ints
 from heldout.stats.paired import Choice, infer
 from heldout.stats.scores import mean
 
@@ -83,22 +84,32 @@ def check_slices(
     checks = {}
     for name, grouping in evidence.slices.items():
         for value, members in zip(grouping.values, grouping.members(), strict=True):
-            sample = evidence.primary.take(members)
             needed = (name, value) in required
             threshold = policy.threshold if needed else min(0.0, policy.threshold)
-            assessed = Assessment.of(sample, threshold, alpha, choice)
-            # A slice with few clusters can prove no gain, but its own cases can show a drop.
-            unproven = assessed.inference.limit == "few_clusters"
-            if unproven:
-                assessed = Assessment.of(replace(sample, clusters=None), threshold, alpha, choice)
+            method = choice if needed else policy.method or "tripwire"
+            assessed, can_pass = _assess_slice(evidence, members, threshold, alpha, method)
             verdict = _verdict(assessed, policy.fewest_cases, tests)
-            if unproven and verdict == "pass":
+            if verdict == "pass" and not can_pass:
                 verdict = "insufficient"
             label = f"{name} = {quoted(value)}"
             checks[name, value] = Check(
                 assessed, verdict, _slice_ruling(assessed, verdict, label, needed)
             )
     return checks
+
+
+def _assess_slice(
+    evidence: Evidence, members: Ints, threshold: float, alpha: float, choice: Choice
+) -> tuple[Assessment, bool]:
+    """A slice with few clusters or no trusted label proves no gain, but can still show a drop."""
+    sample = evidence.primary.take(members)
+    trusted = evidence.trusted and evidence.trusted.take(members)
+    if trusted and len(trusted.measured().gains):
+        return Assessment.corrected(sample, trusted, threshold, alpha), True
+    assessed = Assessment.of(sample, threshold, alpha, choice)
+    if assessed.inference.limit == "few_clusters":
+        return Assessment.of(replace(sample, clusters=None), threshold, alpha, choice), False
+    return assessed, trusted is None
 
 
 def _slice_ruling(
@@ -124,7 +135,7 @@ def check_must_pass(evidence: Evidence) -> Ruling | None:
             f"some cases are marked must_pass, but {metric.name} has no top score to reach",
             "Give --range, or compare a yes/no metric and guard this one with --guard.",
         )
-    failed = int((evidence.primary.candidate[evidence.must_pass] != metric.best).sum())
+    failed = int((evidence.labelled.candidate[evidence.must_pass] != metric.best).sum())
     if not failed:
         return None
     message = f"The candidate fails {phrases.count(failed, 'case')} marked must_pass."

@@ -3,11 +3,14 @@
 import math
 
 from heldout import phrases
+from heldout.evidence.sample import Sample
 from heldout.findings import Note
 from heldout.gates.assessment import Assessment, Ruling
 from heldout.policy import Policy
 from heldout.stats.clusters import MIN_CLUSTERS
 from heldout.stats.power import fewest_to_pass, rough_cases
+
+_RANGE = "A range comes from --range, or from scores that lie between 0 and 1."
 
 
 def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
@@ -18,7 +21,7 @@ def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
             "insufficient",
             "holes_without_range",
             f"{metric.name} is missing for {phrases.count(assessed.left_out, 'case')}, and with "
-            "no range there is no worst score to give them. Rerun those cases, or give --range.",
+            "no range there is no worst score to give them. Rerun those cases. " + _RANGE,
         )
     if assessed.n < fewest:
         counted = "measured in both arms" if assessed.left_out else "selected"
@@ -40,7 +43,7 @@ def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
             "insufficient",
             "no_variance",
             f"The difference in {metric.name} is identical in every case and the metric has no "
-            "range, so nothing bounds a rare loss. Give --range.",
+            f"range, so nothing bounds a rare loss. {_RANGE}",
         )
     return None
 
@@ -124,10 +127,10 @@ def _rounded_up(value: float) -> float:
     return float(f"{math.ceil(value / step) * step:.2g}")
 
 
-def regression(assessed: Assessment, policy: Policy) -> Ruling:
+def regression(assessed: Assessment, labelled: Sample, policy: Policy) -> Ruling:
     """Pass unless a drop is shown or too many cases broke."""
     rate = assessed.sample.metric.rate
-    broken = int((assessed.sample.gains < 0).sum())
+    broken = int((labelled.gains < 0).sum())
     if policy.max_broken is not None and broken > policy.max_broken:
         message = f"{phrases.count(broken, 'case')} broke, and the limit is {policy.max_broken:,}."
         return Ruling.of("fail", "too_many_broken", message)
@@ -144,5 +147,6 @@ def regression(assessed: Assessment, policy: Policy) -> Ruling:
         if missed > 0
         else "These cases rule out any drop."
     )
-    message = f"No regression detected: {broken:,} of {phrases.count(assessed.n, 'case')} broke."
+    cases = phrases.count(len(labelled.measured().gains), "case")
+    message = f"No regression detected: {broken:,} of {cases} broke."
     return Ruling.of("pass", "no_regression_detected", f"{message} {blind}")

@@ -14,7 +14,8 @@ from heldout.oracles.base import Oracle, Output
 _SEPARATOR = r"(?:,|\{,\}|\\,|[\u00a0\u2009\u202f])"
 _NUMBER = re.compile(
     rf"""
-    (?P<minus> (?<![0-9A-Za-z)\]%-]) [-\u2212\u2013] (?:\\?[$€£¥₹])? )?  # Not the dash of 10-12.
+    (?P<minus> (?<![0-9A-Za-z)\]%-]) [-\u2212\u2013]   # Not the dash of 10-12.
+        (?: \\?[$€£¥₹] | \*\* | \\boxed\{{ )* )?
     (?P<digits>
         (?: [1-9][0-9]{{0,2}} (?:{_SEPARATOR}[0-9]{{3}}(?![0-9]))+ | [0-9]+ ) (?:\.[0-9]+)?
         | (?<![0-9A-Za-z.)]) \.[0-9]+
@@ -24,27 +25,37 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE,
 )
+_FRACTION = re.compile(r"\\[dt]?frac\{(-?[0-9.]+)\}\{([1-9][0-9.]*)\}")
+# What makes a number only a part of an expression: x^2, \sqrt{2}, \frac{x}{2}, 3\pi, 2^n.
+_PART_BEFORE = re.compile(r"(?:\^[{(]?|(?:sqrt|√)[{(]?|frac\{?|\}\{)$")
+_PART_AFTER = re.compile(r" ?(?:\\pi|π|\\sqrt|√)|\^(?!\{?\\circ)")
 _BEFORE_ANSWER = re.compile(r"\n|: |####|answer is", re.IGNORECASE)
 _LONGEST = 2000  # Arithmetic on a runaway string of digits takes quadratic time.
 
 
 def _value(match: re.Match[str]) -> Fraction | None:
-    if len(match[0]) > _LONGEST:
+    text, (start, end) = match.string, match.span()
+    is_part = _PART_BEFORE.search(text, max(0, start - 6), start) or _PART_AFTER.match(text, end)
+    if is_part or len(match[0]) > _LONGEST:
         return None
     digits = re.sub(_SEPARATOR, "", match["digits"]) + (match["exponent"] or "")
     value = Fraction(Decimal(digits)) / Fraction(Decimal(match["over"] or 1))
     return -value if match["minus"] else value
 
 
+def _numbers(text: str) -> list[re.Match[str]]:
+    return list(_NUMBER.finditer(_FRACTION.sub(r"\1/\2", text)))
+
+
 def _last(text: str) -> Fraction | None:
     for line in reversed(text.splitlines()):
-        if found := list(_NUMBER.finditer(line)):
+        if found := _numbers(line):
             return _value(found[-1])
     return None
 
 
 def _only(text: str) -> Fraction | None:
-    found = list(_NUMBER.finditer(text))
+    found = _numbers(text)
     return _value(found[0]) if len(found) == 1 else None
 
 

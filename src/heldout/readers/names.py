@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import chain
 
+from heldout.policy import USAGE as USAGE
 from heldout.readers.cells import normal_name
 
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
@@ -13,7 +14,6 @@ SCORE = ("score", "passed", "pass", "correct", "is_correct", "reward", "resolved
 TEXT = ("text", "output", "prediction", "completion", "response")
 
 OUTPUTS = ("text", "items", "value", "abstained", "completed", "turns", "recovered")
-USAGE = ("tokens", "seconds", "cost")
 CONTRACT = ("input", "input_ref", "expected", "oracle", "fingerprint", "must_pass")
 
 RUN_ALIASES = {

@@ -7,15 +7,31 @@ import numpy as np
 
 from heldout.stats import clusters as clustering
 from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Weakest
-from heldout.stats.binary import Melded
+from heldout.stats.binary import Melded, sign_test
 from heldout.stats.scores import StudentT, varies
 
 # "t" and "bounded" force a method. The others use the sign test for yes/no scores, and differ
 # on graded ones: "usual" takes t unless the differences are sparse, "cautious" takes bounded,
 # and "usage" (cost, tokens, seconds) takes t, or the difference itself if it never varies.
-Choice = Literal["usual", "cautious", "usage", "t", "bounded"]
+# "tripwire" is "usual", but a drop in sparse differences also stands if t and their signs show it,
+# since the bounded method's caution would there favour a pass.
+Choice = Literal["usual", "cautious", "tripwire", "usage", "t", "bounded"]
 
 _SPARSE = 10
+_PLAIN_DROP = 0.1
+
+
+@dataclass(frozen=True)
+class _Signs:
+    """A sign test as a second opinion on whether a mean is above zero. It says nothing of size."""
+
+    chance: float
+
+    def p(self, threshold: float) -> float:
+        return self.chance if threshold >= 0 else 0.0
+
+    def lower(self, alpha: float) -> float:
+        return np.inf if self.chance < alpha else 0.0
 
 
 @dataclass(frozen=True)
@@ -96,14 +112,20 @@ def _unclustered(d: Floats, width: float | None, binary: bool, choice: Choice) -
     n = len(d)
     if n == 0:
         return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
-    if width is not None and binary and choice in ("usual", "cautious"):
+    if width is not None and binary and choice in ("usual", "cautious", "tripwire"):
         wins, losses = int((d > 0).sum()), int((d < 0).sum())
         return Inference(
             "sign test", Melded(wins, losses, n, width), Melded(losses, wins, n, width)
         )
     varied = varies(d)
     sparse = np.count_nonzero(d) < _SPARSE or not varied
-    if width is not None and (choice in ("bounded", "cautious") or (choice == "usual" and sparse)):
+    if width is not None and choice == "tripwire" and sparse:
+        signs = _Signs(sign_test(int((d < 0).sum()), int((d > 0).sum())))
+        if signs.chance < _PLAIN_DROP:
+            size = StudentT.of(-d) if varied else Known(float(-d.max()))
+            loss = Weakest((size, signs))
+            return Inference("bounded, the drop by t and signs", StudentT.bounded(d, width), loss)
+    if width is not None and choice != "t" and (sparse or choice in ("bounded", "cautious")):
         return Inference("bounded", StudentT.bounded(d, width), StudentT.bounded(-d, width))
     if varied:
         gain = StudentT.of(d)

@@ -54,7 +54,7 @@ def _lines(found: "Power") -> Iterator[str]:
     if found.cases is not None:
         yield (
             f"It takes {found.cases:,} cases to show {goal} if the true difference is "
-            f"{phrases.change(found.gain, rate)}. A corpus of {found.corpus:,} holds out that many."
+            f"{phrases.change(found.gain, rate)}. A corpus of {found.corpus:,} holds out enough."
         )
     for name, reach in (("The whole suite", found.suite), ("Its held-out side", found.held_out)):
         if reach is not None:
@@ -73,5 +73,7 @@ def _lines(found: "Power") -> Iterator[str]:
     if found.design_effect > 1:
         recipe.append(f"design effect {found.design_effect:.2f}")
     yield f"\n{'Exact' if found.exact else 'Approximate'}, for {', '.join(recipe)}."
+    if found.sd is not None and found.range is None:
+        yield "If the scores have a range, give --range: a sealed gate then needs more cases."
     if found.source == "assumed":
         yield "Give two pilot runs to measure that share, or state it with --discordant."
