@@ -14,6 +14,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
 
 calibrate: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.calibration

@@ -23,7 +23,8 @@ _COLOURS = {"PASS.": 32, "FAIL.": 31, "NOT PASSED.": 31, "INSUFFICIENT.": 33, "W
 
 def _write(stream: TextIO, text: str) -> None:
     try:
-        stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+        encoding = stream.encoding or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
     except BrokenPipeError:  # As under `| head`. The exit code must still be the verdict.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
