@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint calibrate
+.PHONY: demo test lint calibrate bench
 
 demo: $(VENV)/.installed
 	$(BIN)/heldout demo
@@ -18,6 +18,9 @@ lint: $(VENV)/.installed-lint
 
 calibrate: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.calibration
+
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.speed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,91 @@
+"""Time heldout and its peers on synthetic inputs. Exits with 1 if their figures differ."""
+
+import argparse
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.speed.timing import in_turn
+from benchmarks.speed.workloads import (
+    GROWTH_SIZES,
+    GROWTHS,
+    MOST_GROWTH,
+    MOST_MEGABYTES,
+    RACES,
+    Figures,
+)
+
+NAMES = [*RACES, *GROWTHS, "leaks"]
+
+
+def prepared(writer: str, size: int, root: Path) -> Path:
+    """The inputs' folder. Another process fills it, since a child inherits our peak memory."""
+    folder = root / f"{writer}-{size}"
+    if not (folder / "complete").exists():
+        print(f"Writing {folder}", file=sys.stderr)
+        folder.mkdir(parents=True, exist_ok=True)
+        module = [sys.executable, "-m", "benchmarks.speed.inputs"]
+        subprocess.run([*module, writer, str(size), folder], check=True)
+        (folder / "complete").touch()
+    return folder
+
+
+def differences(ours: Figures, theirs: Figures) -> list[str]:
+    return [
+        f"{name} is {ours[name]} against {value}"
+        for name, value in theirs.items()
+        if not math.isclose(ours[name], value, rel_tol=1e-6)
+    ]
+
+
+def race(name: str, root: Path, repeats: int) -> None:
+    plan = RACES[name]
+    folder = prepared(plan.writer, plan.size, root)
+    ours, peer = in_turn([(plan.ours, folder), (plan.peer, folder)], repeats)
+    if wrong := differences(ours.figures, peer.figures):
+        sys.exit(f"{name}: heldout and {plan.peer.name} disagree: {'; '.join(wrong)}")
+    faster, smaller = peer.seconds / ours.seconds, peer.megabytes / ours.megabytes
+    met = faster >= plan.faster and smaller >= plan.smaller
+    print(
+        f"{name:14} heldout {ours.seconds:.2f} s, {ours.megabytes:,.0f} MB; "
+        f"{plan.peer.name} {peer.seconds:.2f} s, {peer.megabytes:,.0f} MB; "
+        f"speed {faster:.2f}x, memory {1 / smaller:.2f}x: goal {'met' if met else 'MISSED'}",
+        flush=True,
+    )
+
+
+def grow(name: str, root: Path, repeats: int) -> None:
+    jobs = [(GROWTHS[name], prepared("topics", size, root)) for size in GROWTH_SIZES]
+    small, large = in_turn(jobs, repeats)
+    if (small.figures["n"], large.figures["n"]) != GROWTH_SIZES:
+        sys.exit(f"{name}: not every case was counted")
+    slower, larger = large.seconds / small.seconds, large.megabytes / small.megabytes
+    met = max(slower, larger) <= MOST_GROWTH and large.megabytes <= MOST_MEGABYTES
+    print(
+        f"{name:14} {small.seconds:.2f} s, {small.megabytes:,.0f} MB; "
+        f"ten times the cases {large.seconds:.2f} s, {large.megabytes:,.0f} MB; "
+        f"time {slower:.1f}x, memory {larger:.1f}x: goal {'met' if met else 'MISSED'}",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}")
+    parser.add_argument("--repeats", type=int, default=5, help="runs behind each median")
+    parser.add_argument("--inputs", type=Path, default="build/bench", help="where inputs are kept")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"there is no workload {min(unknown)}; choose from {', '.join(NAMES)}")
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    for name in options.names or NAMES:
+        if name == "leaks":
+            subprocess.run([sys.executable, "-m", "benchmarks.leaks"], check=True)
+        else:
+            (race if name in RACES else grow)(name, options.inputs, options.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""What is run, against which peer, and the goal."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+Figures = dict[str, float]
+
+_BIN = Path(sys.executable).parent
+_JSONL = "baseline.jsonl candidate.jsonl"
+
+
+@dataclass(frozen=True)
+class Command:
+    """`figures` takes what it prints, and gives them under the names of a report's `primary`."""
+
+    name: str
+    words: list[str]
+    figures: Callable[[bytes], Figures] = json.loads
+
+
+@dataclass(frozen=True)
+class Race:
+    """`writer` names a function of inputs.py. The goals are the peer's figure over ours."""
+
+    writer: str
+    size: int
+    ours: Command
+    peer: Command
+    faster: float
+    smaller: float = 0
+
+
+def _heldout(arguments: str) -> Command:
+    words = [str(_BIN / "heldout"), "compare", *arguments.split(), "--format", "json"]
+    return Command("heldout", words, lambda printed: json.loads(printed)["primary"])
+
+
+def _script(name: str, arguments: str) -> Command:
+    script = Path(__file__).resolve().parent / "peers" / f"with_{name}.py"
+    return Command(name, [sys.executable, str(script), *arguments.split()])
+
+
+def _errorbars_figures(printed: bytes) -> Figures:
+    found = json.loads(printed)
+    changed = found["mcnemar"]
+    return {
+        "n": found["n"],
+        "baseline": found["mean_a"],
+        "candidate": found["mean_b"],
+        "wins": changed["n01"],
+        "losses": changed["n10"],
+    }
+
+
+_ERRORBARS = Command(
+    "errorbars",
+    [
+        str(_BIN / "errorbars"),
+        *f"compare {_JSONL} --question-col id --cluster-col group".split(),
+        "--json",
+    ],
+    _errorbars_figures,
+)
+
+RACES = {
+    "million": Race(
+        "scores",
+        1_000_000,
+        _heldout(f"{_JSONL} --cluster group"),
+        _script("pandas", f"{_JSONL} group"),
+        faster=3,
+        smaller=2,
+    ),
+    "errorbars": Race(
+        "scores", 100_000, _heldout(f"{_JSONL} --cluster group"), _ERRORBARS, faster=30
+    ),
+    "trec": Race(
+        "trec",
+        6980,
+        _heldout("baseline.run candidate.run --cases qrels.txt --metric nDCG@10"),
+        _script("pytrec_eval", "baseline.run candidate.run qrels.txt"),
+        faster=4,
+        smaller=1,
+    ),
+    "graded": Race(
+        "graded",
+        200_000,
+        _heldout(f"{_JSONL} --cases cases.jsonl"),
+        _script("re", f"{_JSONL} cases.jsonl"),
+        faster=1,
+    ),
+    "small": Race("scores", 500, _heldout(_JSONL), _script("pandas", _JSONL), faster=3),
+    "inspect": Race(
+        "inspect",
+        10_000,
+        _heldout("baseline.eval candidate.eval"),
+        _script("inspect", "baseline.eval candidate.eval"),
+        faster=5,
+    ),
+}
+
+GROWTH_SIZES = (1_000_000, 10_000_000)
+MOST_GROWTH = 12
+MOST_MEGABYTES = 4000
+GROWTHS = {
+    "grow-plain": _heldout(_JSONL),
+    "grow-clusters": _heldout(f"{_JSONL} --cluster group"),
+    "grow-slices": _heldout(f"{_JSONL} --slice topic"),
+}
