@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
-
 from cycles import HELD, OPEN, cases, codes, ids, sealed, write_run
+
 from heldout import Refusal, compare, load_cases, loader
 from support import write_jsonl
 

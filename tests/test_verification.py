@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 from cycles import cases, gate, ledger, sealed, write_plan, write_runs
+
 from support import read_json, write_jsonl
 
 

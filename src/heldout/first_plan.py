@@ -11,6 +11,7 @@ from heldout.cycle.plan import toml_text
 from heldout.cycle.state import fewest_cases
 from heldout.errors import Refusal
 from heldout.findings import Note
+from heldout.policy import Files, Policy
 from heldout.readers import names
 from heldout.render import files
 
@@ -71,7 +72,8 @@ class Started(Struct, frozen=True, kw_only=True):
 def start(cases: str, cycle: str, id_field: str | None) -> Started:
     """Write a plan in the working directory. Nothing is ever overwritten."""
     _require_absent(plan.FILE, "Edit it, or see `heldout status`.")
-    suite = loader.load_suite(cases, id_field=id_field, keep_records=True, side="all")
+    _require_unsealed(cases, id_field)
+    suite = loader.load_suite(cases, id_field=id_field, keep_records=True)
     written, warnings = {}, []
     if suite.table.positional or id_field == names.POSITION:
         message = (
@@ -108,6 +110,17 @@ def start(cases: str, cycle: str, id_field: str | None) -> Started:
         held_out=held_out,
         warnings=warnings,
     )
+
+
+def _require_unsealed(cases: str, id_field: str | None) -> None:
+    if loader.sealed_count([cases]) is None:
+        return
+    if loader.load({}, Files(cases=cases, id_field=id_field), Policy()).policy.split == "optimize":
+        raise Refusal(
+            "these cases are already sealed, in this folder or one above it or them",
+            "Work in that project, and restore its plan if it is lost.",
+            cases,
+        )
 
 
 def _require_absent(path: str, remedy: str) -> None:

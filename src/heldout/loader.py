@@ -176,6 +176,9 @@ def load_sides(cases: Data, *, id_field: str | None = None) -> Suite:
         held_out = as_series(owner.state.seal.ids(held_out=True))
         absent = held_out.filter(~held_out.is_in(suite.rows["id"].implode())).to_frame()
         rows = pl.concat([suite.rows, absent], how="diagonal").sort("id")
+        if absent.height:
+            note = "The held-out cases are in a vault, so they have an id and no other field."
+            suite = replace(suite, table=replace(suite.table, notes=(*suite.table.notes, note)))
         return replace(suite, rows=rows).with_sides(held_out)
     return suite
 

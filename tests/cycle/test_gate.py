@@ -260,3 +260,26 @@ def test_an_edited_seal_is_refused(cli):
     path.write_text(path.read_text().replace("true", "false", 1))
     assert "edited or damaged" in gate(cli, "good.jsonl").err
     assert cli("compare", "base.jsonl", "good.jsonl").code == 2
+
+
+def test_more_looks_do_not_loosen_the_regression_gate(cli):
+    sealed(cli, 'looks = 4\n[gate]\nname = "regression"')
+    assert gate(cli, write_run("drop.jsonl", HELD[10::2])).code == 1  # Five losses: p = 1/32.
+
+
+def test_another_project_cannot_judge_these_runs(cli, monkeypatch, tmp_path_factory):
+    sealed(cli)
+    root = Path.cwd()
+    monkeypatch.chdir(tmp_path_factory.mktemp("other"))
+    assert "already sealed" in cli("init", root / "cases.jsonl").err
+    sealed(cli)
+    assert "other seal" in gate(cli, root / "good.jsonl").err
+
+
+def test_no_warning_names_a_held_out_case(cli):
+    sealed(cli, '[gate]\nslice = "id"')
+    scores = dict.fromkeys(HELD[::2], 1) | dict.fromkeys(HELD[1::2], 0.01) | {HELD[1]: 1}
+    rows = [{"id": case, "score": score} for case, score in scores.items()]
+    result = gate(cli, write_jsonl("near.jsonl", rows))
+    assert "concentrated_gain" in codes(result.json)
+    assert not [case for case in HELD if case in result.out]

@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import pytest
-
 from cycles import HELD, OPEN, cases, gate, held_out, ledger, sealed, status, write_plan, write_run
 
 

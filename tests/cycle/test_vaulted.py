@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+from cycles import HELD, OPEN, cases, gate, held_out, ids, ledger, sealed, status
 from pyrage import x25519
 
-from cycles import HELD, OPEN, cases, gate, held_out, ids, ledger, sealed, status
 from heldout import load_cases
 from heldout.cycle.seal import content_digests
 from heldout.readers import read_suite

@@ -62,14 +62,15 @@ def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
     for other in Project.above([project.root, cases]):
         if other == project or (state := other.last_seen()) is None:
             continue
-        theirs = {(c.id, c.content) for c in state.seal.cases if c.held_out}
+        theirs = {c.id for c in state.seal.cases if c.held_out}
         inputs = {c.input for c in state.seal.cases if c.held_out} - {None}
         if Screen(other, state).is_corpus(project.base / plan.cases) or any(
-            (c.id, c.content) in theirs or c.input in inputs for c in drafted.seal.live
+            c.id in theirs or c.input in inputs for c in drafted.seal.live
         ):
             raise Refusal(
-                f"these cases are already sealed in {other.store.folder}",
-                "Work in that project; `heldout next NAME` opens another cycle there.",
+                f"these cases, or their ids, are already sealed in {other.store.folder}",
+                "`heldout next NAME` opens another cycle in that project. Unrelated cases belong "
+                "outside its folder.",
                 str(cases),
             )
 

@@ -90,7 +90,9 @@ class Plan(_Table, frozen=True):
     @property
     def look_policy(self) -> Policy:
         policy = self.policy
-        return replace(policy, alpha=policy.alpha / self.looks, split="heldout")
+        # The regression gate passes unless a drop is shown, so a smaller alpha would loosen it.
+        shares = 1 if policy.gate == "regression" else self.looks
+        return replace(policy, alpha=policy.alpha / shares, split="heldout")
 
     @property
     def id_field(self) -> str | None:
@@ -135,7 +137,7 @@ def parse(text: str, where: str) -> Plan:
         _check(plan)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`").replace("Object", "the plan", 1)
-        problem = problem.replace("field `", "key `")
+        problem = problem.replace("field `", "key `").replace("missing required", "lacks the")
         raise Refusal(problem, f"Correct it. {_keys(problem)}".strip(), where) from None
     except Refusal as refusal:
         raise Refusal(f"under [gate], {refusal.problem}", refusal.remedy, where) from None

@@ -120,6 +120,8 @@ class Project:
                 if state.looks or state.phase != "open"
                 else "Undo the edit, or register it with `heldout seal`."
             )
+            if state.plan.ledger is not None:
+                remedy += " If someone else has sealed since, pull their commit."
             problem = f"the plan was edited after it was sealed: {'; '.join(changed)}"
             raise Refusal(problem, remedy, str(self.plan_path))
 

@@ -9,6 +9,7 @@ from heldout import identity, phrases, reading
 from heldout.cycle import vault
 from heldout.cycle.corpus import as_series
 from heldout.cycle.project import Project
+from heldout.cycle.screen import Screen
 from heldout.cycle.state import State
 from heldout.errors import Refusal, listed
 from heldout.evidence.pairing import ROLES
@@ -35,6 +36,9 @@ class Submission:
             )
             for role, data in zip(ROLES, (baseline, candidate), strict=True)
         )
+        for screen in Screen.around([project.root, baseline, candidate]):
+            if screen.project != project:
+                _require_apart(screen, state)
         extras = reading.labels(files), reading.trusted(files), reading.trained_on(files)
         return cls((first, second), *extras)
 
@@ -69,6 +73,16 @@ class Submission:
                         f"No look was spent. Run those cases too. {help}",
                         run.name,
                     )
+
+
+def _require_apart(other: Screen, state: State) -> None:
+    """One project's look or peek must not show what another holds out."""
+    if {case.id for case in state.seal.live} & set(other.held_out):
+        raise Refusal(
+            "this other seal applies to the runs, and holds out ids that this cycle has",
+            "Gate them in that project or, if the cases are unrelated, outside its folder.",
+            other.name,
+        )
 
 
 def _lacking(run: Run, ids: pl.Series) -> pl.Series:

@@ -1,6 +1,5 @@
 """The engine on each side of a seal, with refusals that give nothing away."""
 
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from heldout import engine
-from heldout.cycle import corpus
+from heldout.cycle import corpus, masking
 from heldout.cycle.state import State, fewest_cases
 from heldout.cycle.submission import Submission
 from heldout.engine import Evaluation, Inputs
@@ -22,7 +21,6 @@ from heldout.readers.suite import HELD_OUT
 from heldout.stats.clusters import MIN_CLUSTERS
 
 _ANSWERS = ("expected", "oracle")
-_VALUE = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d[\d.,e+-]*(?<![.,]))""")
 
 
 def optimize_side(state: State, suite: Suite, given: Submission) -> Evaluation | None:
@@ -122,7 +120,7 @@ class Trial:
         try:
             yield
         except Refusal as refusal:
-            problem, remedy = (_VALUE.sub("[hidden]", t) for t in (refusal.problem, refusal.remedy))
+            problem, remedy = (masking.without_values(t) for t in (refusal.problem, refusal.remedy))
             raise Refusal(
                 f"on the held-out side, {problem}",
                 f"{remedy} Nothing was recorded.",

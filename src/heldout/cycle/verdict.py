@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from heldout import identity, phrases
-from heldout.cycle import vault
+from heldout.cycle import masking, vault
 from heldout.cycle.plan import several
 from heldout.cycle.state import State
 from heldout.engine import Evaluation
@@ -71,13 +71,15 @@ class Evaluated:
                 "counted, but cannot be shown."
             )
             notes += (Note("small_slices", message),)
+        shown = [each.value for each in slices]
+        remarks = [Note(n.code, masking.without_quotes(n.message, shown)) for n in held.warnings]
         return replace(
             held,
             id=identifier,
             verdict=outcome.verdict,
             # A margin chosen after the look is no option here.
             reasons=(*outcome.reasons, *(r for r in held.reasons if r.code != "smallest_margin")),
-            warnings=(*notes, *outcome.warnings, *held.warnings),
+            warnings=(*notes, *outcome.warnings, *remarks),
             strata=Strata(self.optimize.findings.primary if self.optimize else None, held.primary),
             slices=slices,
             exposed=exposed,
