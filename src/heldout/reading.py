@@ -20,7 +20,11 @@ def run_table(
     fields = tuple(filter(None, [*named, *(guard.metric for guard in policy.guards)]))
     keep_text = keep_text or not readers.is_path(data)
     options = ReadOptions(
-        id_field=id_field, metric=policy.metric, keep_text=keep_text, fields=fields
+        id_field=id_field,
+        metric=policy.metric,
+        graded=grades(policy, None),
+        keep_text=keep_text,
+        fields=fields,
     )
     table = readers.read(data, label, options)
     # Only the file can say that it brings oracles of its own, which need the outputs whole.

@@ -204,7 +204,7 @@ def test_in_a_mixed_suite_a_rank_measure_has_its_own_n(ranked, verdict):
     ("options", "message"),
     [
         ({}, "no measure to score them by.*nDCG@10"),
-        ({"metric": "ndcg_cut_10"}, "Name a rank measure"),
+        ({"metric": "bpref"}, "Name a rank measure"),
         *(({"metric": m}, "not a rank measure") for m in ("P", "R@0", "AP(x=1)", "nDCG(rel=2)@5")),
         ({"metric": "RR", "range": "0:1"}, "--range has no meaning"),
         ({"metric": "RR", "guard": "AP:0.1:lower"}, ":lower has no meaning"),

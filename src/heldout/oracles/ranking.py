@@ -15,6 +15,7 @@ VERSION = 1
 EXAMPLES = "nDCG@10, R@10, P@10, RR, RR@10, AP, AP(rel=2), Rprec or Success@10"
 
 _SPELLING = re.compile(r"([A-Za-z]+)(?:\(([^()]*)\))?(?:@(.*))?")
+_TREC_EVAL = re.compile(r"^(ndcg|map|P|recall|success)(?:_cut)?[_.]([0-9]+)$")
 _PIECE = 1 << 19  # Documents joined at a time.
 
 
@@ -107,7 +108,8 @@ class RankMeasure:
     @classmethod
     def parse(cls, text: str) -> Self | None:
         """The measure, or None if the text names no family. A misspelled one is refused."""
-        match = _SPELLING.fullmatch(text.strip())
+        spelled = _TREC_EVAL.sub(r"\1@\2", text.strip()).replace("recip_rank", "RR")
+        match = _SPELLING.fullmatch(spelled)
         family = _FAMILIES.get(match[1].lower()) if match else None
         if match is None or family is None:
             return None

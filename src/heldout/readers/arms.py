@@ -171,7 +171,7 @@ def _whole(table: Table, name: str, options: ReadOptions) -> list[pl.Series]:
         if any(cells.normal_name(key) in names.KNOWN for row in objects for key in row):
             inner = TableBuilder(table.name, options).extend(enumerate(objects)).table(table.format)
             return [c for c in inner.rows.drop(names.PLACE) if cells.normal_name(c.name) != "id"]
-    if not cells.is_numeric(column):
+    if options.graded or not cells.is_numeric(column):
         return [column.alias("text")]
     expected = any(
         names.find(table.rows.columns, n) for n in ("expected", *names.RUN_ALIASES["expected"])
@@ -179,4 +179,6 @@ def _whole(table: Table, name: str, options: ReadOptions) -> list[pl.Series]:
     beyond = not cells.as_numbers(column)[0].is_between(0, 1).all()
     words = column.dtype == pl.String and column.str.contains("(?i)^(?:yes|no)$").all()
     # Beside expected answers, numbers and yes or no are answers too, and their mean is no score.
-    return [column.alias("text" if expected and (beyond or words) else "score")]
+    if expected and (beyond or words):
+        return [column.alias("text")]
+    return [column.alias("score"), column.is_not_null().alias(names.UNLABELLED)]

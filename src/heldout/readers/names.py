@@ -7,6 +7,7 @@ from heldout.policy import USAGE as USAGE
 from heldout.readers.cells import normal_name
 
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
+UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
 POSITION = "@position"
 
 ID = ("id", "case_id", "task_id", "instance_id", "sample_id", "question_id", "query_id", "qid")
@@ -19,7 +20,8 @@ CONTRACT = ("input", "input_ref", "expected", "oracle", "fingerprint", "must_pas
 RUN_ALIASES = {
     "text": TEXT[1:],
     "trial": ("epoch", "repeat", "attempt"),
-    "expected": ("target", "expected_output", "ground_truth"),
+    "error": ("error_message", "error_msg", "exception"),
+    "expected": ("target", "expected_output", "ground_truth", "gold"),
 }
 SUITE_ALIASES = {
     "input": ("question", "prompt"),

@@ -32,8 +32,10 @@ class Run:
             )
         arms.require_one_run(table, id_field)
         rows = columns.standardised(columns.identified(table, id_field), _KNOWN, names.RUN_ALIASES)
-        if id_field is not None and table.planned and not rows["id"].equals(table.rows["id"]):
-            table = replace(table, planned=())  # They are ids of another kind.
+        own_ids = table.planned or table.positional
+        if id_field is not None and own_ids and not rows["id"].equals(table.rows["id"]):
+            table = replace(table, planned=(), positional=id_field == names.POSITION)
+        rows = _with_status(rows)
         return cls(replace(columns.emptied(table, id_field), records=None), rows)
 
     @property
@@ -63,6 +65,18 @@ class Run:
 
 
 _ALIASES = [alias for aliases in names.RUN_ALIASES.values() for alias in aliases]
+
+
+def _with_status(rows: pl.DataFrame) -> pl.DataFrame:
+    """A status of "error" is a crash, like a message in the column `error`."""
+    if (column := names.find(rows.columns, "status")) is None:
+        return rows
+    status = cells.as_ids(rows[column]).str.to_lowercase()
+    crashed = status.is_in(["error", "errored", "crashed"]).fill_null(False)
+    if not crashed.any():
+        return rows
+    said = cells.as_errors(rows["error"]) if "error" in rows.columns else None
+    return rows.with_columns(error=pl.coalesce(said, pl.when(crashed).then(status)))
 
 
 def _is_numeric(column: pl.Series) -> bool:

@@ -91,6 +91,8 @@ def _implied(pairing: Pairing, policy: Policy, labels: Labels | None) -> str | N
         )
     if not scores:
         _refuse_raw_outputs(pairing)
+    for arm in pairing.arms if "expected" in pairing.cases.columns else ():
+        recorded.require_no_answers(arm, pairing.cases["expected"])
     return None
 
 

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from heldout.errors import Refusal, listed, quoted
 from heldout.evidence.measures import Measure
 from heldout.evidence.pairing import Arm, Pairing
 from heldout.evidence.sample import Metric
+from heldout.policy import sounds_costly
 from heldout.readers import cells, columns, names
 from heldout.stats.base import Floats
 
@@ -109,6 +111,8 @@ def _default(arm: Arm) -> tuple[str, str]:
     usual = [name for name in offered if cells.normal_name(name) in names.SCORE]
     choices = usual if usual and table.metrics is None else list(offered)
     if len(choices) == 1:
+        if table.metrics is None and not usual:
+            _require_score_like(arm, choices[0], offered[choices[0]])
         return choices[0], offered[choices[0]]
     both = " If the file holds both runs, pick one with FILE#NAME." if table.metrics is None else ""
     if choices:
@@ -122,6 +126,35 @@ def _default(arm: Arm) -> tuple[str, str]:
         f"Name one with --metric, or grade the outputs with --oracle.{both}",
         table.name,
     )
+
+
+def _require_score_like(arm: Arm, name: str, column: str) -> None:
+    """A table's only numeric column may as well be a latency or the answer itself."""
+    is_answer = cells.normal_name(name) in (*names.SUITE_ALIASES["expected"], "label")
+    beside_text = "text" in arm.rows.columns and not _is_share(arm.rows[column])
+    if is_answer or beside_text or sounds_costly(name):
+        raise Refusal(
+            f"its only numeric field, {quoted(name)}, may not be a score",
+            "If it is, name it with --metric, and add --lower-is-better if less is better. If it "
+            "holds answers, call it output and grade it with --oracle.",
+            arm.run.name,
+        )
+
+
+def _is_share(column: pl.Series) -> bool:
+    return bool(cells.as_numbers(column)[0].is_between(0, 1).all())
+
+
+def require_no_answers(arm: Arm, expected: pl.Series) -> None:
+    """A column picked by FILE#NAME that looks like the expected answers could be either."""
+    if names.UNLABELLED not in arm.rows.columns or not cells.is_numeric(expected):
+        return
+    if _is_share(expected) or not _is_share(arm.rows["score"]):
+        raise Refusal(
+            "this column could hold scores, or answers like the expected ones",
+            "Say which, with --metric score or with --oracle number (or exact).",
+            arm.run.name,
+        )
 
 
 def _common_name(pairing: Pairing, found: list[str]) -> str:

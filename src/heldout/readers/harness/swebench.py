@@ -19,6 +19,8 @@ _ERRORS = (
     "error_ids",
     "incomplete_ids",
 )
+# The harness's own report lists its failures too, so what it does not list was never run.
+_FAILURES = ("unresolved_ids", "empty_patch_ids")
 
 
 def _repository(ids: pl.Series) -> pl.Series:
@@ -46,20 +48,26 @@ def _is_details(document: object) -> bool:
 def _results(source: Source, key: str) -> dict[str, Record]:
     rows: dict[str, Record] = {case: {"resolved": True} for case in source.document[key]}
     for error in _ERRORS:
-        cases = source.document.get(error)
-        for case in map(str, cases if isinstance(cases, list) else ()):
+        for case in _listed(source, error):
             if rows.setdefault(case, {"resolved": None, "error": error})["resolved"]:
                 raise Refusal(
                     f"{quoted(case)} is listed both as resolved and under {error}",
                     "Write the file again from the evaluation logs.",
                     source.name,
                 )
-    return rows
+    failures = (case for key in _FAILURES for case in _listed(source, key))
+    return {case: {"resolved": False} for case in failures} | rows
+
+
+def _listed(source: Source, key: str) -> list[str]:
+    cases = source.document.get(key)
+    return [str(case) for case in cases] if isinstance(cases, list) else []
 
 
 def _read(source: Source) -> Table:
     key = _successes(source.document)
     rows = _results(source, key) if key else source.document
+    only_successes = bool(key) and _FAILURES[0] not in source.document
     if source.options.role == "suite":
         rows = {case: {"metadata": {"repo": case.rpartition("-")[0]}} for case in rows}
     return common.build(
@@ -70,8 +78,8 @@ def _read(source: Source) -> Table:
         metrics={"resolved": "resolved"},
         default_metric="resolved",
         derived={"repo": _repository},
-        unlisted={"resolved": False} if key else None,
-        partial="it lists only successes" if key else None,
+        unlisted={"resolved": False} if only_successes else None,
+        partial="it may list only successes, or only some instances" if key else None,
     )
 
 

@@ -83,7 +83,9 @@ def _from_columns(document: Record, source: Source) -> list[Record] | None:
         ),
         None,
     )
-    ids = document[key] if key else None
+    if key is None:
+        return _from_indexed(document)
+    ids = document[key]
     if not isinstance(ids, list | dict) or any(type(c) is not type(ids) for c in document.values()):
         return None
     if isinstance(ids, dict):
@@ -95,6 +97,22 @@ def _from_columns(document: Record, source: Source) -> list[Record] | None:
     if any(len(column) != len(ids) for column in document.values()):
         raise Refusal("its columns differ in length", "Write it again.", source.name)
     return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
+
+
+def _from_indexed(document: Record) -> list[Record] | None:
+    """pandas' default layout when the ids are its index: {"score": {"q1": 1, ...}, ...}."""
+    results = (*names.SCORE, *names.TEXT)
+    first = next((v for k, v in document.items() if cells.normal_name(k) in results), None)
+    if not isinstance(first, dict) or any(
+        not isinstance(column, dict) or column.keys() != first.keys()
+        for column in document.values()
+    ):
+        return None
+    if any(cells.normal_name(case) in names.KNOWN for case in first):
+        return None
+    return [
+        {name: column[case] for name, column in document.items()} | {"id": case} for case in first
+    ]
 
 
 def _keyed(source: Source, document: Record) -> Iterator[tuple[str, Record]]:

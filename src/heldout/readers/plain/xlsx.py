@@ -125,6 +125,12 @@ def _read(source: Source) -> Table:
             "this workbook is damaged", "Save it again, as xlsx or CSV.", source.name
         ) from None
     start = header.find([row for _, row in first], source.options.id_field) if first else 0
+    if any({"Grader Reason", "Status"} <= {*row} for _, row in first):
+        raise Refusal(
+            "this is promptfoo's table, and in a workbook its errors would pass for failures",
+            "Save it as CSV, or give promptfoo's JSON.",
+            source.name,
+        )
     builder = grid.build(chain(first[start:], rows), source, "row")
     table = grid.finished(builder.table("xlsx", unit="row"), source.options)
     return replace(grid.with_decimal_points(table, source.options), unpicked=rest)

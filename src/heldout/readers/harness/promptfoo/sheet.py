@@ -15,6 +15,8 @@ from heldout.readers.table import Reader, Record, Table
 
 _STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
 _ROUNDED = "scores have two decimals, as in any CSV of promptfoo's. Its JSON has them in full."
+# pandas tells repeated headers apart as Status.1, Status.2 and so on.
+_RENUMBERED = re.compile(r"^(Status|Score|Grader Reason|Metric: .*\D)\.[1-9][0-9]*$")
 
 Row = list[str]
 
@@ -30,7 +32,7 @@ def _arms(header: Row) -> dict[int, Arm]:
 
 
 def _header(lines: Iterator[tuple[int, Row]]) -> Row | None:
-    rows = (row for _, row in islice(lines, 20))
+    rows = ([_RENUMBERED.sub(r"\1", title) for title in row] for _, row in islice(lines, 20))
     return next((row for row in rows if _arms(row) or {"Grader Reason", "Status"} <= {*row}), None)
 
 
