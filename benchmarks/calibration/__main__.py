@@ -19,6 +19,7 @@ SECTIONS = (
     combined.margins,
     combined.guards,
     combined.slices,
+    combined.tripwires,
     combined.retrieval_guards,
     combined.lift_ratio,
     combined.looks,

@@ -83,6 +83,30 @@ def slices(rng, trials):
         yield Row(name, measure, *rates(trials, trial), "any slice lower", trials)
 
 
+def tripwires(rng, trials):
+    """Graded scores, where a drop is tested less cautiously than a gain."""
+    grouping = Grouping([str(number) for number in range(10)], np.repeat(np.arange(10), 30))
+
+    def sliced():
+        sample = reciprocal_ranks(rng, 300)
+        evidence = Evidence(primary=sample, slices={"topic": grouping})
+        checks = decide(evidence, Policy(slice=("topic",))).slice_checks.values()
+        lower = (sample.gains.reshape(10, 30).sum(axis=1) < -1e-9).any()
+        return any(check.verdict == "fail" for check in checks), lower
+
+    name = "10 slices of 30 reciprocal ranks, all equal"
+    yield Row(name, "false alarm", *rates(trials, sliced), "any slice lower", trials)
+    for n in (20, 100):
+
+        def regression(n=n):
+            sample = reciprocal_ranks(rng, n)
+            verdict = decide(Evidence(primary=sample), Policy(gate="regression")).verdict
+            return verdict == "fail", sample.gains.sum() < -1e-9
+
+        name = f"`regression`, equal reciprocal ranks, n = {n}"
+        yield Row(name, "false alarm", *rates(trials, regression), "lower mean", trials)
+
+
 def retrieval_guards(rng, trials):
     def both(n):
         ranks = reciprocal_ranks(rng, n)
