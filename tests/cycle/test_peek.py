@@ -49,7 +49,7 @@ def test_a_mistaken_peek_records_nothing(cli, flags):
 
 
 def test_unsealed_inputs_have_no_answer_and_keep_the_cycle_open(cli):
-    sealed(cli, "", cases(hint=lambda k: f"answer-{k}", context=lambda k: "some"))
+    sealed(cli, "", cases(hint=lambda k: f"answer-{k}", metadata=lambda k: {"context": "c"}))
     rows = [json.loads(line) for line in cli("unseal", "--inputs-only").out.splitlines()]
     assert rows == [{"id": case, "input": f"question {int(case[1:])}"} for case in HELD]
     assert (ledger()[-1]["kind"], status(cli)["state"]) == ("unseal", "open")

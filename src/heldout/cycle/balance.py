@@ -49,7 +49,7 @@ def of(suite: Suite, asked: Sequence[tuple[str, ...]]) -> list[Balance]:
 
 def _shared(suite: Suite) -> Iterator[Balance]:
     known: list[pl.Series] = []
-    for name in _fields(suite):
+    for name in sorted(_fields(suite), key=lambda name: "." in name):
         column = relatives.field(suite, name)
         if column is None or any(column.equals(other) for other in known):
             continue
