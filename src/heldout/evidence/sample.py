@@ -50,6 +50,7 @@ class Sample:
     Attributes:
         hopeful: The baseline's scores with its holes given the best score. None without holes.
         clusters: The number of each input's cluster.
+        generous: The candidate's scores with its holes given the best score. None without holes.
     """
 
     metric: Metric
@@ -57,13 +58,16 @@ class Sample:
     candidate: Floats
     hopeful: Floats | None = None
     clusters: Ints | None = None
+    generous: Floats | None = None
 
     def take(self, index: Bools | Ints) -> "Sample":
         hopeful = None if self.hopeful is None else self.hopeful[index]
         clusters = None if self.clusters is None else self.clusters[index]
         if clusters is not None:
             clusters = np.unique(clusters, return_inverse=True)[1]
-        return Sample(self.metric, self.baseline[index], self.candidate[index], hopeful, clusters)
+        generous = None if self.generous is None else self.generous[index]
+        scores = self.baseline[index], self.candidate[index]
+        return Sample(self.metric, *scores, hopeful, clusters, generous)
 
     def measured(self) -> "Sample":
         """The inputs that have a score in both arms."""

@@ -71,8 +71,10 @@ def select(pairing: Pairing, policy: Policy, scope: Scope) -> Selection:
     reasons = _other_side(cases, policy, scope)
     warnings = []
     if scope.trained_on is not None:
-        reasons |= _training(cases, scope.trained_on)
-        if not reasons["excluded_training"].any():
+        trained = _training(cases, scope.trained_on)
+        forfeited = among(cases["id"], scope.forfeited)  # Dropping these would reward a leak.
+        reasons |= {counter: dropped & ~forfeited for counter, dropped in trained.items()}
+        if not trained["excluded_training"].any():
             message = "No id in --trained-on names a case, so nothing was left out."
             warnings.append(Note("trained_on_unmatched", message))
     reasons |= {counter: among(cases["id"], ids) for counter, ids in scope.excluded.items()}

@@ -106,14 +106,12 @@ class Units:
     def sample(self, measure: Measure, clusters: Ints | None, forfeited: Bools) -> Sample:
         metric = measure.metric
         baseline, candidate = (self._fold(measure, side, metric.worst) for side in (0, 1))
-        candidate[forfeited] = metric.worst
-        hopeful = None
-        if metric.bounds is not None:
-            holed = self._holed(measure, 0)
-            if measure.applies is not None:
-                holed &= measure.applies[self.first]
-            hopeful = self._fold(measure, 0, metric.best) if holed.any() else None
-        sample = Sample(metric, baseline, candidate, hopeful, clusters)
+        if forfeited.any():
+            candidate[forfeited] = (
+                metric.worst if metric.bounds else _worst(metric, baseline, candidate)
+            )
+        hopeful, generous = (self._with_best_holes(measure, side) for side in (0, 1))
+        sample = Sample(metric, baseline, candidate, hopeful, clusters, generous)
         return sample if measure.applies is None else sample.take(measure.applies[self.first])
 
     def outcomes(self, measure: Measure, side: int) -> tuple[Holes, Ints]:
@@ -135,9 +133,14 @@ class Units:
         scored = ~np.isnan(scores) & ~self.pairing.arms[side].failed[counted.rows]
         return scores[scored], counted.unit[scored]
 
-    def _holed(self, measure: Measure, side: int) -> Bools:
+    def _with_best_holes(self, measure: Measure, side: int) -> Floats | None:
+        if measure.metric.bounds is None:
+            return None
         scored = np.bincount(self._scored(measure, side)[1], minlength=len(self))
-        return np.asarray(scored < self.arms[side].runs)
+        holed = scored < self.arms[side].runs
+        if measure.applies is not None:
+            holed &= measure.applies[self.first]
+        return self._fold(measure, side, measure.metric.best) if holed.any() else None
 
     def _fold(self, measure: Measure, side: int, fill: float) -> Floats:
         """Each input's score in one arm, with `fill` as the score of every hole."""
@@ -175,6 +178,11 @@ class Units:
                     "Run more trials, or lower K.",
                     arm.run.name,
                 )
+
+
+def _worst(metric: Metric, *arms: Floats) -> float:
+    """The worst value seen, which stands in for a worst score where there is no range."""
+    return float(metric.sign * np.fmin.reduce(metric.sign * np.concatenate(arms)))
 
 
 def _leaders(cases: pl.DataFrame) -> Ints:

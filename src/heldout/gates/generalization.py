@@ -8,9 +8,11 @@ from heldout import phrases
 from heldout.findings import Generalization, Note, Verdict
 from heldout.gates.assessment import Assessment
 from heldout.gates.decision import Decision
+from heldout.stats.scores import mean
 
 SHIP: Final = 0.7
 ROLLBACK: Final = 0.3
+_ROUNDING = 1 - 1e-12  # 0.14 of 0.20 is 0.7.
 
 _ACTIONS: dict[Verdict, Literal["ship", "hold", "rollback"]] = {
     "pass": "ship",
@@ -45,18 +47,23 @@ def generalize(
             f"The lift is {phrases.change(tuned.gain, rate)} on the optimize side and "
             f"{phrases.change(held.gain, rate)} held out, a ratio of {ratio:.2f}"
         )
-        retained = _least_gain(held_out) >= ship * tuned.gain * (1 - 1e-12)
-        if binding is None:
-            if ratio < ship:
-                message = f"{lifts}. Part of the tuned gain may not carry over."
-                warnings.append(Note("low_lift_ratio", message))
-        elif verdict != "fail" and _collapsed(held, tuned, rollback):
+        low = ratio < ship * _ROUNDING
+        if binding is None and low:
+            message = f"{lifts}. Part of the tuned gain may not carry over."
+            warnings.append(Note("low_lift_ratio", message))
+        elif binding and verdict != "fail" and _collapsed(held, tuned, rollback):
             verdict = "fail"
             reasons.append(Note("overfit", f"{lifts}, and demonstrably under {rollback:g}."))
-        elif verdict == "pass" and not retained:
+        elif binding and verdict == "pass" and low:
             verdict = "insufficient"
-            holes = "" if ratio < ship else " without counting on the baseline's holes"
-            reasons.append(Note("low_lift_ratio", f"{lifts}. Shipping takes {ship:g}{holes}."))
+            reasons.append(Note("low_lift_ratio", f"{lifts}. Shipping takes {ship:g}."))
+    if binding and optimize and verdict == "pass" and _rests_on_holes(held_out, optimize, ship):
+        verdict = "insufficient"
+        message = (
+            f"The lift ratio reaches {ship:g} only if the baseline's held-out holes and the "
+            "candidate's holes on the optimize side count as failures."
+        )
+        reasons.append(Note("rests_on_holes", message))
     figures = Generalization(
         optimize_lift=tuned.gain if tuned and tuned.n else None,
         held_out_lift=held.gain if held.n else None,
@@ -66,9 +73,14 @@ def generalize(
     return Outcome(verdict, figures, tuple(reasons), tuple(warnings))
 
 
-def _least_gain(decision: Decision) -> float:
-    """The lift that does not rest on the baseline's holes."""
-    return decision.assessed.gain if decision.policy.trust_holes else decision.hopeful().gain
+def _rests_on_holes(held_out: Decision, optimize: Decision, ship: float) -> bool:
+    """Holes flatter the ratio by raising the held-out lift, or by lowering the optimize lift."""
+    if held_out.policy.trust_holes:
+        return False
+    sample, most = optimize.assessed.sample, optimize.assessed.gain
+    if sample.generous is not None:
+        most += sample.metric.sign * mean(sample.generous - sample.candidate)
+    return held_out.hopeful().gain < ship * most * _ROUNDING
 
 
 def _collapsed(held: Assessment, tuned: Assessment, share: float) -> bool:
