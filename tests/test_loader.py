@@ -148,3 +148,20 @@ def test_runs_that_bring_their_own_oracles_are_graded_whole():
         .rows["text"][0]
         .endswith("end")
     )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "split cases.jsonl --format json",
+        "leaks cases.jsonl --threshold 0.05",
+        "split twice.jsonl",
+        "compare base.jsonl good.jsonl --cases twice.jsonl",
+    ],
+)
+def test_an_answer_is_not_printed_as_an_id(cli, command):
+    sealed(cli)
+    write_jsonl("twice.jsonl", [{"id": case, "expected": "answer-x"} for case in HELD])
+    result = cli(*command.split(), "--id-field", "expected")
+    assert result.code == 2
+    assert "answer-" not in result.out + result.err

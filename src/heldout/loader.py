@@ -13,8 +13,9 @@ from typing import Any
 import polars as pl
 
 from heldout import readers, reading
-from heldout.cycle import corpus
+from heldout.cycle import corpus, masking
 from heldout.cycle.corpus import Corpus, KeyFile, as_series
+from heldout.cycle.project import Project
 from heldout.cycle.screen import Screen, Sighting
 from heldout.cycle.withheld import Withheld
 from heldout.engine import Inputs
@@ -56,15 +57,19 @@ class Protected:
     """Both sides of a corpus, for code that prints no held-out text.
 
     Attributes:
-        sealed: Whether the sides are a seal's.
+        project: The one whose seal gave the sides, if any did.
         field: The field that the seal's plan has scanned for leaks, if it names one.
         own_files: The files that rightly hold the sealed cases.
     """
 
     suite: Suite
-    sealed: bool = False
+    project: Project | None = None
     field: str | None = None
     own_files: tuple[str, ...] = ()
+
+    @property
+    def sealed(self) -> bool:
+        return self.project is not None
 
 
 class _Door:
@@ -75,26 +80,36 @@ class _Door:
         self._id_field = id_field
         self._sightings: list[list[Sighting]] = []
 
-    def _sight(self, table: Table) -> None:
-        self._sightings.append([screen.sight(table, self._id_field) for screen in self.screens])
-
     def owner(self, cases: Data) -> Screen | None:
         return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
 
+    def _sight(self, table: Table, id_field: str | None) -> str | None:
+        """Note what the seals find in a table, and give the id field to read it with."""
+        for screen in self.screens:
+            if id_field == screen.state.plan.id_field:
+                id_field = screen.id_field_of(table)
+        self._sightings.append([screen.sight(table, id_field) for screen in self.screens])
+        return id_field
+
     def suite(self, cases: Data, *, metric: str | None = None, keep_records: bool = False) -> Suite:
-        owner = self.owner(cases)
-        if owner and owner.state.seal.vault and not os.path.exists(cases):
-            cases = owner.project.store.optimize
-        table = reading.suite_table(cases, self._id_field, metric, keep_records=keep_records)
-        suite = Suite.of(table, self._id_field)
-        self._sight(table)
-        return suite
+        id_field = self._id_field
+        if owner := self.owner(cases):
+            id_field = id_field or owner.state.plan.id_field
+            if owner.state.seal.vault and not os.path.exists(cases):
+                cases = owner.project.store.optimize
+        table = reading.suite_table(cases, id_field, metric, keep_records=keep_records)
+        id_field = self._sight(table, id_field)
+        try:
+            return Suite.of(table, id_field)
+        except Refusal as refusal:
+            if not self.withheld():
+                raise
+            problem = masking.without_quotes(refusal.problem)  # Any field can be made the id.
+            raise Refusal(problem, refusal.remedy, refusal.where) from None
 
     def run(self, data: Data, label: str, policy: Policy, *, keep_text: bool) -> Run:
         table = reading.run_table(data, label, self._id_field, policy, keep_text=keep_text)
-        run = Run.of(table, self._id_field)
-        self._sight(table)
-        return run
+        return Run.of(table, self._sight(table, self._id_field))
 
     def withheld(self) -> Withheld:
         return Withheld.of(self.screens, self._sightings)
@@ -189,6 +204,7 @@ def _sided(door: _Door, cases: Data, id_field: str | None) -> Suite:
     withheld = door.withheld()
     notes = [note for note in withheld.notes(suite=suite) if note.code != "held_out_cases"]
     if withheld:
+        withheld.require_own_ids(id_field, suite.name)
         ids = suite.rows["id"]
         sealed = ids.filter(~ids.is_in(withheld.unsealed.implode()))
         suite = corpus.only(suite, sealed).with_sides(withheld.held_out)
@@ -212,7 +228,9 @@ def load_protected(cases: Data, *, id_field: str | None = None, key: KeyFile = N
     if screen is None:
         return Protected(suite)
     plan = screen.state.plan
-    return Protected(suite, True, plan.leaks.field, (str(screen.project.base / plan.cases),))
+    return Protected(
+        suite, screen.project, plan.leaks.field, (str(screen.project.base / plan.cases),)
+    )
 
 
 def sealed_count(paths: Sequence[Data]) -> int | None:

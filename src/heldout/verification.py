@@ -74,7 +74,7 @@ def _of_look(
     for place, look in enumerate(map(events.of, state.entries)):
         if not isinstance(look, events.Look) or look.report != saved.id:
             continue
-        then = state.before(place)
+        then = gate.state_of_look(state, place)
         given = Submission.read(project, then, baseline, candidate)
         secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
         others = [

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from cycles import (
     cases,
     codes,
     gate,
+    held_out,
     ids,
     ledger,
     sealed,
@@ -227,20 +229,6 @@ def test_reused_cases_mark_the_report(cli):
     assert (report["exposed"], report["cycle"]["earlier_looks"]) == (True, 1)
 
 
-def test_a_leaked_case_stays_in_n_and_stays_leaked(cli):
-    words = "amber birch cedar delta ember fjord grove heron inlet jetty kelp larch marsh".split()
-    rows = cases(input=lambda k: " ".join(f"{word}{k * 7919 % 1009}" for word in words))
-    Path("prompts").mkdir()
-    quoted = [row["input"] for row in rows if row["id"] in HELD[1::2][:18]]
-    Path("prompts/notes.md").write_text("Remember:\n" + "\n".join(quoted))
-    sealed(cli, 'looks = 2\n[leaks]\nagainst = ["prompts"]', rows)
-    assert gate(cli, "good.jsonl").json["verdict"] == "not_passed"
-    Path("prompts/notes.md").write_text("Nothing to see.")
-    report = gate(cli, write_run("other.jsonl", HELD)).json
-    assert (report["cycle"]["leaked"], report["primary"]["n"]) == (18, 40)
-    assert (report["primary"]["wins"], report["verdict"]) == (2, "insufficient")
-
-
 def test_the_plan_names_the_files_of_a_comparison(cli):
     rows = [{"uid": row.pop("id"), **row} for row in cases()]
     Path("tuned.txt").write_text("\n".join(HELD[:4]) + "\n")
@@ -283,3 +271,57 @@ def test_no_warning_names_a_held_out_case(cli):
     result = gate(cli, write_jsonl("near.jsonl", rows))
     assert "concentrated_gain" in codes(result.json)
     assert not [case for case in HELD if case in result.out]
+
+
+def test_a_list_of_successes_must_show_that_it_covers_the_held_out_side(cli):
+    sealed(cli)
+
+    def baseline(**lists):
+        Path("results.json").write_text(json.dumps(lists))
+        return gate(cli, "good.jsonl", "--check", baseline="results.json").code
+
+    assert baseline(resolved=OPEN) == 2
+    assert baseline(resolved=OPEN + HELD[:1], generated=OPEN + HELD[:9]) == 2
+    assert baseline(resolved=OPEN, generated=ids()) == 0
+    assert baseline(resolved=OPEN + HELD[:1]) == 0
+
+
+def test_holes_on_the_optimize_side_are_reported(cli):
+    sealed(cli)
+    rows = [{"id": c, "score": 1} if c in HELD else {"id": c, "error": "429"} for c in ids()]
+    assert "optimize_holes" in codes(gate(cli, write_jsonl("holed.jsonl", rows)).json)
+
+
+def test_the_training_ids_are_sealed_too(cli):
+    Path("tuned.txt").write_text(f"{OPEN[0]}\n{OPEN[1]}\n")
+    sealed(cli, 'looks = 2\n[gate]\ntrained_on = "tuned.txt"')
+    assert gate(cli, "memorised.jsonl").code == 1
+    Path("tuned.txt").write_text("\n".join(HELD[:9]) + "\n")
+    assert "trained_on" in gate(cli, "good.jsonl").err
+    assert (cli("seal").code, cli("next", "two").code) == (2, 2)
+
+
+def test_runs_cannot_merge_sealed_cases(cli):
+    sealed(cli, '[gate]\nslice = "kind"')
+
+    def run(name, score, ref):
+        rows = [{"id": c, "score": score, "kind": "a", "input_ref": ref(c)} for c in ids()]
+        return write_jsonl(name, rows)
+
+    merged = [run(f"{n}.jsonl", n, lambda c: "z" if c in HELD[:9] else None) for n in (0, 1)]
+    assert "input_ref" in cli("gate", *merged).err
+    run("base.jsonl", 0, str.upper)
+    report = gate(cli, run("apart.jsonl", 1, str.upper)).json
+    assert (report["primary"]["n"], "unsealed_field" in codes(report)) == (40, True)
+
+
+def test_cases_known_by_position_are_run_under_their_ids(cli):
+    rows = [{"input": row["input"]} for row in cases()]
+    sealed(cli, '[gate]\nid_field = "@position"', rows)
+    given = [json.loads(line)["id"] for line in cli("unseal", "--inputs-only").out.splitlines()]
+    assert set(given) == held_out(cli)
+    runs = write_run("a.jsonl", [], given), write_run("b.jsonl", given, given)
+    bare = write_jsonl("bare.jsonl", [{"score": 1}] * 40)
+    for pair in (runs, (bare, bare)):
+        assert cli("compare", *pair, "--id-field", "@position").code == 2
+    assert cli("gate", *runs).code == 0

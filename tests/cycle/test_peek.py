@@ -68,3 +68,17 @@ def test_unsealing_the_answers_is_a_peek(cli):
     assert cli("unseal").code == 2
     assert "answer-" in cli("unseal", "--reason", "retiring the suite").out
     assert (status(cli)["state"], status(cli)["held_out"]) == ("void", 0)
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [("[]", 0), ('["metadata.query"]', 0), ('["metadata"]', 2), ('["cause"]', 2), ('["log"]', 2)],
+)
+def test_no_part_of_an_answer_is_an_input(cli, fields, code):
+    answer = {"cause": "SECRET"}
+    metadata = {"query": "It is down.", "log": {"inner": answer}, **answer}
+    rows = [{"id": row["id"], "expected": answer, "metadata": metadata} for row in cases()]
+    sealed(cli, f"input_fields = {fields}", rows)
+    result = cli("unseal", "--inputs-only")
+    assert (result.code, "It is down." in result.out) == (code, code == 0)
+    assert "SECRET" not in result.out + result.err

@@ -26,7 +26,7 @@ def test_init_then_seal_gives_the_plain_split(cli):
     assert not Path(".heldout").exists()
     assert cli("seal").code == 0
     assert held_out(cli) == set(HELD)
-    assert "nothing has changed" in cli("seal").out
+    assert "already sealed" in cli("seal").out
     assert len(ledger()) == 1
 
 
@@ -215,3 +215,15 @@ def test_a_project_of_the_first_format_opens(cli):
     assert (found["cycle"], found["state"], found["verdict"]) == ("one", "closed", "pass")
     assert (found["optimize"], found["held_out"], found["warnings"]) == (25, 5, [])
     assert [event["kind"] for event in found["history"]] == ["seal", "unseal", "look", "peek"]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is absent")
+def test_a_clone_with_an_earlier_plan_is_told_to_pull(cli, tmp_path_factory):
+    remote = str(tmp_path_factory.mktemp("remote"))
+    for command in (["init", "--bare", remote], ["init"], ["remote", "add", "origin", remote]):
+        subprocess.run(["git", *command], check=True, capture_output=True)
+    sealed(cli, "[ledger]")
+    cli("next", "two")
+    write_plan("[ledger]")
+    assert "Pull" in gate(cli, "good.jsonl").err
+    assert "Pull" in cli("seal").err

@@ -81,3 +81,22 @@ def test_a_vault_grows_and_gives_up_what_is_peeked_at(cli, recipient):
     assert held_out(cli) > set(HELD)
     cli("peek", "base.jsonl", "good.jsonl", "--case", HELD[0], "--reason", "why")
     assert HELD[0] in [case.id for case in load_cases("cases.jsonl")]
+
+
+def test_a_report_from_before_the_vault_says_why_it_cannot_be_verified(cli, recipient):
+    sealed(cli)
+    gate(cli, "good.jsonl", "--out", "gate.json")
+    cli("seal", *recipient)
+    assert "before the vault" in cli("verify", "gate.json", "base.jsonl", "good.jsonl").err
+
+
+def test_without_the_key_seal_says_that_it_read_no_edit(cli, recipient, monkeypatch):
+    sealed(cli, "", None, *recipient)
+    monkeypatch.delenv("HELDOUT_KEY")
+    assert "were not read" in cli("seal").out
+
+
+def test_a_key_file_without_a_vault_is_refused(cli):
+    sealed(cli)
+    for command in ("seal", "leaks cases.jsonl", "gate base.jsonl good.jsonl"):
+        assert "no vault" in cli(*command.split(), "--key-file", "key.txt").err

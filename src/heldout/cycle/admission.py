@@ -1,6 +1,8 @@
 """What may be sealed: no second draw, no second budget, and no hold-out that cannot pass."""
 
-from heldout import phrases
+from dataclasses import replace
+
+from heldout import phrases, reading
 from heldout.cycle import history, relatives
 from heldout.cycle import plan as plans
 from heldout.cycle.draft import Draft, Request, draft
@@ -8,6 +10,7 @@ from heldout.cycle.plan import Plan, SplitRule
 from heldout.cycle.project import Project
 from heldout.cycle.screen import Screen
 from heldout.cycle.state import State, fewest_cases
+from heldout.cycle.submission import trained_on_digest
 from heldout.errors import Refusal, quoted
 from heldout.readers.source import locate
 from heldout.stats.clusters import MIN_CLUSTERS
@@ -24,13 +27,21 @@ def checked_draft(project: Project, plan: Plan, state: State | None, request: Re
         raise Refusal("nothing is sealed, so there is nothing to redraw", "Leave out --redraw.")
     drafted = draft(project, plan, state, request)
     _require_own_cases(project, plan, drafted)
-    return drafted
+    trained_on = trained_on_digest(reading.trained_on(plan.files(project.base)))
+    if state and state.used and trained_on != state.sealing.trained_on:
+        raise Refusal(
+            "trained_on decides which cases count, so it cannot change between their looks",
+            "Put it back as it was.",
+            str(project.plan_path),
+        )
+    return replace(drafted, trained_on=trained_on)
 
 
 def _require_amendable(project: Project, plan: Plan, state: State, request: Request) -> None:
     old, where = state.plan, str(project.plan_path)
     changed = "; ".join(plans.changes(old, plan))
     if plan.cycle != old.cycle and plan.cycle in state.names:
+        project.require_latest_plan(state, plan)
         raise name_taken(plan.cycle)
     if plan.split != old.split and request.redraw is None:
         raise Refusal(

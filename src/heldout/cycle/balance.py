@@ -54,6 +54,9 @@ def _shared(suite: Suite) -> Iterator[Balance]:
         if column is None or any(column.equals(other) for other in known):
             continue
         known.append(column)
+        in_id = suite.rows.select(pl.col("id").str.ends_with(pl.lit("/" + column)).all()).item()
+        if in_id:  # It only numbers the cases of a folder.
+            continue
         if 1 < column.drop_nulls().n_unique() < column.count():
             yield _balance(suite, (name,))
 

@@ -33,6 +33,7 @@ class Draft:
     vault: bytes | None = None
     added: int = 0
     altered: int = 0
+    trained_on: str | None = None
 
 
 def draft(project: Project, plan: Plan, state: State | None, request: Request) -> Draft:

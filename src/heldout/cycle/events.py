@@ -21,6 +21,7 @@ class Sealing(_Event, frozen=True, kw_only=True, tag="seal"):
     Attributes:
         altered: How many held-out cases were edited or removed since the seal before.
         redraw: The reason, if the sides were drawn again.
+        trained_on: A digest of the ids in the plan's trained_on file.
     """
 
     plan: Plan
@@ -30,6 +31,8 @@ class Sealing(_Event, frozen=True, kw_only=True, tag="seal"):
     seen: bool = False
     altered: int = 0
     redraw: str | None = None
+    trained_on: str | None = None
+    vaulted: bool = False
 
 
 class Look(_Event, frozen=True, kw_only=True, tag="look"):
@@ -64,7 +67,13 @@ class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
     reason: str | None = None
 
 
-Event = Sealing | Look | Peek | Unsealing
+class Leak(_Event, frozen=True, kw_only=True, tag="leak"):
+    """`heldout leaks` found these held-out cases in the plan's paths."""
+
+    cases: tuple[str, ...]
+
+
+Event = Sealing | Look | Peek | Unsealing | Leak
 
 
 def stored(event: Event) -> tuple[str, dict[str, Any]]:

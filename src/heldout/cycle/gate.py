@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from heldout import phrases, readers
 from heldout.cycle import corpus, events, leaked, status, trial
 from heldout.cycle.corpus import Corpus, KeyFile
-from heldout.cycle.events import Look, Peek, Sealing
+from heldout.cycle.events import Leak, Look, Peek, Sealing
 from heldout.cycle.project import Project, overtaken
 from heldout.cycle.state import State
 from heldout.cycle.submission import Submission
@@ -75,7 +75,7 @@ def gate(project: Project, baseline: Data, candidate: Data, key: KeyFile = None)
         _require_look(state)
         given.require_coverage(state)
         found, gaps = leaked.scan(project, state, suite, (baseline, candidate))
-        notes += gaps
+        notes += [*gaps, *trial.unsealed_fields(state, suite, given)]
         evaluated = _evaluate(state, suite, given, found, notes, cases.secret)
     # What each attempt made of the ledger. A lost race for a shared one brings another attempt.
     attempts: list[Findings | None] = []
@@ -101,6 +101,17 @@ def gate(project: Project, baseline: Data, candidate: Data, key: KeyFile = None)
     return Answer(replace(findings, inputs=named), replayed=not attempts)
 
 
+def state_of_look(state: State, place: int) -> State:
+    then = state.before(place)
+    if state.sealing.vaulted and not then.sealing.vaulted:
+        raise Refusal(
+            "this look came before the vault, so its report cannot be made again: its seal was "
+            "removed, since those digests could confirm a guessed answer",
+            "Use the saved report. `heldout status` has its verdict.",
+        )
+    return then
+
+
 def recompute(
     project: Project, state: State, place: int, given: Submission, key: KeyFile
 ) -> Findings:
@@ -109,7 +120,7 @@ def recompute(
     assert isinstance(look, Look)
     if look.verdict == "refused":
         raise _spoiled()
-    then = state.before(place)
+    then = state_of_look(state, place)
     cases = Corpus.read(project, then, key if then.seal.vault else None)
     suite = cases.checked(then)[0]
     evaluated = _evaluate(then, suite, given, look.leaked, look.notes, cases.secret)
@@ -164,9 +175,9 @@ def _look(
     )
 
 
-def _basis(state: State) -> tuple[Sealing, list[Peek]]:
+def _basis(state: State) -> tuple[Sealing, list[Peek | Leak]]:
     """What an evaluation rests on. Other looks may come between it and its own."""
-    return state.sealing, [event for event in state.since if isinstance(event, Peek)]
+    return state.sealing, [event for event in state.since if isinstance(event, Peek | Leak)]
 
 
 def _recorded(state: State, digests: dict[str, str]) -> int | None:

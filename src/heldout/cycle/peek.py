@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from heldout.cycle import corpus, events, status
+from heldout.cycle import blinding, corpus, events, status
 from heldout.cycle.corpus import Corpus, KeyFile, as_series
-from heldout.cycle.plan import several
 from heldout.cycle.project import Project
 from heldout.cycle.state import State
 from heldout.cycle.submission import Submission
 from heldout.cycle.trial import Trial
 from heldout.errors import Refusal, listed
 from heldout.findings import Outcome
-from heldout.readers import Data, Suite, cells, names
+from heldout.readers import Data, Suite
 from heldout.readers.table import Record
 
 
@@ -78,35 +77,9 @@ def peek(
 def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = None) -> list[Record]:
     """Each held-out case's id and input. Any other field might give its answer away."""
     state = project.sealed()
-    records = [_flat(record) for record in _held_out(project, state, key)[1]]
-    fields = _input_fields(project, state, sorted(set().union(*records)))
+    fields, records = blinding.inputs_of(project, state.plan, _held_out(project, state, key)[1])
     project.record(lambda _: events.Unsealing(fields=fields, reason=reason))
-    return [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
-
-
-def _flat(record: Record) -> Record:
-    """The entries of `metadata` are fields like any other."""
-    nested = record.get("metadata")
-    if not isinstance(nested, dict):
-        return record
-    return nested | {name: value for name, value in record.items() if name != "metadata"}
-
-
-def _input_fields(project: Project, state: State, present: list[str]) -> tuple[str, ...]:
-    answers = {"expected", "oracle", *names.SUITE_ALIASES["expected"]}
-    allowed = [name for name in present if cells.normal_name(name) not in answers]
-    usual = ("input", *names.SUITE_ALIASES["input"])
-    fields = several(state.plan.input_fields) or tuple(
-        name for name in allowed if cells.normal_name(name) in usual or allowed == ["id"]
-    )
-    if not fields or not set(fields) <= set(allowed):
-        raise Refusal(
-            "input_fields must name the fields of a case that a system is given, and no answer",
-            f"Choose from {listed(allowed, 30)}, then run `heldout seal`. A harness that needs "
-            "only the ids gets them from `heldout split CASES --side heldout --format ids`.",
-            str(project.plan_path),
-        )
-    return fields
+    return records
 
 
 def unseal_answers(project: Project, reason: str, key: KeyFile = None) -> list[Record]:

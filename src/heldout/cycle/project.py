@@ -13,7 +13,7 @@ from heldout.cycle.ledger import Entry, Ledger, Remote
 from heldout.cycle.plan import Plan, Sharing
 from heldout.cycle.state import State
 from heldout.cycle.store import Store
-from heldout.errors import Refusal
+from heldout.errors import Refusal, quoted
 from heldout.readers import Data
 from heldout.readers.source import locate
 
@@ -114,16 +114,27 @@ class Project:
         return _required(State.of(self.store, entries))
 
     def require_registered_plan(self, state: State) -> None:
-        if changed := plan.changes(state.plan, self.read_plan()):
+        local = self.read_plan()
+        if changed := plan.changes(state.plan, local):
+            self.require_latest_plan(state, local)
             remedy = (
                 "Undo the edit, or open a cycle under it with `heldout next NAME`."
                 if state.looks or state.phase != "open"
                 else "Undo the edit, or register it with `heldout seal`."
             )
-            if state.plan.ledger is not None:
-                remedy += " If someone else has sealed since, pull their commit."
             problem = f"the plan was edited after it was sealed: {'; '.join(changed)}"
             raise Refusal(problem, remedy, str(self.plan_path))
+
+    def require_latest_plan(self, state: State, local: Plan) -> None:
+        """For a plan that is not the registered one: a clone that is behind has edited nothing."""
+        earlier = (e.plan for e in map(events.of, state.entries) if isinstance(e, events.Sealing))
+        if state.plan.ledger is not None and local in earlier:
+            raise Refusal(
+                "this is an earlier plan: the shared ledger has a later one, for the cycle "
+                f"{quoted(state.plan.cycle)}",
+                "Pull the commit of whoever sealed it.",
+                str(self.plan_path),
+            )
 
 
 def overtaken() -> Refusal:

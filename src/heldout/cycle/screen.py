@@ -75,14 +75,27 @@ class Screen:
         own = (self.project.root / self.state.plan.cases, self.project.store.optimize)
         return readers.is_path(data) and os.path.realpath(data) in map(os.path.realpath, own)
 
+    def id_field_of(self, table: Table) -> str | None:
+        """How the plan reads a table. A table that has the sealed ids is not read by position."""
+        id_field, live = self.state.plan.id_field, pl.concat([self.held_out, self.open])
+        if id_field != names.POSITION:
+            return id_field
+        column = columns.lookup(table.rows, "id")
+        if column is not None and _among(ids := cells.as_ids(column), live).all():
+            # As many rows as cases, with ids that repeat: these are the ids that positions replace.
+            return id_field if len(ids) == len(live) > ids.n_unique() else "id"
+        return id_field
+
     def sight(self, table: Table, id_field: str | None) -> Sighting:
+        if id_field == self.state.plan.id_field == names.POSITION:
+            self._require_whole(table)
         rows = columns.identified(table, id_field)
         planned = as_series(list(table.planned))
         ids = rows["id"]
         held, opened = _among(ids, self.held_out), _among(ids, self.open)
         stranger = ~(held | opened)
         # Under the plan's own id field, a known id is believed. Under another, it may be chance.
-        doubted = stranger | (id_field != self.state.plan.id_field)
+        doubted = stranger | (id_field != self.id_field_of(table))
         for alias in self._aliases(table) if doubted.any() else ():
             held |= doubted & _among(alias, self.held_out)
             opened |= doubted & _among(alias, self.open)
@@ -100,9 +113,18 @@ class Screen:
             bool((held | opened).any()) or len(unsealed) > 0,
         )
 
+    def _require_whole(self, table: Table) -> None:
+        sides = (len(self.open), len(self.state.seal.ids(held_out=True)))
+        if all(sides) and table.rows.height in sides:
+            raise Refusal(
+                "it has as many rows as one side, so their positions are not the cases' ids",
+                "Give each row the id of its case, in a field `id`.",
+                table.name,
+            )
+
     def _aliases(self, table: Table) -> Iterator[pl.Series]:
         """Other columns that may name the cases. A bare number does so only in an id column."""
-        id_field = self.state.plan.id_field
+        id_field = self.id_field_of(table)
         if id_field == names.POSITION:
             yield pl.int_range(1, table.rows.height + 1, eager=True).cast(pl.String)
         for name in (id_field or "id", *names.ID):

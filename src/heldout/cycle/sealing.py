@@ -107,6 +107,11 @@ def _warnings(project: Project, plan: Plan, drafted: Draft) -> Iterator[Note]:
         )
     if drafted.seal.vault and corpus.has_plain(project, plan):
         yield corpus.clear_note(plan)
+        if drafted.suite is None:
+            message = (
+                f"Edits to the cases in {plan.cases} were not read: that takes the vault's key."
+            )
+            yield Note("edits_unread", message)
 
 
 def _register(
@@ -114,7 +119,12 @@ def _register(
 ) -> State:
     """The ledger never names a file that is not there, and no case is opened before it says so."""
     store, sealed = project.store, drafted.seal
-    if state and (state.plan, state.seal) == (plan, sealed) and not request.redraw:
+    same = state and (state.plan, state.seal, state.sealing.trained_on) == (
+        plan,
+        sealed,
+        drafted.trained_on,
+    )
+    if state and same and not request.redraw:
         store.write_seal(store.read_seal(state.sealing.seal))  # Only the spare may be left.
         after = state
     else:
@@ -128,6 +138,8 @@ def _register(
             seen=request.seen,
             altered=drafted.altered,
             redraw=request.redraw,
+            trained_on=drafted.trained_on,
+            vaulted=sealed.vault is not None,
         )
         unkeyed = state.entries if state and sealed.vault and not state.seal.vault else ()
         after = project.record_after(state, event)

@@ -44,9 +44,15 @@ def assign(corpus: Corpus, plan: Plan, old: Sequence[Sealed], *, redraw: bool) -
         for case, was, now in zip(cases, earlier, held, strict=True)
         if not now or (was is not None and (was.exposed or not was.held_out))
     }
+    copied = {was.input for was in old if was.leaked} - {None}
     sided = [
-        replace(case, held_out=now, exposed=now and case.group in tainted)
-        for case, now in zip(cases, held, strict=True)
+        replace(
+            case,
+            held_out=now,
+            exposed=now and case.group in tainted,
+            leaked=case.input in copied or (was is not None and was.leaked),
+        )
+        for case, was, now in zip(cases, earlier, held, strict=True)
     ]
     surviving = {
         was for case, was in zip(cases, earlier, strict=True) if was and was.content == case.content
@@ -148,4 +154,4 @@ def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
 
 
 def _most_seen(cases: list[Sealed]) -> Sealed:
-    return min(cases, key=lambda was: (was.held_out, not was.exposed))
+    return min(cases, key=lambda was: (was.held_out, not was.exposed, not was.leaked))

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from heldout.cycle import events
-from heldout.cycle.events import Event, Look, Peek, Sealing
+from heldout.cycle.events import Event, Leak, Look, Peek, Sealing
 from heldout.cycle.ledger import Entry
 from heldout.cycle.plan import Plan
 from heldout.cycle.seal import Seal, Sealed
@@ -29,7 +29,6 @@ class State:
         looks: This cycle's looks, by their place in `entries`.
         used: The looks spent on the cases that are still fresh, whatever the cycle was called.
         earlier_looks: The looks of earlier cycles.
-        leaked: Every case that a look found leaked.
         altered: The held-out cases edited or removed since the draw.
     """
 
@@ -42,7 +41,6 @@ class State:
     looks: dict[int, Look] = field(default_factory=dict)
     used: int = 0
     earlier_looks: int = 0
-    leaked: frozenset[str] = frozenset()
     altered: int = 0
     redraws: int = 0
 
@@ -74,7 +72,6 @@ class State:
                 self.phase, self.looks = "open", {}
         elif isinstance(event, Look):
             self.looks[place] = event
-            self.leaked |= set(event.leaked)
             self.used = 0 if event.closed else self.used + 1
             self.phase = "closed" if event.closed else self.phase
         elif isinstance(event, Peek) and self.phase == "open":
@@ -91,6 +88,9 @@ class State:
         stored = self.store.read_seal(self.sealing.seal)
         cases = stored.cases
         for event in self.since:
+            if isinstance(event, Look | Leak):
+                found = set(event.leaked if isinstance(event, Look) else event.cases)
+                cases = [replace(c, leaked=True) if c.id in found else c for c in cases]
             if isinstance(event, Look) and event.closed:
                 cases = [replace(c, exposed=True) if c.held_out else c for c in cases]
             elif isinstance(event, Peek):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from heldout import phrases
 from heldout.cycle import corpus, events
 from heldout.cycle.corpus import Corpus
-from heldout.cycle.events import Event, Look, Peek, Sealing
+from heldout.cycle.events import Event, Leak, Look, Peek, Sealing
 from heldout.cycle.project import Project
 from heldout.cycle.state import State
 from heldout.errors import Refusal, quoted
@@ -106,6 +106,8 @@ def _summary(event: Event) -> str:
         return f"cycle {quoted(event.plan.cycle)}{seen}{redrawn}"
     if isinstance(event, Look):
         return f"look {event.look} of {quoted(event.cycle)}: {event.verdict.replace('_', ' ')}"
+    if isinstance(event, Leak):
+        return phrases.count(len(event.cases), "held-out case")
     if isinstance(event, Peek):
         cases = "every case" if event.cases is None else phrases.count(len(event.cases), "case")
         return f"{cases}: {quoted(event.reason)}"

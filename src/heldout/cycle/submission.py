@@ -1,6 +1,6 @@
 """The two runs that are handed in for a look, and what can be said of them without any score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import polars as pl
@@ -28,12 +28,9 @@ class Submission:
 
     @classmethod
     def read(cls, project: Project, state: State, baseline: Data, candidate: Data) -> Self:
-        files, policy = state.plan.files(project.base), state.plan.policy
+        files, own = state.plan.files(project.base), Screen(project, state)
         first, second = (
-            Run.of(
-                reading.run_table(data, role, files.id_field, policy, keep_text=True),
-                files.id_field,
-            )
+            _read_run(own, data, role)
             for role, data in zip(ROLES, (baseline, candidate), strict=True)
         )
         for screen in Screen.around([project.root, baseline, candidate]):
@@ -56,6 +53,12 @@ class Submission:
         return ids
 
     def require_coverage(self, state: State) -> None:
+        if trained_on_digest(self.trained_on) != state.sealing.trained_on:
+            raise Refusal(
+                "the plan's trained_on file was edited after sealing, and it decides which cases "
+                "count",
+                "No look was spent. Restore it or, before the first look, run `heldout seal`.",
+            )
         trained = self.trained_on or set()
         judged = as_series([case.id for case in state.judged if case.id not in trained])
         sides = {"held-out": (judged, "`heldout unseal --inputs-only` gives their inputs.")}
@@ -65,7 +68,9 @@ class Submission:
         for side, (ids, help) in sides.items():
             for run in self.runs:
                 missing = ids.filter(_lacking(run, ids))
-                tolerated = state.plan.policy.trust_holes and len(missing) < len(ids)
+                tolerated = state.plan.policy.trust_holes and (
+                    len(missing) < len(ids) or run.table.unlisted is not None
+                )
                 if len(missing) and not tolerated:
                     raise Refusal(
                         f"it has no row for {len(missing):,} of the "
@@ -85,10 +90,43 @@ def _require_apart(other: Screen, state: State) -> None:
         )
 
 
+def _read_run(screen: Screen, data: Data, role: str) -> Run:
+    plan = screen.state.plan
+    table = reading.run_table(data, role, plan.id_field, plan.policy, keep_text=True)
+    return _without_refs(Run.of(table, screen.id_field_of(table)), screen.state)
+
+
+def _without_refs(run: Run, state: State) -> Run:
+    """Only the corpus says which cases are one input. A run could merge its losses into one."""
+    rows, groups = run.rows, {case.id: case.group for case in state.seal.live}
+    while name := names.find(rows.columns, "input_ref", spread=names.SPREAD):
+        first = dict(groups)
+        for case, ref in zip(rows["id"], cells.as_ids(rows[name]), strict=True):
+            if ref and case in groups and first.setdefault(ref, groups[case]) != groups[case]:
+                raise Refusal(
+                    "its input_ref joins cases that the sealed corpus has apart",
+                    "No look was spent. Remove the field, or put it in the corpus and seal again.",
+                    run.name,
+                )
+        rows = rows.drop(name)
+    return replace(run, rows=rows)
+
+
 def _lacking(run: Run, ids: pl.Series) -> pl.Series:
-    """A file that lists only successes speaks for every case, and its gaps are its scores."""
-    present = ids if run.table.unlisted is not None else run.rows["id"]
+    """Which ids a run was not made on.
+
+    The gaps in a list of successes are its failures, unless it names none of these cases at all.
+    """
+    present = run.rows["id"]
+    if run.table.unlisted is not None and run.table.planned:
+        present = as_series(list(run.table.planned))
+    elif run.table.unlisted is not None and ids.is_in(present.implode()).any():
+        present = ids
     return ~ids.is_in(present.implode())
+
+
+def trained_on_digest(ids: set[str] | None) -> str | None:
+    return None if ids is None else identity.json_digest(sorted(ids))
 
 
 def _rows_digest(rows: pl.DataFrame) -> str:

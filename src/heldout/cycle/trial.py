@@ -11,11 +11,12 @@ from heldout.cycle import corpus, masking
 from heldout.cycle.state import State, fewest_cases
 from heldout.cycle.submission import Submission
 from heldout.engine import Evaluation, Inputs
-from heldout.errors import Refusal
+from heldout.errors import Refusal, quoted
 from heldout.evidence.pairing import ROLES
 from heldout.evidence.selection import Scope
+from heldout.findings import Note
 from heldout.policy import Policy
-from heldout.readers import Suite, cells
+from heldout.readers import Suite, cells, columns
 from heldout.readers.labels import Labels
 from heldout.readers.suite import HELD_OUT
 from heldout.stats.clusters import MIN_CLUSTERS
@@ -126,6 +127,19 @@ class Trial:
                 f"{remedy} Nothing was recorded.",
                 None if self.vaulted else refusal.where,
             ) from None
+
+
+def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[Note]:
+    """The plan's groupings whose values the runs supply, and so could have chosen."""
+    policy = state.plan.policy
+    for name in filter(None, dict.fromkeys([policy.cluster, *policy.slice_fields])):
+        if columns.lookup(suite.rows, name) is None and any(
+            columns.lookup(run.rows, name) is not None for run in given.runs
+        ):
+            message = (
+                f"The field {quoted(name)} comes from the runs, so its values were not sealed."
+            )
+            yield Note("unsealed_field", message)
 
 
 def require_decidable(state: State, rehearsed: Evaluation) -> None:

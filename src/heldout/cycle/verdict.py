@@ -79,7 +79,7 @@ class Evaluated:
             verdict=outcome.verdict,
             # A margin chosen after the look is no option here.
             reasons=(*outcome.reasons, *(r for r in held.reasons if r.code != "smallest_margin")),
-            warnings=(*notes, *outcome.warnings, *remarks),
+            warnings=(*notes, *outcome.warnings, *self._optimize_holes(), *remarks),
             strata=Strata(self.optimize.findings.primary if self.optimize else None, held.primary),
             slices=slices,
             exposed=exposed,
@@ -91,6 +91,16 @@ class Evaluated:
         sides = [side and side.findings.id for side in (self.held_out, self.optimize)]
         digest = identity.json_digest([sides, cycle.plan_digest, cycle.seal_digest, cycle.look])
         return vault.keyed_digest(self.secret, digest) if self.secret else digest
+
+    def _optimize_holes(self) -> Iterator[Note]:
+        outcomes = self.optimize.findings.outcomes if self.optimize else None
+        if outcomes and outcomes.baseline.total + outcomes.candidate.total:
+            yield Note(
+                "optimize_holes",
+                f"The optimize side has holes (baseline {phrases.holes(outcomes.baseline)}; "
+                f"candidate {phrases.holes(outcomes.candidate)}), which distort its lift and the "
+                "ratio.",
+            )
 
     def _provenance(self, state: State) -> Iterator[Note]:
         if exposed := sum(case.exposed for case in state.judged):

@@ -12,7 +12,7 @@ from heldout.cycle.screen import Screen, Sighting
 from heldout.errors import Refusal
 from heldout.findings import Note
 from heldout.policy import Side
-from heldout.readers import Run, Suite
+from heldout.readers import Run, Suite, names
 from heldout.readers.labels import Labels
 from heldout.readers.suite import HELD_OUT, ROW
 from heldout.readers.table import Table
@@ -51,6 +51,17 @@ class Withheld:
                 f"Tune on the optimize side. {_WAYS} `heldout unseal --inputs-only` gives a "
                 "harness their inputs.",
                 self.screens[0].name,
+            )
+
+    def require_own_ids(self, id_field: str | None, name: str) -> None:
+        """Before held-out ids are printed: under another id field they could be anything."""
+        usual = {None, *names.ID, *(screen.state.plan.id_field for screen in self.screens)}
+        own = pl.concat([screen.held_out for screen in self.screens])
+        if id_field not in usual or not self.held_out.is_in(own.implode()).all():
+            raise Refusal(
+                f"it has cases that the seal in {self.screens[0].name} holds out, under other ids",
+                "Give the plan's own cases, and leave out --id-field.",
+                name,
             )
 
     def _allowed(self, ids: pl.Series) -> pl.Series:
@@ -113,10 +124,10 @@ class Withheld:
             run.name for run in runs if run.table.unlisted is not None or self._holds(run.rows)
         ]
         if holding:
-            names = list(dict.fromkeys(holding))
+            files = ", ".join(dict.fromkeys(holding))
             yield Note(
                 "held_out_results",
-                f"Results of cases that the seal in {seals} holds out are in {', '.join(names)}. "
+                f"Results of cases that the seal in {seals} holds out are in {files}. "
                 "They are left out here. Keep such files away from whoever tunes.",
             )
         elif suite is not None and not runs and self._holds(suite.rows):

@@ -7,7 +7,9 @@ from heldout.cli import output
 from heldout.errors import Refusal
 
 if TYPE_CHECKING:
+    from heldout.cycle.project import Project
     from heldout.loader import Protected
+    from heldout.readers import Suite
 
 
 def leaks(
@@ -70,6 +72,8 @@ def leaks(
             "there is nothing to search but the cases themselves",
             "Name files or folders that hold text with --against.",
         )
+    if against and found.leaks and corpus.project:
+        _record(corpus.project, suite, found.ids)
     if format == "json":
         output.data(render.as_json(found))
     else:
@@ -79,13 +83,28 @@ def leaks(
     return 1 if found.leaks else 0
 
 
+def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
+    from heldout.cycle import leaked
+
+    counted = len(leaked.record(project, suite, ids))
+    if counted:
+        cases = phrases.count(counted, "case is", "cases are")
+        output.note(f"{cases} recorded as leaked, and will score worst for every candidate.")
+    if counted < len(ids):
+        output.note(
+            f"Not recorded: {phrases.count(len(ids) - counted, 'case')} that the plan's own scan "
+            "does not find. To make them count, name their paths as `against` under [leaks] in "
+            "the plan, seal, and scan again."
+        )
+
+
 def _load(cases: str, id_field: str | None, key_file: str | None) -> "Protected":
     from heldout.leaks.sources import without_text
     from heldout.loader import load_protected
     from heldout.readers.names import POSITION
 
     try:
-        corpus = load_protected(cases, id_field=id_field, key=key_file)
+        return load_protected(cases, id_field=id_field, key=key_file)
     except Refusal as refusal:
         if id_field is None and refusal.problem.startswith("there is no field 'id'"):
             output.note("The cases have no ids, so they are numbered from 1, in file order.")
@@ -94,9 +113,6 @@ def _load(cases: str, id_field: str | None, key_file: str | None) -> "Protected"
             raise
         where = cases + without_text(refusal.where.removeprefix(cases))
         raise Refusal(without_text(refusal.problem), refusal.remedy, where) from None
-    if key_file is not None and not corpus.sealed:
-        raise Refusal("there is no vault for --key-file to open", "Leave out --key-file.", cases)
-    return corpus
 
 
 def _require_text(texts: dict[str, str], name: str) -> None:

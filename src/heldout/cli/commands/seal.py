@@ -52,7 +52,7 @@ def seal(
     elif result.recorded:
         headline = f"Sealed the cycle {result.cycle}. Commit heldout.toml and .heldout/."
     else:
-        headline = f"The cycle {result.cycle} is already sealed, and nothing has changed."
+        headline = f"The cycle {result.cycle} is already sealed. Nothing was recorded."
     cycle_text.summary(result, format, headline)
     return 0
 

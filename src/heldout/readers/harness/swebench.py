@@ -68,6 +68,7 @@ def _read(source: Source) -> Table:
     key = _successes(source.document)
     rows = _results(source, key) if key else source.document
     only_successes = bool(key) and _FAILURES[0] not in source.document
+    generated = _listed(source, "generated") if key else []
     if source.options.role == "suite":
         rows = {case: {"metadata": {"repo": case.rpartition("-")[0]}} for case in rows}
     return common.build(
@@ -78,6 +79,7 @@ def _read(source: Source) -> Table:
         metrics={"resolved": "resolved"},
         default_metric="resolved",
         derived={"repo": _repository},
+        planned=sorted({*rows, *generated}) if only_successes and generated else (),
         unlisted={"resolved": False} if only_successes else None,
         partial="it may list only successes, or only some instances" if key else None,
     )
