@@ -148,6 +148,17 @@ def test_the_budget_bounds_all_operations_together(workers):
         compare([BACKTRACKS] * 2000, text="a" * 16 + "!", regex_budget=0.05)
 
 
+def test_every_worker_draws_on_the_one_budget(workers, monkeypatch):
+    monkeypatch.setattr("heldout.oracles.regex_pool._PATTERNS_EACH", 1)
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    spend = regex.Budget.spend
+    monkeypatch.setattr(regex.Budget, "spend", lambda budget, _: spend(budget, 10))
+    # Each of three workers answers three times: it compiles, then searches for each arm.
+    assert compare(["a", "b", "c"], regex_budget=95).primary.n == 3
+    with pytest.raises(Refusal, match="budget of 85 seconds"):
+        compare(["a", "b", "c"], regex_budget=85)
+
+
 def test_a_worker_that_cannot_start_refuses(workers, monkeypatch):
     monkeypatch.setattr(sys, "executable", str(Path("no-python").resolve()))
     with pytest.raises(Refusal, match="could not be started"):

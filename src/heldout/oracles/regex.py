@@ -33,16 +33,27 @@ Pairs = Sequence[tuple[str, str]]
 Subject = Callable[[int], tuple[str, str | None]]
 
 
+class Budget:
+    """The seconds that all of an evaluation's workers may spend, added together."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = self.left = seconds
+        self._lock = threading.Lock()
+
+    def spend(self, seconds: float) -> None:
+        with self._lock:
+            self.left -= seconds
+
+
 class RegexWorker:
     """One evaluation's worker. It starts when first needed and is gone when the block ends.
 
-    Every method refuses if an operation passes the deadline, all of them together pass `budget`
-    seconds, or the worker fails in any way.
+    Every method refuses if an operation passes the deadline, the budget runs out, or the worker
+    fails in any way.
     """
 
-    def __init__(self, budget: float) -> None:
+    def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._spent = 0.0
         self._process: subprocess.Popen[bytes] | None = None
         self._threads: list[threading.Thread] = []
         self._requests: queue.SimpleQueue[Iterator[bytes] | None] = queue.SimpleQueue()
@@ -132,17 +143,18 @@ class RegexWorker:
         replies: list[Any] = []
         while len(replies) < len(pairs):
             began, waiting = time.monotonic(), len(replies)
+            left = self._budget.left
             try:
-                replies += self._receive(operation, min(DEADLINE, self._budget - self._spent))
+                replies += self._receive(operation, min(DEADLINE, left))
             except queue.Empty:
-                if self._budget - self._spent > DEADLINE:
+                if left > DEADLINE:
                     raise _too_slow(pairs[waiting][0], *subject(waiting)) from None
                 raise self._over_budget(*subject(waiting)) from None
             except Refusal as broken:
                 what, where = subject(waiting)
                 raise Refusal(f"{broken.problem}, at {what}", broken.remedy, where) from None
-            self._spent += time.monotonic() - began
-            if self._spent > self._budget:
+            self._budget.spend(time.monotonic() - began)
+            if self._budget.left < 0:
                 raise self._over_budget(*subject(waiting))
             progress.advance("Running regular expressions", len(replies), len(pairs))
         if len(replies) > len(pairs):
@@ -183,8 +195,9 @@ class RegexWorker:
             raise _broken(f"ended with exit status {process.returncode}")
 
     def _over_budget(self, what: str, where: str | None) -> Refusal:
+        seconds = self._budget.seconds
         return Refusal(
-            f"regular expressions used up their budget of {self._budget:g} seconds, at {what}",
+            f"regular expressions used up their budget of {seconds:g} seconds, at {what}",
             "Simplify the patterns, or raise --regex-budget.",
             where,
         )

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Self
 
-from heldout.oracles.regex import Pairs, RegexWorker, Subject
+from heldout.oracles.regex import Budget, Pairs, RegexWorker, Subject
 
 _PATTERNS_EACH = 3000  # Fewer do not repay starting a process.
 _MOST_WORKERS = 4
@@ -16,11 +16,11 @@ class RegexPool:
     """Gives each pattern to one worker, which keeps it compiled. Refuses as a worker does."""
 
     def __init__(self, budget: float) -> None:
-        self._budget = budget
+        self._budget = Budget(budget)
         self._stack = ExitStack()
         # Entered first and so left last: its threads end only when their workers are gone.
         self._threads = self._stack.enter_context(ThreadPoolExecutor(_MOST_WORKERS))
-        self.first = self._stack.enter_context(RegexWorker(budget))
+        self.first = self._stack.enter_context(RegexWorker(self._budget))
         self._workers = [self.first]
         self._home: dict[str, int] = {}
 
