@@ -1,3 +1,3 @@
-from heldout.cli import main
+from heldout.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

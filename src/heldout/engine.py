@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from heldout import _version, gates, identity
+from heldout import _version, gates, identity, progress
 from heldout.errors import Refusal
 from heldout.evidence import listing
 from heldout.evidence.gather import gather
@@ -55,7 +55,9 @@ def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Eval
     """
     scope, side = inputs.scope, policy.split or "all"
     policy = replace(policy, split=side)
+    _reached(0)
     selection = select(Pairing.of(inputs.baseline, inputs.candidate, inputs.suite), policy, scope)
+    _reached(1)
     whole = weighed = _weigh(selection.pairing, inputs, policy)
     if (applies := whole.scoring.primary.applies) is not None:
         # A rank measure in a mixed suite has its own n. The guards keep every case.
@@ -64,7 +66,9 @@ def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Eval
         weighed = _weigh(selection.pairing, inputs, policy)
     pairing, scoring, units = selection.pairing, weighed.scoring, weighed.units
     evidence = replace(weighed.evidence, guards=whole.evidence.guards)
+    _reached(2)
     decision = gates.decide(evidence, policy, sealed=scope.sealed)
+    _reached(3)
 
     primary = decision.assessed.estimate
     holes, outcome = zip(*(units.outcomes(scoring.primary, arm) for arm in (0, 1)), strict=True)
@@ -114,7 +118,12 @@ def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Eval
         evaluator=evaluator,
         changes=() if scope.sealed else listing.changes(units, rows, with_text=with_text),
     )
+    _reached(4)
     return Evaluation(findings, decision, rows)
+
+
+def _reached(step: int) -> None:
+    progress.advance("Comparing", step, 4)
 
 
 @dataclass(frozen=True)

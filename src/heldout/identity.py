@@ -7,24 +7,30 @@ hashing or float formatting.
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from heldout.evidence.measures import Scoring
-from heldout.evidence.pairing import CASE, Pairing
+from heldout.evidence.pairing import CASE, ROLES, Pairing
 from heldout.readers import cells, names
 from heldout.readers.suite import ROW
 
 _SLICE = 1 << 16
 
 
+def _slices(column: pl.Series) -> Iterator[pl.Series]:
+    return (column.slice(start, _SLICE) for start in range(0, len(column), _SLICE))
+
+
 def _joined(text: pl.Series, separator: str = "") -> Iterator[bytes]:
-    for start in range(0, len(text), _SLICE):
-        if start:
+    for later, part in enumerate(_slices(text)):
+        if later:
             yield separator.encode()
-        yield text.slice(start, _SLICE).str.join(separator).cast(pl.Binary).item()
+        yield part.str.join(separator).cast(pl.Binary).item()
 
 
 def ids_digest(sorted_ids: pl.Series) -> str:
@@ -39,15 +45,16 @@ def _pieces(column: pl.Series) -> Iterator[bytes]:
     yield np.packbits(column.is_null().to_numpy()).tobytes()
     if column.dtype == pl.List:
         yield b"list" + column.list.len().fill_null(0).to_numpy().astype("<u4").tobytes()
-        yield from _pieces(column.filter(column.list.len() > 0).explode())
+        yield from _pieces(column.explode(empty_as_null=False, keep_nulls=False))
     elif column.dtype == pl.String:
-        yield b"text" + column.str.len_bytes().fill_null(0).to_numpy().astype("<u4").tobytes()
+        yield b"text"
+        for part in _slices(column):
+            yield part.str.len_bytes().fill_null(0).to_numpy().astype("<u4").tobytes()
         yield from _joined(column)
     else:
-        yield (
-            b"real"
-            + (column.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).astype("<f8").tobytes()
-        )
+        yield b"real"
+        for part in _slices(column):
+            yield (part.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).astype("<f8").tobytes()
 
 
 def frame_digest(frame: pl.DataFrame) -> str:
@@ -75,7 +82,9 @@ def _cases_digest(cases: pl.DataFrame) -> str:
 
 def _arm_digest(pairing: Pairing, scoring: Scoring, side: int) -> str:
     arm = pairing.arms[side]
-    outputs = scoring.outputs(arm, side).with_columns(arm.rows[CASE], error=arm.errors)
+    outputs = scoring.outputs(arm, side).with_columns(arm.rows[CASE])
+    if arm.failed.any():
+        outputs = outputs.with_columns(error=arm.errors)
     for name in arm.rows.columns:
         if name in names.USAGE:
             outputs = outputs.with_columns(cells.as_numbers(arm.rows[name])[0])
@@ -88,5 +97,8 @@ def _arm_digest(pairing: Pairing, scoring: Scoring, side: int) -> str:
 
 def report_id(pairing: Pairing, scoring: Scoring, context: Mapping[str, Any]) -> str:
     """Binds the selected cases, each arm's outputs to its role, and the JSON in `context`."""
-    arms = {arm.role: _arm_digest(pairing, scoring, side) for side, arm in enumerate(pairing.arms)}
-    return json_digest({"cases": _cases_digest(pairing.cases), "arms": arms, **context})
+    with ThreadPoolExecutor(2) as threads:  # Polars and hashlib both release the interpreter.
+        digests = threads.map(partial(_arm_digest, pairing, scoring), (0, 1))
+        cases = _cases_digest(pairing.cases)
+        arms = dict(zip(ROLES, digests, strict=True))
+    return json_digest({"cases": cases, "arms": arms, **context})

@@ -205,3 +205,11 @@ def test_clones_in_different_slices_are_refused():
 def test_a_run_in_which_every_case_crashed():
     report = compare(run_of([1] * 30), run_of([None] * 30, error=["timeout"] * 30))
     assert (report.verdict, report.outcomes.candidate.error) == ("fail", 30)
+
+
+def test_a_suite_and_its_runs_must_have_the_same_fingerprints():
+    run = [{"id": case, "score": 1, "fingerprint": "v1"} for case in "ab"]
+    cases = [{"id": "a", "fingerprint": "v1"}, {"id": "b"}]
+    assert compare(run, run, cases=cases).primary.n == 2
+    with pytest.raises(Refusal, match="case 'b' is a different document in the runs"):
+        compare(run, run, cases=[cases[0], {"id": "b", "fingerprint": "v2"}])

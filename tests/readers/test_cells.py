@@ -56,3 +56,9 @@ def test_long_text_is_kept_only_where_it_is_needed():
 def test_sharing_memory_changes_no_cell():
     column = pl.Series("model", ["a model with a long name", None, "another"] * 400)
     assert cells.shared(column).equals(column, check_names=True, check_dtypes=True)
+
+
+@pytest.mark.parametrize(("cell", "tidy"), [("b", "b"), ("b\u00a0", "b"), ("", None), (None, None)])
+def test_ids_of_a_long_column_are_tidied_like_any_other(monkeypatch, cell, tidy):
+    monkeypatch.setattr(cells, "_MANY", 0)
+    assert cells.as_ids(pl.Series(["a", cell])).to_list() == ["a", tidy]

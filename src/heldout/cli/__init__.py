@@ -4,6 +4,8 @@ Each module of `commands/` has one function of its own name, which returns the e
 import the engine inside that function, so that --help and --version stay quick.
 """
 
+import gc
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -13,6 +15,18 @@ from heldout.errors import Refusal
 REFUSED = 2
 BUG = 70
 INTERRUPTED = 130
+
+
+def program() -> int:
+    """`main` for a process that does nothing else, and so may be set up for speed."""
+    # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that Polars needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Modules and decoded rows hold next to no garbage, yet searching them takes a fifth of a run.
+    gc.set_threshold(1_000_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()  # Spares the search that the interpreter makes as it exits.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

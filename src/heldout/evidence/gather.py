@@ -45,9 +45,11 @@ def gather(
 
 
 def _grouping(values: pl.Series) -> Grouping:
+    # Related cases tend to have neighbouring ids, so each run of one value is looked up once.
+    lengths, values = values.rle().struct.unnest()
     names = values.unique().sort()
     codes = values.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
-    return Grouping(names.to_list(), codes)
+    return Grouping(names.to_list(), np.repeat(codes, lengths.to_numpy()))
 
 
 def must_pass(cases: pl.DataFrame) -> Bools:

@@ -5,17 +5,16 @@ import polars as pl
 
 from heldout.evidence.sample import Sample
 from heldout.evidence.selection import CLUSTER, slice_column
-from heldout.evidence.units import OUTCOMES, Units
+from heldout.evidence.units import OUTCOMES, Codes, Units
 from heldout.findings import Change
 from heldout.policy import Policy
 from heldout.readers import cells, names
-from heldout.stats.base import Ints
 
 MOST_LISTED = 500  # Of regressions, and of improvements.
 _MOST_TEXT = 4000
 
 
-def rows(units: Units, sample: Sample, outcomes: list[Ints], policy: Policy) -> pl.DataFrame:
+def rows(units: Units, sample: Sample, outcomes: list[Codes], policy: Policy) -> pl.DataFrame:
     """One row per independent input, with the fields that the policy groups by."""
     kinds = pl.Series(OUTCOMES, dtype=pl.Enum(OUTCOMES))
     frame = pl.DataFrame(
@@ -42,16 +41,17 @@ def rows(units: Units, sample: Sample, outcomes: list[Ints], policy: Policy) -> 
 def changes(units: Units, table: pl.DataFrame, *, with_text: bool) -> tuple[Change, ...]:
     """The largest regressions, then the largest improvements."""
     gain = pl.col("gain")
-    indexed = table.with_row_index("\0unit")
+    indexed = table.select(gain).with_row_index("\0unit")
     listed = pl.concat(
-        indexed.filter(changed).bottom_k(MOST_LISTED, by=order).sort(order)
+        indexed.filter(changed).bottom_k(MOST_LISTED, by=order).sort(order)["\0unit"]
         for changed, order in (
             (gain < 0, [gain, pl.col("\0unit")]),
             (gain > 0, [-gain, pl.col("\0unit")]),
         )
     )
     found = []
-    for unit, case, baseline, candidate, gained, before, after, *values in listed.iter_rows():
+    for unit, row in zip(listed, table[listed].iter_rows(), strict=True):
+        case, baseline, candidate, gained, before, after, *values = row
         fields = zip(table.columns[6:], values, strict=True)
         found.append(
             Change(

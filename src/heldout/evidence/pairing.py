@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from heldout.errors import Refusal, listed, quoted
-from heldout.readers import Run, Suite, cells, columns, names
+from heldout.readers import Run, Suite, cells, columns, names, order
 from heldout.stats.base import Bools, Ints
 
 ROLES = ("baseline", "candidate")
@@ -37,7 +37,13 @@ class Arm:
 
     @cached_property
     def failed(self) -> Bools:
+        if "error" not in self.rows.columns:
+            return np.zeros(self.rows.height, dtype=bool)
         return self.errors.is_not_null().to_numpy()
+
+    def one_to_one(self, cases: int) -> bool:
+        """Whether each of so many cases has exactly one row."""
+        return len(self.case) == cases and bool((self.case[1:] != self.case[:-1]).all())
 
     def where(self, row: int) -> str:
         return self.run.table.where(self.rows[names.PLACE][row])
@@ -56,7 +62,7 @@ class Pairing:
 
     @classmethod
     def of(cls, baseline: Run, candidate: Run, suite: Suite | None) -> Self:
-        runs = (baseline, candidate)
+        runs = [replace(run, rows=order.by_id(run.rows)) for run in (baseline, candidate)]
         cases = suite.rows if suite else _union(runs)
         first, second = (
             _arm(role, run, cases["id"]) for role, run in zip(ROLES, runs, strict=True)
@@ -114,7 +120,18 @@ class Pairing:
                 column = self._from_runs(name, exact=True)
             if column is not None and (name not in own or name == "input_ref"):
                 added.append(column.alias(name))
+            elif column is not None and name == "fingerprint":
+                self._require_same_documents(column)
         return added
+
+    def _require_same_documents(self, fingerprints: pl.Series) -> None:
+        differs = fingerprints != cells.as_text(self.cases["fingerprint"])
+        for case in differs.fill_null(False).arg_true().head(1):
+            raise Refusal(
+                f"case {quoted(self.cases['id'][case])} is a different document in the runs",
+                "Give the version of the cases that both systems were run on.",
+                self.suite.name if self.suite else None,
+            )
 
     def _from_runs(self, name: str, *, exact: bool = False) -> pl.Series | None:
         found = [
@@ -129,6 +146,9 @@ class Pairing:
         ]
         if not found:
             return None
+        whole = all(arm.one_to_one(self.cases.height) for arm, _ in found)
+        if whole and found[0][1].equals(found[-1][1]):
+            return found[0][1]
         values = pl.concat([column for _, column in found])
         case = np.concatenate([arm.case for arm, _ in found])
         given = np.flatnonzero(values.is_not_null().to_numpy())
@@ -169,7 +189,7 @@ def _disagreement(name: str, arm: Arm, row: int, column: pl.Series, stated: pl.S
     return Refusal(problem, remedy, arm.where(row))
 
 
-def _union(runs: tuple[Run, Run]) -> pl.DataFrame:
+def _union(runs: list[Run]) -> pl.DataFrame:
     for run in runs:
         if run.table.unlisted is not None:
             raise Refusal(
@@ -177,8 +197,12 @@ def _union(runs: tuple[Run, Run]) -> pl.DataFrame:
                 "Give every instance id with --cases (a text file, one id a line).",
                 run.name,
             )
-    planned = [pl.Series("id", run.table.planned, pl.String) for run in runs]
-    return pl.concat([*(run.rows["id"] for run in runs), *planned]).unique().sort().to_frame()
+    first, second = (run.rows.select("id") for run in runs)
+    ids = first if first.equals(second) else first.merge_sorted(second, "id")
+    if planned := [case for run in runs for case in run.table.planned]:
+        ids = ids.merge_sorted(order.by_id(pl.DataFrame({"id": planned})), "id")
+    repeated = (ids["id"] == ids["id"].shift()).fill_null(False)
+    return ids.filter(~repeated) if repeated.any() else ids
 
 
 def _arm(role: str, run: Run, ids: pl.Series) -> Arm:
@@ -193,7 +217,10 @@ def _arm(role: str, run: Run, ids: pl.Series) -> Arm:
         others = ids.filter(~ids.is_in(rows["id"].implode())).to_frame()
         filled = others.with_columns(**{k: pl.lit(v) for k, v in run.table.unlisted.items()})
         rows = pl.concat([rows, filled], how="diagonal_relaxed")
-    index = ids.to_frame().with_row_index(CASE)
-    known = rows.join(index, on="id", how="inner", maintain_order="left")
-    known = known.sort(CASE, maintain_order=True)
+    if rows["id"].equals(ids):
+        known = rows.with_row_index(CASE)
+    else:
+        known = rows.join(ids.to_frame().with_row_index(CASE), on="id", maintain_order="left")
+        if not known[CASE].is_sorted():
+            known = known.sort(CASE, maintain_order=True)
     return Arm(role, replace(run, rows=run.rows.clear()), known, rows.height - known.height)

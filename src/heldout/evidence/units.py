@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from heldout.errors import Refusal, quoted
 from heldout.evidence import repeats
@@ -16,6 +17,8 @@ from heldout.policy import Policy
 from heldout.readers import cells
 from heldout.stats import trials
 from heldout.stats.base import Bools, Floats, Ints
+
+Codes = NDArray[np.int8]
 
 OUTCOMES = ("scored", "error", "absent", "ungraded")
 
@@ -59,6 +62,9 @@ class Units:
         if aggregate is None:
             repeats.require_whole(pairing, counts)
             runs = [np.ones(size, dtype=np.int64)] * 2
+            if leads.all() and all(arm.one_to_one(size) for arm in pairing.arms):
+                each = Trials(leader, leader, runs[0])  # Nothing to fold, so one index serves all.
+                return cls(pairing, leader, leader, None, (each, each))
         else:
             counts = [
                 np.bincount(arm.case[counted], minlength=size)
@@ -114,13 +120,13 @@ class Units:
         sample = Sample(metric, baseline, candidate, hopeful, clusters, generous)
         return sample if measure.applies is None else sample.take(measure.applies[self.first])
 
-    def outcomes(self, measure: Measure, side: int) -> tuple[Holes, Ints]:
+    def outcomes(self, measure: Measure, side: int) -> tuple[Holes, Codes]:
         """An arm's holes, counted by trial, and each input's outcome as an index of OUTCOMES."""
         arm, counted = self.pairing.arms[side], self.arms[side]
         failed = arm.failed[counted.rows]
         ungraded = np.isnan(measure.scores[side][counted.rows]) & ~failed
         absent = counted.runs - np.bincount(counted.unit, minlength=len(self))
-        outcome = np.zeros(len(self), dtype=np.int64)
+        outcome = np.zeros(len(self), dtype=np.int8)
         outcome[counted.unit[ungraded]] = OUTCOMES.index("ungraded")
         outcome[absent > 0] = OUTCOMES.index("absent")
         outcome[counted.unit[failed]] = OUTCOMES.index("error")

@@ -24,6 +24,7 @@ _WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 _DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 _LARGEST = 1e100  # Cubes of differences must stay finite.
 _SHORT = 64
+_MANY = 50_000
 _INLINE = 12  # Polars needs no further memory for a text of up to this many bytes.
 
 _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
@@ -74,7 +75,13 @@ def as_ids(column: pl.Series) -> pl.Series:
         column = column.fill_nan(None)
         if ((column == column.round()) & (column.abs() < 2**53)).all():
             column = column.cast(pl.Int64)
-    text = as_text(column).str.strip_chars()
+    text = as_text(column)
+    cell = pl.first()
+    # Stripping copies all of the text, so look first. A lazy query does that piece by piece.
+    untidy = (cell == "") | (cell.str.strip_chars().str.len_bytes() != cell.str.len_bytes())
+    if len(text) > _MANY and not text.to_frame().lazy().select(untidy.any()).collect().item():
+        return text
+    text = text.str.strip_chars()
     return text.set(text == "", None) if (text == "").any() else text
 
 

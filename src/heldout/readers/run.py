@@ -6,7 +6,7 @@ from typing import Self
 import polars as pl
 
 from heldout.errors import Refusal
-from heldout.readers import arms, cells, columns, names
+from heldout.readers import arms, cells, columns, names, order
 from heldout.readers.table import Table
 
 _KNOWN = ("trial", "error", *names.OUTPUTS, *names.USAGE, *names.CONTRACT)
@@ -16,7 +16,8 @@ _KNOWN = ("trial", "error", *names.OUTPUTS, *names.USAGE, *names.CONTRACT)
 class Run:
     """A row per case and trial, with a text `id` and known columns under their standard names.
 
-    `table` keeps what the file said about itself; its own rows are dropped.
+    `table` keeps what the file said about itself; its own rows are dropped. `of` sorts the rows by
+    id, so that pairing need not keep a second copy of them.
     """
 
     table: Table
@@ -36,7 +37,7 @@ class Run:
         if id_field is not None and own_ids and not rows["id"].equals(table.rows["id"]):
             table = replace(table, planned=(), positional=id_field == names.POSITION)
         rows = _with_status(rows)
-        return cls(replace(columns.emptied(table, id_field), records=None), rows)
+        return cls(replace(columns.emptied(table, id_field), records=None), order.by_id(rows))
 
     @property
     def name(self) -> str:

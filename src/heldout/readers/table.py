@@ -151,7 +151,8 @@ class TableBuilder:
         return self
 
     def table(self, format: str, **facts: Any) -> Table:
-        rows = stack(self._batches)
+        rows = stack(self._batches).rechunk()  # Once, or each later step would make its own copy.
+        self._batches = [rows] if self._batches else []
         return Table(name=self._name, format=format, rows=rows, records=self._records, **facts)
 
 

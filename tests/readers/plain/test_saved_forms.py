@@ -165,7 +165,7 @@ def test_a_pipe_is_read_whole(format):
     os.mkfifo("pipe")
     writer = threading.Thread(target=saved, args=(FORMATS[format](RUN), "pipe"), daemon=True)
     writer.start()
-    assert readers.read_run("pipe", "run").rows["id"].to_list() == IDS
+    assert readers.read_run("pipe", "run").rows["id"].to_list() == sorted(IDS)
     writer.join()
 
 

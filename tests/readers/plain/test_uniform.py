@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from heldout import readers
 from heldout.errors import Refusal
-from heldout.readers import source
+from heldout.readers import names, source
 from heldout.readers.plain import uniform
 
 TEXT = st.text('ab ,;"\\:{}\t\n\r\0\u00e9\u2028\ufeff\U0001f600', max_size=5)
@@ -115,4 +115,7 @@ def test_a_column_may_change_its_type_in_a_later_block(monkeypatch):
     lines = [f'{{"id": {n}, "score": 1}}\n' for n in range(9000)]
     Path("file").write_text("".join(lines) + '{"id": "007", "score": 0.5}\n')
     rows = readers.read_run("file", "run").rows
-    assert rows["id", "score"].gather([7, -1]).rows() == [("7", "1"), ("007", "0.5")]
+    assert rows.sort(names.PLACE)["id", "score"].gather([7, -1]).rows() == [
+        ("7", "1"),
+        ("007", "0.5"),
+    ]

@@ -66,7 +66,7 @@ def json_lines(block: bytes, first: int) -> pl.DataFrame | None:
     if len(block) < _SMALLEST:
         return None
     try:
-        sample = [msgspec.json.decode(line) for line in block.split(b"\n", _SAMPLED)[:-1]]
+        sample = [msgspec.json.decode(line) for line in islice(io.BytesIO(block), _SAMPLED)]
     except (ValueError, RecursionError):
         return None
     frame = _split_at_quotes(block, sample[0]) if sample and b"\\" not in block else None

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import polars as pl
 
 from heldout.errors import Refusal, quoted
 from heldout.readers import cells, names
+from heldout.readers.plain.uniform import each_block
 from heldout.readers.source import Source
 
 LINE = "line"
@@ -39,8 +41,8 @@ def read(
 
     Blank lines and # comments are skipped. Further fields are dropped if `extra`, else refused.
     """
-    for line, block in source.blocks():
-        regular = _regular(block, line, fields, number) if extra else None
+    quick = partial(_regular, fields=fields, number=number) if extra else lambda *_: None
+    for line, block, regular in each_block(source, quick):
         yield _irregular(source, block, line, fields, number, extra) if regular is None else regular
 
 

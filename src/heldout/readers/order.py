@@ -1,0 +1,35 @@
+"""Rows in the order of their ids. Sorting text is most of what pairing two large runs costs."""
+
+import polars as pl
+
+_FEW = 20_000
+_WORD = 8
+
+
+def by_id(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows sorted by id. Those with the same id keep their order."""
+    if rows["id"].is_sorted():
+        return rows
+    order = _order(rows["id"])
+    rows = pl.DataFrame([column.rechunk().gather(order) for column in rows])
+    # Gathered text stays where it was. A copy puts it in order, for all that walk through it later.
+    return rows.with_columns(rows["id"] + "")
+
+
+def _order(ids: pl.Series) -> pl.Series:
+    keys = ids.to_frame()
+    if len(ids) > _FEW:
+        # Numbers sort several times as fast as text, which then only has to break their ties.
+        lead = _leading_bytes(ids)
+        if lead.approx_n_unique() > len(ids) // 10:  # type: ignore[operator]
+            keys.insert_column(0, lead)
+    return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series()
+
+
+def _leading_bytes(ids: pl.Series) -> pl.Series:
+    """The first bytes after the prefix that all ids share, as a number that sorts as they do."""
+    first, last = (str(end).encode() for end in (ids.min(), ids.max()))
+    shared = next((n for n, byte in enumerate(first) if byte != last[n]), len(first))
+    padded = (pl.col("id") + "\0" * _WORD).cast(pl.Binary)
+    lead = padded.bin.slice(shared, _WORD).bin.reinterpret(dtype=pl.UInt64, endianness="big")
+    return ids.to_frame().lazy().select(lead=lead).collect().to_series()
