@@ -34,7 +34,7 @@ class Race:
 
 
 def _heldout(arguments: str) -> Command:
-    words = [str(_BIN / "heldout"), "compare", *arguments.split(), "--format", "json"]
+    words = [sys.executable, "-m", "heldout", "compare", *arguments.split(), "--format", "json"]
     return Command("heldout", words, lambda printed: json.loads(printed)["primary"])
 
 

@@ -25,7 +25,8 @@ def build(names: Sequence[str] = COMMANDS) -> App:
     for place, name in enumerate(names):
         command = getattr(import_module(f"heldout.cli.commands.{name}"), name)
         app.command(command, name=name, sort_key=place)
-    app.register_install_completion_command()
+    if len(names) > 1:
+        app.register_install_completion_command()
     return app
 
 

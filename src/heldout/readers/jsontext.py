@@ -3,10 +3,10 @@
 import json
 import re
 from collections import Counter
-from itertools import accumulate
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from heldout.errors import Refusal, quoted
 from heldout.readers import limits
@@ -33,8 +33,8 @@ def too_deep(data: bytes) -> bool:
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = data.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
-    steps = memoryview(re.sub(rb'"[^"]*"?', b"", marks)).cast("b")
-    return limits.NESTING + 1 in accumulate(steps)
+    steps = np.frombuffer(re.sub(rb'"[^"]*"?', b"", marks), np.int8)
+    return bool(steps.cumsum(dtype=np.int32).max(initial=0) > limits.NESTING)
 
 
 def is_faithful(data: bytes, decoded: Any) -> bool:

@@ -10,8 +10,7 @@ def by_id(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows sorted by id. Those with the same id keep their order."""
     if rows["id"].is_sorted():
         return rows
-    order = _order(rows["id"])
-    rows = pl.DataFrame([column.rechunk().gather(order) for column in rows])
+    rows = rows[_order(rows["id"])]
     # Gathered text stays where it was. A copy puts it in order, for all that walk through it later.
     return rows.with_columns(rows["id"] + "")
 
