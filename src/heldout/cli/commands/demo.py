@@ -18,10 +18,14 @@ _STEPS = (
         "compare terse.jsonl instructed.jsonl --cases cases.jsonl",
     ),
     (
+        "On every kind of note? A gain overall can hide a loss.",
+        "compare terse.jsonl instructed.jsonl --cases cases.jsonl --slice style",
+    ),
+    (
         "Does adding please and thank you help?",
         "compare instructed.jsonl polite.jsonl --cases cases.jsonl",
     ),
-    ("Now as a cycle, as if nobody had seen those results. First, a plan.", "init cases.jsonl"),
+    ("Now as a cycle, as if nobody had seen those results.", "init cases.jsonl"),
     ("Seal it before any tuning.", "seal"),
     ("While tuning, only the optimize side can be seen.", "compare terse.jsonl instructed.jsonl"),
     ("One look at the held-out cases decides.", "gate terse.jsonl instructed.jsonl"),
