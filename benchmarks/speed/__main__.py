@@ -17,6 +17,7 @@ from benchmarks.speed.workloads import (
 )
 
 NAMES = [*RACES, *GROWTHS, "leaks"]
+_OTHER_METHODS = {"p_of_means"}  # Ours is the cluster jackknife, which is more cautious.
 
 
 def prepared(writer: str, size: int, root: Path) -> Path:
@@ -35,7 +36,7 @@ def differences(ours: Figures, theirs: Figures) -> list[str]:
     return [
         f"{name} is {ours[name]} against {value}"
         for name, value in theirs.items()
-        if not math.isclose(ours[name], value, rel_tol=1e-6)
+        if name not in _OTHER_METHODS and not math.isclose(ours[name], value, rel_tol=1e-6)
     ]
 
 

@@ -19,7 +19,8 @@ figures = {
 }
 if len(sys.argv) > 3:
     means = gain.groupby(both[sys.argv[3]]).mean()
-    figures |= {"clusters": len(means), "p": stats.ttest_1samp(means, 0, alternative="greater")[1]}
+    figures["clusters"] = len(means)
+    figures["p_of_means"] = stats.ttest_1samp(means, 0, alternative="greater").pvalue
 else:
     figures["p"] = stats.binomtest(wins, wins + losses, alternative="greater").pvalue
 print(json.dumps(figures))
