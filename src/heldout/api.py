@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from heldout import engine, loader
 from heldout.policy import Files, Measurement, Policy, Rates
 from heldout.readers import Data, is_path
-from heldout.report import RankingReport, Report
+from heldout.report import RankingReport, Report, ranking_report_of, report_of
 
 if TYPE_CHECKING:
     from heldout.sizing import Power
@@ -72,7 +72,7 @@ def run_comparison(
     loaded = loader.load(results, files, policy, with_text=with_text)
     evaluation = engine.evaluate(loaded.pair(*results), loaded.policy, with_text=with_text)
     named = loader.named(baseline, candidate, files)
-    return Report._of(evaluation.findings, evaluation.rows, inputs=named)
+    return report_of(evaluation.findings, evaluation.rows, inputs=named)
 
 
 def rank(
@@ -100,7 +100,7 @@ def rank(
     named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
     files = Files(cases=cases, id_field=id_field, trained_on=_as_rows(trained_on))
     policy = Measurement.of(options).asking()
-    return RankingReport._of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
+    return ranking_report_of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
 
 
 def power(

@@ -55,11 +55,10 @@ class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
     """A verdict, its reasons and its figures. The fields are those of the JSON report."""
 
     @classmethod
-    def _of(cls, findings: Findings, rows: "pl.DataFrame | None" = None, **changed: Any) -> Self:
-        """Leave out `rows` where the cases are sealed."""
-        report = cls(**msgspec.structs.asdict(findings) | changed)
-        report.__dict__["_rows"] = None if report.cycle else rows
-        return report
+    def _of(
+        cls, findings: Findings, rows: "pl.DataFrame | None" = None, **changed: Any
+    ) -> "Report":
+        return report_of(findings, rows, **changed)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -75,7 +74,7 @@ class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
                 "Give the report of a comparison or a gate.",
                 os.fspath(path),
             )
-        return cls._of(saved)
+        return cls(**msgspec.structs.asdict(saved))
 
     def __repr__(self) -> str:
         return f"<Report {self.id[:12]}: {self.verdict}>"
@@ -113,9 +112,16 @@ class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
 class RankingReport(Ranking, _Drawn, frozen=True, kw_only=True):
     """Many runs on the same cases, best first. The fields are those of the JSON ranking."""
 
-    @classmethod
-    def _of(cls, ranking: Ranking) -> Self:
-        return cls(**msgspec.structs.asdict(ranking))
-
     def __repr__(self) -> str:
         return f"<RankingReport {self.id[:12]}: {len(self.runs)} runs>"
+
+
+def report_of(findings: Findings, rows: "pl.DataFrame | None" = None, **changed: Any) -> Report:
+    """Findings with their per-case rows, which are dropped where the cases are sealed."""
+    report = Report(**msgspec.structs.asdict(findings) | changed)
+    report.__dict__["_rows"] = None if report.cycle else rows
+    return report
+
+
+def ranking_report_of(ranking: Ranking) -> RankingReport:
+    return RankingReport(**msgspec.structs.asdict(ranking))

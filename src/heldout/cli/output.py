@@ -5,10 +5,10 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from heldout import progress, render
 from heldout.errors import Refusal
@@ -51,6 +51,15 @@ def _dressed(line: str) -> str:
             if line.startswith(word):
                 return f"\x1b[1;{colour}m{word}\x1b[0m{line.removeprefix(word)}"
     return line
+
+
+def show(result: Any, format: render.PlainFormat, *blocks: Iterable[str]) -> None:
+    """Print a result as JSON, or else these paragraphs of lines."""
+    if format == "json":
+        data(render.as_json(result))
+        return
+    paragraphs = ("\n".join(map(inert, block)) for block in blocks)
+    prose("\n\n".join(filter(None, paragraphs)) + "\n")
 
 
 def note(line: str) -> None:

@@ -13,6 +13,7 @@ from heldout.findings import Findings, Ranking
 
 Format = Literal["text", "json", "markdown", "html", "junit"]
 RankingFormat = Literal["text", "json", "markdown", "html"]
+PlainFormat = Literal["text", "json"]
 Result = Findings | Ranking
 _Result = TypeVar("_Result", bound=Result)
 

@@ -15,7 +15,7 @@ from heldout.replay.graded import graded
 from heldout.replay.judging import check_labels
 from heldout.replay.records import Case
 from heldout.replay.request import Request
-from heldout.report import Report
+from heldout.report import Report, report_of
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def evaluate(request: Request, *, with_text: bool = False) -> Replayed:
         "replay": asdict(request),
         "eval_run": record["id"],
     }
-    report = Report._of(findings, evaluation.rows, warnings=tuple(warnings), inputs=named)
+    report = report_of(findings, evaluation.rows, warnings=tuple(warnings), inputs=named)
     return Replayed(record, report)
 
 

@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -21,7 +21,7 @@ def power(
     measurement: Annotated[
         Measurement, Parameter(name="*", group="Measurement", allow_leading_hyphen=True)
     ] = Measurement(),
-    format: Literal["text", "json"] = "text",
+    format: render.PlainFormat = "text",
 ) -> int:
     """Say how many cases a question needs, and how small a gain a suite can detect.
 
@@ -39,14 +39,11 @@ def power(
 
     policy = measurement.asking(margin=margin, min_delta=min_delta)
     found = size_up(pilots, Files(cases=cases, id_field=id_field), policy, rates)
-    if format == "json":
-        output.data(render.as_json(found))
-    else:
-        output.prose("".join(f"{line}\n" for line in _lines(found)))
+    output.show(found, format, _answers(found), _assumptions(found))
     return 0
 
 
-def _lines(found: "Power") -> Iterator[str]:
+def _answers(found: "Power") -> Iterator[str]:
     rate = found.discordant is not None
     bar = phrases.amount(found.threshold, rate)
     goal = f"a loss under {bar}" if found.threshold < 0 else f"a gain above {bar}"
@@ -63,6 +60,9 @@ def _lines(found: "Power") -> Iterator[str]:
                 least = phrases.change(reach.gain, rate)
                 can = f"can show {goal} if the true difference is {least} or better"
             yield f"{name} ({phrases.count(reach.cases, 'case')}) {can}."
+
+
+def _assumptions(found: "Power") -> Iterator[str]:
     noise = f"differences with a standard deviation of {phrases.number(found.sd or 0)}"
     if found.discordant is not None:
         noise = f"the arms differing on {found.discordant:.1%} of cases"
@@ -72,7 +72,7 @@ def _lines(found: "Power") -> Iterator[str]:
     recipe.append(f"{noise} ({found.source})")
     if found.design_effect > 1:
         recipe.append(f"design effect {found.design_effect:.2f}")
-    yield f"\n{'Exact' if found.exact else 'Approximate'}, for {', '.join(recipe)}."
+    yield f"{'Exact' if found.exact else 'Approximate'}, for {', '.join(recipe)}."
     if found.sd is not None and found.range is None:
         yield "If the scores have a range, give --range: a sealed gate then needs more cases."
     if found.source == "assumed":

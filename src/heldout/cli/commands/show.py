@@ -1,10 +1,9 @@
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from heldout import phrases, render
 from heldout.cli import output
 from heldout.policy import Files
-from heldout.render.escape import inert
 
 if TYPE_CHECKING:
     from heldout.overview import Metric, Overview, Repeats
@@ -17,7 +16,7 @@ def show(
     cases: str | None = None,
     metric: str | None = None,
     id_field: str | None = None,
-    format: Literal["text", "json"] = "text",
+    format: render.PlainFormat = "text",
 ) -> int:
     """Say what is understood of a file: format, cases, repeats, metrics, fields and holes.
 
@@ -33,10 +32,8 @@ def show(
     from heldout.overview import overviews
 
     found = overviews(file, Files(cases=cases, id_field=id_field), metric)
-    if format == "json":
-        output.data(render.as_json(found[0] if len(found) == 1 else {"file": file, "runs": found}))
-    else:
-        output.prose("\n".join("".join(f"{inert(line)}\n" for line in _lines(o)) for o in found))
+    result = found[0] if len(found) == 1 else {"file": file, "runs": found}
+    output.show(result, format, *map(_lines, found))
     return 0
 
 
