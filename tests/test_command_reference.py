@@ -20,7 +20,7 @@ Generated from `--help`. `heldout --install-completion` sets up completion for b
 | 1 | fail; a look that did not pass; leaks found; a report that does not verify |
 | 2 | refused: bad or untrustworthy input, or wrong usage |
 | 3 | insufficient |
-| 70 | a bug of ours |
+| 70 | an internal error in heldout |
 
 """
 

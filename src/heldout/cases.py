@@ -34,7 +34,7 @@ def load_cases(
 ) -> list[Case]:
     """A suite's cases, in the file's order.
 
-    Sides are drawn on the full corpus before any filter, so a case has the same side in every run.
+    Sides are drawn on the full corpus before any filter, so filtering never moves a case.
 
     Args:
         path: The full corpus.

@@ -109,7 +109,7 @@ class Measurement(_Options):
         lower_is_better: Smaller values of the metric are better.
         oracle: Grade each output against its case's expected answer with this oracle.
         extract: A regular expression; group 1 of its last match is what gets graded.
-        cluster: A field whose values mark cases that are not independent of each other.
+        cluster: A field that groups related cases, such as those from one repository.
         trials: How repeats of a case become one score: mean, all, any, majority, pass@K, pass^K.
         split: The side of the suite to use. Default: all, or optimize under a seal.
         alpha: The one-sided chance of a false pass.

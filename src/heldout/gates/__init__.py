@@ -1,4 +1,4 @@
-"""Estimates to a verdict and its reasons. Nothing else in the package decides."""
+"""Every verdict is reached here, with the reasons for it."""
 
 from heldout.gates.decision import Decision, decide
 

@@ -90,7 +90,7 @@ class Decision:
 
 
 def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
-    """The verdict. A pass must survive giving the baseline's holes the best score."""
+    """The verdict. A pass stands only if it holds with top scores in the baseline's holes."""
     choice = _choice(policy, sealed)
     metric = evidence.primary.metric
     if policy.method == "bounded" and metric.bounds is None:

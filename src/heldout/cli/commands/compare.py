@@ -20,7 +20,7 @@ def compare(
     out: Annotated[tuple[str, ...], Parameter(group="Output")] = (),
     include_text: Annotated[bool, Parameter(group="Output")] = False,
 ) -> int:
-    """Give a verdict from two result files or folders.
+    """Judge a candidate's results against a baseline's: pass, fail or insufficient.
 
     Example: `heldout compare old.jsonl new.jsonl --cases cases.jsonl --split heldout`
 

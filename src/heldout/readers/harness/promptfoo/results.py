@@ -14,7 +14,7 @@ from heldout.readers.plain import json_lines
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
 
-_ERROR = 2  # A failureReason. The field `error` is also set for a failed assertion.
+_ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 
 
 class _Named(Struct):
