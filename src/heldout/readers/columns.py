@@ -11,6 +11,10 @@ from heldout.readers import cells, names, numerals
 from heldout.readers.table import Table
 
 
+class NoIdField(Refusal):
+    """No field of a table identifies its rows."""
+
+
 def visible(rows: pl.DataFrame) -> list[str]:
     """The columns as the user would name them."""
     return [names.bare(column) for column in rows.columns if not column.startswith("\0")]
@@ -80,7 +84,7 @@ def _id_column(table: Table, id_field: str | None) -> pl.Series:
         raise Refusal(
             f"any of {listed(usual)} could be the case id", "Pick one with --id-field.", table.name
         )
-    raise Refusal(
+    raise NoIdField(
         f"there is no field {quoted(id_field or 'id')} among {listed(visible(rows))}",
         "Name the field that identifies a case with --id-field, or pair rows by their order "
         f"with --id-field {names.POSITION}.",

@@ -23,6 +23,10 @@ _UNSUPPORTED = {
 }
 
 
+class UnknownFormat(Refusal):
+    """No reader recognises a file."""
+
+
 @cache
 def readers() -> tuple[Reader, ...]:
     """Every reader, the most particular first."""
@@ -71,6 +75,6 @@ def _unknown(source: Source) -> Refusal:
         if source.head.startswith(start):
             return Refusal(f"this is {kind}", remedy, source.name)
     formats = ", ".join(dict.fromkeys(reader.name for reader in readers()))
-    return Refusal(
+    return UnknownFormat(
         "this is not a results file of any known format", f"Give one of: {formats}.", source.name
     )
