@@ -234,8 +234,14 @@ class Policy(Measurement):
         return [Guard.parse(text) for text in sorted(set(self.guard))]
 
     @property
+    def required_slices(self) -> set[tuple[str, str]]:
+        """The field and the value of each."""
+        parts = (text.partition("=") for text in self.require_slice)
+        return {(field, value) for field, _, value in parts}
+
+    @property
     def slice_fields(self) -> list[str]:
-        return sorted({*self.slice, *(text.partition("=")[0] for text in self.require_slice)})
+        return sorted({*self.slice, *(field for field, _ in self.required_slices)})
 
     @property
     def bounds(self) -> tuple[float, float] | None:

@@ -74,7 +74,7 @@ def _relative(assessed: Assessment, share: float) -> Assessment:
 def check_slices(
     evidence: Evidence, policy: Policy, choice: Choice, alpha: float, tests: int
 ) -> dict[tuple[str, str], Check]:
-    required = {(text.partition("=")[0], text.partition("=")[2]) for text in policy.require_slice}
+    required = policy.required_slices
     for name, value in sorted(required):
         if value not in evidence.slices[name].values:
             raise Refusal(
