@@ -51,6 +51,14 @@ def topics(folder: Path, size: int) -> None:
     scores(folder, size, slices=1000)
 
 
+def essays(folder: Path, size: int) -> None:
+    """Scored rows that also carry 10 kB of output each, which nothing needs to read."""
+    filler = " ".join(_WORDS * 125)
+    for arm, passed in _passes(size):
+        rows = ({"id": n, "score": int(passed[n]), "text": f"{n} {filler}"} for n in range(size))
+        _write_lines(folder / f"{arm}.jsonl", rows)
+
+
 def graded(folder: Path, size: int) -> None:
     """Raw outputs, and cases with an oracle each. One in ten has a regex of its own."""
 
@@ -137,5 +145,7 @@ def inspect(folder: Path, size: int) -> None:
 
 
 if __name__ == "__main__":
-    writers = {writer.__name__: writer for writer in (scores, topics, graded, trec, inspect)}
+    writers = {
+        writer.__name__: writer for writer in (scores, topics, essays, graded, trec, inspect)
+    }
     writers[sys.argv[1]](Path(sys.argv[3]), int(sys.argv[2]))

@@ -100,6 +100,9 @@ RACES = {
         _script("inspect", "baseline.eval candidate.eval"),
         faster=5,
     ),
+    "long-text": Race(
+        "essays", 50_000, _heldout(_JSONL), _script("pandas", _JSONL), faster=1, smaller=2
+    ),
 }
 
 GROWTH_SIZES = (1_000_000, 10_000_000)
