@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from cycles import HELD, OPEN, cases, gate, held_out, ledger, sealed, status, write_plan, write_run
 
+from support import LOGS
+
 
 def peek(cli, *flags, candidate="good.jsonl"):
     return cli("peek", "base.jsonl", candidate, "--reason", "why", "--format", "json", *flags)
@@ -82,3 +84,20 @@ def test_no_part_of_an_answer_is_an_input(cli, fields, code):
     result = cli("unseal", "--inputs-only")
     assert (result.code, "It is down." in result.out) == (code, code == 0)
     assert "SECRET" not in result.out + result.err
+
+
+@pytest.mark.parametrize("log", ["baseline.json", "baseline.csv"])
+def test_inputs_from_a_promptfoo_log_come_without_its_answer_variable(cli, log):
+    cli("init", LOGS / "promptfoo" / log)
+    write_plan("[gate]\nmin_cases = 5")
+    cli("seal")
+    given = cli("unseal", "--inputs-only", "--format", "json").json
+    assert given[0] == {"id": "q02", "question": "What is 30 plus 5?"}
+
+
+def test_an_answer_under_another_name_is_no_input(cli):
+    variables = [{"country": f"land {k}", "capital": f"answer-{k}"} for k in range(200)]
+    rows = cases(input=lambda k: json.dumps(variables[k]), metadata=variables.__getitem__)
+    sealed(cli, "", rows)
+    refused = cli("unseal", "--inputs-only")
+    assert (refused.code, "Choose from 'country', 'id'," in refused.err) == (2, True)

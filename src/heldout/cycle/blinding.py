@@ -1,6 +1,8 @@
 """Held-out cases without their answers, for a harness to run."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from heldout.cycle.plan import Plan, several
@@ -50,16 +52,33 @@ def _harmless(records: list[Record]) -> list[str]:
         for name, value in record.items():
             keys.setdefault(name, set()).update(_keys(value))
     answers = [name for name in keys if normal_name(name) in _ANSWERS - {"oracle"}]
-    secret = _ANSWERS.union(*(keys[name] for name in answers)) - {"id"}
+    answers += [name for name in keys if _repeats_answer(records, name)]
+    whole = set(map(normal_name, answers))
+    secret = _ANSWERS.union(whole, *(keys[name] for name in answers)) - {"id"}
     return sorted(
         name
         for name, inner in keys.items()
         # The input may rightly be shaped like the answer, as chat messages are.
-        if normal_name(name) in _USUAL[0] or not secret & {normal_name(name), *inner}
+        if not (
+            whole & inner
+            if normal_name(name) in _USUAL[0]
+            else secret & {normal_name(name), *inner}
+        )
+    )
+
+
+def _repeats_answer(records: list[Record], name: str) -> bool:
+    """Whether a field is the answer under a name of the user's, as a promptfoo variable may be."""
+    return normal_name(name) not in ("id", *_USUAL[0]) and all(
+        record.get("expected") is not None and str(record.get(name)) == str(record["expected"])
+        for record in records
     )
 
 
 def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and value.startswith("{"):  # A log's input is its variables as JSON.
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
     if isinstance(value, dict):
         for key, inner in value.items():
             yield normal_name(key)
