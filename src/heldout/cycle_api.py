@@ -10,6 +10,7 @@ from heldout.cases import Case, cases_of, filtered
 from heldout.cycle import corpus, gate, peek, sealing, status
 from heldout.cycle.draft import Request
 from heldout.cycle.project import Project
+from heldout.cycle.screen import Screen
 from heldout.cycle.sides import chance
 from heldout.errors import Refusal
 from heldout.policy import Policy
@@ -73,12 +74,14 @@ class Cycle:
     def _open(self, *, validation: bool) -> list[Case]:
         state = self._project.last_seen() or self._project.sealed()
         suite = corpus.open_side(self._project, state, records=True)
+        moved = set(Screen(self._project, state).moved)
         firsts: dict[int, str] = {}
         ids = [
             case.id
             for case in state.seal.live
             if (chance("validation", firsts.setdefault(case.group, case.id)) < self._share)
             == validation
+            and case.id not in moved
         ]
         return cases_of(filtered(corpus.only(suite, corpus.as_series(ids)), {}))
 

@@ -5,7 +5,7 @@ cases are then gone before anything is computed from them, counted or refused.
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -75,8 +75,9 @@ class Protected:
 class _Door:
     """Reads one command's files, and notes what each seal recognises in them."""
 
-    def __init__(self, inputs: Iterable[Data], id_field: str | None) -> None:
+    def __init__(self, inputs: Sequence[Data], id_field: str | None) -> None:
         self.screens = Screen.around(inputs)
+        self._inputs = inputs
         self._id_field = id_field
         self._sightings: list[list[Sighting]] = []
 
@@ -114,6 +115,16 @@ class _Door:
     def withheld(self) -> Withheld:
         return Withheld.of(self.screens, self._sightings)
 
+    def unsealed_plans(self) -> Iterator[Note]:
+        """Before the first seal, or in a clone that lacks it, nothing is withheld."""
+        sealed = [screen.project for screen in self.screens]
+        if any(project not in sealed for project in Project.around(self._inputs)):
+            yield Note(
+                "plan_unsealed",
+                "There is a plan but no seal here, so this may cover cases that it holds out. "
+                "Pull .heldout/ if it is sealed elsewhere. If you tune on this, seal with --seen.",
+            )
+
 
 def load(
     results: Mapping[str, Data],
@@ -138,6 +149,7 @@ def load(
     reading.require_id_field(files.id_field, [*runs.values(), *([suite] if suite else [])])
     withheld = door.withheld()
     withheld.require_open(policy.split)
+    notes = withheld.notes(list(runs.values()), suite) if runs or suite else ()
     loaded = Loaded(
         runs=runs,
         suite=suite,
@@ -145,7 +157,7 @@ def load(
         trusted=reading.trusted(files),
         scope=Scope(trained_on=reading.trained_on(files)),
         policy=policy,
-        warnings=tuple(withheld.notes(list(runs.values()), suite)) if runs or suite else (),
+        warnings=(*notes, *(door.unsealed_plans() if runs and not withheld else ())),
     )
     return _optimize_side(loaded, withheld) if withheld else loaded
 

@@ -5,8 +5,22 @@ import sys
 from pathlib import Path
 
 import pytest
-from cycles import HELD, OPEN, cases, codes, gate, held_out, ledger, sealed, status, write_plan
+from cycles import (
+    HELD,
+    OPEN,
+    cases,
+    codes,
+    gate,
+    held_out,
+    ids,
+    ledger,
+    sealed,
+    status,
+    write_plan,
+    write_runs,
+)
 
+from heldout import Cycle, load_cases
 from support import FIXTURES, LOGS, PUBLIC, needs_public, write_jsonl
 
 
@@ -227,3 +241,38 @@ def test_a_clone_with_an_earlier_plan_is_told_to_pull(cli, tmp_path_factory):
     write_plan("[ledger]")
     assert "Pull" in gate(cli, "good.jsonl").err
     assert "Pull" in cli("seal").err
+
+
+def test_a_shared_label_does_not_make_new_cases_stand_in_for_a_removed_one(cli):
+    rows = [{"id": case, "topic": "dates"} for case in ids(500)]
+    sealed(cli, "", rows[:200])
+    write_jsonl("cases.jsonl", [row for row in rows if row["id"] != HELD[0]])
+    grown = cli("seal", "--format", "json").json
+    assert (grown["added"], codes(grown)) == (300, ["held_out_altered"])
+    assert 80 < grown["held_out"] < 120
+
+
+@pytest.mark.parametrize("field", ["input", "sentence"])
+def test_renumbering_the_corpus_opens_no_held_out_case(cli, field):
+    sealed(cli, "", [{"id": case, field: f"text of {case}"} for case in ids()])
+    now = dict(zip(ids(), reversed(ids()), strict=True))
+    write_jsonl("cases.jsonl", [{"id": case, field: f"text of {was}"} for case, was in now.items()])
+    safe = {case for case in OPEN if now[case] in OPEN}
+    assert len(safe) < len(OPEN)
+    assert {case.id for case in Cycle().train + Cycle().validation} == safe
+    with pytest.warns(UserWarning, match="holds out"):
+        assert {case.id for case in load_cases("cases.jsonl")} == safe
+    report = cli("compare", "base.jsonl", "good.jsonl", "--format", "json").json
+    assert report["primary"]["n"] == len(safe)
+    cli("seal")
+    assert {now[case] for case in held_out(cli)} == set(HELD)
+
+
+def test_results_read_beside_a_plan_without_its_seal_draw_a_warning(cli):
+    write_jsonl("cases.jsonl", cases())
+    write_plan()
+    write_runs()
+    compare = ("compare", "base.jsonl", "good.jsonl", "--format", "json")
+    assert "plan_unsealed" in codes(cli(*compare).json)
+    cli("seal", "--seen")
+    assert "plan_unsealed" not in codes(cli(*compare).json)

@@ -65,10 +65,20 @@ class Screen:
         except Refusal:  # `gate` and `status` report a corpus that cannot be read.
             return None
 
+    @cached_property
+    def moved(self) -> pl.Series:
+        """The open ids under which the corpus now has a held-out case, as after renumbering."""
+        if self.state.seal.vault is not None or self._plain is None:
+            return as_series([])
+        rows = corpus.only(self._plain, self.open).rows
+        digests, secret, _ = self._recognised(rows, "input" if "input" in rows else "content")
+        return rows["id"].filter(_among(digests, secret))
+
     def open_cases(self) -> Suite | None:
         if self.state.seal.vault is not None:
             return corpus.open_side(self.project, self.state)
-        return self._plain and corpus.only(self._plain, self.open)
+        ids = self.open.filter(~_among(self.open, self.moved))
+        return self._plain and corpus.only(self._plain, ids)
 
     def is_corpus(self, data: Data) -> bool:
         """Whether this names the project's own cases, even if they have moved to a vault."""
@@ -94,6 +104,7 @@ class Screen:
         ids = rows["id"]
         held, opened = _among(ids, self.held_out), _among(ids, self.open)
         stranger = ~(held | opened)
+        held |= _among(ids, self.moved)
         # Under the plan's own id field, a known id is believed. Under another, it may be chance.
         doubted = stranger | (id_field != self.id_field_of(table))
         for alias in self._aliases(table) if doubted.any() else ():
@@ -138,25 +149,30 @@ class Screen:
     def _contents(
         self, rows: pl.DataFrame, *, with_whole: bool
     ) -> Iterator[tuple[pl.Series, pl.Series, pl.Series]]:
-        """The rows' digests, those that only held-out cases have, and those of open cases."""
         if self.state.seal.vault is not None:  # Keyed digests, so that no guess can be confirmed.
             return
         rows = columns.standardised(rows, names.CONTRACT, names.SUITE_ALIASES)
-        found = {}
         if "input" in rows.columns:
-            found["input"] = seal.input_digests(rows)
+            yield self._recognised(rows, "input")
         elif with_whole and "expected" in rows.columns:
-            found["content"] = seal.content_digests(rows, self.state.plan.id_field)
-        for kind, digests in found.items():
-            secret, known = (
-                {getattr(c, kind) for c in self.state.seal.cases if c.held_out == side} - {None}
-                for side in (True, False)
-            )
-            yield (
-                pl.Series(digests, dtype=pl.String),
-                as_series(list(secret - known)),
-                as_series(list(known)),
-            )
+            yield self._recognised(rows, "content")
+
+    def _recognised(self, rows: pl.DataFrame, kind: str) -> tuple[pl.Series, pl.Series, pl.Series]:
+        """The rows' digests, those that only held-out cases have, and those of open cases."""
+        digests = (
+            seal.input_digests(rows)
+            if kind == "input"
+            else seal.content_digests(rows, self.state.plan.id_field)
+        )
+        secret, known = (
+            {getattr(c, kind) for c in self.state.seal.cases if c.held_out == side} - {None}
+            for side in (True, False)
+        )
+        return (
+            pl.Series(digests, dtype=pl.String),
+            as_series(list(secret - known)),
+            as_series(list(known)),
+        )
 
 
 def _among(values: pl.Series, others: pl.Series) -> pl.Series:

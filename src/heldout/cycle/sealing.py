@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from heldout import phrases
-from heldout.cycle import admission, balance, corpus, events, history, status
+from heldout.cycle import admission, balance, corpus, events, history, relatives, status
 from heldout.cycle import plan as plans
 from heldout.cycle.balance import Balance
 from heldout.cycle.draft import Draft, Request
 from heldout.cycle.plan import Plan, several
 from heldout.cycle.project import Project
 from heldout.cycle.state import State, judged, shortfall
-from heldout.errors import Refusal
+from heldout.errors import Refusal, quoted
 from heldout.findings import Note
 from heldout.render import files
 from heldout.stats.power import detectable_gain
@@ -95,7 +95,13 @@ def _warnings(project: Project, plan: Plan, drafted: Draft) -> Iterator[Note]:
             "Grouped cases still count as independent. If they are not, set cluster in [gate]."
         )
         yield Note("groups_unclustered", message)
-    if cluster is not None and not group:
+    if cluster is not None and drafted.suite and relatives.field(drafted.suite, cluster) is None:
+        message = (
+            f"No case has the cluster field {quoted(cluster)}. Unless it follows from the ids, "
+            f"add it to {plan.cases}: the gate takes no clusters from a column of the runs."
+        )
+        yield Note("clusters_unsealed", message)
+    elif cluster is not None and not group:
         message = f"Clusters may lie on both sides. To test on new ones, set group = {cluster!r}."
         yield Note("clusters_ungrouped", message)
     if drafted.suite and drafted.suite.table.positional:

@@ -122,11 +122,13 @@ def _kept(cases: list[Sealed], earlier: list[Sealed | None], rule: SplitRule) ->
 def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
     """What each case was in the seal before. Content outranks ids, which may be only positions."""
     by_id = {was.id: was for was in sorted(old, key=lambda was: not was.retired)}
-    ids = {case.id for case in cases}
+    contents = {case.id: case.content for case in cases}
+    staying = {was.content for was in old if contents.get(was.id) == was.content}
     by_content, by_input = defaultdict(list), defaultdict(list)
     for was in old:
-        # Without an input, equal content shows a renamed case only if the old id is gone.
-        if was.content and (was.input or was.id not in ids):
+        # Without an input, content may be a mere label: it shows a renamed case only if no id
+        # that had it still does.
+        if was.content and (was.input or was.content not in staying):
             by_content[was.content].append(was)
         if was.input:
             by_input[was.input].append(was)
