@@ -325,3 +325,28 @@ def test_cases_known_by_position_are_run_under_their_ids(cli):
     for pair in (runs, (bare, bare)):
         assert cli("compare", *pair, "--id-field", "@position").code == 2
     assert cli("gate", *runs).code == 0
+
+
+def test_runs_cannot_choose_the_clusters(cli):
+    assert "clusters_unsealed" in codes(sealed(cli, '[gate]\ncluster = "customer"'))
+    runs = [
+        write_jsonl(f"{n}.jsonl", [{"id": c, "score": n, "customer": c} for c in ids()])
+        for n in (0, 1)
+    ]
+    for flags in ([], ["--check"]):
+        refused = cli("gate", *runs, *flags)
+        assert (refused.code, "only the runs have the cluster" in refused.err) == (2, True)
+    assert status(cli)["looks_left"] == 1
+
+
+def test_answers_that_only_the_runs_have_are_said_to_be_unsealed(cli):
+    sealed(cli, '[gate]\noracle = "exact"', [{"id": c} for c in ids()])
+    for name, text in (("base.jsonl", "no"), ("good.jsonl", "yes")):
+        write_jsonl(name, [{"id": c, "text": text, "expected": "yes"} for c in ids()])
+    assert codes(gate(cli, "good.jsonl").json) == ["unsealed_field"]
+
+
+def test_a_remedy_that_names_a_flag_points_to_the_plan(cli):
+    sealed(cli)
+    write_jsonl("two.jsonl", [{"id": c, "f1": 1, "bleu": 0} for c in ids()])
+    assert "the key metric under [gate]" in cli("gate", "two.jsonl", "two.jsonl").err

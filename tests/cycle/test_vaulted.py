@@ -100,3 +100,10 @@ def test_a_key_file_without_a_vault_is_refused(cli):
     sealed(cli)
     for command in ("seal", "leaks cases.jsonl", "gate base.jsonl good.jsonl"):
         assert "no vault" in cli(*command.split(), "--key-file", "key.txt").err
+
+
+def test_a_fingerprint_confirms_no_guess_for_free(cli, recipient):
+    sealed(cli, "looks = 2", cases(fingerprint=lambda k: f"q{k:03d}"), *recipient)
+    rows = [{"id": c, "score": 1, "fingerprint": "guess" if c == HELD[0] else c} for c in ids()]
+    refused = gate(cli, write_jsonl("guess.jsonl", rows))
+    assert (refused.code, status(cli)["looks_left"]) == (2, 1)

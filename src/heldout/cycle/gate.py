@@ -11,6 +11,7 @@ from heldout import phrases, readers
 from heldout.cycle import corpus, events, leaked, status, trial
 from heldout.cycle.corpus import Corpus, KeyFile
 from heldout.cycle.events import Leak, Look, Peek, Sealing
+from heldout.cycle.plan import flags_as_keys
 from heldout.cycle.project import Project, overtaken
 from heldout.cycle.state import State
 from heldout.cycle.submission import Submission
@@ -38,6 +39,7 @@ class Answer:
     replayed: bool
 
 
+@flags_as_keys()
 def check(project: Project, baseline: Data, candidate: Data) -> Readiness:
     """Test the files without a key and without reading a held-out score. Nothing is recorded."""
     state = project.sealed()
@@ -49,6 +51,7 @@ def check(project: Project, baseline: Data, candidate: Data) -> Readiness:
         suite, notes = Corpus.read(project, state, None).checked(state)
     else:
         suite, notes = corpus.open_side(project, state), []
+    notes += trial.unsealed_fields(state, suite, given)
     tuned = trial.optimize_side(state, suite, given)
     if given.runs[0].name == given.runs[1].name:
         notes.append(Note("same_run", "The baseline and the candidate are the same file."))
@@ -61,6 +64,7 @@ def check(project: Project, baseline: Data, candidate: Data) -> Readiness:
     )
 
 
+@flags_as_keys()
 def gate(project: Project, baseline: Data, candidate: Data, key: KeyFile = None) -> Answer:
     state = project.sealed()
     project.require_registered_plan(state)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from heldout.cycle import blinding, corpus, events, status
 from heldout.cycle.corpus import Corpus, KeyFile, as_series
+from heldout.cycle.plan import flags_as_keys
 from heldout.cycle.project import Project
 from heldout.cycle.state import State
 from heldout.cycle.submission import Submission
@@ -34,6 +35,7 @@ class Peeked(Struct, frozen=True, kw_only=True):
     next: str
 
 
+@flags_as_keys()
 def peek(
     project: Project,
     baseline: Data,

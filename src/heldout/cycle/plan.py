@@ -5,7 +5,8 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Final
 
@@ -168,6 +169,21 @@ def _check(plan: Plan) -> None:
             )
         if rule.rollback > rule.ship:
             raise msgspec.ValidationError("under [generalization], rollback is above ship")
+
+
+@contextmanager
+def flags_as_keys() -> Iterator[None]:
+    """For commands whose only policy is the plan: say where a flag that a remedy names goes."""
+    try:
+        yield
+    except Refusal as refusal:
+        keys = {*(field.name for field in fields(Policy)), *_GateFiles.__struct_fields__}
+        flags = re.findall(r"--([a-z][a-z-]*)", refusal.remedy)
+        key = next((key for key in (flag.replace("-", "_") for flag in flags) if key in keys), None)
+        if key is None:
+            raise
+        where = f"In a cycle that is the key {key} under [gate] in {FILE}; then run `heldout seal`."
+        raise Refusal(refusal.problem, f"{refusal.remedy} {where}", refusal.where) from None
 
 
 def changes(old: Plan, new: Plan) -> list[str]:

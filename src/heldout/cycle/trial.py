@@ -130,16 +130,26 @@ class Trial:
 
 
 def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[Note]:
-    """The plan's groupings whose values the runs supply, and so could have chosen."""
+    """The plan's fields whose values the runs supply, and so could have chosen.
+
+    Clusters decide how much the evidence weighs, so those are refused.
+    """
     policy = state.plan.policy
-    for name in filter(None, dict.fromkeys([policy.cluster, *policy.slice_fields])):
-        if columns.lookup(suite.rows, name) is None and any(
-            columns.lookup(run.rows, name) is not None for run in given.runs
+    graded = (policy.oracle or policy.extract) and not set(_ANSWERS) & set(suite.rows.columns)
+    named = [policy.cluster, *policy.slice_fields, *(_ANSWERS if graded else ())]
+    for name in filter(None, dict.fromkeys(named)):
+        if columns.lookup(suite.rows, name) is not None or all(
+            columns.lookup(run.rows, name) is None for run in given.runs
         ):
-            message = (
-                f"The field {quoted(name)} comes from the runs, so its values were not sealed."
+            continue
+        if name == policy.cluster:
+            raise Refusal(
+                f"only the runs have the cluster field {quoted(name)}, so its values were not "
+                "sealed, and finer clusters make a pass easier",
+                f"No look was spent. Add the field to {state.plan.cases} and run `heldout seal`.",
             )
-            yield Note("unsealed_field", message)
+        message = f"The field {quoted(name)} comes from the runs, so its values were not sealed."
+        yield Note("unsealed_field", message)
 
 
 def require_decidable(state: State, rehearsed: Evaluation) -> None:
@@ -177,6 +187,6 @@ def _with_stand_ins(suite: Suite) -> Suite:
         .otherwise(pl.col(name).filter(opened).first())
         for name in answers
     )
-    return replace(
-        suite, rows=rows.with_columns(kinds.alias("\0kind")).with_columns(stand_ins).drop("\0kind")
-    )
+    rows = rows.with_columns(kinds.alias("\0kind")).with_columns(stand_ins)
+    # A fingerprint is a digest of the case with its answer, which a run could match by guessing.
+    return replace(suite, rows=rows.drop("\0kind", "fingerprint", strict=False))
