@@ -15,7 +15,7 @@ from heldout.cycle.sides import chance
 from heldout.errors import Refusal
 from heldout.policy import Policy
 from heldout.readers import Data
-from heldout.report import Report
+from heldout.report import Report, report_of
 
 
 class Cycle:
@@ -98,7 +98,7 @@ class Cycle:
         loaded = loader.load(runs, files, Policy.of(stated | options), within=project.root)
         evaluation = engine.evaluate(loaded.pair(*runs), loaded.policy)
         named = loader.named(baseline, candidate, files)
-        return Report._of(evaluation.findings, evaluation.rows, inputs=named)
+        return report_of(evaluation.findings, evaluation.rows, inputs=named)
 
     def held_out_inputs(self) -> list[dict[str, Any]]:
         """Each held-out case's `id` and input fields, to run both systems on. This is recorded."""
@@ -106,4 +106,4 @@ class Cycle:
 
     def gate(self, baseline: Data, candidate: Data) -> Report:
         """Spend a look on two runs: paths, data frames or lists of dicts."""
-        return Report._of(gate.gate(self._project, baseline, candidate, self._key).findings)
+        return report_of(gate.gate(self._project, baseline, candidate, self._key).findings)

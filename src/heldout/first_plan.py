@@ -33,7 +33,7 @@ cases = {cases}
 # input_fields = ["input"]  # What `heldout unseal --inputs-only` hands to a harness.
 
 [split]
-# group = "customer"        # Keep together the cases that agree in this field, or list of fields.
+# group = "customer"        # Cases that agree in this field, or list of fields, share a side.
 # stratify = "topic"        # Spread each value over both sides.
 # near_copies = true        # Keep near copies together.
 # fraction = 0.2            # To change this or the seed, commit the plan before sealing.
@@ -44,7 +44,7 @@ cases = {cases}
 # metric = "score"
 # oracle = "exact"          # Grade raw outputs against each case's expected answer.
 # alpha = 0.05
-# cluster = "customer"      # Cases that are not independent of each other.
+# cluster = "customer"      # Cases that tend to pass or fail together.
 # guard = ["cost:10%"]
 
 # [generalization]          # Make the held-out lift, as a share of the optimize lift, binding.

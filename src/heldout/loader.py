@@ -1,7 +1,7 @@
 """The one door through which commands and the Python API read users' cases and results.
 
-A seal applies when its folder lies at or above the working directory or any input file. Held-out
-cases are then gone before anything is computed from them, counted or refused.
+Seals are looked for upwards from the working directory and from each file given. Held-out cases
+are then gone before anything is computed from them, counted or refused.
 """
 
 import os
@@ -106,7 +106,7 @@ class _Door:
             if not self.withheld():
                 raise
             problem = masking.without_quotes(refusal.problem)  # Any field can be made the id.
-            raise Refusal(problem, refusal.remedy, refusal.where) from None
+            raise type(refusal)(problem, refusal.remedy, refusal.where) from None
 
     def run(self, data: Data, label: str, policy: Policy, *, keep_text: bool) -> Run:
         table = reading.run_table(data, label, self._id_field, policy, keep_text=keep_text)

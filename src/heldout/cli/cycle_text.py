@@ -1,27 +1,16 @@
 """What the cycle's commands print for people."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
-from heldout import phrases, render
+from heldout import phrases
 from heldout.cli import output
 from heldout.findings import Note
-from heldout.render.escape import inert
+from heldout.render import PlainFormat
 
 if TYPE_CHECKING:
     from heldout.cycle.sealing import Summary
     from heldout.cycle.status import Status
-
-Format = Literal["text", "json"]
-
-
-def show(result: Any, format: Format, *blocks: Iterable[str]) -> None:
-    """Print a result as JSON, or else these paragraphs of lines."""
-    if format == "json":
-        output.data(render.as_json(result))
-        return
-    paragraphs = ("\n".join(map(inert, block)) for block in blocks)
-    output.prose("\n\n".join(filter(None, paragraphs)) + "\n")
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -34,7 +23,7 @@ def warnings(notes: Iterable[Note]) -> list[str]:
     return [f"Warning: {note.message}" for note in notes]
 
 
-def summary(result: "Summary", format: Format, headline: str) -> None:
+def summary(result: "Summary", format: PlainFormat, headline: str) -> None:
     fresh = f", of which {result.judged:,} are fresh" if result.judged != result.held_out else ""
     rows = [
         ("optimize", phrases.count(result.optimize, "case")),
@@ -58,10 +47,10 @@ def summary(result: "Summary", format: Format, headline: str) -> None:
     ]
     header = ("field", "values not held out", "held-out cases with an open twin")
     blocks = table(rows), table([header, *spread] if spread else []), warnings(result.warnings)
-    show(result, format, [headline], *blocks, [f"Next: {result.next}"])
+    output.show(result, format, [headline], *blocks, [f"Next: {result.next}"])
 
 
-def status(result: "Status", format: Format) -> None:
+def status(result: "Status", format: PlainFormat) -> None:
     verdict = (result.verdict or "").replace("_", " ")
     looks = phrases.count(result.looks, "look")
     headline = {
@@ -76,7 +65,7 @@ def status(result: "Status", format: Format) -> None:
         ("optimize", phrases.count(result.optimize, "case")),
         ("held out", phrases.count(result.held_out, "case") + exposed + vault),
     ]
-    show(
+    output.show(
         result,
         format,
         [f"The cycle {result.cycle} {headline}."],

@@ -94,8 +94,8 @@ def uncommitted(
     chosen = (rule.seed, rule.fraction) != (usual.seed, usual.fraction)
     if chosen and (not state or request.redraw) and not history.is_committed(project.plan_path):
         return Refusal(
-            "a seed or fraction other than the default counts only in a plan that is committed in "
-            "git and unmodified, since trying several could pick a flattering split",
+            "to choose its own seed or fraction, the plan must be committed in git as it now "
+            "stands, since trying several could pick a flattering split",
             "Commit the plan, or remove seed and fraction.",
             str(project.plan_path),
         )

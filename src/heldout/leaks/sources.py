@@ -16,7 +16,7 @@ from heldout.leaks import passages
 from heldout.leaks.passages import Passage
 from heldout.readers import columns, names
 from heldout.readers.plain import delimited, json_lines
-from heldout.readers.registry import read_table
+from heldout.readers.registry import UnknownFormat, read_table
 from heldout.readers.source import ReadOptions, Source, locate
 
 _OURS = (".git", ".heldout")
@@ -154,11 +154,9 @@ def _delimited(source: Source, file: File, field: str | None) -> Iterator[Passag
 def _table(source: Source, file: File, field: str | None) -> Iterator[Passage]:
     try:
         table = read_table(source)
-    except Refusal as refusal:
-        if "any known format" in refusal.problem:
-            remedy = "Export its text, and search that."
-            raise Refusal("it is neither text nor a known table", remedy, file.name) from None
-        raise
+    except UnknownFormat:
+        remedy = "Export its text, and search that."
+        raise Refusal("it is neither text nor a known table", remedy, file.name) from None
     rows, places = table.rows.drop(names.PLACE), table.rows[names.PLACE]
     numbered = places.dtype.is_integer()
     file.unit = table.unit if numbered else "row"

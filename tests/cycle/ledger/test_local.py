@@ -167,13 +167,6 @@ def test_another_project_may_take_the_same_path():
     assert kinds() == ["seal"]
 
 
-def test_a_throw_away_ledger_leaves_nothing_in_the_state_folder():
-    add("seal")
-    ledger().forget()
-    left = {path.name for path in copies.state_folder().glob("*/*") if path.suffix != ".lock"}
-    assert left == {".gitignore"}
-
-
 @pytest.mark.skipif(not shutil.which("git"), reason="git is absent")
 def test_git_sees_only_the_ledger():
     add("seal")

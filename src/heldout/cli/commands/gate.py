@@ -1,7 +1,7 @@
 from heldout import phrases
 from heldout.cli import cycle_text, output
 from heldout.errors import Refusal
-from heldout.render import Format
+from heldout.render import Format, PlainFormat
 
 
 def gate(
@@ -48,6 +48,6 @@ def gate(
         f"Ready. A look would judge {phrases.count(ready.judged, 'held-out case')}, beside "
         f"{ready.optimize:,} on the optimize side. No look was spent; {ready.looks_left:,} left."
     )
-    shown: cycle_text.Format = "json" if format == "json" else "text"
-    cycle_text.show(ready, shown, [line], cycle_text.warnings(ready.warnings))
+    shown: PlainFormat = "json" if format == "json" else "text"
+    output.show(ready, shown, [line], cycle_text.warnings(ready.warnings))
     return 0

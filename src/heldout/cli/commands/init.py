@@ -1,10 +1,15 @@
 from heldout import phrases
-from heldout.cli import cycle_text
-from heldout.cli.cycle_text import Format
+from heldout.cli import cycle_text, output
+from heldout.render import PlainFormat
 
 
 def init(
-    cases: str, /, *, cycle: str = "cycle-1", id_field: str | None = None, format: Format = "text"
+    cases: str,
+    /,
+    *,
+    cycle: str = "cycle-1",
+    id_field: str | None = None,
+    format: PlainFormat = "text",
 ) -> int:
     """Write heldout.toml, the plan of a cycle, in this folder.
 
@@ -26,5 +31,5 @@ def init(
         else f"Wrote {started.plan} for the {total} in {started.cases}."
     )
     step = "Next: edit the plan, preview the split with `heldout seal --dry-run`, then seal it."
-    cycle_text.show(started, format, [wrote], cycle_text.warnings(started.warnings), [step])
+    output.show(started, format, [wrote], cycle_text.warnings(started.warnings), [step])
     return 0

@@ -101,12 +101,13 @@ def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
 def _load(cases: str, id_field: str | None, key_file: str | None) -> "Protected":
     from heldout.leaks.sources import without_text
     from heldout.loader import load_protected
+    from heldout.readers.columns import NoIdField
     from heldout.readers.names import POSITION
 
     try:
         return load_protected(cases, id_field=id_field, key=key_file)
     except Refusal as refusal:
-        if id_field is None and refusal.problem.startswith("there is no field 'id'"):
+        if id_field is None and isinstance(refusal, NoIdField):
             output.note("The cases have no ids, so they are numbered from 1, in file order.")
             return _load(cases, POSITION, key_file)
         if refusal.where is None or not refusal.where.startswith(cases):

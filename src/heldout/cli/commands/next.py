@@ -1,11 +1,11 @@
 from heldout.cli import cycle_text
-from heldout.cli.cycle_text import Format
+from heldout.render import PlainFormat
 
 
-def next(name: str, /, *, key_file: str | None = None, format: Format = "text") -> int:
+def next(name: str, /, *, key_file: str | None = None, format: PlainFormat = "text") -> int:
     """Open the next cycle, on the plan and the corpus as they are now.
 
-    It judges only the held-out cases that no revealed figure has covered.
+    Held-out cases that went into an earlier figure are left out of it.
 
     Example: `heldout next prompt-2`
 

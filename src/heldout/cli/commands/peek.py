@@ -3,9 +3,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from heldout import phrases
-from heldout.cli import cycle_text
-from heldout.cli.cycle_text import Format
+from heldout.cli import cycle_text, output
 from heldout.errors import Refusal
+from heldout.render import PlainFormat
 
 
 def peek(
@@ -17,7 +17,7 @@ def peek(
     case: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = (),
     all: bool = False,
     key_file: str | None = None,
-    format: Format = "text",
+    format: PlainFormat = "text",
 ) -> int:
     """Show held-out results. This is recorded, and makes an open cycle invalid.
 
@@ -47,7 +47,7 @@ def peek(
     ]
     void = f" The cycle {seen.cycle} is invalid." if seen.state == "void" else ""
     moved = phrases.count(seen.opened, "case is", "cases are")
-    cycle_text.show(
+    output.show(
         seen,
         format,
         cycle_text.table([("case", "baseline", "candidate"), *rows]),

@@ -1,8 +1,8 @@
 import sys
 
 from heldout.cli import cycle_text, output
-from heldout.cli.cycle_text import Format
 from heldout.errors import Refusal
+from heldout.render import PlainFormat
 
 _QUESTION = "Has anyone who will tune already studied results on these cases? [y/N]"
 
@@ -16,7 +16,7 @@ def seal(
     reason: str | None = None,
     recipient: tuple[str, ...] = (),
     key_file: str | None = None,
-    format: Format = "text",
+    format: PlainFormat = "text",
 ) -> int:
     """Register the plan, store each case's side, and open the cycle.
 
@@ -27,7 +27,7 @@ def seal(
     Args:
         dry_run: Show the balance of the split, and record nothing.
         by: FIELD or FIELD,FIELD; also show the balance by these. May repeat.
-        seen: Results on these cases were already looked at, so they count as exposed.
+        seen: Someone has studied these cases' results, so mark them exposed.
         redraw: Draw the sides again. Cases that were open then count as exposed.
         reason: Why, for --redraw. It is recorded.
         recipient: Encrypt the held-out cases to this age or SSH public key, or file. May repeat.

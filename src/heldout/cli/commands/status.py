@@ -1,9 +1,9 @@
 from heldout.cli import cycle_text
-from heldout.cli.cycle_text import Format
+from heldout.render import PlainFormat
 
 
-def status(*, format: Format = "text") -> int:
-    """Say where the cycle stands, and what to do next.
+def status(*, format: PlainFormat = "text") -> int:
+    """Show the cycle's state, its history and the next step.
 
     Example: `heldout status`
 

@@ -1,5 +1,5 @@
-from heldout.cli import cycle_text
-from heldout.cli.cycle_text import Format
+from heldout.cli import cycle_text, output
+from heldout.render import PlainFormat
 
 
 def verify(
@@ -10,7 +10,7 @@ def verify(
     *,
     cases: str | None = None,
     key_file: str | None = None,
-    format: Format = "text",
+    format: PlainFormat = "text",
 ) -> int:
     """Recompute a saved report, and name what differs. Exits 1 if anything does.
 
@@ -35,5 +35,5 @@ def verify(
         else f"Not verified: report {result.report[:12]} differs from what these files give."
     )
     rows = [(each.field, each.message) for each in result.differences]
-    cycle_text.show(result, format, [headline], cycle_text.table(rows))
+    output.show(result, format, [headline], cycle_text.table(rows))
     return 0 if result.verified else 1

@@ -52,12 +52,6 @@ class Ledger:
             self._remember(entries)
         return entries
 
-    def forget(self) -> None:
-        """Remove the user's copy of a throw-away ledger."""
-        if first := self._bookmark.get():
-            copies.of_ledger(first).unlink(missing_ok=True)
-        self._bookmark.path.unlink(missing_ok=True)
-
     def _append(self, step: Step) -> list[Entry]:
         entries = self._load()
         if chain.is_shared(entries):
