@@ -4,6 +4,7 @@ import pytest
 
 from heldout import Refusal, Report, compare
 from heldout.findings import CycleInfo
+from heldout.report import report_of
 from support import pair_of
 
 
@@ -38,7 +39,7 @@ def test_a_loaded_report_draws_alike_but_has_no_rows():
 def test_a_cycles_report_holds_no_rows_even_if_given_them():
     report = compare(*pair_of(9, 1, 30))
     cycle = CycleInfo(name="one", look=1, looks=1, closed=True)
-    sealed = Report._of(report, report.to_frame(), cycle=cycle)
+    sealed = report_of(report, report.to_frame(), cycle=cycle)
     assert vars(sealed) == {"_rows": None}
     with pytest.raises(Refusal, match="sealed"):
         sealed.to_frame()

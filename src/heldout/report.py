@@ -55,12 +55,6 @@ class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
     """A verdict, its reasons and its figures. The fields are those of the JSON report."""
 
     @classmethod
-    def _of(
-        cls, findings: Findings, rows: "pl.DataFrame | None" = None, **changed: Any
-    ) -> "Report":
-        return report_of(findings, rows, **changed)
-
-    @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a report that was saved as JSON.
 
