@@ -1,5 +1,5 @@
 name: heldout
-description: Did this change really help, on cases it was never tuned on?
+description: Tell whether a change to an AI system helped, on held-out cases.
 branding:
   icon: lock
   color: blue

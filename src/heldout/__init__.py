@@ -1,4 +1,4 @@
-"""Did this change really help, on cases it was never tuned on?"""
+"""Tell whether a change to an AI system helped, on held-out cases."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,6 +1,10 @@
 """The one exception for input that cannot be trusted."""
 
+import re
 from collections.abc import Iterable
+
+# Finds what `quoted` put into a message.
+QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
 class Refusal(Exception):

@@ -136,7 +136,7 @@ def _warnings(
     general = ("few_clusters", "positional_ids", "repeated_inputs", "trained_on_unmatched")
     notes = [note for note in first.warnings if note.code in general]
     if left_out := first.selection["evaluated"] - n:
-        message = f"{left_out:,} cases are left out because not every run measured them."
+        message = f"Left out, because not every run measured them: {left_out:,} of the cases."
         notes.append(Note("left_out", message))
     if stray := [name for name, counts in holes.items() if counts.unknown]:
         message = f"Rows for ids outside the suite, in {listed(stray)}, are not scored."

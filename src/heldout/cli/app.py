@@ -17,7 +17,7 @@ COMMANDS = (
 def build(names: Sequence[str] = COMMANDS) -> App:
     app = App(
         name="heldout",
-        help="Did this change really help, on cases it was never tuned on?",
+        help="Tell whether a change to an AI system helped, on held-out cases.",
         help_epilogue="Exit codes: 0 pass, 1 fail, 2 refused, 3 insufficient, 70 a bug of ours.",
         version=__version__,
         default_parameter=Parameter(negative=(), show_default=_shown),

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Collection
 
-from heldout.errors import quoted
+from heldout.errors import QUOTED, quoted
 
 _HIDDEN = "[hidden]"
-_QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NUMBER = re.compile(r"(?<!\w)-?\d[\d.,e+-]*(?<![.,])")
 
 
 def without_quotes(message: str, but: Collection[str] = ()) -> str:
     allowed = set(map(quoted, but))
-    return _QUOTED.sub(lambda match: match[0] if match[0] in allowed else _HIDDEN, message)
+    return QUOTED.sub(lambda match: match[0] if match[0] in allowed else _HIDDEN, message)
 
 
 def without_values(message: str) -> str:

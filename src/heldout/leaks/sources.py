@@ -1,7 +1,6 @@
 """The files under some paths, as passages. Whatever is not read is named."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from heldout.errors import Refusal
+from heldout.errors import QUOTED, Refusal
 from heldout.leaks import passages
 from heldout.leaks.passages import Passage
 from heldout.readers import columns, names
@@ -20,7 +19,6 @@ from heldout.readers.registry import UnknownFormat, read_table
 from heldout.readers.source import ReadOptions, Source, locate
 
 _OURS = (".git", ".heldout")
-_QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 _find = lru_cache(maxsize=256)(names.find)  # Most rows have the same keys.
 
@@ -43,7 +41,7 @@ class File:
 
 def without_text(message: str) -> str:
     """A reader's message, less whatever it quotes from the file."""
-    return _QUOTED.sub("(not shown)", message)
+    return QUOTED.sub("(not shown)", message)
 
 
 def walk(

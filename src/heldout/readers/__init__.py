@@ -1,4 +1,4 @@
-"""Files, or rows in memory, to a `Suite` (cases) or a `Run` (one arm's results).
+"""Turns files and data frames into suites and runs.
 
 Commands do not call these directly: `heldout.loader` does, and applies any seal.
 A package that adds a format needs `Reader`, `Source`, `Table` and `TableBuilder` from here.

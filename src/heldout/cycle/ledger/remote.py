@@ -1,4 +1,4 @@
-"""The ledger on a branch of a git remote. A push that is not a fast-forward loses the race.
+"""Shares the ledger through a git branch. A push that is not a fast-forward loses the race.
 
 Commits are built from objects alone, so the user's index, work tree and branches stay as they
 are, while their remotes and credentials apply.
