@@ -1,11 +1,13 @@
 """Time heldout and its peers on synthetic inputs. Exits with 1 if their figures differ."""
 
 import argparse
+import compileall
 import math
 import subprocess
 import sys
 from pathlib import Path
 
+import heldout
 from benchmarks.speed.timing import in_turn
 from benchmarks.speed.workloads import (
     GROWTH_SIZES,
@@ -81,6 +83,8 @@ def main() -> None:
         parser.error(f"there is no workload {min(unknown)}; choose from {', '.join(NAMES)}")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    # pip compiled the peers as it installed them, but leaves an editable install as source.
+    compileall.compile_dir(Path(heldout.__file__).parent, quiet=1)
     for name in options.names or NAMES:
         if name == "leaks":
             subprocess.run([sys.executable, "-m", "benchmarks.leaks"], check=True)
