@@ -8,17 +8,18 @@ import sys
 from pathlib import Path
 
 import heldout
-from benchmarks.speed.timing import in_turn
+from benchmarks.speed.timing import Timing, in_turn
 from benchmarks.speed.workloads import (
     GROWTH_SIZES,
     GROWTHS,
+    LEAK_ROWS,
+    LEAKS,
     MOST_GROWTH,
     MOST_MEGABYTES,
     RACES,
     Figures,
 )
 
-NAMES = [*RACES, *GROWTHS, "leaks"]
 _OTHER_METHODS = {"p_of_means"}  # Ours is the cluster jackknife, which is more cautious.
 
 
@@ -63,33 +64,47 @@ def grow(name: str, root: Path, repeats: int) -> None:
     small, large = in_turn(jobs, repeats)
     if (small.figures["n"], large.figures["n"]) != GROWTH_SIZES:
         sys.exit(f"{name}: not every case was counted")
+    print_growth(name, small, large)
+
+
+def search(name: str, root: Path, repeats: int) -> None:
+    folders = [prepared("copies", rows, root) for rows in LEAK_ROWS]
+    timings = in_turn([(LEAKS, folder) for folder in folders], repeats)
+    for folder, timing in zip(folders, timings, strict=True):
+        planted = (folder / "planted.txt").read_text().splitlines()
+        if missed := set(planted) - set(timing.figures):
+            sys.exit(f"{name}: {len(missed)} of {len(planted)} copies were not found in {folder}")
+    print_growth(name, *timings)
+
+
+def print_growth(name: str, small: Timing, large: Timing) -> None:
     slower, larger = large.seconds / small.seconds, large.megabytes / small.megabytes
     met = max(slower, larger) <= MOST_GROWTH and large.megabytes <= MOST_MEGABYTES
     print(
         f"{name:14} {small.seconds:.2f} s, {small.megabytes:,.0f} MB; "
-        f"ten times the cases {large.seconds:.2f} s, {large.megabytes:,.0f} MB; "
+        f"ten times the rows {large.seconds:.2f} s, {large.megabytes:,.0f} MB; "
         f"time {slower:.1f}x, memory {larger:.1f}x: goal {'met' if met else 'MISSED'}",
         flush=True,
     )
 
 
+MEASURES = dict.fromkeys(RACES, race) | dict.fromkeys(GROWTHS, grow) | {"leaks": search}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(MEASURES)}")
     parser.add_argument("--repeats", type=int, default=5, help="runs behind each median")
     parser.add_argument("--inputs", type=Path, default="build/bench", help="where inputs are kept")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(NAMES):
-        parser.error(f"there is no workload {min(unknown)}; choose from {', '.join(NAMES)}")
+    if unknown := set(options.names) - set(MEASURES):
+        parser.error(f"there is no workload {min(unknown)}; choose from {', '.join(MEASURES)}")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
     # pip compiled the peers as it installed them, but leaves an editable install as source.
     compileall.compile_dir(Path(heldout.__file__).parent, quiet=1)
-    for name in options.names or NAMES:
-        if name == "leaks":
-            subprocess.run([sys.executable, "-m", "benchmarks.leaks"], check=True)
-        else:
-            (race if name in RACES else grow)(name, options.inputs, options.repeats)
+    for name in options.names or MEASURES:
+        MEASURES[name](name, options.inputs, options.repeats)
 
 
 if __name__ == "__main__":

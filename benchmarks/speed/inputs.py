@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.speed.copies import copies
+
 PASS_RATES = {"baseline": 0.60, "candidate": 0.63}
 _SEED = 7
 _WORDS = "pod node quota probe image secret volume service timeout restart memory latency".split()
@@ -146,6 +148,7 @@ def inspect(folder: Path, size: int) -> None:
 
 if __name__ == "__main__":
     writers = {
-        writer.__name__: writer for writer in (scores, topics, essays, graded, trec, inspect)
+        writer.__name__: writer
+        for writer in (scores, topics, essays, graded, trec, inspect, copies)
     }
     writers[sys.argv[1]](Path(sys.argv[3]), int(sys.argv[2]))

@@ -14,7 +14,7 @@ _JSONL = "baseline.jsonl candidate.jsonl"
 
 @dataclass(frozen=True)
 class Command:
-    """`figures` takes what it prints, and gives them under the names of a report's `primary`."""
+    """`figures` takes what it prints. In a race, they have the names of a report's `primary`."""
 
     name: str
     words: list[str]
@@ -33,9 +33,13 @@ class Race:
     smaller: float = 0
 
 
-def _heldout(arguments: str) -> Command:
-    words = [sys.executable, "-m", "heldout", "compare", *arguments.split(), "--format", "json"]
-    return Command("heldout", words, lambda printed: json.loads(printed)["primary"])
+def _ours(arguments: str, figures: Callable[[dict], Figures]) -> Command:
+    words = [sys.executable, "-m", "heldout", *arguments.split(), "--format", "json"]
+    return Command("heldout", words, lambda printed: figures(json.loads(printed)))
+
+
+def _compare(arguments: str) -> Command:
+    return _ours(f"compare {arguments}", lambda report: report["primary"])
 
 
 def _script(name: str, arguments: str) -> Command:
@@ -69,18 +73,18 @@ RACES = {
     "million": Race(
         "scores",
         1_000_000,
-        _heldout(f"{_JSONL} --cluster group"),
+        _compare(f"{_JSONL} --cluster group"),
         _script("pandas", f"{_JSONL} group"),
         faster=3,
         smaller=2,
     ),
     "errorbars": Race(
-        "scores", 100_000, _heldout(f"{_JSONL} --cluster group"), _ERRORBARS, faster=30
+        "scores", 100_000, _compare(f"{_JSONL} --cluster group"), _ERRORBARS, faster=30
     ),
     "trec": Race(
         "trec",
         6980,
-        _heldout("baseline.run candidate.run --cases qrels.txt --metric nDCG@10"),
+        _compare("baseline.run candidate.run --cases qrels.txt --metric nDCG@10"),
         _script("pytrec_eval", "baseline.run candidate.run qrels.txt"),
         faster=4,
         smaller=1,
@@ -88,20 +92,20 @@ RACES = {
     "graded": Race(
         "graded",
         200_000,
-        _heldout(f"{_JSONL} --cases cases.jsonl"),
+        _compare(f"{_JSONL} --cases cases.jsonl"),
         _script("re", f"{_JSONL} cases.jsonl"),
         faster=1,
     ),
-    "small": Race("scores", 500, _heldout(_JSONL), _script("pandas", _JSONL), faster=3),
+    "small": Race("scores", 500, _compare(_JSONL), _script("pandas", _JSONL), faster=3),
     "inspect": Race(
         "inspect",
         10_000,
-        _heldout("baseline.eval candidate.eval"),
+        _compare("baseline.eval candidate.eval"),
         _script("inspect", "baseline.eval candidate.eval"),
         faster=5,
     ),
     "long-text": Race(
-        "essays", 50_000, _heldout(_JSONL), _script("pandas", _JSONL), faster=1, smaller=2
+        "essays", 50_000, _compare(_JSONL), _script("pandas", _JSONL), faster=1, smaller=2
     ),
 }
 
@@ -109,7 +113,13 @@ GROWTH_SIZES = (1_000_000, 10_000_000)
 MOST_GROWTH = 12
 MOST_MEGABYTES = 4000
 GROWTHS = {
-    "grow-plain": _heldout(_JSONL),
-    "grow-clusters": _heldout(f"{_JSONL} --cluster group"),
-    "grow-slices": _heldout(f"{_JSONL} --slice topic"),
+    "grow-plain": _compare(_JSONL),
+    "grow-clusters": _compare(f"{_JSONL} --cluster group"),
+    "grow-slices": _compare(f"{_JSONL} --slice topic"),
 }
+
+LEAK_ROWS = (100_000, 1_000_000)
+LEAKS = _ours(
+    "leaks cases.jsonl --against train.jsonl",
+    lambda found: {f"{leak['id']} {leak['source']}": leak["similarity"] for leak in found["leaks"]},
+)

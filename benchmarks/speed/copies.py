@@ -1,19 +1,10 @@
-"""Time `heldout leaks` on synthetic text with planted copies.
-
-    python benchmarks/leaks.py [--cases 100000] [--rows 100000 1000000]
+"""Synthetic text with planted copies, for `heldout leaks`.
 
 Words follow a Zipf law over a vocabulary of 50,000, and texts have 6 to 60 of them. One case in
-fifty is planted, as each of the four kinds in turn. Peak memory needs Linux or macOS.
+fifty is planted, as each of the four kinds in turn.
 """
 
-import argparse
 import json
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import numpy as np
 
@@ -53,8 +44,8 @@ def copy_of(case, kind, around):
     return " ".join([first, *added, *rest])
 
 
-def write(folder, case_count, row_count):
-    """Write both files, and give the planted pairs of id and source."""
+def copies(folder, row_count, case_count=100_000):
+    """Cases, training rows, and a list of the planted pairs, each as an id and a source."""
     rng = np.random.default_rng(0)
     words = vocabulary(rng)
     cases = list(texts(rng, words, case_count))
@@ -68,39 +59,5 @@ def write(folder, case_count, row_count):
             if row in planted:
                 text = copy_of(cases[planted[row]], KINDS[row % len(KINDS)], text)
             file.write(json.dumps({"input": text}) + "\n")
-    return {(str(case), f"train.jsonl line {row + 1}") for row, case in planted.items()}
-
-
-def measure(folder):
-    """The leaks, seconds and peak megabytes of one run of the command."""
-    command = "-m heldout leaks cases.jsonl --against train.jsonl --format json".split()
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *command], cwd=folder, stdout=subprocess.PIPE) as child:
-        printed = child.stdout.read()
-        usage = os.wait4(child.pid, 0)[2]
-    seconds = time.perf_counter() - started
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return json.loads(printed)["leaks"], seconds, megabytes
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cases", type=int, default=100_000)
-    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
-    options = parser.parse_args()
-    print(f"{'cases':>9} {'rows':>10} {'seconds':>8} {'peak MB':>8} {'recall':>12} {'others':>7}")
-    for rows in options.rows:
-        with tempfile.TemporaryDirectory() as folder:
-            planted = write(Path(folder), options.cases, rows)
-            leaks, seconds, megabytes = measure(folder)
-        found = {(leak["id"], leak["source"]) for leak in leaks}
-        recall = f"{len(planted & found):,}/{len(planted):,}"
-        print(
-            f"{options.cases:>9,} {rows:>10,} {seconds:>8.1f} {megabytes:>8,.0f} {recall:>12} "
-            f"{len(found - planted):>7,}",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+    pairs = (f"{case} train.jsonl line {row + 1}\n" for row, case in planted.items())
+    (folder / "planted.txt").write_text("".join(pairs))
