@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from heldout.evidence.measures import Scoring
-from heldout.evidence.pairing import CASE, ROLES, Pairing
+from heldout.evidence.pairing import CASE, Pairing
 from heldout.readers import cells, names
 from heldout.readers.suite import ROW
 
@@ -100,5 +100,5 @@ def report_id(pairing: Pairing, scoring: Scoring, context: Mapping[str, Any]) ->
     with ThreadPoolExecutor(2) as threads:  # Polars and hashlib both release the interpreter.
         digests = threads.map(partial(_arm_digest, pairing, scoring), (0, 1))
         cases = _cases_digest(pairing.cases)
-        arms = dict(zip(ROLES, digests, strict=True))
+        arms = dict(zip(names.ROLES, digests, strict=True))
     return json_digest({"cases": cases, "arms": arms, **context})

@@ -18,9 +18,9 @@ from heldout.cycle.submission import Submission
 from heldout.cycle.trial import Trial
 from heldout.cycle.verdict import Evaluated
 from heldout.errors import Refusal, quoted
-from heldout.evidence.pairing import ROLES
 from heldout.findings import Findings, Note
 from heldout.readers import Data, Suite
+from heldout.readers.names import ROLES
 
 
 class Readiness(Struct, frozen=True, kw_only=True):

@@ -12,9 +12,9 @@ from heldout.cycle.project import Project
 from heldout.cycle.screen import Screen
 from heldout.cycle.state import State
 from heldout.errors import Refusal, listed
-from heldout.evidence.pairing import ROLES
 from heldout.readers import Data, Run, cells, names
 from heldout.readers.labels import Labels
+from heldout.readers.names import ROLES
 
 
 @dataclass(frozen=True)

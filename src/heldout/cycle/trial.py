@@ -12,12 +12,12 @@ from heldout.cycle.state import State, fewest_cases
 from heldout.cycle.submission import Submission
 from heldout.engine import Evaluation, Inputs
 from heldout.errors import Refusal, quoted
-from heldout.evidence.pairing import ROLES
 from heldout.evidence.selection import Scope
 from heldout.findings import Note
 from heldout.policy import Policy
 from heldout.readers import Suite, cells, columns
 from heldout.readers.labels import Labels
+from heldout.readers.names import ROLES
 from heldout.readers.suite import HELD_OUT
 from heldout.stats.clusters import MIN_CLUSTERS
 

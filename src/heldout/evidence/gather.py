@@ -5,13 +5,13 @@ import polars as pl
 
 from heldout.errors import Refusal, quoted
 from heldout.evidence.measures import Scoring
-from heldout.evidence.pairing import ROLES
 from heldout.evidence.sample import Evidence, Grouping, Sample
 from heldout.evidence.selection import CLUSTER, NO_VALUE, Scope, among, slice_column
 from heldout.evidence.units import OUTCOMES, Units
 from heldout.policy import Policy
 from heldout.readers import cells
 from heldout.readers.labels import Labels
+from heldout.readers.names import ROLES
 from heldout.stats.base import Bools
 
 

@@ -11,7 +11,6 @@ from heldout.errors import Refusal, listed, quoted
 from heldout.readers import Run, Suite, cells, columns, names, order
 from heldout.stats.base import Bools, Ints
 
-ROLES = ("baseline", "candidate")
 CASE = "\0case"
 
 
@@ -65,7 +64,7 @@ class Pairing:
         runs = [replace(run, rows=order.by_id(run.rows)) for run in (baseline, candidate)]
         cases = suite.rows if suite else _union(runs)
         first, second = (
-            _arm(role, run, cases["id"]) for role, run in zip(ROLES, runs, strict=True)
+            _arm(role, run, cases["id"]) for role, run in zip(names.ROLES, runs, strict=True)
         )
         pairing = cls(cases, (first, second), suite)
         return replace(pairing, cases=cases.with_columns(pairing._contract()))

@@ -10,12 +10,12 @@ import polars as pl
 from heldout import readers
 from heldout.errors import Refusal, quoted
 from heldout.readers import cells, columns, names
+from heldout.readers.names import ROLES
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Table, TableBuilder
 
-_ARMS = ("baseline", "candidate")
 _RECORD = "eval-labels/v1"
-_KNOWN = (*_ARMS, "arm", "label", "grader")
+_KNOWN = (*ROLES, "arm", "label", "grader")
 _ALIASES = {
     "arm": ("variant", "role", "system"),
     "label": (*names.SCORE, "grade", "verdict"),
@@ -47,7 +47,7 @@ def read_labels(files: Sequence[readers.Data], id_field: str | None = None) -> L
             row["where"],
         )
     rows = distinct.group_by("id").agg(
-        pl.col("label").filter(pl.col("arm") == arm).first().alias(arm) for arm in _ARMS
+        pl.col("label").filter(pl.col("arm") == arm).first().alias(arm) for arm in ROLES
     )
     grader = " and ".join(graded["grader"].drop_nulls().unique().sort())
     return Labels(rows, grader or None, " and ".join(Path(table.name).name for table in tables))
@@ -82,7 +82,7 @@ def _graded(table: Table, id_field: str | None) -> pl.DataFrame:
     rows = columns.standardised(columns.identified(table, id_field), _KNOWN, _ALIASES)
     if {"arm", "label"} <= set(rows.columns):
         arms = cells.as_ids(rows["arm"]).str.to_lowercase()
-        for row in (~arms.is_in(_ARMS).fill_null(False)).arg_true().head(1):
+        for row in (~arms.is_in(ROLES).fill_null(False)).arg_true().head(1):
             raise Refusal(
                 f"the arm is {quoted(arms[row])}",
                 "Write baseline or candidate.",
@@ -91,7 +91,7 @@ def _graded(table: Table, id_field: str | None) -> pl.DataFrame:
         parts = [(arms, rows["label"])]
     else:
         parts = [
-            (pl.Series([a] * rows.height, dtype=pl.String), rows[a]) for a in _ARMS if a in rows
+            (pl.Series([a] * rows.height, dtype=pl.String), rows[a]) for a in ROLES if a in rows
         ]
     if not parts:
         raise Refusal(

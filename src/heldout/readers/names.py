@@ -9,6 +9,7 @@ from heldout.readers.cells import normal_name
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
 UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
 POSITION = "@position"
+ROLES = ("baseline", "candidate")
 
 ID = ("id", "case_id", "task_id", "instance_id", "sample_id", "question_id", "query_id", "qid")
 SCORE = ("score", "passed", "pass", "correct", "is_correct", "reward", "resolved", "success")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from heldout.engine import Evaluation
-from heldout.evidence.pairing import ROLES
+from heldout.readers.names import ROLES
 from heldout.replay.bundle import Bundle
 from heldout.replay.records import Case
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from heldout.evidence.pairing import ROLES
 from heldout.findings import Estimate, Retrieval
+from heldout.readers.names import ROLES
 from heldout.replay.graded import Graded
 from heldout.stats.binary import two_sided_sign_test
 

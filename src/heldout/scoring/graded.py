@@ -13,7 +13,7 @@ import polars as pl
 from heldout import identity, phrases, progress
 from heldout.errors import Refusal, listed, quoted
 from heldout.evidence.measures import Measure, Scoring
-from heldout.evidence.pairing import ROLES, Arm, Pairing
+from heldout.evidence.pairing import Arm, Pairing
 from heldout.evidence.sample import Metric
 from heldout.findings import Grader, Note
 from heldout.oracles import Oracle, Output, registry
@@ -23,6 +23,7 @@ from heldout.oracles.regex_pool import RegexPool
 from heldout.policy import Policy
 from heldout.readers import names
 from heldout.readers.labels import Labels
+from heldout.readers.names import ROLES
 from heldout.scoring import outputs
 from heldout.scoring.assignment import Assignment
 from heldout.stats.base import Bools, Floats, Ints
