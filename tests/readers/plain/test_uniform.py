@@ -119,3 +119,15 @@ def test_a_column_may_change_its_type_in_a_later_block(monkeypatch):
         ("7", "1"),
         ("007", "0.5"),
     ]
+
+
+@pytest.mark.parametrize("start", ["x^2", "x\x01", "x\u0680"])
+def test_a_block_that_starts_like_a_zlib_stream_is_text(monkeypatch, start):
+    monkeypatch.setattr(source, "_BLOCK", 1 << 15)
+    ids = [f"{start}+{n:04d}" for n in range(6000)]
+    for text in (
+        "id,score\n" + "".join(f"{case},1\n" for case in ids),
+        "".join(f"{case} Q0 d 1 1 t\n" for case in ids),
+    ):
+        Path("file").write_bytes(text.encode())
+        assert readers.read_run("file", "run").rows["id"].to_list() == ids

@@ -89,3 +89,8 @@ def test_a_table_with_numbers_in_its_header_is_no_trec_file():
 def test_refusals(read, text, message):
     with pytest.raises(Refusal, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("document", ["\rb", "b\r\r"])
+def test_a_stray_carriage_return_is_no_part_of_a_document(document):
+    assert rankings(f"1 Q0 a 1 2 t\n1 Q0 {document} 2 1 t\n") == {"1": ["a", "b"]}

@@ -61,6 +61,11 @@ def each_block(
             yield first, block, frame.result()
 
 
+def looks_packed(block: bytes) -> bool:
+    """Whether Polars would try to unpack this text. Of its marks, only zlib's are valid UTF-8."""
+    return block.startswith((b"x\x01", b"x^", b"x\xda"))
+
+
 def json_lines(block: bytes, first: int) -> pl.DataFrame | None:
     """JSON objects, one a line, with their keys in one order and one type under each key."""
     if len(block) < _SMALLEST:
@@ -166,7 +171,9 @@ def delimited(block: bytes, first: int, columns: list[str], delimiter: str) -> p
     mark = rf"\x{ord(delimiter):02x}"
     cell = rf'(?:[^"\r\n{mark}]*|"(?:[^"\r\n]|"")*")'
     blank = rf'(?m)^[\s\x1c-\x1f"{mark}&&[^\n]]*\n|\ufeff'
-    if not _every_line(block, mark.join([cell] * len(columns)), but_not=blank):
+    if looks_packed(block) or not _every_line(
+        block, mark.join([cell] * len(columns)), but_not=blank
+    ):
         return None
     frame = pl.read_csv(
         block if block.endswith(b"\n") else block + b"\n",

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from heldout.errors import Refusal, quoted
 from heldout.readers import cells, names
-from heldout.readers.plain.uniform import each_block
+from heldout.readers.plain.uniform import each_block, looks_packed
 from heldout.readers.source import Source
 
 LINE = "line"
@@ -48,6 +49,8 @@ def read(
 
 def _regular(block: bytes, line: int, fields: Sequence[str], number: str) -> pl.DataFrame | None:
     """The quick way, for a block with one blank between fields and nothing else to skip."""
+    if looks_packed(block) or _has_stray_return(block):
+        return None
     if any(blank in block for blank in (b"\t", b"\v", b"\f")):
         block = block.translate(_SPACES)
     try:
@@ -66,6 +69,14 @@ def _regular(block: bytes, line: int, fields: Sequence[str], number: str) -> pl.
     if any(rows.null_count().row(0)) or rows[number].is_nan().any():
         return None
     return None if b"#" in block and rows[fields[0]].str.starts_with("#").any() else rows
+
+
+def _has_stray_return(block: bytes) -> bool:
+    """Whether a carriage return stands anywhere but at the end of a line."""
+    if b"\r" not in block:
+        return False
+    data = np.frombuffer(block, np.uint8)
+    return bool(((data[:-1] == ord("\r")) & (data[1:] != ord("\n"))).any())
 
 
 def _irregular(
