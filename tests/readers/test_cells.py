@@ -62,3 +62,9 @@ def test_sharing_memory_changes_no_cell():
 def test_ids_of_a_long_column_are_tidied_like_any_other(monkeypatch, cell, tidy):
     monkeypatch.setattr(cells, "_MANY", 0)
     assert cells.as_ids(pl.Series(["a", cell])).to_list() == ["a", tidy]
+
+
+def test_a_column_named_like_a_pattern_is_refused():
+    run = run_of([1, 0], **{"^yes$": ["a", "b"]})
+    with pytest.raises(Refusal, match=r"'\^yes\$' starts with"):
+        heldout.compare(run, run)

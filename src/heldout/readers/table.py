@@ -122,6 +122,13 @@ class TableBuilder:
 
     def add_frame(self, frame: pl.DataFrame, records: Iterable[Record] = ()) -> None:
         """Add columns that are typed as `cells` describes, with `names.PLACE` among them."""
+        for name in frame.columns:
+            if name.startswith("^") and name.endswith("$"):  # Polars selects columns by these.
+                raise Refusal(
+                    f"the field {quoted(name)} starts with ^ and ends with $, like a pattern",
+                    "Rename it.",
+                    self._name,
+                )
         self._height += frame.height
         self._columns.update(frame.columns)
         limits.require_shape(self._height, len(self._columns) - 1, self._name)
