@@ -109,7 +109,9 @@ class _Door:
             raise type(refusal)(problem, refusal.remedy, refusal.where) from None
 
     def run(self, data: Data, label: str, policy: Policy, *, keep_text: bool) -> Run:
-        table = reading.run_table(data, label, self._id_field, policy, keep_text=keep_text)
+        table = reading.run_table(
+            data, label, self._id_field, policy, keep_text=keep_text, screened=bool(self.screens)
+        )
         return Run.of(table, self._sight(table, self._id_field))
 
     def withheld(self) -> Withheld:

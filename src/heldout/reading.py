@@ -1,6 +1,5 @@
 """How files are read for a policy, before any seal is applied. Only the loader and cycle use it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,13 +8,20 @@ from heldout.errors import Refusal, quoted
 from heldout.policy import Files, Policy
 from heldout.readers import Data, Run, Suite, cells, names
 from heldout.readers.labels import Labels, read_labels
-from heldout.readers.source import ReadOptions
+from heldout.readers.source import ReadOptions, locate
 from heldout.readers.table import Table
 
 
 def run_table(
-    data: Data, label: str, id_field: str | None, policy: Policy, *, keep_text: bool
+    data: Data,
+    label: str,
+    id_field: str | None,
+    policy: Policy,
+    *,
+    keep_text: bool,
+    screened: bool = False,
 ) -> Table:
+    """A run's table. If it will be `screened`, a seal may know a case by any field but outputs."""
     named = [policy.metric, policy.cluster, *policy.slice_fields]
     fields = tuple(filter(None, [*named, *(guard.metric for guard in policy.guards)]))
     keep_text = keep_text or not readers.is_path(data)
@@ -24,12 +30,14 @@ def run_table(
         metric=policy.metric,
         graded=grades(policy, None),
         keep_text=keep_text,
-        fields=fields,
+        fields=None if screened else fields,
     )
     table = readers.read(data, label, options)
     # Only the file can say that it brings oracles of its own, which need the outputs whole.
-    if not keep_text and names.find(table.rows.columns, "oracle") and os.path.isfile(data):
-        return readers.read(data, label, replace(options, keep_text=True))
+    if not keep_text and names.find(table.rows.columns, "oracle"):
+        path, _ = locate(data)
+        if path.is_file() or path.is_dir():  # A pipe can be read only once.
+            return readers.read(data, label, replace(options, keep_text=True))
     return table
 
 

@@ -276,3 +276,14 @@ def test_results_read_beside_a_plan_without_its_seal_draw_a_warning(cli):
     assert "plan_unsealed" in codes(cli(*compare).json)
     cli("seal", "--seen")
     assert "plan_unsealed" not in codes(cli(*compare).json)
+
+
+@pytest.mark.parametrize("padding", ["", " with many more words" * 5], ids=["short", "long"])
+def test_runs_under_other_ids_are_screened_by_their_inputs_beside_a_list_of_cases(cli, padding):
+    rows = cases(input=lambda k: f"question {k}{padding}")
+    sealed(cli, rows=rows)
+    run = [{"id": f"new-{k}", "input": row["input"], "score": 1} for k, row in enumerate(rows)]
+    write_jsonl("run.jsonl", run)
+    write_jsonl("ids.jsonl", [{"id": row["id"]} for row in run])
+    report = cli("compare", "run.jsonl", "run.jsonl", "--cases", "ids.jsonl", "--format", "json")
+    assert report.json["primary"]["n"] == 160

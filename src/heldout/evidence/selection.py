@@ -145,9 +145,12 @@ def _compare_inputs(pairing: Pairing) -> list[Note]:
     """A new prompt may change every input. An input that moved to another id is a wrong pair."""
     if "fingerprint" in pairing.cases.columns or any("input" not in a.rows for a in pairing.arms):
         return []
+    inputs = [arm.rows["input"] for arm in pairing.arms]
+    if any(map(cells.has_digests, inputs)):  # One arm may have been read with its text whole.
+        inputs = list(map(cells.shortened, inputs))
     baseline, candidate = (
-        arm.rows.select("id", input=cells.as_ids(arm.rows["input"])).drop_nulls().unique()
-        for arm in pairing.arms
+        arm.rows.select("id", input=cells.as_ids(given)).drop_nulls().unique()
+        for arm, given in zip(pairing.arms, inputs, strict=True)
     )
     agreed = baseline.join(candidate, on=["id", "input"])
     before, after = (

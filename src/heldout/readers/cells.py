@@ -155,6 +155,11 @@ def shortened(column: pl.Series) -> pl.Series:
     )
 
 
+def has_digests(column: pl.Series) -> bool:
+    """Whether `shortened` has replaced any cell."""
+    return column.dtype == pl.String and column.str.contains(r"^\x00[0-9a-f]{40}$").any()
+
+
 def _short(cell: bytes | None) -> bytes | None:
     if cell is None or len(cell) <= _SHORT:
         return cell

@@ -142,10 +142,12 @@ class TableBuilder:
         if options.keep_text or column.dtype != pl.String or column.name.startswith("\0"):
             return column
         whole, bare = map(cells.normal_name, (column.name, names.bare(column.name)))
+        standard = "text" if whole in names.TEXT else whole
         for named in filter(None, (options.id_field, *(options.fields or ()))):
-            if f"{cells.normal_name(named)}.".startswith((f"{whole}.", f"{bare}.")):
+            if f"{cells.normal_name(named)}.".startswith((f"{whole}.", f"{bare}.", f"{standard}.")):
                 return column
-        unused = options.fields is not None and (whole == "input" or bare not in names.KNOWN)
+        known = bare in names.KNOWN or whole in names.ARM
+        unused = options.fields is not None and (whole == "input" or not known)
         if whole not in names.TEXT and not unused:
             return column
         return cells.shortened(column)

@@ -78,7 +78,7 @@ def _column(arm: Arm, name: str, wanted: Bools) -> pl.Series:
 
 def _texts(arm: Arm, column: pl.Series) -> list[Any]:
     text = cells.as_text(column)
-    if text.str.contains(r"^\x00[0-9a-f]{40}$").any():  # The mark of cells.shortened.
+    if cells.has_digests(text):
         raise Refusal(
             "its outputs were read without their text, so they cannot be graded",
             "Give the cases and their oracles with --cases.",
