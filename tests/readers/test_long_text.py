@@ -54,3 +54,26 @@ def test_folders_and_picked_runs_may_bring_oracles_for_long_outputs(runs):
         Path(name).mkdir()
         write_jsonl(f"{name}/part-0.jsonl", run)
     assert compare(*runs).primary.wins == 30
+
+
+@pytest.mark.parametrize("text", ["short ", LONG, "x" * 62])
+@pytest.mark.parametrize("padded", ["{}\n", "  {}", "\xa0{}\r\n"])
+def test_blanks_around_inputs_do_not_hide_a_renumbering(text, padded):
+    def compared(shift):
+        old = [f"{text}{n}" for n in range(30)]
+        new = [padded.format(old[(n + shift) % 30]) for n in range(30)]
+        write_jsonl("old.jsonl", run_of([0] * 30, input=old))
+        write_jsonl("new.jsonl", run_of([1] * 30, input=new))
+        return compare("old.jsonl", "new.jsonl")
+
+    assert "inputs_differ" not in codes(compared(0).warnings)
+    with pytest.raises(Refusal, match="number their cases differently"):
+        compared(1)
+
+
+def test_blanks_around_a_long_output_are_part_of_the_report_id():
+    old = run_of([0] * 30)
+    runs = [run_of([1] * 30, text=[LONG + end] * 30) for end in ("", "\n")]
+    saved = [compare(old, write_jsonl("new.jsonl", run)).id for run in runs]
+    assert saved[0] != saved[1]
+    assert saved == [compare(old, run).id for run in runs]

@@ -24,6 +24,7 @@ _WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 _DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 _LARGEST = 1e100  # Cubes of differences must stay finite.
 _SHORT = 64
+_DIGEST = r"^[\s\x1c-\x1f]*\x00[0-9a-f]{40}[\s\x1c-\x1f]*$"
 _MANY = 50_000
 _INLINE = 12  # Polars needs no further memory for a text of up to this many bytes.
 
@@ -145,22 +146,25 @@ def shared(column: pl.Series) -> pl.Series:
 
 
 def shortened(column: pl.Series) -> pl.Series:
-    """Text with each long cell replaced by its digest. Doing this twice changes nothing more."""
+    """Text with each long cell replaced by its digest. Doing this twice changes nothing more.
+
+    Blanks around a cell stay around its digest, so that `as_ids` can still remove them.
+    """
     text = as_text(column)
     if not (text.str.len_bytes() > _SHORT).any():
         return text
     # A new column, since a patched one would keep the long text alive in its buffers.
-    return pl.Series(text.name, list(map(_short, text.cast(pl.Binary).to_list())), pl.Binary).cast(
-        pl.String
-    )
+    return pl.Series(text.name, [cell and _short(cell) for cell in text.to_list()], pl.String)
 
 
 def has_digests(column: pl.Series) -> bool:
     """Whether `shortened` has replaced any cell."""
-    return column.dtype == pl.String and column.str.contains(r"^\x00[0-9a-f]{40}$").any()
+    return column.dtype == pl.String and column.str.contains(_DIGEST).any()
 
 
-def _short(cell: bytes | None) -> bytes | None:
-    if cell is None or len(cell) <= _SHORT:
+def _short(cell: str) -> str:
+    content = cell.strip().encode()
+    if len(content) <= _SHORT:
         return cell
-    return b"\0" + hashlib.sha256(cell).hexdigest()[:40].encode()
+    before, after = cell[: -len(cell.lstrip())], cell[len(cell.rstrip()) :]
+    return f"{before}\0{hashlib.sha256(content).hexdigest()[:40]}{after}"
