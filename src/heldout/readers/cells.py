@@ -24,6 +24,7 @@ _WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 _DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 _LARGEST = 1e100  # Cubes of differences must stay finite.
 _SHORT = 64
+# A shortened cell. Python strips \x1c to \x1f as blanks, but Polars' \s leaves them out.
 _DIGEST = r"^[\s\x1c-\x1f]*\x00[0-9a-f]{40}[\s\x1c-\x1f]*$"
 _MANY = 50_000
 _INLINE = 12  # Polars needs no further memory for a text of up to this many bytes.

@@ -10,6 +10,7 @@ from heldout.errors import Refusal
 from heldout.evidence.sample import Sample
 from heldout.policy import Files, Policy, Rates
 from heldout.readers import Data
+from heldout.readers.names import ROLES
 from heldout.readers.suite import HELD_OUT
 from heldout.sizing.layout import layouts
 from heldout.sizing.noise import measured, stated, weighted_size
@@ -53,7 +54,7 @@ class Power(Struct, frozen=True, kw_only=True):
 
 def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates) -> Power:
     _check(pilots, files, policy, rates)
-    results = dict(zip(("baseline", "candidate"), pilots, strict=False))
+    results = dict(zip(ROLES, pilots, strict=False))
     loaded = loader.load(results, files, policy)
     sample = _pilot(loaded) if pilots else None
     spread = stated(rates, policy) if sample is None else measured(sample, policy, rates)
@@ -134,9 +135,7 @@ def _check(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates)
 def _pilot(loaded: loader.Loaded) -> Sample:
     """Noise is measured on the optimize side, so that sizing a hold-out does not look at it."""
     side = loaded.policy.split or ("optimize" if loaded.suite else "all")
-    evaluation = engine.evaluate(
-        loaded.pair("baseline", "candidate"), replace(loaded.policy, split=side)
-    )
+    evaluation = engine.evaluate(loaded.pair(*ROLES), replace(loaded.policy, split=side))
     sample = evaluation.decision.assessed.sample
     if not sample.gains.any():
         raise Refusal(
