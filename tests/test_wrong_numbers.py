@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import heldout
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 from support import run_of, write_jsonl
 
 

@@ -18,12 +18,12 @@ from benchmarks.calibration.rig import (
     sample_of,
 )
 from benchmarks.calibration.single import reciprocal_ranks
-from heldout.evidence.sample import Evidence, Grouping, Metric, Sample
-from heldout.findings import Holes
-from heldout.gates import decide
-from heldout.gates.generalization import generalize
-from heldout.gates.ranking import order
-from heldout.policy import Policy
+from heldout.engine.evidence.sample import Evidence, Grouping, Metric, Sample
+from heldout.engine.gates import decide
+from heldout.engine.gates.generalization import generalize
+from heldout.engine.gates.ranking import order
+from heldout.model.findings import Holes
+from heldout.model.policy import Policy
 
 
 def margins(rng, trials):

@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 from scipy import stats
 
-from heldout.evidence.sample import Evidence, Metric, Sample
-from heldout.gates import decide
-from heldout.policy import Policy
+from heldout.engine.evidence.sample import Evidence, Metric, Sample
+from heldout.engine.gates import decide
+from heldout.model.policy import Policy
 
 ALPHA = 0.05
 SCORE = Metric(name="score", bounds=(0.0, 1.0))

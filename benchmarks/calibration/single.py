@@ -20,8 +20,8 @@ from benchmarks.calibration.rig import (
     sign_test_passes,
     three_point,
 )
-from heldout.evidence.sample import Sample
-from heldout.policy import Policy
+from heldout.engine.evidence.sample import Sample
+from heldout.model.policy import Policy
 from heldout.stats.trials import reduce
 
 HIGHER_MEAN = "higher mean"

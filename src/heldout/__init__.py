@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from heldout._version import __version__
-from heldout.errors import Refusal
-from heldout.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
+from heldout.model.errors import Refusal
+from heldout.model.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
 
 if TYPE_CHECKING:
-    from heldout.api import compare, power, rank
-    from heldout.cases import Case, load_cases
-    from heldout.cycle_api import Cycle
-    from heldout.report import Report
+    from heldout.commands.api import compare, power, rank
+    from heldout.commands.cases import Case, load_cases
+    from heldout.commands.cycle_api import Cycle
+    from heldout.commands.report import Report
 
 # These load on first use, so that importing the package does not import Polars or SciPy.
 _LAZY = {
@@ -45,7 +45,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'heldout' has no attribute {name!r}")
-        return getattr(import_module(f"heldout.{_LAZY[name]}"), name)
+        return getattr(import_module(f"heldout.commands.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

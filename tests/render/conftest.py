@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from heldout import findings as f
+from heldout.model import findings as f
 from heldout.render import schema
 from support import FIXTURES
 

@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 
 REFUSED = 2
 BUG = 70

@@ -6,7 +6,7 @@ from importlib import import_module
 from cyclopts import App, CycloptsError, Parameter
 
 from heldout._version import __version__
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 
 COMMANDS = (
     "compare split show power rank leaks init seal status gate peek next unseal report verify "

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from heldout import phrases
 from heldout.cli import output
-from heldout.findings import Note
+from heldout.model import phrases
+from heldout.model.findings import Note
 from heldout.render import PlainFormat
 
 if TYPE_CHECKING:
-    from heldout.cycle.sealing import Summary
-    from heldout.cycle.status import Status
+    from heldout.cycle.look.status import Status
+    from heldout.cycle.sealing.sealing import Summary
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

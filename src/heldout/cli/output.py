@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from heldout import progress, render
-from heldout.errors import Refusal
-from heldout.findings import Findings
+from heldout import render
+from heldout.model import progress
+from heldout.model.errors import Refusal
+from heldout.model.findings import Findings
 from heldout.render import files
 from heldout.render.escape import inert
 

@@ -2,9 +2,10 @@
 
 import polars as pl
 
-from heldout.errors import Refusal, listed, quoted
 from heldout.leaks import passages
-from heldout.readers import Suite, cells, columns, names
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers import Suite
+from heldout.readers.tables import cells, columns, names
 
 INPUTS = (
     "input question prompt messages conversations query problem problem_statement instruction text"

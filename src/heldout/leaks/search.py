@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 import polars as pl
 
-from heldout import progress
-from heldout.errors import Refusal
 from heldout.leaks import sources
 from heldout.leaks.index import THRESHOLD, Index, Kind
 from heldout.leaks.passages import Passage
 from heldout.leaks.quotes import LEAST_WORDS
 from heldout.leaks.sources import File, Skipped
+from heldout.model import progress
+from heldout.model.errors import Refusal
 
 PLACES = 100  # The most that are listed for one case.
 

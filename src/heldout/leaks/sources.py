@@ -10,13 +10,14 @@ from typing import Any
 
 import msgspec
 
-from heldout.errors import QUOTED, Refusal
 from heldout.leaks import passages
 from heldout.leaks.passages import Passage
-from heldout.readers import columns, names
+from heldout.model.errors import QUOTED, Refusal
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.files.source import Source, locate
 from heldout.readers.plain import delimited, json_lines
 from heldout.readers.registry import UnknownFormat, read_table
-from heldout.readers.source import ReadOptions, Source, locate
+from heldout.readers.tables import columns, names
 
 _OURS = (".git", ".heldout")
 

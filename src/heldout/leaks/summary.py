@@ -3,7 +3,7 @@
 from collections import Counter
 
 from heldout.leaks.search import PLACES, Scan
-from heldout.phrases import count
+from heldout.model.phrases import count
 from heldout.render.escape import inert
 
 

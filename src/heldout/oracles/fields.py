@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from heldout.errors import listed
+from heldout.model.errors import listed
 from heldout.oracles.base import Oracle, Output
 from heldout.oracles.builtin import Count
 

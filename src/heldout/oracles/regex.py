@@ -14,8 +14,8 @@ from typing import IO, Any, Self
 
 import msgspec
 
-from heldout import progress
-from heldout.errors import Refusal, quoted
+from heldout.model import progress
+from heldout.model.errors import Refusal, quoted
 
 DEADLINE = 2.0
 _START_DEADLINE = 8.0

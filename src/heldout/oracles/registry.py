@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import TypeVar
 
-from heldout.errors import Refusal, quoted
+from heldout.model.errors import Refusal, quoted
 from heldout.oracles.base import Oracle, Output
 from heldout.oracles.builtin import RECORD_ORACLES
 from heldout.oracles.fields import Fields

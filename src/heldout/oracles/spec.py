@@ -10,7 +10,7 @@ from typing import Any, Self, get_type_hints
 
 import msgspec
 
-from heldout.errors import listed, quoted
+from heldout.model.errors import listed, quoted
 from heldout.oracles import registry
 from heldout.oracles.base import Oracle
 from heldout.oracles.builtin import RECORD_ORACLES

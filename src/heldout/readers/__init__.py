@@ -8,12 +8,13 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.files.source import Source
 from heldout.readers.plain import frames
 from heldout.readers.registry import read_table
-from heldout.readers.run import Run
-from heldout.readers.source import ReadOptions, Source
-from heldout.readers.suite import Suite
-from heldout.readers.table import Reader, Table, TableBuilder
+from heldout.readers.tables.run import Run
+from heldout.readers.tables.suite import Suite
+from heldout.readers.tables.table import Reader, Table, TableBuilder
 
 # A path (with #NAME if the file holds several runs), a data frame, or an iterable of mappings.
 Data = Any

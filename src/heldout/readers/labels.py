@@ -8,11 +8,12 @@ from typing import Any
 import polars as pl
 
 from heldout import readers
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells, columns, names
-from heldout.readers.names import ROLES
-from heldout.readers.source import ReadOptions, Source
-from heldout.readers.table import Table, TableBuilder
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.files.source import Source
+from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables.names import ROLES
+from heldout.readers.tables.table import Table, TableBuilder
 
 _RECORD = "eval-labels/v1"
 _KNOWN = (*ROLES, "arm", "label", "grader")

@@ -4,8 +4,8 @@ import os
 import sys
 from contextlib import suppress
 
-from heldout.errors import Refusal, quoted
-from heldout.readers.table import Reader
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.tables.table import Reader
 
 _GROUP = "heldout.readers"
 

@@ -4,10 +4,13 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from heldout.errors import Refusal
-from heldout.readers import arms, encoding, harness, plain, plugins, retrieval, shards
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.model.errors import Refusal
+from heldout.readers import harness, plain, plugins, retrieval
+from heldout.readers.files import encoding
+from heldout.readers.files.source import Source
+from heldout.readers.plain import shards
+from heldout.readers.tables import arms
+from heldout.readers.tables.table import Reader, Table
 
 _WRAPPED = re.compile(rb'```|(?:(?:#|//)[^\n]*\n)+\s*\[?\s*\{\s*"')
 _LFS = b"version https://git-lfs"

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from heldout.errors import Refusal
-from heldout.findings import Findings, Ranking
+from heldout.model.errors import Refusal
+from heldout.model.findings import Findings, Ranking
 
 Format = Literal["text", "json", "markdown", "html", "junit"]
 RankingFormat = Literal["text", "json", "markdown", "html"]

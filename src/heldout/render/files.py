@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 
 
 def write_all(contents: Mapping[str, str]) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from heldout import phrases
-from heldout.findings import Findings
+from heldout.model import phrases
+from heldout.model.findings import Findings
 from heldout.render import Result, escape, tables
 from heldout.render.plot import Axis
 from heldout.render.view import View, view_of

@@ -6,8 +6,8 @@ Insufficient evidence is a failure wherever it stops a pass, since a skipped tes
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from heldout.errors import Refusal
-from heldout.findings import Findings
+from heldout.model.errors import Refusal
+from heldout.model.findings import Findings
 from heldout.render import Result, escape, tables, text
 from heldout.render.view import brief
 

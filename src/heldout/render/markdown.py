@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from heldout import phrases
+from heldout.model import phrases
 from heldout.render import Result, escape
 from heldout.render.tables import FEW, Table
 from heldout.render.view import Fact, View, view_of

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from heldout import phrases
+from heldout.model import phrases
 from heldout.render.tables import Span
 
 _MARGIN = 6.0  # Room for the outer tick labels.

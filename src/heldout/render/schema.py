@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from heldout.errors import Refusal, listed, quoted
-from heldout.findings import Findings, Ranking
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.findings import Findings, Ranking
 from heldout.render import Result
 
 FOLDER = Path(__file__).parents[1] / "schemas"

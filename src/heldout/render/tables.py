@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from heldout import phrases
-from heldout.findings import Estimate, Findings, GuardResult, RankedPair, Ranking, SliceResult
+from heldout.model import phrases
+from heldout.model.findings import Estimate, Findings, GuardResult, RankedPair, Ranking, SliceResult
 
 
 @dataclass(frozen=True)

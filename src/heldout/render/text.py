@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from heldout.findings import Findings
+from heldout.model.findings import Findings
 from heldout.render import Result, tables
 from heldout.render.escape import clipped, inert
 from heldout.render.view import Fact, View, brief, view_of

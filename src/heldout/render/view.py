@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from heldout import phrases
-from heldout.findings import Change, Estimate, Findings, Grader, Outcome, Ranking
+from heldout.model import phrases
+from heldout.model.findings import Change, Estimate, Findings, Grader, Outcome, Ranking
 from heldout.render import Result, tables
 from heldout.render.tables import Table
 

@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 from heldout import readers
-from heldout.errors import Refusal
-from heldout.readers import encoding, limits
+from heldout.model.errors import Refusal
+from heldout.readers.files import encoding, limits
 from support import run_of, write_jsonl
 
 ROW = b'{"id": "a", "score": 1}\n'

@@ -17,7 +17,7 @@ import pytest
 
 import heldout
 from heldout import readers
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 
 IDS = ["true", "TRUE", "007", "7", "1e3", "1000", "12345678901234567890", "12345678901234567891"]
 IDS += ["NA", "null", "caf\u00e9", *(f"q{n}" for n in range(13))]

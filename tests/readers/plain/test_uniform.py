@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heldout import readers
-from heldout.errors import Refusal
-from heldout.readers import names, source
+from heldout.model.errors import Refusal
+from heldout.readers.files import source
 from heldout.readers.plain import uniform
+from heldout.readers.tables import names
 
 TEXT = st.text('ab ,;"\\:{}\t\n\r\0\u00e9\u2028\ufeff\U0001f600', max_size=5)
 VALUES = [TEXT, st.booleans(), st.integers(-(10**19), 10**19), st.integers(0, 9), st.floats()]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from heldout.errors import Refusal, quoted
+from heldout.model.errors import Refusal, quoted
 
 PREFIX = "HELDOUT_ACTION_"
 

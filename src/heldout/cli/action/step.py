@@ -11,7 +11,7 @@ from pathlib import Path
 
 from heldout.cli import BUG, REFUSED, output
 from heldout.cli.action import comment, inputs
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 from heldout.render.escape import inert
 
 

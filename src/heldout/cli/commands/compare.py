@@ -3,7 +3,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from heldout.cli import output
-from heldout.policy import Files, Policy
+from heldout.model.files import Files
+from heldout.model.policy import Policy
 from heldout.render import Format
 
 
@@ -31,7 +32,7 @@ def compare(
         out: Also write the report to this file, in the format of its suffix. May repeat.
         include_text: Put inputs and outputs into the report's list of changed cases.
     """
-    from heldout.api import run_comparison
+    from heldout.commands.api import run_comparison
 
     read = [baseline, candidate, files.cases, files.trusted, files.trained_on, *files.labels]
     output.check_targets(out, read)

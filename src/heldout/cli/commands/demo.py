@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 
 from heldout.cli import output
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 
 _INTRODUCTION = """\
 google/flan-t5-base answered 600 questions about synthetic customer notes, under three prompts. \

@@ -1,6 +1,6 @@
-from heldout import phrases
 from heldout.cli import cycle_text, output
-from heldout.errors import Refusal
+from heldout.model import phrases
+from heldout.model.errors import Refusal
 from heldout.render import Format, PlainFormat
 
 
@@ -26,8 +26,8 @@ def gate(
         format: What to print.
         out: Also write the report to this file, in the format of its suffix. May repeat.
     """
-    from heldout.cycle import gate as looks
-    from heldout.cycle.project import Project
+    from heldout.cycle.look import gate as looks
+    from heldout.cycle.record.project import Project
 
     project = Project.find([baseline, candidate])
     if not check:

@@ -1,5 +1,5 @@
-from heldout import phrases
 from heldout.cli import cycle_text, output
+from heldout.model import phrases
 from heldout.render import PlainFormat
 
 
@@ -21,7 +21,7 @@ def init(
         id_field: The field that holds the case id.
         format: What to print.
     """
-    from heldout import first_plan
+    from heldout.commands import first_plan
 
     started = first_plan.start(cases, cycle, id_field)
     total = phrases.count(started.total, "case")

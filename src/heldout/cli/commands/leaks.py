@@ -2,13 +2,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from heldout import phrases, render
+from heldout import render
 from heldout.cli import output
-from heldout.errors import Refusal
+from heldout.model import phrases
+from heldout.model.errors import Refusal
 
 if TYPE_CHECKING:
-    from heldout.cycle.project import Project
-    from heldout.loader import Protected
+    from heldout.commands.loader import Protected
+    from heldout.cycle.record.project import Project
     from heldout.readers import Suite
 
 
@@ -84,7 +85,7 @@ def leaks(
 
 
 def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
-    from heldout.cycle import leaked
+    from heldout.cycle.look import leaked
 
     counted = len(leaked.record(project, suite, ids))
     if counted:
@@ -99,10 +100,10 @@ def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
 
 
 def _load(cases: str, id_field: str | None, key_file: str | None) -> "Protected":
+    from heldout.commands.loader import load_protected
     from heldout.leaks.sources import without_text
-    from heldout.loader import load_protected
-    from heldout.readers.columns import NoIdField
-    from heldout.readers.names import POSITION
+    from heldout.readers.tables.columns import NoIdField
+    from heldout.readers.tables.names import POSITION
 
     try:
         return load_protected(cases, id_field=id_field, key=key_file)

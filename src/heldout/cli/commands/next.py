@@ -14,9 +14,9 @@ def next(name: str, /, *, key_file: str | None = None, format: PlainFormat = "te
         key_file: A secret key, to add to a vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: What to print.
     """
-    from heldout.cycle import sealing
-    from heldout.cycle.draft import Request
-    from heldout.cycle.project import Project
+    from heldout.cycle.record.project import Project
+    from heldout.cycle.sealing import sealing
+    from heldout.cycle.sealing.draft import Request
 
     result = sealing.open_next(Project.find(), name, Request(key=key_file))
     cycle_text.summary(result, format, f"Opened the cycle {result.cycle}.")

@@ -2,9 +2,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from heldout import phrases
 from heldout.cli import cycle_text, output
-from heldout.errors import Refusal
+from heldout.model import phrases
+from heldout.model.errors import Refusal
 from heldout.render import PlainFormat
 
 
@@ -34,8 +34,8 @@ def peek(
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: What to print.
     """
-    from heldout.cycle import peek as peeks
-    from heldout.cycle.project import Project
+    from heldout.cycle.look import peek as peeks
+    from heldout.cycle.record.project import Project
 
     if all == bool(case):
         raise Refusal("peek takes either --case ID or --all", "Give one of them.")

@@ -3,12 +3,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from heldout import phrases, render
+from heldout import render
 from heldout.cli import output
-from heldout.policy import Files, Measurement, Rates
+from heldout.model import phrases
+from heldout.model.files import Files
+from heldout.model.policy import Measurement, Rates
 
 if TYPE_CHECKING:
-    from heldout.sizing import Power
+    from heldout.commands.sizing import Power
 
 
 def power(
@@ -35,7 +37,7 @@ def power(
         id_field: The field that holds the case id.
         format: What to print.
     """
-    from heldout.sizing import size_up
+    from heldout.commands.sizing import size_up
 
     policy = measurement.asking(margin=margin, min_delta=min_delta)
     found = size_up(pilots, Files(cases=cases, id_field=id_field), policy, rates)

@@ -3,7 +3,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from heldout.cli import output
-from heldout.policy import Files, Measurement
+from heldout.model.files import Files
+from heldout.model.policy import Measurement
 from heldout.render import RankingFormat
 
 
@@ -30,7 +31,7 @@ def rank(
         format: What to print.
         out: Also write the ranking to this file, in the format of its suffix. May repeat.
     """
-    from heldout.ranking import labelled, rank_runs
+    from heldout.commands.ranking import labelled, rank_runs
 
     output.check_targets(out, [*runs, cases, trained_on])
     files = Files(cases=cases, id_field=id_field, trained_on=trained_on)

@@ -6,10 +6,11 @@ from typing import Annotated, NoReturn
 
 from cyclopts import Parameter
 
-from heldout import progress, render
+from heldout import render
 from heldout.cli import REFUSED, output
-from heldout.errors import Refusal
-from heldout.policy import SIGN_GATES
+from heldout.model import progress
+from heldout.model.errors import Refusal
+from heldout.model.policy import SIGN_GATES
 
 
 def replay(*flags: Annotated[str, Parameter(allow_leading_hyphen=True, show=False)]) -> int:
@@ -56,8 +57,8 @@ def replay(*flags: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fals
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from heldout.replay.evaluate import evaluate
-    from heldout.replay.request import Request
+    from heldout.commands.replay.evaluate import evaluate
+    from heldout.commands.replay.request import Request
 
     given = vars(arguments)
     given.pop("format", None)

@@ -1,6 +1,6 @@
 from heldout.cli import output
-from heldout.errors import Refusal
-from heldout.findings import Findings
+from heldout.model.errors import Refusal
+from heldout.model.findings import Findings
 from heldout.render import Format, schema, without_text
 
 

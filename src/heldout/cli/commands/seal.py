@@ -1,7 +1,7 @@
 import sys
 
 from heldout.cli import cycle_text, output
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
 from heldout.render import PlainFormat
 
 _QUESTION = "Has anyone who will tune already studied results on these cases? [y/N]"
@@ -34,9 +34,9 @@ def seal(
         key_file: A secret key, to add to a vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: What to print.
     """
-    from heldout.cycle import sealing
-    from heldout.cycle.draft import Request
-    from heldout.cycle.project import Project
+    from heldout.cycle.record.project import Project
+    from heldout.cycle.sealing import sealing
+    from heldout.cycle.sealing.draft import Request
 
     if redraw != (reason is not None) or (reason is not None and not reason.strip()):
         raise Refusal("--redraw and --reason TEXT go together", "Give both, or neither.")

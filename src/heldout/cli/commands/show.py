@@ -1,12 +1,13 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from heldout import phrases, render
+from heldout import render
 from heldout.cli import output
-from heldout.policy import Files
+from heldout.model import phrases
+from heldout.model.files import Files
 
 if TYPE_CHECKING:
-    from heldout.overview import Metric, Overview, Repeats
+    from heldout.commands.overview import Metric, Overview, Repeats
 
 
 def show(
@@ -29,7 +30,7 @@ def show(
         id_field: The field that holds the case id.
         format: What to print.
     """
-    from heldout.overview import overviews
+    from heldout.commands.overview import overviews
 
     found = overviews(file, Files(cases=cases, id_field=id_field), metric)
     result = found[0] if len(found) == 1 else {"file": file, "runs": found}

@@ -1,9 +1,10 @@
 import json
 from typing import Literal
 
-from heldout import phrases, render
+from heldout import render
 from heldout.cli import output
-from heldout.errors import Refusal, quoted
+from heldout.model import phrases
+from heldout.model.errors import Refusal, quoted
 from heldout.render.escape import inert
 
 
@@ -27,8 +28,8 @@ def split(
         where: FIELD=VALUE; show only such cases, on the sides that the full corpus gives them.
         id_field: The field that holds the case id.
     """
-    from heldout.cases import filtered
-    from heldout.loader import load_sides, load_suite
+    from heldout.commands.cases import filtered
+    from heldout.commands.loader import load_sides, load_suite
 
     if format in ("ids", "jsonl") and side is None:
         raise Refusal(f"--format {format} gives one side", "Add --side optimize or --side heldout.")

@@ -10,8 +10,8 @@ def status(*, format: PlainFormat = "text") -> int:
     Args:
         format: What to print.
     """
-    from heldout.cycle.project import Project
-    from heldout.cycle.status import of
+    from heldout.cycle.look.status import of
+    from heldout.cycle.record.project import Project
 
     cycle_text.status(of(Project.find()), format)
     return 0

@@ -3,9 +3,9 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from heldout import phrases
 from heldout.cli import output
-from heldout.errors import Refusal
+from heldout.model import phrases
+from heldout.model.errors import Refusal
 
 
 def unseal(
@@ -27,8 +27,8 @@ def unseal(
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: One case a line, or one list.
     """
-    from heldout.cycle import peek
-    from heldout.cycle.project import Project
+    from heldout.cycle.look import peek
+    from heldout.cycle.record.project import Project
 
     if out is not None and (os.path.lexists(out) or not os.access(Path(out).parent, os.W_OK)):
         raise Refusal("it exists or cannot be written", "Name a new file in a folder.", out)

@@ -26,7 +26,7 @@ def verify(
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: What to print.
     """
-    from heldout import verification
+    from heldout.commands import verification
 
     result = verification.verify(report, baseline, candidate, cases=cases, key=key_file)
     headline = (

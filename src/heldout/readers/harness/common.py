@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from heldout.errors import Refusal, listed, quoted
-from heldout.readers import cells, jsontext, names
-from heldout.readers.source import Source
-from heldout.readers.table import Record, Table, TableBuilder
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers.files import jsontext
+from heldout.readers.files.source import Source
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Record, Table, TableBuilder
 
 T = TypeVar("T")
 

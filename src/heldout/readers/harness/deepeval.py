@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.readers import cells
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Reader, Record, Table
 
 _NAME = "DeepEval"
 _UNNAMED = r"(?:conversational_)?test_case_?[0-9]+\]?$"

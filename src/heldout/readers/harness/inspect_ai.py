@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from heldout import progress
-from heldout.errors import quoted
-from heldout.readers import jsontext, names
-from heldout.readers.archive import Archive
+from heldout.model import progress
+from heldout.model.errors import quoted
+from heldout.readers.files import jsontext
+from heldout.readers.files.archive import Archive
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table
+from heldout.readers.tables import names
+from heldout.readers.tables.table import Reader, Record, Table
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _ATTACHMENT = "attachment://"

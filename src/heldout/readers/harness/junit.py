@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from heldout.errors import Refusal
-from heldout.readers import cells, names
+from heldout.model.errors import Refusal
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Reader, Record, Table
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element

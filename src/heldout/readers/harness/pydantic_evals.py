@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.errors import quoted
-from heldout.readers import cells
+from heldout.model.errors import quoted
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Reader, Record, Table
 
 _NAME = "pydantic-evals"
 _ALL = "all_assertions"

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from heldout.errors import Refusal, quoted
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table
+from heldout.readers.tables.table import Reader, Record, Table
 
 # Lists that name instances for which there is no verdict. Other lists, such as `generated` and
 # `applied`, only record how far an instance got.

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells, names
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.plain import dialect, grid, header, uniform
 from heldout.readers.plain.dialect import Dialect
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table, TableBuilder
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Reader, Table, TableBuilder
 
 
 def rows(source: Source, form: Dialect | None = None) -> Iterator[tuple[int, list[str]]]:

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from heldout.readers import limits
+from heldout.readers.files import limits
+from heldout.readers.files.source import Source
 from heldout.readers.plain import header
-from heldout.readers.source import Source
 
 DECLARATION = re.compile(r'"?sep=([,;\t|])"?\s*$', re.IGNORECASE)  # A first line for Excel.
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from heldout.errors import Refusal
-from heldout.readers import cells, limits, names
-from heldout.readers.source import ReadOptions
-from heldout.readers.table import Record, Table, TableBuilder
+from heldout.model.errors import Refusal
+from heldout.readers.files import limits
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Record, Table, TableBuilder
 
 _JSON_TYPES = (str, int, float, bool, type(None))
 _PANDAS_INDEX = "__index_level_0__"

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.errors import Refusal, listed, quoted
-from heldout.readers import cells, jsontext, limits, names, numerals
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers.files import jsontext, limits
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.files.source import Source
 from heldout.readers.plain import header
-from heldout.readers.source import ReadOptions, Source
-from heldout.readers.table import Record, Table, TableBuilder
+from heldout.readers.tables import cells, names, numerals
+from heldout.readers.tables.table import Record, Table, TableBuilder
 
 Rows = Iterator[tuple[int, list[str]]]
 

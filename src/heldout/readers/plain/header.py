@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from heldout.readers import cells, names
+from heldout.readers.tables import cells, names
 
 SEARCHED = 50  # Rows.
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.plain import dialect, header
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table, TableBuilder
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Reader, Record, Table, TableBuilder
 
 _HEADING = re.compile(
     r"(?:\w+_)?(?:id|ids|uid|uuid|key|name)|cases?|tasks?|problems?|questions?|instances?|samples?"

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from heldout.errors import Refusal, listed, quoted
-from heldout.readers import cells, names
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.plain import json_lines
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Reader, Record, Table, TableBuilder, require_object
 
 KEYED = "JSON by id"
 

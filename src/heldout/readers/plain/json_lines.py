@@ -8,10 +8,11 @@ from contextlib import contextmanager
 import msgspec
 import polars as pl
 
-from heldout.readers import jsontext, names
+from heldout.readers.files import jsontext
+from heldout.readers.files.source import Source
 from heldout.readers.plain import uniform
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
+from heldout.readers.tables import names
+from heldout.readers.tables.table import Reader, Record, Table, TableBuilder, require_object
 
 _decode = msgspec.json.Decoder(dict).decode
 

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import limits
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files import limits
+from heldout.readers.files.source import Source
 from heldout.readers.plain import frames, parquet_footer
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.readers.tables.table import Reader, Table
 
 
 def _read(source: Source) -> Table:

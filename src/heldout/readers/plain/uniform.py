@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from heldout.readers import names
-from heldout.readers.source import Source
+from heldout.readers.files.source import Source
+from heldout.readers.tables import names
 
 _SMALLEST = 1 << 15  # Below this many bytes, compiling the expression costs more than it saves.
 _PARALLEL = 1 << 22

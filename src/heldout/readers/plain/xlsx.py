@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from heldout.errors import Refusal, listed, quoted
-from heldout.readers import limits
-from heldout.readers.archive import Archive
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers.files import limits
+from heldout.readers.files.archive import Archive
+from heldout.readers.files.source import Source
 from heldout.readers.plain import grid, header
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.readers.tables.table import Reader, Table
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells, names
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.plain.uniform import each_block, looks_packed
-from heldout.readers.source import Source
+from heldout.readers.tables import cells, names
 
 LINE = "line"
 

@@ -5,12 +5,13 @@ from typing import cast
 
 import polars as pl
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells, names, plain
+from heldout.model.errors import Refusal, quoted
+from heldout.readers import plain
+from heldout.readers.files.source import Source
 from heldout.readers.retrieval import lines
 from heldout.readers.retrieval.lines import LINE
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table, TableBuilder
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Reader, Table, TableBuilder
 
 _TREC_FIELDS = ("query", "iteration", "document", "grade")
 _BEIR_FIELDS = ("query-id", "corpus-id", "score")

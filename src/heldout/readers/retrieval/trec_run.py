@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import names
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.retrieval import lines
 from heldout.readers.retrieval.lines import LINE
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.readers.tables import names
+from heldout.readers.tables.table import Reader, Table
 
 _FIELDS = ("query", "Q0", "document", "rank", "score", "tag")
 _PIECE = 1 << 18  # Lines ranked at a time.

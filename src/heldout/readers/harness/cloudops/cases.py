@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.source import Source
-from heldout.readers.table import Record, Table
+from heldout.readers.tables.table import Record, Table
 
 NAME = "Cloud-OpsBench"
 SYSTEMS = ("boutique", "trainticket")

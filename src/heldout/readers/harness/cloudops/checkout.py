@@ -5,11 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heldout.errors import Refusal
+from heldout.model.errors import Refusal
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.cloudops import cases
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table, TableBuilder
+from heldout.readers.tables.table import Reader, Table, TableBuilder
 
 
 class _Metadata(Struct):

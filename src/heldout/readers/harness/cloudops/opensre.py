@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.errors import Refusal
-from heldout.readers import cells
+from heldout.model.errors import Refusal
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.cloudops import cases
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Reader, Record, Table
 
 _NAME = "OpenSRE"
 _FILES = "*__*__*__*.json"

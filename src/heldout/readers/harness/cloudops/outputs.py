@@ -13,12 +13,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.cloudops import cases
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Reader, Table
 
 _DETAILS = "evaluation_*_details.json"
 _FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")

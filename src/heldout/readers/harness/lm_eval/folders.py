@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.lm_eval.samples import NAME
-from heldout.readers.source import Source
 
 _TIME = r"(\d{4}-\d\d-\d\dT[\d.-]*\d)"
 _SAMPLES = re.compile(rf"samples_(.+)_{_TIME}\.jsonl(?:\.gz)?")

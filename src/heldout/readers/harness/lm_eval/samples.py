@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells, names
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.plain import json_lines
-from heldout.readers.source import Source
-from heldout.readers.table import Record
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Record
 
 NAME = "lm-eval"
 

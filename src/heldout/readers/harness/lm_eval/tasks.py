@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from heldout.errors import Refusal, listed, quoted
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.lm_eval import folders, samples
 from heldout.readers.harness.lm_eval.folders import Evaluation, Results
 from heldout.readers.harness.lm_eval.samples import NAME, Samples
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.readers.tables.table import Reader, Table
 
 Tasks = dict[str, Samples]
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from heldout.readers import cells, names
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.source import Source
-from heldout.readers.table import Record, Table
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Record, Table
 
 NAME = "promptfoo"
 

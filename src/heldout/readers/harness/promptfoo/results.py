@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.readers import cells
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.promptfoo import attempts
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
 from heldout.readers.plain import json_lines
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Table
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Reader, Table
 
 _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 

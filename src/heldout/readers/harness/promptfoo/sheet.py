@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from heldout.errors import Refusal, quoted
-from heldout.readers import cells
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.promptfoo import attempts
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
 from heldout.readers.plain import delimited
-from heldout.readers.source import Source
-from heldout.readers.table import Reader, Record, Table
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Reader, Record, Table
 
 _STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
 _ROUNDED = "scores have two decimals, as in any CSV of promptfoo's. Its JSON has them in full."

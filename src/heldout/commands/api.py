@@ -1,0 +1,136 @@
+"""`compare`, `rank` and `power`, as Python functions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from heldout import engine
+from heldout.commands import loader
+from heldout.commands.report import RankingReport, Report, ranking_report_of, report_of
+from heldout.model.files import Files
+from heldout.model.policy import Measurement, Policy, Rates
+from heldout.readers import Data, is_path
+
+if TYPE_CHECKING:
+    from heldout.commands.sizing import Power
+
+
+def compare(
+    baseline: Data,
+    candidate: Data,
+    *,
+    cases: Data | None = None,
+    id_field: str | None = None,
+    labels: Data | None = None,
+    trusted: Data | None = None,
+    trained_on: Data | None = None,
+    include_text: bool = False,
+    **options: Any,
+) -> Report:
+    """Did the candidate really do better than the baseline?
+
+    Every file may be a path, a Polars or pandas data frame, or a list of dicts.
+
+    Args:
+        baseline: The results of the system as it was.
+        candidate: The results of the changed system.
+        cases: The suite. It owns the denominator. Default: every case of either run.
+        id_field: The field that holds the case id, if it has no usual name.
+        labels: A judge's grades for cases with the judge oracle: a file, or a list of paths.
+        trusted: Trusted labels for a random subset of cases, to correct a judge's bias.
+        trained_on: Ids that the candidate was tuned on: a file, or a collection of ids.
+        include_text: Put inputs and outputs into the report's list of changed cases.
+        **options: The other flags of `heldout compare`, with underscores: `metric`, `gate`,
+            `margin`, `cluster`, `trials`, `split`, `guard=["cost:10%"]` and so on.
+
+    Returns:
+        A report whose `verdict` is "pass", "fail" or "insufficient".
+
+    Raises:
+        Refusal: If the input cannot be trusted. It says where, why and what to do.
+    """
+    several = isinstance(labels, list | tuple) and all(map(is_path, labels))
+    files = Files(
+        cases=cases,
+        id_field=id_field,
+        labels=() if labels is None else tuple(labels) if several else (labels,),
+        trusted=trusted,
+        trained_on=_as_rows(trained_on),
+    )
+    return run_comparison(baseline, candidate, files, Policy.of(options), with_text=include_text)
+
+
+def _as_rows(ids: Data) -> Data:
+    """A collection of ids as rows. A file or a data frame stays as it is."""
+    if not isinstance(ids, list | tuple | set | frozenset) and len(getattr(ids, "shape", ())) != 1:
+        return ids
+    return [row if isinstance(row, Mapping) else {"id": row} for row in ids] or None
+
+
+def run_comparison(
+    baseline: Data, candidate: Data, files: Files, policy: Policy, *, with_text: bool = False
+) -> Report:
+    results = {"baseline": baseline, "candidate": candidate}
+    loaded = loader.load(results, files, policy, with_text=with_text)
+    evaluation = engine.evaluate(loaded.pair(*results), loaded.policy, with_text=with_text)
+    named = loader.named(baseline, candidate, files)
+    return report_of(evaluation.findings, evaluation.rows, inputs=named)
+
+
+def rank(
+    runs: Mapping[str, Data] | Sequence[Data],
+    *,
+    cases: Data | None = None,
+    id_field: str | None = None,
+    trained_on: Data | None = None,
+    **options: Any,
+) -> RankingReport:
+    """Rank many runs, and say which cannot be told from the best.
+
+    Args:
+        runs: The runs, by name or as a list.
+        cases: The suite. It owns the denominator. Default: every case of any run.
+        id_field: The field that holds the case id, if it has no usual name.
+        trained_on: Ids that a run was tuned on: a file, or a collection of ids.
+        **options: The other flags of `heldout rank`, with underscores.
+
+    Raises:
+        Refusal: If the input cannot be trusted.
+    """
+    from heldout.commands.ranking import labelled, rank_runs
+
+    named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
+    files = Files(cases=cases, id_field=id_field, trained_on=_as_rows(trained_on))
+    policy = Measurement.of(options).asking()
+    return ranking_report_of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
+
+
+def power(
+    *pilots: Data,
+    cases: Data | None = None,
+    id_field: str | None = None,
+    margin: float | None = None,
+    min_delta: float = 0.0,
+    **options: Any,
+) -> "Power":
+    """How many cases a question needs, and how small a gain a suite can detect.
+
+    Args:
+        *pilots: A baseline and a candidate run to measure the noise on, or nothing.
+        cases: A suite, to learn what it and its held-out side can detect.
+        id_field: The field that holds the case id, if it has no usual name.
+        margin: Ask about the no_worse gate with this margin.
+        min_delta: The gain that the better gate must show.
+        **options: The other flags of `heldout power`: `gain`, `discordant`, `looks` and so on.
+
+    Returns:
+        The fields that `heldout power --format json` prints, as attributes.
+
+    Raises:
+        Refusal: If the question has no answer, or the input cannot be trusted.
+    """
+    from heldout.commands.sizing import size_up
+
+    rates = {field.name: options.pop(field.name, None) for field in fields(Rates)}
+    policy = Measurement.of(options).asking(margin=margin, min_delta=min_delta)
+    return size_up(pilots, Files(cases=cases, id_field=id_field), policy, Rates.of(rates))

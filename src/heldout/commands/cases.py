@@ -1,0 +1,98 @@
+"""A suite's cases as Python objects, for whoever runs them."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from heldout.commands import loader
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.policy import Policy, Side
+from heldout.readers import Data, Suite
+from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables.suite import HELD_OUT
+
+
+@dataclass(frozen=True)
+class Case:
+    """One case. `metadata` has its other fields, and `is_held_out`: its side of the full corpus."""
+
+    id: str
+    input: Any
+    expected: Any
+    metadata: dict[str, Any]
+
+
+def load_cases(
+    path: Data,
+    *,
+    split: Side | None = None,
+    where: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    id_field: str | None = None,
+) -> list[Case]:
+    """A suite's cases, in the file's order.
+
+    Sides are drawn on the full corpus before any filter, so filtering never moves a case.
+
+    Args:
+        path: The full corpus.
+        split: "optimize" or "heldout" for one side. Default: all, or optimize under a seal.
+        where: Fields, each with the value, or collection of values, that a case must have.
+        limit: The most cases to return.
+        id_field: The field that holds the case id, if it has no usual name.
+
+    Raises:
+        Refusal: If the file cannot be trusted, or a filter names a field that no case has.
+    """
+    side = Policy.of({"split": split}).split
+    if limit is not None and limit < 0:
+        raise Refusal(f"limit is {limit}", "It must be 0 or more.")
+    suite = loader.load_suite(path, id_field=id_field, keep_records=True, side=side)
+    for note in suite.table.notes:
+        warnings.warn(note, stacklevel=2)
+    if side in ("optimize", "heldout"):
+        suite = suite.side(side == "heldout")
+    return cases_of(filtered(suite, where or {}))[:limit]
+
+
+def filtered(suite: Suite, where: Mapping[str, Any]) -> Suite:
+    """The cases with these values, in the file's order."""
+    rows = suite.in_file_order()
+    for name, wanted in where.items():
+        column = columns.lookup(rows, name)
+        if column is None:
+            raise Refusal(
+                f"no case has the field {quoted(name)}",
+                f"Filter on one of {listed(columns.visible(rows))}.",
+                suite.name,
+            )
+        many = isinstance(wanted, Collection) and not isinstance(wanted, str)
+        values = pl.Series(
+            [cells.text_of(v) for v in (wanted if many else [wanted])], dtype=pl.String
+        )
+        rows = rows.filter(cells.as_text(column).is_in(values.implode()))
+    return Suite(suite.table, rows)
+
+
+def cases_of(suite: Suite) -> list[Case]:
+    cases = []
+    for case, held_out, record in zip(
+        suite.rows["id"], suite.rows[HELD_OUT], suite.records(), strict=True
+    ):
+        fields = dict(record)
+        nested = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
+        fields.pop("id", None)
+        given, expected = (_take(fields, name) for name in ("input", "expected"))
+        cases.append(Case(case, given, expected, nested | fields | {"is_held_out": held_out}))
+    return cases
+
+
+def _take(fields: dict[str, Any], name: str) -> Any:
+    """A known field's value. Under another name it also stays among the metadata."""
+    if key := names.find(fields, name):
+        return fields.pop(key)
+    keys = [key for alias in names.SUITE_ALIASES[name] if (key := names.find(fields, alias))]
+    return fields[keys[0]] if len(keys) == 1 else None

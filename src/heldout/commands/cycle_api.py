@@ -1,0 +1,112 @@
+"""The cycle for an optimiser written in Python."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from heldout import engine
+from heldout.commands import loader
+from heldout.commands.cases import Case, cases_of, filtered
+from heldout.commands.report import Report, report_of
+from heldout.cycle.look import gate, peek, status
+from heldout.cycle.record.project import Project
+from heldout.cycle.screen import corpus
+from heldout.cycle.screen.screen import Screen
+from heldout.cycle.sealing import sealing
+from heldout.cycle.sealing.draft import Request
+from heldout.cycle.sealing.sides import chance
+from heldout.model.errors import Refusal
+from heldout.model.policy import Policy
+from heldout.readers import Data
+
+
+class Cycle:
+    """A registered cycle: open cases to tune on, and a gate on the held-out ones.
+
+    Args:
+        folder: The folder with heldout.toml, or one inside it.
+        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+        validation: The share of the optimize side that is `validation` and not `train`.
+
+    Raises:
+        Refusal: From every method, if input cannot be trusted or the cycle forbids the step.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] = ".",
+        *,
+        key_file: str | os.PathLike[str] | None = None,
+        validation: float = 0.25,
+    ) -> None:
+        if not 0 <= validation < 1:
+            raise Refusal(f"validation is {validation}", "It must be 0 or more, and under 1.")
+        projects = Project.above([Path(folder)]) if os.path.exists(folder) else []
+        if not projects:
+            raise Refusal(
+                "there is no heldout.toml in this folder or above it",
+                "Write one with `heldout init CASES`.",
+                os.fspath(folder),
+            )
+        self._project = projects[0]
+        self._key = None if key_file is None else Path(key_file)
+        self._share = validation
+
+    def __repr__(self) -> str:
+        return f"Cycle({str(self._project.root)!r})"
+
+    def seal(self, *, seen: bool = False) -> None:
+        """Do as `heldout seal`. If nothing has changed, this records nothing."""
+        sealing.seal(self._project, Request(key=self._key, seen=seen))
+
+    def status(self) -> status.Status:
+        """The fields of `heldout status --format json`."""
+        return status.of(self._project)
+
+    @property
+    def train(self) -> list[Case]:
+        """The optimize cases to learn from."""
+        return self._open(validation=False)
+
+    @property
+    def validation(self) -> list[Case]:
+        """The optimize cases to choose among candidates with. Groups are never divided."""
+        return self._open(validation=True)
+
+    def _open(self, *, validation: bool) -> list[Case]:
+        state = self._project.last_seen() or self._project.sealed()
+        suite = corpus.open_side(self._project, state, records=True)
+        moved = set(Screen(self._project, state).moved)
+        firsts: dict[int, str] = {}
+        ids = [
+            case.id
+            for case in state.seal.live
+            if (chance("validation", firsts.setdefault(case.group, case.id)) < self._share)
+            == validation
+            and case.id not in moved
+        ]
+        return cases_of(filtered(corpus.only(suite, corpus.as_series(ids)), {}))
+
+    def compare(self, baseline: Data, candidate: Data, **options: Any) -> Report:
+        """Compare on the optimize cases that the runs have, as often as you like.
+
+        The policy is the plan's; `options` replace parts of it, as in `heldout.compare`.
+        """
+        project = self._project
+        plan = (project.last_seen() or project.sealed()).plan
+        stated = {k: v for k, v in vars(plan.policy).items() if k != "split"}
+        files = replace(plan.files(project.root), cases=None, trained_on=None, trusted=None)
+        runs = {"baseline": baseline, "candidate": candidate}
+        loaded = loader.load(runs, files, Policy.of(stated | options), within=project.root)
+        evaluation = engine.evaluate(loaded.pair(*runs), loaded.policy)
+        named = loader.named(baseline, candidate, files)
+        return report_of(evaluation.findings, evaluation.rows, inputs=named)
+
+    def held_out_inputs(self) -> list[dict[str, Any]]:
+        """Each held-out case's `id` and input fields, to run both systems on. This is recorded."""
+        return peek.unseal_inputs(self._project, self._key)
+
+    def gate(self, baseline: Data, candidate: Data) -> Report:
+        """Spend a look on two runs: paths, data frames or lists of dicts."""
+        return report_of(gate.gate(self._project, baseline, candidate, self._key).findings)

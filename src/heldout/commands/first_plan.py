@@ -1,0 +1,139 @@
+"""A first plan, and the cases of a harness log."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from heldout.commands import loader
+from heldout.cycle.record import plan
+from heldout.cycle.record.plan import toml_text
+from heldout.cycle.record.state import fewest_cases
+from heldout.cycle.screen import corpus
+from heldout.model import phrases, split
+from heldout.model.errors import Refusal
+from heldout.model.files import Files
+from heldout.model.findings import Note
+from heldout.model.policy import Policy
+from heldout.readers.tables import names
+from heldout.render import files
+
+EXTRACTED = "cases.jsonl"
+
+_PLAN = """\
+# The pre-registration: what will be asked, settled before any held-out result is seen.
+# `heldout seal` records it. A line that starts with # shows a default or an example.
+
+cycle = {cycle}
+cases = {cases}
+
+# Every gate report repeats these.
+# hypothesis = "Worked examples help with dates."
+# expected_failures = ["Long inputs may get worse."]
+
+# looks = 1                 # Each of K looks is tested at alpha / K.
+# reuse_exposed = false     # Also judge cases that an earlier figure covered, and say so.
+# input_fields = ["input"]  # What `heldout unseal --inputs-only` hands to a harness.
+
+[split]
+# group = "customer"        # Cases that agree in this field, or list of fields, share a side.
+# stratify = "topic"        # Spread each value over both sides.
+# near_copies = true        # Keep near copies together.
+# fraction = 0.2            # To change this or the seed, commit the plan before sealing.
+# seed = 42
+
+[gate]                      # The flags of `heldout compare`, with underscores.
+{id_field}# name = "better"           # Or "no_worse" with margin = 0.02, or "regression".
+# metric = "score"
+# oracle = "exact"          # Grade raw outputs against each case's expected answer.
+# alpha = 0.05
+# cluster = "customer"      # Cases that tend to pass or fail together.
+# guard = ["cost:10%"]
+
+# [generalization]          # Make the held-out lift, as a share of the optimize lift, binding.
+# ship = 0.7
+# rollback = 0.3
+
+# [leaks]                   # A held-out case found in these files counts as a failure.
+# against = ["prompts"]
+
+# [ledger]                  # Share one budget of looks through a branch of a git remote.
+# remote = "origin"
+# branch = "heldout-ledger"
+"""
+
+
+class Started(Struct, frozen=True, kw_only=True):
+    plan: str
+    cases: str
+    extracted: bool
+    total: int
+    held_out: int
+    warnings: list[Note]
+
+
+def start(cases: str, cycle: str, id_field: str | None) -> Started:
+    """Write a plan in the working directory. Nothing is ever overwritten."""
+    _require_absent(plan.FILE, "Edit it, or see `heldout status`.")
+    _require_unsealed(cases, id_field)
+    suite = loader.load_suite(cases, id_field=id_field, keep_records=True)
+    written, warnings = {}, []
+    if suite.table.positional or id_field == names.POSITION:
+        message = (
+            "The ids are only positions in the dataset, so a run of some cases, or in another "
+            "order, pairs wrongly. Give the cases ids of their own before you seal."
+        )
+        warnings.append(Note("positional_ids", message))
+    extracted = suite.table.metrics is not None
+    if extracted:
+        _require_absent(EXTRACTED, f"Move it away, or run `heldout init {EXTRACTED}`.")
+        written[EXTRACTED] = corpus.as_lines(corpus.records_of(suite)).decode()
+        message = "This log has results for every case. If anyone studied them, seal with --seen."
+        warnings.append(Note("results_exist", message))
+    path = EXTRACTED if extracted else _portable(cases)
+    written[plan.FILE] = _PLAN.format(
+        cycle=toml_text(cycle),
+        cases=toml_text(path),
+        id_field=f"id_field = {toml_text(id_field)}\n" if id_field else "",
+    )
+    total = suite.rows.height
+    held_out = len(split.held_out_positions(total))
+    if held_out < (fewest := fewest_cases(plan.parse(written[plan.FILE], plan.FILE))):
+        message = (
+            f"That holds out {phrases.count(held_out, 'case')}, and a pass takes {fewest}. Add "
+            "cases, or raise fraction in the plan."
+        )
+        warnings.append(Note("too_few_cases", message))
+    files.write_all(written)
+    return Started(
+        plan=plan.FILE,
+        cases=path,
+        extracted=extracted,
+        total=total,
+        held_out=held_out,
+        warnings=warnings,
+    )
+
+
+def _require_unsealed(cases: str, id_field: str | None) -> None:
+    if loader.sealed_count([cases]) is None:
+        return
+    if loader.load({}, Files(cases=cases, id_field=id_field), Policy()).policy.split == "optimize":
+        raise Refusal(
+            "these cases are already sealed, in this folder or one above it or them",
+            "Work in that project, and restore its plan if it is lost.",
+            cases,
+        )
+
+
+def _require_absent(path: str, remedy: str) -> None:
+    if os.path.lexists(path):
+        raise Refusal("this file is already there", remedy, path)
+
+
+def _portable(cases: str) -> str:
+    """A path inside the project is written so that it holds in every clone."""
+    path = Path(os.path.abspath(cases))
+    return (
+        path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else Path(cases)
+    ).as_posix()

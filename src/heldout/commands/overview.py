@@ -1,0 +1,224 @@
+"""What was understood of one file: the facts behind `heldout show`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+
+from heldout.commands import loader
+from heldout.engine.evidence.measures import Measure, Scoring
+from heldout.engine.evidence.pairing import Pairing
+from heldout.engine.evidence.sample import Metric as Scale
+from heldout.engine.evidence.selection import select
+from heldout.engine.evidence.units import Units
+from heldout.engine.scoring.recorded import recorded
+from heldout.model.errors import Refusal
+from heldout.model.files import Files
+from heldout.model.findings import Grader
+from heldout.model.policy import Policy
+from heldout.readers import Run
+from heldout.readers.harness.common import SeveralRuns
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.suite import HELD_OUT
+from heldout.readers.tables.table import Table
+
+_MOST_RUNS = 16  # The file is read again for each.
+_AS_MEANS = Policy(trials="mean")
+_OF_A_CASE = {*names.CONTRACT, *(name for usual in names.SUITE_ALIASES.values() for name in usual)}
+
+
+class Metric(Struct, kw_only=True):
+    """`mean` counts holes as `compare` does. `reported` is the harness's own, where it differs."""
+
+    name: str
+    mean: float | None = None
+    reported: float | None = None
+    rate: bool = False
+    ungraded: int = 0
+    default: bool = False
+    lower_is_better: bool = False
+    problem: str | None = None
+
+
+class Field(Struct):
+    name: str
+    distinct: int
+
+
+class Repeats(Struct):
+    """Rows per case, and how the file says to combine them."""
+
+    fewest: int
+    most: int
+    aggregate: str | None
+
+
+class Holes(Struct):
+    error: int
+    absent: int
+    unknown: int
+
+
+class Overview(Struct, kw_only=True):
+    file: str
+    format: str
+    kind: Literal["run", "suite"]
+    split: str = "all"
+    cases: int
+    rows: int
+    ids: list[str]
+    repeats: Repeats | None = None
+    holes: Holes | None = None
+    metrics: list[Metric] = []
+    fields: list[Field]
+    warnings: list[str] = []
+
+
+def overviews(file: str, files: Files, metric: str | None) -> list[Overview]:
+    """One for each run in the file, or one for its cases."""
+    try:
+        return [_of_run(file, files, metric)]
+    except SeveralRuns as several:
+        if len(several.runs) > _MOST_RUNS:
+            raise
+        return [found for run in several.runs for found in overviews(run, files, metric)]
+    except Refusal as refusal:
+        if metric is not None or files.cases is not None:
+            raise
+        return [_of_cases_only(file, files, refusal)]
+
+
+def _of_cases_only(file: str, files: Files, as_run: Refusal) -> Overview:
+    """A list of ids or a benchmark's checkout is no run. For any other file, `as_run` stands."""
+    try:
+        suite = loader.load_suite(file, id_field=files.id_field)
+    except Refusal:
+        raise as_run from None
+    if suite.table.metrics is not None:
+        raise as_run
+    side = "all" if suite.rows[HELD_OUT].any() else "optimize"
+    return _of_suite(suite.table, suite.rows, side, list(_warnings(suite.table)))
+
+
+def _of_suite(table: Table, rows: pl.DataFrame, side: str, warnings: list[str]) -> Overview:
+    return Overview(
+        file=table.name,
+        format=table.format,
+        kind="suite",
+        split=side,
+        cases=rows["id"].n_unique(),
+        rows=rows.height,
+        ids=rows["id"].unique().sort().head(3).to_list(),
+        fields=_fields(rows, set()),
+        warnings=warnings,
+    )
+
+
+def _of_run(file: str, files: Files, metric: str | None) -> Overview:
+    loaded = loader.load({"run": file}, files, Policy(metric=metric))
+    run, side = loaded.runs["run"], loaded.policy.split or "all"
+    warnings = [*(note.message for note in loaded.warnings), *_warnings(run.table)]
+    if metric is None and files.cases is None and _holds_cases(run):
+        return _of_suite(run.table, run.rows, side, warnings)
+    uncounted = run.table.unlisted is not None and loaded.suite is None
+    if uncounted:
+        run = replace(run, table=replace(run.table, unlisted=None))
+        warnings.append("It lists only successes, so it has no mean without --cases.")
+    pairing = select(Pairing.of(run, run, loaded.suite), Policy(split=side), loaded.scope).pairing
+    arm = pairing.arms[0]
+    counts = np.bincount(arm.case, minlength=pairing.cases.height)
+    present = counts[counts > 0] if counts.any() else np.zeros(1, dtype=int)
+    most = max(int(present.max()), run.table.trials or 1)
+    return Overview(
+        file=run.name,
+        format=run.table.format,
+        kind="run",
+        split=side,
+        cases=pairing.cases.height,
+        rows=arm.rows.height,
+        ids=pairing.cases["id"].head(3).to_list(),
+        repeats=Repeats(int(present.min()), most, run.table.aggregate if most > 1 else None),
+        holes=Holes(int(arm.failed.sum()), _absent(pairing), arm.unknown),
+        metrics=[
+            Metric(name=name) if uncounted else _metric(pairing, name, strict=metric is not None)
+            for name in ([metric] if metric else _metric_names(run))
+        ],
+        fields=_fields(arm.rows, {"trial", "error", *names.USAGE, *run.metrics().values()})
+        + [Field(name, of(arm.rows["id"]).n_unique()) for name, of in run.table.derived.items()],
+        warnings=warnings,
+    )
+
+
+def _holds_cases(run: Run) -> bool:
+    """Whether a plain table has nothing in it that a system could have produced."""
+    results = {"trial", "error", *names.OUTPUTS, *names.USAGE}
+    scores = {cells.normal_name(name) for name in run.metrics()} - _OF_A_CASE
+    return run.table.metrics is None and not scores and results.isdisjoint(run.rows.columns)
+
+
+def _warnings(table: Table) -> Iterator[str]:
+    yield from (note[:1].upper() + note[1:] for note in table.notes)
+    if table.partial and table.unlisted is None:
+        yield f"It cannot serve as a suite, because {table.partial}."
+    if table.positional:
+        yield "The ids are only positions, so other runs must take the cases in the same order."
+
+
+def _metric_names(run: Run) -> list[str]:
+    measured = [
+        name
+        for name in names.USAGE
+        if name in run.rows.columns and run.rows[name].null_count() < run.rows.height
+    ]
+    counters = [names.bare(name) for name in run.rows.columns if name.startswith("metrics.")]
+    return list(dict.fromkeys([*run.metrics(), *counters, *measured]))
+
+
+def _units(pairing: Pairing, measure: Measure) -> Units:
+    return Units.of(pairing, Scoring(primary=measure, grader=Grader("recorded", "")), _AS_MEANS)
+
+
+def _absent(pairing: Pairing) -> int:
+    """Trials without a row. They are the same under every metric, and also if there is none."""
+    zeros = np.zeros(pairing.arms[0].rows.height)
+    measure = Measure(Scale(name="rows"), (zeros, zeros))
+    return _units(pairing, measure).outcomes(measure, 0)[0].absent
+
+
+def _metric(pairing: Pairing, name: str, *, strict: bool) -> Metric:
+    table = pairing.arms[0].run.table
+    try:
+        measure = recorded(pairing, name, None, False)
+    except Refusal as refusal:
+        if strict:
+            raise
+        return Metric(name=name, problem=refusal.problem)
+    units, scale = _units(pairing, measure), measure.metric
+    scores = units.sample(measure, None, np.zeros(len(units), dtype=bool)).baseline
+    known = scores[~np.isnan(scores)]
+    mean = float(known.mean()) if len(known) else None
+    holes = units.outcomes(measure, 0)[0]
+    reported = table.headline.get(scale.name)
+    differs = holes.total and reported is not None and abs(reported - (mean or 0)) > 1e-9
+    return Metric(
+        name=name,
+        mean=mean,
+        reported=reported if differs and table.aggregate in (None, "mean") else None,
+        rate=scale.rate,
+        ungraded=0 if scale.usage else holes.ungraded,
+        default=name == table.default_metric,
+        lower_is_better=scale.lower_is_better,
+    )
+
+
+def _fields(rows: pl.DataFrame, results: set[str]) -> list[Field]:
+    return [
+        Field(names.bare(column.name), cells.as_text(column).drop_nulls().n_unique())
+        for column in rows
+        if column.name not in ("id", *results)
+        and not column.name.startswith(("\0", "scores.", "metrics."))
+        and column.null_count() < len(column)
+    ]

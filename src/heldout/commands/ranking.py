@@ -1,0 +1,147 @@
+"""`rank`: every run goes through the engine, and the gates compare them all."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+import numpy as np
+import polars as pl
+
+from heldout import engine
+from heldout.commands import loader
+from heldout.engine import identity
+from heldout.engine.evidence.sample import Sample
+from heldout.engine.gates.ranking import order
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.files import Files
+from heldout.model.findings import Holes, Note, Ranking
+from heldout.model.policy import Policy
+from heldout.readers import Data, is_path
+
+
+def labelled(runs: Sequence[Data]) -> dict[str, Data]:
+    """Runs under the parts of their paths that tell them apart."""
+    parts = [
+        PurePath(os.fspath(run)).parts if is_path(run) else (f"run {number}",)
+        for number, run in enumerate(runs, 1)
+    ]
+    if repeated := {path for path in parts if parts.count(path) > 1}:
+        raise Refusal(f"{listed(PurePath(*p) for p in repeated)} is given twice", "Give it once.")
+    for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
+        while all(len(path) > 1 for path in parts) and len({path[end] for path in parts}) == 1:
+            parts = [path[rest] for path in parts]
+    return {PurePath(*path).as_posix(): run for path, run in zip(parts, runs, strict=True)}
+
+
+def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Ranking:
+    if len(results) < 2:
+        raise Refusal("a ranking takes at least two runs", "Give more.")
+    if files.labels or files.trusted is not None:
+        raise Refusal(
+            "labels belong to a baseline and a candidate, and a ranking has neither",
+            "Put each run's grades into its own file as a score column.",
+        )
+    loaded = _on_common_trials(_on_common_cases(loader.load(results, files, policy)))
+    names = sorted(loaded.runs)
+    # Each run is the baseline once, which gives its scores both with and without its holes.
+    evaluations = {
+        name: engine.evaluate(loaded.pair(name, following), loaded.policy)
+        for name, following in zip(names, [*names[1:], names[0]], strict=True)
+    }
+    samples = _comparable(evaluations)
+    holes = {name: _baseline_holes(each) for name, each in evaluations.items()}
+    ordered = order(samples, holes, loaded.policy)
+    first, sample = evaluations[names[0]].findings, samples[names[0]]
+    return Ranking(
+        id=identity.json_digest({name: each.findings.id for name, each in evaluations.items()}),
+        split=first.split,
+        reasons=ordered.reasons,
+        warnings=(*loaded.warnings, *_warnings(evaluations, holes, len(sample.baseline))),
+        metric=sample.metric.name,
+        rate=sample.metric.rate,
+        lower_is_better=sample.metric.lower_is_better,
+        n=len(sample.baseline),
+        clusters=ordered.pairs[0].clusters,
+        alpha=policy.alpha,
+        runs=ordered.runs,
+        pairs=ordered.pairs,
+        grader=first.grader,
+        selection=first.selection,
+        holdout_digest=first.holdout_digest,
+        policy=first.policy,
+        evaluator=first.evaluator,
+    )
+
+
+def _on_common_cases(loaded: loader.Loaded) -> loader.Loaded:
+    """Without a suite, every run answers for every case that any run has."""
+    if loaded.suite is not None:
+        return loaded
+    runs = loaded.runs
+    planned = [pl.Series(run.table.planned, dtype=pl.String) for run in runs.values()]
+    ids = pl.concat([*(run.rows["id"] for run in runs.values()), *planned]).unique().to_list()
+    return replace(
+        loaded,
+        runs={n: replace(run, table=replace(run.table, planned=ids)) for n, run in runs.items()},
+    )
+
+
+def _on_common_trials(loaded: loader.Loaded) -> loader.Loaded:
+    """Unless all runs repeat each case equally often, each owes its fullest count on every case.
+
+    Otherwise a run's missing trials would depend on which run it happens to be paired with.
+    """
+    counts = {name: run.rows.group_by("id").len().sort("id") for name, run in loaded.runs.items()}
+    if all(count.equals(next(iter(counts.values()))) for count in counts.values()):
+        return loaded
+    runs = dict(loaded.runs)
+    for name, run in loaded.runs.items():
+        if (most := int(counts[name]["len"].to_numpy().max(initial=1))) > (run.table.trials or 1):
+            runs[name] = replace(run, table=replace(run.table, trials=most))
+    return replace(loaded, runs=runs)
+
+
+def _baseline_holes(evaluation: engine.Evaluation) -> Holes:
+    return evaluation.findings.outcomes.baseline if evaluation.findings.outcomes else Holes()
+
+
+def _comparable(evaluations: Mapping[str, engine.Evaluation]) -> dict[str, Sample]:
+    """Each run's sample, all on one scale and on the inputs that every run measured."""
+    samples = {name: each.decision.evidence.primary for name, each in evaluations.items()}
+    first = next(iter(evaluations.values()))
+    metric = first.decision.evidence.primary.metric
+    for name, each in evaluations.items():
+        own = samples[name].metric
+        same_inputs = each.findings.holdout_digest == first.findings.holdout_digest
+        if not same_inputs or (own.bounds, own.sign) != (metric.bounds, metric.sign):
+            raise Refusal(
+                f"{quoted(name)} has other independent inputs or another scale than the rest",
+                "Give the suite with --cases and the scale with --range.",
+            )
+        if not own.usage and np.isnan(samples[name].baseline).any():
+            raise Refusal(
+                f"{quoted(name)} has holes, and {own.name} has no worst score to give them",
+                "Rerun those cases, or give --range.",
+            )
+    metric = replace(metric, rate=all(sample.metric.rate for sample in samples.values()))
+    measured = ~np.isnan(sum(sample.baseline for sample in samples.values()))
+    if not measured.any():
+        raise Refusal(f"no selected case has {metric.name} in every run", "Check the selection.")
+    return {name: replace(sample, metric=metric).take(measured) for name, sample in samples.items()}
+
+
+def _warnings(
+    evaluations: Mapping[str, engine.Evaluation], holes: Mapping[str, Holes], n: int
+) -> list[Note]:
+    """What holds of the cases as a whole. The engine's other warnings are about one pair."""
+    first = next(iter(evaluations.values())).findings
+    general = ("few_clusters", "positional_ids", "repeated_inputs", "trained_on_unmatched")
+    notes = [note for note in first.warnings if note.code in general]
+    if left_out := first.selection["evaluated"] - n:
+        message = f"Left out, because not every run measured them: {left_out:,} of the cases."
+        notes.append(Note("left_out", message))
+    if stray := [name for name, counts in holes.items() if counts.unknown]:
+        message = f"Rows for ids outside the suite, in {listed(stray)}, are not scored."
+        notes.append(Note("unknown_ids", message))
+    return notes

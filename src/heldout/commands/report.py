@@ -1,0 +1,121 @@
+"""Reports and rankings as Python users hold them."""
+
+import os
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from heldout import render
+from heldout.model.errors import Refusal
+from heldout.model.findings import Findings, Ranking
+from heldout.render import files, schema
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class _Drawn:
+    """What reports and rankings share: being shown and saved."""
+
+    __slots__ = ()
+
+    def _draw(self, format: render.Format) -> str:
+        assert isinstance(self, Findings | Ranking)
+        return render.draw(self, format)
+
+    def __str__(self) -> str:
+        return self._draw("text")
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from heldout.render import html
+
+        return html.framed(self._draw("html"))
+
+    def to_json(self) -> str:
+        return self._draw("json")
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.to_json(), type=dict[str, Any])
+
+    def to_markdown(self) -> str:
+        return self._draw("markdown")
+
+    def to_html(self) -> str:
+        return self._draw("html")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file in the format that its suffix names: .txt, .json, .md, .html or .xml."""
+        files.write_all({os.fspath(path): self._draw(render.format_of(path))})
+
+
+class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
+    """A verdict, its reasons and its figures. The fields are those of the JSON report."""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a report that was saved as JSON.
+
+        Raises:
+            Refusal: If the file is not a report, or comes from a newer version of heldout.
+        """
+        saved = schema.read(path)
+        if not isinstance(saved, Findings):
+            raise Refusal(
+                "it is a ranking, which has no verdict",
+                "Give the report of a comparison or a gate.",
+                os.fspath(path),
+            )
+        return cls(**msgspec.structs.asdict(saved))
+
+    def __repr__(self) -> str:
+        return f"<Report {self.id[:12]}: {self.verdict}>"
+
+    def require_pass(self) -> None:
+        """Fail a test unless the verdict is "pass". Insufficient evidence is no pass.
+
+        Raises:
+            AssertionError: With the report as its message.
+        """
+        __tracebackhide__ = True  # pytest then points at the caller's line.
+        if self.verdict != "pass":
+            raise AssertionError(str(self))
+
+    def to_frame(self) -> "pl.DataFrame":
+        """One row per independent input: both scores, the gain, and both outcomes.
+
+        Raises:
+            Refusal: For a cycle's report, whose cases are sealed, and for a loaded report.
+        """
+        if self.cycle:
+            raise Refusal(
+                "a cycle's report has no per-case rows, because its cases were sealed",
+                "Run compare on the optimize side, or on the held-out side once it is unsealed.",
+            )
+        rows: pl.DataFrame | None = self.__dict__.get("_rows")
+        if rows is None:
+            raise Refusal(
+                "this report was loaded or copied, and a stored report keeps no per-case rows",
+                "Run compare again, or read `changes` for the cases that it lists.",
+            )
+        return rows.clone()
+
+
+class RankingReport(Ranking, _Drawn, frozen=True, kw_only=True):
+    """Many runs on the same cases, best first. The fields are those of the JSON ranking."""
+
+    def __repr__(self) -> str:
+        return f"<RankingReport {self.id[:12]}: {len(self.runs)} runs>"
+
+
+def report_of(findings: Findings, rows: "pl.DataFrame | None" = None, **changed: Any) -> Report:
+    """Findings with their per-case rows, which are dropped where the cases are sealed."""
+    report = Report(**msgspec.structs.asdict(findings) | changed)
+    report.__dict__["_rows"] = None if report.cycle else rows
+    return report
+
+
+def ranking_report_of(ranking: Ranking) -> RankingReport:
+    return RankingReport(**msgspec.structs.asdict(ranking))

@@ -1,0 +1,147 @@
+"""`power`: what a suite can show, from stated rates or from two pilot runs."""
+
+import math
+from dataclasses import replace
+
+from msgspec import Struct
+
+from heldout import engine
+from heldout.commands import loader
+from heldout.commands.sizing.layout import layouts
+from heldout.commands.sizing.noise import measured, stated, weighted_size
+from heldout.commands.sizing.solve import Reach, cases_needed, reach_of
+from heldout.engine.evidence.sample import Sample
+from heldout.model.errors import Refusal
+from heldout.model.files import Files
+from heldout.model.policy import Policy, Rates
+from heldout.model.split import HELD_OUT_FRAC
+from heldout.readers import Data
+from heldout.readers.tables.names import ROLES
+from heldout.readers.tables.suite import HELD_OUT
+from heldout.stats import power
+
+
+class Power(Struct, frozen=True, kw_only=True):
+    """What it takes to pass with the chance `power`.
+
+    Attributes:
+        cases: The cases needed for `gain`. Null if no gain or margin was asked about.
+        corpus: The size of a corpus whose held-out 20% is enough for a sealed gate.
+        suite: What the whole suite detects, if its size is known; `held_out` likewise.
+        threshold: What the gain must be shown to exceed: --min-delta, or minus --margin.
+        discordant: For yes/no scores, the share of cases on which the arms differ.
+        sd: For graded scores, the standard deviation of the differences.
+        range: The width of their range. Without it, a sealed gate's caution is not allowed for.
+        source: Where that came from: "stated", "pilot" or "assumed".
+        design_effect: How many clustered cases are worth one independent case.
+        exact: Whether the figures are enumerated, not approximated.
+    """
+
+    cases: int | None
+    corpus: int | None
+    suite: Reach | None
+    held_out: Reach | None
+    gain: float | None
+    threshold: float
+    discordant: float | None
+    sd: float | None
+    range: float | None
+    source: str
+    design_effect: float
+    alpha: float
+    looks: int
+    power: float
+    exact: bool
+
+
+def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates) -> Power:
+    _check(pilots, files, policy, rates)
+    results = dict(zip(ROLES, pilots, strict=False))
+    loaded = loader.load(results, files, policy)
+    sample = _pilot(loaded) if pilots else None
+    spread = stated(rates, policy) if sample is None else measured(sample, policy, rates)
+    withheld = loaded.suite is not None and not loaded.suite.rows[HELD_OUT].any()
+    sealed = loader.sealed_count([*pilots, files.cases]) if withheld else None
+    whole, held_out = layouts(loaded, sample, sealed, policy, rates)
+    if whole is not None and policy.cluster is not None:
+        spread = replace(spread, cluster_size=weighted_size(whole))
+    gain = 0.0 if rates.gain is None and policy.margin is not None else rates.gain
+    cases = None if gain is None else cases_needed(gain, spread, policy, rates)
+    as_sealed = replace(policy, method=policy.method or "bounded")
+    to_hold_out = None if gain is None else cases_needed(gain, spread, as_sealed, rates)
+    reaches = [
+        None if sizes is None else reach_of(sizes, spread, asked, rates)
+        for sizes, asked in ((whole, policy), (held_out, as_sealed))
+    ]
+    largest = max([cases or 0, *(reach.cases for reach in reaches if reach)])
+    independent = policy.cluster is None and rates.cluster_size is None
+    return Power(
+        cases=cases,
+        corpus=to_hold_out and math.ceil((to_hold_out - 0.5) / HELD_OUT_FRAC),
+        suite=reaches[0],
+        held_out=reaches[1],
+        gain=gain,
+        threshold=policy.threshold,
+        discordant=spread.discordant,
+        sd=spread.sd if spread.discordant is None else None,
+        range=spread.width if spread.width and spread.discordant is None else None,
+        source=spread.source,
+        design_effect=spread.design_effect(),
+        alpha=policy.alpha,
+        looks=rates.looks,
+        power=rates.power,
+        exact=spread.discordant is not None
+        and independent
+        and power.is_exact(largest, policy.threshold),
+    )
+
+
+def _check(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates) -> None:
+    noise = (rates.discordant, rates.sd, rates.icc, rates.cluster_size)
+    clustered = policy.cluster is not None or rates.cluster_size is not None
+    scoring = (policy.metric, policy.oracle, policy.extract, policy.trials, policy.split)
+    asked = (rates.gain, policy.margin, rates.n, files.cases)
+    faults = {
+        ("a pilot is a pair of runs", "Give a baseline and a candidate, or neither."): (
+            len(pilots) not in (0, 2)
+        ),
+        ("pilot runs measure the noise, so it cannot be stated too", "Leave out one."): (
+            bool(pilots) and any(value is not None for value in noise)
+        ),
+        ("there is nothing to work out", "Give --gain, --margin, --n, --cases or pilot runs."): (
+            not pilots and all(value is None for value in asked)
+        ),
+        ("--n and --cases both give the suite's size", "Leave out one."): (
+            rates.n is not None and files.cases is not None
+        ),
+        ("flags that pick scores apply to pilot runs only", "Leave them out, or give the runs."): (
+            not pilots and (any(scoring) or policy.trust_holes or policy.lower_is_better)
+        ),
+        (
+            "--cluster names a field of cases",
+            "Give --cases or pilot runs, or use --cluster-size.",
+        ): (policy.cluster is not None and not pilots and files.cases is None),
+        ("--cluster and --cluster-size both give the clusters", "Leave out one."): (
+            policy.cluster is not None and rates.cluster_size is not None
+        ),
+        (
+            "clusters need both their size and how alike their cases are",
+            "Give --icc (such as 0.05) with --cluster or --cluster-size, or give pilot runs.",
+        ): not pilots and clustered != (rates.icc is not None),
+    }
+    for (problem, remedy), found in faults.items():
+        if found:
+            raise Refusal(problem, remedy)
+
+
+def _pilot(loaded: loader.Loaded) -> Sample:
+    """Noise is measured on the optimize side, so that sizing a hold-out does not look at it."""
+    side = loaded.policy.split or ("optimize" if loaded.suite else "all")
+    evaluation = engine.evaluate(loaded.pair(*ROLES), replace(loaded.policy, split=side))
+    sample = evaluation.decision.assessed.sample
+    if not sample.gains.any():
+        raise Refusal(
+            "the pilot runs differ on no case, so they say nothing about the noise",
+            "State it with --discordant or --sd instead.",
+        )
+    return sample

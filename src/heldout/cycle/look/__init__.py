@@ -1,0 +1,1 @@
+"""The recorded ways to learn something of the held-out cases."""

@@ -1,0 +1,85 @@
+"""Held-out cases without their answers, for a harness to run."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from heldout.cycle.record.plan import Plan, several
+from heldout.cycle.record.project import Project
+from heldout.model.errors import Refusal, listed
+from heldout.readers.tables import names
+from heldout.readers.tables.cells import normal_name
+from heldout.readers.tables.table import Record
+
+_ANSWERS = frozenset({"expected", "oracle", *names.SUITE_ALIASES["expected"]})
+# Where the plan names no input_fields, the first of these kinds that the cases have.
+_USUAL = (("input", *names.SUITE_ALIASES["input"]), ("query",))
+
+
+def inputs_of(
+    project: Project, plan: Plan, cases: list[Record]
+) -> tuple[tuple[str, ...], list[Record]]:
+    """The input fields, and each case with only those and its id."""
+    records = [_flat(case) for case in cases]
+    allowed = _harmless(records)
+    fields = tuple(name.removeprefix("metadata.") for name in several(plan.input_fields))
+    for usual in _USUAL:
+        fields = fields or tuple(name for name in allowed if normal_name(name) in usual)
+    if not set(fields) <= set(allowed) or (not fields and allowed != ["id"]):
+        raise Refusal(
+            "input_fields must name the fields of a case that a system is given, and no answer",
+            f"Choose from {listed(allowed, 30)}, then run `heldout seal`. A harness that needs "
+            "only the ids gets them from `heldout split CASES --side heldout --format ids`.",
+            str(project.plan_path),
+        )
+    fields = fields or ("id",)
+    return fields, [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
+
+
+def _flat(case: Record) -> Record:
+    """The entries of `metadata` are fields like any other."""
+    nested = case.get("metadata")
+    if not isinstance(nested, dict):
+        return case
+    return nested | {name: value for name, value in case.items() if name != "metadata"}
+
+
+def _harmless(records: list[Record]) -> list[str]:
+    """The fields that are no answer, no part of one, and no object that holds either."""
+    keys: dict[str, set[str]] = {}
+    for record in records:
+        for name, value in record.items():
+            keys.setdefault(name, set()).update(_keys(value))
+    answers = [name for name in keys if normal_name(name) in _ANSWERS - {"oracle"}]
+    answers += [name for name in keys if _repeats_answer(records, name)]
+    whole = set(map(normal_name, answers))
+    secret = _ANSWERS.union(whole, *(keys[name] for name in answers)) - {"id"}
+    return sorted(
+        name
+        for name, inner in keys.items()
+        # The input may rightly be shaped like the answer, as chat messages are.
+        if not (
+            whole & inner
+            if normal_name(name) in _USUAL[0]
+            else secret & {normal_name(name), *inner}
+        )
+    )
+
+
+def _repeats_answer(records: list[Record], name: str) -> bool:
+    """Whether a field is the answer under a name of the user's, as a promptfoo variable may be."""
+    return normal_name(name) not in ("id", *_USUAL[0]) and all(
+        record.get("expected") is not None and str(record.get(name)) == str(record["expected"])
+        for record in records
+    )
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and value.startswith("{"):  # A log's input is its variables as JSON.
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield normal_name(key)
+            yield from _keys(inner)

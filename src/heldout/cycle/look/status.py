@@ -1,0 +1,115 @@
+"""Where a cycle stands, and what to do next."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+from heldout.cycle.record import events
+from heldout.cycle.record.events import Event, Leak, Look, Peek, Sealing
+from heldout.cycle.record.project import Project
+from heldout.cycle.record.state import State
+from heldout.cycle.screen import corpus
+from heldout.cycle.screen.corpus import Corpus
+from heldout.model import phrases
+from heldout.model.errors import Refusal, quoted
+from heldout.model.findings import Note
+
+
+class Happening(Struct, frozen=True):
+    at: str
+    kind: str
+    summary: str
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """Where a cycle stands.
+
+    Attributes:
+        looks_left: The looks that these cases still afford in this cycle.
+        judged: The held-out cases that a look would cover.
+        needed: How many more of them it takes before any candidate can pass.
+        verdict: That of the cycle's latest look.
+        next: What to do.
+    """
+
+    cycle: str
+    state: Literal["unsealed", "open", "closed", "void"]
+    looks: int
+    looks_left: int = 0
+    optimize: int = 0
+    held_out: int = 0
+    exposed: int = 0
+    judged: int = 0
+    needed: int = 0
+    verdict: str | None = None
+    vault: bool = False
+    warnings: list[Note] = []
+    history: list[Happening] = []
+    next: str
+
+
+def of(project: Project) -> Status:
+    state = project.current()
+    if state is None:
+        plan = project.read_plan()
+        step = "Preview the split with `heldout seal --dry-run`, then run `heldout seal`."
+        return Status(cycle=plan.cycle, state="unsealed", looks=plan.looks, next=step)
+    held_out = [case for case in state.seal.live if case.held_out]
+    warnings, step = [], next_step(state)
+    try:
+        project.require_registered_plan(state)
+        if state.seal.vault is None:
+            warnings += Corpus.read(project, state, None).checked(state)[1]
+        elif corpus.has_plain(project, state.plan):
+            warnings.append(corpus.clear_note(state.plan))
+    except Refusal as refusal:
+        place = f"{refusal.where}: " if refusal.where else ""
+        warnings.append(Note("changed", f"{place}{refusal.problem}."))
+        step = refusal.remedy if state.phase == "open" else step
+    return Status(
+        cycle=state.plan.cycle,
+        state=state.phase,
+        looks=state.plan.looks,
+        looks_left=state.plan.looks - state.used if state.phase == "open" else 0,
+        optimize=len(state.seal.live) - len(held_out),
+        held_out=len(held_out),
+        exposed=sum(case.exposed for case in held_out),
+        judged=len(state.judged),
+        needed=state.shortfall,
+        verdict=next((look.verdict for look in reversed(state.looks.values())), None),
+        vault=state.seal.vault is not None,
+        warnings=warnings,
+        history=[Happening(e.at, e.kind, _summary(events.of(e))) for e in state.entries],
+        next=step,
+    )
+
+
+def next_step(state: State) -> str:
+    if state.phase != "open":
+        return "Open another cycle with `heldout next NAME`."
+    if not state.shortfall:
+        return "Tune with `heldout compare`, then decide with `heldout gate BASELINE CANDIDATE`."
+    total = math.ceil(state.shortfall / state.plan.split.fraction)
+    step = (
+        f"A pass takes at least {phrases.count(state.shortfall, 'more fresh held-out case')}: add "
+        f"about {total:,} cases to {state.plan.cases} and run `heldout seal`."
+    )
+    if len(state.judged) < len(state.seal.ids(held_out=True)):
+        step += " Or set reuse_exposed = true and seal, for a verdict that is marked exposed."
+    return step
+
+
+def _summary(event: Event) -> str:
+    if isinstance(event, Sealing):
+        seen = ", with results already seen" if event.seen else ""
+        redrawn = f", drawn again: {quoted(event.redraw)}" if event.redraw else ""
+        return f"cycle {quoted(event.plan.cycle)}{seen}{redrawn}"
+    if isinstance(event, Look):
+        return f"look {event.look} of {quoted(event.cycle)}: {event.verdict.replace('_', ' ')}"
+    if isinstance(event, Leak):
+        return phrases.count(len(event.cases), "held-out case")
+    if isinstance(event, Peek):
+        cases = "every case" if event.cases is None else phrases.count(len(event.cases), "case")
+        return f"{cases}: {quoted(event.reason)}"
+    return f"the fields {', '.join(event.fields)}"

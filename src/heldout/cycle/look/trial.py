@@ -1,0 +1,193 @@
+"""The engine on each side of a seal, with refusals that give nothing away."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from heldout import engine
+from heldout.cycle.look.submission import Submission
+from heldout.cycle.record.state import State, fewest_cases
+from heldout.cycle.screen import corpus, masking
+from heldout.engine import Evaluation, Inputs
+from heldout.engine.evidence.selection import Scope
+from heldout.model.errors import Refusal, quoted
+from heldout.model.findings import Note
+from heldout.model.policy import Policy
+from heldout.readers import Suite
+from heldout.readers.labels import Labels
+from heldout.readers.tables import cells, columns
+from heldout.readers.tables.names import ROLES
+from heldout.readers.tables.suite import HELD_OUT
+from heldout.stats.clusters import MIN_CLUSTERS
+
+_ANSWERS = ("expected", "oracle")
+
+
+def optimize_side(state: State, suite: Suite, given: Submission) -> Evaluation | None:
+    """The open cases that both runs have, or all of them if the lift ratio binds."""
+    ids = suite.side(False).rows["id"]
+    ids = ids if state.plan.generalization else given.covered(ids)
+    if ids.is_empty():
+        return None
+    trusted = _only(given.trusted, ids)
+    inputs = Inputs(
+        baseline=given.runs[0].only(ids),
+        candidate=given.runs[1].only(ids),
+        suite=corpus.only(suite, ids),
+        labels=_only(given.labels, ids),
+        trusted=trusted if trusted and trusted.rows.height else None,
+        scope=Scope(sealed=True, own_split=True),
+    )
+    policy = replace(state.plan.look_policy, split="optimize", require_slice=())
+    return engine.evaluate(inputs, policy)
+
+
+def _only(labels: Labels | None, ids: pl.Series) -> Labels | None:
+    if labels is None:
+        return None
+    return replace(labels, rows=labels.rows.filter(pl.col("id").is_in(ids.implode())))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One evaluation of held-out cases."""
+
+    inputs: Inputs
+    policy: Policy
+    vaulted: bool
+
+    @classmethod
+    def of_look(
+        cls, state: State, suite: Suite, given: Submission, leaked: Collection[str]
+    ) -> "Trial":
+        spent = set(state.seal.ids(held_out=True)) - {case.id for case in state.judged}
+        scope = Scope(
+            excluded={"exposed": spent} if spent else {},
+            trained_on=given.trained_on,
+            forfeited=leaked,
+            own_split=True,
+            sealed=True,
+        )
+        inputs = Inputs(
+            baseline=given.runs[0],
+            candidate=given.runs[1],
+            suite=suite,
+            labels=given.labels,
+            trusted=given.trusted,
+            scope=scope,
+        )
+        return cls(inputs, state.plan.look_policy, state.seal.vault is not None)
+
+    @classmethod
+    def of_peek(cls, state: State, suite: Suite, given: Submission, ids: list[str]) -> "Trial":
+        others = set(state.seal.ids(held_out=True)) - set(ids)
+        inputs = Inputs(
+            baseline=given.runs[0],
+            candidate=given.runs[1],
+            suite=suite,
+            labels=given.labels,
+            scope=Scope(excluded={"not_asked": others}, own_split=True),
+        )
+        policy = replace(state.plan.look_policy, guard=(), slice=(), require_slice=())
+        return cls(inputs, policy, state.seal.vault is not None)
+
+    def run(self) -> Evaluation:
+        """The real thing. Its refusals may quote held-out results and answers."""
+        return engine.evaluate(self.inputs, self.policy)
+
+    def rehearse(self) -> Evaluation:
+        """Raise every refusal that may be had for free, and otherwise give an evaluation.
+
+        Under a vault that is one against stand-in answers: whatever is refused then is the files'
+        own fault, and cannot confirm a guess. Without a vault it is the real one.
+        """
+        with self._masked():
+            if not self.vaulted:
+                return self.run()
+            assert self.inputs.suite is not None
+            first, second = (
+                replace(run, rows=run.rows.drop(_ANSWERS, strict=False))
+                if set(_ANSWERS) & set(self.inputs.suite.rows.columns)
+                else run
+                for run in (self.inputs.baseline, self.inputs.candidate)
+            )
+            suite = _with_stand_ins(self.inputs.suite)
+            blind = replace(self.inputs, baseline=first, candidate=second, suite=suite)
+            return engine.evaluate(blind, self.policy)
+
+    @contextmanager
+    def _masked(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            problem, remedy = (masking.without_values(t) for t in (refusal.problem, refusal.remedy))
+            raise Refusal(
+                f"on the held-out side, {problem}",
+                f"{remedy} Nothing was recorded.",
+                None if self.vaulted else refusal.where,
+            ) from None
+
+
+def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[Note]:
+    """The plan's fields whose values the runs supply, and so could have chosen.
+
+    Clusters decide how much the evidence weighs, so those are refused.
+    """
+    policy = state.plan.policy
+    graded = (policy.oracle or policy.extract) and not set(_ANSWERS) & set(suite.rows.columns)
+    named = [policy.cluster, *policy.slice_fields, *(_ANSWERS if graded else ())]
+    for name in filter(None, dict.fromkeys(named)):
+        if columns.lookup(suite.rows, name) is not None or all(
+            columns.lookup(run.rows, name) is None for run in given.runs
+        ):
+            continue
+        if name == policy.cluster:
+            raise Refusal(
+                f"only the runs have the cluster field {quoted(name)}, so its values were not "
+                "sealed, and finer clusters make a pass easier",
+                f"No look was spent. Add the field to {state.plan.cases} and run `heldout seal`.",
+            )
+        message = f"The field {quoted(name)} comes from the runs, so its values were not sealed."
+        yield Note("unsealed_field", message)
+
+
+def require_decidable(state: State, rehearsed: Evaluation) -> None:
+    """Refuse a look whose verdict would be settled by the files' shape, not by the candidate."""
+    findings, fewest = rehearsed.findings, fewest_cases(state.plan)
+    clusters = findings.primary.clusters if findings.primary else None
+    if findings.selection["evaluated"] < fewest or (clusters or MIN_CLUSTERS) < MIN_CLUSTERS:
+        raise Refusal(
+            f"too few held-out cases or clusters count: a pass takes {fewest:,} independent cases "
+            f"and, with clusters, {MIN_CLUSTERS} of those",
+            "No look was spent. Add cases and run `heldout seal`.",
+        )
+    for arm in () if state.plan.policy.trust_holes else ROLES:
+        if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
+            raise Refusal(
+                f"the {arm} has no complete score for any held-out case",
+                "No look was spent. Check that the run finished and was graded.",
+            )
+
+
+def _with_stand_ins(suite: Suite) -> Suite:
+    """Every held-out answer replaced by an open one, for the same kind of oracle if possible."""
+    rows = suite.rows
+    answers = [name for name in _ANSWERS if name in rows.columns]
+    kinds = pl.Series([""] * rows.height)
+    if "oracle" in answers:
+        stated = cells.as_text(rows["oracle"])
+        kinds = stated.str.json_path_match("$.kind").fill_null(stated).fill_null("")
+    opened = ~pl.col(HELD_OUT)
+    stand_ins = (
+        pl.when(opened)
+        .then(pl.col(name))
+        .when(opened.any().over("\0kind"))
+        .then(pl.col(name).filter(opened).first().over("\0kind"))
+        .otherwise(pl.col(name).filter(opened).first())
+        for name in answers
+    )
+    rows = rows.with_columns(kinds.alias("\0kind")).with_columns(stand_ins)
+    # A fingerprint is a digest of the case with its answer, which a run could match by guessing.
+    return replace(suite, rows=rows.drop("\0kind", "fingerprint", strict=False))

@@ -1,0 +1,67 @@
+"""Copies of the ledger that git does not manage, against which a rollback shows."""
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from heldout.cycle.record.ledger import chain, disk
+from heldout.cycle.record.ledger.chain import Entry
+from heldout.model.errors import Refusal
+
+
+def state_folder() -> Path:
+    # The XDG specification has relative paths ignored.
+    if (chosen := Path(os.environ.get("XDG_STATE_HOME", ""))).is_absolute():
+        return chosen / "heldout"
+    if sys.platform == "win32" and (local := os.environ.get("LOCALAPPDATA")):
+        return Path(local, "heldout")
+    usual = {"darwin": "Library/Application Support", "win32": "AppData/Local"}
+    try:
+        return Path.home() / usual.get(sys.platform, ".local/state") / "heldout"
+    except RuntimeError:
+        raise Refusal(
+            "there is no home folder in which to keep a copy of the ledger",
+            "Set XDG_STATE_HOME to the full path of a folder that lasts.",
+        ) from None
+
+
+def of_ledger(first_digest: str) -> Path:
+    """The user's copy. It is named for the first entry, so it follows a project that moves."""
+    return state_folder() / "ledgers" / f"{first_digest}.jsonl"
+
+
+def read(path: Path) -> list[Entry]:
+    remedy = "This is only a copy: delete it, and it is made again from the ledger."
+    return chain.decode(disk.read(path), str(path), remedy)
+
+
+def advance(path: Path, entries: Sequence[Entry]) -> bool:
+    """Bring a copy up to these entries, never back. False if it holds another history."""
+    if chain.extends(read(path), entries):
+        return True
+    with disk.locked(path.parent / "copy.lock"):
+        kept = read(path)
+        if not chain.extends(entries, kept):
+            return chain.extends(kept, entries)
+        disk.replace(path, chain.encode(entries), path.parent)
+    return True
+
+
+class Bookmark:
+    """Which ledger was last seen in a folder, so that deleting the folder is noticed."""
+
+    def __init__(self, folder: Path) -> None:
+        name = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()
+        self.path = state_folder() / "folders" / name
+
+    def get(self) -> str | None:
+        content = disk.read(self.path).strip()
+        return content.decode() if re.fullmatch(rb"[0-9a-f]{64}", content) else None
+
+    def set(self, first_digest: str) -> None:
+        if self.get() != first_digest:
+            with disk.locked(self.path.parent / "bookmark.lock"):
+                disk.replace(self.path, f"{first_digest}\n".encode(), self.path.parent)

@@ -1,0 +1,221 @@
+"""heldout.toml, the pre-registration."""
+
+import hashlib
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Final
+
+import msgspec
+from msgspec import Meta, Struct
+
+from heldout.engine.gates.generalization import ROLLBACK, SHIP
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.files import Files
+from heldout.model.policy import Policy
+from heldout.model.split import HELD_OUT_FRAC, HELD_OUT_SEED
+from heldout.readers.files import encoding
+
+FILE: Final = "heldout.toml"
+
+_Name = Annotated[str, Meta(min_length=1)]
+_Names = _Name | tuple[_Name, ...]
+_Similarity = Annotated[float, Meta(gt=0, le=1)]
+_Ratio = Annotated[float, Meta(ge=0, le=100)]
+
+
+def several(names: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else names
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class SplitRule(_Table, frozen=True):
+    fraction: Annotated[float, Meta(gt=0, lt=1)] = HELD_OUT_FRAC
+    seed: Annotated[int, Meta(ge=0)] = HELD_OUT_SEED
+    group: _Names = ()
+    stratify: _Names = ()
+    near_copies: bool | _Similarity = False
+
+
+class LiftRule(_Table, frozen=True):
+    ship: _Ratio = SHIP
+    rollback: _Ratio = ROLLBACK
+
+
+class LeakRule(_Table, frozen=True):
+    against: _Names = ()
+    field: _Name | None = None
+    threshold: _Similarity | None = None
+
+
+class Sharing(_Table, frozen=True):
+    remote: str = "origin"
+    branch: str = "heldout-ledger"
+
+
+class _GateFiles(_Table, frozen=True):
+    id_field: _Name | None = None
+    labels: _Names = ()
+    trusted: _Name | None = None
+    trained_on: _Name | None = None
+
+
+class Plan(_Table, frozen=True):
+    """What was decided before any held-out result was seen. Paths start at the plan's folder."""
+
+    cycle: _Name
+    cases: _Name
+    looks: Annotated[int, Meta(ge=1, le=10**6)] = 1
+    reuse_exposed: bool = False
+    hypothesis: str | None = None
+    expected_failures: str | tuple[str, ...] = ()
+    input_fields: _Names = ()
+    split: SplitRule = SplitRule()
+    gate: dict[str, Any] = {}
+    generalization: LiftRule | None = None
+    leaks: LeakRule = LeakRule()
+    ledger: Sharing | None = None
+
+    @property
+    def policy(self) -> Policy:
+        """The policy as written, with the alpha of the whole cycle."""
+        options = {k: v for k, v in self.gate.items() if k not in _GateFiles.__struct_fields__}
+        return Policy.of({"gate" if k == "name" else k: v for k, v in options.items()})
+
+    @property
+    def look_policy(self) -> Policy:
+        policy = self.policy
+        # The regression gate passes unless a drop is shown, so a smaller alpha would loosen it.
+        shares = 1 if policy.gate == "regression" else self.looks
+        return replace(policy, alpha=policy.alpha / shares, split="heldout")
+
+    @property
+    def id_field(self) -> str | None:
+        return self.files(Path()).id_field
+
+    def files(self, root: Path) -> Files:
+        given = {k: v for k, v in self.gate.items() if k in _GateFiles.__struct_fields__}
+        named = msgspec.convert(given, _GateFiles)
+        return Files(
+            cases=str(root / self.cases),
+            id_field=named.id_field,
+            labels=tuple(str(root / path) for path in several(named.labels)),
+            trusted=named.trusted and str(root / named.trusted),
+            trained_on=named.trained_on and str(root / named.trained_on),
+        )
+
+    def stated(self) -> dict[str, Any]:
+        """The plan as JSON, without comments, layout or defaults."""
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.stated(), sort_keys=True).encode()).hexdigest()
+
+
+def read(path: Path) -> Plan:
+    if not path.is_file():
+        raise Refusal(
+            "there is no plan", "Restore it, or write one with `heldout init`.", str(path)
+        )
+    return parse(encoding.read_text(path), str(path))
+
+
+def parse(text: str, where: str) -> Plan:
+    try:
+        content = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        remedy = "Correct it. Text goes in straight quotes, and a path takes / between folders."
+        raise Refusal(f"this is not valid TOML: {error}", remedy, where) from None
+    try:
+        plan = msgspec.convert(content, Plan)
+        _check(plan)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("`$.", "`").replace("Object", "the plan", 1)
+        problem = problem.replace("field `", "key `").replace("missing required", "lacks the")
+        raise Refusal(problem, f"Correct it. {_keys(problem)}".strip(), where) from None
+    except Refusal as refusal:
+        raise Refusal(f"under [gate], {refusal.problem}", refusal.remedy, where) from None
+    return plan
+
+
+def _keys(problem: str) -> str:
+    if "unknown key" not in problem:
+        return ""
+    tables = {"split": SplitRule, "generalization": LiftRule, "leaks": LeakRule, "ledger": Sharing}
+    table = next((kind for name, kind in tables.items() if problem.endswith(f"at `{name}`")), Plan)
+    return f"The keys there are {', '.join(table.__struct_fields__)}."
+
+
+def _check(plan: Plan) -> None:
+    if misplaced := sorted({"gate", "cases"} & set(plan.gate)):
+        raise Refusal(
+            f"there is no key {listed(misplaced)}", "The gate is `name`; `cases` goes at the top."
+        )
+    policy, _ = plan.policy, (plan.look_policy, plan.id_field)
+    if policy.split not in (None, "heldout"):
+        raise Refusal("split cannot be chosen", "Leave it out: a gate judges the held-out side.")
+    if rule := plan.generalization:
+        if policy.gate != "better":
+            raise Refusal(
+                f"name is {quoted(policy.gate)}, but [generalization] is for the better gate",
+                "Remove that table, or choose the better gate.",
+            )
+        if rule.rollback > rule.ship:
+            raise msgspec.ValidationError("under [generalization], rollback is above ship")
+
+
+@contextmanager
+def flags_as_keys() -> Iterator[None]:
+    """For commands whose only policy is the plan: say where a flag that a remedy names goes."""
+    try:
+        yield
+    except Refusal as refusal:
+        keys = {*(field.name for field in fields(Policy)), *_GateFiles.__struct_fields__}
+        flags = re.findall(r"--([a-z][a-z-]*)", refusal.remedy)
+        key = next((key for key in (flag.replace("-", "_") for flag in flags) if key in keys), None)
+        if key is None:
+            raise
+        where = f"In a cycle that is the key {key} under [gate] in {FILE}; then run `heldout seal`."
+        raise Refusal(refusal.problem, f"{refusal.remedy} {where}", refusal.where) from None
+
+
+def changes(old: Plan, new: Plan) -> list[str]:
+    """Each key that differs, with both values."""
+    before, after = dict(_flat(old.stated())), dict(_flat(new.stated()))
+    return [
+        f"{key} was {before.get(key, 'not set')} and is {after.get(key, 'not set')}"
+        for key in sorted(before.keys() | after.keys())
+        if before.get(key) != after.get(key)
+    ]
+
+
+def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, quoted(value) if isinstance(value, str) else json.dumps(value)[:80]
+
+
+def toml_text(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def renamed(path: Path, name: str) -> str:
+    """The plan's text with another cycle name, and its comments as they were."""
+    line = r"""(?m)^([ \t]*["']?cycle["']?[ \t]*=[ \t]*)("(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
+    wanted = msgspec.structs.replace(read(path), cycle=name)
+    text = re.sub(line, lambda m: m[1] + toml_text(name), encoding.read_text(path), count=1)
+    if parse(text, str(path)) != wanted:
+        raise Refusal(
+            "the cycle's name cannot be rewritten", 'Write it as cycle = "NAME".', str(path)
+        )
+    return text

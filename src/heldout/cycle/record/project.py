@@ -1,0 +1,150 @@
+"""The folder with the plan and `.heldout/`: finding it, and reading and writing its ledger."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final, Self
+
+from heldout import readers
+from heldout.cycle.record import events, plan
+from heldout.cycle.record.events import Event
+from heldout.cycle.record.ledger import Entry, Ledger, Remote
+from heldout.cycle.record.plan import Plan, Sharing
+from heldout.cycle.record.state import State
+from heldout.cycle.record.store import Store
+from heldout.model.errors import Refusal, quoted
+from heldout.readers import Data
+from heldout.readers.files.source import locate
+
+FOLDER: Final = ".heldout"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def around(cls, inputs: Iterable[Data] = ()) -> list[Self]:
+        """Every project at or above the working directory or an input file, nearest first."""
+        given = [locate(data)[0] for data in inputs if readers.is_path(data)]
+        return cls.above([Path(), *given])
+
+    @classmethod
+    def above(cls, paths: Iterable[Path]) -> list[Self]:
+        """A link counts both where it lies and where it leads."""
+        starts = [Path(at(path)) for path in paths for at in (os.path.realpath, os.path.abspath)]
+        folders = dict.fromkeys(folder for start in starts for folder in (start, *start.parents))
+        roots = dict.fromkeys(
+            os.path.realpath(folder)
+            for folder in folders
+            if os.path.isdir(folder / FOLDER) or os.path.isfile(folder / plan.FILE)
+        )
+        return [cls(Path(root)) for root in roots]
+
+    @classmethod
+    def find(cls, inputs: Iterable[Data] = ()) -> Self:
+        for project in cls.around(inputs):
+            return project
+        raise Refusal(
+            f"there is no {plan.FILE} in this folder or above it",
+            "Write one with `heldout init CASES`, then run `heldout seal`.",
+        )
+
+    @property
+    def base(self) -> Path:
+        """The root as messages should name it."""
+        return Path() if Path(os.path.realpath(".")) == self.root else self.root
+
+    @property
+    def store(self) -> Store:
+        return Store(self.base / FOLDER)
+
+    @property
+    def plan_path(self) -> Path:
+        return self.base / plan.FILE
+
+    def read_plan(self) -> Plan:
+        return plan.read(self.plan_path)
+
+    def last_seen(self) -> State | None:
+        """The state without asking any remote. None if nothing was ever sealed."""
+        return State.of(self.store, Ledger(self.store.folder).read())
+
+    def current(self) -> State | None:
+        return State.of(self.store, self._ledger().read())
+
+    def sealed(self) -> State:
+        return _required(self.current())
+
+    def _ledger(self) -> Ledger:
+        # Once a ledger is shared, the registered plan says where, so no edit can swap it.
+        seen = self.last_seen()
+        sharing: Sharing | None = seen.plan.ledger if seen else None
+        if sharing is None and (seen is None or self._asks_to_share()):
+            sharing = self.read_plan().ledger
+        return Ledger(
+            self.store.folder, Remote(sharing.remote, sharing.branch) if sharing else None
+        )
+
+    def _asks_to_share(self) -> bool:
+        try:
+            return self.read_plan().ledger is not None
+        except Refusal:
+            return False
+
+    def record(self, step: Callable[[State], Event | None]) -> State:
+        """Append what `step` makes of the state, under the ledger's lock. Gives the new state."""
+        return self._transact(lambda entries: step(_required(State.of(self.store, entries))))
+
+    def record_after(self, known: State | None, event: Event) -> State:
+        """Append an event that holds only if nothing else was recorded since `known`."""
+
+        def step(entries: Sequence[Entry]) -> Event:
+            if len(entries) != (len(known.entries) if known else 0):
+                raise overtaken()
+            return event
+
+        return self._transact(step)
+
+    def _transact(self, step: Callable[[Sequence[Entry]], Event | None]) -> State:
+        entries = self._ledger().transact(
+            lambda entries: events.stored(event) if (event := step(entries)) else None
+        )
+        return _required(State.of(self.store, entries))
+
+    def require_registered_plan(self, state: State) -> None:
+        local = self.read_plan()
+        if changed := plan.changes(state.plan, local):
+            self.require_latest_plan(state, local)
+            remedy = (
+                "Undo the edit, or open a cycle under it with `heldout next NAME`."
+                if state.looks or state.phase != "open"
+                else "Undo the edit, or register it with `heldout seal`."
+            )
+            problem = f"the plan was edited after it was sealed: {'; '.join(changed)}"
+            raise Refusal(problem, remedy, str(self.plan_path))
+
+    def require_latest_plan(self, state: State, local: Plan) -> None:
+        """For a plan that is not the registered one: a clone that is behind has edited nothing."""
+        earlier = (e.plan for e in map(events.of, state.entries) if isinstance(e, events.Sealing))
+        if state.plan.ledger is not None and local in earlier:
+            raise Refusal(
+                "this is an earlier plan: the shared ledger has a later one, for the cycle "
+                f"{quoted(state.plan.cycle)}",
+                "Pull the commit of whoever sealed it.",
+                str(self.plan_path),
+            )
+
+
+def overtaken() -> Refusal:
+    return Refusal(
+        "another command changed the cycle meanwhile",
+        "Nothing was recorded. See `heldout status`, and try again.",
+    )
+
+
+def _required(state: State | None) -> State:
+    if state is None:
+        raise Refusal("nothing is sealed yet", "Run `heldout seal` before you tune.")
+    return state

@@ -1,0 +1,132 @@
+"""Where a cycle stands. It is never stored: it follows from the ledger's entries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from msgspec.structs import replace
+
+from heldout.cycle.record import events
+from heldout.cycle.record.events import Event, Leak, Look, Peek, Sealing
+from heldout.cycle.record.ledger import Entry
+from heldout.cycle.record.plan import Plan
+from heldout.cycle.record.seal import Seal, Sealed
+from heldout.cycle.record.store import Store
+from heldout.stats.power import fewest_to_pass
+
+Phase = Literal["open", "closed", "void"]
+
+
+@dataclass
+class State:
+    """The fold of `entries`.
+
+    Attributes:
+        sealing: The latest seal's event.
+        since: The events after it.
+        names: Every cycle so far.
+        looks: This cycle's looks, by their place in `entries`.
+        used: The looks spent on the cases that are still fresh, whatever the cycle was called.
+        earlier_looks: The looks of earlier cycles.
+        altered: The held-out cases edited or removed since the draw.
+    """
+
+    store: Store
+    entries: Sequence[Entry]
+    sealing: Sealing
+    since: list[Event] = field(default_factory=list)
+    phase: Phase = "open"
+    names: list[str] = field(default_factory=list)
+    looks: dict[int, Look] = field(default_factory=dict)
+    used: int = 0
+    earlier_looks: int = 0
+    altered: int = 0
+    redraws: int = 0
+
+    @classmethod
+    def of(cls, store: Store, entries: Sequence[Entry]) -> "State | None":
+        state = None
+        for place, event in enumerate(map(events.of, entries)):
+            if state is None and isinstance(event, Sealing):
+                state = cls(store, entries, event)
+            if state is not None:
+                state._apply(place, event)
+        return state
+
+    def before(self, place: int) -> "State":
+        """The state in which the entry at this place was written."""
+        state = State.of(self.store, self.entries[:place])
+        assert state is not None
+        return state
+
+    def _apply(self, place: int, event: Event) -> None:
+        self.since.append(event)
+        if isinstance(event, Sealing):
+            self.sealing, self.since = event, []
+            self.altered += event.altered
+            self.redraws += event.redraw is not None
+            if event.plan.cycle not in self.names:
+                self.names.append(event.plan.cycle)
+                self.earlier_looks += len(self.looks)
+                self.phase, self.looks = "open", {}
+        elif isinstance(event, Look):
+            self.looks[place] = event
+            self.used = 0 if event.closed else self.used + 1
+            self.phase = "closed" if event.closed else self.phase
+        elif isinstance(event, Peek) and self.phase == "open":
+            self.phase = "void"
+
+    @property
+    def plan(self) -> Plan:
+        """The plan as registered, whatever heldout.toml says now."""
+        return self.sealing.plan
+
+    @cached_property
+    def seal(self) -> Seal:
+        """The stored seal, with what looks and peeks have done to its cases since."""
+        stored = self.store.read_seal(self.sealing.seal)
+        cases = stored.cases
+        for event in self.since:
+            if isinstance(event, Look | Leak):
+                found = set(event.leaked if isinstance(event, Look) else event.cases)
+                cases = [replace(c, leaked=True) if c.id in found else c for c in cases]
+            if isinstance(event, Look) and event.closed:
+                cases = [replace(c, exposed=True) if c.held_out else c for c in cases]
+            elif isinstance(event, Peek):
+                cases = _opened(cases, event.cases)
+        return replace(stored, cases=cases)
+
+    @property
+    def judged(self) -> list[Sealed]:
+        return judged(self.seal, self.plan)
+
+    @property
+    def shortfall(self) -> int:
+        return shortfall(self.seal, self.plan)
+
+
+def judged(seal: Seal, plan: Plan) -> list[Sealed]:
+    """The cases that a look under this plan would cover."""
+    return [c for c in seal.live if c.held_out and (plan.reuse_exposed or not c.exposed)]
+
+
+def fewest_cases(plan: Plan) -> int:
+    """With fewer independent held-out cases than this, no candidate can pass."""
+    policy = plan.look_policy
+    if policy.gate == "regression" and policy.max_broken is not None:
+        return policy.fewest_cases
+    return max(policy.fewest_cases, fewest_to_pass(policy.alpha))
+
+
+def shortfall(seal: Seal, plan: Plan) -> int:
+    return max(0, fewest_cases(plan) - sum(not case.clone for case in judged(seal, plan)))
+
+
+def _opened(cases: list[Sealed], ids: tuple[str, ...] | None) -> list[Sealed]:
+    seen = set(ids or ())
+    groups = {c.group for c in cases if not c.retired and (ids is None or c.id in seen)}
+    return [
+        replace(c, held_out=False, exposed=False) if c.group in groups and not c.retired else c
+        for c in cases
+    ]

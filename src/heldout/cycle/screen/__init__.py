@@ -1,0 +1,1 @@
+"""What a seal hides, and how its cases are recognised in any file."""

@@ -1,0 +1,164 @@
+"""A project's own cases: the plan's file, or a vault and the open cases beside it."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final, Self
+
+import polars as pl
+
+from heldout import readers
+from heldout.cycle.record import seal, vault
+from heldout.cycle.record.plan import Plan
+from heldout.cycle.record.project import Project
+from heldout.cycle.record.seal import Seal
+from heldout.cycle.record.state import State
+from heldout.model import phrases
+from heldout.model.errors import Refusal, listed
+from heldout.model.findings import Note
+from heldout.readers import Suite
+from heldout.readers.files.source import locate
+from heldout.readers.tables.table import Record
+
+VAULT_FORMAT: Final = "heldout-vault/v1"
+
+KeyFile = Path | str | None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Every case, and the vault's secret if there is a vault."""
+
+    suite: Suite
+    secret: str | None = None
+
+    @classmethod
+    def read(cls, project: Project, state: State, key: KeyFile, *, records: bool = False) -> Self:
+        """The cases as they are now, with the sides that the seal gives them."""
+        if state.seal.vault is None:
+            require_no_key(key)
+            suite, secret = plain(project, state.plan, records=records), None
+        else:
+            secret, hidden = open_vault(project, state.seal.vault, key)
+            suite = of_records([*open_records(project, state), *hidden])
+        return cls(suite.with_sides(as_series(state.seal.ids(held_out=True))), secret)
+
+    def digests(self, id_field: str | None) -> dict[str, str | None]:
+        plain = seal.content_digests(self.suite.rows, id_field)
+        keyed = (seal.keyed(digest, self.secret) for digest in plain)
+        return dict(zip(self.suite.rows["id"], keyed, strict=True))
+
+    def checked(self, state: State) -> tuple[Suite, list[Note]]:
+        """The sealed cases and no others, once the held-out ones are known to be unchanged."""
+        now, live = self.digests(state.plan.id_field), state.seal.live
+        altered = [c for c in live if c.id not in now or now[c.id] != c.content]
+        for change, ids in (
+            ("removed", [c.id for c in altered if c.held_out and c.id not in now]),
+            ("edited", [c.id for c in altered if c.held_out]),
+        ):
+            if ids:
+                raise Refusal(
+                    f"{phrases.count(len(ids), 'held-out case was', 'held-out cases were')} "
+                    f"{change} after sealing: {listed(ids, 5)}",
+                    "Restore the file, or record the change with `heldout seal`; later reports "
+                    "will mention it.",
+                    self.suite.name,
+                )
+        notes = []
+        if altered:
+            cases = phrases.count(len(altered), "optimize case was", "optimize cases were")
+            notes.append(Note("optimize_altered", f"{cases} edited or removed after sealing."))
+        if added := len(now.keys() - {case.id for case in live}):
+            notes.append(unsealed_note(added))
+        return only(self.suite, as_series([case.id for case in live])), notes
+
+
+def require_no_key(key: KeyFile) -> None:
+    if key is not None:
+        raise Refusal("a key file was given, but there is no vault", "Leave it out.")
+
+
+def unsealed_note(count: int) -> Note:
+    cases = phrases.count(count, "case has", "cases have")
+    message = f"{cases} no side yet, and so no part in this. `heldout seal` gives new cases one."
+    return Note("unsealed_cases", message)
+
+
+def clear_note(plan: Plan) -> Note:
+    return Note(
+        "clear_original",
+        f"{plan.cases} was not deleted, and may hold held-out cases in the clear. Remove it and "
+        "any copy or result made from it. If it was ever committed, git history still has it.",
+    )
+
+
+def as_series(ids: list[str]) -> pl.Series:
+    return pl.Series("id", ids, dtype=pl.String)
+
+
+def only(suite: Suite, ids: pl.Series) -> Suite:
+    return replace(suite, rows=suite.rows.filter(pl.col("id").is_in(ids.implode())))
+
+
+def plain(project: Project, plan: Plan, *, records: bool = False) -> Suite:
+    path = project.base / plan.cases
+    return readers.read_suite(
+        path, id_field=plan.id_field, metric=plan.policy.metric, keep_records=records
+    )
+
+
+def has_plain(project: Project, plan: Plan) -> bool:
+    return os.path.exists(locate(project.base / plan.cases)[0])
+
+
+def open_side(project: Project, state: State, *, records: bool = False) -> Suite:
+    """The optimize cases, for which nobody needs a key."""
+    ids = as_series(state.seal.ids(held_out=False))
+    if state.seal.vault is None:
+        suite = plain(project, state.plan, records=records)
+    else:
+        suite = readers.read_suite(project.store.optimize, keep_records=records)
+    return only(suite, ids).with_sides(ids.clear())
+
+
+def open_records(project: Project, state: State) -> list[Record]:
+    return records_of(open_side(project, state, records=True))
+
+
+def records_of(suite: Suite) -> list[Record]:
+    """The cases in the file's order as plain JSON, each with its id under `id`."""
+    ordered = replace(suite, rows=suite.in_file_order())
+    return [
+        json.loads(json.dumps({"id": case} | record | {"id": case}, default=str))
+        for case, record in zip(ordered.rows["id"], ordered.records(), strict=True)
+    ]
+
+
+def of_records(records: list[Record]) -> Suite:
+    """A suite of records. Of several with one id, the last counts."""
+    return readers.read_suite(list({r["id"]: r for r in records}.values()), keep_records=True)
+
+
+def as_lines(records: list[Record]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def write_open_side(project: Project, suite: Suite, sealed: Seal) -> None:
+    records = records_of(only(suite, as_series(sealed.ids(held_out=False))))
+    project.store.write(project.store.optimize, as_lines(records))
+
+
+def close_vault(records: list[Record], secret: str, recipients: tuple[str, ...]) -> bytes:
+    """JSON lines, encrypted: one that names the format and holds the secret, then the cases."""
+    header = {"format": VAULT_FORMAT, "secret": secret}
+    return vault.encrypt(as_lines([header, *records]), recipients)
+
+
+def open_vault(project: Project, name: str, key: KeyFile) -> tuple[str, list[Record]]:
+    where = str(project.store.vault_path(name))
+    content = vault.decrypt(project.store.read_vault(name), where, key)
+    header, *records = map(json.loads, content.splitlines())
+    if header["format"] != VAULT_FORMAT:
+        raise Refusal("a newer heldout wrote this vault", "Upgrade heldout.", where)
+    return header["secret"], records

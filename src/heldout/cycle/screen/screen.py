@@ -1,0 +1,181 @@
+"""Recognises a seal's cases in any table, so that the loader can withhold the held-out ones."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import polars as pl
+
+from heldout import readers
+from heldout.cycle.record import seal
+from heldout.cycle.record.project import Project
+from heldout.cycle.record.state import State
+from heldout.cycle.screen import corpus
+from heldout.cycle.screen.corpus import as_series
+from heldout.model.errors import Refusal
+from heldout.readers import Data, Suite
+from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What a seal finds in one table, by the ids that the table was read with.
+
+    Attributes:
+        held_out: The ids of held-out cases.
+        unsealed: The ids of cases that joined the corpus after the seal, and may yet be held out.
+        related: Whether any row is a case of this project at all.
+    """
+
+    held_out: pl.Series
+    unsealed: pl.Series
+    related: bool
+
+
+@dataclass(frozen=True)
+class Screen:
+    project: Project
+    state: State
+
+    @classmethod
+    def around(cls, inputs: Iterable[Data]) -> list[Self]:
+        """One for each seal at or above the working directory or an input file."""
+        projects = Project.around(inputs)
+        return [cls(project, state) for project in projects if (state := project.last_seen())]
+
+    @property
+    def name(self) -> str:
+        return str(self.project.store.folder)
+
+    @cached_property
+    def held_out(self) -> pl.Series:
+        """The held-out ids, with those of cases that have left the corpus."""
+        opened = set(self.open)
+        return as_series([c.id for c in self.state.seal.cases if c.held_out and c.id not in opened])
+
+    @cached_property
+    def open(self) -> pl.Series:
+        return as_series(self.state.seal.ids(held_out=False))
+
+    @cached_property
+    def _plain(self) -> Suite | None:
+        try:
+            return corpus.plain(self.project, self.state.plan)
+        except Refusal:  # `gate` and `status` report a corpus that cannot be read.
+            return None
+
+    @cached_property
+    def moved(self) -> pl.Series:
+        """The open ids under which the corpus now has a held-out case, as after renumbering."""
+        if self.state.seal.vault is not None or self._plain is None:
+            return as_series([])
+        rows = corpus.only(self._plain, self.open).rows
+        digests, secret, _ = self._recognised(rows, "input" if "input" in rows else "content")
+        return rows["id"].filter(_among(digests, secret))
+
+    def open_cases(self) -> Suite | None:
+        if self.state.seal.vault is not None:
+            return corpus.open_side(self.project, self.state)
+        ids = self.open.filter(~_among(self.open, self.moved))
+        return self._plain and corpus.only(self._plain, ids)
+
+    def is_corpus(self, data: Data) -> bool:
+        """Whether this names the project's own cases, even if they have moved to a vault."""
+        own = (self.project.root / self.state.plan.cases, self.project.store.optimize)
+        return readers.is_path(data) and os.path.realpath(data) in map(os.path.realpath, own)
+
+    def id_field_of(self, table: Table) -> str | None:
+        """How the plan reads a table. A table that has the sealed ids is not read by position."""
+        id_field, live = self.state.plan.id_field, pl.concat([self.held_out, self.open])
+        if id_field != names.POSITION:
+            return id_field
+        column = columns.lookup(table.rows, "id")
+        if column is not None and _among(ids := cells.as_ids(column), live).all():
+            # As many rows as cases, with ids that repeat: these are the ids that positions replace.
+            return id_field if len(ids) == len(live) > ids.n_unique() else "id"
+        return id_field
+
+    def sight(self, table: Table, id_field: str | None) -> Sighting:
+        if id_field == self.state.plan.id_field == names.POSITION:
+            self._require_whole(table)
+        rows = columns.identified(table, id_field)
+        planned = as_series(list(table.planned))
+        ids = rows["id"]
+        held, opened = _among(ids, self.held_out), _among(ids, self.open)
+        stranger = ~(held | opened)
+        held |= _among(ids, self.moved)
+        # Under the plan's own id field, a known id is believed. Under another, it may be chance.
+        doubted = stranger | (id_field != self.id_field_of(table))
+        for alias in self._aliases(table) if doubted.any() else ():
+            held |= doubted & _among(alias, self.held_out)
+            opened |= doubted & _among(alias, self.open)
+        for digests, secret, known in self._contents(rows, with_whole=bool(stranger.any())):
+            held |= _among(digests, secret)
+            opened |= _among(digests, known)
+        unsealed = ids.clear()
+        if (stranger.any() or len(planned)) and self._plain is not None:
+            new = self._plain.rows["id"]
+            new = new.filter(~_among(new, pl.concat([self.held_out, self.open])))
+            unsealed = new.filter(_among(new, pl.concat([ids.filter(~held), planned])))
+        return Sighting(
+            pl.concat([ids.filter(held), planned.filter(_among(planned, self.held_out))]),
+            unsealed,
+            bool((held | opened).any()) or len(unsealed) > 0,
+        )
+
+    def _require_whole(self, table: Table) -> None:
+        sides = (len(self.open), len(self.state.seal.ids(held_out=True)))
+        if all(sides) and table.rows.height in sides:
+            raise Refusal(
+                "it has as many rows as one side, so their positions are not the cases' ids",
+                "Give each row the id of its case, in a field `id`.",
+                table.name,
+            )
+
+    def _aliases(self, table: Table) -> Iterator[pl.Series]:
+        """Other columns that may name the cases. A bare number does so only in an id column."""
+        id_field = self.id_field_of(table)
+        if id_field == names.POSITION:
+            yield pl.int_range(1, table.rows.height + 1, eager=True).cast(pl.String)
+        for name in (id_field or "id", *names.ID):
+            if (column := columns.lookup(table.rows, name)) is not None:
+                yield cells.as_ids(column)
+        for column in table.rows:
+            name = cells.normal_name(column.name)
+            if column.dtype == pl.String and name not in (names.PLACE, *names.TEXT, "expected"):
+                yield column.set(column.cast(pl.Float64, strict=False).is_not_null(), None)
+
+    def _contents(
+        self, rows: pl.DataFrame, *, with_whole: bool
+    ) -> Iterator[tuple[pl.Series, pl.Series, pl.Series]]:
+        if self.state.seal.vault is not None:  # Keyed digests, so that no guess can be confirmed.
+            return
+        rows = columns.standardised(rows, names.CONTRACT, names.SUITE_ALIASES)
+        if "input" in rows.columns:
+            yield self._recognised(rows, "input")
+        elif with_whole and "expected" in rows.columns:
+            yield self._recognised(rows, "content")
+
+    def _recognised(self, rows: pl.DataFrame, kind: str) -> tuple[pl.Series, pl.Series, pl.Series]:
+        """The rows' digests, those that only held-out cases have, and those of open cases."""
+        digests = (
+            seal.input_digests(rows)
+            if kind == "input"
+            else seal.content_digests(rows, self.state.plan.id_field)
+        )
+        secret, known = (
+            {getattr(c, kind) for c in self.state.seal.cases if c.held_out == side} - {None}
+            for side in (True, False)
+        )
+        return (
+            pl.Series(digests, dtype=pl.String),
+            as_series(list(secret - known)),
+            as_series(list(known)),
+        )
+
+
+def _among(values: pl.Series, others: pl.Series) -> pl.Series:
+    return values.is_in(others.implode()).fill_null(False)

@@ -1,0 +1,1 @@
+"""Drawing the sides and registering them."""

@@ -1,0 +1,160 @@
+"""Giving cases their sides: one draw, and after it the sides that cases already have."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from heldout.cycle.record import seal
+from heldout.cycle.record.plan import Plan, SplitRule, several
+from heldout.cycle.record.seal import Sealed
+from heldout.cycle.screen.corpus import Corpus
+from heldout.cycle.sealing import relatives
+from heldout.model import split
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The cases of a new seal. `altered` counts held-out ones that were edited or removed."""
+
+    cases: list[Sealed]
+    added: int
+    altered: int = 0
+
+
+def chance(*parts: object) -> float:
+    """A number in [0, 1) that these parts always give."""
+    digest = hashlib.sha256("\n".join(map(str, parts)).encode()).digest()
+    return int.from_bytes(digest[:6]) / 2**48
+
+
+def assign(corpus: Corpus, plan: Plan, old: Sequence[Sealed], *, redraw: bool) -> Sides:
+    cases = _described(corpus, plan)
+    earlier = _matched(cases, old)
+    if old and not redraw:
+        held = _kept(cases, earlier, plan.split)
+    else:
+        strata = relatives.values(corpus.suite, several(plan.split.stratify), "stratify")
+        groups = _drawn(cases, strata, plan.split)
+        held = [case.group in groups for case in cases]
+    # A group is exposed if any of its cases is, or is or was open.
+    tainted = {
+        case.group
+        for case, was, now in zip(cases, earlier, held, strict=True)
+        if not now or (was is not None and (was.exposed or not was.held_out))
+    }
+    copied = {was.input for was in old if was.leaked} - {None}
+    sided = [
+        replace(
+            case,
+            held_out=now,
+            exposed=now and case.group in tainted,
+            leaked=case.input in copied or (was is not None and was.leaked),
+        )
+        for case, was, now in zip(cases, earlier, held, strict=True)
+    ]
+    surviving = {
+        was for case, was in zip(cases, earlier, strict=True) if was and was.content == case.content
+    }
+    gone = [was for was in old if was not in surviving]
+    return Sides(
+        [*sided, *(replace(was, retired=True) for was in gone)],
+        added=earlier.count(None),
+        altered=sum(was.held_out and not was.retired for was in gone),
+    )
+
+
+def _described(corpus: Corpus, plan: Plan) -> list[Sealed]:
+    suite = corpus.suite
+    ids, inputs = suite.rows["id"].to_list(), relatives.inputs(suite)
+    leaders = dict(zip(reversed(inputs), reversed(ids), strict=True))
+    contents = corpus.digests(plan.id_field)
+    groups = relatives.groups(suite, plan.split, plan.leaks.field)
+    texts = seal.input_digests(suite.rows)
+    return [
+        Sealed(
+            case,
+            False,
+            group,
+            contents[case],
+            seal.keyed(text, corpus.secret),
+            leaders[ref] != case,
+        )
+        for case, group, text, ref in zip(ids, groups, texts, inputs, strict=True)
+    ]
+
+
+def _drawn(cases: list[Sealed], strata: Sequence[Hashable], rule: SplitRule) -> set[int]:
+    """The held-out groups. With one case a group and no strata, this is the plain split."""
+    if not rule.stratify:
+        count = max(case.group for case in cases) + 1
+        return set(split.draw(count, rule.fraction, rule.seed))
+    tallies: dict[int, Counter[Hashable]] = defaultdict(Counter)
+    for case, value in zip(cases, strata, strict=True):
+        tallies[case.group][value] += 1
+    members = defaultdict(list)
+    for group, tally in tallies.items():
+        members[tally.most_common(1)[0][0]].append(group)
+    pools = {repr(value): groups for value, groups in members.items() if len(groups) > 1}
+    pools[""] = [groups[0] for groups in members.values() if len(groups) == 1]
+    held = set()
+    for name, groups in pools.items():
+        places = split.draw(len(groups), rule.fraction, int(chance(rule.seed, name) * 2**48))
+        held |= {groups[place] for place in places[: len(groups) - 1]}
+    return held
+
+
+def _kept(cases: list[Sealed], earlier: list[Sealed | None], rule: SplitRule) -> list[bool]:
+    """Old cases keep their side. A new one follows its group, and is open if that is torn."""
+    side: dict[int, bool] = {}
+    for case, was in zip(cases, earlier, strict=True):
+        if was is not None:
+            side[case.group] = side.get(case.group, True) and was.held_out
+    for case in cases:
+        if case.group not in side:
+            side[case.group] = chance(rule.seed, case.id) < rule.fraction
+    return [
+        was.held_out if was else side[case.group] for case, was in zip(cases, earlier, strict=True)
+    ]
+
+
+def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
+    """What each case was in the seal before. Content outranks ids, which may be only positions."""
+    by_id = {was.id: was for was in sorted(old, key=lambda was: not was.retired)}
+    contents = {case.id: case.content for case in cases}
+    staying = {was.content for was in old if contents.get(was.id) == was.content}
+    by_content, by_input = defaultdict(list), defaultdict(list)
+    for was in old:
+        # Without an input, content may be a mere label: it shows a renamed case only if no id
+        # that had it still does.
+        if was.content and (was.input or was.content not in staying):
+            by_content[was.content].append(was)
+        if was.input:
+            by_input[was.input].append(was)
+    # An input that both sides have is a template, and identifies no case.
+    telling = {
+        text: [_most_seen(asking)]
+        for text, asking in by_input.items()
+        if len({was.held_out for was in asking if not was.retired}) < 2
+    }
+
+    def match(case: Sealed) -> Sealed | None:
+        named = by_id.get(case.id)
+        if named and not named.retired and named.content == case.content:
+            return named
+        asking = telling.get(case.input or "", [])
+        if same := by_content.get(case.content or ""):
+            # Undoing an edit must not undo what has happened to the case since.
+            later = [named] if named and any(was.id == named.id for was in same) else []
+            return _most_seen([*same, *later, *asking])
+        if named and not named.retired and named.input == case.input:
+            return named
+        return _most_seen(asking) if asking else named
+
+    return [match(case) for case in cases]
+
+
+def _most_seen(cases: list[Sealed]) -> Sealed:
+    return min(cases, key=lambda was: (was.held_out, not was.exposed, not was.leaked))

@@ -1,0 +1,126 @@
+"""Several rows for one case: how they are to be reduced, and how many there should have been."""
+
+import re
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from heldout.engine.evidence.pairing import CASE, Arm, Pairing
+from heldout.model.errors import Refusal, quoted
+from heldout.model.policy import TRIALS, Policy
+from heldout.readers.tables import cells, names
+from heldout.stats.base import Bools, Ints
+
+Signatures = NDArray[np.uint64]
+
+_DECLARE = (
+    "If they are repeats, say how to combine them with --trials "
+    "(mean, all, any, majority, pass@K or pass^K); else keep one row."
+)
+
+
+def declared_aggregate(pairing: Pairing, policy: Policy) -> str | None:
+    """The user's aggregate, else the one that the logs with repeats agree on."""
+    if policy.trials is not None:
+        return policy.trials
+    repeating = [
+        arm for arm in pairing.arms if (arm.run.table.trials or 1) > 1 or _has_repeats(arm.case)
+    ]
+    declared = {arm.run.table.aggregate for arm in repeating}
+    if not declared or None in declared:
+        return None
+    aggregate = str(min(declared, key=str))
+    if len(declared) > 1 or not re.fullmatch(TRIALS, aggregate):
+        ways = " and ".join(f"{a.run.name} by {quoted(a.run.table.aggregate)}" for a in repeating)
+        raise Refusal(
+            f"the logs do not name one supported way to combine repeats: {ways}",
+            "Choose with --trials (mean, all, any, majority, pass@K or pass^K).",
+        )
+    return aggregate
+
+
+def _has_repeats(case: Ints) -> bool:
+    return bool((case[1:] == case[:-1]).any())
+
+
+def _labels(arm: Arm) -> pl.Series | None:
+    """The rows' trial numbers, if all have one."""
+    if "trial" not in arm.rows.columns:
+        return None
+    labels = cells.as_ids(arm.rows["trial"])
+    return None if labels.has_nulls() else labels
+
+
+def distinct_rows(arm: Arm, signatures: Signatures, *, declared: bool) -> Bools:
+    """Which rows count: one per case or, with a declared aggregate, one per trial."""
+    labels = _labels(arm) if declared else None
+    if declared and labels is None:
+        return np.ones(len(arm.case), dtype=bool)
+    keys = arm.rows.select(CASE) if labels is None else arm.rows.select(CASE, trial=labels)
+    first = (
+        keys.with_row_index("row").select(pl.col("row").min().over(keys.columns)).to_series()
+    ).to_numpy()
+    for row in np.flatnonzero(signatures != signatures[first])[:1].tolist():
+        earlier = arm.run.table.place(arm.rows[names.PLACE][int(first[row])])
+        trial = "" if labels is None else f", trial {quoted(labels[row])},"
+        raise Refusal(
+            f"case {quoted(arm.rows['id'][row])}{trial} also appears on {earlier} "
+            "with another result",
+            _DECLARE if labels is None else "Keep one row, or number the trials apart.",
+            arm.where(row),
+        )
+    return np.asarray(first == np.arange(len(first)))
+
+
+def planned_runs(pairing: Pairing, counts: list[Ints]) -> list[Ints]:
+    """How many trials each case should have in each arm, given how many it has.
+
+    A trial that is missing would otherwise vanish from the mean, so that dropping its failed
+    trials would help an arm. Only a case that is equally short in two like arms is left as it is.
+    """
+    fullest = []
+    for arm, count in zip(pairing.arms, counts, strict=True):
+        labels = _labels(arm)
+        numbered = 0 if labels is None else labels.n_unique()
+        if numbered > 4 * count.max(initial=1):  # These are run ids, not trial numbers.
+            numbered = 0
+        fullest.append(max(arm.run.table.trials or 1, int(count.max(initial=1)), numbered))
+    larger = np.maximum(*counts)
+    return [
+        np.where(larger > 0, larger, full)
+        if fullest[0] == fullest[1] and arm.run.table.trials is None
+        else np.full(len(larger), full)
+        for arm, full in zip(pairing.arms, fullest, strict=True)
+    ]
+
+
+def require_even(pairing: Pairing, counts: list[Ints], runs: list[Ints], aggregate: str) -> None:
+    """Refuse unequal numbers of trials where the number itself would move the score."""
+    most = max(int(planned.max(initial=1)) for planned in runs)
+    for arm, count, planned in zip(pairing.arms, counts, runs, strict=True):
+        known = planned if _labels(arm) is not None else np.where(count > 0, count, planned)
+        for case in np.flatnonzero(known != most)[:1].tolist():
+            raise Refusal(
+                f"--trials {aggregate} needs the same number of trials everywhere, but case "
+                f"{quoted(pairing.cases['id'][case])} has {known[case]} and others have {most}",
+                "Run the missing trials, or use mean, pass@K or pass^K.",
+                arm.run.name,
+            )
+
+
+def require_whole(pairing: Pairing, counts: list[Ints]) -> None:
+    """Undeclared repeats collapse only if they agree, and a missing trial agrees with nothing."""
+    for arm, count, planned in zip(
+        pairing.arms, counts, planned_runs(pairing, counts), strict=True
+    ):
+        labels = _labels(arm)
+        if labels is None or labels.n_unique() < 2:
+            continue
+        for case in np.flatnonzero((count > 0) & (count < planned))[:1].tolist():
+            raise Refusal(
+                f"case {quoted(pairing.cases['id'][case])} has {count[case]} of "
+                f"{planned[case]} trials",
+                _DECLARE,
+                arm.run.name,
+            )

@@ -1,0 +1,233 @@
+"""Each independent input once: clones and repeats folded, holes named."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from heldout.engine.evidence import repeats
+from heldout.engine.evidence.measures import Measure, Scoring
+from heldout.engine.evidence.pairing import Pairing
+from heldout.engine.evidence.sample import Metric, Sample
+from heldout.model.errors import Refusal, quoted
+from heldout.model.findings import Holes
+from heldout.model.policy import Policy
+from heldout.readers.tables import cells
+from heldout.stats import trials
+from heldout.stats.base import Bools, Floats, Ints
+
+Codes = NDArray[np.int8]
+
+OUTCOMES = ("scored", "error", "absent", "ungraded")
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The rows of one arm that count, the input of each, and each input's number of trials."""
+
+    rows: Ints
+    unit: Ints
+    runs: Ints
+
+
+@dataclass(frozen=True)
+class Units:
+    """The independent inputs. `first` is the case that stands for each, `of_case` the reverse."""
+
+    pairing: Pairing
+    first: Ints
+    of_case: Ints
+    aggregate: str | None
+    arms: tuple[Trials, Trials]
+
+    @classmethod
+    def of(cls, pairing: Pairing, scoring: Scoring, policy: Policy) -> Self:
+        size = pairing.cases.height
+        leader = _leaders(pairing.cases)
+        leads = leader == np.arange(size)
+        of_case = (np.cumsum(leads) - 1)[leader]
+        aggregate = repeats.declared_aggregate(pairing, policy)
+        counts = [np.bincount(arm.case, minlength=size) for arm in pairing.arms]
+        kept = []
+        for side, arm in enumerate(pairing.arms):
+            counted = np.ones(len(arm.case), dtype=bool)
+            if counts[side].max(initial=0) > 1 or not leads.all():
+                signatures = scoring.outputs(arm, side).hash_rows().to_numpy()
+                counted = repeats.distinct_rows(arm, signatures, declared=aggregate is not None)
+                if policy.trials is None:
+                    _require_same_outputs(pairing, side, leader, signatures * counted)
+            kept.append(counted)
+        if aggregate is None:
+            repeats.require_whole(pairing, counts)
+            runs = [np.ones(size, dtype=np.int64)] * 2
+            if leads.all() and all(arm.one_to_one(size) for arm in pairing.arms):
+                each = Trials(leader, leader, runs[0])  # Nothing to fold, so one index serves all.
+                return cls(pairing, leader, leader, None, (each, each))
+        else:
+            counts = [
+                np.bincount(arm.case[counted], minlength=size)
+                for arm, counted in zip(pairing.arms, kept, strict=True)
+            ]
+            runs = repeats.planned_runs(pairing, counts)
+            if aggregate in ("all", "any", "majority"):
+                repeats.require_even(pairing, counts, runs, aggregate)
+        # An explicit --trials pools an input's clones as further trials. Else they are copies.
+        pooled = leads | (policy.trials is not None)
+        arms = []
+        for arm, counted, planned in zip(pairing.arms, kept, runs, strict=True):
+            rows = np.flatnonzero(counted & pooled[arm.case])
+            total = np.bincount(of_case, weights=planned * pooled).astype(np.int64)
+            arms.append(Trials(rows, of_case[arm.case[rows]], total))
+        units = cls(pairing, np.flatnonzero(leads), of_case, aggregate, (arms[0], arms[1]))
+        units._require_reducible(scoring.primary.metric)
+        return units
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def column(self, name: str) -> pl.Series:
+        """A column of the cases, for the case that stands for each input."""
+        column = self.pairing.cases[name]
+        return column if len(self) == len(column) else column.gather(self.first)
+
+    def shared(self, values: pl.Series, what: str) -> pl.Series:
+        """Each input's value, from one per case. Clones that differ in it are refused."""
+        if len(self) == len(values):
+            return values
+        leader = self.first[self.of_case]
+        for case in values.ne_missing(values.gather(leader)).arg_true().head(1):
+            raise _conflict(self.pairing.cases, int(leader[case]), case, what, "")
+        return values.gather(self.first)
+
+    def averaging(self) -> Self:
+        """The same inputs, with repeats reduced by their mean."""
+        return replace(self, aggregate="mean")
+
+    def any(self, cases: Bools) -> Bools:
+        """The inputs that have one of these cases."""
+        return np.bincount(self.of_case[cases], minlength=len(self)) > 0
+
+    def sample(self, measure: Measure, clusters: Ints | None, forfeited: Bools) -> Sample:
+        metric = measure.metric
+        baseline, candidate = (self._fold(measure, side, metric.worst) for side in (0, 1))
+        if forfeited.any():
+            candidate[forfeited] = (
+                metric.worst if metric.bounds else _worst(metric, baseline, candidate)
+            )
+        hopeful, generous = (self._with_best_holes(measure, side) for side in (0, 1))
+        sample = Sample(metric, baseline, candidate, hopeful, clusters, generous)
+        return sample if measure.applies is None else sample.take(measure.applies[self.first])
+
+    def outcomes(self, measure: Measure, side: int) -> tuple[Holes, Codes]:
+        """An arm's holes, counted by trial, and each input's outcome as an index of OUTCOMES."""
+        arm, counted = self.pairing.arms[side], self.arms[side]
+        failed = arm.failed[counted.rows]
+        ungraded = np.isnan(measure.scores[side][counted.rows]) & ~failed
+        absent = counted.runs - np.bincount(counted.unit, minlength=len(self))
+        outcome = np.zeros(len(self), dtype=np.int8)
+        outcome[counted.unit[ungraded]] = OUTCOMES.index("ungraded")
+        outcome[absent > 0] = OUTCOMES.index("absent")
+        outcome[counted.unit[failed]] = OUTCOMES.index("error")
+        holes = Holes(int(failed.sum()), int(absent.sum()), int(ungraded.sum()), arm.unknown)
+        return holes, outcome
+
+    def _scored(self, measure: Measure, side: int) -> tuple[Floats, Ints]:
+        counted = self.arms[side]
+        scores = measure.scores[side][counted.rows]
+        scored = ~np.isnan(scores) & ~self.pairing.arms[side].failed[counted.rows]
+        return scores[scored], counted.unit[scored]
+
+    def _with_best_holes(self, measure: Measure, side: int) -> Floats | None:
+        if measure.metric.bounds is None:
+            return None
+        scored = np.bincount(self._scored(measure, side)[1], minlength=len(self))
+        holed = scored < self.arms[side].runs
+        if measure.applies is not None:
+            holed &= measure.applies[self.first]
+        return self._fold(measure, side, measure.metric.best) if holed.any() else None
+
+    def _fold(self, measure: Measure, side: int, fill: float) -> Floats:
+        """Each input's score in one arm, with `fill` as the score of every hole."""
+        metric, runs = measure.metric, self.arms[side].runs
+        scores, unit = self._scored(measure, side)
+        if runs.max(initial=1) == 1:
+            folded = np.full(len(self), fill)
+            folded[unit] = scores
+            return folded
+        scored = np.bincount(unit, minlength=len(self))
+        if metric.usage:
+            return trials.totals(scores, unit, len(self)) / np.where(scored, scored, np.nan)
+        if self.aggregate in (None, "mean") or not metric.rate:
+            filled = np.where(scored < runs, (runs - scored) * fill, 0.0)
+            return (trials.totals(scores, unit, len(self)) + filled) / runs
+        passes = np.bincount(unit[scores == metric.best], minlength=len(self))
+        passes = passes + (runs - scored) * (fill == metric.best)
+        share = trials.reduce(str(self.aggregate), passes, runs)
+        return 1 - share if metric.lower_is_better else share
+
+    def _require_reducible(self, metric: Metric) -> None:
+        if self.aggregate in (None, "mean"):
+            return
+        if not metric.rate:
+            raise Refusal(
+                f"{self.aggregate} counts passes, but {metric.name} is not a yes/no score",
+                "Use --trials mean, or a metric that is 0 or 1.",
+            )
+        needed = trials.draws(str(self.aggregate)) or 1
+        for arm, counted in zip(self.pairing.arms, self.arms, strict=True):
+            for unit in np.flatnonzero(counted.runs < needed)[:1].tolist():
+                raise Refusal(
+                    f"{self.aggregate} needs {needed} trials of each case, but case "
+                    f"{quoted(self.column('id')[unit])} has {counted.runs[unit]}",
+                    "Run more trials, or lower K.",
+                    arm.run.name,
+                )
+
+
+def _worst(metric: Metric, *arms: Floats) -> float:
+    """The worst value seen, which stands in for a worst score where there is no range."""
+    return float(metric.sign * np.fmin.reduce(metric.sign * np.concatenate(arms)))
+
+
+def _leaders(cases: pl.DataFrame) -> Ints:
+    """For each case, the first case with the same input. Their oracles must be the same."""
+    if "input_ref" not in cases.columns:
+        return np.arange(cases.height)
+    inputs = cases.select(input=pl.coalesce("input_ref", "id")).with_row_index("case")
+    leader = inputs.select(pl.col("case").min().over("input")).to_series().to_numpy()
+    for name in {"oracle", "expected"} & set(cases.columns):
+        column = cells.as_text(cases[name])
+        for case in column.ne_missing(column.gather(leader)).arg_true().head(1):
+            raise _conflict(cases, int(leader[case]), case, "oracles or expected answers", "")
+    return leader.astype(np.int64)
+
+
+def _require_same_outputs(
+    pairing: Pairing, side: int, leader: Ints, signatures: repeats.Signatures
+) -> None:
+    arm = pairing.arms[side]
+    outputs = np.zeros(len(leader), dtype=np.uint64)
+    np.add.at(outputs, arm.case, signatures)
+    for case in np.flatnonzero(outputs != outputs[leader])[:1].tolist():
+        raise _conflict(
+            pairing.cases,
+            int(leader[case]),
+            case,
+            f"{arm.role} outputs or labels (a missing one differs too)",
+            ", or declare them repeats with --trials",
+            arm.run.name,
+        )
+
+
+def _conflict(
+    cases: pl.DataFrame, leader: int, case: int, what: str, option: str, where: str | None = None
+) -> Refusal:
+    shared = cases["input_ref"][case] or cases["input_ref"][leader]
+    return Refusal(
+        f"conflicting clones: cases {quoted(cases['id'][leader])} and {quoted(cases['id'][case])} "
+        f"share the input_ref {quoted(shared)} but have different {what}",
+        f"Keep one of them, or correct the input_ref{option}.",
+        where,
+    )

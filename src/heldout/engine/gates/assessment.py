@@ -1,0 +1,132 @@
+"""One sample held against one threshold."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from heldout.engine.evidence.sample import Sample
+from heldout.model.findings import Estimate, Note, Verdict
+from heldout.stats import judge
+from heldout.stats.paired import Choice, Inference, infer
+from heldout.stats.scores import mean
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """One check's verdict, and why."""
+
+    verdict: Verdict
+    reasons: tuple[Note, ...]
+
+    @classmethod
+    def of(cls, verdict: Verdict, code: str, message: str, *more: Note) -> Self:
+        return cls(verdict, (Note(code, message), *more))
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Inference on a sample's gain. `threshold` is a gain too: more is better on every metric.
+
+    Attributes:
+        sample: The inputs that have a score in both arms.
+        left_out: How many do not.
+        means: The arms' means where they are not the sample's own, as after a correction.
+    """
+
+    sample: Sample
+    inference: Inference
+    threshold: float
+    alpha: float
+    left_out: int = 0
+    means: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, threshold: float, alpha: float, choice: Choice) -> Self:
+        measured = sample.measured()
+        inference = infer(
+            measured.gains,
+            width=sample.metric.width,
+            binary=measured.binary,
+            choice="usage" if sample.metric.usage else choice,
+            clusters=measured.clusters,
+        )
+        return cls(measured, inference, threshold, alpha, len(sample.gains) - len(measured.gains))
+
+    @classmethod
+    def corrected(cls, sample: Sample, trusted: Sample, threshold: float, alpha: float) -> Self:
+        """The difference that trusted labels would show, from a judge's and a random subset's."""
+        known = ~np.isnan(trusted.gains)
+        lean, inference = judge.correct(
+            trusted.gains[known], sample.gains[known], sample.gains[~known]
+        )
+        baseline, candidate = (
+            judge.estimate(labels[known], scores[known], scores[~known], lean)
+            for labels, scores in (
+                (trusted.baseline, sample.baseline),
+                (trusted.candidate, sample.candidate),
+            )
+        )
+        used = sample if known.sum() >= judge.FEWEST_TO_COMBINE else trusted.take(known)
+        return cls(used, inference, threshold, alpha, means=(baseline, candidate))
+
+    @property
+    def n(self) -> int:
+        return len(self.sample.gains)
+
+    @property
+    def above(self) -> bool:
+        return self.inference.above(self.threshold, self.alpha)
+
+    def below(self, tests: int = 1) -> bool:
+        """Whether the gain is shown to be under the threshold, allowing for so many tests."""
+        return self.inference.below(self.threshold, self.alpha / tests)
+
+    @cached_property
+    def gain(self) -> float:
+        if self.means is not None:
+            return self.sample.metric.sign * (self.means[1] - self.means[0])
+        return mean(self.sample.gains) if self.n else math.nan
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        sample, metric = self.sample, self.sample.metric
+        means = self.means or [
+            mean(a) if self.n else math.nan for a in (sample.baseline, sample.candidate)
+        ]
+        lower, upper = self.inference.interval(self.alpha)
+        if metric.lower_is_better:
+            lower, upper = -upper, -lower
+        wins, losses = int((sample.gains > 0).sum()), int((sample.gains < 0).sum())
+        return Estimate(
+            metric=metric.name,
+            n=self.n,
+            baseline=_finite(means[0]),
+            candidate=_finite(means[1]),
+            delta=_finite(metric.sign * self.gain),
+            lower=_finite(lower),
+            upper=_finite(upper),
+            p=self.inference.gain.p(self.threshold),
+            wins=wins,
+            losses=losses,
+            ties=self.n - wins - losses,
+            clusters=self.inference.clusters,
+            method=self.inference.method,
+            df=self.inference.df,
+            alpha=self.alpha,
+            threshold=metric.sign * self.threshold + 0.0,
+            lower_is_better=metric.lower_is_better,
+            rate=metric.rate,
+            left_out=self.left_out,
+        )
+
+    def fields(self) -> dict[str, Any]:
+        """The estimate's fields, to build a guard's or a slice's result from."""
+        return msgspec.structs.asdict(self.estimate)
+
+
+def _finite(value: float) -> float | None:
+    return value + 0.0 if math.isfinite(value) else None

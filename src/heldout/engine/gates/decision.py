@@ -1,0 +1,163 @@
+"""All of a policy's checks, combined into one verdict."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from heldout.engine.evidence.sample import Evidence, Sample
+from heldout.engine.gates import guards, primary, signed
+from heldout.engine.gates.assessment import Assessment, Ruling
+from heldout.engine.gates.cautions import cautions
+from heldout.model.errors import Refusal
+from heldout.model.findings import (
+    Agreement,
+    Estimate,
+    GuardResult,
+    Judge,
+    Note,
+    SliceResult,
+    Verdict,
+)
+from heldout.model.policy import Policy
+from heldout.stats import judge
+from heldout.stats.paired import Choice
+from heldout.stats.scores import mean
+
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
+_MOST_REASONS = 20
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A verdict. Its figures are worked out only when asked for, so simulations stay quick."""
+
+    verdict: Verdict
+    reasons: tuple[Note, ...]
+    assessed: Assessment
+    evidence: Evidence
+    policy: Policy
+    choice: Choice
+    guard_checks: list[guards.Check]
+    slice_checks: dict[tuple[str, str], guards.Check]
+    rests_on_holes: bool = False
+
+    def estimate(self, sample: Sample) -> Estimate:
+        """Part of the evidence, estimated as the whole was."""
+        assessed = self.assessed
+        return Assessment.of(sample, assessed.threshold, assessed.alpha, self.choice).estimate
+
+    def hopeful(self) -> Assessment:
+        """The main assessment if every hole of the baseline had been a perfect result."""
+        if not self.evidence.has_baseline_holes:
+            return self.assessed
+        return _assess(self.evidence.with_hope(), self.policy, self.choice)
+
+    def explained(self) -> tuple[Note, ...]:
+        """The reasons and, for an inconclusive result, the way forward."""
+        if self.reasons[0].code != "inconclusive":
+            return self.reasons
+        hopeful = self.evidence if self.policy.trust_holes else self.evidence.with_hope()
+        cautious = _assess(hopeful, self.policy, self.policy.method or "cautious")
+        return (*self.reasons, *primary.way_forward(self.assessed, cautious))
+
+    def warnings(self) -> list[Note]:
+        notes = list(cautions(self.assessed, self.evidence))
+        if self.rests_on_holes:
+            message = "This pass would not stand if the baseline's holes had been successes."
+            notes.insert(0, Note("rests_on_holes", message))
+        return notes
+
+    def guards(self) -> tuple[GuardResult, ...]:
+        return tuple(
+            GuardResult(**check.assessed.fields(), guard=text, verdict=check.verdict)
+            for text, check in zip(sorted(set(self.policy.guard)), self.guard_checks, strict=True)
+        )
+
+    def slices(self) -> tuple[SliceResult, ...]:
+        return tuple(
+            SliceResult(
+                **check.assessed.fields(),
+                field=name,
+                value=value,
+                verdict=check.verdict,
+                required=f"{name}={value}" in self.policy.require_slice,
+            )
+            for (name, value), check in self.slice_checks.items()
+        )
+
+    def judge(self) -> Judge | None:
+        trusted, judged = self.evidence.trusted, self.evidence.primary
+        if trusted is None:
+            return None
+        known = ~np.isnan(trusted.gains)
+        baseline, candidate = (
+            Agreement(*judge.agreement(a[known] >= 0.5, b[known] >= 0.5, self.assessed.alpha))
+            for a, b in ((trusted.baseline, judged.baseline), (trusted.candidate, judged.candidate))
+        )
+        return Judge(int(known.sum()), baseline, candidate, judged.metric.sign * mean(judged.gains))
+
+
+def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
+    """The verdict. A pass stands only if it holds with top scores in the baseline's holes."""
+    choice = _choice(policy, sealed)
+    metric = evidence.primary.metric
+    if policy.method == "bounded" and metric.bounds is None:
+        raise Refusal(
+            f"--method bounded needs a score range, and {metric.name} has none",
+            "Use --method t." if metric.usage else "Give --range LOW:HIGH.",
+        )
+    if policy.method is not None and evidence.trusted is not None:
+        raise Refusal("--trusted has its own method", "Leave out --method.")
+    decision = _decide(evidence, policy, choice)
+    if decision.verdict != "pass" or not evidence.has_baseline_holes:
+        return decision
+    if _decide(evidence.with_hope(), policy, choice).verdict == "pass":
+        return decision
+    if policy.trust_holes or (policy.signed and not sealed):
+        return replace(decision, rests_on_holes=True)
+    reason = Note(
+        "rests_on_holes",
+        "The candidate passes only if the cases for which the baseline has no score count as its "
+        "failures. Rerun those cases, or declare them real failures with --trust-holes.",
+    )
+    return replace(decision, verdict="insufficient", reasons=(reason,))
+
+
+def _choice(policy: Policy, sealed: bool) -> Choice:
+    if policy.method is not None:
+        return policy.method
+    if policy.gate == "regression":
+        return "tripwire"
+    return "cautious" if sealed or policy.gate == "no_worse" else "usual"
+
+
+def _assess(evidence: Evidence, policy: Policy, choice: Choice) -> Assessment:
+    # The sign gates test against zero, and may be set past what an interval can show.
+    threshold = 0.0 if policy.signed else policy.threshold
+    alpha = policy.alpha if 1e-12 < policy.alpha < 0.5 else Policy.alpha
+    if evidence.trusted is not None:
+        return Assessment.corrected(evidence.primary, evidence.trusted, threshold, alpha)
+    return Assessment.of(evidence.primary, threshold, alpha, choice)
+
+
+def _decide(evidence: Evidence, policy: Policy, choice: Choice) -> Decision:
+    assessed = _assess(evidence, policy, choice)
+    if policy.signed:
+        main = signed.sign_policy(assessed, evidence.retrieval, policy)
+    elif policy.gate == "regression":
+        main = primary.regression(assessed, evidence.labelled, policy)
+    else:
+        main = primary.threshold_verdict(assessed, policy.fewest_cases)
+    tests = len(evidence.guards) + sum(len(group.values) for group in evidence.slices.values())
+    guard_checks = [
+        guards.check_guard(guard, sample, policy, assessed.alpha, tests)
+        for guard, sample in zip(policy.guards, evidence.guards, strict=True)
+    ]
+    slice_checks = guards.check_slices(evidence, policy, choice, assessed.alpha, tests)
+    others = [check.ruling for check in (*guard_checks, *slice_checks.values())]
+    rulings: list[Ruling] = [r for r in (main, guards.check_must_pass(evidence), *others) if r]
+    rulings.sort(key=lambda ruling: _WORST_FIRST.index(ruling.verdict))
+    reasons = tuple(reason for ruling in rulings[:_MOST_REASONS] for reason in ruling.reasons)
+    return Decision(
+        rulings[0].verdict, reasons, assessed, evidence, policy, choice, guard_checks, slice_checks
+    )

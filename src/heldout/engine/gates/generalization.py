@@ -1,0 +1,91 @@
+"""Ship, hold or roll back: does the gain on the optimize side carry over to the held-out side?"""
+
+import math
+from dataclasses import dataclass
+from typing import Final, Literal
+
+from heldout.engine.gates.assessment import Assessment
+from heldout.engine.gates.decision import Decision
+from heldout.model import phrases
+from heldout.model.findings import Generalization, Note, Verdict
+from heldout.stats.scores import mean
+
+SHIP: Final = 0.7
+ROLLBACK: Final = 0.3
+_ROUNDING = 1 - 1e-12  # 0.14 of 0.20 is 0.7.
+
+_ACTIONS: dict[Verdict, Literal["ship", "hold", "rollback"]] = {
+    "pass": "ship",
+    "insufficient": "hold",
+    "fail": "rollback",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A cycle's verdict. `reasons` go before the held-out gate's own."""
+
+    verdict: Verdict
+    generalization: Generalization
+    reasons: tuple[Note, ...] = ()
+    warnings: tuple[Note, ...] = ()
+
+
+def generalize(
+    held_out: Decision, optimize: Decision | None, binding: tuple[float, float] | None
+) -> Outcome:
+    """Combine both sides. Without `binding`, the plan's (ship, rollback), a ratio only warns."""
+    held, tuned = held_out.assessed, optimize.assessed if optimize else None
+    ship, rollback = binding or (SHIP, ROLLBACK)
+    verdict = held_out.verdict
+    reasons: list[Note] = []
+    warnings: list[Note] = []
+    ratio = held.gain / tuned.gain if tuned and held.n and tuned.gain > 0 else None
+    if tuned and ratio is not None:
+        rate = held.sample.metric.rate
+        lifts = (
+            f"The lift is {phrases.change(tuned.gain, rate)} on the optimize side and "
+            f"{phrases.change(held.gain, rate)} held out, a ratio of {ratio:.2f}"
+        )
+        low = ratio < ship * _ROUNDING
+        if binding is None and low:
+            message = f"{lifts}. Part of the tuned gain may not carry over."
+            warnings.append(Note("low_lift_ratio", message))
+        elif binding and verdict != "fail" and _collapsed(held, tuned, rollback):
+            verdict = "fail"
+            reasons.append(Note("overfit", f"{lifts}, and demonstrably under {rollback:g}."))
+        elif binding and verdict == "pass" and low:
+            verdict = "insufficient"
+            reasons.append(Note("low_lift_ratio", f"{lifts}. Shipping takes {ship:g}."))
+    if binding and optimize and verdict == "pass" and _rests_on_holes(held_out, optimize, ship):
+        verdict = "insufficient"
+        message = (
+            f"The lift ratio reaches {ship:g} only if the baseline's held-out holes and the "
+            "candidate's holes on the optimize side count as failures."
+        )
+        reasons.append(Note("rests_on_holes", message))
+    figures = Generalization(
+        optimize_lift=tuned.gain if tuned and tuned.n else None,
+        held_out_lift=held.gain if held.n else None,
+        ratio=ratio,
+        decision=_ACTIONS[verdict],
+    )
+    return Outcome(verdict, figures, tuple(reasons), tuple(warnings))
+
+
+def _rests_on_holes(held_out: Decision, optimize: Decision, ship: float) -> bool:
+    """Holes flatter the ratio by raising the held-out lift, or by lowering the optimize lift."""
+    if held_out.policy.trust_holes:
+        return False
+    sample, most = optimize.assessed.sample, optimize.assessed.gain
+    if sample.generous is not None:
+        most += sample.metric.sign * mean(sample.generous - sample.candidate)
+    return held_out.hopeful().gain < ship * most * _ROUNDING
+
+
+def _collapsed(held: Assessment, tuned: Assessment, share: float) -> bool:
+    """Whether the held-out lift is shown to be under this share of the optimize lift."""
+    upper = -held.inference.loss.lower(held.alpha)
+    lower = tuned.inference.gain.lower(tuned.alpha)
+    reach = math.hypot(upper - held.gain, share * (tuned.gain - lower))
+    return held.gain - share * tuned.gain + reach < 0

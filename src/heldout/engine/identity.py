@@ -1,0 +1,104 @@
+"""Digests of what a report was made from. They show consistency, not who made the data.
+
+Columns are hashed as bytes in a fixed layout, so that no digest depends on a library's own
+hashing or float formatting.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from heldout.engine.evidence.measures import Scoring
+from heldout.engine.evidence.pairing import CASE, Pairing
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.suite import ROW
+
+_SLICE = 1 << 16
+
+
+def _slices(column: pl.Series) -> Iterator[pl.Series]:
+    return (column.slice(start, _SLICE) for start in range(0, len(column), _SLICE))
+
+
+def _joined(text: pl.Series, separator: str = "") -> Iterator[bytes]:
+    for later, part in enumerate(_slices(text)):
+        if later:
+            yield separator.encode()
+        yield part.str.join(separator).cast(pl.Binary).item()
+
+
+def ids_digest(sorted_ids: pl.Series) -> str:
+    """SHA-256 of ids joined by line feeds."""
+    digest = hashlib.sha256()
+    for piece in _joined(sorted_ids, "\n"):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _pieces(column: pl.Series) -> Iterator[bytes]:
+    yield np.packbits(column.is_null().to_numpy()).tobytes()
+    if column.dtype == pl.List:
+        yield b"list" + column.list.len().fill_null(0).to_numpy().astype("<u4").tobytes()
+        yield from _pieces(column.explode(empty_as_null=False, keep_nulls=False))
+    elif column.dtype == pl.String:
+        yield b"text"
+        for part in _slices(column):
+            yield part.str.len_bytes().fill_null(0).to_numpy().astype("<u4").tobytes()
+        yield from _joined(column)
+    else:
+        yield b"real"
+        for part in _slices(column):
+            yield (part.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).astype("<f8").tobytes()
+
+
+def frame_digest(frame: pl.DataFrame) -> str:
+    """A digest of rows in their order. Column order, and columns with no value, do not matter."""
+    digests = []
+    for column in frame:
+        if column.null_count() < len(column):
+            digest = hashlib.sha256()
+            for piece in _pieces(column):
+                digest.update(piece)
+            digests.append([cells.normal_name(column.name), digest.hexdigest()])
+    return json_digest([frame.height, sorted(digests)])
+
+
+def json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, allow_nan=False).encode()).hexdigest()
+
+
+def _cases_digest(cases: pl.DataFrame) -> str:
+    content = cases.drop(names.PLACE, ROW, strict=False)
+    return frame_digest(
+        pl.DataFrame([c if c.dtype == pl.List else cells.comparable(c) for c in content])
+    )
+
+
+def _arm_digest(pairing: Pairing, scoring: Scoring, side: int) -> str:
+    arm = pairing.arms[side]
+    outputs = scoring.outputs(arm, side).with_columns(arm.rows[CASE])
+    if arm.failed.any():
+        outputs = outputs.with_columns(error=arm.errors)
+    for name in arm.rows.columns:
+        if name in names.USAGE:
+            outputs = outputs.with_columns(cells.as_numbers(arm.rows[name])[0])
+        elif name == "input":
+            outputs = outputs.with_columns(cells.shortened(arm.rows[name]))
+    if (arm.case[1:] == arm.case[:-1]).any():
+        outputs = outputs.sort(CASE, *sorted(set(outputs.columns) - {CASE}))
+    return frame_digest(outputs)
+
+
+def report_id(pairing: Pairing, scoring: Scoring, context: Mapping[str, Any]) -> str:
+    """Binds the selected cases, each arm's outputs to its role, and the JSON in `context`."""
+    with ThreadPoolExecutor(2) as threads:  # Polars and hashlib both release the interpreter.
+        digests = threads.map(partial(_arm_digest, pairing, scoring), (0, 1))
+        cases = _cases_digest(pairing.cases)
+        arms = dict(zip(names.ROLES, digests, strict=True))
+    return json_digest({"cases": cases, "arms": arms, **context})

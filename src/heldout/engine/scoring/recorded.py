@@ -1,0 +1,171 @@
+"""Scores that the runs already hold."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from heldout.engine.evidence.measures import Measure
+from heldout.engine.evidence.pairing import Arm, Pairing
+from heldout.engine.evidence.sample import Metric
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.policy import sounds_costly
+from heldout.readers.tables import cells, columns, names
+from heldout.stats.base import Floats
+
+
+def recorded(
+    pairing: Pairing, wanted: str | None, bounds: tuple[float, float] | None, lower_is_better: bool
+) -> Measure:
+    """A metric that both runs already hold."""
+    found = [_named(arm, wanted) if wanted else _default(arm) for arm in pairing.arms]
+    name = _common_name(pairing, [name for name, _ in found])
+    usage = cells.normal_name(name) in names.USAGE
+    if usage and bounds is not None:
+        raise Refusal(f"{name} has no range", "Leave out --range.")
+    first, second = (
+        _scores(arm, column, bounds) for arm, (_, column) in zip(pairing.arms, found, strict=True)
+    )
+    both = np.concatenate([first, second])
+    both = both[~np.isnan(both)]
+    if bounds is None and not usage and ((both >= 0) & (both <= 1)).all():
+        bounds = (0.0, 1.0)
+    declared = any(name in arm.run.table.lower_is_better for arm in pairing.arms)
+    metric = Metric(
+        name=name, bounds=bounds, lower_is_better=lower_is_better or usage or declared, usage=usage
+    )
+    rate = bounds == (0, 1) and bool(((both == 0) | (both == 1)).all())
+    return Measure(replace(metric, rate=rate), (first, second))
+
+
+def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None) -> Floats:
+    if column == "error":
+        raise Refusal(
+            "the column 'error' marks cases in which the system crashed, so it is no metric",
+            "Rename the column if it holds a score.",
+            arm.run.name,
+        )
+    if column not in arm.rows.columns:  # A scorer that the log declares, but that never ran.
+        if not arm.failed.all():
+            raise Refusal(
+                f"there is no score from {quoted(names.bare(column))} on any case",
+                "Score the run first, or grade its outputs with --oracle.",
+                arm.run.name,
+            )
+        return np.full(arm.rows.height, np.nan)
+    given = arm.rows[column]
+    if arm.failed.any() and given.null_count() < len(given):
+        given = given.clone().scatter(np.flatnonzero(arm.failed), None)
+    scores: Floats = columns.numbers(arm.run.table, arm.rows, given).to_numpy() + 0.0
+    if bounds is not None:
+        for row in np.flatnonzero((scores < bounds[0]) | (scores > bounds[1]))[:1].tolist():
+            raise Refusal(
+                f"case {quoted(arm.rows['id'][row])} scores {scores[row]:g}, outside the range "
+                f"{bounds[0]:g}:{bounds[1]:g}",
+                "Correct the score or --range.",
+                arm.where(row),
+            )
+    return scores
+
+
+def offered_by(arm: Arm) -> dict[str, str]:
+    return replace(arm.run, rows=arm.rows).metrics()
+
+
+def holds(arm: Arm, wanted: str) -> bool:
+    """Whether the run has a metric of this name."""
+    declared = names.find(arm.run.table.metrics or {}, wanted)
+    return bool(declared or names.find(arm.rows.columns, wanted, spread=names.SPREAD))
+
+
+def usual_scores(arm: Arm) -> list[str]:
+    """What the run itself calls a score, as opposed to any numeric column."""
+    if arm.run.table.metrics is not None:
+        return [
+            name for name, column in arm.run.table.metrics.items() if column in arm.rows.columns
+        ]
+    return [name for name in columns.visible(arm.rows) if cells.normal_name(name) in names.SCORE]
+
+
+def _named(arm: Arm, wanted: str) -> tuple[str, str]:
+    declared = arm.run.table.metrics or {}
+    if name := names.find(declared, wanted):
+        return name, declared[name]
+    if column := names.find(arm.rows.columns, wanted, spread=names.SPREAD):
+        return wanted, column
+    choices = [*offered_by(arm), *(name for name in names.USAGE if name in arm.rows.columns)]
+    raise Refusal(
+        f"there is no metric {quoted(wanted)}",
+        f"Choose from {listed(choices, 30)}." if choices else "Check that the run was scored.",
+        arm.run.name,
+    )
+
+
+def _default(arm: Arm) -> tuple[str, str]:
+    table = arm.run.table
+    if table.default_metric is not None:
+        return _named(arm, table.default_metric)
+    if table.metrics is None and (column := names.find(arm.rows.columns, "score")):
+        return "score", column
+    offered = offered_by(arm)
+    usual = [name for name in offered if cells.normal_name(name) in names.SCORE]
+    choices = usual if usual and table.metrics is None else list(offered)
+    if len(choices) == 1:
+        if table.metrics is None and not usual:
+            _require_score_like(arm, choices[0], offered[choices[0]])
+        return choices[0], offered[choices[0]]
+    both = " If the file holds both runs, pick one with FILE#NAME." if table.metrics is None else ""
+    if choices:
+        raise Refusal(
+            f"there are several metrics: {listed(offered, 30)}",
+            f"Pick one with --metric.{both}",
+            table.name,
+        )
+    raise Refusal(
+        f"there is no score among the fields {listed(columns.visible(arm.rows))}",
+        f"Name one with --metric, or grade the outputs with --oracle.{both}",
+        table.name,
+    )
+
+
+def _require_score_like(arm: Arm, name: str, column: str) -> None:
+    """A table's only numeric column may as well be a latency or the answer itself."""
+    is_answer = cells.normal_name(name) in (*names.SUITE_ALIASES["expected"], "label")
+    beside_text = "text" in arm.rows.columns and not _is_share(arm.rows[column])
+    if is_answer or beside_text or sounds_costly(name):
+        raise Refusal(
+            f"its only numeric field, {quoted(name)}, may not be a score",
+            "If it is, name it with --metric, and add --lower-is-better if less is better. If it "
+            "holds answers, call it output and grade it with --oracle.",
+            arm.run.name,
+        )
+
+
+def _is_share(column: pl.Series) -> bool:
+    return bool(cells.as_numbers(column)[0].is_between(0, 1).all())
+
+
+def require_no_answers(arm: Arm, expected: pl.Series) -> None:
+    """A column picked by FILE#NAME that looks like the expected answers could be either."""
+    if names.UNLABELLED not in arm.rows.columns or not cells.is_numeric(expected):
+        return
+    if _is_share(expected) or not _is_share(arm.rows["score"]):
+        raise Refusal(
+            "this column could hold scores, or answers like the expected ones",
+            "Say which, with --metric score or with --oracle number (or exact).",
+            arm.run.name,
+        )
+
+
+def _common_name(pairing: Pairing, found: list[str]) -> str:
+    normal = {cells.normal_name(name) for name in found}
+    if len(normal) == 1:
+        return normal.pop() if normal <= set(names.SCORE) else found[0]
+    if normal <= set(names.SCORE):
+        return "score"
+    baseline, candidate = pairing.arms
+    raise Refusal(
+        f"the runs have different metrics: {quoted(found[0])} in {baseline.run.name} and "
+        f"{quoted(found[1])} in {candidate.run.name}",
+        "Score both in the same way, and name that metric with --metric.",
+    )

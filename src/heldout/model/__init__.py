@@ -1,0 +1,1 @@
+"""The question (`policy`), the answer (`findings`), the split, and refusals."""

@@ -1,0 +1,99 @@
+"""Figures as a colleague would write them. Reasons and every renderer share these."""
+
+from decimal import Decimal
+
+from heldout.model.findings import Estimate, Holes
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    """So many significant digits, with no exponent at the sizes that costs and counts have."""
+    digits = min(digits, 3) if abs(value) < 1e-3 else digits
+    rounded = f"{value + 0.0:.{digits}g}"
+    if 1000 <= abs(float(rounded)) < 1e15:
+        return f"{value:,.0f}"
+    return f"{Decimal(rounded):f}" if 1e-9 <= abs(value) < 1000 else rounded
+
+
+def percent(share: float) -> str:
+    """A share. Only none reads as 0%, and only all as 100%."""
+    places = 1
+    while 1e-9 < share < 1 - 1e-9 and round(100 * share, places) in (0, 100):
+        places += 1
+    return f"{100 * share:.{places}f}%"
+
+
+def level(value: float | None, rate: bool) -> str:
+    """An arm's mean."""
+    if value is None:
+        return "n/a"
+    return percent(value) if rate else number(value)
+
+
+def size(value: float, rate: bool) -> str:
+    """A difference without its sign or unit. A small one never rounds to zero."""
+    if not rate:
+        return number(abs(value))
+    points = abs(100 * value)
+    return f"{points:.1f}" if points == 0 or points >= 0.095 else number(points, 2)
+
+
+def amount(value: float, rate: bool) -> str:
+    """A difference with its unit but no sign."""
+    return size(value, rate) + (" points" if rate else "")
+
+
+def signed(value: float | None, rate: bool) -> str:
+    """A difference with its sign but no unit."""
+    return "n/a" if value is None else ("-" if value < 0 else "+") + size(value, rate)
+
+
+def change(value: float | None, rate: bool) -> str:
+    """A difference with its sign and unit."""
+    return signed(value, rate) + (" points" if rate and value is not None else "")
+
+
+def coverage(alpha: float) -> str:
+    """The level of an interval whose ends are each one-sided at alpha."""
+    return f"{100 * (1 - 2 * alpha):.{6 if alpha > 1e-6 else 13}g}%"
+
+
+def confidence(estimate: Estimate) -> str:
+    return coverage(estimate.alpha)
+
+
+def interval(estimate: Estimate) -> str:
+    if estimate.lower is None or estimate.upper is None:
+        return "no interval"
+    low, high = signed(estimate.lower, estimate.rate), signed(estimate.upper, estimate.rate)
+    return f"{confidence(estimate)} interval {low} to {high}"
+
+
+def p_value(p: float) -> str:
+    return "p < 1e-12" if p < 1e-12 else f"p = {p:.3g}"
+
+
+def holes(counts: Holes) -> str:
+    parts = [
+        count(counts.error, "error") if counts.error else "",
+        f"{counts.absent:,} absent" if counts.absent else "",
+        f"{counts.ungraded:,} ungraded" if counts.ungraded else "",
+    ]
+    return ", ".join(filter(None, parts)) or "none"
+
+
+def left_out(counter: str) -> str:
+    """Why the cases under one of a report's selection counters were left out."""
+    return {
+        "other_split": "on the other side of the split",
+        "shared_with_optimize": "with an input that the optimize side also has",
+        "excluded_training": "that the candidate was trained on",
+        "excluded_cluster": "related to a training case",
+        "after_draw": "not anchored before the draw",
+        "exposed": "exposed earlier",
+        "not_retrieval": "with no relevance judgements",
+        "clones": "repeating another case's input",
+    }.get(counter, counter.replace("_", " "))

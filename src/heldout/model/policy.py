@@ -1,0 +1,300 @@
+"""What a comparison is asked to decide. Flags, plan keys and Python arguments all land here."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal, Self
+
+from heldout.model.errors import Refusal, listed, quoted
+
+Gate = Literal["better", "no_worse", "regression", "offline_eval", "replay", "retrieval_regression"]
+Side = Literal["all", "optimize", "heldout"]
+Method = Literal["t", "bounded"]
+
+SIGN_GATES = ("offline_eval", "replay", "retrieval_regression")
+DEFAULT_MIN_CASES = 20
+USAGE = ("tokens", "seconds", "cost")
+_COSTLY = re.compile(
+    r"cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex"
+    r"|(?<![a-z])(usd|ms|secs?|seconds|(run)?time|calls|steps|turns"
+    r"|errors?|loss|wer|r?mse|mae)(?![a-z])"
+)
+_REPEATABLE = ("guard", "slice", "require_slice")
+TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def sounds_costly(metric: str) -> bool:
+    """Whether less is probably better, in a metric other than those known to be so."""
+    return metric.casefold() not in USAGE and _COSTLY.search(metric.casefold()) is not None
+
+
+def _number(text: str) -> float:
+    """A finite number, or NaN, which fails every comparison."""
+    try:
+        value = float(text)
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A metric that may worsen by less than `margin`: a share of the baseline if `relative`."""
+
+    metric: str
+    margin: float
+    relative: bool
+    lower_is_better: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        spec = re.sub(r":(lower|higher)$", "", text)
+        metric, _, size = spec.rpartition(":")
+        relative = size.endswith("%")
+        margin = _number(size.removesuffix("%"))
+        if not metric or not margin > 0:
+            raise Refusal(
+                f"--guard {quoted(text)} is not METRIC:MARGIN with a positive margin",
+                "Write it like cost:10% or safety:0.02, and add :lower if less is better.",
+            )
+        if spec == text and sounds_costly(metric):
+            raise Refusal(
+                f"--guard {quoted(text)} does not say whether less or more is better",
+                "End it with :lower or :higher.",
+            )
+        return cls(metric, margin / 100 if relative else margin, relative, text.endswith(":lower"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Options:
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """Options from untyped keys and values, such as a plan's table or keyword arguments."""
+        import msgspec
+
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(set(options) - set(known)):
+            raise Refusal(
+                f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
+            )
+        given = {
+            key: value.item() if hasattr(value, "dtype") else value
+            for key, value in options.items()
+            if value is not None
+        }
+        for key in _REPEATABLE:
+            if isinstance(given.get(key), str):
+                given[key] = (given[key],)
+        if isinstance(given.get("range"), tuple | list):
+            given["range"] = ":".join(map(str, given["range"]))
+        try:
+            return msgspec.convert(given, cls)
+        except msgspec.ValidationError as error:
+            problem = str(error).replace("`$.", "`")
+            raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(_Options):
+    """What to measure, on which cases, and how surely.
+
+    Attributes:
+        metric: The column, scorer or rank measure (such as nDCG@10) to compare, or oracle.
+        range: LOW:HIGH, the metric's possible scores. Default: 0:1 if every score lies in it.
+        lower_is_better: Smaller values of the metric are better.
+        oracle: Grade each output against its case's expected answer with this oracle.
+        extract: A regular expression; group 1 of its last match is what gets graded.
+        cluster: A field that groups related cases, such as those from one repository.
+        trials: How repeats of a case become one score: mean, all, any, majority, pass@K, pass^K.
+        split: The side of the suite to use. Default: all, or optimize under a seal.
+        alpha: The one-sided chance of a false pass.
+        min_cases: The fewest independent cases for a verdict. Default: 20, except for regression.
+        method: The interval for graded scores. Default: chosen by the gate and the scores.
+        trust_holes: Count errors, absent rows and ungraded rows as real failures.
+        regex_budget: The seconds that all regular expressions of a run may take together.
+    """
+
+    metric: str | None = None
+    range: str | None = None
+    lower_is_better: bool = False
+    oracle: str | None = None
+    extract: str | None = None
+    cluster: str | None = None
+    trials: str | None = None
+    split: Side | None = None
+    alpha: float = 0.05
+    min_cases: int | None = None
+    method: Method | None = None
+    trust_holes: bool = False
+    regex_budget: float = 300.0
+
+    def asking(self, *, margin: float | None = None, min_delta: float = 0.0) -> "Policy":
+        """The policy that asks for a gain or, given a margin, for no loss beyond it."""
+        gate = "better" if margin is None else "no_worse"
+        return Policy.of(asdict(self) | {"gate": gate, "margin": margin, "min_delta": min_delta})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy(Measurement):
+    """The question, fixed before the answer.
+
+    Attributes:
+        gate: The question to answer.
+        min_delta: The gain that the better gate must show.
+        margin: The loss that the no_worse gate must rule out.
+        max_broken: The most cases that may get worse under the regression gate.
+        guard: METRIC:MARGIN, a metric that must be no worse, like cost:10%. May repeat.
+        slice: A field to break the result down by; a real drop in one value fails. May repeat.
+        require_slice: FIELD=VALUE, a slice that must pass the gate by itself. May repeat.
+    """
+
+    gate: Gate = "better"
+    min_delta: float = 0.0
+    margin: float | None = None
+    max_broken: int | None = None
+    guard: tuple[str, ...] = ()
+    slice: tuple[str, ...] = ()
+    require_slice: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check_numbers()
+        self._check_gate()
+        if self.trials is not None and not re.fullmatch(TRIALS, self.trials):
+            raise Refusal(
+                f"--trials {quoted(self.trials)} is not an aggregate",
+                "Use mean, all, any, majority, pass@K or pass^K, with a number for K.",
+            )
+        for required in self.require_slice:
+            if not required.partition("=")[2]:
+                raise Refusal(
+                    f"--require-slice {quoted(required)} names no value", "Write FIELD=VALUE."
+                )
+        _ = self.bounds, self.guards  # Parsing refuses what is malformed.
+
+    def _check_numbers(self) -> None:
+        least, top = (0.0, 1.0) if self.signed else (1e-12, 0.49)
+        rules = {
+            "alpha": (least < self.alpha <= top, f"above {least:g} and at most {top:g}"),
+            "min_delta": (math.isfinite(self.min_delta), "a finite number"),
+            "margin": (self.margin is None or 0 < self.margin < math.inf, "above 0"),
+            "max_broken": (self.max_broken is None or 0 <= self.max_broken < 2**53, "0 or more"),
+            "min_cases": (self.min_cases is None or 1 <= self.min_cases < 2**53, "1 or more"),
+            "regex_budget": (0 < self.regex_budget < math.inf, "a positive number of seconds"),
+        }
+        for name, (holds, allowed) in rules.items():
+            if not holds:
+                raise Refusal(f"{flag(name)} is {getattr(self, name)}", f"It must be {allowed}.")
+
+    def _check_gate(self) -> None:
+        misplaced = {
+            "margin": self.margin is not None and self.gate != "no_worse",
+            "max_broken": self.max_broken is not None and self.gate != "regression",
+            "min_delta": self.min_delta != 0 and self.gate in ("no_worse", "regression"),
+            "method": self.method is not None and self.signed,
+            "require_slice": bool(self.require_slice) and self.gate == "regression",
+        }
+        for name, wrong in misplaced.items():
+            if wrong:
+                raise Refusal(
+                    f"{flag(name)} has no meaning under the {self.gate} gate",
+                    "Leave it out, or choose the gate that it belongs to with --gate.",
+                )
+        if self.gate == "no_worse" and self.margin is None:
+            raise Refusal(
+                "the no_worse gate needs a margin",
+                "Give the largest loss that you would accept, such as --margin 0.02.",
+            )
+        if self.gate == "better" and self.min_delta < 0:
+            raise Refusal(
+                "a negative --min-delta would call a loss better",
+                f"Use --gate no_worse --margin {-self.min_delta:g}.",
+            )
+
+    @property
+    def signed(self) -> bool:
+        """Whether the gate is one of the sign-test gates."""
+        return self.gate in SIGN_GATES
+
+    @property
+    def threshold(self) -> float:
+        """What the gain must exceed."""
+        return self.min_delta if self.margin is None else -self.margin
+
+    @property
+    def fewest_cases(self) -> int:
+        return self.min_cases or (1 if self.gate == "regression" else DEFAULT_MIN_CASES)
+
+    @property
+    def guards(self) -> list[Guard]:
+        return [Guard.parse(text) for text in sorted(set(self.guard))]
+
+    @property
+    def required_slices(self) -> set[tuple[str, str]]:
+        """The field and the value of each."""
+        parts = (text.partition("=") for text in self.require_slice)
+        return {(field, value) for field, _, value in parts}
+
+    @property
+    def slice_fields(self) -> list[str]:
+        return sorted({*self.slice, *(field for field, _ in self.required_slices)})
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        if self.range is None:
+            return None
+        low, _, high = map(_number, self.range.partition(":"))
+        if not -1e100 < low < high < 1e100:
+            raise Refusal(
+                f"--range {quoted(self.range)} is not LOW:HIGH with LOW under HIGH",
+                "Write it like 0:100.",
+            )
+        return low, high
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rates(_Options):
+    """What `power` is asked, and what it may take as known.
+
+    Attributes:
+        gain: The true gain to detect, in the metric's units: 0.05 is five points.
+        discordant: For yes/no scores, the share of cases on which the arms differ. Default: 0.2.
+        sd: For graded scores, the standard deviation of the per-case differences.
+        n: The size of a suite, to learn what it and its held-out 20% can detect.
+        cluster_size: The cases in a cluster.
+        icc: How alike the differences within a cluster are, from 0 to 1.
+        looks: The looks that the hold-out must afford. Each is tested at alpha / looks.
+        power: The chance of passing that is wanted.
+    """
+
+    gain: float | None = None
+    discordant: float | None = None
+    sd: float | None = None
+    n: int | None = None
+    cluster_size: float | None = None
+    icc: float | None = None
+    looks: int = 1
+    power: float = 0.8
+
+    def __post_init__(self) -> None:
+        limits = {
+            "gain": (-1e100, 1e100),
+            "discordant": (0, 1),
+            "sd": (1e-100, 1e100),
+            "n": (1, 10**8),
+            "cluster_size": (1, 10**8),
+            "icc": (0, 1),
+            "looks": (1, 10**6),
+            "power": (0.5, 0.999),
+        }
+        for name, (low, high) in limits.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise Refusal(f"{flag(name)} is {value}", f"It must be from {low:g} to {high:g}.")
+        if self.discordant is not None and self.sd is not None:
+            raise Refusal(
+                "--discordant is for yes/no scores and --sd for graded ones", "Leave out one."
+            )

@@ -1,0 +1,1 @@
+"""A file as bytes and text: unpacked, decoded and within limits."""

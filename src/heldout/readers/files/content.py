@@ -1,0 +1,103 @@
+"""A file's bytes once it is unpacked and decoded, to be read as often as readers like."""
+
+import io
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from heldout.model.errors import Refusal
+from heldout.readers.files import encoding, limits
+
+_CHUNK = 1 << 20
+_IN_MEMORY = 16 << 20
+_GZIP = b"\x1f\x8b"
+
+
+class Content:
+    """A clean file is read where it lies. Any other is copied once, to a file without a name."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._path = path
+        self._copy: IO[bytes] | None = None
+        if not path.is_file():
+            with path.open("rb") as pipe:
+                self._replace(iter(lambda: pipe.read(_CHUNK), b""), name)
+        with self.open() as stream:
+            if stream.read(2) == _GZIP:
+                self._replace(_unpacked(stream, name), name)
+        with self.open() as stream:
+            codec = encoding.detect(stream, name)
+            if codec is not None and not encoding.is_clean(stream, codec):
+                self._replace(encoding.as_utf8(stream, codec, name), name)
+        self.is_text = codec is not None
+        with self.open() as stream:
+            self.size = stream.seek(0, io.SEEK_END)
+
+    def open(self) -> IO[bytes]:
+        if self._copy is None:
+            return self._path.open("rb")
+        return io.BufferedReader(_View(self._copy), 1 << 16)
+
+    def _replace(self, pieces: Iterable[bytes], name: str) -> None:
+        copy = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        for piece in pieces:
+            copy.write(piece)
+            if copy.tell() > limits.CONTENT:
+                raise limits.exceeded(f"it holds more than {limits.size(limits.CONTENT)}", name)
+        self._copy = copy
+
+
+class _View(io.RawIOBase):
+    """A position of one's own in a shared file."""
+
+    def __init__(self, shared: IO[bytes]) -> None:
+        self._shared = shared
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._shared.seek(self._at)
+        self._at = self._shared.seek(offset, whence)
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        self._shared.seek(self._at)
+        data = self._shared.read(len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+def _unpacked(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    import gzip
+
+    stream.seek(0)
+    line, size = 1, 0
+    try:
+        with gzip.GzipFile(fileobj=stream) as packed:
+            while piece := packed.read1(_CHUNK):
+                size += len(piece)
+                if size > limits.unpacked(stream.tell()):
+                    raise limits.exceeded(
+                        f"this gzip file unpacks to over {limits.EXPANSION} times its size, "
+                        f"or over {limits.size(limits.CONTENT)}",
+                        name,
+                        "If it really is a results file, unpack it first.",
+                    )
+                line += piece.count(b"\n")
+                yield piece
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Refusal(
+            f"this gzip file is {'cut off' if isinstance(error, EOFError) else 'damaged'}",
+            "Copy it again, or wait until the run that writes it has finished.",
+            f"{name} line {line}",
+        ) from None

@@ -1,0 +1,208 @@
+"""A folder of files as one run or one suite."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers import plain
+from heldout.readers.files import limits
+from heldout.readers.files.source import Source
+from heldout.readers.plain import json_document, json_lines
+from heldout.readers.tables import arms, cells, names
+from heldout.readers.tables.table import SHARD_BITS, Table, stack
+
+# What cannot be results. Every other file in the folder must be read, or the folder is refused.
+_OTHER_SUFFIXES = frozenset(
+    ".md .rst .log .out .err .yaml .yml .toml .ini .cfg .lock .py .pyc .sh .ipynb .html .pdf .png "
+    ".jpg .jpeg .svg .crc .md5 .sha256".split()
+)
+_OTHER_NAMES = re.compile(r"(?:readme|licen[cs]e|notes)(?:\.txt)?", re.IGNORECASE)
+_DESCRIPTION = re.compile(
+    r"(?:.*[_.-])?(?:config|metadata|meta|summary|manifest|args|params|info|state|metrics)\.json"
+)
+_LITTER = re.compile(r"\..*|~\$.*|_SUCCESS|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini")
+_AGREED = ("default_metric", "trials", "aggregate", "positional", "unlisted", "unpicked")
+_SHARD = "\0shard"
+_ONE_RUN = "Name one file, or keep each run in a folder of its own."
+
+
+def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
+    """Every file at or below a folder. `read_file` leaves picking by rows to the caller."""
+    shards: dict[str, Table] = {}
+    skipped = []
+    for path in _files(source.path, set()):
+        name = path.relative_to(source.path).as_posix()
+        shard = Source(path, source.options)
+        if _is_other(shard):
+            skipped.append(name)
+        else:
+            shard.pick = source.pick
+            shards[name] = read_file(shard)
+    if not shards:
+        raise Refusal("there is no results file in this folder", "Check the path.", source.name)
+    _require_alike(shards, source)
+    table = _joined(shards, source)
+    if skipped:
+        note = f"Not read in {source.name}, as they are not results: {listed(skipped)}."
+        table = replace(table, notes=(*table.notes, note))
+    owner = pl.concat(
+        [
+            pl.repeat(n, t.rows.height, dtype=pl.UInt32, eager=True)
+            for n, t in enumerate(shards.values())
+        ]
+    )
+    table = replace(table, rows=table.rows.with_columns(owner.alias(_SHARD)))
+    table = arms.picked(table, table.unpicked, source.options)
+    if source.options.role == "run" and len(shards) > 1 and table.rows.height:
+        _require_one_run(table, list(shards), source)
+    return replace(table, rows=table.rows.drop(_SHARD), unpicked=None)
+
+
+def _files(folder: Path, seen: set[str]) -> Iterator[Path]:
+    """In natural order, so that part-10 follows part-9."""
+    seen.add(os.path.realpath(folder))
+    for path in sorted(folder.iterdir(), key=lambda path: _natural(path.name)):
+        if _LITTER.fullmatch(path.name):
+            continue
+        if not path.is_dir():
+            yield path
+        elif os.path.realpath(path) not in seen:
+            yield from _files(path, seen)
+
+
+def _natural(name: str) -> tuple[str, str]:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name
+
+
+def _is_other(shard: Source) -> bool:
+    name = shard.path.name
+    if not shard.path.is_file():
+        raise Refusal("this is not an ordinary file", "Move it out of the folder.", shard.name)
+    if shard.suffix in _OTHER_SUFFIXES or _OTHER_NAMES.fullmatch(name):
+        return True
+    if not _DESCRIPTION.fullmatch(name.lower()) or not isinstance(shard.document, dict):
+        return False
+    document = shard.document
+    return not json_lines.is_row(document, shard.options.id_field) and not any(
+        map(json_document.is_rows, document.values())
+    )
+
+
+def _require_alike(shards: dict[str, Table], source: Source) -> None:
+    facts: dict[str, Callable[[Table], Any]] = {
+        "format": lambda table: "a plain table" if table.format in plain.TABULAR else table.format,
+        "kind of result": _results,
+    }
+    facts |= {fact.replace("_", " "): attrgetter(fact) for fact in _AGREED}
+    for fact, of in facts.items():
+        stated = [(name, of(table)) for name, table in shards.items() if of(table) != []]
+        for name, value in stated:
+            if value != stated[0][1]:
+                raise Refusal(
+                    f"{quoted(stated[0][0])} and {quoted(name)} are not parts of one run: their "
+                    f"{fact} differs ({quoted(stated[0][1])} against {quoted(value)})",
+                    _ONE_RUN,
+                    source.name,
+                )
+
+
+def _results(table: Table) -> list[str]:
+    """The table's usual score columns, else its outputs. Empty if nothing can be told."""
+    if table.metrics is not None:
+        return sorted(table.metrics)
+    found = {cells.normal_name(c.name) for c in table.rows if c.null_count() < len(c)}
+    return sorted(found.intersection(names.SCORE) or found.intersection(names.TEXT))
+
+
+def _joined(shards: dict[str, Table], source: Source) -> Table:
+    tables = list(shards.values())
+    limits.require_shape(sum(table.rows.height for table in tables), 1, source.name)
+    numbered = all(table.rows[names.PLACE].dtype.is_integer() for table in tables)
+    spellings: dict[str, str] = {}
+    frames = []
+    for index, (name, table) in enumerate(shards.items()):
+        places = table.rows[names.PLACE]
+        if numbered:
+            places = places.cast(pl.Int64) + (index << SHARD_BITS)
+        else:
+            places = pl.Series(names.PLACE, [f"{name} {table.place(p)}" for p in places], pl.String)
+        frames.append(_respelled(table, spellings).with_columns(places))
+    declared = [table.metrics for table in tables if table.metrics is not None]
+    records = [table.records for table in tables if table.records is not None]
+    return replace(
+        tables[0],
+        name=source.name,
+        format=" and ".join(sorted({table.format for table in tables})),
+        rows=stack(frames),
+        shards=[(name, table.unit) for name, table in shards.items()] if numbered else (),
+        records=list(chain(*records)) if len(records) == len(tables) else None,
+        metrics=_merged(declared) if declared else None,
+        lower_is_better=frozenset().union(*(table.lower_is_better for table in tables)),
+        headline=tables[0].headline if len(tables) == 1 else {},  # A shard's mean is not the run's.
+        planned=list(dict.fromkeys(chain(*(table.planned for table in tables)))),
+        partial=next(filter(None, (table.partial for table in tables)), None),
+        derived=_merged([table.derived for table in tables]),
+        notes=tuple(dict.fromkeys(chain(*(table.notes for table in tables)))),
+    )
+
+
+def _merged(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}
+
+
+def _respelled(table: Table, spellings: dict[str, str]) -> pl.DataFrame:
+    """A plain table's rows, with each column's name spelled as in the first shard to have it."""
+    normal = [cells.normal_name(column) for column in table.rows.columns]
+    if table.metrics is not None or len(set(normal)) < len(normal):
+        return table.rows
+    return table.rows.rename(lambda column: spellings.setdefault(cells.normal_name(column), column))
+
+
+def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
+    """Shards hold different cases or trials of one system. Only equal rows may repeat."""
+    owner = table.rows[_SHARD]
+    for label in arms.labels(table.rows):
+        pairs = (
+            pl.DataFrame({"shard": owner, "label": label}).drop_nulls().unique(maintain_order=True)
+        )
+        if (
+            cells.normal_name(label.name) not in ("run", "run_name")
+            and pairs["shard"].is_unique().all()
+            and pairs["label"].n_unique() > 1
+        ):
+            (first, ours), (second, theirs) = pairs.unique("label", maintain_order=True).rows()[:2]
+            raise Refusal(
+                f"{label.name} is {quoted(ours)} in {quoted(shards[first])} but {quoted(theirs)} "
+                f"in {quoted(shards[second])}, so these are different runs",
+                _ONE_RUN,
+                source.name,
+            )
+    key = arms.keys(table, source.options.id_field)
+    if key.n_unique() == key.height:
+        return
+    rows = key.with_columns(
+        shard=owner,
+        content=table.rows.drop(names.PLACE, _SHARD).hash_rows(),
+        place=table.rows[names.PLACE],
+    )
+    clash = (pl.col("shard").n_unique() > 1) & (pl.col("content").n_unique() > 1)
+    twice = rows.filter(clash.over(key.columns))
+    if twice.height:
+        case = twice["id"][0]
+        first, second = twice.filter(pl.col("id") == case).unique("shard", maintain_order=True)[
+            "place"
+        ][:2]
+        raise Refusal(
+            f"case {quoted(case)} has one result on {table.place(first)} and another on "
+            f"{table.place(second)}, so these may be different runs",
+            f"{_ONE_RUN} If they are repeats, number them in a column called trial.",
+            source.name,
+        )

@@ -1,0 +1,140 @@
+"""Finding things in a table by the names that people use: ids, known columns, fields."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.readers.tables import cells, names, numerals
+from heldout.readers.tables.table import Table
+
+
+class NoIdField(Refusal):
+    """No field of a table identifies its rows."""
+
+
+def visible(rows: pl.DataFrame) -> list[str]:
+    """The columns as the user would name them."""
+    return [names.bare(column) for column in rows.columns if not column.startswith("\0")]
+
+
+def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
+    """A field's column. A dotted name also reaches into a column of objects."""
+    if column := names.find(rows.columns, name, spread=reversed(names.SPREAD)):
+        return rows.get_column(column)
+    outer, _, key = name.rpartition(".")
+    parent = lookup(rows, outer) if outer else None
+    if parent is None or parent.dtype != pl.String or not key.replace("_", "a").isalnum():
+        return None
+    inner = parent.str.json_path_match(f"$['{key}']")
+    return inner if inner.null_count() < len(inner) else None
+
+
+def identified(table: Table, id_field: str | None) -> pl.DataFrame:
+    """The rows with a text column `id` that has no blanks."""
+    rows = table.rows
+    _require_one_spelling(table)
+    if rows.is_empty():
+        return rows.with_columns(id=pl.lit(None, pl.String))
+    if id_field == names.POSITION:
+        return rows.with_columns(id=pl.int_range(1, pl.len() + 1).cast(pl.String))
+    source = _id_column(table, id_field)
+    ids = cells.as_ids(source).alias("id")
+    if ids.has_nulls():
+        raise Refusal(
+            f"this row has no {source.name}",
+            "Give every row an id, or remove rows that are not cases, such as totals.",
+            table.where(rows[names.PLACE].filter(ids.is_null())[0]),
+        )
+    if cells.normal_name(source.name) in names.ID and source.name in rows.columns:
+        rows = rows.drop(source.name)
+    return rows.with_columns(ids)
+
+
+def _require_one_spelling(table: Table) -> None:
+    """Of `Score` and `score`, one would be read and the other silently left."""
+    seen: dict[str, str] = {}
+    for column in table.rows.columns if table.metrics is None else ():
+        name = cells.normal_name(column)
+        if name in names.KNOWN and seen.setdefault(name, column) != column:
+            raise Refusal(
+                f"{quoted(seen[name])} and {quoted(column)} are two spellings of one field",
+                "Use one spelling throughout, or rename one.",
+                table.name,
+            )
+
+
+def emptied(table: Table, id_field: str | None) -> Table:
+    """The table without its rows, noting whether they had the user's id field."""
+    found = id_field in (None, names.POSITION) or lookup(table.rows, id_field or "") is not None
+    return replace(table, rows=table.rows.clear(), id_field=id_field if found else None)
+
+
+def _id_column(table: Table, id_field: str | None) -> pl.Series:
+    rows = table.rows
+    if id_field is not None and (chosen := lookup(rows, id_field)) is not None:
+        return chosen
+    usual = [column for name in names.ID if (column := names.find(rows.columns, name))]
+    # One --id-field serves every file of a command; the loader checks that one has it.
+    if usual and (len(usual) == 1 or cells.normal_name(usual[0]) == "id"):
+        return rows.get_column(usual[0])
+    if usual:
+        raise Refusal(
+            f"any of {listed(usual)} could be the case id", "Pick one with --id-field.", table.name
+        )
+    raise NoIdField(
+        f"there is no field {quoted(id_field or 'id')} among {listed(visible(rows))}",
+        "Name the field that identifies a case with --id-field, or pair rows by their order "
+        f"with --id-field {names.POSITION}.",
+        table.name,
+    )
+
+
+def standardised(
+    rows: pl.DataFrame, known: Iterable[str], aliases: Mapping[str, Iterable[str]]
+) -> pl.DataFrame:
+    """The rows with known columns under their standard names. An alias also keeps its own."""
+    for name in known:
+        if column := names.find(rows.columns, name):
+            rows = rows.rename({column: name})
+            continue
+        others = [
+            column for alias in aliases.get(name, ()) if (column := names.find(rows.columns, alias))
+        ]
+        if len(others) == 1:
+            rows = rows.with_columns(rows.get_column(others[0]).alias(name))
+    return rows
+
+
+def numbers(table: Table, rows: pl.DataFrame, column: pl.Series) -> pl.Series:
+    """A column of `rows` as numbers, null where blank. Anything else in it is refused."""
+    parsed, bad = cells.as_numbers(column)
+    if bad.any():
+        row = bad.arg_true()[0]
+        problem, remedy = _not_a_number(str(column[row]).strip())
+        raise Refusal(
+            f"{names.bare(column.name)} of case {quoted(rows['id'][row])} is "
+            f"{quoted(column[row])}, which {problem}",
+            remedy,
+            table.where(rows[names.PLACE][row]),
+        )
+    return parsed
+
+
+def _not_a_number(cell: str) -> tuple[str, str]:
+    if re.match(numerals.NUMERAL, cell) and "," in cell:
+        return (
+            "is ambiguous: the column does not show whether a comma marks decimals or thousands",
+            "Write numbers with a decimal point and without separators.",
+        )
+    if re.fullmatch(r"[+-]?\d{1,9}(\.\d+)?", cell):
+        return (
+            "is ambiguous in a column of percentages",
+            "Write every number with a % sign, or none.",
+        )
+    return (
+        "is not a finite number or a yes/no",
+        "Correct it, or leave it empty if the case was not graded.",
+    )

@@ -1,0 +1,79 @@
+"""The columns that have a meaning, and the usual other names for them."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from heldout.model.policy import USAGE as USAGE
+from heldout.readers.tables.cells import normal_name
+
+PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
+UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
+POSITION = "@position"
+ROLES = ("baseline", "candidate")
+
+ID = ("id", "case_id", "task_id", "instance_id", "sample_id", "question_id", "query_id", "qid")
+SCORE = ("score", "passed", "pass", "correct", "is_correct", "reward", "resolved", "success")
+TEXT = ("text", "output", "prediction", "completion", "response")
+
+OUTPUTS = ("text", "items", "value", "abstained", "completed", "turns", "recovered")
+CONTRACT = ("input", "input_ref", "expected", "oracle", "fingerprint", "must_pass")
+
+RUN_ALIASES = {
+    "text": TEXT[1:],
+    "trial": ("epoch", "repeat", "attempt"),
+    "error": ("error_message", "error_msg", "exception"),
+    "expected": ("target", "expected_output", "ground_truth", "gold"),
+}
+SUITE_ALIASES = {
+    "input": ("question", "prompt"),
+    "expected": ("target", "expected_output", "ground_truth", "answer", "gold", "reference"),
+}
+
+# A column of this name says which system a row belongs to.
+ARM = (
+    "model",
+    "model_name",
+    "model_id",
+    "model_name_or_path",
+    "system",
+    "arm",
+    "variant",
+    "run",
+    "run_name",
+)
+
+# Every name that means something without a flag.
+KNOWN = frozenset(
+    (
+        *ID,
+        *SCORE,
+        *TEXT,
+        *OUTPUTS,
+        *USAGE,
+        *CONTRACT,
+        "trial",
+        "error",
+        *chain(*RUN_ALIASES.values(), *SUITE_ALIASES.values()),
+    )
+)
+
+# Objects under these keys are spread into one column per entry, named like `metadata.topic`.
+SPREAD = ("scores", "metrics", "metadata")
+
+
+def find(columns: Iterable[str], name: str, *, spread: Iterable[str] = ()) -> str | None:
+    """The column that a name means: itself, else its one match up to case and spacing."""
+    columns = list(columns)
+    for wanted in (name, *(f"{prefix}.{name}" for prefix in spread)):
+        if wanted in columns:
+            return wanted
+        near = [column for column in columns if normal_name(column) == normal_name(wanted)]
+        if len(near) == 1:
+            return near[0]
+    return None
+
+
+def bare(column: str) -> str:
+    """A spread column's name as its author wrote it."""
+    prefix, _, rest = column.partition(".")
+    return rest if rest and prefix in SPREAD else column

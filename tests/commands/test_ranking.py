@@ -1,0 +1,72 @@
+import pytest
+from pytest import approx
+from scipy import stats
+
+from heldout import Refusal, rank
+from heldout.engine.gates.ranking import holm
+from support import run_of, write_jsonl
+
+
+def solving(count):
+    return run_of([1] * count + [0] * (100 - count))
+
+
+def test_holm():
+    assert holm([0.01, 0.04, 0.03, 0.005, 0.6]) == approx([0.04, 0.09, 0.09, 0.025, 0.6])
+
+
+def test_order_intervals_and_corrected_pairs():
+    ranking = rank({"old": solving(50), "new": solving(70), "close": solving(66)})
+    assert [(run.name, run.top) for run in ranking.runs] == [
+        ("new", True),
+        ("close", True),
+        ("old", False),
+    ]
+    interval = stats.binomtest(70, 100).proportion_ci(0.9)
+    assert (ranking.runs[0].lower, ranking.runs[0].upper) == approx(tuple(interval))
+    assert [pair.p_holm for pair in ranking.pairs] == approx([2**-3, 3 * 2**-19, 2 * 2**-15])
+
+
+def test_every_run_answers_for_every_case_and_no_lead_rests_on_holes():
+    runs = {"a": solving(70), "b": solving(70)[30:], "c": solving(70)[30:]}
+    ranking = rank(runs)
+    assert [(run.mean, run.holes.absent, run.top) for run in ranking.runs] == [
+        (0.7, 0, True),
+        (0.4, 30, True),
+        (0.4, 30, True),
+    ]
+    assert [run.top for run in rank(runs, trust_holes=True).runs] == [True, False, False]
+
+
+def test_lower_is_better():
+    runs = {
+        name: run_of([1] * 30, cost=[cost + n for n in range(30)])
+        for name, cost in (("a", 2), ("b", 1))
+    }
+    assert [(run.name, run.top) for run in rank(runs, metric="cost").runs] == [
+        ("b", True),
+        ("a", False),
+    ]
+
+
+def test_runs_are_named_by_what_tells_their_paths_apart(cli, tmp_path):
+    for name, count in (("x", 50), ("y", 80)):
+        (tmp_path / name).mkdir()
+        write_jsonl(tmp_path / name / "results.jsonl", solving(count))
+    result = cli("rank", *tmp_path.glob("*/results.jsonl"), "--format", "json")
+    assert (result.code, [run["name"] for run in result.json["runs"]]) == (0, ["y", "x"])
+    assert "given twice" in cli("rank", "x/results.jsonl", "x/results.jsonl").err
+
+
+def test_one_run_or_a_gates_flag_is_refused():
+    with pytest.raises(Refusal, match="at least two"):
+        rank([solving(1)])
+    with pytest.raises(Refusal, match="unknown option 'margin'"):
+        rank([solving(1), solving(2)], margin=0.1)
+
+
+def test_equal_runs_score_alike_whatever_they_are_called():
+    full = [{"id": n // 3, "trial": n % 3, "score": n % 3 == 0} for n in range(120)]
+    pruned = [row for row in full if row["score"] or row["id"] == 0]
+    ranking = rank({"a": pruned, "b": pruned, "c": full}, trials="mean")
+    assert [run.mean for run in ranking.runs] == approx([1 / 3] * 3)

@@ -1,0 +1,17 @@
+import random
+
+import polars as pl
+import pytest
+
+from heldout.readers.tables import order
+
+
+@pytest.mark.parametrize("prefix", ["", "case-", "a long prefix that every id has: \u00e9"])
+@pytest.mark.parametrize("letters", ["ab", "\0 a\u00e9\u00e8\U0001f600", "\u00e9\u00e8"])
+def test_rows_are_sorted_as_python_sorts_them(monkeypatch, prefix, letters):
+    monkeypatch.setattr(order, "_FEW", 0)
+    rng = random.Random(1)
+    ids = [prefix + "".join(rng.choices(letters, k=rng.randint(1, 11))) for _ in range(200)]
+    rows = [(case, row) for row, case in enumerate(ids)]
+    frame = pl.DataFrame(rows, schema=["id", "row"], orient="row")
+    assert order.by_id(frame).rows() == sorted(rows)
