@@ -1,5 +1,5 @@
 __version__ = "0.1.0"
 
 EVALUATOR_NAME = "heldout"
-# Part of every report id. It goes up with any release that could change a result.
+# It goes up with any release that could change a report's verdict, figures or wording.
 EVALUATOR_REVISION = 1

@@ -122,5 +122,5 @@ def test_melded_bound_is_the_quantile_of_its_definition(wins, losses, n):
 @pytest.mark.parametrize("binary", [True, False])
 def test_p_is_alpha_at_the_bound(choice, codes, binary):
     d = np.random.default_rng(2).choice([-1, 0, 1] if binary else [-0.9, 0, 0.2, 0.3], 60) * 1.0
-    gain = infer(d, width=1, binary=binary, choice=choice, clusters=codes).gain
+    gain = infer(d, width=1, binary=binary, method=choice, clusters=codes).gain
     assert gain.p(gain.lower(0.03)) == approx(0.03, abs=1e-8)

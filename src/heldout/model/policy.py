@@ -2,30 +2,35 @@
 
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from heldout.model.errors import Refusal, listed, quoted
+from heldout.model import gates
+from heldout.model.errors import Refusal, quoted
+from heldout.model.gates import GATES
+from heldout.model.gates import SIGN_GATES as SIGN_GATES
+from heldout.model.options import Options, flag
 
-Gate = Literal["better", "no_worse", "regression", "offline_eval", "replay", "retrieval_regression"]
+if TYPE_CHECKING:
+    Gate = str
+else:
+    Gate = Literal[*GATES]
 Side = Literal["all", "optimize", "heldout"]
 Method = Literal["t", "bounded"]
 
-SIGN_GATES = ("offline_eval", "replay", "retrieval_regression")
-DEFAULT_MIN_CASES = 20
+DEFAULT_MIN_CASES = gates.Gate.fewest_cases
 USAGE = ("tokens", "seconds", "cost")
 _COSTLY = re.compile(
     r"cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex"
     r"|(?<![a-z])(usd|ms|secs?|seconds|(run)?time|calls|steps|turns"
     r"|errors?|loss|wer|r?mse|mae)(?![a-z])"
 )
-_REPEATABLE = ("guard", "slice", "require_slice")
+# The keys of the first release. Any other is stated, and so enters a report's id, only when set.
+_ALWAYS_STATED = (
+    "metric range lower_is_better oracle extract cluster trials split alpha min_cases method "
+    "trust_holes regex_budget gate min_delta margin max_broken guard slice require_slice"
+).split()
 TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def sounds_costly(metric: str) -> bool:
@@ -71,36 +76,7 @@ class Guard:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Options:
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
-        """Options from untyped keys and values, such as a plan's table or keyword arguments."""
-        import msgspec
-
-        known = [field.name for field in fields(cls)]
-        if unknown := sorted(set(options) - set(known)):
-            raise Refusal(
-                f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
-            )
-        given = {
-            key: value.item() if hasattr(value, "dtype") else value
-            for key, value in options.items()
-            if value is not None
-        }
-        for key in _REPEATABLE:
-            if isinstance(given.get(key), str):
-                given[key] = (given[key],)
-        if isinstance(given.get("range"), tuple | list):
-            given["range"] = ":".join(map(str, given["range"]))
-        try:
-            return msgspec.convert(given, cls)
-        except msgspec.ValidationError as error:
-            problem = str(error).replace("`$.", "`")
-            raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measurement(_Options):
+class Measurement(Options):
     """What to measure, on which cases, and how surely.
 
     Attributes:
@@ -177,7 +153,7 @@ class Policy(Measurement):
         _ = self.bounds, self.guards  # Parsing refuses what is malformed.
 
     def _check_numbers(self) -> None:
-        least, top = (0.0, 1.0) if self.signed else (1e-12, 0.49)
+        least, top = (0.0, 1.0) if self.rule.test == "signs" else (1e-12, 0.49)
         rules = {
             "alpha": (least < self.alpha <= top, f"above {least:g} and at most {top:g}"),
             "min_delta": (math.isfinite(self.min_delta), "a finite number"),
@@ -191,34 +167,37 @@ class Policy(Measurement):
                 raise Refusal(f"{flag(name)} is {getattr(self, name)}", f"It must be {allowed}.")
 
     def _check_gate(self) -> None:
-        misplaced = {
-            "margin": self.margin is not None and self.gate != "no_worse",
-            "max_broken": self.max_broken is not None and self.gate != "regression",
-            "min_delta": self.min_delta != 0 and self.gate in ("no_worse", "regression"),
-            "method": self.method is not None and self.signed,
-            "require_slice": bool(self.require_slice) and self.gate == "regression",
-        }
-        for name, wrong in misplaced.items():
-            if wrong:
+        for name in dict.fromkeys(name for gate in GATES.values() for name in gate.takes):
+            if name not in self.rule.takes and getattr(self, name) != getattr(Policy, name):
                 raise Refusal(
                     f"{flag(name)} has no meaning under the {self.gate} gate",
                     "Leave it out, or choose the gate that it belongs to with --gate.",
                 )
-        if self.gate == "no_worse" and self.margin is None:
-            raise Refusal(
-                "the no_worse gate needs a margin",
-                "Give the largest loss that you would accept, such as --margin 0.02.",
-            )
-        if self.gate == "better" and self.min_delta < 0:
+        for name, remedy in self.rule.needs.items():
+            if getattr(self, name) is None:
+                raise Refusal(f"the {self.gate} gate needs a {name}", remedy)
+        if self.rule.shows_gain and self.min_delta < 0:
             raise Refusal(
                 "a negative --min-delta would call a loss better",
                 f"Use --gate no_worse --margin {-self.min_delta:g}.",
             )
 
+    def stated(self) -> dict[str, object]:
+        """The policy as JSON, in one spelling."""
+        stated = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in _ALWAYS_STATED or value != field.default:
+                if isinstance(value, tuple):
+                    value = sorted(set(value))
+                elif field.type in (float, float | None) and value is not None:
+                    value = float(value)
+                stated[field.name] = value
+        return stated
+
     @property
-    def signed(self) -> bool:
-        """Whether the gate is one of the sign-test gates."""
-        return self.gate in SIGN_GATES
+    def rule(self) -> gates.Gate:
+        return GATES[self.gate]
 
     @property
     def threshold(self) -> float:
@@ -227,7 +206,7 @@ class Policy(Measurement):
 
     @property
     def fewest_cases(self) -> int:
-        return self.min_cases or (1 if self.gate == "regression" else DEFAULT_MIN_CASES)
+        return self.min_cases or self.rule.fewest_cases
 
     @property
     def guards(self) -> list[Guard]:
@@ -257,7 +236,7 @@ class Policy(Measurement):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rates(_Options):
+class Rates(Options):
     """What `power` is asked, and what it may take as known.
 
     Attributes:

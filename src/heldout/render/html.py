@@ -18,14 +18,6 @@ from heldout.render.view import View, view_of
 
 _MOST_ROWS = 1000
 
-_QUESTIONS = {
-    "better": "A pass needs the whole interval on the better side of that line.",
-    "no_worse": "That is the margin, and a pass needs the whole interval on its better side.",
-    "regression": "The gate looks for a drop: an interval wholly on the worse side of zero. "
-    "Finding none does not show that there is none.",
-}
-_SIGN_QUESTION = "A sign test on wins and losses decides this gate. The interval shows the size."
-
 
 def draw(result: Result) -> str:
     view = view_of(result)
@@ -34,7 +26,7 @@ def draw(result: Result) -> str:
     page = _template().render(
         view=view,
         primary=findings and findings.primary,
-        question=_QUESTIONS.get(str(result.policy.get("gate")), _SIGN_QUESTION),
+        question=view.gate.wording if view.gate else "",
         compared=_compared(findings) if findings else [],
         record=_record(result),
         fields=_fields(view),

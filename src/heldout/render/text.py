@@ -25,7 +25,7 @@ def draw(result: Result) -> str:
         *view.left_out,
         *((name, brief(estimate)) for name, estimate in sides),
     ]
-    named = _BROKEN_CASES if result.policy.get("gate") == "regression" else _CASES
+    named = _BROKEN_CASES if view.gate and "max_broken" in view.gate.takes else _CASES
     blocks = [
         [f"{view.label}. {view.headline}", *view.reasons],
         _facts(view.cycle),

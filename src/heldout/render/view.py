@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from heldout.model import phrases
 from heldout.model.findings import Change, Estimate, Findings, Grader, Outcome, Ranking
+from heldout.model.gates import GATES, Gate
 from heldout.render import Result, tables
 from heldout.render.tables import Table
 
@@ -49,6 +50,7 @@ class View:
     wins: int = 0
     losses: int = 0
     recipe: str
+    gate: Gate | None = None
 
     @property
     def label(self) -> str:
@@ -82,6 +84,7 @@ def _of_findings(findings: Findings) -> View:
         wins=primary.wins if primary else 0,
         losses=primary.losses if primary else 0,
         recipe=", ".join(_recipe(findings)),
+        gate=GATES.get(str(findings.policy.get("gate"))),
     )
 
 

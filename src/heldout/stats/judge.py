@@ -61,7 +61,7 @@ def correct(trusted: Floats, judged: Floats, rest: Floats) -> tuple[float, Infer
     """Lambda, and inference on the trusted difference, from differences that lie in [-1, 1]."""
     if len(trusted) < FEWEST_TO_COMBINE or not len(rest):
         binary = bool(np.isin(trusted, (-1, 0, 1)).all())
-        alone = infer(trusted, width=1.0, binary=binary, choice="cautious")
+        alone = infer(trusted, width=1.0, binary=binary, method="cautious")
         return 0.0, Inference(f"{alone.method} on the trusted cases", alone.gain, alone.loss)
     lean = weight(trusted, judged, rest)
     residuals = trusted - lean * judged

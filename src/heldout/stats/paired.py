@@ -1,5 +1,6 @@
 """One entry to every method: paired differences in, two one-sided bounds out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,13 +10,6 @@ from heldout.stats import clusters as clustering
 from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Weakest
 from heldout.stats.binary import Melded, sign_test
 from heldout.stats.scores import StudentT, varies
-
-# "t" and "bounded" force a method. The others use the sign test for yes/no scores, and differ
-# on graded ones: "usual" takes t unless the differences are sparse, "cautious" takes bounded,
-# and "usage" (cost, tokens, seconds) takes t, or the difference itself if it never varies.
-# "tripwire" is "usual", but a drop in sparse differences also stands if t and their signs show it,
-# since the bounded method's caution would there favour a pass.
-Choice = Literal["usual", "cautious", "tripwire", "usage", "t", "bounded"]
 
 _SPARSE = 10
 _PLAIN_DROP = 0.1
@@ -43,6 +37,7 @@ class Inference:
         loss: The same method on the negated differences.
         df: The degrees of freedom of the cluster jackknife, where it was used; `se` likewise.
         limit: Why no bound exists, if none does.
+        plain_t: Whether it rests on the paired t, which makes no allowance for a rare loss.
     """
 
     method: str
@@ -52,6 +47,7 @@ class Inference:
     df: float | None = None
     se: float | None = None
     limit: Literal["no_cases", "no_variance", "few_clusters"] | None = None
+    plain_t: bool = False
 
     def above(self, threshold: float, alpha: float) -> bool:
         return self.gain.p(threshold) < alpha
@@ -71,12 +67,88 @@ class Inference:
         )
 
 
+@dataclass(frozen=True)
+class Method:
+    """A way to bound the mean of differences.
+
+    Attributes:
+        graded: From the differences, and the width of the score range if there is one.
+        signs: Whether yes/no scores take the sign test instead.
+        padding: Its price on dense differences, in widths of the range, as in `rough_cases`.
+    """
+
+    graded: Callable[[Floats, float | None], Inference]
+    signs: bool = False
+    needs_range: bool = False
+    padding: int = 0
+
+    def unclustered(self, d: Floats, width: float | None, binary: bool) -> Inference:
+        n = len(d)
+        if n == 0:
+            return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
+        if width is None or not (binary and self.signs):
+            return self.graded(d, width)
+        wins, losses = int((d > 0).sum()), int((d < 0).sum())
+        gain, loss = Melded(wins, losses, n, width), Melded(losses, wins, n, width)
+        return Inference("sign test", gain, loss)
+
+
+def _t(d: Floats, width: float | None) -> Inference:
+    if not varies(d):
+        return Inference("none", UNKNOWN, UNKNOWN, limit="no_variance")
+    gain = StudentT.of(d)
+    method = "paired t" if width is not None else "paired t (approximate)"
+    return Inference(method, gain, replace(gain, centre=-gain.centre), plain_t=True)
+
+
+def _bounded(d: Floats, width: float | None) -> Inference:
+    if width is None:
+        return _t(d, width)
+    return Inference("bounded", StudentT.bounded(d, width), StudentT.bounded(-d, width))
+
+
+def _sparse(d: Floats) -> bool:
+    return bool(np.count_nonzero(d) < _SPARSE or not varies(d))
+
+
+def _usual(d: Floats, width: float | None) -> Inference:
+    return (_bounded if _sparse(d) else _t)(d, width)
+
+
+def _tripwire(d: Floats, width: float | None) -> Inference:
+    """A sparse drop also stands if t and the signs show it: caution would there favour a pass."""
+    if width is not None and _sparse(d):
+        signs = _Signs(sign_test(int((d < 0).sum()), int((d > 0).sum())))
+        if signs.chance < _PLAIN_DROP:
+            loss = Weakest((StudentT.of(-d) if varies(d) else Known(float(-d.max())), signs))
+            return Inference("bounded, the drop by t and signs", StudentT.bounded(d, width), loss)
+    return _usual(d, width)
+
+
+def _usage(d: Floats, width: float | None) -> Inference:
+    """For cost, tokens and seconds: t, or the difference itself if it never varies."""
+    if len(d) > 1 and not varies(d):
+        return Inference("constant difference", Known(float(d.min())), Known(float(-d.max())))
+    return _t(d, width)
+
+
+# Users can name those that `policy.Method` lists. The others are defaults of gates and metrics.
+METHODS = {
+    "t": Method(_t),
+    "bounded": Method(_bounded, needs_range=True, padding=3),
+    "usual": Method(_usual, signs=True),
+    "cautious": Method(_bounded, signs=True, padding=3),
+    "tripwire": Method(_tripwire, signs=True),
+    "usage": Method(_usage),
+}
+
+
 def infer(
     differences: Floats,
     *,
     width: float | None,
     binary: bool,
-    choice: Choice = "usual",
+    method: str = "usual",
     clusters: Ints | None = None,
 ) -> Inference:
     """Bound the mean of candidate-minus-baseline differences, where more is better.
@@ -85,10 +157,10 @@ def infer(
         differences: One per independent input.
         width: The width of the score range, if there is one.
         binary: Whether every score is an end of that range.
-        choice: How to pick the method.
+        method: Its name in METHODS.
         clusters: For each difference, the number of its cluster.
     """
-    plain = _unclustered(differences, width, binary, choice)
+    plain = METHODS[method].unclustered(differences, width, binary)
     if clusters is None or plain.limit == "no_cases":
         return plain
     sizes, sums = clustering.totals(differences, clusters)
@@ -101,36 +173,8 @@ def infer(
     loss = replace(gain, centre=-gain.centre)
     others = [plain]
     if np.count_nonzero(np.bincount(clusters[differences != 0])) < clustering.MIN_CLUSTERS:
-        others.append(
-            _unclustered(sums / sizes, width, False, "usage" if choice == "usage" else "cautious")
-        )
-    method = f"cluster jackknife, {plain.method}"
-    return Inference(method, gain, loss, count, gain.df, gain.se).widened(*others)
-
-
-def _unclustered(d: Floats, width: float | None, binary: bool, choice: Choice) -> Inference:
-    n = len(d)
-    if n == 0:
-        return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
-    if width is not None and binary and choice in ("usual", "cautious", "tripwire"):
-        wins, losses = int((d > 0).sum()), int((d < 0).sum())
-        return Inference(
-            "sign test", Melded(wins, losses, n, width), Melded(losses, wins, n, width)
-        )
-    varied = varies(d)
-    sparse = np.count_nonzero(d) < _SPARSE or not varied
-    if width is not None and choice == "tripwire" and sparse:
-        signs = _Signs(sign_test(int((d < 0).sum()), int((d > 0).sum())))
-        if signs.chance < _PLAIN_DROP:
-            size = StudentT.of(-d) if varied else Known(float(-d.max()))
-            loss = Weakest((size, signs))
-            return Inference("bounded, the drop by t and signs", StudentT.bounded(d, width), loss)
-    if width is not None and choice != "t" and (sparse or choice in ("bounded", "cautious")):
-        return Inference("bounded", StudentT.bounded(d, width), StudentT.bounded(-d, width))
-    if varied:
-        gain = StudentT.of(d)
-        method = "paired t" if width is not None else "paired t (approximate)"
-        return Inference(method, gain, replace(gain, centre=-gain.centre))
-    if choice == "usage" and n > 1:
-        return Inference("constant difference", Known(float(d.min())), Known(float(-d.max())))
-    return Inference("none", UNKNOWN, UNKNOWN, limit="no_variance")
+        by_cluster = METHODS["usage" if method == "usage" else "cautious"]
+        others.append(by_cluster.unclustered(sums / sizes, width, False))
+    name = f"cluster jackknife, {plain.method}"
+    jackknife = Inference(name, gain, loss, count, gain.df, gain.se, plain_t=plain.plain_t)
+    return jackknife.widened(*others)

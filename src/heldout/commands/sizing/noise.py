@@ -9,6 +9,7 @@ from heldout.model.errors import Refusal
 from heldout.model.policy import Policy, Rates
 from heldout.stats import clusters
 from heldout.stats.base import Floats
+from heldout.stats.paired import METHODS
 
 USUAL_DISCORDANT = 0.2
 
@@ -26,8 +27,7 @@ class Spread:
 
     def padding(self, policy: Policy) -> float:
         """The method's price, as in `rough_cases`."""
-        default = "bounded" if policy.gate == "no_worse" else "t"
-        return 3 * self.width if (policy.method or default) == "bounded" else 0.0
+        return METHODS[policy.method or policy.rule.method].padding * self.width
 
     def design_effect(self, sizes: Floats | None = None) -> float:
         size = self.cluster_size if sizes is None else weighted_size(sizes)

@@ -11,7 +11,7 @@ import numpy as np
 from heldout.engine.evidence.sample import Sample
 from heldout.model.findings import Estimate, Note, Verdict
 from heldout.stats import judge
-from heldout.stats.paired import Choice, Inference, infer
+from heldout.stats.paired import Inference, infer
 from heldout.stats.scores import mean
 
 
@@ -45,13 +45,13 @@ class Assessment:
     means: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, sample: Sample, threshold: float, alpha: float, choice: Choice) -> Self:
+    def of(cls, sample: Sample, threshold: float, alpha: float, method: str) -> Self:
         measured = sample.measured()
         inference = infer(
             measured.gains,
             width=sample.metric.width,
             binary=measured.binary,
-            choice="usage" if sample.metric.usage else choice,
+            method="usage" if sample.metric.usage else method,
             clusters=measured.clusters,
         )
         return cls(measured, inference, threshold, alpha, len(sample.gains) - len(measured.gains))

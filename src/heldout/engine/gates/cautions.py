@@ -18,7 +18,7 @@ _FEW_DF = 10
 
 def cautions(assessed: Assessment, evidence: Evidence) -> Iterator[Note]:
     inference, metric = assessed.inference, assessed.sample.metric
-    if "paired t" in inference.method and abs(skewness(assessed.sample.gains)) > _STRONG_SKEW:
+    if inference.plain_t and abs(skewness(assessed.sample.gains)) > _STRONG_SKEW:
         remedy = " Check with --method bounded" + ("." if metric.bounds else " and --range.")
         yield Note(
             "skewed",

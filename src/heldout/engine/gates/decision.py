@@ -20,11 +20,12 @@ from heldout.model.findings import (
 )
 from heldout.model.policy import Policy
 from heldout.stats import judge
-from heldout.stats.paired import Choice
+from heldout.stats.paired import METHODS
 from heldout.stats.scores import mean
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
 _MOST_REASONS = 20
+_TESTS = {"interval": primary.interval, "tripwire": primary.tripwire, "signs": signed.signs}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Decision:
     assessed: Assessment
     evidence: Evidence
     policy: Policy
-    choice: Choice
+    method: str
     guard_checks: list[guards.Check]
     slice_checks: dict[tuple[str, str], guards.Check]
     rests_on_holes: bool = False
@@ -44,13 +45,13 @@ class Decision:
     def estimate(self, sample: Sample) -> Estimate:
         """Part of the evidence, estimated as the whole was."""
         assessed = self.assessed
-        return Assessment.of(sample, assessed.threshold, assessed.alpha, self.choice).estimate
+        return Assessment.of(sample, assessed.threshold, assessed.alpha, self.method).estimate
 
     def hopeful(self) -> Assessment:
         """The main assessment if every hole of the baseline had been a perfect result."""
         if not self.evidence.has_baseline_holes:
             return self.assessed
-        return _assess(self.evidence.with_hope(), self.policy, self.choice)
+        return _assess(self.evidence.with_hope(), self.policy, self.method)
 
     def explained(self) -> tuple[Note, ...]:
         """The reasons and, for an inconclusive result, the way forward."""
@@ -99,21 +100,23 @@ class Decision:
 
 def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
     """The verdict. A pass stands only if it holds with top scores in the baseline's holes."""
-    choice = _choice(policy, sealed)
+    method = policy.method or policy.rule.method
+    if sealed and method == "usual":
+        method = "cautious"
     metric = evidence.primary.metric
-    if policy.method == "bounded" and metric.bounds is None:
+    if METHODS[method].needs_range and metric.bounds is None:
         raise Refusal(
-            f"--method bounded needs a score range, and {metric.name} has none",
+            f"--method {method} needs a score range, and {metric.name} has none",
             "Use --method t." if metric.usage else "Give --range LOW:HIGH.",
         )
     if policy.method is not None and evidence.trusted is not None:
         raise Refusal("--trusted has its own method", "Leave out --method.")
-    decision = _decide(evidence, policy, choice)
+    decision = _decide(evidence, policy, method)
     if decision.verdict != "pass" or not evidence.has_baseline_holes:
         return decision
-    if _decide(evidence.with_hope(), policy, choice).verdict == "pass":
+    if _decide(evidence.with_hope(), policy, method).verdict == "pass":
         return decision
-    if policy.trust_holes or (policy.signed and not sealed):
+    if policy.trust_holes or (policy.rule.test == "signs" and not sealed):
         return replace(decision, rests_on_holes=True)
     reason = Note(
         "rests_on_holes",
@@ -123,41 +126,28 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
     return replace(decision, verdict="insufficient", reasons=(reason,))
 
 
-def _choice(policy: Policy, sealed: bool) -> Choice:
-    if policy.method is not None:
-        return policy.method
-    if policy.gate == "regression":
-        return "tripwire"
-    return "cautious" if sealed or policy.gate == "no_worse" else "usual"
-
-
-def _assess(evidence: Evidence, policy: Policy, choice: Choice) -> Assessment:
+def _assess(evidence: Evidence, policy: Policy, method: str) -> Assessment:
     # The sign gates test against zero, and may be set past what an interval can show.
-    threshold = 0.0 if policy.signed else policy.threshold
+    threshold = 0.0 if policy.rule.test == "signs" else policy.threshold
     alpha = policy.alpha if 1e-12 < policy.alpha < 0.5 else Policy.alpha
     if evidence.trusted is not None:
         return Assessment.corrected(evidence.primary, evidence.trusted, threshold, alpha)
-    return Assessment.of(evidence.primary, threshold, alpha, choice)
+    return Assessment.of(evidence.primary, threshold, alpha, method)
 
 
-def _decide(evidence: Evidence, policy: Policy, choice: Choice) -> Decision:
-    assessed = _assess(evidence, policy, choice)
-    if policy.signed:
-        main = signed.sign_policy(assessed, evidence.retrieval, policy)
-    elif policy.gate == "regression":
-        main = primary.regression(assessed, evidence.labelled, policy)
-    else:
-        main = primary.threshold_verdict(assessed, policy.fewest_cases)
+def _decide(evidence: Evidence, policy: Policy, method: str) -> Decision:
+    assessed = _assess(evidence, policy, method)
+    main = _TESTS[policy.rule.test](assessed, evidence, policy)
     tests = len(evidence.guards) + sum(len(group.values) for group in evidence.slices.values())
     guard_checks = [
         guards.check_guard(guard, sample, policy, assessed.alpha, tests)
         for guard, sample in zip(policy.guards, evidence.guards, strict=True)
     ]
-    slice_checks = guards.check_slices(evidence, policy, choice, assessed.alpha, tests)
+    slice_checks = guards.check_slices(evidence, policy, method, assessed.alpha, tests)
     others = [check.ruling for check in (*guard_checks, *slice_checks.values())]
     rulings: list[Ruling] = [r for r in (main, guards.check_must_pass(evidence), *others) if r]
     rulings.sort(key=lambda ruling: _WORST_FIRST.index(ruling.verdict))
     reasons = tuple(reason for ruling in rulings[:_MOST_REASONS] for reason in ruling.reasons)
     return Decision(
-        rulings[0].verdict, reasons, assessed, evidence, policy, choice, guard_checks, slice_checks
+        rulings[0].verdict, reasons, assessed, evidence, policy, method, guard_checks, slice_checks
     )

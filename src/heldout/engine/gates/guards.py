@@ -10,7 +10,7 @@ from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Verdict
 from heldout.model.policy import Guard, Policy
 from heldout.stats.base import Ints
-from heldout.stats.paired import Choice, infer
+from heldout.stats.paired import infer
 from heldout.stats.scores import mean
 
 
@@ -62,7 +62,7 @@ def _relative(assessed: Assessment, share: float) -> Assessment:
         sample.gains + moving * (sample.baseline - level),
         width=None,
         binary=False,
-        choice="usage",
+        method="usage",
         clusters=sample.clusters,
     )
     inference = assessed.inference
@@ -72,7 +72,7 @@ def _relative(assessed: Assessment, share: float) -> Assessment:
 
 
 def check_slices(
-    evidence: Evidence, policy: Policy, choice: Choice, alpha: float, tests: int
+    evidence: Evidence, policy: Policy, method: str, alpha: float, tests: int
 ) -> dict[tuple[str, str], Check]:
     required = policy.required_slices
     for name, value in sorted(required):
@@ -86,8 +86,8 @@ def check_slices(
         for value, members in zip(grouping.values, grouping.members(), strict=True):
             needed = (name, value) in required
             threshold = policy.threshold if needed else min(0.0, policy.threshold)
-            method = choice if needed else policy.method or "tripwire"
-            assessed, can_pass = _assess_slice(evidence, members, threshold, alpha, method)
+            own = method if needed else policy.method or "tripwire"
+            assessed, can_pass = _assess_slice(evidence, members, threshold, alpha, own)
             verdict = _verdict(assessed, policy.fewest_cases, tests)
             if verdict == "pass" and not can_pass:
                 verdict = "insufficient"
@@ -99,16 +99,16 @@ def check_slices(
 
 
 def _assess_slice(
-    evidence: Evidence, members: Ints, threshold: float, alpha: float, choice: Choice
+    evidence: Evidence, members: Ints, threshold: float, alpha: float, method: str
 ) -> tuple[Assessment, bool]:
     """A slice with few clusters or no trusted label proves no gain, but can still show a drop."""
     sample = evidence.primary.take(members)
     trusted = evidence.trusted and evidence.trusted.take(members)
     if trusted and len(trusted.measured().gains):
         return Assessment.corrected(sample, trusted, threshold, alpha), True
-    assessed = Assessment.of(sample, threshold, alpha, choice)
+    assessed = Assessment.of(sample, threshold, alpha, method)
     if assessed.inference.limit == "few_clusters":
-        return Assessment.of(replace(sample, clusters=None), threshold, alpha, choice), False
+        return Assessment.of(replace(sample, clusters=None), threshold, alpha, method), False
     return assessed, trusted is None
 
 

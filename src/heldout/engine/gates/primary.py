@@ -2,7 +2,7 @@
 
 import math
 
-from heldout.engine.evidence.sample import Sample
+from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.model import phrases
 from heldout.model.findings import Note
@@ -48,9 +48,9 @@ def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
     return None
 
 
-def threshold_verdict(assessed: Assessment, fewest: int) -> Ruling:
+def interval(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
     """Pass if the interval lies above the threshold, fail if under it."""
-    if blocked := obstacle(assessed, fewest):
+    if blocked := obstacle(assessed, policy.fewest_cases):
         return blocked
     rate, threshold = assessed.sample.metric.rate, assessed.threshold
     bar = phrases.amount(threshold, rate)
@@ -117,7 +117,7 @@ def _cases_needed(assessed: Assessment, gap: float) -> int:
     sd = float(assessed.sample.gains.std())
     if inference.se is not None:
         sd = max(sd, inference.se * math.sqrt(assessed.n))
-    padding = 0 if "paired t" in inference.method else 2 if assessed.sample.binary else 3
+    padding = 0 if inference.plain_t else 2 if assessed.sample.binary else 3
     return rough_cases(gap, sd, assessed.alpha, padding=padding * width)
 
 
@@ -127,9 +127,9 @@ def _rounded_up(value: float) -> float:
     return float(f"{math.ceil(value / step) * step:.2g}")
 
 
-def regression(assessed: Assessment, labelled: Sample, policy: Policy) -> Ruling:
+def tripwire(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
     """Pass unless a drop is shown or too many cases broke."""
-    rate = assessed.sample.metric.rate
+    rate, labelled = assessed.sample.metric.rate, evidence.labelled
     broken = int((labelled.gains < 0).sum())
     if policy.max_broken is not None and broken > policy.max_broken:
         message = f"{phrases.count(broken, 'case')} broke, and the limit is {policy.max_broken:,}."

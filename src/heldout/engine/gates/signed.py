@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from heldout.engine.evidence.sample import Sample
+from heldout.engine.evidence.sample import Evidence, Sample
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.primary import obstacle
 from heldout.model import phrases
@@ -29,17 +29,15 @@ def retrieval_means(samples: tuple[Sample, Sample] | None) -> Retrieval | None:
     return Retrieval(n, baseline, candidate)
 
 
-def sign_policy(
-    assessed: Assessment, retrieval: tuple[Sample, Sample] | None, policy: Policy
-) -> Ruling:
-    sample = assessed.sample
+def signs(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
+    sample, retrieval = assessed.sample, evidence.retrieval
     if not sample.binary or assessed.means is not None:
         raise Refusal(
             f"the {policy.gate} gate counts passes, but these {sample.metric.name} scores are "
             "not all plain passes or failures",
             "Use --gate better, or a yes/no metric (with repeats: --trials all, any or majority).",
         )
-    guarded = policy.gate == "retrieval_regression"
+    guarded = policy.rule.guards_retrieval
     if guarded and retrieval_means(retrieval) is None:
         return Ruling.of(
             "insufficient",

@@ -26,7 +26,7 @@ def score(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
     """
     name = policy.metric or _implied(pairing, policy, labels)
     wanted = {name, *(guard.metric for guard in policy.guards)}
-    if policy.gate == "retrieval_regression" and (policy.oracle or _has_oracles(pairing)):
+    if policy.rule.guards_retrieval and (policy.oracle or _has_oracles(pairing)):
         wanted.add(ORACLE)
     _require_flags_apply(pairing, policy, labels, grades=ORACLE in wanted)
     computed = {

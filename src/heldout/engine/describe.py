@@ -1,0 +1,101 @@
+"""From a decision to its report. Nothing here can change a verdict."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from heldout import _version
+from heldout.engine import identity
+from heldout.engine.evidence import listing
+from heldout.engine.evidence.remarks import remarks
+from heldout.engine.evidence.units import Units
+from heldout.engine.gates import Decision
+from heldout.engine.gates.signed import retrieval_means
+from heldout.engine.measure import Inputs, Measured
+from heldout.model.findings import Evaluator, Findings, Outcomes, Strata
+from heldout.readers.tables.suite import HELD_OUT
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Findings, the decision behind them, and one row per independent input (`listing.rows`)."""
+
+    findings: Findings
+    decision: Decision
+    rows: pl.DataFrame
+
+
+def describe(
+    inputs: Inputs, measured: Measured, decision: Decision, *, with_text: bool = False
+) -> Evaluation:
+    """`with_text` puts inputs and outputs into the listed changes."""
+    selection, scoring, units = measured.selection, measured.scoring, measured.units
+    evidence, policy, side = measured.evidence, decision.policy, decision.policy.split or "all"
+    primary = decision.assessed.estimate
+    holes, outcome = zip(*(units.outcomes(scoring.primary, arm) for arm in (0, 1)), strict=True)
+    outcomes = Outcomes(*holes)
+    rows = listing.rows(units, evidence.primary, list(outcome), policy)
+    findings = Findings(
+        id=_id(inputs, measured, decision),
+        verdict=decision.verdict,
+        split=side,
+        reasons=decision.explained(),
+        warnings=(
+            *decision.warnings(),
+            *inputs.warnings,
+            *selection.warnings,
+            *scoring.warnings,
+            *remarks(units, primary, outcomes, policy),
+        ),
+        primary=primary,
+        outcomes=outcomes,
+        strata=_strata(units, decision) if inputs.suite and side == "all" else None,
+        guards=decision.guards(),
+        slices=decision.slices(),
+        retrieval=retrieval_means(evidence.retrieval),
+        judged=scoring.judged,
+        grader=scoring.grader,
+        judge=decision.judge(),
+        trials=units.aggregate,
+        selection=selection.counts
+        | {"clones": selection.pairing.cases.height - len(units), "evaluated": len(units)},
+        holdout_digest=identity.ids_digest(rows["id"]),
+        policy=policy.stated(),
+        evaluator=Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION),
+        changes=() if inputs.scope.sealed else listing.changes(units, rows, with_text=with_text),
+    )
+    return Evaluation(findings, decision, rows)
+
+
+def _id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
+    """What was asked of which evidence. Stored reports and looks rely on it never changing."""
+    scoring, units, policy = measured.scoring, measured.units, decision.policy
+    trusted = measured.evidence.trusted
+    counted: dict[str, Any] = {
+        "baseline trials": units.arms[0].runs,
+        "candidate trials": units.arms[1].runs,
+    }
+    if trusted is not None:
+        counted |= {"baseline label": trusted.baseline, "candidate label": trusted.candidate}
+    context = {
+        "evaluator": ["heldout", 1],  # As first released. It does not follow the revision.
+        "policy": policy.stated() | {"min_cases": policy.fewest_cases},
+        "scoring": [scoring.recipe, units.aggregate, scoring.primary.metric.lower_is_better],
+        "inputs": identity.frame_digest(pl.DataFrame(counted, nan_to_null=True)),
+        "scope": [inputs.scope.sealed, sorted(inputs.scope.forfeited)],
+    }
+    whole = measured.whole or measured
+    return identity.report_id(whole.units.pairing, whole.scoring, context)
+
+
+def _strata(units: Units, decision: Decision) -> Strata:
+    """An input is held out only if none of its cases is open."""
+    is_open = units.any(~units.pairing.cases[HELD_OUT].to_numpy())
+    sample = decision.evidence.primary
+    return Strata(
+        *(
+            decision.estimate(sample.take(side)) if side.any() else None
+            for side in (is_open, ~is_open)
+        )
+    )

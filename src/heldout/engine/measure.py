@@ -1,0 +1,67 @@
+"""From what was read to the evidence that a verdict rests on."""
+
+from dataclasses import dataclass, replace
+
+from heldout.engine.evidence.gather import gather
+from heldout.engine.evidence.measures import Scoring
+from heldout.engine.evidence.pairing import Pairing
+from heldout.engine.evidence.sample import Evidence
+from heldout.engine.evidence.selection import Scope, Selection, select
+from heldout.engine.evidence.units import Units
+from heldout.engine.scoring import score
+from heldout.model.errors import Refusal
+from heldout.model.findings import Note
+from heldout.model.policy import Policy
+from heldout.readers import Run, Suite
+from heldout.readers.labels import Labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """What was read."""
+
+    baseline: Run
+    candidate: Run
+    suite: Suite | None = None
+    labels: Labels | None = None
+    trusted: Labels | None = None
+    scope: Scope = Scope()
+    warnings: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The selected cases, scored and folded. `whole` has all of them, where a metric has fewer."""
+
+    selection: Selection
+    scoring: Scoring
+    units: Units
+    evidence: Evidence
+    whole: "Measured | None" = None
+
+
+def measure(inputs: Inputs, policy: Policy) -> Measured:
+    """Pair, select, score and fold. Raises `Refusal` if the inputs cannot be trusted."""
+    pairing = Pairing.of(inputs.baseline, inputs.candidate, inputs.suite)
+    whole = _measure(select(pairing, policy, inputs.scope), inputs, policy)
+    if (applies := whole.scoring.primary.applies) is None:
+        return whole
+    # A rank measure in a mixed suite has its own n. The guards keep every case.
+    marked = whole.evidence.must_pass
+    if marked is not None and (marked & ~whole.units.any(applies)).any():
+        name = whole.scoring.primary.metric.name
+        raise Refusal(
+            f"some cases are marked must_pass, but have no ranking for {name} to score",
+            f"Use --metric oracle, and guard the ranking with --guard {name}:MARGIN.",
+        )
+    part = _measure(whole.selection.only(applies, "not_retrieval"), inputs, policy)
+    return replace(part, evidence=replace(part.evidence, guards=whole.evidence.guards), whole=whole)
+
+
+def _measure(selection: Selection, inputs: Inputs, policy: Policy) -> Measured:
+    scoring = score(selection.pairing, policy, inputs.labels)
+    units = Units.of(selection.pairing, scoring, policy)
+    trusted = inputs.trusted if scoring.primary.applies is None else None
+    return Measured(
+        selection, scoring, units, gather(units, scoring, policy, inputs.scope, trusted)
+    )

@@ -1,0 +1,40 @@
+"""Options that flags, plan keys and Python arguments all fill in the same way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from heldout.model.errors import Refusal, listed
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """Options from untyped keys and values, such as a plan's table or keyword arguments."""
+        import msgspec
+
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(set(options) - set(known)):
+            raise Refusal(
+                f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
+            )
+        given = {
+            key: value.item() if hasattr(value, "dtype") else value
+            for key, value in options.items()
+            if value is not None
+        }
+        for field in fields(cls):
+            if field.default == () and isinstance(given.get(field.name), str):
+                given[field.name] = (given[field.name],)
+        if isinstance(given.get("range"), tuple | list):
+            given["range"] = ":".join(map(str, given["range"]))
+        try:
+            return msgspec.convert(given, cls)
+        except msgspec.ValidationError as error:
+            problem = str(error).replace("`$.", "`")
+            raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
