@@ -92,6 +92,7 @@ VARIANTS = {
     "gzip parquet": lambda rows: gzip.compress(as_parquet(rows)),
     "utf-16 unmarked": lambda rows: as_csv(rows).encode("utf-16-be"),
     "utf-32": lambda rows: as_csv(rows).encode("utf-32"),
+    "utf-32 unmarked": lambda rows: as_csv(rows).encode("utf-32-le"),
     "cp1252": lambda rows: as_csv(rows).encode("cp1252"),
     "crlf": lambda rows: as_csv(rows, lineterminator="\r\n"),
     "all quoted": lambda rows: codecs.BOM_UTF8 + as_csv(rows, quoting=csv.QUOTE_ALL).encode(),

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -10,13 +11,7 @@ from typing import IO
 from heldout.model.errors import Refusal
 
 _CHUNK = 1 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_BINARY = re.compile(rb"\A(?:PK\x03\x04|PAR1[\x00-\x1f]|%PDF-|[^\n]*\x00)")
+_BINARY = re.compile(r"PK\x03\x04|PAR1[\x00-\x1f]|%PDF-|[^\n]*\x00")
 # Western text has its accents among plain letters. Runs of them are another script's code page.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]")
 _SAVE = "Save the file as UTF-8."
@@ -53,14 +48,13 @@ def detect(stream: IO[bytes], name: str) -> str | None:
     """The codec of a whole stream, or None if it is not text."""
     stream.seek(0)
     head = stream.read(4096)
-    for mark, codec in _MARKS:
-        if head.startswith(mark):
-            return codec
-    for codec, low, high in (("utf-16-le", 0, 1), ("utf-16-be", 1, 0)):
-        if len(head) >= 4 and not any(head[high:16:2]) and min(head[low:16:2]) >= 9:
-            return codec
-    if _BINARY.match(head) or 50 * head.count(0) > len(head):
+    # Libraries that guess can take a table of scores in UTF-16 for binary, or for Windows-1252.
+    codec = json.detect_encoding(head).removesuffix("-sig")
+    start = head.decode(codec, "replace")
+    if _BINARY.match(start) or 50 * start.count("\0") > len(start):
         return None
+    if codec != "utf-8":
+        return codec
     stream.seek(0)
     try:
         for _ in codecs.iterdecode(_chunks(stream), "utf-8"):

@@ -83,17 +83,14 @@ def _irregular(
     source: Source, block: bytes, line: int, fields: Sequence[str], number: str, extra: bool
 ) -> pl.DataFrame:
     words = pl.col("text").str.extract_all(r"[^ \t\r\v\f]+")
-    lines = _text_lines(source, block, line).with_columns(words=words)
+    lines = _text_lines(block, line).with_columns(words=words)
     lines = lines.filter(~pl.col("words").list.first().str.starts_with("#"))
     return _split(source, lines, fields, number, extra=extra)
 
 
-def _text_lines(source: Source, block: bytes, line: int) -> pl.DataFrame:
+def _text_lines(block: bytes, line: int) -> pl.DataFrame:
     """The `text` and LINE of each line that is not blank."""
-    try:
-        text = pl.Series("text", [block.decode()]).str.split("\n").explode()
-    except UnicodeDecodeError:
-        raise Refusal("the text is not UTF-8", "Save the file as UTF-8.", source.name) from None
+    text = pl.Series("text", [block.decode()]).str.split("\n").explode()
     return text.to_frame().with_row_index(LINE, line).filter(pl.col("text").str.contains(r"\S"))
 
 
