@@ -1,15 +1,20 @@
 import json
 import struct
+import sys
 import zipfile
 import zlib
 from pathlib import Path
 
 import pytest
-import zstandard
 from pytest import approx
 
 import heldout
 from support import LOGS, codes
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 FOLDER = LOGS / "inspect"
 
@@ -44,7 +49,7 @@ def in_zstd_frames(entries):
     """A zip file of method 93, with each member in two frames."""
     body = listing = b""
     for name, data in entries:
-        packed = zstandard.compress(data[:10]) + zstandard.compress(data[10:])
+        packed = zstd.compress(data[:10]) + zstd.compress(data[10:])
         shared = struct.pack(
             "<5H3I2H", 63, 0, 93, 0, 33, zlib.crc32(data), len(packed), len(data), len(name), 0
         )

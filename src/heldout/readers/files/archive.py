@@ -1,15 +1,16 @@
-"""Members of a zip file, including those in Zstandard, which zipfile reads only from 3.14."""
+"""Members of a zip file, including those in Zstandard."""
 
+import copy
 import struct
+import sys
 import zipfile
 import zlib
-from typing import IO
+from typing import IO, Any
 
 from heldout.model.errors import Refusal
 from heldout.readers.files import limits
 
 _ZSTANDARD = 93
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -27,7 +28,6 @@ class Archive:
     """A zip file. Of members with the same name, the last one counts."""
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream = stream
         self._name = name
         try:
             self._zip = zipfile.ZipFile(stream)
@@ -57,16 +57,18 @@ class Archive:
             raise self._damaged("a member does not unpack") from None
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
-        import zstandard
+        """zipfile's own support stops after one frame, and Inspect writes several."""
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
 
-        self._stream.seek(member.header_offset)
-        _, name_size, extra_size = _LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size))
-        self._stream.seek(name_size + extra_size, 1)
-        packed = self._stream.read(member.compress_size)
+        raw: Any = copy.copy(member)
+        raw.compress_type, raw.file_size, raw.CRC = zipfile.ZIP_STORED, member.compress_size, None
         try:
-            reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-            data = reader.read(member.file_size + 1)
-        except zstandard.ZstdError:
+            with self._zip.open(raw) as packed, zstd.ZstdFile(packed) as content:
+                data = content.read(member.file_size + 1)
+        except zstd.ZstdError:
             raise zipfile.BadZipFile from None
         if len(data) != member.file_size or zlib.crc32(data) != member.CRC:
             raise zipfile.BadZipFile
