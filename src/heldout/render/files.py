@@ -1,13 +1,41 @@
-"""Writing several files so that either all of them change or none does."""
+"""Writes that are whole and synced, or do not happen."""
 
 import os
 import secrets
 import shutil
+import sys
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from heldout.model.errors import Refusal
+
+
+def replace(path: Path, content: bytes, draft: Path) -> None:
+    """Write a file by way of `draft`, which is on the same disk and is gone afterwards."""
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            sync(file.fileno())
+        # Windows refuses for as long as a reader has the file open.
+        for _ in range(50 if sys.platform == "win32" else 0):
+            with suppress(PermissionError):
+                return os.replace(draft, path)
+            time.sleep(0.05)
+        return os.replace(draft, path)
+    finally:
+        _discard(draft)
+
+
+def sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, fsync stops at the drive's cache.
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def write_all(contents: Mapping[str, str]) -> None:
@@ -19,14 +47,9 @@ def write_all(contents: Mapping[str, str]) -> None:
     path = ""
     try:
         with ExitStack() as scratch, ExitStack() as undo:
-            staged = {}
             for path, content in contents.items():
-                target = Path(os.path.realpath(path))
-                draft = _beside(target, scratch)
-                draft.write_bytes(content.encode("utf-8", "backslashreplace"))
-                staged[path] = (draft, target)
-            for path in staged:
-                _swap(*staged[path], scratch, undo)
+                data = content.encode("utf-8", "backslashreplace")
+                _swap(Path(os.path.realpath(path)), data, scratch, undo)
             undo.pop_all()
     except OSError as error:
         raise Refusal(
@@ -34,9 +57,10 @@ def write_all(contents: Mapping[str, str]) -> None:
         ) from None
 
 
-def _swap(draft: Path, target: Path, scratch: ExitStack, undo: ExitStack) -> None:
+def _swap(target: Path, content: bytes, scratch: ExitStack, undo: ExitStack) -> None:
+    draft = _beside(target, scratch)
     if not target.exists():
-        draft.replace(target)
+        replace(target, content, draft)
         undo.callback(target.unlink)
         return
     if not target.is_file():
@@ -45,8 +69,9 @@ def _swap(draft: Path, target: Path, scratch: ExitStack, undo: ExitStack) -> Non
         raise OSError("it is read-only")
     earlier = _beside(target, scratch)
     shutil.copy2(target, earlier)
+    draft.touch()
     shutil.copymode(target, draft)
-    draft.replace(target)
+    replace(target, content, draft)
     undo.callback(earlier.replace, target)
 
 

@@ -228,7 +228,8 @@ def die_at(moment):
     def trace(frame, event, argument):
         if frame.f_code.co_name not in ("replace", "locked", "_make_folder", "_sync_folder"):
             return None
-        if frame.f_globals["__name__"].endswith("ledger.disk") and next(lines) == moment:
+        writes = frame.f_globals["__name__"].endswith(("ledger.disk", "render.files"))
+        if writes and next(lines) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
         return trace
     sys.settrace(trace)

@@ -1,13 +1,13 @@
-"""Locks, and writes that are whole and synced or do not happen."""
+"""The ledger's locks, and its reads and writes."""
 
 import os
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from heldout.model.errors import Refusal
+from heldout.render import files
 
 LOCK_SECONDS = 600
 
@@ -45,44 +45,18 @@ def read(path: Path) -> bytes:
 
 def replace(path: Path, content: bytes, scratch: Path) -> None:
     """Write a file by way of the folder `scratch`, whose lock the caller holds."""
-    draft = scratch / f"{path.name}.draft"
     with _writing(path):
-        try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                _sync(file.fileno())
-            _rename(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        files.replace(path, content, scratch / f"{path.name}.draft")
         _sync_folder(path.parent)
-
-
-def _sync(descriptor: int) -> None:
-    os.fsync(descriptor)
-    if sys.platform == "darwin":  # There, fsync stops at the drive's cache.
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def _sync_folder(folder: Path) -> None:
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            _sync(descriptor)
+            files.sync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _rename(draft: Path, path: Path) -> None:
-    # Windows refuses for as long as a reader has the file open.
-    for _ in range(50 if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            return os.replace(draft, path)
-        time.sleep(0.05)
-    return os.replace(draft, path)
 
 
 def _make_folder(folder: Path) -> None:
