@@ -4,7 +4,6 @@
 """
 
 import json
-import math
 import os
 import re
 from pathlib import Path
@@ -50,19 +49,24 @@ def read(path: str | os.PathLike[str]) -> Result:
     Raises:
         Refusal: If the file is anything else, is damaged, or comes from a newer version.
     """
-    where = os.fspath(path)
+    return result_of(document(path), os.fspath(path))
+
+
+def document(path: str | os.PathLike[str]) -> Any:
+    """A saved file's JSON, just as it stands."""
+    from heldout.readers.files import encoding, jsontext  # They would slow --help.
+
+    text = encoding.read_text(path)
     try:
-        document = json.loads(
-            Path(path).read_bytes(),
-            parse_float=_finite,
-            parse_int=_modest,
-            parse_constant=_finite,
-            object_pairs_hook=_unique,
-        )
-    except OSError as error:
-        raise Refusal(f"it cannot be read ({error.strerror})", _REMEDY, where) from None
-    except (ValueError, RecursionError) as error:
-        raise Refusal(f"it is not a JSON report ({error})", _REMEDY, where) from None
+        return jsontext.parse_finite(text.encode(), "")
+    except Refusal as error:
+        line = f"{error.where.strip()}: " if error.where else ""
+        problem = f"it is not a JSON report ({line}{error.problem})"
+        raise Refusal(problem, _REMEDY, os.fspath(path)) from None
+
+
+def result_of(document: Any, where: str) -> Result:
+    """The report or ranking that a saved file's JSON holds."""
     kind = _kind(document, where)
     if missing := [key for key in _ALWAYS[kind.__name__].split() if key not in document]:
         raise Refusal(f"the report is damaged: it lacks {listed(missing)}", _REMEDY, where)
@@ -88,26 +92,6 @@ def _kind(document: object, where: str) -> type[Result]:
     raise Refusal(
         f"it is not a heldout report: its schema field is not {' or '.join(KINDS)}", _REMEDY, where
     )
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(value := float(text)):
-        raise ValueError(f"{quoted(text)} is not a finite number")
-    return value
-
-
-def _modest(text: str) -> int:
-    _finite(text)
-    return int(text)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f"the key {quoted(key)} appears twice")
-        fields[key] = value
-    return fields
 
 
 if __name__ == "__main__":

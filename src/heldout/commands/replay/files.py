@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -12,7 +11,7 @@ import msgspec
 
 from heldout.commands.replay.records import Output, Outputs, Record
 from heldout.model.errors import Refusal, quoted
-from heldout.readers.files import jsontext
+from heldout.readers.files import encoding, jsontext
 
 MOST_BYTES = 64 << 20
 
@@ -54,7 +53,7 @@ def _content(path: str) -> bytes:
         with open(path, "rb") as stream:
             content = stream.read(MOST_BYTES + 1)
     except OSError as error:
-        raise Refusal(f"it cannot be read ({error.strerror})", "Check the path.", path) from None
+        raise encoding.unreadable(error, path) from None
     if len(content) > MOST_BYTES:
         raise Refusal(
             "it is larger than 64 MiB",
@@ -69,8 +68,8 @@ def _values(path: str) -> Iterator[tuple[Any, str]]:
     if path.endswith(".jsonl"):
         for number, line in enumerate(content.splitlines(), 1):
             if line.strip():
-                yield jsontext.parse(line, path, number), f"{path} line {number}"
-    elif isinstance(document := jsontext.parse(content, path), list):
+                yield jsontext.parse_finite(line, path, number), f"{path} line {number}"
+    elif isinstance(document := jsontext.parse_finite(content, path), list):
         for number, value in enumerate(document, 1):
             yield value, f"{path} record {number}"
     else:
@@ -78,8 +77,10 @@ def _values(path: str) -> Iterator[tuple[Any, str]]:
 
 
 def _validated(value: Any, kind: type[R], where: str) -> Read[R]:
-    if flaw := _flaw(value):
-        raise Refusal(f"the JSON {flaw}", "Correct the program that wrote it.", where)
+    if _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
+        raise Refusal(
+            "the JSON holds half of a surrogate pair", "Correct the program that wrote it.", where
+        )
     schema = value.get("schema") if isinstance(value, dict) else None
     if schema != kind.SCHEMA:
         found = "no schema" if schema is None else f"the schema {quoted(schema)}"
@@ -102,23 +103,3 @@ def _converted(value: Any, kind: type[T], name: str, where: str) -> T:
         problem = str(error).replace("`$.", "`").replace(" - at ", " at ")
         problem = problem.replace("`float` that's a multiple of 1.0", "an integer")
         raise Refusal(f"invalid {name}: {problem[:400]}", "Correct the record.", where) from None
-
-
-def _flaw(value: Any) -> str | None:
-    """What Python's parser lets through, but nothing after it could handle."""
-    level = [value]
-    while level:
-        below: list[Any] = []
-        for item in level:
-            if isinstance(item, str):
-                if not item.isascii() and _SURROGATE.search(item):
-                    return "holds half of a surrogate pair"
-            elif isinstance(item, dict):
-                below += item
-                below += item.values()
-            elif isinstance(item, list):
-                below += item
-            elif item is not None and not abs(item) <= sys.float_info.max:
-                return "holds a number that is enormous or not finite"
-        level = below
-    return None

@@ -1,8 +1,11 @@
-"""JSON as harnesses write it: NaN is allowed, and a key that repeats is not."""
+"""The one strict JSON parser. No key may repeat. NaN, which harnesses write, is allowed."""
 
 import json
+import math
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,15 +18,29 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-class _RepeatedKey(Exception):
-    pass
+class _Flaw(Exception):
+    """A problem and its remedy."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise _Flaw(
+            f"the key {quoted(key)} appears twice in one object",
+            "Keep one, since a reader would silently drop the other.",
+        )
     return found
+
+
+def _finite(kind: Callable[[str], float], text: str) -> float:
+    value = kind(text)
+    if not math.isfinite(float(text)):
+        raise _Flaw(
+            f"{quoted(text)} is enormous or not a finite number",
+            "Correct the program that wrote it.",
+        )
+    return value
 
 
 def too_deep(data: bytes) -> bool:
@@ -58,19 +75,22 @@ def parse(data: bytes, name: str, line: int | None = None) -> Any:
     return _parse_carefully(data, name, line)
 
 
-def _parse_carefully(data: bytes, name: str, line: int | None) -> Any:
+def parse_finite(data: bytes, name: str, line: int | None = None) -> Any:
+    """As `parse`, for formats in which every number must fit a float and be finite."""
+    real, whole = partial(_finite, float), partial(_finite, int)
+    hooks = {"parse_float": real, "parse_constant": real, "parse_int": whole}
+    return _parse_carefully(data, name, line, **hooks)
+
+
+def _parse_carefully(data: bytes, name: str, line: int | None, **hooks: Any) -> Any:
     where = name if line is None else f"{name} line {line}"
     deep = limits.exceeded(f"the JSON is nested more than {limits.NESTING} deep", where)
     try:
-        value = json.loads(data.decode(), object_pairs_hook=_object)
+        value = json.loads(data.decode(), object_pairs_hook=_object, **hooks)
     except json.JSONDecodeError as error:
         raise _invalid(error, name, line) from None
-    except _RepeatedKey as error:
-        raise Refusal(
-            f"the key {quoted(error.args[0])} appears twice in one object",
-            "Keep one, since a reader would silently drop the other.",
-            where,
-        ) from None
+    except _Flaw as flaw:
+        raise Refusal(flaw.args[0], flaw.args[1], where) from None
     except UnicodeDecodeError:
         raise Refusal("the text is not UTF-8", "Save the file as UTF-8.", where) from None
     except RecursionError:
