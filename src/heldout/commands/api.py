@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from heldout import engine
 from heldout.commands import loader
 from heldout.commands.report import RankingReport, Report, ranking_report_of, report_of
-from heldout.model.files import Files
+from heldout.cycle.screen import door
+from heldout.cycle.screen.screen import Screen
+from heldout.model.files import Files, Reading
 from heldout.model.policy import Measurement, Policy, Rates
 from heldout.readers import Data, is_path
 
@@ -50,7 +52,8 @@ def compare(
         Refusal: If the input cannot be trusted. It says where, why and what to do.
     """
     several = isinstance(labels, list | tuple) and all(map(is_path, labels))
-    files = Files(
+    files = _files(
+        options,
         cases=cases,
         id_field=id_field,
         labels=() if labels is None else tuple(labels) if several else (labels,),
@@ -58,6 +61,15 @@ def compare(
         trained_on=_as_rows(trained_on),
     )
     return run_comparison(baseline, candidate, files, Policy.of(options), with_text=include_text)
+
+
+def _files(options: dict[str, Any], **named: Any) -> Files:
+    """The named files, and the ways of reading them, which are taken out of `options`."""
+    return Reading.of(_taken(options, Reading)).into(Files, **named)
+
+
+def _taken(options: dict[str, Any], kind: type[Reading | Rates]) -> dict[str, Any]:
+    return {field.name: options.pop(field.name, None) for field in fields(kind)}
 
 
 def _as_rows(ids: Data) -> Data:
@@ -68,12 +80,18 @@ def _as_rows(ids: Data) -> Data:
 
 
 def run_comparison(
-    baseline: Data, candidate: Data, files: Files, policy: Policy, *, with_text: bool = False
+    baseline: Data,
+    candidate: Data,
+    files: Files,
+    policy: Policy,
+    *,
+    with_text: bool = False,
+    within: Screen | None = None,
 ) -> Report:
     results = {"baseline": baseline, "candidate": candidate}
-    loaded = loader.load(results, files, policy, with_text=with_text)
+    loaded = loader.load(results, files, policy, with_text=with_text, within=within)
     evaluation = engine.evaluate(loaded.pair(*results), loaded.policy, with_text=with_text)
-    named = loader.named(baseline, candidate, files)
+    named = door.named(baseline, candidate, files)
     return report_of(evaluation.findings, evaluation.rows, inputs=named)
 
 
@@ -100,7 +118,7 @@ def rank(
     from heldout.commands.ranking import labelled, rank_runs
 
     named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
-    files = Files(cases=cases, id_field=id_field, trained_on=_as_rows(trained_on))
+    files = _files(options, cases=cases, id_field=id_field, trained_on=_as_rows(trained_on))
     policy = Measurement.of(options).asking()
     return ranking_report_of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
 
@@ -131,6 +149,6 @@ def power(
     """
     from heldout.commands.sizing import size_up
 
-    rates = {field.name: options.pop(field.name, None) for field in fields(Rates)}
+    files, rates = _files(options, cases=cases, id_field=id_field), _taken(options, Rates)
     policy = Measurement.of(options).asking(margin=margin, min_delta=min_delta)
-    return size_up(pilots, Files(cases=cases, id_field=id_field), policy, Rates.of(rates))
+    return size_up(pilots, files, policy, Rates.of(rates))

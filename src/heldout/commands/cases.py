@@ -9,6 +9,7 @@ import polars as pl
 
 from heldout.commands import loader
 from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.files import Reading
 from heldout.model.policy import Policy, Side
 from heldout.readers import Data, Suite
 from heldout.readers.tables import cells, columns, names
@@ -32,6 +33,7 @@ def load_cases(
     where: Mapping[str, Any] | None = None,
     limit: int | None = None,
     id_field: str | None = None,
+    **reading: Any,
 ) -> list[Case]:
     """A suite's cases, in the file's order.
 
@@ -43,6 +45,7 @@ def load_cases(
         where: Fields, each with the value, or collection of values, that a case must have.
         limit: The most cases to return.
         id_field: The field that holds the case id, if it has no usual name.
+        **reading: The other flags of `heldout split` that say how to read the file.
 
     Raises:
         Refusal: If the file cannot be trusted, or a filter names a field that no case has.
@@ -50,7 +53,8 @@ def load_cases(
     side = Policy.of({"split": split}).split
     if limit is not None and limit < 0:
         raise Refusal(f"limit is {limit}", "It must be 0 or more.")
-    suite = loader.load_suite(path, id_field=id_field, keep_records=True, side=side)
+    how = Reading.of(reading | {"id_field": id_field})
+    suite = loader.load_suite(path, how, keep_records=True, side=side)
     for note in suite.table.notes:
         warnings.warn(note, stacklevel=2)
     if side in ("optimize", "heldout"):

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from heldout import engine
-from heldout.commands import loader
+from heldout.commands.api import run_comparison
 from heldout.commands.cases import Case, cases_of, filtered
 from heldout.commands.report import Report, report_of
 from heldout.cycle.look import gate, peek, status
@@ -74,10 +73,13 @@ class Cycle:
         """The optimize cases to choose among candidates with. Groups are never divided."""
         return self._open(validation=True)
 
+    def _screen(self) -> Screen:
+        return Screen.of(self._project) or Screen(self._project, self._project.sealed())
+
     def _open(self, *, validation: bool) -> list[Case]:
-        state = self._project.last_seen() or self._project.sealed()
+        screen = self._screen()
+        state, moved = screen.state, set(screen.moved)
         suite = corpus.open_side(self._project, state, records=True)
-        moved = set(Screen(self._project, state).moved)
         firsts: dict[int, str] = {}
         ids = [
             case.id
@@ -93,15 +95,12 @@ class Cycle:
 
         The policy is the plan's; `options` replace parts of it, as in `heldout.compare`.
         """
-        project = self._project
-        plan = (project.last_seen() or project.sealed()).plan
+        screen = self._screen()
+        plan = screen.state.plan
         stated = {k: v for k, v in vars(plan.policy).items() if k != "split"}
-        files = replace(plan.files(project.root), cases=None, trained_on=None, trusted=None)
-        runs = {"baseline": baseline, "candidate": candidate}
-        loaded = loader.load(runs, files, Policy.of(stated | options), within=project.root)
-        evaluation = engine.evaluate(loaded.pair(*runs), loaded.policy)
-        named = loader.named(baseline, candidate, files)
-        return report_of(evaluation.findings, evaluation.rows, inputs=named)
+        files = replace(plan.files(self._project.root), cases=None, trained_on=None, trusted=None)
+        policy = Policy.of(stated | options)
+        return run_comparison(baseline, candidate, files, policy, within=screen)
 
     def held_out_inputs(self) -> list[dict[str, Any]]:
         """Each held-out case's `id` and input fields, to run both systems on. This is recorded."""

@@ -5,16 +5,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heldout.commands import loader
 from heldout.cycle.record import plan
-from heldout.cycle.record.plan import toml_text
 from heldout.cycle.record.state import fewest_cases
 from heldout.cycle.screen import corpus
+from heldout.cycle.screen.door import Door
 from heldout.model import phrases, split
 from heldout.model.errors import Refusal
-from heldout.model.files import Files
+from heldout.model.files import Reading
 from heldout.model.findings import Note
-from heldout.model.policy import Policy
 from heldout.readers.tables import names
 from heldout.render import files
 
@@ -24,9 +22,7 @@ _PLAN = """\
 # The pre-registration: what will be asked, settled before any held-out result is seen.
 # `heldout seal` records it. A line that starts with # shows a default or an example.
 
-cycle = {cycle}
-cases = {cases}
-
+{top}
 # Every gate report repeats these.
 # hypothesis = "Worked examples help with dates."
 # expected_failures = ["Long inputs may get worse."]
@@ -43,7 +39,7 @@ cases = {cases}
 # seed = 42
 
 [gate]                      # The flags of `heldout compare`, with underscores.
-{id_field}# name = "better"           # Or "no_worse" with margin = 0.02, or "regression".
+{reading}# name = "better"           # Or "no_worse" with margin = 0.02, or "regression".
 # metric = "score"
 # oracle = "exact"          # Grade raw outputs against each case's expected answer.
 # alpha = 0.05
@@ -72,13 +68,22 @@ class Started(Struct, frozen=True, kw_only=True):
     warnings: list[Note]
 
 
-def start(cases: str, cycle: str, id_field: str | None) -> Started:
+def start(cases: str, cycle: str, reading: Reading) -> Started:
     """Write a plan in the working directory. Nothing is ever overwritten."""
+    import tomlkit
+
     _require_absent(plan.FILE, "Edit it, or see `heldout status`.")
-    _require_unsealed(cases, id_field)
-    suite = loader.load_suite(cases, id_field=id_field, keep_records=True)
+    door = Door([cases], reading)
+    suite = door.suite(cases, keep_records=True)
+    door.require_id_field([suite])
+    if door.withheld():
+        raise Refusal(
+            "these cases are already sealed, in this folder or one above it or them",
+            "Work in that project, and restore its plan if it is lost.",
+            cases,
+        )
     written, warnings = {}, []
-    if suite.table.positional or id_field == names.POSITION:
+    if suite.table.positional or reading.id_field == names.POSITION:
         message = (
             "The ids are only positions in the dataset, so a run of some cases, or in another "
             "order, pairs wrongly. Give the cases ids of their own before you seal."
@@ -92,9 +97,7 @@ def start(cases: str, cycle: str, id_field: str | None) -> Started:
         warnings.append(Note("results_exist", message))
     path = EXTRACTED if extracted else _portable(cases)
     written[plan.FILE] = _PLAN.format(
-        cycle=toml_text(cycle),
-        cases=toml_text(path),
-        id_field=f"id_field = {toml_text(id_field)}\n" if id_field else "",
+        top=tomlkit.dumps({"cycle": cycle, "cases": path}), reading=tomlkit.dumps(reading.stated)
     )
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
@@ -113,17 +116,6 @@ def start(cases: str, cycle: str, id_field: str | None) -> Started:
         held_out=held_out,
         warnings=warnings,
     )
-
-
-def _require_unsealed(cases: str, id_field: str | None) -> None:
-    if loader.sealed_count([cases]) is None:
-        return
-    if loader.load({}, Files(cases=cases, id_field=id_field), Policy()).policy.split == "optimize":
-        raise Refusal(
-            "these cases are already sealed, in this folder or one above it or them",
-            "Work in that project, and restore its plan if it is lost.",
-            cases,
-        )
 
 
 def _require_absent(path: str, remedy: str) -> None:

@@ -94,7 +94,7 @@ def overviews(file: str, files: Files, metric: str | None) -> list[Overview]:
 def _of_cases_only(file: str, files: Files, as_run: Refusal) -> Overview:
     """A list of ids or a benchmark's checkout is no run. For any other file, `as_run` stands."""
     try:
-        suite = loader.load_suite(file, id_field=files.id_field)
+        suite = loader.load_suite(file, files)
     except Refusal:
         raise as_run from None
     if suite.table.metrics is not None:

@@ -1,13 +1,14 @@
 """Turns files and data frames into suites and runs.
 
-Commands do not call these directly: `heldout.loader` does, and applies any seal.
+Commands do not call these directly: they go through the door, which applies any seal.
 A package that adds a format needs `Reader`, `Source`, `Table` and `TableBuilder` from here.
 """
 
 import os
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from heldout.model.files import Reading
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
 from heldout.readers.plain import frames
@@ -26,34 +27,19 @@ def is_path(data: Data) -> bool:
 
 def read(data: Data, label: str, options: ReadOptions) -> Table:
     """The table in a file or in memory. `label` names the latter in messages."""
-    if is_path(data):
-        return read_table(Source(data, options))
-    return frames.read(data, label, options)
+    table = (
+        read_table(Source(data, options)) if is_path(data) else frames.read(data, label, options)
+    )
+    return replace(table, reading=options)
 
 
-def read_run(
-    data: Data,
-    label: str,
-    *,
-    id_field: str | None = None,
-    metric: str | None = None,
-    keep_text: bool = True,
-    fields: Iterable[str] | None = None,
-) -> Run:
-    named = None if fields is None else tuple(fields)
-    options = ReadOptions(id_field=id_field, metric=metric, keep_text=keep_text, fields=named)
-    return Run.of(read(data, label, options), id_field)
+def read_run(data: Data, label: str, **options: Any) -> Run:
+    """`options` are those of `ReadOptions`."""
+    return Run.of(read(data, label, ReadOptions(**options)))
 
 
-def read_suite(
-    data: Data,
-    *,
-    id_field: str | None = None,
-    metric: str | None = None,
-    keep_records: bool = False,
-) -> Suite:
-    options = ReadOptions(role="suite", id_field=id_field, metric=metric, keep_records=keep_records)
-    return Suite.of(read(data, "cases", options), id_field)
+def read_suite(data: Data, reading: Reading = Reading(), **options: Any) -> Suite:
+    return Suite.of(read(data, "cases", reading.into(ReadOptions, role="suite", **options)))
 
 
 __all__ = [

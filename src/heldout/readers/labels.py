@@ -1,14 +1,15 @@
 """Grades that a judge or a person gave to each arm's outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
 from heldout import readers
 from heldout.model.errors import Refusal, quoted
+from heldout.model.files import Reading
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
 from heldout.readers.tables import cells, columns, names
@@ -35,11 +36,14 @@ class Labels:
     grader: str | None
     source: str = "labels"
 
+    def only(self, ids: pl.Series) -> Self:
+        return replace(self, rows=self.rows.filter(pl.col("id").is_in(ids.implode())))
 
-def read_labels(files: Sequence[readers.Data], id_field: str | None = None) -> Labels:
+
+def read_labels(files: Sequence[readers.Data], reading: Reading = Reading()) -> Labels:
     """Read eval-labels/v1 records, or tables of id, baseline, candidate or of id, arm, label."""
-    tables = [_table(data, id_field) for data in files]
-    graded = pl.concat([_graded(table, id_field) for table in tables])
+    tables = [_table(data, reading.into(ReadOptions)) for data in files]
+    graded = pl.concat(map(_graded, tables))
     distinct = graded.unique(["id", "arm", "label"], maintain_order=True)
     for row in distinct.filter(~pl.struct("id", "arm").is_first_distinct()).iter_rows(named=True):
         raise Refusal(
@@ -54,13 +58,12 @@ def read_labels(files: Sequence[readers.Data], id_field: str | None = None) -> L
     return Labels(rows, grader or None, " and ".join(Path(table.name).name for table in tables))
 
 
-def _table(data: readers.Data, id_field: str | None) -> Table:
-    options = ReadOptions(id_field=id_field)
+def _table(data: readers.Data, options: ReadOptions) -> Table:
     if readers.is_path(data):
         source = Source(data, options)
         record = source.document
         if isinstance(record, dict) and record.get("schema") == _RECORD:
-            return _record_table(source, record)
+            return replace(_record_table(source, record), reading=options)
     return readers.read(data, "labels", options)
 
 
@@ -78,9 +81,9 @@ def grader_name(evaluator: dict[str, Any]) -> str:
     return " ".join(str(evaluator[key]) for key in ("kind", "model") if evaluator.get(key))
 
 
-def _graded(table: Table, id_field: str | None) -> pl.DataFrame:
+def _graded(table: Table) -> pl.DataFrame:
     """A row per case and arm that has a label."""
-    rows = columns.standardised(columns.identified(table, id_field), _KNOWN, _ALIASES)
+    rows = columns.standardised(columns.identified(table), _KNOWN, _ALIASES)
     if {"arm", "label"} <= set(rows.columns):
         arms = cells.as_ids(rows["arm"]).str.to_lowercase()
         for row in (~arms.is_in(ROLES).fill_null(False)).arg_true().head(1):

@@ -9,6 +9,7 @@ from pyrage import x25519
 
 from heldout import load_cases
 from heldout.cycle.record.seal import content_digests
+from heldout.model.files import Reading
 from heldout.readers import read_suite
 from support import write_jsonl
 
@@ -49,7 +50,8 @@ def test_nothing_in_the_clear_confirms_a_held_out_case(cli, recipient):
     gate(cli, "good.jsonl")
     clear = b"".join(p.read_bytes() for p in Path(".heldout").rglob("*") if p.is_file())
     assert {int(n) for n in re.findall(rb"answer-(\d+)", clear)} == {int(c[1:]) for c in OPEN}
-    assert not [d for d in content_digests(read_suite(cases()).rows, None) if d.encode() in clear]
+    rows = read_suite(cases()).rows
+    assert not [d for d in content_digests(rows, Reading()) if d.encode() in clear]
     assert held_out(cli) == set(HELD)
 
 

@@ -34,8 +34,7 @@ def compare(
     """
     from heldout.commands.api import run_comparison
 
-    read = [baseline, candidate, files.cases, files.trusted, files.trained_on, *files.labels]
-    output.check_targets(out, read)
+    output.check_targets(out, [baseline, candidate, *files.paths])
     with_text = output.wants_text(format, out, include_text)
     report = run_comparison(baseline, candidate, files, policy, with_text=with_text)
     return output.deliver(report, format, out, include_text=include_text)

@@ -32,8 +32,7 @@ def gate(
     project = Project.find([baseline, candidate])
     if not check:
         files = project.read_plan().files(project.base)
-        read = [baseline, candidate, files.cases, files.trusted, files.trained_on, *files.labels]
-        output.check_targets(out, read)
+        output.check_targets(out, [baseline, candidate, *files.paths])
         answer = looks.gate(project, baseline, candidate, key_file)
         if answer.replayed:
             output.note("These runs were judged before. This is that report; no look was spent.")

@@ -1,5 +1,6 @@
-from heldout.cli import cycle_text, output
+from heldout.cli import cycle_text, flags, output
 from heldout.model import phrases
+from heldout.model.files import Reading
 from heldout.render import PlainFormat
 
 
@@ -8,7 +9,7 @@ def init(
     /,
     *,
     cycle: str = "cycle-1",
-    id_field: str | None = None,
+    reading: flags.ReadingFlags = Reading(),
     format: PlainFormat = "text",
 ) -> int:
     """Write heldout.toml, the plan of a cycle, in this folder.
@@ -18,12 +19,11 @@ def init(
     Args:
         cases: The full corpus, or a harness log of all of it, whose cases go to cases.jsonl.
         cycle: The first cycle's name.
-        id_field: The field that holds the case id.
         format: What to print.
     """
     from heldout.commands import first_plan
 
-    started = first_plan.start(cases, cycle, id_field)
+    started = first_plan.start(cases, cycle, reading)
     total = phrases.count(started.total, "case")
     wrote = (
         f"Wrote {started.plan}, and the log's {total} to {started.cases}."

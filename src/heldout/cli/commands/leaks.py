@@ -3,9 +3,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from heldout import render
-from heldout.cli import output
+from heldout.cli import flags, output
 from heldout.model import phrases
 from heldout.model.errors import Refusal
+from heldout.model.files import Reading
 
 if TYPE_CHECKING:
     from heldout.commands.loader import Protected
@@ -20,7 +21,7 @@ def leaks(
     against: Annotated[tuple[str, ...], Parameter(consume_multiple=1)] = (),
     field: str | None = None,
     threshold: float = 0.8,
-    id_field: str | None = None,
+    reading: flags.ReadingFlags = Reading(),
     key_file: str | None = None,
     format: Literal["text", "json"] = "text",
 ) -> int:
@@ -36,7 +37,6 @@ def leaks(
             looked for among the optimize cases.
         field: The field that holds a case's text. Tables that have it are searched only there.
         threshold: The least Jaccard similarity of two sets of words that makes a near copy.
-        id_field: The field that holds the case id.
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: Text for people, or JSON.
     """
@@ -46,7 +46,7 @@ def leaks(
 
     require_threshold(threshold)
     with output.showing_progress():
-        corpus = _load(cases, id_field, key_file)
+        corpus = _load(cases, reading, key_file)
         suite, held_out_only = corpus.suite, corpus.sealed or not against
         if corpus.sealed and field is not None:
             require_input(suite, field, corpus.field)
@@ -99,18 +99,18 @@ def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
         )
 
 
-def _load(cases: str, id_field: str | None, key_file: str | None) -> "Protected":
+def _load(cases: str, reading: Reading, key_file: str | None) -> "Protected":
     from heldout.commands.loader import load_protected
     from heldout.leaks.sources import without_text
     from heldout.readers.tables.columns import NoIdField
     from heldout.readers.tables.names import POSITION
 
     try:
-        return load_protected(cases, id_field=id_field, key=key_file)
+        return load_protected(cases, reading, key_file)
     except Refusal as refusal:
-        if id_field is None and isinstance(refusal, NoIdField):
+        if reading.id_field is None and isinstance(refusal, NoIdField):
             output.note("The cases have no ids, so they are numbered from 1, in file order.")
-            return _load(cases, POSITION, key_file)
+            return _load(cases, reading.into(Reading, id_field=POSITION), key_file)
         if refusal.where is None or not refusal.where.startswith(cases):
             raise
         where = cases + without_text(refusal.where.removeprefix(cases))

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from heldout import render
-from heldout.cli import output
+from heldout.cli import flags, output
 from heldout.model import phrases
-from heldout.model.files import Files
+from heldout.model.files import Files, Reading
 from heldout.model.policy import Measurement, Rates
 
 if TYPE_CHECKING:
@@ -18,11 +18,9 @@ def power(
     margin: float | None = None,
     min_delta: float = 0.0,
     cases: str | None = None,
-    id_field: str | None = None,
+    reading: flags.ReadingFlags = Reading(),
     rates: Annotated[Rates, Parameter(name="*", group="Rates")] = Rates(),
-    measurement: Annotated[
-        Measurement, Parameter(name="*", group="Measurement", allow_leading_hyphen=True)
-    ] = Measurement(),
+    measurement: flags.MeasurementFlags = Measurement(),
     format: render.PlainFormat = "text",
 ) -> int:
     """Say how many cases a question needs, and how small a gain a suite can detect.
@@ -34,13 +32,12 @@ def power(
         margin: Ask about the no_worse gate with this margin. The gain then defaults to 0.
         min_delta: The gain that the better gate must show.
         cases: A suite, to learn what it and its held-out side can detect.
-        id_field: The field that holds the case id.
         format: What to print.
     """
     from heldout.commands.sizing import size_up
 
     policy = measurement.asking(margin=margin, min_delta=min_delta)
-    found = size_up(pilots, Files(cases=cases, id_field=id_field), policy, rates)
+    found = size_up(pilots, reading.into(Files, cases=cases), policy, rates)
     output.show(found, format, _answers(found), _assumptions(found))
     return 0
 

@@ -10,7 +10,7 @@ from heldout import render
 from heldout.cli import REFUSED, output
 from heldout.model import progress
 from heldout.model.errors import Refusal
-from heldout.model.policy import SIGN_GATES
+from heldout.model.gates import SIGN_GATES
 
 
 def replay(*flags: Annotated[str, Parameter(allow_leading_hyphen=True, show=False)]) -> int:

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from heldout import render
-from heldout.cli import output
+from heldout.cli import flags, output
 from heldout.model import phrases
-from heldout.model.files import Files
+from heldout.model.files import Files, Reading
 
 if TYPE_CHECKING:
     from heldout.commands.overview import Metric, Overview, Repeats
@@ -16,7 +16,7 @@ def show(
     *,
     cases: str | None = None,
     metric: str | None = None,
-    id_field: str | None = None,
+    reading: flags.ReadingFlags = Reading(),
     format: render.PlainFormat = "text",
 ) -> int:
     """Say what is understood of a file: format, cases, repeats, metrics, fields and holes.
@@ -27,12 +27,11 @@ def show(
         file: Results or cases, as a file or folder. FILE#NAME picks one run of several.
         cases: The suite, against which absent and unknown cases are counted.
         metric: Show only this metric.
-        id_field: The field that holds the case id.
         format: What to print.
     """
     from heldout.commands.overview import overviews
 
-    found = overviews(file, Files(cases=cases, id_field=id_field), metric)
+    found = overviews(file, reading.into(Files, cases=cases), metric)
     result = found[0] if len(found) == 1 else {"file": file, "runs": found}
     output.show(result, format, *map(_lines, found))
     return 0

@@ -2,9 +2,10 @@ import json
 from typing import Literal
 
 from heldout import render
-from heldout.cli import output
+from heldout.cli import flags, output
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
+from heldout.model.files import Reading
 from heldout.render.escape import inert
 
 
@@ -15,7 +16,7 @@ def split(
     side: Literal["optimize", "heldout"] | None = None,
     format: Literal["text", "json", "ids", "jsonl"] = "text",
     where: tuple[str, ...] = (),
-    id_field: str | None = None,
+    reading: flags.ReadingFlags = Reading(),
 ) -> int:
     """Show which cases are held out and which are open to tune on.
 
@@ -26,7 +27,6 @@ def split(
         side: Show only this side.
         format: ids (one a line) and jsonl (whole cases) give one side as a harness takes it.
         where: FIELD=VALUE; show only such cases, on the sides that the full corpus gives them.
-        id_field: The field that holds the case id.
     """
     from heldout.commands.cases import filtered
     from heldout.commands.loader import load_sides, load_suite
@@ -40,9 +40,9 @@ def split(
             raise Refusal(f"--where {quoted(condition)} names no value", "Write FIELD=VALUE.")
         wanted.setdefault(name, []).append(value)
     if format == "jsonl" or wanted:  # Both tell of a case's content, which a seal withholds.
-        suite = load_suite(cases, id_field=id_field, keep_records=format == "jsonl", side=side)
+        suite = load_suite(cases, reading, keep_records=format == "jsonl", side=side)
     else:
-        suite = load_sides(cases, id_field=id_field)
+        suite = load_sides(cases, reading)
     for note in suite.table.notes:
         output.note(f"Warning: {note}")
     suite = filtered(suite, wanted)

@@ -61,7 +61,7 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates
     sample = _pilot(loaded) if pilots else None
     spread = stated(rates, policy) if sample is None else measured(sample, policy, rates)
     withheld = loaded.suite is not None and not loaded.suite.rows[HELD_OUT].any()
-    sealed = loader.sealed_count([*pilots, files.cases]) if withheld else None
+    sealed = len(loaded.seal.state.judged) if withheld and loaded.seal else None
     whole, held_out = layouts(loaded, sample, sealed, policy, rates)
     if whole is not None and policy.cluster is not None:
         spread = replace(spread, cluster_size=weighted_size(whole))

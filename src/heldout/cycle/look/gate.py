@@ -1,13 +1,12 @@
 """Spending a look. It is in the ledger before anything is known to the caller."""
 
-import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heldout import readers
+from heldout import _version
 from heldout.cycle.look import leaked, status, trial
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.look.trial import Trial
@@ -17,13 +16,12 @@ from heldout.cycle.record.events import Leak, Look, Peek, Sealing
 from heldout.cycle.record.plan import flags_as_keys
 from heldout.cycle.record.project import Project, overtaken
 from heldout.cycle.record.state import State
-from heldout.cycle.screen import corpus
+from heldout.cycle.screen import corpus, door
 from heldout.cycle.screen.corpus import Corpus, KeyFile
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Findings, Note
 from heldout.readers import Data, Suite
-from heldout.readers.tables.names import ROLES
 
 
 class Readiness(Struct, frozen=True, kw_only=True):
@@ -97,15 +95,11 @@ def gate(project: Project, baseline: Data, candidate: Data, key: KeyFile = None)
         attempts.append(evaluated.report(now) if evaluated else None)
         return _look(now, digests, attempts[0], found, notes)
 
-    after = project.record(step)
+    after = project.record(state, step)
     place = _recorded(after, digests)
     assert place is not None
     findings = next(iter(attempts), None) or recompute(project, after, place, given, key)
-    named = {
-        role: os.fspath(data) if readers.is_path(data) else None
-        for role, data in zip(ROLES, (baseline, candidate), strict=True)
-    }
-    return Answer(replace(findings, inputs=named), replayed=not attempts)
+    return Answer(replace(findings, inputs=door.named(baseline, candidate)), replayed=not attempts)
 
 
 def state_of_look(state: State, place: int) -> State:
@@ -120,7 +114,13 @@ def state_of_look(state: State, place: int) -> State:
 
 
 def recompute(
-    project: Project, state: State, place: int, given: Submission, key: KeyFile
+    project: Project,
+    state: State,
+    place: int,
+    given: Submission,
+    key: KeyFile,
+    *,
+    same_verdict: bool = True,
 ) -> Findings:
     """The report of the look at this place in the ledger, from the submission that it records."""
     look = events.of(state.entries[place])
@@ -132,13 +132,24 @@ def recompute(
     suite = cases.checked(then)[0]
     evaluated = _evaluate(then, suite, given, look.leaked, look.notes, cases.secret)
     findings = evaluated.report(then) if evaluated else None
-    if findings is None or (findings.id, findings.verdict) != (look.report, look.verdict):
-        raise Refusal(
-            f"these runs had look {look.look} of {quoted(look.cycle)}, but its report cannot be "
-            "made again: the optimize cases or the version of heldout have changed",
-            "Restore them, or use the saved report.",
-        )
-    return findings
+    if (
+        findings
+        and findings.id == look.report
+        and (findings.verdict == look.verdict or not same_verdict)
+    ):
+        return findings
+    cause = "the optimize cases or the version of heldout have changed"
+    remedy = "Restore them, or use the saved report."
+    if look.evaluator < _version.EVALUATOR_REVISION:
+        cause = f"it came from an older evaluator (revision {look.evaluator})"
+        if findings is None or findings.id != look.report:
+            cause += ", or the optimize cases have changed"
+        remedy = "No look was spent. `heldout verify` on the saved report says what differs."
+    raise Refusal(
+        f"these runs had look {look.look} of {quoted(look.cycle)}, but its report cannot be "
+        f"made again: {cause}",
+        remedy,
+    )
 
 
 def _evaluate(
@@ -179,6 +190,7 @@ def _look(
         closed=number >= state.plan.looks or (findings is not None and findings.verdict == "pass"),
         leaked=tuple(sorted(found)),
         notes=tuple(notes),
+        evaluator=_version.EVALUATOR_REVISION,
     )
 
 

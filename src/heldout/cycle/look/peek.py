@@ -82,7 +82,7 @@ def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = No
     """Each held-out case's id and input. Any other field might give its answer away."""
     state = project.sealed()
     fields, records = blinding.inputs_of(project, state.plan, _held_out(project, state, key)[1])
-    project.record(lambda _: events.Unsealing(fields=fields, reason=reason))
+    project.record(state, lambda _: events.Unsealing(fields=fields, reason=reason))
     return records
 
 

@@ -8,12 +8,14 @@ import polars as pl
 from heldout.cycle.record import vault
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
+from heldout.cycle.screen import door
 from heldout.cycle.screen.corpus import as_series
 from heldout.cycle.screen.screen import Screen
-from heldout.engine import identity
+from heldout.engine import Inputs, identity
+from heldout.engine.evidence.selection import Scope
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
-from heldout.readers import Data, Run, reading
+from heldout.readers import Data, Run, Suite
 from heldout.readers.labels import Labels
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.names import ROLES
@@ -30,16 +32,35 @@ class Submission:
 
     @classmethod
     def read(cls, project: Project, state: State, baseline: Data, candidate: Data) -> Self:
-        files, own = state.plan.files(project.base), Screen(project, state)
+        files = state.plan.files(project.base)
+        entrance = door.Door([baseline, candidate], files, Screen(project, state))
         first, second = (
-            _read_run(own, data, role)
+            _without_refs(entrance.submitted(data, role), state)
             for role, data in zip(ROLES, (baseline, candidate), strict=True)
         )
-        for screen in Screen.around([project.root, baseline, candidate]):
+        for screen in entrance.screens:
             if screen.project != project:
                 _require_apart(screen, state)
-        extras = reading.labels(files), reading.trusted(files), reading.trained_on(files)
-        return cls((first, second), *extras)
+        return cls((first, second), *door.labels(files), door.trained_on(files))
+
+    def inputs(self, suite: Suite, scope: Scope) -> Inputs:
+        return Inputs(
+            baseline=self.runs[0],
+            candidate=self.runs[1],
+            suite=suite,
+            labels=self.labels,
+            trusted=self.trusted,
+            scope=scope,
+        )
+
+    def only(self, ids: pl.Series) -> Self:
+        trusted = self.trusted and self.trusted.only(ids)
+        return replace(
+            self,
+            runs=(self.runs[0].only(ids), self.runs[1].only(ids)),
+            labels=self.labels and self.labels.only(ids),
+            trusted=trusted if trusted and trusted.rows.height else None,
+        )
 
     def digests(self, secret: str | None) -> dict[str, str]:
         """What makes two submissions the same. No held-out answer goes into it."""
@@ -90,12 +111,6 @@ def _require_apart(other: Screen, state: State) -> None:
             "Gate them in that project or, if the cases are unrelated, outside its folder.",
             other.name,
         )
-
-
-def _read_run(screen: Screen, data: Data, role: str) -> Run:
-    plan = screen.state.plan
-    table = reading.run_table(data, role, plan.id_field, plan.policy, keep_text=True)
-    return _without_refs(Run.of(table, screen.id_field_of(table)), screen.state)
 
 
 def _without_refs(run: Run, state: State) -> Run:

@@ -16,7 +16,6 @@ from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.readers import Suite
-from heldout.readers.labels import Labels
 from heldout.readers.tables import cells, columns
 from heldout.readers.tables.names import ROLES
 from heldout.readers.tables.suite import HELD_OUT
@@ -31,23 +30,9 @@ def optimize_side(state: State, suite: Suite, given: Submission) -> Evaluation |
     ids = ids if state.plan.generalization else given.covered(ids)
     if ids.is_empty():
         return None
-    trusted = _only(given.trusted, ids)
-    inputs = Inputs(
-        baseline=given.runs[0].only(ids),
-        candidate=given.runs[1].only(ids),
-        suite=corpus.only(suite, ids),
-        labels=_only(given.labels, ids),
-        trusted=trusted if trusted and trusted.rows.height else None,
-        scope=Scope(sealed=True, own_split=True),
-    )
+    inputs = given.only(ids).inputs(corpus.only(suite, ids), Scope(sealed=True, own_split=True))
     policy = replace(state.plan.look_policy, split="optimize", require_slice=())
     return engine.evaluate(inputs, policy)
-
-
-def _only(labels: Labels | None, ids: pl.Series) -> Labels | None:
-    if labels is None:
-        return None
-    return replace(labels, rows=labels.rows.filter(pl.col("id").is_in(ids.implode())))
 
 
 @dataclass(frozen=True)
@@ -70,26 +55,13 @@ class Trial:
             own_split=True,
             sealed=True,
         )
-        inputs = Inputs(
-            baseline=given.runs[0],
-            candidate=given.runs[1],
-            suite=suite,
-            labels=given.labels,
-            trusted=given.trusted,
-            scope=scope,
-        )
-        return cls(inputs, state.plan.look_policy, state.seal.vault is not None)
+        return cls(given.inputs(suite, scope), state.plan.look_policy, state.seal.vault is not None)
 
     @classmethod
     def of_peek(cls, state: State, suite: Suite, given: Submission, ids: list[str]) -> "Trial":
         others = set(state.seal.ids(held_out=True)) - set(ids)
-        inputs = Inputs(
-            baseline=given.runs[0],
-            candidate=given.runs[1],
-            suite=suite,
-            labels=given.labels,
-            scope=Scope(excluded={"not_asked": others}, own_split=True),
-        )
+        scope = Scope(excluded={"not_asked": others}, own_split=True)
+        inputs = replace(given.inputs(suite, scope), trusted=None)
         policy = replace(state.plan.look_policy, guard=(), slice=(), require_slice=())
         return cls(inputs, policy, state.seal.vault is not None)
 

@@ -41,6 +41,7 @@ class Look(_Event, frozen=True, kw_only=True, tag="look"):
     Attributes:
         inputs: A digest of each run, and of the files that go with them.
         notes: Warnings about the corpus and the leak scan as they were then.
+        evaluator: The revision that judged it.
     """
 
     cycle: str
@@ -51,6 +52,7 @@ class Look(_Event, frozen=True, kw_only=True, tag="look"):
     closed: bool
     leaked: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
+    evaluator: int = 1
 
 
 class Peek(_Event, frozen=True, kw_only=True, tag="peek"):
@@ -78,6 +80,8 @@ Event = Sealing | Look | Peek | Unsealing | Leak
 
 def stored(event: Event) -> tuple[str, dict[str, Any]]:
     data = msgspec.to_builtins(event)
+    if data.get("evaluator") == 1:  # So that the first release can still read a shared ledger.
+        del data["evaluator"]
     return data.pop("kind"), data
 
 

@@ -15,13 +15,14 @@ from msgspec import Meta, Struct
 
 from heldout.engine.gates.generalization import ROLLBACK, SHIP
 from heldout.model.errors import Refusal, listed, quoted
-from heldout.model.files import Files
+from heldout.model.files import Files, Reading
 from heldout.model.policy import Policy
 from heldout.model.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.readers.files import encoding
 
 FILE: Final = "heldout.toml"
 
+_FILE_KEYS = frozenset(field.name for field in fields(Files))
 _Name = Annotated[str, Meta(min_length=1)]
 _Names = _Name | tuple[_Name, ...]
 _Similarity = Annotated[float, Meta(gt=0, le=1)]
@@ -60,13 +61,6 @@ class Sharing(_Table, frozen=True):
     branch: str = "heldout-ledger"
 
 
-class _GateFiles(_Table, frozen=True):
-    id_field: _Name | None = None
-    labels: _Names = ()
-    trusted: _Name | None = None
-    trained_on: _Name | None = None
-
-
 class Plan(_Table, frozen=True):
     """What was decided before any held-out result was seen. Paths start at the plan's folder."""
 
@@ -86,27 +80,28 @@ class Plan(_Table, frozen=True):
     @property
     def policy(self) -> Policy:
         """The policy as written, with the alpha of the whole cycle."""
-        options = {k: v for k, v in self.gate.items() if k not in _GateFiles.__struct_fields__}
+        options = {k: v for k, v in self.gate.items() if k not in _FILE_KEYS}
         return Policy.of({"gate" if k == "name" else k: v for k, v in options.items()})
 
     @property
     def look_policy(self) -> Policy:
         policy = self.policy
-        # The regression gate passes unless a drop is shown, so a smaller alpha would loosen it.
-        shares = 1 if policy.gate == "regression" else self.looks
+        # A tripwire passes unless a drop is shown, so a smaller alpha would loosen it.
+        shares = 1 if policy.rule.test == "tripwire" else self.looks
         return replace(policy, alpha=policy.alpha / shares, split="heldout")
 
     @property
-    def id_field(self) -> str | None:
-        return self.files(Path()).id_field
+    def reading(self) -> Reading:
+        return self.files(Path()).into(Reading)
 
     def files(self, root: Path) -> Files:
-        given = {k: v for k, v in self.gate.items() if k in _GateFiles.__struct_fields__}
-        named = msgspec.convert(given, _GateFiles)
-        return Files(
+        named = Files.of({k: v for k, v in self.gate.items() if k in _FILE_KEYS})
+        if "" in (named.id_field, *named.paths):
+            raise Refusal("the name of a file or field is blank", "Give it, or remove the key.")
+        return replace(
+            named,
             cases=str(root / self.cases),
-            id_field=named.id_field,
-            labels=tuple(str(root / path) for path in several(named.labels)),
+            labels=tuple(str(root / path) for path in named.labels),
             trusted=named.trusted and str(root / named.trusted),
             trained_on=named.trained_on and str(root / named.trained_on),
         )
@@ -159,11 +154,11 @@ def _check(plan: Plan) -> None:
         raise Refusal(
             f"there is no key {listed(misplaced)}", "The gate is `name`; `cases` goes at the top."
         )
-    policy, _ = plan.policy, (plan.look_policy, plan.id_field)
+    policy, _ = plan.policy, (plan.look_policy, plan.reading)
     if policy.split not in (None, "heldout"):
         raise Refusal("split cannot be chosen", "Leave it out: a gate judges the held-out side.")
     if rule := plan.generalization:
-        if policy.gate != "better":
+        if not policy.rule.shows_gain:
             raise Refusal(
                 f"name is {quoted(policy.gate)}, but [generalization] is for the better gate",
                 "Remove that table, or choose the better gate.",
@@ -178,7 +173,7 @@ def flags_as_keys() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        keys = {*(field.name for field in fields(Policy)), *_GateFiles.__struct_fields__}
+        keys = {*(field.name for field in fields(Policy)), *_FILE_KEYS} - {"cases"}
         flags = re.findall(r"--([a-z][a-z-]*)", refusal.remedy)
         key = next((key for key in (flag.replace("-", "_") for flag in flags) if key in keys), None)
         if key is None:
@@ -205,17 +200,11 @@ def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
             yield prefix + key, quoted(value) if isinstance(value, str) else json.dumps(value)[:80]
 
 
-def toml_text(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
 def renamed(path: Path, name: str) -> str:
     """The plan's text with another cycle name, and its comments as they were."""
-    line = r"""(?m)^([ \t]*["']?cycle["']?[ \t]*=[ \t]*)("(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
-    wanted = msgspec.structs.replace(read(path), cycle=name)
-    text = re.sub(line, lambda m: m[1] + toml_text(name), encoding.read_text(path), count=1)
-    if parse(text, str(path)) != wanted:
-        raise Refusal(
-            "the cycle's name cannot be rewritten", 'Write it as cycle = "NAME".', str(path)
-        )
-    return text
+    import tomlkit
+
+    read(path)  # A faulty plan is refused in our words.
+    document = tomlkit.parse(encoding.read_text(path))
+    document["cycle"] = name
+    return document.as_string()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Self
@@ -10,7 +11,7 @@ from heldout import readers
 from heldout.cycle.record import events, plan
 from heldout.cycle.record.events import Event
 from heldout.cycle.record.ledger import Entry, Ledger, Remote
-from heldout.cycle.record.plan import Plan, Sharing
+from heldout.cycle.record.plan import Plan
 from heldout.cycle.record.state import State
 from heldout.cycle.record.store import Store
 from heldout.model.errors import Refusal, quoted
@@ -72,30 +73,25 @@ class Project:
         return State.of(self.store, Ledger(self.store.folder).read())
 
     def current(self) -> State | None:
-        return State.of(self.store, self._ledger().read())
+        """The state, from the remote if the ledger is shared."""
+        seen = self.last_seen()
+        remote = self._remote(seen)
+        return State.of(self.store, Ledger(self.store.folder, remote).read()) if remote else seen
 
     def sealed(self) -> State:
         return _required(self.current())
 
-    def _ledger(self) -> Ledger:
+    def _remote(self, known: State | None) -> Remote | None:
         # Once a ledger is shared, the registered plan says where, so no edit can swap it.
-        seen = self.last_seen()
-        sharing: Sharing | None = seen.plan.ledger if seen else None
-        if sharing is None and (seen is None or self._asks_to_share()):
-            sharing = self.read_plan().ledger
-        return Ledger(
-            self.store.folder, Remote(sharing.remote, sharing.branch) if sharing else None
-        )
+        sharing = (known.plan if known else self.read_plan()).ledger
+        if known and sharing is None:
+            with suppress(Refusal):
+                sharing = self.read_plan().ledger
+        return Remote(sharing.remote, sharing.branch) if sharing else None
 
-    def _asks_to_share(self) -> bool:
-        try:
-            return self.read_plan().ledger is not None
-        except Refusal:
-            return False
-
-    def record(self, step: Callable[[State], Event | None]) -> State:
-        """Append what `step` makes of the state, under the ledger's lock. Gives the new state."""
-        return self._transact(lambda entries: step(_required(State.of(self.store, entries))))
+    def record(self, known: State, step: Callable[[State], Event | None]) -> State:
+        """Append what `step` makes of the latest state, under the lock. Gives the new state."""
+        return self._transact(known, lambda entries: step(_required(State.of(self.store, entries))))
 
     def record_after(self, known: State | None, event: Event) -> State:
         """Append an event that holds only if nothing else was recorded since `known`."""
@@ -105,10 +101,12 @@ class Project:
                 raise overtaken()
             return event
 
-        return self._transact(step)
+        return self._transact(known, step)
 
-    def _transact(self, step: Callable[[Sequence[Entry]], Event | None]) -> State:
-        entries = self._ledger().transact(
+    def _transact(
+        self, known: State | None, step: Callable[[Sequence[Entry]], Event | None]
+    ) -> State:
+        entries = Ledger(self.store.folder, self._remote(known)).transact(
             lambda entries: events.stored(event) if (event := step(entries)) else None
         )
         return _required(State.of(self.store, entries))

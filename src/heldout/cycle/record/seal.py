@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from heldout.cycle.record import vault
 from heldout.model.errors import Refusal
+from heldout.model.files import Reading
 from heldout.readers.tables import cells, names
 
 FORMAT: Final = "heldout-seal/v1"
@@ -77,9 +78,9 @@ def input_digests(rows: pl.DataFrame) -> list[str | None]:
     return [text and _digest(text) for text in cells.as_ids(rows["input"]).to_list()]
 
 
-def content_digests(rows: pl.DataFrame, id_field: str | None) -> list[str | None]:
+def content_digests(rows: pl.DataFrame, reading: Reading) -> list[str | None]:
     """Digests that no id, key order, row order or empty cell changes."""
-    ids = {*names.ID, cells.normal_name(id_field or "id")}
+    ids = {*names.ID, cells.normal_name(reading.id_field or "id")}
     fields = sorted(c for c in rows.columns if c[:1] != "\0" and cells.normal_name(c) not in ids)
     if not fields:
         return [None] * rows.height

@@ -114,7 +114,7 @@ def judged(seal: Seal, plan: Plan) -> list[Sealed]:
 def fewest_cases(plan: Plan) -> int:
     """With fewer independent held-out cases than this, no candidate can pass."""
     policy = plan.look_policy
-    if policy.gate == "regression" and policy.max_broken is not None:
+    if policy.rule.test == "tripwire" and policy.max_broken is not None:
         return policy.fewest_cases
     return max(policy.fewest_cases, fewest_to_pass(policy.alpha))
 

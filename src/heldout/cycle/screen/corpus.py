@@ -17,7 +17,7 @@ from heldout.cycle.record.state import State
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
 from heldout.model.findings import Note
-from heldout.readers import Suite
+from heldout.readers import Data, Suite
 from heldout.readers.files.source import locate
 from heldout.readers.tables.table import Record
 
@@ -41,17 +41,17 @@ class Corpus:
             suite, secret = plain(project, state.plan, records=records), None
         else:
             secret, hidden = open_vault(project, state.seal.vault, key)
-            suite = of_records([*open_records(project, state), *hidden])
+            suite = of_records([*open_records(project, state), *hidden], state.plan)
         return cls(suite.with_sides(as_series(state.seal.ids(held_out=True))), secret)
 
-    def digests(self, id_field: str | None) -> dict[str, str | None]:
-        plain = seal.content_digests(self.suite.rows, id_field)
+    def digests(self, plan: Plan) -> dict[str, str | None]:
+        plain = seal.content_digests(self.suite.rows, plan.reading)
         keyed = (seal.keyed(digest, self.secret) for digest in plain)
         return dict(zip(self.suite.rows["id"], keyed, strict=True))
 
     def checked(self, state: State) -> tuple[Suite, list[Note]]:
         """The sealed cases and no others, once the held-out ones are known to be unchanged."""
-        now, live = self.digests(state.plan.id_field), state.seal.live
+        now, live = self.digests(state.plan), state.seal.live
         altered = [c for c in live if c.id not in now or now[c.id] != c.content]
         for change, ids in (
             ("removed", [c.id for c in altered if c.held_out and c.id not in now]),
@@ -103,9 +103,7 @@ def only(suite: Suite, ids: pl.Series) -> Suite:
 
 def plain(project: Project, plan: Plan, *, records: bool = False) -> Suite:
     path = project.base / plan.cases
-    return readers.read_suite(
-        path, id_field=plan.id_field, metric=plan.policy.metric, keep_records=records
-    )
+    return readers.read_suite(path, plan.reading, metric=plan.policy.metric, keep_records=records)
 
 
 def has_plain(project: Project, plan: Plan) -> bool:
@@ -118,7 +116,7 @@ def open_side(project: Project, state: State, *, records: bool = False) -> Suite
     if state.seal.vault is None:
         suite = plain(project, state.plan, records=records)
     else:
-        suite = readers.read_suite(project.store.optimize, keep_records=records)
+        suite = _stored(project.store.optimize, state.plan, records)
     return only(suite, ids).with_sides(ids.clear())
 
 
@@ -135,9 +133,14 @@ def records_of(suite: Suite) -> list[Record]:
     ]
 
 
-def of_records(records: list[Record]) -> Suite:
+def of_records(records: list[Record], plan: Plan) -> Suite:
     """A suite of records. Of several with one id, the last counts."""
-    return readers.read_suite(list({r["id"]: r for r in records}.values()), keep_records=True)
+    return _stored(list({r["id"]: r for r in records}.values()), plan, records=True)
+
+
+def _stored(cases: Data, plan: Plan, records: bool) -> Suite:
+    """Cases that we wrote, and so have their id under `id`."""
+    return readers.read_suite(cases, plan.reading, id_field=None, keep_records=records)
 
 
 def as_lines(records: list[Record]) -> bytes:

@@ -1,7 +1,7 @@
 """Recognises a seal's cases in any table, so that the loader can withhold the held-out ones."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -41,10 +41,9 @@ class Screen:
     state: State
 
     @classmethod
-    def around(cls, inputs: Iterable[Data]) -> list[Self]:
-        """One for each seal at or above the working directory or an input file."""
-        projects = Project.around(inputs)
-        return [cls(project, state) for project in projects if (state := project.last_seen())]
+    def of(cls, project: Project) -> Self | None:
+        """As last seen, without asking any remote. None if nothing is sealed there."""
+        return cls(project, state) if (state := project.last_seen()) else None
 
     @property
     def name(self) -> str:
@@ -89,7 +88,7 @@ class Screen:
 
     def id_field_of(self, table: Table) -> str | None:
         """How the plan reads a table. A table that has the sealed ids is not read by position."""
-        id_field, live = self.state.plan.id_field, pl.concat([self.held_out, self.open])
+        id_field, live = self.state.plan.reading.id_field, pl.concat([self.held_out, self.open])
         if id_field != names.POSITION:
             return id_field
         column = columns.lookup(table.rows, "id")
@@ -98,10 +97,11 @@ class Screen:
             return id_field if len(ids) == len(live) > ids.n_unique() else "id"
         return id_field
 
-    def sight(self, table: Table, id_field: str | None) -> Sighting:
-        if id_field == self.state.plan.id_field == names.POSITION:
+    def sight(self, table: Table) -> Sighting:
+        id_field = table.reading.id_field
+        if id_field == self.state.plan.reading.id_field == names.POSITION:
             self._require_whole(table)
-        rows = columns.identified(table, id_field)
+        rows = columns.identified(table)
         planned = as_series(list(table.planned))
         ids = rows["id"]
         held, opened = _among(ids, self.held_out), _among(ids, self.open)
@@ -164,7 +164,7 @@ class Screen:
         digests = (
             seal.input_digests(rows)
             if kind == "input"
-            else seal.content_digests(rows, self.state.plan.id_field)
+            else seal.content_digests(rows, self.state.plan.reading)
         )
         secret, known = (
             {getattr(c, kind) for c in self.state.seal.cases if c.held_out == side} - {None}

@@ -56,7 +56,7 @@ class Withheld:
 
     def require_own_ids(self, id_field: str | None, name: str) -> None:
         """Before held-out ids are printed: under another id field they could be anything."""
-        usual = {None, *names.ID, *(screen.state.plan.id_field for screen in self.screens)}
+        usual = {None, *names.ID, *(screen.state.plan.reading.id_field for screen in self.screens)}
         own = pl.concat([screen.held_out for screen in self.screens])
         if id_field not in usual or not self.held_out.is_in(own.implode()).all():
             raise Refusal(
@@ -85,10 +85,7 @@ class Withheld:
         return kept
 
     def labels(self, labels: Labels | None) -> Labels | None:
-        if labels is None:
-            return None
-        allowed = self._allowed(labels.rows["id"])
-        return replace(labels, rows=labels.rows.filter(pl.col("id").is_in(allowed.implode())))
+        return labels and labels.only(self._allowed(labels.rows["id"]))
 
     def suite_for(self, runs: Sequence[Run]) -> Suite:
         """The union of screened runs' cases, with the corpus's fields if it has them all."""

@@ -8,12 +8,12 @@ from heldout.cycle.record import plan as plans
 from heldout.cycle.record.plan import Plan, SplitRule
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State, fewest_cases
+from heldout.cycle.screen import door
 from heldout.cycle.screen.screen import Screen
 from heldout.cycle.sealing import relatives
 from heldout.cycle.sealing.draft import Draft, Request, draft
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
-from heldout.readers import reading
 from heldout.readers.files.source import locate
 from heldout.stats.clusters import MIN_CLUSTERS
 
@@ -29,7 +29,7 @@ def checked_draft(project: Project, plan: Plan, state: State | None, request: Re
         raise Refusal("nothing is sealed, so there is nothing to redraw", "Leave out --redraw.")
     drafted = draft(project, plan, state, request)
     _require_own_cases(project, plan, drafted)
-    trained_on = trained_on_digest(reading.trained_on(plan.files(project.base)))
+    trained_on = trained_on_digest(door.trained_on(plan.files(project.base)))
     if state and state.used and trained_on != state.sealing.trained_on:
         raise Refusal(
             "trained_on decides which cases count, so it cannot change between their looks",
@@ -73,11 +73,11 @@ def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
     """A second project inside or beside a sealed one would give its cases a second budget."""
     cases = locate(project.base / plan.cases)[0]
     for other in Project.above([project.root, cases]):
-        if other == project or (state := other.last_seen()) is None:
+        if other == project or (screen := Screen.of(other)) is None:
             continue
-        theirs = {c.id for c in state.seal.cases if c.held_out}
-        inputs = {c.input for c in state.seal.cases if c.held_out} - {None}
-        if Screen(other, state).is_corpus(project.base / plan.cases) or any(
+        theirs = {c.id for c in screen.state.seal.cases if c.held_out}
+        inputs = {c.input for c in screen.state.seal.cases if c.held_out} - {None}
+        if screen.is_corpus(project.base / plan.cases) or any(
             c.id in theirs or c.input in inputs for c in drafted.seal.live
         ):
             raise Refusal(

@@ -97,7 +97,7 @@ def _corpus(
         suite = corpus.plain(project, plan, records=vaulted)
         if not vaulted:
             return Corpus(suite)
-        return Corpus(corpus.of_records(corpus.records_of(suite)), vault.new_secret())
+        return Corpus(corpus.of_records(corpus.records_of(suite), plan), vault.new_secret())
     secret, hidden = corpus.open_vault(project, state.seal.vault, key)
     records = []
     if project.store.optimize.exists() or not corpus.has_plain(project, plan):
@@ -105,4 +105,4 @@ def _corpus(
     records += hidden
     if corpus.has_plain(project, plan):
         records += corpus.records_of(corpus.plain(project, plan, records=True))
-    return Corpus(corpus.of_records(records), secret)
+    return Corpus(corpus.of_records(records, plan), secret)

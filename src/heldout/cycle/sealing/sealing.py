@@ -172,7 +172,7 @@ def _summary(
     sealed, policy = drafted.seal, plan.look_policy
     covered, needed = judged(sealed, plan), shortfall(sealed, plan)
     gain = None
-    if policy.gate == "better" and not needed and not policy.range:
+    if policy.rule.shows_gain and not needed and not policy.range:
         inputs = sum(not case.clone for case in covered)
         gain = detectable_gain(inputs, DISCORDANT, policy.alpha, threshold=policy.threshold)
     return Summary(

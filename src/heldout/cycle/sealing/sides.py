@@ -70,7 +70,7 @@ def _described(corpus: Corpus, plan: Plan) -> list[Sealed]:
     suite = corpus.suite
     ids, inputs = suite.rows["id"].to_list(), relatives.inputs(suite)
     leaders = dict(zip(reversed(inputs), reversed(ids), strict=True))
-    contents = corpus.digests(plan.id_field)
+    contents = corpus.digests(plan)
     groups = relatives.groups(suite, plan.split, plan.leaks.field)
     texts = seal.input_digests(suite.rows)
     return [

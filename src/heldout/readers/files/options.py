@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from heldout.model.files import Reading
+
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """What the caller wants of a file.
+class ReadOptions(Reading):
+    """What the caller wants of a file, beside the user's way of reading it.
 
     Attributes:
         role: Whether the file is wanted as a run or as a suite.
-        id_field: The user's --id-field.
         metric: The user's --metric, for a log in which it decides what to read.
         graded: Whether an oracle will grade the outputs, so that a bare column holds answers.
         keep_text: If false, long output text may be replaced by its digest.
@@ -20,7 +21,6 @@ class ReadOptions:
     """
 
     role: Literal["run", "suite"] = "run"
-    id_field: str | None = None
     metric: str | None = None
     graded: bool = False
     keep_text: bool = True

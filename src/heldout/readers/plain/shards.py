@@ -185,7 +185,7 @@ def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
                 _ONE_RUN,
                 source.name,
             )
-    key = arms.keys(table, source.options.id_field)
+    key = arms.keys(table.by(source.options.id_field))
     if key.n_unique() == key.height:
         return
     rows = key.with_columns(

@@ -61,19 +61,19 @@ def labels(rows: pl.DataFrame) -> list[pl.Series]:
     ]
 
 
-def keys(table: Table, id_field: str | None) -> pl.DataFrame:
+def keys(table: Table) -> pl.DataFrame:
     """What tells the rows of one run apart: the id, and the trial if there is one."""
-    rows = columns.standardised(columns.identified(table, id_field), ["trial"], names.RUN_ALIASES)
+    rows = columns.standardised(columns.identified(table), ["trial"], names.RUN_ALIASES)
     return rows.select(name for name in ("id", "trial") if name in rows.columns)
 
 
-def require_one_run(table: Table, id_field: str | None) -> None:
+def require_one_run(table: Table) -> None:
     """Else --trials would average the systems as if they were repeats of one."""
     for label in labels(table.rows) if table.metrics is None else ():
         given = label.drop_nulls()
         if given.is_empty() or (given == given[0]).all():
             continue
-        key = keys(table, id_field)
+        key = keys(table)
         if key.n_unique() < key.with_columns(label=label).n_unique():
             choices = given.unique().sort()
             raise Refusal(

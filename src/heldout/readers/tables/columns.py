@@ -32,15 +32,15 @@ def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
     return inner if inner.null_count() < len(inner) else None
 
 
-def identified(table: Table, id_field: str | None) -> pl.DataFrame:
+def identified(table: Table) -> pl.DataFrame:
     """The rows with a text column `id` that has no blanks."""
     rows = table.rows
     _require_one_spelling(table)
     if rows.is_empty():
         return rows.with_columns(id=pl.lit(None, pl.String))
-    if id_field == names.POSITION:
+    if table.reading.id_field == names.POSITION:
         return rows.with_columns(id=pl.int_range(1, pl.len() + 1).cast(pl.String))
-    source = _id_column(table, id_field)
+    source = _id_column(table)
     ids = cells.as_ids(source).alias("id")
     if ids.has_nulls():
         raise Refusal(
@@ -66,18 +66,19 @@ def _require_one_spelling(table: Table) -> None:
             )
 
 
-def emptied(table: Table, id_field: str | None) -> Table:
-    """The table without its rows, noting whether they had the user's id field."""
+def emptied(table: Table) -> Table:
+    """The table without its rows, and without the user's id field unless they had it."""
+    id_field = table.reading.id_field
     found = id_field in (None, names.POSITION) or lookup(table.rows, id_field or "") is not None
-    return replace(table, rows=table.rows.clear(), id_field=id_field if found else None)
+    return replace(table.by(id_field if found else None), rows=table.rows.clear())
 
 
-def _id_column(table: Table, id_field: str | None) -> pl.Series:
-    rows = table.rows
+def _id_column(table: Table) -> pl.Series:
+    rows, id_field = table.rows, table.reading.id_field
     if id_field is not None and (chosen := lookup(rows, id_field)) is not None:
         return chosen
     usual = [column for name in names.ID if (column := names.find(rows.columns, name))]
-    # One --id-field serves every file of a command; the loader checks that one has it.
+    # One --id-field serves every file of a command; the door checks that one has it.
     if usual and (len(usual) == 1 or cells.normal_name(usual[0]) == "id"):
         return rows.get_column(usual[0])
     if usual:

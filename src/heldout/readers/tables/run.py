@@ -24,20 +24,20 @@ class Run:
     rows: pl.DataFrame
 
     @classmethod
-    def of(cls, table: Table, id_field: str | None = None) -> Self:
+    def of(cls, table: Table) -> Self:
         if table.rows.is_empty() and table.unlisted is None:
             raise Refusal(
                 "there are no results in it",
                 "Check that the run finished and that it logs each case.",
                 table.name,
             )
-        arms.require_one_run(table, id_field)
-        rows = columns.standardised(columns.identified(table, id_field), _KNOWN, names.RUN_ALIASES)
-        own_ids = table.planned or table.positional
+        arms.require_one_run(table)
+        rows = columns.standardised(columns.identified(table), _KNOWN, names.RUN_ALIASES)
+        id_field, own_ids = table.reading.id_field, table.planned or table.positional
         if id_field is not None and own_ids and not rows["id"].equals(table.rows["id"]):
             table = replace(table, planned=(), positional=id_field == names.POSITION)
         rows = _with_status(rows)
-        return cls(replace(columns.emptied(table, id_field), records=None), order.by_id(rows))
+        return cls(replace(columns.emptied(table), records=None), order.by_id(rows))
 
     @property
     def name(self) -> str:

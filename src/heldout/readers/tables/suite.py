@@ -26,7 +26,7 @@ class Suite:
     rows: pl.DataFrame
 
     @classmethod
-    def of(cls, table: Table, id_field: str | None = None) -> Self:
+    def of(cls, table: Table) -> Self:
         if table.partial:
             raise Refusal(
                 f"this cannot serve as the suite, because {table.partial}",
@@ -35,7 +35,7 @@ class Suite:
             )
         if table.rows.is_empty():
             raise Refusal("there are no cases in it", "Give a file of cases.", table.name)
-        rows = columns.identified(table, id_field).with_row_index(ROW)
+        rows = columns.identified(table).with_row_index(ROW)
         repeats = names.find(rows.columns, "trial") and rows["id"].is_duplicated().any()
         if table.metrics is not None or repeats:
             rows = _cases_of_run(table, rows)
@@ -47,7 +47,7 @@ class Suite:
         sides = np.zeros(rows.height, dtype=bool)
         sides[held_out_positions(rows.height)] = True
         rows = rows.with_columns(pl.Series(HELD_OUT, sides))
-        return cls(columns.emptied(table, id_field), rows)
+        return cls(columns.emptied(table), rows)
 
     @property
     def name(self) -> str:

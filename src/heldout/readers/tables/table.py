@@ -1,13 +1,14 @@
 """What every reader returns: the rows of one file as columns, and what the file says of them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
 from heldout.model.errors import Refusal, quoted
+from heldout.model.files import Reading
 from heldout.readers.files import limits
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
@@ -40,7 +41,7 @@ class Table:
         unlisted: For a file that lists only some outcomes, the cells of every other case.
         derived: Fields that follow from the id.
         notes: Warnings for the report.
-        id_field: The user's --id-field, once this table has been found to have it.
+        reading: How the user wants it read. `readers.read` sets it, so no reader need do so.
         unpicked: The part of FILE#NAME that a reader with `picks` leaves for the rows to answer.
         shards: A folder's files, each with its unit. The high bits of a place index them.
         copies: Columns that only repeat another under its standard name.
@@ -63,10 +64,14 @@ class Table:
     unlisted: Mapping[str, Any] | None = None
     derived: Mapping[str, Callable[[pl.Series], pl.Series]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    id_field: str | None = None
+    reading: Reading = Reading()
     unpicked: str | None = None
     shards: Sequence[tuple[str, str]] = ()
     copies: frozenset[str] = frozenset()
+
+    def by(self, id_field: str | None) -> Self:
+        """The table with its cases told apart by another field."""
+        return replace(self, reading=replace(self.reading, id_field=id_field))
 
     def place(self, place: object) -> str:
         if self.shards and isinstance(place, int):

@@ -1,0 +1,156 @@
+"""The one door through which every command reads users' cases and results.
+
+Seals are looked for upwards from the working directory and from each file given. Each ledger is
+read once, and the door notes what each seal recognises in what passes through.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from heldout import readers
+from heldout.cycle.record.project import Project
+from heldout.cycle.screen import masking
+from heldout.cycle.screen.screen import Screen, Sighting
+from heldout.cycle.screen.withheld import Withheld
+from heldout.model.errors import Refusal, quoted
+from heldout.model.files import Files, Reading
+from heldout.model.findings import Note
+from heldout.model.policy import Policy
+from heldout.readers import Data, Run, Suite
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.files.source import locate
+from heldout.readers.labels import Labels, read_labels
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Table
+
+
+class Door:
+    """Reads one command's files. `own` is a seal that applies too, and has been read already."""
+
+    def __init__(
+        self, inputs: Iterable[Data], reading: Reading = Reading(), own: Screen | None = None
+    ) -> None:
+        self._found = [
+            own if own and project == own.project else Screen.of(project)
+            for project in Project.around([own and own.project.root, *inputs])
+        ]
+        self.screens = list(filter(None, self._found))
+        self.reading, self._own = reading, own
+        self._sightings: list[list[Sighting]] = []
+
+    def owner(self, cases: Data) -> Screen | None:
+        return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
+
+    def suite(self, cases: Data, *, metric: str | None = None, keep_records: bool = False) -> Suite:
+        reading = self.reading
+        if owner := self.owner(cases):
+            reading = owner.state.plan.reading.into(Reading, **reading.stated)
+            if owner.state.seal.vault and not os.path.exists(cases):
+                cases = owner.project.store.optimize
+        options = reading.into(ReadOptions, role="suite", metric=metric, keep_records=keep_records)
+        table = self._sighted(readers.read(cases, "cases", options))
+        try:
+            return Suite.of(table)
+        except Refusal as refusal:
+            if not self.withheld():
+                raise
+            problem = masking.without_quotes(refusal.problem)  # Any field can be made the id.
+            raise type(refusal)(problem, refusal.remedy, refusal.where) from None
+
+    def run(self, data: Data, label: str, policy: Policy, *, keep_text: bool) -> Run:
+        """A run from which `withheld` has yet to take the held-out cases."""
+        return Run.of(self._sighted(self._table(data, label, policy, keep_text)))
+
+    def submitted(self, data: Data, label: str) -> Run:
+        """A run in full, as the plan of `own` reads it: for a look or peek, which is recorded."""
+        assert self._own is not None
+        table = self._table(data, label, self._own.state.plan.policy, keep_text=True)
+        return Run.of(table.by(self._own.id_field_of(table)))
+
+    def _table(self, data: Data, label: str, policy: Policy, keep_text: bool) -> Table:
+        named = [policy.metric, policy.cluster, *policy.slice_fields]
+        fields = tuple(filter(None, [*named, *(guard.metric for guard in policy.guards)]))
+        options = self.reading.into(
+            ReadOptions,
+            metric=policy.metric,
+            graded=grades(policy, None),
+            keep_text=keep_text or not readers.is_path(data),
+            fields=None if self.screens else fields,  # A seal may know a case by any of them.
+        )
+        table = readers.read(data, label, options)
+        # Only the file can say that it brings oracles of its own, which need the outputs whole.
+        if not options.keep_text and names.find(table.rows.columns, "oracle"):
+            path, _ = locate(data)
+            if path.is_file() or path.is_dir():  # A pipe can be read only once.
+                return readers.read(data, label, replace(options, keep_text=True))
+        return table
+
+    def _sighted(self, table: Table) -> Table:
+        """Note what the seals find in a table, and give it with the id field to read it by."""
+        for screen in self.screens:
+            if table.reading.id_field == screen.state.plan.reading.id_field:
+                table = table.by(screen.id_field_of(table))
+        self._sightings.append([screen.sight(table) for screen in self.screens])
+        return table
+
+    def require_id_field(self, read: Sequence[Run | Suite]) -> None:
+        """A file without the field may use its usual id, but the flag must apply to some file."""
+        name = self.reading.id_field
+        if name is not None and read and all(each.table.reading.id_field is None for each in read):
+            raise Refusal(f"there is no field {quoted(name)}", "Correct --id-field.", read[0].name)
+
+    def withheld(self) -> Withheld:
+        return Withheld.of(self.screens, self._sightings)
+
+    def unsealed_plans(self) -> Iterator[Note]:
+        """Before the first seal, or in a clone that lacks it, nothing is withheld."""
+        if not all(self._found):
+            yield Note(
+                "plan_unsealed",
+                "There is a plan but no seal here, so this may cover cases that it holds out. "
+                "Pull .heldout/ if it is sealed elsewhere. If you tune on this, seal with --seen.",
+            )
+
+
+def grades(policy: Policy, suite: Suite | None) -> bool:
+    """Whether outputs will be graded, and so must be kept whole."""
+    metrics = {policy.metric, *(guard.metric for guard in policy.guards)}
+    own = suite is not None and "oracle" in suite.rows.columns
+    return bool(policy.oracle or policy.extract or "oracle" in metrics or own)
+
+
+def labels(files: Files) -> tuple[Labels | None, Labels | None]:
+    """A judge's grades, and the trusted ones."""
+    return (
+        read_labels(files.labels, files) if files.labels else None,
+        None if files.trusted is None else read_labels([files.trusted], files),
+    )
+
+
+def trained_on(files: Files) -> set[str] | None:
+    if files.trained_on is None:
+        return None
+    rows = readers.read_suite(files.trained_on, files).rows
+    named = {"id", "input_ref"} & set(rows.columns)
+    return {value for column in named for value in cells.as_ids(rows[column]).drop_nulls()}
+
+
+def named(baseline: Data, candidate: Data, files: Files | None = None) -> dict[str, Any]:
+    """A report's `inputs`: the files as the user named them. Rows in memory have no name."""
+
+    def name(data: Data) -> str | None:
+        return os.fspath(data) if readers.is_path(data) else None
+
+    given = {"baseline": name(baseline), "candidate": name(candidate)}
+    if files is None:
+        return given
+    return {
+        **given,
+        "cases": name(files.cases),
+        **vars(files.into(Reading)),
+        "labels": [name(labels) for labels in files.labels],
+        "trusted": name(files.trusted),
+        "trained_on": name(files.trained_on),
+    }
