@@ -1,17 +1,24 @@
 """Members of a zip file, including those in Zstandard."""
 
-import copy
+import io
 import struct
 import sys
 import zipfile
 import zlib
-from typing import IO, Any
+from typing import IO
 
 from heldout.model.errors import Refusal
 from heldout.readers.files import limits
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _ZSTANDARD = 93
+_LOCAL_HEADER = struct.Struct("<26xHH")
 _DAMAGE = (
+    zstd.ZstdError,
     zipfile.BadZipFile,
     zlib.error,
     struct.error,
@@ -28,6 +35,7 @@ class Archive:
     """A zip file. Of members with the same name, the last one counts."""
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
+        self._stream = stream
         self._name = name
         try:
             self._zip = zipfile.ZipFile(stream)
@@ -57,19 +65,13 @@ class Archive:
             raise self._damaged("a member does not unpack") from None
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
-        """zipfile's own support stops after one frame, and Inspect writes several."""
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-
-        raw: Any = copy.copy(member)
-        raw.compress_type, raw.file_size, raw.CRC = zipfile.ZIP_STORED, member.compress_size, None
-        try:
-            with self._zip.open(raw) as packed, zstd.ZstdFile(packed) as content:
-                data = content.read(member.file_size + 1)
-        except zstd.ZstdError:
-            raise zipfile.BadZipFile from None
+        """zipfile's own way is slower, and stops after one frame where Inspect writes several."""
+        self._stream.seek(member.header_offset)
+        self._stream.seek(sum(_LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size))), 1)
+        packed = self._stream.read(member.compress_size)
+        data = zstd.ZstdDecompressor().decompress(packed, member.file_size + 1)
+        if len(data) < member.file_size:
+            data = zstd.ZstdFile(io.BytesIO(packed)).read(member.file_size + 1)
         if len(data) != member.file_size or zlib.crc32(data) != member.CRC:
             raise zipfile.BadZipFile
         return data
