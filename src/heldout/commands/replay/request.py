@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from heldout.model.errors import Refusal
-from heldout.model.policy import DEFAULT_MIN_CASES, Gate, Policy
+from heldout.model.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +20,8 @@ class Request:
     genome: str | None = None
     labels: Sequence[str] = ()
     split: Literal["holdout", "dev"] = "holdout"
-    gate: Gate = "offline_eval"
-    min_cases: int = DEFAULT_MIN_CASES
+    gate: str = "offline_eval"
+    min_cases: int = 20
     min_delta: float = 0.0
     max_sign_p: float = 0.05
     salt_source: str | None = None
