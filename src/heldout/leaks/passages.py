@@ -1,12 +1,11 @@
 """The stretches of a row or of a text file that are compared with the cases."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any, Literal
 
 from heldout.leaks.words import valid
+from heldout.readers.files.jsontext import embedded
 
 # A cell and a whole file are texts in their own right. A line, and any other part, only helps to
 # find an edited copy in a longer text; a block is searched for quotes. A label, such as the
@@ -23,7 +22,7 @@ _SHORTEST = 7  # Characters. No shorter part can hold a case that is looked for 
 
 def text_of(cell: str) -> str:
     """A case's cell as one text: for chat messages or other JSON, the values, a line each."""
-    return _joined(_parsed(cell)) or valid(cell)
+    return _joined(embedded(cell)) or valid(cell)
 
 
 def is_name(value: object) -> bool:
@@ -34,19 +33,12 @@ def of_row(cells: Iterable[Any], row: int) -> Iterator[Passage]:
     """Each text in a row; for a nested cell, also all its texts together."""
     for cell in cells:
         texts = [valid(cell)] if isinstance(cell, str) else []
-        if isinstance(nested := _parsed(cell), dict | list):
+        if isinstance(nested := embedded(cell), dict | list):
             texts.extend(valid(leaf) for leaf in _leaves(nested, keys=True) if type(leaf) is str)
             if texts:
                 texts.append(_joined(nested))
         for text in texts:
             yield text, "label" if "_" in text and is_name(text) else "cell", row, row
-
-
-def _parsed(cell: Any) -> Any:
-    if isinstance(cell, str) and cell.startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return cell
 
 
 def _joined(value: Any) -> str:

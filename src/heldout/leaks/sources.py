@@ -13,6 +13,7 @@ import msgspec
 from heldout.leaks import passages
 from heldout.leaks.passages import Passage
 from heldout.model.errors import QUOTED, Refusal
+from heldout.readers.files.encoding import unreadable
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source, locate
 from heldout.readers.plain import delimited, json_lines
@@ -68,9 +69,8 @@ def walk(
                 skipped.append(Skipped(name, "it is not a regular file"))
         except OSError as error:
             if name in paths:
-                problem = f"it cannot be read ({error.strerror})"
-                raise Refusal(problem, "Check the path.", name) from None
-            skipped.append(Skipped(name, f"it cannot be read ({error.strerror})"))
+                raise unreadable(error, name) from None
+            skipped.append(Skipped(name, unreadable(error, name).problem))
 
 
 def _identity(path: Path) -> object:

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -80,6 +81,14 @@ def parse_finite(data: bytes, name: str, line: int | None = None) -> Any:
     real, whole = partial(_finite, float), partial(_finite, int)
     hooks = {"parse_float": real, "parse_constant": real, "parse_int": whole}
     return _parse_carefully(data, name, line, **hooks)
+
+
+def embedded(cell: Any) -> Any:
+    """The object or list that a cell of text spells. Any other cell is given back as it is."""
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
 
 
 def _parse_carefully(data: bytes, name: str, line: int | None, **hooks: Any) -> Any:

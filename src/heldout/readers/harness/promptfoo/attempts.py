@@ -1,13 +1,12 @@
 """From promptfoo's rows, however they were saved, to one arm's table with ids and trials."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from heldout.readers.files.jsontext import embedded
 from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.tables import cells, names
@@ -49,10 +48,7 @@ def is_own(name: str) -> bool:
 
 
 def _spelt(value: Any) -> str:
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    return (cells.text_of(value) or "").replace("\r\n", "\n").strip()
+    return (cells.text_of(embedded(value)) or "").replace("\r\n", "\n").strip()
 
 
 def scores(success: bool | None, score: Any, named: Mapping[str, Any]) -> Record:
