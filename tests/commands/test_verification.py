@@ -1,8 +1,14 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
-from cycles import cases, gate, ledger, sealed, write_plan, write_runs
+import pytest
+from cycles import cases, codes, gate, ledger, sealed, write_plan, write_runs
+from release.commands import RECORDED
 
+from heldout import _version, render
+from heldout.commands import differences
+from heldout.cycle.look import verdict
 from support import read_json, write_jsonl
 
 
@@ -58,3 +64,164 @@ def test_verify_is_no_way_to_a_held_out_figure(cli):
     assert fields(verify(cli)) == ["id"]
     forge(lambda report: report.update(cycle=None, inputs={"cases": "cases.jsonl"}))
     assert (verify(cli).code, verify(cli).out) == (2, "")
+
+
+def compared(cli, *flags):
+    write_runs()
+    write_jsonl("cases.jsonl", cases(topic=lambda k: k % 2))
+    asked = "--cases cases.jsonl --slice topic --out report.json".split()
+    cli("compare", "base.jsonl", "good.jsonl", *asked, *flags)
+
+
+@pytest.fixture
+def raise_revision(monkeypatch):
+    later = _version.EVALUATOR_REVISION + 1
+    return lambda: monkeypatch.setattr(_version, "EVALUATOR_REVISION", later)
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """`later(change)` makes this heldout one whose recomputed reports differ by that change."""
+
+    def become(change):
+        between = differences.between
+
+        def changed(saved, document, made):
+            report = json.loads(render.as_json(made))
+            change(report)
+            return between(saved, document, report)
+
+        monkeypatch.setattr(differences, "between", changed)
+
+    return become
+
+
+def reword(report):
+    report["reasons"][0]["message"] = "Said another way."
+    report["warnings"].append({"code": "new", "message": "A new warning."})
+
+
+def add_fields(report):
+    report["provenance"] = {"baseline": None}
+    report["policy"]["floor"] = []
+    report["selection"]["edited"] = 0
+    for part in (report["primary"], report["slices"][0], report["changes"][0]):
+        part["effect_size"] = 0.5
+
+
+def test_wording_counts_only_at_the_current_revision(cli, later, raise_revision):
+    compared(cli)
+    assert verify(cli).json["warnings"] == []
+    later(reword)
+    assert fields(verify(cli)) == ["reasons[0].message", "warnings"]
+    raise_revision()
+    assert (verify(cli).code, codes(verify(cli).json)) == (0, ["older_evaluator"])
+    said = " ".join(cli("verify", "report.json", "base.jsonl", "good.jsonl").out.split())
+    assert "was not compared" in said
+    assert "every field" not in said
+
+
+@pytest.mark.parametrize("raised", [False, True])
+def test_later_fields_are_no_difference(cli, later, raise_revision, raised):
+    compared(cli)
+    forge(lambda report: report["evaluator"].update(revision=1))
+    later(add_fields)
+    if raised:
+        raise_revision()
+    assert verify(cli).code == 0
+
+
+def test_a_later_field_cannot_be_deleted_from_a_later_report(cli, later, raise_revision):
+    raise_revision()
+    compared(cli)
+    later(add_fields)
+    assert "primary.effect_size" in fields(verify(cli))
+
+
+def test_a_corrected_figure_is_named(cli, later, raise_revision):
+    compared(cli)
+    raise_revision()
+    later(lambda report: (report.update(verdict="insufficient"), report["primary"].update(p=0.5)))
+    result = verify(cli)
+    assert (result.code, fields(result)) == (1, ["verdict", "primary.p"])
+    assert "fault has been corrected" in result.json["warnings"][0]["message"]
+
+
+def test_a_refusal_says_that_the_report_is_older(cli, raise_revision):
+    compared(cli)
+    write_jsonl("good.jsonl", [{"id": "q000", "score": 0}, {"id": "q000", "score": 1}])
+    assert "older evaluator" not in verify(cli).err
+    raise_revision()
+    result = verify(cli)
+    assert result.code == 2
+    assert "q000" in result.err
+    assert "older evaluator" in result.err
+
+
+@pytest.mark.parametrize(
+    ("edit", "field"),
+    [
+        (lambda report: report.update(verdict="fail"), "verdict"),
+        (lambda report: report["primary"].update(lower=0.49), "primary.lower"),
+        (lambda report: report["primary"].update(lower=None), "primary.lower"),
+        (lambda report: report["primary"].pop("threshold"), "primary.threshold"),
+        (lambda report: report["selection"].pop("clones"), "selection.clones"),
+        (lambda report: report["slices"].pop(), "slices"),
+        (lambda report: report["changes"][0]["fields"].clear(), "changes[0].fields"),
+        (lambda report: report.pop("changes"), "changes"),
+        (lambda report: report["evaluator"].update(revision=0), "evaluator.revision"),
+        (lambda report: report["evaluator"].update(revision=99), "evaluator.revision"),
+    ],
+)
+def test_a_lowered_revision_excuses_no_edit(cli, raise_revision, edit, field):
+    raise_revision()
+    compared(cli)
+    forge(lambda report: report["evaluator"].update(revision=1))
+    forge(edit)
+    assert (verify(cli).code, fields(verify(cli))) == (1, [field])
+
+
+def test_other_inputs_with_the_same_figures_do_not_verify(cli, raise_revision):
+    compared(cli)
+    raise_revision()
+    write_jsonl("cases.jsonl", cases(topic=lambda k: k % 2, note=str))
+    assert fields(verify(cli)) == ["id"]
+
+
+def test_no_released_field_passes_for_a_later_one():
+    def objects(value, path):
+        if isinstance(value, list):
+            for entry in value:
+                yield from objects(entry, path)
+        elif isinstance(value, dict) and path != "inputs":
+            for key, inner in value.items():
+                yield path, key
+                yield from objects(inner, f"{path}.{key}".lstrip("."))
+
+    reports = [*RECORDED.glob("reports/*.json"), *RECORDED.glob("cycles/*/*.json")]
+    kept = [read_json(path) for path in reports if path.stem not in ("ranking", "replay")]
+    keys = set(objects(kept, ""))
+    assert len(keys) > 200
+    assert not [each for each in keys if differences._came_later(*each)]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "corrected"),
+    [("good.jsonl", "insufficient"), ("memorised.jsonl", "pass")],
+)
+def test_a_corrected_look_is_named(cli, monkeypatch, raise_revision, candidate, corrected):
+    sealed(cli, "looks = 2")
+    gate(cli, candidate, "--out", "report.json")
+    raise_revision()
+    generalize = verdict.generalize
+    monkeypatch.setattr(
+        verdict, "generalize", lambda *given: replace(generalize(*given), verdict=corrected)
+    )
+    result = verify(cli, candidate)
+    assert (result.code, fields(result)[0], codes(result.json)) == (
+        1,
+        "verdict",
+        ["older_evaluator"],
+    )
+    if corrected == "pass":  # The cycle is open, so no figure may show.
+        assert fields(result) == ["verdict"]

@@ -1,15 +1,14 @@
 """Making a saved report again, and naming what differs."""
 
-import json
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from heldout import render
+from heldout import _version, render
+from heldout.commands import differences
 from heldout.commands.api import run_comparison
-from heldout.commands.report import Report
+from heldout.commands.differences import Difference
 from heldout.cycle.look import gate
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.record import events
@@ -18,40 +17,62 @@ from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import KeyFile
 from heldout.model.errors import Refusal
 from heldout.model.files import Files
-from heldout.model.findings import Findings
+from heldout.model.findings import Findings, Note
 from heldout.model.policy import Policy
-
-_MOST = 40
-_CLIP = 80
-
-
-class Difference(Struct, frozen=True):
-    field: str
-    message: str
+from heldout.render import schema
 
 
 class Verification(Struct, frozen=True):
     report: str
     verified: bool
     differences: list[Difference]
+    warnings: list[Note]
 
 
 def verify(
     path: str, baseline: str, candidate: str, *, cases: str | None = None, key: KeyFile = None
 ) -> Verification:
-    saved = Report.load(path)
+    document = schema.document(path)
+    saved = schema.result_of(document, path)
+    if not isinstance(saved, Findings):
+        remedy = "Give the report of a comparison or a gate."
+        raise Refusal("it is a ranking, which has no verdict", remedy, path)
     if "eval_run" in saved.inputs:
         raise Refusal(
             "this report is a replay's", "Run heldout replay again, and compare the ids.", path
         )
     if saved.cycle is None:
         corpus.require_no_key(key)
-        found = _compared(saved, _comparison(saved, path, baseline, candidate, cases))
     elif cases is not None:
         raise Refusal("a gate's cases are the sealed ones", "Leave out --cases.", path)
-    else:
-        found = _of_look(Project.find([path, baseline, candidate]), saved, baseline, candidate, key)
-    return Verification(saved.id, not found, found)
+    try:
+        if saved.cycle is None:
+            made = _comparison(saved, path, baseline, candidate, cases)
+            found = differences.between(saved, document, made)
+        else:
+            project = Project.find([path, baseline, candidate])
+            found = _of_look(project, saved, document, baseline, candidate, key)
+    except Refusal as refusal:
+        if not differences.is_older(saved):
+            raise
+        remedy = f"{refusal.remedy} {_origin(saved)}, which may have accepted what is refused now."
+        raise Refusal(refusal.problem, remedy, refusal.where) from None
+    notes = [_older(saved, found)] if differences.is_older(saved) else []
+    return Verification(saved.id, not found, found, notes)
+
+
+def _origin(saved: Findings) -> str:
+    revisions = f"revision {saved.evaluator.revision}; this is {_version.EVALUATOR_REVISION}"
+    return f"The report came from an older evaluator ({revisions})"
+
+
+def _older(saved: Findings, found: list[Difference]) -> Note:
+    message = f"{_origin(saved)}, so the wording of its reasons and warnings was not compared."
+    if {each.field for each in found} & {"id", "baseline", "candidate"}:
+        message += " These are other inputs, or a corrected fault changed how they are read."
+    elif found:
+        message += " Either a fault has been corrected since, or the report was edited."
+    return Note("older_evaluator", message)
 
 
 def _comparison(
@@ -70,7 +91,7 @@ def _comparison(
 
 
 def _of_look(
-    project: Project, saved: Findings, baseline: str, candidate: str, key: KeyFile
+    project: Project, saved: Findings, document: Any, baseline: str, candidate: str, key: KeyFile
 ) -> list[Difference]:
     """Only the runs that a look records are ever evaluated, and only under its own plan."""
     state = project.sealed()
@@ -85,32 +106,10 @@ def _of_look(
             for name, digest in given.digests(secret).items()
             if digest != look.inputs[name]
         ]
-        return others or _compared(saved, gate.recompute(project, state, place, given, key))
+        if others:
+            return others
+        made = gate.recompute(project, state, place, given, key, same_verdict=False)
+        if not look.closed and made.verdict != look.verdict:
+            return [Difference("verdict", "it differs now; an open look's figures stay hidden")]
+        return differences.between(saved, document, made)
     return [Difference("id", "the ledger records no look with this report")]
-
-
-def _compared(saved: Findings, made: Findings) -> list[Difference]:
-    first, second = (json.loads(render.as_json(each)) | {"inputs": None} for each in (saved, made))
-    return list(_differences("", first, second))[:_MOST]
-
-
-def _differences(field: str, saved: Any, made: Any) -> Iterator[Difference]:
-    if isinstance(saved, dict) and isinstance(made, dict):
-        for key in saved | made:
-            yield from _differences(f"{field}.{key}".lstrip("."), saved.get(key), made.get(key))
-    elif isinstance(saved, list) and isinstance(made, list):
-        if len(saved) != len(made):
-            yield Difference(field, f"saved {len(saved):,} entries, recomputed {len(made):,}")
-            return
-        for n, pair in enumerate(zip(saved, made, strict=True)):
-            yield from _differences(f"{field}[{n}]", *pair)
-    elif not _same(saved, made):
-        before, after = (json.dumps(value)[:_CLIP] for value in (saved, made))
-        yield Difference(field, f"saved {before}, recomputed {after}")
-
-
-def _same(saved: Any, made: Any) -> bool:
-    """The last digits of a figure depend on the machine's maths library."""
-    if isinstance(saved, float) and isinstance(made, float):
-        return abs(saved - made) <= 1e-9 * max(abs(saved), abs(made))
-    return bool(saved == made)

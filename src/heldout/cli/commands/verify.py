@@ -29,11 +29,13 @@ def verify(
     from heldout.commands import verification
 
     result = verification.verify(report, baseline, candidate, cases=cases, key=key_file)
+    extent = "with its verdict and figures" if result.warnings else "in every field"
     headline = (
-        f"Verified: these files give report {result.report[:12]}, in every field."
+        f"Verified: these files give report {result.report[:12]}, {extent}."
         if result.verified
         else f"Not verified: report {result.report[:12]} differs from what these files give."
     )
     rows = [(each.field, each.message) for each in result.differences]
-    output.show(result, format, [headline], cycle_text.table(rows))
+    notes = [note.message for note in result.warnings]
+    output.show(result, format, [headline], cycle_text.table(rows), notes)
     return 0 if result.verified else 1
