@@ -88,7 +88,7 @@ class Cycle:
             == validation
             and case.id not in moved
         ]
-        return cases_of(filtered(corpus.only(suite, corpus.as_series(ids)), {}))
+        return cases_of(filtered(suite.only(corpus.as_series(ids)), {}))
 
     def compare(self, baseline: Data, candidate: Data, **options: Any) -> Report:
         """Compare on the optimize cases that the runs have, as often as you like.

@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import Corpus, KeyFile, as_series
 from heldout.cycle.screen.door import Door, grades, labels, trained_on
 from heldout.cycle.screen.screen import Screen
-from heldout.cycle.screen.withheld import Withheld
 from heldout.engine import Inputs
 from heldout.engine.evidence.selection import Scope
 from heldout.model.errors import Refusal
@@ -53,26 +51,6 @@ class Loaded:
         )
 
 
-@dataclass(frozen=True)
-class Protected:
-    """Both sides of a corpus, for code that prints no held-out text.
-
-    Attributes:
-        project: The one whose seal gave the sides, if any did.
-        field: The field that the seal's plan has scanned for leaks, if it names one.
-        own_files: The files that rightly hold the sealed cases.
-    """
-
-    suite: Suite
-    project: Project | None = None
-    field: str | None = None
-    own_files: tuple[str, ...] = ()
-
-    @property
-    def sealed(self) -> bool:
-        return self.project is not None
-
-
 def load(
     results: Mapping[str, Data],
     files: Files,
@@ -92,32 +70,24 @@ def load(
     door.require_id_field([*runs.values(), *([suite] if suite else [])])
     withheld = door.withheld()
     withheld.require_open(policy.split)
-    notes = withheld.notes(list(runs.values()), suite) if runs or suite else ()
-    judged, trusted = labels(files)
-    loaded = Loaded(
+    warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
+    (judged, trusted), scope = labels(files), Scope(trained_on=trained_on(files))
+    if withheld:
+        runs = {label: withheld.run(run) for label, run in runs.items()}
+        suite = withheld.suite(suite) if suite else withheld.suite_for(list(runs.values()))
+        judged, trusted = withheld.labels(judged), withheld.labels(trusted)
+        policy = replace(policy, split="optimize")
+    elif runs:
+        warnings += tuple(door.unsealed_plans())
+    return Loaded(
         runs=runs,
         suite=suite,
         labels=judged,
         trusted=trusted,
-        scope=Scope(trained_on=trained_on(files)),
+        scope=scope,
         policy=policy,
-        warnings=(*notes, *(door.unsealed_plans() if runs and not withheld else ())),
+        warnings=warnings,
         seal=next(iter(door.screens), None),
-    )
-    return _optimize_side(loaded, withheld) if withheld else loaded
-
-
-def _optimize_side(loaded: Loaded, withheld: Withheld) -> Loaded:
-    runs = {label: withheld.run(run) for label, run in loaded.runs.items()}
-    return replace(
-        loaded,
-        runs=runs,
-        suite=withheld.suite(loaded.suite)
-        if loaded.suite
-        else withheld.suite_for(list(runs.values())),
-        labels=withheld.labels(loaded.labels),
-        trusted=withheld.labels(loaded.trusted),
-        policy=replace(loaded.policy, split="optimize"),
     )
 
 
@@ -160,7 +130,7 @@ def _sided(door: Door, cases: Data) -> Suite:
         withheld.require_own_ids(door.reading.id_field, suite.name)
         ids = suite.rows["id"]
         sealed = ids.filter(~ids.is_in(withheld.unsealed.implode()))
-        suite = corpus.only(suite, sealed).with_sides(withheld.held_out)
+        suite = suite.only(sealed).with_sides(withheld.held_out)
     return _noted(suite, notes)
 
 
@@ -168,22 +138,16 @@ def _noted(suite: Suite, notes: Iterable[Note]) -> Suite:
     return replace(suite, table=replace(suite.table, notes=tuple(n.message for n in notes)))
 
 
-def load_protected(cases: Data, reading: Reading, key: KeyFile = None) -> Protected:
-    """Both sides in full. A vault is decrypted in memory, with the key file or the environment."""
+def load_protected(cases: Data, reading: Reading, key: KeyFile) -> tuple[Suite, Screen | None]:
+    """Both sides in full, for code that prints no held-out text, and any seal that gave the sides.
+
+    A vault is decrypted in memory, with the key file or the environment.
+    """
     door = Door([cases], reading)
-    screen = door.owner(cases)
-    if screen and screen.state.seal.vault:
-        suite = Corpus.read(screen.project, screen.state, key).suite
-    else:
-        corpus.require_no_key(key)
-        suite = _sided(door, cases)
-        screen = next(iter(door.withheld().screens), None)
-    if screen is None:
-        return Protected(suite)
-    plan = screen.state.plan
-    return Protected(
-        suite, screen.project, plan.leaks.field, (str(screen.project.base / plan.cases),)
-    )
+    if (owner := door.owner(cases)) and owner.state.seal.vault:
+        return Corpus.read(owner.project, owner.state, key).suite, owner
+    corpus.require_no_key(key)
+    return _sided(door, cases), next(iter(door.withheld().screens), None)
 
 
 def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:

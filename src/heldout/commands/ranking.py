@@ -79,8 +79,7 @@ def _on_common_cases(loaded: loader.Loaded) -> loader.Loaded:
     if loaded.suite is not None:
         return loaded
     runs = loaded.runs
-    planned = [pl.Series(run.table.planned, dtype=pl.String) for run in runs.values()]
-    ids = pl.concat([*(run.rows["id"] for run in runs.values()), *planned]).unique().to_list()
+    ids = pl.concat(run.ids for run in runs.values()).unique().to_list()
     return replace(
         loaded,
         runs={n: replace(run, table=replace(run.table, planned=ids)) for n, run in runs.items()},

@@ -9,8 +9,8 @@ from heldout.model.errors import Refusal
 from heldout.model.files import Reading
 
 if TYPE_CHECKING:
-    from heldout.commands.loader import Protected
     from heldout.cycle.record.project import Project
+    from heldout.cycle.screen.screen import Screen
     from heldout.readers import Suite
 
 
@@ -46,16 +46,16 @@ def leaks(
 
     require_threshold(threshold)
     with output.showing_progress():
-        corpus = _load(cases, reading, key_file)
-        suite, held_out_only = corpus.suite, corpus.sealed or not against
-        if corpus.sealed and field is not None:
-            require_input(suite, field, corpus.field)
-        source = text_field(suite, field or corpus.field)
+        suite, seal = _load(cases, reading, key_file)
+        held_out_only, planned = seal or not against, seal.state.plan.leaks.field if seal else None
+        if seal and field is not None:
+            require_input(suite, field, planned)
+        source = text_field(suite, field or planned)
         wanted = texts_of(suite.side(True) if held_out_only else suite, source)
         others = texts_of(suite.side(False), source) if held_out_only else {}
         _require_text(wanted, cases)
         if against:
-            ignore = [cases, *corpus.own_files]
+            ignore = [cases, *([str(seal.project.base / seal.state.plan.cases)] if seal else [])]
             found = scan(
                 wanted,
                 against,
@@ -73,8 +73,8 @@ def leaks(
             "there is nothing to search but the cases themselves",
             "Name files or folders that hold text with --against.",
         )
-    if against and found.leaks and corpus.project:
-        _record(corpus.project, suite, found.ids)
+    if against and found.leaks and seal:
+        _record(seal.project, suite, found.ids)
     if format == "json":
         output.data(render.as_json(found))
     else:
@@ -99,7 +99,7 @@ def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
         )
 
 
-def _load(cases: str, reading: Reading, key_file: str | None) -> "Protected":
+def _load(cases: str, reading: Reading, key_file: str | None) -> "tuple[Suite, Screen | None]":
     from heldout.commands.loader import load_protected
     from heldout.leaks.sources import without_text
     from heldout.readers.tables.columns import NoIdField

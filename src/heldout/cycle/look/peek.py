@@ -109,7 +109,7 @@ def _require_some(ids: list[str]) -> list[str]:
 def _held_out(project: Project, state: State, key: KeyFile) -> tuple[Suite, list[Record]]:
     ids = as_series(_require_some(state.seal.ids(held_out=True)))
     suite = Corpus.read(project, state, key, records=True).checked(state)[0]
-    return suite, corpus.records_of(corpus.only(suite, ids))
+    return suite, corpus.records_of(suite.only(ids))
 
 
 def _record(

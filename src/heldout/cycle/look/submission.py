@@ -1,5 +1,6 @@
 """The two runs that are handed in for a look, and what can be said of them without any score."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,20 +16,18 @@ from heldout.engine import Inputs, identity
 from heldout.engine.evidence.selection import Scope
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
-from heldout.readers import Data, Run, Suite
-from heldout.readers.labels import Labels
+from heldout.readers import Data, Run
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.names import ROLES
 
 
-@dataclass(frozen=True)
-class Submission:
+@dataclass(frozen=True, kw_only=True)
+class Submission(Inputs):
     """Both runs in full, and the files that the registered plan adds to them."""
 
-    runs: tuple[Run, Run]
-    labels: Labels | None
-    trusted: Labels | None
-    trained_on: set[str] | None
+    @property
+    def runs(self) -> tuple[Run, Run]:
+        return self.baseline, self.candidate
 
     @classmethod
     def read(cls, project: Project, state: State, baseline: Data, candidate: Data) -> Self:
@@ -41,23 +40,16 @@ class Submission:
         for screen in entrance.screens:
             if screen.project != project:
                 _require_apart(screen, state)
-        return cls((first, second), *door.labels(files), door.trained_on(files))
-
-    def inputs(self, suite: Suite, scope: Scope) -> Inputs:
-        return Inputs(
-            baseline=self.runs[0],
-            candidate=self.runs[1],
-            suite=suite,
-            labels=self.labels,
-            trusted=self.trusted,
-            scope=scope,
-        )
+        labels, trusted = door.labels(files)
+        scope = Scope(trained_on=door.trained_on(files))
+        return cls(baseline=first, candidate=second, labels=labels, trusted=trusted, scope=scope)
 
     def only(self, ids: pl.Series) -> Self:
         trusted = self.trusted and self.trusted.only(ids)
         return replace(
             self,
-            runs=(self.runs[0].only(ids), self.runs[1].only(ids)),
+            baseline=self.baseline.only(ids),
+            candidate=self.candidate.only(ids),
             labels=self.labels and self.labels.only(ids),
             trusted=trusted if trusted and trusted.rows.height else None,
         )
@@ -66,7 +58,7 @@ class Submission:
         """What makes two submissions the same. No held-out answer goes into it."""
         found = {role: _run_digest(run) for role, run in zip(ROLES, self.runs, strict=True)}
         labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
-        found["files"] = identity.json_digest([labels, sorted(self.trained_on or ())])
+        found["files"] = identity.json_digest([labels, sorted(self.scope.trained_on or ())])
         return {k: vault.keyed_digest(secret, v) for k, v in found.items()} if secret else found
 
     def covered(self, ids: pl.Series) -> pl.Series:
@@ -76,13 +68,13 @@ class Submission:
         return ids
 
     def require_coverage(self, state: State) -> None:
-        if trained_on_digest(self.trained_on) != state.sealing.trained_on:
+        if trained_on_digest(self.scope.trained_on) != state.sealing.trained_on:
             raise Refusal(
                 "the plan's trained_on file was edited after sealing, and it decides which cases "
                 "count",
                 "No look was spent. Restore it or, before the first look, run `heldout seal`.",
             )
-        trained = self.trained_on or set()
+        trained = self.scope.trained_on or ()
         judged = as_series([case.id for case in state.judged if case.id not in trained])
         sides = {"held-out": (judged, "`heldout unseal --inputs-only` gives their inputs.")}
         if state.plan.generalization is not None:
@@ -142,7 +134,7 @@ def _lacking(run: Run, ids: pl.Series) -> pl.Series:
     return ~ids.is_in(present.implode())
 
 
-def trained_on_digest(ids: set[str] | None) -> str | None:
+def trained_on_digest(ids: Collection[str] | None) -> str | None:
     return None if ids is None else identity.json_digest(sorted(ids))
 
 

@@ -1,7 +1,6 @@
 """The engine on each side of a seal, with refusals that give nothing away."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -9,7 +8,7 @@ import polars as pl
 from heldout import engine
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.record.state import State, fewest_cases
-from heldout.cycle.screen import corpus, masking
+from heldout.cycle.screen import masking
 from heldout.engine import Evaluation, Inputs
 from heldout.engine.evidence.selection import Scope
 from heldout.model.errors import Refusal, quoted
@@ -30,7 +29,8 @@ def optimize_side(state: State, suite: Suite, given: Submission) -> Evaluation |
     ids = ids if state.plan.generalization else given.covered(ids)
     if ids.is_empty():
         return None
-    inputs = given.only(ids).inputs(corpus.only(suite, ids), Scope(sealed=True, own_split=True))
+    scope = Scope(sealed=True, own_split=True)
+    inputs = replace(given.only(ids), suite=suite.only(ids), scope=scope)
     policy = replace(state.plan.look_policy, split="optimize", require_slice=())
     return engine.evaluate(inputs, policy)
 
@@ -50,18 +50,19 @@ class Trial:
         spent = set(state.seal.ids(held_out=True)) - {case.id for case in state.judged}
         scope = Scope(
             excluded={"exposed": spent} if spent else {},
-            trained_on=given.trained_on,
+            trained_on=given.scope.trained_on,
             forfeited=leaked,
             own_split=True,
             sealed=True,
         )
-        return cls(given.inputs(suite, scope), state.plan.look_policy, state.seal.vault is not None)
+        inputs = replace(given, suite=suite, scope=scope)
+        return cls(inputs, state.plan.look_policy, state.seal.vault is not None)
 
     @classmethod
     def of_peek(cls, state: State, suite: Suite, given: Submission, ids: list[str]) -> "Trial":
         others = set(state.seal.ids(held_out=True)) - set(ids)
         scope = Scope(excluded={"not_asked": others}, own_split=True)
-        inputs = replace(given.inputs(suite, scope), trusted=None)
+        inputs = replace(given, suite=suite, scope=scope, trusted=None)
         policy = replace(state.plan.look_policy, guard=(), slice=(), require_slice=())
         return cls(inputs, policy, state.seal.vault is not None)
 
@@ -75,7 +76,7 @@ class Trial:
         Under a vault that is one against stand-in answers: whatever is refused then is the files'
         own fault, and cannot confirm a guess. Without a vault it is the real one.
         """
-        with self._masked():
+        try:
             if not self.vaulted:
                 return self.run()
             assert self.inputs.suite is not None
@@ -88,11 +89,6 @@ class Trial:
             suite = _with_stand_ins(self.inputs.suite)
             blind = replace(self.inputs, baseline=first, candidate=second, suite=suite)
             return engine.evaluate(blind, self.policy)
-
-    @contextmanager
-    def _masked(self) -> Iterator[None]:
-        try:
-            yield
         except Refusal as refusal:
             problem, remedy = (masking.without_values(t) for t in (refusal.problem, refusal.remedy))
             raise Refusal(

@@ -71,7 +71,7 @@ class Corpus:
             notes.append(Note("optimize_altered", f"{cases} edited or removed after sealing."))
         if added := len(now.keys() - {case.id for case in live}):
             notes.append(unsealed_note(added))
-        return only(self.suite, as_series([case.id for case in live])), notes
+        return self.suite.only(as_series([case.id for case in live])), notes
 
 
 def require_no_key(key: KeyFile) -> None:
@@ -97,10 +97,6 @@ def as_series(ids: list[str]) -> pl.Series:
     return pl.Series("id", ids, dtype=pl.String)
 
 
-def only(suite: Suite, ids: pl.Series) -> Suite:
-    return replace(suite, rows=suite.rows.filter(pl.col("id").is_in(ids.implode())))
-
-
 def plain(project: Project, plan: Plan, *, records: bool = False) -> Suite:
     path = project.base / plan.cases
     return readers.read_suite(path, plan.reading, metric=plan.policy.metric, keep_records=records)
@@ -117,7 +113,7 @@ def open_side(project: Project, state: State, *, records: bool = False) -> Suite
         suite = plain(project, state.plan, records=records)
     else:
         suite = _stored(project.store.optimize, state.plan, records)
-    return only(suite, ids).with_sides(ids.clear())
+    return suite.only(ids).with_sides(ids.clear())
 
 
 def open_records(project: Project, state: State) -> list[Record]:
@@ -148,7 +144,7 @@ def as_lines(records: list[Record]) -> bytes:
 
 
 def write_open_side(project: Project, suite: Suite, sealed: Seal) -> None:
-    records = records_of(only(suite, as_series(sealed.ids(held_out=False))))
+    records = records_of(suite.only(as_series(sealed.ids(held_out=False))))
     project.store.write(project.store.optimize, as_lines(records))
 
 

@@ -71,7 +71,7 @@ class Screen:
         """The open ids under which the corpus now has a held-out case, as after renumbering."""
         if self.state.seal.vault is not None or self._plain is None:
             return as_series([])
-        rows = corpus.only(self._plain, self.open).rows
+        rows = self._plain.only(self.open).rows
         digests, secret, _ = self._recognised(rows, "input" if "input" in rows else "content")
         return rows["id"].filter(_among(digests, secret))
 
@@ -79,7 +79,7 @@ class Screen:
         if self.state.seal.vault is not None:
             return corpus.open_side(self.project, self.state)
         ids = self.open.filter(~_among(self.open, self.moved))
-        return self._plain and corpus.only(self._plain, ids)
+        return self._plain and self._plain.only(ids)
 
     def is_corpus(self, data: Data) -> bool:
         """Whether this names the project's own cases, even if they have moved to a vault."""

@@ -71,7 +71,7 @@ class Withheld:
 
     def run(self, run: Run) -> Run:
         """The run without a trace of the other cases: its notes and means cover them too."""
-        kept = run.only(self._allowed(pl.concat([run.rows["id"], as_series([*run.table.planned])])))
+        kept = run.only(self._allowed(run.ids))
         if run.table.unlisted is None and kept.rows.is_empty():
             raise self._nothing_open(run.name)
         if run.table.unlisted is None and kept.rows.height == run.rows.height:
@@ -79,7 +79,7 @@ class Withheld:
         return replace(kept, table=replace(kept.table, notes=()))
 
     def suite(self, suite: Suite) -> Suite:
-        kept = corpus.only(suite, self._allowed(suite.rows["id"])).with_sides(as_series([]))
+        kept = suite.only(self._allowed(suite.rows["id"])).with_sides(as_series([]))
         if kept.rows.is_empty():
             raise self._nothing_open(suite.name)
         return kept
@@ -89,16 +89,14 @@ class Withheld:
 
     def suite_for(self, runs: Sequence[Run]) -> Suite:
         """The union of screened runs' cases, with the corpus's fields if it has them all."""
-        ids = pl.concat(
-            part for run in runs for part in (run.rows["id"], as_series([*run.table.planned]))
-        ).unique()
+        ids = pl.concat(run.ids for run in runs).unique()
         own = self.screens[0].open_cases()
         if own is not None and any(run.table.unlisted is not None for run in runs):
             return self.suite(own)
         if own is None or not ids.is_in(own.rows["id"].implode()).all():
             rows = ids.sort().to_frame().with_row_index(ROW).with_columns(**{HELD_OUT: False})
             return Suite(Table(name="the runs", format="ids", rows=rows.clear()), rows)
-        suite = self.suite(corpus.only(own, ids))
+        suite = self.suite(own.only(ids))
         if any({"expected", "oracle"} & set(run.rows.columns) for run in runs):
             return replace(suite, rows=suite.rows.drop("expected", "oracle", strict=False))
         return suite

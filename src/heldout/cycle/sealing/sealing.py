@@ -63,15 +63,13 @@ def seal(
     )
     asked = [*by, *filter(None, map(several, (plan.split.group, plan.split.stratify)))]
     spread = balance.of(drafted.suite, asked) if drafted.suite else []
-    warnings = list(_warnings(project, plan, drafted))
     if dry_run:
         step = str(obstacle) if obstacle else "Run `heldout seal` to register this split."
-        return _summary(project, plan, drafted, False, spread, warnings, step)
+        return _summary(project, plan, drafted, False, step, spread)
     if obstacle:
         raise obstacle
     after = _register(project, plan, state, drafted, request)
-    step = status.next_step(after)
-    return _summary(project, plan, drafted, after is not state, spread, warnings, step)
+    return _summary(project, plan, drafted, after is not state, status.next_step(after), spread)
 
 
 def open_next(project: Project, name: str, request: Request) -> Summary:
@@ -86,9 +84,7 @@ def open_next(project: Project, name: str, request: Request) -> Summary:
     drafted = admission.checked_draft(project, plan, state, request)
     after = _register(project, plan, state, drafted, request)
     files.write_all({str(project.plan_path): text})
-    warnings = list(_warnings(project, plan, drafted))
-    step = status.next_step(after)
-    return _summary(project, plan, drafted, after is not state, [], warnings, step)
+    return _summary(project, plan, drafted, after is not state, status.next_step(after), [])
 
 
 def _warnings(project: Project, plan: Plan, drafted: Draft) -> Iterator[Note]:
@@ -161,13 +157,7 @@ def _register(
 
 
 def _summary(
-    project: Project,
-    plan: Plan,
-    drafted: Draft,
-    recorded: bool,
-    spread: list[Balance],
-    warnings: list[Note],
-    step: str,
+    project: Project, plan: Plan, drafted: Draft, recorded: bool, step: str, spread: list[Balance]
 ) -> Summary:
     sealed, policy = drafted.seal, plan.look_policy
     covered, needed = judged(sealed, plan), shortfall(sealed, plan)
@@ -187,6 +177,6 @@ def _summary(
         detectable_gain=gain,
         balance=spread,
         vault=sealed.vault and str(project.store.vault_path(sealed.vault)),
-        warnings=warnings,
+        warnings=list(_warnings(project, plan, drafted)),
         next=step,
     )

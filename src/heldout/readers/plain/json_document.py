@@ -77,13 +77,7 @@ def _from_columns(document: Record, source: Source) -> list[Record] | None:
         ):
             raise Refusal("its rows do not fit its columns", "Write it again.", source.name)
         return [dict(zip(map(str, columns), row, strict=True)) for row in data]
-    key = next(
-        filter(
-            None, (names.find(document, n) for n in (source.options.id_field or "id", *names.ID))
-        ),
-        None,
-    )
-    if key is None:
+    if (key := names.id_key(document, source.options.id_field)) is None:
         return _from_indexed(document)
     ids = document[key]
     if not isinstance(ids, list | dict) or any(type(c) is not type(ids) for c in document.values()):

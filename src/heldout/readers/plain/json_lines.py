@@ -52,9 +52,7 @@ def _detect(source: Source) -> bool:
 
 def is_row(record: Record, id_field: str | None) -> bool:
     """Whether an object is one case, and not a collection that has an id of its own."""
-    key = next(
-        filter(None, (names.find(record, name) for name in (id_field or "id", *names.ID))), None
-    )
+    key = names.id_key(record, id_field)
     holds_rows = any(
         isinstance(rows, list) and rows and type(rows[0]) is dict and is_row(rows[0], id_field)
         for name, rows in record.items()

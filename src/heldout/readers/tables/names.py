@@ -77,3 +77,8 @@ def bare(column: str) -> str:
     """A spread column's name as its author wrote it."""
     prefix, _, rest = column.partition(".")
     return rest if rest and prefix in SPREAD else column
+
+
+def id_key(keys: Iterable[str], id_field: str | None) -> str | None:
+    """Which of an object's keys holds its id."""
+    return next(filter(None, (find(keys, name) for name in (id_field or "id", *ID))), None)

@@ -43,6 +43,11 @@ class Run:
     def name(self) -> str:
         return self.table.name
 
+    @property
+    def ids(self) -> pl.Series:
+        """Those of its rows, and those that it meant to run."""
+        return pl.concat([self.rows["id"], pl.Series(self.table.planned, dtype=pl.String)])
+
     def only(self, ids: pl.Series) -> Self:
         """The run as if it had been made on these cases alone."""
         planned = pl.Series(self.table.planned, dtype=pl.String)

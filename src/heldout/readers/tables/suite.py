@@ -58,6 +58,9 @@ class Suite:
         side = pl.col("id").is_in(held_out.implode()).alias(HELD_OUT)
         return replace(self, rows=self.rows.with_columns(side))
 
+    def only(self, ids: pl.Series) -> Self:
+        return replace(self, rows=self.rows.filter(pl.col("id").is_in(ids.implode())))
+
     def side(self, held_out: bool) -> Self:
         return replace(self, rows=self.rows.filter(pl.col(HELD_OUT) == held_out))
 
