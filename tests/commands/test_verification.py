@@ -102,11 +102,11 @@ def reword(report):
 
 
 def add_fields(report):
-    report["provenance"] = {"baseline": None}
-    report["policy"]["floor"] = []
-    report["selection"]["edited"] = 0
+    report["later_part"] = {"baseline": None}
+    report["policy"]["later_key"] = []
+    report["selection"]["later_count"] = 0
     for part in (report["primary"], report["slices"][0], report["changes"][0]):
-        part["effect_size"] = 0.5
+        part["later_figure"] = 0.5
 
 
 def test_wording_counts_only_at_the_current_revision(cli, later, raise_revision):
@@ -135,7 +135,7 @@ def test_a_later_field_cannot_be_deleted_from_a_later_report(cli, later, raise_r
     raise_revision()
     compared(cli)
     later(add_fields)
-    assert "primary.effect_size" in fields(verify(cli))
+    assert "primary.later_figure" in fields(verify(cli))
 
 
 def test_a_corrected_figure_is_named(cli, later, raise_revision):
