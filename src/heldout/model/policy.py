@@ -5,20 +5,17 @@ import re
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Literal, Self
 
-from heldout.model import gates
 from heldout.model.errors import Refusal, quoted
-from heldout.model.gates import GATES
-from heldout.model.gates import SIGN_GATES as SIGN_GATES
+from heldout.model.gates import GATES, Gate
 from heldout.model.options import Options, flag
 
 if TYPE_CHECKING:
-    Gate = str
+    GateName = str
 else:
-    Gate = Literal[*GATES]
+    GateName = Literal[*GATES]
 Side = Literal["all", "optimize", "heldout"]
 Method = Literal["t", "bounded"]
 
-DEFAULT_MIN_CASES = gates.Gate.fewest_cases
 USAGE = ("tokens", "seconds", "cost")
 _COSTLY = re.compile(
     r"cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex"
@@ -129,7 +126,7 @@ class Policy(Measurement):
         require_slice: FIELD=VALUE, a slice that must pass the gate by itself. May repeat.
     """
 
-    gate: Gate = "better"
+    gate: GateName = "better"
     min_delta: float = 0.0
     margin: float | None = None
     max_broken: int | None = None
@@ -196,7 +193,7 @@ class Policy(Measurement):
         return stated
 
     @property
-    def rule(self) -> gates.Gate:
+    def rule(self) -> Gate:
         return GATES[self.gate]
 
     @property

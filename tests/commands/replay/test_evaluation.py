@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from heldout import _version
 from heldout.commands.replay.draw import PUBLIC_SALT, Draw, bucket
 from support import read_json, write_jsonl
 
@@ -130,7 +129,7 @@ def test_the_id_follows_the_published_formula_under_our_own_name(world):
     world.cases[0]["ext"] = {"team": {"caf\u00e9": 1.0}}
     world.changed["outputs"]["case_unknown"] = {}
     run = world.run().json
-    tool = f"heldout:replay@{_version.EVALUATOR_REVISION}"
+    tool = "heldout:replay@1"
     bound = {
         "tool": tool,
         "candidate": "lc_lesson",

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from heldout import _version
 from heldout.commands.replay.bundle import Bundle
 from heldout.commands.replay.files import canonical
 from heldout.commands.replay.graded import Graded
@@ -25,7 +24,7 @@ def eval_run(
     request: Request, bundle: Bundle, findings: Findings, selected: Sequence[Graded], at: str
 ) -> dict[str, Any]:
     assert findings.primary is not None
-    tool = f"{_version.EVALUATOR_NAME}:replay@{_version.EVALUATOR_REVISION}"
+    tool = "heldout:replay@1"  # It enters the id, so it changes only if these records do.
     subject = {
         "candidate": bundle.candidate.record.id,
         "genome": bundle.genome.record.id if bundle.genome else None,

@@ -29,7 +29,7 @@ class Content:
             if stream.read(2) == _GZIP:
                 self._replace(_unpacked(stream, name), name)
         with self.open() as stream:
-            codec = encoding.detect(stream, name)
+            codec = encoding.detect(stream)
             if codec is not None and not encoding.is_clean(stream, codec):
                 self._replace(encoding.as_utf8(stream, codec, name), name)
         self.is_text = codec is not None
