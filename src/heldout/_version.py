@@ -2,4 +2,4 @@ __version__ = "0.1.0"
 
 EVALUATOR_NAME = "heldout"
 # It goes up with any release that could change a report's verdict, figures or wording.
-EVALUATOR_REVISION = 1
+EVALUATOR_REVISION = 2

@@ -22,7 +22,9 @@ EXIT_CODES = {"pass": 0, "fail": 1, "not_passed": 1, "insufficient": 3}
 _COLOURS = {"PASS.": 32, "FAIL.": 31, "NOT PASSED.": 31, "INSUFFICIENT.": 33, "Warning:": 33}
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:  # Closed by the caller, who wants only the exit code.
+        return
     try:
         encoding = stream.encoding or "utf-8"
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
@@ -38,7 +40,7 @@ def data(text: str) -> None:
 
 def prose(text: str) -> None:
     """A result for people: wrapped and coloured on a terminal, plain anywhere else."""
-    if sys.stdout.isatty():
+    if sys.stdout and sys.stdout.isatty():
         text = "".join(_dressed(line) + "\n" for line in text.splitlines())
     _write(sys.stdout, text)
 
@@ -110,7 +112,7 @@ def deliver(
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """One line that updates itself on a terminal; elsewhere, a line every ten seconds."""
-    live = sys.stderr.isatty()
+    live = bool(sys.stderr and sys.stderr.isatty())
     due = time.monotonic() + (0.5 if live else 10)
     drawn = False
 

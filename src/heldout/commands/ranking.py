@@ -135,7 +135,13 @@ def _warnings(
 ) -> list[Note]:
     """What holds of the cases as a whole. The engine's other warnings are about one pair."""
     first = next(iter(evaluations.values())).findings
-    general = ("few_clusters", "positional_ids", "repeated_inputs", "trained_on_unmatched")
+    general: tuple[str, ...] = (
+        "few_clusters",
+        "positional_ids",
+        "repeated_inputs",
+        "trained_on_unmatched",
+    )
+    general += ("direction", "grader_differs", "task_differs", "scale_differs")
     notes = [note for note in first.warnings if note.code in general]
     if left_out := first.selection["evaluated"] - n:
         message = f"Left out, because not every run measured them: {left_out:,} of the cases."

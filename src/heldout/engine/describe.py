@@ -1,5 +1,6 @@
 """From a decision to its report. Nothing here can change a verdict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,13 +8,14 @@ import polars as pl
 
 from heldout import _version
 from heldout.engine import identity
-from heldout.engine.evidence import listing
+from heldout.engine.evidence import headline, listing
 from heldout.engine.evidence.remarks import remarks
 from heldout.engine.evidence.units import Units
 from heldout.engine.gates import Decision
 from heldout.engine.gates.signed import retrieval_means
 from heldout.engine.measure import Inputs, Measured
-from heldout.model.findings import Evaluator, Findings, Outcomes, Strata
+from heldout.model.findings import Estimate, Evaluator, Findings, Note, Outcomes, Strata
+from heldout.model.policy import Policy
 from heldout.readers.tables.suite import HELD_OUT
 
 
@@ -46,7 +48,8 @@ def describe(
             *inputs.warnings,
             *selection.warnings,
             *scoring.warnings,
-            *remarks(units, primary, outcomes, policy),
+            *_headlines(inputs, measured, primary, policy),
+            *remarks(units, outcomes, policy),
         ),
         primary=primary,
         outcomes=outcomes,
@@ -87,6 +90,18 @@ def _id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
     }
     whole = measured.whole or measured
     return identity.report_id(whole.units.pairing, whole.scoring, context)
+
+
+def _headlines(inputs: Inputs, measured: Measured, e: Estimate, policy: Policy) -> Iterator[Note]:
+    counts = measured.selection.counts
+    whole = policy.trials is None and counts["total"] == e.n and inputs.trusted is None
+    runs = zip(measured.units.pairing.arms, (inputs.baseline, inputs.candidate), strict=True)
+    for (arm, run), ours in zip(runs, (e.baseline, e.candidate), strict=True):
+        as_logged = ours if whole and not arm.unknown else None
+        for each in (measured.scoring.primary, *measured.scoring.guards):
+            if each.recorded:
+                own = as_logged if each is measured.scoring.primary else None
+                yield from headline.check(run, arm.role, each.metric.name, each.metric.rate, own)
 
 
 def _strata(units: Units, decision: Decision) -> Strata:

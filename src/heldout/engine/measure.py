@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from heldout.engine.evidence import retries, rulers, scales
 from heldout.engine.evidence.gather import gather
 from heldout.engine.evidence.measures import Scoring
 from heldout.engine.evidence.pairing import Pairing
@@ -9,6 +10,7 @@ from heldout.engine.evidence.sample import Evidence
 from heldout.engine.evidence.selection import Scope, Selection, select
 from heldout.engine.evidence.units import Units
 from heldout.engine.scoring import score
+from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
@@ -60,8 +62,20 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
 
 def _measure(selection: Selection, inputs: Inputs, policy: Policy) -> Measured:
     scoring = score(selection.pairing, policy, inputs.labels)
+    if policy.trials == "last":
+        policy = replace(policy, trials=None)
+        return _measure(retries.settled(selection, scoring.primary), inputs, policy)
+    notes = [*scoring.warnings, *rulers.require_one(selection.pairing, scoring, policy)]
     units = Units.of(selection.pairing, scoring, policy)
     trusted = inputs.trusted if scoring.primary.applies is None else None
-    return Measured(
-        selection, scoring, units, gather(units, scoring, policy, inputs.scope, trusted)
-    )
+    evidence = gather(units, scoring, policy, inputs.scope, trusted)
+    if "scale" not in policy.allow_difference:
+        primary, ties = scales.without_rounding(evidence.primary, scoring.primary)
+        if ties:
+            evidence = replace(evidence, primary=primary)
+            message = (
+                f"On {phrases.count(ties, 'case')} the scores differ only by rounding, as one run "
+                "stores them with less precision. Those count as ties."
+            )
+            notes.append(Note("rounding", message))
+    return Measured(selection, replace(scoring, warnings=notes), units, evidence)

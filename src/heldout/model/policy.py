@@ -5,6 +5,8 @@ import re
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Literal, Self
 
+from heldout.model.directions import USAGE as USAGE
+from heldout.model.directions import sounds_costly as sounds_costly
 from heldout.model.errors import Refusal, quoted
 from heldout.model.gates import GATES, Gate
 from heldout.model.options import Options, flag
@@ -16,23 +18,12 @@ else:
 Side = Literal["all", "optimize", "heldout"]
 Method = Literal["t", "bounded"]
 
-USAGE = ("tokens", "seconds", "cost")
-_COSTLY = re.compile(
-    r"cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex"
-    r"|(?<![a-z])(usd|ms|secs?|seconds|(run)?time|calls|steps|turns"
-    r"|errors?|loss|wer|r?mse|mae)(?![a-z])"
-)
 # The keys of the first release. Any other is stated, and so enters a report's id, only when set.
 _ALWAYS_STATED = (
     "metric range lower_is_better oracle extract cluster trials split alpha min_cases method "
     "trust_holes regex_budget gate min_delta margin max_broken guard slice require_slice"
 ).split()
 TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"
-
-
-def sounds_costly(metric: str) -> bool:
-    """Whether less is probably better, in a metric other than those known to be so."""
-    return metric.casefold() not in USAGE and _COSTLY.search(metric.casefold()) is not None
 
 
 def _number(text: str) -> float:
@@ -51,7 +42,11 @@ class Guard:
     metric: str
     margin: float
     relative: bool
-    lower_is_better: bool
+    direction: str | None
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.direction == "lower"
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -69,7 +64,9 @@ class Guard:
                 f"--guard {quoted(text)} does not say whether less or more is better",
                 "End it with :lower or :higher.",
             )
-        return cls(metric, margin / 100 if relative else margin, relative, text.endswith(":lower"))
+        return cls(
+            metric, margin / 100 if relative else margin, relative, text[len(spec) + 1 :] or None
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,21 +77,25 @@ class Measurement(Options):
         metric: The column, scorer or rank measure (such as nDCG@10) to compare, or oracle.
         range: LOW:HIGH, the metric's possible scores. Default: 0:1 if every score lies in it.
         lower_is_better: Smaller values of the metric are better.
+        higher_is_better: Larger values are better, although the metric is named like a cost.
         oracle: Grade each output against its case's expected answer with this oracle.
         extract: A regular expression; group 1 of its last match is what gets graded.
         cluster: A field that groups related cases, such as those from one repository.
-        trials: How repeats of a case become one score: mean, all, any, majority, pass@K, pass^K.
+        trials: How repeats of a case become one score: mean, all, any, majority, pass@K, pass^K;
+            or last, for a resumed run, whose later rows replace those with no score.
         split: The side of the suite to use. Default: all, or optimize under a seal.
         alpha: The one-sided chance of a false pass.
         min_cases: The fewest independent cases for a verdict. Default: 20, except for regression.
         method: The interval for graded scores. Default: chosen by the gate and the scores.
         trust_holes: Count errors, absent rows and ungraded rows as real failures.
+        allow_difference: Compare the runs although they show another grader, task or scale.
         regex_budget: The seconds that all regular expressions of a run may take together.
     """
 
     metric: str | None = None
     range: str | None = None
     lower_is_better: bool = False
+    higher_is_better: bool = False
     oracle: str | None = None
     extract: str | None = None
     cluster: str | None = None
@@ -104,6 +105,7 @@ class Measurement(Options):
     min_cases: int | None = None
     method: Method | None = None
     trust_holes: bool = False
+    allow_difference: tuple[Literal["grader", "task", "scale"], ...] = ()
     regex_budget: float = 300.0
 
     def asking(self, *, margin: float | None = None, min_delta: float = 0.0) -> "Policy":
@@ -137,10 +139,12 @@ class Policy(Measurement):
     def __post_init__(self) -> None:
         self._check_numbers()
         self._check_gate()
-        if self.trials is not None and not re.fullmatch(TRIALS, self.trials):
+        if self.lower_is_better and self.higher_is_better:
+            raise Refusal("less and more cannot both be better", "Leave out one of the two flags.")
+        if self.trials is not None and not re.fullmatch(f"last|{TRIALS}", self.trials):
             raise Refusal(
                 f"--trials {quoted(self.trials)} is not an aggregate",
-                "Use mean, all, any, majority, pass@K or pass^K, with a number for K.",
+                "Use mean, all, any, majority, last, pass@K or pass^K, with a number for K.",
             )
         for required in self.require_slice:
             if not required.partition("=")[2]:

@@ -42,6 +42,8 @@ def weighted_size(sizes: Floats) -> float:
 def stated(rates: Rates, policy: Policy) -> Spread:
     spread = Spread(source="stated", icc=rates.icc or 0, cluster_size=rates.cluster_size or 1)
     if rates.sd is not None:
+        if policy.method and METHODS[policy.method].needs_range and not policy.range:
+            raise Refusal(f"--method {policy.method} needs a score range", "Give --range LOW:HIGH.")
         low, high = policy.bounds or (0.0, 0.0)
         return replace(spread, sd=rates.sd, width=high - low)
     if policy.range or policy.method:

@@ -139,7 +139,9 @@ def trained_on_digest(ids: Collection[str] | None) -> str | None:
 
 
 def _rows_digest(rows: pl.DataFrame) -> str:
-    text = pl.DataFrame([cells.as_text(column) for column in rows if column.name != names.PLACE])
+    text = pl.DataFrame(
+        [cells.as_text(column) for column in rows if column.name not in (names.PLACE, names.GRADER)]
+    )
     return identity.frame_digest(text.sort(pl.nth(_by_name(text.columns))))
 
 

@@ -8,6 +8,7 @@ from heldout.engine.evidence.sample import Evidence, Grouping, Sample
 from heldout.engine.evidence.selection import CLUSTER, NO_VALUE, Scope, among, slice_column
 from heldout.engine.evidence.units import OUTCOMES, Units
 from heldout.model.errors import Refusal, quoted
+from heldout.model.findings import Holes
 from heldout.model.policy import Policy
 from heldout.readers.labels import Labels
 from heldout.readers.tables import cells
@@ -32,6 +33,7 @@ def gather(
         name: units.shared(cases[slice_column(name)].fill_null(NO_VALUE), f"values of {name}")
         for name in policy.slice_fields
     }
+    holes = units.outcomes(scoring.primary, 0)[0] if primary.hopeful is not None else Holes()
     return Evidence(
         primary=primary,
         # "Any trial passes" would let one safe trial hide four unsafe ones from a guard.
@@ -41,7 +43,18 @@ def gather(
         must_pass=units.any(must_pass(cases)) if "must_pass" in cases.columns else None,
         retrieval=(retrieval[0], retrieval[1]) if retrieval else None,
         trusted=_trusted(units, scoring, primary, trusted.rows, forfeited) if trusted else None,
+        unrun=_unrun(units) if holes.absent and scoring.primary.applies is None else None,
+        only_crashes=not holes.absent + holes.ungraded,
     )
+
+
+def _unrun(units: Units) -> Bools | None:
+    pairing = units.pairing
+    if pairing.suite is not None:
+        return None
+    planned = units.any(among(pairing.cases["id"], pairing.arms[0].run.table.planned))
+    unrun = (np.bincount(units.arms[0].unit, minlength=len(units)) == 0) & ~planned
+    return unrun if unrun.any() else None
 
 
 def _grouping(values: pl.Series) -> Grouping:

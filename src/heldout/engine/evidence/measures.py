@@ -19,12 +19,14 @@ RAW = "\0raw"
 class Measure:
     """One metric's score for each row of each arm. NaN is a hole.
 
-    `applies` marks the cases that have this metric at all; None means every case.
+    `applies` marks the cases that have this metric at all; None means every case. `recorded`
+    says that the runs brought these scores, each from its own grader.
     """
 
     metric: Metric
     scores: tuple[Floats, Floats]
     applies: Bools | None = None
+    recorded: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,38 +6,21 @@ import polars as pl
 
 from heldout.engine.evidence.units import Units
 from heldout.model import phrases
-from heldout.model.findings import Estimate, Note, Outcomes
+from heldout.model.findings import Note, Outcomes
 from heldout.model.policy import Policy
 from heldout.readers.tables import cells
 
 
-def remarks(units: Units, primary: Estimate, outcomes: Outcomes, policy: Policy) -> Iterator[Note]:
+def remarks(units: Units, outcomes: Outcomes, policy: Policy) -> Iterator[Note]:
     pairing = units.pairing
-    arms = zip(
-        pairing.arms,
-        (outcomes.baseline, outcomes.candidate),
-        (primary.baseline, primary.candidate),
-        strict=True,
-    )
-    whole = policy.split == "all" and policy.trials is None
-    for arm, holes, ours in arms:
-        table = arm.run.table
-        for note in table.notes:
+    for arm, holes in zip(pairing.arms, (outcomes.baseline, outcomes.candidate), strict=True):
+        for note in arm.run.table.notes:
             yield Note("run_note", f"In the {arm.role}, {note}")
         if holes.unknown:
             yield Note(
                 "unknown_ids",
                 f"The {arm.role} has {phrases.count(holes.unknown, 'row')} for ids outside the "
                 "suite. They are not scored.",
-            )
-        theirs = table.headline.get(primary.metric)
-        differs = ours is not None and theirs is not None and abs(ours - theirs) > 1e-9
-        if whole and holes.total and differs:
-            yield Note(
-                "headline_differs",
-                f"{table.format} reports {phrases.level(theirs, primary.rate)} for the {arm.role} "
-                f"because it leaves out trials with no score. Here they count as failures, which "
-                f"gives {phrases.level(ours, primary.rate)}.",
             )
     if any(arm.run.table.positional for arm in pairing.arms):
         yield Note(

@@ -18,6 +18,10 @@ _DECLARE = (
     "If they are repeats, say how to combine them with --trials "
     "(mean, all, any, majority, pass@K or pass^K); else keep one row."
 )
+_RESUMED = (
+    "Keep one row or, if the run was resumed, add --trials last: a later row then replaces one "
+    "that has no score."
+)
 
 
 def declared_aggregate(pairing: Pairing, policy: Policy) -> str | None:
@@ -44,7 +48,7 @@ def _has_repeats(case: Ints) -> bool:
     return bool((case[1:] == case[:-1]).any())
 
 
-def _labels(arm: Arm) -> pl.Series | None:
+def trial_labels(arm: Arm) -> pl.Series | None:
     """The rows' trial numbers, if all have one."""
     if "trial" not in arm.rows.columns:
         return None
@@ -54,7 +58,7 @@ def _labels(arm: Arm) -> pl.Series | None:
 
 def distinct_rows(arm: Arm, signatures: Signatures, *, declared: bool) -> Bools:
     """Which rows count: one per case or, with a declared aggregate, one per trial."""
-    labels = _labels(arm) if declared else None
+    labels = trial_labels(arm) if declared else None
     if declared and labels is None:
         return np.ones(len(arm.case), dtype=bool)
     keys = arm.rows.select(CASE) if labels is None else arm.rows.select(CASE, trial=labels)
@@ -64,10 +68,12 @@ def distinct_rows(arm: Arm, signatures: Signatures, *, declared: bool) -> Bools:
     for row in np.flatnonzero(signatures != signatures[first])[:1].tolist():
         earlier = arm.run.table.place(arm.rows[names.PLACE][int(first[row])])
         trial = "" if labels is None else f", trial {quoted(labels[row])},"
+        counts = np.bincount(arm.case)
+        repeated = labels is None and 2 * (counts > 1).sum() > (counts > 0).sum()
         raise Refusal(
             f"case {quoted(arm.rows['id'][row])}{trial} also appears on {earlier} "
             "with another result",
-            _DECLARE if labels is None else "Keep one row, or number the trials apart.",
+            _DECLARE if repeated else _RESUMED,
             arm.where(row),
         )
     return np.asarray(first == np.arange(len(first)))
@@ -81,12 +87,14 @@ def planned_runs(pairing: Pairing, counts: list[Ints]) -> list[Ints]:
     """
     fullest = []
     for arm, count in zip(pairing.arms, counts, strict=True):
-        labels = _labels(arm)
+        labels = trial_labels(arm)
         numbered = 0 if labels is None else labels.n_unique()
         if numbered > 4 * count.max(initial=1):  # These are run ids, not trial numbers.
             numbered = 0
         fullest.append(max(arm.run.table.trials or 1, int(count.max(initial=1)), numbered))
     larger = np.maximum(*counts)
+    if fullest[0] == fullest[1] > 1:
+        larger = np.maximum(larger, _numbered_in_either(pairing, fullest[0]))
     return [
         np.where(larger > 0, larger, full)
         if fullest[0] == fullest[1] and arm.run.table.trials is None
@@ -95,11 +103,49 @@ def planned_runs(pairing: Pairing, counts: list[Ints]) -> list[Ints]:
     ]
 
 
+def _numbered_in_either(pairing: Pairing, most: int) -> Ints:
+    """Each case's trial numbers over both arms, if they share one numbering.
+
+    Two arms that each lack another trial of a case are not equally short of it.
+    """
+    labels = [trial_labels(arm) for arm in pairing.arms]
+    keys = [
+        arm.rows.select(CASE, trial=own)
+        for arm, own in zip(pairing.arms, labels, strict=True)
+        if own is not None
+    ]
+    if len(keys) < 2 or (both := pl.concat(keys).unique())["trial"].n_unique() > most:
+        return np.zeros(pairing.cases.height, dtype=np.int64)
+    return np.bincount(both[CASE].to_numpy(), minlength=pairing.cases.height)
+
+
+def require_no_strays(pairing: Pairing, counts: list[Ints], runs: list[Ints]) -> None:
+    """A few cases with a row too many must not leave every other case a trial short."""
+    for arm, count, planned, other in zip(pairing.arms, counts, runs, counts[::-1], strict=True):
+        most, present = count.max(initial=0), count > 0
+        if arm.run.table.trials is not None or most <= 1:
+            continue
+        fullest, short = count == most, present & (count < planned)
+        others_too = 2 * (other >= most).sum() > (other > 0).sum()
+        retried = np.bincount(arm.case[arm.failed], minlength=len(count))[fullest].all()
+        # Numbered trials that a fair part of the cases have are a round that was cut short.
+        few = 2 if retried or trial_labels(arm) is None else 5
+        if few * fullest.sum() < present.sum() and short.any() and not others_too:
+            case = int(fullest.argmax())
+            raise Refusal(
+                f"case {quoted(pairing.cases['id'][case])} has {most} rows, but most cases have "
+                "fewer, and would count as missing trials",
+                "Remove the extra rows, or run the missing trials. If the run was resumed, use "
+                "--trials last: a later row then replaces one that has no score.",
+                arm.where(int(np.searchsorted(arm.case, case, "right")) - 1),
+            )
+
+
 def require_even(pairing: Pairing, counts: list[Ints], runs: list[Ints], aggregate: str) -> None:
     """Refuse unequal numbers of trials where the number itself would move the score."""
     most = max(int(planned.max(initial=1)) for planned in runs)
     for arm, count, planned in zip(pairing.arms, counts, runs, strict=True):
-        known = planned if _labels(arm) is not None else np.where(count > 0, count, planned)
+        known = planned if trial_labels(arm) is not None else np.where(count > 0, count, planned)
         for case in np.flatnonzero(known != most)[:1].tolist():
             raise Refusal(
                 f"--trials {aggregate} needs the same number of trials everywhere, but case "
@@ -114,13 +160,13 @@ def require_whole(pairing: Pairing, counts: list[Ints]) -> None:
     for arm, count, planned in zip(
         pairing.arms, counts, planned_runs(pairing, counts), strict=True
     ):
-        labels = _labels(arm)
+        labels = trial_labels(arm)
         if labels is None or labels.n_unique() < 2:
             continue
         for case in np.flatnonzero((count > 0) & (count < planned))[:1].tolist():
             raise Refusal(
                 f"case {quoted(pairing.cases['id'][case])} has {count[case]} of "
                 f"{planned[case]} trials",
-                _DECLARE,
+                f"{_DECLARE} If the run was resumed, add --trials last.",
                 arm.run.name,
             )

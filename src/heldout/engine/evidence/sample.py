@@ -117,6 +117,8 @@ class Evidence:
         must_pass: The inputs that the candidate must get right.
         retrieval: Recall@k and reciprocal rank of the ranked_recall inputs, if there are any.
         trusted: Trusted labels for the primary metric, NaN where there are none.
+        unrun: The inputs that the baseline has no row for, and that no suite or log says it owed.
+        only_crashes: Whether every hole of the baseline is an error of the system itself.
     """
 
     primary: Sample
@@ -126,6 +128,8 @@ class Evidence:
     must_pass: Bools | None = None
     retrieval: tuple[Sample, Sample] | None = None
     trusted: Sample | None = None
+    unrun: Bools | None = None
+    only_crashes: bool = True
 
     @property
     def labelled(self) -> Sample:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from heldout.engine.evidence import alignment
 from heldout.engine.evidence.pairing import Pairing
-from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
-from heldout.readers.tables import cells
 from heldout.readers.tables.suite import HELD_OUT
 from heldout.stats.base import Bools
 
@@ -86,7 +85,7 @@ def select(pairing: Pairing, policy: Policy, scope: Scope) -> Selection:
     selected = replace(pairing, cases=cases).keep(kept)
     if kept.any() and not scope.may_be_disjoint:
         _require_shared_case(selected)
-    warnings += _compare_inputs(selected)
+    warnings += alignment.check(selected)
     if policy.cluster is not None:
         _require_clusters(selected, policy.cluster)
     return Selection(selected, counts, warnings)
@@ -139,37 +138,6 @@ def _require_shared_case(pairing: Pairing) -> None:
         f"{quoted(pairing.cases['id'][0])}, {' and '.join(has)}",
         "Check that both were made on these cases, or name the id with --id-field.",
     )
-
-
-def _compare_inputs(pairing: Pairing) -> list[Note]:
-    """A new prompt may change every input. An input that moved to another id is a wrong pair."""
-    if "fingerprint" in pairing.cases.columns or any("input" not in a.rows for a in pairing.arms):
-        return []
-    inputs = [arm.rows["input"] for arm in pairing.arms]
-    if any(map(cells.has_digests, inputs)):  # One arm may have been read with its text whole.
-        inputs = list(map(cells.shortened, inputs))
-    baseline, candidate = (
-        arm.rows.select("id", input=cells.as_ids(given)).drop_nulls().unique()
-        for arm, given in zip(pairing.arms, inputs, strict=True)
-    )
-    agreed = baseline.join(candidate, on=["id", "input"])
-    before, after = (
-        arm.join(agreed, on="id", how="anti").join(other, on="id", how="semi")
-        for arm, other in ((baseline, candidate), (candidate, baseline))
-    )
-    for case, _, other in before.join(after, on="input").sort("id", "id_right").head(1).rows():
-        raise Refusal(
-            f"the runs number their cases differently: the input of the baseline's {quoted(case)} "
-            f"is that of the candidate's {quoted(other)}",
-            "Give the cases stable ids, or pair them by their text with --id-field input.",
-        )
-    if before.is_empty():
-        return []
-    message = (
-        f"The input of {phrases.count(before['id'].n_unique(), 'case')} differs between the runs. "
-        "Unless the change itself rewrote it, these are not the same cases."
-    )
-    return [Note("inputs_differ", message)]
 
 
 def _require_clusters(pairing: Pairing, name: str) -> None:

@@ -71,6 +71,7 @@ class Units:
                 for arm, counted in zip(pairing.arms, kept, strict=True)
             ]
             runs = repeats.planned_runs(pairing, counts)
+            repeats.require_no_strays(pairing, counts, runs)
             if aggregate in ("all", "any", "majority"):
                 repeats.require_even(pairing, counts, runs, aggregate)
         # An explicit --trials pools an input's clones as further trials. Else they are copies.

@@ -1,22 +1,25 @@
 """Warnings about what an estimate rests on. They never change a verdict."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates.assessment import Assessment
+from heldout.model.directions import sounds_costly
 from heldout.model.errors import quoted
 from heldout.model.findings import Note
-from heldout.model.policy import sounds_costly
+from heldout.model.policy import Policy
 from heldout.stats.base import Floats, Ints
 from heldout.stats.scores import skewness
 
 _STRONG_SKEW = 2.0
 _FEW_DF = 10
+_GRADE = re.compile("score|reward|rating|grade|quality|acc|correct|pass|bleu|rouge|chrf|f1")
 
 
-def cautions(assessed: Assessment, evidence: Evidence) -> Iterator[Note]:
+def cautions(assessed: Assessment, evidence: Evidence, policy: Policy) -> Iterator[Note]:
     inference, metric = assessed.inference, assessed.sample.metric
     if inference.plain_t and abs(skewness(assessed.sample.gains)) > _STRONG_SKEW:
         remedy = " Check with --method bounded" + ("." if metric.bounds else " and --range.")
@@ -25,7 +28,9 @@ def cautions(assessed: Assessment, evidence: Evidence) -> Iterator[Note]:
             "The differences are strongly skewed, and the paired t can then pass too easily."
             + ("" if metric.usage else remedy),
         )
-    if not metric.lower_is_better and sounds_costly(metric.name):
+    open_ended = metric.bounds is None and not _GRADE.search(metric.name.casefold())
+    assumed = not metric.lower_is_better and not policy.higher_is_better
+    if assumed and (open_ended or sounds_costly(metric.name)):
         message = f"More {metric.name} counts as better. If less is, add --lower-is-better."
         yield Note("direction", message)
     if inference.df is not None and inference.df < _FEW_DF:
@@ -40,6 +45,13 @@ def cautions(assessed: Assessment, evidence: Evidence) -> Iterator[Note]:
             f"{metric.name} is compared on the {assessed.n:,} cases measured in both arms; "
             f"{assessed.left_out:,} are left out.",
         )
+    for guard in evidence.guards:
+        if guard.metric.usage and (lacking := int(np.isnan(guard.gains).sum())):
+            yield Note(
+                "left_out",
+                f"The guard on {guard.metric.name} leaves out {lacking:,} of {len(guard.gains):,} "
+                "cases, which were not measured in both arms.",
+            )
     gains = np.nan_to_num(evidence.primary.gains)
     if evidence.primary.clusters is not None:
         yield from _concentration(

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heldout.engine.evidence.sample import Evidence, Sample
-from heldout.engine.gates import guards, primary, signed
+from heldout.engine.gates import guards, primary, questions, signed
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.cautions import cautions
+from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.model.findings import (
     Agreement,
@@ -62,7 +63,7 @@ class Decision:
         return (*self.reasons, *primary.way_forward(self.assessed, cautious))
 
     def warnings(self) -> list[Note]:
-        notes = list(cautions(self.assessed, self.evidence))
+        notes = list(cautions(self.assessed, self.evidence, self.policy))
         if self.rests_on_holes:
             message = "This pass would not stand if the baseline's holes had been successes."
             notes.insert(0, Note("rests_on_holes", message))
@@ -111,19 +112,39 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         )
     if policy.method is not None and evidence.trusted is not None:
         raise Refusal("--trusted has its own method", "Leave out --method.")
+    questions.require_answerable(evidence, policy)
     decision = _decide(evidence, policy, method)
+    if sealed or decision.verdict == "pass":  # Under a seal, a refusal must not tell the verdict.
+        questions.require_direction(metric, policy)
     if decision.verdict != "pass" or not evidence.has_baseline_holes:
         return decision
     if _decide(evidence.with_hope(), policy, method).verdict == "pass":
         return decision
-    if policy.trust_holes or (policy.rule.test == "signs" and not sealed):
+    unrun, sample = evidence.unrun, evidence.primary
+    # Cases that only the candidate ran may have been added since. They must not cover up a loss.
+    covers = unrun is not None and sample.gains[~unrun].sum() < 0
+    if (policy.trust_holes and not covers) or (policy.rule.test == "signs" and not sealed):
         return replace(decision, rests_on_holes=True)
-    reason = Note(
-        "rests_on_holes",
+    message = (
         "The candidate passes only if the cases for which the baseline has no score count as its "
-        "failures. Rerun those cases, or declare them real failures with --trust-holes.",
+        f"failures. {_filling(evidence)}"
     )
-    return replace(decision, verdict="insufficient", reasons=(reason,))
+    return replace(decision, verdict="insufficient", reasons=(Note("rests_on_holes", message),))
+
+
+def _filling(evidence: Evidence) -> str:
+    """What to do about the baseline's holes. Only its own crashes can be taken for failures."""
+    if evidence.unrun is not None:
+        return (
+            f"It has no row for {phrases.count(int(evidence.unrun.sum()), 'case')}. If they were "
+            "added since, run it on them too, or give --cases with the cases that both ran."
+        )
+    if not evidence.only_crashes:
+        return "Run or grade those cases again."
+    return (
+        "Rerun those cases. Only if the errors are the baseline's own fault, and not a rate limit "
+        "or an outage, count them with --trust-holes."
+    )
 
 
 def _assess(evidence: Evidence, policy: Policy, method: str) -> Assessment:

@@ -138,7 +138,9 @@ def tripwire(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling
         message = f"Regression detected: a drop of about {phrases.amount(assessed.gain, rate)}."
         return Ruling.of("fail", "regression", message)
     # With fewer cases than this, even breaking them all would show no drop.
-    can_fail = 1 if policy.max_broken is not None else fewest_to_pass(assessed.alpha)
+    can_fail = fewest_to_pass(assessed.alpha)
+    if policy.max_broken is not None:
+        can_fail = min(can_fail, policy.max_broken + 1)
     if blocked := obstacle(assessed, max(policy.fewest_cases, can_fail)):
         return blocked
     missed = -assessed.inference.gain.lower(assessed.alpha)

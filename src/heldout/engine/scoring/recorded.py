@@ -30,12 +30,26 @@ def recorded(
     both = both[~np.isnan(both)]
     if bounds is None and not usage and ((both >= 0) & (both <= 1)).all():
         bounds = (0.0, 1.0)
-    declared = any(name in arm.run.table.lower_is_better for arm in pairing.arms)
+    declared = _declared_lower(pairing, name)
     metric = Metric(
         name=name, bounds=bounds, lower_is_better=lower_is_better or usage or declared, usage=usage
     )
     rate = bounds == (0, 1) and bool(((both == 0) | (both == 1)).all())
-    return Measure(replace(metric, rate=rate), (first, second))
+    return Measure(replace(metric, rate=rate), (first, second), recorded=True)
+
+
+def _declared_lower(pairing: Pairing, name: str) -> bool:
+    """Two logs of one harness that disagree on a metric's direction hold two different metrics."""
+    first, second = (arm.run.table for arm in pairing.arms)
+    said = [name in table.lower_is_better for table in (first, second)]
+    if said[0] != said[1] and first.format == second.format:
+        lower, higher = (first, second) if said[0] else (second, first)
+        raise Refusal(
+            f"the runs disagree on the direction of {name}: lower is better in {lower.name}, and "
+            f"higher in {higher.name}",
+            f"Grade both with one version of {first.format}.",
+        )
+    return any(said)
 
 
 def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None) -> Floats:

@@ -8,6 +8,7 @@ from heldout.readers.tables.cells import normal_name
 
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
 UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
+GRADER = "\0grader"  # What graded a row, in logs whose cases have graders of their own.
 POSITION = "@position"
 ROLES = ("baseline", "candidate")
 

@@ -33,6 +33,10 @@ class Table:
         default_metric: The metric that the harness itself means by "the result".
         lower_is_better: The metrics that the harness declares to be so.
         headline: The harness's own mean of each metric.
+        model: The system that was run, if the file says.
+        graders: What graded each metric, or under "" all of them: a judge's model, its prompt and
+            its settings, as text that is equal for equal graders. `names.GRADER` says it by row.
+        tasks: The version of each task or dataset, by its name.
         planned: Ids that the harness meant to run, whether or not they have rows.
         trials: How many trials of each case it meant to run.
         aggregate: How it reduces them, in the words of --trials or, failing that, its own.
@@ -56,6 +60,9 @@ class Table:
     default_metric: str | None = None
     lower_is_better: frozenset[str] = frozenset()
     headline: Mapping[str, float] = field(default_factory=dict)
+    model: str | None = None
+    graders: Mapping[str, str] = field(default_factory=dict)
+    tasks: Mapping[str, str] = field(default_factory=dict)
     planned: Sequence[str] = ()
     trials: int | None = None
     aggregate: str | None = None

@@ -1,0 +1,161 @@
+"""What the numbers themselves show of their scale: its units, its markers and its precision."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from heldout.engine.evidence.measures import Measure
+from heldout.engine.evidence.pairing import Pairing
+from heldout.engine.evidence.sample import Sample
+from heldout.model import phrases
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.tables.names import ROLES
+from heldout.stats.base import Floats
+
+_MARKERS = (-1, -9, -99, -100, -999, -1000, -9999)
+_FEW = 5
+_OTHER_UNITS = 300  # Seconds against milliseconds, with room for a real change.
+_FLOAT32 = 2.0**-23
+
+
+def _known(measure: Measure) -> list[Floats]:
+    return [scores[~np.isnan(scores)] for scores in measure.scores]
+
+
+def require_no_marker(pairing: Pairing, measure: Measure) -> None:
+    """A lone negative value, such as a judge's -1, says that grading failed. It is no score."""
+    if measure.metric.bounds is not None:
+        return
+    both = np.concatenate(_known(measure))
+    negative = np.unique(both[both < 0])
+    if len(negative) != 1 or (marker := float(negative[0])) not in _MARKERS:
+        return
+    arm, scores = next(
+        each for each in zip(pairing.arms, measure.scores, strict=True) if (each[1] < 0).any()
+    )
+    row = int(np.argmax(scores < 0))
+    real = (
+        f" If it is a real score, give the range, like --range={marker:g}:{max(1, both.max()):g}."
+    )
+    raise Refusal(
+        f"{measure.metric.name} is {marker:g} for case {quoted(arm.rows['id'][row])}, and no other "
+        "value is negative, so that may mark a failure to measure",
+        f"If it does, add --score-of={marker:g}=ungraded.{'' if measure.metric.usage else real}",
+        arm.where(row),
+    )
+
+
+def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | None) -> str | None:
+    """Why the arms' scores seem to be on two scales, if they do."""
+    metric = measure.metric
+    if metric.bounds is not None and metric.bounds[1] <= 1:
+        return None
+    arms = _known(measure)
+    if not all(map(len, arms)):
+        return None
+    if metric.usage and (problem := _unmeasured(pairing, measure)):
+        return problem
+    for side in (0, 1):
+        low, high = arms[side], arms[1 - side]
+        if low.min() >= 0 and low.max() > 0 and _apart(low, high, stated, usage=metric.usage):
+            spans = [f"{phrases.number(a.min())} to {phrases.number(a.max())}" for a in arms]
+            return (
+                f"{metric.name} seems to be on two scales: it runs from {spans[0]} in the "
+                f"baseline and from {spans[1]} in the candidate"
+            )
+    return None if metric.usage else _mixed(pairing, measure, np.concatenate(arms))
+
+
+def _apart(low: Floats, high: Floats, stated: tuple[float, float] | None, *, usage: bool) -> bool:
+    """Whether `low` stays within a usual scale that `high` plainly leaves."""
+    typical = float(np.median(low[low > 0]))
+    if stated is None and len(low) >= _FEW and np.median(high) > _OTHER_UNITS * typical:
+        return True
+    if usage or (stated is not None and stated[1] <= 10 and (low == np.rint(low)).all()):
+        return False
+    top, beyond = float(low.max()), high[high > 1]
+    if top <= 1:
+        most = 2 * len(beyond) > np.count_nonzero(high)
+        return bool(len(beyond) and np.median(beyond) >= (2 if most else 4))
+    if len(low) < _FEW or high.max() > 100:
+        return False
+    if top <= 10 and (high > 10).mean() > 0.5:
+        return bool(np.median(high) >= 4 * typical)
+    return bool(stated is None and top == 5 and high.max() == 10 and (high > 5).mean() > 0.25)
+
+
+def _by_case(pairing: Pairing, measure: Measure) -> list[Floats]:
+    """Each case's largest score in each arm."""
+    found = [np.full(pairing.cases.height, np.nan) for _ in ROLES]
+    for largest, arm, scores in zip(found, pairing.arms, measure.scores, strict=True):
+        np.fmax.at(largest, arm.case, scores)
+    return found
+
+
+def _mixed(pairing: Pairing, measure: Measure, both: Floats) -> str | None:
+    """Shares that pile up under 1, a gap above it, and percentages beyond, all in one column."""
+    shares, gap = ((both > 0) & (both < 1)).sum(), ((both > 1) & (both < 4)).sum()
+    if both.min() < 0 or not 4 <= both.max() <= 100 or shares < max(_FEW, 4 * gap):
+        return None
+    if 4 * gap > (both >= 4).sum():  # A long tail thins out. It does not jump.
+        return None
+    before, after = _by_case(pairing, measure)
+    low, high = np.minimum(before, after), np.maximum(before, after)
+    for case in np.flatnonzero((low > 0) & (low <= 1) & (high >= 4))[:1].tolist():
+        return (
+            f"{measure.metric.name} seems to be on two scales, one of them 0 to 1: case "
+            f"{quoted(pairing.cases['id'][case])} has {before[case]:g} in the baseline and "
+            f"{after[case]:g} in the candidate"
+        )
+    return None
+
+
+def _unmeasured(pairing: Pairing, measure: Measure) -> str | None:
+    """Harnesses write a cost of 0 where they did not measure it."""
+    if not any((scores == 0).any() for scores in measure.scores):
+        return None
+    arms = _by_case(pairing, measure)
+    for role, own, other in zip(ROLES, arms, arms[::-1], strict=True):
+        spent = (other > 0) & ~np.isnan(own)
+        free = int((spent & (own == 0)).sum())
+        if free > spent.sum() / 5 and 4 * (other == 0).sum() < free:
+            return (
+                f"the {role}'s {measure.metric.name} is 0 on {free:,} of the "
+                f"{phrases.count(int(spent.sum()), 'case')} where the other run's is not, as if "
+                "it was not measured or came from a cache"
+            )
+    return None
+
+
+def without_rounding(sample: Sample, measure: Measure) -> tuple[Sample, int]:
+    """Differences that come from one arm's scores being stored less exactly become ties.
+
+    Rounding can lean one way, and a test would find that. Also gives the number of new ties.
+    """
+    if measure.metric.rate or not measure.recorded:
+        return sample, 0
+    gaps = np.abs(np.nan_to_num(sample.gains))
+    changed = gaps > 0
+    if not changed.any() or gaps[changed].min() > 0.01 * np.nanmax(np.abs(sample.baseline)):
+        return sample, 0
+    noise = changed & (gaps <= _resolution(_known(measure), sample.baseline))
+    if 2 * noise.sum() < changed.sum():
+        return sample, 0
+    candidate = np.where(noise, sample.baseline, sample.candidate)
+    return replace(sample, candidate=candidate), int(noise.sum())
+
+
+def _resolution(arms: list[Floats], scores: Floats) -> Floats:
+    """How far rounding, to decimals or to 32 bits, can have moved each of the scores."""
+    if all((arm == np.rint(arm)).all() for arm in arms):
+        return np.zeros(len(scores))
+    fewer, more = sorted(map(_decimals, arms))
+    step, size = 0.5 * 10.0**-fewer, max(float(np.abs(arm).max()) for arm in arms)
+    coarser = more > fewer + 1 and step <= 0.01 * size
+    return np.asarray(_FLOAT32 * np.abs(scores) + (step if coarser else 0.0))
+
+
+def _decimals(scores: Floats) -> int:
+    """Sums such as 0.1 + 0.2 are off in their last digits, which does not count."""
+    exact = (n for n in range(12) if np.allclose(scores, scores.round(n), rtol=1e-14, atol=0))
+    return next(exact, 17)
