@@ -5,6 +5,10 @@ import pytest
 from pytest import approx
 
 import heldout
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.files.source import Source
+from heldout.readers.harness import swebench
+from support import codes
 
 IDS = ["a__x-1", "a__x-2", "b__y-z-3", "b__y-z-4"]
 
@@ -55,3 +59,33 @@ def test_details_are_a_run_and_a_suite(cli):
     assert heldout.compare(run, run, metric="cost").primary.baseline == approx(0.15)
     first = cli("split", run, "--side", "heldout", "--format", "jsonl").json
     assert first == {"id": "a__x-1", "metadata": {"repo": "a__x"}}
+
+
+def report(name, resolved, unresolved, **more):
+    counts = {"total_instances": 4, "submitted_instances": 4, "resolved_instances": len(resolved)}
+    return write(name, counts | {"resolved_ids": resolved, "unresolved_ids": unresolved} | more)
+
+
+def test_a_failure_of_the_test_rig_is_ungraded():
+    broken = report("a.json", IDS[:1], IDS[1:], infra_failure_ids=IDS[1:3])
+    found = heldout.compare(broken, report("b.json", IDS[:3], IDS[3:]))
+    assert (found.outcomes.baseline.ungraded, found.primary.baseline) == (2, 0.25)
+    assert "infra_failure_ids lists 2 instances" in str(found)
+    assert "headline_differs" not in codes(found.warnings)
+
+
+def test_the_reports_own_count_is_checked():
+    edited = report("a.json", IDS[:3], IDS[3:], resolved_instances=1)
+    assert "SWE-bench reports 25.0%" in str(heldout.compare(edited, edited))
+
+
+def test_lists_with_an_entry_for_each_attempt_are_not_taken_as_solved_once():
+    twice = report("a.json", IDS[:2], IDS[1:])
+    with pytest.raises(heldout.Refusal, match="both as resolved and under unresolved_ids"):
+        heldout.compare(twice, twice)
+
+
+@pytest.mark.parametrize("mark", [{"n_resolved": 2}, {"results": [{"task_id": IDS[0]}]}])
+def test_terminal_bench_is_not_taken_for_it(mark):
+    source = Source(report("results.json", IDS[:2], IDS[2:], **mark), ReadOptions())
+    assert not swebench.READER.detect(source)

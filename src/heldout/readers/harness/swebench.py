@@ -1,7 +1,10 @@
 """SWE-bench's results.json (lists of ids by outcome) and per_instance_details.json."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
+from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import common
@@ -21,6 +24,8 @@ _ERRORS = (
 )
 # The harness's own report lists its failures too, so what it does not list was never run.
 _FAILURES = ("unresolved_ids", "empty_patch_ids")
+# Terminal-Bench has lists of the same names, but with an entry for each attempt, and these counts.
+_FOREIGN = ("n_resolved", "n_unresolved", "pass_at_k")
 
 
 def _repository(ids: pl.Series) -> pl.Series:
@@ -29,11 +34,14 @@ def _repository(ids: pl.Series) -> pl.Series:
 
 def _successes(document: object) -> str | None:
     """The key under which a results file lists its resolved ids."""
-    if isinstance(document, dict):
-        for key in ("resolved", "resolved_ids"):
-            ids = document.get(key)
-            if isinstance(ids, list) and all(isinstance(case, str) for case in ids):
-                return key
+    if not isinstance(document, dict) or not document.keys().isdisjoint(_FOREIGN):
+        return None
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    if any(isinstance(entry, dict) for entries in lists.values() for entry in entries):
+        return None  # SWE-bench writes no rows.
+    for key in ("resolved", "resolved_ids"):
+        if key in lists and all(isinstance(case, str) for case in lists[key]):
+            return key
     return None
 
 
@@ -46,17 +54,38 @@ def _is_details(document: object) -> bool:
 
 
 def _results(source: Source, key: str) -> dict[str, Record]:
+    outcomes: dict[str, Record] = {name: {"resolved": None, "error": name} for name in _ERRORS}
+    # The report also lists these as unresolved, though it was the test rig that failed.
+    outcomes["infra_failure_ids"] = {"resolved": None}
+    outcomes |= {name: {"resolved": False} for name in _FAILURES}
     rows: dict[str, Record] = {case: {"resolved": True} for case in source.document[key]}
-    for error in _ERRORS:
-        for case in _listed(source, error):
-            if rows.setdefault(case, {"resolved": None, "error": error})["resolved"]:
+    for name, outcome in outcomes.items():
+        for case in _listed(source, name):
+            if rows.setdefault(case, outcome)["resolved"]:
                 raise Refusal(
-                    f"{quoted(case)} is listed both as resolved and under {error}",
+                    f"{quoted(case)} is listed both as resolved and under {name}",
                     "Write the file again from the evaluation logs.",
                     source.name,
                 )
-    failures = (case for key in _FAILURES for case in _listed(source, key))
-    return {case: {"resolved": False} for case in failures} | rows
+    return rows
+
+
+def _headline(source: Source, listed: int) -> dict[str, float]:
+    """A report from the cloud counts the whole dataset, even where only a part was submitted."""
+    resolved, total = (source.document.get(f"{name}_instances") for name in ("resolved", "total"))
+    if not isinstance(resolved, int) or not isinstance(total, int) or total <= 0:
+        return {}
+    submitted = source.document.get("submitted_instances")
+    return {"resolved": resolved / (listed if 0 < listed == submitted else total)}
+
+
+def _notes(source: Source) -> Iterator[str]:
+    for name, meaning in (
+        ("infra_failure_ids", "The test rig failed on them, so they have no score."),
+        ("ambiguous_failure_ids", "They count as listed, though the patch may not be at fault."),
+    ):
+        if cases := _listed(source, name):
+            yield f"{name} lists {phrases.count(len(cases), 'instance')}. {meaning}"
 
 
 def _listed(source: Source, key: str) -> list[str]:
@@ -78,6 +107,8 @@ def _read(source: Source) -> Table:
         lower_is_better=frozenset({"api_calls"}),
         metrics={"resolved": "resolved"},
         default_metric="resolved",
+        headline=_headline(source, len(rows)) if key and not only_successes else {},
+        notes=tuple(_notes(source)),
         derived={"repo": _repository},
         planned=sorted({*rows, *generated}) if only_successes and generated else (),
         unlisted={"resolved": False} if only_successes else None,
