@@ -43,7 +43,8 @@ def size(value: float, rate: bool) -> str:
 
 def amount(value: float, rate: bool) -> str:
     """A difference with its unit but no sign."""
-    return size(value, rate) + (" points" if rate else "")
+    figure = size(value, rate)
+    return f"{figure} {'point' if figure == '1.0' else 'points'}" if rate else figure
 
 
 def signed(value: float | None, rate: bool) -> str:
@@ -53,12 +54,13 @@ def signed(value: float | None, rate: bool) -> str:
 
 def change(value: float | None, rate: bool) -> str:
     """A difference with its sign and unit."""
-    return signed(value, rate) + (" points" if rate and value is not None else "")
+    return "n/a" if value is None else ("-" if value < 0 else "+") + amount(value, rate)
 
 
 def coverage(alpha: float) -> str:
-    """The level of an interval whose ends are each one-sided at alpha."""
-    return f"{100 * (1 - 2 * alpha):.{6 if alpha > 1e-6 else 13}g}%"
+    """The level of an interval whose ends are each one-sided at alpha. It never rounds to 100%."""
+    outside = 200 * alpha
+    return f"{100 - float(f'{outside:.{2 if outside < 10 else 3}g}'):.14g}%"
 
 
 def confidence(estimate: Estimate) -> str:
