@@ -1,17 +1,12 @@
 """Making a saved report again, and naming what differs."""
 
-from typing import Any
-
 import msgspec
 from msgspec import Struct
 
 from heldout import _version, render
-from heldout.commands import differences
+from heldout.commands import differences, look_check
 from heldout.commands.api import run_comparison
 from heldout.commands.differences import Difference
-from heldout.cycle.look import gate
-from heldout.cycle.look.submission import Submission
-from heldout.cycle.record import events
 from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import KeyFile
@@ -51,7 +46,7 @@ def verify(
             found = differences.between(saved, document, made)
         else:
             project = Project.find([path, baseline, candidate])
-            found = _of_look(project, saved, document, baseline, candidate, key)
+            found = look_check.of_look(project, saved, document, baseline, candidate, key)
     except Refusal as refusal:
         if not differences.is_older(saved):
             raise
@@ -88,28 +83,3 @@ def _comparison(
         raise Refusal("it does not name all of its inputs", remedy, path) from None
     with_text = render.without_text(saved).changes != saved.changes
     return run_comparison(baseline, candidate, files, Policy.of(saved.policy), with_text=with_text)
-
-
-def _of_look(
-    project: Project, saved: Findings, document: Any, baseline: str, candidate: str, key: KeyFile
-) -> list[Difference]:
-    """Only the runs that a look records are ever evaluated, and only under its own plan."""
-    state = project.sealed()
-    for place, look in enumerate(map(events.of, state.entries)):
-        if not isinstance(look, events.Look) or look.report != saved.id:
-            continue
-        then = gate.state_of_look(state, place)
-        given = Submission.read(project, then, baseline, candidate)
-        secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
-        others = [
-            Difference(name, "not what this look judged, so nothing was computed")
-            for name, digest in given.digests(secret).items()
-            if digest != look.inputs[name]
-        ]
-        if others:
-            return others
-        made = gate.recompute(project, state, place, given, key, same_verdict=False)
-        if not look.closed and made.verdict != look.verdict:
-            return [Difference("verdict", "it differs now; an open look's figures stay hidden")]
-        return differences.between(saved, document, made)
-    return [Difference("id", "the ledger records no look with this report")]

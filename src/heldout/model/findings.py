@@ -8,6 +8,8 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
+from heldout.model.lasting import Lasting
+
 SCHEMA: Final = "heldout-report/v1"
 
 Verdict = Literal["pass", "fail", "insufficient"]
@@ -160,7 +162,7 @@ class Generalization(Struct, frozen=True):
 
 
 class CycleInfo(Struct, frozen=True, kw_only=True):
-    """The registered cycle that a gate report belongs to."""
+    """The registered cycle that a gate report belongs to. `looks` is 0 if the hold-out lasts."""
 
     name: str
     look: int
@@ -170,6 +172,8 @@ class CycleInfo(Struct, frozen=True, kw_only=True):
     leaked: int = 0
     hypothesis: str | None = None
     expected_failures: tuple[str, ...] = ()
+    expected_lift: float | None = None
+    conflict_of_interest: str | None = None
     plan_digest: str | None = None
     seal_digest: str | None = None
 
@@ -209,6 +213,7 @@ class Findings(Struct, frozen=True, kw_only=True):
     exposed: bool | None = None
     generalization: Generalization | None = None
     cycle: CycleInfo | None = None
+    lasting: Lasting | None = None
     policy: dict[str, Any]
     evaluator: Evaluator
     inputs: dict[str, Any] = {}
