@@ -9,6 +9,7 @@ import numpy as np
 from heldout.stats import clusters as clustering
 from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Weakest
 from heldout.stats.binary import Melded, sign_test
+from heldout.stats.gaffke import Gaffke
 from heldout.stats.scores import StudentT, varies
 
 _SPARSE = 10
@@ -75,12 +76,15 @@ class Method:
         graded: From the differences, and the width of the score range if there is one.
         signs: Whether yes/no scores take the sign test instead.
         padding: Its price on dense differences, in widths of the range, as in `rough_cases`.
+        pooled: Its own way with clusters, in place of the jackknife: from their sizes and sums,
+            the width, and the most cases that a cluster can have.
     """
 
     graded: Callable[[Floats, float | None], Inference]
     signs: bool = False
     needs_range: bool = False
     padding: int = 0
+    pooled: Callable[[Floats, Floats, float, float], Inference] | None = None
 
     def unclustered(self, d: Floats, width: float | None, binary: bool) -> Inference:
         n = len(d)
@@ -105,6 +109,15 @@ def _bounded(d: Floats, width: float | None) -> Inference:
     if width is None:
         return _t(d, width)
     return Inference("bounded", StudentT.bounded(d, width), StudentT.bounded(-d, width))
+
+
+def _pooled(sizes: Floats, sums: Floats, width: float, largest: float) -> Inference:
+    gain = Gaffke(sums, sizes, width, largest)
+    return Inference("Gaffke's test", gain, replace(gain, sums=-sums))
+
+
+def _gaffke(d: Floats, width: float | None) -> Inference:
+    return _t(d, width) if width is None else _pooled(np.ones(len(d)), d, width, 1)
 
 
 def _sparse(d: Floats) -> bool:
@@ -136,6 +149,7 @@ def _usage(d: Floats, width: float | None) -> Inference:
 METHODS = {
     "t": Method(_t),
     "bounded": Method(_bounded, needs_range=True, padding=3),
+    "gaffke": Method(_gaffke, needs_range=True, padding=3, pooled=_pooled),
     "usual": Method(_usual, signs=True),
     "cautious": Method(_bounded, signs=True, padding=3),
     "tripwire": Method(_tripwire, signs=True),
@@ -150,6 +164,7 @@ def infer(
     binary: bool,
     method: str = "usual",
     clusters: Ints | None = None,
+    largest: int = 0,
 ) -> Inference:
     """Bound the mean of candidate-minus-baseline differences, where more is better.
 
@@ -159,6 +174,7 @@ def infer(
         binary: Whether every score is an end of that range.
         method: Its name in METHODS.
         clusters: For each difference, the number of its cluster.
+        largest: The size of the suite's largest cluster, if that may not be among these.
     """
     plain = METHODS[method].unclustered(differences, width, binary)
     if clusters is None or plain.limit == "no_cases":
@@ -167,6 +183,8 @@ def infer(
     count = len(sizes)
     if count < clustering.MIN_CLUSTERS:
         return Inference("none", UNKNOWN, UNKNOWN, count, limit="few_clusters")
+    if (pooled := METHODS[method].pooled) and width is not None:
+        return replace(pooled(sizes, sums, width, max(largest, sizes.max())), clusters=count)
     if count == len(differences) or plain.limit:
         return replace(plain, clusters=count)
     gain = clustering.jackknife(sizes, sums)
