@@ -57,11 +57,26 @@ def between(saved: Findings, document: Any, made: Findings) -> list[Difference]:
     """`document` is the saved JSON, which shows what the report lacks."""
     first, second = (json.loads(render.as_json(each)) for each in (saved, made))
     for report in (first, second):
-        del report["inputs"]
+        del report["inputs"], report["provenance"]
         if is_older(saved):
             del report["reasons"], report["warnings"], report["evaluator"]["revision"]
+    if is_older(saved):
+        second["changes"] = _as_first_listed(second["changes"], first["changes"])
     may_lack = is_older(saved) or saved.evaluator.revision == 1
     return list(_walk("", first, second, document, may_lack))[:_MOST]
+
+
+def _as_first_listed(made: list[Any], saved: list[Any]) -> list[Any]:
+    """Revision 1 listed 500 changes each way, and found their texts under fewer names."""
+    kept = [
+        change
+        for direction in ("loss", "win")
+        for change in [each for each in made if each["direction"] == direction][:500]
+    ]
+    for change, stored in zip(kept, saved, strict=False):
+        for text in {"input", "expected", "baseline_output", "candidate_output"} - stored.keys():
+            change.pop(text, None)
+    return kept
 
 
 def _walk(field: str, saved: Any, made: Any, document: Any, may_lack: bool) -> Iterator[Difference]:

@@ -9,6 +9,8 @@ from typing import Any, Final, Literal
 from msgspec import Struct
 
 from heldout.model.lasting import Lasting
+from heldout.model.provenance import Provenance
+from heldout.model.runs import RunInfo
 
 SCHEMA: Final = "heldout-report/v1"
 
@@ -213,10 +215,12 @@ class Findings(Struct, frozen=True, kw_only=True):
     exposed: bool | None = None
     generalization: Generalization | None = None
     cycle: CycleInfo | None = None
+    run: RunInfo | None = None
     lasting: Lasting | None = None
     policy: dict[str, Any]
     evaluator: Evaluator
     inputs: dict[str, Any] = {}
+    provenance: Provenance | None = None
     changes: tuple[Change, ...] = ()
 
 
