@@ -60,7 +60,7 @@ def test_clopper_pearson_is_scipys_at_both_ends(passes):
 
 
 def test_skewness_is_scipys():
-    values = np.array([0, 1, 1, 2, 3, 20.0])
+    values = np.array([0, 1, 1, 2, 3, 20.0]) / 100
     assert scores.skewness(values) == approx(stats.skew(values))
     assert scores.skewness(np.ones(5)) == 0
 
@@ -196,3 +196,23 @@ def test_under_a_hundred_trusted_cases_decide_alone():
 def test_the_judges_weight_stays_between_none_and_all(slope, weight):
     y = np.tile([1.0, -1, 0], 10)
     assert judge.weight(y, slope * y, slope * np.tile(y, 5)) == weight
+
+
+def test_clusters_that_all_gain_alike_pass():
+    runs = runs_differing_by([1] * 30, group=list("abcde") * 6)
+    assert compare(*runs, cluster="group").primary.p == 0.5**30
+
+
+def test_unchanged_costs_pass_a_guard_under_clusters():
+    runs = runs_differing_by([1] * 30, group=list("abcde") * 6, cost=[2] * 30)
+    assert compare(*runs, cluster="group", guard="cost:0.1").verdict == "pass"
+
+
+def test_a_constant_rise_equal_to_the_margin_is_not_within_it():
+    runs = (run_of([arm] * 30, cost=[2 + arm] * 30) for arm in (0, 1))
+    assert compare(*runs, guard="cost:1").verdict == "insufficient"
+
+
+def test_four_losses_fail_no_slice_however_large():
+    runs = runs_differing_by([-0.9] * 4 + [0.5] * 200, part=["a"] * 4 + ["b"] * 200)
+    assert compare(*runs, slice="part", gate="no_worse", margin=0.1).verdict == "pass"

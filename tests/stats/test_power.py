@@ -61,3 +61,8 @@ def test_suites_too_large_to_enumerate_take_the_approximation():
 @pytest.mark.parametrize(("alpha", "wins"), [(0.05, 5), (1 / 16, 5), (0.07, 4), (0.001, 10)])
 def test_the_fewest_wins_that_pass(alpha, wins):
     assert power.fewest_to_pass(alpha) == wins
+
+
+def test_one_case_can_rule_out_only_a_near_total_loss():
+    # It passes unless it is lost, so the chance of a loss may be 0.2, and that of a win is 0.3.
+    assert power.detectable_gain(1, 0.5, 0.05, threshold=-0.99) == approx(0.1)

@@ -93,3 +93,17 @@ def test_the_ratio_must_survive_the_baselines_held_out_holes(cli, holes, decisio
     ]
     result = gate(cli, "good.jsonl", baseline=write_jsonl("holed.jsonl", rows))
     assert result.json["generalization"]["decision"] == decision  # 28 of 40 is 0.7.
+
+
+def test_a_pass_that_keeps_a_fifth_of_the_tuned_gain_is_not_yet_shown_to_be_overfit(cli):
+    # 8 of 40 has the upper bound 0.33, which is not under 0.3 of a gain of 1.
+    sealed(cli, "[generalization]")
+    result = gate(cli, write_run("fifth.jsonl", OPEN + HELD[:8]), baseline=write_run("0.jsonl", []))
+    assert result.json["generalization"]["decision"] == "hold"
+
+
+def test_a_pass_that_keeps_an_eighth_of_the_tuned_gain_is_rolled_back(cli):
+    # 5 of 40 passes, and has the upper bound 0.245.
+    sealed(cli, "[generalization]")
+    result = gate(cli, write_run("few.jsonl", OPEN + HELD[:5]), baseline=write_run("0.jsonl", []))
+    assert result.json["generalization"]["decision"] == "rollback"

@@ -156,3 +156,34 @@ def test_a_listed_change_shows_its_own_texts_and_cuts_a_long_one_in_the_middle()
     (change,) = compare(baseline, candidate, include_text=True).changes
     assert (change.input, change.baseline_output) == ("asked", "old")
     assert change.candidate_output == f"{'a' * 2000}\n[1,000 characters left out]\n{'z' * 2000}"
+
+
+def test_a_log_that_lost_its_repeats_still_declares_them():
+    log = Path(inspect_log("cut.json", "mean"))
+    content = json.loads(log.read_text())
+    log.write_text(json.dumps(content | {"samples": content["samples"][::2]}))
+    report = compare(log, log)
+    assert (report.trials, report.primary.candidate) == ("mean", 0.5)
+
+
+def test_a_case_that_neither_arm_ran_lacks_all_its_trials():
+    run = repeated([1, 1], [1, 0])
+    report = compare(run, run, cases=[{"id": f"q0{n}"} for n in range(3)], trials="mean")
+    assert (report.primary.candidate, report.outcomes.candidate.absent) == (0.5, 2)
+
+
+def test_one_short_case_does_not_turn_trial_numbers_into_run_ids():
+    run = repeated([1, 1, 1, "-", "-"], ["-", "-", "-", 1, 1], [1])
+    assert compare(repeated([1], [1], [1]), run, trials="mean").primary.candidate == approx(6 / 15)
+
+
+def test_each_arm_has_its_own_outcome_in_the_table():
+    row = compare(run_of([1], error=["boom"]), run_of([1])).to_frame().row(0, named=True)
+    assert (row["baseline_outcome"], row["candidate_outcome"]) == ("error", "scored")
+
+
+def test_positions_in_one_arm_are_enough_for_a_warning():
+    log = Path(inspect_log("log.json", "mean", 1))
+    log.write_text(log.read_text().replace('"a"', "1").replace('"b"', "2"))
+    plain = [{"id": case, "match": 1} for case in (1, 2)]
+    assert "positional_ids" in codes(compare(plain, log, metric="match").warnings)

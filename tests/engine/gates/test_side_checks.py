@@ -107,3 +107,24 @@ def test_only_a_slice_with_trusted_labels_can_pass(part, verdict):
 def test_half_marks_count_as_passes_in_a_judges_agreement():
     judge = compare(run_of([0.5] * 40), run_of([1] * 40), trusted=labels(1, 0.5)).judge
     assert (judge.baseline.agreement, judge.candidate.agreement) == (1, 1)
+
+
+def test_a_relative_margin_on_small_costs_has_the_same_p():
+    before = np.linspace(1, 9, 40)
+    after = before + 0.45 + 0.02 * (5 - before)
+    large, small = (
+        compare(*with_costs(before * unit, after * unit), guard="cost:10%").guards[0].p
+        for unit in (1, 0.01)
+    )
+    assert small == approx(large)
+
+
+def test_a_slice_that_is_not_required_is_tested_against_zero():
+    report = compare(
+        *(run_of([n] * 30, part=["a"] * 30) for n in (0, 1)), slice="part", min_delta=0.5
+    )
+    assert report.slices[0].threshold == 0
+
+
+def test_a_sign_gate_needs_a_p_under_alpha():
+    assert compare(*pair_of(4, 0, 20), gate="offline_eval", alpha=1 / 16).verdict == "fail"
