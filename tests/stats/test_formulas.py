@@ -85,7 +85,7 @@ def test_under_ten_changed_cases_are_too_sparse_for_t(changed, method):
 
 def test_losing_everything_leaves_no_doubt_in_the_bounded_method():
     runs = run_of([1] * 30), run_of([0] * 30)
-    primary = compare(*runs, method="bounded", gate="no_worse", margin=1).primary
+    primary = compare(*runs, method="bounded", gate="no_worse", margin=0.9).primary
     assert (primary.lower, primary.p) == (-1, 1)
     assert primary.upper == approx(-bounded_lower(np.ones(30), 1))
 

@@ -69,6 +69,7 @@ def test_a_pass_that_keeps_half_of_the_tuned_gain_is_held_not_rolled_back(cli):
     write_run("none.jsonl", [])
     result = gate(cli, write_run("half.jsonl", OPEN + HELD[::2]), baseline="none.jsonl")
     assert (result.code, result.json["generalization"]["decision"]) == (3, "hold")
+    assert result.json["reasons"][0]["code"] == "low_lift_ratio"
 
 
 @pytest.mark.parametrize(("holes", "decision"), [(34, "ship"), (35, "hold")])

@@ -187,3 +187,9 @@ def test_positions_in_one_arm_are_enough_for_a_warning():
     log.write_text(log.read_text().replace('"a"', "1").replace('"b"', "2"))
     plain = [{"id": case, "match": 1} for case in (1, 2)]
     assert "positional_ids" in codes(compare(plain, log, metric="match").warnings)
+
+
+def test_a_logs_aggregate_does_not_cover_repeats_in_the_other_arm():
+    plain = [{"id": case, "match": score} for case, score in zip("abb", (1, 1, 0), strict=True)]
+    with pytest.raises(Refusal, match="--trials"):
+        compare(inspect_log("log.json", "mean"), plain, metric="match")

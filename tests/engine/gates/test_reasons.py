@@ -91,7 +91,7 @@ def test_the_advice_is_never_to_use_fewer_cases():
 @pytest.mark.parametrize("scale", [1e-6, 1, 1000])
 def test_the_smallest_margin_is_the_lower_bound_rounded_up(scale):
     d = np.array([5.0, -3, 2, -3] * 6) * scale
-    report = compare(run_of([9000] * 24), run_of((9000 + d).tolist()))
+    report = compare(run_of([2 + 9 * scale] * 24), run_of((2 + 9 * scale + d).tolist()))
     assert codes(report.reasons) == ["inconclusive", "cases_needed", "smallest_margin"]
     loss = -stats.ttest_1samp(d, 0).confidence_interval(0.9).low
     assert f"--margin {rounded_up(loss):g})" in report.reasons[2].message
