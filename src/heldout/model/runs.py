@@ -12,8 +12,12 @@ from heldout.model.options import Options, flag
 Stopped = Literal["decided", "futile", "budget", "complete"]
 
 
-class RunInfo(Struct, frozen=True, kw_only=True):
-    """How far a run went. `cost` is the sum of the `cost` that its commands reported."""
+class RunInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far a run went.
+
+    `cost` is the sum of the `cost` that the arms reported, and `reruns` how often the cases that
+    got worse were run again.
+    """
 
     cases_run: int
     cases_total: int
@@ -22,6 +26,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     stopped: Stopped
     cost: float | None = None
     topped_up: bool = False
+    reruns: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
