@@ -1,14 +1,24 @@
 """Options that flags, plan keys and Python arguments all fill in the same way."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from heldout.model.errors import Refusal, listed
 
+_PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def pasted(name: str, value: str, *, quotes: bool = False) -> str:
+    """A flag with its value, as a shell must be given it."""
+    word = shlex.quote(value)
+    joint = "=" if value.startswith("-") else " "
+    return flag(name) + joint + (f"'{word}'" if quotes and word == value else word)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,8 @@ class Options:
         for field in fields(cls):
             if field.default == () and isinstance(given.get(field.name), str):
                 given[field.name] = (given[field.name],)
+            elif field.name in _PAIRS and isinstance(pairs := given.get(field.name), Mapping):
+                given[field.name] = tuple(f"{key}={value}" for key, value in pairs.items())
         if isinstance(given.get("range"), tuple | list):
             given["range"] = ":".join(map(str, given["range"]))
         try:

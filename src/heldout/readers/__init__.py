@@ -9,10 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from heldout.model.files import Reading
+from heldout.readers.files import digests
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
 from heldout.readers.plain import frames
 from heldout.readers.registry import read_table
+from heldout.readers.tables import roles
 from heldout.readers.tables.run import Run
 from heldout.readers.tables.suite import Suite
 from heldout.readers.tables.table import Reader, Table, TableBuilder
@@ -27,10 +29,15 @@ def is_path(data: Data) -> bool:
 
 def read(data: Data, label: str, options: ReadOptions) -> Table:
     """The table in a file or in memory. `label` names the latter in messages."""
-    table = (
-        read_table(Source(data, options)) if is_path(data) else frames.read(data, label, options)
-    )
-    return replace(table, reading=options)
+    if not is_path(data):
+        table = frames.read(data, label, options)
+    elif options.role == "suite":
+        table = read_table(Source(data, options))
+    else:
+        source = Source(data, options)
+        with digests.hashing(source.path) as digest:
+            table = replace(read_table(source), sha256=digest() or source.piped)
+    return roles.assigned(table, options)
 
 
 def read_run(data: Data, label: str, **options: Any) -> Run:

@@ -12,7 +12,7 @@ from heldout.model.errors import Refusal, quoted
 from heldout.model.files import Reading
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
-from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables import cells, columns, grades, names
 from heldout.readers.tables.names import ROLES
 from heldout.readers.tables.table import Table, TableBuilder
 
@@ -81,6 +81,10 @@ def grader_name(evaluator: dict[str, Any]) -> str:
     return " ".join(str(evaluator[key]) for key in ("kind", "model") if evaluator.get(key))
 
 
+def _numbers(table: Table, rows: pl.DataFrame, labels: pl.Series) -> pl.Series:
+    return columns.numbers(table, rows, grades.scored(labels, table.reading), scores=True)
+
+
 def _graded(table: Table) -> pl.DataFrame:
     """A row per case and arm that has a label."""
     rows = columns.standardised(columns.identified(table), _KNOWN, _ALIASES)
@@ -106,9 +110,7 @@ def _graded(table: Table) -> pl.DataFrame:
     grader = cells.as_ids(rows["grader"]) if "grader" in rows.columns else pl.lit(None, pl.String)
     where = pl.Series([table.where(place) for place in rows[names.PLACE]], dtype=pl.String)
     graded = pl.concat(
-        rows.select(
-            "id", arm=arm, label=columns.numbers(table, rows, label), grader=grader, where=where
-        )
+        rows.select("id", arm=arm, label=_numbers(table, rows, label), grader=grader, where=where)
         for arm, label in parts
     ).drop_nulls("label")
     for row in graded.filter(~pl.col("label").is_between(0, 1)).iter_rows(named=True):

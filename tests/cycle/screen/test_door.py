@@ -61,7 +61,7 @@ def test_a_comparison_in_a_cycle_reads_the_ledger_once(cli, opened):
     assert opened == ["read"]
 
 
-@pytest.mark.parametrize("command", ["compare", "rank", "power", "show", "split", "leaks", "init"])
+@pytest.mark.parametrize("command", ["compare", "rank", "power", "show", "split", "init"])
 def test_every_way_of_reading_is_a_flag(cli, command):
     shown = cli(command, "--help").out
     assert [field.name for field in fields(Reading) if flag(field.name) not in shown] == []

@@ -49,7 +49,7 @@ def test_a_typo_does_not_hand_the_metric_to_another_column():
 def test_long_text_is_kept_only_where_it_is_needed():
     long = "word " * 100
     rows = [{"id": "a", "score": 1, "output": long, "trace": long, "topic": long, "target": long}]
-    run = readers.read_run(rows, "run", keep_text=False, fields=["Topic"])
+    run = readers.read_run(rows, "run", keep_text=False, fields=["Topic"], keep_unnamed=False)
     assert {c.name for c in run.rows if c[0] == long} == {"topic", "target", "expected"}
 
 

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from heldout import render
-from heldout.cli import flags, output
+from heldout.cli import output
 from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.model.files import Reading
@@ -21,7 +21,7 @@ def leaks(
     against: Annotated[tuple[str, ...], Parameter(consume_multiple=1)] = (),
     field: str | None = None,
     threshold: float = 0.8,
-    reading: flags.ReadingFlags = Reading(),
+    id_field: str | None = None,
     key_file: str | None = None,
     format: Literal["text", "json"] = "text",
 ) -> int:
@@ -37,6 +37,7 @@ def leaks(
             looked for among the optimize cases.
         field: The field that holds a case's text. Tables that have it are searched only there.
         threshold: The least Jaccard similarity of two sets of words that makes a near copy.
+        id_field: The field that holds the case id, or @position to number the cases.
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: Text for people, or JSON.
     """
@@ -45,8 +46,9 @@ def leaks(
     from heldout.leaks.index import require_threshold
 
     require_threshold(threshold)
+    field = field and field.removeprefix("input=")  # As the other commands take it.
     with output.showing_progress():
-        suite, seal = _load(cases, reading, key_file)
+        suite, seal = _load(cases, Reading(id_field=id_field), key_file)
         held_out_only, planned = seal or not against, seal.state.plan.leaks.field if seal else None
         if seal and field is not None:
             require_input(suite, field, planned)

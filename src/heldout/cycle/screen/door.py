@@ -5,7 +5,7 @@ read once, and the door notes what each seal recognises in what passes through.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from heldout.readers import Data, Run, Suite
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import locate
 from heldout.readers.labels import Labels, read_labels
-from heldout.readers.tables import cells, names
+from heldout.readers.tables import cells, names, roles
 from heldout.readers.tables.table import Table
 
 
@@ -61,7 +61,27 @@ class Door:
 
     def run(self, data: Data, label: str, policy: Policy, *, keep_text: bool) -> Run:
         """A run from which `withheld` has yet to take the held-out cases."""
-        return Run.of(self._sighted(self._table(data, label, policy, keep_text)))
+        table = self._sighted(self._table(data, label, policy, keep_text))
+        try:
+            return Run.of(table)
+        except Refusal:
+            if table.reading.keep_text or not any(map(cells.has_digests, table.rows)):
+                raise
+        return self.run(data, label, policy, keep_text=True)  # So that it quotes no digest.
+
+    def runs(
+        self, results: Mapping[str, Data], policy: Policy, *, keep_text: bool
+    ) -> dict[str, Run]:
+        """Runs by label. Oracles that one of them brings grade the outputs of all."""
+        read = {
+            label: self.run(data, label, policy, keep_text=keep_text)
+            for label, data in results.items()
+        }
+        if any("oracle" in run.rows.columns for run in read.values()):
+            for label, run in read.items():
+                if not run.table.reading.keep_text:
+                    read[label] = self.run(results[label], label, policy, keep_text=True)
+        return read
 
     def submitted(self, data: Data, label: str) -> Run:
         """A run in full, as the plan of `own` reads it: for a look or peek, which is recorded."""
@@ -76,15 +96,14 @@ class Door:
             ReadOptions,
             metric=policy.metric,
             graded=grades(policy, None),
-            keep_text=keep_text or not readers.is_path(data),
-            fields=None if self.screens else fields,  # A seal may know a case by any of them.
+            keep_text=keep_text or not _can_be_read_again(data),
+            fields=fields,
+            keep_unnamed=bool(self.screens),  # A seal may know a case by any column.
         )
         table = readers.read(data, label, options)
         # Only the file can say that it brings oracles of its own, which need the outputs whole.
         if not options.keep_text and names.find(table.rows.columns, "oracle"):
-            path, _ = locate(data)
-            if path.is_file() or path.is_dir():  # A pipe can be read only once.
-                return readers.read(data, label, replace(options, keep_text=True))
+            return readers.read(data, label, replace(options, keep_text=True))
         return table
 
     def _sighted(self, table: Table) -> Table:
@@ -96,7 +115,8 @@ class Door:
         return table
 
     def require_id_field(self, read: Sequence[Run | Suite]) -> None:
-        """A file without the field may use its usual id, but the flag must apply to some file."""
+        """A file without a named field may use its usual one, but some file must have it."""
+        roles.require_found([each.table for each in read], self.reading)
         name = self.reading.id_field
         if name is not None and read and all(each.table.reading.id_field is None for each in read):
             raise Refusal(f"there is no field {quoted(name)}", "Correct --id-field.", read[0].name)
@@ -112,6 +132,11 @@ class Door:
                 "There is a plan but no seal here, so this may cover cases that it holds out. "
                 "Pull .heldout/ if it is sealed elsewhere. If you tune on this, seal with --seen.",
             )
+
+
+def _can_be_read_again(data: Data) -> bool:
+    """Rows in memory may be an iterator, and a path may be a pipe."""
+    return readers.is_path(data) and ((path := locate(data)[0]).is_file() or path.is_dir())
 
 
 def grades(policy: Policy, suite: Suite | None) -> bool:
@@ -149,7 +174,8 @@ def named(baseline: Data, candidate: Data, files: Files | None = None) -> dict[s
     return {
         **given,
         "cases": name(files.cases),
-        **vars(files.into(Reading)),
+        "id_field": files.id_field,
+        **{key: list(value) for key, value in files.stated.items() if isinstance(value, tuple)},
         "labels": [name(labels) for labels in files.labels],
         "trusted": name(files.trusted),
         "trained_on": name(files.trained_on),

@@ -1,7 +1,7 @@
 """The cases in id order, with both arms' rows looked up by case."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers import Run, Suite
-from heldout.readers.tables import cells, columns, names, order
+from heldout.readers.tables import cells, columns, failures, names, order
 from heldout.stats.base import Bools, Ints
 
 CASE = "\0case"
@@ -29,16 +29,20 @@ class Arm:
         return self.rows[CASE].to_numpy().astype(np.int64)
 
     @cached_property
+    def flags(self) -> list[failures.Flag]:
+        return failures.flags(self.run.table, self.rows)
+
+    @cached_property
     def errors(self) -> pl.Series:
         """Each row's error message, or null."""
-        if "error" in self.rows.columns:
-            return cells.as_errors(self.rows["error"])
-        return pl.repeat(None, self.rows.height, dtype=pl.String, eager=True)
+        said = [cells.as_errors(self.rows["error"])] if "error" in self.rows.columns else []
+        said += [flag.marks for flag in self.flags if flag.kind == "error"]
+        if not said:
+            return pl.repeat(None, self.rows.height, dtype=pl.String, eager=True)
+        return reduce(pl.Series.fill_null, said)
 
     @cached_property
     def failed(self) -> Bools:
-        if "error" not in self.rows.columns:
-            return np.zeros(self.rows.height, dtype=bool)
         return self.errors.is_not_null().to_numpy()
 
     def one_to_one(self, cases: int) -> bool:

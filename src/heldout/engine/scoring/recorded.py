@@ -10,7 +10,7 @@ from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.engine.evidence.sample import Metric
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.policy import sounds_costly
-from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables import cells, columns, failures, grades, hints, names
 from heldout.stats.base import Floats
 
 
@@ -23,8 +23,12 @@ def recorded(
     usage = cells.normal_name(name) in names.USAGE
     if usage and bounds is not None:
         raise Refusal(f"{name} has no range", "Leave out --range.")
+    stated = [span for arm in pairing.arms if (span := arm.run.table.ranges.get(name))]
+    if bounds is None and stated:
+        bounds = min(low for low, _ in stated), max(high for _, high in stated)
     first, second = (
-        _scores(arm, column, bounds) for arm, (_, column) in zip(pairing.arms, found, strict=True)
+        _scores(arm, column, bounds, primary=wanted in (None, arm.run.table.reading.metric))
+        for arm, (_, column) in zip(pairing.arms, found, strict=True)
     )
     both = np.concatenate([first, second])
     both = both[~np.isnan(both)]
@@ -52,25 +56,30 @@ def _declared_lower(pairing: Pairing, name: str) -> bool:
     return any(said)
 
 
-def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None) -> Floats:
+def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None, *, primary: bool) -> Floats:
+    table = arm.run.table
     if column == "error":
         raise Refusal(
             "the column 'error' marks cases in which the system crashed, so it is no metric",
-            "Rename the column if it holds a score.",
-            arm.run.name,
+            "If it holds a score, add --field error=@none.",
+            table.name,
         )
-    if column not in arm.rows.columns:  # A scorer that the log declares, but that never ran.
+    given = columns.lookup(arm.rows, column)
+    if given is None:  # A scorer that the log declares, but that never ran.
         if not arm.failed.all():
             raise Refusal(
                 f"there is no score from {quoted(names.bare(column))} on any case",
                 "Score the run first, or grade its outputs with --oracle.",
-                arm.run.name,
+                table.name,
             )
         return np.full(arm.rows.height, np.nan)
-    given = arm.rows[column]
-    if arm.failed.any() and given.null_count() < len(given):
-        given = given.clone().scatter(np.flatnonzero(arm.failed), None)
-    scores: Floats = columns.numbers(arm.run.table, arm.rows, given).to_numpy() + 0.0
+    holes = arm.failed
+    for flag in ungraded_by(arm, column):
+        holes = holes | flag.marks.is_not_null().to_numpy()
+    if holes.any() and given.null_count() < len(given):
+        given = given.clone().scatter(np.flatnonzero(holes), None)
+    given = grades.scored(given, table.reading, numbers=primary)
+    scores: Floats = columns.numbers(table, arm.rows, given, scores=True).to_numpy() + 0.0
     if bounds is not None:
         for row in np.flatnonzero((scores < bounds[0]) | (scores > bounds[1]))[:1].tolist():
             raise Refusal(
@@ -82,6 +91,19 @@ def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None) -> Floats
     return scores
 
 
+def ungraded_by(arm: Arm, column: str) -> list[failures.Flag]:
+    """The flags that void a column's scores. `judge_failed` is about `judge_score` alone."""
+    found = []
+    for flag in (flag for flag in arm.flags if flag.kind == "ungraded"):
+        owner = hints.words(flag.column).partition("_")[0] + "_"
+        own = [c for c in filter(hints.is_score, arm.rows.columns) if owner in hints.words(c)]
+        elsewhere = own and column not in own and hints.words(column) not in names.SCORE
+        is_measured = flag.column == names.bare(column) and failures.is_flag(column)
+        if cells.normal_name(column) not in names.USAGE and not is_measured:
+            found += [flag] if flag.stated or not elsewhere else []
+    return found
+
+
 def offered_by(arm: Arm) -> dict[str, str]:
     return replace(arm.run, rows=arm.rows).metrics()
 
@@ -89,7 +111,7 @@ def offered_by(arm: Arm) -> dict[str, str]:
 def holds(arm: Arm, wanted: str) -> bool:
     """Whether the run has a metric of this name."""
     declared = names.find(arm.run.table.metrics or {}, wanted)
-    return bool(declared or names.find(arm.rows.columns, wanted, spread=names.SPREAD))
+    return bool(declared) or columns.lookup(arm.rows, wanted) is not None
 
 
 def usual_scores(arm: Arm) -> list[str]:
@@ -107,6 +129,8 @@ def _named(arm: Arm, wanted: str) -> tuple[str, str]:
         return name, declared[name]
     if column := names.find(arm.rows.columns, wanted, spread=names.SPREAD):
         return wanted, column
+    if columns.lookup(arm.rows, wanted) is not None:
+        return wanted, wanted
     choices = [*offered_by(arm), *(name for name in names.USAGE if name in arm.rows.columns)]
     raise Refusal(
         f"there is no metric {quoted(wanted)}",

@@ -1,12 +1,13 @@
 """A file's bytes once it is unpacked and decoded, to be read as often as readers like."""
 
+import hashlib
 import io
 import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from heldout.model.errors import Refusal
 from heldout.readers.files import encoding, limits
@@ -22,9 +23,12 @@ class Content:
     def __init__(self, path: Path, name: str) -> None:
         self._path = path
         self._copy: IO[bytes] | None = None
+        self.piped: str | None = None
         if not path.is_file():
             with path.open("rb") as pipe:
                 self._replace(iter(lambda: pipe.read(_CHUNK), b""), name)
+            with io.BufferedReader(_View(cast("IO[bytes]", self._copy))) as copied:
+                self.piped = hashlib.file_digest(copied, "sha256").hexdigest()
         with self.open() as stream:
             if stream.read(2) == _GZIP:
                 self._replace(_unpacked(stream, name), name)

@@ -16,8 +16,8 @@ class ReadOptions(Reading):
         graded: Whether an oracle will grade the outputs, so that a bare column holds answers.
         keep_text: If false, long output text may be replaced by its digest.
         keep_records: Also keep each row as the object that the file held.
-        fields: Every field that the user named, if that is known. Unless `keep_text` is set, long
-            text in a column that is neither named nor known may be replaced by its digest.
+        fields: The fields that the user named, whose text is always kept.
+        keep_unnamed: If false, like `keep_text`, so may long text in a column with no meaning.
     """
 
     role: Literal["run", "suite"] = "run"
@@ -25,4 +25,10 @@ class ReadOptions(Reading):
     graded: bool = False
     keep_text: bool = True
     keep_records: bool = False
-    fields: tuple[str, ...] | None = None
+    fields: tuple[str, ...] = ()
+    keep_unnamed: bool = True
+
+    @property
+    def named(self) -> list[str]:
+        """Every field that a flag names."""
+        return list(filter(None, (self.id_field, self.metric, *self.fields, *self.roles.values())))

@@ -36,8 +36,10 @@ class Source:
     def __init__(self, spec: str | os.PathLike[str], options: ReadOptions) -> None:
         self.name = os.fspath(spec)
         self.path, self.pick = locate(spec)
-        # Any column may turn out to hold the picked run.
-        self.options = options if self.pick is None else replace(options, fields=None)
+        self.options = options
+        if self.pick is not None:  # Any column may turn out to hold the picked run.
+            named = (*options.fields, self.pick, *re.split("[#=]", self.pick))
+            self.options = replace(options, fields=named, keep_unnamed=True)
         if not self.name or not os.path.exists(self.path):
             raise Refusal("there is no such file", "Check the path.", self.name or "''")
 
@@ -76,6 +78,11 @@ class Source:
     @property
     def size(self) -> int:
         return self._content.size
+
+    @property
+    def piped(self) -> str | None:
+        """The SHA-256 of what came through a pipe."""
+        return None if self.path.is_dir() else self._content.piped
 
     @property
     def is_text(self) -> bool:

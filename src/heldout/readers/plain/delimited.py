@@ -93,7 +93,7 @@ def _require_ending(source: Source, form: Dialect, table: Table) -> None:
     if tail.endswith(form.delimiter):
         unlike = not earlier.has_nulls()
     else:
-        unlike = cells.is_numeric(earlier) and not grid.is_verbatim(last, source.options.id_field)
+        unlike = cells.is_numeric(earlier) and not grid.is_verbatim(last, source.options)
     if unlike:
         raise Refusal(
             f"the file seems cut off in the last row's {quoted(last)}",

@@ -1,5 +1,6 @@
 """Rows held in memory: a Polars or pandas data frame, or any iterable of mappings."""
 
+import dataclasses
 import datetime
 import enum
 from collections.abc import Iterable, Iterator, Mapping
@@ -107,6 +108,8 @@ def _from_pandas(data: Any, name: str) -> pl.DataFrame:
 def _records(data: Any, name: str) -> Iterator[Record]:
     single = isinstance(data, Mapping | bytes) or not isinstance(data, Iterable)
     for row in [None] if single else data:
+        if dataclasses.is_dataclass(row) and not isinstance(row, type):
+            row = _of_case(row)
         if not isinstance(row, Mapping):
             kind = type(data if single else row).__name__
             raise Refusal(
@@ -115,6 +118,14 @@ def _records(data: Any, name: str) -> Iterator[Record]:
                 name,
             )
         yield {str(key): _native(value) for key, value in row.items()}
+
+
+def _of_case(case: Any) -> Record:
+    """A `heldout.Case`, or any other dataclass, as the row that it was read from."""
+    row = {field.name: getattr(case, field.name) for field in dataclasses.fields(case)}
+    if isinstance(row.get("metadata"), Mapping) and "is_held_out" in row["metadata"]:
+        row = {**row.pop("metadata"), **row, "is_held_out": None}
+    return {key: value for key, value in row.items() if value is not None}
 
 
 def _native(value: Any, *, sparse: bool = False) -> Any:

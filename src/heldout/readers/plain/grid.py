@@ -36,10 +36,11 @@ def needs_records(columns: Sequence[str], options: ReadOptions) -> bool:
     return options.keep_records or any(cells.normal_name(name) in _STRUCTURED for name in columns)
 
 
-def is_verbatim(column: str, id_field: str | None) -> bool:
+def is_verbatim(column: str, options: ReadOptions) -> bool:
     """Whether a column holds ids, inputs or answers, whose spelling is never changed."""
     name = cells.normal_name(column)
-    return name in _VERBATIM or name in header.id_names(id_field) or column.startswith("\0")
+    given = [cells.normal_name(c) for role, c in options.roles.items() if role in _VERBATIM]
+    return name in {*_VERBATIM, *header.id_names(options.id_field), *given} or column[:1] == "\0"
 
 
 def build(rows: Rows, source: Source, unit: str) -> TableBuilder:
@@ -120,7 +121,7 @@ def with_decimal_points(table: Table, options: ReadOptions, *, semicolons: bool 
         column
         for column in table.rows
         if column.dtype == pl.String
-        and not is_verbatim(column.name, options.id_field)
+        and not is_verbatim(column.name, options)
         and column.str.contains("[.,]").any()
         and cells.is_numeric(column)
     ]
@@ -157,7 +158,7 @@ def _is_index(column: pl.Series) -> bool:
 
 def _one_spelling(column: pl.Series, options: ReadOptions) -> pl.Series:
     """TRUE and True as JSON spells them, in a column that holds nothing else."""
-    if column.dtype == pl.String and not is_verbatim(column.name, options.id_field):
+    if column.dtype == pl.String and not is_verbatim(column.name, options):
         for pair in (["TRUE", "FALSE"], ["True", "False"]):
             if column.head(20).is_in(pair).all() and column.is_in(pair).all():
                 return column.str.to_lowercase()

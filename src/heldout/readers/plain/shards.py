@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -16,7 +17,7 @@ from heldout.readers import plain
 from heldout.readers.files import limits
 from heldout.readers.files.source import Source
 from heldout.readers.plain import json_document, json_lines
-from heldout.readers.tables import arms, cells, names
+from heldout.readers.tables import arms, cells, names, roles
 from heldout.readers.tables.table import SHARD_BITS, Table, stack
 
 # What cannot be results. Every other file in the folder must be read, or the folder is refused.
@@ -62,7 +63,7 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
     table = replace(table, rows=table.rows.with_columns(owner.alias(_SHARD)))
     table = arms.picked(table, table.unpicked, source.options)
     if source.options.role == "run" and len(shards) > 1 and table.rows.height:
-        _require_one_run(table, list(shards), source)
+        _require_one_run(roles.assigned(table, source.options), list(shards), source)
     return replace(table, rows=table.rows.drop(_SHARD), unpicked=None)
 
 
@@ -102,6 +103,12 @@ def _require_alike(shards: dict[str, Table], source: Source) -> None:
         "kind of result": _results,
     }
     facts |= {fact.replace("_", " "): attrgetter(fact) for fact in _AGREED}
+    # A plain table's model is compared row by row, once any FOLDER#NAME has picked one.
+    facts["model"] = lambda table: (table.metrics is not None and table.model) or []
+    for key in sorted({key for table in shards.values() for key in table.graders}):
+        facts[f"grader of {quoted(key)}" if key else "grader"] = partial(_stated, "graders", key)
+    for key in sorted({key for table in shards.values() for key in table.tasks}):
+        facts[f"version of {quoted(key)}"] = partial(_stated, "tasks", key)
     for fact, of in facts.items():
         stated = [(name, of(table)) for name, table in shards.items() if of(table) != []]
         for name, value in stated:
@@ -112,6 +119,10 @@ def _require_alike(shards: dict[str, Table], source: Source) -> None:
                     _ONE_RUN,
                     source.name,
                 )
+
+
+def _stated(fact: str, key: str, table: Table) -> Any:
+    return getattr(table, fact).get(key, [])
 
 
 def _results(table: Table) -> list[str]:
@@ -147,6 +158,10 @@ def _joined(shards: dict[str, Table], source: Source) -> Table:
         metrics=_merged(declared) if declared else None,
         lower_is_better=frozenset().union(*(table.lower_is_better for table in tables)),
         headline=tables[0].headline if len(tables) == 1 else {},  # A shard's mean is not the run's.
+        model=", ".join(dict.fromkeys(filter(None, (table.model for table in tables)))) or None,
+        graders=_merged([table.graders for table in tables]),
+        tasks=_merged([table.tasks for table in tables]),
+        lost=sum(table.lost for table in tables),
         planned=list(dict.fromkeys(chain(*(table.planned for table in tables)))),
         partial=next(filter(None, (table.partial for table in tables)), None),
         derived=_merged([table.derived for table in tables]),
@@ -175,6 +190,7 @@ def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
         )
         if (
             cells.normal_name(label.name) not in ("run", "run_name")
+            and label.name != table.roles.get("trial")
             and pairs["shard"].is_unique().all()
             and pairs["label"].n_unique() > 1
         ):
@@ -185,7 +201,7 @@ def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
                 _ONE_RUN,
                 source.name,
             )
-    key = arms.keys(table.by(source.options.id_field))
+    key = arms.keys(table)
     if key.n_unique() == key.height:
         return
     rows = key.with_columns(

@@ -8,7 +8,7 @@ import polars as pl
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables import cells, columns, names, roles
 from heldout.readers.tables.table import Table, TableBuilder
 
 _JOINTS = "_.:/ -"
@@ -63,7 +63,8 @@ def labels(rows: pl.DataFrame) -> list[pl.Series]:
 
 def keys(table: Table) -> pl.DataFrame:
     """What tells the rows of one run apart: the id, and the trial if there is one."""
-    rows = columns.standardised(columns.identified(table), ["trial"], names.RUN_ALIASES)
+    usual = roles.aliases(table, names.RUN_ALIASES)
+    rows = columns.standardised(columns.identified(table), ["trial"], usual)
     return rows.select(name for name in ("id", "trial") if name in rows.columns)
 
 

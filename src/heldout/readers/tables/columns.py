@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from heldout.model.errors import Refusal, listed, quoted
-from heldout.readers.tables import cells, names, numerals
+from heldout.readers.tables import cells, grades, names, numerals, paths
 from heldout.readers.tables.table import Table
 
 
@@ -21,15 +21,15 @@ def visible(rows: pl.DataFrame) -> list[str]:
 
 
 def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
-    """A field's column. A dotted name also reaches into a column of objects."""
+    """A field's column. A dotted name also reaches into a column of objects or lists."""
     if column := names.find(rows.columns, name, spread=reversed(names.SPREAD)):
         return rows.get_column(column)
-    outer, _, key = name.rpartition(".")
-    parent = lookup(rows, outer) if outer else None
-    if parent is None or parent.dtype != pl.String or not key.replace("_", "a").isalnum():
-        return None
-    inner = parent.str.json_path_match(f"$['{key}']")
-    return inner if inner.null_count() < len(inner) else None
+    for outer, steps in paths.cuts(name):
+        if column := names.find(rows.columns, outer, spread=reversed(names.SPREAD)):
+            inner = paths.column(rows.get_column(column), steps)
+            if inner.null_count() < len(inner):
+                return inner.alias(name)
+    return None
 
 
 def identified(table: Table) -> pl.DataFrame:
@@ -73,6 +73,12 @@ def emptied(table: Table) -> Table:
     return replace(table.by(id_field if found else None), rows=table.rows.clear())
 
 
+def id_source(table: Table) -> str:
+    """The name of the field that `identified` takes."""
+    id_field = table.reading.id_field
+    return id_field if id_field == names.POSITION else names.bare(_id_column(table).name)
+
+
 def _id_column(table: Table) -> pl.Series:
     rows, id_field = table.rows, table.reading.id_field
     if id_field is not None and (chosen := lookup(rows, id_field)) is not None:
@@ -109,15 +115,23 @@ def standardised(
     return rows
 
 
-def numbers(table: Table, rows: pl.DataFrame, column: pl.Series) -> pl.Series:
-    """A column of `rows` as numbers, null where blank. Anything else in it is refused."""
+def numbers(
+    table: Table, rows: pl.DataFrame, column: pl.Series, *, scores: bool = False
+) -> pl.Series:
+    """A column of `rows` as numbers, null where blank. Anything else in it is refused.
+
+    `scores` says that --score-of has been applied to it, and so could settle other labels.
+    """
     parsed, bad = cells.as_numbers(column)
     if bad.any():
         row = bad.arg_true()[0]
         problem, remedy = _not_a_number(str(column[row]).strip())
+        if scores and not re.match(numerals.NUMERAL, str(column[row]).strip()):
+            remedy = grades.remedy(column.filter(bad)) or remedy
+        cell = "a long text" if cells.has_digests(column.slice(row, 1)) else quoted(column[row])
         raise Refusal(
-            f"{names.bare(column.name)} of case {quoted(rows['id'][row])} is "
-            f"{quoted(column[row])}, which {problem}",
+            f"{names.bare(column.name)} of case {quoted(rows['id'][row])} is {cell}, "
+            f"which {problem}",
             remedy,
             table.where(rows[names.PLACE][row]),
         )

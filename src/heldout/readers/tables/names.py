@@ -9,6 +9,8 @@ from heldout.readers.tables.cells import normal_name
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
 UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
 GRADER = "\0grader"  # What graded a row, in logs whose cases have graders of their own.
+UNGRADED = "\0ungraded"  # The column that --field says marks rows with no true score.
+SHOWN = "\0shown"  # JSON that only a report shows. No digest covers it.
 POSITION = "@position"
 ROLES = ("baseline", "candidate")
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from heldout.model.errors import Refusal, quoted
 from heldout.model.split import held_out_positions
-from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables import cells, columns, names, roles
 from heldout.readers.tables.table import Record, Table
 
 HELD_OUT = "\0held_out"
@@ -41,7 +41,7 @@ class Suite:
             rows = _cases_of_run(table, rows)
             table = replace(table, records=None)
         own = {cells.normal_name(column) for column in rows.columns}
-        rows = columns.standardised(rows, names.CONTRACT, names.SUITE_ALIASES)
+        table, rows = roles.standardised(table, rows, names.CONTRACT, names.SUITE_ALIASES)
         table = replace(table, copies=frozenset(names.CONTRACT) - own)
         rows = _distinct(table, rows).sort("id")
         sides = np.zeros(rows.height, dtype=bool)

@@ -8,7 +8,6 @@ from typing import Any, Self
 import polars as pl
 
 from heldout.model.errors import Refusal, quoted
-from heldout.model.files import Reading
 from heldout.readers.files import limits
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
@@ -17,6 +16,7 @@ from heldout.readers.tables import cells, names
 Record = dict[str, Any]
 
 _BATCH = 20_000
+_OF_LAYOUTS = ("user_input", "reference.")  # By which some harnesses' tables know a case.
 SHARD_BITS = 40
 
 
@@ -32,12 +32,14 @@ class Table:
             in which any numeric or yes/no column can be a score.
         default_metric: The metric that the harness itself means by "the result".
         lower_is_better: The metrics that the harness declares to be so.
+        ranges: The scale that the harness states for a metric.
         headline: The harness's own mean of each metric.
         model: The system that was run, if the file says.
         graders: What graded each metric, or under "" all of them: a judge's model, its prompt and
             its settings, as text that is equal for equal graders. `names.GRADER` says it by row.
         tasks: The version of each task or dataset, by its name.
         planned: Ids that the harness meant to run, whether or not they have rows.
+        lost: How many cases the log says it meant to run, but neither holds nor names.
         trials: How many trials of each case it meant to run.
         aggregate: How it reduces them, in the words of --trials or, failing that, its own.
         partial: Why this log does not cover its whole dataset, if it does not.
@@ -48,6 +50,8 @@ class Table:
         reading: How the user wants it read. `readers.read` sets it, so no reader need do so.
         unpicked: The part of FILE#NAME that a reader with `picks` leaves for the rows to answer.
         shards: A folder's files, each with its unit. The high bits of a place index them.
+        sha256: Of a run's file or folder, as it was given.
+        roles: The file's own name for the id, and for each role that another name stood for.
         copies: Columns that only repeat another under its standard name.
     """
 
@@ -59,11 +63,13 @@ class Table:
     metrics: Mapping[str, str] | None = None
     default_metric: str | None = None
     lower_is_better: frozenset[str] = frozenset()
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     headline: Mapping[str, float] = field(default_factory=dict)
     model: str | None = None
     graders: Mapping[str, str] = field(default_factory=dict)
     tasks: Mapping[str, str] = field(default_factory=dict)
     planned: Sequence[str] = ()
+    lost: int = 0
     trials: int | None = None
     aggregate: str | None = None
     partial: str | None = None
@@ -71,9 +77,11 @@ class Table:
     unlisted: Mapping[str, Any] | None = None
     derived: Mapping[str, Callable[[pl.Series], pl.Series]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    reading: Reading = Reading()
+    reading: ReadOptions = field(default_factory=ReadOptions)
     unpicked: str | None = None
     shards: Sequence[tuple[str, str]] = ()
+    sha256: str | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
 
     def by(self, id_field: str | None) -> Self:
@@ -157,11 +165,12 @@ class TableBuilder:
             return column
         whole, bare = map(cells.normal_name, (column.name, names.bare(column.name)))
         standard = "text" if whole in names.TEXT else whole
-        for named in filter(None, (options.id_field, *(options.fields or ()))):
-            if f"{cells.normal_name(named)}.".startswith((f"{whole}.", f"{bare}.", f"{standard}.")):
+        for named in options.named:
+            path = f"{cells.normal_name(named)}.".replace("[", ".")
+            if path.startswith((f"{whole}.", f"{bare}.", f"{standard}.")):
                 return column
-        known = bare in names.KNOWN or whole in names.ARM
-        unused = options.fields is not None and (whole == "input" or not known)
+        known = bare in names.KNOWN or whole in names.ARM or whole.startswith(_OF_LAYOUTS)
+        unused = not options.keep_unnamed and (whole == "input" or not known)
         if whole not in names.TEXT and not unused:
             return column
         return cells.shortened(column)

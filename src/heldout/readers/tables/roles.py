@@ -1,0 +1,80 @@
+"""Which column has which role: the one that --field names, else the one with a usual name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.files import NO_COLUMN, Reading
+from heldout.readers.files.options import ReadOptions
+from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables.table import Table
+
+_OF_A_CASE = ("input", "expected", "trial")
+
+
+def assigned(table: Table, options: ReadOptions) -> Table:
+    """The table as the user wants it read. A column that --field names also keeps its own name."""
+    wanted, rows = options.roles, table.rows
+    if options.role == "suite":
+        wanted = {role: name for role, name in wanted.items() if role in _OF_A_CASE}
+    elif "text" in wanted and wanted["text"] == wanted.get("expected"):
+        del wanted["expected"]  # The suite's `answer` is the right one, and a run's is its own.
+    found = {}
+    for role, name in wanted.items():
+        column = None if name == NO_COLUMN else columns.lookup(table.rows, name)
+        if column is None and name != NO_COLUMN:
+            continue
+        found[role] = name if column is None else names.bare(column.name)
+        if role == "ungraded":
+            rows = rows if column is None else rows.with_columns(column.alias(names.UNGRADED))
+            continue
+        if role == "error" and column is None and names.find(rows.columns, role):
+            rows = rows.rename({str(names.find(rows.columns, role)): "metrics.error"})
+        rows = rows.drop(c for c in rows.columns if cells.normal_name(c) == role)
+        if column is not None:
+            rows = rows.with_columns(column.alias(role))
+    return replace(table, rows=rows, reading=options, roles=found)
+
+
+def aliases(table: Table, usual: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:
+    """The columns that could have each role by a usual name, where --field settles neither."""
+    stated = {role: name for role, name in table.roles.items() if role in table.reading.roles}
+    free = [c for c in table.rows.columns if names.bare(c) not in stated.values()]
+    return {
+        role: [column for name in others if (column := names.find(free, name))]
+        for role, others in usual.items()
+        if role not in stated
+    }
+
+
+def standardised(
+    table: Table, rows: pl.DataFrame, known: Sequence[str], usual: Mapping[str, Iterable[str]]
+) -> tuple[Table, pl.DataFrame]:
+    """The rows with known columns under their standard names, and the table with what was taken."""
+    others = aliases(table, usual)
+    taken = {
+        role: found[0]
+        for role, found in others.items()
+        if len(found) == 1 and not names.find(rows.columns, role)
+    }
+    if rows.height and (source := columns.id_source(table)) != "id":
+        taken["id"] = source
+    rows = columns.standardised(rows, known, others)
+    return replace(table, roles={**table.roles, **taken}), rows
+
+
+def require_found(tables: Sequence[Table], reading: Reading) -> None:
+    """One --field serves every file of a command, so one of them must have its column."""
+    has_runs = any(table.reading.role == "run" for table in tables)
+    for role, name in reading.roles.items() if tables else ():
+        needed = name != NO_COLUMN and (has_runs or role in ("input", "expected"))
+        found = (cells.normal_name(table.roles.get(role, "")) for table in tables)
+        if needed and cells.normal_name(names.bare(name)) not in found:
+            raise Refusal(
+                f"--field gives the role {role} to {quoted(name)}, but there is no such field "
+                f"among {listed(columns.visible(tables[0].rows), 30)}",
+                "Correct --field.",
+                tables[0].name,
+            )
