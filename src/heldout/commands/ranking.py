@@ -118,12 +118,14 @@ def _comparable(evaluations: Mapping[str, engine.Evaluation]) -> dict[str, Sampl
                 f"{quoted(name)} has other independent inputs or another scale than the rest",
                 "Give the suite with --cases and the scale with --range.",
             )
-        if not own.usage and np.isnan(samples[name].baseline).any():
+        if not own.usage and not np.isfinite(samples[name].figures[0]) and len(each.rows):
             raise Refusal(
                 f"{quoted(name)} has holes, and {own.name} has no worst score to give them",
                 "Rerun those cases, or give --range.",
             )
     metric = replace(metric, rate=all(sample.metric.rate for sample in samples.values()))
+    if first.decision.evidence.primary.tallies and len(first.rows):
+        return samples
     measured = ~np.isnan(sum(sample.baseline for sample in samples.values()))
     if not measured.any():
         raise Refusal(f"no selected case has {metric.name} in every run", "Check the selection.")
@@ -141,8 +143,14 @@ def _warnings(
         "repeated_inputs",
         "trained_on_unmatched",
     )
-    general += ("direction", "grader_differs", "task_differs", "scale_differs")
+    general += ("direction", "grader_differs", "task_differs", "scale_differs", "small_classes")
     notes = [note for note in first.warnings if note.code in general]
+    if len(evaluations) > 2:
+        message = (
+            f"The best of {len(evaluations):,} runs is flattered by having been picked on these "
+            "cases. Confirm it on held-out ones, as `heldout gate` does."
+        )
+        notes.append(Note("best_of_many", message))
     if left_out := first.selection["evaluated"] - n:
         message = f"Left out, because not every run measured them: {left_out:,} of the cases."
         notes.append(Note("left_out", message))

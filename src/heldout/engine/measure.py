@@ -57,7 +57,9 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
             f"Use --metric oracle, and guard the ranking with --guard {name}:MARGIN.",
         )
     part = _measure(whole.selection.only(applies, "not_retrieval"), inputs, policy)
-    return replace(part, evidence=replace(part.evidence, guards=whole.evidence.guards), whole=whole)
+    every = whole.evidence
+    evidence = replace(part.evidence, guards=every.guards, also=every.also, limits=every.limits)
+    return replace(part, evidence=evidence, whole=whole)
 
 
 def _measure(selection: Selection, inputs: Inputs, policy: Policy) -> Measured:
@@ -69,7 +71,7 @@ def _measure(selection: Selection, inputs: Inputs, policy: Policy) -> Measured:
     units = Units.of(selection.pairing, scoring, policy)
     trusted = inputs.trusted if scoring.primary.applies is None else None
     evidence = gather(units, scoring, policy, inputs.scope, trusted)
-    if "scale" not in policy.allow_difference:
+    if "scale" not in policy.allow_difference and not evidence.primary.tallies:
         primary, ties = scales.without_rounding(evidence.primary, scoring.primary)
         if ties:
             evidence = replace(evidence, primary=primary)

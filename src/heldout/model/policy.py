@@ -2,9 +2,12 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Literal, Self
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from heldout.model import asked
+from heldout.model.asked import Also, Asked, Function, Guard, Limit
 from heldout.model.directions import USAGE as USAGE
 from heldout.model.directions import sounds_costly as sounds_costly
 from heldout.model.errors import Refusal, quoted
@@ -16,57 +19,15 @@ if TYPE_CHECKING:
 else:
     GateName = Literal[*GATES]
 Side = Literal["all", "optimize", "heldout"]
-Method = Literal["t", "bounded"]
+Method = Literal["t", "bounded", "gaffke"]
 
 # The keys of the first release. Any other is stated, and so enters a report's id, only when set.
 _ALWAYS_STATED = (
     "metric range lower_is_better oracle extract cluster trials split alpha min_cases method "
     "trust_holes regex_budget gate min_delta margin max_broken guard slice require_slice"
 ).split()
+_NAME_METRICS = ("guard", "also", "floor", "ceiling")
 TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"
-
-
-def _number(text: str) -> float:
-    """A finite number, or NaN, which fails every comparison."""
-    try:
-        value = float(text)
-    except ValueError:
-        return math.nan
-    return value if math.isfinite(value) else math.nan
-
-
-@dataclass(frozen=True)
-class Guard:
-    """A metric that may worsen by less than `margin`: a share of the baseline if `relative`."""
-
-    metric: str
-    margin: float
-    relative: bool
-    direction: str | None
-
-    @property
-    def lower_is_better(self) -> bool:
-        return self.direction == "lower"
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        spec = re.sub(r":(lower|higher)$", "", text)
-        metric, _, size = spec.rpartition(":")
-        relative = size.endswith("%")
-        margin = _number(size.removesuffix("%"))
-        if not metric or not margin > 0:
-            raise Refusal(
-                f"--guard {quoted(text)} is not METRIC:MARGIN with a positive margin",
-                "Write it like cost:10% or safety:0.02, and add :lower if less is better.",
-            )
-        if spec == text and sounds_costly(metric):
-            raise Refusal(
-                f"--guard {quoted(text)} does not say whether less or more is better",
-                "End it with :lower or :higher.",
-            )
-        return cls(
-            metric, margin / 100 if relative else margin, relative, text[len(spec) + 1 :] or None
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +35,8 @@ class Measurement(Options):
     """What to measure, on which cases, and how surely.
 
     Attributes:
-        metric: The column, scorer or rank measure (such as nDCG@10) to compare, or oracle.
+        metric: The column, scorer or rank measure (such as nDCG@10) to compare; oracle; f1,
+            macro_f1, micro_f1, bleu or chrf of the outputs; or a quantile, like seconds@p95.
         range: LOW:HIGH, the metric's possible scores. Default: 0:1 if every score lies in it.
         lower_is_better: Smaller values of the metric are better.
         higher_is_better: Larger values are better, although the metric is named like a cost.
@@ -108,6 +70,21 @@ class Measurement(Options):
     allow_difference: tuple[Literal["grader", "task", "scale"], ...] = ()
     regex_budget: float = 300.0
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """A function may stand for a metric's name: `metric=f`, `guard=[(f, 0.02)]`."""
+        plain = dict(options)
+        carrying: dict[str, Any] = {}
+        if isinstance(metric := Function.of(plain.get("metric")), Function):
+            plain["metric"], carrying["metric"] = str(metric), metric
+        for name in _NAME_METRICS:
+            given: Any = plain.get(name)
+            texts = tuple(map(Function.of, given if isinstance(given, list | tuple) else [given]))
+            if any(isinstance(text, Function) for text in texts):
+                plain[name] = [str(t) if isinstance(t, Function) else t for t in texts]
+                carrying[name] = texts
+        return replace(super().of(plain), **carrying)
+
     def asking(self, *, margin: float | None = None, min_delta: float = 0.0) -> "Policy":
         """The policy that asks for a gain or, given a margin, for no loss beyond it."""
         gate = "better" if margin is None else "no_worse"
@@ -124,6 +101,9 @@ class Policy(Measurement):
         margin: The loss that the no_worse gate must rule out.
         max_broken: The most cases that may get worse under the regression gate.
         guard: METRIC:MARGIN, a metric that must be no worse, like cost:10%. May repeat.
+        also: Another metric that must pass the gate too. May repeat.
+        floor: METRIC:VALUE, which the candidate alone must be shown to be above. May repeat.
+        ceiling: METRIC:VALUE, which the candidate alone must be shown to be below. May repeat.
         slice: A field to break the result down by; a real drop in one value fails. May repeat.
         require_slice: FIELD=VALUE, a slice that must pass the gate by itself. May repeat.
     """
@@ -133,6 +113,9 @@ class Policy(Measurement):
     margin: float | None = None
     max_broken: int | None = None
     guard: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()
+    floor: tuple[str, ...] = ()
+    ceiling: tuple[str, ...] = ()
     slice: tuple[str, ...] = ()
     require_slice: tuple[str, ...] = ()
 
@@ -151,7 +134,7 @@ class Policy(Measurement):
                 raise Refusal(
                     f"--require-slice {quoted(required)} names no value", "Write FIELD=VALUE."
                 )
-        _ = self.bounds, self.guards  # Parsing refuses what is malformed.
+        _ = self.bounds, self.others, self.functions  # Parsing refuses what is malformed.
 
     def _check_numbers(self) -> None:
         least, top = (0.0, 1.0) if self.rule.test == "signs" else (1e-12, 0.49)
@@ -190,7 +173,9 @@ class Policy(Measurement):
             value = getattr(self, field.name)
             if field.name in _ALWAYS_STATED or value != field.default:
                 if isinstance(value, tuple):
-                    value = sorted(set(value))
+                    value = sorted(set(map(str, value)))
+                elif isinstance(value, Function):
+                    value = str(value)
                 elif field.type in (float, float | None) and value is not None:
                     value = float(value)
                 stated[field.name] = value
@@ -214,6 +199,50 @@ class Policy(Measurement):
         return [Guard.parse(text) for text in sorted(set(self.guard))]
 
     @property
+    def primaries(self) -> list[Also]:
+        """The metrics of --also."""
+        return [Also.parse(text) for text in sorted(set(self.also))]
+
+    @property
+    def limits(self) -> list[Limit]:
+        kinds = {"floor": self.floor, "ceiling": self.ceiling}
+        return [Limit.parse(text, kind) for kind in kinds for text in sorted(set(kinds[kind]))]
+
+    @property
+    def others(self) -> list[Asked]:
+        """All that is asked beside the main metric."""
+        return [*self.guards, *self.primaries, *self.limits]
+
+    @property
+    def metrics(self) -> list[str]:
+        """Every metric that is named, and for a quantile also the metric that it is of."""
+        named = filter(None, [self.metric, *(other.metric for other in self.others)])
+        return list(dict.fromkeys(n for name in named for n in (name, asked.quantile(name)[0])))
+
+    @property
+    def pooled(self) -> list[str]:
+        """The metrics that are figures of a whole run, unless the runs have columns so named."""
+        return [
+            name
+            for name in self.metrics
+            if asked.corpus_name(name) or asked.is_function(name) or asked.quantile(name)[1]
+        ]
+
+    @property
+    def reads_outputs(self) -> bool:
+        """Whether a metric may be computed from the outputs, which must then be kept whole."""
+        return any(asked.corpus_name(name) or asked.is_function(name) for name in self.metrics)
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        """The user's functions, by the names that stand for them."""
+        found: dict[str, Function] = {}
+        for text in (self.metric, *(t for name in _NAME_METRICS for t in getattr(self, name))):
+            if isinstance(text, Function) and found.setdefault(text.name, text).call != text.call:
+                raise Refusal(f"two functions are called {text.name}", "Give each its own name.")
+        return found
+
+    @property
     def required_slices(self) -> set[tuple[str, str]]:
         """The field and the value of each."""
         parts = (text.partition("=") for text in self.require_slice)
@@ -227,7 +256,7 @@ class Policy(Measurement):
     def bounds(self) -> tuple[float, float] | None:
         if self.range is None:
             return None
-        low, _, high = map(_number, self.range.partition(":"))
+        low, _, high = map(asked.number, self.range.partition(":"))
         if not -1e100 < low < high < 1e100:
             raise Refusal(
                 f"--range {quoted(self.range)} is not LOW:HIGH with LOW under HIGH",

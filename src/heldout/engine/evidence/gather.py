@@ -7,6 +7,7 @@ from heldout.engine.evidence.measures import Scoring
 from heldout.engine.evidence.sample import Evidence, Grouping, Sample
 from heldout.engine.evidence.selection import CLUSTER, NO_VALUE, Scope, among, slice_column
 from heldout.engine.evidence.units import OUTCOMES, Units
+from heldout.model.asked import Also, Guard, Limit
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Holes
 from heldout.model.policy import Policy
@@ -34,10 +35,19 @@ def gather(
         for name in policy.slice_fields
     }
     holes = units.outcomes(scoring.primary, 0)[0] if primary.hopeful is not None else Holes()
+    others: dict[type, list[Sample]] = {Guard: [], Also: [], Limit: []}
+    for asked, measure in zip(policy.others, scoring.guards, strict=True):
+        # "Any trial passes" would let one safe trial hide four unsafe ones from a guard.
+        is_main = isinstance(asked, Also) or (
+            isinstance(asked, Limit) and measure.metric == scoring.primary.metric
+        )
+        folding = units if is_main and measure.metric.rate else units.averaging()
+        others[type(asked)].append(folding.sample(measure, codes, forfeited))
     return Evidence(
         primary=primary,
-        # "Any trial passes" would let one safe trial hide four unsafe ones from a guard.
-        guards=[units.averaging().sample(guard, codes, forfeited) for guard in scoring.guards],
+        guards=others[Guard],
+        also=others[Also],
+        limits=others[Limit],
         slices={name: _grouping(values) for name, values in slices.items()},
         cluster_names=clusters.values if clusters else (),
         must_pass=units.any(must_pass(cases)) if "must_pass" in cases.columns else None,
@@ -80,6 +90,10 @@ def _trusted(
 ) -> Sample:
     """Trusted labels (`id`, `baseline`, `candidate`) by input. A crash stays a hole under them."""
     metric = judged.metric
+    if judged.tallies is not None:
+        raise Refusal(
+            f"--trusted corrects a mean of scores, which {metric.name} is not", "Leave it out."
+        )
     if metric.bounds != (0, 1) or judged.clusters is not None:
         raise Refusal(
             "--trusted corrects independent scores between 0 and 1",

@@ -10,9 +10,22 @@ from heldout.engine.evidence.sample import Metric
 from heldout.model.findings import Grader, Judged, Note
 from heldout.readers.tables import cells, names
 from heldout.stats.base import Bools, Floats
+from heldout.stats.bootstrap import Statistic
 
 # A reader may put a row's whole output here, as text, to have clones compared on all of it.
 RAW = "\0raw"
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """A figure of the whole run, and each arm's table for it.
+
+    A table has an entry for each row of its arm, then for each case's worst possible output, then
+    for each case's best.
+    """
+
+    metric: Metric
+    tables: tuple[Statistic, Statistic]
 
 
 @dataclass(frozen=True)
@@ -20,13 +33,15 @@ class Measure:
     """One metric's score for each row of each arm. NaN is a hole.
 
     `applies` marks the cases that have this metric at all; None means every case. `recorded`
-    says that the runs brought these scores, each from its own grader.
+    says that the runs brought these scores, each from its own grader. With a `pooling`, that
+    is what gets compared, and not the mean of the scores.
     """
 
     metric: Metric
     scores: tuple[Floats, Floats]
     applies: Bools | None = None
     recorded: bool = False
+    pooling: Pooling | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +49,7 @@ class Scoring:
     """Every measure that a policy needs, and what there is to say about how they were made.
 
     Attributes:
-        guards: One for each of the policy's guards, in the same order.
+        guards: One for each of the policy's `others`, guards first, in the same order.
         retrieval: Recall@k and reciprocal rank, if any case is a ranked_recall case.
         reads_text: Whether output text was graded, and so was kept whole.
         recipe: Anything else that shaped the scores, such as oracle versions. It enters the id.

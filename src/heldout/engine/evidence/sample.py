@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from heldout.stats.base import Bools, Floats, Ints
+from heldout.stats.bootstrap import Tally
+from heldout.stats.scores import mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +21,10 @@ class Metric:
         bounds: The lowest and highest possible score, if known.
         usage: Cost, tokens or seconds: no range, and compared only where measured in both arms.
         rate: Every trial is a pass (1) or a failure (0).
+        duel: The arms were judged against each other, so a tie is half a point for each.
+        per_case: Whether a single case has a score at all. Under a user's function it has none.
+        quantile: Which quantile of the cases' scores this is, if it is one.
+        signature: The settings of the library that computes it.
     """
 
     name: str
@@ -25,6 +32,10 @@ class Metric:
     lower_is_better: bool = False
     usage: bool = False
     rate: bool = False
+    duel: bool = False
+    per_case: bool = True
+    quantile: Fraction | None = None
+    signature: str | None = None
 
     @property
     def sign(self) -> int:
@@ -44,6 +55,22 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class Tallies:
+    """What a figure of the whole run is made from, for each of a sample's arrays of scores."""
+
+    baseline: Tally | None
+    candidate: Tally
+    hopeful: Tally | None = None
+    generous: Tally | None = None
+
+    def take(self, index: Bools | Ints) -> "Tallies":
+        baseline, hopeful, generous = (
+            tally and tally.take(index) for tally in (self.baseline, self.hopeful, self.generous)
+        )
+        return Tallies(baseline, self.candidate.take(index), hopeful, generous)
+
+
+@dataclass(frozen=True)
 class Sample:
     """Both arms' scores on one metric. Holes have the worst score, or NaN if there is none.
 
@@ -51,6 +78,8 @@ class Sample:
         hopeful: The baseline's scores with its holes given the best score. None without holes.
         clusters: The number of each input's cluster.
         generous: The candidate's scores with its holes given the best score. None without holes.
+        tallies: For a metric that is no mean. The scores then only show which cases changed.
+        largest: The size of the suite's largest cluster, if that may not be among these inputs.
     """
 
     metric: Metric
@@ -59,6 +88,8 @@ class Sample:
     hopeful: Floats | None = None
     clusters: Ints | None = None
     generous: Floats | None = None
+    tallies: Tallies | None = None
+    largest: int = 0
 
     def take(self, index: Bools | Ints) -> "Sample":
         hopeful = None if self.hopeful is None else self.hopeful[index]
@@ -67,15 +98,48 @@ class Sample:
             clusters = np.unique(clusters, return_inverse=True)[1]
         generous = None if self.generous is None else self.generous[index]
         scores = self.baseline[index], self.candidate[index]
-        return Sample(self.metric, *scores, hopeful, clusters, generous)
+        tallies = self.tallies and self.tallies.take(index)
+        return Sample(self.metric, *scores, hopeful, clusters, generous, tallies, self.largest)
 
     def measured(self) -> "Sample":
-        """The inputs that have a score in both arms."""
+        """The inputs that have a score in both arms. A tally has its own way with holes."""
         missing = np.isnan(self.gains)
-        return self.take(~missing) if missing.any() else self
+        return self.take(~missing) if missing.any() and not self.tallies else self
 
     def with_hope(self) -> "Sample":
-        return self if self.hopeful is None else replace(self, baseline=self.hopeful, hopeful=None)
+        if self.hopeful is None:
+            return self
+        tallies = self.tallies
+        tallies = tallies and replace(tallies, baseline=tallies.hopeful, hopeful=None)
+        return replace(self, baseline=self.hopeful, hopeful=None, tallies=tallies)
+
+    def with_generosity(self) -> "Sample":
+        if self.generous is None:
+            return self
+        tallies = self.tallies
+        if tallies and tallies.generous:
+            tallies = replace(tallies, candidate=tallies.generous, generous=None)
+        return replace(self, candidate=self.generous, generous=None, tallies=tallies)
+
+    def alone(self) -> "Sample":
+        """The candidate against an arm that scores 0, so that the gain is its own figure."""
+        tallies = self.tallies and Tallies(None, self.tallies.candidate)
+        zeros = np.zeros(len(self.candidate))
+        return Sample(self.metric, zeros, self.candidate, clusters=self.clusters, tallies=tallies)
+
+    def versus(self, other: "Sample") -> "Sample":
+        """This sample's baseline, with the other's baseline as the candidate."""
+        tallies = self.tallies
+        if tallies and other.tallies and other.tallies.baseline:
+            tallies = replace(tallies, candidate=other.tallies.baseline)
+        return replace(self, candidate=other.baseline, tallies=tallies)
+
+    @cached_property
+    def figures(self) -> tuple[float, float]:
+        """The metric in each arm."""
+        if tallies := self.tallies:
+            return tallies.baseline.value if tallies.baseline else 0.0, tallies.candidate.value
+        return (mean(self.baseline), mean(self.candidate)) if len(self.gains) else (np.nan, np.nan)
 
     @cached_property
     def gains(self) -> Floats:
@@ -86,8 +150,10 @@ class Sample:
 
     @cached_property
     def binary(self) -> bool:
-        """Whether every score is an end of the range."""
-        bounds = self.metric.bounds
+        """Whether every case is won, lost or tied outright, as when scores are ends of a range."""
+        bounds = None if self.tallies else self.metric.bounds
+        if self.metric.duel and bounds:
+            return bool(np.isin(self.gains, (-1, 0, 1)).all())
         return bounds is not None and all(
             ((arm == bounds[0]) | (arm == bounds[1])).all()
             for arm in (self.baseline, self.candidate)
@@ -113,6 +179,8 @@ class Evidence:
 
     Attributes:
         guards: A sample for each of the policy's guards, in the same order.
+        also: Likewise for each metric that must pass the gate too.
+        limits: Likewise for each floor and ceiling.
         cluster_names: The value of each cluster number, for messages.
         must_pass: The inputs that the candidate must get right.
         retrieval: Recall@k and reciprocal rank of the ranked_recall inputs, if there are any.
@@ -123,6 +191,8 @@ class Evidence:
 
     primary: Sample
     guards: Sequence[Sample] = ()
+    also: Sequence[Sample] = ()
+    limits: Sequence[Sample] = ()
     slices: Mapping[str, Grouping] = field(default_factory=dict)
     cluster_names: Sequence[str] = ()
     must_pass: Bools | None = None
@@ -144,8 +214,23 @@ class Evidence:
         )
 
     @property
+    def compared(self) -> list[Sample]:
+        """Every sample in which the arms are held against each other."""
+        return [self.primary, *self.guards, *self.also]
+
+    @property
+    def one_look(self) -> str | None:
+        """What is asked here, if anything, whose test holds only for a single, whole look."""
+        pooled = (sample.metric.name for sample in self.compared if sample.tallies)
+        limits = (
+            f"the {'ceiling' if metric.lower_is_better else 'floor'} on {metric.name}"
+            for metric in (sample.metric for sample in self.limits)
+        )
+        return next(pooled, None) or next(limits, None)
+
+    @property
     def has_baseline_holes(self) -> bool:
-        return any(sample.hopeful is not None for sample in (self.primary, *self.guards))
+        return any(sample.hopeful is not None for sample in self.compared)
 
     def with_hope(self) -> Self:
         """The evidence if every hole of the baseline had been a perfect result."""
@@ -153,6 +238,7 @@ class Evidence:
             self,
             primary=self.primary.with_hope(),
             guards=[guard.with_hope() for guard in self.guards],
+            also=[sample.with_hope() for sample in self.also],
             retrieval=self.retrieval
             and (self.retrieval[0].with_hope(), self.retrieval[1].with_hope()),
             trusted=self.trusted and self.trusted.with_hope(),

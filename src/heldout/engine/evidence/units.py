@@ -8,15 +8,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from heldout.engine.evidence import repeats
-from heldout.engine.evidence.measures import Measure, Scoring
+from heldout.engine.evidence.measures import Measure, Pooling, Scoring
 from heldout.engine.evidence.pairing import Pairing
-from heldout.engine.evidence.sample import Metric, Sample
+from heldout.engine.evidence.sample import Metric, Sample, Tallies
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Holes
 from heldout.model.policy import Policy
 from heldout.readers.tables import cells
 from heldout.stats import trials
 from heldout.stats.base import Bools, Floats, Ints
+from heldout.stats.bootstrap import Tally
 
 Codes = NDArray[np.int8]
 
@@ -45,7 +46,7 @@ class Units:
     @classmethod
     def of(cls, pairing: Pairing, scoring: Scoring, policy: Policy) -> Self:
         size = pairing.cases.height
-        leader = _leaders(pairing.cases)
+        leader = _leaders(pairing.cases, needs_all=policy.trials == "all")
         leads = leader == np.arange(size)
         of_case = (np.cumsum(leads) - 1)[leader]
         aggregate = repeats.declared_aggregate(pairing, policy)
@@ -119,7 +120,50 @@ class Units:
             )
         hopeful, generous = (self._with_best_holes(measure, side) for side in (0, 1))
         sample = Sample(metric, baseline, candidate, hopeful, clusters, generous)
+        if measure.pooling is not None:
+            sample = self._tallied(sample, measure, measure.pooling, forfeited)
         return sample if measure.applies is None else sample.take(measure.applies[self.first])
+
+    def _tallied(
+        self, sample: Sample, measure: Measure, pooling: Pooling, forfeited: Bools
+    ) -> Sample:
+        """Every trial counts in the figure, and an input's trials are resampled together."""
+        worst, best = [], []
+        for side, (arm, counted) in enumerate(zip(self.pairing.arms, self.arms, strict=True)):
+            for unit in np.flatnonzero(counted.runs != counted.runs.max(initial=0))[:1].tolist():
+                raise Refusal(
+                    f"{pooling.metric.name} pools all trials, so each case needs equally many, but "
+                    f"{quoted(self.column('id')[unit])} has {counted.runs[unit]} and others "
+                    f"{counted.runs.max()}",
+                    "Run the missing trials, or compare a mean.",
+                    arm.run.name,
+                )
+            kept = ~np.isnan(measure.scores[side][counted.rows]) & ~arm.failed[counted.rows]
+            if side:
+                kept &= ~forfeited[counted.unit]
+            lacking = counted.runs - np.bincount(counted.unit[kept], minlength=len(self))
+            holes = np.repeat(np.arange(len(self)), lacking)
+            inputs = np.concatenate([counted.unit[kept], holes])
+            low, high = (
+                Tally(
+                    pooling.tables[side],
+                    np.concatenate([counted.rows[kept], start + self.first[holes]]),
+                    inputs,
+                    len(self),
+                )
+                for start in (arm.rows.height, arm.rows.height + len(self.of_case))
+            )
+            worst.append(low)
+            best.append(high if len(holes) else None)
+        hopeful = sample.baseline if sample.hopeful is None else sample.hopeful
+        generous = sample.candidate if sample.generous is None else sample.generous
+        return replace(
+            sample,
+            metric=pooling.metric,
+            hopeful=hopeful if best[0] else None,
+            generous=generous if best[1] else None,
+            tallies=Tallies(worst[0], worst[1], best[0], best[1]),
+        )
 
     def outcomes(self, measure: Measure, side: int) -> tuple[Holes, Codes]:
         """An arm's holes, counted by trial, and each input's outcome as an index of OUTCOMES."""
@@ -192,16 +236,17 @@ def _worst(metric: Metric, *arms: Floats) -> float:
     return float(metric.sign * np.fmin.reduce(metric.sign * np.concatenate(arms)))
 
 
-def _leaders(cases: pl.DataFrame) -> Ints:
-    """For each case, the first case with the same input. Their oracles must be the same."""
+def _leaders(cases: pl.DataFrame, *, needs_all: bool) -> Ints:
+    """For each case, the first with the same input. Their oracles differ only if all must pass."""
     if "input_ref" not in cases.columns:
         return np.arange(cases.height)
     inputs = cases.select(input=pl.coalesce("input_ref", "id")).with_row_index("case")
     leader = inputs.select(pl.col("case").min().over("input")).to_series().to_numpy()
-    for name in {"oracle", "expected"} & set(cases.columns):
+    for name in () if needs_all else {"oracle", "expected"} & set(cases.columns):
         column = cells.as_text(cases[name])
         for case in column.ne_missing(column.gather(leader)).arg_true().head(1):
-            raise _conflict(cases, int(leader[case]), case, "oracles or expected answers", "")
+            way_on = ". If the input must satisfy them all, count it once with --trials all"
+            raise _conflict(cases, int(leader[case]), case, "oracles or expected answers", way_on)
     return leader.astype(np.int64)
 
 

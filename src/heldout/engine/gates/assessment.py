@@ -1,7 +1,7 @@
 """One sample held against one threshold."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 
 from heldout.engine.evidence.sample import Sample
+from heldout.engine.gates import resampling
 from heldout.model.findings import Estimate, Note, Verdict
-from heldout.stats import judge
+from heldout.stats import judge, levels
 from heldout.stats.paired import Inference, infer
 from heldout.stats.scores import mean
 
@@ -35,6 +36,8 @@ class Assessment:
         sample: The inputs that have a score in both arms.
         left_out: How many do not.
         means: The arms' means where they are not the sample's own, as after a correction.
+        blocked: Why a figure of the whole run has no bounds, if it has none.
+        primaries: How many metrics must pass the gate. Any one fails at that share of alpha.
     """
 
     sample: Sample
@@ -43,9 +46,14 @@ class Assessment:
     alpha: float
     left_out: int = 0
     means: tuple[float, float] | None = None
+    blocked: Note | None = None
+    primaries: int = 1
 
     @classmethod
     def of(cls, sample: Sample, threshold: float, alpha: float, method: str) -> Self:
+        if sample.tallies:
+            inference, blocked = resampling.inferred(sample, alpha)
+            return cls(sample, inference, threshold, alpha, 0, sample.figures, blocked)
         measured = sample.measured()
         inference = infer(
             measured.gains,
@@ -53,8 +61,47 @@ class Assessment:
             binary=measured.binary,
             method="usage" if sample.metric.usage else method,
             clusters=measured.clusters,
+            largest=sample.largest,
         )
         return cls(measured, inference, threshold, alpha, len(sample.gains) - len(measured.gains))
+
+    @classmethod
+    def alone(cls, sample: Sample, limit: float, alpha: float, method: str | None = None) -> Self:
+        """The candidate's own figure, against a floor or, where less is better, a ceiling."""
+        sample, sign = sample.alone(), sample.metric.sign
+        metric, measured = sample.metric, sample.measured()
+        if sample.tallies and metric.quantile:
+            values = np.where(np.isnan(sample.gains), -np.inf, sample.gains)
+            share = metric.quantile if metric.lower_is_better else 1 - metric.quantile
+            inference = levels.of_quantile(values, float(share))
+            return cls(sample, inference, sign * limit, alpha, means=sample.figures)
+        if sample.tallies:
+            return cls.of(sample, sign * limit, alpha, "cautious")
+        bounds = metric.bounds and (sign * metric.worst, sign * metric.best)
+        inference = levels.of_mean(
+            measured.gains,
+            bounds,
+            measured.clusters,
+            "gaffke" if method == "gaffke" else "cautious",
+        )
+        left_out = len(sample.gains) - len(measured.gains)
+        return cls(measured, inference, sign * limit, alpha, left_out)
+
+    def relative(self, share: float) -> Self:
+        """Against a margin that is a share of the baseline's figure, itself only an estimate."""
+        sample, level = self.sample, self.sample.figures[0]
+        if not math.isfinite(level):
+            return self
+        moving = share if level >= 0 else -share
+        if sample.tallies:
+            shifted = resampling.inferred(sample, self.alpha, share=moving)[0]
+        else:
+            gains = sample.gains + moving * (sample.baseline - level)
+            shifted = infer(
+                gains, width=None, binary=False, method="usage", clusters=sample.clusters
+            )
+        inference = self.inference if shifted.limit else self.inference.widened(shifted)
+        return replace(self, inference=inference, threshold=-share * abs(level))
 
     @classmethod
     def corrected(cls, sample: Sample, trusted: Sample, threshold: float, alpha: float) -> Self:
@@ -83,7 +130,7 @@ class Assessment:
 
     def below(self, tests: int = 1) -> bool:
         """Whether the gain is shown to be under the threshold, allowing for so many tests."""
-        return self.inference.below(self.threshold, self.alpha / tests)
+        return self.inference.below(self.threshold, self.alpha / tests / self.primaries)
 
     @cached_property
     def gain(self) -> float:
@@ -91,12 +138,19 @@ class Assessment:
             return self.sample.metric.sign * (self.means[1] - self.means[0])
         return mean(self.sample.gains) if self.n else math.nan
 
+    @property
+    def generous_gain(self) -> float:
+        """The gain if every hole of the candidate had been a perfect result."""
+        sample = self.sample
+        if sample.generous is None:
+            return self.gain
+        more = sample.with_generosity().figures[1] - sample.figures[1]
+        return self.gain + sample.metric.sign * more
+
     @cached_property
     def estimate(self) -> Estimate:
         sample, metric = self.sample, self.sample.metric
-        means = self.means or [
-            mean(a) if self.n else math.nan for a in (sample.baseline, sample.candidate)
-        ]
+        means = self.means or sample.figures
         lower, upper = self.inference.interval(self.alpha)
         if metric.lower_is_better:
             lower, upper = -upper, -lower

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heldout.engine.evidence.sample import Evidence, Sample
-from heldout.engine.gates import guards, primary, questions, signed
+from heldout.engine.gates import guards, limits, primary, questions, resampling, signed
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.cautions import cautions
 from heldout.model import phrases
@@ -19,13 +19,16 @@ from heldout.model.findings import (
     SliceResult,
     Verdict,
 )
+from heldout.model.metrics import ClassChange, LimitResult, Resampling
 from heldout.model.policy import Policy
-from heldout.stats import judge
+from heldout.stats import bootstrap, judge
+from heldout.stats.figures import F1
 from heldout.stats.paired import METHODS
 from heldout.stats.scores import mean
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
 _MOST_REASONS = 20
+_MOST_CLASSES = 200
 _TESTS = {"interval": primary.interval, "tripwire": primary.tripwire, "signs": signed.signs}
 
 
@@ -41,7 +44,17 @@ class Decision:
     method: str
     guard_checks: list[guards.Check]
     slice_checks: dict[tuple[str, str], guards.Check]
+    also_checks: list[guards.Check]
+    limit_checks: list[guards.Check]
     rests_on_holes: bool = False
+
+    @property
+    def too_small(self) -> str | None:
+        """Why some resampled figure could not pass on so few cases or clusters, whatever it is."""
+        evidence = self.evidence
+        drawn = [*evidence.compared, *(s for s in evidence.limits if not s.metric.quantile)]
+        notes = (resampling.too_small(s, self.assessed.alpha) for s in drawn if s.tallies)
+        return next((note.message for note in notes if note), None)
 
     def estimate(self, sample: Sample) -> Estimate:
         """Part of the evidence, estimated as the whole was."""
@@ -67,13 +80,49 @@ class Decision:
         if self.rests_on_holes:
             message = "This pass would not stand if the baseline's holes had been successes."
             notes.insert(0, Note("rests_on_holes", message))
+        for check in (*self.also_checks, *self.limit_checks):
+            if (assessed := check.assessed).left_out and assessed.sample.metric.usage:
+                message = (
+                    f"The check of {assessed.sample.metric.name} leaves out "
+                    f"{phrases.count(assessed.left_out, 'case')}, where it was not measured."
+                )
+                notes.append(Note("left_out", message))
         return notes
 
+    def also(self) -> tuple[GuardResult, ...]:
+        return _results(self.policy.also, self.also_checks)
+
+    def limits(self) -> tuple[LimitResult, ...]:
+        return tuple(map(limits.result, self.policy.limits, self.limit_checks))
+
+    def resampling(self) -> Resampling | None:
+        samples = [
+            *self.evidence.compared,
+            *(s for s in self.evidence.limits if not s.metric.quantile),
+        ]
+        if not (metrics := [sample.metric for sample in samples if sample.tallies]):
+            return None
+        signatures = {metric.name: metric.signature for metric in metrics if metric.signature}
+        return Resampling(bootstrap.SEED, bootstrap.RESAMPLES, signatures)
+
+    def classes(self, smallest: int = 1) -> tuple[ClassChange, ...]:
+        """Under the first F1 that is compared, the classes that moved: those that fell first."""
+        for tallies in filter(None, (sample.tallies for sample in self.evidence.compared)):
+            old, new = tallies.baseline, tallies.candidate
+            if old and isinstance(old.statistic, F1) and isinstance(new.statistic, F1):
+                before, after = old.statistic.by_class(old.rows), new.statistic.by_class(new.rows)
+                sizes = old.statistic.sizes(old.rows[np.unique(old.input, return_index=True)[1]])
+                moved = [
+                    ClassChange(label, n, before[label], after[label], after[label] - before[label])
+                    for label, n in sizes.items()
+                    if n >= smallest and after[label] != before[label]
+                ]
+                largest = sorted(moved, key=lambda each: -abs(each.delta))[:_MOST_CLASSES]
+                return tuple(sorted(largest, key=lambda each: each.delta))
+        return ()
+
     def guards(self) -> tuple[GuardResult, ...]:
-        return tuple(
-            GuardResult(**check.assessed.fields(), guard=text, verdict=check.verdict)
-            for text, check in zip(sorted(set(self.policy.guard)), self.guard_checks, strict=True)
-        )
+        return _results(self.policy.guard, self.guard_checks)
 
     def slices(self) -> tuple[SliceResult, ...]:
         return tuple(
@@ -99,13 +148,20 @@ class Decision:
         return Judge(int(known.sum()), baseline, candidate, judged.metric.sign * mean(judged.gains))
 
 
+def _results(asked: tuple[str, ...], checks: list[guards.Check]) -> tuple[GuardResult, ...]:
+    return tuple(
+        GuardResult(**check.assessed.fields(), guard=str(text), verdict=check.verdict)
+        for text, check in zip(sorted(set(asked)), checks, strict=True)
+    )
+
+
 def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
     """The verdict. A pass stands only if it holds with top scores in the baseline's holes."""
     method = policy.method or policy.rule.method
     if sealed and method == "usual":
         method = "cautious"
     metric = evidence.primary.metric
-    if METHODS[method].needs_range and metric.bounds is None:
+    if METHODS[method].needs_range and metric.bounds is None and not evidence.primary.tallies:
         raise Refusal(
             f"--method {method} needs a score range, and {metric.name} has none",
             "Use --method t." if metric.usage else "Give --range LOW:HIGH.",
@@ -122,7 +178,7 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         return decision
     unrun, sample = evidence.unrun, evidence.primary
     # Cases that only the candidate ran may have been added since. They must not cover up a loss.
-    covers = unrun is not None and sample.gains[~unrun].sum() < 0
+    covers = unrun is not None and _loses(sample.take(~unrun))
     if (policy.trust_holes and not covers) or (policy.rule.test == "signs" and not sealed):
         return replace(decision, rests_on_holes=True)
     message = (
@@ -130,6 +186,12 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         f"failures. {_filling(evidence)}"
     )
     return replace(decision, verdict="insufficient", reasons=(Note("rests_on_holes", message),))
+
+
+def _loses(sample: Sample) -> bool:
+    if sample.tallies:
+        return sample.metric.sign * (sample.figures[1] - sample.figures[0]) < 0
+    return bool(sample.gains.sum() < 0)
 
 
 def _filling(evidence: Evidence) -> str:
@@ -152,23 +214,51 @@ def _assess(evidence: Evidence, policy: Policy, method: str) -> Assessment:
     threshold = 0.0 if policy.rule.test == "signs" else policy.threshold
     alpha = policy.alpha if 1e-12 < policy.alpha < 0.5 else Policy.alpha
     if evidence.trusted is not None:
-        return Assessment.corrected(evidence.primary, evidence.trusted, threshold, alpha)
-    return Assessment.of(evidence.primary, threshold, alpha, method)
+        assessed = Assessment.corrected(evidence.primary, evidence.trusted, threshold, alpha)
+    else:
+        assessed = Assessment.of(evidence.primary, threshold, alpha, method)
+    return replace(assessed, primaries=1 + len(evidence.also)) if evidence.also else assessed
+
+
+def _check_also(sample: Sample, evidence: Evidence, policy: Policy, method: str) -> guards.Check:
+    own = Evidence(primary=sample, also=evidence.also, retrieval=evidence.retrieval)
+    assessed = _assess(own, policy, method)
+    ruling = _TESTS[policy.rule.test](assessed, own, policy)
+    code = {"pass": "also_passed", "fail": "also_failed"}.get(ruling.verdict, "also_inconclusive")
+    said = ruling.reasons[0].message
+    message = f"On {sample.metric.name}: {said}"
+    return guards.Check(assessed, ruling.verdict, Ruling.of(ruling.verdict, code, message))
 
 
 def _decide(evidence: Evidence, policy: Policy, method: str) -> Decision:
     assessed = _assess(evidence, policy, method)
     main = _TESTS[policy.rule.test](assessed, evidence, policy)
-    tests = len(evidence.guards) + sum(len(group.values) for group in evidence.slices.values())
+    tests = len(evidence.guards) + len(evidence.limits)
+    tests += sum(len(group.values) for group in evidence.slices.values())
+    also_checks = [_check_also(sample, evidence, policy, method) for sample in evidence.also]
+    limit_checks = [
+        limits.check(limit, sample, policy, assessed.alpha, tests)
+        for limit, sample in zip(policy.limits, evidence.limits, strict=True)
+    ]
     guard_checks = [
         guards.check_guard(guard, sample, policy, assessed.alpha, tests)
         for guard, sample in zip(policy.guards, evidence.guards, strict=True)
     ]
     slice_checks = guards.check_slices(evidence, policy, method, assessed.alpha, tests)
-    others = [check.ruling for check in (*guard_checks, *slice_checks.values())]
+    checks = (*also_checks, *guard_checks, *limit_checks, *slice_checks.values())
+    others = [check.ruling for check in checks]
     rulings: list[Ruling] = [r for r in (main, guards.check_must_pass(evidence), *others) if r]
     rulings.sort(key=lambda ruling: _WORST_FIRST.index(ruling.verdict))
     reasons = tuple(reason for ruling in rulings[:_MOST_REASONS] for reason in ruling.reasons)
     return Decision(
-        rulings[0].verdict, reasons, assessed, evidence, policy, method, guard_checks, slice_checks
+        rulings[0].verdict,
+        reasons,
+        assessed,
+        evidence,
+        policy,
+        method,
+        guard_checks,
+        slice_checks,
+        also_checks,
+        limit_checks,
     )

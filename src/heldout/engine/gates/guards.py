@@ -6,12 +6,11 @@ from heldout.engine.evidence.sample import Evidence, Sample
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.primary import obstacle
 from heldout.model import phrases
+from heldout.model.asked import Guard
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Verdict
-from heldout.model.policy import Guard, Policy
+from heldout.model.policy import Policy
 from heldout.stats.base import Ints
-from heldout.stats.paired import infer
-from heldout.stats.scores import mean
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Check:
     ruling: Ruling | None
 
 
-def _verdict(assessed: Assessment, fewest: int, tests: int) -> Verdict:
+def own_verdict(assessed: Assessment, fewest: int, tests: int) -> Verdict:
     """Passing takes the full alpha, since all must pass. Failing is corrected for their number."""
     if assessed.below(tests):
         return "fail"
@@ -32,9 +31,9 @@ def _verdict(assessed: Assessment, fewest: int, tests: int) -> Verdict:
 
 def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, tests: int) -> Check:
     assessed = Assessment.of(sample, -guard.margin, alpha, policy.method or "cautious")
-    if guard.relative and assessed.n:
-        assessed = _relative(assessed, guard.margin)
-    verdict = _verdict(assessed, policy.fewest_cases, tests)
+    if guard.relative:
+        assessed = assessed.relative(guard.margin)
+    verdict = own_verdict(assessed, policy.fewest_cases, tests)
     if verdict == "pass":
         return Check(assessed, verdict, None)
     metric = sample.metric
@@ -43,7 +42,8 @@ def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, test
     )
     if verdict == "fail":
         message = (
-            f"The guard on {metric.name} fails: it is worse by about "
+            f"The guard on {metric.name} fails: it {'rose' if metric.lower_is_better else 'fell'} "
+            "by about "
             f"{phrases.amount(assessed.gain, metric.rate)}, beyond the margin of {margin}."
         )
         return Check(assessed, verdict, Ruling.of(verdict, "guard_failed", message))
@@ -51,24 +51,6 @@ def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, test
     why = blocked.reasons[0].message if blocked else "Add cases, or widen the margin."
     message = f"The guard on {metric.name} cannot rule out a loss beyond {margin}. {why}"
     return Check(assessed, verdict, Ruling.of(verdict, "guard_inconclusive", message))
-
-
-def _relative(assessed: Assessment, share: float) -> Assessment:
-    """A margin that is a share of the baseline's mean, which is itself only an estimate."""
-    sample = assessed.sample
-    level = mean(sample.baseline)
-    moving = share if level >= 0 else -share
-    shifted = infer(
-        sample.gains + moving * (sample.baseline - level),
-        width=None,
-        binary=False,
-        method="usage",
-        clusters=sample.clusters,
-    )
-    inference = assessed.inference
-    if not shifted.limit:
-        inference = inference.widened(shifted)
-    return replace(assessed, inference=inference, threshold=-share * abs(level))
 
 
 def check_slices(
@@ -88,7 +70,7 @@ def check_slices(
             threshold = policy.threshold if needed else min(0.0, policy.threshold)
             own = method if needed else policy.method or "tripwire"
             assessed, can_pass = _assess_slice(evidence, members, threshold, alpha, own)
-            verdict = _verdict(assessed, policy.fewest_cases, tests)
+            verdict = own_verdict(assessed, policy.fewest_cases, tests)
             if verdict == "pass" and not can_pass:
                 verdict = "insufficient"
             label = f"{name} = {quoted(value)}"
@@ -130,7 +112,7 @@ def check_must_pass(evidence: Evidence) -> Ruling | None:
     if evidence.must_pass is None or not evidence.must_pass.any():
         return None
     metric = evidence.primary.metric
-    if metric.bounds is None:
+    if metric.bounds is None or not metric.per_case:
         raise Refusal(
             f"some cases are marked must_pass, but {metric.name} has no top score to reach",
             "Give --range, or compare a yes/no metric and guard this one with --guard.",

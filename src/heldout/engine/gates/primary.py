@@ -16,6 +16,8 @@ _RANGE = "A range comes from --range, or from scores that lie between 0 and 1."
 def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
     """Why a sample can decide nothing, if it cannot."""
     metric, limit = assessed.sample.metric, assessed.inference.limit
+    if assessed.blocked:
+        return Ruling("insufficient", (assessed.blocked,))
     if assessed.left_out and not metric.usage:
         return Ruling.of(
             "insufficient",
@@ -89,7 +91,8 @@ def way_forward(assessed: Assessment, cautious: Assessment) -> list[Note]:
     notes = []
     metric, inference = assessed.sample.metric, assessed.inference
     gap = assessed.gain - assessed.threshold
-    if gap > 1e-9 * (metric.width or abs(assessed.gain)) and assessed.means is None:
+    sized = inference.se is not None if assessed.sample.tallies else assessed.means is None
+    if gap > 1e-9 * (metric.width or abs(assessed.gain)) and sized:
         needed = max(_cases_needed(assessed, gap), math.ceil(1.1 * assessed.n))
         spread = ", in new clusters," if inference.df else ""
         notes.append(
@@ -114,7 +117,7 @@ def way_forward(assessed: Assessment, cautious: Assessment) -> list[Note]:
 
 def _cases_needed(assessed: Assessment, gap: float) -> int:
     inference, width = assessed.inference, assessed.sample.metric.width or 0.0
-    sd = float(assessed.sample.gains.std())
+    sd = 0.0 if assessed.sample.tallies else float(assessed.sample.gains.std())
     if inference.se is not None:
         sd = max(sd, inference.se * math.sqrt(assessed.n))
     padding = 0 if inference.plain_t else 2 if assessed.sample.binary else 3
@@ -144,6 +147,9 @@ def tripwire(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling
     if blocked := obstacle(assessed, max(policy.fewest_cases, can_fail)):
         return blocked
     missed = -assessed.inference.gain.lower(assessed.alpha)
+    if math.isinf(missed) and assessed.sample.tallies:
+        message = f"Holes leave a drop in {labelled.metric.name} of any size open. Rerun them."
+        return Ruling.of("insufficient", "holes_without_range", message)
     blind = (
         f"A drop of up to {phrases.amount(missed, rate)} could have been missed."
         if missed > 0
@@ -151,4 +157,6 @@ def tripwire(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling
     )
     cases = phrases.count(len(labelled.measured().gains), "case")
     message = f"No regression detected: {broken:,} of {cases} broke."
+    if not labelled.metric.per_case:
+        message = f"No regression detected on {cases}."
     return Ruling.of("pass", "no_regression_detected", f"{message} {blind}")

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from heldout.model.findings import Holes, Note, RankedPair, Standing
 from heldout.model.policy import Policy
 from heldout.stats.binary import clopper_pearson
 from heldout.stats.paired import infer
-from heldout.stats.scores import mean
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def order(samples: Mapping[str, Sample], holes: Mapping[str, Holes], policy: Policy) -> Order:
     """Rank runs on the same inputs. Each sample holds its run as the baseline."""
-    means = {name: mean(sample.baseline) for name, sample in samples.items()}
+    means = {name: sample.figures[0] for name, sample in samples.items()}
     sign = next(iter(samples.values())).metric.sign
     names = sorted(samples, key=lambda name: (-sign * means[name], name))
     matchups = list(itertools.combinations(names, 2))
-    tested = [
-        _test(replace(samples[behind], candidate=samples[ahead].baseline), policy)
-        for ahead, behind in matchups
-    ]
+    tested = [_test(samples[behind].versus(samples[ahead]), policy) for ahead, behind in matchups]
     pairs = tuple(
         RankedPair(
             **assessed.fields(), ahead=ahead, behind=behind, p_holm=p, distinct=p < policy.alpha
@@ -86,6 +82,11 @@ def _test(sample: Sample, policy: Policy) -> tuple[Assessment, float]:
 def _own_interval(sample: Sample, alpha: float) -> tuple[float | None, float | None]:
     scores, metric = sample.baseline, sample.metric
     low, high = metric.bounds or (-np.inf, np.inf)
+    if sample.tallies:
+        own = Assessment.of(sample.versus(sample).alone(), 0.0, alpha, "usual").estimate
+        if own.lower is None or own.upper is None:
+            return None, None
+        return max(low, own.lower), min(high, own.upper)
     inference = infer(scores, width=None, binary=False, clusters=sample.clusters)
     found = [] if inference.limit else [inference.interval(alpha)]
     if inference.limit != "few_clusters" and np.isin(scores, (low, high)).all():

@@ -1,60 +1,95 @@
 """The scores that a policy asks for: recorded by the runs, graded by oracles, or from rankings."""
 
 from dataclasses import replace
+from fractions import Fraction
 
-from heldout.engine.evidence.measures import Scoring
+from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Pairing
-from heldout.engine.scoring import outputs, recorded
+from heldout.engine.evidence.sample import Metric
+from heldout.engine.scoring import outputs, pooled, recorded
 from heldout.engine.scoring.assignment import choose_a_kind, every_case
+from heldout.engine.scoring.corpus import corpus
 from heldout.engine.scoring.graded import graded
 from heldout.engine.scoring.ranked import ranked
+from heldout.model import asked
+from heldout.model.asked import Asked, Limit
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Grader
 from heldout.model.policy import Policy
 from heldout.oracles import ranking
 from heldout.oracles.ranking import RankMeasure
 from heldout.readers.labels import Labels
+from heldout.stats import bootstrap
 
 ORACLE = "oracle"  # As a metric: the grades of the oracles.
 
 
 def score(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
-    """Score every row of both arms, on the primary metric and on each guard.
+    """Score every row of both arms, on the primary metric and on each other that is asked about.
 
     Raises:
         Refusal: If there are two readings or none, a flag would not be used, or grading fails.
     """
     name = policy.metric or _implied(pairing, policy, labels)
-    wanted = {name, *(guard.metric for guard in policy.guards)}
+    wanted = {
+        _split(pairing, each)[0]
+        for each in filter(None, (name, *(o.metric for o in policy.others)))
+    }
     if policy.rule.guards_retrieval and (policy.oracle or _has_oracles(pairing)):
         wanted.add(ORACLE)
-    _require_flags_apply(pairing, policy, labels, grades=ORACLE in wanted)
-    computed = {
-        metric: graded(pairing, policy, labels) if measure is None else ranked(pairing, measure)
-        for metric in sorted(filter(None, wanted))
-        if (measure := _rank_measure(pairing, metric)) or metric == ORACLE
-    }
-    primary = _primary(pairing, policy, name, computed)
-    guards = []
-    for guard in policy.guards:
-        if guard.metric in computed:
-            _require_no_scale(guard.metric, {":lower": guard.lower_is_better})
-            guards.append(computed[guard.metric].primary)
-        elif name not in computed and guard.metric == primary.primary.metric.name:
-            guards.append(primary.primary)
-        else:
-            guards.append(recorded.recorded(pairing, guard.metric, None, guard.lower_is_better))
+    reads = any(_corpus_name(pairing, each) for each in wanted)
+    _require_flags_apply(pairing, policy, labels, grades=ORACLE in wanted, reads=reads)
+    found = {each: _computed(pairing, each, policy, labels) for each in sorted(wanted)}
+    computed = {each: scoring for each, scoring in found.items() if scoring}
+    base, q = _split(pairing, name) if name else (None, None)
+    primary = _primary(pairing, policy, base, computed)
+    others = [_other(pairing, each, base, primary.primary, computed) for each in policy.others]
+    main = primary.primary if q is None else pooled.quantile(pairing, primary.primary, q)
     parts = [primary, *computed.values()]
+    recipe = {key: value for part in parts for key, value in part.recipe.items()}
+    if any(measure.pooling for measure in (main, *others)):
+        recipe["resampling"] = [bootstrap.SEED, bootstrap.RESAMPLES]
     return replace(
         primary,
-        guards=guards,
+        primary=main,
+        guards=others,
         grader=next((part.grader for part in parts if part.grader.kind == "judge"), primary.grader),
         retrieval=computed[ORACLE].retrieval if ORACLE in computed else None,
         judged=next((part.judged for part in parts if part.judged), None),
         reads_text=any(part.reads_text for part in parts),
-        recipe={key: value for part in parts for key, value in part.recipe.items()},
+        recipe=recipe,
         warnings=list(dict.fromkeys(note for part in parts for note in part.warnings)),
     )
+
+
+def _is_recorded(pairing: Pairing, name: str) -> bool:
+    """A column of the runs wins over any other meaning of its name."""
+    return any(recorded.holds(arm, name) for arm in pairing.arms)
+
+
+def _split(pairing: Pairing, name: str) -> tuple[str, Fraction | None]:
+    """The per-case metric that a name is about, and which quantile of it, if any."""
+    base, q = asked.quantile(name)
+    return (name, None) if q is None or _is_recorded(pairing, name) else (base, q)
+
+
+def _corpus_name(pairing: Pairing, name: str) -> str | None:
+    return None if _is_recorded(pairing, name) else asked.corpus_name(name)
+
+
+def _computed(pairing: Pairing, name: str, policy: Policy, labels: Labels | None) -> Scoring | None:
+    """The scores of a metric that the runs do not bring."""
+    if name == ORACLE:
+        return graded(pairing, policy, labels)
+    if known := _corpus_name(pairing, name):
+        return corpus(pairing, known, policy)
+    if name in policy.functions or (asked.is_function(name) and not _is_recorded(pairing, name)):
+        metric = Metric(name=name)
+        if name == policy.metric:
+            metric = Metric(name=name, bounds=policy.bounds, lower_is_better=policy.lower_is_better)
+        return pooled.by_function(pairing, metric, policy.functions.get(name))
+    measure = _rank_measure(pairing, name)
+    return ranked(pairing, measure) if measure else None
 
 
 def _primary(
@@ -62,13 +97,31 @@ def _primary(
 ) -> Scoring:
     if name is not None and name in computed:
         flags = {"--range": policy.range is not None, "--lower-is-better": policy.lower_is_better}
-        _require_no_scale(name, flags)
+        _require_no_scale(name, computed[name].primary.metric, flags)
         return computed[name]
     formats = dict.fromkeys(arm.run.table.format for arm in pairing.arms)
-    return Scoring(
-        primary=recorded.recorded(pairing, name, policy.bounds, policy.lower_is_better),
-        grader=Grader("recorded", ", ".join(formats)),
-    )
+    measure = recorded.recorded(pairing, name, policy.bounds, policy.lower_is_better)
+    return Scoring(primary=measure, grader=Grader("recorded", ", ".join(formats)))
+
+
+def _other(
+    pairing: Pairing, other: Asked, main: str | None, primary: Measure, computed: dict[str, Scoring]
+) -> Measure:
+    name, q = _split(pairing, other.metric)
+    if name in computed:
+        measure = computed[name].primary
+        flag = "--ceiling" if isinstance(other, Limit) else ":lower"
+        _require_no_scale(name, measure.metric, {flag: other.lower_is_better})
+    elif main not in computed and name == primary.metric.name:
+        measure = primary
+    else:
+        measure = recorded.recorded(pairing, name, None, other.lower_is_better)
+    # A hole must count against a floor or a ceiling, whichever way the metric itself points.
+    if isinstance(other, Limit) or (other.direction and not measure.metric.per_case):
+        metric = replace(measure.metric, lower_is_better=other.lower_is_better)
+        pooling = measure.pooling and replace(measure.pooling, metric=metric)
+        measure = replace(measure, metric=metric, pooling=pooling)
+    return measure if q is None else pooled.quantile(pairing, measure, q)
 
 
 def _has_oracles(pairing: Pairing) -> bool:
@@ -105,7 +158,10 @@ def _refuse_raw_outputs(pairing: Pairing) -> None:
             remedy = f"Name one with --metric, such as {ranking.EXAMPLES}."
         elif outputs.has(arm, "text") and answered:
             problem = "there are outputs and expected answers, but no score"
-            remedy = f"Grade them with {choose_a_kind()}."
+            remedy = (
+                f"Grade them with {choose_a_kind()}. For labels there is also --metric macro_f1, "
+                "and for translations bleu or chrf."
+            )
         else:
             continue
         if others:
@@ -115,7 +171,7 @@ def _refuse_raw_outputs(pairing: Pairing) -> None:
 
 def _rank_measure(pairing: Pairing, name: str) -> RankMeasure | None:
     """The rank measure of this name, unless the runs have recorded a metric under it."""
-    if name == ORACLE or any(recorded.holds(arm, name) for arm in pairing.arms):
+    if _is_recorded(pairing, name):
         return None
     has_rankings = any("items" in arm.rows.columns for arm in pairing.arms)
     if not has_rankings and any(recorded.offered_by(arm) for arm in pairing.arms):
@@ -131,19 +187,23 @@ def _rank_measure(pairing: Pairing, name: str) -> RankMeasure | None:
     return measure
 
 
-def _require_no_scale(name: str, flags: dict[str, bool]) -> None:
-    for flag in (flag for flag, given in flags.items() if given):
+def _require_no_scale(name: str, metric: Metric, flags: dict[str, bool]) -> None:
+    for flag in (flag for flag, given in flags.items() if given and metric.per_case):
         raise Refusal(
             f"{flag} has no meaning for {'graded outputs' if name == ORACLE else name}, "
-            "where scores run from 0 to 1 and more is better",
+            f"where scores run from 0 to {metric.best:g} and more is better",
             "Leave it out.",
         )
 
 
 def _require_flags_apply(
-    pairing: Pairing, policy: Policy, labels: Labels | None, *, grades: bool
+    pairing: Pairing, policy: Policy, labels: Labels | None, *, grades: bool, reads: bool
 ) -> None:
-    flags = {"--oracle": policy.oracle, "--extract": policy.extract, "--labels": labels}
+    flags = {
+        "--oracle": policy.oracle,
+        "--extract": None if reads else policy.extract,
+        "--labels": labels,
+    }
     for flag in (flag for flag, value in flags.items() if value is not None and not grades):
         raise Refusal(
             f"{flag} is for grading outputs, but the scores come from "
@@ -151,5 +211,5 @@ def _require_flags_apply(
             "Leave out one of them." if policy.metric else "Leave it out, or add --oracle judge.",
         )
     may_match = policy.extract or "regex" in (policy.oracle or "") or _has_oracles(pairing)
-    if policy.regex_budget != Policy.regex_budget and not (grades and may_match):
+    if policy.regex_budget != Policy.regex_budget and not ((grades or reads) and may_match):
         raise Refusal("--regex-budget is given, but no regular expression is run", "Leave it out.")

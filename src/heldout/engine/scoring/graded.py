@@ -66,6 +66,27 @@ def graded(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
     )
 
 
+def extracts(pairing: Pairing, policy: Policy, texts: list[list[Any]]) -> list[Note]:
+    """Replace each arm's texts by what --extract takes from them, or by nothing."""
+    if policy.extract is None:
+        return []
+    assigned = Assignment(pairing, pairing.cases.clear(), None)
+    with RegexPool(policy.regex_budget) as workers:
+        _require_group(policy.extract, workers)
+        grading = _Grading(assigned, policy.extract, workers)
+        for arm, own in zip(pairing.arms, texts, strict=True):
+            for row in np.flatnonzero(grading.extracted(arm, own, due=bool(_present(own).any()))):
+                own[row] = ""
+    return grading.warnings
+
+
+def _require_group(extract: str, workers: RegexPool) -> None:
+    if workers.first.compile([extract], lambda _: ("--extract", None)) == [0]:
+        raise Refusal(
+            f"--extract {quoted(extract)} has no group", "Put parentheses around the part to grade."
+        )
+
+
 def _require_flags_apply(assigned: Assignment, policy: Policy, labels: Labels | None) -> None:
     if Judge in assigned.kinds and labels is None:
         what, where = assigned.subject([*map(type, assigned.oracles)].index(Judge))
@@ -89,12 +110,8 @@ def _require_flags_apply(assigned: Assignment, policy: Policy, labels: Labels | 
 
 def _compile(assigned: Assignment, extract: str | None, workers: RegexPool) -> None:
     """Refuse an invalid pattern before any grading, even in a case that is not selected."""
-    if extract is not None and workers.first.compile([extract], lambda _: ("--extract", None)) == [
-        0
-    ]:
-        raise Refusal(
-            f"--extract {quoted(extract)} has no group", "Put parentheses around the part to grade."
-        )
+    if extract is not None:
+        _require_group(extract, workers)
     owners: dict[str, tuple[Assignment, int]] = {}
     for cases in (assigned, assigned.unselected("regex")):
         for pattern, case in cases.patterns().items():
@@ -141,7 +158,11 @@ class _Grading:
         given = {name: _present(values) for name, values in read.items()}
         self._warn_of_missing_fields(arm, given)
         scores = np.full(arm.rows.height, np.nan)
-        unmatched = self._extract(arm, read["text"]) if self.extract and "text" in read else None
+        unmatched = None
+        if self.extract and "text" in read:
+            unmatched = self.extracted(
+                arm, read["text"], due=bool(self._readers(arm, "text").any())
+            )
         for kind in self._kinds:
             if kind is Judge:
                 continue
@@ -172,7 +193,7 @@ class _Grading:
             )
             self.warnings.append(Note("field_missing", message))
 
-    def _extract(self, arm: Arm, texts: list[Any]) -> Bools:
+    def extracted(self, arm: Arm, texts: list[Any], *, due: bool) -> Bools:
         """Replace each text by its extract. Returns the rows in which there was none."""
         rows = np.flatnonzero(_present(texts))
         pattern = str(self.extract)
@@ -182,7 +203,7 @@ class _Grading:
         unmatched = np.zeros(len(texts), dtype=bool)
         unmatched[rows] = ~_present(taken)
         missed = int(unmatched.sum())
-        if missed == len(rows) and self._readers(arm, "text").any():
+        if missed == len(rows) and due:
             raise Refusal(
                 f"--extract {quoted(pattern)} takes nothing from any output of the {arm.role}",
                 "Check the pattern against its text. One pattern must suit both arms.",

@@ -28,7 +28,7 @@ _RELEVANT = msgspec.json.Decoder(list[str | int] | dict[str, _Grade])
 def ranked(pairing: Pairing, measure: RankMeasure) -> Scoring:
     """Score both arms' rankings. The result has no guards."""
     outputs.require(pairing, "items", str(measure))
-    qrels, applies = _qrels(pairing)
+    qrels, applies = judgements(pairing)
     if len(applies) and not applies.any():
         raise Refusal(
             f"{measure} needs relevance judgements, but no selected case has any",
@@ -69,7 +69,7 @@ def _cautions(judged: Judged, measure: RankMeasure) -> list[Note]:
     return [Note("judged_differs", message)]
 
 
-def _qrels(pairing: Pairing) -> tuple[pl.DataFrame, Bools]:
+def judgements(pairing: Pairing) -> tuple[pl.DataFrame, Bools]:
     """Every judgement (case, document, grade), and the cases that are about retrieval."""
     cases = pairing.cases
     own, expected = (text_column(cases, name) for name in ("oracle", "expected"))

@@ -1,0 +1,104 @@
+"""Bounds on a figure of the whole run, or why there can be none."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from heldout.engine.evidence.sample import Sample
+from heldout.model import phrases, progress
+from heldout.model.findings import Note
+from heldout.stats import bootstrap
+from heldout.stats.base import UNKNOWN, Floats
+from heldout.stats.bootstrap import MIN_UNITS, Percentile
+from heldout.stats.paired import Inference
+
+_IN_TAIL = 10
+
+
+def units(sample: Sample) -> int:
+    return (
+        len(sample.gains) if sample.clusters is None else int(sample.clusters.max(initial=-1)) + 1
+    )
+
+
+def too_small(sample: Sample, alpha: float) -> Note | None:
+    """Why a sample of this shape cannot be resampled, whatever its scores."""
+    metric, n, count = sample.metric, len(sample.gains), units(sample)
+    q = metric.quantile
+    fewest = max(MIN_UNITS, math.ceil(_IN_TAIL / min(q, 1 - q)) if q else 0)
+    if n < fewest:
+        return Note(
+            "too_few_cases",
+            f"Comparing {metric.name} takes at least {fewest:,} independent cases, and the number "
+            f"selected is {n:,}. Add {fewest - n:,} or more"
+            + (", or ask about a quantile nearer the middle." if q and n >= MIN_UNITS else "."),
+        )
+    if count < MIN_UNITS:
+        return Note(
+            "too_few_clusters",
+            f"The cases fall into {phrases.count(count, 'cluster')}, and resampling {metric.name} "
+            f"takes at least {MIN_UNITS}. Add cases from others.",
+        )
+    if not bootstrap.rank(count, alpha):
+        return Note(
+            "alpha_too_small",
+            f"{bootstrap.RESAMPLES:,} resamples cannot bound {metric.name} at an alpha of "
+            f"{alpha:g}. Raise --alpha, or compare a mean.",
+        )
+    return None
+
+
+def _undefined(sample: Sample, figures: tuple[float, float]) -> Note | None:
+    if all(map(math.isfinite, figures)):
+        return None
+    name = sample.metric.name
+    if sample.metric.quantile:
+        message = f"So many cases have no value that {name} is unknown. Rerun those cases."
+    else:
+        message = f"{name} has no figure for an arm with holes. Rerun those cases."
+    return Note("holes_without_range", message)
+
+
+def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Inference, Note | None]:
+    """The gain in a sample that has tallies, or the candidate's own figure if it has one.
+
+    `share` of the baseline's own deviation is added to each resample, for a relative margin.
+    """
+    assert sample.tallies is not None
+    metric, count, tallies = sample.metric, units(sample), sample.tallies
+    clusters = None if sample.clusters is None else count
+    before, after = sample.figures
+    blocked = too_small(sample, alpha) or _undefined(sample, (before, after))
+    if not blocked and metric.bounds and not metric.quantile and before == after == metric.worst:
+        blocked = Note(
+            "nothing_matched",
+            f"{metric.name} is {after:g} throughout. Check that the outputs are written as the "
+            "expected answers are.",
+        )
+    if not blocked:
+        # The hopeful baseline is drawn now, since a pass would need the same resamples again.
+        arms = [each for each in (tallies.candidate, tallies.baseline, tallies.hopeful) if each]
+        advance = partial(progress.advance, f"Resampling {metric.name}")
+        drawn: list[Floats] = [*bootstrap.resampled(arms, sample.clusters, advance), np.zeros(1)]
+        if np.isnan(drawn[0]).any() or np.isnan(drawn[1]).any():
+            message = f"{metric.name} is undefined on some resamples of the cases. Add cases."
+            blocked = Note("undefined_resample", message)
+    if blocked:
+        few = blocked.code == "too_few_clusters"
+        limit = Inference("none", UNKNOWN, UNKNOWN, clusters, limit="few_clusters" if few else None)
+        return limit, blocked
+    gain = metric.sign * (after - before)
+    with np.errstate(invalid="ignore"):
+        gains = metric.sign * (drawn[0] - drawn[1])
+        if share:
+            gains += share * (drawn[1] - before)
+        spread = float(gains.std())
+    inference = Inference(
+        "paired bootstrap" if tallies.baseline else "bootstrap",
+        Percentile.of(gain, gains, count, metric.width),
+        Percentile.of(-gain, -gains, count, metric.width),
+        clusters,
+    )
+    return replace(inference, se=spread if math.isfinite(spread) else None), None

@@ -1,0 +1,131 @@
+"""The paired bootstrap, for figures that are no mean of per-case scores.
+
+Its level is measured (`make calibrate`), not proved. The draws are raw output of one seeded
+generator and the sums are of whole numbers, so every machine gets the same resamples.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+from heldout.stats.base import Bools, Floats, Ints
+
+SEED = 42
+RESAMPLES = 9_999
+MIN_UNITS = 20
+_AT_ONCE = 1 << 16  # Draws held in memory.
+
+# From how often each unit was drawn, one resample a row, to each resample's figure.
+Reducer = Callable[[Ints], Floats]
+
+
+class Statistic(Protocol):
+    """A table with what each output adds to a figure, and the way from its rows to the figure."""
+
+    def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
+        """The figure of these rows, which are drawn together wherever they share a unit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """One arm's `rows` of a statistic's table, and which of the `n` inputs each belongs to."""
+
+    statistic: Statistic
+    rows: Ints
+    input: Ints
+    n: int
+    drawn: dict[bool, Floats] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def value(self) -> float:
+        if not self.n:
+            return math.nan
+        whole = self.statistic.reducer(self.rows, np.zeros_like(self.input), 1)
+        return float(whole(np.ones((1, 1), dtype=np.int64))[0])
+
+    def take(self, index: Bools | Ints) -> "Tally":
+        chosen = np.arange(self.n)[index]
+        place = np.full(self.n, -1)
+        place[chosen] = np.arange(len(chosen))
+        kept = place[self.input] >= 0
+        return Tally(self.statistic, self.rows[kept], place[self.input[kept]], len(chosen))
+
+
+def draws(units: int, resamples: int, at_once: int) -> Iterator[Ints]:
+    """How often each unit is drawn, for so many resamples at a time."""
+    generator, size = np.random.PCG64(SEED), np.uint64(units)
+    for start in range(0, resamples, at_once):
+        count = min(at_once, resamples - start)
+        raw = generator.random_raw((count, units))
+        whole = raw // size  # NumPy divides by a constant much faster than it takes a remainder.
+        whole -= np.arange(count, dtype=np.uint64)[:, None]  # Each resample counts in its own bins.
+        whole *= size
+        raw -= whole
+        yield np.bincount(raw.view(np.int64).ravel(), minlength=raw.size).reshape(raw.shape)
+
+
+def resampled(
+    tallies: Sequence[Tally], clusters: Ints | None, advance: Callable[[int, int], None]
+) -> list[Floats]:
+    """Each tally's figure on the same resamples of its inputs, or of their clusters."""
+    alone = clusters is None
+    if due := [tally for tally in dict.fromkeys(tallies) if alone not in tally.drawn]:
+        unit = np.arange(due[0].n) if clusters is None else clusters
+        units = int(unit.max()) + 1
+        reducers = [t.statistic.reducer(t.rows, unit[t.input], units) for t in due]
+        at_once = max(1, _AT_ONCE // max(len(tally.rows) for tally in due))
+        figures, done = np.empty((len(due), RESAMPLES)), 0
+        for weights in draws(units, RESAMPLES, at_once):
+            figures[:, done : done + len(weights)] = [reduce(weights) for reduce in reducers]
+            done += len(weights)
+            advance(done, RESAMPLES)
+        for tally, own in zip(due, figures, strict=True):
+            tally.drawn[alone] = own
+    return [tally.drawn[alone] for tally in tallies]
+
+
+def rank(units: int, alpha: float) -> int:
+    """Which resample, from the lowest, is the bound. Few units push it outwards, as in a t test."""
+    widened = math.sqrt(units / (units - 1)) * float(stdtrit(units - 1, alpha))
+    return math.floor((RESAMPLES + 1) * float(ndtr(widened)))
+
+
+@dataclass(frozen=True)
+class Percentile:
+    """A bound from resampled gains, in ascending order.
+
+    With a `width` of the range, it allows for a rare kind of case that no unit happens to show.
+    """
+
+    observed: float
+    gains: Floats
+    units: int
+    width: float
+
+    @classmethod
+    def of(cls, observed: float, gains: Floats, units: int, width: float | None) -> Self:
+        """A gain that holes leave open (infinity minus infinity) counts against the claim."""
+        return cls(observed, np.sort(np.where(np.isnan(gains), -np.inf, gains)), units, width or 0)
+
+    def p(self, threshold: float) -> float:
+        units = self.units
+        under = 1 + int((self.gains - self.width / units <= threshold + 1e-12).sum())
+        z = math.sqrt((units - 1) / units) * float(ndtri(under / (len(self.gains) + 1)))
+        p = float(stdtr(units - 1, z))
+        if not self.width:
+            return p
+        return max(p, min(1.0, max(0.0, 1 - (self.observed - threshold) / self.width)) ** units)
+
+    def lower(self, alpha: float) -> float:
+        if not (k := rank(self.units, alpha)):
+            return -math.inf
+        lower = float(self.gains[k - 1]) - self.width / self.units
+        if not self.width:
+            return lower
+        unseen = self.observed - self.width * (1 - math.pow(alpha, 1 / self.units))
+        return max(-self.width, min(lower, unseen))
