@@ -43,7 +43,9 @@ def compare(
         trained_on: Ids that the candidate was tuned on: a file, or a collection of ids.
         include_text: Put inputs and outputs into the report's list of changed cases.
         **options: The other flags of `heldout compare`, with underscores: `metric`, `gate`,
-            `margin`, `cluster`, `trials`, `split`, `guard=["cost:10%"]` and so on.
+            `margin`, `cluster`, `trials`, `split`, `guard=["cost:10%"]` and so on. `metric` may
+            be a function from one arm's rows, a list of dicts, to a number; so may the metric in
+            `guard=[(f, 0.02)]`, `also`, `floor` and `ceiling`.
 
     Returns:
         A report whose `verdict` is "pass", "fail" or "insufficient".

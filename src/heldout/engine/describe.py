@@ -56,6 +56,10 @@ def describe(
         strata=_strata(units, decision) if inputs.suite and side == "all" else None,
         guards=decision.guards(),
         slices=decision.slices(),
+        also=decision.also(),
+        limits=decision.limits(),
+        classes=decision.classes(5 if inputs.scope.sealed else 1),
+        resampling=decision.resampling(),
         retrieval=retrieval_means(evidence.retrieval),
         judged=scoring.judged,
         grader=scoring.grader,
@@ -100,7 +104,7 @@ def _headlines(inputs: Inputs, measured: Measured, e: Estimate, policy: Policy) 
         as_logged = ours if whole and not arm.unknown else None
         for each in (measured.scoring.primary, *measured.scoring.guards):
             if each.recorded:
-                own = as_logged if each is measured.scoring.primary else None
+                own = as_logged if each is measured.scoring.primary and not each.pooling else None
                 yield from headline.check(run, arm.role, each.metric.name, each.metric.rate, own)
 
 

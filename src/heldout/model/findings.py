@@ -9,6 +9,7 @@ from typing import Any, Final, Literal
 from msgspec import Struct
 
 from heldout.model.lasting import Lasting
+from heldout.model.metrics import ClassChange, LimitResult, OtherMetric, Preference, Resampling
 from heldout.model.provenance import Provenance
 from heldout.model.runs import RunInfo
 
@@ -205,6 +206,12 @@ class Findings(Struct, frozen=True, kw_only=True):
     strata: Strata | None = None
     guards: tuple[GuardResult, ...] = ()
     slices: tuple[SliceResult, ...] = ()
+    also: tuple[GuardResult, ...] = ()
+    limits: tuple[LimitResult, ...] = ()
+    classes: tuple[ClassChange, ...] = ()
+    resampling: Resampling | None = None
+    preference: Preference | None = None
+    other_metrics: tuple[OtherMetric, ...] = ()
     retrieval: Retrieval | None = None
     judged: Judged | None = None
     grader: Grader | None = None
@@ -268,6 +275,7 @@ class Ranking(Struct, frozen=True, kw_only=True):
     alpha: float
     runs: tuple[Standing, ...]
     pairs: tuple[RankedPair, ...]
+    resampling: Resampling | None = None
     grader: Grader | None = None
     selection: dict[str, int] = {}
     holdout_digest: str | None = None
