@@ -5,10 +5,14 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+from cyclopts import Parameter
 
 from heldout import render
 from heldout.model import progress
@@ -16,6 +20,9 @@ from heldout.model.errors import Refusal
 from heldout.model.findings import Findings
 from heldout.render import files
 from heldout.render.escape import inert
+
+if TYPE_CHECKING:
+    from heldout.commands.receipts import Signer
 
 EXIT_CODES = {"pass": 0, "fail": 1, "not_passed": 1, "insufficient": 3}
 
@@ -94,19 +101,100 @@ def _drawn(result: render.Result, format: render.Format, include_text: bool) -> 
     return render.draw(result if shows_text else render.without_text(result), format)
 
 
-def save(result: render.Result, out: Sequence[str], *, include_text: bool = False) -> None:
+def _drawn_files(result: render.Result, out: Sequence[str], include_text: bool) -> dict[str, str]:
+    return {path: _drawn(result, render.format_of(path), include_text) for path in out}
+
+
+def save(result: render.Result, out: Sequence[str]) -> None:
     """Write a result to every file, or to none."""
-    files.write_all({path: _drawn(result, render.format_of(path), include_text) for path in out})
+    files.write_all(_drawn_files(result, out, include_text=False))
 
 
 def deliver(
-    result: render.Result, format: render.Format, out: Sequence[str], *, include_text: bool = False
+    result: render.Result,
+    format: render.Format,
+    out: Sequence[str],
+    *,
+    include_text: bool = False,
+    sign: Callable[[str, str], tuple[str, str]] | None = None,
 ) -> int:
-    """Save and print a result, and give its exit code."""
+    """Save and print a result, and give its exit code. `sign` makes a JSON file's receipt."""
     printed = _drawn(result, format, include_text)
-    save(result, out, include_text=include_text)
+    contents = _drawn_files(result, out, include_text)
+    if sign:
+        contents |= dict(sign(path, contents[path]) for path in _json_files(out))
+    files.write_all(contents)
     (prose if format == "text" else data)(printed)
     return EXIT_CODES[result.verdict] if isinstance(result, Findings) else 0
+
+
+def _json_files(out: Sequence[str]) -> list[str]:
+    return [path for path in out if render.format_of(path) == "json"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """Where a verdict goes. Call `check` before any work, and `deliver` after it.
+
+    Attributes:
+        format: What to print.
+        out: Also write the report to this file, in the format of its suffix. May repeat.
+        sign: A private SSH Ed25519 key file. Each JSON --out gets a receipt signed with it.
+    """
+
+    format: render.Format = "text"
+    out: tuple[str, ...] = ()
+    # A key that is given in place of its file starts with a hyphen, and must not be echoed.
+    sign: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+
+    def check(self, inputs: Sequence[str | None]) -> None:
+        """Refuse a target that cannot be written, or a key that cannot sign."""
+        check_targets(self.out, [*inputs, self.sign] if self._signer else inputs)
+
+    def deliver(self, report: Findings, inputs: Sequence[str | None] = ()) -> int:
+        """`inputs` are the files besides the two runs, which a receipt vouches for too."""
+        return deliver(report, self.format, self.out, sign=self._signing(report, inputs))
+
+    def _signing(
+        self, report: Findings, inputs: Sequence[str | None]
+    ) -> Callable[[str, str], tuple[str, str]] | None:
+        return self._signer and self._signer.vouching(report, [path for path in inputs if path])
+
+    @cached_property
+    def _signer(self) -> "Signer | None":
+        if self.sign is None:
+            return None
+        from heldout.commands import receipts
+
+        if not (reports := _json_files(self.out)):
+            raise Refusal("--sign has no JSON report to sign", "Add --out NAME.json.")
+        for path in map(receipts.beside, reports):
+            if os.path.isdir(path):
+                raise Refusal("a receipt cannot be written there", "Choose another --out.", path)
+        return receipts.Signer.load(self.sign)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseOutput(Output):
+    """The same, for a report that lists its cases.
+
+    Attributes:
+        include_text: Put inputs and outputs into the report's list of changed cases.
+    """
+
+    include_text: bool = False
+
+    @property
+    def with_text(self) -> bool:
+        return wants_text(self.format, self.out, self.include_text)
+
+    def deliver(self, report: Findings, inputs: Sequence[str | None] = ()) -> int:
+        sign = self._signing(report, inputs)
+        return deliver(report, self.format, self.out, include_text=self.include_text, sign=sign)
+
+
+OutputFlags = Annotated[Output, Parameter(name="*", group="Output")]
+CaseOutputFlags = Annotated[CaseOutput, Parameter(name="*", group="Output")]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Outcome = Literal["scored", "error", "absent", "ungraded"]
+Direction = Literal["win", "loss", "tie"]
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -57,7 +58,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
     """
 
     id: str
-    direction: Literal["win", "loss", "tie"]
+    direction: Direction
     baseline: float | None
     candidate: float | None
     baseline_outcome: Outcome

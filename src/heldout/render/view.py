@@ -216,7 +216,9 @@ def _selection(counts: Mapping[str, int]) -> list[tuple[str, int]]:
     return [("in all", counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
 
 
-def _score(value: float, outcome: Outcome, primary: Estimate | None) -> str:
+def _score(value: float | None, outcome: Outcome, primary: Estimate | None) -> str:
+    if value is None:
+        return "no score"
     score = phrases.number(value)
     if primary and primary.rate and not primary.lower_is_better:
         score = {0.0: "fail", 1.0: "pass"}.get(value) or phrases.percent(value)

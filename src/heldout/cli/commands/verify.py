@@ -1,41 +1,83 @@
+from typing import TYPE_CHECKING
+
 from heldout.cli import cycle_text, output
+from heldout.model.errors import Refusal
 from heldout.render import PlainFormat
+
+if TYPE_CHECKING:
+    from heldout.commands.receipts import Vouched
+    from heldout.commands.verification import Verification
 
 
 def verify(
     report: str,
-    baseline: str,
-    candidate: str,
+    baseline: str | None = None,
+    candidate: str | None = None,
     /,
     *,
+    signer: str | None = None,
     cases: str | None = None,
     key_file: str | None = None,
     format: PlainFormat = "text",
 ) -> int:
-    """Recompute a saved report, and name what differs. Exits 1 if anything does.
+    """Recompute a saved report or check its receipt, and name what differs. Then exits 1.
 
     It spends no look, and computes nothing on held-out cases from runs that no look has judged.
 
     Example: `heldout verify report.json old.jsonl new.jsonl`
 
     Args:
-        report: A report of compare or gate, saved as JSON.
+        report: A report of compare, run or gate, saved as JSON.
         baseline: The results of the system as it was.
         candidate: The results of the changed system.
+        signer: A public SSH key that must have signed the report's receipt. Needs no runs.
         cases: The suite of a compare report, if it is not where the report says.
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: What to print.
     """
-    from heldout.commands import verification
+    if candidate is None and (baseline is not None or signer is None or cases or key_file):
+        raise Refusal(
+            "recomputing a report takes both of its runs",
+            "Give the baseline and the candidate or, to check its receipt, only --signer KEY.pub.",
+        )
+    result: Verification | None = None
+    blocks: list[list[str]] = []
+    if signer is not None:
+        from heldout.commands import receipts
 
-    result = verification.verify(report, baseline, candidate, cases=cases, key=key_file)
+        result = vouched = receipts.check(report, signer)
+        blocks += _of_receipt(vouched, report, recomputes=candidate is not None)
+    if baseline is not None and candidate is not None and (result is None or result.verified):
+        from heldout.commands import verification
+
+        made = verification.verify(report, baseline, candidate, cases=cases, key=key_file)
+        result = made if signer is None else vouched.with_recomputed(made)
+        blocks = _of_recomputed(made) + blocks
+    assert result is not None
+    output.show(result, format, *blocks)
+    return 0 if result.verified else 1
+
+
+def _differences(result: "Verification") -> list[str]:
+    return list(cycle_text.table([(each.field, each.message) for each in result.differences]))
+
+
+def _of_recomputed(result: "Verification") -> list[list[str]]:
     extent = "with its verdict and figures" if result.warnings else "in every field"
     headline = (
         f"Verified: these files give report {result.report[:12]}, {extent}."
         if result.verified
         else f"Not verified: report {result.report[:12]} differs from what these files give."
     )
-    rows = [(each.field, each.message) for each in result.differences]
-    notes = [note.message for note in result.warnings]
-    output.show(result, format, [headline], cycle_text.table(rows), notes)
-    return 0 if result.verified else 1
+    return [[headline], _differences(result), [note.message for note in result.warnings]]
+
+
+def _of_receipt(result: "Vouched", path: str, *, recomputes: bool) -> list[list[str]]:
+    if not result.verified:
+        return [[f"Not verified: this key does not vouch for {path}."], _differences(result)]
+    signed = f"the key {result.signer} signed report {result.report[:12]}"
+    rows = [(each.name, f"sha256 {each.digest.get('sha256')}") for each in result.inputs]
+    return [
+        [f"Signed: {signed}." if recomputes else f"Verified: {signed}. Nothing was recomputed."],
+        list(cycle_text.table([("verdict", str(result.verdict).replace("_", " ")), *rows])),
+    ]
