@@ -158,7 +158,7 @@ class Output:
     def _signing(
         self, report: Findings, inputs: Sequence[str | None]
     ) -> Callable[[str, str], tuple[str, str]] | None:
-        return self._signer and self._signer.vouching(report, [path for path in inputs if path])
+        return self._signer.vouching(report, list(filter(None, inputs))) if self._signer else None
 
     @cached_property
     def _signer(self) -> "Signer | None":

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from msgspec import Struct
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error, VerificationError
-from securesystemslib.signer import CryptoSigner, SSlibKey
+from securesystemslib.signer import CryptoSigner, Key, SSlibKey  # type: ignore[attr-defined]
 
 from heldout.commands.differences import Difference
 from heldout.commands.verification import Verification
@@ -138,7 +138,7 @@ def _inputs(report: Findings, paths: Sequence[str]) -> Iterator[tuple[str, str |
         yield from ((path, digests.sha256(locate(path)[0])) for path in dict.fromkeys(paths))
 
 
-def _trusted(path: str) -> list[SSlibKey]:
+def _trusted(path: str) -> list[Key]:
     """The Ed25519 keys of a file that has a public key on each line."""
     text = _key_text(path, "--signer")
     if b"PRIVATE KEY" in text:
@@ -148,7 +148,8 @@ def _trusted(path: str) -> list[SSlibKey]:
         keys = [serialization.load_ssh_public_key(x) for x in lines if x.startswith(b"ssh-ed25519")]
     except (ValueError, UnsupportedAlgorithm):
         keys = []
-    if found := [_public(key) for key in keys if isinstance(key, Ed25519PublicKey)]:
+    found: list[Key] = [_public(key) for key in keys if isinstance(key, Ed25519PublicKey)]
+    if found:
         return found
     raise Refusal("this is no SSH Ed25519 public key", "Give the signer's KEY.pub.", path)
 

@@ -8,6 +8,8 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
+from heldout.model.changes import Change as Change
+from heldout.model.changes import Outcome as Outcome
 from heldout.model.lasting import Lasting
 from heldout.model.metrics import ClassChange, LimitResult, OtherMetric, Preference, Resampling
 from heldout.model.provenance import Provenance
@@ -16,7 +18,6 @@ from heldout.model.runs import RunInfo
 SCHEMA: Final = "heldout-report/v1"
 
 Verdict = Literal["pass", "fail", "insufficient"]
-Outcome = Literal["scored", "error", "absent", "ungraded"]
 
 
 class Note(Struct, frozen=True):
@@ -141,22 +142,6 @@ class Judge(Struct, frozen=True):
     uncorrected_delta: float
 
 
-class Change(Struct, frozen=True, omit_defaults=True):
-    """A case whose score changed. The texts are present only on request."""
-
-    id: str
-    direction: Literal["win", "loss"]
-    baseline: float
-    candidate: float
-    baseline_outcome: Outcome
-    candidate_outcome: Outcome
-    fields: dict[str, str] = {}
-    input: str | None = None
-    expected: str | None = None
-    baseline_output: str | None = None
-    candidate_output: str | None = None
-
-
 class Generalization(Struct, frozen=True):
     optimize_lift: float | None
     held_out_lift: float | None
@@ -191,8 +176,9 @@ class Findings(Struct, frozen=True, kw_only=True):
 
     `selection` counts the cases from `total`, through each reason for leaving some out, down to
     `evaluated`. `inputs` names the files as they were given and is not part of `id`. `changes`
-    lists a limited number of changed cases, regressions first, and never a sealed one. A look
-    that leaves its cycle open has the verdict `not_passed` and no figures.
+    lists a limited number of changed cases, regressions first, and never a sealed one;
+    `guard_cases` the worst others of a guard that did not pass; and `more_changes`, with text only,
+    the further ones that the page searches. A look that leaves its cycle open has no figures.
     """
 
     schema: Literal["heldout-report/v1"] = SCHEMA
@@ -229,6 +215,8 @@ class Findings(Struct, frozen=True, kw_only=True):
     inputs: dict[str, Any] = {}
     provenance: Provenance | None = None
     changes: tuple[Change, ...] = ()
+    guard_cases: tuple[Change, ...] = ()
+    more_changes: tuple[Change, ...] = ()
 
 
 class Standing(Struct, frozen=True, kw_only=True):

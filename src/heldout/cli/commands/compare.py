@@ -16,7 +16,7 @@ def compare(
     policy: Annotated[
         Policy, Parameter(name="*", group="Policy", allow_leading_hyphen=True)
     ] = Policy(),
-    output: CaseOutputFlags = CaseOutput(),
+    output: CaseOutputFlags = CaseOutput(),  # noqa: B008, RUF100
 ) -> int:
     """Judge a candidate's results against a baseline's: pass, fail or insufficient.
 

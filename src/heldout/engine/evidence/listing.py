@@ -1,5 +1,7 @@
 """Per-case results: the table of all inputs, and the changed ones that a report lists."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -68,7 +70,7 @@ def changes(units: Units, table: pl.DataFrame, *, with_text: bool) -> tuple[Chan
     return tuple(found)
 
 
-def _texts(units: Units, case: int) -> dict[str, str | None]:
+def _texts(units: Units, case: int) -> dict[str, Any]:
     own = units.pairing.cases.row(case, named=True)
     given, outputs = own.get("input"), {}
     for arm in units.pairing.arms:
