@@ -1,6 +1,7 @@
 """Logs that evaluation harnesses write, in the order in which they are tried."""
 
 from heldout.readers.harness import (
+    benchmarks,
     cloudops,
     deepeval,
     inspect_ai,
@@ -19,5 +20,6 @@ READERS = (
     pydantic_evals.READER,
     deepeval.READER,
     *cloudops.READERS,
+    *benchmarks.READERS,
     swebench.READER,
 )

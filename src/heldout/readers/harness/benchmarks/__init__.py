@@ -1,0 +1,26 @@
+"""Agent and code benchmarks. They are recognised here; the module that reads one loads on use."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from heldout.readers.files.source import Source
+from heldout.readers.harness.benchmarks import marks
+from heldout.readers.tables.table import Reader, Table
+
+
+def _reader(name: str, module: str, detect: Callable[[Source], object], **more: bool) -> Reader:
+    def read(source: Source) -> Table:
+        table: Table = import_module(f"{__name__}.{module}").read(source)
+        return table
+
+    return Reader(name, lambda source: bool(detect(source)), read, **more)
+
+
+READERS = (
+    _reader("Terminal-Bench", "terminal_bench", marks.terminal_bench_runs),
+    _reader("Harbor", "harbor", marks.is_harbor, picks=True),
+    _reader("tau2-bench", "tau2", marks.tau2_results),
+    _reader("EvalPlus", "evalplus", marks.is_evalplus),
+    _reader("BFCL", "bfcl", marks.bfcl_scores),
+    _reader("aider", "aider", marks.aider_results),
+)

@@ -1,0 +1,160 @@
+"""BFCL's score files, which list only failures, with the result files that list every case."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from heldout.model import phrases
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
+from heldout.readers.harness import common
+from heldout.readers.harness.benchmarks import marks, shared
+from heldout.readers.plain import json_lines
+from heldout.readers.tables.table import Record, Table
+
+_NAME = "BFCL"
+_FILE = re.compile(r"(?:BFCL_(v[0-9]+)_)?(.+)_score\.json")
+_CRASH = "Error during inference"
+_AGAIN = "Run `bfcl evaluate` again, and give its files as they were written."
+
+
+class _Totals(Struct):
+    accuracy: float
+    correct_count: int
+    total_count: Annotated[int, Meta(le=common.MAX_TRIALS)]
+
+
+class _Failure(Struct):
+    id: str | int
+    model_name: str | None = None
+    test_category: str | None = None
+    prompt: Any = None
+    model_result: Any = None
+    model_result_raw: Any = None
+
+    def case(self, ids: list[str]) -> str:
+        """Before version 4, `id` was often a position from 1."""
+        if isinstance(self.id, str):
+            return self.id
+        if marks.has(self.prompt, "id"):
+            return str(self.prompt["id"])
+        return ids[self.id - 1] if 0 < self.id <= len(ids) else str(self.id)
+
+
+class _Result(Struct):
+    id: str | None = None
+    result: Any = None
+    latency: Any = None
+    input_token_count: Any = None
+    output_token_count: Any = None
+
+
+def _lines(file: Source) -> list[Record]:
+    return [record for records, _ in json_lines.batches(file) for record in records]
+
+
+def _numbers(value: Any) -> Iterator[float]:
+    """A case of several turns has a list for each, with a number for each step."""
+    if isinstance(value, list):
+        yield from (number for entry in value for number in _numbers(entry))
+    elif isinstance(value, int | float):
+        yield value
+
+
+def _result_file(score: Path) -> Path | None:
+    """Beside the score file, or at the same place under result/ as it has under score/."""
+    name, folder = score.name.replace("_score.json", "_result.json"), score.absolute().parent
+    folders = [folder] + [
+        top.with_name(top.name.replace("score", "result")) / folder.relative_to(top)
+        for top in (folder, *folder.parents)
+        if "score" in top.name
+    ]
+    names = (name, f"gorilla_openfunctions_v1_test_{name}") if name != score.name else ()
+    return next((path for f in folders for n in names if (path := f / n).is_file()), None)
+
+
+def _results(file: Source, category: str, total: int, failures: list[_Failure]) -> list[_Result]:
+    """Every case. Most categories number theirs from 0, so that the failures tell the rest."""
+    if path := _result_file(file.path):
+        return common.typed(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
+    ids = [f"{category}_{number}" for number in range(total)]
+    raw = {each.case(ids): each.model_result_raw or each.model_result for each in failures}
+    if not category or category.startswith(("live", "memory", "web")) or raw.keys() - set(ids):
+        raise Refusal(
+            "a score file lists only failures, and the _result.json with every case was not found",
+            "Keep the folder result/ beside score/, or put that file beside this one.",
+            file.name,
+        )
+    return [_Result(case, raw.get(case)) for case in ids]
+
+
+def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[Record]:
+    if len(failures) != (wrong := totals.total_count - totals.correct_count):
+        problem = f"its first line counts {phrases.count(wrong, 'failure')}, but it lists"
+        raise Refusal(f"{problem} {len(failures):,}, so it may be cut off", _AGAIN, file.name)
+    named = _FILE.match(file.path.name)
+    stated = next(filter(None, (failure.test_category for failure in failures)), None)
+    category = stated or (named[2] if named else "")
+    results = _results(file, category, totals.total_count, failures)
+    ids = [each.id or f"{category}_{number}" for number, each in enumerate(results)]
+    failed = Counter(failure.case(ids) for failure in failures)
+    if len(ids) != totals.total_count or failed - Counter(ids):
+        problem = f"it scores other cases than the {len(ids):,} of its _result.json"
+        raise Refusal(problem, _AGAIN, file.name)
+    for case, each in zip(ids, results, strict=True):
+        failed[case] -= 1
+        crashed = isinstance(each.result, str) and each.result.startswith(_CRASH)
+        yield {
+            "id": case,
+            "valid": failed[case] < 0,
+            "error": each.result if crashed else None,
+            "seconds": shared.total(_numbers(each.latency)),
+            "tokens": shared.total(_numbers([each.input_token_count, each.output_token_count])),
+            "metadata": {"category": category},
+        }
+
+
+def _notes(rows: list[Record], categories: int) -> Iterator[str]:
+    if categories > 1:
+        yield "each case of each category counts alike. BFCL's leaderboard weights the categories."
+    if any(row["valid"] and row["error"] for row in rows):
+        yield "BFCL took some crashes for a right refusal to call a function. Here they are errors."
+    if len({row["id"] for row in rows}) < len(rows):
+        yield "an id is listed twice. BFCL counts both rows; here it counts once, by their mean."
+
+
+def read(source: Source) -> Table:
+    files = marks.bfcl_scores(source)
+    if len(files) > 1:  # That category repeats the cases of others, and is no part of the score.
+        files = [file for file in files if "format_sensitivity" not in file.path.name]
+    rows: list[Record] = []
+    models, versions, seen, correct = [], [], set(), 0.0
+    for file in files:
+        first, *others = _lines(file) or [{}]
+        totals = common.typed(first, _Totals, _NAME, file.name)
+        failures = common.typed(others, list[_Failure], _NAME, file.name)
+        if file.path.name in seen:
+            problem = f"it holds several runs, each with a {quoted(file.path.name)}"
+            raise Refusal(problem, "Give the folder of one model.", source.name)
+        seen.add(file.path.name)
+        rows += _rows(file, totals, failures)
+        models += [failure.model_name for failure in failures]
+        versions += [named[1]] if (named := _FILE.match(file.path.name)) else []
+        correct += totals.accuracy * totals.total_count
+    version = shared.the_one(versions, "versions", source)
+    return common.build(
+        source,
+        _NAME,
+        ((f"id {quoted(row['id'])}", row) for row in rows),
+        metrics={"accuracy": "valid"},
+        default_metric="accuracy",
+        headline={"accuracy": correct / len(rows)} if rows else {},
+        model=shared.the_one(models, "models", source),
+        tasks={_NAME: version} if version else {},
+        aggregate="mean",
+        notes=tuple(_notes(rows, len(files))),
+    )

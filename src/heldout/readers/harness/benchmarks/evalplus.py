@@ -1,0 +1,70 @@
+"""EvalPlus's eval_results.json. `base` is the original tests, `plus` those and the added ones."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from msgspec import Struct
+
+from heldout.model.errors import quoted
+from heldout.readers.files.source import Source
+from heldout.readers.harness import common
+from heldout.readers.tables.table import Table
+
+_NAME = "EvalPlus"
+
+
+class _Sample(Struct):
+    base_status: str | None
+    plus_status: str | None = None
+
+
+class _Older(Struct):
+    """A task as older versions write it: a status and details for each sample."""
+
+    base: list[tuple[str, Any]]
+    plus: list[tuple[str, Any]] | None = None
+
+
+class _Results(Struct):
+    eval: dict[str, list[_Sample] | _Older]
+    hash: str | None = None
+    pass_at_k: dict[str, dict[str, float]] = {}
+
+
+def _samples(task: list[_Sample] | _Older) -> list[_Sample]:
+    if isinstance(task, list):
+        return task
+    pairs = zip_longest(task.base, task.plus or (), fillvalue=(None, None))
+    return [_Sample(base[0], plus[0]) for base, plus in pairs]
+
+
+def _passed(*statuses: str | None) -> bool | None:
+    return None if None in statuses else all(each in ("pass", "success") for each in statuses)
+
+
+def _rows(run: _Results) -> Iterator[common.Placed]:
+    for name, task in run.eval.items():
+        for trial, sample in enumerate(_samples(task)):
+            base, plus = sample.base_status, sample.plus_status
+            scores = {"base_status": _passed(base), "plus_status": _passed(base, plus)}
+            yield f"key {quoted(name)}", {"id": name, "trial": trial} | scores
+
+
+def read(source: Source) -> Table:
+    run = common.typed(source.document, _Results, _NAME, source.name)
+    rows = list(_rows(run))
+    tested = any(row["plus_status"] is not None for _, row in rows)
+    metrics = {name: f"{name}_status" for name in (("base", "plus") if tested else ("base",))}
+    stated = {name: of["pass@1"] for name, of in run.pass_at_k.items() if "pass@1" in of}
+    return common.build(
+        source,
+        _NAME,
+        rows,
+        metrics=metrics,
+        default_metric="plus" if tested else "base",
+        headline=stated | {f"{name}_status": mean for name, mean in stated.items()},
+        tasks={"the dataset": run.hash} if run.hash else {},
+        planned=list(run.eval),
+        aggregate="mean",
+    )

@@ -1,0 +1,139 @@
+"""tau2-bench's results: one file, or a results.json beside a folder of simulations."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from heldout.model.errors import quoted
+from heldout.readers.files.source import Source
+from heldout.readers.harness import common
+from heldout.readers.harness.benchmarks import marks
+from heldout.readers.tables import cells
+from heldout.readers.tables.table import Record, Table
+
+_NAME = "tau2-bench"
+_LEFT_OUT = "infrastructure_error"
+_NOT_THE_AGENT = (_LEFT_OUT, "user_error", "unexpected_error")
+
+
+class _Party(Struct):
+    llm: str | None = None
+
+
+class _Environment(Struct):
+    domain_name: str | None = None
+
+
+class _Info(Struct):
+    num_trials: Annotated[int, Meta(ge=1, le=common.MAX_TRIALS)] | None = None
+    agent_info: _Party = field(default_factory=_Party)
+    user_info: _Party = field(default_factory=_Party)
+    environment_info: _Environment = field(default_factory=_Environment)
+
+
+class _Action(Struct):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Criteria(Struct):
+    actions: list[_Action] | None = None
+    communicate_info: list[Any] | None = None
+    nl_assertions: list[Any] | None = None
+
+
+class _Scenario(Struct):
+    instructions: Any = None
+
+
+class _Task(Struct):
+    id: str | int
+    user_scenario: _Scenario | None = None
+    evaluation_criteria: _Criteria | None = None
+
+
+class _Reward(Struct):
+    reward: float | None = None
+
+
+class _Simulation(Struct):
+    task_id: str | int
+    trial: int | None = None
+    reward_info: _Reward | None = None
+    reward: float | None = None  # In the index of a folder of simulations.
+    termination_reason: str | None = None
+    agent_cost: float | None = None
+    duration: float | None = None
+
+    @property
+    def score(self) -> float | None:
+        return self.reward_info.reward if self.reward_info else self.reward
+
+
+class _Results(Struct):
+    info: _Info
+    tasks: list[_Task] = []
+    simulations: list[_Simulation] = []
+    simulation_index: list[_Simulation] | None = None
+
+
+def _record(simulation: _Simulation, task: _Task | None) -> Record:
+    reward, ending = simulation.score, simulation.termination_reason
+    if ending == _LEFT_OUT or (ending in _NOT_THE_AGENT and not reward):
+        reward = None
+    scenario = task.user_scenario if task else None
+    return {
+        "id": str(simulation.task_id),
+        "trial": simulation.trial,
+        "input": cells.text_of(scenario.instructions) if scenario else None,
+        "reward": reward,
+        "success": None if reward is None else abs(reward - 1) <= 1e-6,
+        "cost": simulation.agent_cost,
+        "seconds": simulation.duration,
+    }
+
+
+def _version(criteria: _Criteria) -> str:
+    """What a task demands, without the fields that come and go between releases."""
+    actions = [[action.name, action.arguments] for action in criteria.actions or ()]
+    return common.digest([actions, criteria.communicate_info or [], criteria.nl_assertions or []])
+
+
+def read(source: Source) -> Table:
+    file = marks.tau2_results(source)[0]
+    run = common.typed(file.document, _Results, _NAME, file.name)
+    simulations = run.simulations or run.simulation_index or []
+    if not run.simulations and (paths := sorted(file.path.parent.glob("simulations/*.json"))):
+        simulations = [common.read_json(source, path, _Simulation, _NAME) for path in paths]
+    tasks = {str(task.id): task for task in run.tasks}
+    rows = [_record(each, tasks.get(str(each.task_id))) for each in simulations]
+    counted = [each for each in simulations if each.termination_reason != _LEFT_OUT]
+    domain, customer = run.info.environment_info.domain_name, run.info.user_info.llm
+    versions = {
+        f"task {name}": _version(task.evaluation_criteria)
+        for name, task in tasks.items()
+        if task.evaluation_criteria
+    }
+    unfinished = tasks.keys() - {row["id"] for row in rows}
+    short = len(counted) < len(tasks) * (run.info.num_trials or 1)
+    note = (
+        f"some trials are missing or ended in {_LEFT_OUT}. {_NAME} leaves them out of its mean "
+        "reward and pass^k; here they count as failures."
+    )
+    return common.build(
+        source,
+        _NAME,
+        enumerate(rows, 1),
+        unit="simulation",
+        metrics={"reward": "reward", "success": "success"},
+        default_metric="reward",
+        headline=common.means({"reward": each.score} for each in counted),
+        model=run.info.agent_info.llm,
+        graders={"": f"the customer played by {quoted(customer, 200)}"} if customer else {},
+        tasks=versions | ({"domain": domain} if domain else {}),
+        planned=list(tasks),
+        trials=run.info.num_trials,
+        aggregate="mean",
+        partial="some of its tasks have no result" if unfinished else None,
+        notes=(note,) if short else (),
+    )

@@ -1,0 +1,99 @@
+"""What `trec_eval -q` prints: a measure, a query and a value on each line, and then the totals."""
+
+import re
+from collections.abc import Iterator
+from statistics import fmean
+
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.source import Source
+from heldout.readers.retrieval import lines
+from heldout.readers.tables import names
+from heldout.readers.tables.table import Reader, Record, Table, TableBuilder
+
+_MEASURE = (
+    r"num_\w+|(gm_)?(map|bpref)|Rprec|recip_rank|infAP|utility|11pt_avg|(bin)?G|R?ndcg|ndcg_rel"
+    r"|set_\w+|rbp(_\w+)?|(iprec_at_recall|(relative_)?P|recall|Rprec_mult|(ndcg|map)_cut|success"
+    r"|unj)_[0-9.]+"
+)
+_TEXT = ("runid", "relstring")
+_ROUNDING = 1.0001e-4  # Both the values and their mean are printed to four decimals.
+
+
+def _detect(source: Source) -> bool:
+    words = lines.opening(source)
+    if len(words) != 3:
+        return False
+    if words[:2] == ["runid", "all"] or (words[0].startswith("relstring") and words[2][0] == "'"):
+        return True
+    return bool(re.fullmatch(_MEASURE, words[0])) and lines.is_number(words[2])
+
+
+def _entries(source: Source) -> Iterator[tuple[int, list[str]]]:
+    for first, block in source.blocks():
+        for number, line in enumerate(block.decode().split("\n"), first):
+            if not (words := line.split()) or words[0].startswith("#"):
+                continue
+            if len(words) != 3 or not (words[0].startswith(_TEXT) or lines.is_number(words[2])):
+                raise Refusal(
+                    f"expected a measure, a query and a number, but found {quoted(line.strip())}",
+                    "Give the whole output of trec_eval -q, and nothing else.",
+                    f"{source.name} line {number}",
+                )
+            yield number, words
+
+
+def _read(source: Source) -> Table:
+    queries: dict[str, dict[str, float]] = {}
+    places: dict[str, int] = {}
+    run = None
+    for number, (measure, query, value) in _entries(source):
+        if measure.startswith(_TEXT):
+            run = value if measure == "runid" else run
+        elif queries.setdefault(query, {}).setdefault(measure, float(value)) != float(value):
+            raise Refusal(
+                f"{measure} of query {quoted(query)} is given twice, or is not a number",
+                "Keep the output for each run in a file of its own.",
+                f"{source.name} line {number}",
+            )
+        places.setdefault(query, number)
+    totals = queries.pop("all", None)
+    if not queries:
+        raise Refusal("it holds only totals", "Run trec_eval with -q.", source.name)
+    if totals is None:
+        raise Refusal(
+            "the totals with which trec_eval ends are missing, so it may be cut off",
+            "Run trec_eval -q again, without -n.",
+            source.name,
+        )
+    # Counts are summed and gm_ measures are logarithms, so the mean of neither is the total.
+    found = {name for row in queries.values() for name in row}
+    measures = sorted(name for name in found if not name.startswith(("num_", "gm_")))
+    headline = {}
+    for name in totals.keys() & measures:
+        mean = fmean(row[name] for row in queries.values() if name in row)
+        headline[name] = mean if abs(mean - totals[name]) <= _ROUNDING else totals[name]
+    suite = source.options.role == "suite"
+    rows = ((places[q], {"id": q} | ({} if suite else _record(row))) for q, row in queries.items())
+    lost = max(0, int(min(totals.get("num_q", 0), 1e9)) - len(queries))
+    return (
+        TableBuilder(source.name, source.options)
+        .extend(rows)
+        .table(
+            "trec_eval",
+            metrics={name: f"scores.{name}" for name in measures},
+            lower_is_better=frozenset(n for n in measures if n.startswith(("unj_", "rbp_resid"))),
+            headline={} if suite else headline,
+            model=run,
+            lost=lost,
+            partial="it does not list the queries that had no answer" if lost else None,
+        )
+    )
+
+
+def _record(scores: dict[str, float]) -> Record:
+    """Another number of relevant documents shows other judgements."""
+    judged = f"{scores['num_rel']:g} relevant documents" if "num_rel" in scores else None
+    return {"scores": scores, names.GRADER: judged}
+
+
+READER = Reader("trec_eval", _detect, _read)
