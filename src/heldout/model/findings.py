@@ -8,6 +8,7 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
+from heldout.model.baselines import Drift, Noise, Saved, SuiteEdits
 from heldout.model.changes import Change as Change
 from heldout.model.changes import Outcome as Outcome
 from heldout.model.lasting import Lasting
@@ -208,6 +209,12 @@ class Findings(Struct, frozen=True, kw_only=True):
     exposed: bool | None = None
     generalization: Generalization | None = None
     cycle: CycleInfo | None = None
+    saves: dict[str, Saved] = {}
+    suite_edits: SuiteEdits | None = None
+    drift: Drift | None = None
+    noise: Noise | None = None
+    flaky: tuple[str, ...] | None = None
+    broken: tuple[str, ...] | None = None
     run: RunInfo | None = None
     lasting: Lasting | None = None
     policy: dict[str, Any]
