@@ -12,6 +12,7 @@ from heldout.model.files import Reading
 from heldout.readers.files import digests
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
+from heldout.readers.harness import layouts
 from heldout.readers.plain import frames
 from heldout.readers.registry import read_table
 from heldout.readers.tables import roles
@@ -37,7 +38,7 @@ def read(data: Data, label: str, options: ReadOptions) -> Table:
         source = Source(data, options)
         with digests.hashing(source.path) as digest:
             table = replace(read_table(source), sha256=digest() or source.piped)
-    return roles.assigned(table, options)
+    return roles.assigned(layouts.applied(table, options), options)
 
 
 def read_run(data: Data, label: str, **options: Any) -> Run:

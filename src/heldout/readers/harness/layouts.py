@@ -18,6 +18,7 @@ class Layout:
 
     Attributes:
         marks: The table has a column for each of these.
+        unless: A column that the harness never writes.
         case: The columns that identify a case. The first pattern that finds any counts.
         replaces_id: Whether they do so even in a table with a usual id column.
         roles: The columns with a standard meaning. One that fits several columns is left out.
@@ -28,6 +29,7 @@ class Layout:
 
     name: str
     marks: tuple[str, ...]
+    unless: str = ""
     case: tuple[str, ...]
     replaces_id: bool = False
     roles: Mapping[str, str] = field(default_factory=dict)
@@ -73,8 +75,9 @@ LAYOUTS = (
     replace(_RAGAS, marks=("user_input|question", _RAGAS_METRIC)),  # Older, or with columns cut.
     Layout(
         name="LangSmith",
-        marks=(r"feedback\..+|outputs\..+", r"inputs?\..+|example_id", "execution_time|example_id"),
-        case=("example_id", r"inputs?\..+"),  # `id` is the run, and get_test_results has no other.
+        marks=(r"example_id|input\..+", r"feedback\..+|execution_time", r"(feedback|outputs)\..+"),
+        unless="|".join(names.SCORE),
+        case=("example_id", r"input\..+"),  # `id` is the run, and get_test_results has no other.
         replaces_id=True,
         roles={
             "input": r"inputs?\..+",
@@ -98,7 +101,7 @@ LAYOUTS = (
 
 def _columns(table: Table, pattern: str) -> list[pl.Series]:
     found = (c for c in table.rows.columns if re.fullmatch(pattern, cells.normal_name(c)))
-    return [table.rows.get_column(name) for name in sorted(found) if not name.startswith("\0")]
+    return [table.rows.get_column(name) for name in sorted(found) if name[:1] not in "\0"]
 
 
 def applied(table: Table, options: ReadOptions) -> Table:
@@ -106,13 +109,15 @@ def applied(table: Table, options: ReadOptions) -> Table:
     if table.metrics is not None or table.rows.is_empty():
         return table
     for layout in LAYOUTS:
-        if all(_columns(table, mark) for mark in layout.marks):
+        if all(_columns(table, mark) for mark in layout.marks) and not _columns(
+            table, layout.unless
+        ):
             return _laid_out(replace(table, reading=options), layout)
     return table
 
 
 def _laid_out(table: Table, layout: Layout) -> Table:
-    lower = frozenset(c.name for c in _columns(table, layout.lower_is_better) if c.name)
+    lower = frozenset(column.name for column in _columns(table, layout.lower_is_better))
     table = replace(table, lower_is_better=table.lower_is_better | lower)
     case = next(filter(None, (_columns(table, pattern) for pattern in layout.case)))
     metrics = dict(_metrics(table, layout))
@@ -135,7 +140,7 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     table = layout.more(replace(table, metrics=metrics, aggregate="mean"))
     means = {name: cells.as_numbers(table.rows[c])[0].mean() for name, c in metrics.items()}
     headline = {name: mean for name, mean in means.items() if isinstance(mean, float)}
-    return replace(table, headline=headline)
+    return replace(table, headline=headline | {metrics[name]: headline[name] for name in headline})
 
 
 def _has_own_ids(table: Table, layout: Layout, case: list[pl.Series]) -> bool:

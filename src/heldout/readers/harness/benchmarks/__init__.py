@@ -13,7 +13,12 @@ def _reader(name: str, module: str, detect: Callable[[Source], object], **more: 
         table: Table = import_module(f"{__name__}.{module}").read(source)
         return table
 
-    return Reader(name, lambda source: bool(detect(source)), read, **more)
+    def claims(source: Source) -> bool:
+        """FILE#KEY asks for one list of a document as a plain table."""
+        keyed = source.pick is not None and marks.has(source.document, source.pick)
+        return not keyed and bool(detect(source))
+
+    return Reader(name, claims, read, **more)
 
 
 READERS = (

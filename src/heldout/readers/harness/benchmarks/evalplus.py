@@ -48,7 +48,7 @@ def _rows(run: _Results) -> Iterator[common.Placed]:
         for trial, sample in enumerate(_samples(task)):
             base, plus = sample.base_status, sample.plus_status
             scores = {"base_status": _passed(base), "plus_status": _passed(base, plus)}
-            yield f"key {quoted(name)}", {"id": name, "trial": trial} | scores
+            yield f"key {quoted(name)}", {"id": name, "task_id": name, "trial": trial} | scores
 
 
 def read(source: Source) -> Table:

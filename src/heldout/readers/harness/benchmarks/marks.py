@@ -16,6 +16,11 @@ def _first(value: Any) -> Any:
     return value[0] if isinstance(value, list) and value else None
 
 
+def _document(file: Source, word: bytes) -> Any:
+    """So that a large table in a folder is not parsed once more for each benchmark."""
+    return file.document if word in file.head or file.size < 1 << 22 else None
+
+
 def _found(source: Source, mark: Callable[[Source], bool], *patterns: str) -> list[Source]:
     """The file itself or, of a folder, the files of the first pattern that leads to the mark."""
     if not source.path.is_dir():
@@ -32,7 +37,7 @@ def _found(source: Source, mark: Callable[[Source], bool], *patterns: str) -> li
 
 
 def _is_terminal_bench(file: Source) -> bool:
-    run = file.document
+    run = _document(file, b'"trial_name"')
     return has(run, "results") and (
         has(_first(run["results"]), "trial_name", "task_id", "is_resolved")
         or has(run, "n_resolved", "n_unresolved", "resolved_ids")
@@ -45,11 +50,11 @@ def terminal_bench_runs(source: Source) -> list[Source]:
 
 
 def _is_harbor_job(file: Source) -> bool:
-    return has(file.document, "n_total_trials", "stats")
+    return has(_document(file, b"n_total_trials"), "n_total_trials", "stats")
 
 
 def _is_harbor_trial(file: Source) -> bool:
-    return has(file.document, "task_name", "trial_name", "agent_info")
+    return has(_document(file, b"task_name"), "task_name", "trial_name", "agent_info")
 
 
 def is_harbor(source: Source) -> bool:
@@ -62,7 +67,7 @@ def is_harbor(source: Source) -> bool:
 
 
 def _is_tau2(file: Source) -> bool:
-    run = file.document
+    run = _document(file, b'"info"')
     return has(run, "info") and (
         has(run["info"], "agent_info", "user_info")
         or has(_first(run.get("simulations")), "task_id", "reward_info")

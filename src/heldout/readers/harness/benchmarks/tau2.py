@@ -12,6 +12,7 @@ from heldout.readers.tables import cells
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "tau2-bench"
+_REWARD = "reward_info.reward"
 _LEFT_OUT = "infrastructure_error"
 _NOT_THE_AGENT = (_LEFT_OUT, "user_error", "unexpected_error")
 
@@ -84,12 +85,15 @@ def _record(simulation: _Simulation, task: _Task | None) -> Record:
     scenario = task.user_scenario if task else None
     return {
         "id": str(simulation.task_id),
+        "task_id": str(simulation.task_id),
         "trial": simulation.trial,
         "input": cells.text_of(scenario.instructions) if scenario else None,
-        "reward": reward,
+        _REWARD: reward,
         "success": None if reward is None else abs(reward - 1) <= 1e-6,
         "cost": simulation.agent_cost,
         "seconds": simulation.duration,
+        "agent_cost": simulation.agent_cost,
+        "duration": simulation.duration,
     }
 
 
@@ -125,9 +129,9 @@ def read(source: Source) -> Table:
         _NAME,
         enumerate(rows, 1),
         unit="simulation",
-        metrics={"reward": "reward", "success": "success"},
+        metrics={"reward": _REWARD, "success": "success"},
         default_metric="reward",
-        headline=common.means({"reward": each.score} for each in counted),
+        headline=common.means({"reward": each.score, _REWARD: each.score} for each in counted),
         model=run.info.agent_info.llm,
         graders={"": f"the customer played by {quoted(customer, 200)}"} if customer else {},
         tasks=versions | ({"domain": domain} if domain else {}),

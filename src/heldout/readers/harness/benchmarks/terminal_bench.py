@@ -58,6 +58,7 @@ def _record(trial: _Trial) -> Record:
     crashed = not trial.is_resolved and (mode in _CRASHES or (untested and mode not in _UNTESTED))
     return {
         "id": trial.task_id,
+        "task_id": trial.task_id,
         "input": trial.instruction,
         "is_resolved": trial.is_resolved,
         "error": mode if crashed else None,
