@@ -9,19 +9,22 @@ import polars as pl
 from msgspec import Struct
 
 from heldout.commands import loader
+from heldout.engine.evidence import headline
 from heldout.engine.evidence.measures import Measure, Scoring
-from heldout.engine.evidence.pairing import Pairing
+from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.engine.evidence.sample import Metric as Scale
 from heldout.engine.evidence.selection import select
 from heldout.engine.evidence.units import Units
+from heldout.engine.scoring import choices, default
 from heldout.engine.scoring.recorded import recorded
+from heldout.model import directions
 from heldout.model.errors import Refusal
 from heldout.model.files import Files
 from heldout.model.findings import Grader
 from heldout.model.policy import Policy
 from heldout.readers import Run
 from heldout.readers.harness.common import SeveralRuns
-from heldout.readers.tables import cells, names
+from heldout.readers.tables import cells, hints, names
 from heldout.readers.tables.suite import HELD_OUT
 from heldout.readers.tables.table import Table
 
@@ -31,15 +34,22 @@ _OF_A_CASE = {*names.CONTRACT, *(name for usual in names.SUITE_ALIASES.values() 
 
 
 class Metric(Struct, kw_only=True):
-    """`mean` counts holes as `compare` does. `reported` is the harness's own, where it differs."""
+    """`mean` counts holes as `compare` does. `headline` is the harness's own figure.
+
+    `reported` repeats that where holes make the two differ. `default` marks the harness's own
+    metric, and `chosen` the one that `compare` takes if none is named.
+    """
 
     name: str
     mean: float | None = None
     reported: float | None = None
+    headline: float | None = None
     rate: bool = False
     ungraded: int = 0
     default: bool = False
+    chosen: bool = False
     lower_is_better: bool = False
+    unsure_direction: bool = False
     problem: str | None = None
 
 
@@ -63,6 +73,8 @@ class Holes(Struct):
 
 
 class Overview(Struct, kw_only=True):
+    """`columns` has the field that was taken for each role, if that has another name."""
+
     file: str
     format: str
     kind: Literal["run", "suite"]
@@ -70,6 +82,11 @@ class Overview(Struct, kw_only=True):
     cases: int
     rows: int
     ids: list[str]
+    columns: dict[str, str] = {}
+    labels: list[str] = []
+    model: str | None = None
+    grader: str | None = None
+    task: str | None = None
     repeats: Repeats | None = None
     holes: Holes | None = None
     metrics: list[Metric] = []
@@ -112,6 +129,7 @@ def _of_suite(table: Table, rows: pl.DataFrame, side: str, warnings: list[str]) 
         cases=rows["id"].n_unique(),
         rows=rows.height,
         ids=rows["id"].unique().sort().head(3).to_list(),
+        columns=dict(table.roles),
         fields=_fields(rows, set()),
         warnings=warnings,
     )
@@ -132,6 +150,20 @@ def _of_run(file: str, files: Files, metric: str | None) -> Overview:
     counts = np.bincount(arm.case, minlength=pairing.cases.height)
     present = counts[counts > 0] if counts.any() else np.zeros(1, dtype=int)
     most = max(int(present.max()), run.table.trials or 1)
+    chosen, notes = _choices(pairing, metric)
+    shown = [metric] if metric else _metric_names(run)
+    metrics = [
+        Metric(name=name) if uncounted else _metric(pairing, name, chosen, strict=bool(metric))
+        for name in shown
+    ]
+    for each in metrics:
+        if each.mean is not None and each.reported is None and run.table.headline:
+            found = headline.check(run, "run", each.name, each.rate, None)
+            notes += [note.message for note in found]
+    grader, task = (
+        run.table.graders.get(metric or chosen or "") or run.table.graders.get(""),
+        ", ".join(f"{name} {version}" for name, version in run.table.tasks.items()) or None,
+    )
     return Overview(
         file=run.name,
         format=run.table.format,
@@ -142,20 +174,41 @@ def _of_run(file: str, files: Files, metric: str | None) -> Overview:
         ids=pairing.cases["id"].head(3).to_list(),
         repeats=Repeats(int(present.min()), most, run.table.aggregate if most > 1 else None),
         holes=Holes(int(arm.failed.sum()), _absent(pairing), arm.unknown),
-        metrics=[
-            Metric(name=name) if uncounted else _metric(pairing, name, strict=metric is not None)
-            for name in ([metric] if metric else _metric_names(run))
-        ],
+        columns=dict(run.table.roles),
+        labels=list(files.score_of),
+        model=run.table.model,
+        grader=grader,
+        task=task,
+        metrics=metrics,
         fields=_fields(arm.rows, {"trial", "error", *names.USAGE, *run.metrics().values()})
         + [Field(name, of(arm.rows["id"]).n_unique()) for name, of in run.table.derived.items()],
-        warnings=warnings,
+        warnings=[*warnings, *notes],
     )
+
+
+def _choices(pairing: Pairing, metric: str | None) -> tuple[str | None, list[str]]:
+    """The metric that `compare` would take if none were named, and what it would say or ask."""
+    arm = replace(pairing.arms[0], role="run")
+    pairing, notes = replace(pairing, arms=(arm, arm)), list(choices.of_flags(arm, True))
+    chosen, asked = arm.run.table.default_metric, []
+    if metric is None and chosen is None and (default.offered_by(arm) or not _has_outputs(arm)):
+        try:
+            chosen = default.chosen(pairing, arm)[0]
+            notes += choices.of_metric(pairing, None)
+        except Refusal as refusal:
+            asked = [f"No metric is taken by default: {refusal.problem}. {refusal.remedy}"]
+    return chosen, [*dict.fromkeys(note.message for note in notes), *asked]
+
+
+def _has_outputs(arm: Arm) -> bool:
+    return not {"text", "items"}.isdisjoint(arm.rows.columns)
 
 
 def _holds_cases(run: Run) -> bool:
     """Whether a plain table has nothing in it that a system could have produced."""
     results = {"trial", "error", *names.OUTPUTS, *names.USAGE}
     scores = {cells.normal_name(name) for name in run.metrics()} - _OF_A_CASE
+    scores |= {*run.table.nested, *filter(hints.is_outcome, set(run.rows.columns) - {"label"})}
     return run.table.metrics is None and not scores and results.isdisjoint(run.rows.columns)
 
 
@@ -174,7 +227,7 @@ def _metric_names(run: Run) -> list[str]:
         if name in run.rows.columns and run.rows[name].null_count() < run.rows.height
     ]
     counters = [names.bare(name) for name in run.rows.columns if name.startswith("metrics.")]
-    return list(dict.fromkeys([*run.metrics(), *counters, *measured]))
+    return list(dict.fromkeys([*run.metrics(), *run.table.nested, *counters, *measured]))
 
 
 def _units(pairing: Pairing, measure: Measure) -> Units:
@@ -188,14 +241,17 @@ def _absent(pairing: Pairing) -> int:
     return _units(pairing, measure).outcomes(measure, 0)[0].absent
 
 
-def _metric(pairing: Pairing, name: str, *, strict: bool) -> Metric:
-    table = pairing.arms[0].run.table
+def _metric(pairing: Pairing, name: str, chosen: str | None, *, strict: bool) -> Metric:
+    run = (arm := pairing.arms[0]).run
+    table = replace(run.table, reading=replace(run.table.reading, metric=name))
+    arm = replace(arm, run=replace(run, table=table))
+    pairing = replace(pairing, arms=(arm, arm))
     try:
         measure = recorded(pairing, name, None, False)
     except Refusal as refusal:
         if strict:
             raise
-        return Metric(name=name, problem=refusal.problem)
+        return Metric(name=name, problem=f"{refusal.problem}. {refusal.remedy}")
     units, scale = _units(pairing, measure), measure.metric
     scores = units.sample(measure, None, np.zeros(len(units), dtype=bool)).baseline
     known = scores[~np.isnan(scores)]
@@ -207,10 +263,13 @@ def _metric(pairing: Pairing, name: str, *, strict: bool) -> Metric:
         name=name,
         mean=mean,
         reported=reported if differs and table.aggregate in (None, "mean") else None,
+        headline=reported,
         rate=scale.rate,
         ungraded=0 if scale.usage else holes.ungraded,
         default=name == table.default_metric,
+        chosen=cells.normal_name(name) == cells.normal_name(chosen or ""),
         lower_is_better=scale.lower_is_better,
+        unsure_direction=directions.is_costly(name) and not scale.lower_is_better,
     )
 
 

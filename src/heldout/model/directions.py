@@ -7,6 +7,7 @@ USAGE = ("tokens", "seconds", "cost")
 _WORDS = (
     "usd|ms|secs?|seconds|(run)?time|calls|steps|turns|errors?|err|loss|nll|ppl|bpb|wer|cer|ter"
     "|r?ms[de]|mae|s?mape|ece|brier|fid|lpips|dist|regret|ttft|bias|failures?|violations?"
+    "|failed|wrong|incorrect|mistakes?|crash(ed|es)?|timeouts?|timed.out|unsafe|harmful|jailbroken"
 )
 _COSTLY = re.compile(
     "cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex|distance|divergence|deviation"
@@ -14,7 +15,7 @@ _COSTLY = re.compile(
 )
 # These turn a name around, or make it a grade: `non_toxic`, `tool_calls_correct`, `tokens_per_s`.
 _PRAISE = re.compile(
-    "accura|correct|success|reduc|saving|efficien|avoid|detect|recover|handl|throughput|similar"
+    "accura|(?<!in)correct|success|reduc|saving|efficien|avoid|detect|recover|handl|throughput|similar"
     r"|(?<![a-z])(no|non|not|free|ok|pass(ed)?|score|acc|f1|match|valid|within|under|per.s\w*)(?![a-z])"
 )
 

@@ -19,7 +19,7 @@ def show(
     reading: flags.ReadingFlags = Reading(),
     format: render.PlainFormat = "text",
 ) -> int:
-    """Say what is understood of a file: format, cases, repeats, metrics, fields and holes.
+    """Say what is understood of a file, and every choice that was made in reading it.
 
     Example: `heldout show results.json`
 
@@ -42,6 +42,15 @@ def _lines(found: "Overview") -> Iterator[str]:
     yield f"{found.file}: {found.format} {found.kind}{side}"
     more = ", ..." if found.cases > len(found.ids) else ""
     yield f"  Cases    {found.cases:,} ({', '.join(found.ids)}{more})"
+    taken = ", ".join(f"{role} from {column}" for role, column in found.columns.items())
+    stated = {
+        "Columns": taken,
+        "Labels": ", ".join(found.labels),
+        "Model": found.model,
+        "Grader": found.grader,
+        "Task": found.task,
+    }
+    yield from (f"  {title:9}{text[:200]}" for title, text in stated.items() if text)
     if found.repeats:
         yield f"  Repeats  {_repeats(found.repeats)}"
     if holes := found.holes:
@@ -75,13 +84,19 @@ def _repeats(repeats: "Repeats") -> str:
 
 
 def _remarks(metric: "Metric", harness: str) -> Iterator[str]:
-    if metric.default:
+    if metric.chosen:
         yield "default"
     if metric.lower_is_better:
         yield "lower is better"
+    elif metric.unsure_direction:
+        yield "needs --lower-is-better or --higher-is-better"
+    elif metric.chosen:
+        yield "higher is better"
     if metric.ungraded:
         yield f"{metric.ungraded:,} ungraded"
     if metric.reported is not None:
         yield f"{harness} reports {phrases.level(metric.reported, metric.rate)} without the holes"
+    elif metric.headline is not None:
+        yield f"{harness} reports {phrases.level(metric.headline, metric.rate)}"
     if metric.problem:
         yield metric.problem

@@ -14,6 +14,7 @@ from heldout.cycle.record.project import Project
 from heldout.cycle.screen import masking
 from heldout.cycle.screen.screen import Screen, Sighting
 from heldout.cycle.screen.withheld import Withheld
+from heldout.model import asked
 from heldout.model.errors import Refusal, quoted
 from heldout.model.files import Files, Reading
 from heldout.model.findings import Note
@@ -83,6 +84,10 @@ class Door:
                     read[label] = self.run(results[label], label, policy, keep_text=True)
         return read
 
+    def taken(self, table: Table) -> Run:
+        """A run that is already a table, as a saved baseline is."""
+        return Run.of(self._sighted(table))
+
     def submitted(self, data: Data, label: str) -> Run:
         """A run in full, as the plan of `own` reads it: for a look or peek, which is recorded."""
         assert self._own is not None
@@ -90,13 +95,12 @@ class Door:
         return Run.of(table.by(self._own.id_field_of(table)))
 
     def _table(self, data: Data, label: str, policy: Policy, keep_text: bool) -> Table:
-        named = [policy.metric, policy.cluster, *policy.slice_fields]
-        fields = tuple(filter(None, [*named, *(guard.metric for guard in policy.guards)]))
+        fields = tuple(filter(None, [*policy.metrics, policy.cluster, *policy.slice_fields]))
         options = self.reading.into(
             ReadOptions,
             metric=policy.metric,
-            graded=grades(policy, None),
-            keep_text=keep_text or not _can_be_read_again(data),
+            graded=grades(policy, None) or bool(asked.corpus_name(policy.metric or "")),
+            keep_text=keep_text or policy.reads_outputs or not _can_be_read_again(data),
             fields=fields,
             keep_unnamed=bool(self.screens),  # A seal may know a case by any column.
         )
@@ -141,9 +145,8 @@ def _can_be_read_again(data: Data) -> bool:
 
 def grades(policy: Policy, suite: Suite | None) -> bool:
     """Whether outputs will be graded, and so must be kept whole."""
-    metrics = {policy.metric, *(guard.metric for guard in policy.guards)}
     own = suite is not None and "oracle" in suite.rows.columns
-    return bool(policy.oracle or policy.extract or "oracle" in metrics or own)
+    return bool(policy.oracle or policy.extract or "oracle" in policy.metrics or own)
 
 
 def labels(files: Files) -> tuple[Labels | None, Labels | None]:

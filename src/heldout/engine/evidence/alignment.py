@@ -8,6 +8,7 @@ from heldout.engine.evidence.pairing import Pairing
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
+from heldout.model.options import pasted
 from heldout.readers.tables import cells, names
 
 # A change may rewrite these. It has no reason to touch the others.
@@ -38,7 +39,8 @@ def check(pairing: Pairing) -> list[Note]:
         )
         known = cells.normal_name(name) in (*_PROMPTS, *_QUESTIONS)
         moved = before.filter(pl.col("input").is_in(after["input"].implode())).sort("id")
-        remedy = f"Give the cases stable ids, or pair them by their text with --id-field {name}."
+        by_text = pasted("id_field", name)
+        remedy = f"Give the cases stable ids, or pair them by their text with {by_text}."
         if moved.height and (known or 2 * moved.height > before.height):
             case, text = moved.row(0)
             other = after.filter(pl.col("input") == text)["id"].min()

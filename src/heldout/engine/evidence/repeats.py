@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from heldout.engine.evidence.pairing import CASE, Arm, Pairing
 from heldout.model.errors import Refusal, quoted
 from heldout.model.policy import TRIALS, Policy
-from heldout.readers.tables import cells, names
+from heldout.readers.tables import cells, names, roles
 from heldout.stats.base import Bools, Ints
 
 Signatures = NDArray[np.uint64]
@@ -50,10 +50,23 @@ def _has_repeats(case: Ints) -> bool:
 
 def trial_labels(arm: Arm) -> pl.Series | None:
     """The rows' trial numbers, if all have one."""
-    if "trial" not in arm.rows.columns:
-        return None
-    labels = cells.as_ids(arm.rows["trial"])
-    return None if labels.has_nulls() else labels
+    found = trial_columns(arm)
+    if len(found) > 1:
+        if not _has_repeats(arm.case):
+            return None
+        found = [name for name in found if arm.rows[name].n_unique() > 1] or found[:1]
+        if arm.rows.n_unique(found) > min(arm.rows[name].n_unique() for name in found):
+            roles.require_one(arm.run.table, arm.rows, "trial", names.RUN_ALIASES)
+    labels = cells.as_ids(arm.rows[found[0]]) if found else None
+    return None if labels is None or labels.has_nulls() else labels
+
+
+def trial_columns(arm: Arm) -> list[str]:
+    """`trial`, or else the several columns that have other names for it."""
+    if "trial" in arm.rows.columns:
+        return ["trial"]
+    others = roles.aliases(arm.run.table, names.RUN_ALIASES).get("trial", [])
+    return [name for name in others if len(others) > 1 and name in arm.rows.columns]
 
 
 def distinct_rows(arm: Arm, signatures: Signatures, *, declared: bool) -> Bools:

@@ -7,7 +7,7 @@ import polars as pl
 
 from heldout.engine.evidence.measures import Measure
 from heldout.engine.evidence.pairing import CASE, Arm
-from heldout.engine.evidence.repeats import trial_labels
+from heldout.engine.evidence.repeats import trial_columns, trial_labels
 from heldout.engine.evidence.selection import Selection
 from heldout.model import phrases
 from heldout.model.findings import Note
@@ -44,7 +44,7 @@ def _settled(arm: Arm, scores: Floats) -> tuple[Arm, int, int]:
         keys, rows = keys.with_columns(trial=labels), arm.rows
         table = replace(table, aggregate=table.aggregate or "mean")
     else:
-        rows = arm.rows.drop("trial", strict=False)
+        rows = arm.rows.drop(trial_columns(arm))
     row = pl.col("row")
     chosen = pl.coalesce(row.filter("scored").min(), row.max()).over(keys.columns)
     indexed = keys.with_columns(scored=scored).with_row_index("row")

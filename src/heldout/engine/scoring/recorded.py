@@ -8,8 +8,10 @@ import polars as pl
 from heldout.engine.evidence.measures import Measure
 from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.engine.evidence.sample import Metric
+from heldout.engine.scoring import default
+from heldout.engine.scoring.default import offered_by as offered_by
 from heldout.model.errors import Refusal, listed, quoted
-from heldout.model.policy import sounds_costly
+from heldout.model.options import pasted
 from heldout.readers.tables import cells, columns, failures, grades, hints, names
 from heldout.stats.base import Floats
 
@@ -18,7 +20,7 @@ def recorded(
     pairing: Pairing, wanted: str | None, bounds: tuple[float, float] | None, lower_is_better: bool
 ) -> Measure:
     """A metric that both runs already hold."""
-    found = [_named(arm, wanted) if wanted else _default(arm) for arm in pairing.arms]
+    found = [_named(arm, wanted) if wanted else _default(pairing, arm) for arm in pairing.arms]
     name = _common_name(pairing, [name for name, _ in found])
     usage = cells.normal_name(name) in names.USAGE
     if usage and bounds is not None:
@@ -104,10 +106,6 @@ def ungraded_by(arm: Arm, column: str) -> list[failures.Flag]:
     return found
 
 
-def offered_by(arm: Arm) -> dict[str, str]:
-    return replace(arm.run, rows=arm.rows).metrics()
-
-
 def holds(arm: Arm, wanted: str) -> bool:
     """Whether the run has a metric of this name."""
     declared = names.find(arm.run.table.metrics or {}, wanted)
@@ -131,63 +129,26 @@ def _named(arm: Arm, wanted: str) -> tuple[str, str]:
         return wanted, column
     if columns.lookup(arm.rows, wanted) is not None:
         return wanted, wanted
-    choices = [*offered_by(arm), *(name for name in names.USAGE if name in arm.rows.columns)]
-    raise Refusal(
-        f"there is no metric {quoted(wanted)}",
-        f"Choose from {listed(choices, 30)}." if choices else "Check that the run was scored.",
-        arm.run.name,
-    )
+    usage = (name for name in names.USAGE if name in arm.rows.columns)
+    choices = [*offered_by(arm), *arm.run.table.nested, *usage]
+    remedy = f"Choose from {listed(choices, 30)}." if choices else "Check that the run was scored."
+    role = cells.normal_name(wanted)
+    for name in (name for name in choices if role in names.USAGE and hints.holds_usage(name, role)):
+        remedy = f"If {quoted(name)} holds it, add {pasted('field', f'{role}={name}')}."
+        break
+    raise Refusal(f"there is no metric {quoted(wanted)}", remedy, arm.run.name)
 
 
-def _default(arm: Arm) -> tuple[str, str]:
-    table = arm.run.table
-    if table.default_metric is not None:
-        return _named(arm, table.default_metric)
-    if table.metrics is None and (column := names.find(arm.rows.columns, "score")):
-        return "score", column
-    offered = offered_by(arm)
-    usual = [name for name in offered if cells.normal_name(name) in names.SCORE]
-    choices = usual if usual and table.metrics is None else list(offered)
-    if len(choices) == 1:
-        if table.metrics is None and not usual:
-            _require_score_like(arm, choices[0], offered[choices[0]])
-        return choices[0], offered[choices[0]]
-    both = " If the file holds both runs, pick one with FILE#NAME." if table.metrics is None else ""
-    if choices:
-        raise Refusal(
-            f"there are several metrics: {listed(offered, 30)}",
-            f"Pick one with --metric.{both}",
-            table.name,
-        )
-    raise Refusal(
-        f"there is no score among the fields {listed(columns.visible(arm.rows))}",
-        f"Name one with --metric, or grade the outputs with --oracle.{both}",
-        table.name,
-    )
-
-
-def _require_score_like(arm: Arm, name: str, column: str) -> None:
-    """A table's only numeric column may as well be a latency or the answer itself."""
-    is_answer = cells.normal_name(name) in (*names.SUITE_ALIASES["expected"], "label")
-    beside_text = "text" in arm.rows.columns and not _is_share(arm.rows[column])
-    if is_answer or beside_text or sounds_costly(name):
-        raise Refusal(
-            f"its only numeric field, {quoted(name)}, may not be a score",
-            "If it is, name it with --metric, and add --lower-is-better if less is better. If it "
-            "holds answers, call it output and grade it with --oracle.",
-            arm.run.name,
-        )
-
-
-def _is_share(column: pl.Series) -> bool:
-    return bool(cells.as_numbers(column)[0].is_between(0, 1).all())
+def _default(pairing: Pairing, arm: Arm) -> tuple[str, str]:
+    declared = arm.run.table.default_metric
+    return default.chosen(pairing, arm) if declared is None else _named(arm, declared)
 
 
 def require_no_answers(arm: Arm, expected: pl.Series) -> None:
     """A column picked by FILE#NAME that looks like the expected answers could be either."""
     if names.UNLABELLED not in arm.rows.columns or not cells.is_numeric(expected):
         return
-    if _is_share(expected) or not _is_share(arm.rows["score"]):
+    if default.is_share(expected) or not default.is_share(arm.rows["score"]):
         raise Refusal(
             "this column could hold scores, or answers like the expected ones",
             "Say which, with --metric score or with --oracle number (or exact).",

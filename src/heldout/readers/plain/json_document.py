@@ -1,13 +1,14 @@
 """One JSON document: rows in a list, wrapped in an object, keyed by id, or held as columns."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.plain import json_lines
-from heldout.readers.tables import cells, names
+from heldout.readers.plain import json_lines, summaries
+from heldout.readers.tables import cells, hints, names, systems
 from heldout.readers.tables.table import Reader, Record, Table, TableBuilder, require_object
 
 KEYED = "JSON by id"
@@ -25,6 +26,9 @@ _WRAPPERS = (
     "scores",
     "ids",
 )
+_SETTINGS = ("config", "metadata", "meta", "settings", "args")
+_GRADER = re.compile(r"(llm_)?(judge|grader|grading|evaluator)(_(model|llm))?(_name|_id)?")
+_TASK = re.compile(r"(task|dataset|benchmark|suite)_(version|revision)")
 _VERDICTS = {"pass", "passed", "fail", "failed", "correct", "incorrect"}
 
 
@@ -145,7 +149,30 @@ def _read(source: Source) -> Table:
         key, _, after = (rest, "", "") if rest in document else rest.partition("#")
         if isinstance(document.get(key), dict | list) and _from_columns(document, source) is None:
             document, rest = document[key], after or None
-    return replace(_table(source, _unwrap(document, source)), unpicked=rest)
+    inner = _unwrap(document, source)
+    facts: dict[str, Any] = {}
+    if isinstance(document, dict):
+        under = next((key for key, value in document.items() if value is inner), None)
+        facts = {} if under is None else _described(document)
+        if isinstance(inner, dict):
+            summaries.require_cases(inner, under, source.name)
+    return replace(_table(source, inner), unpicked=rest, **facts)
+
+
+def _described(wrapper: Record) -> dict[str, Any]:
+    """What the object around the rows says of the system, the grader and the task's version."""
+    parts = [wrapper, *(v for k, v in wrapper.items() if k in _SETTINGS and isinstance(v, dict))]
+    entries = (entry for part in parts for entry in part.items())
+    said = {hints.words(key): str(value) for key, value in entries if type(value) in (str, int)}
+    model, grader, task = (
+        next((value for key, value in said.items() if name.fullmatch(key)), None)
+        for name in (systems.MODEL, _GRADER, _TASK)
+    )
+    return {
+        "model": model or None,
+        "graders": {"": grader} if grader else {},
+        "tasks": {"the dataset": task} if task else {},
+    }
 
 
 def _table(source: Source, document: Any) -> Table:

@@ -8,7 +8,7 @@ import polars as pl
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import cells, columns, names, roles
+from heldout.readers.tables import cells, columns, names, order, roles, systems
 from heldout.readers.tables.table import Table, TableBuilder
 
 _JOINTS = "_.:/ -"
@@ -29,13 +29,16 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
         ways = [f"{column.name}={value}" for column, value in holders]
         raise Refusal(
             f"{quoted(name)} could mean {listed([*ways, *own])}",
-            f"Name the column too, as in {quoted('#' + ways[0])}, or rename one.",
+            f"Name the column too, as in {quoted('#' + ways[0], 300)}, or rename one.",
             table.name,
         )
     if holders:
         return _by_rows(table, *holders[0])
     if own:
         return _by_columns(table, name, own, options)
+    first, _, rest = name.partition("#")
+    if first and rest:
+        return picked(picked(table, first, options), rest, options)
     values = [
         value for column in labels(table.rows) for value in column.drop_nulls().unique().sort()
     ]
@@ -69,20 +72,9 @@ def keys(table: Table) -> pl.DataFrame:
 
 
 def require_one_run(table: Table) -> None:
-    """Else --trials would average the systems as if they were repeats of one."""
-    for label in labels(table.rows) if table.metrics is None else ():
-        given = label.drop_nulls()
-        if given.is_empty() or (given == given[0]).all():
-            continue
-        key = keys(table)
-        if key.n_unique() < key.with_columns(label=label).n_unique():
-            choices = given.unique().sort()
-            raise Refusal(
-                f"this holds the runs of several systems: {label.name} is {listed(choices, 30)}",
-                f"Pick one, as in {quoted(f'{table.name}#{choices[0]}', 300)}. If they are "
-                "repeats of one system, name that column trial.",
-                table.name,
-            )
+    """For a reader that is about to declare a plain table's repeats."""
+    rows = columns.standardised(columns.identified(table), ["trial"], names.RUN_ALIASES)
+    systems.require_one(table, order.by_id(rows))
 
 
 def _holders(table: Table, name: str) -> list[tuple[pl.Series, str]]:

@@ -7,7 +7,8 @@ from dataclasses import replace
 import polars as pl
 
 from heldout.model.errors import Refusal, listed, quoted
-from heldout.readers.tables import cells, grades, names, numerals, paths
+from heldout.model.options import pasted
+from heldout.readers.tables import cells, grades, hints, names, numerals, paths
 from heldout.readers.tables.table import Table
 
 
@@ -88,15 +89,38 @@ def _id_column(table: Table) -> pl.Series:
     if usual and (len(usual) == 1 or cells.normal_name(usual[0]) == "id"):
         return rows.get_column(usual[0])
     if usual:
-        raise Refusal(
-            f"any of {listed(usual)} could be the case id", "Pick one with --id-field.", table.name
+        best = [name for name in _likely_ids(rows) if name in usual] or usual
+        remedy = f"Pick one, as in {pasted('id_field', best[0])}."
+        raise Refusal(f"any of {listed(usual)} could be the case id", remedy, table.name)
+    likely = _likely_ids(rows)
+    if likely and hints.are_totals(cells.as_ids(rows[likely[0]].head(201)).to_list()):
+        remedy = "It looks like a summary. Give the file that has a result for each case."
+    elif likely:
+        remedy = f"If {quoted(names.bare(likely[0]))} identifies a case, add "
+        remedy += f"{pasted('id_field', names.bare(likely[0]))}."
+    else:
+        remedy = (
+            "Name the field that identifies a case with --id-field or, if both runs took the "
+            f"same cases in the same order, add --id-field {names.POSITION}."
         )
-    raise NoIdField(
-        f"there is no field {quoted(id_field or 'id')} among {listed(visible(rows))}",
-        "Name the field that identifies a case with --id-field, or pair rows by their order "
-        f"with --id-field {names.POSITION}.",
-        table.name,
-    )
+    problem = f"there is no field {quoted(id_field or 'id')} among {listed(visible(rows))}"
+    raise NoIdField(problem, remedy, table.name)
+
+
+def _likely_ids(rows: pl.DataFrame) -> list[str]:
+    """The columns that tell rows apart, or cases that each have a few rows, the likeliest first."""
+    found = []
+    for column in rows:
+        rank = hints.rank_as_id(column.name)
+        if rank is None or column.has_nulls() or column.dtype in (pl.Float64, pl.Boolean):
+            continue
+        if rank == hints.UNNAMED and cells.is_numeric(column):
+            continue
+        counts = column.unique_counts()
+        repeats = counts.max() == counts.min() and len(counts) ** 2 >= len(column)
+        if len(counts) >= 0.95 * len(column) or (rank < hints.UNNAMED and repeats):
+            found.append((rank, -len(counts), column.name))
+    return [name for _, _, name in sorted(found)]
 
 
 def standardised(

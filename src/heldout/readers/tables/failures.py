@@ -40,6 +40,9 @@ _PATTERNS = [
     for negated, pattern in enumerate(both)
 ]
 _STATUS = re.compile(r"(\w+_)?(status|state|outcome|result|verdict)|(exit|stop|finish)_reason")
+_KEYS = r"""["'](?i:[a-z_]*(err|fail|skip|status|timeout|timed|except|crash)[a-z_]*)["']:"""
+# These say that an answer is wrong, or why.
+_VERDICT = re.compile(r"((is|tests?|n|num|result)_)?fail(ed|ure|ures)?(_(reason|mode|type|tests))?")
 _RIG_STATUS = re.compile(f"{_RIG}_(status|state)")
 _VALUES: dict[Kind, str] = {
     "ungraded": f"^({_RIG}_{_FAILED}|{_SKIPPED}|not_run|pending)$",
@@ -67,8 +70,11 @@ def is_flag(column: str) -> bool:
 
 
 def _named(column: str) -> tuple[Kind, bool] | None:
-    name = hints.words(column)
-    return next(((kind, no) for kind, no, pattern in _PATTERNS if pattern.fullmatch(name)), None)
+    whole, last = hints.words(column), hints.words(column.rpartition(".")[2])
+    for kind, negated, pattern in _PATTERNS:
+        if pattern.fullmatch(whole) or pattern.fullmatch(last):
+            return kind, negated
+    return None
 
 
 def flags(table: Table, rows: pl.DataFrame) -> list[Flag]:
@@ -92,7 +98,7 @@ def _stated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
 
 def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
     taken = {"error", *table.roles.values()}
-    for column in rows:
+    for column in (*rows, *_beside_metric(table, rows)):
         name = names.bare(column.name)
         if column.name.startswith("\0") or column.name in taken or name in taken:
             continue
@@ -111,6 +117,19 @@ def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
             yield Flag(name, kind, marks)
 
 
+def _beside_metric(table: Table, rows: pl.DataFrame) -> Iterator[pl.Series]:
+    """The flags in the object that holds the metric, as `judge.error` is beside `judge.score`."""
+    outer = (metric := table.reading.metric or "").rpartition(".")[0]
+    if not outer or names.find(rows.columns, metric, spread=names.SPREAD):
+        return
+    if (parent := columns.lookup(rows, outer)) is None or parent.dtype != pl.String:
+        return
+    found = parent.str.extract_all(_KEYS).explode(empty_as_null=False).drop_nulls().unique().sort()
+    for key in found.str.strip_chars("\"':").unique(maintain_order=True).head(20):
+        if (inner := columns.lookup(rows, f"{outer}.{key}")) is not None:
+            yield inner
+
+
 def _marks(table: Table, rows: pl.DataFrame, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
     name = hints.words(column.name)
     if column.dtype == pl.String and _STATUS.fullmatch(name):
@@ -127,7 +146,7 @@ def _marks(table: Table, rows: pl.DataFrame, column: pl.Series) -> Iterator[tupl
             if len(values):
                 marked = column.is_in(values.implode()).fill_null(False)
                 yield "ungraded" if of_rig else kind, column.set(~marked, None)
-    elif (found := _named(column.name)) and name not in ("failed", "failure", "is_failure"):
+    elif (found := _named(column.name)) and (is_flag(column.name) or not _VERDICT.fullmatch(name)):
         kind, negated = found
         if _is_yes_no(column):
             marked = (cells.as_numbers(column)[0] == int(not negated)).fill_null(False)

@@ -16,7 +16,7 @@ _USUAL = {
 }
 _MEANINGS = {word: score for score, words in _USUAL.items() for word in words.split()}
 _SETS = ({"c": "1", "p": "0.5", "i": "0", "n": "0"}, {"win": "1", "loss": "0", "lose": "0"})
-_MOST = 8
+MOST = 8
 
 
 def scored(column: pl.Series, reading: Reading, *, numbers: bool = True) -> pl.Series:
@@ -62,7 +62,7 @@ def proposed(column: pl.Series) -> dict[str, str] | None:
     """The usual meaning of each label that is no number, or SCORE. None if these are no labels."""
     given = column.filter(cells.as_numbers(column)[1])
     labels = cells.as_ids(given).drop_nulls().unique().sort()
-    if not 0 < len(labels) <= _MOST or cells.has_digests(labels):
+    if not 0 < len(labels) <= MOST or cells.has_digests(labels):
         return None
     words = {label: cells.normal_name(label) for label in labels}
     if any(len(word) > 40 or word[0] in "[{" for word in words.values()):

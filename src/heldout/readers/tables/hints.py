@@ -1,6 +1,7 @@
 """What a column's name suggests, where it is none of those in `names`."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 
 from heldout.model import directions
@@ -44,6 +45,19 @@ _REPEAT = _any_of(
     r"trial|epoch|repeat|repetition|rep|replica|replicate|attempt|try|retry|seed|run|rerun|rollout"
     r"|sample|iter|iteration|round|generation|completion|draw|time|timestamp|date|at|ts|uuid"
 )
+_ID_WORDS = (
+    "id uid key slug",
+    "name case test task item problem example instance file filename path image url",
+    "question query input",
+    "idx index no num number prompt text",
+)
+UNNAMED = len(_ID_WORDS)
+_OF_A_RUN = "output|response|predict|completion|answer|reason|explan|error|trace|request|session"
+_USAGE = {
+    "cost": "cost|usd|price",
+    "tokens": "^(?!.*(input|output|prompt|completion)).*tokens",
+    "seconds": "^(?!.*(ms|millis)$).*(sec|latency|duration|elapsed)",
+}
 # The totals of a summary file: `eval_loss`, `macro avg`, `acc_stderr,none`, `num_samples`.
 _TOTAL = _any_of(
     r"acc|accuracy|precision|recall|f1|bleu|chrf|rouge\w*|ndcg|mrr|map|auc|auroc|loss|perplexity"
@@ -74,6 +88,23 @@ def is_outcome(column: str) -> bool:
     return is_score(column) or bool(_OUTCOME.fullmatch(words(column).rpartition("_")[2]))
 
 
+def holds_usage(column: str, role: str) -> bool:
+    return bool(re.search(_USAGE[role], words(column)))
+
+
+def rank_as_id(column: str) -> int | None:
+    """How like an id's a name is, from 0 to `UNNAMED`. None for what differs from run to run."""
+    name = words(column)
+    if column[:1] == "\0" or re.search(_OF_A_RUN, name) or name in (*names.SCORE, *names.USAGE):
+        return None
+    if re.fullmatch(r"(sample|test|example)_(idx|index|no|num|number|name|id)", name):
+        return 0
+    if counts_repeats(name) or names_system(name) or is_outcome(name):
+        return None
+    last = name.rpartition("_")[2]
+    return next((n for n, kind in enumerate(_ID_WORDS) if last in kind.split()), UNNAMED)
+
+
 def names_system(column: str) -> bool:
     return bool(_SYSTEM.search(words(column))) and not counts_repeats(column)
 
@@ -83,8 +114,12 @@ def counts_repeats(column: str) -> bool:
     return bool(_REPEAT.fullmatch(name.rpartition("_")[2]))
 
 
-def is_total(key: str) -> bool:
-    """Whether a key names a figure over many cases. `sample_7` and `test_mean` name cases."""
+def are_totals(keys: Collection[str]) -> bool:
+    return 0 < len(keys) <= min(200, 2 * sum(map(_is_total, keys)))
+
+
+def _is_total(key: str) -> bool:
+    """Whether a key names a figure over many cases. `sample_7` names a case."""
     name = words(key)
     numbered = re.search(r"\d{3}|(?<!pass)(?<!_at)[_/]\d+$", re.sub(r"@\d+", "", key.casefold()))
     return bool(_TOTAL.search(name)) and not numbered and "::" not in key and len(name) <= 40

@@ -53,6 +53,15 @@ def reach(value: Any, steps: Sequence[str]) -> Any:
     return reach(value[0], steps) if len(value) == 1 else None
 
 
+def numbers(value: Any, path: str) -> Iterator[str]:
+    """The paths to an object's numbers and yes/no values."""
+    if isinstance(value, dict) and path.count(".") < 4:
+        for key, inner in value.items():
+            yield from numbers(inner, f"{path}.{key}")
+    elif isinstance(value, int | float):
+        yield path
+
+
 def column(outer: pl.Series, steps: Sequence[str]) -> pl.Series:
     """The end of a path in each cell, as text."""
     outer = inner = cells.as_text(outer)

@@ -7,6 +7,7 @@ import polars as pl
 
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import NO_COLUMN, Reading
+from heldout.model.options import pasted
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.tables import cells, columns, names
 from heldout.readers.tables.table import Table
@@ -63,6 +64,17 @@ def standardised(
         taken["id"] = source
     rows = columns.standardised(rows, known, others)
     return replace(table, roles={**table.roles, **taken}), rows
+
+
+def require_one(
+    table: Table, rows: pl.DataFrame, role: str, usual: Mapping[str, Iterable[str]]
+) -> None:
+    """For a role that is needed now: several columns with usual names must not leave it empty."""
+    found = aliases(table, usual).get(role, [])
+    if role not in rows.columns and len(found) > 1:
+        ways = " or ".join(pasted("field", f"{role}={name}") for name in found)
+        problem = f"any of {listed(found)} could hold the {role}"
+        raise Refusal(problem, f"Say which, with {ways}.", table.name)
 
 
 def require_found(tables: Sequence[Table], reading: Reading) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 import polars as pl
 
 from heldout.model.errors import Refusal
-from heldout.readers.tables import arms, cells, columns, grades, names, order, roles
+from heldout.readers.tables import cells, columns, grades, names, order, roles, systems
 from heldout.readers.tables.table import Table
 
 _KNOWN = ("trial", "error", *names.OUTPUTS, *names.USAGE, *names.CONTRACT)
@@ -31,7 +31,6 @@ class Run:
                 "Check that the run finished and that it logs each case.",
                 table.name,
             )
-        arms.require_one_run(table)
         rows = columns.identified(table)
         table, rows = roles.standardised(table, rows, _KNOWN, names.RUN_ALIASES)
         id_field, own_ids = table.reading.id_field, table.planned or table.positional
@@ -39,7 +38,11 @@ class Run:
             table = replace(table, planned=(), positional=id_field == names.POSITION)
         if "error" not in table.reading.roles:
             rows = _with_status(rows, table)
-        return cls(replace(columns.emptied(table), records=None), order.by_id(rows))
+        rows = order.by_id(rows)
+        systems.require_one(table, rows)
+        if table.metrics is None and table.model is None:
+            table = replace(table, model=systems.model_of(rows))
+        return cls(replace(columns.emptied(table), records=None), rows)
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from heldout.model.errors import Refusal, quoted
 from heldout.readers.files import limits
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
-from heldout.readers.tables import cells, names
+from heldout.readers.tables import cells, hints, names, paths
 
 Record = dict[str, Any]
 
@@ -50,6 +50,7 @@ class Table:
         reading: How the user wants it read. `readers.read` sets it, so no reader need do so.
         unpicked: The part of FILE#NAME that a reader with `picks` leaves for the rows to answer.
         shards: A folder's files, each with its unit. The high bits of a place index them.
+        nested: The paths of what look like scores inside cells that hold objects.
         sha256: Of a run's file or folder, as it was given.
         roles: The file's own name for the id, and for each role that another name stood for.
         copies: Columns that only repeat another under its standard name.
@@ -80,6 +81,7 @@ class Table:
     reading: ReadOptions = field(default_factory=ReadOptions)
     unpicked: str | None = None
     shards: Sequence[tuple[str, str]] = ()
+    nested: tuple[str, ...] = ()
     sha256: str | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
@@ -119,6 +121,7 @@ class TableBuilder:
         self._options = options
         self._batches: list[pl.DataFrame] = []
         self._height = 0
+        self._nested: list[str] = []
         self._columns: set[str] = set()
         self._records: list[Record] | None = [] if options.keep_records else None
 
@@ -151,6 +154,8 @@ class TableBuilder:
                     "Rename it.",
                     self._name,
                 )
+        for column in (column for column in frame if column.name not in self._columns):
+            self._nested += _nested_scores(column)
         self._height += frame.height
         self._columns.update(frame.columns)
         limits.require_shape(self._height, len(self._columns) - 1, self._name)
@@ -165,7 +170,7 @@ class TableBuilder:
             return column
         whole, bare = map(cells.normal_name, (column.name, names.bare(column.name)))
         standard = "text" if whole in names.TEXT else whole
-        for named in options.named:
+        for named in (*options.named, *(() if options.metric else self._nested)):
             path = f"{cells.normal_name(named)}.".replace("[", ".")
             if path.startswith((f"{whole}.", f"{bare}.", f"{standard}.")):
                 return column
@@ -185,7 +190,18 @@ class TableBuilder:
     def table(self, format: str, **facts: Any) -> Table:
         rows = stack(self._batches).rechunk()  # Once, or each later step would make its own copy.
         self._batches = [rows] if self._batches else []
-        return Table(name=self._name, format=format, rows=rows, records=self._records, **facts)
+        facts = {"records": self._records, "nested": tuple(self._nested)} | facts
+        return Table(name=self._name, format=format, rows=rows, **facts)
+
+
+def _nested_scores(column: pl.Series) -> list[str]:
+    """Looked for before long cells are shortened."""
+    of_a_case = cells.normal_name(column.name) in names.CONTRACT or column.name[:1] == "\0"
+    if column.dtype != pl.String or of_a_case:
+        return []
+    objects = (paths.parsed(cell) for cell in column.drop_nulls().head(3) if cell[:1] == "{")
+    found = (path for value in objects for path in paths.numbers(value, names.bare(column.name)))
+    return [path for path in dict.fromkeys(found) if hints.is_score(path.rpartition(".")[2])][:20]
 
 
 def _spread(

@@ -1,0 +1,216 @@
+"""The metric of a plain table when --metric names none, and the columns that could be it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from heldout.engine.evidence.pairing import Arm, Pairing
+from heldout.model import directions
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.files import HOLES, Reading
+from heldout.model.options import pasted
+from heldout.readers.tables import cells, columns, failures, grades, hints, names
+from heldout.stats.base import Floats
+
+_SAMPLED = 2000
+_VERDICTS = (*names.SCORE, *"acc accuracy exact_match solved grade verdict outcome".split())
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A field that looks like a result. `labels` has the usual meaning of any words in it."""
+
+    name: str
+    labels: dict[str, str] | None = None
+
+    @property
+    def flags(self) -> str:
+        """What makes it the metric."""
+        lower = " --lower-is-better" if directions.is_costly(self.name) else ""
+        labels = f" {grades.flags(self.labels)}" if self.labels else ""
+        return pasted("metric", self.name) + lower + labels
+
+
+def offered_by(arm: Arm) -> dict[str, str]:
+    return replace(arm.run, rows=arm.rows).metrics()
+
+
+def chosen(pairing: Pairing, arm: Arm) -> tuple[str, str]:
+    """The name and the column of the one score on offer."""
+    table = arm.run.table
+    if table.metrics is None and (column := names.find(arm.rows.columns, "score")):
+        return "score", column
+    offered = offered_by(arm)
+    choices = list(offered)
+    if table.metrics is None:
+        usual = [name for name in offered if cells.normal_name(name) in names.SCORE]
+        choices = usual or [name for name in offered if not failures.is_flag(name)]
+    if len(choices) == 1:
+        if table.metrics is None and not usual:
+            _require_score_like(pairing, arm, choices[0], arm.rows[offered[choices[0]]])
+        return choices[0], offered[choices[0]]
+    likely = outcomes(pairing, arm) if table.metrics is None else []
+    if choices:
+        unsure = [name for name in choices if not hints.is_no_score(name)]
+        remedy = f"Pick one, as in {_either(likely or map(Outcome, unsure or choices))}."
+        if table.metrics is None and not likely and table.format != "data frame":
+            remedy += " If each is a run, pick one with FILE#NAME."
+        raise Refusal(f"there are several metrics: {listed(offered, 30)}", remedy, table.name)
+    raise Refusal(
+        f"there is no score among the fields {listed(columns.visible(arm.rows))}",
+        f"Name it: {_either(likely)}."
+        if likely
+        else "Name one with --metric, or grade the outputs with --oracle."
+        + (" If the file holds both runs, pick one with FILE#NAME." * (table.metrics is None)),
+        table.name,
+    )
+
+
+def _either(found: Iterable[Outcome]) -> str:
+    return " or ".join(outcome.flags for outcome in list(found)[:3])
+
+
+def _require_score_like(pairing: Pairing, arm: Arm, name: str, column: pl.Series) -> None:
+    """A table's only numeric column may as well be a length, a latency or the answer itself."""
+    values = cells.as_numbers(grades.scored(column, arm.run.table.reading))[0]
+    beside_text = "text" in arm.rows.columns
+    if hints.is_score(name) and not directions.sounds_costly(name):
+        return
+    others = [each for each in outcomes(pairing, arm, varying=True) if each.name != name]
+    doubts = (
+        others,
+        hints.is_no_score(name),
+        directions.sounds_costly(name) and not hints.is_score(name),
+        cells.normal_name(name) in (*names.SUITE_ALIASES["expected"], "label"),
+        beside_text and not is_share(values),
+        # That the call succeeded says nothing of its answer.
+        beside_text and "status" in hints.words(name) and _says(column, "success"),
+        len(values) > 10 and (values.sort().diff().drop_nulls() == 1).all(),
+    )
+    if not any(doubts):
+        return
+    if others:
+        remedy = f"The outcome seems to be in {quoted(others[0].name)}: add {_either(others)}."
+    elif hints.is_no_score(name):
+        remedy = "Add a column of scores, or grade the outputs with --oracle."
+    else:
+        remedy = (
+            f"If it is, add {Outcome(name).flags}. If it holds answers, add "
+            f"{pasted('field', f'text={name}')} and grade them with --oracle."
+        )
+    raise Refusal(
+        f"its only numeric field, {quoted(name)}, may not be a score",
+        remedy + (" --metric can name any field." if others or hints.is_no_score(name) else ""),
+        arm.run.name,
+    )
+
+
+def _says(column: pl.Series, word: str) -> bool:
+    return bool((cells.as_ids(column).str.to_lowercase() == word).any())
+
+
+def is_share(column: pl.Series) -> bool:
+    return bool(cells.as_numbers(column)[0].is_between(0, 1).all())
+
+
+def outcomes(pairing: Pairing, arm: Arm, *, varying: bool = False) -> list[Outcome]:
+    """The fields that look like results, by their names or their labels, the likeliest first.
+
+    With `varying`, so does any column of a few labels in which the two runs differ.
+    """
+    found = [*_outcomes(pairing, arm, varying), *map(Outcome, arm.run.table.nested)]
+    return sorted(
+        found,
+        key=lambda each: (
+            cells.normal_name(each.name) not in names.SCORE,
+            not hints.is_outcome(each.name),
+            "status" in hints.words(each.name),
+        ),
+    )
+
+
+def _outcomes(pairing: Pairing, arm: Arm, varying: bool) -> Iterator[Outcome]:
+    table, offered = arm.run.table, offered_by(arm).values()
+    for column in arm.rows:
+        name, word = names.bare(column.name), hints.words(column.name)
+        known = cells.normal_name(name) in names.KNOWN - set(names.SCORE)
+        if known or name[:1] == "\0" or name in table.roles.values() or failures.is_flag(name):
+            continue
+        if column.name in offered and hints.is_score(name):
+            yield Outcome(name)
+        elif column.dtype == pl.String and column.head(_SAMPLED).n_unique() <= 2 * grades.MOST:
+            yield from _in_words(pairing, table.reading, column, varying)
+        elif column.name in offered and hints.is_outcome(name) and word != "label":
+            yield Outcome(name)
+
+
+def _in_words(
+    pairing: Pairing, reading: Reading, column: pl.Series, varying: bool
+) -> Iterator[Outcome]:
+    name, word = names.bare(column.name), hints.words(column.name)
+    both = [arm.rows.get_column(column.name, default=column) for arm in pairing.arms]
+    spelled = pl.concat([cells.as_text(each.unique()) for each in both]).unique().drop_nulls()
+    rest = grades.scored(spelled, reading)
+    numbers, unknown = cells.as_numbers(rest)
+    labels = grades.proposed(rest) or {}
+    marks = [score for score in labels.values() if score not in HOLES]
+    distinct = len(marks) + len(numbers.drop_nulls())
+    if (unknown.any() and not labels) or ("status" in word and distinct < 2):
+        return
+    # A gold `label` is the same in both runs.
+    named = hints.is_outcome(name) and (word != "label" or _differs(pairing, column.name))
+    verdicts = distinct > 1 and marks and "SCORE" not in marks
+    if named or verdicts or (varying and labels and _differs(pairing, column.name)):
+        yield Outcome(name, labels)
+
+
+def _differs(pairing: Pairing, column: str) -> bool:
+    """Whether the runs differ in a column that is no name of either."""
+    if any(column not in arm.rows.columns for arm in pairing.arms):
+        return False
+    first, second = (
+        arm.rows.select("id", v=cells.as_ids(arm.rows[column])) for arm in pairing.arms
+    )
+    if max(first["v"].n_unique(), second["v"].n_unique()) < 2 or hints.counts_repeats(column):
+        return False
+    return not first.join(second, ["id", "v"], "anti").join(second, "id", "semi").is_empty()
+
+
+def require_no_contradiction(
+    pairing: Pairing, name: str, scores: tuple[Floats, Floats], others: list[Outcome]
+) -> None:
+    """Where another verdict on the same cases plainly fell and the metric did not, ask."""
+    for other in others:
+        given = [columns.lookup(arm.rows, other.name) for arm in pairing.arms]
+        word = hints.words(other.name.rpartition(".")[2])
+        if word not in _VERDICTS or any(column is None for column in given):
+            continue
+        values = [_as_scores(c, other, pairing.arms[0]) for c in given if c is not None]
+        if _fell(pairing, values) and not _fell(pairing, scores):
+            raise Refusal(
+                f"{quoted(other.name)} fell but {quoted(name)} did not, and either could be the "
+                "metric",
+                f"If {quoted(other.name)} is the outcome, add {other.flags}. If it is not, name "
+                "the metric with --metric.",
+            )
+
+
+def _as_scores(column: pl.Series, outcome: Outcome, arm: Arm) -> Floats:
+    column = grades.scored(column, arm.run.table.reading)
+    if outcome.labels:
+        column = cells.as_ids(column).replace(outcome.labels)
+    return cells.as_numbers(column)[0].to_numpy()
+
+
+def _fell(pairing: Pairing, scores: Iterable[Floats]) -> bool:
+    """By two standard errors. This only decides whether to ask."""
+    means, size = [], pairing.cases.height
+    for arm, values in zip(pairing.arms, scores, strict=True):
+        known = ~np.isnan(values)
+        count = np.bincount(arm.case[known], minlength=size)
+        total = np.bincount(arm.case[known], values[known], minlength=size)
+        means.append(total / np.where(count > 0, count, np.nan))
+    gains = (means[1] - means[0])[~np.isnan(means[1] - means[0])]
+    return len(gains) > 1 and bool(gains.mean() < -2 * gains.std() / np.sqrt(len(gains)))

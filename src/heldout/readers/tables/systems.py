@@ -1,0 +1,110 @@
+"""Whose results a table holds. Rows of several systems must not be averaged as repeats of one."""
+
+import re
+import shlex
+
+import polars as pl
+
+from heldout.model import directions
+from heldout.model.errors import Refusal, listed
+from heldout.model.files import NO_COLUMN
+from heldout.model.options import pasted
+from heldout.readers.tables import cells, failures, hints, names
+from heldout.readers.tables.table import Table
+
+MODEL = re.compile(r"(model|llm|system|agent)(_(name|id|name_or_path))?")
+_FEWEST = 5  # Cases, for a pattern in a column to be no accident.
+
+
+def model_of(rows: pl.DataFrame) -> str | None:
+    """The one system that a plain table names."""
+    named = [column for column in rows if MODEL.fullmatch(hints.words(column.name))]
+    for column in sorted(named, key=lambda column: "model" not in column.name.lower()):
+        given = column.drop_nulls()
+        if len(given) and (given == given[0]).all():
+            name = cells.as_ids(given.head(1))[0]
+            if name and len(name) <= 200 and "\0" not in name:
+                return str(name)
+    return None
+
+
+def require_one(table: Table, rows: pl.DataFrame) -> None:
+    """`rows` are a run's, in the order of their ids."""
+    if table.metrics is not None or not (rows["id"] == rows["id"].shift()).any():
+        return
+    keys = rows.select(name for name in ("id", "trial") if name in rows.columns)
+    if (distinct := keys.n_unique()) == rows.height:
+        return
+    for column in sorted(rows, key=lambda column: not hints.names_system(column.name)):
+        if not _may_name(table, column):
+            continue
+        label = cells.as_ids(column)
+        if label.drop_nulls().n_unique() < 2:
+            continue
+        labelled = keys.with_columns(label=label)
+        if labelled.n_unique() > distinct and (_is_usual(column) or _crosses(labelled, column)):
+            raise _several(table, label, labelled)
+
+
+def _is_usual(column: pl.Series) -> bool:
+    name = cells.normal_name(column.name)
+    return name in names.ARM and not (name == "run" and cells.is_numeric(column))
+
+
+def _may_name(table: Table, column: pl.Series) -> bool:
+    """Whether a column could say which system a row is from, and not how it did or which try."""
+    name = names.bare(column.name)
+    if name[:1] == "\0" or name in (table.roles.get("trial"), table.roles.get("id")):
+        return False
+    if _is_usual(column):
+        return True
+    if cells.normal_name(name) in names.KNOWN - {"input", "prompt"} or name == table.reading.metric:
+        return False
+    if hints.counts_repeats(name) or hints.is_outcome(name) or failures.is_flag(name):
+        return False
+    if hints.names_system(name):
+        return True
+    if table.reading.roles.get("trial") == NO_COLUMN or directions.sounds_costly(name):
+        return False
+    if not cells.is_numeric(column):
+        return True
+    # Numbers that count up from 0 or 1 are those of repeats, or else yes/no results.
+    values = cells.as_numbers(column)[0].drop_nulls().unique().sort()
+    counting = values.head(1).is_in([0.0, 1.0]).all() and (values.diff().drop_nulls() == 1).all()
+    return not counting and not values.is_between(0, 1).all()
+
+
+def _crosses(labelled: pl.DataFrame, column: pl.Series) -> bool:
+    """Whether the same few labels recur for most cases, as in an experiment's design.
+
+    An answer varies among repeats too, but by chance: not equally often in every case.
+    """
+    cases, named = labelled["id"].n_unique(), hints.names_system(column.name)
+    counts = labelled.drop_nulls("label").group_by("id", "label").len()
+    shared = (counts.group_by("id").len()["len"] > 1).sum()
+    per_label = counts.height / counts["label"].n_unique()
+    if named:
+        return bool(shared) and (per_label > 1 or cases == 1) and 5 * shared >= cases
+    even = counts.select(pl.col("len") == pl.col("len").mode().min().over("label")).mean().item()
+    recurs = shared >= 0.8 * cases and per_label >= cases / 2
+    return bool(cases >= _FEWEST and recurs and even >= 0.9)
+
+
+def _several(table: Table, label: pl.Series, labelled: pl.DataFrame) -> Refusal:
+    name, choices = names.bare(label.name), label.drop_nulls().unique().sort()
+    pick = choices[0] if _is_usual(label) and "#" not in table.name else f"{name}={choices[0]}"
+    remedy = f"Pick one, as in {shlex.quote(f'{table.name}#{pick}')}."
+    if table.format == "data frame":
+        remedy = "Keep the rows of one."
+    sure = hints.names_system(name)
+    if not sure:
+        numbers = "trial" not in labelled.columns and labelled.n_unique() == labelled.height
+        trial = pasted("field", f"trial={name if numbers else NO_COLUMN}")
+        if numbers or not ("trial" in labelled.columns or _is_usual(label)):
+            remedy += f" Only if they are repeats of one system, add {trial} --trials mean."
+    return Refusal(
+        f"this {'holds' if sure else 'may hold'} the runs of several systems: {name} is "
+        f"{listed(choices, 30)}",
+        remedy,
+        table.name,
+    )
