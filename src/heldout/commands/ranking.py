@@ -11,6 +11,7 @@ import polars as pl
 from heldout import engine
 from heldout.commands import loader
 from heldout.engine import identity
+from heldout.engine.evidence import preferences
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates.ranking import order
 from heldout.model.errors import Refusal, listed, quoted
@@ -42,7 +43,9 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
             "labels belong to a baseline and a candidate, and a ranking has neither",
             "Put each run's grades into its own file as a score column.",
         )
-    loaded = _on_common_trials(_on_common_cases(loader.load(results, files, policy)))
+    loaded = loader.load(results, files, policy)
+    matched = dict(zip(loaded.runs, preferences.matched([*loaded.runs.values()]), strict=True))
+    loaded = _on_common_trials(_on_common_cases(replace(loaded, runs=matched)))
     names = sorted(loaded.runs)
     # Each run is the baseline once, which gives its scores both with and without its holes.
     evaluations = {
@@ -66,6 +69,7 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
         alpha=policy.alpha,
         runs=ordered.runs,
         pairs=ordered.pairs,
+        resampling=first.resampling,
         grader=first.grader,
         selection=first.selection,
         holdout_digest=first.holdout_digest,
@@ -143,7 +147,14 @@ def _warnings(
         "repeated_inputs",
         "trained_on_unmatched",
     )
-    general += ("direction", "grader_differs", "task_differs", "scale_differs", "small_classes")
+    general += (
+        "direction",
+        "grader_differs",
+        "task_differs",
+        "scale_differs",
+        "small_classes",
+        "one_order",
+    )
     notes = [note for note in first.warnings if note.code in general]
     if len(evaluations) > 2:
         message = (

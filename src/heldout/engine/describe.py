@@ -8,7 +8,8 @@ import polars as pl
 
 from heldout import _version
 from heldout.engine import identity
-from heldout.engine.evidence import headline, listing
+from heldout.engine.evidence import headline, listing, preferences
+from heldout.engine.evidence.others import other_metrics
 from heldout.engine.evidence.remarks import remarks
 from heldout.engine.evidence.units import Units
 from heldout.engine.gates import Decision
@@ -60,6 +61,8 @@ def describe(
         limits=decision.limits(),
         classes=decision.classes(5 if inputs.scope.sealed else 1),
         resampling=decision.resampling(),
+        preference=preferences.summary(units.pairing),
+        other_metrics=other_metrics(units, scoring, policy),
         retrieval=retrieval_means(evidence.retrieval),
         judged=scoring.judged,
         grader=scoring.grader,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from heldout.engine.evidence import retries, rulers, scales
+from heldout.engine.evidence import preferences, retries, rulers, scales
 from heldout.engine.evidence.gather import gather
 from heldout.engine.evidence.measures import Scoring
 from heldout.engine.evidence.pairing import Pairing
@@ -44,7 +44,8 @@ class Measured:
 
 def measure(inputs: Inputs, policy: Policy) -> Measured:
     """Pair, select, score and fold. Raises `Refusal` if the inputs cannot be trusted."""
-    pairing = Pairing.of(inputs.baseline, inputs.candidate, inputs.suite)
+    baseline, candidate = preferences.matched([inputs.baseline, inputs.candidate])
+    pairing = Pairing.of(baseline, candidate, inputs.suite)
     whole = _measure(select(pairing, policy, inputs.scope), inputs, policy)
     if (applies := whole.scoring.primary.applies) is None:
         return whole
@@ -68,6 +69,7 @@ def _measure(selection: Selection, inputs: Inputs, policy: Policy) -> Measured:
         policy = replace(policy, trials=None)
         return _measure(retries.settled(selection, scoring.primary), inputs, policy)
     notes = [*scoring.warnings, *rulers.require_one(selection.pairing, scoring, policy)]
+    notes += preferences.cautions(selection.pairing)
     units = Units.of(selection.pairing, scoring, policy)
     trusted = inputs.trusted if scoring.primary.applies is None else None
     evidence = gather(units, scoring, policy, inputs.scope, trusted)

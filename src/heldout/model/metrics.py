@@ -58,7 +58,7 @@ class Preference(Struct, frozen=True, kw_only=True):
 class OtherMetric(Struct, frozen=True, kw_only=True):
     """A metric that both runs hold and nothing tested, on the `n` cases that have it in both.
 
-    `lower_is_better` is null where only its name suggests so.
+    `lower_is_better` is null where neither the log nor the name settles it.
     """
 
     metric: str

@@ -106,6 +106,8 @@ class Policy(Measurement):
         ceiling: METRIC:VALUE, which the candidate alone must be shown to be below. May repeat.
         slice: A field to break the result down by; a real drop in one value fails. May repeat.
         require_slice: FIELD=VALUE, a slice that must pass the gate by itself. May repeat.
+        shared_cases: With --cases: leave out the cases that were added or edited since the
+            baseline ran.
     """
 
     gate: GateName = "better"
@@ -118,6 +120,7 @@ class Policy(Measurement):
     ceiling: tuple[str, ...] = ()
     slice: tuple[str, ...] = ()
     require_slice: tuple[str, ...] = ()
+    shared_cases: bool = False
 
     def __post_init__(self) -> None:
         self._check_numbers()

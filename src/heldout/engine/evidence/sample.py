@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.bootstrap import Tally
 from heldout.stats.scores import mean
+
+if TYPE_CHECKING:
+    from heldout.engine.evidence.past import Past
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +190,7 @@ class Evidence:
         trusted: Trusted labels for the primary metric, NaN where there are none.
         unrun: The inputs that the baseline has no row for, and that no suite or log says it owed.
         only_crashes: Whether every hole of the baseline is an error of the system itself.
+        flaky: The inputs whose losses are noise, which --max-broken does not count.
     """
 
     primary: Sample
@@ -200,6 +204,8 @@ class Evidence:
     trusted: Sample | None = None
     unrun: Bools | None = None
     only_crashes: bool = True
+    flaky: Bools | None = None
+    past: "Past | None" = None
 
     @property
     def labelled(self) -> Sample:

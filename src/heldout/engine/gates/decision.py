@@ -47,6 +47,7 @@ class Decision:
     also_checks: list[guards.Check]
     limit_checks: list[guards.Check]
     rests_on_holes: bool = False
+    anchored: "Decision | None" = None
 
     @property
     def too_small(self) -> str | None:

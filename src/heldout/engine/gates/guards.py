@@ -42,8 +42,8 @@ def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, test
     )
     if verdict == "fail":
         message = (
-            f"The guard on {metric.name} fails: it {'rose' if metric.lower_is_better else 'fell'} "
-            "by about "
+            f"The guard on {metric.name} fails: {metric.name} "
+            f"{'rose' if metric.lower_is_better else 'fell'} by about "
             f"{phrases.amount(assessed.gain, metric.rate)}, beyond the margin of {margin}."
         )
         return Check(assessed, verdict, Ruling.of(verdict, "guard_failed", message))

@@ -133,7 +133,8 @@ def _rounded_up(value: float) -> float:
 def tripwire(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
     """Pass unless a drop is shown or too many cases broke."""
     rate, labelled = assessed.sample.metric.rate, evidence.labelled
-    broken = int((labelled.gains < 0).sum())
+    worse = labelled.gains < 0
+    broken = int((worse if evidence.flaky is None else worse & ~evidence.flaky).sum())
     if policy.max_broken is not None and broken > policy.max_broken:
         message = f"{phrases.count(broken, 'case')} broke, and the limit is {policy.max_broken:,}."
         return Ruling.of("fail", "too_many_broken", message)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from fractions import Fraction
 
+from heldout.engine.evidence import preferences
 from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Metric
@@ -101,6 +102,8 @@ def _primary(
         return computed[name]
     formats = dict.fromkeys(arm.run.table.format for arm in pairing.arms)
     measure = recorded.recorded(pairing, name, policy.bounds, policy.lower_is_better)
+    if preferences.is_duel(pairing):
+        measure = replace(measure, metric=replace(measure.metric, duel=True))
     return Scoring(primary=measure, grader=Grader("recorded", ", ".join(formats)))
 
 

@@ -21,7 +21,7 @@ from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.engine.evidence.sample import Metric
 from heldout.model.asked import Function
 from heldout.model.errors import Refusal, quoted
-from heldout.model.findings import Grader
+from heldout.model.findings import Grader, Note
 from heldout.readers.tables import cells, names
 from heldout.stats.base import Floats, Ints
 from heldout.stats.bootstrap import Reducer
@@ -107,11 +107,16 @@ def by_function(pairing: Pairing, metric: Metric, function: Function | None) -> 
         bound.append([identity.json_digest(texts), figure and f"{figure:.9g}"])
     scores: list[Floats] = [np.zeros(arm.rows.height) for arm in pairing.arms]
     metric = replace(metric, per_case=False)
+    message = (
+        f"{metric.name} is a Python function, so `heldout verify` needs that function and cannot "
+        "check this alone. Make the report again with it, and compare the ids."
+    )
     return Scoring(
         primary=Measure(metric, (scores[0], scores[1]), pooling=Pooling(metric, (first, second))),
         grader=Grader("oracle", metric.name),
         reads_text=True,
         recipe={metric.name: bound},
+        warnings=[Note("needs_function", message)],
     )
 
 

@@ -1,0 +1,102 @@
+"""The metrics that both runs hold and nothing tests, so that nobody misses the one that fell."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from heldout.engine.evidence.measures import Scoring
+from heldout.engine.evidence.pairing import Arm
+from heldout.engine.evidence.units import Units
+from heldout.model import directions
+from heldout.model.metrics import OtherMetric
+from heldout.model.policy import Policy
+from heldout.readers.tables import cells, failures, grades, hints, names
+from heldout.stats import trials
+from heldout.stats.base import Floats
+
+_MOST = 100
+_FOR_A_TAIL = 200  # With fewer cases, p95 says little.
+
+
+def other_metrics(units: Units, scoring: Scoring, policy: Policy) -> tuple[OtherMetric, ...]:
+    """Each as the mean over the cases that have it in both arms, and seconds also as p95."""
+    measures = (scoring.primary, *scoring.guards)
+    tested = [(each.pooling or each).metric.name for each in measures]
+    grouping = [policy.cluster or "", *policy.slice_fields]
+    taken = {cells.normal_name(names.bare(name)) for name in (*tested, *grouping)}
+    first, second = (_held(arm) for arm in units.pairing.arms)
+    if tested[0] == "score":  # The runs may call it `passed` and `correct`.
+        taken |= set() if "score" in first.keys() & second.keys() else set(names.SCORE)
+    found = [
+        other
+        for key in sorted(first.keys() & second.keys())[:_MOST]
+        if key not in taken or (key == "seconds" and len(units) >= _FOR_A_TAIL)
+        for other in _compared(units, first[key][0], (first[key][1], second[key][1]))
+    ]
+    return tuple(other for other in found if cells.normal_name(other.metric) not in taken)
+
+
+def _held(arm: Arm) -> dict[str, tuple[str, str]]:
+    """Each metric's name and column, by its name without case and spacing."""
+    table = arm.run.table
+    offered = replace(arm.run, rows=arm.rows).metrics()
+    if table.metrics is None:
+        offered = {
+            name: column
+            for name, column in offered.items()
+            if (directions.sounds_costly(name) or not hints.is_no_score(name))
+            and not failures.is_flag(name)
+            and name != table.reading.id_field
+        }
+    usage = {name: name for name in names.USAGE}
+    return {
+        cells.normal_name(name): (name, column)
+        for name, column in (offered | usage).items()
+        if column in arm.rows.columns
+    }
+
+
+def _by_input(units: Units, side: int, column: pl.Series) -> tuple[Floats, bool]:
+    """Each input's mean over its measured trials, and whether those are all 0 or 1."""
+    arm, counted = units.pairing.arms[side], units.arms[side]
+    numbers, bad = cells.as_numbers(grades.scored(column, arm.run.table.reading, numbers=False))
+    values = (numbers.set(bad, None) if bad.any() else numbers).to_numpy()
+    rate = bool(((values == 0) | (values == 1) | np.isnan(values)).all())
+    if arm.failed.any():
+        values = np.where(arm.failed, np.nan, values)
+    if len(values) == len(counted.rows) == len(units) and counted.runs.max(initial=1) == 1:
+        return values, rate
+    values = values[counted.rows]
+    known = ~np.isnan(values)
+    count = np.bincount(counted.unit[known], minlength=len(units))
+    sums = trials.totals(values[known], counted.unit[known], len(units))
+    return sums / np.where(count, count, np.nan), rate
+
+
+def _compared(units: Units, name: str, columns: tuple[str, str]) -> Iterator[OtherMetric]:
+    arms = units.pairing.arms
+    (before, was_rate), (after, is_rate) = (
+        _by_input(units, side, arms[side].rows[columns[side]]) for side in (0, 1)
+    )
+    if not (both := ~np.isnan(before + after)).all():
+        before, after = before[both], after[both]
+    if not (n := len(before)):
+        return
+    usage = name in names.USAGE
+    lower = usage or any(name in arm.run.table.lower_is_better for arm in arms)
+    figures = {name: [float(arm.mean()) for arm in (before, after)]}
+    if name == "seconds" and n >= _FOR_A_TAIL and units.aggregate is None:
+        place = -(-95 * n // 100) - 1
+        figures["seconds@p95"] = [float(np.partition(a, place)[place]) for a in (before, after)]
+    for metric, (baseline, candidate) in figures.items():
+        yield OtherMetric(
+            metric=metric,
+            n=n,
+            baseline=baseline,
+            candidate=candidate,
+            delta=candidate - baseline,
+            rate=was_rate and is_rate and not usage,
+            lower_is_better=True if lower else False if hints.is_score(name) else None,
+        )
