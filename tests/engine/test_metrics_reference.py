@@ -53,3 +53,38 @@ def test_quantile(case, monkeypatch):
     assert (-found.delta, -found.upper, -found.lower) == pytest.approx(
         (expected["delta"], expected["lower"], expected["upper"])
     )
+
+
+@each("quantile_ceiling")
+def test_quantile_ceiling(case):
+    given = case["input"]
+    seconds = [2.0] * given["at_or_under"] + [2.5] * (given["n"] - given["at_or_under"])
+    arm = run(score=[1] * given["n"], seconds=seconds)
+    (found,) = heldout.compare(arm, arm, ceiling=f"seconds@p{100 * given['q']:g}:2").limits
+    matches(found, case, "p")
+    assert found.verdict == case["expected"]["verdict"]
+
+
+@each("floor_binary", "floor_graded")
+@pytest.mark.parametrize("kind", ["floor", "ceiling"])
+def test_floors_and_ceilings(case, kind):
+    given = case["input"]
+    if "passes" in given:
+        arm = run(score=[n < given["passes"] for n in range(given["n"])])
+    else:
+        arm = run(score=given["scores"] * given["repeat"])
+    (found,) = heldout.compare(arm, arm, **{kind: "score:0.5"}).limits
+    matches(found, case, "lower", "upper")
+    assert found.verdict == ("pass" if kind == "floor" else "fail")
+
+
+@each("several_primaries")
+def test_several_primaries(case):
+    arms = [{}, {}]
+    for name, (wins, losses) in zip("ab", case["input"]["wins_losses"], strict=True):
+        arms[0][name] = [wins <= n < wins + losses for n in range(100)]
+        arms[1][name] = [n < wins for n in range(100)]
+    for first, second in ("ab", "ba"):
+        report = heldout.compare(run(**arms[0]), run(**arms[1]), metric=first, also=second)
+        assert report.verdict == case["expected"]["verdict"]
+        assert max(report.primary.p, report.also[0].p) == pytest.approx(case["expected"]["p"])

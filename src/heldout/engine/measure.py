@@ -9,7 +9,7 @@ from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.evidence.selection import Scope, Selection, select
 from heldout.engine.evidence.units import Units
-from heldout.engine.scoring import score
+from heldout.engine.scoring import choices, score
 from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.model.findings import Note
@@ -64,12 +64,14 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
 
 
 def _measure(selection: Selection, inputs: Inputs, policy: Policy) -> Measured:
+    choices.require_settled(selection.pairing)
     scoring = score(selection.pairing, policy, inputs.labels)
     if policy.trials == "last":
         policy = replace(policy, trials=None)
         return _measure(retries.settled(selection, scoring.primary), inputs, policy)
     notes = [*scoring.warnings, *rulers.require_one(selection.pairing, scoring, policy)]
     notes += preferences.cautions(selection.pairing)
+    notes += choices.notes(selection.pairing, scoring, policy)
     units = Units.of(selection.pairing, scoring, policy)
     trusted = inputs.trusted if scoring.primary.applies is None else None
     evidence = gather(units, scoring, policy, inputs.scope, trusted)

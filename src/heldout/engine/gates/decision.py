@@ -88,7 +88,24 @@ class Decision:
                     f"{phrases.count(assessed.left_out, 'case')}, where it was not measured."
                 )
                 notes.append(Note("left_out", message))
+        if self._rests_on_t():
+            message = (
+                "This pass rests on the paired t. It would not stand under --method bounded, "
+                "which allows for a rare large loss."
+            )
+            notes.append(Note("not_under_bounded", message))
         return notes
+
+    def _rests_on_t(self) -> bool:
+        checks = (*self.also_checks, *self.guard_checks, *self.slice_checks.values())
+        by_t = [
+            assessed.inference.plain_t and assessed.sample.metric.bounds
+            for assessed in (self.assessed, *(check.assessed for check in checks))
+        ]
+        if self.verdict != "pass" or self.policy.rule.test != "interval" or not any(by_t):
+            return False
+        careful = replace(self.policy, method="bounded" if by_t[0] else None)
+        return decide(self.evidence, careful, sealed=True).verdict != "pass"
 
     def also(self) -> tuple[GuardResult, ...]:
         return _results(self.policy.also, self.also_checks)

@@ -8,7 +8,7 @@ import polars as pl
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import cells, columns, names, order, roles, systems
+from heldout.readers.tables import cells, columns, judgments, names, order, roles, systems
 from heldout.readers.tables.table import Table, TableBuilder
 
 _JOINTS = "_.:/ -"
@@ -16,6 +16,8 @@ _JOINTS = "_.:/ -"
 
 def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
     """The run that `name` means. Without a name, the whole table."""
+    if (judged := judgments.picked(table, name, options)) is not None:
+        return judged
     if name is None:
         return table
     if table.metrics is not None:
