@@ -58,16 +58,24 @@ def load(
     *,
     with_text: bool = False,
     within: Screen | None = None,
+    to_run: bool = False,
 ) -> Loaded:
-    """Read any number of runs, by label, and the files that go with them. `within` applies too."""
+    """Read any number of runs, by label, and the files that go with them. `within` applies too.
+
+    `to_run` says that the cases have yet to be run: they are kept whole, and a field that the user
+    named may be one of the results to come.
+    """
     door = Door([*results.values(), *files.paths], files, within)
-    suite = None if files.cases is None else door.suite(files.cases, metric=policy.metric)
+    suite = None
+    if files.cases is not None:
+        suite = door.suite(files.cases, metric=policy.metric, keep_records=to_run)
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
     keep_text = with_text or grades(policy, suite) or (bool(door.screens) and not suite)
     runs = {
         label: door.run(data, label, policy, keep_text=keep_text) for label, data in results.items()
     }
-    door.require_id_field([*runs.values(), *([suite] if suite else [])])
+    if not to_run:
+        door.require_id_field([*runs.values(), *([suite] if suite else [])])
     withheld = door.withheld()
     withheld.require_open(policy.split)
     warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
