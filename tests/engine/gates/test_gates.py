@@ -91,7 +91,8 @@ def test_graded_scores_use_t_for_better_and_bounded_against_collapses():
 
 
 def test_skew_is_warned_about():
-    assert codes(compare(run_of([0.9] * 100), run_of([0.95] * 98 + [0] * 2)).warnings) == ["skewed"]
+    report = compare(run_of([0.9] * 100), run_of([0.95] * 98 + [0] * 2))
+    assert codes(report.warnings) == ["skewed", "not_under_bounded"]
 
 
 def grouped(baseline, candidate, size):
