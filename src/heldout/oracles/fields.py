@@ -31,6 +31,11 @@ class Fields(Oracle):
         if missing := [name for name in self.fields if name not in self.expected]:
             raise ValueError(f"expected lacks {listed(missing)}")
 
+    def found(self, output: Output) -> str | None:
+        """The predictions that are graded."""
+        graded = _predictions(output.text, self.fields or self.expected)[: self.k]
+        return json.dumps(graded, ensure_ascii=False) if graded else None
+
     def grade(self, output: Output) -> float:
         wanted = {name: _normal(self.expected[name]) for name in self.fields or self.expected}
         return any(

@@ -59,6 +59,10 @@ def _only(text: str) -> Fraction | None:
     return _value(found[0]) if len(found) == 1 else None
 
 
+def _answer(output: Output) -> Fraction | None:
+    return _only(output.text) if output.extracted else _last(output.text)
+
+
 @dataclass(frozen=True)
 class Number(Oracle):
     """`expected` is a number, or a worked solution that ends by stating one."""
@@ -80,8 +84,13 @@ class Number(Oracle):
                 return target
         raise ValueError("expected is not one number, nor a solution that ends with one")
 
+    def found(self, output: Output) -> str | None:
+        """The number that is graded."""
+        answer = _answer(output)
+        return None if answer is None else str(Decimal(answer.numerator) / answer.denominator)
+
     def grade(self, output: Output) -> float:
-        answer = _only(output.text) if output.extracted else _last(output.text)
+        answer = _answer(output)
         if answer is None or not self.tolerance:
             return answer == self._target
         return abs(answer - self._target) <= Fraction(str(self.tolerance))

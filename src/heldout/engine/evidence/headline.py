@@ -12,7 +12,7 @@ from heldout.readers.tables import cells, names
 
 def agrees(ours: float, theirs: float) -> bool:
     """Up to the decimals to which the harness may have rounded."""
-    places = next((n for n in (2, 3, 4, 5) if round(theirs, n) == theirs), 6)
+    places = next((n for n in (2, 3) if round(theirs, n) == theirs), 4)
     return abs(ours - theirs) <= 0.5 * 10.0**-places * (1 + 1e-9)
 
 

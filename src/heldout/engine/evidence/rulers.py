@@ -1,7 +1,8 @@
 """Both arms must have been measured with one ruler: one grader, task version and scale."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -13,6 +14,7 @@ from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Table
 
 _JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|annotator|rubric)"
 # Columns that name a ruler, and columns that do so only if they hold one value throughout: a
@@ -38,6 +40,7 @@ class _Difference:
 
 def require_one(pairing: Pairing, scoring: Scoring, policy: Policy) -> list[Note]:
     """Refuse any difference that the policy does not allow, and give a warning for the others."""
+    _require_all_cases(pairing)
     notes = []
     for found in dict.fromkeys(_differences(pairing, scoring, policy)):
         flag = f"--allow-difference {found.kind}"
@@ -46,6 +49,17 @@ def require_one(pairing: Pairing, scoring: Scoring, policy: Policy) -> list[Note
         message = f"Compared under {flag}, although {found.problem}. That alone may move the score."
         notes.append(Note(f"{found.kind}_differs", message))
     return notes
+
+
+def _require_all_cases(pairing: Pairing) -> None:
+    """Cases that both runs lack, and neither names, would vanish instead of counting as absent."""
+    first, second = (arm.run.table for arm in pairing.arms)
+    if first.lost and second.lost and pairing.suite is None:
+        raise Refusal(
+            "both runs are unfinished or cut off, and neither names the cases that it lacks",
+            "Finish the runs, or give every case with --cases.",
+            f"{first.name} and {second.name}",
+        )
 
 
 def _differences(pairing: Pairing, scoring: Scoring, policy: Policy) -> Iterator[_Difference]:
@@ -57,10 +71,13 @@ def _differences(pairing: Pairing, scoring: Scoring, policy: Policy) -> Iterator
     recorded = [each for each in (scoring.primary, *scoring.guards) if each.recorded]
     graded = [each.metric.name for each in recorded if not each.metric.usage]
     for name in graded:
-        before, after = (t.graders.get(names.find(t.graders, name) or "") for t in (first, second))
-        yield from _unlike("grader", f"graders for {name}", before, after)
+        before, after = (_of(table.graders, name, table) for table in (first, second))
+        what = f"graders for {name}"
+        if first.model != second.model and all(map(_is_own, (before, after), (first, second))):
+            what += ", since each model graded itself"
+        yield from _unlike("grader", what, before, after)
     if graded:
-        yield from _by_case(*pairing.arms)
+        yield from _by_case(graded, *pairing.arms)
     for kind, what, before, after in _in_columns(*pairing.arms):
         if graded or kind == "task":
             yield from _unlike(kind, what, before, after)
@@ -69,6 +86,18 @@ def _differences(pairing: Pairing, scoring: Scoring, policy: Policy) -> Iterator
         scales.require_no_marker(pairing, measure)
         if problem := scales.mismatch(pairing, measure, stated):
             yield _Difference("scale", problem)
+
+
+def _of(graders: Mapping[str, str], metric: str, table: Table) -> str | None:
+    """A metric's grader: under its own name, else under the scorer that gave it, else under ""."""
+    declared = table.metrics or {}
+    column = names.bare(declared.get(names.find(declared, metric) or "", metric))
+    found = (names.find(graders, name) for name in (metric, column, column.rpartition("/")[0]))
+    return graders.get(next(filter(None, found), ""))
+
+
+def _is_own(grader: str | None, table: Table) -> bool:
+    return bool(table.model and (grader == table.model or f'"{table.model}"' in (grader or "")))
 
 
 def _unlike(kind: str, what: str, before: str | None, after: str | None) -> Iterator[_Difference]:
@@ -87,18 +116,36 @@ def _unlike(kind: str, what: str, before: str | None, after: str | None) -> Iter
     )
 
 
-def _by_case(baseline: Arm, candidate: Arm) -> Iterator[_Difference]:
+def _by_case(metrics: list[str], baseline: Arm, candidate: Arm) -> Iterator[_Difference]:
     """For logs in which each case has graders of its own."""
     if any(names.GRADER not in arm.rows.columns for arm in (baseline, candidate)):
         return
-    before, after = (
-        arm.rows.select(CASE, "id", by=cells.as_text(arm.rows[names.GRADER])).drop_nulls().unique()
-        for arm in (baseline, candidate)
-    )
-    unlike = before.join(after, on=CASE).filter(pl.col("by") != pl.col("by_right"))
-    for row in unlike.sort(CASE, "by", "by_right").head(1).iter_rows(named=True):
-        what = f"graders for case {quoted(row['id'])}"
-        yield from _unlike("grader", what, row["by"], row["by_right"])
+    for metric in metrics:
+        both = _graders(baseline, metric).join(_graders(candidate, metric), on=CASE)
+        # Each of a case's graders should be in the other run too, unless that has graded less.
+        new, gone = (
+            (pl.col(own).list.set_difference(other).list.len() > 0) & (pl.col(full) >= pl.col(part))
+            for own, other, full, part in (
+                ("by_right", "by", "rows", "rows_right"),
+                ("by", "by_right", "rows_right", "rows"),
+            )
+        )
+        for row in both.filter(new | gone).sort(CASE).head(1).iter_rows(named=True):
+            before, after = (" and ".join(sorted(row[by])) for by in ("by", "by_right"))
+            yield from _unlike("grader", f"graders for case {quoted(row['id'])}", before, after)
+            return
+
+
+def _graders(arm: Arm, metric: str) -> pl.DataFrame:
+    """Each case's graders of a metric, and the number of rows that they graded."""
+    column = cells.as_text(arm.rows[names.GRADER])
+    meanings = {
+        cell: _of(json.loads(cell[1:]), metric, arm.run.table) if cell[:1] == "\0" else cell
+        for cell in column.drop_nulls().unique()
+    }
+    by = column.replace_strict(meanings, default=None, return_dtype=pl.String)
+    rows = arm.rows.select(CASE, "id", by=by).drop_nulls()
+    return rows.group_by(CASE).agg(pl.col("id").first(), pl.col("by").unique(), rows=pl.len())
 
 
 def _in_columns(baseline: Arm, candidate: Arm) -> Iterator[tuple[str, str, str, str]]:

@@ -12,6 +12,7 @@ import msgspec
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.source import Source
+from heldout.readers.harness.grading import described as described
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Record, Table, TableBuilder
 

@@ -1,25 +1,53 @@
 """DeepEval's test_run_TIME.json."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from heldout.model.errors import listed
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.tables import cells
+from heldout.readers.harness import common, grading
+from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Reader, Record, Table
 
 _NAME = "DeepEval"
 _UNNAMED = r"(?:conversational_)?test_case_?[0-9]+\]?$"
+# Lower was better for these until version 4.2, and higher has been since.
+_TURNED = ("Toxicity", "Bias", "Hallucination", "Misuse")
+_CRITERIA = re.compile(
+    r"Criteria:\n(.*?)\s*Evaluation Steps:\n(.*?)\s*(?:Rubric:\n(.*?)\s*)?(?:Score:.*)?", re.S
+)
 
 
-class _Metric(Struct):
+class _Metric(Struct, rename="camel"):
     name: str
     score: float | None = None
     threshold: float | None = None
     success: bool | None = None
     error: str | None = None
+    evaluation_model: str | None = None
+    strict_mode: bool | None = None
+    verbose_logs: str | None = None
+
+    @property
+    def grader(self) -> Record:
+        """G-Eval logs its criteria. Where it has some, its steps are a model's, and vary."""
+        stated = _CRITERIA.fullmatch(self.verbose_logs or "")
+        criteria, steps, rubric = stated.groups() if stated else (None, None, None)
+        return {
+            "model": self.evaluation_model,
+            "strict": self.strict_mode or None,
+            "criteria": steps if criteria == "None" else criteria,
+            "rubric": None if rubric == "None" else rubric,
+        }
+
+
+class _Span(Struct, rename="camel"):
+    name: str | None = None
+    metrics_data: list[_Metric] | None = None
 
 
 class _Case(Struct, rename="camel"):
@@ -34,11 +62,24 @@ class _Case(Struct, rename="camel"):
     additional_metadata: dict[str, Any] | None = None
     token_cost: float | None = None
     completion_time: float | None = None
+    trace: dict[str, Any] | None = None
+
+
+class _Scores(Struct):
+    metric: str
+    scores: list[float | None] = []
 
 
 class _Run(Struct, rename="camel"):
     test_cases: list[_Case] = []
     conversational_test_cases: list[_Case] = []
+    metrics_scores: list[_Scores] = []
+    test_passed: int | None = None
+    test_failed: int | None = None
+    hyperparameters: dict[str, Any] | None = None
+
+
+Metrics = dict[str, list[_Metric]]
 
 
 def _run(document: object) -> object:
@@ -46,20 +87,47 @@ def _run(document: object) -> object:
     return document.get("testRunData", document) if isinstance(document, dict) else None
 
 
-def _scores(case: _Case) -> Record:
-    scores: Record = {}
+def _spans(case: _Case) -> Iterator[_Span]:
+    for key, spans in (case.trace or {}).items():
+        if key.endswith("Spans"):
+            yield from msgspec.convert(spans or [], list[_Span])
+
+
+def _metrics(case: _Case) -> Metrics:
+    """The case's own metrics, and those of its spans as SPAN/METRIC. A span may run many times."""
+    found: Metrics = {}
     for metric in case.metrics_data or ():
         name, copy = common.score_name(metric.name, ["success"]), 1
-        while (key := name if copy == 1 else f"{name} ({copy})") in scores:
+        while (key := name if copy == 1 else f"{name} ({copy})") in found:
             copy += 1
-        scores[key] = None if metric.error else metric.score
-    return scores
+        found[key] = [metric]
+    for span in _spans(case):
+        for metric in span.metrics_data or ():
+            found.setdefault(f"{span.name}/{metric.name}", []).append(metric)
+    return found
 
 
-def _record(case: _Case, case_id: str) -> Record:
-    scores = _scores(case)
+def _score(results: list[_Metric]) -> float | None:
+    scores = [each.score for each in results if each.score is not None and not each.error]
+    return sum(scores) / len(scores) if len(scores) == len(results) else None
+
+
+def _graders(metrics: Metrics) -> dict[str, str]:
+    """A threshold shapes only the verdict. A metric that errored may not say what its judge was."""
+    sound = {name: results[0] for name, results in metrics.items() if not results[0].error}
+    graders = {name: grading.described(metric.grader) for name, metric in sound.items()}
+    if sound and len(sound) == len(metrics):
+        # Which spans run is up to the system. `_run_graders` has theirs.
+        own = {n: m.grader | {"threshold": m.threshold} for n, m in sound.items() if "/" not in n}
+        graders["success"] = grading.described(own)
+    return graders
+
+
+def _record(case: _Case, metrics: Metrics, case_id: str) -> Record:
+    scores: Record = {name: _score(results) for name, results in metrics.items()}
     graded = scores and None not in scores.values()
     return {
+        names.GRADER: grading.by_metric(_graders(metrics)),
         "id": case_id,
         "input": cells.text_of(case.input) or case.scenario,
         "expected": cells.text_of(case.expected_output),
@@ -79,34 +147,92 @@ def _ids(cases: list[_Case]) -> list[str]:
     return [f"{c.name} {common.digest(text)}" for c, text in zip(cases, contents, strict=True)]
 
 
-def _lower_is_better(cases: list[_Case]) -> frozenset[str]:
-    """Metrics such as Toxicity, for which the threshold is a ceiling. Only the verdicts show it."""
-    ceilings: dict[str, set[bool]] = {}
-    for metric in (metric for case in cases for metric in case.metrics_data or ()):
-        score, threshold = metric.score, metric.threshold
-        if score is None or threshold is None or metric.success is None or metric.error:
-            continue
-        if score != threshold:
-            name = common.score_name(metric.name, ["success"])
-            ceilings.setdefault(name, set()).add(metric.success == (score < threshold))
-    return frozenset(name for name, seen in ceilings.items() if seen == {True})
+def _ceilings(every: Metrics) -> dict[str, set[bool]]:
+    """Whether each metric's threshold is a ceiling, as Toxicity's was. Only verdicts show it."""
+    seen: dict[str, set[bool]] = {name: set() for name in every}
+    for name, results in every.items():
+        for each in results:
+            if each.score is None or each.threshold is None or each.success is None or each.error:
+                continue
+            if each.score != each.threshold:
+                seen[name].add(each.success == (each.score < each.threshold))
+            elif each.strict_mode:
+                seen[name].add(each.threshold == 0)
+    return seen
+
+
+def _run_graders(every: Metrics) -> dict[str, str]:
+    """What holds for the whole run. Criteria may be a case's own, and so stay with its row."""
+    judges = {
+        name: ", ".join(sorted({m.evaluation_model for m in results if m.evaluation_model}))
+        for name, results in every.items()
+    }
+    verdicts = {
+        name: {"model": judges[name], "threshold": min(m.threshold or 0 for m in results)}
+        for name, results in every.items()
+    }
+    named = {name: judge for name, judge in judges.items() if judge}
+    return named | {"success": grading.described(verdicts)}
+
+
+def _headline(run: _Run, pooled: set[str]) -> dict[str, float]:
+    stated = common.means(
+        {common.score_name(each.metric, ["success"]): score}
+        for each in run.metrics_scores
+        if each.metric not in pooled
+        for score in each.scores
+    )
+    if run.test_passed is not None and run.test_failed is not None:
+        stated["success"] = run.test_passed / max(1, run.test_passed + run.test_failed)
+    return stated
+
+
+def _notes(ceilings: dict[str, set[bool]], pooled: set[str]) -> Iterator[str]:
+    unclear = [
+        name
+        for name, seen in ceilings.items()
+        if len(seen) == 2 or (not seen and name.rpartition("/")[2] in _TURNED)
+    ]
+    if unclear:
+        yield (
+            f"the verdicts do not show one direction for {listed(unclear)}. Higher is taken as "
+            "better; add --lower-is-better if it is not."
+        )
+    if pooled:
+        yield (
+            f"DeepEval's own figure for {listed(sorted(pooled))} pools every use of that name. "
+            "Here each is a metric of its own, and a span's is averaged within its case."
+        )
 
 
 def _read(source: Source) -> Table:
     run = common.typed(_run(source.document), _Run, _NAME, source.name)
     cases = run.test_cases + run.conversational_test_cases
     with common.laid_out(_NAME, source.name):
-        rows = list(map(_record, cases, _ids(cases)))
-    metrics = {name for row in rows for name in row["scores"]} - {"success"}
+        metrics = list(map(_metrics, cases))
+        rows = list(map(_record, cases, metrics, _ids(cases)))
+    every: Metrics = {}
+    for name, results in (item for found in metrics for item in found.items()):
+        every.setdefault(name, []).extend(results)
+    own = {
+        n for n, results in every.items() if n == common.score_name(results[0].name, ["success"])
+    }
+    pooled = {every[name][0].name for name in every.keys() - own}
+    offered = [name for name in every if name in own or "/" not in name] or list(every)
+    ceilings, stated = _ceilings(every), (run.test_passed or 0) + (run.test_failed or 0)
     return common.build(
         source,
         _NAME,
         enumerate(rows, 1),
         unit="test case",
-        default_metric=min(metrics) if len(metrics) == 1 else None,
-        headline=common.means(map(_scores, cases)),
-        lower_is_better=_lower_is_better(cases),
+        default_metric=offered[0] if len(offered) == 1 else None,
+        headline=_headline(run, pooled),
+        lower_is_better=frozenset(name for name, seen in ceilings.items() if seen == {True}),
+        model=cells.text_of((run.hyperparameters or {}).get("model")),
+        graders=_run_graders(every),
+        lost=max(0, stated - len(rows)),
         positional=any(re.search(_UNNAMED, row["id"]) for row in rows),
+        notes=tuple(_notes(ceilings, pooled)),
     )
 
 

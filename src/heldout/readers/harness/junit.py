@@ -1,6 +1,7 @@
 """JUnit XML, as pytest writes it. Its host names, messages and paths are never read."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _NAME = "JUnit XML"
 _DEEPEST = 100
+_UNCOLLECTED = "some of its tests could not be collected"
 _KNOWN = (
     dict.fromkeys(names.TEXT, "text")
     | dict.fromkeys(("expected", "target", "expected_output"), "expected")
@@ -64,6 +66,7 @@ def _test(element: "Element") -> _Test:
 
 
 def _elements(source: Source) -> Iterator["Element"]:
+    """Each test, and after its tests each innermost suite."""
     from defusedxml import DefusedXmlException, ElementTree
 
     depth = 0
@@ -79,7 +82,8 @@ def _elements(source: Source) -> Iterator["Element"]:
                         "Check that this is a test report.",
                         source.name,
                     )
-                if event == "end" and element.tag == "testcase":
+                holds = element.tag == "testsuite" and element.find("testsuite") is None
+                if event == "end" and (holds or element.tag == "testcase"):
                     yield element
                     element.clear()
         except DefusedXmlException:
@@ -96,13 +100,32 @@ def _elements(source: Source) -> Iterator["Element"]:
             ) from None
 
 
-def _tests(source: Source) -> list[_Test]:
+def _tests(source: Source) -> tuple[list[_Test], dict[str, float]]:
+    """The tests, and the pass rate that the suites' own totals give."""
     tests: list[_Test] = []
-    for test in map(_test, _elements(source)):
+    stated: Counter[str] = Counter()
+    found: Counter[str] = Counter()
+    for element in _elements(source):
+        if element.tag == "testsuite":
+            stated.update({k: int(v) for k, v in element.items() if re.fullmatch("[0-9]{1,9}", v)})
+            continue
+        test = _test(element)
+        found["marks"] += sum(child.tag in ("failure", "error") for child in element)
+        found["skipped"] += element.find("skipped") is not None
         # pytest lists a test that failed a second time if its teardown fails too.
         if not (test.in_teardown and tests and tests[-1].id == test.id):
             tests.append(test)
-    return tests
+    bad, passed = stated["failures"] + stated["errors"], sum(bool(test.passed) for test in tests)
+    # Writers count subtests, teardowns and skips in their own ways, but each failure has a mark.
+    explained = bad in (found["marks"], len(tests) - passed - found["skipped"])
+    total, theirs = stated["tests"], stated["tests"] - bad - found["skipped"]
+    if (
+        not total
+        or "failures" not in stated
+        or (explained and (total, theirs) != (len(tests), passed))
+    ):
+        return tests, {}
+    return tests, {"outcome": max(0, theirs) / total}
 
 
 def _numeric(tests: list[_Test]) -> set[str]:
@@ -141,7 +164,9 @@ def _record(test: _Test, numeric: set[str]) -> Record:
 
 
 def _read(source: Source) -> Table:
-    tests = _tests(source)
+    listed, headline = _tests(source)
+    tests = [test for test in listed if test.id]  # pytest leaves a nameless one if interrupted.
+    interrupted = len(listed) - len(tests)
     numeric = _numeric(tests)
     # Properties are recorded while a test runs, so even their presence tells how it went.
     as_suite = source.options.role == "suite"
@@ -153,7 +178,10 @@ def _read(source: Source) -> Table:
         enumerate(rows, 1),
         unit="test",
         default_metric="outcome",
-        partial="some of its tests could not be collected" if uncollected else None,
+        headline=headline,
+        lost=interrupted + uncollected,
+        partial="it was interrupted" if interrupted else _UNCOLLECTED if uncollected else None,
+        notes=("the run did not finish: it was interrupted.",) if interrupted else (),
     )
 
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from heldout.model.errors import quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.tables import cells
+from heldout.readers.harness import common, grading
+from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Reader, Record, Table
 
 _NAME = "pydantic-evals"
@@ -17,6 +17,8 @@ _ALL = "all_assertions"
 
 class _Result(Struct):
     value: bool | float | None = None
+    source: Any = None
+    evaluator_version: Any = None
 
 
 class _Case(Struct):
@@ -37,6 +39,7 @@ class _Case(Struct):
 class _Report(Struct):
     cases: list[_Case]
     failures: list[_Case] = []
+    experiment_metadata: dict[str, Any] | None = None
 
 
 def _repeat(case: _Case) -> tuple[int, int]:
@@ -61,11 +64,15 @@ def _described(case: _Case) -> Record:
 def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
     results = case.assertions | case.scores
     scores = {common.score_name(name): result.value for name, result in results.items()}
+    settings = {n: {"by": r.source, "version": r.evaluator_version} for n, r in results.items()}
+    graders = {common.score_name(name): grading.described(settings[name]) for name in results}
     if combine and case.assertions and not case.evaluator_failures:
+        graders.setdefault(_ALL, grading.described({n: settings[n] for n in case.assertions}))
         scores.setdefault(_ALL, all(result.value for result in case.assertions.values()))
     counted = dict.fromkeys(counters, 0.0) | case.metrics  # One that stayed at zero is absent.
     tokens = [counted[name] or 0 for name in ("input_tokens", "output_tokens") if name in counted]
     return {
+        names.GRADER: grading.by_metric(graders),
         "text": cells.text_of(case.output),
         "scores": scores,
         "tokens": counted.pop("tokens", sum(tokens) if tokens else None),
@@ -91,6 +98,7 @@ def _read(source: Source) -> Table:
         zip((f"case {quoted(case.name)}" for case in cases), rows, strict=True),
         headline={name: mean for name, mean in headline.items() if name != _ALL},
         lower_is_better=frozenset(n for n in counters if n.endswith("_tokens") or n == "requests"),
+        model=cells.text_of((report.experiment_metadata or {}).get("model")),
         trials=repeats if repeats > 1 else None,
         positional=any(re.fullmatch(r"Case [0-9]+", row["id"]) for row in rows),
     )

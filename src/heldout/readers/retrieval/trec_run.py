@@ -15,6 +15,10 @@ from heldout.readers.tables.table import Reader, Table
 
 _FIELDS = ("query", "Q0", "document", "rank", "score", "tag")
 _PIECE = 1 << 18  # Lines ranked at a time.
+_CLOSE = (
+    "some scores differ only beyond 32-bit precision. They are ordered as trec_eval 10 orders "
+    "them. Older versions and pytrec_eval take them for ties, so their figures may differ."
+)
 
 
 def _detect(source: Source) -> bool:
@@ -35,16 +39,20 @@ def _read(source: Source) -> Table:
     blocks = lines.read(source, _FIELDS, "score", extra=True)
     rows = pl.concat([_compact(block, queries) for block in blocks], rechunk=False)
     ids = pl.Series("id", list(queries), pl.String)
-    ranked = pl.concat([_ranked(piece, ids, source) for piece in _whole_queries(rows)])
-    return Table(name=source.name, format="TREC run", rows=ranked.with_columns(ids))
+    pieces = [_ranked(piece, ids, source) for piece in _whole_queries(rows)]
+    return Table(
+        name=source.name,
+        format="TREC run",
+        rows=pl.concat([ranked for ranked, _ in pieces]).with_columns(ids),
+        notes=(_CLOSE,) if any(close for _, close in pieces) else (),
+    )
 
 
 def _compact(block: pl.DataFrame, queries: dict[str, int]) -> pl.DataFrame:
-    """Number the queries, and round scores as trec_eval does: it holds them as C floats."""
+    """Number the queries."""
     lengths, values = block["query"].rle().struct.unnest()
     codes = np.array([queries.setdefault(query, len(queries)) for query in values], np.uint32)
-    with np.errstate(over="ignore"):
-        scores = block["score"].to_numpy().astype(np.float32) + np.float32(0)
+    scores = block["score"].to_numpy() + 0.0  # Minus zero ties with zero.
     return block.select(LINE, "document", query=np.repeat(codes, lengths.to_numpy()), score=scores)
 
 
@@ -57,14 +65,23 @@ def _whole_queries(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         yield rows.slice(start, stop - start).rechunk()
 
 
-def _ranked(rows: pl.DataFrame, ids: pl.Series, source: Source) -> pl.DataFrame:
-    """Best score first, and among equal scores the later document id first."""
+def _ranked(rows: pl.DataFrame, ids: pl.Series, source: Source) -> tuple[pl.DataFrame, bool]:
+    """Best score first, and among equal scores the later document id first.
+
+    Also whether scores held in 32 bits would give another order.
+    """
     _require_distinct(rows, ids, source)
     query, score = rows["query"].to_numpy(), rows["score"].to_numpy()
     if ((query[1:] == query[:-1]) & (score[1:] >= score[:-1])).any():
         rows = rows.sort("query", "score", "document", descending=[False, True, True])
+        score = rows["score"].to_numpy()
+    with np.errstate(over="ignore"):
+        short = score.astype(np.float32)
+    tied = np.flatnonzero((short[1:] == short[:-1]) & (query[1:] == query[:-1]))
+    close = (rows["document"].gather(tied) < rows["document"].gather(tied + 1)).any()
     by_query = rows.set_sorted("query").group_by("query", maintain_order=True)
-    return by_query.agg(pl.col(LINE).min().alias(names.PLACE), items="document").drop("query")
+    ranked = by_query.agg(pl.col(LINE).min().alias(names.PLACE), items="document")
+    return ranked.drop("query"), close
 
 
 def _require_distinct(rows: pl.DataFrame, ids: pl.Series, source: Source) -> None:

@@ -11,7 +11,9 @@ from heldout.readers.tables.table import Record, Table
 NAME = "Cloud-OpsBench"
 SYSTEMS = ("boutique", "trainticket")
 
-_LOWER_IS_BETTER = frozenset({"steps", "iac", "rar", "ztdr", "mtti", "translation_loss"})
+_LOWER_IS_BETTER = frozenset(
+    {"steps", "iac", "rar", "ztdr", "mtti", "translation_loss", "RAR", "invalid_actions"}
+)
 
 
 class Triple(Struct):
@@ -28,14 +30,14 @@ def case(case_id: str, truth: Triple | None) -> Record:
 
 
 def run_table(source: Source, format: str, rows: list[common.Placed], **facts: Any) -> Table:
-    scored = any("a1" in row.get("scores", ()) for _, row in rows)
+    scored = {name for _, row in rows for name in row.get("scores", ())}
     if source.options.role == "suite":
         facts["partial"] = "a run may cover only part of the benchmark (its checkout is the suite)"
     return common.build(
         source,
         format,
         rows,
-        default_metric="a1" if scored else None,
+        default_metric=next((name for name in ("a1", "JRA") if name in scored), None),
         lower_is_better=_LOWER_IS_BETTER,
         **facts,
     )

@@ -23,9 +23,21 @@ def _benchmark(source: Source) -> Path:
     return inner if inner.is_dir() else source.path
 
 
+def _packed(root: Path) -> Iterator[Path]:
+    """RAR archives of a system, a category or a case, beside which its cases are not unpacked."""
+    for system in cases.SYSTEMS:
+        for depth in ("", "/*", "/*/*"):
+            for archive in sorted(root.glob(f"{system}{depth}.rar")):
+                folder = archive.with_name(archive.name.partition(".")[0])
+                if not any(folder.rglob("metadata.json")):
+                    yield archive
+
+
 def _detect(source: Source) -> bool:
     if not source.path.is_dir():
         return False
+    if next(_packed(_benchmark(source)), None):
+        return True
     first = next(_benchmark(source).glob("*/*/[0-9]*/metadata.json"), None)
     return first is not None and b'"fault_taxonomy"' in Source(first, source.options).head
 
@@ -53,6 +65,14 @@ def _read(source: Source) -> Table:
             source.name,
         )
     root = _benchmark(source)
+    for archive in _packed(root):
+        if source.pick is None or archive.relative_to(root).parts[0].startswith(source.pick):
+            raise Refusal(
+                "these cases are still packed, and a suite without them would be split otherwise",
+                "Unpack each .rar file where it lies (with `unrar x` or `7z x`), so that every case "
+                "is a folder SYSTEM/CATEGORY/N.",
+                str(archive),
+            )
     folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
     if source.pick is not None:
         system = common.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")

@@ -98,7 +98,8 @@ def _read(source: Source) -> Table:
         arms.setdefault((cell.run.mode, cell.run.llm), []).append((path.name, row))
     named = {"/".join(arm): arm for arm in arms}
     choices = {name: common.spellings(*arm) for name, arm in named.items()}
-    rows = arms[named[common.choose(source, choices, "modes and models")]]
+    mode, llm = named[common.choose(source, choices, "modes and models")]
+    rows = arms[mode, llm]
     report = folder / ".." / "report.json"
     notes: tuple[str, ...] = ()
     if report.is_file() and common.read_json(source, report, _Report, _NAME).aborted:
@@ -112,6 +113,8 @@ def _read(source: Source) -> Table:
         planned=sorted({row["id"] for row in everyone}),
         trials=len({row["trial"] for row in everyone}),
         aggregate="mean",
+        model=llm,
+        lost=len(notes),  # At least one, if it was aborted.
         notes=notes,
     )
 

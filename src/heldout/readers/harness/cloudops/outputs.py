@@ -1,7 +1,7 @@
 """What Cloud-OpsBench's agent and scorer leave in SYSTEM/MODEL/.
 
-The agent writes CATEGORY/N/N.json, and the scorer evaluation_CATEGORY_details.json. Neither names
-the system inside the file, so it comes from the path.
+The agent writes CATEGORY/N/N.json, and the scorer evaluation_[v2_]CATEGORY_details.json. The
+system comes from the path.
 """
 
 import json
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
@@ -22,7 +22,12 @@ from heldout.readers.tables.table import Reader, Table
 
 _DETAILS = "evaluation_*_details.json"
 _FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")
-_MOST_BRACES = 1000  # Each is a fresh attempt to parse the rest of the answer.
+_FIRST_NAMES = {"Accuracy @1": "a1", "Accuracy @3": "a3"}
+_FIRST_NAMES |= {f"Partial {title}": f"partial_{name}" for title, name in _FIRST_NAMES.items()}
+_UNTAXED = (
+    "no prediction has a fault_taxonomy. Version 2 of the benchmark grades without it, as "
+    "--oracle fields:fields=fault_object,root_cause does."
+)
 
 
 class _Scored(Struct):
@@ -31,6 +36,19 @@ class _Scored(Struct):
     top_3_predictions: list[Any] | None = None
     metrics: dict[str, float | bool | None] | None = None
     error: str | None = None
+    tool_call_count: int = 0  # Only version 2 has these two.
+    final_answer_step_count: int = 0
+
+    @property
+    def is_hole(self) -> bool:
+        """Version 2 scores the steps of an agent that worked, even if its answer is unreadable."""
+        worked = self.tool_call_count + self.final_answer_step_count
+        return bool(self.error) and not (self.error == "unparsed_final_answer" and worked)
+
+
+class _Summary(Struct):
+    counts: dict[str, int] = {}
+    metrics: dict[str, float] = {}
 
 
 class _Step(Struct):
@@ -42,28 +60,32 @@ class _Step(Struct):
 
 class _Trace(Struct):
     final_answer: Any = None
-    ground_truth: cases.Triple | None = None
+    ground_truth: cases.Triple | UnsetType | None = UNSET
+    system_name: str | None = None
     steps: list[_Step] = []
+
+    @property
+    def is_second(self) -> bool:
+        """The agents of version 2 no longer copy the truth into their files."""
+        return self.system_name is not None and self.ground_truth is UNSET
 
 
 def _predictions(answer: str) -> list[Any] | None:
-    fenced = next(filter(None, (re.search(fence, answer, re.S | re.I) for fence in _FENCES)), None)
-    text = fenced[1] if fenced else answer
-    for brace in list(re.finditer(r"\{", text))[:_MOST_BRACES]:
-        try:
-            found = json.JSONDecoder().raw_decode(text, brace.start())[0].get("top_3_predictions")
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(found, list):
-            return found
-    return None
+    """The scorer takes a code fence or the whole answer. It does not look for JSON in prose."""
+    fenced = next(filter(None, (re.search(fence, answer, re.S) for fence in _FENCES)), None)
+    try:
+        found = json.loads((fenced[1] if fenced else answer).strip())
+    except (ValueError, RecursionError):
+        return None
+    listed = found.get("top_3_predictions") if isinstance(found, dict) else None
+    return listed if isinstance(listed, list) else None
 
 
 def _answer(trace: _Trace) -> str:
     """The answer that the benchmark's scorer would take. Without one, the case has failed."""
     said = [trace.final_answer]
     for step in reversed(trace.steps):
-        said += [step.final_answer, step.raw_model_output]
+        said += [step.final_answer, None if trace.is_second else step.raw_model_output]
     for text in said:
         if (found := _predictions(cells.text_of(text) or "")) is not None:
             return json.dumps({"top_3_predictions": found})
@@ -77,7 +99,7 @@ def _traces(model: Path) -> Iterator[Path]:
 def _traced(source: Source, model: Path, system: str) -> Iterator[common.Placed]:
     for path in sorted(_traces(model)):
         trace = common.read_json(source, path, _Trace, cases.NAME)
-        row = cases.case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth)
+        row = cases.case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None)
         times = [t for step in trace.steps for t in (step.model_latency, step.tool_latency) if t]
         with common.laid_out(cases.NAME, str(path)):
             row |= {"text": _answer(trace), "seconds": sum(times) or None}
@@ -85,7 +107,7 @@ def _traced(source: Source, model: Path, system: str) -> Iterator[common.Placed]
 
 
 def _category(path: Path, scored: _Scored) -> str:
-    if named := re.match(r"evaluation_(.+)_details\.json", path.name):
+    if named := re.match(r"evaluation_(?:v2_)?(.+)_details\.json", path.name):
         return named[1]
     if scored.ground_truth is None or not scored.ground_truth.fault_taxonomy:
         raise Refusal(
@@ -93,7 +115,8 @@ def _category(path: Path, scored: _Scored) -> str:
             "Name the file evaluation_CATEGORY_details.json, as the scorer does.",
             str(path),
         )
-    return scored.ground_truth.fault_taxonomy.partition("_")[0].lower()
+    taxonomy = scored.ground_truth.fault_taxonomy.lower()
+    return "codedefect" if "code_defect" in taxonomy else taxonomy.partition("_")[0]
 
 
 def _scored(source: Source, path: Path, system: str) -> Iterator[common.Placed]:
@@ -102,9 +125,48 @@ def _scored(source: Source, path: Path, system: str) -> Iterator[common.Placed]:
         result = {
             "text": json.dumps({"top_3_predictions": scored.top_3_predictions or []}),
             "scores": scored.metrics or {},
-            "error": f"error: {scored.error}" if scored.error else None,
+            "error": f"error: {scored.error}" if scored.is_hole else None,
         }
         yield f"{path.name} row {number}", cases.case(case_id, scored.ground_truth) | result
+
+
+def _headline(source: Source, files: list[Path]) -> dict[str, float]:
+    """The scorer's summaries, each weighed by its cases. Version 2 counts only those that ran."""
+    sums: dict[str, float] = {}
+    total = 0
+    for file in files:
+        path = file.with_name(file.name.replace("_details.json", "_summary.json"))
+        if path == file or not path.is_file():
+            return {}
+        summary = common.read_json(source, path, _Summary, cases.NAME)
+        total += (count := summary.counts.get("run_cases", summary.counts.get("total_cases", 0)))
+        for title, mean in summary.metrics.items():
+            name = _FIRST_NAMES.get(title, title)
+            sums[name] = sums.get(name, 0) + mean * count
+    return {name: weighed / total for name, weighed in sums.items()} if total else {}
+
+
+def _details(model: Path) -> list[Path]:
+    """A folder that both versions have scored is read by the later."""
+    return sorted(model.glob("evaluation_v2_*_details.json")) or sorted(model.glob(_DETAILS))
+
+
+def _table(
+    source: Source, rows: list[common.Placed], files: list[Path], model: Path, **facts: Any
+) -> Table:
+    second = any("JRA" in row.get("scores", ()) for _, row in rows)
+    answers = [row["text"] for _, row in rows if '"root_cause"' in row["text"]]
+    untaxed = source.options.graded and answers and not any("fault_taxonomy" in a for a in answers)
+    return cases.run_table(
+        source,
+        cases.NAME,
+        rows,
+        headline=_headline(source, files),
+        model=model.name if model.parent.name in cases.SYSTEMS else None,
+        graders={"": f"version {1 + second} of the benchmark's scorer"} if files else {},
+        notes=(_UNTAXED,) if untaxed else (),
+        **facts,
+    )
 
 
 def _is_model(folder: Path) -> bool:
@@ -139,14 +201,14 @@ def _read(source: Source) -> Table:
     path = Path(os.path.abspath(source.path))
     if path.is_file():
         rows = list(_scored(source, source.path, _system(source, path.parent)))
-        return cases.run_table(source, cases.NAME, rows)
+        return _table(source, rows, [source.path], path.parent)
     models = _models(path)
     if models == [path]:
         systems = {_system(source, path): path}
     else:
         name = common.choose(source, {model.name: () for model in models}, "models")
         systems = {model.parent.name: model for model in models if model.name == name}
-    details = [(s, file) for s, model in systems.items() for file in sorted(model.glob(_DETAILS))]
+    details = [(s, file) for s, model in systems.items() for file in _details(model)]
     if details:
         rows = [row for system, file in details for row in _scored(source, file, system)]
     else:
@@ -157,17 +219,21 @@ def _read(source: Source) -> Table:
         for case in model.glob("*/[0-9]*/")
         if case.name.isdigit()
     ]
-    return cases.run_table(source, cases.NAME, rows, planned=started)
+    return _table(
+        source, rows, [file for _, file in details], min(systems.values()), planned=started
+    )
 
 
 def _detect(source: Source) -> bool:
     if source.path.is_dir():
         return bool(_models(Path(os.path.abspath(source.path))))
-    if not source.head.startswith(b"[") or b'"top_3_predictions"' not in source.head:
+    if not source.head.startswith(b"[") or b'"case_name"' not in source.head:
         return False
     rows = source.document
     first = rows[0] if isinstance(rows, list) and rows else None
-    return isinstance(first, dict) and {"case_name", "metrics"} <= first.keys()
+    if not isinstance(first, dict) or "case_name" not in first:
+        return False
+    return "agent_path" in first or ("metrics" in first and b'"top_3_predictions"' in source.head)
 
 
 READER = Reader(cases.NAME, _detect, _read, picks=True)

@@ -9,12 +9,18 @@ from typing import Any
 from msgspec import Struct, field
 
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import common, grading
 from heldout.readers.harness.lm_eval.samples import NAME
 
 _TIME = r"(\d{4}-\d\d-\d\dT[\d.-]*\d)"
 _SAMPLES = re.compile(rf"samples_(.+)_{_TIME}\.jsonl(?:\.gz)?")
+_OF_THE_TOTAL = {"metric", "aggregation", "higher_is_better"}
 _RESULTS = re.compile(rf".*_{_TIME}\.json(?:\.gz)?")
+
+
+def _entry(entries: Any, key: str, name: str) -> dict[str, Any]:
+    listed = entries if isinstance(entries, list) else ()
+    return next((each for each in listed if isinstance(each, dict) and each.get(key) == name), {})
 
 
 class Count(Struct):
@@ -27,6 +33,35 @@ class Results(Struct):
     group_subtasks: dict[str, list[str]] = {}
     higher_is_better: dict[str, dict[str, bool | None]] = {}
     counts: dict[str, Count] = field(name="n-samples", default_factory=dict)
+    versions: dict[str, Any] = {}
+    configs: dict[str, dict[str, Any]] = {}
+    config: dict[str, Any] = {}
+    model_name: str | None = None
+
+    @property
+    def model(self) -> str | None:
+        kind = self.config.get("model")
+        return self.model_name or (kind if isinstance(kind, str) else None)
+
+    def version(self, task: str) -> str | None:
+        version = self.versions.get(task)
+        if version in (None, "N/A", "Yaml"):  # What lm-eval writes for a task that states none.
+            return None
+        return grading.described(version).removesuffix(".0")
+
+    def grader(self, task: str, metric: str) -> str | None:
+        """How METRIC,FILTER is scored. The prompt and the examples belong to the system."""
+        config = self.configs.get(task)
+        if not config:
+            return None
+        name, _, way = metric.partition(",")
+        options = _entry(config.get("metric_list"), "metric", name)
+        steps = _entry(config.get("filter_list"), "name", way).get("filter")
+        return grading.described(
+            {key: options[key] for key in options.keys() - _OF_THE_TOTAL}
+            | {"filter": None if steps == [{"function": "take_first"}] else steps}
+            | {"process_results": config.get("process_results")}
+        )
 
     def filters(self, task: str) -> list[str]:
         keys = self.results.get(task, ())

@@ -160,25 +160,48 @@ def _metrics(choice: _Choice) -> dict[str, str]:
     return {name.partition(",")[0] if alone else name: name for name in every}
 
 
-def _shortfall(results: Results, choice: _Choice) -> tuple[str | None, bool]:
-    """Why the rows do not cover the dataset, and whether some that were run are missing."""
+def _shortfall(results: Results, choice: _Choice) -> tuple[str | None, int]:
+    """Why the rows do not cover the dataset, and how many that were run are missing."""
     if choice.pooled and results.group_subtasks.get(choice.label):
         for task in sorted(results.members(choice.label) - choice.tasks.keys()):
-            return f"it has no samples of the task {quoted(task)}", True
+            return f"it has no samples of the task {quoted(task)}", results.counts.get(
+                task, folders.Count()
+            ).effective or 1
     limited = None
     for task, found in choice.tasks.items():
         count, have = results.counts.get(task, folders.Count()), len(found.rows)
-        if have < (count.effective or 0):
-            return f"it has {have:,} of the {count.effective:,} documents that were run", True
+        if have < (run := count.effective or 0):
+            return f"it has {have:,} of the {run:,} documents that were run", run - have
         whole = max(count.original or 0, max(found.rows, default=-1) + 1)
         if have < whole:
             limited = f"it covers {have:,} of {whole:,} documents"
-    return limited, False
+    return limited, 0
+
+
+def _words(source: Source) -> Iterator[str]:
+    """A colon or a slash parts words too, unless it is in the name of a task or a group."""
+    runs = _evaluations(source)
+    for part in filter(None, map(str.strip, (source.pick or "").split(","))):
+        if any(_members(run, part) for run in runs):
+            yield part
+        else:
+            yield from filter(None, map(str.strip, re.split("/|(?<!:):(?!:)", part)))
+
+
+def _graders(results: Results, choice: _Choice, metrics: dict[str, str]) -> dict[str, str]:
+    used = {
+        name: {
+            results.grader(task, full)
+            for task, found in choice.tasks.items()
+            if full in found.metrics
+        }
+        for name, full in metrics.items()
+    }
+    return {n: "; ".join(sorted(filter(None, found))) for n, found in used.items() if any(found)}
 
 
 def _read(source: Source) -> Table:
-    words = [word.strip() for word in re.split("[,/:]", source.pick or "") if word.strip()]
-    run, words = _evaluation(source, words)
+    run, words = _evaluation(source, list(_words(source)))
     choice = _choose(source, run, words)
     _refuse_corpus_metric(source, choice.tasks)
     results, metrics = run.results, _metrics(choice)
@@ -202,6 +225,10 @@ def _read(source: Source) -> Table:
         metrics={name: f"scores.{full}" for name, full in metrics.items()},
         headline={name: reported[full] for name, full in spellings.items() if full in reported},
         lower_is_better=frozenset(name for name in spellings if name.partition(",")[0] in lower),
+        model=results.model,
+        graders=_graders(results, choice, metrics),
+        tasks={task: version for task in choice.tasks if (version := results.version(task))},
+        lost=lost,
         partial=partial,
         positional=any(unchecked),
         notes=(f"samples are missing: {partial}.",) if lost else (),

@@ -1,11 +1,13 @@
 """From promptfoo's rows, however they were saved, to one arm's table with ids and trials."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
+from heldout.model import phrases
 from heldout.readers.files.jsontext import embedded
 from heldout.readers.files.source import Source
 from heldout.readers.harness import common
@@ -23,6 +25,14 @@ class Arm(NamedTuple):
     prompt: str
 
 
+class Totals(NamedTuple):
+    """What promptfoo counted for one arm. `score` is a sum."""
+
+    runs: int
+    passed: int
+    score: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
     """One arm's go at one test. Each repeat of a test has a `position` of its own."""
@@ -34,6 +44,7 @@ class Attempt:
     variables: Mapping[str, Any]
     result: Record
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    judges: frozenset[tuple[str, str]] = frozenset()
 
     @cached_property
     def given(self) -> dict[str, str]:
@@ -102,8 +113,34 @@ def _record(attempt: Attempt, case: str, trial: int) -> Record:
     }
 
 
+def _headline(rows: list[Record], totals: Totals | None) -> dict[str, float]:
+    """promptfoo's named figures leave out errors, and its two own count them as 0."""
+    named = common.means(row["scores"] for row in rows)
+    headline = {name: mean for name, mean in named.items() if name not in ("success", "score")}
+    if totals and totals.runs:
+        headline["success"] = totals.passed / totals.runs
+        if totals.score is not None and all(row["scores"]["score"] is not None for row in rows):
+            headline["score"] = totals.score / totals.runs
+    return headline
+
+
+def _notes(rows: list[Record]) -> Iterator[str]:
+    if broken := sum(row["scores"]["score"] is None and not row["error"] for row in rows):
+        yield (
+            f"a grader broke on {phrases.count(broken, 'test')}. promptfoo counts that as a "
+            "failure; here the scores that rest on it are ungraded."
+        )
+
+
 def table(
-    source: Source, attempts: Sequence[Attempt], *, repeat: int | None = None, **facts: Any
+    source: Source,
+    attempts: Sequence[Attempt],
+    *,
+    repeat: int | None = None,
+    totals: Mapping[int, Totals] | None = None,
+    meant: int = 0,
+    notes: tuple[str, ...] = (),
+    **facts: Any,
 ) -> Table:
     arm = _pick(source, attempts)
     ids, positional = _ids(attempts)
@@ -121,13 +158,20 @@ def table(
     # Tests that are written twice, or that cannot be told apart, do not have the stated number.
     most = max(map(len, trials.values()), default=0)
     stated = repeat and not positional and 1 < repeat < common.MAX_TRIALS and most <= repeat
-    named = common.means(row["scores"] for _, row in rows)
+    named = sum(repeat if repeat and stated else len(runs) for runs in trials.values())
+    records, counted = [row for _, row in rows], (totals or {}).get(arm.number) if arm else None
+    judges = sorted({judge for a in attempts if arm in (None, a.arm) for judge in a.judges})
+    by_metric = groupby(judges, key=lambda judge: judge[0])
     return common.build(
         source,
         NAME,
         rows,
         default_metric="success",
-        headline={name: mean for name, mean in named.items() if name not in ("success", "score")},
+        headline=_headline(records, counted),
+        model=arm.provider or None if arm else None,
+        graders={metric: ", ".join(model for _, model in used) for metric, used in by_metric},
+        lost=max(0, max(meant, counted.runs if counted else 0) - named),
+        notes=(*notes, *_notes(records)),
         planned=list(trials),
         trials=repeat if stated else None,
         positional=positional,

@@ -1,18 +1,20 @@
 """promptfoo's JSON output, and its JSONL, which has the same rows without the header."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct, field
 
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.harness.promptfoo import attempts
+from heldout.readers.harness import common, grading
+from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
 from heldout.readers.plain import json_lines
-from heldout.readers.tables import cells
-from heldout.readers.tables.table import Reader, Table
+from heldout.readers.tables import cells, names
+from heldout.readers.tables.table import Reader, Record, Table
 
 _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 
@@ -20,18 +22,17 @@ _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it 
 class _Named(Struct):
     id: str | None = None
     label: str | None = None
+    display: str | None = None  # A prompt's label in older versions.
 
 
-class _Assertion(Struct):
-    type: str = ""
-    value: Any = None
-
-
-class _Test(Struct):
+class _Test(Struct, rename="camel"):
     description: str | int | None = None
     vars: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
-    assertions: list[_Assertion] | None = field(name="assert", default=None)
+    assertions: list[Record] | None = field(name="assert", default=None)
+    options: Record | None = None
+    threshold: Any = None
+    assert_scoring_function: Any = None
 
 
 class _Tokens(Struct):
@@ -46,15 +47,10 @@ class _Response(Struct, rename="camel"):
     cached: bool | None = None
 
 
-class _Grading(Struct, rename="camel"):
-    metadata: dict[str, Any] | None = None
-    component_results: "list[_Grading | None] | None" = None
-
-
 class _Row(Struct, rename="camel"):
     success: bool
-    provider: _Named
     prompt: _Named
+    provider: _Named = field(default_factory=_Named)
     score: float | None = None
     named_scores: dict[str, float | None] | None = None
     prompt_idx: int | None = None
@@ -62,19 +58,51 @@ class _Row(Struct, rename="camel"):
     vars: dict[str, Any] | None = None
     test_case: _Test = field(default_factory=_Test)
     response: _Response | None = None
-    grading_result: _Grading | None = None
+    grading_result: checks.Grading | None = None
     error: str | None = None
     failure_reason: int | None = None
     cost: float | None = None
     latency_ms: float | None = None
 
 
+class _Totals(Struct, rename="camel"):
+    score: float | None = None
+    test_pass_count: int = 0
+    test_fail_count: int = 0
+    test_error_count: int = 0
+
+
+class _Column(Struct):
+    label: str | None = None
+    display: str | None = None
+    provider: Any = None
+    metrics: _Totals | None = None
+
+
+class _Head(Struct):
+    prompts: list[_Column | str] = []
+
+
+class _Grid(Struct):
+    head: _Head
+
+
+class _Stats(Struct):
+    successes: int = 0
+    failures: int = 0
+    errors: int = 0
+
+
 class _Results(Struct):
     results: list[_Row]
+    prompts: list[_Column] = []
+    table: _Grid | None = None  # Version 2 has the columns here.
+    stats: _Stats = field(default_factory=_Stats)
 
 
-class _Config(Struct):
+class _Config(Struct, rename="camel"):
     tests: Any = None
+    default_test: Any = None
 
 
 class _Output(Struct, rename="camel"):
@@ -88,18 +116,11 @@ def _expected(test: _Test, variables: Mapping[str, Any]) -> str | None:
 
     promptfoo's own rendering of it is missing from the rows that errored.
     """
-    values = [check.value for check in test.assertions or () if check.type == "equals"]
+    values = [c.get("value") for c in test.assertions or () if c.get("type") == "equals"]
     text = cells.text_of(values[0]) if len(values) == 1 else None
     if variable := re.fullmatch(r"\{\{\s*(\w+)\s*\}\}", text or ""):
         text = cells.text_of(variables.get(variable[1]))
     return None if not text or re.search(r"\{[{%]|^(file://|package:)", text) else text
-
-
-def _grader_failed(grading: _Grading | None) -> bool:
-    if grading is None:
-        return False
-    failed = bool((grading.metadata or {}).get("graderError"))
-    return failed or any(map(_grader_failed, grading.component_results or ()))
 
 
 def _crashed(row: _Row) -> bool:
@@ -108,18 +129,30 @@ def _crashed(row: _Row) -> bool:
     return row.failure_reason == _ERROR
 
 
-def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int]) -> Attempt:
+def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: Record) -> Attempt:
     test, response = row.test_case, row.response or _Response()
     used = response.token_usage or _Tokens()
     variables = test.vars or row.vars or {}
-    pair = (row.provider.label or row.provider.id or "", row.prompt.label or "")
+    pair = (
+        row.provider.label or row.provider.id or "",
+        row.prompt.label or row.prompt.display or "",
+    )
     number = arms.setdefault(pair, len(arms)) if row.prompt_idx is None else row.prompt_idx
     scores = attempts.scores(row.success, row.score, row.named_scores or {})
+    verdict = {"threshold": test.threshold, "scoring": test.assert_scoring_function}
+    options = defaults | (test.options or {})
+    ran = row.grading_result.leaves() if row.grading_result else []
+    # Version 2 has no test in its rows, only the assertions that ran.
+    assertions = (test.assertions or [c.assertion for c in ran if c.assertion]) if ran else []
+    sound = checks.sound(
+        scores, row.grading_result, response.output, threshold=any(verdict.values())
+    )
     result = {
+        names.GRADER: grading.by_metric(checks.graders(assertions, options, verdict)),
         "expected": _expected(test, variables),
         "text": cells.text_of(response.output),
         "error": f"error: {row.error or 'no message'}" if _crashed(row) else None,
-        "scores": dict.fromkeys(scores) if _grader_failed(row.grading_result) else scores,
+        "scores": sound,
         "tokens": used.total or (used.prompt or 0) + (used.completion or 0) or None,
         # What a reply from the cache cost, and how long it took, say nothing about the system.
         "cost": None if response.cached else row.cost,
@@ -127,24 +160,71 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int]) -> Attempt
     }
     return Attempt(
         place=place,
-        position=place if row.test_idx is None else row.test_idx,
+        position=-1 if row.test_idx is None else row.test_idx,
         arm=Arm(number, *pair),
         description=cells.text_of(test.description),
         variables=variables,
         metadata=test.metadata or {},
         result=result,
+        judges=frozenset(checks.judges(assertions, options)),
     )
 
 
-def _partial(output: _Output, found: list[Attempt], repeat: int) -> str | None:
+def _placed(found: Iterable[Attempt]) -> Iterator[Attempt]:
+    """Older rows do not say which test they belong to, so the arms' are matched by variables."""
+    seen: Counter[tuple[int, str]] = Counter()
+    positions: dict[tuple[str, int], int] = {}
+    for attempt in found:
+        if attempt.position >= 0:
+            yield attempt
+            continue
+        test = common.digest(attempt.given)
+        seen[attempt.arm.number, test] += 1
+        key = (test, seen[attempt.arm.number, test])
+        yield replace(attempt, position=positions.setdefault(key, len(positions) + 1))
+
+
+def _totals(results: _Results, found: list[Attempt]) -> dict[int, attempts.Totals]:
+    """promptfoo's own counts for each arm, by its number."""
+    arms = {attempt.arm for attempt in found}
+    listed = results.prompts or (results.table.head.prompts if results.table else [])
+    columns = {n: column for n, column in enumerate(listed) if isinstance(column, _Column)}
+    totals = {}
+    for arm in arms:
+        fitting = [
+            column.metrics
+            for n, column in columns.items()
+            if (
+                n == arm.number
+                if results.results[0].prompt_idx is not None
+                else (column.label or column.display) == arm.prompt
+                and column.provider in (None, arm.provider)
+            )
+        ]
+        stats = results.stats
+        if len(fitting) == 1 and (own := fitting[0]):
+            runs = own.test_pass_count + own.test_fail_count + own.test_error_count
+            totals[arm.number] = attempts.Totals(runs, own.test_pass_count, own.score)
+        elif len(arms) == 1 and len(listed) <= 1:
+            runs = stats.successes + stats.failures + stats.errors
+            totals[arm.number] = attempts.Totals(runs, stats.successes, None)
+    return totals
+
+
+def _shortfall(output: _Output, found: list[Attempt], repeat: int) -> tuple[str | None, int]:
+    """Why the rows do not cover the tests, and how many runs it meant to make, if it says."""
     for option, value in (output.runtime_options or {}).items():
         if re.match(r"filter(?!Providers|Targets|Prompts)", option) and value:
-            return "it was run with a filter on its tests"
+            return "it was run with a filter on its tests", 0
     tests = output.config.tests if output.config else None
     ran = len({attempt.position for attempt in found})
-    if isinstance(tests, list) and ran < len(tests) * repeat:
-        return f"it covers {ran:,} of {len(tests) * repeat:,} test runs"
-    return None
+    if isinstance(tests, list) and ran < (planned := len(tests) * repeat):
+        # Without its options, a file does not say whether a filter was the cause.
+        return (
+            f"it covers {ran:,} of {planned:,} test runs",
+            planned if output.runtime_options else 0,
+        )
+    return None, 0
 
 
 def _is_row(value: object) -> bool:
@@ -158,8 +238,17 @@ def _is_row(value: object) -> bool:
 def _is_output(document: object) -> bool:
     if isinstance(document, list):  # The rows alone, as `jq .results.results` gives them.
         return bool(document) and _is_row(document[0])
-    inner = document.get("results") if isinstance(document, dict) else None
-    return isinstance(inner, dict) and {"version", "results", "stats"} <= inner.keys()
+    return _is_summary(document) or (
+        isinstance(document, dict) and _is_summary(document.get("results"), alone=False)
+    )
+
+
+def _is_summary(value: object, *, alone: bool = True) -> bool:
+    """What `promptfoo.evaluate` returns, and an output file holds under `results`."""
+    if not isinstance(value, dict) or not {"version", "results", "stats"} <= value.keys():
+        return False
+    rows = value["results"]
+    return not alone or (isinstance(rows, list) and bool(rows) and _is_row(rows[0]))
 
 
 def _read(source: Source) -> Table:
@@ -167,20 +256,31 @@ def _read(source: Source) -> Table:
     with common.laid_out(NAME, source.name):
         if _is_row(source.first_record):
             found = [
-                _attempt(common.typed(row, _Row, NAME, f"{source.name} line {line}"), line, arms)
+                _attempt(
+                    common.typed(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
+                )
                 for rows, lines in json_lines.batches(source)
                 for row, line in zip(rows, lines, strict=True)
             ]
-            return attempts.table(source, found)
+            return attempts.table(source, list(_placed(found)))
         document = source.document
         if isinstance(document, list):
             document = {"results": {"results": document}}
+        elif _is_summary(document):
+            document = {"results": document}
         output = common.typed(document, _Output, NAME, source.name)
-        found = [_attempt(row, n, arms) for n, row in enumerate(output.results.results, 1)]
+        default = output.config and output.config.default_test
+        options = default.get("options") if isinstance(default, dict) else None
+        defaults = options if isinstance(options, dict) else {}
+        numbered = enumerate(output.results.results, 1)
+        found = list(_placed(_attempt(row, n, arms, defaults) for n, row in numbered))
         repeat = (output.runtime_options or {}).get("repeat")
         repeat = repeat if isinstance(repeat, int) else 1
-        partial = _partial(output, found, repeat)
-        return attempts.table(source, found, repeat=repeat, unit="result", partial=partial)
+        partial, meant = _shortfall(output, found, repeat)
+        totals = _totals(output.results, found)
+        return attempts.table(
+            source, found, repeat=repeat, totals=totals, meant=meant, unit="result", partial=partial
+        )
 
 
 READER = Reader(

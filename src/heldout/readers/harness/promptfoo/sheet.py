@@ -7,7 +7,7 @@ from itertools import islice
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import common
-from heldout.readers.harness.promptfoo import attempts
+from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
 from heldout.readers.plain import delimited
 from heldout.readers.tables import cells
@@ -17,6 +17,7 @@ _STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
 _ROUNDED = "scores have two decimals, as in any CSV of promptfoo's. Its JSON has them in full."
 # pandas tells repeated headers apart as Status.1, Status.2 and so on.
 _RENUMBERED = re.compile(r"^(Status|Score|Grader Reason|Metric: .*\D)\.[1-9][0-9]*$")
+_PACKED = re.compile(r"\[(PASS|FAIL|ERROR)\] \((-?[0-9.]+)((?:, [^\n]+?: -?[0-9.]+)*)\)(.*)", re.S)
 
 Row = list[str]
 
@@ -61,17 +62,88 @@ def _result(titles: Row, block: Row, where: str) -> Record | None:
         )
     if not status:
         return None
-    score, named = None, {}
+    score, named, reason = None, {}, ""
     for title, cell in zip(titles[2:], block[2:], strict=True):
         if cells.normal_name(title) == "score":
             score = _number(cell, where)
         elif metric := re.fullmatch(r"metric:\s*(.+)", title.strip(), re.I):
             named[metric[1]] = _number(cell, where)
+        elif cells.normal_name(title) == cells.normal_name("Grader Reason"):
+            reason = cell
+    return _outcome(status, score, named, block[0], reason)
+
+
+def _outcome(status: str, score: float | None, named: Record, text: str, reason: str) -> Record:
+    scores = attempts.scores(_STATUS[status], score, named)
+    check = checks.Grading(passed=status != "FAIL", reason=reason, assertion={"value": reason})
     return {
-        "text": None if status == "ERROR" else block[0],
+        "text": None if status == "ERROR" else text,
         "error": "error: the CSV has no message" if status == "ERROR" else None,
-        "scores": attempts.scores(_STATUS[status], score, named),
+        "scores": checks.sound(scores, check, text, threshold=False),
     }
+
+
+def _packed(cell: str, where: str) -> Record | None:
+    """Older versions write a whole result in one cell."""
+    if not cell.strip():
+        return None
+    if not (parts := _PACKED.fullmatch(cell.replace("\r\n", "\n"))):
+        raise Refusal(
+            f"{quoted(cell)} does not start with [PASS], [FAIL] or [ERROR] and a score",
+            "Export the results again.",
+            where,
+        )
+    status, score, pairs, rest = parts.groups()
+    named = {n: _number(v, where) for n, v in re.findall(r", (.+?): (-?[0-9.]+)(?=,|$)", pairs)}
+    text, *reason = re.split(r"\s*\n\s*(?:Pass|Fail) Reason: ", rest, maxsplit=1)
+    return _outcome(status, _number(score, where), named, text.strip(), "".join(reason))
+
+
+def _packed_arms(header: Row, first: Row) -> dict[int, Arm]:
+    columns = [n for n, cell in enumerate(first[: len(header)]) if _PACKED.match(cell)]
+    titles = {n: re.fullmatch(r"\[(.*?)\] (.*)", header[n], re.S) for n in columns}
+    return {
+        n: Arm(number, *(title.groups() if title else ("", header[n])))
+        for number, (n, title) in enumerate(titles.items())
+    }
+
+
+def _older(source: Source) -> Iterator[Attempt]:
+    lines = iter(delimited.rows(source))
+    header = next(lines)[1]
+    arms: dict[int, Arm] = {}
+    for position, (line, row) in enumerate(lines):
+        where = f"{source.name} line {line}"
+        _require_whole(row, header, where)
+        arms = arms or _packed_arms(header, row)
+        variables = {title.strip(): row[n] for n, title in enumerate(header) if n not in arms}
+        description = variables.pop("Description", None)
+        for column, arm in arms.items():
+            if result := _packed(row[column], where):
+                yield Attempt(
+                    place=line,
+                    position=position,
+                    arm=arm,
+                    description=description,
+                    variables=variables,
+                    result=result,
+                )
+
+
+def _is_older(source: Source) -> bool:
+    if not re.search(rb"\[(PASS|FAIL|ERROR)\] \(", source.head):
+        return False
+    opening = [row for _, row in islice(delimited.rows(source), 2)]
+    return len(opening) == 2 and bool(_packed_arms(*opening))
+
+
+def _require_whole(row: Row, header: Row, where: str) -> None:
+    if len(row) < len(header) or any(row[len(header) :]):
+        raise Refusal(
+            f"this row has {len(row)} cells, but the header has {len(header)}",
+            "If the file was cut off, copy it again.",
+            where,
+        )
 
 
 def _attempts(source: Source) -> Iterator[Attempt]:
@@ -88,12 +160,7 @@ def _attempts(source: Source) -> Iterator[Attempt]:
     described = header[0].strip().casefold() == "description"
     for position, (line, written) in enumerate(lines):
         where = f"{source.name} line {line}"
-        if len(written) < len(header) or any(written[len(header) :]):
-            raise Refusal(
-                f"this row has {len(written)} cells, but the header has {len(header)}",
-                "If the file was cut off, copy it again.",
-                where,
-            )
+        _require_whole(written, header, where)
         row = [_unguarded(cell) for cell in written]
         variables = {header[n].strip(): row[n] for n in range(described, starts[0])}
         for (start, arm), end in zip(arms.items(), starts[1:], strict=True):
@@ -110,17 +177,17 @@ def _attempts(source: Source) -> Iterator[Attempt]:
 
 def _read(source: Source) -> Table:
     with common.laid_out(NAME, source.name):
-        found = list(_attempts(source))
+        found = list(_older(source) if _is_older(source) else _attempts(source))
         given = {score for attempt in found for score in attempt.result["scores"].values()}
         exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}
         return attempts.table(source, found, notes=() if exact else (_ROUNDED,))
 
 
 def _detect(source: Source) -> bool:
-    if source.head.startswith((b"{", b"<", b"PK\x03")):
+    if source.head.startswith((b"{", b"[{", b"[\n", b"<", b"PK\x03")):
         return False
     likely = re.search(rb"(?i)status\W{1,6}score|Grader Reason", source.head)
-    return bool(likely and _header(iter(delimited.rows(source))))
+    return bool(likely and _header(iter(delimited.rows(source)))) or _is_older(source)
 
 
 READER = Reader(NAME, _detect, _read, picks=True)
