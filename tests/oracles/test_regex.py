@@ -20,7 +20,7 @@ COMPILED = READY + "print(0, flush=True)\nsys.stdin.readline()\n"
 # whether any process that it started is still there.
 WATCHED = """
 import signal, subprocess, sys
-from heldout import cli, progress
+from heldout import cli
 from heldout.oracles import regex
 
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -141,7 +141,11 @@ def test_opensre_modes_and_models_are_picked_by_name():
     with pytest.raises(heldout.Refusal, match="'llm_alone/small', 'opensre\\+llm/small'"):
         heldout.compare("run#small", "run#small")
     write("run/report.json", {"aborted": True})
-    assert "aborted" in str(heldout.compare("run#llm_alone", "run#opensre+llm").warnings)
+    with pytest.raises(heldout.Refusal, match="both runs are unfinished.*--cases"):
+        heldout.compare("run#llm_alone", "run#opensre+llm")
+    report = heldout.compare("run#llm_alone", "run#opensre+llm", cases=checkout())
+    assert "aborted" in str(report.warnings)
+    assert report.outcomes.candidate.absent == 6
 
 
 @pytest.mark.parametrize("kind", ["checkout", "details", "opensre", "raw"])

@@ -110,7 +110,9 @@ def test_positions_without_hashes_are_pointed_out():
 
 def test_lost_samples_are_pointed_out(cli):
     run = edited(lambda rows: rows[:30])
-    assert "30 of the 40" in str(heldout.compare(run, run, metric="acc").warnings)
+    assert "30 of the 40" in str(heldout.compare(run, CANDIDATE, metric="acc").warnings)
+    with pytest.raises(heldout.Refusal, match="both runs are unfinished or cut off"):
+        heldout.compare(run, run, metric="acc")
     assert "cannot serve as the suite" in cli("split", f"{run}#toy_mc").err
 
 
@@ -120,10 +122,10 @@ def test_a_repeated_row_is_refused():
 
 
 def test_directions_and_corpus_metrics(cli):
-    more = {"metrics": ["acc", "bleu", "perplexity"], "bleu": ["a", "b"], "perplexity": -2.5}
+    more = {"metrics": ["acc", "ter", "perplexity"], "ter": ["a", "b"], "perplexity": -2.5}
     directions = {"higher_is_better": {"toy_mc": {"acc": False, "perplexity": False}}}
     run = edited(lambda rows: [row | more for row in rows], directions) + "#toy_mc"
     shown = cli("show", run, "--format", "json").json["metrics"]
     assert {m["name"]: m["lower_is_better"] for m in shown} == {"acc": True, "loglikelihood": False}
     with pytest.raises(heldout.Refusal, match="over a whole task"):
-        heldout.compare(run, run, metric="bleu")
+        heldout.compare(run, run, metric="ter")

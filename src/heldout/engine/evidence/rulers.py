@@ -13,6 +13,7 @@ from heldout.engine.evidence.pairing import CASE, Arm, Pairing
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
+from heldout.readers import Run
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Table
 
@@ -148,13 +149,36 @@ def _graders(arm: Arm, metric: str) -> pl.DataFrame:
     return rows.group_by(CASE).agg(pl.col("id").first(), pl.col("by").unique(), rows=pl.len())
 
 
+def _named_by(column: str) -> tuple[str | None, bool]:
+    """The kind of ruler that a column surely names, and whether it may name one at all."""
+    name = cells.normal_name(names.bare(column).replace(".", "_"))
+    kind = next((kind for kind, naming in _NAMING.items() if naming.fullmatch(name)), None)
+    return kind, column != names.GRADER and bool(kind or _MAY_NAME.fullmatch(name))
+
+
+def names_ruler(column: str) -> bool:
+    """Whether the rulers are compared by this column of a plain table."""
+    return _named_by(column)[1]
+
+
+def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
+    """One run's grader of a metric and its task version, as far as its file says."""
+    table = run.table
+    grader = _of(table.graders, metric or "", table)
+    found = {
+        "grader": [grader] if grader else [],
+        "task": [f"{task} {version}" for task, version in sorted(table.tasks.items())],
+    }
+    for column in run.rows:
+        if kind := _named_by(column.name)[0]:
+            found[kind] = found[kind] or sorted(cells.as_ids(column).drop_nulls().unique())
+    return ", ".join(found["grader"]) or None, ", ".join(found["task"]) or None
+
+
 def _in_columns(baseline: Arm, candidate: Arm) -> Iterator[tuple[str, str, str, str]]:
     """What plain tables say of their graders and versions, on the cases that both have."""
-    for column in baseline.rows.columns:
-        name = cells.normal_name(names.bare(column).replace(".", "_"))
-        kind = next((kind for kind, naming in _NAMING.items() if naming.fullmatch(name)), None)
-        if kind is None and not _MAY_NAME.fullmatch(name):
-            continue
+    for column in filter(names_ruler, baseline.rows.columns):
+        kind = _named_by(column)[0]
         other = names.find(candidate.rows.columns, column)
         if other is None or (kind is None and cells.is_numeric(baseline.rows[column])):
             continue

@@ -135,6 +135,8 @@ def build(source: Source, format: str, placed: Iterable[Placed], **facts: Any) -
         if source.options.id_field != names.POSITION:  # Failed or slow cases tend to come last.
             placed = sorted(placed, key=lambda pair: str(pair[1]["id"]))
         facts |= {"headline": {}}
+    if facts.get("lost") and not facts.get("partial"):
+        facts["partial"] = "it lacks some of the cases that it meant to run"
     with laid_out(format, source.name):
         table = TableBuilder(source.name, source.options).extend(placed).table(format, **facts)
     if table.metrics is not None:

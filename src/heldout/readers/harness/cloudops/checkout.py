@@ -69,8 +69,8 @@ def _read(source: Source) -> Table:
         if source.pick is None or archive.relative_to(root).parts[0].startswith(source.pick):
             raise Refusal(
                 "these cases are still packed, and a suite without them would be split otherwise",
-                "Unpack each .rar file where it lies (with `unrar x` or `7z x`), so that every case "
-                "is a folder SYSTEM/CATEGORY/N.",
+                "Unpack each .rar file where it lies (with `unrar x` or `7z x`), so that every "
+                "case is a folder SYSTEM/CATEGORY/N.",
                 str(archive),
             )
     folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())

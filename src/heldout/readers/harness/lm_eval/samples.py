@@ -34,13 +34,14 @@ class _Sample(Struct):
 class Samples:
     """`rows` is by doc_id, and scores are named METRIC,FILTER.
 
-    `corpus_metrics`, such as BLEU, exist only for the task as a whole.
+    `corpus` has the metrics, such as BLEU, that exist only for the task as a whole: by metric and
+    filter, what each document adds to it.
     """
 
     rows: dict[int, Record] = field(default_factory=dict)
     lines: dict[int, int] = field(default_factory=dict)
     metrics: set[str] = field(default_factory=set)
-    corpus_metrics: set[str] = field(default_factory=set)
+    corpus: dict[str, dict[str, dict[int, Any]]] = field(default_factory=dict)
 
     def own_ids(self) -> list[str] | None:
         """The documents' own ids, if they have any."""
@@ -78,12 +79,22 @@ def _document(sample: _Sample) -> Record:
     }
 
 
+def _shown(sample: _Sample) -> Record:
+    """A choice is the continuation of one request. A filtered reply is the answer that counted."""
+    replies = sample.filtered_resps if isinstance(sample.filtered_resps, list) else []
+    if replies and isinstance(replies[0], str):
+        return {"answer": replies[0]}
+    requests = sample.arguments.values() if isinstance(sample.arguments, dict) else ()
+    choices = [str(each.get("arg_1")).strip() for each in requests if isinstance(each, dict)]
+    return {"choices": choices} if len(set(choices)) > 1 else {}
+
+
 def _add_scores(found: Samples, sample: _Sample, record: Record, way: str) -> None:
     listed = sample.metrics or [key for key in record if key not in _Sample.__struct_fields__]
     for metric in listed:
         value = record.get(metric)
         if isinstance(value, list | dict):
-            found.corpus_metrics.add(metric)
+            found.corpus.setdefault(metric, {}).setdefault(way, {})[sample.doc_id] = value
             continue
         # What a document holds under `perplexity` is its log-likelihood, where higher is better.
         name = f"{'loglikelihood' if metric == 'perplexity' else metric},{way}"
@@ -113,5 +124,9 @@ def read(source: Source, filters: list[str]) -> Samples:
             seen.add((sample.doc_id, way))
             if not nth:
                 found.rows[sample.doc_id], found.lines[sample.doc_id] = _document(sample), line
+                if source.options.keep_text and (shown := _shown(sample)):
+                    found.rows[sample.doc_id][names.SHOWN] = shown
+            elif (first := found.rows[sample.doc_id].get(names.SHOWN)) and first != _shown(sample):
+                del found.rows[sample.doc_id][names.SHOWN]  # The filters disagree on the answer.
             _add_scores(found, sample, record, way)
     return found

@@ -8,13 +8,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import product
 
+from heldout.model.asked import corpus_name
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.lm_eval import folders, samples
 from heldout.readers.harness.lm_eval.folders import Evaluation, Results
 from heldout.readers.harness.lm_eval.samples import NAME, Samples
+from heldout.readers.tables import cells
 from heldout.readers.tables.table import Reader, Table
 
 Tasks = dict[str, Samples]
@@ -84,7 +87,7 @@ def _load(source: Source, run: Evaluation, task: str) -> Samples:
 
 
 def _filters(found: Samples) -> set[str]:
-    return {name.partition(",")[2] for name in found.metrics}
+    return {name.partition(",")[2] for name in found.metrics}.union(*found.corpus.values())
 
 
 def _filter(source: Source, run: Evaluation, tasks: Tasks, words: list[str]) -> str | None:
@@ -108,19 +111,41 @@ def _having(source: Source, tasks: Tasks, way: str | None) -> Tasks:
     scored = {
         task: found
         for task, found in tasks.items()
-        if any(wanted in (name, name.partition(",")[0]) for name in found.metrics)
+        if wanted in found.corpus or any(wanted in (n, n.partition(",")[0]) for n in found.metrics)
     }
     return scored or tasks
 
 
-def _refuse_corpus_metric(source: Source, tasks: Tasks) -> None:
-    wanted = source.options.metric or ""
-    if any(wanted.partition(",")[0] in found.corpus_metrics for found in tasks.values()):
-        raise Refusal(
-            f"lm-eval computes {quoted(wanted)} over a whole task, so no case has its own score",
-            "Choose a metric that is a mean over documents, or grade the outputs with --oracle.",
-            source.name,
-        )
+def _use_corpus_pairs(source: Source, choice: _Choice) -> dict[str, str]:
+    """Give each row the answer and the filtered reply from which lm-eval computed BLEU or F1.
+
+    Returns METRIC,FILTER by the name of each such metric that was asked for.
+    """
+    used = {}
+    asked = [source.options.metric or "", *(source.options.fields or ())]
+    for found, wanted in product(choice.tasks.values(), asked):
+        name = wanted.partition(",")[0]
+        ways = {w: p for w, p in found.corpus.get(name, {}).items() if choice.way in (None, w)}
+        if not ways:
+            continue
+        pairs = next(iter(ways.values()))
+        if not corpus_name(name) or any(type(p) is not list or len(p) != 2 for p in pairs.values()):
+            raise Refusal(
+                f"lm-eval computes {quoted(name)} over a whole task, so no case has its own score",
+                "Choose another metric, or give heldout.compare a function as metric=.",
+                source.name,
+            )
+        if len(ways) > 1 or wanted != name:
+            raise Refusal(
+                f"{quoted(name)} is computed from the replies of one filter",
+                f"Write --metric {name}, and pick the filter with FILE#NAME: "
+                f"{listed(_narrowed(source, sorted(ways)))}.",
+                source.name,
+            )
+        for number, row in found.rows.items():
+            row["expected"], row["text"] = map(cells.text_of, pairs.get(number, (None, None)))
+        used[name] = f"{name},{min(ways)}"
+    return used
 
 
 def _choose(source: Source, run: Evaluation, words: list[str]) -> _Choice:
@@ -203,9 +228,11 @@ def _graders(results: Results, choice: _Choice, metrics: dict[str, str]) -> dict
 def _read(source: Source) -> Table:
     run, words = _evaluation(source, list(_words(source)))
     choice = _choose(source, run, words)
-    _refuse_corpus_metric(source, choice.tasks)
+    corpus = _use_corpus_pairs(source, choice)
     results, metrics = run.results, _metrics(choice)
     spellings = metrics | {name: name for name in metrics.values()}
+    if not choice.pooled:  # A group's figure is a mean over its tasks.
+        spellings |= corpus
     reported = common.means([results.results.get(choice.label, {})])
     lower = {
         metric

@@ -138,7 +138,6 @@ def table(
     *,
     repeat: int | None = None,
     totals: Mapping[int, Totals] | None = None,
-    meant: int = 0,
     notes: tuple[str, ...] = (),
     **facts: Any,
 ) -> Table:
@@ -170,7 +169,7 @@ def table(
         headline=_headline(records, counted),
         model=arm.provider or None if arm else None,
         graders={metric: ", ".join(model for _, model in used) for metric, used in by_metric},
-        lost=max(0, max(meant, counted.runs if counted else 0) - named),
+        lost=max(0, counted.runs - named) if counted else 0,
         notes=(*notes, *_notes(records)),
         planned=list(trials),
         trials=repeat if stated else None,

@@ -211,20 +211,15 @@ def _totals(results: _Results, found: list[Attempt]) -> dict[int, attempts.Total
     return totals
 
 
-def _shortfall(output: _Output, found: list[Attempt], repeat: int) -> tuple[str | None, int]:
-    """Why the rows do not cover the tests, and how many runs it meant to make, if it says."""
+def _partial(output: _Output, found: list[Attempt], repeat: int) -> str | None:
     for option, value in (output.runtime_options or {}).items():
         if re.match(r"filter(?!Providers|Targets|Prompts)", option) and value:
-            return "it was run with a filter on its tests", 0
+            return "it was run with a filter on its tests"
     tests = output.config.tests if output.config else None
     ran = len({attempt.position for attempt in found})
-    if isinstance(tests, list) and ran < (planned := len(tests) * repeat):
-        # Without its options, a file does not say whether a filter was the cause.
-        return (
-            f"it covers {ran:,} of {planned:,} test runs",
-            planned if output.runtime_options else 0,
-        )
-    return None, 0
+    if isinstance(tests, list) and ran < len(tests) * repeat:
+        return f"it covers {ran:,} of {len(tests) * repeat:,} test runs"
+    return None
 
 
 def _is_row(value: object) -> bool:
@@ -276,10 +271,12 @@ def _read(source: Source) -> Table:
         found = list(_placed(_attempt(row, n, arms, defaults) for n, row in numbered))
         repeat = (output.runtime_options or {}).get("repeat")
         repeat = repeat if isinstance(repeat, int) else 1
-        partial, meant = _shortfall(output, found, repeat)
+        partial = _partial(output, found, repeat)
+        # promptfoo records few of its filters, so a filtered run looks like an interrupted one.
+        notes = (f"some tests were filtered out or never ran: {partial}.",) if partial else ()
         totals = _totals(output.results, found)
         return attempts.table(
-            source, found, repeat=repeat, totals=totals, meant=meant, unit="result", partial=partial
+            source, found, repeat=repeat, totals=totals, notes=notes, unit="result", partial=partial
         )
 
 
