@@ -1,10 +1,12 @@
 """Long text that a file's reader replaces by its digest must still do all that short text does."""
 
+import random
 from pathlib import Path
 
 import pytest
 
 from heldout import Refusal, compare
+from heldout.model.errors import QUOTED
 from support import codes, run_of, write_jsonl
 
 LONG = "a long text " * 10
@@ -77,3 +79,61 @@ def test_blanks_around_a_long_output_are_part_of_the_report_id():
     saved = [compare(old, write_jsonl("new.jsonl", run)).id for run in runs]
     assert saved[0] != saved[1]
     assert saved == [compare(old, run).id for run in runs]
+
+
+def _outcome(seed, pad):
+    """One random comparison of files in which the text of some fields ends with `pad`."""
+    draw = random.Random(seed)
+    texts = ["question", "input", "output", "note", "llm", "topic", "grading_error", "exception"]
+    padded = set(draw.sample(texts, draw.randint(1, len(texts))))
+    absent = set(draw.sample(texts[1:], 2)) - {"output"}
+    layout = draw.choice(["files", "rows", "columns", "mixed"])
+    nested, own_oracle = draw.random() < 0.5, draw.random() < 0.2
+
+    def row(n, arm):
+        right = draw.random() < 0.4 + 0.3 * arm
+        cells = {
+            "question": f"q{n}",
+            "input": f"i{(n + arm * (seed % 7 == 0)) % 30}",
+            "output": f"a{n if right else -1}",
+            "note": f"n{n}",
+            "llm": f"m{arm}",
+            "topic": f"t{n % 2}",
+            "grading_error": "judge down" if draw.random() < 0.05 else None,
+            "exception": "boom" if draw.random() < 0.05 else None,
+        }
+        cells = {k: v and v + pad * (k in padded) for k, v in cells.items() if k not in absent}
+        if own_oracle and arm == 0:
+            cells["oracle"] = {"kind": "exact", "expected": f"a{n}" + pad * ("output" in padded)}
+        if nested:
+            cells["output"] = {"topic": f"t{n % 3}", "score": int(right), "text": cells["output"]}
+            cells["check"] = {"passed": draw.random() < 0.6 - 0.5 * arm, "why": pad}
+        return {"id": n, "model": f"v{arm}", **cells} | ({} if own_oracle else {"acc": int(right)})
+
+    old, new = ([row(n, arm) for n in range(30)] for arm in (0, 1))
+    if layout == "columns" and nested:
+        both = [{"id": a["id"], "output": a, "response": b} for a, b in zip(old, new, strict=True)]
+        files = [f"{write_jsonl('both.jsonl', both)}#{name}" for name in ("output", "response")]
+    elif layout == "rows":
+        files = [f"{write_jsonl('both.jsonl', old + new)}#v{arm}" for arm in (0, 1)]
+    else:
+        mixed = [each | {"model": "v1"} for each in old] * (layout == "mixed")
+        files = [write_jsonl("old.jsonl", old), write_jsonl("new.jsonl", new + mixed)]
+    flags = {
+        "slice": draw.choice([None, "topic", "output.topic", "text.topic"]),
+        "cluster": draw.choice([None, None, "note", "input"]),
+        "metric": draw.choice([None, None, "output.score"]),
+        "id_field": draw.choice([None, "question", "@position"]),
+        "trials": draw.choice([None, "mean"]),
+    }
+    try:
+        report = compare(*files, **flags)
+    except Refusal as refusal:
+        return QUOTED.sub("", f"{refusal.problem} {refusal.remedy}"), "\\x00" in str(refusal)
+    sizes = [(each.n, each.delta) for each in report.slices]
+    return report.verdict, report.primary, report.outcomes, sizes, codes(report.warnings)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_padding_any_text_changes_no_verdict_figure_or_refusal(seed):
+    assert _outcome(seed, " " + LONG.strip()) == _outcome(seed, " x")

@@ -43,6 +43,8 @@ _STATUS = re.compile(r"(\w+_)?(status|state|outcome|result|verdict)|(exit|stop|f
 _KEYS = r"""["'](?i:[a-z_]*(err|fail|skip|status|timeout|timed|except|crash)[a-z_]*)["']:"""
 # These say that an answer is wrong, or why.
 _VERDICT = re.compile(r"((is|tests?|n|num|result)_)?fail(ed|ure|ures)?(_(reason|mode|type|tests))?")
+_HTTP = re.compile(f"(({_RIG}|{_SYSTEM}|http)_)?(status|error)(_code)?")
+_HTTP_FAULTS = (400, 401, 402, 403, 404, 408, 413, 422, 429, 500, 502, 503, 504, 529)
 _RIG_STATUS = re.compile(f"{_RIG}_(status|state)")
 _VALUES: dict[Kind, str] = {
     "ungraded": f"^({_RIG}_{_FAILED}|{_SKIPPED}|not_run|pending)$",
@@ -132,7 +134,10 @@ def _beside_metric(table: Table, rows: pl.DataFrame) -> Iterator[pl.Series]:
 
 def _marks(table: Table, rows: pl.DataFrame, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
     name = hints.words(column.name)
-    if column.dtype == pl.String and _STATUS.fullmatch(name):
+    if _HTTP.fullmatch(name) and _is_http(column):
+        failed = (cells.as_numbers(column)[0] >= 400).fill_null(False)
+        yield "ungraded" if re.match(f"{_RIG}_", name) else "error", _marked(failed, name)
+    elif column.dtype == pl.String and _STATUS.fullmatch(name):
         spelled = column.unique().drop_nulls()
         lower = spelled.str.strip_chars().str.to_lowercase()
         word = lower.str.replace_all(r"[\s-]+", "_")
@@ -157,7 +162,18 @@ def _marks(table: Table, rows: pl.DataFrame, column: pl.Series) -> Iterator[tupl
             if cells.normal_name(column.name) in names.RUN_ALIASES["error"]:
                 yield kind, cells.as_errors(column)
                 return
-        yield kind, marked.replace_strict({True: name, False: None}, return_dtype=pl.String)
+        yield kind, _marked(marked, name)
+
+
+def _marked(rows: pl.Series, name: str) -> pl.Series:
+    return rows.replace_strict({True: name, False: None}, return_dtype=pl.String)
+
+
+def _is_http(column: pl.Series) -> bool:
+    if not cells.is_numeric(column):
+        return False
+    codes = cells.as_numbers(column)[0].drop_nulls()
+    return codes.is_in([0.0, 200.0, *map(float, _HTTP_FAULTS)]).all() and (codes > 0).any()
 
 
 def _is_yes_no(column: pl.Series) -> bool:
