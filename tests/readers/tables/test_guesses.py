@@ -29,7 +29,7 @@ def means(report):
 
 @pytest.fixture(params=["csv", "jsonl"])
 def pasted(cli, request):
-    """Compare, be refused, add the remedy's first flags, and give the estimate and the exit code."""
+    """Compare, be refused, add the first flags of the remedy, and give the means and exit code."""
 
     def run(old, new, *flags):
         files = [f"{name}.{request.param}" for name in "ab"]

@@ -15,8 +15,8 @@ from heldout.stats.base import Bools, Ints
 Signatures = NDArray[np.uint64]
 
 _DECLARE = (
-    "If they are repeats, say how to combine them with --trials "
-    "(mean, all, any, majority, pass@K or pass^K); else keep one row."
+    "If they are repeats, say how to combine them, as with --trials mean "
+    "(or all, any, majority, pass@K or pass^K); else keep one row."
 )
 _RESUMED = (
     "Keep one row or, if the run was resumed, add --trials last: a later row then replaces one "

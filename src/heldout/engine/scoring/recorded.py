@@ -29,7 +29,7 @@ def recorded(
     if bounds is None and stated:
         bounds = min(low for low, _ in stated), max(high for _, high in stated)
     first, second = (
-        _scores(arm, column, bounds, primary=wanted in (None, arm.run.table.reading.metric))
+        _scores(arm, column, bounds, primary=wanted in (None, arm.run.table.reading.measured))
         for arm, (_, column) in zip(pairing.arms, found, strict=True)
     )
     both = np.concatenate([first, second])

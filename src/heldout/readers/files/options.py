@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from heldout.model import asked
 from heldout.model.files import Reading
 
 
@@ -27,6 +28,11 @@ class ReadOptions(Reading):
     keep_records: bool = False
     fields: tuple[str, ...] = ()
     keep_unnamed: bool = True
+
+    @property
+    def measured(self) -> str | None:
+        """The field behind the metric: `seconds` for `seconds@p95`."""
+        return self.metric and asked.quantile(self.metric)[0]
 
     @property
     def named(self) -> list[str]:

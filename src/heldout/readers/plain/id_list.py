@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from heldout.model.errors import Refusal, quoted
+from heldout.model.options import pasted
 from heldout.readers.files.source import Source
 from heldout.readers.plain import dialect, header
 from heldout.readers.tables import cells
@@ -52,7 +53,7 @@ def _read(source: Source) -> Table:
     if _starts_with_heading(ids, source.suffix):
         raise Refusal(
             f"{quoted(ids[0])} could be a header or the first id",
-            f"If it is a header, name it with --id-field. {_ADD_HEADER}",
+            f"If it is a header, add {pasted('id_field', ids[0])}. {_ADD_HEADER}",
             table.where(table.rows[0, 0]),
         )
     return table

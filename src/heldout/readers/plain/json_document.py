@@ -1,6 +1,7 @@
 """One JSON document: rows in a list, wrapped in an object, keyed by id, or held as columns."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -57,7 +58,7 @@ def _unwrap(document: Any, source: Source) -> Any:
     if len(with_ids) > 1 and not any(_are_trials(key, document[key]) for key in with_ids):
         raise Refusal(
             f"this file holds several tables: {listed(with_ids, 30)}",
-            f"Pick one, as in {quoted(f'{source.path}#{with_ids[0]}', 300)}.",
+            f"Pick one, as in {shlex.quote(f'{source.path}#{with_ids[0]}')}.",
             source.name,
         )
     return document

@@ -62,9 +62,10 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
     )
     table = replace(table, rows=table.rows.with_columns(owner.alias(_SHARD)))
     table = arms.picked(table, table.unpicked, source.options)
-    if source.options.role == "run" and len(shards) > 1 and table.rows.height:
+    by_shard = len(shards) > 1 and _SHARD in table.rows.columns  # Judgments are folded over them.
+    if source.options.role == "run" and by_shard and table.rows.height:
         _require_one_run(roles.assigned(table, source.options), list(shards), source)
-    return replace(table, rows=table.rows.drop(_SHARD), unpicked=None)
+    return replace(table, rows=table.rows.drop(_SHARD, strict=False), unpicked=None)
 
 
 def _files(folder: Path, seen: set[str]) -> Iterator[Path]:

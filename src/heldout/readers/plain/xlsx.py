@@ -1,6 +1,7 @@
 """Excel workbooks. FILE#SHEET picks a sheet, and FILE#SHEET#NAME one run in it."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -100,7 +101,7 @@ def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
     missing = "" if source.pick is None else f"there is no sheet {quoted(source.pick)}; "
     raise Refusal(
         f"{missing}the workbook has the sheets {listed(choices, 30)}",
-        f"Pick one, as in {quoted(f'{source.path}#{choices[0]}', 300)}.",
+        f"Pick one, as in {shlex.quote(f'{source.path}#{choices[0]}')}.",
         source.name,
     )
 

@@ -1,6 +1,7 @@
 """One run out of a table that holds several: FILE#NAME, by rows or by columns."""
 
 import re
+import shlex
 from dataclasses import replace
 
 import polars as pl
@@ -31,7 +32,7 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
         ways = [f"{column.name}={value}" for column, value in holders]
         raise Refusal(
             f"{quoted(name)} could mean {listed([*ways, *own])}",
-            f"Name the column too, as in {quoted('#' + ways[0], 300)}, or rename one.",
+            f"Name the column too, as in {shlex.quote('#' + ways[0])}, or rename one.",
             table.name,
         )
     if holders:

@@ -121,7 +121,7 @@ def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
 
 def _beside_metric(table: Table, rows: pl.DataFrame) -> Iterator[pl.Series]:
     """The flags in the object that holds the metric, as `judge.error` is beside `judge.score`."""
-    outer = (metric := table.reading.metric or "").rpartition(".")[0]
+    outer = (metric := table.reading.measured or "").rpartition(".")[0]
     if not outer or names.find(rows.columns, metric, spread=names.SPREAD):
         return
     if (parent := columns.lookup(rows, outer)) is None or parent.dtype != pl.String:
@@ -186,7 +186,7 @@ def _is_yes_no(column: pl.Series) -> bool:
 def _results(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
     """The columns that the metric may be in."""
     declared = table.metrics or {}
-    if wanted := table.reading.metric or table.default_metric:
+    if wanted := table.reading.measured or table.default_metric:
         named = columns.lookup(rows, declared.get(names.find(declared, wanted) or "", wanted))
         return [] if named is None else [named]
     if table.metrics is not None:
