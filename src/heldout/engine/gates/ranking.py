@@ -51,7 +51,7 @@ def order(samples: Mapping[str, Sample], holes: Mapping[str, Holes], policy: Pol
     beaten = {pair.behind for pair in pairs if pair.ahead == names[0] and pair.distinct}
     runs = []
     for name in names:
-        lower, upper = _own_interval(samples[name], policy.alpha)
+        lower, upper = own_interval(samples[name], policy.alpha)
         ahead = sum(sign * (other - means[name]) > 0 for other in means.values())
         runs.append(
             Standing(
@@ -79,7 +79,7 @@ def _test(sample: Sample, policy: Policy) -> tuple[Assessment, float]:
     return assessed[0], min(1.0, 2 * max(each.inference.gain.p(0.0) for each in assessed))
 
 
-def _own_interval(sample: Sample, alpha: float) -> tuple[float | None, float | None]:
+def own_interval(sample: Sample, alpha: float) -> tuple[float | None, float | None]:
     scores, metric = sample.baseline, sample.metric
     low, high = metric.bounds or (-np.inf, np.inf)
     if sample.tallies:
