@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 Listener = Callable[[str, int, int], None]
+Hearer = Callable[[str, bool], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_hearer: ContextVar[Hearer | None] = ContextVar("hearer", default=None)
 
 
 def advance(task: str, done: int, total: int) -> None:
@@ -22,3 +24,18 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def say(line: Callable[[], str], *, lasting: bool = False) -> None:
+    """Tell where a run stands. The line is made only if someone hears; a `lasting` one stays."""
+    if hearer := _hearer.get():
+        hearer(line(), lasting)
+
+
+@contextmanager
+def hearing(hearer: Hearer | None) -> Iterator[None]:
+    token = _hearer.set(hearer)
+    try:
+        yield
+    finally:
+        _hearer.reset(token)

@@ -59,7 +59,8 @@ def _scratch_project() -> Iterator[None]:
     usual = os.environ.get(_STATE)
     with tempfile.TemporaryDirectory(prefix="heldout-demo-") as folder, chdir(folder):
         for file in (resources.files("heldout") / "demo_data").iterdir():
-            Path(file.name).write_bytes(file.read_bytes())
+            if file.name.endswith(".jsonl"):
+                Path(file.name).write_bytes(file.read_bytes())
         os.environ[_STATE] = os.path.abspath("state")
         try:
             yield

@@ -59,6 +59,11 @@ def _answers(found: "Power") -> Iterator[str]:
                 least = phrases.change(reach.gain, rate)
                 can = f"can show {goal} if the true difference is {least} or better"
             yield f"{name} ({phrases.count(reach.cases, 'case')}) {can}."
+    if found.run is not None:
+        yield (
+            f"At a true difference of {phrases.change(found.run.gain, rate)}, heldout run stops on "
+            f"average after about {found.run.cases_run:,} of {found.run.cases_total:,} cases."
+        )
 
 
 def _assumptions(found: "Power") -> Iterator[str]:

@@ -9,7 +9,7 @@ from heldout import engine
 from heldout.commands import loader
 from heldout.commands.sizing.layout import layouts
 from heldout.commands.sizing.noise import measured, stated, weighted_size
-from heldout.commands.sizing.solve import Reach, cases_needed, reach_of
+from heldout.commands.sizing.solve import LikelyRun, Reach, cases_needed, likely_run, reach_of
 from heldout.engine.evidence.sample import Sample
 from heldout.model.errors import Refusal
 from heldout.model.files import Files
@@ -35,6 +35,7 @@ class Power(Struct, frozen=True, kw_only=True):
         source: Where that came from: "stated", "pilot" or "assumed".
         design_effect: How many clustered cases are worth one independent case.
         exact: Whether the figures are enumerated, not approximated.
+        run: What `heldout run` would take of the suite. Null if it could not stop early.
     """
 
     cases: int | None
@@ -52,6 +53,7 @@ class Power(Struct, frozen=True, kw_only=True):
     looks: int
     power: float
     exact: bool
+    run: LikelyRun | None = None
 
 
 def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates) -> Power:
@@ -74,6 +76,7 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates
         for sizes, asked in ((whole, policy), (held_out, as_sealed))
     ]
     largest = max([cases or 0, *(reach.cases for reach in reaches if reach)])
+    to_run = cases if whole is None else round(whole.sum()) - (sealed or 0)
     independent = policy.cluster is None and rates.cluster_size is None
     return Power(
         cases=cases,
@@ -93,6 +96,7 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates
         exact=spread.discordant is not None
         and independent
         and power.is_exact(largest, policy.threshold),
+        run=likely_run(gain or 0.0, to_run, spread, policy) if to_run else None,
     )
 
 
@@ -139,6 +143,11 @@ def _pilot(loaded: loader.Loaded) -> Sample:
     side = loaded.policy.split or ("optimize" if loaded.suite else "all")
     evaluation = engine.evaluate(loaded.pair(*ROLES), replace(loaded.policy, split=side))
     sample = evaluation.decision.assessed.sample
+    if sample.tallies is not None:
+        raise Refusal(
+            f"{sample.metric.name} is no mean of the cases' scores, so its power is not known",
+            "Size the suite on a metric that each case has.",
+        )
     if not sample.gains.any():
         raise Refusal(
             "the pilot runs differ on no case, so they say nothing about the noise",

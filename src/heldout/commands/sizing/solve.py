@@ -8,8 +8,9 @@ from scipy.special import ndtr, stdtrit
 from heldout.commands.sizing.noise import Spread
 from heldout.model.errors import Refusal
 from heldout.model.policy import Policy, Rates
-from heldout.stats import clusters, power
+from heldout.stats import clusters, power, sequential
 from heldout.stats.base import Floats
+from heldout.stats.paired import METHODS
 
 
 class Reach(Struct, frozen=True):
@@ -17,6 +18,31 @@ class Reach(Struct, frozen=True):
 
     cases: int
     gain: float | None
+
+
+class LikelyRun(Struct, frozen=True):
+    """The mean number of cases that `run` takes at this true gain, by a normal model."""
+
+    gain: float
+    cases_run: int
+    cases_total: int
+
+
+def likely_run(
+    gain: float, total: int, spread: Spread, policy: Policy, batches: int | None = None
+) -> LikelyRun | None:
+    sd, width = spread.sd, spread.width
+    if spread.discordant is not None:
+        sd, width = math.sqrt(max(0.0, spread.discordant - gain**2)), 1.0
+    if not width or (policy.method and not METHODS[policy.method].needs_range):
+        return None
+    units = max(1, round(total / spread.cluster_size))
+    sd *= math.sqrt(spread.design_effect() / spread.cluster_size)
+    sizes = sequential.look_sizes(units, policy.fewest_cases, batches)
+    binary = spread.discordant is not None and units == total
+    gap = gain - policy.threshold
+    taken = sequential.expected_units(sizes, policy.alpha, gap, sd, width, binary=binary)
+    return LikelyRun(gain, round(total * taken / units), total)
 
 
 def cases_needed(gain: float, spread: Spread, policy: Policy, rates: Rates) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates.assessment import Assessment
+from heldout.model.asked import quantile
 from heldout.model.directions import sounds_costly
 from heldout.model.errors import quoted
 from heldout.model.findings import Note
@@ -16,6 +17,7 @@ from heldout.stats.scores import skewness
 
 _STRONG_SKEW = 2.0
 _FEW_DF = 10
+_FEW_CLUSTERS = 59
 _GRADE = re.compile("score|reward|rating|grade|quality|acc|correct|pass|bleu|rouge|chrf|f1")
 
 
@@ -30,7 +32,7 @@ def cautions(assessed: Assessment, evidence: Evidence, policy: Policy) -> Iterat
         )
     open_ended = metric.bounds is None and not _GRADE.search(metric.name.casefold())
     assumed = not metric.lower_is_better and not policy.higher_is_better
-    if assumed and (open_ended or sounds_costly(metric.name)):
+    if assumed and (open_ended or sounds_costly(quantile(metric.name)[0])):
         message = f"More {metric.name} counts as better. If less is, add --lower-is-better."
         yield Note("direction", message)
     if inference.df is not None and inference.df < _FEW_DF:
@@ -38,6 +40,13 @@ def cautions(assessed: Assessment, evidence: Evidence, policy: Policy) -> Iterat
             "few_clusters",
             f"The clusters give only {inference.df:.1f} degrees of freedom, so a kind of case "
             "that fails rarely could be missing from them.",
+        )
+    count = inference.clusters or 0
+    if count < _FEW_CLUSTERS and inference.df and metric.bounds and assessed.above:
+        yield Note(
+            "unseen_clusters",
+            f"A kind of cluster as common as {1 - assessed.alpha ** (1 / count):.0%} could be "
+            f"missing from these {count}. To allow for the loss of one, add --method gaffke.",
         )
     if assessed.left_out and metric.usage:
         yield Note(
@@ -52,6 +61,8 @@ def cautions(assessed: Assessment, evidence: Evidence, policy: Policy) -> Iterat
                 f"The guard on {guard.metric.name} leaves out {lacking:,} of {len(guard.gains):,} "
                 "cases, which were not measured in both arms.",
             )
+    if evidence.primary.tallies is not None:  # Its gain is no sum of the cases' gains.
+        return
     gains = np.nan_to_num(evidence.primary.gains)
     if evidence.primary.clusters is not None:
         yield from _concentration(

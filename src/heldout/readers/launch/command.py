@@ -49,7 +49,7 @@ class Ended:
             with suppress(OSError), (self.folder / f"{stream}.txt").open("rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
                 text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", file.read().decode(errors="replace"))
-                if lines := [line.strip() for line in text.splitlines() if line.strip()]:
+                if lines := [line.strip() for line in text.splitlines() if re.search(r"\w", line)]:
                     return f"Its {stream} ends: {' | '.join(lines[-_TAIL_LINES:])}"
         return "It printed nothing."
 

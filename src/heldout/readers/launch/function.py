@@ -18,6 +18,10 @@ Rows = dict[str, list[Record]]
 _Result = TypeVar("_Result")
 
 
+class _Leaving(BaseException):
+    """Carries an exit out of the loop's thread, which the exit itself would end."""
+
+
 class Caller(ExitStack):
     """Calls functions while it is open. One event loop serves them all, as their clients expect."""
 
@@ -31,25 +35,21 @@ class Caller(ExitStack):
 
     def call(self, function: Function, cases: Sequence[Any], rows: Rows) -> None:
         """Put each case's rows under its `id` as they come, so that an interruption loses none."""
-        if self._executor is not None:
-            return _spread(self._executor, function, cases, rows)
         stop, waiting = Event(), iter(cases)
         workers = min(self._concurrency, len(cases))
-        try:
-            if inspect.iscoroutinefunction(function):
-                self._wait(_together(function, waiting, rows, workers))
-            elif workers == 1:
-                self._work(function, waiting, rows, stop)
-            else:
-                with ThreadPoolExecutor(workers) as threads, ExitStack() as ending:
-                    ending.callback(stop.set)
-                    _ = self._loop  # Made once, before several threads can ask for it.
-                    work = (self._work, function, waiting, rows, stop)
-                    for worker in as_completed([threads.submit(*work) for _ in range(workers)]):
-                        worker.result()
-        finally:
-            stop.set()
-        return None
+        if self._executor is not None:
+            _spread(self._executor, function, cases, rows)
+        elif inspect.iscoroutinefunction(function):
+            self._wait(_together(function, waiting, rows, workers))
+        elif workers == 1:
+            self._work(function, waiting, rows, stop)
+        else:
+            with ThreadPoolExecutor(workers) as threads, ExitStack() as ending:
+                ending.callback(stop.set)
+                _ = self._loop  # Made once, before several threads can ask for it.
+                work = (self._work, function, waiting, rows, stop)
+                for worker in as_completed([threads.submit(*work) for _ in range(workers)]):
+                    worker.result()
 
     def _work(self, function: Function, cases: Iterator[Any], rows: Rows, stop: Event) -> None:
         while not stop.is_set() and (case := next(cases, None)) is not None:
@@ -70,6 +70,8 @@ class Caller(ExitStack):
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
+        except _Leaving as leaving:
+            raise leaving.args[0] from None
         finally:
             future.cancel()
 
@@ -107,18 +109,26 @@ def _called(function: Function, case: Any, wait: Callable[[Any], Any]) -> list[R
 
 
 async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
+    try:
+        return await result
+    except (KeyboardInterrupt, SystemExit) as error:
+        raise _Leaving(error) from None
 
 
 async def _together(function: Function, cases: Iterator[Any], rows: Rows, workers: int) -> None:
     async def work() -> None:
         for case in cases:
             try:
-                rows[case.id] = _rows(case, await function(case))
+                rows[case.id] = _rows(case, await _awaited(function(case)))
             except Exception as error:
                 rows[case.id] = _rows(case, {"error": _described(error)})
 
-    await asyncio.gather(*(work() for _ in range(workers)))
+    tasks = [asyncio.create_task(work()) for _ in range(workers)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def _described(error: BaseException) -> str:

@@ -1,0 +1,40 @@
+"""--confirm-broken: fresh reruns of the cases that got worse."""
+
+from dataclasses import replace
+
+from heldout import engine
+from heldout.commands.run.session import Reached, Session
+from heldout.engine.gates.suspects import settled
+from heldout.model import phrases
+from heldout.model.errors import Refusal
+from heldout.stats.reruns import reruns_needed
+
+
+def confirmed(session: Session, reached: Reached) -> tuple[Reached, list[str]]:
+    """The last look again, knowing which cases broke, and the rounds that showed it."""
+    units, sample = reached.measured.units, reached.measured.evidence.primary
+    worse = sample.gains < 0
+    suspects = units.column("id").filter(worse)
+    ids = units.pairing.cases["id"].filter(worse[units.of_case]).to_list()
+    policy = session.material.policy
+    rounds = [f"rerun {n + 1}" for n in range(reruns_needed(len(suspects), policy.alpha))]
+    if not session.fill(rounds, ids):
+        raise Refusal(
+            f"the budget does not cover {len(rounds)} reruns of {phrases.count(len(ids), 'case')}",
+            "Raise it, or leave out --confirm-broken. With the same --work, nothing is run twice.",
+        )
+    broken: list[str] = []
+    if ids:
+        reruns = []
+        for round in rounds:
+            inputs = replace(session.inputs([round], ids), trusted=None)
+            inputs = replace(inputs, scope=replace(inputs.scope, may_be_disjoint=True))
+            reruns.append(engine.measure(inputs, policy).evidence.primary)
+        stored = len(session.arms) == 1
+        broken = suspects.filter(
+            settled(sample.take(worse), reruns, policy.alpha, stored)
+        ).to_list()
+    again = session.look(reached.stage, reached.batch, broken)
+    if reached.stopped == "futile":
+        again = replace(again, decision=reached.decision)
+    return replace(again, stopped=reached.stopped), rounds

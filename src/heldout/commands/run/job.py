@@ -1,0 +1,122 @@
+"""A run from its request to its report, in a new or a resumed work folder, or in none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from heldout.commands.report import Report
+from heldout.commands.run import account, admission
+from heldout.commands.run.arms import Arm, System, identity
+from heldout.commands.run.confirm import confirmed
+from heldout.commands.run.order import Material, Order, digest
+from heldout.commands.run.session import FIRST, Session, Stage
+from heldout.commands.run.work import Manifest, Work
+from heldout.cycle.screen import door
+from heldout.model import progress
+from heldout.model.errors import Refusal
+from heldout.model.files import Files
+from heldout.model.policy import Policy
+from heldout.model.runs import Running
+from heldout.readers import Data, Run, is_path
+from heldout.readers.launch import Caller, Command
+from heldout.readers.tables import names
+
+_REUSING = "Reusing the batches in {}. If either system has changed since, use a new folder."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """`systems` has the candidate and, unless there is a stored run `against`, the baseline."""
+
+    systems: Mapping[str, System | None]
+    against: Data | None
+    files: Files
+    policy: Policy
+    how: Running
+    with_text: bool = False
+
+    def material(self) -> Material:
+        material = Material.read(self.against, self.files, self.policy, self.with_text)
+        for system in self.systems.values():
+            if isinstance(system, Command):
+                system.check(material.cases["id"].to_list())
+        return material
+
+    def arms(self, material: Material, work: Work | None) -> list[Arm]:
+        reading = material.reading
+        if reading.id_field == names.POSITION:  # A position in a batch is not one in the suite.
+            reading = replace(reading, id_field=None)
+        way_in = door.Door([self.files.cases], reading)
+
+        def read(results: Data, role: str) -> Run:
+            """Each arm keeps only the cases that it was asked for, and no seal holds those out."""
+            return way_in.run(results, role, material.policy, keep_text=True)
+
+        arms = [Arm(role, system, read, work) for role, system in self.systems.items()]
+        for arm in arms:
+            arm.restore()
+        return arms
+
+    def run(self, caller: Caller) -> Report:
+        material, how = self.material(), self.how
+        if how.work is None:
+            session = Session(material, self.arms(material, None), how, caller)
+            return self.conclude(session, admission.draw_seed(how), None, self._named(material))
+        work = Work(Path(how.work))
+        systems = {role: identity(system) for role, system in self.systems.items() if system}
+        with work.held():
+            manifest = admission.admitted(work, material, systems, how)
+            session = Session(material, self.arms(material, work), how, caller)
+            if any(arm.parts for arm in session.arms):
+                progress.say(lambda: _REUSING.format(how.work), lasting=True)
+            if how.top_up:
+                _require_insufficient(session, manifest)
+                admission.begin_top_up(work, manifest, material)
+            try:
+                return self.conclude(session, manifest.seed, manifest, self._named(material, work))
+            except Refusal:
+                if not (session.looked or how.top_up):
+                    work.record(msgspec.structs.replace(manifest, unjudged=True))
+                raise
+
+    def conclude(
+        self, session: Session, seed: int, manifest: Manifest | None, named: dict[str, Any]
+    ) -> Report:
+        order, rounds = Order.of(session.material, seed), list(FIRST)
+        if manifest is not None and self.how.top_up and len(order.ids) == len(manifest.ids):
+            rounds += [str(2 + n) for n in range(manifest.fixed.reserve_trials)]
+        reached = session.play(Stage(order, order.looks(session.material.policy, self.how), rounds))
+        if reached.decision.verdict == "pass":
+            session.material.require_fields(reached.inputs, holes=True)
+        reruns = None
+        if self.how.confirm_broken and reached.stopped != "budget":
+            reached, reruns = confirmed(session, reached)
+        return account.report(session, reached, seed, reruns, named, self.with_text)
+
+    def _named(self, material: Material, work: Work | None = None) -> dict[str, Any]:
+        """The report's `inputs`. Cases that were given in memory are saved, for `verify`."""
+        named = door.named(self.against, None, self.files) | {"work": self.how.work}
+        if work is not None and not is_path(self.files.cases):
+            records = [{"id": case, **record} for case, record in material.records.items()]
+            path = work.path / f"cases-{digest(records)[:12]}.jsonl"
+            work.write(path, msgspec.json.Encoder(enc_hook=str).encode_lines(records))
+            named["cases"] = str(path)
+        return named
+
+
+def _require_insufficient(session: Session, manifest: Manifest) -> None:
+    """The first run is judged again from its batches, so that no stored verdict is believed."""
+    how = admission.as_begun(session.how, manifest)
+    order = Order.of(session.material, manifest.seed, manifest.ids)
+    first = replace(session, how=how, caller=None)
+    with progress.hearing(None):
+        verdict = first.play(Stage(order, order.looks(first.material.policy, how))).decision.verdict
+    if verdict != "insufficient":
+        raise Refusal(
+            f"the first run's verdict is {verdict}, and a top-up only follows insufficient",
+            "Repeat the first command to see it.",
+            how.work,
+        )

@@ -1,0 +1,135 @@
+"""The cases that a run may ask for, and the order in which it does."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, chain
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from heldout import readers
+from heldout.commands import loader
+from heldout.cycle.screen.door import Door
+from heldout.engine import Inputs
+from heldout.engine.evidence.gather import must_pass
+from heldout.engine.evidence.pairing import Pairing
+from heldout.engine.evidence.selection import CLUSTER, select
+from heldout.engine.gates.looks import Looks
+from heldout.model.errors import Refusal
+from heldout.model.files import HOLES, Files, Reading
+from heldout.model.policy import Policy
+from heldout.model.runs import Running
+from heldout.readers import Data, Suite
+from heldout.readers.tables import names
+from heldout.readers.tables.table import Record
+from heldout.stats.sequential import shuffled
+
+
+@dataclass(frozen=True)
+class Material:
+    """All that is read before anything is run. Under a seal it is the optimize side.
+
+    Attributes:
+        suite: The cases, with their records.
+        cases: A row for each selected case: its `id`, its `input`, its `unit`, and `must_pass`.
+    """
+
+    loaded: loader.Loaded
+    suite: Suite
+    cases: pl.DataFrame
+    reading: Reading
+
+    @classmethod
+    def read(cls, against: Data | None, files: Files, policy: Policy, with_text: bool) -> Self:
+        if files.cases is None:
+            raise Refusal("there are no cases to run", "Give them with --cases.")
+        stored = {} if against is None else {"baseline": against}
+        loaded = loader.load(stored, files, policy, with_text=with_text, to_run=True)
+        loaded = replace(loaded, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
+        assert loaded.suite is not None
+        return cls(loaded, loaded.suite, _units(loaded), files.into(Reading))
+
+    @property
+    def policy(self) -> Policy:
+        return self.loaded.policy
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        """Each case as its file has it. One that is known by its position gets that as its id."""
+        pairs = zip(self.suite.rows["id"], self.suite.records(), strict=True)
+        if self.suite.table.reading.id_field == names.POSITION:
+            return {case: record | {"id": case} for case, record in pairs}
+        return dict(pairs)
+
+    def require_fields(self, inputs: Inputs, *, holes: bool) -> None:
+        """Some file must have each named field. One that marks holes may be slow to appear."""
+        named = (text for text in self.reading.field if holes or not text.startswith(HOLES))
+        reading = replace(self.reading, field=tuple(named))
+        if reading.stated:
+            Door([], reading).require_id_field([inputs.candidate, inputs.baseline, self.suite])
+
+    def digests(self, ids: Sequence[str]) -> dict[str, str]:
+        """Of these cases, and of all that was read about them, and how."""
+        loaded, wanted = self.loaded, pl.Series(ids, dtype=pl.String)
+        read = {"stored baseline": loaded.runs.get("baseline")}
+        found = {"cases": digest({case: self.records.get(case) for case in ids})}
+        for name, each in (read | {"labels": loaded.labels, "trusted": loaded.trusted}).items():
+            if each is not None:
+                rows = each.only(wanted).rows.drop(names.PLACE, strict=False)
+                found[name] = digest(sorted(map(digest, rows.iter_rows(named=True))))
+        return found | {name: digest(way) for name, way in self.reading.stated.items()}
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, enc_hook=str, order="sorted")).hexdigest()
+
+
+def _units(loaded: loader.Loaded) -> pl.DataFrame:
+    """The engine's own selection, made before there are results."""
+    assert loaded.suite is not None
+    run = loaded.runs.get("baseline") or readers.read_run(loaded.suite.rows.select("id"), "cases")
+    pairing, policy = Pairing.of(run, run, loaded.suite), loaded.policy
+    # Results may bring the fields of other slices. A cluster must be known beforehand.
+    policy = replace(policy, slice=(), require_slice=())
+    cases = select(pairing, policy, loaded.scope).pairing.cases
+    if cases.is_empty():
+        raise Refusal("no case is selected", "Check --split and --trained-on.", loaded.suite.name)
+    given = pl.coalesce("input_ref", "id") if "input_ref" in cases.columns else pl.col("id")
+    unit = pl.coalesce(pl.col(CLUSTER).first().over(given), given) if policy.cluster else given
+    marked = must_pass(cases) if "must_pass" in cases.columns else np.zeros(cases.height, bool)
+    return cases.select("id", input=given, unit=unit, must_pass=pl.Series(marked))
+
+
+@dataclass(frozen=True)
+class Order:
+    """Ids in the order of their units. Clones, and the cases of a cluster, stay together."""
+
+    ids: list[str]
+    ends: list[int]
+    largest: int
+    owed: int
+
+    @classmethod
+    def of(cls, material: Material, seed: int, only: Collection[str] | None = None) -> Self:
+        cases = material.cases
+        if only is not None:
+            cases = cases.filter(pl.col("id").is_in(list(only)))
+        grouped = cases.group_by("unit").agg("id", pl.n_unique("input"), pl.any("must_pass"))
+        members: Mapping[str, list[str]] = dict(grouped.select("unit", "id").iter_rows())
+        units, marked = shuffled(members, seed), set(grouped.filter("must_pass")["unit"])
+        return cls(
+            ids=list(chain.from_iterable(members[unit] for unit in units)),
+            ends=list(accumulate(len(members[unit]) for unit in units)),
+            largest=int(grouped["input"].to_numpy().max()),
+            owed=max((n for n, unit in enumerate(units, 1) if unit in marked), default=0),
+        )
+
+    def first(self, units: int) -> list[str]:
+        return self.ids[: self.ends[units - 1]]
+
+    def looks(self, policy: Policy, how: Running) -> Looks:
+        return Looks.of(len(self.ends), policy, how, self.largest, self.owed)

@@ -1,0 +1,169 @@
+"""Batches and looks in turn, until the engine or a budget ends the run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from heldout import engine
+from heldout.commands.run import arms as arming
+from heldout.commands.run.arms import Arm
+from heldout.commands.run.order import Material, Order
+from heldout.engine.gates import Decision
+from heldout.engine.gates.looks import Looks, unfinished
+from heldout.engine.measure import Measured
+from heldout.model import phrases, progress
+from heldout.model.errors import Refusal, quoted
+from heldout.model.runs import RunInfo, Running, Stopped
+from heldout.readers import Run
+from heldout.readers.launch import Caller
+from heldout.readers.tables import cells, names
+
+FIRST = ("1",)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A first run or its top-up. Each of `rounds` runs every case once."""
+
+    order: Order
+    looks: Looks
+    rounds: Sequence[str] = FIRST
+
+    def ids(self, batch: int) -> list[str]:
+        return self.order.first(self.looks.sizes[batch])
+
+
+@dataclass(frozen=True)
+class Reached:
+    """Where a stage stands after one of its batches."""
+
+    stage: Stage
+    batch: int
+    inputs: engine.Inputs
+    measured: Measured
+    decision: Decision
+    stopped: Stopped | None
+
+
+@dataclass
+class Session:
+    """The arms of a run, and how far they may go.
+
+    Attributes:
+        caller: None if nothing may be run, so that only kept batches are read.
+        until: What a report says of its run, to go no further than it did.
+    """
+
+    material: Material
+    arms: list[Arm]
+    how: Running
+    caller: Caller | None
+    until: RunInfo | None = None
+    looked: bool = False
+
+    def play(self, stage: Stage) -> Reached:
+        reached, sizes = None, stage.looks.sizes
+        for batch in range(len(sizes)):
+            ids = stage.ids(batch)
+            if (self.until and len(ids) > self.until.cases_run) or not self.fill(stage.rounds, ids):
+                break
+            if self.how.max_cost is not None and self.cost() is None:
+                raise Refusal(
+                    "the results have no cost, so --max-cost cannot be kept",
+                    "Report one in a field called cost, or use --max-cases.",
+                )
+            if not stage.looks.whole or batch in (0, len(sizes) - 1):
+                reached = self.look(stage, batch)
+                stage, self.looked = reached.stage, True
+            assert reached is not None
+            if reached.stopped == "futile":
+                reached = replace(reached, decision=unfinished(reached.decision, "futile"))
+            if reached.stopped:
+                return reached
+            progress.say(partial(self._standing, stage, ids, reached.decision))
+        if reached is None:
+            problem = f"the first batch has {phrases.count(len(ids), 'case')}"
+            if self.caller is None:
+                raise Refusal(f"{problem}, and has not been run", "Finish the run first.")
+            raise Refusal(f"{problem}, which is over the budget", "Raise the budget.")
+        if reached.batch != batch - 1:
+            reached = self.look(stage, batch - 1)
+        return replace(reached, decision=unfinished(reached.decision, "budget"), stopped="budget")
+
+    def look(self, stage: Stage, batch: int, confirmed: Sequence[str] | None = None) -> Reached:
+        ids, last = stage.ids(batch), batch == len(stage.looks.sizes) - 1
+        inputs = self.inputs(stage.rounds, ids)
+        inputs = replace(inputs, scope=replace(inputs.scope, confirmed=confirmed))
+        if inputs.trusted is not None and not last:  # These cases may have no label yet.
+            stage = replace(stage, looks=replace(stage.looks, whole="--trusted"))
+            inputs = replace(inputs, trusted=None)
+        if batch == 0:
+            self.material.require_fields(inputs, holes=False)
+        measured = engine.measure(inputs, self.material.policy)
+        if batch == 0:
+            stage = replace(stage, looks=stage.looks.fitted(measured.evidence))
+        look = stage.looks.at(batch, measured.evidence, go_on=last or self._goes_on(stage, batch))
+        return Reached(stage, batch, inputs, measured, look.decision, look.stopped)
+
+    def _goes_on(self, stage: Stage, batch: int) -> bool:
+        """A run that once went on does not give up at the same look when it is resumed."""
+        if self.until is not None:
+            return self.until.stopped != "futile" or len(stage.ids(batch)) < self.until.cases_run
+        return self.how.go_on or not self._owed(stage.rounds, stage.ids(batch + 1))
+
+    def inputs(self, rounds: Sequence[str], ids: Sequence[str]) -> engine.Inputs:
+        """These cases alone. The others are left out, and are no holes."""
+        loaded, every = self.material.loaded, self.material.cases["id"]
+        runs = {**loaded.runs, **{arm.role: arm.results(rounds, ids) for arm in self.arms}}
+        unrun = every.filter(~every.is_in(pl.Series(ids, dtype=pl.String).implode()))
+        scope = loaded.scope
+        if len(unrun):
+            scope = replace(scope, excluded={**scope.excluded, "not_run": unrun.to_list()})
+        return replace(loaded, runs=_comparable(runs), scope=scope).pair(*names.ROLES)
+
+    def fill(self, rounds: Sequence[str], ids: Sequence[str]) -> bool:
+        """Whether the arms have run these cases, after running what the budgets allow."""
+        if not (owed := self._owed(rounds, ids)):
+            return True
+        if self.caller is None or len(ids) > (self.how.max_cases or len(ids)):
+            return False
+        if self.how.max_cost is not None and (spent := self.cost()) is not None:
+            paid = sum(len(part.done.ids) for arm in self.arms for part in arm.parts)
+            if spent * (1 + owed / paid) > self.how.max_cost * (1 + 1e-9):
+                return False
+        for round in rounds:
+            arming.fill(self.arms, round, ids, self.material, self.caller, self.how.timeout)
+        return True
+
+    def _owed(self, rounds: Sequence[str], ids: Sequence[str]) -> int:
+        return sum(len(arm.missing(round, ids)) for arm in self.arms for round in rounds)
+
+    def cost(self) -> float | None:
+        return arming.cost([part for arm in self.arms for part in arm.parts])
+
+    def _standing(self, stage: Stage, ids: Sequence[str], decision: Decision) -> str:
+        line = f"{len(ids):,} of {len(stage.order.ids):,} cases"
+        if not stage.looks.whole:
+            e = decision.assessed.estimate
+            ends = (phrases.signed(end, e.rate) for end in (e.lower, e.upper))
+            line += f": {phrases.change(e.delta, e.rate)} ({' to '.join(ends)})"
+        spent = arming.cost([part for arm in self.arms for part in arm.within(stage.rounds, ids)])
+        return line if spent is None else f"{line}, cost {phrases.number(spent)}"
+
+
+def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
+    """An arm that has only crashed so far has shown no fields, so it is lent the other's."""
+    crashed = [
+        role for role, run in runs.items() if set(run.rows.columns) == {names.PLACE, "id", "error"}
+    ]
+    if len(crashed) == len(runs):
+        error = cells.as_text(runs["candidate"].rows["error"])[0]
+        problem = f"both arms crashed on every case so far, with {quoted(error, 300)}"
+        raise Refusal(problem, "Put that right, and run again with a new --work, if any.")
+    for role in crashed:
+        (other,) = (run.rows for name, run in runs.items() if name != role)
+        lent = {name: None for name in other.columns if name not in runs[role].rows.columns}
+        runs[role] = replace(runs[role], rows=runs[role].rows.with_columns(**lent))
+    return runs

@@ -1,0 +1,139 @@
+"""The work folder: what was asked, and every batch that has finished.
+
+run.json                       the question and the order's seed, fixed before any result
+ROLE/NNN/out/                  what one start of an arm wrote
+ROLE/NNN/done.json             the cases that it settled; written last
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+import msgspec
+from filelock import FileLock, Timeout
+from msgspec import Struct
+
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.launch.command import OUT
+from heldout.render import files
+
+FORMAT: Final = "heldout-work/v1"
+_MANIFEST, _DONE, _LOCK = "run.json", "done.json", ".lock"
+_Stored = TypeVar("_Stored", bound=Struct)
+
+
+class Fixed(Struct, frozen=True):
+    """The options of a run that its levels depend on."""
+
+    batches: int | None
+    no_early_stop: bool
+    reserve: bool
+    reserve_trials: int
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    """Commands are kept as digests, because they may hold a key.
+
+    Attributes:
+        top_up: The digests that the one top-up was begun with.
+        unjudged: The run was refused before its first look, so its question may still change.
+    """
+
+    format: str = FORMAT
+    seed: int
+    policy: dict[str, Any]
+    fixed: Fixed
+    arms: dict[str, str]
+    digests: dict[str, str]
+    ids: list[str]
+    top_up: dict[str, str] | None = None
+    unjudged: bool = False
+
+
+class Done(Struct, frozen=True):
+    """The cases that one start of an arm settled. Any that it gave no row for are holes."""
+
+    round: str
+    ids: list[str]
+    has_rows: bool = True
+
+
+class _Versioned(Struct):
+    format: str
+
+
+@dataclass(frozen=True)
+class Work:
+    path: Path
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For this process alone. A failed write is a refusal, after which the run can resume."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            found = {each.name for each in self.path.iterdir() if not each.name.startswith(".")}
+            if found and _MANIFEST not in found:
+                problem = "this folder has other files in it, and no run of heldout's"
+                raise Refusal(problem, "Give --work a new or empty folder.", str(self.path))
+            with FileLock(self.path / _LOCK, timeout=0):
+                yield
+        except Timeout:
+            remedy = "Wait for it to end, or give --work another folder."
+            raise Refusal("another run is using this folder", remedy, str(self.path)) from None
+        except OSError as error:
+            raise Refusal(
+                f"the work folder cannot be written: {error.strerror or error}",
+                "Finished batches are kept. Put that right, and run the same command again.",
+                str(self.path),
+            ) from None
+
+    def manifest(self) -> Manifest | None:
+        path = self.path / _MANIFEST
+        if not path.is_file():
+            return None
+        if (stated := _read(path, _Versioned).format) != FORMAT:
+            problem = f"this work folder has the format {quoted(stated)}, and not {FORMAT}"
+            raise Refusal(problem, "Use the version of heldout that made it.", str(self.path))
+        return _read(path, Manifest)
+
+    def record(self, manifest: Manifest) -> None:
+        self.write(self.path / _MANIFEST, msgspec.json.encode(manifest))
+
+    def write(self, path: Path, content: bytes) -> None:
+        files.replace(path, content, path.with_name(".draft"))
+
+    def finished(self, role: str) -> Iterator[tuple[Path, Done]]:
+        for folder in self._folders(role):
+            if (folder / _DONE).is_file():
+                yield folder, _read(folder / _DONE, Done)
+
+    def new_folder(self, role: str) -> Path:
+        """Never an earlier one: after kill -9, its command may still be writing there."""
+        taken = [int(folder.name) for folder in self._folders(role)]
+        return self.path / role / f"{max(taken, default=0) + 1:03d}"
+
+    def finish(self, folder: Path, done: Done) -> None:
+        for path in filter(Path.is_file, (folder / OUT).rglob("*")):
+            with path.open("rb" if os.name == "posix" else "ab") as file:
+                files.sync(file.fileno())
+        self.write(folder / _DONE, msgspec.json.encode(done))
+
+    def forget(self, role: str) -> None:
+        for folder in self._folders(role):
+            shutil.rmtree(folder)
+
+    def _folders(self, role: str) -> list[Path]:
+        numbered = (each for each in (self.path / role).glob("*") if each.name.isdecimal())
+        return sorted(numbered, key=lambda folder: int(folder.name))
+
+
+def _read(path: Path, kind: type[_Stored]) -> _Stored:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (msgspec.DecodeError, OSError) as error:
+        remedy = "Restore it, or give --work a new folder."
+        raise Refusal(f"this file cannot be read ({error})", remedy, str(path)) from None
