@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import cycles
 import pytest
 
 from heldout import Refusal
@@ -73,3 +74,31 @@ def test_a_failed_write_leaves_every_file_as_it_was(unwritable):
         write_all({"kept.md": "later", "new.md": "later", unwritable: "later"})
     assert Path("kept.md").read_text() == "earlier"
     assert {path.name for path in Path().iterdir()} == {"kept.md", "folder.md"}
+
+
+def test_one_case_is_shown_in_full(cli):
+    long = "first line\n" + "word " * 2000 + "middle" + " word" * 2000 + "\n\x1b[2Jlast line"
+    runs = [
+        write_jsonl(f"{n}.jsonl", [row | {"text": long} for row in rows])
+        for n, rows in enumerate(pair_of(0, 12, 20))
+    ]
+    for case, moved in (("q003", "regressed: pass -> fail"), ("q013", "tied: pass -> pass")):
+        result = cli("compare", *runs, "--case", case, "--out", "r.json")
+        assert result.code == 1 and result.out.startswith(f"Case {case} {moved}\n")
+        assert result.out.count("middle") == result.out.count("\n    \\x1b[2Jlast line") == 2
+    assert not files_with("first line")
+    assert cli("compare", *runs, "--case=q003", "--format=json").json["candidate_output"] == long
+    assert cli("compare", *runs, "--case", "q999").code == 2
+
+
+def test_a_saved_report_shows_a_case_that_it_lists(cli):
+    assert "What is 7" in cli("report", SAMPLE, "--case", "q07").out
+    assert "lists no case" in cli("report", SAMPLE, "--case", "q01").err
+
+
+def test_a_sealed_case_is_as_unknown_as_any_other(cli):
+    cycles.sealed(cli)
+    line = ("compare", "base.jsonl", "good.jsonl", "--case")
+    assert cli(*line, cycles.OPEN[1]).out.startswith(f"Case {cycles.OPEN[1]} improved")
+    hidden, unknown = cli(*line, cycles.HELD[1]), cli(*line, "none")
+    assert (hidden.code, hidden.err.replace(cycles.HELD[1], "none")) == (2, unknown.err)

@@ -1,7 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
+from heldout.model import changes as c
 from heldout.model import findings as f
+from heldout.model.provenance import Origin, Provenance
 from heldout.render import schema
 from support import FIXTURES
 
@@ -80,6 +82,10 @@ def with_text_of(report, cycle):
     def build(text, times=1):
         notes = (f.Note("note", text),) * (1 + times)
         change = f.Change(text, "loss", 1.0, 0.0, "scored", "scored", {text: text}, *[text] * 4)
+        trials = (c.Trial("scored", 0.0, text, text, text),) * (1 + times)
+        documents = (c.Document(text, 1, None, 2.0),) * times
+        detail = c.Detail((c.Message(text, text),), (text,), text, trials, trials, documents)
+        told = replace(change, guards={text: (1.0, 2.0)}, detail=detail)
         return replace(
             cycle,
             reasons=notes,
@@ -91,7 +97,8 @@ def with_text_of(report, cycle):
             cycle=replace(
                 cycle.cycle, name=text, hypothesis=text, expected_failures=(text,) * times
             ),
-            changes=(change,) * times,
+            changes=(told, change) * times,
+            provenance=Provenance(*[Origin(*[text] * 5, {text: text})] * 2),
             policy={"gate": text},
             inputs={"baseline": text},
         )

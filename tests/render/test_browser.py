@@ -7,7 +7,7 @@ import pytest
 
 from heldout import compare
 from heldout.render import draw
-from support import pair_of
+from support import pair_of, run_of
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 QUIET = (
@@ -42,7 +42,7 @@ def visit(browser):
         page.goto(opened[-1])
         return page
 
-    show.complaints = complaints
+    show.complaints, show.opened = complaints, opened
     yield show
     page.close()
     assert (requests, complaints) == (opened, [])
@@ -79,6 +79,96 @@ def test_the_keyboard_is_enough(visit):
     for key in ("Tab", "ArrowDown", "ArrowDown"):
         page.keyboard.press(key)
     assert listed(page) == []
+
+
+@pytest.fixture(scope="module")
+def crowded():
+    """1,200 changes in two slices, a failing slice whose ids come last, and a failed guard."""
+    topics = ["ants", "bees"] * 600 + ["zebras"] * 40
+    texts = [f"n{n} caf\u00e9 <b>&amp; 'x'" for n in range(1240)]
+    old = run_of([1, 0, 0] * 400 + [1] * 40, topic=topics, tokens=[100] * 1240)
+    new = run_of([0, 1, 1] * 400 + [0] * 40, topic=topics, tokens=range(200, 1440), text=texts)
+    for row in old + new:
+        row["id"] = f"q{int(row['id'][1:]):04d}"
+    return draw(compare(old, new, slice="topic", guard="tokens:10%", include_text=True), "html")
+
+
+def test_a_click_on_a_slice_or_guard_shows_its_cases(visit, crowded):
+    page = visit(crowded)
+    slices = page.get_by_role("table", name="Slices").get_by_role("button")
+    assert slices.first.inner_text() == "topic = zebras"
+    page.get_by_label("Search").fill("nothing has this")
+    slices.first.click()
+    assert page.inner_text("#count") == "Showing 25 of 40."
+    assert all(case >= "q1200" for case in listed(page))
+    assert 0 <= page.locator("#controls").bounding_box()["y"] < 300
+    page.get_by_role("table", name="Guards").get_by_role("cell", name="fail").click()
+    assert listed(page)[:5] == [f"q{n}" for n in range(1239, 1234, -1)]
+
+
+def test_every_case_is_searched_but_few_are_laid_out(visit, crowded):
+    page = visit(crowded)
+    assert page.locator(".case").count() == 25
+    for number in (0, 1199):
+        page.get_by_label("Search").fill(f"q{number:04d} CAF\u00c9 <b>&amp; 'x'")
+        assert listed(page) == [f"q{number:04d}"]
+        assert f"n{number} caf\u00e9 <b>&amp; 'x'" in page.inner_text(".case")
+    page.get_by_label("Search").fill("article")
+    assert listed(page) == []
+
+
+def test_after_back_the_list_agrees_with_the_filters(visit, report):
+    page = visit(report)
+    page.select_option("#direction", "improved")
+    page.select_option("#field", "topic = large")
+    page.get_by_label("Search").fill("q35")
+    visit("<!doctype html><title>Elsewhere</title>")
+    page.go_back()
+    visit.opened.append(page.url)
+    page.wait_for_selector("#count:has-text('of 9'), #count:has-text('of 1.')")
+    assert page.input_value("#direction") == "improved"
+    assert len(listed(page)) == (1 if page.input_value("#search") else 9)
+
+
+def test_a_case_tells_its_conversation_trials_and_answers(visit):
+    def rows(*answers):
+        chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "2+2?"}]
+        case = {"id": "a", "input": chat, "choices": ["3", "4"], "expected": "B"}
+        return [case | {"trial": n, "text": f"It is {a}."} for n, a in enumerate(answers, 1)]
+
+    runs = rows(*"BBB"), rows(*"BAB")
+    page = visit(compare(*runs, extract=r"is (\w)", trials="all", include_text=True))
+    assert page.inner_text(".conversation").split() == "system Be brief. user 2+2?".split()
+    assert "A) 3\nB) 4" in page.inner_text(".case") and "{" not in page.inner_text(".case")
+    before, after = page.locator(".outputs > div").all()
+    trials = after.locator(".trial").all_inner_texts()
+    assert trials == ["trial 2: fail", "trial 1: pass", "trial 3: pass"]
+    assert after.locator(".answer code").all_inner_texts() == list("ABB")
+    assert before.bounding_box()["y"] == after.bounding_box()["y"]
+    page.set_viewport_size({"width": 390, "height": 800})
+    upper, lower = before.bounding_box(), after.bounding_box()
+    assert lower["y"] >= upper["y"] + upper["height"] and lower["width"] > 300
+
+
+def test_a_query_shows_the_documents_that_moved(visit):
+    cases = [{"id": name, "expected": {"d1": 2}} for name in "qr"]
+    old, new = (
+        [{"id": n, "items": ["d1", "d2"]} for n in "qr"],
+        [{"id": "q", "items": ["d3", "d1"]}],
+    )
+    page = visit(compare(old, new, cases=cases, metric="nDCG@10", include_text=True))
+    page.get_by_label("Search").fill("d3")
+    assert [row.split("\t") for row in page.locator(".documents tbody tr").all_inner_texts()] == [
+        ["d1", "2", "1", "2"],
+        ["d3", "unjudged", "not retrieved", "1"],
+        ["d2", "unjudged", "2", "not retrieved"],
+    ]
+    text = page.inner_text("main")
+    assert "1 query not in the run" in text and "holes" not in text and "{" not in text
+
+
+def test_a_ranking_names_its_metric_at_the_top(visit, ranking):
+    assert f"metric {ranking.metric}" in visit(ranking).inner_text("header")
 
 
 def test_hostile_text_is_shown_and_does_nothing(visit, hostile, hostile_text, hostile_ranking):

@@ -8,10 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from heldout import Refusal, compare
+from heldout.model.runs import RunInfo
 from heldout.render import draw
 from heldout.render.plot import Axis
 from heldout.render.tables import Span
-from support import FIXTURES, pair_of, run_of
+from support import FIXTURES, pair_of, run_of, write_jsonl
 
 SUFFIXES = {"text": "txt", "markdown": "md", "html": "html", "junit": "xml"}
 GOLDEN = [
@@ -108,6 +109,41 @@ def test_the_page_says_how_many_of_the_changes_it_lists():
     assert page.count("<article") == 1000
     assert "600 regressions and 700 improvements" in page
     assert "listed and searched: 500 regressions and 500 improvements" in page
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_every_format_names_both_systems(format):
+    for name, rows in zip(("old", "new"), pair_of(12, 0, 20), strict=True):
+        write_jsonl(f"{name}.jsonl", [row | {"model": f"{name}-7b"} for row in rows])
+    drawn = shown(compare("old.jsonl", "new.jsonl"), format)
+    assert "old.jsonl (model old-7b)" in drawn and "new.jsonl (model new-7b)" in drawn
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_a_gain_behind_a_failed_guard_is_no_second_verdict(format):
+    old, new = pair_of(20, 0, 60)
+    for n, (before, after) in enumerate(zip(old, new, strict=True)):
+        before["tokens"], after["tokens"] = 100, 149 + 2 * (n % 2)
+    drawn = shown(compare(old, new, guard="tokens:10%"), format)
+    assert re.search("rose by about 50.*, although the score gained 25.0 points", drawn)
+    assert "is better," not in drawn
+
+
+def test_a_comment_shows_the_worst_regressions_only_on_request():
+    old = run_of([0.9] * 8, input=[f"ask {n}" for n in range(8)], text=["fine"] * 8)
+    new = run_of([0.8 - n / 10 for n in range(8)], text=["start " + "x" * 9000 + " end"] * 8)
+    comment = compare(old, new, include_text=True).to_markdown().partition("<details>")[0]
+    assert re.findall(r"ask (\d)", comment) == list("76543")
+    assert len(re.findall("start x+ ... x+ end", comment)) == 5
+    assert "ask" not in compare(old, new).to_markdown()
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_a_run_states_the_level_that_holds_at_every_look(report, format):
+    run = RunInfo(cases_run=40, cases_total=90, looks=3, order_seed=7, stopped="decided")
+    drawn = shown(replace(report, run=run, primary=replace(report.primary, alpha=0.001)), format)
+    assert "valid at every look" in drawn and "3 looks, order seed 7" in drawn
+    assert "99.8%" not in drawn
 
 
 def test_a_one_is_no_pass_where_lower_is_better():

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 EXIT_CODES = {"pass": 0, "fail": 1, "not_passed": 1, "insufficient": 3}
 
+# From a JSON report's path and text to those of its receipt.
+Signing = Callable[[str, str], tuple[str, str]]
+
 _COLOURS = {"PASS.": 32, "FAIL.": 31, "NOT PASSED.": 31, "INSUFFICIENT.": 33, "Warning:": 33}
 
 
@@ -116,16 +119,27 @@ def deliver(
     out: Sequence[str],
     *,
     include_text: bool = False,
-    sign: Callable[[str, str], tuple[str, str]] | None = None,
+    sign: Signing | None = None,
+    case: str | None = None,
 ) -> int:
-    """Save and print a result, and give its exit code. `sign` makes a JSON file's receipt."""
-    printed = _drawn(result, format, include_text)
+    """Save a result, print it or one of its cases, and give its exit code."""
+    printed = _drawn(result, format, include_text) if case is None else _case(result, format, case)
     contents = _drawn_files(result, out, include_text)
     if sign:
         contents |= dict(sign(path, contents[path]) for path in _json_files(out))
     files.write_all(contents)
     (prose if format == "text" else data)(printed)
     return EXIT_CODES[result.verdict] if isinstance(result, Findings) else 0
+
+
+def _case(result: render.Result, format: render.Format, name: str) -> str:
+    from heldout.commands.report import case_of
+    from heldout.render.text import draw_case
+
+    if format not in ("text", "json") or not isinstance(result, Findings):
+        raise Refusal("--case prints a case of a comparison, as text or json", "Leave it out.")
+    change = case_of(result, name)
+    return draw_case(result, change) if format == "text" else render.as_json(change)
 
 
 def _json_files(out: Sequence[str]) -> list[str]:
@@ -155,9 +169,7 @@ class Output:
         """`inputs` are the files besides the two runs, which a receipt vouches for too."""
         return deliver(report, self.format, self.out, sign=self._signing(report, inputs))
 
-    def _signing(
-        self, report: Findings, inputs: Sequence[str | None]
-    ) -> Callable[[str, str], tuple[str, str]] | None:
+    def _signing(self, report: Findings, inputs: Sequence[str | None]) -> Signing | None:
         return self._signer.vouching(report, list(filter(None, inputs))) if self._signer else None
 
     @cached_property
@@ -188,9 +200,11 @@ class CaseOutput(Output):
     def with_text(self) -> bool:
         return wants_text(self.format, self.out, self.include_text)
 
-    def deliver(self, report: Findings, inputs: Sequence[str | None] = ()) -> int:
-        sign = self._signing(report, inputs)
-        return deliver(report, self.format, self.out, include_text=self.include_text, sign=sign)
+    def deliver(
+        self, report: Findings, inputs: Sequence[str | None] = (), case: str | None = None
+    ) -> int:
+        sign, text = self._signing(report, inputs), self.include_text
+        return deliver(report, self.format, self.out, include_text=text, sign=sign, case=case)
 
 
 OutputFlags = Annotated[Output, Parameter(name="*", group="Output")]

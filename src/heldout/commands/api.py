@@ -53,16 +53,24 @@ def compare(
     Raises:
         Refusal: If the input cannot be trusted. It says where, why and what to do.
     """
+    options |= {"labels": labels, "trusted": trusted, "trained_on": trained_on}
+    files = files_of(options, cases=cases, id_field=id_field)
+    return run_comparison(baseline, candidate, files, Policy.of(options), with_text=include_text)
+
+
+def files_of(options: dict[str, Any], **named: Any) -> Files:
+    """The files that go with the runs, and the ways of reading them, taken out of `options`."""
+    labels, trusted, trained_on = (
+        options.pop(k, None) for k in ("labels", "trusted", "trained_on")
+    )
     several = isinstance(labels, list | tuple) and all(map(is_path, labels))
-    files = _files(
+    return _files(
         options,
-        cases=cases,
-        id_field=id_field,
         labels=() if labels is None else tuple(labels) if several else (labels,),
         trusted=trusted,
         trained_on=_as_rows(trained_on),
+        **named,
     )
-    return run_comparison(baseline, candidate, files, Policy.of(options), with_text=include_text)
 
 
 def _files(options: dict[str, Any], **named: Any) -> Files:
@@ -94,7 +102,8 @@ def run_comparison(
     loaded = loader.load(results, files, policy, with_text=with_text, within=within)
     evaluation = engine.evaluate(loaded.pair(*results), loaded.policy, with_text=with_text)
     named = door.named(baseline, candidate, files)
-    return report_of(evaluation.findings, evaluation.rows, inputs=named)
+    listing = evaluation.listing if with_text else None  # It keeps both runs in memory.
+    return report_of(evaluation.findings, evaluation.rows, listing, inputs=named)
 
 
 def rank(

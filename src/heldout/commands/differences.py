@@ -58,6 +58,8 @@ def between(saved: Findings, document: Any, made: Findings) -> list[Difference]:
     first, second = (json.loads(render.as_json(each)) for each in (saved, made))
     for report in (first, second):
         del report["inputs"], report["provenance"]
+        if report["grader"] and report["grader"]["kind"] == "recorded":
+            del report["grader"]["name"]  # It names the runs' formats.
         if is_older(saved):
             del report["reasons"], report["warnings"], report["evaluator"]["revision"]
     if is_older(saved):

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from heldout import render
-from heldout.model.errors import Refusal
+from heldout.model.changes import Change
+from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Findings, Ranking
 from heldout.render import files, schema
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from heldout.engine.listing import Listing
 
 
 class _Drawn:
@@ -110,11 +113,36 @@ class RankingReport(Ranking, _Drawn, frozen=True, kw_only=True):
         return f"<RankingReport {self.id[:12]}: {len(self.runs)} runs>"
 
 
-def report_of(findings: Findings, rows: "pl.DataFrame | None" = None, **changed: Any) -> Report:
+def report_of(
+    findings: Findings,
+    rows: "pl.DataFrame | None" = None,
+    listing: "Listing | None" = None,
+    **changed: Any,
+) -> Report:
     """Findings with their per-case rows, which are dropped where the cases are sealed."""
     report = Report(**msgspec.structs.asdict(findings) | changed)
     report.__dict__["_rows"] = None if report.cycle else rows
+    if listing and not report.cycle:
+        report.__dict__["_listing"] = listing
     return report
+
+
+def case_of(report: Findings, name: str) -> Change:
+    """Any compared case of a fresh report that has text, in full; else one that it lists."""
+    listing: Listing | None = getattr(report, "_listing", None)
+    listed = (*report.changes, *report.guard_cases, *report.more_changes)
+    name = name.strip()
+    if found := listing.case(name) if listing else next((c for c in listed if c.id == name), None):
+        return found
+    if listing:
+        remedy = "Correct --case or, if you meant the suite, write --cases."
+        raise Refusal(f"no compared case has the id {quoted(name)}", remedy)
+    raise Refusal(
+        f"this report lists no case {quoted(name)}",
+        "Sealed cases are never shown."
+        if report.cycle
+        else "It keeps only changed cases. `heldout compare` with --case shows any.",
+    )
 
 
 def ranking_report_of(ranking: Ranking) -> RankingReport:

@@ -8,12 +8,13 @@ import polars as pl
 
 from heldout import _version
 from heldout.engine import identity
-from heldout.engine.evidence import headline, listing, preferences
+from heldout.engine.evidence import headline, listing, origins, preferences
 from heldout.engine.evidence.others import other_metrics
 from heldout.engine.evidence.remarks import remarks
 from heldout.engine.evidence.units import Units
 from heldout.engine.gates import Decision
 from heldout.engine.gates.signed import retrieval_means
+from heldout.engine.listing import Listing
 from heldout.engine.measure import Inputs, Measured
 from heldout.model.findings import Estimate, Evaluator, Findings, Note, Outcomes, Strata
 from heldout.model.policy import Policy
@@ -27,6 +28,7 @@ class Evaluation:
     findings: Findings
     decision: Decision
     rows: pl.DataFrame
+    listing: Listing | None = None
 
 
 def describe(
@@ -39,6 +41,9 @@ def describe(
     holes, outcome = zip(*(units.outcomes(scoring.primary, arm) for arm in (0, 1)), strict=True)
     outcomes = Outcomes(*holes)
     rows = listing.rows(units, evidence.primary, list(outcome), policy)
+    cases = None if inputs.scope.sealed else Listing(measured, decision, rows)
+    changes, guard_cases, more = cases.listed(with_text=with_text) if cases else ((), (), ())
+    runs = inputs.baseline, inputs.candidate
     findings = Findings(
         id=_id(inputs, measured, decision),
         verdict=decision.verdict,
@@ -73,9 +78,12 @@ def describe(
         holdout_digest=identity.ids_digest(rows["id"]),
         policy=policy.stated(),
         evaluator=Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION),
-        changes=() if inputs.scope.sealed else listing.changes(units, rows, with_text=with_text),
+        provenance=origins.provenance(*runs, primary.metric) if cases else None,
+        changes=changes,
+        guard_cases=guard_cases,
+        more_changes=more,
     )
-    return Evaluation(findings, decision, rows)
+    return Evaluation(findings, decision, rows, cases)
 
 
 def _id(inputs: Inputs, measured: Measured, decision: Decision) -> str:

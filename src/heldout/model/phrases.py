@@ -74,6 +74,11 @@ def interval(estimate: Estimate) -> str:
     return f"{confidence(estimate)} interval {low} to {high}"
 
 
+def tally(e: Estimate) -> str:
+    """Empty under a user's function, which gives no single case a score."""
+    return "" if e.metric.endswith("()") else f"{e.wins:,} won, {e.losses:,} lost, {e.ties:,} tied"
+
+
 def p_value(p: float) -> str:
     return "p < 1e-12" if p < 1e-12 else f"p = {p:.3g}"
 
@@ -87,6 +92,15 @@ def holes(counts: Holes) -> str:
     return ", ".join(filter(None, parts)) or "none"
 
 
+def unranked(counts: Holes) -> str:
+    """The holes of a retrieval run."""
+    kinds = {"not in the run": counts.absent, "failed": counts.error, "unranked": counts.ungraded}
+    parts = (
+        f"{count(number, 'query', 'queries')} {why}" for why, number in kinds.items() if number
+    )
+    return ", ".join(parts) or "none"
+
+
 def left_out(counter: str) -> str:
     """Why the cases under one of a report's selection counters were left out."""
     return {
@@ -97,5 +111,8 @@ def left_out(counter: str) -> str:
         "after_draw": "not anchored before the draw",
         "exposed": "exposed earlier",
         "not_retrieval": "with no relevance judgements",
+        "added": "added to the suite since the baseline ran",
+        "edited": "edited since the baseline ran",
+        "not_run": "not run",
         "clones": "repeating another case's input",
     }.get(counter, counter.replace("_", " "))

@@ -7,9 +7,10 @@ from pathlib import PurePath
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from heldout.model.errors import Refusal
-from heldout.model.findings import Findings, Ranking
+from heldout.model.findings import Findings, Ranking, Strata
 
 Format = Literal["text", "json", "markdown", "html", "junit"]
 RankingFormat = Literal["text", "json", "markdown", "html"]
@@ -45,16 +46,39 @@ def as_json(value: Any) -> str:
 
 
 def without_text(result: _Result) -> _Result:
-    """The same result, with no input, expected answer or output in its changed cases."""
+    """The same result, with no input, expected answer or output in its listed cases."""
     if not isinstance(result, Findings):
         return result
-    blank = dict.fromkeys(("input", "expected", "baseline_output", "candidate_output"))
-    changes = tuple(msgspec.structs.replace(change, **blank) for change in result.changes)
-    return msgspec.structs.replace(result, changes=changes)
+    blank = dict.fromkeys(("input", "expected", "baseline_output", "candidate_output", "detail"))
+    changes, guarded = (
+        tuple(replace(change, **blank) for change in listed)
+        for listed in (result.changes, result.guard_cases)
+    )
+    return replace(result, changes=changes, guard_cases=guarded, more_changes=())
 
 
 def draw(result: Result, format: Format) -> str:
     if format == "json":
         return as_json(result)
-    drawn: str = import_module(f"{__name__}.{format}").draw(result)
+    drawn: str = import_module(f"{__name__}.{format}").draw(_at_stated_level(result))
     return drawn
+
+
+def _at_stated_level(result: Result) -> Result:
+    """A run's intervals are its last look's, and hold at the policy's level at every look."""
+    if not isinstance(result, Findings) or not result.run or not result.primary:
+        return result
+    last, stated = result.primary.alpha, result.policy.get("alpha", 0.05)
+
+    def restated(estimate: Any) -> Any:
+        return replace(estimate, alpha=stated) if estimate and estimate.alpha == last else estimate
+
+    return replace(
+        result,
+        primary=restated(result.primary),
+        strata=result.strata and Strata(*map(restated, astuple(result.strata))),
+        guards=tuple(map(restated, result.guards)),
+        also=tuple(map(restated, result.also)),
+        limits=tuple(map(restated, result.limits)),
+        slices=tuple(map(restated, result.slices)),
+    )

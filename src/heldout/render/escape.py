@@ -30,6 +30,13 @@ def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def excerpt(text: str, limit: int) -> str:
+    """Both ends of a text, on one line. An output tends to end with its answer."""
+    line = re.sub(r"\s*\n\s*", " \u21b5 ", text.strip())
+    half = (limit - 5) // 2
+    return line if len(line) <= limit else f"{line[:half]} ... {line[-half:]}"
+
+
 def markdown(text: str) -> str:
     """One line that GitHub shows as it is: no markup, link, mention or table cell."""
     apart = _LINKED.sub(rf"\g<0>{_WORD_JOINER}", inert(text).strip())

@@ -3,41 +3,48 @@
 import base64
 import hashlib
 import html
+from collections.abc import Iterator
 from functools import cache
 from importlib import resources
 from typing import Any
 
 import jinja2
+import msgspec
 from markupsafe import Markup
 
 from heldout.model import phrases
 from heldout.model.findings import Findings
-from heldout.render import Result, escape, tables
+from heldout.render import Result, cases, escape, tables
 from heldout.render.plot import Axis
 from heldout.render.view import View, view_of
 
 _MOST_ROWS = 1000
+_FIRST_CASES = 100  # The others are not parsed until they are asked for.
 
 
 def draw(result: Result) -> str:
-    view = view_of(result)
-    style, script = _asset("page.css"), _asset("page.js")
+    view = view_of(result, further=True)
     findings = result if isinstance(result, Findings) else None
-    page = _template().render(
+    return page(
+        "page.html",
         view=view,
         primary=findings and findings.primary,
         question=view.gate.wording if view.gate else "",
-        compared=_compared(findings) if findings else [],
+        compared=_compared(result, view),
         record=_record(result),
-        fields=_fields(view),
-        style=Markup(style),
-        script=Markup(script),
-        allowed=Markup(
-            f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
-            "base-uri 'none'; form-action 'none'"
-        ),
+        filters=_filters(view),
     )
-    return escape.ascii_only(page + "\n")
+
+
+def page(template: str, **values: Any) -> str:
+    """A template of page/, which is given our `style` and `script`, and the policy `allowed`."""
+    style, script = _asset("page.css"), _asset("page.js")
+    allowed = (
+        f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    values |= {"style": Markup(style), "script": Markup(script), "allowed": Markup(allowed)}
+    return escape.ascii_only(_environment().get_template(template).render(values) + "\n")
 
 
 def framed(page: str) -> str:
@@ -63,7 +70,7 @@ def _as_text(value: Any) -> Markup:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -74,12 +81,22 @@ def _template() -> jinja2.Template:
     )
     environment.filters["grouped"] = "{:,}".format
     environment.globals.update(phrases=phrases, Axis=Axis, few=tables.FEW, most=_MOST_ROWS)
-    return environment.get_template("page.html")
+    environment.globals.update(first_cases=_FIRST_CASES, document_columns=cases.DOCUMENT_COLUMNS)
+    return environment
 
 
-def _compared(findings: Findings) -> list[tuple[str, str]]:
-    roles = ("baseline", "candidate", "cases")
-    return [(role, str(name)) for role in roles if (name := findings.inputs.get(role))]
+def _compared(result: Result, view: View) -> list[tuple[str, str]]:
+    suite = result.inputs.get("cases") if isinstance(result, Findings) else None
+    named = [*view.systems, ("cases", str(suite or "")), ("metric", view.metric)]
+    return [(role, name) for role, name in named if name]
+
+
+def _origins(result: Result) -> Iterator[tuple[str, str | None]]:
+    if isinstance(result, Findings) and result.provenance:
+        for role, origin in msgspec.structs.asdict(result.provenance).items():
+            digest = origin.sha256 and f"sha256 {origin.sha256}"
+            grader = origin.grader and f"graded by {origin.grader}"
+            yield role, ", ".join(filter(None, (origin.format, grader, digest)))
 
 
 def _record(result: Result) -> list[tuple[str, str]]:
@@ -90,6 +107,7 @@ def _record(result: Result) -> list[tuple[str, str]]:
         if value
     )
     record = {
+        **dict(_origins(result)),
         "policy": "; ".join(stated),
         "scores": result.grader and result.grader.kind == "recorded" and "as recorded in the runs",
         "evaluator": f"{result.evaluator.name}, revision {result.evaluator.revision}",
@@ -101,6 +119,8 @@ def _record(result: Result) -> list[tuple[str, str]]:
     return [(name, str(value)) for name, value in record.items() if value]
 
 
-def _fields(view: View) -> list[str]:
-    """The labels by which listed cases can be filtered."""
-    return sorted({f"{k} = {v}" for case in view.cases for k, v in case.fields.items()})
+def _filters(view: View) -> dict[str, int]:
+    """The labels and guards by which listed cases can be filtered, each with a number."""
+    guards = sorted({mark.guard for case in view.cases for mark in case.marks})
+    labels = sorted({label for case in view.cases for label in case.labels})
+    return {name: number for number, name in enumerate(dict.fromkeys([*guards, *labels]))}

@@ -1,4 +1,4 @@
-"""A report as JUnit XML: one test for the verdict, and one for each guard and slice.
+"""A report as JUnit XML: one test for the verdict, and one for each other check.
 
 Insufficient evidence is a failure wherever it stops a pass, since a skipped test shows as green.
 """
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from heldout.model.errors import Refusal
 from heldout.model.findings import Findings
 from heldout.render import Result, escape, tables, text
-from heldout.render.view import brief
+from heldout.render.cases import slice_name
+from heldout.render.view import View, brief, view_of
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,15 @@ def draw(result: Result) -> str:
             "a ranking has no verdict, so it cannot be drawn as JUnit XML",
             "Use text, JSON, Markdown or HTML.",
         )
-    tests = list(_tests(result))
+    view = view_of(result)
+    tests = list(_tests(result, view))
     outcomes = [test.outcome for test in tests]
     counts = (
         f'name="heldout" tests="{len(tests)}" failures="{outcomes.count("failure")}" '
         f'errors="0" skipped="{outcomes.count("skipped")}"'
     )
     properties = {"verdict": result.verdict, "split": result.split, "id": result.id}
+    properties.update(view.systems)
     lines = [
         '<?xml version="1.0" encoding="utf-8"?>',
         f"<testsuites {counts}>",
@@ -55,15 +58,18 @@ def draw(result: Result) -> str:
     return escape.ascii_only("\n".join(lines) + "\n")
 
 
-def _tests(findings: Findings) -> Iterator[_Test]:
+def _tests(findings: Findings, view: View) -> Iterator[_Test]:
     gate = str(findings.policy.get("gate", "verdict"))
     name = f"{gate}: {findings.primary.metric}" if findings.primary else gate
-    headline = findings.reasons[0].message
-    yield _Test("gate", name, findings.verdict, headline, detail=text.draw(findings))
+    yield _Test("gate", name, findings.verdict, view.headline, detail=text.draw(findings))
     for guard in findings.guards:
         yield _Test("guard", guard.guard, guard.verdict, brief(guard))
+    for other in findings.also:
+        yield _Test("also", other.metric, other.verdict, brief(other))
+    for row in map(tables.limit_row, findings.limits):
+        yield _Test("limit", row.name, row.status, "n = {}: {} ({})".format(*row.figures))
     for part in findings.slices:
-        yield _Test("slice", tables.slice_name(part), part.verdict, brief(part), part.required)
+        yield _Test("slice", slice_name(part), part.verdict, brief(part), part.required)
 
 
 def _xml(value: str) -> str:

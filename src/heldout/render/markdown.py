@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from heldout.model import phrases
 from heldout.render import Result, escape
+from heldout.render.cases import Case, Fact
 from heldout.render.tables import FEW, Table
-from heldout.render.view import Fact, View, view_of
+from heldout.render.view import View, view_of
 
 # GitHub takes comments of 65,536 characters. The rest is for whatever a poster adds.
 MOST_BYTES = 60_000
+_ITEMS = 3
 
 _ICONS = {"pass": "&#9989; ", "insufficient": "&#10068; ", "ranking": ""}
 _FAILED = "&#10060; "
@@ -25,13 +27,25 @@ def _grid(header: Sequence[str], aligned: Sequence[str], rows: Iterable[Sequence
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, aligned, *rows))
 
 
+def _texts(case: Case) -> dict[str, str]:
+    """A case's cells: the last message stands for a conversation, the worst trial for an arm."""
+    asked = dict(case.asked)
+    said = (text for _, text in case.messages[-1:])
+    return {
+        "input": next(said, asked.get("input") or asked.get("baseline input", "")),
+        "expected": asked.get("expected", ""),
+        **{f"{a.role} output": (a.attempts and a.attempts[0].output) or "" for a in case.arms},
+    }
+
+
 @dataclass(frozen=True)
 class _Layout:
-    """How much is shown: the items of a list, and the characters of a sentence and of a cell."""
+    """How much is shown: a list's items, a sentence's and a cell's characters, and whole cases."""
 
     items: int
     sentence: int
     cell: int
+    worst: int
 
     def blocks(self, view: View) -> Iterator[str]:
         icon = _ICONS.get(view.verdict, _FAILED)
@@ -41,13 +55,14 @@ class _Layout:
         if view.overall:
             yield from self._table(view.overall)
         metric = [("metric", view.metric)] if view.metric else []
-        yield self._facts([*metric, *view.facts, *view.left_out])
+        yield self._facts([*view.systems, *metric, *view.facts, *view.left_out])
         if view.warnings:
             yield "#### Warnings"
             yield self._list([self._sentence(warning) for warning in view.warnings])
         for table in view.tables:
             yield f"#### {table.title}"
             yield from self._table(table)
+        yield from self._worst(view)
         yield from self._cases(view)
         yield f"<sub>heldout: {self._sentence(view.recipe)}</sub>"
 
@@ -88,21 +103,39 @@ class _Layout:
         )
         yield self._sentence(f"{table.rest(shown)} {table.note}")
 
+    def _worst(self, view: View) -> Iterator[str]:
+        cases = [case for case in view.cases if case.has_text and (case.regressed or case.marks)]
+        if cases := cases[: self.worst]:
+            yield "#### Worst regressions"
+        for case in cases:
+            about = ", ".join([case.scores, *(mark.text for mark in case.marks), *case.labels])
+            yield f"**{self._cell(case.id) or 'Case'}**: {self._sentence(about)}"
+            room = self.sentence // 3
+            yield self._list(
+                [
+                    f"**{self._cell(label.capitalize())}:** {self._excerpt(text, room)}"
+                    for label, text in case.facts(_ITEMS)
+                ]
+            )
+
+    @staticmethod
+    def _excerpt(text: str, limit: int) -> str:
+        return escape.markdown(escape.clipped(escape.inert(escape.excerpt(text, limit)), 2 * limit))
+
     def _cases(self, view: View) -> Iterator[str]:
-        if not (cases := view.cases[: self.items]):
+        if not (cases := [case for case in view.cases if case.moved != "tied"][: self.items]):
             return
-        texts = ("input", "expected", "baseline", "candidate") * any(c.texts for c in cases)
-        header = ["case", "change", "baseline", "candidate"]
-        header += [f"{name} output" if name in header else name for name in texts]
+        texts = [_texts(case) for case in cases]
+        shown = [name for name in texts[0] if any(each[name] for each in texts)]
+        header = ["case", "change", "baseline", "candidate", *shown]
         rows = (
             [
                 self._cell(case.id),
-                "regressed" if case.regressed else "improved",
-                case.baseline,
-                case.candidate,
-                *(self._cell(case.texts.get(name, "")) for name in texts),
+                case.moved,
+                *(arm.score for arm in case.arms),
+                *(self._excerpt(own[name], self.cell) for name in shown),
             ]
-            for case in cases
+            for case, own in zip(cases, texts, strict=True)
         )
         counts = phrases.count(view.losses, "regression"), phrases.count(view.wins, "improvement")
         part = f" (the first {len(cases):,})" if len(cases) < view.wins + view.losses else ""
@@ -112,4 +145,9 @@ class _Layout:
 
 
 # The first that fits is used. The last always does, even if every character must be escaped.
-_LAYOUTS = (_Layout(50, 2000, 200), _Layout(20, 600, 100), _Layout(3, 90, 40))
+_LAYOUTS = (
+    _Layout(50, 2000, 200, 5),
+    _Layout(20, 600, 100, 3),
+    _Layout(3, 200, 40, 3),
+    _Layout(3, 80, 40, 0),
+)

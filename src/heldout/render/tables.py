@@ -3,10 +3,20 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from heldout.model import phrases
-from heldout.model.findings import Estimate, Findings, GuardResult, RankedPair, Ranking, SliceResult
+from heldout.model.findings import (
+    Estimate,
+    Findings,
+    Grader,
+    GuardResult,
+    RankedPair,
+    Ranking,
+    SliceResult,
+)
+from heldout.model.metrics import ClassChange, LimitResult, OtherMetric
+from heldout.render.cases import blocks, guard_name, slice_name
 
 
 @dataclass(frozen=True)
@@ -27,13 +37,17 @@ class Span:
 
 @dataclass(frozen=True)
 class Row:
-    """A name, its figures, and what the gate made of them. `tone` only chooses a style."""
+    """A name, its figures, and what the gate made of them. `tone` only chooses a style.
+
+    `picks` is the label or guard by which a page can find the row's cases.
+    """
 
     name: str
     figures: tuple[str, ...]
     span: Span
     status: str = ""
     tone: str = ""
+    picks: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +68,7 @@ class Table:
     note: str = ""
     one_scale: bool = True
     differences: bool = True
+    plotted: bool = True
 
     def rest(self, shown: int) -> str:
         """What is left out when only so many rows are shown."""
@@ -65,7 +80,8 @@ class Table:
         return f"{left.total():,} more{detail} in the JSON report."
 
 
-FEW = 20  # More rows than this are put in order of interest, as some formats show no more.
+FEW = 20  # Some formats show no more rows.
+_WORST_FIRST = ("fail", "insufficient", "pass")
 
 
 def _columns(name: str, e: Estimate) -> tuple[str, ...]:
@@ -112,13 +128,14 @@ def _guard(guard: GuardResult) -> Row:
     elif guard.baseline and guard.delta:
         share = f" ({phrases.signed(guard.delta / abs(guard.baseline), rate=True)}%)"
     name = f"{guard.metric} (may {'rise' if guard.lower_is_better else 'fall'} {margin})"
-    return _row(name, guard, guard.verdict, guard.verdict, share)
+    row = _row(name, guard, guard.verdict, guard.verdict, share)
+    return replace(row, picks=guard_name(guard.metric))
 
 
 def guards(results: Sequence[GuardResult]) -> Table | None:
     if not results:
         return None
-    ordered = sorted(results, key=lambda guard: len(results) > FEW and guard.verdict == "pass")
+    ordered = sorted(results, key=lambda guard: _WORST_FIRST.index(guard.verdict))
     unmeasured = (
         f"The guard on {g.metric} leaves out {phrases.count(g.left_out, 'case')} "
         "not measured in both arms."
@@ -135,14 +152,110 @@ def guards(results: Sequence[GuardResult]) -> Table | None:
     )
 
 
-def slice_name(part: SliceResult) -> str:
-    return f"{part.field} = {part.value}"
+def also(results: Sequence[GuardResult]) -> Table | None:
+    if not results:
+        return None
+    return Table(
+        title="Metrics that must pass too",
+        columns=_columns("also", results[0]),
+        rows=[
+            replace(_row(e.metric, e, e.verdict, e.verdict), picks=guard_name(e.metric))
+            for e in results
+        ],
+        status="verdict",
+        one_scale=False,
+    )
 
 
-def _concern(part: SliceResult) -> tuple[bool, bool, float]:
+def _level_ends(lower: float | None, upper: float | None, rate: bool) -> str:
+    if lower is None and upper is None:
+        return "none"
+    return f"{phrases.level(lower, rate)} to {phrases.level(upper, rate)}"
+
+
+def limit_row(e: LimitResult) -> Row:
+    side = "above" if e.kind == "floor" else "below"
+    return Row(
+        f"{e.metric} {side} {phrases.level(e.limit, e.rate)}",
+        (f"{e.n:,}", phrases.level(e.candidate, e.rate), _level_ends(e.lower, e.upper, e.rate)),
+        Span(e.candidate, e.lower, e.upper, e.rate, e.kind == "ceiling", e.limit),
+        e.verdict,
+        e.verdict,
+    )
+
+
+def limits(results: Sequence[LimitResult]) -> Table | None:
+    if not results:
+        return None
+    return Table(
+        title="Floors and ceilings",
+        columns=("limit", "n", "candidate", f"{phrases.coverage(results[0].alpha)} interval"),
+        rows=[limit_row(result) for result in results],
+        status="verdict",
+        one_scale=False,
+        differences=False,
+    )
+
+
+def _untested(name: str, e: ClassChange | OtherMetric, rate: bool) -> Row:
+    levels = (phrases.level(value, rate) for value in (e.baseline, e.candidate))
+    figures = (f"{e.n:,}", *levels, phrases.change(e.delta, rate))
+    return Row(name, figures, Span(e.delta, None, None, rate, False))
+
+
+def classes(changes: Sequence[ClassChange]) -> Table | None:
+    if not changes:
+        return None
+    return Table(
+        title="Classes whose F1 moved",
+        columns=("class", "n", "baseline", "candidate", "difference"),
+        rows=[_untested(each.label, each, rate=False) for each in changes],
+        note="Each class's own F1, with no test.",
+    )
+
+
+def _held(e: OtherMetric) -> bool:
+    """False if it got worse, or may have."""
+    return e.delta <= 0 if e.lower_is_better is not False else e.delta >= 0
+
+
+def other_metrics(others: Sequence[OtherMetric]) -> Table | None:
+    if not others:
+        return None
+    return Table(
+        title="Other metrics (not tested)",
+        columns=("not tested", "n", "baseline", "candidate", "difference"),
+        rows=[_untested(e.metric, e, e.rate) for e in sorted(others, key=_held)],
+        note="Plain means, with no part in the verdict. --guard or --also tests one.",
+        plotted=False,
+    )
+
+
+def of_findings(findings: Findings) -> list[Table]:
+    """Those that can stop a pass come first."""
+    found = (
+        also(findings.also),
+        guards(findings.guards),
+        limits(findings.limits),
+        slices(findings.slices),
+        classes(findings.classes),
+        other_metrics(findings.other_metrics),
+    )
+    return list(filter(None, found))
+
+
+def _concern(part: SliceResult, many: bool) -> tuple[bool, bool, bool, float]:
+    """Among many slices the largest drops are those of the smallest, so allow for their noise."""
     hope = part.lower if part.lower_is_better else part.upper
-    best = math.inf if hope is None else -hope if part.lower_is_better else hope
-    return part.verdict != "fail", not part.required, best
+    value = hope if many and not blocks(part) else part.delta
+    gain = math.inf if value is None else -value if part.lower_is_better else value
+    return part.verdict != "fail", not blocks(part), many and not part.required, gain
+
+
+def _slice(part: SliceResult) -> Row:
+    status = part.verdict + (", required" if part.required else "")
+    tone = part.verdict if part.required or part.verdict != "insufficient" else ""
+    return replace(_row(slice_name(part), part, status, tone), picks=slice_name(part))
 
 
 def slices(results: Sequence[SliceResult]) -> Table | None:
@@ -153,19 +266,10 @@ def slices(results: Sequence[SliceResult]) -> Table | None:
         "Only a slice that fails or is required affects the verdict. "
         "A fail allows for the number of slices; the intervals do not."
     )
-    rows = [
-        _row(
-            slice_name(part),
-            part,
-            part.verdict + (", required" if part.required else ""),
-            part.verdict if part.required or part.verdict != "insufficient" else "",
-        )
-        for part in (sorted(results, key=_concern) if many else results)
-    ]
     return Table(
         title="Slices",
         columns=_columns("slice", results[0]),
-        rows=rows,
+        rows=[_slice(part) for part in sorted(results, key=lambda part: _concern(part, many))],
         status="verdict",
         note=note + (" The most worrying come first." if many else ""),
     )
@@ -173,14 +277,16 @@ def slices(results: Sequence[SliceResult]) -> Table | None:
 
 def standings(ranking: Ranking) -> Table:
     holes = any(run.holes.total for run in ranking.runs)
+    ranked = ranking.grader == Grader("oracle", ranking.metric)
+    words = phrases.unranked if ranked else phrases.holes
     rows = []
     for run in ranking.runs:
-        mean, low, high = (phrases.level(v, ranking.rate) for v in (run.mean, run.lower, run.upper))
-        ends = "none" if run.lower is None or run.upper is None else f"{low} to {high}"
+        mean = phrases.level(run.mean, ranking.rate)
+        ends = _level_ends(run.lower, run.upper, ranking.rate)
         rows.append(
             Row(
                 run.name,
-                (str(run.rank), mean, ends, *[phrases.holes(run.holes)] * holes),
+                (str(run.rank), mean, ends, *[words(run.holes)] * holes),
                 Span(run.mean, run.lower, run.upper, ranking.rate, ranking.lower_is_better),
                 "top" if run.top else "",
                 "main" if run.top else "",
@@ -189,7 +295,7 @@ def standings(ranking: Ranking) -> Table:
     interval = f"{phrases.coverage(ranking.alpha)} interval"
     return Table(
         title="Runs",
-        columns=("run", "rank", "mean", interval, *["holes"] * holes),
+        columns=("run", "rank", "mean", interval, *["missing" if ranked else "holes"] * holes),
         rows=rows,
         status="group",
         note="The top group is the best run and those that these cases cannot tell from it. "

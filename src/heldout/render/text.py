@@ -1,15 +1,19 @@
 """A report for the terminal: the verdict first, then its figures."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from heldout.model.changes import Change
 from heldout.model.findings import Findings
 from heldout.render import Result, tables
-from heldout.render.escape import clipped, inert
-from heldout.render.view import Fact, View, brief, view_of
+from heldout.render.cases import Case, Fact, Wording
+from heldout.render.escape import excerpt, inert
+from heldout.render.view import View, brief, view_of
 
 _CASES = 5
 _BROKEN_CASES = 50  # Naming what broke is the point of the regression gate.
+_ITEMS = 3
 _RUNS = 200
 _NAME_WIDTH = 40
 _TEXT_WIDTH = 200
@@ -19,6 +23,7 @@ def draw(result: Result) -> str:
     view = view_of(result)
     sides = tables.sides(result) if isinstance(result, Findings) else []
     evidence = [
+        *_systems(view),
         *([("metric", view.metric)] if view.metric else []),
         *view.figures,
         *view.facts,
@@ -36,11 +41,32 @@ def draw(result: Result) -> str:
         [f"Warning: {warning}" for warning in view.warnings],
         [view.recipe],
     ]
+    return _paragraphs(blocks)
+
+
+def draw_case(findings: Findings, change: Change) -> str:
+    """One case of a report, with every line of its texts."""
+    case, view = Wording(findings).case(change), view_of(findings)
+    about = [*_systems(view), ("metric", view.metric), *(("in", label) for label in case.labels)]
+    texts = [[f"  {label}", *_indented(text)] for label, text in case.facts()]
+    return _paragraphs([[_heading(case), *_facts([*about, *_marks(case)])], *texts])
+
+
+def _indented(text: str) -> Iterator[str]:
+    return (f"    {line}".expandtabs(4).rstrip() for line in re.split(r"\r?\n", text))
+
+
+def _paragraphs(blocks: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(map(inert, block)) for block in blocks if block) + "\n"
 
 
 def _facts(facts: Sequence[Fact]) -> list[str]:
-    return [f"  {label:<12}{value}" for label, value in facts]
+    return [f"  {label:<11} {value}" for label, value in facts]
+
+
+def _systems(view: View) -> list[Fact]:
+    named = {"baseline": "baseline", "candidate": "candidate"} | dict(view.systems)
+    return [("systems", " -> ".join(named.values()))] if view.systems else []
 
 
 def _width(text: str) -> int:
@@ -81,8 +107,15 @@ def _regressions(view: View, most: int) -> Iterator[str]:
         yield f"Regressed: {', '.join(shown)}" + (f" and {more:,} more" if more > 0 else "")
 
 
+def _heading(case: Case) -> str:
+    return f"Case {case.id} {case.moved}: {case.scores}"
+
+
+def _marks(case: Case) -> list[Fact]:
+    return [("guard", mark.text) for mark in case.marks]
+
+
 def _texts(view: View) -> Iterator[list[str]]:
-    for case in [case for case in view.cases if case.texts][:_CASES]:
-        moved = "regressed" if case.regressed else "improved"
-        texts = [(name, clipped(text, _TEXT_WIDTH)) for name, text in case.texts.items()]
-        yield [f"Case {case.id} {moved}: {case.baseline} -> {case.candidate}", *_facts(texts)]
+    for case in [case for case in view.cases if case.has_text][:_CASES]:
+        texts = [(label, excerpt(text, _TEXT_WIDTH)) for label, text in case.facts(_ITEMS)]
+        yield [_heading(case), *_facts([*_marks(case), *texts])]

@@ -3,25 +3,24 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import astuple
+
 from heldout.model import phrases
-from heldout.model.findings import Change, Estimate, Findings, Grader, Outcome, Ranking
+from heldout.model.findings import Estimate, Findings, Grader, Holes, Ranking
 from heldout.model.gates import GATES, Gate
-from heldout.render import Result, tables
+from heldout.model.metrics import Resampling
+from heldout.model.provenance import Origin
+from heldout.render import Result, cases, tables
+from heldout.render.cases import Case, Fact
 from heldout.render.tables import Table
 
-Fact = tuple[str, str]
-
-
-@dataclass(frozen=True)
-class Case:
-    """A changed case. `texts` are its input, expected answer and outputs, if the report has any."""
-
-    id: str
-    regressed: bool
-    baseline: str
-    candidate: str
-    fields: Mapping[str, str]
-    texts: Mapping[str, str]
+_IDS = 20
+# The reasons of a main check that passed, and what each says after "although".
+_ALTHOUGH = {
+    "better": "{metric} {moved} {gain}",
+    "no_worse": "{metric} is no worse than its margin allows",
+    "no_regression_detected": "no regression was detected overall",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +28,7 @@ class View:
     """A report or a ranking, with users' text still unescaped.
 
     Attributes:
+        systems: Each arm's file and model, as far as they are known.
         figures: The facts that `overall` also holds. A format shows one or the other.
         facts: The rest of what there is to say about the evidence.
         selection: Counts of cases, from the total down to n.
@@ -39,6 +39,7 @@ class View:
     headline: str
     reasons: Sequence[str]
     warnings: Sequence[str]
+    systems: Sequence[Fact] = ()
     cycle: Sequence[Fact] = ()
     metric: str = ""
     overall: Table | None = None
@@ -61,26 +62,28 @@ class View:
         return [("left out", f"{number:,} {why}") for why, number in self.selection[1:-1]]
 
 
-def view_of(result: Result) -> View:
-    return _of_findings(result) if isinstance(result, Findings) else _of_ranking(result)
+def view_of(result: Result, *, further: bool = False) -> View:
+    """`further` lists the cases that only a page has room for."""
+    return _of_findings(result, further) if isinstance(result, Findings) else _of_ranking(result)
 
 
-def _of_findings(findings: Findings) -> View:
-    headline, *reasons = (reason.message for reason in findings.reasons)
+def _of_findings(findings: Findings, further: bool) -> View:
+    headline, *reasons = _reasons(findings)
     primary = findings.primary
     return View(
         verdict=findings.verdict,
         headline=headline,
         reasons=reasons,
         warnings=[warning.message for warning in findings.warnings],
+        systems=list(_systems(findings)),
         cycle=list(_cycle(findings)),
         metric=_metric(primary) if primary else "",
         overall=tables.overall(findings),
         figures=list(_figures(primary)) if primary else (),
-        facts=[*_counts(findings), *_grading(findings), *_retrieval(findings)],
+        facts=[fact for part in _EVIDENCE for fact in part(findings)],
         selection=_selection(findings.selection),
-        tables=list(filter(None, (tables.guards(findings.guards), tables.slices(findings.slices)))),
-        cases=[_case(change, primary) for change in findings.changes],
+        tables=tables.of_findings(findings),
+        cases=cases.listed(findings, further=further),
         wins=primary.wins if primary else 0,
         losses=primary.losses if primary else 0,
         recipe=", ".join(_recipe(findings)),
@@ -98,7 +101,11 @@ def _of_ranking(ranking: Ranking) -> View:
         reasons=reasons,
         warnings=[warning.message for warning in ranking.warnings],
         metric=_metric(ranking),
-        facts=[("cases", f"{ranking.n:,}{clusters}"), *_grader(ranking.grader)],
+        facts=[
+            ("cases", f"{ranking.n:,}{clusters}"),
+            *_grader(ranking.grader),
+            *_resampling(ranking.resampling),
+        ],
         selection=_selection(ranking.selection),
         tables=list(filter(None, (tables.standings(ranking), tables.pairs(ranking)))),
         recipe=f"{runs}, alpha {ranking.alpha:g}, split {ranking.split}, report {ranking.id[:12]}",
@@ -112,6 +119,32 @@ def brief(estimate: Estimate) -> str:
         f"{phrases.level(estimate.baseline, rate)} -> {phrases.level(estimate.candidate, rate)}, "
         f"{phrases.change(estimate.delta, rate)} ({phrases.interval(estimate)}), n = {estimate.n:,}"
     )
+
+
+def _reasons(findings: Findings) -> list[str]:
+    """Where another check stops the pass, a passing main result is a concession and no verdict."""
+    first, *others = findings.reasons
+    passed = next((reason for reason in others if reason.code in _ALTHOUGH), None)
+    if findings.verdict == "pass" or passed is None or (e := findings.primary) is None:
+        return [reason.message for reason in findings.reasons]
+    although = _ALTHOUGH[passed.code].format(
+        metric="the score" if e.metric == "score" else e.metric,
+        moved="improved by" if e.lower_is_better else "gained",
+        gain=phrases.amount(e.delta or 0.0, e.rate),
+    )
+    rest = [reason.message for reason in others if reason is not passed]
+    if ". " in first.message:
+        return [first.message, f"That is so although {although}.", *rest]
+    return [f"{first.message.removesuffix('.')}, although {although}.", *rest]
+
+
+def _systems(findings: Findings) -> Iterator[Fact]:
+    for role in ("baseline", "candidate"):
+        origin: Origin = getattr(findings.provenance, role, Origin())
+        name = findings.inputs.get(role) or (origin.name != role and origin.name)
+        if name or origin.model:
+            both = name and origin.model
+            yield role, f"{name} (model {origin.model})" if both else str(name or origin.model)
 
 
 def _metric(measured: Estimate | Ranking) -> str:
@@ -128,11 +161,20 @@ def _figures(primary: Estimate) -> Iterator[Fact]:
 def _counts(findings: Findings) -> Iterator[Fact]:
     if e := findings.primary:
         unmeasured = f"; {e.left_out:,} more not measured in both arms" if e.left_out else ""
-        yield "cases", f"{e.n:,}: {e.wins:,} won, {e.losses:,} lost, {e.ties:,} tied{unmeasured}"
+        yield "cases", ": ".join(filter(None, (f"{e.n:,}", phrases.tally(e)))) + unmeasured
     if outcomes := findings.outcomes:
-        before, after = outcomes.baseline, outcomes.candidate
-        holes = f"baseline {phrases.holes(before)}; candidate {phrases.holes(after)}"
-        yield "holes", holes if before.total + after.total else "none"
+        yield _holes(outcomes.baseline, outcomes.candidate, ranked=findings.judged is not None)
+    if findings.run and findings.run.looks > 1 and findings.primary:
+        yield "intervals", "valid at every look, however the run stopped"
+
+
+def _holes(before: Holes, after: Holes, *, ranked: bool) -> Fact:
+    """In retrieval, a hole is a document without a judgement."""
+    words = phrases.unranked if ranked else phrases.holes
+    counts = f"baseline {words(before)}; candidate {words(after)}"
+    if ranked:
+        return "missing", counts if before.total + after.total else "none: both rank every query"
+    return "holes", counts if before.total + after.total else "none"
 
 
 def _grader(grader: Grader | None) -> Iterator[Fact]:
@@ -175,11 +217,64 @@ def _retrieval(findings: Findings) -> Iterator[Fact]:
         yield "judged", f"baseline {shares[0]}, candidate {shares[1]} of {which}"
 
 
+def _methods(findings: Findings) -> Iterator[Fact]:
+    origins = astuple(findings.provenance) if findings.provenance else ()
+    read = (f"{role}={name}" for each in origins for role, name in (each.columns or {}).items())
+    if columns := ", ".join(dict.fromkeys(read)):
+        yield "columns", columns
+    if duel := findings.preference:
+        against = f", each arm against {duel.against}" if duel.against else ""
+        both = f"; {duel.both_orders:,} judged in both orders" if duel.both_orders else ""
+        yield "judgments", f"{phrases.count(duel.pairs, 'pair')}{against}{both}"
+        if (bias := duel.position_bias) is not None:
+            yield "order bias", f"{bias:+.2f} (+1 is always the first answer, -1 the second)"
+    yield from _resampling(findings.resampling)
+
+
+def _resampling(drawn: Resampling | None) -> Iterator[Fact]:
+    if drawn:
+        yield "bootstrap", f"{drawn.resamples:,} resamples, seed {drawn.seed}"
+        yield from (("signature", f"{name} {text}") for name, text in drawn.signatures.items())
+
+
+def _history(findings: Findings) -> Iterator[Fact]:
+    """What a saved baseline and reruns add."""
+    for saved in findings.saves.values():
+        commit = f", commit {saved.commit[:7]}" if saved.commit else ""
+        name = saved.name.removeprefix("@")
+        yield "saved", f"@{name} is save {saved.save[:12]} of {saved.saved_at[:10]}{commit}"
+    rate = bool(findings.primary and findings.primary.rate)
+    if drift := findings.drift:
+        low, high = (phrases.signed(end, rate) for end in (drift.lower, drift.upper))
+        ends = f"{phrases.coverage(drift.alpha)} interval {low} to {high}"
+        since = f"{phrases.change(drift.delta, rate)} since the anchor"
+        yield "drift", f"{since} ({ends}), n = {drift.n:,}"
+    if noise := findings.noise:
+        differ, floor = phrases.percent(noise.differ), phrases.amount(noise.floor, rate)
+        yield "noise", f"two baseline runs differ on {differ} of cases, and by up to {floor}"
+    for label, ids in (("broken", findings.broken), ("flaky", findings.flaky)):
+        if ids:
+            more = f" and {len(ids) - _IDS:,} more" if len(ids) > _IDS else ""
+            yield label, ", ".join(ids[:_IDS]) + more
+
+
+_EVIDENCE = (_counts, _grading, _retrieval, _methods, _history)
+
+
 def _cycle(findings: Findings) -> Iterator[Fact]:
     if (cycle := findings.cycle) is None:
         return
     state = "closed" if cycle.closed else "still open"
-    yield "cycle", f"{cycle.name}, look {cycle.look:,} of {cycle.looks:,}, {state}"
+    if (lasting := findings.lasting) is None:
+        yield "cycle", f"{cycle.name}, look {cycle.look:,} of {cycle.looks:,}, {state}"
+    elif lasting.screened_out:
+        spent = f"no look spent ({lasting.looks_spent:,} so far)"
+        yield "cycle", f"{cycle.name}, lasting, screened out: {spent}"
+    else:
+        yield "cycle", f"{cycle.name}, lasting, look {cycle.look:,}, {state}"
+    if cycle.expected_lift is not None:
+        rate = bool(findings.primary and findings.primary.rate)
+        yield "expected", f"a lift of {phrases.change(cycle.expected_lift, rate)}"
     yield from _generalization(findings)
     if findings.exposed:
         looks = phrases.count(cycle.earlier_looks, "earlier look")
@@ -191,6 +286,8 @@ def _cycle(findings: Findings) -> Iterator[Fact]:
         yield "hypothesis", cycle.hypothesis
     for failure in cycle.expected_failures:
         yield "may fail", failure
+    if cycle.conflict_of_interest:
+        yield "interests", cycle.conflict_of_interest
 
 
 def _generalization(findings: Findings) -> Iterator[Fact]:
@@ -216,32 +313,6 @@ def _selection(counts: Mapping[str, int]) -> list[tuple[str, int]]:
     return [("in all", counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
 
 
-def _score(value: float | None, outcome: Outcome, primary: Estimate | None) -> str:
-    if value is None:
-        return "no score"
-    score = phrases.number(value)
-    if primary and primary.rate and not primary.lower_is_better:
-        score = {0.0: "fail", 1.0: "pass"}.get(value) or phrases.percent(value)
-    return score if outcome == "scored" else f"{score} ({outcome})"
-
-
-def _case(change: Change, primary: Estimate | None) -> Case:
-    texts = {
-        "input": change.input,
-        "expected": change.expected,
-        "baseline": change.baseline_output,
-        "candidate": change.candidate_output,
-    }
-    return Case(
-        change.id,
-        change.direction == "loss",
-        _score(change.baseline, change.baseline_outcome, primary),
-        _score(change.candidate, change.candidate_outcome, primary),
-        change.fields,
-        {name: text for name, text in texts.items() if text is not None},
-    )
-
-
 def _recipe(findings: Findings) -> Iterator[str]:
     if gate := findings.policy.get("gate"):
         yield f"gate {gate}"
@@ -252,4 +323,6 @@ def _recipe(findings: Findings) -> Iterator[str]:
             yield phrases.count(primary.clusters, "cluster") + df
     if findings.trials:
         yield f"trials {findings.trials}"
+    if run := findings.run:
+        yield from (phrases.count(run.looks, "look"), f"order seed {run.order_seed}")
     yield from (f"split {findings.split}", f"report {findings.id[:12]}")

@@ -1,3 +1,7 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from heldout.cli import output
 from heldout.model.errors import Refusal
 from heldout.model.findings import Findings
@@ -11,6 +15,7 @@ def report(
     format: Format = "text",
     out: tuple[str, ...] = (),
     include_text: bool = False,
+    case: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
 ) -> int:
     """Redraw a saved report or ranking, and exit with the code of its verdict.
 
@@ -23,6 +28,7 @@ def report(
         format: What to print.
         out: Also write the report to this file, in the format of its suffix. May repeat.
         include_text: Show the saved inputs and outputs in every format, not only in HTML.
+        case: Print the listed case with this id, in place of the report.
     """
     output.check_targets(out, [saved])
     result = schema.read(saved)
@@ -33,4 +39,4 @@ def report(
             "Leave it out, or run the comparison again with --include-text.",
             saved,
         )
-    return output.deliver(result, format, out, include_text=include_text)
+    return output.deliver(result, format, out, include_text=include_text, case=case)

@@ -1,8 +1,10 @@
 """What each run's file says of where it came from."""
 
+from msgspec import UNSET
+
+from heldout.engine.evidence import rulers
 from heldout.model.provenance import Origin, Provenance
 from heldout.readers import Run
-from heldout.readers.tables import cells, names
 
 _LONGEST = 300
 
@@ -21,18 +23,9 @@ def _origin(run: Run, metric: str, hidden: bool) -> Origin:
         None if hidden else table.sha256,
         table.format,
         _brief(table.model),
-        None if hidden else _brief(_grader(run, metric)),
+        None if hidden else _brief(rulers.stated(run, metric)[0]),
+        dict(table.roles) or UNSET,
     )
-
-
-def _grader(run: Run, metric: str) -> str | None:
-    graders = run.table.graders
-    if named := graders.get(names.find(graders, metric) or ""):
-        return named
-    if names.GRADER not in run.rows.columns:
-        return None
-    by_row = cells.as_text(run.rows[names.GRADER]).drop_nulls().unique()
-    return by_row[0] if len(by_row) == 1 else None
 
 
 def _brief(text: str | None) -> str | None:

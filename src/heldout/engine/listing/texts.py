@@ -1,0 +1,291 @@
+"""The inputs, outputs and trials of listed cases."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from heldout.engine.evidence.pairing import CASE
+from heldout.engine.listing import answers, documents, given
+from heldout.engine.measure import Measured
+from heldout.engine.scoring import outputs
+from heldout.engine.scoring.ranked import judgements
+from heldout.model.changes import Change, Detail, Document, Message, Outcome, Trial
+from heldout.model.errors import Refusal
+from heldout.model.policy import Policy
+from heldout.readers.tables import cells, columns, names
+from heldout.stats.base import Ints
+
+_MOST_TEXT = 4000
+_MOST_ITEMS = 20
+
+_Item = TypeVar("_Item")
+
+
+@dataclass
+class _Row:
+    """One row of a run. `counted` is false for a copy of another row."""
+
+    cells: dict[str, Any]
+    counted: bool
+    error: str | None
+    score: float
+    trial: str | None
+    ranking: list[str] | None
+    answer: str | None = None
+
+    @cached_property
+    def shown(self) -> dict[str, Any]:
+        return given.parsed(self.cells.get(names.SHOWN)) or {}
+
+    @property
+    def output(self) -> str | None:
+        if self.error is not None:
+            return f"[error] {self.error}"
+        found = {name: cell for name in names.OUTPUTS if (cell := self.cells.get(name)) is not None}
+        return cells.text_of(found.get("text", found.get("items", found or None)))
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.error is not None:
+            return "error"
+        return "ungraded" if math.isnan(self.score) else "scored"
+
+
+@dataclass
+class _Case:
+    """One input: the case that stands for it, and each arm's rows and number of trials."""
+
+    cells: dict[str, Any]
+    number: int
+    planned: list[int]
+    rows: tuple[list[_Row], list[_Row]] = field(default_factory=lambda: ([], []))
+    grades: documents.Grades | None = None
+
+    def own(self, side: int) -> list[_Row]:
+        """Without the rows of its clones."""
+        return [row for row in self.rows[side] if row.cells[CASE] == self.number]
+
+
+def _first(values: Iterable[Any]) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Adds texts to changes. Unless `whole`, long texts and lists are cut."""
+
+    measured: Measured
+    policy: Policy
+    whole: bool = False
+
+    def add(self, changes: Sequence[Change], *, once: bool = False) -> tuple[Change, ...]:
+        """With `once`, outputs that the detail has are not also given as plain text."""
+        cases = self._cases([change.id for change in changes]) if changes else {}
+        return tuple(self._told(change, cases[change.id], once) for change in changes)
+
+    def _cases(self, ids: Sequence[str]) -> dict[str, _Case]:
+        units, scoring = self.measured.units, self.measured.scoring
+        chosen = units.column("id").is_in(ids).to_numpy()
+        index = np.flatnonzero(chosen)
+        first, pairing = units.first[index], units.pairing
+        rows = self._with_usual(pairing.cases[first], self._described, first)
+        cases = {
+            unit: _Case(row, case, [int(arm.runs[unit]) for arm in units.arms])
+            for unit, case, row in zip(index.tolist(), first.tolist(), rows, strict=True)
+        }
+        for side in (0, 1):
+            for row in self._rows(side, np.flatnonzero(chosen[self._units[side]])):
+                cases[int(units.of_case[row.cells[CASE]])].rows[side].append(row)
+        if scoring.judged or scoring.retrieval:
+            qrels, applies = judgements(dataclasses.replace(pairing, cases=pairing.cases[first]))
+            grades: dict[int, dict[str, float]] = defaultdict(dict)
+            for place, document, grade in qrels.iter_rows():
+                grades[place][document] = grade
+            for place in np.flatnonzero(applies).tolist():
+                cases[int(index[place])].grades = grades[place]
+        if scoring.reads_text:
+            every = (row for case in cases.values() for arm in case.rows for row in arm)
+            graded = [row for row in every if row.error is None and _text(row) is not None]
+            texts = [(row.cells[CASE], str(_text(row))) for row in graded]
+            taken = answers.extracted(pairing, self.policy, texts) if texts else []
+            for row, answer in zip(graded, taken, strict=True):
+                row.answer = answer
+        return {case.cells["id"]: case for case in cases.values()}
+
+    @cached_property
+    def _units(self) -> list[Ints]:
+        units = self.measured.units
+        return [units.of_case[arm.case] for arm in units.pairing.arms]
+
+    @cached_property
+    def _described(self) -> dict[str, pl.Series]:
+        """The usual fields that describe the case, as both arms agree on them."""
+        found = {}
+        for name in (*given.INPUTS, *given.ANSWERS, *given.CHOICES):
+            with suppress(Refusal):
+                if (column := self.measured.units.pairing.field(name)) is not None:
+                    found[name] = column
+        return found
+
+    @cached_property
+    def _by_arm(self) -> list[dict[str, pl.Series]]:
+        """The usual fields in which the arms differ."""
+        wanted = [name for name in (*given.INPUTS, *given.PRODUCED) if name not in self._described]
+        return [
+            {name: c for name in wanted if (c := columns.lookup(arm.rows, name)) is not None}
+            for arm in self.measured.units.pairing.arms
+        ]
+
+    @staticmethod
+    def _with_usual(
+        rows: pl.DataFrame, usual: dict[str, pl.Series], index: Ints
+    ) -> list[dict[str, Any]]:
+        """Rows as objects, with each usual field under a name that no user's column has."""
+        more = (column.gather(index).alias(f"\0{name}") for name, column in usual.items())
+        return rows.with_columns(more).to_dicts()
+
+    def _rows(self, side: int, index: Ints) -> Iterable[_Row]:
+        units, scoring = self.measured.units, self.measured.scoring
+        whole = units.pairing.arms[side]
+        arm, blank = dataclasses.replace(whole, rows=whole.rows[index]), [None] * len(index)
+        rankings: list[Any] = blank
+        if scoring.judged or scoring.retrieval:
+            with suppress(Refusal):  # Only the rankings that were scored have to be lists.
+                rankings = outputs.rankings(arm, ~arm.failed).to_list()
+        return map(
+            _Row,
+            self._with_usual(arm.rows, self._by_arm[side], index),
+            np.isin(index, units.arms[side].rows).tolist(),
+            arm.errors,
+            scoring.primary.scores[side][index].tolist(),
+            cells.as_ids(arm.rows["trial"]) if "trial" in arm.rows.columns else blank,
+            rankings,
+        )
+
+    def _told(self, change: Change, case: _Case, once: bool) -> Change:
+        left_out: dict[str, int] = {}
+
+        def kept(name: str, items: Sequence[_Item]) -> tuple[_Item, ...]:
+            if self.whole or len(items) <= _MOST_ITEMS:
+                return tuple(items)
+            left_out[name] = len(items) - _MOST_ITEMS
+            return tuple(items[-_MOST_ITEMS:] if name == "messages" else items[:_MOST_ITEMS])
+
+        own = case.own(0), case.own(1)
+        shown = _first(row.shown or None for rows in own for row in rows) or {}
+        asked, other = (self._input(case, rows) for rows in own)
+        asked, other = _first((asked, other)), None if asked in (None, other) else other
+        said = given.messages(shown.get("messages")) or given.messages(asked)
+        options = _first([shown.get("choices"), *_usual(case.cells, given.CHOICES)])
+        expected = [case.cells.get("expected"), case.cells.get("oracle")]
+        trials = [self._trials(case, side) for side in (0, 1)]
+        plain = [self._cut(_joined(row.output for row in rows)) for rows in own]
+        if all(map(_says_no_more, trials, plain)) and case.grades is None:
+            trials = [[], []]
+        elif once:
+            plain = [None, None]
+        moved = self._documents(case)
+        if once and moved is not None:
+            expected = []
+        detail = Detail(
+            messages=kept("messages", [Message(m.role, self._cut(m.text) or "") for m in said]),
+            choices=kept("choices", [self._cut(text) or "" for text in given.choices(options)]),
+            candidate_input=self._cut(_readable(other)),
+            baseline=kept("baseline", trials[0]),
+            candidate=kept("candidate", trials[1]),
+            documents=None if moved is None else kept("documents", moved),
+            depth=None if moved is None else self._depth,
+            left_out=left_out,
+        )
+        return replace(
+            change,
+            input=self._cut(asked),
+            expected=self._cut(_first([*expected, *_usual(case.cells, given.ANSWERS)])),
+            baseline_output=plain[0],
+            candidate_output=plain[1],
+            detail=None if detail == Detail() else detail,
+        )
+
+    @staticmethod
+    def _input(case: _Case, rows: Sequence[_Row]) -> Any:
+        named = [case.cells.get("input"), *(row.cells.get("input") for row in rows)]
+        varied = (value for row in rows for value in _usual(row.cells, given.INPUTS))
+        return _first([*named, *_usual(case.cells, given.INPUTS), *varied])
+
+    @property
+    def _depth(self) -> int | None:
+        judged = self.measured.scoring.judged
+        return judged.depth if judged else None
+
+    def _documents(self, case: _Case) -> list[Document] | None:
+        """With several trials there is no one ranking to compare. Each trial then has its own."""
+        if case.grades is None or max(case.planned) > 1:
+            return None
+        before, after = (_first(row.ranking for row in case.own(side)) or [] for side in (0, 1))
+        return documents.moved(before, after, case.grades, self._depth)
+
+    def _trials(self, case: _Case, side: int) -> list[Trial]:
+        """Worst first, in an order that does not depend on that of the rows."""
+        found = [self._trial(case, row) for row in case.rows[side] if row.counted]
+        missing = case.planned[side] - len(found)
+        labels = {row.trial for row in case.rows[1 - side]} - {each.trial for each in found}
+        named = sorted(labels, key=str) if len(labels) == missing else [None] * missing
+        sign = self.measured.scoring.primary.metric.sign
+
+        def order(trial: Trial) -> tuple[float, int, str, str]:
+            score = -math.inf if trial.score is None else sign * trial.score
+            return score, len(trial.trial or ""), trial.trial or "", trial.output or ""
+
+        return sorted([*found, *(Trial("absent", trial=label) for label in named)], key=order)
+
+    def _trial(self, case: _Case, row: _Row) -> Trial:
+        output = _first([row.output, *map(cells.text_of, _usual(row.cells, given.PRODUCED))])
+        if case.grades is not None and row.ranking is not None and _text(row) is None:
+            several = max(case.planned) > 1
+            output = documents.written(row.ranking, case.grades, self._depth) if several else None
+        logged = None if self.measured.scoring.reads_text else row.shown.get("answer")
+        return Trial(
+            row.outcome,
+            row.score if row.outcome == "scored" else None,
+            row.trial,
+            self._cut(_readable(output)),
+            self._cut(_first([row.answer, logged])),
+        )
+
+    def _cut(self, value: object) -> str | None:
+        text = cells.text_of(value)
+        if text is None or self.whole or len(text) <= _MOST_TEXT:
+            return text
+        half = _MOST_TEXT // 2
+        return f"{text[:half]}\n[{len(text) - _MOST_TEXT:,} characters left out]\n{text[-half:]}"
+
+
+def _text(row: _Row) -> str | None:
+    return cells.text_of(row.cells.get("text"))
+
+
+def _usual(row: dict[str, Any], usual: Iterable[str]) -> list[Any]:
+    return [value for name in usual if (value := row.get(f"\0{name}")) is not None]
+
+
+def _joined(texts: Iterable[str | None]) -> str | None:
+    found = sorted(text for text in texts if text is not None)
+    return "\n---\n".join(found) if found else None
+
+
+def _readable(value: object) -> object:
+    """A conversation as lines of text, and anything else as it is."""
+    return "\n\n".join(f"{each.role}: {each.text}" for each in given.messages(value)) or value
+
+
+def _says_no_more(trials: Sequence[Trial], plain: str | None) -> bool:
+    return [(trial.output, trial.answer) for trial in trials] == [(plain, None)]
