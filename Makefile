@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+HARNESSES = $(CURDIR)/build/harnesses
 
-.PHONY: demo test lint calibrate bench
+.PHONY: demo test test-harnesses lint calibrate bench
 
 demo: $(VENV)/.installed
 	$(BIN)/heldout demo
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n auto -q -rs
+
+# The recipes of docs/run.md against the real harnesses, with mock models. Needs npm.
+test-harnesses: $(VENV)/.installed-test $(HARNESSES)/.installed
+	HELDOUT_HARNESSES=$(HARNESSES)/bin:$(HARNESSES)/node_modules/.bin \
+		$(BIN)/pytest -q tests/commands/run/test_harnesses.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -21,6 +27,12 @@ calibrate: $(VENV)/.installed
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.speed
+
+$(HARNESSES)/.installed:
+	$(PYTHON) -m venv $(HARNESSES)
+	$(HARNESSES)/bin/pip install --quiet inspect-ai==0.3.298 lm-eval==0.4.13 pytest
+	npm install --prefix $(HARNESSES) --omit=optional --no-audit --no-fund promptfoo@0.120.27
+	touch $@
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

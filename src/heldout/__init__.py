@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from heldout.commands.cases import Case, load_cases
     from heldout.commands.cycle_api import Cycle
     from heldout.commands.report import Report
+    from heldout.commands.run.api import run
 
 # These load on first use, so that importing the package does not import Polars or SciPy.
 _LAZY = {
@@ -22,6 +23,7 @@ _LAZY = {
     "load_cases": "cases",
     "power": "api",
     "rank": "api",
+    "run": "run.api",
 }
 
 __all__ = [
@@ -38,6 +40,7 @@ __all__ = [
     "load_cases",
     "power",
     "rank",
+    "run",
 ]
 
 if not TYPE_CHECKING:

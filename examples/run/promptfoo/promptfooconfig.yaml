@@ -1,0 +1,5 @@
+providers: [echo]
+tests: file://tests.cjs
+defaultTest:
+  assert:
+    - {type: icontains, value: "{{expected}}"}

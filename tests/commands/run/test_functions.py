@@ -1,0 +1,305 @@
+"""`heldout.run` with functions. The arms look their scores up in a case's fields."""
+
+import asyncio
+import json
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import heldout
+from heldout import Refusal
+from heldout.stats.sequential import shuffled
+from support import codes, write_jsonl
+
+CLEAR = [1, 0, 0, 1, 0, -1, 0, 1, 0, 0]  # The reference passes it after 99 of 500 cases.
+EVEN = [1, 0, 0, -1, 0, 0, 0, 0, 0, 0]  # The reference gives up after 304.
+
+
+def suite(pattern, n=500, **fields):
+    """Cases whose gains follow the pattern in the order of seed 1."""
+    return [
+        {"id": case, "old": max(-gain, 0), "new": max(gain, 0), "place": k}
+        | {name: of(k) for name, of in fields.items()}
+        for k, case in enumerate(shuffled([f"q{k}" for k in range(n)], 1))
+        for gain in [pattern[k % len(pattern)]]
+    ]
+
+
+def old(case):
+    return case.metadata["old"]
+
+
+def new(case):
+    return case.metadata["new"]
+
+
+def run(cases, baseline=old, candidate=new, **options):
+    return heldout.run(baseline, candidate, cases=cases, **{"order_seed": 1} | options)
+
+
+class Counting:
+    def __init__(self, arm, interrupt=None):
+        self.arm, self.interrupt, self.calls = arm, interrupt, Counter()
+
+    def __call__(self, case):
+        if case.metadata["place"] == self.interrupt:
+            self.interrupt = None
+            raise KeyboardInterrupt
+        self.calls[case.id] += 1
+        return self.arm(case)
+
+
+def test_it_stops_where_the_reference_does_and_runs_no_more():
+    candidate = Counting(new)
+    report = run(suite(CLEAR), candidate=candidate)
+    assert report.verdict == "pass"
+    assert report.to_dict()["run"] == {
+        "cases_run": 99,
+        "cases_total": 500,
+        "looks": 7,
+        "order_seed": 1,
+        "stopped": "decided",
+    }
+    assert report.primary.lower == pytest.approx(0.000282193, abs=2e-5)
+    assert (candidate.calls.total(), report.outcomes.candidate.total) == (99, 0)
+    assert report.policy["alpha"] == 0.05
+    assert "saving 80%" in str(report)
+
+
+def test_each_new_run_draws_its_own_order():
+    seeds = {run(suite([1], 20), order_seed=None).run.order_seed for _ in range(3)}
+    assert len(seeds) == 3
+
+
+def test_a_futile_run_can_go_on_and_then_stays_gone_on():
+    candidate = Counting(new)
+    first = run(suite(EVEN), candidate=candidate, work="w")
+    assert (first.verdict, first.run.stopped, first.run.cases_run) == (
+        "insufficient",
+        "futile",
+        304,
+    )
+    second = run(suite(EVEN), candidate=candidate, work="w", go_on=True)
+    assert (second.run.stopped, second.run.looks) == ("complete", 14)
+    assert second.primary.alpha == pytest.approx(0.03738047, rel=1e-4)
+    assert run(suite(EVEN), candidate=candidate, work="w").id == second.id
+    assert set(candidate.calls.values()) == {1}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_interruption_loses_no_call(is_async):
+    counting = Counting(new, interrupt=35)
+
+    async def awaited(case):
+        return counting(case)
+
+    candidate = awaited if is_async else counting
+    with pytest.raises(KeyboardInterrupt):
+        run(suite(CLEAR), candidate=candidate, work="w")
+    assert counting.calls.total() == 35
+    assert run(suite(CLEAR), candidate=candidate, work="w", order_seed=None).run.cases_run == 99
+    assert set(counting.calls.values()) == {1}
+
+
+def test_budgets_stop_at_a_planned_look_and_can_be_raised():
+    def priced(case):
+        return {"score": new(case), "cost": 0.5}
+
+    short = run(suite(CLEAR), candidate=priced, work="w", max_cases=60)
+    assert (short.verdict, short.run.stopped, short.run.cases_run) == ("insufficient", "budget", 50)
+    assert run(suite(CLEAR), candidate=priced, work="w", max_cost=40).run.cost == 39.5
+    assert run(suite(CLEAR), candidate=priced, work="w").run.cases_run == 99
+    with pytest.raises(Refusal, match="no cost"):
+        run(suite(CLEAR), max_cost=5)
+    with pytest.raises(Refusal, match="first batch has 20"):
+        run(suite(CLEAR), max_cases=10)
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"no_early_stop": True}, "--no-early-stop"),
+        ({"gate": "regression"}, "regression gate"),
+        ({"gate": "offline_eval"}, "offline_eval gate"),
+        ({"method": "t"}, "--method t"),
+        ({"floor": "score:0.1"}, "floor"),
+    ],
+)
+def test_what_cannot_stop_early_runs_every_case_and_says_so(options, why):
+    cases = suite([1, 1, 0], 100)
+    report = run(cases, **options)
+    assert (report.verdict, report.run.cases_run, report.run.looks) == ("pass", 100, 1)
+    assert why in report.reasons[-1].message
+    runs = ([{"id": case["id"], "score": case[arm]} for case in cases] for arm in ("old", "new"))
+    options = {name: value for name, value in options.items() if name != "no_early_stop"}
+    assert report.primary == heldout.compare(*runs, **options).primary
+    assert run(cases, max_cases=63, no_early_stop=True, **options).verdict == "insufficient"
+
+
+def test_scores_without_a_range_run_every_case():
+    report = run(suite([5, 3, 4], 60))
+    assert report.run.stopped == "complete"
+    assert "no range" in report.reasons[-1].message
+    assert run(suite([5, 3, 4], 60), range="0:5").run.stopped == "decided"
+
+
+def test_exceptions_are_holes_and_no_pass_rests_on_them():
+    def crash(case):
+        raise TimeoutError("slow")
+
+    report = run(suite([1], 200), baseline=crash)
+    assert (report.verdict, report.run.stopped) == ("insufficient", "futile")
+    assert report.outcomes.baseline.error == report.run.cases_run
+    assert "rests_on_holes" in codes(report.reasons)
+    assert run(suite([-1], 200), candidate=crash).verdict == "fail"
+    with pytest.raises(Refusal, match="TimeoutError: slow"):
+        run(suite([1]), crash, crash)
+
+
+def test_no_early_pass_before_a_must_pass_case_or_a_required_slice():
+    cases = suite([1], 200, must_pass=lambda k: k == 150, kind=lambda k: "rare" if k > 90 else "a")
+    cases[150]["new"] = 0
+    report = run(cases)
+    assert (report.verdict, codes(report.reasons)[0]) == ("fail", "must_pass_failed")
+    cases[150]["must_pass"] = False
+    assert run(cases, require_slice="kind=rare").run.cases_run == 124
+    assert "slices_unfinished" in codes(run(cases, slice="kind").warnings)
+
+
+def test_a_guard_can_fail_a_run_early():
+    def arm(score, cost):
+        return lambda case: {"score": score(case), "cost": cost + case.metadata["place"] % 3}
+
+    report = run(suite([1]), arm(old, 1), arm(new, 9), guard="cost:10%")
+    assert (report.verdict, report.run.cases_run) == ("fail", 20)
+
+
+def test_clusters_and_clones_are_run_whole():
+    report = run(suite([1], 300, repo=lambda k: f"r{k % 100}"), cluster="repo")
+    assert (report.run.cases_run, report.primary.clusters) == (60, 20)
+    assert report.primary.method == "Gaffke's test"
+    report = run(suite([1], 300, input_ref=lambda k: f"r{k % 100}"))
+    assert (report.run.cases_run, report.primary.n) == (60, 20)
+
+
+def test_only_selected_cases_are_run_against_a_stored_baseline():
+    cases, candidate = suite([1], 200), Counting(new)
+    stored = write_jsonl("old.jsonl", [{"id": case["id"], "score": 0} for case in cases])
+    report = run(cases, stored, candidate, split="heldout", no_early_stop=True)
+    assert set(candidate.calls) == {case.id for case in heldout.load_cases(cases, split="heldout")}
+    assert (report.run.cases_total, report.outcomes.baseline.unknown) == (40, 0)
+
+
+def test_async_functions_share_one_loop_and_keep_the_limit():
+    flying, peaks, loops = set(), [], set()
+
+    async def candidate(case):
+        flying.add(case.id)
+        peaks.append(len(flying))
+        loops.add(asyncio.get_running_loop())
+        await asyncio.sleep(0)
+        flying.remove(case.id)
+        return new(case)
+
+    async def in_a_notebook():
+        return run(suite(CLEAR), candidate=candidate, concurrency=4)
+
+    assert asyncio.run(in_a_notebook()).id == run(suite(CLEAR)).id
+    assert (max(peaks), len(loops)) == (4, 1)
+    wrapped = run(suite(CLEAR), candidate=lambda case: candidate(case), concurrency=2)
+    assert wrapped.run.cases_run == 99
+
+
+def test_plain_functions_run_side_by_side():
+    together = threading.Barrier(5, timeout=30)
+
+    def candidate(case):
+        together.wait()
+        return 1
+
+    assert run(suite([1], 20), candidate=candidate, concurrency=5).primary.wins == 20
+
+
+def test_an_executor_that_fails_gives_no_verdict():
+    class Broken(ThreadPoolExecutor):
+        def submit(self, *_):
+            return super().submit(lambda: 1 / 0)
+
+    with Broken() as executor, pytest.raises(Refusal, match="executor.*ZeroDivisionError"):
+        run(suite([1]), executor=executor)
+
+
+def test_a_dask_cluster_makes_every_call():
+    distributed = pytest.importorskip("distributed")
+
+    def noisy(case):
+        import os
+        import random
+
+        return {"score": case.metadata["new"], "tokens": random.random(), "worker": os.getpid()}
+
+    local = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.Client(host="127.0.0.1", **local) as client:
+        report = run(
+            suite(CLEAR),
+            lambda case: case.metadata["old"],
+            noisy,
+            executor=client.get_executor(),
+            work="w",
+        )
+    assert (report.verdict, report.run.cases_run) == ("pass", 99)
+    workers = {row["worker"] for row in kept_rows("w/candidate")}
+    assert len(workers) == 2
+
+
+def kept_rows(folder):
+    files = Path(folder).glob("*/out/*.jsonl")
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+WEAK = [1, 1, 1, -1, -1, *[0] * 15]
+
+
+def test_one_top_up_at_a_tenth_of_alpha():
+    cases, candidate = suite(WEAK, 100), Counting(new)
+    more = [*cases, *({"id": f"n{k}", "old": 0, "new": k % 3 == 0, "place": 0} for k in range(100))]
+    options = {"candidate": candidate, "work": "w", "reserve": True}
+    first = run(cases, no_early_stop=True, **options)
+    assert (first.verdict, first.primary.alpha) == ("insufficient", 0.045)
+    with pytest.raises(Refusal, match="differs in the cases"):
+        run(more, no_early_stop=True, **options)
+    with pytest.raises(Refusal, match="no longer selected"):
+        run(more[1:], top_up=True, **options)
+    with pytest.raises(Refusal, match="adds no case"):
+        run(cases, top_up=True, **options)
+    second = run(more, top_up=True, **options)
+    assert (second.verdict, second.primary.alpha, second.primary.n) == ("pass", 0.005, 200)
+    assert run(more, top_up=True, **options).id == second.id
+    assert set(candidate.calls.values()) == {1}
+    with pytest.raises(Refusal, match="had its one top-up"):
+        run(more[:-1], top_up=True, **options)
+    with pytest.raises(Refusal, match="final"):
+        run(cases, no_early_stop=True, **options)
+
+
+def test_a_top_up_needs_a_reserve_and_an_insufficient_verdict():
+    run(suite(WEAK, 40), work="plain")
+    with pytest.raises(Refusal, match="begun with --reserve"):
+        run(suite(WEAK, 40), work="plain", top_up=True)
+    run(suite([-1], 40), work="failed", reserve=True)
+    with pytest.raises(Refusal, match="verdict is fail"):
+        run([*suite([-1], 40), {"id": "n"}], work="failed", top_up=True)
+
+
+def test_a_top_up_of_trials_runs_the_declared_number():
+    candidate = Counting(new)
+    options = {"candidate": candidate, "work": "w", "reserve": True, "trials": "mean"}
+    run(suite(WEAK, 40), reserve_trials=3, **options)
+    with pytest.raises(Refusal, match="--reserve-trials"):
+        run(suite(WEAK, 40), top_up=True, reserve_trials=9, **options)
+    report = run(suite(WEAK, 40), top_up=True, **options)
+    assert set(candidate.calls.values()) == {4}
+    assert (report.primary.n, report.outcomes.candidate.total) == (40, 0)
