@@ -9,7 +9,7 @@ import polars as pl
 from msgspec import Struct
 
 from heldout.commands import loader
-from heldout.engine.evidence import headline
+from heldout.engine.evidence import headline, rulers
 from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.engine.evidence.sample import Metric as Scale
@@ -160,10 +160,7 @@ def _of_run(file: str, files: Files, metric: str | None) -> Overview:
         if each.mean is not None and each.reported is None and run.table.headline:
             found = headline.check(run, "run", each.name, each.rate, None)
             notes += [note.message for note in found]
-    grader, task = (
-        run.table.graders.get(metric or chosen or "") or run.table.graders.get(""),
-        ", ".join(f"{name} {version}" for name, version in run.table.tasks.items()) or None,
-    )
+    grader, task = rulers.stated(replace(run, rows=arm.rows), metric or chosen)
     return Overview(
         file=run.name,
         format=run.table.format,

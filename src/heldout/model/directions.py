@@ -11,7 +11,7 @@ _WORDS = (
 )
 _COSTLY = re.compile(
     "cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex|distance|divergence|deviation"
-    f"|penalt|bits.per.byte|(?<![a-z])({_WORDS})(?![a-z])"
+    f"|false.(pos|neg)|penalt|bits.per.byte|(?<![a-z])({_WORDS})(?![a-z])"
 )
 # These turn a name around, or make it a grade: `non_toxic`, `tool_calls_correct`, `tokens_per_s`.
 _PRAISE = re.compile(

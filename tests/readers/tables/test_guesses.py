@@ -100,6 +100,16 @@ def test_an_unused_outcome_is_named_and_asked_about_if_it_fell(pasted):
     assert pasted(old, new, "--gate", "regression") == (0.75, 0.25, 1)
 
 
+def test_a_metric_that_never_moves_yields_to_a_score_that_fell(pasted):
+    old, new = (rows(success=True, overall_score=score) for score in (0.75, 0.25))
+    assert pasted(old, new, "--gate", "regression") == (0.75, 0.25, 1)
+
+
+def test_outputs_under_another_name(pasted):
+    old, new = (rows(pred=first(k, "a", "b"), gold="a") for k in (10, 30))
+    assert pasted(old, new, "--oracle", "exact") == (0.25, 0.75, 0)
+
+
 def test_a_score_inside_an_object_is_offered():
     old, new = (rows(seq=lambda n: 3 * n, check=first(k, {"acc": 1}, {"acc": 0})) for k in (9, 30))
     with pytest.raises(Refusal, match=r"--metric check\.acc"):
@@ -234,6 +244,7 @@ def test_repeats_under_an_unknown_name_can_be_declared(pasted):
         {"model": "m", "results": {"sums": {"acc": 0.5, "acc_stderr": 0.1}}},
         {"cat": {"f1": 0.5, "support": 9}, "dog": {"f1": 0.7, "support": 9}},
         {"model": "m", "per_category": {"sums": 0.5, "words": 0.7}},
+        {"sql": {"ran": 1.0, "same": 0.2, "n": 9}, "safety": {"blocked": 9, "of": 9, "share": 1}},
         {"mmlu": 0.7, "gsm8k": 0.5, "my_quiz": 0.2},
         [{"metric": "accuracy", "result": 0.5}, {"metric": "f1", "result": 0.7}],
     ],

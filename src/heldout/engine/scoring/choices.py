@@ -25,7 +25,12 @@ def require_settled(pairing: Pairing) -> None:
     for arm in pairing.arms:
         for role in ("text",) if has_answers else ("text", "expected"):
             roles.require_one(arm.run.table, arm.rows, role, names.RUN_ALIASES)
-    for other in _unused(pairing.arms[0], "text"):
+    first = pairing.arms[0]
+    said = list(filter(hints.holds_output, columns.visible(first.rows)))
+    if said and all(set(names.OUTPUTS).isdisjoint(arm.rows.columns) for arm in pairing.arms):
+        ways = " or ".join(pasted("field", f"text={name}") for name in said[:3])
+        raise Refusal("no field is known to hold the outputs", f"Add {ways}.", first.run.name)
+    for other in _unused(first, "text"):
         # In a classifier's table, `text` is what was classified.
         if _same(pairing, "text") and not _same(pairing, other):
             raise Refusal(

@@ -58,14 +58,17 @@ def chosen(pairing: Pairing, arm: Arm) -> tuple[str, str]:
         if table.metrics is None and not likely and table.format != "data frame":
             remedy += " If each is a run, pick one with FILE#NAME."
         raise Refusal(f"there are several metrics: {listed(offered, 30)}", remedy, table.name)
-    raise Refusal(
-        f"there is no score among the fields {listed(columns.visible(arm.rows))}",
-        f"Name it: {_either(likely)}."
-        if likely
-        else "Name one with --metric, or grade the outputs with --oracle."
-        + (" If the file holds both runs, pick one with FILE#NAME." * (table.metrics is None)),
-        table.name,
-    )
+    fields = columns.visible(arm.rows)
+    remedy = "Name one with --metric, or grade the outputs with --oracle."
+    said = [] if "text" in fields else list(filter(hints.holds_output, fields))
+    if likely:
+        remedy = f"Name it: {_either(likely)}."
+    elif said:
+        remedy = f"If {quoted(said[0])} holds the outputs, add {pasted('field', f'text={said[0]}')}"
+        remedy += " and grade them with --oracle."
+    elif table.metrics is None:
+        remedy += " If the file holds both runs, pick one with FILE#NAME."
+    raise Refusal(f"there is no score among the fields {listed(fields)}", remedy, table.name)
 
 
 def _either(found: Iterable[Outcome]) -> str:
@@ -157,7 +160,9 @@ def _in_words(
     labels = grades.proposed(rest) or {}
     marks = [score for score in labels.values() if score not in HOLES]
     distinct = len(marks) + len(numbers.drop_nulls())
-    if (unknown.any() and not labels) or ("status" in word and distinct < 2):
+    if (unknown.any() and not labels) or (
+        "status" in word and distinct < 2 and not _says(rest, "pass")
+    ):
         return
     # A gold `label` is the same in both runs.
     named = hints.is_outcome(name) and (word != "label" or _differs(pairing, column.name))
@@ -182,10 +187,12 @@ def require_no_contradiction(
     pairing: Pairing, name: str, scores: tuple[Floats, Floats], others: list[Outcome]
 ) -> None:
     """Where another verdict on the same cases plainly fell and the metric did not, ask."""
+    both = np.concatenate(scores)
+    flat = len(np.unique(both[~np.isnan(both)])) < 2  # As `success` is, where it is of the call.
     for other in others:
         given = [columns.lookup(arm.rows, other.name) for arm in pairing.arms]
         word = hints.words(other.name.rpartition(".")[2])
-        if word not in _VERDICTS or any(column is None for column in given):
+        if not (flat or word in _VERDICTS) or any(column is None for column in given):
             continue
         values = [_as_scores(c, other, pairing.arms[0]) for c in given if c is not None]
         if _fell(pairing, values) and not _fell(pairing, scores):

@@ -22,8 +22,12 @@ def require_cases(document: dict[str, Any], under: str | None, where: str) -> No
     if len(values) > 200 or not figures:
         return
     inner = [key for value in values[:5] if type(value) is dict for key in value]
+    # Cases have fields in common. Sections of a summary each have their own.
+    sections = [set(value) for value in values if type(value) is dict and len(value) > 2]
+    unlike = len(sections) > 1 and sum(map(len, sections)) == len(set().union(*sections))
     if (
-        hints.are_totals(document)
+        unlike
+        or hints.are_totals(document)
         or _any(_PLAIN.fullmatch, document)
         or _any(_OF_MANY.search, inner)
         or _any(_BREAKDOWN.search, [under] if under else [])

@@ -112,15 +112,20 @@ def _likely_ids(rows: pl.DataFrame) -> list[str]:
     found = []
     for column in rows:
         rank = hints.rank_as_id(column.name)
-        if rank is None or column.has_nulls() or column.dtype in (pl.Float64, pl.Boolean):
+        if (
+            rank is None
+            or column.has_nulls()
+            or rows.is_empty()
+            or column.dtype in (pl.Float64, pl.Boolean)
+        ):
             continue
-        if rank == hints.UNNAMED and cells.is_numeric(column):
+        text = cells.as_text(column.head(200))
+        if rank == hints.UNNAMED and (cells.is_numeric(column) or text[0][:1] in "[{"):
             continue
-        counts = column.unique_counts()
-        repeats = counts.max() == counts.min() and len(counts) ** 2 >= len(column)
-        if len(counts) >= 0.95 * len(column) or (rank < hints.UNNAMED and repeats):
-            found.append((rank, -len(counts), column.name))
-    return [name for _, _, name in sorted(found)]
+        distinct = column.n_unique()
+        if distinct >= 0.95 * len(column) or (rank < hints.UNNAMED and distinct**2 >= len(column)):
+            found.append((rank, -distinct, text.str.len_bytes().sum(), column.name))
+    return [each[-1] for each in sorted(found)]
 
 
 def standardised(

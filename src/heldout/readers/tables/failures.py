@@ -32,7 +32,10 @@ _FLAGS: dict[Kind, tuple[str, str]] = {
         "|traceback|stack_?trace|rate_limited|oom",
         "(api|request|call)_(ok|success|succeeded)",
     ),
-    "doubt": (rf"(\w+_)?({_FAILED}|invalid|truncated|aborted|excluded|fallback)(_\w+)?", "valid"),
+    "doubt": (
+        rf"(?!no_)(\w+_)?({_FAILED}|invalid|truncated|aborted|excluded|fallback)(_\w+)?",
+        "valid",
+    ),
 }
 _PATTERNS = [
     (kind, bool(negated), re.compile(f"((is|was|has|had)_)?({pattern})(_flag|_occurred)?"))
@@ -68,6 +71,8 @@ class Flag:
 
 def is_flag(column: str) -> bool:
     """Whether a name is that of a sure flag, which is no score."""
+    if re.fullmatch("(http_)?(status|error)_code|http_status", hints.words(column)):
+        return True
     return (found := _named(column)) is not None and found[0] != "doubt"
 
 

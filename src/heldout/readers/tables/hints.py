@@ -47,12 +47,16 @@ _REPEAT = _any_of(
 )
 _ID_WORDS = (
     "id uid key slug",
-    "name case test task item problem example instance file filename path image url",
-    "question query input",
+    "name case test task item problem example instance scenario fixture file filename path image",
+    "question query input title url uuid",
     "idx index no num number prompt text",
 )
 UNNAMED = len(_ID_WORDS)
-_OF_A_RUN = "output|response|predict|completion|answer|reason|explan|error|trace|request|session"
+_OUTPUT = re.compile(
+    "((model|llm|agent|generated|predicted|actual|final|system)_)?"
+    "(pred|predicted|answer|actual|generation|hypothesis|response|output|text|label|sql)"
+)
+_OF_A_RUN = "output|respon|predict|complet|answer|reason|explan|error|trace|request|session|feedb"
 _USAGE = {
     "cost": "cost|usd|price",
     "tokens": "^(?!.*(input|output|prompt|completion)).*tokens",
@@ -85,7 +89,12 @@ def is_score(column: str) -> bool:
 
 def is_outcome(column: str) -> bool:
     """Whether a name is that of a score, or of a verdict in words."""
-    return is_score(column) or bool(_OUTCOME.fullmatch(words(column).rpartition("_")[2]))
+    last = words(column).rpartition("_")[2]
+    return is_score(column) or (bool(_OUTCOME.fullmatch(last)) and not is_no_score(column))
+
+
+def holds_output(column: str) -> bool:
+    return words(column) != "label" and bool(_OUTPUT.fullmatch(words(column)))
 
 
 def holds_usage(column: str, role: str) -> bool:
@@ -99,7 +108,7 @@ def rank_as_id(column: str) -> int | None:
         return None
     if re.fullmatch(r"(sample|test|example)_(idx|index|no|num|number|name|id)", name):
         return 0
-    if counts_repeats(name) or names_system(name) or is_outcome(name):
+    if (counts_repeats(name) and name != "uuid") or names_system(name) or is_outcome(name):
         return None
     last = name.rpartition("_")[2]
     return next((n for n, kind in enumerate(_ID_WORDS) if last in kind.split()), UNNAMED)
