@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sklearn.metrics import f1_score
 import heldout
 from heldout import Refusal
 from heldout.stats import bootstrap
+from heldout.stats.figures import Quantile
 from support import PUBLIC, codes, needs_public
 
 WORDS = "the a cat dog bird sees finds follows red small old house tree river near under".split()
@@ -368,3 +370,16 @@ def test_an_input_with_several_oracles_needs_them_all():
         heldout.compare(baseline, candidate, cases=suite)
     found = heldout.compare(baseline, candidate, cases=suite, trials="all")
     assert (found.primary.n, found.primary.baseline, found.primary.candidate) == (30, 0, 1)
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 50, 401])
+def test_a_resampled_quantile_equals_numpy(n):
+    rng = np.random.default_rng(n)
+    values, unit = rng.integers(30, size=n).astype(float), np.arange(n) // 3
+    weights = next(bootstrap.draws(unit[-1] + 1, 40, 40))
+    for q in (Fraction(1, 16), Fraction(1, 2), Fraction(15, 16)):
+        found = Quantile(values, q).reducer(np.arange(n), unit, unit[-1] + 1)(weights)
+        resamples = [values.repeat(drawn[unit]) for drawn in weights.T]
+        assert found.tolist() == [
+            np.quantile(r, float(q), method="inverted_cdf") for r in resamples
+        ]

@@ -117,6 +117,8 @@ def _headlines(inputs: Inputs, measured: Measured, e: Estimate, policy: Policy) 
             if each.recorded:
                 own = as_logged if each is measured.scoring.primary and not each.pooling else None
                 yield from headline.check(run, arm.role, each.metric.name, each.metric.rate, own)
+            elif each.pooling and each is measured.scoring.primary and as_logged is not None:
+                yield from headline.check(run, arm.role, each.metric.name, False, as_logged)
 
 
 def _strata(units: Units, decision: Decision) -> Strata:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from heldout.stats.base import Bools, Floats, Ints
@@ -18,10 +19,12 @@ from heldout.stats.base import Bools, Floats, Ints
 SEED = 42
 RESAMPLES = 9_999
 MIN_UNITS = 20
-_AT_ONCE = 1 << 16  # Draws held in memory.
+_AT_ONCE = 160_000  # Draws held in memory.
+_IN_CACHE = 20_000
 
-# From how often each unit was drawn, one resample a row, to each resample's figure.
-Reducer = Callable[[Ints], Floats]
+# From how often each unit was drawn, one resample a column, to each resample's figure.
+Weights = NDArray[np.int32]
+Reducer = Callable[[Weights], Floats]
 
 
 class Statistic(Protocol):
@@ -46,7 +49,7 @@ class Tally:
         if not self.n:
             return math.nan
         whole = self.statistic.reducer(self.rows, np.zeros_like(self.input), 1)
-        return float(whole(np.ones((1, 1), dtype=np.int64))[0])
+        return float(whole(np.ones((1, 1), dtype=np.int32))[0])
 
     def take(self, index: Bools | Ints) -> "Tally":
         chosen = np.arange(self.n)[index]
@@ -56,17 +59,21 @@ class Tally:
         return Tally(self.statistic, self.rows[kept], place[self.input[kept]], len(chosen))
 
 
-def draws(units: int, resamples: int, at_once: int) -> Iterator[Ints]:
+def draws(units: int, resamples: int, at_once: int) -> Iterator[Weights]:
     """How often each unit is drawn, for so many resamples at a time."""
     generator, size = np.random.PCG64(SEED), np.uint64(units)
+    step = max(1, _IN_CACHE // units)
     for start in range(0, resamples, at_once):
-        count = min(at_once, resamples - start)
-        raw = generator.random_raw((count, units))
-        whole = raw // size  # NumPy divides by a constant much faster than it takes a remainder.
-        whole -= np.arange(count, dtype=np.uint64)[:, None]  # Each resample counts in its own bins.
-        whole *= size
-        raw -= whole
-        yield np.bincount(raw.view(np.int64).ravel(), minlength=raw.size).reshape(raw.shape)
+        weights = np.empty((min(at_once, resamples - start), units), dtype=np.int32)
+        for row in range(0, len(weights), step):
+            part = weights[row : row + step]
+            raw = generator.random_raw(part.shape)
+            whole = raw // size  # NumPy divides much faster than it takes a remainder.
+            whole -= np.arange(len(part), dtype=np.uint64)[:, None]  # Bins of its own for each row.
+            whole *= size
+            raw -= whole
+            part[:] = np.bincount(raw.view(np.int64).ravel(), minlength=raw.size).reshape(raw.shape)
+        yield np.ascontiguousarray(weights.T)
 
 
 def resampled(
@@ -81,8 +88,8 @@ def resampled(
         at_once = max(1, _AT_ONCE // max(len(tally.rows) for tally in due))
         figures, done = np.empty((len(due), RESAMPLES)), 0
         for weights in draws(units, RESAMPLES, at_once):
-            figures[:, done : done + len(weights)] = [reduce(weights) for reduce in reducers]
-            done += len(weights)
+            start, done = done, done + weights.shape[1]
+            figures[:, start:done] = [reduce(weights) for reduce in reducers]
             advance(done, RESAMPLES)
         for tally, own in zip(due, figures, strict=True):
             tally.drawn[alone] = own

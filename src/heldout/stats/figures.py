@@ -1,5 +1,6 @@
 """Figures of a whole run, as the bootstrap takes them: F1, quantiles, and functions of sums."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from heldout.stats.base import Floats, Ints
-from heldout.stats.bootstrap import Reducer
+from heldout.stats.bootstrap import Reducer, Weights
+
+
+def _membership(group: Ints, unit: Ints, units: int) -> Any:
+    """A sparse matrix of how many entries of each group, by row, lie in each unit."""
+    from scipy import sparse
+
+    ones, shape = np.ones(len(unit), dtype=np.int32), (int(group.max()) + 1, units)
+    return sparse.csr_array((ones, (group, unit)), shape=shape)
 
 
 @dataclass(frozen=True)
@@ -21,11 +30,18 @@ class Quantile:
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
         order = np.argsort(self.values[rows], kind="stable")
         values, unit = self.values[rows[order]], unit[order]
+        # The rank is found among blocks of neighbouring values first, and then within one block.
+        size = math.isqrt(len(values))
+        blocks = _membership(np.arange(len(values)) // size, unit, units)
 
-        def reduce(weights: Ints) -> Floats:
-            counts = weights.take(unit, axis=1).cumsum(axis=1)
-            wanted = -(-counts[:, -1:] * self.q.numerator // self.q.denominator)
-            return np.asarray(values[(counts >= wanted).argmax(axis=1)])
+        def reduce(weights: Weights) -> Floats:
+            each, sums = np.arange(weights.shape[1]), blocks @ weights
+            ends = sums.cumsum(axis=0)
+            wanted = -(-ends[-1] * self.q.numerator // self.q.denominator)
+            block = (ends >= wanted).argmax(axis=0)
+            places = np.minimum(block * size + np.arange(size)[:, None], len(values) - 1)
+            counts = (ends - sums)[block, each] + weights[unit[places], each].cumsum(axis=0)
+            return np.asarray(values[places[(counts >= wanted).argmax(axis=0), each]])
 
         return reduce
 
@@ -42,7 +58,7 @@ class OfSums:
         np.add.at(table, unit, self.counts[rows])
         # Whole numbers add exactly as floats, in whatever order BLAS takes them.
         return lambda weights: np.array(
-            [self.figure(sums) for sums in (weights @ table).astype(np.int64).tolist()]
+            [self.figure(sums) for sums in (weights.T @ table).astype(np.int64).tolist()]
         )
 
 
@@ -82,12 +98,11 @@ class F1:
         from scipy import sparse
 
         classes, hits, mistakes = self._counts(rows)
-        shape, ones = (len(rows), units), np.ones(len(rows), dtype=np.int64)
-        members = sparse.csr_array((ones, (np.arange(len(rows)), unit)), shape=shape)
-        table = (sparse.hstack([hits, mistakes]).T @ members).tocsr()
+        members = _membership(np.arange(len(rows)), unit, units)
+        table = (sparse.hstack([hits, mistakes]).T @ members).tocsr().astype(np.int32)
 
-        def reduce(weights: Ints) -> Floats:
-            sums = (table @ weights.T).T.reshape(len(weights), 2, len(classes))
+        def reduce(weights: Weights) -> Floats:
+            sums = (table @ weights).T.reshape(weights.shape[1], 2, len(classes))
             if self.micro:
                 sums = sums.sum(axis=2, keepdims=True)
             scores = np.ascontiguousarray(_f1(sums[:, 0], sums[:, 1]))

@@ -154,3 +154,10 @@ def test_alpaca_eval_files_pair_by_instruction(tmp_path):
     assert heldout.compare(f"{new}#ref", f"{new}#new").primary.baseline == pytest.approx(0.4)
     with pytest.raises(Refusal, match="different graders"):
         heldout.compare(old, annotations("other", [2, 2, 2, 2], "claude"))
+
+
+def test_the_two_orders_may_be_two_files_of_a_folder(tmp_path):
+    rows = both_orders([(1, 1)] * 30)
+    write_jsonl(tmp_path / "ab.jsonl", rows[::2])
+    write_jsonl(tmp_path / "ba.jsonl", rows[1::2])
+    assert heldout.compare(f"{tmp_path}#old", f"{tmp_path}#new").preference.both_orders == 30

@@ -73,10 +73,10 @@ class _OfRows:
 
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
         if rows.max() >= len(self.records):
-            return lambda weights: np.full(len(weights), np.nan)
+            return lambda weights: np.full(weights.shape[1], np.nan)
         own = np.fromiter((self.records[row] for row in rows.tolist()), object)
         return lambda weights: np.array(
-            [self.figure(own.repeat(drawn[unit]).tolist()) for drawn in weights]
+            [self.figure(own.repeat(drawn[unit]).tolist()) for drawn in weights.T]
         )
 
 
