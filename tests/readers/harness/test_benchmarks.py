@@ -89,6 +89,14 @@ def test_cases_that_neither_run_reached_stay_in_n(write):
     assert (report.primary.n, report.verdict) == (40, "insufficient")
 
 
+@pytest.mark.parametrize(
+    "write", [harbor, trec_eval, lambda *a, **k: terminal_bench(*a, **k, task_ids=None)]
+)
+def test_two_stopped_runs_that_do_not_name_the_rest_are_refused(write):
+    with pytest.raises(Refusal, match="--cases"):
+        compare(write("a", 5, ran=20), write("b", 20, ran=20))
+
+
 @each_format
 @pytest.mark.parametrize("share", [0.3, 0.6])
 def test_a_file_that_was_cut_off_is_refused(write, share):
@@ -264,6 +272,13 @@ def test_evalplus_means_base_and_added_tests_together():
         compare(a, base_only)
 
 
+def test_an_evalplus_status_is_never_guessed():
+    a = evalplus("a", 40, change=lambda i, k: {"base_status": " PASS" if i < 10 else "Fail"})
+    assert figures(a, a) == (40, 0.25, 0.25)
+    with pytest.raises(Refusal, match="'ok' is no status"):
+        compare(a, evalplus("b", 40, change=lambda i, k: {"plus_status": "ok"}))
+
+
 def test_evalplus_in_its_older_shape():
     task = {"nfiles": 2, "base": [["success", []]] * 2, "plus": [["success", [1]], ["failed", []]]}
     run = save("a.json", {"hash": "0", "eval": {f"HumanEval/{i}": task for i in range(40)}})
@@ -314,6 +329,19 @@ def test_aiders_tries_are_not_repeats():
         (1, 0, 0),
         2,
     )
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "Running command: trec_eval -q\nResults:\n" + text,
+        lambda text: text.replace("\t", ","),
+        lambda text: "".join('"' + row.replace("\t", '"\t"') + '"\n' for row in text.splitlines()),
+    ],
+)
+def test_trec_eval_saved_another_way(saved):
+    run = trec_eval("a", 16)
+    assert figures(run, save("b.txt", saved(Path(run).read_text()))) == (40, 0.4, 0.4)
 
 
 def test_trec_eval_without_q_is_refused():

@@ -54,6 +54,25 @@ def test_another_reference_is_refused():
         compare(RAGAS[0], pd.read_csv(RAGAS[1]).assign(reference="-1"), metric="exact_match")
 
 
+@pytest.mark.parametrize("label", ["Average", None])
+def test_a_row_of_means_is_no_question(label):
+    frame = pd.read_csv(RAGAS[1])
+    frame.loc[20] = {"user_input": label, "exact_match": 0.9}
+    with pytest.raises(Refusal, match="row 21: this row is no case"):
+        compare(RAGAS[0], frame, metric="exact_match")
+
+
+def test_two_ragas_runs_in_one_table_are_not_blended():
+    old, new = map(pd.read_csv, RAGAS)
+    with pytest.raises(Refusal, match="--trials"):
+        compare(old, pd.concat([old, new]), metric="exact_match")
+    both = pd.concat([old.assign(llm="old"), new.assign(llm="new")])
+    with pytest.raises(Refusal, match="llm"):
+        compare(old, both, metric="exact_match", trials="mean")
+    twice = [pd.concat([run, run[run["reference"] == 6]]) for run in (old, new)]
+    assert figures(*twice, metric="exact_match") == (20, 0.5, 0.9)
+
+
 def test_less_noise_sensitivity_is_better():
     name = "noise_sensitivity(mode=relevant)"
     runs = [pd.read_csv(path).rename(columns={"exact_match": name}) for path in RAGAS]
@@ -66,6 +85,10 @@ def test_langsmith_is_paired_by_the_example_and_its_repetitions_count_once():
     assert (report.primary.metric, report.outcomes.baseline.error) == ("correct", 2)
     assert figures(*LANGSMITH) == figures(*LANGSMITH, metric="feedback.correct") == (20, 0.45, 0.9)
     assert compare(*LANGSMITH, metric="seconds").primary.baseline > 0
+
+
+def test_langsmith_with_its_header_in_capitals():
+    assert figures(pd.read_csv(LANGSMITH[0]).rename(columns=str.upper), LANGSMITH[1])[2] == 0.9
 
 
 def test_langsmiths_test_results_have_only_their_inputs():
@@ -117,6 +140,7 @@ def test_a_plain_table_with_some_of_their_names_stays_plain(columns):
 def test_mt_benchs_turns_count_once():
     a, b = mt_bench("a", 16), mt_bench("b", 36)
     assert figures(a, b) == figures(a, b, trials="mean") == (40, 5, 7.5)
+    assert read_run(a, "").table.model == "a"
     assert figures(f"{a}#turn=1", f"{b}#turn=1") == (40, 6, 8.5)
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.harness import common
-from heldout.readers.tables import arms, cells, columns, names
+from heldout.readers.tables import cells, columns, names, roles
+from heldout.readers.tables.run import Run
 from heldout.readers.tables.table import Table
 
 
@@ -21,6 +23,7 @@ class Layout:
         unless: A column that the harness never writes.
         case: The columns that identify a case. The first pattern that finds any counts.
         replaces_id: Whether they do so even in a table with a usual id column.
+        repeats: Whether the harness itself writes several rows for a case.
         roles: The columns with a standard meaning. One that fits several columns is left out.
         metrics: Those that may hold a score. A group in the pattern gives its shorter name.
         lower_is_better: The metrics that are so.
@@ -32,6 +35,7 @@ class Layout:
     unless: str = ""
     case: tuple[str, ...]
     replaces_id: bool = False
+    repeats: bool = False
     roles: Mapping[str, str] = field(default_factory=dict)
     metrics: str
     lower_is_better: str = ""
@@ -58,6 +62,7 @@ def _turns_and_judges(table: Table) -> Table:
     )
 
 
+_SUMMARY = r"(?i)^((grand )?totals?|average|avg|mean|overall):?$"
 _RAGAS = Layout(
     name="Ragas",
     marks=("user_input", "response|reference|retrieved_contexts"),
@@ -79,6 +84,7 @@ LAYOUTS = (
         unless="|".join(names.SCORE),
         case=("example_id", r"input\..+"),  # `id` is the run, and get_test_results has no other.
         replaces_id=True,
+        repeats=True,
         roles={
             "input": r"inputs?\..+",
             "text": r"outputs\..+",
@@ -92,6 +98,7 @@ LAYOUTS = (
         marks=("question_id", "turn", "judge", "score", "tstamp|judgment"),
         case=("question_id",),
         replaces_id=True,
+        repeats=True,
         roles={"trial": "turn"},  # The two turns of a question are one observation.
         metrics="score",
         more=_turns_and_judges,
@@ -124,7 +131,9 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     if _has_own_ids(table, layout, case) or not (metrics or layout.replaces_id):
         return table
     if case[0].name != names.id_key(table.rows.columns, None):
-        table = replace(table, rows=table.rows.with_columns(_ids(case)))
+        _require_cases(table, case)
+        others = table.rows.drop(column.name for column in _columns(table, "id"))
+        table = replace(table, rows=others.with_columns(_ids(case)))
     rows = columns.identified(table)
     for role, pattern in layout.roles.items():
         found = [column for column in _columns(table, pattern) if column.count()]
@@ -136,8 +145,11 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     if table.reading.role == "suite":
         about = [c for c in ("id", "input", "expected", names.PLACE) if c in rows.columns]
         return replace(table, rows=rows.select(about), metrics={}, records=None)
-    arms.require_one_run(table)
-    table = layout.more(replace(table, metrics=metrics, aggregate="mean"))
+    model = Run.of(roles.assigned(table, table.reading)).table.model  # Refuses several systems.
+    # A question may be asked twice. A whole round of them may as well be another system's.
+    repeats = layout.repeats or 3 * rows["id"].n_unique() > 2 * rows.height
+    aggregate = "mean" if repeats else None
+    table = layout.more(replace(table, metrics=metrics, model=model, aggregate=aggregate))
     means = {name: cells.as_numbers(table.rows[c])[0].mean() for name, c in metrics.items()}
     headline = {name: mean for name, mean in means.items() if isinstance(mean, float)}
     return replace(table, headline=headline | {metrics[name]: headline[name] for name in headline})
@@ -151,6 +163,17 @@ def _has_own_ids(table: Table, layout: Layout, case: list[pl.Series]) -> bool:
     if id_field is not None and (named := columns.lookup(table.rows, id_field)) is not None:
         return not (layout.replaces_id and named.name == case[0].name == usual)
     return usual is not None and not layout.replaces_id
+
+
+def _require_cases(table: Table, case: list[pl.Series]) -> None:
+    """People add a row of means to such a table, under a label or under none."""
+    given = pl.select(pl.coalesce(map(cells.as_ids, case))).to_series()
+    for row in given.str.contains(_SUMMARY).fill_null(True).arg_true().head(1):
+        raise Refusal(
+            f"this row is no case, as its {case[0].name} is {quoted(given[row] or '')}",
+            "Remove rows that are not cases, such as totals.",
+            table.where(table.rows[names.PLACE][row]),
+        )
 
 
 def _ids(case: list[pl.Series]) -> list[pl.Series]:

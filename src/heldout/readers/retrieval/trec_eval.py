@@ -19,8 +19,14 @@ _TEXT = ("runid", "relstring")
 _ROUNDING = 1.0001e-4  # Both the values and their mean are printed to four decimals.
 
 
-def _detect(source: Source) -> bool:
-    words = lines.opening(source)
+def _words(line: str) -> list[str]:
+    """A spreadsheet may have put quotes around them, or commas between them."""
+    bare = line.replace('"', "")
+    return words if len(words := bare.split()) == 3 else re.findall(r"[^\s,;]+", bare)
+
+
+def _is_entry(line: str) -> bool:
+    words = _words(line)
     if len(words) != 3:
         return False
     if words[:2] == ["runid", "all"] or (words[0].startswith("relstring") and words[2][0] == "'"):
@@ -28,10 +34,19 @@ def _detect(source: Source) -> bool:
     return bool(re.fullmatch(_MEASURE, words[0])) and lines.is_number(words[2])
 
 
+def _detect(source: Source) -> bool:
+    """A wrapper may print lines of its own first. After those, only the padding is a sure mark."""
+    opening = source.head[:4096].decode(errors="replace").split("\n") if source.is_text else []
+    padded = (line for line in opening if "  \t" in line and source.pick is None)
+    return any(map(_is_entry, (*opening[:1], *padded)))
+
+
 def _entries(source: Source) -> Iterator[tuple[int, list[str]]]:
+    started = False
     for first, block in source.blocks():
         for number, line in enumerate(block.decode().split("\n"), first):
-            if not (words := line.split()) or words[0].startswith("#"):
+            started = started or _is_entry(line)
+            if not started or not (words := _words(line)) or words[0].startswith("#"):
                 continue
             if len(words) != 3 or not (words[0].startswith(_TEXT) or lines.is_number(words[2])):
                 raise Refusal(

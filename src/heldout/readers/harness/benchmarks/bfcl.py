@@ -54,6 +54,8 @@ class _Result(Struct):
 
 
 def _lines(file: Source) -> list[Record]:
+    if isinstance(file.document, list):
+        return file.document
     return [record for records, _ in json_lines.batches(file) for record in records]
 
 

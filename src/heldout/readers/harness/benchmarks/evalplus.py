@@ -6,12 +6,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.model.errors import quoted
+from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.tables.table import Table
 
 _NAME = "EvalPlus"
+_PASSES = ("pass", "success")
+_FAILS = ("fail", "failed", "timeout", "timed out")
 
 
 class _Sample(Struct):
@@ -39,21 +41,25 @@ def _samples(task: list[_Sample] | _Older) -> list[_Sample]:
     return [_Sample(base[0], plus[0]) for base, plus in pairs]
 
 
-def _passed(*statuses: str | None) -> bool | None:
-    return None if None in statuses else all(each in ("pass", "success") for each in statuses)
+def _passed(status: str | None, where: str) -> bool | None:
+    word = (status or "").strip().lower()
+    if word and word not in (*_PASSES, *_FAILS):
+        raise Refusal(f"{quoted(status)} is no status", "Write pass, fail or timeout.", where)
+    return word in _PASSES if word else None
 
 
-def _rows(run: _Results) -> Iterator[common.Placed]:
+def _rows(run: _Results, file: str) -> Iterator[common.Placed]:
     for name, task in run.eval.items():
         for trial, sample in enumerate(_samples(task)):
-            base, plus = sample.base_status, sample.plus_status
-            scores = {"base_status": _passed(base), "plus_status": _passed(base, plus)}
-            yield f"key {quoted(name)}", {"id": name, "task_id": name, "trial": trial} | scores
+            place, statuses = f"key {quoted(name)}", (sample.base_status, sample.plus_status)
+            base, plus = (_passed(status, f"{file} {place}") for status in statuses)
+            scores = {"base_status": base, "plus_status": None if plus is None else base and plus}
+            yield place, {"id": name, "task_id": name, "trial": trial} | scores
 
 
 def read(source: Source) -> Table:
     run = common.typed(source.document, _Results, _NAME, source.name)
-    rows = list(_rows(run))
+    rows = list(_rows(run, source.name))
     tested = any(row["plus_status"] is not None for _, row in rows)
     metrics = {name: f"{name}_status" for name in (("base", "plus") if tested else ("base",))}
     stated = {name: of["pass@1"] for name, of in run.pass_at_k.items() if "pass@1" in of}

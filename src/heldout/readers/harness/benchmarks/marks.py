@@ -88,7 +88,7 @@ def is_evalplus(source: Source) -> bool:
 
 
 def is_bfcl(file: Source) -> bool:
-    totals = file.first_record
+    totals = file.first_record or _first(file.document)
     return has(totals, "accuracy", "correct_count", "total_count") and not has(totals, "id")
 
 

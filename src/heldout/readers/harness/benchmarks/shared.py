@@ -22,7 +22,7 @@ def total(amounts: Iterable[float | None]) -> float | None:
 
 def the_one(values: Iterable[str | None], what: str, source: Source) -> str | None:
     """What all parts of a run say, as far as they say it."""
-    stated = sorted(set(filter(None, values)))
+    stated = sorted({value.strip() for value in values if value})
     if len(stated) > 1:
         raise Refusal(
             f"this is not one run, as it holds several {what}: {listed(stated)}",

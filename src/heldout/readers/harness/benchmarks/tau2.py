@@ -1,5 +1,6 @@
 """tau2-bench's results: one file, or a results.json beside a folder of simulations."""
 
+import re
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -100,7 +101,8 @@ def _record(simulation: _Simulation, task: _Task | None) -> Record:
 def _version(criteria: _Criteria) -> str:
     """What a task demands, without the fields that come and go between releases."""
     actions = [[action.name, action.arguments] for action in criteria.actions or ()]
-    return common.digest([actions, criteria.communicate_info or [], criteria.nl_assertions or []])
+    demands = [actions, criteria.communicate_info or [], criteria.nl_assertions or []]
+    return common.digest(re.sub(r'"|\.0\b', "", cells.text_of(demands) or ""))  # 1.0 is 1.
 
 
 def read(source: Source) -> Table:
