@@ -36,6 +36,7 @@ class Looks:
     Attributes:
         sizes: The units run after each batch: independent inputs, or clusters.
         alpha: What these looks may spend of the policy's alpha.
+        levels: The level of each look, unless there is only one.
         whole: Why there is only one look, after the last batch, if so.
         largest: The most inputs in one unit.
         owed: The units that it takes to include every case marked must_pass.
@@ -44,6 +45,7 @@ class Looks:
     policy: Policy
     sizes: tuple[int, ...]
     alpha: float
+    levels: tuple[float, ...]
     whole: str | None = None
     largest: int = 1
     owed: int = 0
@@ -63,10 +65,13 @@ class Looks:
         elif policy.method and not METHODS[policy.method].needs_range:
             whole = f"--method {policy.method}"
         share = RESERVED if how.top_up else 1 - RESERVED if how.reserve else 1
+        alpha = policy.alpha if share == 1 else float(f"{policy.alpha * share:.12g}")
+        sizes = sequential.look_sizes(units, policy.fewest_cases, how.batches)
         return cls(
             policy=policy,
-            sizes=sequential.look_sizes(units, policy.fewest_cases, how.batches),
-            alpha=policy.alpha if share == 1 else float(f"{policy.alpha * share:.12g}"),
+            sizes=sizes,
+            alpha=alpha,
+            levels=() if whole else sequential.levels(sizes, alpha),
             whole=whole,
             largest=largest,
             owed=owed,
@@ -83,10 +88,7 @@ class Looks:
     def at(self, batch: int, evidence: Evidence, *, go_on: bool = False) -> Look:
         """The look after this batch, counted from 0."""
         last = batch == len(self.sizes) - 1
-        levels = (self.alpha,) * len(self.sizes)
-        if not self.whole:
-            levels = sequential.levels(self.sizes, self.alpha)
-        level = levels[batch]
+        level = self.alpha if self.whole else self.levels[batch]
         asked = replace(self.policy, alpha=level if self.whole else max(level, _LEAST_LEVEL))
         if last:
             return Look(self._decide(evidence, asked), "complete")
@@ -104,7 +106,7 @@ class Looks:
         complete &= self.sizes[batch] >= (self.owed or marked * self.sizes[-1])
         if decision.verdict == "fail" or (decision.verdict == "pass" and complete):
             return Look(decision, "decided")
-        futile = not go_on and self._is_futile(batch, evidence.primary, levels[-1])
+        futile = not go_on and self._is_futile(batch, evidence.primary)
         return Look(decision, "futile" if futile else None)
 
     def _decide(self, evidence: Evidence, asked: Policy) -> Decision:
@@ -112,15 +114,15 @@ class Looks:
         decision = decide(evidence, asked, sealed=asked.rule.test == "interval")
         return replace(decision, policy=self.policy)
 
-    def _is_futile(self, batch: int, sample: Sample, level: float) -> bool:
+    def _is_futile(self, batch: int, sample: Sample) -> bool:
         def chance(sign: int, sample: Sample) -> float:
             gains = sample.gains
             if sample.clusters is not None:
                 sizes, sums = clusters.totals(gains, sample.clusters)
                 gains = sums / sizes
             gap, width = sign * (gains.mean() - self.policy.threshold), sample.metric.width or 0
-            seen = self.sizes[batch], self.sizes[-1]
-            return float(sequential.chance(gap, float(np.var(gains)), width, *seen, level))
+            last = self.sizes[batch], self.sizes[-1], self.levels[-1]
+            return float(sequential.chance(gap, float(np.var(gains)), width, *last))
 
         hopeful = sample if self.policy.trust_holes else sample.with_hope()
         return chance(1, hopeful) < sequential.FUTILE and chance(-1, sample) < sequential.LIKELY
