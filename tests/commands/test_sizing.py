@@ -4,7 +4,8 @@ from pytest import approx
 from scipy import stats
 
 import heldout
-from benchmarks.calibration.rig import passes, sample_of
+from benchmarks.calibration.rig import flips, passes, sample_of
+from benchmarks.calibration.stopping import play
 from heldout import Refusal, power
 from support import pair_of, run_of, write_jsonl
 
@@ -92,3 +93,12 @@ def test_a_held_out_side_is_sized_for_the_sealed_gates_method():
     rng = np.random.default_rng(0)
     passed = [passes(sample_of(rng.normal(gain, 0.1, 100)), sealed=True) for _ in range(300)]
     assert np.mean(passed) > 0.75
+
+
+@pytest.mark.parametrize("gain", [0.0, 0.1])
+def test_the_likely_size_of_a_run_is_that_of_simulated_runs(gain):
+    rng = np.random.default_rng(0)
+    draws = (flips(rng, 0.1 + gain / 2, 0.1 - gain / 2, 500) for _ in range(150))
+    shares = [play(sample_of(d), go_on=False)[1] for d in draws]
+    likely = heldout.power(n=500, discordant=0.2, gain=gain or None).run
+    assert likely.cases_run == pytest.approx(500 * np.mean(shares), rel=0.12)
