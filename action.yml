@@ -9,7 +9,7 @@ inputs:
     description: compare or gate.
     default: compare
   baseline:
-    description: The results of the system as it was.
+    description: The results of the system as it was, or @NAME for a saved baseline.
     required: true
   candidate:
     description: The results of the changed system.
@@ -19,6 +19,9 @@ inputs:
     default: ""
   key:
     description: The secret key of the vault, for gate.
+    default: ""
+  sign-key:
+    description: A private SSH Ed25519 key, from a secret, to sign the report with.
     default: ""
   working-directory:
     description: The folder to run in.
@@ -46,34 +49,42 @@ outputs:
   report:
     description: The path of the JSON report. Empty when there is no verdict.
     value: ${{ steps.run.outputs.report }}
+  receipt:
+    description: The path of the report's receipt. Empty when nothing was signed.
+    value: ${{ steps.run.outputs.receipt }}
 
 runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v7
       with:
         python-version: "3.12"
         update-environment: false
 
+    # The job keeps its own Python, so setup-python has not said where ours has its shared
+    # library. Each of our steps does that for itself.
     # -P keeps the checked-out repository off Python's import path.
     - id: install
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        library="$(dirname "$(dirname "$PYTHON")")/lib"
+        export LD_LIBRARY_PATH="$library${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         venv="$RUNNER_TEMP/heldout-venv"
         "$PYTHON" -P -m venv "$venv"
         python="$venv/bin/python"
         if [ "$RUNNER_OS" = Windows ]; then python="$venv/Scripts/python.exe"; fi
         "$python" -P -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
-        echo "python=$python" >> "$GITHUB_OUTPUT"
+        printf 'python=%s\nlibrary=%s\n' "$python" "$LD_LIBRARY_PATH" >> "$GITHUB_OUTPUT"
 
     - id: run
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
         PYTHON: ${{ steps.install.outputs.python }}
+        LD_LIBRARY_PATH: ${{ steps.install.outputs.library }}
         HELDOUT_KEY: ${{ inputs.key || env.HELDOUT_KEY }}
         HELDOUT_ACTION_COMMAND: ${{ inputs.command }}
         HELDOUT_ACTION_BASELINE: ${{ inputs.baseline }}
@@ -82,5 +93,6 @@ runs:
         HELDOUT_ACTION_COMMENT: ${{ inputs.comment }}
         HELDOUT_ACTION_NAME: ${{ inputs.name }}
         HELDOUT_ACTION_PULL_REQUEST: ${{ inputs.pull-request }}
+        HELDOUT_ACTION_SIGN_KEY: ${{ inputs.sign-key }}
         HELDOUT_ACTION_TOKEN: ${{ inputs.token }}
       run: '"$PYTHON" -P -m heldout.cli.action'

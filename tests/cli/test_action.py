@@ -13,6 +13,13 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
 
 from heldout.cli.action import comment, step
 from heldout.cli.action.inputs import Thread
@@ -127,6 +134,47 @@ def test_the_step_passes_and_its_inputs_stay_text(api, runner):
     assert "pass" in told().summary.lower()
     assert told().summary.strip() in posted["body"]
     assert "abc123" in posted["body"]
+
+
+def test_the_baseline_may_be_a_saved_one(runner, cli):
+    write_runs(0, 20)
+    cli("baseline", "save", "main", "old.jsonl")
+    assert step.main(runner(baseline="@main", args="--gate regression")) == 1
+    assert len(read_json(told().outputs["report"])["broken"]) == 20
+    assert told().outputs["receipt"] == ""
+
+
+def test_a_secret_signs_the_report_and_is_left_nowhere(runner, cli):
+    key = Ed25519PrivateKey.generate()
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+    Path("key.pub").write_bytes(public)
+    write_runs(20, 0)
+    assert step.main(runner(**{"sign-key": secret.decode()})) == 0
+    assert Path(told().outputs["receipt"]).is_file()
+    runs = ["old.jsonl", "new.jsonl"]
+    assert cli("verify", told().outputs["report"], *runs, "--signer", "key.pub").code == 0
+    assert not [p for p in Path().rglob("*") if p.is_file() and b"PRIVATE" in p.read_bytes()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this library path")
+def test_python_is_told_where_its_library_is(tmp_path):
+    """A stand-in for the runner's Python notes the path, and copies itself into the venv."""
+    python = tmp_path / "tool cache" / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    python.write_text(
+        '#!/bin/sh\necho "$LD_LIBRARY_PATH" >> seen\n'
+        'if [ "$3" = venv ]; then mkdir -p "$4/bin"; cp "$0" "$4/bin"; fi\n'
+    )
+    python.chmod(0o755)
+    [install] = [each for each in ACTION["runs"]["steps"] if each["id"] == "install"]
+    given = {"PYTHON": str(python), "RUNNER_TEMP": ".", "GITHUB_OUTPUT": "output"}
+    environment = os.environ | given | {"LD_LIBRARY_PATH": "/theirs"}
+    subprocess.run(["bash", "-ec", install["run"]], env=environment, check=True)
+    path = f"{tmp_path}/tool cache/lib:/theirs"
+    assert Path("seen").read_text().splitlines() == [path, path]
+    assert f"library={path}" in Path("output").read_text().splitlines()
+    assert RUN["env"]["LD_LIBRARY_PATH"] == "${{ steps.install.outputs.library }}"
 
 
 def test_a_refusal_replaces_the_earlier_verdict(api, runner):

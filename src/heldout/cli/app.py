@@ -9,7 +9,7 @@ from heldout._version import __version__
 from heldout.model.errors import Refusal
 
 COMMANDS = (
-    "compare run split show power rank leaks init seal status gate peek next unseal report "
+    "compare run split show power rank baseline leaks init seal status gate peek next unseal report "
     "verify replay demo"
 ).split()
 
@@ -24,7 +24,8 @@ def build(names: Sequence[str] = COMMANDS) -> App:
     )
     for place, name in enumerate(names):
         command = getattr(import_module(f"heldout.cli.commands.{name}"), name)
-        app.command(command, name=name, sort_key=place)
+        app.command(command, name=name)
+        app[name].sort_key = place
     if len(names) > 1:
         app.register_install_completion_command()
     return app

@@ -9,18 +9,20 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from heldout.commands.baselines import reference
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import Corpus, KeyFile, as_series
 from heldout.cycle.screen.door import Door, grades, labels, trained_on
 from heldout.cycle.screen.screen import Screen
-from heldout.engine import Inputs
+from heldout.engine import Inputs, memory
 from heldout.engine.evidence.selection import Scope
 from heldout.model.errors import Refusal
 from heldout.model.files import Files, Reading
 from heldout.model.findings import Note
 from heldout.model.policy import Policy, Side
-from heldout.readers import Data, Run, Suite
+from heldout.readers import Data, Run, Suite, Table
 from heldout.readers.labels import Labels
+from heldout.readers.tables import names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,11 @@ class Loaded:
     policy: Policy
     warnings: tuple[Note, ...] = ()
     seal: Screen | None = None
+
+    def on_shared_cases(self) -> "Loaded":
+        """For a ranking: without the cases that were added or edited since any save among them."""
+        runs, scope = memory.on_shared_cases(self.runs, self.suite, self.scope)
+        return replace(self, runs=runs, scope=scope)
 
     def pair(self, baseline: str, candidate: str) -> Inputs:
         return Inputs(
@@ -71,9 +78,15 @@ def load(
         suite = door.suite(files.cases, metric=policy.metric, keep_records=to_run)
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
     keep_text = with_text or grades(policy, suite) or (bool(door.screens) and not suite)
-    runs = {
-        label: door.run(data, label, policy, keep_text=keep_text) for label, data in results.items()
+    saves = {
+        label: reference.read(door, data, policy)
+        for label, data in results.items()
+        if reference.is_saved(data)
     }
+    keep_text |= any("oracle" in run.rows.columns for run in saves.values())
+    plain = {label: data for label, data in results.items() if label not in saves}
+    read = saves | door.runs(plain, policy, keep_text=keep_text)
+    runs = {label: read[label] for label in results}
     if not to_run:
         door.require_id_field([*runs.values(), *([suite] if suite else [])])
     withheld = door.withheld()
@@ -81,7 +94,7 @@ def load(
     warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
     (judged, trusted), scope = labels(files), Scope(trained_on=trained_on(files))
     if withheld:
-        runs = {label: withheld.run(run) for label, run in runs.items()}
+        runs = {label: reference.screened(run, withheld.run) for label, run in runs.items()}
         suite = withheld.suite(suite) if suite else withheld.suite_for(list(runs.values()))
         judged, trusted = withheld.labels(judged), withheld.labels(trusted)
         policy = replace(policy, split="optimize")
@@ -156,6 +169,13 @@ def load_protected(cases: Data, reading: Reading, key: KeyFile) -> tuple[Suite, 
         return Corpus.read(owner.project, owner.state, key).suite, owner
     corpus.require_no_key(key)
     return _sided(door, cases), next(iter(door.withheld().screens), None)
+
+
+def open_ids(ids: Iterable[str]) -> set[str]:
+    """Those of some saved cases that no seal holds out."""
+    door, rows = Door([]), as_series(list(ids)).to_frame("id").with_row_index(names.PLACE)
+    run = door.taken(Table(name="the saves", format="ids", rows=rows))
+    return set((withheld.run(run) if (withheld := door.withheld()) else run).ids)
 
 
 def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:

@@ -43,7 +43,7 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
             "labels belong to a baseline and a candidate, and a ranking has neither",
             "Put each run's grades into its own file as a score column.",
         )
-    loaded = loader.load(results, files, policy)
+    loaded = loader.load(results, files, policy).on_shared_cases()
     matched = dict(zip(loaded.runs, preferences.matched([*loaded.runs.values()]), strict=True))
     loaded = _on_common_trials(_on_common_cases(replace(loaded, runs=matched)))
     names = sorted(loaded.runs)

@@ -6,6 +6,7 @@ from msgspec import Struct
 from heldout import _version, render
 from heldout.commands import differences, look_check
 from heldout.commands.api import run_comparison
+from heldout.commands.baselines import reference
 from heldout.commands.differences import Difference
 from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus
@@ -25,8 +26,15 @@ class Verification(Struct, frozen=True):
 
 
 def verify(
-    path: str, baseline: str, candidate: str, *, cases: str | None = None, key: KeyFile = None
+    path: str,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    *,
+    work: str | None = None,
+    cases: str | None = None,
+    key: KeyFile = None,
 ) -> Verification:
+    """A report of `run` needs only its work folder, which may stand in the baseline's place."""
     document = schema.document(path)
     saved = schema.result_of(document, path)
     if not isinstance(saved, Findings):
@@ -41,7 +49,19 @@ def verify(
     elif cases is not None:
         raise Refusal("a gate's cases are the sealed ones", "Leave out --cases.", path)
     try:
-        if saved.cycle is None:
+        if saved.run is not None and saved.cycle is None:
+            if candidate is not None or (work and baseline):
+                remedy = "Give only its work folder, with --work."
+                raise Refusal("this report is a run's, whose batches are its results", remedy, path)
+            found = differences.between(saved, document, _run(saved, path, work or baseline, cases))
+        elif baseline is None or candidate is None or work is not None:
+            raise Refusal(
+                "recomputing a report takes both of its runs",
+                "Give the baseline and the candidate or, to check its receipt, only --signer "
+                "KEY.pub.",
+                path,
+            )
+        elif saved.cycle is None:
             made = _comparison(saved, path, baseline, candidate, cases)
             found = differences.between(saved, document, made)
         else:
@@ -74,12 +94,34 @@ def _comparison(
     saved: Findings, path: str, baseline: str, candidate: str, cases: str | None
 ) -> Findings:
     """The loader applies any seal, so an edited report can ask for nothing that compare cannot."""
+    runs = (
+        reference.pinned(baseline, saved.saves.get("baseline")),
+        reference.pinned(candidate, saved.saves.get("candidate")),
+    )
+    files, policy = _files(saved, path, cases), Policy.of(saved.policy)
+    return run_comparison(*runs, files, policy, with_text=_has_text(saved))
+
+
+def _run(saved: Findings, path: str, work: str | None, cases: str | None) -> Findings:
+    from heldout.commands.run.remake import remade
+
+    inputs = dict(saved.inputs)
+    if isinstance(against := inputs.get("baseline"), str):
+        inputs["baseline"] = reference.pinned(against, saved.saves.get("baseline"))
+    pinned = msgspec.structs.replace(saved, inputs=inputs)
+    made = remade(pinned, work, _files(saved, path, cases), with_text=_has_text(saved))
+    return msgspec.structs.replace(made, inputs=saved.inputs)
+
+
+def _has_text(saved: Findings) -> bool:
+    return render.without_text(saved) != saved
+
+
+def _files(saved: Findings, path: str, cases: str | None) -> Files:
     named = {name: saved.inputs.get(name) for name in Files.__dataclass_fields__}
     named["cases"] = cases or named["cases"]
     try:
-        files = msgspec.convert({k: v for k, v in named.items() if v is not None}, Files)
+        return msgspec.convert({k: v for k, v in named.items() if v is not None}, Files)
     except msgspec.ValidationError:
         remedy = "Only a report whose labels came from files can be made again."
         raise Refusal("it does not name all of its inputs", remedy, path) from None
-    with_text = render.without_text(saved).changes != saved.changes
-    return run_comparison(baseline, candidate, files, Policy.of(saved.policy), with_text=with_text)

@@ -2,13 +2,25 @@
 
 from dataclasses import replace
 
-from heldout.engine.describe import Evaluation, describe
-from heldout.engine.gates import decide
-from heldout.engine.measure import Inputs, measure
+from heldout.engine import memory
+from heldout.engine.describe import Evaluation
+from heldout.engine.describe import describe as _describe
+from heldout.engine.gates import Decision
+from heldout.engine.gates.anchor import decide
+from heldout.engine.measure import Inputs, Measured
+from heldout.engine.memory import measure
 from heldout.model import progress
 from heldout.model.policy import Policy
 
 __all__ = ["Evaluation", "Inputs", "decide", "describe", "evaluate", "measure"]
+
+
+def describe(
+    inputs: Inputs, measured: Measured, decision: Decision, *, with_text: bool = False
+) -> Evaluation:
+    """`with_text` puts inputs and outputs into the listed changes."""
+    made = _describe(inputs, measured, decision, with_text=with_text)
+    return replace(made, findings=memory.recalled(made.findings, measured, decision))
 
 
 def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Evaluation:

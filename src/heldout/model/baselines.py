@@ -49,3 +49,53 @@ class Drift(Struct, frozen=True, kw_only=True):
     upper: float | None
     alpha: float
     verdict: Literal["pass", "fail", "insufficient"]
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """One save of a history. `[lower, upper]` bounds its own score, at level 1 - 2 alpha.
+
+    `drift` holds it against its anchor. Its verdict is `fail` if it has drifted, which is tested at
+    a stricter level than that of its interval. It is null for an anchor, and under another ruler.
+    """
+
+    save: str
+    saved_at: str
+    commit: str | None
+    model: str | None
+    anchor: bool
+    n: int
+    holes: int
+    score: float | None
+    lower: float | None
+    upper: float | None
+    drift: Drift | None
+
+
+class FlakyCase(Struct, frozen=True):
+    """`flakiness` is the chance that two runs of the system disagree on the case."""
+
+    id: str
+    flakiness: float
+
+
+class History(Struct, frozen=True, kw_only=True):
+    """A baseline's saves, oldest first: heldout-history/v1.
+
+    `drop_began` estimates the first save of a drift that still stands. `noise` and `flaky` come
+    from the latest save with repeats, `noise_save`.
+    """
+
+    schema: Literal["heldout-history/v1"] = "heldout-history/v1"
+    name: str
+    metric: str
+    rate: bool
+    lower_is_better: bool
+    alpha: float
+    anchor: str
+    drop_began: str | None
+    noise: Noise | None
+    noise_save: str | None
+    flaky: tuple[FlakyCase, ...]
+    never_passed: tuple[str, ...]
+    warnings: tuple[str, ...]
+    saves: tuple[Point, ...]

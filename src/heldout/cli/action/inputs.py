@@ -24,17 +24,20 @@ def _matching(environment: Mapping[str, str], name: str, pattern: str, wanted: s
     return value
 
 
-def command_line(environment: Mapping[str, str], reports: list[Path]) -> list[str]:
+def command_line(
+    environment: Mapping[str, str], reports: list[Path], key: Path | None
+) -> list[str]:
     """The arguments for heldout. No shell reads them."""
     command = _matching(environment, "command", "compare|gate", "compare or gate")
     runs = [
-        _matching(environment, arm, ".+", "the path of a result file or folder")
+        _matching(environment, arm, ".+", "the path of a result file or folder, or @NAME")
         for arm in ("baseline", "candidate")
     ]
     try:
         flags = shlex.split(given(environment, "args"))
     except ValueError as error:
         raise Refusal(f"the input `args` cannot be split: {error}", "Mend its quotes.") from None
+    flags += [f"--sign={key}"] if key else []
     return [command, *flags, *(f"--out={path}" for path in reports), "--", *runs]
 
 

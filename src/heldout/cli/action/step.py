@@ -5,7 +5,8 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,15 +25,17 @@ class Outcome:
 
 
 def main(environment: Mapping[str, str]) -> int:
-    thread = None
+    thread = key = None
     try:
         thread = inputs.Thread.of(environment)
-        outcome = _run(environment)
+        with _signing_key(environment) as key:
+            outcome = _run(environment, key)
     except Refusal as refusal:
         output.note(f"heldout: refused. {refusal}")
         outcome = _no_verdict(REFUSED, str(refusal))
     values = f"verdict={outcome.verdict}\nexit-code={outcome.code}\nreport={outcome.report or ''}"
-    _append(environment.get("GITHUB_OUTPUT"), values)
+    receipt = f"{outcome.report}.receipt" if outcome.report and key else ""
+    _append(environment.get("GITHUB_OUTPUT"), f"{values}\nreceipt={receipt}")
     _append(environment.get("GITHUB_STEP_SUMMARY"), outcome.markdown)
     if thread:
         try:
@@ -42,11 +45,23 @@ def main(environment: Mapping[str, str]) -> int:
     return outcome.code
 
 
-def _run(environment: Mapping[str, str]) -> Outcome:
+@contextmanager
+def _signing_key(environment: Mapping[str, str]) -> Iterator[Path | None]:
+    """In a private folder of its own, since users upload the report's. A fork gets no secret."""
+    if not (secret := inputs.given(environment, "sign-key")):
+        yield None
+        return
+    with tempfile.TemporaryDirectory(dir=environment.get("RUNNER_TEMP")) as folder:
+        (key := Path(folder, "sign-key")).touch(0o600)
+        key.write_bytes(f"{secret}\n".encode())
+        yield key
+
+
+def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
     # A new folder, so that no report of an earlier step can stand in for this one's.
     folder = Path(tempfile.mkdtemp(prefix="heldout-", dir=environment.get("RUNNER_TEMP")))
     report, page = folder / "report.json", folder / "report.md"
-    arguments = inputs.command_line(environment, [report, page])
+    arguments = inputs.command_line(environment, [report, page], key)
     # -P: a pull request's own heldout.py must not be imported in place of ours.
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "heldout", *arguments],

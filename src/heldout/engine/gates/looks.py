@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from heldout.engine.evidence.sample import Evidence, Sample
-from heldout.engine.gates.decision import Decision, decide
+from heldout.engine.gates.anchor import decide
+from heldout.engine.gates.decision import Decision
 from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.model.findings import Note

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 from heldout.engine.evidence import preferences
 from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Metric
-from heldout.engine.scoring import outputs, pooled, recorded
+from heldout.engine.scoring import outputs, pooled, recorded, stored
 from heldout.engine.scoring.assignment import choose_a_kind, every_case
 from heldout.engine.scoring.corpus import corpus
 from heldout.engine.scoring.graded import graded
@@ -40,7 +41,8 @@ def score(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
         wanted.add(ORACLE)
     reads = any(_corpus_name(pairing, each) for each in wanted)
     _require_flags_apply(pairing, policy, labels, grades=ORACLE in wanted, reads=reads)
-    found = {each: _computed(pairing, each, policy, labels) for each in sorted(wanted)}
+    compute = partial(_computed, policy=policy, labels=labels)
+    found = {each: stored.scored(pairing, each, policy, compute) for each in sorted(wanted)}
     computed = {each: scoring for each, scoring in found.items() if scoring}
     base, q = _split(pairing, name) if name else (None, None)
     primary = _primary(pairing, policy, base, computed)

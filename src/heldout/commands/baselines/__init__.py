@@ -1,0 +1,1 @@
+"""Baselines with a memory: saves in a folder, `@NAME`, and their history."""

@@ -1,0 +1,213 @@
+"""`baseline history` and `baseline list`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from heldout.commands import loader
+from heldout.commands.baselines import store
+from heldout.commands.baselines.save import Save
+from heldout.engine.evidence import rulers
+from heldout.engine.evidence.edits import Digests
+from heldout.engine.evidence.sample import Metric
+from heldout.engine.evidence.saved import UNSCORED
+from heldout.engine.memory import flaky, series
+from heldout.engine.memory.series import Snapshot
+from heldout.model import phrases
+from heldout.model.baselines import FlakyCase, History, Point
+from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.policy import Policy
+from heldout.readers.tables import cells, names
+from heldout.stats.base import Floats
+
+
+class Listed(Struct, frozen=True, kw_only=True):
+    """A baseline and its latest save."""
+
+    name: str
+    saves: int
+    anchor: str
+    save: str
+    saved_at: str
+    commit: str | None
+    model: str | None
+    cases: int
+
+
+def listing() -> list[Listed]:
+    found = []
+    for baseline in map(store.Baseline.of, store.names()):
+        entries = baseline.entries
+        latest, _ = entries[-1].read()
+        found.append(
+            Listed(
+                name=baseline.name,
+                saves=len(entries),
+                anchor=entries[baseline.anchor_of(len(entries) - 1, latest)].id,
+                save=entries[-1].id,
+                saved_at=latest.saved_at,
+                commit=latest.commit,
+                model=latest.log.model,
+                cases=len(latest.ids),
+            )
+        )
+    return found
+
+
+def history(name: str, metric: str | None = None, alpha: float = Policy.alpha) -> History:
+    baseline, alpha = store.Baseline.existing(name.removeprefix("@")), Policy(alpha=alpha).alpha
+    entries, saves = baseline.entries, [entry.read()[0] for entry in baseline.entries]
+    current = baseline.anchor_of(len(saves) - 1, saves[-1])
+    every = {case for save in saves for case in save.ids}
+    allowed = loader.open_ids(every)
+    column = _column(saves[-1], metric, baseline.name)
+    scale, snapshots = _metric(saves, column), list[Snapshot]()
+    points, at = [], 0
+    for place, (entry, save) in enumerate(zip(entries, saves, strict=True)):
+        earlier = saves[place - 1]
+        if not place or (save.ids, save.digests) != (earlier.ids, earlier.digests):
+            digests = save.digests_by_id()
+        snapshots.append(own := snapshot(save, column, scale, allowed, digests))
+        at = place if entry.moves_anchor else at
+        score, lower, upper = own.level(alpha)
+        points.append(
+            Point(
+                save=entry.id,
+                saved_at=save.saved_at,
+                commit=save.commit,
+                model=save.log.model,
+                anchor=at == place,
+                n=len(own.ids),
+                holes=own.holes,
+                score=score,
+                lower=lower,
+                upper=upper,
+                drift=None if at == place else own.drift(snapshots[at], place - at, alpha),
+            )
+        )
+    began = series.drop_began([point.drift for point in points[current + 1 :]], scale.sign)
+    return History(
+        name=baseline.name,
+        metric=scale.name,
+        rate=scale.rate,
+        lower_is_better=scale.lower_is_better,
+        alpha=alpha,
+        anchor=entries[current].id,
+        drop_began=None if began is None else entries[current + 1 + began].id,
+        never_passed=tuple(series.never_passed(snapshots)),
+        warnings=tuple(_warnings(points, sealed=allowed != every)),
+        saves=tuple(points),
+        **_repeats(snapshots, points, alpha),
+    )
+
+
+def _repeats(
+    snapshots: Sequence[Snapshot], points: Sequence[Point], alpha: float
+) -> dict[str, Any]:
+    for each, point in zip(reversed(snapshots), reversed(points), strict=True):
+        if np.bincount(each.case).max(initial=0) > 1:
+            found = each.flakiness()
+            order = np.argsort(-found.chance, kind="stable")[: int((found.chance > 0).sum())]
+            cases = tuple(FlakyCase(each.ids[n], float(found.chance[n])) for n in order)
+            return {"noise": flaky.noise(found, alpha), "noise_save": point.save, "flaky": cases}
+    return {"noise": None, "noise_save": None, "flaky": ()}
+
+
+def _warnings(points: Sequence[Point], *, sealed: bool) -> Iterator[str]:
+    if sealed:
+        yield (
+            "Some saves are older than the seal, and hold results of held-out cases. Those are "
+            "left out here. Keep the files away from whoever tunes."
+        )
+    if other := sum(point.drift is None and not point.anchor for point in points):
+        yield (
+            f"{phrases.count(other, 'save was', 'saves were')} graded otherwise than the anchor, "
+            "or on another version of the task, so there is no drift to show."
+        )
+
+
+def _column(latest: Save, metric: str | None, name: str) -> str:
+    graded, wanted = latest.graded, metric or latest.shown.metric
+    if graded and wanted in (graded.asked, graded.name):
+        return graded.column
+    if wanted and (column := names.find(latest.scores, wanted)):
+        return column
+    raise Refusal(
+        f"the latest save has no {f'metric {quoted(wanted)}' if wanted else 'main score by case'}",
+        f"Pick one of {listed(latest.scores)} with --metric."
+        if latest.scores
+        else "Compare its saves with `heldout compare @NAME:SAVE @NAME`.",
+        f"@{name}",
+    )
+
+
+def _held(save: Save, column: str) -> Floats | None:
+    """`passed` may have become `score` between saves."""
+    usual = {cells.normal_name(name or "") for name in (column, save.shown.metric)}
+    same = save.shown.metric if usual <= set(names.SCORE) else None
+    found = names.find(save.scores, column) or same
+    return np.array(save.scores[found], dtype=np.float64) if found else None
+
+
+def _metric(saves: Sequence[Save], column: str) -> Metric:
+    latest, usage = saves[-1], cells.normal_name(column) in names.USAGE
+    own = latest.shown if latest.shown.metric == column else None
+    scores = np.concatenate([held for save in saves if (held := _held(save, column)) is not None])
+    scores = scores[~np.isnan(scores)]
+    bounds = (own and own.range) or latest.log.ranges.get(column)
+    if bounds is None and not usage and ((scores >= 0) & (scores <= 1)).all():
+        bounds = (0.0, 1.0)
+    less = usage or column in latest.log.lower_is_better or bool(own and own.lower_is_better)
+    return Metric(
+        name=latest.graded.name if latest.graded and latest.graded.column == column else column,
+        bounds=bounds,
+        lower_is_better=less,
+        usage=usage,
+        rate=bounds == (0, 1) and bool(((scores == 0) | (scores == 1)).all()),
+    )
+
+
+def snapshot(
+    save: Save, column: str, metric: Metric, allowed: set[str], digests: Digests
+) -> Snapshot:
+    """A save that lacks the metric has no cases."""
+    case, scores = save.cases, _held(save, column)
+    kept = np.array([scores is not None and each in allowed for each in save.ids])
+    if UNSCORED in save.fields and save.graded and save.graded.column == column:
+        kept[case[save.fields[UNSCORED].column(UNSCORED, len(case)).to_numpy()]] = False
+    if inputs := _by_case(save, "input_ref"):
+        first = {ref: n for n, ref in reversed(list(enumerate(inputs)))}
+        kept &= np.array([first[ref] == n for n, ref in enumerate(inputs)])
+    clusters = _by_case(save, save.shown.cluster)
+    crashed, rows = np.isin(np.arange(len(case)), save.errors), kept[case]
+    ruler = {f"grader {name}": by for name, by in save.log.graders.items() if name in ("", column)}
+    ruler |= {f"task {name}": version for name, version in save.log.tasks.items()}
+    for name in filter(rulers.names_ruler, save.fields):
+        if save.fields[name].codes is None:
+            ruler[name] = str(save.fields[name].values)
+    if save.graded:
+        ruler["oracle"] = str((save.graded.oracle, save.graded.extract))
+    return Snapshot(
+        metric=metric,
+        ids=[each for each, keep in zip(save.ids, kept.tolist(), strict=True) if keep],
+        digests=digests,
+        case=(np.cumsum(kept) - 1)[case[rows]],
+        scores=np.zeros(0) if scores is None else np.where(crashed, np.nan, scores)[rows],
+        crashed=crashed[rows],
+        owed=save.log.trials,
+        aggregate=save.log.aggregate,
+        clusters=np.unique(np.array(clusters)[kept], return_inverse=True)[1] if clusters else None,
+        ruler=ruler,
+    )
+
+
+def _by_case(save: Save, field: str | None) -> list[str]:
+    """Each case's value of a field, or else its id. Empty if the save lacks the field."""
+    if field is None or field not in save.fields:
+        return []
+    coded, case, found = save.fields[field], save.cases.tolist(), list(save.ids)
+    for n, code in zip(case, coded.codes or [0] * len(case), strict=True):
+        found[n] = coded.values[code] or found[n]
+    return found

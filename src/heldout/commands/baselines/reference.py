@@ -1,0 +1,83 @@
+"""`@NAME` and `@NAME:SAVE`, where a run is taken."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from heldout.commands.baselines.store import Baseline
+from heldout.cycle.screen.door import Door
+from heldout.engine.evidence.saved import saved
+from heldout.model.baselines import Saved
+from heldout.model.errors import Refusal
+from heldout.model.policy import Policy
+from heldout.readers import Data, Run, is_path
+from heldout.readers.files.source import locate
+from heldout.readers.tables import names
+
+
+@dataclass(frozen=True)
+class Pinned(os.PathLike[str]):
+    """`text` as it was when a report was made, whatever has been saved or merged since."""
+
+    text: str
+    save: Saved
+
+    def __fspath__(self) -> str:
+        return self.text
+
+
+def is_saved(data: Data) -> bool:
+    """A real file comes first."""
+    return is_path(data) and os.fspath(data)[:1] == "@" and not os.path.lexists(locate(data)[0])
+
+
+def pinned(text: str, save: Saved | None) -> Data:
+    """A run as the user names it to verify a report, which says what save it used."""
+    name, _, chosen = text[1:].partition(":")
+    same = save and is_saved(text) and name == save.name and save.save.startswith(chosen)
+    return Pinned(text, save) if save and same else text
+
+
+def read(door: Door, data: Data, policy: Policy) -> Run:
+    """The save, with its anchor. The seals have seen both, and have yet to screen them."""
+    text = os.fspath(data)
+    name, _, chosen = text[1:].partition(":")
+    baseline = Baseline.existing(name)
+    chosen = data.save.save if isinstance(data, Pinned) else chosen
+    place = baseline.place(chosen) if chosen else len(baseline.entries) - 1
+    save, sha256 = baseline.entries[place].read()
+    at = baseline.anchor_of(place, save)
+    step = place - at + 1
+    if isinstance(data, Pinned):  # A merge may have put other saves between the two.
+        at, step = baseline.place(data.save.anchor), max(1, data.save.step)
+    first, digest = (save, sha256) if at == place else baseline.entries[at].read()
+    if isinstance(data, Pinned) and first.anchor and at:
+        raise Refusal(f"save {data.save.anchor} was never its anchor", "Compare again.", text)
+    used = Saved(
+        name=name,
+        save=baseline.entries[place].id,
+        saved_at=save.saved_at,
+        commit=save.commit,
+        anchor=baseline.entries[at].id,
+        step=step,
+    )
+    table = save.table(text, used, sha256)
+    if at != place:
+        anchor = first.table(f"@{name}:{used.anchor}", used, digest)
+        table = replace(table, anchor=_grouped(door.taken(anchor), policy, first.fields))
+    return _grouped(door.taken(table), policy, save.fields)
+
+
+def _grouped(run: Run, policy: Policy, fields: Iterable[str]) -> Run:
+    """A number that groups the cases was saved as a score, and may now be spelled otherwise."""
+    scores = [column for column in run.rows.columns if column not in (*fields, "id")]
+    named = (names.find(scores, name) for name in (policy.cluster, *policy.slice_fields) if name)
+    return replace(run, rows=run.rows.drop(c for c in named if c and c not in policy.metrics))
+
+
+def screened(run: Run, screen: Callable[[Run], Run]) -> Run:
+    """The run, and any anchor that it brings, as a seal lets them be seen."""
+    kept = screen(run)
+    if (table := saved(kept)) and table.anchor:
+        return replace(kept, table=replace(table, anchor=screen(table.anchor)))
+    return kept

@@ -1,0 +1,136 @@
+"""Measuring against a baseline that is older than the suite."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from heldout.engine.evidence.gather import must_pass
+from heldout.engine.evidence.pairing import Pairing
+from heldout.engine.evidence.past import Past
+from heldout.engine.evidence.sample import Evidence
+from heldout.engine.evidence.saved import saved
+from heldout.engine.evidence.selection import among
+from heldout.engine.gates import anchor
+from heldout.engine.measure import Inputs, Measured
+from heldout.engine.measure import measure as as_given
+from heldout.engine.memory import flaky
+from heldout.engine.memory.suite import Changes
+from heldout.model.errors import Refusal, quoted
+from heldout.model.findings import Note
+from heldout.model.policy import Policy
+
+
+def measure(inputs: Inputs, policy: Policy) -> Measured:
+    """Pair, select, score and fold. Raises `Refusal` if the inputs cannot be trusted."""
+    tables = {"baseline": saved(inputs.baseline), "candidate": saved(inputs.candidate)}
+    saves = {role: table.save for role, table in tables.items() if table and not table.settled}
+    if policy.shared_cases and inputs.suite is None and "baseline" not in saves:
+        raise Refusal("--shared-cases needs the suite as it is now", "Give it with --cases.")
+    past = Past(saves=saves)
+    if "baseline" in saves or policy.shared_cases:
+        measured = _since(inputs, policy, past)
+    else:
+        measured = as_given(inputs, policy)
+        measured = _with(measured, past=past) if saves else measured
+    if "candidate" in saves:
+        _require_current(inputs, measured)
+    if inputs.scope.confirmed is None:
+        return measured
+    confirmed = among(measured.units.pairing.cases["id"], inputs.scope.confirmed)
+    return _with(measured, flaky=~measured.units.any(confirmed))
+
+
+def _with(measured: Measured, *notes: Note, **evidence: Any) -> Measured:
+    selection = replace(measured.selection, warnings=[*notes, *measured.selection.warnings])
+    return replace(measured, selection=selection, evidence=replace(measured.evidence, **evidence))
+
+
+def _since(inputs: Inputs, policy: Policy, past: Past, *, doubting: bool = False) -> Measured:
+    """`doubting` counts the cases that only the candidate's own file calls edited."""
+    baseline, table = inputs.baseline, saved(inputs.baseline)
+    changes = Changes.of(baseline, inputs.candidate, inputs.suite)
+    doubts = bool(changes.edited.unvouched)
+    changes = changes.vouched() if doubting else changes
+    if changes.added and not changes.known - changes.removed - changes.unrun:
+        raise Refusal(
+            f"none of its cases, such as {quoted(min(changes.known))}, is among those compared, "
+            f"such as {quoted(min(changes.added))}",
+            "Check that both were made on this suite, or name the id with --id-field.",
+            baseline.name,
+        )
+    current = changes.applied(inputs)
+    measured = as_given(current, policy)
+    notes = list(changes.notes(baseline.name))
+    past = replace(past, edits=changes.listed, known=len(changes.known))
+    past = replace(past, required=_required(inputs, policy, changes))
+    if table and table.anchor and anchor.watches(policy):
+        older = Changes.of(table.anchor, inputs.candidate, inputs.suite)
+        doubts |= bool(older.edited.unvouched)
+        older = older.vouched() if doubting else older
+        # The candidate owes the anchor no case that the latest save has dropped.
+        older = replace(older, removed=older.removed | (older.unrun - changes.known))
+        past = replace(past, anchor=_anchor(replace(inputs, baseline=table.anchor), policy, older))
+        notes += _thin(past.anchor, measured)
+    if doubts and not doubting:
+        past = replace(past, unvouched=_since(inputs, policy, past, doubting=True).evidence)
+    if table is None:
+        return _with(measured, *notes, past=past)
+    metric = measured.scoring.primary.metric
+    if table.less_is_better == metric.name and not metric.lower_is_better:
+        problem = f"{metric.name} was saved with --lower-is-better"
+        raise Refusal(problem, "Add that flag here too.", baseline.name)
+    excused, noise = flaky.of(measured, policy.alpha)
+    return _with(measured, *notes, past=replace(past, noise=noise), flaky=excused)
+
+
+def _anchor(inputs: Inputs, policy: Policy, changes: Changes) -> Evidence:
+    current = changes.applied(replace(inputs, trusted=None))
+    try:
+        evidence = as_given(current, anchor.of_anchor(policy)).evidence
+    except Refusal as refusal:
+        raise Refusal(
+            f"the anchor cannot be compared: {refusal.problem}",
+            "If the latest save is as good as it should be, save it again with --anchor.",
+            inputs.baseline.name,
+        ) from None
+    return replace(evidence, must_pass=None)
+
+
+def _thin(anchored: Evidence | None, measured: Measured) -> list[Note]:
+    shared = len(anchored.primary.baseline) if anchored else 0
+    if 2 * shared >= len(measured.units):
+        return []
+    message = (
+        f"The anchor has only {shared:,} of these cases as they are now, so a slow slide could "
+        "go unseen. Save a run of a system that you trust with --anchor."
+    )
+    return [Note("anchor_outgrown", message)]
+
+
+def _required(inputs: Inputs, policy: Policy, changes: Changes) -> Evidence | None:
+    """A must_pass case needs no baseline, so being new or edited does not excuse it."""
+    if not (left_out := changes.added | changes.edited.ids):
+        return None
+    cases = Pairing.of(inputs.candidate, inputs.candidate, inputs.suite).cases
+    if "must_pass" not in cases.columns:
+        return None
+    if not np.any(must_pass(cases) & among(cases["id"], left_out)):
+        return None
+    scope = replace(inputs.scope, may_be_disjoint=True)
+    alone = replace(inputs, baseline=inputs.candidate, trusted=None, scope=scope)
+    measured = as_given(alone, anchor.of_anchor(policy))
+    new = measured.units.any(among(measured.units.pairing.cases["id"], left_out))
+    marked = measured.evidence.must_pass
+    return None if marked is None else replace(measured.evidence, must_pass=marked & new)
+
+
+def _require_current(inputs: Inputs, measured: Measured) -> None:
+    """A save that stands for the candidate must have been made on the cases that are compared."""
+    edited = Changes.of(inputs.candidate, inputs.baseline, inputs.suite).edited
+    if stale := (edited.ids - edited.unvouched) & set(measured.units.pairing.cases["id"]):
+        raise Refusal(
+            f"it was made on another version of case {quoted(min(stale))}",
+            "Run both systems on the same version of the same cases.",
+            inputs.candidate.name,
+        )

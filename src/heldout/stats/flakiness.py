@@ -1,0 +1,64 @@
+"""How much runs of one system differ, and where a series of them began to fall."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+
+from heldout.stats.base import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Flakiness:
+    """Each case's repeats, taken as independent. A case with fewer than two has zeros.
+
+    Attributes:
+        chance: That two runs disagree: 2c(r - c) / (r(r - 1)) for c passes in r runs.
+        variance: Of the difference of two runs. For yes/no scores it is `chance`.
+    """
+
+    repeated: Bools
+    chance: Floats
+    variance: Floats
+
+    @classmethod
+    def of(cls, scores: Floats, case: Ints, cases: int) -> Self:
+        runs = np.bincount(case, minlength=cases)
+        pairs = np.maximum(runs * (runs - 1), 1)
+        values, level = np.unique(scores, return_inverse=True)
+        kinds, alike = np.unique(case * len(values) + level, return_counts=True)
+        agreeing = np.bincount(kinds // max(len(values), 1), alike * (alike - 1), cases)
+        mean = np.bincount(case, scores, cases) / np.maximum(runs, 1)
+        squares = np.bincount(case, (scores - mean[case]) ** 2, cases)
+        return cls(runs > 1, (runs > 1) * (1 - agreeing / pairs), 2 * squares * runs / pairs)
+
+    def floor(self, alpha: float) -> float:
+        """The difference between two single runs' means that noise exceeds with chance alpha."""
+        spread = np.sqrt(self.variance.sum()) / self.repeated.sum()
+        return float(-NormalDist().inv_cdf(alpha) * spread)
+
+    @property
+    def worse(self) -> float:
+        """How many cases get worse from one run to the next."""
+        return float(self.chance.sum() / 2)
+
+
+def drift_level(alpha: float, step: int) -> float:
+    """The level of the `step`-th comparison with an anchor. Over all steps they sum to alpha."""
+    return alpha / (step * (step + 1))
+
+
+def onset(series: Floats) -> int:
+    """The first point that is lower, in the best fit of: level, a step or a slope down, level."""
+    size, centred = len(series), series - series.mean()
+    best = (-np.inf, size - 1)
+    for first in range(1, size):
+        # For each length of slope, x runs 1/length, 2/length, ... 1 from `first`, then stays at 1.
+        tail, length = centred[first:], np.arange(1.0, size - first + 1)
+        after = size - first - length
+        cross = np.cumsum(tail * length) / length + tail.sum() - np.cumsum(tail)
+        total = (length + 1) / 2 + after
+        squares = np.cumsum(length**2) / length**2 + after
+        best = max(best, (float((-cross / np.sqrt(squares - total**2 / size)).max()), first))
+    return best[1]
