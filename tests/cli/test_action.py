@@ -182,7 +182,7 @@ def test_a_refusal_replaces_the_earlier_verdict(api, runner):
     assert step.main(runner()) == 1
     assert told().outputs["verdict"] == "fail"
     assert step.main(runner(candidate="@team <b>.jsonl")) == 2
-    assert told().outputs == {"verdict": "refused", "exit-code": "2", "report": ""}
+    assert told().outputs == {"verdict": "refused", "exit-code": "2", "report": "", "receipt": ""}
     [posted] = api.comments
     assert "refused" in posted["body"]
     [naming] = [line for line in posted["body"].splitlines() if "@team" in line]

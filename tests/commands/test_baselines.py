@@ -13,6 +13,7 @@ from scipy.stats import binomtest
 
 import heldout
 from heldout import Refusal
+from heldout.commands import verification
 from support import FIXTURES, LOGS, codes, read_json, run_of, write_jsonl
 
 FOLDER = Path(".heldout-baselines")
@@ -283,6 +284,24 @@ def test_every_command_takes_a_name(save, cli):
     assert cli("power", "@main", "new.jsonl", "--gain", "0.05").code == 0
     listed = cli("baseline", "list", "--format", "json").json["baselines"]
     assert [(each["name"], each["saves"]) for each in listed] == [("main", 2), ("release", 1)]
+
+
+def test_a_run_against_a_save(save):
+    save(failing(), flags=with_cases(suite()))
+    save(failing(*range(20)), flags=with_cases(suite()))
+    now, asked = suite(102, q050={"input": "other"}, q101={"must_pass": True}), []
+
+    def system(case):
+        asked.append(case.id)
+        return case.id >= "q020"
+
+    with_cases(now)
+    report = heldout.run("@main", system, cases="cases.jsonl", gate="regression", work="work")
+    assert (report.reasons[0].code, report.primary.n) == ("drift", 99)
+    assert {case["id"] for case in now} - set(asked) == {"q050", "q100"}
+    report.save("report.json")
+    save(failing(7), flags=["--anchor"])
+    assert verification.verify("report.json", work="work").verified
 
 
 def test_a_real_file_comes_first(save):

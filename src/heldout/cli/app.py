@@ -9,8 +9,8 @@ from heldout._version import __version__
 from heldout.model.errors import Refusal
 
 COMMANDS = (
-    "compare run split show power rank baseline leaks init seal status gate peek next unseal report "
-    "verify replay demo"
+    "compare run split show power rank baseline leaks init seal status gate peek next unseal "
+    "report verify replay demo"
 ).split()
 
 

@@ -100,6 +100,8 @@ def load(
         policy = replace(policy, split="optimize")
     elif runs:
         warnings += tuple(door.unsealed_plans())
+    if to_run and suite and "baseline" in runs and (saves or policy.shared_cases):
+        scope = memory.worth_running(runs["baseline"], suite, scope)
     return Loaded(
         runs=runs,
         suite=suite,

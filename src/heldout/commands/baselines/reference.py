@@ -42,7 +42,13 @@ def read(door: Door, data: Data, policy: Policy) -> Run:
     """The save, with its anchor. The seals have seen both, and have yet to screen them."""
     text = os.fspath(data)
     name, _, chosen = text[1:].partition(":")
-    baseline = Baseline.existing(name)
+    try:
+        baseline = Baseline.existing(name)
+    except Refusal as refusal:
+        if refusal.where:
+            raise
+        problem = f"there is no such file, and {refusal.problem}"
+        raise Refusal(problem, f"Check the path. {refusal.remedy}", text) from None
     chosen = data.save.save if isinstance(data, Pinned) else chosen
     place = baseline.place(chosen) if chosen else len(baseline.entries) - 1
     save, sha256 = baseline.entries[place].read()

@@ -24,7 +24,9 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         return made
     if past.anchor is not None:
         question = of_anchor(policy, past.saves["baseline"].step)
-        made = replace(made, anchored=decision.decide(past.anchor, question, sealed=sealed))
+        sample = replace(past.anchor.primary, largest=evidence.primary.largest)
+        anchored = decision.decide(replace(past.anchor, primary=sample), question, sealed=sealed)
+        made = replace(made, anchored=anchored)
     for ruling in _objections(made, past, sealed):
         if _WORST_FIRST.index(ruling.verdict) < _WORST_FIRST.index(made.verdict):
             earlier = () if made.verdict == "pass" else made.reasons

@@ -2,6 +2,6 @@
 
 from heldout.engine.memory.comparison import measure
 from heldout.engine.memory.reporting import recalled
-from heldout.engine.memory.suite import on_shared_cases
+from heldout.engine.memory.suite import on_shared_cases, worth_running
 
-__all__ = ["measure", "on_shared_cases", "recalled"]
+__all__ = ["measure", "on_shared_cases", "recalled", "worth_running"]

@@ -7,6 +7,7 @@ from typing import Self
 import polars as pl
 
 from heldout.engine.evidence import edits
+from heldout.engine.evidence.gather import must_pass
 from heldout.engine.evidence.saved import saved
 from heldout.engine.evidence.selection import Scope
 from heldout.engine.measure import Inputs
@@ -35,14 +36,14 @@ class Changes:
     unrun: set[str]
 
     @classmethod
-    def of(cls, run: Run, other: Run, suite: Suite | None) -> Self:
-        now = dict(digests_of(other))
-        current = set(other.ids if suite is None else suite.rows["id"])
+    def of(cls, run: Run, other: Run | None, suite: Suite | None) -> Self:
+        now = dict(digests_of(other)) if other else {}
+        current = set(suite.rows["id"] if suite else (other or run).ids)
         if suite is not None:
             now |= edits.digests(suite.rows, "cases")
         known = set(run.ids) if run.table.unlisted is None else current
         edited = edits.edited(digests_of(run), now, known & current)
-        if edited.stale:
+        if other and edited.stale:
             raise Refusal(
                 f"{run.name} and {other.name} disagree on case {quoted(min(edited.stale))} or its "
                 "expected answer, although the suite has not changed it",
@@ -104,6 +105,14 @@ class Changes:
                 f"The candidate lacks {len(self.unrun):,} of the cases in {name}, which count "
                 "against it. If the suite no longer has them, give it with --cases.",
             )
+
+
+def worth_running(baseline: Run, suite: Suite, scope: Scope) -> Scope:
+    """Without the cases that could not be compared. One that must pass is run all the same."""
+    changes, cases = Changes.of(baseline, None, suite), suite.rows
+    marked = set(cases["id"].filter(must_pass(cases))) if "must_pass" in cases.columns else set()
+    edited = edits.Edited(changes.edited.ids - marked)
+    return replace(changes, added=changes.added - marked, edited=edited).narrowed(scope)
 
 
 def on_shared_cases(

@@ -72,16 +72,17 @@ def _graded(arm: Arm, name: str) -> Graded | None:
 def _explained(pairing: Pairing, name: str, compute: _Compute) -> Scoring | None:
     bare = [arm.run.name for arm in pairing.arms if saved(arm.run) and not _has_outputs(arm)]
     try:
-        return compute(pairing, name)
+        if (scoring := compute(pairing, name)) is None or not bare:
+            return scoring
     except Refusal as refusal:
         if refusal.where not in bare:
             raise
-        raise Refusal(
-            "this save holds neither outputs nor scores that were given in this way",
-            "Save the baseline with this comparison's --metric or --oracle and its --cases, or "
-            "with --include-text.",
-            refusal.where,
-        ) from None
+    raise Refusal(
+        "this save holds neither outputs nor scores that were given in this way",
+        "Save the baseline with this comparison's --metric or --oracle and its --cases, or with "
+        "--include-text.",
+        bare[0],
+    )
 
 
 def _both_saved(pairing: Pairing, graded: Graded) -> Scoring:
