@@ -186,3 +186,58 @@ def test_the_example_plan_seals_the_checkout(cli, real_checkout, general, decisi
         90,
         decision,
     )
+
+
+def second_version(folder, hits):
+    """The last case has no result, and the one before it an answer that is no JSON."""
+    rows = [
+        {
+            "case_name": str(number),
+            "agent_path": f"{number}.json",
+            "ground_truth": truth(number),
+            "tool_call_count": 3,
+            "metrics": {"JRA": hit, "MC": 0.5, "RAR": 0.1},
+        }
+        for number, hit in enumerate([*hits, 0, 0], 1)
+    ]
+    rows[-2]["error"], rows[-1]["error"] = "unparsed_final_answer", "missing_agent_case_json"
+    summary = {"counts": {"run_cases": 3}, "metrics": {"JRA": round(sum(hits) / 3, 4), "MC": 0.5}}
+    write(f"{folder}/evaluation_v2_startup_summary.json", summary)
+    return write(f"{folder}/evaluation_v2_startup_details.json", rows)
+
+
+def test_version_2_of_the_scorer():
+    files = second_version("boutique/old", [1, 0]), second_version("boutique/new", [1, 1])
+    details("boutique/new", [0, 0, 0, 0])
+    for runs in (files, ("boutique/old", "boutique/new")):
+        report = heldout.compare(*runs, cases=checkout())
+        found = report.primary
+        assert (found.metric, found.baseline, found.candidate) == ("JRA", 0.25, 0.5)
+        assert (report.outcomes.baseline.error, report.outcomes.baseline.unknown) == (1, 0)
+        assert "reports 33.3% for the baseline because it leaves out" in str(report.warnings)
+    assert heldout.compare(*files, metric="MC").primary.baseline == 0.375
+    assert heldout.compare(*files, metric="RAR").primary.lower_is_better
+
+
+def test_json_inside_prose_fails_as_it_does_for_the_scorer():
+    answers = [json.dumps({"top_3_predictions": [truth(number)]}) for number in range(1, 5)]
+    traces = [
+        {"final_answer": f"I conclude: {answers[0]}"},
+        {"final_answer": f"{answers[1]} That is all."},
+        {"final_answer": f"I conclude: ```json\n{answers[2]}\n``` That is all."},
+        {"system_name": "boutique", "steps": [{"raw_model_output": answers[3]}]},
+    ]
+    for number, trace in enumerate(traces, 1):
+        write(f"boutique/m/startup/{number}/{number}.json", trace)
+    report = heldout.compare("boutique/m", "boutique/m", cases=checkout(), oracle="fields")
+    assert report.primary.baseline == 0.25
+
+
+@pytest.mark.parametrize("packed", ["trainticket", "boutique/runtime", "boutique/startup/5"])
+def test_packed_cases_do_not_shrink_the_corpus(cli, packed):
+    archive = Path(checkout(), "benchmark", f"{packed}.rar")
+    archive.write_bytes(b"Rar!\x1a\x07")
+    assert "Unpack each .rar" in cli("split", "bench").err
+    case = "/".join([*packed.split("/"), *["startup", "5"][packed.count("/") :]])
+    write(f"bench/benchmark/{case}/metadata.json", {"result": truth(5)})
+    assert "Cases    5 " in cli("show", "bench").out

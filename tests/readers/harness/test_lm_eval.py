@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -129,3 +130,22 @@ def test_directions_and_corpus_metrics(cli):
     assert {m["name"]: m["lower_is_better"] for m in shown} == {"acc": True, "loglikelihood": False}
     with pytest.raises(heldout.Refusal, match="over a whole task"):
         heldout.compare(run, run, metric="ter")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no file name has a colon there")
+@pytest.mark.parametrize("task", ["quiz::sums", "quiz:sums"])
+def test_a_task_with_colons_in_its_name(task):
+    (file,) = Path(edited()).glob("samples_toy_mc_*")
+    file.rename(file.with_name(file.name.replace("toy_mc", task)))
+    for pick in (task, f"{task},none"):
+        assert heldout.compare(*[f"edited#{pick}"] * 2, metric="acc").primary.baseline == 0.625
+
+
+def test_f1_comes_from_the_pairs_that_lm_eval_keeps():
+    pairs = [[1, 1]] * 10 + [[0, 1]] * 5 + [[1, 0]] * 15 + [[0, 0]] * 10
+
+    def with_pairs(rows):
+        return [row | {"metrics": ["f1"], "f1": p} for row, p in zip(rows, pairs, strict=True)]
+
+    run = edited(with_pairs)
+    assert heldout.compare(run, run, metric="f1").primary.baseline == approx(20 / (20 + 5 + 15))

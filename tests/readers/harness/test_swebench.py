@@ -89,3 +89,18 @@ def test_lists_with_an_entry_for_each_attempt_are_not_taken_as_solved_once():
 def test_terminal_bench_is_not_taken_for_it(mark):
     source = Source(report("results.json", IDS[:2], IDS[2:], **mark), ReadOptions())
     assert not swebench.READER.detect(source)
+
+
+def test_two_reports_with_instances_still_pending(cases):
+    runs = report("a.json", [], IDS[:2]), report("b.json", IDS[:2], [])
+    with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
+        heldout.compare(*runs)
+    assert heldout.compare(*runs, cases=cases).outcomes.baseline.absent == 2
+
+
+def test_a_count_of_calls_has_no_second_scale():
+    few, many = (
+        write(f"{calls}.json", {case: {"resolved": True, "api_calls": calls} for case in IDS})
+        for calls in (1, 6)
+    )
+    assert heldout.compare(many, few, metric="api_calls").primary.wins == 4

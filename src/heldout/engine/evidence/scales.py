@@ -53,6 +53,10 @@ def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | N
     arms = _known(measure)
     if not all(map(len, arms)):
         return None
+    if all(metric.name in arm.run.table.lower_is_better for arm in pairing.arms) and all(
+        (scores == np.rint(scores)).all() for scores in arms
+    ):
+        return None  # A harness's own count, of steps or requests, has one unit.
     if metric.usage and (problem := _unmeasured(pairing, measure)):
         return problem
     for side in (0, 1):

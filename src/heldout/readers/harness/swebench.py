@@ -79,6 +79,13 @@ def _headline(source: Source, listed: int) -> dict[str, float]:
     return {"resolved": resolved / (listed if 0 < listed == submitted else total)}
 
 
+def _lost(source: Source, listed: int) -> int:
+    """Instances of the dataset that were submitted, but are in no list."""
+    total, submitted = (source.document.get(f"{n}_instances") for n in ("total", "submitted"))
+    known = isinstance(total, int) and isinstance(submitted, int)
+    return max(0, min(total, submitted) - listed) if known else 0
+
+
 def _notes(source: Source) -> Iterator[str]:
     for name, meaning in (
         ("infra_failure_ids", "The test rig failed on them, so they have no score."),
@@ -108,6 +115,7 @@ def _read(source: Source) -> Table:
         metrics={"resolved": "resolved"},
         default_metric="resolved",
         headline=_headline(source, len(rows)) if key and not only_successes else {},
+        lost=_lost(source, len(rows)) if key and not only_successes else 0,
         notes=tuple(_notes(source)),
         derived={"repo": _repository},
         planned=sorted({*rows, *generated}) if only_successes and generated else (),

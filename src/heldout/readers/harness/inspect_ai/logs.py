@@ -109,7 +109,8 @@ def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
     partial = None
     notes = [_NOTES[kind].format(phrases.count(n, "sample")) for kind, n in counts.items() if n]
     lost = len(spec.dataset.sample_ids or ()) - len(ids)
-    if header.status != "success":
+    # Under score_on_error a run goes on to its end, and only then takes the status of its errors.
+    if header.status != "success" and not (spec.config.score_on_error and header.results):
         partial = f"its status is {quoted(header.status)}"
         notes.append(f"the run did not finish: {partial}.")
         lost = lost if planned else max(1, (spec.dataset.samples or 0) - len(ids))

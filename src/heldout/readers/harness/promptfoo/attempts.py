@@ -115,11 +115,13 @@ def _record(attempt: Attempt, case: str, trial: int) -> Record:
 
 def _headline(rows: list[Record], totals: Totals | None) -> dict[str, float]:
     """promptfoo's named figures leave out errors, and its two own count them as 0."""
+    # It also counts a broken grader's 0, which no row holds here.
+    broken = {name for row in rows for name, score in row["scores"].items() if score is None}
     named = common.means(row["scores"] for row in rows)
-    headline = {name: mean for name, mean in named.items() if name not in ("success", "score")}
+    headline = {name: named[name] for name in named.keys() - broken - {"success", "score"}}
     if totals and totals.runs:
         headline["success"] = totals.passed / totals.runs
-        if totals.score is not None and all(row["scores"]["score"] is not None for row in rows):
+        if totals.score is not None and "score" not in broken:
             headline["score"] = totals.score / totals.runs
     return headline
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from heldout.model.errors import Refusal, quoted
+from heldout.readers.files.jsontext import embedded
 from heldout.readers.files.source import Source
 from heldout.readers.harness import common
 from heldout.readers.harness.promptfoo import attempts, checks
@@ -96,16 +97,26 @@ def _packed(cell: str, where: str) -> Record | None:
     status, score, pairs, rest = parts.groups()
     named = {n: _number(v, where) for n, v in re.findall(r", (.+?): (-?[0-9.]+)(?=,|$)", pairs)}
     text, *reason = re.split(r"\s*\n\s*(?:Pass|Fail) Reason: ", rest, maxsplit=1)
+    text = text.lstrip()
+    if status == "FAIL":  # The cause stands before the output. A crash has no grader's reason.
+        cause, ruled, text = text.partition("\n---")
+        if not reason and text.strip() in ("", cause.strip()):
+            status = "ERROR"
+        text, reason = text if ruled else cause, reason or [cause]
     return _outcome(status, _number(score, where), named, text.strip(), "".join(reason))
+
+
+def _named(title: str) -> tuple[str, str]:
+    """A column's provider and prompt. The oldest versions write the prompt's whole object."""
+    if isinstance(prompt := embedded(title), dict):
+        return str(prompt.get("provider", "")), str(prompt.get("label") or prompt.get("display"))
+    named = re.fullmatch(r"\[(.*?)\] (.*)", title, re.S)
+    return (named[1], named[2]) if named else ("", title)
 
 
 def _packed_arms(header: Row, first: Row) -> dict[int, Arm]:
     columns = [n for n, cell in enumerate(first[: len(header)]) if _PACKED.match(cell)]
-    titles = {n: re.fullmatch(r"\[(.*?)\] (.*)", header[n], re.S) for n in columns}
-    return {
-        n: Arm(number, *(title.groups() if title else ("", header[n])))
-        for number, (n, title) in enumerate(titles.items())
-    }
+    return {column: Arm(n, *_named(header[column])) for n, column in enumerate(columns)}
 
 
 def _older(source: Source) -> Iterator[Attempt]:
