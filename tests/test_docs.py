@@ -13,6 +13,7 @@ from support import LOGS, ROOT
 
 BLOCK = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRESS = re.compile(r"^(Comparing|Reading|Grading|Running)\b.*: \d+%\n", re.MULTILINE)
 MARK = "--next command--"
 
 
@@ -59,7 +60,7 @@ def test_examples(page, tmp_path):
         encoding="utf-8",
         check=False,
     )
-    *printed, _ = done.stdout.split(MARK + "\n")
+    *printed, _ = PROGRESS.sub("", done.stdout).split(MARK + "\n")
     assert len(printed) == len(commands), f"a Python example failed:\n{done.stdout}"
     for command, expected, actual in zip(commands, outputs, printed, strict=True):
         assert expected is None or matches(expected, actual), f"$ {command}\n{actual}"
