@@ -112,7 +112,7 @@ def _status() -> Iterator[None]:
     from rich.console import Console
 
     console = Console(stderr=True, markup=False, highlight=False)
-    with console.status("") as status:
+    with console.status("The first batch is running") as status:
 
         def hear(line: str, lasting: bool) -> None:
             (console.print if lasting else status.update)(inert(line))

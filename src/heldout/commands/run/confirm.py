@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from heldout import engine
 from heldout.commands.run.session import Reached, Session
+from heldout.engine.gates.looks import unfinished
 from heldout.engine.gates.suspects import settled
 from heldout.model import phrases
 from heldout.model.errors import Refusal
@@ -36,5 +37,5 @@ def confirmed(session: Session, reached: Reached) -> tuple[Reached, list[str]]:
         ).to_list()
     again = session.look(reached.stage, reached.batch, broken)
     if reached.stopped == "futile":
-        again = replace(again, decision=reached.decision)
+        again = replace(again, decision=unfinished(again.decision, "futile"))
     return replace(again, stopped=reached.stopped), rounds

@@ -17,9 +17,9 @@ from heldout.cycle.screen.door import Door
 from heldout.engine import Inputs
 from heldout.engine.evidence.gather import must_pass
 from heldout.engine.evidence.pairing import Pairing
-from heldout.engine.evidence.selection import CLUSTER, select
+from heldout.engine.evidence.selection import CLUSTER, NO_VALUE, select
 from heldout.engine.gates.looks import Looks
-from heldout.model.errors import Refusal
+from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import HOLES, Files, Reading
 from heldout.model.policy import Policy
 from heldout.model.runs import Running
@@ -93,9 +93,13 @@ def _units(loaded: loader.Loaded) -> pl.DataFrame:
     assert loaded.suite is not None
     run = loaded.runs.get("baseline") or readers.read_run(loaded.suite.rows.select("id"), "cases")
     pairing, policy = Pairing.of(run, run, loaded.suite), loaded.policy
-    # Results may bring the fields of other slices. A cluster must be known beforehand.
-    policy = replace(policy, slice=(), require_slice=())
-    cases = select(pairing, policy, loaded.scope).pairing.cases
+    # Results may bring the fields of slices. A cluster must be known beforehand.
+    pairing = select(pairing, replace(policy, slice=(), require_slice=()), loaded.scope).pairing
+    for name, value in sorted(policy.required_slices):
+        if (known := pairing.field(name)) is not None and value not in known.fill_null(NO_VALUE):
+            remedy = f"Give --require-slice one of {listed(known.drop_nulls().unique().sort())}."
+            raise Refusal(f"no selected case has {name} {quoted(value)}", remedy)
+    cases = pairing.cases
     if cases.is_empty():
         raise Refusal("no case is selected", "Check --split and --trained-on.", loaded.suite.name)
     given = pl.coalesce("input_ref", "id") if "input_ref" in cases.columns else pl.col("id")

@@ -155,9 +155,8 @@ class Session:
 
 def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
     """An arm that has only crashed so far has shown no fields, so it is lent the other's."""
-    crashed = [
-        role for role, run in runs.items() if set(run.rows.columns) == {names.PLACE, "id", "error"}
-    ]
+    bare = {names.PLACE, "id", "trial"}
+    crashed = [role for role, run in runs.items() if set(run.rows.columns) - bare == {"error"}]
     if len(crashed) == len(runs):
         error = cells.as_text(runs["candidate"].rows["error"])[0]
         problem = f"both arms crashed on every case so far, with {quoted(error, 300)}"

@@ -156,8 +156,11 @@ def _one_look(evidence: Evidence) -> str | None:
 
 def _knowing(evidence: Evidence, largest: int) -> Evidence:
     """Gaffke's test allows for the loss of the suite's largest cluster, run or not."""
+    if (past := evidence.past) is not None and past.anchor is not None:
+        past = replace(past, anchor=_knowing(past.anchor, largest))
     return replace(
         evidence,
+        past=past,
         primary=replace(evidence.primary, largest=largest),
         guards=[replace(sample, largest=largest) for sample in evidence.guards],
         also=[replace(sample, largest=largest) for sample in evidence.also],

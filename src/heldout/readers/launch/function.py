@@ -105,7 +105,7 @@ def _called(function: Function, case: Any, wait: Callable[[Any], Any]) -> list[R
         result = function(case)
         return _rows(case, wait(_awaited(result)) if inspect.isawaitable(result) else result)
     except Exception as error:
-        return _rows(case, {"error": _described(error)})
+        return _crashed(case, error)
 
 
 async def _awaited(result: Awaitable[Any]) -> Any:
@@ -121,7 +121,7 @@ async def _together(function: Function, cases: Iterator[Any], rows: Rows, worker
             try:
                 rows[case.id] = _rows(case, await _awaited(function(case)))
             except Exception as error:
-                rows[case.id] = _rows(case, {"error": _described(error)})
+                rows[case.id] = _crashed(case, error)
 
     tasks = [asyncio.create_task(work()) for _ in range(workers)]
     try:
@@ -129,6 +129,11 @@ async def _together(function: Function, cases: Iterator[Any], rows: Rows, worker
     finally:
         for task in tasks:
             task.cancel()
+
+
+def _crashed(case: Any, error: Exception) -> list[Record]:
+    """As the first trial, so that any further ones count as absent."""
+    return [{"id": case.id, "trial": 1, "error": _described(error)}]
 
 
 def _described(error: BaseException) -> str:
