@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 from fractions import Fraction
 
+import cycles
 import numpy as np
 import pytest
 import sacrebleu
@@ -15,7 +16,7 @@ import heldout
 from heldout import Refusal
 from heldout.stats import bootstrap
 from heldout.stats.figures import Quantile
-from support import PUBLIC, codes, needs_public
+from support import PUBLIC, codes, needs_public, write_jsonl
 
 WORDS = "the a cat dog bird sees finds follows red small old house tree river near under".split()
 
@@ -269,6 +270,36 @@ def test_a_function_is_resampled_as_a_built_in_metric_is():
             (theirs.delta, theirs.lower, theirs.p)
         )
     assert "needs_function" in codes(own.warnings)
+
+
+def test_verify_names_the_function_that_it_needs(cli):
+    for name, rows in zip(("old", "new"), classifier(), strict=True):
+        write_jsonl(f"{name}.jsonl", rows)
+    heldout.compare("old.jsonl", "new.jsonl", metric=accuracy).save("report.json")
+    refused = cli("verify", "report.json", "old.jsonl", "new.jsonl")
+    assert "'accuracy()' is a Python function" in refused.err
+
+
+def test_a_sealed_gate_judges_them_all_and_verifies(cli):
+    baseline, candidate = classifier(n=1100)
+    write_jsonl("cases.jsonl", [{k: r[k] for k in ("id", "expected", "part")} for r in baseline])
+    for name, rows, pace in (("old", baseline, 2), ("new", candidate, 1)):
+        timed = [
+            {"id": r["id"], "text": r["text"], "seconds": pace + r["group"] / 99} for r in rows
+        ]
+        write_jsonl(f"{name}.jsonl", timed)
+    cycles.write_plan(
+        '[gate]\nmetric = "macro_f1"\nalso = ["micro_f1"]\nslice = ["part"]\n'
+        'guard = ["seconds@p95:10%"]\nfloor = ["micro_f1:0.7"]\nceiling = ["seconds@p95:4"]'
+    )
+    assert cli("seal").code == 0
+    held = cycles.held_out(cli)
+    report = cycles.gate(cli, "new.jsonl", "--out", "report.json", baseline="old.jsonl").json
+    assert report["verdict"] == "pass"
+    assert [each["verdict"] for each in report["limits"] + report["also"]] == ["pass"] * 3
+    judged = [row for row in candidate if row["id"] in held]
+    assert report["primary"]["candidate"] == pytest.approx(sklearn(judged))
+    assert cli("verify", "report.json", "old.jsonl", "new.jsonl").code == 0
 
 
 def test_a_function_serves_as_a_guard_and_a_floor_but_not_with_holes():

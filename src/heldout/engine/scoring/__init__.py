@@ -87,9 +87,9 @@ def _computed(pairing: Pairing, name: str, policy: Policy, labels: Labels | None
     if known := _corpus_name(pairing, name):
         return corpus(pairing, known, policy)
     if name in policy.functions or (asked.is_function(name) and not _is_recorded(pairing, name)):
-        metric = Metric(name=name)
+        metric = Metric(name=str(name))
         if name == policy.metric:
-            metric = Metric(name=name, bounds=policy.bounds, lower_is_better=policy.lower_is_better)
+            metric = replace(metric, bounds=policy.bounds, lower_is_better=policy.lower_is_better)
         return pooled.by_function(pairing, metric, policy.functions.get(name))
     measure = _rank_measure(pairing, name)
     return ranked(pairing, measure) if measure else None
