@@ -179,6 +179,11 @@ PASSES = '<testcase name="a"/><testcase name="b"/>'
     [
         ('tests="4" failures="2"', PASSES, True),
         ('tests="2" failures="1"', PASSES, True),
+        (
+            'tests="3" failures="1"',
+            f'<testcase name="c"><failure/></testcase><testsuite tests="2">{PASSES}</testsuite>',
+            False,
+        ),
         ('tests="3" failures="1"', PASSES + '<testcase name="c"><failure/></testcase>', False),
         ('tests="9" failures="2"', '<testcase name="c"><failure/><failure/></testcase>', False),
         ('tests="3" failures="0"', PASSES + '<testcase name="c"><skipped/></testcase>', False),

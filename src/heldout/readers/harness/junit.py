@@ -66,7 +66,7 @@ def _test(element: "Element") -> _Test:
 
 
 def _elements(source: Source) -> Iterator["Element"]:
-    """Each test, and after its tests each innermost suite."""
+    """Each test, and after its tests each suite."""
     from defusedxml import DefusedXmlException, ElementTree
 
     depth = 0
@@ -82,8 +82,7 @@ def _elements(source: Source) -> Iterator["Element"]:
                         "Check that this is a test report.",
                         source.name,
                     )
-                holds = element.tag == "testsuite" and element.find("testsuite") is None
-                if event == "end" and (holds or element.tag == "testcase"):
+                if event == "end" and element.tag in ("testcase", "testsuite"):
                     yield element
                     element.clear()
         except DefusedXmlException:
@@ -105,8 +104,11 @@ def _tests(source: Source) -> tuple[list[_Test], dict[str, float]]:
     tests: list[_Test] = []
     stated: Counter[str] = Counter()
     found: Counter[str] = Counter()
+    unclear = False
     for element in _elements(source):
         if element.tag == "testsuite":
+            # An outer suite may or may not count the tests of those inside it.
+            unclear |= element.find("testsuite") is not None or element.get("failures") is None
             stated.update({k: int(v) for k, v in element.items() if re.fullmatch("[0-9]{1,9}", v)})
             continue
         test = _test(element)
@@ -119,11 +121,7 @@ def _tests(source: Source) -> tuple[list[_Test], dict[str, float]]:
     # Writers count subtests, teardowns and skips in their own ways, but each failure has a mark.
     explained = bad in (found["marks"], len(tests) - passed - found["skipped"])
     total, theirs = stated["tests"], stated["tests"] - bad - found["skipped"]
-    if (
-        not total
-        or "failures" not in stated
-        or (explained and (total, theirs) != (len(tests), passed))
-    ):
+    if not total or unclear or (explained and (total, theirs) != (len(tests), passed)):
         return tests, {}
     return tests, {"outcome": max(0, theirs) / total}
 
