@@ -137,3 +137,10 @@ def _outcome(seed, pad):
 @pytest.mark.parametrize("seed", range(60))
 def test_padding_any_text_changes_no_verdict_figure_or_refusal(seed):
     assert _outcome(seed, " " + LONG.strip()) == _outcome(seed, " x")
+
+
+def test_oracles_in_one_run_grade_the_long_outputs_of_the_other():
+    oracle = {"kind": "exact", "expected": LONG + "new"}
+    write_jsonl("old.jsonl", [{"id": n, "text": LONG, "oracle": oracle} for n in range(30)])
+    write_jsonl("new.jsonl", [{"id": n, "text": LONG + "new"} for n in range(30)])
+    assert compare("old.jsonl", "new.jsonl").primary.wins == 30

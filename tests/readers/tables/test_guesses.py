@@ -133,17 +133,41 @@ def test_labels_in_the_score_column(pasted):
         ("status", "timeout", "completed", "error"),
         ("run_state", "API Error", "done", "error"),
         ("status_code", 429, 200, "error"),
+        ("judge_success", False, True, "ungraded"),
+        ("judge", {"failed": True, "why": "x" * 80}, {"failed": False}, "ungraded"),
+        ("status", "failed", "completed", "error"),
+        ("failure_reason", "rate limit", None, "error"),
         ("timed_out", 1, 0, "error"),
         ("traceback", "File x", "", "error"),
     ],
 )
 def test_flagged_rows_are_holes(column, flagged, fine, hole):
-    old = rows(acc=lambda n: int(15 <= n < 35), **{column: first(15, flagged, fine)})
-    report = compare(write_jsonl("a.jsonl", old), rows(acc=first(35), **{column: fine}))
+    old = rows(correct=lambda n: int(15 <= n < 35), **{column: first(15, flagged, fine)})
+    report = compare(write_jsonl("a.jsonl", old), rows(correct=first(35), **{column: fine}))
     assert (report.verdict, getattr(report.outcomes.baseline, hole)) == ("insufficient", 15)
     assert any(column in note.message for note in report.warnings)
-    overruled = compare(old, rows(acc=first(35)), field={hole: "@none"}, metric="acc")
+    overruled = compare(old, rows(correct=first(35)), field={hole: "@none"})
     assert overruled.verdict == "pass"
+
+
+def test_a_middling_filler_is_no_score():
+    old = rows(score=first(15, 0.5, 0.9), timed_out=first(15))
+    assert compare(old, rows(score=0.9)).outcomes.baseline.error == 15
+
+
+def test_a_judges_verdict_is_no_flag():
+    old, new = (rows(score=first(k, 0.9, 0.1), judge_success=first(k)) for k in (10, 30))
+    assert compare(old, new).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "second", [{"llm": "b", "trial": 2}, {"label": "b"}, {"run_id": "gpt-4o"}], ids=str
+)
+def test_systems_in_disguise(second):
+    one = dict.fromkeys(second, "a") | ({"trial": 1} if "trial" in second else {})
+    both = rows(score=first(16), **one) + rows(score=1, **second)
+    with pytest.raises(Refusal, match="several systems"):
+        compare(rows(score=first(20)), both, trials="mean")
 
 
 def test_a_flag_beside_a_nested_score():

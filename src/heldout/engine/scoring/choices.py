@@ -118,10 +118,12 @@ def of_metric(pairing: Pairing, measure: Measure | None) -> Iterator[Note]:
         if arm.run.table.metrics is not None or names.UNLABELLED in arm.rows.columns:
             continue
         name, column = default.chosen(pairing, arm)
+        flagged = {flag.column for flag in arm.flags}
         others = [
             each
             for each in default.outcomes(pairing, arm)
             if cells.normal_name(each.name) != cells.normal_name(name)
+            and not (each.name in flagged and each.labels)
             and (found := columns.lookup(arm.rows, each.name)) is not None
             and not cells.as_numbers(found)[0].equals(cells.as_numbers(arm.rows[column])[0])
         ]
@@ -134,7 +136,7 @@ def of_metric(pairing: Pairing, measure: Measure | None) -> Iterator[Note]:
                 f"{listed([each.name for each in others], 5)}. Choose with "
                 f"{pasted('metric', name)} or {others[0].flags}.",
             )
-        elif not hints.is_score(name):
+        elif not hints.is_outcome(name):
             yield Note(
                 "metric_chosen",
                 f"heldout took {quoted(name)}, the only numeric field, as the metric. Confirm it "

@@ -78,7 +78,7 @@ def _either(found: Iterable[Outcome]) -> str:
 def _require_score_like(pairing: Pairing, arm: Arm, name: str, column: pl.Series) -> None:
     """A table's only numeric column may as well be a length, a latency or the answer itself."""
     values = cells.as_numbers(grades.scored(column, arm.run.table.reading))[0]
-    beside_text = "text" in arm.rows.columns
+    beside_text = any(map(hints.holds_output, set(arm.rows.columns) - {column.name}))
     if hints.is_score(name) and not directions.sounds_costly(name):
         return
     others = [each for each in outcomes(pairing, arm, varying=True) if each.name != name]
@@ -88,6 +88,7 @@ def _require_score_like(pairing: Pairing, arm: Arm, name: str, column: pl.Series
         directions.sounds_costly(name) and not hints.is_score(name),
         cells.normal_name(name) in (*names.SUITE_ALIASES["expected"], "label"),
         beside_text and not is_share(values),
+        (values.abs() > 100).any(),
         # That the call succeeded says nothing of its answer.
         beside_text and "status" in hints.words(name) and _says(column, "success"),
         len(values) > 10 and (values.sort().diff().drop_nulls() == 1).all(),
@@ -138,7 +139,7 @@ def _outcomes(pairing: Pairing, arm: Arm, varying: bool) -> Iterator[Outcome]:
     table, offered = arm.run.table, offered_by(arm).values()
     for column in arm.rows:
         name, word = names.bare(column.name), hints.words(column.name)
-        known = cells.normal_name(name) in names.KNOWN - set(names.SCORE)
+        known = cells.normal_name(name) in names.KNOWN - {*names.SCORE, "value"}
         if known or name[:1] == "\0" or name in table.roles.values() or failures.is_flag(name):
             continue
         if column.name in offered and hints.is_score(name):

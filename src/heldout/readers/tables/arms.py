@@ -9,7 +9,7 @@ import polars as pl
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import cells, columns, judgments, names, order, roles, systems
+from heldout.readers.tables import cells, columns, judgments, names, roles
 from heldout.readers.tables.table import Table, TableBuilder
 
 _JOINTS = "_.:/ -"
@@ -72,12 +72,6 @@ def keys(table: Table) -> pl.DataFrame:
     usual = roles.aliases(table, names.RUN_ALIASES)
     rows = columns.standardised(columns.identified(table), ["trial"], usual)
     return rows.select(name for name in ("id", "trial") if name in rows.columns)
-
-
-def require_one_run(table: Table) -> None:
-    """For a reader that is about to declare a plain table's repeats."""
-    rows = columns.standardised(columns.identified(table), ["trial"], names.RUN_ALIASES)
-    systems.require_one(table, order.by_id(rows))
 
 
 def _holders(table: Table, name: str) -> list[tuple[pl.Series, str]]:

@@ -12,18 +12,15 @@ from heldout.readers.tables.table import Table
 
 Kind = Literal["error", "ungraded", "doubt"]
 
-_RIG = (
-    "(llm_)?(judge|judging|judgment|grader|grading|grade|scorer|scoring|score|eval|evaluator"
-    "|evaluation|verifier|metric|infra|infrastructure|harness|env|environment|sandbox|setup)"
-)
+_RIG = hints.RIG
 _SYSTEM = "(api|agent|model|llm|system|run|request|generation|inference|provider|call|task)"
 _FAULT = "(err|errors?|errored|exception|crash|crashed|timeout|timed_out)(_(msg|message|reason))?"
 _FAILED = f"({_FAULT}|failed|failure)"
-_SKIPPED = "(skip|skipped|skip_reason|ungraded|unscored|not_graded|not_scored|cancell?ed)"
+_SKIPPED = "(skip(ped)?(_reason)?|ungraded|unscored|not_graded|not_scored|cancell?ed)"
 # For each kind: the names of columns that are set on such a row, and of those that are false there.
 _FLAGS: dict[Kind, tuple[str, str]] = {
     "ungraded": (
-        f"{_RIG}_((parse|parsing|api|call)_)?({_FAILED}|skipped|invalid|missing)|{_SKIPPED}"
+        f"{_RIG}_((parse|parsing|api|call)_)?({_FAILED}|skipped|invalid|missing|unavailable)|{_SKIPPED}"
         "|failed_to_(grade|judge|score|evaluate)",
         f"graded|judged|scored|evaluated|{_RIG}_(ran|completed)|(judge|grader|grading)_(ok|valid)",
     ),
@@ -42,12 +39,17 @@ _PATTERNS = [
     for kind, both in _FLAGS.items()
     for negated, pattern in enumerate(both)
 ]
-_STATUS = re.compile(r"(\w+_)?(status|state|outcome|result|verdict)|(exit|stop|finish)_reason")
+_STATUS = re.compile(
+    r"(\w+_)?(status|state|outcome|result|verdict)"
+    "|(exit|stop|finish|failure|error)_(reason|mode|type)"
+)
 _KEYS = r"""["'](?i:[a-z_]*(err|fail|skip|status|timeout|timed|except|crash)[a-z_]*)["']:"""
 # These say that an answer is wrong, or why.
 _VERDICT = re.compile(r"((is|tests?|n|num|result)_)?fail(ed|ure|ures)?(_(reason|mode|type|tests))?")
 _HTTP = re.compile(f"(({_RIG}|{_SYSTEM}|http)_)?(status|error)(_code)?")
 _HTTP_FAULTS = (400, 401, 402, 403, 404, 408, 413, 422, 429, 500, 502, 503, 504, 529)
+_JUDGED = re.compile(f"{_RIG}_(success|succeeded)")
+_ENDED = ("completed", "complete", "done", "finished")
 _RIG_STATUS = re.compile(f"{_RIG}_(status|state)")
 _VALUES: dict[Kind, str] = {
     "ungraded": f"^({_RIG}_{_FAILED}|{_SKIPPED}|not_run|pending)$",
@@ -105,7 +107,7 @@ def _stated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
 
 def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
     taken = {"error", *table.roles.values()}
-    for column in (*rows, *_beside_metric(table, rows)):
+    for column in (*rows, *_inside_objects(table, rows)):
         name = names.bare(column.name)
         if column.name.startswith("\0") or column.name in taken or name in taken:
             continue
@@ -115,8 +117,7 @@ def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
             if kind in table.reading.roles or marks.null_count() == len(marks):
                 continue
             if kind == "error" and cells.normal_name(name) not in names.RUN_ALIASES["error"]:
-                # A score that was earned before the time ran out is no filler.
-                earned = _earned(table, rows)
+                earned = _earned(_scores(table, rows), marks.is_not_null())
                 yield Flag(name, "doubt", marks.set(~earned, None))
                 marks = marks.set(earned, None)
             elif kind == "error" and "error" in rows.columns and _is_yes_no(rows["error"]):
@@ -124,17 +125,20 @@ def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
             yield Flag(name, kind, marks)
 
 
-def _beside_metric(table: Table, rows: pl.DataFrame) -> Iterator[pl.Series]:
-    """The flags in the object that holds the metric, as `judge.error` is beside `judge.score`."""
-    outer = (metric := table.reading.measured or "").rpartition(".")[0]
-    if not outer or names.find(rows.columns, metric, spread=names.SPREAD):
-        return
-    if (parent := columns.lookup(rows, outer)) is None or parent.dtype != pl.String:
-        return
-    found = parent.str.extract_all(_KEYS).explode(empty_as_null=False).drop_nulls().unique().sort()
-    for key in found.str.strip_chars("\"':").unique(maintain_order=True).head(20):
-        if (inner := columns.lookup(rows, f"{outer}.{key}")) is not None:
-            yield inner
+def _inside_objects(table: Table, rows: pl.DataFrame) -> Iterator[pl.Series]:
+    """The flags in a grader's object or in the metric's, as `judge.error` is."""
+    holders = list(filter(hints.is_rig, rows.columns))
+    metric = table.reading.measured or ""
+    if "." in metric and not names.find(rows.columns, metric, spread=names.SPREAD):
+        holders.append(metric.rpartition(".")[0])
+    for outer in dict.fromkeys(holders):
+        parent = columns.lookup(rows, outer)
+        if parent is None or parent.dtype != pl.String or not parent.str.starts_with("{").any():
+            continue
+        found = parent.str.extract_all(_KEYS).explode(empty_as_null=False).drop_nulls()
+        for key in found.str.strip_chars("\"':").unique().sort().head(20):
+            if (inner := columns.lookup(rows, f"{outer}.{key}")) is not None:
+                yield inner
 
 
 def _marks(table: Table, rows: pl.DataFrame, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
@@ -142,32 +146,44 @@ def _marks(table: Table, rows: pl.DataFrame, column: pl.Series) -> Iterator[tupl
     if _HTTP.fullmatch(name) and _is_http(column):
         failed = (cells.as_numbers(column)[0] >= 400).fill_null(False)
         yield "ungraded" if re.match(f"{_RIG}_", name) else "error", _marked(failed, name)
-    elif column.dtype == pl.String and _STATUS.fullmatch(name):
-        spelled = column.unique().drop_nulls()
-        lower = spelled.str.strip_chars().str.to_lowercase()
-        word = lower.str.replace_all(r"[\s-]+", "_")
-        free = ~lower.is_in([label for label in table.reading.scores if isinstance(label, str)])
-        of_rig = _RIG_STATUS.fullmatch(name) is not None
-        # Beside `passed`, a judge's `failed` is its verdict.
-        is_verdict = word.str.contains("^pass").any()
-        broke = word.is_in(["failed", "failure"]) & (of_rig and not is_verdict)
-        for kind, pattern in _VALUES.items():
-            values = spelled.filter((word.str.contains(pattern) | broke) & free)
-            if len(values):
-                marked = column.is_in(values.implode()).fill_null(False)
-                yield "ungraded" if of_rig else kind, column.set(~marked, None)
-    elif (found := _named(column.name)) and (is_flag(column.name) or not _VERDICT.fullmatch(name)):
-        kind, negated = found
-        if _is_yes_no(column):
-            marked = (cells.as_numbers(column)[0] == int(not negated)).fill_null(False)
-        elif negated or cells.is_numeric(column):  # A limit in seconds, or a count.
-            return
-        else:
-            marked = cells.as_errors(column).is_not_null()
-            if cells.normal_name(column.name) in names.RUN_ALIASES["error"]:
-                yield kind, cells.as_errors(column)
-                return
-        yield kind, _marked(marked, name)
+        return
+    if column.dtype == pl.String and _STATUS.fullmatch(name):
+        yield from _by_status(table, column)
+    if _JUDGED.fullmatch(name) and _is_yes_no(column):
+        # If it were the verdict, it would be false on every row with so low a score.
+        failed = (cells.as_numbers(column)[0] == 0).fill_null(False)
+        scores = _scores(table, rows, but=column.name)
+        if scores.filter(failed).n_unique() == 1 and scores.filter(~failed).min() == scores.min():
+            yield "ungraded", _marked(failed, name)
+    found = _named(column.name)
+    if found is None or (found[0] == "doubt" and _VERDICT.fullmatch(name)):
+        return
+    kind, negated = found
+    if _is_yes_no(column):
+        yield (
+            kind,
+            _marked((cells.as_numbers(column)[0] == int(not negated)).fill_null(False), name),
+        )
+    elif not negated and not cells.is_numeric(column):  # Not a limit in seconds, or a count.
+        messages = cells.as_errors(column)
+        is_whole = cells.normal_name(column.name) in names.KNOWN  # Others may be shortened.
+        yield kind, messages if is_whole else _marked(messages.is_not_null(), name)
+
+
+def _by_status(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
+    name, spelled = hints.words(column.name), column.unique().drop_nulls()
+    lower = spelled.str.strip_chars().str.to_lowercase()
+    word = lower.str.replace_all(r"[\s-]+", "_")
+    free = ~lower.is_in([label for label in table.reading.scores if isinstance(label, str)])
+    of_rig = _RIG_STATUS.fullmatch(name) is not None
+    # Beside `passed`, `failed` is a verdict. Beside `completed`, something broke.
+    ended = word.is_in(_ENDED).any() or (of_rig and not word.str.contains("^pass").any())
+    broke = word.is_in(["failed", "failure", *["missing", "invalid"] * of_rig]) & ended
+    for kind, pattern in _VALUES.items():
+        values = spelled.filter((word.str.contains(pattern) | (broke & (kind == "error"))) & free)
+        if len(values):
+            marked = column.is_in(values.implode()).fill_null(False)
+            yield "ungraded" if of_rig else kind, column.set(~marked, None)
 
 
 def _marked(rows: pl.Series, name: str) -> pl.Series:
@@ -204,8 +220,20 @@ def _results(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
     )
 
 
-def _earned(table: Table, rows: pl.DataFrame) -> pl.Series:
-    earned = pl.repeat(False, rows.height, eager=True)
-    for column in _results(table, rows):
-        earned |= (cells.as_numbers(grades.scored(column, table.reading))[0] > 0).fill_null(False)
-    return earned
+def _scores(table: Table, rows: pl.DataFrame, but: str = "") -> pl.Series:
+    """Each row's largest value in the columns that the metric may be in."""
+    found = [
+        cells.as_numbers(grades.scored(column, table.reading))[0].alias(str(number))
+        for number, column in enumerate(_results(table, rows))
+        if column.name != but
+    ]
+    if not found:
+        return pl.repeat(None, rows.height, dtype=pl.Float64, eager=True)
+    return pl.DataFrame(found).max_horizontal()
+
+
+def _earned(scores: pl.Series, flagged: pl.Series) -> pl.Series:
+    """Scores that were won before the time ran out: above 0, and not one middling filler."""
+    given = scores.filter(flagged).drop_nulls()
+    is_filler = len(given) > 2 and given.n_unique() == 1 and (scores > given[0]).any()
+    return (scores > 0).fill_null(False) & (not is_filler)

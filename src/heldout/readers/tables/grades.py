@@ -10,7 +10,7 @@ from heldout.readers.tables import cells
 _USUAL = {
     "1": "right good ok valid match solved accepted ✓ ✔ ✅",
     "0.5": "partial partially_correct tie draw",
-    "0": "wrong bad mismatch unsolved rejected wrong_answer not_attempted ✗ ✘ ❌",
+    "0": "wrong bad poor mismatch unsolved rejected wrong_answer not_attempted ✗ ✘ ❌",
     "error": "error errored crash crashed exception timeout timed_out",
     "ungraded": "skip skipped ungraded unscored pending cancelled canceled judge_error unknown",
 }

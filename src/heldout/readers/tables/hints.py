@@ -19,6 +19,11 @@ def _any_of(choices: str) -> re.Pattern[str]:
     return re.compile(f"(?<![a-z])({choices})(?![a-z])")
 
 
+# What grades a system or runs it, and may fail by itself.
+RIG = (
+    "(llm_)?(judge|judging|judgment|grader|grading|grade|scorer|scoring|score|eval|evaluator"
+    "|evaluation|verifier|metric|infra|infrastructure|harness|env|environment|sandbox|setup)"
+)
 _SCORE = _any_of(
     r"scores?|acc|accura\w+|correct\w*|pass|passed|passes|success\w*|rewards?|(re)?solved|em"
     r"|match\w*|f1|precision|recall|bleu|chrf|rouge\w*|meteor|n?dcg|mrr|auc|auroc|iou|hits?|wins?"
@@ -75,7 +80,9 @@ def is_no_score(column: str) -> bool:
     """Whether a name says that a column counts or describes something, as a length does."""
     name = words(column)
     if _SCORE.search(name):  # `word_accuracy` is a score, but `correct_index` is not.
-        return bool(_NO_SCORE.fullmatch(name.rpartition("_")[2]) or name.startswith("max_"))
+        return bool(
+            _NO_SCORE.fullmatch(name.rpartition("_")[2]) or name.startswith(("max_", "len"))
+        )
     return bool(_NO_SCORE.search(name) or _COUNT.search(name))
 
 
@@ -91,6 +98,10 @@ def is_outcome(column: str) -> bool:
     """Whether a name is that of a score, or of a verdict in words."""
     last = words(column).rpartition("_")[2]
     return is_score(column) or (bool(_OUTCOME.fullmatch(last)) and not is_no_score(column))
+
+
+def is_rig(column: str) -> bool:
+    return bool(re.fullmatch(RIG, words(column)))
 
 
 def holds_output(column: str) -> bool:

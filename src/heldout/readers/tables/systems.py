@@ -13,6 +13,8 @@ from heldout.readers.tables import cells, failures, hints, names
 from heldout.readers.tables.table import Table
 
 MODEL = re.compile(r"(model|llm|system|agent)(_(name|id|name_or_path))?")
+_FAMILIAR = "(?i)gpt|claude|llama|gemini|gemma|qwen|mistral|deepseek|baseline|candidate|oracle"
+_STRETCH = 10_000
 _FEWEST = 5  # Cases, for a pattern in a column to be no accident.
 
 
@@ -32,18 +34,21 @@ def require_one(table: Table, rows: pl.DataFrame) -> None:
     """`rows` are a run's, in the order of their ids."""
     if table.metrics is not None or not (rows["id"] == rows["id"].shift()).any():
         return
-    keys = rows.select(name for name in ("id", "trial") if name in rows.columns)
-    if (distinct := keys.n_unique()) == rows.height:
-        return
+    # A design shows in any long stretch of the rows.
+    starts = range(0, rows.height, max(_STRETCH, rows.height // 4))
+    sample = pl.concat([rows.slice(start, _STRETCH) for start in starts])
     for column in sorted(rows, key=lambda column: not hints.names_system(column.name)):
-        if not _may_name(table, column):
+        name, usual = column.name, _is_usual(column)
+        part = rows if usual else sample
+        given = part[name].drop_nulls()
+        if given.is_empty() or (given == given[0]).all() or not _may_name(table, part[name]):
             continue
-        label = cells.as_ids(column)
-        if label.drop_nulls().n_unique() < 2:
-            continue
-        labelled = keys.with_columns(label=label)
-        if labelled.n_unique() > distinct and (_is_usual(column) or _crosses(labelled, column)):
-            raise _several(table, label, labelled)
+        keys = part.select(key for key in ("id", "trial") if key in part.columns)
+        labelled = keys.with_columns(label=cells.as_ids(part[name]))
+        # Trials that are numbered through do not make two models one.
+        repeats, is_named = labelled.n_unique() > keys.n_unique(), hints.names_system(name)
+        if (repeats and usual) or ((repeats or is_named) and _crosses(labelled, column)):
+            raise _several(table, cells.as_ids(column), labelled)
 
 
 def _is_usual(column: pl.Series) -> bool:
@@ -60,7 +65,12 @@ def _may_name(table: Table, column: pl.Series) -> bool:
         return True
     if cells.normal_name(name) in names.KNOWN - {"input", "prompt"} or name == table.reading.metric:
         return False
-    if hints.counts_repeats(name) or hints.is_outcome(name) or failures.is_flag(name):
+    if hints.counts_repeats(name):  # A `run_id` may yet be `gpt-4o` or `baseline`.
+        stems = cells.as_text(column.unique()).str.replace_all(
+            r"[\W_]+[0-9a-f]*[0-9][0-9a-fTZ]*", ""
+        )
+        return stems.n_unique() > 1 and stems.str.contains(_FAMILIAR).any()
+    if (hints.is_outcome(name) and hints.words(name) != "label") or failures.is_flag(name):
         return False
     if hints.names_system(name):
         return True

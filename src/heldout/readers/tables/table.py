@@ -175,6 +175,7 @@ class TableBuilder:
             if path.startswith((f"{whole}.", f"{bare}.", f"{standard}.")):
                 return column
         known = bare in names.KNOWN or whole in names.ARM or whole.startswith(_OF_LAYOUTS)
+        known = known or hints.is_rig(whole)  # Its objects may say that grading failed.
         unused = not options.keep_unnamed and (whole == "input" or not known)
         if whole not in names.TEXT and not unused:
             return column
