@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from statistics import fmean
 
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
@@ -85,7 +84,8 @@ def _read(source: Source) -> Table:
     measures = sorted(name for name in found if not name.startswith(("num_", "gm_")))
     headline = {}
     for name in totals.keys() & measures:
-        mean = fmean(row[name] for row in queries.values() if name in row)
+        values = [row[name] for row in queries.values() if name in row]
+        mean = sum(values) / len(values)
         headline[name] = mean if abs(mean - totals[name]) <= _ROUNDING else totals[name]
     suite = source.options.role == "suite"
     rows = ((places[q], {"id": q} | ({} if suite else _record(row))) for q, row in queries.items())
