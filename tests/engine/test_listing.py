@@ -148,3 +148,20 @@ def test_the_documents_that_moved_have_both_ranks_and_their_grades():
         Document("bad", 4, 3, 0),
     )
     assert Document("deep", 5, 6, 2) in first("a", "b", cases="qrels", metric="AP").detail.documents
+
+
+def test_a_metric_of_the_whole_run_lists_its_cases_without_an_oracle():
+    old, new = ([{"id": "a", "expected": "cat", "text": text}] for text in ("cat", "dog"))
+    assert first(old, new, metric="macro_f1").candidate_output == "dog"
+
+
+def test_a_text_case_beside_rankings_keeps_its_expected_answer():
+    cases = [
+        {"id": "a", "expected": "yes", "oracle": {"kind": "exact"}},
+        {"id": "b", "oracle": {"kind": "ranked_recall", "expected_items": ["d"], "k": 1}},
+    ]
+    old = [{"id": "a", "text": "yes"}, {"id": "b", "items": ["d", "e"]}]
+    new = [{"id": "a", "text": "no"}, {"id": "b", "items": ["e", "d"]}]
+    text, ranked = compare(old, new, cases=cases, include_text=True).changes
+    assert (text.expected, text.detail) == ("yes", None)
+    assert ranked.detail.documents[0] == Document("d", 1, 2, 1)

@@ -125,9 +125,9 @@ def test_after_back_the_list_agrees_with_the_filters(visit, report):
     visit("<!doctype html><title>Elsewhere</title>")
     page.go_back()
     visit.opened.append(page.url)
-    page.wait_for_selector("#count:has-text('of 9'), #count:has-text('of 1.')")
-    assert page.input_value("#direction") == "improved"
-    assert len(listed(page)) == (1 if page.input_value("#search") else 9)
+    page.wait_for_selector("#count:has-text('of 1.')")
+    controls = [page.input_value(name) for name in ("#search", "#direction", "#field")]
+    assert (controls, listed(page)) == (["q35", "improved", "topic = large"], ["q35"])
 
 
 def test_a_case_tells_its_conversation_trials_and_answers(visit):

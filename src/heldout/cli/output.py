@@ -164,6 +164,8 @@ class Output:
     def check(self, inputs: Sequence[str | None]) -> None:
         """Refuse a target that cannot be written, or a key that cannot sign."""
         check_targets(self.out, [*inputs, self.sign] if self._signer else inputs)
+        if self._signer:
+            self._signer.witness(filter(None, inputs))
 
     def deliver(self, report: Findings, inputs: Sequence[str | None] = ()) -> int:
         """`inputs` are the files besides the two runs, which a receipt vouches for too."""

@@ -4,9 +4,10 @@ import base64
 import getpass
 import hashlib
 import json
+import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,6 +79,13 @@ def _key_text(path: str, flag: str) -> bytes:
 @dataclass(frozen=True)
 class Signer:
     key: CryptoSigner
+    seen: dict[str, str | None] = field(default_factory=dict)
+
+    def witness(self, paths: Iterable[str]) -> None:
+        """Hash inputs before they are read, since one may be edited during a long run."""
+        for path in paths:
+            if path not in self.seen:
+                self.seen[path] = digests.sha256(locate(path)[0])
 
     @classmethod
     def load(cls, path: str) -> Self:
@@ -100,9 +108,10 @@ class Signer:
         self, report: Findings, inputs: Sequence[str]
     ) -> Callable[[str, str], tuple[str, str]]:
         """A function from a saved report's path and text to those of its receipt."""
+        self.witness(inputs)
         made_from = [
             Subject(name, {"sha256": digest})
-            for name, digest in _inputs(report, inputs)
+            for name, digest in _inputs(report, {path: self.seen[path] for path in inputs})
             if name and digest
         ]
         predicate = {"id": report.id, "verdict": report.verdict, "evaluator": report.evaluator}
@@ -127,15 +136,15 @@ def _passphrase(path: str) -> bytes:
     return getpass.getpass("Passphrase of the signing key: ").encode()
 
 
-def _inputs(report: Findings, paths: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+def _inputs(report: Findings, paths: dict[str, str | None]) -> Iterator[tuple[str, str | None]]:
     """Where a seal hides the runs' digests it hides all, since a digest can confirm a guess."""
     origins = msgspec.structs.astuple(report.provenance) if report.provenance else ()
     yield from ((origin.name, origin.sha256) for origin in origins)
-    runs = [origin.name for origin in origins if origin.name]
+    runs = [origin.name for origin in origins if origin.name and os.path.exists(origin.name)]
     if any(origin.sha256 for origin in origins) or not (
         report.cycle or Door([*runs, *paths]).screens
     ):
-        yield from ((path, digests.sha256(locate(path)[0])) for path in dict.fromkeys(paths))
+        yield from paths.items()
 
 
 def _trusted(path: str) -> list[Key]:

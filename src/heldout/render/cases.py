@@ -6,7 +6,7 @@ from itertools import chain, zip_longest
 
 from heldout.model import phrases
 from heldout.model.changes import Change, Detail, Document, Outcome, Trial
-from heldout.model.findings import Estimate, Findings, SliceResult
+from heldout.model.findings import Estimate, Findings, Grader, SliceResult
 
 Fact = tuple[str, str]
 
@@ -118,6 +118,13 @@ def blocks(part: SliceResult) -> bool:
     return part.verdict == "fail" or (part.required and part.verdict != "pass")
 
 
+def is_retrieval(findings: Findings) -> bool:
+    """Whether its cases are queries. To those who search, a hole is an unjudged document."""
+    if findings.provenance and "trec" in str(findings.provenance.candidate.format).lower():
+        return True
+    return bool(findings.primary and findings.grader == Grader("oracle", findings.primary.metric))
+
+
 def listed(findings: Findings, *, further: bool = False) -> list[Case]:
     """First the worst of each check that did not pass, in turn; then regressions; then the rest."""
     changes = [*findings.changes, *findings.guard_cases, *findings.more_changes * further]
@@ -142,7 +149,7 @@ class Wording:
     """Puts the cases of one report into words."""
 
     def __init__(self, findings: Findings) -> None:
-        self._primary, self._ranked = findings.primary, findings.judged is not None
+        self._primary, self._ranked = findings.primary, is_retrieval(findings)
         others = (*findings.guards, *findings.also)
         self._guards: Mapping[str, Estimate] = {each.metric: each for each in others}
         self._sliced = dict.fromkeys((part.field for part in findings.slices), _NO_VALUE)

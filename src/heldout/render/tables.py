@@ -292,10 +292,11 @@ def standings(ranking: Ranking) -> Table:
                 "main" if run.top else "",
             )
         )
+    figure = "value" if ranking.resampling else "mean"
     interval = f"{phrases.coverage(ranking.alpha)} interval"
     return Table(
         title="Runs",
-        columns=("run", "rank", "mean", interval, *["missing" if ranked else "holes"] * holes),
+        columns=("run", "rank", figure, interval, *["missing" if ranked else "holes"] * holes),
         rows=rows,
         status="group",
         note="The top group is the best run and those that these cases cannot tell from it. "

@@ -163,13 +163,12 @@ def _counts(findings: Findings) -> Iterator[Fact]:
         unmeasured = f"; {e.left_out:,} more not measured in both arms" if e.left_out else ""
         yield "cases", ": ".join(filter(None, (f"{e.n:,}", phrases.tally(e)))) + unmeasured
     if outcomes := findings.outcomes:
-        yield _holes(outcomes.baseline, outcomes.candidate, ranked=findings.judged is not None)
+        yield _holes(outcomes.baseline, outcomes.candidate, ranked=cases.is_retrieval(findings))
     if findings.run and findings.run.looks > 1 and findings.primary:
         yield "intervals", "valid at every look, however the run stopped"
 
 
 def _holes(before: Holes, after: Holes, *, ranked: bool) -> Fact:
-    """In retrieval, a hole is a document without a judgement."""
     words = phrases.unranked if ranked else phrases.holes
     counts = f"baseline {words(before)}; candidate {words(after)}"
     if ranked:

@@ -1,7 +1,6 @@
 from typing import TYPE_CHECKING
 
 from heldout.cli import cycle_text, output
-from heldout.model.errors import Refusal
 from heldout.render import PlainFormat
 
 if TYPE_CHECKING:
@@ -16,11 +15,12 @@ def verify(
     /,
     *,
     signer: str | None = None,
+    work: str | None = None,
     cases: str | None = None,
     key_file: str | None = None,
     format: PlainFormat = "text",
 ) -> int:
-    """Recompute a saved report or check its receipt, and name what differs. Then exits 1.
+    """Recompute a saved report or check its receipt, and exit 1 if anything differs.
 
     It spends no look, and computes nothing on held-out cases from runs that no look has judged.
 
@@ -31,26 +31,25 @@ def verify(
         baseline: The results of the system as it was.
         candidate: The results of the changed system.
         signer: A public SSH key that must have signed the report's receipt. Needs no runs.
+        work: The work folder of a report of run, if it is not where the report says.
         cases: The suite of a compare report, if it is not where the report says.
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: What to print.
     """
-    if candidate is None and (baseline is not None or signer is None or cases or key_file):
-        raise Refusal(
-            "recomputing a report takes both of its runs",
-            "Give the baseline and the candidate or, to check its receipt, only --signer KEY.pub.",
-        )
+    recomputes = signer is None or any((baseline, work, cases, key_file))
     result: Verification | None = None
     blocks: list[list[str]] = []
     if signer is not None:
         from heldout.commands import receipts
 
         result = vouched = receipts.check(report, signer)
-        blocks += _of_receipt(vouched, report, recomputes=candidate is not None)
-    if baseline is not None and candidate is not None and (result is None or result.verified):
+        blocks += _of_receipt(vouched, report, recomputes=recomputes)
+    if recomputes and (result is None or result.verified):
         from heldout.commands import verification
 
-        made = verification.verify(report, baseline, candidate, cases=cases, key=key_file)
+        made = verification.verify(
+            report, baseline, candidate, work=work, cases=cases, key=key_file
+        )
         result = made if signer is None else vouched.with_recomputed(made)
         blocks = _of_recomputed(made) + blocks
     assert result is not None

@@ -70,6 +70,10 @@ class _Case:
     rows: tuple[list[_Row], list[_Row]] = field(default_factory=lambda: ([], []))
     grades: documents.Grades | None = None
 
+    @property
+    def every(self) -> list[_Row]:
+        return self.rows[0] + self.rows[1]
+
     def own(self, side: int) -> list[_Row]:
         """Without the rows of its clones."""
         return [row for row in self.rows[side] if row.cells[CASE] == self.number]
@@ -93,7 +97,7 @@ class Texts:
         return tuple(self._told(change, cases[change.id], once) for change in changes)
 
     def _cases(self, ids: Sequence[str]) -> dict[str, _Case]:
-        units, scoring = self.measured.units, self.measured.scoring
+        units = self.measured.units
         chosen = units.column("id").is_in(ids).to_numpy()
         index = np.flatnonzero(chosen)
         first, pairing = units.first[index], units.pairing
@@ -105,21 +109,36 @@ class Texts:
         for side in (0, 1):
             for row in self._rows(side, np.flatnonzero(chosen[self._units[side]])):
                 cases[int(units.of_case[row.cells[CASE]])].rows[side].append(row)
-        if scoring.judged or scoring.retrieval:
-            qrels, applies = judgements(dataclasses.replace(pairing, cases=pairing.cases[first]))
+        found = list(cases.values())
+        self._add_grades([case for case in found if any(r.ranking is not None for r in case.every)])
+        if self._graded:
+            self._add_answers([row for case in found for row in case.every if row.error is None])
+        return {case.cells["id"]: case for case in found}
+
+    @property
+    def _graded(self) -> bool:
+        scoring = self.measured.scoring
+        return scoring.reads_text and "oracles" in scoring.recipe
+
+    def _add_grades(self, cases: Sequence[_Case]) -> None:
+        pairing = self.measured.units.pairing
+        if not cases:
+            return
+        own = dataclasses.replace(pairing, cases=pairing.cases[[case.number for case in cases]])
+        with suppress(Refusal):  # Beside rankings, a suite may expect answers of any shape.
+            qrels, applies = judgements(own)
             grades: dict[int, dict[str, float]] = defaultdict(dict)
             for place, document, grade in qrels.iter_rows():
                 grades[place][document] = grade
             for place in np.flatnonzero(applies).tolist():
-                cases[int(index[place])].grades = grades[place]
-        if scoring.reads_text:
-            every = (row for case in cases.values() for arm in case.rows for row in arm)
-            graded = [row for row in every if row.error is None and _text(row) is not None]
-            texts = [(row.cells[CASE], str(_text(row))) for row in graded]
-            taken = answers.extracted(pairing, self.policy, texts) if texts else []
-            for row, answer in zip(graded, taken, strict=True):
+                cases[place].grades = grades[place]
+
+    def _add_answers(self, rows: Sequence[_Row]) -> None:
+        if rows := [row for row in rows if _text(row) is not None]:
+            texts = [(row.cells[CASE], str(_text(row))) for row in rows]
+            taken = answers.extracted(self.measured.units.pairing, self.policy, texts)
+            for row, answer in zip(rows, taken, strict=True):
                 row.answer = answer
-        return {case.cells["id"]: case for case in cases.values()}
 
     @cached_property
     def _units(self) -> list[Ints]:
@@ -252,7 +271,7 @@ class Texts:
         if case.grades is not None and row.ranking is not None and _text(row) is None:
             several = max(case.planned) > 1
             output = documents.written(row.ranking, case.grades, self._depth) if several else None
-        logged = None if self.measured.scoring.reads_text else row.shown.get("answer")
+        logged = None if self._graded else row.shown.get("answer")
         return Trial(
             row.outcome,
             row.score if row.outcome == "scored" else None,
