@@ -5,8 +5,12 @@
 # through a remote, or each runner would start with a full budget.
 #
 # Keep HELDOUT_KEY in an environment named `heldout` that only the default branch may use.
-# Replace OWNER/heldout and COMMIT, and ./evaluate with your own harness, which must not print
-# the cases: everyone who can read the repository can read the log.
+# Replace OWNER/heldout and COMMIT, and name your own harness in the plan. Nothing that it prints
+# reaches the log, and its results are removed.
+#
+#   [run]
+#   baseline = "./evaluate prompt.txt {cases} {out}/results.jsonl"
+#   candidate = "./evaluate candidate.txt {cases} {out}/results.jsonl"
 name: Sealed gate
 
 on:
@@ -26,7 +30,7 @@ jobs:
     runs-on: ubuntu-latest
     environment: heldout
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
 
       - name: Take the candidate's prompt
         env:
@@ -34,26 +38,23 @@ jobs:
         run: |
           git fetch --depth 1 origin "refs/pull/$NUMBER/head"
           git log -1 --format='Candidate: %H' FETCH_HEAD >> "$GITHUB_STEP_SUMMARY"
-          git show FETCH_HEAD:prompt.txt > "$RUNNER_TEMP/prompt.txt"
+          git show FETCH_HEAD:prompt.txt > candidate.txt
 
       - name: Install heldout
         run: pipx install "git+$GITHUB_SERVER_URL/OWNER/heldout@COMMIT"
 
-      - name: Unseal the held-out inputs, without their answers
+      - name: Run both prompts, and spend the look
         env:
           HELDOUT_KEY: ${{ secrets.HELDOUT_KEY }}
-        run: heldout unseal --inputs-only --out "$RUNNER_TEMP/inputs.jsonl"
+        run: heldout gate --run --out "$RUNNER_TEMP/gate.md"
 
-      - name: Run both prompts
+      - name: Post the verdict
+        if: ${{ !cancelled() }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ inputs.pull-request }}
         run: |
-          ./evaluate prompt.txt "$RUNNER_TEMP/inputs.jsonl" > "$RUNNER_TEMP/baseline.jsonl"
-          ./evaluate "$RUNNER_TEMP/prompt.txt" "$RUNNER_TEMP/inputs.jsonl" > "$RUNNER_TEMP/candidate.jsonl"
-
-      - uses: OWNER/heldout@COMMIT
-        with:
-          command: gate
-          baseline: ${{ runner.temp }}/baseline.jsonl
-          candidate: ${{ runner.temp }}/candidate.jsonl
-          key: ${{ secrets.HELDOUT_KEY }}
-          name: sealed gate
-          pull-request: ${{ inputs.pull-request }}
+          if [ -f "$RUNNER_TEMP/gate.md" ]; then
+            cat "$RUNNER_TEMP/gate.md" >> "$GITHUB_STEP_SUMMARY"
+            gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/gate.md"
+          fi

@@ -63,3 +63,10 @@ def test_the_demo_walks_through_a_cycle_and_leaves_nothing(cli):
     assert result.out.count("refused") == 1
     assert not [*Path().iterdir(), *state.iterdir()]
     assert os.environ["XDG_STATE_HOME"] == str(state)
+
+
+def test_gepa_earns_a_pass_on_a_lasting_hold_out(capsys):
+    pytest.importorskip("gepa")
+    assert runpy.run_path(str(ROOT / "examples" / "optimise_with_gepa.py"))["main"]() == 0
+    assert "parcel -> shipping" in capsys.readouterr().out
+    assert Cycle().status().state == "open"

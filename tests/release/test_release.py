@@ -143,6 +143,9 @@ def test_a_stored_cycle_goes_on(cycle):
     then, now = recorded(f"cycles/{cycle}"), play(commands.going_on(cycle))
     for results in (then, now):  # `next` writes a vault anew, under a name that is never the same.
         results[-2]["out"]["vault"] = bool(results[-2]["out"]["vault"])
+    if cycle == "after-next":  # Corrected: the release handed out the spent cases too.
+        spent = heldout.compute_held_out_set(case["id"] for case in inputs.cases(60))
+        then[1]["out"] = [case for case in then[1]["out"] if case["id"] not in spent]
     assert not list(lost(then, now))
 
 

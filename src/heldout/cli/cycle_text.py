@@ -23,6 +23,13 @@ def warnings(notes: Iterable[Note]) -> list[str]:
     return [f"Warning: {note.message}" for note in notes]
 
 
+def _can_show(gain: float | None) -> list[tuple[str, str]]:
+    if gain is None:
+        return []
+    size = phrases.amount(gain, True)
+    return [("can show", f"a gain of {size}, if yes/no scores differ on 20% of cases")]
+
+
 def summary(result: "Summary", format: PlainFormat, headline: str) -> None:
     fresh = f", of which {result.judged:,} are fresh" if result.judged != result.held_out else ""
     rows = [
@@ -31,10 +38,9 @@ def summary(result: "Summary", format: PlainFormat, headline: str) -> None:
     ]
     if 0 < result.added < result.optimize + result.held_out:
         rows.append(("new", phrases.count(result.added, "case")))
-    rows.append(("looks", f"{result.looks:,}"))
-    if result.detectable_gain is not None:
-        gain = phrases.amount(result.detectable_gain, True)
-        rows.append(("can show", f"a gain of {gain}, if yes/no scores differ on 20% of cases"))
+    looks = "lasting: each at half the level of the last" if result.lasting else f"{result.looks:,}"
+    rows.append(("looks", looks if result.state == "open" else "none left"))
+    rows += _can_show(result.detectable_gain)
     if result.vault:
         rows.append(("vault", result.vault))
     spread = [
@@ -53,9 +59,12 @@ def summary(result: "Summary", format: PlainFormat, headline: str) -> None:
 def status(result: "Status", format: PlainFormat) -> None:
     verdict = (result.verdict or "").replace("_", " ")
     looks = phrases.count(result.looks, "look")
+    left = f"with {result.looks_left:,} of {looks} left"
+    if result.lasting:
+        left = f"and lasting, with {phrases.count(result.looks_spent, 'look')} spent"
     headline = {
         "unsealed": "is not sealed yet",
-        "open": f"is open, with {result.looks_left:,} of {looks} left",
+        "open": f"is open{' ' if result.lasting else ', '}{left}",
         "closed": f"is closed: {verdict}",
         "void": "is invalid, because held-out cases were peeked at",
     }[result.state]
@@ -65,6 +74,11 @@ def status(result: "Status", format: PlainFormat) -> None:
         ("optimize", phrases.count(result.optimize, "case")),
         ("held out", phrases.count(result.held_out, "case") + exposed + vault),
     ]
+    if result.lasting and result.level is not None:
+        rows.append(("next look", f"at alpha {result.level:.3g}"))
+    rows += _can_show(result.detectable_gain)
+    if result.renew_in:
+        rows.append(("new cases", f"due after {phrases.count(result.renew_in, 'more look')}"))
     output.show(
         result,
         format,

@@ -12,8 +12,9 @@ from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import Reading
 from heldout.model.policy import Policy, Side
 from heldout.readers import Data, Suite
-from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables import cells, columns, names, paths
 from heldout.readers.tables.suite import HELD_OUT
+from heldout.readers.tables.table import Record
 
 
 @dataclass(frozen=True)
@@ -82,16 +83,28 @@ def filtered(suite: Suite, where: Mapping[str, Any]) -> Suite:
 
 
 def cases_of(suite: Suite) -> list[Case]:
-    cases = []
+    cases, roles = [], suite.table.reading.roles
     for case, held_out, record in zip(
         suite.rows["id"], suite.rows[HELD_OUT], suite.records(), strict=True
     ):
         fields = dict(record)
         nested = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
         fields.pop("id", None)
-        given, expected = (_take(fields, name) for name in ("input", "expected"))
+        given, expected = (
+            _at(record, roles[name]) if name in roles else _take(fields, name)
+            for name in ("input", "expected")
+        )
         cases.append(Case(case, given, expected, nested | fields | {"is_held_out": held_out}))
     return cases
+
+
+def _at(record: Record, name: str) -> Any:
+    """The value of a field that the user named, perhaps by a dotted path."""
+    if key := names.find(record, name):
+        return record[key]
+    steps = name.split(".")
+    found = paths.reach(record, steps)
+    return paths.reach(record, ["metadata", *steps]) if found is None else found
 
 
 def _take(fields: dict[str, Any], name: str) -> Any:

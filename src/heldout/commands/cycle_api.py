@@ -1,21 +1,24 @@
 """The cycle for an optimiser written in Python."""
 
 import os
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from heldout.commands.api import run_comparison
 from heldout.commands.cases import Case, cases_of, filtered
 from heldout.commands.report import Report, report_of
 from heldout.cycle.look import gate, peek, status
+from heldout.cycle.look.gate import Readiness
 from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.screen import Screen
 from heldout.cycle.sealing import sealing
 from heldout.cycle.sealing.draft import Request
 from heldout.cycle.sealing.sides import chance
-from heldout.model.errors import Refusal
+from heldout.model.errors import Refusal, quoted
 from heldout.model.policy import Policy
 from heldout.readers import Data
 
@@ -55,9 +58,32 @@ class Cycle:
     def __repr__(self) -> str:
         return f"Cycle({str(self._project.root)!r})"
 
-    def seal(self, *, seen: bool = False) -> None:
-        """Do as `heldout seal`. If nothing has changed, this records nothing."""
-        sealing.seal(self._project, Request(key=self._key, seen=seen))
+    def seal(
+        self,
+        *,
+        seen: bool = False,
+        new_cases: Literal["split", "heldout"] = "split",
+        recipients: Sequence[str] = (),
+        redraw: str | None = None,
+        dry_run: bool = False,
+    ) -> sealing.Summary:
+        """Do as `heldout seal`; `redraw` is the reason. If nothing changed, nothing is recorded."""
+        if new_cases not in ("split", "heldout"):
+            raise Refusal(f"new_cases is {quoted(new_cases)}", "Give 'split' or 'heldout'.")
+        if redraw is not None:
+            peek.require_reason(redraw)
+        request = Request(
+            recipients=(recipients,) if isinstance(recipients, str) else tuple(recipients),
+            key=self._key,
+            seen=seen,
+            redraw=redraw,
+            hold_new=new_cases == "heldout",
+        )
+        return sealing.seal(self._project, request, dry_run=dry_run)
+
+    def next(self, name: str) -> sealing.Summary:
+        """Do as `heldout next`: open another cycle, or a new generation of a lasting one."""
+        return sealing.open_next(self._project, name, Request(key=self._key))
 
     def status(self) -> status.Status:
         """The fields of `heldout status --format json`."""
@@ -104,8 +130,47 @@ class Cycle:
 
     def held_out_inputs(self) -> list[dict[str, Any]]:
         """Each held-out case's `id` and input fields, to run both systems on. This is recorded."""
-        return peek.unseal_inputs(self._project, self._key)
+        given = peek.unseal_inputs(self._project, self._key)
+        for message in given.warnings:
+            warnings.warn(message, stacklevel=2)
+        return given.records
 
-    def gate(self, baseline: Data, candidate: Data) -> Report:
-        """Spend a look on two runs: paths, data frames or lists of dicts."""
-        return report_of(gate.gate(self._project, baseline, candidate, self._key).findings)
+    def check(
+        self, baseline: Data, candidate: Data, *, screen: bool = True, close: bool = False
+    ) -> Readiness:
+        """The fields of `heldout gate --check --format json`. No look is spent."""
+        manner = gate.Manner(closing=close, screen=screen)
+        return gate.check(self._project, baseline, candidate, manner)
+
+    def gate(
+        self,
+        baseline: Data,
+        candidate: Data,
+        *,
+        screen: bool = True,
+        close: bool = False,
+        concurrency: int = 1,
+    ) -> Report:
+        """Spend a look on two runs (paths, data frames or lists of dicts), or on two functions.
+
+        A function, plain or async, takes a `Case` with its answer and gives a score or a row.
+        `concurrency` cases run at once. `screen` and `close` are for a lasting hold-out.
+        """
+        manner, arms = gate.Manner(closing=close, screen=screen), (baseline, candidate)
+        if not any(map(callable, arms)):
+            return report_of(gate.gate(self._project, *arms, self._key, manner).findings)
+        if not all(map(callable, arms)):
+            raise Refusal("only one of the two is a function", "Give two functions, or two runs.")
+        from heldout.commands import gate_run
+        from heldout.readers.launch import Caller
+
+        with Caller(concurrency) as caller:
+            answer = gate_run.with_functions(self._project, self._key, manner, arms, caller)
+        return report_of(answer.findings)
+
+    def peek(
+        self, baseline: Data, candidate: Data, *, reason: str, cases: Sequence[str] | None = None
+    ) -> peek.Peeked:
+        """Do as `heldout peek`, for these ids or else all. It makes an open cycle invalid."""
+        ids = [cases] if isinstance(cases, str) else cases
+        return peek.peek(self._project, baseline, candidate, reason=reason, ids=ids, key=self._key)

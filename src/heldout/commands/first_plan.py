@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from heldout.cycle.record import plan
+from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import fewest_cases
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.door import Door
@@ -13,6 +14,7 @@ from heldout.model import phrases, split
 from heldout.model.errors import Refusal
 from heldout.model.files import Reading
 from heldout.model.findings import Note
+from heldout.readers.files.source import locate
 from heldout.readers.tables import names
 from heldout.render import files
 
@@ -26,9 +28,14 @@ _PLAN = """\
 # Every gate report repeats these.
 # hypothesis = "Worked examples help with dates."
 # expected_failures = ["Long inputs may get worse."]
+# expected_lift = 0.05
+# conflict_of_interest = "The author of the change also wrote the cases."
 
 # looks = 1                 # Each of K looks is tested at alpha / K.
+# lasting = true            # In place of looks, for many changes over months: each look answers
+                            # only pass or not passed, and the cycle stays open.
 # reuse_exposed = false     # Also judge cases that an earlier figure covered, and say so.
+# concentrated_gain = "hold"  # No pass for a gain that is mostly in one slice or cluster.
 # input_fields = ["input"]  # What `heldout unseal --inputs-only` hands to a harness.
 
 [split]
@@ -50,6 +57,10 @@ _PLAN = """\
 # ship = 0.7
 # rollback = 0.3
 
+# [run]                     # For `heldout gate --run`, which runs both on the held-out cases.
+# baseline = "python evaluate.py old.txt {{cases}} {{out}}/results.jsonl"
+# candidate = "python evaluate.py new.txt {{cases}} {{out}}/results.jsonl"
+
 # [leaks]                   # A held-out case found in these files counts as a failure.
 # against = ["prompts"]
 
@@ -68,7 +79,7 @@ class Started(Struct, frozen=True, kw_only=True):
     warnings: list[Note]
 
 
-def start(cases: str, cycle: str, reading: Reading) -> Started:
+def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) -> Started:
     """Write a plan in the working directory. Nothing is ever overwritten."""
     import tomlkit
 
@@ -76,7 +87,8 @@ def start(cases: str, cycle: str, reading: Reading) -> Started:
     door = Door([cases], reading)
     suite = door.suite(cases, keep_records=True)
     door.require_id_field([suite])
-    if door.withheld():
+    near = Project.above([Path(), locate(cases)[0]])  # Another in the repository may share ids.
+    if any(screen.project in near or screen.is_corpus(cases) for screen in door.withheld().screens):
         raise Refusal(
             "these cases are already sealed, in this folder or one above it or them",
             "Work in that project, and restore its plan if it is lost.",
@@ -99,6 +111,8 @@ def start(cases: str, cycle: str, reading: Reading) -> Started:
     written[plan.FILE] = _PLAN.format(
         top=tomlkit.dumps({"cycle": cycle, "cases": path}), reading=tomlkit.dumps(reading.stated)
     )
+    if lasting:
+        written[plan.FILE] = written[plan.FILE].replace("# lasting = true", "lasting = true  ")
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
     if held_out < (fewest := fewest_cases(plan.parse(written[plan.FILE], plan.FILE))):

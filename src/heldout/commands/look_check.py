@@ -4,10 +4,11 @@ from typing import Any
 
 from heldout.commands import differences
 from heldout.commands.differences import Difference
-from heldout.cycle.look import gate
-from heldout.cycle.look.submission import Submission
+from heldout.cycle.look import repeat, screening
+from heldout.cycle.look.submission import Submission, differing
 from heldout.cycle.record import events
 from heldout.cycle.record.project import Project
+from heldout.cycle.record.state import State
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import KeyFile
 from heldout.model.findings import Findings
@@ -18,21 +19,39 @@ def of_look(
 ) -> list[Difference]:
     """Only the runs that a look records are ever evaluated, and only under its own plan."""
     state = project.sealed()
+    if saved.lasting and saved.lasting.screened_out:
+        return _of_screen(project, state, saved, document, baseline, candidate)
     for place, look in enumerate(map(events.of, state.entries)):
         if not isinstance(look, events.Look) or look.report != saved.id:
             continue
-        then = gate.state_of_look(state, place)
+        then = repeat.state_of_look(state, place)
         given = Submission.read(project, then, baseline, candidate)
         secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
         others = [
             Difference(name, "not what this look judged, so nothing was computed")
-            for name, digest in given.digests(secret).items()
-            if digest != look.inputs[name]
+            for name in differing(look.inputs, given.digests(then, secret))
         ]
         if others:
             return others
-        made = gate.recompute(project, state, place, given, key, same_verdict=False)
+        made = repeat.recompute(project, state, place, given, key, same_verdict=False)
         if not look.closed and made.verdict != look.verdict:
             return [Difference("verdict", "it differs now; an open look's figures stay hidden")]
         return differences.between(saved, document, made)
     return [Difference("id", "the ledger records no look with this report")]
+
+
+def _of_screen(
+    project: Project, state: State, saved: Findings, document: Any, baseline: str, candidate: str
+) -> list[Difference]:
+    """A screen leaves no entry, so find the state that its report names."""
+    assert saved.cycle is not None
+    named = saved.cycle.plan_digest, saved.cycle.seal_digest, saved.cycle.look
+    for place in range(len(state.entries), 0, -1):
+        then = state.before(place)
+        if (then.sealing.plan_digest, then.sealing.seal, then.used) == named and then.plan.lasting:
+            given = Submission.read(project, then, baseline, candidate)
+            made = screening.screened_out(then, corpus.open_side(project, then), given)
+            if made is None:
+                return [Difference("lasting", "these runs are not screened out")]
+            return differences.between(saved, document, made)
+    return [Difference("cycle", "the ledger records no such state")]

@@ -56,12 +56,16 @@ def test_a_recorded_look_does_not_repeat_after_a_peek(cli):
 def test_a_check_counts_the_cases_and_notices_one_file_given_twice(cli):
     sealed(cli)
     for candidate, optimize, warnings in (
-        ("base.jsonl", len(OPEN), ["same_run"]),
+        ("base.jsonl", len(OPEN), ["same_run", "unlikely_to_pass"]),
         (write_run("all.jsonl", ids()), len(OPEN), []),
         (write_run("held.jsonl", HELD, HELD), 0, []),
     ):
         found = gate(cli, candidate, "--check").json
-        assert (found["judged"], found["optimize"], codes(found)) == (40, optimize, warnings)
+        assert (found["judged"], found["optimize"], codes(found)) == (
+            40,
+            optimize,
+            [*warnings, "low_power"],
+        )
 
 
 def test_a_pass_that_keeps_half_of_the_tuned_gain_is_held_not_rolled_back(cli):

@@ -63,7 +63,8 @@ def test_the_same_inputs_replay_and_others_are_refused(cli):
     first = gate(cli, "memorised.jsonl")
     write_run("again.jsonl", OPEN + HELD[::2], ids()[::-1])
     again = gate(cli, "again.jsonl")
-    assert again.json | {"inputs": {}} == first.json | {"inputs": {}}
+    files = {"inputs": {}, "provenance": None}
+    assert again.json | files == first.json | files
     assert "no look was spent" in again.err
     other = gate(cli, "good.jsonl")
     assert (other.code, other.out) == (2, "")

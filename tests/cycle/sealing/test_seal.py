@@ -154,7 +154,7 @@ def test_renamed_and_returning_cases_keep_their_sides(cli):
     shifted = [row | {"id": f"q{k + 1:03d}"} for k, row in enumerate(cases())]
     summary = reseal(cli, shifted)
     assert held_out(cli) == {f"q{int(case[1:]) + 1:03d}" for case in HELD}
-    assert (summary["added"], summary["warnings"]) == (0, [])
+    assert (summary["added"], codes(summary)) == (0, ["low_power"])
 
 
 def test_a_new_case_follows_its_group_and_a_bridge_is_open(cli):

@@ -5,7 +5,8 @@ from heldout.render import PlainFormat
 def next(name: str, /, *, key_file: str | None = None, format: PlainFormat = "text") -> int:
     """Open the next cycle, on the plan and the corpus as they are now.
 
-    Held-out cases that went into an earlier figure are left out of it.
+    Held-out cases that went into an earlier figure are left out of it. After a lasting cycle,
+    every case that a look has used joins the optimize side, and the levels start again.
 
     Example: `heldout next prompt-2`
 

@@ -33,7 +33,10 @@ def unseal(
     if out is not None and (os.path.lexists(out) or not os.access(Path(out).parent, os.W_OK)):
         raise Refusal("it exists or cannot be written", "Name a new file in a folder.", out)
     if inputs_only:
-        records = peek.unseal_inputs(Project.find(), key_file, reason)
+        given = peek.unseal_inputs(Project.find(), key_file, reason)
+        records = given.records
+        for message in given.warnings:
+            output.note(f"Warning: {message}")
     elif reason is not None:
         records = peek.unseal_answers(Project.find(), reason, key_file)
     else:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from heldout.cycle.record.plan import Plan, several
@@ -17,13 +18,30 @@ _ANSWERS = frozenset({"expected", "oracle", *names.SUITE_ALIASES["expected"]})
 _USUAL = (("input", *names.SUITE_ALIASES["input"]), ("query",))
 
 
-def inputs_of(
-    project: Project, plan: Plan, cases: list[Record]
-) -> tuple[tuple[str, ...], list[Record]]:
-    """The input fields, and each case with only those and its id."""
+@dataclass(frozen=True)
+class Blinded:
+    """Each case with only its id and `fields`. `left_out` are others that a system might need."""
+
+    records: list[Record]
+    fields: tuple[str, ...]
+    left_out: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        message = (
+            f"The cases also have {listed(self.left_out)}, which is left out. If a system needs "
+            "that, list its fields as input_fields in the plan."
+        )
+        return [message] if self.left_out else []
+
+
+def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> Blinded:
     records = [_flat(case) for case in cases]
-    allowed = _harmless(records)
+    roles = {role: _field_of(path, records) for role, path in plan.reading.roles.items()}
+    allowed = _harmless(records, roles.get("expected"))
     fields = tuple(name.removeprefix("metadata.") for name in several(plan.input_fields))
+    if not fields and "input" in roles:
+        fields = (roles["input"],)
     for usual in _USUAL:
         fields = fields or tuple(name for name in allowed if normal_name(name) in usual)
     if not set(fields) <= set(allowed) or (not fields and allowed != ["id"]):
@@ -34,7 +52,13 @@ def inputs_of(
             str(project.plan_path),
         )
     fields = fields or ("id",)
-    return fields, [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
+    left_out = []
+    if not plan.input_fields:
+        described = {"id", *fields, *names.CONTRACT, *plan.policy.slice_fields, plan.policy.cluster}
+        described |= {*several(plan.split.group), *several(plan.split.stratify)}
+        left_out = [name for name in allowed if name not in (*described, *names.ID)]
+    given = [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
+    return Blinded(given, fields, left_out)
 
 
 def _flat(case: Record) -> Record:
@@ -45,13 +69,21 @@ def _flat(case: Record) -> Record:
     return nested | {name: value for name, value in case.items() if name != "metadata"}
 
 
-def _harmless(records: list[Record]) -> list[str]:
+def _field_of(path: str, records: list[Record]) -> str:
+    """The field that a name or a dotted path starts in."""
+    path, known = path.removeprefix("metadata."), {name for record in records for name in record}
+    return names.find(known, path) or names.find(known, path.partition(".")[0]) or path
+
+
+def _harmless(records: list[Record], answer: str | None) -> list[str]:
     """The fields that are no answer, no part of one, and no object that holds either."""
     keys: dict[str, set[str]] = {}
     for record in records:
         for name, value in record.items():
             keys.setdefault(name, set()).update(_keys(value))
-    answers = [name for name in keys if normal_name(name) in _ANSWERS - {"oracle"}]
+    answers = [
+        name for name in keys if normal_name(name) in _ANSWERS - {"oracle"} or name == answer
+    ]
     answers += [name for name in keys if _repeats_answer(records, name)]
     whole = set(map(normal_name, answers))
     secret = _ANSWERS.union(whole, *(keys[name] for name in answers)) - {"id"}
@@ -61,7 +93,7 @@ def _harmless(records: list[Record]) -> list[str]:
         # The input may rightly be shaped like the answer, as chat messages are.
         if not (
             whole & inner
-            if normal_name(name) in _USUAL[0]
+            if normal_name(name) in _USUAL[0] and name != answer
             else secret & {normal_name(name), *inner}
         )
     )

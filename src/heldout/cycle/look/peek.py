@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from heldout.cycle.look import blinding, status
+from heldout.cycle.look import blinding, must_pass, status
+from heldout.cycle.look.blinding import Blinded
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.look.trial import Trial
 from heldout.cycle.record import events
@@ -60,9 +61,9 @@ def peek(
     given = Submission.read(project, state, baseline, candidate)
     suite = Corpus.read(project, state, key).checked(state)[0]
     trial = Trial.of_peek(state, suite, given, asked)
-    evaluation = trial.rehearse()
+    evaluation = trial.discreetly() if state.plan.lasting else trial.rehearse()
     after = _record(project, state, suite, reason, None if ids is None else tuple(asked))
-    if trial.vaulted:
+    if trial.vaulted or evaluation is None:
         try:
             evaluation = trial.run()
         except Refusal as refusal:
@@ -78,12 +79,19 @@ def peek(
     )
 
 
-def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = None) -> list[Record]:
-    """Each held-out case's id and input. Any other field might give its answer away."""
+def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = None) -> Blinded:
+    """The id and input of each case that a look needs. Other fields might give an answer away."""
     state = project.sealed()
-    fields, records = blinding.inputs_of(project, state.plan, _held_out(project, state, key)[1])
-    project.record(state, lambda _: events.Unsealing(fields=fields, reason=reason))
-    return records
+    suite, records = _held_out(project, state, key)
+    # Once a cycle has ended, its cases are wanted for a peek or to repeat its look.
+    if state.phase == "open":
+        needed = {case.id for case in state.judged} | set(must_pass.marked(suite))
+        records = [record for record in records if record["id"] in needed]
+    if not records:
+        raise Refusal("every held-out case is spent", status.next_step(state))
+    given = blinding.inputs_of(project, state.plan, records)
+    project.record(state, lambda _: events.Unsealing(fields=given.fields, reason=reason))
+    return given
 
 
 def unseal_answers(project: Project, reason: str, key: KeyFile = None) -> list[Record]:

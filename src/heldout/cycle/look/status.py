@@ -5,10 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from heldout.cycle.look import forecast
 from heldout.cycle.record import events
 from heldout.cycle.record.events import Event, Leak, Look, Peek, Sealing
 from heldout.cycle.record.project import Project
-from heldout.cycle.record.state import State
+from heldout.cycle.record.state import State, independent
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import Corpus
 from heldout.model import phrases
@@ -26,7 +27,12 @@ class Status(Struct, frozen=True, kw_only=True):
     """Where a cycle stands.
 
     Attributes:
-        looks_left: The looks that these cases still afford in this cycle.
+        looks_left: The looks that these cases still afford in this cycle. A lasting hold-out
+            needs new cases long before these run out.
+        level: The alpha of the next look.
+        detectable_gain: The least gain that it shows four times in five, for yes/no scores on
+            which the arms differ one time in five.
+        renew_in: For a lasting hold-out, the looks until new cases are due.
         judged: The held-out cases that a look would cover.
         needed: How many more of them it takes before any candidate can pass.
         verdict: That of the cycle's latest look.
@@ -37,6 +43,11 @@ class Status(Struct, frozen=True, kw_only=True):
     state: Literal["unsealed", "open", "closed", "void"]
     looks: int
     looks_left: int = 0
+    lasting: bool = False
+    looks_spent: int = 0
+    level: float | None = None
+    detectable_gain: float | None = None
+    renew_in: int | None = None
     optimize: int = 0
     held_out: int = 0
     exposed: int = 0
@@ -54,7 +65,13 @@ def of(project: Project) -> Status:
     if state is None:
         plan = project.read_plan()
         step = "Preview the split with `heldout seal --dry-run`, then run `heldout seal`."
-        return Status(cycle=plan.cycle, state="unsealed", looks=plan.looks, next=step)
+        return Status(
+            cycle=plan.cycle,
+            state="unsealed",
+            looks=plan.most_looks,
+            lasting=plan.lasting,
+            next=step,
+        )
     held_out = [case for case in state.seal.live if case.held_out]
     warnings, step = [], next_step(state)
     try:
@@ -67,11 +84,19 @@ def of(project: Project) -> Status:
         place = f"{refusal.where}: " if refusal.where else ""
         warnings.append(Note("changed", f"{place}{refusal.problem}."))
         step = refusal.remedy if state.phase == "open" else step
+    outlook = forecast.Outlook()
+    if state.looks_left and not state.shortfall:
+        outlook = forecast.of(state.plan, independent(state.seal, state.plan), state.used)
     return Status(
         cycle=state.plan.cycle,
         state=state.phase,
-        looks=state.plan.looks,
-        looks_left=state.plan.looks - state.used if state.phase == "open" else 0,
+        looks=state.plan.most_looks,
+        looks_left=state.looks_left,
+        lasting=state.plan.lasting,
+        looks_spent=max(state.used, len(state.looks)),
+        level=state.policy().alpha if state.looks_left else None,
+        detectable_gain=outlook.gain,
+        renew_in=outlook.renew_in,
         optimize=len(state.seal.live) - len(held_out),
         held_out=len(held_out),
         exposed=sum(case.exposed for case in held_out),
@@ -79,14 +104,16 @@ def of(project: Project) -> Status:
         needed=state.shortfall,
         verdict=next((look.verdict for look in reversed(state.looks.values())), None),
         vault=state.seal.vault is not None,
-        warnings=warnings,
+        warnings=[*warnings, *outlook.warnings],
         history=[Happening(e.at, e.kind, _summary(events.of(e))) for e in state.entries],
         next=step,
     )
 
 
 def next_step(state: State) -> str:
-    if state.phase != "open":
+    if not state.looks_left and state.plan.lasting:
+        return forecast.RENEW
+    if not state.looks_left:
         return "Open another cycle with `heldout next NAME`."
     if not state.shortfall:
         return "Tune with `heldout compare`, then decide with `heldout gate BASELINE CANDIDATE`."
@@ -95,6 +122,7 @@ def next_step(state: State) -> str:
         f"A pass takes at least {phrases.count(state.shortfall, 'more fresh held-out case')}: add "
         f"about {total:,} cases to {state.plan.cases} and run `heldout seal`."
     )
+    step += " With --new-cases heldout, all of them are held out."
     if len(state.judged) < len(state.seal.ids(held_out=True)):
         step += " Or set reuse_exposed = true and seal, for a verdict that is marked exposed."
     return step
@@ -112,4 +140,4 @@ def _summary(event: Event) -> str:
     if isinstance(event, Peek):
         cases = "every case" if event.cases is None else phrases.count(len(event.cases), "case")
         return f"{cases}: {quoted(event.reason)}"
-    return f"the fields {', '.join(event.fields)}"
+    return f"the fields {', '.join(event.fields)}" if event.fields else "for the gate's own run"

@@ -1,11 +1,13 @@
 """The two runs that are handed in for a look, and what can be said of them without any score."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import polars as pl
 
+from heldout.cycle.look import outcomes
 from heldout.cycle.record import vault
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
@@ -16,9 +18,12 @@ from heldout.engine import Inputs, identity
 from heldout.engine.evidence.selection import Scope
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
+from heldout.model.policy import Policy
 from heldout.readers import Data, Run
-from heldout.readers.tables import cells, names
+from heldout.readers.tables import cells, columns, names
 from heldout.readers.tables.names import ROLES
+
+_ROW_NUMBERS = re.compile(r"|index|unnamed:_0|_index_level_0_")  # As data frames save them.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,15 +36,13 @@ class Submission(Inputs):
 
     @classmethod
     def read(cls, project: Project, state: State, baseline: Data, candidate: Data) -> Self:
-        files = state.plan.files(project.base)
-        entrance = door.Door([baseline, candidate], files, Screen(project, state))
-        first, second = (
-            _without_refs(entrance.submitted(data, role), state)
-            for role, data in zip(ROLES, (baseline, candidate), strict=True)
+        return cls.of(
+            project, state, *read_runs(project, state, baseline=baseline, candidate=candidate)
         )
-        for screen in entrance.screens:
-            if screen.project != project:
-                _require_apart(screen, state)
+
+    @classmethod
+    def of(cls, project: Project, state: State, first: Run, second: Run) -> Self:
+        files = state.plan.files(project.base)
         labels, trusted = door.labels(files)
         scope = Scope(trained_on=door.trained_on(files))
         return cls(baseline=first, candidate=second, labels=labels, trusted=trusted, scope=scope)
@@ -54,12 +57,27 @@ class Submission(Inputs):
             trusted=trusted if trusted and trusted.rows.height else None,
         )
 
-    def digests(self, secret: str | None) -> dict[str, str]:
-        """What makes two submissions the same. No held-out answer goes into it."""
-        found = {role: _run_digest(run) for role, run in zip(ROLES, self.runs, strict=True)}
+    def digests(self, state: State, secret: str | None) -> dict[str, str]:
+        """What makes two submissions the same. No held-out answer goes into it.
+
+        A role's own digest is of the cells as they were spelt, and is all that the oldest looks
+        have. "outcomes" and "open" let a lasting look be known by its candidate or optimize side.
+        """
+        found = {}
+        for role, run in zip(ROLES, self.runs, strict=True):
+            found[role] = _run_digest(run, _rows_digest(run.rows))
+            found[f"{role} values"] = _values_digest(run, state.plan.policy)
         labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
         found["files"] = identity.json_digest([labels, sorted(self.scope.trained_on or ())])
-        return {k: vault.keyed_digest(secret, v) for k, v in found.items()} if secret else found
+        found = {name: _keyed(digest, secret) for name, digest in found.items()}
+        if state.plan.lasting:
+            found["outcomes"] = outcomes_digest(self.candidate, state, secret)
+            found["open"] = self.optimize_digest(state)
+        return found
+
+    def optimize_digest(self, state: State) -> str:
+        opened = self.only(as_series(state.seal.ids(held_out=False)))
+        return identity.json_digest([outcomes.digest(r, state.plan.policy) for r in opened.runs])
 
     def covered(self, ids: pl.Series) -> pl.Series:
         """Those of the ids that both runs have."""
@@ -67,13 +85,16 @@ class Submission(Inputs):
             ids = ids.filter(~_lacking(run, ids))
         return ids
 
-    def require_coverage(self, state: State) -> None:
+    def require_training_ids(self, state: State) -> None:
         if trained_on_digest(self.scope.trained_on) != state.sealing.trained_on:
             raise Refusal(
                 "the plan's trained_on file was edited after sealing, and it decides which cases "
                 "count",
                 "No look was spent. Restore it or, before the first look, run `heldout seal`.",
             )
+
+    def require_coverage(self, state: State) -> None:
+        self.require_training_ids(state)
         trained = self.scope.trained_on or ()
         judged = as_series([case.id for case in state.judged if case.id not in trained])
         sides = {"held-out": (judged, "`heldout unseal --inputs-only` gives their inputs.")}
@@ -93,6 +114,16 @@ class Submission(Inputs):
                         f"No look was spent. Run those cases too. {help}",
                         run.name,
                     )
+
+
+def read_runs(project: Project, state: State, **given: Data) -> list[Run]:
+    """Runs in full, by their roles."""
+    entrance = door.Door(given.values(), state.plan.files(project.base), Screen(project, state))
+    runs = [_without_refs(entrance.submitted(data, role), state) for role, data in given.items()]
+    for screen in entrance.screens:
+        if screen.project != project:
+            _require_apart(screen, state)
+    return runs
 
 
 def _require_apart(other: Screen, state: State) -> None:
@@ -138,18 +169,63 @@ def trained_on_digest(ids: Collection[str] | None) -> str | None:
     return None if ids is None else identity.json_digest(sorted(ids))
 
 
+def differing(recorded: Mapping[str, str], digests: Mapping[str, str]) -> list[str]:
+    """The parts of a submission that are not those of a recorded look."""
+    return [
+        part
+        for part in (*ROLES, "files")
+        if all(recorded.get(name) != digests.get(name, "") for name in (part, f"{part} values"))
+    ]
+
+
+def outcomes_digest(run: Run, state: State, secret: str | None) -> str:
+    """Of the cases that count in this state, so that it holds when the run has grown."""
+    ids = as_series([*state.seal.ids(held_out=False), *(case.id for case in state.judged)])
+    return _keyed(outcomes.digest(run.only(ids), state.plan.policy), secret)
+
+
+def _keyed(digest: str, secret: str | None) -> str:
+    return vault.keyed_digest(secret, digest) if secret else digest
+
+
+def _own(rows: pl.DataFrame) -> list[pl.Series]:
+    return [
+        column for column in rows if column.name not in (names.PLACE, names.GRADER, names.SHOWN)
+    ]
+
+
 def _rows_digest(rows: pl.DataFrame) -> str:
-    text = pl.DataFrame(
-        [cells.as_text(column) for column in rows if column.name not in (names.PLACE, names.GRADER)]
-    )
-    return identity.frame_digest(text.sort(pl.nth(_by_name(text.columns))))
+    return _sorted_digest([cells.as_text(column) for column in _own(rows)])
 
 
-def _by_name(columns: list[str]) -> list[int]:
-    return sorted(range(len(columns)), key=columns.__getitem__)
+def _sorted_digest(given: list[pl.Series]) -> str:
+    order = sorted(range(len(given)), key=lambda n: given[n].name)
+    return identity.frame_digest(pl.DataFrame(given).sort(pl.nth(order)))
 
 
-def _run_digest(run: Run) -> str:
+def _values_digest(run: Run, policy: Policy) -> str:
+    """The same however the run was saved: 1, 1.0, true and "1" are one score."""
+    grouping = filter(None, [policy.cluster, *policy.slice_fields])
+    found = (columns.lookup(run.rows, name) for name in grouping)
+    spelt = {"id", "text", *(column.name for column in found if column is not None)}
+    values = {}
+    for column in _own(run.rows):
+        name = cells.normal_name(column.name)
+        if _ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
+            continue
+        numbers, junk = cells.as_numbers(column)
+        if name == "error":
+            value = cells.as_errors(column)
+        elif column.name in spelt or junk.any():
+            value = cells.as_text(column).replace("", None)
+        else:
+            value = numbers
+        name = column.name if name in values else name
+        values[name] = value.alias(name)
+    return _run_digest(run, _sorted_digest([v for v in values.values() if v.count()]))
+
+
+def _run_digest(run: Run, rows: str) -> str:
     table = run.table
     facts = [table.aggregate, table.trials, table.default_metric, sorted(table.lower_is_better)]
-    return identity.json_digest([_rows_digest(run.rows), facts, table.unlisted is None])
+    return identity.json_digest([rows, facts, table.unlisted is None])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from heldout import engine
+from heldout.cycle.look import outcomes
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.record.state import State, fewest_cases
 from heldout.cycle.screen import masking
@@ -23,7 +24,9 @@ from heldout.stats.clusters import MIN_CLUSTERS
 _ANSWERS = ("expected", "oracle")
 
 
-def optimize_side(state: State, suite: Suite, given: Submission) -> Evaluation | None:
+def optimize_side(
+    state: State, policy: Policy, suite: Suite, given: Submission
+) -> Evaluation | None:
     """The open cases that both runs have, or all of them if the lift ratio binds."""
     ids = suite.side(False).rows["id"]
     ids = ids if state.plan.generalization else given.covered(ids)
@@ -31,8 +34,7 @@ def optimize_side(state: State, suite: Suite, given: Submission) -> Evaluation |
         return None
     scope = Scope(sealed=True, own_split=True)
     inputs = replace(given.only(ids), suite=suite.only(ids), scope=scope)
-    policy = replace(state.plan.look_policy, split="optimize", require_slice=())
-    return engine.evaluate(inputs, policy)
+    return engine.evaluate(inputs, replace(policy, split="optimize", require_slice=()))
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Trial:
 
     @classmethod
     def of_look(
-        cls, state: State, suite: Suite, given: Submission, leaked: Collection[str]
+        cls, state: State, policy: Policy, suite: Suite, given: Submission, leaked: Collection[str]
     ) -> "Trial":
         spent = set(state.seal.ids(held_out=True)) - {case.id for case in state.judged}
         scope = Scope(
@@ -56,14 +58,16 @@ class Trial:
             sealed=True,
         )
         inputs = replace(given, suite=suite, scope=scope)
-        return cls(inputs, state.plan.look_policy, state.seal.vault is not None)
+        return cls(inputs, policy, state.seal.vault is not None)
 
     @classmethod
     def of_peek(cls, state: State, suite: Suite, given: Submission, ids: list[str]) -> "Trial":
         others = set(state.seal.ids(held_out=True)) - set(ids)
         scope = Scope(excluded={"not_asked": others}, own_split=True)
         inputs = replace(given, suite=suite, scope=scope, trusted=None)
-        policy = replace(state.plan.look_policy, guard=(), slice=(), require_slice=())
+        policy = replace(
+            state.policy(), guard=(), also=(), floor=(), ceiling=(), slice=(), require_slice=()
+        )
         return cls(inputs, policy, state.seal.vault is not None)
 
     def run(self) -> Evaluation:
@@ -90,12 +94,41 @@ class Trial:
             blind = replace(self.inputs, baseline=first, candidate=second, suite=suite)
             return engine.evaluate(blind, self.policy)
         except Refusal as refusal:
-            problem, remedy = (masking.without_values(t) for t in (refusal.problem, refusal.remedy))
-            raise Refusal(
-                f"on the held-out side, {problem}",
-                f"{remedy} Nothing was recorded.",
-                None if self.vaulted else refusal.where,
-            ) from None
+            where = None if self.vaulted else refusal.where
+            raise masking.refusal(refusal, "on the held-out side", where) from None
+
+    def attempt(self) -> Evaluation | None:
+        """None if the real thing is refused."""
+        try:
+            return self.run()
+        except Refusal:
+            return None
+
+    def judged(self, state: State, *, free: bool) -> Evaluation | None:
+        """A look's evaluation, or None for a refusal that costs the look.
+
+        If `free`, the files' own faults are raised instead. For a lasting hold-out that is none
+        that a score causes, since it would tell of the score.
+        """
+        if free and not state.plan.lasting:
+            rehearsed = self.rehearse()
+            _require_decidable(state, rehearsed)
+            return self.attempt() if self.vaulted else rehearsed
+        return self.discreetly() if free else self.attempt()
+
+    def discreetly(self) -> Evaluation | None:
+        """As `attempt`, but raise what is still refused when all scores and outputs are alike."""
+        if (evaluation := self.attempt()) is None:
+            self._levelled().rehearse()
+        return evaluation
+
+    def _levelled(self) -> "Trial":
+        runs = self.inputs.baseline, self.inputs.candidate
+        first, second = (outcomes.levelled(run, self.policy) for run in runs)
+        inputs = replace(self.inputs, baseline=first, candidate=second)
+        return replace(
+            self, inputs=inputs, policy=replace(self.policy, guard=(), floor=(), ceiling=())
+        )
 
 
 def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[Note]:
@@ -104,24 +137,27 @@ def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[N
     Clusters decide how much the evidence weighs, so those are refused.
     """
     policy = state.plan.policy
-    graded = (policy.oracle or policy.extract) and not set(_ANSWERS) & set(suite.rows.columns)
+    grades = policy.oracle or policy.extract or policy.reads_outputs
+    graded = grades and not set(_ANSWERS) & set(suite.rows.columns)
     named = [policy.cluster, *policy.slice_fields, *(_ANSWERS if graded else ())]
     for name in filter(None, dict.fromkeys(named)):
         if columns.lookup(suite.rows, name) is not None or all(
             columns.lookup(run.rows, name) is None for run in given.runs
         ):
             continue
-        if name == policy.cluster:
+        binding = state.plan.concentrated_gain == "hold" and name in policy.slice_fields
+        if name == policy.cluster or binding:
+            kind = "slice" if binding else "cluster"
             raise Refusal(
-                f"only the runs have the cluster field {quoted(name)}, so its values were not "
-                "sealed, and finer clusters make a pass easier",
+                f"only the runs have the {kind} field {quoted(name)}, so its values were not "
+                f"sealed, and finer {kind}s make a pass easier",
                 f"No look was spent. Add the field to {state.plan.cases} and run `heldout seal`.",
             )
         message = f"The field {quoted(name)} comes from the runs, so its values were not sealed."
         yield Note("unsealed_field", message)
 
 
-def require_decidable(state: State, rehearsed: Evaluation) -> None:
+def _require_decidable(state: State, rehearsed: Evaluation) -> None:
     """Refuse a look whose verdict would be settled by the files' shape, not by the candidate."""
     findings, fewest = rehearsed.findings, fewest_cases(state.plan)
     clusters = findings.primary.clusters if findings.primary else None
@@ -131,6 +167,8 @@ def require_decidable(state: State, rehearsed: Evaluation) -> None:
             f"and, with clusters, {MIN_CLUSTERS} of those",
             "No look was spent. Add cases and run `heldout seal`.",
         )
+    if why := rehearsed.decision.too_small:
+        raise Refusal(f"no candidate could pass: {why}", "No look was spent.")
     for arm in () if state.plan.policy.trust_holes else ROLES:
         if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
             raise Refusal(

@@ -1,70 +1,130 @@
 """A look's report: everything once the cycle closes, and no figure before."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec.structs import replace
 
+from heldout import _version
 from heldout.cycle.record import vault
 from heldout.cycle.record.plan import several
 from heldout.cycle.record.state import State
 from heldout.cycle.screen import masking
 from heldout.engine import Evaluation, identity
-from heldout.engine.gates.generalization import generalize
+from heldout.engine.gates.generalization import Outcome, generalize
 from heldout.model import phrases
-from heldout.model.findings import CycleInfo, Findings, Note, Strata
+from heldout.model.findings import CycleInfo, Evaluator, Findings, Note, Strata
+from heldout.model.lasting import Lasting
 
 # A smaller slice all but shows its cases' own results.
 SMALLEST_SLICE = 5
 
+Bit = Literal["pass", "not_passed"]
 
-@dataclass(frozen=True)
+
+def figureless(
+    state: State,
+    identifier: str,
+    verdict: Bit,
+    reasons: tuple[Note, ...] = (),
+    *,
+    leaked: int = 0,
+    notes: Sequence[Note] = (),
+    screened_out: bool = False,
+) -> Findings:
+    """The report of a gate that leaves the cycle open. Of the held-out results it takes one bit."""
+    look = state.used + (not screened_out)
+    return Findings(
+        id=identifier,
+        verdict=verdict,
+        split="heldout",
+        reasons=reasons or (_answer(state, verdict),),
+        warnings=(*_history(state, leaked), *notes),
+        exposed=any(case.exposed for case in state.judged),
+        cycle=_cycle(state, look, leaked, closed=False),
+        lasting=Lasting(screened_out=screened_out, looks_spent=look)
+        if state.plan.lasting
+        else None,
+        policy=state.policy().stated(),
+        evaluator=Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION),
+    )
+
+
+def _answer(state: State, verdict: Bit) -> Note:
+    hidden = "no figure is shown until the cycle closes."
+    if not state.plan.lasting:
+        left = phrases.count(state.looks_left - 1, "look is", "looks are")
+        return Note("not_passed", f"{left} left, and {hidden}")
+    if verdict == "pass":
+        message = f"The held-out cases confirm it, so it is the next baseline; {hidden}"
+        return Note("passed", message)
+    return Note("not_passed", f"The held-out cases do not confirm it, and {hidden}")
+
+
+def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
+    plan = state.plan
+    return CycleInfo(
+        name=plan.cycle,
+        look=look,
+        looks=0 if plan.lasting else plan.looks,
+        closed=closed,
+        earlier_looks=state.earlier_looks,
+        leaked=leaked,
+        hypothesis=plan.hypothesis,
+        expected_failures=several(plan.expected_failures),
+        expected_lift=plan.expected_lift,
+        conflict_of_interest=plan.conflict_of_interest,
+        plan_digest=state.sealing.plan_digest,
+        seal_digest=state.sealing.seal,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Evaluated:
-    """Both sides of one submission. `notes` are about the files, never about the scores."""
+    """Both sides of one submission.
 
-    held_out: Evaluation
+    Attributes:
+        held_out: None if it was refused for a cause that may not be told.
+        notes: About the files, never about the scores.
+        submitted: The digests of the runs.
+    """
+
+    held_out: Evaluation | None
     optimize: Evaluation | None
     leaked: Collection[str]
     notes: Sequence[Note]
+    submitted: Mapping[str, str]
     secret: str | None
+    closing: bool
 
-    def report(self, state: State) -> Findings:
-        """The report of the next look in this state."""
-        plan, held = state.plan, self.held_out.findings
-        rule, look = plan.generalization, state.used + 1
-        outcome = generalize(
-            self.held_out.decision,
+    def report(self, state: State) -> Findings | None:
+        """The report of the next look in this state. None if that look is spoilt."""
+        plan, look, held = state.plan, state.used + 1, self.held_out
+        outcome = self._outcome(state, held) if held else None
+        passed = outcome is not None and outcome.verdict == "pass"
+        if plan.lasting and not self.closing:  # A refusal is one more way of not passing.
+            identifier, bit = self._id(state, dict(self.submitted)), passed
+        elif held is None or outcome is None:
+            return None
+        elif passed or plan.lasting or look >= plan.looks:
+            return self._in_full(state, held.findings, outcome)
+        else:
+            identifier, bit = self._id(state, held.findings.id), False
+        verdict: Bit = "pass" if bit else "not_passed"
+        return figureless(state, identifier, verdict, leaked=len(self.leaked), notes=self.notes)
+
+    def _outcome(self, state: State, held: Evaluation) -> Outcome:
+        rule = state.plan.generalization
+        return generalize(
+            held.decision,
             self.optimize.decision if self.optimize else None,
             (rule.ship, rule.rollback) if rule else None,
+            state.plan.concentrated_gain == "hold",
         )
-        cycle = CycleInfo(
-            name=plan.cycle,
-            look=look,
-            looks=plan.looks,
-            closed=outcome.verdict == "pass" or look >= plan.looks,
-            earlier_looks=state.earlier_looks,
-            leaked=len(self.leaked),
-            hypothesis=plan.hypothesis,
-            expected_failures=several(plan.expected_failures),
-            plan_digest=state.sealing.plan_digest,
-            seal_digest=state.sealing.seal,
-        )
-        exposed = any(case.exposed for case in state.judged)
-        identifier, notes = self._id(cycle), (*self._provenance(state), *self.notes)
-        if not cycle.closed:
-            left = phrases.count(plan.looks - look, "look is", "looks are")
-            message = f"{left} left, and no figure is shown until the cycle closes."
-            return Findings(
-                id=identifier,
-                verdict="not_passed",
-                split="heldout",
-                reasons=(Note("not_passed", message),),
-                warnings=notes,
-                exposed=exposed,
-                cycle=cycle,
-                policy=held.policy,
-                evaluator=held.evaluator,
-            )
+
+    def _in_full(self, state: State, held: Findings, outcome: Outcome) -> Findings:
+        look, notes = state.used + 1, (*_history(state, len(self.leaked)), *self.notes)
         slices = tuple(each for each in held.slices if each.n >= SMALLEST_SLICE)
         if small := len(held.slices) - len(slices):
             message = (
@@ -76,21 +136,22 @@ class Evaluated:
         remarks = [Note(n.code, masking.without_quotes(n.message, shown)) for n in held.warnings]
         return replace(
             held,
-            id=identifier,
+            id=self._id(state, held.id),
             verdict=outcome.verdict,
             # A margin chosen after the look is no option here.
             reasons=(*outcome.reasons, *(r for r in held.reasons if r.code != "smallest_margin")),
             warnings=(*notes, *outcome.warnings, *self._optimize_holes(), *remarks),
             strata=Strata(self.optimize.findings.primary if self.optimize else None, held.primary),
             slices=slices,
-            exposed=exposed,
+            exposed=any(case.exposed for case in state.judged),
             generalization=outcome.generalization,
-            cycle=cycle,
+            cycle=_cycle(state, look, len(self.leaked), closed=True),
+            lasting=Lasting(screened_out=False, looks_spent=look) if state.plan.lasting else None,
         )
 
-    def _id(self, cycle: CycleInfo) -> str:
-        sides = [side and side.findings.id for side in (self.held_out, self.optimize)]
-        digest = identity.json_digest([sides, cycle.plan_digest, cycle.seal_digest, cycle.look])
+    def _id(self, state: State, held_out: object) -> str:
+        sides, sealing = [held_out, self.optimize and self.optimize.findings.id], state.sealing
+        digest = identity.json_digest([sides, sealing.plan_digest, sealing.seal, state.used + 1])
         return vault.keyed_digest(self.secret, digest) if self.secret else digest
 
     def _optimize_holes(self) -> Iterator[Note]:
@@ -103,22 +164,21 @@ class Evaluated:
                 "ratio.",
             )
 
-    def _provenance(self, state: State) -> Iterator[Note]:
-        if exposed := sum(case.exposed for case in state.judged):
-            yield Note(
-                "exposed",
-                f"{exposed:,} of these cases were exposed before, with "
-                f"{phrases.count(state.earlier_looks, 'earlier look')} on record, so the chance of "
-                "a false pass may be above alpha.",
-            )
-        if self.leaked:
-            cases = phrases.count(len(self.leaked), "held-out case has", "held-out cases have")
-            yield Note(
-                "leaked", f"{cases} leaked. They stay in n and score worst for the candidate."
-            )
-        if state.altered:
-            cases = phrases.count(state.altered, "held-out case was", "held-out cases were")
-            yield Note("held_out_altered", f"{cases} edited or removed after first being sealed.")
-        if state.redraws:
-            times = phrases.count(state.redraws, "time")
-            yield Note("redrawn", f"The split was redrawn {times}; `heldout status` says why.")
+
+def _history(state: State, leaked: int) -> Iterator[Note]:
+    if exposed := sum(case.exposed for case in state.judged):
+        yield Note(
+            "exposed",
+            f"{exposed:,} of these cases were exposed before, with "
+            f"{phrases.count(state.earlier_looks, 'earlier look')} on record, so the chance of "
+            "a false pass may be above alpha.",
+        )
+    if leaked:
+        cases = phrases.count(leaked, "held-out case has", "held-out cases have")
+        yield Note("leaked", f"{cases} leaked. They stay in n and score worst for the candidate.")
+    if state.altered:
+        cases = phrases.count(state.altered, "held-out case was", "held-out cases were")
+        yield Note("held_out_altered", f"{cases} edited or removed after first being sealed.")
+    if state.redraws:
+        times = phrases.count(state.redraws, "time")
+        yield Note("redrawn", f"The split was redrawn {times}; `heldout status` says why.")

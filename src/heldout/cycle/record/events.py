@@ -39,7 +39,7 @@ class Look(_Event, frozen=True, kw_only=True, tag="look"):
     """A look was spent.
 
     Attributes:
-        inputs: A digest of each run, and of the files that go with them.
+        inputs: Digests of each run, and of the files that go with them.
         notes: Warnings about the corpus and the leak scan as they were then.
         evaluator: The revision that judged it.
     """
@@ -63,7 +63,10 @@ class Peek(_Event, frozen=True, kw_only=True, tag="peek"):
 
 
 class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
-    """These fields of the held-out cases were handed out, for a harness to run."""
+    """These fields of the held-out cases were handed out, for a harness to run.
+
+    With no fields named, the gate itself ran both systems on the whole cases.
+    """
 
     fields: tuple[str, ...]
     reason: str | None = None

@@ -1,10 +1,14 @@
 """What git knows of a project."""
 
+import os
 from pathlib import Path
 
 from heldout.cycle.record.ledger import git
 from heldout.model.errors import Refusal
 from heldout.readers.files import encoding
+
+_LEDGER = ".heldout/ledger.jsonl"
+_NEAR_ROOT = 3
 
 
 def _ask(folder: Path, *arguments: str) -> bytes | None:
@@ -17,6 +21,24 @@ def _ask(folder: Path, *arguments: str) -> bytes | None:
 def commit(folder: Path) -> str | None:
     head = _ask(folder, "rev-parse", "--verify", "HEAD")
     return head.decode().strip() if head else None
+
+
+def sealed_beside(start: Path) -> list[Path]:
+    """The sealed folders of the repository that `start` is in.
+
+    Those count that lie near its root, or directly in a folder above `start`. Deeper ones are
+    likely to be samples, or vendored.
+    """
+    folders = [start, *start.parents]
+    root = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
+    if root is None:
+        return []
+    ledgers = [f":(glob){'*/' * depth}{_LEDGER}" for depth in range(1, _NEAR_ROOT + 1)]
+    listing = _ask(root, "ls-files", "-z", "--cached", "--", *ledgers) or b""
+    found = [root / os.fsdecode(name) for name in listing.split(b"\0") if name]
+    for folder in filter(os.path.isdir, folders[: folders.index(root) + 1]):
+        found += folder.glob(f"*/{_LEDGER}")
+    return sorted({path.parents[1] for path in found if os.path.isfile(path)})
 
 
 def is_committed(path: Path) -> bool:

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from heldout.engine.gates import lasting
 from heldout.engine.gates.generalization import ROLLBACK, SHIP
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import Files, Reading
@@ -20,9 +21,19 @@ from heldout.model.policy import Policy
 from heldout.model.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.readers.files import encoding
 
+if TYPE_CHECKING:
+    from heldout.readers.launch import Command
+
 FILE: Final = "heldout.toml"
 
 _FILE_KEYS = frozenset(field.name for field in fields(Files))
+_OF_THE_CANDIDATE = (
+    "hypothesis",
+    "expected_failures",
+    "expected_lift",
+    "conflict_of_interest",
+    "run",
+)
 _Name = Annotated[str, Meta(min_length=1)]
 _Names = _Name | tuple[_Name, ...]
 _Similarity = Annotated[float, Meta(gt=0, le=1)]
@@ -61,21 +72,36 @@ class Sharing(_Table, frozen=True):
     branch: str = "heldout-ledger"
 
 
+class Commands(_Table, frozen=True):
+    baseline: _Name
+    candidate: _Name
+
+    def parsed(self) -> list["Command"]:
+        from heldout.readers.launch import Command
+
+        return [Command.parse(getattr(self, role), role) for role in self.__struct_fields__]
+
+
 class Plan(_Table, frozen=True):
     """What was decided before any held-out result was seen. Paths start at the plan's folder."""
 
     cycle: _Name
     cases: _Name
     looks: Annotated[int, Meta(ge=1, le=10**6)] = 1
+    lasting: bool = False
     reuse_exposed: bool = False
     hypothesis: str | None = None
     expected_failures: str | tuple[str, ...] = ()
+    expected_lift: Annotated[float, Meta(gt=-1e100, lt=1e100)] | None = None
+    conflict_of_interest: _Name | None = None
+    concentrated_gain: Literal["warn", "hold"] = "warn"
     input_fields: _Names = ()
     split: SplitRule = SplitRule()
     gate: dict[str, Any] = {}
     generalization: LiftRule | None = None
     leaks: LeakRule = LeakRule()
     ledger: Sharing | None = None
+    run: Commands | None = None
 
     @property
     def policy(self) -> Policy:
@@ -84,11 +110,25 @@ class Plan(_Table, frozen=True):
         return Policy.of({"gate" if k == "name" else k: v for k, v in options.items()})
 
     @property
-    def look_policy(self) -> Policy:
+    def most_looks(self) -> int:
+        return lasting.most_looks(self.policy.alpha) if self.lasting else self.looks
+
+    def look_policy(self, used: int = 0, *, closing: bool = False) -> Policy:
+        """The policy of the look after `used` others."""
         policy = self.policy
+        if self.lasting:
+            return replace(lasting.policy_of(policy, used + 1, closing=closing), split="heldout")
         # A tripwire passes unless a drop is shown, so a smaller alpha would loosen it.
         shares = 1 if policy.rule.test == "tripwire" else self.looks
         return replace(policy, alpha=policy.alpha / shares, split="heldout")
+
+    def may_become(self, other: "Plan") -> bool:
+        """Between lasting looks the candidate changes, and so may what is said of it."""
+        return self.lasting and all(
+            getattr(self, key) == getattr(other, key)
+            for key in self.__struct_fields__
+            if key not in _OF_THE_CANDIDATE
+        )
 
     @property
     def reading(self) -> Reading:
@@ -138,13 +178,23 @@ def parse(text: str, where: str) -> Plan:
         raise Refusal(problem, f"Correct it. {_keys(problem)}".strip(), where) from None
     except Refusal as refusal:
         raise Refusal(f"under [gate], {refusal.problem}", refusal.remedy, where) from None
+    try:
+        _ = plan.run and plan.run.parsed()
+    except Refusal as refusal:
+        raise Refusal(f"under [run], {refusal.problem}", refusal.remedy, where) from None
     return plan
 
 
 def _keys(problem: str) -> str:
     if "unknown key" not in problem:
         return ""
-    tables = {"split": SplitRule, "generalization": LiftRule, "leaks": LeakRule, "ledger": Sharing}
+    tables = {
+        "split": SplitRule,
+        "generalization": LiftRule,
+        "leaks": LeakRule,
+        "ledger": Sharing,
+        "run": Commands,
+    }
     table = next((kind for name, kind in tables.items() if problem.endswith(f"at `{name}`")), Plan)
     return f"The keys there are {', '.join(table.__struct_fields__)}."
 
@@ -154,7 +204,16 @@ def _check(plan: Plan) -> None:
         raise Refusal(
             f"there is no key {listed(misplaced)}", "The gate is `name`; `cases` goes at the top."
         )
-    policy, _ = plan.policy, (plan.look_policy, plan.reading)
+    if plan.lasting:
+        if plan.looks != 1:
+            raise msgspec.ValidationError("lasting takes the place of looks, so give only one")
+        lasting.require_valid(plan.policy, corrected=plan.files(Path()).trusted is not None)
+    policy, _ = plan.policy, (plan.look_policy(), plan.reading)
+    if plan.concentrated_gain == "hold" and not (policy.cluster or policy.slice_fields):
+        raise Refusal(
+            "there is no slice or cluster, so concentrated_gain has nothing to test",
+            "Name the field in which a gain must be spread, as slice.",
+        )
     if policy.split not in (None, "heldout"):
         raise Refusal("split cannot be chosen", "Leave it out: a gate judges the held-out side.")
     if rule := plan.generalization:
@@ -196,6 +255,9 @@ def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in table.items():
         if isinstance(value, dict) and value:
             yield from _flat(value, f"{prefix}{key}.")
+        elif value == {}:  # An empty [generalization] or [ledger] switches its rule on.
+            if key != "split":
+                yield f"[{prefix}{key}]", "there"
         else:
             yield prefix + key, quoted(value) if isinstance(value, str) else json.dumps(value)[:80]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final, Self
 
 from heldout import readers
-from heldout.cycle.record import events, plan
+from heldout.cycle.record import events, history, plan
 from heldout.cycle.record.events import Event
 from heldout.cycle.record.ledger import Entry, Ledger, Remote
 from heldout.cycle.record.plan import Plan
@@ -27,9 +27,16 @@ class Project:
 
     @classmethod
     def around(cls, inputs: Iterable[Data] = ()) -> list[Self]:
-        """Every project at or above the working directory or an input file, nearest first."""
-        given = [locate(data)[0] for data in inputs if readers.is_path(data)]
-        return cls.above([Path(), *given])
+        """Every project at or above the working directory or an input file, nearest first.
+
+        If there is none, the sealed ones elsewhere in their git repository.
+        """
+        paths = _starts(inputs)
+        if found := cls.above(paths):
+            return found
+        starts = dict.fromkeys(Path(os.path.realpath(path)) for path in paths)
+        folders = dict.fromkeys(start if os.path.isdir(start) else start.parent for start in starts)
+        return cls.above(root for folder in folders for root in history.sealed_beside(folder))
 
     @classmethod
     def above(cls, paths: Iterable[Path]) -> list[Self]:
@@ -45,7 +52,7 @@ class Project:
 
     @classmethod
     def find(cls, inputs: Iterable[Data] = ()) -> Self:
-        for project in cls.around(inputs):
+        for project in cls.above(_starts(inputs)):
             return project
         raise Refusal(
             f"there is no {plan.FILE} in this folder or above it",
@@ -117,7 +124,7 @@ class Project:
             self.require_latest_plan(state, local)
             remedy = (
                 "Undo the edit, or open a cycle under it with `heldout next NAME`."
-                if state.looks or state.phase != "open"
+                if state.phase != "open" or (state.looks and not state.plan.may_become(local))
                 else "Undo the edit, or register it with `heldout seal`."
             )
             problem = f"the plan was edited after it was sealed: {'; '.join(changed)}"
@@ -133,6 +140,10 @@ class Project:
                 "Pull the commit of whoever sealed it.",
                 str(self.plan_path),
             )
+
+
+def _starts(inputs: Iterable[Data]) -> list[Path]:
+    return [Path(), *(locate(data)[0] for data in inputs if readers.is_path(data))]
 
 
 def overtaken() -> Refusal:

@@ -26,6 +26,7 @@ class Sealed(Struct, frozen=True, omit_defaults=True, gc=False):
         input: A digest of the input alone.
         clone: Another case stands for the same input_ref.
         exposed: Its results were seen, or its looks are spent.
+        used: A look of a lasting hold-out has covered it, so the next generation cannot.
         leaked: It was found in the plan's paths, and scores worst for every candidate.
         retired: It has left the corpus, and is kept so that it cannot return as new.
     """
@@ -37,6 +38,7 @@ class Sealed(Struct, frozen=True, omit_defaults=True, gc=False):
     input: str | None = None
     clone: bool = False
     exposed: bool = False
+    used: bool = False
     leaked: bool = False
     retired: bool = False
 

@@ -13,6 +13,7 @@ from heldout.cycle.record.ledger import Entry
 from heldout.cycle.record.plan import Plan
 from heldout.cycle.record.seal import Seal, Sealed
 from heldout.cycle.record.store import Store
+from heldout.model.policy import Policy
 from heldout.stats.power import fewest_to_pass
 
 Phase = Literal["open", "closed", "void"]
@@ -63,10 +64,12 @@ class State:
     def _apply(self, place: int, event: Event) -> None:
         self.since.append(event)
         if isinstance(event, Sealing):
+            was_lasting = self.plan.lasting
             self.sealing, self.since = event, []
             self.altered += event.altered
             self.redraws += event.redraw is not None
             if event.plan.cycle not in self.names:
+                self.used = 0 if was_lasting else self.used
                 self.names.append(event.plan.cycle)
                 self.earlier_looks += len(self.looks)
                 self.phase, self.looks = "open", {}
@@ -88,9 +91,15 @@ class State:
         stored = self.store.read_seal(self.sealing.seal)
         cases = stored.cases
         for event in self.since:
-            if isinstance(event, Look | Leak):
-                found = set(event.leaked if isinstance(event, Look) else event.cases)
+            if isinstance(event, Look | Leak) and (
+                found := set(event.leaked if isinstance(event, Look) else event.cases)
+            ):
                 cases = [replace(c, leaked=True) if c.id in found else c for c in cases]
+            if isinstance(event, Look) and self.plan.lasting:
+                cases = [
+                    replace(c, used=True) if not c.used and _is_judged(c, self.plan) else c
+                    for c in cases
+                ]
             if isinstance(event, Look) and event.closed:
                 cases = [replace(c, exposed=True) if c.held_out else c for c in cases]
             elif isinstance(event, Peek):
@@ -103,24 +112,51 @@ class State:
 
     @property
     def shortfall(self) -> int:
-        return shortfall(self.seal, self.plan)
+        return shortfall(self.seal, self.plan, self.used)
+
+    @property
+    def looks_left(self) -> int:
+        return self.plan.most_looks - self.used if self.phase == "open" else 0
+
+    def policy(self, *, closing: bool = False) -> Policy:
+        """That of the next look."""
+        return self.plan.look_policy(self.used, closing=closing)
+
+    def renews(self, plan: Plan) -> bool:
+        """Whether sealing this plan would start a new generation of a lasting hold-out."""
+        return self.plan.lasting and plan.cycle != self.plan.cycle
 
 
 def judged(seal: Seal, plan: Plan) -> list[Sealed]:
     """The cases that a look under this plan would cover."""
-    return [c for c in seal.live if c.held_out and (plan.reuse_exposed or not c.exposed)]
+    return [case for case in seal.cases if _is_judged(case, plan)]
 
 
-def fewest_cases(plan: Plan) -> int:
+def _is_judged(case: Sealed, plan: Plan) -> bool:
+    return case.held_out and not case.retired and (plan.reuse_exposed or not case.exposed)
+
+
+def renewed(seal: Seal) -> Seal:
+    """The seal of a new generation: every case that a look used is open, and so is its group."""
+    cases = _opened(seal.cases, tuple(case.id for case in seal.live if case.used))
+    opened = [replace(c, held_out=False, exposed=False, used=False) if c.used else c for c in cases]
+    return replace(seal, cases=opened)
+
+
+def fewest_cases(plan: Plan, used: int = 0) -> int:
     """With fewer independent held-out cases than this, no candidate can pass."""
-    policy = plan.look_policy
+    policy = plan.look_policy(used)
     if policy.rule.test == "tripwire" and policy.max_broken is not None:
         return policy.fewest_cases
     return max(policy.fewest_cases, fewest_to_pass(policy.alpha))
 
 
-def shortfall(seal: Seal, plan: Plan) -> int:
-    return max(0, fewest_cases(plan) - sum(not case.clone for case in judged(seal, plan)))
+def independent(seal: Seal, plan: Plan) -> int:
+    return sum(not case.clone for case in judged(seal, plan))
+
+
+def shortfall(seal: Seal, plan: Plan, used: int) -> int:
+    return max(0, fewest_cases(plan, used) - independent(seal, plan))
 
 
 def _opened(cases: list[Sealed], ids: tuple[str, ...] | None) -> list[Sealed]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from heldout.model.errors import QUOTED, quoted
+from heldout.model.errors import QUOTED, Refusal, quoted
 
 _HIDDEN = "[hidden]"
 _NUMBER = re.compile(r"(?<!\w)-?\d[\d.,e+-]*(?<![.,])")
@@ -16,3 +16,11 @@ def without_quotes(message: str, but: Collection[str] = ()) -> str:
 
 def without_values(message: str) -> str:
     return _NUMBER.sub(_HIDDEN, without_quotes(message))
+
+
+def refusal(raised: Refusal, side: str, where: str | None = None) -> Refusal:
+    """A remedy whose values are hidden cannot be typed, so say who can find them."""
+    problem, remedy = without_values(raised.problem), without_values(raised.remedy)
+    if remedy != raised.remedy:
+        remedy += " Whoever keeps the held-out results can read the hidden values there."
+    return Refusal(f"{side}, {problem}", f"{remedy} Nothing was recorded.", where)

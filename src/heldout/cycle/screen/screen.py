@@ -107,10 +107,13 @@ class Screen:
         held, opened = _among(ids, self.held_out), _among(ids, self.open)
         stranger = ~(held | opened)
         held |= _among(ids, self.moved)
+        if stranger.any():
+            held |= self._may_be_held(ids)
+            opened |= stranger & _among(_loosely(ids), _loosely(self.open))
         # Under the plan's own id field, a known id is believed. Under another, it may be chance.
         doubted = stranger | (id_field != self.id_field_of(table))
         for alias in self._aliases(table) if doubted.any() else ():
-            held |= doubted & _among(alias, self.held_out)
+            held |= doubted & self._may_be_held(alias)
             opened |= doubted & _among(alias, self.open)
         for digests, secret, known in self._contents(rows, with_whole=bool(stranger.any())):
             held |= _among(digests, secret)
@@ -121,10 +124,16 @@ class Screen:
             new = new.filter(~_among(new, pl.concat([self.held_out, self.open])))
             unsealed = new.filter(_among(new, pl.concat([ids.filter(~held), planned])))
         return Sighting(
-            pl.concat([ids.filter(held), planned.filter(_among(planned, self.held_out))]),
+            pl.concat([ids.filter(held), planned.filter(self._may_be_held(planned))]),
             unsealed,
             bool((held | opened).any()) or len(unsealed) > 0,
         )
+
+    def _may_be_held(self, ids: pl.Series) -> pl.Series:
+        """Which are held-out ids, in any spelling that is not an open case's own."""
+        if ids.is_empty():
+            return _among(ids, self.held_out)
+        return _among(_loosely(ids), _loosely(self.held_out)) & ~_among(ids, self.open)
 
     def _require_whole(self, table: Table) -> None:
         sides = (len(self.open), len(self.state.seal.ids(held_out=True)))
@@ -175,6 +184,15 @@ class Screen:
             as_series(list(secret - known)),
             as_series(list(known)),
         )
+
+
+def _loosely(ids: pl.Series) -> pl.Series:
+    """Ids without what spreadsheets, data frames and people change: 001, 1.0 and 1e0 are all 1."""
+    text = pl.first().str.normalize("NFKC").str.to_lowercase()
+    number = text.str.replace_all(r"^'|,(\d{3})", "$1").cast(pl.Float64, strict=False)
+    words = text.str.replace_all(r"[\s_-]+", "-").str.replace_all(r"(^|\D)0+(\d)", "$1$2")
+    loose = pl.when(number.abs() < 2**53).then(number.cast(pl.String)).otherwise(words)
+    return ids.to_frame().select(loose).to_series()
 
 
 def _among(values: pl.Series, others: pl.Series) -> pl.Series:

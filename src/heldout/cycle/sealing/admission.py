@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from heldout.cycle.look import reach
 from heldout.cycle.look.submission import trained_on_digest
 from heldout.cycle.record import history
 from heldout.cycle.record import plan as plans
@@ -22,15 +23,25 @@ def name_taken(name: str) -> Refusal:
     return Refusal(f"there has already been a cycle {quoted(name)}", "Choose a new name.")
 
 
+def looks_spent(state: State | None, plan: Plan) -> int:
+    """The looks that the fresh cases would have behind them, once this plan is sealed."""
+    return state.used if state and not state.renews(plan) else 0
+
+
 def checked_draft(project: Project, plan: Plan, state: State | None, request: Request) -> Draft:
     if state is not None:
         _require_amendable(project, plan, state, request)
     elif request.redraw is not None:
         raise Refusal("nothing is sealed, so there is nothing to redraw", "Leave out --redraw.")
+    if request.hold_new and (state is None or request.redraw is not None):
+        raise Refusal(
+            "--new-cases is for cases that join a split which is already drawn",
+            "Leave it out. To hold out more from the start, raise fraction under [split].",
+        )
     drafted = draft(project, plan, state, request)
     _require_own_cases(project, plan, drafted)
     trained_on = trained_on_digest(door.trained_on(plan.files(project.base)))
-    if state and state.used and trained_on != state.sealing.trained_on:
+    if looks_spent(state, plan) and state and trained_on != state.sealing.trained_on:
         raise Refusal(
             "trained_on decides which cases count, so it cannot change between their looks",
             "Put it back as it was.",
@@ -54,14 +65,17 @@ def _require_amendable(project: Project, plan: Plan, state: State, request: Requ
         )
     if old.ledger is not None and plan.ledger != old.ledger:
         raise Refusal("a shared ledger cannot move", "Put [ledger] back as it was.", where)
-    if state.used and (plan.looks, plan.policy.alpha) != (old.looks, old.policy.alpha):
+    budgets = {(each.looks, each.lasting, each.policy.alpha) for each in (plan, old)}
+    if looks_spent(state, plan) and len(budgets) > 1:
+        until = "the next generation" if old.lasting else f"all {old.looks:,} are spent"
         raise Refusal(
-            f"these cases have had {state.used} of their {old.looks} looks, so looks and alpha "
-            "are fixed until the rest are spent",
+            f"these cases have had {phrases.count(state.used, 'look')}, so looks, lasting and "
+            f"alpha are fixed until {until}",
             "Put them back as they were.",
             where,
         )
-    if changed and state.phase == "open" and state.looks and plan.cycle == old.cycle:
+    fixed = state.phase == "open" and state.looks and plan.cycle == old.cycle
+    if changed and fixed and not old.may_become(plan):
         raise Refusal(
             f"the plan cannot change after a look: {changed}",
             "Undo the edit, or open a cycle under it with `heldout next NAME`.",
@@ -124,4 +138,6 @@ def hopeless(plan: Plan, drafted: Draft) -> Refusal | None:
             f"pass takes {MIN_CLUSTERS}",
             f"{more} Or cluster by a finer field.",
         )
+    if drafted.suite and (plan.policy.require_slice or plan.policy.min_delta):
+        return reach.of_plan(plan, drafted.suite.side(True))
     return None

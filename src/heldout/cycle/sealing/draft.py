@@ -9,7 +9,7 @@ from heldout.cycle.record import seal, store, vault
 from heldout.cycle.record.plan import Plan
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.seal import Seal
-from heldout.cycle.record.state import State
+from heldout.cycle.record.state import State, renewed
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import Corpus, KeyFile, as_series
 from heldout.cycle.sealing import sides
@@ -24,6 +24,7 @@ class Request:
     key: KeyFile = None
     seen: bool = False
     redraw: str | None = None
+    hold_new: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,14 @@ class Draft:
 
 def draft(project: Project, plan: Plan, state: State | None, request: Request) -> Draft:
     old = state.seal if state else Seal(cases=[])
+    sides_now = renewed(old) if state and state.renews(plan) else old
     given = vault.public_keys(request.recipients) if request.recipients else ()
     recipients = tuple(given) or old.recipients
-    if old.vault and not (given or request.redraw or _needs_opening(project, plan, old, request)):
+    changes = given or request.redraw or sides_now != old
+    if old.vault and not (changes or _needs_opening(project, plan, old, request)):
         return _seen(Draft(old), request)
     cases = _corpus(project, plan, state, request.key, vaulted=bool(recipients))
-    earlier = old.cases
+    earlier = sides_now.cases
     if cases.secret and not old.vault:
         earlier = [
             replace(
@@ -55,7 +58,9 @@ def draft(project: Project, plan: Plan, state: State | None, request: Request) -
             )
             for c in earlier
         ]
-    sided = sides.assign(cases, plan, earlier, redraw=request.redraw is not None)
+    sided = sides.assign(
+        cases, plan, earlier, redraw=request.redraw is not None, hold_new=request.hold_new
+    )
     sealed = Seal(vault=old.vault, recipients=recipients, cases=sided.cases)
     suite = cases.suite.with_sides(as_series(sealed.ids(held_out=True)))
     encrypted = None

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from heldout.cycle.look import status
+from heldout.cycle.look import forecast, status
 from heldout.cycle.record import events, history
 from heldout.cycle.record import plan as plans
 from heldout.cycle.record.plan import Plan, several
 from heldout.cycle.record.project import Project
-from heldout.cycle.record.state import State, judged, shortfall
+from heldout.cycle.record.state import State, independent, judged, shortfall
 from heldout.cycle.screen import corpus
 from heldout.cycle.sealing import admission, balance, relatives
 from heldout.cycle.sealing.balance import Balance
@@ -18,9 +18,6 @@ from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.render import files
-from heldout.stats.power import detectable_gain
-
-DISCORDANT = 0.2
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -30,6 +27,8 @@ class Summary(Struct, frozen=True, kw_only=True):
         recorded: False for a dry run, and when nothing had changed.
         judged: The held-out cases that a look would cover.
         needed: How many more of them it takes before any candidate can pass.
+        state: That of the cycle. Only in an open one is there a look to spend.
+        looks: Those that the plan affords in all.
         detectable_gain: For yes/no scores on which the arms differ one time in five, the least
             gain that a look shows four times in five.
     """
@@ -41,6 +40,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     added: int
     judged: int
     needed: int
+    state: str
+    lasting: bool
     looks: int
     detectable_gain: float | None
     balance: list[Balance]
@@ -65,11 +66,13 @@ def seal(
     spread = balance.of(drafted.suite, asked) if drafted.suite else []
     if dry_run:
         step = str(obstacle) if obstacle else "Run `heldout seal` to register this split."
-        return _summary(project, plan, drafted, False, step, spread)
+        return _summary(project, plan, drafted, state, False, step, spread)
     if obstacle:
         raise obstacle
     after = _register(project, plan, state, drafted, request)
-    return _summary(project, plan, drafted, after is not state, status.next_step(after), spread)
+    return _summary(
+        project, plan, drafted, after, after is not state, status.next_step(after), spread
+    )
 
 
 def open_next(project: Project, name: str, request: Request) -> Summary:
@@ -84,7 +87,7 @@ def open_next(project: Project, name: str, request: Request) -> Summary:
     drafted = admission.checked_draft(project, plan, state, request)
     after = _register(project, plan, state, drafted, request)
     files.write_all({str(project.plan_path): text})
-    return _summary(project, plan, drafted, after is not state, status.next_step(after), [])
+    return _summary(project, plan, drafted, after, after is not state, status.next_step(after), [])
 
 
 def _warnings(project: Project, plan: Plan, drafted: Draft) -> Iterator[Note]:
@@ -157,14 +160,20 @@ def _register(
 
 
 def _summary(
-    project: Project, plan: Plan, drafted: Draft, recorded: bool, step: str, spread: list[Balance]
+    project: Project,
+    plan: Plan,
+    drafted: Draft,
+    state: State | None,
+    recorded: bool,
+    step: str,
+    spread: list[Balance],
 ) -> Summary:
-    sealed, policy = drafted.seal, plan.look_policy
-    covered, needed = judged(sealed, plan), shortfall(sealed, plan)
-    gain = None
-    if policy.rule.shows_gain and not needed and not policy.range:
-        inputs = sum(not case.clone for case in covered)
-        gain = detectable_gain(inputs, DISCORDANT, policy.alpha, threshold=policy.threshold)
+    sealed, used = drafted.seal, admission.looks_spent(state, plan)
+    covered, needed = judged(sealed, plan), shortfall(sealed, plan, used)
+    phase = state.phase if state and state.plan.cycle == plan.cycle else "open"
+    outlook = forecast.Outlook()
+    if phase == "open" and not needed:
+        outlook = forecast.of(plan, independent(sealed, plan), used)
     return Summary(
         cycle=plan.cycle,
         recorded=recorded,
@@ -173,10 +182,12 @@ def _summary(
         added=drafted.added,
         judged=len(covered),
         needed=needed,
-        looks=plan.looks,
-        detectable_gain=gain,
+        state=phase,
+        lasting=plan.lasting,
+        looks=plan.most_looks,
+        detectable_gain=outlook.gain,
         balance=spread,
         vault=sealed.vault and str(project.store.vault_path(sealed.vault)),
-        warnings=list(_warnings(project, plan, drafted)),
+        warnings=[*_warnings(project, plan, drafted), *outlook.warnings],
         next=step,
     )

@@ -14,6 +14,8 @@ from heldout.cycle.screen.corpus import Corpus
 from heldout.cycle.sealing import relatives
 from heldout.model import split
 
+_MANY = 10
+
 
 @dataclass(frozen=True)
 class Sides:
@@ -30,11 +32,14 @@ def chance(*parts: object) -> float:
     return int.from_bytes(digest[:6]) / 2**48
 
 
-def assign(corpus: Corpus, plan: Plan, old: Sequence[Sealed], *, redraw: bool) -> Sides:
+def assign(
+    corpus: Corpus, plan: Plan, old: Sequence[Sealed], *, redraw: bool, hold_new: bool
+) -> Sides:
+    """With `hold_new`, every new group is held out."""
     cases = _described(corpus, plan)
     earlier = _matched(cases, old)
     if old and not redraw:
-        held = _kept(cases, earlier, plan.split)
+        held = _kept(cases, earlier, plan.split, hold_new)
     else:
         strata = relatives.values(corpus.suite, several(plan.split.stratify), "stratify")
         groups = _drawn(cases, strata, plan.split)
@@ -51,6 +56,7 @@ def assign(corpus: Corpus, plan: Plan, old: Sequence[Sealed], *, redraw: bool) -
             case,
             held_out=now,
             exposed=now and case.group in tainted,
+            used=now and was is not None and was.used,
             leaked=case.input in copied or (was is not None and was.leaked),
         )
         for case, was, now in zip(cases, earlier, held, strict=True)
@@ -106,7 +112,9 @@ def _drawn(cases: list[Sealed], strata: Sequence[Hashable], rule: SplitRule) -> 
     return held
 
 
-def _kept(cases: list[Sealed], earlier: list[Sealed | None], rule: SplitRule) -> list[bool]:
+def _kept(
+    cases: list[Sealed], earlier: list[Sealed | None], rule: SplitRule, hold_new: bool
+) -> list[bool]:
     """Old cases keep their side. A new one follows its group, and is open if that is torn."""
     side: dict[int, bool] = {}
     for case, was in zip(cases, earlier, strict=True):
@@ -114,7 +122,7 @@ def _kept(cases: list[Sealed], earlier: list[Sealed | None], rule: SplitRule) ->
             side[case.group] = side.get(case.group, True) and was.held_out
     for case in cases:
         if case.group not in side:
-            side[case.group] = chance(rule.seed, case.id) < rule.fraction
+            side[case.group] = hold_new or chance(rule.seed, case.id) < rule.fraction
     return [
         was.held_out if was else side[case.group] for case, was in zip(cases, earlier, strict=True)
     ]
@@ -127,34 +135,45 @@ def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
     staying = {was.content for was in old if contents.get(was.id) == was.content}
     by_content, by_input = defaultdict(list), defaultdict(list)
     for was in old:
-        # Without an input, content may be a mere label: it shows a renamed case only if no id
-        # that had it still does.
-        if was.content and (was.input or was.content not in staying):
-            by_content[was.content].append(was)
         if was.input:
             by_input[was.input].append(was)
-    # An input that both sides have is a template, and identifies no case.
-    telling = {
-        text: [_most_seen(asking)]
-        for text, asking in by_input.items()
-        if len({was.held_out for was in asking if not was.retired}) < 2
-    }
+    templates = {text for text, asking in by_input.items() if _is_template(asking)}
+    labelled = {None, *(text for text in templates if _only_labels(by_input[text]))}
+    for was in old:
+        # Content that is a mere label shows a renamed case only if no id that had it still does.
+        if was.content and (was.input not in labelled or was.content not in staying):
+            by_content[was.content].append(was)
+    alike = {content: _most_seen(same) for content, same in by_content.items()}
+    had = {(was.id, content) for content, same in by_content.items() for was in same}
+    telling = {text: [_most_seen(by_input[text])] for text in by_input.keys() - templates}
 
     def match(case: Sealed) -> Sealed | None:
         named = by_id.get(case.id)
         if named and not named.retired and named.content == case.content:
             return named
         asking = telling.get(case.input or "", [])
-        if same := by_content.get(case.content or ""):
+        if same := alike.get(case.content or ""):
             # Undoing an edit must not undo what has happened to the case since.
-            later = [named] if named and any(was.id == named.id for was in same) else []
-            return _most_seen([*same, *later, *asking])
+            later = [named] if named and (named.id, case.content) in had else []
+            return _most_seen([same, *later, *asking])
         if named and not named.retired and named.input == case.input:
             return named
-        return _most_seen(asking) if asking else named
+        return asking[0] if asking else named
 
     return [match(case) for case in cases]
 
 
+def _is_template(asking: list[Sealed]) -> bool:
+    """An input that both sides have, or many unrelated cases, identifies no case."""
+    live = [was for was in asking if not was.retired]
+    return len({was.held_out for was in live}) > 1 or len({was.group for was in live}) >= _MANY
+
+
+def _only_labels(asking: list[Sealed]) -> bool:
+    """Whether the cases of a template are told apart by their ids, since their content repeats."""
+    live = {was.group: was.content for was in asking if not was.retired}
+    return len(live) >= _MANY and len(set(live.values())) < 0.95 * len(live)
+
+
 def _most_seen(cases: list[Sealed]) -> Sealed:
-    return min(cases, key=lambda was: (was.held_out, not was.exposed, not was.leaked))
+    return min(cases, key=lambda was: (was.held_out, not was.exposed, not was.used, not was.leaked))

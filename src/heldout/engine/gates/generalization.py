@@ -1,14 +1,13 @@
 """Ship, hold or roll back: does the gain on the optimize side carry over to the held-out side?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, Literal
 
 from heldout.engine.gates.assessment import Assessment
 from heldout.engine.gates.decision import Decision
 from heldout.model import phrases
 from heldout.model.findings import Generalization, Note, Verdict
-from heldout.stats.scores import mean
 
 SHIP: Final = 0.7
 ROLLBACK: Final = 0.3
@@ -32,9 +31,15 @@ class Outcome:
 
 
 def generalize(
-    held_out: Decision, optimize: Decision | None, binding: tuple[float, float] | None
+    held_out: Decision,
+    optimize: Decision | None,
+    binding: tuple[float, float] | None,
+    spread: bool = False,
 ) -> Outcome:
-    """Combine both sides. Without `binding`, the plan's (ship, rollback), a ratio only warns."""
+    """Combine both sides. Without `binding`, the plan's (ship, rollback), a ratio only warns.
+
+    With `spread`, a gain that is concentrated in one slice or cluster is held.
+    """
     held, tuned = held_out.assessed, optimize.assessed if optimize else None
     ship, rollback = binding or (SHIP, ROLLBACK)
     verdict = held_out.verdict
@@ -64,6 +69,12 @@ def generalize(
             "candidate's holes on the optimize side count as failures."
         )
         reasons.append(Note("rests_on_holes", message))
+    if spread and verdict == "pass" and _is_concentrated(held_out):
+        verdict = "insufficient"
+        message = (
+            "Most of the gain comes from one slice or cluster, and the plan holds such a gain."
+        )
+        reasons.append(Note("concentrated_gain", message))
     figures = Generalization(
         optimize_lift=tuned.gain if tuned and tuned.n else None,
         held_out_lift=held.gain if held.n else None,
@@ -73,13 +84,19 @@ def generalize(
     return Outcome(verdict, figures, tuple(reasons), tuple(warnings))
 
 
+def _is_concentrated(held_out: Decision) -> bool:
+    """The baseline's holes elsewhere must not be what spreads the gain."""
+    readings = [held_out]
+    if held_out.evidence.has_baseline_holes and not held_out.policy.trust_holes:
+        readings.append(replace(held_out, evidence=held_out.evidence.with_hope()))
+    return any(note.code == "concentrated_gain" for each in readings for note in each.warnings())
+
+
 def _rests_on_holes(held_out: Decision, optimize: Decision, ship: float) -> bool:
     """Holes flatter the ratio by raising the held-out lift, or by lowering the optimize lift."""
     if held_out.policy.trust_holes:
         return False
-    sample, most = optimize.assessed.sample, optimize.assessed.gain
-    if sample.generous is not None:
-        most += sample.metric.sign * mean(sample.generous - sample.candidate)
+    most = optimize.assessed.generous_gain
     return held_out.hopeful().gain < ship * most * _ROUNDING
 
 

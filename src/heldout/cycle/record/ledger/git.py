@@ -12,7 +12,12 @@ from heldout.model.errors import Refusal, quoted
 
 SECONDS = 60.0
 
-_SETTINGS = (f"core.hooksPath={os.devnull}", "safe.bareRepository=explicit", "gc.auto=0")
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=",
+    "safe.bareRepository=explicit",
+    "gc.auto=0",
+)
 _ENVIRONMENT = {
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",

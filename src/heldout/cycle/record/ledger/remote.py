@@ -99,6 +99,8 @@ class Branch:
         with suppress(git.GitFailed):
             return self._verified(tip)
         options = "--quiet --no-tags --no-write-fetch-head --no-recurse-submodules --no-auto-gc"
+        if self._line("rev-parse", "--is-shallow-repository") == "true":
+            options += " --depth=1000000"  # --unshallow would fetch every other branch's past too.
         self._git("fetch", *options.split(), "--refmap=", "--", self.remote.name, self._ref)
         return self._verified(tip)
 
@@ -118,6 +120,9 @@ class Branch:
 
     def _ever_recorded(self, tip: str) -> set[str]:
         """Branch protection allows a plain commit that drops entries; the history shows it."""
+        for first in self._line("rev-list", "--max-parents=0", tip, "--").split():
+            if re.match(rb"tree \w+\nparent ", self._git("cat-file", "commit", first)):
+                raise git.GitFailed("only a part of the branch's history could be fetched")
         commits = self._git("rev-list", tip, "--")
         patches = self._git("diff-tree", "--stdin", "--root", "-m", "-U0", "--text", stdin=commits)
         added = re.findall(rb'^\+\{.*"digest":"([0-9a-f]{64})","format":', patches, re.MULTILINE)

@@ -1,0 +1,78 @@
+"""A run's outcomes without the engine: which cases have one, and the run with all of them alike."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from heldout.engine import Evaluation, identity
+from heldout.model.files import HOLES
+from heldout.model.policy import Policy
+from heldout.readers import Run
+from heldout.readers.tables import cells, columns, grades, names
+from heldout.stats.base import Bools
+
+_STRUCTURE = ("id", "trial", *HOLES, *names.CONTRACT, names.PLACE, names.GRADER, names.UNLABELLED)
+
+
+def scores(run: Run, policy: Policy, tuned: Evaluation | None = None) -> pl.Series | None:
+    """The column of the main metric, if the run recorded it and there is no doubt which it is."""
+    grader = tuned and tuned.findings.grader
+    if policy.oracle or policy.extract or (grader and grader.kind != "recorded"):
+        return None
+    offered = run.metrics()
+    usual = [name for name in offered if cells.normal_name(name) in names.SCORE] or list(offered)
+    name = policy.metric or run.table.default_metric or names.find(offered, "score")
+    if not (name := name or (usual[0] if len(usual) == 1 else None)):
+        return None
+    column = columns.lookup(run.rows, offered.get(names.find(offered, name) or "", name))
+    return None if column is None else grades.scored(column, run.table.reading)
+
+
+def _failed(run: Run) -> pl.Series:
+    blank = pl.repeat(None, run.rows.height, dtype=pl.String, eager=True)
+    return cells.as_errors(run.rows.get_column("error", default=blank)).is_not_null()
+
+
+def unscored(run: Run, ids: pl.Series, policy: Policy, tuned: Evaluation | None) -> Bools:
+    """Which of these cases have nothing but holes."""
+    hole = _failed(run)
+    if (column := scores(run, policy, tuned)) is not None:
+        numbers, junk = cells.as_numbers(column)
+        hole |= numbers.is_null() & ~junk
+    present = run.rows["id"]
+    scored = ids.is_in(present.filter(~hole).implode())
+    if run.table.unlisted is not None:
+        scored |= ~ids.is_in(present.implode())
+    return (~scored).to_numpy()
+
+
+def digest(run: Run, policy: Policy) -> str:
+    """What a system that always does the same gives again: no times, costs or log fields."""
+    found = {"id": run.rows["id"], "failed": _failed(run)}
+    if (column := scores(run, policy)) is not None:
+        found["score"] = cells.as_numbers(column)[0]
+    else:
+        outputs = set(names.OUTPUTS) & set(run.rows.columns)
+        found |= {name: cells.as_text(run.rows[name]) for name in outputs}
+    return identity.frame_digest(pl.DataFrame(found).sort(sorted(found)))
+
+
+def levelled(run: Run, policy: Policy) -> Run:
+    """The run with one value for every number and output. Blanks and junk stay as they are."""
+    grouping = filter(None, [policy.cluster, *policy.slice_fields])
+    found = (columns.lookup(run.rows, name) for name in grouping)
+    kept = {*_STRUCTURE, *(column.name for column in found if column is not None)}
+    top = policy.bounds[1] if policy.bounds else 1.0
+    level = []
+    for column in run.rows:
+        if column.name in kept:
+            level.append(column)
+        elif column.name not in names.OUTPUTS:
+            numbers, junk = cells.as_numbers(grades.scored(column, run.table.reading))
+            cell = (
+                pl.when(junk).then(pl.lit("?")).when(numbers.is_not_null()).then(pl.lit(str(top)))
+            )
+            level.append(pl.select(cell.alias(column.name)).to_series())
+        elif column.name in ("text", "items"):
+            level.append(pl.Series(column.name, ["[]"] * len(column), dtype=pl.String))
+    return replace(run, rows=pl.DataFrame(level))

@@ -1,0 +1,114 @@
+"""Looks that no candidate could pass. They are refused without reading a held-out score."""
+
+import numpy as np
+import polars as pl
+
+from heldout.cycle.look import outcomes
+from heldout.cycle.look.submission import Submission
+from heldout.cycle.record.plan import Plan
+from heldout.cycle.record.state import State
+from heldout.cycle.screen.corpus import as_series
+from heldout.engine import Evaluation
+from heldout.engine.evidence.sample import Grouping
+from heldout.engine.gates.reach import best_case
+from heldout.model import phrases
+from heldout.model.errors import Refusal, quoted
+from heldout.model.policy import Policy
+from heldout.readers import Run, Suite
+from heldout.readers.tables import cells, columns
+from heldout.stats.base import Bools
+
+_RERUN = (
+    "Rerun or grade those cases. Only if they are the baseline's own crashes, and not a rate "
+    "limit or an outage, count them with --trust-holes."
+)
+
+
+def of_plan(plan: Plan, held_out: Suite) -> Refusal | None:
+    """What the cases alone show."""
+    policy, ids = plan.look_policy(), held_out.rows["id"]
+    if (refs := _field("input_ref", ids, [held_out])) is not None:
+        ids = ids.filter(refs.fill_null(ids).is_first_distinct())
+    return _obstacle(policy, ids, [held_out], np.zeros(len(ids), dtype=bool), _width(policy))
+
+
+def require(
+    state: State, policy: Policy, suite: Suite, given: Submission | None, tuned: Evaluation | None
+) -> None:
+    """`given` is None before the held-out side is run. A vault's `suite` may lack that side."""
+    trained = (given and given.scope.trained_on) or ()
+    ids = as_series([c.id for c in state.judged if not c.clone and c.id not in trained])
+    metric = tuned.decision.evidence.primary.metric if tuned else None
+    holes = np.zeros(len(ids), dtype=bool)
+    if given:
+        holes = outcomes.unscored(given.baseline, ids, policy, tuned)
+    if holes.any() and metric and metric.bounds is None and not metric.usage:
+        raise Refusal(
+            f"no candidate could pass: the baseline has holes on the held-out side, and "
+            f"{metric.name} has no range that gives them a score",
+            "No look was spent. Rerun or grade those cases.",
+        )
+    sources = [suite, *(given.runs if given else ())]
+    width = metric.width if metric else _width(policy)
+    if refusal := _obstacle(policy, ids, sources, holes, width):
+        raise Refusal(refusal.problem, f"No look was spent. {refusal.remedy}")
+
+
+def _width(policy: Policy) -> float | None:
+    if policy.bounds:
+        return policy.bounds[1] - policy.bounds[0]
+    return 1.0 if policy.oracle and policy.metric is None else None
+
+
+def _field(name: str, ids: pl.Series, sources: list[Suite | Run]) -> pl.Series | None:
+    """These cases' values, from the first source that has the field for any of them."""
+    for source in sources:
+        if (column := columns.lookup(source.rows, name)) is None:
+            if name in source.table.derived:
+                return source.table.derived[name](ids)
+            continue
+        known = pl.DataFrame({"id": source.rows["id"], "value": cells.as_ids(column)}).unique("id")
+        values = ids.to_frame().join(known, "id", "left", maintain_order="left")["value"]
+        if values.null_count() < len(values):
+            return values
+    return None
+
+
+def _grouping(values: pl.Series) -> Grouping:
+    names, codes = np.unique(values.to_numpy().astype(str), return_inverse=True)
+    return Grouping(names.tolist(), codes)
+
+
+def _obstacle(
+    policy: Policy, ids: pl.Series, sources: list[Suite | Run], holes: Bools, width: float | None
+) -> Refusal | None:
+    more = "Add cases and run `heldout seal`"
+    slices, clusters = {}, None
+    for name, value in sorted(policy.required_slices):
+        if (values := _field(name, ids, sources)) is None:
+            continue
+        slices[name] = _grouping(values.fill_null("(none)"))
+        if value not in slices[name].values:
+            problem = f"no candidate could pass: no held-out case has {name} {quoted(value)}"
+            return Refusal(problem, f"{more}, or correct require_slice in the plan.")
+    if policy.cluster and (values := _field(policy.cluster, ids, sources)) is not None:
+        clusters = _grouping(values.fill_null("alone " + ids)).codes
+    best = best_case(policy, holes, width, clusters, slices)
+    if best.verdict == "pass":
+        return None
+    reason = best.reasons[0]
+    if reason.code == "rests_on_holes":
+        problem = "the baseline has too many holes on the held-out side, and no pass rests on them"
+        remedy = _RERUN
+    elif reason.code == "slice_required":
+        problem = "a required slice has too few held-out cases or clusters"
+        remedy = f"{reason.message} {more}, or drop it from require_slice."
+    elif policy.threshold > 0 and not reason.code.startswith("too_few"):
+        problem = (
+            f"even a win on all {phrases.count(len(ids), 'held-out case')} would not show a "
+            f"min_delta of {policy.threshold:g}"
+        )
+        remedy = "Lower it in the plan. It is in the metric's units: 0.05 is five points."
+    else:
+        problem, remedy = "too few held-out cases or clusters count", f"{more}."
+    return Refusal(f"no candidate could pass: {problem}", remedy)

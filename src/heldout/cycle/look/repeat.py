@@ -1,0 +1,118 @@
+"""Runs that have had a look: knowing them again, and making their report again."""
+
+from collections.abc import Iterator
+
+from heldout import _version
+from heldout.cycle.look import trial, verdict
+from heldout.cycle.look.submission import Submission, differing, outcomes_digest
+from heldout.cycle.record import events
+from heldout.cycle.record.events import Look
+from heldout.cycle.record.project import Project
+from heldout.cycle.record.state import State
+from heldout.cycle.screen.corpus import Corpus, KeyFile
+from heldout.model.errors import Refusal, quoted
+from heldout.model.findings import Findings, Note
+
+
+def recorded(state: State, digests: dict[str, str], closing: bool) -> int | None:
+    """The place of this cycle's look at the same inputs. After a new seal they get a new look."""
+    sealed_at = len(state.entries) - len(state.since)
+    for place, look in reversed(state.looks.items()):
+        current = place >= sealed_at or state.phase == "closed"
+        if current and (look.closed or not closing) and not differing(look.inputs, digests):
+            return place
+    return None
+
+
+def other_baseline(state: State, given: Submission, secret: str | None) -> Iterator[Note]:
+    """In a lasting hold-out, gains add up only if each is over the candidate that last passed."""
+    history = list(enumerate(map(events.of, state.entries))) if state.plan.lasting else []
+    for place, look in reversed(history):
+        if not (isinstance(look, Look) and look.verdict == "pass" and "outcomes" in look.inputs):
+            continue
+        then = state.before(place)
+        if then.sealing.vaulted != state.sealing.vaulted:  # Its digests are of another kind.
+            return
+        if look.inputs["outcomes"] != outcomes_digest(given.baseline, then, secret):
+            yield Note(
+                "other_baseline",
+                f"The baseline's results are not those that passed look {look.look} of "
+                f"{quoted(look.cycle)}. Unless it is that system run again, this is no verdict on "
+                "a gain over what last passed.",
+            )
+        return
+
+
+def state_of_look(state: State, place: int) -> State:
+    then = state.before(place)
+    if state.sealing.vaulted and not then.sealing.vaulted:
+        raise Refusal(
+            "this look came before the vault, so its report cannot be made again: its seal was "
+            "removed, since those digests could confirm a guessed answer",
+            "Use the saved report. `heldout status` has its verdict.",
+        )
+    return then
+
+
+def again(project: Project, state: State, place: int, given: Submission, key: KeyFile) -> Findings:
+    """The answer to a look that is repeated. A lasting look's bit is simply read back."""
+    look, then = _look_at(state, place), state_of_look(state, place)
+    if not then.plan.lasting or look.closed or look.report is None:
+        return recompute(project, state, place, given, key)
+    bit: verdict.Bit = "pass" if look.verdict == "pass" else "not_passed"
+    return verdict.figureless(then, look.report, bit, leaked=len(look.leaked), notes=look.notes)
+
+
+def recompute(
+    project: Project,
+    state: State,
+    place: int,
+    given: Submission,
+    key: KeyFile,
+    *,
+    same_verdict: bool = True,
+) -> Findings:
+    """The report of the look at this place in the ledger, from the submission that it records."""
+    look = _look_at(state, place)
+    if look.verdict == "refused":
+        raise Refusal(
+            "these runs cannot be graded on the held-out side. The cause could tell of its answers "
+            "or results, so it is not shown, and a look was spent",
+            "Whoever holds the key can check a vault's cases with `age -d`. See `heldout status`.",
+        )
+    then = state_of_look(state, place)
+    cases = Corpus.read(project, then, key if then.seal.vault else None)
+    suite, policy = cases.checked(then)[0], then.policy(closing=look.closed)
+    findings = verdict.Evaluated(
+        optimize=trial.optimize_side(then, policy, suite, given),
+        held_out=trial.Trial.of_look(then, policy, suite, given, look.leaked).attempt(),
+        leaked=look.leaked,
+        notes=look.notes,
+        submitted=look.inputs,
+        secret=cases.secret,
+        closing=look.closed,
+    ).report(then)
+    if (
+        findings
+        and findings.id == look.report
+        and (findings.verdict == look.verdict or not same_verdict)
+    ):
+        return findings
+    cause = "the optimize cases or the version of heldout have changed"
+    remedy = "Restore them, or use the saved report."
+    if look.evaluator < _version.EVALUATOR_REVISION:
+        cause = f"it came from an older evaluator (revision {look.evaluator})"
+        if findings is None or findings.id != look.report:
+            cause += ", or the optimize cases have changed"
+        remedy = "No look was spent. `heldout verify` on the saved report says what differs."
+    raise Refusal(
+        f"these runs had look {look.look} of {quoted(look.cycle)}, but its report cannot be "
+        f"made again: {cause}",
+        remedy,
+    )
+
+
+def _look_at(state: State, place: int) -> Look:
+    look = events.of(state.entries[place])
+    assert isinstance(look, Look)
+    return look

@@ -1,0 +1,64 @@
+"""The free screen of a lasting hold-out. It knows only the optimize side."""
+
+from heldout.cycle.look import must_pass, trial, verdict
+from heldout.cycle.look.submission import Submission
+from heldout.cycle.record.state import State, independent
+from heldout.engine import Evaluation, identity
+from heldout.engine.gates import lasting
+from heldout.model import phrases
+from heldout.model.errors import Refusal
+from heldout.model.findings import Findings, Note
+from heldout.model.policy import Policy
+from heldout.readers import Suite
+
+
+def screened_out(state: State, suite: Suite, given: Submission) -> Findings | None:
+    """The report, unless the candidate is worth a look."""
+    opened = suite.side(False)
+    tuned = trial.optimize_side(state, _as_first_screened(state, given), opened, given)
+    if tuned is None:
+        raise Refusal(
+            "the runs share no optimize case, so the candidate cannot be screened",
+            "No look was spent. Run both systems on that side too, or add --no-screen.",
+        )
+    must_pass.require_rows(state, opened, given)
+    cases = independent(state.seal, state.plan)
+    if lasting.worth_a_look(tuned.decision, cases):
+        return None
+    basis = [tuned.findings.id, state.sealing.plan_digest, state.sealing.seal, state.used]
+    return verdict.figureless(
+        state,
+        identity.json_digest(basis),
+        "not_passed",
+        _reasons(tuned, cases),
+        screened_out=True,
+    )
+
+
+def _as_first_screened(state: State, given: Submission) -> Policy:
+    """Runs that had a look keep the level that let them through, so that it can be repeated.
+
+    Their held-out rows play no part: which free answer comes would tell of those.
+    """
+    digest = given.optimize_digest(state)
+    spent = [look.look - 1 for look in state.looks.values() if look.inputs.get("open") == digest]
+    return state.plan.look_policy(min(spent, default=state.used))
+
+
+def _reasons(tuned: Evaluation, cases: int) -> tuple[Note, ...]:
+    decision = tuned.decision
+    rate, prospect = decision.assessed.sample.metric.rate, lasting.Prospect.of(decision, cases)
+    failures = [r for r in decision.reasons if r.code.endswith(("_failed", "_regressed"))]
+    reasons = [Note("screened_out", "The optimize side shows too little, so no look was spent.")]
+    reasons += [Note(r.code, f"There: {r.message}") for r in failures]
+    if prospect and not prospect.promising:
+        needed = prospect.gain_needed()
+        holes = ", with the baseline's holes as successes" * decision.evidence.has_baseline_holes
+        message = f"The gain there is {phrases.change(prospect.gain, rate)}{holes}. " + (
+            f"A look at {phrases.count(cases, 'held-out case')} needs about "
+            f"{phrases.change(needed, rate)}. Keep the change, and add to it."
+            if needed is not None
+            else f"No gain is enough for {phrases.count(cases, 'held-out case')}: add cases."
+        )
+        reasons.append(Note("gain_needed", message))
+    return tuple(reasons)
