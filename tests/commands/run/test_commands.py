@@ -256,3 +256,31 @@ def test_a_stored_work_folder_resumes(cli):
     done = cli("run", "--cases", "cases.jsonl", *systems, "--work", "work", "--format", "json")
     assert done.json["run"] == read_json("report.json")["run"]
     assert done.json["id"] == read_json("report.json")["id"]
+
+
+def test_verify_makes_the_report_again_from_the_folder(cli, run, cases):
+    write_jsonl("old.jsonl", [{"id": case["id"], "score": case["n"] % 4 > 0} for case in cases])
+    against = ["--against", "old.jsonl"]
+    run("--out", "short.json", "--max-cases", "20", "--order-seed", "1", baseline=against)
+    run("--out", "report.json", baseline=against)
+    starts = len(batches("new"))
+    assert cli("verify", "short.json").code == 0
+    shutil.move("w", "moved")
+    assert cli("verify", "report.json", "--work", "moved").code == 0
+    Path("short.json").write_text(json.dumps(read_json("short.json") | {"verdict": "pass"}))
+    assert cli("verify", "short.json", "--work", "moved").code == 1
+    results = Path("moved/candidate/001/out/results.jsonl")
+    results.write_text(results.read_text().replace('"score": 1', '"score": 0', 1))
+    assert cli("verify", "report.json", "--work", "moved").code == 1
+    assert len(batches("new")) == starts
+
+
+def test_against_a_saved_baseline_added_cases_are_not_paid_for(cli, run, cases):
+    write_jsonl("old.jsonl", [{"id": case["id"], "score": 1} for case in cases[:60]])
+    write_jsonl("cases.jsonl", [case | {"new": case["n"] > 0} for case in cases])
+    assert cli("baseline", "save", "main", "old.jsonl").code == 0
+    asked = ["--gate", "regression", "--max-broken", "0", "--confirm-broken", "--batches", "1"]
+    report = run(*asked, "--out", "r.json", baseline=["--against", "@main"]).json
+    assert (report["verdict"], report["broken"], report["run"]["cases_run"]) == ("fail", ["q0"], 60)
+    assert batches("new")[1:] == [["q0"]] * 10
+    assert cli("verify", "r.json").code == 0

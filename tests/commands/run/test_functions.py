@@ -104,6 +104,26 @@ def test_an_interruption_loses_no_call(is_async):
     assert set(counting.calls.values()) == {1}
 
 
+def test_a_folder_knows_its_functions():
+    def scoring(score):
+        return lambda case: score
+
+    run(suite([1], 20), candidate=scoring(0.9), work="w")
+    assert run(suite([1], 20), candidate=scoring(0.9), work="w").verdict == "pass"
+    with pytest.raises(Refusal, match="differs in the candidate"):
+        run(suite([1], 20), candidate=scoring(0.1), work="w")
+
+
+def test_only_a_run_that_was_never_judged_may_change_its_question():
+    with pytest.raises(Refusal, match="no metric 'typo'"):
+        run(suite([1], 20), work="w", metric="typo")
+    assert run(suite([1], 20), work="w").verdict == "pass"
+    with pytest.raises(Refusal, match="no cost"):
+        run(suite([1], 20), work="w", max_cost=1)
+    with pytest.raises(Refusal, match="differs in --alpha"):
+        run(suite([1], 20), work="w", alpha=0.2)
+
+
 def test_budgets_stop_at_a_planned_look_and_can_be_raised():
     def priced(case):
         return {"score": new(case), "cost": 0.5}
@@ -166,7 +186,17 @@ def test_no_early_pass_before_a_must_pass_case_or_a_required_slice():
     assert (report.verdict, codes(report.reasons)[0]) == ("fail", "must_pass_failed")
     cases[150]["must_pass"] = False
     assert run(cases, require_slice="kind=rare").run.cases_run == 124
+    with pytest.raises(Refusal, match="no selected case has kind 'typo'"):
+        run(cases, candidate=lambda case: pytest.fail("it was run"), require_slice="kind=typo")
     assert "slices_unfinished" in codes(run(cases, slice="kind").warnings)
+
+
+def test_a_list_is_the_trials_of_a_case_and_a_crash_loses_them_all():
+    def candidate(case):
+        return [1, 0, 1 // (case.metadata["place"] > 0)]
+
+    report = run(suite([1], 20), lambda case: [0, 1, 0], candidate, trials="majority")
+    assert (report.primary.wins, report.outcomes.candidate.total) == (19, 3)
 
 
 def test_a_guard_can_fail_a_run_early():
@@ -285,6 +315,13 @@ def test_one_top_up_at_a_tenth_of_alpha():
         run(cases, no_early_stop=True, **options)
 
 
+def test_a_top_up_after_giving_up_can_be_repeated():
+    cases = suite([-1] + [0] * 19 + [1] * 20, 40)
+    assert run(cases, work="w", reserve=True).run.stopped == "futile"
+    more = [*cases, {"id": "n", "old": 0, "new": 1}]
+    assert run(more, work="w", top_up=True).id == run(more, work="w", top_up=True).id
+
+
 def test_a_top_up_needs_a_reserve_and_an_insufficient_verdict():
     run(suite(WEAK, 40), work="plain")
     with pytest.raises(Refusal, match="begun with --reserve"):
@@ -303,3 +340,19 @@ def test_a_top_up_of_trials_runs_the_declared_number():
     report = run(suite(WEAK, 40), top_up=True, **options)
     assert set(candidate.calls.values()) == {4}
     assert (report.primary.n, report.outcomes.candidate.total) == (40, 0)
+
+
+def test_reruns_tell_broken_from_flaky():
+    cases, calls = suite([-1] * 3 + [0] * 37, 40), Counter()
+
+    def candidate(case):
+        calls[case.id] += 1
+        return 1 if case.metadata["place"] in (1, 2) and calls[case.id] % 4 != 1 else new(case)
+
+    options = {"candidate": candidate, "gate": "regression", "max_broken": 1, "work": "w"}
+    assert run(cases, **options).verdict == "fail"
+    report = run(cases, confirm_broken=True, **options)
+    assert (report.verdict, report.primary.losses, report.run.reruns) == ("pass", 3, 10)
+    assert list(report.broken) == [cases[0]["id"]]
+    assert set(report.flaky) == {cases[1]["id"], cases[2]["id"]}
+    assert calls.total() == 40 + 3 * 10

@@ -21,9 +21,10 @@ def draw_seed(how: Running) -> int:
     return secrets.randbelow(10**9) if how.order_seed is None else how.order_seed
 
 
-def admitted(work: Work, material: Material, arms: Mapping[str, str], how: Running) -> Manifest:
+def admitted(
+    work: Work, found: Manifest | None, material: Material, arms: Mapping[str, str], how: Running
+) -> Manifest:
     """What the folder was made for, which a new one is made for now."""
-    found = work.manifest()
     if how.top_up and (found is None or not found.fixed.reserve):
         raise Refusal(
             "there is no run here that was begun with --reserve, so no alpha is left for a top-up",

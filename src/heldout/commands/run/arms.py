@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event
@@ -27,18 +27,20 @@ System = Command | Function
 
 
 def identity(system: System) -> str:
-    """A digest of a command's words, or of a function's name and code."""
+    """A digest of a command's words, or of a function's name, code and settings."""
     if isinstance(system, Command):
         return digest(system.words)
     if isinstance(system, partial):
         given = [*system.args, *system.keywords.values()]
         plain = [value for value in given if isinstance(value, str | int | float)]
         return digest([identity(system.func), plain])
-    name = getattr(system, "__qualname__", type(system).__qualname__)
-    try:
-        return digest([name, inspect.getsource(system)])
-    except (OSError, TypeError):
-        return digest(name)
+    known: list[object] = [getattr(system, "__qualname__", type(system).__qualname__)]
+    with suppress(OSError, TypeError, ValueError):
+        # What it closes over may be a prompt or a temperature. A whole number may be a counter.
+        closed = inspect.getclosurevars(system).nonlocals.values()
+        known += [value for value in closed if isinstance(value, str | float)]
+        known.append(inspect.getsource(system))
+    return digest(known)
 
 
 @dataclass(frozen=True)

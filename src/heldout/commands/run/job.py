@@ -68,17 +68,20 @@ class Job:
         work = Work(Path(how.work))
         systems = {role: identity(system) for role, system in self.systems.items() if system}
         with work.held():
-            manifest = admission.admitted(work, material, systems, how)
+            found = work.manifest()
+            manifest = admission.admitted(work, found, material, systems, how)
             session = Session(material, self.arms(material, work), how, caller)
-            if any(arm.parts for arm in session.arms):
+            if resumed := any(arm.parts for arm in session.arms):
                 progress.say(lambda: _REUSING.format(how.work), lasting=True)
             if how.top_up:
-                _require_insufficient(session, manifest)
+                if manifest.top_up is None:
+                    _require_insufficient(session, manifest)
                 admission.begin_top_up(work, manifest, material)
             try:
                 return self.conclude(session, manifest.seed, manifest, self._named(material, work))
             except Refusal:
-                if not (session.looked or how.top_up):
+                judged_before = resumed and found is not None and not found.unjudged
+                if not (session.looked or judged_before or how.top_up):
                     work.record(msgspec.structs.replace(manifest, unjudged=True))
                 raise
 

@@ -80,7 +80,8 @@ class Material:
         for name, each in (read | {"labels": loaded.labels, "trusted": loaded.trusted}).items():
             if each is not None:
                 rows = each.only(wanted).rows.drop(names.PLACE, strict=False)
-                found[name] = digest(sorted(map(digest, rows.iter_rows(named=True))))
+                given = ({k: v for k, v in row.items() if v is not None} for row in rows.to_dicts())
+                found[name] = digest(sorted(map(digest, given)))
         return found | {name: digest(way) for name, way in self.reading.stated.items()}
 
 
