@@ -198,3 +198,10 @@ def test_two_interrupted_runs_of_pytest():
     run = junit("a.xml", 'tests="2" failures="0"', PASSES + '<testcase time="0.000"/>')
     with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
         heldout.compare(run, run)
+
+
+def test_an_arm_that_skipped_the_first_test_of_an_older_csv():
+    rows = ["n,[p] old,[p] new", "1,[PASS] (1.00) 1,", "2,[PASS] (1.00) 2,[PASS] (1.00) 2"]
+    Path("a.csv").write_text("\n".join(rows))
+    report = heldout.compare("a.csv#old", "a.csv#new")
+    assert (report.primary.n, report.outcomes.candidate.absent) == (2, 1)

@@ -1,7 +1,7 @@
 """promptfoo's CSV: a row per test, and a block of columns per arm. Headers repeat."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from heldout.model.errors import Refusal, quoted
@@ -114,19 +114,18 @@ def _named(title: str) -> tuple[str, str]:
     return (named[1], named[2]) if named else ("", title)
 
 
-def _packed_arms(header: Row, first: Row) -> dict[int, Arm]:
-    columns = [n for n, cell in enumerate(first[: len(header)]) if _PACKED.match(cell)]
+def _packed_arms(header: Row, rows: Iterable[Row]) -> dict[int, Arm]:
+    every = (cell for row in rows for cell in enumerate(row[: len(header)]))
+    columns = sorted({n for n, cell in every if _PACKED.match(cell)})
     return {column: Arm(n, *_named(header[column])) for n, column in enumerate(columns)}
 
 
 def _older(source: Source) -> Iterator[Attempt]:
-    lines = iter(delimited.rows(source))
-    header = next(lines)[1]
-    arms: dict[int, Arm] = {}
+    (_, header), *lines = delimited.rows(source)
+    arms = _packed_arms(header, (row for _, row in lines))
     for position, (line, row) in enumerate(lines):
         where = f"{source.name} line {line}"
         _require_whole(row, header, where)
-        arms = arms or _packed_arms(header, row)
         variables = {title.strip(): row[n] for n, title in enumerate(header) if n not in arms}
         description = variables.pop("Description", None)
         for column, arm in arms.items():
@@ -145,7 +144,7 @@ def _is_older(source: Source) -> bool:
     if not re.search(rb"\[(PASS|FAIL|ERROR)\] \(", source.head):
         return False
     opening = [row for _, row in islice(delimited.rows(source), 2)]
-    return len(opening) == 2 and bool(_packed_arms(*opening))
+    return len(opening) == 2 and bool(_packed_arms(opening[0], opening[1:]))
 
 
 def _require_whole(row: Row, header: Row, where: str) -> None:
