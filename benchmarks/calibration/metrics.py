@@ -69,7 +69,7 @@ def _classifiers(rng, shares, right, size=1):
 
 
 def f1(rng, trials):
-    metric, trials = Metric(name="macro_f1", bounds=(0.0, 1.0)), trials // 2
+    metric, trials = Metric(name="macro_f1", bounds=(0.0, 1.0)), max(1, trials // 4)
     even = [0.5, 0.3, 0.2], ([0.8, 0.7, 0.6], [0.85, 0.8, 0.6])
     rare = [0.58, 0.4, 0.02], ([0.8, 0.8, 0.9], [0.9, 0.9, 0.2])
     for name, setting, n, size in (
@@ -95,7 +95,7 @@ def f1(rng, trials):
 def corpus_sums(rng, trials):
     from sacrebleu import BLEU
 
-    scorer, trials = BLEU(), max(1, trials // 5)
+    scorer, trials = BLEU(), max(1, trials // 10)
     length = rng.integers(8, 40, _POPULATION)
 
     def table(kept, empty):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,11 @@ from heldout.stats.base import Floats, Ints
 from heldout.stats.bootstrap import Reducer, Weights
 
 
-def _membership(group: Ints, unit: Ints, units: int) -> Any:
-    """A sparse matrix of how many entries of each group, by row, lie in each unit."""
+def _membership(row: Ints, column: Ints, shape: tuple[int, int]) -> Any:
+    """A sparse matrix of how many entries lie in each row and column."""
     from scipy import sparse
 
-    ones, shape = np.ones(len(unit), dtype=np.int32), (int(group.max()) + 1, units)
-    return sparse.csr_array((ones, (group, unit)), shape=shape)
+    return sparse.csr_array((np.ones(len(row), dtype=np.int32), (row, column)), shape=shape)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Quantile:
         values, unit = self.values[rows[order]], unit[order]
         # The rank is found among blocks of neighbouring values first, and then within one block.
         size = math.isqrt(len(values))
-        blocks = _membership(np.arange(len(values)) // size, unit, units)
+        blocks = _membership(np.arange(len(values)) // size, unit, (len(values) // size + 1, units))
 
         def reduce(weights: Weights) -> Floats:
             each, sums = np.arange(weights.shape[1]), blocks @ weights
@@ -77,29 +77,27 @@ class F1:
     labels: list[str]
     micro: bool
 
-    def _counts(self, rows: Ints) -> tuple[Ints, Any, Any]:
-        """The expected classes, and each row's hits and mistakes in them."""
-        expected = self.expected[rows]
-        classes = np.flatnonzero(expected.sum(axis=0))
-        expected, predicted = expected[:, classes], self.predicted[rows][:, classes]
-        return classes, expected.multiply(predicted), abs(expected - predicted)
-
-    def by_class(self, rows: Ints) -> dict[str, float]:
-        classes, hits, mistakes = self._counts(rows)
-        scores = _f1(hits.sum(axis=0), mistakes.sum(axis=0))
-        return {self.labels[c]: score for c, score in zip(classes, scores.tolist(), strict=True)}
-
-    def sizes(self, rows: Ints) -> dict[str, int]:
-        """How many of these rows expect each class."""
-        counts = self.expected[rows].sum(axis=0).tolist()
-        return {label: int(n) for label, n in zip(self.labels, counts, strict=True) if n}
-
-    def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
+    @cached_property
+    def _marks(self) -> Any:
+        """For each row and class: whether it is expected, a hit, and a mistake, side by side."""
         from scipy import sparse
 
-        classes, hits, mistakes = self._counts(rows)
-        members = _membership(np.arange(len(rows)), unit, units)
-        table = (sparse.hstack([hits, mistakes]).T @ members).tocsr().astype(np.int32)
+        hits, mistakes = self.expected.multiply(self.predicted), abs(self.expected - self.predicted)
+        return sparse.hstack([self.expected, hits, mistakes], format="csr", dtype=np.int32)
+
+    def by_class(self, rows: Ints) -> dict[str, tuple[int, float]]:
+        """How many of these rows expect each class, and its own F1."""
+        sizes, hits, mistakes = self._marks[rows].sum(axis=0).reshape(3, -1)
+        found = zip(self.labels, sizes.tolist(), _f1(hits, mistakes).tolist(), strict=True)
+        return {label: (size, score) for label, size, score in found if size}
+
+    def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
+        count = len(self.labels)
+        table = (
+            _membership(unit, np.arange(len(rows)), (units, len(rows))) @ self._marks[rows]
+        ).T.tocsr()
+        classes = np.flatnonzero(np.diff(table.indptr[: count + 1]))
+        table = table[np.concatenate([count + classes, 2 * count + classes])]
 
         def reduce(weights: Weights) -> Floats:
             sums = (table @ weights).T.reshape(weights.shape[1], 2, len(classes))

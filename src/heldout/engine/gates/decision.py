@@ -129,11 +129,11 @@ class Decision:
             old, new = tallies.baseline, tallies.candidate
             if old and isinstance(old.statistic, F1) and isinstance(new.statistic, F1):
                 before, after = old.statistic.by_class(old.rows), new.statistic.by_class(new.rows)
-                sizes = old.statistic.sizes(old.rows[np.unique(old.input, return_index=True)[1]])
+                trials = len(old.rows) // max(1, old.n)
                 moved = [
-                    ClassChange(label, n, before[label], after[label], after[label] - before[label])
-                    for label, n in sizes.items()
-                    if n >= smallest and after[label] != before[label]
+                    ClassChange(label, size // trials, was, now, now - was)
+                    for label, (size, was) in before.items()
+                    if size >= smallest * trials and (now := after[label][1]) != was
                 ]
                 largest = sorted(moved, key=lambda each: -abs(each.delta))[:_MOST_CLASSES]
                 return tuple(sorted(largest, key=lambda each: each.delta))

@@ -1,5 +1,6 @@
 """F1, BLEU and chrF, from each arm's `text` and each case's `expected`."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -125,8 +126,8 @@ def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring
         tables.append(F1(*matrices, counted, micro))
         scores.append(np.array([a == b for a, b in zip(owed, predicted, strict=True)], float))
         notes += _strays(given.name, arm.role, predicted, {"0", "1"} if binary else set(classes))
-    sizes = tables[0].sizes(given.pairing.arms[0].rows.height + np.arange(len(expected)))
-    small = [label for label in counted if sizes.get(label, 0) < _SMALL_CLASS]
+    sizes = Counter(chain(*expected))
+    small = [label for label in counted if sizes[label] < _SMALL_CLASS]
     if small and not micro:
         message = (
             f"{phrases.count(len(small), 'class has', 'classes have')} under {_SMALL_CLASS} cases "
