@@ -207,6 +207,23 @@ def test_no_pass_rests_on_the_holes_of_the_baseline(asked):
     assert heldout.compare(baseline, candidate, **asked, trust_holes=True).verdict == "pass"
 
 
+@pytest.mark.parametrize("metric", ["macro_f1", "micro_f1", "bleu"])
+def test_crashing_where_it_would_be_wrong_earns_a_candidate_nothing(metric):
+    baseline = classifier(n=600, right=(0.6,))[0]
+    if metric == "bleu":
+        wordy = " and so on" * 3
+        baseline = translations(200, kept=(1,))[0]
+        baseline = [r | {"text": r["text"] + " too" * 3} for r in baseline]
+        baseline[::5] = [row | {"text": wordy} for row in baseline[::5]]
+    wrong = [n for n, r in enumerate(baseline) if str(r["expected"]) not in str(r["text"])]
+    candidate = crashed(baseline, wrong)
+    report = heldout.compare(baseline, candidate, metric=metric, trust_holes=True)
+    assert report.primary.lower > 0
+    assert codes(report.reasons) == ["rests_on_holes"]
+    if metric != "bleu":
+        assert not heldout.rank([baseline, candidate], metric=metric).pairs[0].distinct
+
+
 def test_timeouts_do_not_shorten_the_tail():
     baseline, candidate = latencies()
     timed_out = crashed(candidate, range(0, 400, 12))

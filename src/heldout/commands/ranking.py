@@ -125,7 +125,7 @@ def _comparable(evaluations: Mapping[str, engine.Evaluation]) -> dict[str, Sampl
         if not own.usage and not np.isfinite(samples[name].figures[0]) and len(each.rows):
             raise Refusal(
                 f"{quoted(name)} has holes, and {own.name} has no worst score to give them",
-                "Rerun those cases, or give --range.",
+                "Rerun those cases, or give --range." if own.per_case else "Rerun those cases.",
             )
     metric = replace(metric, rate=all(sample.metric.rate for sample in samples.values()))
     if first.decision.evidence.primary.tallies and len(first.rows):

@@ -36,12 +36,16 @@ class Statistic(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """One arm's `rows` of a statistic's table, and which of the `n` inputs each belongs to."""
+    """One arm's `rows` of a statistic's table, and which of the `n` inputs each belongs to.
+
+    `mistaken` has wrong outputs where this has empty ones for holes, which can raise a precision.
+    """
 
     statistic: Statistic
     rows: Ints
     input: Ints
     n: int
+    mistaken: "Tally | None" = None
     drawn: dict[bool, Floats] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -56,7 +60,10 @@ class Tally:
         place = np.full(self.n, -1)
         place[chosen] = np.arange(len(chosen))
         kept = place[self.input] >= 0
-        return Tally(self.statistic, self.rows[kept], place[self.input[kept]], len(chosen))
+        mistaken = self.mistaken and self.mistaken.take(index)
+        return Tally(
+            self.statistic, self.rows[kept], place[self.input[kept]], len(chosen), mistaken
+        )
 
 
 def draws(units: int, resamples: int, at_once: int) -> Iterator[Weights]:

@@ -30,7 +30,8 @@ def of_mean(
     On yes/no scores this is Clopper and Pearson's interval.
     """
     if bounds is None:
-        return infer(scores, width=None, binary=False, method="usage", clusters=clusters)
+        plain = infer(scores, width=None, binary=False, method="usage", clusters=clusters)
+        return replace(plain, method=plain.method.replace("paired ", ""))
     low, high = bounds
     binary = bool(np.isin(scores, bounds).all())
     below, above = (

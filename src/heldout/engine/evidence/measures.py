@@ -20,12 +20,13 @@ RAW = "\0raw"
 class Pooling:
     """A figure of the whole run, and each arm's table for it.
 
-    A table has an entry for each row of its arm, then for each case's worst possible output, then
-    for each case's best.
+    A table has an entry for each row of its arm, then for each case's empty or worst output, then
+    for each case's best. With `mistakes`, a wrong output for each case follows.
     """
 
     metric: Metric
     tables: tuple[Statistic, Statistic]
+    mistakes: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The arrays that gates decide on: one entry per independent input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -108,6 +108,17 @@ class Sample:
         """The inputs that have a score in both arms. A tally has its own way with holes."""
         missing = np.isnan(self.gains)
         return self.take(~missing) if missing.any() and not self.tallies else self
+
+    @property
+    def gains_by_silence(self) -> bool:
+        """Whether the candidate has holes that may score better than wrong outputs would."""
+        return bool(self.tallies and self.tallies.candidate.mistaken)
+
+    def with_mistakes(self) -> "Sample":
+        """The sample if every hole of the candidate had been a wrong output."""
+        if self.tallies is None or (mistaken := self.tallies.candidate.mistaken) is None:
+            return self
+        return replace(self, tallies=replace(self.tallies, candidate=mistaken))
 
     def with_hope(self) -> "Sample":
         if self.hopeful is None:
@@ -238,13 +249,23 @@ class Evidence:
     def has_baseline_holes(self) -> bool:
         return any(sample.hopeful is not None for sample in self.compared)
 
+    @property
+    def gains_by_silence(self) -> bool:
+        return any(sample.gains_by_silence for sample in (*self.compared, *self.limits))
+
+    def viewed(self, view: Callable[[Sample], Sample]) -> Self:
+        return replace(
+            self,
+            primary=view(self.primary),
+            guards=[*map(view, self.guards)],
+            also=[*map(view, self.also)],
+            limits=[*map(view, self.limits)],
+        )
+
     def with_hope(self) -> Self:
         """The evidence if every hole of the baseline had been a perfect result."""
         return replace(
-            self,
-            primary=self.primary.with_hope(),
-            guards=[guard.with_hope() for guard in self.guards],
-            also=[sample.with_hope() for sample in self.also],
+            self.viewed(Sample.with_hope),
             retrieval=self.retrieval
             and (self.retrieval[0].with_hope(), self.retrieval[1].with_hope()),
             trusted=self.trusted and self.trusted.with_hope(),

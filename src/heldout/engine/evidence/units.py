@@ -144,16 +144,16 @@ class Units:
             lacking = counted.runs - np.bincount(counted.unit[kept], minlength=len(self))
             holes = np.repeat(np.arange(len(self)), lacking)
             inputs = np.concatenate([counted.unit[kept], holes])
-            low, high = (
+            low, high, wrong = (
                 Tally(
                     pooling.tables[side],
                     np.concatenate([counted.rows[kept], start + self.first[holes]]),
                     inputs,
                     len(self),
                 )
-                for start in (arm.rows.height, arm.rows.height + len(self.of_case))
+                for start in arm.rows.height + len(self.of_case) * np.arange(3)
             )
-            worst.append(low)
+            worst.append(replace(low, mistaken=wrong) if pooling.mistakes and len(holes) else low)
             best.append(high if len(holes) else None)
         hopeful = sample.baseline if sample.hopeful is None else sample.hopeful
         generous = sample.candidate if sample.generous is None else sample.generous

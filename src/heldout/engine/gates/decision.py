@@ -88,6 +88,13 @@ class Decision:
                     f"{phrases.count(assessed.left_out, 'case')}, where it was not measured."
                 )
                 notes.append(Note("left_out", message))
+        for assessed in (check.assessed for check in self.limit_checks):
+            if assessed.inference.plain_t and not assessed.sample.metric.usage:
+                message = (
+                    f"{assessed.sample.metric.name} has no range, so its floor or ceiling rests on "
+                    "a t test, which makes no allowance for a rare extreme score."
+                )
+                notes.append(Note("no_range", message))
         if self._rests_on_t():
             message = (
                 "This pass rests on the paired t. It would not stand under --method bounded, "
@@ -173,9 +180,14 @@ def _results(asked: tuple[str, ...], checks: list[guards.Check]) -> tuple[GuardR
     )
 
 
-def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
-    """The verdict. A pass stands only if it holds with top scores in the baseline's holes."""
-    method = policy.method or policy.rule.method
+def decide(
+    evidence: Evidence, policy: Policy, *, sealed: bool = False, default: str | None = None
+) -> Decision:
+    """The verdict. A pass stands only if it holds with top scores in the baseline's holes.
+
+    `default` is the method where the policy names none.
+    """
+    method = policy.method or default or policy.rule.method
     if sealed and method == "usual":
         method = "cautious"
     metric = evidence.primary.metric
@@ -190,6 +202,15 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
     decision = _decide(evidence, policy, method)
     if sealed or decision.verdict == "pass":  # Under a seal, a refusal must not tell the verdict.
         questions.require_direction(metric, policy)
+    if decision.verdict == "pass" and evidence.gains_by_silence:
+        evidence = evidence.viewed(Sample.with_mistakes)
+        if _decide(evidence, policy, method).verdict != "pass":
+            message = (
+                "The candidate passes only if its holes count as empty outputs, which can score "
+                "better than wrong ones. Run those cases again."
+            )
+            reasons = (Note("rests_on_holes", message),)
+            return replace(decision, verdict="insufficient", reasons=reasons)
     if decision.verdict != "pass" or not evidence.has_baseline_holes:
         return decision
     if _decide(evidence.with_hope(), policy, method).verdict == "pass":

@@ -70,9 +70,8 @@ def order(samples: Mapping[str, Sample], holes: Mapping[str, Holes], policy: Pol
 
 def _test(sample: Sample, policy: Policy) -> tuple[Assessment, float]:
     """A pair's assessment, and its two-sided p-value if the run behind is given its holes."""
-    views = (
-        [sample] if policy.trust_holes or sample.hopeful is None else [sample, sample.with_hope()]
-    )
+    hardest = (sample if policy.trust_holes else sample.with_hope()).with_mistakes()
+    views = [sample] if hardest is sample else [sample, hardest]
     assessed = [Assessment.of(view, 0.0, policy.alpha, policy.method or "usual") for view in views]
     if obstacle(assessed[0], policy.fewest_cases):
         return assessed[0], 1.0

@@ -1,5 +1,7 @@
 """F1, BLEU and chrF, from each arm's `text` and each case's `expected`."""
 
+import heapq
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -30,6 +32,7 @@ Texts = list[str | None]
 
 _LIST = msgspec.json.Decoder(list[str | int])
 _SMALL_CLASS = 10
+_NO_LETTER = "\uffff"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
 
@@ -63,7 +66,8 @@ def corpus(pairing: Pairing, name: str, policy: Policy) -> Scoring:
     for case in (expected.str.strip_chars().fill_null("") == "").arg_true().head(1):
         raise Refusal(
             f"{name} needs expected answers, and case {quoted(pairing.cases['id'][case])} has none",
-            "Give each case its answer as expected, in the runs or with --cases.",
+            "Give them in the runs or with --cases, and name their column with "
+            "--field expected=COLUMN unless it is called expected.",
             place(pairing, pairing.cases, case),
         )
     texts = [outputs.field(arm, "text", ~arm.failed) for arm in pairing.arms]
@@ -122,7 +126,11 @@ def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring
     for arm, texts in zip(given.pairing.arms, given.texts, strict=True):
         predicted = _labels(texts, binary=binary)
         owed = [expected[case] for case in arm.case.tolist()]
-        matrices = ones(owed + 2 * expected), ones(predicted + worst + expected)
+        wrong = worst
+        if not binary:
+            answered = set(arm.case[[text is not None for text in texts]].tolist())
+            wrong = _costliest(expected, answered, Counter(chain(*predicted)))
+        matrices = ones(owed + 3 * expected), ones(predicted + worst + expected + wrong)
         tables.append(F1(*matrices, counted, micro))
         scores.append(np.array([a == b for a, b in zip(owed, predicted, strict=True)], float))
         notes += _strays(given.name, arm.role, predicted, {"0", "1"} if binary else set(classes))
@@ -135,7 +143,29 @@ def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring
         )
         notes.append(Note("small_classes", message))
     metric = Metric(name=given.name, bounds=(0.0, 1.0))
-    return given.scoring(Pooling(metric, (tables[0], tables[1])), scores, notes)
+    return given.scoring(Pooling(metric, (tables[0], tables[1]), not binary), scores, notes)
+
+
+def _costliest(
+    expected: list[frozenset[str]], answered: set[int], predicted: Counter[str]
+) -> list[frozenset[str]]:
+    """A wrong class for each case: the one whose F1 has the fewest counts to absorb it.
+
+    The cases with no answer go first, since it is theirs that will be counted.
+    """
+    counts = [(size + predicted[label], label) for label, size in Counter(chain(*expected)).items()]
+    heapq.heapify(counts)
+    wrong = [frozenset[str]()] * len(expected)
+    for case in sorted(range(len(expected)), key=answered.__contains__):
+        tried = []
+        while counts and not wrong[case]:
+            count, label = heapq.heappop(counts)
+            if label not in expected[case]:
+                wrong[case], count = frozenset({label}), count + 1
+            tried.append((count, label))
+        for entry in tried:
+            heapq.heappush(counts, entry)
+    return wrong
 
 
 def _strays(
@@ -177,6 +207,7 @@ def _by_sacrebleu(given: _Corpus, *, kind: str) -> Scoring:
         scores.append(np.array([round(figure(list(row), by_sentence), 9) for row in rows]))
     fills = [counts("", case) for case in range(len(references))]
     fills += [counts(own[0], case) for case, own in enumerate(references)]
+    fills += [counts(re.sub(r"\S", _NO_LETTER, own[0]), n) for n, own in enumerate(references)]
     first, second = (OfSums(np.array(rows + fills, np.int64), figure) for rows in tables)
     metric = Metric(name=given.name, bounds=(0.0, 100.0), signature=str(scorer.get_signature()))
     notes = []
@@ -185,7 +216,7 @@ def _by_sacrebleu(given: _Corpus, *, kind: str) -> Scoring:
     if kind == "BLEU" and 4 * unspaced > answers.str.len_chars().sum():
         message = "BLEU counts words between spaces, which this script does not have. Use chrf."
         notes.append(Note("unspaced_script", message))
-    return given.scoring(Pooling(metric, (first, second)), scores, notes)
+    return given.scoring(Pooling(metric, (first, second), True), scores, notes)
 
 
 # By the names in `asked.CORPUS`.

@@ -1,8 +1,4 @@
-"""Metrics of a whole run: quantiles, F1, BLEU, chrF and the user's own functions.
-
-Each gives every arm a table with one entry for each of its rows, then one for each case as the
-worst output, then one for each case as the best. Holes take the latter two.
-"""
+"""Metrics of a whole run that read no expected answer: quantiles, and the user's functions."""
 
 import json
 import math
