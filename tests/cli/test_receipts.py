@@ -5,8 +5,10 @@ import gzip
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -202,3 +204,53 @@ def test_a_bad_key_is_refused_and_never_shown(cli, key, problem):
 )
 def test_what_cannot_be_asked_is_refused(cli, signed, line):
     assert cli(*line.split()).code == 2
+
+
+def seal(cli, plan, *flags):
+    Path("heldout.toml").write_text(f'cycle = "c"\ncases = "cases.jsonl"\n{plan}\n')
+    assert cli("seal", *flags).code == 0
+
+
+def test_a_bad_key_spends_no_look(cli):
+    seal(cli, "")
+    assert cli("gate", *RUNS, "--out", "r.json", "--sign", "key.pub").code == 2
+    assert cli("status", "--format", "json").json["looks_left"] == 1
+    assert cli("gate", *RUNS, *SIGNED).code == 0
+    assert subjects().items() >= {name: sha256(name) for name in ("r.json", *RUNS)}.items()
+
+
+@pytest.mark.parametrize(
+    ("plan", "flags", "line"),
+    [
+        ("", (), "compare old.jsonl new.jsonl --cases cases.jsonl"),
+        ("looks = 2", (), "gate new.jsonl old.jsonl"),
+        ("lasting = true", (), "gate old.jsonl new.jsonl"),
+        ("", ("--recipient", "key.pub"), "gate old.jsonl new.jsonl --key-file key"),
+    ],
+)
+def test_no_digest_can_confirm_a_guess_at_what_a_seal_hides(cli, plan, flags, line):
+    digests = [sha256(name) for name in (*RUNS, "cases.jsonl")]
+    seal(cli, plan, *flags)
+    assert cli(*line.split(), *SIGNED).code in (0, 1)
+    assert list(subjects()) == ["r.json"]
+    assert not [digest for digest in digests if digest in Path("r.json").read_text()]
+    assert cli("verify", "r.json", "--signer", "key.pub").code == 0
+
+
+def test_a_run_starts_no_command_with_a_bad_key_and_names_the_cases_as_it_read_them(cli):
+    before = sha256("cases.jsonl")
+    Path("arm.py").write_text(
+        "import shutil, sys\nshutil.copy('new.jsonl', sys.argv[1])\n"
+        "open('cases.jsonl', 'a').write('\\n')\n"
+    )
+    arms = (
+        "--against",
+        "old.jsonl",
+        "--candidate",
+        shlex.join([sys.executable, "arm.py", "{out}"]),
+    )
+    line = ("run", "--cases", "cases.jsonl", *arms, "--no-early-stop", "--out", "r.json", "--sign")
+    assert (cli(*line, "key.pub").code, sha256("cases.jsonl")) == (2, before)
+    assert cli(*line, "key").code == 0
+    assert (subjects()["cases.jsonl"], subjects()["old.jsonl"]) == (before, sha256("old.jsonl"))
+    assert cli("verify", "r.json", "--signer", "key.pub").code == 0

@@ -1,5 +1,6 @@
 """Which cases a report lists, and what it says of each."""
 
+import json
 import random
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from heldout import compare
 from heldout.model.changes import Document, Message, Trial
-from support import pair_of, run_of, write_jsonl
+from support import LOGS, pair_of, read_json, run_of, write_jsonl
 
 
 def first(old, new, **options):
@@ -165,3 +166,18 @@ def test_a_text_case_beside_rankings_keeps_its_expected_answer():
     text, ranked = compare(old, new, cases=cases, include_text=True).changes
     assert (text.expected, text.detail) == ("yes", None)
     assert ranked.detail.documents[0] == Document("d", 1, 2, 1)
+
+
+def test_an_inspect_log_has_its_choices_and_its_messages():
+    for arm in ("baseline", "candidate"):
+        log = read_json(LOGS / "inspect" / f"{arm}.json")
+        for sample in log["samples"]:
+            sample["input"] = [
+                {"role": "system", "content": "Pick."},
+                {"role": "user", "content": "?"},
+            ]
+            sample["choices"] = ["Paris", "Rome"]
+        Path(f"{arm}.json").write_text(json.dumps(log))
+    detail = first("baseline.json", "candidate.json", metric="match").detail
+    assert detail.messages == (Message("system", "Pick."), Message("user", "?"))
+    assert detail.choices == ("A) Paris", "B) Rome")

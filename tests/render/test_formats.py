@@ -146,6 +146,23 @@ def test_a_run_states_the_level_that_holds_at_every_look(report, format):
     assert "99.8%" not in drawn
 
 
+def test_only_a_rank_measure_is_told_in_the_words_of_retrieval():
+    old, new = ([{"id": "a", "expected": "cat", "text": text}] for text in ("cat", "dog"))
+    assert "query" not in str(compare(old, new, metric="macro_f1"))
+
+
+def test_the_variables_of_an_input_are_lines():
+    runs = (run_of([n], input=[{"city": "Oslo", "ask": "Rain?"}]) for n in (1, 0))
+    assert "ask: Rain?&#10;city: Oslo" in compare(*runs, include_text=True).to_html()
+
+
+def test_further_metrics_and_limits_are_tests_in_junit():
+    old, new = run_of([0] * 40, safe=[1] * 40), run_of([1] * 40, safe=[0, 1] * 20)
+    report = compare(old, new, also="safe", floor=["score:0.5", "safe:0.9"])
+    assert outcomes(report) == ["Failure", "Failure", "Failure", "Passed"]
+    assert re.search(r"safe above 90.0% +40 +50.0%.*fail", str(report))
+
+
 def test_a_one_is_no_pass_where_lower_is_better():
     drawn = draw(compare(*pair_of(1, 0, 30), lower_is_better=True), "markdown")
     assert "| q000 | regressed | 0 | 1 |" in drawn

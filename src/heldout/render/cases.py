@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
+import msgspec
+
 from heldout.model import phrases
 from heldout.model.changes import Change, Detail, Document, Outcome, Trial
 from heldout.model.findings import Estimate, Findings, Grader, SliceResult
@@ -122,7 +124,8 @@ def is_retrieval(findings: Findings) -> bool:
     """Whether its cases are queries. To those who search, a hole is an unjudged document."""
     if findings.provenance and "trec" in str(findings.provenance.candidate.format).lower():
         return True
-    return bool(findings.primary and findings.grader == Grader("oracle", findings.primary.metric))
+    measure = findings.primary.metric if findings.primary else ""
+    return findings.judged is not None and findings.grader == Grader("oracle", measure)
 
 
 def listed(findings: Findings, *, further: bool = False) -> list[Case]:
@@ -138,7 +141,9 @@ def listed(findings: Findings, *, further: bool = False) -> list[Case]:
         for mark in case.marks:
             guards.setdefault(mark.guard, []).append((mark.size, case))
     worst = ([case for _, case in sorted(g, key=lambda each: -each[0])] for g in guards.values())
-    turns = zip_longest(*(group[:3] for group in (*worst, *checks.values())))
+    # A guard's worst cases may all have improved, and must not crowd out the regressions.
+    losses = list(checks.values()) or [[case for case in cases if case.regressed]]
+    turns = zip_longest(*(group[:3] for group in (*worst, *losses)))
     leading = {id(case): case for case in chain(*turns) if case}
     rest = (case for case in cases if id(case) not in leading)
     order = ("regressed", "tied", "improved")
@@ -215,11 +220,21 @@ def _messages(detail: Detail) -> Iterator[Fact]:
     yield from ((message.role, message.text) for message in detail.messages)
 
 
+def _variables(text: str) -> str:
+    """An input that is an object of texts, such as a template's variables, has one on each line."""
+    try:
+        found = msgspec.json.decode(text, type=dict[str, str]) if text.startswith("{") else {}
+    except (msgspec.DecodeError, UnicodeError):
+        return text
+    return "\n".join(f"{name}: {value}" for name, value in found.items()) or text
+
+
 def _asked(change: Change, detail: Detail) -> Iterator[Fact]:
     if change.input is not None and not detail.messages:
-        yield "input" if detail.candidate_input is None else "baseline input", change.input
+        label = "input" if detail.candidate_input is None else "baseline input"
+        yield label, _variables(change.input)
     if detail.candidate_input is not None:
-        yield "candidate input", detail.candidate_input
+        yield "candidate input", _variables(detail.candidate_input)
     if detail.choices:
         more = [f"and {number:,} more"] if (number := detail.left_out.get("choices")) else []
         yield "choices", "\n".join([*detail.choices, *more])

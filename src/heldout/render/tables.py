@@ -277,7 +277,7 @@ def slices(results: Sequence[SliceResult]) -> Table | None:
 
 def standings(ranking: Ranking) -> Table:
     holes = any(run.holes.total for run in ranking.runs)
-    ranked = ranking.grader == Grader("oracle", ranking.metric)
+    ranked = ranking.grader == Grader("oracle", ranking.metric) and not ranking.resampling
     words = phrases.unranked if ranked else phrases.holes
     rows = []
     for run in ranking.runs:
