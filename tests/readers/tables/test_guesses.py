@@ -110,6 +110,14 @@ def test_outputs_under_another_name(pasted):
     assert pasted(old, new, "--oracle", "exact") == (0.25, 0.75, 0)
 
 
+def test_outputs_that_nothing_reads_are_not_asked_about():
+    old, new = (rows(f1=first(k), pred="a", output="a", response="b") for k in (10, 30))
+    assert means(compare(old, new, metric="f1")) == (0.25, 0.75)
+    labels = rows(baseline=first(10), candidate=first(30))
+    judged = compare(rows(answer="a"), rows(answer="b"), oracle="judge", labels=labels)
+    assert judged.primary.n == 40
+
+
 def test_a_score_inside_an_object_is_offered():
     old, new = (rows(seq=lambda n: 3 * n, check=first(k, {"acc": 1}, {"acc": 0})) for k in (9, 30))
     with pytest.raises(Refusal, match=r"--metric check\.acc"):

@@ -101,6 +101,7 @@ class Door:
             metric=policy.metric,
             graded=grades(policy, None) or bool(asked.corpus_name(policy.metric or "")),
             keep_text=keep_text or policy.reads_outputs or not _can_be_read_again(data),
+            oracle=policy.oracle,
             fields=fields,
             keep_unnamed=bool(self.screens),  # A seal may know a case by any column.
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.engine.scoring import default, recorded
-from heldout.model import phrases
+from heldout.model import asked, phrases
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Note
 from heldout.model.options import pasted
@@ -15,8 +15,7 @@ from heldout.readers.tables import cells, columns, hints, names, roles
 
 def require_settled(pairing: Pairing) -> None:
     """Before outputs are graded: which column holds them, and which the right answers."""
-    tables = [arm.run.table for arm in pairing.arms]
-    if not any(table.reading.graded for table in tables):
+    if not any(map(_needs_text, pairing.arms)):
         return
     suite = pairing.suite
     has_answers = suite is not None and not {"expected", "oracle"}.isdisjoint(suite.rows.columns)
@@ -27,7 +26,7 @@ def require_settled(pairing: Pairing) -> None:
             roles.require_one(arm.run.table, arm.rows, role, names.RUN_ALIASES)
     first = pairing.arms[0]
     said = list(filter(hints.holds_output, columns.visible(first.rows)))
-    if said and all(set(names.OUTPUTS).isdisjoint(arm.rows.columns) for arm in pairing.arms):
+    if said and not any("text" in arm.rows.columns for arm in pairing.arms):
         ways = " or ".join(pasted("field", f"text={name}") for name in said[:3])
         raise Refusal("no field is known to hold the outputs", f"Add {ways}.", first.run.name)
     for other in _unused(first, "text"):
@@ -38,6 +37,17 @@ def require_settled(pairing: Pairing) -> None:
                 f"If they are, add {pasted('field', f'text={other}')}.",
                 pairing.arms[0].run.name,
             )
+
+
+def _needs_text(arm: Arm) -> bool:
+    """Not for a judge's labels, for other outputs, or for a `bleu` that the run has recorded."""
+    reading = arm.run.table.reading
+    if "text" not in arm.rows.columns and not set(names.OUTPUTS).isdisjoint(arm.rows.columns):
+        return False
+    if reading.oracle is not None:
+        return not reading.oracle.startswith("judge")
+    metric = reading.metric or ""
+    return bool(asked.corpus_name(metric)) and not recorded.holds(arm, metric)
 
 
 def _same(pairing: Pairing, column: str) -> bool:

@@ -15,6 +15,7 @@ class ReadOptions(Reading):
         role: Whether the file is wanted as a run or as a suite.
         metric: The user's --metric, for a log in which it decides what to read.
         graded: Whether an oracle will grade the outputs, so that a bare column holds answers.
+        oracle: The user's --oracle.
         keep_text: If false, long output text may be replaced by its digest.
         keep_records: Also keep each row as the object that the file held.
         fields: The fields that the user named, whose text is always kept.
@@ -24,6 +25,7 @@ class ReadOptions(Reading):
     role: Literal["run", "suite"] = "run"
     metric: str | None = None
     graded: bool = False
+    oracle: str | None = None
     keep_text: bool = True
     keep_records: bool = False
     fields: tuple[str, ...] = ()
