@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,17 @@ from heldout.model.policy import Policy
 from heldout.model.runs import Running
 
 NO_WORSE = Policy(gate="no_worse", margin=0.05)
+
+
+@dataclass(frozen=True)
+class Goal(Row):
+    """A rate that must reach `least`."""
+
+    least: float = 0.0
+
+    @property
+    def holds(self):
+        return self.ours >= self.least
 
 
 def play(sample, policy=BETTER, *, per_unit=1, go_on=True, **how):
@@ -168,21 +180,18 @@ def savings(rng, trials):
                 return 1 - share, (verdict == "pass") == full
 
             found.append((whole.gains.mean(), *rates(orders, trial)))
-    if found:
-        gain, saved, agreed = np.array(found).T
-        for name, kept in (
-            ("", gain < 2),
-            (" with gains of 2 to 8 points", abs(gain - 0.05) <= 0.03),
-        ):
-            name = f"Early stop, {kept.sum()} real pairs{name}"
-            yield Row(name, "cases saved", saved[kept].mean(), trials=orders)
-            yield Row(name, "agreement with the full run", agreed[kept].mean(), trials=orders)
-        yield Row(
-            "Early stop, the worst real pair",
-            "agreement with the full run",
-            agreed.min(),
-            trials=orders,
-        )
+    if not found:
+        return
+    gain, saved, agreed = np.array(found).T
+    agreement = "agreement with the full run"
+    for which, kept, least in (
+        ("", np.full(len(gain), True), 0.6),
+        (" with gains of 2 to 8 points", abs(gain - 0.05) <= 0.03, 0.25),
+    ):
+        name = f"Early stop, {kept.sum()} real pairs{which}"
+        yield Goal(name, "cases saved", saved[kept].mean(), trials=orders, least=least)
+        yield Goal(name, agreement, agreed[kept].mean(), trials=orders, least=0.97)
+    yield Row("Early stop, the worst real pair", agreement, agreed.min(), trials=orders)
 
 
 SECTIONS = (early_stops, clustered_stops, top_ups, reruns, savings)
