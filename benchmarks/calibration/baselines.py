@@ -16,17 +16,17 @@ from heldout.model.baselines import Saved
 from heldout.model.policy import Policy
 from heldout.stats import reruns
 
+RATE = replace(SCORE, rate=True)
 REGRESSION = Policy(gate="regression")
 STEPS, SLIDE, CASES = 19, 0.11, 500
 
 
 def _verdict(latest, candidate, policy, anchor=None, step=1):
-    evidence = Evidence(primary=Sample(SCORE, latest, candidate))
+    save = Saved(name="main", save="", saved_at="", commit=None, anchor="", step=step)
+    past = Past(saves={"baseline": save})
     if anchor is not None and step > 1:
-        save = Saved(name="main", save="", saved_at="", commit=None, anchor="", step=step)
-        earlier = Evidence(primary=Sample(SCORE, anchor, candidate))
-        evidence = replace(evidence, past=Past(saves={"baseline": save}, anchor=earlier))
-    return decide(evidence, policy).verdict
+        past = replace(past, anchor=Evidence(primary=Sample(RATE, anchor, candidate)))
+    return decide(Evidence(primary=Sample(RATE, latest, candidate), past=past), policy).verdict
 
 
 def _versions(rng, loss):
@@ -50,7 +50,7 @@ def _merged(versions, policy, anchored):
 
 
 def slides(rng, trials):
-    trials, loss = max(trials // 10, 50), SLIDE / STEPS
+    trials, loss = max(trials // 5, 50), SLIDE / STEPS
     name = f"11 points lost in {STEPS} steps, n = {CASES}"
     for margin in (0.03, 0.05):
         policy = Policy(gate="no_worse", margin=margin)
@@ -75,7 +75,8 @@ def slides(rng, trials):
                 break
         return found
 
-    yield Row(f"{name}, regression", "drift caught", rates(trials, lambda: drifts(loss))[0])
+    caught, _ = rates(trials, lambda: drifts(loss))
+    yield Row(f"{name}, regression", "drift caught", caught, trials=trials)
     ours, naive = rates(trials, lambda: drifts(0.0))
     scenario = f"Nothing lost in {STEPS} steps, n = {CASES}, regression"
     yield Row(scenario, "false alarm of drift", ours, naive, "alpha at each step", trials)
@@ -100,7 +101,7 @@ def _systems(rng):
 
 def flaky_systems(rng, trials):
     """Three runs are saved, and a fourth is the candidate."""
-    trials = max(trials // 5, 50)
+    trials = max(trials // 2, 50)
     for name, draw in _systems(rng):
 
         def trial(draw=draw):

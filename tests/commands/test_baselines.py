@@ -194,6 +194,39 @@ def test_flaky_or_broken(save, cli):
     assert found["never_passed"] == ["q009"]
 
 
+def test_trials_are_combined_as_those_of_the_save(save):
+    def trials(*runs):
+        return [row | {"trial": n} for n, run in enumerate(runs) for row in run]
+
+    save(trials(failing(1), failing()), flags=["--trials", "all"])
+    report = regression(trials(failing(2), failing(3)))
+    assert (report.trials, report.primary.baseline, report.primary.candidate) == ("all", 0.99, 0.98)
+
+
+def test_a_resumed_candidate_against_repeats(save):
+    save(failing(1), failing())
+    resumed = [{"id": "q000", "error": "timeout"}, *failing()]
+    report = regression(resumed, trials="last")
+    assert (report.primary.baseline, report.primary.candidate) == (0.995, 1)
+
+
+def test_a_history_outlives_its_cases_and_metrics(save, cli):
+    save(failing(), flags=with_cases(suite()))
+    other = [case | {"expected": "other"} for case in suite()]
+    assert regression(failing(), cases=other).verdict == "insufficient"
+    save(run_of([1] * 100, cost=[2] * 100), flags=with_cases(other))
+    assert "anchor_outgrown" in codes(regression(failing(), cases=other).warnings)
+    assert history(cli)["saves"][1]["drift"]["n"] == 0
+    assert [point["score"] for point in history(cli, "--metric", "cost")["saves"]] == [None, 2]
+    assert cli("baseline", "history", "main", "--metric", "cost", "--format", "html").code == 0
+
+
+def test_no_pass_rests_on_the_holes_of_the_anchor(save):
+    save(failing()[20:], flags=with_cases(suite()))
+    save(failing(*range(20)), flags=with_cases(suite()))
+    assert codes(regression(failing(*range(20)), cases=suite()).reasons) == ["drift_inconclusive"]
+
+
 def test_jitter_does_not_excuse_a_collapse(save):
     save(run_of([0.9] * 30), run_of([0.8] * 30))
     report = regression(run_of([0.8, 0.1] + [0.9] * 28))

@@ -1,6 +1,7 @@
 """`baseline history` and `baseline list`."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,10 @@ from heldout.commands import loader
 from heldout.commands.baselines import store
 from heldout.commands.baselines.save import Save
 from heldout.engine.evidence import rulers
-from heldout.engine.evidence.edits import Digests
 from heldout.engine.evidence.sample import Metric
 from heldout.engine.evidence.saved import UNSCORED
 from heldout.engine.memory import flaky, series
-from heldout.engine.memory.series import Snapshot
+from heldout.engine.memory.series import Cases, Snapshot
 from heldout.model import phrases
 from heldout.model.baselines import FlakyCase, History, Point
 from heldout.model.errors import Refusal, listed, quoted
@@ -66,10 +66,12 @@ def history(name: str, metric: str | None = None, alpha: float = Policy.alpha) -
     scale, snapshots = _metric(saves, column), list[Snapshot]()
     points, at = [], 0
     for place, (entry, save) in enumerate(zip(entries, saves, strict=True)):
-        earlier = saves[place - 1]
-        if not place or (save.ids, save.digests) != (earlier.ids, earlier.digests):
-            digests = save.digests_by_id()
-        snapshots.append(own := snapshot(save, column, scale, allowed, digests))
+        same = place and (save.ids, save.digests) == (
+            saves[place - 1].ids,
+            saves[place - 1].digests,
+        )
+        own = snapshot(save, column, scale, allowed, snapshots[-1].cases if same else None)
+        snapshots.append(own)
         at = place if entry.moves_anchor else at
         score, lower, upper = own.level(alpha)
         points.append(
@@ -170,18 +172,19 @@ def _metric(saves: Sequence[Save], column: str) -> Metric:
 
 
 def snapshot(
-    save: Save, column: str, metric: Metric, allowed: set[str], digests: Digests
+    save: Save, column: str, metric: Metric, allowed: set[str], like: Cases | None = None
 ) -> Snapshot:
-    """A save that lacks the metric has no cases."""
+    """A save that lacks the metric has no cases. `like` are those of a save on the same suite."""
     case, scores = save.cases, _held(save, column)
-    kept = np.array([scores is not None and each in allowed for each in save.ids])
+    kept = np.fromiter(map(allowed.__contains__, save.ids), bool) & (scores is not None)
     if UNSCORED in save.fields and save.graded and save.graded.column == column:
         kept[case[save.fields[UNSCORED].column(UNSCORED, len(case)).to_numpy()]] = False
     if inputs := _by_case(save, "input_ref"):
         first = {ref: n for n, ref in reversed(list(enumerate(inputs)))}
         kept &= np.array([first[ref] == n for n, ref in enumerate(inputs)])
     clusters = _by_case(save, save.shown.cluster)
-    crashed, rows = np.isin(np.arange(len(case)), save.errors), kept[case]
+    crashed, rows = np.zeros(len(case), dtype=bool), kept[case]
+    crashed[save.errors] = True
     ruler = {f"grader {name}": by for name, by in save.log.graders.items() if name in ("", column)}
     ruler |= {f"task {name}": version for name, version in save.log.tasks.items()}
     for name in filter(rulers.names_ruler, save.fields):
@@ -189,10 +192,10 @@ def snapshot(
             ruler[name] = str(save.fields[name].values)
     if save.graded:
         ruler["oracle"] = str((save.graded.oracle, save.graded.extract))
+    ids = list(compress(save.ids, kept.tolist()))
     return Snapshot(
         metric=metric,
-        ids=[each for each, keep in zip(save.ids, kept.tolist(), strict=True) if keep],
-        digests=digests,
+        cases=like if like and like.ids == ids else Cases(ids, save.digests_by_id()),
         case=(np.cumsum(kept) - 1)[case[rows]],
         scores=np.zeros(0) if scores is None else np.where(crashed, np.nan, scores)[rows],
         crashed=crashed[rows],

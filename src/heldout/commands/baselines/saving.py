@@ -103,7 +103,7 @@ def save(
     )
     noise, holes = None, 0
     if made.shown.metric:
-        own = history.snapshot(made, made.shown.metric, primary.metric, set(ids), {})
+        own = history.snapshot(made, made.shown.metric, primary.metric, set(ids))
         noise, holes = flaky.noise(own.flakiness(), policy.alpha), own.holes
     entry = baseline.add(made, moves_anchor=anchor)
     return Kept(
@@ -153,7 +153,7 @@ def _measured(loaded: loader.Loaded, label: str) -> Measured:
     numbered = "trial" in run.rows.columns and run.rows["id"].is_duplicated().any()
     if policy.trials is None and run.table.aggregate is None and numbered:
         policy = replace(policy, trials="mean")
-    if _has_no_default(run, policy):
+    if _has_no_default(run, loaded):
         policy = replace(policy, metric=next(iter(run.metrics())))
     alone = measure(loaded.pair(label, label), policy)
     if label != (first := next(iter(loaded.runs))):
@@ -162,14 +162,16 @@ def _measured(loaded: loader.Loaded, label: str) -> Measured:
     return alone.whole or alone
 
 
-def _has_no_default(run: Run, policy: Policy) -> bool:
+def _has_no_default(run: Run, loaded: loader.Loaded) -> bool:
     """Whether it has several scores and no main one. All are saved, so none need be chosen yet."""
+    policy = loaded.policy
+    stated = {*run.rows.columns, *(loaded.suite.rows.columns if loaded.suite else ())}
     if policy.metric or policy.oracle or policy.extract or run.table.default_metric:
         return False
     offered = [cells.normal_name(name) for name in run.metrics()]
     if run.table.metrics is not None:
         return len(offered) > 1
-    raw = any(name in run.rows.columns for name in ("expected", "oracle", "items"))
+    raw = {"expected", "text"} <= stated or {"oracle", "items"} & stated
     usual = [name for name in offered if name in names.SCORE]
     return "score" not in offered and len(usual or ([] if raw else offered)) > 1
 
@@ -177,7 +179,7 @@ def _has_no_default(run: Run, policy: Policy) -> bool:
 def _shown(
     first: Measured, graded: Graded | None, loaded: loader.Loaded, held: list[str]
 ) -> str | None:
-    if _has_no_default(next(iter(loaded.runs.values())), loaded.policy):
+    if _has_no_default(next(iter(loaded.runs.values())), loaded):
         return None
     name = first.scoring.primary.metric.name
     return graded.column if graded and name == graded.name else names.find(held, name)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from heldout.engine.evidence.past import Past
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates import decision, guards
@@ -15,17 +17,20 @@ from heldout.stats.flakiness import drift_level
 
 _WORST_FIRST = ("fail", "insufficient", "pass")
 _LEAST_ALPHA = 2e-12
+_DENSE = 10  # With fewer changed cases, the gate's own method is not t.
 
 
 def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
     """The verdict. What a baseline remembers can only take a pass away."""
-    made = decision.decide(evidence, policy, sealed=sealed)
-    if (past := evidence.past) is None:
+    past = evidence.past
+    plain = past is None or "baseline" not in past.saves
+    made = (decision.decide if plain else against_save)(evidence, policy, sealed=sealed)
+    if past is None:
         return made
     if past.anchor is not None:
         question = of_anchor(policy, past.saves["baseline"].step)
         sample = replace(past.anchor.primary, largest=evidence.primary.largest)
-        anchored = decision.decide(replace(past.anchor, primary=sample), question, sealed=sealed)
+        anchored = against_save(replace(past.anchor, primary=sample), question, sealed=sealed)
         made = replace(made, anchored=anchored)
     for ruling in _objections(made, past, sealed):
         if _WORST_FIRST.index(ruling.verdict) < _WORST_FIRST.index(made.verdict):
@@ -34,6 +39,16 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         else:
             made = replace(made, reasons=(*made.reasons, *ruling.reasons))
     return made
+
+
+def against_save(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
+    """One run less the mean of a few is skewed, and there t raises too many false alarms."""
+    sample = evidence.primary
+    averaged = sample.metric.rate and not sample.tallies and not sample.binary
+    skewed = (
+        averaged and policy.rule.test == "tripwire" and np.count_nonzero(sample.gains) >= _DENSE
+    )
+    return decision.decide(evidence, policy, sealed=sealed, default="bounded" if skewed else None)
 
 
 def watches(policy: Policy) -> bool:

@@ -29,7 +29,7 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
         raise Refusal("--shared-cases needs the suite as it is now", "Give it with --cases.")
     past = Past(saves=saves)
     if "baseline" in saves or policy.shared_cases:
-        measured = _since(inputs, policy, past)
+        measured = _since(_combined_alike(inputs), policy, past)
     else:
         measured = as_given(inputs, policy)
         measured = _with(measured, past=past) if saves else measured
@@ -39,6 +39,15 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
         return measured
     confirmed = among(measured.units.pairing.cases["id"], inputs.scope.confirmed)
     return _with(measured, flaky=~measured.units.any(confirmed))
+
+
+def _combined_alike(inputs: Inputs) -> Inputs:
+    """Numbered trials are combined as the save's were, unless their own log says how."""
+    run, table = inputs.candidate, saved(inputs.baseline)
+    if table is None or run.table.aggregate or "trial" not in run.rows.columns:
+        return inputs
+    alike = replace(run.table, aggregate=table.aggregate)
+    return replace(inputs, candidate=replace(run, table=alike))
 
 
 def _with(measured: Measured, *notes: Note, **evidence: Any) -> Measured:

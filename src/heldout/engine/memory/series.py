@@ -5,13 +5,13 @@ A thousand saves must open at once, so these travel as arrays and skip the pairi
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from heldout.engine.evidence import edits
 from heldout.engine.evidence.sample import Evidence, Metric, Sample
-from heldout.engine.gates import anchor, decision
+from heldout.engine.gates import anchor
 from heldout.engine.gates.ranking import own_interval
 from heldout.model.baselines import Drift
 from heldout.model.policy import Policy
@@ -19,6 +19,23 @@ from heldout.stats import trials
 from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.flakiness import Flakiness, onset
 from heldout.stats.scores import mean
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """One version of a suite. Saves that were made on it share this object."""
+
+    ids: list[str]
+    digests: edits.Digests
+
+
+@lru_cache(4)
+def _shared(earlier: Cases, later: Cases) -> tuple[Ints, Ints]:
+    """Where each has the cases that both have, unedited."""
+    place = {case: n for n, case in enumerate(earlier.ids)}
+    edited = edits.edited(earlier.digests, later.digests, place.keys() & later.ids).ids
+    found = np.array([-1 if c in edited else place.get(c, -1) for c in later.ids], dtype=np.int64)
+    return found[found >= 0], np.flatnonzero(found >= 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +50,7 @@ class Snapshot:
     """
 
     metric: Metric
-    ids: list[str]
-    digests: edits.Digests
+    cases: Cases
     case: Ints
     scores: Floats
     crashed: Bools
@@ -42,6 +58,10 @@ class Snapshot:
     aggregate: str | None
     clusters: Ints | None
     ruler: dict[str, str]
+
+    @property
+    def ids(self) -> list[str]:
+        return self.cases.ids
 
     @cached_property
     def _counts(self) -> tuple[Ints, Ints]:
@@ -79,26 +99,18 @@ class Snapshot:
         known = ~np.isnan(scores)
         return Flakiness.of(scores[known], self.case[known], len(self.ids))
 
-    def shared(self, later: "Snapshot") -> tuple[Ints, Ints]:
-        """Where each has the cases that both have, unedited."""
-        if self.ids == later.ids and self.digests == later.digests:
-            return np.arange(len(self.ids)), np.arange(len(self.ids))
-        place = {case: n for n, case in enumerate(self.ids)}
-        edited = edits.edited(self.digests, later.digests, place.keys() & later.ids).ids
-        pairs = [(place[c], n) for n, c in enumerate(later.ids) if c in place and c not in edited]
-        found = np.array(pairs, dtype=np.int64).reshape(-1, 2)
-        return found[:, 0], found[:, 1]
-
     def drift(self, first: "Snapshot", step: int, alpha: float) -> Drift | None:
         """As the regression gate finds it, but with the interval at alpha itself."""
         if any(first.ruler[key] != self.ruler[key] for key in first.ruler.keys() & self.ruler):
             return None
-        before, after = first.shared(self)
+        before, after = _shared(first.cases, self.cases)
         clusters = None if self.clusters is None else self.clusters[after]
         sample = Sample(self.metric, first.folded[before], self.folded[after], None, clusters)
-        stated = {"gate": "regression", "higher_is_better": not self.metric.lower_is_better}
-        question = anchor.of_anchor(Policy.of(stated | {"alpha": alpha}), step)
-        made = decision.decide(Evidence(primary=sample.take(np.arange(len(after)))), question)
+        more = not self.metric.lower_is_better
+        question = anchor.of_anchor(
+            Policy(gate="regression", higher_is_better=more, alpha=alpha), step
+        )
+        made = anchor.against_save(Evidence(primary=sample.take(np.arange(len(after)))), question)
         return anchor.drift(replace(made, assessed=replace(made.assessed, alpha=alpha)))
 
 
@@ -120,7 +132,7 @@ def never_passed(snapshots: Sequence[Snapshot]) -> list[str]:
     if latest.metric.bounds is None:
         return []
     for each in snapshots:
-        own, now = each.shared(latest)
+        own, now = _shared(each.cases, latest.cases)
         scored = ~np.isnan(each.scores)
         for seen, rows in ((tried, scored), (passed, scored & (each.scores != each.metric.worst))):
             seen[now] |= np.bincount(each.case[rows], minlength=len(each.ids))[own] > 0
