@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.calibration import combined, single
+from benchmarks.calibration import combined, metrics, single, stopping
 from benchmarks.calibration.__main__ import measure
 
 
@@ -19,6 +19,12 @@ from benchmarks.calibration.__main__ import measure
         combined.slices,
         combined.lift_ratio,
         combined.judges,
+        stopping.early_stops,
+        stopping.reruns,
+        metrics.corpus_sums,
+        metrics.quantiles,
+        metrics.floors,
+        metrics.pairwise,
     ],
     ids=lambda section: section.__name__,
 )

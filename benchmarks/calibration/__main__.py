@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from benchmarks.calibration import combined, single
+from benchmarks.calibration import baselines, combined, lasting, metrics, single, stopping
 
 SECTIONS = (
     single.yes_no_worst,
@@ -25,6 +25,16 @@ SECTIONS = (
     combined.looks,
     combined.judges,
     combined.rankings,
+    *stopping.SECTIONS,
+    lasting.years,
+    lasting.adaptive_author,
+    baselines.slides,
+    baselines.flaky_systems,
+    metrics.f1,
+    metrics.corpus_sums,
+    metrics.quantiles,
+    metrics.floors,
+    metrics.pairwise,
 )
 
 

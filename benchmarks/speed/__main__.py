@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import heldout
+from benchmarks.speed.running import overhead
 from benchmarks.speed.timing import Timing, in_turn
 from benchmarks.speed.workloads import (
     GROWTH_SIZES,
@@ -88,7 +89,8 @@ def print_growth(name: str, small: Timing, large: Timing) -> None:
     )
 
 
-MEASURES = dict.fromkeys(RACES, race) | dict.fromkeys(GROWTHS, grow) | {"leaks": search}
+MEASURES = dict.fromkeys(RACES, race) | dict.fromkeys(GROWTHS, grow)
+MEASURES |= {"leaks": search, "run": overhead}
 
 
 def main() -> None:

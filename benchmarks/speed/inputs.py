@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.speed.copies import copies
+from benchmarks.speed.corpora import labels, translations
 
 PASS_RATES = {"baseline": 0.60, "candidate": 0.63}
 _SEED = 7
@@ -149,6 +150,6 @@ def inspect(folder: Path, size: int) -> None:
 if __name__ == "__main__":
     writers = {
         writer.__name__: writer
-        for writer in (scores, topics, essays, graded, trec, inspect, copies)
+        for writer in (scores, topics, essays, graded, trec, inspect, copies, labels, translations)
     }
     writers[sys.argv[1]](Path(sys.argv[3]), int(sys.argv[2]))

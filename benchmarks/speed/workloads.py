@@ -104,6 +104,21 @@ RACES = {
         _script("inspect", "baseline.eval candidate.eval"),
         faster=5,
     ),
+    "bleu": Race(
+        "translations",
+        3000,
+        _compare(f"{_JSONL} --metric bleu"),
+        _script("sacrebleu", _JSONL),
+        faster=1,
+        smaller=1,
+    ),
+    "f1": Race(
+        "labels",
+        10_000,
+        _compare(f"{_JSONL} --metric macro_f1"),
+        _script("sklearn", _JSONL),
+        faster=0.5,
+    ),
     "long-text": Race(
         "essays", 50_000, _compare(_JSONL), _script("pandas", _JSONL), faster=1, smaller=2
     ),
