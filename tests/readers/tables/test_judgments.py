@@ -58,11 +58,14 @@ def test_a_judge_that_always_picks_the_first_shows_nothing(tmp_path):
     assert one_order.preference.position_bias is None
 
 
-@pytest.mark.parametrize("lost", ["failed", "missing"])
+@pytest.mark.parametrize("lost", ["failed", "missing", "error", "judge_failed"])
 def test_a_lost_judgment_is_a_hole_on_which_no_pass_rests(tmp_path, lost):
     rows = both_orders([(1, 1)] * 12 + [(0, 0)] * 20 + [(1, None)] * 8)
     if lost == "missing":
         rows = [row for row in rows if row["winner"] != "error"]
+    elif lost != "failed":
+        rows = [row | {lost: row["winner"] == "error"} for row in rows]
+        rows = [row | {"winner": "tie"} if row[lost] else row for row in rows]
     report = compared(tmp_path, rows)
     assert (report.outcomes.candidate.ungraded, report.primary.wins) == (8, 12)
     assert codes(report.reasons) == ["rests_on_holes"]
@@ -109,6 +112,7 @@ def test_winners_by_name_and_slices_by_a_column_of_the_case(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "names", "problem"),
     [
+        (both_orders([(1, 1)]) + both_orders([(1, 1)], "New"), ("old", "new"), "one system"),
         (both_orders([(1, 1)]), ("old", "newer"), "never judges 'newer'"),
         ([judgment(1, "old", "new", 1) | {"winner": "x"}], ("old", "new"), "names neither"),
         ([judgment(1, "b", "a", 1) | {"winner": "a"}], ("a", "b"), "name or its place"),

@@ -63,7 +63,7 @@ def _by_input(units: Units, side: int, column: pl.Series) -> tuple[Floats, bool]
     arm, counted = units.pairing.arms[side], units.arms[side]
     numbers, bad = cells.as_numbers(grades.scored(column, arm.run.table.reading, numbers=False))
     values = (numbers.set(bad, None) if bad.any() else numbers).to_numpy()
-    rate = bool(((values == 0) | (values == 1) | np.isnan(values)).all())
+    rate = all(((v == 0) | (v == 1) | np.isnan(v)).all() for v in (values[:100], values))
     if arm.failed.any():
         values = np.where(arm.failed, np.nan, values)
     if len(values) == len(counted.rows) == len(units) and counted.runs.max(initial=1) == 1:

@@ -4,6 +4,7 @@ A run has a row for each case, turn and opponent. The engine settles which oppon
 """
 
 import hashlib
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ import polars as pl
 
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables import cells, columns, failures, names
 from heldout.readers.tables.table import Table
 
 METRIC = "win_rate"
@@ -20,6 +21,7 @@ OPPONENT = "\0opponent"
 FIRST, SECOND = "\0first", "\0second"
 
 _A, _B, _RESULT, _ORDERED, _JUDGE, _TURN = (f"\0{n}" for n in "a b result ordered by turn".split())
+_FAILURE = "\0failure"
 _TIE = r"^(tie|draw|equal|neither|both|same)([ _(-].*)?$"
 _FAILED = ("", "error", "failed", "invalid", "unknown", "none", "null", "nan", "n/a", "na")
 _CARRIED = ("input", "input_ref", "must_pass", *names.SUITE_ALIASES["input"])
@@ -119,6 +121,8 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
             f"Pick a system with FILE#NAME: {listed(systems, 30)}.",
             table.name,
         )
+    if len(alike := [each for each in systems if _spelling(each) == _spelling(name)]) > 1:
+        raise Refusal(f"{listed(alike)} look like one system", "Use one spelling.", table.name)
     if options.id_field == names.POSITION and len(systems) > 2:
         raise Refusal(
             "with more than two systems, a row's position cannot identify its case",
@@ -135,13 +139,15 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
             table.where(rows[names.PLACE][row]),
         )
     involved = (pl.col(_A) == name) | (pl.col(_B) == name)
-    judged = layout.results(table, rows.filter(involved), own)
+    rows = rows.with_columns(_failed(table, rows).alias(_FAILURE)).filter(involved)
+    judged = layout.results(table, rows, own)
+    judged = judged.with_columns(pl.when(~pl.col(_FAILURE)).then(_RESULT).alias(_RESULT))
     judges = _judges(judged)
     folded = _folded(judged.with_columns(judges), name, layout)
     return replace(
         table,
         format=layout.name or table.format,
-        rows=folded.join(_of_cases(table, rows.filter(involved), own), "id", maintain_order="left"),
+        rows=folded.join(_of_cases(table, rows, own), "id", maintain_order="left"),
         records=None,
         metrics={METRIC: METRIC},
         default_metric=METRIC,
@@ -149,6 +155,21 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
         graders={METRIC: judges[0]} if judges.n_unique() == 1 and judges[0] else {},
         aggregate="mean",
     )
+
+
+def _spelling(system: str) -> str:
+    return unicodedata.normalize("NFKC", system).casefold().rstrip(".")
+
+
+def _failed(table: Table, rows: pl.DataFrame) -> pl.Series:
+    """The judgments that a column marks as failed, whatever winner was filled in for them."""
+    marks = [flag.marks for flag in failures.flags(table, rows) if flag.kind != "doubt"]
+    if error := names.find(rows.columns, "error"):
+        marks.append(cells.as_errors(rows[error]))
+    failed = pl.repeat(False, rows.height, eager=True)
+    for each in marks:
+        failed |= each.is_not_null()
+    return failed
 
 
 def _identified(table: Table, layout: _Layout) -> pl.DataFrame:
