@@ -18,8 +18,7 @@ def _changed(rng, counts, up, down):
     return counts - moved + moved[:, ::-1]
 
 
-def _decided(counts, look):
-    policy = lasting.policy_of(BETTER, look)
+def _decided(counts, policy):
     return decided.__wrapped__(counts[0, 1], counts[1, 0], counts.sum(), policy)
 
 
@@ -38,9 +37,11 @@ def year(rng, n, mean, sd):
             continue
         tuned, held = tried, _changed(rng, held, *np.clip(chances, 0, 1))
         accuracy += gain
-        if not lasting.worth_a_look(_decided(tuned, look), n):
+        policy = lasting.policy_of(BETTER, look)
+        # The screen uses no test, so the optimize side may take the quickest.
+        if not lasting.worth_a_look(_decided(tuned, Policy(alpha=policy.alpha)), n):
             continue
-        if _decided(held, look).verdict == "pass":
+        if _decided(held, policy).verdict == "pass":
             false |= accuracy <= shipped
             shipped, releases = accuracy, releases + 1
             tuned, held = (np.diag(counts.sum(axis=0)) for counts in (tuned, held))

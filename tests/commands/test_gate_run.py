@@ -13,7 +13,7 @@ from pyrage import x25519
 from heldout import Cycle, Refusal
 
 SCRIPT = """
-import json, os, sys
+import json, os, signal, sys, time
 mode, cases, out = sys.argv[1:]
 cases = [json.loads(line) for line in open(cases)]
 hidden = any(case["id"] in {held} for case in cases)
@@ -23,6 +23,9 @@ print(cases)
 print(cases, file=sys.stderr)
 if mode == "broken" or (mode == "signals" and hidden):
     sys.exit(1)
+if mode == "cancelled" and hidden:
+    os.kill(os.getppid(), signal.SIGTERM)
+    time.sleep(60)
 with open(out + "/results.jsonl", "w") as file:
     for case in cases:
         score = case["expected"] if mode == "leaks" and hidden else int(mode != "old")
@@ -84,6 +87,13 @@ def test_breaking_on_held_out_cases_is_one_more_way_of_not_passing(cli, project,
     project(candidate, "lasting = true")
     result = run(cli)
     assert (result.code, result.json["lasting"]["looks_spent"]) == (1, 1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught there")
+def test_a_cancelled_job_leaves_no_folder_and_no_answer(cli, project):
+    project("cancelled")
+    result = run(cli)
+    assert (result.code, result.out, status(cli)["looks_left"]) == (130, "", 1)
 
 
 def test_a_screened_out_candidate_is_never_shown_a_held_out_case(cli, project):

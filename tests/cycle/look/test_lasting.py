@@ -65,6 +65,13 @@ def test_the_screen_is_free_and_needs_only_the_optimize_side(cli):
     assert cli("verify", "screen.json", "base.jsonl", "worse.jsonl").code == 1
 
 
+def test_the_screen_turns_back_a_large_gain_that_fails_a_marked_case(cli):
+    sealed(cli, LASTING, cases(must_pass=lambda k: f"q{k:03d}" == OPEN[0]))
+    report = gate(cli, write_run("new.jsonl", OPEN[1:] + HELD)).json
+    assert [reason["code"] for reason in report["reasons"]] == ["screened_out", "must_pass_failed"]
+    assert (gate(cli, "new.jsonl", "--no-screen").code, looks()) == (2, [])
+
+
 def test_the_screen_can_be_overridden_but_not_skipped_by_leaving_rows_out(cli):
     sealed(cli, LASTING)
     write_run("held.jsonl", HELD, HELD)

@@ -1,4 +1,3 @@
-import signal
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -60,14 +59,11 @@ def gate(
     paths = project.read_plan().files(project.base).paths
     output.check([*runs, *paths])
     if run:
+        from heldout.cli.commands.run import _ending_children
         from heldout.commands import gate_run
 
-        # A job that is cancelled must still end its command and remove the private folder.
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
+        with _ending_children():  # A job that is cancelled must still remove the private folder.
             answer = gate_run.with_commands(project, key_file, manner)
-        finally:
-            signal.signal(signal.SIGTERM, before)
     else:
         answer = looks.gate(project, baseline, candidate, key_file, manner)
     if answer.replayed:

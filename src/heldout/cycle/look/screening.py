@@ -11,6 +11,8 @@ from heldout.model.findings import Findings, Note
 from heldout.model.policy import Policy
 from heldout.readers import Suite
 
+_MAIN = ("better", "no_worse", "inconclusive", "gain_too_small", "worse")  # The gain says these.
+
 
 def screened_out(state: State, suite: Suite, given: Submission) -> Findings | None:
     """The report, unless the candidate is worth a look."""
@@ -48,15 +50,16 @@ def _as_first_screened(state: State, given: Submission) -> Policy:
 def _reasons(tuned: Evaluation, cases: int) -> tuple[Note, ...]:
     decision = tuned.decision
     rate, prospect = decision.assessed.sample.metric.rate, lasting.Prospect.of(decision, cases)
-    failures = [r for r in decision.reasons if r.code.endswith(("_failed", "_regressed"))]
+    failures = [r for r in decision.reasons if decision.verdict == "fail" and r.code not in _MAIN]
     reasons = [Note("screened_out", "The optimize side shows too little, so no look was spent.")]
     reasons += [Note(r.code, f"There: {r.message}") for r in failures]
     if prospect and not prospect.promising:
         needed = prospect.gain_needed()
+        keep = " Keep the change, and add to it." * (prospect.gain > 0 and not failures)
         holes = ", with the baseline's holes as successes" * decision.evidence.has_baseline_holes
         message = f"The gain there is {phrases.change(prospect.gain, rate)}{holes}. " + (
             f"A look at {phrases.count(cases, 'held-out case')} needs about "
-            f"{phrases.change(needed, rate)}. Keep the change, and add to it."
+            f"{phrases.change(needed, rate)}.{keep}"
             if needed is not None
             else f"No gain is enough for {phrases.count(cases, 'held-out case')}: add cases."
         )

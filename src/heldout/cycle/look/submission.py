@@ -207,7 +207,13 @@ def _values_digest(run: Run, policy: Policy) -> str:
     """The same however the run was saved: 1, 1.0, true and "1" are one score."""
     grouping = filter(None, [policy.cluster, *policy.slice_fields])
     found = (columns.lookup(run.rows, name) for name in grouping)
-    spelt = {"id", "text", *(column.name for column in found if column is not None)}
+    spelt = {
+        "id",
+        "text",
+        "items",
+        "value",
+        *(column.name for column in found if column is not None),
+    }
     values = {}
     for column in _own(run.rows):
         name = cells.normal_name(column.name)
@@ -216,11 +222,14 @@ def _values_digest(run: Run, policy: Policy) -> str:
         numbers, junk = cells.as_numbers(column)
         if name == "error":
             value = cells.as_errors(column)
+        elif name == "expected":
+            value = cells.comparable(column).replace("", None)
         elif column.name in spelt or junk.any():
             value = cells.as_text(column).replace("", None)
         else:
             value = numbers
-        name = column.name if name in values else name
+        while name in values:  # Two columns may differ only in case or spacing.
+            name += "\0"
         values[name] = value.alias(name)
     return _run_digest(run, _sorted_digest([v for v in values.values() if v.count()]))
 
