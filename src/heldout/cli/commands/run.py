@@ -77,7 +77,7 @@ def run(
         return 0
     work, over = how.work or tempfile.mkdtemp(prefix="heldout-run-"), False
     try:
-        with _ending_children(), _status():
+        with ending_children(), _status():
             report = replace(job, how=replace(how, work=work)).run(Caller())
         if report.run and how.work is None:
             over = report.run.stopped in ("decided", "complete") and not how.reserve
@@ -91,7 +91,7 @@ def run(
 
 
 @contextmanager
-def _ending_children() -> Iterator[None]:
+def ending_children() -> Iterator[None]:
     """The commands have sessions of their own, so a signal that ends us must be passed on."""
     with ExitStack() as undo:
         for name in ("SIGTERM", "SIGHUP") if current_thread() is main_thread() else ():
