@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -109,7 +110,14 @@ def _at(record: Record, name: str) -> Any:
 
 def _take(fields: dict[str, Any], name: str) -> Any:
     """A known field's value. Under another name it also stays among the metadata."""
+    key, own = _key(tuple(fields), name)
+    return None if key is None else fields.pop(key) if own else fields[key]
+
+
+@lru_cache(maxsize=256)
+def _key(fields: tuple[str, ...], name: str) -> tuple[str | None, bool]:
+    """The one field that stands for a name, if any, and whether it has that very name."""
     if key := names.find(fields, name):
-        return fields.pop(key)
+        return key, True
     keys = [key for alias in names.SUITE_ALIASES[name] if (key := names.find(fields, alias))]
-    return fields[keys[0]] if len(keys) == 1 else None
+    return keys[0] if len(keys) == 1 else None, False

@@ -29,8 +29,8 @@ class Blinded:
     @property
     def warnings(self) -> list[str]:
         message = (
-            f"The cases also have {listed(self.left_out)}, which is left out. If a system needs "
-            "that, list its fields as input_fields in the plan."
+            f"The cases also have {listed(self.left_out)}. Only the input is handed out: if a "
+            "system needs more, list all of its fields as input_fields in the plan."
         )
         return [message] if self.left_out else []
 
