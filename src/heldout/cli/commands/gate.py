@@ -59,10 +59,10 @@ def gate(
     paths = project.read_plan().files(project.base).paths
     output.check([*runs, *paths])
     if run:
-        from heldout.cli.commands.run import _ending_children
+        from heldout.cli.commands.run import ending_children
         from heldout.commands import gate_run
 
-        with _ending_children():  # A job that is cancelled must still remove the private folder.
+        with ending_children():  # A job that is cancelled must still remove the private folder.
             answer = gate_run.with_commands(project, key_file, manner)
     else:
         answer = looks.gate(project, baseline, candidate, key_file, manner)
