@@ -254,3 +254,19 @@ def test_a_run_starts_no_command_with_a_bad_key_and_names_the_cases_as_it_read_t
     assert cli(*line, "key").code == 0
     assert (subjects()["cases.jsonl"], subjects()["old.jsonl"]) == (before, sha256("old.jsonl"))
     assert cli("verify", "r.json", "--signer", "key.pub").code == 0
+
+
+def test_a_look_that_runs_the_arms_tells_nothing_of_their_results_files(cli):
+    Path("arm.py").write_text(
+        "import json, sys\n"
+        "rows = [json.loads(line) for line in open(sys.argv[2])]\n"
+        "said = {'score': int(sys.argv[1]), 'model': 'smuggled ' + rows[0]['input']}\n"
+        "with open(sys.argv[3] + '/out.jsonl', 'w') as out:\n"
+        "    out.writelines(json.dumps({'id': row['id']} | said) + '\\n' for row in rows)\n"
+    )
+    arm = shlex.join([sys.executable, str(Path("arm.py").resolve())])
+    old, new = (json.dumps(f"{arm} {score} {{cases}} {{out}}") for score in (0, 1))
+    seal(cli, f"[run]\nbaseline = {old}\ncandidate = {new}")
+    assert cli("gate", "--run", *SIGNED).code == 0
+    assert list(subjects()) == ["r.json"]
+    assert "smuggled" not in Path("r.json").read_text()

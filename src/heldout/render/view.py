@@ -141,7 +141,8 @@ def _reasons(findings: Findings) -> list[str]:
 def _systems(findings: Findings) -> Iterator[Fact]:
     for role in ("baseline", "candidate"):
         origin: Origin = getattr(findings.provenance, role, Origin())
-        name = findings.inputs.get(role) or (origin.name != role and origin.name)
+        name = findings.inputs.get(role) or origin.name
+        name = None if name in (role, f"the {role}") else name  # Rows in memory, or a command.
         if name or origin.model:
             both = name and origin.model
             yield role, f"{name} (model {origin.model})" if both else str(name or origin.model)
