@@ -287,6 +287,13 @@ def test_history_has_the_figures_of_a_comparison(save, cli):
     assert (second["lower"], second["upper"]) == pytest.approx(exact)
 
 
+def test_a_cost_drifts_upwards(save, cli):
+    for more in (0, 1):
+        save(run_of([1] * 30, latency=[more + 2 + k * more / 100 for k in range(30)]))
+    assert history(cli, "--metric", "latency")["saves"][1]["drift"]["verdict"] == "fail"
+    assert "lower is better" in cli("baseline", "history", "main", "--metric", "latency").out
+
+
 def test_the_page_keeps_ids_as_text(save, cli):
     save([{"id": "<script>x</script>", "score": 0}, *failing()])
     assert cli("baseline", "history", "main", "--out", "page.html").code == 0

@@ -17,7 +17,8 @@ def headline(history: History) -> str:
     latest = history.saves[-1]
     saves = phrases.count(len(history.saves), "save")
     level = phrases.level(latest.score, history.rate)
-    return f"@{history.name} has {saves}. Its latest {history.metric} is {level}."
+    way = " (lower is better)" * history.lower_is_better
+    return f"@{history.name} has {saves}. Its latest {history.metric} is {level}{way}."
 
 
 def noise(found: Noise, rate: bool) -> str:

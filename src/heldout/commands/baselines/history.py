@@ -15,7 +15,7 @@ from heldout.engine.evidence.sample import Metric
 from heldout.engine.evidence.saved import UNSCORED
 from heldout.engine.memory import flaky, series
 from heldout.engine.memory.series import Cases, Snapshot
-from heldout.model import phrases
+from heldout.model import directions, phrases
 from heldout.model.baselines import FlakyCase, History, Point
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.policy import Policy
@@ -162,6 +162,7 @@ def _metric(saves: Sequence[Save], column: str) -> Metric:
     if bounds is None and not usage and ((scores >= 0) & (scores <= 1)).all():
         bounds = (0.0, 1.0)
     less = usage or column in latest.log.lower_is_better or bool(own and own.lower_is_better)
+    less |= directions.is_costly(column) and not (own and own.higher_is_better)
     return Metric(
         name=latest.graded.name if latest.graded and latest.graded.column == column else column,
         bounds=bounds,

@@ -57,6 +57,7 @@ class Shown(Struct, frozen=True, kw_only=True, omit_defaults=True):
     metric: str | None
     range: tuple[float, float] | None = None
     lower_is_better: bool = False
+    higher_is_better: bool = False
     cluster: str | None = None
 
 

@@ -91,6 +91,7 @@ def save(
             metric=_shown(first, graded, loaded, held),
             range=policy.bounds,
             lower_is_better=policy.lower_is_better,
+            higher_is_better=policy.higher_is_better,
             cluster=policy.cluster,
         ),
         graded=graded,
