@@ -181,7 +181,7 @@ def floors(rng, trials):
 
     found = rates(trials, clustered)
     name = "Yes/no at its floor of 0.8, 30 clusters of 10"
-    yield Row(name, "false pass", *found, "no clusters", trials, limit=True)
+    yield Row(name, "false pass", *found, "no clusters", trials)
 
     def two():
         gained, level = (sample_of(flips(rng, win, 0.1, 300)) for win in (0.3, 0.1))

@@ -33,6 +33,8 @@ def of_mean(
         plain = infer(scores, width=None, binary=False, method="usage", clusters=clusters)
         return replace(plain, method=plain.method.replace("paired ", ""))
     low, high = bounds
+    if clusters is not None and len(np.unique(clusters)) < len(scores):
+        method = "gaffke"  # One arm's cluster means are too skewed for the jackknife.
     binary = bool(np.isin(scores, bounds).all())
     below, above = (
         infer(gaps, width=high - low, binary=binary, method=method, clusters=clusters)
