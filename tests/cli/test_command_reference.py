@@ -25,9 +25,28 @@ Generated from `--help`. `heldout --install-completion` sets up completion for b
 """
 
 
+def once(reference):
+    """The reference with each shared flag explained where it first appears."""
+    first, sections = {}, []
+    for section in re.split(r"(?m)^(?=#+ heldout )", re.sub(r"\n {4}(?=\S)", " ", reference))[1:]:
+        command, own, shared = section.split("\n")[0].split("heldout ")[1], [], {}
+        for line in section.splitlines():
+            flag = re.match(r"\* `(--[\w-]+)", line)
+            if flag and first.setdefault(line, command) != command:
+                shared.setdefault(first[line], []).append(f"`{flag[1]}`")
+            else:
+                own.append(line)
+        text = re.sub(r"\*\*[\w ]+\*\*:\n+(?=\*\*|\Z)", "", "\n".join(own) + "\n").rstrip()
+        also = (f"\n\nAs in `{other}`: {', '.join(flags)}." for other, flags in shared.items())
+        sections.append(text + "".join(also) + "\n")
+    return "\n".join(sections)
+
+
 def test_the_reference_is_current():
     generated = app.build().generate_docs()
-    page = OPENING + generated[generated.index("**Commands**") :].replace("```console", "```sh")
+    page = OPENING + once(
+        generated[generated.index("## heldout ") :].replace("```console", "```sh")
+    )
     if os.environ.get("HELDOUT_UPDATE_GOLDEN"):
         PAGE.write_text(page, encoding="utf-8")
     # Only the words count, so that a release of the parser may lay them out differently.

@@ -30,8 +30,16 @@ _STEPS = (
     ("While tuning, only the optimize side can be seen.", "compare terse.jsonl instructed.jsonl"),
     ("One look at the held-out cases decides.", "gate terse.jsonl instructed.jsonl"),
     ("There is no second try.", "gate terse.jsonl polite.jsonl"),
-    ("The next change needs cases that no figure has covered.", "next cycle-2"),
 )
+_NEXT = """
+# Now with your own files. A table with an id and a score will do, or your harness's log.
+
+  heldout show results.jsonl               what heldout makes of a file
+  heldout compare old.jsonl new.jsonl      did the change help?
+  heldout run --help                       run both systems, and stop when it is clear
+  heldout baseline save main old.jsonl     then gate each change: heldout compare @main new.jsonl
+  heldout init cases.jsonl                 seal a hold-out before you tune
+"""
 _STATE = "XDG_STATE_HOME"
 
 
@@ -50,6 +58,7 @@ def demo() -> int:
                 app.run(command.split())
             except Refusal as refusal:
                 output.prose(f"heldout: refused. {refusal}\n")
+    output.prose(_NEXT)
     return 0
 
 
