@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from heldout import Refusal
 from heldout.render import files
 from support import FIXTURES, read_json, write_jsonl
 
@@ -284,3 +285,44 @@ def test_against_a_saved_baseline_added_cases_are_not_paid_for(cli, run, cases):
     assert (report["verdict"], report["broken"], report["run"]["cases_run"]) == ("fail", ["q0"], 60)
     assert batches("new")[1:] == [["q0"]] * 10
     assert cli("verify", "r.json").code == 0
+
+
+def test_an_edited_prompt_does_not_inherit_a_verdict(cli, run):
+    Path("prompt.txt").write_text("terse")
+    quirks = ["--prompt=prompt.txt", "new.log"]  # The command itself appends to its log.
+    assert run("--out", "r.json", quirks=quirks).code == run(quirks=quirks).code == 0
+    Path("prompt.txt").write_text("wordy")
+    done = run(quirks=quirks)
+    assert (done.code, "change to 'prompt.txt'" in done.err) == (2, True)
+    assert cli("verify", "r.json").code == 0
+
+
+def test_an_edit_between_batches_is_told(cli, run):
+    asked = ["--no-early-stop", "--batches", "2", "--out", "r.json"]
+    assert run(*asked, "--max-cases", "60").json["warnings"] == []
+    Path("arm.py").write_text(ARM + "# Edited")
+    assert "versions of 'arm.py'" in run(*asked).json["warnings"][0]["message"]
+    assert cli("verify", "r.json").code == 0
+
+
+def test_a_script_can_be_put_right_before_the_first_look(run):
+    Path("arm.py").write_text(ARM.replace("case[role]", "'oops'"))
+    assert "oops" in run().err
+    Path("arm.py").write_text(ARM)
+    assert run().json["warnings"] == []
+
+
+def test_without_work_the_batches_stay_while_they_are_needed(cli, monkeypatch):
+    def full(contents):
+        raise Refusal("the disk is full", "Make room.")
+
+    monkeypatch.setattr("tempfile.tempdir", os.getcwd())
+    assert (cli(*flags()).code, list(Path().glob("heldout-run-*"))) == (0, [])
+    assert cli(*flags(), "--out", "r.json").code == cli("verify", "r.json").code == 0
+    monkeypatch.setattr(files, "write_all", full)
+    assert "batches are kept" in cli(*flags(), "--out", "r.md").err
+
+
+@pytest.mark.parametrize("asked", [("--metric", "macro_f1"), ("--floor", "score:0.5")])
+def test_a_dry_run_promises_no_saving_that_cannot_be_had(cli, asked):
+    assert "All of them are run" in cli(*flags(), "--dry-run", *asked).out

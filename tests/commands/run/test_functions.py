@@ -5,6 +5,7 @@ import json
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -356,3 +357,105 @@ def test_reruns_tell_broken_from_flaky():
     assert list(report.broken) == [cases[0]["id"]]
     assert set(report.flaky) == {cases[1]["id"], cases[2]["id"]}
     assert calls.total() == 40 + 3 * 10
+
+
+PROMPT = "terse"
+
+
+def prompted(case):
+    return len(PROMPT) > 0
+
+
+class Agent:
+    def __init__(self, prompt):
+        self.prompt, self.spent = prompt, 0.0
+
+    def answer(self, case):
+        self.spent += 0.5
+        return 1
+
+    __call__ = answer
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda text: globals().update(PROMPT=text) or prompted,
+        lambda text: globals().update(PROMPT=text) or (lambda case: prompted(case)),
+        lambda text: lambda case, prompt=text: 1,
+        lambda text: eval(f"lambda case: len({text!r}) > 0"),
+        lambda text: partial(lambda case, **settings: 1, **{text: 1}),
+        lambda text: Agent(text),
+        lambda text: Agent(text).answer,
+    ],
+    ids="global helper default no_source partial object method".split(),
+)
+def test_a_changed_prompt_does_not_inherit_a_pass(made):
+    first = run(suite([1], 20), candidate=made("terse"), work="w")
+    assert run(suite([1], 20), candidate=made("terse"), work="w").id == first.id
+    with pytest.raises(Refusal, match="differs in the candidate|change to 'candidate: "):
+        run(suite([1], 20), candidate=made("wordy"), work="w")
+
+
+def test_a_run_can_be_finished_after_a_change_which_is_told():
+    run(suite(CLEAR), candidate=Agent("terse"), work="w", max_cases=20, no_early_stop=True)
+    report = run(suite(CLEAR), candidate=Agent("wordy"), work="w", no_early_stop=True)
+    assert "versions of 'candidate: prompt'." in report.warnings[0].message
+
+
+def test_a_budget_can_be_raised_on_the_line_of_a_lambda():
+    assert run(suite(CLEAR), candidate=lambda c: new(c), work="w", max_cases=20).verdict != "pass"
+    assert run(suite(CLEAR), candidate=lambda c: new(c), work="w", max_cases=99).verdict == "pass"
+
+
+def test_a_stored_baseline_shows_its_scale_before_an_early_pass():
+    cases = suite([1], 200)
+    stored = [{"id": case["id"], "score": 100 * (case["place"] >= 190)} for case in cases]
+    report = run(cases, stored, allow_difference=["scale"], batches=3)
+    assert (report.run.cases_run, report.primary.delta) == (200, -4)
+    with pytest.raises(Refusal, match="outside the range"):
+        run(cases, stored, range="0:1")
+    with pytest.raises(Refusal, match="baseline has none of the cases"):
+        run(cases, [{"id": "other", "score": 0}])
+
+
+def test_a_label_that_appears_late_can_be_given_its_worth():
+    candidate = Counting(lambda case: "timeout" if case.metadata["place"] == 35 else new(case))
+    options = {"candidate": candidate, "work": "w"}
+    with pytest.raises(Refusal, match="--score-of"):
+        run(suite(CLEAR), **options)
+    with pytest.raises(Refusal, match="differs in --alpha"):
+        run(suite(CLEAR), score_of="timeout=error", alpha=0.2, **options)
+    assert run(suite(CLEAR), score_of="timeout=error", **options).outcomes.candidate.error == 1
+    assert set(candidate.calls.values()) == {1}
+    with pytest.raises(Refusal, match="differs in --score-of"):
+        run(suite(CLEAR), score_of="timeout=1", **options)
+
+
+def test_one_arm_cannot_change_the_case_that_the_other_gets():
+    def chat(case):
+        case.input.append({"role": "assistant"})
+        return len(case.input) == 2
+
+    report = run([{"id": n, "input": [{"n": n}]} for n in range(20)], chat, chat)
+    assert (report.primary.baseline, report.primary.candidate) == (1, 1)
+
+
+def test_a_cancelled_request_is_a_hole_and_the_first_error_is_logged(caplog):
+    async def candidate(case):
+        if case.metadata["place"] in (3, 35):
+            raise asyncio.CancelledError
+        return new(case)
+
+    assert run(suite(CLEAR), candidate=candidate, concurrency=3).outcomes.candidate.error == 2
+    assert caplog.text.count("what it awaited was cancelled") == 1
+
+
+@pytest.mark.parametrize("work", [None, "w"])
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [(float("inf"), "not a finite number"), ({"score": 1, "output": "\ud800"}, "surrogate")],
+)
+def test_a_work_folder_does_not_change_how_a_result_is_read(work, result, message):
+    with pytest.raises(Refusal, match=message):
+        run(suite([1], 20), candidate=lambda case: result, work=work)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from heldout import render
 from heldout.cli.output import CaseOutput, CaseOutputFlags, note, show
 from heldout.model import phrases, progress
 from heldout.model.errors import Refusal
@@ -54,6 +55,7 @@ def run(
     """
     from heldout.commands.run.job import Job
     from heldout.commands.run.preview import preview
+    from heldout.commands.run.work import Work
     from heldout.readers.launch import Caller, Command
 
     if (baseline is None) == (against is None):
@@ -79,12 +81,15 @@ def run(
     try:
         with ending_children(), _status():
             report = replace(job, how=replace(how, work=work)).run(Caller())
-        if report.run and how.work is None:
-            over = report.run.stopped in ("decided", "complete") and not how.reserve
+        # A saved JSON report is verified from its batches.
+        needed = how.work or how.reserve or "json" in map(render.format_of, output.out)
+        spent = not needed and report.run and report.run.stopped in ("decided", "complete")
+        if spent:
             report.inputs["work"] = None
-        return output.deliver(report, files.paths)
+        code, over = output.deliver(report, files.paths), bool(spent)
+        return code
     finally:
-        if how.work is None and (over or not any(Path(work).glob("*/*/done.json"))):
+        if how.work is None and (over or not Work(Path(work)).has_batches()):
             shutil.rmtree(work, ignore_errors=True)
         elif how.work is None:
             note(f"The finished batches are kept. To use them, add --work {shlex.quote(work)}")

@@ -10,8 +10,10 @@ from heldout import engine
 from heldout.commands.report import Report, report_of
 from heldout.commands.run import arms
 from heldout.commands.run.session import Reached, Session
+from heldout.commands.run.systems import versions
 from heldout.engine.identity import json_digest
 from heldout.model import phrases
+from heldout.model.errors import listed
 from heldout.model.findings import Note
 from heldout.model.runs import RunInfo
 
@@ -39,7 +41,7 @@ def report(
         topped_up=session.how.top_up,
         reruns=None if reruns is None else len(reruns),
     )
-    inputs = replace(reached.inputs, warnings=(*reached.inputs.warnings, *_strays(parts)))
+    inputs = replace(reached.inputs, warnings=(*reached.inputs.warnings, *_cautions(parts)))
     evaluation = engine.describe(inputs, reached.measured, reached.decision, with_text=with_text)
     found = evaluation.findings
     reasons = [reason for reason in found.reasons if reason.code not in _SECOND_CHANCES]
@@ -89,7 +91,14 @@ def _limits(session: Session, reached: Reached, info: RunInfo) -> Iterator[Note]
         yield Note("baseline_not_rerun", message)
 
 
-def _strays(parts: dict[str, list[arms.Part]]) -> Iterator[Note]:
+def _cautions(parts: dict[str, list[arms.Part]]) -> Iterator[Note]:
+    used = versions([part.done for own in parts.values() for part in own])
+    if changed := [name for name, seen in used.items() if len(seen) > 1]:
+        yield Note(
+            "edited_between_batches",
+            f"The batches were run with different versions of {listed(changed)}. If that changed "
+            "a system, the verdict is about a mixture of two: run again in a new folder.",
+        )
     for role, own in parts.items():
         if any(part.strays for part in own):  # No count: a seal may hold those cases out.
             yield Note(

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from msgspec import structs
@@ -11,10 +11,13 @@ from heldout.commands.run.order import Material
 from heldout.commands.run.work import Fixed, Manifest, Work
 from heldout.engine.gates.looks import MOST_GROWTH
 from heldout.model.errors import Refusal, quoted
+from heldout.model.files import Reading
 from heldout.model.options import flag
 from heldout.model.runs import Running
 
 _NEW = "Repeat the first command, or give --work a new folder."
+# What the remedy for a batch that cannot be read or compared may ask for.
+_REMEDIES = ("--score-of", "--field", "--allow-difference")
 
 
 def draw_seed(how: Running) -> int:
@@ -43,11 +46,13 @@ def admitted(
         ids=ids,
     )
     if found is not None and (how.top_up or not found.unjudged):
-        _require_same(found, _inheriting(ours, found) if how.top_up else ours, work)
+        free = _REMEDIES if found.unread and not how.top_up else ()
+        _require_same(found, _inheriting(ours, found) if how.top_up else ours, work, free)
         if found.top_up is not None and not how.top_up:
             remedy = "Repeat the command that had --top-up to see it."
             raise Refusal("this run was topped up, which is final", remedy, str(work.path))
-        return found
+        if how.top_up:
+            return found
     for role, system in found.arms.items() if found else ():
         if found and (system != arms.get(role) or found.digests["cases"] != ours.digests["cases"]):
             work.forget(role)
@@ -91,9 +96,7 @@ def require_material(manifest: Manifest, material: Material, how: Running) -> No
     """For reading a folder again: the files must be those that its run was given."""
     before = (manifest.top_up if how.top_up else None) or manifest.digests
     now = material.digests(material.cases["id"].to_list())
-    if changed := [name for name in before | now if before.get(name) != now.get(name)]:
-        problem = f"this folder was made for another run, which differs in the {changed[0]}"
-        raise Refusal(problem, "Give the files that the run was given.", how.work)
+    _refuse_changes(_named(before), _named(now), "Give the files that the run was given.", how.work)
 
 
 def _require_kept(material: Material, ids: list[str]) -> None:
@@ -104,16 +107,27 @@ def _require_kept(material: Material, ids: list[str]) -> None:
         )
 
 
-def _require_same(found: Manifest, ours: Manifest, work: Work) -> None:
+def _require_same(found: Manifest, ours: Manifest, work: Work, free: Collection[str]) -> None:
     def facts(manifest: Manifest) -> dict[str, object]:
         options = manifest.policy | structs.asdict(manifest.fixed) | {"order_seed": manifest.seed}
-        return (
-            {f"the {role}": system for role, system in manifest.arms.items()}
-            | {flag(name): value for name, value in options.items()}
-            | {f"the {name.replace('_', ' ')}": value for name, value in manifest.digests.items()}
-        )
+        arms = {f"the {role}": system for role, system in manifest.arms.items()}
+        return arms | {flag(k): value for k, value in options.items()} | _named(manifest.digests)
 
-    before, now = facts(found), facts(ours)
-    if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+    _refuse_changes(facts(found), facts(ours), _NEW, str(work.path), free)
+
+
+def _named(digests: Mapping[str, str]) -> dict[str, object]:
+    ways = Reading.__dataclass_fields__
+    return {flag(name) if name in ways else f"the {name}": each for name, each in digests.items()}
+
+
+def _refuse_changes(
+    before: dict[str, object],
+    now: dict[str, object],
+    remedy: str,
+    where: str | None,
+    free: Collection[str] = (),
+) -> None:
+    if changed := [k for k in before | now if before.get(k) != now.get(k) and k not in free]:
         problem = f"this folder was made for another run, which differs in {', '.join(changed)}"
-        raise Refusal(problem, _NEW, str(work.path))
+        raise Refusal(problem, remedy, where)

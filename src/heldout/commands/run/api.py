@@ -1,5 +1,6 @@
 """`run`, as a Python function."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -10,11 +11,13 @@ from heldout.commands.api import files_of
 from heldout.commands.cases import Case
 from heldout.commands.report import Report
 from heldout.commands.run.job import Job
+from heldout.model import progress
 from heldout.model.errors import Refusal
 from heldout.model.policy import Policy
 from heldout.model.runs import Running
 from heldout.readers import Data
 from heldout.readers.launch import Caller
+from heldout.render.escape import inert
 
 
 def run(
@@ -65,8 +68,12 @@ def run(
         how=how,
         with_text=include_text,
     )
-    with Caller(concurrency, executor) as caller:
+    with Caller(concurrency, executor) as caller, progress.hearing(_log):
         return job.run(caller)
+
+
+def _log(line: str, lasting: bool) -> None:
+    logging.getLogger("heldout").log(logging.WARNING if lasting else logging.INFO, inert(line))
 
 
 def _row(case: Case) -> dict[str, Any]:

@@ -1,11 +1,10 @@
 """One arm's results so far, and getting it to give more."""
 
-import inspect
+import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 from threading import Event
 from typing import Any
 
@@ -13,34 +12,16 @@ import msgspec
 import polars as pl
 
 from heldout.commands.cases import cases_of
-from heldout.commands.run.order import Material, digest
+from heldout.commands.run.order import Material
+from heldout.commands.run.systems import System, steady, used
 from heldout.commands.run.work import Done, Work
 from heldout.model.errors import Refusal, quoted
 from heldout.readers import Data, Run
 from heldout.readers.launch import Caller, Command
 from heldout.readers.launch.command import OUT
-from heldout.readers.launch.function import Function, Rows
+from heldout.readers.launch.function import Rows
 from heldout.readers.launch.joining import joined, placed, repeated
 from heldout.readers.tables import cells
-
-System = Command | Function
-
-
-def identity(system: System) -> str:
-    """A digest of a command's words, or of a function's name, code and settings."""
-    if isinstance(system, Command):
-        return digest(system.words)
-    if isinstance(system, partial):
-        given = [*system.args, *system.keywords.values()]
-        plain = [value for value in given if isinstance(value, str | int | float)]
-        return digest([identity(system.func), plain])
-    known: list[object] = [getattr(system, "__qualname__", type(system).__qualname__)]
-    with suppress(OSError, TypeError, ValueError):
-        # What it closes over may be a prompt or a temperature. A whole number may be a counter.
-        closed = inspect.getclosurevars(system).nonlocals.values()
-        known += [value for value in closed if isinstance(value, str | float)]
-        known.append(inspect.getsource(system))
-    return digest(known)
 
 
 @dataclass(frozen=True)
@@ -65,6 +46,9 @@ class Arm:
     def restore(self) -> None:
         for folder, done in self.work.finished(self.role) if self.work else ():
             self.parts.append(self._part(folder / OUT, done) if done.has_rows else Part(done, None))
+
+    def used(self) -> dict[str, str]:
+        return used(self.system, self.role) if self.work else {}
 
     def missing(self, round: str, ids: Sequence[str]) -> list[str]:
         settled = {case for p in self.parts if p.done.round == round for case in p.done.ids}
@@ -102,6 +86,7 @@ class Arm:
         assert isinstance(command, Command) and work is not None
         for second in (False, True):
             batch = {case: material.records[case] for case in ids}
+            before = self.used()
             ended = command.run(batch, work.new_folder(self.role), timeout, stop)
             part, why = Part(Done(round, ids, has_rows=False), None), None
             try:
@@ -113,6 +98,12 @@ class Arm:
             if ended.cut or (ended.code and not second) or (why and not (second and had_rows)):
                 part = _as_far_as_it_got(part, cut=ended.cut)
             if part.done.ids:
+                part = replace(
+                    part,
+                    done=Done(
+                        round, part.done.ids, part.done.has_rows, steady(before, self.used())
+                    ),
+                )
                 work.finish(ended.folder, part.done)
                 self.parts.append(part)
                 had_rows = not ended.cut
@@ -124,11 +115,13 @@ class Arm:
         """Whatever interrupts it, the cases that were finished are kept."""
         assert callable(self.system)
         rows: Rows = {}
+        before = self.used()
         try:
             caller.call(self.system, cases, rows)
         finally:
             if ids := [case.id for case in cases if case.id in rows]:
-                self._keep([row for case in ids for row in rows[case]], Done(round, ids))
+                done = Done(round, ids, used=steady(before, self.used()))
+                self._keep([row for case in ids for row in rows[case]], done)
 
     def _keep(self, rows: list[dict[str, Any]], done: Done) -> None:
         if self.work is None:
@@ -136,15 +129,15 @@ class Arm:
             return
         folder = self.work.new_folder(self.role)
         (folder / OUT).mkdir(parents=True)
-        lines = msgspec.json.Encoder(enc_hook=_plain).encode_lines(rows)
-        (folder / OUT / "results.jsonl").write_bytes(lines)
+        line = json.JSONEncoder(default=_plain, skipkeys=True).encode  # It keeps an infinity.
+        (folder / OUT / "results.jsonl").write_text("".join(f"{line(row)}\n" for row in rows))
         part = self._part(folder / OUT, done)
         self.work.finish(folder, done)
         self.parts.append(part)
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value, enc_hook=str)
 
 
 def _as_far_as_it_got(part: Part, *, cut: bool) -> Part:
@@ -158,6 +151,15 @@ def _as_far_as_it_got(part: Part, *, cut: bool) -> Part:
         ids = [case for case in part.done.ids if counts.get(case, 0) >= least]
         run = run.only(pl.Series(ids, dtype=pl.String))
     return Part(Done(part.done.round, ids), run, part.strays)
+
+
+def batches(arms: Sequence[Arm]) -> list[Done]:
+    return [part.done for arm in arms for part in arm.parts]
+
+
+def first_error(arm: Arm) -> str | None:
+    columns = (p.run.rows["error"] for p in arm.parts if p.run and "error" in p.run.rows.columns)
+    return next((text for each in columns for text in cells.as_errors(each).drop_nulls()), None)
 
 
 def cost(parts: Sequence[Part]) -> float | None:

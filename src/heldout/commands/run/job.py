@@ -9,14 +9,15 @@ import msgspec
 
 from heldout.commands.report import Report
 from heldout.commands.run import account, admission
-from heldout.commands.run.arms import Arm, System, identity
+from heldout.commands.run.arms import Arm, batches
 from heldout.commands.run.confirm import confirmed
 from heldout.commands.run.order import Material, Order, digest
 from heldout.commands.run.session import FIRST, Session, Stage
+from heldout.commands.run.systems import System, edited, identity
 from heldout.commands.run.work import Manifest, Work
 from heldout.cycle.screen import door
 from heldout.model import progress
-from heldout.model.errors import Refusal
+from heldout.model.errors import Refusal, listed
 from heldout.model.files import Files
 from heldout.model.policy import Policy
 from heldout.model.runs import Running
@@ -70,20 +71,41 @@ class Job:
         with work.held():
             found = work.manifest()
             manifest = admission.admitted(work, found, material, systems, how)
-            session = Session(material, self.arms(material, work), how, caller)
-            if resumed := any(arm.parts for arm in session.arms):
-                progress.say(lambda: _REUSING.format(how.work), lasting=True)
-            if how.top_up:
-                if manifest.top_up is None:
-                    _require_insufficient(session, manifest)
-                admission.begin_top_up(work, manifest, material)
+            session = Session(material, [], how, caller)
+            judged = found is not None and not found.unjudged and work.has_batches()
             try:
-                return self.conclude(session, manifest.seed, manifest, self._named(material, work))
+                session.arms = self.arms(material, work)
+                return self._continue(session, work, manifest, judged)
             except Refusal:
-                judged_before = resumed and found is not None and not found.unjudged
-                if not (session.looked or judged_before or how.top_up):
-                    work.record(msgspec.structs.replace(manifest, unjudged=True))
+                if not how.top_up:
+                    unread = session.looking or bool(found and found.unread and not session.looked)
+                    state = {"unjudged": not (judged or session.looked), "unread": unread}
+                    work.record(msgspec.structs.replace(manifest, **state))
                 raise
+
+    def _continue(self, session: Session, work: Work, manifest: Manifest, judged: bool) -> Report:
+        kept = batches(session.arms)
+        changed = {arm.role: edited(arm.used(), kept) for arm in session.arms}
+        for arm in session.arms:
+            if changed[arm.role] and not judged:  # It was put right before the first look.
+                work.forget(arm.role)
+                arm.parts.clear()
+        if batches(session.arms):
+            progress.say(lambda: _REUSING.format(self.how.work), lasting=True)
+        if self.how.top_up:
+            if manifest.top_up is None:
+                _require_insufficient(session, manifest)
+            admission.begin_top_up(work, manifest, session.material)
+        named = self._named(session.material, work)
+        report = self.conclude(session, manifest.seed, manifest, named)
+        if judged and batches(session.arms) == kept and (stale := set().union(*changed.values())):
+            raise Refusal(
+                f"every batch here was run before a change to {listed(sorted(stale))}, so their "
+                "verdict may be about another system",
+                "Give --work a new folder, or undo the change.",
+                str(work.path),
+            )
+        return report
 
     def conclude(
         self, session: Session, seed: int, manifest: Manifest | None, named: dict[str, Any]
@@ -92,8 +114,6 @@ class Job:
         if manifest is not None and self.how.top_up and len(order.ids) == len(manifest.ids):
             rounds += [str(2 + n) for n in range(manifest.fixed.reserve_trials)]
         reached = session.play(Stage(order, order.looks(session.material.policy, self.how), rounds))
-        if reached.decision.verdict == "pass":
-            session.material.require_fields(reached.inputs, holes=True)
         reruns = None
         if self.how.confirm_broken and reached.stopped != "budget":
             reached, reruns = confirmed(session, reached)

@@ -94,6 +94,12 @@ def _units(loaded: loader.Loaded) -> pl.DataFrame:
     assert loaded.suite is not None
     run = loaded.runs.get("baseline") or readers.read_run(loaded.suite.rows.select("id"), "cases")
     pairing, policy = Pairing.of(run, run, loaded.suite), loaded.policy
+    if pairing.arms[0].rows.is_empty() and pairing.cases.height:
+        raise Refusal(
+            f"the baseline has none of the cases, such as {quoted(pairing.cases['id'][0])}",
+            "Give results that were made on these cases, or name the id with --id-field.",
+            run.name,
+        )
     # Results may bring the fields of slices. A cluster must be known beforehand.
     pairing = select(pairing, replace(policy, slice=(), require_slice=()), loaded.scope).pairing
     for name, value in sorted(policy.required_slices):

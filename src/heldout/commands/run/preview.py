@@ -35,11 +35,13 @@ def preview(job: Job) -> Preview:
     seed = kept.seed if kept else admission.draw_seed(job.how)
     order = Order.of(material, seed)
     looks, total = order.looks(material.policy, job.how), len(order.ids)
-
+    policy = material.policy
+    limit = "a floor or ceiling" if policy.limits else "--trusted" if job.files.trusted else None
+    whole = looks.whole or next(iter(policy.pooled), limit)
     spread = Spread(
         source="assumed", discordant=USUAL_DISCORDANT, cluster_size=total / len(order.ends)
     )
-    likely = (likely_run(gain, total, spread, material.policy, job.how.batches) for gain in _GAINS)
+    likely = (likely_run(gain, total, spread, policy, job.how.batches) for gain in _GAINS)
     return Preview(
         commands={
             role: shlex.join(system.filled(order.first(looks.sizes[0]), folder / role / "001"))
@@ -49,6 +51,6 @@ def preview(job: Job) -> Preview:
         order_seed=seed,
         cases_total=total,
         batches=[order.ends[size - 1] for size in looks.sizes],
-        one_look=looks.whole,
-        likely=[] if looks.whole else list(filter(None, likely)),
+        one_look=whole,
+        likely=[] if whole else list(filter(None, likely)),
     )

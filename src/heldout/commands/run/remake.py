@@ -22,7 +22,10 @@ def remade(saved: Findings, folder: str | None, files: Files, *, with_text: bool
     work = Work(Path(str(folder)))
     if not folder or (manifest := work.manifest()) is None:
         problem = "a run's report is verified from its work folder, and none was found"
-        raise Refusal(problem, "Give the folder that the run had as --work.", folder)
+        remedy = (
+            "Give the folder that the run had as --work. If it had none, run it again with one."
+        )
+        raise Refusal(problem, remedy, folder)
     against = saved.inputs.get("baseline")
     if ("baseline" in manifest.arms) == (against is not None):
         raise Refusal("the report does not name this run's baseline", "Check --work.", folder)

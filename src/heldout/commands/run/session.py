@@ -10,6 +10,7 @@ from heldout import engine
 from heldout.commands.run import arms as arming
 from heldout.commands.run.arms import Arm
 from heldout.commands.run.order import Material, Order
+from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates import Decision
 from heldout.engine.gates.looks import Looks, unfinished
 from heldout.engine.measure import Measured
@@ -54,6 +55,7 @@ class Session:
     Attributes:
         caller: None if nothing may be run, so that only kept batches are read.
         until: What a report says of its run, to go no further than it did.
+        looking: A look has begun and not ended.
     """
 
     material: Material
@@ -62,6 +64,7 @@ class Session:
     caller: Caller | None
     until: RunInfo | None = None
     looked: bool = False
+    looking: bool = False
 
     def play(self, stage: Stage) -> Reached:
         reached, sizes = None, stage.looks.sizes
@@ -94,6 +97,7 @@ class Session:
 
     def look(self, stage: Stage, batch: int, confirmed: Sequence[str] | None = None) -> Reached:
         ids, last = stage.ids(batch), batch == len(stage.looks.sizes) - 1
+        self.looking = True
         inputs = self.inputs(stage.rounds, ids)
         inputs = replace(inputs, scope=replace(inputs.scope, confirmed=confirmed))
         if inputs.trusted is not None and not last:  # These cases may have no label yet.
@@ -103,9 +107,21 @@ class Session:
             self.material.require_fields(inputs, holes=False)
         measured = engine.measure(inputs, self.material.policy)
         if batch == 0:
-            stage = replace(stage, looks=stage.looks.fitted(measured.evidence))
+            looks = stage.looks.fitted(measured.evidence)
+            if self.material.loaded.runs and not (looks.whole or last):
+                looks = looks.fitted(self._with_all_stored(inputs))
+            stage = replace(stage, looks=looks)
         look = stage.looks.at(batch, measured.evidence, go_on=last or self._goes_on(stage, batch))
+        if look.stopped and look.decision.verdict == "pass":
+            self.material.require_fields(inputs, holes=True)
+        self.looking = False
         return Reached(stage, batch, inputs, measured, look.decision, look.stopped)
+
+    def _with_all_stored(self, inputs: engine.Inputs) -> Evidence:
+        """A stored baseline shows now what its scores are like on the cases still to come."""
+        policy = self.material.policy
+        policy = replace(policy, allow_difference=(*policy.allow_difference, "scale"))
+        return engine.measure(replace(inputs, scope=self.material.loaded.scope), policy).evidence
 
     def _goes_on(self, stage: Stage, batch: int) -> bool:
         """A run that once went on does not give up at the same look when it is resumed."""
@@ -130,11 +146,16 @@ class Session:
         if self.caller is None or len(ids) > (self.how.max_cases or len(ids)):
             return False
         if self.how.max_cost is not None and (spent := self.cost()) is not None:
-            paid = sum(len(part.done.ids) for arm in self.arms for part in arm.parts)
+            paid = sum(len(done.ids) for done in arming.batches(self.arms))
             if spent * (1 + owed / paid) > self.how.max_cost * (1 + 1e-9):
                 return False
+        sound = [arm for arm in self.arms if not arming.first_error(arm)]
         for round in rounds:
             arming.fill(self.arms, round, ids, self.material, self.caller, self.how.timeout)
+        for arm in sound:
+            if error := arming.first_error(arm):
+                line = f"The {arm.role}'s first error, which is a hole: {quoted(error, 300)}"
+                progress.say(partial(str, line), lasting=True)
         return True
 
     def _owed(self, rounds: Sequence[str], ids: Sequence[str]) -> int:

@@ -41,6 +41,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     Attributes:
         top_up: The digests that the one top-up was begun with.
         unjudged: The run was refused before its first look, so its question may still change.
+        unread: A later look was refused, so the way of reading the results may still change.
     """
 
     format: str = FORMAT
@@ -52,14 +53,19 @@ class Manifest(Struct, frozen=True, kw_only=True):
     ids: list[str]
     top_up: dict[str, str] | None = None
     unjudged: bool = False
+    unread: bool = False
 
 
 class Done(Struct, frozen=True):
-    """The cases that one start of an arm settled. Any that it gave no row for are holes."""
+    """The cases that one start of an arm settled. Any that it gave no row for are holes.
+
+    `used` has the version of each file or variable that the system was seen to use.
+    """
 
     round: str
     ids: list[str]
     has_rows: bool = True
+    used: dict[str, str] = {}
 
 
 class _Versioned(Struct):
@@ -110,6 +116,9 @@ class Work:
         for folder in self._folders(role):
             if (folder / _DONE).is_file():
                 yield folder, _read(folder / _DONE, Done)
+
+    def has_batches(self) -> bool:
+        return any(self.path.glob(f"*/*/{_DONE}"))
 
     def new_folder(self, role: str) -> Path:
         """Never an earlier one: after kill -9, its command may still be writing there."""

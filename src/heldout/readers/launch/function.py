@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from threading import Event, Thread
 from typing import Any, TypeVar
@@ -35,6 +36,7 @@ class Caller(ExitStack):
 
     def call(self, function: Function, cases: Sequence[Any], rows: Rows) -> None:
         """Put each case's rows under its `id` as they come, so that an interruption loses none."""
+        cases = [replace(case, **_copied(vars(case))) for case in cases]
         stop, waiting = Event(), iter(cases)
         workers = min(self._concurrency, len(cases))
         if self._executor is not None:
@@ -76,6 +78,13 @@ class Caller(ExitStack):
             future.cancel()
 
 
+def _copied(value: Any) -> Any:
+    """A function that appends to a case's messages must not show them to the other arm."""
+    if isinstance(value, dict):
+        return {key: _copied(each) for key, each in value.items()}
+    return [_copied(each) for each in value] if isinstance(value, list) else value
+
+
 def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: Rows) -> None:
     # Dask answers a call that it has seen from its cache, so each batch carries a new token.
     token = secrets.token_hex(8)
@@ -113,6 +122,10 @@ async def _awaited(result: Awaitable[Any]) -> Any:
         return await result
     except (KeyboardInterrupt, SystemExit) as error:
         raise _Leaving(error) from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("what it awaited was cancelled") from None
 
 
 async def _together(function: Function, cases: Iterator[Any], rows: Rows, workers: int) -> None:
