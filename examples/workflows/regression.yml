@@ -65,7 +65,7 @@ jobs:
 
       - name: Take the saves from main, so that a pull request cannot bring its own
         run: |
-          rm -rf .heldout-baselines
+          rm -rf .heldout-baselines @main
           git checkout HEAD^1 -- .heldout-baselines
 
       - uses: OWNER/heldout@COMMIT

@@ -161,6 +161,31 @@ def test_a_change_cannot_hide_losses_by_rewriting_their_prompts(save):
     assert (regression(everywhere).verdict, regression(everywhere).primary.n) == ("fail", 100)
 
 
+@pytest.mark.parametrize("field", ["question", "query"])
+def test_nor_by_rewriting_their_questions(save, field):
+    def asked(*lost):
+        return run_of([int(k not in lost) for k in range(100)], **{field: texts(lost)})
+
+    def texts(edited):
+        return [f"ask {k}" + "?" * (k in edited) for k in range(100)]
+
+    save(asked())
+    assert codes(regression(asked(*range(10))).reasons) == ["rests_on_edits"]
+    assert (regression(asked(1)).verdict, regression(asked(1)).primary.n) == ("pass", 99)
+    now = [{"id": row["id"], field: row[field]} for row in asked(*range(10))]
+    assert regression(asked(*range(10)), cases=now).verdict == "pass"
+
+
+def test_a_case_that_the_candidate_leaves_out_cannot_leave_its_slice(save):
+    new = run_of([1] * 400, lang=["de"] * 100 + ["en"] * 300)
+    save(new)
+    asked = {"gate": "no_worse", "margin": 0.08, "require_slice": "lang=de"}
+    assert heldout.compare("@main", new, **asked).verdict == "pass"
+    assert codes(heldout.compare("@main", new[4:], **asked).reasons) == ["rests_on_holes"]
+    cases = [{"id": row["id"], "lang": row["lang"]} for row in new]
+    assert heldout.compare("@main", new[4:], cases=cases, **asked).verdict == "insufficient"
+
+
 def test_a_candidate_cannot_change_an_answer_that_the_suite_keeps(save):
     save([case | {"score": 1} for case in suite()])
     new = [{"score": 1} | case for case in suite(q001={"expected": "mine", "score": 0})]
@@ -273,6 +298,51 @@ def test_small_losses_cannot_add_up(save, cli):
     assert (verdict(18), history(cli)["drop_began"]) == ("pass", None)
 
 
+@pytest.mark.parametrize(
+    "asked", [{"gate": "regression"}, {"gate": "no_worse", "margin": 0.1}, {"gate": "better"}]
+)
+def test_a_guard_s_losses_cannot_add_up(save, asked):
+    def step(n):
+        costs = [(1 + k / 100) * (1.06 + k % 3 / 1000) ** n for k in range(100)]
+        return run_of([int(k >= 60 - 20 * n) for k in range(100)], cost=costs)
+
+    def reasons(n):
+        return codes(heldout.compare("@main", step(n), guard="cost:10%", **asked).reasons)
+
+    save(step(0))
+    save(step(1))
+    assert reasons(2) == ["drift"]
+    save(step(1), flags=["--anchor"])
+    assert "drift" not in reasons(2)
+
+
+def test_no_guard_rests_on_the_holes_of_the_anchor(save):
+    def run(safe):
+        return run_of([1] * 100, safe=[safe] * 20 + [1] * 80)
+
+    save(run(None))
+    save(run(0))
+    assert codes(regression(run(0), guard="safe:0.1").reasons) == ["drift_inconclusive"]
+
+
+def test_a_slice_s_losses_cannot_add_up(save):
+    def step(lost, n=1100):
+        langs = ["de"] * 200 + ["en"] * 800 + ["fr"] * 100
+        return run_of([int(k >= lost) for k in range(n)], lang=langs)
+
+    def report(lost):
+        required = ["lang=de", "lang=fr"]
+        return heldout.compare(
+            "@main", step(lost), gate="no_worse", margin=0.06, require_slice=required
+        )
+
+    save(step(0, n=1000))
+    save(step(2))
+    assert report(4).verdict == "pass"
+    save(step(22))
+    assert codes(report(24).reasons) == ["drift"]
+
+
 def test_history_has_the_figures_of_a_comparison(save, cli):
     old, new = failing(1, 2, 3)[:-1], failing(3, 4, 5, 6, n=101)
     save(old, failing(2, 3), flags=with_cases(suite()))
@@ -372,6 +442,12 @@ def test_what_is_missing_or_damaged_is_refused_by_name(save):
         regression(failing())
     path.write_text(json.dumps(json.loads(whole), indent=2), newline="\r\n")
     assert regression(failing()).verdict == "pass"
+    with pytest.raises(Refusal, match="it has no save ''"):
+        heldout.compare("@main:", failing())
+    undated = path.rename(path.with_name("99999999" + path.name[8:]))
+    with pytest.raises(Refusal, match="not the name of a save"):
+        regression(failing())
+    undated.rename(path)
     first.unlink()
     with pytest.raises(Refusal, match=r"its anchor, save \w+, is missing"):
         regression(failing())

@@ -50,7 +50,7 @@ def read(door: Door, data: Data, policy: Policy) -> Run:
         problem = f"there is no such file, and {refusal.problem}"
         raise Refusal(problem, f"Check the path. {refusal.remedy}", text) from None
     chosen = data.save.save if isinstance(data, Pinned) else chosen
-    place = baseline.place(chosen) if chosen else len(baseline.entries) - 1
+    place = baseline.place(chosen) if chosen or ":" in text else len(baseline.entries) - 1
     save, sha256 = baseline.entries[place].read()
     at = baseline.anchor_of(place, save)
     step = place - at + 1

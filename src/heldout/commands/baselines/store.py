@@ -40,9 +40,16 @@ def _id(content: bytes) -> str:
 @dataclass(frozen=True)
 class Entry:
     path: Path
-    time: str
+    time: datetime
     id: str
     moves_anchor: bool
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        with suppress(ValueError):
+            if parts := _FILE.fullmatch(path.name):
+                return cls(path, datetime.fromisoformat(parts[1]), parts[2], bool(parts[3]))
+        raise Refusal("this is not the name of a save", _RESTORE, str(path))
 
     def read(self) -> tuple[Save, str]:
         """The save, and the SHA-256 of its file."""
@@ -97,11 +104,8 @@ class Baseline:
             if path.is_symlink():
                 problem = "this is a link, and saves must lie in the folder itself"
                 raise Refusal(problem, "Put what it leads to in its place.", str(path))
-            if path.parent != folder:
-                continue
-            if not (parts := _FILE.fullmatch(path.name)):
-                raise Refusal("this is not the name of a save", _RESTORE, str(path))
-            entries.append(Entry(path, parts[1], parts[2], bool(parts[3])))
+            if path.parent == folder:
+                entries.append(Entry.at(path))
         return cls(name, folder, entries)
 
     @classmethod
@@ -117,7 +121,7 @@ class Baseline:
 
     def place(self, save: str) -> int:
         """The index of the save whose id starts like this."""
-        found = [n for n, entry in enumerate(self.entries) if entry.id.startswith(save)]
+        found = [n for n, entry in enumerate(self.entries) if save and entry.id.startswith(save)]
         if len(found) != 1:
             raise Refusal(
                 f"it has {'several saves like' if found else 'no save'} {quoted(save)}",
@@ -138,8 +142,8 @@ class Baseline:
 
     def next_time(self) -> datetime:
         """Now, or just after the latest save if another machine's clock was ahead."""
-        times = [datetime.strptime(e.time, _TIME).replace(tzinfo=UTC) for e in self.entries[-1:]]
-        return max([datetime.now(UTC), *(time + timedelta(microseconds=1) for time in times)])
+        after = (entry.time + timedelta(microseconds=1) for entry in self.entries[-1:])
+        return max([datetime.now(UTC), *after])
 
     def add(self, save: Save, *, moves_anchor: bool) -> Entry:
         content = msgspec.json.encode(save) + b"\n"
@@ -154,4 +158,4 @@ class Baseline:
                 "Make room or mend the folder, and save again. Earlier saves are as they were.",
                 str(self.folder),
             ) from None
-        return Entry(path, time, id, moves_anchor)
+        return Entry.at(path)

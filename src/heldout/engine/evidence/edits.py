@@ -66,8 +66,12 @@ def edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
             if then != now and 2 * len(differing) > len(both):
                 continue  # The run puts its cases in other words than the suite does.
             suite = after.get(f"cases {part}", {})
-            if (part, now) != ("input", "run"):
-                found.ids |= {c for c in differing if c not in old or suite.get(c) != old[c]}
+            changed = {c for c in differing if c not in old or suite.get(c) != old[c]}
+            if (part, now) == ("question", "run"):
+                found.ids |= {c for c in changed if suite.get(c) == new[c]}
+                found.unvouched |= changed
+            elif (part, now) != ("input", "run"):
+                found.ids |= changed
             elif not settled:
                 _by_own_word(found, differing, old, new, suite, len(both))
             settled |= part in ("fingerprint", "question")
@@ -95,4 +99,4 @@ def _by_own_word(
     if len(differing) == compared > len(vouched) and set(old.values()).isdisjoint(new.values()):
         found.rewritten = True
     else:
-        found.unvouched = {case for case in differing - vouched if suite.get(case) != old[case]}
+        found.unvouched |= {case for case in differing - vouched if suite.get(case) != old[case]}

@@ -16,6 +16,7 @@ class Past:
         anchor: The candidate against the anchor, where that is an earlier save.
         unvouched: The comparison with the cases that only the candidate's file calls edited.
         required: The candidate alone, on the must_pass cases that were left out.
+        unplaced: A slice field that nothing gives for some of the candidate's holes.
     """
 
     saves: dict[str, Saved] = field(default_factory=dict)
@@ -25,3 +26,4 @@ class Past:
     anchor: Evidence | None = None
     unvouched: Evidence | None = None
     required: Evidence | None = None
+    unplaced: str | None = None

@@ -11,7 +11,7 @@ from heldout.engine.gates import decision, guards
 from heldout.engine.gates.assessment import Ruling
 from heldout.engine.gates.decision import Decision
 from heldout.model import phrases
-from heldout.model.baselines import Drift
+from heldout.model.baselines import Drift, Saved
 from heldout.model.policy import Policy
 from heldout.stats.flakiness import drift_level
 
@@ -27,11 +27,11 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
     made = (decision.decide if plain else against_save)(evidence, policy, sealed=sealed)
     if past is None:
         return made
-    if past.anchor is not None:
-        question = of_anchor(policy, past.saves["baseline"].step)
+    if past.anchor is not None and _lets_slide(policy):
         sample = replace(past.anchor.primary, largest=evidence.primary.largest)
-        anchored = against_save(replace(past.anchor, primary=sample), question, sealed=sealed)
-        made = replace(made, anchored=anchored)
+        main = replace(past.anchor, primary=sample, guards=())
+        question = _answerable(of_anchor(policy, past.saves["baseline"].step), main)
+        made = replace(made, anchored=against_save(main, question, sealed=sealed))
     for ruling in _objections(made, past, sealed):
         if _WORST_FIRST.index(ruling.verdict) < _WORST_FIRST.index(made.verdict):
             earlier = () if made.verdict == "pass" else made.reasons
@@ -51,18 +51,31 @@ def against_save(evidence: Evidence, policy: Policy, *, sealed: bool = False) ->
     return decision.decide(evidence, policy, sealed=sealed, default="bounded" if skewed else None)
 
 
-def watches(policy: Policy) -> bool:
-    """Whether this gate lets a loss pass, so that losses could add up."""
+def _lets_slide(policy: Policy) -> bool:
     return policy.margin is not None or policy.rule.test == "tripwire"
 
 
+def watches(policy: Policy) -> bool:
+    """Whether this gate or a guard lets a loss pass, so that losses could add up."""
+    return _lets_slide(policy) or bool(policy.guard)
+
+
 def of_anchor(policy: Policy, step: int = 1) -> Policy:
-    """What is asked of the anchor: the gate's own question, about its own metrics."""
-    policy = replace(policy, guard=(), floor=(), ceiling=(), slice=(), require_slice=())
+    """What is asked of the anchor: the gate's own question, and whatever else has a margin."""
+    policy = replace(policy, floor=(), ceiling=())
+    if policy.margin is None:
+        policy = replace(policy, slice=(), require_slice=())
     if policy.rule.test != "tripwire":
         return policy
     alpha = max(drift_level(policy.alpha, step), _LEAST_ALPHA)
     return replace(policy, max_broken=None, alpha=alpha)
+
+
+def _answerable(question: Policy, anchor: Evidence) -> Policy:
+    """Without the guards, which are asked apart, and any slice that is newer than the anchor."""
+    known = {f"{name}={value}" for name, by in anchor.slices.items() for value in by.values}
+    required = tuple(text for text in question.require_slice if text in known)
+    return replace(question, guard=(), require_slice=required)
 
 
 def drift(anchored: Decision) -> Drift:
@@ -83,8 +96,15 @@ def _objections(made: Decision, past: Past, sealed: bool) -> Iterator[Ruling]:
     if past.required is not None and (failed := guards.check_must_pass(past.required)):
         note = failed.reasons[0]
         yield Ruling.of("fail", note.code, f"Among the cases left out: {note.message}")
-    if made.anchored is not None:
-        yield from _from_anchor(made.anchored, past)
+    for ruling in _of_anchor(made, past):
+        yield _drifted(ruling, past.saves["baseline"])
+    if made.verdict == "pass" and past.unplaced:
+        yield Ruling.of(
+            "insufficient",
+            "rests_on_holes",
+            f"The candidate has holes in cases whose {past.unplaced} is unknown, so they count in "
+            "no slice. Run those cases again, or give the suite with --cases.",
+        )
     lost = len(past.edits.edited) + len(past.edits.removed) if past.edits else 0
     if 2 * lost > past.known and made.policy.min_cases is None:
         yield Ruling.of(
@@ -107,16 +127,28 @@ def _objections(made: Decision, past: Past, sealed: bool) -> Iterator[Ruling]:
         )
 
 
-def _from_anchor(anchored: Decision, past: Past) -> Iterator[Ruling]:
-    save, why = past.saves["baseline"], anchored.reasons[0].message
+def _of_anchor(made: Decision, past: Past) -> Iterator[Ruling]:
+    """What does not pass against the anchor. A guard's margin takes the gate's own alpha."""
+    if (main := made.anchored) and main.verdict != "pass":
+        unshown = main.verdict == "insufficient" and main.reasons[0].code != "rests_on_holes"
+        if main.policy.margin is not None or not unshown:
+            yield Ruling(main.verdict, main.reasons)
+    policy, samples = made.policy, past.anchor.guards if past.anchor else ()
+    for guard, sample, latest in zip(policy.guards, samples, made.guard_checks, strict=False):
+        asked = (policy, made.assessed.alpha, len(samples))
+        if ruling := guards.check_guard(guard, sample, *asked).ruling:
+            yield from [ruling] * (ruling.verdict != latest.verdict)
+        elif (
+            not policy.trust_holes and guards.check_guard(guard, sample.with_hope(), *asked).ruling
+        ):
+            message = f"The guard on {sample.metric.name} rests on the anchor's holes."
+            yield Ruling.of("insufficient", "rests_on_holes", message)
+
+
+def _drifted(ruling: Ruling, save: Saved) -> Ruling:
     since = f"Against the anchor (save {save.anchor}, {phrases.count(save.step, 'change')} ago)"
-    accept = f"`heldout baseline save {save.name} RUN --anchor`"
-    if anchored.verdict == "fail":
-        message = (
-            f"{since}, losses have added up. {why} To accept them, a maintainer runs {accept}."
-        )
-        yield Ruling.of("fail", "drift", message)
-    elif anchored.verdict != "pass" and (
-        anchored.policy.margin is not None or anchored.reasons[0].code == "rests_on_holes"
-    ):
-        yield Ruling.of("insufficient", "drift_inconclusive", f"{since}, it does not pass. {why}")
+    why, accept = ruling.reasons[0].message, f"`heldout baseline save {save.name} RUN --anchor`"
+    if ruling.verdict != "fail":
+        return Ruling.of("insufficient", "drift_inconclusive", f"{since}, it does not pass. {why}")
+    message = f"{since}, losses have added up. {why} To accept them, a maintainer runs {accept}."
+    return Ruling.of("fail", "drift", message)

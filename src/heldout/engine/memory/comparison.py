@@ -10,7 +10,7 @@ from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.past import Past
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.evidence.saved import saved
-from heldout.engine.evidence.selection import among
+from heldout.engine.evidence.selection import NO_VALUE, among
 from heldout.engine.gates import anchor
 from heldout.engine.measure import Inputs, Measured
 from heldout.engine.measure import measure as as_given
@@ -19,6 +19,7 @@ from heldout.engine.memory.suite import Changes
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
+from heldout.readers.tables import names
 
 
 def measure(inputs: Inputs, policy: Policy) -> Measured:
@@ -90,7 +91,20 @@ def _since(inputs: Inputs, policy: Policy, past: Past, *, doubting: bool = False
         problem = f"{metric.name} was saved with --lower-is-better"
         raise Refusal(problem, "Add that flag here too.", baseline.name)
     excused, noise = flaky.of(measured, policy.alpha)
-    return _with(measured, *notes, past=replace(past, noise=noise), flaky=excused)
+    past = replace(past, noise=noise, unplaced=_unplaced(inputs, measured.evidence))
+    return _with(measured, *notes, past=past, flaky=excused)
+
+
+def _unplaced(inputs: Inputs, evidence: Evidence) -> str | None:
+    """A save has no slices, so a case that the candidate leaves out would leave its slice too."""
+    sample, stated = evidence.primary, inputs.suite.rows.columns if inputs.suite else ()
+    for name, grouping in evidence.slices.items():
+        members = dict(zip(grouping.values, grouping.members(), strict=True)).get(NO_VALUE)
+        if members is None or sample.generous is None or names.find(stated, name):
+            continue
+        if (sample.generous != sample.candidate)[members].any():
+            return name
+    return None
 
 
 def _anchor(inputs: Inputs, policy: Policy, changes: Changes) -> Evidence:
@@ -128,7 +142,8 @@ def _required(inputs: Inputs, policy: Policy, changes: Changes) -> Evidence | No
         return None
     scope = replace(inputs.scope, may_be_disjoint=True)
     alone = replace(inputs, baseline=inputs.candidate, trusted=None, scope=scope)
-    measured = as_given(alone, anchor.of_anchor(policy))
+    question = replace(anchor.of_anchor(policy), guard=(), slice=(), require_slice=())
+    measured = as_given(alone, question)
     new = measured.units.any(among(measured.units.pairing.cases["id"], left_out))
     marked = measured.evidence.must_pass
     return None if marked is None else replace(measured.evidence, must_pass=marked & new)
