@@ -459,3 +459,25 @@ def test_a_cancelled_request_is_a_hole_and_the_first_error_is_logged(caplog):
 def test_a_work_folder_does_not_change_how_a_result_is_read(work, result, message):
     with pytest.raises(Refusal, match=message):
         run(suite([1], 20), candidate=lambda case: result, work=work)
+
+
+def test_a_top_up_is_final_even_if_the_first_run_was_refused():
+    cases = suite(WEAK, 100)
+    with pytest.raises(Refusal, match="no cost"):
+        run(cases[:60], work="w", reserve=True, max_cost=5)
+    assert run(cases, work="w", top_up=True).verdict == "insufficient"
+    with pytest.raises(Refusal, match="differs in --alpha"):
+        run(cases, work="w", alpha=0.4)
+
+
+def test_a_top_up_keeps_the_batches_of_the_first_run_and_verifies(cli):
+    cases = suite(WEAK, 100)
+    run(cases[:60], work="w", reserve=True, batches=2)
+    Path("r.json").write_text(run(cases, work="w", top_up=True).to_json())
+    assert cli("verify", "r.json").code == 0
+
+
+def test_a_p_value_under_alpha_that_does_not_pass_is_explained():
+    report = run(suite([1] * 5 + [0] * 35, 40), work="w", go_on=True, reserve=True, alpha=0.035)
+    assert (report.verdict, report.primary.p) == ("insufficient", pytest.approx(2**-5))
+    assert "had to be under 0.0" in report.reasons[-1].message

@@ -69,6 +69,9 @@ def _why(session: Session, reached: Reached, info: RunInfo) -> Iterator[str]:
         yield f"It ran all {info.cases_total:,} cases."
         if looks.owed > looks.sizes[0]:
             yield "It could not pass before running every case marked must_pass."
+    found = reached.decision.assessed.estimate
+    if info.looks and found.p is not None and found.alpha <= found.p < looks.policy.alpha:
+        yield f"At this look p had to be under {found.alpha:.3g}, since all looks share one alpha."
     if info.stopped == "futile":
         yield "To continue, add --go-on, with the same --work."
     elif info.stopped == "budget":

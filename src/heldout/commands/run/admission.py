@@ -89,7 +89,7 @@ def begin_top_up(work: Work, manifest: Manifest, material: Material) -> None:
     if len(ids) > MOST_GROWTH * len(manifest.ids):
         problem = f"a top-up may have at most {MOST_GROWTH} times the cases of the first run"
         raise Refusal(problem, f"Give at most {MOST_GROWTH * len(manifest.ids):,}.")
-    work.record(structs.replace(manifest, top_up=digests))
+    work.record(structs.replace(manifest, top_up=digests, unjudged=False))
 
 
 def require_material(manifest: Manifest, material: Material, how: Running) -> None:

@@ -113,7 +113,8 @@ class Job:
         order, rounds = Order.of(session.material, seed), list(FIRST)
         if manifest is not None and self.how.top_up and len(order.ids) == len(manifest.ids):
             rounds += [str(2 + n) for n in range(manifest.fixed.reserve_trials)]
-        reached = session.play(Stage(order, order.looks(session.material.policy, self.how), rounds))
+        how = replace(self.how, batches=manifest.fixed.batches) if manifest else self.how
+        reached = session.play(Stage(order, order.looks(session.material.policy, how), rounds))
         reruns = None
         if self.how.confirm_broken and reached.stopped != "budget":
             reached, reruns = confirmed(session, reached)
