@@ -74,6 +74,13 @@ class Pairing:
         pairing = cls(cases, (first, second), suite)
         return replace(pairing, cases=cases.with_columns(pairing._contract()))
 
+    @property
+    def every_case(self) -> pl.DataFrame:
+        """The cases, selected or not. Whether a flag applies must not depend on the split."""
+        if self.suite is None or {"expected", "oracle"}.isdisjoint(self.suite.rows.columns):
+            return self.cases  # Then the runs say what is expected.
+        return self.suite.rows
+
     def keep(self, mask: Bools) -> Self:
         """Only these cases."""
         if mask.all():
