@@ -113,7 +113,10 @@ def test_agreement_with_pytrec_eval_on_runs_full_of_ties(seed, monkeypatch):
     Path("a.run").write_text("".join(lines), encoding="utf-8")
     judged = [f"{q} 0 {d} {g}\n" for q, grades in qrels.items() for d, g in grades.items()]
     Path("qrels").write_text("".join(judged), encoding="utf-8")
-    theirs = pytrec_eval.RelevanceEvaluator(qrels, set(TREC_EVAL), level).evaluate(run)
+    # pytrec_eval has 32-bit scores, where trec_eval 10 has doubles. It gets each score's place.
+    order = sorted(set(scores))
+    places = {q: {d: order.index(s) for d, s in found.items()} for q, found in run.items()}
+    theirs = pytrec_eval.RelevanceEvaluator(qrels, set(TREC_EVAL), level).evaluate(places)
     measures = {name: at_level(measure, level) for name, measure in TREC_EVAL.items()}
     for name, ours in per_topic("a.run", "qrels", measures).items():
         assert ours == pytest.approx({q: theirs[q][name] if q in theirs else 0 for q in qrels}), (
