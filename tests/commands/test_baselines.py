@@ -117,10 +117,12 @@ def test_a_save_keeps_its_ruler(save):
     assert regression(other).verdict == "pass"
 
 
-def test_a_saved_direction_is_not_forgotten(save):
-    save(run_of([0.2] * 30), flags=["--lower-is-better"])
-    with pytest.raises(Refusal, match="saved with --lower-is-better"):
-        regression(run_of([0.9] * 30))
+def test_a_saved_direction_is_not_forgotten(save, cli):
+    for flags in (["--lower-is-better"], []):
+        save(run_of([0.2] * 30), flags=flags)
+        with pytest.raises(Refusal, match="saved with --lower-is-better"):
+            regression(run_of([0.9] * 30))
+        assert history(cli)["lower_is_better"]
 
 
 @pytest.mark.parametrize("against", ["@main", "old.jsonl"])
@@ -217,6 +219,29 @@ def test_flaky_or_broken(save, cli):
     found = history(cli)
     assert [case["id"] for case in found["flaky"]] == ["q001", "q002"]
     assert found["never_passed"] == ["q009"]
+
+
+def test_an_outage_of_the_baseline_excuses_no_loss(save):
+    save(failing(), [{"id": "q000", "error": "rate limit"}, *failing()[1:]])
+    assert regression(failing(0), max_broken=0).broken == ("q000",)
+    assert regression(failing(0), max_broken=0, trust_holes=True).flaky == ("q000",)
+
+
+def test_another_way_to_combine_trials_is_no_drift(save, cli):
+    for way in ("any", "all"):
+        save(failing(*range(20)), failing(), flags=["--trials", way])
+    assert [point["drift"] for point in history(cli)["saves"]] == [None, None]
+
+
+def test_against_a_save_a_query_shows_the_candidate_s_ranking(save):
+    cases = [{"id": "q", "expected": {"a": 2}}]
+    save([{"id": "q", "items": ["a", "b"]}], flags=[*with_cases(cases), "--metric", "ndcg@2"])
+    new = [{"id": "q", "items": ["b", "a"]}]
+    detail = regression(new, cases=cases, metric="ndcg@2", include_text=True).changes[0].detail
+    assert (detail.documents, detail.candidate[0].output) == (
+        None,
+        "1. b (unjudged)\n2. a (grade 2)",
+    )
 
 
 def test_trials_are_combined_as_those_of_the_save(save):

@@ -203,6 +203,7 @@ class Wording:
 
     def _attempt(self, trial: Trial) -> Attempt:
         name = "unnumbered trial" if trial.trial is None else f"trial {trial.trial}"
+        name = name.replace("trial run ", "run ", 1)  # The repeats of a save.
         score = self._score(trial.score, trial.outcome)
         failed = trial.score is None or score == "fail"
         return Attempt(f"{name}: {score}", trial.output, trial.answer, failed)

@@ -63,7 +63,7 @@ def history(name: str, metric: str | None = None, alpha: float = Policy.alpha) -
     every = {case for save in saves for case in save.ids}
     allowed = loader.open_ids(every)
     column = _column(saves[-1], metric, baseline.name)
-    scale, snapshots = _metric(saves, column), list[Snapshot]()
+    scale, snapshots = _metric(saves, column, saves[current]), list[Snapshot]()
     points, at = [], 0
     for place, (entry, save) in enumerate(zip(entries, saves, strict=True)):
         same = place and (save.ids, save.digests) == (
@@ -126,7 +126,7 @@ def _warnings(points: Sequence[Point], *, sealed: bool) -> Iterator[str]:
     if other := sum(point.drift is None and not point.anchor for point in points):
         yield (
             f"{phrases.count(other, 'save was', 'saves were')} graded otherwise than the anchor, "
-            "or on another version of the task, so there is no drift to show."
+            "with other --trials or on another version of the task, so there is no drift to show."
         )
 
 
@@ -153,7 +153,7 @@ def _held(save: Save, column: str) -> Floats | None:
     return np.array(save.scores[found], dtype=np.float64) if found else None
 
 
-def _metric(saves: Sequence[Save], column: str) -> Metric:
+def _metric(saves: Sequence[Save], column: str, anchor: Save) -> Metric:
     latest, usage = saves[-1], cells.normal_name(column) in names.USAGE
     own = latest.shown if latest.shown.metric == column else None
     scores = np.concatenate([held for save in saves if (held := _held(save, column)) is not None])
@@ -161,7 +161,8 @@ def _metric(saves: Sequence[Save], column: str) -> Metric:
     bounds = (own and own.range) or latest.log.ranges.get(column)
     if bounds is None and not usage and ((scores >= 0) & (scores <= 1)).all():
         bounds = (0.0, 1.0)
-    less = usage or column in latest.log.lower_is_better or bool(own and own.lower_is_better)
+    less = usage or column in latest.log.lower_is_better
+    less |= any(s.shown.metric == column and s.shown.lower_is_better for s in (anchor, latest))
     less |= directions.is_costly(column) and not (own and own.higher_is_better)
     return Metric(
         name=latest.graded.name if latest.graded and latest.graded.column == column else column,
@@ -191,6 +192,7 @@ def snapshot(
     for name in filter(rulers.names_ruler, save.fields):
         if save.fields[name].codes is None:
             ruler[name] = str(save.fields[name].values)
+    ruler["trials"] = save.log.aggregate or "mean"
     if save.graded:
         ruler["oracle"] = str((save.graded.oracle, save.graded.extract))
     ids = list(compress(save.ids, kept.tolist()))

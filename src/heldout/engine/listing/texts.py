@@ -177,7 +177,7 @@ class Texts:
         whole = units.pairing.arms[side]
         arm, blank = dataclasses.replace(whole, rows=whole.rows[index]), [None] * len(index)
         rankings: list[Any] = blank
-        if scoring.judged or scoring.retrieval:
+        if scoring.retrieval or "rank measures" in scoring.recipe:
             with suppress(Refusal):  # Only the rankings that were scored have to be lists.
                 rankings = outputs.rankings(arm, ~arm.failed).to_list()
         return map(
@@ -245,9 +245,13 @@ class Texts:
         judged = self.measured.scoring.judged
         return judged.depth if judged else None
 
+    def _apart(self, case: _Case) -> bool:
+        """With several trials, or a save that kept none, there are no two rankings to compare."""
+        arms = self.measured.units.pairing.arms
+        return max(case.planned) > 1 or any("items" not in arm.rows.columns for arm in arms)
+
     def _documents(self, case: _Case) -> list[Document] | None:
-        """With several trials there is no one ranking to compare. Each trial then has its own."""
-        if case.grades is None or max(case.planned) > 1:
+        if case.grades is None or self._apart(case):
             return None
         before, after = (_first(row.ranking for row in case.own(side)) or [] for side in (0, 1))
         return documents.moved(before, after, case.grades, self._depth)
@@ -269,8 +273,8 @@ class Texts:
     def _trial(self, case: _Case, row: _Row) -> Trial:
         output = _first([row.output, *map(cells.text_of, _usual(row.cells, given.PRODUCED))])
         if case.grades is not None and row.ranking is not None and _text(row) is None:
-            several = max(case.planned) > 1
-            output = documents.written(row.ranking, case.grades, self._depth) if several else None
+            apart = self._apart(case)
+            output = documents.written(row.ranking, case.grades, self._depth) if apart else None
         logged = None if self._graded else row.shown.get("answer")
         return Trial(
             row.outcome,

@@ -87,10 +87,11 @@ def _since(inputs: Inputs, policy: Policy, past: Past, *, doubting: bool = False
     if table is None:
         return _with(measured, *notes, past=past)
     metric = measured.scoring.primary.metric
-    if table.less_is_better == metric.name and not metric.lower_is_better:
+    both = (table, table.anchor and saved(table.anchor))
+    if not metric.lower_is_better and any(t and t.less_is_better == metric.name for t in both):
         problem = f"{metric.name} was saved with --lower-is-better"
-        raise Refusal(problem, "Add that flag here too.", baseline.name)
-    excused, noise = flaky.of(measured, policy.alpha)
+        raise Refusal(problem, "Add that flag here too, or save anew with --anchor.", baseline.name)
+    excused, noise = flaky.of(measured, policy)
     past = replace(past, noise=noise, unplaced=_unplaced(inputs, measured.evidence))
     return _with(measured, *notes, past=past, flaky=excused)
 

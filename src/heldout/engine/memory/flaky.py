@@ -4,21 +4,24 @@ import numpy as np
 
 from heldout.engine.measure import Measured
 from heldout.model.baselines import Noise
+from heldout.model.policy import Policy
 from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.flakiness import Flakiness
 
 
-def of(measured: Measured, alpha: float) -> tuple[Bools | None, Noise | None]:
-    """A crash is a result of the system, and counts as the worst score. Other holes say nothing."""
+def of(measured: Measured, policy: Policy) -> tuple[Bools | None, Noise | None]:
+    """A crash counts as the worst score. It may be an outage, so it excuses only on trust."""
     measure, units = measured.scoring.primary, measured.units
     if measure.pooling:
         return None, None
     counted, sign = units.arms[0], measure.metric.sign
-    failed = units.pairing.arms[0].failed
-    scores = sign * np.where(failed, measure.metric.worst, measure.scores[0])[counted.rows]
-    scores, unit = scores[~np.isnan(scores)], counted.unit[~np.isnan(scores)]
-    excused = explained(scores, unit, sign * measured.evidence.primary.candidate)
-    return excused, noise(Flakiness.of(scores, unit, len(units)), alpha)
+    failed = units.pairing.arms[0].failed[counted.rows]
+    scores = sign * np.where(failed, measure.metric.worst, measure.scores[0][counted.rows])
+    known = ~np.isnan(scores)
+    sound = known & (policy.trust_holes | ~failed)
+    candidate = sign * measured.evidence.primary.candidate
+    found = Flakiness.of(scores[known], counted.unit[known], len(units))
+    return explained(scores[sound], counted.unit[sound], candidate), noise(found, policy.alpha)
 
 
 def explained(repeats: Floats, unit: Ints, candidate: Floats) -> Bools:
