@@ -90,6 +90,10 @@ def f1(rng, trials):
     with _fewer_draws:
         found = rates(trials, trial)
     yield Row("Macro F1 at its floor, n = 200", "false pass", *found, "above it", trials)
+    scarce = _classifiers(rng, [0.96, 0.04], ([1.0, 1.0], [1.0, 0.92]))
+    found = _drawn(rng, trials, metric, scarce, 500)
+    name = "Macro F1, a class of 4% of which the candidate misses 8%, n = 500"
+    yield Row(name, "false pass", *found, HIGHER, trials)
 
 
 def corpus_sums(rng, trials):

@@ -122,12 +122,15 @@ def test_f1_equals_scikit_learn_with_holes_and_in_each_slice(average):
     )
 
 
-def test_lists_of_labels_are_sets_of_classes():
+@pytest.mark.parametrize("written", [json.dumps, repr, lambda labels: str(np.array(labels)), None])
+def test_lists_of_labels_or_of_marks_are_sets_of_classes(written):
     rng = np.random.default_rng(3)
     expected, before, after = rng.random((3, 50, 4)) < 0.5
 
     def named(marks):
-        return [json.dumps([f"c{c}" for c in np.flatnonzero(row)]) for row in marks]
+        if written is None:
+            return [str(row) for row in marks.astype(int)]
+        return [written([f"c, {c}" for c in np.flatnonzero(row)]) for row in marks]
 
     arms = (run(text=named(marks), expected=named(expected)) for marks in (before, after))
     found = heldout.compare(*arms, metric="macro_f1").primary
@@ -170,6 +173,17 @@ def test_text_metrics_equal_sacrebleu_with_several_references_and_a_hole(name):
     assert report.resampling.seed == 42
 
 
+def test_references_and_an_output_may_be_lists_as_pandas_writes_them():
+    rows = translations()[0]
+    texts, first = ([row[name] for row in rows] for name in ("text", "expected"))
+    second = [f"it's {text}" for text in texts]
+    expected = [repr(list(both)) for both in zip(first, second, strict=True)]
+    arms = (run(text=own, expected=expected) for own in (texts, [repr([text]) for text in texts]))
+    found = heldout.compare(*arms, metric="bleu").primary
+    assert found.baseline == found.candidate
+    assert found.baseline == pytest.approx(sacrebleu.corpus_bleu(texts, [first, second]).score)
+
+
 def test_without_sacrebleu_the_refusal_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu.metrics", None)
     with pytest.raises(Refusal, match=r"pip install 'heldout\[bleu\]'"):
@@ -180,6 +194,7 @@ def test_a_column_of_that_name_wins():
     arms = run(bleu=[0.2] * 30), run(bleu=[0.9] * 30)
     report = heldout.compare(*arms, metric="bleu")
     assert (report.primary.method, report.resampling) == ("bounded", None)
+    assert "own_column" in codes(report.warnings)
 
 
 def test_the_order_of_rows_changes_nothing():
@@ -228,7 +243,63 @@ def test_timeouts_do_not_shorten_the_tail():
     baseline, candidate = latencies()
     timed_out = crashed(candidate, range(0, 400, 12))
     for asked in ({"guard": "seconds@p95:10%"}, {"ceiling": "seconds@p95:3"}):
-        assert heldout.compare(baseline, timed_out, **asked).verdict != "pass"
+        report = heldout.compare(baseline, timed_out, **asked)
+        assert report.verdict != "pass"
+        assert any("34 cases have no value" in reason.message for reason in report.reasons)
+    for lost, expected in ((10, [np.sort([r["seconds"] for r in candidate[10:]])[379]]), (30, [])):
+        others = heldout.compare(baseline, crashed(candidate, range(lost))).other_metrics
+        assert [each.candidate for each in others if each.metric == "seconds@p95"] == expected
+
+
+SPELLINGS = {
+    "a float": lambda label: f"{label:.2f}",
+    "a truth": lambda label: bool(label),
+    "a word": lambda label: ["no", " YES"][label],
+    "a list of floats": lambda label: [float(label)],
+}
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize(("metric", "average"), [("f1", "binary"), ("f1_macro", "macro")])
+def test_no_pass_comes_from_how_a_label_is_spelled(spell, metric, average):
+    rows = classifier(classes=2)[0]
+    spelled = [row | {"text": spell(row["text"])} for row in rows]
+    found = heldout.compare(spelled, rows, metric=metric).primary
+    expected, texts = ([row[name] for row in rows] for name in ("expected", "text"))
+    assert found.baseline == found.candidate
+    assert found.baseline == pytest.approx(f1_score(expected, texts, average=average))
+
+
+def test_case_counts_only_where_the_expected_answers_differ_in_it():
+    arms = [
+        run(text=texts * 10, expected=["a", "A", "b"] * 10) for texts in (list("aAB"), ["a"] * 3)
+    ]
+    report = heldout.compare(*arms, metric="macro_f1")
+    assert (report.primary.baseline, report.primary.candidate) == (1, pytest.approx(0.5 / 3))
+    assert {"classes_alike", "respelled_classes"} <= set(codes(report.warnings))
+
+
+@pytest.mark.parametrize("foreign", ["0.{}7".format, "It is {}".format])
+def test_a_baseline_in_another_form_is_refused_and_such_a_candidate_fails(foreign):
+    rows = classifier(classes=2)[0]
+    other = [row | {"text": foreign(row["text"])} for row in rows]
+    with pytest.raises(Refusal, match="not written as the expected classes"):
+        heldout.compare(other, rows, metric="f1")
+    assert heldout.compare(rows, other, metric="f1").verdict == "fail"
+
+
+def test_a_blank_label_is_a_hole():
+    rows = classifier()[0]
+    silent = [row if row["text"] == row["expected"] else row | {"text": " "} for row in rows]
+    assert codes(heldout.compare(rows, silent, metric="macro_f1").reasons) == ["rests_on_holes"]
+
+
+def test_a_few_hits_in_a_rare_class_show_no_more_than_they_do_alone():
+    rows = run(text=[1] * 10 + [0] * 290, expected=[1] * 10 + [0] * 290)
+    report = heldout.compare(rows, rows, metric="f1", gate="regression", floor=("f1", 0.95))
+    recall = 0.05 ** (1 / 10)  # Clopper and Pearson's bound on 10 of 10.
+    assert report.verdict == "insufficient"
+    assert report.limits[0].lower == pytest.approx(2 * recall / (1 + recall), abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -259,6 +330,12 @@ def test_what_cannot_be_resampled_is_insufficient(arms, asked, code):
         ({"metric": "f1"}, "Use macro_f1"),
         ({"metric": "part@p50"}, "a yes/no score"),
         ({"metric": "group@p100"}, "no quantile"),
+        ({"metric": "part", "ceiling": "group@p0.95:50"}, "no quantile in percent"),
+        ({"metric": "part", "guard": "group@p95:10%"}, "whether less or more 'group@p95'"),
+        ({"metric": "group", "guard": "group:1:lower"}, "ends with :lower, but more"),
+        ({"metric": "group", "also": "group@p95:lower"}, "ends with :lower, but more"),
+        ({"metric": "chrf", "floor": "chrf:0.5"}, "like --floor chrf:50"),
+        ({"metric": lambda rows: rows[0].pop("part")}, "changed the rows"),
         ({"metric": "part", "ceiling": "group@p95:50", "cluster": "group"}, "test with clusters"),
         ({"metric": "part", "floor": "part:90"}, "runs from 0 to 1"),
         ({"metric": "part", "floor": "part"}, "not METRIC:VALUE"),

@@ -32,6 +32,7 @@ def quantile(metric: str) -> tuple[str, Fraction | None]:
 
 def corpus_name(metric: str) -> str | None:
     name = re.sub(r"[\s_-]+", "_", metric.casefold())
+    name = re.sub(r"^f1_(m[ai]cro)$", r"\1_f1", name)  # As scikit-learn names its scorers.
     return name if name in CORPUS else None
 
 
@@ -47,8 +48,10 @@ class Function(str):
 
     @classmethod
     def of(cls, given: Any) -> Any:
-        """A function, or (function, value, ...), as an option's text. Anything else stays."""
+        """A function, or (function or name, value, ...), as an option's text. Others stay."""
         call, *rest = given if isinstance(given, tuple) and given else (given,)
+        if isinstance(call, str) and rest:
+            return ":".join(map(str, given))
         if not callable(call):
             return given
         named = getattr(call, "func", call)

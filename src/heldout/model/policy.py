@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from heldout.model import asked
@@ -79,9 +80,13 @@ class Measurement(Options):
             plain["metric"], carrying["metric"] = str(metric), metric
         for name in _NAME_METRICS:
             given: Any = plain.get(name)
-            texts = tuple(map(Function.of, given if isinstance(given, list | tuple) else [given]))
+            # A tuple with a number in it is one metric and its value, not several metrics.
+            one = isinstance(given, tuple) and any(isinstance(part, Real) for part in given)
+            several = given if isinstance(given, list | tuple) and not one else [given]
+            texts = tuple(map(Function.of, several))
+            if all(isinstance(text, str) for text in texts) and name in plain:
+                plain[name] = list(map(str, texts))
             if any(isinstance(text, Function) for text in texts):
-                plain[name] = [str(t) if isinstance(t, Function) else t for t in texts]
                 carrying[name] = texts
         return replace(super().of(plain), **carrying)
 

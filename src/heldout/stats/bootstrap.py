@@ -71,16 +71,17 @@ def draws(units: int, resamples: int, at_once: int) -> Iterator[Weights]:
     generator, size = np.random.PCG64(SEED), np.uint64(units)
     step = max(1, _IN_CACHE // units)
     for start in range(0, resamples, at_once):
-        weights = np.empty((min(at_once, resamples - start), units), dtype=np.int32)
-        for row in range(0, len(weights), step):
-            part = weights[row : row + step]
-            raw = generator.random_raw(part.shape)
+        count = min(at_once, resamples - start)
+        weights = np.zeros(units * count, dtype=np.int32)
+        for first in range(0, count, step):
+            raw = generator.random_raw((min(step, count - first), units))
             whole = raw // size  # NumPy divides much faster than it takes a remainder.
-            whole -= np.arange(len(part), dtype=np.uint64)[:, None]  # Bins of its own for each row.
             whole *= size
             raw -= whole
-            part[:] = np.bincount(raw.view(np.int64).ravel(), minlength=raw.size).reshape(raw.shape)
-        yield np.ascontiguousarray(weights.T)
+            raw *= np.uint64(count)
+            raw += np.arange(first, first + len(raw), dtype=np.uint64)[:, None]
+            np.add.at(weights, raw.view(np.int64).ravel(), np.int32(1))
+        yield weights.reshape(units, count)
 
 
 def resampled(
@@ -114,12 +115,14 @@ class Percentile:
     """A bound from resampled gains, in ascending order.
 
     With a `width` of the range, it allows for a rare kind of case that no unit happens to show.
+    Such a case may weigh `leverage` times what it would in a mean.
     """
 
     observed: float
     gains: Floats
     units: int
     width: float
+    leverage: float = 1.0
 
     @classmethod
     def of(cls, observed: float, gains: Floats, units: int, width: float | None) -> Self:
@@ -133,7 +136,8 @@ class Percentile:
         p = float(stdtr(units - 1, z))
         if not self.width:
             return p
-        return max(p, min(1.0, max(0.0, 1 - (self.observed - threshold) / self.width)) ** units)
+        share = (self.observed - threshold) / (self.width * self.leverage)
+        return max(p, min(1.0, max(0.0, 1 - share)) ** units)
 
     def lower(self, alpha: float) -> float:
         if not (k := rank(self.units, alpha)):
@@ -141,5 +145,5 @@ class Percentile:
         lower = float(self.gains[k - 1]) - self.width / self.units
         if not self.width:
             return lower
-        unseen = self.observed - self.width * (1 - math.pow(alpha, 1 / self.units))
+        unseen = self.observed - self.width * self.leverage * (1 - math.pow(alpha, 1 / self.units))
         return max(-self.width, min(lower, unseen))

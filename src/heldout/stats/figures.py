@@ -91,11 +91,19 @@ class F1:
         found = zip(self.labels, sizes.tolist(), _f1(hits, mistakes).tolist(), strict=True)
         return {label: (size, score) for label, size, score in found if size}
 
+    def _by_unit(self, rows: Ints, unit: Ints, units: int) -> Any:
+        members = _membership(unit, np.arange(len(rows)), (units, len(rows)))
+        return (members @ self._marks[rows]).T.tocsr()
+
+    def leverage(self, rows: Ints, unit: Ints, units: int) -> float:
+        """What missing one unit of the rarest class costs, as a multiple of its cost in a mean."""
+        sizes = np.diff(self._by_unit(rows, unit, units).indptr[: len(self.labels) + 1])
+        if self.micro or not len(sizes := sizes[sizes > 0]):
+            return 1.0
+        return max(1.0, units / len(sizes) / max(3, 2 * int(sizes.min())))
+
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
-        count = len(self.labels)
-        table = (
-            _membership(unit, np.arange(len(rows)), (units, len(rows))) @ self._marks[rows]
-        ).T.tocsr()
+        count, table = len(self.labels), self._by_unit(rows, unit, units)
         classes = np.flatnonzero(np.diff(table.indptr[: count + 1]))
         table = table[np.concatenate([count + classes, 2 * count + classes])]
 

@@ -116,7 +116,7 @@ def test_winners_by_name_and_slices_by_a_column_of_the_case(tmp_path):
         (both_orders([(1, 1)]), ("old", "newer"), "never judges 'newer'"),
         ([judgment(1, "old", "new", 1) | {"winner": "x"}], ("old", "new"), "names neither"),
         ([judgment(1, "b", "a", 1) | {"winner": "a"}], ("a", "b"), "name or its place"),
-        ([judgment(1, "old", "x", 1), judgment(1, "new", "y", 1)], ("old", "new"), "no other"),
+        ([judgment(1, "old", "x", 1), judgment(1, "new", "y", 1)], ("old", "new"), "no opponent"),
     ],
 )
 def test_judgments_that_settle_nothing_are_refused(tmp_path, rows, names, problem):
@@ -165,3 +165,17 @@ def test_the_two_orders_may_be_two_files_of_a_folder(tmp_path):
     write_jsonl(tmp_path / "ab.jsonl", rows[::2])
     write_jsonl(tmp_path / "ba.jsonl", rows[1::2])
     assert heldout.compare(f"{tmp_path}#old", f"{tmp_path}#new").preference.both_orders == 30
+
+
+def test_an_id_for_each_judgment_does_not_double_the_cases(tmp_path):
+    rows = [row | {"id": n} for n, row in enumerate(both_orders([(1, 1)] * 15))]
+    with pytest.raises(Refusal, match="both orders share their 'question_id'"):
+        compared(tmp_path, rows)
+    assert compared(tmp_path, rows, id_field="question_id").primary.n == 15
+
+
+def test_one_order_is_warned_of_in_either_arm_but_a_failure_is_not_one_order(tmp_path):
+    rows = both_orders([(1, -1)] * 30, old="reference")
+    rows += [judgment(case, "reference", "old", 1) for case in range(30)]
+    assert "one_order" in codes(compared(tmp_path, rows).warnings)
+    assert "one_order" not in codes(compared(tmp_path, both_orders([(1, None)] * 30)).warnings)

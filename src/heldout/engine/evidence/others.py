@@ -21,7 +21,7 @@ _FOR_A_TAIL = 200  # With fewer cases, p95 says little.
 
 
 def other_metrics(units: Units, scoring: Scoring, policy: Policy) -> tuple[OtherMetric, ...]:
-    """Each as the mean over the cases that have it in both arms, and seconds also as p95."""
+    """Each as the mean over the cases that have it in both arms, and seconds also as its p95."""
     measures = (scoring.primary, *scoring.guards)
     tested = [(each.pooling or each).metric.name for each in measures]
     grouping = [policy.cluster or "", *policy.slice_fields]
@@ -80,20 +80,24 @@ def _compared(units: Units, name: str, columns: tuple[str, str]) -> Iterator[Oth
     (before, was_rate), (after, is_rate) = (
         _by_input(units, side, arms[side].rows[columns[side]]) for side in (0, 1)
     )
+    # A case that timed out has no value, and must not vanish from the tail.
+    tails = (before, after) if name == "seconds" and units.aggregate is None else ()
     if not (both := ~np.isnan(before + after)).all():
         before, after = before[both], after[both]
     if not (n := len(before)):
         return
     usage = name in names.USAGE
     lower = usage or any(name in arm.run.table.lower_is_better for arm in arms)
-    figures = {name: [float(arm.mean()) for arm in (before, after)]}
-    if name == "seconds" and n >= _FOR_A_TAIL and units.aggregate is None:
-        place = -(-95 * n // 100) - 1
-        figures["seconds@p95"] = [float(np.partition(a, place)[place]) for a in (before, after)]
-    for metric, (baseline, candidate) in figures.items():
+    figures = {name: (n, float(before.mean()), float(after.mean()))}
+    if tails and len(units) >= _FOR_A_TAIL:
+        place = -(-95 * len(units) // 100) - 1
+        first, second = (float(np.partition(arm, place)[place]) for arm in tails)  # NaN goes last.
+        if not np.isnan(first + second):
+            figures["seconds@p95"] = len(units), first, second
+    for metric, (count, baseline, candidate) in figures.items():
         yield OtherMetric(
             metric=metric,
-            n=n,
+            n=count,
             baseline=baseline,
             candidate=candidate,
             delta=candidate - baseline,

@@ -11,7 +11,7 @@ from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Note
 from heldout.model.metrics import Preference
 from heldout.readers import Run
-from heldout.readers.tables.judgments import FIRST, OPPONENT, SECOND
+from heldout.readers.tables.judgments import FIRST, METRIC, OPPONENT, SECOND
 
 
 def matched(runs: Sequence[Run]) -> list[Run]:
@@ -25,11 +25,11 @@ def matched(runs: Sequence[Run]) -> list[Run]:
         return [_against(run, other) for run, other in zip(runs, systems[::-1], strict=True)]
     shared = sorted(set.intersection(*met))
     if len(shared) != 1:
-        others = f"several others, {listed(shared)}" if shared else "no other"
+        others = f"several opponents, {listed(shared)}" if shared else "no opponent"
         raise Refusal(
             f"{listed(systems)} "
             + ("were not judged against each other, and " if len(runs) == 2 else "")
-            + f"share as opponents {others}",
+            + f"share {others}",
             "Compare two systems that met, or give judgments of each against one reference.",
             judged[0].name,
         )
@@ -64,17 +64,19 @@ def summary(pairing: Pairing) -> Preference | None:
 
 def cautions(pairing: Pairing) -> Iterator[Note]:
     """Where both orders are the rule, a pair that lacks one is a hole, and needs no warning."""
-    if (found := summary(pairing)) is None or 2 * found.both_orders >= found.pairs:
+    for arm in (arm for arm in pairing.arms[::-1] if OPPONENT in arm.rows.columns):
+        scored = arm.rows.filter(pl.col(METRIC).is_not_null())
+        if not (single := scored.height - scored.drop_nulls([FIRST, SECOND]).height):
+            continue
+        first, second = (scored[order].count() for order in (FIRST, SECOND))
+        shown = ""
+        if first + second:
+            share = phrases.percent(first / (first + second))
+            shown = f", with {quoted(arm.run.table.model)} first in {share} of its judgments"
+        yield Note(
+            "one_order",
+            f"{single:,} of {phrases.count(arm.rows.height, 'pair')} were judged in one order only"
+            f"{shown}. Judges favour a position, and unless the order was drawn at random that "
+            "alone can give a pass. Judge both orders.",
+        )
         return
-    arm = pairing.arms[1]
-    first, second = (arm.rows[order].count() for order in (FIRST, SECOND))
-    shown = ""
-    if first + second:
-        share = phrases.percent(first / (first + second))
-        shown = f", with {quoted(arm.run.table.model)} first in {share} of its judgments"
-    yield Note(
-        "one_order",
-        f"{found.pairs - found.both_orders:,} of {phrases.count(found.pairs, 'pair')} were judged "
-        f"in one order only{shown}. Judges favour a position, and unless the order was drawn at "
-        "random that alone can give a pass. Judge both orders.",
-    )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from heldout.engine.evidence.sample import Evidence, Sample
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.primary import obstacle
@@ -29,6 +31,14 @@ def own_verdict(assessed: Assessment, fewest: int, tests: int) -> Verdict:
     return "pass" if assessed.above and not obstacle(assessed, fewest) else "insufficient"
 
 
+def holes_in_tail(assessed: Assessment) -> str:
+    """A sentence on the candidate's holes under a quantile, if it has any."""
+    sample = assessed.sample
+    holes = int(np.isnan(sample.candidate).sum()) if sample.metric.quantile else 0
+    cases = phrases.count(holes, "case has no value, and counts", "cases have no value, and count")
+    return f" In the candidate, {cases} as the worst." if holes else ""
+
+
 def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, tests: int) -> Check:
     assessed = Assessment.of(sample, -guard.margin, alpha, policy.method or "cautious")
     if guard.relative:
@@ -45,11 +55,13 @@ def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, test
             f"The guard on {metric.name} fails: {metric.name} "
             f"{'rose' if metric.lower_is_better else 'fell'} by about "
             f"{phrases.amount(assessed.gain, metric.rate)}, beyond the margin of {margin}."
+            + holes_in_tail(assessed)
         )
         return Check(assessed, verdict, Ruling.of(verdict, "guard_failed", message))
     blocked = obstacle(assessed, policy.fewest_cases)
     why = blocked.reasons[0].message if blocked else "Add cases, or widen the margin."
     message = f"The guard on {metric.name} cannot rule out a loss beyond {margin}. {why}"
+    message += holes_in_tail(assessed)
     return Check(assessed, verdict, Ruling.of(verdict, "guard_inconclusive", message))
 
 

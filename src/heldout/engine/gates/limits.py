@@ -1,8 +1,10 @@
 """Floors and ceilings: the candidate alone, against a fixed value."""
 
+import math
+
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates.assessment import Assessment, Ruling
-from heldout.engine.gates.guards import Check, own_verdict
+from heldout.engine.gates.guards import Check, holes_in_tail, own_verdict
 from heldout.engine.gates.primary import obstacle
 from heldout.model import phrases
 from heldout.model.asked import Limit
@@ -19,6 +21,11 @@ def require_answerable(limit: Limit, sample: Sample) -> None:
             f"{metric.name} runs from {low:g} to {high:g}, so no cases could test {asked}",
             "Give a value between the two, in the metric's own units. For cases that must all "
             "pass, mark them must_pass.",
+        )
+    if metric.bounds == (0, 100) and limit.kind == "floor" and limit.value < 1:
+        raise Refusal(
+            f"{metric.name} runs from 0 to 100, so nearly anything would pass {asked}",
+            f"Give it in those units, like --floor {limit.metric}:{100 * limit.value:g}.",
         )
     if metric.quantile and sample.tallies:
         repeated = len(sample.tallies.candidate.rows) > len(sample.gains)
@@ -42,9 +49,10 @@ def check(limit: Limit, sample: Sample, policy: Policy, alpha: float, tests: int
     if verdict == "fail":
         about = "" if assessed.estimate.candidate is None else f" about {figure},"
         message = f"The candidate's {metric.name} is{about} {bad} the {limit.kind} of {value}."
+        message += holes_in_tail(assessed)
         return Check(assessed, verdict, Ruling.of(verdict, f"{limit.kind}_failed", message))
     blocked = obstacle(assessed, policy.fewest_cases)
-    why = f"It is {figure} on {phrases.count(assessed.n, 'case')}."
+    why = f"It is {figure} on {phrases.count(assessed.n, 'case')}.{holes_in_tail(assessed)}"
     message = (
         f"The candidate's {metric.name} is not shown to be {good} the {limit.kind} of {value}. "
         + (blocked.reasons[0].message if blocked else why)
@@ -55,4 +63,6 @@ def check(limit: Limit, sample: Sample, policy: Policy, alpha: float, tests: int
 def result(limit: Limit, checked: Check) -> LimitResult:
     figures = checked.assessed.fields()
     shared = {name: figures[name] for name in LimitResult.__struct_fields__ if name in figures}
+    low, high = checked.assessed.sample.metric.bounds or (-math.inf, math.inf)
+    shared |= {end: shared[end] and min(high, max(low, shared[end])) for end in ("lower", "upper")}
     return LimitResult(**shared, kind=limit.kind, limit=limit.value, verdict=checked.verdict)

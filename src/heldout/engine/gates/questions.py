@@ -11,12 +11,31 @@ from heldout.model.policy import Policy
 
 def require_direction(metric: Metric, policy: Policy) -> None:
     """Before a pass, which the wrong direction would turn into its opposite."""
-    if directions.is_costly(asked.quantile(metric.name)[0]) and not (
-        metric.lower_is_better or policy.higher_is_better
-    ):
+    costly = directions.is_costly(asked.quantile(metric.name)[0]) or _is_tail(metric)
+    if costly and not (metric.lower_is_better or policy.higher_is_better):
         raise Refusal(
             f"{quoted(metric.name)} sounds as if less is better, but nothing says so",
             "Add --lower-is-better if it is, or else --higher-is-better.",
+        )
+
+
+def _is_tail(metric: Metric) -> bool:
+    """An upper quantile is nearly always asked of something that should be small."""
+    return bool(metric.quantile and 2 * metric.quantile > 1)
+
+
+def _require_directed(other: asked.Asked, metric: Metric) -> None:
+    if other.direction is None and _is_tail(metric) and not metric.lower_is_better:
+        raise Refusal(
+            f"nothing says whether less or more {quoted(other.metric)} is better",
+            "End its --guard or --also with :lower or :higher.",
+        )
+    if other.direction and other.lower_is_better != metric.lower_is_better:
+        raise Refusal(
+            f"{quoted(other.metric)} ends with :{other.direction}, but "
+            f"{'less' if metric.lower_is_better else 'more'} of it counts as better",
+            f"Leave out :{other.direction}"
+            + (", or add --lower-is-better." if other.lower_is_better else "."),
         )
 
 
@@ -32,9 +51,9 @@ def require_answerable(evidence: Evidence, policy: Policy) -> None:
             f"--method {policy.method} is for a mean of scores, and {metric.name} is resampled",
             "Leave out --method.",
         )
-    for also, sample in zip(policy.primaries, evidence.also, strict=True):
-        if also.direction == "higher" and sample.metric.lower_is_better:
-            raise Refusal(f"less {also.metric} is always better", "Leave out :higher.")
+    others = (*evidence.guards, *evidence.also, *evidence.limits)
+    for other, sample in zip(policy.others, others, strict=True):
+        _require_directed(other, sample.metric)
     for sample in (evidence.primary, *evidence.also) if policy.max_broken is not None else ():
         if not sample.metric.per_case:
             raise Refusal(
@@ -44,11 +63,6 @@ def require_answerable(evidence: Evidence, policy: Policy) -> None:
     for limit, sample in zip(policy.limits, evidence.limits, strict=True):
         limits.require_answerable(limit, sample)
     for guard, sample in zip(policy.guards, evidence.guards, strict=True):
-        if guard.direction == "higher" and sample.metric.lower_is_better:
-            raise Refusal(
-                f"the guard on {guard.metric} ends with :higher, but less of it counts as better",
-                "Leave out :higher.",
-            )
         if not guard.relative:
             _require_room(sample, guard.margin, f"--guard {guard.metric}:")
         elif guard.margin >= 1 and not sample.metric.lower_is_better and _least(sample) >= 0:

@@ -12,6 +12,7 @@ from heldout.model.findings import Note
 from heldout.stats import bootstrap
 from heldout.stats.base import UNKNOWN, Floats
 from heldout.stats.bootstrap import MIN_UNITS, Percentile
+from heldout.stats.figures import F1
 from heldout.stats.paired import Inference
 
 _IN_TAIL = 10
@@ -61,6 +62,14 @@ def _undefined(sample: Sample, figures: tuple[float, float]) -> Note | None:
     return Note("holes_without_range", message)
 
 
+def _leverage(sample: Sample) -> float:
+    tally = sample.tallies and sample.tallies.candidate
+    if not tally or not isinstance(tally.statistic, F1):
+        return 1.0
+    unit = tally.input if sample.clusters is None else sample.clusters[tally.input]
+    return tally.statistic.leverage(tally.rows, unit, units(sample))
+
+
 def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Inference, Note | None]:
     """The gain in a sample that has tallies, or the candidate's own figure if it has one.
 
@@ -97,7 +106,7 @@ def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Infer
         spread = float(gains.std())
     inference = Inference(
         "paired bootstrap" if tallies.baseline else "bootstrap",
-        Percentile.of(gain, gains, count, metric.width),
+        replace(Percentile.of(gain, gains, count, metric.width), leverage=_leverage(sample)),
         Percentile.of(-gain, -gains, count, metric.width),
         clusters,
     )

@@ -1,8 +1,11 @@
 """The scores that a policy asks for: recorded by the runs, graded by oracles, or from rankings."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+
+import numpy as np
 
 from heldout.engine.evidence import preferences
 from heldout.engine.evidence.measures import Measure, Scoring
@@ -16,7 +19,7 @@ from heldout.engine.scoring.ranked import ranked
 from heldout.model import asked
 from heldout.model.asked import Asked, Limit
 from heldout.model.errors import Refusal, listed, quoted
-from heldout.model.findings import Grader
+from heldout.model.findings import Grader, Note
 from heldout.model.policy import Policy
 from heldout.oracles import ranking
 from heldout.oracles.ranking import RankMeasure
@@ -61,13 +64,34 @@ def score(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
         judged=next((part.judged for part in parts if part.judged), None),
         reads_text=any(part.reads_text for part in parts),
         recipe=recipe,
-        warnings=list(dict.fromkeys(note for part in parts for note in part.warnings)),
+        warnings=[
+            *dict.fromkeys(note for part in parts for note in part.warnings),
+            *_shadowing(pairing, [main, *others]),
+        ],
     )
 
 
 def _is_recorded(pairing: Pairing, name: str) -> bool:
     """A column of the runs wins over any other meaning of its name."""
     return any(recorded.holds(arm, name) for arm in pairing.arms)
+
+
+def _shadowing(pairing: Pairing, measures: list[Measure]) -> Iterator[Note]:
+    """A column that is named like a figure of the whole run may be mistaken for that figure."""
+    named = {m.metric.name: m for m in measures if m.recorded and asked.corpus_name(m.metric.name)}
+    for name, measure in named.items():
+        seen = [np.unique(own[~np.isnan(own)]) for own in measure.scores]
+        if all(len(own) == 1 and own[0] not in (0, 1) for own in seen):
+            what = "the same in every row. If it is a whole run's figure, this test of it is void"
+        elif "expected" in pairing.cases.columns and pairing.arms[0].run.table.metrics is None:
+            what = "averaged over the cases"
+        else:
+            continue
+        message = (
+            f"{quoted(name)} is the runs' own column, {what}. Without that column, it would be "
+            "computed from text and expected."
+        )
+        yield Note("own_column", message)
 
 
 def _split(pairing: Pairing, name: str) -> tuple[str, Fraction | None]:

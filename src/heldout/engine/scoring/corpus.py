@@ -3,34 +3,32 @@
 import heapq
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from itertools import chain, zip_longest
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from heldout.engine.evidence.measures import Measure, Pooling, Scoring
 from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Metric
-from heldout.engine.scoring import outputs
+from heldout.engine.scoring import classes, outputs
 from heldout.engine.scoring.assignment import place, text_column
+from heldout.engine.scoring.classes import YES_NO, Classes, Labels
 from heldout.engine.scoring.graded import extracts
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Grader, Note
 from heldout.model.policy import Policy
-from heldout.readers.tables import cells
 from heldout.stats.base import Floats
 from heldout.stats.figures import F1, OfSums
 
 Texts = list[str | None]
 
-_LIST = msgspec.json.Decoder(list[str | int])
 _SMALL_CLASS = 10
 _NO_LETTER = "\uffff"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
@@ -71,60 +69,33 @@ def corpus(pairing: Pairing, name: str, policy: Policy) -> Scoring:
             place(pairing, pairing.cases, case),
         )
     texts = [outputs.field(arm, "text", ~arm.failed) for arm in pairing.arms]
+    if name.endswith("f1"):  # A blank is no class, in JSON as in CSV.
+        texts = [[text if text and text.strip() else None for text in own] for own in texts]
     notes = extracts(pairing, policy, texts)
     scoring = _METRICS[name](_Corpus(name, pairing, texts, expected.to_list()))
     return replace(scoring, warnings=[*notes, *scoring.warnings])
 
 
-def _several(cell: str) -> list[str]:
-    """A JSON list as its entries: a case's labels, or its references."""
-    try:
-        return list(map(str, _LIST.decode(cell))) if cell.lstrip().startswith("[") else [cell]
-    except msgspec.DecodeError:
-        return [cell]
-
-
-def _labels(texts: Texts | list[str], *, binary: bool) -> list[frozenset[str]]:
-    """Each cell's classes. Files differ in how they spell 1.0 and True, so that does not count."""
-    distinct = pl.Series(list(set(texts) - {None}), dtype=pl.String)
-    if binary:
-        numbers = cells.as_numbers(distinct)[0]
-        plain = numbers.replace_strict({0.0: "0", 1.0: "1"}, default=None).fill_null(distinct)
-    else:
-        plain = cells.comparable(distinct.str.strip_chars())
-        plain = plain.replace(["True", "TRUE", "False", "FALSE"], ["true"] * 2 + ["false"] * 2)
-    found = {a: frozenset(_several(b)) for a, b in zip(distinct, plain, strict=True)}
-    return [found.get(text, frozenset()) for text in texts]
-
-
 def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring:
     from scipy import sparse
 
-    expected = _labels(given.expected, binary=binary)
-    classes = sorted(frozenset().union(*set(expected)))
-    if binary and not set(classes) <= {"0", "1"}:
-        raise Refusal(
-            f"f1 is of the class 1, true or yes, but the expected answers are {listed(classes)}",
-            "Use macro_f1 or micro_f1, or write the answers as 1 and 0.",
-        )
-    counted = ["1"] if binary else classes
+    known, arms = Classes(given.expected, given.name, binary=binary), given.pairing.arms
+    expected, counted = known.expected, ["1"] if binary else known.names
+    said = [known.of(texts, arm.role) for arm, texts in zip(arms, given.texts, strict=True)]
+    known.require_named(said[0], said[1], arms[0].run.name)
     number = {label: index for index, label in enumerate(counted)}
 
-    def ones(rows: list[frozenset[str]]) -> Any:
-        known = {
-            row: sorted(number[label] for label in row if label in number) for row in set(rows)
-        }
-        columns = [known[row] for row in rows]
+    def ones(rows: list[Labels]) -> Any:
+        of = {row: sorted(number[label] for label in row if label in number) for row in set(rows)}
+        columns = [of[row] for row in rows]
         starts = np.cumsum([0, *map(len, columns)])
         cells = np.ones(starts[-1], np.int64), np.fromiter(chain(*columns), np.int64), starts
         return sparse.csr_array(cells, shape=(len(rows), len(counted)))
 
     # Under f1, saying nothing is as good as saying no, so the worst output is the opposite one.
-    worst = [frozenset({"0", "1"}) - own if binary else frozenset() for own in expected]
-    tables, scores = [], []
-    notes: list[Note] = []
-    for arm, texts in zip(given.pairing.arms, given.texts, strict=True):
-        predicted = _labels(texts, binary=binary)
+    worst = [YES_NO - own if binary else frozenset() for own in expected]
+    tables, scores, notes = [], [], known.notes
+    for arm, texts, predicted in zip(arms, given.texts, said, strict=True):
         owed = [expected[case] for case in arm.case.tolist()]
         wrong = worst
         if not binary:
@@ -133,22 +104,19 @@ def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring
         matrices = ones(owed + 3 * expected), ones(predicted + worst + expected + wrong)
         tables.append(F1(*matrices, counted, micro))
         scores.append(np.array([a == b for a, b in zip(owed, predicted, strict=True)], float))
-        notes += _strays(given.name, arm.role, predicted, {"0", "1"} if binary else set(classes))
     sizes = Counter(chain(*expected))
     small = [label for label in counted if sizes[label] < _SMALL_CLASS]
     if small and not micro:
         message = (
             f"{phrases.count(len(small), 'class has', 'classes have')} under {_SMALL_CLASS} cases "
-            f"({listed(small)}), and {given.name} can then pass too easily."
+            f"({listed(small)}), which leaves {given.name} unsure. Add cases of those."
         )
         notes.append(Note("small_classes", message))
     metric = Metric(name=given.name, bounds=(0.0, 1.0))
     return given.scoring(Pooling(metric, (tables[0], tables[1]), not binary), scores, notes)
 
 
-def _costliest(
-    expected: list[frozenset[str]], answered: set[int], predicted: Counter[str]
-) -> list[frozenset[str]]:
+def _costliest(expected: list[Labels], answered: set[int], predicted: Counter[str]) -> list[Labels]:
     """A wrong class for each case: the one whose F1 has the fewest counts to absorb it.
 
     The cases with no answer go first, since it is theirs that will be counted.
@@ -168,18 +136,6 @@ def _costliest(
     return wrong
 
 
-def _strays(
-    name: str, role: str, predicted: list[frozenset[str]], classes: set[str]
-) -> Iterator[Note]:
-    if strays := [row - classes for row in predicted if not row <= classes]:
-        yield Note(
-            "unknown_classes",
-            f"{phrases.count(len(strays), 'output')} of the {role}, such as "
-            f"{quoted(min(map(min, strays)))}, named no expected class. Under {name} each is a "
-            "miss, and adds no class of its own.",
-        )
-
-
 def _by_sacrebleu(given: _Corpus, *, kind: str) -> Scoring:
     try:
         metrics = import_module("sacrebleu.metrics")
@@ -188,12 +144,13 @@ def _by_sacrebleu(given: _Corpus, *, kind: str) -> Scoring:
             f"{given.name} comes from sacreBLEU, which is not installed",
             "Install it with: pip install 'heldout[bleu]'",
         ) from None
-    references = [_several(cell) or [cell] for cell in given.expected]
+    references = list(map(classes.texts, given.expected))
     streams = [list(stream) for stream in zip_longest(*references)] or [[""]]
     scorer = getattr(metrics, kind)(references=streams)
 
     def counts(text: str | None, case: int) -> Any:
-        segment = scorer._preprocess_segment(text or "")
+        parts = classes.texts(text or "")  # Pipelines give an output as a list of one.
+        segment = scorer._preprocess_segment(parts[0] if len(parts) == 1 else text)
         return scorer._compute_segment_statistics(segment, scorer._ref_cache[case])
 
     def figure(sums: list[int], by: Any = scorer) -> float:

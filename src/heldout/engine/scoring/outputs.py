@@ -27,7 +27,7 @@ def require(pairing: Pairing, name: str, reader: str) -> None:
         raise Refusal(
             f"{reader} reads {quoted(name)}, which is not among the fields "
             f"{listed(columns.visible(working[0].rows))}",
-            f"Give each row its output as {name}.",
+            f"Give each row its output as {name}, or name its column with --field {name}=COLUMN.",
             working[0].run.name,
         )
 

@@ -32,9 +32,10 @@ def quantile(pairing: Pairing, measure: Measure, q: Fraction) -> Measure:
     """A quantile of a per-case metric. Without a range, a hole lies beyond every value."""
     metric = measure.metric
     name = f"{metric.name}@p{float(100 * q):.12g}"
-    if not 0 < q < 1:
+    if not 1 <= 100 * q < 100:  # By p0.95 people mean p95.
         raise Refusal(
-            f"{quoted(name)} is no quantile", "Write one above p0 and under p100, like @p95."
+            f"{quoted(name)} is no quantile in percent",
+            "Write one from p1 to under p100, like @p95.",
         )
     if measure.pooling is not None or metric.rate:
         kind = "a yes/no score" if metric.rate else "one figure for a whole run"
@@ -94,8 +95,13 @@ def by_function(pairing: Pairing, metric: Metric, function: Function | None) -> 
     bound = []
     for arm, table in zip(pairing.arms, (first, second), strict=True):
         done = [row for row, failed in zip(table.records, arm.failed, strict=True) if not failed]
-        texts = sorted(json.dumps(row, sort_keys=True, default=str) for row in done)
-        figure = table.figure(done) if done else None
+        texts = _written(done)
+        figure = table.figure(list(done)) if done else None
+        if _written(done) != texts:
+            raise Refusal(
+                f"the metric function {function.name} changed the rows that it was given",
+                "Have it work on copies, since every resample gets the same rows.",
+            )
         low, high = metric.bounds or (-math.inf, math.inf)
         if figure is not None and not low <= figure <= high:
             what = "no finite number" if math.isnan(figure) else f"{figure:g}, outside --range,"
@@ -118,6 +124,10 @@ def by_function(pairing: Pairing, metric: Metric, function: Function | None) -> 
         recipe={metric.name: bound},
         warnings=notes,
     )
+
+
+def _written(records: list[Row]) -> list[str]:
+    return sorted(json.dumps(row, sort_keys=True, default=str) for row in records)
 
 
 def _records(pairing: Pairing, arm: Arm) -> Iterator[Row]:

@@ -22,8 +22,9 @@ FIRST, SECOND = "\0first", "\0second"
 
 _A, _B, _RESULT, _ORDERED, _JUDGE, _TURN = (f"\0{n}" for n in "a b result ordered by turn".split())
 _FAILURE = "\0failure"
-_TIE = r"^(tie|draw|equal|neither|both|same)([ _(-].*)?$"
+_TIE = r"^(tie|draw|equal|neither|both|same)([ _(.-].*)?$"
 _FAILED = ("", "error", "failed", "invalid", "unknown", "none", "null", "nan", "n/a", "na")
+_ASKED = ("input", "prompt", "question", "instruction")
 _CARRIED = ("input", "input_ref", "must_pass", *names.SUITE_ALIASES["input"])
 
 
@@ -46,7 +47,8 @@ def _winner(table: Table, rows: pl.DataFrame, column: str, sides: list[str]) -> 
         **dict.fromkeys((places[0], places[0].rpartition("_")[2], "first"), 1.0),
         **dict.fromkeys((places[1], places[1].rpartition("_")[2], "second"), -1.0),
     }
-    by_place = word.str.replace_all(r"[\s-]+", "_").replace_strict(spellings, default=None)
+    by_place = word.str.strip_chars("[].").str.replace_all(r"[\s-]+", "_")
+    by_place = by_place.replace_strict(spellings, default=None)
     by_name = pl.select(pl.when(said == rows[_A]).then(1.0).when(said == rows[_B]).then(-1.0))
     named, tied = by_name.to_series(), word.str.contains(_TIE)
     result = pl.select(pl.coalesce(named, by_place, pl.when(tied).then(0.0))).to_series()
@@ -140,6 +142,7 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
         )
     involved = (pl.col(_A) == name) | (pl.col(_B) == name)
     rows = rows.with_columns(_failed(table, rows).alias(_FAILURE)).filter(involved)
+    _require_case_ids(table, rows)
     judged = layout.results(table, rows, own)
     judged = judged.with_columns(pl.when(~pl.col(_FAILURE)).then(_RESULT).alias(_RESULT))
     judges = _judges(judged)
@@ -155,6 +158,24 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
         graders={METRIC: judges[0]} if judges.n_unique() == 1 and judges[0] else {},
         aggregate="mean",
     )
+
+
+def _require_case_ids(table: Table, rows: pl.DataFrame) -> None:
+    """With an id for each judgment, the two orders of a pair would count as two cases."""
+    if table.reading.id_field not in (None, names.POSITION) or rows["id"].is_duplicated().any():
+        return
+    for column in rows.columns:
+        if column != "id" and cells.normal_name(column) in (*names.ID, *_ASKED):
+            shown = rows.select(cells.as_text(rows[column]), _A, _B).drop_nulls()
+            mirrored = shown.join(
+                shown, left_on=[column, _A, _B], right_on=[column, _B, _A], how="semi"
+            )
+            if 2 * mirrored.height > rows.height:
+                raise Refusal(
+                    f"each judgment has its own id, but both orders share their {quoted(column)}",
+                    "If that identifies the case, name it with --id-field. Else name the id.",
+                    table.name,
+                )
 
 
 def _spelling(system: str) -> str:
