@@ -41,7 +41,11 @@ def format_of(path: str | os.PathLike[str]) -> Format:
 
 def as_json(value: Any) -> str:
     """Strict JSON in ASCII, so that no user's text can act on a terminal or a CI log."""
-    content = json.dumps(msgspec.to_builtins(value), indent=2, allow_nan=False)
+    plain = msgspec.to_builtins(value)
+    try:  # The same text as below, several times as fast.
+        content = msgspec.json.format(json.dumps(plain, allow_nan=False), indent=2)
+    except msgspec.DecodeError:  # Half of a surrogate pair, as in a file name that is not UTF-8.
+        content = json.dumps(plain, indent=2)
     return content.replace("##[", "#\\u0023[").replace("##vso[", "#\\u0023vso[") + "\n"
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from heldout.commands.baselines.store import Baseline
 from heldout.cycle.screen.door import Door
 from heldout.engine.evidence.saved import saved
 from heldout.model.baselines import Saved
@@ -40,6 +39,8 @@ def pinned(text: str, save: Saved | None) -> Data:
 
 def read(door: Door, data: Data, policy: Policy) -> Run:
     """The save, with its anchor. The seals have seen both, and have yet to screen them."""
+    from heldout.commands.baselines.store import Baseline
+
     text = os.fspath(data)
     name, _, chosen = text[1:].partition(":")
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -10,10 +11,12 @@ import polars as pl
 from msgspec.structs import replace
 
 from heldout.engine.gates import Decision
-from heldout.engine.listing.texts import Texts
 from heldout.engine.measure import Measured
 from heldout.model.changes import Change, Direction
 from heldout.stats.base import Bools, Floats, Ints
+
+if TYPE_CHECKING:  # It loads the oracles, which most reports do without.
+    from heldout.engine.listing.texts import Texts
 
 MOST_LISTED = 500  # Of regressions, and of improvements.
 MOST_SEARCHED = 10_000  # Of all changes, where a page may show them.
@@ -49,6 +52,8 @@ class Listing:
 
     def case(self, name: str) -> Change | None:
         """Any selected case, changed or not, with nothing left out of its texts."""
+        from heldout.engine.listing.texts import Texts
+
         units = self._whole.units
         for case in (units.pairing.cases["id"] == name).arg_true():
             found = self._named([units.column("id")[int(units.of_case[case])]])
@@ -60,7 +65,9 @@ class Listing:
         return self.measured.whole or self.measured
 
     @cached_property
-    def _texts(self) -> Texts:
+    def _texts(self) -> "Texts":
+        from heldout.engine.listing.texts import Texts
+
         return Texts(self._whole, self.decision.policy)
 
     @cached_property
