@@ -219,6 +219,9 @@ def test_flaky_or_broken(save, cli):
     found = history(cli)
     assert [case["id"] for case in found["flaky"]] == ["q001", "q002"]
     assert found["never_passed"] == ["q009"]
+    assert "1 case has failed in every save: 'q009'.\n" in cli("baseline", "history", "main").out
+    save(failing(9))
+    assert "often wrong" in cli("baseline", "history", "main").out
 
 
 def test_an_outage_of_the_baseline_excuses_no_loss(save):

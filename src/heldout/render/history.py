@@ -44,10 +44,10 @@ def remarks(history: History) -> Iterator[str]:
         cases = phrases.count(len(history.flaky), "case is", "cases are")
         yield f"{cases} flaky, most of all {listed((case.id for case in history.flaky), 5)}."
     if history.never_passed:
-        yield (
-            f"No save has passed {phrases.count(len(history.never_passed), 'case')}. Such cases "
-            f"are often wrong themselves: {listed(history.never_passed, 10)}."
-        )
+        cases = phrases.count(len(history.never_passed), "case has", "cases have")
+        varied = len({(point.model, point.score) for point in history.saves}) > 1
+        hint = " Such cases are often wrong themselves." * varied
+        yield f"{cases} failed in every save: {listed(history.never_passed, 10)}.{hint}"
 
 
 def _origin(point: Point) -> tuple[str, str]:
