@@ -205,3 +205,19 @@ def test_an_arm_that_skipped_the_first_test_of_an_older_csv():
     Path("a.csv").write_text("\n".join(rows))
     report = heldout.compare("a.csv#old", "a.csv#new")
     assert (report.primary.n, report.outcomes.candidate.absent) == (2, 1)
+
+
+@pytest.mark.parametrize(("kept", "is_cut"), [(slice(25), True), (slice(5, 30), False)])
+def test_two_runs_of_promptfoo_that_stopped_at_the_same_test(kept, is_cut):
+    for name in ("baseline", "candidate"):
+        log = read_json(LOGS / "promptfoo" / f"{name}.json")
+        rows = [row | {"testIdx": n} for n, row in enumerate(log["results"]["results"][kept])]
+        log["results"] = {"version": 3, "stats": {}, "results": rows}
+        save(f"{name}.json", log)
+    runs, suite = ("baseline.json", "candidate.json"), LOGS / "promptfoo" / "baseline.json"
+    assert heldout.compare(*runs, cases=suite).outcomes.candidate.absent == 15
+    if is_cut:
+        with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
+            heldout.compare(*runs)
+    else:  # Only a filter leaves out the first tests.
+        assert "filtered out or never ran" in str(heldout.compare(*runs).warnings)

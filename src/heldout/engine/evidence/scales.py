@@ -22,24 +22,33 @@ def _known(measure: Measure) -> list[Floats]:
     return [scores[~np.isnan(scores)] for scores in measure.scores]
 
 
+def _marker(scores: Floats, lower_is_better: bool) -> float | None:
+    """Where less is better, a 999 is a penalty that was meant."""
+    negative, high = scores[scores < 0], scores[scores > 10]
+    if len(negative) and np.ptp(negative) == 0:
+        if negative[0] in _MARKERS or (len(negative) >= _FEW and negative[0].is_integer()):
+            return float(negative[0])
+    if 0 < 2 * len(high) < len(scores) and np.ptp(high) == 0 and not lower_is_better:
+        return float(high[0]) if high[0] in (99, 999, 9999) else None
+    return None
+
+
 def require_no_marker(pairing: Pairing, measure: Measure) -> None:
-    """A lone negative value, such as a judge's -1, says that grading failed. It is no score."""
+    """A lone value off the scale, such as a judge's -1, says that grading failed."""
     if measure.metric.bounds is not None:
         return
     both = np.concatenate(_known(measure))
-    negative = np.unique(both[both < 0])
-    if len(negative) != 1 or (marker := float(negative[0])) not in _MARKERS:
+    if (marker := _marker(both, measure.metric.lower_is_better)) is None:
         return
     arm, scores = next(
-        each for each in zip(pairing.arms, measure.scores, strict=True) if (each[1] < 0).any()
+        each for each in zip(pairing.arms, measure.scores, strict=True) if marker in each[1]
     )
-    row = int(np.argmax(scores < 0))
-    real = (
-        f" If it is a real score, give the range, like --range={marker:g}:{max(1, both.max()):g}."
-    )
+    row = int(np.argmax(scores == marker))
+    span = f"{min(0, both.min()):g}:{max(1, both.max()):g}"
+    real = f" If it is a real score, give the range, like --range={span}."
     raise Refusal(
         f"{measure.metric.name} is {marker:g} for case {quoted(arm.rows['id'][row])}, and no other "
-        "value is negative, so that may mark a failure to measure",
+        f"value is {'negative' if marker < 0 else 'over 10'}, so that may mark a failure to measure",
         f"If it does, add --score-of={marker:g}=ungraded.{'' if measure.metric.usage else real}",
         arm.where(row),
     )
@@ -67,7 +76,9 @@ def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | N
                 f"{metric.name} seems to be on two scales: it runs from {spans[0]} in the "
                 f"baseline and from {spans[1]} in the candidate"
             )
-    return None if metric.usage else _mixed(pairing, measure, np.concatenate(arms))
+    if metric.usage:
+        return None
+    return _mixed(pairing, measure, np.concatenate(arms)) or _out_of_ten(metric.name, arms)
 
 
 def _apart(low: Floats, high: Floats, stated: tuple[float, float] | None, *, usage: bool) -> bool:
@@ -111,6 +122,20 @@ def _mixed(pairing: Pairing, measure: Measure, both: Floats) -> str | None:
             f"{quoted(pairing.cases['id'][case])} has {before[case]:g} in the baseline and "
             f"{after[case]:g} in the candidate"
         )
+    return None
+
+
+def _out_of_ten(name: str, arms: list[Floats]) -> str | None:
+    """Marks out of 10 in both arms, and in one of them a few that are plainly out of 100."""
+    for role, own, other in zip(ROLES, arms, arms[::-1], strict=True):
+        beyond = own[own > 10]
+        marks = other.min() >= 0 and 5 <= other.max() <= 10 and len(other) >= _FEW
+        if marks and len(beyond) > 1 and beyond.min() >= 30 and beyond.max() <= 100:
+            if (beyond % 5 == 0).all():
+                return (
+                    f"{name} seems to be on two scales: it is at most 10, except on "
+                    f"{phrases.count(len(beyond), 'row')} of the {role}, which reach {own.max():g}"
+                )
     return None
 
 

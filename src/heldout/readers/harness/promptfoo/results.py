@@ -211,15 +211,41 @@ def _totals(results: _Results, found: list[Attempt]) -> dict[int, attempts.Total
     return totals
 
 
+def _is_filtered(output: _Output) -> bool:
+    options = (output.runtime_options or {}).items()
+    return any(re.match("filter(?!Providers|Targets|Prompts)", key) and on for key, on in options)
+
+
 def _partial(output: _Output, found: list[Attempt], repeat: int) -> str | None:
-    for option, value in (output.runtime_options or {}).items():
-        if re.match(r"filter(?!Providers|Targets|Prompts)", option) and value:
-            return "it was run with a filter on its tests"
+    if _is_filtered(output):
+        return "it was run with a filter on its tests"
     tests = output.config.tests if output.config else None
     ran = len({attempt.position for attempt in found})
     if isinstance(tests, list) and ran < len(tests) * repeat:
         return f"it covers {ran:,} of {len(tests) * repeat:,} test runs"
     return None
+
+
+def _unreached(output: _Output, found: list[Attempt], repeat: int) -> int:
+    """How many test runs are missing from the end. A filter picks tests from further down."""
+    tests = output.config.tests if output.config else None
+    if not isinstance(tests, list) or _is_filtered(output):
+        return 0
+    for attempt in found:
+        test = tests[min(attempt.position // repeat, len(tests) - 1)] if tests else None
+        if isinstance(test, dict) and _is_other(test, attempt):
+            return 0
+    return max(0, len(tests) * repeat - len({attempt.position for attempt in found}))
+
+
+def _is_other(test: Record, attempt: Attempt) -> bool:
+    """Variables that are lists or files are expanded before a test runs."""
+    written = test["vars"] if isinstance(test.get("vars"), dict) else {}
+    return cells.text_of(test.get("description")) not in (None, attempt.description) or any(
+        attempt.variables.get(name, value) != value
+        for name, value in written.items()
+        if not isinstance(value, list) and not re.search("file://|{{", str(value))
+    )
 
 
 def _is_row(value: object) -> bool:
@@ -270,14 +296,15 @@ def _read(source: Source) -> Table:
         numbered = enumerate(output.results.results, 1)
         found = list(_placed(_attempt(row, n, arms, defaults) for n, row in numbered))
         repeat = (output.runtime_options or {}).get("repeat")
-        repeat = repeat if isinstance(repeat, int) else 1
+        repeat = max(repeat, 1) if isinstance(repeat, int) else 1
         partial = _partial(output, found, repeat)
         # promptfoo records few of its filters, so a filtered run looks like an interrupted one.
         notes = (f"some tests were filtered out or never ran: {partial}.",) if partial else ()
         totals = _totals(output.results, found)
-        return attempts.table(
+        table = attempts.table(
             source, found, repeat=repeat, totals=totals, notes=notes, unit="result", partial=partial
         )
+        return replace(table, lost=table.lost or _unreached(output, found, repeat) // repeat)
 
 
 READER = Reader(
