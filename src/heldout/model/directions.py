@@ -6,12 +6,15 @@ USAGE = ("tokens", "seconds", "cost")
 
 _WORDS = (
     "usd|ms|secs?|seconds|(run)?time|calls|steps|turns|errors?|err|loss|nll|ppl|bpb|wer|cer|ter"
-    "|r?ms[de]|mae|s?mape|ece|brier|fid|lpips|dist|regret|ttft|bias|failures?|violations?"
+    "|n?r?msl?[de]|mae|s?mape|ece|brier|fid|lpips|dist|regret|ttft|bias|failures?|violations?"
     "|failed|wrong|incorrect|mistakes?|crash(ed|es)?|timeouts?|timed.out|unsafe|harmful|jailbroken"
+    "|kl|eer|der|fpr|fnr|hd95|residual|retries|abs.diff|wall.clock|levenshtein$"
+    "|^((mean|gold).)?rank$"
 )
 _COSTLY = re.compile(
     "cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex|distance|divergence|deviation"
-    f"|false.(pos|neg)|penalt|bits.per.byte|(?<![a-z])({_WORDS})(?![a-z])"
+    f"|false.(pos|neg)|penalt|bits.per.byte|logloss|cross.?entropy|hausdorff|misclassif"
+    f"|(?<![a-z])({_WORDS})(?![a-z])"
 )
 # These turn a name around, or make it a grade: `non_toxic`, `tool_calls_correct`, `tokens_per_s`.
 _PRAISE = re.compile(

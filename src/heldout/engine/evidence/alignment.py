@@ -12,8 +12,8 @@ from heldout.model.options import pasted
 from heldout.readers.tables import cells, names
 
 # A change may rewrite these. It has no reason to touch the others.
-_PROMPTS = ("input", "prompt")
-_QUESTIONS = ("question", "query", "problem", "user_input")
+_PROMPTS = ("input", "prompt", "instruction")
+_QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "problem_statement")
 
 
 def check(pairing: Pairing) -> list[Note]:

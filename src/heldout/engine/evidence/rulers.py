@@ -1,7 +1,6 @@
 """Both arms must have been measured with one ruler: one grader, task version and scale."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -14,17 +13,8 @@ from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.readers import Run
-from heldout.readers.tables import cells, names
+from heldout.readers.tables import cells, hints, names
 from heldout.readers.tables.table import Table
-
-_JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|annotator|rubric)"
-# Columns that name a ruler, and columns that do so only if they hold one value throughout: a
-# `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
-_NAMING = {
-    "grader": re.compile(rf"{_JUDGE}_(model|llm|name|id|version)(_name|_id)?|eval_model"),
-    "task": re.compile(r"(task|dataset|benchmark|suite|eval)_(version|revision)"),
-}
-_MAY_NAME = re.compile(rf"{_JUDGE}(_(prompt|template|instructions|rubric)(_\w+)?)?")
 
 _REMEDIES = {
     "grader": "Grade both runs with one grader. Only if you know that they grade alike",
@@ -149,16 +139,9 @@ def _graders(arm: Arm, metric: str) -> pl.DataFrame:
     return rows.group_by(CASE).agg(pl.col("id").first(), pl.col("by").unique(), rows=pl.len())
 
 
-def _named_by(column: str) -> tuple[str | None, bool]:
-    """The kind of ruler that a column surely names, and whether it may name one at all."""
-    name = cells.normal_name(names.bare(column).replace(".", "_"))
-    kind = next((kind for kind, naming in _NAMING.items() if naming.fullmatch(name)), None)
-    return kind, column != names.GRADER and bool(kind or _MAY_NAME.fullmatch(name))
-
-
 def names_ruler(column: str) -> bool:
     """Whether the rulers are compared by this column of a plain table."""
-    return _named_by(column)[1]
+    return hints.ruler(column) is not None
 
 
 def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
@@ -170,7 +153,8 @@ def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
         "task": [f"{task} {version}" for task, version in sorted(table.tasks.items())],
     }
     for column in run.rows:
-        if kind := _named_by(column.name)[0]:
+        kind, sure = hints.ruler(column.name) or ("", False)
+        if sure:
             found[kind] = found[kind] or sorted(cells.as_ids(column).drop_nulls().unique())
     return ", ".join(found["grader"]) or None, ", ".join(found["task"]) or None
 
@@ -178,14 +162,15 @@ def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
 def _in_columns(baseline: Arm, candidate: Arm) -> Iterator[tuple[str, str, str, str]]:
     """What plain tables say of their graders and versions, on the cases that both have."""
     for column in filter(names_ruler, baseline.rows.columns):
-        kind = _named_by(column)[0]
+        kind, sure = hints.ruler(column) or ("", False)
         other = names.find(candidate.rows.columns, column)
-        if other is None or (kind is None and cells.is_numeric(baseline.rows[column])):
+        is_verdict = kind == "grader" and not sure and cells.is_numeric(baseline.rows[column])
+        if other is None or is_verdict:
             continue
         before, after = _values(baseline, column, candidate), _values(candidate, other, baseline)
-        if before and after and (kind or len(before) == len(after) == 1):
+        if before and after and (sure or len(before) == len(after) == 1):
             what = f"values of {quoted(names.bare(column))}"
-            yield kind or "grader", what, ", ".join(before), ", ".join(after)
+            yield kind, what, ", ".join(before), ", ".join(after)
 
 
 def _values(arm: Arm, column: str, other: Arm) -> list[str]:

@@ -25,9 +25,9 @@ def _known(measure: Measure) -> list[Floats]:
 def _marker(scores: Floats, lower_is_better: bool) -> float | None:
     """Where less is better, a 999 is a penalty that was meant."""
     negative, high = scores[scores < 0], scores[scores > 10]
-    if len(negative) and np.ptp(negative) == 0:
-        if negative[0] in _MARKERS or (len(negative) >= _FEW and negative[0].is_integer()):
-            return float(negative[0])
+    lone = float(negative[0]) if len(negative) and np.ptp(negative) == 0 else None
+    if lone and (lone in _MARKERS or (len(negative) >= _FEW and lone.is_integer())):
+        return lone
     if 0 < 2 * len(high) < len(scores) and np.ptp(high) == 0 and not lower_is_better:
         return float(high[0]) if high[0] in (99, 999, 9999) else None
     return None
@@ -44,11 +44,12 @@ def require_no_marker(pairing: Pairing, measure: Measure) -> None:
         each for each in zip(pairing.arms, measure.scores, strict=True) if marker in each[1]
     )
     row = int(np.argmax(scores == marker))
+    side = "negative" if marker < 0 else "over 10"
     span = f"{min(0, both.min()):g}:{max(1, both.max()):g}"
     real = f" If it is a real score, give the range, like --range={span}."
     raise Refusal(
         f"{measure.metric.name} is {marker:g} for case {quoted(arm.rows['id'][row])}, and no other "
-        f"value is {'negative' if marker < 0 else 'over 10'}, so that may mark a failure to measure",
+        f"value is {side}, so that may mark a failure to measure",
         f"If it does, add --score-of={marker:g}=ungraded.{'' if measure.metric.usage else real}",
         arm.where(row),
     )
@@ -130,12 +131,11 @@ def _out_of_ten(name: str, arms: list[Floats]) -> str | None:
     for role, own, other in zip(ROLES, arms, arms[::-1], strict=True):
         beyond = own[own > 10]
         marks = other.min() >= 0 and 5 <= other.max() <= 10 and len(other) >= _FEW
-        if marks and len(beyond) > 1 and beyond.min() >= 30 and beyond.max() <= 100:
-            if (beyond % 5 == 0).all():
-                return (
-                    f"{name} seems to be on two scales: it is at most 10, except on "
-                    f"{phrases.count(len(beyond), 'row')} of the {role}, which reach {own.max():g}"
-                )
+        if marks and len(beyond) > 1 and np.isin(beyond, range(30, 101, 5)).all():
+            return (
+                f"{name} seems to be on two scales: it is at most 10, except on "
+                f"{phrases.count(len(beyond), 'row')} of the {role}, which reach {own.max():g}"
+            )
     return None
 
 

@@ -10,7 +10,7 @@ from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Note
 from heldout.model.options import pasted
 from heldout.model.policy import Policy
-from heldout.readers.tables import cells, columns, hints, names, roles
+from heldout.readers.tables import cells, columns, failures, hints, names, roles
 
 
 def require_settled(pairing: Pairing) -> None:
@@ -78,11 +78,40 @@ def _unused(arm: Arm, role: str) -> list[str]:
 def notes(pairing: Pairing, scoring: Scoring, policy: Policy) -> list[Note]:
     """Raises `Refusal` where the choice of the metric would decide the verdict."""
     found = [note for arm in pairing.arms for note in of_flags(arm, scoring.primary.recorded)]
+    if policy.trials is None:
+        found += [note for arm in pairing.arms for note in _of_ids(arm)]
     if scoring.reads_text:
         found += [note for arm in pairing.arms for note in _of_roles(arm)]
     if policy.metric is None and scoring.primary.recorded:
         found += of_metric(pairing, scoring.primary)
-    return list(dict.fromkeys(found))
+    if scoring.primary.recorded and not scoring.primary.pooling:
+        default.require_no_fillers(pairing, scoring.primary)
+    return list(dict.fromkeys([*found, *_of_labels(pairing)]))
+
+
+def _of_ids(arm: Arm) -> Iterator[Note]:
+    """A question that serves as the id may have been asked twice."""
+    table = arm.run.table
+    if table.reading.id_field is None or table.metrics is not None or "trial" in arm.rows.columns:
+        return
+    if repeats := int((arm.case[1:] == arm.case[:-1]).sum()):
+        yield Note(
+            "repeated_ids",
+            f"The {arm.role} has {phrases.count(repeats, 'row')} with the same "
+            f"{quoted(table.roles.get('id', 'id'))} as another. Each case counts once.",
+        )
+
+
+def _of_labels(pairing: Pairing) -> Iterator[Note]:
+    """A label that a run happens to lack is no fault, but a misspelt one would hide holes."""
+    if not (given := pairing.arms[0].run.table.reading.scores):
+        return
+    used = set().union(*(failures.labels_used(a.run.table, a.rows) for a in pairing.arms))
+    if idle := [each if isinstance(each, str) else f"{each:g}" for each in given.keys() - used]:
+        message = (
+            f"--score-of changes nothing for {listed(sorted(idle))}: no score or status is that."
+        )
+        yield Note("label_unused", message)
 
 
 def of_flags(arm: Arm, is_recorded: bool) -> Iterator[Note]:
@@ -128,6 +157,8 @@ def of_metric(pairing: Pairing, measure: Measure | None) -> Iterator[Note]:
         if arm.run.table.metrics is not None or names.UNLABELLED in arm.rows.columns:
             continue
         name, column = default.chosen(pairing, arm)
+        if measure is not None and not measure.metric.lower_is_better and arm is pairing.arms[0]:
+            default.require_no_confidence(pairing, name, measure.scores)
         flagged = {flag.column for flag in arm.flags}
         others = [
             each

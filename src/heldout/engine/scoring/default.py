@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from heldout.engine.evidence.measures import Measure
 from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.model import directions
 from heldout.model.errors import Refusal, listed, quoted
-from heldout.model.files import HOLES, Reading
+from heldout.model.files import HOLES, NO_COLUMN, Reading
 from heldout.model.options import pasted
 from heldout.readers.tables import cells, columns, failures, grades, hints, names
 from heldout.stats.base import Floats
 
 _SAMPLED = 2000
+_GOLD = ("expected", "true_label", "gold_label", "label")
 _VERDICTS = (*names.SCORE, *"acc accuracy exact_match solved grade verdict outcome".split())
 
 
@@ -52,9 +54,15 @@ def chosen(pairing: Pairing, arm: Arm) -> tuple[str, str]:
             _require_score_like(pairing, arm, choices[0], arm.rows[offered[choices[0]]])
         return choices[0], offered[choices[0]]
     likely = outcomes(pairing, arm) if table.metrics is None else []
-    if choices:
+    varied = (arm.rows[offered[name]].drop_nulls().n_unique() > 1 for name in choices)
+    if choices and (likely or table.metrics is not None or arm.rows.height < 2 or any(varied)):
         unsure = [name for name in choices if not hints.is_no_score(name)]
-        remedy = f"Pick one, as in {_either(likely or map(Outcome, unsure or choices))}."
+        # What is the same in both runs, as a question's school `grade` is, describes the cases.
+        shares = [Outcome(name) for name in unsure if is_share(arm.rows[offered[name]])]
+        moving = [each for each in likely if _moves(pairing, each.name)]
+        shares = [each for each in shares if not directions.sounds_costly(each.name)]
+        moving = moving or [each for each in shares if _moves(pairing, each.name)]
+        remedy = f"Pick one, as in {_either(moving or likely or map(Outcome, unsure or choices))}."
         if table.metrics is None and not likely and table.format != "data frame":
             remedy += " If each is a run, pick one with FILE#NAME."
         raise Refusal(f"there are several metrics: {listed(offered, 30)}", remedy, table.name)
@@ -63,12 +71,20 @@ def chosen(pairing: Pairing, arm: Arm) -> tuple[str, str]:
     said = [] if "text" in fields else list(filter(hints.holds_output, fields))
     if likely:
         remedy = f"Name it: {_either(likely)}."
+        holders = {path.rpartition(".")[0] for path in table.nested}
+        if len(holders) > 1 and "#" not in table.name:
+            remedy += " If each of these objects is a run, pick one with FILE#PATH."
     elif said:
         remedy = f"If {quoted(said[0])} holds the outputs, add {pasted('field', f'text={said[0]}')}"
         remedy += " and grade them with --oracle."
     elif table.metrics is None:
         remedy += " If the file holds both runs, pick one with FILE#NAME."
     raise Refusal(f"there is no score among the fields {listed(fields)}", remedy, table.name)
+
+
+def _moves(pairing: Pairing, name: str) -> bool:
+    column = names.find(pairing.arms[0].rows.columns, name, spread=names.SPREAD)
+    return column is None or _differs(pairing, column)
 
 
 def _either(found: Iterable[Outcome]) -> str:
@@ -82,14 +98,18 @@ def _require_score_like(pairing: Pairing, arm: Arm, name: str, column: pl.Series
     if hints.is_score(name) and not directions.sounds_costly(name):
         return
     others = [each for each in outcomes(pairing, arm, varying=True) if each.name != name]
+    first, second = (each.rows.drop(names.PLACE) for each in pairing.arms)
+    fixed = values.n_unique() > 1 and not _moves(pairing, name) and not first.equals(second)
     doubts = (
         others,
+        fixed and not hints.is_outcome(name),
         hints.is_no_score(name),
         directions.sounds_costly(name) and not hints.is_score(name),
         cells.normal_name(name) in (*names.SUITE_ALIASES["expected"], "label"),
         beside_text and not is_share(values),
         (values.abs() > 100).any(),
         # That the call succeeded says nothing of its answer.
+        beside_text and hints.words(name) == "ok" and (values == 1).all(),
         beside_text and "status" in hints.words(name) and _says(column, "success"),
         len(values) > 10 and (values.sort().diff().drop_nulls() == 1).all(),
     )
@@ -99,6 +119,11 @@ def _require_score_like(pairing: Pairing, arm: Arm, name: str, column: pl.Series
         remedy = f"The outcome seems to be in {quoted(others[0].name)}: add {_either(others)}."
     elif hints.is_no_score(name):
         remedy = "Add a column of scores, or grade the outputs with --oracle."
+    elif fixed:
+        remedy = (
+            "It is the same in both runs. Grade the outputs with --oracle, and if it holds the "
+            f"right answers, add {pasted('field', f'expected={name}')}."
+        )
     else:
         remedy = (
             f"If it is, add {Outcome(name).flags}. If it holds answers, add "
@@ -131,6 +156,7 @@ def outcomes(pairing: Pairing, arm: Arm, *, varying: bool = False) -> list[Outco
             cells.normal_name(each.name) not in names.SCORE,
             not hints.is_outcome(each.name),
             "status" in hints.words(each.name),
+            not hints.words(each.name.rpartition(".")[2]).startswith(("overall", "final")),
         ),
     )
 
@@ -141,6 +167,8 @@ def _outcomes(pairing: Pairing, arm: Arm, varying: bool) -> Iterator[Outcome]:
         name, word = names.bare(column.name), hints.words(column.name)
         known = cells.normal_name(name) in names.KNOWN - {*names.SCORE, "value"}
         if known or name[:1] == "\0" or name in table.roles.values() or failures.is_flag(name):
+            continue
+        if hints.is_ruler(name):
             continue
         if column.name in offered and hints.is_score(name):
             yield Outcome(name)
@@ -181,7 +209,8 @@ def _differs(pairing: Pairing, column: str) -> bool:
     )
     if max(first["v"].n_unique(), second["v"].n_unique()) < 2 or hints.counts_repeats(column):
         return False
-    return not first.join(second, ["id", "v"], "anti").join(second, "id", "semi").is_empty()
+    unlike = first.join(second, ["id", "v"], "anti", nulls_equal=True)
+    return not unlike.join(second, "id", "semi").is_empty()
 
 
 def require_no_contradiction(
@@ -190,6 +219,7 @@ def require_no_contradiction(
     """Where another verdict on the same cases plainly fell and the metric did not, ask."""
     both = np.concatenate(scores)
     flat = len(np.unique(both[~np.isnan(both)])) < 2  # As `success` is, where it is of the call.
+    flat = flat or (cells.normal_name(name) == "success" and not (scores[1] < 1).any())
     for other in others:
         given = [columns.lookup(arm.rows, other.name) for arm in pairing.arms]
         word = hints.words(other.name.rpartition(".")[2])
@@ -205,6 +235,25 @@ def require_no_contradiction(
             )
 
 
+def require_no_confidence(pairing: Pairing, name: str, scores: tuple[Floats, Floats]) -> None:
+    """A classifier's `score` is how sure it was. Ask if that held up while its hits fell."""
+    rows = pairing.arms[0].rows
+    gold = next(filter(None, (names.find(rows.columns, each) for each in _GOLD)), None)
+    if gold is None or any(not {"text", gold} <= set(arm.rows.columns) for arm in pairing.arms):
+        return
+    if len(np.unique(scores[0][:_SAMPLED])) < 6 or rows[gold].n_unique() > rows.height / 4:
+        return
+    both = ((cells.as_ids(arm.rows[c]) for c in ("text", gold)) for arm in pairing.arms)
+    hits = [(said == right).cast(pl.Float64).to_numpy() for said, right in both]
+    if _fell(pairing, hits) and not _fell(pairing, scores):
+        raise Refusal(
+            f"fewer outputs equal {quoted(gold)}, but {quoted(name)} did not fall, so it may be "
+            "only a confidence",
+            f"If it is, add {pasted('field', f'expected={gold}')} --oracle exact. If it is not, "
+            "name the metric with --metric.",
+        )
+
+
 def _as_scores(column: pl.Series, outcome: Outcome, arm: Arm) -> Floats:
     column = grades.scored(column, arm.run.table.reading)
     if outcome.labels:
@@ -214,6 +263,31 @@ def _as_scores(column: pl.Series, outcome: Outcome, arm: Arm) -> Floats:
 
 def _fell(pairing: Pairing, scores: Iterable[Floats]) -> bool:
     """By two standard errors. This only decides whether to ask."""
+    gain, error = _gain(pairing, scores)
+    return gain < -2 * error
+
+
+def require_no_fillers(pairing: Pairing, measure: Measure) -> None:
+    """Ask about a flag of unclear meaning if the gain comes from the baseline's rows with it."""
+    baseline, sign = pairing.arms[0], -1 if measure.metric.lower_is_better else 1
+    for flag in filter(failures.may_be_fillers, baseline.flags):
+        if flag.column in baseline.run.table.reading.named:
+            continue
+        before, after = (sign * scores for scores in measure.scores)
+        gain, error = _gain(pairing, (before, after))
+        rest, _ = _gain(pairing, (np.where(flag.marks.is_null(), before, np.nan), after))
+        if gain - rest > error / 2 and gain > -2 * error and rest < 2 * error:
+            raise Refusal(
+                f"the candidate gains on the rows that {quoted(flag.column)} flags in the "
+                "baseline, whose scores may be only fillers",
+                f"If they are, add {pasted('field', f'ungraded={flag.column}')}. If they are true "
+                f"scores, add {pasted('field', f'ungraded={NO_COLUMN}')}.",
+                baseline.run.name,
+            )
+
+
+def _gain(pairing: Pairing, scores: Iterable[Floats]) -> tuple[float, float]:
+    """The mean gain on the cases that both arms have, and its standard error."""
     means, size = [], pairing.cases.height
     for arm, values in zip(pairing.arms, scores, strict=True):
         known = ~np.isnan(values)
@@ -221,4 +295,6 @@ def _fell(pairing: Pairing, scores: Iterable[Floats]) -> bool:
         total = np.bincount(arm.case[known], values[known], minlength=size)
         means.append(total / np.where(count > 0, count, np.nan))
     gains = (means[1] - means[0])[~np.isnan(means[1] - means[0])]
-    return len(gains) > 1 and bool(gains.mean() < -2 * gains.std() / np.sqrt(len(gains)))
+    if len(gains) < 2:
+        return 0.0, 0.0
+    return float(gains.mean()), float(gains.std() / np.sqrt(len(gains)))

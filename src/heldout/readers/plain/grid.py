@@ -19,7 +19,6 @@ Rows = Iterator[tuple[int, list[str]]]
 _UNNAMED = "(column "
 _STRUCTURED = ("oracle", "items", *names.SPREAD)  # Their cells may hold JSON.
 _VERBATIM = names.KNOWN - {*names.SCORE, *names.USAGE, "must_pass"}
-_TOTALS = ("total", "totals", "grand_total", "average", "avg", "mean", "sum", "overall")
 
 
 def column_names(first: Sequence[str], where: str) -> list[str]:
@@ -102,7 +101,7 @@ def finished(table: Table, options: ReadOptions) -> Table:
         and (column.null_count() == len(column) or (ids and _is_index(column)))
     ]
     for name in ids if rows.height > 1 and len(rows.columns) > 2 else ():
-        if cells.normal_name(last := str(rows[name][-1])).rstrip(":") in _TOTALS:
+        if cells.normal_name(last := str(rows[name][-1])).rstrip(":") in names.TOTALS[:-2]:
             raise Refusal(
                 f"the last row, {quoted(last)}, looks like a summary and not a case",
                 "Delete it or, if it is a case, move it up.",

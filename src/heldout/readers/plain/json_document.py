@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
+
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.plain import json_lines, summaries
-from heldout.readers.tables import cells, hints, names, systems
+from heldout.readers.tables import cells, hints, names, paths, systems
 from heldout.readers.tables.table import Reader, Record, Table, TableBuilder, require_object
 
 KEYED = "JSON by id"
@@ -27,7 +29,9 @@ _WRAPPERS = (
     "scores",
     "ids",
 )
+_BY_CASE = re.compile(r"per_(case|scenario|question|query|sample|example|item|instance)(_\w+)?")
 _SETTINGS = ("config", "metadata", "meta", "settings", "args")
+_COUNT = re.compile(r"(total|n|num)_(cases|questions|samples|examples|tasks)|total")
 _GRADER = re.compile(r"(llm_)?(judge|grader|grading|evaluator)(_(model|llm))?(_name|_id)?")
 _TASK = re.compile(r"(task|dataset|benchmark|suite)_(version|revision)")
 _VERDICTS = {"pass", "passed", "fail", "failed", "correct", "incorrect"}
@@ -50,6 +54,7 @@ def _unwrap(document: Any, source: Source) -> Any:
     with_ids = [key for key in tables if json_lines.is_row(document[key][0], id_field)]
     wrapped = [key for key in _WRAPPERS if isinstance(document.get(key), dict | list)]
     nested = [key for key, value in document.items() if isinstance(value, dict | list)]
+    wrapped = wrapped or list(filter(_BY_CASE.fullmatch, nested))
     described = any(isinstance(value, str | int | float) for value in document.values())
     others = (tables, nested) if described and not _is_manifest(document) else ()
     for keys in (with_ids, wrapped, *others):
@@ -151,13 +156,33 @@ def _read(source: Source) -> Table:
         if isinstance(document.get(key), dict | list) and _from_columns(document, source) is None:
             document, rest = document[key], after or None
     inner = _unwrap(document, source)
-    facts: dict[str, Any] = {}
+    wrapper: Record = {}
     if isinstance(document, dict):
         under = next((key for key, value in document.items() if value is inner), None)
-        facts = {} if under is None else _described(document)
+        wrapper = {} if under is None else {k: v for k, v in document.items() if k != under}
         if isinstance(inner, dict):
             summaries.require_cases(inner, under, source.name)
-    return replace(_table(source, inner), unpicked=rest, **facts)
+    table = replace(_table(source, inner), unpicked=rest, **_described(wrapper))
+    return table if source.options.role == "suite" else _with_wrapper(table, wrapper)
+
+
+def _with_wrapper(table: Table, wrapper: Record) -> Table:
+    """Any other ruler that it names, however deep, holds for each row. So should its totals."""
+    rulers, notes = {}, list(table.notes)
+    for path, value in (leaf for key in wrapper for leaf in paths.leaves(wrapper[key], key)):
+        last = hints.words(path.rpartition(".")[2])
+        # Beside no other model, an `eval_model` is as likely the one that was evaluated.
+        unclear = table.model is None and re.search("eval(uation)?_model$", hints.words(path))
+        if hints.ruler(path) and not unclear and isinstance(value, str):
+            rulers[path] = value
+        is_count = path.removeprefix("summary.") == last and _COUNT.fullmatch(last)
+        if is_count and type(value) is int and value > table.rows.height:
+            notes.append(f"{path} is {value:,}, but there are only {table.rows.height:,} rows.")
+    known = (*table.graders.values(), *table.tasks.values())
+    new = [pl.lit(v).alias(k) for k, v in rulers.items() if k not in table.rows and v not in known]
+    headline = {} if table.unpicked else summaries.stated(wrapper, table.rows)
+    rows = table.rows.with_columns(new[:20])
+    return replace(table, rows=rows, notes=tuple(notes), headline=headline)
 
 
 def _described(wrapper: Record) -> dict[str, Any]:

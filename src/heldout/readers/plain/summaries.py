@@ -4,8 +4,10 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+import polars as pl
+
 from heldout.model.errors import Refusal, listed
-from heldout.readers.tables import hints
+from heldout.readers.tables import cells, hints, names
 
 _PLAIN = re.compile(r"((macro|micro|weighted|eval|test|val)_)?(accuracy|avg|average|f1)|overall")
 _OF_MANY = re.compile(r"stderr|^support$")
@@ -13,6 +15,9 @@ _BREAKDOWN = re.compile(
     r"(per|by)_(class|categor|subject|topic|label|type|domain|language|difficulty|split|epoch)"
     r"|^(categor|subjects|summary|totals|aggregate|overall|stats|breakdown)"
 )
+_TOTALS = ("summary", "metrics", "overall", "aggregate", "totals")
+_MEANS = ("avg_{}", "mean_{}", "average_{}", "{}_avg", "{}_mean")
+_RATES = ("accuracy", "pass_rate", "success_rate")
 
 
 def require_cases(document: dict[str, Any], under: str | None, where: str) -> None:
@@ -37,6 +42,25 @@ def require_cases(document: dict[str, Any], under: str | None, where: str) -> No
             "Give the file that has a result for each case, and no totals among them.",
             where,
         )
+
+
+def stated(wrapper: dict[str, Any], rows: pl.DataFrame) -> dict[str, float]:
+    """The mean that the object around the rows states for each column, as `avg_f1` does."""
+    parts = [wrapper, *(v for k, v in wrapper.items() if k in _TOTALS and isinstance(v, dict))]
+    entries = (entry for part in parts for entry in part.items())
+    said = {hints.words(key): value for key, value in entries if type(value) in (int, float)}
+    found = {}
+    for column in filter(cells.is_numeric, rows) if said else ():
+        name, values = hints.words(column.name), cells.as_numbers(column)[0].drop_nulls()
+        keys = [form.format(name) for form in _MEANS]
+        keys += [name] * (type(said.get(name)) is float)  # A whole number is a count.
+        if is_rate := values.is_in([0.0, 1.0]).all():
+            keys += [f"{name}_rate", *_RATES * (name in names.SCORE)]
+        for value in [said[key] for key in keys if key in said and abs(said[key]) < 1e15][:1]:
+            found[names.bare(column.name)] = round(
+                value / (100 if is_rate and value > 1 else 1), 12
+            )
+    return found
 
 
 def _any(matches: Any, keys: Collection[str]) -> bool:

@@ -10,7 +10,7 @@ from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.tables import cells, columns, judgments, names, roles
-from heldout.readers.tables.table import Table, TableBuilder
+from heldout.readers.tables.table import Table, TableBuilder, nested_scores
 
 _JOINTS = "_.:/ -"
 
@@ -39,6 +39,9 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
         return _by_rows(table, *holders[0])
     if own:
         return _by_columns(table, name, own, options)
+    if "." in name and (inner := columns.lookup(table.rows, name)) is not None:
+        whole = replace(table, rows=table.rows.with_columns(inner))
+        return _by_columns(whole, name, {inner.name: ""}, options)
     first, _, rest = name.partition("#")
     if first and rest:
         return picked(picked(table, first, options), rest, options)
@@ -147,7 +150,10 @@ def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptio
             or not cells.is_numeric(column)
         )
     ]
-    return replace(table, rows=pl.DataFrame([*kept, *taken.values()]), records=None)
+    # A score inside another run's object must not be proposed as this run's.
+    nested = [path for column in taken.values() for path in nested_scores(column)]
+    rows = pl.DataFrame([*kept, *taken.values()])
+    return replace(table, rows=rows, records=None, nested=tuple(nested))
 
 
 def _whole(table: Table, name: str, options: ReadOptions) -> list[pl.Series]:
@@ -159,7 +165,8 @@ def _whole(table: Table, name: str, options: ReadOptions) -> list[pl.Series]:
             objects = [jsontext.parse((cell or "{}").encode(), table.name) for cell in column]
         except Refusal:
             return [column.alias("text")]
-        if any(cells.normal_name(key) in names.KNOWN for row in objects for key in row):
+        known = any(cells.normal_name(key) in names.KNOWN for row in objects for key in row)
+        if known or (not options.graded and nested_scores(column)):
             inner = TableBuilder(table.name, options).extend(enumerate(objects)).table(table.format)
             return [c for c in inner.rows.drop(names.PLACE) if cells.normal_name(c.name) != "id"]
     if options.graded or not cells.is_numeric(column):

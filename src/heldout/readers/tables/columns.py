@@ -1,7 +1,7 @@
 """Finding things in a table by the names that people use: ids, known columns, fields."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -31,6 +31,17 @@ def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
             if inner.null_count() < len(inner):
                 return inner.alias(name)
     return None
+
+
+def inside(rows: pl.DataFrame, outer: str, wanted: Callable[[str], object]) -> Iterator[pl.Series]:
+    """The fields of text with a wanted path, as the first objects in a column show them."""
+    column = rows.get_column(outer)
+    first = column.drop_nulls().head(20) if column.dtype == pl.String else ()
+    objects = (paths.parsed(cell) for cell in first if cell[:1] == "{")
+    leaves = (leaf for each in objects for leaf in paths.leaves(each, names.bare(outer)))
+    for path in dict.fromkeys(path for path, value in leaves if isinstance(value, str)):
+        if wanted(path) and (inner := lookup(rows, path)) is not None:
+            yield inner
 
 
 def identified(table: Table) -> pl.DataFrame:
@@ -157,6 +168,9 @@ def numbers(
         problem, remedy = _not_a_number(str(column[row]).strip())
         if scores and not re.match(numerals.NUMERAL, str(column[row]).strip()):
             remedy = grades.remedy(column.filter(bad)) or remedy
+        inner = paths.leaves(paths.parsed(str(column[row])), names.bare(column.name))
+        if within := [path for path, value in inner if not isinstance(value, str)]:
+            remedy = f"Name a number inside it, in the place of its own name: {listed(within)}."
         cell = "a long text" if cells.has_digests(column.slice(row, 1)) else quoted(column[row])
         raise Refusal(
             f"{names.bare(column.name)} of case {quoted(rows['id'][row])} is {cell}, "

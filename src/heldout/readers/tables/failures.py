@@ -1,7 +1,7 @@
 """Columns of a plain table that flag rows whose score is only a filler."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,22 +15,27 @@ Kind = Literal["error", "ungraded", "doubt"]
 _RIG = hints.RIG
 _SYSTEM = "(api|agent|model|llm|system|run|request|generation|inference|provider|call|task)"
 _FAULT = "(err|errors?|errored|exception|crash|crashed|timeout|timed_out)(_(msg|message|reason))?"
-_FAILED = f"({_FAULT}|failed|failure)"
-_SKIPPED = "(skip(ped)?(_reason)?|ungraded|unscored|not_graded|not_scored|cancell?ed)"
+_FAILED = f"({_FAULT}|fail|failed|failure)"
+_SKIPPED = (
+    "(skip(ped)?(_reason)?|ungraded|unscored|not_(graded|scored|evaluated|judged)|cancell?ed"
+    "|invalidated)"
+)
 # For each kind: the names of columns that are set on such a row, and of those that are false there.
 _FLAGS: dict[Kind, tuple[str, str]] = {
     "ungraded": (
         f"{_RIG}_((parse|parsing|api|call)_)?({_FAILED}|skipped|invalid|missing|unavailable)|{_SKIPPED}"
-        "|failed_to_(grade|judge|score|evaluate)",
-        f"graded|judged|scored|evaluated|{_RIG}_(ran|completed)|(judge|grader|grading)_(ok|valid)",
+        "|failed_to_(grade|judge|score|evaluate)|(judge|grader)_refused",
+        f"graded|judged|scored|evaluated|{_RIG}_(ran|completed)"
+        "|(judge|grader|grading)_(ok|valid|parsed)",
     ),
     "error": (
         f"{_FAULT}|{_SYSTEM}_{_FAULT}|(api|request|generation|inference|call)_{_FAILED}"
+        f"|(connection|network|http|server)_{_FAILED}"
         "|traceback|stack_?trace|rate_limited|oom",
         "(api|request|call)_(ok|success|succeeded)",
     ),
     "doubt": (
-        rf"(?!no_)(\w+_)?({_FAILED}|invalid|truncated|aborted|excluded|fallback)(_\w+)?",
+        rf"(?!no_)(\w+_)?({_FAILED}|invalid|truncated|aborted|excluded|ignored|fallback)(_\w+)?",
         "valid",
     ),
 }
@@ -43,9 +48,13 @@ _STATUS = re.compile(
     r"(\w+_)?(status|state|outcome|result|verdict)"
     "|(exit|stop|finish|failure|error)_(reason|mode|type)"
 )
-_KEYS = r"""["'](?i:[a-z_]*(err|fail|skip|status|timeout|timed|except|crash)[a-z_]*)["']:"""
+_KEYS = r"""["'](?i:[a-z_]*(err|fail|skip|status|timeout|timed|except|crash|verdict)[a-z_]*)["']:"""
 # These say that an answer is wrong, or why.
 _VERDICT = re.compile(r"((is|tests?|n|num|result)_)?fail(ed|ure|ures)?(_(reason|mode|type|tests))?")
+_UNCLEAR = re.compile(
+    f"((is|was|{_RIG})_)?((in)?valid|excluded|ignored|pars(e|ing)_{_FAILED}|failed_to_parse)"
+    f"|{_RIG}_fallback"
+)
 _HTTP = re.compile(f"(({_RIG}|{_SYSTEM}|http)_)?(status|error)(_code)?")
 _HTTP_FAULTS = (400, 401, 402, 403, 404, 408, 413, 422, 429, 500, 502, 503, 504, 529)
 _JUDGED = re.compile(f"{_RIG}_(success|succeeded)")
@@ -53,7 +62,7 @@ _ENDED = ("completed", "complete", "done", "finished")
 _RIG_STATUS = re.compile(f"{_RIG}_(status|state)")
 _VALUES: dict[Kind, str] = {
     "ungraded": f"^({_RIG}_{_FAILED}|{_SKIPPED}|not_run|pending)$",
-    "error": f"^(({_SYSTEM}_)?{_FAULT}|time_out|rate_limit(ed)?|oom|killed|aborted)$",
+    "error": f"^(({_SYSTEM}_)?{_FAULT}|time_out|rate_limit(ed)?|oom|killed|aborted|no_response)$",
 }
 
 
@@ -94,24 +103,48 @@ def flags(table: Table, rows: pl.DataFrame) -> list[Flag]:
 
 def _stated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
     if names.UNGRADED in rows.columns:
-        marks = cells.as_errors(rows[names.UNGRADED])
+        column, named = rows[names.UNGRADED], _named(table.roles["ungraded"])
+        marks = cells.as_errors(column)
+        if named and named[1] and _is_yes_no(column):  # As `valid` is, it is false on those rows.
+            marks = _marked((cells.as_numbers(column)[0] == 0).fill_null(False), "ungraded")
         yield Flag(table.roles["ungraded"], "ungraded", marks, stated=True)
     if not table.reading.scores:
         return
-    statuses = [c for c in rows if _STATUS.fullmatch(hints.words(c.name))]
+    statuses = _statuses(rows)
     for column in (*_results(table, rows), *statuses):
         for kind in ("error", "ungraded") if any(column is c for c in statuses) else ("error",):
             if (marked := grades.marks(column, table.reading, kind)) is not None:
                 yield Flag(names.bare(column.name), kind, marked, stated=True)
 
 
+def _statuses(rows: pl.DataFrame) -> list[pl.Series]:
+    return [column for column in rows if _STATUS.fullmatch(hints.words(column.name))]
+
+
+def labels_used(table: Table, rows: pl.DataFrame) -> set[str | float]:
+    """The labels of --score-of that stand in a column where they count."""
+    named = (columns.lookup(rows, name) for name in table.reading.fields)
+    results = [] if table.reading.graded else _results(table, rows)
+    where = (*results, *_statuses(rows), *(column for column in named if column is not None))
+    return {label for column in where for _, label, _ in grades.matches(column, table.reading)}
+
+
+def may_be_fillers(flag: Flag) -> bool:
+    """Whether a doubt is as likely the grader's fault as a reason why an answer is wrong."""
+    return flag.kind == "doubt" and bool(_UNCLEAR.fullmatch(hints.words(flag.column)))
+
+
 def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
     taken = {"error", *table.roles.values()}
-    for column in (*rows, *_inside_objects(table, rows)):
+    inner = ((c, sure) for outer, sure in _holders(table, rows) for c in _inside(rows, outer))
+    for column, sure in (*((column, True) for column in rows), *inner):
         name = names.bare(column.name)
-        if column.name.startswith("\0") or column.name in taken or name in taken:
+        is_taken = column.name != "metadata.error" and not taken.isdisjoint((column.name, name))
+        if name[:1] == "\0" or is_taken:
             continue
-        for kind, marks in _marks(table, rows, column):
+        found = [(kind if sure else "doubt", marks) for kind, marks in _marks(table, rows, column)]
+        yield from _outages(table, rows, column, [m for kind, m in found if kind != "doubt"])
+        for kind, marks in found:
             if kind == "doubt" and {"error", "ungraded"} & set(table.reading.roles):
                 continue
             if kind in table.reading.roles or marks.null_count() == len(marks):
@@ -125,16 +158,37 @@ def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
             yield Flag(name, kind, marks)
 
 
-def _inside_objects(table: Table, rows: pl.DataFrame) -> Iterator[pl.Series]:
-    """The flags in a grader's object or in the metric's, as `judge.error` is."""
-    holders = list(filter(hints.is_rig, rows.columns))
+def _outages(
+    table: Table, rows: pl.DataFrame, column: pl.Series, known: list[pl.Series]
+) -> Iterator[Flag]:
+    """Rows on which a script noted that a service did not answer, and gave a filler as score."""
+    name = names.bare(column.name)
+    kind: Kind = "ungraded" if hints.is_reason(name) else "error"
+    if kind in table.reading.roles or (table.reading.graded and name == "answer"):
+        return
+    if (broke := hints.breakdowns(grades.scored(column, table.reading))) is not None:
+        for marks in known:
+            broke &= marks.is_null()
+        broke &= ~_earned(_scores(table, rows), broke)
+        yield Flag(table.roles.get(name, name), kind, _marked(broke, hints.words(name)))
+
+
+def _holders(table: Table, rows: pl.DataFrame) -> Iterable[tuple[str, bool]]:
+    """The objects that may hold flags. Those of a grader or of the metric are sure ones."""
+    holders = {
+        column: hints.is_rig(column)
+        for column in filter(hints.may_hold_facts, rows.columns)
+        if not hints.words(column).endswith(("config", "settings"))
+    }
     metric = table.reading.measured or ""
     if "." in metric and not names.find(rows.columns, metric, spread=names.SPREAD):
-        holders.append(metric.rpartition(".")[0])
-    for outer in dict.fromkeys(holders):
-        parent = columns.lookup(rows, outer)
-        if parent is None or parent.dtype != pl.String or not parent.str.starts_with("{").any():
-            continue
+        holders[metric.rpartition(".")[0]] = True
+    return holders.items()
+
+
+def _inside(rows: pl.DataFrame, outer: str) -> Iterator[pl.Series]:
+    parent = columns.lookup(rows, outer)
+    if parent is not None and parent.dtype == pl.String and parent.str.starts_with("{").any():
         found = parent.str.extract_all(_KEYS).explode(empty_as_null=False).drop_nulls()
         for key in found.str.strip_chars("\"':").unique().sort().head(20):
             if (inner := columns.lookup(rows, f"{outer}.{key}")) is not None:

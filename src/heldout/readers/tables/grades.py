@@ -8,14 +8,19 @@ from heldout.readers.tables import cells
 
 # What a remedy proposes. None of these is assumed.
 _USUAL = {
-    "1": "right good ok valid match solved accepted ✓ ✔ ✅",
+    "1": "right good ok valid match solved accepted correct_answer ✓ ✔ ✅",
     "0.5": "partial partially_correct tie draw",
-    "0": "wrong bad poor mismatch unsolved rejected wrong_answer not_attempted ✗ ✘ ❌",
+    "0": "wrong bad poor mismatch unsolved rejected wrong_answer incorrect_answer "
+    "not_attempted ✗ ✘ ❌",
     "error": "error errored crash crashed exception timeout timed_out",
     "ungraded": "skip skipped ungraded unscored pending cancelled canceled judge_error unknown",
 }
 _MEANINGS = {word: score for score, words in _USUAL.items() for word in words.split()}
-_SETS = ({"c": "1", "p": "0.5", "i": "0", "n": "0"}, {"win": "1", "loss": "0", "lose": "0"})
+_SETS = (
+    {"c": "1", "p": "0.5", "i": "0", "n": "0"},
+    {"win": "1", "loss": "0", "lose": "0"},
+    dict.fromkeys(("refusal", "abstain", "abstained", "no_answer"), "0"),
+)
 MOST = 8
 
 
@@ -26,7 +31,7 @@ def scored(column: pl.Series, reading: Reading, *, numbers: bool = True) -> pl.S
     """
     spelled: dict[str, str | None] = {
         cell: None if isinstance(score, str) else f"{score!r}"
-        for cell, label, score in _matches(column, reading)
+        for cell, label, score in matches(column, reading)
         if numbers or isinstance(label, str) or isinstance(score, str)
     }
     return cells.as_text(column).replace(spelled) if spelled else column
@@ -34,14 +39,14 @@ def scored(column: pl.Series, reading: Reading, *, numbers: bool = True) -> pl.S
 
 def marks(column: pl.Series, reading: Reading, hole: str) -> pl.Series | None:
     """The cells that the user says mark this kind of hole, with null in place of the others."""
-    marks = [cell for cell, _, score in _matches(column, reading) if score == hole]
+    marks = [cell for cell, _, score in matches(column, reading) if score == hole]
     if not marks:
         return None
     text = cells.as_text(column)
     return text.set(~text.is_in(marks).fill_null(False), None)
 
 
-def _matches(column: pl.Series, reading: Reading) -> list[tuple[str, str | float, str | float]]:
+def matches(column: pl.Series, reading: Reading) -> list[tuple[str, str | float, str | float]]:
     """Each spelling in the column of a label that the user named, with that label and its score."""
     if not (scores := reading.scores):
         return []

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
+import polars as pl
+
 from heldout.model import directions
 from heldout.readers.tables import names
 
@@ -28,12 +30,13 @@ _SCORE = _any_of(
     r"scores?|acc|accura\w+|correct\w*|pass|passed|passes|success\w*|rewards?|(re)?solved|em"
     r"|match\w*|f1|precision|recall|bleu|chrf|rouge\w*|meteor|n?dcg|mrr|auc|auroc|iou|hits?|wins?"
     r"|won|right|rating|grade|quality|similarity|relevan\w+|faithful\w*|helpful\w*"
+    "|groundedness|coherence|fluency|completeness|dice|ssim|psnr"
 )
 _NO_SCORE = _any_of(
     r"len|length|chars?|characters|words|lines|size|bytes|idx|index|ids?|row|line|position|order"
     r"|year|date|timestamp|created|seed|temp|temperature|conf|confidence|prob|probability"
     r"|logprobs?|difficulty|level|weight|threshold|version|step|fold|shard|batch|max|limit|budget"
-    r"|gold|expected|reference|truth|cached?|code|unnamed|column"
+    r"|gold|expected|reference|truth|cached?|code|unnamed|column|[pqu]id"
 )
 _COUNT = _any_of("n|no|nr|num|number|count|total")
 _OUTCOME = _any_of(
@@ -61,7 +64,34 @@ _OUTPUT = re.compile(
     "((model|llm|agent|generated|predicted|actual|final|system)_)?"
     "(pred|predicted|answer|actual|generation|hypothesis|response|output|text|label|sql)"
 )
-_OF_A_RUN = "output|respon|predict|complet|answer|reason|explan|error|trace|request|session|feedb"
+_OF_A_RUN = (
+    "output|respon|predict|complet|answer|reason|explan|error|trace|request|session|feedb"
+    "|expected|gold_|truth|retrieved"
+)
+_JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|scoring|annotator|autorater|rubric)"
+_WHICH = "(model|llm|engine|deployment|provider)(_(name|id|version))?|name|id|version"
+# For each kind of ruler: the columns that name one, and those that do only if they hold one value
+# throughout. A `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
+_RULERS = {
+    "grader": (
+        f"{_JUDGE}(_config)?_({_WHICH})(_name|_id)?|eval(uation)?_(model|llm)|models?_judge"
+        "|(judged|graded|scored)_by|metric_version",
+        rf"{_JUDGE}(_(prompt|template|instructions|rubric)(_\w+)?)?",
+    ),
+    "task": ("(task|data|dataset|benchmark|suite|eval)_(version|revision)", "(?!)"),
+    "scale": ("(?!)", "pass(ing)?_(threshold|score)|max_(score|points)|score_(max|scale)|out_of"),
+}
+_HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|config|settings)")
+_REASON = re.compile(rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|notes?)")
+# Words for a service that did not answer, and a script's own message in the place of an answer.
+_OUTAGE = (
+    r"(?i)rate.?limit|too many requests|quota|overloaded|connection.?(error|re|timed|aborted)"
+    r"|(request|read|api).?(timed.?out|timeout)|(^|code|status|http|error)\W*(429|50[023]|529)\b"
+    r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable"
+)
+_OF_A_FAULT = re.compile(r"(?!expected)(\w+_)?(error|exception|status)(_(type|msg|message|class))?")
+_JUDGE_BROKE = r"^\W{0,3}(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
+_BROKE = r"(?i)^\W{0,3}(\w{1,12}[ _]?){0,2}(error|exception|failed)( code)?[:\]]"
 _USAGE = {
     "cost": "cost|usd|price",
     "tokens": "^(?!.*(input|output|prompt|completion)).*tokens",
@@ -81,7 +111,8 @@ def is_no_score(column: str) -> bool:
     name = words(column)
     if _SCORE.search(name):  # `word_accuracy` is a score, but `correct_index` is not.
         return bool(
-            _NO_SCORE.fullmatch(name.rpartition("_")[2]) or name.startswith(("max_", "len"))
+            _NO_SCORE.fullmatch(name.rpartition("_")[2])
+            or re.match("max_(?!reward)|len|confidence_score", name)
         )
     return bool(_NO_SCORE.search(name) or _COUNT.search(name))
 
@@ -102,6 +133,47 @@ def is_outcome(column: str) -> bool:
 
 def is_rig(column: str) -> bool:
     return bool(re.fullmatch(RIG, words(column)))
+
+
+def may_hold_facts(column: str) -> bool:
+    """Whether a column's objects may say who graded a row, or that something broke."""
+    return bool(_HOLDER.fullmatch(words(column)))
+
+
+def ruler(path: str) -> tuple[str, bool] | None:
+    """The kind of ruler that a field may name, and whether it surely does."""
+    steps = names.bare(path).split(".") if path[:1] != "\0" else []
+    for name in (words("_".join(steps[start:])) for start in range(len(steps))):
+        for kind, (surely, maybe) in _RULERS.items():
+            if re.fullmatch(f"{surely}|{maybe}", name):
+                return kind, bool(re.fullmatch(surely, name))
+    return None
+
+
+def is_ruler(column: str) -> bool:
+    """Whether a column names a ruler and so is no result, as a plain `judge` may be."""
+    found = ruler(column)
+    return found is not None and (found[1] or "." in names.bare(column))
+
+
+def breakdowns(column: pl.Series) -> pl.Series | None:
+    """The cells that only say that a service did not answer, as "Error: rate limit" does."""
+    name = words(column.name)
+    if column.dtype != pl.String:
+        return None
+    if _OF_A_FAULT.fullmatch(name):
+        found = column.str.contains(_OUTAGE)
+    elif is_reason(name) or holds_output(name):
+        found = column.str.contains(_BROKE)
+        if found.any():
+            found &= column.str.contains(_OUTAGE + f"|{_JUDGE_BROKE}" * is_reason(name))
+    else:
+        return None
+    return found.fill_null(False) if found.any() else None
+
+
+def is_reason(column: str) -> bool:
+    return bool(_REASON.fullmatch(words(column)))
 
 
 def holds_output(column: str) -> bool:

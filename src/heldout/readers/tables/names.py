@@ -45,6 +45,8 @@ ARM = (
     "run_name",
 )
 
+TOTALS = tuple("total totals grand_total average avg mean sum overall summary aggregate".split())
+
 # Every name that means something without a flag.
 KNOWN = frozenset(
     (

@@ -53,13 +53,13 @@ def reach(value: Any, steps: Sequence[str]) -> Any:
     return reach(value[0], steps) if len(value) == 1 else None
 
 
-def numbers(value: Any, path: str) -> Iterator[str]:
-    """The paths to an object's numbers and yes/no values."""
+def leaves(value: Any, path: str) -> Iterator[tuple[str, str | float]]:
+    """An object's texts, numbers and yes/no values, with the paths to them."""
     if isinstance(value, dict) and path.count(".") < 4:
         for key, inner in value.items():
-            yield from numbers(inner, f"{path}.{key}")
-    elif isinstance(value, int | float):
-        yield path
+            yield from leaves(inner, f"{path}.{key}")
+    elif isinstance(value, str | int | float):
+        yield path, value
 
 
 def column(outer: pl.Series, steps: Sequence[str]) -> pl.Series:

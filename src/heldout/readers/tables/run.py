@@ -5,8 +5,8 @@ from typing import Self
 
 import polars as pl
 
-from heldout.model.errors import Refusal
-from heldout.readers.tables import cells, columns, grades, names, order, roles, systems
+from heldout.model.errors import Refusal, quoted
+from heldout.readers.tables import cells, columns, grades, hints, names, order, roles, systems
 from heldout.readers.tables.table import Table
 
 _KNOWN = ("trial", "error", *names.OUTPUTS, *names.USAGE, *names.CONTRACT)
@@ -32,6 +32,8 @@ class Run:
                 table.name,
             )
         rows = columns.identified(table)
+        if table.metrics is None:
+            table, rows = _without_totals(table, rows)
         table, rows = roles.standardised(table, rows, _KNOWN, names.RUN_ALIASES)
         id_field, own_ids = table.reading.id_field, table.planned or table.positional
         if id_field is not None and own_ids and not rows["id"].equals(table.rows["id"]):
@@ -42,6 +44,10 @@ class Run:
         systems.require_one(table, rows)
         if table.metrics is None and table.model is None:
             table = replace(table, model=systems.model_of(rows))
+        if table.metrics is None:
+            holders = filter(hints.may_hold_facts, rows.columns)
+            inner = (c for outer in holders for c in columns.inside(rows, outer, hints.ruler))
+            rows = rows.with_columns(inner)
         return cls(replace(columns.emptied(table), records=None), rows)
 
     @property
@@ -73,12 +79,40 @@ class Run:
         return found
 
     def _is_numeric(self, column: pl.Series) -> bool:
-        if column.name.startswith(("\0", "metadata.")):
+        if column.name.startswith(("\0", "metadata.")) or hints.is_ruler(column.name):
             return False
         return cells.is_numeric(grades.scored(column, self.table.reading))
 
 
 _ALIASES = [alias for aliases in names.RUN_ALIASES.values() for alias in aliases]
+
+
+def _without_totals(table: Table, rows: pl.DataFrame) -> tuple[Table, pl.DataFrame]:
+    """A case may be called `sum`, but not `_summary`, and its score is not that of all others."""
+    spelled = [s for word in names.TOTALS for s in (word, word.upper(), word.title())]
+    private = [s for word in (*spelled, "meta", "metadata") for s in (f"_{word}", f"__{word}__")]
+    found = rows["id"].is_in([*spelled, *private])
+    if not found.any() or found.all():
+        return table, rows
+    for row in rows.filter(found).head(5).iter_rows(named=True):
+        said, others = f"{quoted(row['id'])} looks like a summary", rows.filter(~found)
+        if row["id"] in private:
+            table = replace(table, notes=(*table.notes, f"{said}, and is left out."))
+        elif any(_sums_up(row[column.name], column) for column in others.drop(names.PLACE, "id")):
+            where = table.where(row[names.PLACE])
+            raise Refusal(f"the row {said} and not a case", "Delete it.", where)
+    kept = rows.filter(~rows["id"].is_in(private))
+    kept = kept.drop(c.name for c in kept if c.is_null().all() and rows[c.name].is_not_null().any())
+    nested = (path for path in table.nested if columns.lookup(kept, path) is not None)
+    return replace(table, nested=tuple(nested)), kept
+
+
+def _sums_up(cell: object, column: pl.Series) -> bool:
+    value, others = cells.as_numbers(pl.Series([cell]))[0][0], cells.as_numbers(column)[0]
+    mean = others.mean()
+    if value is None or not isinstance(mean, float) or (others == value).any():
+        return False
+    return any(abs(value - total) <= 0.0051 for total in (mean, 100 * mean, float(others.sum())))
 
 
 def _with_status(rows: pl.DataFrame, table: Table) -> pl.DataFrame:

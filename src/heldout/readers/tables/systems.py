@@ -9,7 +9,7 @@ from heldout.model import directions
 from heldout.model.errors import Refusal, listed
 from heldout.model.files import NO_COLUMN
 from heldout.model.options import pasted
-from heldout.readers.tables import cells, failures, hints, names
+from heldout.readers.tables import cells, columns, failures, hints, names
 from heldout.readers.tables.table import Table
 
 MODEL = re.compile(r"(model|llm|system|agent)(_(name|id|name_or_path))?")
@@ -48,7 +48,8 @@ def require_one(table: Table, rows: pl.DataFrame) -> None:
         # Trials that are numbered through do not make two models one.
         repeats, is_named = labelled.n_unique() > keys.n_unique(), hints.names_system(name)
         if (repeats and usual) or ((repeats or is_named) and _crosses(labelled, column)):
-            raise _several(table, cells.as_ids(column), labelled)
+            inner = (c for c in columns.inside(rows, name, MODEL.search) if c.n_unique() > 1)
+            raise _several(table, cells.as_ids(next(inner, column)), labelled)
 
 
 def _is_usual(column: pl.Series) -> bool:

@@ -155,7 +155,7 @@ class TableBuilder:
                     self._name,
                 )
         for column in (column for column in frame if column.name not in self._columns):
-            self._nested += _nested_scores(column)
+            self._nested += nested_scores(column)
         self._height += frame.height
         self._columns.update(frame.columns)
         limits.require_shape(self._height, len(self._columns) - 1, self._name)
@@ -175,11 +175,14 @@ class TableBuilder:
             if path.startswith((f"{whole}.", f"{bare}.", f"{standard}.")):
                 return column
         known = bare in names.KNOWN or whole in names.ARM or whole.startswith(_OF_LAYOUTS)
-        known = known or hints.is_rig(whole)  # Its objects may say that grading failed.
         unused = not options.keep_unnamed and (whole == "input" or not known)
         if whole not in names.TEXT and not unused:
             return column
-        return cells.shortened(column)
+        short = cells.shortened(column)
+        if hints.may_hold_facts(column.name):
+            short = column.zip_with(column.str.starts_with("{").fill_null(False), short)
+        broke = hints.breakdowns(column)
+        return short if broke is None else column.zip_with(broke, short)
 
     def extend(self, placed: Iterable[tuple[Any, Record]]) -> "TableBuilder":
         """Add (place, record) pairs."""
@@ -195,13 +198,14 @@ class TableBuilder:
         return Table(name=self._name, format=format, rows=rows, **facts)
 
 
-def _nested_scores(column: pl.Series) -> list[str]:
+def nested_scores(column: pl.Series) -> list[str]:
     """Looked for before long cells are shortened."""
     of_a_case = cells.normal_name(column.name) in names.CONTRACT or column.name[:1] == "\0"
     if column.dtype != pl.String or of_a_case:
         return []
     objects = (paths.parsed(cell) for cell in column.drop_nulls().head(3) if cell[:1] == "{")
-    found = (path for value in objects for path in paths.numbers(value, names.bare(column.name)))
+    leaves = (leaf for value in objects for leaf in paths.leaves(value, names.bare(column.name)))
+    found = (path for path, value in leaves if isinstance(value, int | float))
     return [path for path in dict.fromkeys(found) if hints.is_score(path.rpartition(".")[2])][:20]
 
 

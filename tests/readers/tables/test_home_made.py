@@ -1,0 +1,227 @@
+"""Synthetic tables in the shapes that people's own evaluation scripts write."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from heldout import Refusal, compare
+from support import codes, write_jsonl
+
+PAD = " and so on" * 12
+
+
+def rows(**columns):
+    return [
+        {"id": f"q{n:02}"} | {name: c(n) if callable(c) else c for name, c in columns.items()}
+        for n in range(60)
+    ]
+
+
+def low(n):
+    return int(n % 10 < 4)
+
+
+def high(n):
+    return int(n % 10 < 8)
+
+
+def saved(old, new):
+    return write_jsonl("a.jsonl", old), write_jsonl("b.jsonl", new)
+
+
+def document(name, content):
+    Path(name).write_text(json.dumps(content))
+    return name
+
+
+def remedy(*runs, **options):
+    with pytest.raises(Refusal) as refused:
+        compare(*runs, **options)
+    return refused.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "value"),
+    [
+        ("grader", "judgeModel", str),
+        ("grader", "graded_by", str),
+        ("grader", "judge", lambda name: {"model": name, "why": PAD}),
+        ("grader", "config", lambda name: {"models": {"judge": name}, "why": PAD}),
+        ("task", "dataVersion", str),
+        ("scale", "pass_threshold", len),
+    ],
+)
+def test_a_ruler_is_found_by_any_usual_name_and_at_any_depth(kind, field, value):
+    old, new = rows(score=low, **{field: value("big")}), rows(score=high, **{field: value("big")})
+    report = compare(*saved(old, new))
+    assert (report.verdict, codes(report.warnings)) == ("pass", codes([]))
+    new = rows(score=high, **{field: value("small")})
+    assert f"--allow-difference {kind}" in remedy(*saved(old, new))
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda name: {"summary": {"config": {"judge_model": name}}},
+        lambda name: {"judge": {"model": name}},
+        lambda name: {"judge_model": "same", "judge_prompt_version": name},
+    ],
+)
+def test_a_ruler_beside_the_rows(around):
+    old = document("a.json", around("one") | {"results": rows(score=low)})
+    new = document("b.json", around("one") | {"results": rows(score=high)})
+    assert compare(old, new).verdict == "pass"
+    document(new, around("two") | {"results": rows(score=high)})
+    assert "--allow-difference grader" in remedy(old, new)
+
+
+@pytest.mark.parametrize("pad", ["", PAD])
+@pytest.mark.parametrize(
+    ("field", "said", "holes"),
+    [
+        ("response", "ERROR: 429 Too Many Requests", (18, 0)),
+        ("model_answer", "[API ERROR] overloaded", (18, 0)),
+        ("error_type", "RateLimitError", (18, 0)),
+        ("retry_info.error", "Connection reset by peer", (18, 0)),
+        ("metadata.error", "no reply", (18, 0)),
+        ("judge_reasoning", "Error: quota exceeded", (0, 18)),
+        ("reason", "Judge failed: invalid JSON", (0, 18)),
+        ("response", "A rate limit caps the number of requests.", (0, 0)),
+        ("response", "Error: division by zero", (0, 0)),
+        ("reason", "Failed: the output is not valid JSON", (0, 0)),
+        ("result.error", "AssertionError", (0, 0)),
+    ],
+)
+def test_an_outage_that_a_script_scored_as_wrong_is_a_hole(field, said, holes, pad):
+    outer, _, inner = field.partition(".")
+
+    def run(broken):
+        def cell(n):
+            text = said + pad if n % 10 < broken else None
+            return {inner: text} if inner else text
+
+        return rows(score=lambda n: high(n) * (n % 10 >= broken), **{outer: cell})
+
+    report = compare(*saved(run(3), run(0)))
+    assert (report.outcomes.baseline.error, report.outcomes.baseline.ungraded) == holes
+    assert (report.verdict == "pass") == (holes == (0, 0))
+
+
+@pytest.mark.parametrize(
+    ("flag", "on"), [("excluded", True), ("parse_failed", 1), ("valid", False)]
+)
+def test_a_gain_on_rows_with_an_unclear_flag_is_asked_about(flag, on):
+    def run(broken, score):
+        marks = {flag: lambda n: on if n % 10 < broken else type(on)(not on)}
+        return rows(score=lambda n: score(n) * (n % 10 >= broken), **marks)
+
+    runs = run(3, high), run(0, high)
+    fillers, real = re.findall(r"--field (\S+)\.", remedy(*runs))
+    report = compare(*runs, field=[fillers])
+    assert (report.verdict, report.outcomes.baseline.ungraded) == ("insufficient", 18)
+    assert compare(*runs, field=[real]).verdict == "pass"
+    assert compare(run(1, low), run(0, high)).verdict == "pass"
+
+
+@pytest.mark.parametrize("marker", [-2, 999])
+def test_other_markers_of_a_failed_grade(marker):
+    old, new = rows(score=lambda n: 3 + n % 3), rows(score=lambda n: marker if n < 9 else 4)
+    assert f"--score-of={marker}=ungraded" in remedy(old, new)
+
+
+def test_some_marks_out_of_100_among_marks_out_of_10():
+    old = rows(score=lambda n: 5 + n % 5)
+    new = rows(score=lambda n: (5 + n % 5) * (1 if n % 7 else 10))
+    assert "--allow-difference scale" in remedy(old, new)
+
+
+def test_a_summary_among_the_cases_is_no_case():
+    cases = {row.pop("id"): row for row in rows(passed=high)}
+    run = document("a.json", cases | {"_summary": {"questions": 60}})
+    report = compare(run, run)
+    assert (report.primary.baseline, report.outcomes.baseline.ungraded) == (approx(0.8), 0)
+    assert "'_summary' looks like a summary" in str(report.warnings)
+    total = [{"id": "TOTAL", "score": 48}, *rows(score=high)]
+    assert remedy(total, total) == "Delete it."
+    task = [{"id": "sum", "score": 1}, *rows(score=high)]
+    assert compare(task, task).primary.baseline == approx(49 / 61)
+
+
+@pytest.mark.parametrize(
+    ("summary", "said"),
+    [
+        ({"accuracy": 80.0, "total": 60, "correct": 48}, None),
+        ({"accuracy": 0.64}, "JSON reports 64.0%"),
+        ({"total": 75}, "total is 75, but there are only 60 rows"),
+    ],
+)
+def test_the_totals_beside_the_rows_are_held_against_them(summary, said):
+    run = document("a.json", {"summary": summary, "results": rows(correct=high)})
+    warnings = compare(run, run).warnings
+    assert said in str(warnings) if said else not warnings
+
+
+def test_runs_that_are_objects_within_each_case():
+    cases = {
+        f"q{n}": {"by": {"org/m-1.5": {"matches": low(n)}, "org/m-2": {"matches": high(n)}}}
+        | {"old": {"facts": {"score": low(n)}}, "new": {"facts": {"score": high(n)}}}
+        for n in range(60)
+    }
+    document("a.json", {"per_case_scores": cases, "averages": {"old": 0.4, "new": 0.8}})
+    assert remedy("a.json#old", "a.json#new") == "Name it: --metric facts.score."
+    for report in (
+        compare("a.json#old", "a.json#new", metric="facts.score"),
+        compare("a.json#by.org/m-1.5", "a.json#by.org/m-2"),
+    ):
+        assert (report.primary.baseline, report.primary.candidate) == approx((0.4, 0.8))
+
+
+def test_a_system_named_inside_an_object_is_offered_by_its_path():
+    both = [row for name in "xy" for row in rows(score=high, call={"request": {"model": name}})]
+    run = write_jsonl("a.jsonl", both)
+    pick = shlex.split(remedy(run, run).removeprefix("Pick one, as in "))[0].rstrip(".")
+    assert pick == "a.jsonl#call.request.model=x"
+    assert compare(pick, pick).primary.baseline == approx(0.8)
+
+
+def test_what_describes_the_cases_is_not_offered_as_their_score():
+    same = {"precision": lambda n: n % 3, "metadata": lambda n: {"grade": "AB"[n % 2]}}
+    old, new = rows(true_false=low, **same), rows(true_false=high, **same)
+    assert remedy(old, new) == "Pick one, as in --metric true_false."
+    old, new = (rows(label=lambda n: 1 + n % 2, said=each) for each in "xy")
+    assert "--field expected=label" in remedy(old, new)
+    old, new = (rows(is_hard=low, said=each) for each in "xy")
+    assert "the same in both runs" in remedy(old, new, gate="no_worse", margin=0.1)
+
+
+def test_a_classifiers_confidence_is_not_its_score():
+    def run(right, sure):
+        said = {"label": "cat", "prediction": lambda n: "cat" if right(n) else "dog"}
+        return rows(score=lambda n: sure + n % 9 / 100, **said)
+
+    runs = run(high, 0.6), run(low, 0.9)
+    assert "--field expected=label --oracle exact" in remedy(*runs)
+    assert compare(*runs, field=["expected=label"], oracle="exact").verdict == "fail"
+
+
+def test_a_call_that_always_succeeds_does_not_hide_a_score_that_fell():
+    old, new = rows(success=high, judge_score=high), rows(success=1, judge_score=low)
+    assert "--metric judge_score" in remedy(old, new)
+
+
+def test_a_label_that_nothing_has_is_named(cli):
+    run = rows(score=lambda n: high(n) if n else -1, status=lambda n: "hung" if n == 1 else "ok")
+    labels = ["-1=ungraded", "hung=error", "hang=error"]
+    flags = [word for label in labels for word in ("--score-of", label)]
+    done = cli("compare", *saved(run, run), *flags)
+    assert "changes nothing for 'hang':" in " ".join(done.out.split())
+
+
+def test_a_question_that_is_the_id_and_was_asked_twice_is_mentioned():
+    run = rows(question=lambda n: f"why {n % 58}", score=1)
+    assert "repeated_ids" in codes(compare(run, run, id_field="question").warnings)
+    assert "repeated_ids" not in codes(compare(run, run, id_field="id").warnings)
