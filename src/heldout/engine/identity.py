@@ -41,20 +41,27 @@ def ids_digest(sorted_ids: pl.Series) -> str:
     return digest.hexdigest()
 
 
+def _zeroed(column: pl.Series, dtype: str) -> bytes:
+    """Numbers as bytes, with 0 for null and for -0."""
+    values = (column.fill_null(0) if column.has_nulls() else column).to_numpy()
+    return np.asarray(values + 0, dtype).tobytes()
+
+
 def _pieces(column: pl.Series) -> Iterator[bytes]:
-    yield np.packbits(column.is_null().to_numpy()).tobytes()
+    nulls = column.is_null().to_numpy() if column.has_nulls() else np.zeros(len(column), bool)
+    yield np.packbits(nulls).tobytes()
     if column.dtype == pl.List:
-        yield b"list" + column.list.len().fill_null(0).to_numpy().astype("<u4").tobytes()
+        yield b"list" + _zeroed(column.list.len(), "<u4")
         yield from _pieces(column.explode(empty_as_null=False, keep_nulls=False))
     elif column.dtype == pl.String:
         yield b"text"
         for part in _slices(column):
-            yield part.str.len_bytes().fill_null(0).to_numpy().astype("<u4").tobytes()
+            yield _zeroed(part.str.len_bytes(), "<u4")
         yield from _joined(column)
     else:
         yield b"real"
         for part in _slices(column):
-            yield (part.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).astype("<f8").tobytes()
+            yield _zeroed(part.cast(pl.Float64), "<f8")
 
 
 def frame_digest(frame: pl.DataFrame) -> str:
@@ -74,7 +81,7 @@ def json_digest(value: Any) -> str:
 
 
 def _cases_digest(cases: pl.DataFrame) -> str:
-    content = cases.drop(names.PLACE, ROW, strict=False)
+    content = (column for column in cases if column.name not in (names.PLACE, ROW))
     return frame_digest(
         pl.DataFrame([c if c.dtype == pl.List else cells.comparable(c) for c in content])
     )
@@ -82,7 +89,7 @@ def _cases_digest(cases: pl.DataFrame) -> str:
 
 def _arm_digest(pairing: Pairing, scoring: Scoring, side: int) -> str:
     arm = pairing.arms[side]
-    outputs = scoring.outputs(arm, side).with_columns(arm.rows[CASE])
+    outputs = scoring.outputs(arm, side).hstack([arm.rows[CASE]])
     if arm.failed.any():
         outputs = outputs.with_columns(error=arm.errors)
     for name in arm.rows.columns:

@@ -81,17 +81,28 @@ def _p(wins: int, losses: int, n: int, x: float) -> float:
     if wins == 0:  # B is the constant 0.
         return float(betainc(b, a, 1 + x))
     below = float(betainc(a, b, x)) if x > 0 else 0.0
-    start = max(abs(x), float(betaincinv(a, b, _TAIL)))
-    stop = 1 - float(betaincinv(b, a, _TAIL))
-    if start >= stop:
+    start, stop = _span(a, b)
+    if (start := max(abs(x), start)) >= stop:
         return below
+    twice_q, density, total, mass = _grid(a, b, start, stop)
+    inner = betainc(float(wins), losses + 1.0, 0.5 + x / twice_q)
+    return min(1.0, below + mass * float(density @ inner / total))
+
+
+@lru_cache(maxsize=1 << 10)
+def _span(a: int, b: int) -> tuple[float, float]:
+    """Where Beta(a, b) has all of its mass but the tails."""
+    return float(betaincinv(a, b, _TAIL)), 1 - float(betaincinv(b, a, _TAIL))
+
+
+@lru_cache(maxsize=1 << 10)
+def _grid(a: int, b: int, start: float, stop: float) -> tuple[Floats, Floats, float, float]:
+    """For integrals over Beta(a, b): doubled nodes, weights, their sum, and the mass they cover."""
     nodes, weights = _nodes()
     q = start + (stop - start) * nodes
     log_density = (a - 1) * np.log(q) + (b - 1) * np.log1p(-q)
     density = weights * np.exp(log_density - log_density.max())
-    inner = betainc(wins, losses + 1, np.clip(0.5 + x / (2 * q), 0, 1))
-    mass = float(betainc(b, a, 1 - start))
-    return min(1.0, below + mass * float(density @ inner / density.sum()))
+    return 2 * q, density, density.sum(), float(betainc(b, a, 1 - start))
 
 
 @lru_cache(maxsize=1 << 16)

@@ -43,6 +43,8 @@ class Arm:
 
     @cached_property
     def failed(self) -> Bools:
+        if "error" not in self.rows.columns and not self.flags:
+            return np.zeros(self.rows.height, dtype=bool)
         return self.errors.is_not_null().to_numpy()
 
     def one_to_one(self, cases: int) -> bool:
@@ -210,7 +212,7 @@ def _union(runs: list[Run]) -> pl.DataFrame:
             )
     first, second = (run.rows.select("id") for run in runs)
     ids = first if first.equals(second) else first.merge_sorted(second, "id")
-    if planned := [case for run in runs for case in run.table.planned]:
+    if planned := list(dict.fromkeys(case for run in runs for case in run.table.planned)):
         ids = ids.merge_sorted(order.by_id(pl.DataFrame({"id": planned})), "id")
     repeated = (ids["id"] == ids["id"].shift()).fill_null(False)
     return ids.filter(~repeated) if repeated.any() else ids

@@ -170,6 +170,8 @@ def require_even(pairing: Pairing, counts: list[Ints], runs: list[Ints], aggrega
 
 def require_whole(pairing: Pairing, counts: list[Ints]) -> None:
     """Undeclared repeats collapse only if they agree, and a missing trial agrees with nothing."""
+    if not any(map(trial_columns, pairing.arms)):
+        return
     for arm, count, planned in zip(
         pairing.arms, counts, planned_runs(pairing, counts), strict=True
     ):

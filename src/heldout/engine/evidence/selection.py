@@ -58,6 +58,8 @@ class Selection:
 
 
 def among(values: pl.Series, others: Collection[str] | pl.Series) -> Bools:
+    if not len(others):
+        return np.zeros(len(values), dtype=bool)
     wanted = others if isinstance(others, pl.Series) else pl.Series(list(others), dtype=pl.String)
     return values.is_in(wanted.drop_nulls().implode()).fill_null(False).to_numpy()
 

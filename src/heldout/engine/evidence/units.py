@@ -109,7 +109,9 @@ class Units:
 
     def any(self, cases: Bools) -> Bools:
         """The inputs that have one of these cases."""
-        return np.bincount(self.of_case[cases], minlength=len(self)) > 0
+        found = np.zeros(len(self), dtype=bool)
+        found[self.of_case[cases]] = True
+        return found
 
     def sample(self, measure: Measure, clusters: Ints | None, forfeited: Bools) -> Sample:
         metric = measure.metric
@@ -168,15 +170,24 @@ class Units:
     def outcomes(self, measure: Measure, side: int) -> tuple[Holes, Codes]:
         """An arm's holes, counted by trial, and each input's outcome as an index of OUTCOMES."""
         arm, counted = self.pairing.arms[side], self.arms[side]
+        outcome = np.zeros(len(self), dtype=np.int8)
+        if self._is_whole(measure, side):
+            return Holes(unknown=arm.unknown), outcome
         failed = arm.failed[counted.rows]
         ungraded = np.isnan(measure.scores[side][counted.rows]) & ~failed
         absent = counted.runs - np.bincount(counted.unit, minlength=len(self))
-        outcome = np.zeros(len(self), dtype=np.int8)
         outcome[counted.unit[ungraded]] = OUTCOMES.index("ungraded")
         outcome[absent > 0] = OUTCOMES.index("absent")
         outcome[counted.unit[failed]] = OUTCOMES.index("error")
         holes = Holes(int(failed.sum()), int(absent.sum()), int(ungraded.sum()), arm.unknown)
         return holes, outcome
+
+    def _is_whole(self, measure: Measure, side: int) -> bool:
+        """Whether an arm has one row for each input, in their order, and a score in every row."""
+        arm = self.pairing.arms[side]
+        plain = self.aggregate is None and len(self) == len(self.of_case)
+        holed = arm.failed.any() or np.isnan(measure.scores[side]).any()
+        return plain and arm.one_to_one(len(self)) and not holed
 
     def _scored(self, measure: Measure, side: int) -> tuple[Floats, Ints]:
         counted = self.arms[side]
@@ -185,7 +196,7 @@ class Units:
         return scores[scored], counted.unit[scored]
 
     def _with_best_holes(self, measure: Measure, side: int) -> Floats | None:
-        if measure.metric.bounds is None:
+        if measure.metric.bounds is None or self._is_whole(measure, side):
             return None
         scored = np.bincount(self._scored(measure, side)[1], minlength=len(self))
         holed = scored < self.arms[side].runs
@@ -195,6 +206,8 @@ class Units:
 
     def _fold(self, measure: Measure, side: int, fill: float) -> Floats:
         """Each input's score in one arm, with `fill` as the score of every hole."""
+        if self._is_whole(measure, side):
+            return measure.scores[side].astype(np.float64)
         metric, runs = measure.metric, self.arms[side].runs
         scores, unit = self._scored(measure, side)
         if runs.max(initial=1) == 1:

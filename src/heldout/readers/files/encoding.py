@@ -59,7 +59,8 @@ def is_clean(stream: IO[bytes], codec: str) -> bool:
     head = next(_chunks(stream), b"")
     with suppress(UnicodeDecodeError):
         if codec == "utf-8" and not head.startswith(codecs.BOM_UTF8) and not _OLD_MAC.match(head):
-            return all(codecs.iterdecode(_chunks(stream), codec))
+            is_ascii = all(map(bytes.isascii, _chunks(stream)))  # Quicker than decoding it.
+            return is_ascii or all(codecs.iterdecode(_chunks(stream), codec))
     return False
 
 

@@ -1,5 +1,8 @@
 """Rows in the order of their ids. Sorting text is most of what pairing two large runs costs."""
 
+from typing import cast
+
+import numpy as np
 import polars as pl
 
 _FEW = 20_000
@@ -20,7 +23,12 @@ def _order(ids: pl.Series) -> pl.Series:
     if len(ids) > _FEW:
         # Numbers sort several times as fast as text, which then only has to break their ties.
         lead = _leading_bytes(ids)
-        if lead.approx_n_unique() > len(ids) // 10:  # type: ignore[operator]
+        distinct = cast(int, lead.approx_n_unique())
+        if distinct > 0.9 * len(ids):
+            order = np.argsort(numbers := lead.to_numpy())
+            if np.diff(numbers[order]).all():
+                return pl.Series(order)
+        if distinct > 0.1 * len(ids):
             keys.insert_column(0, lead)
     return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series()
 
