@@ -45,7 +45,7 @@ def describe(
     changes, guard_cases, more = cases.listed(with_text=with_text) if cases else ((), (), ())
     runs = inputs.baseline, inputs.candidate
     findings = Findings(
-        id=_id(inputs, measured, decision),
+        id=report_id(inputs, measured, decision),
         verdict=decision.verdict,
         split=side,
         reasons=decision.explained(),
@@ -86,7 +86,7 @@ def describe(
     return Evaluation(findings, decision, rows, cases)
 
 
-def _id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
+def report_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
     """What was asked of which evidence. Stored reports and looks rely on it never changing."""
     scoring, units, policy = measured.scoring, measured.units, decision.policy
     trusted = measured.evidence.trusted

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,19 +13,16 @@ from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Metric
 from heldout.engine.scoring import outputs, pooled, recorded, stored
-from heldout.engine.scoring.assignment import choose_a_kind, every_case
-from heldout.engine.scoring.corpus import corpus
-from heldout.engine.scoring.graded import graded
-from heldout.engine.scoring.ranked import ranked
 from heldout.model import asked
 from heldout.model.asked import Asked, Limit
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Grader, Note
 from heldout.model.policy import Policy
-from heldout.oracles import ranking
-from heldout.oracles.ranking import RankMeasure
 from heldout.readers.labels import Labels
 from heldout.stats import bootstrap
+
+if TYPE_CHECKING:  # Oracles, and all that grades with them, load on use: most runs bring scores.
+    from heldout.oracles.ranking import RankMeasure
 
 ORACLE = "oracle"  # As a metric: the grades of the oracles.
 
@@ -107,16 +105,23 @@ def _corpus_name(pairing: Pairing, name: str) -> str | None:
 def _computed(pairing: Pairing, name: str, policy: Policy, labels: Labels | None) -> Scoring | None:
     """The scores of a metric that the runs do not bring."""
     if name == ORACLE:
+        from heldout.engine.scoring.graded import graded
+
         return graded(pairing, policy, labels)
     if known := _corpus_name(pairing, name):
+        from heldout.engine.scoring.corpus import corpus
+
         return corpus(pairing, known, policy)
     if name in policy.functions or (asked.is_function(name) and not _is_recorded(pairing, name)):
         metric = Metric(name=str(name))
         if name == policy.metric:
             metric = replace(metric, bounds=policy.bounds, lower_is_better=policy.lower_is_better)
         return pooled.by_function(pairing, metric, policy.functions.get(name))
-    measure = _rank_measure(pairing, name)
-    return ranked(pairing, measure) if measure else None
+    if measure := _rank_measure(pairing, name):
+        from heldout.engine.scoring.ranked import ranked
+
+        return ranked(pairing, measure)
+    return None
 
 
 def _primary(
@@ -154,7 +159,7 @@ def _other(
 
 
 def _has_oracles(pairing: Pairing) -> bool:
-    cases = every_case(pairing)
+    cases = pairing.every_case
     return ORACLE in cases.columns and cases[ORACLE].null_count() < cases.height
 
 
@@ -180,6 +185,9 @@ def _implied(pairing: Pairing, policy: Policy, labels: Labels | None) -> str | N
 
 def _refuse_raw_outputs(pairing: Pairing) -> None:
     """Beside raw outputs and their answers, a numeric column is as likely metadata as a score."""
+    from heldout.engine.scoring.assignment import choose_a_kind
+    from heldout.oracles import ranking
+
     for arm in pairing.arms:
         others, answered = recorded.offered_by(arm), "expected" in pairing.cases.columns
         if outputs.has(arm, "items") and (answered or not others):
@@ -198,14 +206,16 @@ def _refuse_raw_outputs(pairing: Pairing) -> None:
         raise Refusal(problem, remedy, arm.run.name)
 
 
-def _rank_measure(pairing: Pairing, name: str) -> RankMeasure | None:
+def _rank_measure(pairing: Pairing, name: str) -> "RankMeasure | None":
     """The rank measure of this name, unless the runs have recorded a metric under it."""
     if _is_recorded(pairing, name):
         return None
     has_rankings = any("items" in arm.rows.columns for arm in pairing.arms)
     if not has_rankings and any(recorded.offered_by(arm) for arm in pairing.arms):
         return None
-    measure = RankMeasure.parse(name)
+    from heldout.oracles import ranking
+
+    measure = ranking.RankMeasure.parse(name)
     if measure is None and has_rankings:
         others = recorded.offered_by(pairing.arms[0])
         raise Refusal(

@@ -22,13 +22,6 @@ def text_column(cases: pl.DataFrame, name: str) -> pl.Series:
     return pl.repeat(None, cases.height, dtype=pl.String, eager=True)
 
 
-def every_case(pairing: Pairing) -> pl.DataFrame:
-    """The cases, selected or not. Whether a flag applies must not depend on the split."""
-    if pairing.suite is None or {"expected", "oracle"}.isdisjoint(pairing.suite.rows.columns):
-        return pairing.cases  # Then the runs say what is expected.
-    return pairing.suite.rows
-
-
 def place(pairing: Pairing, cases: pl.DataFrame, case: int) -> str | None:
     if pairing.suite is None:
         return None
@@ -61,7 +54,7 @@ class Assignment:
                 f"--oracle {quoted(policy.oracle)} is not usable: {error}",
                 "Write KIND, KIND:NAME=VALUE,NAME=VALUE or a JSON object.",
             ) from None
-        if not text_column(every_case(pairing), "oracle").has_nulls():
+        if not text_column(pairing.every_case, "oracle").has_nulls():
             raise Refusal(
                 "every case has its own oracle, so --oracle would apply to none",
                 "Leave out --oracle, and pick the cases' own with --metric oracle.",
@@ -113,7 +106,7 @@ class Assignment:
 
     def unselected(self, kind: str) -> "Assignment":
         """The cases that were left out and may have an oracle of this kind."""
-        cases = every_case(self.pairing)
+        cases = self.pairing.every_case
         if cases.height == self.cases.height:
             return Assignment(self.pairing, cases.clear(), None)
         by_flag = self.default is not None and self.default.oracle.kind == kind
