@@ -9,8 +9,8 @@ import pytest
 if sys.platform == "win32":
     pytest.skip("peak memory needs wait4", allow_module_level=True)
 
+from benchmarks.speed import __main__ as bench
 from benchmarks.speed import inputs
-from benchmarks.speed.__main__ import race
 from benchmarks.speed.workloads import RACES
 
 
@@ -27,10 +27,10 @@ def small(monkeypatch):
     return shrink
 
 
-@pytest.mark.parametrize("name", ["million", "trec", "graded"])
+@pytest.mark.parametrize("name", ["million", "small-bare", "trec", "graded"])
 def test_heldout_and_the_peer_agree(small, capsys, name):
     small(name)
-    race(name, Path(), repeats=1)
+    bench.race(name, Path(), repeats=1)
     assert capsys.readouterr().out.startswith(name)
 
 
@@ -38,4 +38,14 @@ def test_a_peer_with_other_figures_stops_the_benchmark(small):
     peer = replace(RACES["small"].peer, words=[sys.executable, "-c", "print('{\"n\": 99}')"])
     small("small", peer=peer)
     with pytest.raises(SystemExit, match="n is 100 against 99"):
-        race("small", Path(), repeats=1)
+        bench.race("small", Path(), repeats=1)
+
+
+def test_a_ranking_is_timed_at_two_sizes(monkeypatch, capsys):
+    monkeypatch.setattr(bench, "RANKED_RUNS", (2, 4))
+    folder = Path("runs-4")
+    folder.mkdir()
+    inputs.runs(folder, 4)
+    (folder / "complete").touch()
+    bench.rank("rank", Path(), repeats=1)
+    assert capsys.readouterr().out.startswith("rank")

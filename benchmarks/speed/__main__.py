@@ -13,12 +13,14 @@ from benchmarks.speed.timing import Timing, in_turn
 from benchmarks.speed.workloads import (
     GROWTH_SIZES,
     GROWTHS,
+    HISTORY,
     LEAK_ROWS,
     LEAKS,
-    MOST_GROWTH,
-    MOST_MEGABYTES,
     RACES,
+    RANKED_RUNS,
+    SAVES,
     Figures,
+    ranking,
 )
 
 _OTHER_METHODS = {"p_of_means"}  # Ours is the cluster jackknife, which is more cautious.
@@ -50,12 +52,11 @@ def race(name: str, root: Path, repeats: int) -> None:
     ours, peer = in_turn([(plan.ours, folder), (plan.peer, folder)], repeats)
     if wrong := differences(ours.figures, peer.figures):
         sys.exit(f"{name}: heldout and {plan.peer.name} disagree: {'; '.join(wrong)}")
-    faster, smaller = peer.seconds / ours.seconds, peer.megabytes / ours.megabytes
-    met = faster >= plan.faster and smaller >= plan.smaller
+    slower, larger = ours.seconds / peer.seconds, ours.megabytes / peer.megabytes
     print(
         f"{name:14} heldout {ours.seconds:.2f} s, {ours.megabytes:,.0f} MB; "
         f"{plan.peer.name} {peer.seconds:.2f} s, {peer.megabytes:,.0f} MB; "
-        f"speed {faster:.2f}x, memory {1 / smaller:.2f}x: goal {'met' if met else 'MISSED'}",
+        f"speed {1 / slower:.2f}x, time {slower:.2f}x, memory {larger:.2f}x",
         flush=True,
     )
 
@@ -78,19 +79,39 @@ def search(name: str, root: Path, repeats: int) -> None:
     print_growth(name, *timings)
 
 
+def rank(name: str, root: Path, repeats: int) -> None:
+    folder = prepared("runs", max(RANKED_RUNS), root)
+    timings = in_turn([(ranking(runs), folder) for runs in RANKED_RUNS], repeats)
+    if [timing.figures["pairs"] for timing in timings] != [math.comb(n, 2) for n in RANKED_RUNS]:
+        sys.exit(f"{name}: not every pair was compared")
+    print_growth(name, *timings)
+
+
+def history(name: str, root: Path, repeats: int) -> None:
+    folder = prepared("saves", SAVES, root)
+    [timing] = in_turn([(HISTORY, folder)], repeats)
+    if (began := timing.figures["began"]) != (planted := int((folder / "drop.txt").read_text())):
+        sys.exit(f"{name}: the drop began at save {planted}, not {began}")
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / SAVES
+    print(
+        f"{name:14} {timing.seconds:.2f} s, {timing.megabytes:,.0f} MB for {SAVES:,} saves, "
+        f"of {size / 1e3:.0f} kB each",
+        flush=True,
+    )
+
+
 def print_growth(name: str, small: Timing, large: Timing) -> None:
     slower, larger = large.seconds / small.seconds, large.megabytes / small.megabytes
-    met = max(slower, larger) <= MOST_GROWTH and large.megabytes <= MOST_MEGABYTES
     print(
         f"{name:14} {small.seconds:.2f} s, {small.megabytes:,.0f} MB; "
         f"ten times the rows {large.seconds:.2f} s, {large.megabytes:,.0f} MB; "
-        f"time {slower:.1f}x, memory {larger:.1f}x: goal {'met' if met else 'MISSED'}",
+        f"time {slower:.1f}x, memory {larger:.1f}x",
         flush=True,
     )
 
 
 MEASURES = dict.fromkeys(RACES, race) | dict.fromkeys(GROWTHS, grow)
-MEASURES |= {"leaks": search, "run": overhead}
+MEASURES |= {"leaks": search, "rank": rank, "run": overhead, "history": history}
 
 
 def main() -> None:

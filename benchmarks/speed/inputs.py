@@ -11,6 +11,7 @@ import polars as pl
 
 from benchmarks.speed.copies import copies
 from benchmarks.speed.corpora import labels, translations
+from benchmarks.speed.saves import saves
 
 PASS_RATES = {"baseline": 0.60, "candidate": 0.63}
 _SEED = 7
@@ -52,6 +53,16 @@ def scores(folder: Path, size: int, *, slices: int = 0) -> None:
 def topics(folder: Path, size: int) -> None:
     """As `scores`, with one of 1,000 topics on each row."""
     scores(folder, size, slices=1000)
+
+
+def runs(folder: Path, size: int) -> None:
+    """So many runs of 500 cases, in no order of merit, that pass from half to 70% of them."""
+    rng = np.random.default_rng(_SEED)
+    hardness = rng.random(500)
+    for number in range(size):
+        passed = np.where(rng.random(500) < 0.7, hardness, rng.random(500)) < rng.uniform(0.5, 0.7)
+        rows = ({"id": f"case-{n}", "score": int(passed[n])} for n in rng.permutation(500))
+        _write_lines(folder / f"run-{number}.jsonl", rows)
 
 
 def essays(folder: Path, size: int) -> None:
@@ -148,8 +159,6 @@ def inspect(folder: Path, size: int) -> None:
 
 
 if __name__ == "__main__":
-    writers = {
-        writer.__name__: writer
-        for writer in (scores, topics, essays, graded, trec, inspect, copies, labels, translations)
-    }
+    tables = (scores, topics, runs, essays, graded, labels, translations)
+    writers = {writer.__name__: writer for writer in (*tables, trec, inspect, copies, saves)}
     writers[sys.argv[1]](Path(sys.argv[3]), int(sys.argv[2]))

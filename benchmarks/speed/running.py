@@ -9,7 +9,7 @@ import heldout
 from heldout.commands.run.session import Session
 from heldout.stats.sequential import levels
 
-CASES, MOST_SECONDS, MOST_PER_LOOK = 10_000, 2.0, 0.05
+CASES = 10_000
 
 
 def overhead(name, _root, repeats):
@@ -37,9 +37,8 @@ def overhead(name, _root, repeats):
     finally:
         Session.look = look
     total, slowest = statistics.median(totals), max(np.median(looks, axis=0))
-    met = total < MOST_SECONDS and slowest < MOST_PER_LOOK
     print(
         f"{name:14} {total:.2f} s for {CASES:,} cases; the slowest of {report.run.looks} looks "
-        f"{1000 * slowest:.0f} ms: goal {'met' if met else 'MISSED'}",
+        f"{1000 * slowest:.0f} ms",
         flush=True,
     )

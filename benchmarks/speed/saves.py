@@ -1,24 +1,26 @@
-"""`python -m benchmarks.speed.saves`: the history of 1,000 saves of 500 synthetic cases."""
+"""Many saves of one baseline of synthetic cases, for `heldout baseline history`."""
 
-import json
-import sys
-import tempfile
 from contextlib import chdir
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from benchmarks.speed.timing import in_turn
-from benchmarks.speed.workloads import Command
 from heldout.commands.baselines import saving, store
 from heldout.model.files import Files
 from heldout.model.policy import Measurement
 
-SAVES, CASES, DROP = 1000, 500, 600
+CASES = 500
 
 
-def write() -> None:
+def saves(folder: Path, size: int) -> None:
+    drop = size * 3 // 5
+    (folder / "drop.txt").write_text(str(drop))
+    with chdir(folder):
+        _write(size, drop)
+
+
+def _write(size: int, drop: int) -> None:
     """One case in ten is flaky, every tenth save edits a case, and one save breaks 60."""
     rng = np.random.default_rng(0)
     chance = np.where(rng.random(CASES) < 0.1, 0.5, rng.random(CASES) < 0.8)
@@ -30,8 +32,8 @@ def write() -> None:
     saving.save("main", [rows], Files(), Measurement(), anchor=False, with_text=False)
     baseline = store.Baseline.of("main")
     save, _ = baseline.entries[0].read()
-    for number in range(1, SAVES):
-        if number == DROP:
+    for number in range(1, size):
+        if number == drop:
             chance[np.flatnonzero(chance == 1)[-60:]] = 0
         if number % 10 == 0:
             save.digests["run expected"][number // 10] = f"{number:012x}"
@@ -39,23 +41,3 @@ def write() -> None:
         when = baseline.next_time().isoformat(timespec="microseconds")
         later = msgspec.structs.replace(save, saved_at=when, anchor=baseline.entries[0].id)
         baseline.entries.append(baseline.add(later, moves_anchor=False))
-
-
-def _began(printed: bytes) -> dict[str, float]:
-    found = json.loads(printed)
-    return {"began": [point["save"] for point in found["saves"]].index(found["drop_began"])}
-
-
-def main() -> None:
-    words = [sys.executable, "-m", "heldout", "baseline", "history", "main", "--format", "json"]
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        write()
-        size = store.Baseline.of("main").entries[-1].path.stat().st_size
-        [timing] = in_turn([(Command("heldout", words, _began), Path(folder))], 3)
-    if timing.figures["began"] != DROP:
-        sys.exit(f"the drop began at save {DROP}, not {timing.figures['began']}")
-    print(f"history {timing.seconds:.2f} s, {timing.megabytes:,.0f} MB; a save {size / 1e3:.0f} kB")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""What is run, against which peer, and the goal."""
+"""What is run, and against which peer."""
 
 import json
 import sys
@@ -23,14 +23,12 @@ class Command:
 
 @dataclass(frozen=True)
 class Race:
-    """`writer` names a function of inputs.py. The goals are the peer's figure over ours."""
+    """`writer` names a function of inputs.py."""
 
     writer: str
     size: int
     ours: Command
     peer: Command
-    faster: float
-    smaller: float = 0
 
 
 def _ours(arguments: str, figures: Callable[[dict], Figures]) -> Command:
@@ -75,66 +73,70 @@ RACES = {
         1_000_000,
         _compare(f"{_JSONL} --cluster group"),
         _script("pandas", f"{_JSONL} group"),
-        faster=3,
-        smaller=2,
     ),
-    "errorbars": Race(
-        "scores", 100_000, _compare(f"{_JSONL} --cluster group"), _ERRORBARS, faster=30
+    "million-bare": Race(
+        "scores", 1_000_000, _compare(f"{_JSONL} --cluster group"), _script("polars", _JSONL)
     ),
+    "errorbars": Race("scores", 100_000, _compare(f"{_JSONL} --cluster group"), _ERRORBARS),
     "trec": Race(
         "trec",
         6980,
         _compare("baseline.run candidate.run --cases qrels.txt --metric nDCG@10"),
         _script("pytrec_eval", "baseline.run candidate.run qrels.txt"),
-        faster=4,
-        smaller=1,
     ),
     "graded": Race(
         "graded",
         200_000,
         _compare(f"{_JSONL} --cases cases.jsonl"),
         _script("re", f"{_JSONL} cases.jsonl"),
-        faster=1,
     ),
-    "small": Race("scores", 500, _compare(_JSONL), _script("pandas", _JSONL), faster=3),
+    "small": Race("scores", 500, _compare(_JSONL), _script("pandas", _JSONL)),
+    "small-bare": Race("scores", 500, _compare(_JSONL), _script("polars", _JSONL)),
     "inspect": Race(
         "inspect",
         10_000,
         _compare("baseline.eval candidate.eval"),
         _script("inspect", "baseline.eval candidate.eval"),
-        faster=5,
     ),
     "bleu": Race(
         "translations",
         3000,
         _compare(f"{_JSONL} --metric bleu"),
         _script("sacrebleu", _JSONL),
-        faster=1,
-        smaller=1,
     ),
     "f1": Race(
         "labels",
         10_000,
         _compare(f"{_JSONL} --metric macro_f1"),
         _script("sklearn", _JSONL),
-        faster=0.5,
     ),
-    "long-text": Race(
-        "essays", 50_000, _compare(_JSONL), _script("pandas", _JSONL), faster=1, smaller=2
-    ),
+    "long-text": Race("essays", 50_000, _compare(_JSONL), _script("pandas", _JSONL)),
 }
 
 GROWTH_SIZES = (1_000_000, 10_000_000)
-MOST_GROWTH = 12
-MOST_MEGABYTES = 4000
 GROWTHS = {
     "grow-plain": _compare(_JSONL),
     "grow-clusters": _compare(f"{_JSONL} --cluster group"),
     "grow-slices": _compare(f"{_JSONL} --slice topic"),
 }
 
+RANKED_RUNS = (10, 100)
+
+
+def ranking(runs: int) -> Command:
+    files = " ".join(f"run-{number}.jsonl" for number in range(runs))
+    return _ours(f"rank {files}", lambda found: {"pairs": len(found["pairs"])})
+
+
 LEAK_ROWS = (100_000, 1_000_000)
 LEAKS = _ours(
     "leaks cases.jsonl --against train.jsonl",
     lambda found: {f"{leak['id']} {leak['source']}": leak["similarity"] for leak in found["leaks"]},
+)
+
+
+SAVES = 1000
+HISTORY = _ours(
+    "baseline history main",
+    lambda found: {"began": [point["save"] for point in found["saves"]].index(found["drop_began"])},
 )
