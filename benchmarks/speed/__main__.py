@@ -92,7 +92,7 @@ def history(name: str, root: Path, repeats: int) -> None:
     [timing] = in_turn([(HISTORY, folder)], repeats)
     if (began := timing.figures["began"]) != (planted := int((folder / "drop.txt").read_text())):
         sys.exit(f"{name}: the drop began at save {planted}, not {began}")
-    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / SAVES
+    size = sum(path.stat().st_size for path in folder.rglob("*.json")) / SAVES
     print(
         f"{name:14} {timing.seconds:.2f} s, {timing.megabytes:,.0f} MB for {SAVES:,} saves, "
         f"of {size / 1e3:.0f} kB each",

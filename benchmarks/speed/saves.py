@@ -1,5 +1,6 @@
 """Many saves of one baseline of synthetic cases, for `heldout baseline history`."""
 
+import subprocess
 from contextlib import chdir
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def saves(folder: Path, size: int) -> None:
     drop = size * 3 // 5
     (folder / "drop.txt").write_text(str(drop))
     with chdir(folder):
+        subprocess.run(["git", "init", "--quiet"], check=True)  # Saves go to a repository's root.
         _write(size, drop)
 
 
