@@ -1,8 +1,8 @@
 """`rank`: every run goes through the engine, and the gates compare them all."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import numpy as np
@@ -14,11 +14,22 @@ from heldout.engine import identity
 from heldout.engine.evidence import preferences
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates.ranking import order
+from heldout.model import progress
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import Files
-from heldout.model.findings import Holes, Note, Ranking
+from heldout.model.findings import Findings, Holes, Note, Ranking
 from heldout.model.policy import Policy
 from heldout.readers import Data, is_path
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A run as the baseline of one comparison: its report id, and its independent inputs' ids."""
+
+    id: str
+    inputs: pl.Series
+    sample: Sample
+    holes: Holes
 
 
 def labelled(runs: Sequence[Data]) -> dict[str, Data]:
@@ -47,20 +58,30 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
     matched = dict(zip(loaded.runs, preferences.matched([*loaded.runs.values()]), strict=True))
     loaded = _on_common_trials(_on_common_cases(replace(loaded, runs=matched)))
     names = sorted(loaded.runs)
+    asked = replace(loaded.policy, split=loaded.policy.split or "all")
     # Each run is the baseline once, which gives its scores both with and without its holes.
-    evaluations = {
-        name: engine.evaluate(loaded.pair(name, following), loaded.policy)
-        for name, following in zip(names, [*names[1:], names[0]], strict=True)
-    }
-    samples = _comparable(evaluations)
-    holes = {name: _baseline_holes(each) for name, each in evaluations.items()}
-    ordered = order(samples, holes, loaded.policy)
-    first, sample = evaluations[names[0]].findings, samples[names[0]]
+    pairs = [loaded.pair(*pair) for pair in zip(names, [*names[1:], names[0]], strict=True)]
+    entries = {}
+    for name, inputs in zip(names, pairs, strict=True):
+        measured = engine.measure(inputs, asked)
+        decision = engine.decide(measured.evidence, asked)
+        if not entries:  # What holds of the cases as a whole is described once.
+            first = engine.describe(inputs, measured, decision).findings
+        entries[name] = _Entry(
+            id=engine.report_id(inputs, measured, decision),
+            inputs=measured.units.column("id"),
+            sample=decision.evidence.primary,
+            holes=measured.units.outcomes(measured.scoring.primary, 0)[0],
+        )
+        progress.advance("Comparing", len(entries), len(names))
+    samples = _comparable(entries)
+    holes = {name: each.holes for name, each in entries.items()}
+    ordered, sample = order(samples, holes, loaded.policy), samples[names[0]]
     return Ranking(
-        id=identity.json_digest({name: each.findings.id for name, each in evaluations.items()}),
+        id=identity.json_digest({name: each.id for name, each in entries.items()}),
         split=first.split,
         reasons=ordered.reasons,
-        warnings=(*loaded.warnings, *_warnings(evaluations, holes, len(sample.baseline))),
+        warnings=(*loaded.warnings, *_warnings(first, holes, len(sample.baseline))),
         metric=sample.metric.name,
         rate=sample.metric.rate,
         lower_is_better=sample.metric.lower_is_better,
@@ -78,11 +99,16 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
     )
 
 
+def _alike(ids: Iterable[pl.Series]) -> bool:
+    first, *others = ids
+    return all(map(first.equals, others))
+
+
 def _on_common_cases(loaded: loader.Loaded) -> loader.Loaded:
     """Without a suite, every run answers for every case that any run has."""
-    if loaded.suite is not None:
-        return loaded
     runs = loaded.runs
+    if loaded.suite is not None or _alike(run.ids for run in runs.values()):
+        return loaded
     ids = pl.concat(run.ids for run in runs.values()).unique().to_list()
     return replace(
         loaded,
@@ -95,40 +121,36 @@ def _on_common_trials(loaded: loader.Loaded) -> loader.Loaded:
 
     Otherwise a run's missing trials would depend on which run it happens to be paired with.
     """
-    counts = {name: run.rows.group_by("id").len().sort("id") for name, run in loaded.runs.items()}
-    if all(count.equals(next(iter(counts.values()))) for count in counts.values()):
+    if _alike(run.rows["id"].sort() for run in loaded.runs.values()):
         return loaded
     runs = dict(loaded.runs)
     for name, run in loaded.runs.items():
-        if (most := int(counts[name]["len"].to_numpy().max(initial=1))) > (run.table.trials or 1):
+        most = int(run.rows["id"].unique_counts().to_numpy().max(initial=1))
+        if most > (run.table.trials or 1):
             runs[name] = replace(run, table=replace(run.table, trials=most))
     return replace(loaded, runs=runs)
 
 
-def _baseline_holes(evaluation: engine.Evaluation) -> Holes:
-    return evaluation.findings.outcomes.baseline if evaluation.findings.outcomes else Holes()
-
-
-def _comparable(evaluations: Mapping[str, engine.Evaluation]) -> dict[str, Sample]:
+def _comparable(entries: Mapping[str, _Entry]) -> dict[str, Sample]:
     """Each run's sample, all on one scale and on the inputs that every run measured."""
-    samples = {name: each.decision.evidence.primary for name, each in evaluations.items()}
-    first = next(iter(evaluations.values()))
-    metric = first.decision.evidence.primary.metric
-    for name, each in evaluations.items():
+    samples = {name: each.sample for name, each in entries.items()}
+    first = next(iter(entries.values()))
+    metric = first.sample.metric
+    for name, each in entries.items():
         own = samples[name].metric
-        same_inputs = each.findings.holdout_digest == first.findings.holdout_digest
+        same_inputs = each.inputs.equals(first.inputs)
         if not same_inputs or (own.bounds, own.sign) != (metric.bounds, metric.sign):
             raise Refusal(
                 f"{quoted(name)} has other independent inputs or another scale than the rest",
                 "Give the suite with --cases and the scale with --range.",
             )
-        if not own.usage and not np.isfinite(samples[name].figures[0]) and len(each.rows):
+        if not own.usage and not np.isfinite(samples[name].figures[0]) and len(each.inputs):
             raise Refusal(
                 f"{quoted(name)} has holes, and {own.name} has no worst score to give them",
                 "Rerun those cases, or give --range." if own.per_case else "Rerun those cases.",
             )
     metric = replace(metric, rate=all(sample.metric.rate for sample in samples.values()))
-    if first.decision.evidence.primary.tallies and len(first.rows):
+    if first.sample.tallies and len(first.inputs):
         return samples
     measured = ~np.isnan(sum(sample.baseline for sample in samples.values()))
     if not measured.any():
@@ -136,11 +158,8 @@ def _comparable(evaluations: Mapping[str, engine.Evaluation]) -> dict[str, Sampl
     return {name: replace(sample, metric=metric).take(measured) for name, sample in samples.items()}
 
 
-def _warnings(
-    evaluations: Mapping[str, engine.Evaluation], holes: Mapping[str, Holes], n: int
-) -> list[Note]:
+def _warnings(first: Findings, holes: Mapping[str, Holes], n: int) -> list[Note]:
     """What holds of the cases as a whole. The engine's other warnings are about one pair."""
-    first = next(iter(evaluations.values())).findings
     general: tuple[str, ...] = (
         "few_clusters",
         "positional_ids",
@@ -156,9 +175,9 @@ def _warnings(
         "one_order",
     )
     notes = [note for note in first.warnings if note.code in general]
-    if len(evaluations) > 2:
+    if len(holes) > 2:
         message = (
-            f"The best of {len(evaluations):,} runs is flattered by having been picked on these "
+            f"The best of {len(holes):,} runs is flattered by having been picked on these "
             "cases. Confirm it on held-out ones, as `heldout gate` does."
         )
         notes.append(Note("best_of_many", message))

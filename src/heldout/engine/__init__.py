@@ -5,14 +5,16 @@ from dataclasses import replace
 from heldout.engine import memory
 from heldout.engine.describe import Evaluation
 from heldout.engine.describe import describe as _describe
+from heldout.engine.describe import report_id as _report_id
 from heldout.engine.gates import Decision
 from heldout.engine.gates.anchor import decide
 from heldout.engine.measure import Inputs, Measured
 from heldout.engine.memory import measure
+from heldout.engine.memory.reporting import remembered
 from heldout.model import progress
 from heldout.model.policy import Policy
 
-__all__ = ["Evaluation", "Inputs", "decide", "describe", "evaluate", "measure"]
+__all__ = ["Evaluation", "Inputs", "decide", "describe", "evaluate", "measure", "report_id"]
 
 
 def describe(
@@ -21,6 +23,11 @@ def describe(
     """`with_text` puts inputs and outputs into the listed changes."""
     made = _describe(inputs, measured, decision, with_text=with_text)
     return replace(made, findings=memory.recalled(made.findings, measured, decision))
+
+
+def report_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
+    """The id that `describe` would give, without the rest."""
+    return str(remembered(_report_id(inputs, measured, decision), measured, decision)["id"])
 
 
 def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Evaluation:
