@@ -61,7 +61,7 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
     asked = replace(loaded.policy, split=loaded.policy.split or "all")
     # Each run is the baseline once, which gives its scores both with and without its holes.
     pairs = [loaded.pair(*pair) for pair in zip(names, [*names[1:], names[0]], strict=True)]
-    entries = {}
+    entries: dict[str, _Entry] = {}
     for name, inputs in zip(names, pairs, strict=True):
         measured = engine.measure(inputs, asked)
         decision = engine.decide(measured.evidence, asked)
@@ -172,6 +172,8 @@ def _warnings(first: Findings, holes: Mapping[str, Holes], n: int) -> list[Note]
         "task_differs",
         "scale_differs",
         "small_classes",
+        "classes_alike",
+        "own_column",
         "one_order",
     )
     notes = [note for note in first.warnings if note.code in general]

@@ -214,8 +214,8 @@ def _union(runs: list[Run]) -> pl.DataFrame:
     ids = first if first.equals(second) else first.merge_sorted(second, "id")
     if planned := list(dict.fromkeys(case for run in runs for case in run.table.planned)):
         ids = ids.merge_sorted(order.by_id(pl.DataFrame({"id": planned})), "id")
-    repeated = (ids["id"] == ids["id"].shift()).fill_null(False)
-    return ids.filter(~repeated) if repeated.any() else ids
+    repeated = ids["id"][1:] == ids["id"][:-1]
+    return ids.filter(pl.Series([True]).append(~repeated)) if repeated.any() else ids
 
 
 def _arm(role: str, run: Run, ids: pl.Series) -> Arm:

@@ -13,23 +13,22 @@ def by_id(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows sorted by id. Those with the same id keep their order."""
     if rows["id"].is_sorted():
         return rows
+    if rows.height <= _FEW:
+        return rows.sort("id", maintain_order=True)
     rows = rows[_order(rows["id"])]
     # Gathered text stays where it was. A copy puts it in order, for all that walk through it later.
     return rows.with_columns(rows["id"] + "")
 
 
 def _order(ids: pl.Series) -> pl.Series:
-    keys = ids.to_frame()
-    if len(ids) > _FEW:
-        # Numbers sort several times as fast as text, which then only has to break their ties.
-        lead = _leading_bytes(ids)
-        distinct = cast(int, lead.approx_n_unique())
-        if distinct > 0.9 * len(ids):
-            order = np.argsort(numbers := lead.to_numpy())
-            if np.diff(numbers[order]).all():
-                return pl.Series(order)
-        if distinct > 0.1 * len(ids):
-            keys.insert_column(0, lead)
+    """Numbers sort several times as fast as text, which then only has to break their ties."""
+    lead = _leading_bytes(ids)
+    distinct = cast(int, lead.approx_n_unique())
+    if distinct > 0.9 * len(ids):
+        order = np.argsort(numbers := lead.to_numpy())
+        if np.diff(numbers[order]).all():
+            return pl.Series(order)
+    keys = pl.DataFrame([lead, ids] if distinct > 0.1 * len(ids) else [ids])
     return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series()
 
 
