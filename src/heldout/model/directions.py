@@ -8,7 +8,7 @@ _WORDS = (
     "usd|ms|secs?|seconds|(run)?time|calls|steps|turns|errors?|err|loss|nll|ppl|bpb|wer|cer|ter"
     "|n?r?msl?[de]|mae|s?mape|ece|brier|fid|lpips|dist|regret|ttft|bias|failures?|violations?"
     "|failed|wrong|incorrect|mistakes?|crash(ed|es)?|timeouts?|timed.out|unsafe|harmful|jailbroken"
-    "|kl|eer|der|fpr|fnr|hd95|residual|retries|abs.diff|wall.clock|levenshtein$"
+    "|kl|eer|^der$|fpr|fnr|hd95|residual|retries|abs.diff|wall.clock|levenshtein$"
     "|^((mean|gold).)?rank$"
 )
 _COSTLY = re.compile(

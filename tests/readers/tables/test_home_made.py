@@ -64,6 +64,23 @@ def test_a_ruler_is_found_by_any_usual_name_and_at_any_depth(kind, field, value)
 
 
 @pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("judge", lambda n, arm: {"id": f"call-{arm}{n}"}),
+        ("evaluation", lambda n, arm: {"model": arm}),
+        ("max_score", lambda n, arm: n + len(arm)),
+        ("actual_status", lambda n, arm: "500"),
+        ("test_results", lambda n, arm: {"failed": n % 2, "skipped": 1}),
+    ],
+)
+def test_what_only_sounds_like_a_ruler_or_a_fault(field, value):
+    old = rows(score=low, **{field: lambda n: value(n, "old")})
+    new = rows(score=high, **{field: lambda n: value(n, "newer")})
+    report = compare(*saved(old, new))
+    assert (report.verdict, list(report.warnings)) == ("pass", [])
+
+
+@pytest.mark.parametrize(
     "around",
     [
         lambda name: {"summary": {"config": {"judge_model": name}}},
@@ -225,3 +242,17 @@ def test_a_question_that_is_the_id_and_was_asked_twice_is_mentioned():
     run = rows(question=lambda n: f"why {n % 58}", score=1)
     assert "repeated_ids" in codes(compare(run, run, id_field="question").warnings)
     assert "repeated_ids" not in codes(compare(run, run, id_field="id").warnings)
+
+
+def test_zeros_among_marks_from_1_to_5_are_mentioned():
+    new = rows(score=lambda n: 1 + n % 5)
+    old = rows(score=lambda n: (1 + n % 5) * (n > 20))
+    assert "zeros" in codes(compare(old, new).warnings)
+    assert compare(old, new, score_of=["0=ungraded"]).outcomes.baseline.ungraded == 21
+    assert "zeros" not in codes(compare(rows(score=lambda n: n % 6), new).warnings)
+
+
+def test_a_row_index_pairs_by_order_and_so_needs_the_same_questions():
+    old = rows(index=lambda n: n, question=lambda n: f"why {n}", score=low)
+    new = rows(index=lambda n: n, question=lambda n: f"how {n}", score=high)
+    assert "stable ids" in remedy(old, new, id_field="index")

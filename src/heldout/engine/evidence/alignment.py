@@ -1,5 +1,6 @@
 """Whether the rows that share an id are really about the same case."""
 
+import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -14,6 +15,7 @@ from heldout.readers.tables import cells, names
 # A change may rewrite these. It has no reason to touch the others.
 _PROMPTS = ("input", "prompt", "instruction")
 _QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "problem_statement")
+_ORDER = re.compile(f"(?i){names.POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
 
 
 def check(pairing: Pairing) -> list[Note]:
@@ -21,7 +23,7 @@ def check(pairing: Pairing) -> list[Note]:
     if "fingerprint" in pairing.cases.columns:
         return []
     tables = [arm.run.table for arm in pairing.arms]
-    positional = any(t.positional or t.reading.id_field == names.POSITION for t in tables)
+    positional = any(t.positional or _ORDER.fullmatch(t.reading.id_field or "") for t in tables)
     notes = []
     for name, inputs in _texts(pairing, positional):
         if all(arm.one_to_one(pairing.cases.height) for arm in pairing.arms) and inputs[0].equals(

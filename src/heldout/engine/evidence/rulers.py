@@ -32,7 +32,7 @@ class _Difference:
 def require_one(pairing: Pairing, scoring: Scoring, policy: Policy) -> list[Note]:
     """Refuse any difference that the policy does not allow, and give a warning for the others."""
     _require_all_cases(pairing)
-    notes = []
+    notes = list(scales.piled_at_zero(scoring.primary)) if scoring.primary.recorded else []
     for found in dict.fromkeys(_differences(pairing, scoring, policy)):
         flag = f"--allow-difference {found.kind}"
         if found.kind not in policy.allow_difference:
@@ -168,6 +168,7 @@ def _in_columns(baseline: Arm, candidate: Arm) -> Iterator[tuple[str, str, str, 
         if other is None or is_verdict:
             continue
         before, after = _values(baseline, column, candidate), _values(candidate, other, baseline)
+        sure = sure and len(before) <= max(8, baseline.rows.height / 2)  # Not the id of each call.
         if before and after and (sure or len(before) == len(after) == 1):
             what = f"values of {quoted(names.bare(column))}"
             yield kind, what, ", ".join(before), ", ".join(after)

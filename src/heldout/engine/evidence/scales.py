@@ -1,5 +1,6 @@
 """What the numbers themselves show of their scale: its units, its markers and its precision."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Sample
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
+from heldout.model.findings import Note
 from heldout.readers.tables.names import ROLES
 from heldout.stats.base import Floats
 
@@ -53,6 +55,20 @@ def require_no_marker(pairing: Pairing, measure: Measure) -> None:
         f"If it does, add --score-of={marker:g}=ungraded.{'' if measure.metric.usage else real}",
         arm.where(row),
     )
+
+
+def piled_at_zero(measure: Measure) -> Iterator[Note]:
+    """A script that asks for a mark from 1 to 5 often writes 0 where it got none."""
+    metric, (before, after) = measure.metric, _known(measure)
+    if metric.bounds is not None or metric.lower_is_better or not len(after):
+        return
+    zeros = int((before == 0).sum())
+    if zeros > max(2, (before == 1).sum(), 2 * (after == 0).sum()) and after.max() in (5, 10):
+        yield Note(
+            "zeros",
+            f"The baseline's {metric.name} is 0 on {phrases.count(zeros, 'row')}. If marks start "
+            "at 1 and 0 means that grading failed, add --score-of 0=ungraded.",
+        )
 
 
 def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | None) -> str | None:

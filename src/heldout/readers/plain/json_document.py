@@ -172,7 +172,9 @@ def _with_wrapper(table: Table, wrapper: Record) -> Table:
     for path, value in (leaf for key in wrapper for leaf in paths.leaves(wrapper[key], key)):
         last = hints.words(path.rpartition(".")[2])
         # Beside no other model, an `eval_model` is as likely the one that was evaluated.
-        unclear = table.model is None and re.search("eval(uation)?_model$", hints.words(path))
+        unclear = table.model in (None, value) and re.search(
+            "eval(uation)?_model$", hints.words(path)
+        )
         if hints.ruler(path) and not unclear and isinstance(value, str):
             rulers[path] = value
         is_count = path.removeprefix("summary.") == last and _COUNT.fullmatch(last)

@@ -15,7 +15,7 @@ Kind = Literal["error", "ungraded", "doubt"]
 _RIG = hints.RIG
 _SYSTEM = "(api|agent|model|llm|system|run|request|generation|inference|provider|call|task)"
 _FAULT = "(err|errors?|errored|exception|crash|crashed|timeout|timed_out)(_(msg|message|reason))?"
-_FAILED = f"({_FAULT}|fail|failed|failure)"
+_FAILED = f"({_FAULT}|failed|failure)"
 _SKIPPED = (
     "(skip(ped)?(_reason)?|ungraded|unscored|not_(graded|scored|evaluated|judged)|cancell?ed"
     "|invalidated)"
@@ -24,14 +24,14 @@ _SKIPPED = (
 _FLAGS: dict[Kind, tuple[str, str]] = {
     "ungraded": (
         f"{_RIG}_((parse|parsing|api|call)_)?({_FAILED}|skipped|invalid|missing|unavailable)|{_SKIPPED}"
-        "|failed_to_(grade|judge|score|evaluate)|(judge|grader)_refused",
+        "|failed_to_(grade|judge|score|evaluate)|(judge|grader)_(refused|fail)|infra_fail",
         f"graded|judged|scored|evaluated|{_RIG}_(ran|completed)"
         "|(judge|grader|grading)_(ok|valid|parsed)",
     ),
     "error": (
         f"{_FAULT}|{_SYSTEM}_{_FAULT}|(api|request|generation|inference|call)_{_FAILED}"
         f"|(connection|network|http|server)_{_FAILED}"
-        "|traceback|stack_?trace|rate_limited|oom",
+        "|traceback|stack_?trace|rate_limited|oom|api_fail",
         "(api|request|call)_(ok|success|succeeded)",
     ),
     "doubt": (
@@ -142,7 +142,7 @@ def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
         is_taken = column.name != "metadata.error" and not taken.isdisjoint((column.name, name))
         if name[:1] == "\0" or is_taken:
             continue
-        found = [(kind if sure else "doubt", marks) for kind, marks in _marks(table, rows, column)]
+        found = list(_marks(table, rows, column)) if sure else []
         yield from _outages(table, rows, column, [m for kind, m in found if kind != "doubt"])
         for kind, marks in found:
             if kind == "doubt" and {"error", "ungraded"} & set(table.reading.roles):
@@ -174,7 +174,7 @@ def _outages(
 
 
 def _holders(table: Table, rows: pl.DataFrame) -> Iterable[tuple[str, bool]]:
-    """The objects that may hold flags. Those of a grader or of the metric are sure ones."""
+    """Objects that may hold flags. Outside a grader's or the metric's, only outages count."""
     holders = {
         column: hints.is_rig(column)
         for column in filter(hints.may_hold_facts, rows.columns)

@@ -86,8 +86,8 @@ _REASON = re.compile(rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedbac
 # Words for a service that did not answer, and a script's own message in the place of an answer.
 _OUTAGE = (
     r"(?i)rate.?limit|too many requests|quota|overloaded|connection.?(error|re|timed|aborted)"
-    r"|(request|read|api).?(timed.?out|timeout)|(^|code|status|http|error)\W*(429|50[023]|529)\b"
-    r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable"
+    r"|(request|read|api).?(timed.?out|timeout)|(code|status|http|error)\W*(429|50[023]|529)\b"
+    r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable|^429\b"
 )
 _OF_A_FAULT = re.compile(r"(?!expected)(\w+_)?(error|exception|status)(_(type|msg|message|class))?")
 _JUDGE_BROKE = r"^\W{0,3}(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
@@ -143,6 +143,8 @@ def may_hold_facts(column: str) -> bool:
 def ruler(path: str) -> tuple[str, bool] | None:
     """The kind of ruler that a field may name, and whether it surely does."""
     steps = names.bare(path).split(".") if path[:1] != "\0" else []
+    if re.fullmatch(r"eval(uation)?\.model", ".".join(steps[-2:])):  # The one that was evaluated.
+        return None
     for name in (words("_".join(steps[start:])) for start in range(len(steps))):
         for kind, (surely, maybe) in _RULERS.items():
             if re.fullmatch(f"{surely}|{maybe}", name):
