@@ -460,6 +460,20 @@ def test_a_floor_counts_holes_against_the_candidate_and_a_ceiling_does_too():
         assert heldout.compare(baseline, crashed(candidate, range(30)), **asked).verdict == "fail"
 
 
+@pytest.mark.parametrize("ceiling", ["seconds:2", "latency@p95:2"])
+def test_no_ceiling_passes_because_the_slow_cases_timed_out(ceiling):
+    times = np.linspace(0.1, 0.9, 100)
+    arms = [run(score=[score] * 100, seconds=times, latency=times) for score in (0, 1)]
+    assert heldout.compare(*arms, ceiling=ceiling).verdict == "pass"
+    assert heldout.compare(arms[0], crashed(arms[1], range(8)), ceiling=ceiling).verdict != "pass"
+
+
+def test_a_metric_keeps_its_direction_however_its_name_is_typed():
+    arms = (run(rating=np.arange(40) % 5 + rise) for rise in (1, 2))
+    report = heldout.compare(*arms, metric="rating", lower_is_better=True, guard="Rating:10%")
+    assert report.guards[0].lower_is_better
+
+
 def test_clusters_widen_a_floor():
     good = np.arange(400) >= 30
     arms = (run(score=scores, group=np.arange(400) // 10) for scores in (good & False, good))

@@ -10,6 +10,7 @@ import numpy as np
 
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates import resampling
+from heldout.model import phrases
 from heldout.model.findings import Estimate, Note, Verdict
 from heldout.stats import judge, levels
 from heldout.stats.paired import Inference, infer
@@ -36,7 +37,7 @@ class Assessment:
         sample: The inputs that have a score in both arms.
         left_out: How many do not.
         means: The arms' means where they are not the sample's own, as after a correction.
-        blocked: Why a figure of the whole run has no bounds, if it has none.
+        blocked: Why the sample can show nothing, if that is known from the start.
         primaries: How many metrics must pass the gate. Any one fails at that share of alpha.
     """
 
@@ -84,8 +85,11 @@ class Assessment:
             measured.clusters,
             "gaffke" if method == "gaffke" else "cautious",
         )
-        left_out = len(sample.gains) - len(measured.gains)
-        return cls(measured, inference, sign * limit, alpha, left_out)
+        blocked = None
+        if left_out := len(sample.gains) - len(measured.gains):  # They may be the slow ones.
+            message = f"It is missing for {phrases.count(left_out, 'case')}. Rerun those cases."
+            blocked = Note("holes_without_range", message)
+        return cls(measured, inference, sign * limit, alpha, left_out, blocked=blocked)
 
     def relative(self, share: float) -> Self:
         """Against a margin that is a share of the baseline's figure, itself only an estimate."""

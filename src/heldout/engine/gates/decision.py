@@ -81,7 +81,7 @@ class Decision:
         if self.rests_on_holes:
             message = "This pass would not stand if the baseline's holes had been successes."
             notes.insert(0, Note("rests_on_holes", message))
-        for check in (*self.also_checks, *self.limit_checks):
+        for check in self.also_checks:
             if (assessed := check.assessed).left_out and assessed.sample.metric.usage:
                 message = (
                     f"The check of {assessed.sample.metric.name} leaves out "

@@ -19,6 +19,7 @@ from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Grader, Note
 from heldout.model.policy import Policy
 from heldout.readers.labels import Labels
+from heldout.readers.tables import cells
 from heldout.stats import bootstrap
 
 if TYPE_CHECKING:  # Oracles, and all that grades with them, load on use: most runs bring scores.
@@ -146,7 +147,7 @@ def _other(
         measure = computed[name].primary
         flag = "--ceiling" if isinstance(other, Limit) else ":lower"
         _require_no_scale(name, measure.metric, {flag: other.lower_is_better})
-    elif main not in computed and name == primary.metric.name:
+    elif main not in computed and cells.normal_name(name) == cells.normal_name(primary.metric.name):
         measure = primary
     else:
         measure = recorded.recorded(pairing, name, None, other.lower_is_better)

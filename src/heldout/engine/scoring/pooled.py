@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -25,6 +26,9 @@ from heldout.stats.figures import Quantile
 
 Row = dict[str, Any]
 
+_UNBOUNDED = re.compile(
+    "(?i)latenc|duration|elapsed|time(?![a-z])|secs?(?![a-z])|seconds|ttft|cost|price|usd"
+)
 _ANSWERS = (*names.TEXT, "expected", *names.SUITE_ALIASES["expected"])
 
 
@@ -43,11 +47,13 @@ def quantile(pairing: Pairing, measure: Measure, q: Fraction) -> Measure:
             f"{metric.name} is {kind}, so {quoted(name)} would say nothing of it",
             "Leave out the @ and what follows it.",
         )
+    if metric.bounds == (0, 1) and _UNBOUNDED.search(metric.name):  # Under a second, so far.
+        metric = replace(metric, bounds=None)
     ends = (metric.worst, metric.best) if metric.bounds else (-np.inf, np.inf)[:: metric.sign]
     fills = np.repeat(ends, pairing.cases.height)
     first, second = (Quantile(np.concatenate([scores, fills]), q) for scores in measure.scores)
     pooling = Pooling(replace(metric, name=name, usage=False, quantile=q), (first, second))
-    return replace(measure, pooling=pooling)
+    return replace(measure, metric=metric, pooling=pooling)
 
 
 @dataclass(frozen=True)
