@@ -1,6 +1,7 @@
 """SHA-256 of an input as it was given, worked out beside the reading of it."""
 
 import hashlib
+import mmap
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -46,9 +47,10 @@ def _require_wanted(stop: threading.Event | None) -> None:
 def _of_file(path: Path, stop: threading.Event | None) -> str:
     digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
-        while piece := file.read(_CHUNK):
+        piece = memoryview(mmap.mmap(-1, _CHUNK))  # Its pages cost nothing until filled.
+        while size := file.readinto(piece):
             _require_wanted(stop)
-            digest.update(piece)
+            digest.update(piece[:size])
     return digest.hexdigest()
 
 
