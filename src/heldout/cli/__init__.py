@@ -9,6 +9,8 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
 
 from heldout.model.errors import Refusal
 
@@ -17,12 +19,24 @@ BUG = 70
 INTERRUPTED = 130
 
 
+class _OnUse:
+    """SciPy imports all of NumPy, even its Fortran tools and test helpers. Those can wait."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, _: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in ("numpy.f2py", "numpy.testing") else None
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
+
+
 def program() -> int:
     """`main` for a process that does nothing else, and so may be set up for speed."""
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that Polars needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Modules and decoded rows hold next to no garbage, yet searching them takes a fifth of a run.
     gc.set_threshold(1_000_000)
+    sys.meta_path.insert(0, _OnUse)
     try:
         return main()
     finally:
