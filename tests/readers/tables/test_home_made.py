@@ -256,3 +256,10 @@ def test_a_row_index_pairs_by_order_and_so_needs_the_same_questions():
     old = rows(index=lambda n: n, question=lambda n: f"why {n}", score=low)
     new = rows(index=lambda n: n, question=lambda n: f"how {n}", score=high)
     assert "stable ids" in remedy(old, new, id_field="index")
+
+
+def test_runs_that_each_shuffled_the_options():
+    old, new = rows(target="A", correct=low), rows(target="C", correct=high)
+    assert "--field expected=@none" in remedy(old, new)
+    assert compare(old, new, field=["expected=@none"]).primary.delta == approx(0.4)
+    assert "@none" not in remedy(old, rows(target="Paris", correct=high))

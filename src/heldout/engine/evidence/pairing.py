@@ -185,10 +185,12 @@ def _disagreement(name: str, arm: Arm, row: int, column: pl.Series, stated: pl.S
     case = quoted(arm.rows["id"][row])
     values = f"{quoted(column[row])} here and {quoted(stated[row])} elsewhere"
     same_cases = "Run both systems on the same version of the same cases."
+    shuffled = " If each run only shuffled the same options, add --field expected=@none."
+    are_letters = {column[row], stated[row]} <= set("ABCDEFGHIJ")
     problem, remedy = {
         "expected": (
             f"the runs disagree on the expected answer of case {case}: {values}",
-            same_cases,
+            same_cases + shuffled * (are_letters and arm.run.table.metrics is None),
         ),
         "oracle": (f"the runs disagree on the oracle of case {case}", same_cases),
         "fingerprint": (f"case {case} is a different document in each run", same_cases),

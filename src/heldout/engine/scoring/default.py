@@ -12,7 +12,7 @@ from heldout.model import directions
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import HOLES, NO_COLUMN, Reading
 from heldout.model.options import pasted
-from heldout.readers.tables import cells, columns, failures, grades, hints, names
+from heldout.readers.tables import cells, columns, failures, grades, hints, names, systems
 from heldout.stats.base import Floats
 
 _SAMPLED = 2000
@@ -168,7 +168,7 @@ def _outcomes(pairing: Pairing, arm: Arm, varying: bool) -> Iterator[Outcome]:
         known = cells.normal_name(name) in names.KNOWN - {*names.SCORE, "value"}
         if known or name[:1] == "\0" or name in table.roles.values() or failures.is_flag(name):
             continue
-        if hints.is_ruler(name):
+        if hints.is_ruler(name) or systems.MODEL.fullmatch(word):
             continue
         if column.name in offered and hints.is_score(name):
             yield Outcome(name)

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from heldout.readers.tables import numerals
@@ -89,7 +90,9 @@ def as_ids(column: pl.Series) -> pl.Series:
 
 def as_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     """A column's numbers (null where blank or NaN), and a mask of the cells that are no number."""
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+    if column.dtype.is_integer() or column.dtype == pl.Boolean:  # None is NaN or too large.
+        return column.cast(pl.Float64), pl.Series(column.name, np.zeros(len(column), bool))
+    if column.dtype.is_numeric() or column.dtype == pl.Null:
         numbers = column.cast(pl.Float64).fill_nan(None)
         return numbers, (numbers.abs() > _LARGEST).fill_null(False)
     text = as_text(column)
