@@ -77,7 +77,7 @@ def load(
     if files.cases is not None:
         suite = door.suite(files.cases, metric=policy.metric, keep_records=to_run)
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
-    keep_text = with_text or grades(policy, suite) or (bool(door.screens) and not suite)
+    keep_text = with_text or grades(policy, suite) or (not suite and door.has_oracles())
     saves = {
         label: reference.read(door, data, policy)
         for label, data in results.items()

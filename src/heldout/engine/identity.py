@@ -6,7 +6,7 @@ hashing or float formatting.
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -19,11 +19,14 @@ from heldout.engine.evidence.pairing import CASE, Pairing
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.suite import ROW
 
-_SLICE = 1 << 16
+_SLICE, _SLICE_BYTES = 1 << 16, 1 << 22
+
+Parts = Callable[[pl.Series], Iterator[pl.Series]]
 
 
 def _slices(column: pl.Series) -> Iterator[pl.Series]:
-    return (column.slice(start, _SLICE) for start in range(0, len(column), _SLICE))
+    size = min(_SLICE, 1 + _SLICE_BYTES * len(column) // int(1 + column.estimated_size()))
+    return (column.slice(start, size) for start in range(0, len(column), size))
 
 
 def _joined(text: pl.Series, separator: str = "") -> Iterator[bytes]:
@@ -47,7 +50,7 @@ def _zeroed(column: pl.Series, dtype: str) -> bytes:
     return np.asarray(values + 0, dtype).tobytes()
 
 
-def _pieces(column: pl.Series) -> Iterator[bytes]:
+def _pieces(column: pl.Series, parts: Parts = _slices) -> Iterator[bytes]:
     nulls = column.is_null().to_numpy() if column.has_nulls() else np.zeros(len(column), bool)
     yield np.packbits(nulls).tobytes()
     if column.dtype == pl.List:
@@ -55,22 +58,26 @@ def _pieces(column: pl.Series) -> Iterator[bytes]:
         yield from _pieces(column.explode(empty_as_null=False, keep_nulls=False))
     elif column.dtype == pl.String:
         yield b"text"
-        for part in _slices(column):
+        for part in parts(column):
             yield _zeroed(part.str.len_bytes(), "<u4")
-        yield from _joined(column)
+        for part in parts(column):
+            yield from _joined(part)
     else:
         yield b"real"
         for part in _slices(column):
             yield _zeroed(part.cast(pl.Float64), "<f8")
 
 
-def frame_digest(frame: pl.DataFrame) -> str:
-    """A digest of rows in their order. Column order, and columns with no value, do not matter."""
+def frame_digest(frame: pl.DataFrame, parts: Parts = _slices) -> str:
+    """A digest of rows in their order. Column order, and columns with no value, do not matter.
+
+    `parts` gives the cells of a column of text.
+    """
     digests = []
     for column in frame:
         if column.null_count() < len(column):
             digest = hashlib.sha256()
-            for piece in _pieces(column):
+            for piece in _pieces(column, parts):
                 digest.update(piece)
             digests.append([cells.normal_name(column.name), digest.hexdigest()])
     return json_digest([frame.height, sorted(digests)])

@@ -76,11 +76,12 @@ def check(
     """Test the files without a key and without reading a held-out score. Nothing is recorded."""
     state = _registered(project, manner)
     require_look(state)
-    given = Submission.read(project, state, baseline, candidate)
     if state.seal.vault is None:
         suite, notes = Corpus.read(project, state, None).checked(state)
     else:
         suite, notes = corpus.open_side(project, state), []
+    whole = door.grades(state.plan.policy, suite)
+    given = Submission.read(project, state, baseline, candidate, whole=whole)
     policy = state.policy(closing=manner.closing)
     turned_back = screening.screened_out(state, suite, given) if manner.screens(state) else None
     if not turned_back:
@@ -112,7 +113,8 @@ def gate(
     manner: Manner = Manner(),
 ) -> Answer:
     sitting = Sitting.of(project, key, manner)
-    given = Submission.read(project, sitting.state, baseline, candidate)
+    whole = door.grades(sitting.state.plan.policy, sitting.suite)
+    given = Submission.read(project, sitting.state, baseline, candidate, whole=whole)
     answer = sitting.screen(given) or sitting.look(given, (baseline, candidate))
     findings = replace(answer.findings, inputs=door.named(baseline, candidate))
     if findings.primary:  # While figures are hidden, so is all that a run says of itself.

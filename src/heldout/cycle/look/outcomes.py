@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.engine import Evaluation, identity
+from heldout.cycle.look.digests import of_columns
+from heldout.engine import Evaluation
 from heldout.model.files import HOLES
 from heldout.model.policy import Policy
 from heldout.readers import Run
@@ -54,7 +55,7 @@ def digest(run: Run, policy: Policy) -> str:
     else:
         outputs = set(names.OUTPUTS) & set(run.rows.columns)
         found |= {name: cells.as_text(run.rows[name]) for name in outputs}
-    return identity.frame_digest(pl.DataFrame(found).sort(sorted(found)))
+    return of_columns(pl.DataFrame(found).get_columns(), run.table.reading.aside)
 
 
 def levelled(run: Run, policy: Policy) -> Run:

@@ -8,6 +8,7 @@ from typing import Self
 import polars as pl
 
 from heldout.cycle.look import outcomes
+from heldout.cycle.look.digests import numbers_of, of_columns
 from heldout.cycle.record import vault
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
@@ -20,6 +21,7 @@ from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
 from heldout.model.policy import Policy
 from heldout.readers import Data, Run
+from heldout.readers.files.aside import Aside
 from heldout.readers.tables import cells, columns, names
 from heldout.readers.tables.names import ROLES
 
@@ -35,10 +37,12 @@ class Submission(Inputs):
         return self.baseline, self.candidate
 
     @classmethod
-    def read(cls, project: Project, state: State, baseline: Data, candidate: Data) -> Self:
-        return cls.of(
-            project, state, *read_runs(project, state, baseline=baseline, candidate=candidate)
-        )
+    def read(
+        cls, project: Project, state: State, baseline: Data, candidate: Data, *, whole: bool = True
+    ) -> Self:
+        """Unless `whole`, long text that nothing grades is set aside."""
+        runs = read_runs(project, state, whole=whole, baseline=baseline, candidate=candidate)
+        return cls.of(project, state, *runs)
 
     @classmethod
     def of(cls, project: Project, state: State, first: Run, second: Run) -> Self:
@@ -65,7 +69,7 @@ class Submission(Inputs):
         """
         found = {}
         for role, run in zip(ROLES, self.runs, strict=True):
-            found[role] = _run_digest(run, _rows_digest(run.rows))
+            found[role] = _run_digest(run, _rows_digest(run.rows, run.table.reading.aside))
             found[f"{role} values"] = _values_digest(run, state.plan.policy)
         labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
         found["files"] = identity.json_digest([labels, sorted(self.scope.trained_on or ())])
@@ -116,10 +120,11 @@ class Submission(Inputs):
                     )
 
 
-def read_runs(project: Project, state: State, **given: Data) -> list[Run]:
+def read_runs(project: Project, state: State, *, whole: bool = True, **given: Data) -> list[Run]:
     """Runs in full, by their roles."""
     entrance = door.Door(given.values(), state.plan.files(project.base), Screen(project, state))
-    runs = [_without_refs(entrance.submitted(data, role), state) for role, data in given.items()]
+    read = entrance.runs(given, state.plan.policy, keep_text=whole, submitted=True)
+    runs = [_without_refs(run, state) for run in read.values()]
     for screen in entrance.screens:
         if screen.project != project:
             _require_apart(screen, state)
@@ -194,13 +199,8 @@ def _own(rows: pl.DataFrame) -> list[pl.Series]:
     ]
 
 
-def _rows_digest(rows: pl.DataFrame) -> str:
-    return _sorted_digest([cells.as_text(column) for column in _own(rows)])
-
-
-def _sorted_digest(given: list[pl.Series]) -> str:
-    order = sorted(range(len(given)), key=lambda n: given[n].name)
-    return identity.frame_digest(pl.DataFrame(given).sort(pl.nth(order)))
+def _rows_digest(rows: pl.DataFrame, aside: Aside | None = None) -> str:
+    return of_columns([cells.as_text(column) for column in _own(rows)], aside)
 
 
 def _values_digest(run: Run, policy: Policy) -> str:
@@ -214,24 +214,23 @@ def _values_digest(run: Run, policy: Policy) -> str:
         "value",
         *(column.name for column in found if column is not None),
     }
-    values = {}
+    values, aside = {}, run.table.reading.aside
     for column in _own(run.rows):
         name = cells.normal_name(column.name)
         if _ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
             continue
-        numbers, junk = cells.as_numbers(column)
         if name == "error":
             value = cells.as_errors(column)
         elif name == "expected":
             value = cells.comparable(column).replace("", None)
-        elif column.name in spelt or junk.any():
+        elif column.name in spelt or (numbers := numbers_of(column, aside)) is None:
             value = cells.as_text(column).replace("", None)
         else:
             value = numbers
         while name in values:  # Two columns may differ only in case or spacing.
             name += "\0"
         values[name] = value.alias(name)
-    return _run_digest(run, _sorted_digest([v for v in values.values() if v.count()]))
+    return _run_digest(run, of_columns([v for v in values.values() if v.count()], aside))
 
 
 def _run_digest(run: Run, rows: str) -> str:

@@ -7,6 +7,7 @@ read once, and the door notes what each seal recognises in what passes through.
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from heldout import readers
@@ -20,6 +21,7 @@ from heldout.model.files import Files, Reading
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.readers import Data, Run, Suite
+from heldout.readers.files.aside import Aside
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import locate
 from heldout.readers.labels import Labels, read_labels
@@ -44,6 +46,10 @@ class Door:
     def owner(self, cases: Data) -> Screen | None:
         return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
 
+    def has_oracles(self) -> bool:
+        """Whether a seal's own cases, which serve if no others are given, would grade outputs."""
+        return any(screen.has_oracles() for screen in self.screens)
+
     def suite(self, cases: Data, *, metric: str | None = None, keep_records: bool = False) -> Suite:
         reading = self.reading
         if owner := self.owner(cases):
@@ -60,50 +66,57 @@ class Door:
             problem = masking.without_quotes(refusal.problem)  # Any field can be made the id.
             raise type(refusal)(problem, refusal.remedy, refusal.where) from None
 
-    def run(self, data: Data, label: str, policy: Policy, *, keep_text: bool) -> Run:
-        """A run from which `withheld` has yet to take the held-out cases."""
-        table = self._sighted(self._table(data, label, policy, keep_text))
+    def run(
+        self, data: Data, label: str, policy: Policy, *, keep_text: bool, submitted: bool = False
+    ) -> Run:
+        """A run from which `withheld` has yet to take the held-out cases.
+
+        A `submitted` one stays in full, as the plan of `own` reads it: a look or peek is recorded.
+        """
+        table = self._table(data, label, policy, keep_text)
+        own = self._own if submitted else None
+        table = table.by(own.id_field_of(table)) if own else self._sighted(table)
         try:
             return Run.of(table)
         except Refusal:
             if table.reading.keep_text or not any(map(cells.has_digests, table.rows)):
                 raise
-        return self.run(data, label, policy, keep_text=True)  # So that it quotes no digest.
+        # So that it quotes no digest.
+        return self.run(data, label, policy, keep_text=True, submitted=submitted)
 
     def runs(
-        self, results: Mapping[str, Data], policy: Policy, *, keep_text: bool
+        self,
+        results: Mapping[str, Data],
+        policy: Policy,
+        *,
+        keep_text: bool,
+        submitted: bool = False,
     ) -> dict[str, Run]:
         """Runs by label. Oracles that one of them brings grade the outputs of all."""
-        read = {
-            label: self.run(data, label, policy, keep_text=keep_text)
-            for label, data in results.items()
-        }
+        take = partial(self.run, policy=policy, submitted=submitted)
+        read = {label: take(data, label, keep_text=keep_text) for label, data in results.items()}
         if any("oracle" in run.rows.columns for run in read.values()):
             for label, run in read.items():
                 if not run.table.reading.keep_text:
-                    read[label] = self.run(results[label], label, policy, keep_text=True)
+                    read[label] = take(results[label], label, keep_text=True)
         return read
 
     def taken(self, table: Table) -> Run:
         """A run that is already a table, as a saved baseline is."""
         return Run.of(self._sighted(table))
 
-    def submitted(self, data: Data, label: str) -> Run:
-        """A run in full, as the plan of `own` reads it: for a look or peek, which is recorded."""
-        assert self._own is not None
-        table = self._table(data, label, self._own.state.plan.policy, keep_text=True)
-        return Run.of(table.by(self._own.id_field_of(table)))
-
     def _table(self, data: Data, label: str, policy: Policy, keep_text: bool) -> Table:
         fields = tuple(filter(None, [*policy.metrics, policy.cluster, *policy.slice_fields]))
+        sealed_by = set(filter(None, (s.state.plan.reading.id_field for s in self.screens)))
         options = self.reading.into(
             ReadOptions,
             metric=policy.metric,
             graded=grades(policy, None) or bool(asked.corpus_name(policy.metric or "")),
             keep_text=keep_text or policy.reads_outputs or not _can_be_read_again(data),
             oracle=policy.oracle,
-            fields=fields,
-            keep_unnamed=bool(self.screens),  # A seal may know a case by any column.
+            fields=(*fields, *sorted(sealed_by - {self.reading.id_field})),
+            keep_unnamed=False,
+            aside=Aside() if self.screens else None,  # A seal may know a case by any column.
         )
         table = readers.read(data, label, options)
         # Only the file can say that it brings oracles of its own, which need the outputs whole.

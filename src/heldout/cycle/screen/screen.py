@@ -1,7 +1,7 @@
 """Recognises a seal's cases in any table, so that the loader can withhold the held-out ones."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,6 +16,7 @@ from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import as_series
 from heldout.model.errors import Refusal
 from heldout.readers import Data, Suite
+from heldout.readers.files.aside import Aside
 from heldout.readers.tables import cells, columns, names
 from heldout.readers.tables.table import Table
 
@@ -72,7 +73,7 @@ class Screen:
         if self.state.seal.vault is not None or self._plain is None:
             return as_series([])
         rows = self._plain.only(self.open).rows
-        digests, secret, _ = self._recognised(rows, "input" if "input" in rows else "content")
+        digests, secret, _ = self._recognised([rows], "input" if "input" in rows else "content")
         return rows["id"].filter(_among(digests, secret))
 
     def open_cases(self) -> Suite | None:
@@ -80,6 +81,13 @@ class Screen:
             return corpus.open_side(self.project, self.state)
         ids = self.open.filter(~_among(self.open, self.moved))
         return self._plain and self._plain.only(ids)
+
+    def has_oracles(self) -> bool:
+        try:
+            cases = self.open_cases()
+        except Refusal:  # If these cases are needed, that is said then.
+            return False
+        return cases is not None and "oracle" in cases.rows.columns
 
     def is_corpus(self, data: Data) -> bool:
         """Whether this names the project's own cases, even if they have moved to a vault."""
@@ -112,10 +120,18 @@ class Screen:
             opened |= stranger & _among(_loosely(ids), _loosely(self.open))
         # Under the plan's own id field, a known id is believed. Under another, it may be chance.
         doubted = stranger | (id_field != self.id_field_of(table))
+        aside = table.reading.aside or Aside()
         for alias in self._aliases(table) if doubted.any() else ():
-            held |= doubted & self._may_be_held(alias)
-            opened |= doubted & _among(alias, self.open)
-        for digests, secret, known in self._contents(rows, with_whole=bool(stranger.any())):
+            names_held, names_open = zip(
+                *(
+                    (self._may_be_held(piece), _among(piece, self.open))
+                    for piece in aside.pieces(alias.set(~doubted, None))
+                ),
+                strict=True,
+            )
+            held |= pl.concat(names_held)
+            opened |= pl.concat(names_open)
+        for digests, secret, known in self._contents(rows, aside, with_whole=bool(stranger.any())):
             held |= _among(digests, secret)
             opened |= _among(digests, known)
         unsealed = ids.clear()
@@ -158,23 +174,26 @@ class Screen:
                 yield column.set(column.cast(pl.Float64, strict=False).is_not_null(), None)
 
     def _contents(
-        self, rows: pl.DataFrame, *, with_whole: bool
+        self, rows: pl.DataFrame, aside: Aside, *, with_whole: bool
     ) -> Iterator[tuple[pl.Series, pl.Series, pl.Series]]:
         if self.state.seal.vault is not None:  # Keyed digests, so that no guess can be confirmed.
             return
         rows = columns.standardised(rows, names.CONTRACT, names.SUITE_ALIASES)
         if "input" in rows.columns:
-            yield self._recognised(rows, "input")
+            yield self._recognised(aside.frames(rows.select("input")), "input")
         elif with_whole and "expected" in rows.columns:
-            yield self._recognised(rows, "content")
+            yield self._recognised(aside.frames(rows), "content")
 
-    def _recognised(self, rows: pl.DataFrame, kind: str) -> tuple[pl.Series, pl.Series, pl.Series]:
+    def _recognised(
+        self, parts: Iterable[pl.DataFrame], kind: str
+    ) -> tuple[pl.Series, pl.Series, pl.Series]:
         """The rows' digests, those that only held-out cases have, and those of open cases."""
-        digests = (
-            seal.input_digests(rows)
-            if kind == "input"
-            else seal.content_digests(rows, self.state.plan.reading)
-        )
+        digests: list[str | None] = []
+        for rows in parts:
+            if kind == "input":
+                digests += seal.input_digests(rows)
+            else:
+                digests += seal.content_digests(rows, self.state.plan.reading)
         secret, known = (
             {getattr(c, kind) for c in self.state.seal.cases if c.held_out == side} - {None}
             for side in (True, False)

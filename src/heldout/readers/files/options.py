@@ -5,6 +5,7 @@ from typing import Literal
 
 from heldout.model import asked
 from heldout.model.files import Reading
+from heldout.readers.files.aside import Aside
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class ReadOptions(Reading):
         keep_records: Also keep each row as the object that the file held.
         fields: The fields that the user named, whose text is always kept.
         keep_unnamed: If false, like `keep_text`, so may long text in a column with no meaning.
+        aside: Where the text that is so replaced is kept, if anywhere.
     """
 
     role: Literal["run", "suite"] = "run"
@@ -30,6 +32,7 @@ class ReadOptions(Reading):
     keep_records: bool = False
     fields: tuple[str, ...] = ()
     keep_unnamed: bool = True
+    aside: Aside | None = None
 
     @property
     def measured(self) -> str | None:

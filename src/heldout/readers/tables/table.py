@@ -16,7 +16,11 @@ from heldout.readers.tables import cells, hints, names, paths
 Record = dict[str, Any]
 
 _BATCH = 20_000
-_OF_LAYOUTS = ("user_input", "reference.")  # By which some harnesses' tables know a case.
+_OF_LAYOUTS = (
+    "user_input",
+    "example_id",
+    "reference.",
+)  # By which some harnesses' tables know a case.
 SHARD_BITS = 40
 
 
@@ -179,6 +183,8 @@ class TableBuilder:
         if whole not in names.TEXT and not unused:
             return column
         short = cells.shortened(column)
+        if options.aside:
+            options.aside.keep(short, column)
         if hints.may_hold_facts(column.name):
             short = column.zip_with(column.str.starts_with("{").fill_null(False), short)
         broke = hints.breakdowns(column)
