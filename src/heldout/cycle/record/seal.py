@@ -1,7 +1,8 @@
 """The stored split, heldout-seal/v1: each case's side and digests, and none of its content."""
 
 import hashlib
-import json
+from collections.abc import Iterator, Sequence
+from json.encoder import encode_basestring_ascii as as_json
 from typing import Final
 
 import msgspec
@@ -15,6 +16,7 @@ from heldout.readers.tables import cells, names
 
 FORMAT: Final = "heldout-seal/v1"
 _LENGTH = 32
+_PART = 1 << 21  # Bytes.
 
 
 class Sealed(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -56,7 +58,7 @@ class Seal(Struct, frozen=True, kw_only=True):
         return [case for case in self.cases if not case.retired]
 
     def ids(self, held_out: bool) -> list[str]:
-        return [case.id for case in self.live if case.held_out == held_out]
+        return [case.id for case in self.cases if case.held_out == held_out and not case.retired]
 
 
 def decode(content: bytes, where: str) -> Seal:
@@ -70,24 +72,42 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
 
 
-def keyed(digest: str | None, secret: str | None) -> str | None:
-    return vault.keyed_digest(secret, digest)[:_LENGTH] if digest and secret else digest
+def keyed(digests: Sequence[str | None], secret: str | None) -> Sequence[str | None]:
+    if not secret:
+        return digests
+    found = vault.keyed_digests(secret, filter(None, digests))
+    return [digest and next(found)[:_LENGTH] for digest in digests]
+
+
+def _parts(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Few enough rows that copies of their text do not matter."""
+    return rows.iter_slices(1 + _PART * rows.height // int(1 + rows.estimated_size()))
 
 
 def input_digests(rows: pl.DataFrame) -> list[str | None]:
     if "input" not in rows.columns:
         return [None] * rows.height
-    return [text and _digest(text) for text in cells.as_ids(rows["input"]).to_list()]
+    # How numbers are spelt depends on the whole column.
+    parts = _parts(rows.select("input")) if rows["input"].dtype == pl.String else [rows]
+    texts = (text for part in parts for text in cells.as_ids(part["input"]).to_list())
+    return [text and _digest(text) for text in texts]
 
 
 def content_digests(rows: pl.DataFrame, reading: Reading) -> list[str | None]:
-    """Digests that no id, key order, row order or empty cell changes."""
+    """Digests that no id, key order, row order or empty cell changes.
+
+    Each is of the JSON of a row's [field, text] pairs, written a column at a time for speed.
+    """
     ids = {*names.ID, cells.normal_name(reading.id_field or "id")}
     fields = sorted(c for c in rows.columns if c[:1] != "\0" and cells.normal_name(c) not in ids)
     if not fields:
         return [None] * rows.height
-    digests = []
-    for values in pl.DataFrame([cells.as_text(rows[field]) for field in fields]).iter_rows():
-        given = [pair for pair in zip(fields, values, strict=True) if pair[1]]
-        digests.append(_digest(json.dumps(given)) if given else None)
+    digests: list[str | None] = []
+    for part in _parts(pl.DataFrame([cells.as_text(rows[field]) for field in fields])):
+        pairs = [
+            [text and f"[{name}, {as_json(text)}]" for text in column.to_list()]
+            for name, column in zip(map(as_json, fields), part, strict=True)
+        ]
+        given = (", ".join(filter(None, row)) for row in zip(*pairs, strict=True))
+        digests += [_digest(f"[{text}]") if text else None for text in given]
     return digests

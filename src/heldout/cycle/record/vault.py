@@ -1,10 +1,11 @@
 """Encryption in the age format, in memory. No message repeats a key, or what might be one."""
 
+import hashlib
 import hmac
 import os
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ KEY_FILE = "HELDOUT_KEY_FILE"
 _PUBLIC = re.compile(r"age1[0-9a-z]+$|ssh-(ed25519|rsa) ")
 _SECRET = re.compile("AGE-SECRET-KEY-|AGE-PLUGIN-|PRIVATE KEY-----", re.IGNORECASE)
 _KEY_BYTES = 1 << 20
+_BLOCK = 64  # Of SHA-256.
 
 
 def new_secret() -> str:
@@ -27,6 +29,18 @@ def keyed_digest(secret: str, content: bytes | str) -> str:
     """HMAC-SHA-256: without the secret, a guess at the content cannot be confirmed."""
     message = content.encode() if isinstance(content, str) else content
     return hmac.digest(secret.encode(), message, "sha256").hex()
+
+
+def keyed_digests(secret: str, contents: Iterable[str]) -> Iterator[str]:
+    """`keyed_digest` of each. Hashing the key once, as RFC 2104 suggests, is much quicker."""
+    key = secret.encode()
+    key = (hashlib.sha256(key).digest() if len(key) > _BLOCK else key).ljust(_BLOCK, b"\0")
+    first, second = (hashlib.sha256(key.translate(pad)) for pad in (hmac.trans_36, hmac.trans_5C))
+    for content in contents:
+        inner, outer = first.copy(), second.copy()
+        inner.update(content.encode())
+        outer.update(inner.digest())
+        yield outer.hexdigest()
 
 
 def public_keys(recipients: Sequence[str]) -> list[str]:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, Self
@@ -19,6 +21,7 @@ from heldout.model.errors import Refusal, listed
 from heldout.model.findings import Note
 from heldout.readers import Data, Suite
 from heldout.readers.files.source import locate
+from heldout.readers.plain import json_lines
 from heldout.readers.tables.table import Record
 
 VAULT_FORMAT: Final = "heldout-vault/v1"
@@ -44,14 +47,14 @@ class Corpus:
             suite = of_records([*open_records(project, state), *hidden], state.plan)
         return cls(suite.with_sides(as_series(state.seal.ids(held_out=True))), secret)
 
-    def digests(self, plan: Plan) -> dict[str, str | None]:
+    def digests(self, plan: Plan) -> Sequence[str | None]:
         plain = seal.content_digests(self.suite.rows, plan.reading)
-        keyed = (seal.keyed(digest, self.secret) for digest in plain)
-        return dict(zip(self.suite.rows["id"], keyed, strict=True))
+        return seal.keyed(plain, self.secret)
 
     def checked(self, state: State) -> tuple[Suite, list[Note]]:
         """The sealed cases and no others, once the held-out ones are known to be unchanged."""
-        now, live = self.digests(state.plan), state.seal.live
+        now = dict(zip(self.suite.rows["id"].to_list(), self.digests(state.plan), strict=True))
+        live = state.seal.live
         altered = [c for c in live if c.id not in now or now[c.id] != c.content]
         for change, ids in (
             ("removed", [c.id for c in altered if c.held_out and c.id not in now]),
@@ -122,11 +125,25 @@ def open_records(project: Project, state: State) -> list[Record]:
 
 def records_of(suite: Suite) -> list[Record]:
     """The cases in the file's order as plain JSON, each with its id under `id`."""
+    records: list[Record] = json.loads(json.dumps(_identified(suite), default=str))
+    return records
+
+
+def _identified(suite: Suite) -> list[Record]:
     ordered = replace(suite, rows=suite.in_file_order())
     return [
-        json.loads(json.dumps({"id": case} | record | {"id": case}, default=str))
-        for case, record in zip(ordered.rows["id"], ordered.records(), strict=True)
+        {"id": case} | record | {"id": case}
+        for case, record in zip(ordered.rows["id"].to_list(), ordered.records(), strict=True)
     ]
+
+
+def as_stored(suite: Suite, plan: Plan) -> Suite:
+    """The suite as it will be read from a vault. JSON lines with ids of text are so already."""
+    table = suite.table
+    usual = table.format == json_lines.READER.name and not (table.shards or plan.reading.id_field)
+    if usual and _identified(suite) == table.records:
+        return suite
+    return of_records(records_of(suite), plan)
 
 
 def of_records(records: list[Record], plan: Plan) -> Suite:
@@ -140,18 +157,21 @@ def _stored(cases: Data, plan: Plan, records: bool) -> Suite:
 
 
 def as_lines(records: list[Record]) -> bytes:
-    return "".join(json.dumps(record) + "\n" for record in records).encode()
+    """As `json.dumps` writes each. One call is far quicker, so a mark stands for each line feed."""
+    mark = secrets.token_hex(16)
+    text = json.dumps([item for record in records for item in (record, mark)], default=str)
+    return f"{text[1:-1]}, ".replace(f', "{mark}", ', "\n").encode() if records else b""
 
 
 def write_open_side(project: Project, suite: Suite, sealed: Seal) -> None:
-    records = records_of(suite.only(as_series(sealed.ids(held_out=False))))
+    records = _identified(suite.only(as_series(sealed.ids(held_out=False))))
     project.store.write(project.store.optimize, as_lines(records))
 
 
-def close_vault(records: list[Record], secret: str, recipients: tuple[str, ...]) -> bytes:
+def close_vault(suite: Suite, secret: str, recipients: tuple[str, ...]) -> bytes:
     """JSON lines, encrypted: one that names the format and holds the secret, then the cases."""
     header = {"format": VAULT_FORMAT, "secret": secret}
-    return vault.encrypt(as_lines([header, *records]), recipients)
+    return vault.encrypt(as_lines([header, *_identified(suite)]), recipients)
 
 
 def open_vault(project: Project, name: str, key: KeyFile) -> tuple[str, list[Record]]:

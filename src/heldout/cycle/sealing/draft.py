@@ -50,13 +50,11 @@ def draft(project: Project, plan: Plan, state: State | None, request: Request) -
     cases = _corpus(project, plan, state, request.key, vaulted=bool(recipients))
     earlier = sides_now.cases
     if cases.secret and not old.vault:
+        contents = seal.keyed([case.content for case in earlier], cases.secret)
+        inputs = seal.keyed([case.input for case in earlier], cases.secret)
         earlier = [
-            replace(
-                c,
-                content=seal.keyed(c.content, cases.secret),
-                input=seal.keyed(c.input, cases.secret),
-            )
-            for c in earlier
+            replace(case, content=content, input=text)
+            for case, content, text in zip(earlier, contents, inputs, strict=True)
         ]
     sided = sides.assign(
         cases, plan, earlier, redraw=request.redraw is not None, hold_new=request.hold_new
@@ -65,9 +63,7 @@ def draft(project: Project, plan: Plan, state: State | None, request: Request) -
     suite = cases.suite.with_sides(as_series(sealed.ids(held_out=True)))
     encrypted = None
     if cases.secret and (recipients != old.recipients or _hidden(sealed) != _hidden(old)):
-        encrypted = corpus.close_vault(
-            corpus.records_of(suite.side(True)), cases.secret, recipients
-        )
+        encrypted = corpus.close_vault(suite.side(True), cases.secret, recipients)
         sealed = replace(sealed, vault=store.digest(encrypted))
     return _seen(Draft(sealed, suite, encrypted, sided.added, sided.altered), request)
 
@@ -102,7 +98,7 @@ def _corpus(
         suite = corpus.plain(project, plan, records=vaulted)
         if not vaulted:
             return Corpus(suite)
-        return Corpus(corpus.of_records(corpus.records_of(suite), plan), vault.new_secret())
+        return Corpus(corpus.as_stored(suite, plan), vault.new_secret())
     secret, hidden = corpus.open_vault(project, state.seal.vault, key)
     records = []
     if project.store.optimize.exists() or not corpus.has_plain(project, plan):

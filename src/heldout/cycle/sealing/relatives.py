@@ -51,6 +51,8 @@ def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
         return case
 
     for keys in _links(suite, rule, text_field):
+        if len(set(keys) - {None}) == len(keys) - keys.count(None):
+            continue
         first: dict[Hashable, int] = {}
         for case, key in enumerate(keys):
             if key is not None and (other := first.setdefault(key, case)) != case:

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from msgspec.structs import replace
 
@@ -76,20 +77,10 @@ def _described(corpus: Corpus, plan: Plan) -> list[Sealed]:
     suite = corpus.suite
     ids, inputs = suite.rows["id"].to_list(), relatives.inputs(suite)
     leaders = dict(zip(reversed(inputs), reversed(ids), strict=True))
-    contents = corpus.digests(plan)
+    clones = [leaders[ref] != case for case, ref in zip(ids, inputs, strict=True)]
     groups = relatives.groups(suite, plan.split, plan.leaks.field)
-    texts = seal.input_digests(suite.rows)
-    return [
-        Sealed(
-            case,
-            False,
-            group,
-            contents[case],
-            seal.keyed(text, corpus.secret),
-            leaders[ref] != case,
-        )
-        for case, group, text, ref in zip(ids, groups, texts, inputs, strict=True)
-    ]
+    texts = seal.keyed(seal.input_digests(suite.rows), corpus.secret)
+    return list(map(Sealed, ids, repeat(False), groups, corpus.digests(plan), texts, clones))
 
 
 def _drawn(cases: list[Sealed], strata: Sequence[Hashable], rule: SplitRule) -> set[int]:
@@ -130,6 +121,8 @@ def _kept(
 
 def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
     """What each case was in the seal before. Content outranks ids, which may be only positions."""
+    if not old:
+        return [None] * len(cases)
     by_id = {was.id: was for was in sorted(old, key=lambda was: not was.retired)}
     contents = {case.id: case.content for case in cases}
     staying = {was.content for was in old if contents.get(was.id) == was.content}
