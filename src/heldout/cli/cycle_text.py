@@ -1,6 +1,7 @@
 """What the cycle's commands print for people."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from heldout.cli import output
@@ -10,7 +11,11 @@ from heldout.render import PlainFormat
 
 if TYPE_CHECKING:
     from heldout.cycle.look.status import Status
+    from heldout.cycle.sealing.balance import Balance
     from heldout.cycle.sealing.sealing import Summary
+
+_FEW = 10  # Cases to a value.
+_MOST = 2  # Fields to a table, besides those asked for.
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -30,7 +35,44 @@ def _can_show(gain: float | None) -> list[tuple[str, str]]:
     return [("can show", f"a gain of {size}, if yes/no scores differ on 20% of cases")]
 
 
-def summary(result: "Summary", format: PlainFormat, headline: str) -> None:
+def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[list[str]]:
+    """What is worth changing about the split, and what was asked about it."""
+    cases = result.optimize + result.held_out
+    drawn = result.recorded or result.added < cases
+    redraw = " That now takes `heldout seal --redraw`." * drawn
+    asked = [each for each in result.balance if set(each.fields) in map(set, by)]
+    others = [each for each in result.balance if each not in asked]
+    # A value that few cases have marks near copies, and one that many have is a kind of case.
+    alike = [each for each in others if each.values * _FEW >= cases and each.twins]
+    missed = [each for each in others if each.values * _FEW < cases and each.untested]
+
+    if shown := [*asked, *sorted(alike, key=lambda each: -each.values)[:_MOST]]:
+        rows = [(f"same {_named(e)}", f"{e.twins:,} of {result.held_out:,}") for e in shown]
+        lines = ["Held-out cases that match an optimize case:", *table(rows)]
+        if first := next((each for each in shown if each.twins), None):
+            lines.append(
+                "If learning one such case gives away the other, keep them on one side: set "
+                f"group = {json.dumps(first.fields, ensure_ascii=False)} under [split].{redraw}"
+            )
+        yield lines
+    if shown := [*asked, *missed[:_MOST]]:
+        rows = [(_named(each), f"{each.untested:,} of {each.values:,} values") for each in shown]
+        lines = ["Never tested, because no held-out case has them:", *table(rows)]
+        if first := next((each for each in shown if each.untested), None):
+            lines.append(
+                "To test each value that several cases have, set "
+                f"stratify = {json.dumps(first.fields, ensure_ascii=False)} under [split].{redraw}"
+            )
+        yield lines
+
+
+def _named(balance: "Balance") -> str:
+    return " and ".join(balance.fields)
+
+
+def summary(
+    result: "Summary", format: PlainFormat, headline: str, by: Collection[tuple[str, ...]] = ()
+) -> None:
     fresh = f", of which {result.judged:,} are fresh" if result.judged != result.held_out else ""
     rows = [
         ("optimize", phrases.count(result.optimize, "case")),
@@ -43,16 +85,7 @@ def summary(result: "Summary", format: PlainFormat, headline: str) -> None:
     rows += _can_show(result.detectable_gain)
     if result.vault:
         rows.append(("vault", result.vault))
-    spread = [
-        (
-            " + ".join(each.fields),
-            f"{each.untested:,} of {each.values:,}",
-            f"{each.twins:,} of {result.held_out:,}",
-        )
-        for each in result.balance
-    ]
-    header = ("field", "values not held out", "held-out cases with an open twin")
-    blocks = table(rows), table([header, *spread] if spread else []), warnings(result.warnings)
+    blocks = table(rows), *_balance(result, by), warnings(result.warnings)
     output.show(result, format, [headline], *blocks, [f"Next: {result.next}"])
 
 

@@ -1,4 +1,5 @@
 import hashlib
+import hmac
 import shutil
 import subprocess
 import traceback
@@ -132,6 +133,13 @@ def test_any_changed_or_missing_byte_is_refused(monkeypatch):
             with pytest.raises(Refusal):
                 vault.decrypt(damaged, "vault")
     assert "the vault is damaged" in refusal(vault.decrypt, sealed[:-1], "vault")
+
+
+@pytest.mark.parametrize("length", [4, 64, 65])
+def test_many_keyed_digests_are_those_of_the_standard_library(length):
+    secret, texts = "k" * length, ["", "é", "x" * 200]
+    expected = [hmac.digest(secret.encode(), text.encode(), "sha256").hex() for text in texts]
+    assert list(vault.keyed_digests(secret, texts)) == expected
 
 
 def test_keyed_digest_is_hmac_sha256():

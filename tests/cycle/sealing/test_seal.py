@@ -21,6 +21,7 @@ from cycles import (
 )
 
 from heldout import Cycle, load_cases
+from heldout.cycle.screen.corpus import as_lines
 from support import FIXTURES, LOGS, PUBLIC, needs_public, write_jsonl
 
 
@@ -211,6 +212,26 @@ def test_a_nested_project_gets_no_second_budget(cli, monkeypatch):
     write_jsonl("cases.jsonl", [row | {"id": "x" + row["id"]} for row in cases()])
     write_plan()
     assert "already sealed" in cli("seal").err
+
+
+def test_the_preview_advises_only_where_it_matters(cli):
+    write_plan()
+    write_jsonl("cases.jsonl", cases(topic=lambda k: k % 2))
+    assert "[split]" not in cli("seal", "--dry-run").out
+    assert "same topic  40 of 40" in cli("seal", "--dry-run", "--by", "topic").out
+    rare = OPEN[:2]
+    rows = cases(source=lambda k: k // 2)
+    write_jsonl("cases.jsonl", [row | {"topic": row["id"] in rare} for row in rows])
+    shown = cli("seal", "--dry-run").out
+    assert 'set group = ["source"] under [split].\n' in shown
+    assert "topic  1 of 2 values" in shown
+    assert 'set stratify = ["topic"] under [split]. That now takes' in cli("seal").out
+
+
+def test_a_vault_keeps_lines_as_json_writes_them():
+    records = [{"id": "a", "all": [{"id": "é\n"}, {"id": float("nan")}]}, {"id": "b"}]
+    assert as_lines(records).decode() == "".join(json.dumps(each) + "\n" for each in records)
+    assert as_lines([]) == b""
 
 
 @needs_public

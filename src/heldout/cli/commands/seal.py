@@ -68,7 +68,7 @@ def seal(
         headline = f"Sealed the cycle {result.cycle}. Commit heldout.toml and .heldout/."
     else:
         headline = f"The cycle {result.cycle} is already sealed. Nothing was recorded."
-    cycle_text.summary(result, format, headline)
+    cycle_text.summary(result, format, headline, fields)
     return 0
 
 
