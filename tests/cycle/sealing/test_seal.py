@@ -219,12 +219,10 @@ def test_the_preview_advises_only_where_it_matters(cli):
     write_jsonl("cases.jsonl", cases(topic=lambda k: k % 2))
     assert "[split]" not in cli("seal", "--dry-run").out
     assert "same topic  40 of 40" in cli("seal", "--dry-run", "--by", "topic").out
-    rare = OPEN[:2]
-    rows = cases(source=lambda k: k // 2)
-    write_jsonl("cases.jsonl", [row | {"topic": row["id"] in rare} for row in rows])
-    shown = cli("seal", "--dry-run").out
-    assert 'set group = ["source"] under [split].\n' in shown
-    assert "topic  1 of 2 values" in shown
+    write_jsonl("cases.jsonl", cases(source=lambda k: k // 2))
+    assert 'set group = ["source"] under [split].\n' in cli("seal", "--dry-run").out
+    write_jsonl("cases.jsonl", [row | {"topic": row["id"] in OPEN[:2]} for row in cases()])
+    assert "topic  1 of 2 values" in cli("seal", "--dry-run").out
     assert 'set stratify = ["topic"] under [split]. That now takes' in cli("seal").out
 
 
