@@ -1,7 +1,8 @@
 """The stored split, heldout-seal/v1: each case's side and digests, and none of its content."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from itertools import chain
 from json.encoder import encode_basestring_ascii as as_json
 from typing import Final
 
@@ -68,8 +69,8 @@ def decode(content: bytes, where: str) -> Seal:
     return msgspec.json.decode(content, type=Seal)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
+def _digests(texts: Iterable[str | None]) -> list[str | None]:
+    return [sha256(text.encode()).hexdigest()[:_LENGTH] if text else None for text in texts]
 
 
 def keyed(digests: Sequence[str | None], secret: str | None) -> Sequence[str | None]:
@@ -89,8 +90,7 @@ def input_digests(rows: pl.DataFrame) -> list[str | None]:
         return [None] * rows.height
     # How numbers are spelt depends on the whole column.
     parts = _parts(rows.select("input")) if rows["input"].dtype == pl.String else [rows]
-    texts = (text for part in parts for text in cells.as_ids(part["input"]).to_list())
-    return [text and _digest(text) for text in texts]
+    return _digests(chain.from_iterable(cells.as_ids(part["input"]).to_list() for part in parts))
 
 
 def content_digests(rows: pl.DataFrame, reading: Reading) -> list[str | None]:
@@ -108,6 +108,6 @@ def content_digests(rows: pl.DataFrame, reading: Reading) -> list[str | None]:
             [text and f"[{name}, {as_json(text)}]" for text in column.to_list()]
             for name, column in zip(map(as_json, fields), part, strict=True)
         ]
-        given = (", ".join(filter(None, row)) for row in zip(*pairs, strict=True))
-        digests += [_digest(f"[{text}]") if text else None for text in given]
+        given = [", ".join(filter(None, row)) for row in zip(*pairs, strict=True)]
+        digests += _digests([text and f"[{text}]" for text in given])
     return digests

@@ -45,11 +45,11 @@ class Store:
 
     def write_seal(self, sealed: Seal) -> str:
         content = msgspec.json.encode(sealed)
-        path, spare = self._seal_paths(digest(content))
+        path, spare = self._seal_paths(name := digest(content))
         self.write(path, content)
         with disk.locked(spare.parent / "copy.lock"):
             disk.replace(spare, content, spare.parent)
-        return digest(content)
+        return name
 
     def remove_seal(self, name: str) -> None:
         for path in self._seal_paths(name):

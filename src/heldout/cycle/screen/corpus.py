@@ -141,7 +141,8 @@ def as_stored(suite: Suite, plan: Plan) -> Suite:
     """The suite as it will be read from a vault. JSON lines with ids of text are so already."""
     table = suite.table
     usual = table.format == json_lines.READER.name and not (table.shards or plan.reading.id_field)
-    if usual and _identified(suite) == table.records:
+    given = [record.get("id") for record in table.records or ()]
+    if usual and given == suite.in_file_order()["id"].to_list():
         return suite
     return of_records(records_of(suite), plan)
 

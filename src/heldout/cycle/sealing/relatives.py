@@ -34,10 +34,10 @@ def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
     return [value if any(value) else None for value in zip(*found, strict=True)]
 
 
-def inputs(suite: Suite) -> list[str]:
+def inputs(suite: Suite) -> pl.Series:
     """The independent input that each case stands for."""
     refs, ids = field(suite, "input_ref"), suite.rows["id"]
-    return (ids if refs is None else refs.fill_null(ids)).to_list()
+    return ids if refs is None else refs.fill_null(ids)
 
 
 def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
@@ -50,9 +50,10 @@ def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
             case = parents[case]
         return case
 
-    for keys in _links(suite, rule, text_field):
-        if len(set(keys) - {None}) == len(keys) - keys.count(None):
-            continue
+    links = [keys for keys in _links(suite, rule, text_field) if _repeat(keys)]
+    if not links:
+        return parents
+    for keys in links:
         first: dict[Hashable, int] = {}
         for case, key in enumerate(keys):
             if key is not None and (other := first.setdefault(key, case)) != case:
@@ -61,8 +62,12 @@ def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
     return [numbers.setdefault(root(case), len(numbers)) for case in range(len(parents))]
 
 
+def _repeat(keys: Sequence[Hashable]) -> bool:
+    return len(set(keys) - {None}) < len(keys) - keys.count(None)
+
+
 def _links(suite: Suite, rule: SplitRule, text_field: str | None) -> Iterator[Sequence[Hashable]]:
-    yield inputs(suite)
+    yield inputs(suite).to_list()
     yield values(suite, several(rule.group), "group")
     if rule.near_copies:
         from heldout import leaks

@@ -75,9 +75,8 @@ def assign(
 
 def _described(corpus: Corpus, plan: Plan) -> list[Sealed]:
     suite = corpus.suite
-    ids, inputs = suite.rows["id"].to_list(), relatives.inputs(suite)
-    leaders = dict(zip(reversed(inputs), reversed(ids), strict=True))
-    clones = [leaders[ref] != case for case, ref in zip(ids, inputs, strict=True)]
+    ids = suite.rows["id"].to_list()
+    clones = (~relatives.inputs(suite).is_first_distinct()).to_list()
     groups = relatives.groups(suite, plan.split, plan.leaks.field)
     texts = seal.keyed(seal.input_digests(suite.rows), corpus.secret)
     return list(map(Sealed, ids, repeat(False), groups, corpus.digests(plan), texts, clones))
