@@ -17,6 +17,8 @@ from heldout.readers.tables import cells, columns, names, paths
 from heldout.readers.tables.suite import HELD_OUT
 from heldout.readers.tables.table import Record
 
+_PARTS = ("input", "expected")
+
 
 @dataclass(frozen=True)
 class Case:
@@ -85,6 +87,7 @@ def filtered(suite: Suite, where: Mapping[str, Any]) -> Suite:
 
 def cases_of(suite: Suite) -> list[Case]:
     cases, roles = [], suite.table.reading.roles
+    named = tuple(cells.normal_name(roles[name]) for name in _PARTS if name in roles)
     for case, held_out, record in zip(
         suite.rows["id"], suite.rows[HELD_OUT], suite.records(), strict=True
     ):
@@ -92,8 +95,8 @@ def cases_of(suite: Suite) -> list[Case]:
         nested = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
         fields.pop("id", None)
         given, expected = (
-            _at(record, roles[name]) if name in roles else _take(fields, name)
-            for name in ("input", "expected")
+            _at(record, roles[name]) if name in roles else _take(fields, name, named)
+            for name in _PARTS
         )
         cases.append(Case(case, given, expected, nested | fields | {"is_held_out": held_out}))
     return cases
@@ -103,20 +106,24 @@ def _at(record: Record, name: str) -> Any:
     """The value of a field that the user named, perhaps by a dotted path."""
     if key := names.find(record, name):
         return record[key]
-    steps = name.split(".")
+    steps = next(([*first.split("."), *rest] for first, rest in paths.cuts(name)), [name])
     found = paths.reach(record, steps)
     return paths.reach(record, ["metadata", *steps]) if found is None else found
 
 
-def _take(fields: dict[str, Any], name: str) -> Any:
+def _take(fields: dict[str, Any], name: str, named: tuple[str, ...]) -> Any:
     """A known field's value. Under another name it also stays among the metadata."""
-    key, own = _key(tuple(fields), name)
+    key, own = _key(tuple(fields), name, named)
     return None if key is None else fields.pop(key) if own else fields[key]
 
 
 @lru_cache(maxsize=256)
-def _key(fields: tuple[str, ...], name: str) -> tuple[str | None, bool]:
-    """The one field that stands for a name, if any, and whether it has that very name."""
+def _key(fields: tuple[str, ...], name: str, named: tuple[str, ...]) -> tuple[str | None, bool]:
+    """The one field that stands for a name, if any, and whether it has that very name.
+
+    Those `named` for another role do not count, or an answer could be given as the input.
+    """
+    fields = tuple(field for field in fields if cells.normal_name(field) not in named)
     if key := names.find(fields, name):
         return key, True
     keys = [key for alias in names.SUITE_ALIASES[name] if (key := names.find(fields, alias))]
