@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import heldout
+from benchmarks.speed import seals
 from benchmarks.speed.running import overhead
 from benchmarks.speed.timing import Timing, in_turn
 from benchmarks.speed.workloads import (
@@ -112,6 +113,7 @@ def print_growth(name: str, small: Timing, large: Timing) -> None:
 
 MEASURES = dict.fromkeys(RACES, race) | dict.fromkeys(GROWTHS, grow)
 MEASURES |= {"leaks": search, "rank": rank, "run": overhead, "history": history}
+MEASURES |= seals.MEASURES
 
 
 def main() -> None:
