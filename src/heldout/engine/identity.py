@@ -19,6 +19,7 @@ from heldout.engine.evidence.pairing import CASE, Pairing
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.suite import ROW
 
+_FEW = 2000  # Cases, for which starting threads costs more than it saves.
 _SLICE, _SLICE_BYTES = 1 << 16, 1 << 22
 
 Parts = Callable[[pl.Series], Iterator[pl.Series]]
@@ -112,7 +113,8 @@ def _arm_digest(pairing: Pairing, scoring: Scoring, side: int) -> str:
 def report_id(pairing: Pairing, scoring: Scoring, context: Mapping[str, Any]) -> str:
     """Binds the selected cases, each arm's outputs to its role, and the JSON in `context`."""
     with ThreadPoolExecutor(2) as threads:  # Polars and hashlib both release the interpreter.
-        digests = threads.map(partial(_arm_digest, pairing, scoring), (0, 1))
+        each = threads.map if pairing.cases.height > _FEW else map
+        digests = each(partial(_arm_digest, pairing, scoring), (0, 1))
         cases = _cases_digest(pairing.cases)
         arms = dict(zip(names.ROLES, digests, strict=True))
     return json_digest({"cases": cases, "arms": arms, **context})

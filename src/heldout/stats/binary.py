@@ -17,6 +17,7 @@ _TAIL = 1e-12
 _EXACT_UP_TO = 2000
 
 
+@lru_cache(maxsize=1 << 16)
 def sign_test(wins: int, losses: int) -> float:
     """One-sided: the chance of at least `wins` heads in `wins + losses` fair tosses."""
     if wins == 0:
