@@ -26,6 +26,8 @@ if mode == "broken" or (mode == "signals" and hidden):
 if mode == "cancelled" and hidden:
     os.kill(os.getppid(), signal.SIGTERM)
     time.sleep(60)
+if mode == "hangs" or (mode == "stalls" and hidden):
+    time.sleep(60)
 with open(out + "/results.jsonl", "w") as file:
     for case in cases:
         score = case["expected"] if mode == "leaks" and hidden else int(mode != "old")
@@ -39,13 +41,13 @@ def project(cli, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     monkeypatch.setenv("HELDOUT_KEY", str(key))
 
-    def make(candidate, plan="", baseline="old"):
+    def make(candidate, plan="", baseline="old", more=""):
         Path("evaluate.py").write_text(SCRIPT.format(held=HELD))
         plan += "\n[run]\n"
         for role, mode in (("baseline", baseline), ("candidate", candidate)):
             words = shlex.join([sys.executable, "-S", "evaluate.py", mode]) + " {cases} {out}"
             plan += f"{role} = {json.dumps(words)}\n"
-        sealed(cli, plan, None, "--recipient", key.to_public())
+        sealed(cli, plan + more, None, "--recipient", key.to_public())
         Path("cases.jsonl").unlink()
 
     yield make
@@ -100,6 +102,12 @@ def test_a_screened_out_candidate_is_never_shown_a_held_out_case(cli, project):
     project("old", "lasting = true")
     assert run(cli).json["lasting"]["screened_out"]
     assert calls() == ["old 160 False"] * 2
+
+
+@pytest.mark.parametrize(("candidate", "code", "spent"), [("hangs", 2, 0), ("stalls", 1, 1)])
+def test_a_timeout_is_one_more_way_of_breaking(cli, project, candidate, code, spent):
+    project(candidate, "lasting = true", more="timeout = 1")
+    assert (run(cli).code, status(cli)["looks_spent"]) == (code, spent)
 
 
 def test_files_and_run_do_not_mix(cli):

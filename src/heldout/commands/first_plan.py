@@ -60,6 +60,7 @@ _PLAN = """\
 # [run]                     # For `heldout gate --run`, which runs both on the held-out cases.
 # baseline = "python evaluate.py old.txt {{cases}} {{out}}/results.jsonl"
 # candidate = "python evaluate.py new.txt {{cases}} {{out}}/results.jsonl"
+# timeout = 3600            # The seconds that a command may take on one batch.
 
 # [leaks]                   # A held-out case found in these files counts as a failure.
 # against = ["prompts"]

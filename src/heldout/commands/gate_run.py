@@ -44,7 +44,7 @@ def with_commands(project: Project, key: KeyFile, manner: Manner) -> Answer:
     commands = [replace(each, cwd=project.root, private=True) for each in stated.parsed()]
     for command in commands:
         command.check(sitting.suite.rows["id"].to_list())
-    return _Gate(sitting, [_of_command(command) for command in commands]).answer()
+    return _Gate(sitting, [_of_command(each, stated.timeout) for each in commands]).answer()
 
 
 def with_functions(
@@ -54,13 +54,13 @@ def with_functions(
     return _Gate(sitting, [_of_function(function, caller) for function in functions]).answer()
 
 
-def _of_command(command: Command) -> Arm:
+def _of_command(command: Command, timeout: float | None) -> Arm:
     def run(cases: Suite, read: Callable[[Data], Run]) -> Run:
         batch = {record["id"]: record for record in corpus.records_of(cases)}
         with tempfile.TemporaryDirectory(prefix="heldout-") as folder:
             env = {k: v for k, v in os.environ.items() if k not in (vault.KEY, vault.KEY_FILE)}
             env |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
-            return replace(command, env=env).results(batch, Path(folder, "batch"), read)
+            return replace(command, env=env).results(batch, Path(folder, "batch"), read, timeout)
 
     return run
 

@@ -9,7 +9,8 @@ from typing import Any
 from heldout.cycle.record.plan import Plan, several
 from heldout.cycle.record.project import Project
 from heldout.model.errors import Refusal, listed
-from heldout.readers.tables import names
+from heldout.model.files import NO_COLUMN
+from heldout.readers.tables import names, paths
 from heldout.readers.tables.cells import normal_name
 from heldout.readers.tables.table import Record
 
@@ -37,14 +38,22 @@ class Blinded:
 
 def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> Blinded:
     records = [_flat(case) for case in cases]
-    roles = {role: _field_of(path, records) for role, path in plan.reading.roles.items()}
-    allowed = _harmless(records, roles.get("expected"))
+    known, roles = {name for record in records for name in record}, plan.reading.roles
+    asked, answer = (_steps(roles.get(role, NO_COLUMN), known) for role in ("input", "expected"))
+    allowed = _harmless(records, answer[0] if answer else None)
     fields = tuple(name.removeprefix("metadata.") for name in several(plan.input_fields))
-    if not fields and "input" in roles:
-        fields = (roles["input"],)
+    if asked:  # Of an object, only the part that the plan names is the input.
+        name = ".".join(asked)
+        records = [record | {name: paths.reach(record, asked)} for record in records]
+        fields = fields or (name,)
+        if answer and all(own == other for own, other in zip(asked, answer, strict=False)):
+            allowed = [each for each in allowed if each != name]
+        elif name not in allowed and (answer or len(asked) > 1):
+            alone = [{"input": record[name]} | _answer(record, answer) for record in records]
+            allowed += [name] * ("input" in _harmless(alone, None))
     for usual in _USUAL:
         fields = fields or tuple(name for name in allowed if normal_name(name) in usual)
-    if not set(fields) <= set(allowed) or (not fields and allowed != ["id"]):
+    if not set(fields) <= set(allowed) or (not fields and (answer or allowed != ["id"])):
         raise Refusal(
             "input_fields must name the fields of a case that a system is given, and no answer",
             f"Choose from {listed(allowed, 30)}, then run `heldout seal`. A harness that needs "
@@ -54,7 +63,8 @@ def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> Blinded:
     fields = fields or ("id",)
     left_out = []
     if not plan.input_fields:
-        described = {"id", *fields, *names.CONTRACT, *plan.policy.slice_fields, plan.policy.cluster}
+        described = {"id", *fields, *asked[:1], *names.CONTRACT, plan.policy.cluster}
+        described |= set(plan.policy.slice_fields)
         described |= {*several(plan.split.group), *several(plan.split.stratify)}
         left_out = [name for name in allowed if name not in (*described, *names.ID)]
     given = [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
@@ -69,10 +79,20 @@ def _flat(case: Record) -> Record:
     return nested | {name: value for name, value in case.items() if name != "metadata"}
 
 
-def _field_of(path: str, records: list[Record]) -> str:
-    """The field that a name or a dotted path starts in."""
-    path, known = path.removeprefix("metadata."), {name for record in records for name in record}
-    return names.find(known, path) or names.find(known, path.partition(".")[0]) or path
+def _steps(path: str, known: set[str]) -> list[str]:
+    """The field that a name or a dotted path starts in, and the steps into it."""
+    path = path.removeprefix("metadata.")
+    for outer, steps in () if path == NO_COLUMN else [(path, []), *paths.cuts(path)]:
+        if field := names.find(known, outer):
+            return [field, *steps]
+    return []
+
+
+def _answer(record: Record, steps: list[str]) -> Record:
+    """What an input must not hold: the field that the plan names, else those with usual names."""
+    if steps:
+        return {"expected": paths.reach(record, steps)}
+    return {name: value for name, value in record.items() if normal_name(name) in _ANSWERS}
 
 
 def _harmless(records: list[Record], answer: str | None) -> list[str]:

@@ -75,11 +75,12 @@ class Sharing(_Table, frozen=True):
 class Commands(_Table, frozen=True):
     baseline: _Name
     candidate: _Name
+    timeout: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
 
     def parsed(self) -> list["Command"]:
         from heldout.readers.launch import Command
 
-        return [Command.parse(getattr(self, role), role) for role in self.__struct_fields__]
+        return [Command.parse(getattr(self, role), role) for role in ("baseline", "candidate")]
 
 
 class Plan(_Table, frozen=True):
