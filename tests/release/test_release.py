@@ -169,6 +169,17 @@ def test_a_stored_look_verifies_and_repeats_for_free(revision, path):
     assert Path(".heldout/ledger.jsonl").read_bytes() == ledger
 
 
+@pytest.mark.parametrize("spelling", [int, float, bool])
+def test_a_stored_look_knows_its_runs_in_another_spelling(spelling):
+    restore("look-spent")
+    (path,) = RECORDED.glob("cycles/look-spent/*.json")
+    runs = [read_json(path)["inputs"][role] for role in ("baseline", "candidate")]
+    rows = map(json.loads, Path(runs[1]).read_text().splitlines())
+    inputs.write(runs[1], [row | {"score": spelling(row["score"])} for row in rows])
+    assert call(f"gate {shlex.join(runs)}")["out"]["id"] == read_json(path)["id"]
+    assert call(f"verify {path.name} {shlex.join(runs)}")["code"] == 0
+
+
 def test_a_stored_look_counts_against_the_budget(revision):
     restore("look-spent")
     assert call("status")["out"]["looks_left"] == 1

@@ -137,7 +137,7 @@ class _Gate:
         except Refusal as refusal:
             raise Refusal(refusal.problem, f"No look was spent. {refusal.remedy}") from None
         absent = run.table.unlisted is None and not ids.is_in(run.rows["id"].implode()).all()
-        if absent or outcomes.unscored(run, ids, policy, None).all():
+        if absent or outcomes.holes(run, ids, policy, None).all():
             raise Refusal(
                 f"on a batch of optimize cases, the {ROLES[side]} gave "
                 f"{'no row for some' if absent else 'nothing but errors or blanks'}",

@@ -4,7 +4,7 @@ from typing import Any
 
 from heldout.commands import differences
 from heldout.commands.differences import Difference
-from heldout.cycle.look import repeat, screening
+from heldout.cycle.look import legacy, repeat, screening
 from heldout.cycle.look.submission import Submission, differing
 from heldout.cycle.record import events
 from heldout.cycle.record.project import Project
@@ -27,6 +27,7 @@ def of_look(
         then = repeat.state_of_look(state, place)
         given = Submission.read(project, then, baseline, candidate)
         secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
+        given = legacy.as_recorded([look], given, secret)
         others = [
             Difference(name, "not what this look judged, so nothing was computed")
             for name in differing(look.inputs, given.digests(then, secret))

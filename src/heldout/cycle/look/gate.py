@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heldout import _version
-from heldout.cycle.look import forecast, leaked, preflight, repeat, screening, status, trial
+from heldout.cycle.look import forecast, leaked, legacy, preflight, repeat, screening, status, trial
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.look.verdict import Evaluated
 from heldout.cycle.record.events import Leak, Look, Peek, Sealing
@@ -155,6 +155,7 @@ class Sitting:
 
     def look(self, given: Submission, source: Source) -> Answer:
         project, state, closing = self.project, self.state, self.manner.closing
+        given = legacy.as_recorded(repeat.current(state).values(), given, self.secret)
         digests = given.digests(state, self.secret)
         evaluated = None
         if repeat.recorded(state, digests, closing) is None:

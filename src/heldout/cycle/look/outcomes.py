@@ -6,6 +6,8 @@ import polars as pl
 
 from heldout.cycle.look.digests import of_columns
 from heldout.engine import Evaluation
+from heldout.engine.evidence.pairing import Arm
+from heldout.engine.scoring import recorded
 from heldout.model.files import HOLES
 from heldout.model.policy import Policy
 from heldout.readers import Run
@@ -45,6 +47,20 @@ def unscored(run: Run, ids: pl.Series, policy: Policy, tuned: Evaluation | None)
     if run.table.unlisted is not None:
         scored |= ~ids.is_in(present.implode())
     return (~scored).to_numpy()
+
+
+def holes(run: Run, ids: pl.Series, policy: Policy, tuned: Evaluation | None) -> Bools:
+    """As `unscored`, with the rows that another column flags, such as a status of timeout.
+
+    Whether a flag counts can rest on the row's score, so this is not for held-out candidate rows.
+    """
+    arm, column = Arm("", run, run.rows, 0), scores(run, policy, tuned)
+    flags = [flag for flag in arm.flags if flag.kind == "error"]
+    flags += [] if column is None else recorded.ungraded_by(arm, column.name)
+    if marks := [flag.marks for flag in flags]:
+        own = [cells.as_errors(run.rows["error"])] if "error" in run.rows.columns else []
+        run = replace(run, rows=run.rows.with_columns(error=pl.coalesce(*own, *marks)))
+    return unscored(run, ids, policy, tuned)
 
 
 def digest(run: Run, policy: Policy) -> str:

@@ -57,7 +57,7 @@ def warnings(
     if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
         message = f"The held-out rows have no expected answers. If their scorer had none: {_GRADE}"
         yield Note("no_targets", message)
-    holes = outcomes.unscored(given.baseline, _judged(state), policy, tuned)
+    holes = outcomes.holes(given.baseline, _judged(state), policy, tuned)
     if holes.any() and not policy.trust_holes:
         message = "The baseline has holes on the held-out side. No pass rests on them: rerun those."
         yield Note("baseline_holes", message)

@@ -41,7 +41,7 @@ def require(
     metric = tuned.decision.evidence.primary.metric if tuned else None
     holes = np.zeros(len(ids), dtype=bool)
     if given:
-        holes = outcomes.unscored(given.baseline, ids, policy, tuned)
+        holes = outcomes.holes(given.baseline, ids, policy, tuned)
     if holes.any() and metric and metric.bounds is None and not metric.usage:
         raise Refusal(
             f"no candidate could pass: the baseline has holes on the held-out side, and "

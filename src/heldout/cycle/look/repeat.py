@@ -14,12 +14,16 @@ from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Findings, Note
 
 
+def current(state: State) -> dict[int, Look]:
+    """This cycle's looks that can be repeated. After a new seal the same runs get a new look."""
+    sealed_at = 0 if state.phase == "closed" else len(state.entries) - len(state.since)
+    return {place: look for place, look in state.looks.items() if place >= sealed_at}
+
+
 def recorded(state: State, digests: dict[str, str], closing: bool) -> int | None:
-    """The place of this cycle's look at the same inputs. After a new seal they get a new look."""
-    sealed_at = len(state.entries) - len(state.since)
-    for place, look in reversed(state.looks.items()):
-        current = place >= sealed_at or state.phase == "closed"
-        if current and (look.closed or not closing) and not differing(look.inputs, digests):
+    """The place of the look at the same inputs."""
+    for place, look in reversed(current(state).items()):
+        if (look.closed or not closing) and not differing(look.inputs, digests):
             return place
     return None
 

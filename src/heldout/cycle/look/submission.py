@@ -69,11 +69,11 @@ class Submission(Inputs):
         """
         found = {}
         for role, run in zip(ROLES, self.runs, strict=True):
-            found[role] = _run_digest(run, _rows_digest(run.rows, run.table.reading.aside))
             found[f"{role} values"] = _values_digest(run, state.plan.policy)
         labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
         found["files"] = identity.json_digest([labels, sorted(self.scope.trained_on or ())])
         found = {name: _keyed(digest, secret) for name, digest in found.items()}
+        found |= {role: spelt_digest(r, secret) for role, r in zip(ROLES, self.runs, strict=True)}
         if state.plan.lasting:
             found["outcomes"] = outcomes_digest(self.candidate, state, secret)
             found["open"] = self.optimize_digest(state)
@@ -183,6 +183,10 @@ def differing(recorded: Mapping[str, str], digests: Mapping[str, str]) -> list[s
     ]
 
 
+def spelt_digest(run: Run, secret: str | None) -> str:
+    return _keyed(_run_digest(run, _rows_digest(run.rows, run.table.reading.aside)), secret)
+
+
 def outcomes_digest(run: Run, state: State, secret: str | None) -> str:
     """Of the cases that count in this state, so that it holds when the run has grown."""
     ids = as_series([*state.seal.ids(held_out=False), *(case.id for case in state.judged)])
@@ -215,7 +219,9 @@ def _values_digest(run: Run, policy: Policy) -> str:
         *(column.name for column in found if column is not None),
     }
     values, aside = {}, run.table.reading.aside
-    for column in _own(run.rows):
+    # A column such as `output` is there once more under the name of its role.
+    copied = {name for role, name in run.table.roles.items() if role in run.rows and role != name}
+    for column in _own(run.rows.drop(copied - spelt - set(run.table.roles), strict=False)):
         name = cells.normal_name(column.name)
         if _ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
             continue
