@@ -120,7 +120,7 @@ def open_side(project: Project, state: State, *, records: bool = False) -> Suite
 
 
 def open_records(project: Project, state: State) -> list[Record]:
-    return records_of(open_side(project, state, records=True))
+    return _identified(open_side(project, state, records=True))
 
 
 def records_of(suite: Suite) -> list[Record]:
