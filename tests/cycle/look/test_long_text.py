@@ -61,6 +61,13 @@ def test_the_digests_are_those_of_the_first_release(cli):
     assert look["report"].startswith("6d664a993cec")
 
 
+def test_its_report_verifies(cli):
+    sealed(cli)
+    files = list(runs(lambda k: {"output": long(k), "input": long(k), "trace": long(k + 1)}))
+    assert cli("gate", *files, "--out", "gate.json").code == 0
+    assert cli("verify", "gate.json", *files).code == 0
+
+
 def open_to_compare(cli, rows):
     files = (write_jsonl(name, rows) for name in ("a.jsonl", "b.jsonl"))
     return json.loads(cli("compare", *files, "--format", "json").out)["primary"]["n"]
