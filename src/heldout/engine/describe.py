@@ -44,6 +44,8 @@ def describe(
     cases = None if inputs.scope.sealed else Listing(measured, decision, rows)
     changes, guard_cases, more = cases.listed(with_text=with_text) if cases else ((), (), ())
     runs = inputs.baseline, inputs.candidate
+    # Each side of a resampled metric would take a bootstrap of its own.
+    sides = inputs.suite and side == "all" and not decision.resampling()
     findings = Findings(
         id=report_id(inputs, measured, decision),
         verdict=decision.verdict,
@@ -59,7 +61,7 @@ def describe(
         ),
         primary=primary,
         outcomes=outcomes,
-        strata=_strata(units, decision) if inputs.suite and side == "all" else None,
+        strata=_strata(units, decision) if sides else None,
         guards=decision.guards(),
         slices=decision.slices(),
         also=decision.also(),

@@ -19,7 +19,7 @@ _COSTLY = re.compile(
 # These turn a name around, or make it a grade: `non_toxic`, `tool_calls_correct`, `tokens_per_s`.
 _PRAISE = re.compile(
     "accura|(?<!in)correct|success|reduc|saving|efficien|avoid|detect|recover|handl|throughput|similar"
-    r"|(?<![a-z])(no|non|not|free|ok|pass(ed)?|score|acc|f1|match|valid|within|under|per.s\w*)(?![a-z])"
+    r"|(?<![a-z])(no|non|not|free|ok|pass(ed)?|acc|f1|match|valid|within|under|per.s\w*)(?![a-z])"
 )
 
 

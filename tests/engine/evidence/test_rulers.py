@@ -128,3 +128,22 @@ def test_rows_in_another_order_are_not_paired_by_position(column):
 def test_other_questions_are_not_paired_by_position():
     runs = ([{"question": f"{word} {n}?", "score": 1} for n in range(40)] for word in ("A", "B"))
     assert "paired by their order" in refusal(*runs, id_field="@position")
+
+
+@pytest.mark.parametrize("column", ["question", "task", "sentence"])
+def test_the_same_ids_on_other_questions_are_another_task(column):
+    before, after = (
+        [row | {column: f"{word} number {n}?"} for n, row in enumerate(run)]
+        for word, run in zip(("Hard", "Easy"), pair_of(20, 0, 20), strict=True)
+    )
+    assert "--allow-difference task" in refusal(before, after)
+    assert compare(before, after, allow_difference="task").verdict == "pass"
+    reworded = [row | {column: old[column]} for row, old in zip(after, before, strict=True)]
+    assert compare(before, [after[0], *reworded[1:]]).verdict == "pass"
+
+
+def test_two_failure_markers_are_told_from_a_scale_around_zero():
+    runs = run_of([-1, -2] * 5 + SHARES[10:]), run_of(SHARES)
+    assert "--score-of=-2=ungraded" in refusal(*runs)
+    assert compare(*runs, score_of=["-1=ungraded", "-2=ungraded"]).verdict == "insufficient"
+    assert compare(run_of([-2, -1, 0, 1, 2] * 8), run_of([2, -1, 0, 1, -2] * 8)).primary.n == 40

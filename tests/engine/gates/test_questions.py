@@ -37,7 +37,9 @@ def test_a_limit_on_broken_cases_that_cannot_be_reached_passes_nothing():
     assert compare(*pair_of(0, 3, 0), gate="regression", max_broken=5).verdict == "insufficient"
 
 
-@pytest.mark.parametrize("name", ["rmsd", "editDistance", "val_loss", "latency_ms", "error_rate"])
+@pytest.mark.parametrize(
+    "name", ["rmsd", "editDistance", "val_loss", "toxicity_score", "error_rate"]
+)
 def test_a_metric_named_like_a_cost_needs_its_direction(name):
     runs = columns(name, [2 + n / 40 for n in range(40)], [3 + n / 20 for n in range(40)])
     with pytest.raises(Refusal, match="--lower-is-better"):

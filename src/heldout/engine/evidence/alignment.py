@@ -15,6 +15,8 @@ from heldout.readers.tables import cells, names
 # A change may rewrite these. It has no reason to touch the others.
 _PROMPTS = ("input", "prompt", "instruction")
 _QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "problem_statement")
+# A change may rewrite a query too.
+_SUBJECTS = (*(name for name in _QUESTIONS if name != "query"), "task", "sentence", "claim")
 _ORDER = re.compile(f"(?i){names.POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
 
 
@@ -68,11 +70,28 @@ def check(pairing: Pairing) -> list[Note]:
     return notes[:1]
 
 
-def _texts(pairing: Pairing, positional: bool) -> Iterator[tuple[str, list[pl.Series]]]:
+def other_questions(pairing: Pairing) -> str | None:
+    """The column, if any, that gives most ids another question in each run."""
+    for name, texts in _texts(pairing, positional=True, only=_SUBJECTS):
+        baseline, candidate = (
+            arm.rows.select("id", text=text).drop_nulls().unique()
+            for arm, text in zip(pairing.arms, texts, strict=True)
+        )
+        agreed = baseline.join(candidate, on=["id", "text"])["id"].n_unique()
+        if 2 * agreed < baseline.join(candidate, on="id", how="semi")["id"].n_unique():
+            return name
+    return None
+
+
+def _texts(
+    pairing: Pairing, positional: bool, only: tuple[str, ...] = ()
+) -> Iterator[tuple[str, list[pl.Series]]]:
     """Both arms' inputs and, where only their order pairs rows, any text that tells them apart."""
     first, second = (arm.rows for arm in pairing.arms)
     for column in first.columns:
         name = cells.normal_name(names.bare(column))
+        if only and name not in only:
+            continue
         known = name in (*_PROMPTS, *_QUESTIONS)
         may_tell = positional and name not in names.KNOWN and not column.startswith("\0")
         if not (known or may_tell) or (other := names.find(second.columns, column)) is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from heldout.engine.evidence import scales
+from heldout.engine.evidence import alignment, scales
 from heldout.engine.evidence.measures import Scoring
 from heldout.engine.evidence.pairing import CASE, Arm, Pairing
 from heldout.model.errors import Refusal, quoted
@@ -59,6 +59,8 @@ def _differences(pairing: Pairing, scoring: Scoring, policy: Policy) -> Iterator
         yield from _unlike(
             "task", f"versions of {quoted(task)}", first.tasks[task], second.tasks[task]
         )
+    if "fingerprint" not in pairing.cases.columns and (name := alignment.other_questions(pairing)):
+        yield _Difference("task", f"most ids have another {name} in each run")
     recorded = [each for each in (scoring.primary, *scoring.guards) if each.recorded]
     graded = [each.metric.name for each in recorded if not each.metric.usage]
     for name in graded:

@@ -30,6 +30,11 @@ def _marker(scores: Floats, lower_is_better: bool) -> float | None:
     lone = float(negative[0]) if len(negative) and np.ptp(negative) == 0 else None
     if lone and (lone in _MARKERS or (len(negative) >= _FEW and lone.is_integer())):
         return lone
+    few, rest = np.unique(negative), scores[scores >= 0]
+    if 1 < len(few) <= 3 and few[-1] in _MARKERS and len(rest) > len(negative):
+        # A scale from -2 to 2 is even, and has its 0. Codes for kinds of failure lie apart.
+        apart = few[0] < -rest.max() or (rest != np.rint(rest)).any() or rest.min() > 0
+        return float(few[0]) if apart and (few == np.rint(few)).all() else None
     if 0 < 2 * len(high) < len(scores) and np.ptp(high) == 0 and not lower_is_better:
         return float(high[0]) if high[0] in (99, 999, 9999) else None
     return None
@@ -50,8 +55,8 @@ def require_no_marker(pairing: Pairing, measure: Measure) -> None:
     span = f"{min(0, both.min()):g}:{max(1, both.max()):g}"
     real = f" If it is a real score, give the range, like --range={span}."
     raise Refusal(
-        f"{measure.metric.name} is {marker:g} for case {quoted(arm.rows['id'][row])}, and no other "
-        f"value is {side}, so that may mark a failure to measure",
+        f"{measure.metric.name} is {marker:g} for case {quoted(arm.rows['id'][row])}, and "
+        f"hardly any other value is {side}, so that may mark a failure to measure",
         f"If it does, add --score-of={marker:g}=ungraded.{'' if measure.metric.usage else real}",
         arm.where(row),
     )

@@ -133,13 +133,14 @@ def _rounded_up(value: float) -> float:
 def tripwire(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
     """Pass unless a drop is shown or too many cases broke."""
     rate, labelled = assessed.sample.metric.rate, evidence.labelled
+    drop = "rise" if assessed.sample.metric.lower_is_better else "drop"
     worse = labelled.gains < 0
     broken = int((worse if evidence.flaky is None else worse & ~evidence.flaky).sum())
     if policy.max_broken is not None and broken > policy.max_broken:
         message = f"{phrases.count(broken, 'case')} broke, and the limit is {policy.max_broken:,}."
         return Ruling.of("fail", "too_many_broken", message)
     if assessed.below():
-        message = f"Regression detected: a drop of about {phrases.amount(assessed.gain, rate)}."
+        message = f"Regression detected: a {drop} of about {phrases.amount(assessed.gain, rate)}."
         return Ruling.of("fail", "regression", message)
     # With fewer cases than this, even breaking them all would show no drop.
     can_fail = fewest_to_pass(assessed.alpha)
@@ -152,9 +153,9 @@ def tripwire(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling
         message = f"Holes leave a drop in {labelled.metric.name} of any size open. Rerun them."
         return Ruling.of("insufficient", "holes_without_range", message)
     blind = (
-        f"A drop of up to {phrases.amount(missed, rate)} could have been missed."
+        f"A {drop} of up to {phrases.amount(missed, rate)} could have been missed."
         if missed > 0
-        else "These cases rule out any drop."
+        else f"These cases rule out any {drop}."
     )
     cases = phrases.count(len(labelled.measured().gains), "case")
     message = f"No regression detected: {broken:,} of {cases} broke."

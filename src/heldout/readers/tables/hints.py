@@ -78,7 +78,10 @@ _RULERS = {
         "|(judged|graded|scored)_by|metric_version",
         rf"{_JUDGE}(_(prompt|template|instructions|rubric)(_\w+)?)?",
     ),
-    "task": ("(task|data|dataset|benchmark|suite|eval)_(version|revision)", "(?!)"),
+    "task": (
+        "(task|data|dataset|benchmark|suite|eval)_(version|revision)|dataset_(hash|sha\\d*)",
+        "(?!)",
+    ),
     "scale": ("(?!)", "pass(ing)?_(threshold|score)|max_(score|points)|score_(max|scale)|out_of"),
 }
 _HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|config|settings)")
