@@ -37,6 +37,7 @@ def build(names: Sequence[str] = COMMANDS) -> App:
         command = getattr(import_module(f"heldout.cli.commands.{name}"), name)
         app.command(command, name=name)
         app[name].sort_key, app[name].group = place, groups[name]
+        app[name].default_parameter = app.default_parameter
     if len(names) > 1:
         app.register_install_completion_command()
     return app
