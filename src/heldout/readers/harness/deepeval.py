@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from heldout.model.errors import listed
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import building, grading, parsing, values
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Reader, Record, Table
 
@@ -97,7 +97,7 @@ def _metrics(case: _Case) -> Metrics:
     """The case's own metrics, and those of its spans as SPAN/METRIC. A span may run many times."""
     found: Metrics = {}
     for metric in case.metrics_data or ():
-        name, copy = common.score_name(metric.name, ["success"]), 1
+        name, copy = values.score_name(metric.name, ["success"]), 1
         while (key := name if copy == 1 else f"{name} ({copy})") in found:
             copy += 1
         found[key] = [metric]
@@ -142,9 +142,9 @@ def _record(case: _Case, metrics: Metrics, case_id: str) -> Record:
 def _ids(cases: list[_Case]) -> list[str]:
     """The names. Cases that share one, as those of one test function do, add their content."""
     contents = [[case.input, case.scenario, case.expected_output] for case in cases]
-    if common.identifies((case.name for case in cases), contents):
+    if values.identifies((case.name for case in cases), contents):
         return [case.name for case in cases]
-    return [f"{c.name} {common.digest(text)}" for c, text in zip(cases, contents, strict=True)]
+    return [f"{c.name} {values.digest(text)}" for c, text in zip(cases, contents, strict=True)]
 
 
 def _ceilings(every: Metrics) -> dict[str, set[bool]]:
@@ -176,8 +176,8 @@ def _run_graders(every: Metrics) -> dict[str, str]:
 
 
 def _headline(run: _Run, pooled: set[str]) -> dict[str, float]:
-    stated = common.means(
-        {common.score_name(each.metric, ["success"]): score}
+    stated = building.means(
+        {values.score_name(each.metric, ["success"]): score}
         for each in run.metrics_scores
         if each.metric not in pooled
         for score in each.scores
@@ -206,21 +206,21 @@ def _notes(ceilings: dict[str, set[bool]], pooled: set[str]) -> Iterator[str]:
 
 
 def _read(source: Source) -> Table:
-    run = common.typed(_run(source.document), _Run, _NAME, source.name)
+    run = parsing.typed(_run(source.document), _Run, _NAME, source.name)
     cases = run.test_cases + run.conversational_test_cases
-    with common.laid_out(_NAME, source.name):
+    with parsing.laid_out(_NAME, source.name):
         metrics = list(map(_metrics, cases))
         rows = list(map(_record, cases, metrics, _ids(cases)))
     every: Metrics = {}
     for name, results in (item for found in metrics for item in found.items()):
         every.setdefault(name, []).extend(results)
     own = {
-        n for n, results in every.items() if n == common.score_name(results[0].name, ["success"])
+        n for n, results in every.items() if n == values.score_name(results[0].name, ["success"])
     }
     pooled = {every[name][0].name for name in every.keys() - own}
     offered = [name for name in every if name in own or "/" not in name] or list(every)
     ceilings, stated = _ceilings(every), (run.test_passed or 0) + (run.test_failed or 0)
-    return common.build(
+    return building.build(
         source,
         _NAME,
         enumerate(rows, 1),
@@ -239,7 +239,7 @@ def _read(source: Source) -> Table:
 def _detect(source: Source) -> bool:
     run = _run(source.document)
     marks = ("metricsScores", "testPassed", "conversationalTestCases")
-    return isinstance(run, dict) and "testCases" in run and not run.keys().isdisjoint(marks)
+    return parsing.has(run, "testCases") and not run.keys().isdisjoint(marks)
 
 
 READER = Reader(_NAME, _detect, _read)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from heldout.model.errors import Refusal
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import building, values
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Reader, Record, Table
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _NAME = "JUnit XML"
 _DEEPEST = 100
-_UNCOLLECTED = "some of its tests could not be collected"
 _KNOWN = (
     dict.fromkeys(names.TEXT, "text")
     | dict.fromkeys(("expected", "target", "expected_output"), "expected")
@@ -128,13 +127,13 @@ def _tests(source: Source) -> tuple[list[_Test], dict[str, float]]:
 
 def _numeric(tests: list[_Test]) -> set[str]:
     """The properties that hold only numbers and yes/no words, and so can be scores."""
-    values: dict[str, list[str]] = {}
+    given: dict[str, list[str]] = {}
     for test in tests:
         for name, value in test.properties.items():
-            values.setdefault(name, []).append(value)
+            given.setdefault(name, []).append(value)
     return {
         name
-        for name, found in values.items()
+        for name, found in given.items()
         if name in names.SCORE or not cells.as_numbers(cells.column_of("", found))[1].any()
     }
 
@@ -155,7 +154,7 @@ def _record(test: _Test, numeric: set[str]) -> Record:
         if known := _KNOWN.get(cells.normal_name(name)):
             row[known] = value
         elif name in numeric:
-            row["scores"][common.score_name(name, ["outcome"])] = value
+            row["scores"][values.score_name(name, ["outcome"])] = value
         else:
             row["metadata"][name] = value
     return row
@@ -170,7 +169,7 @@ def _read(source: Source) -> Table:
     as_suite = source.options.role == "suite"
     rows = (_case(test) if as_suite else _record(test, numeric) for test in tests)
     uncollected = any(test.errored and not test.group for test in tests)
-    return common.build(
+    table = building.build(
         source,
         _NAME,
         enumerate(rows, 1),
@@ -178,9 +177,9 @@ def _read(source: Source) -> Table:
         default_metric="outcome",
         headline=headline,
         lost=interrupted + uncollected,
-        partial="it was interrupted" if interrupted else _UNCOLLECTED if uncollected else None,
-        notes=("the run did not finish: it was interrupted.",) if interrupted else (),
+        partial="some of its tests could not be collected" if uncollected else None,
     )
+    return building.stopped(table, "it was interrupted" if interrupted else None)
 
 
 def _detect(source: Source) -> bool:

@@ -8,7 +8,7 @@ import polars as pl
 
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.options import ReadOptions
-from heldout.readers.harness import common
+from heldout.readers.harness import building, values
 from heldout.readers.tables import cells, columns, names, roles
 from heldout.readers.tables.run import Run
 from heldout.readers.tables.table import Table
@@ -152,7 +152,7 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     table = layout.more(replace(table, metrics=metrics, model=model, aggregate=aggregate))
     means = {name: cells.as_numbers(table.rows[c])[0].mean() for name, c in metrics.items()}
     headline = {name: mean for name, mean in means.items() if isinstance(mean, float)}
-    return replace(table, headline=headline | {metrics[name]: headline[name] for name in headline})
+    return building.with_columns_named(replace(table, headline=headline))
 
 
 def _has_own_ids(table: Table, layout: Layout, case: list[pl.Series]) -> bool:
@@ -183,7 +183,7 @@ def _ids(case: list[pl.Series]) -> list[pl.Series]:
         return [text, text.alias("id")]
     # Long inputs may or may not have been replaced by their digests.
     parts = (cells.as_ids(cells.shortened(cells.comparable(column))) for column in case)
-    return [pl.Series("id", [common.digest(row) for row in zip(*parts, strict=True)])]
+    return [pl.Series("id", [values.digest(row) for row in zip(*parts, strict=True)])]
 
 
 def _metrics(table: Table, layout: Layout) -> Iterable[tuple[str, str]]:
@@ -193,4 +193,4 @@ def _metrics(table: Table, layout: Layout) -> Iterable[tuple[str, str]]:
         if usual and (cells.is_numeric(column) or column.null_count() == len(column)):
             short = re.fullmatch(layout.metrics, column.name, re.IGNORECASE)
             named = short[1] if short and short.lastindex else column.name
-            yield common.score_name(named), column.name
+            yield values.score_name(named), column.name

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from heldout.model.errors import quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import building, grading, parsing, values
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Reader, Record, Table
 
@@ -63,9 +63,9 @@ def _described(case: _Case) -> Record:
 
 def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
     results = case.assertions | case.scores
-    scores = {common.score_name(name): result.value for name, result in results.items()}
+    scores = {values.score_name(name): result.value for name, result in results.items()}
     settings = {n: {"by": r.source, "version": r.evaluator_version} for n, r in results.items()}
-    graders = {common.score_name(name): grading.described(settings[name]) for name in results}
+    graders = {values.score_name(name): grading.described(settings[name]) for name in results}
     if combine and case.assertions and not case.evaluator_failures:
         graders.setdefault(_ALL, grading.described({n: settings[n] for n in case.assertions}))
         scores.setdefault(_ALL, all(result.value for result in case.assertions.values()))
@@ -83,16 +83,16 @@ def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
 
 
 def _read(source: Source) -> Table:
-    report = common.typed(source.document, _Report, _NAME, source.name)
+    report = parsing.typed(source.document, _Report, _NAME, source.name)
     counters = {name for case in report.cases for name in case.metrics}
     combine = len({name for case in report.cases for name in case.assertions}) > 1
-    with common.laid_out(_NAME, source.name):
+    with parsing.laid_out(_NAME, source.name):
         rows = [_described(c) | _outcome(c, counters, combine=combine) for c in report.cases]
-        headline = common.case_means(rows)
+        headline = building.case_means(rows)
         rows += [_described(c) | {"error": f"error: {c.error_message}"} for c in report.failures]
     cases = report.cases + report.failures
     repeats = max((_repeat(case)[1] for case in cases), default=1)
-    return common.build(
+    return building.build(
         source,
         _NAME,
         zip((f"case {quoted(case.name)}" for case in cases), rows, strict=True),
@@ -106,12 +106,11 @@ def _read(source: Source) -> Table:
 
 def _detect(source: Source) -> bool:
     report = source.document
-    if not isinstance(report, dict) or not isinstance(report.get("cases"), list):
+    if not parsing.has(report, "cases") or not isinstance(report["cases"], list):
         return False
     if not report["cases"]:
         return "failures" in report
-    first = report["cases"][0]
-    return isinstance(first, dict) and {"assertions", "task_duration"} <= first.keys()
+    return parsing.has(report["cases"][0], "assertions", "task_duration")
 
 
 READER = Reader(_NAME, _detect, _read)

@@ -7,7 +7,7 @@ import polars as pl
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import building, parsing
 from heldout.readers.tables.table import Reader, Record, Table
 
 # Lists that name instances for which there is no verdict. Other lists, such as `generated` and
@@ -49,7 +49,7 @@ def _is_details(document: object) -> bool:
     return (
         isinstance(document, dict)
         and any("__" in key for key in document)
-        and all(isinstance(row, dict) and "resolved" in row for row in document.values())
+        and all(parsing.has(row, "resolved") for row in document.values())
     )
 
 
@@ -107,7 +107,7 @@ def _read(source: Source) -> Table:
     generated = _listed(source, "generated") if key else []
     if source.options.role == "suite":
         rows = {case: {"metadata": {"repo": case.rpartition("-")[0]}} for case in rows}
-    return common.build(
+    return building.build(
         source,
         "SWE-bench",
         ((f"id {quoted(case)}", row | {"id": case}) for case, row in rows.items()),

@@ -5,8 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.harness.benchmarks import marks, shared
+from heldout.readers.harness import building, parsing, picking, values
+from heldout.readers.harness.benchmarks import detection
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "aider"
@@ -42,15 +42,15 @@ def _record(exercise: Path, result: _Result, metrics: list[str]) -> Record:
         "error": (result.exception or "").strip().rpartition("\n")[2] or None,
         "cost": result.cost,
         "seconds": result.duration,
-        "tokens": shared.total((result.prompt_tokens, result.completion_tokens)),
+        "tokens": values.total((result.prompt_tokens, result.completion_tokens)),
         "metadata": {"language": _language(exercise)},
     }
 
 
 def read(source: Source) -> Table:
     results = {
-        path.parent: common.read_json(source, path, _Result, _NAME)
-        for path in marks.aider_results(source)
+        path.parent: parsing.read_json(source, path, _Result, _NAME)
+        for path in detection.aider_results(source)
     }
     outcomes = [result.tests_outcomes for result in results.values()]
     # A run in which everything passed at once does not show that it had a second try.
@@ -64,15 +64,14 @@ def read(source: Source) -> Table:
         for exercise in folder.iterdir()
         if exercise.is_dir() and not exercise.name.startswith((".", "__"))
     }
-    return common.build(
+    return building.build(
         source,
         _NAME,
         ((f"exercise {row['id']}", row) for row in rows),
         default_metric=metrics[:2][-1],
-        headline=common.means(
+        headline=building.means(
             {name: bool(row["scores"][name]) for name in metrics} for row in rows
         ),
-        model=shared.the_one((result.model for result in results.values()), "models", source),
+        model=picking.the_one((result.model for result in results.values()), "models", source),
         planned=sorted(planned),
-        partial="some of its exercises have no result" if len(planned) > len(rows) else None,
     )

@@ -11,9 +11,8 @@ from msgspec import Meta, Struct
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.harness.benchmarks import marks, shared
-from heldout.readers.plain import json_lines
+from heldout.readers.harness import building, parsing, picking, values
+from heldout.readers.harness.benchmarks import detection
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "BFCL"
@@ -25,7 +24,7 @@ _AGAIN = "Run `bfcl evaluate` again, and give its files as they were written."
 class _Totals(Struct):
     accuracy: float
     correct_count: int
-    total_count: Annotated[int, Meta(le=common.MAX_TRIALS)]
+    total_count: Annotated[int, Meta(le=parsing.MAX_TRIALS)]
 
 
 class _Failure(Struct):
@@ -40,7 +39,7 @@ class _Failure(Struct):
         """Before version 4, `id` was often a position from 1."""
         if isinstance(self.id, str):
             return self.id
-        if marks.has(self.prompt, "id"):
+        if parsing.has(self.prompt, "id"):
             return str(self.prompt["id"])
         return ids[self.id - 1] if 0 < self.id <= len(ids) else str(self.id)
 
@@ -56,7 +55,7 @@ class _Result(Struct):
 def _lines(file: Source) -> list[Record]:
     if isinstance(file.document, list):
         return file.document
-    return [record for records, _ in json_lines.batches(file) for record in records]
+    return [record for _, record in parsing.lines(file)]
 
 
 def _numbers(value: Any) -> Iterator[float]:
@@ -82,7 +81,7 @@ def _result_file(score: Path) -> Path | None:
 def _results(file: Source, category: str, total: int, failures: list[_Failure]) -> list[_Result]:
     """Every case. Most categories number theirs from 0, so that the failures tell the rest."""
     if path := _result_file(file.path):
-        return common.typed(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
+        return parsing.typed(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
     ids = [f"{category}_{number}" for number in range(total)]
     raw = {each.case(ids): each.model_result_raw or each.model_result for each in failures}
     if not category or category.startswith(("live", "memory", "web")) or raw.keys() - set(ids):
@@ -114,8 +113,8 @@ def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[R
             "id": case,
             "valid": failed[case] < 0,
             "error": each.result if crashed else None,
-            "seconds": shared.total(_numbers(each.latency)),
-            "tokens": shared.total(_numbers([each.input_token_count, each.output_token_count])),
+            "seconds": values.total(_numbers(each.latency)),
+            "tokens": values.total(_numbers([each.input_token_count, each.output_token_count])),
             "metadata": {"category": category},
         }
 
@@ -130,15 +129,15 @@ def _notes(rows: list[Record], categories: int) -> Iterator[str]:
 
 
 def read(source: Source) -> Table:
-    files = marks.bfcl_scores(source)
+    files = detection.bfcl_scores(source)
     if len(files) > 1:  # That category repeats the cases of others, and is no part of the score.
         files = [file for file in files if "format_sensitivity" not in file.path.name]
     rows: list[Record] = []
     models, versions, seen, correct = [], [], set(), 0.0
     for file in files:
         first, *others = _lines(file) or [{}]
-        totals = common.typed(first, _Totals, _NAME, file.name)
-        failures = common.typed(others, list[_Failure], _NAME, file.name)
+        totals = parsing.typed(first, _Totals, _NAME, file.name)
+        failures = parsing.typed(others, list[_Failure], _NAME, file.name)
         if file.path.name in seen:
             problem = f"it holds several runs, each with a {quoted(file.path.name)}"
             raise Refusal(problem, "Give the folder of one model.", source.name)
@@ -147,15 +146,15 @@ def read(source: Source) -> Table:
         models += [failure.model_name for failure in failures]
         versions += [named[1]] if (named := _FILE.match(file.path.name)) else []
         correct += totals.accuracy * totals.total_count
-    version = shared.the_one(versions, "versions", source)
-    return common.build(
+    version = picking.the_one(versions, "versions", source)
+    return building.build(
         source,
         _NAME,
         ((f"id {quoted(row['id'])}", row) for row in rows),
         metrics={"accuracy": "valid"},
         default_metric="accuracy",
         headline={"accuracy": correct / len(rows)} if rows else {},
-        model=shared.the_one(models, "models", source),
+        model=picking.the_one(models, "models", source),
         tasks={_NAME: version} if version else {},
         aggregate="mean",
         notes=tuple(_notes(rows, len(files))),

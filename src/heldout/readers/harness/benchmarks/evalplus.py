@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import building, parsing
 from heldout.readers.tables.table import Table
 
 _NAME = "EvalPlus"
@@ -48,7 +48,7 @@ def _passed(status: str | None, where: str) -> bool | None:
     return word in _PASSES if word else None
 
 
-def _rows(run: _Results, file: str) -> Iterator[common.Placed]:
+def _rows(run: _Results, file: str) -> Iterator[building.Placed]:
     for name, task in run.eval.items():
         for trial, sample in enumerate(_samples(task)):
             place, statuses = f"key {quoted(name)}", (sample.base_status, sample.plus_status)
@@ -58,18 +58,17 @@ def _rows(run: _Results, file: str) -> Iterator[common.Placed]:
 
 
 def read(source: Source) -> Table:
-    run = common.typed(source.document, _Results, _NAME, source.name)
+    run = parsing.typed(source.document, _Results, _NAME, source.name)
     rows = list(_rows(run, source.name))
     tested = any(row["plus_status"] is not None for _, row in rows)
     metrics = {name: f"{name}_status" for name in (("base", "plus") if tested else ("base",))}
-    stated = {name: of["pass@1"] for name, of in run.pass_at_k.items() if "pass@1" in of}
-    return common.build(
+    return building.build(
         source,
         _NAME,
         rows,
         metrics=metrics,
         default_metric="plus" if tested else "base",
-        headline=stated | {f"{name}_status": mean for name, mean in stated.items()},
+        headline={name: of["pass@1"] for name, of in run.pass_at_k.items() if "pass@1" in of},
         tasks={"the dataset": run.hash} if run.hash else {},
         planned=list(run.eval),
         aggregate="mean",

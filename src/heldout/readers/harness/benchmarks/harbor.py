@@ -1,22 +1,23 @@
 """A Harbor job: its result.json, its config.json and a folder for each trial."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.harness.benchmarks import shared
+from heldout.readers.harness import building, parsing, picking, values
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "Harbor"
 _RIG = re.compile("Verifier|RewardFile|AddTests|Environment|Sandbox|Healthcheck|Cancelled")
+_SHORTENED = "long task names are cut short, as the trials' own folders are missing."
 
 
 class _Model(Struct):
@@ -83,14 +84,14 @@ class _Job(Struct):
 
 
 class _Config(Struct):
-    n_attempts: Annotated[int, Meta(ge=1, le=common.MAX_TRIALS)] = 1
+    n_attempts: parsing.Repeats = 1
 
 
 def _outcome(rewards: dict[str, Any], exceptions: list[str]) -> Record:
     """A reward counts in spite of an exception, as when the agent timed out with its work done."""
     crashed = not rewards and exceptions and not any(map(_RIG.search, exceptions))
     return {
-        "scores": {common.score_name(name): value for name, value in rewards.items()},
+        "scores": {values.score_name(name): value for name, value in rewards.items()},
         "error": exceptions[0] if crashed else None,
     }
 
@@ -106,17 +107,17 @@ def _record(trial: _Trial) -> Record:
         [step.exception_info.exception_type for step in steps if step.exception_info],
     ) | {
         "id": trial.task_name,
-        "cost": shared.total(each.cost_usd for each in usage),
-        "tokens": shared.total(n for u in usage for n in (u.n_input_tokens, u.n_output_tokens)),
-        "seconds": shared.total(shared.seconds(t.started_at, t.finished_at) for t in times),
+        "cost": values.total(each.cost_usd for each in usage),
+        "tokens": values.total(n for u in usage for n in (u.n_input_tokens, u.n_output_tokens)),
+        "seconds": values.total(values.seconds(t.started_at, t.finished_at) for t in times),
     }
 
 
 def _summarised(stats: _Eval) -> Iterator[tuple[str, Record]]:
     """Each trial as the job's own result.json lists it."""
     found: dict[str, tuple[dict[str, Any], list[str]]] = {}
-    for reward, values in stats.reward_stats.items():
-        for value, name in ((value, name) for value, names in values.items() for name in names):
+    for reward, given in stats.reward_stats.items():
+        for value, name in ((value, name) for value, names in given.items() for name in names):
             found.setdefault(name, ({}, []))[0][reward] = value
     for exception, names in stats.exception_stats.items():
         for name in names:
@@ -150,10 +151,18 @@ def _runs(job: _Job, trials: dict[str, _Trial]) -> dict[str, dict[str, Record]]:
     return runs
 
 
+def _numbered(run: dict[str, Record]) -> Iterator[building.Placed]:
+    """The rows, with each case's trials numbered in their order."""
+    seen: Counter[str] = Counter()
+    for name, row in run.items():
+        seen[row["id"]] += 1
+        yield f"trial {quoted(name, 120)}", row | {"trial": seen[row["id"]]}
+
+
 def _headline(job: _Job, key: str, rewards: set[str]) -> dict[str, float]:
     """With several rewards, Harbor states each one's mean under its name."""
     stats = (job.stats or _Stats()).evals.get(key, _Eval())
-    means = common.means(stats.metrics[:1])
+    means = building.means(stats.metrics[:1])
     if len(rewards) == 1:
         return {name: means["mean"] for name in rewards if "mean" in means}
     return {name: means[name] for name in rewards & means.keys()}
@@ -162,20 +171,20 @@ def _headline(job: _Job, key: str, rewards: set[str]) -> dict[str, float]:
 def _parts(source: Source) -> tuple[_Job, Path | None]:
     """The job's result, and its folder unless the file was taken out of it."""
     if not source.path.is_dir():
-        job = common.typed(source.document, _Job, _NAME, source.name)
+        job = parsing.typed(source.document, _Job, _NAME, source.name)
         return job, source.path.parent if source.path.name == "result.json" else None
     path = source.path / "result.json"
-    return common.read_json(source, path, _Job, _NAME) if path.is_file() else _Job(), source.path
+    return parsing.read_json(source, path, _Job, _NAME) if path.is_file() else _Job(), source.path
 
 
 def read(source: Source) -> Table:
     job, folder = _parts(source)
     paths = sorted(folder.glob("*/result.json")) if folder else []
-    own = [common.read_json(source, path, _Trial, _NAME) for path in paths]
+    own = [parsing.read_json(source, path, _Trial, _NAME) for path in paths]
     trials = {trial.trial_name: trial for trial in (*job.trial_results, *own)}
     attempts = None
     if folder and (config := folder / "config.json").is_file():
-        attempts = common.read_json(source, config, _Config, _NAME).n_attempts
+        attempts = parsing.read_json(source, config, _Config, _NAME).n_attempts
     runs = _runs(job, trials)
     done = sum(map(len, runs.values()))
     unfinished = done < job.n_total_trials
@@ -186,29 +195,26 @@ def read(source: Source) -> Table:
             "Finish it with `harbor jobs resume`, and give its whole folder.",
             source.name,
         )
-    key = common.choose(source, {key: key.split("__") for key in runs}, "agents or datasets")
+    key = picking.choose(source, {key: key.split("__") for key in runs}, "agents or datasets")
     run = dict(sorted(runs[key].items()))
     kept = [trials[name] for name in run if name in trials]
     tasks = {row["id"] for row in run.values()}
     rewards = {name for row in run.values() for name in row["scores"]} or {"reward"}
     models = (t.agent_info.model_info.name for t in kept if t.agent_info.model_info)
-    notes = []
-    if unfinished:
-        notes.append(f"the job has finished only {done:,} of {job.n_total_trials:,} trials.")
-    if not kept and any(len(task) >= 31 for task in tasks):
-        notes.append("long task names are cut short, as the trials' own folders are missing.")
-    return common.build(
+    shortened = not kept and any(len(task) >= 31 for task in tasks)
+    table = building.build(
         source,
         _NAME,
-        shared.numbered((f"trial {quoted(name, 120)}", row) for name, row in run.items()),
+        _numbered(run),
         metrics={name: f"scores.{name}" for name in sorted(rewards)},
         default_metric="reward" if "reward" in rewards else None,
         headline=_headline(job, key, rewards),
-        model=shared.the_one(models, "models", source) or key.rpartition("__")[0],
+        model=picking.the_one(models, "models", source) or key.rpartition("__")[0],
         tasks={trial.task_name: trial.task_checksum for trial in kept if trial.task_checksum},
         lost=max(0, job.n_total_trials // (attempts or 1) - len(tasks)) if unfinished else 0,
         trials=attempts,
         aggregate="mean",
-        partial="the job has not finished" if unfinished else None,
-        notes=tuple(notes),
+        notes=(_SHORTENED,) if shortened else (),
     )
+    why = f"it has only {done:,} of {job.n_total_trials:,} trials"
+    return building.stopped(table, why if unfinished else None)

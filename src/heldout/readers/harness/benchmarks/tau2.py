@@ -1,14 +1,14 @@
 """tau2-bench's results: one file, or a results.json beside a folder of simulations."""
 
 import re
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from heldout.model.errors import quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.harness.benchmarks import marks
+from heldout.readers.harness import building, parsing, values
+from heldout.readers.harness.benchmarks import detection
 from heldout.readers.tables import cells
 from heldout.readers.tables.table import Record, Table
 
@@ -27,7 +27,7 @@ class _Environment(Struct):
 
 
 class _Info(Struct):
-    num_trials: Annotated[int, Meta(ge=1, le=common.MAX_TRIALS)] | None = None
+    num_trials: parsing.Repeats | None = None
     agent_info: _Party = field(default_factory=_Party)
     user_info: _Party = field(default_factory=_Party)
     environment_info: _Environment = field(default_factory=_Environment)
@@ -102,15 +102,15 @@ def _version(criteria: _Criteria) -> str:
     """What a task demands, without the fields that come and go between releases."""
     actions = [[action.name, action.arguments] for action in criteria.actions or ()]
     demands = [actions, criteria.communicate_info or [], criteria.nl_assertions or []]
-    return common.digest(re.sub(r'"|\.0\b', "", cells.text_of(demands) or ""))  # 1.0 is 1.
+    return values.digest(re.sub(r'"|\.0\b', "", cells.text_of(demands) or ""))  # 1.0 is 1.
 
 
 def read(source: Source) -> Table:
-    file = marks.tau2_results(source)[0]
-    run = common.typed(file.document, _Results, _NAME, file.name)
+    file = detection.tau2_results(source)[0]
+    run = parsing.typed(file.document, _Results, _NAME, file.name)
     simulations = run.simulations or run.simulation_index or []
     if not run.simulations and (paths := sorted(file.path.parent.glob("simulations/*.json"))):
-        simulations = [common.read_json(source, path, _Simulation, _NAME) for path in paths]
+        simulations = [parsing.read_json(source, path, _Simulation, _NAME) for path in paths]
     tasks = {str(task.id): task for task in run.tasks}
     rows = [_record(each, tasks.get(str(each.task_id))) for each in simulations]
     counted = [each for each in simulations if each.termination_reason != _LEFT_OUT]
@@ -120,26 +120,24 @@ def read(source: Source) -> Table:
         for name, task in tasks.items()
         if task.evaluation_criteria
     }
-    unfinished = tasks.keys() - {row["id"] for row in rows}
     short = len(counted) < len(tasks) * (run.info.num_trials or 1)
     note = (
         f"some trials are missing or ended in {_LEFT_OUT}. {_NAME} leaves them out of its mean "
         "reward and pass^k; here they count as failures."
     )
-    return common.build(
+    return building.build(
         source,
         _NAME,
         enumerate(rows, 1),
         unit="simulation",
         metrics={"reward": _REWARD, "success": "success"},
         default_metric="reward",
-        headline=common.means({"reward": each.score, _REWARD: each.score} for each in counted),
+        headline=building.means({"reward": each.score} for each in counted),
         model=run.info.agent_info.llm,
         graders={"": f"the customer played by {quoted(customer, 200)}"} if customer else {},
         tasks=versions | ({"domain": domain} if domain else {}),
         planned=list(tasks),
         trials=run.info.num_trials,
         aggregate="mean",
-        partial="some of its tasks have no result" if unfinished else None,
         notes=(note,) if short else (),
     )

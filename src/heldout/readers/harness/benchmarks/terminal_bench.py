@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.harness.benchmarks import marks, shared
+from heldout.readers.harness import building, parsing, picking, values
+from heldout.readers.harness.benchmarks import detection
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "Terminal-Bench"
@@ -49,7 +49,7 @@ class _Plan(Struct):
 def _plan(file: Source) -> _Plan:
     path = file.path.with_name("run_metadata.json")
     own = file.path.name.startswith("results.json") and path.is_file()
-    return common.read_json(file, path, _Plan, _NAME) if own else _Plan()
+    return parsing.read_json(file, path, _Plan, _NAME) if own else _Plan()
 
 
 def _record(trial: _Trial) -> Record:
@@ -62,16 +62,16 @@ def _record(trial: _Trial) -> Record:
         "input": trial.instruction,
         "is_resolved": trial.is_resolved,
         "error": mode if crashed else None,
-        "tokens": shared.total((trial.total_input_tokens, trial.total_output_tokens)),
-        "seconds": shared.seconds(trial.agent_started_at, trial.agent_ended_at),
+        "tokens": values.total((trial.total_input_tokens, trial.total_output_tokens)),
+        "seconds": values.seconds(trial.agent_started_at, trial.agent_ended_at),
     }
 
 
 def read(source: Source) -> Table:
-    files = marks.terminal_bench_runs(source)
-    runs = [common.typed(file.document, _Results, _NAME, file.name) for file in files]
+    files = detection.terminal_bench_runs(source)
+    runs = [parsing.typed(file.document, _Results, _NAME, file.name) for file in files]
     plans = list(map(_plan, files))
-    rows: list[common.Placed] = []
+    rows: list[building.Placed] = []
     trials = 0
     for file, run, plan in zip(files, runs, plans, strict=True):
         found = [_ATTEMPT.search(trial.trial_name) for trial in run.results]
@@ -79,30 +79,28 @@ def read(source: Source) -> Table:
             place = f"trial {quoted(trial.trial_name, 120)}"
             rows.append((place, _record(trial) | {"trial": attempt and trials + int(attempt[1])}))
         trials += max([1, plan.n_attempts, *(int(attempt[2]) for attempt in found if attempt)])
-        if trials > common.MAX_TRIALS:
+        if trials > parsing.MAX_TRIALS:
             raise Refusal(f"it claims {trials:,} attempts", "Correct n_attempts.", file.name)
     planned = {task for plan in plans for task in plan.task_ids or ()}
     planned.update(task for run in runs for task in (*run.resolved_ids, *run.unresolved_ids))
     ran = {row["id"] for _, row in rows}
     lost = max(0, max(plan.dataset_size for plan in plans) - len(planned | ran))
     datasets = (f"{p.dataset_name} {p.dataset_version}" for p in plans if p.dataset_name)
-    dataset = shared.the_one(datasets, "datasets", source)
-    agent = shared.the_one((plan.agent_name for plan in plans), "agents", source)
+    dataset = picking.the_one(datasets, "datasets", source)
+    agent = picking.the_one((plan.agent_name for plan in plans), "agents", source)
     stated = [run.accuracy for run in runs if run.accuracy is not None]
-    headline = [sum(stated) / len(runs)] if len(stated) == len(runs) else []
-    return common.build(
+    return building.build(
         source,
         _NAME,
         rows,
         metrics={"resolved": "is_resolved"},
         default_metric="resolved",
-        headline={name: mean for name in ("resolved", "is_resolved") for mean in headline},
-        model=shared.the_one((plan.model_name for plan in plans), "models", source) or agent,
+        headline={"resolved": sum(stated) / len(runs)} if len(stated) == len(runs) else {},
+        model=picking.the_one((plan.model_name for plan in plans), "models", source) or agent,
         tasks={"the dataset": dataset} if dataset else {},
         planned=sorted(planned),
         lost=lost,
         trials=trials,
         # Only the user knows whether the runs in a folder are repeats of one system.
         aggregate="mean" if len(runs) == 1 else None,
-        partial="some of its tasks have no result" if lost or planned - ran else None,
     )

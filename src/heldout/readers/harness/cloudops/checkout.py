@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from heldout.model.errors import Refusal
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import building, parsing, picking
 from heldout.readers.harness.cloudops import cases
 from heldout.readers.tables.table import Reader, Table, TableBuilder
 
@@ -42,9 +42,9 @@ def _detect(source: Source) -> bool:
     return first is not None and b'"fault_taxonomy"' in Source(first, source.options).head
 
 
-def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[common.Placed]:
+def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[building.Placed]:
     for folder in folders:
-        found = common.read_json(source, folder / "metadata.json", _Metadata, cases.NAME)
+        found = parsing.read_json(source, folder / "metadata.json", _Metadata, cases.NAME)
         row = cases.case(folder.relative_to(root).as_posix(), found.result)
         if row["expected"] is None or not all(row["expected"].values()):
             raise Refusal(
@@ -75,7 +75,7 @@ def _read(source: Source) -> Table:
             )
     folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
     if source.pick is not None:
-        system = common.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
+        system = picking.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
         folders = [folder for folder in folders if folder.parts[-3] == system]
     builder = TableBuilder(source.name, source.options)
     return builder.extend(_rows(source, root, folders)).table(cases.NAME)

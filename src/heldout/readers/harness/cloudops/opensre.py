@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from heldout.model.errors import Refusal
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import building, parsing, picking, values
 from heldout.readers.harness.cloudops import cases
 from heldout.readers.tables import cells
 from heldout.readers.tables.table import Reader, Record, Table
@@ -82,41 +82,38 @@ def _record(cell: _Cell, trial: int) -> Record:
         "scores": cell.score.metrics if cell.score else {},
         "error": None if run.ok else f"error: {run.error or 'the run failed'}",
         "seconds": None if run.latency_ms is None else run.latency_ms / 1000,
-        # OpenSRE writes 0 where it measured nothing.
-        "tokens": (run.tokens_in or 0) + (run.tokens_out or 0) or None,
-        "cost": run.cost_usd or None,
+        "tokens": values.total((run.tokens_in, run.tokens_out)),
+        "cost": values.total([run.cost_usd]),
     }
 
 
 def _read(source: Source) -> Table:
     folder = _folder(source)
-    arms: dict[tuple[str, str], list[common.Placed]] = {}
+    arms: dict[tuple[str, str], list[building.Placed]] = {}
     for path in sorted(folder.glob(_FILES)):
-        cell = common.read_json(source, path, _Cell, _NAME)
-        with common.laid_out(_NAME, str(path)):
+        cell = parsing.read_json(source, path, _Cell, _NAME)
+        with parsing.laid_out(_NAME, str(path)):
             row = _record(cell, _trial(path))
         arms.setdefault((cell.run.mode, cell.run.llm), []).append((path.name, row))
     named = {"/".join(arm): arm for arm in arms}
-    choices = {name: common.spellings(*arm) for name, arm in named.items()}
-    mode, llm = named[common.choose(source, choices, "modes and models")]
+    choices = {name: picking.spellings(*arm) for name, arm in named.items()}
+    mode, llm = named[picking.choose(source, choices, "modes and models")]
     rows = arms[mode, llm]
     report = folder / ".." / "report.json"
-    notes: tuple[str, ...] = ()
-    if report.is_file() and common.read_json(source, report, _Report, _NAME).aborted:
-        notes = ("the run did not finish: its report says that it was aborted.",)
+    aborted = report.is_file() and parsing.read_json(source, report, _Report, _NAME).aborted
     everyone = [row for arm in arms.values() for _, row in arm]
-    return cases.run_table(
+    table = cases.run_table(
         source,
         _NAME,
         rows,
-        headline=common.case_means(row for _, row in rows),
+        headline=building.case_means(row for _, row in rows),
         planned=sorted({row["id"] for row in everyone}),
         trials=len({row["trial"] for row in everyone}),
         aggregate="mean",
         model=llm,
-        lost=len(notes),  # At least one, if it was aborted.
-        notes=notes,
+        lost=1 if aborted else 0,  # It does not say how many.
     )
+    return building.stopped(table, "its report says that it was aborted" if aborted else None)
 
 
 READER = Reader(_NAME, _detect, _read, picks=True)

@@ -15,7 +15,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import building, parsing, picking, values
 from heldout.readers.harness.cloudops import cases
 from heldout.readers.tables import cells
 from heldout.readers.tables.table import Reader, Table
@@ -96,13 +96,13 @@ def _traces(model: Path) -> Iterator[Path]:
     return (p for p in model.glob("*/[0-9]*/[0-9]*.json") if p.stem == p.parent.name)
 
 
-def _traced(source: Source, model: Path, system: str) -> Iterator[common.Placed]:
+def _traced(source: Source, model: Path, system: str) -> Iterator[building.Placed]:
     for path in sorted(_traces(model)):
-        trace = common.read_json(source, path, _Trace, cases.NAME)
+        trace = parsing.read_json(source, path, _Trace, cases.NAME)
         row = cases.case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None)
-        times = [t for step in trace.steps for t in (step.model_latency, step.tool_latency) if t]
-        with common.laid_out(cases.NAME, str(path)):
-            row |= {"text": _answer(trace), "seconds": sum(times) or None}
+        times = [t for step in trace.steps for t in (step.model_latency, step.tool_latency)]
+        with parsing.laid_out(cases.NAME, str(path)):
+            row |= {"text": _answer(trace), "seconds": values.total(times)}
         yield f"case {quoted(row['id'])}", row
 
 
@@ -119,8 +119,8 @@ def _category(path: Path, scored: _Scored) -> str:
     return "codedefect" if "code_defect" in taxonomy else taxonomy.partition("_")[0]
 
 
-def _scored(source: Source, path: Path, system: str) -> Iterator[common.Placed]:
-    for number, scored in enumerate(common.read_json(source, path, list[_Scored], cases.NAME), 1):
+def _scored(source: Source, path: Path, system: str) -> Iterator[building.Placed]:
+    for number, scored in enumerate(parsing.read_json(source, path, list[_Scored], cases.NAME), 1):
         case_id = f"{system}/{_category(path, scored)}/{scored.case_name}"
         result = {
             "text": json.dumps({"top_3_predictions": scored.top_3_predictions or []}),
@@ -138,7 +138,7 @@ def _headline(source: Source, files: list[Path]) -> dict[str, float]:
         path = file.with_name(file.name.replace("_details.json", "_summary.json"))
         if path == file or not path.is_file():
             return {}
-        summary = common.read_json(source, path, _Summary, cases.NAME)
+        summary = parsing.read_json(source, path, _Summary, cases.NAME)
         total += (count := summary.counts.get("run_cases", summary.counts.get("total_cases", 0)))
         for title, mean in summary.metrics.items():
             name = _FIRST_NAMES.get(title, title)
@@ -152,7 +152,7 @@ def _details(model: Path) -> list[Path]:
 
 
 def _table(
-    source: Source, rows: list[common.Placed], files: list[Path], model: Path, **facts: Any
+    source: Source, rows: list[building.Placed], files: list[Path], model: Path, **facts: Any
 ) -> Table:
     second = any("JRA" in row.get("scores", ()) for _, row in rows)
     answers = [row["text"] for _, row in rows if '"root_cause"' in row["text"]]
@@ -187,7 +187,7 @@ def _models(root: Path) -> list[Path]:
 def _system(source: Source, model: Path) -> str:
     """The system of a model folder that was given directly."""
     if model.parent.name in cases.SYSTEMS:
-        return common.choose(source, {model.parent.name: [model.name]}, "systems")
+        return picking.choose(source, {model.parent.name: [model.name]}, "systems")
     if not source.pick:
         raise Refusal(
             "it is not in a folder SYSTEM/MODEL, so nothing says which system its cases are from",
@@ -206,7 +206,7 @@ def _read(source: Source) -> Table:
     if models == [path]:
         systems = {_system(source, path): path}
     else:
-        name = common.choose(source, {model.name: () for model in models}, "models")
+        name = picking.choose(source, {model.name: () for model in models}, "models")
         systems = {model.parent.name: model for model in models if model.name == name}
     details = [(s, file) for s, model in systems.items() for file in _details(model)]
     if details:
@@ -229,9 +229,8 @@ def _detect(source: Source) -> bool:
         return bool(_models(Path(os.path.abspath(source.path))))
     if not source.head.startswith(b"[") or b'"case_name"' not in source.head:
         return False
-    rows = source.document
-    first = rows[0] if isinstance(rows, list) and rows else None
-    if not isinstance(first, dict) or "case_name" not in first:
+    first = parsing.first(source.document)
+    if not parsing.has(first, "case_name"):
         return False
     return "agent_path" in first or ("metrics" in first and b'"top_3_predictions"' in source.head)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import grading, values
 
 _WITHOUT_JUDGE = re.compile(r"(match|includes|exact|f1|pattern|answer|choice|math)\d*")
 _JUDGING_ROLE = re.compile(r"grad|judg|scor|eval", re.IGNORECASE)
@@ -97,7 +97,7 @@ class Header(Struct):
             ).value
             if isinstance(value, int | float) and abs(value) < 1e100 and math.isfinite(value):
                 scale = 100 if self.is_vitals and "accuracy" in result.metrics else 1
-                for name in (common.score_name(result.name), f"{result.scorer}/{result.name}"):
+                for name in (values.score_name(result.name), f"{result.scorer}/{result.name}"):
                     found[name] = value / scale
         return found
 
@@ -112,7 +112,7 @@ class Header(Struct):
             if result.params is not None:  # These follow a later `inspect score`.
                 options[result.scorer or result.name] = result.params
         return {
-            common.score_name(name): grading.described(self._settings(name, given))
+            values.score_name(name): grading.described(self._settings(name, given))
             for name, given in options.items()
         }
 

@@ -14,7 +14,7 @@ from heldout.model.errors import Refusal, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.archive import Archive
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import building, grading, parsing, picking, values
 from heldout.readers.harness.inspect_ai.header import Header
 from heldout.readers.harness.inspect_ai.samples import Sample, record
 from heldout.readers.tables import names
@@ -58,7 +58,7 @@ def _archived(archive: Archive, name: str) -> Iterator[Sample]:
 
 @contextmanager
 def _opened(source: Source) -> Iterator[tuple[Header, Iterable[Sample]]]:
-    with common.laid_out(_NAME, source.name):
+    with parsing.laid_out(_NAME, source.name):
         if not source.head.startswith(b"PK"):
             samples = source.document.get("samples") or []
             yield msgspec.convert(source.document, Header), msgspec.convert(samples, list[Sample])
@@ -79,7 +79,7 @@ def _metrics(header: Header, table: Table) -> dict[str, str]:
     short = [name.rpartition("/")[2] for name in found]
     return {
         brief
-        if short.count(brief) == 1 and brief == common.score_name(brief)
+        if short.count(brief) == 1 and brief == values.score_name(brief)
         else name: f"scores.{name}"
         for brief, name in zip(short, found, strict=True)
     }
@@ -87,7 +87,7 @@ def _metrics(header: Header, table: Table) -> dict[str, str]:
 
 def _rows(
     source: Source, header: Header, samples: Iterable[Sample], counts: Counter[str]
-) -> Iterator[common.Placed]:
+) -> Iterator[building.Placed]:
     on_error = bool(header.eval.config.score_on_error)
     for sample in samples:
         row = record(sample, score_on_error=on_error, shown=source.options.keep_text)
@@ -99,27 +99,26 @@ def _rows(
 def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
     counts = Counter({"stopped early": header.stopped_early})
     rows = _rows(source, header, samples, counts)
-    table = common.build(source, _NAME, rows, headline=header.headline())
+    table = building.build(source, _NAME, rows, headline=header.headline())
     spec, found = header.eval, set(table.rows["id"])
     planned = [str(case) for case in spec.dataset.sample_ids or ()]
     if planned == [str(n + 1) for n in range(len(planned))] and not found <= {*planned}:
         planned = []  # R's vitals writes 1 to n, whatever the samples are called.
     ids = {*planned, *found}
-    epochs = spec.config.epochs if 0 < (spec.config.epochs or 0) < common.MAX_TRIALS else None
-    partial = None
+    epochs = spec.config.epochs if 0 < (spec.config.epochs or 0) < parsing.MAX_TRIALS else None
+    partial = status = None
     notes = [_NOTES[kind].format(phrases.count(n, "sample")) for kind, n in counts.items() if n]
     lost = len(spec.dataset.sample_ids or ()) - len(ids)
     # Under score_on_error a run goes on to its end, and only then takes the status of its errors.
     if header.status != "success" and not (spec.config.score_on_error and header.results):
-        partial = f"its status is {quoted(header.status)}"
-        notes.append(f"the run did not finish: {partial}.")
+        status = f"its status is {quoted(header.status)}"
         lost = lost if planned else max(1, (spec.dataset.samples or 0) - len(ids))
     elif spec.dataset.samples and len(ids) < spec.dataset.samples:
         partial = f"it covers {len(ids):,} of {spec.dataset.samples:,} samples"
     metrics, graders = _metrics(header, table), header.graders()
     scorers = {name: names.bare(column) for name, column in metrics.items()}
     versioned = spec.task_version is not None
-    return replace(
+    table = replace(
         table,
         metrics=metrics,
         headline={} if counts["invalidated"] else table.headline,
@@ -138,6 +137,7 @@ def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
         positional=ids == {str(number + 1) for number in range(len(ids))},
         notes=tuple(notes),
     )
+    return building.stopped(table, status)
 
 
 def _logs(source: Source) -> Iterator[Source]:
@@ -150,7 +150,7 @@ def _chosen(source: Source) -> Path:
     """The log of one task and model of an eval set. A retry replaces the attempt before it."""
     tasks: dict[str, _Task] = {}
     if (manifest := source.path / "eval-set.json").is_file():
-        tasks = {t.task_id: t for t in common.read_json(source, manifest, _Set, _NAME).tasks}
+        tasks = {t.task_id: t for t in parsing.read_json(source, manifest, _Set, _NAME).tasks}
     attempts: dict[str, list[tuple[str, bool, Path]]] = {}
     for log in _logs(source):
         with _opened(log) as (header, _):
@@ -164,10 +164,10 @@ def _chosen(source: Source) -> Path:
         for key, task in tasks.items()
     }
     choices = {
-        name: {task.task_id, *common.spellings(str(task.name), str(task.model))}
+        name: {task.task_id, *picking.spellings(str(task.name), str(task.model))}
         for name, task in named.items()
     }
-    name = common.choose(source, choices, "tasks or models of an eval set")
+    name = picking.choose(source, choices, "tasks or models of an eval set")
     if named[name].task_id not in attempts:
         raise Refusal(
             f"this eval set has no log of {quoted(name)}",
@@ -189,7 +189,7 @@ def _is_log(source: Source) -> bool:
         with source.open() as stream:
             return not Archive(stream, source.name).members.keys().isdisjoint(_HEADERS)
     log = source.document
-    return isinstance(log, dict) and isinstance(log.get("eval"), dict) and "task" in log["eval"]
+    return parsing.has(log, "eval") and parsing.has(log["eval"], "task")
 
 
 def _detect(source: Source) -> bool:

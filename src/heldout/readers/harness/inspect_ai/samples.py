@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import grading, values
 from heldout.readers.tables import names
 from heldout.readers.tables.table import Record
 
@@ -96,7 +96,7 @@ def _scores(sample: Sample) -> Record:
         else:
             # Older versions score a judge's reply that holds no grade as incorrect.
             ungraded = str(score.explanation).startswith("Grade not found in model output")
-            scores[common.score_name(scorer)] = None if ungraded else _value(score.value)
+            scores[values.score_name(scorer)] = None if ungraded else _value(score.value)
     return dict.fromkeys(scores) if sample.invalidation else scores
 
 
@@ -106,7 +106,7 @@ def _judges(sample: Sample) -> dict[str, str]:
     scorer = None
     for event in sample.events or ():
         if event.event in ("span_begin", "step") and event.type == "scorer":
-            scorer = common.score_name(str(event.name))
+            scorer = values.score_name(str(event.name))
         elif event.event == "model" and scorer:
             called.setdefault(scorer, set()).add(str(event.model))
     return {scorer: ", ".join(sorted(models)) for scorer, models in called.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import grading, parsing
 from heldout.readers.harness.lm_eval.samples import NAME
 
 _TIME = r"(\d{4}-\d\d-\d\dT[\d.-]*\d)"
@@ -90,7 +90,7 @@ class Evaluation:
     def results(self) -> Results:
         for path in sorted(self.folder.glob(f"*_{self.time}.json*")) if self.time else ():
             if _RESULTS.fullmatch(path.name):
-                return common.read_json(self.source, path, Results, NAME)
+                return parsing.read_json(self.source, path, Results, NAME)
         return Results()
 
 

@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
-from heldout.readers.plain import json_lines
+from heldout.readers.harness import parsing, values
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Record
 
@@ -48,20 +47,18 @@ class Samples:
         docs = [row["metadata"] for row in self.rows.values()]
         for name in names.ID:
             labels = [cells.text_of(doc.get(name)) for doc in docs]
-            if common.identifies(labels, range(len(docs))):
+            if values.identifies(labels, range(len(docs))):
                 return [str(label).strip() for label in labels]
         return None
 
 
 def is_sample(record: object) -> bool:
-    return isinstance(record, dict) and {"doc_id", "doc", "filtered_resps"} <= record.keys()
+    return parsing.has(record, "doc_id", "doc", "filtered_resps")
 
 
 def _response(sample: _Sample) -> str | None:
     """The first raw reply. Multiple choice has none, only a likelihood for each choice."""
-    first = sample.resps
-    for _ in range(2):
-        first = first[0] if isinstance(first, list) and first else None
+    first = parsing.first(parsing.first(sample.resps))
     return first if isinstance(first, str) else None
 
 
@@ -107,26 +104,25 @@ def read(source: Source, filters: list[str]) -> Samples:
     found = Samples()
     seen: set[tuple[int, str]] = set()
     counts: Counter[int] = Counter()
-    for records, lines in json_lines.batches(source):
-        for record, line in zip(records, lines, strict=True):
-            where = f"{source.name} line {line}"
-            sample = common.typed(record, _Sample, NAME, where)
-            nth = counts[sample.doc_id]
-            counts[sample.doc_id] += 1
-            unnamed = f"filter-{nth + 1}" if nth else "none"
-            way = sample.filter or (filters[nth] if nth < len(filters) else unnamed)
-            if (sample.doc_id, way) in seen:
-                raise Refusal(
-                    f"document {sample.doc_id} appears twice under the filter {quoted(way)}",
-                    "Keep each task and each run in its own file.",
-                    where,
-                )
-            seen.add((sample.doc_id, way))
-            if not nth:
-                found.rows[sample.doc_id], found.lines[sample.doc_id] = _document(sample), line
-                if source.options.keep_text and (shown := _shown(sample)):
-                    found.rows[sample.doc_id][names.SHOWN] = shown
-            elif (first := found.rows[sample.doc_id].get(names.SHOWN)) and first != _shown(sample):
-                del found.rows[sample.doc_id][names.SHOWN]  # The filters disagree on the answer.
-            _add_scores(found, sample, record, way)
+    for line, record in parsing.lines(source):
+        where = f"{source.name} line {line}"
+        sample = parsing.typed(record, _Sample, NAME, where)
+        nth = counts[sample.doc_id]
+        counts[sample.doc_id] += 1
+        unnamed = f"filter-{nth + 1}" if nth else "none"
+        way = sample.filter or (filters[nth] if nth < len(filters) else unnamed)
+        if (sample.doc_id, way) in seen:
+            raise Refusal(
+                f"document {sample.doc_id} appears twice under the filter {quoted(way)}",
+                "Keep each task and each run in its own file.",
+                where,
+            )
+        seen.add((sample.doc_id, way))
+        if not nth:
+            found.rows[sample.doc_id], found.lines[sample.doc_id] = _document(sample), line
+            if source.options.keep_text and (shown := _shown(sample)):
+                found.rows[sample.doc_id][names.SHOWN] = shown
+        elif (first := found.rows[sample.doc_id].get(names.SHOWN)) and first != _shown(sample):
+            del found.rows[sample.doc_id][names.SHOWN]  # The filters disagree on the answer.
+        _add_scores(found, sample, record, way)
     return found

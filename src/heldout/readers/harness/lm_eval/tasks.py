@@ -13,7 +13,7 @@ from itertools import product
 from heldout.model.asked import corpus_name
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import building, parsing, picking
 from heldout.readers.harness.lm_eval import folders, samples
 from heldout.readers.harness.lm_eval.folders import Evaluation, Results
 from heldout.readers.harness.lm_eval.samples import NAME, Samples
@@ -75,14 +75,14 @@ def _evaluation(source: Source, words: list[str]) -> tuple[Evaluation, list[str]
     if len(runs) > 1:
         by_model = len({run.folder.name for run in runs}) == len(runs)
         choices = [run.folder.name if by_model else run.time for run in runs]
-        raise common.SeveralRuns(source, "it holds several runs", _narrowed(source, choices))
+        raise picking.SeveralRuns(source, "it holds several runs", _narrowed(source, choices))
     return runs[0], left
 
 
 def _load(source: Source, run: Evaluation, task: str) -> Samples:
     path = run.files[task]
     member = source if path == source.path else Source(path, source.options)
-    with common.laid_out(NAME, member.name):
+    with parsing.laid_out(NAME, member.name):
         return samples.read(member, run.results.filters(task))
 
 
@@ -162,11 +162,11 @@ def _choose(source: Source, run: Evaluation, words: list[str]) -> _Choice:
     tasks = _having(source, tasks, way)
     if len(tasks) > 1:
         picks = _narrowed(source, [*groups, *tasks])
-        raise common.SeveralRuns(source, "it holds several tasks", picks, "; '*' pools them")
+        raise picking.SeveralRuns(source, "it holds several tasks", picks, "; '*' pools them")
     return _Choice(tasks, min(tasks), False, way)
 
 
-def _rows(choice: _Choice) -> Iterator[common.Placed]:
+def _rows(choice: _Choice) -> Iterator[building.Placed]:
     for task, found in choice.tasks.items():
         ids = found.own_ids() or list(map(str, found.rows))
         for case, (number, row) in zip(ids, found.rows.items(), strict=True):
@@ -189,9 +189,8 @@ def _shortfall(results: Results, choice: _Choice) -> tuple[str | None, int]:
     """Why the rows do not cover the dataset, and how many that were run are missing."""
     if choice.pooled and results.group_subtasks.get(choice.label):
         for task in sorted(results.members(choice.label) - choice.tasks.keys()):
-            return f"it has no samples of the task {quoted(task)}", results.counts.get(
-                task, folders.Count()
-            ).effective or 1
+            count = results.counts.get(task, folders.Count())
+            return f"it has no samples of the task {quoted(task)}", count.effective or 1
     limited = None
     for task, found in choice.tasks.items():
         count, have = results.counts.get(task, folders.Count()), len(found.rows)
@@ -233,7 +232,7 @@ def _read(source: Source) -> Table:
     spellings = metrics | {name: name for name in metrics.values()}
     if not choice.pooled:  # A group's figure is a mean over its tasks.
         spellings |= corpus
-    reported = common.means([results.results.get(choice.label, {})])
+    reported = building.means([results.results.get(choice.label, {})])
     lower = {
         metric
         for task in choice.tasks
@@ -245,7 +244,7 @@ def _read(source: Source) -> Table:
         found.own_ids() is None and not all(row["fingerprint"] for row in found.rows.values())
         for found in choice.tasks.values()
     )
-    return common.build(
+    return building.build(
         source,
         NAME,
         _rows(choice),
@@ -267,8 +266,7 @@ def _detect(source: Source) -> bool:
         return bool(folders.in_folder(source))
     if samples.is_sample(source.first_record):
         return True
-    document = source.document
-    return isinstance(document, dict) and {"results", "configs", "n-shot"} <= document.keys()
+    return parsing.has(source.document, "results", "configs", "n-shot")
 
 
 READER = Reader(NAME, _detect, _read, picks=True)

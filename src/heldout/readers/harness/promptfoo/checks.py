@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import grading, values
 from heldout.readers.tables.table import Record
 
 _JUDGED = re.compile(
@@ -76,7 +76,7 @@ def sound(scores: Record, result: Grading | None, output: Any, *, threshold: boo
 
 def _metric(assertion: dict[str, Any] | None) -> str | None:
     name = (assertion or {}).get("metric")
-    return common.score_name(name, ("success", "score")) if isinstance(name, str) else None
+    return values.score_name(name, ("success", "score")) if isinstance(name, str) else None
 
 
 def _provider(given: Any) -> Any:

@@ -9,10 +9,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common, grading
+from heldout.readers.harness import grading, parsing, values
 from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
-from heldout.readers.plain import json_lines
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Reader, Record, Table
 
@@ -116,8 +115,8 @@ def _expected(test: _Test, variables: Mapping[str, Any]) -> str | None:
 
     promptfoo's own rendering of it is missing from the rows that errored.
     """
-    values = [c.get("value") for c in test.assertions or () if c.get("type") == "equals"]
-    text = cells.text_of(values[0]) if len(values) == 1 else None
+    wanted = [c.get("value") for c in test.assertions or () if c.get("type") == "equals"]
+    text = cells.text_of(wanted[0]) if len(wanted) == 1 else None
     if variable := re.fullmatch(r"\{\{\s*(\w+)\s*\}\}", text or ""):
         text = cells.text_of(variables.get(variable[1]))
     return None if not text or re.search(r"\{[{%]|^(file://|package:)", text) else text
@@ -153,7 +152,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
         "text": cells.text_of(response.output),
         "error": f"error: {row.error or 'no message'}" if _crashed(row) else None,
         "scores": sound,
-        "tokens": used.total or (used.prompt or 0) + (used.completion or 0) or None,
+        "tokens": used.total or values.total((used.prompt, used.completion)),
         # What a reply from the cache cost, and how long it took, say nothing about the system.
         "cost": None if response.cached else row.cost,
         "seconds": None if response.cached or row.latency_ms is None else row.latency_ms / 1000,
@@ -178,7 +177,7 @@ def _placed(found: Iterable[Attempt]) -> Iterator[Attempt]:
         if attempt.position >= 0:
             yield attempt
             continue
-        test = common.digest(attempt.given)
+        test = values.digest(attempt.given)
         seen[attempt.arm.number, test] += 1
         key = (test, seen[attempt.arm.number, test])
         yield replace(attempt, position=positions.setdefault(key, len(positions) + 1))
@@ -249,16 +248,14 @@ def _is_other(test: Record, attempt: Attempt) -> bool:
 
 
 def _is_row(value: object) -> bool:
-    return (
-        isinstance(value, dict)
-        and {"success", "prompt", "provider"} <= value.keys()
-        and not value.keys().isdisjoint(("promptIdx", "namedScores", "gradingResult"))
+    return parsing.has(value, "success", "prompt", "provider") and not value.keys().isdisjoint(
+        ("promptIdx", "namedScores", "gradingResult")
     )
 
 
 def _is_output(document: object) -> bool:
     if isinstance(document, list):  # The rows alone, as `jq .results.results` gives them.
-        return bool(document) and _is_row(document[0])
+        return _is_row(parsing.first(document))
     return _is_summary(document) or (
         isinstance(document, dict) and _is_summary(document.get("results"), alone=False)
     )
@@ -266,22 +263,20 @@ def _is_output(document: object) -> bool:
 
 def _is_summary(value: object, *, alone: bool = True) -> bool:
     """What `promptfoo.evaluate` returns, and an output file holds under `results`."""
-    if not isinstance(value, dict) or not {"version", "results", "stats"} <= value.keys():
+    if not parsing.has(value, "version", "results", "stats"):
         return False
-    rows = value["results"]
-    return not alone or (isinstance(rows, list) and bool(rows) and _is_row(rows[0]))
+    return not alone or _is_row(parsing.first(value["results"]))
 
 
 def _read(source: Source) -> Table:
     arms: dict[tuple[str, str], int] = {}
-    with common.laid_out(NAME, source.name):
+    with parsing.laid_out(NAME, source.name):
         if _is_row(source.first_record):
             found = [
                 _attempt(
-                    common.typed(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
+                    parsing.typed(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
                 )
-                for rows, lines in json_lines.batches(source)
-                for row, line in zip(rows, lines, strict=True)
+                for line, row in parsing.lines(source)
             ]
             return attempts.table(source, list(_placed(found)))
         document = source.document
@@ -289,7 +284,7 @@ def _read(source: Source) -> Table:
             document = {"results": {"results": document}}
         elif _is_summary(document):
             document = {"results": document}
-        output = common.typed(document, _Output, NAME, source.name)
+        output = parsing.typed(document, _Output, NAME, source.name)
         default = output.config and output.config.default_test
         options = default.get("options") if isinstance(default, dict) else None
         defaults = options if isinstance(options, dict) else {}

@@ -7,7 +7,7 @@ from itertools import islice
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.jsontext import embedded
 from heldout.readers.files.source import Source
-from heldout.readers.harness import common
+from heldout.readers.harness import parsing
 from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
 from heldout.readers.plain import delimited
@@ -186,7 +186,7 @@ def _attempts(source: Source) -> Iterator[Attempt]:
 
 
 def _read(source: Source) -> Table:
-    with common.laid_out(NAME, source.name):
+    with parsing.laid_out(NAME, source.name):
         found = list(_older(source) if _is_older(source) else _attempts(source))
         given = {score for attempt in found for score in attempt.result["scores"].values()}
         exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}

@@ -6,14 +6,7 @@ from typing import Any
 
 from heldout.model.errors import Refusal
 from heldout.readers.files.source import Source
-
-
-def has(value: Any, *keys: str) -> bool:
-    return isinstance(value, dict) and all(key in value for key in keys)
-
-
-def _first(value: Any) -> Any:
-    return value[0] if isinstance(value, list) and value else None
+from heldout.readers.harness.parsing import first, has
 
 
 def _document(file: Source, word: bytes) -> Any:
@@ -39,7 +32,7 @@ def _found(source: Source, mark: Callable[[Source], bool], *patterns: str) -> li
 def _is_terminal_bench(file: Source) -> bool:
     run = _document(file, b'"trial_name"')
     return has(run, "results") and (
-        has(_first(run["results"]), "trial_name", "task_id", "is_resolved")
+        has(first(run["results"]), "trial_name", "task_id", "is_resolved")
         or has(run, "n_resolved", "n_unresolved", "resolved_ids")
     )
 
@@ -70,7 +63,7 @@ def _is_tau2(file: Source) -> bool:
     run = _document(file, b'"info"')
     return has(run, "info") and (
         has(run["info"], "agent_info", "user_info")
-        or has(_first(run.get("simulations")), "task_id", "reward_info")
+        or has(first(run.get("simulations")), "task_id", "reward_info")
     )
 
 
@@ -81,14 +74,14 @@ def tau2_results(source: Source) -> list[Source]:
 def is_evalplus(source: Source) -> bool:
     tasks = source.document["eval"] if has(source.document, "eval") else None
     return isinstance(tasks, dict) and any(
-        has(_first(task), "base_status")
-        or (has(task, "base") and (has(task, "nfiles") or has(task, "files")))
+        has(first(task), "base_status")
+        or (has(task, "base") and not task.keys().isdisjoint(("nfiles", "files")))
         for task in tasks.values()
     )
 
 
 def is_bfcl(file: Source) -> bool:
-    totals = file.first_record or _first(file.document)
+    totals = file.first_record or first(file.document)
     return has(totals, "accuracy", "correct_count", "total_count") and not has(totals, "id")
 
 
