@@ -5,7 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
-from benchmark_files import aider, bfcl, evalplus, harbor, save, tau2, terminal_bench, trec_eval
+from benchmark_files import (
+    aider,
+    bfcl,
+    evalplus,
+    harbor,
+    mt_bench,
+    save,
+    tau2,
+    terminal_bench,
+    trec_eval,
+)
 from pytest import approx
 
 from heldout import Refusal, compare
@@ -110,8 +120,31 @@ def test_a_file_that_was_cut_off_is_refused(write, share):
 
 @each_format
 def test_a_whole_run_serves_as_the_suite(write):
-    baseline = write("a", 16)
-    assert compare(baseline, write("b", 36), cases=baseline, split="heldout").primary.n == 8
+    ran, held_out = {evalplus: (164, 33), bfcl: (258, 52)}.get(write, (40, 8))
+    runs = write("a", 16, ran=ran), write("b", 36, ran=ran)
+    assert compare(*runs, cases=runs[0], split="heldout").primary.n == held_out
+
+
+@pytest.mark.parametrize(
+    ("write", "size", "whole"),
+    [
+        (evalplus, 164, "HumanEval's 164 tasks"),
+        (bfcl, 258, "the 258 cases of live_simple"),
+        (mt_bench, 80, "MT-Bench's 80 questions"),
+    ],
+)
+def test_two_runs_short_of_a_benchmarks_fixed_size_draw_a_warning(write, size, whole):
+    runs = write("a", 5, ran=size - 1), write("b", 20, ran=size - 1)
+    assert f"In the candidate, only some of {whole} have a result" in said(compare(*runs))
+    with pytest.raises(Refusal, match=f"cannot serve as the suite, .* {whole}"):
+        compare(*runs, cases=runs[0])
+    assert "run_note" not in codes(compare(write("c", 5, size), write("d", 20, size)).warnings)
+
+
+def test_a_stated_figure_that_is_no_number_is_ignored():
+    path = Path(terminal_bench("a", 16), "results.json")
+    save(path, read_json(path) | {"accuracy": float("nan")})
+    assert "headline_differs" not in codes(compare("a", "a").warnings)
 
 
 @pytest.mark.parametrize(

@@ -165,3 +165,11 @@ def test_a_cut_off_archive_is_refused():
     Path("cut.eval").write_bytes((FOLDER / "baseline.eval").read_bytes()[:100_000])
     with pytest.raises(heldout.Refusal, match="cut off"):
         itself("cut.eval")
+
+
+def test_a_log_whose_whole_numbers_were_saved_with_a_point():
+    original = FOLDER / "baseline.json"
+    log = json.loads(original.read_text(encoding="utf-8"), parse_int=float)
+    Path("resaved.json").write_text(json.dumps(log))
+    primary = heldout.compare(original, "resaved.json", metric="match").primary
+    assert (primary.n, primary.ties) == (12, 12)

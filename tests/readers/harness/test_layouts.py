@@ -49,6 +49,13 @@ def test_ragas_as_a_frame_with_its_older_names_and_more_blanks():
         assert read_run(candidate, "").metrics().keys() == {"exact_match", "faithfulness"}
 
 
+def test_a_question_is_the_same_however_its_accents_are_encoded():
+    old, new = map(pd.read_csv, RAGAS)
+    old["user_input"] += " Caf\u00e9"
+    new["user_input"] += " Cafe\u0301"
+    assert figures(old, new, metric="exact_match") == (20, 0.5, 0.9)
+
+
 def test_another_reference_is_refused():
     with pytest.raises(Refusal, match="expected answer"):
         compare(RAGAS[0], pd.read_csv(RAGAS[1]).assign(reference="-1"), metric="exact_match")
@@ -160,6 +167,11 @@ def test_mt_bench_without_its_harder_second_turn_is_no_pass():
     lines = Path(a).read_text().splitlines(keepends=True)
     report = compare(a, save("c.jsonl", "".join(lines[:45])))
     assert (report.verdict, report.outcomes.candidate.absent) == ("fail", 35)
+
+
+def test_other_questions_under_mt_benchs_judge_have_no_fixed_size():
+    own = mt_bench("a", 16, change=lambda i, turn: {"question_id": i})
+    assert "run_note" not in codes(compare(own, own).warnings)
 
 
 def test_mt_bench_under_another_judge_is_refused():

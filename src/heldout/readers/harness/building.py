@@ -44,17 +44,18 @@ def build(source: Source, format: str, placed: Iterable[Placed], **facts: Any) -
         table = TableBuilder(source.name, source.options).extend(placed).table(format, **facts)
     if not table.partial and (table.lost or set(table.planned).difference(table.rows["id"])):
         table = replace(table, partial="it lacks some of the cases that it meant to run")
-    if table.metrics is not None:
-        return with_columns_named(table)
-    scores = [column for column in table.rows.columns if column.startswith("scores.")]
-    return replace(table, metrics={names.bare(column): column for column in scores})
+    if table.metrics is None:
+        scores = [column for column in table.rows.columns if column.startswith("scores.")]
+        table = replace(table, metrics={names.bare(column): column for column in scores})
+    return with_headline(table, table.headline)
 
 
-def with_columns_named(table: Table) -> Table:
+def with_headline(table: Table, figures: Mapping[str, Any]) -> Table:
     """The harness's figure for a metric is also that for its column, which --metric may name."""
+    stated = means([figures])  # NaN is no figure.
     columns = (table.metrics or {}).items()
-    stated = {column: table.headline[name] for name, column in columns if name in table.headline}
-    return replace(table, headline={**table.headline, **stated})
+    by_column = {column: stated[name] for name, column in columns if name in stated}
+    return replace(table, headline=stated | by_column)
 
 
 def stopped(table: Table, why: str | None) -> Table:
@@ -62,3 +63,16 @@ def stopped(table: Table, why: str | None) -> Table:
     if why is None:
         return table
     return replace(table, partial=why, notes=(*table.notes, f"the run did not finish: {why}."))
+
+
+def short_of(table: Table, whole: str) -> Table:
+    """The table of a run with fewer cases than its benchmark has, which `whole` describes.
+
+    Such files record no plan, and a part may be run on purpose, so this warns and does not refuse.
+    """
+    partial = f"it holds only some of {whole}"
+    note = (
+        f"only some of {whole} have a result. If both runs stopped early, list every case with "
+        "--cases, or those that neither reached go uncounted."
+    )
+    return replace(table, partial=partial, notes=(*table.notes, note))

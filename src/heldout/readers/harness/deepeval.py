@@ -90,7 +90,7 @@ def _run(document: object) -> object:
 def _spans(case: _Case) -> Iterator[_Span]:
     for key, spans in (case.trace or {}).items():
         if key.endswith("Spans"):
-            yield from msgspec.convert(spans or [], list[_Span])
+            yield from msgspec.convert(spans or [], list[_Span], strict=False)
 
 
 def _metrics(case: _Case) -> Metrics:

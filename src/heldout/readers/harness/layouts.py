@@ -27,6 +27,7 @@ class Layout:
         roles: The columns with a standard meaning. One that fits several columns is left out.
         metrics: Those that may hold a score. A group in the pattern gives its shorter name.
         lower_is_better: The metrics that are so.
+        benchmark: The ids of all its cases, if they are always the same.
         more: What else the harness knows of its rows.
     """
 
@@ -39,6 +40,7 @@ class Layout:
     roles: Mapping[str, str] = field(default_factory=dict)
     metrics: str
     lower_is_better: str = ""
+    benchmark: frozenset[str] = frozenset()
     more: Callable[[Table], Table] = lambda table: table
 
 
@@ -101,6 +103,7 @@ LAYOUTS = (
         repeats=True,
         roles={"trial": "turn"},  # The two turns of a question are one observation.
         metrics="score",
+        benchmark=frozenset(map(str, range(81, 161))),
         more=_turns_and_judges,
     ),
 )
@@ -142,6 +145,8 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     if "expected" in rows.columns:  # One question may have been asked of several documents.
         rows = rows.with_columns(pl.when(pl.n_unique("expected").over("id") == 1).then("expected"))
     table = replace(table, rows=rows, format=layout.name)
+    if layout.benchmark and set(rows["id"]) < layout.benchmark:
+        table = building.short_of(table, f"{layout.name}'s {len(layout.benchmark)} questions")
     if table.reading.role == "suite":
         about = [c for c in ("id", "input", "expected", names.PLACE) if c in rows.columns]
         return replace(table, rows=rows.select(about), metrics={}, records=None)
@@ -151,8 +156,7 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     aggregate = "mean" if repeats else None
     table = layout.more(replace(table, metrics=metrics, model=model, aggregate=aggregate))
     means = {name: cells.as_numbers(table.rows[c])[0].mean() for name, c in metrics.items()}
-    headline = {name: mean for name, mean in means.items() if isinstance(mean, float)}
-    return building.with_columns_named(replace(table, headline=headline))
+    return building.with_headline(table, means)
 
 
 def _has_own_ids(table: Table, layout: Layout, case: list[pl.Series]) -> bool:
@@ -177,9 +181,9 @@ def _require_cases(table: Table, case: list[pl.Series]) -> None:
 
 
 def _ids(case: list[pl.Series]) -> list[pl.Series]:
-    """A case's own text is its id, without the blanks that differ from one run to the next."""
+    """A case's own text is its id, without the blanks and encodings of accents that may vary."""
     if len(case) == 1 and not case[0].name.casefold().startswith("input"):
-        text = cells.as_ids(case[0]).str.replace_all(r"\s+", " ")
+        text = cells.as_ids(case[0]).str.replace_all(r"\s+", " ").str.normalize("NFC")
         return [text, text.alias("id")]
     # Long inputs may or may not have been replaced by their digests.
     parts = (cells.as_ids(cells.shortened(cells.comparable(column))) for column in case)

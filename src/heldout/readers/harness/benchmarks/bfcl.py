@@ -19,6 +19,23 @@ _NAME = "BFCL"
 _FILE = re.compile(r"(?:BFCL_(v[0-9]+)_)?(.+)_score\.json")
 _CRASH = "Error during inference"
 _AGAIN = "Run `bfcl evaluate` again, and give its files as they were written."
+# The cases in each category of version 4, which scores a part of them under --partial-eval.
+_SIZES = {
+    "simple_python": 400,
+    "simple_java": 100,
+    "simple_javascript": 50,
+    "irrelevance": 240,
+    "live_simple": 258,
+    "live_multiple": 1053,
+    "live_parallel": 16,
+    "live_parallel_multiple": 24,
+    "live_irrelevance": 884,
+    "live_relevance": 16,
+    **dict.fromkeys(("multiple", "parallel", "parallel_multiple"), 200),
+    **{f"multi_turn_{kind}": 200 for kind in ("base", "long_context", "miss_func", "miss_param")},
+    **{f"memory_{kind}": 155 for kind in ("kv", "vector", "rec_sum")},
+    **{f"web_search_{kind}": 100 for kind in ("base", "no_snippet")},
+}
 
 
 class _Totals(Struct):
@@ -147,7 +164,7 @@ def read(source: Source) -> Table:
         versions += [named[1]] if (named := _FILE.match(file.path.name)) else []
         correct += totals.accuracy * totals.total_count
     version = picking.the_one(versions, "versions", source)
-    return building.build(
+    table = building.build(
         source,
         _NAME,
         ((f"id {quoted(row['id'])}", row) for row in rows),
@@ -159,3 +176,8 @@ def read(source: Source) -> Table:
         aggregate="mean",
         notes=tuple(_notes(rows, len(files))),
     )
+    counts = Counter(row["metadata"]["category"] for row in rows)
+    short = [f"{_SIZES[c]:,} cases of {c}" for c, n in counts.items() if n < _SIZES.get(c, 0)]
+    if short and version == "v4":
+        return building.short_of(table, f"the {' and the '.join(short)}")
+    return table

@@ -14,6 +14,7 @@ from heldout.readers.tables.table import Table
 _NAME = "EvalPlus"
 _PASSES = ("pass", "success")
 _FAILS = ("fail", "failed", "timeout", "timed out")
+_SIZES = {"HumanEval": 164, "Mbpp": 378}  # Mbpp had 399 before its version 0.2.0.
 
 
 class _Sample(Struct):
@@ -62,7 +63,7 @@ def read(source: Source) -> Table:
     rows = list(_rows(run, source.name))
     tested = any(row["plus_status"] is not None for _, row in rows)
     metrics = {name: f"{name}_status" for name in (("base", "plus") if tested else ("base",))}
-    return building.build(
+    table = building.build(
         source,
         _NAME,
         rows,
@@ -73,3 +74,7 @@ def read(source: Source) -> Table:
         planned=list(run.eval),
         aggregate="mean",
     )
+    for dataset, size in _SIZES.items():
+        if 0 < sum(task.startswith(f"{dataset}/") for task in run.eval) < size:
+            table = building.short_of(table, f"{dataset}'s {size} tasks")
+    return table

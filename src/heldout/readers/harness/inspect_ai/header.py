@@ -1,6 +1,5 @@
 """What an Inspect log says of its whole run: the plan, the graders and its own figures."""
 
-import math
 import re
 from collections import Counter
 from typing import Any
@@ -95,7 +94,7 @@ class Header(Struct):
             value = (
                 result.metrics.get("accuracy") or result.metrics.get("mean") or _Metric()
             ).value
-            if isinstance(value, int | float) and abs(value) < 1e100 and math.isfinite(value):
+            if isinstance(value, int | float) and abs(value) < 1e100:
                 scale = 100 if self.is_vitals and "accuracy" in result.metrics else 1
                 for name in (values.score_name(result.name), f"{result.scorer}/{result.name}"):
                     found[name] = value / scale

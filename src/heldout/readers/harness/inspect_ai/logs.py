@@ -52,22 +52,22 @@ def _archived(archive: Archive, name: str) -> Iterator[Sample]:
         try:
             yield _decode_sample(data)
         except (ValueError, RecursionError):  # Inspect writes a bare NaN for "unscored".
-            yield msgspec.convert(jsontext.parse(data, name), Sample)
+            yield parsing.typed(jsontext.parse(data, name), Sample, _NAME, name)
         progress.advance(f"Reading {name}", done + 1, len(members))
 
 
 @contextmanager
 def _opened(source: Source) -> Iterator[tuple[Header, Iterable[Sample]]]:
-    with parsing.laid_out(_NAME, source.name):
-        if not source.head.startswith(b"PK"):
-            samples = source.document.get("samples") or []
-            yield msgspec.convert(source.document, Header), msgspec.convert(samples, list[Sample])
-            return
-        with source.open() as stream:
-            archive = Archive(stream, source.name)
-            first = next(name for name in _HEADERS if name in archive.members)
-            header = msgspec.convert(jsontext.parse(archive.read(first), source.name), Header)
-            yield header, _archived(archive, source.name)
+    if not source.head.startswith(b"PK"):
+        header = parsing.typed(source.document, Header, _NAME, source.name)
+        samples = source.document.get("samples") or []
+        yield header, parsing.typed(samples, list[Sample], _NAME, source.name)
+        return
+    with source.open() as stream:
+        archive = Archive(stream, source.name)
+        first = next(name for name in _HEADERS if name in archive.members)
+        stated = jsontext.parse(archive.read(first), source.name)
+        yield parsing.typed(stated, Header, _NAME, source.name), _archived(archive, source.name)
 
 
 def _metrics(header: Header, table: Table) -> dict[str, str]:
@@ -180,7 +180,7 @@ def _chosen(source: Source) -> Path:
 def _read(source: Source) -> Table:
     if source.path.is_dir():
         return replace(_read(Source(_chosen(source), source.options)), name=source.name)
-    with _opened(source) as (header, samples):
+    with parsing.laid_out(_NAME, source.name), _opened(source) as (header, samples):
         return replace(_table(source, header, samples), unpicked=source.pick)
 
 

@@ -88,7 +88,7 @@ def _packed(cell: str, where: str) -> Record | None:
     """Older versions write a whole result in one cell."""
     if not cell.strip():
         return None
-    if not (parts := _PACKED.fullmatch(cell.replace("\r\n", "\n"))):
+    if not (parts := _PACKED.fullmatch(cell.lstrip().replace("\r\n", "\n"))):
         raise Refusal(
             f"{quoted(cell)} does not start with [PASS], [FAIL] or [ERROR] and a score",
             "Export the results again.",
@@ -116,7 +116,7 @@ def _named(title: str) -> tuple[str, str]:
 
 def _packed_arms(header: Row, rows: Iterable[Row]) -> dict[int, Arm]:
     every = (cell for row in rows for cell in enumerate(row[: len(header)]))
-    columns = sorted({n for n, cell in every if _PACKED.match(cell)})
+    columns = sorted({n for n, cell in every if _PACKED.match(cell.lstrip())})
     return {column: Arm(n, *_named(header[column])) for n, column in enumerate(columns)}
 
 
