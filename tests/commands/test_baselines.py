@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 
 import heldout
 from heldout import Refusal
-from heldout.commands import verification
+from heldout.commands.verify import verification
 from support import FIXTURES, LOGS, codes, read_json, run_of, write_jsonl
 
 FOLDER = Path(".heldout-baselines")

@@ -7,7 +7,7 @@ from cycles import cases, codes, gate, ledger, sealed, write_plan, write_runs
 from release.commands import RECORDED
 
 from heldout import _version, render
-from heldout.commands import differences
+from heldout.commands.verify import differences
 from heldout.cycle.look import verdict
 from support import read_json, write_jsonl
 

@@ -1,12 +1,11 @@
 """What the cycle's commands print for people."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from heldout.cli import output
 from heldout.model import phrases
-from heldout.model.findings import Note
 from heldout.render import PlainFormat
 
 if TYPE_CHECKING:
@@ -16,16 +15,6 @@ if TYPE_CHECKING:
 
 _FEW = 10  # Cases to a value.
 _MOST = 2  # Fields to a table, besides those asked for.
-
-
-def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
-
-
-def warnings(notes: Iterable[Note]) -> list[str]:
-    return [f"Warning: {note.message}" for note in notes]
 
 
 def _can_show(gain: float | None) -> list[tuple[str, str]]:
@@ -48,7 +37,7 @@ def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[lis
 
     if shown := [*asked, *sorted(alike, key=lambda each: -each.values)[:_MOST]]:
         rows = [(f"same {_named(e)}", f"{e.twins:,} of {result.held_out:,}") for e in shown]
-        lines = ["Held-out cases that match an optimize case:", *table(rows)]
+        lines = ["Held-out cases that match an optimize case:", *output.table(rows)]
         if first := next((each for each in shown if each.twins), None):
             lines.append(
                 "If learning one such case gives away the other, keep them on one side: set "
@@ -57,7 +46,7 @@ def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[lis
         yield lines
     if shown := [*asked, *missed[:_MOST]]:
         rows = [(_named(each), f"{each.untested:,} of {each.values:,} values") for each in shown]
-        lines = ["Never tested, because no held-out case has them:", *table(rows)]
+        lines = ["Never tested, because no held-out case has them:", *output.table(rows)]
         if first := next((each for each in shown if each.untested), None):
             lines.append(
                 "To test each value that several cases have, set "
@@ -85,7 +74,7 @@ def summary(
     rows += _can_show(result.detectable_gain)
     if result.vault:
         rows.append(("vault", result.vault))
-    blocks = table(rows), *_balance(result, by), warnings(result.warnings)
+    blocks = output.table(rows), *_balance(result, by), output.warnings(result.warnings)
     output.show(result, format, [headline], *blocks, [f"Next: {result.next}"])
 
 
@@ -116,8 +105,8 @@ def status(result: "Status", format: PlainFormat) -> None:
         result,
         format,
         [f"The cycle {result.cycle} {headline}."],
-        table(rows if result.history else []),
-        table([(event.at, event.kind, event.summary) for event in result.history[-10:]]),
-        warnings(result.warnings),
+        output.table(rows if result.history else []),
+        output.table([(event.at, event.kind, event.summary) for event in result.history[-10:]]),
+        output.warnings(result.warnings),
         [f"Next: {result.next}"],
     )

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from heldout.cli import BUG, REFUSED, output
+from heldout.cli import BUG, REFUSED, output, reports
 from heldout.cli.action import comment, inputs
 from heldout.model.errors import Refusal
 from heldout.render.escape import inert
@@ -78,7 +78,7 @@ def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
     code = process.returncode
     if code == REFUSED:
         return _no_verdict(code, last.removeprefix("heldout: refused. "))
-    if report.exists() and page.exists() and code in output.EXIT_CODES.values():
+    if report.exists() and page.exists() and code in reports.EXIT_CODES.values():
         verdict = json.loads(report.read_bytes())["verdict"]
         return Outcome(verdict, code, page.read_text(encoding="utf-8"), report)
     if code == 0:

@@ -3,7 +3,7 @@ from typing import Literal
 from cyclopts import App
 
 from heldout import render
-from heldout.cli import cycle_text, flags, output
+from heldout.cli import flags, output, reports
 from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.model.files import Files, Reading
@@ -55,7 +55,7 @@ def save(
         from heldout.render.history import noise
 
         lines.append(f"Two runs of this system {noise(kept.noise, kept.rate)}.")
-    output.show(kept, format, [*lines, f"Commit {kept.path}"], cycle_text.warnings(kept.warnings))
+    output.show(kept, format, [*lines, f"Commit {kept.path}"], output.warnings(kept.warnings))
     return 0
 
 
@@ -74,7 +74,7 @@ def listing(*, format: render.PlainFormat = "text") -> int:
         when, commit = each.saved_at[:16].replace("T", " "), (each.commit or "")[:7]
         rows.append((f"@{each.name}", f"{each.saves:,}", each.save, when, commit, each.model or ""))
     none = ["There are no baselines. Save one with `heldout baseline save NAME RUN`."]
-    output.show({"baselines": found}, format, cycle_text.table(rows) if found else none)
+    output.show({"baselines": found}, format, output.table(rows) if found else none)
     return 0
 
 
@@ -104,7 +104,7 @@ def history(
     from heldout.render import history as drawing
 
     draw = {"text": drawing.text, "json": render.as_json, "html": drawing.html}
-    output.check_targets(out)
+    reports.check_targets(out)
     for path in (path for path in out if render.format_of(path) not in draw):
         raise Refusal("a history has no such format", "End the name in .txt, .json or .html.", path)
     found = history_of(name, metric, alpha)

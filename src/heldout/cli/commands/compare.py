@@ -2,7 +2,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from heldout.cli.output import CaseOutput, CaseOutputFlags
+from heldout.cli.reports import CaseOutput, CaseOutputFlags
 from heldout.model.files import Files
 from heldout.model.policy import Policy
 

@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from heldout.cli import cycle_text
-from heldout.cli.output import Output, OutputFlags, note, show
+from heldout.cli.output import note, show, warnings
+from heldout.cli.reports import Output, OutputFlags
 from heldout.model import phrases
 from heldout.model.errors import Refusal
 
@@ -53,7 +53,7 @@ def gate(
                 "Leave out --out, --sign and --key-file, and print text or json.",
             )
         ready = looks.check(project, baseline, candidate, manner)
-        lines = [_readiness(ready)], cycle_text.warnings(ready.warnings)
+        lines = [_readiness(ready)], warnings(ready.warnings)
         show(ready, "json" if output.format == "json" else "text", *lines)
         return 0
     paths = project.read_plan().files(project.base).paths

@@ -1,4 +1,4 @@
-from heldout.cli import cycle_text, flags, output
+from heldout.cli import flags, output
 from heldout.model import phrases
 from heldout.model.files import Reading
 from heldout.render import PlainFormat
@@ -38,7 +38,7 @@ def init(
         started,
         format,
         [wrote] if lasting else [wrote, offer],
-        cycle_text.warnings(started.warnings),
+        output.warnings(started.warnings),
         [step],
     )
     return 0

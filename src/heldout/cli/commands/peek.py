@@ -2,7 +2,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from heldout.cli import cycle_text, output
+from heldout.cli import output
 from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.render import PlainFormat
@@ -50,7 +50,7 @@ def peek(
     output.show(
         seen,
         format,
-        cycle_text.table([("case", "baseline", "candidate"), *rows]),
+        output.table([("case", "baseline", "candidate"), *rows]),
         [f"The peek is recorded, and {moved} now on the optimize side.{void}"],
         [f"Next: {seen.next}"],
     )

@@ -1,4 +1,4 @@
-from heldout.cli import flags, output
+from heldout.cli import flags, reports
 from heldout.model.files import Files, Reading
 from heldout.model.policy import Measurement
 from heldout.render import RankingFormat
@@ -26,7 +26,7 @@ def rank(
     """
     from heldout.commands.ranking import labelled, rank_runs
 
-    output.check_targets(out, [*runs, cases, trained_on])
+    reports.check_targets(out, [*runs, cases, trained_on])
     files = reading.into(Files, cases=cases, trained_on=trained_on)
     ranking = rank_runs(labelled(runs), files, measurement.asking())
-    return output.deliver(ranking, format, out)
+    return reports.deliver(ranking, format, out)

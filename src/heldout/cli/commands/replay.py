@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 from cyclopts import Parameter
 
 from heldout import render
-from heldout.cli import REFUSED, output
+from heldout.cli import REFUSED, output, reports
 from heldout.model import progress
 from heldout.model.errors import Refusal
 from heldout.model.gates import SIGN_GATES
@@ -64,13 +64,13 @@ def _run(arguments: argparse.Namespace) -> int:
     given.pop("format", None)
     out = given.pop("out", ())
     request = Request(**given)
-    output.check_targets(out, request.paths)
-    replayed = evaluate(request, with_text=output.wants_text("json", out, include_text=False))
-    output.save(replayed.report, out)
+    reports.check_targets(out, request.paths)
+    replayed = evaluate(request, with_text=reports.wants_text("json", out, include_text=False))
+    reports.save(replayed.report, out)
     output.data(render.as_json(json.loads(json.dumps(replayed.record, sort_keys=True))))
     for warning in replayed.report.warnings:
         output.note(f"heldout: warning ({warning.code}). {warning.message}")
-    return output.EXIT_CODES[replayed.report.verdict]
+    return reports.EXIT_CODES[replayed.report.verdict]
 
 
 class _Parser(argparse.ArgumentParser):

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from heldout.cli import output
+from heldout.cli import reports
 from heldout.model.errors import Refusal
 from heldout.model.findings import Findings
 from heldout.render import Format, schema, without_text
@@ -30,7 +30,7 @@ def report(
         include_text: Show the saved inputs and outputs in every format, not only in HTML.
         case: Print the listed case with this id, in place of the report.
     """
-    output.check_targets(out, [saved])
+    reports.check_targets(out, [saved])
     result = schema.read(saved)
     lists_cases = not isinstance(result, Findings) or result.changes
     if include_text and lists_cases and without_text(result) == result:
@@ -39,4 +39,4 @@ def report(
             "Leave it out, or run the comparison again with --include-text.",
             saved,
         )
-    return output.deliver(result, format, out, include_text=include_text, case=case)
+    return reports.deliver(result, format, out, include_text=include_text, case=case)

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from heldout import render
-from heldout.cli.output import CaseOutput, CaseOutputFlags, note, show
+from heldout.cli.output import note, show
+from heldout.cli.reports import CaseOutput, CaseOutputFlags
 from heldout.model import phrases, progress
 from heldout.model.errors import Refusal
 from heldout.model.files import Files

@@ -1,11 +1,11 @@
 from typing import TYPE_CHECKING
 
-from heldout.cli import cycle_text, output
+from heldout.cli import output
 from heldout.render import PlainFormat
 
 if TYPE_CHECKING:
-    from heldout.commands.receipts import Vouched
-    from heldout.commands.verification import Verification
+    from heldout.commands.verify.receipts import Vouched
+    from heldout.commands.verify.verification import Verification
 
 
 def verify(
@@ -40,12 +40,12 @@ def verify(
     result: Verification | None = None
     blocks: list[list[str]] = []
     if signer is not None:
-        from heldout.commands import receipts
+        from heldout.commands.verify import receipts
 
         result = vouched = receipts.check(report, signer)
         blocks += _of_receipt(vouched, report, recomputes=recomputes)
     if recomputes and (result is None or result.verified):
-        from heldout.commands import verification
+        from heldout.commands.verify import verification
 
         made = verification.verify(
             report, baseline, candidate, work=work, cases=cases, key=key_file
@@ -58,7 +58,7 @@ def verify(
 
 
 def _differences(result: "Verification") -> list[str]:
-    return list(cycle_text.table([(each.field, each.message) for each in result.differences]))
+    return list(output.table([(each.field, each.message) for each in result.differences]))
 
 
 def _of_recomputed(result: "Verification") -> list[list[str]]:
@@ -78,5 +78,5 @@ def _of_receipt(result: "Vouched", path: str, *, recomputes: bool) -> list[list[
     rows = [(each.name, f"sha256 {each.digest.get('sha256')}") for each in result.inputs]
     return [
         [f"Signed: {signed}." if recomputes else f"Verified: {signed}. Nothing was recomputed."],
-        list(cycle_text.table([("verdict", str(result.verdict).replace("_", " ")), *rows])),
+        list(output.table([("verdict", str(result.verdict).replace("_", " ")), *rows])),
     ]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from msgspec import Struct
 from heldout.commands import loader
 from heldout.commands.baselines import history, store
 from heldout.commands.baselines.save import SCHEMA, Coded, Log, Save, Shown, packed
+from heldout.cycle.record import repository
 from heldout.engine.evidence import edits, repeats, rulers
 from heldout.engine.evidence.pairing import CASE
 from heldout.engine.evidence.saved import UNSCORED, Graded, saved
@@ -83,7 +85,7 @@ def save(
     made = Save(
         schema=SCHEMA,
         saved_at=baseline.next_time().isoformat(timespec="microseconds"),
-        commit=store.commit(),
+        commit=repository.commit(Path.cwd()),
         anchor=earlier,
         runs=len(runs),
         log=_log(each, loaded, held),

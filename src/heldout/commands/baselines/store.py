@@ -16,7 +16,7 @@ from typing import Self
 import msgspec
 
 from heldout.commands.baselines.save import SCHEMA, Save
-from heldout.cycle.record.ledger import git
+from heldout.cycle.record import repository
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.render import files
 
@@ -69,14 +69,7 @@ class Entry:
 
 def root() -> Path:
     """At the root of the repository, else in the working folder."""
-    here = Path.cwd()
-    return next((up for up in (here, *here.parents) if (up / ".git").exists()), here) / FOLDER
-
-
-def commit() -> str | None:
-    with suppress(Refusal, git.GitFailed):
-        return git.run(Path.cwd(), "rev-parse", "--verify", "HEAD").decode().strip()
-    return None
+    return (repository.root_of(Path.cwd()) or Path.cwd()) / FOLDER
 
 
 def names() -> list[str]:

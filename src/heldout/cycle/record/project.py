@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final, Self
 
 from heldout import readers
-from heldout.cycle.record import events, history, plan
+from heldout.cycle.record import events, plan, repository
 from heldout.cycle.record.events import Event
 from heldout.cycle.record.ledger import Entry, Ledger, Remote
 from heldout.cycle.record.plan import Plan
@@ -36,7 +36,7 @@ class Project:
             return found
         starts = dict.fromkeys(Path(os.path.realpath(path)) for path in paths)
         folders = dict.fromkeys(start if os.path.isdir(start) else start.parent for start in starts)
-        return cls.above(root for folder in folders for root in history.sealed_beside(folder))
+        return cls.above(root for folder in folders for root in repository.sealed_beside(folder))
 
     @classmethod
     def above(cls, paths: Iterable[Path]) -> list[Self]:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from heldout.cycle.look import reach
 from heldout.cycle.look.submission import trained_on_digest
-from heldout.cycle.record import history
 from heldout.cycle.record import plan as plans
+from heldout.cycle.record import repository
 from heldout.cycle.record.plan import Plan, SplitRule
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State, fewest_cases
@@ -108,7 +108,7 @@ def uncommitted(
     """Why the plan may not draw the split that it asks for, if it may not."""
     rule, usual = plan.split, SplitRule()
     chosen = (rule.seed, rule.fraction) != (usual.seed, usual.fraction)
-    if chosen and (not state or request.redraw) and not history.is_committed(project.plan_path):
+    if chosen and (not state or request.redraw) and not repository.is_committed(project.plan_path):
         return Refusal(
             "to choose its own seed or fraction, the plan must be committed in git as it now "
             "stands, since trying several could pick a flattering split",

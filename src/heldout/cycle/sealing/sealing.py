@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from heldout.cycle.look import forecast, status
-from heldout.cycle.record import events, history
+from heldout.cycle.record import events, repository
 from heldout.cycle.record import plan as plans
 from heldout.cycle.record.plan import Plan, several
 from heldout.cycle.record.project import Project
@@ -142,7 +142,7 @@ def _register(
             plan=plan,
             plan_digest=plan.digest,
             seal=store.write_seal(sealed),
-            commit=history.commit(project.root),
+            commit=repository.commit(project.root),
             seen=request.seen,
             altered=drafted.altered,
             redraw=request.redraw,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from heldout.commands import differences
-from heldout.commands.differences import Difference
+from heldout.commands.verify import differences
+from heldout.commands.verify.differences import Difference
 from heldout.cycle.look import legacy, repeat, screening
 from heldout.cycle.look.submission import Submission, differing
 from heldout.cycle.record import events

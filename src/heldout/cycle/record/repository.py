@@ -1,4 +1,4 @@
-"""What git knows of a project."""
+"""What git knows of a folder."""
 
 import os
 from pathlib import Path
@@ -18,6 +18,10 @@ def _ask(folder: Path, *arguments: str) -> bytes | None:
         return None
 
 
+def root_of(start: Path) -> Path | None:
+    return next((up for up in (start, *start.parents) if os.path.exists(up / ".git")), None)
+
+
 def commit(folder: Path) -> str | None:
     head = _ask(folder, "rev-parse", "--verify", "HEAD")
     return head.decode().strip() if head else None
@@ -29,13 +33,12 @@ def sealed_beside(start: Path) -> list[Path]:
     Those count that lie near its root, or directly in a folder above `start`. Deeper ones are
     likely to be samples, or vendored.
     """
-    folders = [start, *start.parents]
-    root = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
-    if root is None:
+    if (root := root_of(start)) is None:
         return []
     ledgers = [f":(glob){'*/' * depth}{_LEDGER}" for depth in range(1, _NEAR_ROOT + 1)]
     listing = _ask(root, "ls-files", "-z", "--cached", "--", *ledgers) or b""
     found = [root / os.fsdecode(name) for name in listing.split(b"\0") if name]
+    folders = [start, *start.parents]
     for folder in filter(os.path.isdir, folders[: folders.index(root) + 1]):
         found += folder.glob(f"*/{_LEDGER}")
     return sorted({path.parents[1] for path in found if os.path.isfile(path)})

@@ -4,10 +4,10 @@ import msgspec
 from msgspec import Struct
 
 from heldout import _version, render
-from heldout.commands import differences, look_check
 from heldout.commands.api import run_comparison
 from heldout.commands.baselines import reference
-from heldout.commands.differences import Difference
+from heldout.commands.verify import differences, look_check
+from heldout.commands.verify.differences import Difference
 from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import KeyFile

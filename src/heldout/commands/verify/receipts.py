@@ -21,8 +21,8 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error, VerificationError
 from securesystemslib.signer import CryptoSigner, Key, SSlibKey  # type: ignore[attr-defined]
 
-from heldout.commands.differences import Difference
-from heldout.commands.verification import Verification
+from heldout.commands.verify.differences import Difference
+from heldout.commands.verify.verification import Verification
 from heldout.cycle.screen.door import Door
 from heldout.model.errors import Refusal
 from heldout.model.findings import Findings

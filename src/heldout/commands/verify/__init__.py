@@ -1,0 +1,1 @@
+"""`verify`: a saved report held against its inputs, its look or its receipt."""
