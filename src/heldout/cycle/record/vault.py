@@ -1,6 +1,5 @@
 """Encryption in the age format, in memory. No message repeats a key, or what might be one."""
 
-import hashlib
 import hmac
 import os
 import re
@@ -17,7 +16,6 @@ KEY_FILE = "HELDOUT_KEY_FILE"
 _PUBLIC = re.compile(r"age1[0-9a-z]+$|ssh-(ed25519|rsa) ")
 _SECRET = re.compile("AGE-SECRET-KEY-|AGE-PLUGIN-|PRIVATE KEY-----", re.IGNORECASE)
 _KEY_BYTES = 1 << 20
-_BLOCK = 64  # Of SHA-256.
 
 
 def new_secret() -> str:
@@ -32,15 +30,12 @@ def keyed_digest(secret: str, content: bytes | str) -> str:
 
 
 def keyed_digests(secret: str, contents: Iterable[str]) -> Iterator[str]:
-    """`keyed_digest` of each. Hashing the key once, as RFC 2104 suggests, is much quicker."""
-    key = secret.encode()
-    key = (hashlib.sha256(key).digest() if len(key) > _BLOCK else key).ljust(_BLOCK, b"\0")
-    first, second = (hashlib.sha256(key.translate(pad)) for pad in (hmac.trans_36, hmac.trans_5C))
+    """`keyed_digest` of each. Hashing the key only once is much quicker."""
+    keyed = hmac.new(secret.encode(), digestmod="sha256")
     for content in contents:
-        inner, outer = first.copy(), second.copy()
-        inner.update(content.encode())
-        outer.update(inner.digest())
-        yield outer.hexdigest()
+        each = keyed.copy()
+        each.update(content.encode())
+        yield each.hexdigest()
 
 
 def public_keys(recipients: Sequence[str]) -> list[str]:

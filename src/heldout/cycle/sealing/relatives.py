@@ -29,8 +29,6 @@ def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
                 suite.name,
             )
         found.append(column.to_list())
-    if not found:
-        return [None] * suite.rows.height
     return [value if any(value) else None for value in zip(*found, strict=True)]
 
 
@@ -50,8 +48,7 @@ def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
             case = parents[case]
         return case
 
-    links = [keys for keys in _links(suite, rule, text_field) if _repeat(keys)]
-    if not links:
+    if not (links := list(_links(suite, rule, text_field))):
         return parents
     for keys in links:
         first: dict[Hashable, int] = {}
@@ -62,13 +59,11 @@ def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
     return [numbers.setdefault(root(case), len(numbers)) for case in range(len(parents))]
 
 
-def _repeat(keys: Sequence[Hashable]) -> bool:
-    return len(set(keys) - {None}) < len(keys) - keys.count(None)
-
-
 def _links(suite: Suite, rule: SplitRule, text_field: str | None) -> Iterator[Sequence[Hashable]]:
-    yield inputs(suite).to_list()
-    yield values(suite, several(rule.group), "group")
+    if (refs := inputs(suite)).is_duplicated().any():
+        yield refs.to_list()
+    if rule.group:
+        yield values(suite, several(rule.group), "group")
     if rule.near_copies:
         from heldout import leaks
 
