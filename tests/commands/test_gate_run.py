@@ -136,3 +136,19 @@ def test_a_function_that_fails_a_marked_case_or_always_raises_costs_nothing(cli)
     with pytest.raises(Refusal, match="errors"):
         Cycle().gate(lambda case: 0, lambda case: 1 / 0)
     assert len(ledger()) == 1
+
+
+def test_a_faulty_leak_scan_is_refused_before_any_held_out_case_is_run(cli, project):
+    Path("prompts").mkdir()
+    project("new", '[leaks]\nagainst = ["prompts"]')
+    assert run(cli).code == 2
+    assert calls() == ["old 20 False", "new 20 False"]
+    assert len(ledger()) == 1
+
+
+def test_status_and_verify_know_that_the_gate_runs_the_systems(cli, project):
+    project("new")
+    assert "`heldout gate --run`" in status(cli)["next"]
+    assert run(cli, "--out", "gate.json").code == 0
+    assert "kept no result" in cli("verify", "gate.json").err
+    assert "add new cases to cases.jsonl first" in status(cli)["next"]

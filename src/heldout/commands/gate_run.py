@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from heldout.commands.cases import cases_of
-from heldout.cycle.look import must_pass, outcomes, reach, trial
+from heldout.cycle.look import leaked, must_pass, outcomes, reach, trial
 from heldout.cycle.look.gate import Answer, Made, Manner, Sitting, require_look
 from heldout.cycle.look.submission import Submission, read_runs
 from heldout.cycle.record import vault
@@ -100,11 +100,12 @@ class _Gate:
         must_pass.require(state, suite, tried, tuned)
         reach.require(state, policy, suite, None, tuned)
         notes = list(trial.unsealed_fields(state, suite, tried))
+        scan = leaked.scan(sitting.project, state, suite, ())
 
         sitting.project.record(sitting.state, lambda _: Unsealing(fields=()))
-        judged = as_series([case.id for case in state.judged])
+        judged = as_series(state.judged_ids)
         try:
-            baseline = self._extended(tried.baseline, self._run(0, judged))
+            baseline = _extended(tried.baseline, self._run(0, judged))
         except Refusal as refusal:
             problem = f"on the held-out side, {masking.without_values(refusal.problem)}"
             raise Refusal(
@@ -113,13 +114,13 @@ class _Gate:
         if not ended:
             reach.require(state, policy, suite, replace(tried, baseline=baseline), tuned)
         try:
-            candidate = self._extended(tried.candidate, self._run(1, judged))
+            candidate = _extended(tried.candidate, self._run(1, judged))
         except Refusal:  # It has seen the cases by now, so breaking must not be a free signal.
-            candidate = self._extended(tried.candidate, _crashed(tried.candidate, judged))
+            candidate = _extended(tried.candidate, _crashed(tried.candidate, judged))
         given = replace(tried, baseline=baseline, candidate=candidate)
         if not whole:  # A trial batch is too small to give the optimize side's lift.
             given, tried = given.only(judged), tried.only(judged)
-        return sitting.look(given, Made(tried, notes))
+        return sitting.look(given, Made(tried, notes, scan))
 
     def _run(self, side: int, ids: pl.Series) -> Run:
         sitting, role = self.sitting, ROLES[side]
@@ -145,9 +146,9 @@ class _Gate:
             )
         return run
 
-    @staticmethod
-    def _extended(run: Run, more: Run) -> Run:
-        return joined([run, more], run.name)
+
+def _extended(run: Run, more: Run) -> Run:
+    return joined([run, more], run.name)
 
 
 def _crashed(like: Run, ids: pl.Series) -> Run:

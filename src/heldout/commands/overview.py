@@ -23,7 +23,7 @@ from heldout.model.files import Files
 from heldout.model.findings import Grader
 from heldout.model.policy import Policy
 from heldout.readers import Run
-from heldout.readers.harness.common import SeveralRuns
+from heldout.readers.harness.picking import SeveralRuns
 from heldout.readers.tables import cells, hints, names
 from heldout.readers.tables.suite import HELD_OUT
 from heldout.readers.tables.table import Table

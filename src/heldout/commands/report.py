@@ -64,13 +64,7 @@ class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
         Raises:
             Refusal: If the file is not a report, or comes from a newer version of heldout.
         """
-        saved = schema.read(path)
-        if not isinstance(saved, Findings):
-            raise Refusal(
-                "it is a ranking, which has no verdict",
-                "Give the report of a comparison or a gate.",
-                os.fspath(path),
-            )
+        saved = with_verdict(schema.read(path), os.fspath(path))
         return cls(**msgspec.structs.asdict(saved))
 
     def __repr__(self) -> str:
@@ -111,6 +105,13 @@ class RankingReport(Ranking, _Drawn, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<RankingReport {self.id[:12]}: {len(self.runs)} runs>"
+
+
+def with_verdict(saved: render.Result, path: str) -> Findings:
+    if not isinstance(saved, Findings):
+        remedy = "Give the report of a comparison or a gate."
+        raise Refusal("it is a ranking, which has no verdict", remedy, path)
+    return saved
 
 
 def report_of(

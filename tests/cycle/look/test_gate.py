@@ -351,3 +351,13 @@ def test_a_remedy_that_names_a_flag_points_to_the_plan(cli):
     sealed(cli)
     write_jsonl("two.jsonl", [{"id": c, "f1": 1, "bleu": 0} for c in ids()])
     assert "the key metric under [gate]" in cli("gate", "two.jsonl", "two.jsonl").err
+
+
+@pytest.mark.parametrize("command", ["gate", "gate --check", "peek --all --reason why"])
+def test_a_saved_baseline_is_refused_with_the_reason(cli, command):
+    sealed(cli)
+    assert cli("baseline", "save", "main", "base.jsonl").code == 0
+    assert "cannot stand for held-out results" in cli(*command.split(), "@main", "good.jsonl").err
+    assert len(ledger()) == 1
+    Path("base.jsonl").rename("@main")
+    assert cli(*command.split(), "@main", "good.jsonl").code == 0

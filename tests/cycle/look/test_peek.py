@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from cycles import HELD, OPEN, cases, gate, held_out, ledger, sealed, status, write_plan, write_run
 
-from support import LOGS
+from support import LOGS, write_jsonl
 
 
 def peek(cli, *flags, candidate="good.jsonl"):
@@ -28,6 +28,16 @@ def test_a_peek_voids_the_cycle_and_opens_what_it_saw(cli):
     cli("next", "two")
     report = gate(cli, "good.jsonl").json
     assert (report["primary"]["n"], report["exposed"]) == (38, False)
+
+
+def test_one_case_can_be_seen_under_a_metric_of_the_whole_run(cli):
+    rows = cases(expected=lambda k: "ab"[k % 2])
+    sealed(cli, '[gate]\nmetric = "macro_f1"', rows)
+    for name, classes in (("base.jsonl", "ba"), ("good.jsonl", "ab")):
+        answers = [{"id": row["id"], "text": classes[k % 2]} for k, row in enumerate(rows)]
+        write_jsonl(name, [row for row in answers if row["id"] in HELD])
+    seen = peek(cli, "--case", HELD[0]).json["cases"]
+    assert [(c["id"], c["baseline"], c["candidate"]) for c in seen] == [(HELD[0], 0, 1)]
 
 
 def test_a_peek_takes_the_group_along(cli):

@@ -88,7 +88,10 @@ def test_a_vault_grows_and_gives_up_what_is_peeked_at(cli, recipient):
 def test_a_report_from_before_the_vault_says_why_it_cannot_be_verified(cli, recipient):
     sealed(cli)
     gate(cli, "good.jsonl", "--out", "gate.json")
-    cli("seal", *recipient)
+    assert "cannot recompute" in cli("seal", "--dry-run", *recipient).out
+    assert "cannot recompute" in cli("seal", *recipient).out
+    assert "cannot recompute" not in cli("seal").out
+    assert status(cli)["history"][-1]["summary"] == "cycle 'one', into a vault"
     assert "before the vault" in cli("verify", "gate.json", "base.jsonl", "good.jsonl").err
 
 

@@ -74,6 +74,8 @@ def test_init_takes_the_cases_and_no_result_from_a_log(cli):
         ("looks = 0", "looks"),
         ("[gate]\nalfa = 0.1", "alfa"),
         ("[gate]\nsplit = 'all'", "split cannot be chosen"),
+        ("[gate]\nshared_cases = true", "choose which sealed cases count"),
+        ("lasting = true\n[gate]\nmetric = 'seconds'", "needs a metric with a range"),
         ("[gate]\nname = 'regression'\n[generalization]", "better gate"),
         ("[generalization]\nship = 0.2", "rollback is above ship"),
         ("[split]\ngroup = 'nothing'", "no case has that field"),

@@ -20,5 +20,6 @@ def next(name: str, /, *, key_file: str | None = None, format: PlainFormat = "te
     from heldout.cycle.sealing.draft import Request
 
     result = sealing.open_next(Project.find(), name, Request(key=key_file))
-    cycle_text.summary(result, format, f"Opened the cycle {result.cycle}.")
+    headline = f"Opened the cycle {result.cycle}. Commit heldout.toml and .heldout/."
+    cycle_text.summary(result, format, headline)
     return 0

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from heldout.cycle.screen.door import Door
+from heldout.cycle.screen.saves import is_saved as is_saved
 from heldout.engine.evidence.saved import saved
 from heldout.model.baselines import Saved
 from heldout.model.errors import Refusal
 from heldout.model.policy import Policy
-from heldout.readers import Data, Run, is_path
-from heldout.readers.files.source import locate
+from heldout.readers import Data, Run
 from heldout.readers.tables import names
 
 
@@ -23,11 +23,6 @@ class Pinned(os.PathLike[str]):
 
     def __fspath__(self) -> str:
         return self.text
-
-
-def is_saved(data: Data) -> bool:
-    """A real file comes first."""
-    return is_path(data) and os.fspath(data)[:1] == "@" and not os.path.lexists(locate(data)[0])
 
 
 def pinned(text: str, save: Saved | None) -> Data:

@@ -6,6 +6,7 @@ from msgspec import Struct
 from heldout import _version, render
 from heldout.commands.api import run_comparison
 from heldout.commands.baselines import reference
+from heldout.commands.report import with_verdict
 from heldout.commands.verify import differences, look_check
 from heldout.commands.verify.differences import Difference
 from heldout.cycle.record.project import Project
@@ -36,10 +37,7 @@ def verify(
 ) -> Verification:
     """A report of `run` needs only its work folder, which may stand in the baseline's place."""
     document = schema.document(path)
-    saved = schema.result_of(document, path)
-    if not isinstance(saved, Findings):
-        remedy = "Give the report of a comparison or a gate."
-        raise Refusal("it is a ranking, which has no verdict", remedy, path)
+    saved = with_verdict(schema.result_of(document, path), path)
     if "eval_run" in saved.inputs:
         raise Refusal(
             "this report is a replay's", "Run heldout replay again, and compare the ids.", path
@@ -54,6 +52,13 @@ def verify(
                 remedy = "Give only its work folder, with --work."
                 raise Refusal("this report is a run's, whose batches are its results", remedy, path)
             found = differences.between(saved, document, _run(saved, path, work or baseline, cases))
+        elif saved.cycle and not saved.inputs and baseline is None:
+            raise Refusal(
+                "the gate ran both systems itself and kept no result, so there is none to "
+                "recompute this from",
+                "Check its receipt with --signer KEY.pub. `heldout status` lists the looks.",
+                path,
+            )
         elif baseline is None or candidate is None or work is not None:
             raise Refusal(
                 "recomputing a report takes both of its runs",

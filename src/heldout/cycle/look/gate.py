@@ -14,7 +14,7 @@ from heldout.cycle.look.verdict import Evaluated
 from heldout.cycle.record.events import Leak, Look, Peek, Sealing
 from heldout.cycle.record.plan import flags_as_keys
 from heldout.cycle.record.project import Project, overtaken
-from heldout.cycle.record.state import State, independent
+from heldout.cycle.record.state import State
 from heldout.cycle.screen import corpus, door
 from heldout.cycle.screen.corpus import Corpus, KeyFile
 from heldout.engine.evidence import origins
@@ -60,10 +60,12 @@ class Made:
     Attributes:
         opened: Their optimize side, on which nothing from the held-out side has left a mark.
         notes: About that side's fields.
+        scan: What `leaked.scan` found before the candidate could change any file.
     """
 
     opened: Submission
     notes: list[Note]
+    scan: tuple[set[str], list[Note]]
 
 
 Source = Sequence[Data] | Made  # Where two runs came from.
@@ -92,7 +94,7 @@ def check(
     else:
         notes += preflight.warnings(state, policy, suite, given, tuned)
         preflight.require(state, policy, suite, given, tuned)
-    notes += forecast.of(state.plan, independent(state.seal, state.plan), state.used).warnings
+    notes += forecast.of(state.plan, state.independent, state.used).warnings
     return Readiness(
         cycle=state.plan.cycle,
         judged=len(state.judged),
@@ -191,14 +193,13 @@ class Sitting:
         suite, policy = self.suite, state.policy(closing=self.manner.closing)
         if isinstance(source, Made):
             tuned = trial.optimize_side(state, policy, suite, source.opened)
-            remarks = source.notes
+            remarks, (found, gaps) = source.notes, source.scan
         else:
             given.require_coverage(state)
             remarks = list(trial.unsealed_fields(state, suite, given))
             tuned = trial.optimize_side(state, policy, suite, given)
             preflight.require(state, policy, suite, given, tuned)
-        files = () if isinstance(source, Made) else source
-        found, gaps = leaked.scan(self.project, state, suite, files)
+            found, gaps = leaked.scan(self.project, state, suite, source)
         notes = [*self.notes, *gaps, *remarks, *repeat.other_baseline(state, given, self.secret)]
         held = trial.Trial.of_look(state, policy, suite, given, found)
         return Evaluated(

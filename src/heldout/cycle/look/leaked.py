@@ -18,7 +18,7 @@ def scan(
 ) -> tuple[set[str], list[Note]]:
     """The judged cases that have leaked, now or earlier."""
     known = {case.id for case in state.judged if case.leaked}
-    found, notes = _search(project, state, suite, {case.id for case in state.judged}, runs)
+    found, notes = _search(project, state, suite, set(state.judged_ids), runs)
     return known | found, notes
 
 

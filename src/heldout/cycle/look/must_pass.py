@@ -9,7 +9,6 @@ from heldout.cycle.look.submission import Submission
 from heldout.cycle.record.state import State
 from heldout.cycle.screen import masking
 from heldout.engine import Evaluation
-from heldout.engine.evidence.selection import Scope
 from heldout.engine.gates.guards import check_must_pass
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
@@ -24,7 +23,7 @@ def marked(source: Suite | Run) -> pl.Series:
 
 def unjudged(state: State, suite: Suite, runs: tuple[Run, ...] = ()) -> list[str]:
     ids = set(pl.concat([marked(suite), *map(marked, runs)])) & set(suite.rows["id"])
-    return sorted(ids - {case.id for case in state.judged})
+    return sorted(ids - set(state.judged_ids))
 
 
 def require_rows(state: State, suite: Suite, given: Submission) -> None:
@@ -47,9 +46,7 @@ def require(state: State, suite: Suite, given: Submission, tuned: Evaluation | N
     opened = set(state.seal.ids(held_out=False))
     if not (spent := set(unjudged(state, suite, given.runs)) - opened):
         return
-    ids = given.covered(pl.Series(sorted(spent | opened)))
-    scope = Scope(sealed=True, own_split=True)
-    inputs = replace(given.only(ids), suite=suite.only(ids), scope=scope)
+    inputs = given.alone(suite, given.covered(pl.Series(sorted(spent | opened))))
     try:
         ruling = check_must_pass(
             engine.measure(inputs, replace(state.policy(), split="all")).evidence

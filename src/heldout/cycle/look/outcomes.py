@@ -74,11 +74,14 @@ def digest(run: Run, policy: Policy) -> str:
     return of_columns(pl.DataFrame(found).get_columns(), run.table.reading.aside)
 
 
+def grouping_columns(run: Run, policy: Policy) -> list[str]:
+    named = filter(None, [policy.cluster, *policy.slice_fields])
+    return [column.name for name in named if (column := columns.lookup(run.rows, name)) is not None]
+
+
 def levelled(run: Run, policy: Policy) -> Run:
     """The run with one value for every number and output. Blanks and junk stay as they are."""
-    grouping = filter(None, [policy.cluster, *policy.slice_fields])
-    found = (columns.lookup(run.rows, name) for name in grouping)
-    kept = {*_STRUCTURE, *(column.name for column in found if column is not None)}
+    kept = {*_STRUCTURE, *grouping_columns(run, policy)}
     top = policy.bounds[1] if policy.bounds else 1.0
     level = []
     for column in run.rows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import polars as pl
 from msgspec import Struct
 
 from heldout.cycle.look import blinding, must_pass, status
@@ -69,7 +70,7 @@ def peek(
         except Refusal as refusal:
             remedy = f"{refusal.remedy} The peek was recorded."
             raise Refusal(refusal.problem, remedy, refusal.where) from None
-    rows = evaluation.rows.select(Result.__struct_fields__)
+    rows = evaluation.rows.filter(pl.col("id").is_in(asked)).select(Result.__struct_fields__)
     return Peeked(
         cycle=state.plan.cycle,
         state=after.phase,
@@ -85,7 +86,7 @@ def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = No
     suite, records = _held_out(project, state, key)
     # Once a cycle has ended, its cases are wanted for a peek or to repeat its look.
     if state.phase == "open":
-        needed = {case.id for case in state.judged} | set(must_pass.marked(suite))
+        needed = set(state.judged_ids) | set(must_pass.marked(suite))
         records = [record for record in records if record["id"] in needed]
     if not records:
         raise Refusal("every held-out case is spent", status.next_step(state))

@@ -7,7 +7,7 @@ import polars as pl
 from heldout.cycle.look import must_pass, outcomes, reach, trial
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.record.events import Unsealing
-from heldout.cycle.record.state import State, independent
+from heldout.cycle.record.state import State
 from heldout.cycle.screen import door
 from heldout.cycle.screen.corpus import as_series
 from heldout.engine import Evaluation
@@ -30,7 +30,7 @@ def require(
     state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
 ) -> None:
     must_pass.require(state, suite, given, tuned)
-    judged = _judged(state)
+    judged = as_series(state.judged_ids)
     for role, run in zip(ROLES, given.runs, strict=True):
         if not policy.trust_holes and outcomes.unscored(run, judged, policy, tuned).all():
             raise Refusal(
@@ -57,12 +57,12 @@ def warnings(
     if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
         message = f"The held-out rows have no expected answers. If their scorer had none: {_GRADE}"
         yield Note("no_targets", message)
-    holes = outcomes.holes(given.baseline, _judged(state), policy, tuned)
+    holes = outcomes.holes(given.baseline, as_series(state.judged_ids), policy, tuned)
     if holes.any() and not policy.trust_holes:
         message = "The baseline has holes on the held-out side. No pass rests on them: rerun those."
         yield Note("baseline_holes", message)
     if tuned and policy.rule.test == "interval":
-        cases = independent(state.seal, state.plan)
+        cases = state.independent
         prospect = Prospect.of(tuned.decision, cases)
         if prospect and prospect.chance < 0.5:
             gain = phrases.change(prospect.gain, tuned.decision.assessed.sample.metric.rate)
@@ -73,22 +73,18 @@ def warnings(
             )
 
 
-def _judged(state: State) -> pl.Series:
-    return as_series([case.id for case in state.judged])
-
-
 def _has_targets(rows: pl.DataFrame) -> bool:
     return "expected" in rows.columns and cells.as_ids(rows["expected"]).is_not_null().any()
 
 
 def _lacks_targets(state: State, suite: Suite, run: Run, *, surely: bool) -> bool:
     """Whether the run's own scorer seems to have had only what `unseal --inputs-only` gives."""
-    opened = suite.side(False)
-    if door.grades(state.plan.policy, suite) or _has_targets(run.only(_judged(state)).rows):
+    opened, held = suite.side(False), as_series(state.judged_ids)
+    if door.grades(state.plan.policy, suite) or _has_targets(run.only(held).rows):
         return False
     tuned = run.only(opened.rows["id"]).rows
     if tuned.height and (surely or _has_targets(tuned)):
-        judged = suite.only(_judged(state)).rows
+        judged = suite.only(held).rows
         return _has_targets(tuned) and (judged.is_empty() or _has_targets(judged))
     unsealed = any(isinstance(event, Unsealing) and event.fields for event in state.since)
     is_log = run.table.format == "Inspect" if surely else run.table.metrics is not None

@@ -2,7 +2,7 @@
 
 from heldout.cycle.look import must_pass, trial, verdict
 from heldout.cycle.look.submission import Submission
-from heldout.cycle.record.state import State, independent
+from heldout.cycle.record.state import State
 from heldout.engine import Evaluation, identity
 from heldout.engine.gates import lasting
 from heldout.model import phrases
@@ -24,15 +24,14 @@ def screened_out(state: State, suite: Suite, given: Submission) -> Findings | No
             "No look was spent. Run both systems on that side too, or add --no-screen.",
         )
     must_pass.require_rows(state, opened, given)
-    cases = independent(state.seal, state.plan)
-    if lasting.worth_a_look(tuned.decision, cases):
+    if lasting.worth_a_look(tuned.decision, state.independent):
         return None
     basis = [tuned.findings.id, state.sealing.plan_digest, state.sealing.seal, state.used]
     return verdict.figureless(
         state,
         identity.json_digest(basis),
         "not_passed",
-        _reasons(tuned, cases),
+        _reasons(tuned, state.independent),
         screened_out=True,
     )
 

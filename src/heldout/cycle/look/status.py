@@ -1,15 +1,16 @@
 """Where a cycle stands, and what to do next."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 
 from heldout.cycle.look import forecast
 from heldout.cycle.record import events
-from heldout.cycle.record.events import Event, Leak, Look, Peek, Sealing
+from heldout.cycle.record.events import Leak, Look, Peek, Sealing, Unsealing
 from heldout.cycle.record.project import Project
-from heldout.cycle.record.state import State, independent
+from heldout.cycle.record.state import State
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import Corpus
 from heldout.model import phrases
@@ -86,7 +87,7 @@ def of(project: Project) -> Status:
         step = refusal.remedy if state.phase == "open" else step
     outlook = forecast.Outlook()
     if state.looks_left and not state.shortfall:
-        outlook = forecast.of(state.plan, independent(state.seal, state.plan), state.used)
+        outlook = forecast.of(state.plan, state.independent, state.used)
     return Status(
         cycle=state.plan.cycle,
         state=state.phase,
@@ -105,7 +106,7 @@ def of(project: Project) -> Status:
         verdict=next((look.verdict for look in reversed(state.looks.values())), None),
         vault=state.seal.vault is not None,
         warnings=[*warnings, *outlook.warnings],
-        history=[Happening(e.at, e.kind, _summary(events.of(e))) for e in state.entries],
+        history=list(_history(state)),
         next=step,
     )
 
@@ -114,9 +115,12 @@ def next_step(state: State) -> str:
     if not state.looks_left and state.plan.lasting:
         return forecast.RENEW
     if not state.looks_left:
-        return "Open another cycle with `heldout next NAME`."
+        step = "Open another cycle with `heldout next NAME`."
+        fresh = f" It needs fresh held-out cases, so add new cases to {state.plan.cases} first."
+        return step + fresh * bool(state.shortfall)
     if not state.shortfall:
-        return "Tune with `heldout compare`, then decide with `heldout gate BASELINE CANDIDATE`."
+        runs = "--run" if state.plan.run else "BASELINE CANDIDATE"
+        return f"Tune with `heldout compare`, then decide with `heldout gate {runs}`."
     total = math.ceil(state.shortfall / state.plan.split.fraction)
     step = (
         f"A pass takes at least {phrases.count(state.shortfall, 'more fresh held-out case')}: add "
@@ -128,11 +132,28 @@ def next_step(state: State) -> str:
     return step
 
 
-def _summary(event: Event) -> str:
-    if isinstance(event, Sealing):
-        seen = ", with results already seen" if event.seen else ""
-        redrawn = f", drawn again: {quoted(event.redraw)}" if event.redraw else ""
-        return f"cycle {quoted(event.plan.cycle)}{seen}{redrawn}"
+def _history(state: State) -> Iterator[Happening]:
+    before = None
+    for entry in state.entries:
+        if isinstance(event := events.of(entry), Sealing):
+            yield Happening(entry.at, entry.kind, _sealed(event, before or event))
+            before = event
+        else:
+            yield Happening(entry.at, entry.kind, _summary(event))
+
+
+def _sealed(event: Sealing, before: Sealing) -> str:
+    same = event.plan.cycle == before.plan.cycle
+    remarks = {
+        "with an edited plan": same and event.plan != before.plan,
+        "into a vault": event.vaulted and not before.vaulted,
+        "with results already seen": event.seen,
+        f"drawn again: {quoted(event.redraw)}": event.redraw,
+    }
+    return ", ".join([f"cycle {quoted(event.plan.cycle)}", *filter(remarks.get, remarks)])
+
+
+def _summary(event: Look | Leak | Peek | Unsealing) -> str:
     if isinstance(event, Look):
         return f"look {event.look} of {quoted(event.cycle)}: {event.verdict.replace('_', ' ')}"
     if isinstance(event, Leak):

@@ -12,7 +12,7 @@ from heldout.cycle.look.digests import numbers_of, of_columns
 from heldout.cycle.record import vault
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
-from heldout.cycle.screen import door
+from heldout.cycle.screen import door, saves
 from heldout.cycle.screen.corpus import as_series
 from heldout.cycle.screen.screen import Screen
 from heldout.engine import Inputs, identity
@@ -20,9 +20,9 @@ from heldout.engine.evidence.selection import Scope
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
 from heldout.model.policy import Policy
-from heldout.readers import Data, Run
+from heldout.readers import Data, Run, Suite
 from heldout.readers.files.aside import Aside
-from heldout.readers.tables import cells, columns, names
+from heldout.readers.tables import cells, names
 from heldout.readers.tables.names import ROLES
 
 _ROW_NUMBERS = re.compile(r"|index|unnamed:_0|_index_level_0_")  # As data frames save them.
@@ -60,6 +60,11 @@ class Submission(Inputs):
             labels=self.labels and self.labels.only(ids),
             trusted=trusted if trusted and trusted.rows.height else None,
         )
+
+    def alone(self, suite: Suite, ids: pl.Series) -> Self:
+        """For the engine: these cases, as if there were no others."""
+        scope = Scope(sealed=True, own_split=True)
+        return replace(self.only(ids), suite=suite.only(ids), scope=scope)
 
     def digests(self, state: State, secret: str | None) -> dict[str, str]:
         """What makes two submissions the same. No held-out answer goes into it.
@@ -122,6 +127,8 @@ class Submission(Inputs):
 
 def read_runs(project: Project, state: State, *, whole: bool = True, **given: Data) -> list[Run]:
     """Runs in full, by their roles."""
+    for data in given.values():
+        saves.refuse_saved(data)
     entrance = door.Door(given.values(), state.plan.files(project.base), Screen(project, state))
     read = entrance.runs(given, state.plan.policy, keep_text=whole, submitted=True)
     runs = [_without_refs(run, state) for run in read.values()]
@@ -209,15 +216,7 @@ def _rows_digest(rows: pl.DataFrame, aside: Aside | None = None) -> str:
 
 def _values_digest(run: Run, policy: Policy) -> str:
     """The same however the run was saved: 1, 1.0, true and "1" are one score."""
-    grouping = filter(None, [policy.cluster, *policy.slice_fields])
-    found = (columns.lookup(run.rows, name) for name in grouping)
-    spelt = {
-        "id",
-        "text",
-        "items",
-        "value",
-        *(column.name for column in found if column is not None),
-    }
+    spelt = {"id", "text", "items", "value", *outcomes.grouping_columns(run, policy)}
     values, aside = {}, run.table.reading.aside
     # A column such as `output` is there once more under the name of its role.
     copied = {name for role, name in run.table.roles.items() if role in run.rows and role != name}

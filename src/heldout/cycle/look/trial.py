@@ -32,8 +32,7 @@ def optimize_side(
     ids = ids if state.plan.generalization else given.covered(ids)
     if ids.is_empty():
         return None
-    scope = Scope(sealed=True, own_split=True)
-    inputs = replace(given.only(ids), suite=suite.only(ids), scope=scope)
+    inputs = given.alone(suite, ids)
     return engine.evaluate(inputs, replace(policy, split="optimize", require_slice=()))
 
 
@@ -49,7 +48,7 @@ class Trial:
     def of_look(
         cls, state: State, policy: Policy, suite: Suite, given: Submission, leaked: Collection[str]
     ) -> "Trial":
-        spent = set(state.seal.ids(held_out=True)) - {case.id for case in state.judged}
+        spent = set(state.seal.ids(held_out=True)) - set(state.judged_ids)
         scope = Scope(
             excluded={"exposed": spent} if spent else {},
             trained_on=given.scope.trained_on,
@@ -68,6 +67,8 @@ class Trial:
         policy = replace(
             state.policy(), guard=(), also=(), floor=(), ceiling=(), slice=(), require_slice=()
         )
+        if policy.pooled:  # A few cases alone do not show which classes there are.
+            policy = replace(policy, split="all")
         return cls(inputs, policy, state.seal.vault is not None)
 
     def run(self) -> Evaluation:

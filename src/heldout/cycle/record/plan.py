@@ -20,6 +20,7 @@ from heldout.model.files import Files, Reading
 from heldout.model.policy import Policy
 from heldout.model.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.readers.files import encoding
+from heldout.readers.tables import cells, names
 
 if TYPE_CHECKING:
     from heldout.readers.launch import Command
@@ -40,8 +41,8 @@ _Similarity = Annotated[float, Meta(gt=0, le=1)]
 _Ratio = Annotated[float, Meta(ge=0, le=100)]
 
 
-def several(names: str | tuple[str, ...]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else names
+def several(given: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else given
 
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -214,6 +215,16 @@ def _check(plan: Plan) -> None:
         raise Refusal(
             "there is no slice or cluster, so concentrated_gain has nothing to test",
             "Name the field in which a gain must be spread, as slice.",
+        )
+    if policy.shared_cases:
+        raise Refusal(
+            "shared_cases would let the runs choose which sealed cases count",
+            "Leave it out, and run both systems on the cases as they were sealed.",
+        )
+    if plan.lasting and cells.normal_name(policy.metric or "") in names.USAGE:
+        raise Refusal(
+            f"a lasting hold-out needs a metric with a range, and {policy.metric} has none",
+            "Make it a guard, or use looks in place of lasting.",
         )
     if policy.split not in (None, "heldout"):
         raise Refusal("split cannot be chosen", "Leave it out: a gate judges the held-out side.")

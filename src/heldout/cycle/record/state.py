@@ -111,6 +111,14 @@ class State:
         return judged(self.seal, self.plan)
 
     @property
+    def judged_ids(self) -> list[str]:
+        return [case.id for case in self.judged]
+
+    @property
+    def independent(self) -> int:
+        return independent(self.seal, self.plan)
+
+    @property
     def shortfall(self) -> int:
         return shortfall(self.seal, self.plan, self.used)
 

@@ -66,13 +66,11 @@ def seal(
     spread = balance.of(drafted.suite, asked) if drafted.suite else []
     if dry_run:
         step = str(obstacle) if obstacle else "Run `heldout seal` to register this split."
-        return _summary(project, plan, drafted, state, False, step, spread)
+        return _summary(project, plan, drafted, state, state, step, spread)
     if obstacle:
         raise obstacle
     after = _register(project, plan, state, drafted, request)
-    return _summary(
-        project, plan, drafted, after, after is not state, status.next_step(after), spread
-    )
+    return _summary(project, plan, drafted, state, after, status.next_step(after), spread)
 
 
 def open_next(project: Project, name: str, request: Request) -> Summary:
@@ -87,10 +85,10 @@ def open_next(project: Project, name: str, request: Request) -> Summary:
     drafted = admission.checked_draft(project, plan, state, request)
     after = _register(project, plan, state, drafted, request)
     files.write_all({str(project.plan_path): text})
-    return _summary(project, plan, drafted, after, after is not state, status.next_step(after), [])
+    return _summary(project, plan, drafted, state, after, status.next_step(after), [])
 
 
-def _warnings(project: Project, plan: Plan, drafted: Draft) -> Iterator[Note]:
+def _warnings(project: Project, plan: Plan, drafted: Draft, before: State | None) -> Iterator[Note]:
     cluster, group = plan.policy.cluster, several(plan.split.group)
     if group and cluster is None:
         message = (
@@ -112,6 +110,13 @@ def _warnings(project: Project, plan: Plan, drafted: Draft) -> Iterator[Note]:
         cases = phrases.count(drafted.altered, "held-out case was", "held-out cases were")
         yield Note(
             "held_out_altered", f"{cases} edited or removed. Every later report will say so."
+        )
+    looked = before and not before.sealing.vaulted and (before.looks or before.earlier_looks)
+    if drafted.seal.vault and looked:
+        yield Note(
+            "earlier_looks_unverifiable",
+            "The vault replaces the earlier seals, so `heldout verify` cannot recompute the "
+            "reports of earlier looks. Their receipts still hold.",
         )
     if drafted.seal.vault and corpus.has_plain(project, plan):
         yield corpus.clear_note(plan)
@@ -163,8 +168,8 @@ def _summary(
     project: Project,
     plan: Plan,
     drafted: Draft,
+    before: State | None,
     state: State | None,
-    recorded: bool,
     step: str,
     spread: list[Balance],
 ) -> Summary:
@@ -176,7 +181,7 @@ def _summary(
         outlook = forecast.of(plan, independent(sealed, plan), used)
     return Summary(
         cycle=plan.cycle,
-        recorded=recorded,
+        recorded=state is not before,
         optimize=len(sealed.ids(held_out=False)),
         held_out=len(sealed.ids(held_out=True)),
         added=drafted.added,
@@ -188,6 +193,6 @@ def _summary(
         detectable_gain=outlook.gain,
         balance=spread,
         vault=sealed.vault and str(project.store.vault_path(sealed.vault)),
-        warnings=[*_warnings(project, plan, drafted), *outlook.warnings],
+        warnings=[*_warnings(project, plan, drafted, before), *outlook.warnings],
         next=step,
     )

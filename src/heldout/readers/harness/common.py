@@ -1,3 +1,0 @@
-"""Moved to `picking`."""
-
-from heldout.readers.harness.picking import SeveralRuns as SeveralRuns
