@@ -5,11 +5,10 @@ Source: Fay and Lumbard (2021), as in mcnemarExactDP of the R package exact2x2.
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cache, lru_cache
 
 import numpy as np
-from scipy.special import betainc, betaincinv
+from scipy.special import betainc, betaincinv, ndtri
 
 from heldout.stats.base import Floats, root
 
@@ -29,7 +28,7 @@ def sign_test(wins: int, losses: int) -> float:
     for tails in range(losses):
         ways = ways * (tosses - tails) // (tails + 1)
         total += ways
-    return float(Fraction(total, 1 << tosses))
+    return total / (1 << tosses)
 
 
 def two_sided_sign_test(wins: int, losses: int) -> float:
@@ -116,4 +115,31 @@ def _lower(wins: int, losses: int, n: int, alpha: float) -> float:
     reach = 10 * (math.sqrt(wins + losses + 1) + 4) / n
     low, high = (0.0, 1.0) if positive else (-1.0, 0.0)
     low, high = max(low, delta - reach), min(high, delta + reach)
+    if (found := _by_secants(wins, losses, n, alpha, low, high)) is not None:
+        return found
     return root(lambda x: math.log(max(_p(wins, losses, n, x), 1e-300) / alpha), low, high)
+
+
+def _by_secants(
+    wins: int, losses: int, n: int, alpha: float, low: float, high: float
+) -> float | None:
+    """On the normal scale p is nearly straight, so from Wald's bound this takes three steps.
+
+    A search of the whole range takes a dozen, and a ranking needs thousands of bounds.
+    """
+    delta, z = (wins - losses) / n, float(ndtri(alpha))
+    slope = n / math.sqrt(wins + losses + 1 - n * delta**2)
+    x, step, before = delta - 1 / n + z / slope, 0.0, math.inf
+    for _ in range(8):
+        if not low < x < high:
+            break
+        off = float(ndtri(_p(wins, losses, n, x))) - z
+        slope = (before - off) / step if step else slope
+        if not (0 < slope < math.inf and math.isfinite(off)):
+            break
+        step = off / slope
+        x -= step
+        if abs(off * before) < 1e-10:  # The next step's error is smaller than this product.
+            return x if low < x < high else None
+        before = off
+    return None
