@@ -3,8 +3,8 @@ from pytest import approx
 from scipy import stats
 
 from heldout import Refusal, rank
-from heldout.engine.gates.ranking import holm
-from support import run_of, write_jsonl
+from heldout.stats.multiple import holm
+from support import codes, run_of, write_jsonl
 
 
 def solving(count):
@@ -70,3 +70,30 @@ def test_equal_runs_score_alike_whatever_they_are_called():
     pruned = [row for row in full if row["score"] or row["id"] == 0]
     ranking = rank({"a": pruned, "b": pruned, "c": full}, trials="mean")
     assert [run.mean for run in ranking.runs] == approx([1 / 3] * 3)
+
+
+def graded_by(judge):
+    return [row | {"judge_model": judge} for row in solving(60)]
+
+
+def test_runs_that_say_nothing_do_not_hide_a_difference_between_the_others():
+    runs = {"a": graded_by("x"), "b": solving(50), "c": graded_by("y"), "d": solving(40)}
+    with pytest.raises(Refusal, match="different values of 'judge_model'"):
+        rank(runs)
+    [note] = [n for n in rank(runs, allow_difference="grader").warnings if "judge" in n.message]
+    assert note.message.startswith("With 'a' as the baseline and 'c' as the candidate: ")
+
+    first, second = ([row | {"expected": answer} for row in solving(60)] for answer in "AB")
+    with pytest.raises(Refusal, match="disagree on the expected answer"):
+        rank(runs | {"a": first, "c": second}, metric="score")
+
+
+def test_a_guess_about_any_run_is_not_silent():
+    runs = [[{"id": n, "closeness": n % k} for n in range(40)] for k in (3, 4)]
+    assert "metric_chosen" in codes(rank(runs).warnings)
+
+
+def test_rounding_does_not_tell_runs_apart():
+    exact = [0.1 + n / 200 + 0.0004321 for n in range(100)]
+    [pair] = rank({"exact": run_of(exact), "short": run_of([round(x, 3) for x in exact])}).pairs
+    assert (pair.ties, pair.distinct) == (100, False)

@@ -1,7 +1,9 @@
 """`rank`: every run goes through the engine, and the gates compare them all."""
 
+import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -11,15 +13,21 @@ import polars as pl
 from heldout import engine
 from heldout.commands import loader
 from heldout.engine import identity
-from heldout.engine.evidence import preferences
+from heldout.engine.evidence import preferences, scales
+from heldout.engine.evidence.measures import Measure
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates.ranking import order
+from heldout.engine.measure import Measured
+from heldout.engine.memory.suite import on_shared_cases
 from heldout.model import progress
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import Files
 from heldout.model.findings import Findings, Holes, Note, Ranking
 from heldout.model.policy import Policy
-from heldout.readers import Data, is_path
+from heldout.readers import Data, Run, is_path
+
+# Of the warnings that describing a pair adds, those that hold of the cases as a whole.
+_GENERAL = ("few_clusters", "positional_ids", "repeated_inputs", "direction")
 
 
 @dataclass(frozen=True)
@@ -54,16 +62,20 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
             "labels belong to a baseline and a candidate, and a ranking has neither",
             "Put each run's grades into its own file as a score column.",
         )
-    loaded = loader.load(results, files, policy).on_shared_cases()
-    matched = dict(zip(loaded.runs, preferences.matched([*loaded.runs.values()]), strict=True))
-    loaded = _on_common_trials(_on_common_cases(replace(loaded, runs=matched)))
+    loaded = loader.load(results, files, policy)
+    runs, scope = on_shared_cases(loaded.runs, loaded.suite, loaded.scope)
+    runs = dict(zip(runs, preferences.matched([*runs.values()]), strict=True))
+    loaded = _on_common_trials(_on_common_cases(replace(loaded, runs=runs, scope=scope)))
     names = sorted(loaded.runs)
     asked = replace(loaded.policy, split=loaded.policy.split or "all")
     # Each run is the baseline once, which gives its scores both with and without its holes.
-    pairs = [loaded.pair(*pair) for pair in zip(names, [*names[1:], names[0]], strict=True)]
+    ring = list(zip(names, [*names[1:], names[0]], strict=True))
     entries: dict[str, _Entry] = {}
-    for name, inputs in zip(names, pairs, strict=True):
+    notes: dict[str, list[Note]] = {}
+    for name, other in ring:
+        inputs = loaded.pair(name, other)
         measured = engine.measure(inputs, asked)
+        notes = _noted(measured, name, other) | notes
         decision = engine.decide(measured.evidence, asked)
         if not entries:  # What holds of the cases as a whole is described once.
             first = engine.describe(inputs, measured, decision).findings
@@ -74,14 +86,23 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
             holes=measured.units.outcomes(measured.scoring.primary, 0)[0],
         )
         progress.advance("Comparing", len(entries), len(names))
+    apart = replace(loaded, scope=replace(scope, may_be_disjoint=True))
+    for pair in _unlike(loaded.runs):
+        notes = _noted(engine.measure(apart.pair(*pair), asked), *pair) | notes
     samples = _comparable(entries)
     holes = {name: each.holes for name, each in entries.items()}
-    ordered, sample = order(samples, holes, loaded.policy), samples[names[0]]
+    sample = samples[names[0]]
+    recorded = measured.scoring.primary.recorded and "scale" not in policy.allow_difference
+    ordered = order(samples, holes, asked, _versus(samples) if recorded else Sample.versus)
     return Ranking(
         id=identity.json_digest({name: each.id for name, each in entries.items()}),
         split=first.split,
         reasons=ordered.reasons,
-        warnings=(*loaded.warnings, *_warnings(first, holes, len(sample.baseline))),
+        warnings=(
+            *loaded.warnings,
+            *itertools.chain(*notes.values()),
+            *_warnings(first, loaded.runs, holes, len(sample.baseline)),
+        ),
         metric=sample.metric.name,
         rate=sample.metric.rate,
         lower_is_better=sample.metric.lower_is_better,
@@ -97,6 +118,49 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
         policy=first.policy,
         evaluator=first.evaluator,
     )
+
+
+def _unlike(runs: Mapping[str, Run]) -> Iterator[tuple[str, str]]:
+    """More pairs to check, since a run that names no grader or answer agrees with any that does.
+
+    Runs that state the same things are chained, and one of each such kind meets every other kind.
+    """
+    kinds: dict[object, list[str]] = {}
+    for name, run in sorted(runs.items()):
+        stated = run.rows.columns, run.table.graders, run.table.tasks
+        kinds.setdefault(tuple(map(frozenset, stated)), []).append(name)
+    if len(kinds) > 1:
+        yield from itertools.chain(*map(itertools.pairwise, kinds.values()))
+        yield from itertools.combinations((names[0] for names in kinds.values()), 2)
+
+
+def _versus(samples: Mapping[str, Sample]) -> Callable[[Sample, Sample], Sample]:
+    """Pairs of recorded scores, in which what differs only by rounding is a tie, as in compare."""
+    if any(sample.tallies or sample.metric.rate for sample in samples.values()):
+        return Sample.versus
+    # Rounding explains no more than this, which spares nearly every pair a closer look.
+    most = 0.02 * max(np.abs(sample.baseline).max() for sample in samples.values())
+
+    def versus(behind: Sample, ahead: Sample) -> Sample:
+        pair = behind.versus(ahead)
+        if 2 * np.count_nonzero(np.abs(pair.gains) > most) > np.count_nonzero(pair.gains):
+            return pair
+        scores = Measure(pair.metric, (pair.baseline, pair.candidate), recorded=True)
+        return scales.without_rounding(pair, scores)[0]
+
+    return versus
+
+
+def _noted(measured: Measured, baseline: str, candidate: str) -> dict[str, list[Note]]:
+    """A pair's warnings by their code. One pair is enough to show each kind."""
+    roles = f"With {quoted(baseline)} as the baseline and {quoted(candidate)} as the candidate: "
+    found: dict[str, list[Note]] = {}
+    for note in (*measured.selection.warnings, *measured.scoring.warnings):
+        if re.search("baseline|candidate|the runs|one run", note.message):
+            note = Note(note.code, roles + note.message)
+        if note.code != "needs_function":  # No ranking can be verified.
+            found.setdefault(note.code, []).append(note)
+    return found
 
 
 def _alike(ids: Iterable[pl.Series]) -> bool:
@@ -158,25 +222,15 @@ def _comparable(entries: Mapping[str, _Entry]) -> dict[str, Sample]:
     return {name: replace(sample, metric=metric).take(measured) for name, sample in samples.items()}
 
 
-def _warnings(first: Findings, holes: Mapping[str, Holes], n: int) -> list[Note]:
-    """What holds of the cases as a whole. The engine's other warnings are about one pair."""
-    general: tuple[str, ...] = (
-        "few_clusters",
-        "positional_ids",
-        "repeated_inputs",
-        "trained_on_unmatched",
-    )
-    general += (
-        "direction",
-        "grader_differs",
-        "task_differs",
-        "scale_differs",
-        "small_classes",
-        "classes_alike",
-        "own_column",
-        "one_order",
-    )
-    notes = [note for note in first.warnings if note.code in general]
+def _warnings(
+    first: Findings, runs: Mapping[str, Run], holes: Mapping[str, Holes], n: int
+) -> list[Note]:
+    notes = [note for note in first.warnings if note.code in _GENERAL]
+    said: dict[str, list[str]] = {}
+    for name, run in runs.items():
+        for text in run.table.notes:
+            said.setdefault(text, []).append(name)
+    notes += [Note("run_note", f"In {listed(names, 3)}, {text}") for text, names in said.items()]
     if len(holes) > 2:
         message = (
             f"The best of {len(holes):,} runs is flattered by having been picked on these "

@@ -10,7 +10,7 @@ from heldout.stats import clusters as clustering
 from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Weakest
 from heldout.stats.binary import Melded, sign_test
 from heldout.stats.gaffke import Gaffke
-from heldout.stats.scores import StudentT, varies
+from heldout.stats.scores import StudentT, tally, varies
 
 _SPARSE = 10
 _PLAIN_DROP = 0.1
@@ -92,7 +92,7 @@ class Method:
             return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
         if width is None or not (binary and self.signs):
             return self.graded(d, width)
-        wins, losses = int((d > 0).sum()), int((d < 0).sum())
+        wins, losses = tally(d)
         gain, loss = Melded(wins, losses, n, width), Melded(losses, wins, n, width)
         return Inference("sign test", gain, loss)
 
@@ -131,7 +131,7 @@ def _usual(d: Floats, width: float | None) -> Inference:
 def _tripwire(d: Floats, width: float | None) -> Inference:
     """A sparse drop also stands if t and the signs show it: caution would there favour a pass."""
     if width is not None and _sparse(d):
-        signs = _Signs(sign_test(int((d < 0).sum()), int((d > 0).sum())))
+        signs = _Signs(sign_test(*tally(-d)))
         if signs.chance < _PLAIN_DROP:
             loss = Weakest((StudentT.of(-d) if varies(d) else Known(float(-d.max())), signs))
             return Inference("bounded, the drop by t and signs", StudentT.bounded(d, width), loss)

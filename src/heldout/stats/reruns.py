@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import comb
 
+from heldout.stats.multiple import holm
+
 _USUAL = 10
 
 
@@ -24,10 +26,4 @@ def fisher(baseline: int, candidate: int, reruns: int) -> float:
 
 def broken(passes: Sequence[tuple[int, int]], reruns: int, alpha: float) -> list[bool]:
     """From each suspect's passes in both arms. Any is wrongly named with a chance under alpha."""
-    named = [False] * len(passes)
-    ranked = sorted((fisher(*both, reruns), suspect) for suspect, both in enumerate(passes))
-    for place, (p, suspect) in enumerate(ranked):
-        if p > alpha / (len(passes) - place):
-            break
-        named[suspect] = True
-    return named
+    return [p <= alpha for p in holm([fisher(*both, reruns) for both in passes])]

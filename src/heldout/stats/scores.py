@@ -15,9 +15,17 @@ def mean(values: Floats) -> float:
     return float(np.sort(values).sum() / len(values))
 
 
+def tally(differences: Floats) -> tuple[int, int]:
+    """The wins and the losses."""
+    return int(np.count_nonzero(differences > 0)), int(np.count_nonzero(differences < 0))
+
+
 def varies(values: Floats) -> bool:
     """Whether the values differ by more than rounding."""
-    return bool(len(values) > 1 and np.ptp(values) > 1e-9 * np.abs(values).max())
+    if len(values) < 2:
+        return False
+    low, high = float(values.min()), float(values.max())
+    return high - low > 1e-9 * max(-low, high)
 
 
 def moments(values: Floats) -> tuple[float, float, float]:

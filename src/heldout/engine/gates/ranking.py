@@ -1,7 +1,7 @@
 """Many runs at once: which differences stand once the number of pairs is allowed for."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from heldout.model.errors import listed, quoted
 from heldout.model.findings import Holes, Note, RankedPair, Standing
 from heldout.model.policy import Policy
 from heldout.stats.binary import clopper_pearson
+from heldout.stats.multiple import holm
 from heldout.stats.paired import infer
 
 
@@ -24,22 +25,18 @@ class Order:
     reasons: tuple[Note, ...]
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, which holds the family's error under any dependence."""
-    order = np.argsort(p_values, kind="stable")
-    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(scaled))
-    return [float(p) for p in adjusted]
-
-
-def order(samples: Mapping[str, Sample], holes: Mapping[str, Holes], policy: Policy) -> Order:
+def order(
+    samples: Mapping[str, Sample],
+    holes: Mapping[str, Holes],
+    policy: Policy,
+    versus: Callable[[Sample, Sample], Sample] = Sample.versus,
+) -> Order:
     """Rank runs on the same inputs. Each sample holds its run as the baseline."""
     means = {name: sample.figures[0] for name, sample in samples.items()}
     sign = next(iter(samples.values())).metric.sign
     names = sorted(samples, key=lambda name: (-sign * means[name], name))
     matchups = list(itertools.combinations(names, 2))
-    tested = [_test(samples[behind].versus(samples[ahead]), policy) for ahead, behind in matchups]
+    tested = [_test(versus(samples[behind], samples[ahead]), policy) for ahead, behind in matchups]
     pairs = tuple(
         RankedPair(
             **assessed.fields(), ahead=ahead, behind=behind, p_holm=p, distinct=p < policy.alpha
