@@ -359,6 +359,15 @@ def test_reruns_tell_broken_from_flaky():
     assert calls.total() == 40 + 3 * 10
 
 
+def test_a_loss_that_only_trusted_labels_show_is_not_flaky():
+    cases = suite([0], 40)
+    labels = [
+        {"id": case["id"], "baseline": case is cases[0], "candidate": False} for case in cases
+    ]
+    report = run(cases, gate="regression", max_broken=0, confirm_broken=True, trusted=labels)
+    assert (report.verdict, list(report.broken)) == ("fail", [cases[0]["id"]])
+
+
 PROMPT = "terse"
 
 

@@ -86,3 +86,12 @@ def test_the_verdict_is_the_exit_code_when_nobody_listens():
     paths = [write_jsonl(f"{n}.jsonl", run) for n, run in enumerate(pair_of(0, 20, 20))]
     command = ["sh", "-c", '"$@" >&- 2>&-', "sh", sys.executable, "-m", "heldout", "compare"]
     assert subprocess.run([*command, *paths], check=False).returncode == 1
+
+
+def test_a_floor_cannot_rest_on_a_judge_that_trusted_labels_correct():
+    judged = run_of([1] * 200)
+    labels = [{"id": row["id"], "baseline": 0, "candidate": 0} for row in judged[:80]]
+    asked = {"gate": "no_worse", "margin": 0.1, "trusted": labels}
+    assert compare(judged, judged, **asked).verdict == "pass"
+    with pytest.raises(Refusal, match="would rest on the judge alone"):
+        compare(judged, judged, floor="score:0.9", **asked)

@@ -15,16 +15,15 @@ def confirmed(session: Session, reached: Reached) -> tuple[Reached, list[str]]:
     """The last look again, knowing which cases broke, and the rounds that showed it."""
     units, sample = reached.measured.units, reached.measured.evidence.primary
     worse = sample.gains < 0
-    suspects = units.column("id").filter(worse)
     ids = units.pairing.cases["id"].filter(worse[units.of_case]).to_list()
     policy = session.material.policy
-    rounds = [f"rerun {n + 1}" for n in range(reruns_needed(len(suspects), policy.alpha))]
+    rounds = [f"rerun {n + 1}" for n in range(reruns_needed(int(worse.sum()), policy.alpha))]
     if not session.fill(rounds, ids):
         raise Refusal(
             f"the budget does not cover {len(rounds)} reruns of {phrases.count(len(ids), 'case')}",
             "Raise it, or leave out --confirm-broken. With the same --work, nothing is run twice.",
         )
-    broken: list[str] = []
+    flaky = worse.copy()  # Only a case that is run again can be cleared.
     if ids:
         reruns = []
         for round in rounds:
@@ -32,10 +31,8 @@ def confirmed(session: Session, reached: Reached) -> tuple[Reached, list[str]]:
             inputs = replace(inputs, scope=replace(inputs.scope, may_be_disjoint=True))
             reruns.append(engine.measure(inputs, policy).evidence.primary)
         stored = len(session.arms) == 1
-        broken = suspects.filter(
-            settled(sample.take(worse), reruns, policy.alpha, stored)
-        ).to_list()
-    again = session.look(reached.stage, reached.batch, broken)
+        flaky[worse] = ~settled(sample.take(worse), reruns, policy.alpha, stored)
+    again = session.look(reached.stage, reached.batch, flaky)
     if reached.stopped == "futile":
         again = replace(again, decision=unfinished(again.decision, "futile"))
     return replace(again, stopped=reached.stopped), rounds

@@ -20,6 +20,7 @@ from heldout.model.runs import RunInfo, Running, Stopped
 from heldout.readers import Run
 from heldout.readers.launch import Caller
 from heldout.readers.tables import cells, names
+from heldout.stats.base import Bools
 
 FIRST = ("1",)
 
@@ -95,17 +96,19 @@ class Session:
             reached = self.look(stage, batch - 1)
         return replace(reached, decision=unfinished(reached.decision, "budget"), stopped="budget")
 
-    def look(self, stage: Stage, batch: int, confirmed: Sequence[str] | None = None) -> Reached:
+    def look(self, stage: Stage, batch: int, flaky: Bools | None = None) -> Reached:
+        """`flaky` marks the inputs whose loss did not recur when they were run again."""
         ids, last = stage.ids(batch), batch == len(stage.looks.sizes) - 1
         self.looking = True
         inputs = self.inputs(stage.rounds, ids)
-        inputs = replace(inputs, scope=replace(inputs.scope, confirmed=confirmed))
         if inputs.trusted is not None and not last:  # These cases may have no label yet.
             stage = replace(stage, looks=replace(stage.looks, whole="--trusted"))
             inputs = replace(inputs, trusted=None)
         if batch == 0:
             self.material.require_fields(inputs, holes=False)
         measured = engine.measure(inputs, self.material.policy)
+        if flaky is not None:
+            measured = replace(measured, evidence=replace(measured.evidence, flaky=flaky))
         if batch == 0:
             looks = stage.looks.fitted(measured.evidence)
             if self.material.loaded.runs and not (looks.whole or last):

@@ -33,7 +33,6 @@ class Scope:
         own_split: The caller drew the sides, so inputs on both of them are its concern.
         may_be_disjoint: Runs with no case in common are evidence, not a wrong file.
         sealed: A look at a sealed hold-out: cautious methods, and no pass on holes in any gate.
-        confirmed: Ids that fresh reruns showed to be broken. Any other loss is flaky.
     """
 
     excluded: Mapping[str, Collection[str]] = field(default_factory=dict)
@@ -42,7 +41,6 @@ class Scope:
     own_split: bool = False
     may_be_disjoint: bool = False
     sealed: bool = False
-    confirmed: Collection[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,13 @@ def require_answerable(evidence: Evidence, policy: Policy) -> None:
             )
     for limit, sample in zip(policy.limits, evidence.limits, strict=True):
         limits.require_answerable(limit, sample)
+        if evidence.trusted is not None and sample.metric.name == metric.name:
+            raise Refusal(
+                f"--trusted corrects only the difference, so the {limit.kind} on {metric.name} "
+                "would rest on the judge alone",
+                f"Leave out --{limit.kind}, and test it on a run that has the trusted labels as "
+                "its scores.",
+            )
     for guard, sample in zip(policy.guards, evidence.guards, strict=True):
         if not guard.relative:
             _require_room(sample, guard.margin, f"--guard {guard.metric}:")
