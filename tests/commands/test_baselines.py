@@ -123,6 +123,9 @@ def test_a_saved_direction_is_not_forgotten(save, cli):
         with pytest.raises(Refusal, match="saved with --lower-is-better"):
             regression(run_of([0.9] * 30))
         assert history(cli)["lower_is_better"]
+    for ask in (heldout.compare, lambda *runs: heldout.rank(runs)):
+        with pytest.raises(Refusal, match="saved with --lower-is-better"):
+            ask(run_of([0.9] * 30), "@main")
 
 
 @pytest.mark.parametrize("against", ["@main", "old.jsonl"])

@@ -1,33 +1,37 @@
-"""The one way from two runs to findings: measure, decide, describe."""
+"""The one way from two runs to findings: measure, decide, describe.
+
+What a saved baseline adds to each step is imported only by a comparison that has one.
+"""
 
 from dataclasses import replace
 
-from heldout.engine import memory
-from heldout.engine.describe import Evaluation
-from heldout.engine.describe import describe as _describe
-from heldout.engine.describe import report_id as _report_id
-from heldout.engine.gates import Decision
-from heldout.engine.gates.anchor import decide
+from heldout.engine import gates
+from heldout.engine.describe import Evaluation, describe, report_id
+from heldout.engine.evidence.sample import Evidence
+from heldout.engine.evidence.saved import saved
 from heldout.engine.measure import Inputs, Measured
-from heldout.engine.memory import measure
-from heldout.engine.memory.reporting import remembered
+from heldout.engine.measure import measure as _as_given
 from heldout.model import progress
 from heldout.model.policy import Policy
 
 __all__ = ["Evaluation", "Inputs", "decide", "describe", "evaluate", "measure", "report_id"]
 
 
-def describe(
-    inputs: Inputs, measured: Measured, decision: Decision, *, with_text: bool = False
-) -> Evaluation:
-    """`with_text` puts inputs and outputs into the listed changes."""
-    made = _describe(inputs, measured, decision, with_text=with_text)
-    return replace(made, findings=memory.recalled(made.findings, measured, decision))
+def measure(inputs: Inputs, policy: Policy) -> Measured:
+    """Pair, select, score and fold. Raises `Refusal` if the inputs cannot be trusted."""
+    if not (saved(inputs.baseline) or saved(inputs.candidate) or policy.shared_cases):
+        return _as_given(inputs, policy)
+    from heldout.engine.memory import comparison
+
+    return comparison.measure(inputs, policy)
 
 
-def report_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
-    """The id that `describe` would give, without the rest."""
-    return str(remembered(_report_id(inputs, measured, decision), measured, decision)["id"])
+def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> gates.Decision:
+    if evidence.past is None:
+        return gates.decide(evidence, policy, sealed=sealed)
+    from heldout.engine.gates import anchor
+
+    return anchor.decide(evidence, policy, sealed=sealed)
 
 
 def evaluate(inputs: Inputs, policy: Policy, *, with_text: bool = False) -> Evaluation:

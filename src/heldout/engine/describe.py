@@ -11,6 +11,7 @@ from heldout.engine import identity
 from heldout.engine.evidence import headline, listing, origins, preferences
 from heldout.engine.evidence.others import other_metrics
 from heldout.engine.evidence.remarks import remarks
+from heldout.engine.evidence.sample import Evidence
 from heldout.engine.evidence.units import Units
 from heldout.engine.gates import Decision
 from heldout.engine.gates.signed import retrieval_means
@@ -45,9 +46,9 @@ def describe(
     changes, guard_cases, more = cases.listed(with_text=with_text) if cases else ((), (), ())
     runs = inputs.baseline, inputs.candidate
     # Each side of a resampled metric would take a bootstrap of its own.
-    sides = inputs.suite and side == "all" and not decision.resampling()
+    sides = inputs.suite and side == "all" and not evidence.resampled
     findings = Findings(
-        id=report_id(inputs, measured, decision),
+        **_identified(inputs, measured, decision),
         verdict=decision.verdict,
         split=side,
         reasons=decision.explained(),
@@ -66,8 +67,7 @@ def describe(
         slices=decision.slices(),
         also=decision.also(),
         limits=decision.limits(),
-        classes=decision.classes(5 if inputs.scope.sealed else 1),
-        resampling=decision.resampling(),
+        **_of_resampling(evidence, inputs.scope.sealed),
         preference=preferences.summary(units.pairing),
         other_metrics=other_metrics(units, scoring, policy),
         retrieval=retrieval_means(evidence.retrieval),
@@ -89,6 +89,21 @@ def describe(
 
 
 def report_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
+    """The id that `describe` would give, without the rest."""
+    return str(_identified(inputs, measured, decision)["id"])
+
+
+def _identified(inputs: Inputs, measured: Measured, decision: Decision) -> dict[str, Any]:
+    """The report's `id`, and the fields of a save or of reruns, which it binds too."""
+    plain = _plain_id(inputs, measured, decision)
+    if measured.evidence.past is None and measured.evidence.flaky is None:
+        return {"id": plain}
+    from heldout.engine.memory.reporting import remembered
+
+    return remembered(plain, measured, decision)
+
+
+def _plain_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
     """What was asked of which evidence. Stored reports and looks rely on it never changing."""
     scoring, units, policy = measured.scoring, measured.units, decision.policy
     trusted = measured.evidence.trusted
@@ -107,6 +122,15 @@ def report_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
     }
     whole = measured.whole or measured
     return identity.report_id(whole.units.pairing, whole.scoring, context)
+
+
+def _of_resampling(evidence: Evidence, sealed: bool) -> dict[str, Any]:
+    if not evidence.resampled:
+        return {}
+    from heldout.engine.gates import resampling
+
+    classes = resampling.classes(evidence, smallest=5 if sealed else 1)
+    return {"resampling": resampling.summary(evidence), "classes": classes}
 
 
 def _headlines(inputs: Inputs, measured: Measured, e: Estimate, policy: Policy) -> Iterator[Note]:

@@ -146,7 +146,12 @@ class Sample:
         tallies = self.tallies
         if tallies and other.tallies and other.tallies.baseline:
             tallies = replace(tallies, candidate=other.tallies.baseline)
-        return replace(self, candidate=other.baseline, tallies=tallies)
+        pair = replace(self, candidate=other.baseline, tallies=tallies)
+        # What is known of each run is not worked out again for each of its pairs.
+        vars(pair)["figures"] = self.figures[0], other.figures[0]
+        if self.binary and other.binary and not self.metric.duel:
+            vars(pair)["binary"] = True
+        return pair
 
     @cached_property
     def figures(self) -> tuple[float, float]:
@@ -234,6 +239,12 @@ class Evidence:
     def compared(self) -> list[Sample]:
         """Every sample in which the arms are held against each other."""
         return [self.primary, *self.guards, *self.also]
+
+    @property
+    def resampled(self) -> list[Sample]:
+        """Those that take the bootstrap. A limit on a quantile has an exact test."""
+        limits = (sample for sample in self.limits if not sample.metric.quantile)
+        return [sample for sample in (*self.compared, *limits) if sample.tallies]
 
     @property
     def one_look(self) -> str | None:

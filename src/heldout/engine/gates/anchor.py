@@ -8,14 +8,13 @@ import numpy as np
 from heldout.engine.evidence.past import Past
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates import decision, guards
-from heldout.engine.gates.assessment import Ruling
+from heldout.engine.gates.assessment import WORST_FIRST, Ruling
 from heldout.engine.gates.decision import Decision
 from heldout.model import phrases
 from heldout.model.baselines import Drift, Saved
 from heldout.model.policy import Policy
 from heldout.stats.flakiness import drift_level
 
-_WORST_FIRST = ("fail", "insufficient", "pass")
 _LEAST_ALPHA = 2e-12
 _DENSE = 10  # With fewer changed cases, the gate's own method is not t.
 
@@ -33,7 +32,7 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         question = _answerable(of_anchor(policy, past.saves["baseline"].step), main)
         made = replace(made, anchored=against_save(main, question, sealed=sealed))
     for ruling in _objections(made, past, sealed):
-        if _WORST_FIRST.index(ruling.verdict) < _WORST_FIRST.index(made.verdict):
+        if WORST_FIRST.index(ruling.verdict) < WORST_FIRST.index(made.verdict):
             earlier = () if made.verdict == "pass" else made.reasons
             made = replace(made, verdict=ruling.verdict, reasons=(*ruling.reasons, *earlier))
         else:
@@ -137,7 +136,8 @@ def _of_anchor(made: Decision, past: Past) -> Iterator[Ruling]:
     for guard, sample, latest in zip(policy.guards, samples, made.guard_checks, strict=False):
         asked = (policy, made.assessed.alpha, len(samples))
         if ruling := guards.check_guard(guard, sample, *asked).ruling:
-            yield from [ruling] * (ruling.verdict != latest.verdict)
+            if ruling.verdict != latest.verdict:
+                yield ruling
         elif (
             not policy.trust_holes and guards.check_guard(guard, sample.with_hope(), *asked).ruling
         ):

@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 
 from heldout.engine.evidence.sample import Sample
-from heldout.engine.gates import resampling
 from heldout.model import phrases
 from heldout.model.findings import Estimate, Note, Verdict
-from heldout.stats import judge, levels
 from heldout.stats.paired import Inference, infer
-from heldout.stats.scores import mean
+from heldout.stats.scores import mean, tally
+
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Assessment:
     @classmethod
     def of(cls, sample: Sample, threshold: float, alpha: float, method: str) -> Self:
         if sample.tallies:
+            from heldout.engine.gates import resampling
+
             inference, blocked = resampling.inferred(sample, alpha)
             return cls(sample, inference, threshold, alpha, 0, sample.figures, blocked)
         measured = sample.measured()
@@ -69,6 +71,8 @@ class Assessment:
     @classmethod
     def alone(cls, sample: Sample, limit: float, alpha: float, method: str | None = None) -> Self:
         """The candidate's own figure, against a floor or, where less is better, a ceiling."""
+        from heldout.stats import levels
+
         sample, sign = sample.alone(), sample.metric.sign
         metric, measured = sample.metric, sample.measured()
         if sample.tallies and metric.quantile:
@@ -98,6 +102,8 @@ class Assessment:
             return self
         moving = share if level >= 0 else -share
         if sample.tallies:
+            from heldout.engine.gates import resampling
+
             shifted = resampling.inferred(sample, self.alpha, share=moving)[0]
         else:
             gains = sample.gains + moving * (sample.baseline - level)
@@ -110,6 +116,8 @@ class Assessment:
     @classmethod
     def corrected(cls, sample: Sample, trusted: Sample, threshold: float, alpha: float) -> Self:
         """The difference that trusted labels would show, from a judge's and a random subset's."""
+        from heldout.stats import judge
+
         known = ~np.isnan(trusted.gains)
         lean, inference = judge.correct(
             trusted.gains[known], sample.gains[known], sample.gains[~known]
@@ -158,7 +166,7 @@ class Assessment:
         lower, upper = self.inference.interval(self.alpha)
         if metric.lower_is_better:
             lower, upper = -upper, -lower
-        wins, losses = int((sample.gains > 0).sum()), int((sample.gains < 0).sum())
+        wins, losses = tally(sample.gains)
         return Estimate(
             metric=metric.name,
             n=self.n,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heldout.engine.evidence.sample import Evidence, Sample
-from heldout.engine.gates import guards, limits, primary, questions, resampling, signed
-from heldout.engine.gates.assessment import Assessment, Ruling
+from heldout.engine.gates import guards, limits, primary, questions, signed
+from heldout.engine.gates.assessment import WORST_FIRST, Assessment, Ruling
 from heldout.engine.gates.cautions import cautions
 from heldout.model import phrases
 from heldout.model.errors import Refusal
@@ -19,16 +19,12 @@ from heldout.model.findings import (
     SliceResult,
     Verdict,
 )
-from heldout.model.metrics import ClassChange, LimitResult, Resampling
+from heldout.model.metrics import LimitResult
 from heldout.model.policy import Policy
-from heldout.stats import bootstrap, judge
-from heldout.stats.figures import F1
 from heldout.stats.paired import METHODS
 from heldout.stats.scores import mean
 
-_WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
 _MOST_REASONS = 20
-_MOST_CLASSES = 200
 _TESTS = {"interval": primary.interval, "tripwire": primary.tripwire, "signs": signed.signs}
 
 
@@ -52,9 +48,9 @@ class Decision:
     @property
     def too_small(self) -> str | None:
         """Why some resampled figure could not pass on so few cases or clusters, whatever it is."""
-        evidence = self.evidence
-        drawn = [*evidence.compared, *(s for s in evidence.limits if not s.metric.quantile)]
-        notes = (resampling.too_small(s, self.assessed.alpha) for s in drawn if s.tallies)
+        from heldout.engine.gates.resampling import too_small
+
+        notes = (too_small(sample, self.assessed.alpha) for sample in self.evidence.resampled)
         return next((note.message for note in notes if note), None)
 
     def estimate(self, sample: Sample) -> Estimate:
@@ -120,32 +116,6 @@ class Decision:
     def limits(self) -> tuple[LimitResult, ...]:
         return tuple(map(limits.result, self.policy.limits, self.limit_checks))
 
-    def resampling(self) -> Resampling | None:
-        samples = [
-            *self.evidence.compared,
-            *(s for s in self.evidence.limits if not s.metric.quantile),
-        ]
-        if not (metrics := [sample.metric for sample in samples if sample.tallies]):
-            return None
-        signatures = {metric.name: metric.signature for metric in metrics if metric.signature}
-        return Resampling(bootstrap.SEED, bootstrap.RESAMPLES, signatures)
-
-    def classes(self, smallest: int = 1) -> tuple[ClassChange, ...]:
-        """Under the first F1 that is compared, the classes that moved: those that fell first."""
-        for tallies in filter(None, (sample.tallies for sample in self.evidence.compared)):
-            old, new = tallies.baseline, tallies.candidate
-            if old and isinstance(old.statistic, F1) and isinstance(new.statistic, F1):
-                before, after = old.statistic.by_class(old.rows), new.statistic.by_class(new.rows)
-                trials = len(old.rows) // max(1, old.n)
-                moved = [
-                    ClassChange(label, size // trials, was, now, now - was)
-                    for label, (size, was) in before.items()
-                    if size >= smallest * trials and (now := after[label][1]) != was
-                ]
-                largest = sorted(moved, key=lambda each: -abs(each.delta))[:_MOST_CLASSES]
-                return tuple(sorted(largest, key=lambda each: each.delta))
-        return ()
-
     def guards(self) -> tuple[GuardResult, ...]:
         return _results(self.policy.guard, self.guard_checks)
 
@@ -165,9 +135,11 @@ class Decision:
         trusted, judged = self.evidence.trusted, self.evidence.primary
         if trusted is None:
             return None
+        from heldout.stats.judge import agreement
+
         known = ~np.isnan(trusted.gains)
         baseline, candidate = (
-            Agreement(*judge.agreement(a[known] >= 0.5, b[known] >= 0.5, self.assessed.alpha))
+            Agreement(*agreement(a[known] >= 0.5, b[known] >= 0.5, self.assessed.alpha))
             for a, b in ((trusted.baseline, judged.baseline), (trusted.candidate, judged.candidate))
         )
         return Judge(int(known.sum()), baseline, candidate, judged.metric.sign * mean(judged.gains))
@@ -287,7 +259,7 @@ def _decide(evidence: Evidence, policy: Policy, method: str) -> Decision:
     checks = (*also_checks, *guard_checks, *limit_checks, *slice_checks.values())
     others = [check.ruling for check in checks]
     rulings: list[Ruling] = [r for r in (main, guards.check_must_pass(evidence), *others) if r]
-    rulings.sort(key=lambda ruling: _WORST_FIRST.index(ruling.verdict))
+    rulings.sort(key=lambda ruling: WORST_FIRST.index(ruling.verdict))
     reasons = tuple(reason for ruling in rulings[:_MOST_REASONS] for reason in ruling.reasons)
     return Decision(
         rulings[0].verdict,

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from heldout.engine.evidence.sample import Sample
+from heldout.engine.evidence.sample import Evidence, Sample
 from heldout.model import phrases, progress
 from heldout.model.findings import Note
+from heldout.model.metrics import ClassChange, Resampling
 from heldout.stats import bootstrap
 from heldout.stats.base import UNKNOWN, Floats
 from heldout.stats.bootstrap import MIN_UNITS, Percentile
@@ -16,6 +17,7 @@ from heldout.stats.figures import F1
 from heldout.stats.paired import Inference
 
 _IN_TAIL = 10
+_MOST_CLASSES = 200
 
 
 def units(sample: Sample) -> int:
@@ -111,3 +113,26 @@ def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Infer
         clusters,
     )
     return replace(inference, se=spread if math.isfinite(spread) else None), None
+
+
+def summary(evidence: Evidence) -> Resampling:
+    metrics = (sample.metric for sample in evidence.resampled)
+    signatures = {metric.name: metric.signature for metric in metrics if metric.signature}
+    return Resampling(bootstrap.SEED, bootstrap.RESAMPLES, signatures)
+
+
+def classes(evidence: Evidence, smallest: int) -> tuple[ClassChange, ...]:
+    """Under the first F1 that is compared, the classes that moved: those that fell first."""
+    for tallies in filter(None, (sample.tallies for sample in evidence.compared)):
+        old, new = tallies.baseline, tallies.candidate
+        if old and isinstance(old.statistic, F1) and isinstance(new.statistic, F1):
+            before, after = old.statistic.by_class(old.rows), new.statistic.by_class(new.rows)
+            trials = len(old.rows) // max(1, old.n)
+            moved = [
+                ClassChange(label, size // trials, was, now, now - was)
+                for label, (size, was) in before.items()
+                if size >= smallest * trials and (now := after[label][1]) != was
+            ]
+            largest = sorted(moved, key=lambda each: -abs(each.delta))[:_MOST_CLASSES]
+            return tuple(sorted(largest, key=lambda each: each.delta))
+    return ()

@@ -12,6 +12,7 @@ from heldout.model.errors import Refusal
 from heldout.model.findings import Retrieval, RetrievalMeans
 from heldout.model.policy import Policy
 from heldout.stats.base import Floats
+from heldout.stats.scores import tally
 
 
 def _exact_sum(scores: Floats) -> Fraction:
@@ -51,7 +52,7 @@ def signs(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
         if _exact_sum(means.candidate) < _exact_sum(means.baseline):
             message = f"The candidate's mean {means.metric.name} is below the baseline's."
             return Ruling.of("fail", "retrieval_dropped", message)
-    wins, losses = int((sample.gains > 0).sum()), int((sample.gains < 0).sum())
+    wins, losses = tally(sample.gains)
     p = assessed.inference.gain.p(0.0)
     record = f"won {wins:,} and lost {losses:,} ({phrases.p_value(p)})"
     if not p < policy.alpha:

@@ -8,7 +8,7 @@ import numpy as np
 from heldout.engine.evidence.gather import must_pass
 from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.past import Past
-from heldout.engine.evidence.sample import Evidence
+from heldout.engine.evidence.sample import Evidence, Metric
 from heldout.engine.evidence.saved import saved
 from heldout.engine.evidence.selection import NO_VALUE, among
 from heldout.engine.gates import anchor
@@ -19,11 +19,12 @@ from heldout.engine.memory.suite import Changes
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
+from heldout.readers import Run
 from heldout.readers.tables import names
 
 
 def measure(inputs: Inputs, policy: Policy) -> Measured:
-    """Pair, select, score and fold. Raises `Refusal` if the inputs cannot be trusted."""
+    """With a save in either arm, or with --shared-cases."""
     tables = {"baseline": saved(inputs.baseline), "candidate": saved(inputs.candidate)}
     saves = {role: table.save for role, table in tables.items() if table and not table.settled}
     if policy.shared_cases and inputs.suite is None and "baseline" not in saves:
@@ -36,10 +37,17 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
         measured = _with(measured, past=past) if saves else measured
     if "candidate" in saves:
         _require_current(inputs, measured)
-    if inputs.scope.confirmed is None:
-        return measured
-    confirmed = among(measured.units.pairing.cases["id"], inputs.scope.confirmed)
-    return _with(measured, flaky=~measured.units.any(confirmed))
+    for run in (inputs.baseline, inputs.candidate):
+        _require_saved_direction(run, measured.scoring.primary.metric)
+    return measured
+
+
+def _require_saved_direction(run: Run, metric: Metric) -> None:
+    table = saved(run)
+    both = (table, table and table.anchor and saved(table.anchor))
+    if not metric.lower_is_better and any(t and t.less_is_better == metric.name for t in both):
+        problem = f"{metric.name} was saved with --lower-is-better"
+        raise Refusal(problem, "Add that flag here too, or save anew with --anchor.", run.name)
 
 
 def _combined_alike(inputs: Inputs) -> Inputs:
@@ -86,11 +94,6 @@ def _since(inputs: Inputs, policy: Policy, past: Past, *, doubting: bool = False
         past = replace(past, unvouched=_since(inputs, policy, past, doubting=True).evidence)
     if table is None:
         return _with(measured, *notes, past=past)
-    metric = measured.scoring.primary.metric
-    both = (table, table.anchor and saved(table.anchor))
-    if not metric.lower_is_better and any(t and t.less_is_better == metric.name for t in both):
-        problem = f"{metric.name} was saved with --lower-is-better"
-        raise Refusal(problem, "Add that flag here too, or save anew with --anchor.", baseline.name)
     excused, noise = flaky.of(measured, policy)
     past = replace(past, noise=noise, unplaced=_unplaced(inputs, measured.evidence))
     return _with(measured, *notes, past=past, flaky=excused)

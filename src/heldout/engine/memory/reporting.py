@@ -7,16 +7,10 @@ import msgspec
 from heldout.engine import identity
 from heldout.engine.gates import Decision, anchor
 from heldout.engine.measure import Measured
-from heldout.model.findings import Findings
-
-
-def recalled(findings: Findings, measured: Measured, decision: Decision) -> Findings:
-    """Findings of plain files stay as they are. A save's own id covers all that it holds."""
-    return msgspec.structs.replace(findings, **remembered(findings.id, measured, decision))
 
 
 def remembered(report_id: str, measured: Measured, decision: Decision) -> dict[str, Any]:
-    """The fields that memory adds, and the `id` that binds them too."""
+    """The fields that memory adds, and the `id` that binds them. A save's id covers all of it."""
     evidence, found = measured.evidence, dict[str, Any]()
     if past := evidence.past:
         found |= {"saves": past.saves, "suite_edits": past.edits, "noise": past.noise}
@@ -26,7 +20,5 @@ def remembered(report_id: str, measured: Measured, decision: Decision) -> dict[s
         ids, worse = measured.units.column("id"), evidence.labelled.gains < 0
         found["flaky"] = tuple(ids.filter(worse & evidence.flaky))
         found["broken"] = tuple(ids.filter(worse & ~evidence.flaky))
-    if not found:
-        return {"id": report_id}
     bound = [report_id, *(found.get(name) for name in ("saves", "suite_edits", "broken"))]
     return found | {"id": identity.json_digest(msgspec.to_builtins(bound))}

@@ -12,7 +12,7 @@ from heldout.engine.evidence import preferences
 from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Metric
-from heldout.engine.scoring import outputs, pooled, recorded, stored
+from heldout.engine.scoring import outputs, recorded, stored
 from heldout.model import asked
 from heldout.model.asked import Asked, Limit
 from heldout.model.errors import Refusal, listed, quoted
@@ -20,7 +20,6 @@ from heldout.model.findings import Grader, Note
 from heldout.model.policy import Policy
 from heldout.readers.labels import Labels
 from heldout.readers.tables import cells
-from heldout.stats import bootstrap
 
 if TYPE_CHECKING:  # Oracles, and all that grades with them, load on use: most runs bring scores.
     from heldout.oracles.ranking import RankMeasure
@@ -49,10 +48,12 @@ def score(pairing: Pairing, policy: Policy, labels: Labels | None) -> Scoring:
     base, q = _split(pairing, name) if name else (None, None)
     primary = _primary(pairing, policy, base, computed)
     others = [_other(pairing, each, base, primary.primary, computed) for each in policy.others]
-    main = primary.primary if q is None else pooled.quantile(pairing, primary.primary, q)
+    main = _at(q, pairing, primary.primary)
     parts = [primary, *computed.values()]
     recipe = {key: value for part in parts for key, value in part.recipe.items()}
     if any(measure.pooling for measure in (main, *others)):
+        from heldout.stats import bootstrap
+
         recipe["resampling"] = [bootstrap.SEED, bootstrap.RESAMPLES]
     return replace(
         primary,
@@ -114,10 +115,12 @@ def _computed(pairing: Pairing, name: str, policy: Policy, labels: Labels | None
 
         return corpus(pairing, known, policy)
     if name in policy.functions or (asked.is_function(name) and not _is_recorded(pairing, name)):
+        from heldout.engine.scoring.pooled import by_function
+
         metric = Metric(name=str(name))
         if name == policy.metric:
             metric = replace(metric, bounds=policy.bounds, lower_is_better=policy.lower_is_better)
-        return pooled.by_function(pairing, metric, policy.functions.get(name))
+        return by_function(pairing, metric, policy.functions.get(name))
     if measure := _rank_measure(pairing, name):
         from heldout.engine.scoring.ranked import ranked
 
@@ -156,7 +159,15 @@ def _other(
         metric = replace(measure.metric, lower_is_better=other.lower_is_better)
         pooling = measure.pooling and replace(measure.pooling, metric=metric)
         measure = replace(measure, metric=metric, pooling=pooling)
-    return measure if q is None else pooled.quantile(pairing, measure, q)
+    return _at(q, pairing, measure)
+
+
+def _at(q: Fraction | None, pairing: Pairing, measure: Measure) -> Measure:
+    if q is None:
+        return measure
+    from heldout.engine.scoring.pooled import quantile
+
+    return quantile(pairing, measure, q)
 
 
 def _has_oracles(pairing: Pairing) -> bool:
