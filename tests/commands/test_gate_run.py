@@ -152,3 +152,10 @@ def test_status_and_verify_know_that_the_gate_runs_the_systems(cli, project):
     assert run(cli, "--out", "gate.json").code == 0
     assert "kept no result" in cli("verify", "gate.json").err
     assert "add new cases to cases.jsonl first" in status(cli)["next"]
+
+
+def test_nothing_is_run_for_a_cycle_that_files_have_closed(cli, project):
+    project("new")
+    assert cli("gate", "base.jsonl", "good.jsonl").code == 0
+    assert "is closed" in run(cli).err
+    assert not Path("calls.txt").exists()

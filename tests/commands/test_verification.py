@@ -225,3 +225,19 @@ def test_a_corrected_look_is_named(cli, monkeypatch, raise_revision, candidate, 
     )
     if corrected == "pass":  # The cycle is open, so no figure may show.
         assert fields(result) == ["verdict"]
+
+
+def test_only_an_end_of_an_interval_may_be_off_by_a_fixed_amount(cli):
+    write_runs()
+    cli("compare", "base.jsonl", "good.jsonl", "--out", "report.json")
+    forge(lambda report: report["primary"].update(lower=report["primary"]["lower"] + 9e-10))
+    assert verify(cli).code == 0
+    forge(lambda report: report["primary"].update(p=9e-10))
+    assert fields(verify(cli)) == ["primary.p"]
+
+
+def test_a_comparison_from_before_the_seal_says_why_it_cannot_be_made_again(cli):
+    write_runs()
+    cli("compare", "base.jsonl", "good.jsonl", "--out", "report.json")
+    sealed(cli)
+    assert "now holds out" in verify(cli).err

@@ -33,7 +33,8 @@ def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[lis
     others = [each for each in result.balance if each not in asked]
     # A value that few cases have marks near copies, and one that many have is a kind of case.
     alike = [each for each in others if each.values * _FEW >= cases and each.twins]
-    missed = [each for each in others if each.values * _FEW < cases and each.untested]
+    kinds = [each for each in others if each.values * _FEW < cases and len(each.fields) == 1]
+    missed = [each for each in kinds if each.untested]
 
     if shown := [*asked, *sorted(alike, key=lambda each: -each.values)[:_MOST]]:
         rows = [(f"same {_named(e)}", f"{e.twins:,} of {result.held_out:,}") for e in shown]

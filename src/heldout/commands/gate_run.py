@@ -83,10 +83,10 @@ class _Gate:
     def answer(self) -> Answer:
         sitting, state = self.sitting, self.sitting.state
         suite, policy = sitting.suite, state.policy(closing=sitting.manner.closing)
-        # A closed cycle can only repeat its last look, and so runs the cases of that.
+        # A closed cycle can only repeat a last look of this kind, and so runs the cases of that.
         ended = state.phase == "closed"
-        if ended:
-            state = state.before(max(state.looks))
+        if ended and Unsealing(fields=()) in (then := state.before(max(state.looks))).since:
+            state = then
         require_look(state)
         reach.require(state, policy, suite, None, None)
         whole = state.plan.lasting or state.plan.generalization is not None

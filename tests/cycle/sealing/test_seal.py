@@ -308,3 +308,11 @@ def test_runs_under_other_ids_are_screened_by_their_inputs_beside_a_list_of_case
     write_jsonl("ids.jsonl", [{"id": row["id"]} for row in run])
     report = cli("compare", "run.jsonl", "run.jsonl", "--cases", "ids.jsonl", "--format", "json")
     assert report.json["primary"]["n"] == 160
+
+
+def test_the_preview_asks_for_no_stratum_of_must_pass_cases(cli):
+    write_jsonl(
+        "cases.jsonl", cases(team=lambda k: k % 4, must_pass=lambda k: f"q{k:03d}" == OPEN[0])
+    )
+    write_plan()
+    assert "Never tested" not in cli("seal", "--dry-run").out

@@ -1,6 +1,7 @@
 """What differs between a saved report and the one that its inputs give now."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -95,7 +96,7 @@ def _walk(field: str, saved: Any, made: Any, document: Any, may_lack: bool) -> I
             return
         for n, entries in enumerate(zip(saved, made, document, strict=True)):
             yield from _walk(f"{field}[{n}]", *entries, may_lack)
-    elif not _same(saved, made):
+    elif not _same(field, saved, made):
         yield Difference(field, f"saved {_shown(saved)}, recomputed {_shown(made)}")
 
 
@@ -110,8 +111,8 @@ def _shown(value: Any) -> str:
     return json.dumps(value)[:_CLIP]
 
 
-def _same(saved: Any, made: Any) -> bool:
-    """The last digits of a figure depend on the machine's maths library."""
+def _same(field: str, saved: Any, made: Any) -> bool:
+    """Last digits depend on the maths library, and an interval's ends on the search for them."""
     if isinstance(saved, float) and isinstance(made, float):
-        return abs(saved - made) <= 1e-9 * max(abs(saved), abs(made))
+        return math.isclose(saved, made, abs_tol=1e-9 * field.endswith(("lower", "upper")))
     return bool(saved == made)

@@ -12,6 +12,7 @@ from heldout.commands.verify.differences import Difference
 from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import KeyFile
+from heldout.cycle.screen.withheld import SideSealed
 from heldout.model.errors import Refusal
 from heldout.model.files import Files
 from heldout.model.findings import Findings, Note
@@ -72,6 +73,13 @@ def verify(
         else:
             project = Project.find([path, baseline, candidate])
             found = look_check.of_look(project, saved, document, baseline, candidate, key)
+    except SideSealed as sealed:
+        raise Refusal(
+            f"it covers cases that the seal in {sealed.where} now holds out, so it cannot be "
+            "recomputed",
+            "Check its receipt with --signer KEY.pub, or compare again on the optimize side.",
+            path,
+        ) from None
     except Refusal as refusal:
         if not differences.is_older(saved):
             raise

@@ -21,6 +21,10 @@ from heldout.readers.tables.table import Table
 _WAYS = "`heldout gate` judges them, and `heldout peek` shows them but voids the cycle."
 
 
+class SideSealed(Refusal):
+    """A split that takes in held-out cases was asked for."""
+
+
 @dataclass(frozen=True)
 class Withheld:
     """`screens` are the seals that know any of the cases; `bystanders` are the others."""
@@ -47,7 +51,7 @@ class Withheld:
 
     def require_open(self, side: Side | None) -> None:
         if self and side in ("heldout", "all"):
-            raise Refusal(
+            raise SideSealed(
                 f"the split {side!r} takes in held-out cases, and they are sealed",
                 f"Tune on the optimize side. {_WAYS} `heldout unseal --inputs-only` gives a "
                 "harness their inputs.",

@@ -66,7 +66,7 @@ def _fields(suite: Suite) -> Iterator[str]:
     """Every field, and in place of a small object its entries. Standard names come first."""
     for name in sorted(columns.visible(suite.rows), key=lambda name: name not in names.CONTRACT):
         column = columns.lookup(suite.rows, name)
-        if column is None or cells.normal_name(name) in names.ID:
+        if column is None or cells.normal_name(name) in (*names.ID, "must_pass"):
             continue
         try:
             inner = msgspec.json.decode(str(column[0]), type=dict[str, str])
