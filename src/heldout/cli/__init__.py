@@ -4,6 +4,7 @@ Each module of `commands/` has one function of its own name, which returns the e
 import the engine inside that function, so that --help and --version stay quick.
 """
 
+import atexit
 import gc
 import os
 import sys
@@ -18,13 +19,15 @@ REFUSED = 2
 BUG = 70
 INTERRUPTED = 130
 
+_UNUSED = {f"numpy.{part}" for part in "ctypeslib f2py fft polynomial random testing".split()}
+
 
 class _OnUse:
     """SciPy imports all of NumPy, even its Fortran tools and test helpers. Those can wait."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, _: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in ("numpy.f2py", "numpy.testing") else None
+        spec = PathFinder.find_spec(name, path) if name in _UNUSED else None
         if spec and spec.loader:
             spec.loader = LazyLoader(spec.loader)
         return spec
@@ -37,10 +40,18 @@ def program() -> int:
     # Modules and decoded rows hold next to no garbage, yet searching them takes a fifth of a run.
     gc.set_threshold(1_000_000)
     sys.meta_path.insert(0, _OnUse)
-    try:
-        return main()
-    finally:
-        gc.freeze()  # Spares the search that the interpreter makes as it exits.
+    codes: list[int] = []
+    atexit.register(_leave, codes)  # Registered first, so it runs after every other clean-up.
+    codes.append(main())
+    return codes[0]
+
+
+def _leave(codes: list[int]) -> None:
+    """Spare the interpreter taking a thousand modules apart, which the system does at once."""
+    for code in codes:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(code)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -90,6 +90,11 @@ def test_both_paths_agree_on_flat_jsonl_without_escapes(data):
     require_agreement(end.join(lines) + data.draw(st.sampled_from(["", end])), data)
 
 
+@pytest.fixture(autouse=True)
+def _small_blocks_take_it_too(monkeypatch):
+    monkeypatch.setattr(uniform, "_SMALLEST", 1 << 15)
+
+
 def test_regular_blocks_take_the_fast_path():
     block = b'{"id": "a", "score": 0.5, "metadata": {"k": true}}\n' * 2000
     assert uniform.json_lines(block, 7).row(1) == (8, "a", True, 0.5)

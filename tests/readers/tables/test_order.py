@@ -17,10 +17,11 @@ def test_rows_are_sorted_as_python_sorts_them(monkeypatch, prefix, letters):
     assert order.by_id(frame).rows() == sorted(rows)
 
 
+@pytest.mark.parametrize("width", [0, 6, 12])
 @pytest.mark.parametrize("repeated", [0, 3])
-def test_ids_that_their_first_bytes_nearly_all_tell_apart(monkeypatch, repeated):
+def test_ids_that_their_first_bytes_nearly_all_tell_apart(monkeypatch, repeated, width):
     monkeypatch.setattr(order, "_FEW", 0)
-    ids = [f"case-{n}" for n in random.Random(1).sample(range(10**6), 200)]
+    ids = [f"case-{n:0{width}}" for n in random.Random(1).sample(range(10**6), 200)]
     rows = [(case, row) for row, case in enumerate(ids + ids[:repeated])]
     frame = pl.DataFrame(rows, schema=["id", "row"], orient="row")
     assert order.by_id(frame).rows() == sorted(rows)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 _CHUNK = 1 << 22
@@ -15,6 +16,9 @@ _CHUNK = 1 << 22
 @contextmanager
 def hashing(path: Path) -> Iterator[Callable[[], str | None]]:
     """Hash in a thread, which stops on leaving. What is yielded waits for the digest."""
+    if path.is_file() and path.stat().st_size < _CHUNK:  # Done before a thread would start.
+        yield partial(sha256, path)
+        return
     stop = threading.Event()
     with ThreadPoolExecutor(1) as thread:
         try:

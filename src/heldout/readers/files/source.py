@@ -17,6 +17,7 @@ from heldout.readers.files.content import Content
 from heldout.readers.files.options import ReadOptions
 
 _BLOCK = 1 << 21
+_MANY_LINES = 10_000
 _JSON = re.compile(rb'\{|\[\s*(?:[\[\]{"0-9-]|true|false|null|\Z)')
 
 
@@ -60,9 +61,9 @@ class Source:
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
         """The text in pieces that end at line ends, each with the number of its first line."""
-        line, done = 1, 0
+        line, done, size = 1, 0, _BLOCK
         with self.open() as stream:
-            while block := stream.read(_BLOCK):
+            while block := stream.read(size):
                 last = line + _line_feeds(block)
                 rest = stream.readline(limits.RECORD + 1)
                 if len(block) - block.rfind(b"\n") - 1 + len(rest) > limits.RECORD:
@@ -72,6 +73,8 @@ class Source:
                     )
                 block += rest
                 yield line, block
+                # Each block has a fixed cost. Short lines take little memory, so take more of them.
+                size = _BLOCK * (3 if last - line > _MANY_LINES else 1)
                 line, done = last + 1, done + len(block)
                 progress.advance(f"Reading {self.name}", min(done, self.size), self.size)
 

@@ -9,6 +9,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -18,7 +19,7 @@ import polars as pl
 from heldout.readers.files.source import Source
 from heldout.readers.tables import names
 
-_SMALLEST = 1 << 15  # Below this many bytes, compiling the expression costs more than it saves.
+_SMALLEST = 1 << 17  # Below this many bytes, compiling the expression costs more than it saves.
 _PARALLEL = 1 << 22
 _WIDEST = 60
 _SAMPLED = 40
@@ -49,8 +50,6 @@ def each_block(
     if source.size < _PARALLEL:
         yield from ((first, block, parse(block, first)) for first, block in blocks)
         return
-    from concurrent.futures import ThreadPoolExecutor
-
     workers = min(4, pl.thread_pool_size())
     with ThreadPoolExecutor(workers) as pool:
         started = ((first, block, pool.submit(parse, block, first)) for first, block in blocks)

@@ -33,9 +33,12 @@ def _order(ids: pl.Series) -> pl.Series:
 
 
 def _leading_bytes(ids: pl.Series) -> pl.Series:
-    """The first bytes after the prefix that all ids share, as a number that sorts as they do."""
+    """The first bytes in which ids can differ, as a number that sorts as they do."""
     first, last = (str(end).encode() for end in (ids.min(), ids.max()))
     shared = next((n for n, byte in enumerate(first) if byte != last[n]), len(first))
-    padded = (pl.col("id") + "\0" * _WORD).cast(pl.Binary)
-    lead = padded.bin.slice(shared, _WORD).bin.reinterpret(dtype=pl.UInt64, endianness="big")
+    sizes = ids.str.len_bytes().to_numpy()
+    start = max(0, min(shared, int(sizes.max()) - _WORD))
+    text = pl.col("id") + "\0" * _WORD if sizes.min() < start + _WORD else pl.col("id")
+    word = text.cast(pl.Binary).bin.slice(start, _WORD)
+    lead = word.bin.reinterpret(dtype=pl.UInt64, endianness="big")
     return ids.to_frame().lazy().select(lead=lead).collect().to_series()
