@@ -173,3 +173,16 @@ def test_a_log_whose_whole_numbers_were_saved_with_a_point():
     Path("resaved.json").write_text(json.dumps(log))
     primary = heldout.compare(original, "resaved.json", metric="match").primary
     assert (primary.n, primary.ties) == (12, 12)
+
+
+def test_the_answer_shown_is_that_of_the_metrics_own_scorer():
+    log = json.loads((FOLDER / "candidate.json").read_text(encoding="utf-8"))
+    for sample in log["samples"]:
+        for name, score in (sample.get("scores") or {}).items():
+            score["answer"] = f"by {name}"
+    Path("new.json").write_text(json.dumps(log))
+    report = heldout.compare(
+        FOLDER / "baseline.json", "new.json", metric="graded", include_text=True
+    )
+    answers = {trial.answer for change in report.changes for trial in change.detail.candidate}
+    assert answers - {None} == {"by graded"}

@@ -31,9 +31,9 @@ def test_a_recorded_property_is_a_metric():
 
 
 def test_no_host_name_or_path_is_repeated(cli):
-    secret = 'message="at /home/ada/t.py">/home/ada/t.py:3'
+    secret = 'message="at /home/private/t.py">/home/private/t.py:3'
     run = report_of(
-        f'<testsuite hostname="ada-laptop"><testcase name="a"><error {secret}</error></testcase>'
+        f'<testsuite hostname="private-host"><testcase name="a"><error {secret}</error></testcase>'
         f'<testcase name="b"><skipped {secret}</skipped></testcase></testsuite>'
     )
     Path("fine.xml").write_text('<testsuite><testcase name="a"/><testcase name="b"/></testsuite>')
@@ -44,7 +44,7 @@ def test_no_host_name_or_path_is_repeated(cli):
         "ungraded": 1,
         "unknown": 0,
     }
-    assert "ada" not in result.out + result.err + cli("show", run).out.replace("metadata", "")
+    assert "private" not in result.out + result.err + cli("show", run).out
 
 
 def test_a_failure_whose_teardown_fails_too_is_one_failure():

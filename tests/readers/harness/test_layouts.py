@@ -56,6 +56,15 @@ def test_a_question_is_the_same_however_its_accents_are_encoded():
     assert figures(old, new, metric="exact_match") == (20, 0.5, 0.9)
 
 
+def test_a_ragas_test_set_counts_the_questions_that_neither_run_reached():
+    old, new = pd.read_csv(RAGAS[0]), pd.read_csv(RAGAS[1])[::-1]
+    old[["user_input", "reference"]].assign(synthesizer_name=["one", "many"] * 10).to_csv("set.csv")
+    flags = {"metric": "exact_match", "cases": "set.csv", "slice": "synthesizer_name"}
+    report = compare(old.head(12), new.head(12), **flags)
+    assert (report.primary.n, report.outcomes.candidate.absent) == (20, 8)
+    assert [part.n for part in report.slices] == [10, 10]
+
+
 def test_another_reference_is_refused():
     with pytest.raises(Refusal, match="expected answer"):
         compare(RAGAS[0], pd.read_csv(RAGAS[1]).assign(reference="-1"), metric="exact_match")
@@ -167,6 +176,16 @@ def test_mt_bench_without_its_harder_second_turn_is_no_pass():
     lines = Path(a).read_text().splitlines(keepends=True)
     report = compare(a, save("c.jsonl", "".join(lines[:45])))
     assert (report.verdict, report.outcomes.candidate.absent) == ("fail", 35)
+
+
+def test_two_mt_bench_runs_that_stopped_after_the_first_turn_draw_a_warning():
+    runs = mt_bench("a", 16, ran=80, turns=[1]), mt_bench("b", 36, ran=80, turns=[1])
+    assert "only turn 1 has scores" in said(compare(*runs))
+
+
+def test_mt_bench_questions_that_neither_run_reached_score_one():
+    cases = [{"question_id": number} for number in range(81, 161)]
+    assert figures(mt_bench("a", 16), mt_bench("b", 36), cases=cases) == (80, 3, 4.25)
 
 
 def test_other_questions_under_mt_benchs_judge_have_no_fixed_size():

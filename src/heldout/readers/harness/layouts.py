@@ -13,6 +13,8 @@ from heldout.readers.tables import cells, columns, names, roles
 from heldout.readers.tables.run import Run
 from heldout.readers.tables.table import Table
 
+_MT_BENCH = frozenset(map(str, range(81, 161)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -51,16 +53,21 @@ def _turns_and_judges(table: Table) -> Table:
     score = score.set((score == -1).fill_null(False), None)
     turns = cells.as_ids(turn).drop_nulls().unique().sort()
     judges = cells.as_ids(judge).str.replace(r"""^[\[(]\s*["']([^"']+)["'].*""", "$1")
-    whole = score.count() >= len(turns) * table.rows["id"].n_unique()
+    whole = not table.partial and score.count() >= len(turns) * table.rows["id"].n_unique()
+    judged = " and ".join(f"turn {number}" for number in turns)
+    # The first turns are judged first, so a run that was cut off may have every question.
+    halved = len(turns) == 1 and set(table.rows["id"]) <= _MT_BENCH
+    note = f"only {judged} has scores, whereas MT-Bench's own figure is the mean of two turns."
     scale = pl.concat([score, pl.Series([1.0, 10.0])]).drop_nulls().sort()
     return replace(
         table,
         rows=table.rows.with_columns(score),
         default_metric="score",
         graders={"": ", ".join(judges.drop_nulls().unique().sort())},
-        tasks={"MT-Bench": " and ".join(f"turn {number}" for number in turns)},
+        tasks={"MT-Bench": judged},
         trials=len(turns),
         ranges={} if whole else {"score": (scale[0], scale[-1])},  # Holes need a worst score.
+        notes=(*table.notes, note) if halved else table.notes,
     )
 
 
@@ -103,7 +110,7 @@ LAYOUTS = (
         repeats=True,
         roles={"trial": "turn"},  # The two turns of a question are one observation.
         metrics="score",
-        benchmark=frozenset(map(str, range(81, 161))),
+        benchmark=_MT_BENCH,
         more=_turns_and_judges,
     ),
 )
@@ -131,7 +138,8 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     table = replace(table, lower_is_better=table.lower_is_better | lower)
     case = next(filter(None, (_columns(table, pattern) for pattern in layout.case)))
     metrics = dict(_metrics(table, layout))
-    if _has_own_ids(table, layout, case) or not (metrics or layout.replaces_id):
+    as_suite, has_results = table.reading.role == "suite", metrics or layout.replaces_id
+    if _has_own_ids(table, layout, case) or not (has_results or as_suite):
         return table
     if case[0].name != names.id_key(table.rows.columns, None):
         _require_cases(table, case)
@@ -147,7 +155,9 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     table = replace(table, rows=rows, format=layout.name)
     if layout.benchmark and set(rows["id"]) < layout.benchmark:
         table = building.short_of(table, f"{layout.name}'s {len(layout.benchmark)} questions")
-    if table.reading.role == "suite":
+    if not has_results:  # A test set, all of whose columns describe its cases.
+        return table
+    if as_suite:
         about = [c for c in ("id", "input", "expected", names.PLACE) if c in rows.columns]
         return replace(table, rows=rows.select(about), metrics={}, records=None)
     model = Run.of(roles.assigned(table, table.reading)).table.model  # Refuses several systems.

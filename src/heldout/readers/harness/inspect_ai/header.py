@@ -61,7 +61,6 @@ class _Stopping(Struct):
 
 class _Results(Struct):
     scores: list[_Result] = []
-    total_samples: int = 0
     early_stopping: _Stopping | None = None
 
 

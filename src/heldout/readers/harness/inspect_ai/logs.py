@@ -90,7 +90,7 @@ def _rows(
 ) -> Iterator[building.Placed]:
     on_error = bool(header.eval.config.score_on_error)
     for sample in samples:
-        row = record(sample, score_on_error=on_error, shown=source.options.keep_text)
+        row = record(sample, source.options, score_on_error=on_error)
         counts["invalidated"] += bool(sample.invalidation)
         counts["scored on error"] += bool(on_error and sample.error and row["scores"])
         yield f"sample {quoted(sample.id)} epoch {sample.epoch}", row

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from heldout.readers.files.options import ReadOptions
 from heldout.readers.harness import grading, values
 from heldout.readers.tables import names
 from heldout.readers.tables.table import Record
@@ -112,18 +113,25 @@ def _judges(sample: Sample) -> dict[str, str]:
     return {scorer: ", ".join(sorted(models)) for scorer, models in called.items()}
 
 
-def _shown(sample: Sample) -> Record:
+def _answer(sample: Sample, metric: str | None) -> str | None:
+    """What the metric's scorer took for the answer. Other scorers may have taken another."""
+    scores = sample.scores or {}
+    own = [scores[metric]] if metric in scores else scores.values()
+    answers = {score.answer for score in own if isinstance(score.answer, str)}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def _shown(sample: Sample, metric: str | None) -> Record:
     messages = [] if isinstance(sample.input, str) else sample.input
-    answers = (score.answer for score in (sample.scores or {}).values())
     shown = {
         "messages": [{"role": m.role, "content": _content(m.content, sample)} for m in messages],
         "choices": sample.choices,
-        "answer": next((answer for answer in answers if isinstance(answer, str)), None),
+        "answer": _answer(sample, metric),
     }
     return {key: value for key, value in shown.items() if value}
 
 
-def record(sample: Sample, *, score_on_error: bool, shown: bool) -> Record:
+def record(sample: Sample, options: ReadOptions, *, score_on_error: bool) -> Record:
     output = sample.output or _Output()
     reply = output.completion
     if not reply and output.choices:
@@ -137,7 +145,7 @@ def record(sample: Sample, *, score_on_error: bool, shown: bool) -> Record:
     survived = score_on_error and bool(scores) and all(score == 1 for score in scores.values())
     hidden = {
         names.GRADER: grading.by_metric(_judges(sample)),
-        names.SHOWN: shown and _shown(sample),
+        names.SHOWN: options.keep_text and _shown(sample, options.metric),
     }
     return {name: cell for name, cell in hidden.items() if cell} | {
         "id": str(sample.id),
