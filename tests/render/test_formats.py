@@ -205,3 +205,9 @@ def test_any_single_value_gets_an_axis(value, differences):
     axis = Axis.of([Span(value, value, value, False, False)], differences=differences)
     assert 6 <= float(axis.at(value or 0).rstrip("%")) <= 94
     assert 2 <= len(axis.ticks) <= 5
+
+
+def test_the_terminal_names_a_broken_case_once(report):
+    assert "Regressed: q07" in draw(report, "text")
+    drawn = draw(replace(report, broken=("q07",)), "text")
+    assert "broken      q07" in drawn and "Regressed:" not in drawn

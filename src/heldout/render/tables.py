@@ -100,19 +100,23 @@ def _row(name: str, e: Estimate, status: str = "", tone: str = "", share: str = 
     return Row(name, figures, Span.of(e), status, tone)
 
 
+def _whole(findings: Findings) -> str:
+    return {"all": "all cases", "heldout": "held-out"}.get(findings.split, findings.split)
+
+
 def sides(findings: Findings) -> list[tuple[str, Estimate]]:
-    strata = findings.strata
+    """Each side of the split, unless it is the one that decided."""
+    strata, whole = findings.strata, _whole(findings)
     both = (("optimize", strata.optimize), ("held-out", strata.held_out)) if strata else ()
-    return [(name, estimate) for name, estimate in both if estimate]
+    return [(name, estimate) for name, estimate in both if estimate and name != whole]
 
 
 def overall(findings: Findings) -> Table | None:
     """The estimate that decided, beside each side of the split."""
     if (primary := findings.primary) is None:
         return None
-    whole = {"all": "all cases", "heldout": "held-out"}.get(findings.split, findings.split)
-    rows = [_row(name, estimate) for name, estimate in sides(findings) if name != whole]
-    decided = _row(whole, primary, tone="main")
+    rows = [_row(name, estimate) for name, estimate in sides(findings)]
+    decided = _row(_whole(findings), primary, tone="main")
     return Table(
         title="The difference",
         columns=_columns("cases", primary),

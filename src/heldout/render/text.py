@@ -9,7 +9,7 @@ from heldout.model.findings import Findings
 from heldout.render import Result, tables
 from heldout.render.cases import Case, Fact, Wording
 from heldout.render.escape import excerpt, inert
-from heldout.render.view import View, brief, view_of
+from heldout.render.view import IDS, View, brief, view_of
 
 _CASES = 5
 _BROKEN_CASES = 50  # Naming what broke is the point of the regression gate.
@@ -22,9 +22,11 @@ _TEXT_WIDTH = 200
 def draw(result: Result) -> str:
     view = view_of(result)
     sides = tables.sides(result) if isinstance(result, Findings) else []
+    one_side = sides and result.split != "all"
     evidence = [
         *_systems(view),
         *([("metric", view.metric)] if view.metric else []),
+        *([("split", result.split.replace("heldout", "held-out"))] if one_side else []),
         *view.figures,
         *view.facts,
         *view.left_out,
@@ -36,7 +38,7 @@ def draw(result: Result) -> str:
         _facts(view.cycle),
         _facts(evidence),
         *(list(_table(table)) for table in view.tables),
-        list(_regressions(view, named)),
+        [] if _all_named(result, view) else list(_regressions(view, named)),
         *_texts(view),
         [f"Warning: {warning}" for warning in view.warnings],
         [view.recipe],
@@ -99,6 +101,13 @@ def _table(table: tables.Table) -> Iterator[str]:
         yield f"  ... {rest}"
     if table.note:
         yield table.note
+
+
+def _all_named(result: Result, view: View) -> bool:
+    """Whether the lists of broken and flaky cases already name every regression."""
+    lists = (result.broken, result.flaky) if isinstance(result, Findings) else ()
+    named = {case for ids in lists for case in (ids or ())[:IDS]}
+    return sum(case.regressed and case.id in named for case in view.cases) == view.losses
 
 
 def _regressions(view: View, most: int) -> Iterator[str]:

@@ -14,7 +14,7 @@ from heldout.render import Result, cases, tables
 from heldout.render.cases import Case, Fact
 from heldout.render.tables import Table
 
-_IDS = 20
+IDS = 20  # The most broken cases, and flaky ones, that are named.
 # The reasons of a main check that passed, and what each says after "although".
 _ALTHOUGH = {
     "better": "{metric} {moved} {gain}",
@@ -254,8 +254,8 @@ def _history(findings: Findings) -> Iterator[Fact]:
         yield "noise", f"two baseline runs differ on {differ} of cases, and by up to {floor}"
     for label, ids in (("broken", findings.broken), ("flaky", findings.flaky)):
         if ids:
-            more = f" and {len(ids) - _IDS:,} more" if len(ids) > _IDS else ""
-            yield label, ", ".join(ids[:_IDS]) + more
+            more = f" and {len(ids) - IDS:,} more" if len(ids) > IDS else ""
+            yield label, ", ".join(ids[:IDS]) + more
 
 
 _EVIDENCE = (_counts, _grading, _retrieval, _methods, _history)
