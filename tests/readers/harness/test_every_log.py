@@ -3,13 +3,15 @@
 import gzip
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 from mutations import ROUNDS, mutate_bytes, mutate_value
 from pytest import approx
 
 import heldout
-from support import LOGS, codes, read_json
+from support import LOGS, codes, read_json, run_of, write_jsonl
 
 GEN = "samples_toy_gen_2026-12-25T05-26"
 PAIRS = {
@@ -159,3 +161,14 @@ def test_mutated_bytes_give_a_result_or_a_refusal(cli, tmp_path, name, metric):
     for _ in range(ROUNDS):
         (tmp_path / "log").write_bytes(mutate_bytes((LOGS / name).read_bytes(), rng))
         assert_result_or_refusal(cli, "log", metric)
+
+
+def test_a_plain_table_loads_no_harness_reader():
+    write_jsonl("a.jsonl", run_of([1, 0]))
+    code = (
+        "import sys; from heldout.readers import read_run; read_run('a.jsonl', ''); "
+        "print(*(name for name in sys.modules if name.startswith('heldout.readers.harness.')))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    shared = {"building", "layouts", "parsing", "values"}
+    assert {name.rpartition(".")[2] for name in loaded} == shared

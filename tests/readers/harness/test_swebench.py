@@ -7,7 +7,7 @@ from pytest import approx
 import heldout
 from heldout.readers.files.options import ReadOptions
 from heldout.readers.files.source import Source
-from heldout.readers.harness import swebench
+from heldout.readers.harness.benchmarks import swebench
 from support import codes
 
 IDS = ["a__x-1", "a__x-2", "b__y-z-3", "b__y-z-4"]
@@ -88,7 +88,7 @@ def test_lists_with_an_entry_for_each_attempt_are_not_taken_as_solved_once():
 @pytest.mark.parametrize("mark", [{"n_resolved": 2}, {"results": [{"task_id": IDS[0]}]}])
 def test_terminal_bench_is_not_taken_for_it(mark):
     source = Source(report("results.json", IDS[:2], IDS[2:], **mark), ReadOptions())
-    assert not swebench.READER.detect(source)
+    assert not swebench.detect(source)
 
 
 def test_two_reports_with_instances_still_pending(cases):

@@ -11,7 +11,7 @@ from heldout.model.errors import listed
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, grading, parsing, values
 from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Reader, Record, Table
+from heldout.readers.tables.table import Record, Table
 
 _NAME = "DeepEval"
 _UNNAMED = r"(?:conversational_)?test_case_?[0-9]+\]?$"
@@ -205,7 +205,7 @@ def _notes(ceilings: dict[str, set[bool]], pooled: set[str]) -> Iterator[str]:
         )
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     run = parsing.typed(_run(source.document), _Run, _NAME, source.name)
     cases = run.test_cases + run.conversational_test_cases
     with parsing.laid_out(_NAME, source.name):
@@ -236,10 +236,7 @@ def _read(source: Source) -> Table:
     )
 
 
-def _detect(source: Source) -> bool:
+def detect(source: Source) -> bool:
     run = _run(source.document)
     marks = ("metricsScores", "testPassed", "conversationalTestCases")
     return parsing.has(run, "testCases") and not run.keys().isdisjoint(marks)
-
-
-READER = Reader(_NAME, _detect, _read)

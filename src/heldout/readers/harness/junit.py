@@ -10,7 +10,7 @@ from heldout.model.errors import Refusal
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, values
 from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Reader, Record, Table
+from heldout.readers.tables.table import Record, Table
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -160,7 +160,7 @@ def _record(test: _Test, numeric: set[str]) -> Record:
     return row
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     listed, headline = _tests(source)
     tests = [test for test in listed if test.id]  # pytest leaves a nameless one if interrupted.
     interrupted = len(listed) - len(tests)
@@ -182,10 +182,5 @@ def _read(source: Source) -> Table:
     return building.stopped(table, "it was interrupted" if interrupted else None)
 
 
-def _detect(source: Source) -> bool:
-    return source.head.startswith(b"<") and bool(
-        re.search(rb"<(!DOCTYPE\s+)?testsuites?[\s>/\[]", source.head)
-    )
-
-
-READER = Reader(_NAME, _detect, _read)
+def detect(source: Source) -> bool:
+    return bool(re.search(rb"<(!DOCTYPE\s+)?testsuites?[\s>/\[]", source.head))

@@ -9,7 +9,7 @@ from heldout.model.errors import quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, grading, parsing, values
 from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Reader, Record, Table
+from heldout.readers.tables.table import Record, Table
 
 _NAME = "pydantic-evals"
 _ALL = "all_assertions"
@@ -82,7 +82,7 @@ def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
     }
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     report = parsing.typed(source.document, _Report, _NAME, source.name)
     counters = {name for case in report.cases for name in case.metrics}
     combine = len({name for case in report.cases for name in case.assertions}) > 1
@@ -104,13 +104,10 @@ def _read(source: Source) -> Table:
     )
 
 
-def _detect(source: Source) -> bool:
+def detect(source: Source) -> bool:
     report = source.document
-    if not parsing.has(report, "cases") or not isinstance(report["cases"], list):
+    if not isinstance(report["cases"], list):
         return False
     if not report["cases"]:
         return "failures" in report
     return parsing.has(report["cases"][0], "assertions", "task_duration")
-
-
-READER = Reader(_NAME, _detect, _read)

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, picking, values
-from heldout.readers.harness.benchmarks import detection
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "aider"
@@ -47,10 +46,20 @@ def _record(exercise: Path, result: _Result, metrics: list[str]) -> Record:
     }
 
 
+def _paths(source: Source) -> list[Path]:
+    for exercises in ("*/exercises/practice/*", "*", "*/*"):
+        if paths := sorted(source.path.glob(f"{exercises}/.aider.results.json")):
+            return paths
+    return []
+
+
+def detect(source: Source) -> bool:
+    return bool(_paths(source))
+
+
 def read(source: Source) -> Table:
     results = {
-        path.parent: parsing.read_json(source, path, _Result, _NAME)
-        for path in detection.aider_results(source)
+        path.parent: parsing.read_json(source, path, _Result, _NAME) for path in _paths(source)
     }
     outcomes = [result.tests_outcomes for result in results.values()]
     # A run in which everything passed at once does not show that it had a second try.

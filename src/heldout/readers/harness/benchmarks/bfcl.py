@@ -12,11 +12,12 @@ from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, picking, values
-from heldout.readers.harness.benchmarks import detection
+from heldout.readers.harness.benchmarks import finding
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "BFCL"
 _FILE = re.compile(r"(?:BFCL_(v[0-9]+)_)?(.+)_score\.json")
+_SCORES = "**/*_score.json"
 _CRASH = "Error during inference"
 _AGAIN = "Run `bfcl evaluate` again, and give its files as they were written."
 # The cases in each category of version 4, which scores a part of them under --partial-eval.
@@ -145,8 +146,17 @@ def _notes(rows: list[Record], categories: int) -> Iterator[str]:
         yield "an id is listed twice. BFCL counts both rows; here it counts once, by their mean."
 
 
+def _is_score(file: Source) -> bool:
+    totals = file.first_record or parsing.first(file.document)
+    return parsing.has(totals, "accuracy", "correct_count", "total_count") and "id" not in totals
+
+
+def detect(source: Source) -> bool:
+    return bool(finding.files(source, _is_score, _SCORES))
+
+
 def read(source: Source) -> Table:
-    files = detection.bfcl_scores(source)
+    files = finding.files(source, _is_score, _SCORES)
     if len(files) > 1:  # That category repeats the cases of others, and is no part of the score.
         files = [file for file in files if "format_sensitivity" not in file.path.name]
     rows: list[Record] = []

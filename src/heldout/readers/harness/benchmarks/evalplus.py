@@ -9,6 +9,7 @@ from msgspec import Struct
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing
+from heldout.readers.harness.benchmarks import finding
 from heldout.readers.tables.table import Table
 
 _NAME = "EvalPlus"
@@ -56,6 +57,19 @@ def _rows(run: _Results, file: str) -> Iterator[building.Placed]:
             base, plus = (_passed(status, f"{file} {place}") for status in statuses)
             scores = {"base_status": base, "plus_status": None if plus is None else base and plus}
             yield place, {"id": name, "task_id": name, "trial": trial} | scores
+
+
+def _is_results(file: Source) -> bool:
+    tasks = file.document["eval"]
+    return isinstance(tasks, dict) and any(
+        parsing.has(parsing.first(task), "base_status")
+        or (parsing.has(task, "base") and not task.keys().isdisjoint(("nfiles", "files")))
+        for task in tasks.values()
+    )
+
+
+def detect(source: Source) -> bool:
+    return bool(finding.files(source, _is_results))
 
 
 def read(source: Source) -> Table:

@@ -13,6 +13,7 @@ from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, picking, values
+from heldout.readers.harness.benchmarks import finding
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "Harbor"
@@ -175,6 +176,20 @@ def _parts(source: Source) -> tuple[_Job, Path | None]:
         return job, source.path.parent if source.path.name == "result.json" else None
     path = source.path / "result.json"
     return parsing.read_json(source, path, _Job, _NAME) if path.is_file() else _Job(), source.path
+
+
+def _is_job(file: Source) -> bool:
+    return parsing.has(finding.document(file, b"n_total_trials"), "n_total_trials", "stats")
+
+
+def _is_trial(file: Source) -> bool:
+    trial = finding.document(file, b"task_name")
+    return parsing.has(trial, "task_name", "trial_name", "agent_info")
+
+
+def detect(source: Source) -> bool:
+    job = finding.files(source, _is_job, "result.json")
+    return bool(job or finding.files(source, _is_trial, "*/result.json"))
 
 
 def read(source: Source) -> Table:

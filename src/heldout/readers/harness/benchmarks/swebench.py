@@ -8,7 +8,7 @@ from heldout.model import phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing
-from heldout.readers.tables.table import Reader, Record, Table
+from heldout.readers.tables.table import Record, Table
 
 # Lists that name instances for which there is no verdict. Other lists, such as `generated` and
 # `applied`, only record how far an instance got.
@@ -32,9 +32,9 @@ def _repository(ids: pl.Series) -> pl.Series:
     return ids.str.replace(r"-[^-]*$", "")
 
 
-def _successes(document: object) -> str | None:
+def _successes(document: Record) -> str | None:
     """The key under which a results file lists its resolved ids."""
-    if not isinstance(document, dict) or not document.keys().isdisjoint(_FOREIGN):
+    if not document.keys().isdisjoint(_FOREIGN):
         return None
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     if any(isinstance(entry, dict) for entries in lists.values() for entry in entries):
@@ -45,12 +45,9 @@ def _successes(document: object) -> str | None:
     return None
 
 
-def _is_details(document: object) -> bool:
-    return (
-        isinstance(document, dict)
-        and any("__" in key for key in document)
-        and all(parsing.has(row, "resolved") for row in document.values())
-    )
+def _is_details(document: Record) -> bool:
+    rows = document.values()
+    return any("__" in key for key in document) and all(parsing.has(r, "resolved") for r in rows)
 
 
 def _results(source: Source, key: str) -> dict[str, Record]:
@@ -100,7 +97,7 @@ def _listed(source: Source, key: str) -> list[str]:
     return [str(case) for case in cases] if isinstance(cases, list) else []
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     key = _successes(source.document)
     rows = _results(source, key) if key else source.document
     only_successes = bool(key) and _FAILURES[0] not in source.document
@@ -124,8 +121,5 @@ def _read(source: Source) -> Table:
     )
 
 
-READER = Reader(
-    "SWE-bench",
-    lambda source: bool(_successes(source.document)) or _is_details(source.document),
-    _read,
-)
+def detect(source: Source) -> bool:
+    return bool(_successes(source.document)) or _is_details(source.document)

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from heldout.model.errors import quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, values
-from heldout.readers.harness.benchmarks import detection
+from heldout.readers.harness.benchmarks import finding
 from heldout.readers.tables import cells
 from heldout.readers.tables.table import Record, Table
 
@@ -105,8 +105,20 @@ def _version(criteria: _Criteria) -> str:
     return values.digest(re.sub(r'"|\.0\b', "", cells.text_of(demands) or ""))  # 1.0 is 1.
 
 
+def _is_results(file: Source) -> bool:
+    run = finding.document(file, b'"info"')
+    return parsing.has(run, "info") and (
+        parsing.has(run["info"], "agent_info", "user_info")
+        or parsing.has(parsing.first(run.get("simulations")), "task_id", "reward_info")
+    )
+
+
+def detect(source: Source) -> bool:
+    return bool(finding.files(source, _is_results, "results.json"))
+
+
 def read(source: Source) -> Table:
-    file = detection.tau2_results(source)[0]
+    file = finding.files(source, _is_results, "results.json")[0]
     run = parsing.typed(file.document, _Results, _NAME, file.name)
     simulations = run.simulations or run.simulation_index or []
     if not run.simulations and (paths := sorted(file.path.parent.glob("simulations/*.json"))):

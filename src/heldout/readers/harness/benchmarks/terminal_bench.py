@@ -8,7 +8,7 @@ from msgspec import Struct
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, picking, values
-from heldout.readers.harness.benchmarks import detection
+from heldout.readers.harness.benchmarks import finding
 from heldout.readers.tables.table import Record, Table
 
 _NAME = "Terminal-Bench"
@@ -67,8 +67,25 @@ def _record(trial: _Trial) -> Record:
     }
 
 
+def _is_run(file: Source) -> bool:
+    run = finding.document(file, b'"trial_name"')
+    return parsing.has(run, "results") and (
+        parsing.has(parsing.first(run["results"]), "trial_name", "task_id", "is_resolved")
+        or parsing.has(run, "n_resolved", "n_unresolved", "resolved_ids")
+    )
+
+
+def _files(source: Source) -> list[Source]:
+    """A submission to the leaderboard is a folder of several runs."""
+    return finding.files(source, _is_run, "results.json", "*/results.json", "*_results.json")
+
+
+def detect(source: Source) -> bool:
+    return bool(_files(source))
+
+
 def read(source: Source) -> Table:
-    files = detection.terminal_bench_runs(source)
+    files = _files(source)
     runs = [parsing.typed(file.document, _Results, _NAME, file.name) for file in files]
     plans = list(map(_plan, files))
     rows: list[building.Placed] = []

@@ -9,7 +9,7 @@ from heldout.model.errors import Refusal
 from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, picking
 from heldout.readers.harness.cloudops import cases
-from heldout.readers.tables.table import Reader, Table, TableBuilder
+from heldout.readers.tables.table import Table, TableBuilder
 
 
 class _Metadata(Struct):
@@ -33,9 +33,7 @@ def _packed(root: Path) -> Iterator[Path]:
                     yield archive
 
 
-def _detect(source: Source) -> bool:
-    if not source.path.is_dir():
-        return False
+def detect(source: Source) -> bool:
     if next(_packed(_benchmark(source)), None):
         return True
     first = next(_benchmark(source).glob("*/*/[0-9]*/metadata.json"), None)
@@ -57,7 +55,7 @@ def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[building.
         yield f"case {row['id']}", row
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     if source.options.role != "suite":
         raise Refusal(
             f"this {cases.NAME} checkout holds cases, not results",
@@ -79,6 +77,3 @@ def _read(source: Source) -> Table:
         folders = [folder for folder in folders if folder.parts[-3] == system]
     builder = TableBuilder(source.name, source.options)
     return builder.extend(_rows(source, root, folders)).table(cases.NAME)
-
-
-READER = Reader(cases.NAME, _detect, _read, picks=True)

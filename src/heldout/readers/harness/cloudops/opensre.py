@@ -11,7 +11,7 @@ from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, picking, values
 from heldout.readers.harness.cloudops import cases
 from heldout.readers.tables import cells
-from heldout.readers.tables.table import Reader, Record, Table
+from heldout.readers.tables.table import Record, Table
 
 _NAME = "OpenSRE"
 _FILES = "*__*__*__*.json"
@@ -58,8 +58,8 @@ def _folder(source: Source) -> Path:
     return inner if inner.is_dir() else source.path
 
 
-def _detect(source: Source) -> bool:
-    first = next(_folder(source).glob(_FILES), None) if source.path.is_dir() else None
+def detect(source: Source) -> bool:
+    first = next(_folder(source).glob(_FILES), None)
     return first is not None and b'"benchmark_name"' in first.read_bytes()
 
 
@@ -87,7 +87,7 @@ def _record(cell: _Cell, trial: int) -> Record:
     }
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     folder = _folder(source)
     arms: dict[tuple[str, str], list[building.Placed]] = {}
     for path in sorted(folder.glob(_FILES)):
@@ -114,6 +114,3 @@ def _read(source: Source) -> Table:
         lost=1 if aborted else 0,  # It does not say how many.
     )
     return building.stopped(table, "its report says that it was aborted" if aborted else None)
-
-
-READER = Reader(_NAME, _detect, _read, picks=True)

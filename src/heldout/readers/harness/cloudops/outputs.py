@@ -18,7 +18,7 @@ from heldout.readers.files.source import Source
 from heldout.readers.harness import building, parsing, picking, values
 from heldout.readers.harness.cloudops import cases
 from heldout.readers.tables import cells
-from heldout.readers.tables.table import Reader, Table
+from heldout.readers.tables.table import Table
 
 _DETAILS = "evaluation_*_details.json"
 _FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")
@@ -197,7 +197,7 @@ def _system(source: Source, model: Path) -> str:
     return source.pick
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     path = Path(os.path.abspath(source.path))
     if path.is_file():
         rows = list(_scored(source, source.path, _system(source, path.parent)))
@@ -224,15 +224,10 @@ def _read(source: Source) -> Table:
     )
 
 
-def _detect(source: Source) -> bool:
+def detect(source: Source) -> bool:
     if source.path.is_dir():
         return bool(_models(Path(os.path.abspath(source.path))))
-    if not source.head.startswith(b"[") or b'"case_name"' not in source.head:
-        return False
     first = parsing.first(source.document)
     if not parsing.has(first, "case_name"):
         return False
     return "agent_path" in first or ("metrics" in first and b'"top_3_predictions"' in source.head)
-
-
-READER = Reader(cases.NAME, _detect, _read, picks=True)

@@ -18,7 +18,7 @@ from heldout.readers.harness import building, grading, parsing, picking, values
 from heldout.readers.harness.inspect_ai.header import Header
 from heldout.readers.harness.inspect_ai.samples import Sample, record
 from heldout.readers.tables import names
-from heldout.readers.tables.table import Reader, Table
+from heldout.readers.tables.table import Table
 
 _NAME = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
@@ -177,9 +177,9 @@ def _chosen(source: Source) -> Path:
     return max(attempts[named[name].task_id])[2]
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     if source.path.is_dir():
-        return replace(_read(Source(_chosen(source), source.options)), name=source.name)
+        return replace(read(Source(_chosen(source), source.options)), name=source.name)
     with parsing.laid_out(_NAME, source.name), _opened(source) as (header, samples):
         return replace(_table(source, header, samples), unpicked=source.pick)
 
@@ -192,10 +192,7 @@ def _is_log(source: Source) -> bool:
     return parsing.has(log, "eval") and parsing.has(log["eval"], "task")
 
 
-def _detect(source: Source) -> bool:
+def detect(source: Source) -> bool:
     if source.path.is_dir():
         return any((source.path / name).is_file() for name in _OF_A_SET) and any(_logs(source))
     return _is_log(source)
-
-
-READER = Reader(_NAME, _detect, _read, picks=True)

@@ -18,7 +18,7 @@ from heldout.readers.harness.lm_eval import folders, samples
 from heldout.readers.harness.lm_eval.folders import Evaluation, Results
 from heldout.readers.harness.lm_eval.samples import NAME, Samples
 from heldout.readers.tables import cells
-from heldout.readers.tables.table import Reader, Table
+from heldout.readers.tables.table import Table
 
 Tasks = dict[str, Samples]
 
@@ -224,7 +224,7 @@ def _graders(results: Results, choice: _Choice, metrics: dict[str, str]) -> dict
     return {n: "; ".join(sorted(filter(None, found))) for n, found in used.items() if any(found)}
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     run, words = _evaluation(source, list(_words(source)))
     choice = _choose(source, run, words)
     corpus = _use_corpus_pairs(source, choice)
@@ -261,12 +261,9 @@ def _read(source: Source) -> Table:
     )
 
 
-def _detect(source: Source) -> bool:
+def detect(source: Source) -> bool:
     if source.path.is_dir():
         return bool(folders.in_folder(source))
     if samples.is_sample(source.first_record):
         return True
     return parsing.has(source.document, "results", "configs", "n-shot")
-
-
-READER = Reader(NAME, _detect, _read, picks=True)

@@ -13,7 +13,7 @@ from heldout.readers.harness import grading, parsing, values
 from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
 from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Reader, Record, Table
+from heldout.readers.tables.table import Record, Table
 
 _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 
@@ -268,7 +268,7 @@ def _is_summary(value: object, *, alone: bool = True) -> bool:
     return not alone or _is_row(parsing.first(value["results"]))
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     arms: dict[tuple[str, str], int] = {}
     with parsing.laid_out(NAME, source.name):
         if _is_row(source.first_record):
@@ -302,9 +302,5 @@ def _read(source: Source) -> Table:
         return replace(table, lost=table.lost or _unreached(output, found, repeat) // repeat)
 
 
-READER = Reader(
-    NAME,
-    lambda source: _is_row(source.first_record) or _is_output(source.document),
-    _read,
-    picks=True,
-)
+def detect(source: Source) -> bool:
+    return _is_row(source.first_record) or _is_output(source.document)

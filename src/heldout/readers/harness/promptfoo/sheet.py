@@ -12,7 +12,7 @@ from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
 from heldout.readers.plain import delimited
 from heldout.readers.tables import cells
-from heldout.readers.tables.table import Reader, Record, Table
+from heldout.readers.tables.table import Record, Table
 
 _STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
 _ROUNDED = "scores have two decimals, as in any CSV of promptfoo's. Its JSON has them in full."
@@ -185,7 +185,7 @@ def _attempts(source: Source) -> Iterator[Attempt]:
                 )
 
 
-def _read(source: Source) -> Table:
+def read(source: Source) -> Table:
     with parsing.laid_out(NAME, source.name):
         found = list(_older(source) if _is_older(source) else _attempts(source))
         given = {score for attempt in found for score in attempt.result["scores"].values()}
@@ -193,11 +193,6 @@ def _read(source: Source) -> Table:
         return attempts.table(source, found, notes=() if exact else (_ROUNDED,))
 
 
-def _detect(source: Source) -> bool:
-    if source.head.startswith((b"{", b"[{", b"[\n", b"<", b"PK\x03")):
-        return False
+def detect(source: Source) -> bool:
     likely = re.search(rb"(?i)status\W{1,6}score|Grader Reason", source.head)
     return bool(likely and _header(iter(delimited.rows(source)))) or _is_older(source)
-
-
-READER = Reader(NAME, _detect, _read, picks=True)
