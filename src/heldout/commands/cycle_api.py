@@ -14,6 +14,7 @@ from heldout.cycle.look import gate, peek, status
 from heldout.cycle.look.gate import Readiness
 from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus
+from heldout.cycle.screen.ids import as_series
 from heldout.cycle.screen.screen import Screen
 from heldout.cycle.sealing import sealing
 from heldout.cycle.sealing.draft import Request
@@ -114,7 +115,7 @@ class Cycle:
             == validation
             and case.id not in moved
         ]
-        return cases_of(filtered(suite.only(corpus.as_series(ids)), {}))
+        return cases_of(filtered(suite.only(as_series(ids)), {}))
 
     def compare(self, baseline: Data, candidate: Data, **options: Any) -> Report:
         """Compare on the optimize cases that the runs have, as often as you like.

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from heldout.cycle.record import plan
 from heldout.cycle.record.project import Project
+from heldout.cycle.record.roots import PLAN
 from heldout.cycle.record.state import fewest_cases
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.door import Door
@@ -20,7 +21,7 @@ from heldout.render import files
 
 EXTRACTED = "cases.jsonl"
 
-_PLAN = """\
+_TEMPLATE = """\
 # The pre-registration: what will be asked, settled before any held-out result is seen.
 # `heldout seal` records it. A line that starts with # shows a default or an example.
 
@@ -84,7 +85,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     """Write a plan in the working directory. Nothing is ever overwritten."""
     import tomlkit
 
-    _require_absent(plan.FILE, "Edit it, or see `heldout status`.")
+    _require_absent(PLAN, "Edit it, or see `heldout status`.")
     door = Door([cases], reading)
     suite = door.suite(cases, keep_records=True)
     door.require_id_field([suite])
@@ -109,14 +110,14 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
         message = "This log has results for every case. If anyone studied them, seal with --seen."
         warnings.append(Note("results_exist", message))
     path = EXTRACTED if extracted else _portable(cases)
-    written[plan.FILE] = _PLAN.format(
+    written[PLAN] = _TEMPLATE.format(
         top=tomlkit.dumps({"cycle": cycle, "cases": path}), reading=tomlkit.dumps(reading.stated)
     )
     if lasting:
-        written[plan.FILE] = written[plan.FILE].replace("# lasting = true", "lasting = true  ")
+        written[PLAN] = written[PLAN].replace("# lasting = true", "lasting = true  ")
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
-    if held_out < (fewest := fewest_cases(plan.parse(written[plan.FILE], plan.FILE))):
+    if held_out < (fewest := fewest_cases(plan.parse(written[PLAN], PLAN))):
         message = (
             f"That holds out {phrases.count(held_out, 'case')}, and a pass takes {fewest}. Add "
             "cases, or raise fraction in the plan."
@@ -124,7 +125,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
         warnings.append(Note("too_few_cases", message))
     files.write_all(written)
     return Started(
-        plan=plan.FILE,
+        plan=PLAN,
         cases=path,
         extracted=extracted,
         total=total,

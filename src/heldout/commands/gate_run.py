@@ -17,7 +17,8 @@ from heldout.cycle.record.events import Unsealing
 from heldout.cycle.record.plan import flags_as_keys
 from heldout.cycle.record.project import Project
 from heldout.cycle.screen import corpus, masking
-from heldout.cycle.screen.corpus import KeyFile, as_series
+from heldout.cycle.screen.corpus import KeyFile
+from heldout.cycle.screen.ids import as_series
 from heldout.cycle.sealing.sides import chance
 from heldout.model.errors import Refusal
 from heldout.readers import Data, Run, Suite

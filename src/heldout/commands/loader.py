@@ -6,14 +6,14 @@ counted or refused.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from heldout.commands.baselines import reference
-from heldout.cycle.screen import corpus
-from heldout.cycle.screen.corpus import Corpus, KeyFile, as_series
 from heldout.cycle.screen.door import Door, grades, labels, trained_on
-from heldout.cycle.screen.screen import Screen
+from heldout.cycle.screen.ids import as_series
+from heldout.cycle.screen.saves import is_saved
 from heldout.engine import Inputs, memory
 from heldout.engine.evidence.selection import Scope
 from heldout.model.errors import Refusal
@@ -23,6 +23,10 @@ from heldout.model.policy import Policy, Side
 from heldout.readers import Data, Run, Suite, Table
 from heldout.readers.labels import Labels
 from heldout.readers.tables import names
+
+if TYPE_CHECKING:
+    from heldout.cycle.screen.corpus import KeyFile
+    from heldout.cycle.screen.screen import Screen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +43,7 @@ class Loaded:
     scope: Scope
     policy: Policy
     warnings: tuple[Note, ...] = ()
-    seal: Screen | None = None
+    seal: "Screen | None" = None
 
     def on_shared_cases(self) -> "Loaded":
         """For a ranking: without the cases that were added or edited since any save among them."""
@@ -64,7 +68,7 @@ def load(
     policy: Policy,
     *,
     with_text: bool = False,
-    within: Screen | None = None,
+    within: "Screen | None" = None,
     to_run: bool = False,
 ) -> Loaded:
     """Read any number of runs, by label, and the files that go with them. `within` applies too.
@@ -81,7 +85,7 @@ def load(
     saves = {
         label: reference.read(door, data, policy)
         for label, data in results.items()
-        if reference.is_saved(data)
+        if is_saved(data)
     }
     keep_text |= any("oracle" in run.rows.columns for run in saves.values())
     plain = {label: data for label, data in results.items() if label not in saves}
@@ -161,15 +165,17 @@ def _noted(suite: Suite, notes: Iterable[Note]) -> Suite:
     return replace(suite, table=replace(suite.table, notes=tuple(n.message for n in notes)))
 
 
-def load_protected(cases: Data, reading: Reading, key: KeyFile) -> tuple[Suite, Screen | None]:
+def load_protected(cases: Data, reading: Reading, key: "KeyFile") -> "tuple[Suite, Screen | None]":
     """Both sides in full, for code that prints no held-out text, and any seal that gave the sides.
 
     A vault is decrypted in memory, with the key file or the environment.
     """
+    from heldout.cycle.screen.corpus import Corpus, require_no_key
+
     door = Door([cases], reading)
     if (owner := door.owner(cases)) and owner.state.seal.vault:
         return Corpus.read(owner.project, owner.state, key).suite, owner
-    corpus.require_no_key(key)
+    require_no_key(key)
     return _sided(door, cases), next(iter(door.withheld().screens), None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from heldout.cycle.screen.door import Door
-from heldout.cycle.screen.saves import is_saved as is_saved
+from heldout.cycle.screen.saves import is_saved
 from heldout.engine.evidence.saved import saved
 from heldout.model.baselines import Saved
 from heldout.model.errors import Refusal

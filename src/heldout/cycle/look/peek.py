@@ -14,7 +14,8 @@ from heldout.cycle.record.plan import flags_as_keys
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
 from heldout.cycle.screen import corpus
-from heldout.cycle.screen.corpus import Corpus, KeyFile, as_series
+from heldout.cycle.screen.corpus import Corpus, KeyFile
+from heldout.cycle.screen.ids import as_series
 from heldout.model.errors import Refusal, listed
 from heldout.model.findings import Outcome
 from heldout.readers import Data, Suite

@@ -9,7 +9,7 @@ from heldout.cycle.look.submission import Submission
 from heldout.cycle.record.events import Unsealing
 from heldout.cycle.record.state import State
 from heldout.cycle.screen import door
-from heldout.cycle.screen.corpus import as_series
+from heldout.cycle.screen.ids import as_series
 from heldout.engine import Evaluation
 from heldout.engine.gates.lasting import Prospect
 from heldout.model import phrases

@@ -7,7 +7,7 @@ from heldout.cycle.look import outcomes
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.record.plan import Plan
 from heldout.cycle.record.state import State
-from heldout.cycle.screen.corpus import as_series
+from heldout.cycle.screen.ids import as_series
 from heldout.engine import Evaluation
 from heldout.engine.evidence.sample import Grouping
 from heldout.engine.gates.reach import best_case

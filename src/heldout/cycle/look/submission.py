@@ -13,7 +13,7 @@ from heldout.cycle.record import vault
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
 from heldout.cycle.screen import door, saves
-from heldout.cycle.screen.corpus import as_series
+from heldout.cycle.screen.ids import as_series
 from heldout.cycle.screen.screen import Screen
 from heldout.engine import Inputs, identity
 from heldout.engine.evidence.selection import Scope

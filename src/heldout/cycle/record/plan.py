@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from heldout.cycle.record.roots import PLAN
 from heldout.engine.gates import lasting
 from heldout.engine.gates.generalization import ROLLBACK, SHIP
 from heldout.model.errors import Refusal, listed, quoted
@@ -25,7 +26,6 @@ from heldout.readers.tables import cells, names
 if TYPE_CHECKING:
     from heldout.readers.launch import Command
 
-FILE: Final = "heldout.toml"
 
 _FILE_KEYS = frozenset(field.name for field in fields(Files))
 _OF_THE_CANDIDATE = (
@@ -249,7 +249,7 @@ def flags_as_keys() -> Iterator[None]:
         key = next((key for key in (flag.replace("-", "_") for flag in flags) if key in keys), None)
         if key is None:
             raise
-        where = f"In a cycle that is the key {key} under [gate] in {FILE}; then run `heldout seal`."
+        where = f"In a cycle that is the key {key} under [gate] in {PLAN}; then run `heldout seal`."
         raise Refusal(refusal.problem, f"{refusal.remedy} {where}", refusal.where) from None
 
 

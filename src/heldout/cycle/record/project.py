@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Self
+from typing import Self
 
-from heldout import readers
-from heldout.cycle.record import events, plan, repository
+from heldout.cycle.record import events, plan, roots
 from heldout.cycle.record.events import Event
 from heldout.cycle.record.ledger import Entry, Ledger, Remote
 from heldout.cycle.record.plan import Plan
@@ -16,9 +15,6 @@ from heldout.cycle.record.state import State
 from heldout.cycle.record.store import Store
 from heldout.model.errors import Refusal, quoted
 from heldout.readers import Data
-from heldout.readers.files.source import locate
-
-FOLDER: Final = ".heldout"
 
 
 @dataclass(frozen=True)
@@ -26,36 +22,15 @@ class Project:
     root: Path
 
     @classmethod
-    def around(cls, inputs: Iterable[Data] = ()) -> list[Self]:
-        """Every project at or above the working directory or an input file, nearest first.
-
-        If there is none, the sealed ones elsewhere in their git repository.
-        """
-        paths = _starts(inputs)
-        if found := cls.above(paths):
-            return found
-        starts = dict.fromkeys(Path(os.path.realpath(path)) for path in paths)
-        folders = dict.fromkeys(start if os.path.isdir(start) else start.parent for start in starts)
-        return cls.above(root for folder in folders for root in repository.sealed_beside(folder))
-
-    @classmethod
     def above(cls, paths: Iterable[Path]) -> list[Self]:
-        """A link counts both where it lies and where it leads."""
-        starts = [Path(at(path)) for path in paths for at in (os.path.realpath, os.path.abspath)]
-        folders = dict.fromkeys(folder for start in starts for folder in (start, *start.parents))
-        roots = dict.fromkeys(
-            os.path.realpath(folder)
-            for folder in folders
-            if os.path.isdir(folder / FOLDER) or os.path.isfile(folder / plan.FILE)
-        )
-        return [cls(Path(root)) for root in roots]
+        return list(map(cls, roots.above(paths)))
 
     @classmethod
     def find(cls, inputs: Iterable[Data] = ()) -> Self:
-        for project in cls.above(_starts(inputs)):
+        for project in cls.above(roots.starts(inputs)):
             return project
         raise Refusal(
-            f"there is no {plan.FILE} in this folder or above it",
+            f"there is no {roots.PLAN} in this folder or above it",
             "Write one with `heldout init CASES`, then run `heldout seal`.",
         )
 
@@ -66,11 +41,11 @@ class Project:
 
     @property
     def store(self) -> Store:
-        return Store(self.base / FOLDER)
+        return Store(self.base / roots.FOLDER)
 
     @property
     def plan_path(self) -> Path:
-        return self.base / plan.FILE
+        return self.base / roots.PLAN
 
     def read_plan(self) -> Plan:
         return plan.read(self.plan_path)
@@ -140,10 +115,6 @@ class Project:
                 "Pull the commit of whoever sealed it.",
                 str(self.plan_path),
             )
-
-
-def _starts(inputs: Iterable[Data]) -> list[Path]:
-    return [Path(), *(locate(data)[0] for data in inputs if readers.is_path(data))]
 
 
 def overtaken() -> Refusal:

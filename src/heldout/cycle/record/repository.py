@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from heldout.cycle.record.ledger import git
+from heldout.cycle.record import git
 from heldout.model.errors import Refusal
 from heldout.readers.files import encoding
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, Self
 
-import polars as pl
-
 from heldout import readers
 from heldout.cycle.record import seal, vault
 from heldout.cycle.record.plan import Plan
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.seal import Seal
 from heldout.cycle.record.state import State
+from heldout.cycle.screen.ids import as_series
+from heldout.cycle.screen.withheld import unsealed_note
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed
 from heldout.model.findings import Note
@@ -82,22 +82,12 @@ def require_no_key(key: KeyFile) -> None:
         raise Refusal("a key file was given, but there is no vault", "Leave it out.")
 
 
-def unsealed_note(count: int) -> Note:
-    cases = phrases.count(count, "case has", "cases have")
-    message = f"{cases} no side yet, and so no part in this. `heldout seal` gives new cases one."
-    return Note("unsealed_cases", message)
-
-
 def clear_note(plan: Plan) -> Note:
     return Note(
         "clear_original",
         f"{plan.cases} was not deleted, and may hold held-out cases in the clear. Remove it and "
         "any copy or result made from it. If it was ever committed, git history still has it.",
     )
-
-
-def as_series(ids: list[str]) -> pl.Series:
-    return pl.Series("id", ids, dtype=pl.String)
 
 
 def plain(project: Project, plan: Plan, *, records: bool = False) -> Suite:

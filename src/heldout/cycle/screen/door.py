@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from heldout import readers
-from heldout.cycle.record.project import Project
+from heldout.cycle.record import roots
 from heldout.cycle.screen import masking
-from heldout.cycle.screen.screen import Screen, Sighting
 from heldout.cycle.screen.withheld import Withheld
 from heldout.model import asked
 from heldout.model.errors import Refusal, quoted
@@ -28,22 +28,25 @@ from heldout.readers.labels import Labels, read_labels
 from heldout.readers.tables import cells, names, roles
 from heldout.readers.tables.table import Table
 
+if TYPE_CHECKING:
+    from heldout.cycle.screen.screen import Screen, Sighting
+
 
 class Door:
     """Reads one command's files. `own` is a seal that applies too, and has been read already."""
 
     def __init__(
-        self, inputs: Iterable[Data], reading: Reading = Reading(), own: Screen | None = None
+        self, inputs: Iterable[Data], reading: Reading = Reading(), own: "Screen | None" = None
     ) -> None:
         self._found = [
-            own if own and project == own.project else Screen.of(project)
-            for project in Project.around([own and own.project.root, *inputs])
+            own if own and root == own.project.root else _screen_at(root)
+            for root in roots.around([own and own.project.root, *inputs])
         ]
         self.screens = list(filter(None, self._found))
         self.reading, self._own = reading, own
         self._sightings: list[list[Sighting]] = []
 
-    def owner(self, cases: Data) -> Screen | None:
+    def owner(self, cases: Data) -> "Screen | None":
         return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
 
     def has_oracles(self) -> bool:
@@ -150,6 +153,14 @@ class Door:
                 "There is a plan but no seal here, so this may cover cases that it holds out. "
                 "Pull .heldout/ if it is sealed elsewhere. If you tune on this, seal with --seen.",
             )
+
+
+def _screen_at(root: Path) -> "Screen | None":
+    """Most comparisons meet no project, and so need not load what reads one."""
+    from heldout.cycle.record.project import Project
+    from heldout.cycle.screen.screen import Screen
+
+    return Screen.of(Project(root))
 
 
 def _can_be_read_again(data: Data) -> bool:

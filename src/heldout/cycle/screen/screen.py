@@ -13,7 +13,7 @@ from heldout.cycle.record import seal
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
 from heldout.cycle.screen import corpus
-from heldout.cycle.screen.corpus import as_series
+from heldout.cycle.screen.ids import as_series
 from heldout.model.errors import Refusal
 from heldout.readers import Data, Suite
 from heldout.readers.files.aside import Aside

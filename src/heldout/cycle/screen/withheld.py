@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
-from heldout.cycle.screen import corpus
-from heldout.cycle.screen.corpus import as_series
-from heldout.cycle.screen.screen import Screen, Sighting
+from heldout.cycle.screen.ids import as_series
+from heldout.model import phrases
 from heldout.model.errors import Refusal
 from heldout.model.findings import Note
 from heldout.model.policy import Side
@@ -17,6 +16,9 @@ from heldout.readers.labels import Labels
 from heldout.readers.tables import names
 from heldout.readers.tables.suite import HELD_OUT, ROW
 from heldout.readers.tables.table import Table
+
+if TYPE_CHECKING:
+    from heldout.cycle.screen.screen import Screen, Sighting
 
 _WAYS = "`heldout gate` judges them, and `heldout peek` shows them but voids the cycle."
 
@@ -29,13 +31,13 @@ class SideSealed(Refusal):
 class Withheld:
     """`screens` are the seals that know any of the cases; `bystanders` are the others."""
 
-    screens: list[Screen]
-    bystanders: list[Screen]
+    screens: list["Screen"]
+    bystanders: list["Screen"]
     held_out: pl.Series
     unsealed: pl.Series
 
     @classmethod
-    def of(cls, screens: Sequence[Screen], sightings: Sequence[Sequence[Sighting]]) -> Self:
+    def of(cls, screens: Sequence["Screen"], sightings: Sequence[Sequence["Sighting"]]) -> Self:
         """From what each screen saw in each file. An id found in one file goes from all."""
         seen = [sighting for file in sightings for sighting in file]
         related = [any(file[n].related for file in sightings) for n in range(len(screens))]
@@ -145,7 +147,13 @@ class Withheld:
                 "and merely share ids, move the files out of that project and run from outside it.",
             )
         if len(self.unsealed):
-            yield corpus.unsealed_note(len(self.unsealed))
+            yield unsealed_note(len(self.unsealed))
 
     def _holds(self, rows: pl.DataFrame) -> bool:
         return bool(rows["id"].is_in(self.held_out.implode()).any())
+
+
+def unsealed_note(count: int) -> Note:
+    cases = phrases.count(count, "case has", "cases have")
+    message = f"{cases} no side yet, and so no part in this. `heldout seal` gives new cases one."
+    return Note("unsealed_cases", message)

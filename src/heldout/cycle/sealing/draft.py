@@ -11,7 +11,8 @@ from heldout.cycle.record.project import Project
 from heldout.cycle.record.seal import Seal
 from heldout.cycle.record.state import State, renewed
 from heldout.cycle.screen import corpus
-from heldout.cycle.screen.corpus import Corpus, KeyFile, as_series
+from heldout.cycle.screen.corpus import Corpus, KeyFile
+from heldout.cycle.screen.ids import as_series
 from heldout.cycle.sealing import sides
 from heldout.readers import Suite
 

@@ -191,7 +191,7 @@ def test_an_unreachable_remote_gives_no_answer_but_the_ledger_reads_offline():
 def test_a_remote_that_hangs_is_given_up(monkeypatch):
     script("hang", "exec sleep 600")
     git("first", "config", "remote.origin.uploadpack", f'"{Path.cwd()}/hang"')
-    monkeypatch.setattr("heldout.cycle.record.ledger.git.SECONDS", 0.3)
+    monkeypatch.setattr("heldout.cycle.record.git.SECONDS", 0.3)
     with pytest.raises(Refusal, match="no answer in 0.3 seconds"):
         add("first")
 

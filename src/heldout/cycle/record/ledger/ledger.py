@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from heldout.cycle.record.git import GitFailed
 from heldout.cycle.record.ledger import chain, copies, disk
 from heldout.cycle.record.ledger.chain import Entry
-from heldout.cycle.record.ledger.git import GitFailed
 from heldout.cycle.record.ledger.remote import Branch, Remote
 from heldout.model.errors import Refusal
 

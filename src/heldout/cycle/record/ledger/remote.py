@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from heldout.cycle.record.ledger import chain, git
+from heldout.cycle.record import git
+from heldout.cycle.record.ledger import chain
 from heldout.cycle.record.ledger.chain import Entry
 from heldout.model.errors import Refusal
 
