@@ -5,6 +5,8 @@ import json
 import pytest
 from cycles import HELD, ids, sealed
 
+from support import write_jsonl
+
 
 def handed_out(cli, case, roles):
     rows = [{"id": name} | json.loads(json.dumps(case).replace("#", name)) for name in ids()]
@@ -42,3 +44,13 @@ def test_only_the_input_is_handed_out(cli, case, roles, field):
 )
 def test_an_input_that_holds_the_answer_is_refused(cli, case, roles):
     assert handed_out(cli, case, roles).code == 2
+
+
+def test_the_flags_of_init_also_serve_a_comparison_without_cases(cli):
+    rows = [{"id": name, "ask": f"Say {name}", "gold": name} for name in ids()]
+    sealed(cli, '[gate]\nfield = ["input=ask", "expected=gold"]', rows)
+    write_jsonl("base.jsonl", [{"id": name, "text": "no"} for name in ids()])
+    write_jsonl("good.jsonl", [{"id": name, "text": name} for name in ids()])
+    compare = "compare base.jsonl good.jsonl --oracle exact --format json --field input=ask".split()
+    assert cli(*compare, "--field", "expected=gold").json["primary"]["wins"] == 160
+    assert "no such field" in cli(*compare, "--field", "expected=glod").err

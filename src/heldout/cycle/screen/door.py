@@ -137,7 +137,11 @@ class Door:
 
     def require_id_field(self, read: Sequence[Run | Suite]) -> None:
         """A file without a named field may use its usual one, but some file must have it."""
-        roles.require_found([each.table for each in read], self.reading)
+        # A seal's own cases serve if no others are given, and have the fields that its plan names.
+        planned = {field for s in self.withheld().screens for field in s.state.plan.reading.field}
+        sealed = {field for field in planned if field.startswith(("input", "expected"))}
+        wanted = tuple(field for field in self.reading.field if field not in sealed)
+        roles.require_found([each.table for each in read], Reading(field=wanted))
         name = self.reading.id_field
         if name is not None and read and all(each.table.reading.id_field is None for each in read):
             raise Refusal(f"there is no field {quoted(name)}", "Correct --id-field.", read[0].name)
