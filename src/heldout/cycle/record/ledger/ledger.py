@@ -86,11 +86,13 @@ class Ledger:
 
     def _offer(self, offered: list[Entry], branch: Branch) -> list[Entry]:
         """Push until the branch moves, by our entry or a rival's, and give what it then holds."""
-        base = branch.tip
+        base, taken = branch.tip, False
         for attempt in range(FAILED_PUSHES):
             cause = "the push went somewhere other than where git fetches from"
             try:
-                branch.push(offered)
+                if not taken:  # A second commit would be rejected there, and hide the cause.
+                    branch.push(offered)
+                    taken = True
             except GitFailed as failure:  # It may have landed all the same.
                 cause = str(failure)
                 time.sleep(random.uniform(0, 0.1 * 2**attempt))
