@@ -13,7 +13,7 @@ _WORDS = (
 )
 _COSTLY = re.compile(
     "cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex|distance|divergence|deviation"
-    f"|false.(pos|neg)|penalt|bits.per.byte|logloss|cross.?entropy|hausdorff|misclassif"
+    f"|false.(pos|neg)|penalt|bits.per.byte|logloss|cross.?entropy|hausdorff|misclassif|refus"
     f"|(?<![a-z])({_WORDS})(?![a-z])"
 )
 # These turn a name around, or make it a grade: `non_toxic`, `tool_calls_correct`, `tokens_per_s`.

@@ -172,6 +172,7 @@ def test_a_summary_among_the_cases_is_no_case():
     ("summary", "said"),
     [
         ({"accuracy": 80.0, "total": 60, "correct": 48}, None),
+        ({"correct": 48.0}, None),
         ({"accuracy": 0.64}, "JSON reports 64.0%"),
         ({"total": 75}, "total is 75, but there are only 60 rows"),
     ],
@@ -244,12 +245,110 @@ def test_a_question_that_is_the_id_and_was_asked_twice_is_mentioned():
     assert "repeated_ids" not in codes(compare(run, run, id_field="id").warnings)
 
 
-def test_zeros_among_marks_from_1_to_5_are_mentioned():
+def test_zeros_among_marks_from_1_to_5_are_asked_about_if_the_gain_is_theirs():
     new = rows(score=lambda n: 1 + n % 5)
     old = rows(score=lambda n: (1 + n % 5) * (n > 20))
-    assert "zeros" in codes(compare(old, new).warnings)
-    assert compare(old, new, score_of=["0=ungraded"]).outcomes.baseline.ungraded == 21
+    assert "--score-of 0=ungraded. If 0 is a real mark, add --range 0:5" in remedy(old, new)
+    report = compare(old, new, score_of=["0=ungraded"])
+    assert (report.verdict, report.outcomes.baseline.ungraded) == ("insufficient", 21)
+    assert compare(old, new, range=(0, 5)).primary.delta == approx(61 / 60)
+    assert "zeros" in codes(compare(rows(score=lambda n: 2 * (n > 5)), new).warnings)
     assert "zeros" not in codes(compare(rows(score=lambda n: n % 6), new).warnings)
+
+
+@pytest.mark.parametrize(("first", "few", "many"), [(0, 1, 2), (1, 3, 5), (1, 5, 7)])
+def test_neighbouring_scales(first, few, many):
+    old, new = (rows(score=lambda n, top=top: first + n % (top - first + 1)) for top in (few, many))
+    assert "--allow-difference scale" in remedy(old, new)
+    assert compare(old, new, range=(first, many)).verdict == "pass"
+    steps = [[{"id": row["id"], "steps": row["score"]} for row in run] for run in (old, new)]
+    assert compare(*steps, metric="steps", lower_is_better=True).verdict == "fail"
+    rare = rows(score=lambda n: many if n < 2 else few)
+    assert compare(old, rare).verdict == "pass"
+
+
+@pytest.mark.parametrize(("field", "values"), [("verifier_model", "xy"), ("threshold", (0.8, 0.5))])
+def test_what_may_be_a_ruler_or_the_change_itself_is_mentioned(field, values):
+    old, new = (rows(passed=s, **{field: v}) for s, v in zip((low, high), values, strict=True))
+    assert codes(compare(old, new).warnings) == ["ruler_unclear"]
+    assert not compare(old, rows(passed=high, **{field: values[0]})).warnings
+
+
+def test_a_pass_mark_beside_the_rows_is_a_ruler_and_the_best_score_is_not():
+    def run(name, score, mark, best):
+        around = {"config": {"pass_threshold": mark}, "summary": {"max_score": best}}
+        return document(name, around | {"results": rows(accuracy=score)})
+
+    old = run("a.json", low, 0.8, 0.9)
+    assert compare(old, run("b.json", high, 0.8, 1.0)).verdict == "pass"
+    assert "--allow-difference scale" in remedy(old, run("b.json", high, 0.5, 0.9))
+
+
+def test_more_refusals_are_not_taken_for_a_gain():
+    old, new = rows(refusal_rate=low), rows(refusal_rate=high)
+    assert "--lower-is-better" in remedy(old, new, metric="refusal_rate")
+    assert compare(old, new, metric="refusal_rate", higher_is_better=True).verdict == "pass"
+
+
+@pytest.mark.parametrize("pad", ["", PAD])
+def test_repeats_of_a_question_under_ids_of_their_own_are_not_independent(pad):
+    def run(solved):
+        return rows(question=lambda n: f"why {n % 30}{pad}", score=lambda n: n % 30 in solved)
+
+    # Nine questions are won and three lost. Counted twice, that would be p = 0.011 and not 0.073.
+    runs = saved(run(range(3)), run(range(3, 12)))
+    cluster, alone = re.findall(r"add --\w+ (\S+)\.", remedy(*runs))
+    assert compare(*runs, cluster=cluster, alpha=0.02).verdict == "insufficient"
+    assert compare(*runs, field=[alone], alpha=0.02).verdict == "pass"
+    old, new = (rows(question=lambda n: f"why {n % 59}", score=each) for each in (low, high))
+    assert codes(compare(old, new).warnings) == ["repeated_inputs"]
+
+
+def test_ids_that_both_runs_repeat_are_averaged_and_not_dropped():
+    extra = [{"id": f"q{n:02}", "score": 0} for n in range(4)]
+    old, new = rows(score=low) + extra, rows(score=high) + extra
+    assert "--trials last" not in remedy(old, new)
+    report = compare(old, new, trials="mean")
+    assert (report.primary.baseline, report.primary.candidate) == approx((22 / 60, 46 / 60))
+    assert "--trials mean" not in remedy(old, rows(score=high))
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("agent_agreement", lambda n: n % 37 / 7), ("model_answer", lambda n: "ABCD"[n * n % 7 % 4])],
+)
+def test_what_a_system_did_does_not_name_a_system(field, value):
+    run = [{"id": n // 3, "score": n % 2, field: value(n)} for n in range(90)]
+    assert compare(run, run, trials="mean").primary.baseline == approx(0.5)
+
+
+def test_rows_under_a_header_object():
+    cases = [{"name": row.pop("id")} | row for row in rows(score=high)]
+    run = document("a.json", {"header": {"seed": 1}, "questions": cases})
+    assert "--id-field name" in remedy(run, run)
+    assert compare(run, run, id_field="name").primary.baseline == approx(0.8)
+
+
+def test_trials_of_each_run_within_each_case():
+    cases = {
+        f"q{n}": {"old": [{"total_score": low(n)}] * 2, "new": [{"total_score": s} for s in (0, 1)]}
+        for n in range(60)
+    }
+    document("a.json", cases)
+    report = compare("a.json#old", "a.json#new", trials="mean")
+    assert (report.primary.baseline, report.primary.candidate) == approx((0.4, 0.5))
+
+
+def test_answers_are_not_proposed_as_the_outcome():
+    old, new = (rows(judge=s, pred=lambda n, s=s: "AB"[s(n)]) for s in (low, high))
+    assert "add --metric judge" in remedy(old, new)
+    old, new = (rows(score=s, correct_letter=lambda n: "AB"[n % 2]) for s in (low, high))
+    assert not compare(old, new).warnings
+
+
+def test_an_oracle_with_no_answers_says_where_they_go():
+    run = rows(output="x")
+    assert "--cases" in remedy(run, run, oracle="exact")
 
 
 def test_a_row_index_pairs_by_order_and_so_needs_the_same_questions():

@@ -32,7 +32,7 @@ class _Difference:
 def require_one(pairing: Pairing, scoring: Scoring, policy: Policy) -> list[Note]:
     """Refuse any difference that the policy does not allow, and give a warning for the others."""
     _require_all_cases(pairing)
-    notes = list(scales.piled_at_zero(scoring.primary)) if scoring.primary.recorded else []
+    notes = list(_unclear(*pairing.arms)) if scoring.primary.recorded else []
     for found in dict.fromkeys(_differences(pairing, scoring, policy)):
         flag = f"--allow-difference {found.kind}"
         if found.kind not in policy.allow_difference:
@@ -174,6 +174,21 @@ def _in_columns(baseline: Arm, candidate: Arm) -> Iterator[tuple[str, str, str, 
         if before and after and (sure or len(before) == len(after) == 1):
             what = f"values of {quoted(names.bare(column))}"
             yield kind, what, ", ".join(before), ", ".join(after)
+
+
+def _unclear(baseline: Arm, candidate: Arm) -> Iterator[Note]:
+    """A `verifier_model` or a `threshold` may belong to the grading, or be the very change."""
+    for column in filter(hints.may_be_ruler, baseline.rows.columns):
+        if (other := names.find(candidate.rows.columns, column)) is None:
+            continue
+        before, after = _values(baseline, column, candidate), _values(candidate, other, baseline)
+        if len(before) == len(after) == 1:
+            for found in _unlike("", f"values of {quoted(names.bare(column))}", *before, *after):
+                yield Note(
+                    "ruler_unclear",
+                    f"T{found.problem[1:]}. If that is part of the grading and not of the system, "
+                    "it alone may move the score.",
+                )
 
 
 def _values(arm: Arm, column: str, other: Arm) -> list[str]:

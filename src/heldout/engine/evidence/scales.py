@@ -1,21 +1,21 @@
 """What the numbers themselves show of their scale: its units, its markers and its precision."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from heldout.engine.evidence.measures import Measure
 from heldout.engine.evidence.pairing import Pairing
-from heldout.engine.evidence.sample import Sample
-from heldout.model import phrases
+from heldout.engine.evidence.sample import Metric, Sample
+from heldout.model import directions, phrases
 from heldout.model.errors import Refusal, quoted
-from heldout.model.findings import Note
+from heldout.readers.tables import hints
 from heldout.readers.tables.names import ROLES
 from heldout.stats.base import Floats
 
 _MARKERS = (-1, -9, -99, -100, -999, -1000, -9999)
 _FEW = 5
+_NEIGHBOURS = ((1, 2), (1, 3), (3, 5), (5, 7), (5, 10))  # The tops of two usual scales of marks.
 _OTHER_UNITS = 300  # Seconds against milliseconds, with room for a real change.
 _FLOAT32 = 2.0**-23
 
@@ -62,20 +62,6 @@ def require_no_marker(pairing: Pairing, measure: Measure) -> None:
     )
 
 
-def piled_at_zero(measure: Measure) -> Iterator[Note]:
-    """A script that asks for a mark from 1 to 5 often writes 0 where it got none."""
-    metric, (before, after) = measure.metric, _known(measure)
-    if metric.bounds is not None or metric.lower_is_better or not len(after):
-        return
-    zeros = int((before == 0).sum())
-    if zeros > max(2, (before == 1).sum(), 2 * (after == 0).sum()) and after.max() in (5, 10):
-        yield Note(
-            "zeros",
-            f"The baseline's {metric.name} is 0 on {phrases.count(zeros, 'row')}. If marks start "
-            "at 1 and 0 means that grading failed, add --score-of 0=ungraded.",
-        )
-
-
 def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | None) -> str | None:
     """Why the arms' scores seem to be on two scales, if they do."""
     metric = measure.metric
@@ -92,7 +78,7 @@ def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | N
         return problem
     for side in (0, 1):
         low, high = arms[side], arms[1 - side]
-        if low.min() >= 0 and low.max() > 0 and _apart(low, high, stated, usage=metric.usage):
+        if low.min() >= 0 and low.max() > 0 and _apart(low, high, stated, metric):
             spans = [f"{phrases.number(a.min())} to {phrases.number(a.max())}" for a in arms]
             return (
                 f"{metric.name} seems to be on two scales: it runs from {spans[0]} in the "
@@ -103,22 +89,27 @@ def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | N
     return _mixed(pairing, measure, np.concatenate(arms)) or _out_of_ten(metric.name, arms)
 
 
-def _apart(low: Floats, high: Floats, stated: tuple[float, float] | None, *, usage: bool) -> bool:
+def _apart(low: Floats, high: Floats, stated: tuple[float, float] | None, metric: Metric) -> bool:
     """Whether `low` stays within a usual scale that `high` plainly leaves."""
     typical = float(np.median(low[low > 0]))
     if stated is None and len(low) >= _FEW and np.median(high) > _OTHER_UNITS * typical:
         return True
-    if usage or (stated is not None and stated[1] <= 10 and (low == np.rint(low)).all()):
+    if metric.usage or (stated is not None and stated[1] <= 10 and (low == np.rint(low)).all()):
         return False
-    top, beyond = float(low.max()), high[high > 1]
+    top = float(low.max())
+    # A count of steps or errors may well go from at most 3 to at most 5.
+    counts = directions.is_costly(metric.name) or hints.is_no_score(metric.name)
+    tops = _NEIGHBOURS[-1:] if counts else _NEIGHBOURS
+    neighbours = stated is None and len(low) >= _FEW and (top, high.max()) in tops
+    if neighbours and (high > top).sum() > min(9, len(high) / 4):
+        return True
     if top <= 1:
+        beyond = high[high > 1]
         most = 2 * len(beyond) > np.count_nonzero(high)
         return bool(len(beyond) and np.median(beyond) >= (2 if most else 4))
     if len(low) < _FEW or high.max() > 100:
         return False
-    if top <= 10 and (high > 10).mean() > 0.5:
-        return bool(np.median(high) >= 4 * typical)
-    return bool(stated is None and top == 5 and high.max() == 10 and (high > 5).mean() > 0.25)
+    return bool(top <= 10 and (high > 10).mean() > 0.5 and np.median(high) >= 4 * typical)
 
 
 def _by_case(pairing: Pairing, measure: Measure) -> list[Floats]:

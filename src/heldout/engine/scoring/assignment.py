@@ -89,10 +89,11 @@ class Assignment:
         except Exception as error:  # A user's oracle may raise anything as it is made.
             what, where = self.subject(case)
             problem = str(error) if isinstance(error, ValueError) else quoted(repr(error), 300)
+            remedy = "Correct the case, or --oracle." if own is None else "Correct the case."
+            if own is None and "expected" not in self.cases.columns:
+                remedy += " Give the right answers with --cases, or with --field expected=COLUMN."
             raise Refusal(
-                f"the oracle of {what} is not usable: {problem}",
-                "Correct the case, or --oracle." if own is None else "Correct the case.",
-                where,
+                f"the oracle of {what} is not usable: {problem}", remedy, where
             ) from error
         what, where = self.subject(case)
         raise Refusal(f"{what} has no oracle", f"Give it one, or add {choose_a_kind()}.", where)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from heldout.engine.evidence.measures import Measure, Scoring
 from heldout.engine.evidence.pairing import Arm, Pairing
-from heldout.engine.scoring import default, recorded
+from heldout.engine.scoring import default, doubts, recorded
 from heldout.model import asked, phrases
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Note
@@ -79,13 +79,17 @@ def notes(pairing: Pairing, scoring: Scoring, policy: Policy) -> list[Note]:
     """Raises `Refusal` where the choice of the metric would decide the verdict."""
     found = [note for arm in pairing.arms for note in of_flags(arm, scoring.primary.recorded)]
     if policy.trials is None:
+        doubts.require_no_shared_repeats(pairing, scoring.primary)
         found += [note for arm in pairing.arms for note in _of_ids(arm)]
     if scoring.reads_text:
         found += [note for arm in pairing.arms for note in _of_roles(arm)]
     if policy.metric is None and scoring.primary.recorded:
         found += of_metric(pairing, scoring.primary)
     if scoring.primary.recorded and not scoring.primary.pooling:
-        default.require_no_fillers(pairing, scoring.primary)
+        doubts.require_no_fillers(pairing, scoring.primary)
+        found += doubts.of_zeros(pairing, scoring.primary)
+    if policy.cluster is None and not scoring.primary.pooling:
+        found += doubts.of_copies(pairing, scoring.primary)
     return list(dict.fromkeys([*found, *_of_labels(pairing)]))
 
 
@@ -115,6 +119,7 @@ def _of_labels(pairing: Pairing) -> Iterator[Note]:
 
 
 def of_flags(arm: Arm, is_recorded: bool) -> Iterator[Note]:
+    metric = arm.run.table.reading.measured or "score"
     for flag in arm.flags:
         if flag.stated or (flag.kind == "ungraded" and not is_recorded):
             continue
@@ -134,12 +139,8 @@ def of_flags(arm: Arm, is_recorded: bool) -> Iterator[Note]:
                 cells.as_errors(arm.rows["error"]).is_null()
             ):
                 yield Note("flag_used", f"{said}, counted as errors.")
-        elif any(flag is each for each in _voiding(arm)):
+        elif any(flag is each for each in recorded.ungraded_by(arm, metric)):
             yield Note("flag_used", f"{said}, counted as ungraded.")
-
-
-def _voiding(arm: Arm) -> list[object]:
-    return [*recorded.ungraded_by(arm, arm.run.table.reading.metric or "score")]
 
 
 def _of_roles(arm: Arm) -> Iterator[Note]:
@@ -158,7 +159,7 @@ def of_metric(pairing: Pairing, measure: Measure | None) -> Iterator[Note]:
             continue
         name, column = default.chosen(pairing, arm)
         if measure is not None and not measure.metric.lower_is_better and arm is pairing.arms[0]:
-            default.require_no_confidence(pairing, name, measure.scores)
+            doubts.require_no_confidence(pairing, name, measure.scores)
         flagged = {flag.column for flag in arm.flags}
         others = [
             each
@@ -170,7 +171,7 @@ def of_metric(pairing: Pairing, measure: Measure | None) -> Iterator[Note]:
         ]
         if others:
             if measure is not None and not measure.metric.lower_is_better:
-                default.require_no_contradiction(pairing, name, measure.scores, others)
+                doubts.require_no_contradiction(pairing, name, measure.scores, others)
             yield Note(
                 "outcome_unused",
                 f"heldout took {quoted(name)} as the metric, and left out "

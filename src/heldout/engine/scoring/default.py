@@ -3,21 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
 
-from heldout.engine.evidence.measures import Measure
 from heldout.engine.evidence.pairing import Arm, Pairing
 from heldout.model import directions
 from heldout.model.errors import Refusal, listed, quoted
-from heldout.model.files import HOLES, NO_COLUMN, Reading
+from heldout.model.files import HOLES, Reading
 from heldout.model.options import pasted
 from heldout.readers.tables import cells, columns, failures, grades, hints, names, systems
-from heldout.stats.base import Floats
 
 _SAMPLED = 2000
-_GOLD = ("expected", "true_label", "gold_label", "label")
-_VERDICTS = (*names.SCORE, *"acc accuracy exact_match solved grade verdict outcome".split())
 
 
 @dataclass(frozen=True)
@@ -79,6 +74,7 @@ def chosen(pairing: Pairing, arm: Arm) -> tuple[str, str]:
         remedy += " and grade them with --oracle."
     elif table.metrics is None:
         remedy += " If the file holds both runs, pick one with FILE#NAME."
+    fields = [name for name in fields if table.roles.get(name) not in set(fields) - {name}]
     raise Refusal(f"there is no score among the fields {listed(fields)}", remedy, table.name)
 
 
@@ -115,6 +111,7 @@ def _require_score_like(pairing: Pairing, arm: Arm, name: str, column: pl.Series
     )
     if not any(doubts):
         return
+    others = [each for each in others if not hints.holds_output(each.name)]
     if others:
         remedy = f"The outcome seems to be in {quoted(others[0].name)}: add {_either(others)}."
     elif hints.is_no_score(name):
@@ -211,90 +208,3 @@ def _differs(pairing: Pairing, column: str) -> bool:
         return False
     unlike = first.join(second, ["id", "v"], "anti", nulls_equal=True)
     return not unlike.join(second, "id", "semi").is_empty()
-
-
-def require_no_contradiction(
-    pairing: Pairing, name: str, scores: tuple[Floats, Floats], others: list[Outcome]
-) -> None:
-    """Where another verdict on the same cases plainly fell and the metric did not, ask."""
-    both = np.concatenate(scores)
-    flat = len(np.unique(both[~np.isnan(both)])) < 2  # As `success` is, where it is of the call.
-    flat = flat or (cells.normal_name(name) == "success" and not (scores[1] < 1).any())
-    for other in others:
-        given = [columns.lookup(arm.rows, other.name) for arm in pairing.arms]
-        word = hints.words(other.name.rpartition(".")[2])
-        if not (flat or word in _VERDICTS) or any(column is None for column in given):
-            continue
-        values = [_as_scores(c, other, pairing.arms[0]) for c in given if c is not None]
-        if _fell(pairing, values) and not _fell(pairing, scores):
-            raise Refusal(
-                f"{quoted(other.name)} fell but {quoted(name)} did not, and either could be the "
-                "metric",
-                f"If {quoted(other.name)} is the outcome, add {other.flags}. If it is not, name "
-                "the metric with --metric.",
-            )
-
-
-def require_no_confidence(pairing: Pairing, name: str, scores: tuple[Floats, Floats]) -> None:
-    """A classifier's `score` is how sure it was. Ask if that held up while its hits fell."""
-    rows = pairing.arms[0].rows
-    gold = next(filter(None, (names.find(rows.columns, each) for each in _GOLD)), None)
-    if gold is None or any(not {"text", gold} <= set(arm.rows.columns) for arm in pairing.arms):
-        return
-    if len(np.unique(scores[0][:_SAMPLED])) < 6 or rows[gold].n_unique() > rows.height / 4:
-        return
-    both = ((cells.as_ids(arm.rows[c]) for c in ("text", gold)) for arm in pairing.arms)
-    hits = [(said == right).cast(pl.Float64).to_numpy() for said, right in both]
-    if _fell(pairing, hits) and not _fell(pairing, scores):
-        raise Refusal(
-            f"fewer outputs equal {quoted(gold)}, but {quoted(name)} did not fall, so it may be "
-            "only a confidence",
-            f"If it is, add {pasted('field', f'expected={gold}')} --oracle exact. If it is not, "
-            "name the metric with --metric.",
-        )
-
-
-def _as_scores(column: pl.Series, outcome: Outcome, arm: Arm) -> Floats:
-    column = grades.scored(column, arm.run.table.reading)
-    if outcome.labels:
-        column = cells.as_ids(column).replace(outcome.labels)
-    return cells.as_numbers(column)[0].to_numpy()
-
-
-def _fell(pairing: Pairing, scores: Iterable[Floats]) -> bool:
-    """By two standard errors. This only decides whether to ask."""
-    gain, error = _gain(pairing, scores)
-    return gain < -2 * error
-
-
-def require_no_fillers(pairing: Pairing, measure: Measure) -> None:
-    """Ask about a flag of unclear meaning if the gain comes from the baseline's rows with it."""
-    baseline, sign = pairing.arms[0], -1 if measure.metric.lower_is_better else 1
-    for flag in filter(failures.may_be_fillers, baseline.flags):
-        if flag.column in baseline.run.table.reading.named:
-            continue
-        before, after = (sign * scores for scores in measure.scores)
-        gain, error = _gain(pairing, (before, after))
-        rest, _ = _gain(pairing, (np.where(flag.marks.is_null(), before, np.nan), after))
-        if gain - rest > error / 2 and gain > -2 * error and rest < 2 * error:
-            raise Refusal(
-                f"the candidate gains on the rows that {quoted(flag.column)} flags in the "
-                "baseline, whose scores may be only fillers",
-                f"If they are, add {pasted('field', f'ungraded={flag.column}')}. If they are true "
-                f"scores, add {pasted('field', f'ungraded={NO_COLUMN}')}.",
-                baseline.run.name,
-            )
-
-
-def _gain(pairing: Pairing, scores: Iterable[Floats]) -> tuple[float, float]:
-    """The mean gain on the cases that both arms have, and its standard error."""
-    means, size = [], pairing.cases.height
-    for arm, values in zip(pairing.arms, scores, strict=True):
-        known = ~np.isnan(values)
-        count = np.bincount(arm.case[known], minlength=size)
-        total = np.bincount(arm.case[known], values[known], minlength=size)
-        means.append(total / np.where(count > 0, count, np.nan))
-    gains = (means[1] - means[0])[~np.isnan(means[1] - means[0])]
-    if len(gains) < 2:
-        return 0.0, 0.0
-    return float(gains.mean()), float(gains.std() / np.sqrt(len(gains)))

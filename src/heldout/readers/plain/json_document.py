@@ -56,7 +56,8 @@ def _unwrap(document: Any, source: Source) -> Any:
     nested = [key for key, value in document.items() if isinstance(value, dict | list)]
     wrapped = wrapped or list(filter(_BY_CASE.fullmatch, nested))
     described = any(isinstance(value, str | int | float) for value in document.values())
-    others = (tables, nested) if described and not _is_manifest(document) else ()
+    has_header = len(tables) == 1 and any(isinstance(v, dict) for v in document.values())
+    others = (tables, nested) if (described or has_header) and not _is_manifest(document) else ()
     for keys in (with_ids, wrapped, *others):
         if len(keys) == 1 and (len(tables) < len(document) or len(tables) == 1):
             return document[keys[0]]
@@ -149,12 +150,22 @@ def _field_of(values: list[Any]) -> str:
     return "score"
 
 
+def _trials_of(document: Record, run: str) -> Record:
+    """One run out of {"q1": {"old": [{"score": 1}, ...], "new": [...]}, ...}."""
+    if not all(isinstance(runs, dict) for runs in document.values()):
+        return {}
+    found = {case: runs[run] for case, runs in document.items() if run in runs}
+    return found if any(map(is_rows, found.values())) else {}
+
+
 def _read(source: Source) -> Table:
     document, rest = source.document, source.pick
     if isinstance(document, dict) and rest is not None:
         key, _, after = (rest, "", "") if rest in document else rest.partition("#")
         if isinstance(document.get(key), dict | list) and _from_columns(document, source) is None:
             document, rest = document[key], after or None
+        elif trials := _trials_of(document, rest):
+            document, rest = trials, None
     inner = _unwrap(document, source)
     wrapper: Record = {}
     if isinstance(document, dict):
@@ -175,8 +186,11 @@ def _with_wrapper(table: Table, wrapper: Record) -> Table:
         unclear = table.model in (None, value) and re.search(
             "eval(uation)?_model$", hints.words(path)
         )
-        if hints.ruler(path) and not unclear and isinstance(value, str):
-            rulers[path] = value
+        if (hints.ruler(path) and not unclear) or hints.may_be_ruler(path):
+            if isinstance(value, str):
+                rulers[path] = value
+            elif "threshold" in last:  # Other numbers, such as a `max_score`, may be results.
+                rulers[f"metadata.{names.bare(path)}"] = str(value)
         is_count = path.removeprefix("summary.") == last and _COUNT.fullmatch(last)
         if is_count and type(value) is int and value > table.rows.height:
             notes.append(f"{path} is {value:,}, but there are only {table.rows.height:,} rows.")

@@ -1,7 +1,8 @@
 """Totals that look like cases: {"accuracy": 0.9, "f1": 0.8} is keyed just as results by id are."""
 
+import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import polars as pl
@@ -53,7 +54,8 @@ def stated(wrapper: dict[str, Any], rows: pl.DataFrame) -> dict[str, float]:
     for column in filter(cells.is_numeric, rows) if said else ():
         name, values = hints.words(column.name), cells.as_numbers(column)[0].drop_nulls()
         keys = [form.format(name) for form in _MEANS]
-        keys += [name] * (type(said.get(name)) is float)  # A whole number is a count.
+        if type(figure := said.get(name)) is float and not math.isclose(figure, values.sum()):
+            keys.append(name)  # Else it is a count or a sum.
         if is_rate := values.is_in([0.0, 1.0]).all():
             keys += [f"{name}_rate", *_RATES * (name in names.SCORE)]
         for value in [said[key] for key in keys if key in said and abs(said[key]) < 1e15][:1]:
@@ -63,5 +65,5 @@ def stated(wrapper: dict[str, Any], rows: pl.DataFrame) -> dict[str, float]:
     return found
 
 
-def _any(matches: Any, keys: Collection[str]) -> bool:
+def _any(matches: Callable[[str], object], keys: Collection[str]) -> bool:
     return any(matches(hints.words(key)) for key in keys)

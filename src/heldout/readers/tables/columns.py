@@ -187,7 +187,7 @@ def _not_a_number(cell: str) -> tuple[str, str]:
             "is ambiguous: the column does not show whether a comma marks decimals or thousands",
             "Write numbers with a decimal point and without separators.",
         )
-    if re.fullmatch(r"[+-]?\d{1,9}(\.\d+)?", cell):
+    if re.fullmatch(r"[+-]?[0-9]{1,9}(\.[0-9]+)?", cell):
         return (
             "is ambiguous in a column of percentages",
             "Write every number with a % sign, or none.",

@@ -267,10 +267,11 @@ def _results(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
     if table.metrics is not None:
         return [column for column in rows if column.name in declared.values()]
     free = [c for c in rows if c.name[0] != "\0" and c.name not in table.roles.values()]
+    own = [c for c in free if not c.name.startswith("metadata.")]
     return (
         [c for c in free if cells.normal_name(c.name) == "score"]
         or [c for c in free if cells.normal_name(names.bare(c.name)) in names.SCORE]
-        or [c for c in free if cells.normal_name(c.name) not in names.KNOWN and not is_flag(c.name)]
+        or [c for c in own if cells.normal_name(c.name) not in names.KNOWN and not is_flag(c.name)]
     )
 
 

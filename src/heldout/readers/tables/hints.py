@@ -38,6 +38,7 @@ _NO_SCORE = _any_of(
     r"|logprobs?|difficulty|level|weight|threshold|version|step|fold|shard|batch|max|limit|budget"
     r"|gold|expected|reference|truth|cached?|code|unnamed|column|[pqu]id"
 )
+_OF_WORDS = ("answer", "option", "choice", "letter", "reason", "reasoning", "explanation")
 _COUNT = _any_of("n|no|nr|num|number|count|total")
 _OUTCOME = _any_of(
     r"grade[ds]?|grading|verdict|results?|outcome|status|judge?ment|judge|label|eval|evaluation"
@@ -65,7 +66,7 @@ _OUTPUT = re.compile(
     "(pred|predicted|answer|actual|generation|hypothesis|response|output|text|label|sql)"
 )
 _OF_A_RUN = (
-    "output|respon|predict|complet|answer|reason|explan|error|trace|request|session|feedb"
+    "output|resp|predict|complet|answer|reason|explan|error|trace|request|session|feedb"
     "|expected|gold_|truth|retrieved"
 )
 _JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|scoring|annotator|autorater|rubric)"
@@ -84,6 +85,10 @@ _RULERS = {
     ),
     "scale": ("(?!)", "pass(ing)?_(threshold|score)|max_(score|points)|score_(max|scale)|out_of"),
 }
+_UNCLEAR_RULER = re.compile(
+    "(verifier|validator|checker|critic|reviewer|rater|reward)_(model|llm)(_name|_id)?"
+    "|((score|similarity|match|success)_)?(threshold|cutoff|tolerance)"
+)
 _HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|config|settings)")
 _REASON = re.compile(rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|notes?)")
 # Words for a service that did not answer, and a script's own message in the place of an answer.
@@ -123,7 +128,7 @@ def is_no_score(column: str) -> bool:
 def is_score(column: str) -> bool:
     """Whether a name plainly is that of a score of which more is better."""
     name = words(column)
-    if name.endswith(("answer", "option", "choice", "reason", "reasoning", "explanation")):
+    if name.endswith(_OF_WORDS):
         return False
     return bool(_SCORE.search(name)) and not is_no_score(name) and not directions.is_costly(name)
 
@@ -159,6 +164,10 @@ def is_ruler(column: str) -> bool:
     """Whether a column names a ruler and so is no result, as a plain `judge` may be."""
     found = ruler(column)
     return found is not None and (found[1] or "." in names.bare(column))
+
+
+def may_be_ruler(column: str) -> bool:
+    return bool(_UNCLEAR_RULER.fullmatch(words(column.rpartition(".")[2])))
 
 
 def breakdowns(column: pl.Series) -> pl.Series | None:

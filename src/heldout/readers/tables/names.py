@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import chain
 
-from heldout.model.policy import USAGE as USAGE
+from heldout.model.directions import USAGE as USAGE
 from heldout.readers.tables.cells import normal_name
 
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.

@@ -15,6 +15,7 @@ from heldout.readers.tables.table import Table
 MODEL = re.compile(r"(model|llm|system|agent)(_(name|id|name_or_path))?")
 _FAMILIAR = "(?i)gpt|claude|llama|gemini|gemma|qwen|mistral|deepseek|baseline|candidate|oracle"
 _STRETCH = 10_000
+_MOST = 20  # Values of a setting.
 _FEWEST = 5  # Cases, for a pattern in a column to be no accident.
 
 
@@ -37,7 +38,7 @@ def require_one(table: Table, rows: pl.DataFrame) -> None:
     # A design shows in any long stretch of the rows.
     starts = range(0, rows.height, max(_STRETCH, rows.height // 4))
     sample = pl.concat([rows.slice(start, _STRETCH) for start in starts])
-    for column in sorted(rows, key=lambda column: not hints.names_system(column.name)):
+    for column in sorted(rows, key=lambda column: not _is_named(column)):
         name, usual = column.name, _is_usual(column)
         part = rows if usual else sample
         given = part[name].drop_nulls()
@@ -46,10 +47,20 @@ def require_one(table: Table, rows: pl.DataFrame) -> None:
         keys = part.select(key for key in ("id", "trial") if key in part.columns)
         labelled = keys.with_columns(label=cells.as_ids(part[name]))
         # Trials that are numbered through do not make two models one.
-        repeats, is_named = labelled.n_unique() > keys.n_unique(), hints.names_system(name)
+        repeats, is_named = labelled.n_unique() > keys.n_unique(), _is_named(column)
         if (repeats and usual) or ((repeats or is_named) and _crosses(labelled, column)):
             inner = (c for c in columns.inside(rows, name, MODEL.search) if c.n_unique() > 1)
             raise _several(table, cells.as_ids(next(inner, column)), labelled)
+
+
+def _is_named(column: pl.Series) -> bool:
+    """`model_answer` and `agent_steps` are what a system did, where `model_size` says which."""
+    if not hints.names_system(column.name) or hints.holds_output(column.name):
+        return False
+    if hints.names_system(hints.words(column.name).rpartition("_")[2]):
+        return True
+    measured = directions.sounds_costly(column.name) or column.head(1000).n_unique() > _MOST
+    return not (measured and cells.is_numeric(column))
 
 
 def _is_usual(column: pl.Series) -> bool:
@@ -73,7 +84,7 @@ def _may_name(table: Table, column: pl.Series) -> bool:
         return stems.n_unique() > 1 and stems.str.contains(_FAMILIAR).any()
     if (hints.is_outcome(name) and hints.words(name) != "label") or failures.is_flag(name):
         return False
-    if hints.names_system(name):
+    if _is_named(column):
         return True
     if table.reading.roles.get("trial") == NO_COLUMN or directions.sounds_costly(name):
         return False
@@ -90,7 +101,7 @@ def _crosses(labelled: pl.DataFrame, column: pl.Series) -> bool:
 
     An answer varies among repeats too, but by chance: not equally often in every case.
     """
-    cases, named = labelled["id"].n_unique(), hints.names_system(column.name)
+    cases, named = labelled["id"].n_unique(), _is_named(column)
     counts = labelled.drop_nulls("label").group_by("id", "label").len()
     shared = (counts.group_by("id").len()["len"] > 1).sum()
     per_label = counts.height / counts["label"].n_unique()
@@ -107,7 +118,7 @@ def _several(table: Table, label: pl.Series, labelled: pl.DataFrame) -> Refusal:
     remedy = f"Pick one, as in {shlex.quote(f'{table.name}#{pick}')}."
     if table.format == "data frame":
         remedy = "Keep the rows of one."
-    sure = hints.names_system(name)
+    sure = _is_named(label)
     if not sure:
         numbers = "trial" not in labelled.columns and labelled.n_unique() == labelled.height
         trial = pasted("field", f"trial={name if numbers else NO_COLUMN}")
