@@ -96,6 +96,59 @@ def test_a_ruler_beside_the_rows(around):
     assert "--allow-difference grader" in remedy(old, new)
 
 
+def folder(name, settings, results):
+    Path(name).mkdir(exist_ok=True)
+    document(f"{name}/config.json", settings)
+    write_jsonl(f"{name}/results.jsonl", results)
+    return name
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda judge: rows(score=low, grader_llm=judge),
+        lambda judge: document("a.json", {"judge_model": judge, "results": rows(score=low)}),
+        lambda judge: document("a.json", {"judge": judge, "v1": rows(score=low)}) + "#v1",
+        lambda judge: folder("a", {"eval": {"judge_model": judge}}, rows(score=low)),
+    ],
+)
+def test_each_run_may_name_its_judge_in_its_own_way(save):
+    new = rows(score=high, judge_model="big")
+    assert compare(save("big"), new).verdict == "pass"
+    assert "--allow-difference grader" in remedy(save("small"), new)
+
+
+@pytest.mark.parametrize("score", ["", "_score"])
+@pytest.mark.parametrize(
+    ("field", "on", "off", "holes"),
+    [
+        ("judge_failed", True, False, (0, 24)),
+        ("timed_out", True, False, (24, 0)),
+        ("status", "error", "ok", (24, 0)),
+        ("error", "no reply", None, (24, 0)),
+    ],
+)
+def test_in_a_table_of_both_runs_a_flag_is_of_its_own_run(score, field, on, off, holes):
+    columns = {f"old{score}": low, f"new{score}": high, f"new_{field}": off}
+    columns[f"old_{field}"] = lambda n: on if high(n) > low(n) else off
+    run = write_jsonl("a.jsonl", rows(**columns))
+    report = compare(f"{run}#old", f"{run}#new")
+    assert (report.outcomes.baseline.error, report.outcomes.baseline.ungraded) == holes
+    assert report.verdict == "insufficient"
+    assert "In the candidate" not in str(report.warnings)
+
+
+def test_in_a_table_of_both_runs_each_has_its_own_judge():
+    run = write_jsonl("a.jsonl", rows(old=low, new=high, old_judge_model="x", new_judge_model="y"))
+    assert "--allow-difference grader" in remedy(f"{run}#old", f"{run}#new")
+
+
+def test_errors_among_verdicts_by_id():
+    run = document("a.json", {f"q{n}": ("ERROR", "FAIL", "PASS")[n % 3] for n in range(60)})
+    assert "--score-of ERROR=error" in remedy(run, run)
+    assert compare(run, run, score_of=["ERROR=error"]).outcomes.baseline.error == 20
+
+
 @pytest.mark.parametrize("pad", ["", PAD])
 @pytest.mark.parametrize(
     ("field", "said", "holes"),

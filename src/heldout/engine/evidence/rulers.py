@@ -65,6 +65,8 @@ def _differences(pairing: Pairing, scoring: Scoring, policy: Policy) -> Iterator
     graded = [each.metric.name for each in recorded if not each.metric.usage]
     for name in graded:
         before, after = (_of(table.graders, name, table) for table in (first, second))
+        if (before is None) != (after is None) and first.metrics is None and second.metrics is None:
+            before, after = before or _judge(*pairing.arms), after or _judge(*pairing.arms[::-1])
         what = f"graders for {name}"
         if first.model != second.model and all(map(_is_own, (before, after), (first, second))):
             what += ", since each model graded itself"
@@ -166,6 +168,8 @@ def _in_columns(baseline: Arm, candidate: Arm) -> Iterator[tuple[str, str, str, 
     for column in filter(names_ruler, baseline.rows.columns):
         kind, sure = hints.ruler(column) or ("", False)
         other = names.find(candidate.rows.columns, column)
+        if other is None and (name := hints.ruler_name(column)) and _column(baseline, name):
+            other = _column(candidate, name)
         is_verdict = kind == "grader" and not sure and cells.is_numeric(baseline.rows[column])
         if other is None or is_verdict:
             continue
@@ -174,6 +178,18 @@ def _in_columns(baseline: Arm, candidate: Arm) -> Iterator[tuple[str, str, str, 
         if before and after and (sure or len(before) == len(after) == 1):
             what = f"values of {quoted(names.bare(column))}"
             yield kind, what, ", ".join(before), ", ".join(after)
+
+
+def _column(arm: Arm, ruler: str) -> str | None:
+    """The arm's only column for this ruler, whatever it calls it."""
+    found = [column for column in arm.rows.columns if hints.ruler_name(column) == ruler]
+    return found[0] if len(found) == 1 else None
+
+
+def _judge(arm: Arm, other: Arm) -> str | None:
+    """The judge that a column names, where the other file names its own above the rows."""
+    column = _column(arm, hints.JUDGE_MODEL)
+    return ", ".join(_values(arm, column, other) if column else ()) or None
 
 
 def _unclear(baseline: Arm, candidate: Arm) -> Iterator[Note]:

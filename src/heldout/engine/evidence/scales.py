@@ -179,6 +179,9 @@ def without_rounding(sample: Sample, measure: Measure) -> tuple[Sample, int]:
     changed = gaps > 0
     if not changed.any() or gaps[changed].min() > 0.01 * np.nanmax(np.abs(sample.baseline)):
         return sample, 0
+    size = max(np.nanmax(np.abs(scores), initial=0) for scores in measure.scores)
+    if 2 * (gaps > 0.02 * size).sum() > changed.sum():  # No `_resolution` is so coarse.
+        return sample, 0
     noise = changed & (gaps <= _resolution(_known(measure), sample.baseline))
     if 2 * noise.sum() < changed.sum():
         return sample, 0

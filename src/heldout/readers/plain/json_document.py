@@ -31,10 +31,10 @@ _WRAPPERS = (
 )
 _BY_CASE = re.compile(r"per_(case|scenario|question|query|sample|example|item|instance)(_\w+)?")
 _SETTINGS = ("config", "metadata", "meta", "settings", "args")
-_COUNT = re.compile(r"(total|n|num)_(cases|questions|samples|examples|tasks)|total")
 _GRADER = re.compile(r"(llm_)?(judge|grader|grading|evaluator)(_(model|llm))?(_name|_id)?")
 _TASK = re.compile(r"(task|dataset|benchmark|suite)_(version|revision)")
 _VERDICTS = {"pass", "passed", "fail", "failed", "correct", "incorrect"}
+_HOLES = {"error", "skip", "skipped", "timeout"}
 
 
 def is_rows(value: object) -> bool:
@@ -142,7 +142,7 @@ def _field_of(values: list[Any]) -> str:
     lists = [value for value in values if isinstance(value, list)]
     entries = [entry for value in lists for entry in value] if lists else values
     texts = {entry.strip().lower() for entry in entries if isinstance(entry, str)}
-    if not texts <= _VERDICTS:
+    if texts and not set() < texts - _HOLES <= _VERDICTS:
         return "items" if lists else "text"
     if lists and entries and all(type(entry) is int for entry in entries):
         distinct = all(len(set(value)) == len(value) for value in lists)
@@ -160,45 +160,42 @@ def _trials_of(document: Record, run: str) -> Record:
 
 def _read(source: Source) -> Table:
     document, rest = source.document, source.pick
+    wrapper: Record = {}
     if isinstance(document, dict) and rest is not None:
         key, _, after = (rest, "", "") if rest in document else rest.partition("#")
         if isinstance(document.get(key), dict | list) and _from_columns(document, source) is None:
+            # Its settings hold for every run in it. Its figures may be another's.
+            wrapper = {k: v for k, v in document.items() if isinstance(v, str) or k in _SETTINGS}
             document, rest = document[key], after or None
         elif trials := _trials_of(document, rest):
             document, rest = trials, None
     inner = _unwrap(document, source)
-    wrapper: Record = {}
     if isinstance(document, dict):
         under = next((key for key, value in document.items() if value is inner), None)
-        wrapper = {} if under is None else {k: v for k, v in document.items() if k != under}
+        wrapper |= {} if under is None else {k: v for k, v in document.items() if k != under}
         if isinstance(inner, dict):
             summaries.require_cases(inner, under, source.name)
     table = replace(_table(source, inner), unpicked=rest, **_described(wrapper))
-    return table if source.options.role == "suite" else _with_wrapper(table, wrapper)
+    if source.options.role == "suite":
+        return table
+    return with_rulers(summaries.with_totals(table, wrapper), wrapper)
 
 
-def _with_wrapper(table: Table, wrapper: Record) -> Table:
-    """Any other ruler that it names, however deep, holds for each row. So should its totals."""
-    rulers, notes = {}, list(table.notes)
-    for path, value in (leaf for key in wrapper for leaf in paths.leaves(wrapper[key], key)):
-        last = hints.words(path.rpartition(".")[2])
+def with_rulers(table: Table, settings: Record) -> Table:
+    """Any ruler that the settings name, however deep, holds for each row."""
+    rulers = {}
+    for path, value in (leaf for key in settings for leaf in paths.leaves(settings[key], key)):
+        name = hints.words(path)
         # Beside no other model, an `eval_model` is as likely the one that was evaluated.
-        unclear = table.model in (None, value) and re.search(
-            "eval(uation)?_model$", hints.words(path)
-        )
+        unclear = table.model in (None, value) and re.search("eval(uation)?_model$", name)
         if (hints.ruler(path) and not unclear) or hints.may_be_ruler(path):
             if isinstance(value, str):
                 rulers[path] = value
-            elif "threshold" in last:  # Other numbers, such as a `max_score`, may be results.
+            elif name.endswith("threshold"):  # Other numbers, as a `max_score`, may be results.
                 rulers[f"metadata.{names.bare(path)}"] = str(value)
-        is_count = path.removeprefix("summary.") == last and _COUNT.fullmatch(last)
-        if is_count and type(value) is int and value > table.rows.height:
-            notes.append(f"{path} is {value:,}, but there are only {table.rows.height:,} rows.")
     known = (*table.graders.values(), *table.tasks.values())
     new = [pl.lit(v).alias(k) for k, v in rulers.items() if k not in table.rows and v not in known]
-    headline = {} if table.unpicked else summaries.stated(wrapper, table.rows)
-    rows = table.rows.with_columns(new[:20])
-    return replace(table, rows=rows, notes=tuple(notes), headline=headline)
+    return replace(table, rows=table.rows.with_columns(new[:20]))
 
 
 def _described(wrapper: Record) -> dict[str, Any]:

@@ -38,12 +38,15 @@ _ONE_RUN = "Name one file, or keep each run in a folder of its own."
 def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
     """Every file at or below a folder. `read_file` leaves picking by rows to the caller."""
     shards: dict[str, Table] = {}
+    settings: dict[str, Any] = {}
     skipped = []
     for path in _files(source.path, set()):
         name = path.relative_to(source.path).as_posix()
         shard = Source(path, source.options)
         if _is_other(shard):
             skipped.append(name)
+            if shard.suffix == ".json" and path.parent == source.path:
+                settings |= shard.document
         else:
             shard.pick = source.pick
             shards[name] = read_file(shard)
@@ -51,6 +54,8 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
         raise Refusal("there is no results file in this folder", "Check the path.", source.name)
     _require_alike(shards, source)
     table = _joined(shards, source)
+    if table.metrics is None and source.options.role == "run":
+        table = json_document.with_rulers(table, settings)
     if skipped:
         note = f"Not read in {source.name}, as they are not results: {listed(skipped)}."
         table = replace(table, notes=(*table.notes, note))

@@ -1,14 +1,16 @@
-"""Totals that look like cases: {"accuracy": 0.9, "f1": 0.8} is keyed just as results by id are."""
+"""Totals in JSON: those beside the rows, and those that are keyed just as results by id are."""
 
 import math
 import re
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from heldout.model.errors import Refusal, listed
-from heldout.readers.tables import cells, hints, names
+from heldout.readers.tables import cells, hints, names, paths
+from heldout.readers.tables.table import Table
 
 _PLAIN = re.compile(r"((macro|micro|weighted|eval|test|val)_)?(accuracy|avg|average|f1)|overall")
 _OF_MANY = re.compile(r"stderr|^support$")
@@ -17,6 +19,7 @@ _BREAKDOWN = re.compile(
     r"|^(categor|subjects|summary|totals|aggregate|overall|stats|breakdown)"
 )
 _TOTALS = ("summary", "metrics", "overall", "aggregate", "totals")
+_COUNT = re.compile(r"(summary\.)?((total|n|num)_(cases|questions|samples|examples|tasks)|total)")
 _MEANS = ("avg_{}", "mean_{}", "average_{}", "{}_avg", "{}_mean")
 _RATES = ("accuracy", "pass_rate", "success_rate")
 
@@ -45,8 +48,17 @@ def require_cases(document: dict[str, Any], under: str | None, where: str) -> No
         )
 
 
-def stated(wrapper: dict[str, Any], rows: pl.DataFrame) -> dict[str, float]:
-    """The mean that the object around the rows states for each column, as `avg_f1` does."""
+def with_totals(table: Table, wrapper: dict[str, Any]) -> Table:
+    """The table with the means and the number of cases that the object around its rows states."""
+    notes, height = list(table.notes), table.rows.height
+    for path, value in (leaf for key in wrapper for leaf in paths.leaves(wrapper[key], key)):
+        if _COUNT.fullmatch(path) and type(value) is int and value > height:
+            notes.append(f"{path} is {value:,}, but there are only {height:,} rows.")
+    headline = {} if table.unpicked else _means(wrapper, table.rows)
+    return replace(table, notes=tuple(notes), headline=headline)
+
+
+def _means(wrapper: dict[str, Any], rows: pl.DataFrame) -> dict[str, float]:
     parts = [wrapper, *(v for k, v in wrapper.items() if k in _TOTALS and isinstance(v, dict))]
     entries = (entry for part in parts for entry in part.items())
     said = {hints.words(key): value for key, value in entries if type(value) in (int, float)}

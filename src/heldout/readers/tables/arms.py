@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 
 import polars as pl
@@ -9,7 +10,7 @@ import polars as pl
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.readers.files import jsontext
 from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import cells, columns, judgments, names, roles
+from heldout.readers.tables import cells, columns, failures, hints, judgments, names, roles
 from heldout.readers.tables.table import Table, TableBuilder, nested_scores
 
 _JOINTS = "_.:/ -"
@@ -27,6 +28,8 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
             "Leave out the # and the name after it.",
             table.name,
         )
+    if table.rows.is_empty():
+        return table
     holders, own = _holders(table, name), _own_columns(table.rows, name)
     if len(holders) + bool(own) > 1:
         ways = [f"{column.name}={value}" for column, value in holders]
@@ -117,9 +120,18 @@ def _own_columns(rows: pl.DataFrame, name: str) -> dict[str, str]:
         if (match := pattern.fullmatch(column))
     }
     if whole := names.find(rows.columns, name, spread=names.SPREAD):
-        own = {c: field for c, field in own.items() if cells.normal_name(field) in names.KNOWN}
+        # Beside a column `v2`, `v2_mini` is another run, and `v2_timed_out` is this one's.
+        own = {
+            column: field
+            for column, field in own.items()
+            if cells.normal_name(field) in names.KNOWN or _is_mark(field) or hints.is_ruler(field)
+        }
         own[whole] = ""
     return {c: field for c, field in own.items() if cells.normal_name(c) not in names.ID}
+
+
+def _is_mark(field: str) -> bool:
+    return failures.is_flag(field) or hints.words(field) == "status"
 
 
 def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptions) -> Table:
@@ -135,8 +147,7 @@ def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptio
                     table.name,
                 )
     # Scores, outputs and the like that are not this run's must not pass for its own.
-    fields = "|".join(map(re.escape, taken))
-    foreign = re.compile(f"(?:{fields})(?:[{_JOINTS}].+)?|.+[{_JOINTS}](?:{fields})")
+    foreign, marks = _of_any_run(taken), _of_any_run(filter(_is_mark, taken))
     kept = [
         column
         for column in rows
@@ -146,14 +157,19 @@ def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptio
         and (
             normal in names.KNOWN
             or column.name == options.id_field
-            or not foreign.fullmatch(normal)
-            or not cells.is_numeric(column)
+            or failures.is_flag(column.name)
+            or not (foreign if cells.is_numeric(column) else marks).fullmatch(normal)
         )
     ]
     # A score inside another run's object must not be proposed as this run's.
     nested = [path for column in taken.values() for path in nested_scores(column)]
     rows = pl.DataFrame([*kept, *taken.values()])
     return replace(table, rows=rows, records=None, nested=tuple(nested))
+
+
+def _of_any_run(fields: Iterable[str]) -> re.Pattern[str]:
+    either = "|".join(map(re.escape, fields)) or "(?!)"
+    return re.compile(f"(?:{either})(?:[{_JOINTS}].+)?|.+[{_JOINTS}](?:{either})")
 
 
 def _whole(table: Table, name: str, options: ReadOptions) -> list[pl.Series]:

@@ -70,6 +70,7 @@ _OF_A_RUN = (
     "|expected|gold_|truth|retrieved"
 )
 _JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|scoring|annotator|autorater|rubric)"
+JUDGE_MODEL = "judge_model"
 _WHICH = "(model|llm|engine|deployment|provider)(_(name|id|version))?|name|id|version"
 # For each kind of ruler: the columns that name one, and those that do only if they hold one value
 # throughout. A `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
@@ -150,13 +151,27 @@ def may_hold_facts(column: str) -> bool:
 
 def ruler(path: str) -> tuple[str, bool] | None:
     """The kind of ruler that a field may name, and whether it surely does."""
+    found = _ruler(path)
+    return found and found[1:]
+
+
+def ruler_name(path: str) -> str | None:
+    """One name for the ways to say one thing: `config.grader_llm` is a `judge_model`."""
+    if (found := _ruler(path)) is None:
+        return None
+    name = re.sub(f"^{_JUDGE}(_config)?", "judge", found[0])
+    return JUDGE_MODEL if re.search("(_model|_llm)(_name|_id)?$|_by$|_judge$", name) else name
+
+
+@lru_cache(1 << 14)
+def _ruler(path: str) -> tuple[str, str, bool] | None:
     steps = names.bare(path).split(".") if path[:1] != "\0" else []
     if re.fullmatch(r"eval(uation)?\.model", ".".join(steps[-2:])):  # The one that was evaluated.
         return None
     for name in (words("_".join(steps[start:])) for start in range(len(steps))):
         for kind, (surely, maybe) in _RULERS.items():
             if re.fullmatch(f"{surely}|{maybe}", name):
-                return kind, bool(re.fullmatch(surely, name))
+                return name, kind, bool(re.fullmatch(surely, name))
     return None
 
 
