@@ -14,7 +14,7 @@ from heldout.commands.baselines import reference
 from heldout.cycle.screen.door import Door, grades, labels, trained_on
 from heldout.cycle.screen.ids import as_series
 from heldout.cycle.screen.saves import is_saved
-from heldout.engine import Inputs, memory
+from heldout.engine import Inputs
 from heldout.engine.evidence.selection import Scope
 from heldout.model.errors import Refusal
 from heldout.model.files import Files, Reading
@@ -44,11 +44,6 @@ class Loaded:
     policy: Policy
     warnings: tuple[Note, ...] = ()
     seal: "Screen | None" = None
-
-    def on_shared_cases(self) -> "Loaded":
-        """For a ranking: without the cases that were added or edited since any save among them."""
-        runs, scope = memory.on_shared_cases(self.runs, self.suite, self.scope)
-        return replace(self, runs=runs, scope=scope)
 
     def pair(self, baseline: str, candidate: str) -> Inputs:
         return Inputs(
@@ -105,7 +100,9 @@ def load(
     elif runs:
         warnings += tuple(door.unsealed_plans())
     if to_run and suite and "baseline" in runs and (saves or policy.shared_cases):
-        scope = memory.worth_running(runs["baseline"], suite, scope)
+        from heldout.engine.memory.suite import worth_running
+
+        scope = worth_running(runs["baseline"], suite, scope)
     return Loaded(
         runs=runs,
         suite=suite,
