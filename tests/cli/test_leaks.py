@@ -148,3 +148,13 @@ def test_a_vault_opens_with_a_key_file_or_the_environment(cli, monkeypatch, tmp_
     assert "zq" not in result.out + result.err
     monkeypatch.setenv("HELDOUT_KEY", str(identity))
     assert cli(*command).json == result.json
+
+
+def test_a_ragas_test_set_is_numbered_since_its_ids_would_be_its_questions(cli):
+    rows = [
+        {"user_input": text, "reference_contexts": ["x"], "reference": "y", "synthesizer_name": "s"}
+        for text in TEXTS.values()
+    ]
+    write_jsonl("testset.jsonl", rows)
+    flags = "--field", "user_input", "--against", write_notes("q02"), "--format", "json"
+    assert [leak["id"] for leak in cli("leaks", "testset.jsonl", *flags).json["leaks"]] == ["3"]

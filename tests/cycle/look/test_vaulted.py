@@ -112,3 +112,8 @@ def test_a_fingerprint_confirms_no_guess_for_free(cli, recipient):
     rows = [{"id": c, "score": 1, "fingerprint": "guess" if c == HELD[0] else c} for c in ids()]
     refused = gate(cli, write_jsonl("guess.jsonl", rows))
     assert (refused.code, status(cli)["looks_left"]) == (2, 1)
+
+
+def test_seal_warns_that_a_vault_does_not_hide_inputs_that_are_the_ids(cli, recipient):
+    summary = sealed(cli, "", cases(input=lambda k: f"q{k:03d}"), *recipient)
+    assert "ids_are_inputs" in [note["code"] for note in summary["warnings"]]

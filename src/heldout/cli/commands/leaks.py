@@ -103,20 +103,28 @@ def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
 
 def _load(cases: str, reading: Reading, key_file: str | None) -> "tuple[Suite, Screen | None]":
     from heldout.commands.loader import load_protected
+    from heldout.cycle.screen.ids import ids_are_inputs
     from heldout.leaks.sources import without_text
     from heldout.readers.tables.columns import NoIdField
     from heldout.readers.tables.names import POSITION
 
     try:
-        return load_protected(cases, reading, key_file)
+        suite, seal = load_protected(cases, reading, key_file)
+        # The reader takes the questions of a Ragas test set for its ids, and ids are printed.
+        if (
+            reading.id_field
+            or seal
+            or not (suite.table.format == "Ragas" and ids_are_inputs(suite))
+        ):
+            return suite, seal
     except Refusal as refusal:
-        if reading.id_field is None and isinstance(refusal, NoIdField):
-            output.note("The cases have no ids, so they are numbered from 1, in file order.")
-            return _load(cases, reading.into(Reading, id_field=POSITION), key_file)
-        if refusal.where is None or not refusal.where.startswith(cases):
-            raise
-        where = cases + without_text(refusal.where.removeprefix(cases))
-        raise Refusal(without_text(refusal.problem), refusal.remedy, where) from None
+        if reading.id_field is not None or not isinstance(refusal, NoIdField):
+            if refusal.where is None or not refusal.where.startswith(cases):
+                raise
+            where = cases + without_text(refusal.where.removeprefix(cases))
+            raise Refusal(without_text(refusal.problem), refusal.remedy, where) from None
+    output.note("The cases have no ids, so they are numbered from 1, in file order.")
+    return _load(cases, reading.into(Reading, id_field=POSITION), key_file)
 
 
 def _require_text(texts: dict[str, str], name: str) -> None:

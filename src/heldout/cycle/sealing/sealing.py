@@ -11,6 +11,7 @@ from heldout.cycle.record.plan import Plan, several
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State, independent, judged, shortfall
 from heldout.cycle.screen import corpus
+from heldout.cycle.screen.ids import ids_are_inputs
 from heldout.cycle.sealing import admission, balance, relatives
 from heldout.cycle.sealing.balance import Balance
 from heldout.cycle.sealing.draft import Draft, Request
@@ -111,6 +112,9 @@ def _warnings(project: Project, plan: Plan, drafted: Draft, before: State | None
         yield Note(
             "held_out_altered", f"{cases} edited or removed. Every later report will say so."
         )
+    if drafted.seal.vault and drafted.suite and ids_are_inputs(drafted.suite):
+        message = "The ids are the cases' inputs, and a vault hides no id. Give the cases others."
+        yield Note("ids_are_inputs", message)
     looked = before and not before.sealing.vaulted and (before.looks or before.earlier_looks)
     if drafted.seal.vault and looked:
         yield Note(
