@@ -16,8 +16,8 @@ from heldout.cycle.record.state import State
 from heldout.cycle.screen import corpus
 from heldout.cycle.screen.corpus import Corpus, KeyFile
 from heldout.cycle.screen.ids import as_series
+from heldout.model.changes import Outcome
 from heldout.model.errors import Refusal, listed
-from heldout.model.findings import Outcome
 from heldout.readers import Data, Suite
 from heldout.readers.tables.table import Record
 
