@@ -100,9 +100,13 @@ class Method:
 def _t(d: Floats, width: float | None) -> Inference:
     if not varies(d):
         return Inference("none", UNKNOWN, UNKNOWN, limit="no_variance")
+    return _t_of_varied(d, width)
+
+
+def _t_of_varied(d: Floats, width: float | None) -> Inference:
     gain = StudentT.of(d)
     method = "paired t" if width is not None else "paired t (approximate)"
-    return Inference(method, gain, replace(gain, centre=-gain.centre), plain_t=True)
+    return Inference(method, gain, gain.negated(), plain_t=True)
 
 
 def _bounded(d: Floats, width: float | None) -> Inference:
@@ -125,7 +129,7 @@ def _sparse(d: Floats) -> bool:
 
 
 def _usual(d: Floats, width: float | None) -> Inference:
-    return (_bounded if _sparse(d) else _t)(d, width)
+    return (_bounded if _sparse(d) else _t_of_varied)(d, width)
 
 
 def _tripwire(d: Floats, width: float | None) -> Inference:
@@ -188,11 +192,12 @@ def infer(
     if count == len(differences) or plain.limit:
         return replace(plain, clusters=count)
     gain = clustering.jackknife(sizes, sums)
-    loss = replace(gain, centre=-gain.centre)
     others = [plain]
     if np.count_nonzero(np.bincount(clusters[differences != 0])) < clustering.MIN_CLUSTERS:
         by_cluster = METHODS["usage" if method == "usage" else "cautious"]
         others.append(by_cluster.unclustered(sums / sizes, width, False))
     name = f"cluster jackknife, {plain.method}"
-    jackknife = Inference(name, gain, loss, count, gain.df, gain.se, plain_t=plain.plain_t)
+    jackknife = Inference(
+        name, gain, gain.negated(), count, gain.df, gain.se, plain_t=plain.plain_t
+    )
     return jackknife.widened(*others)

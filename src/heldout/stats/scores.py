@@ -31,7 +31,7 @@ def varies(values: Floats) -> bool:
 def moments(values: Floats) -> tuple[float, float, float]:
     """The mean, and the sums of squared and of cubed deviations from it."""
     ordered = np.sort(values)
-    centre = float(ordered.mean())
+    centre = float(ordered.sum() / len(values))
     ordered -= centre
     squares = ordered * ordered
     return centre, float(squares.sum()), float((squares * ordered).sum())
@@ -69,6 +69,10 @@ class StudentT:
         centre, squares, cubes = moments(np.append(differences / width, -1.0))
         skew = max(0.0, -cubes / (3 * squares**1.5)) if squares > 0 else 0.0
         return cls(width * centre, width * math.sqrt(squares / ((n + 1) * n)), n, skew, -width)
+
+    def negated(self) -> "StudentT":
+        """The same on the negated differences. Only for one with no skew and no floor."""
+        return StudentT(-self.centre, self.se, self.df)
 
     def p(self, threshold: float) -> float:
         if threshold < self.floor:

@@ -146,7 +146,8 @@ class Sample:
         tallies = self.tallies
         if tallies and other.tallies and other.tallies.baseline:
             tallies = replace(tallies, candidate=other.tallies.baseline)
-        pair = replace(self, candidate=other.baseline, tallies=tallies)
+        scores = self.baseline, other.baseline, self.hopeful
+        pair = Sample(self.metric, *scores, self.clusters, None, tallies, self.largest)
         # What is known of each run is not worked out again for each of its pairs.
         vars(pair)["figures"] = self.figures[0], other.figures[0]
         if self.binary and other.binary and not self.metric.duel:
