@@ -97,3 +97,11 @@ def test_rounding_does_not_tell_runs_apart():
     exact = [0.1 + n / 200 + 0.0004321 for n in range(100)]
     [pair] = rank({"exact": run_of(exact), "short": run_of([round(x, 3) for x in exact])}).pairs
     assert (pair.ties, pair.distinct) == (100, False)
+
+
+def test_no_run_is_told_from_another_in_a_direction_that_is_a_guess():
+    # Each has four more than the last, which is too few to show. Twelve are enough.
+    runs = [[{"id": n, "toxic": int(n < 4 * k)} for n in range(40)] for k in range(4)]
+    with pytest.raises(Refusal, match="sounds as if less is better"):
+        rank(runs, metric="toxic")
+    assert rank(runs, metric="toxic", lower_is_better=True).runs[0].name == "run 1"

@@ -16,6 +16,7 @@ from heldout.engine import identity
 from heldout.engine.evidence import preferences, scales
 from heldout.engine.evidence.measures import Measure
 from heldout.engine.evidence.sample import Sample
+from heldout.engine.gates.questions import require_direction
 from heldout.engine.gates.ranking import order
 from heldout.engine.measure import Measured
 from heldout.engine.memory.suite import on_shared_cases
@@ -94,6 +95,8 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
     sample = samples[names[0]]
     recorded = measured.scoring.primary.recorded and "scale" not in policy.allow_difference
     ordered = order(samples, holes, asked, _versus(samples) if recorded else Sample.versus)
+    if any(pair.distinct for pair in ordered.pairs):
+        require_direction(sample.metric, asked)
     return Ranking(
         id=identity.json_digest({name: each.id for name, each in entries.items()}),
         split=first.split,
