@@ -1,13 +1,11 @@
 """Saved baselines: slow slides, and runs of one flaky system."""
 
 import json
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.calibration.rig import ALPHA, SCORE, Row, rates
+from benchmarks.calibration.rig import ALPHA, PUBLIC, SCORE, Row, rates
 from heldout.engine import decide
 from heldout.engine.evidence.past import Past
 from heldout.engine.evidence.sample import Evidence, Sample
@@ -86,13 +84,11 @@ def _systems(rng):
     """Each as a name, and a way to draw a table of cases by runs."""
     chance = np.where(rng.random(CASES) < 0.2, rng.random(CASES), rng.random(CASES) < 0.8)
     yield f"One case in five flaky, n = {CASES}", lambda: rng.random((CASES, 4)) < chance[:, None]
-    default = Path(__file__).resolve().parents[3] / "shared" / "data" / "public"
-    folder = Path(os.environ.get("HELDOUT_PUBLIC_DATA", default))
     real = {}
-    for path in sorted(folder.glob("cruxeval-output-10-samples/*_output.json")):
+    for path in sorted(PUBLIC.glob("cruxeval-output-10-samples/*_output.json")):
         samples = json.loads(path.read_bytes())["raw_scored_generations"]
         real[f"CRUXEval, {path.name.partition('_')[0]}"] = np.array(list(samples.values()))
-    for path in folder.glob("tau-bench-airline/gpt-4o-airline.json"):
+    for path in PUBLIC.glob("tau-bench-airline/gpt-4o-airline.json"):
         rows = sorted(json.loads(path.read_bytes()), key=lambda row: row["task_id"])
         real["tau-bench"] = np.array([row["reward"] for row in rows]).reshape(-1, 4)
     for name, table in real.items():

@@ -1,8 +1,10 @@
 """Feeds scores to the shipped gates, and counts what they say."""
 
 import math
+import os
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from scipy import stats
@@ -14,6 +16,8 @@ from heldout.model.policy import Policy
 ALPHA = 0.05
 SCORE = Metric(name="score", bounds=(0.0, 1.0))
 BETTER = Policy()
+_BESIDE = Path(__file__).resolve().parents[3] / "shared" / "data" / "public"
+PUBLIC = Path(os.environ.get("HELDOUT_PUBLIC_DATA", _BESIDE))
 
 
 @dataclass(frozen=True)

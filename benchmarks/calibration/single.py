@@ -1,13 +1,12 @@
 """One question about one metric: yes/no scores, graded scores, clusters, repeats and holes."""
 
 import itertools
-import os
-from pathlib import Path
 
 import numpy as np
 
 import heldout
 from benchmarks.calibration.rig import (
+    PUBLIC,
     SCORE,
     Row,
     against,
@@ -98,8 +97,7 @@ def bounded_worst(rng, trials):
 
 def real_retrieval(rng, trials):
     """Real per-topic differences, centred and resampled, so that the true gain is zero."""
-    default = Path(__file__).resolve().parents[3] / "shared" / "data" / "public"
-    folder = Path(os.environ.get("HELDOUT_PUBLIC_DATA", default)) / "trec-robust03"
+    folder = PUBLIC / "trec-robust03"
     found = []
     for runs in itertools.permutations(sorted(folder.glob("runs/*.run")), 2):
         for metric in ("AP", "nDCG@10", "P@10", "RR"):

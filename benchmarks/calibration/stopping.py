@@ -2,15 +2,23 @@
 
 import itertools
 import json
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
 import heldout
-from benchmarks.calibration.rig import ALPHA, BETTER, SCORE, Row, flips, passes, rates, sample_of
+from benchmarks.calibration.rig import (
+    ALPHA,
+    BETTER,
+    PUBLIC,
+    SCORE,
+    Row,
+    flips,
+    passes,
+    rates,
+    sample_of,
+)
 from heldout.engine.evidence.sample import Evidence, Sample
 from heldout.engine.gates.looks import MOST_GROWTH, Looks
 from heldout.engine.gates.suspects import settled
@@ -167,10 +175,8 @@ def answer(output):
 
 
 def savings(rng, trials):
-    default = Path(__file__).resolve().parents[3] / "shared" / "data" / "public"
-    folder = Path(os.environ.get("HELDOUT_PUBLIC_DATA", default))
     found, orders = [], max(1, trials // 25)
-    for group in real_scores(folder) if folder.is_dir() else ():
+    for group in real_scores(PUBLIC) if PUBLIC.is_dir() else ():
         for baseline, candidate in itertools.permutations(group, 2):
             whole = Sample(SCORE, baseline, candidate)
             full = passes(whole)
