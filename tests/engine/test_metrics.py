@@ -186,7 +186,7 @@ def test_references_and_an_output_may_be_lists_as_pandas_writes_them():
 
 def test_without_sacrebleu_the_refusal_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu.metrics", None)
-    with pytest.raises(Refusal, match=r"pip install 'heldout\[bleu\]'"):
+    with pytest.raises(Refusal, match="pip install sacrebleu"):
         heldout.compare(*translations(), metric="bleu")
 
 
@@ -483,7 +483,7 @@ def test_clusters_widen_a_floor():
 
 
 def test_other_metrics_are_listed_and_not_tested():
-    shared = {"seed": [7] * 40, "topic": ["a"] * 40}
+    shared = {"seed": [7] * 40, "topic": ["a"] * 40, "solution": range(40), "actual": range(40)}
     baseline = run(score=[0] * 40, safety=[1] * 40, cost=[2, None] * 20, only=[1] * 40, **shared)
     candidate = run(score=[1] * 40, safety=[1, 0] * 20, cost=[3, 9] * 20, **shared)
     report = heldout.compare(baseline, candidate)

@@ -8,14 +8,14 @@ import polars as pl
 
 from heldout import _version
 from heldout.engine import identity
-from heldout.engine.evidence import headline, listing, origins, preferences
-from heldout.engine.evidence.others import other_metrics
+from heldout.engine.evidence import headline, origins, preferences
 from heldout.engine.evidence.remarks import remarks
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.evidence.units import Units
 from heldout.engine.gates import Decision
 from heldout.engine.gates.signed import retrieval_means
-from heldout.engine.listing import Listing
+from heldout.engine.listing import Listing, table
+from heldout.engine.listing.others import other_metrics
 from heldout.engine.measure import Inputs, Measured
 from heldout.model.findings import Estimate, Evaluator, Findings, Note, Outcomes, Strata
 from heldout.model.policy import Policy
@@ -24,7 +24,7 @@ from heldout.readers.tables.suite import HELD_OUT
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Findings, the decision behind them, and one row per independent input (`listing.rows`)."""
+    """Findings, the decision behind them, and one row per independent input (`table.rows`)."""
 
     findings: Findings
     decision: Decision
@@ -41,7 +41,7 @@ def describe(
     primary = decision.assessed.estimate
     holes, outcome = zip(*(units.outcomes(scoring.primary, arm) for arm in (0, 1)), strict=True)
     outcomes = Outcomes(*holes)
-    rows = listing.rows(units, evidence.primary, list(outcome), policy)
+    rows = table.rows(units, evidence.primary, list(outcome), policy)
     cases = None if inputs.scope.sealed else Listing(measured, decision, rows)
     changes, guard_cases, more = cases.listed(with_text=with_text) if cases else ((), (), ())
     runs = inputs.baseline, inputs.candidate

@@ -9,7 +9,7 @@ from typing import Any, Final, Literal
 from msgspec import Struct
 
 from heldout.model.baselines import Drift, Noise, Saved, SuiteEdits
-from heldout.model.changes import Change as Change
+from heldout.model.changes import Change
 from heldout.model.lasting import Lasting
 from heldout.model.metrics import ClassChange, LimitResult, OtherMetric, Preference, Resampling
 from heldout.model.provenance import Provenance

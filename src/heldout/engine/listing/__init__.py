@@ -30,7 +30,7 @@ Changes = tuple[Change, ...]
 
 @dataclass(frozen=True)
 class Listing:
-    """`rows` has a row per independent input, as `evidence.listing.rows` makes it."""
+    """`rows` has a row per independent input, as `table.rows` makes it."""
 
     measured: Measured
     decision: Decision

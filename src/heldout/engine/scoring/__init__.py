@@ -17,6 +17,7 @@ from heldout.model import asked
 from heldout.model.asked import Asked, Limit
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Grader, Note
+from heldout.model.options import pasted
 from heldout.model.policy import Policy
 from heldout.readers.labels import Labels
 from heldout.readers.tables import cells
@@ -185,7 +186,7 @@ def _implied(pairing: Pairing, policy: Policy, labels: Labels | None) -> str | N
     if scores and pairing.suite and ORACLE in pairing.suite.rows.columns and _has_oracles(pairing):
         raise Refusal(
             f"the cases have oracles, but the runs also have their own {quoted(scores[0])}",
-            f"Compare the recorded scores with --metric {quoted(scores[0]).strip(chr(39))}, or "
+            f"Compare the recorded scores with {pasted('metric', scores[0])}, or "
             "grade the outputs with --metric oracle.",
         )
     if not scores:
@@ -213,8 +214,8 @@ def _refuse_raw_outputs(pairing: Pairing) -> None:
             )
         else:
             continue
-        if others:
-            remedy += f" Or name a column with --metric: {listed(others)}."
+        if choices := [*others, *arm.run.table.nested]:
+            remedy += f" Or name a column with --metric: {listed(choices)}."
         raise Refusal(problem, remedy, arm.run.name)
 
 

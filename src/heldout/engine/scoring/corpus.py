@@ -142,7 +142,7 @@ def _by_sacrebleu(given: _Corpus, *, kind: str) -> Scoring:
     except ImportError:
         raise Refusal(
             f"{given.name} comes from sacreBLEU, which is not installed",
-            "Install it with: pip install 'heldout[bleu]'",
+            "Install it with: pip install sacrebleu",
         ) from None
     references = list(map(classes.texts, given.expected))
     streams = [list(stream) for stream in zip_longest(*references)] or [[""]]

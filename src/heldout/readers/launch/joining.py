@@ -37,6 +37,7 @@ def joined(batches: Sequence[Run], name: str) -> Run:
                 name,
             )
     declared = [table.metrics for table in tables if table.metrics is not None]
+    notes = dict.fromkeys(chain(*(table.notes for table in tables)))
     table = replace(
         tables[0],
         name=name,
@@ -51,7 +52,8 @@ def joined(batches: Sequence[Run], name: str) -> Run:
         lost=0,
         headline={},
         planned=(),
-        notes=tuple(dict.fromkeys(chain(*(table.notes for table in tables)))),
+        # A batch is meant to hold only some of a benchmark's cases.
+        notes=tuple(note for note in notes if not note.startswith("only some of")),
         default_metric=said.get("default metric"),
         trials=said.get("trials"),
         aggregate=said.get("aggregate"),

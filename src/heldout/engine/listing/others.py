@@ -9,6 +9,7 @@ import polars as pl
 from heldout.engine.evidence.measures import Scoring
 from heldout.engine.evidence.pairing import Arm
 from heldout.engine.evidence.units import Units
+from heldout.engine.listing import given
 from heldout.model import directions
 from heldout.model.metrics import OtherMetric
 from heldout.model.policy import Policy
@@ -47,7 +48,8 @@ def _held(arm: Arm) -> dict[str, tuple[str, str]]:
             name: column
             for name, column in offered.items()
             if (directions.sounds_costly(name) or not hints.is_no_score(name))
-            and not failures.is_flag(name)
+            and not (failures.is_flag(name) or hints.holds_output(name))
+            and cells.normal_name(name) not in given.ANSWERS
             and name != table.reading.id_field
         }
     usage = {name: name for name in names.USAGE}
