@@ -8,13 +8,13 @@ from heldout import engine
 from heldout.commands import loader
 from heldout.commands.report import RankingReport, Report, ranking_report_of, report_of
 from heldout.cycle.screen import door
-from heldout.cycle.screen.screen import Screen
 from heldout.model.files import Files, Reading
 from heldout.model.policy import Measurement, Policy, Rates
 from heldout.readers import Data, is_path
 
 if TYPE_CHECKING:
     from heldout.commands.sizing import Power
+    from heldout.cycle.screen.screen import Screen
 
 
 def compare(
@@ -96,7 +96,7 @@ def run_comparison(
     policy: Policy,
     *,
     with_text: bool = False,
-    within: Screen | None = None,
+    within: "Screen | None" = None,
 ) -> Report:
     results = {"baseline": baseline, "candidate": candidate}
     loaded = loader.load(results, files, policy, with_text=with_text, within=within)

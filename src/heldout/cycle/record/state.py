@@ -106,7 +106,7 @@ class State:
                 cases = _opened(cases, event.cases)
         return replace(stored, cases=cases)
 
-    @property
+    @cached_property
     def judged(self) -> list[Sealed]:
         return judged(self.seal, self.plan)
 
@@ -116,11 +116,11 @@ class State:
 
     @property
     def independent(self) -> int:
-        return independent(self.seal, self.plan)
+        return independent(self.judged)
 
     @property
     def shortfall(self) -> int:
-        return shortfall(self.seal, self.plan, self.used)
+        return shortfall(self.judged, self.plan, self.used)
 
     @property
     def looks_left(self) -> int:
@@ -137,7 +137,7 @@ class State:
 
 def judged(seal: Seal, plan: Plan) -> list[Sealed]:
     """The cases that a look under this plan would cover."""
-    return [case for case in seal.cases if _is_judged(case, plan)]
+    return [case for case in seal.cases if case.held_out and _is_judged(case, plan)]
 
 
 def _is_judged(case: Sealed, plan: Plan) -> bool:
@@ -159,12 +159,12 @@ def fewest_cases(plan: Plan, used: int = 0) -> int:
     return max(policy.fewest_cases, fewest_to_pass(policy.alpha))
 
 
-def independent(seal: Seal, plan: Plan) -> int:
-    return sum(not case.clone for case in judged(seal, plan))
+def independent(cases: list[Sealed]) -> int:
+    return sum(not case.clone for case in cases)
 
 
-def shortfall(seal: Seal, plan: Plan, used: int) -> int:
-    return max(0, fewest_cases(plan, used) - independent(seal, plan))
+def shortfall(judged: list[Sealed], plan: Plan, used: int) -> int:
+    return max(0, fewest_cases(plan, used) - independent(judged))
 
 
 def _opened(cases: list[Sealed], ids: tuple[str, ...] | None) -> list[Sealed]:

@@ -31,11 +31,14 @@ def keyed_digest(secret: str, content: bytes | str) -> str:
 
 def keyed_digests(secret: str, contents: Iterable[str]) -> Iterator[str]:
     """`keyed_digest` of each. Hashing the key only once is much quicker."""
-    keyed = hmac.new(secret.encode(), digestmod="sha256")
+    from cryptography.hazmat.primitives.hashes import SHA256
+    from cryptography.hazmat.primitives.hmac import HMAC
+
+    keyed = HMAC(secret.encode(), SHA256())  # It copies in half the time that `hmac` takes.
     for content in contents:
         each = keyed.copy()
         each.update(content.encode())
-        yield each.hexdigest()
+        yield each.finalize().hex()
 
 
 def public_keys(recipients: Sequence[str]) -> list[str]:

@@ -122,7 +122,7 @@ def records_of(suite: Suite) -> list[Record]:
 def _identified(suite: Suite) -> list[Record]:
     ordered = replace(suite, rows=suite.in_file_order())
     return [
-        {"id": case} | record | {"id": case}
+        record if record.get("id") == case else {"id": case} | record | {"id": case}
         for case, record in zip(ordered.rows["id"].to_list(), ordered.records(), strict=True)
     ]
 

@@ -160,6 +160,8 @@ def _register(
         )
         unkeyed = state.entries if state and sealed.vault and not state.seal.vault else ()
         after = project.record_after(state, event)
+        if after.sealing.seal == event.seal and not after.since:
+            after.seal = sealed  # Spares reading it back.
         for earlier in map(events.of, unkeyed):  # Their digests would confirm a guessed answer.
             if isinstance(earlier, events.Sealing):
                 store.remove_seal(earlier.seal)
@@ -178,11 +180,12 @@ def _summary(
     spread: list[Balance],
 ) -> Summary:
     sealed, used = drafted.seal, admission.looks_spent(state, plan)
-    covered, needed = judged(sealed, plan), shortfall(sealed, plan, used)
+    covered = judged(sealed, plan)
+    needed = shortfall(covered, plan, used)
     phase = state.phase if state and state.plan.cycle == plan.cycle else "open"
     outlook = forecast.Outlook()
     if phase == "open" and not needed:
-        outlook = forecast.of(plan, independent(sealed, plan), used)
+        outlook = forecast.of(plan, independent(covered), used)
     return Summary(
         cycle=plan.cycle,
         recorded=state is not before,

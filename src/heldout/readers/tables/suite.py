@@ -70,7 +70,7 @@ class Suite:
     def records(self) -> list[Record]:
         """Each row of `rows` as its file had it, if it was read with `keep_records`."""
         if self.table.records is not None:
-            return [self.table.records[row] for row in self.rows[ROW]]
+            return [self.table.records[row] for row in self.rows[ROW].to_list()]
         records = []
         for row in self.rows.drop(self.table.copies, strict=False).iter_rows(named=True):
             record: Record = {}
