@@ -143,6 +143,41 @@ def test_in_a_table_of_both_runs_each_has_its_own_judge():
     assert "--allow-difference grader" in remedy(f"{run}#old", f"{run}#new")
 
 
+def test_a_score_that_belongs_to_neither_run_is_not_the_score_of_both():
+    run = write_jsonl("a.jsonl", rows(old_output="x", new_output="y", accuracy=high))
+    assert "--oracle" in remedy(f"{run}#old", f"{run}#new", gate="no_worse", margin=0.1)
+    run = write_jsonl("a.jsonl", rows(old=low, new=high, grade=lambda n: n % 2))
+    assert compare(f"{run}#old", f"{run}#new", slice=["grade"]).primary.delta == approx(0.4)
+
+
+def test_an_error_message_earns_no_similarity():
+    def run(broken):
+        said = {"response": lambda n: "Error: rate limit" if n % 10 < broken else "x"}
+        return rows(rouge=lambda n: n / 999 + (0.01 if n % 10 < broken else 0.5), **said)
+
+    report = compare(run(3), run(0))
+    assert (report.verdict, report.outcomes.baseline.error) == ("insufficient", 18)
+
+
+def test_a_call_that_failed_quickly_is_no_gain_in_latency():
+    old = rows(latency=lambda n: 5 + n % 3, status_code=200)
+    new = rows(latency=lambda n: (5 if high(n) else 2) + n % 3)
+    new = [row | {"status_code": 200 if high(n) else 429} for n, row in enumerate(new)]
+    report = compare(old, new, metric="latency", lower_is_better=True)
+    assert (report.verdict != "pass", report.outcomes.candidate.error) == (True, 12)
+
+
+@pytest.mark.parametrize(
+    ("failure", "usual", "verdict"), [(2, 10, "insufficient"), (60, 8, "fail")]
+)
+def test_neither_quick_nor_slow_failures_save_seconds(failure, usual, verdict):
+    old = rows(seconds=lambda n: 10 + n % 3, timed_out=False)
+    new = rows(
+        seconds=lambda n: (usual if high(n) else failure) + n % 3, timed_out=lambda n: not high(n)
+    )
+    assert compare(old, new, metric="seconds").verdict == verdict
+
+
 def test_errors_among_verdicts_by_id():
     run = document("a.json", {f"q{n}": ("ERROR", "FAIL", "PASS")[n % 3] for n in range(60)})
     assert "--score-of ERROR=error" in remedy(run, run)

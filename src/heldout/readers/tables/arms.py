@@ -154,6 +154,7 @@ def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptio
         if column.name not in own
         and (normal := cells.normal_name(column.name)) not in (*names.SCORE, *names.TEXT)
         and normal not in taken
+        and not _is_score(column, options)
         and (
             normal in names.KNOWN
             or column.name == options.id_field
@@ -165,6 +166,13 @@ def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptio
     nested = [path for column in taken.values() for path in nested_scores(column)]
     rows = pl.DataFrame([*kept, *taken.values()])
     return replace(table, rows=rows, records=None, nested=tuple(nested))
+
+
+def _is_score(column: pl.Series, options: ReadOptions) -> bool:
+    """Unless a flag other than --metric names it, as --slice may name a school `grade`."""
+    is_wanted = any(names.find([column.name], n) for n in options.named if n != options.metric)
+    is_own = cells.normal_name(column.name) in names.KNOWN or column.name.startswith("metadata.")
+    return hints.is_score(column.name) and not (is_wanted or is_own) and cells.is_numeric(column)
 
 
 def _of_any_run(fields: Iterable[str]) -> re.Pattern[str]:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import polars as pl
 
+from heldout.model import directions
 from heldout.readers.tables import cells, columns, grades, hints, names
 from heldout.readers.tables.table import Table
 
@@ -150,7 +151,7 @@ def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
             if kind in table.reading.roles or marks.null_count() == len(marks):
                 continue
             if kind == "error" and cells.normal_name(name) not in names.RUN_ALIASES["error"]:
-                earned = _earned(_scores(table, rows), marks.is_not_null())
+                earned = _earned(table, rows, marks.is_not_null())
                 yield Flag(name, "doubt", marks.set(~earned, None))
                 marks = marks.set(earned, None)
             elif kind == "error" and "error" in rows.columns and _is_yes_no(rows["error"]):
@@ -169,7 +170,11 @@ def _outages(
     if (broke := hints.breakdowns(grades.scored(column, table.reading))) is not None:
         for marks in known:
             broke &= marks.is_null()
-        broke &= ~_earned(_scores(table, rows), broke)
+        earned = _earned(table, rows, broke)
+        if hints.holds_output(name):  # An error message has some overlap with any right answer.
+            scores = _scores(table, rows)
+            earned &= (scores == scores.max()).fill_null(False) if earned.any() else False
+        broke &= ~earned
         yield Flag(table.roles.get(name, name), kind, _marked(broke, hints.words(name)))
 
 
@@ -287,8 +292,13 @@ def _scores(table: Table, rows: pl.DataFrame, but: str = "") -> pl.Series:
     return pl.DataFrame(found).max_horizontal()
 
 
-def _earned(scores: pl.Series, flagged: pl.Series) -> pl.Series:
+def _earned(table: Table, rows: pl.DataFrame, flagged: pl.Series) -> pl.Series:
     """Scores that were won before the time ran out: above 0, and not one middling filler."""
+    metric, scores = table.reading.measured or "", _scores(table, rows)
+    if directions.is_costly(metric):  # No loss or delay is ever won.
+        return flagged & False
+    if metric.casefold() in names.USAGE:  # A slow failure took its time. A quick one saved none.
+        return (scores >= (scores.filter(~flagged).median() or 0)).fill_null(False)
     given = scores.filter(flagged).drop_nulls()
     is_filler = len(given) > 2 and given.n_unique() == 1 and (scores > given[0]).any()
     return (scores > 0).fill_null(False) & (not is_filler)

@@ -1,6 +1,7 @@
 """The columns that have a meaning, and the usual other names for them."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import chain
 
 from heldout.model.directions import USAGE as USAGE
@@ -68,14 +69,20 @@ SPREAD = ("scores", "metrics", "metadata")
 
 def find(columns: Iterable[str], name: str, *, spread: Iterable[str] = ()) -> str | None:
     """The column that a name means: itself, else its one match up to case and spacing."""
-    columns = list(columns)
+    spellings = _spellings(tuple(columns))
     for wanted in (name, *(f"{prefix}.{name}" for prefix in spread)):
-        if wanted in columns:
-            return wanted
-        near = [column for column in columns if normal_name(column) == normal_name(wanted)]
-        if len(near) == 1:
-            return near[0]
+        near = spellings.get(normal_name(wanted), [])
+        if wanted in near or len(near) == 1:
+            return wanted if wanted in near else near[0]
     return None
+
+
+@lru_cache(64)
+def _spellings(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for column in columns:
+        found.setdefault(normal_name(column), []).append(column)
+    return found
 
 
 def bare(column: str) -> str:
