@@ -83,6 +83,46 @@ def test_a_min_delta_on_an_unknown_scale_is_warned_of_and_then_refused(cli):
     assert "min_delta" in refused(cli, "good.jsonl")
 
 
+def timed(name, score, seconds, among):
+    return write_jsonl(name, [{"id": case, "score": score, "seconds": seconds} for case in among])
+
+
+@pytest.mark.parametrize("among", [ids(), HELD], ids=["both sides", "held out alone"])
+@pytest.mark.parametrize(
+    ("plan", "hopeless"),
+    [  # Of 40 held-out cases, 10 lie beyond p75, and 0.92**40 < 0.05 < 0.93**40.
+        ('metric = "seconds@p80"', True),
+        ('guard = "seconds@p80:10%"', True),
+        ('guard = "seconds@p75:10%"', False),
+        ('ceiling = "seconds@p93:5"', True),
+        ('ceiling = "seconds@p92:5"', False),
+    ],
+)
+def test_a_quantile_that_takes_more_cases_is_seen_before_the_look(cli, plan, hopeless, among):
+    assert ("out_of_reach" in codes(sealed(cli, f"[gate]\n{plan}"))) == hopeless
+    timed("base.jsonl", 0, 2, among)
+    if hopeless:
+        assert "seconds@p" in refused(cli, timed("new.jsonl", 1, 1, among))
+    else:
+        assert gate(cli, timed("new.jsonl", 1, 1, among)).code == 0
+
+
+@pytest.mark.parametrize("among", [ids(), HELD], ids=["both sides", "held out alone"])
+def test_a_column_that_is_named_like_a_quantile_takes_no_more_cases(cli, among):
+    sealed(cli, '[gate]\nmetric = "score@p99"')
+    for name, score in (("base.jsonl", 0), ("new.jsonl", 1)):
+        write_jsonl(name, [{"id": case, "score@p99": score} for case in among])
+    assert gate(cli, "new.jsonl").code == 0
+
+
+@pytest.mark.parametrize(("mode", "reached"), [("", 0.92), ("lasting = true", 0.91)])
+def test_a_floor_that_a_perfect_run_would_not_show_costs_no_look(cli, mode, reached):
+    sealed(cli, f'{mode}\n[gate]\nfloor = "score:{reached + 0.01:.2f}"')  # Over alpha ** (1 / 40).
+    assert "floor" in refused(cli, "good.jsonl")
+    sealed(cli, f'{mode}\n[gate]\nfloor = "score:{reached}"')
+    assert gate(cli, "good.jsonl").code == 0
+
+
 @pytest.mark.parametrize("among", [ids(), HELD], ids=["both sides", "held out alone"])
 def test_a_log_that_was_scored_without_targets_is_refused(cli, among):
     sealed(cli)

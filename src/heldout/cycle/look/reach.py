@@ -1,5 +1,7 @@
 """Looks that no candidate could pass. They are refused without reading a held-out score."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -9,14 +11,17 @@ from heldout.cycle.record.plan import Plan
 from heldout.cycle.record.state import State
 from heldout.cycle.screen.ids import as_series
 from heldout.engine import Evaluation
-from heldout.engine.evidence.sample import Grouping
+from heldout.engine.evidence.sample import Evidence, Grouping, Metric, Sample
+from heldout.engine.gates import resampling
+from heldout.engine.gates.assessment import Assessment
 from heldout.engine.gates.reach import best_case
-from heldout.model import phrases
+from heldout.model import asked, phrases
 from heldout.model.errors import Refusal, quoted
 from heldout.model.policy import Policy
 from heldout.readers import Run, Suite
-from heldout.readers.tables import cells, columns
-from heldout.stats.base import Bools
+from heldout.readers.tables import cells, columns, names
+from heldout.stats import levels
+from heldout.stats.base import Bools, Ints
 
 _RERUN = (
     "Rerun or grade those cases. Only if they are the baseline's own crashes, and not a rate "
@@ -26,10 +31,14 @@ _RERUN = (
 
 def of_plan(plan: Plan, held_out: Suite) -> Refusal | None:
     """What the cases alone show."""
-    policy, ids = plan.look_policy(), held_out.rows["id"]
-    if (refs := _field("input_ref", ids, [held_out])) is not None:
-        ids = ids.filter(refs.fill_null(ids).is_first_distinct())
+    policy, ids = plan.look_policy(), _independent(held_out)
     return _obstacle(policy, ids, [held_out], np.zeros(len(ids), dtype=bool), _width(policy))
+
+
+def doubts(plan: Plan, held_out: Suite) -> Iterator[str]:
+    """What the metrics' names suggest. Only runs can show that no column has such a name."""
+    policy, ids = plan.look_policy(), _independent(held_out)
+    return _by_name(policy, len(ids), _clusters(policy, ids, [held_out]), [])
 
 
 def require(
@@ -52,6 +61,73 @@ def require(
     width = metric.width if metric else _width(policy)
     if refusal := _obstacle(policy, ids, sources, holes, width):
         raise Refusal(refusal.problem, f"No look was spent. {refusal.remedy}")
+    clusters = _clusters(policy, ids, sources)
+    if tuned:
+        require_size(policy, tuned.decision.evidence, len(ids), clusters)
+    elif given:
+        _refuse(_by_name(policy, len(ids), clusters, [*given.baseline.metrics()]))
+
+
+def require_size(policy: Policy, evidence: Evidence, n: int, clusters: Ints | None) -> None:
+    """Of the evidence only the metrics' kinds are used, so it may be the other side's."""
+    resampled = [sample.metric for sample in evidence.resampled]
+    limited = zip(policy.limits, (sample.metric for sample in evidence.limits), strict=True)
+    _refuse(_too_few(policy, n, clusters, resampled, dict(limited)))
+
+
+def _refuse(reasons: Iterator[str]) -> None:
+    for why in reasons:
+        raise Refusal(f"no candidate could pass: {why}", "No look was spent.")
+
+
+def _by_name(policy: Policy, n: int, clusters: Ints | None, offered: list[str]) -> Iterator[str]:
+    pooled = {
+        name: Metric(name=name, quantile=asked.quantile(name)[1])
+        for name in policy.pooled
+        if not names.find(offered, name)
+    }
+    compared = [policy.metric, *(each.metric for each in (*policy.guards, *policy.primaries))]
+    limited = {limit: pooled[limit.metric] for limit in policy.limits if limit.metric in pooled}
+    return _too_few(policy, n, clusters, [pooled[m] for m in compared if m in pooled], limited)
+
+
+def _too_few(
+    policy: Policy,
+    n: int,
+    clusters: Ints | None,
+    resampled: list[Metric],
+    limited: dict[asked.Limit, Metric],
+) -> Iterator[str]:
+    def perfect(metric: Metric) -> Sample:
+        return Sample(metric, np.zeros(n), np.full(n, metric.best), clusters=clusters)
+
+    alpha = policy.alpha
+    notes = (resampling.too_small(perfect(metric), alpha) for metric in resampled)
+    yield from (note.message for note in notes if note)
+    for limit, metric in limited.items():
+        if metric.quantile:
+            share = metric.quantile if limit.lower_is_better else 1 - metric.quantile
+            shown = levels.of_quantile(np.ones(n), float(share)).above(0.0, alpha)
+        elif metric.bounds and metric not in resampled:
+            shown = Assessment.alone(perfect(metric), limit.value, alpha, policy.method).above
+        else:
+            continue
+        if not shown:
+            yield (
+                f"Even the best result on all {phrases.count(n, 'held-out case')} would not show "
+                f"the {limit.kind} of {limit.value:g} on {metric.name}. Add cases, or ask for less."
+            )
+
+
+def _independent(held_out: Suite) -> pl.Series:
+    ids = held_out.rows["id"]
+    refs = _field("input_ref", ids, [held_out])
+    return ids if refs is None else ids.filter(refs.fill_null(ids).is_first_distinct())
+
+
+def _clusters(policy: Policy, ids: pl.Series, sources: list[Suite | Run]) -> Ints | None:
+    values = _field(policy.cluster, ids, sources) if policy.cluster else None
+    return None if values is None else _grouping(values.fill_null("alone " + ids)).codes
 
 
 def _width(policy: Policy) -> float | None:
@@ -83,7 +159,7 @@ def _obstacle(
     policy: Policy, ids: pl.Series, sources: list[Suite | Run], holes: Bools, width: float | None
 ) -> Refusal | None:
     more = "Add cases and run `heldout seal`"
-    slices, clusters = {}, None
+    slices = {}
     for name, value in sorted(policy.required_slices):
         if (values := _field(name, ids, sources)) is None:
             continue
@@ -91,9 +167,7 @@ def _obstacle(
         if value not in slices[name].values:
             problem = f"no candidate could pass: no held-out case has {name} {quoted(value)}"
             return Refusal(problem, f"{more}, or correct require_slice in the plan.")
-    if policy.cluster and (values := _field(policy.cluster, ids, sources)) is not None:
-        clusters = _grouping(values.fill_null("alone " + ids)).codes
-    best = best_case(policy, holes, width, clusters, slices)
+    best = best_case(policy, holes, width, _clusters(policy, ids, sources), slices)
     if best.verdict == "pass":
         return None
     reason = best.reasons[0]

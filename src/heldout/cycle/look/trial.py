@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from heldout import engine
-from heldout.cycle.look import outcomes
+from heldout.cycle.look import outcomes, reach
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.record.state import State, fewest_cases
 from heldout.cycle.screen import masking
@@ -168,8 +168,8 @@ def _require_decidable(state: State, rehearsed: Evaluation) -> None:
             f"and, with clusters, {MIN_CLUSTERS} of those",
             "No look was spent. Add cases and run `heldout seal`.",
         )
-    if why := rehearsed.decision.too_small:
-        raise Refusal(f"no candidate could pass: {why}", "No look was spent.")
+    evidence, policy = rehearsed.decision.evidence, rehearsed.decision.policy
+    reach.require_size(policy, evidence, len(evidence.primary.gains), evidence.primary.clusters)
     for arm in () if state.plan.policy.trust_holes else ROLES:
         if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
             raise Refusal(

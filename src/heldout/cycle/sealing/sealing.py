@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from heldout.cycle.look import forecast, status
+from heldout.cycle.look import forecast, reach, status
 from heldout.cycle.record import events, repository
 from heldout.cycle.record import plan as plans
 from heldout.cycle.record.plan import Plan, several
@@ -105,6 +105,9 @@ def _warnings(project: Project, plan: Plan, drafted: Draft, before: State | None
     elif cluster is not None and not group:
         message = f"Clusters may lie on both sides. To test on new ones, set group = {cluster!r}."
         yield Note("clusters_ungrouped", message)
+    if drafted.suite and plan.policy.pooled:
+        for why in reach.doubts(plan, drafted.suite.side(True)):
+            yield Note("out_of_reach", f"{why} Unless runs have a column so named, none can pass.")
     if drafted.suite and drafted.suite.table.positional:
         yield Note("positional_ids", "The ids are only positions, so the order must never change.")
     if drafted.altered:
