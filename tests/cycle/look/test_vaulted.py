@@ -7,7 +7,7 @@ import pytest
 from cycles import HELD, OPEN, cases, gate, held_out, ids, ledger, sealed, status
 from pyrage import x25519
 
-from heldout import load_cases
+from heldout import Cycle, load_cases
 from heldout.cycle.record.seal import content_digests
 from heldout.model.files import Reading
 from heldout.readers import read_suite
@@ -117,3 +117,11 @@ def test_a_fingerprint_confirms_no_guess_for_free(cli, recipient):
 def test_seal_warns_that_a_vault_does_not_hide_inputs_that_are_the_ids(cli, recipient):
     summary = sealed(cli, "", cases(input=lambda k: f"q{k:03d}"), *recipient)
     assert "ids_are_inputs" in [note["code"] for note in summary["warnings"]]
+
+
+def test_a_ragas_test_set_keeps_its_inputs_in_a_vault_and_is_warned_of(cli, recipient):
+    rows = [{"user_input": case, "reference": "yes"} for case in ids()]
+    summary = sealed(cli, "", rows, *recipient)
+    assert "ids_are_inputs" in [note["code"] for note in summary["warnings"]]
+    assert all(case.input == case.id for case in Cycle().train)
+    assert gate(cli, "good.jsonl").code == 0

@@ -156,7 +156,11 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     if layout.benchmark and set(rows["id"]) < layout.benchmark:
         table = building.short_of(table, f"{layout.name}'s {len(layout.benchmark)} questions")
     if not has_results:  # A test set, all of whose columns describe its cases.
-        return table
+        # Once stored with their ids its records are a plain table, so they must name the input.
+        records = table.records and [
+            {"input": row.get(case[0].name)} | row for row in table.records
+        ]
+        return replace(table, records=records)
     if as_suite:
         about = [c for c in ("id", "input", "expected", names.PLACE) if c in rows.columns]
         return replace(table, rows=rows.select(about), metrics={}, records=None)
