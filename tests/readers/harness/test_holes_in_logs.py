@@ -68,6 +68,14 @@ def test_vitals_numbers_its_plan_and_reports_percent():
         heldout.compare(vitals("a.json", 0, cases=4), vitals("b.json", 4, cases=4))
 
 
+def test_vitals_own_figure_is_explained_where_partial_credit_is_the_best_grade():
+    whole = vitals("a.json", 3)
+    partial = save("b.json", json.loads(Path(whole).read_text().replace('"C"', '"P"')))
+    report = heldout.compare(whole, partial)
+    assert report.primary.candidate == 0.25
+    assert str(report.warnings).count("by the best grade") == 1
+
+
 def test_an_eval_set_offers_each_task_and_model():
     folder = Path(shutil.copytree(EDGES / "inspect" / "set", "set"))
     with pytest.raises(heldout.Refusal, match="'say,toy/old', 'say,toy/new'"):

@@ -17,7 +17,7 @@ from heldout.readers.files.source import Source
 from heldout.readers.harness import building, grading, parsing, picking, values
 from heldout.readers.harness.inspect_ai.header import Header
 from heldout.readers.harness.inspect_ai.samples import Sample, record
-from heldout.readers.tables import names
+from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Table
 
 _NAME = "Inspect"
@@ -31,6 +31,7 @@ _NOTES = {
     "stopped early": "early stopping skipped {}. They count as absent, since what was skipped "
     "depends on how the run went.",
 }
+_RESCALED = "no sample has full marks, and vitals scales its own figure by the best grade it saw."
 
 _decode_sample = msgspec.json.Decoder(Sample).decode
 
@@ -96,6 +97,11 @@ def _rows(
         yield f"sample {quoted(sample.id)} epoch {sample.epoch}", row
 
 
+def _lacks_full_marks(table: Table) -> bool:
+    scores = (column for column in table.rows if column.name.startswith("scores."))
+    return any(cells.as_numbers(column)[0].max() == 0.5 for column in scores)
+
+
 def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
     counts = Counter({"stopped early": header.stopped_early})
     rows = _rows(source, header, samples, counts)
@@ -108,6 +114,8 @@ def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
     epochs = spec.config.epochs if 0 < (spec.config.epochs or 0) < parsing.MAX_TRIALS else None
     partial = status = None
     notes = [_NOTES[kind].format(phrases.count(n, "sample")) for kind, n in counts.items() if n]
+    if header.is_vitals and _lacks_full_marks(table):
+        notes.append(_RESCALED)
     lost = len(spec.dataset.sample_ids or ()) - len(ids)
     # Under score_on_error a run goes on to its end, and only then takes the status of its errors.
     if header.status != "success" and not (spec.config.score_on_error and header.results):
