@@ -213,3 +213,28 @@ def test_a_suite_and_its_runs_must_have_the_same_fingerprints():
     assert compare(run, run, cases=cases).primary.n == 2
     with pytest.raises(Refusal, match="case 'b' is a different document in the runs"):
         compare(run, run, cases=[cases[0], {"id": "b", "fingerprint": "v2"}])
+
+
+@pytest.mark.parametrize("asked", [{"metric": "seconds"}, {"also": "seconds"}])
+def test_crashing_is_no_way_to_be_faster(asked):
+    errors = ["timeout"] * 24 + [None] * 36
+    slow = run_of([0] * 60, seconds=[2 + n / 60 for n in range(60)])
+    fast = run_of([1] * 60, seconds=[1 + n % 7 / 7 for n in range(60)], error=errors)
+    for candidate in (fast, fast[24:]):
+        report = compare(slow, candidate, **asked)
+        assert (report.verdict, codes(report.reasons)) == ("insufficient", ["rests_on_holes"])
+    as_often = [row | {"error": error} for row, error in zip(slow, errors[::-1], strict=True)]
+    assert compare(as_often, fast, metric="seconds", min_cases=10).verdict == "pass"
+
+
+@pytest.mark.parametrize("gate", [{"gate": "regression"}, {"gate": "no_worse", "margin": 0.1}])
+def test_an_oracle_that_no_output_meets_passes_nothing(gate):
+    answers = ["yes", "no"] * 50
+    wrapped = [{"id": n, "expected": a, "text": f"Answer: {a}"} for n, a in enumerate(answers)]
+    report = compare(wrapped, wrapped, oracle="exact", **gate)
+    assert (report.verdict, codes(report.reasons)) == ("insufficient", ["nothing_passed"])
+    assert compare(wrapped, wrapped, extract=r": (\w+)", oracle="exact", **gate).verdict == "pass"
+
+
+def test_zeros_that_the_runs_recorded_can_pass():
+    assert compare(run_of([0] * 40), run_of([0] * 40), gate="regression").verdict == "pass"

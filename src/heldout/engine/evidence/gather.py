@@ -43,6 +43,7 @@ def gather(
         )
         folding = units if is_main and measure.metric.rate else units.averaging()
         others[type(asked)].append(folding.sample(measure, codes, forfeited))
+    skips_crashes = any(each.metric.usage and not each.tallies for each in (primary, *others[Also]))
     return Evidence(
         primary=primary,
         guards=others[Guard],
@@ -55,7 +56,19 @@ def gather(
         trusted=_trusted(units, scoring, primary, trusted.rows, forfeited) if trusted else None,
         unrun=_unrun(units) if holes.absent and scoring.primary.applies is None else None,
         only_crashes=not holes.absent + holes.ungraded,
+        crashed=_crashed(units, scoring) if skips_crashes else (0, 0),
+        graded=scoring.grader.kind == "oracle" and not primary.tallies,
     )
+
+
+def _without_output(units: Units, scoring: Scoring) -> list[Bools]:
+    kinds = [OUTCOMES.index("error"), OUTCOMES.index("absent")]
+    return [np.isin(units.outcomes(scoring.primary, arm)[1], kinds) for arm in (0, 1)]
+
+
+def _crashed(units: Units, scoring: Scoring) -> tuple[int, int]:
+    before, after = _without_output(units, scoring)
+    return int((before & ~after).sum()), int((after & ~before).sum())
 
 
 def _unrun(units: Units) -> Bools | None:
@@ -110,8 +123,7 @@ def _trusted(
             "no selected case has a trusted label for both arms",
             "Label a random subset of the selected cases, with the ids that the runs use.",
         )
-    no_output = [OUTCOMES.index("error"), OUTCOMES.index("absent")]
-    holes = [known & np.isin(units.outcomes(scoring.primary, arm)[1], no_output) for arm in (0, 1)]
+    holes = [known & arm for arm in _without_output(units, scoring)]
     candidate[holes[1] | (known & forfeited)] = metric.worst
     hopeful = np.where(holes[0], metric.best, baseline)
     return Sample(metric, baseline, candidate, hopeful if holes[0].any() else None)

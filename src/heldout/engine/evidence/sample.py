@@ -207,6 +207,9 @@ class Evidence:
         trusted: Trusted labels for the primary metric, NaN where there are none.
         unrun: The inputs that the baseline has no row for, and that no suite or log says it owed.
         only_crashes: Whether every hole of the baseline is an error of the system itself.
+        crashed: On how many inputs the baseline alone, and the candidate alone, has an error or no
+            row. It is counted only where a mean of usage must pass the gate, which leaves them out.
+        graded: Whether heldout itself graded the outputs, for a primary metric that is a mean.
         flaky: The inputs whose losses are noise, which --max-broken does not count.
     """
 
@@ -221,6 +224,8 @@ class Evidence:
     trusted: Sample | None = None
     unrun: Bools | None = None
     only_crashes: bool = True
+    crashed: tuple[int, int] = (0, 0)
+    graded: bool = False
     flaky: Bools | None = None
     past: "Past | None" = None
 

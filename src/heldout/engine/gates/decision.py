@@ -21,6 +21,7 @@ from heldout.model.findings import (
 )
 from heldout.model.metrics import LimitResult
 from heldout.model.policy import Policy
+from heldout.stats.binary import sign_test
 from heldout.stats.paired import METHODS
 from heldout.stats.scores import mean
 
@@ -174,6 +175,8 @@ def decide(
     decision = _decide(evidence, policy, method)
     if sealed or decision.verdict == "pass":  # Under a seal, a refusal must not tell the verdict.
         questions.require_direction(metric, policy)
+    if decision.verdict == "pass" and (hollow := _hollow(evidence, policy)):
+        return replace(decision, verdict="insufficient", reasons=(hollow,))
     if decision.verdict == "pass" and evidence.gains_by_silence:
         evidence = evidence.viewed(Sample.with_mistakes)
         if _decide(evidence, policy, method).verdict != "pass":
@@ -197,6 +200,26 @@ def decide(
         f"failures. {_filling(evidence)}"
     )
     return replace(decision, verdict="insufficient", reasons=(Note("rests_on_holes", message),))
+
+
+def _hollow(evidence: Evidence, policy: Policy) -> Note | None:
+    """Why the scores that passed say nothing of the candidate, if they do not."""
+    if policy.rule.test == "signs":
+        return None
+    sample, (before, after) = evidence.primary, evidence.crashed
+    if evidence.graded and not (sample.baseline.any() or sample.candidate.any()):
+        return Note(
+            "nothing_passed",
+            "Every output of both arms scores 0, so no loss could have been seen. Take the answer "
+            "out of each output with --extract, or grade them in another way.",
+        )
+    if after > before and sign_test(after, before) < policy.alpha:
+        return Note(
+            "rests_on_holes",
+            f"The candidate has an error or no row for {phrases.count(after, 'case')} that the "
+            "baseline completed, and passes only with those left out. Run them again.",
+        )
+    return None
 
 
 def _loses(sample: Sample) -> bool:
