@@ -142,7 +142,7 @@ def reruns(rng, trials):
         first = once(chance)
         worse = first.gains < 0
         fresh = [once(chance[worse]) for _ in range(10)]
-        return settled(first.take(worse), fresh, ALPHA, stored=False).any(), worse.any()
+        return settled(first.take(worse), fresh, ALPHA).any(), worse.any()
 
     ours, naive = rates(trials, trial)
     yield Row("Reruns of 200 flaky cases", "false naming", ours, naive, "no reruns", trials)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -25,9 +25,9 @@ class Case:
     """One case. `metadata` has its other fields, and `is_held_out`: its side of the full corpus."""
 
     id: str
-    input: Any
-    expected: Any
-    metadata: dict[str, Any]
+    input: Any = None
+    expected: Any = None
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 def load_cases(

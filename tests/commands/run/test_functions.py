@@ -161,10 +161,10 @@ def test_what_cannot_stop_early_runs_every_case_and_says_so(options, why):
 
 
 def test_scores_without_a_range_run_every_case():
-    report = run(suite([5, 3, 4], 60))
+    report = run(suite([6, 3, 4], 60))
     assert report.run.stopped == "complete"
     assert "no range" in report.reasons[-1].message
-    assert run(suite([5, 3, 4], 60), range="0:5").run.stopped == "decided"
+    assert run(suite([6, 3, 4], 60), range="0:6").run.stopped == "decided"
 
 
 def test_exceptions_are_holes_and_no_pass_rests_on_them():
@@ -490,3 +490,17 @@ def test_a_p_value_under_alpha_that_does_not_pass_is_explained():
     report = run(suite([1] * 5 + [0] * 35, 40), work="w", go_on=True, reserve=True, alpha=0.035)
     assert (report.verdict, report.primary.p) == ("insufficient", pytest.approx(2**-5))
     assert "had to be under 0.0" in report.reasons[-1].message
+
+
+@pytest.mark.parametrize(("repeats", "named"), [(1, 1), (3, 1), (10, 2)])
+def test_a_few_stored_passes_do_not_make_a_flaky_case_a_broken_one(repeats, named):
+    calls = Counter()
+
+    def candidate(case):
+        calls[case.id] += 1
+        return {"q0": False, "q1": calls[case.id] % 3 == 0}.get(case.id, True)
+
+    cases = [heldout.Case(f"q{n}") for n in range(40)]
+    stored = [{"id": case.id, "trial": n, "score": 1} for case in cases for n in range(repeats)]
+    report = run(cases, stored, candidate, gate="regression", trials="mean", confirm_broken=True)
+    assert list(report.broken) == ["q0", "q1"][:named]

@@ -90,7 +90,10 @@ def _limits(session: Session, reached: Reached, info: RunInfo) -> Iterator[Note]
         message = "An early pass does not clear the slices that are not required."
         yield Note("slices_unfinished", f"{message} To check them all, add --no-early-stop.")
     if info.reruns is not None and len(session.arms) == 1:
-        message = "A stored baseline cannot be rerun, so a case that is flaky in it may be named."
+        message = (
+            "A stored baseline cannot be rerun, so a case that rarely passes in it may be named, "
+            "and one that has only become flaky may be missed. --baseline reruns both arms."
+        )
         yield Note("baseline_not_rerun", message)
 
 

@@ -30,7 +30,7 @@ def confirmed(session: Session, reached: Reached) -> tuple[Reached, list[str]]:
             inputs = replace(session.inputs([round], ids), trusted=None)
             inputs = replace(inputs, scope=replace(inputs.scope, may_be_disjoint=True))
             reruns.append(engine.measure(inputs, policy).evidence.primary)
-        stored = len(session.arms) == 1
+        stored = units.arms[0].runs[worse] if len(session.arms) == 1 else None
         flaky[worse] = ~settled(sample.take(worse), reruns, policy.alpha, stored)
     again = session.look(reached.stage, reached.batch, flaky)
     if reached.stopped == "futile":
