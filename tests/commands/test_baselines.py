@@ -538,3 +538,10 @@ def test_the_first_format_opens(cli):
     assert (report.flaky, report.broken) == (("q001",), ("q003",))
     assert (report.suite_edits.edited, report.outcomes.baseline.error) == (("q005",), 1)
     assert history(cli)["saves"][0]["score"] == pytest.approx(46 / 48)
+
+
+def test_labels_with_no_score_beside_them_can_be_saved_for_f1(save):
+    rows = [{"id": n, "expected": "ab"[n % 2], "text": "ab"[n % 4 == 1]} for n in range(100)]
+    save(rows, rows, flags=["--metric", "macro_f1", "--include-text"])
+    report = regression(rows, metric="macro_f1")
+    assert (report.verdict, report.primary.baseline) == ("pass", pytest.approx((0.8 + 2 / 3) / 2))

@@ -246,7 +246,8 @@ def _rows(
     main = cells.normal_name(primary.metric.name)
     kept = {k: v for k, v in scores.items() if cells.normal_name(k) not in taken - {main}}
     fields = {k: v for k, v in fields.items() if k not in kept}
-    return pl.DataFrame(kept, nan_to_null=True).filter(counts), pl.DataFrame(fields).filter(counts)
+    numbers = (pl.Series(k, v, nan_to_null=True).filter(counts) for k, v in kept.items())
+    return pl.DataFrame([*numbers]), pl.DataFrame(fields).filter(counts)
 
 
 def _numbered(fields: pl.DataFrame, run: int, runs: int) -> pl.DataFrame:
