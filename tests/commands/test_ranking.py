@@ -105,3 +105,13 @@ def test_no_run_is_told_from_another_in_a_direction_that_is_a_guess():
     with pytest.raises(Refusal, match="sounds as if less is better"):
         rank(runs, metric="toxic")
     assert rank(runs, metric="toxic", lower_is_better=True).runs[0].name == "run 1"
+
+
+def test_runs_that_lack_a_case_do_not_hide_two_answers_to_it():
+    whole = [row | {"expected": "A"} for row in solving(60)]
+    edited = [*whole[:-1], whole[-1] | {"expected": "B"}]
+    for between in (whole[:-1], [*whole[:-1], whole[-1] | {"expected": None}]):
+        runs = {"a": whole, "b": between, "c": edited, "d": between}
+        with pytest.raises(Refusal, match="disagree on the expected answer"):
+            rank(runs, metric="score")
+        assert rank(runs | {"c": whole}, metric="score").n == 100

@@ -26,6 +26,7 @@ from heldout.model.files import Files
 from heldout.model.findings import Findings, Holes, Note, Ranking
 from heldout.model.policy import Policy
 from heldout.readers import Data, Run, is_path
+from heldout.readers.tables import cells
 
 # Of the warnings that describing a pair adds, those that hold of the cases as a whole.
 _GENERAL = ("few_clusters", "positional_ids", "repeated_inputs", "direction")
@@ -88,7 +89,7 @@ def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Rank
         )
         progress.advance("Comparing", len(entries), len(names))
     apart = replace(loaded, scope=replace(scope, may_be_disjoint=True))
-    for pair in _unlike(loaded.runs):
+    for pair in (*_unlike(loaded.runs), *_at_odds(loaded.runs)):
         notes = _noted(engine.measure(apart.pair(*pair), asked), *pair) | notes
     samples = _comparable(entries)
     holes = {name: each.holes for name, each in entries.items()}
@@ -135,6 +136,21 @@ def _unlike(runs: Mapping[str, Run]) -> Iterator[tuple[str, str]]:
     if len(kinds) > 1:
         yield from itertools.chain(*map(itertools.pairwise, kinds.values()))
         yield from itertools.combinations((names[0] for names in kinds.values()), 2)
+
+
+def _at_odds(runs: Mapping[str, Run]) -> Iterator[tuple[str, str]]:
+    """Pairs that may disagree on a case of which the runs between them say nothing."""
+    for field in ("expected", "oracle", "fingerprint"):
+        said = {name: run.rows for name, run in sorted(runs.items()) if field in run.rows.columns}
+        frames = [
+            pl.DataFrame({"id": rows["id"], "value": cells.as_text(rows[field])}).drop_nulls()
+            for rows in said.values()
+        ]
+        if frames and not _alike(frame["id"] for frame in frames):
+            named = (f.with_columns(run=pl.lit(n)) for n, f in zip(said, frames, strict=True))
+            versions = pl.concat(named).unique(["id", "value"], keep="first", maintain_order=True)
+            pairs = versions.select(first=pl.col("run").first().over("id"), other="run")
+            yield from ((a, b) for a, b in pairs.unique(maintain_order=True).rows() if a != b)
 
 
 def _versus(samples: Mapping[str, Sample]) -> Callable[[Sample, Sample], Sample]:
