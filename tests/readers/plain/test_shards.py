@@ -25,10 +25,11 @@ def test_shards_are_one_run():
     Path("run/part-2.csv").write_text("ID,Score\nq024,1\n")
     Path("run/_SUCCESS").touch()
     Path("run/README.md").write_text("About")
+    Path("run/log.txt").write_text("All done")
     Path("run/summary.json").write_text('{"accuracy": 0.7}')
     report = heldout.compare(OLD, "run")
     assert (report.primary.n, report.primary.wins, report.primary.losses) == (25, 9, 2)
-    assert any("'README.md', 'summary.json'" in note.message for note in report.warnings)
+    assert any("'README.md', 'log.txt', 'summary.json'" in note.message for note in report.warnings)
 
 
 def test_a_run_is_picked_across_shards():

@@ -25,7 +25,7 @@ _OTHER_SUFFIXES = frozenset(
     ".md .rst .log .out .err .yaml .yml .toml .ini .cfg .lock .py .pyc .sh .ipynb .html .pdf .png "
     ".jpg .jpeg .svg .crc .md5 .sha256".split()
 )
-_OTHER_NAMES = re.compile(r"(?:readme|licen[cs]e|notes)(?:\.txt)?", re.IGNORECASE)
+_OTHER_NAMES = re.compile(r"(?:readme|licen[cs]e|notes|log|stdout|stderr)(?:\.txt)?", re.IGNORECASE)
 _DESCRIPTION = re.compile(
     r"(?:.*[_.-])?(?:config|metadata|meta|summary|manifest|args|params|info|state|metrics)\.json"
 )
