@@ -522,3 +522,15 @@ def test_a_resampled_quantile_equals_numpy(n):
         assert found.tolist() == [
             np.quantile(r, float(q), method="inverted_cdf") for r in resamples
         ]
+
+
+def test_under_a_quantile_a_crash_is_a_loss_and_no_tie():
+    before = crashed(run(seconds=[2.0] * 60), {0, 59})
+    after = crashed(run(seconds=[1.0] * 60), range(10))
+    primary = heldout.compare(before, after, metric="seconds@p50").primary
+    assert (primary.wins, primary.losses, primary.ties) == (50, 9, 1)
+
+
+def test_a_bound_that_is_zero_but_for_rounding_is_zero():
+    bound = bootstrap.Percentile.of(0.5, np.full(499, 0.8 - 0.76), 25, 1.0)
+    assert bound.lower(0.05) == 0

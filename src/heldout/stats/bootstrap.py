@@ -142,7 +142,8 @@ class Percentile:
     def lower(self, alpha: float) -> float:
         if not (k := rank(self.units, alpha)):
             return -math.inf
-        lower = float(self.gains[k - 1]) - self.width / self.units
+        drawn, unit = float(self.gains[k - 1]), self.width / self.units
+        lower = 0.0 if math.isclose(drawn, unit, rel_tol=1e-12) else drawn - unit
         if not self.width:
             return lower
         unseen = self.observed - self.width * self.leverage * (1 - math.pow(alpha, 1 / self.units))

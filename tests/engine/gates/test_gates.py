@@ -243,3 +243,9 @@ def test_a_trusted_label_stands_where_the_judge_failed():
     labels = [{"id": f"q{n:03d}", "baseline": 1, "candidate": 1} for n in range(40)]
     report = compare(run_of([1] * 40), run_of([None] * 10 + [1] * 30), trusted=labels)
     assert report.primary.candidate == 1
+
+
+def test_t_on_identical_differences_names_a_method_that_works():
+    runs = run_of([0.25] * 100), run_of([0.5] * 100)
+    assert "--method bounded" in compare(*runs, method="t").reasons[0].message
+    assert compare(*runs, method="bounded").verdict == "pass"

@@ -128,3 +128,9 @@ def test_a_slice_that_is_not_required_is_tested_against_zero():
 
 def test_a_sign_gate_needs_a_p_under_alpha():
     assert compare(*pair_of(4, 0, 20), gate="offline_eval", alpha=1 / 16).verdict == "fail"
+
+
+def test_an_unchanged_flat_cost_has_no_interval_of_rounding_error():
+    rows = run_of([1] * 400, cost=[0.01] * 400)
+    (guard,) = compare(rows, rows, guard="cost:10%").guards
+    assert (guard.verdict, guard.lower, guard.upper) == ("pass", 0, 0)

@@ -12,7 +12,7 @@ from heldout.engine.evidence.sample import Sample
 from heldout.model import phrases
 from heldout.model.findings import Estimate, Note, Verdict
 from heldout.stats.paired import Inference, infer
-from heldout.stats.scores import mean, tally
+from heldout.stats.scores import mean, tally, varies
 
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
 
@@ -106,7 +106,7 @@ class Assessment:
 
             shifted = resampling.inferred(sample, self.alpha, share=moving)[0]
         else:
-            gains = sample.gains + moving * (sample.baseline - level)
+            gains = sample.gains + moving * (sample.baseline - level) * varies(sample.baseline)
             shifted = infer(
                 gains, width=None, binary=False, method="usage", clusters=sample.clusters
             )
@@ -147,7 +147,9 @@ class Assessment:
     @cached_property
     def gain(self) -> float:
         if self.means is not None:
-            return self.sample.metric.sign * (self.means[1] - self.means[0])
+            before, after = self.means
+            same = math.isfinite(before) and math.isclose(before, after, rel_tol=1e-13)
+            return 0.0 if same else self.sample.metric.sign * (after - before)
         return mean(self.sample.gains) if self.n else math.nan
 
     @property
@@ -166,7 +168,11 @@ class Assessment:
         lower, upper = self.inference.interval(self.alpha)
         if metric.lower_is_better:
             lower, upper = -upper, -lower
-        wins, losses = tally(sample.gains)
+        gains = sample.gains
+        if metric.quantile:  # A case with no value counts as the worst.
+            holes = np.isnan(sample.baseline) * 1.0 - np.isnan(sample.candidate)
+            gains = np.where(np.isnan(gains), holes, gains)
+        wins, losses = tally(gains)
         return Estimate(
             metric=metric.name,
             n=self.n,

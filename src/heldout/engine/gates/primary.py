@@ -41,12 +41,11 @@ def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
             f"and a claim about new clusters takes at least {MIN_CLUSTERS}. Add cases from others.",
         )
     if limit == "no_variance":
-        return Ruling.of(
-            "insufficient",
-            "no_variance",
-            f"The difference in {metric.name} is identical in every case and the metric has no "
-            f"range, so nothing bounds a rare loss. {_RANGE}",
-        )
+        why = f" and the metric has no range, so nothing bounds a rare loss. {_RANGE}"
+        if metric.bounds:
+            why = ", so a t test has no spread to go by. Use --method bounded."
+        message = f"The difference in {metric.name} is identical in every case{why}"
+        return Ruling.of("insufficient", "no_variance", message)
     return None
 
 
