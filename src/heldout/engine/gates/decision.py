@@ -46,14 +46,6 @@ class Decision:
     rests_on_holes: bool = False
     anchored: "Decision | None" = None
 
-    @property
-    def too_small(self) -> str | None:
-        """Why some resampled figure could not pass on so few cases or clusters, whatever it is."""
-        from heldout.engine.gates.resampling import too_small
-
-        notes = (too_small(sample, self.assessed.alpha) for sample in self.evidence.resampled)
-        return next((note.message for note in notes if note), None)
-
     def estimate(self, sample: Sample) -> Estimate:
         """Part of the evidence, estimated as the whole was."""
         assessed = self.assessed
