@@ -3,6 +3,7 @@
 import itertools
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -146,6 +147,20 @@ def reruns(rng, trials):
 
     ours, naive = rates(trials, trial)
     yield Row("Reruns of 200 flaky cases", "false naming", ours, naive, "no reruns", trials)
+
+    def named(chance, stored):
+        """A case that always passed, or that passed in its one stored run, and now has `chance`."""
+        fresh = [Sample(SCORE, np.ones(1), 1.0 * (rng.random(1) < chance)) for _ in range(10)]
+        return settled(Sample(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0]
+
+    one = np.ones(1, dtype=int)
+    for baseline, stored in (("rerun", None), ("stored", one)):
+        cleared = 1 - rates(trials, partial(named, 0.1, stored))
+        scenario = f"Reruns clear a case that fell from always to 10%, baseline {baseline}"
+        yield Row(scenario, "false pass", cleared, trials=trials, limit=stored is not None)
+    wrongly = rates(trials, partial(named, 0.5, one))
+    scenario = "Reruns of a case that passes half the time, baseline stored"
+    yield Row(scenario, "false naming", wrongly, trials=trials, limit=True)
 
 
 def real_scores(folder):

@@ -492,15 +492,16 @@ def test_a_p_value_under_alpha_that_does_not_pass_is_explained():
     assert "had to be under 0.0" in report.reasons[-1].message
 
 
-@pytest.mark.parametrize(("repeats", "named"), [(1, 1), (3, 1), (10, 2)])
+@pytest.mark.parametrize(("repeats", "named"), [(1, 2), (3, 2), (10, 3)])
 def test_a_few_stored_passes_do_not_make_a_flaky_case_a_broken_one(repeats, named):
     calls = Counter()
 
     def candidate(case):
         calls[case.id] += 1
-        return {"q0": False, "q1": calls[case.id] % 3 == 0}.get(case.id, True)
+        own = {"q0": False, "q1": calls[case.id] == 5, "q2": calls[case.id] % 3 == 0}
+        return own.get(case.id, True)
 
     cases = [heldout.Case(f"q{n}") for n in range(40)]
     stored = [{"id": case.id, "trial": n, "score": 1} for case in cases for n in range(repeats)]
     report = run(cases, stored, candidate, gate="regression", trials="mean", confirm_broken=True)
-    assert list(report.broken) == ["q0", "q1"][:named]
+    assert list(report.broken) == ["q0", "q1", "q2"][:named]

@@ -16,7 +16,7 @@ def settled(
 
     No hole clears a suspect. A baseline that cannot be rerun has so many `stored` repeats of each
     suspect. It is taken to pass always or, on a yes/no score, as often as it did in those. Fewer
-    repeats than reruns cannot show that it was steadier than a candidate that sometimes passes.
+    repeats than reruns cannot show that it was steadier than a candidate that passes over a fifth.
     """
     metric, count = suspects.metric, len(reruns)
     bar = metric.sign * (suspects.baseline + suspects.candidate) / 2
@@ -26,4 +26,4 @@ def settled(
         before = np.ceil(count * np.abs(suspects.with_hope().baseline - metric.worst) - 1e-9)
     passes = list(zip(before.astype(int).tolist(), after.tolist(), strict=True))
     named = np.array(exact.broken(passes, count, alpha), dtype=bool)
-    return named if stored is None else named & ((after == 0) | (stored >= count))
+    return named if stored is None else named & ((5 * after <= count) | (stored >= count))
