@@ -341,6 +341,8 @@ def test_zeros_among_marks_from_1_to_5_are_asked_about_if_the_gain_is_theirs():
     assert (report.verdict, report.outcomes.baseline.ungraded) == ("insufficient", 21)
     assert compare(old, new, range=(0, 5)).primary.delta == approx(61 / 60)
     assert "zeros" in codes(compare(rows(score=lambda n: 2 * (n > 5)), new).warnings)
+    all_or_nothing = (rows(score=lambda n, lost=lost: 10 * (n > lost)) for lost in (30, 5))
+    assert compare(*all_or_nothing).verdict == "pass"
     assert "zeros" not in codes(compare(rows(score=lambda n: n % 6), new).warnings)
 
 
@@ -353,6 +355,8 @@ def test_neighbouring_scales(first, few, many):
     assert compare(*steps, metric="steps", lower_is_better=True).verdict == "fail"
     rare = rows(score=lambda n: many if n < 2 else few)
     assert compare(old, rare).verdict == "pass"
+    shifted = [row | {"score": row["score"] + many - few} for row in old]
+    assert compare(old, shifted).primary.delta == many - few
 
 
 @pytest.mark.parametrize(("field", "values"), [("verifier_model", "xy"), ("threshold", (0.8, 0.5))])

@@ -99,7 +99,8 @@ def _apart(low: Floats, high: Floats, stated: tuple[float, float] | None, metric
     top = float(low.max())
     # A count of steps or errors may well go from at most 3 to at most 5.
     counts = directions.is_costly(metric.name) or hints.is_no_score(metric.name)
-    tops = _NEIGHBOURS[-1:] if counts else _NEIGHBOURS
+    # A longer scale is used to its bottom too. A real gain of that size leaves the bottom behind.
+    tops = _NEIGHBOURS[-1:] if counts or high.min() > low.min() else _NEIGHBOURS
     neighbours = stated is None and len(low) >= _FEW and (top, high.max()) in tops
     if neighbours and (high > top).sum() > min(9, len(high) / 4):
         return True

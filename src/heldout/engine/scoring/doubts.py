@@ -102,6 +102,10 @@ def of_zeros(pairing: Pairing, measure: Measure) -> Iterator[Note]:
     zeros = int((before == 0).sum())
     if zeros <= max(2, (before == 1).sum(), 2 * (after == 0).sum()):
         return
+    if not any(
+        ((arm > 0) & (arm < top)).any() for arm in measure.scores
+    ):  # All or nothing, so 0 is a mark.
+        return
     said = f"baseline's {metric.name} is 0 on {phrases.count(zeros, 'row')}"
     remedy = "If marks start at 1 and 0 means that grading failed, add --score-of 0=ungraded."
     if _gains_on(pairing, measure, before == 0):
