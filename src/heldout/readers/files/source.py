@@ -74,7 +74,7 @@ class Source:
                 block += rest
                 yield line, block
                 # Each block has a fixed cost. Short lines take little memory, so take more of them.
-                size = _BLOCK * (3 if last - line > _MANY_LINES else 1)
+                size = _BLOCK * (2 if last - line > _MANY_LINES else 1)
                 line, done = last + 1, done + len(block)
                 progress.advance(f"Reading {self.name}", min(done, self.size), self.size)
 
