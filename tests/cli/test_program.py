@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 
 def test_clean_ups_run_and_output_is_whole_before_the_process_leaves(tmp_path):
     script = (
@@ -22,3 +24,12 @@ def test_clean_ups_run_and_output_is_whole_before_the_process_leaves(tmp_path):
     )
     assert (done.returncode, done.stdout, done.stderr) == (3, "cleaned up", "")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_under_stdout_is_no_bug_of_ours():
+    command = [sys.executable, "-m", "heldout", "power", "--gain", "0.05"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert "stdout: the result cannot be written (No space left on device)" in done.stderr

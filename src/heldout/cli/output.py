@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from heldout import render
 from heldout.model import progress
+from heldout.model.errors import Refusal
 from heldout.model.findings import Note
 from heldout.render.escape import inert
 
@@ -24,8 +25,12 @@ def _write(stream: TextIO | None, text: str) -> None:
         encoding = stream.encoding or "utf-8"
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
-    except BrokenPipeError:  # As under `| head`. The exit code must still be the verdict.
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        # Under `| head`, the exit code must still be the verdict.
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            problem = f"the result cannot be written ({error.strerror})"
+            raise Refusal(problem, "Send it elsewhere, and repeat the command.", "stdout") from None
 
 
 def data(text: str) -> None:
