@@ -1,4 +1,4 @@
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 EVALUATOR_NAME = "heldout"
 # It goes up with any release that could change a report's verdict, figures or wording.
