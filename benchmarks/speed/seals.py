@@ -8,12 +8,11 @@ import tempfile
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import median
 from unittest import mock
 
 from pyrage import x25519
 
-from benchmarks.speed.timing import Timing, once
+from benchmarks.speed.timing import medians, once
 from benchmarks.speed.workloads import Command
 
 LONG_ROWS, VAULTED, DOUBLED = 20_000, 200_000, (2_000, 20_000)
@@ -53,14 +52,6 @@ def _plan(folder):
     (folder / "heldout.toml").write_text('cycle = "one"\ncases = "cases.jsonl"\n')
 
 
-def _medians(measure, repeats):
-    rounds = [measure() for _ in range(repeats)]
-    return [
-        Timing(median(t.seconds for t in own), median(t.megabytes for t in own), own[0].figures)
-        for own in zip(*rounds, strict=True)
-    ]
-
-
 def _long_text(column, in_cases):
     """With long inputs in the cases too, the unsealed comparison is given those cases."""
 
@@ -84,7 +75,7 @@ def _long_text(column, in_cases):
 def memory(name, _root, repeats):
     """10 kB of text in each row of both runs."""
     for column, in_cases in (("output", False), ("trace", False), ("input", True)):
-        plain, *sealed = _medians(partial(_long_text, column, in_cases), repeats)
+        plain, *sealed = medians(partial(_long_text, column, in_cases), repeats)
         compare, gate = (
             f"{each.megabytes:,.0f} MB, {each.megabytes / plain.megabytes:.2f}x, "
             f"{each.seconds:.1f} s"
@@ -113,7 +104,7 @@ def _vaulted():
 
 
 def vault(name, _root, repeats):
-    plain, sealing = _medians(_vaulted, repeats)
+    plain, sealing = medians(_vaulted, repeats)
     if sealing.figures["added"] != VAULTED or not sealing.figures["vault"]:
         sys.exit(f"{name}: not every case was sealed")
     print(
@@ -137,7 +128,7 @@ def _doubled(count):
 
 
 def doubling(name, _root, repeats):
-    small, large = _medians(lambda: list(map(_doubled, DOUBLED)), repeats)
+    small, large = medians(lambda: list(map(_doubled, DOUBLED)), repeats)
     print(
         f"{name:14} {small.seconds:.2f} s; ten times the cases {large.seconds:.2f} s; "
         f"time {large.seconds / small.seconds:.1f}x",

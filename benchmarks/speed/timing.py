@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -35,7 +35,11 @@ def once(command: Command, folder: Path) -> Timing:
 
 def in_turn(jobs: Sequence[tuple[Command, Path]], repeats: int) -> list[Timing]:
     """Each job's medians. Taking turns spreads any drift of the machine over all of them."""
-    rounds = [[once(*job) for job in jobs] for _ in range(repeats)]
+    return medians(lambda: [once(*job) for job in jobs], repeats)
+
+
+def medians(measure: Callable[[], Sequence[Timing]], repeats: int) -> list[Timing]:
+    rounds = [measure() for _ in range(repeats)]
     return [
         Timing(median(t.seconds for t in own), median(t.megabytes for t in own), own[0].figures)
         for own in zip(*rounds, strict=True)

@@ -157,12 +157,11 @@ def _versus(samples: Mapping[str, Sample]) -> Callable[[Sample, Sample], Sample]
     """Pairs of recorded scores, in which what differs only by rounding is a tie, as in compare."""
     if any(sample.tallies or sample.metric.rate for sample in samples.values()):
         return Sample.versus
-    # Rounding explains no more than this, which spares nearly every pair a closer look.
-    most = 0.02 * max(np.abs(sample.baseline).max() for sample in samples.values())
+    size = max(np.abs(sample.baseline).max() for sample in samples.values())
 
     def versus(behind: Sample, ahead: Sample) -> Sample:
         pair = behind.versus(ahead)
-        if 2 * np.count_nonzero(np.abs(pair.gains) > most) > np.count_nonzero(pair.gains):
+        if scales.beyond_rounding(np.abs(pair.gains), size):  # Spares most pairs a closer look.
             return pair
         scores = Measure(pair.metric, (pair.baseline, pair.candidate), recorded=True)
         return scales.without_rounding(pair, scores)[0]

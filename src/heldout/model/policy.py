@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from heldout.model import asked
 from heldout.model.asked import Also, Asked, Function, Guard, Limit
-from heldout.model.directions import USAGE as USAGE
 from heldout.model.errors import Refusal, quoted
 from heldout.model.gates import GATES, Gate
 from heldout.model.options import Options, flag

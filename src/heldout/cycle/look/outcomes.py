@@ -55,12 +55,9 @@ def holes(run: Run, ids: pl.Series, policy: Policy, tuned: Evaluation | None) ->
     Whether a flag counts can rest on the row's score, so this is not for held-out candidate rows.
     """
     arm, column = Arm("", run, run.rows, 0), scores(run, policy, tuned)
-    flags = [flag for flag in arm.flags if flag.kind == "error"]
-    flags += [] if column is None else recorded.ungraded_by(arm, column.name)
-    if marks := [flag.marks for flag in flags]:
-        own = [cells.as_errors(run.rows["error"])] if "error" in run.rows.columns else []
-        run = replace(run, rows=run.rows.with_columns(error=pl.coalesce(*own, *marks)))
-    return unscored(run, ids, policy, tuned)
+    ungraded = [] if column is None else recorded.ungraded_by(arm, column.name)
+    marks = pl.coalesce(arm.errors, *(flag.marks for flag in ungraded))
+    return unscored(replace(run, rows=run.rows.with_columns(error=marks)), ids, policy, tuned)
 
 
 def digest(run: Run, policy: Policy) -> str:

@@ -137,7 +137,7 @@ class State:
 
 def judged(seal: Seal, plan: Plan) -> list[Sealed]:
     """The cases that a look under this plan would cover."""
-    return [case for case in seal.cases if case.held_out and _is_judged(case, plan)]
+    return [case for case in seal.cases if _is_judged(case, plan)]
 
 
 def _is_judged(case: Sealed, plan: Plan) -> bool:

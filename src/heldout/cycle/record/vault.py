@@ -1,6 +1,5 @@
 """Encryption in the age format, in memory. No message repeats a key, or what might be one."""
 
-import hmac
 import os
 import re
 import secrets
@@ -23,10 +22,9 @@ def new_secret() -> str:
     return secrets.token_hex(32)
 
 
-def keyed_digest(secret: str, content: bytes | str) -> str:
+def keyed_digest(secret: str, content: str) -> str:
     """HMAC-SHA-256: without the secret, a guess at the content cannot be confirmed."""
-    message = content.encode() if isinstance(content, str) else content
-    return hmac.digest(secret.encode(), message, "sha256").hex()
+    return next(keyed_digests(secret, [content]))
 
 
 def keyed_digests(secret: str, contents: Iterable[str]) -> Iterator[str]:

@@ -181,13 +181,18 @@ def without_rounding(sample: Sample, measure: Measure) -> tuple[Sample, int]:
     if not changed.any() or gaps[changed].min() > 0.01 * np.nanmax(np.abs(sample.baseline)):
         return sample, 0
     size = max(np.nanmax(np.abs(scores), initial=0) for scores in measure.scores)
-    if 2 * (gaps > 0.02 * size).sum() > changed.sum():  # No `_resolution` is so coarse.
+    if beyond_rounding(gaps, size):
         return sample, 0
     noise = changed & (gaps <= _resolution(_known(measure), sample.baseline))
     if 2 * noise.sum() < changed.sum():
         return sample, 0
     candidate = np.where(noise, sample.baseline, sample.candidate)
     return replace(sample, candidate=candidate), int(noise.sum())
+
+
+def beyond_rounding(gaps: Floats, size: float) -> bool:
+    """Whether most gaps between scores of up to this size are wider than any `_resolution`."""
+    return bool(2 * np.count_nonzero(gaps > 0.02 * size) > np.count_nonzero(gaps))
 
 
 def _resolution(arms: list[Floats], scores: Floats) -> Floats:

@@ -102,10 +102,8 @@ def of_zeros(pairing: Pairing, measure: Measure) -> Iterator[Note]:
     zeros = int((before == 0).sum())
     if zeros <= max(2, (before == 1).sum(), 2 * (after == 0).sum()):
         return
-    if not any(
-        ((arm > 0) & (arm < top)).any() for arm in measure.scores
-    ):  # All or nothing, so 0 is a mark.
-        return
+    if not any(((arm > 0) & (arm < top)).any() for arm in measure.scores):
+        return  # All or nothing, so 0 is a mark.
     said = f"baseline's {metric.name} is 0 on {phrases.count(zeros, 'row')}"
     remedy = "If marks start at 1 and 0 means that grading failed, add --score-of 0=ungraded."
     if _gains_on(pairing, measure, before == 0):
@@ -168,7 +166,7 @@ def require_no_shared_repeats(pairing: Pairing, measure: Measure) -> None:
 
 def _gains_on(pairing: Pairing, measure: Measure, rows: Bools) -> bool:
     """Whether the candidate owes its standing to these rows of the baseline."""
-    before, after = ((-1 if measure.metric.lower_is_better else 1) * s for s in measure.scores)
+    before, after = (measure.metric.sign * s for s in measure.scores)
     gain, error = _gain(pairing, (before, after))
     rest, _ = _gain(pairing, (np.where(rows, np.nan, before), after))
     return gain - rest > error / 2 and gain > -2 * error and rest < 2 * error

@@ -11,6 +11,8 @@ from heldout.readers.tables.table import Record, Table, TableBuilder
 
 Placed = tuple[Any, Record]
 
+SHORT = "only some of"  # How the note of `short_of` starts.
+
 _OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
 
 
@@ -70,9 +72,9 @@ def short_of(table: Table, whole: str) -> Table:
 
     Such files record no plan, and a part may be run on purpose, so this warns and does not refuse.
     """
-    partial = f"it holds only some of {whole}"
+    partial = f"it holds {SHORT} {whole}"
     note = (
-        f"only some of {whole} have a result. If both runs stopped early, list every case with "
+        f"{SHORT} {whole} have a result. If both runs stopped early, list every case with "
         "--cases, or those that neither reached go uncounted."
     )
     return replace(table, partial=partial, notes=(*table.notes, note))

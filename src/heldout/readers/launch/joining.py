@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from heldout.model.errors import Refusal, quoted
+from heldout.readers.harness.building import SHORT
 from heldout.readers.tables import cells, names, order
 from heldout.readers.tables.run import Run
 from heldout.readers.tables.table import Table, stack
@@ -53,7 +54,7 @@ def joined(batches: Sequence[Run], name: str) -> Run:
         headline={},
         planned=(),
         # A batch is meant to hold only some of a benchmark's cases.
-        notes=tuple(note for note in notes if not note.startswith("only some of")),
+        notes=tuple(note for note in notes if not note.startswith(SHORT)),
         default_metric=said.get("default metric"),
         trials=said.get("trials"),
         aggregate=said.get("aggregate"),

@@ -101,7 +101,7 @@ def finished(table: Table, options: ReadOptions) -> Table:
         and (column.null_count() == len(column) or (ids and _is_index(column)))
     ]
     for name in ids if rows.height > 1 and len(rows.columns) > 2 else ():
-        if cells.normal_name(last := str(rows[name][-1])).rstrip(":") in names.TOTALS[:-2]:
+        if cells.normal_name(last := str(rows[name][-1])).rstrip(":") in names.SURE_TOTALS:
             raise Refusal(
                 f"the last row, {quoted(last)}, looks like a summary and not a case",
                 "Delete it or, if it is a case, move it up.",

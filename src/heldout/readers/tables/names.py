@@ -46,7 +46,9 @@ ARM = (
     "run_name",
 )
 
-TOTALS = tuple("total totals grand_total average avg mean sum overall summary aggregate".split())
+# Ids of a row that sums up the others. The first kind is known by its name alone, in a last row.
+SURE_TOTALS = ("total", "totals", "grand_total", "average", "avg", "mean", "sum", "overall")
+TOTALS = (*SURE_TOTALS, "summary", "aggregate")
 
 # Every name that means something without a flag.
 KNOWN = frozenset(

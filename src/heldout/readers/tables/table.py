@@ -16,11 +16,8 @@ from heldout.readers.tables import cells, hints, names, paths
 Record = dict[str, Any]
 
 _BATCH = 20_000
-_OF_LAYOUTS = (
-    "user_input",
-    "example_id",
-    "reference.",
-)  # By which some harnesses' tables know a case.
+# By which some harnesses' tables know a case.
+_OF_LAYOUTS = ("user_input", "example_id", "reference.")
 SHARD_BITS = 40
 
 
