@@ -147,6 +147,43 @@ CYCLES = {
 }
 
 
+RUN = (
+    "run --cases cases.jsonl --metric score --order-seed 1 --work work "
+    "--baseline 'python3 answer.py old {ids} {out}' "
+    "--candidate 'python3 answer.py fair {ids} {out}'"
+)
+_SAVE = "baseline save main {}.jsonl --cases cases.jsonl --metric score"
+_FIRST_LOOK = "gate old.jsonl same.jsonl --no-screen --out open.json"
+
+# What made each folder that c7179ac stored, on 200 cases.
+STORED = {
+    "saves": [
+        *map(_SAVE.format, ("poor", "old", "same")),
+        "baseline save graded texts.jsonl --cases cases.jsonl --oracle number",
+        "baseline save repeats trials.jsonl --cases cases.jsonl --metric score --trials mean",
+        "compare @main fair.jsonl --cases cases.jsonl --metric score --out report.json",
+    ],
+    "half-run": [f"{RUN} --max-cases 30 --out report.json"],
+    "receipt": [f"compare {PAIR} --out report.json --sign key"],
+    "reports": [
+        f"compare {SUITE} --slice topic --floor score:0.5 --include-text --out yes-no.json",
+        "compare old.jsonl fair.jsonl --metric stars --guard cost:10% --out graded.json",
+        f"compare {SUITE} --cluster repo --out clusters.json",
+        f"rank fair.jsonl {PAIR} --out ranking.json",
+    ],
+    "look-spent": ["PLAN looks = 2", "seal", _OPEN],
+    "closed": ["PLAN looks = 2", "seal", _OPEN, _CLOSED],
+    "vault": ["PLAN looks = 2", f"seal --recipient {RECIPIENT}", f"{_OPEN} {WITH_KEY}"],
+    "lasting": ["PLAN lasting = true", "seal", _FIRST_LOOK],
+    "lasting-passed": [
+        "PLAN lasting = true",
+        "seal",
+        _FIRST_LOOK,
+        "gate old.jsonl new.jsonl --out passed.json",
+    ],
+}
+
+
 def going_on(cycle):
     """What is done with a stored cycle afterwards."""
     key = WITH_KEY if "vault" in cycle else ""
@@ -198,6 +235,8 @@ def play(lines):
     for line in lines:
         if line == "NO PLAN":
             Path("heldout.toml").unlink()
+        elif line.startswith("PLAN"):
+            Path("heldout.toml").write_text(PLAN.replace("looks = 2", line.removeprefix("PLAN ")))
         elif line.startswith("GROW"):
             project(int(line.split()[1]))
         else:

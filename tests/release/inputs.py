@@ -8,6 +8,11 @@ from pathlib import Path
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 KEY = "vault.key"
 RECIPIENT = "age1dwkftueqmzdfuqckl405sx5wr7etrar6nr6c8jy67wf9vp8fkufsnmkfp7"
+ANSWER = """import json, sys
+wanted = open(sys.argv[2]).read().split()
+rows = [row for row in open(sys.argv[1] + ".jsonl") if json.loads(row)["id"] in wanted]
+open(sys.argv[3] + "/results.jsonl", "w").writelines(rows)
+"""
 
 
 def write(name, rows):
@@ -77,6 +82,10 @@ def comparisons():
 def project(n=60):
     """A cycle's corpus, runs and key, in the working folder."""
     write("cases.jsonl", cases(n))
-    for seed, (name, skill) in enumerate({"old": 0.2, "same": 0.2, "poor": 0.1, "new": 1}.items()):
+    skills = {"old": 0.2, "same": 0.2, "poor": 0.1, "new": 1, "fair": 0.45}
+    for seed, (name, skill) in enumerate(skills.items()):
         write(f"{name}.jsonl", run(n, skill, seed))
+    write("texts.jsonl", [{"id": row["id"], "text": row["text"]} for row in run(n, 0.5, 5)])
+    write("trials.jsonl", [row | {"trial": t} for t in range(2) for row in run(n, 0.5, 6 + t)])
+    Path("answer.py").write_text(ANSWER)
     shutil.copy(FIXTURES / "formats" / "vault-v1.key", KEY)
