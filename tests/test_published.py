@@ -41,7 +41,7 @@ def test_swe_bench_verified():
         assert_pair(primary, pair)
         assert primary.baseline == computed["resolved"][pair["baseline"]] / 500
         assert primary.candidate == computed["resolved"][pair["candidate"]] / 500
-    clustered = heldout.compare(*runs, cases=cases, cluster="repo").primary
+    clustered = heldout.compare(*runs, cases=cases, cluster="repo", method="t").primary
     assert clustered.clusters == len(computed["cluster_sizes"])
     assert clustered.df == approx(3.33080031613)
 
@@ -89,7 +89,7 @@ def test_cruxeval():
             for arm in ("baseline", "candidate")
         ]
         published = figures["published"]["values"][pair["candidate"]]
-        primary = heldout.compare(*runs, trials="mean").primary
+        primary = heldout.compare(*runs, trials="mean", method="t").primary
         assert_pair(primary, pair, decided_by_sign_test=False)
         assert 2 * min(primary.p, 1 - primary.p) == approx(pair["paired_t_p_two_sided"], abs=1e-9)
         assert 100 * primary.candidate == approx(published["pass_at_1"])

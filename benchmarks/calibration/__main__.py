@@ -12,7 +12,7 @@ SECTIONS = (
     single.yes_no,
     single.holes,
     single.graded,
-    single.bounded_worst,
+    single.graded_worst,
     single.real_retrieval,
     single.clusters,
     single.repeats,

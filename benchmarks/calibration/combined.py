@@ -1,14 +1,17 @@
 """Several questions at once: margins, guards, slices, cycles, judges and rankings."""
 
+import itertools
 from functools import cache
 
 import numpy as np
 
 from benchmarks.calibration.rig import (
     ALPHA,
+    COST,
     SCORE,
     Row,
     against,
+    beside_t,
     decided,
     exact,
     exact_pass,
@@ -17,8 +20,8 @@ from benchmarks.calibration.rig import (
     rates,
     sample_of,
 )
-from benchmarks.calibration.single import reciprocal_ranks
-from heldout.engine.evidence.sample import Evidence, Grouping, Metric, Sample
+from benchmarks.calibration.single import marks, reciprocal_ranks
+from heldout.engine.evidence.sample import Evidence, Grouping, Sample
 from heldout.engine.gates import decide
 from heldout.engine.gates.generalization import generalize
 from heldout.engine.gates.ranking import order
@@ -51,19 +54,33 @@ def guards(rng, trials):
     yield Row(
         "Five guards, all truly equal, n = 500", "power", *rates(trials, all_equal), trials=trials
     )
-    cost, relative = (
-        Metric(name="cost", lower_is_better=True, usage=True),
-        Policy(guard=("cost:10%",)),
-    )
+    laws = [
+        ("Log-normal cost up by exactly the guard's 10%", "false pass", 10, (500,), (1.1, 0)),
+        (
+            "Cost at a guard's 10%, as 2% of cases cost sixfold",
+            "false pass",
+            10,
+            (30, 60, 200, 500),
+            (1, 0.02),
+        ),
+        ("Equal cost, guard of 10%", "power", 10, (60, 100, 200), (1, 0)),
+        ("Equal cost, guard of 25%", "power", 25, (60, 100, 200), (1, 0)),
+    ]
+    for name, measure, margin, sizes, change in laws:
+        policies = [Policy(guard=(f"cost:{margin}%",), method=method) for method in (None, "t")]
+        for n in sizes:
 
-    def dearer():
-        baseline, candidate = rng.lognormal(0, 1, (2, 500))
-        guarded = [Sample(cost, baseline, 1.1 * candidate)]
-        ours = decide(Evidence(primary=gain, guards=guarded), relative).verdict == "pass"
-        return ours, candidate.mean() < baseline.mean()
+            def trial(n=n, change=change, policies=policies):
+                evidence = Evidence(primary=gain, guards=[costs(rng, n, *change)])
+                return [decide(evidence, policy).verdict == "pass" for policy in policies]
 
-    name = "Log-normal cost up by exactly the guard's 10%, n = 500"
-    yield Row(name, "false pass", *rates(trials, dearer), "mean within it", trials)
+            yield beside_t(f"{name}, n = {n}", measure, trials, *rates(trials, trial))
+
+
+def costs(rng, n, factor=1.0, runaway=0.0):
+    """Log-normal costs: each case's own size, with noise in each arm. A runaway costs sixfold."""
+    before, after = rng.lognormal(0, 0.5, n) * rng.lognormal(0, 0.14, (2, n))
+    return Sample(COST, before, factor * after * np.where(rng.random(n) < runaway, 6, 1))
 
 
 def slices(rng, trials):
@@ -81,6 +98,22 @@ def slices(rng, trials):
             return alarm, (d.reshape(10, 50).sum(axis=1) < 0).any()
 
         yield Row(name, measure, *rates(trials, trial), "any slice lower", trials)
+    many = Grouping(
+        [str(number) for number in range(77)], np.repeat(np.arange(77), [6] + [15] * 76)
+    )
+    for name, lost, measure in (
+        ("77 slices, 2% of cases change", 0, "false alarm"),
+        ("77 slices, 2% of cases change, and one of 6 cases is wholly lost", 6, "power"),
+    ):
+
+        def quiet(lost=lost):
+            d = np.append(-np.ones(lost), flips(rng, 0.01, 0.01, len(many.codes) - lost))
+            evidence = Evidence(primary=sample_of(d), slices={"topic": many})
+            return [
+                any(c.verdict == "fail" for c in decide(evidence, policy).slice_checks.values())
+            ]
+
+        yield Row(name, measure, *rates(trials // 10, quiet), trials=trials // 10)
 
 
 def tripwires(rng, trials):
@@ -96,15 +129,33 @@ def tripwires(rng, trials):
 
     name = "10 slices of 30 reciprocal ranks, all equal"
     yield Row(name, "false alarm", *rates(trials, sliced), "any slice lower", trials)
-    for n in (20, 100):
+    gate, guarded = (
+        Policy(gate="regression"),
+        Policy(gate="regression", guard=("cost:10%", "tone:0.3")),
+    )
+    laws = {
+        "yes/no, 20% of cases change": lambda n: (sample_of(flips(rng, 0.1, 0.1, n)), []),
+        "reciprocal ranks": lambda n: (reciprocal_ranks(rng, n), []),
+        "marks from 1 to 5, two guards": lambda n: (marks(rng, n), [costs(rng, n), marks(rng, n)]),
+    }
+    for (name, law), n in itertools.product(laws.items(), (20, 60, 200)):
 
-        def regression(n=n):
-            sample = reciprocal_ranks(rng, n)
-            verdict = decide(Evidence(primary=sample), Policy(gate="regression")).verdict
-            return verdict == "fail", sample.gains.sum() < -1e-9
+        def equal(law=law, n=n):
+            sample, others = law(n)
+            verdict = decide(
+                Evidence(primary=sample, guards=others), guarded if others else gate
+            ).verdict
+            return verdict == "fail", sample.gains.sum() < -1e-9, verdict == "pass"
 
-        name = f"`regression`, equal reciprocal ranks, n = {n}"
-        yield Row(name, "false alarm", *rates(trials, regression), "lower mean", trials)
+        alarm, lower, passed = rates(trials // 2, equal)
+        scenario = f"`regression`, equal systems, {name}, n = {n}"
+        yield Row(scenario, "false alarm", alarm, lower, "lower mean", trials // 2)
+        yield Row(scenario, "power", passed, trials=trials // 2)
+    for n in (20, 60, 200):
+        found = rates(trials // 2, lambda n=n: [not passes(marks(rng, n, -0.52), gate)])
+        yield Row(
+            f"`regression`, marks down by 0.5, n = {n}", "drop stopped", *found, trials=trials // 2
+        )
 
 
 def retrieval_guards(rng, trials):
@@ -178,13 +229,15 @@ def looks(rng, trials):
     parents = {
         "from the baseline": lambda parent, candidate: parent,
         "from the last": lambda parent, candidate: candidate,
-        "from the best score, if scores were shown": lambda *both: max(both, key=np.count_nonzero),
+        "from the best score, if `reuse_exposed` shows scores": lambda *both: max(
+            both, key=np.count_nonzero
+        ),
     }
     for name, parent_of in parents.items():
         for count in (20, 100):
             found = rates(trials, lambda p=parent_of, count=count: trial(p, count))
             scenario = f"{count} looks, each candidate {name}"
-            yield Row(scenario, "false pass", *found, "unbudgeted looks", trials, "shown" in name)
+            yield Row(scenario, "false pass", *found, "unbudgeted looks", trials, "shows" in name)
 
 
 def judges(rng, trials):

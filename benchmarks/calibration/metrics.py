@@ -79,7 +79,7 @@ def f1(rng, trials):
         ("the same, n = 500", rare, 500, 1),
     ):
         found = _drawn(rng, trials, metric, _classifiers(rng, *setting, size), n, size)
-        yield Row(f"Macro F1, {name}", "false pass", *found, HIGHER, trials, setting is rare)
+        yield Row(f"Macro F1, {name}", "false pass", *found, HIGHER, trials)
     tables = _classifiers(rng, *even)
     truth = _sample(metric, tables, np.arange(_POPULATION)).figures[1]
 
@@ -121,7 +121,7 @@ def corpus_sums(rng, trials):
     for bounds in ((0.0, 1.0), None):
         found = _drawn(rng, trials, Metric(name="f()", bounds=bounds, per_case=False), means, 50)
         name = f"A function {'with' if bounds else 'without'} `range`, 3% of cases collapse, n = 50"
-        yield Row(name, "false pass", *found, HIGHER, trials, limit=not bounds)
+        yield Row(name, "false pass", *found, HIGHER, trials)
 
 
 def _holds(sample, **asked):

@@ -16,13 +16,16 @@ from heldout.model.policy import Policy
 ALPHA = 0.05
 SCORE = Metric(name="score", bounds=(0.0, 1.0))
 BETTER = Policy()
+BY_T = Policy(method="t")
+UNRANGED = Metric(name="score")
+COST = Metric(name="cost", lower_is_better=True, usage=True)
 _BESIDE = Path(__file__).resolve().parents[3] / "shared" / "data" / "public"
 PUBLIC = Path(os.environ.get("HELDOUT_PUBLIC_DATA", _BESIDE))
 
 
 @dataclass(frozen=True)
 class Row:
-    """`ours` and `naive` are rates. Alpha bounds an error rate unless it is a known `limit`."""
+    """`ours` and `naive` are rates. Alpha bounds an error rate unless an opt-in makes it a `limit`."""
 
     scenario: str
     measure: str
@@ -40,6 +43,12 @@ class Row:
         return self.ours <= ALPHA + slack
 
 
+def beside_t(scenario, measure, trials, ours, by_t):
+    """The default's row, with the rate of the opt-in test where the naive rule stands."""
+    limit = measure.startswith("false") and not Row(scenario, measure, by_t, trials=trials).holds
+    return Row(scenario, measure, ours, by_t, "`--method t`" + ", a limit" * limit, trials)
+
+
 def rates(trials, trial):
     """The mean of each of the values that `trial()` returns."""
     return np.mean([trial() for _ in range(trials)], axis=0).tolist()
@@ -51,8 +60,8 @@ def sample_of(differences, clusters=None):
     return Sample(SCORE, np.maximum(-d, 0), np.maximum(d, 0), clusters=clusters)
 
 
-def passes(sample, policy=BETTER, *, sealed=False):
-    return decide(Evidence(primary=sample), policy, sealed=sealed).verdict == "pass"
+def passes(sample, policy=BETTER):
+    return decide(Evidence(primary=sample), policy).verdict == "pass"
 
 
 def against(threshold, **options):

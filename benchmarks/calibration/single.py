@@ -1,15 +1,19 @@
 """One question about one metric: yes/no scores, graded scores, clusters, repeats and holes."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 
 import heldout
 from benchmarks.calibration.rig import (
+    BY_T,
     PUBLIC,
     SCORE,
+    UNRANGED,
     Row,
     against,
+    beside_t,
     exact,
     exact_pass,
     flips,
@@ -19,14 +23,14 @@ from benchmarks.calibration.rig import (
     sign_test_passes,
     three_point,
 )
-from heldout.engine.evidence.sample import Sample
+from heldout.engine.evidence.sample import Metric, Sample
 from heldout.model.policy import Policy
 from heldout.stats.trials import reduce
 
 HIGHER_MEAN = "higher mean"
 RECIPROCAL_RANKS = [1, 1 / 2, 1 / 3, 1 / 4, 1 / 5, 0], [0.45, 0.15, 0.1, 0.05, 0.05, 0.2]
 UNEVEN = [231, 75, 44, 34, 32, 22, 22, 19, 10, 8, 2, 1]
-EVEN = [10] * 50
+MARKS = Metric(name="score", bounds=(1.0, 5.0))
 
 
 def yes_no_worst(rng, trials):
@@ -62,59 +66,71 @@ def reciprocal_ranks(rng, n, improved=0.0):
     return Sample(SCORE, baseline, np.where(rng.random(n) < improved, 1.0, candidate))
 
 
+def marks(rng, n, gain=0.0, metric=MARKS):
+    """A judge's marks from 1 to 5: each case's own quality, and noise in each arm."""
+    quality = rng.normal(3.3, 0.9, n)
+    arms = ((quality + shift + rng.normal(0, 0.47, n)).round().clip(1, 5) for shift in (0, gain))
+    return Sample(metric, *arms)
+
+
 def graded(rng, trials):
-    def collapse(n, jitter=0.0):
-        return sample_of(np.where(rng.random(n) < 0.05, -0.95, rng.normal(0.05, jitter, n)))
+    def collapse(n):
+        return sample_of(np.where(rng.random(n) < 0.05, -0.95, rng.normal(0.05, 0.01, n)))
 
-    laws = {
-        "Reciprocal rank, equal systems": ("false pass", lambda n: reciprocal_ranks(rng, n)),
-        "+0.05, but -0.95 one time in 20": ("false pass", collapse),
-        "The same, with noise of 0.01": ("false pass", lambda n: collapse(n, 0.01)),
-        "Reciprocal rank, real gain": ("power", lambda n: reciprocal_ranks(rng, n, 0.2)),
-        "Normal(0.05, 0.15)": ("power", lambda n: sample_of(rng.normal(0.05, 0.15, n))),
-    }
-    for (name, (measure, law)), n in itertools.product(laws.items(), (20, 100, 300)):
+    def unranged(n):
+        before = rng.normal(85, 2, n)
+        after = (before + rng.normal(0, 1, n)) * 22 / 21 * (rng.random(n) > 1 / 22)
+        return Sample(UNRANGED, before, after)
 
-        def trial(law=law, n=n):
-            sample = law(n)
-            return passes(sample), passes(sample, sealed=True), sample.gains.mean() > 0
+    false, sizes, few = "false pass", (20, 100, 300), (40, 60, 100)
+    laws = [
+        ("Reciprocal rank, equal systems", false, sizes, partial(reciprocal_ranks, rng)),
+        ("+0.05, but -0.95 one time in 20", false, sizes, collapse),
+        ("No range: scores near 85 that are 0 one time in 22", false, sizes, unranged),
+        ("Reciprocal rank, real gain", "power", sizes, lambda n: reciprocal_ranks(rng, n, 0.2)),
+        ("Normal(0.05, 0.15)", "power", sizes, lambda n: sample_of(rng.normal(0.05, 0.15, n))),
+        ("Marks from 1 to 5, +0.31", "power", few, lambda n: marks(rng, n, 0.33)),
+        ("The same, range assumed", "power", few, lambda n: marks(rng, n, 0.33, UNRANGED)),
+        ("Marks from 1 to 5, +0.48", "power", few, lambda n: marks(rng, n, 0.52)),
+    ]
+    for name, measure, counts, law in laws:
+        for n in counts:
 
-        usual, bounded, naive = rates(trials, trial)
-        collapses = "0.95" in name or "noise" in name
-        yield Row(f"{name}, n = {n}", measure, usual, naive, HIGHER_MEAN, trials, limit=collapses)
-        yield Row(f"{name}, n = {n}, bounded", measure, bounded, naive, HIGHER_MEAN, trials)
+            def trial(law=law, n=n):
+                sample = law(n)
+                return passes(sample), passes(sample, BY_T)
+
+            yield beside_t(f"{name}, n = {n}", measure, trials, *rates(trials, trial))
 
 
-def bounded_worst(rng, trials):
+def graded_worst(rng, trials):
     steps = ((1, 1), (0.2, 1), (1, 0.2), (0.5, 0.5), (0.05, 1))
     grid = (0.01, 0.05, 0.2, 0.5)
     worst = 0.0
     for (up, down), n, win, loss in itertools.product(steps, (20, 100, 1000), grid, grid):
-        policy = against(up * win - down * loss, method="bounded")
+        policy = against(up * win - down * loss)
         worst = max(worst, exact_pass(policy, n, win, loss, up, down))
-    yield Row("Bounded: worst of 240 three-point laws, n = 20 to 1,000", "false pass", worst)
+    yield Row("Graded: worst of 240 three-point laws, n = 20 to 1,000", "false pass", worst)
 
 
 def real_retrieval(rng, trials):
     """Real per-topic differences, centred and resampled, so that the true gain is zero."""
     folder = PUBLIC / "trec-robust03"
-    found = []
+    found, trials = [], max(1, trials // 5)
     for runs in itertools.permutations(sorted(folder.glob("runs/*.run")), 2):
         for metric in ("AP", "nDCG@10", "P@10", "RR"):
             report = heldout.compare(*runs, cases=folder / "qrels.txt", metric=metric)
             d = report.to_frame()["gain"].to_numpy()
-            usual, bounded = against(d.mean(), method="t"), against(d.mean(), method="bounded")
+            policies = against(d.mean()), against(d.mean(), method="t")
 
-            def trial(d=d, usual=usual, bounded=bounded):
+            def trial(d=d, policies=policies):
                 sample = sample_of(rng.choice(d, len(d)))
-                return passes(sample, usual), passes(sample, bounded)
+                return [passes(sample, policy) for policy in policies]
 
             found.append(rates(trials, trial))
     for name, summary in (("mean", np.mean), ("worst", np.max)) if found else ():
-        t, bounded = summary(found, axis=0)
         name = f"TREC Robust 2003 (real), {name} of {len(found)} comparisons, n = 50"
-        yield Row(f"{name}, t", "false pass", t, trials=trials, limit=True)
-        yield Row(f"{name}, bounded", "false pass", bounded, trials=trials)
+        yield beside_t(name, "false pass", trials, *summary(found, axis=0))
 
 
 def clusters(rng, trials):
@@ -136,43 +152,31 @@ def clusters(rng, trials):
     def smooth(codes):
         return rng.normal(0, 0.1, codes[-1] + 1)[codes] + rng.normal(0, 0.15, len(codes))
 
-    rare = effects(lambda count: np.where(rng.random(count) < 0.1, -0.27, 0.03))
-    uneven, even = "12 uneven clusters", "50 clusters of 10"
-    scenarios = [
-        (f"{uneven}, no cluster effect", UNEVEN, normal(0, 0), 0, "false pass", False),
-        (f"{uneven}, effect sd 0.1", UNEVEN, normal(0, 0.1), 0, "false pass", False),
-        (f"{uneven}, effect sd 0.2", UNEVEN, normal(0, 0.2), 0, "false pass", False),
-        (f"{even}, effect sd 0.2", EVEN, normal(0, 0.2), 0, "false pass", False),
-        (f"{uneven}, graded scores", UNEVEN, smooth, 0, "false pass", False),
-        (f"{even}, graded scores", EVEN, smooth, 0, "false pass", False),
-        (f"{uneven}, one in 10 much worse", UNEVEN, rare, 0, "false pass", True),
-        (
-            f"{uneven}, one in 20 lost, margin 0.05",
-            UNEVEN,
-            lost(0.05, normal(0, 0)),
-            -0.05,
-            "false pass",
-            True,
-        ),
-        (
-            f"{even}, one in 50 lost, margin 0.02",
-            EVEN,
-            lost(0.02, lambda _: 0),
-            -0.02,
-            "false pass",
-            False,
-        ),
-        (f"{uneven}, gain of 10 points", UNEVEN, normal(0.1, 0.05), 0, "power", False),
-        (f"{even}, gain of 10 points", EVEN, normal(0.1, 0.05), 0, "power", False),
+    def tenth_won(codes):
+        return 1.0 * (rng.random(len(codes)) < 0.1)
+
+    layouts = {
+        "12 uneven clusters": UNEVEN,
+        "14 clusters of 10": [10] * 14,
+        "20 clusters of 10": [10] * 20,
+        "50 clusters of 10": [10] * 50,
+        "60 uneven clusters": UNEVEN * 5,
+        "150 clusters of 3": [3] * 150,
+    }
+    laws = [
+        ("effect sd 0.2", normal(0, 0.2), "false pass"),
+        ("graded scores", smooth, "false pass"),
+        ("+10 points, but one in 11 wholly lost", lost(1 / 11, tenth_won), "false pass"),
+        ("gain of 10 points", normal(0.1, 0.05), "power"),
     ]
-    for name, sizes, law, threshold, measure, limit in scenarios:
-        codes, policy = np.repeat(np.arange(len(sizes)), sizes), against(threshold)
+    for (name, law, measure), (layout, sizes) in itertools.product(laws, layouts.items()):
+        codes = np.repeat(np.arange(len(sizes)), sizes)
 
-        def trial(law=law, codes=codes, policy=policy):
-            d = law(codes)
-            return passes(sample_of(d, codes), policy), passes(sample_of(d), policy)
+        def trial(law=law, codes=codes):
+            sample = sample_of(law(codes), codes)
+            return passes(sample), passes(sample, BY_T)
 
-        yield Row(name, measure, *rates(trials, trial), "clusters ignored", trials, limit)
+        yield beside_t(f"{layout}, {name}", measure, trials, *rates(trials, trial))
 
 
 def repeats(rng, trials):

@@ -2,13 +2,14 @@
 
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy import stats
 
 import heldout
+from benchmarks.calibration.combined import costs
 from benchmarks.calibration.rig import (
     ALPHA,
     BETTER,
@@ -43,7 +44,7 @@ class Goal(Row):
 def play(sample, policy=BETTER, *, per_unit=1, go_on=True, **how):
     """The verdict, and the share of the cases that it took. Going on is the worst for alpha."""
     units = len(sample.baseline) // per_unit
-    looks = Looks.of(units, policy, Running(**how), per_unit)
+    looks = replace(Looks.of(units, policy, Running(**how)), unit_size=per_unit)
     for batch, size in enumerate(looks.sizes):
         seen = Evidence(primary=sample.take(np.arange(size * per_unit)))
         if (look := looks.at(batch, seen, go_on=go_on)).stopped:
@@ -109,7 +110,24 @@ def clustered_stops(rng, trials):
     name = "Early stop, 50 clusters of 10"
     yield Row(name, "false pass", *rates(trials, varied), trials=trials)
     name += ", each wholly lost with chance .05, margin .05"
-    yield Row(name, "false pass", *rates(trials, lost), trials=trials, limit=True)
+    yield Row(name, "false pass", *rates(trials, lost), trials=trials)
+
+
+def guarded_stops(rng, trials):
+    """The main metric passes at the first look, so the guard decides when the run stops."""
+    policy, won = Policy(guard=("cost:10%",)), sample_of(np.ones(500))
+    looks = Looks.of(500, policy, Running())
+
+    def passed(cost):
+        for batch, size in enumerate(looks.sizes):
+            first, guard = (each.take(np.arange(size)) for each in (won, cost))
+            seen = Evidence(primary=first, guards=[replace(guard, whole_range=None)])
+            if (look := looks.at(batch, seen, go_on=True)).stopped:
+                return [look.decision.verdict == "pass"]
+
+    name = "Early stop, cost at a guard's 10%, as 2% of cases cost sixfold, N = 500"
+    found = rates(trials // 5, lambda: passed(costs(rng, 500, runaway=0.02)))
+    yield Row(name, "false pass", *found, trials=trials // 5)
 
 
 def top_ups(rng, trials):
@@ -156,10 +174,12 @@ def reruns(rng, trials):
     one = np.ones(1, dtype=int)
     for baseline, stored in (("rerun", None), ("stored", one)):
         cleared = 1 - rates(trials, partial(named, 0.1, stored))
-        scenario = f"Reruns clear a case that fell from always to 10%, baseline {baseline}"
+        scenario = (
+            f"`--confirm-broken` clears a case that fell from always to 10%, baseline {baseline}"
+        )
         yield Row(scenario, "false pass", cleared, trials=trials, limit=stored is not None)
     wrongly = rates(trials, partial(named, 0.5, one))
-    scenario = "Reruns of a case that passes half the time, baseline stored"
+    scenario = "`--confirm-broken` on a case that passes half the time, baseline stored"
     yield Row(scenario, "false naming", wrongly, trials=trials, limit=True)
 
 
@@ -215,4 +235,4 @@ def savings(rng, trials):
     yield Row("Early stop, the worst real pair", agreement, agreed.min(), trials=orders)
 
 
-SECTIONS = (early_stops, clustered_stops, top_ups, reruns, savings)
+SECTIONS = (early_stops, clustered_stops, guarded_stops, top_ups, reruns, savings)

@@ -334,8 +334,8 @@ def test_small_losses_cannot_add_up(save, cli):
 )
 def test_a_guard_s_losses_cannot_add_up(save, asked):
     def step(n):
-        costs = [(1 + k / 100) * (1.06 + k % 3 / 1000) ** n for k in range(100)]
-        return run_of([int(k >= 60 - 20 * n) for k in range(100)], cost=costs)
+        costs = [(1 + k / 400) * (1.06 + k % 3 / 1000) ** n for k in range(400)]
+        return run_of([int(k >= 60 - 20 * n) for k in range(400)], cost=costs)
 
     def reasons(n):
         return codes(heldout.compare("@main", step(n), guard="cost:10%", **asked).reasons)

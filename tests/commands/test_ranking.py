@@ -41,7 +41,7 @@ def test_every_run_answers_for_every_case_and_no_lead_rests_on_holes():
 def test_lower_is_better():
     runs = {
         name: run_of([1] * 30, cost=[cost + n for n in range(30)])
-        for name, cost in (("a", 2), ("b", 1))
+        for name, cost in (("a", 20), ("b", 1))
     }
     assert [(run.name, run.top) for run in rank(runs, metric="cost").runs] == [
         ("b", True),

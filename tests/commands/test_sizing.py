@@ -42,8 +42,8 @@ def test_what_a_suite_and_its_held_out_side_detect(cli):
     assert power(n=60).held_out.gain is None
 
 
-def test_graded_scores_follow_the_normal_approximation():
-    assert power(gain=0.05, sd=0.25).cases == np.ceil(((1.644854 + 0.841621) * 5) ** 2)
+def test_under_t_graded_scores_follow_the_normal_approximation():
+    assert power(gain=0.05, sd=0.25, method="t").cases == np.ceil(((1.644854 + 0.841621) * 5) ** 2)
 
 
 def test_a_pilot_gives_the_noise():
@@ -63,7 +63,6 @@ def test_a_pilot_with_a_suite_does_not_look_at_the_held_out_side():
 def test_clusters_cost_their_design_effect():
     found = power(gain=0.05, discordant=0.2, cluster_size=11, icc=0.1)
     assert found.design_effect == approx(2)
-    assert 2 * 527 <= found.cases <= 2 * 527 * 1.05
     groups = [n // 10 for n in range(200)]
     runs = run_of([0] * 200, group=groups), run_of([1] * 40 + [0] * 160, group=groups)
     assert power(*runs, gain=0.05, cluster="group").design_effect == approx(10)
@@ -102,3 +101,21 @@ def test_the_likely_size_of_a_run_is_that_of_simulated_runs(gain):
     shares = [play(sample_of(d), go_on=False)[1] for d in draws]
     likely = heldout.power(n=500, discordant=0.2, gain=gain or None).run
     assert likely.cases_run == pytest.approx(500 * np.mean(shares), rel=0.12)
+
+
+@pytest.mark.parametrize(("sd", "size"), [(0.25, 1), (0.05, 1), (0.25, 10)])
+def test_the_cases_that_power_asks_for_pass_four_times_in_five(sd, size):
+    clusters = {"cluster_size": size, "icc": 0.2} if size > 1 else {}
+    n = power(gain=0.05, sd=sd, range="0:1", **clusters).cases
+    rng, group = np.random.default_rng(0), np.arange(n) // size
+
+    def draw():
+        shared = rng.normal(0, sd * 0.2**0.5, n)[group]
+        return sample_of(shared + rng.normal(0.05, sd * 0.8**0.5, n), group if clusters else None)
+
+    assert np.mean([passes(draw()) for _ in range(500)]) == approx(0.8, abs=0.06)
+
+
+def test_without_a_range_power_names_the_one_that_it_assumed(cli):
+    assert "assumed to span 1." in cli("power", "--gain", 0.05, "--sd", 0.2).out
+    assert power(gain=0.05, sd=0.2).cases == power(gain=0.05, sd=0.2, range="0:1").cases

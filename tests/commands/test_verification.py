@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 from cycles import cases, codes, gate, ledger, sealed, write_plan, write_runs
-from release.commands import RECORDED
 
 from heldout import _version, render
 from heldout.commands.verify import differences
@@ -115,10 +114,10 @@ def test_wording_counts_only_at_the_current_revision(cli, later, raise_revision)
     later(reword)
     assert fields(verify(cli)) == ["reasons[0].message", "warnings"]
     raise_revision()
-    assert (verify(cli).code, codes(verify(cli).json)) == (0, ["older_evaluator"])
+    assert (verify(cli).code, codes(verify(cli).json)) == (3, ["older_evaluator"])
     said = " ".join(cli("verify", "report.json", "base.jsonl", "good.jsonl").out.split())
-    assert "was not compared" in said
-    assert "every field" not in said
+    assert "its id and its wording cannot be confirmed" in said
+    assert "Verified" not in said
 
 
 @pytest.mark.parametrize("raised", [False, True])
@@ -128,7 +127,7 @@ def test_later_fields_are_no_difference(cli, later, raise_revision, raised):
     later(add_fields)
     if raised:
         raise_revision()
-    assert verify(cli).code == 0
+    assert (verify(cli).code, verify(cli).json["verified"]) == (3, False)
 
 
 def test_a_later_field_cannot_be_deleted_from_a_later_report(cli, later, raise_revision):
@@ -144,18 +143,7 @@ def test_a_corrected_figure_is_named(cli, later, raise_revision):
     later(lambda report: (report.update(verdict="insufficient"), report["primary"].update(p=0.5)))
     result = verify(cli)
     assert (result.code, fields(result)) == (1, ["verdict", "primary.p"])
-    assert "fault has been corrected" in result.json["warnings"][0]["message"]
-
-
-def test_a_refusal_says_that_the_report_is_older(cli, raise_revision):
-    compared(cli)
-    write_jsonl("good.jsonl", [{"id": "q000", "score": 0}, {"id": "q000", "score": 1}])
-    assert "older evaluator" not in verify(cli).err
-    raise_revision()
-    result = verify(cli)
-    assert result.code == 2
-    assert "q000" in result.err
-    assert "older evaluator" in result.err
+    assert "method may have changed" in result.json["warnings"][0]["message"]
 
 
 @pytest.mark.parametrize(
@@ -164,11 +152,7 @@ def test_a_refusal_says_that_the_report_is_older(cli, raise_revision):
         (lambda report: report.update(verdict="fail"), "verdict"),
         (lambda report: report["primary"].update(lower=0.49), "primary.lower"),
         (lambda report: report["primary"].update(lower=None), "primary.lower"),
-        (lambda report: report["primary"].pop("threshold"), "primary.threshold"),
-        (lambda report: report["selection"].pop("clones"), "selection.clones"),
         (lambda report: report["slices"].pop(), "slices"),
-        (lambda report: report["changes"][0]["fields"].clear(), "changes[0].fields"),
-        (lambda report: report.pop("changes"), "changes"),
         (lambda report: report["evaluator"].update(revision=0), "evaluator.revision"),
         (lambda report: report["evaluator"].update(revision=99), "evaluator.revision"),
     ],
@@ -181,28 +165,12 @@ def test_a_lowered_revision_excuses_no_edit(cli, raise_revision, edit, field):
     assert (verify(cli).code, fields(verify(cli))) == (1, [field])
 
 
-def test_other_inputs_with_the_same_figures_do_not_verify(cli, raise_revision):
+def test_an_edited_headline_does_not_verify_under_an_older_revision(cli):
     compared(cli)
-    raise_revision()
-    write_jsonl("cases.jsonl", cases(topic=lambda k: k % 2, note=str))
-    assert fields(verify(cli)) == ["id"]
-
-
-def test_no_released_field_passes_for_a_later_one():
-    def objects(value, path):
-        if isinstance(value, list):
-            for entry in value:
-                yield from objects(entry, path)
-        elif isinstance(value, dict) and path != "inputs":
-            for key, inner in value.items():
-                yield path, key
-                yield from objects(inner, f"{path}.{key}".lstrip("."))
-
-    reports = [*RECORDED.glob("reports/*.json"), *RECORDED.glob("cycles/*/*.json")]
-    kept = [read_json(path) for path in reports if path.stem not in ("ranking", "replay")]
-    keys = set(objects(kept, ""))
-    assert len(keys) > 200
-    assert not [each for each in keys if differences._came_later(*each)]
+    forge(lambda report: report["reasons"][0].update(message="Better by 55 points."))
+    assert verify(cli).code == 1
+    forge(lambda report: report["evaluator"].update(revision=1))
+    assert verify(cli).code == 3
 
 
 @pytest.mark.parametrize(
@@ -218,13 +186,9 @@ def test_a_corrected_look_is_named(cli, monkeypatch, raise_revision, candidate, 
         verdict, "generalize", lambda *given: replace(generalize(*given), verdict=corrected)
     )
     result = verify(cli, candidate)
-    assert (result.code, fields(result)[0], codes(result.json)) == (
-        1,
-        "verdict",
-        ["older_evaluator"],
-    )
-    if corrected == "pass":  # The cycle is open, so no figure may show.
-        assert fields(result) == ["verdict"]
+    # An open look is not judged again, since another test's answer would be a second bit.
+    expected = (3, []) if corrected == "pass" else (1, ["verdict"])
+    assert (result.code, fields(result)[:1], codes(result.json)) == (*expected, ["older_evaluator"])
 
 
 def test_only_an_end_of_an_interval_may_be_off_by_a_fixed_amount(cli):

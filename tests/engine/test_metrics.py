@@ -193,7 +193,7 @@ def test_without_sacrebleu_the_refusal_gives_the_install_line(monkeypatch):
 def test_a_column_of_that_name_wins():
     arms = run(bleu=[0.2] * 30), run(bleu=[0.9] * 30)
     report = heldout.compare(*arms, metric="bleu")
-    assert (report.primary.method, report.resampling) == ("bounded", None)
+    assert (report.primary.method, report.resampling) == ("Gaffke's test", None)
     assert "own_column" in codes(report.warnings)
 
 
@@ -465,7 +465,10 @@ def test_no_ceiling_passes_because_the_slow_cases_timed_out(ceiling):
     times = np.linspace(0.1, 0.9, 100)
     arms = [run(score=[score] * 100, seconds=times, latency=times) for score in (0, 1)]
     assert heldout.compare(*arms, ceiling=ceiling).verdict == "pass"
-    assert heldout.compare(arms[0], crashed(arms[1], range(8)), ceiling=ceiling).verdict != "pass"
+    for seconds in (None, 60):
+        late = {"error": "timeout", "seconds": seconds, "latency": seconds}
+        rows = [row | late for row in arms[1][:8]] + arms[1][8:]
+        assert heldout.compare(arms[0], rows, ceiling=ceiling).verdict != "pass"
 
 
 def test_a_metric_keeps_its_direction_however_its_name_is_typed():

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from by_hand import gaffke_interval
 
 import heldout
 from heldout.stats import bootstrap
@@ -49,10 +50,14 @@ def test_quantile(case, monkeypatch):
     monkeypatch.setattr(bootstrap, "RESAMPLES", given["B"])
     arms = (run(seconds=given[role]) for role in ("baseline", "candidate"))
     found = heldout.compare(*arms, metric=f"seconds@p{100 * given['q']:g}").primary
-    matches(found, case, "baseline", "candidate", "p")
-    assert (-found.delta, -found.upper, -found.lower) == pytest.approx(
-        (expected["delta"], expected["lower"], expected["upper"])
-    )
+    matches(found, case, "baseline", "candidate")
+    # The reference has no range. With ours, each end allows for an unseen worst case.
+    n, top = len(given["baseline"]), max(expected["baseline"], expected["candidate"])
+    unseen = top * (1 - 0.05 ** (1 / n))
+    lower = min(expected["lower"] - top / n, expected["delta"] - unseen)
+    upper = max(expected["upper"] + top / n, expected["delta"] + unseen)
+    ours = (-found.delta, -found.upper, -found.lower)
+    assert ours == pytest.approx((expected["delta"], lower, upper))
 
 
 @each("quantile_ceiling")
@@ -74,7 +79,10 @@ def test_floors_and_ceilings(case, kind):
     else:
         arm = run(score=given["scores"] * given["repeat"])
     (found,) = heldout.compare(arm, arm, **{kind: "score:0.5"}).limits
-    matches(found, case, "lower", "upper")
+    if "passes" in given:
+        matches(found, case, "lower", "upper")
+    scores = [1.0 * row["score"] for row in arm]
+    assert (found.lower, found.upper) == pytest.approx(gaffke_interval(scores, 0, 1))
     assert found.verdict == ("pass" if kind == "floor" else "fail")
 
 

@@ -73,7 +73,7 @@ def test_any_change_to_a_case_or_an_output_changes_the_id(row, field, data):
     assert heldout.compare(*runs, cases=cases).id != before
 
 
-def test_the_policy_changes_the_id_and_the_evaluator_revision_does_not(monkeypatch):
+def test_the_policy_and_the_evaluators_revision_change_the_id(monkeypatch):
     runs = pair_of(10, 2, 30)
     policies = [
         {},
@@ -89,7 +89,7 @@ def test_the_policy_changes_the_id_and_the_evaluator_revision_does_not(monkeypat
     ids = {heldout.compare(*runs, **policy).id for policy in policies}
     monkeypatch.setattr(_version, "EVALUATOR_REVISION", _version.EVALUATOR_REVISION + 1)
     assert len(ids) == len(policies)
-    assert heldout.compare(*runs).id in ids
+    assert heldout.compare(*runs).id not in ids
 
 
 def test_keeping_text_does_not_change_the_id():

@@ -1,4 +1,4 @@
-"""The command lines that the release was given. Between them they use every flag that it has."""
+"""The command lines that the releases were given."""
 
 import contextlib
 import io
@@ -10,7 +10,6 @@ from release.inputs import KEY, RECIPIENT, project
 
 from heldout.cli import main
 
-RECORDED = Path(__file__).parent / "d4516b4"
 PAIR = "old.jsonl new.jsonl --metric score"
 SUITE = f"{PAIR} --cases cases.jsonl"
 KEYED = "old-keyed.jsonl new-keyed.jsonl --cases keyed.jsonl --id-field ticket"
@@ -105,7 +104,6 @@ OTHERS = [
     "report stored/include-text.json --include-text --out again.html",
     "report stored/include-text.json",
     "verify stored/better.json old.jsonl new.jsonl --cases cases.jsonl",
-    "compare old.jsonl absent.jsonl",
     SAVING["replay"],
     replay(
         "judge",
@@ -133,19 +131,6 @@ slice = ["topic"]
 WITH_KEY = f"--key-file {KEY}"
 _OPEN = "gate old.jsonl same.jsonl --out open.json"
 _CLOSED = "gate old.jsonl new.jsonl --out closed.json"
-
-# What brought each stored cycle to its state.
-CYCLES = {
-    "sealed": ["seal"],
-    "look-spent": ["seal", _OPEN],
-    "closed": ["seal", _OPEN, _CLOSED],
-    "budget-spent": ["seal", _OPEN, "gate old.jsonl poor.jsonl --out closed.json"],
-    "after-next": ["seal", _CLOSED, "GROW 140", "next two"],
-    "peeked": ["seal", "peek old.jsonl new.jsonl --case q001 --reason 'a doubt'"],
-    "vault": [f"seal --recipient {RECIPIENT}", f"{_OPEN} {WITH_KEY}"],
-    "vault-closed": [f"seal --recipient {RECIPIENT}", f"{_CLOSED} {WITH_KEY}"],
-}
-
 
 RUN = (
     "run --cases cases.jsonl --metric score --order-seed 1 --work work "
@@ -182,22 +167,6 @@ STORED = {
         "gate old.jsonl new.jsonl --out passed.json",
     ],
 }
-
-
-def going_on(cycle):
-    """What is done with a stored cycle afterwards."""
-    key = WITH_KEY if "vault" in cycle else ""
-    return [
-        "status",
-        f"unseal --inputs-only {key}",
-        "gate old.jsonl new.jsonl --check",
-        f"gate old.jsonl same.jsonl {key}",
-        f"gate old.jsonl new.jsonl {key}",
-        f"gate same.jsonl new.jsonl {key}",
-        "GROW 220",
-        f"next three {key}",
-        "status",
-    ]
 
 
 # Each starts from a plan that is not sealed.

@@ -1,4 +1,4 @@
-"""The synthetic files that the release was run on. Changing one changes the pinned ids."""
+"""The synthetic files that the releases were run on. What they stored has digests of these."""
 
 import json
 import random

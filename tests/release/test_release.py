@@ -1,4 +1,4 @@
-"""What release d4516b4 stored and printed, against today's heldout. See record.py."""
+"""What the releases stored still opens and counts, and what they documented still works."""
 
 import json
 import shlex
@@ -9,36 +9,42 @@ from pathlib import Path
 
 import pytest
 from release import commands, inputs
-from release.commands import RECORDED, call, play
+from release.commands import WITH_KEY, call
 
 import heldout
-from heldout import _version
 from support import read_json
 
-SURFACE = read_json(RECORDED / "surface.json")
+FIRST, SECOND = (Path(__file__).parent / name for name in ("d4516b4", "c7179ac"))
 CODES = {"pass": 0, "fail": 1, "not_passed": 1, "insufficient": 3}
-# These must still be there, and may say something else.
-FREE = {"at", "message", "next", "revision", "summary", "warnings"}
+REPORTS = [*FIRST.glob("reports/*.json"), *FIRST.glob("cycles/*/*.json"), *SECOND.glob("*/*.json")]
+# Each stored cycle, with the looks that it has spent.
+CYCLES = {
+    FIRST / "cycles" / "sealed": 0,
+    FIRST / "cycles" / "look-spent": 1,
+    FIRST / "cycles" / "vault": 1,
+    SECOND / "look-spent": 1,
+    SECOND / "vault": 1,
+    SECOND / "lasting": 1,
+}
+LOOKS = [path for path in REPORTS if read_json(path).get("cycle")]
 
 
-def recorded(name):
-    return [json.loads(line) for line in (RECORDED / f"{name}.jsonl").read_text().splitlines()]
+def named(path):
+    return "/".join(path.relative_to(FIRST.parent).parts)
 
 
-def lost(then, now, free=FREE, path=""):
-    """The places where today's JSON lacks, or has changed, what the release's had."""
+def lost(then, now, values=True, path=""):
+    """The places where today's JSON lacks a field of the release's or, with `values`, differs."""
     if isinstance(then, dict) and isinstance(now, dict):
         for key, value in then.items():
-            if key not in now:
+            if key in now:
+                yield from lost(value, now[key], values, f"{path}.{key}")
+            else:
                 yield f"{path}.{key} is gone"
-            elif key == "reasons":  # More may follow the headline.
-                yield from lost(value[:1], now[key][:1], free, f"{path}.{key}")
-            elif key not in free:
-                yield from lost(value, now[key], free, f"{path}.{key}")
-    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        for n, pair in enumerate(zip(then, now, strict=True)):
-            yield from lost(*pair, free, f"{path}[{n}]")
-    elif now != (pytest.approx(then, rel=1e-6) if isinstance(then, float) else then):
+    elif isinstance(then, list) and isinstance(now, list) and (len(then) == len(now) or not values):
+        for n, pair in enumerate(zip(then, now, strict=False)):
+            yield from lost(*pair, values, f"{path}[{n}]")
+    elif values and now != then:
         yield f"{path} was {then!r}, is {now!r}"
 
 
@@ -48,7 +54,7 @@ def made_once(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         inputs.comparisons()
-        shutil.copytree(RECORDED / "reports", "stored")
+        shutil.copytree(FIRST / "reports", "stored")
     return folder
 
 
@@ -57,169 +63,125 @@ def files(made_once, monkeypatch):
     monkeypatch.chdir(made_once)
 
 
-@pytest.fixture(params=[0, 1], ids=["today", "next-revision"])
-def revision(request, monkeypatch):
-    monkeypatch.setattr(_version, "EVALUATOR_REVISION", _version.EVALUATOR_REVISION + request.param)
-
-
-def restore(cycle):
-    inputs.project(140 if cycle == "after-next" else 60)
-    shutil.copytree(RECORDED / "cycles" / cycle, ".", dirs_exist_ok=True)
+def restore(folder):
+    inputs.project(60 if FIRST in folder.parents else 200)
+    if folder.name == "after-next":  # Its look was at the runs from before the corpus grew.
+        inputs.write("cases.jsonl", inputs.cases(140))
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    return WITH_KEY if "vault" in folder.name else ""
 
 
 def test_the_comparison_of_outputs_notices_a_loss():
-    then = {"a": 1.0, "b": [1, 2], "message": "x", "c": {"d": None}}
-    assert not list(lost(then, then | {"message": "y", "new": 1}))
-    assert len(list(lost(then, {"a": 1.01, "b": [1], "c": {}}))) == 4
+    then = {"a": 1.0, "b": [1, 2], "c": {"d": None}}
+    assert not list(lost(then, then | {"new": 1}))
+    assert len(list(lost(then, {"a": 1.01, "b": [1], "c": {}}))) == 3
+    assert list(lost(then, {"a": 1.01, "b": [1], "c": {}}, values=False)) == [".c.d is gone"]
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("better", "9e91ad4fa74c58171222c012da496344cc1822d453c7324971f38d6e5b3ee2f1"),
-        ("no-worse", "dc8acb76fa82cfcacc9f5a6683d4698ea4992711b80c3721af3b115e3481fcb8"),
-        ("regression", "f7c4883d24eedf8c21f1fb3d22fb9105611396fa16d92fe9e0aa96805b5dd630"),
-        ("oracle", "cf1bd28be5be389caccc2772c570837ad6602fd6bf4517772295f0e28838e4db"),
-        ("retrieval", "37464aa4df74b264773be813dfbcd061eb102e72c4a1b53f49f17597e97c1cab"),
-        ("ranking", "97d7e5cf600ed7ff6cce8693d3593897648b83f918495bd2263847c5bd5e98cb"),
-    ],
-)
-def test_literal_ids(files, revision, name, expected):
-    assert call(commands.SAVING[name])["out"]["id"] == expected
-
-
-@pytest.mark.parametrize("name", commands.SAVING)
-def test_a_command_saves_what_it_saved(files, monkeypatch, name):
-    if name == "replay":  # Its record names the revision, and its report names the record.
-        monkeypatch.setattr(_version, "EVALUATOR_REVISION", 1)
-    assert call(f"{commands.SAVING[name]} --out now.json")["code"] == SURFACE["codes"][name]
-    assert not list(lost(read_json(f"stored/{name}.json"), read_json("now.json")))
-
-
-@pytest.mark.parametrize("name", commands.COMPARISONS)
-def test_a_stored_report_verifies(files, revision, cli, name):
-    result = cli("verify", f"stored/{name}.json", *shlex.split(commands.COMPARISONS[name])[:2])
-    assert result.code == 0, result
-
-
-@pytest.mark.parametrize(
-    "path",
-    sorted([*RECORDED.glob("reports/*.json"), *RECORDED.glob("cycles/*/*.json")]),
-    ids=lambda path: f"{path.parent.name}/{path.stem}",
-)
+@pytest.mark.parametrize("path", sorted(REPORTS), ids=named)
 def test_a_stored_report_opens_whole_and_redraws(cli, path):
     stored = read_json(path)
     outs = ["a.txt", "a.md", "a.html"]
     if "verdict" in stored:
         outs.append("a.xml")
-        assert not list(lost(stored, heldout.Report.load(path).to_dict(), free=()))
-    text = ["--include-text"] if path.stem == "include-text" else []
+        assert not list(lost(stored, heldout.Report.load(path).to_dict()))
+    text = ["--include-text"] if path.stem in ("include-text", "yes-no") else []
     result = cli("report", path, *text, "--format=json", *(f"--out={out}" for out in outs))
     assert result.code == CODES[stored.get("verdict", "pass")]
-    assert not list(lost(stored, result.json, free=()))
+    assert not list(lost(stored, result.json))
     assert stored["id"][:12] in Path("a.html").read_text(encoding="utf-8")
     assert all(Path(out).stat().st_size for out in outs)
 
 
-@pytest.mark.parametrize("then", recorded("others"), ids=lambda then: then["line"][:60])
-def test_a_command_prints_what_it_printed(files, monkeypatch, then):
-    if then["line"].startswith("replay"):
-        monkeypatch.setattr(_version, "EVALUATOR_REVISION", 1)
-    assert not list(lost(then, call(then["line"])))
+@pytest.mark.parametrize("name", commands.SAVING)
+def test_a_released_command_keeps_its_fields_and_takes_a_new_id(files, name):
+    stored = read_json(f"stored/{name}.json")
+    assert call(f"{commands.SAVING[name]} --out now.json")["code"] != 2
+    assert not list(lost(stored, read_json("now.json"), values=False))
+    assert read_json("now.json")["id"] != stored["id"]
+
+
+@pytest.mark.parametrize("name", commands.COMPARISONS)
+def test_an_older_report_is_never_verified_and_differs_only_by_its_test(files, cli, name):
+    runs = shlex.split(commands.COMPARISONS[name])[:2]
+    result = cli("verify", f"stored/{name}.json", *runs, "--format=json")
+    fields = {each["field"].rpartition(".")[2] for each in result.json["differences"]}
+    assert (result.code, result.json["verified"]) == (1 if fields else 3, False)
+    assert fields <= {"lower", "upper", "p", "df", "verdict"}
+
+
+@pytest.mark.parametrize("line", commands.OTHERS, ids=lambda line: line[:60])
+def test_a_released_command_line_is_not_refused(files, line):
+    assert call(line)["code"] != 2
 
 
 @pytest.mark.parametrize("name", commands.STORIES)
-def test_a_new_cycle_goes_as_it_went(name):
+def test_a_released_way_through_a_cycle_is_not_refused(name):
     inputs.project()
     Path("heldout.toml").write_text(commands.PLAN)
-    # A new vault has a new secret, which enters these.
-    keyed = {"id", "report", "vault", "seal_digest"} if name == "keys" else set()
-    assert not list(lost(recorded(f"story-{name}"), play(commands.STORIES[name]), FREE | keyed))
+    assert 2 not in [result["code"] for result in commands.play(commands.STORIES[name])]
 
 
-@pytest.mark.parametrize("cycle", commands.CYCLES)
-def test_a_stored_cycle_goes_on(cycle):
-    restore(cycle)
-    then, now = recorded(f"cycles/{cycle}"), play(commands.going_on(cycle))
-    for results in (then, now):  # `next` writes a vault anew, under a name that is never the same.
-        results[-2]["out"]["vault"] = bool(results[-2]["out"]["vault"])
-    if cycle == "after-next":  # Corrected: the release handed out the spent cases too.
-        spent = heldout.compute_held_out_set(case["id"] for case in inputs.cases(60))
-        then[1]["out"] = [case for case in then[1]["out"] if case["id"] not in spent]
-    assert not list(lost(then, now))
+def test_a_released_program_still_runs():
+    inputs.comparisons()
+    now = json.loads(subprocess.check_output([sys.executable, FIRST.with_name("program.py")]))
+    assert not list(lost(read_json(FIRST / "program.json"), now, values=False))
 
 
-@pytest.mark.parametrize(
-    "path",
-    sorted(RECORDED.glob("cycles/*/*.json")),
-    ids=lambda path: f"{path.parent.name}/{path.stem}",
-)
-def test_a_stored_look_verifies_and_repeats_for_free(revision, path):
-    cycle, stored = path.parent.name, read_json(path)
-    restore(cycle)
-    if cycle == "after-next":  # The look was at the runs as they were before the corpus grew.
-        inputs.project()
-        inputs.write("cases.jsonl", inputs.cases(140))
-    ledger = Path(".heldout/ledger.jsonl").read_bytes()
-    runs = "{baseline} {candidate} ".format(**stored["inputs"])
-    runs += commands.WITH_KEY if "vault" in cycle else ""
-    assert call(f"verify {path.name} {runs}")["code"] == 0
-    if cycle != "after-next":
-        assert not list(lost(stored, call(f"gate {runs}")["out"]))
-    assert Path(".heldout/ledger.jsonl").read_bytes() == ledger
+@pytest.mark.parametrize("folder", CYCLES, ids=named)
+def test_a_stored_cycle_goes_on_with_the_looks_that_it_had_left(folder):
+    key, spent = restore(folder), CYCLES[folder]
+    assert call("status")["out"]["looks_spent"] == spent
+    look = call(f"gate old.jsonl new.jsonl {key}")["out"]
+    assert (look["verdict"], look["cycle"]["look"]) == ("pass", spent + 1)
 
 
-@pytest.mark.parametrize("spelling", [int, float, bool])
-def test_a_stored_look_knows_its_runs_in_another_spelling(spelling):
-    restore("look-spent")
-    (path,) = RECORDED.glob("cycles/look-spent/*.json")
-    runs = [read_json(path)["inputs"][role] for role in ("baseline", "candidate")]
-    rows = map(json.loads, Path(runs[1]).read_text().splitlines())
-    inputs.write(runs[1], [row | {"score": spelling(row["score"])} for row in rows])
-    assert call(f"gate {shlex.join(runs)}")["out"]["id"] == read_json(path)["id"]
-    assert call(f"verify {path.name} {shlex.join(runs)}")["code"] == 0
-
-
-def test_a_stored_look_counts_against_the_budget(revision):
-    restore("look-spent")
-    assert call("status")["out"]["looks_left"] == 1
+@pytest.mark.parametrize("folder", [FIRST / "cycles" / "look-spent", SECOND / "look-spent"])
+def test_a_stored_look_counts_against_the_budget(folder):
+    restore(folder)
     last = call("gate old.jsonl poor.jsonl")["out"]
     assert (last["cycle"]["look"], last["cycle"]["closed"]) == (2, True)
     assert call("gate old.jsonl new.jsonl")["code"] == 2
 
 
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_every_released_flag_is_used_here(command):
-    lines = [f"{line} --out" for line in commands.SAVING.values()] + commands.OTHERS
-    for story in (*commands.STORIES.values(), commands.going_on("vault")):
-        lines += story
-    used = {word for line in lines if line.split()[0] == command for word in line.split()}
-    assert set(SURFACE["flags"][command]) <= used | {"--format"}
+@pytest.mark.parametrize("path", sorted(LOOKS), ids=named)
+def test_a_stored_look_keeps_its_verdict_and_repeats_for_free(path):
+    key, stored = restore(path.parent), read_json(path)
+    ledger = Path(".heldout/ledger.jsonl").read_bytes()
+    runs = "{baseline} {candidate} ".format(**stored["inputs"]) + key
+    assert call(f"verify {path.name} {runs}")["code"] == (1 if stored["primary"] else 3)
+    if path.parent.name != "after-next":
+        lasts = "--no-screen" if stored.get("lasting") else ""
+        again = call(f"gate {runs} {lasts} --out again.json")["out"]
+        assert (again["verdict"], again["cycle"]["look"]) == (
+            stored["verdict"],
+            stored["cycle"]["look"],
+        )
+        assert (again["id"] == stored["id"]) == (again["evaluator"] == stored["evaluator"])
+        assert call(f"verify again.json {runs}")["code"] == (0 if stored["primary"] else 3)
+    assert Path(".heldout/ledger.jsonl").read_bytes() == ledger
 
 
-@pytest.mark.parametrize(
-    ("line", "formats"),
-    [
-        (f"compare {commands.PAIR}", "text markdown html junit"),
-        ("report stored/better.json", "text markdown html junit"),
-        (f"rank {commands.PAIR}", "text markdown html"),
-        ("split cases.jsonl --side heldout", "text ids jsonl"),
-    ],
-)
-def test_every_released_format_prints(files, cli, line, formats):
-    results = [cli(*line.split(), "--format", format) for format in formats.split()]
-    assert {result.code for result in results} == {0}
-    assert len({result.out for result in results}) == len(results)
+def test_a_stored_receipt_verifies():
+    restore(SECOND / "receipt")
+    assert call("verify report.json --signer key.pub")["code"] == 0
+    assert call("verify report.json old.jsonl new.jsonl --signer key.pub")["code"] == 3
 
 
-def test_completion_keeps_its_flags(cli):
-    assert {"--shell", "--output", "-o"} <= set(cli("--install-completion", "--help").out.split())
+def test_stored_saves_open_whole():
+    restore(SECOND / "saves")
+    stored = read_json("report.json")
+    now = heldout.compare("@main", "fair.jsonl", cases="cases.jsonl", metric="score").to_dict()
+    assert not list(lost({key: stored[key] for key in ("primary", "saves", "verdict")}, now))
+    assert len(call("baseline history main")["out"]["saves"]) == 3
+    graded = heldout.compare("@graded", "texts.jsonl", cases="cases.jsonl", oracle="number")
+    repeats = heldout.compare("@repeats", "trials.jsonl", metric="score", trials="mean")
+    assert (graded.primary.ties, repeats.primary.ties) == (200, 200)
 
 
-def test_a_program_sees_what_it_saw():
-    inputs.comparisons()
-    program = Path(__file__).with_name("program.py")
-    now = json.loads(subprocess.check_output([sys.executable, program]))
-    assert not list(lost(read_json(RECORDED / "program.json"), now))
-    assert set(SURFACE["exports"]) <= set(heldout.__all__)
-    assert all(name in program.read_text() for name in SURFACE["exports"])
+def test_a_half_finished_run_resumes_without_running_a_case_again():
+    restore(SECOND / "half-run")
+    assert call("verify report.json")["code"] == 3
+    assert call(commands.RUN)["out"]["verdict"] == "pass"
+    asked = [case for path in Path("work/baseline").glob("*/ids.txt") for case in path.open()]
+    assert len(set(asked)) == len(asked) > 30

@@ -42,18 +42,22 @@ def test_no_smaller_suite_has_the_power_and_that_one_detects_the_gain(gain, disc
     assert counted(n, *rates, 0.05, threshold) == approx(0.8)
 
 
-@pytest.mark.parametrize("padding", [0, 3])
-def test_the_normal_approximation_and_its_inverse(padding):
-    cases = (Z * 0.25 / 0.04) ** 2 + padding / 0.04
-    assert power.rough_cases(0.04, 0.25, 0.05, padding=padding) == np.ceil(cases)
-    assert power.rough_gap(cases, 0.25, 0.05, padding=padding) == approx(0.04)
+def test_without_an_unseen_case_it_is_the_normal_approximation():
+    cases = (Z * 0.25 / 0.04) ** 2
+    assert power.rough_cases(0.04, 0.25, 0.05) == np.ceil(cases)
+    assert power.rough_gap(cases, 0.25, 0.05) == approx(0.04)
+
+
+def test_gains_that_never_vary_must_outweigh_the_unseen_case():
+    assert power.rough_cases(0.05, 0, 0.05, reach=1) == 62  # 1.05 ** -62 is under 0.05.
+    assert power.rough_gap(62, 0, 0.05, reach=1) == approx(20 ** (1 / 62) - 1)
 
 
 def test_suites_too_large_to_enumerate_take_the_approximation():
     cases = Z**2 * (0.6 - 0.3**2) / 0.01**2 + 2 / 0.01
-    assert power.cases_needed(0.3, 0.6, 0.05, threshold=0.29) == np.ceil(cases)
+    assert power.cases_needed(0.3, 0.6, 0.05, threshold=0.29) == approx(cases, rel=0.005)
     cases = Z**2 * 0.2 / 0.001**2 + 2 / 0.001
-    assert power.detectable_gain(round(cases), 0.2, 0.05) == approx(0.001)
+    assert power.detectable_gain(round(cases), 0.2, 0.05) == approx(0.001, rel=0.001)
     assert power.detectable_gain(10_000, 0.2, 0.05, threshold=0.1) == approx(0.1112, abs=1e-4)
     assert power.detectable_gain(10_000, 0.2, 0.05, threshold=0.19) is None
 

@@ -36,7 +36,7 @@ def clustered(sizes, wins, losses, alpha):
     d = np.concatenate([np.repeat([1.0, -1.0, 0.0], [w, k, n - w - k]) for n, w, k in counts])
     runs = (run_of(arm.tolist(), group=codes.tolist()) for arm in (d < 0, d > 0))
     se = clusters.jackknife(*clusters.totals(d, codes)).se
-    return figures(heldout.compare(*runs, cluster="group", alpha=alpha)) | {"se": se}
+    return figures(heldout.compare(*runs, cluster="group", alpha=alpha, method="t")) | {"se": se}
 
 
 def graded(differences, repeat, **options):
@@ -80,8 +80,7 @@ KINDS = {
     "paired_binary": paired_binary,
     "non_inferiority_p": non_inferiority_p,
     "clustered": clustered,
-    "bounded_score": lambda range, **given: graded(**given, range=(0, range), method="bounded"),
-    "unbounded_score": graded,
+    "unbounded_score": lambda **given: graded(**given, method="t"),
     "rank_metrics": rank_metrics,
     "repeated_runs": repeated_runs,
     "agreement": agreement,
@@ -117,10 +116,10 @@ def test_melded_bound_is_the_quantile_of_its_definition(wins, losses, n):
     assert share == approx(0.05, abs=0.002)
 
 
-@pytest.mark.parametrize("choice", ["usual", "t", "bounded"])
+@pytest.mark.parametrize("choice", [None, "t"])
 @pytest.mark.parametrize("codes", [None, np.arange(60) % 7])
 @pytest.mark.parametrize("binary", [True, False])
 def test_p_is_alpha_at_the_bound(choice, codes, binary):
     d = np.random.default_rng(2).choice([-1, 0, 1] if binary else [-0.9, 0, 0.2, 0.3], 60) * 1.0
-    gain = infer(d, width=1, binary=binary, method=choice, clusters=codes).gain
+    gain = infer(d, (-1, 1), binary=binary, method=choice, clusters=codes).gain
     assert gain.p(gain.lower(0.03)) == approx(0.03, abs=1e-8)

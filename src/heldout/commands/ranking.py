@@ -29,7 +29,7 @@ from heldout.readers import Data, Run, is_path
 from heldout.readers.tables import cells
 
 # Of the warnings that describing a pair adds, those that hold of the cases as a whole.
-_GENERAL = ("few_clusters", "positional_ids", "repeated_inputs", "direction")
+_GENERAL = ("usual_assumptions", "positional_ids", "repeated_inputs", "direction")
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ def _identified(inputs: Inputs, measured: Measured, decision: Decision) -> dict[
 
 
 def _plain_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
-    """What was asked of which evidence. Stored reports and looks rely on it never changing."""
+    """What was asked of which evidence, and of which revision of the evaluator."""
     scoring, units, policy = measured.scoring, measured.units, decision.policy
     trusted = measured.evidence.trusted
     counted: dict[str, Any] = {
@@ -114,7 +114,7 @@ def _plain_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
     if trusted is not None:
         counted |= {"baseline label": trusted.baseline, "candidate label": trusted.candidate}
     context = {
-        "evaluator": ["heldout", 1],  # As first released. It does not follow the revision.
+        "evaluator": [_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION],
         "policy": policy.stated() | {"min_cases": policy.fewest_cases},
         "scoring": [scoring.recipe, units.aggregate, scoring.primary.metric.lower_is_better],
         "inputs": identity.frame_digest(pl.DataFrame(counted, nan_to_null=True)),

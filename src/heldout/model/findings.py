@@ -33,7 +33,8 @@ class Estimate(Struct, frozen=True, kw_only=True):
     `[lower, upper]` has level 1 - 2 alpha. `p` is one-sided, against `threshold`, and comes from
     `method`. Wins are improvements, so they are decreases where `lower_is_better`. `left_out`
     counts cases with no measurement, for metrics that have no worst score to give them. `rate`
-    says that the scores are shares of passes, which read best as percentages.
+    says that the scores are shares of passes, which read best as percentages. `assumed_range` has
+    the scores that the test allowed for, where the metric has no range of its own.
     """
 
     metric: str
@@ -55,6 +56,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
     lower_is_better: bool = False
     rate: bool = False
     left_out: int = 0
+    assumed_range: tuple[float, float] | None = None
 
 
 class GuardResult(Estimate, frozen=True, kw_only=True):

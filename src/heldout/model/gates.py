@@ -14,7 +14,6 @@ class Gate:
             drop is shown, so caution loosens it; "signs" is agent-harness's exact policy.
         takes: Which of the options that only some gates have apply to this one.
         needs: Those of them that must be given, each with how to choose it.
-        method: The method for graded scores, unless the user names one.
         fewest_cases: The default of --min-cases.
         guards_retrieval: Mean recall and reciprocal rank may not drop.
         wording: How to read the plotted interval.
@@ -23,7 +22,6 @@ class Gate:
     test: Literal["interval", "tripwire", "signs"] = "interval"
     takes: tuple[str, ...]
     needs: Mapping[str, str] = field(default_factory=dict)
-    method: str = "usual"
     fewest_cases: int = 20
     guards_retrieval: bool = False
     wording: str
@@ -48,13 +46,11 @@ GATES = {
     "no_worse": Gate(
         takes=("margin", "method", "require_slice"),
         needs={"margin": "Give the largest loss that you would accept, such as --margin 0.02."},
-        method="cautious",
         wording="That is the margin, and a pass needs the whole interval on its better side.",
     ),
     "regression": Gate(
         test="tripwire",
         takes=("max_broken", "method"),
-        method="tripwire",
         fewest_cases=1,
         wording="The gate looks for a drop: an interval wholly on the worse side of zero. "
         "Finding none does not show that there is none.",

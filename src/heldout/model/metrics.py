@@ -21,6 +21,7 @@ class LimitResult(Struct, frozen=True, kw_only=True):
     alpha: float
     rate: bool
     left_out: int
+    assumed_range: tuple[float, float] | None = None
     verdict: Literal["pass", "fail", "insufficient"]
 
 

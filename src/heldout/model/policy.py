@@ -20,11 +20,6 @@ else:
 Side = Literal["all", "optimize", "heldout"]
 Method = Literal["t", "bounded", "gaffke"]
 
-# The keys of the first release. Any other is stated, and so enters a report's id, only when set.
-_ALWAYS_STATED = (
-    "metric range lower_is_better oracle extract cluster trials split alpha min_cases method "
-    "trust_holes regex_budget gate min_delta margin max_broken guard slice require_slice"
-).split()
 _NAME_METRICS = ("guard", "also", "floor", "ceiling")
 TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"
 
@@ -36,7 +31,8 @@ class Measurement(Options):
     Attributes:
         metric: The column, scorer or rank measure (such as nDCG@10) to compare; oracle; f1,
             macro_f1, micro_f1, bleu or chrf of the outputs; or a quantile, like seconds@p95.
-        range: LOW:HIGH, the metric's possible scores. Default: 0:1 if every score lies in it.
+        range: LOW:HIGH, the metric's possible scores. Default: 0:1 if every score lies in it,
+            or else assumed from zero and the scores seen.
         lower_is_better: Smaller values of the metric are better.
         higher_is_better: Larger values are better, although the metric is named like a cost.
         oracle: Grade each output against its case's expected answer with this oracle.
@@ -47,7 +43,8 @@ class Measurement(Options):
         split: The side of the suite to use. Default: all, or optimize under a seal.
         alpha: The one-sided chance of a false pass.
         min_cases: The fewest independent cases for a verdict. Default: 20, except for regression.
-        method: The interval for graded scores. Default: chosen by the gate and the scores.
+        method: The test of a mean: gaffke (also called bounded), or t for those who accept the
+            usual assumptions, under which a rare large loss can hide. Default: gaffke.
         trust_holes: Count errors, absent rows and ungraded rows as real failures.
         allow_difference: Compare the runs although they show another grader, task or scale.
         regex_budget: The seconds that all regular expressions of a run may take together.
@@ -177,14 +174,13 @@ class Policy(Measurement):
         stated = {}
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.name in _ALWAYS_STATED or value != field.default:
-                if isinstance(value, tuple):
-                    value = sorted(set(map(str, value)))
-                elif isinstance(value, Function):
-                    value = str(value)
-                elif field.type in (float, float | None) and value is not None:
-                    value = float(value)
-                stated[field.name] = value
+            if isinstance(value, tuple):
+                value = sorted(set(map(str, value)))
+            elif isinstance(value, Function):
+                value = str(value)
+            elif field.type in (float, float | None) and value is not None:
+                value = float(value)
+            stated[field.name] = value
         return stated
 
     @property

@@ -1,11 +1,13 @@
 """The shape that every method shares."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -33,6 +35,19 @@ class Weakest:
 
     def lower(self, alpha: float) -> float:
         return min(part.lower(alpha) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Strongest:
+    """Claims what any of its parts claims."""
+
+    parts: tuple[Bound, ...]
+
+    def p(self, threshold: float) -> float:
+        return min(part.p(threshold) for part in self.parts)
+
+    def lower(self, alpha: float) -> float:
+        return max(part.lower(alpha) for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -70,3 +85,29 @@ def root(rising: Callable[[float], float], low: float, high: float) -> float:
         else:
             high, at_high, at_low, moved = x, value, at_low / (2 if moved > 0 else 1), 1
     return x
+
+
+def invert(
+    p: Callable[[float], float], alpha: float, centre: float, se: float, low: float, high: float
+) -> float:
+    """Return the threshold, between `low` and `high`, at which a p-value rises through alpha.
+
+    On the normal scale p is nearly straight, so from a normal guess secants take about four steps.
+    A search of the whole range takes a dozen, and a ranking needs thousands of bounds.
+    """
+    z = float(ndtri(alpha))
+    x, slope, step, before = centre + z * se, 1 / max(se, 1e-300), 0.0, math.inf
+    for _ in range(8):
+        if not low < x < high:
+            break
+        off = float(ndtri(p(x))) - z
+        slope = (before - off) / step if step else slope
+        if not (0 < slope < math.inf and math.isfinite(off)):
+            break
+        step = off / slope
+        x -= step
+        if (not off or abs(off * before) < 1e-10) and low < x < high:  # This bounds the error.
+            return x
+        before = off
+    width = high - low
+    return low + width * root(lambda u: math.log(max(p(low + width * u), 1e-300) / alpha), 0, 1)

@@ -1,16 +1,17 @@
 """Paired yes/no outcomes: the exact sign test and the melded interval that agrees with it.
 
-Source: Fay and Lumbard (2021), as in mcnemarExactDP of the R package exact2x2.
+Source: Fay and Lumbard (2021), as in mcnemarExactDP of the R package exact2x2. At thresholds up
+to zero this is Gaffke's test in closed form, and above zero it is slightly more cautious.
 """
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
-from scipy.special import betainc, betaincinv, ndtri
+from scipy.special import betainc, betaincinv
 
-from heldout.stats.base import Floats, root
+from heldout.stats.base import Floats, invert
 
 _TAIL = 1e-12
 _EXACT_UP_TO = 2000
@@ -115,31 +116,5 @@ def _lower(wins: int, losses: int, n: int, alpha: float) -> float:
     reach = 10 * (math.sqrt(wins + losses + 1) + 4) / n
     low, high = (0.0, 1.0) if positive else (-1.0, 0.0)
     low, high = max(low, delta - reach), min(high, delta + reach)
-    if (found := _by_secants(wins, losses, n, alpha, low, high)) is not None:
-        return found
-    return root(lambda x: math.log(max(_p(wins, losses, n, x), 1e-300) / alpha), low, high)
-
-
-def _by_secants(
-    wins: int, losses: int, n: int, alpha: float, low: float, high: float
-) -> float | None:
-    """On the normal scale p is nearly straight, so from Wald's bound this takes three steps.
-
-    A search of the whole range takes a dozen, and a ranking needs thousands of bounds.
-    """
-    delta, z = (wins - losses) / n, float(ndtri(alpha))
-    slope = n / math.sqrt(wins + losses + 1 - n * delta**2)
-    x, step, before = delta - 1 / n + z / slope, 0.0, math.inf
-    for _ in range(8):
-        if not low < x < high:
-            break
-        off = float(ndtri(_p(wins, losses, n, x))) - z
-        slope = (before - off) / step if step else slope
-        if not (0 < slope < math.inf and math.isfinite(off)):
-            break
-        step = off / slope
-        x -= step
-        if abs(off * before) < 1e-10:  # The next step's error is smaller than this product.
-            return x if low < x < high else None
-        before = off
-    return None
+    se = math.sqrt(wins + losses + 1 - n * delta**2) / n
+    return invert(partial(_p, wins, losses, n), alpha, delta - 1 / n, se, low, high)

@@ -114,7 +114,7 @@ def rank(units: int, alpha: float) -> int:
 class Percentile:
     """A bound from resampled gains, in ascending order.
 
-    With a `width` of the range, it allows for a rare kind of case that no unit happens to show.
+    By the `width` of the range, it allows for a rare kind of case that no unit happens to show.
     Such a case may weigh `leverage` times what it would in a mean.
     """
 
@@ -125,9 +125,9 @@ class Percentile:
     leverage: float = 1.0
 
     @classmethod
-    def of(cls, observed: float, gains: Floats, units: int, width: float | None) -> Self:
+    def of(cls, observed: float, gains: Floats, units: int, width: float) -> Self:
         """A gain that holes leave open (infinity minus infinity) counts against the claim."""
-        return cls(observed, np.sort(np.where(np.isnan(gains), -np.inf, gains)), units, width or 0)
+        return cls(observed, np.sort(np.where(np.isnan(gains), -np.inf, gains)), units, width)
 
     def p(self, threshold: float) -> float:
         units = self.units

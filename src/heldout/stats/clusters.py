@@ -1,4 +1,4 @@
-"""Cases that depend on each other: the cluster jackknife (CR3) with Bell-McCaffrey df."""
+"""Cases that depend on each other: their totals, and the jackknife (CR3, Bell-McCaffrey df)."""
 
 import math
 
@@ -15,6 +15,11 @@ def totals(differences: Floats, clusters: Ints) -> tuple[Floats, Floats]:
     sizes = np.bincount(clusters)
     sums = np.bincount(clusters, weights=differences)
     return sizes[sizes > 0].astype(np.float64), sums[sizes > 0].astype(np.float64)
+
+
+def weighted_size(sizes: Floats) -> float:
+    """The size of the cluster that the average case is in."""
+    return float((sizes**2).sum() / sizes.sum()) if len(sizes) else 1.0
 
 
 def degrees_of_freedom(sizes: Floats) -> float:

@@ -95,12 +95,10 @@ class F1:
         members = _membership(unit, np.arange(len(rows)), (units, len(rows)))
         return (members @ self._marks[rows]).T.tocsr()
 
-    def leverage(self, rows: Ints, unit: Ints, units: int) -> float:
-        """What missing one unit of the rarest class costs, as a multiple of its cost in a mean."""
+    def class_sizes(self, rows: Ints, unit: Ints, units: int) -> Ints:
+        """How many units expect each class that any expects."""
         sizes = np.diff(self._by_unit(rows, unit, units).indptr[: len(self.labels) + 1])
-        if self.micro or not len(sizes := sizes[sizes > 0]):
-            return 1.0
-        return max(1.0, units / len(sizes) / max(3, 2 * int(sizes.min())))
+        return np.asarray(sizes[sizes > 0])
 
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
         count, table = len(self.labels), self._by_unit(rows, unit, units)

@@ -1,15 +1,15 @@
 """A judge's labels checked against trusted ones: agreement, and the PPI++ corrected difference."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from heldout.stats.base import Bools, Floats, root
 from heldout.stats.binary import clopper_pearson
+from heldout.stats.gaffke import Gaffke
 from heldout.stats.paired import Inference, infer
-from heldout.stats.scores import StudentT
 
 FEWEST_TO_COMBINE = 100
 
@@ -41,39 +41,51 @@ def estimate(trusted: Floats, judged: Floats, rest: Floats, lean: float) -> floa
 
 @dataclass(frozen=True)
 class _Corrected:
+    """Adds, in quadrature, the reach of the residuals' bound and that of the judge's own mean."""
+
     centre: float
     residual_mean: float
-    residual: StudentT
+    residual: Gaffke
     rest_se: float
+    worst: float
+
+    def _at(self, residual_bound: float, alpha: float) -> float:
+        reach = max(0.0, self.residual_mean - residual_bound)
+        return self.centre - math.hypot(reach, min(0.0, float(ndtri(alpha))) * self.rest_se)
 
     def lower(self, alpha: float) -> float:
-        reach = self.residual_mean - self.residual.lower(alpha)
-        return max(-1.0, self.centre - math.hypot(reach, float(ndtri(alpha)) * self.rest_se))
+        return max(self.worst, self._at(self.residual.lower(alpha), alpha))
 
     def p(self, threshold: float) -> float:
-        if self.lower(0.5) <= threshold:
-            se = math.hypot(self.residual.se, self.rest_se) or 1.0
-            return max(0.5, float(ndtr((threshold - self.centre) / se)))
-        return math.exp(root(lambda x: self.lower(math.exp(x)) - threshold, -36.0, math.log(0.5)))
+        def level(bound: float) -> float:
+            return max(1e-300, self.residual.p(bound))
+
+        # The residuals' bound lies no further from their mean than the threshold from the centre.
+        furthest = self.residual_mean - (self.centre - threshold)
+        if furthest >= self.residual_mean:
+            return level(furthest)
+        return level(
+            root(lambda x: self._at(x, level(x)) - threshold, furthest, self.residual_mean)
+        )
 
 
-def correct(trusted: Floats, judged: Floats, rest: Floats) -> tuple[float, Inference]:
-    """Lambda, and inference on the trusted difference, from differences that lie in [-1, 1]."""
+def correct(trusted: Floats, judged: Floats, rest: Floats, width: float) -> tuple[float, Inference]:
+    """Lambda, and inference on the trusted difference, from scores in a range of this width."""
+    span = (-width, width)
     if len(trusted) < FEWEST_TO_COMBINE or not len(rest):
-        binary = bool(np.isin(trusted, (-1, 0, 1)).all())
-        alone = infer(trusted, width=1.0, binary=binary, method="cautious")
-        return 0.0, Inference(f"{alone.method} on the trusted cases", alone.gain, alone.loss)
+        alone = infer(trusted, span, binary=bool(np.isin(trusted, (-width, 0, width)).all()))
+        return 0.0, replace(alone, method=f"{alone.method} on the trusted cases")
     lean = weight(trusted, judged, rest)
     residuals = trusted - lean * judged
     centre = estimate(trusted, judged, rest, lean)
     rest_se = lean * math.sqrt(rest.var() / len(rest))
-    gain, loss = (
-        _Corrected(
-            sign * centre,
-            sign * float(residuals.mean()),
-            StudentT.bounded(sign * residuals, 1 + lean),
-            rest_se,
-        )
-        for sign in (1, -1)
+    reach = (1 + lean) * width
+    test, residual_mean = Gaffke.of(residuals, -reach), float(residuals.mean())
+    return lean, Inference(
+        "PPI++ (Gaffke's test)",
+        _Corrected(centre, residual_mean, test, rest_se, -width),
+        _Corrected(-centre, -residual_mean, test.negated(reach), rest_se, -width),
+        span,
+        padding=(1 + lean) * (1 + len(rest) / len(trusted)),
+        se=math.hypot(math.sqrt(residuals.var() / len(trusted)), rest_se),
     )
-    return lean, Inference("PPI++ (bounded)", gain, loss)

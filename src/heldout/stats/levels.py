@@ -6,46 +6,37 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import bdtrc
 
-from heldout.stats.base import Bound, Floats, Ints
-from heldout.stats.paired import Inference, infer
+from heldout.stats.base import Floats, Ints
+from heldout.stats.binary import clopper_pearson
+from heldout.stats.paired import Inference, Span, infer
 
 
 @dataclass(frozen=True)
-class _Shifted:
-    bound: Bound
-    by: float
+class _ClopperPearson:
+    """Gaffke's test in closed form, for n scores: `passes` at `high`, and the rest at `low`."""
+
+    passes: int
+    n: int
+    low: float
+    high: float
 
     def p(self, threshold: float) -> float:
-        return self.bound.p(threshold - self.by)
+        share = (threshold - self.low) / (self.high - self.low)
+        return float(bdtrc(self.passes - 1, self.n, min(1.0, share))) if share >= 0 else 0.0
 
     def lower(self, alpha: float) -> float:
-        return self.bound.lower(alpha) + self.by
+        return self.low + (self.high - self.low) * clopper_pearson(self.passes, self.n, alpha)[0]
 
 
-def of_mean(
-    scores: Floats, bounds: tuple[float, float] | None, clusters: Ints | None, method: str
-) -> Inference:
-    """Each side is a comparison with an arm that always scores that end of the range.
-
-    On yes/no scores this is Clopper and Pearson's interval.
-    """
-    if bounds is None:
-        plain = infer(scores, width=None, binary=False, method="usage", clusters=clusters)
-        return replace(plain, method=plain.method.replace("paired ", ""))
-    low, high = bounds
-    if clusters is not None and len(np.unique(clusters)) < len(scores):
-        method = "gaffke"  # One arm's cluster means are too skewed for the jackknife.
-    binary = bool(np.isin(scores, bounds).all())
-    below, above = (
-        infer(gaps, width=high - low, binary=binary, method=method, clusters=clusters)
-        for gaps in (scores - high, low - scores)
-    )
-    return replace(
-        below,
-        method=below.method.replace("sign test", "Clopper-Pearson"),
-        gain=_Shifted(below.gain, high),
-        loss=_Shifted(above.gain, -low),
-    )
+def of_mean(scores: Floats, span: Span, clusters: Ints | None, method: str | None) -> Inference:
+    """Bound the mean of scores that lie within `span`."""
+    (low, high), n = span, len(scores)
+    if n and low < high and clusters is None and ((scores == low) | (scores == high)).all():
+        passes = int((scores == high).sum())
+        loss = _ClopperPearson(n - passes, n, -high, -low)
+        return Inference("Clopper-Pearson", _ClopperPearson(passes, n, low, high), loss, span)
+    found = infer(scores, span, clusters=clusters, method=method)
+    return replace(found, method=found.method.replace("paired ", ""))
 
 
 @dataclass(frozen=True)

@@ -12,3 +12,15 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.minimum(1, np.maximum.accumulate(scaled))
     return [float(p) for p in adjusted]
+
+
+def tarone(least: Sequence[float], alpha: float) -> int:
+    """Return how many tests to correct for, given the least p-value that each could have had.
+
+    That is the smallest k for which at most k of them could reach alpha / k (Tarone, 1990).
+    """
+    ascending = sorted(least)
+    return next(
+        (k for k, p in enumerate(ascending) if p >= alpha / max(k, 1)),
+        len(ascending),
+    )

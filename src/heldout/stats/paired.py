@@ -1,19 +1,121 @@
-"""One entry to every method: paired differences in, two one-sided bounds out."""
+"""The tests of a mean: values in, two one-sided bounds out."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from heldout.stats import clusters as clustering
-from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Weakest
+from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Strongest, Weakest
 from heldout.stats.binary import Melded, sign_test
 from heldout.stats.gaffke import Gaffke
-from heldout.stats.scores import StudentT, tally, varies
+from heldout.stats.scores import StudentT, mean, tally, varies
 
-_SPARSE = 10
+Span = tuple[float, float]
+
+SPARSE = 10  # With fewer changed cases than this, t alone raises too many false alarms.
 _PLAIN_DROP = 0.1
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What values, usually paired differences, say about their true mean.
+
+    Attributes:
+        gain: The bound from below.
+        loss: The bound from below on the negated values.
+        span: The least and the most that a case can have.
+        padding: How many average units the unseen worst one weighs. The t tests allow for none.
+        df: The degrees of freedom of the cluster jackknife, where it was used.
+        se: The standard error of the mean, where the cases' own spread does not give it.
+        limit: Why no bound exists, if none does.
+    """
+
+    method: str
+    gain: Bound
+    loss: Bound
+    span: Span = (0.0, 0.0)
+    padding: float = 1.0
+    clusters: int | None = None
+    df: float | None = None
+    se: float | None = None
+    limit: Literal["no_cases", "few_clusters"] | None = None
+
+    def above(self, threshold: float, alpha: float) -> bool:
+        return self.gain.p(threshold) < alpha
+
+    def below(self, threshold: float, alpha: float) -> bool:
+        return self.loss.p(-threshold) < alpha
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        return self.gain.lower(alpha), -self.loss.lower(alpha)
+
+    def widened(self, other: "Inference") -> "Inference":
+        """Claims only what the other claims too."""
+        gain, loss = Weakest((self.gain, other.gain)), Weakest((self.loss, other.loss))
+        ends = (*self.span, *other.span)
+        return replace(self, gain=gain, loss=loss, span=(min(ends), max(ends)))
+
+
+def infer(
+    values: Floats,
+    span: Span,
+    *,
+    binary: bool = False,
+    clusters: Ints | None = None,
+    unseen: float = 0.0,
+    method: str | None = None,
+) -> Inference:
+    """Bound the mean of the values, where more is better.
+
+    Args:
+        values: One per independent input.
+        span: The least and the most that a value can be.
+        binary: Whether they are differences of yes/no scores, which have a closed form.
+        clusters: For each value, the number of its cluster.
+        unseen: The size of the cluster that the suite's average case is in, if these are a part.
+        method: "t" for the paired t or the jackknife, where the values vary enough for them.
+    """
+    if not len(values):
+        return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
+    by_t = method == "t" and varies(values)
+    if clusters is None:
+        return _paired_t(values, span) if by_t else _of_cases(values, span, binary)
+    sizes, sums = clustering.totals(values, clusters)
+    count = len(sizes)
+    if count < clustering.MIN_CLUSTERS:
+        return Inference("none", UNKNOWN, UNKNOWN, clusters=count, limit="few_clusters")
+    if count == len(values) and (by_t or unseen <= 1):
+        return replace(infer(values, span, binary=binary, method=method), clusters=count)
+    if by_t and _changed_clusters(values, clusters) >= clustering.MIN_CLUSTERS:
+        plain = _of_cases(values, span, binary) if binary else _paired_t(values, span)
+        gain = clustering.jackknife(sizes, sums)
+        name = f"cluster jackknife, {plain.method}"
+        return Inference(name, gain, gain.negated(), span, 0, count, gain.df, gain.se).widened(
+            plain
+        )
+    unseen = max(unseen, clustering.weighted_size(sizes))
+    test = Gaffke(sums, sizes, np.ones(count), span[0], unseen)
+    padding, se = unseen * count / len(values), clustering.jackknife(sizes, sums).se
+    return Inference("Gaffke's test", test, test.negated(span[1]), span, padding, count, se=se)
+
+
+def _of_cases(values: Floats, span: Span, binary: bool) -> Inference:
+    if binary:
+        (wins, losses), n = tally(values), len(values)
+        gain, loss = Melded(wins, losses, n, span[1]), Melded(losses, wins, n, span[1])
+        return Inference("sign test", gain, loss, span)
+    test = Gaffke.of(values, span[0])
+    return Inference("Gaffke's test", test, test.negated(span[1]), span)
+
+
+def _paired_t(values: Floats, span: Span) -> Inference:
+    gain = StudentT.of(values)
+    return Inference("paired t", gain, gain.negated(), span, padding=0)
+
+
+def _changed_clusters(values: Floats, clusters: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(clusters[values != 0])))
 
 
 @dataclass(frozen=True)
@@ -29,175 +131,27 @@ class _Signs:
         return np.inf if self.chance < alpha else 0.0
 
 
-@dataclass(frozen=True)
-class Inference:
-    """What paired differences say about the true mean gain.
-
-    Attributes:
-        gain: The bound from below.
-        loss: The same method on the negated differences.
-        df: The degrees of freedom of the cluster jackknife, where it was used; `se` likewise.
-        limit: Why no bound exists, if none does.
-        plain_t: Whether it rests on the paired t, which makes no allowance for a rare loss.
-    """
-
-    method: str
-    gain: Bound
-    loss: Bound
-    clusters: int | None = None
-    df: float | None = None
-    se: float | None = None
-    limit: Literal["no_cases", "no_variance", "few_clusters"] | None = None
-    plain_t: bool = False
-
-    def above(self, threshold: float, alpha: float) -> bool:
-        return self.gain.p(threshold) < alpha
-
-    def below(self, threshold: float, alpha: float) -> bool:
-        return self.loss.p(-threshold) < alpha
-
-    def interval(self, alpha: float) -> tuple[float, float]:
-        return self.gain.lower(alpha), -self.loss.lower(alpha)
-
-    def widened(self, *others: "Inference") -> "Inference":
-        """Claims only what the others claim too."""
-        return replace(
-            self,
-            gain=Weakest((self.gain, *(other.gain for other in others))),
-            loss=Weakest((self.loss, *(other.loss for other in others))),
-        )
-
-
-@dataclass(frozen=True)
-class Method:
-    """A way to bound the mean of differences.
-
-    Attributes:
-        graded: From the differences, and the width of the score range if there is one.
-        signs: Whether yes/no scores take the sign test instead.
-        padding: Its price on dense differences, in widths of the range, as in `rough_cases`.
-        pooled: Its own way with clusters, in place of the jackknife: from their sizes and sums,
-            the width, and the most cases that a cluster can have.
-    """
-
-    graded: Callable[[Floats, float | None], Inference]
-    signs: bool = False
-    needs_range: bool = False
-    padding: int = 0
-    pooled: Callable[[Floats, Floats, float, float], Inference] | None = None
-
-    def unclustered(self, d: Floats, width: float | None, binary: bool) -> Inference:
-        n = len(d)
-        if n == 0:
-            return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
-        if width is None or not (binary and self.signs):
-            return self.graded(d, width)
-        wins, losses = tally(d)
-        gain, loss = Melded(wins, losses, n, width), Melded(losses, wins, n, width)
-        return Inference("sign test", gain, loss)
-
-
-def _t(d: Floats, width: float | None) -> Inference:
-    if not varies(d):
-        return Inference("none", UNKNOWN, UNKNOWN, limit="no_variance")
-    return _t_of_varied(d, width)
-
-
-def _t_of_varied(d: Floats, width: float | None) -> Inference:
-    gain = StudentT.of(d)
-    method = "paired t" if width is not None else "paired t (approximate)"
-    return Inference(method, gain, gain.negated(), plain_t=True)
-
-
-def _bounded(d: Floats, width: float | None) -> Inference:
-    if width is None:
-        return _t(d, width)
-    return Inference("bounded", StudentT.bounded(d, width), StudentT.bounded(-d, width))
-
-
-def _pooled(sizes: Floats, sums: Floats, width: float, largest: float) -> Inference:
-    gain = Gaffke(sums, sizes, width, largest)
-    return Inference("Gaffke's test", gain, replace(gain, sums=-sums))
-
-
-def _gaffke(d: Floats, width: float | None) -> Inference:
-    return _t(d, width) if width is None else _pooled(np.ones(len(d)), d, width, 1)
-
-
-def _sparse(d: Floats) -> bool:
-    return bool(np.count_nonzero(d) < _SPARSE or not varies(d))
-
-
-def _usual(d: Floats, width: float | None) -> Inference:
-    return (_bounded if _sparse(d) else _t_of_varied)(d, width)
-
-
-def _tripwire(d: Floats, width: float | None) -> Inference:
-    """A sparse drop also stands if t and the signs show it: caution would there favour a pass."""
-    if width is not None and _sparse(d):
-        signs = _Signs(sign_test(*tally(-d)))
-        if signs.chance < _PLAIN_DROP:
-            loss = Weakest((StudentT.of(-d) if varies(d) else Known(float(-d.max())), signs))
-            return Inference("bounded, the drop by t and signs", StudentT.bounded(d, width), loss)
-    return _usual(d, width)
-
-
-def _usage(d: Floats, width: float | None) -> Inference:
-    """For cost, tokens and seconds: t, or the difference itself if it never varies."""
-    if len(d) > 1 and not varies(d):
-        return Inference("constant difference", Known(float(d.min())), Known(float(-d.max())))
-    return _t(d, width)
-
-
-# Users can name those that `policy.Method` lists. The others are defaults of gates and metrics.
-METHODS = {
-    "t": Method(_t),
-    "bounded": Method(_bounded, needs_range=True, padding=3),
-    "gaffke": Method(_gaffke, needs_range=True, padding=3, pooled=_pooled),
-    "usual": Method(_usual, signs=True),
-    "cautious": Method(_bounded, signs=True, padding=3),
-    "tripwire": Method(_tripwire, signs=True),
-    "usage": Method(_usage),
-}
-
-
-def infer(
-    differences: Floats,
-    *,
-    width: float | None,
-    binary: bool,
-    method: str = "usual",
-    clusters: Ints | None = None,
-    largest: int = 0,
+def with_drop_test(
+    inference: Inference, differences: Floats, *, binary: bool, clusters: Ints | None
 ) -> Inference:
-    """Bound the mean of candidate-minus-baseline differences, where more is better.
+    """Let the paired t show a drop too, with the signs where few cases changed.
 
-    Args:
-        differences: One per independent input.
-        width: The width of the score range, if there is one.
-        binary: Whether every score is an end of that range.
-        method: Its name in METHODS.
-        clusters: For each difference, the number of its cluster.
-        largest: The size of the suite's largest cluster, if that may not be among these.
+    Where a check passes unless a drop is shown, allowing for an unseen gain would favour a pass.
     """
-    plain = METHODS[method].unclustered(differences, width, binary)
-    if clusters is None or plain.limit == "no_cases":
-        return plain
-    sizes, sums = clustering.totals(differences, clusters)
-    count = len(sizes)
-    if count < clustering.MIN_CLUSTERS:
-        return Inference("none", UNKNOWN, UNKNOWN, count, limit="few_clusters")
-    if (pooled := METHODS[method].pooled) and width is not None:
-        return replace(pooled(sizes, sums, width, max(largest, sizes.max())), clusters=count)
-    if count == len(differences) or plain.limit:
-        return replace(plain, clusters=count)
-    gain = clustering.jackknife(sizes, sums)
-    others = [plain]
-    if np.count_nonzero(np.bincount(clusters[differences != 0])) < clustering.MIN_CLUSTERS:
-        by_cluster = METHODS["usage" if method == "usage" else "cautious"]
-        others.append(by_cluster.unclustered(sums / sizes, width, False))
-    name = f"cluster jackknife, {plain.method}"
-    jackknife = Inference(
-        name, gain, gain.negated(), count, gain.df, gain.se, plain_t=plain.plain_t
-    )
-    return jackknife.widened(*others)
+    if inference.limit or not inference.padding or mean(differences) >= 0:
+        return inference
+    grouped = clusters is not None and inference.clusters != len(differences)
+    if binary and not grouped:
+        return inference
+    losses = -differences
+    tests: list[Bound] = [StudentT.of(losses) if varies(losses) else Known(float(losses.min()))]
+    if binary or np.count_nonzero(losses) < SPARSE or not varies(losses):
+        tests.append(signs := _Signs(sign_test(*tally(losses))))
+        if signs.chance >= _PLAIN_DROP:
+            return inference
+    if clusters is not None and grouped:
+        if _changed_clusters(losses, clusters) < clustering.MIN_CLUSTERS:
+            return inference
+        tests.append(clustering.jackknife(*clustering.totals(losses, clusters)))
+    loss = Strongest((inference.loss, Weakest(tuple(tests))))
+    return replace(inference, method=f"{inference.method}, the drop by t", loss=loss)

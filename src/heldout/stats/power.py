@@ -11,6 +11,7 @@ from scipy.special import betainc, gammaln, ndtri, xlog1py, xlogy
 
 from heldout.stats.base import Floats, Ints, root
 from heldout.stats.binary import Melded
+from heldout.stats.gaffke import chance_of_no_gain
 
 # Up to these sizes power is enumerated: for the sign test, and for any other threshold.
 _EXACT_SIGN = 200_000
@@ -22,22 +23,29 @@ def fewest_to_pass(alpha: float) -> int:
     return math.floor(-math.log2(alpha)) + 1
 
 
-def rough_cases(
-    gap: float, sd: float, alpha: float, power: float = 0.8, padding: float = 0.0
-) -> int:
-    """The normal approximation to the cases that show a mean `gap` above its threshold.
+def _passes(gap: float, sd: float, reach: float, n: float, alpha: float, power: float) -> float:
+    """Positive if n units pass with this chance, when their true mean is `gap` over the threshold.
 
-    `padding` is what the method gives away, times n: about twice the score range for the sign
-    test, three times for the bounded method, and nothing for the paired t.
+    The test is run on an ideal sample whose mean is as unlucky as that chance allows. `reach` is
+    how far under the threshold the unseen worst unit lies. The t tests have none.
     """
-    z = float(ndtri(power) - ndtri(alpha))
-    return math.ceil(min(1e15, (z * min(sd / gap, 1e9)) ** 2 + padding / gap))
+    seen = gap - float(ndtri(power)) * sd / math.sqrt(n)
+    if not reach:
+        return seen * math.sqrt(n) + float(ndtri(alpha)) * sd
+    p = chance_of_no_gain(np.array([seen - sd, seen + sd, -reach]), np.array([n / 2, n / 2, 1.0]))
+    return float(ndtri(alpha) - ndtri(min(max(p, 1e-300), 1 - 1e-12)))
 
 
-def rough_gap(n: float, sd: float, alpha: float, power: float = 0.8, padding: float = 0.0) -> float:
+def rough_cases(gap: float, sd: float, alpha: float, power: float = 0.8, reach: float = 0.0) -> int:
+    """Return about how many independent units show a mean that is `gap` above its threshold."""
+    found = root(lambda x: _passes(gap, sd, reach, math.exp(x), alpha, power), math.log(2), 35.0)
+    return math.ceil(math.exp(found) - 1e-6)
+
+
+def rough_gap(n: float, sd: float, alpha: float, power: float = 0.8, reach: float = 0.0) -> float:
     """The inverse of `rough_cases`."""
-    spread = (float(ndtri(power) - ndtri(alpha)) * sd) ** 2
-    return (padding + math.sqrt(padding**2 + 4 * n * spread)) / (2 * n)
+    unit = (sd + reach) / math.sqrt(n) or 1.0
+    return unit * root(lambda x: _passes(x * unit, sd, reach, max(n, 2), alpha, power), 0, 1e3)
 
 
 def is_exact(n: float, threshold: float) -> bool:
@@ -96,7 +104,7 @@ def cases_needed(
 ) -> int:
     """The fewest yes/no cases that pass with this chance."""
     sd = math.sqrt(discordant - gain**2)
-    rough = rough_cases(gain - threshold, sd, alpha, power, padding=2)
+    rough = rough_cases(gain - threshold, sd, alpha, power, 1 + threshold)
     if not is_exact(rough, threshold):
         return rough
 
@@ -120,7 +128,7 @@ def detectable_gain(
     if n < 1:
         return None
     if not is_exact(n, threshold):
-        gain = threshold + rough_gap(n, math.sqrt(discordant), alpha, power, padding=2)
+        gain = threshold + rough_gap(n, math.sqrt(discordant), alpha, power, 1 + threshold)
         return gain if gain <= discordant else None
     curve = power_curve(n, discordant, alpha, threshold)
     if curve(discordant) < power:

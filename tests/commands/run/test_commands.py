@@ -256,7 +256,7 @@ def test_a_stored_work_folder_resumes(cli):
     systems = ["--baseline", old, "--candidate", new]
     done = cli("run", "--cases", "cases.jsonl", *systems, "--work", "work", "--format", "json")
     assert done.json["run"] == read_json("report.json")["run"]
-    assert done.json["id"] == read_json("report.json")["id"]
+    assert done.json["primary"]["p"] == read_json("report.json")["primary"]["p"]
 
 
 def test_verify_makes_the_report_again_from_the_folder(cli, run, cases):

@@ -223,7 +223,7 @@ def test_cases_with_a_share_of_fixed_looks_spent_cannot_become_lasting(cli):
     [
         ("looks = 3", "looks"),
         ('[gate]\nname = "regression"', "regression"),
-        ('[gate]\nmethod = "bounded"', "bounded"),
+        ('[gate]\nmethod = "t"', "method t"),
         ('[gate]\nmetric = "macro_f1"', "macro_f1"),
         ('[gate]\nguard = "seconds@p95:10%"', "p95"),
         ('[gate]\ntrusted = "gold.jsonl"', "trusted"),
@@ -294,7 +294,7 @@ def test_a_killed_gate_neither_loses_nor_refunds_a_look(cli):
 def test_the_stored_sample_goes_on(cli):
     shutil.copytree(FIXTURES / "formats" / "lasting-v1", ".", dirs_exist_ok=True)
     assert (status(cli)["looks_spent"], status(cli)["judged"]) == (1, 15)
-    assert cli("verify", "look.json", "old.csv", "new.csv").code == 0
+    assert cli("verify", "look.json", "old.csv", "new.csv").code == 3
     assert Cycle().next("two").judged == 5
     with pytest.raises(Refusal, match="too few"):
         Cycle().gate("old.csv", "new.csv")

@@ -52,13 +52,19 @@ def test_a_look_has_the_same_digests_either_way(cli, kind, trials):
     assert short.digests(state, None) == whole.digests(state, None)
 
 
-def test_the_digests_are_those_of_the_first_release(cli):
+# As release c7179ac wrote them.
+DIGESTS = {
+    "baseline values": "1a7be03d0ac9",
+    "candidate values": "8701fb12ce2b",
+    "files": "5392783b91af",
+}
+
+
+def test_a_look_records_the_digests_that_stored_ledgers_have(cli):
     sealed(cli)
     cli("gate", *runs(lambda k: {n: v for more in COLUMNS.values() for n, v in more(k).items()}))
     look = ledger()[-1]["data"]
-    assert look["inputs"]["baseline"].startswith("0d4b4e5449c41d04")
-    assert look["inputs"]["candidate"].startswith("f64de0c4d12a7703")
-    assert look["report"].startswith("6d664a993cec")
+    assert {name: digest[:12] for name, digest in look["inputs"].items()} == DIGESTS
 
 
 def test_its_report_verifies(cli):

@@ -94,7 +94,8 @@ def test_a_look_repeats_for_free_under_a_later_evaluator(cli, monkeypatch):
     first = gate(cli, "good.jsonl").json
     monkeypatch.setattr(_version, "EVALUATOR_REVISION", _version.EVALUATOR_REVISION + 1)
     again = gate(cli, "good.jsonl")
-    assert (again.code, again.json["id"]) == (0, first["id"])
+    assert (again.code, again.json["primary"]) == (0, first["primary"])
+    assert again.json["id"] != first["id"]
     assert [entry["kind"] for entry in ledger()] == ["seal", "look"]
 
 
@@ -108,5 +109,5 @@ def test_a_changed_verdict_is_put_down_to_an_older_evaluator_only_if_it_had_one(
     monkeypatch.setattr(_version, "EVALUATOR_REVISION", _version.EVALUATOR_REVISION + later)
     monkeypatch.setattr(Evaluated, "report", lambda *a: replace(report(*a), verdict="fail"))
     again = gate(cli, "good.jsonl")
-    assert (again.code, again.out, "older evaluator" in again.err) == (2, "", bool(later))
+    assert (again.code, again.out, "of the evaluator" in again.err) == (2, "", bool(later))
     assert json.dumps(ledger()) == recorded

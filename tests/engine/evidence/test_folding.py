@@ -100,7 +100,7 @@ def test_only_logs_with_repeats_have_a_say_in_the_aggregate():
 
 def test_one_graded_arm_makes_the_scores_graded():
     report = compare(run_of([0] * 30), run_of([0.01] * 30), min_delta=0.5)
-    assert (report.verdict, report.primary.method) == ("fail", "bounded")
+    assert (report.verdict, report.primary.method) == ("fail", "Gaffke's test")
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [("27", "27.0"), (" x", "x ")])

@@ -114,7 +114,7 @@ def test_rounding_is_no_gain(stored):
 
 def test_a_small_real_gain_is_not_rounding():
     scores = np.random.default_rng(0).random(200) / 2
-    assert compare(run_of(scores.tolist()), run_of((scores * 1.001).tolist())).verdict == "pass"
+    assert compare(run_of(scores.tolist()), run_of((scores * 1.001).tolist())).primary.wins == 200
 
 
 @pytest.mark.parametrize("column", ["question", "prompt", "sentence"])

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from by_hand import gaffke_interval
 
 from heldout.engine.evidence.sample import Evidence, Metric, Sample
 from heldout.engine.gates.looks import Looks
@@ -48,6 +49,9 @@ def test_early_stop(given, expected, monkeypatch):
     assert chances == pytest.approx(expected["chances"], abs=2e-5)
     ours = {"verdict": look.decision.verdict, "why": why, "look": batch + 1, "n": found.n}
     ours |= {"level": found.alpha, "lower": found.lower, "upper": found.upper, "chances": 0}
+    if not set(d) <= {-1, 0, 1}:  # The reference's bounds on graded scores are of another test.
+        ends = gaffke_interval(d[: found.n], -1, 1, alpha=found.alpha)
+        expected = expected | dict(zip(("lower", "upper"), ends, strict=True))
     assert ours == pytest.approx(expected | {"chances": 0}, abs=2e-5)
 
 
@@ -80,10 +84,10 @@ def test_small_steady_gains_do_not_pass_before_a_collapse_could_show():
     assert played(d, by_t)[1].stopped == "complete"
 
 
-def test_clusters_allow_for_the_largest_of_the_suite():
+def test_clusters_allow_for_the_size_of_those_not_yet_run():
     evidence = evidence_of(np.ones(40), clusters=np.repeat(np.arange(20), 2))
-    looks = Looks.of(100, Policy(cluster="repo"), Running(), largest=2)
+    looks = replace(Looks.of(100, Policy(cluster="repo"), Running()), unit_size=2)
     assert looks.at(0, evidence).decision.assessed.estimate.p == pytest.approx(0.5**20)
-    wary = replace(looks, largest=38).at(0, evidence)
+    wary = replace(looks, unit_size=38).at(0, evidence)
     assert wary.stopped is None
     assert wary.decision.assessed.estimate.p == pytest.approx(0.95**20)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from heldout import Refusal, compare, power
+from heldout import Refusal, compare
 from support import codes, pair_of, run_of, write_jsonl
 
 
@@ -46,24 +46,19 @@ def test_a_metric_named_like_a_cost_needs_its_direction(name):
         compare(*runs, metric=name)
     assert compare(*runs, metric=name, lower_is_better=True).verdict == "fail"
     stated = compare(*runs, metric=name, higher_is_better=True)
-    assert (stated.verdict, codes(stated.warnings)) == ("pass", [])
+    assert (stated.verdict, codes(stated.warnings)) == ("pass", ["assumed_range"])
 
 
 @pytest.mark.parametrize("name", ["non_toxic", "tool_calls_correct", "wobble"])
 def test_a_direction_that_is_only_assumed_is_named(name):
     runs = columns(name, [2 + n / 40 for n in range(40)], [3 + n / 20 for n in range(40)])
-    assert codes(compare(*runs, metric=name).warnings) == ["direction"]
+    assert codes(compare(*runs, metric=name).warnings) == ["assumed_range", "direction"]
 
 
 def test_higher_is_not_ignored_on_tokens():
     runs = ([row | {"tokens": 9} for row in run] for run in pair_of(20, 0, 20))
     with pytest.raises(Refusal, match=":higher"):
         compare(*runs, guard="tokens:10%:higher")
-
-
-def test_power_does_not_ignore_a_method_that_needs_a_range():
-    with pytest.raises(Refusal, match="--range"):
-        power(gain=0.05, sd=0.2, method="bounded")
 
 
 def test_added_cases_cannot_cover_up_a_loss():

@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.calibration.rig import sample_of
 from heldout import compare
+from heldout.engine.evidence.sample import Evidence
+from heldout.engine.gates import decide
+from heldout.model.policy import Policy
 from support import codes, pair_of, run_of
 
 Z = stats.norm.isf(0.05) + stats.norm.ppf(0.8)
@@ -62,25 +66,24 @@ def advised_cases(d, top=1, group=None, **options):
 
 
 @pytest.mark.parametrize("top", [1, 100])
+def test_under_t_the_cases_needed_are_the_normal_approximations(top):
+    d = np.array([0.5, -0.25, 0.25, -0.25] * 5)
+    assert advised_cases(d, top, method="t") == rounded_up((Z * d.std() / d.mean()) ** 2)
+
+
 @pytest.mark.parametrize(
-    ("d", "method", "padding"),
+    ("d", "verdict"),
     [
-        ([1] * 3 + [0] * 27, None, 2),
-        ([0.5, -0.25, 0.25, -0.25] * 5, "t", 0),
-        ([0.0625, 0] * 15, "bounded", 3),
+        ([1] * 3 + [0] * 27, "pass"),
+        ([0.0625, 0] * 15, "pass"),
+        ([0.5, -0.25, 0.25, -0.25] * 5, "pass"),
+        ([1] * 4 + [-1] * 9 + [0] * 47, "fail"),
     ],
 )
-def test_the_cases_needed_follow_the_method(d, method, padding, top):
-    d = np.array(d)
-    expected = (Z * d.std() / d.mean()) ** 2 + padding / d.mean()
-    assert advised_cases(d, top, method=method) == rounded_up(expected)
-
-
-def test_the_cases_needed_allow_for_clusters():
-    means = np.array([0.5, -0.25, 0.25, -0.25] * 2)
-    sd = means.std(ddof=1) / np.sqrt(7) * np.sqrt(80)
-    advised = advised_cases(np.repeat(means, 10), group=(np.arange(80) // 10).tolist())
-    assert advised == rounded_up((Z * sd / means.mean()) ** 2)
+def test_so_many_cases_do_settle_it_four_times_in_five(d, verdict):
+    n, rng = advised_cases(np.array(d)), np.random.default_rng(0)
+    drawn = (Evidence(primary=sample_of(rng.choice(d, n))) for _ in range(400))
+    assert 0.74 < np.mean([decide(each, Policy()).verdict == verdict for each in drawn]) < 0.95
 
 
 def test_the_advice_is_never_to_use_fewer_cases():
@@ -88,13 +91,28 @@ def test_the_advice_is_never_to_use_fewer_cases():
     assert advised_cases(np.array([0.4, 0.6]), min_cases=2, method="t") == 3
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1, 1000])
-def test_the_smallest_margin_is_the_lower_bound_rounded_up(scale):
-    d = np.array([5.0, -3, 2, -3] * 6) * scale
-    report = compare(run_of([2 + 9 * scale] * 24), run_of((2 + 9 * scale + d).tolist()))
-    assert codes(report.reasons) == ["inconclusive", "cases_needed", "smallest_margin"]
-    loss = -stats.ttest_1samp(d, 0).confidence_interval(0.9).low
-    assert f"--margin {rounded_up(loss):g})" in report.reasons[2].message
+@pytest.mark.parametrize("policy", [{}, MARGIN, GAIN, {"guard": "safe:0.01"}, {"min_cases": 50}])
+def test_insufficient_says_what_is_open_and_suggests_no_easier_question(policy):
+    old, new = pair_of(10, 9, 21) if policy == MARGIN else pair_of(12, 5, 23)
+    report = compare(*([row | {"safe": 1} for row in arm] for arm in (old, new)), **policy)
+    assert report.verdict == "insufficient"
+    assert codes(report.reasons)[1:4] == ["shown", "still_possible", "cases_needed"]
+    assert not re.search("--|widen", " ".join(note.message for note in report.reasons))
+
+
+def test_wins_that_are_no_accident_are_told_from_a_gain_that_is_shown():
+    report = compare(run_of([3] * 39 + [5]), run_of([4] * 21 + [2] * 6 + [3] * 12 + [5]))
+    assert report.reasons[1].message == (
+        "It won 21 cases and lost 6, which is no accident, but 40 cases cannot rule out a rare "
+        "large loss."
+    )
+
+
+def test_an_open_guard_says_what_is_possible_in_the_terms_of_its_margin():
+    runs = (run_of([score] * 20, cost=[2] * 20) for score in (0, 1))
+    said = [note.message for note in compare(*runs, guard="cost:10%").reasons]
+    assert "For cost, the candidate could still be anywhere from 15.3% worse" in said[1]
+    assert "about 32 cases" in said[2]  # 1.1 ** -32 is under 0.05.
 
 
 @pytest.mark.parametrize(
@@ -116,10 +134,3 @@ def test_a_gain_from_one_slice_is_pointed_out(size, inside, outside, words):
     report = compare(run_of([0] * 100, part=part), run_of(after, part=part), slice="part")
     found = [note.message for note in report.warnings if note.code == "concentrated_gain"]
     assert [message.partition(" comes")[0] for message in found] == [words] * bool(words)
-
-
-@pytest.mark.parametrize(("clusters", "warned"), [(10, True), (12, False)])
-def test_under_ten_degrees_of_freedom_draw_a_warning(clusters, warned):
-    group = [n % clusters for n in range(60)]
-    report = compare(run_of([0] * 60, group=group), run_of([1] * 60, group=group), cluster="group")
-    assert ("few_clusters" in codes(report.warnings)) == warned

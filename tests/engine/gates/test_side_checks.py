@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from by_hand import gaffke_p
 from pytest import approx
-from scipy import stats
 
 from heldout import Refusal, compare
 from support import codes, pair_of, run_of
@@ -17,7 +17,8 @@ def test_a_relative_margin_carries_the_noise_of_the_baselines_mean():
     before = np.linspace(1, 9, 40)
     after = before + 0.45 + 0.02 * (5 - before)  # The cheap cases rise most.
     (guard,) = compare(*with_costs(before, after), guard="cost:10%").guards
-    expected = stats.ttest_1samp(after - 1.1 * before, 0, alternative="less").pvalue
+    top = after.max()
+    expected = max(gaffke_p(1.1 * before - after, 0, -top), gaffke_p(before - after, -0.5, -top))
     assert (guard.verdict, guard.threshold, guard.p) == (
         "insufficient",
         approx(0.5),
@@ -27,7 +28,7 @@ def test_a_relative_margin_carries_the_noise_of_the_baselines_mean():
 
 def test_an_absolute_margin_is_not_a_share_of_the_baseline():
     before = np.linspace(1, 9, 40)
-    (guard,) = compare(*with_costs(before, before + 0.2), guard="cost:0.1").guards
+    (guard,) = compare(*with_costs(before, before + 2), guard="cost:0.1").guards
     assert (guard.verdict, guard.threshold) == ("fail", 0.1)
 
 
@@ -128,9 +129,3 @@ def test_a_slice_that_is_not_required_is_tested_against_zero():
 
 def test_a_sign_gate_needs_a_p_under_alpha():
     assert compare(*pair_of(4, 0, 20), gate="offline_eval", alpha=1 / 16).verdict == "fail"
-
-
-def test_an_unchanged_flat_cost_has_no_interval_of_rounding_error():
-    rows = run_of([1] * 400, cost=[0.01] * 400)
-    (guard,) = compare(rows, rows, guard="cost:10%").guards
-    assert (guard.verdict, guard.lower, guard.upper) == ("pass", 0, 0)

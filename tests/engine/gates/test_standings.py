@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from by_hand import gaffke_interval
 from pytest import approx
 from scipy import stats
 
@@ -50,20 +51,19 @@ def test_a_yes_no_interval_is_in_the_units_of_the_range():
     assert [best.lower, best.upper] == approx(1 + 4 * shares)
 
 
-def test_a_graded_interval_is_students_cut_at_the_range():
+def test_under_t_a_graded_interval_is_students_cut_at_the_range():
     spread, near_top = np.linspace(0, 0.8, 20), np.array([1] * 19 + [0.5])
-    first, second = rank({"a": run_of(near_top.tolist()), "b": run_of(spread.tolist())}).runs
+    first, second = rank(
+        {"a": run_of(near_top.tolist()), "b": run_of(spread.tolist())}, method="t"
+    ).runs
     expected = [stats.ttest_1samp(s, 0).confidence_interval(0.9) for s in (near_top, spread)]
     assert (first.lower, first.upper) == approx((expected[0].low, 1))
     assert (second.lower, second.upper) == approx(tuple(expected[1]))
 
 
-def test_clusters_widen_an_interval_and_never_narrow_it():
-    runs = {
-        "lumpy": solving(60, 100, group=[n // 10 for n in range(100)]),
-        "even": run_of([0, 1] * 50, group=[n // 10 for n in range(100)]),
-    }
+def test_an_interval_allows_for_an_unseen_cluster():
+    group = [n // 10 for n in range(100)]
+    runs = {"lumpy": solving(60, 100, group=group), "even": run_of([0, 1] * 50, group=group)}
     lumpy, even = rank(runs, cluster="group").runs
-    se = np.std([1] * 6 + [0] * 4, ddof=1) / np.sqrt(9)
-    assert (lumpy.lower, lumpy.upper) == approx(stats.t.interval(0.9, 9, 0.6, se))
-    assert (even.lower, even.upper) == approx(tuple(stats.binomtest(50, 100).proportion_ci(0.9)))
+    assert (lumpy.lower, lumpy.upper) == approx(tuple(stats.binomtest(6, 10).proportion_ci(0.9)))
+    assert (even.lower, even.upper) == approx(gaffke_interval([0.5] * 10, 0, 1))

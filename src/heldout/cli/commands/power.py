@@ -77,7 +77,8 @@ def _assumptions(found: "Power") -> Iterator[str]:
     if found.design_effect > 1:
         recipe.append(f"design effect {found.design_effect:.2f}")
     yield f"{'Exact' if found.exact else 'Approximate'}, for {', '.join(recipe)}."
-    if found.sd is not None and found.range is None:
-        yield "If the scores have a range, give --range: a sealed gate then needs more cases."
+    if found.range_assumed:
+        width = phrases.number(found.range or 0)
+        yield f"The scores are assumed to span {width}. If they have a range, give --range."
     if found.source == "assumed":
         yield "Give two pilot runs to measure that share, or state it with --discordant."

@@ -23,6 +23,7 @@ def verify(
     """Recompute a saved report or check its receipt, and exit 1 if anything differs.
 
     It spends no look, and computes nothing on held-out cases from runs that no look has judged.
+    A report of an older revision exits with 3 if its verdict and figures agree.
 
     Example: `heldout verify report.json old.jsonl new.jsonl`
 
@@ -54,7 +55,7 @@ def verify(
         blocks = _of_recomputed(made) + blocks
     assert result is not None
     output.show(result, format, *blocks)
-    return 0 if result.verified else 1
+    return 0 if result.verified else 1 if result.differences else 3
 
 
 def _differences(result: "Verification") -> list[str]:
@@ -62,12 +63,13 @@ def _differences(result: "Verification") -> list[str]:
 
 
 def _of_recomputed(result: "Verification") -> list[list[str]]:
-    extent = "with its verdict and figures" if result.warnings else "in every field"
-    headline = (
-        f"Verified: these files give report {result.report[:12]}, {extent}."
-        if result.verified
-        else f"Not verified: report {result.report[:12]} differs from what these files give."
-    )
+    report = f"report {result.report[:12]}"
+    if result.verified:
+        headline = f"Verified: these files give {report}, in every field."
+    elif result.differences:
+        headline = f"Not verified: {report} differs from what these files give."
+    else:
+        headline = f"Not confirmed: these files give the verdict and figures of {report}, no more."
     return [[headline], _differences(result), [note.message for note in result.warnings]]
 
 

@@ -17,9 +17,6 @@ from heldout.model.errors import listed
 from heldout.model.findings import Note
 from heldout.model.runs import RunInfo
 
-# Advice to ask the same cases another question. After several looks it would not hold as printed.
-_SECOND_CHANCES = ("smallest_margin",)
-
 
 def report(
     session: Session,
@@ -44,12 +41,11 @@ def report(
     inputs = replace(reached.inputs, warnings=(*reached.inputs.warnings, *_cautions(parts)))
     evaluation = engine.describe(inputs, reached.measured, reached.decision, with_text=with_text)
     found = evaluation.findings
-    reasons = [reason for reason in found.reasons if reason.code not in _SECOND_CHANCES]
     return report_of(
         found,
         evaluation.rows,
         id=json_digest([found.id, msgspec.to_builtins(info), stage.looks.sizes, stage.looks.alpha]),
-        reasons=(*reasons, Note("stopped", " ".join(_why(session, reached, info)))),
+        reasons=(*found.reasons, Note("stopped", " ".join(_why(session, reached, info)))),
         warnings=(*found.warnings, *_limits(session, reached, info)),
         run=info,
         inputs=named,
@@ -69,6 +65,8 @@ def _why(session: Session, reached: Reached, info: RunInfo) -> Iterator[str]:
         yield f"It ran all {info.cases_total:,} cases."
         if looks.owed > looks.sizes[0]:
             yield "It could not pass before running every case marked must_pass."
+        elif looks.for_slices > looks.sizes[0]:
+            yield "It could not pass before each slice had 20 cases or clusters, or all of its own."
     found = reached.decision.assessed.estimate
     if info.looks and found.p is not None and found.alpha <= found.p < looks.policy.alpha:
         yield f"At this look p had to be under {found.alpha:.3g}, since all looks share one alpha."

@@ -13,6 +13,7 @@ from heldout.engine.gates.looks import MOST_GROWTH
 from heldout.model.errors import Refusal, quoted
 from heldout.model.files import Reading
 from heldout.model.options import flag
+from heldout.model.policy import Policy
 from heldout.model.runs import Running
 
 _NEW = "Repeat the first command, or give --work a new folder."
@@ -109,7 +110,8 @@ def _require_kept(material: Material, ids: list[str]) -> None:
 
 def _require_same(found: Manifest, ours: Manifest, work: Work, free: Collection[str]) -> None:
     def facts(manifest: Manifest) -> dict[str, object]:
-        options = manifest.policy | structs.asdict(manifest.fixed) | {"order_seed": manifest.seed}
+        policy = Policy.of(manifest.policy).stated()  # It may lack options that came later.
+        options = policy | structs.asdict(manifest.fixed) | {"order_seed": manifest.seed}
         arms = {f"the {role}": system for role, system in manifest.arms.items()}
         return arms | {flag(k): value for k, value in options.items()} | _named(manifest.digests)
 

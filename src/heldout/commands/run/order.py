@@ -17,7 +17,7 @@ from heldout.cycle.screen.door import Door
 from heldout.engine import Inputs
 from heldout.engine.evidence.gather import must_pass
 from heldout.engine.evidence.pairing import Pairing
-from heldout.engine.evidence.selection import CLUSTER, NO_VALUE, select
+from heldout.engine.evidence.selection import CLUSTER, NO_VALUE, select, slice_column
 from heldout.engine.gates.looks import Looks
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.files import HOLES, Files, Reading
@@ -26,7 +26,10 @@ from heldout.model.runs import Running
 from heldout.readers import Data, Suite
 from heldout.readers.tables import names
 from heldout.readers.tables.table import Record
+from heldout.stats.clusters import weighted_size
 from heldout.stats.sequential import shuffled
+
+_UNITS_OF_A_SLICE = 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class Material:
 
     Attributes:
         suite: The cases, with their records.
-        cases: A row for each selected case: its `id`, its `input`, its `unit`, and `must_pass`.
+        cases: A row for each selected case: its `id`, its `input`, its `unit`, `must_pass`, and
+            its value of each slice field that the suite has.
     """
 
     loaded: loader.Loaded
@@ -112,7 +116,12 @@ def _units(loaded: loader.Loaded) -> pl.DataFrame:
     given = pl.coalesce("input_ref", "id") if "input_ref" in cases.columns else pl.col("id")
     unit = pl.coalesce(pl.col(CLUSTER).first().over(given), given) if policy.cluster else given
     marked = must_pass(cases) if "must_pass" in cases.columns else np.zeros(cases.height, bool)
-    return cases.select("id", input=given, unit=unit, must_pass=pl.Series(marked))
+    slices = {
+        slice_column(name): values.fill_null(NO_VALUE)
+        for name in policy.slice_fields
+        if (values := pairing.field(name)) is not None
+    }
+    return cases.select("id", input=given, unit=unit, must_pass=pl.Series(marked), **slices)
 
 
 @dataclass(frozen=True)
@@ -121,8 +130,9 @@ class Order:
 
     ids: list[str]
     ends: list[int]
-    largest: int
+    unit_size: float
     owed: int
+    for_slices: int
 
     @classmethod
     def of(cls, material: Material, seed: int, only: Collection[str] | None = None) -> Self:
@@ -135,7 +145,8 @@ class Order:
         return cls(
             ids=list(chain.from_iterable(members[unit] for unit in units)),
             ends=list(accumulate(len(members[unit]) for unit in units)),
-            largest=int(grouped["input"].to_numpy().max()),
+            unit_size=weighted_size(grouped["input"].to_numpy().astype(np.float64)),
+            for_slices=_units_for_slices(cases, units, material.policy),
             owed=max((n for n, unit in enumerate(units, 1) if unit in marked), default=0),
         )
 
@@ -143,4 +154,20 @@ class Order:
         return self.ids[: self.ends[units - 1]]
 
     def looks(self, policy: Policy, how: Running) -> Looks:
-        return Looks.of(len(self.ends), policy, how, self.largest, self.owed)
+        looks = Looks.of(len(self.ends), policy, how)
+        return replace(looks, unit_size=self.unit_size, owed=self.owed, for_slices=self.for_slices)
+
+
+def _units_for_slices(cases: pl.DataFrame, order: list[str], policy: Policy) -> int:
+    """Return how many units it takes for every slice to have 20, or all of its own.
+
+    Where only the results name the slices, any unit may hold one that is yet unseen.
+    """
+    columns = [slice_column(name) for name in policy.slice_fields]
+    if not columns or not set(columns) <= set(cases.columns):
+        return len(order) if columns else 0
+    placed = cases.join(pl.DataFrame({"unit": order}).with_row_index("place", 1), on="unit")
+    reached = pl.col("place").unique().sort().head(_UNITS_OF_A_SLICE).max()
+    return max(
+        int(placed.group_by(name).agg(reached)["place"].to_numpy().max()) for name in columns
+    )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from heldout import engine
 from heldout.commands import loader
 from heldout.commands.sizing.layout import layouts
-from heldout.commands.sizing.noise import measured, stated, weighted_size
+from heldout.commands.sizing.noise import measured, stated
 from heldout.commands.sizing.solve import LikelyRun, Reach, cases_needed, likely_run, reach_of
 from heldout.engine.evidence.sample import Sample
 from heldout.model.errors import Refusal
@@ -19,6 +19,7 @@ from heldout.readers import Data
 from heldout.readers.tables.names import ROLES
 from heldout.readers.tables.suite import HELD_OUT
 from heldout.stats import power
+from heldout.stats.clusters import weighted_size
 
 
 class Power(Struct, frozen=True, kw_only=True):
@@ -31,7 +32,7 @@ class Power(Struct, frozen=True, kw_only=True):
         threshold: What the gain must be shown to exceed: --min-delta, or minus --margin.
         discordant: For yes/no scores, the share of cases on which the arms differ.
         sd: For graded scores, the standard deviation of the differences.
-        range: The width of their range. Without it, a sealed gate's caution is not allowed for.
+        range: The width of the scores' range, and `range_assumed` whether nothing stated it.
         source: Where that came from: "stated", "pilot" or "assumed".
         design_effect: How many clustered cases are worth one independent case.
         exact: Whether the figures are enumerated, not approximated.
@@ -47,6 +48,7 @@ class Power(Struct, frozen=True, kw_only=True):
     discordant: float | None
     sd: float | None
     range: float | None
+    range_assumed: bool
     source: str
     design_effect: float
     alpha: float
@@ -69,27 +71,26 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Rates
         spread = replace(spread, cluster_size=weighted_size(whole))
     gain = 0.0 if rates.gain is None and policy.margin is not None else rates.gain
     cases = None if gain is None else cases_needed(gain, spread, policy, rates)
-    as_sealed = replace(policy, method=policy.method or "bounded")
-    to_hold_out = None if gain is None else cases_needed(gain, spread, as_sealed, rates)
     reaches = [
-        None if sizes is None else reach_of(sizes, spread, asked, rates)
-        for sizes, asked in ((whole, policy), (held_out, as_sealed))
+        None if sizes is None else reach_of(sizes, spread, policy, rates)
+        for sizes in (whole, held_out)
     ]
     largest = max([cases or 0, *(reach.cases for reach in reaches if reach)])
     to_run = cases if whole is None else round(whole.sum()) - (sealed or 0)
     independent = policy.cluster is None and rates.cluster_size is None
     return Power(
         cases=cases,
-        corpus=to_hold_out and math.ceil((to_hold_out - 0.5) / HELD_OUT_FRAC),
+        corpus=cases and math.ceil((cases - 0.5) / HELD_OUT_FRAC),
         suite=reaches[0],
         held_out=reaches[1],
         gain=gain,
         threshold=policy.threshold,
         discordant=spread.discordant,
         sd=spread.sd if spread.discordant is None else None,
-        range=spread.width if spread.width and spread.discordant is None else None,
+        range=spread.width if spread.discordant is None else None,
+        range_assumed=spread.assumed,
         source=spread.source,
-        design_effect=spread.design_effect(),
+        design_effect=spread.design_effect,
         alpha=policy.alpha,
         looks=rates.looks,
         power=rates.power,

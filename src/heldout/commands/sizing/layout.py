@@ -3,7 +3,6 @@
 import numpy as np
 
 from heldout.commands import loader
-from heldout.commands.sizing.noise import weighted_size
 from heldout.engine.evidence.pairing import Pairing
 from heldout.engine.evidence.sample import Sample
 from heldout.model.policy import Policy, Rates
@@ -11,6 +10,7 @@ from heldout.model.split import HELD_OUT_FRAC
 from heldout.readers import Suite
 from heldout.stats import clusters
 from heldout.stats.base import Floats
+from heldout.stats.clusters import weighted_size
 
 
 def layouts(

@@ -3,14 +3,12 @@
 import math
 
 from msgspec import Struct
-from scipy.special import ndtr, stdtrit
 
 from heldout.commands.sizing.noise import Spread
 from heldout.model.errors import Refusal
 from heldout.model.policy import Policy, Rates
 from heldout.stats import clusters, power, sequential
 from heldout.stats.base import Floats
-from heldout.stats.paired import METHODS
 
 
 class Reach(Struct, frozen=True):
@@ -31,13 +29,10 @@ class LikelyRun(Struct, frozen=True):
 def likely_run(
     gain: float, total: int, spread: Spread, policy: Policy, batches: int | None = None
 ) -> LikelyRun | None:
-    sd, width = spread.sd, spread.width
-    if spread.discordant is not None:
-        sd, width = math.sqrt(max(0.0, spread.discordant - gain**2)), 1.0
-    if not width or (policy.method and not METHODS[policy.method].needs_range):
+    if spread.assumed or policy.method == "t":
         return None
     units = max(1, round(total / spread.cluster_size))
-    sd *= math.sqrt(spread.design_effect() / spread.cluster_size)
+    sd, width = spread.of_units(spread.cluster_size, gain), spread.width
     sizes = sequential.look_sizes(units, policy.fewest_cases, batches)
     binary = spread.discordant is not None and units == total
     gap = gain - policy.threshold
@@ -58,44 +53,26 @@ def cases_needed(gain: float, spread: Spread, policy: Policy, rates: Rates) -> i
             f"yes/no scores cannot differ by {gain:g} if {spread.discordant:.0%} of cases change",
             "Give --gain as a share, such as 0.05 for five points, or raise --discordant.",
         )
-
-    def cases(level: float) -> int:
-        if spread.discordant is None:
-            alone = power.rough_cases(
-                gain - threshold, spread.sd, level, rates.power, spread.padding(policy)
-            )
-        else:
-            alone = power.cases_needed(gain, spread.discordant, level, rates.power, threshold)
-        return max(policy.fewest_cases, math.ceil(alone * spread.design_effect()))
-
-    if spread.cluster_size == 1:
-        return cases(alpha)
-    # Few clusters mean few degrees of freedom, which in turn calls for more clusters.
-    count = max(clusters.MIN_CLUSTERS, int(cases(alpha) / spread.cluster_size))
-    while (needed := cases(_level(alpha, count - 1))) > count * spread.cluster_size:
-        count += max(1, count // 50)
-    return max(needed, math.ceil((count - 1) * spread.cluster_size) + 1)
+    size, gap = spread.cluster_size, gain - threshold
+    if spread.discordant is not None and size == 1:
+        cases = power.cases_needed(gain, spread.discordant, alpha, rates.power, threshold)
+        return max(policy.fewest_cases, cases)
+    sd = spread.of_units(size, gain)
+    units = power.rough_cases(gap, sd, alpha, rates.power, spread.reach(policy))
+    if size > 1:
+        units = max(units, clusters.MIN_CLUSTERS)
+    return max(policy.fewest_cases, math.ceil(units * size))
 
 
 def reach_of(sizes: Floats, spread: Spread, policy: Policy, rates: Rates) -> Reach:
-    n, alpha = round(sizes.sum()), policy.alpha / rates.looks
+    n, alpha, threshold = round(sizes.sum()), policy.alpha / rates.looks, policy.threshold
     clustered = len(sizes) < n
     if n < policy.fewest_cases or (clustered and len(sizes) < clusters.MIN_CLUSTERS):
         return Reach(n, None)
-    if clustered:
-        alpha = _level(alpha, clusters.degrees_of_freedom(sizes))
-    worth = n / spread.design_effect(sizes)
-    if spread.discordant is None:
-        gap = power.rough_gap(worth, spread.sd, alpha, rates.power, spread.padding(policy))
-        return Reach(n, policy.threshold + gap)
-    return Reach(
-        n,
-        power.detectable_gain(
-            round(worth), spread.discordant, alpha, rates.power, policy.threshold
-        ),
-    )
-
-
-def _level(alpha: float, df: float) -> float:
-    """The level at which a normal test is as demanding as a t test with these df."""
-    return max(1e-300, float(ndtr(stdtrit(df, alpha))))
+    if spread.discordant is not None and not clustered:
+        return Reach(n, power.detectable_gain(n, spread.discordant, alpha, rates.power, threshold))
+    size = clusters.weighted_size(sizes)
+    sd = spread.of_units(size, 0.0)
+    gain = threshold + power.rough_gap(n / size, sd, alpha, rates.power, spread.reach(policy))
+    most = spread.width if spread.discordant is None else spread.discordant
+    return Reach(n, gain if gain <= most or policy.method == "t" else None)

@@ -4,7 +4,7 @@ from typing import Any
 
 from heldout.commands.verify import differences
 from heldout.commands.verify.differences import Difference
-from heldout.cycle.look import legacy, repeat, screening
+from heldout.cycle.look import repeat, screening
 from heldout.cycle.look.submission import Submission, differing
 from heldout.cycle.record import events
 from heldout.cycle.record.project import Project
@@ -22,23 +22,35 @@ def of_look(
     if saved.lasting and saved.lasting.screened_out:
         return _of_screen(project, state, saved, document, baseline, candidate)
     for place, look in enumerate(map(events.of, state.entries)):
-        if not isinstance(look, events.Look) or look.report != saved.id:
+        if not isinstance(look, events.Look) or not _is_of(saved, look):
             continue
         then = repeat.state_of_look(state, place)
         given = Submission.read(project, then, baseline, candidate)
         secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
-        given = legacy.as_recorded([look], given, secret)
+        digests = given.digests(then, secret) | given.spelt_digests([look], secret)
         others = [
             Difference(name, "not what this look judged, so nothing was computed")
-            for name in differing(look.inputs, given.digests(then, secret))
+            for name in differing(look.inputs, digests)
         ]
         if others:
             return others
-        made = repeat.recompute(project, state, place, given, key, same_verdict=False)
+        if repeat.is_older(look) and not look.closed:
+            recorded = repeat.again(project, state, place, given, key)
+            return differences.between(saved, document, recorded)
+        remade = look.report != saved.id
+        made = repeat.recompute(project, state, place, given, key, same_verdict=remade)
         if not look.closed and made.verdict != look.verdict:
             return [Difference("verdict", "it differs now; an open look's figures stay hidden")]
         return differences.between(saved, document, made)
     return [Difference("id", "the ledger records no look with this report")]
+
+
+def _is_of(saved: Findings, look: events.Look) -> bool:
+    """An older evaluator's closing look has another id when its report is made again."""
+    assert saved.cycle is not None
+    same_look = (look.cycle, look.look) == (saved.cycle.name, saved.cycle.look)
+    remade = look.closed and look.evaluator < saved.evaluator.revision
+    return look.report == saved.id or (same_look and remade)
 
 
 def _of_screen(

@@ -21,6 +21,8 @@ from heldout.render import schema
 
 
 class Verification(Struct, frozen=True):
+    """An older evaluator's report is never `verified`, even if it has no `differences`."""
+
     report: str
     verified: bool
     differences: list[Difference]
@@ -80,27 +82,16 @@ def verify(
             "Check its receipt with --signer KEY.pub, or compare again on the optimize side.",
             path,
         ) from None
-    except Refusal as refusal:
-        if not differences.is_older(saved):
-            raise
-        remedy = f"{refusal.remedy} {_origin(saved)}, which may have accepted what is refused now."
-        raise Refusal(refusal.problem, remedy, refusal.where) from None
-    notes = [_older(saved, found)] if differences.is_older(saved) else []
-    return Verification(saved.id, not found, found, notes)
-
-
-def _origin(saved: Findings) -> str:
-    revisions = f"revision {saved.evaluator.revision}; this is {_version.EVALUATOR_REVISION}"
-    return f"The report came from an older evaluator ({revisions})"
-
-
-def _older(saved: Findings, found: list[Difference]) -> Note:
-    message = f"{_origin(saved)}, so the wording of its reasons and warnings was not compared."
-    if {each.field for each in found} & {"id", "baseline", "candidate"}:
-        message += " These are other inputs, or a corrected fault changed how they are read."
-    elif found:
-        message += " Either a fault has been corrected since, or the report was edited."
-    return Note("older_evaluator", message)
+    if not differences.is_older(saved):
+        return Verification(saved.id, not found, found, [])
+    message = (
+        f"It names revision {saved.evaluator.revision} of the evaluator, and this is "
+        f"{_version.EVALUATOR_REVISION}. So only its verdict and figures were compared: its id and "
+        "its wording cannot be confirmed."
+    )
+    if found:
+        message += " The method may have changed since, or the report was edited."
+    return Verification(saved.id, False, found, [Note("older_evaluator", message)])
 
 
 def _comparison(

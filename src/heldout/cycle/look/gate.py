@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heldout import _version
-from heldout.cycle.look import forecast, leaked, legacy, preflight, repeat, screening, status, trial
+from heldout.cycle.look import forecast, leaked, preflight, repeat, screening, status, trial
 from heldout.cycle.look.submission import Submission
 from heldout.cycle.look.verdict import Evaluated
 from heldout.cycle.record.events import Leak, Look, Peek, Sealing
@@ -157,10 +157,10 @@ class Sitting:
 
     def look(self, given: Submission, source: Source) -> Answer:
         project, state, closing = self.project, self.state, self.manner.closing
-        given = legacy.as_recorded(repeat.current(state).values(), given, self.secret)
         digests = given.digests(state, self.secret)
+        known = digests | given.spelt_digests(repeat.current(state).values(), self.secret)
         evaluated = None
-        if repeat.recorded(state, digests, closing) is None:
+        if repeat.recorded(state, known, closing) is None:
             require_look(state)
             evaluated = self._evaluate(state, given, digests, source)
         # What each attempt made of the ledger. A lost race for a shared one brings another attempt.
@@ -170,7 +170,7 @@ class Sitting:
             attempts.clear()
             if _basis(now) != _basis(state):
                 raise overtaken()
-            if repeat.recorded(now, digests, closing) is not None:
+            if repeat.recorded(now, known, closing) is not None:
                 return None
             require_look(now)
             current = evaluated
@@ -180,7 +180,7 @@ class Sitting:
             return _look(now, digests, attempts[0], current)
 
         after = project.record(state, step)
-        place = repeat.recorded(after, digests, closing)
+        place = repeat.recorded(after, known, closing)
         assert place is not None
         findings = next(iter(attempts), None) or repeat.again(
             project, after, place, given, self.key

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from heldout import _version
 from heldout.cycle.look import trial, verdict
 from heldout.cycle.look.submission import Submission, differing, outcomes_digest
@@ -11,7 +13,7 @@ from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
 from heldout.cycle.screen.corpus import Corpus, KeyFile
 from heldout.model.errors import Refusal, quoted
-from heldout.model.findings import Findings, Note
+from heldout.model.findings import Evaluator, Findings, Note
 
 
 def current(state: State) -> dict[int, Look]:
@@ -59,12 +61,21 @@ def state_of_look(state: State, place: int) -> State:
 
 
 def again(project: Project, state: State, place: int, given: Submission, key: KeyFile) -> Findings:
-    """The answer to a look that is repeated. A lasting look's bit is simply read back."""
+    """The answer to a look that is repeated.
+
+    An open look's bit is read back where the hold-out lasts or the evaluator has changed, since
+    judging the same runs by another test would be a second chance.
+    """
     look, then = _look_at(state, place), state_of_look(state, place)
-    if not then.plan.lasting or look.closed or look.report is None:
+    if look.closed or look.report is None or not (then.plan.lasting or is_older(look)):
         return recompute(project, state, place, given, key)
     bit: verdict.Bit = "pass" if look.verdict == "pass" else "not_passed"
-    return verdict.figureless(then, look.report, bit, leaked=len(look.leaked), notes=look.notes)
+    found = verdict.figureless(then, look.report, bit, leaked=len(look.leaked), notes=look.notes)
+    return structs.replace(found, evaluator=Evaluator(_version.EVALUATOR_NAME, look.evaluator))
+
+
+def is_older(look: Look) -> bool:
+    return look.evaluator < _version.EVALUATOR_REVISION
 
 
 def recompute(
@@ -96,19 +107,14 @@ def recompute(
         secret=cases.secret,
         closing=look.closed,
     ).report(then)
-    if (
-        findings
-        and findings.id == look.report
-        and (findings.verdict == look.verdict or not same_verdict)
-    ):
+    same_report = findings is not None and (findings.id == look.report or is_older(look))
+    if findings and same_report and (findings.verdict == look.verdict or not same_verdict):
         return findings
-    cause = "the optimize cases or the version of heldout have changed"
+    cause = "the optimize cases have changed"
     remedy = "Restore them, or use the saved report."
-    if look.evaluator < _version.EVALUATOR_REVISION:
-        cause = f"it came from an older evaluator (revision {look.evaluator})"
-        if findings is None or findings.id != look.report:
-            cause += ", or the optimize cases have changed"
-        remedy = "No look was spent. `heldout verify` on the saved report says what differs."
+    if is_older(look):
+        cause = f"revision {look.evaluator} of the evaluator judged it otherwise than this one"
+        remedy = "No look was spent, and its verdict stands: see `heldout status` or its report."
     raise Refusal(
         f"these runs had look {look.look} of {quoted(look.cycle)}, but its report cannot be "
         f"made again: {cause}",

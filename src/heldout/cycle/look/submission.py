@@ -1,7 +1,7 @@
 """The two runs that are handed in for a look, and what can be said of them without any score."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +10,7 @@ import polars as pl
 from heldout.cycle.look import outcomes
 from heldout.cycle.look.digests import numbers_of, of_columns
 from heldout.cycle.record import vault
+from heldout.cycle.record.events import Look
 from heldout.cycle.record.project import Project
 from heldout.cycle.record.state import State
 from heldout.cycle.screen import door, saves
@@ -69,8 +70,7 @@ class Submission(Inputs):
     def digests(self, state: State, secret: str | None) -> dict[str, str]:
         """What makes two submissions the same. No held-out answer goes into it.
 
-        A role's own digest is of the cells as they were spelt, and is all that the oldest looks
-        have. "outcomes" and "open" let a lasting look be known by its candidate or optimize side.
+        "outcomes" and "open" let a lasting look be known by its candidate or optimize side.
         """
         found = {}
         for role, run in zip(ROLES, self.runs, strict=True):
@@ -78,11 +78,19 @@ class Submission(Inputs):
         labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
         found["files"] = identity.json_digest([labels, sorted(self.scope.trained_on or ())])
         found = {name: _keyed(digest, secret) for name, digest in found.items()}
-        found |= {role: spelt_digest(r, secret) for role, r in zip(ROLES, self.runs, strict=True)}
         if state.plan.lasting:
             found["outcomes"] = outcomes_digest(self.candidate, state, secret)
             found["open"] = self.optimize_digest(state)
         return found
+
+    def spelt_digests(self, looks: Iterable[Look], secret: str | None) -> dict[str, str]:
+        """Digests of the cells as they were spelt, if any of these looks recorded no others."""
+        if all("baseline values" in look.inputs for look in looks):
+            return {}
+        return {
+            role: _keyed(_run_digest(run, _rows_digest(run.rows, run.table.reading.aside)), secret)
+            for role, run in zip(ROLES, self.runs, strict=True)
+        }
 
     def optimize_digest(self, state: State) -> str:
         opened = self.only(as_series(state.seal.ids(held_out=False)))
@@ -188,10 +196,6 @@ def differing(recorded: Mapping[str, str], digests: Mapping[str, str]) -> list[s
         for part in (*ROLES, "files")
         if all(recorded.get(name) != digests.get(name, "") for name in (part, f"{part} values"))
     ]
-
-
-def spelt_digest(run: Run, secret: str | None) -> str:
-    return _keyed(_run_digest(run, _rows_digest(run.rows, run.table.reading.aside)), secret)
 
 
 def outcomes_digest(run: Run, state: State, secret: str | None) -> str:

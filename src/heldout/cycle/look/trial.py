@@ -12,6 +12,7 @@ from heldout.cycle.record.state import State, fewest_cases
 from heldout.cycle.screen import masking
 from heldout.engine import Evaluation, Inputs
 from heldout.engine.evidence.selection import Scope
+from heldout.engine.gates import resampling
 from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
@@ -170,6 +171,12 @@ def _require_decidable(state: State, rehearsed: Evaluation) -> None:
         )
     evidence, policy = rehearsed.decision.evidence, rehearsed.decision.policy
     reach.require_size(policy, evidence, len(evidence.primary.gains), evidence.primary.clusters)
+    if policy.rule.test == "interval" and any(map(resampling.rare_class, evidence.resampled)):
+        raise Refusal(
+            "no candidate could pass: F1 takes at least "
+            f"{resampling.FEWEST_IN_CLASS} held-out cases or clusters of every class",
+            "No look was spent. Add cases of the rare classes and run `heldout seal`.",
+        )
     for arm in () if state.plan.policy.trust_holes else ROLES:
         if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
             raise Refusal(

@@ -138,8 +138,7 @@ class Evaluated:
             held,
             id=self._id(state, held.id),
             verdict=outcome.verdict,
-            # A margin chosen after the look is no option here.
-            reasons=(*outcome.reasons, *(r for r in held.reasons if r.code != "smallest_margin")),
+            reasons=(*outcome.reasons, *held.reasons),
             warnings=(*notes, *outcome.warnings, *self._optimize_holes(), *remarks),
             strata=Strata(self.optimize.findings.primary if self.optimize else None, held.primary),
             slices=slices,
@@ -151,7 +150,8 @@ class Evaluated:
 
     def _id(self, state: State, held_out: object) -> str:
         sides, sealing = [held_out, self.optimize and self.optimize.findings.id], state.sealing
-        digest = identity.json_digest([sides, sealing.plan_digest, sealing.seal, state.used + 1])
+        basis = [sealing.plan_digest, sealing.seal, state.used + 1, _version.EVALUATOR_REVISION]
+        digest = identity.json_digest([sides, *basis])
         return vault.keyed_digest(self.secret, digest) if self.secret else digest
 
     def _optimize_holes(self) -> Iterator[Note]:

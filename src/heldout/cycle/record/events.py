@@ -83,8 +83,6 @@ Event = Sealing | Look | Peek | Unsealing | Leak
 
 def stored(event: Event) -> tuple[str, dict[str, Any]]:
     data = msgspec.to_builtins(event)
-    if data.get("evaluator") == 1:  # So that the first release can still read a shared ledger.
-        del data["evaluator"]
     return data.pop("kind"), data
 
 

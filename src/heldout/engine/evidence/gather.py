@@ -43,7 +43,9 @@ def gather(
         )
         folding = units if is_main and measure.metric.rate else units.averaging()
         others[type(asked)].append(folding.sample(measure, codes, forfeited))
-    skips_crashes = any(each.metric.usage and not each.tallies for each in (primary, *others[Also]))
+    counts_crashes = policy.rule.test == "tripwire" or any(
+        each.metric.usage and not each.tallies for each in (primary, *others[Also])
+    )
     return Evidence(
         primary=primary,
         guards=others[Guard],
@@ -56,7 +58,7 @@ def gather(
         trusted=_trusted(units, scoring, primary, trusted.rows, forfeited) if trusted else None,
         unrun=_unrun(units) if holes.absent and scoring.primary.applies is None else None,
         only_crashes=not holes.absent + holes.ungraded,
-        crashed=_crashed(units, scoring) if skips_crashes else (0, 0),
+        crashed=_crashed(units, scoring) if counts_crashes else (0, 0),
         graded=scoring.grader.kind == "oracle" and not primary.tallies,
     )
 
@@ -67,8 +69,10 @@ def _without_output(units: Units, scoring: Scoring) -> list[Bools]:
 
 
 def _crashed(units: Units, scoring: Scoring) -> tuple[int, int]:
+    """Cases that the baseline never ran must not offset the candidate's crashes."""
     before, after = _without_output(units, scoring)
-    return int((before & ~after).sum()), int((after & ~before).sum())
+    errors = units.outcomes(scoring.primary, 0)[1] == OUTCOMES.index("error")
+    return int((errors & ~after).sum()), int((after & ~before).sum())
 
 
 def _unrun(units: Units) -> Bools | None:

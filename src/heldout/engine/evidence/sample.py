@@ -22,7 +22,8 @@ class Metric:
 
     Attributes:
         bounds: The lowest and highest possible score, if known.
-        usage: Cost, tokens or seconds: no range, and compared only where measured in both arms.
+        usage: Cost, tokens or seconds with no declared range. They are compared wherever both arms
+            have a figure, crashed or not.
         rate: Every trial is a pass (1) or a failure (0).
         duel: The arms were judged against each other, so a tie is half a point for each.
         per_case: Whether a single case has a score at all. Under a user's function it has none.
@@ -82,7 +83,9 @@ class Sample:
         clusters: The number of each input's cluster.
         generous: The candidate's scores with its holes given the best score. None without holes.
         tallies: For a metric that is no mean. The scores then only show which cases changed.
-        largest: The size of the suite's largest cluster, if that may not be among these inputs.
+        unseen: The size of the cluster that the suite's average case is in, if these inputs are
+            only a part of the suite.
+        whole_range: The `range` of the sample that this one is a part of.
     """
 
     metric: Metric
@@ -92,7 +95,8 @@ class Sample:
     clusters: Ints | None = None
     generous: Floats | None = None
     tallies: Tallies | None = None
-    largest: int = 0
+    unseen: float = 0.0
+    whole_range: tuple[float, float] | None = None
 
     def take(self, index: Bools | Ints) -> "Sample":
         hopeful = None if self.hopeful is None else self.hopeful[index]
@@ -102,7 +106,35 @@ class Sample:
         generous = None if self.generous is None else self.generous[index]
         scores = self.baseline[index], self.candidate[index]
         tallies = self.tallies and self.tallies.take(index)
-        return Sample(self.metric, *scores, hopeful, clusters, generous, tallies, self.largest)
+        whole = self.unseen, self.range
+        return Sample(self.metric, *scores, hopeful, clusters, generous, tallies, *whole)
+
+    @cached_property
+    def range(self) -> tuple[float, float]:
+        """The scores that a test allows for: the metric's bounds, or else an assumed range.
+
+        That takes in zero and every value of both arms, since scores that stay near 85 can still
+        collapse to 0. The values of a resampled metric are its two figures.
+        """
+        if known := self.metric.bounds or self.whole_range:
+            return known
+        values = (
+            np.array(self.figures) if self.tallies else np.append(self.baseline, self.candidate)
+        )
+        values = values[np.isfinite(values)]
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        is_share = not self.metric.per_case and low == 0 and high <= 1
+        return low, 1.0 if is_share else high
+
+    @property
+    def width(self) -> float:
+        return self.range[1] - self.range[0]
+
+    @property
+    def candidate_is_all_holes(self) -> bool:
+        if self.generous is None or not self.metric.per_case:
+            return False
+        return bool((np.abs(self.generous - self.candidate) >= self.width * (1 - 1e-12)).all())
 
     def measured(self) -> "Sample":
         """The inputs that have a score in both arms. A tally has its own way with holes."""
@@ -139,7 +171,8 @@ class Sample:
         """The candidate against an arm that scores 0, so that the gain is its own figure."""
         tallies = self.tallies and Tallies(None, self.tallies.candidate)
         zeros = np.zeros(len(self.candidate))
-        return Sample(self.metric, zeros, self.candidate, clusters=self.clusters, tallies=tallies)
+        kept = self.clusters, None, tallies, self.unseen, self.range
+        return Sample(self.metric, zeros, self.candidate, None, *kept)
 
     def versus(self, other: "Sample") -> "Sample":
         """This sample's baseline, with the other's baseline as the candidate."""
@@ -147,7 +180,7 @@ class Sample:
         if tallies and other.tallies and other.tallies.baseline:
             tallies = replace(tallies, candidate=other.tallies.baseline)
         scores = self.baseline, other.baseline, self.hopeful
-        pair = Sample(self.metric, *scores, self.clusters, None, tallies, self.largest)
+        pair = Sample(self.metric, *scores, self.clusters, None, tallies, self.unseen)
         # What is known of each run is not worked out again for each of its pairs.
         vars(pair)["figures"] = self.figures[0], other.figures[0]
         if self.binary and other.binary and not self.metric.duel:
@@ -207,8 +240,8 @@ class Evidence:
         trusted: Trusted labels for the primary metric, NaN where there are none.
         unrun: The inputs that the baseline has no row for, and that no suite or log says it owed.
         only_crashes: Whether every hole of the baseline is an error of the system itself.
-        crashed: On how many inputs the baseline alone, and the candidate alone, has an error or no
-            row. It is counted only where a mean of usage must pass the gate, which leaves them out.
+        crashed: On how many inputs the baseline alone has an error, and the candidate alone an
+            error or no row. It is counted only for `regression`, and where usage must pass.
         graded: Whether heldout itself graded the outputs, for a primary metric that is a mean.
         flaky: The inputs whose losses are noise, which --max-broken does not count.
     """

@@ -192,7 +192,9 @@ class Units:
     def _scored(self, measure: Measure, side: int) -> tuple[Floats, Ints]:
         counted = self.arms[side]
         scores = measure.scores[side][counted.rows]
-        scored = ~np.isnan(scores) & ~self.pairing.arms[side].failed[counted.rows]
+        scored = ~np.isnan(scores)
+        if not measure.metric.usage or measure.pooling:  # What a crash cost counts in a mean.
+            scored &= ~self.pairing.arms[side].failed[counted.rows]
         return scores[scored], counted.unit[scored]
 
     def _with_best_holes(self, measure: Measure, side: int) -> Floats | None:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from heldout.engine.evidence.past import Past
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates import decision, guards
@@ -16,21 +14,20 @@ from heldout.model.policy import Policy
 from heldout.stats.flakiness import drift_level
 
 _LEAST_ALPHA = 2e-12
-_DENSE = 10  # With fewer changed cases, the gate's own method is not t.
+_PLAIN = ("rests_on_holes", "large_drop")  # These stop `regression`, though no drop is shown.
 
 
 def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
     """The verdict. What a baseline remembers can only take a pass away."""
     past = evidence.past
-    plain = past is None or "baseline" not in past.saves
-    made = (decision.decide if plain else against_save)(evidence, policy, sealed=sealed)
+    made = decision.decide(evidence, policy, sealed=sealed)
     if past is None:
         return made
     if past.anchor is not None and _lets_slide(policy):
-        sample = replace(past.anchor.primary, largest=evidence.primary.largest)
+        sample = replace(past.anchor.primary, unseen=evidence.primary.unseen)
         main = replace(past.anchor, primary=sample, guards=())
         question = _answerable(of_anchor(policy, past.saves["baseline"].step), main)
-        made = replace(made, anchored=against_save(main, question, sealed=sealed))
+        made = replace(made, anchored=decision.decide(main, question, sealed=sealed))
     for ruling in _objections(made, past, sealed):
         if WORST_FIRST.index(ruling.verdict) < WORST_FIRST.index(made.verdict):
             earlier = () if made.verdict == "pass" else made.reasons
@@ -38,16 +35,6 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         else:
             made = replace(made, reasons=(*made.reasons, *ruling.reasons))
     return made
-
-
-def against_save(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
-    """One run less the mean of a few is skewed, and there t raises too many false alarms."""
-    sample = evidence.primary
-    averaged = sample.metric.rate and not sample.tallies and not sample.binary
-    skewed = (
-        averaged and policy.rule.test == "tripwire" and np.count_nonzero(sample.gains) >= _DENSE
-    )
-    return decision.decide(evidence, policy, sealed=sealed, default="bounded" if skewed else None)
 
 
 def _lets_slide(policy: Policy) -> bool:
@@ -129,17 +116,20 @@ def _objections(made: Decision, past: Past, sealed: bool) -> Iterator[Ruling]:
 def _of_anchor(made: Decision, past: Past) -> Iterator[Ruling]:
     """What does not pass against the anchor. A guard's margin takes the gate's own alpha."""
     if (main := made.anchored) and main.verdict != "pass":
-        unshown = main.verdict == "insufficient" and main.reasons[0].code != "rests_on_holes"
+        unshown = main.verdict == "insufficient" and main.reasons[0].code not in _PLAIN
         if main.policy.margin is not None or not unshown:
             yield Ruling(main.verdict, main.reasons)
     policy, samples = made.policy, past.anchor.guards if past.anchor else ()
     for guard, sample, latest in zip(policy.guards, samples, made.guard_checks, strict=False):
         asked = (policy, made.assessed.alpha, len(samples))
-        if ruling := guards.check_guard(guard, sample, *asked).ruling:
-            if ruling.verdict != latest.verdict:
-                yield ruling
+        sample = replace(sample, unseen=made.evidence.primary.unseen)
+        check = guards.check_guard(guard, sample, *asked)
+        if check.ruling and check.verdict != "pass":
+            if check.verdict != latest.verdict:
+                yield check.ruling
         elif (
-            not policy.trust_holes and guards.check_guard(guard, sample.with_hope(), *asked).ruling
+            not policy.trust_holes
+            and guards.check_guard(guard, sample.with_hope(), *asked).verdict != "pass"
         ):
             message = f"The guard on {sample.metric.name} rests on the anchor's holes."
             yield Ruling.of("insufficient", "rests_on_holes", message)

@@ -1,5 +1,6 @@
 """One sample held against one threshold."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,8 @@ import numpy as np
 from heldout.engine.evidence.sample import Sample
 from heldout.model import phrases
 from heldout.model.findings import Estimate, Note, Verdict
-from heldout.stats.paired import Inference, infer
+from heldout.stats.base import Floats
+from heldout.stats.paired import SPARSE, Inference, infer, with_drop_test
 from heldout.stats.scores import mean, tally, varies
 
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
@@ -38,6 +40,11 @@ class Assessment:
         left_out: How many do not.
         means: The arms' means where they are not the sample's own, as after a correction.
         blocked: Why the sample can show nothing, if that is known from the start.
+        unproven: Why it can show no gain, although it can show a loss.
+        method: "t" if the user chose it.
+        watching: Whether the paired t may show a drop too.
+        margin_of: The baseline's figure, where the threshold is a share of it.
+        own_figure: Whether the gain is the candidate's own figure, as for a floor.
         primaries: How many metrics must pass the gate. Any one fails at that share of alpha.
     """
 
@@ -48,25 +55,25 @@ class Assessment:
     left_out: int = 0
     means: tuple[float, float] | None = None
     blocked: Note | None = None
+    unproven: Note | None = None
+    method: str | None = None
+    watching: bool = False
+    margin_of: float | None = None
+    own_figure: bool = False
     primaries: int = 1
 
     @classmethod
-    def of(cls, sample: Sample, threshold: float, alpha: float, method: str) -> Self:
+    def of(cls, sample: Sample, threshold: float, alpha: float, method: str | None = None) -> Self:
         if sample.tallies:
             from heldout.engine.gates import resampling
 
             inference, blocked = resampling.inferred(sample, alpha)
-            return cls(sample, inference, threshold, alpha, 0, sample.figures, blocked)
+            rare = resampling.rare_class(sample)
+            return cls(sample, inference, threshold, alpha, 0, sample.figures, blocked, rare)
         measured = sample.measured()
-        inference = infer(
-            measured.gains,
-            width=sample.metric.width,
-            binary=measured.binary,
-            method="usage" if sample.metric.usage else method,
-            clusters=measured.clusters,
-            largest=sample.largest,
-        )
-        return cls(measured, inference, threshold, alpha, len(sample.gains) - len(measured.gains))
+        left_out = len(sample.gains) - len(measured.gains)
+        inference = _infer(measured, measured.gains, method)
+        return cls(measured, inference, threshold, alpha, left_out, method=method)
 
     @classmethod
     def alone(cls, sample: Sample, limit: float, alpha: float, method: str | None = None) -> Self:
@@ -79,24 +86,38 @@ class Assessment:
             values = np.where(np.isnan(sample.gains), -np.inf, sample.gains)
             share = metric.quantile if metric.lower_is_better else 1 - metric.quantile
             inference = levels.of_quantile(values, float(share))
-            return cls(sample, inference, sign * limit, alpha, means=sample.figures)
+            return cls(sample, inference, sign * limit, alpha, 0, sample.figures, own_figure=True)
         if sample.tallies:
-            return cls.of(sample, sign * limit, alpha, "cautious")
-        bounds = metric.bounds and (sign * metric.worst, sign * metric.best)
-        inference = levels.of_mean(
-            measured.gains,
-            bounds,
-            measured.clusters,
-            "gaffke" if method == "gaffke" else "cautious",
-        )
+            return replace(cls.of(sample, sign * limit, alpha), own_figure=True)
+        low, high = sorted(sign * end for end in sample.range)
+        inference = levels.of_mean(measured.gains, (low, high), measured.clusters, method)
         blocked = None
         if left_out := len(sample.gains) - len(measured.gains):  # They may be the slow ones.
             message = f"It is missing for {phrases.count(left_out, 'case')}. Rerun those cases."
             blocked = Note("holes_without_range", message)
-        return cls(measured, inference, sign * limit, alpha, left_out, blocked=blocked)
+        return cls(
+            measured, inference, sign * limit, alpha, left_out, blocked=blocked, own_figure=True
+        )
+
+    def test(self, gains: Floats) -> Inference:
+        """What the same test says of other gains on the same cases."""
+        return _infer(self.sample, gains, self.method)
+
+    def watching_for_drops(self) -> Self:
+        """The assessment for a check that passes unless a drop is shown."""
+        sample = self.sample
+        if self.means is not None or _is_one_run_against_several(sample):
+            return self
+        inference = with_drop_test(
+            self.inference, sample.gains, binary=sample.binary, clusters=sample.clusters
+        )
+        return replace(self, inference=inference, watching=True)
 
     def relative(self, share: float) -> Self:
-        """Against a margin that is a share of the baseline's figure, itself only an estimate."""
+        """Against a margin that is a share of the baseline's figure, itself only an estimate.
+
+        So the test must also hold with each case's own share of its baseline as the margin.
+        """
         sample, level = self.sample, self.sample.figures[0]
         if not math.isfinite(level):
             return self
@@ -107,11 +128,17 @@ class Assessment:
             shifted = resampling.inferred(sample, self.alpha, share=moving)[0]
         else:
             gains = sample.gains + moving * (sample.baseline - level) * varies(sample.baseline)
-            shifted = infer(
-                gains, width=None, binary=False, method="usage", clusters=sample.clusters
-            )
+            corners = [
+                sample.metric.sign * (after - before) + moving * (before - level)
+                for before, after in itertools.product(sample.range, repeat=2)
+            ]
+            span, groups = (min(corners), max(corners)), sample.clusters
+            shifted = infer(gains, span, clusters=groups, unseen=sample.unseen, method=self.method)
+            if self.watching:
+                shifted = with_drop_test(shifted, gains, binary=False, clusters=groups)
         inference = self.inference if shifted.limit else self.inference.widened(shifted)
-        return replace(self, inference=inference, threshold=-share * abs(level))
+        threshold = -share * abs(level)
+        return replace(self, inference=inference, threshold=threshold, margin_of=abs(level))
 
     @classmethod
     def corrected(cls, sample: Sample, trusted: Sample, threshold: float, alpha: float) -> Self:
@@ -120,7 +147,7 @@ class Assessment:
 
         known = ~np.isnan(trusted.gains)
         lean, inference = judge.correct(
-            trusted.gains[known], sample.gains[known], sample.gains[~known]
+            trusted.gains[known], sample.gains[known], sample.gains[~known], sample.width
         )
         baseline, candidate = (
             judge.estimate(labels[known], scores[known], scores[~known], lean)
@@ -136,9 +163,37 @@ class Assessment:
     def n(self) -> int:
         return len(self.sample.gains)
 
+    @cached_property
+    def p(self) -> float:
+        return self.inference.gain.p(self.threshold)
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        """The bounds on the gain."""
+        return self.inference.interval(self.alpha)
+
+    @property
+    def in_units(self) -> tuple[float, float]:
+        """The bounds on candidate minus baseline."""
+        lower, upper = self.interval
+        return (-upper, -lower) if self.sample.metric.lower_is_better else (lower, upper)
+
+    @property
+    def assumed_range(self) -> tuple[float, float] | None:
+        """The range that the test allowed for, if the metric has none of its own."""
+        low, high = self.inference.span
+        used = self.inference.padding and low < high
+        return self.sample.range if used and self.sample.metric.bounds is None else None
+
+    def size(self, gain: float) -> str:
+        """A gain without its sign, in the terms of the margin."""
+        if self.margin_of:
+            return f"{phrases.number(100 * abs(gain) / self.margin_of, 3)}%"
+        return phrases.amount(gain, self.sample.metric.rate)
+
     @property
     def above(self) -> bool:
-        return self.inference.above(self.threshold, self.alpha)
+        return self.p < self.alpha and not self.unproven
 
     def below(self, tests: int = 1) -> bool:
         """Whether the gain is shown to be under the threshold, allowing for so many tests."""
@@ -165,9 +220,7 @@ class Assessment:
     def estimate(self) -> Estimate:
         sample, metric = self.sample, self.sample.metric
         means = self.means or sample.figures
-        lower, upper = self.inference.interval(self.alpha)
-        if metric.lower_is_better:
-            lower, upper = -upper, -lower
+        lower, upper = self.in_units
         gains = sample.gains
         if metric.quantile:  # A case with no value counts as the worst.
             holes = np.isnan(sample.baseline) * 1.0 - np.isnan(sample.candidate)
@@ -181,7 +234,7 @@ class Assessment:
             delta=_finite(metric.sign * self.gain),
             lower=_finite(lower),
             upper=_finite(upper),
-            p=self.inference.gain.p(self.threshold),
+            p=self.p,
             wins=wins,
             losses=losses,
             ties=self.n - wins - losses,
@@ -193,11 +246,30 @@ class Assessment:
             lower_is_better=metric.lower_is_better,
             rate=metric.rate,
             left_out=self.left_out,
+            assumed_range=self.assumed_range,
         )
 
     def fields(self) -> dict[str, Any]:
         """The estimate's fields, to build a guard's or a slice's result from."""
         return msgspec.structs.asdict(self.estimate)
+
+
+def _infer(sample: Sample, gains: Floats, method: str | None) -> Inference:
+    return infer(
+        gains,
+        (-sample.width, sample.width),
+        binary=sample.binary,
+        clusters=sample.clusters,
+        unseen=sample.unseen,
+        method=method,
+    )
+
+
+def _is_one_run_against_several(sample: Sample) -> bool:
+    """One yes/no run less the mean of a few is skewed, and there t raises too many false alarms."""
+    if not sample.metric.rate or sample.binary or np.count_nonzero(sample.gains) < SPARSE:
+        return False
+    return bool(np.isin(sample.candidate, (0, 1)).all())
 
 
 def _finite(value: float) -> float | None:

@@ -7,60 +7,53 @@ import numpy as np
 
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates.assessment import Assessment
+from heldout.model import phrases
 from heldout.model.asked import quantile
 from heldout.model.directions import sounds_costly
 from heldout.model.errors import quoted
 from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.stats.base import Floats, Ints
-from heldout.stats.scores import skewness
 
-_STRONG_SKEW = 2.0
-_FEW_DF = 10
-_FEW_CLUSTERS = 59
 _GRADE = re.compile("score|reward|rating|grade|quality|acc|correct|pass|bleu|rouge|chrf|f1")
 
 
-def cautions(assessed: Assessment, evidence: Evidence, policy: Policy) -> Iterator[Note]:
-    inference, metric = assessed.inference, assessed.sample.metric
-    if inference.plain_t and abs(skewness(assessed.sample.gains)) > _STRONG_SKEW:
-        remedy = " Check with --method bounded" + ("." if metric.bounds else " and --range.")
-        yield Note(
-            "skewed",
-            "The differences are strongly skewed, and the paired t can then pass too easily."
-            + ("" if metric.usage else remedy),
+def cautions(
+    assessed: Assessment, others: Sequence[Assessment], evidence: Evidence, policy: Policy
+) -> Iterator[Note]:
+    """`others` are the guards, further metrics, floors and ceilings."""
+    metric = assessed.sample.metric
+    if any(not each.inference.padding for each in (assessed, *others)):
+        message = (
+            "As --method t asks, this makes the usual assumptions: it does not allow for a rare "
+            "large loss that these cases happen to lack."
         )
+        yield Note("usual_assumptions", message)
+    ranges = {
+        each.sample.metric.name: " to ".join(map(phrases.number, each.assumed_range))
+        for each in (assessed, *others)
+        if each.assumed_range
+    }
+    if ranges:
+        spans = ", and ".join(f"{name} runs from {span}" for name, span in ranges.items())
+        message = f"The test assumes that {spans}, going by the values seen."
+        yield Note("assumed_range", message)
     open_ended = metric.bounds is None and not _GRADE.search(metric.name.casefold())
     assumed = not metric.lower_is_better and not policy.higher_is_better
     if assumed and (open_ended or sounds_costly(quantile(metric.name)[0])):
         message = f"More {metric.name} counts as better. If less is, add --lower-is-better."
         yield Note("direction", message)
-    if inference.df is not None and inference.df < _FEW_DF:
-        yield Note(
-            "few_clusters",
-            f"The clusters give only {inference.df:.1f} degrees of freedom, so a kind of case "
-            "that fails rarely could be missing from them.",
-        )
-    count = inference.clusters or 0
-    if count < _FEW_CLUSTERS and inference.df and metric.bounds and assessed.above:
-        yield Note(
-            "unseen_clusters",
-            f"A kind of cluster as common as {1 - assessed.alpha ** (1 / count):.0%} could be "
-            f"missing from these {count}. To allow for the loss of one, add --method gaffke.",
-        )
-    if assessed.left_out and metric.usage:
+    unmeasured = {
+        each.sample.metric.name: each
+        for each in (assessed, *others)
+        if each.left_out and each.sample.metric.usage and not each.own_figure
+    }
+    for name, each in unmeasured.items():
         yield Note(
             "left_out",
-            f"{metric.name} is compared on the {assessed.n:,} cases measured in both arms; "
-            f"{assessed.left_out:,} are left out.",
+            f"{name} is compared on the {each.n:,} cases measured in both arms; "
+            f"{each.left_out:,} are left out.",
         )
-    for guard in evidence.guards:
-        if guard.metric.usage and (lacking := int(np.isnan(guard.gains).sum())):
-            yield Note(
-                "left_out",
-                f"The guard on {guard.metric.name} leaves out {lacking:,} of {len(guard.gains):,} "
-                "cases, which were not measured in both arms.",
-            )
     if evidence.primary.tallies is not None:  # Its gain is no sum of the cases' gains.
         return
     gains = np.nan_to_num(evidence.primary.gains)

@@ -1,15 +1,24 @@
 """All of a policy's checks, combined into one verdict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from heldout.engine.evidence.sample import Evidence, Sample
-from heldout.engine.gates import guards, limits, primary, questions, signed
+from heldout.engine.gates import (
+    guards,
+    insufficient,
+    limits,
+    primary,
+    questions,
+    regression,
+    signed,
+)
 from heldout.engine.gates.assessment import WORST_FIRST, Assessment, Ruling
 from heldout.engine.gates.cautions import cautions
+from heldout.engine.gates.slices import Slices
 from heldout.model import phrases
-from heldout.model.errors import Refusal
 from heldout.model.findings import (
     Agreement,
     Estimate,
@@ -21,12 +30,12 @@ from heldout.model.findings import (
 )
 from heldout.model.metrics import LimitResult
 from heldout.model.policy import Policy
-from heldout.stats.binary import sign_test
-from heldout.stats.paired import METHODS
 from heldout.stats.scores import mean
 
 _MOST_REASONS = 20
-_TESTS = {"interval": primary.interval, "tripwire": primary.tripwire, "signs": signed.signs}
+_OPEN = ("inconclusive", "large_drop", "too_few_cases", "too_few_clusters")
+_STOPPED = ("futile", "budget")
+_TESTS = {"interval": primary.interval, "tripwire": regression.decide, "signs": signed.signs}
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,6 @@ class Decision:
     assessed: Assessment
     evidence: Evidence
     policy: Policy
-    method: str
     guard_checks: list[guards.Check]
     slice_checks: dict[tuple[str, str], guards.Check]
     also_checks: list[guards.Check]
@@ -49,59 +57,52 @@ class Decision:
     def estimate(self, sample: Sample) -> Estimate:
         """Part of the evidence, estimated as the whole was."""
         assessed = self.assessed
-        return Assessment.of(sample, assessed.threshold, assessed.alpha, self.method).estimate
+        return Assessment.of(
+            sample, assessed.threshold, assessed.alpha, self.policy.method
+        ).estimate
 
     def hopeful(self) -> Assessment:
         """The main assessment if every hole of the baseline had been a perfect result."""
         if not self.evidence.has_baseline_holes:
             return self.assessed
-        return _assess(self.evidence.with_hope(), self.policy, self.method)
+        return _assess(self.evidence.with_hope(), self.policy)
 
     def explained(self) -> tuple[Note, ...]:
-        """The reasons and, for an inconclusive result, the way forward."""
-        if self.reasons[0].code != "inconclusive":
-            return self.reasons
-        hopeful = self.evidence if self.policy.trust_holes else self.evidence.with_hope()
-        cautious = _assess(hopeful, self.policy, self.policy.method or "cautious")
-        return (*self.reasons, *primary.way_forward(self.assessed, cautious))
+        """The reasons and, after each question that stays open, what is known of it."""
+        open_checks = {
+            check.ruling.reasons[0]: (check.assessed, subject)
+            for subject, check in self._side_checks()
+            if check.ruling and check.ruling.verdict == "insufficient"
+        }
+        notes, fewest = [], self.policy.fewest_cases
+        for reason in self.reasons:
+            notes.append(reason)
+            if self.verdict != "insufficient":
+                continue
+            if reason in open_checks:
+                assessed, subject = open_checks[reason]
+                notes += insufficient.explain(assessed, fewest, subject)
+            elif reason.code in _OPEN:
+                notes += insufficient.explain(self.assessed, fewest)
+            elif reason.code in _STOPPED:  # An early look's level says nothing of a final size.
+                known = insufficient.explain(self.assessed, fewest)
+                notes += (note for note in known if note.code == "still_possible")
+        return tuple(notes)
+
+    def _side_checks(self) -> Iterator[tuple[str, guards.Check]]:
+        for check in (*self.also_checks, *self.guard_checks, *self.limit_checks):
+            yield check.assessed.sample.metric.name, check
+        for check in self.slice_checks.values():
+            yield "that slice", check
 
     def warnings(self) -> list[Note]:
-        notes = list(cautions(self.assessed, self.evidence, self.policy))
+        checks = (*self.guard_checks, *self.also_checks, *self.limit_checks)
+        others = [check.assessed for check in checks]
+        notes = list(cautions(self.assessed, others, self.evidence, self.policy))
         if self.rests_on_holes:
             message = "This pass would not stand if the baseline's holes had been successes."
             notes.insert(0, Note("rests_on_holes", message))
-        for check in self.also_checks:
-            if (assessed := check.assessed).left_out and assessed.sample.metric.usage:
-                message = (
-                    f"The check of {assessed.sample.metric.name} leaves out "
-                    f"{phrases.count(assessed.left_out, 'case')}, where it was not measured."
-                )
-                notes.append(Note("left_out", message))
-        for assessed in (check.assessed for check in self.limit_checks):
-            if assessed.inference.plain_t and not assessed.sample.metric.usage:
-                message = (
-                    f"{assessed.sample.metric.name} has no range, so its floor or ceiling rests on "
-                    "a t test, which makes no allowance for a rare extreme score."
-                )
-                notes.append(Note("no_range", message))
-        if self._rests_on_t():
-            message = (
-                "This pass rests on the paired t. It would not stand under --method bounded, "
-                "which allows for a rare large loss."
-            )
-            notes.append(Note("not_under_bounded", message))
         return notes
-
-    def _rests_on_t(self) -> bool:
-        checks = (*self.also_checks, *self.guard_checks, *self.slice_checks.values())
-        by_t = [
-            assessed.inference.plain_t and assessed.sample.metric.bounds
-            for assessed in (self.assessed, *(check.assessed for check in checks))
-        ]
-        if self.verdict != "pass" or self.policy.rule.test != "interval" or not any(by_t):
-            return False
-        careful = replace(self.policy, method="bounded" if by_t[0] else None)
-        return decide(self.evidence, careful, sealed=True).verdict != "pass"
 
     def also(self) -> tuple[GuardResult, ...]:
         return _results(self.policy.also, self.also_checks)
@@ -145,33 +146,18 @@ def _results(asked: tuple[str, ...], checks: list[guards.Check]) -> tuple[GuardR
     )
 
 
-def decide(
-    evidence: Evidence, policy: Policy, *, sealed: bool = False, default: str | None = None
-) -> Decision:
-    """The verdict. A pass stands only if it holds with top scores in the baseline's holes.
-
-    `default` is the method where the policy names none.
-    """
-    method = policy.method or default or policy.rule.method
-    if sealed and method == "usual":
-        method = "cautious"
+def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
+    """The verdict. A pass stands only if it holds with top scores in the baseline's holes."""
     metric = evidence.primary.metric
-    if METHODS[method].needs_range and metric.bounds is None and not evidence.primary.tallies:
-        raise Refusal(
-            f"--method {method} needs a score range, and {metric.name} has none",
-            "Use --method t." if metric.usage else "Give --range LOW:HIGH.",
-        )
-    if policy.method is not None and evidence.trusted is not None:
-        raise Refusal("--trusted has its own method", "Leave out --method.")
     questions.require_answerable(evidence, policy)
-    decision = _decide(evidence, policy, method)
+    decision = _decide(evidence, policy)
     if sealed or decision.verdict == "pass":  # Under a seal, a refusal must not tell the verdict.
         questions.require_direction(metric, policy)
     if decision.verdict == "pass" and (hollow := _hollow(evidence, policy)):
         return replace(decision, verdict="insufficient", reasons=(hollow,))
     if decision.verdict == "pass" and evidence.gains_by_silence:
         evidence = evidence.viewed(Sample.with_mistakes)
-        if _decide(evidence, policy, method).verdict != "pass":
+        if _decide(evidence, policy).verdict != "pass":
             message = (
                 "The candidate passes only if its holes count as empty outputs, which can score "
                 "better than wrong ones. Run those cases again."
@@ -180,7 +166,7 @@ def decide(
             return replace(decision, verdict="insufficient", reasons=reasons)
     if decision.verdict != "pass" or not evidence.has_baseline_holes:
         return decision
-    if _decide(evidence.with_hope(), policy, method).verdict == "pass":
+    if _decide(evidence.with_hope(), policy).verdict == "pass":
         return decision
     unrun, sample = evidence.unrun, evidence.primary
     # Cases that only the candidate ran may have been added since. They must not cover up a loss.
@@ -198,19 +184,16 @@ def _hollow(evidence: Evidence, policy: Policy) -> Note | None:
     """Why the scores that passed say nothing of the candidate, if they do not."""
     if policy.rule.test == "signs":
         return None
-    sample, (before, after) = evidence.primary, evidence.crashed
+    sample = evidence.primary
     if evidence.graded and not (sample.baseline.any() or sample.candidate.any()):
         return Note(
             "nothing_passed",
             "Every output of both arms scores 0, so no loss could have been seen. Take the answer "
             "out of each output with --extract, or grade them in another way.",
         )
-    if after > before and sign_test(after, before) < policy.alpha:
-        return Note(
-            "rests_on_holes",
-            f"The candidate has an error or no row for {phrases.count(after, 'case')} that the "
-            "baseline completed, and passes only with those left out. Run them again.",
-        )
+    if crashes := regression.more_crashes(evidence, policy.alpha):
+        message = f"{crashes} Its {sample.metric.name} says nothing of those. Run them again."
+        return Note("rests_on_holes", message)
     return None
 
 
@@ -235,20 +218,22 @@ def _filling(evidence: Evidence) -> str:
     )
 
 
-def _assess(evidence: Evidence, policy: Policy, method: str) -> Assessment:
+def _assess(evidence: Evidence, policy: Policy) -> Assessment:
     # The sign gates test against zero, and may be set past what an interval can show.
     threshold = 0.0 if policy.rule.test == "signs" else policy.threshold
     alpha = policy.alpha if 1e-12 < policy.alpha < 0.5 else Policy.alpha
     if evidence.trusted is not None:
         assessed = Assessment.corrected(evidence.primary, evidence.trusted, threshold, alpha)
     else:
-        assessed = Assessment.of(evidence.primary, threshold, alpha, method)
+        assessed = Assessment.of(evidence.primary, threshold, alpha, policy.method)
+    if policy.rule.test == "tripwire":
+        assessed = assessed.watching_for_drops()
     return replace(assessed, primaries=1 + len(evidence.also)) if evidence.also else assessed
 
 
-def _check_also(sample: Sample, evidence: Evidence, policy: Policy, method: str) -> guards.Check:
+def _check_also(sample: Sample, evidence: Evidence, policy: Policy) -> guards.Check:
     own = Evidence(primary=sample, also=evidence.also, retrieval=evidence.retrieval)
-    assessed = _assess(own, policy, method)
+    assessed = _assess(own, policy)
     ruling = _TESTS[policy.rule.test](assessed, own, policy)
     code = {"pass": "also_passed", "fail": "also_failed"}.get(ruling.verdict, "also_inconclusive")
     said = ruling.reasons[0].message
@@ -256,12 +241,12 @@ def _check_also(sample: Sample, evidence: Evidence, policy: Policy, method: str)
     return guards.Check(assessed, ruling.verdict, Ruling.of(ruling.verdict, code, message))
 
 
-def _decide(evidence: Evidence, policy: Policy, method: str) -> Decision:
-    assessed = _assess(evidence, policy, method)
+def _decide(evidence: Evidence, policy: Policy) -> Decision:
+    assessed = _assess(evidence, policy)
     main = _TESTS[policy.rule.test](assessed, evidence, policy)
-    tests = len(evidence.guards) + len(evidence.limits)
-    tests += sum(len(group.values) for group in evidence.slices.values())
-    also_checks = [_check_also(sample, evidence, policy, method) for sample in evidence.also]
+    slices = Slices.of(evidence, policy, assessed.alpha)
+    tests = slices.tests
+    also_checks = [_check_also(sample, evidence, policy) for sample in evidence.also]
     limit_checks = [
         limits.check(limit, sample, policy, assessed.alpha, tests)
         for limit, sample in zip(policy.limits, evidence.limits, strict=True)
@@ -270,7 +255,7 @@ def _decide(evidence: Evidence, policy: Policy, method: str) -> Decision:
         guards.check_guard(guard, sample, policy, assessed.alpha, tests)
         for guard, sample in zip(policy.guards, evidence.guards, strict=True)
     ]
-    slice_checks = guards.check_slices(evidence, policy, method, assessed.alpha, tests)
+    slice_checks = slices.checks()
     checks = (*also_checks, *guard_checks, *limit_checks, *slice_checks.values())
     others = [check.ruling for check in checks]
     rulings: list[Ruling] = [r for r in (main, guards.check_must_pass(evidence), *others) if r]
@@ -282,7 +267,6 @@ def _decide(evidence: Evidence, policy: Policy, method: str) -> Decision:
         assessed,
         evidence,
         policy,
-        method,
         guard_checks,
         slice_checks,
         also_checks,

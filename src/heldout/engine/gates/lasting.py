@@ -6,7 +6,6 @@ reach, so no slower schedule holds the chance of any false pass to alpha.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Final
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -16,7 +15,6 @@ from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.policy import Policy
 from heldout.stats.base import root
 
-METHOD: Final = "gaffke"  # It keeps levels this small. On yes/no scores it is the sign test.
 _SMALLEST_LEVEL = 1e-12
 _SPARE = 2.5  # Standard errors, since the optimize side flatters whatever was tuned on it.
 
@@ -32,7 +30,7 @@ def most_looks(alpha: float) -> int:
 
 def policy_of(policy: Policy, look: int, *, closing: bool = False) -> Policy:
     alpha = level(policy.alpha, min(look, most_looks(policy.alpha)), closing=closing)
-    return replace(policy, alpha=alpha, method=METHOD)
+    return replace(policy, alpha=alpha)
 
 
 def require_valid(policy: Policy, *, corrected: bool) -> None:
@@ -44,7 +42,7 @@ def require_valid(policy: Policy, *, corrected: bool) -> None:
             "A lasting hold-out takes the better or the no_worse gate.",
         )
     unfit = {
-        f"the method {policy.method}": policy.method not in (None, METHOD),
+        "the method t": policy.method == "t",
         "the correction by trusted labels": corrected,
         f"the bootstrap for {listed(policy.pooled)}": bool(policy.pooled),
     }

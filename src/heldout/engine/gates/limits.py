@@ -52,10 +52,11 @@ def check(limit: Limit, sample: Sample, policy: Policy, alpha: float, tests: int
         message += holes_in_tail(assessed)
         return Check(assessed, verdict, Ruling.of(verdict, f"{limit.kind}_failed", message))
     blocked = obstacle(assessed, policy.fewest_cases)
+    cause = blocked.reasons[0] if blocked else assessed.unproven
     why = f"It is {figure} on {phrases.count(assessed.n, 'case')}.{holes_in_tail(assessed)}"
     message = (
         f"The candidate's {metric.name} is not shown to be {good} the {limit.kind} of {value}. "
-        + (blocked.reasons[0].message if blocked else why)
+        + (cause.message if cause else why)
     )
     return Check(assessed, verdict, Ruling.of(verdict, f"{limit.kind}_inconclusive", message))
 

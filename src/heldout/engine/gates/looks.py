@@ -14,12 +14,14 @@ from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.model.runs import Running, Stopped
 from heldout.stats import clusters, sequential
-from heldout.stats.paired import METHODS
 
 RESERVED = 0.1
 # A top-up's size is chosen after the first verdict. Its level was measured up to this multiple.
 MOST_GROWTH = 10
 _LEAST_LEVEL = 2e-12
+# A guard's assumed range is only as wide as the cases so far. With so many, one that runs away
+# once in 50 is missing less than 5% of the time.
+_TO_SEE_RANGE = 150
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ class Looks:
         alpha: What these looks may spend of the policy's alpha.
         levels: The level of each look, unless there is only one.
         whole: Why there is only one look, after the last batch, if so.
-        largest: The most inputs in one unit.
+        unit_size: The inputs in the unit that the average case is in.
         owed: The units that it takes to include every case marked must_pass.
+        for_slices: Those that it takes for each slice to have 20 units, or all of its own.
     """
 
     policy: Policy
@@ -48,11 +51,12 @@ class Looks:
     alpha: float
     levels: tuple[float, ...]
     whole: str | None = None
-    largest: int = 1
+    unit_size: float = 1.0
     owed: int = 0
+    for_slices: int = 0
 
     @classmethod
-    def of(cls, units: int, policy: Policy, how: Running, largest: int = 1, owed: int = 0) -> Self:
+    def of(cls, units: int, policy: Policy, how: Running) -> Self:
         if (how.reserve or how.top_up) and policy.rule.test != "interval":
             raise Refusal(
                 f"the {policy.gate} gate has no top-up",
@@ -63,8 +67,8 @@ class Looks:
             whole = "a top-up" if how.top_up else "--no-early-stop"
         elif policy.rule.test != "interval":
             whole = f"the {policy.gate} gate"
-        elif policy.method and not METHODS[policy.method].needs_range:
-            whole = f"--method {policy.method}"
+        elif policy.method == "t":
+            whole = "--method t"
         share = RESERVED if how.top_up else 1 - RESERVED if how.reserve else 1
         alpha = policy.alpha if share == 1 else float(f"{policy.alpha * share:.12g}")
         sizes = sequential.look_sizes(units, policy.fewest_cases, how.batches)
@@ -74,8 +78,6 @@ class Looks:
             alpha=alpha,
             levels=() if whole else sequential.levels(sizes, alpha),
             whole=whole,
-            largest=largest,
-            owed=owed,
         )
 
     def fitted(self, first: Evidence) -> Self:
@@ -99,19 +101,28 @@ class Looks:
         asked = replace(asked, require_slice=required, slice=tuple(asked.slice_fields))
         if self.whole or _one_look(evidence) or level < _LEAST_LEVEL:
             return Look(self._decide(evidence, asked))
-        if self.largest > 1:
-            evidence, asked = _knowing(evidence, self.largest), replace(asked, method="gaffke")
+        if self.unit_size > 1:
+            evidence = evidence.viewed(lambda sample: replace(sample, unseen=self.unit_size))
         decision = self._decide(evidence, asked)
-        # Where only the results mark cases must_pass, any case that is not yet run may be one.
-        marked = evidence.must_pass is not None and bool(evidence.must_pass.any())
-        complete &= self.sizes[batch] >= (self.owed or marked * self.sizes[-1])
+        complete &= self._may_pass(self.sizes[batch], decision)
         if decision.verdict == "fail" or (decision.verdict == "pass" and complete):
             return Look(decision, "decided")
         futile = not go_on and self._is_futile(batch, evidence.primary)
         return Look(decision, "futile" if futile else None)
 
+    def _may_pass(self, units: int, decision: Decision) -> bool:
+        """Whether a pass can stand on so many units, whatever the others hold."""
+        evidence = decision.evidence
+        # Where only the results mark cases must_pass, any case that is not yet run may be one.
+        marked = evidence.must_pass is not None and bool(evidence.must_pass.any())
+        assumes = any(sample.metric.bounds is None for sample in evidence.guards)
+        needed = (self.owed or marked * self.sizes[-1], self.for_slices, assumes * _TO_SEE_RANGE)
+        slices = (check.assessed for check in decision.slice_checks.values())
+        bar = min(0.0, self.policy.threshold)
+        return units >= max(needed) and not any(each.gain < bar for each in slices)
+
     def _decide(self, evidence: Evidence, asked: Policy) -> Decision:
-        """As cautious as under a seal: the paired t would pass rare collapses at these levels."""
+        """As under a seal, a metric of unknown direction is refused before more cases are run."""
         decision = decide(evidence, asked, sealed=asked.rule.test == "interval")
         return replace(decision, policy=self.policy)
 
@@ -152,16 +163,3 @@ def _one_look(evidence: Evidence) -> str | None:
         if sample.metric.bounds is None:
             return f"{sample.metric.name}, which has no range,"
     return None
-
-
-def _knowing(evidence: Evidence, largest: int) -> Evidence:
-    """Gaffke's test allows for the loss of the suite's largest cluster, run or not."""
-    if (past := evidence.past) is not None and past.anchor is not None:
-        past = replace(past, anchor=_knowing(past.anchor, largest))
-    return replace(
-        evidence,
-        past=past,
-        primary=replace(evidence.primary, largest=largest),
-        guards=[replace(sample, largest=largest) for sample in evidence.guards],
-        also=[replace(sample, largest=largest) for sample in evidence.also],
-    )

@@ -46,9 +46,11 @@ def require_answerable(evidence: Evidence, policy: Policy) -> None:
     if policy.margin is not None:
         for sample in (evidence.primary, *evidence.also):
             _require_room(sample, policy.margin, "--margin ")
-    if evidence.primary.tallies and policy.method is not None:
+    if policy.method == "t" and evidence.trusted is not None:
+        raise Refusal("--trusted has its own method", "Leave out --method.")
+    if policy.method == "t" and evidence.primary.tallies:
         raise Refusal(
-            f"--method {policy.method} is for a mean of scores, and {metric.name} is resampled",
+            f"--method t is for a mean of scores, and {metric.name} is resampled",
             "Leave out --method.",
         )
     others = (*evidence.guards, *evidence.also, *evidence.limits)

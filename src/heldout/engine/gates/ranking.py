@@ -1,10 +1,9 @@
 """Many runs at once: which differences stand once the number of pairs is allowed for."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates.assessment import Assessment
@@ -13,9 +12,8 @@ from heldout.model import phrases
 from heldout.model.errors import listed, quoted
 from heldout.model.findings import Holes, Note, RankedPair, Standing
 from heldout.model.policy import Policy
-from heldout.stats.binary import clopper_pearson
+from heldout.stats.levels import of_mean
 from heldout.stats.multiple import holm
-from heldout.stats.paired import infer
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def order(
     beaten = {pair.behind for pair in pairs if pair.ahead == names[0] and pair.distinct}
     runs = []
     for name in names:
-        lower, upper = own_interval(samples[name], policy.alpha)
+        lower, upper = own_interval(samples[name], policy.alpha, policy.method)
         ahead = sum(sign * (other - means[name]) > 0 for other in means.values())
         runs.append(
             Standing(
@@ -62,36 +60,33 @@ def order(
             )
         )
     blocked = obstacle(tested[0][0], policy.fewest_cases)
-    return Order(tuple(runs), pairs, (_summary(runs), *(blocked.reasons if blocked else ())))
+    why = blocked.reasons[0] if blocked else tested[0][0].unproven
+    return Order(tuple(runs), pairs, (_summary(runs), *filter(None, [why])))
 
 
 def _test(sample: Sample, policy: Policy) -> tuple[Assessment, float]:
     """A pair's assessment, and its two-sided p-value if the run behind is given its holes."""
     hardest = (sample if policy.trust_holes else sample.with_hope()).with_mistakes()
     views = [sample] if hardest is sample else [sample, hardest]
-    assessed = [Assessment.of(view, 0.0, policy.alpha, policy.method or "usual") for view in views]
-    if obstacle(assessed[0], policy.fewest_cases):
+    assessed = [Assessment.of(view, 0.0, policy.alpha, policy.method) for view in views]
+    if obstacle(assessed[0], policy.fewest_cases) or assessed[0].unproven:
         return assessed[0], 1.0
-    return assessed[0], min(1.0, 2 * max(each.inference.gain.p(0.0) for each in assessed))
+    return assessed[0], min(1.0, 2 * max(each.p for each in assessed))
 
 
-def own_interval(sample: Sample, alpha: float) -> tuple[float | None, float | None]:
-    scores, metric = sample.baseline, sample.metric
-    low, high = metric.bounds or (-np.inf, np.inf)
-    if sample.tallies:
-        own = Assessment.of(sample.versus(sample).alone(), 0.0, alpha, "usual").estimate
-        if own.lower is None or own.upper is None:
-            return None, None
-        return max(low, own.lower), min(high, own.upper)
-    inference = infer(scores, width=None, binary=False, clusters=sample.clusters)
-    found = [] if inference.limit else [inference.interval(alpha)]
-    if inference.limit != "few_clusters" and np.isin(scores, (low, high)).all():
-        shares = clopper_pearson(int((scores == high).sum()), len(scores), alpha)
-        exact = (low + (high - low) * shares[0], low + (high - low) * shares[1])
-        found = [exact, *(found if inference.df else ())]
-    if not found:
+def own_interval(
+    sample: Sample, alpha: float, method: str | None = None
+) -> tuple[float | None, float | None]:
+    """Bounds on the figure of the sample's baseline alone."""
+    own = sample.versus(sample).alone()
+    if own.tallies:
+        lower, upper = Assessment.of(own, 0.0, alpha).in_units
+    else:
+        lower, upper = of_mean(own.candidate, own.range, own.clusters, method).interval(alpha)
+    if not math.isfinite(lower + upper):
         return None, None
-    return max(low, min(a for a, _ in found)), min(high, max(b for _, b in found))
+    low, high = own.metric.bounds or (-math.inf, math.inf)
+    return max(low, lower), min(high, upper)
 
 
 def _summary(runs: Sequence[Standing]) -> Note:

@@ -23,17 +23,18 @@ def best_case(
     """
     if width is None or policy.method == "t":
         width = 1e6 * max(1.0, abs(policy.threshold))
+    spread = 1e-6 * width if policy.method == "t" else 0.0  # t needs differences that vary.
     kept = ("gate", "alpha", "min_cases", "trust_holes", "min_delta", "margin", "max_broken")
     required = [text for text in policy.require_slice if text.partition("=")[0] in slices]
     asked = Policy(
         **{name: getattr(policy, name) for name in kept},
-        method=None if policy.method == "t" else policy.method,
+        method=policy.method,
         require_slice=tuple(required),
     )
     sample = Sample(
         Metric(name="score", bounds=(0.0, width)),
         baseline=np.zeros(len(holes)),
-        candidate=np.full(len(holes), width),
+        candidate=width - spread * np.arange(len(holes)) / max(1, len(holes)),
         hopeful=np.where(holes, width, 0.0) if holes.any() else None,
         clusters=clusters,
     )

@@ -11,11 +11,12 @@ from heldout.model import phrases, progress
 from heldout.model.findings import Note
 from heldout.model.metrics import ClassChange, Resampling
 from heldout.stats import bootstrap
-from heldout.stats.base import UNKNOWN, Floats
+from heldout.stats.base import UNKNOWN, Floats, Ints
 from heldout.stats.bootstrap import MIN_UNITS, Percentile
 from heldout.stats.figures import F1
 from heldout.stats.paired import Inference
 
+FEWEST_IN_CLASS = 5
 _IN_TAIL = 10
 _MOST_CLASSES = 200
 
@@ -35,8 +36,7 @@ def too_small(sample: Sample, alpha: float) -> Note | None:
         return Note(
             "too_few_cases",
             f"Comparing {metric.name} takes at least {fewest:,} independent cases, and the number "
-            f"selected is {n:,}. Add {fewest - n:,} or more"
-            + (", or ask about a quantile nearer the middle." if q and n >= MIN_UNITS else "."),
+            f"selected is {n:,}. Add {fewest - n:,} or more.",
         )
     if count < MIN_UNITS:
         return Note(
@@ -48,7 +48,7 @@ def too_small(sample: Sample, alpha: float) -> Note | None:
         return Note(
             "alpha_too_small",
             f"{bootstrap.RESAMPLES:,} resamples cannot bound {metric.name} at an alpha of "
-            f"{alpha:g}. Raise --alpha, or compare a mean.",
+            f"{alpha:g}. Only a mean can be tested at so small a level.",
         )
     return None
 
@@ -64,12 +64,34 @@ def _undefined(sample: Sample, figures: tuple[float, float]) -> Note | None:
     return Note("holes_without_range", message)
 
 
-def _leverage(sample: Sample) -> float:
+def _class_sizes(sample: Sample) -> Ints:
+    """Under an F1 that averages its classes, the units that expect each of them."""
     tally = sample.tallies and sample.tallies.candidate
-    if not tally or not isinstance(tally.statistic, F1):
-        return 1.0
+    if not tally or not isinstance(tally.statistic, F1) or tally.statistic.micro or not tally.n:
+        return np.zeros(0, dtype=np.int64)
     unit = tally.input if sample.clusters is None else sample.clusters[tally.input]
-    return tally.statistic.leverage(tally.rows, unit, units(sample))
+    return tally.statistic.class_sizes(tally.rows, unit, units(sample))
+
+
+def _leverage(sample: Sample) -> float:
+    """What missing one unit of the rarest class costs, as a multiple of its cost in a mean."""
+    sizes = _class_sizes(sample)
+    return max(1.0, units(sample) / len(sizes) / max(3, 2 * sizes.min())) if len(sizes) else 1.0
+
+
+def rare_class(sample: Sample) -> Note | None:
+    """Why F1 can show no gain, if one of its classes is too rare for the bootstrap's level."""
+    sizes = _class_sizes(sample)
+    if not (rare := int((sizes < FEWEST_IN_CLASS).sum())):
+        return None
+    unit = "case" if units(sample) == len(sample.gains) else "cluster"
+    needed = math.ceil(units(sample) * FEWEST_IN_CLASS / sizes.min())
+    return Note(
+        "rare_class",
+        f"{sample.metric.name} can pass only with {FEWEST_IN_CLASS} {unit}s or more of every "
+        f"class, and {phrases.count(rare, 'class has', 'classes have')} fewer: the rarest has "
+        f"{sizes.min():,}. Add {unit}s of those. At these shares it takes {needed:,} in all.",
+    )
 
 
 def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Inference, Note | None]:
@@ -98,7 +120,9 @@ def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Infer
             blocked = Note("undefined_resample", message)
     if blocked:
         few = blocked.code == "too_few_clusters"
-        limit = Inference("none", UNKNOWN, UNKNOWN, clusters, limit="few_clusters" if few else None)
+        limit = Inference(
+            "none", UNKNOWN, UNKNOWN, clusters=clusters, limit="few_clusters" if few else None
+        )
         return limit, blocked
     gain = metric.sign * (after - before)
     with np.errstate(invalid="ignore"):
@@ -106,13 +130,17 @@ def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Infer
         if share:
             gains += share * (drawn[1] - before)
         spread = float(gains.std())
+    width, leverage = sample.width, _leverage(sample)
     inference = Inference(
         "paired bootstrap" if tallies.baseline else "bootstrap",
-        replace(Percentile.of(gain, gains, count, metric.width), leverage=_leverage(sample)),
-        Percentile.of(-gain, -gains, count, metric.width),
+        replace(Percentile.of(gain, gains, count, width), leverage=leverage),
+        Percentile.of(-gain, -gains, count, width),
+        (-width, width),
+        leverage,
         clusters,
+        se=spread if math.isfinite(spread) else None,
     )
-    return replace(inference, se=spread if math.isfinite(spread) else None), None
+    return inference, None
 
 
 def summary(evidence: Evidence) -> Resampling:

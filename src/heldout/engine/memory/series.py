@@ -11,7 +11,7 @@ import numpy as np
 
 from heldout.engine.evidence import edits
 from heldout.engine.evidence.sample import Evidence, Metric, Sample
-from heldout.engine.gates import anchor
+from heldout.engine.gates import anchor, decide
 from heldout.engine.gates.ranking import own_interval
 from heldout.model.baselines import Drift
 from heldout.model.policy import Policy
@@ -110,7 +110,7 @@ class Snapshot:
         question = anchor.of_anchor(
             Policy(gate="regression", higher_is_better=more, alpha=alpha), step
         )
-        made = anchor.against_save(Evidence(primary=sample.take(np.arange(len(after)))), question)
+        made = decide(Evidence(primary=sample.take(np.arange(len(after)))), question)
         return anchor.drift(replace(made, assessed=replace(made.assessed, alpha=alpha)))
 
 

@@ -119,16 +119,12 @@ def by_function(pairing: Pairing, metric: Metric, function: Function | None) -> 
         f"{metric.name} is a Python function, so `heldout verify` needs that function and cannot "
         "check this alone. Make the report again with it, and compare the ids."
     )
-    notes = [Note("needs_function", message)]
-    if metric.bounds is None:
-        message = f"{metric.name} has no range, so nothing allows for a rare large loss in it."
-        notes.append(Note("no_range", message))
     return Scoring(
         primary=Measure(metric, (scores[0], scores[1]), pooling=Pooling(metric, (first, second))),
         grader=Grader("oracle", metric.name),
         reads_text=True,
         recipe={metric.name: bound},
-        warnings=notes,
+        warnings=[Note("needs_function", message)],
     )
 
 

@@ -22,14 +22,15 @@ def recorded(
     """A metric that both runs already hold."""
     found = [_named(arm, wanted) if wanted else _default(pairing, arm) for arm in pairing.arms]
     name = _common_name(pairing, [name for name, _ in found])
-    usage = cells.normal_name(name) in names.USAGE
-    if usage and bounds is not None:
-        raise Refusal(f"{name} has no range", "Leave out --range.")
+    costly = cells.normal_name(name) in names.USAGE
+    usage = costly and bounds is None
     stated = [span for arm in pairing.arms if (span := arm.run.table.ranges.get(name))]
-    if bounds is None and stated:
+    if bounds is None and stated and not usage:
         bounds = min(low for low, _ in stated), max(high for _, high in stated)
     first, second = (
-        _scores(arm, column, bounds, primary=wanted in (None, arm.run.table.reading.measured))
+        _scores(
+            arm, column, bounds, usage, primary=wanted in (None, arm.run.table.reading.measured)
+        )
         for arm, (_, column) in zip(pairing.arms, found, strict=True)
     )
     both = np.concatenate([first, second])
@@ -38,7 +39,7 @@ def recorded(
         bounds = (0.0, 1.0)
     declared = _declared_lower(pairing, name)
     metric = Metric(
-        name=name, bounds=bounds, lower_is_better=lower_is_better or usage or declared, usage=usage
+        name=name, bounds=bounds, lower_is_better=lower_is_better or costly or declared, usage=usage
     )
     rate = bounds == (0, 1) and bool(((both == 0) | (both == 1)).all())
     return Measure(replace(metric, rate=rate), (first, second), recorded=True)
@@ -58,7 +59,9 @@ def _declared_lower(pairing: Pairing, name: str) -> bool:
     return any(said)
 
 
-def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None, *, primary: bool) -> Floats:
+def _scores(
+    arm: Arm, column: str, bounds: tuple[float, float] | None, usage: bool, *, primary: bool
+) -> Floats:
     table = arm.run.table
     if column == "error":
         raise Refusal(
@@ -75,11 +78,15 @@ def _scores(arm: Arm, column: str, bounds: tuple[float, float] | None, *, primar
                 table.name,
             )
         return np.full(arm.rows.height, np.nan)
-    holes = arm.failed
+    holes = np.zeros_like(arm.failed) if usage else arm.failed
     for flag in ungraded_by(arm, column):
         holes = holes | flag.marks.is_not_null().to_numpy()
     if holes.any() and given.null_count() < len(given):
         given = given.clone().scatter(np.flatnonzero(holes), None)
+    if usage and arm.failed.any():  # A crashed row counts if it has a figure, and may have none.
+        values, junk = cells.as_numbers(given)
+        unmeasured = arm.failed & (junk | (values < 0)).fill_null(False).to_numpy()
+        given = given.clone().scatter(np.flatnonzero(unmeasured), None)
     given = grades.scored(given, table.reading, numbers=primary)
     scores: Floats = columns.numbers(table, arm.rows, given, scores=True).to_numpy() + 0.0
     if bounds is not None:
