@@ -12,7 +12,7 @@ import pytest
 from support import LOGS, ROOT
 
 BLOCK = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRESS = re.compile(r"^(Comparing|Reading|Grading|Running)\b.*: \d+%\n", re.MULTILINE)
 MARK = "--next command--"
 

@@ -72,11 +72,16 @@ def f1(rng, trials):
     metric, trials = Metric(name="macro_f1", bounds=(0.0, 1.0)), max(1, trials // 4)
     even = [0.5, 0.3, 0.2], ([0.8, 0.7, 0.6], [0.85, 0.8, 0.6])
     rare = [0.58, 0.4, 0.02], ([0.8, 0.8, 0.9], [0.9, 0.9, 0.2])
+    seldom = [0.95, 0.05], ([1.0, 0.1], [1.0, 0.1])
+    found_now = [0.95, 0.05], ([1.0, 0.15], [1.0, 0.85])
     for name, setting, n, size in (
         ("3 classes, n = 200", even, 200, 1),
         ("30 clusters of 5", even, 150, 5),
         ("a class of 2% that the candidate neglects, n = 50", rare, 50, 1),
+        ("the same, n = 100", rare, 100, 1),
         ("the same, n = 500", rare, 500, 1),
+        ("a class of 5% that both arms seldom find, n = 400", seldom, 400, 1),
+        ("a class of 5% that only the candidate finds, n = 200", found_now, 200, 1),
     ):
         found = _drawn(rng, trials, metric, _classifiers(rng, *setting, size), n, size)
         yield Row(f"Macro F1, {name}", "false pass", *found, HIGHER, trials)
@@ -90,6 +95,16 @@ def f1(rng, trials):
     with _fewer_draws:
         found = rates(trials, trial)
     yield Row("Macro F1 at its floor, n = 200", "false pass", *found, "above it", trials)
+    better = _classifiers(rng, even[0], ([0.8, 0.7, 0.6], [0.9, 0.8, 0.7]))
+    for n in (100, 400):
+        with _fewer_draws:
+            found = rates(
+                trials,
+                lambda n=n: [passes(_sample(metric, better, rng.integers(_POPULATION, size=n)))],
+            )
+        yield Row(
+            f"Macro F1, recall up 10 points in 3 classes, n = {n}", "power", *found, trials=trials
+        )
     scarce = _classifiers(rng, [0.96, 0.04], ([1.0, 1.0], [1.0, 0.92]))
     found = _drawn(rng, trials, metric, scarce, 500)
     name = "Macro F1, a class of 4% of which the candidate misses 8%, n = 500"

@@ -25,7 +25,7 @@ PUBLIC = Path(os.environ.get("HELDOUT_PUBLIC_DATA", _BESIDE))
 
 @dataclass(frozen=True)
 class Row:
-    """`ours` and `naive` are rates. Alpha bounds an error rate unless an opt-in makes it a `limit`."""
+    """`ours` and `naive` are rates. Alpha bounds every error rate but the `limit` of an opt-in."""
 
     scenario: str
     measure: str

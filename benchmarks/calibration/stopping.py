@@ -123,7 +123,8 @@ def guarded_stops(rng, trials):
             first, guard = (each.take(np.arange(size)) for each in (won, cost))
             seen = Evidence(primary=first, guards=[replace(guard, whole_range=None)])
             if (look := looks.at(batch, seen, go_on=True)).stopped:
-                return [look.decision.verdict == "pass"]
+                break
+        return [look.decision.verdict == "pass"]
 
     name = "Early stop, cost at a guard's 10%, as 2% of cases cost sixfold, N = 500"
     found = rates(trials // 5, lambda: passed(costs(rng, 500, runaway=0.02)))

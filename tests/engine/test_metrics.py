@@ -299,7 +299,7 @@ def test_a_few_hits_in_a_rare_class_show_no_more_than_they_do_alone():
     report = heldout.compare(rows, rows, metric="f1", gate="regression", floor=("f1", 0.95))
     recall = 0.05 ** (1 / 10)  # Clopper and Pearson's bound on 10 of 10.
     assert report.verdict == "insufficient"
-    assert report.limits[0].lower == pytest.approx(2 * recall / (1 + recall), abs=0.005)
+    assert report.limits[0].lower == pytest.approx(2 * recall / (1 + recall), abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,9 @@ class Percentile:
 
     def p(self, threshold: float) -> float:
         units = self.units
-        under = 1 + int((self.gains - self.width / units <= threshold + 1e-12).sum())
+        under = 1 + int(
+            (self.gains - self.width * self.leverage / units <= threshold + 1e-12).sum()
+        )
         z = math.sqrt((units - 1) / units) * float(ndtri(under / (len(self.gains) + 1)))
         p = float(stdtr(units - 1, z))
         if not self.width:
@@ -142,7 +144,7 @@ class Percentile:
     def lower(self, alpha: float) -> float:
         if not (k := rank(self.units, alpha)):
             return -math.inf
-        drawn, unit = float(self.gains[k - 1]), self.width / self.units
+        drawn, unit = float(self.gains[k - 1]), self.width * self.leverage / self.units
         lower = 0.0 if math.isclose(drawn, unit, rel_tol=1e-12) else drawn - unit
         if not self.width:
             return lower

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from heldout.stats.base import Floats, Ints
+from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.bootstrap import Reducer, Weights
 
 
@@ -99,6 +99,23 @@ class F1:
         """How many units expect each class that any expects."""
         sizes = np.diff(self._by_unit(rows, unit, units).indptr[: len(self.labels) + 1])
         return np.asarray(sizes[sizes > 0])
+
+    def unexpected(self, rows: Ints) -> Bools:
+        """For each class, whether these rows predict it although none of them expects it."""
+        sizes, _, mistakes = self._marks[rows].sum(axis=0).reshape(3, -1)
+        return np.asarray((sizes == 0) & (mistakes > 0))
+
+    def swings(self, rows: Ints, unit: Ints, units: int) -> tuple[Floats, Floats]:
+        """How far one unit of each class moves the figure: up if it is hit, down if missed."""
+        sizes, hits, mistakes = self._marks[rows].sum(axis=0).reshape(3, -1)
+        hits, mistakes = hits[sizes > 0], mistakes[sizes > 0]
+        more = sizes[sizes > 0] / self.class_sizes(rows, unit, units)
+        if self.micro:
+            hits, mistakes = hits.sum(keepdims=True), mistakes.sum(keepdims=True)
+        now = _f1(hits, mistakes)
+        up = _f1(hits + more, mistakes) - now
+        down = now - _f1(np.maximum(0, hits - more), mistakes + more)
+        return up / len(now), down / len(now)
 
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
         count, table = len(self.labels), self._by_unit(rows, unit, units)

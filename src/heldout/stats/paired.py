@@ -13,6 +13,7 @@ from heldout.stats.scores import StudentT, mean, tally, varies
 
 Span = tuple[float, float]
 
+TO_MEET_THE_RARE = 150  # So many units lack a kind that is 1 in 50 less than 5% of the time.
 SPARSE = 10  # With fewer changed cases than this, t alone raises too many false alarms.
 _PLAIN_DROP = 0.1
 

@@ -146,3 +146,17 @@ def test_a_rare_class_stops_neither_a_fail_nor_the_regression_gate():
     swapped = given | {"baseline": given["candidate"], "candidate": given["baseline"]}
     assert compare(**swapped).verdict == "fail"
     assert compare(**given | {"metric": "micro_f1"}).verdict == "pass"
+
+
+@pytest.mark.parametrize(("n", "verdict"), [(149, "insufficient"), (150, "pass")])
+def test_a_small_suite_may_lack_a_class_that_both_arms_know(n, verdict):
+    given = {k: v[:n] if isinstance(v, list) else v for k, v in labelled(0).items()}
+    for arm in ("baseline", "candidate"):
+        given[arm][0] = {"id": 0, "output": "c"}
+    assert compare(**given).verdict == verdict
+
+
+def test_three_lucky_hits_in_a_rare_class_are_no_gain():
+    cases = [{"id": k, "expected": "b" if k < 20 else "a"} for k in range(400)]
+    old, new = ([{"id": k, "output": "ab"[k < hits]} for k in range(400)] for hits in (0, 3))
+    assert compare(old, new, cases=cases, metric="macro_f1").verdict == "insufficient"

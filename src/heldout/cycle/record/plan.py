@@ -221,10 +221,10 @@ def _check(plan: Plan) -> None:
             "shared_cases would let the runs choose which sealed cases count",
             "Leave it out, and run both systems on the cases as they were sealed.",
         )
-    if plan.lasting and cells.normal_name(policy.metric or "") in names.USAGE:
+    if plan.lasting and not policy.range and cells.normal_name(policy.metric or "") in names.USAGE:
         raise Refusal(
             f"a lasting hold-out needs a metric with a range, and {policy.metric} has none",
-            "Make it a guard, or use looks in place of lasting.",
+            "Give its range, make it a guard, or use looks in place of lasting.",
         )
     if policy.split not in (None, "heldout"):
         raise Refusal("split cannot be chosen", "Leave it out: a gate judges the held-out side.")

@@ -58,7 +58,7 @@ class Prospect:
         gain: The mean there.
         variance: That of an independent unit.
         units: The held-out ones.
-        width: That of the score range, or 0.
+        width: That of the score range.
     """
 
     gain: float
@@ -83,7 +83,7 @@ class Prospect:
             gain=gain,
             variance=float(spread @ spread) / len(spread) / size**2,
             units=held_out_cases / size,
-            width=sample.metric.width or 0.0,
+            width=sample.width,
             threshold=assessed.threshold,
             level=assessed.alpha,
         )

@@ -14,14 +14,12 @@ from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.model.runs import Running, Stopped
 from heldout.stats import clusters, sequential
+from heldout.stats.paired import TO_MEET_THE_RARE
 
 RESERVED = 0.1
 # A top-up's size is chosen after the first verdict. Its level was measured up to this multiple.
 MOST_GROWTH = 10
 _LEAST_LEVEL = 2e-12
-# A guard's assumed range is only as wide as the cases so far. With so many, one that runs away
-# once in 50 is missing less than 5% of the time.
-_TO_SEE_RANGE = 150
 
 
 @dataclass(frozen=True)
@@ -115,8 +113,9 @@ class Looks:
         evidence = decision.evidence
         # Where only the results mark cases must_pass, any case that is not yet run may be one.
         marked = evidence.must_pass is not None and bool(evidence.must_pass.any())
+        # A guard's assumed range is only as wide as the cases so far.
         assumes = any(sample.metric.bounds is None for sample in evidence.guards)
-        needed = (self.owed or marked * self.sizes[-1], self.for_slices, assumes * _TO_SEE_RANGE)
+        needed = (self.owed or marked * self.sizes[-1], self.for_slices, assumes * TO_MEET_THE_RARE)
         slices = (check.assessed for check in decision.slice_checks.values())
         bar = min(0.0, self.policy.threshold)
         return units >= max(needed) and not any(each.gain < bar for each in slices)
@@ -132,7 +131,7 @@ class Looks:
             if sample.clusters is not None:
                 sizes, sums = clusters.totals(gains, sample.clusters)
                 gains = sums / sizes
-            gap, width = sign * (gains.mean() - self.policy.threshold), sample.metric.width or 0
+            gap, width = sign * (gains.mean() - self.policy.threshold), sample.width
             last = self.sizes[batch], self.sizes[-1], self.levels[-1]
             return float(sequential.chance(gap, float(np.var(gains)), width, *last))
 

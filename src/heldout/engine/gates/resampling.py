@@ -12,11 +12,12 @@ from heldout.model.findings import Note
 from heldout.model.metrics import ClassChange, Resampling
 from heldout.stats import bootstrap
 from heldout.stats.base import UNKNOWN, Floats, Ints
-from heldout.stats.bootstrap import MIN_UNITS, Percentile
+from heldout.stats.bootstrap import MIN_UNITS, Percentile, Tally
 from heldout.stats.figures import F1
-from heldout.stats.paired import Inference
+from heldout.stats.paired import TO_MEET_THE_RARE, Inference
 
-FEWEST_IN_CLASS = 5
+FEWEST_IN_CLASS = 5  # With fewer, over 1% of the resamples lack the class.
+_LIKE_A_MEAN = 1.5  # Up to this leverage, the allowance that any figure gets holds the level.
 _IN_TAIL = 10
 _MOST_CLASSES = 200
 
@@ -69,29 +70,57 @@ def _class_sizes(sample: Sample) -> Ints:
     tally = sample.tallies and sample.tallies.candidate
     if not tally or not isinstance(tally.statistic, F1) or tally.statistic.micro or not tally.n:
         return np.zeros(0, dtype=np.int64)
-    unit = tally.input if sample.clusters is None else sample.clusters[tally.input]
-    return tally.statistic.class_sizes(tally.rows, unit, units(sample))
+    return tally.statistic.class_sizes(tally.rows, _units_of(tally, sample), units(sample))
 
 
 def _leverage(sample: Sample) -> float:
-    """What missing one unit of the rarest class costs, as a multiple of its cost in a mean."""
-    sizes = _class_sizes(sample)
-    return max(1.0, units(sample) / len(sizes) / max(3, 2 * sizes.min())) if len(sizes) else 1.0
+    """What one unit that only the baseline gets right can cost F1, over its cost in a mean."""
+    assert sample.tallies is not None
+    swings, count = np.zeros(1), units(sample)
+    for side, tally in enumerate((sample.tallies.baseline, sample.tallies.candidate)):
+        if tally and isinstance(tally.statistic, F1):
+            swings = (
+                swings + tally.statistic.swings(tally.rows, _units_of(tally, sample), count)[side]
+            )
+    leverage = count * float(swings.max(initial=0))
+    return leverage if leverage > _LIKE_A_MEAN else 1.0
+
+
+def _units_of(tally: Tally, sample: Sample) -> Ints:
+    return tally.input if sample.clusters is None else sample.clusters[tally.input]
+
+
+def rare_classes(sample: Sample) -> int:
+    """How many classes are too rare for a pass. That depends on the expected answers alone."""
+    return int((_class_sizes(sample) < FEWEST_IN_CLASS).sum())
 
 
 def rare_class(sample: Sample) -> Note | None:
-    """Why F1 can show no gain, if one of its classes is too rare for the bootstrap's level."""
-    sizes = _class_sizes(sample)
-    if not (rare := int((sizes < FEWEST_IN_CLASS).sum())):
-        return None
-    unit = "case" if units(sample) == len(sample.gains) else "cluster"
-    needed = math.ceil(units(sample) * FEWEST_IN_CLASS / sizes.min())
-    return Note(
-        "rare_class",
-        f"{sample.metric.name} can pass only with {FEWEST_IN_CLASS} {unit}s or more of every "
-        f"class, and {phrases.count(rare, 'class has', 'classes have')} fewer: the rarest has "
-        f"{sizes.min():,}. Add {unit}s of those. At these shares it takes {needed:,} in all.",
-    )
+    """Why F1 can show no gain, if one of its classes is too rare, or seems to be missing."""
+    sizes, name, count = _class_sizes(sample), sample.metric.name, units(sample)
+    unit = "case" if count == len(sample.gains) else "cluster"
+    if rare := rare_classes(sample):
+        needed = math.ceil(count * FEWEST_IN_CLASS / sizes.min())
+        return Note(
+            "rare_class",
+            f"{name} can pass only with {FEWEST_IN_CLASS} {unit}s or more of every class, and "
+            f"{phrases.count(rare, 'class has', 'classes have')} fewer: the rarest has "
+            f"{sizes.min():,}. Add {unit}s of those. At these shares it takes {needed:,} in all.",
+        )
+    if len(sizes) and count < TO_MEET_THE_RARE and _both_predict_another_class(sample):
+        return Note(
+            "rare_class",
+            f"Both arms predict a class that none of these {count:,} {unit}s expects, and it would "
+            f"weigh as much in {name} as any other. Add {unit}s of it or, if it is no class, bring "
+            f"the suite to {TO_MEET_THE_RARE}.",
+        )
+    return None
+
+
+def _both_predict_another_class(sample: Sample) -> bool:
+    tallies = (sample.tallies.baseline, sample.tallies.candidate) if sample.tallies else ()
+    found = [t.statistic.unexpected(t.rows) for t in tallies if t and isinstance(t.statistic, F1)]
+    return len(found) == 2 and bool((found[0] & found[1]).any())
 
 
 def inferred(sample: Sample, alpha: float, *, share: float = 0.0) -> tuple[Inference, Note | None]:

@@ -20,8 +20,7 @@ from heldout.engine.scoring import classes, outputs
 from heldout.engine.scoring.assignment import place, text_column
 from heldout.engine.scoring.classes import YES_NO, Classes, Labels
 from heldout.engine.scoring.graded import extracts
-from heldout.model import phrases
-from heldout.model.errors import Refusal, listed, quoted
+from heldout.model.errors import Refusal, quoted
 from heldout.model.findings import Grader, Note
 from heldout.model.policy import Policy
 from heldout.stats.base import Floats
@@ -29,7 +28,7 @@ from heldout.stats.figures import F1, OfSums
 
 Texts = list[str | None]
 
-_SMALL_CLASS = 10
+
 _NO_LETTER = "\uffff"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
@@ -83,6 +82,9 @@ def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring
     expected, counted = known.expected, ["1"] if binary else known.names
     said = [known.of(texts, arm.role) for arm, texts in zip(arms, given.texts, strict=True)]
     known.require_named(said[0], said[1], arms[0].run.name)
+    if not (binary or micro):  # These add nothing to the figure, but may be classes with no case.
+        first, second = (set(chain(*labels)) for labels in said)
+        counted = counted + sorted((first & second) - {*counted, ""})
     number = {label: index for index, label in enumerate(counted)}
 
     def ones(rows: list[Labels]) -> Any:
@@ -104,14 +106,6 @@ def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring
         matrices = ones(owed + 3 * expected), ones(predicted + worst + expected + wrong)
         tables.append(F1(*matrices, counted, micro))
         scores.append(np.array([a == b for a, b in zip(owed, predicted, strict=True)], float))
-    sizes = Counter(chain(*expected))
-    small = [label for label in counted if sizes[label] < _SMALL_CLASS]
-    if small and not micro:
-        message = (
-            f"{phrases.count(len(small), 'class has', 'classes have')} under {_SMALL_CLASS} cases "
-            f"({listed(small)}), which leaves {given.name} unsure. Add cases of those."
-        )
-        notes.append(Note("small_classes", message))
     metric = Metric(name=given.name, bounds=(0.0, 1.0))
     return given.scoring(Pooling(metric, (tables[0], tables[1]), not binary), scores, notes)
 
