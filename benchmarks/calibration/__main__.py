@@ -18,6 +18,7 @@ SECTIONS = (
     single.repeats,
     combined.margins,
     combined.guards,
+    combined.beyond_the_range,
     combined.slices,
     combined.tripwires,
     combined.retrieval_guards,

@@ -60,7 +60,7 @@ def guards(rng, trials):
             "Cost at a guard's 10%, as 2% of cases cost sixfold",
             "false pass",
             10,
-            (30, 60, 200, 500),
+            (30, 60, 100, 200, 500),
             (1, 0.02),
         ),
         ("Equal cost, guard of 10%", "power", 10, (60, 100, 200), (1, 0)),
@@ -75,6 +75,22 @@ def guards(rng, trials):
                 return [decide(evidence, policy).verdict == "pass" for policy in policies]
 
             yield beside_t(f"{name}, n = {n}", measure, trials, *rates(trials, trial))
+
+
+def beyond_the_range(rng, trials):
+    """Where the default's assumption is false: a runaway lies far above every cost that is seen."""
+    policy, gain = Policy(guard=("cost:10%",)), sample_of(np.repeat([1, 0], 250))
+    for spread, n in itertools.product((0.1, 0.5), (60, 100, 200)):
+
+        def trial(spread=spread, n=n):
+            before = rng.lognormal(0, spread, n)
+            cost = Sample(COST, before, before * np.where(rng.random(n) < 0.02, 6, 1))
+            return [decide(Evidence(primary=gain, guards=[cost]), policy).verdict == "pass"]
+
+        name = f"Cost unchanged but sixfold in 2% of cases, guard of 10%, log sd {spread}, n = {n}"
+        yield Row(
+            name, "undeserved pass, assumed range untrue", *rates(trials, trial), trials=trials
+        )
 
 
 def costs(rng, n, factor=1.0, runaway=0.0):

@@ -87,10 +87,10 @@ def test_questions_without_an_answer_are_refused(options):
         power(**options)
 
 
-def test_a_held_out_side_is_sized_for_the_sealed_gates_method():
+def test_a_held_out_side_is_sized_by_the_default_test():
     gain = power(n=500, sd=0.1, range="0:1").held_out.gain
     rng = np.random.default_rng(0)
-    passed = [passes(sample_of(rng.normal(gain, 0.1, 100)), sealed=True) for _ in range(300)]
+    passed = [passes(sample_of(rng.normal(gain, 0.1, 100))) for _ in range(300)]
     assert np.mean(passed) > 0.75
 
 

@@ -249,6 +249,12 @@ def _warnings(
         for text in run.table.notes:
             said.setdefault(text, []).append(name)
     notes += [Note("run_note", f"In {listed(names, 3)}, {text}") for text, names in said.items()]
+    if first.primary and first.primary.assumed_range:
+        message = (
+            f"Each test assumes that {first.primary.metric} lies within the range of zero and the "
+            "values of its two runs."
+        )
+        notes.append(Note("assumed_range", message))
     if len(holes) > 2:
         message = (
             f"The best of {len(holes):,} runs is flattered by having been picked on these "

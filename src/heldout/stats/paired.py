@@ -144,15 +144,28 @@ def with_drop_test(
     grouped = clusters is not None and inference.clusters != len(differences)
     if binary and not grouped:
         return inference
-    losses = -differences
-    tests: list[Bound] = [StudentT.of(losses) if varies(losses) else Known(float(losses.min()))]
-    if binary or np.count_nonzero(losses) < SPARSE or not varies(losses):
-        tests.append(signs := _Signs(sign_test(*tally(losses))))
-        if signs.chance >= _PLAIN_DROP:
-            return inference
     if clusters is not None and grouped:
-        if _changed_clusters(losses, clusters) < clustering.MIN_CLUSTERS:
+        if _changed_clusters(differences, clusters) < clustering.MIN_CLUSTERS:
             return inference
-        tests.append(clustering.jackknife(*clustering.totals(losses, clusters)))
-    loss = Strongest((inference.loss, Weakest(tuple(tests))))
+    else:
+        clusters = None
+    losses = -differences
+    signs = _Signs(sign_test(*tally(losses)))
+    tests: list[Bound] = []
+    if not binary and np.count_nonzero(losses) >= SPARSE and varies(losses):
+        tests.append(_by_t(losses, clusters))
+    if signs.chance < _PLAIN_DROP:
+        # One large loss can hide many small ones from t. Cutting it down only understates the drop.
+        usual = max(float(differences.max()), float(np.median(np.abs(losses[losses != 0]))))
+        tests += [Weakest((_by_t(x, clusters), signs)) for x in (losses, losses.clip(max=usual))]
+    if not tests:
+        return inference
+    loss = Strongest((inference.loss, *tests))
     return replace(inference, method=f"{inference.method}, the drop by t", loss=loss)
+
+
+def _by_t(values: Floats, clusters: Ints | None) -> Bound:
+    plain = StudentT.of(values) if varies(values) else Known(float(values.min()))
+    if clusters is None:
+        return plain
+    return Weakest((plain, clustering.jackknife(*clustering.totals(values, clusters))))

@@ -148,8 +148,13 @@ def test_usage_is_compared_where_both_arms_measured_it():
     candidate = run_of([1] * 30, tokens=[None, 0, *[90] * 28], error=[None, "boom", *[None] * 28])
     report = compare(baseline, candidate, metric="tokens")
     primary = report.primary
-    assert (report.verdict, primary.n, primary.left_out, primary.wins) == ("pass", 29, 1, 29)
-    assert primary.p == pytest.approx(1.1**-28 / 2)
+    assert (report.verdict, primary.n, primary.left_out, primary.wins) == (
+        "insufficient",
+        28,
+        2,
+        28,
+    )
+    assert primary.p == pytest.approx(1.1**-28)
 
 
 @pytest.mark.parametrize(

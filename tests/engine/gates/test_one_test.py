@@ -86,7 +86,7 @@ def test_what_a_crashed_case_cost_counts():
     assert (report.verdict, report.guards[0].candidate) == ("fail", approx(0.509))
 
 
-@pytest.mark.parametrize("cell", ["n/a", "timeout", -1])
+@pytest.mark.parametrize("cell", ["n/a", "timeout", -1, 0])
 def test_a_crashed_case_may_have_no_figure(cell):
     old = run_of([0] * 200, cost=["2"] * 200)
     new = run_of([1] * 200, cost=[str(cell)] + ["2"] * 199, error=["timeout"] + [None] * 199)
@@ -160,3 +160,36 @@ def test_three_lucky_hits_in_a_rare_class_are_no_gain():
     cases = [{"id": k, "expected": "b" if k < 20 else "a"} for k in range(400)]
     old, new = ([{"id": k, "output": "ab"[k < hits]} for k in range(400)] for hits in (0, 3))
     assert compare(old, new, cases=cases, metric="macro_f1").verdict == "insufficient"
+
+
+def timed(seconds, crashed=0, at=None):
+    errors = ["timeout"] * crashed + [None] * (300 - crashed)
+    return run_of([1] * 300, seconds=[at] * crashed + [seconds] * (300 - crashed), error=errors)
+
+
+def test_the_baselines_timeouts_do_not_make_a_slower_candidate_faster():
+    runs = timed(1, 45, at=30), timed(1.5)
+    assert codes(compare(*runs, metric="seconds").reasons) == ["rests_on_holes"]
+    assert compare(*runs, metric="seconds", trust_holes=True).verdict == "pass"
+    assert compare(runs[0], timed(0.5), metric="seconds").verdict == "pass"
+    ranking = heldout.rank(dict(zip("ab", runs, strict=True)), metric="seconds")
+    assert not ranking.pairs[0].distinct
+
+
+def test_quick_crashes_do_not_make_up_for_slower_cases():
+    old = [row | {"score": 0} for row in timed(1)]
+    for policy in ({"guard": "seconds:10%"}, {"ceiling": "seconds:1.1"}):
+        assert codes(compare(old, timed(1.2, 60, at=0.01), **policy).reasons) == ["rests_on_holes"]
+        assert compare(old, timed(1, 60, at=0.01), **policy).verdict == "pass"
+
+
+def test_a_share_of_nothing_is_no_margin():
+    report = compare(*(run_of([s] * 40, cost=[0] * 40) for s in (0, 1)), guard="cost:10%")
+    assert (report.verdict, "0 throughout" in report.reasons[0].message) == ("insufficient", True)
+
+
+def test_a_sentence_that_both_arms_answer_is_no_missing_class():
+    given = {k: v[:100] if isinstance(v, list) else v for k, v in labelled(0).items()}
+    for arm in ("baseline", "candidate"):
+        given[arm][0] = {"id": 0, "output": "I cannot answer that."}
+    assert compare(**given).verdict == "pass"

@@ -87,3 +87,25 @@ def test_a_guard_over_its_margin_does_not_pass_though_nothing_is_shown():
 def test_a_guard_with_no_figure_does_not_pass():
     old, new = run_of([1] * 60, cost=[2] * 60), run_of([1] * 60, cost=[None] * 60)
     assert decided(old, new, guard="cost:10%") == ("insufficient", "guard_inconclusive")
+
+
+def test_one_case_that_broke_badly_does_not_hide_that_all_broke():
+    assert decided(run_of([0.9] * 20), run_of([0.88] * 19 + [0])) == ("fail", "regression")
+    old, new = (run_of([1] * 60, seconds=each) for each in ([1] * 60, [2] * 59 + [120]))
+    assert decided(old, new, metric="seconds") == ("fail", "regression")
+
+
+def test_the_candidates_own_outlier_does_not_widen_the_tenth():
+    old, new = (run_of([1] * 60, seconds=each) for each in ([1] * 60, [1] * 59 + [120]))
+    assert decided(old, new, metric="seconds") == ("insufficient", "large_drop")
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.2, "insufficient")])
+def test_a_guard_on_a_quantile_is_read_off_a_small_suite(factor, verdict):
+    old, new = (run_of([1] * 60, seconds=[k * (2 + n / 9) for n in range(60)]) for k in (1, factor))
+    assert decided(old, new, guard="seconds@p95:10%")[0] == verdict
+
+
+def test_no_forecast_asks_for_a_proof_that_the_gate_does_not_need():
+    report = compare(*pair_of(1, 0, 3), gate="regression")
+    assert codes(report.reasons) == ["too_few_cases", "shown", "still_possible"]

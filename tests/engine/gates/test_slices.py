@@ -24,8 +24,8 @@ def test_six_losses_fail_beside_76_quiet_slices(policy):
 
 @pytest.mark.parametrize("policy", GATES)
 def test_slices_whose_every_score_wobbles_are_quiet_too(policy):
-    after = np.append(np.zeros(6), np.random.default_rng(0).uniform(0.96, 1, 1140))
-    report = sliced([0.97] * 1146, after.tolist(), **policy)
+    after = np.append(np.zeros(6), np.random.default_rng(0).uniform(0.59, 0.63, 1140))
+    report = sliced([0.6] * 1146, after.tolist(), **policy)
     assert (report.verdict, report.reasons[0].code) == ("fail", "slice_regressed")
 
 

@@ -42,7 +42,8 @@ class Spread:
 def stated(rates: Rates, policy: Policy) -> Spread:
     spread = Spread(source="stated", icc=rates.icc or 0, cluster_size=rates.cluster_size or 1)
     if rates.sd is not None:
-        low, high = policy.bounds or (0.0, 1.0 if rates.sd <= 0.5 else 6 * rates.sd)
+        largest = max(rates.sd, abs(rates.gain or 0), abs(policy.threshold))
+        low, high = policy.bounds or (0.0, 1.0 if largest <= 0.5 else 6 * largest)
         return replace(spread, sd=rates.sd, width=high - low, assumed=policy.range is None)
     if policy.range or policy.method == "t":
         raise Refusal("--range and --method are for graded scores", "Give --sd with them.")

@@ -85,6 +85,7 @@ class Sample:
         tallies: For a metric that is no mean. The scores then only show which cases changed.
         unseen: The size of the cluster that the suite's average case is in, if these inputs are
             only a part of the suite.
+        completed: Both arms' cost or time without that of crashed trials, if any has a figure.
         whole_range: The `range` of the sample that this one is a part of.
     """
 
@@ -97,6 +98,7 @@ class Sample:
     tallies: Tallies | None = None
     unseen: float = 0.0
     whole_range: tuple[float, float] | None = None
+    completed: tuple[Floats, Floats] | None = None
 
     def take(self, index: Bools | Ints) -> "Sample":
         hopeful = None if self.hopeful is None else self.hopeful[index]
@@ -106,8 +108,18 @@ class Sample:
         generous = None if self.generous is None else self.generous[index]
         scores = self.baseline[index], self.candidate[index]
         tallies = self.tallies and self.tallies.take(index)
-        whole = self.unseen, self.range
-        return Sample(self.metric, *scores, hopeful, clusters, generous, tallies, *whole)
+        completed = self.completed and (self.completed[0][index], self.completed[1][index])
+        return Sample(
+            self.metric,
+            *scores,
+            hopeful,
+            clusters,
+            generous,
+            tallies,
+            self.unseen,
+            self.range,
+            completed,
+        )
 
     @cached_property
     def range(self) -> tuple[float, float]:
@@ -152,6 +164,13 @@ class Sample:
             return self
         return replace(self, tallies=replace(self.tallies, candidate=mistaken))
 
+    def without_crashes(self, trust_holes: bool = False) -> "Sample":
+        """With `trust_holes` the baseline's crashes are its own fault, and still count."""
+        if self.completed is None:
+            return self
+        baseline = self.baseline if trust_holes else self.completed[0]
+        return replace(self, baseline=baseline, candidate=self.completed[1], completed=None)
+
     def with_hope(self) -> "Sample":
         if self.hopeful is None:
             return self
@@ -181,6 +200,9 @@ class Sample:
             tallies = replace(tallies, candidate=other.tallies.baseline)
         scores = self.baseline, other.baseline, self.hopeful
         pair = Sample(self.metric, *scores, self.clusters, None, tallies, self.unseen)
+        if self.completed or other.completed:
+            completed = self.without_crashes().baseline, other.without_crashes().baseline
+            pair = replace(pair, completed=completed)
         # What is known of each run is not worked out again for each of its pairs.
         vars(pair)["figures"] = self.figures[0], other.figures[0]
         if self.binary and other.binary and not self.metric.duel:

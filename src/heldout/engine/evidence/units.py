@@ -122,9 +122,27 @@ class Units:
             )
         hopeful, generous = (self._with_best_holes(measure, side) for side in (0, 1))
         sample = Sample(metric, baseline, candidate, hopeful, clusters, generous)
+        if metric.usage and measure.pooling is None:
+            sample = self._with_crashes(sample, measure, forfeited)
         if measure.pooling is not None:
             sample = self._tallied(sample, measure, measure.pooling, forfeited)
         return sample if measure.applies is None else sample.take(measure.applies[self.first])
+
+    def _with_crashes(self, sample: Sample, measure: Measure, forfeited: Bools) -> Sample:
+        """What a crashed trial cost counts in a mean, where it has a figure."""
+        arms = zip(self.pairing.arms, measure.scores, strict=True)
+        if not any((arm.failed & ~np.isnan(scores)).any() for arm, scores in arms):
+            return sample
+        means = []
+        for counted, scores in zip(self.arms, measure.scores, strict=True):
+            known = ~np.isnan(scores[counted.rows])
+            values, unit = scores[counted.rows][known], counted.unit[known]
+            count = np.bincount(unit, minlength=len(self))
+            means.append(trials.totals(values, unit, len(self)) / np.where(count, count, np.nan))
+        if forfeited.any():
+            means[1][forfeited] = _worst(measure.metric, *means)
+        completed = sample.baseline, sample.candidate
+        return replace(sample, baseline=means[0], candidate=means[1], completed=completed)
 
     def _tallied(
         self, sample: Sample, measure: Measure, pooling: Pooling, forfeited: Bools
@@ -192,9 +210,7 @@ class Units:
     def _scored(self, measure: Measure, side: int) -> tuple[Floats, Ints]:
         counted = self.arms[side]
         scores = measure.scores[side][counted.rows]
-        scored = ~np.isnan(scores)
-        if not measure.metric.usage or measure.pooling:  # What a crash cost counts in a mean.
-            scored &= ~self.pairing.arms[side].failed[counted.rows]
+        scored = ~np.isnan(scores) & ~self.pairing.arms[side].failed[counted.rows]
         return scores[scored], counted.unit[scored]
 
     def _with_best_holes(self, measure: Measure, side: int) -> Floats | None:

@@ -12,7 +12,6 @@ import numpy as np
 from heldout.engine.evidence.sample import Sample
 from heldout.model import phrases
 from heldout.model.findings import Estimate, Note, Verdict
-from heldout.stats.base import Floats
 from heldout.stats.paired import SPARSE, Inference, infer, with_drop_test
 from heldout.stats.scores import mean, tally, varies
 
@@ -72,7 +71,14 @@ class Assessment:
             return cls(sample, inference, threshold, alpha, 0, sample.figures, blocked, rare)
         measured = sample.measured()
         left_out = len(sample.gains) - len(measured.gains)
-        inference = _infer(measured, measured.gains, method)
+        inference = infer(
+            measured.gains,
+            (-sample.width, sample.width),
+            binary=measured.binary,
+            clusters=measured.clusters,
+            unseen=sample.unseen,
+            method=method,
+        )
         return cls(measured, inference, threshold, alpha, left_out, method=method)
 
     @classmethod
@@ -99,10 +105,6 @@ class Assessment:
             measured, inference, sign * limit, alpha, left_out, blocked=blocked, own_figure=True
         )
 
-    def test(self, gains: Floats) -> Inference:
-        """What the same test says of other gains on the same cases."""
-        return _infer(self.sample, gains, self.method)
-
     def watching_for_drops(self) -> Self:
         """The assessment for a check that passes unless a drop is shown."""
         sample = self.sample
@@ -121,6 +123,9 @@ class Assessment:
         sample, level = self.sample, self.sample.figures[0]
         if not math.isfinite(level):
             return self
+        if not sample.width and self.n:
+            message = "It is 0 throughout both arms, as if it was not measured. Record it."
+            return replace(self, blocked=Note("all_zero", message), threshold=0.0)
         moving = share if level >= 0 else -share
         if sample.tallies:
             from heldout.engine.gates import resampling
@@ -252,17 +257,6 @@ class Assessment:
     def fields(self) -> dict[str, Any]:
         """The estimate's fields, to build a guard's or a slice's result from."""
         return msgspec.structs.asdict(self.estimate)
-
-
-def _infer(sample: Sample, gains: Floats, method: str | None) -> Inference:
-    return infer(
-        gains,
-        (-sample.width, sample.width),
-        binary=sample.binary,
-        clusters=sample.clusters,
-        unseen=sample.unseen,
-        method=method,
-    )
 
 
 def _is_one_run_against_several(sample: Sample) -> bool:

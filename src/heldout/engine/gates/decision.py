@@ -164,6 +164,12 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
             )
             reasons = (Note("rests_on_holes", message),)
             return replace(decision, verdict="insufficient", reasons=reasons)
+    if decision.verdict == "pass" and _rests_on_crashes(evidence, policy):
+        message = (
+            "The candidate passes only with the cost or time of cases that crashed counted, and "
+            "not on those that both arms completed. Run the crashed cases again."
+        )
+        return replace(decision, verdict="insufficient", reasons=(Note("rests_on_holes", message),))
     if decision.verdict != "pass" or not evidence.has_baseline_holes:
         return decision
     if _decide(evidence.with_hope(), policy).verdict == "pass":
@@ -178,6 +184,17 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         f"failures. {_filling(evidence)}"
     )
     return replace(decision, verdict="insufficient", reasons=(Note("rests_on_holes", message),))
+
+
+def _rests_on_crashes(evidence: Evidence, policy: Policy) -> bool:
+    """A baseline's timeouts, or a candidate's quick crashes, must not make up for the rest."""
+    if not any(sample.completed for sample in (*evidence.compared, *evidence.limits)):
+        return False
+    completed = evidence.viewed(lambda sample: sample.without_crashes(policy.trust_holes))
+    alone = [
+        sample.alone().measured() if sample.metric.usage else sample for sample in completed.limits
+    ]
+    return _decide(replace(completed, limits=alone), policy).verdict != "pass"
 
 
 def _hollow(evidence: Evidence, policy: Policy) -> Note | None:
@@ -245,7 +262,7 @@ def _decide(evidence: Evidence, policy: Policy) -> Decision:
     assessed = _assess(evidence, policy)
     main = _TESTS[policy.rule.test](assessed, evidence, policy)
     slices = Slices.of(evidence, policy, assessed.alpha)
-    tests = slices.tests
+    tests = slices.tests[0]
     also_checks = [_check_also(sample, evidence, policy) for sample in evidence.also]
     limit_checks = [
         limits.check(limit, sample, policy, assessed.alpha, tests)

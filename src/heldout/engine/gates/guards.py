@@ -1,5 +1,6 @@
 """The checks beside the main one: guards, and cases that must pass."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,9 +61,13 @@ def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, test
         return Check(assessed, verdict, Ruling.of(verdict, "guard_failed", message))
     blocked = obstacle(assessed, policy.fewest_cases)
     message = f"The guard on {metric.name} cannot rule out a loss beyond {margin}."
+    if lenient and assessed.blocked and assessed.blocked.code == "too_few_cases":
+        blocked = blocked if not math.isfinite(assessed.gain) else None  # The figures can be read.
     if lenient and not (blocked := blocked or regression.nothing_scored(assessed)):
         if not regression.exceeds(-assessed.gain, -assessed.threshold):
-            message = f"No loss beyond {margin} in {metric.name}. {regression.missed(assessed)}"
+            message = (
+                f"No loss beyond {margin} was seen in {metric.name}. {regression.missed(assessed)}"
+            )
             return Check(assessed, "pass", Ruling.of("pass", "guard_held", message))
         message = (
             f"The guard on {metric.name} does not pass: {moved} {assessed.size(assessed.gain)}, "

@@ -6,11 +6,14 @@ None of it may suggest an easier question, since the result is known by now.
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from heldout.engine.gates.assessment import Assessment
 from heldout.model import phrases
 from heldout.model.findings import Note
 from heldout.stats import clusters
 from heldout.stats.binary import sign_test
+from heldout.stats.paired import SPARSE
 from heldout.stats.power import rough_cases
 from heldout.stats.scores import tally
 
@@ -81,6 +84,8 @@ def _needed(assessed: Assessment, fewest: int) -> str | None:
     if inference.limit or (sample.tallies and inference.se is None):
         return None
     gap = assessed.gain - threshold
+    if assessed.watching and gap >= 0:  # Such a check needs no proof to pass.
+        return None
     premise = f"the true {'figure' if assessed.own_figure else 'difference'} is what was seen here"
     outcome = "show a pass" if gap > 0 else "show a fail"
     if abs(gap) <= 1e-9 * (inference.span[1] - inference.span[0] or abs(threshold)):
@@ -92,7 +97,14 @@ def _needed(assessed: Assessment, fewest: int) -> str | None:
     units = inference.clusters or assessed.n
     sd = float(sample.gains.std()) if inference.se is None else inference.se * math.sqrt(units)
     room = abs(inference.span[gap < 0] - threshold)
-    needed = rough_cases(abs(gap), sd, assessed.alpha, reach=room * inference.padding)
+    by_t = assessed.watching and not sample.binary
+    needed = rough_cases(
+        abs(gap), sd, assessed.alpha, reach=0 if by_t else room * inference.padding
+    )
+    if by_t:  # The signs must agree, which takes some changed cases to spare.
+        needed = max(
+            needed, math.ceil(SPARSE * units / max(1, int(np.count_nonzero(sample.gains))))
+        )
     growth = max(needed / units, fewest / assessed.n, 1.1)
     size = f"{math.ceil(_rounded_up(growth * assessed.n)):,} cases"
     if _is_clustered(assessed):

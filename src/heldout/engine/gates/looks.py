@@ -150,6 +150,11 @@ def unfinished(decision: Decision, stopped: Stopped) -> Decision:
     else:
         message = f"The budget ran out after {phrases.count(assessed.n, 'case')}, before a verdict."
     holes = tuple(reason for reason in decision.reasons if reason.code == "rests_on_holes")
+    if decision.verdict == "pass":
+        message += (
+            " The cases so far would pass, but an early pass waits for every must_pass case, for "
+            f"each slice, and for {TO_MEET_THE_RARE} cases under a guard on cost or time."
+        )
     reasons = (Note(stopped, message), *holes)
     return replace(decision, verdict="insufficient", reasons=reasons, rests_on_holes=False)
 

@@ -67,6 +67,7 @@ def order(
 def _test(sample: Sample, policy: Policy) -> tuple[Assessment, float]:
     """A pair's assessment, and its two-sided p-value if the run behind is given its holes."""
     hardest = (sample if policy.trust_holes else sample.with_hope()).with_mistakes()
+    hardest = hardest.without_crashes(policy.trust_holes)
     views = [sample] if hardest is sample else [sample, hardest]
     assessed = [Assessment.of(view, 0.0, policy.alpha, policy.method) for view in views]
     if obstacle(assessed[0], policy.fewest_cases) or assessed[0].unproven:

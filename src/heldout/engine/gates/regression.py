@@ -2,7 +2,9 @@
 
 import math
 
-from heldout.engine.evidence.sample import Evidence
+import numpy as np
+
+from heldout.engine.evidence.sample import Evidence, Sample
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.primary import obstacle
 from heldout.model import phrases
@@ -10,7 +12,7 @@ from heldout.model.policy import Policy
 from heldout.stats.binary import sign_test
 from heldout.stats.power import fewest_to_pass
 
-_PLAIN = 0.1  # A drop of this share of the range is too large to pass, shown or not.
+PLAIN = 0.1  # A drop of this share of the range is too large to pass, shown or not.
 
 
 def decide(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
@@ -30,7 +32,7 @@ def decide(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
     if unscored := nothing_scored(assessed):
         return unscored
     cases = phrases.count(len(labelled.measured().gains), "case")
-    if exceeds(-assessed.gain, _PLAIN * sample.width) and not assessed.blocked:
+    if exceeds(-assessed.gain, PLAIN * _width_before(sample)) and not assessed.blocked:
         message = (
             f"A {drop} of {assessed.size(assessed.gain)} is over a tenth of the range, and too "
             f"large to pass, although {cases} cannot show that it is real."
@@ -49,6 +51,16 @@ def decide(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
     if not sample.metric.per_case:
         message = f"No regression detected on {cases}."
     return Ruling.of("pass", "no_regression_detected", f"{message} {missed(assessed)}")
+
+
+def _width_before(sample: Sample) -> float:
+    """The range's width. The candidate's own worst value must not widen one that is assumed."""
+    if sample.metric.bounds or not sample.metric.per_case:
+        return sample.width
+    values = np.array(sample.figures[:1]) if sample.tallies else sample.baseline
+    (low, high), lower = sample.range, sample.metric.lower_is_better
+    width = values.max(initial=0) - low if lower else high - values.min(initial=0)
+    return float(width) or sample.width
 
 
 def exceeds(loss: float, allowed: float) -> bool:

@@ -110,9 +110,9 @@ def rare_class(sample: Sample) -> Note | None:
     if len(sizes) and count < TO_MEET_THE_RARE and _both_predict_another_class(sample):
         return Note(
             "rare_class",
-            f"Both arms predict a class that none of these {count:,} {unit}s expects, and it would "
-            f"weigh as much in {name} as any other. Add {unit}s of it or, if it is no class, bring "
-            f"the suite to {TO_MEET_THE_RARE}.",
+            f"Both arms predict a label that none of these {count:,} {unit}s expects, so {name} "
+            f"may be missing a class. Add {unit}s of it or, if it is no class, bring the suite to "
+            f"{TO_MEET_THE_RARE}.",
         )
     return None
 

@@ -9,6 +9,7 @@ from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.guards import Check
 from heldout.engine.gates.primary import obstacle
+from heldout.engine.gates.regression import PLAIN
 from heldout.model import phrases
 from heldout.model.errors import Refusal, listed, quoted
 from heldout.model.findings import Verdict
@@ -29,21 +30,13 @@ class _Slice:
         return self.assessed.watching_for_drops()
 
     @cached_property
-    def least_by_signs(self) -> float:
-        """The sign test's p-value if every change had been a loss."""
-        assessed = self.assessed
-        counted = assessed.sample.metric.per_case and (
-            assessed.means is None or assessed.sample.tallies
-        )
-        return 0.5 ** int(np.count_nonzero(assessed.sample.gains) if counted else assessed.n)
-
-    @cached_property
-    def least_by_sizes(self) -> float:
-        """The default test's p-value if every change had been a loss of the same size."""
-        assessed = self.assessed
-        if assessed.sample.binary or assessed.means is not None:
-            return self.least_by_signs
-        return assessed.test(-np.abs(assessed.sample.gains)).loss.p(0.0)
+    def least(self) -> tuple[float, float]:
+        """The sign test's p-value if all of its changes had been losses; and if its large ones."""
+        assessed, sample = self.assessed, self.assessed.sample
+        if not sample.metric.per_case or (assessed.means is not None and not sample.tallies):
+            return 0.5**assessed.n, 0.5**assessed.n  # Its cases' own scores do not tell.
+        sizes = np.abs(np.nan_to_num(sample.gains, nan=np.inf) - max(0.0, assessed.threshold))
+        return 0.5 ** int((sizes > 0).sum()), 0.5 ** int((sizes > PLAIN * sample.width).sum())
 
 
 @dataclass(frozen=True)
@@ -51,8 +44,8 @@ class Slices:
     """Every slice of a comparison. `others` counts the guards, floors and ceilings beside them.
 
     A drop is corrected only for the slices that could have shown one, so that many quiet slices
-    cannot hide a lost one. Each of the two tests of a drop counts those for itself: to the signs
-    any change could be a loss, and to the default test only a sizeable one.
+    cannot hide a lost one. Graded scores nearly always move a little, so a slice with large changes
+    is corrected only for the others that have such.
     """
 
     policy: Policy
@@ -77,28 +70,19 @@ class Slices:
         return cls(policy, alpha, len(evidence.guards) + len(evidence.limits), each)
 
     @cached_property
-    def tests(self) -> int:
-        """The number of side checks that share alpha for failing."""
-        return self._with_others([each.least_by_signs for each in self.each.values()])
-
-    @cached_property
-    def _sizeable_tests(self) -> int:
-        return self._with_others([each.least_by_sizes for each in self.each.values()])
-
-    def _with_others(self, least: list[float]) -> int:
-        return max(1, self.others + tarone(least, self.alpha))
+    def tests(self) -> list[int]:
+        """How many side checks share alpha for failing: by all changes, and by the large ones."""
+        counted = (tarone([s.least[k] for s in self.each.values()], self.alpha) for k in (0, 1))
+        return [max(1, self.others + count) for count in counted]
 
     def _shown_under(self, piece: _Slice, threshold: float) -> Assessment | None:
         """The assessment that shows the slice's gain to be under this threshold, if one does."""
-        assessed = piece.assessed
-        if not assessed.gain < threshold:
+        levels = (self.alpha / tests for tests in self.tests)
+        reached = [level for level, least in zip(levels, piece.least, strict=True) if least < level]
+        if not reached or not piece.assessed.gain < threshold:
             return None
-        p = assessed.inference.loss.p(-threshold)
-        if p < self.alpha and p < self.alpha / self._sizeable_tests:
-            return assessed
-        level = self.alpha / self.tests
-        shown = piece.least_by_signs < level and piece.watched.inference.below(threshold, level)
-        return piece.watched if shown else None
+        views = (piece.assessed, piece.watched)
+        return next((each for each in views if each.inference.below(threshold, max(reached))), None)
 
     def checks(self) -> dict[tuple[str, str], Check]:
         required = self.policy.required_slices

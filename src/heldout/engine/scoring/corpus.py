@@ -84,7 +84,9 @@ def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring
     known.require_named(said[0], said[1], arms[0].run.name)
     if not (binary or micro):  # These add nothing to the figure, but may be classes with no case.
         first, second = (set(chain(*labels)) for labels in said)
-        counted = counted + sorted((first & second) - {*counted, ""})
+        longest = 2 * max(map(len, counted), default=0)  # A sentence is no class among words.
+        others = (first & second) - set(counted)
+        counted = counted + sorted(label for label in others if 0 < len(label) <= longest)
     number = {label: index for index, label in enumerate(counted)}
 
     def ones(rows: list[Labels]) -> Any:

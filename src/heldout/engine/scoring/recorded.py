@@ -83,9 +83,9 @@ def _scores(
         holes = holes | flag.marks.is_not_null().to_numpy()
     if holes.any() and given.null_count() < len(given):
         given = given.clone().scatter(np.flatnonzero(holes), None)
-    if usage and arm.failed.any():  # A crashed row counts if it has a figure, and may have none.
+    if usage and arm.failed.any():  # A crashed row counts, unless a 0 or the like marks no figure.
         values, junk = cells.as_numbers(given)
-        unmeasured = arm.failed & (junk | (values < 0)).fill_null(False).to_numpy()
+        unmeasured = arm.failed & (junk | (values <= 0)).fill_null(False).to_numpy()
         given = given.clone().scatter(np.flatnonzero(unmeasured), None)
     given = grades.scored(given, table.reading, numbers=primary)
     scores: Floats = columns.numbers(table, arm.rows, given, scores=True).to_numpy() + 0.0
