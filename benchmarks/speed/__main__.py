@@ -24,7 +24,7 @@ from benchmarks.speed.workloads import (
     ranking,
 )
 
-_OTHER_METHODS = {"p_of_means"}  # Ours is the cluster jackknife, which is more cautious.
+_OTHER_METHODS = {"p_of_means"}  # Our test of clusters is more cautious.
 
 
 def prepared(writer: str, size: int, root: Path) -> Path:

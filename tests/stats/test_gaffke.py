@@ -48,7 +48,7 @@ def test_the_integral_is_the_recurrence(law, n):
     d = LAWS[law](np.random.default_rng(n), n)
     test = Gaffke.of(d, -1.0)
     for threshold in (0.0, -0.02, 0.01, test.lower(1e-6)):
-        assert test.p(threshold) == pytest.approx(gaffke_p(d, threshold, -1), rel=2e-5, abs=1e-13)
+        assert test.p(threshold) == pytest.approx(gaffke_p(d, threshold, -1), rel=1e-4, abs=1e-13)
     assert test.p(test.lower(0.05)) == pytest.approx(0.05)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from heldout.stats.base import Floats, invert
 
-_BINS = 128
+_BINS = 64
 _FEW = 64  # Units, up to which the recurrence is quicker than the integral.
-_STEP, _FIRST_NODES, _DOUBLINGS = 0.2, 48, 8
+_STEP, _FIRST_NODES, _DOUBLINGS = 0.25, 52, 8
 
 
 @dataclass(frozen=True)

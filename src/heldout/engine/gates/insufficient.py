@@ -55,7 +55,8 @@ def _shown(assessed: Assessment) -> str | None:
     if sign_test(max(wins, losses), min(wins, losses)) >= assessed.alpha:
         return f"{record}, which chance alone could explain."
     ahead, gap = wins > losses, assessed.gain - assessed.threshold
-    if sample.binary or not assessed.inference.padding or ahead != (gap > 0):
+    outright = sample.binary and unit == "case"  # Then no loss is larger than those seen.
+    if outright or not assessed.inference.padding or ahead != (gap > 0):
         return f"{record}, which is no accident."
     return (
         f"{record}, which is no accident, but {phrases.count(len(gains), unit)} cannot rule out a "
