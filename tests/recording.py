@@ -13,6 +13,8 @@ import functools
 import hashlib
 import io
 import json
+import random
+import secrets
 import sys
 from pathlib import Path
 
@@ -77,9 +79,12 @@ def pytest_addoption(parser):
 def pytest_runtest_call(item):
     seen.clear()
     try:
-        return (yield)
+        with pytest.MonkeyPatch.context() as patch:  # `run` draws the order of its cases.
+            patch.setattr(secrets, "randbelow", random.Random(0).randrange)
+            return (yield)
     finally:
-        if seen:
+        # Hypothesis takes constants from the source, so its examples change with it.
+        if seen and not item.get_closest_marker("hypothesis"):
             folder = item.config.getoption("record")
             folder.mkdir(parents=True, exist_ok=True)
             name = (

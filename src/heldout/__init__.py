@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from heldout._interrupts import load_polars
 from heldout._version import __version__
 from heldout.model.errors import Refusal
 from heldout.model.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
 
 if TYPE_CHECKING:
-    from heldout.commands.api import compare, power, rank
+    from heldout.commands.api import compare, power, rank, save_baseline
     from heldout.commands.cases import Case, load_cases
     from heldout.commands.cycle_api import Cycle
     from heldout.commands.report import Report
@@ -24,6 +25,7 @@ _LAZY = {
     "power": "api",
     "rank": "api",
     "run": "run.api",
+    "save_baseline": "api",
 }
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "power",
     "rank",
     "run",
+    "save_baseline",
 ]
 
 if not TYPE_CHECKING:
@@ -48,6 +51,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'heldout' has no attribute {name!r}")
+        load_polars()
         return getattr(import_module(f"heldout.commands.{_LAZY[name]}"), name)
 
 

@@ -1,4 +1,4 @@
-"""The command as a process of its own, which leaves without taking its modules apart."""
+"""The command as a process of its own, and the library inside another program."""
 
 import os
 import subprocess
@@ -24,6 +24,35 @@ def test_clean_ups_run_and_output_is_whole_before_the_process_leaves(tmp_path):
     )
     assert (done.returncode, done.stdout, done.stderr) == (3, "cleaned up", "")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_comparison_changes_nothing_in_the_calling_program(tmp_path):
+    (tmp_path / "run.csv").write_text(f"id,score,output\na,1,{'x' * 200_000}\n")
+    script = """
+import csv, gc
+def state():
+    return csv.field_size_limit(), gc.isenabled(), gc.get_threshold()
+before = state()
+import heldout
+assert heldout.compare("run.csv", "run.csv").primary.n == 1
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+def test_ctrl_c_still_ends_a_wait_once_heldout_has_loaded_polars():
+    script = """
+import os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+from heldout import compare
+threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    threading.Event().wait()
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"interrupted\n"
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")

@@ -5,6 +5,7 @@ from importlib import import_module
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from heldout._interrupts import load_polars
 from heldout._version import __version__
 from heldout.model.errors import Refusal
 
@@ -56,4 +57,6 @@ def run(arguments: list[str]) -> int:
         if isinstance(error.__cause__, Refusal):
             raise error.__cause__ from None
         raise Refusal(str(error), f"See `{' '.join(['heldout', *named])} --help`.") from None
+    if command.__module__.startswith("heldout"):  # Not --help or --version.
+        load_polars()
     return int(command(*bound.args, **bound.kwargs) or 0)

@@ -1,11 +1,12 @@
-"""`compare`, `rank` and `power`, as Python functions."""
+"""`compare`, `rank`, `power` and `save_baseline`, as Python functions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from heldout import engine
 from heldout.commands import loader
+from heldout.commands.keywords import CompareKeywords, PowerKeywords, ScoringKeywords
 from heldout.commands.report import RankingReport, Report, ranking_report_of, report_of
 from heldout.cycle.screen import door
 from heldout.model.files import Files, Reading
@@ -13,6 +14,7 @@ from heldout.model.policy import Measurement, Policy, Rates
 from heldout.readers import Data, is_path
 
 if TYPE_CHECKING:
+    from heldout.commands.baselines.saving import Kept
     from heldout.commands.sizing import Power
     from heldout.cycle.screen.screen import Screen
 
@@ -22,22 +24,21 @@ def compare(
     candidate: Data,
     *,
     cases: Data | None = None,
-    id_field: str | None = None,
     labels: Data | None = None,
     trusted: Data | None = None,
     trained_on: Data | None = None,
     include_text: bool = False,
-    **options: Any,
+    **options: Unpack[CompareKeywords],
 ) -> Report:
     """Did the candidate really do better than the baseline?
 
-    Every file may be a path, a Polars or pandas data frame, or a list of dicts.
+    Every file may be a path, a Polars or pandas data frame, or a list of dicts. A run may also be
+    a mapping from id to score, a Series, or a list of scores in the order of the cases.
 
     Args:
         baseline: The results of the system as it was.
         candidate: The results of the changed system.
         cases: The suite. It owns the denominator. Default: every case of either run.
-        id_field: The field that holds the case id, if it has no usual name.
         labels: A judge's grades for cases with the judge oracle: a file, or a list of paths.
         trusted: Trusted labels for a random subset of cases, to correct a judge's bias.
         trained_on: Ids that the candidate was tuned on: a file, or a collection of ids.
@@ -48,14 +49,14 @@ def compare(
             `guard=[(f, 0.02)]`, `also`, `floor` and `ceiling`.
 
     Returns:
-        A report whose `verdict` is "pass", "fail" or "insufficient".
+        A report whose `verdict` is "pass", "fail" or "insufficient". Only a pass is true.
 
     Raises:
         Refusal: If the input cannot be trusted. It says where, why and what to do.
     """
-    options |= {"labels": labels, "trusted": trusted, "trained_on": trained_on}
-    files = files_of(options, cases=cases, id_field=id_field)
-    return run_comparison(baseline, candidate, files, Policy.of(options), with_text=include_text)
+    given = {**options, "labels": labels, "trusted": trusted, "trained_on": trained_on}
+    files = files_of(given, cases=cases)
+    return run_comparison(baseline, candidate, files, Policy.of(given), with_text=include_text)
 
 
 def files_of(options: dict[str, Any], **named: Any) -> Files:
@@ -110,16 +111,14 @@ def rank(
     runs: Mapping[str, Data] | Sequence[Data],
     *,
     cases: Data | None = None,
-    id_field: str | None = None,
     trained_on: Data | None = None,
-    **options: Any,
+    **options: Unpack[ScoringKeywords],
 ) -> RankingReport:
     """Rank many runs, and say which cannot be told from the best.
 
     Args:
         runs: The runs, by name or as a list.
         cases: The suite. It owns the denominator. Default: every case of any run.
-        id_field: The field that holds the case id, if it has no usual name.
         trained_on: Ids that a run was tuned on: a file, or a collection of ids.
         **options: The other flags of `heldout rank`, with underscores.
 
@@ -129,25 +128,24 @@ def rank(
     from heldout.commands.ranking import labelled, rank_runs
 
     named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
-    files = _files(options, cases=cases, id_field=id_field, trained_on=_as_rows(trained_on))
-    policy = Measurement.of(options).asking()
+    given = {**options, "trained_on": trained_on}
+    files = files_of(given, cases=cases)
+    policy = Measurement.of(given).asking()
     return ranking_report_of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
 
 
 def power(
     *pilots: Data,
     cases: Data | None = None,
-    id_field: str | None = None,
     margin: float | None = None,
     min_delta: float = 0.0,
-    **options: Any,
+    **options: Unpack[PowerKeywords],
 ) -> "Power":
     """How many cases a question needs, and how small a gain a suite can detect.
 
     Args:
         *pilots: A baseline and a candidate run to measure the noise on, or nothing.
         cases: A suite, to learn what it and its held-out side can detect.
-        id_field: The field that holds the case id, if it has no usual name.
         margin: Ask about the no_worse gate with this margin.
         min_delta: The gain that the better gate must show.
         **options: The other flags of `heldout power`: `gain`, `discordant`, `looks` and so on.
@@ -160,6 +158,40 @@ def power(
     """
     from heldout.commands.sizing import size_up
 
-    files, rates = _files(options, cases=cases, id_field=id_field), _taken(options, Rates)
-    policy = Measurement.of(options).asking(margin=margin, min_delta=min_delta)
+    given = dict(options)
+    files, rates = _files(given, cases=cases), _taken(given, Rates)
+    policy = Measurement.of(given).asking(margin=margin, min_delta=min_delta)
     return size_up(pilots, files, policy, Rates.of(rates))
+
+
+def save_baseline(
+    name: str,
+    *runs: Data,
+    cases: Data | None = None,
+    labels: Data | None = None,
+    anchor: bool = False,
+    include_text: bool = False,
+    **options: Unpack[ScoringKeywords],
+) -> "Kept":
+    """Save a system's results as the latest of `@name`, to compare changes with.
+
+    Args:
+        name: The baseline's name, such as "main".
+        *runs: Its results, in any form that `compare` takes. Several are repeats of one system.
+        cases: The suite, so that later edits to its cases are noticed.
+        labels: A judge's grades of this run, as the baseline.
+        anchor: Measure drift from this save on. Default: only for the first save.
+        include_text: Also keep the outputs, to show them or to grade them again.
+        **options: The other flags of `heldout baseline save`, with underscores.
+
+    Returns:
+        The fields that `heldout baseline save --format json` prints, as attributes.
+
+    Raises:
+        Refusal: If the input cannot be trusted. Nothing is saved then.
+    """
+    from heldout.commands.baselines.saving import save
+
+    given = {**options, "labels": labels}
+    files = files_of(given, cases=cases)
+    return save(name, runs, files, Measurement.of(given), anchor=anchor, with_text=include_text)

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from heldout.commands.api import run_comparison
 from heldout.commands.cases import Case, cases_of, filtered
+from heldout.commands.keywords import PolicyKeywords
 from heldout.commands.report import Report, report_of
 from heldout.cycle.look import gate, peek, status
 from heldout.cycle.look.gate import Readiness
@@ -117,7 +118,7 @@ class Cycle:
         ]
         return cases_of(filtered(suite.only(as_series(ids)), {}))
 
-    def compare(self, baseline: Data, candidate: Data, **options: Any) -> Report:
+    def compare(self, baseline: Data, candidate: Data, **options: Unpack[PolicyKeywords]) -> Report:
         """Compare on the optimize cases that the runs have, as often as you like.
 
         The policy is the plan's; `options` replace parts of it, as in `heldout.compare`.
@@ -126,7 +127,7 @@ class Cycle:
         plan = screen.state.plan
         stated = {k: v for k, v in vars(plan.policy).items() if k != "split"}
         files = replace(plan.files(self._project.root), cases=None, trained_on=None, trusted=None)
-        policy = Policy.of(stated | options)
+        policy = Policy.of({**stated, **options})
         return run_comparison(baseline, candidate, files, policy, within=screen)
 
     def held_out_inputs(self) -> list[dict[str, Any]]:

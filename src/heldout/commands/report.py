@@ -70,6 +70,14 @@ class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
     def __repr__(self) -> str:
         return f"<Report {self.id[:12]}: {self.verdict}>"
 
+    @property
+    def passed(self) -> bool:
+        """Whether the verdict is "pass". Insufficient evidence is no pass."""
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
     def require_pass(self) -> None:
         """Fail a test unless the verdict is "pass". Insufficient evidence is no pass.
 
@@ -77,7 +85,7 @@ class Report(Findings, _Drawn, frozen=True, kw_only=True, dict=True):
             AssertionError: With the report as its message.
         """
         __tracebackhide__ = True  # pytest then points at the caller's line.
-        if self.verdict != "pass":
+        if not self.passed:
             raise AssertionError(str(self))
 
     def to_frame(self) -> "pl.DataFrame":

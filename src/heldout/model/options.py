@@ -34,7 +34,7 @@ class Options:
                 f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
             )
         given = {
-            key: value.item() if hasattr(value, "dtype") else value
+            key: value.tolist() if hasattr(value, "dtype") else value
             for key, value in options.items()
             if value is not None
         }

@@ -28,7 +28,7 @@ def draw(result: Result) -> str:
     return page(
         "page.html",
         view=view,
-        primary=findings and findings.primary,
+        primary=None if findings is None else findings.primary,
         question=view.gate.wording if view.gate else "",
         compared=_compared(result, view),
         record=_record(result),

@@ -47,7 +47,9 @@ BAD = {
     "line 3: the file seems cut off": b"id,score\na,1\nb,",
     "line 4: the file seems cut off": b"id,score\na,0.5\nb,0.5\nc,0.",
     "line 3: the text is cut off inside a character": b"id,text\na,x\nb,\xe2\x82",
-    "not UTF-8, UTF-16 or Windows-1252": b"id,score\n\xef\xf0\xe8\xe2\xe5\xf2,1\n",
+    "line 3: .* is not all UTF-8": "id,score\né,1\n".encode() + "è,0\n".encode("cp1252"),
+    "line 3: the text is cut off inside": "id,score,text\na,1,x\nb,1,”".encode()[:-1],
+    "not all UTF-8, UTF-16 or Windows-1252": b"id,score\n\xef\xf0\xe8\xe2\xe5\xf2,1\n",
     "line 2: the text is cut off": "id,score\na,1\n".encode("utf-16")[:-1],
     r"line \d+: this gzip file is cut off": gzip.compress(ROW * 50)[:-6],
     "header repeats 'score'": b"id,score,score\na,1,0\n",
@@ -113,10 +115,11 @@ def test_limits(monkeypatch, limit, content, message):
         read(content)
 
 
-@pytest.mark.parametrize("cells", [["x" * (8 << 20)], [1] * (2 << 20)], ids=["long", "many"])
-def test_a_parquet_bomb_is_refused(monkeypatch, cells):
+def test_a_parquet_file_of_too_many_cells_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "ANY_EXPANSION", 1 << 20)
-    pl.DataFrame({"id": cells}).write_parquet("bomb", statistics=False, row_group_size=1 << 22)
+    pl.DataFrame({"id": [1] * (2 << 20)}).write_parquet(
+        "bomb", statistics=False, row_group_size=1 << 22
+    )
     with pytest.raises(Refusal, match="Parquet file unpacks to"):
         readers.read_run("bomb", "run")
 

@@ -93,10 +93,6 @@ VARIANTS = {
     "utf-16 unmarked": lambda rows: as_csv(rows).encode("utf-16-be"),
     "utf-32": lambda rows: as_csv(rows).encode("utf-32"),
     "utf-32 unmarked": lambda rows: as_csv(rows).encode("utf-32-le"),
-    "cp1252 appended to UTF-8": lambda rows: b"".join(
-        line.encode("cp1252" if n % 2 else "utf-8")
-        for n, line in enumerate(as_csv(rows).splitlines(keepends=True))
-    ),
     "cp1252": lambda rows: as_csv(rows).encode("cp1252"),
     "crlf": lambda rows: as_csv(rows, lineterminator="\r\n"),
     "all quoted": lambda rows: codecs.BOM_UTF8 + as_csv(rows, quoting=csv.QUOTE_ALL).encode(),

@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import fields
-from typing import Any
+from typing import Any, Unpack
 
 from heldout.commands.api import files_of
 from heldout.commands.cases import Case
+from heldout.commands.keywords import RunKeywords
 from heldout.commands.report import Report
 from heldout.commands.run.job import Job
 from heldout.model import progress
@@ -28,7 +29,7 @@ def run(
     concurrency: int = 1,
     executor: Executor | None = None,
     include_text: bool = False,
-    **options: Any,
+    **options: Unpack[RunKeywords],
 ) -> Report:
     """Run both systems on as many cases as a verdict takes.
 
@@ -51,7 +52,8 @@ def run(
     """
     if not callable(candidate):
         raise Refusal("the candidate is not a function", "For two stored runs, use compare.")
-    given = {field.name: options.pop(field.name, None) for field in fields(Running)}
+    rest: dict[str, Any] = dict(options)
+    given = {field.name: rest.pop(field.name, None) for field in fields(Running)}
     how = Running.of(given | {"work": given["work"] and os.fspath(given["work"])})
     if how.timeout is not None:
         raise Refusal("a timeout cannot end a function", "Give its own client a timeout.")
@@ -59,12 +61,12 @@ def run(
         raise Refusal("a top-up needs the results of the first run", "Give a folder as work.")
     if isinstance(cases, list | tuple | Iterator):
         cases = [_row(case) if isinstance(case, Case) else case for case in cases]
-    files = files_of(options, cases=cases)
+    files = files_of(rest, cases=cases)
     job = Job(
         systems=({"baseline": baseline} if callable(baseline) else {}) | {"candidate": candidate},
         against=None if callable(baseline) else baseline,
         files=files,
-        policy=Policy.of(options),
+        policy=Policy.of(rest),
         how=how,
         with_text=include_text,
     )

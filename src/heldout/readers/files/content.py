@@ -35,7 +35,8 @@ class Content:
         with self.open() as stream:
             codec = encoding.detect(stream)
             if codec is not None and not encoding.is_clean(stream, codec):
-                self._replace(encoding.as_utf8(stream, codec, name), name)
+                stream.seek(0)
+                self._replace([encoding.as_utf8(stream.read(), codec, name)], name)
         self.is_text = codec is not None
         with self.open() as stream:
             self.size = stream.seek(0, io.SEEK_END)

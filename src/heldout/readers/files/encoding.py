@@ -2,18 +2,20 @@
 
 import codecs
 import io
-import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
 from heldout.model.errors import Refusal
 
 _CHUNK = 1 << 20
-_BINARY = re.compile(r"PK\x03\x04|PAR1[\x00-\x1f]|%PDF-|[^\n]*\x00")
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|.[\x80-\xff]*[\x81\x8d\x8f\x90\x9d]")
+# Left to choose among all encodings, chardet takes a table with one "é" for Thai or Chinese.
+_OTHERS = ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# What Windows-1252 would garble: another script, or UTF-8 that is mixed in or cut off.
+_NOT_WESTERN = re.compile(
+    rb"[\x80-\xff]{5}|[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|[\xe0-\xf4][\x80-\xbf]+\Z"
+)
 _OLD_MAC = re.compile(rb"[^\r\n]*+\r+[^\r\n]")
 
 
@@ -33,11 +35,10 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 def decode(data: bytes, name: str) -> str:
     """As `read_text`, for bytes from the file called `name`."""
-    stream = io.BytesIO(data)
-    codec = detect(stream)
+    codec = detect(io.BytesIO(data))
     if codec is None:
         raise Refusal("this is not a text file", "Check the path.", name)
-    return b"".join(as_utf8(stream, codec, name)).decode().replace("\r\n", "\n")
+    return as_utf8(data, codec, name).decode().replace("\r\n", "\n")
 
 
 def unreadable(error: OSError, name: str) -> Refusal:
@@ -45,43 +46,22 @@ def unreadable(error: OSError, name: str) -> Refusal:
 
 
 def detect(stream: IO[bytes]) -> str | None:
-    """The stream's codec, or None if it is not text."""
-    stream.seek(0)
-    head = stream.read(4096)
-    # chardet takes a table that starts with "BM25" for a bitmap, and adds 0.1 s to every command.
-    codec = json.detect_encoding(head).removesuffix("-sig")
-    start = head.decode(codec, "replace")
-    return None if _BINARY.match(start) or 50 * start.count("\0") > len(start) else codec
+    """Return the stream's codec, or None if it is not text."""
+    if _is_utf8(stream):
+        return "utf-8"
+    import chardet  # Few files need it, and it would add 0.05 s to every command.
+
+    return chardet.detect(next(_chunks(stream)), include_encodings=_OTHERS)["encoding"]
 
 
-def is_clean(stream: IO[bytes], codec: str) -> bool:
-    """Whether `as_utf8` would change nothing."""
-    head = next(_chunks(stream), b"")
-    with suppress(UnicodeDecodeError):
-        if codec == "utf-8" and not head.startswith(codecs.BOM_UTF8) and not _OLD_MAC.match(head):
-            is_ascii = all(map(bytes.isascii, _chunks(stream)))  # Quicker than decoding it.
-            return is_ascii or all(codecs.iterdecode(_chunks(stream), codec))
-    return False
-
-
-def as_utf8(stream: IO[bytes], codec: str, name: str) -> Iterator[bytes]:
-    """The text in pieces, without byte-order marks, and with LF for line ends that are only CR."""
-    line, old_mac, last = 1, None, b"\n"
-    try:
-        for text in codecs.iterdecode(_chunks(stream), codec, __name__):
-            # Files that were joined end to end have a mark at the start of each part.
-            piece = (last + text.encode()).replace(b"\n" + codecs.BOM_UTF8, b"\n")[1:]
-            last = piece[-1:] or last
-            old_mac = bool(_OLD_MAC.match(piece)) if old_mac is None else old_mac
-            line += piece.count(b"\n")
-            yield re.sub(rb"\r\n?", b"\n", piece) if old_mac else piece
-    except UnicodeDecodeError as error:
-        line += error.object.count(b"\n", 0, error.start)
-        raise Refusal(
-            "the text is cut off inside a character, or is not UTF-8, UTF-16 or Windows-1252",
-            "Copy the file again, or save it as UTF-8.",
-            f"{name} line {line}",
-        ) from None
+def _is_utf8(stream: IO[bytes]) -> bool:
+    if b"\0" in next(_chunks(stream), b"").partition(b"\n")[0]:
+        return False
+    try:  # Looking for ASCII alone is quicker than decoding.
+        is_ascii = all(map(bytes.isascii, _chunks(stream)))
+        return is_ascii or all(codecs.iterdecode(_chunks(stream), "utf-8"))
+    except UnicodeDecodeError:
+        return False
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -89,12 +69,25 @@ def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: stream.read(_CHUNK), b"")
 
 
-def _western(error: Any) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are Windows-1252, unless a run of them shows another script."""
-    cut = error.reason == "unexpected end of data" and error.end - error.start > 1
-    if error.encoding != "utf-8" or cut or _NOT_WESTERN.match(error.object, error.start):
-        raise error
-    return error.object[error.start : error.end].decode("cp1252"), error.end
+def is_clean(stream: IO[bytes], codec: str) -> bool:
+    """Whether the text can be read where it lies."""
+    head = next(_chunks(stream), b"")
+    return codec == "utf-8" and not head.startswith(codecs.BOM_UTF8) and not _OLD_MAC.match(head)
 
 
-codecs.register_error(__name__, _western)
+def as_utf8(data: bytes, codec: str, name: str) -> bytes:
+    """Return the text without byte-order marks, and with LF for line ends that are only CR."""
+    if codecs.lookup(codec).name == "cp1252" and _NOT_WESTERN.search(data):
+        codec = "utf-8"  # That fails, and shows where.
+    try:
+        text = data.decode(codec).encode()
+    except UnicodeDecodeError as error:
+        line = 1 + data.count(b"\n", 0, error.start)
+        raise Refusal(
+            "the text is cut off inside a character, or is not all UTF-8, UTF-16 or Windows-1252",
+            "Copy the file again, or save it as UTF-8.",
+            f"{name} line {line}",
+        ) from None
+    # Files that were joined end to end have a mark at the start of each part.
+    text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return re.sub(rb"\r\n?", b"\n", text) if _OLD_MAC.match(text) else text

@@ -1,6 +1,5 @@
 """CSV and TSV. Every cell is read as text, so that no id is mistaken for a number."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from itertools import chain, islice
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files.source import Source
 from heldout.readers.plain import dialect, grid, header, uniform
-from heldout.readers.plain.dialect import Dialect
+from heldout.readers.plain.dialect import Dialect, csv
 from heldout.readers.tables import cells, names
 from heldout.readers.tables.table import Reader, Table, TableBuilder
 

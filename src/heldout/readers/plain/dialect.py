@@ -1,17 +1,30 @@
 """How a CSV or TSV file separates and quotes its cells."""
 
-import csv
+import importlib.util
 import io
 import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from heldout.readers.files import limits
 from heldout.readers.files.source import Source
 from heldout.readers.plain import header
 
+
+def _own_csv() -> Any:
+    """Load a copy of the csv module's core, whose limit on a cell is not the calling program's."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(limits.RECORD)
+    return module
+
+
+csv = _own_csv()
 DECLARATION = re.compile(r'"?sep=([,;\t|])"?\s*$', re.IGNORECASE)  # A first line for Excel.
 
 _STRAY_QUOTE = re.compile(rb'(?:^|\t)"(?!(?:[^"\t\n]|"")*+"(?:\t|\r?$))', re.MULTILINE)
@@ -28,7 +41,6 @@ class Dialect:
 
 def of(source: Source) -> Dialect | None:
     """The dialect that the start of a file shows, or None if it has a single column."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD))
     text = source.head.decode(errors="ignore")
     declared = DECLARATION.match(text.partition("\n")[0])
     best: tuple[tuple[bool, int, int], Dialect] | None = None

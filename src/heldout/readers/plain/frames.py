@@ -1,14 +1,17 @@
-"""Rows held in memory: a Polars or pandas data frame, or any iterable of mappings."""
+"""Rows held in memory: a Polars or pandas data frame, any iterable of mappings, or bare scores."""
 
 import dataclasses
 import datetime
 import enum
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import polars as pl
 
+from heldout.model.directions import USAGE, sounds_costly
 from heldout.model.errors import Refusal
 from heldout.readers.files import limits
 from heldout.readers.files.options import ReadOptions
@@ -20,6 +23,8 @@ _PANDAS_INDEX = "__index_level_0__"
 
 
 def read(data: Any, name: str, options: ReadOptions) -> Table:
+    if options.role == "run" and (table := _of_scores(data, name, options)) is not None:
+        return table
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     elif hasattr(data, "notna") and hasattr(data, "columns"):
@@ -34,6 +39,31 @@ def read(data: Any, name: str, options: ReadOptions) -> Table:
     except RecursionError:
         raise limits.exceeded(f"a value is nested more than {limits.NESTING} deep", name) from None
     return builder.table("data frame", unit="row")
+
+
+def _of_scores(data: Any, name: str, options: ReadOptions) -> Table | None:
+    """Read a mapping from id to score, a Series, or a list of scores. None for anything else."""
+    is_column = len(getattr(data, "shape", ())) == 1
+    index = getattr(data, "index", None) if is_column else None  # Only a pandas Series has one.
+    if isinstance(data, Mapping):
+        ids, scores = list(data), list(data.values())
+    elif index is not None:
+        ids, scores = index.tolist(), data.astype(object).where(data.notna(), None).tolist()
+    elif is_column or isinstance(data, list | tuple):
+        ids, scores = list(range(len(data))), data
+    else:
+        return None
+    numbered = not isinstance(data, Mapping) and ids == list(range(len(ids)))
+    kinds = (Real, type(None)) if numbered and not is_column else (Real, type(None), str)
+    if not ids or not all(isinstance(_native(score), kinds) for score in scores):
+        return None
+    # A Series is usually named for its system. One named like a cost must not become a score.
+    label = str(getattr(data, "name", ""))
+    costly = sounds_costly(label) or label.casefold() in USAGE
+    metric = options.measured or (label if costly else "score")
+    key = "id" if options.id_field in (None, names.POSITION) else options.id_field
+    rows = ({key: case, metric: score} for case, score in zip(ids, scores, strict=True))
+    return replace(read(rows, name, options), positional=numbered)
 
 
 def of_polars(frame: pl.DataFrame, name: str, options: ReadOptions) -> TableBuilder:
@@ -114,7 +144,7 @@ def _records(data: Any, name: str) -> Iterator[Record]:
             kind = type(data if single else row).__name__
             raise Refusal(
                 f"expected rows with named fields, but found a {kind}",
-                "Pass a path, a data frame or a list of dicts.",
+                "Pass a path, a data frame, a list of dicts or, for a run, its scores.",
                 name,
             )
         yield {str(key): _native(value) for key, value in row.items()}

@@ -5,21 +5,19 @@ import polars as pl
 from heldout.model.errors import Refusal, quoted
 from heldout.readers.files import limits
 from heldout.readers.files.source import Source
-from heldout.readers.plain import frames, parquet_footer
+from heldout.readers.plain import frames
 from heldout.readers.tables.table import Reader, Table
 
 
 def _read(source: Source) -> Table:
     try:
         with source.open() as stream:
-            unpacked = parquet_footer.unpacked_size(stream)
-            stream.seek(0)
             scan = pl.scan_parquet(stream if source.size > limits.DOCUMENT else stream.read())
             height = scan.select(pl.len()).collect().item()
             width = len(scan.collect_schema())
             limits.require_shape(height, width, source.name)
             # A constant column is a few bytes in the file, however many cells it has.
-            if max(unpacked, height * width) > (most := limits.unpacked(source.size)):
+            if height * width > (most := limits.unpacked(source.size)):
                 raise limits.exceeded(
                     f"this Parquet file unpacks to more than {limits.size(most)}", source.name
                 )

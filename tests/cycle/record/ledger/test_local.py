@@ -175,18 +175,14 @@ def test_git_sees_only_the_ledger():
     assert listed.split() == [b"??", b".heldout/ledger.jsonl"]
 
 
-@pytest.mark.parametrize(
-    ("platform", "place"),
-    [("linux", ".local/state"), ("darwin", "Library/Application Support"), ("win32", "Local")],
-)
-def test_the_state_folder(platform, place, tmp_path):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "platform", platform)
-        patch.setattr(Path, "home", lambda: tmp_path)
-        patch.setenv("LOCALAPPDATA", str(tmp_path / "Local"))
-        assert copies.state_folder() == Path(os.environ["XDG_STATE_HOME"], "heldout")
-        patch.delenv("XDG_STATE_HOME")
-        assert copies.state_folder() == tmp_path / place / "heldout"
+@pytest.mark.skipif(sys.platform == "win32", reason="its folder does not follow HOME")
+@pytest.mark.parametrize("chosen", ["", "relative/state"])
+def test_the_state_folder(chosen, tmp_path, monkeypatch):
+    assert copies.state_folder() == Path(os.environ["XDG_STATE_HOME"], "heldout")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", chosen)
+    place = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
+    assert copies.state_folder() == tmp_path / place / "heldout"
 
 
 def test_a_lock_that_is_never_released_is_a_refusal(monkeypatch):

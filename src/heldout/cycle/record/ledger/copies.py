@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+from platformdirs import user_state_path
 
 from heldout.cycle.record.ledger import chain, disk
 from heldout.cycle.record.ledger.chain import Entry
@@ -13,19 +14,15 @@ from heldout.model.errors import Refusal
 
 
 def state_folder() -> Path:
-    # The XDG specification has relative paths ignored.
-    if (chosen := Path(os.environ.get("XDG_STATE_HOME", ""))).is_absolute():
-        return chosen / "heldout"
-    if sys.platform == "win32" and (local := os.environ.get("LOCALAPPDATA")):
-        return Path(local, "heldout")
-    usual = {"darwin": "Library/Application Support", "win32": "AppData/Local"}
-    try:
-        return Path.home() / usual.get(sys.platform, ".local/state") / "heldout"
-    except RuntimeError:
+    """The user's folder for state: under an absolute XDG_STATE_HOME on every system, if set."""
+    chosen = Path(os.environ.get("XDG_STATE_HOME", ""), "heldout")
+    folder = chosen if chosen.is_absolute() else user_state_path("heldout", appauthor=False)
+    if not folder.is_absolute():
         raise Refusal(
             "there is no home folder in which to keep a copy of the ledger",
             "Set XDG_STATE_HOME to the full path of a folder that lasts.",
-        ) from None
+        )
+    return folder
 
 
 def of_ledger(first_digest: str) -> Path:
