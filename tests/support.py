@@ -1,14 +1,23 @@
 """What the tests share: where data lives, and small builders of runs."""
 
+import gzip
 import json
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
-LOGS = FIXTURES / "harness-logs"
+
+# The long logs are stored packed, and tests read them as their harnesses wrote them.
+_UNPACKED = tempfile.TemporaryDirectory(prefix="heldout-logs-")
+LOGS = Path(shutil.copytree(FIXTURES / "harness-logs", Path(_UNPACKED.name, "harness-logs")))
+for packed in list(LOGS.rglob("*.json.gz")):
+    packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+    packed.unlink()
 
 # Published results that may not be copied into this repository. Tests that need them skip.
 PUBLIC = Path(os.environ.get("HELDOUT_PUBLIC_DATA", ROOT.parent / "shared" / "data" / "public"))

@@ -5,7 +5,8 @@ import random
 import shutil
 from pathlib import Path
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+from support import FIXTURES, LOGS
+
 KEY = "vault.key"
 RECIPIENT = "age1dwkftueqmzdfuqckl405sx5wr7etrar6nr6c8jy67wf9vp8fkufsnmkfp7"
 ANSWER = """import json, sys
@@ -41,7 +42,7 @@ def run(n, skill, seed):
 
 def comparisons():
     """Everything that the commands outside a cycle read, in the working folder."""
-    shutil.copytree(FIXTURES / "harness-logs", "logs")
+    shutil.copytree(LOGS, "logs")
     for name in ("genome", "judge", "dev-split"):
         shutil.copytree(FIXTURES / "replay" / name, name)
     old, new = run(30, 0.7, 1), run(30, 0.98, 3)
