@@ -7,7 +7,7 @@ from pytest import approx
 import heldout
 from support import LOGS, codes, read_json, write_jsonl
 
-MATRIX = [f"{LOGS}/promptfoo/matrix.{suffix}" for suffix in ("json", "jsonl", "csv")]
+MATRIX = [LOGS / "promptfoo" / f"matrix.{suffix}" for suffix in ("json", "jsonl", "csv")]
 
 
 def row(number, variables, description=None, **changes):
