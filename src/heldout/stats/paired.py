@@ -141,23 +141,23 @@ def with_drop_test(
     """
     if inference.limit or not inference.padding or mean(differences) >= 0:
         return inference
-    grouped = clusters is not None and inference.clusters != len(differences)
-    if binary and not grouped:
-        return inference
-    if clusters is not None and grouped:
-        if _changed_clusters(differences, clusters) < clustering.MIN_CLUSTERS:
-            return inference
-    else:
+    if inference.clusters == len(differences):  # Each case is a cluster of its own.
         clusters = None
+    if binary and clusters is None:  # The sign test needs no help.
+        return inference
+    if clusters is not None and _changed_clusters(differences, clusters) < clustering.MIN_CLUSTERS:
+        return inference
     losses = -differences
     signs = _Signs(sign_test(*tally(losses)))
     tests: list[Bound] = []
     if not binary and np.count_nonzero(losses) >= SPARSE and varies(losses):
         tests.append(_by_t(losses, clusters))
+    elif signs.chance < _PLAIN_DROP:
+        tests.append(Weakest((_by_t(losses, clusters), signs)))
     if signs.chance < _PLAIN_DROP:
         # One large loss can hide many small ones from t. Cutting it down only understates the drop.
         usual = max(float(differences.max()), float(np.median(np.abs(losses[losses != 0]))))
-        tests += [Weakest((_by_t(x, clusters), signs)) for x in (losses, losses.clip(max=usual))]
+        tests.append(Weakest((_by_t(losses.clip(max=usual), clusters), signs)))
     if not tests:
         return inference
     loss = Strongest((inference.loss, *tests))

@@ -171,7 +171,7 @@ def _require_decidable(state: State, rehearsed: Evaluation) -> None:
         )
     evidence, policy = rehearsed.decision.evidence, rehearsed.decision.policy
     reach.require_size(policy, evidence, len(evidence.primary.gains), evidence.primary.clusters)
-    if policy.rule.test == "interval" and any(map(resampling.rare_classes, evidence.resampled)):
+    if policy.rule.test == "interval" and any(map(resampling.has_rare_class, evidence.resampled)):
         raise Refusal(
             "no candidate could pass: F1 takes at least "
             f"{resampling.FEWEST_IN_CLASS} held-out cases or clusters of every class",

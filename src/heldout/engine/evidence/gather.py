@@ -16,6 +16,8 @@ from heldout.readers.tables import cells
 from heldout.readers.tables.names import ROLES
 from heldout.stats.base import Bools
 
+_NO_OUTPUT = (OUTCOMES.index("error"), OUTCOMES.index("absent"))
+
 
 def gather(
     units: Units, scoring: Scoring, policy: Policy, scope: Scope, trusted: Labels | None
@@ -63,15 +65,11 @@ def gather(
     )
 
 
-def _without_output(units: Units, scoring: Scoring) -> list[Bools]:
-    kinds = [OUTCOMES.index("error"), OUTCOMES.index("absent")]
-    return [np.isin(units.outcomes(scoring.primary, arm)[1], kinds) for arm in (0, 1)]
-
-
 def _crashed(units: Units, scoring: Scoring) -> tuple[int, int]:
     """Cases that the baseline never ran must not offset the candidate's crashes."""
-    before, after = _without_output(units, scoring)
-    errors = units.outcomes(scoring.primary, 0)[1] == OUTCOMES.index("error")
+    outcomes = [units.outcomes(scoring.primary, arm)[1] for arm in (0, 1)]
+    before, after = (np.isin(each, _NO_OUTPUT) for each in outcomes)
+    errors = outcomes[0] == OUTCOMES.index("error")
     return int((errors & ~after).sum()), int((after & ~before).sum())
 
 
@@ -127,7 +125,7 @@ def _trusted(
             "no selected case has a trusted label for both arms",
             "Label a random subset of the selected cases, with the ids that the runs use.",
         )
-    holes = [known & arm for arm in _without_output(units, scoring)]
+    holes = [known & np.isin(units.outcomes(scoring.primary, arm)[1], _NO_OUTPUT) for arm in (0, 1)]
     candidate[holes[1] | (known & forfeited)] = metric.worst
     hopeful = np.where(holes[0], metric.best, baseline)
     return Sample(metric, baseline, candidate, hopeful if holes[0].any() else None)

@@ -136,9 +136,7 @@ class Units:
         means = []
         for counted, scores in zip(self.arms, measure.scores, strict=True):
             known = ~np.isnan(scores[counted.rows])
-            values, unit = scores[counted.rows][known], counted.unit[known]
-            count = np.bincount(unit, minlength=len(self))
-            means.append(trials.totals(values, unit, len(self)) / np.where(count, count, np.nan))
+            means.append(self._means(scores[counted.rows][known], counted.unit[known]))
         if forfeited.any():
             means[1][forfeited] = _worst(measure.metric, *means)
         completed = sample.baseline, sample.candidate
@@ -232,9 +230,9 @@ class Units:
             folded = np.full(len(self), fill)
             folded[unit] = scores
             return folded
-        scored = np.bincount(unit, minlength=len(self))
         if metric.usage:
-            return trials.totals(scores, unit, len(self)) / np.where(scored, scored, np.nan)
+            return self._means(scores, unit)
+        scored = np.bincount(unit, minlength=len(self))
         if self.aggregate in (None, "mean") or not metric.rate:
             filled = np.where(scored < runs, (runs - scored) * fill, 0.0)
             return (trials.totals(scores, unit, len(self)) + filled) / runs
@@ -242,6 +240,11 @@ class Units:
         passes = passes + (runs - scored) * (fill == metric.best)
         share = trials.reduce(str(self.aggregate), passes, runs)
         return 1 - share if metric.lower_is_better else share
+
+    def _means(self, values: Floats, unit: Ints) -> Floats:
+        """Each input's mean over the values that it has, or NaN if it has none."""
+        count = np.bincount(unit, minlength=len(self))
+        return trials.totals(values, unit, len(self)) / np.where(count, count, np.nan)
 
     def _require_reducible(self, metric: Metric) -> None:
         if self.aggregate in (None, "mean"):

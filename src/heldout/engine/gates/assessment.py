@@ -168,6 +168,16 @@ class Assessment:
     def n(self) -> int:
         return len(self.sample.gains)
 
+    @property
+    def is_clustered(self) -> bool:
+        """Whether some cluster has more than one case."""
+        return (self.inference.clusters or self.n) < self.n
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether trusted labels corrected the difference."""
+        return self.means is not None and not self.sample.tallies
+
     @cached_property
     def p(self) -> float:
         return self.inference.gain.p(self.threshold)

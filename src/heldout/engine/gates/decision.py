@@ -69,6 +69,8 @@ class Decision:
 
     def explained(self) -> tuple[Note, ...]:
         """The reasons and, after each question that stays open, what is known of it."""
+        if self.verdict != "insufficient":
+            return self.reasons
         open_checks = {
             check.ruling.reasons[0]: (check.assessed, subject)
             for subject, check in self._side_checks()
@@ -77,16 +79,13 @@ class Decision:
         notes, fewest = [], self.policy.fewest_cases
         for reason in self.reasons:
             notes.append(reason)
-            if self.verdict != "insufficient":
-                continue
             if reason in open_checks:
                 assessed, subject = open_checks[reason]
                 notes += insufficient.explain(assessed, fewest, subject)
             elif reason.code in _OPEN:
                 notes += insufficient.explain(self.assessed, fewest)
             elif reason.code in _STOPPED:  # An early look's level says nothing of a final size.
-                known = insufficient.explain(self.assessed, fewest)
-                notes += (note for note in known if note.code == "still_possible")
+                notes += insufficient.still_possible(self.assessed)
         return tuple(notes)
 
     def _side_checks(self) -> Iterator[tuple[str, guards.Check]]:
@@ -162,14 +161,13 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
                 "The candidate passes only if its holes count as empty outputs, which can score "
                 "better than wrong ones. Run those cases again."
             )
-            reasons = (Note("rests_on_holes", message),)
-            return replace(decision, verdict="insufficient", reasons=reasons)
+            return _resting_on_holes(decision, message)
     if decision.verdict == "pass" and _rests_on_crashes(evidence, policy):
         message = (
             "The candidate passes only with the cost or time of cases that crashed counted, and "
             "not on those that both arms completed. Run the crashed cases again."
         )
-        return replace(decision, verdict="insufficient", reasons=(Note("rests_on_holes", message),))
+        return _resting_on_holes(decision, message)
     if decision.verdict != "pass" or not evidence.has_baseline_holes:
         return decision
     if _decide(evidence.with_hope(), policy).verdict == "pass":
@@ -183,6 +181,10 @@ def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decis
         "The candidate passes only if the cases for which the baseline has no score count as its "
         f"failures. {_filling(evidence)}"
     )
+    return _resting_on_holes(decision, message)
+
+
+def _resting_on_holes(decision: Decision, message: str) -> Decision:
     return replace(decision, verdict="insufficient", reasons=(Note("rests_on_holes", message),))
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from heldout.engine.evidence.sample import Evidence, Sample
 from heldout.engine.gates import regression
 from heldout.engine.gates.assessment import Assessment, Ruling
-from heldout.engine.gates.primary import obstacle
+from heldout.engine.gates.primary import obstacle, why_no_pass
 from heldout.model import phrases
 from heldout.model.asked import Guard
 from heldout.model.errors import Refusal
-from heldout.model.findings import Verdict
+from heldout.model.findings import Note, Verdict
 from heldout.model.policy import Policy
 
 
@@ -42,41 +42,48 @@ def holes_in_tail(assessed: Assessment) -> str:
 
 def check_guard(guard: Guard, sample: Sample, policy: Policy, alpha: float, tests: int) -> Check:
     """Under `regression` a guard too passes unless its loss is shown, or plain to see."""
-    assessed, lenient = Assessment.of(sample, -guard.margin, alpha, policy.method), False
-    if policy.rule.test == "tripwire":
-        assessed, lenient = assessed.watching_for_drops(), True
+    lenient = policy.rule.test == "tripwire"
+    assessed = Assessment.of(sample, -guard.margin, alpha, policy.method)
+    if lenient:
+        assessed = assessed.watching_for_drops()
     if guard.relative:
         assessed = assessed.relative(guard.margin)
-    metric = sample.metric
-    margin = f"{100 * guard.margin:g}%" if guard.relative else assessed.size(guard.margin)
-    moved = f"{metric.name} {'rose' if metric.lower_is_better else 'fell'} by"
     verdict = own_verdict(assessed, policy.fewest_cases, tests)
     if verdict == "pass":
         return Check(assessed, verdict, None)
+    metric = sample.metric
+    margin = f"{100 * guard.margin:g}%" if guard.relative else assessed.size(guard.margin)
+    moved = f"{metric.name} {'rose' if metric.lower_is_better else 'fell'} by"
+    why = (_why_unreadable if lenient else why_no_pass)(assessed, policy.fewest_cases)
+    code = "guard_inconclusive"
     if verdict == "fail":
+        code = "guard_failed"
         message = (
             f"The guard on {metric.name} fails: {moved} about {assessed.size(assessed.gain)}, "
-            f"beyond the margin of {margin}.{holes_in_tail(assessed)}"
+            f"beyond the margin of {margin}."
         )
-        return Check(assessed, verdict, Ruling.of(verdict, "guard_failed", message))
-    blocked = obstacle(assessed, policy.fewest_cases)
-    message = f"The guard on {metric.name} cannot rule out a loss beyond {margin}."
-    if lenient and assessed.blocked and assessed.blocked.code == "too_few_cases":
-        blocked = blocked if not math.isfinite(assessed.gain) else None  # The figures can be read.
-    if lenient and not (blocked := blocked or regression.nothing_scored(assessed)):
-        if not regression.exceeds(-assessed.gain, -assessed.threshold):
-            message = (
-                f"No loss beyond {margin} was seen in {metric.name}. {regression.missed(assessed)}"
-            )
-            return Check(assessed, "pass", Ruling.of("pass", "guard_held", message))
+    elif why or not lenient:
+        message = f"The guard on {metric.name} cannot rule out a loss beyond {margin}."
+        message += f" {why.message}" if why else ""
+    elif regression.exceeds(-assessed.gain, -assessed.threshold):
         message = (
             f"The guard on {metric.name} does not pass: {moved} {assessed.size(assessed.gain)}, "
             f"beyond the margin of {margin}, although these cases cannot show that it is real."
         )
-    elif why := blocked.reasons[0] if blocked else assessed.unproven:
-        message += f" {why.message}"
-    message += holes_in_tail(assessed)
-    return Check(assessed, verdict, Ruling.of(verdict, "guard_inconclusive", message))
+    else:
+        message = (
+            f"No loss beyond {margin} was seen in {metric.name}. {regression.missed(assessed)}"
+        )
+        return Check(assessed, "pass", Ruling.of("pass", "guard_held", message))
+    return Check(assessed, verdict, Ruling.of(verdict, code, message + holes_in_tail(assessed)))
+
+
+def _why_unreadable(assessed: Assessment, fewest: int) -> Note | None:
+    """Why the arms' figures say nothing of a loss. Too few cases to resample still give figures."""
+    only_small = assessed.blocked is not None and assessed.blocked.code == "too_few_cases"
+    blocked = None if only_small and math.isfinite(assessed.gain) else obstacle(assessed, fewest)
+    ruling = blocked or regression.nothing_scored(assessed)
+    return ruling.reasons[0] if ruling else None
 
 
 def check_must_pass(evidence: Evidence) -> Ruling | None:

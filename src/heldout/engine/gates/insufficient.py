@@ -24,11 +24,10 @@ def explain(assessed: Assessment, fewest: int, subject: str | None = None) -> It
         return
     if subject is None and (shown := _shown(assessed)):
         yield Note("shown", shown)
-    parts = {"still_possible": _possible(assessed), "cases_needed": _needed(assessed, fewest)}
-    for code, text in parts.items():
-        if text:
-            yield Note(code, f"For {subject}, {text}" if subject else text[0].upper() + text[1:])
-    if subject is None and _is_clustered(assessed):
+    yield from still_possible(assessed, subject)
+    if needed := _needed(assessed, fewest):
+        yield _note("cases_needed", needed, subject)
+    if subject is None and assessed.is_clustered:
         message = (
             "With --cluster the claim is about new clusters, so it takes more clusters, and not "
             "more cases in these."
@@ -36,17 +35,23 @@ def explain(assessed: Assessment, fewest: int, subject: str | None = None) -> It
         yield Note("new_clusters", message)
 
 
-def _is_clustered(assessed: Assessment) -> bool:
-    return (assessed.inference.clusters or assessed.n) < assessed.n
+def still_possible(assessed: Assessment, subject: str | None = None) -> Iterator[Note]:
+    """Yield the interval in words, if there is one."""
+    if assessed.n and not assessed.blocked and (possible := _possible(assessed)):
+        yield _note("still_possible", possible, subject)
+
+
+def _note(code: str, text: str, subject: str | None) -> Note:
+    return Note(code, f"For {subject}, {text}" if subject else text[0].upper() + text[1:])
 
 
 def _shown(assessed: Assessment) -> str | None:
     """The wins and losses, and whether the sign test puts them beyond chance."""
     sample = assessed.sample
-    if sample.tallies or assessed.means is not None:
+    if sample.tallies or assessed.is_corrected:
         return None
     gains, unit = sample.gains, "case"
-    if sample.clusters is not None and _is_clustered(assessed):
+    if sample.clusters is not None and assessed.is_clustered:
         gains, unit = clusters.totals(gains, sample.clusters)[1].round(12), "cluster"
     wins, losses = tally(gains)
     if not wins + losses:
@@ -108,9 +113,9 @@ def _needed(assessed: Assessment, fewest: int) -> str | None:
         )
     growth = max(needed / units, fewest / assessed.n, 1.1)
     size = f"{math.ceil(_rounded_up(growth * assessed.n)):,} cases"
-    if _is_clustered(assessed):
+    if assessed.is_clustered:
         size = f"{math.ceil(_rounded_up(growth * units)):,} clusters like these"
-    elif assessed.means is not None and not sample.tallies:
+    elif assessed.is_corrected:
         size = f"{_rounded_up(growth):,.10g} times the cases and trusted labels"
     return f"if {premise}, about {size} would {outcome} four times in five."
 

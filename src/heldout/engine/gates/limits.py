@@ -5,7 +5,7 @@ import math
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.engine.gates.guards import Check, holes_in_tail, own_verdict
-from heldout.engine.gates.primary import obstacle
+from heldout.engine.gates.primary import why_no_pass
 from heldout.model import phrases
 from heldout.model.asked import Limit
 from heldout.model.errors import Refusal
@@ -51,8 +51,7 @@ def check(limit: Limit, sample: Sample, policy: Policy, alpha: float, tests: int
         message = f"The candidate's {metric.name} is{about} {bad} the {limit.kind} of {value}."
         message += holes_in_tail(assessed)
         return Check(assessed, verdict, Ruling.of(verdict, f"{limit.kind}_failed", message))
-    blocked = obstacle(assessed, policy.fewest_cases)
-    cause = blocked.reasons[0] if blocked else assessed.unproven
+    cause = why_no_pass(assessed, policy.fewest_cases)
     why = f"It is {figure} on {phrases.count(assessed.n, 'case')}.{holes_in_tail(assessed)}"
     message = (
         f"The candidate's {metric.name} is not shown to be {good} the {limit.kind} of {value}. "

@@ -3,6 +3,7 @@
 from heldout.engine.evidence.sample import Evidence
 from heldout.engine.gates.assessment import Assessment, Ruling
 from heldout.model import phrases
+from heldout.model.findings import Note
 from heldout.model.policy import Policy
 from heldout.stats.clusters import MIN_CLUSTERS
 
@@ -39,6 +40,12 @@ def obstacle(assessed: Assessment, fewest: int) -> Ruling | None:
     return None
 
 
+def why_no_pass(assessed: Assessment, fewest: int) -> Note | None:
+    """Why a sample can show no gain, whatever its scores, if it cannot."""
+    blocked = obstacle(assessed, fewest)
+    return blocked.reasons[0] if blocked else assessed.unproven
+
+
 def interval(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling:
     """Pass if the interval lies above the threshold, fail if under it."""
     if blocked := obstacle(assessed, policy.fewest_cases):
@@ -70,7 +77,7 @@ def interval(assessed: Assessment, evidence: Evidence, policy: Policy) -> Ruling
             f"whether it gains more than {bar}" if threshold else "whether it is better or worse"
         )
     sample = phrases.count(assessed.n, "case")
-    if (assessed.inference.clusters or assessed.n) < assessed.n:
+    if assessed.is_clustered:
         sample += f" in {assessed.inference.clusters:,} clusters"
     return Ruling.of(
         "insufficient",

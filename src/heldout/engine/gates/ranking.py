@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from heldout.engine.evidence.sample import Sample
 from heldout.engine.gates.assessment import Assessment
-from heldout.engine.gates.primary import obstacle
+from heldout.engine.gates.primary import why_no_pass
 from heldout.model import phrases
 from heldout.model.errors import listed, quoted
 from heldout.model.findings import Holes, Note, RankedPair, Standing
@@ -59,8 +59,7 @@ def order(
                 holes=holes[name],
             )
         )
-    blocked = obstacle(tested[0][0], policy.fewest_cases)
-    why = blocked.reasons[0] if blocked else tested[0][0].unproven
+    why = why_no_pass(tested[0][0], policy.fewest_cases)
     return Order(tuple(runs), pairs, (_summary(runs), *filter(None, [why])))
 
 
@@ -70,7 +69,7 @@ def _test(sample: Sample, policy: Policy) -> tuple[Assessment, float]:
     hardest = hardest.without_crashes(policy.trust_holes)
     views = [sample] if hardest is sample else [sample, hardest]
     assessed = [Assessment.of(view, 0.0, policy.alpha, policy.method) for view in views]
-    if obstacle(assessed[0], policy.fewest_cases) or assessed[0].unproven:
+    if why_no_pass(assessed[0], policy.fewest_cases):
         return assessed[0], 1.0
     return assessed[0], min(1.0, 2 * max(each.p for each in assessed))
 

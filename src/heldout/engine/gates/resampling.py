@@ -90,16 +90,16 @@ def _units_of(tally: Tally, sample: Sample) -> Ints:
     return tally.input if sample.clusters is None else sample.clusters[tally.input]
 
 
-def rare_classes(sample: Sample) -> int:
-    """How many classes are too rare for a pass. That depends on the expected answers alone."""
-    return int((_class_sizes(sample) < FEWEST_IN_CLASS).sum())
+def has_rare_class(sample: Sample) -> bool:
+    """Whether a class is too rare for a pass. That depends on the expected answers alone."""
+    return bool((_class_sizes(sample) < FEWEST_IN_CLASS).any())
 
 
 def rare_class(sample: Sample) -> Note | None:
     """Why F1 can show no gain, if one of its classes is too rare, or seems to be missing."""
     sizes, name, count = _class_sizes(sample), sample.metric.name, units(sample)
     unit = "case" if count == len(sample.gains) else "cluster"
-    if rare := rare_classes(sample):
+    if rare := int((sizes < FEWEST_IN_CLASS).sum()):
         needed = math.ceil(count * FEWEST_IN_CLASS / sizes.min())
         return Note(
             "rare_class",

@@ -33,7 +33,7 @@ class _Slice:
     def least(self) -> tuple[float, float]:
         """The sign test's p-value if all of its changes had been losses; and if its large ones."""
         assessed, sample = self.assessed, self.assessed.sample
-        if not sample.metric.per_case or (assessed.means is not None and not sample.tallies):
+        if not sample.metric.per_case or assessed.is_corrected:
             return 0.5**assessed.n, 0.5**assessed.n  # Its cases' own scores do not tell.
         sizes = np.abs(np.nan_to_num(sample.gains, nan=np.inf) - max(0.0, assessed.threshold))
         return 0.5 ** int((sizes > 0).sum()), 0.5 ** int((sizes > PLAIN * sample.width).sum())

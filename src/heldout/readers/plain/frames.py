@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import enum
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from numbers import Real
@@ -45,15 +45,16 @@ def _of_scores(data: Any, name: str, options: ReadOptions) -> Table | None:
     """Read a mapping from id to score, a Series, or a list of scores. None for anything else."""
     is_column = len(getattr(data, "shape", ())) == 1
     index = getattr(data, "index", None) if is_column else None  # Only a pandas Series has one.
+    ids: Sequence[Any]
     if isinstance(data, Mapping):
-        ids, scores = list(data), list(data.values())
+        ids, scores, numbered = list(data), list(data.values()), False
     elif index is not None:
         ids, scores = index.tolist(), data.astype(object).where(data.notna(), None).tolist()
+        numbered = ids == list(range(len(ids)))
     elif is_column or isinstance(data, list | tuple):
-        ids, scores = list(range(len(data))), data
+        ids, scores, numbered = range(len(data)), data, True
     else:
         return None
-    numbered = not isinstance(data, Mapping) and ids == list(range(len(ids)))
     kinds = (Real, type(None)) if numbered and not is_column else (Real, type(None), str)
     if not ids or not all(isinstance(_native(score), kinds) for score in scores):
         return None
