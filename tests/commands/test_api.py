@@ -123,3 +123,9 @@ def test_mypy_finds_a_misspelt_keyword_and_a_wrong_value():
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "use.py"]
     printed = subprocess.run(command, capture_output=True, text=True).stdout
     assert [line.split(":")[1] for line in printed.splitlines() if ": error" in line] == ["3", "4"]
+
+
+@pytest.mark.parametrize("keyword", ["trained_on", "trusted"])
+def test_a_save_takes_no_keyword_that_its_command_lacks(keyword):
+    with pytest.raises(heldout.Refusal, match="unknown option"):
+        heldout.save_baseline("main", dict(zip(IDS, OLD, strict=True)), **{keyword: IDS[:1]})

@@ -64,10 +64,9 @@ def files_of(options: dict[str, Any], **named: Any) -> Files:
     labels, trusted, trained_on = (
         options.pop(k, None) for k in ("labels", "trusted", "trained_on")
     )
-    several = isinstance(labels, list | tuple) and all(map(is_path, labels))
     return _files(
         options,
-        labels=() if labels is None else tuple(labels) if several else (labels,),
+        labels=_as_files(labels),
         trusted=trusted,
         trained_on=_as_rows(trained_on),
         **named,
@@ -81,6 +80,12 @@ def _files(options: dict[str, Any], **named: Any) -> Files:
 
 def _taken(options: dict[str, Any], kind: type[Reading | Rates]) -> dict[str, Any]:
     return {field.name: options.pop(field.name, None) for field in fields(kind)}
+
+
+def _as_files(labels: Data) -> tuple[Data, ...]:
+    """No file, one, or a list of paths."""
+    several = isinstance(labels, list | tuple) and all(map(is_path, labels))
+    return () if labels is None else tuple(labels) if several else (labels,)
 
 
 def _as_rows(ids: Data) -> Data:
@@ -128,8 +133,8 @@ def rank(
     from heldout.commands.ranking import labelled, rank_runs
 
     named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
-    given = {**options, "trained_on": trained_on}
-    files = files_of(given, cases=cases)
+    given = dict(options)
+    files = _files(given, cases=cases, trained_on=_as_rows(trained_on))
     policy = Measurement.of(given).asking()
     return ranking_report_of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
 
@@ -192,6 +197,6 @@ def save_baseline(
     """
     from heldout.commands.baselines.saving import save
 
-    given = {**options, "labels": labels}
-    files = files_of(given, cases=cases)
+    given = dict(options)
+    files = _files(given, cases=cases, labels=_as_files(labels))
     return save(name, runs, files, Measurement.of(given), anchor=anchor, with_text=include_text)
