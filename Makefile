@@ -14,7 +14,7 @@ test: $(VENV)/.installed-test
 # The recipes of docs/run.md against the real harnesses, with mock models. Needs npm.
 test-harnesses: $(VENV)/.installed-test $(HARNESSES)/.installed
 	HELDOUT_HARNESSES=$(HARNESSES)/bin:$(HARNESSES)/node_modules/.bin \
-		$(BIN)/pytest -q tests/commands/run/test_harnesses.py
+		$(BIN)/pytest -q tests/runner/test_harnesses.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -87,9 +87,7 @@ def pytest_runtest_call(item):
         if seen and not item.get_closest_marker("hypothesis"):
             folder = item.config.getoption("record")
             folder.mkdir(parents=True, exist_ok=True)
-            name = (
-                f"{item.originalname[:80]}-{hashlib.sha256(item.nodeid.encode()).hexdigest()[:8]}"
-            )
+            name = f"{item.originalname[:80]}-{hashlib.sha256(item.name.encode()).hexdigest()[:8]}"
             (folder / name).write_text("\n".join(seen) + "\n")
 
 

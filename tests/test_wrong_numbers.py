@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import heldout
-from heldout.model.errors import Refusal
+from heldout.core.findings import Refusal
 from support import run_of, write_jsonl
 
 

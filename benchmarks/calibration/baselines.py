@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.calibration.rig import ALPHA, PUBLIC, SCORE, Row, rates
+from heldout.baselines.anchor import Past
+from heldout.baselines.comparison import explained
+from heldout.core.policy import Policy
+from heldout.core.report import Saved
 from heldout.engine import decide
-from heldout.engine.evidence.past import Past
-from heldout.engine.evidence.sample import Evidence, Sample
-from heldout.engine.memory.flaky import explained
-from heldout.model.baselines import Saved
-from heldout.model.policy import Policy
-from heldout.stats import reruns
+from heldout.engine.paired import Evidence, Paired
+from heldout.stats import flakiness
 
 RATE = replace(SCORE, rate=True)
 REGRESSION = Policy(gate="regression")
@@ -23,8 +23,8 @@ def _verdict(latest, candidate, policy, anchor=None, step=1):
     save = Saved(name="main", save="", saved_at="", commit=None, anchor="", step=step)
     past = Past(saves={"baseline": save})
     if anchor is not None and step > 1:
-        past = replace(past, anchor=Evidence(primary=Sample(RATE, anchor, candidate)))
-    return decide(Evidence(primary=Sample(RATE, latest, candidate), past=past), policy).verdict
+        past = replace(past, anchor=Evidence(primary=Paired(RATE, anchor, candidate)))
+    return decide(Evidence(primary=Paired(RATE, latest, candidate), past=past), policy).verdict
 
 
 def _versions(rng, loss):
@@ -106,9 +106,9 @@ def flaky_systems(rng, trials):
             worse = candidate < saved.mean(axis=1)
             broken = worse & ~explained(saved.ravel(), np.repeat(np.arange(n), 3), candidate)
             # Reruns cannot be had of real systems, so they are drawn at each case's own rate.
-            times = reruns.reruns_needed(int(worse.sum()), ALPHA)
+            times = flakiness.reruns_needed(int(worse.sum()), ALPHA)
             passes = rng.binomial(times, runs[worse].mean(axis=1), (2, worse.sum()))
-            named = reruns.broken([tuple(both) for both in passes.T.tolist()], times, ALPHA)
+            named = flakiness.broken([tuple(both) for both in passes.T.tolist()], times, ALPHA)
             return (
                 _verdict(saved.mean(axis=1), candidate, REGRESSION) == "fail",
                 candidate.mean() < saved.mean(),

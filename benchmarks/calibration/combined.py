@@ -21,12 +21,12 @@ from benchmarks.calibration.rig import (
     sample_of,
 )
 from benchmarks.calibration.single import marks, reciprocal_ranks
-from heldout.engine.evidence.sample import Evidence, Grouping, Sample
-from heldout.engine.gates import decide
-from heldout.engine.gates.generalization import generalize
-from heldout.engine.gates.ranking import order
-from heldout.model.findings import Holes
-from heldout.model.policy import Policy
+from heldout.core.policy import Policy
+from heldout.core.report import Holes
+from heldout.engine.decision import decide
+from heldout.engine.paired import Evidence, Grouping, Paired
+from heldout.engine.ranking import order
+from heldout.holdout.generalization import generalize
 
 
 def margins(rng, trials):
@@ -84,7 +84,7 @@ def beyond_the_range(rng, trials):
 
         def trial(spread=spread, n=n):
             before = rng.lognormal(0, spread, n)
-            cost = Sample(COST, before, before * np.where(rng.random(n) < 0.02, 6, 1))
+            cost = Paired(COST, before, before * np.where(rng.random(n) < 0.02, 6, 1))
             return [decide(Evidence(primary=gain, guards=[cost]), policy).verdict == "pass"]
 
         name = f"Cost unchanged but sixfold in 2% of cases, guard of 10%, log sd {spread}, n = {n}"
@@ -96,7 +96,7 @@ def beyond_the_range(rng, trials):
 def costs(rng, n, factor=1.0, runaway=0.0):
     """Log-normal costs: each case's own size, with noise in each arm. A runaway costs sixfold."""
     before, after = rng.lognormal(0, 0.5, n) * rng.lognormal(0, 0.14, (2, n))
-    return Sample(COST, before, factor * after * np.where(rng.random(n) < runaway, 6, 1))
+    return Paired(COST, before, factor * after * np.where(rng.random(n) < runaway, 6, 1))
 
 
 def slices(rng, trials):
@@ -177,7 +177,7 @@ def tripwires(rng, trials):
 def retrieval_guards(rng, trials):
     def both(n):
         ranks = reciprocal_ranks(rng, n)
-        return ranks, Sample(SCORE, 1.0 * (ranks.baseline > 0), 1.0 * (ranks.candidate > 0))
+        return ranks, Paired(SCORE, 1.0 * (ranks.baseline > 0), 1.0 * (ranks.candidate > 0))
 
     def alarm():
         ranks, recall = both(100)
@@ -262,8 +262,8 @@ def judges(rng, trials):
         tied = rng.random(1000) < (0.5 - loss) / (1 - win - loss)
         truth = np.where(d == 0, tied, [d < 0, d > 0])
         wrong = rng.random((2, 1000)) < [np.full(1000, 0.05), np.where(truth[1], 0.05, leniency)]
-        judged = Sample(SCORE, *(1.0 * (truth ^ wrong)))
-        trusted = Sample(SCORE, *np.where(np.arange(1000) < k, truth, np.nan))
+        judged = Paired(SCORE, *(1.0 * (truth ^ wrong)))
+        trusted = Paired(SCORE, *np.where(np.arange(1000) < k, truth, np.nan))
         ours = decide(Evidence(primary=judged, trusted=trusted), Policy()).verdict == "pass"
         return ours, passes(judged), passes(sample_of(d[:k]))
 
@@ -279,7 +279,7 @@ def judges(rng, trials):
 def rankings(rng, trials):
     def trial():
         scores = 1.0 * (rng.random((5, 200)) < rng.random(200))
-        samples = {str(number): Sample(SCORE, run, run) for number, run in enumerate(scores)}
+        samples = {str(number): Paired(SCORE, run, run) for number, run in enumerate(scores)}
         pairs = order(samples, dict.fromkeys(samples, Holes()), Policy()).pairs
         return any(pair.distinct for pair in pairs), any(pair.p < ALPHA for pair in pairs)
 

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from benchmarks.calibration.rig import ALPHA, BETTER, Row, decided, rates
-from heldout.engine.gates import lasting
-from heldout.model.policy import Policy
+from heldout.core.policy import Policy
+from heldout.holdout import lasting
 
 WEEKS, LOOKS, FLIPPED, BLOCK = 52, 30, 0.04, 101
 

@@ -11,12 +11,13 @@ import polars as pl
 from scipy import sparse, stats
 
 from benchmarks.calibration.rig import ALPHA, SCORE, Row, against, flips, passes, rates, sample_of
-from heldout.engine.evidence.sample import Evidence, Metric, Sample, Tallies
-from heldout.engine.gates import decide
-from heldout.model.policy import Policy
-from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import judgments, names
-from heldout.readers.tables.table import Table
+from heldout.core.policy import Policy
+from heldout.engine.decision import decide
+from heldout.engine.paired import Evidence, Paired, Scale, Tallies
+from heldout.readers import columns
+from heldout.readers.source import ReadOptions
+from heldout.readers.table import Table
+from heldout.schema import judgments
 from heldout.stats import bootstrap
 from heldout.stats.bootstrap import Tally
 from heldout.stats.figures import F1, OfSums, Quantile
@@ -30,7 +31,7 @@ _fewer_draws = patch.object(bootstrap, "RESAMPLES", 999)
 def _sample(metric, tables, rows, clusters=None):
     n = len(rows)
     tallies = Tallies(*(Tally(table, rows, np.arange(n), n) for table in tables))
-    return Sample(metric, np.zeros(n), np.ones(n), clusters=clusters, tallies=tallies)
+    return Paired(metric, np.zeros(n), np.ones(n), clusters=clusters, tallies=tallies)
 
 
 def _gain(sample):
@@ -69,7 +70,7 @@ def _classifiers(rng, shares, right, size=1):
 
 
 def f1(rng, trials):
-    metric, trials = Metric(name="macro_f1", bounds=(0.0, 1.0)), max(1, trials // 4)
+    metric, trials = Scale(name="macro_f1", bounds=(0.0, 1.0)), max(1, trials // 4)
     even = [0.5, 0.3, 0.2], ([0.8, 0.7, 0.6], [0.85, 0.8, 0.6])
     rare = [0.58, 0.4, 0.02], ([0.8, 0.8, 0.9], [0.9, 0.9, 0.2])
     seldom = [0.95, 0.05], ([1.0, 0.1], [1.0, 0.1])
@@ -124,7 +125,7 @@ def corpus_sums(rng, trials):
         counts = np.column_stack([own, length, hits, totals])
         return OfSums(counts, lambda sums: scorer._compute_score_from_stats(sums).score)
 
-    bleu = Metric(name="bleu", bounds=(0.0, 100.0))
+    bleu = Scale(name="bleu", bounds=(0.0, 100.0))
     found = _drawn(rng, trials, bleu, [table(0.7, 0), table(0.72, 0.03)], 100)
     yield Row("BLEU, 3% of outputs empty, n = 100", "false pass", *found, HIGHER, trials)
     before = rng.integers(850, 900, _POPULATION)
@@ -134,7 +135,7 @@ def corpus_sums(rng, trials):
         for scores in (before, after)
     ]
     for bounds in ((0.0, 1.0), None):
-        found = _drawn(rng, trials, Metric(name="f()", bounds=bounds, per_case=False), means, 50)
+        found = _drawn(rng, trials, Scale(name="f()", bounds=bounds, per_case=False), means, 50)
         name = f"A function {'with' if bounds else 'without'} `range`, 3% of cases collapse, n = 50"
         yield Row(name, "false pass", *found, HIGHER, trials)
 
@@ -145,10 +146,10 @@ def _holds(sample, **asked):
 
 
 def _tail(q, before, after, clusters=None):
-    metric = Metric(name="seconds", lower_is_better=True, quantile=q)
+    metric = Scale(name="seconds", lower_is_better=True, quantile=q)
     tables = [Quantile(values, q) for values in (before, after)]
     sample = _sample(metric, tables, np.arange(len(before)), clusters)
-    return Sample(metric, before, after, clusters=clusters, tallies=sample.tallies)
+    return Paired(metric, before, after, clusters=clusters, tallies=sample.tallies)
 
 
 def quantiles(rng, trials):
@@ -178,7 +179,7 @@ def quantiles(rng, trials):
 
 def floors(rng, trials):
     def shown(scores, truth, clusters=None):
-        return _holds(Sample(SCORE, scores, scores, clusters=clusters), floor=(f"score:{truth}",))
+        return _holds(Paired(SCORE, scores, scores, clusters=clusters), floor=(f"score:{truth}",))
 
     chances = stats.binom.pmf(np.arange(101), 100, 0.9)
     ours = sum(chances[k] * shown(1.0 * (np.arange(100) < k), 0.9) for k in range(101))
@@ -214,7 +215,7 @@ def floors(rng, trials):
 def pairwise(rng, trials):
     """Equal systems, and a judge that picks the first answer 70% of the time."""
     n, trials = 100, max(1, trials // 2)
-    duel, cases = Metric(name="win_rate", bounds=(0.0, 1.0), duel=True), n * trials
+    duel, cases = Scale(name="win_rate", bounds=(0.0, 1.0), duel=True), n * trials
 
     def rate(*orders):
         rows = pl.concat(
@@ -223,9 +224,9 @@ def pairwise(rng, trials):
             ).with_columns(model_a=pl.lit(first), model_b=pl.lit(second))
             for first, second in orders
         )
-        table = Table(name="judged", format="CSV", rows=rows.with_row_index(names.PLACE))
+        table = Table(name="judged", format="CSV", rows=rows.with_row_index(columns.PLACE))
         scores = judgments.picked(table, "new", ReadOptions()).rows[judgments.METRIC].to_numpy()
-        return np.mean([passes(Sample(duel, 1 - s, s)) for s in scores.reshape(trials, n)])
+        return np.mean([passes(Paired(duel, 1 - s, s)) for s in scores.reshape(trials, n)])
 
     both, one = rate(("new", "old"), ("old", "new")), rate(("new", "old"))
     name = "A judge that picks the first answer 70% of the time, n = 100"

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from heldout.engine.evidence.sample import Evidence, Metric, Sample
-from heldout.engine.gates import decide
-from heldout.model.policy import Policy
+from heldout.core.policy import Policy
+from heldout.engine.decision import decide
+from heldout.engine.paired import Evidence, Paired, Scale
 
 ALPHA = 0.05
-SCORE = Metric(name="score", bounds=(0.0, 1.0))
+SCORE = Scale(name="score", bounds=(0.0, 1.0))
 BETTER = Policy()
 BY_T = Policy(method="t")
-UNRANGED = Metric(name="score")
-COST = Metric(name="cost", lower_is_better=True, usage=True)
+UNRANGED = Scale(name="score")
+COST = Scale(name="cost", lower_is_better=True, usage=True)
 _BESIDE = Path(__file__).resolve().parents[3] / "shared" / "data" / "public"
 PUBLIC = Path(os.environ.get("HELDOUT_PUBLIC_DATA", _BESIDE))
 
@@ -57,7 +57,7 @@ def rates(trials, trial):
 def sample_of(differences, clusters=None):
     """Scores between 0 and 1 that differ by so much."""
     d = np.asarray(differences, dtype=float)
-    return Sample(SCORE, np.maximum(-d, 0), np.maximum(d, 0), clusters=clusters)
+    return Paired(SCORE, np.maximum(-d, 0), np.maximum(d, 0), clusters=clusters)
 
 
 def passes(sample, policy=BETTER):

@@ -21,11 +21,11 @@ from benchmarks.calibration.rig import (
     rates,
     sample_of,
 )
-from heldout.engine.evidence.sample import Evidence, Sample
-from heldout.engine.gates.looks import MOST_GROWTH, Looks
-from heldout.engine.gates.suspects import settled
-from heldout.model.policy import Policy
-from heldout.model.runs import Running
+from heldout.core.options import RunOptions
+from heldout.core.policy import Policy
+from heldout.engine.paired import Evidence, Paired
+from heldout.runner.looks import MOST_GROWTH, Looks
+from heldout.runner.session import settled
 
 NO_WORSE = Policy(gate="no_worse", margin=0.05)
 
@@ -44,7 +44,7 @@ class Goal(Row):
 def play(sample, policy=BETTER, *, per_unit=1, go_on=True, **how):
     """The verdict, and the share of the cases that it took. Going on is the worst for alpha."""
     units = len(sample.baseline) // per_unit
-    looks = replace(Looks.of(units, policy, Running(**how)), unit_size=per_unit)
+    looks = replace(Looks.of(units, policy, RunOptions(**how)), unit_size=per_unit)
     for batch, size in enumerate(looks.sizes):
         seen = Evidence(primary=sample.take(np.arange(size * per_unit)))
         if (look := looks.at(batch, seen, go_on=go_on)).stopped:
@@ -77,7 +77,7 @@ def early_stops(rng, trials):
 
         def trial(draw=draw):
             d = draw()
-            sizes = Looks.of(len(d), BETTER, Running()).sizes
+            sizes = Looks.of(len(d), BETTER, RunOptions()).sizes
             return play(sample_of(d))[0] == "pass", t_at_every_look(d, sizes)
 
         ours, naive = rates(trials, trial)
@@ -87,7 +87,7 @@ def early_stops(rng, trials):
         baseline, candidate = (1.0 * (rng.random(500) < 0.7) for _ in range(2))
         hole = rng.random(500) < 0.05
         floor, hope = np.where(hole, 0, baseline), np.where(hole, 1, baseline)
-        with_hope, without = Sample(SCORE, floor, candidate, hope), Sample(SCORE, floor, candidate)
+        with_hope, without = Paired(SCORE, floor, candidate, hope), Paired(SCORE, floor, candidate)
         return play(with_hope)[0] == "pass", play(without)[0] == "pass"
 
     ours, naive = rates(trials, with_holes)
@@ -116,7 +116,7 @@ def clustered_stops(rng, trials):
 def guarded_stops(rng, trials):
     """The main metric passes at the first look, so the guard decides when the run stops."""
     policy, won = Policy(guard=("cost:10%",)), sample_of(np.ones(500))
-    looks = Looks.of(500, policy, Running())
+    looks = Looks.of(500, policy, RunOptions())
 
     def passed(cost):
         for batch, size in enumerate(looks.sizes):
@@ -143,7 +143,7 @@ def top_ups(rng, trials):
             return verdict == "pass", naive
         z = max(1e-9, d[:n].sum() / np.sqrt(0.8 * n))
         size = int(np.clip(n * (bar / z) ** 2, n + 1, len(d)))
-        looks = Looks.of(size, BETTER, Running(work="w", top_up=True))
+        looks = Looks.of(size, BETTER, RunOptions(work="w", top_up=True))
         look = looks.at(len(looks.sizes) - 1, Evidence(primary=sample_of(d[:size])))
         return look.decision.verdict == "pass", naive
 
@@ -157,7 +157,7 @@ def reruns(rng, trials):
         chance = rng.beta(0.5, 0.5, 200)
 
         def once(chance):
-            return Sample(SCORE, *(1.0 * (rng.random(len(chance)) < chance) for _ in range(2)))
+            return Paired(SCORE, *(1.0 * (rng.random(len(chance)) < chance) for _ in range(2)))
 
         first = once(chance)
         worse = first.gains < 0
@@ -169,8 +169,8 @@ def reruns(rng, trials):
 
     def named(chance, stored):
         """A case that always passed, or that passed in its one stored run, and now has `chance`."""
-        fresh = [Sample(SCORE, np.ones(1), 1.0 * (rng.random(1) < chance)) for _ in range(10)]
-        return settled(Sample(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0]
+        fresh = [Paired(SCORE, np.ones(1), 1.0 * (rng.random(1) < chance)) for _ in range(10)]
+        return settled(Paired(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0]
 
     one = np.ones(1, dtype=int)
     for baseline, stored in (("rerun", None), ("stored", one)):
@@ -214,7 +214,7 @@ def savings(rng, trials):
     found, orders = [], max(1, trials // 25)
     for group in real_scores(PUBLIC) if PUBLIC.is_dir() else ():
         for baseline, candidate in itertools.permutations(group, 2):
-            whole = Sample(SCORE, baseline, candidate)
+            whole = Paired(SCORE, baseline, candidate)
             full = passes(whole)
 
             def trial(whole=whole, full=full):

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import heldout
-from heldout.commands.run.session import Session
+from heldout.runner.session import Session
 from heldout.stats.sequential import levels
 
 CASES = 10_000

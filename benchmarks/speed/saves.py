@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from heldout.commands.baselines import saving, store
-from heldout.model.files import Files
-from heldout.model.policy import Measurement
+from heldout.baselines import saving, store
+from heldout.core.options import Files
+from heldout.core.policy import Measurement
 
 CASES = 500
 

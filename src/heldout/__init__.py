@@ -5,27 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 from heldout._interrupts import load_polars
 from heldout._version import __version__
-from heldout.model.errors import Refusal
-from heldout.model.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
+from heldout.core.findings import Refusal
+from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
 
 if TYPE_CHECKING:
-    from heldout.commands.api import compare, power, rank, save_baseline
-    from heldout.commands.cases import Case, load_cases
-    from heldout.commands.cycle_api import Cycle
-    from heldout.commands.report import Report
-    from heldout.commands.run.api import run
+    from heldout.api.cases import Case, load_cases
+    from heldout.api.cycle import Cycle
+    from heldout.api.functions import compare, power, rank, run, save_baseline
+    from heldout.report.objects import Report
 
 # These load on first use, so that importing the package does not import Polars or SciPy.
 _LAZY = {
-    "Case": "cases",
-    "Cycle": "cycle_api",
-    "Report": "report",
-    "compare": "api",
-    "load_cases": "cases",
-    "power": "api",
-    "rank": "api",
-    "run": "run.api",
-    "save_baseline": "api",
+    "Case": "api.cases",
+    "Cycle": "api.cycle",
+    "Report": "report.objects",
+    "compare": "api.functions",
+    "load_cases": "api.cases",
+    "power": "api.functions",
+    "rank": "api.functions",
+    "run": "api.functions",
+    "save_baseline": "api.functions",
 }
 
 __all__ = [
@@ -52,7 +51,7 @@ if not TYPE_CHECKING:
         if name not in _LAZY:
             raise AttributeError(f"module 'heldout' has no attribute {name!r}")
         load_polars()
-        return getattr(import_module(f"heldout.commands.{_LAZY[name]}"), name)
+        return getattr(import_module(f"heldout.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -4,7 +4,7 @@ import cycles
 import pytest
 
 from heldout import Refusal
-from heldout.render.files import write_all
+from heldout.storage.files import write_all
 from support import FIXTURES, pair_of, write_jsonl
 
 SAMPLE = FIXTURES / "formats" / "heldout-report-v1.json"

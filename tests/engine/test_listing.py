@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from heldout import compare
-from heldout.model.changes import Document, Message, Trial
+from heldout.core.report import Document, Message, Trial
 from support import LOGS, pair_of, read_json, run_of, write_jsonl
 
 

@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 from heldout import leaks
+from heldout.core.findings import Refusal
 from heldout.leaks import search
-from heldout.model.errors import Refusal
 from support import LOGS, PUBLIC, needs_public, write_jsonl
 
 CASE = "Why was my café's card declined at the station on Friday night?"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from heldout import Refusal, compare
-from heldout.model.errors import QUOTED
+from heldout.core.findings import QUOTED
 from support import codes, run_of, write_jsonl
 
 LONG = "a long text " * 10

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import stats
 
 import heldout
-from heldout.stats import clusters, judge, power, trials
+from heldout.stats import clusters, judge, power, scores
 from heldout.stats.binary import Melded, sign_test
 from heldout.stats.paired import infer
 from support import FIXTURES, pair_of, read_json, run_of
@@ -55,8 +55,8 @@ def rank_metrics(ranking, relevant, k):
 def repeated_runs(runs, passes, k):
     counts = np.array([passes]), np.array([runs])
     return {
-        "pass_at_k": trials.reduce(f"pass@{k}", *counts)[0],
-        "pass_hat_k": trials.reduce(f"pass^{k}", *counts)[0],
+        "pass_at_k": scores.reduce(f"pass@{k}", *counts)[0],
+        "pass_hat_k": scores.reduce(f"pass^{k}", *counts)[0],
     }
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from heldout.stats import reruns, sequential
+from heldout.stats import flakiness, sequential
 from support import FIXTURES, read_json
 
 CASES = read_json(FIXTURES / "sequential-reference.json")["cases"]
@@ -38,10 +38,10 @@ def test_fewer_looks_keep_the_last():
 @each("broken_cases")
 def test_broken_cases(given, expected):
     passes, count = given["fresh_passes"], given["trials"]
-    assert [reruns.fisher(*both, count) for both in passes] == pytest.approx(expected["p"])
-    assert reruns.broken(passes, count, given["alpha"]) == expected["broken"]
+    assert [flakiness.fisher(*both, count) for both in passes] == pytest.approx(expected["p"])
+    assert flakiness.broken(passes, count, given["alpha"]) == expected["broken"]
 
 
 def test_many_suspects_take_more_reruns():
     # C(20, 10) = 184,756, and a twentieth of it is 9,237.8.
-    assert [reruns.reruns_needed(n, 0.05) for n in (0, 9_237, 9_238)] == [10, 10, 11]
+    assert [flakiness.reruns_needed(n, 0.05) for n in (0, 9_237, 9_238)] == [10, 10, 11]

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import LazyLoader
 
-from heldout.model.errors import Refusal
+from heldout.core.findings import Refusal
 
 REFUSED = 2
 BUG = 70

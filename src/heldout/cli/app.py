@@ -1,24 +1,30 @@
 """The table of commands, and parsing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 from importlib import import_module
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from heldout._interrupts import load_polars
 from heldout._version import __version__
-from heldout.model.errors import Refusal
+from heldout.core.findings import Refusal
 
 GROUPS = {
-    "Decide whether a change helped": "compare run baseline rank",
-    "Plan and inspect": "demo show power split leaks",
-    "Keep a sealed hold-out": "init seal gate status next unseal peek",
-    "Reports and records": "report verify replay",
+    "Decide whether a change helped": {"comparing": "compare run baseline rank"},
+    "Plan and inspect": {"inspecting": "demo show power split", "leaks": "leaks"},
+    "Keep a sealed hold-out": {"holdout": "init seal gate status next unseal peek"},
+    "Reports and records": {"records": "report verify replay"},
 }
-COMMANDS = " ".join(GROUPS.values()).split()
+# Each command's title in the help, and the module that has a function of its name.
+COMMANDS = {
+    name: (title, module)
+    for title, modules in GROUPS.items()
+    for module, names in modules.items()
+    for name in names.split()
+}
 
 
-def build(names: Sequence[str] = COMMANDS) -> App:
+def build(names: Collection[str] = COMMANDS) -> App:
     app = App(
         name="heldout",
         help="Tell whether a change to an AI system helped, on held-out cases.\n\n"
@@ -28,20 +34,21 @@ def build(names: Sequence[str] = COMMANDS) -> App:
         group_commands=Group("Other", sort_key=len(GROUPS)),
         default_parameter=Parameter(negative=(), show_default=_shown),
     )
-    groups = {
-        name: group
-        for place, (title, members) in enumerate(GROUPS.items())
-        for group in [Group(title, sort_key=place)]
-        for name in members.split()
-    }
+    groups = {title: Group(title, sort_key=place) for place, title in enumerate(GROUPS)}
     for place, name in enumerate(names):
-        command = getattr(import_module(f"heldout.cli.commands.{name}"), name)
-        app.command(command, name=name)
-        app[name].sort_key, app[name].group = place, groups[name]
+        title, module = COMMANDS[name]
+        app.command(_function(module, name), name=name)
+        app[name].sort_key, app[name].group = place, groups[title]
         app[name].default_parameter = app.default_parameter
     if len(names) > 1:
         app.register_install_completion_command()
     return app
+
+
+def _function(module: str, name: str) -> Callable[..., int]:
+    """Return a command's function. One that is named like a builtin ends with an underscore."""
+    functions = vars(import_module(f"heldout.cli.{module}"))
+    return functions.get(f"{name}_") or functions[name]  # type: ignore[no-any-return]
 
 
 def _shown(default: object) -> str | None:

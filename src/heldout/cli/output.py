@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from heldout import render
-from heldout.model import progress
-from heldout.model.errors import Refusal
-from heldout.model.findings import Note
-from heldout.render.escape import inert
+from heldout import report
+from heldout.core import progress
+from heldout.core.findings import Refusal
+from heldout.core.report import Note
+from heldout.report.escape import inert
 
 _COLOURS = {"PASS.": 32, "FAIL.": 31, "NOT PASSED.": 31, "INSUFFICIENT.": 33, "Warning:": 33}
 
@@ -56,10 +56,10 @@ def _dressed(line: str) -> str:
     return line
 
 
-def show(result: Any, format: render.PlainFormat, *blocks: Iterable[str]) -> None:
+def show(result: Any, format: report.PlainFormat, *blocks: Iterable[str]) -> None:
     """Print a result as JSON, or else these paragraphs of lines."""
     if format == "json":
-        data(render.as_json(result))
+        data(report.as_json(result))
         return
     paragraphs = ("\n".join(map(inert, block)) for block in blocks)
     prose("\n\n".join(filter(None, paragraphs)) + "\n")

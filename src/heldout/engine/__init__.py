@@ -5,14 +5,14 @@ What a saved baseline adds to each step is imported only by a comparison that ha
 
 from dataclasses import replace
 
-from heldout.engine import gates
+from heldout.baselines.save import saved
+from heldout.core import progress
+from heldout.core.policy import Policy
+from heldout.engine import decision as gates
 from heldout.engine.describe import Evaluation, describe, report_id
-from heldout.engine.evidence.sample import Evidence
-from heldout.engine.evidence.saved import saved
 from heldout.engine.measure import Inputs, Measured
 from heldout.engine.measure import measure as _as_given
-from heldout.model import progress
-from heldout.model.policy import Policy
+from heldout.engine.paired import Evidence
 
 __all__ = ["Evaluation", "Inputs", "decide", "describe", "evaluate", "measure", "report_id"]
 
@@ -21,7 +21,7 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
     """Pair, select, score and fold. Raises `Refusal` if the inputs cannot be trusted."""
     if not (saved(inputs.baseline) or saved(inputs.candidate) or policy.shared_cases):
         return _as_given(inputs, policy)
-    from heldout.engine.memory import comparison
+    from heldout.baselines import comparison
 
     return comparison.measure(inputs, policy)
 
@@ -29,7 +29,7 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
 def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> gates.Decision:
     if evidence.past is None:
         return gates.decide(evidence, policy, sealed=sealed)
-    from heldout.engine.gates import anchor
+    from heldout.baselines import anchor
 
     return anchor.decide(evidence, policy, sealed=sealed)
 

@@ -5,28 +5,93 @@ from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+from msgspec import UNSET
 
 from heldout import _version
+from heldout.core.policy import Policy
+from heldout.core.report import (
+    Estimate,
+    Evaluator,
+    Note,
+    Origin,
+    Outcomes,
+    Provenance,
+    ReportData,
+    Strata,
+)
+from heldout.diagnostics import comparability, preferences
+from heldout.diagnostics import runs as headline
+from heldout.diagnostics.runs import remarks
 from heldout.engine import identity
-from heldout.engine.evidence import headline, origins, preferences
-from heldout.engine.evidence.remarks import remarks
-from heldout.engine.evidence.sample import Evidence
-from heldout.engine.evidence.units import Units
-from heldout.engine.gates import Decision
-from heldout.engine.gates.signed import retrieval_means
-from heldout.engine.listing import Listing, table
-from heldout.engine.listing.others import other_metrics
+from heldout.engine.decision import Decision
+from heldout.engine.gates import retrieval_means
+from heldout.engine.listing import Listing
 from heldout.engine.measure import Inputs, Measured
-from heldout.model.findings import Estimate, Evaluator, Findings, Note, Outcomes, Strata
-from heldout.model.policy import Policy
-from heldout.readers.tables.suite import HELD_OUT
+from heldout.engine.other_metrics import other_metrics
+from heldout.engine.paired import Evidence, Paired
+from heldout.engine.selection import CLUSTER, slice_column
+from heldout.engine.units import OUTCOMES, Codes, Units
+from heldout.schema.run import Run
+from heldout.schema.suite import HELD_OUT
+
+
+def _rows(units: Units, sample: Paired, outcomes: list[Codes], policy: Policy) -> pl.DataFrame:
+    """One row per independent input, with the fields that the policy groups by."""
+    kinds = pl.Series(OUTCOMES, dtype=pl.Enum(OUTCOMES))
+    frame = pl.DataFrame(
+        {
+            "id": units.column("id"),
+            "baseline": sample.baseline,
+            "candidate": sample.candidate,
+            "gain": sample.gains,
+            "baseline_outcome": kinds.gather(outcomes[0]),
+            "candidate_outcome": kinds.gather(outcomes[1]),
+        },
+        nan_to_null=True,
+    )
+    fields = {name: slice_column(name) for name in policy.slice_fields}
+    if policy.cluster is not None:
+        fields[policy.cluster] = CLUSTER
+    return frame.with_columns(
+        units.column(column).alias(name)
+        for name, column in fields.items()
+        if name not in frame.columns
+    )
+
+
+_LONGEST = 300
+
+
+def provenance(
+    baseline: Run, candidate: Run, metric: str = "", *, hidden: bool = False
+) -> Provenance:
+    """`hidden` leaves out what could confirm a guess at a held-out value: digests and graders."""
+    return Provenance(*(_origin(run, metric, hidden) for run in (baseline, candidate)))
+
+
+def _origin(run: Run, metric: str, hidden: bool) -> Origin:
+    table = run.table
+    return Origin(
+        table.name,
+        None if hidden else table.sha256,
+        table.format,
+        _brief(table.model),
+        None if hidden else _brief(comparability.stated(run, metric)[0]),
+        dict(table.roles) or UNSET,
+    )
+
+
+def _brief(text: str | None) -> str | None:
+    if not text or "\0" in text:  # Long text, of which only a digest was kept.
+        return None
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """Findings, the decision behind them, and one row per independent input (`table.rows`)."""
 
-    findings: Findings
+    findings: ReportData
     decision: Decision
     rows: pl.DataFrame
     listing: Listing | None = None
@@ -41,13 +106,13 @@ def describe(
     primary = decision.assessed.estimate
     holes, outcome = zip(*(units.outcomes(scoring.primary, arm) for arm in (0, 1)), strict=True)
     outcomes = Outcomes(*holes)
-    rows = table.rows(units, evidence.primary, list(outcome), policy)
+    rows = _rows(units, evidence.primary, list(outcome), policy)
     cases = None if inputs.scope.sealed else Listing(measured, decision, rows)
     changes, guard_cases, more = cases.listed(with_text=with_text) if cases else ((), (), ())
     runs = inputs.baseline, inputs.candidate
     # Each side of a resampled metric would take a bootstrap of its own.
     sides = inputs.suite and side == "all" and not evidence.resampled
-    findings = Findings(
+    findings = ReportData(
         **_identified(inputs, measured, decision),
         verdict=decision.verdict,
         split=side,
@@ -80,7 +145,7 @@ def describe(
         holdout_digest=identity.ids_digest(rows["id"]),
         policy=policy.stated(),
         evaluator=Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION),
-        provenance=origins.provenance(*runs, primary.metric) if cases else None,
+        provenance=provenance(*runs, primary.metric) if cases else None,
         changes=changes,
         guard_cases=guard_cases,
         more_changes=more,
@@ -98,7 +163,7 @@ def _identified(inputs: Inputs, measured: Measured, decision: Decision) -> dict[
     plain = _plain_id(inputs, measured, decision)
     if measured.evidence.past is None and measured.evidence.flaky is None:
         return {"id": plain}
-    from heldout.engine.memory.reporting import remembered
+    from heldout.baselines.comparison import remembered
 
     return remembered(plain, measured, decision)
 
@@ -127,7 +192,7 @@ def _plain_id(inputs: Inputs, measured: Measured, decision: Decision) -> str:
 def _of_resampling(evidence: Evidence, sealed: bool) -> dict[str, Any]:
     if not evidence.resampled:
         return {}
-    from heldout.engine.gates import resampling
+    from heldout.engine import resampling
 
     classes = resampling.classes(evidence, smallest=5 if sealed else 1)
     return {"resampling": resampling.summary(evidence), "classes": classes}

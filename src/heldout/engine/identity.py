@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from heldout.engine.evidence.measures import Scoring
-from heldout.engine.evidence.pairing import CASE, Pairing
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.suite import ROW
+from heldout.core import options
+from heldout.metrics.base import Scoring
+from heldout.readers import cells, columns
+from heldout.schema.cases import CASE, Pairing
+from heldout.schema.suite import ROW
 
 _FEW = 2000  # Cases, for which starting threads costs more than it saves.
 _SLICE, _SLICE_BYTES = 1 << 16, 1 << 22
@@ -89,7 +90,7 @@ def json_digest(value: Any) -> str:
 
 
 def _cases_digest(cases: pl.DataFrame) -> str:
-    content = (column for column in cases if column.name not in (names.PLACE, ROW))
+    content = (column for column in cases if column.name not in (columns.PLACE, ROW))
     return frame_digest(
         pl.DataFrame([c if c.dtype == pl.List else cells.comparable(c) for c in content])
     )
@@ -101,7 +102,7 @@ def _arm_digest(pairing: Pairing, scoring: Scoring, side: int) -> str:
     if arm.failed.any():
         outputs = outputs.with_columns(error=arm.errors)
     for name in arm.rows.columns:
-        if name in names.USAGE:
+        if name in options.USAGE:
             outputs = outputs.with_columns(cells.as_numbers(arm.rows[name])[0])
         elif name == "input":
             outputs = outputs.with_columns(cells.shortened(arm.rows[name]))
@@ -116,5 +117,5 @@ def report_id(pairing: Pairing, scoring: Scoring, context: Mapping[str, Any]) ->
         each = threads.map if pairing.cases.height > _FEW else map
         digests = each(partial(_arm_digest, pairing, scoring), (0, 1))
         cases = _cases_digest(pairing.cases)
-        arms = dict(zip(names.ROLES, digests, strict=True))
+        arms = dict(zip(options.ROLES, digests, strict=True))
     return json_digest({"cases": cases, "arms": arms, **context})

@@ -7,10 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
+
+
 Hashes = NDArray[np.uint64]
+
+
 Mask = NDArray[np.bool_]
 
+
 ODD = np.uint64(0x9E3779B97F4A7C15)
+
 
 _CHUNK = 1 << 21
 

@@ -6,12 +6,16 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from heldout.leaks.arrays import Hashes, Ints, Lookup
+from heldout.core.findings import Refusal
+from heldout.leaks.arrays import (
+    Hashes,
+    Ints,
+    Lookup,
+)
+from heldout.leaks.cases import Template
 from heldout.leaks.near import NearIndex
-from heldout.leaks.quotes import QuoteIndex, quotable
-from heldout.leaks.template import Template
+from heldout.leaks.passages import QuoteIndex, quotable
 from heldout.leaks.words import Words
-from heldout.model.errors import Refusal
 
 Kind = Literal["exact", "normalized", "near", "quoted"]
 

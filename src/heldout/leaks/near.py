@@ -23,7 +23,7 @@ from heldout.leaks.arrays import (
     offsets,
     ranges,
 )
-from heldout.leaks.template import ENOUGH
+from heldout.leaks.cases import ENOUGH
 from heldout.leaks.words import Words
 
 _SLACK = 1e-9  # Keeps rounding from tightening a filter. The last test is exact.

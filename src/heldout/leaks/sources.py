@@ -10,19 +10,18 @@ from typing import Any
 
 import msgspec
 
+from heldout.core.findings import QUOTED, Refusal
 from heldout.leaks import passages
 from heldout.leaks.passages import Passage
-from heldout.model.errors import QUOTED, Refusal
-from heldout.readers.files.encoding import unreadable
-from heldout.readers.files.options import ReadOptions
-from heldout.readers.files.source import Source, locate
+from heldout.readers import columns
+from heldout.readers.encoding import unreadable
 from heldout.readers.plain import delimited, json_lines
 from heldout.readers.registry import UnknownFormat, read_table
-from heldout.readers.tables import columns, names
+from heldout.readers.source import ReadOptions, Source, locate
 
 _OURS = (".git", ".heldout")
 
-_find = lru_cache(maxsize=256)(names.find)  # Most rows have the same keys.
+_find = lru_cache(maxsize=256)(columns.find)  # Most rows have the same keys.
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -140,7 +139,7 @@ def _delimited(source: Source, file: File, field: str | None) -> Iterator[Passag
         titles = b"".join(islice(stream, line - 1)).decode()
     yield from passages.of_text(titles, 1, whole=False)
     yield from passages.of_row(header, line)  # The file may have no header.
-    column = names.find(header, field) if field else None
+    column = columns.find(header, field) if field else None
     file.has_field = column is not None
     for line, row in rows:
         if len(row) > len(header):
@@ -156,7 +155,7 @@ def _table(source: Source, file: File, field: str | None) -> Iterator[Passage]:
     except UnknownFormat:
         remedy = "Export its text, and search that."
         raise Refusal("it is neither text nor a known table", remedy, file.name) from None
-    rows, places = table.rows.drop(names.PLACE), table.rows[names.PLACE]
+    rows, places = table.rows.drop(columns.PLACE), table.rows[columns.PLACE]
     numbered = places.dtype.is_integer()
     file.unit = table.unit if numbered else "row"
     yield from passages.of_row(rows.columns, 1)

@@ -1,12 +1,18 @@
 """The ten oracles that agent-harness's records also have."""
 
+import json
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property
+from typing import Annotated, Any
 
 from msgspec import Meta
 
+from heldout.core.findings import listed
 from heldout.oracles.base import Oracle, Output
 
 Filled = Annotated[str, Meta(min_length=1)]
@@ -186,3 +192,174 @@ RECORD_ORACLES: tuple[type[Oracle], ...] = (
     Procedure,
     Judge,
 )
+
+
+_SEPARATOR = r"(?:,|\{,\}|\\,|[\u00a0\u2009\u202f])"
+_NUMBER = re.compile(
+    rf"""
+    (?P<minus> (?<![0-9A-Za-z)\]%-]) [-\u2212\u2013]   # Not the dash of 10-12.
+        (?: \\?[$€£¥₹] | \*\* | \\boxed\{{ )* )?
+    (?P<digits>
+        (?: [1-9][0-9]{{0,2}} (?:{_SEPARATOR}[0-9]{{3}}(?![0-9]))+ | [0-9]+ ) (?:\.[0-9]+)?
+        | (?<![0-9A-Za-z.)]) \.[0-9]+
+    )
+    (?P<exponent> [eE][-+]?[0-9]{{1,3}} (?![0-9]) )?
+    (?: / (?P<over> [1-9][0-9]* (?:\.[0-9]+)? ) )?
+    """,
+    re.VERBOSE,
+)
+_FRACTION = re.compile(r"\\[dt]?frac\{(-?[0-9.]+)\}\{([1-9][0-9.]*)\}")
+# What makes a number only a part of an expression: x^2, \sqrt{2}, \frac{x}{2}, 3\pi, 2^n.
+_PART_BEFORE = re.compile(r"(?:\^[{(]?|(?:sqrt|√)[{(]?|frac\{?|\}\{)$")
+_PART_AFTER = re.compile(r" ?(?:\\pi|π|\\sqrt|√)|\^(?!\{?\\circ)")
+_BEFORE_ANSWER = re.compile(r"\n|: |####|answer is", re.IGNORECASE)
+_LONGEST = 2000  # Arithmetic on a runaway string of digits takes quadratic time.
+
+
+def _value(match: re.Match[str]) -> Fraction | None:
+    text, (start, end) = match.string, match.span()
+    is_part = _PART_BEFORE.search(text, max(0, start - 6), start) or _PART_AFTER.match(text, end)
+    if is_part or len(match[0]) > _LONGEST:
+        return None
+    digits = re.sub(_SEPARATOR, "", match["digits"]) + (match["exponent"] or "")
+    value = Fraction(Decimal(digits)) / Fraction(Decimal(match["over"] or 1))
+    return -value if match["minus"] else value
+
+
+def _numbers(text: str) -> list[re.Match[str]]:
+    return list(_NUMBER.finditer(_FRACTION.sub(r"\1/\2", text)))
+
+
+def _last(text: str) -> Fraction | None:
+    for line in reversed(text.splitlines()):
+        if found := _numbers(line):
+            return _value(found[-1])
+    return None
+
+
+def _only(text: str) -> Fraction | None:
+    found = _numbers(text)
+    return _value(found[0]) if len(found) == 1 else None
+
+
+def _answer(output: Output) -> Fraction | None:
+    return _only(output.text) if output.extracted else _last(output.text)
+
+
+@dataclass(frozen=True)
+class Number(Oracle):
+    """`expected` is a number, or a worked solution that ends by stating one."""
+
+    kind = "number"
+    version = 1
+
+    expected: str | int | float
+    tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
+
+    def __post_init__(self) -> None:
+        _ = self._target
+
+    @cached_property
+    def _target(self) -> Fraction:
+        text = str(self.expected).strip()
+        for part in (text, _BEFORE_ANSWER.split(text)[-1]):
+            if (target := _only(part)) is not None:
+                return target
+        raise ValueError("expected is not one number, nor a solution that ends with one")
+
+    def found(self, output: Output) -> str | None:
+        """The number that is graded."""
+        answer = _answer(output)
+        return None if answer is None else str(Decimal(answer.numerator) / answer.denominator)
+
+    def grade(self, output: Output) -> float:
+        answer = _answer(output)
+        if answer is None or not self.tolerance:
+            return answer == self._target
+        return abs(answer - self._target) <= Fraction(str(self.tolerance))
+
+
+_OPENING = re.compile(r'\{\s*["\']|\[\s*\{')
+_MOST_BROKEN = 100  # Each failed parse costs time in proportion to the whole text.
+_BROKEN = object()
+_decode = json.JSONDecoder().raw_decode
+
+
+@dataclass(frozen=True)
+class Fields(Oracle):
+    kind = "fields"
+    version = 1
+
+    expected: dict[str, Any]
+    fields: tuple[str, ...] = ()
+    k: Count = 1
+
+    def __post_init__(self) -> None:
+        if not self.expected:
+            raise ValueError("expected has no fields")
+        if missing := [name for name in self.fields if name not in self.expected]:
+            raise ValueError(f"expected lacks {listed(missing)}")
+
+    def found(self, output: Output) -> str | None:
+        """The predictions that are graded."""
+        graded = _predictions(output.text, self.fields or self.expected)[: self.k]
+        return json.dumps(graded, ensure_ascii=False) if graded else None
+
+    def grade(self, output: Output) -> float:
+        wanted = {name: _normal(self.expected[name]) for name in self.fields or self.expected}
+        return any(
+            isinstance(prediction, dict)
+            and all(
+                name in prediction and _normal(prediction[name]) == wanted[name] for name in wanted
+            )
+            for prediction in _predictions(output.text, wanted)[: self.k]
+        )
+
+
+def _normal(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is not None and not isinstance(value, str):
+        value = json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return (value or "").strip().lower()
+
+
+def _predictions(text: str, names: Collection[str]) -> list[Any]:
+    """A list that calls itself predictions, else the first JSON value that has the fields."""
+    values = [value for part in _parts(text) for value in _values(part)]
+    for value in values:
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            if key.endswith("predictions") and key not in names and isinstance(inner, list):
+                return inner
+    for value in values:
+        if value is _BROKEN:  # What follows may be a later prediction of the broken list.
+            break
+        if found := _holding(value, names):
+            return found
+        nested = [_holding(inner, names) for inner in value.values()] if type(value) is dict else []
+        if len(holders := list(filter(None, nested))) == 1:
+            return holders[0]
+    return []
+
+
+def _holding(value: object, names: Collection[str]) -> list[Any]:
+    rows = value if isinstance(value, list) else [value]
+    holds = any(isinstance(row, dict) and not row.keys().isdisjoint(names) for row in rows)
+    return rows if holds else []
+
+
+def _parts(text: str) -> list[str]:
+    """The first code fence, preferring one tagged json, and then the whole text."""
+    fences = text.split("```")[1:-1:2]
+    tagged = [fence for fence in fences if fence[:4].lower() == "json"]
+    return [*(tagged or fences)[:1], text]
+
+
+def _values(text: str) -> Iterator[Any]:
+    position = broken = 0
+    while broken < _MOST_BROKEN and (opening := _OPENING.search(text, position)):
+        try:
+            value, position = _decode(text, opening.start())
+        except (ValueError, RecursionError):
+            value, position, broken = _BROKEN, opening.start() + 1, broken + 1
+        yield value

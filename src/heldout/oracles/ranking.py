@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from heldout.model.errors import Refusal, quoted
+from heldout.core.findings import Refusal, quoted
 from heldout.stats.base import Floats, Ints
 
 VERSION = 1

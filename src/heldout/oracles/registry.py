@@ -3,15 +3,19 @@
 import dataclasses
 import inspect
 import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from functools import cache
 from importlib.metadata import entry_points
-from typing import TypeVar
+from typing import Any, Self, TypeVar, get_type_hints
 
-from heldout.model.errors import Refusal, quoted
+import msgspec
+
+from heldout.core.findings import Refusal, listed, quoted
 from heldout.oracles.base import Oracle, Output
-from heldout.oracles.builtin import RECORD_ORACLES
-from heldout.oracles.fields import Fields
-from heldout.oracles.number import Number
+from heldout.oracles.builtin import RECORD_ORACLES, Fields, Number
 
 BUILT_IN: tuple[type[Oracle], ...] = (*RECORD_ORACLES, Number, Fields)
 
@@ -84,3 +88,150 @@ def find(kind: object) -> type[Oracle] | None:
     if kind not in _KINDS:
         _load_plugins()
     return _KINDS.get(kind)
+
+
+_decode = msgspec.json.Decoder().decode
+
+
+@cache
+def _parameters(oracle: type[Oracle]) -> dict[str, Any]:
+    """Each parameter's type."""
+
+    hints = get_type_hints(oracle, include_extras=True)
+    declared: Any = oracle
+    return {field.name: hints[field.name] for field in fields(declared)}
+
+
+@dataclass(slots=True)
+class Spec:
+    """A kind and its parameters, which may still lack the one that `expected` fills."""
+
+    oracle: type[Oracle]
+    given: dict[str, Any]
+
+    @classmethod
+    def parse(cls, text: str, *, in_case: bool) -> Self:
+        """Read KIND, KIND:NAME=VALUE,... or a JSON object.
+
+        Raises:
+            ValueError: If it is none of these, or names an unknown kind or parameter.
+        """
+        if not text.lstrip().startswith("{"):
+            kind, _, rest = text.partition(":")
+            oracle = _find(kind.strip())
+            return cls(oracle, dict(_settings(oracle, rest)))
+        try:
+            given = _decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(f"it is not valid JSON ({error})") from None
+        oracle = _find(given.pop("kind", None))
+        known = _parameters(oracle)
+        if not given.keys() <= known.keys():
+            for name in sorted(given.keys() - known.keys()):
+                if not (in_case and oracle in RECORD_ORACLES and _is_foreign(name, given[name])):
+                    raise _unknown(oracle, name)
+                del given[name]
+        return cls(oracle, given)
+
+    @property
+    def takes_expected(self) -> bool:
+        name = self.oracle.expects
+        return name not in self.given and name in _parameters(self.oracle)
+
+    def build(self, expected: str | None) -> Oracle:
+        """The oracle of a case with this expected answer.
+
+        Raises:
+            ValueError: If a parameter is missing or wrong.
+        """
+        given = self.given
+        if expected is not None and self.takes_expected:
+            name = self.oracle.expects
+            given = given | {name: _typed(name, expected, _parameters(self.oracle)[name])}
+        try:
+            return msgspec.convert(given, self.oracle, strict=False)
+        except msgspec.ValidationError as error:
+            if str(error) == f"Object missing required field `{self.oracle.expects}`":
+                raise ValueError(
+                    f"it has no `{self.oracle.expects}` and no expected answer"
+                ) from None
+            problem = str(error).replace("`$.", "`")
+            raise ValueError(problem.replace("Object missing required field", "it needs")) from None
+
+
+def complete(oracle: type[Oracle], texts: list[str]) -> list[Oracle] | None:
+    """Many JSON objects of one kind at once. None if any is not whole and plainly right."""
+    own: list[Any] = [
+        (name, msgspec.Raw) if name == oracle.expects else (name, msgspec.Raw, None)
+        for name in _parameters(oracle)
+    ]
+    keys = msgspec.defstruct(
+        "Keys", own, tag_field="kind", tag=oracle.kind, kw_only=True, forbid_unknown_fields=True
+    )
+    try:
+        # Decoding to a dataclass would pass over an unknown key.
+        deque(map(msgspec.json.Decoder(keys).decode, texts), maxlen=0)
+        return list(map(msgspec.json.Decoder(oracle, strict=False).decode, texts))
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def _find(kind: object) -> type[Oracle]:
+    if oracle := find(kind):
+        return oracle
+    problem = "it names no kind" if kind is None else f"there is no kind {quoted(kind)}"
+    raise ValueError(f"{problem}; the kinds are {', '.join(kinds())}")
+
+
+def _unknown(oracle: type[Oracle], name: str) -> ValueError:
+    known = listed(_parameters(oracle)) or "none"
+    return ValueError(f"{oracle.kind} has no parameter {quoted(name)}; it takes {known}")
+
+
+def _is_foreign(name: str, value: object) -> bool:
+    """agent-harness's records may carry another kind's parameter, if its type is right."""
+    for other in RECORD_ORACLES:
+        if name in _parameters(other):
+            with suppress(msgspec.ValidationError):
+                msgspec.convert(value, _parameters(other)[name], strict=False)
+                return True
+            raise ValueError(f"`{name}` has a value of the wrong type")
+    return False
+
+
+def _settings(oracle: type[Oracle], text: str) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for setting in re.split(r",\s*(?=\w+=)", text) if text else ():
+        name, equals, value = setting.partition("=")
+        name = name.strip()
+        if not equals or name in seen:
+            raise ValueError("each parameter must be given once, as NAME=VALUE")
+        if name not in _parameters(oracle):
+            raise _unknown(oracle, name)
+        seen.add(name)
+        yield name, _typed(name, value, _parameters(oracle)[name], separator=",")
+
+
+def _typed(name: str, text: str, wanted: Any, separator: str | None = None) -> Any:
+    """Cells and flags are text. This is the first reading of it that has the parameter's type."""
+    for reading in _readings(text, separator):
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(reading, wanted, strict=False)
+    raise ValueError(f"{quoted(text)} cannot serve as `{name}`")
+
+
+def _readings(text: str, separator: str | None) -> Iterator[Any]:
+    yield text
+    try:
+        value = _decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        value = None
+    if isinstance(value, list):
+        yield value
+        yield [str(item) if type(item) in (int, float) else item for item in value]
+    elif isinstance(value, dict):
+        yield value
+        if all(type(grade) in (int, float) for grade in value.values()):
+            yield [document for document, grade in value.items() if grade >= 1]
+    else:
+        yield text.split(separator) if separator else [text]

@@ -1,16 +1,58 @@
 """The table of formats, ours and other packages', and the choice among them by content."""
 
+import os
 import re
+import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from heldout.model.errors import Refusal
-from heldout.readers import harness, plain, plugins, retrieval
-from heldout.readers.files import encoding
-from heldout.readers.files.source import Source
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import encoding, harness, plain, retrieval
 from heldout.readers.plain import shards
-from heldout.readers.tables import arms
-from heldout.readers.tables.table import Reader, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table
+from heldout.schema import picking
+
+_GROUP = "heldout.readers"
+
+
+def installed() -> list[Reader]:
+    if not any(map(_may_declare, sys.path)):
+        return []
+    from importlib.metadata import entry_points
+
+    found = []
+    for point in sorted(entry_points(group=_GROUP), key=lambda point: point.name):
+        try:
+            reader = point.load()
+            if not isinstance(reader, Reader):
+                raise TypeError(f"{point.value} is not a heldout.readers.Reader")
+        except Exception as error:
+            raise Refusal(
+                f"the reader plug-in {quoted(point.name)} does not load: {error!r}",
+                "Repair or uninstall the package that provides it.",
+            ) from error
+        found.append(reader)
+    return found
+
+
+def _may_declare(folder: str) -> bool:
+    """A quick look, since importlib.metadata takes longer than reading a small run."""
+    try:
+        entries = os.listdir(folder or ".")
+    except OSError:
+        return os.path.isfile(folder)  # A zip file of packages.
+    for entry in entries:
+        if entry.lower().endswith((".dist-info", "egg-info")):
+            with (
+                suppress(OSError),
+                open(os.path.join(folder, entry, "entry_points.txt"), "rb") as f,
+            ):
+                if _GROUP.encode() in f.read():
+                    return True
+    return False
+
 
 _WRAPPED = re.compile(rb'```|(?:(?:#|//)[^\n]*\n)+\s*\[?\s*\{\s*"')
 _LFS = b"version https://git-lfs"
@@ -33,7 +75,7 @@ class UnknownFormat(Refusal):
 @cache
 def readers() -> tuple[Reader, ...]:
     """Every reader, the most particular first."""
-    return (*plugins.installed(), *harness.READERS, *retrieval.READERS, *plain.READERS)
+    return (*installed(), *harness.READERS, *retrieval.READERS, *plain.READERS)
 
 
 def read_table(source: Source) -> Table:
@@ -44,7 +86,7 @@ def read_table(source: Source) -> Table:
         table = _read(source)
     except OSError as error:
         raise encoding.unreadable(error, source.name) from None
-    return replace(arms.picked(table, table.unpicked, source.options), unpicked=None)
+    return replace(picking.picked(table, table.unpicked, source.options), unpicked=None)
 
 
 def _reader(source: Source) -> Reader | None:

@@ -19,9 +19,9 @@ from benchmark_files import (
 from pytest import approx
 
 from heldout import Refusal, compare
-from heldout.readers import harness, read_run, retrieval
-from heldout.readers.files.options import ReadOptions
-from heldout.readers.files.source import Source
+from heldout.readers import harness, retrieval
+from heldout.readers.source import ReadOptions, Source
+from heldout.schema.loading import read_run
 from support import LOGS, PUBLIC, codes, needs_public, read_json
 
 FORMATS = {

@@ -166,7 +166,7 @@ def test_mutated_bytes_give_a_result_or_a_refusal(cli, tmp_path, name, metric):
 def test_a_plain_table_loads_no_harness_reader():
     write_jsonl("a.jsonl", run_of([1, 0]))
     code = (
-        "import sys; from heldout.readers import read_run; read_run('a.jsonl', ''); "
+        "import sys; from heldout.schema.loading import read_run; read_run('a.jsonl', ''); "
         "print(*(name for name in sys.modules if name.startswith('heldout.readers.harness.')))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

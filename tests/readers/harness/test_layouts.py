@@ -8,7 +8,7 @@ from benchmark_files import mt_bench, save
 from pytest import approx
 
 from heldout import Refusal, compare
-from heldout.readers import read_run
+from heldout.schema.loading import read_run
 from support import LOGS, codes, run_of
 
 RAGAS, LANGSMITH = (

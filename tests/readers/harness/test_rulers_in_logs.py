@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import heldout
-from heldout.readers.harness.grading import described
+from heldout.readers.harness.support import described
 from support import FIXTURES, LOGS, codes, read_json
 
 EDGES = FIXTURES / "harness-edges"

@@ -5,9 +5,8 @@ import pytest
 from pytest import approx
 
 import heldout
-from heldout.readers.files.options import ReadOptions
-from heldout.readers.files.source import Source
 from heldout.readers.harness.benchmarks import swebench
+from heldout.readers.source import ReadOptions, Source
 from support import codes
 
 IDS = ["a__x-1", "a__x-2", "b__y-z-3", "b__y-z-4"]

@@ -9,15 +9,15 @@ import openpyxl
 import polars as pl
 import pytest
 
-from heldout import readers
-from heldout.model.errors import Refusal
-from heldout.readers.files import encoding, limits
+from heldout.core.findings import Refusal
+from heldout.readers import encoding, limits
+from heldout.schema import loading
 from support import run_of, write_jsonl
 
 ROW = b'{"id": "a", "score": 1}\n'
 
 
-def read(content, name="file", reader=lambda name: readers.read_run(name, "run")):
+def read(content, name="file", reader=lambda name: loading.read_run(name, "run")):
     Path(name).write_bytes(content)
     return reader(name)
 
@@ -121,7 +121,7 @@ def test_a_parquet_file_of_too_many_cells_is_refused(monkeypatch):
         "bomb", statistics=False, row_group_size=1 << 22
     )
     with pytest.raises(Refusal, match="Parquet file unpacks to"):
-        readers.read_run("bomb", "run")
+        loading.read_run("bomb", "run")
 
 
 def test_one_far_cell_does_not_take_all_memory():
@@ -129,7 +129,7 @@ def test_one_far_cell_does_not_take_all_memory():
     book.active["A1"], book.active["XFD1048576"] = "id", 1
     book.save("far.xlsx")
     with pytest.raises(Refusal, match="a sheet spans more than"):
-        readers.read_run("far.xlsx", "run")
+        loading.read_run("far.xlsx", "run")
 
 
 def test_brackets_in_text_are_not_nesting():
@@ -146,15 +146,15 @@ def test_brackets_in_text_are_not_nesting():
 )
 def test_an_unusual_header_never_becomes_a_case(name, content):
     with pytest.raises(Refusal, match="line 1: .* could be a header"):
-        read(content, name, readers.read_suite)
-    assert readers.read_suite(name, id_field=content.split()[0].decode()).rows.height == 2
+        read(content, name, loading.read_suite)
+    assert loading.read_suite(name, id_field=content.split()[0].decode()).rows.height == 2
 
 
 @pytest.mark.parametrize(
     "content", [b"q1\nq2\n", b'"q1"\r\n"q2"', b"ID\nq1\nq2\n", b'["q1", "q2"]']
 )
 def test_lists_of_ids(content):
-    assert read(content, "ids.csv", readers.read_suite).rows["id"].to_list() == ["q1", "q2"]
+    assert read(content, "ids.csv", loading.read_suite).rows["id"].to_list() == ["q1", "q2"]
 
 
 def test_tsv_that_quotes_nothing_keeps_every_row():
@@ -164,7 +164,7 @@ def test_tsv_that_quotes_nothing_keeps_every_row():
 
 def test_data_that_says_id_is_not_a_header():
     Path("file").write_text("key,language,accuracy\na,en,1\nb,id,0\nc,fr,1\n")
-    assert readers.read_run("file", "run", id_field="@position").rows.height == 3
+    assert loading.read_run("file", "run", id_field="@position").rows.height == 3
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ import polars as pl
 import pytest
 
 import heldout
-from heldout import readers
-from heldout.model.errors import Refusal
+from heldout.core.findings import Refusal
+from heldout.schema import loading
 
 IDS = ["true", "TRUE", "007", "7", "1e3", "1000", "12345678901234567890", "12345678901234567891"]
 IDS += ["NA", "null", "caf\u00e9", *(f"q{n}" for n in range(13))]
@@ -137,17 +137,17 @@ def test_frame_types_keep_their_values():
         {"id": [2**64 - 1], "score": [0.1], "topic": ["a"], "n": [3]},
         {"id": pl.UInt64, "score": pl.Float32, "topic": pl.Categorical, "n": pl.Int8},
     )
-    (row,) = readers.read_run(frame, "run").rows.select("id", "score", "topic", "n").rows()
+    (row,) = loading.read_run(frame, "run").rows.select("id", "score", "topic", "n").rows()
     assert row == ("18446744073709551615", 0.1, "a", 3)
     indexed = pd.DataFrame({"id": [1, 2], "score": pd.array([1, None], "Int64")}).set_index("id")
-    assert readers.read_run(indexed, "run").rows["id", "score"].rows() == [("1", 1), ("2", None)]
+    assert loading.read_run(indexed, "run").rows["id", "score"].rows() == [("1", 1), ("2", None)]
 
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("keep", [True, False])
 def test_records_come_back_as_the_file_had_them(format, keep):
     cases = [{"id": f"q{n}", "question": f"Why {n}?", "answer": "007"} for n in range(3)]
-    assert readers.read_suite(saved(FORMATS[format](cases)), keep_records=keep).records() == cases
+    assert loading.read_suite(saved(FORMATS[format](cases)), keep_records=keep).records() == cases
 
 
 def test_nested_cases_come_back_from_parquet_and_csv():
@@ -155,7 +155,7 @@ def test_nested_cases_come_back_from_parquet_and_csv():
     cases = [{"id": f"q{n}", "oracle": o, "metadata": {"k": n}} for n, o in enumerate(oracles)]
     flat = [{k: v if k == "id" else json.dumps(v) for k, v in case.items()} for case in cases]
     for content in (as_parquet(cases), as_csv(flat)):
-        suite = readers.read_suite(saved(content), keep_records=True)
+        suite = loading.read_suite(saved(content), keep_records=True)
         assert suite.records() == cases
         assert suite.rows["oracle"][0] == '{"expected":"x","kind":"exact"}'
 
@@ -166,7 +166,7 @@ def test_a_pipe_is_read_whole(format):
     os.mkfifo("pipe")
     writer = threading.Thread(target=saved, args=(FORMATS[format](RUN), "pipe"), daemon=True)
     writer.start()
-    assert readers.read_run("pipe", "run").rows["id"].to_list() == sorted(IDS)
+    assert loading.read_run("pipe", "run").rows["id"].to_list() == sorted(IDS)
     writer.join()
 
 
@@ -181,7 +181,7 @@ def test_a_damaged_file_gives_a_result_or_a_refusal(format):
         data[at : at + rng.choice([0, len(noise), 9, len(data)])] = noise
         try:
             assert heldout.compare(saved(data), OTHER).primary.n >= len(IDS)
-            readers.read_suite("file", keep_records=True).records()
+            loading.read_suite("file", keep_records=True).records()
         except Refusal:
             refused += 1
     assert refused
@@ -193,7 +193,7 @@ def test_a_cut_file_is_never_a_shorter_run(format):
     for end in range(1, len(whole) - 1, len(whole) // 25):
         if format != "jsonl" or b"\n" not in whole[end - 1 : end + 1]:
             with pytest.raises(Refusal):
-                readers.read_run(saved(whole[:end]), "run")
+                loading.read_run(saved(whole[:end]), "run")
 
 
 def test_sheets_are_picked_by_name():
@@ -204,8 +204,8 @@ def test_sheets_are_picked_by_name():
         for row in ([], ["id", "model", "score"], ["a", "m", score], ["b", "n", "oops"]):
             sheet.append(row)
     book.save("runs.xlsx")
-    assert readers.read_run("runs.xlsx#new#m", "run").rows["id", "score"].rows() == [("a", "1")]
+    assert loading.read_run("runs.xlsx#new#m", "run").rows["id", "score"].rows() == [("a", "1")]
     with pytest.raises(Refusal, match="the sheets 'old', 'new'.*runs.xlsx#old"):
-        readers.read_run("runs.xlsx", "run")
+        loading.read_run("runs.xlsx", "run")
     with pytest.raises(Refusal, match="runs.xlsx#old row 4: score of case 'b'"):
         heldout.compare("runs.xlsx#old", "runs.xlsx#new")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import heldout
-from heldout import readers
-from heldout.model.errors import Refusal
+from heldout.core.findings import Refusal
 from heldout.readers import registry
+from heldout.schema import loading
 from support import pair_of, write_jsonl
 
 OLD, NEW = pair_of(9, 2, 14)
@@ -91,15 +91,15 @@ def test_a_plug_ins_facts_survive_sharding(install):
     install("tally:READER")
     Path("run/a").write_text("TALLY x 1")
     Path("run/b").write_text("TALLY y 1")
-    table = readers.read_run("run", "run").table
+    table = loading.read_run("run", "run").table
     assert (table.format, table.notes) == ("Tally", ("x", "y"))
     assert table.planned == ["x", "x-lost", "y", "y-lost"]
     Path("run/c").write_text("TALLY z 3")
     with pytest.raises(Refusal, match="their trials differs"):
-        readers.read_run("run", "run")
+        loading.read_run("run", "run")
 
 
 def test_a_broken_plug_in_is_named(install):
     install("tally:read")
     with pytest.raises(Refusal, match="plug-in 't' does not load"):
-        readers.read_run(write_jsonl("a", OLD), "run")
+        loading.read_run(write_jsonl("a", OLD), "run")

@@ -10,11 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heldout import readers
-from heldout.model.errors import Refusal
-from heldout.readers.files import source
-from heldout.readers.plain import uniform
-from heldout.readers.tables import names
+from heldout.core.findings import Refusal
+from heldout.readers import columns, source
+from heldout.readers.plain import json_lines
+from heldout.schema import loading
 
 TEXT = st.text('ab ,;"\\:{}\t\n\r\0\u00e9\u2028\ufeff\U0001f600', max_size=5)
 VALUES = [TEXT, st.booleans(), st.integers(-(10**19), 10**19), st.integers(0, 9), st.floats()]
@@ -23,11 +22,11 @@ NOISE = ["", '"', ",", "\n", "\r", " ", "}", "-", "0", ".5", ', "a": 1', "\\ud80
 
 def outcome(smallest, block):
     with (
-        mock.patch.object(uniform, "_SMALLEST", smallest),
+        mock.patch.object(json_lines, "_SMALLEST", smallest),
         mock.patch.object(source, "_BLOCK", block),
     ):
         try:
-            rows = readers.read("file", "run", source.ReadOptions()).rows
+            rows = loading.read("file", "run", source.ReadOptions()).rows
         except Refusal as refusal:
             return str(refusal)
     return repr({c.name: c.to_list() for c in rows if c.null_count() < len(c)})
@@ -92,13 +91,13 @@ def test_both_paths_agree_on_flat_jsonl_without_escapes(data):
 
 @pytest.fixture(autouse=True)
 def _small_blocks_take_it_too(monkeypatch):
-    monkeypatch.setattr(uniform, "_SMALLEST", 1 << 15)
+    monkeypatch.setattr(json_lines, "_SMALLEST", 1 << 15)
 
 
 def test_regular_blocks_take_the_fast_path():
     block = b'{"id": "a", "score": 0.5, "metadata": {"k": true}}\n' * 2000
-    assert uniform.json_lines(block, 7).row(1) == (8, "a", True, 0.5)
-    assert uniform.delimited(b'a,"x,""y"\r\n', 7, ["id", "t"], ",").rows() == [(7, "a", 'x,"y')]
+    assert json_lines.json_lines(block, 7).row(1) == (8, "a", True, 0.5)
+    assert json_lines.delimited(b'a,"x,""y"\r\n', 7, ["id", "t"], ",").rows() == [(7, "a", 'x,"y')]
 
 
 @pytest.mark.parametrize(
@@ -112,16 +111,16 @@ def test_regular_blocks_take_the_fast_path():
 def test_a_fault_deep_in_a_regular_file_is_named(line, message):
     Path("file").write_text('{"id": "a", "score": 1}\n' * 3000 + line)
     with pytest.raises(Refusal, match=f"file line 3001: {message}"):
-        readers.read_run("file", "run")
+        loading.read_run("file", "run")
 
 
 def test_a_column_may_change_its_type_in_a_later_block(monkeypatch):
     monkeypatch.setattr(source, "_BLOCK", 1 << 16)
-    monkeypatch.setattr(uniform, "_PARALLEL", 0)
+    monkeypatch.setattr(json_lines, "_PARALLEL", 0)
     lines = [f'{{"id": {n}, "score": 1}}\n' for n in range(9000)]
     Path("file").write_text("".join(lines) + '{"id": "007", "score": 0.5}\n')
-    rows = readers.read_run("file", "run").rows
-    assert rows.sort(names.PLACE)["id", "score"].gather([7, -1]).rows() == [
+    rows = loading.read_run("file", "run").rows
+    assert rows.sort(columns.PLACE)["id", "score"].gather([7, -1]).rows() == [
         ("7", "1"),
         ("007", "0.5"),
     ]
@@ -136,4 +135,4 @@ def test_a_block_that_starts_like_a_zlib_stream_is_text(monkeypatch, start):
         "".join(f"{case} Q0 d 1 1 t\n" for case in ids),
     ):
         Path("file").write_bytes(text.encode())
-        assert readers.read_run("file", "run").rows["id"].to_list() == ids
+        assert loading.read_run("file", "run").rows["id"].to_list() == ids

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from heldout import Refusal
-from heldout.readers import read_run, read_suite
+from heldout.schema.loading import read_run, read_suite
 
 RUN = "1 Q0 a 1 0.5 t\n007 Q0 x#1 1 2 t\n1 Q0 b 2 1.5 t\n1 Q0 c 3 0.5 t\n"
 QRELS = "1 0 a 2\n007 0 x 0\n1 0 b -1\n"

@@ -10,10 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from heldout.cli import BUG, REFUSED, output, reports
-from heldout.cli.action import comment, inputs
-from heldout.model.errors import Refusal
-from heldout.render.escape import inert
+from heldout.cli import BUG, REFUSED, output
+from heldout.cli import flags as reports
+from heldout.cli.action import comment
+from heldout.cli.action.comment import PREFIX, Thread, command_line, given
+from heldout.core.findings import Refusal
+from heldout.report.escape import inert
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Outcome:
 def main(environment: Mapping[str, str]) -> int:
     thread = key = None
     try:
-        thread = inputs.Thread.of(environment)
+        thread = Thread.of(environment)
         with _signing_key(environment) as key:
             outcome = _run(environment, key)
     except Refusal as refusal:
@@ -48,7 +50,7 @@ def main(environment: Mapping[str, str]) -> int:
 @contextmanager
 def _signing_key(environment: Mapping[str, str]) -> Iterator[Path | None]:
     """In a private folder of its own, since users upload the report's. A fork gets no secret."""
-    if not (secret := inputs.given(environment, "sign-key")):
+    if not (secret := given(environment, "sign-key")):
         yield None
         return
     with tempfile.TemporaryDirectory(dir=environment.get("RUNNER_TEMP")) as folder:
@@ -61,11 +63,11 @@ def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
     # A new folder, so that no report of an earlier step can stand in for this one's.
     folder = Path(tempfile.mkdtemp(prefix="heldout-", dir=environment.get("RUNNER_TEMP")))
     report, page = folder / "report.json", folder / "report.md"
-    arguments = inputs.command_line(environment, [report, page], key)
+    arguments = command_line(environment, [report, page], key)
     # -P: a pull request's own heldout.py must not be imported in place of ours.
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "heldout", *arguments],
-        env={name: value for name, value in environment.items() if inputs.PREFIX not in name}
+        env={name: value for name, value in environment.items() if PREFIX not in name}
         | {"PYTHONIOENCODING": "utf-8"},
         stdin=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from heldout.readers.files.source import Source
-from heldout.readers.harness import parsing
-from heldout.readers.tables.table import Reader
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Reader
 
 Shape = Callable[[Source], object]
 
@@ -33,8 +33,8 @@ def _rows(key: str) -> Shape:
     """JSON lines or a JSON list, whose first row has this key."""
 
     def fits(source: Source) -> bool:
-        row = source.first_record or parsing.first(source.document)
-        return parsing.has(row, key)
+        row = source.first_record or support.first(source.document)
+        return support.has(row, key)
 
     return fits
 

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from heldout.model.errors import listed
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, grading, parsing, values
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Record, Table
+from heldout.core.findings import listed
+from heldout.readers import cells, columns
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "DeepEval"
 _UNNAMED = r"(?:conversational_)?test_case_?[0-9]+\]?$"
@@ -97,7 +97,7 @@ def _metrics(case: _Case) -> Metrics:
     """The case's own metrics, and those of its spans as SPAN/METRIC. A span may run many times."""
     found: Metrics = {}
     for metric in case.metrics_data or ():
-        name, copy = values.score_name(metric.name, ["success"]), 1
+        name, copy = support.score_name(metric.name, ["success"]), 1
         while (key := name if copy == 1 else f"{name} ({copy})") in found:
             copy += 1
         found[key] = [metric]
@@ -115,11 +115,11 @@ def _score(results: list[_Metric]) -> float | None:
 def _graders(metrics: Metrics) -> dict[str, str]:
     """A threshold shapes only the verdict. A metric that errored may not say what its judge was."""
     sound = {name: results[0] for name, results in metrics.items() if not results[0].error}
-    graders = {name: grading.described(metric.grader) for name, metric in sound.items()}
+    graders = {name: support.described(metric.grader) for name, metric in sound.items()}
     if sound and len(sound) == len(metrics):
         # Which spans run is up to the system. `_run_graders` has theirs.
         own = {n: m.grader | {"threshold": m.threshold} for n, m in sound.items() if "/" not in n}
-        graders["success"] = grading.described(own)
+        graders["success"] = support.described(own)
     return graders
 
 
@@ -127,7 +127,7 @@ def _record(case: _Case, metrics: Metrics, case_id: str) -> Record:
     scores: Record = {name: _score(results) for name, results in metrics.items()}
     graded = scores and None not in scores.values()
     return {
-        names.GRADER: grading.by_metric(_graders(metrics)),
+        columns.GRADER: support.by_metric(_graders(metrics)),
         "id": case_id,
         "input": cells.text_of(case.input) or case.scenario,
         "expected": cells.text_of(case.expected_output),
@@ -142,9 +142,9 @@ def _record(case: _Case, metrics: Metrics, case_id: str) -> Record:
 def _ids(cases: list[_Case]) -> list[str]:
     """The names. Cases that share one, as those of one test function do, add their content."""
     contents = [[case.input, case.scenario, case.expected_output] for case in cases]
-    if values.identifies((case.name for case in cases), contents):
+    if support.identifies((case.name for case in cases), contents):
         return [case.name for case in cases]
-    return [f"{c.name} {values.digest(text)}" for c, text in zip(cases, contents, strict=True)]
+    return [f"{c.name} {support.digest(text)}" for c, text in zip(cases, contents, strict=True)]
 
 
 def _ceilings(every: Metrics) -> dict[str, set[bool]]:
@@ -172,12 +172,12 @@ def _run_graders(every: Metrics) -> dict[str, str]:
         for name, results in every.items()
     }
     named = {name: judge for name, judge in judges.items() if judge}
-    return named | {"success": grading.described(verdicts)}
+    return named | {"success": support.described(verdicts)}
 
 
 def _headline(run: _Run, pooled: set[str]) -> dict[str, float]:
-    stated = building.means(
-        {values.score_name(each.metric, ["success"]): score}
+    stated = support.means(
+        {support.score_name(each.metric, ["success"]): score}
         for each in run.metrics_scores
         if each.metric not in pooled
         for score in each.scores
@@ -206,21 +206,21 @@ def _notes(ceilings: dict[str, set[bool]], pooled: set[str]) -> Iterator[str]:
 
 
 def read(source: Source) -> Table:
-    run = parsing.typed(_run(source.document), _Run, _NAME, source.name)
+    run = support.typed(_run(source.document), _Run, _NAME, source.name)
     cases = run.test_cases + run.conversational_test_cases
-    with parsing.laid_out(_NAME, source.name):
+    with support.laid_out(_NAME, source.name):
         metrics = list(map(_metrics, cases))
         rows = list(map(_record, cases, metrics, _ids(cases)))
     every: Metrics = {}
     for name, results in (item for found in metrics for item in found.items()):
         every.setdefault(name, []).extend(results)
     own = {
-        n for n, results in every.items() if n == values.score_name(results[0].name, ["success"])
+        n for n, results in every.items() if n == support.score_name(results[0].name, ["success"])
     }
     pooled = {every[name][0].name for name in every.keys() - own}
     offered = [name for name in every if name in own or "/" not in name] or list(every)
     ceilings, stated = _ceilings(every), (run.test_passed or 0) + (run.test_failed or 0)
-    return building.build(
+    return support.build(
         source,
         _NAME,
         enumerate(rows, 1),
@@ -239,4 +239,4 @@ def read(source: Source) -> Table:
 def detect(source: Source) -> bool:
     run = _run(source.document)
     marks = ("metricsScores", "testPassed", "conversationalTestCases")
-    return parsing.has(run, "testCases") and not run.keys().isdisjoint(marks)
+    return support.has(run, "testCases") and not run.keys().isdisjoint(marks)

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from heldout.model.errors import Refusal
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, values
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Record, Table
+from heldout.core import options
+from heldout.core.findings import Refusal
+from heldout.readers import cells
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
+from heldout.schema import names
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -20,7 +22,7 @@ _DEEPEST = 100
 _KNOWN = (
     dict.fromkeys(names.TEXT, "text")
     | dict.fromkeys(("expected", "target", "expected_output"), "expected")
-    | {name: name for name in ("input", *names.USAGE)}
+    | {name: name for name in ("input", *options.USAGE)}
 )
 
 
@@ -154,7 +156,7 @@ def _record(test: _Test, numeric: set[str]) -> Record:
         if known := _KNOWN.get(cells.normal_name(name)):
             row[known] = value
         elif name in numeric:
-            row["scores"][values.score_name(name, ["outcome"])] = value
+            row["scores"][support.score_name(name, ["outcome"])] = value
         else:
             row["metadata"][name] = value
     return row
@@ -169,7 +171,7 @@ def read(source: Source) -> Table:
     as_suite = source.options.role == "suite"
     rows = (_case(test) if as_suite else _record(test, numeric) for test in tests)
     uncollected = any(test.errored and not test.group for test in tests)
-    table = building.build(
+    table = support.build(
         source,
         _NAME,
         enumerate(rows, 1),
@@ -179,7 +181,7 @@ def read(source: Source) -> Table:
         lost=interrupted + uncollected,
         partial="some of its tests could not be collected" if uncollected else None,
     )
-    return building.stopped(table, "it was interrupted" if interrupted else None)
+    return support.stopped(table, "it was interrupted" if interrupted else None)
 
 
 def detect(source: Source) -> bool:

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.model.errors import quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, grading, parsing, values
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Record, Table
+from heldout.core.findings import quoted
+from heldout.readers import cells, columns
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "pydantic-evals"
 _ALL = "all_assertions"
@@ -63,16 +63,16 @@ def _described(case: _Case) -> Record:
 
 def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
     results = case.assertions | case.scores
-    scores = {values.score_name(name): result.value for name, result in results.items()}
+    scores = {support.score_name(name): result.value for name, result in results.items()}
     settings = {n: {"by": r.source, "version": r.evaluator_version} for n, r in results.items()}
-    graders = {values.score_name(name): grading.described(settings[name]) for name in results}
+    graders = {support.score_name(name): support.described(settings[name]) for name in results}
     if combine and case.assertions and not case.evaluator_failures:
-        graders.setdefault(_ALL, grading.described({n: settings[n] for n in case.assertions}))
+        graders.setdefault(_ALL, support.described({n: settings[n] for n in case.assertions}))
         scores.setdefault(_ALL, all(result.value for result in case.assertions.values()))
     counted = dict.fromkeys(counters, 0.0) | case.metrics  # One that stayed at zero is absent.
     tokens = [counted[name] or 0 for name in ("input_tokens", "output_tokens") if name in counted]
     return {
-        names.GRADER: grading.by_metric(graders),
+        columns.GRADER: support.by_metric(graders),
         "text": cells.text_of(case.output),
         "scores": scores,
         "tokens": counted.pop("tokens", sum(tokens) if tokens else None),
@@ -83,16 +83,16 @@ def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
 
 
 def read(source: Source) -> Table:
-    report = parsing.typed(source.document, _Report, _NAME, source.name)
+    report = support.typed(source.document, _Report, _NAME, source.name)
     counters = {name for case in report.cases for name in case.metrics}
     combine = len({name for case in report.cases for name in case.assertions}) > 1
-    with parsing.laid_out(_NAME, source.name):
+    with support.laid_out(_NAME, source.name):
         rows = [_described(c) | _outcome(c, counters, combine=combine) for c in report.cases]
-        headline = building.case_means(rows)
+        headline = support.case_means(rows)
         rows += [_described(c) | {"error": f"error: {c.error_message}"} for c in report.failures]
     cases = report.cases + report.failures
     repeats = max((_repeat(case)[1] for case in cases), default=1)
-    return building.build(
+    return support.build(
         source,
         _NAME,
         zip((f"case {quoted(case.name)}" for case in cases), rows, strict=True),
@@ -110,4 +110,4 @@ def detect(source: Source) -> bool:
         return False
     if not report["cases"]:
         return "failures" in report
-    return parsing.has(report["cases"][0], "assertions", "task_duration")
+    return support.has(report["cases"][0], "assertions", "task_duration")

@@ -1,9 +1,9 @@
 """Tables that belong to no harness, in the order in which they are tried."""
 
-from heldout.readers.plain import delimited, id_list, json_document, json_lines, parquet, xlsx
+from heldout.readers.plain import delimited, frames, id_list, json_document, json_lines, xlsx
 
 READERS = (
-    parquet.READER,
+    frames.READER,
     xlsx.READER,
     json_lines.READER,
     json_document.READER,

@@ -6,20 +6,24 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.plain import dialect, grid, header, uniform
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells
+from heldout.readers.columns import (
+    PLACE,
+)
+from heldout.readers.plain import dialect, grid, json_lines
 from heldout.readers.plain.dialect import Dialect, csv
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Reader, Table, TableBuilder
+from heldout.readers.plain.grid import SEARCHED, header_row
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table, TableBuilder
 
 
 def rows(source: Source, form: Dialect | None = None) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, from the header on, with the line on which it starts."""
     found = _all_rows(source, form or dialect.of(source) or Dialect())
-    first = list(islice(found, header.SEARCHED))
+    first = list(islice(found, SEARCHED))
     if first:
-        yield from first[header.find([row for _, row in first], source.options.id_field) :]
+        yield from first[header_row([row for _, row in first], source.options.id_field) :]
         yield from found
 
 
@@ -59,8 +63,8 @@ def _uniformly(source: Source, form: Dialect) -> TableBuilder | None:
     if line != 1 or form.padded or not form.quoting or grid.needs_records(columns, source.options):
         return None
     builder = TableBuilder(source.name, source.options)
-    parse = partial(uniform.delimited, columns=columns, delimiter=form.delimiter)
-    for line, _, frame in uniform.each_block(source, parse):
+    parse = partial(json_lines.delimited, columns=columns, delimiter=form.delimiter)
+    for line, _, frame in json_lines.each_block(source, parse):
         if frame is None:
             return None
         frame = frame.slice(line == 1)
@@ -97,7 +101,7 @@ def _require_ending(source: Source, form: Dialect, table: Table) -> None:
         raise Refusal(
             f"the file seems cut off in the last row's {quoted(last)}",
             "Copy it again or, if that cell is right, end the line with a line break.",
-            table.where(table.rows[names.PLACE][-1]),
+            table.where(table.rows[PLACE][-1]),
         )
 
 

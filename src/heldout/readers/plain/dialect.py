@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from heldout.readers.files import limits
-from heldout.readers.files.source import Source
-from heldout.readers.plain import header
+from heldout.readers import limits
+from heldout.readers.plain.grid import SEARCHED, by_id, header_row
+from heldout.readers.source import Source
 
 
 def _own_csv() -> Any:
@@ -47,8 +47,8 @@ def of(source: Source) -> Dialect | None:
     for delimiter in declared[1] if declared else ",\t;|":
         if delimiter not in text or not (rows := _sample(text, delimiter)):
             continue
-        named = header.by_id(rows, source.options.id_field)
-        first, *body = rows[header.find(rows, source.options.id_field) :]
+        named = by_id(rows, source.options.id_field)
+        first, *body = rows[header_row(rows, source.options.id_field) :]
         if len(first) < 2:
             continue
         fitting = Counter(map(len, body))[len(first)]
@@ -66,7 +66,7 @@ def _sample(text: str, delimiter: str) -> list[list[str]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     rows: list[list[str]] = []
     with suppress(csv.Error):
-        rows.extend(islice((row for row in reader if "".join(row).strip()), header.SEARCHED))
+        rows.extend(islice((row for row in reader if "".join(row).strip()), SEARCHED))
     return [[cell.replace('"', "") for cell in row] for row in rows]
 
 

@@ -11,12 +11,17 @@ from typing import Any
 
 import polars as pl
 
-from heldout.model.directions import USAGE, sounds_costly
-from heldout.model.errors import Refusal
-from heldout.readers.files import limits
-from heldout.readers.files.options import ReadOptions
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Record, Table, TableBuilder
+from heldout.core.findings import Refusal, quoted
+from heldout.core.options import USAGE
+from heldout.readers import cells, limits
+from heldout.readers.columns import (
+    PLACE,
+    POSITION,
+    SPREAD,
+)
+from heldout.readers.source import ReadOptions, Source
+from heldout.readers.table import Reader, Record, Table, TableBuilder
+from heldout.schema.directions import sounds_costly
 
 _JSON_TYPES = (str, int, float, bool, type(None))
 _PANDAS_INDEX = "__index_level_0__"
@@ -62,7 +67,7 @@ def _of_scores(data: Any, name: str, options: ReadOptions) -> Table | None:
     label = str(getattr(data, "name", ""))
     costly = sounds_costly(label) or label.casefold() in USAGE
     metric = options.measured or (label if costly else "score")
-    key = "id" if options.id_field in (None, names.POSITION) else options.id_field
+    key = "id" if options.id_field in (None, POSITION) else options.id_field
     rows = ({key: case, metric: score} for case, score in zip(ids, scores, strict=True))
     return replace(read(rows, name, options), positional=numbered)
 
@@ -70,8 +75,8 @@ def _of_scores(data: Any, name: str, options: ReadOptions) -> Table | None:
 def of_polars(frame: pl.DataFrame, name: str, options: ReadOptions) -> TableBuilder:
     """Only nested values and dates pass through Python objects."""
     limits.require_shape(frame.height, frame.width, name)
-    given = [_widened(c) for c in frame if c.name not in (_PANDAS_INDEX, names.PLACE)]
-    columns = {names.PLACE: pl.int_range(1, frame.height + 1, eager=True)}
+    given = [_widened(c) for c in frame if c.name not in (_PANDAS_INDEX, PLACE)]
+    columns = {PLACE: pl.int_range(1, frame.height + 1, eager=True)}
     for column in chain.from_iterable(map(_spread, given)):
         if column.name in columns:
             raise Refusal("two columns have the same name", "Rename one.", name)
@@ -86,14 +91,14 @@ def of_polars(frame: pl.DataFrame, name: str, options: ReadOptions) -> TableBuil
 
 
 def _spread(column: pl.Series) -> list[pl.Series]:
-    if column.name in names.SPREAD and column.dtype == pl.Object:
+    if column.name in SPREAD and column.dtype == pl.Object:
         values = [value if isinstance(value, Mapping) else {} for value in column.to_list()]
         keys = sorted(set().union(*values), key=str)
         return [
             cells.column_of(f"{column.name}.{key}", [_native(value.get(key)) for value in values])
             for key in keys
         ]
-    if column.name in names.SPREAD and column.dtype == pl.Struct:
+    if column.name in SPREAD and column.dtype == pl.Struct:
         return [_widened(c).alias(f"{column.name}.{c.name}") for c in column.struct.unnest()]
     return [column]
 
@@ -179,3 +184,30 @@ def _native(value: Any, *, sparse: bool = False) -> Any:
     if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
         return _native(plain, sparse=sparse)
     return float(value) if isinstance(value, float) else str(value)
+
+
+def _read(source: Source) -> Table:
+    try:
+        with source.open() as stream:
+            scan = pl.scan_parquet(stream if source.size > limits.DOCUMENT else stream.read())
+            height = scan.select(pl.len()).collect().item()
+            width = len(scan.collect_schema())
+            limits.require_shape(height, width, source.name)
+            # A constant column is a few bytes in the file, however many cells it has.
+            if height * width > (most := limits.unpacked(source.size)):
+                raise limits.exceeded(
+                    f"this Parquet file unpacks to more than {limits.size(most)}", source.name
+                )
+            frame = scan.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
+        raise Refusal(
+            f"this Parquet file is cut off or damaged ({quoted(error)})",
+            "Copy it again, or wait until the run that writes it has finished.",
+            source.name,
+        ) from None
+    return of_polars(frame, source.name, source.options).table("Parquet", unit="row")
+
+
+READER = Reader(
+    "Parquet", lambda source: source.head.startswith(b"PAR1") and not source.is_text, _read
+)

@@ -1,24 +1,28 @@
 """Rows of text cells under a header, as CSV files and spreadsheets hold them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
 
-from heldout.model.errors import Refusal, listed, quoted
-from heldout.readers.files import jsontext, limits
-from heldout.readers.files.options import ReadOptions
-from heldout.readers.files.source import Source
-from heldout.readers.plain import header
-from heldout.readers.tables import cells, names, numerals
-from heldout.readers.tables.table import Record, Table, TableBuilder
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.options import USAGE
+from heldout.readers import cells, jsontext, limits
+from heldout.readers.columns import (
+    PLACE,
+    SPREAD,
+)
+from heldout.readers.source import ReadOptions, Source
+from heldout.readers.table import Record, Table, TableBuilder
+from heldout.schema import names
 
 Rows = Iterator[tuple[int, list[str]]]
 
 _UNNAMED = "(column "
-_STRUCTURED = ("oracle", "items", *names.SPREAD)  # Their cells may hold JSON.
-_VERBATIM = names.KNOWN - {*names.SCORE, *names.USAGE, "must_pass"}
+_STRUCTURED = ("oracle", "items", *SPREAD)  # Their cells may hold JSON.
+_VERBATIM = names.KNOWN - {*names.SCORE, *USAGE, "must_pass"}
 
 
 def column_names(first: Sequence[str], where: str) -> list[str]:
@@ -39,7 +43,7 @@ def is_verbatim(column: str, options: ReadOptions) -> bool:
     """Whether a column holds ids, inputs or answers, whose spelling is never changed."""
     name = cells.normal_name(column)
     given = [cells.normal_name(c) for role, c in options.roles.items() if role in _VERBATIM]
-    return name in {*_VERBATIM, *header.id_names(options.id_field), *given} or column[:1] == "\0"
+    return name in {*_VERBATIM, *id_names(options.id_field), *given} or column[:1] == "\0"
 
 
 def build(rows: Rows, source: Source, unit: str) -> TableBuilder:
@@ -68,7 +72,7 @@ def _records(rows: Rows, source: Source, unit: str) -> Iterator[tuple[int, Recor
 
 
 def _ragged(found: int, first: list[str], source: Source, where: str) -> Refusal:
-    if header.by_id([first], source.options.id_field) is None and source.suffix not in (
+    if by_id([first], source.options.id_field) is None and source.suffix not in (
         ".csv",
         ".tsv",
     ):
@@ -88,11 +92,7 @@ def _ragged(found: int, first: list[str], source: Source, where: str) -> Refusal
 def finished(table: Table, options: ReadOptions) -> Table:
     """The table without what spreadsheets and data frames add to it."""
     rows = table.rows
-    ids = [
-        name
-        for name in rows.columns
-        if cells.normal_name(name) in header.id_names(options.id_field)
-    ]
+    ids = [name for name in rows.columns if cells.normal_name(name) in id_names(options.id_field)]
     surplus = [
         column.name
         for column in rows
@@ -105,7 +105,7 @@ def finished(table: Table, options: ReadOptions) -> Table:
             raise Refusal(
                 f"the last row, {quoted(last)}, looks like a summary and not a case",
                 "Delete it or, if it is a case, move it up.",
-                table.where(rows[names.PLACE][-1]),
+                table.where(rows[PLACE][-1]),
             )
     kept = [_one_spelling(column, options) for column in rows if column.name not in surplus]
     records = table.records
@@ -128,22 +128,22 @@ def with_decimal_points(table: Table, options: ReadOptions, *, semicolons: bool 
         column.name
         for column in numeric
         if column.str.contains(",", literal=True).any()
-        and numerals.shows_decimal_commas(column.str.strip_chars())
+        and cells.shows_decimal_commas(column.str.strip_chars())
     }
     respelled = []
     for given in numeric if commas or semicolons else ():
         column = given.str.strip_chars()
         pointed = column.str.contains(".", literal=True)
-        either = column.str.contains(numerals.EITHER_POINT)
+        either = column.str.contains(cells.EITHER_POINT)
         if column.name in commas or (commas and semicolons and not pointed.any()):
-            respelled.append(numerals.with_points(column))
+            respelled.append(cells.with_points(column))
         elif either.any() and either.equals(pointed):
             row = either.arg_true()[0]
             raise Refusal(
                 f"{quoted(column[row])} under {quoted(column.name)} is ambiguous: in a file with "
                 "decimal commas or semicolons, a point may mark thousands",
                 "Save it as comma-separated, with decimal points and no thousands separators.",
-                table.where(table.rows[names.PLACE][row]),
+                table.where(table.rows[PLACE][row]),
             )
     return replace(table, rows=table.rows.with_columns(respelled))
 
@@ -162,3 +162,38 @@ def _one_spelling(column: pl.Series, options: ReadOptions) -> pl.Series:
             if column.head(20).is_in(pair).all() and column.is_in(pair).all():
                 return column.str.to_lowercase()
     return column
+
+
+SEARCHED = 50  # Rows.
+
+
+_KNOWN = {*names.SCORE, *names.TEXT, *names.OUTPUTS, *names.CONTRACT}
+
+
+def id_names(id_field: str | None) -> set[str]:
+    return {*names.ID, cells.normal_name(id_field or "id")}
+
+
+def by_id(rows: Sequence[Sequence[str]], id_field: str | None) -> int | None:
+    """The first row that names an id column, unless it is data that happens to say `id`."""
+    ids, widest = id_names(id_field), 0
+    for index, row in enumerate(rows):
+        filled = [cells.normal_name(cell[:200]) for cell in row if cell.strip()]
+        if not ids.isdisjoint(filled):
+            numbers = any(re.fullmatch(r"[\d.,%_]+", name) for name in filled)
+            known = not _KNOWN.isdisjoint(filled)
+            if index == 0 or (not numbers and (known or len(filled) > widest or widest == 1)):
+                return index
+        widest = max(widest, len(filled))
+    return None
+
+
+def header_row(rows: Sequence[Sequence[str]], id_field: str | None) -> int:
+    """The header among the first rows that are not empty. Those above it are titles."""
+    if (index := by_id(rows, id_field)) is not None:
+        return index
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    # One name beside an unnamed first column is how pandas writes a series.
+    if filled[0] == 1 and len(rows[0]) == 2 and not rows[0][0]:
+        return 0
+    return next((index for index, count in enumerate(filled) if count > 1), 0)

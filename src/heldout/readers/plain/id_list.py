@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from heldout.model.errors import Refusal, quoted
-from heldout.model.options import pasted
-from heldout.readers.files.source import Source
-from heldout.readers.plain import dialect, header
-from heldout.readers.tables import cells
-from heldout.readers.tables.table import Reader, Record, Table, TableBuilder
+from heldout.core.findings import Refusal, quoted
+from heldout.core.options import format_flag
+from heldout.readers import cells
+from heldout.readers.plain import dialect
+from heldout.readers.plain.grid import id_names
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table, TableBuilder
 
 _HEADING = re.compile(
     r"(?:\w+_)?(?:id|ids|uid|uuid|key|name)|cases?|tasks?|problems?|questions?|instances?|samples?"
@@ -29,7 +30,7 @@ def _detect(source: Source) -> bool:
         return False
     lines = source.head.decode(errors="replace").splitlines()[:2]
     if any(
-        cells.normal_name(_unquoted(line)) in header.id_names(source.options.id_field)
+        cells.normal_name(_unquoted(line)) in id_names(source.options.id_field)
         for line in lines[:1]
     ):
         return False
@@ -53,7 +54,7 @@ def _read(source: Source) -> Table:
     if _starts_with_heading(ids, source.suffix):
         raise Refusal(
             f"{quoted(ids[0])} could be a header or the first id",
-            f"If it is a header, add {pasted('id_field', ids[0])}. {_ADD_HEADER}",
+            f"If it is a header, add {format_flag('id_field', ids[0])}. {_ADD_HEADER}",
             table.where(table.rows[0, 0]),
         )
     return table

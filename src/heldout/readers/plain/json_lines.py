@@ -1,18 +1,216 @@
-"""One JSON object a line."""
+"""One JSON object a line.
+
+The fast path: blocks of text whose rows all have one simple shape.
+
+Polars' parsers are quick but forgiving: they coerce types, keep one of two equal keys and pad short
+rows. So a block reaches them only after a regular expression has proved that there is nothing to
+forgive. Any other block gives None, and is read by the careful path, which also words refusals.
+"""
 
 import codecs
 import gc
-from collections.abc import Iterator, Sequence
+import io
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
+from typing import Any
 
 import msgspec
 import polars as pl
 
-from heldout.readers.files import jsontext
-from heldout.readers.files.source import Source
-from heldout.readers.plain import uniform
-from heldout.readers.tables import names
-from heldout.readers.tables.table import Reader, Record, Table, TableBuilder, require_object
+from heldout.readers import jsontext
+from heldout.readers.columns import (
+    PLACE,
+    SPREAD,
+    bare,
+)
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
+from heldout.schema import names
+
+_SMALLEST = 1 << 17  # Below this many bytes, compiling the expression costs more than it saves.
+_PARALLEL = 1 << 22
+_WIDEST = 60
+_SAMPLED = 40
+
+_HEX = "[0-9a-fA-F]"
+_UNICODE = (
+    rf"[0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}"
+    rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+)
+_WHOLE = r"(?:0|-?[1-9][0-9]{0,17})"
+_VALUES = {
+    str: (rf'"(?:[^"\\\x00-\x1f]|\\(?:["\\/bfnrt]|u(?:{_UNICODE})))*"', pl.String),
+    bool: ("true|false", pl.Boolean),
+    int: (_WHOLE, pl.Int64),
+    float: (
+        rf"(?:-0|{_WHOLE})(?:\.[0-9]+(?:[eE][+-]?[0-9]{{1,2}})?|[eE][+-]?[0-9]{{1,2}})",
+        pl.Float64,
+    ),
+}
+_KEY = re.compile(r"[\w .@/-]+", re.ASCII)
+
+
+def each_block(
+    source: Source, parse: Callable[[bytes, int], pl.DataFrame | None]
+) -> Iterator[tuple[int, bytes, pl.DataFrame | None]]:
+    """Each block in order, with its first line and its frame. Several are parsed at a time."""
+    blocks = source.blocks()
+    if source.size < _PARALLEL:
+        yield from ((first, block, parse(block, first)) for first, block in blocks)
+        return
+    workers = min(4, pl.thread_pool_size())
+    with ThreadPoolExecutor(workers) as pool:
+        started = ((first, block, pool.submit(parse, block, first)) for first, block in blocks)
+        window = deque(islice(started, workers))
+        while window:
+            first, block, frame = window.popleft()
+            window.extend(islice(started, 1))
+            yield first, block, frame.result()
+
+
+def looks_packed(block: bytes) -> bool:
+    """Whether Polars would try to unpack this text. Of its marks, only zlib's are valid UTF-8."""
+    return block.startswith((b"x\x01", b"x^", b"x\xda"))
+
+
+def json_lines(block: bytes, first: int) -> pl.DataFrame | None:
+    """JSON objects, one a line, with their keys in one order and one type under each key."""
+    if len(block) < _SMALLEST:
+        return None
+    try:
+        sample = [msgspec.json.decode(line) for line in islice(io.BytesIO(block), _SAMPLED)]
+    except (ValueError, RecursionError):
+        return None
+    frame = _split_at_quotes(block, sample[0]) if sample and b"\\" not in block else None
+    if frame is None:
+        frame = _parsed(block, sample)
+    if frame is None:
+        return None
+    # The careful path has no type for a column without values, and sorts the keys.
+    typed = (c if c.null_count() < len(c) else pl.Series(c.name, [None] * len(c)) for c in frame)
+    return _placed(pl.DataFrame(sorted(typed, key=lambda c: c.name.split(".", 1))), first)
+
+
+def _split_at_quotes(block: bytes, row: Any) -> pl.DataFrame | None:
+    """Flat rows with every key and no escapes are CSV whose delimiter is the quote.
+
+    Polars reads them three times as fast that way as it does as JSON.
+    """
+    if type(row) is not dict or not 0 < len(row) <= _WIDEST:
+        return None
+    parts, columns, at = [], [], 0
+    for key, value in row.items():
+        if type(value) not in _VALUES or not _KEY.fullmatch(key):
+            return None
+        pattern, dtype = _VALUES[type(value)]
+        if type(value) is str:
+            parts.append(_member(key, pattern))
+            columns.append(pl.col(str(at + 3)).alias(key))
+            at += 4
+            continue
+        parts.append(_member(key, f"{pattern}|null"))
+        at += 2
+        literal = pl.col(str(at)).str.strip_chars(":,} \r")
+        if type(value) is bool:
+            columns.append(pl.when(literal != "null").then(literal == "true").alias(key))
+        else:
+            columns.append(literal.cast(dtype, strict=False).alias(key))
+    if not _every_line(block, r"\{" + ", ?".join(parts) + r"\}"):
+        return None
+    pieces = pl.scan_csv(
+        block,
+        has_header=False,
+        separator='"',
+        quote_char=None,
+        schema=dict.fromkeys(map(str, range(at + 1)), pl.String),
+        empty_string_is_null=False,
+    )
+    return pieces.select(columns).collect(engine="in-memory")
+
+
+def _parsed(block: bytes, sample: Sequence[Any]) -> pl.DataFrame | None:
+    shape = _object(sample, nested=False)
+    if shape is None or not _every_line(block, shape[0]):
+        return None
+    columns = []
+    for column in pl.read_ndjson(io.BytesIO(block), schema=shape[1]):
+        if column.dtype == pl.Struct:
+            columns += [c.alias(f"{column.name}.{c.name}") for c in column.struct.unnest()]
+        else:
+            columns.append(column)
+    return pl.DataFrame(columns)
+
+
+def _member(key: str, value: str) -> str:
+    return '"' + key.replace(".", r"\.") + f'": ?(?:{value})'
+
+
+def _object(sample: Sequence[Any], *, nested: bool) -> tuple[str, dict[str, Any]] | None:
+    """An expression for objects like these, and their schema. Only the first key is required."""
+    if not sample or any(type(row) is not dict for row in sample):
+        return None
+    keys = list(max(sample, key=len))
+    if not 0 < len(keys) <= _WIDEST:
+        return None
+    parts = []
+    schema: dict[str, Any] = {}
+    for key in keys:
+        values = [row[key] for row in sample if row.get(key) is not None]
+        kinds = set(map(type, values)) or {str}
+        if len(kinds) > 1 or not _KEY.fullmatch(key) or bare(key) != key:
+            return None
+        if kinds == {dict} and key in SPREAD and not nested:
+            if (inner := _object(values, nested=True)) is None:
+                return None
+            value, schema[key] = inner[0], pl.Struct(inner[1])
+        elif known := _VALUES.get(kinds.pop()):
+            value, schema[key] = known
+        else:
+            return None
+        parts.append(_member(key, f"{value}|null"))
+    return r"\{" + parts[0] + "".join(f"(?:, ?{part})?" for part in parts[1:]) + r"\}", schema
+
+
+def delimited(block: bytes, first: int, columns: list[str], delimiter: str) -> pl.DataFrame | None:
+    """Rows of exactly these columns, one a line, none of them blank."""
+    if (first == 1 and len(block) < _SMALLEST) or not 1 < len(columns) <= _WIDEST:
+        return None
+    mark = rf"\x{ord(delimiter):02x}"
+    cell = rf'(?:[^"\r\n{mark}]*|"(?:[^"\r\n]|"")*")'
+    blank = rf'(?m)^[\s\x1c-\x1f"{mark}&&[^\n]]*\n|\ufeff'
+    if looks_packed(block) or not _every_line(
+        block, mark.join([cell] * len(columns)), but_not=blank
+    ):
+        return None
+    frame = pl.read_csv(
+        block if block.endswith(b"\n") else block + b"\n",
+        has_header=False,
+        separator=delimiter,
+        schema=dict.fromkeys(columns, pl.String),
+    )
+    if b'""' in block:
+        frame = pl.DataFrame([column.replace("", None) for column in frame])
+    return _placed(pl.DataFrame([frame.get_column(name) for name in sorted(columns)]), first)
+
+
+def _every_line(block: bytes, line: str, but_not: str | None = None) -> bool:
+    try:
+        text = pl.Series([block if block.endswith(b"\n") else block + b"\n"]).cast(pl.String)
+        if but_not is not None and text.str.contains(but_not).item():
+            return False
+        return bool(text.str.contains(rf"\A(?:{line}\r?\n)+\z").item())
+    except pl.exceptions.PolarsError:  # The expression is too large.
+        return False
+
+
+def _placed(frame: pl.DataFrame, first: int) -> pl.DataFrame:
+    lines = pl.int_range(first, first + frame.height, eager=True)
+    return frame.insert_column(0, lines.alias(PLACE))
+
 
 _decode = msgspec.json.Decoder(dict).decode
 
@@ -65,7 +263,7 @@ def _tried(source: Source) -> Iterator[tuple[int, bytes, pl.DataFrame | None]]:
     """Each block, with what the fast path made of it."""
     if source.options.keep_records:
         return ((first, block, None) for first, block in source.blocks())
-    return uniform.each_block(source, uniform.json_lines)
+    return each_block(source, json_lines)
 
 
 @contextmanager

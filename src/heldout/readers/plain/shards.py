@@ -12,13 +12,12 @@ from typing import Any
 
 import polars as pl
 
-from heldout.model.errors import Refusal, listed, quoted
-from heldout.readers import plain
-from heldout.readers.files import limits
-from heldout.readers.files.source import Source
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.readers import cells, columns, limits, plain
 from heldout.readers.plain import json_document, json_lines
-from heldout.readers.tables import arms, cells, names, roles
-from heldout.readers.tables.table import SHARD_BITS, Table, stack
+from heldout.readers.source import Source
+from heldout.readers.table import SHARD_BITS, Table, stack
+from heldout.schema import names, picking, roles
 
 # What cannot be results. Every other file in the folder must be read, or the folder is refused.
 _OTHER_SUFFIXES = frozenset(
@@ -66,7 +65,7 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
         ]
     )
     table = replace(table, rows=table.rows.with_columns(owner.alias(_SHARD)))
-    table = arms.picked(table, table.unpicked, source.options)
+    table = picking.picked(table, table.unpicked, source.options)
     by_shard = len(shards) > 1 and _SHARD in table.rows.columns  # Judgments are folded over them.
     if source.options.role == "run" and by_shard and table.rows.height:
         _require_one_run(roles.assigned(table, source.options), list(shards), source)
@@ -142,15 +141,17 @@ def _results(table: Table) -> list[str]:
 def _joined(shards: dict[str, Table], source: Source) -> Table:
     tables = list(shards.values())
     limits.require_shape(sum(table.rows.height for table in tables), 1, source.name)
-    numbered = all(table.rows[names.PLACE].dtype.is_integer() for table in tables)
+    numbered = all(table.rows[columns.PLACE].dtype.is_integer() for table in tables)
     spellings: dict[str, str] = {}
     frames = []
     for index, (name, table) in enumerate(shards.items()):
-        places = table.rows[names.PLACE]
+        places = table.rows[columns.PLACE]
         if numbered:
             places = places.cast(pl.Int64) + (index << SHARD_BITS)
         else:
-            places = pl.Series(names.PLACE, [f"{name} {table.place(p)}" for p in places], pl.String)
+            places = pl.Series(
+                columns.PLACE, [f"{name} {table.place(p)}" for p in places], pl.String
+            )
         frames.append(_respelled(table, spellings).with_columns(places))
     declared = [table.metrics for table in tables if table.metrics is not None]
     records = [table.records for table in tables if table.records is not None]
@@ -190,7 +191,7 @@ def _respelled(table: Table, spellings: dict[str, str]) -> pl.DataFrame:
 def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
     """Shards hold different cases or trials of one system. Only equal rows may repeat."""
     owner = table.rows[_SHARD]
-    for label in arms.labels(table.rows):
+    for label in picking.labels(table.rows):
         pairs = (
             pl.DataFrame({"shard": owner, "label": label}).drop_nulls().unique(maintain_order=True)
         )
@@ -207,13 +208,13 @@ def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
                 _ONE_RUN,
                 source.name,
             )
-    key = arms.keys(table)
+    key = picking.keys(table)
     if key.n_unique() == key.height:
         return
     rows = key.with_columns(
         shard=owner,
-        content=table.rows.drop(names.PLACE, _SHARD).hash_rows(),
-        place=table.rows[names.PLACE],
+        content=table.rows.drop(columns.PLACE, _SHARD).hash_rows(),
+        place=table.rows[columns.PLACE],
     )
     clash = (pl.col("shard").n_unique() > 1) & (pl.col("content").n_unique() > 1)
     twice = rows.filter(clash.over(key.columns))

@@ -7,12 +7,13 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from heldout.model.errors import Refusal, listed, quoted
-from heldout.readers.files import limits
-from heldout.readers.files.archive import Archive
-from heldout.readers.files.source import Source
-from heldout.readers.plain import grid, header
-from heldout.readers.tables.table import Reader, Table
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.readers import limits
+from heldout.readers.archive import Archive
+from heldout.readers.plain import grid
+from heldout.readers.plain.grid import SEARCHED, by_id, header_row
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader
@@ -89,10 +90,10 @@ def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
     filled = {
         sheet: first
         for sheet in book.sheet_names
-        if (first := [row for _, row in islice(_rows(book, sheet), header.SEARCHED)])
+        if (first := [row for _, row in islice(_rows(book, sheet), SEARCHED)])
     }
     id_field = source.options.id_field
-    tables = [sheet for sheet, rows in filled.items() if header.by_id(rows, id_field) is not None]
+    tables = [sheet for sheet, rows in filled.items() if by_id(rows, id_field) is not None]
     choices = tables or list(filled)
     if len(choices) == 1:
         return choices[0], source.pick
@@ -114,7 +115,7 @@ def _read(source: Source) -> Table:
         book = fastexcel.read_excel(source.read())
         sheet, rest = _sheet(book, source)
         rows = _rows(book, sheet)
-        first = list(islice(rows, header.SEARCHED))
+        first = list(islice(rows, SEARCHED))
     except BaseException as error:
         # A panic in the Rust library arrives as a BaseException of a class that has no home.
         if (
@@ -125,7 +126,7 @@ def _read(source: Source) -> Table:
         raise Refusal(
             "this workbook is damaged", "Save it again, as xlsx or CSV.", source.name
         ) from None
-    start = header.find([row for _, row in first], source.options.id_field) if first else 0
+    start = header_row([row for _, row in first], source.options.id_field) if first else 0
     if any({"Grader Reason", "Status"} <= {*row} for _, row in first):
         raise Refusal(
             "this is promptfoo's table, and in a workbook its errors would pass for failures",

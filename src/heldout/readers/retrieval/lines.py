@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.plain.uniform import each_block, looks_packed
-from heldout.readers.tables import cells, names
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells
+from heldout.readers.plain.json_lines import each_block, looks_packed
+from heldout.readers.source import Source
+from heldout.schema import names
 
 LINE = "line"
 

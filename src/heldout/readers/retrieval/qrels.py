@@ -5,13 +5,12 @@ from typing import cast
 
 import polars as pl
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers import plain
-from heldout.readers.files.source import Source
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells, columns, plain
 from heldout.readers.retrieval import lines
 from heldout.readers.retrieval.lines import LINE
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Reader, Table, TableBuilder
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table, TableBuilder
 
 _TREC_FIELDS = ("query", "iteration", "document", "grade")
 _BEIR_FIELDS = ("query-id", "corpus-id", "score")
@@ -47,7 +46,7 @@ def _read_beir(source: Source) -> Table:
         return table
     query, document, grade = (rows[name] for name in _BEIR_FIELDS)
     fields = {
-        LINE: rows[names.PLACE],
+        LINE: rows[columns.PLACE],
         "query": cells.as_ids(query),
         "document": cells.as_ids(document),
         "grade": cells.as_numbers(grade)[0],

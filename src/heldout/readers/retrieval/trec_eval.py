@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import columns
 from heldout.readers.retrieval import lines
-from heldout.readers.tables import names
-from heldout.readers.tables.table import Reader, Record, Table, TableBuilder
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Record, Table, TableBuilder
 
 _MEASURE = (
     r"num_\w+|(gm_)?(map|bpref)|Rprec|recip_rank|infAP|utility|11pt_avg|(bin)?G|R?ndcg|ndcg_rel"
@@ -108,7 +108,7 @@ def _read(source: Source) -> Table:
 def _record(scores: dict[str, float]) -> Record:
     """Another number of relevant documents shows other judgements."""
     judged = f"{scores['num_rel']:g} relevant documents" if "num_rel" in scores else None
-    return {"scores": scores, names.GRADER: judged}
+    return {"scores": scores, columns.GRADER: judged}
 
 
 READER = Reader("trec_eval", _detect, _read)

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import columns
 from heldout.readers.retrieval import lines
 from heldout.readers.retrieval.lines import LINE
-from heldout.readers.tables import names
-from heldout.readers.tables.table import Reader, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Reader, Table
 
 _FIELDS = ("query", "Q0", "document", "rank", "score", "tag")
 _PIECE = 1 << 18  # Lines ranked at a time.
@@ -80,7 +80,7 @@ def _ranked(rows: pl.DataFrame, ids: pl.Series, source: Source) -> tuple[pl.Data
     tied = np.flatnonzero((short[1:] == short[:-1]) & (query[1:] == query[:-1]))
     close = (rows["document"].gather(tied) < rows["document"].gather(tied + 1)).any()
     by_query = rows.set_sorted("query").group_by("query", maintain_order=True)
-    ranked = by_query.agg(pl.col(LINE).min().alias(names.PLACE), items="document")
+    ranked = by_query.agg(pl.col(LINE).min().alias(columns.PLACE), items="document")
     return ranked.drop("query"), close
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking, values
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "aider"
 
@@ -41,7 +41,7 @@ def _record(exercise: Path, result: _Result, metrics: list[str]) -> Record:
         "error": (result.exception or "").strip().rpartition("\n")[2] or None,
         "cost": result.cost,
         "seconds": result.duration,
-        "tokens": values.total((result.prompt_tokens, result.completion_tokens)),
+        "tokens": support.total((result.prompt_tokens, result.completion_tokens)),
         "metadata": {"language": _language(exercise)},
     }
 
@@ -59,7 +59,7 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Table:
     results = {
-        path.parent: parsing.read_json(source, path, _Result, _NAME) for path in _paths(source)
+        path.parent: support.read_json(source, path, _Result, _NAME) for path in _paths(source)
     }
     outcomes = [result.tests_outcomes for result in results.values()]
     # A run in which everything passed at once does not show that it had a second try.
@@ -73,14 +73,14 @@ def read(source: Source) -> Table:
         for exercise in folder.iterdir()
         if exercise.is_dir() and not exercise.name.startswith((".", "__"))
     }
-    return building.build(
+    return support.build(
         source,
         _NAME,
         ((f"exercise {row['id']}", row) for row in rows),
         default_metric=metrics[:2][-1],
-        headline=building.means(
+        headline=support.means(
             {name: bool(row["scores"][name]) for name in metrics} for row in rows
         ),
-        model=picking.the_one((result.model for result in results.values()), "models", source),
+        model=support.the_one((result.model for result in results.values()), "models", source),
         planned=sorted(planned),
     )

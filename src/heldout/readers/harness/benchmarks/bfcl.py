@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from heldout.model import phrases
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking, values
+from heldout.core import phrases
+from heldout.core.findings import Refusal, quoted
+from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "BFCL"
 _FILE = re.compile(r"(?:BFCL_(v[0-9]+)_)?(.+)_score\.json")
@@ -42,7 +42,7 @@ _SIZES = {
 class _Totals(Struct):
     accuracy: float
     correct_count: int
-    total_count: Annotated[int, Meta(le=parsing.MAX_TRIALS)]
+    total_count: Annotated[int, Meta(le=support.MAX_TRIALS)]
 
 
 class _Failure(Struct):
@@ -57,7 +57,7 @@ class _Failure(Struct):
         """Before version 4, `id` was often a position from 1."""
         if isinstance(self.id, str):
             return self.id
-        if parsing.has(self.prompt, "id"):
+        if support.has(self.prompt, "id"):
             return str(self.prompt["id"])
         return ids[self.id - 1] if 0 < self.id <= len(ids) else str(self.id)
 
@@ -73,7 +73,7 @@ class _Result(Struct):
 def _lines(file: Source) -> list[Record]:
     if isinstance(file.document, list):
         return file.document
-    return [record for _, record in parsing.lines(file)]
+    return [record for _, record in support.lines(file)]
 
 
 def _numbers(value: Any) -> Iterator[float]:
@@ -99,7 +99,7 @@ def _result_file(score: Path) -> Path | None:
 def _results(file: Source, category: str, total: int, failures: list[_Failure]) -> list[_Result]:
     """Every case. Most categories number theirs from 0, so that the failures tell the rest."""
     if path := _result_file(file.path):
-        return parsing.typed(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
+        return support.typed(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
     ids = [f"{category}_{number}" for number in range(total)]
     raw = {each.case(ids): each.model_result_raw or each.model_result for each in failures}
     if not category or category.startswith(("live", "memory", "web")) or raw.keys() - set(ids):
@@ -131,8 +131,8 @@ def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[R
             "id": case,
             "valid": failed[case] < 0,
             "error": each.result if crashed else None,
-            "seconds": values.total(_numbers(each.latency)),
-            "tokens": values.total(_numbers([each.input_token_count, each.output_token_count])),
+            "seconds": support.total(_numbers(each.latency)),
+            "tokens": support.total(_numbers([each.input_token_count, each.output_token_count])),
             "metadata": {"category": category},
         }
 
@@ -147,8 +147,8 @@ def _notes(rows: list[Record], categories: int) -> Iterator[str]:
 
 
 def _is_score(file: Source) -> bool:
-    totals = file.first_record or parsing.first(file.document)
-    return parsing.has(totals, "accuracy", "correct_count", "total_count") and "id" not in totals
+    totals = file.first_record or support.first(file.document)
+    return support.has(totals, "accuracy", "correct_count", "total_count") and "id" not in totals
 
 
 def detect(source: Source) -> bool:
@@ -163,8 +163,8 @@ def read(source: Source) -> Table:
     models, versions, seen, correct = [], [], set(), 0.0
     for file in files:
         first, *others = _lines(file) or [{}]
-        totals = parsing.typed(first, _Totals, _NAME, file.name)
-        failures = parsing.typed(others, list[_Failure], _NAME, file.name)
+        totals = support.typed(first, _Totals, _NAME, file.name)
+        failures = support.typed(others, list[_Failure], _NAME, file.name)
         if file.path.name in seen:
             problem = f"it holds several runs, each with a {quoted(file.path.name)}"
             raise Refusal(problem, "Give the folder of one model.", source.name)
@@ -173,15 +173,15 @@ def read(source: Source) -> Table:
         models += [failure.model_name for failure in failures]
         versions += [named[1]] if (named := _FILE.match(file.path.name)) else []
         correct += totals.accuracy * totals.total_count
-    version = picking.the_one(versions, "versions", source)
-    table = building.build(
+    version = support.the_one(versions, "versions", source)
+    table = support.build(
         source,
         _NAME,
         ((f"id {quoted(row['id'])}", row) for row in rows),
         metrics={"accuracy": "valid"},
         default_metric="accuracy",
         headline={"accuracy": correct / len(rows)} if rows else {},
-        model=picking.the_one(models, "models", source),
+        model=support.the_one(models, "models", source),
         tasks={_NAME: version} if version else {},
         aggregate="mean",
         notes=tuple(_notes(rows, len(files))),
@@ -189,5 +189,5 @@ def read(source: Source) -> Table:
     counts = Counter(row["metadata"]["category"] for row in rows)
     short = [f"{_SIZES[c]:,} cases of {c}" for c, n in counts.items() if n < _SIZES.get(c, 0)]
     if short and version == "v4":
-        return building.short_of(table, f"the {' and the '.join(short)}")
+        return support.short_of(table, f"the {' and the '.join(short)}")
     return table

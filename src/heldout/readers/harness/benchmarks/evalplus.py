@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing
+from heldout.core.findings import Refusal, quoted
+from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
-from heldout.readers.tables.table import Table
+from heldout.readers.source import Source
+from heldout.readers.table import Table
 
 _NAME = "EvalPlus"
 _PASSES = ("pass", "success")
@@ -50,7 +50,7 @@ def _passed(status: str | None, where: str) -> bool | None:
     return word in _PASSES if word else None
 
 
-def _rows(run: _Results, file: str) -> Iterator[building.Placed]:
+def _rows(run: _Results, file: str) -> Iterator[support.Placed]:
     for name, task in run.eval.items():
         for trial, sample in enumerate(_samples(task)):
             place, statuses = f"key {quoted(name)}", (sample.base_status, sample.plus_status)
@@ -62,8 +62,8 @@ def _rows(run: _Results, file: str) -> Iterator[building.Placed]:
 def _is_results(file: Source) -> bool:
     tasks = file.document["eval"]
     return isinstance(tasks, dict) and any(
-        parsing.has(parsing.first(task), "base_status")
-        or (parsing.has(task, "base") and not task.keys().isdisjoint(("nfiles", "files")))
+        support.has(support.first(task), "base_status")
+        or (support.has(task, "base") and not task.keys().isdisjoint(("nfiles", "files")))
         for task in tasks.values()
     )
 
@@ -73,11 +73,11 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Table:
-    run = parsing.typed(source.document, _Results, _NAME, source.name)
+    run = support.typed(source.document, _Results, _NAME, source.name)
     rows = list(_rows(run, source.name))
     tested = any(row["plus_status"] is not None for _, row in rows)
     metrics = {name: f"{name}_status" for name in (("base", "plus") if tested else ("base",))}
-    table = building.build(
+    table = support.build(
         source,
         _NAME,
         rows,
@@ -90,5 +90,5 @@ def read(source: Source) -> Table:
     )
     for dataset, size in _SIZES.items():
         if 0 < sum(task.startswith(f"{dataset}/") for task in run.eval) < size:
-            table = building.short_of(table, f"{dataset}'s {size} tasks")
+            table = support.short_of(table, f"{dataset}'s {size} tasks")
     return table

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from heldout.model.errors import Refusal
-from heldout.readers.files.source import Source
-from heldout.readers.harness import parsing
+from heldout.core.findings import Refusal
+from heldout.readers.harness import support
+from heldout.readers.source import Source
 
 
 def document(file: Source, word: bytes) -> Any:
@@ -17,7 +17,7 @@ def files(source: Source, mark: Callable[[Source], bool], *patterns: str) -> lis
     """The file itself or, of a folder, the files of the first pattern that leads to the mark."""
     if not source.path.is_dir():
         # FILE#KEY asks for one list of a document as a plain table.
-        keyed = source.pick is not None and parsing.has(source.document, source.pick)
+        keyed = source.pick is not None and support.has(source.document, source.pick)
         return [source] if not keyed and mark(source) else []
     for pattern in patterns:
         paths = sorted(path for path in source.path.glob(pattern) if path.is_file())

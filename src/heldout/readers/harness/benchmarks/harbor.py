@@ -9,12 +9,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.model import phrases
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking, values
+from heldout.core import phrases
+from heldout.core.findings import Refusal, quoted
+from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "Harbor"
 _RIG = re.compile("Verifier|RewardFile|AddTests|Environment|Sandbox|Healthcheck|Cancelled")
@@ -85,14 +85,14 @@ class _Job(Struct):
 
 
 class _Config(Struct):
-    n_attempts: parsing.Repeats = 1
+    n_attempts: support.Repeats = 1
 
 
 def _outcome(rewards: dict[str, Any], exceptions: list[str]) -> Record:
     """A reward counts in spite of an exception, as when the agent timed out with its work done."""
     crashed = not rewards and exceptions and not any(map(_RIG.search, exceptions))
     return {
-        "scores": {values.score_name(name): value for name, value in rewards.items()},
+        "scores": {support.score_name(name): value for name, value in rewards.items()},
         "error": exceptions[0] if crashed else None,
     }
 
@@ -108,9 +108,9 @@ def _record(trial: _Trial) -> Record:
         [step.exception_info.exception_type for step in steps if step.exception_info],
     ) | {
         "id": trial.task_name,
-        "cost": values.total(each.cost_usd for each in usage),
-        "tokens": values.total(n for u in usage for n in (u.n_input_tokens, u.n_output_tokens)),
-        "seconds": values.total(values.seconds(t.started_at, t.finished_at) for t in times),
+        "cost": support.total(each.cost_usd for each in usage),
+        "tokens": support.total(n for u in usage for n in (u.n_input_tokens, u.n_output_tokens)),
+        "seconds": support.total(support.seconds(t.started_at, t.finished_at) for t in times),
     }
 
 
@@ -152,7 +152,7 @@ def _runs(job: _Job, trials: dict[str, _Trial]) -> dict[str, dict[str, Record]]:
     return runs
 
 
-def _numbered(run: dict[str, Record]) -> Iterator[building.Placed]:
+def _numbered(run: dict[str, Record]) -> Iterator[support.Placed]:
     """The rows, with each case's trials numbered in their order."""
     seen: Counter[str] = Counter()
     for name, row in run.items():
@@ -163,7 +163,7 @@ def _numbered(run: dict[str, Record]) -> Iterator[building.Placed]:
 def _headline(job: _Job, key: str, rewards: set[str]) -> dict[str, float]:
     """With several rewards, Harbor states each one's mean under its name."""
     stats = (job.stats or _Stats()).evals.get(key, _Eval())
-    means = building.means(stats.metrics[:1])
+    means = support.means(stats.metrics[:1])
     if len(rewards) == 1:
         return {name: means["mean"] for name in rewards if "mean" in means}
     return {name: means[name] for name in rewards & means.keys()}
@@ -172,19 +172,19 @@ def _headline(job: _Job, key: str, rewards: set[str]) -> dict[str, float]:
 def _parts(source: Source) -> tuple[_Job, Path | None]:
     """The job's result, and its folder unless the file was taken out of it."""
     if not source.path.is_dir():
-        job = parsing.typed(source.document, _Job, _NAME, source.name)
+        job = support.typed(source.document, _Job, _NAME, source.name)
         return job, source.path.parent if source.path.name == "result.json" else None
     path = source.path / "result.json"
-    return parsing.read_json(source, path, _Job, _NAME) if path.is_file() else _Job(), source.path
+    return support.read_json(source, path, _Job, _NAME) if path.is_file() else _Job(), source.path
 
 
 def _is_job(file: Source) -> bool:
-    return parsing.has(finding.document(file, b"n_total_trials"), "n_total_trials", "stats")
+    return support.has(finding.document(file, b"n_total_trials"), "n_total_trials", "stats")
 
 
 def _is_trial(file: Source) -> bool:
     trial = finding.document(file, b"task_name")
-    return parsing.has(trial, "task_name", "trial_name", "agent_info")
+    return support.has(trial, "task_name", "trial_name", "agent_info")
 
 
 def detect(source: Source) -> bool:
@@ -195,11 +195,11 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Table:
     job, folder = _parts(source)
     paths = sorted(folder.glob("*/result.json")) if folder else []
-    own = [parsing.read_json(source, path, _Trial, _NAME) for path in paths]
+    own = [support.read_json(source, path, _Trial, _NAME) for path in paths]
     trials = {trial.trial_name: trial for trial in (*job.trial_results, *own)}
     attempts = None
     if folder and (config := folder / "config.json").is_file():
-        attempts = parsing.read_json(source, config, _Config, _NAME).n_attempts
+        attempts = support.read_json(source, config, _Config, _NAME).n_attempts
     runs = _runs(job, trials)
     done = sum(map(len, runs.values()))
     unfinished = done < job.n_total_trials
@@ -210,21 +210,21 @@ def read(source: Source) -> Table:
             "Finish it with `harbor jobs resume`, and give its whole folder.",
             source.name,
         )
-    key = picking.choose(source, {key: key.split("__") for key in runs}, "agents or datasets")
+    key = support.choose(source, {key: key.split("__") for key in runs}, "agents or datasets")
     run = dict(sorted(runs[key].items()))
     kept = [trials[name] for name in run if name in trials]
     tasks = {row["id"] for row in run.values()}
     rewards = {name for row in run.values() for name in row["scores"]} or {"reward"}
     models = (t.agent_info.model_info.name for t in kept if t.agent_info.model_info)
     shortened = not kept and any(len(task) >= 31 for task in tasks)
-    table = building.build(
+    table = support.build(
         source,
         _NAME,
         _numbered(run),
         metrics={name: f"scores.{name}" for name in sorted(rewards)},
         default_metric="reward" if "reward" in rewards else None,
         headline=_headline(job, key, rewards),
-        model=picking.the_one(models, "models", source) or key.rpartition("__")[0],
+        model=support.the_one(models, "models", source) or key.rpartition("__")[0],
         tasks={trial.task_name: trial.task_checksum for trial in kept if trial.task_checksum},
         lost=max(0, job.n_total_trials // (attempts or 1) - len(tasks)) if unfinished else 0,
         trials=attempts,
@@ -232,4 +232,4 @@ def read(source: Source) -> Table:
         notes=(_SHORTENED,) if shortened else (),
     )
     why = f"it has only {done:,} of {job.n_total_trials:,} trials"
-    return building.stopped(table, why if unfinished else None)
+    return support.stopped(table, why if unfinished else None)

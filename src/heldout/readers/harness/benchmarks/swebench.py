@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from heldout.model import phrases
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing
-from heldout.readers.tables.table import Record, Table
+from heldout.core import phrases
+from heldout.core.findings import Refusal, quoted
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 # Lists that name instances for which there is no verdict. Other lists, such as `generated` and
 # `applied`, only record how far an instance got.
@@ -47,7 +47,7 @@ def _successes(document: Record) -> str | None:
 
 def _is_details(document: Record) -> bool:
     rows = document.values()
-    return any("__" in key for key in document) and all(parsing.has(r, "resolved") for r in rows)
+    return any("__" in key for key in document) and all(support.has(r, "resolved") for r in rows)
 
 
 def _results(source: Source, key: str) -> dict[str, Record]:
@@ -104,7 +104,7 @@ def read(source: Source) -> Table:
     generated = _listed(source, "generated") if key else []
     if source.options.role == "suite":
         rows = {case: {"metadata": {"repo": case.rpartition("-")[0]}} for case in rows}
-    return building.build(
+    return support.build(
         source,
         "SWE-bench",
         ((f"id {quoted(case)}", row | {"id": case}) for case, row in rows.items()),

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.model.errors import quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, values
+from heldout.core.findings import quoted
+from heldout.readers import cells
+from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
-from heldout.readers.tables import cells
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "tau2-bench"
 _REWARD = "reward_info.reward"
@@ -27,7 +27,7 @@ class _Environment(Struct):
 
 
 class _Info(Struct):
-    num_trials: parsing.Repeats | None = None
+    num_trials: support.Repeats | None = None
     agent_info: _Party = field(default_factory=_Party)
     user_info: _Party = field(default_factory=_Party)
     environment_info: _Environment = field(default_factory=_Environment)
@@ -102,14 +102,14 @@ def _version(criteria: _Criteria) -> str:
     """What a task demands, without the fields that come and go between releases."""
     actions = [[action.name, action.arguments] for action in criteria.actions or ()]
     demands = [actions, criteria.communicate_info or [], criteria.nl_assertions or []]
-    return values.digest(re.sub(r'"|\.0\b', "", cells.text_of(demands) or ""))  # 1.0 is 1.
+    return support.digest(re.sub(r'"|\.0\b', "", cells.text_of(demands) or ""))  # 1.0 is 1.
 
 
 def _is_results(file: Source) -> bool:
     run = finding.document(file, b'"info"')
-    return parsing.has(run, "info") and (
-        parsing.has(run["info"], "agent_info", "user_info")
-        or parsing.has(parsing.first(run.get("simulations")), "task_id", "reward_info")
+    return support.has(run, "info") and (
+        support.has(run["info"], "agent_info", "user_info")
+        or support.has(support.first(run.get("simulations")), "task_id", "reward_info")
     )
 
 
@@ -119,10 +119,10 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Table:
     file = finding.files(source, _is_results, "results.json")[0]
-    run = parsing.typed(file.document, _Results, _NAME, file.name)
+    run = support.typed(file.document, _Results, _NAME, file.name)
     simulations = run.simulations or run.simulation_index or []
     if not run.simulations and (paths := sorted(file.path.parent.glob("simulations/*.json"))):
-        simulations = [parsing.read_json(source, path, _Simulation, _NAME) for path in paths]
+        simulations = [support.read_json(source, path, _Simulation, _NAME) for path in paths]
     tasks = {str(task.id): task for task in run.tasks}
     rows = [_record(each, tasks.get(str(each.task_id))) for each in simulations]
     counted = [each for each in simulations if each.termination_reason != _LEFT_OUT]
@@ -137,14 +137,14 @@ def read(source: Source) -> Table:
         f"some trials are missing or ended in {_LEFT_OUT}. {_NAME} leaves them out of its mean "
         "reward and pass^k; here they count as failures."
     )
-    return building.build(
+    return support.build(
         source,
         _NAME,
         enumerate(rows, 1),
         unit="simulation",
         metrics={"reward": _REWARD, "success": "success"},
         default_metric="reward",
-        headline=building.means({"reward": each.score} for each in counted),
+        headline=support.means({"reward": each.score} for each in counted),
         model=run.info.agent_info.llm,
         graders={"": f"the customer played by {quoted(customer, 200)}"} if customer else {},
         tasks=versions | ({"domain": domain} if domain else {}),

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking, values
+from heldout.core.findings import Refusal, quoted
+from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "Terminal-Bench"
 _ATTEMPT = re.compile(r"\.([0-9]{1,4})-of-([0-9]{1,4})(?:\.|$)")
@@ -49,7 +49,7 @@ class _Plan(Struct):
 def _plan(file: Source) -> _Plan:
     path = file.path.with_name("run_metadata.json")
     own = file.path.name.startswith("results.json") and path.is_file()
-    return parsing.read_json(file, path, _Plan, _NAME) if own else _Plan()
+    return support.read_json(file, path, _Plan, _NAME) if own else _Plan()
 
 
 def _record(trial: _Trial) -> Record:
@@ -62,16 +62,16 @@ def _record(trial: _Trial) -> Record:
         "input": trial.instruction,
         "is_resolved": trial.is_resolved,
         "error": mode if crashed else None,
-        "tokens": values.total((trial.total_input_tokens, trial.total_output_tokens)),
-        "seconds": values.seconds(trial.agent_started_at, trial.agent_ended_at),
+        "tokens": support.total((trial.total_input_tokens, trial.total_output_tokens)),
+        "seconds": support.seconds(trial.agent_started_at, trial.agent_ended_at),
     }
 
 
 def _is_run(file: Source) -> bool:
     run = finding.document(file, b'"trial_name"')
-    return parsing.has(run, "results") and (
-        parsing.has(parsing.first(run["results"]), "trial_name", "task_id", "is_resolved")
-        or parsing.has(run, "n_resolved", "n_unresolved", "resolved_ids")
+    return support.has(run, "results") and (
+        support.has(support.first(run["results"]), "trial_name", "task_id", "is_resolved")
+        or support.has(run, "n_resolved", "n_unresolved", "resolved_ids")
     )
 
 
@@ -86,9 +86,9 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Table:
     files = _files(source)
-    runs = [parsing.typed(file.document, _Results, _NAME, file.name) for file in files]
+    runs = [support.typed(file.document, _Results, _NAME, file.name) for file in files]
     plans = list(map(_plan, files))
-    rows: list[building.Placed] = []
+    rows: list[support.Placed] = []
     trials = 0
     for file, run, plan in zip(files, runs, plans, strict=True):
         found = [_ATTEMPT.search(trial.trial_name) for trial in run.results]
@@ -96,24 +96,24 @@ def read(source: Source) -> Table:
             place = f"trial {quoted(trial.trial_name, 120)}"
             rows.append((place, _record(trial) | {"trial": attempt and trials + int(attempt[1])}))
         trials += max([1, plan.n_attempts, *(int(attempt[2]) for attempt in found if attempt)])
-        if trials > parsing.MAX_TRIALS:
+        if trials > support.MAX_TRIALS:
             raise Refusal(f"it claims {trials:,} attempts", "Correct n_attempts.", file.name)
     planned = {task for plan in plans for task in plan.task_ids or ()}
     planned.update(task for run in runs for task in (*run.resolved_ids, *run.unresolved_ids))
     ran = {row["id"] for _, row in rows}
     lost = max(0, max(plan.dataset_size for plan in plans) - len(planned | ran))
     datasets = (f"{p.dataset_name} {p.dataset_version}" for p in plans if p.dataset_name)
-    dataset = picking.the_one(datasets, "datasets", source)
-    agent = picking.the_one((plan.agent_name for plan in plans), "agents", source)
+    dataset = support.the_one(datasets, "datasets", source)
+    agent = support.the_one((plan.agent_name for plan in plans), "agents", source)
     stated = [run.accuracy for run in runs if run.accuracy is not None]
-    return building.build(
+    return support.build(
         source,
         _NAME,
         rows,
         metrics={"resolved": "is_resolved"},
         default_metric="resolved",
         headline={"resolved": sum(stated) / len(runs)} if len(stated) == len(runs) else {},
-        model=picking.the_one((plan.model_name for plan in plans), "models", source) or agent,
+        model=support.the_one((plan.model_name for plan in plans), "models", source) or agent,
         tasks={"the dataset": dataset} if dataset else {},
         planned=sorted(planned),
         lost=lost,

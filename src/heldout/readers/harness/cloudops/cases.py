@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 NAME = "Cloud-OpsBench"
 SYSTEMS = ("boutique", "trainticket")
@@ -29,11 +29,11 @@ def case(case_id: str, truth: Triple | None) -> Record:
     return {"id": case_id, "expected": triple or None, "metadata": parts | triple}
 
 
-def run_table(source: Source, format: str, rows: list[building.Placed], **facts: Any) -> Table:
+def run_table(source: Source, format: str, rows: list[support.Placed], **facts: Any) -> Table:
     scored = {name for _, row in rows for name in row.get("scores", ())}
     if source.options.role == "suite":
         facts["partial"] = "a run may cover only part of the benchmark (its checkout is the suite)"
-    return building.build(
+    return support.build(
         source,
         format,
         rows,

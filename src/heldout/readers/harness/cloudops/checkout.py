@@ -5,11 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heldout.model.errors import Refusal
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking
+from heldout.core.findings import Refusal
+from heldout.readers.harness import support
 from heldout.readers.harness.cloudops import cases
-from heldout.readers.tables.table import Table, TableBuilder
+from heldout.readers.source import Source
+from heldout.readers.table import Table, TableBuilder
 
 
 class _Metadata(Struct):
@@ -40,9 +40,9 @@ def detect(source: Source) -> bool:
     return first is not None and b'"fault_taxonomy"' in Source(first, source.options).head
 
 
-def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[building.Placed]:
+def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[support.Placed]:
     for folder in folders:
-        found = parsing.read_json(source, folder / "metadata.json", _Metadata, cases.NAME)
+        found = support.read_json(source, folder / "metadata.json", _Metadata, cases.NAME)
         row = cases.case(folder.relative_to(root).as_posix(), found.result)
         if row["expected"] is None or not all(row["expected"].values()):
             raise Refusal(
@@ -73,7 +73,7 @@ def read(source: Source) -> Table:
             )
     folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
     if source.pick is not None:
-        system = picking.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
+        system = support.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
         folders = [folder for folder in folders if folder.parts[-3] == system]
     builder = TableBuilder(source.name, source.options)
     return builder.extend(_rows(source, root, folders)).table(cases.NAME)

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.model.errors import Refusal
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking, values
+from heldout.core.findings import Refusal
+from heldout.readers import cells
+from heldout.readers.harness import support
 from heldout.readers.harness.cloudops import cases
-from heldout.readers.tables import cells
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _NAME = "OpenSRE"
 _FILES = "*__*__*__*.json"
@@ -82,35 +82,35 @@ def _record(cell: _Cell, trial: int) -> Record:
         "scores": cell.score.metrics if cell.score else {},
         "error": None if run.ok else f"error: {run.error or 'the run failed'}",
         "seconds": None if run.latency_ms is None else run.latency_ms / 1000,
-        "tokens": values.total((run.tokens_in, run.tokens_out)),
-        "cost": values.total([run.cost_usd]),
+        "tokens": support.total((run.tokens_in, run.tokens_out)),
+        "cost": support.total([run.cost_usd]),
     }
 
 
 def read(source: Source) -> Table:
     folder = _folder(source)
-    arms: dict[tuple[str, str], list[building.Placed]] = {}
+    arms: dict[tuple[str, str], list[support.Placed]] = {}
     for path in sorted(folder.glob(_FILES)):
-        cell = parsing.read_json(source, path, _Cell, _NAME)
-        with parsing.laid_out(_NAME, str(path)):
+        cell = support.read_json(source, path, _Cell, _NAME)
+        with support.laid_out(_NAME, str(path)):
             row = _record(cell, _trial(path))
         arms.setdefault((cell.run.mode, cell.run.llm), []).append((path.name, row))
     named = {"/".join(arm): arm for arm in arms}
-    choices = {name: picking.spellings(*arm) for name, arm in named.items()}
-    mode, llm = named[picking.choose(source, choices, "modes and models")]
+    choices = {name: support.spellings(*arm) for name, arm in named.items()}
+    mode, llm = named[support.choose(source, choices, "modes and models")]
     rows = arms[mode, llm]
     report = folder / ".." / "report.json"
-    aborted = report.is_file() and parsing.read_json(source, report, _Report, _NAME).aborted
+    aborted = report.is_file() and support.read_json(source, report, _Report, _NAME).aborted
     everyone = [row for arm in arms.values() for _, row in arm]
     table = cases.run_table(
         source,
         _NAME,
         rows,
-        headline=building.case_means(row for _, row in rows),
+        headline=support.case_means(row for _, row in rows),
         planned=sorted({row["id"] for row in everyone}),
         trials=len({row["trial"] for row in everyone}),
         aggregate="mean",
         model=llm,
         lost=1 if aborted else 0,  # It does not say how many.
     )
-    return building.stopped(table, "its report says that it was aborted" if aborted else None)
+    return support.stopped(table, "its report says that it was aborted" if aborted else None)

@@ -13,12 +13,12 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking, values
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells
+from heldout.readers.harness import support
 from heldout.readers.harness.cloudops import cases
-from heldout.readers.tables import cells
-from heldout.readers.tables.table import Table
+from heldout.readers.source import Source
+from heldout.readers.table import Table
 
 _DETAILS = "evaluation_*_details.json"
 _FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")
@@ -96,13 +96,13 @@ def _traces(model: Path) -> Iterator[Path]:
     return (p for p in model.glob("*/[0-9]*/[0-9]*.json") if p.stem == p.parent.name)
 
 
-def _traced(source: Source, model: Path, system: str) -> Iterator[building.Placed]:
+def _traced(source: Source, model: Path, system: str) -> Iterator[support.Placed]:
     for path in sorted(_traces(model)):
-        trace = parsing.read_json(source, path, _Trace, cases.NAME)
+        trace = support.read_json(source, path, _Trace, cases.NAME)
         row = cases.case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None)
         times = [t for step in trace.steps for t in (step.model_latency, step.tool_latency)]
-        with parsing.laid_out(cases.NAME, str(path)):
-            row |= {"text": _answer(trace), "seconds": values.total(times)}
+        with support.laid_out(cases.NAME, str(path)):
+            row |= {"text": _answer(trace), "seconds": support.total(times)}
         yield f"case {quoted(row['id'])}", row
 
 
@@ -119,8 +119,8 @@ def _category(path: Path, scored: _Scored) -> str:
     return "codedefect" if "code_defect" in taxonomy else taxonomy.partition("_")[0]
 
 
-def _scored(source: Source, path: Path, system: str) -> Iterator[building.Placed]:
-    for number, scored in enumerate(parsing.read_json(source, path, list[_Scored], cases.NAME), 1):
+def _scored(source: Source, path: Path, system: str) -> Iterator[support.Placed]:
+    for number, scored in enumerate(support.read_json(source, path, list[_Scored], cases.NAME), 1):
         case_id = f"{system}/{_category(path, scored)}/{scored.case_name}"
         result = {
             "text": json.dumps({"top_3_predictions": scored.top_3_predictions or []}),
@@ -138,7 +138,7 @@ def _headline(source: Source, files: list[Path]) -> dict[str, float]:
         path = file.with_name(file.name.replace("_details.json", "_summary.json"))
         if path == file or not path.is_file():
             return {}
-        summary = parsing.read_json(source, path, _Summary, cases.NAME)
+        summary = support.read_json(source, path, _Summary, cases.NAME)
         total += (count := summary.counts.get("run_cases", summary.counts.get("total_cases", 0)))
         for title, mean in summary.metrics.items():
             name = _FIRST_NAMES.get(title, title)
@@ -152,7 +152,7 @@ def _details(model: Path) -> list[Path]:
 
 
 def _table(
-    source: Source, rows: list[building.Placed], files: list[Path], model: Path, **facts: Any
+    source: Source, rows: list[support.Placed], files: list[Path], model: Path, **facts: Any
 ) -> Table:
     second = any("JRA" in row.get("scores", ()) for _, row in rows)
     answers = [row["text"] for _, row in rows if '"root_cause"' in row["text"]]
@@ -187,7 +187,7 @@ def _models(root: Path) -> list[Path]:
 def _system(source: Source, model: Path) -> str:
     """The system of a model folder that was given directly."""
     if model.parent.name in cases.SYSTEMS:
-        return picking.choose(source, {model.parent.name: [model.name]}, "systems")
+        return support.choose(source, {model.parent.name: [model.name]}, "systems")
     if not source.pick:
         raise Refusal(
             "it is not in a folder SYSTEM/MODEL, so nothing says which system its cases are from",
@@ -206,7 +206,7 @@ def read(source: Source) -> Table:
     if models == [path]:
         systems = {_system(source, path): path}
     else:
-        name = picking.choose(source, {model.name: () for model in models}, "models")
+        name = support.choose(source, {model.name: () for model in models}, "models")
         systems = {model.parent.name: model for model in models if model.name == name}
     details = [(s, file) for s, model in systems.items() for file in _details(model)]
     if details:
@@ -227,7 +227,7 @@ def read(source: Source) -> Table:
 def detect(source: Source) -> bool:
     if source.path.is_dir():
         return bool(_models(Path(os.path.abspath(source.path))))
-    first = parsing.first(source.document)
-    if not parsing.has(first, "case_name"):
+    first = support.first(source.document)
+    if not support.has(first, "case_name"):
         return False
     return "agent_path" in first or ("metrics" in first and b'"top_3_predictions"' in source.head)

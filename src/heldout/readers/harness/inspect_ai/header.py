@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.readers.harness import grading, values
+from heldout.readers.harness import support
 
 _WITHOUT_JUDGE = re.compile(r"(match|includes|exact|f1|pattern|answer|choice|math)\d*")
 _JUDGING_ROLE = re.compile(r"grad|judg|scor|eval", re.IGNORECASE)
@@ -95,7 +95,7 @@ class Header(Struct):
             ).value
             if isinstance(value, int | float) and abs(value) < 1e100:
                 scale = 100 if self.is_vitals and "accuracy" in result.metrics else 1
-                for name in (values.score_name(result.name), f"{result.scorer}/{result.name}"):
+                for name in (support.score_name(result.name), f"{result.scorer}/{result.name}"):
                     found[name] = value / scale
         return found
 
@@ -110,7 +110,7 @@ class Header(Struct):
             if result.params is not None:  # These follow a later `inspect score`.
                 options[result.scorer or result.name] = result.params
         return {
-            values.score_name(name): grading.described(self._settings(name, given))
+            support.score_name(name): support.described(self._settings(name, given))
             for name, given in options.items()
         }
 
@@ -130,7 +130,7 @@ class Header(Struct):
 def _model(model: Any) -> Any:
     """One spelling for a model given by name, as an object or as a role."""
     if isinstance(model, list):
-        return sorted(map(_model, model), key=grading.described)
+        return sorted(map(_model, model), key=support.described)
     if not isinstance(model, dict):
         return model
     return {"model": model.get("model"), "config": model.get("config")}

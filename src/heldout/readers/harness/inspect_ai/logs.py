@@ -9,16 +9,15 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from heldout.model import phrases, progress
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files import jsontext
-from heldout.readers.files.archive import Archive
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, grading, parsing, picking, values
+from heldout.core import phrases, progress
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells, columns, jsontext
+from heldout.readers.archive import Archive
+from heldout.readers.harness import support
 from heldout.readers.harness.inspect_ai.header import Header
 from heldout.readers.harness.inspect_ai.samples import Sample, record
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Table
+from heldout.readers.source import Source
+from heldout.readers.table import Table
 
 _NAME = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
@@ -53,34 +52,34 @@ def _archived(archive: Archive, name: str) -> Iterator[Sample]:
         try:
             yield _decode_sample(data)
         except (ValueError, RecursionError):  # Inspect writes a bare NaN for "unscored".
-            yield parsing.typed(jsontext.parse(data, name), Sample, _NAME, name)
+            yield support.typed(jsontext.parse(data, name), Sample, _NAME, name)
         progress.advance(f"Reading {name}", done + 1, len(members))
 
 
 @contextmanager
 def _opened(source: Source) -> Iterator[tuple[Header, Iterable[Sample]]]:
     if not source.head.startswith(b"PK"):
-        header = parsing.typed(source.document, Header, _NAME, source.name)
+        header = support.typed(source.document, Header, _NAME, source.name)
         samples = source.document.get("samples") or []
-        yield header, parsing.typed(samples, list[Sample], _NAME, source.name)
+        yield header, support.typed(samples, list[Sample], _NAME, source.name)
         return
     with source.open() as stream:
         archive = Archive(stream, source.name)
         first = next(name for name in _HEADERS if name in archive.members)
         stated = jsontext.parse(archive.read(first), source.name)
-        yield parsing.typed(stated, Header, _NAME, source.name), _archived(archive, source.name)
+        yield support.typed(stated, Header, _NAME, source.name), _archived(archive, source.name)
 
 
 def _metrics(header: Header, table: Table) -> dict[str, str]:
     """Scorers by name. A scorer that gives dicts has a metric per key, named by it if unique."""
-    found = [names.bare(column) for column in table.rows.columns if column.startswith("scores.")]
+    found = [columns.bare(column) for column in table.rows.columns if column.startswith("scores.")]
     declared = [scorer.name for scorer in header.eval.scorers or ()]
     parents = {name.rpartition("/")[0] for name in found}
     found = [name for name in found or declared if name not in parents]
     short = [name.rpartition("/")[2] for name in found]
     return {
         brief
-        if short.count(brief) == 1 and brief == values.score_name(brief)
+        if short.count(brief) == 1 and brief == support.score_name(brief)
         else name: f"scores.{name}"
         for brief, name in zip(short, found, strict=True)
     }
@@ -88,7 +87,7 @@ def _metrics(header: Header, table: Table) -> dict[str, str]:
 
 def _rows(
     source: Source, header: Header, samples: Iterable[Sample], counts: Counter[str]
-) -> Iterator[building.Placed]:
+) -> Iterator[support.Placed]:
     on_error = bool(header.eval.config.score_on_error)
     for sample in samples:
         row = record(sample, source.options, score_on_error=on_error)
@@ -105,13 +104,13 @@ def _lacks_full_marks(table: Table) -> bool:
 def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
     counts = Counter({"stopped early": header.stopped_early})
     rows = _rows(source, header, samples, counts)
-    table = building.build(source, _NAME, rows, headline=header.headline())
+    table = support.build(source, _NAME, rows, headline=header.headline())
     spec, found = header.eval, set(table.rows["id"])
     planned = [str(case) for case in spec.dataset.sample_ids or ()]
     if planned == [str(n + 1) for n in range(len(planned))] and not found <= {*planned}:
         planned = []  # R's vitals writes 1 to n, whatever the samples are called.
     ids = {*planned, *found}
-    epochs = spec.config.epochs if 0 < (spec.config.epochs or 0) < parsing.MAX_TRIALS else None
+    epochs = spec.config.epochs if 0 < (spec.config.epochs or 0) < support.MAX_TRIALS else None
     partial = status = None
     notes = [_NOTES[kind].format(phrases.count(n, "sample")) for kind, n in counts.items() if n]
     if header.is_vitals and _lacks_full_marks(table):
@@ -124,7 +123,7 @@ def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
     elif spec.dataset.samples and len(ids) < spec.dataset.samples:
         partial = f"it covers {len(ids):,} of {spec.dataset.samples:,} samples"
     metrics, graders = _metrics(header, table), header.graders()
-    scorers = {name: names.bare(column) for name, column in metrics.items()}
+    scorers = {name: columns.bare(column) for name, column in metrics.items()}
     versioned = spec.task_version is not None
     table = replace(
         table,
@@ -136,7 +135,7 @@ def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
             for name, scorer in scorers.items()
             if (grader := graders.get(scorer) or graders.get(scorer.rpartition("/")[0]))
         },
-        tasks={spec.task: grading.described(spec.task_version)} if versioned else {},
+        tasks={spec.task: support.described(spec.task_version)} if versioned else {},
         planned=planned,
         lost=max(0, lost),
         trials=epochs,
@@ -145,7 +144,7 @@ def _table(source: Source, header: Header, samples: Iterable[Sample]) -> Table:
         positional=ids == {str(number + 1) for number in range(len(ids))},
         notes=tuple(notes),
     )
-    return building.stopped(table, status)
+    return support.stopped(table, status)
 
 
 def _logs(source: Source) -> Iterator[Source]:
@@ -158,7 +157,7 @@ def _chosen(source: Source) -> Path:
     """The log of one task and model of an eval set. A retry replaces the attempt before it."""
     tasks: dict[str, _Task] = {}
     if (manifest := source.path / "eval-set.json").is_file():
-        tasks = {t.task_id: t for t in parsing.read_json(source, manifest, _Set, _NAME).tasks}
+        tasks = {t.task_id: t for t in support.read_json(source, manifest, _Set, _NAME).tasks}
     attempts: dict[str, list[tuple[str, bool, Path]]] = {}
     for log in _logs(source):
         with _opened(log) as (header, _):
@@ -172,10 +171,10 @@ def _chosen(source: Source) -> Path:
         for key, task in tasks.items()
     }
     choices = {
-        name: {task.task_id, *picking.spellings(str(task.name), str(task.model))}
+        name: {task.task_id, *support.spellings(str(task.name), str(task.model))}
         for name, task in named.items()
     }
-    name = picking.choose(source, choices, "tasks or models of an eval set")
+    name = support.choose(source, choices, "tasks or models of an eval set")
     if named[name].task_id not in attempts:
         raise Refusal(
             f"this eval set has no log of {quoted(name)}",
@@ -188,7 +187,7 @@ def _chosen(source: Source) -> Path:
 def read(source: Source) -> Table:
     if source.path.is_dir():
         return replace(read(Source(_chosen(source), source.options)), name=source.name)
-    with parsing.laid_out(_NAME, source.name), _opened(source) as (header, samples):
+    with support.laid_out(_NAME, source.name), _opened(source) as (header, samples):
         return replace(_table(source, header, samples), unpicked=source.pick)
 
 
@@ -197,7 +196,7 @@ def _is_log(source: Source) -> bool:
         with source.open() as stream:
             return not Archive(stream, source.name).members.keys().isdisjoint(_HEADERS)
     log = source.document
-    return parsing.has(log, "eval") and parsing.has(log["eval"], "task")
+    return support.has(log, "eval") and support.has(log["eval"], "task")
 
 
 def detect(source: Source) -> bool:

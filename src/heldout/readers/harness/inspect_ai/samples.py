@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.readers.files.options import ReadOptions
-from heldout.readers.harness import grading, values
-from heldout.readers.tables import names
-from heldout.readers.tables.table import Record
+from heldout.readers import columns
+from heldout.readers.harness import support
+from heldout.readers.source import ReadOptions
+from heldout.readers.table import Record
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _ATTACHMENT = "attachment://"
@@ -97,7 +97,7 @@ def _scores(sample: Sample) -> Record:
         else:
             # Older versions score a judge's reply that holds no grade as incorrect.
             ungraded = str(score.explanation).startswith("Grade not found in model output")
-            scores[values.score_name(scorer)] = None if ungraded else _value(score.value)
+            scores[support.score_name(scorer)] = None if ungraded else _value(score.value)
     return dict.fromkeys(scores) if sample.invalidation else scores
 
 
@@ -107,7 +107,7 @@ def _judges(sample: Sample) -> dict[str, str]:
     scorer = None
     for event in sample.events or ():
         if event.event in ("span_begin", "step") and event.type == "scorer":
-            scorer = values.score_name(str(event.name))
+            scorer = support.score_name(str(event.name))
         elif event.event == "model" and scorer:
             called.setdefault(scorer, set()).add(str(event.model))
     return {scorer: ", ".join(sorted(models)) for scorer, models in called.items()}
@@ -144,8 +144,8 @@ def record(sample: Sample, options: ReadOptions, *, score_on_error: bool) -> Rec
     # Full marks in spite of an error were earned. Any lower score may be the error's doing.
     survived = score_on_error and bool(scores) and all(score == 1 for score in scores.values())
     hidden = {
-        names.GRADER: grading.by_metric(_judges(sample)),
-        names.SHOWN: options.keep_text and _shown(sample, options.metric),
+        columns.GRADER: support.by_metric(_judges(sample)),
+        columns.SHOWN: options.keep_text and _shown(sample, options.metric),
     }
     return {name: cell for name, cell in hidden.items() if cell} | {
         "id": str(sample.id),

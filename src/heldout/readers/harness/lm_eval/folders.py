@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.readers.files.source import Source
-from heldout.readers.harness import grading, parsing
+from heldout.readers.harness import support
 from heldout.readers.harness.lm_eval.samples import NAME
+from heldout.readers.source import Source
 
 _TIME = r"(\d{4}-\d\d-\d\dT[\d.-]*\d)"
 _SAMPLES = re.compile(rf"samples_(.+)_{_TIME}\.jsonl(?:\.gz)?")
@@ -47,7 +47,7 @@ class Results(Struct):
         version = self.versions.get(task)
         if version in (None, "N/A", "Yaml"):  # What lm-eval writes for a task that states none.
             return None
-        return grading.described(version).removesuffix(".0")
+        return support.described(version).removesuffix(".0")
 
     def grader(self, task: str, metric: str) -> str | None:
         """How METRIC,FILTER is scored. The prompt and the examples belong to the system."""
@@ -57,7 +57,7 @@ class Results(Struct):
         name, _, way = metric.partition(",")
         options = _entry(config.get("metric_list"), "metric", name)
         steps = _entry(config.get("filter_list"), "name", way).get("filter")
-        return grading.described(
+        return support.described(
             {key: options[key] for key in options.keys() - _OF_THE_TOTAL}
             | {"filter": None if steps == [{"function": "take_first"}] else steps}
             | {"process_results": config.get("process_results")}
@@ -90,7 +90,7 @@ class Evaluation:
     def results(self) -> Results:
         for path in sorted(self.folder.glob(f"*_{self.time}.json*")) if self.time else ():
             if _RESULTS.fullmatch(path.name):
-                return parsing.read_json(self.source, path, Results, NAME)
+                return support.read_json(self.source, path, Results, NAME)
         return Results()
 
 

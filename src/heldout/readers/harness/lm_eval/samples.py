@@ -6,11 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import parsing, values
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Record
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells, columns
+from heldout.readers.harness import support
+from heldout.readers.source import Source
+from heldout.readers.table import Record
+from heldout.schema import names
 
 NAME = "lm-eval"
 
@@ -47,18 +48,18 @@ class Samples:
         docs = [row["metadata"] for row in self.rows.values()]
         for name in names.ID:
             labels = [cells.text_of(doc.get(name)) for doc in docs]
-            if values.identifies(labels, range(len(docs))):
+            if support.identifies(labels, range(len(docs))):
                 return [str(label).strip() for label in labels]
         return None
 
 
 def is_sample(record: object) -> bool:
-    return parsing.has(record, "doc_id", "doc", "filtered_resps")
+    return support.has(record, "doc_id", "doc", "filtered_resps")
 
 
 def _response(sample: _Sample) -> str | None:
     """The first raw reply. Multiple choice has none, only a likelihood for each choice."""
-    first = parsing.first(parsing.first(sample.resps))
+    first = support.first(support.first(sample.resps))
     return first if isinstance(first, str) else None
 
 
@@ -104,9 +105,9 @@ def read(source: Source, filters: list[str]) -> Samples:
     found = Samples()
     seen: set[tuple[int, str]] = set()
     counts: Counter[int] = Counter()
-    for line, record in parsing.lines(source):
+    for line, record in support.lines(source):
         where = f"{source.name} line {line}"
-        sample = parsing.typed(record, _Sample, NAME, where)
+        sample = support.typed(record, _Sample, NAME, where)
         nth = counts[sample.doc_id]
         counts[sample.doc_id] += 1
         unnamed = f"filter-{nth + 1}" if nth else "none"
@@ -121,8 +122,8 @@ def read(source: Source, filters: list[str]) -> Samples:
         if not nth:
             found.rows[sample.doc_id], found.lines[sample.doc_id] = _document(sample), line
             if source.options.keep_text and (shown := _shown(sample)):
-                found.rows[sample.doc_id][names.SHOWN] = shown
-        elif (first := found.rows[sample.doc_id].get(names.SHOWN)) and first != _shown(sample):
-            del found.rows[sample.doc_id][names.SHOWN]  # The filters disagree on the answer.
+                found.rows[sample.doc_id][columns.SHOWN] = shown
+        elif (first := found.rows[sample.doc_id].get(columns.SHOWN)) and first != _shown(sample):
+            del found.rows[sample.doc_id][columns.SHOWN]  # The filters disagree on the answer.
         _add_scores(found, sample, record, way)
     return found

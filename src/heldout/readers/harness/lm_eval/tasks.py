@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import product
 
-from heldout.model.asked import corpus_name
-from heldout.model.errors import Refusal, listed, quoted
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking
+from heldout.core.checks import corpus_name
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.readers import cells
+from heldout.readers.harness import support
 from heldout.readers.harness.lm_eval import folders, samples
 from heldout.readers.harness.lm_eval.folders import Evaluation, Results
 from heldout.readers.harness.lm_eval.samples import NAME, Samples
-from heldout.readers.tables import cells
-from heldout.readers.tables.table import Table
+from heldout.readers.source import Source
+from heldout.readers.table import Table
 
 Tasks = dict[str, Samples]
 
@@ -75,14 +75,14 @@ def _evaluation(source: Source, words: list[str]) -> tuple[Evaluation, list[str]
     if len(runs) > 1:
         by_model = len({run.folder.name for run in runs}) == len(runs)
         choices = [run.folder.name if by_model else run.time for run in runs]
-        raise picking.SeveralRuns(source, "it holds several runs", _narrowed(source, choices))
+        raise support.SeveralRuns(source, "it holds several runs", _narrowed(source, choices))
     return runs[0], left
 
 
 def _load(source: Source, run: Evaluation, task: str) -> Samples:
     path = run.files[task]
     member = source if path == source.path else Source(path, source.options)
-    with parsing.laid_out(NAME, member.name):
+    with support.laid_out(NAME, member.name):
         return samples.read(member, run.results.filters(task))
 
 
@@ -162,11 +162,11 @@ def _choose(source: Source, run: Evaluation, words: list[str]) -> _Choice:
     tasks = _having(source, tasks, way)
     if len(tasks) > 1:
         picks = _narrowed(source, [*groups, *tasks])
-        raise picking.SeveralRuns(source, "it holds several tasks", picks, "; '*' pools them")
+        raise support.SeveralRuns(source, "it holds several tasks", picks, "; '*' pools them")
     return _Choice(tasks, min(tasks), False, way)
 
 
-def _rows(choice: _Choice) -> Iterator[building.Placed]:
+def _rows(choice: _Choice) -> Iterator[support.Placed]:
     for task, found in choice.tasks.items():
         ids = found.own_ids() or list(map(str, found.rows))
         for case, (number, row) in zip(ids, found.rows.items(), strict=True):
@@ -232,7 +232,7 @@ def read(source: Source) -> Table:
     spellings = metrics | {name: name for name in metrics.values()}
     if not choice.pooled:  # A group's figure is a mean over its tasks.
         spellings |= corpus
-    reported = building.means([results.results.get(choice.label, {})])
+    reported = support.means([results.results.get(choice.label, {})])
     lower = {
         metric
         for task in choice.tasks
@@ -244,7 +244,7 @@ def read(source: Source) -> Table:
         found.own_ids() is None and not all(row["fingerprint"] for row in found.rows.values())
         for found in choice.tasks.values()
     )
-    return building.build(
+    return support.build(
         source,
         NAME,
         _rows(choice),
@@ -266,4 +266,4 @@ def detect(source: Source) -> bool:
         return bool(folders.in_folder(source))
     if samples.is_sample(source.first_record):
         return True
-    return parsing.has(source.document, "results", "configs", "n-shot")
+    return support.has(source.document, "results", "configs", "n-shot")

@@ -7,12 +7,13 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from heldout.model import phrases
-from heldout.readers.files.jsontext import embedded
-from heldout.readers.files.source import Source
-from heldout.readers.harness import building, parsing, picking, values
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Record, Table
+from heldout.core import phrases
+from heldout.readers import cells
+from heldout.readers.harness import support
+from heldout.readers.jsontext import embedded
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
+from heldout.schema import names
 
 NAME = "promptfoo"
 
@@ -64,7 +65,7 @@ def _spelt(value: Any) -> str:
 
 def scores(success: bool | None, score: Any, named: Mapping[str, Any]) -> Record:
     own = {"success": success, "score": score}
-    return own | {values.score_name(name, own): value for name, value in named.items()}
+    return own | {support.score_name(name, own): value for name, value in named.items()}
 
 
 def _ids(attempts: Sequence[Attempt]) -> tuple[list[str], bool]:
@@ -75,10 +76,10 @@ def _ids(attempts: Sequence[Attempt]) -> tuple[list[str], bool]:
         for name in ("id", None, *names.ID[1:])
     )
     for labels in candidates:
-        if values.identifies(labels, given):
+        if support.identifies(labels, given):
             return [str(label).strip() for label in labels], False
     if any(given):
-        return [values.digest(variables) for variables in given], False
+        return [support.digest(variables) for variables in given], False
     return [str(attempt.position + 1) for attempt in attempts], True
 
 
@@ -96,9 +97,9 @@ def _pick(source: Source, attempts: Sequence[Attempt]) -> Arm | None:
         name = label if usable else str(arm.number)
         name = name if name not in named else f"{name}/{label}"
         named[name] = arm
-        choices[name] = picking.spellings(arm.provider, arm.prompt)
+        choices[name] = support.spellings(arm.provider, arm.prompt)
         choices[name] |= {str(arm.number), f"[{arm.provider}] {arm.prompt}"}
-    return named[picking.choose(source, choices, "pairs of provider and prompt")]
+    return named[support.choose(source, choices, "pairs of provider and prompt")]
 
 
 def _record(attempt: Attempt, case: str, trial: int) -> Record:
@@ -117,7 +118,7 @@ def _headline(rows: list[Record], totals: Totals | None) -> dict[str, float]:
     """promptfoo's named figures leave out errors, and its two own count them as 0."""
     # It also counts a broken grader's 0, which no row holds here.
     broken = {name for row in rows for name, score in row["scores"].items() if score is None}
-    named = building.means(row["scores"] for row in rows)
+    named = support.means(row["scores"] for row in rows)
     headline = {name: named[name] for name in named.keys() - broken - {"success", "score"}}
     if totals and totals.runs:
         headline["success"] = totals.passed / totals.runs
@@ -158,12 +159,12 @@ def table(
     ]
     # Tests that are written twice, or that cannot be told apart, do not have the stated number.
     most = max(map(len, trials.values()), default=0)
-    stated = repeat and not positional and 1 < repeat < parsing.MAX_TRIALS and most <= repeat
+    stated = repeat and not positional and 1 < repeat < support.MAX_TRIALS and most <= repeat
     named = sum(repeat if repeat and stated else len(runs) for runs in trials.values())
     records, counted = [row for _, row in rows], (totals or {}).get(arm.number) if arm else None
     judges = sorted({judge for a in attempts if arm in (None, a.arm) for judge in a.judges})
     by_metric = groupby(judges, key=lambda judge: judge[0])
-    return building.build(
+    return support.build(
         source,
         NAME,
         rows,

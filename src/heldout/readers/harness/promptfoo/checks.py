@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.readers.harness import grading, values
-from heldout.readers.tables.table import Record
+from heldout.readers.harness import support
+from heldout.readers.table import Record
 
 _JUDGED = re.compile(
     r"rubric|model-graded|factuality|g-eval|relevance|^(not-)?(context-|similar|classifier|"
@@ -76,7 +76,7 @@ def sound(scores: Record, result: Grading | None, output: Any, *, threshold: boo
 
 def _metric(assertion: dict[str, Any] | None) -> str | None:
     name = (assertion or {}).get("metric")
-    return values.score_name(name, ("success", "score")) if isinstance(name, str) else None
+    return support.score_name(name, ("success", "score")) if isinstance(name, str) else None
 
 
 def _provider(given: Any) -> Any:
@@ -96,7 +96,7 @@ def _settings(assertion: Record, options: Record) -> Record:
         own["model"] = _provider(assertion.get("provider") or options.get("provider"))
         own |= {key: own.get(key) or options.get(key) for key in ("rubricPrompt", "factuality")}
     inner = [_settings(each, options) for each in _inner(assertion)]
-    return own | {"assert": sorted(inner, key=grading.described)}
+    return own | {"assert": sorted(inner, key=support.described)}
 
 
 def _inner(assertion: Record) -> list[Record]:
@@ -108,12 +108,12 @@ def graders(assertions: list[Record], options: Record, verdict: Record) -> dict[
     """By named metric, and under "" for the whole test. `verdict` is how it combines them."""
     found: dict[str, list[str]] = {}
     for check in assertions:
-        found.setdefault("", []).append(grading.described(_settings(check, options)))
+        found.setdefault("", []).append(support.described(_settings(check, options)))
         for each in (check, *_inner(check)):
             if name := _metric(each):
-                found.setdefault(name, []).append(grading.described(_settings(each, options)))
+                found.setdefault(name, []).append(support.described(_settings(each, options)))
     if found and any(verdict.values()):
-        found[""].append(grading.described(verdict))
+        found[""].append(support.described(verdict))
     return {name: "; ".join(sorted(texts)) for name, texts in found.items()}
 
 
@@ -124,4 +124,4 @@ def judges(assertions: list[Record], options: Record) -> Iterator[tuple[str, str
             if model := _settings(each, options).get("model"):
                 for metric in {"success", "score", _metric(check), _metric(each)}:
                     if metric:
-                        yield metric, grading.described(model)
+                        yield metric, support.described(model)

@@ -8,12 +8,15 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.readers.files.source import Source
-from heldout.readers.harness import grading, parsing, values
+from heldout.readers import cells
+from heldout.readers.columns import (
+    GRADER,
+)
+from heldout.readers.harness import support
 from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
-from heldout.readers.tables import cells, names
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 
@@ -147,12 +150,12 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
         scores, row.grading_result, response.output, threshold=any(verdict.values())
     )
     result = {
-        names.GRADER: grading.by_metric(checks.graders(assertions, options, verdict)),
+        GRADER: support.by_metric(checks.graders(assertions, options, verdict)),
         "expected": _expected(test, variables),
         "text": cells.text_of(response.output),
         "error": f"error: {row.error or 'no message'}" if _crashed(row) else None,
         "scores": sound,
-        "tokens": used.total or values.total((used.prompt, used.completion)),
+        "tokens": used.total or support.total((used.prompt, used.completion)),
         # What a reply from the cache cost, and how long it took, say nothing about the system.
         "cost": None if response.cached else row.cost,
         "seconds": None if response.cached or row.latency_ms is None else row.latency_ms / 1000,
@@ -177,7 +180,7 @@ def _placed(found: Iterable[Attempt]) -> Iterator[Attempt]:
         if attempt.position >= 0:
             yield attempt
             continue
-        test = values.digest(attempt.given)
+        test = support.digest(attempt.given)
         seen[attempt.arm.number, test] += 1
         key = (test, seen[attempt.arm.number, test])
         yield replace(attempt, position=positions.setdefault(key, len(positions) + 1))
@@ -248,14 +251,14 @@ def _is_other(test: Record, attempt: Attempt) -> bool:
 
 
 def _is_row(value: object) -> bool:
-    return parsing.has(value, "success", "prompt", "provider") and not value.keys().isdisjoint(
+    return support.has(value, "success", "prompt", "provider") and not value.keys().isdisjoint(
         ("promptIdx", "namedScores", "gradingResult")
     )
 
 
 def _is_output(document: object) -> bool:
     if isinstance(document, list):  # The rows alone, as `jq .results.results` gives them.
-        return _is_row(parsing.first(document))
+        return _is_row(support.first(document))
     return _is_summary(document) or (
         isinstance(document, dict) and _is_summary(document.get("results"), alone=False)
     )
@@ -263,20 +266,20 @@ def _is_output(document: object) -> bool:
 
 def _is_summary(value: object, *, alone: bool = True) -> bool:
     """What `promptfoo.evaluate` returns, and an output file holds under `results`."""
-    if not parsing.has(value, "version", "results", "stats"):
+    if not support.has(value, "version", "results", "stats"):
         return False
-    return not alone or _is_row(parsing.first(value["results"]))
+    return not alone or _is_row(support.first(value["results"]))
 
 
 def read(source: Source) -> Table:
     arms: dict[tuple[str, str], int] = {}
-    with parsing.laid_out(NAME, source.name):
+    with support.laid_out(NAME, source.name):
         if _is_row(source.first_record):
             found = [
                 _attempt(
-                    parsing.typed(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
+                    support.typed(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
                 )
-                for line, row in parsing.lines(source)
+                for line, row in support.lines(source)
             ]
             return attempts.table(source, list(_placed(found)))
         document = source.document
@@ -284,7 +287,7 @@ def read(source: Source) -> Table:
             document = {"results": {"results": document}}
         elif _is_summary(document):
             document = {"results": document}
-        output = parsing.typed(document, _Output, NAME, source.name)
+        output = support.typed(document, _Output, NAME, source.name)
         default = output.config and output.config.default_test
         options = default.get("options") if isinstance(default, dict) else None
         defaults = options if isinstance(options, dict) else {}

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from heldout.model.errors import Refusal, quoted
-from heldout.readers.files.jsontext import embedded
-from heldout.readers.files.source import Source
-from heldout.readers.harness import parsing
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells
+from heldout.readers.harness import support
 from heldout.readers.harness.promptfoo import attempts, checks
 from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
+from heldout.readers.jsontext import embedded
 from heldout.readers.plain import delimited
-from heldout.readers.tables import cells
-from heldout.readers.tables.table import Record, Table
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table
 
 _STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
 _ROUNDED = "scores have two decimals, as in any CSV of promptfoo's. Its JSON has them in full."
@@ -186,7 +186,7 @@ def _attempts(source: Source) -> Iterator[Attempt]:
 
 
 def read(source: Source) -> Table:
-    with parsing.laid_out(NAME, source.name):
+    with support.laid_out(NAME, source.name):
         found = list(_older(source) if _is_older(source) else _attempts(source))
         given = {score for attempt in found for score in attempt.result["scores"].values()}
         exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}

@@ -1,0 +1,180 @@
+"""The cycle for an optimiser written in Python."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from heldout.api.cases import Case, cases_of, filtered
+from heldout.api.functions import run_comparison
+from heldout.api.keywords import PolicyKeywords
+from heldout.core.findings import Refusal, quoted
+from heldout.core.policy import Policy
+from heldout.holdout import corpus, gate, sealing, status, unsealing
+from heldout.holdout.draft import Request
+from heldout.holdout.filter import as_series
+from heldout.holdout.gate import Readiness
+from heldout.holdout.matcher import HoldoutMatcher
+from heldout.holdout.project import Project
+from heldout.holdout.sides import chance
+from heldout.readers import Data
+from heldout.report.objects import Report, report_of
+
+
+class Cycle:
+    """A registered cycle: open cases to tune on, and a gate on the held-out ones.
+
+    Args:
+        folder: The folder with heldout.toml, or one inside it.
+        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+        validation: The share of the optimize side that is `validation` and not `train`.
+
+    Raises:
+        Refusal: From every method, if input cannot be trusted or the cycle forbids the step.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] = ".",
+        *,
+        key_file: str | os.PathLike[str] | None = None,
+        validation: float = 0.25,
+    ) -> None:
+        if not 0 <= validation < 1:
+            raise Refusal(f"validation is {validation}", "It must be 0 or more, and under 1.")
+        projects = Project.above([Path(folder)]) if os.path.exists(folder) else []
+        if not projects:
+            raise Refusal(
+                "there is no heldout.toml in this folder or above it",
+                "Write one with `heldout init CASES`.",
+                os.fspath(folder),
+            )
+        self._project = projects[0]
+        self._key = None if key_file is None else Path(key_file)
+        self._share = validation
+
+    def __repr__(self) -> str:
+        return f"Cycle({str(self._project.root)!r})"
+
+    def seal(
+        self,
+        *,
+        seen: bool = False,
+        new_cases: Literal["split", "heldout"] = "split",
+        recipients: Sequence[str] = (),
+        redraw: str | None = None,
+        dry_run: bool = False,
+    ) -> sealing.Summary:
+        """Do as `heldout seal`; `redraw` is the reason. If nothing changed, nothing is recorded."""
+        if new_cases not in ("split", "heldout"):
+            raise Refusal(f"new_cases is {quoted(new_cases)}", "Give 'split' or 'heldout'.")
+        if redraw is not None:
+            unsealing.require_reason(redraw)
+        request = Request(
+            recipients=(recipients,) if isinstance(recipients, str) else tuple(recipients),
+            key=self._key,
+            seen=seen,
+            redraw=redraw,
+            hold_new=new_cases == "heldout",
+        )
+        return sealing.seal(self._project, request, dry_run=dry_run)
+
+    def next(self, name: str) -> sealing.Summary:
+        """Do as `heldout next`: open another cycle, or a new generation of a lasting one."""
+        return sealing.open_next(self._project, name, Request(key=self._key))
+
+    def status(self) -> status.Status:
+        """The fields of `heldout status --format json`."""
+        return status.of(self._project)
+
+    @property
+    def train(self) -> list[Case]:
+        """The optimize cases to learn from."""
+        return self._open(validation=False)
+
+    @property
+    def validation(self) -> list[Case]:
+        """The optimize cases to choose among candidates with. Groups are never divided."""
+        return self._open(validation=True)
+
+    def _screen(self) -> HoldoutMatcher:
+        return HoldoutMatcher.of(self._project) or HoldoutMatcher(
+            self._project, self._project.sealed()
+        )
+
+    def _open(self, *, validation: bool) -> list[Case]:
+        screen = self._screen()
+        state, moved = screen.state, set(screen.moved)
+        suite = corpus.open_side(self._project, state, records=True)
+        firsts: dict[int, str] = {}
+        ids = [
+            case.id
+            for case in state.seal.live
+            if (chance("validation", firsts.setdefault(case.group, case.id)) < self._share)
+            == validation
+            and case.id not in moved
+        ]
+        return cases_of(filtered(suite.only(as_series(ids)), {}))
+
+    def compare(self, baseline: Data, candidate: Data, **options: Unpack[PolicyKeywords]) -> Report:
+        """Compare on the optimize cases that the runs have, as often as you like.
+
+        The policy is the plan's; `options` replace parts of it, as in `heldout.compare`.
+        """
+        screen = self._screen()
+        plan = screen.state.plan
+        stated = {k: v for k, v in vars(plan.policy).items() if k != "split"}
+        files = replace(plan.files(self._project.root), cases=None, trained_on=None, trusted=None)
+        policy = Policy.of({**stated, **options})
+        return run_comparison(baseline, candidate, files, policy, within=screen)
+
+    def held_out_inputs(self) -> list[dict[str, Any]]:
+        """Each held-out case's `id` and input fields, to run both systems on. This is recorded."""
+        given = unsealing.unseal_inputs(self._project, self._key)
+        for message in given.warnings:
+            warnings.warn(message, stacklevel=2)
+        return given.records
+
+    def check(
+        self, baseline: Data, candidate: Data, *, screen: bool = True, close: bool = False
+    ) -> Readiness:
+        """The fields of `heldout gate --check --format json`. No look is spent."""
+        manner = gate.GateOptions(closing=close, screen=screen)
+        return gate.check(self._project, baseline, candidate, manner)
+
+    def gate(
+        self,
+        baseline: Data,
+        candidate: Data,
+        *,
+        screen: bool = True,
+        close: bool = False,
+        concurrency: int = 1,
+    ) -> Report:
+        """Spend a look on two runs (paths, data frames or lists of dicts), or on two functions.
+
+        A function, plain or async, takes a `Case` with its answer and gives a score or a row.
+        `concurrency` cases run at once. `screen` and `close` are for a lasting hold-out.
+        """
+        manner, arms = gate.GateOptions(closing=close, screen=screen), (baseline, candidate)
+        if not any(map(callable, arms)):
+            return report_of(gate.gate(self._project, *arms, self._key, manner).findings)
+        if not all(map(callable, arms)):
+            raise Refusal("only one of the two is a function", "Give two functions, or two runs.")
+        from heldout.holdout import gate_run
+        from heldout.runner.function import Caller
+
+        with Caller(concurrency) as caller:
+            answer = gate_run.with_functions(self._project, self._key, manner, arms, caller)
+        return report_of(answer.findings)
+
+    def peek(
+        self, baseline: Data, candidate: Data, *, reason: str, cases: Sequence[str] | None = None
+    ) -> unsealing.Peeked:
+        """Do as `heldout peek`, for these ids or else all. It makes an open cycle invalid."""
+        ids = [cases] if isinstance(cases, str) else cases
+        return unsealing.peek(
+            self._project, baseline, candidate, reason=reason, ids=ids, key=self._key
+        )

@@ -1,0 +1,276 @@
+"""`compare`, `rank`, `power` and `save_baseline`, as Python functions."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Unpack
+
+from heldout import engine
+from heldout.api import loader
+from heldout.api.cases import Case
+from heldout.api.keywords import CompareKeywords, PowerKeywords, RunKeywords, ScoringKeywords
+from heldout.core import progress
+from heldout.core.findings import Refusal
+from heldout.core.options import Files, Reading, RunOptions
+from heldout.core.policy import Measurement, Policy, PowerOptions
+from heldout.holdout import input_loader
+from heldout.readers import Data, is_path
+from heldout.report.escape import inert
+from heldout.report.objects import RankingReport, Report, ranking_report_of, report_of
+from heldout.runner.function import Caller
+from heldout.runner.job import Job
+
+if TYPE_CHECKING:
+    from heldout.baselines.saving import SaveResult
+    from heldout.engine.power import Power
+    from heldout.holdout.matcher import HoldoutMatcher
+
+
+def compare(
+    baseline: Data,
+    candidate: Data,
+    *,
+    cases: Data | None = None,
+    labels: Data | None = None,
+    trusted: Data | None = None,
+    trained_on: Data | None = None,
+    include_text: bool = False,
+    **options: Unpack[CompareKeywords],
+) -> Report:
+    """Did the candidate really do better than the baseline?
+
+    Every file may be a path, a Polars or pandas data frame, or a list of dicts. A run may also be
+    a mapping from id to score, a Series, or a list of scores in the order of the cases.
+
+    Args:
+        baseline: The results of the system as it was.
+        candidate: The results of the changed system.
+        cases: The suite. It owns the denominator. Default: every case of either run.
+        labels: A judge's grades for cases with the judge oracle: a file, or a list of paths.
+        trusted: Trusted labels for a random subset of cases, to correct a judge's bias.
+        trained_on: Ids that the candidate was tuned on: a file, or a collection of ids.
+        include_text: Put inputs and outputs into the report's list of changed cases.
+        **options: The other flags of `heldout compare`, with underscores: `metric`, `gate`,
+            `margin`, `cluster`, `trials`, `split`, `guard=["cost:10%"]` and so on. `metric` may
+            be a function from one arm's rows, a list of dicts, to a number; so may the metric in
+            `guard=[(f, 0.02)]`, `also`, `floor` and `ceiling`.
+
+    Returns:
+        A report whose `verdict` is "pass", "fail" or "insufficient". Only a pass is true.
+
+    Raises:
+        Refusal: If the input cannot be trusted. It says where, why and what to do.
+    """
+    given = {**options, "labels": labels, "trusted": trusted, "trained_on": trained_on}
+    files = files_of(given, cases=cases)
+    return run_comparison(baseline, candidate, files, Policy.of(given), with_text=include_text)
+
+
+def files_of(options: dict[str, Any], **named: Any) -> Files:
+    """The files that go with the runs, and the ways of reading them, taken out of `options`."""
+    labels, trusted, trained_on = (
+        options.pop(k, None) for k in ("labels", "trusted", "trained_on")
+    )
+    return _files(
+        options,
+        labels=_as_files(labels),
+        trusted=trusted,
+        trained_on=_as_rows(trained_on),
+        **named,
+    )
+
+
+def _files(options: dict[str, Any], **named: Any) -> Files:
+    """The named files, and the ways of reading them, which are taken out of `options`."""
+    return Reading.of(_taken(options, Reading)).into(Files, **named)
+
+
+def _taken(options: dict[str, Any], kind: type[Reading | PowerOptions]) -> dict[str, Any]:
+    return {field.name: options.pop(field.name, None) for field in fields(kind)}
+
+
+def _as_files(labels: Data) -> tuple[Data, ...]:
+    """No file, one, or a list of paths."""
+    several = isinstance(labels, list | tuple) and all(map(is_path, labels))
+    return () if labels is None else tuple(labels) if several else (labels,)
+
+
+def _as_rows(ids: Data) -> Data:
+    """A collection of ids as rows. A file or a data frame stays as it is."""
+    if not isinstance(ids, list | tuple | set | frozenset) and len(getattr(ids, "shape", ())) != 1:
+        return ids
+    return [row if isinstance(row, Mapping) else {"id": row} for row in ids] or None
+
+
+def run_comparison(
+    baseline: Data,
+    candidate: Data,
+    files: Files,
+    policy: Policy,
+    *,
+    with_text: bool = False,
+    within: "HoldoutMatcher | None" = None,
+) -> Report:
+    results = {"baseline": baseline, "candidate": candidate}
+    loaded = loader.load(results, files, policy, with_text=with_text, within=within)
+    evaluation = engine.evaluate(loaded.pair(*results), loaded.policy, with_text=with_text)
+    named = input_loader.named(baseline, candidate, files)
+    listing = evaluation.listing if with_text else None  # It keeps both runs in memory.
+    return report_of(evaluation.findings, evaluation.rows, listing, inputs=named)
+
+
+def rank(
+    runs: Mapping[str, Data] | Sequence[Data],
+    *,
+    cases: Data | None = None,
+    trained_on: Data | None = None,
+    **options: Unpack[ScoringKeywords],
+) -> RankingReport:
+    """Rank many runs, and say which cannot be told from the best.
+
+    Args:
+        runs: The runs, by name or as a list.
+        cases: The suite. It owns the denominator. Default: every case of any run.
+        trained_on: Ids that a run was tuned on: a file, or a collection of ids.
+        **options: The other flags of `heldout rank`, with underscores.
+
+    Raises:
+        Refusal: If the input cannot be trusted.
+    """
+    from heldout.api.ranking import labelled, rank_runs
+
+    named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
+    given = dict(options)
+    files = _files(given, cases=cases, trained_on=_as_rows(trained_on))
+    policy = Measurement.of(given).asking()
+    return ranking_report_of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
+
+
+def power(
+    *pilots: Data,
+    cases: Data | None = None,
+    margin: float | None = None,
+    min_delta: float = 0.0,
+    **options: Unpack[PowerKeywords],
+) -> "Power":
+    """How many cases a question needs, and how small a gain a suite can detect.
+
+    Args:
+        *pilots: A baseline and a candidate run to measure the noise on, or nothing.
+        cases: A suite, to learn what it and its held-out side can detect.
+        margin: Ask about the no_worse gate with this margin.
+        min_delta: The gain that the better gate must show.
+        **options: The other flags of `heldout power`: `gain`, `discordant`, `looks` and so on.
+
+    Returns:
+        The fields that `heldout power --format json` prints, as attributes.
+
+    Raises:
+        Refusal: If the question has no answer, or the input cannot be trusted.
+    """
+    from heldout.engine.power import size_up
+
+    given = dict(options)
+    files, rates = _files(given, cases=cases), _taken(given, PowerOptions)
+    policy = Measurement.of(given).asking(margin=margin, min_delta=min_delta)
+    return size_up(pilots, files, policy, PowerOptions.of(rates))
+
+
+def save_baseline(
+    name: str,
+    *runs: Data,
+    cases: Data | None = None,
+    labels: Data | None = None,
+    anchor: bool = False,
+    include_text: bool = False,
+    **options: Unpack[ScoringKeywords],
+) -> "SaveResult":
+    """Save a system's results as the latest of `@name`, to compare changes with.
+
+    Args:
+        name: The baseline's name, such as "main".
+        *runs: Its results, in any form that `compare` takes. Several are repeats of one system.
+        cases: The suite, so that later edits to its cases are noticed.
+        labels: A judge's grades of this run, as the baseline.
+        anchor: Measure drift from this save on. Default: only for the first save.
+        include_text: Also keep the outputs, to show them or to grade them again.
+        **options: The other flags of `heldout baseline save`, with underscores.
+
+    Returns:
+        The fields that `heldout baseline save --format json` prints, as attributes.
+
+    Raises:
+        Refusal: If the input cannot be trusted. Nothing is saved then.
+    """
+    from heldout.baselines.saving import save
+
+    given = dict(options)
+    files = _files(given, cases=cases, labels=_as_files(labels))
+    return save(name, runs, files, Measurement.of(given), anchor=anchor, with_text=include_text)
+
+
+def run(
+    baseline: Callable[[Case], Any] | Data,
+    candidate: Callable[[Case], Any],
+    *,
+    cases: Data,
+    concurrency: int = 1,
+    executor: Executor | None = None,
+    include_text: bool = False,
+    **options: Unpack[RunKeywords],
+) -> Report:
+    """Run both systems on as many cases as a verdict takes.
+
+    An arm is a plain or async function from a `Case` to a score or a row, or to a list of those
+    with one for each trial. An exception that it raises is an error hole. However many looks it
+    takes, the chance of a false pass is at most alpha.
+
+    Args:
+        baseline: The system as it was, or its stored results.
+        candidate: The changed system.
+        cases: The suite: a path, a data frame, or a list of dicts or of `Case`s.
+        concurrency: The most calls at a time.
+        executor: Makes the calls instead, such as a process pool or Dask's `get_executor()`.
+        include_text: Put inputs and outputs into the report's list of changed cases.
+        **options: The other flags of `heldout run`, with underscores: `work`, `order_seed`,
+            `max_cases`, `gate`, `margin` and so on.
+
+    Raises:
+        Refusal: If the input cannot be trusted. It says where, why and what to do.
+    """
+    if not callable(candidate):
+        raise Refusal("the candidate is not a function", "For two stored runs, use compare.")
+    rest: dict[str, Any] = dict(options)
+    given = {field.name: rest.pop(field.name, None) for field in fields(RunOptions)}
+    how = RunOptions.of(given | {"work": given["work"] and os.fspath(given["work"])})
+    if how.timeout is not None:
+        raise Refusal("a timeout cannot end a function", "Give its own client a timeout.")
+    if how.reserve and how.work is None:
+        raise Refusal("a top-up needs the results of the first run", "Give a folder as work.")
+    if isinstance(cases, list | tuple | Iterator):
+        cases = [_row(case) if isinstance(case, Case) else case for case in cases]
+    files = files_of(rest, cases=cases)
+    job = Job(
+        systems=({"baseline": baseline} if callable(baseline) else {}) | {"candidate": candidate},
+        against=None if callable(baseline) else baseline,
+        files=files,
+        policy=Policy.of(rest),
+        how=how,
+        with_text=include_text,
+    )
+    with Caller(concurrency, executor) as caller, progress.hearing(_log):
+        return job.run(caller)
+
+
+def _log(line: str, lasting: bool) -> None:
+    logging.getLogger("heldout").log(logging.WARNING if lasting else logging.INFO, inert(line))
+
+
+def _row(case: Case) -> dict[str, Any]:
+    known = {"input": case.input, "expected": case.expected}
+    metadata = {name: value for name, value in case.metadata.items() if name != "is_held_out"}
+    return (
+        metadata | {"id": case.id} | {k: value for k, value in known.items() if value is not None}
+    )

@@ -1,0 +1,198 @@
+"""Users' cases and results as commands and the Python API may see them.
+
+All comes through the door, and held-out cases are gone before anything is computed from them,
+counted or refused.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from heldout.baselines import reference
+from heldout.core.findings import Refusal
+from heldout.core.options import Files, Reading
+from heldout.core.policy import Policy, Side
+from heldout.core.report import Note
+from heldout.engine import Inputs
+from heldout.engine.selection import Scope
+from heldout.holdout.filter import as_series
+from heldout.holdout.input_loader import InputLoader, grades, is_saved, labels, trained_on
+from heldout.readers import Data, Table, columns
+from heldout.schema.labels import Labels
+from heldout.schema.run import Run
+from heldout.schema.suite import Suite
+
+if TYPE_CHECKING:
+    from heldout.holdout.corpus import KeyFile
+    from heldout.holdout.matcher import HoldoutMatcher
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loaded:
+    """Runs and what goes with them. `policy` has its side settled.
+
+    `seal` is the nearest one, if there is any.
+    """
+
+    runs: Mapping[str, Run]
+    suite: Suite | None
+    labels: Labels | None
+    trusted: Labels | None
+    scope: Scope
+    policy: Policy
+    warnings: tuple[Note, ...] = ()
+    seal: "HoldoutMatcher | None" = None
+
+    def pair(self, baseline: str, candidate: str) -> Inputs:
+        return Inputs(
+            baseline=self.runs[baseline],
+            candidate=self.runs[candidate],
+            suite=self.suite,
+            labels=self.labels,
+            trusted=self.trusted,
+            scope=self.scope,
+            warnings=self.warnings,
+        )
+
+
+def load(
+    results: Mapping[str, Data],
+    files: Files,
+    policy: Policy,
+    *,
+    with_text: bool = False,
+    within: "HoldoutMatcher | None" = None,
+    to_run: bool = False,
+) -> Loaded:
+    """Read any number of runs, by label, and the files that go with them. `within` applies too.
+
+    `to_run` says that the cases have yet to be run: they are kept whole, and a field that the user
+    named may be one of the results to come.
+    """
+    door = InputLoader([*results.values(), *files.paths], files, within)
+    suite = None
+    if files.cases is not None:
+        suite = door.suite(files.cases, metric=policy.metric, keep_records=to_run)
+    # Without --cases a seal's own corpus may serve, and its cases may have oracles.
+    keep_text = with_text or grades(policy, suite) or (not suite and door.has_oracles())
+    saves = {
+        label: reference.read(door, data, policy)
+        for label, data in results.items()
+        if is_saved(data)
+    }
+    keep_text |= any("oracle" in run.rows.columns for run in saves.values())
+    plain = {label: data for label, data in results.items() if label not in saves}
+    read = saves | door.runs(plain, policy, keep_text=keep_text)
+    runs = {label: read[label] for label in results}
+    if not to_run:
+        door.require_id_field([*runs.values(), *([suite] if suite else [])])
+    withheld = door.withheld()
+    withheld.require_open(policy.split)
+    warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
+    (judged, trusted), scope = labels(files), Scope(trained_on=trained_on(files))
+    if withheld:
+        runs = {label: reference.screened(run, withheld.run) for label, run in runs.items()}
+        suite = withheld.suite(suite) if suite else withheld.suite_for(list(runs.values()))
+        judged, trusted = withheld.labels(judged), withheld.labels(trusted)
+        policy = replace(policy, split="optimize")
+    elif runs:
+        warnings += tuple(door.unsealed_plans())
+    if to_run and suite and "baseline" in runs and (saves or policy.shared_cases):
+        from heldout.baselines.changes import worth_running
+
+        scope = worth_running(runs["baseline"], suite, scope)
+    return Loaded(
+        runs=runs,
+        suite=suite,
+        labels=judged,
+        trusted=trusted,
+        scope=scope,
+        policy=policy,
+        warnings=warnings,
+        seal=next(iter(door.screens), None),
+    )
+
+
+def load_suite(
+    cases: Data, reading: Reading, *, keep_records: bool = False, side: Side | None = None
+) -> Suite:
+    """A suite. Under a seal it has only the optimize cases, and any other `side` is refused.
+
+    What the user should be told is in the table's `notes`.
+    """
+    door = InputLoader([cases], reading)
+    suite = door.suite(cases, keep_records=keep_records)
+    door.require_id_field([suite])
+    withheld = door.withheld()
+    withheld.require_open(side)
+    return _noted(withheld.suite(suite) if withheld else suite, withheld.notes(suite=suite))
+
+
+def load_sides(cases: Data, reading: Reading) -> Suite:
+    """A suite with both of its sides, as any seal stores them, for listing ids."""
+    door = InputLoader([cases], reading)
+    suite = _sided(door, cases)
+    if (owner := door.owner(cases)) and owner.state.seal.vault:
+        held_out = as_series(owner.state.seal.ids(held_out=True))
+        absent = held_out.filter(~held_out.is_in(suite.rows["id"].implode())).to_frame()
+        rows = pl.concat([suite.rows, absent], how="diagonal").sort("id")
+        if absent.height:
+            note = "The held-out cases are in a vault, so they have an id and no other field."
+            suite = replace(suite, table=replace(suite.table, notes=(*suite.table.notes, note)))
+        return replace(suite, rows=rows).with_sides(held_out)
+    return suite
+
+
+def _sided(door: InputLoader, cases: Data) -> Suite:
+    suite = door.suite(cases)
+    door.require_id_field([suite])
+    withheld = door.withheld()
+    notes = [note for note in withheld.notes(suite=suite) if note.code != "held_out_cases"]
+    if withheld:
+        withheld.require_own_ids(door.reading.id_field, suite.name)
+        ids = suite.rows["id"]
+        sealed = ids.filter(~ids.is_in(withheld.unsealed.implode()))
+        suite = suite.only(sealed).with_sides(withheld.held_out)
+    return _noted(suite, notes)
+
+
+def _noted(suite: Suite, notes: Iterable[Note]) -> Suite:
+    return replace(suite, table=replace(suite.table, notes=tuple(n.message for n in notes)))
+
+
+def load_protected(
+    cases: Data, reading: Reading, key: "KeyFile"
+) -> "tuple[Suite, HoldoutMatcher | None]":
+    """Both sides in full, for code that prints no held-out text, and any seal that gave the sides.
+
+    A vault is decrypted in memory, with the key file or the environment.
+    """
+    from heldout.holdout.corpus import Corpus, require_no_key
+
+    door = InputLoader([cases], reading)
+    if (owner := door.owner(cases)) and owner.state.seal.vault:
+        return Corpus.read(owner.project, owner.state, key).suite, owner
+    require_no_key(key)
+    return _sided(door, cases), next(iter(door.withheld().screens), None)
+
+
+def open_ids(ids: Iterable[str]) -> set[str]:
+    """Those of some saved cases that no seal holds out."""
+    door, rows = InputLoader([]), as_series(list(ids)).to_frame("id").with_row_index(columns.PLACE)
+    run = door.taken(Table(name="the saves", format="ids", rows=rows))
+    return set((withheld.run(run) if (withheld := door.withheld()) else run).ids)
+
+
+def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:
+    """For code that reads records of its own: refuse them if a seal holds out any of their ids."""
+    screens = InputLoader(paths).screens
+    given = as_series(list(ids) if screens else [])
+    for screen in screens:
+        if given.is_in(screen.held_out.implode()).any():
+            raise Refusal(
+                "these records have cases that this seal holds out",
+                "Leave them out, or let `heldout gate` judge them.",
+                screen.name,
+            )

@@ -1,0 +1,192 @@
+"""Receipts: who vouches for a report, as an in-toto statement in a DSSE envelope."""
+
+import base64
+import getpass
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from msgspec import Struct
+from securesystemslib.dsse import Envelope
+from securesystemslib.exceptions import Error, VerificationError
+from securesystemslib.signer import CryptoSigner, Key, SSlibKey  # type: ignore[attr-defined]
+
+from heldout.api.verification import Difference, Verification
+from heldout.core.findings import Refusal
+from heldout.core.report import ReportData
+from heldout.holdout.input_loader import InputLoader
+from heldout.readers import content, encoding
+from heldout.readers.source import locate
+
+PREDICATE = "urn:heldout:receipt:v1"
+_STATEMENT = "https://in-toto.io/Statement/v1"
+_PAYLOAD = "application/vnd.in-toto+json"
+_MAKE = "Make one with `ssh-keygen -t ed25519 -f KEY`."
+
+
+class Subject(Struct, frozen=True):
+    name: str
+    digest: dict[str, str]
+
+
+class Statement(Struct, frozen=True, rename={"type": "_type", "kind": "predicateType"}):
+    """Its first subject is the report, and the others are what that was made from."""
+
+    type: str
+    subject: list[Subject]
+    kind: str
+    predicate: dict[str, Any]
+
+
+class Vouched(Verification, frozen=True):
+    """The check of a receipt and, if it holds, what it says. `signer` is the key's fingerprint."""
+
+    signer: str | None = None
+    verdict: str | None = None
+    inputs: list[Subject] = []
+
+    def with_recomputed(self, made: Verification) -> Self:
+        return msgspec.structs.replace(self, **msgspec.structs.asdict(made))
+
+
+def beside(report: str) -> str:
+    return report + ".receipt"
+
+
+def _public(key: Ed25519PublicKey) -> SSlibKey:
+    """Named by its fingerprint, as `ssh-keygen -l` prints it."""
+    digest = base64.b64encode(serialization.ssh_key_fingerprint(key, SHA256()))
+    return SSlibKey.from_crypto(key, "SHA256:" + digest.decode().rstrip("="))
+
+
+def _key_text(path: str, flag: str) -> bytes:
+    if "PRIVATE KEY" in path or not path:  # No message may quote a key.
+        raise Refusal(f"{flag} takes the path of a key file", "Save the key, and name that file.")
+    return encoding.read_text(path).encode()
+
+
+@dataclass(frozen=True)
+class Signer:
+    key: CryptoSigner
+    seen: dict[str, str | None] = field(default_factory=dict)
+
+    def witness(self, paths: Iterable[str]) -> None:
+        """Hash inputs before they are read, since one may be edited during a long run."""
+        for path in paths:
+            if path not in self.seen:
+                self.seen[path] = content.sha256(locate(path)[0])
+
+    @classmethod
+    def load(cls, path: str) -> Self:
+        text = _key_text(path, "--sign")
+        try:
+            try:
+                key = serialization.load_ssh_private_key(text, None)
+            except TypeError:
+                key = serialization.load_ssh_private_key(text, _passphrase(path))
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            if text.startswith(b"ssh-"):
+                raise Refusal("this is a public key", "Sign with the private one.", path) from None
+            problem = "this is no SSH private key, or its passphrase is wrong"
+            raise Refusal(problem, _MAKE, path) from None
+        if not isinstance(key, Ed25519PrivateKey):
+            raise Refusal("this is not an Ed25519 key", _MAKE, path)
+        return cls(CryptoSigner(key, _public(key.public_key())))
+
+    def vouching(
+        self, report: ReportData, inputs: Sequence[str]
+    ) -> Callable[[str, str], tuple[str, str]]:
+        """A function from a saved report's path and text to those of its receipt."""
+        self.witness(inputs)
+        made_from = [
+            Subject(name, {"sha256": digest})
+            for name, digest in _inputs(report, {path: self.seen[path] for path in inputs})
+            if name and digest
+        ]
+        predicate = {"id": report.id, "verdict": report.verdict, "evaluator": report.evaluator}
+
+        def sign(path: str, text: str) -> tuple[str, str]:
+            own = Subject(Path(path).name, {"sha256": hashlib.sha256(text.encode()).hexdigest()})
+            statement = Statement(_STATEMENT, [own, *made_from], PREDICATE, predicate)
+            envelope = Envelope(json.dumps(msgspec.to_builtins(statement)).encode(), _PAYLOAD, {})
+            envelope.sign(self.key)
+            return beside(path), json.dumps(envelope.to_dict()) + "\n"
+
+        return sign
+
+
+def _passphrase(path: str) -> bytes:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Refusal(
+            "this key has a passphrase, and there is no terminal to ask for it",
+            "Make a key for receipts alone: `ssh-keygen -t ed25519 -N '' -f KEY`.",
+            path,
+        )
+    return getpass.getpass("Passphrase of the signing key: ").encode()
+
+
+def _inputs(report: ReportData, paths: dict[str, str | None]) -> Iterator[tuple[str, str | None]]:
+    """Where a seal hides the runs' digests it hides all, since a digest can confirm a guess."""
+    origins = msgspec.structs.astuple(report.provenance) if report.provenance else ()
+    yield from ((origin.name, origin.sha256) for origin in origins)
+    runs = [origin.name for origin in origins if origin.name and os.path.exists(origin.name)]
+    if any(origin.sha256 for origin in origins) or not (
+        report.cycle or InputLoader([*runs, *paths]).screens
+    ):
+        yield from paths.items()
+
+
+def _trusted(path: str) -> list[Key]:
+    """The Ed25519 keys of a file that has a public key on each line."""
+    text = _key_text(path, "--signer")
+    if b"PRIVATE KEY" in text:
+        raise Refusal("this is a private key", "Give the public one, KEY.pub.", path)
+    lines = (line.strip() for line in text.splitlines())
+    try:
+        keys = [serialization.load_ssh_public_key(x) for x in lines if x.startswith(b"ssh-ed25519")]
+    except (ValueError, UnsupportedAlgorithm):
+        keys = []
+    found: list[Key] = [_public(key) for key in keys if isinstance(key, Ed25519PublicKey)]
+    if found:
+        return found
+    raise Refusal("this is no SSH Ed25519 public key", "Give the signer's KEY.pub.", path)
+
+
+def check(report: str, signer: str) -> Vouched:
+    """Whether one of the signer's keys signed this very file."""
+    found = _opened(report, signer)
+    return Vouched("", False, [found], []) if isinstance(found, Difference) else found
+
+
+def _opened(report: str, signer: str) -> Vouched | Difference:
+    keys, path = _trusted(signer), beside(report)
+    if not (digest := Path(report).is_file() and content.sha256(Path(report))):
+        raise Refusal("there is no such file, or it cannot be read", "Check the path.", report)
+    if not Path(path).is_file():
+        return Difference("receipt", f"there is no {path}")
+    try:
+        envelope = Envelope.from_dict(json.loads(encoding.read_text(path)))
+        fingerprint = next(iter(envelope.verify(keys, 1)))
+        statement = msgspec.json.decode(envelope.payload, type=Statement)
+    except VerificationError:
+        return Difference("signature", f"{path} was signed with another key, or has been edited")
+    except (Refusal, Error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return Difference("receipt", f"{path} is damaged, or is no receipt")
+    if statement.kind != PREDICATE and statement.kind.startswith(PREDICATE.removesuffix("1")):
+        raise Refusal("its format is newer than this heldout reads", "Upgrade heldout.", path)
+    if (envelope.payload_type, statement.type, statement.kind) != (_PAYLOAD, _STATEMENT, PREDICATE):
+        return Difference("receipt", f"{path} is a signed statement, but not one of heldout's")
+    if [subject.digest.get("sha256") for subject in statement.subject[:1]] != [digest]:
+        return Difference("report", "its bytes are not those that were signed")
+    identifier, verdict = (str(statement.predicate.get(key)) for key in ("id", "verdict"))
+    return Vouched(identifier, True, [], [], fingerprint, verdict, statement.subject[1:])

@@ -1,0 +1,250 @@
+"""Making a saved report again, and naming what differs."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from heldout import _version
+from heldout import report as render
+from heldout.api.functions import run_comparison
+from heldout.baselines import reference
+from heldout.core.findings import Refusal
+from heldout.core.options import Files
+from heldout.core.policy import Policy
+from heldout.core.report import Note, ReportData
+from heldout.holdout import corpus, gate, screening
+from heldout.holdout import state as events
+from heldout.holdout.corpus import KeyFile
+from heldout.holdout.filter import SideSealed
+from heldout.holdout.project import Project
+from heldout.holdout.state import State
+from heldout.holdout.submission import Submission, differing
+from heldout.report import schema
+from heldout.report.objects import with_verdict
+
+_MOST = 40
+_CLIP = 80
+# What another revision of the evaluator words, lists or names in its own way.
+_OWN_TO_A_REVISION = "id evaluator reasons warnings method changes guard_cases more_changes".split()
+
+
+class Difference(Struct, frozen=True):
+    field: str
+    message: str
+
+
+def is_older(report: ReportData) -> bool:
+    return 1 <= report.evaluator.revision < _version.EVALUATOR_REVISION
+
+
+def between(saved: ReportData, document: Any, made: ReportData) -> list[Difference]:
+    """`document` is the saved JSON, which shows what the report lacks."""
+    first, second = (json.loads(render.as_json(each)) for each in (saved, made))
+    for report in (first, second):
+        del report["inputs"], report["provenance"]
+        if report["grader"] and report["grader"]["kind"] == "recorded":
+            del report["grader"]["name"]  # It names the runs' formats.
+    return list(_walk("", first, second, document, is_older(saved)))[:_MOST]
+
+
+def _walk(field: str, saved: Any, made: Any, document: Any, older: bool) -> Iterator[Difference]:
+    """An `older` report is held only to the verdicts and figures that it has."""
+    if isinstance(saved, dict) and isinstance(made, dict):
+        for key in saved | made:
+            inner = f"{field}.{key}".lstrip(".")
+            if older and (key in _OWN_TO_A_REVISION or key not in document):
+                continue
+            if key in document:
+                yield from _walk(inner, saved.get(key), made.get(key), document[key], older)
+            elif key in made:
+                yield Difference(inner, f"not saved, recomputed {_shown(made[key])}")
+    elif isinstance(saved, list) and isinstance(made, list):
+        if len(saved) != len(made):
+            yield Difference(field, f"saved {len(saved):,} entries, recomputed {len(made):,}")
+            return
+        for n, entries in enumerate(zip(saved, made, document, strict=True)):
+            yield from _walk(f"{field}[{n}]", *entries, older)
+    elif not _same(field, saved, made):
+        yield Difference(field, f"saved {_shown(saved)}, recomputed {_shown(made)}")
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value)[:_CLIP]
+
+
+def _same(field: str, saved: Any, made: Any) -> bool:
+    """Last digits depend on the maths library, and an interval's ends on the search for them."""
+    if isinstance(saved, float) and isinstance(made, float):
+        return math.isclose(saved, made, abs_tol=1e-9 * field.endswith(("lower", "upper")))
+    return bool(saved == made)
+
+
+def of_look(
+    project: Project, saved: ReportData, document: Any, baseline: str, candidate: str, key: KeyFile
+) -> list[Difference]:
+    """Only the runs that a look records are ever evaluated, and only under its own plan."""
+    state = project.sealed()
+    if saved.lasting and saved.lasting.screened_out:
+        return _of_screen(project, state, saved, document, baseline, candidate)
+    for place, look in enumerate(map(events.of, state.entries)):
+        if not isinstance(look, events.Look) or not _is_of(saved, look):
+            continue
+        then = gate.state_of_look(state, place)
+        given = Submission.read(project, then, baseline, candidate)
+        secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
+        digests = given.digests(then, secret) | given.spelt_digests([look], secret)
+        others = [
+            Difference(name, "not what this look judged, so nothing was computed")
+            for name in differing(look.inputs, digests)
+        ]
+        if others:
+            return others
+        if gate.is_older(look) and not look.closed:
+            recorded = gate.again(project, state, place, given, key)
+            return between(saved, document, recorded)
+        remade = look.report != saved.id
+        made = gate.recompute(project, state, place, given, key, same_verdict=remade)
+        if not look.closed and made.verdict != look.verdict:
+            return [Difference("verdict", "it differs now; an open look's figures stay hidden")]
+        return between(saved, document, made)
+    return [Difference("id", "the ledger records no look with this report")]
+
+
+def _is_of(saved: ReportData, look: events.Look) -> bool:
+    """An older evaluator's closing look has another id when its report is made again."""
+    assert saved.cycle is not None
+    same_look = (look.cycle, look.look) == (saved.cycle.name, saved.cycle.look)
+    remade = look.closed and look.evaluator < saved.evaluator.revision
+    return look.report == saved.id or (same_look and remade)
+
+
+def _of_screen(
+    project: Project, state: State, saved: ReportData, document: Any, baseline: str, candidate: str
+) -> list[Difference]:
+    """A screen leaves no entry, so find the state that its report names."""
+    assert saved.cycle is not None
+    named = saved.cycle.plan_digest, saved.cycle.seal_digest, saved.cycle.look
+    for place in range(len(state.entries), 0, -1):
+        then = state.before(place)
+        if (then.sealing.plan_digest, then.sealing.seal, then.used) == named and then.plan.lasting:
+            given = Submission.read(project, then, baseline, candidate)
+            made = screening.screened_out(then, corpus.open_side(project, then), given)
+            if made is None:
+                return [Difference("lasting", "these runs are not screened out")]
+            return between(saved, document, made)
+    return [Difference("cycle", "the ledger records no such state")]
+
+
+class Verification(Struct, frozen=True):
+    """An older evaluator's report is never `verified`, even if it has no `differences`."""
+
+    report: str
+    verified: bool
+    differences: list[Difference]
+    warnings: list[Note]
+
+
+def verify(
+    path: str,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    *,
+    work: str | None = None,
+    cases: str | None = None,
+    key: KeyFile = None,
+) -> Verification:
+    """A report of `run` needs only its work folder, which may stand in the baseline's place."""
+    document = schema.document(path)
+    saved = with_verdict(schema.result_of(document, path), path)
+    if "eval_run" in saved.inputs:
+        raise Refusal(
+            "this report is a replay's", "Run heldout replay again, and compare the ids.", path
+        )
+    if saved.cycle is None:
+        corpus.require_no_key(key)
+    elif cases is not None:
+        raise Refusal("a gate's cases are the sealed ones", "Leave out --cases.", path)
+    try:
+        if saved.run is not None and saved.cycle is None:
+            if candidate is not None or (work and baseline):
+                remedy = "Give only its work folder, with --work."
+                raise Refusal("this report is a run's, whose batches are its results", remedy, path)
+            found = between(saved, document, _run(saved, path, work or baseline, cases))
+        elif saved.cycle and not saved.inputs and baseline is None:
+            raise Refusal(
+                "the gate ran both systems itself and kept no result, so there is none to "
+                "recompute this from",
+                "Check its receipt with --signer KEY.pub. `heldout status` lists the looks.",
+                path,
+            )
+        elif baseline is None or candidate is None or work is not None:
+            raise Refusal(
+                "recomputing a report takes both of its runs",
+                "Give the baseline and the candidate or, to check its receipt, only --signer "
+                "KEY.pub.",
+                path,
+            )
+        elif saved.cycle is None:
+            made = _comparison(saved, path, baseline, candidate, cases)
+            found = between(saved, document, made)
+        else:
+            project = Project.find([path, baseline, candidate])
+            found = of_look(project, saved, document, baseline, candidate, key)
+    except SideSealed as sealed:
+        raise Refusal(
+            f"it covers cases that the seal in {sealed.where} now holds out, so it cannot be "
+            "recomputed",
+            "Check its receipt with --signer KEY.pub, or compare again on the optimize side.",
+            path,
+        ) from None
+    if not is_older(saved):
+        return Verification(saved.id, not found, found, [])
+    message = (
+        f"It names revision {saved.evaluator.revision} of the evaluator, and this is "
+        f"{_version.EVALUATOR_REVISION}. So only its verdict and figures were compared: its id and "
+        "its wording cannot be confirmed."
+    )
+    if found:
+        message += " The method may have changed since, or the report was edited."
+    return Verification(saved.id, False, found, [Note("older_evaluator", message)])
+
+
+def _comparison(
+    saved: ReportData, path: str, baseline: str, candidate: str, cases: str | None
+) -> ReportData:
+    """The loader applies any seal, so an edited report can ask for nothing that compare cannot."""
+    runs = (
+        reference.pinned(baseline, saved.saves.get("baseline")),
+        reference.pinned(candidate, saved.saves.get("candidate")),
+    )
+    files, policy = _files(saved, path, cases), Policy.of(saved.policy)
+    return run_comparison(*runs, files, policy, with_text=_has_text(saved))
+
+
+def _run(saved: ReportData, path: str, work: str | None, cases: str | None) -> ReportData:
+    from heldout.runner.job import remade
+
+    inputs = dict(saved.inputs)
+    if isinstance(against := inputs.get("baseline"), str):
+        inputs["baseline"] = reference.pinned(against, saved.saves.get("baseline"))
+    pinned = msgspec.structs.replace(saved, inputs=inputs)
+    made = remade(pinned, work, _files(saved, path, cases), with_text=_has_text(saved))
+    return msgspec.structs.replace(made, inputs=saved.inputs)
+
+
+def _has_text(saved: ReportData) -> bool:
+    return render.without_text(saved) != saved
+
+
+def _files(saved: ReportData, path: str, cases: str | None) -> Files:
+    named = {name: saved.inputs.get(name) for name in Files.__dataclass_fields__}
+    named["cases"] = cases or named["cases"]
+    try:
+        return msgspec.convert({k: v for k, v in named.items() if v is not None}, Files)
+    except msgspec.ValidationError:
+        remedy = "Only a report whose labels came from files can be made again."
+        raise Refusal("it does not name all of its inputs", remedy, path) from None

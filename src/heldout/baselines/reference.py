@@ -1,0 +1,84 @@
+"""`@NAME` and `@NAME:SAVE`, where a run is taken."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from heldout.baselines.save import saved
+from heldout.core.findings import Refusal
+from heldout.core.policy import Policy
+from heldout.core.report import Saved
+from heldout.holdout.input_loader import InputLoader, is_saved
+from heldout.readers import Data, columns
+from heldout.schema.run import Run
+
+
+@dataclass(frozen=True)
+class Pinned(os.PathLike[str]):
+    """`text` as it was when a report was made, whatever has been saved or merged since."""
+
+    text: str
+    save: Saved
+
+    def __fspath__(self) -> str:
+        return self.text
+
+
+def pinned(text: str, save: Saved | None) -> Data:
+    """A run as the user names it to verify a report, which says what save it used."""
+    name, _, chosen = text[1:].partition(":")
+    same = save and is_saved(text) and name == save.name and save.save.startswith(chosen)
+    return Pinned(text, save) if save and same else text
+
+
+def read(door: InputLoader, data: Data, policy: Policy) -> Run:
+    """The save, with its anchor. The seals have seen both, and have yet to screen them."""
+    from heldout.baselines.store import Baseline
+
+    text = os.fspath(data)
+    name, _, chosen = text[1:].partition(":")
+    try:
+        baseline = Baseline.existing(name)
+    except Refusal as refusal:
+        if refusal.where:
+            raise
+        problem = f"there is no such file, and {refusal.problem}"
+        raise Refusal(problem, f"Check the path. {refusal.remedy}", text) from None
+    chosen = data.save.save if isinstance(data, Pinned) else chosen
+    place = baseline.place(chosen) if chosen or ":" in text else len(baseline.entries) - 1
+    save, sha256 = baseline.entries[place].read()
+    at = baseline.anchor_of(place, save)
+    step = place - at + 1
+    if isinstance(data, Pinned):  # A merge may have put other saves between the two.
+        at, step = baseline.place(data.save.anchor), max(1, data.save.step)
+    first, digest = (save, sha256) if at == place else baseline.entries[at].read()
+    if isinstance(data, Pinned) and first.anchor and at:
+        raise Refusal(f"save {data.save.anchor} was never its anchor", "Compare again.", text)
+    used = Saved(
+        name=name,
+        save=baseline.entries[place].id,
+        saved_at=save.saved_at,
+        commit=save.commit,
+        anchor=baseline.entries[at].id,
+        step=step,
+    )
+    table = save.table(text, used, sha256)
+    if at != place:
+        anchor = first.table(f"@{name}:{used.anchor}", used, digest)
+        table = replace(table, anchor=_grouped(door.taken(anchor), policy, first.fields))
+    return _grouped(door.taken(table), policy, save.fields)
+
+
+def _grouped(run: Run, policy: Policy, fields: Iterable[str]) -> Run:
+    """A number that groups the cases was saved as a score, and may now be spelled otherwise."""
+    scores = [column for column in run.rows.columns if column not in (*fields, "id")]
+    named = (columns.find(scores, name) for name in (policy.cluster, *policy.slice_fields) if name)
+    return replace(run, rows=run.rows.drop(c for c in named if c and c not in policy.metrics))
+
+
+def screened(run: Run, screen: Callable[[Run], Run]) -> Run:
+    """The run, and any anchor that it brings, as a seal lets them be seen."""
+    kept = screen(run)
+    if (table := saved(kept)) and table.anchor:
+        return replace(kept, table=replace(table, anchor=screen(table.anchor)))
+    return kept

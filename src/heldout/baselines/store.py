@@ -1,0 +1,153 @@
+"""The folder of saves: a folder a name, and a file a save, which is never changed afterwards.
+
+A file is called TIME-ID.json, or TIME-ID.anchor.json if it moved the anchor. So names alone give
+the order, two branches never write the same file, and the id, a digest, shows any damage.
+"""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from heldout.baselines.save import SCHEMA, Save
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.storage import files, repository
+
+FOLDER = ".heldout-baselines"
+
+_NAME = re.compile(r"\w(?:[\w.-]{0,78}\w)?")
+_FILE = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-([0-9a-f]{12})(\.anchor)?\.json")
+_TIME = "%Y%m%dT%H%M%S.%fZ"
+_RESTORE = "Restore it from git, or delete it."
+
+
+class _Versioned(msgspec.Struct):
+    schema: str
+
+
+def _id(content: bytes) -> str:
+    """Line ends and indentation do not count, since git and formatters change them."""
+    return hashlib.sha256(msgspec.json.format(content, indent=-1)).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    time: datetime
+    id: str
+    moves_anchor: bool
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        with suppress(ValueError):
+            if parts := _FILE.fullmatch(path.name):
+                return cls(path, datetime.fromisoformat(parts[1]), parts[2], bool(parts[3]))
+        raise Refusal("this is not the name of a save", _RESTORE, str(path))
+
+    def read(self) -> tuple[Save, str]:
+        """The save, and the SHA-256 of its file."""
+        try:
+            whole = self.path.read_bytes()
+            content = whole.removeprefix(b"\xef\xbb\xbf")
+            if (schema := msgspec.json.decode(content, type=_Versioned).schema) != SCHEMA:
+                problem = f"this save has the format {quoted(schema)}, and heldout reads {SCHEMA}"
+                raise Refusal(problem, "Upgrade heldout.", str(self.path))
+            if _id(content) != self.id:
+                raise ValueError("its content is not what was saved")
+            return msgspec.json.decode(content, type=Save), hashlib.sha256(whole).hexdigest()
+        except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
+            why = getattr(error, "strerror", None) or error
+            raise Refusal(f"this save is damaged ({why})", _RESTORE, str(self.path)) from None
+
+
+def root() -> Path:
+    """At the root of the repository, else in the working folder."""
+    return (repository.root_of(Path.cwd()) or Path.cwd()) / FOLDER
+
+
+def names() -> list[str]:
+    found = sorted(path.name for path in root().glob("*/") if _NAME.fullmatch(path.name))
+    return [name for name in found if any((root() / name).glob("[!.]*.json"))]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The saves of one name, oldest first."""
+
+    name: str
+    folder: Path
+    entries: list[Entry]
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        if not _NAME.fullmatch(name):
+            raise Refusal(
+                f"{quoted(name)} cannot name a baseline",
+                "Use up to 80 letters and digits, with . _ or - between them.",
+            )
+        folder, entries = root() / name, []
+        for path in (folder.parent, folder, *sorted(folder.glob("[!.]*.json"))):
+            if path.is_symlink():
+                problem = "this is a link, and saves must lie in the folder itself"
+                raise Refusal(problem, "Put what it leads to in its place.", str(path))
+            if path.parent == folder:
+                entries.append(Entry.at(path))
+        return cls(name, folder, entries)
+
+    @classmethod
+    def existing(cls, name: str) -> Self:
+        if (found := cls.of(name)).entries:
+            return found
+        known = f"There {'is' if len(names()) == 1 else 'are'} {listed(names())}. " * bool(names())
+        raise Refusal(
+            f"there is no baseline {quoted(name)} in {root()}",
+            f"{known}Save one with `heldout baseline save {name} RUN`.",
+            f"@{name}",
+        )
+
+    def place(self, save: str) -> int:
+        """The index of the save whose id starts like this."""
+        found = [n for n, entry in enumerate(self.entries) if save and entry.id.startswith(save)]
+        if len(found) != 1:
+            raise Refusal(
+                f"it has {'several saves like' if found else 'no save'} {quoted(save)}",
+                f"`heldout baseline history {self.name}` lists them. Restore a lost one from git.",
+                f"@{self.name}",
+            )
+        return found[0]
+
+    def anchor_of(self, place: int, save: Save) -> int:
+        """The index of a save's anchor. Losing a file must not move it."""
+        if save.anchor and all(entry.id != save.anchor for entry in self.entries):
+            raise Refusal(
+                f"its anchor, save {save.anchor}, is missing",
+                "Restore it from git, or save a run with --anchor.",
+                f"@{self.name}",
+            )
+        return max((n for n in range(place + 1) if self.entries[n].moves_anchor), default=0)
+
+    def next_time(self) -> datetime:
+        """Now, or just after the latest save if another machine's clock was ahead."""
+        after = (entry.time + timedelta(microseconds=1) for entry in self.entries[-1:])
+        return max([datetime.now(UTC), *after])
+
+    def add(self, save: Save, *, moves_anchor: bool) -> Entry:
+        content = msgspec.json.encode(save) + b"\n"
+        time, id = datetime.fromisoformat(save.saved_at).strftime(_TIME), _id(content)
+        path = self.folder / f"{time}-{id}{'.anchor' * moves_anchor}.json"
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            files.replace(path, content, self.folder / f".{id}-{os.getpid()}.tmp")
+        except OSError as error:
+            raise Refusal(
+                f"the save cannot be written ({error.strerror or error})",
+                "Make room or mend the folder, and save again. Earlier saves are as they were.",
+                str(self.folder),
+            ) from None
+        return Entry.at(path)

@@ -1,0 +1,140 @@
+"""How a policy names a metric, and what it asks of those beside the main one."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal, Self
+
+from heldout.core.findings import Refusal, quoted
+from heldout.schema.directions import sounds_costly
+
+# Computed over a whole run from its outputs and the expected answers.
+CORPUS = ("f1", "macro_f1", "micro_f1", "bleu", "chrf")
+_QUANTILE = re.compile(r"(.+)@[pP]([0-9]{1,9}(?:\.[0-9]{1,9})?)")
+
+
+def number(text: str) -> float:
+    """A finite number, or NaN, which fails every comparison."""
+    try:
+        value = float(text)
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def quantile(metric: str) -> tuple[str, Fraction | None]:
+    """`seconds@p95` as `seconds` and 0.95. Any other name stays whole."""
+    match = _QUANTILE.fullmatch(metric)
+    return (match[1], Fraction(match[2]) / 100) if match else (metric, None)
+
+
+def corpus_name(metric: str) -> str | None:
+    name = re.sub(r"[\s_-]+", "_", metric.casefold())
+    name = re.sub(r"^f1_(m[ai]cro)$", r"\1_f1", name)  # As scikit-learn names its scorers.
+    return name if name in CORPUS else None
+
+
+def is_function(metric: str) -> bool:
+    return metric.endswith("()")
+
+
+class Function(str):
+    """An option's text that begins with `name`, such as `auc()`, and carries that function."""
+
+    name: str
+    call: Callable[[list[dict[str, Any]]], Any]
+
+    @classmethod
+    def of(cls, given: Any) -> Any:
+        """A function, or (function or name, value, ...), as an option's text. Others stay."""
+        call, *rest = given if isinstance(given, tuple) and given else (given,)
+        if isinstance(call, str) and rest:
+            return ":".join(map(str, given))
+        if not callable(call):
+            return given
+        named = getattr(call, "func", call)
+        name = f"{getattr(named, '__name__', type(named).__name__).strip('<>')}()"
+        text = cls(":".join([name, *map(str, rest)]))
+        text.name, text.call = name, call
+        return text
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+def _directed(flag: str, text: str, metric: str, spec: str) -> str | None:
+    if spec == text and sounds_costly(quantile(metric)[0]):
+        raise Refusal(
+            f"{flag} {quoted(text)} does not say whether less or more is better",
+            "End it with :lower or :higher.",
+        )
+    return text[len(spec) + 1 :] or None
+
+
+@dataclass(frozen=True)
+class Check:
+    """A metric beside the main one. `direction` is "lower" or "higher", if the user said."""
+
+    metric: str
+    direction: str | None
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.direction == "lower"
+
+
+@dataclass(frozen=True)
+class CoPrimary(Check):
+    """A metric that must pass the gate too."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        metric = re.sub(r":(lower|higher)$", "", text)
+        if not metric:
+            raise Refusal("--also names no metric", "Write it like --also recall.")
+        return cls(metric, _directed("--also", text, metric, metric))
+
+
+@dataclass(frozen=True)
+class Guard(Check):
+    """A metric that may worsen by less than `margin`: a share of the baseline if `relative`."""
+
+    margin: float
+    relative: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        spec = re.sub(r":(lower|higher)$", "", text)
+        metric, _, size = spec.rpartition(":")
+        relative = size.endswith("%")
+        margin = number(size.removesuffix("%"))
+        if not metric or not margin > 0:
+            raise Refusal(
+                f"--guard {quoted(text)} is not METRIC:MARGIN with a positive margin",
+                "Write it like cost:10% or safety:0.02, and add :lower if less is better.",
+            )
+        direction = _directed("--guard", text, metric, spec)
+        return cls(metric, direction, margin / 100 if relative else margin, relative)
+
+
+@dataclass(frozen=True)
+class Limit(Check):
+    """A value that the candidate alone must be shown to be above (a floor) or below."""
+
+    value: float
+
+    @property
+    def kind(self) -> Literal["floor", "ceiling"]:
+        return "ceiling" if self.lower_is_better else "floor"
+
+    @classmethod
+    def parse(cls, text: str, kind: str) -> Self:
+        metric, _, size = text.rpartition(":")
+        if not metric or not abs(number(size)) < 1e100:
+            raise Refusal(
+                f"--{kind} {quoted(text)} is not METRIC:VALUE",
+                "Give a number in the metric's own units, like recall:0.9 or seconds@p95:3.",
+            )
+        return cls(metric, "lower" if kind == "ceiling" else "higher", number(size))

@@ -1,0 +1,221 @@
+"""Options that flags, plan keys and Python arguments all fill in the same way."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self, TypeVar
+
+from msgspec import Struct
+
+from heldout.core.findings import Refusal, listed, quoted
+
+_PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def format_flag(name: str, value: str, *, quotes: bool = False) -> str:
+    """A flag with its value, as a shell must be given it."""
+    word = shlex.quote(value)
+    joint = "=" if value.startswith("-") else " "
+    return flag(name) + joint + (f"'{word}'" if quotes and word == value else word)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """Options from untyped keys and values, such as a plan's table or keyword arguments."""
+        import msgspec
+
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(set(options) - set(known)):
+            raise Refusal(
+                f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
+            )
+        given = {
+            key: value.tolist() if hasattr(value, "dtype") else value
+            for key, value in options.items()
+            if value is not None
+        }
+        for field in fields(cls):
+            if field.default == () and isinstance(given.get(field.name), str):
+                given[field.name] = (given[field.name],)
+            elif field.name in _PAIRS and isinstance(pairs := given.get(field.name), Mapping):
+                given[field.name] = tuple(f"{key}={value}" for key, value in pairs.items())
+        if isinstance(given.get("range"), tuple | list):
+            given["range"] = ":".join(map(str, given["range"]))
+        try:
+            return msgspec.convert(given, cls)
+        except msgspec.ValidationError as error:
+            problem = str(error).replace("`$.", "`")
+            raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
+
+
+ROLES = ("baseline", "candidate")
+USAGE = ("tokens", "seconds", "cost")
+HOLES = ("error", "ungraded")
+FIELD_ROLES = ("trial", *HOLES, "input", "expected", "text", *USAGE)
+NO_COLUMN = "@none"
+
+_Kind = TypeVar("_Kind", bound="Reading")
+
+
+def _number_or_word(text: str) -> str | float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    return number if abs(number) <= 1e100 else text.strip().lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Options):
+    """How any file is read.
+
+    Attributes:
+        id_field: The field that holds the case id, or @position to pair rows by their order.
+        field: ROLE=COLUMN, the column that holds the trial, error, ungraded, input, expected, text,
+            cost, tokens or seconds; @none if no column does. May repeat.
+        score_of: VALUE=SCORE, the score of a label (partial=0.5), or that it marks a hole
+            (timeout=error, -1=ungraded). May repeat.
+    """
+
+    id_field: str | None = None
+    field: tuple[str, ...] = ()
+    score_of: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _ = self.roles, self.scores  # Parsing refuses what is malformed.
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The column that the user gave each role."""
+        found: dict[str, str] = {}
+        for text in self.field:
+            role, _, column = (part.strip() for part in text.partition("="))
+            if column and (own := {"id": "id_field", "score": "metric"}.get(role)):
+                raise Refusal(
+                    f"the {role} has a flag of its own", f"Write {format_flag(own, column)}."
+                )
+            if role not in FIELD_ROLES or not column:
+                raise Refusal(
+                    f"--field {quoted(text)} is not ROLE=COLUMN",
+                    f"Write it like error=crash. The roles are {', '.join(FIELD_ROLES)}.",
+                )
+            if found.setdefault(role, column) != column:
+                raise Refusal(f"--field gives the role {role} to two columns", "Keep one.")
+        return found
+
+    @property
+    def scores(self) -> dict[str | float, str | float]:
+        """Each label's score, or one of `HOLES`. A label is a number, or text in lower case."""
+        found: dict[str | float, str | float] = {}
+        for text in self.score_of:
+            label, _, score = (_number_or_word(part) for part in text.rpartition("="))
+            if label == "" or (isinstance(score, str) and score not in HOLES):
+                raise Refusal(
+                    f"--score-of {quoted(text)} is not VALUE=SCORE",
+                    "Write it like partial=0.5, timeout=error or skipped=ungraded.",
+                )
+            if found.setdefault(label, score) != score:
+                raise Refusal(f"--score-of gives {quoted(label)} two meanings", "Keep one.")
+        return found
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The ways of reading that are not at their default."""
+        given = ((field, getattr(self, field.name)) for field in fields(Reading))
+        return {field.name: value for field, value in given if value != field.default}
+
+    def into(self, kind: type[_Kind], **more: Any) -> _Kind:
+        """This way of reading, as part of something larger."""
+        return kind(**self.stated | more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Files(Reading):
+    """What a comparison reads besides the runs.
+
+    Attributes:
+        cases: The suite. It owns the denominator. Default: every case of either run.
+        labels: A file of a judge's grades, for cases with the judge oracle. May repeat.
+        trusted: Trusted labels for a random subset of cases, to correct a judge's bias.
+        trained_on: Ids that the candidate was tuned on; they and their relatives are left out.
+    """
+
+    cases: str | None = None
+    labels: tuple[str, ...] = ()
+    trusted: str | None = None
+    trained_on: str | None = None
+
+    @property
+    def paths(self) -> list[str | None]:
+        return [self.cases, self.trusted, self.trained_on, *self.labels]
+
+
+Stopped = Literal["decided", "futile", "budget", "complete"]
+
+
+class RunInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far a run went.
+
+    `cost` is the sum of the `cost` that the arms reported, and `reruns` how often the cases that
+    got worse were run again.
+    """
+
+    cases_run: int
+    cases_total: int
+    looks: int
+    order_seed: int
+    stopped: Stopped
+    cost: float | None = None
+    topped_up: bool = False
+    reruns: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """How the cases are run.
+
+    Attributes:
+        work: A folder that keeps finished batches. The same command resumes from it.
+        order_seed: Repeat an order of the cases. Default: a new one for each new run.
+        batches: The most batches to run, for a harness that is slow to start. Default: up to 19.
+        max_cases: Start no batch that would take the run past so many cases.
+        max_cost: Start no batch that is likely to take the reported cost past this.
+        timeout: The seconds that a command may take on one batch.
+        no_early_stop: Run every case, and look once.
+        go_on: Continue although a pass has become unlikely.
+        reserve: Keep a tenth of alpha for one later --top-up.
+        reserve_trials: How often a top-up that adds no cases runs every case again.
+        top_up: Extend an insufficient --reserve run, once, with more cases or trials.
+        confirm_broken: Rerun the cases that got worse ten times, to tell broken from flaky.
+    """
+
+    work: str | None = None
+    order_seed: int | None = None
+    batches: int | None = None
+    max_cases: int | None = None
+    max_cost: float | None = None
+    timeout: float | None = None
+    no_early_stop: bool = False
+    go_on: bool = False
+    reserve: bool = False
+    reserve_trials: int = 1
+    top_up: bool = False
+    confirm_broken: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("batches", "max_cases", "max_cost", "timeout", "reserve_trials"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise Refusal(f"{flag(name)} is {value}", "It must be above 0.")
+        if self.order_seed is not None and not 0 <= self.order_seed < 2**63:
+            raise Refusal(f"--order-seed is {self.order_seed}", "It must be from 0 to 2^63 - 1.")
+        if self.reserve_trials != 1 and not (self.reserve or self.top_up):
+            raise Refusal("--reserve-trials is for a later top-up", "Add --reserve.")
+        if self.top_up and self.work is None:
+            raise Refusal("--top-up extends an earlier run", "Give that run's folder with --work.")

@@ -1,0 +1,118 @@
+"""Figures as a colleague would write them. Reasons and every renderer share these."""
+
+from decimal import Decimal
+
+from heldout.core.report import Estimate, Holes
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    """So many significant digits, with no exponent at the sizes that costs and counts have."""
+    digits = min(digits, 3) if abs(value) < 1e-3 else digits
+    rounded = f"{value + 0.0:.{digits}g}"
+    if 1000 <= abs(float(rounded)) < 1e15:
+        return f"{value:,.0f}"
+    return f"{Decimal(rounded):f}" if 1e-9 <= abs(value) < 1000 else rounded
+
+
+def percent(share: float) -> str:
+    """A share. Only none reads as 0%, and only all as 100%."""
+    places = 1
+    while 1e-9 < share < 1 - 1e-9 and round(100 * share, places) in (0, 100):
+        places += 1
+    return f"{100 * share:.{places}f}%"
+
+
+def level(value: float | None, rate: bool) -> str:
+    """An arm's mean."""
+    if value is None:
+        return "n/a"
+    return percent(value) if rate else number(value)
+
+
+def size(value: float, rate: bool) -> str:
+    """A difference without its sign or unit. A small one never rounds to zero."""
+    if not rate:
+        return number(abs(value))
+    points = abs(100 * value)
+    return f"{points:.1f}" if points == 0 or points >= 0.095 else number(points, 2)
+
+
+def amount(value: float, rate: bool) -> str:
+    """A difference with its unit but no sign."""
+    figure = size(value, rate)
+    return f"{figure} {'point' if figure == '1.0' else 'points'}" if rate else figure
+
+
+def signed(value: float | None, rate: bool) -> str:
+    """A difference with its sign but no unit."""
+    return "n/a" if value is None else ("-" if value < 0 else "+") + size(value, rate)
+
+
+def change(value: float | None, rate: bool) -> str:
+    """A difference with its sign and unit."""
+    return "n/a" if value is None else ("-" if value < 0 else "+") + amount(value, rate)
+
+
+def coverage(alpha: float) -> str:
+    """The level of an interval whose ends are each one-sided at alpha. It never rounds to 100%."""
+    outside = 200 * alpha
+    return f"{100 - float(f'{outside:.{2 if outside < 10 else 3}g}'):.14g}%"
+
+
+def confidence(estimate: Estimate) -> str:
+    return coverage(estimate.alpha)
+
+
+def interval(estimate: Estimate) -> str:
+    if estimate.lower is None or estimate.upper is None:
+        return "no interval"
+    low, high = signed(estimate.lower, estimate.rate), signed(estimate.upper, estimate.rate)
+    return f"{confidence(estimate)} interval {low} to {high}"
+
+
+def tally(e: Estimate) -> str:
+    """Empty under a user's function, which gives no single case a score."""
+    return "" if e.metric.endswith("()") else f"{e.wins:,} won, {e.losses:,} lost, {e.ties:,} tied"
+
+
+def p_value(p: float) -> str:
+    return "p < 1e-12" if p < 1e-12 else f"p = {p:.3g}"
+
+
+def holes(counts: Holes) -> str:
+    parts = [
+        count(counts.error, "error") if counts.error else "",
+        f"{counts.absent:,} absent" if counts.absent else "",
+        f"{counts.ungraded:,} ungraded" if counts.ungraded else "",
+    ]
+    return ", ".join(filter(None, parts)) or "none"
+
+
+def unranked(counts: Holes) -> str:
+    """The holes of a retrieval run."""
+    kinds = {"not in the run": counts.absent, "failed": counts.error, "unranked": counts.ungraded}
+    parts = (
+        f"{count(number, 'query', 'queries')} {why}" for why, number in kinds.items() if number
+    )
+    return ", ".join(parts) or "none"
+
+
+def left_out(counter: str) -> str:
+    """Why the cases under one of a report's selection counters were left out."""
+    return {
+        "other_split": "on the other side of the split",
+        "shared_with_optimize": "with an input that the optimize side also has",
+        "excluded_training": "that the candidate was trained on",
+        "excluded_cluster": "related to a training case",
+        "after_draw": "not anchored before the draw",
+        "exposed": "exposed earlier",
+        "not_retrieval": "with no relevance judgements",
+        "added": "added to the suite since the baseline ran",
+        "edited": "edited since the baseline ran",
+        "not_run": "not run",
+        "clones": "repeating another case's input",
+    }.get(counter, counter.replace("_", " "))

@@ -1,1 +1,0 @@
-"""The recorded ways to learn something of the held-out cases."""

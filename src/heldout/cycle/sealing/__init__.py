@@ -1,1 +1,0 @@
-"""Drawing the sides and registering them."""

@@ -1,0 +1,165 @@
+"""Which cases a report lists: the largest changes, and some of each check that did not pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from heldout.core.report import Change, Direction
+from heldout.engine.decision import Decision
+from heldout.engine.measure import Measured
+from heldout.stats.base import Bools, Floats, Ints
+
+if TYPE_CHECKING:  # It loads the oracles, which most reports do without.
+    from heldout.engine.case_text import Texts
+
+MOST_LISTED = 500  # Of regressions, and of improvements.
+MOST_SEARCHED = 10_000  # Of all changes, where a page may show them.
+_OF_EACH_CHECK = 25
+_MOST_BYTES = 24 << 20  # Of the further changes: a larger page is slow to open.
+_STEP = 500
+_SCORES = 6  # The columns of `rows` before the fields.
+
+Changes = tuple[Change, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`rows` has a row per independent input, as `table.rows` makes it."""
+
+    measured: Measured
+    decision: Decision
+    rows: pl.DataFrame
+
+    def listed(self, *, with_text: bool) -> tuple[Changes, Changes, Changes]:
+        """A report's `changes`, `guard_cases` and `more_changes`."""
+        losses = np.union1d(_least(self._gains, MOST_LISTED), self._of_slices())
+        first = np.concatenate([self._in_order(losses), _least(-self._gains, MOST_LISTED)])
+        changes = self._at(first)
+        taken = {change.id for change in changes}
+        worst = (case for guard in self._guards.values() for case in _worst_ids(guard))
+        guarded = self._named([case for case in dict.fromkeys(worst) if case not in taken])
+        if not with_text:
+            return tuple(changes), tuple(guarded), ()
+        taken.update(change.id for change in guarded)
+        texts = self._texts
+        return texts.add(changes), texts.add(guarded), tuple(self._further(taken))
+
+    def case(self, name: str) -> Change | None:
+        """Any selected case, changed or not, with nothing left out of its texts."""
+        from heldout.engine.case_text import Texts
+
+        units = self._whole.units
+        for case in (units.pairing.cases["id"] == name).arg_true():
+            found = self._named([units.column("id")[int(units.of_case[case])]])
+            return Texts(self._whole, self.decision.policy, whole=True).add(found)[0]
+        return None
+
+    @property
+    def _whole(self) -> Measured:
+        return self.measured.whole or self.measured
+
+    @cached_property
+    def _texts(self) -> "Texts":
+        from heldout.engine.case_text import Texts
+
+        return Texts(self._whole, self.decision.policy)
+
+    @cached_property
+    def _gains(self) -> Floats:
+        return self.rows["gain"].to_numpy()
+
+    def _in_order(self, index: Ints) -> Ints:
+        return index[np.argsort(self._gains[index], kind="stable")]
+
+    def _of_slices(self) -> Ints:
+        """The largest regressions of each slice that stands in the way of a pass."""
+        failing = {key for key, check in self.decision.slice_checks.items() if check.ruling}
+        found = [np.zeros(0, dtype=np.int64)]
+        share = min(_OF_EACH_CHECK, 1 + 2 * MOST_LISTED // (len(failing) or 1))
+        for name, grouping in self.decision.evidence.slices.items() if failing else ():
+            for value, members in zip(grouping.values, grouping.members(), strict=True):
+                if (name, value) in failing:
+                    found.append(members[_least(self._gains[members], share)])
+        return np.concatenate(found)
+
+    @cached_property
+    def _guards(self) -> dict[str, pl.DataFrame]:
+        """For each guard or further metric that did not pass, the inputs that count against it."""
+        evidence, units, found = self.decision.evidence, self._whole.units, {}
+        checks = [*self.decision.guard_checks, *self.decision.also_checks]
+        measures, samples = self._whole.scoring.guards, [*evidence.guards, *evidence.also]
+        for check, measure, sample in zip(checks, measures, samples, strict=False):
+            if check.verdict != "pass":
+                ids = units.column("id")
+                ids = ids if measure.applies is None else ids.filter(measure.applies[units.first])
+                scores = sample.baseline, sample.candidate, sample.gains
+                found[sample.metric.name] = _against(ids, sample.gains < 0, *scores)
+        if evidence.must_pass is not None:
+            sample = evidence.labelled
+            failed = evidence.must_pass & (sample.candidate != sample.metric.best)
+            scores = sample.baseline, sample.candidate, sample.gains
+            found["must_pass"] = _against(self.rows["id"], failed, *scores)
+        return found
+
+    def _further(self, taken: set[str]) -> Iterator[Change]:
+        both = _least(self._gains, MOST_SEARCHED), _least(-self._gains, MOST_SEARCHED)
+        index = np.concatenate(both)
+        index = index[~self.rows["id"].gather(index).is_in(list(taken)).to_numpy()]
+        index, size = index[: max(0, MOST_SEARCHED - len(taken))], 0
+        for start in range(0, len(index), _STEP):
+            some = self._texts.add(self._at(index[start : start + _STEP]), once=True)
+            if (size := size + len(msgspec.json.encode(some))) > _MOST_BYTES:
+                return
+            yield from some
+
+    def _at(self, index: Ints) -> list[Change]:
+        found, names = [], self.rows.columns[_SCORES:]
+        for row in self.rows[index].iter_rows():
+            case, baseline, candidate, gain, before, after, *values = row
+            fields = zip(names, values, strict=True)
+            given = {name: value for name, value in fields if value is not None}
+            direction: Direction = "tie" if not gain else "win" if gain > 0 else "loss"
+            found.append(Change(case, direction, baseline, candidate, before, after, given))
+        return self._marked(found)
+
+    def _named(self, ids: Sequence[str]) -> list[Change]:
+        """A case outside the primary metric has no score, but may count for a guard."""
+        if not ids:
+            return []
+        index = self.rows["id"].is_in(ids).arg_true().to_numpy()
+        known = {change.id: change for change in self._at(index)}
+        others = [Change(c, "tie", None, None, "scored", "scored") for c in ids if c not in known]
+        known |= {change.id: change for change in self._marked(others)}
+        return [known[case] for case in ids]
+
+    def _marked(self, changes: list[Change]) -> list[Change]:
+        marks: dict[str, dict[str, tuple[float, float]]] = {}
+        ids = pl.Series([change.id for change in changes], dtype=pl.String).implode()
+        for name, worse in self._guards.items():
+            for case, before, after, _ in worse.filter(pl.col("id").is_in(ids)).iter_rows():
+                marks.setdefault(case, {})[name] = before, after
+        return [replace(c, guards=marks[c.id]) if c.id in marks else c for c in changes]
+
+
+def _least(values: Floats, most: int) -> Ints:
+    """The places of the lowest negative values, lowest first. Equal ones keep their order."""
+    index = np.flatnonzero(values < 0)
+    if len(index) > most:
+        index = index[values[index] <= np.partition(values[index], most - 1)[most - 1]]
+    return index[np.argsort(values[index], kind="stable")[:most]]
+
+
+def _against(ids: pl.Series, which: Bools, *scores: Floats) -> pl.DataFrame:
+    columns = dict(zip(("baseline", "candidate", "gain"), scores, strict=True))
+    return pl.DataFrame({"id": ids, **columns}).filter(which)
+
+
+def _worst_ids(guard: pl.DataFrame) -> pl.Series:
+    order = ["gain", "id"]
+    return guard.bottom_k(_OF_EACH_CHECK, by=order).sort(order)["id"]

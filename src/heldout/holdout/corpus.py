@@ -1,0 +1,174 @@
+"""A project's own cases: the plan's file, or a vault and the open cases beside it."""
+
+import json
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final, Self
+
+from heldout.core import phrases
+from heldout.core.findings import Refusal, listed
+from heldout.core.report import Note
+from heldout.holdout import seal, vault
+from heldout.holdout.filter import as_series, unsealed_note
+from heldout.holdout.plan import Plan
+from heldout.holdout.project import Project
+from heldout.holdout.seal import Seal
+from heldout.holdout.state import State
+from heldout.readers import Data
+from heldout.readers.plain import json_lines
+from heldout.readers.source import locate
+from heldout.readers.table import Record
+from heldout.schema import loading
+from heldout.schema.suite import Suite
+
+VAULT_FORMAT: Final = "heldout-vault/v1"
+
+KeyFile = Path | str | None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Every case, and the vault's secret if there is a vault."""
+
+    suite: Suite
+    secret: str | None = None
+
+    @classmethod
+    def read(cls, project: Project, state: State, key: KeyFile, *, records: bool = False) -> Self:
+        """The cases as they are now, with the sides that the seal gives them."""
+        if state.seal.vault is None:
+            require_no_key(key)
+            suite, secret = plain(project, state.plan, records=records), None
+        else:
+            secret, hidden = open_vault(project, state.seal.vault, key)
+            suite = of_records([*open_records(project, state), *hidden], state.plan)
+        return cls(suite.with_sides(as_series(state.seal.ids(held_out=True))), secret)
+
+    def digests(self, plan: Plan) -> Sequence[str | None]:
+        plain = seal.content_digests(self.suite.rows, plan.reading)
+        return seal.keyed(plain, self.secret)
+
+    def checked(self, state: State) -> tuple[Suite, list[Note]]:
+        """The sealed cases and no others, once the held-out ones are known to be unchanged."""
+        now = dict(zip(self.suite.rows["id"].to_list(), self.digests(state.plan), strict=True))
+        live = state.seal.live
+        altered = [c for c in live if c.id not in now or now[c.id] != c.content]
+        for change, ids in (
+            ("removed", [c.id for c in altered if c.held_out and c.id not in now]),
+            ("edited", [c.id for c in altered if c.held_out]),
+        ):
+            if ids:
+                raise Refusal(
+                    f"{phrases.count(len(ids), 'held-out case was', 'held-out cases were')} "
+                    f"{change} after sealing: {listed(ids, 5)}",
+                    "Restore the file, or record the change with `heldout seal`; later reports "
+                    "will mention it.",
+                    self.suite.name,
+                )
+        notes = []
+        if altered:
+            cases = phrases.count(len(altered), "optimize case was", "optimize cases were")
+            notes.append(Note("optimize_altered", f"{cases} edited or removed after sealing."))
+        if added := len(now.keys() - {case.id for case in live}):
+            notes.append(unsealed_note(added))
+        return self.suite.only(as_series([case.id for case in live])), notes
+
+
+def require_no_key(key: KeyFile) -> None:
+    if key is not None:
+        raise Refusal("a key file was given, but there is no vault", "Leave it out.")
+
+
+def clear_note(plan: Plan) -> Note:
+    return Note(
+        "clear_original",
+        f"{plan.cases} was not deleted, and may hold held-out cases in the clear. Remove it and "
+        "any copy or result made from it. If it was ever committed, git history still has it.",
+    )
+
+
+def plain(project: Project, plan: Plan, *, records: bool = False) -> Suite:
+    path = project.base / plan.cases
+    return loading.read_suite(path, plan.reading, metric=plan.policy.metric, keep_records=records)
+
+
+def has_plain(project: Project, plan: Plan) -> bool:
+    return os.path.exists(locate(project.base / plan.cases)[0])
+
+
+def open_side(project: Project, state: State, *, records: bool = False) -> Suite:
+    """The optimize cases, for which nobody needs a key."""
+    ids = as_series(state.seal.ids(held_out=False))
+    if state.seal.vault is None:
+        suite = plain(project, state.plan, records=records)
+    else:
+        suite = _stored(project.store.optimize, state.plan, records)
+    return suite.only(ids).with_sides(ids.clear())
+
+
+def open_records(project: Project, state: State) -> list[Record]:
+    return _identified(open_side(project, state, records=True))
+
+
+def records_of(suite: Suite) -> list[Record]:
+    """The cases in the file's order as plain JSON, each with its id under `id`."""
+    records: list[Record] = json.loads(json.dumps(_identified(suite), default=str))
+    return records
+
+
+def _identified(suite: Suite) -> list[Record]:
+    ordered = replace(suite, rows=suite.in_file_order())
+    return [
+        record if record.get("id") == case else {"id": case} | record | {"id": case}
+        for case, record in zip(ordered.rows["id"].to_list(), ordered.records(), strict=True)
+    ]
+
+
+def as_stored(suite: Suite, plan: Plan) -> Suite:
+    """The suite as it will be read from a vault. JSON lines with ids of text are so already."""
+    table = suite.table
+    usual = table.format == json_lines.READER.name and not (table.shards or plan.reading.id_field)
+    given = [record.get("id") for record in table.records or ()]
+    if usual and given == suite.in_file_order()["id"].to_list():
+        return suite
+    return of_records(records_of(suite), plan)
+
+
+def of_records(records: list[Record], plan: Plan) -> Suite:
+    """A suite of records. Of several with one id, the last counts."""
+    return _stored(list({r["id"]: r for r in records}.values()), plan, records=True)
+
+
+def _stored(cases: Data, plan: Plan, records: bool) -> Suite:
+    """Cases that we wrote, and so have their id under `id`."""
+    return loading.read_suite(cases, plan.reading, id_field=None, keep_records=records)
+
+
+def as_lines(records: list[Record]) -> bytes:
+    """As `json.dumps` writes each. One call is far quicker, so a mark stands for each line feed."""
+    mark = secrets.token_hex(16)
+    text = json.dumps([item for record in records for item in (record, mark)], default=str)
+    return f"{text[1:-1]}, ".replace(f', "{mark}", ', "\n").encode() if records else b""
+
+
+def write_open_side(project: Project, suite: Suite, sealed: Seal) -> None:
+    records = _identified(suite.only(as_series(sealed.ids(held_out=False))))
+    project.store.write(project.store.optimize, as_lines(records))
+
+
+def close_vault(suite: Suite, secret: str, recipients: tuple[str, ...]) -> bytes:
+    """JSON lines, encrypted: one that names the format and holds the secret, then the cases."""
+    header = {"format": VAULT_FORMAT, "secret": secret}
+    return vault.encrypt(as_lines([header, *_identified(suite)]), recipients)
+
+
+def open_vault(project: Project, name: str, key: KeyFile) -> tuple[str, list[Record]]:
+    where = str(project.store.vault_path(name))
+    content = vault.decrypt(project.store.read_vault(name), where, key)
+    header, *records = map(json.loads, content.splitlines())
+    if header["format"] != VAULT_FORMAT:
+        raise Refusal("a newer heldout wrote this vault", "Upgrade heldout.", where)
+    return header["secret"], records

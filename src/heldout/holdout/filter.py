@@ -1,0 +1,171 @@
+"""What the seals that apply keep out of one command's files, and how the user is told."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import polars as pl
+
+from heldout.core import phrases
+from heldout.core.findings import Refusal
+from heldout.core.policy import Side
+from heldout.core.report import Note
+from heldout.readers import cells
+from heldout.readers.table import Table
+from heldout.schema import names
+from heldout.schema.labels import Labels
+from heldout.schema.run import Run
+from heldout.schema.suite import HELD_OUT, ROW, Suite
+
+if TYPE_CHECKING:
+    from heldout.holdout.matcher import HoldoutMatch, HoldoutMatcher
+
+
+def as_series(ids: list[str]) -> pl.Series:
+    return pl.Series("id", ids, dtype=pl.String)
+
+
+def ids_are_inputs(suite: Suite) -> bool:
+    rows = suite.rows
+    return "input" in rows.columns and cells.as_ids(rows["input"]).equals(rows["id"])
+
+
+_WAYS = "`heldout gate` judges them, and `heldout peek` shows them but voids the cycle."
+
+
+class SideSealed(Refusal):
+    """A split that takes in held-out cases was asked for."""
+
+
+@dataclass(frozen=True)
+class HoldoutFilter:
+    """`screens` are the seals that know any of the cases; `bystanders` are the others."""
+
+    screens: list["HoldoutMatcher"]
+    bystanders: list["HoldoutMatcher"]
+    held_out: pl.Series
+    unsealed: pl.Series
+
+    @classmethod
+    def of(
+        cls, screens: Sequence["HoldoutMatcher"], sightings: Sequence[Sequence["HoldoutMatch"]]
+    ) -> Self:
+        """From what each screen saw in each file. An id found in one file goes from all."""
+        seen = [sighting for file in sightings for sighting in file]
+        related = [any(file[n].related for file in sightings) for n in range(len(screens))]
+        return cls(
+            [screen for screen, known in zip(screens, related, strict=True) if known],
+            [screen for screen, known in zip(screens, related, strict=True) if not known],
+            pl.concat([as_series([]), *(s.held_out for s in seen)]).unique(),
+            pl.concat([as_series([]), *(s.unsealed for s in seen)]).unique(),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.screens)
+
+    def require_open(self, side: Side | None) -> None:
+        if self and side in ("heldout", "all"):
+            raise SideSealed(
+                f"the split {side!r} takes in held-out cases, and they are sealed",
+                f"Tune on the optimize side. {_WAYS} `heldout unseal --inputs-only` gives a "
+                "harness their inputs.",
+                self.screens[0].name,
+            )
+
+    def require_own_ids(self, id_field: str | None, name: str) -> None:
+        """Before held-out ids are printed: under another id field they could be anything."""
+        usual = {None, *names.ID, *(screen.state.plan.reading.id_field for screen in self.screens)}
+        own = pl.concat([screen.held_out for screen in self.screens])
+        if id_field not in usual or not self.held_out.is_in(own.implode()).all():
+            raise Refusal(
+                f"it has cases that the seal in {self.screens[0].name} holds out, under other ids",
+                "Give the plan's own cases, and leave out --id-field.",
+                name,
+            )
+
+    def _allowed(self, ids: pl.Series) -> pl.Series:
+        hidden = [self.held_out, self.unsealed, *(screen.held_out for screen in self.screens)]
+        return ids.filter(~ids.is_in(pl.concat(hidden).implode()))
+
+    def run(self, run: Run) -> Run:
+        """The run without a trace of the other cases: its notes and means cover them too."""
+        kept = run.only(self._allowed(run.ids))
+        if run.table.unlisted is None and kept.rows.is_empty():
+            raise self._nothing_open(run.name)
+        if run.table.unlisted is None and kept.rows.height == run.rows.height:
+            return replace(kept, table=replace(kept.table, headline=run.table.headline))
+        return replace(kept, table=replace(kept.table, notes=()))
+
+    def suite(self, suite: Suite) -> Suite:
+        kept = suite.only(self._allowed(suite.rows["id"])).with_sides(as_series([]))
+        if kept.rows.is_empty():
+            raise self._nothing_open(suite.name)
+        return kept
+
+    def labels(self, labels: Labels | None) -> Labels | None:
+        return labels and labels.only(self._allowed(labels.rows["id"]))
+
+    def suite_for(self, runs: Sequence[Run]) -> Suite:
+        """The union of screened runs' cases, with the corpus's fields if it has them all."""
+        ids = pl.concat(run.ids for run in runs).unique()
+        own = self.screens[0].open_cases()
+        if own is not None and any(run.table.unlisted is not None for run in runs):
+            return self.suite(own)
+        if own is None or not ids.is_in(own.rows["id"].implode()).all():
+            rows = ids.sort().to_frame().with_row_index(ROW).with_columns(**{HELD_OUT: False})
+            return Suite(Table(name="the runs", format="ids", rows=rows.clear()), rows)
+        suite = self.suite(own.only(ids))
+        if any({"expected", "oracle"} & set(run.rows.columns) for run in runs):
+            return replace(suite, rows=suite.rows.drop("expected", "oracle", strict=False))
+        return suite
+
+    def _nothing_open(self, name: str) -> Refusal:
+        return Refusal(
+            f"the seal in {self.screens[0].name} leaves none of its cases open",
+            f"Give cases of the optimize side. {_WAYS}",
+            name,
+        )
+
+    def notes(self, runs: Sequence[Run] = (), suite: Suite | None = None) -> Iterator[Note]:
+        """From the files before screening. No note counts rows: a file may list only successes."""
+        for screen in self.bystanders:
+            message = f"The seal in {screen.name} knows none of these cases, so it changes nothing."
+            yield Note("seal_unrelated", message)
+        if not self:
+            return
+        seals = " and ".join(screen.name for screen in self.screens)
+        holding = [
+            run.name for run in runs if run.table.unlisted is not None or self._holds(run.rows)
+        ]
+        if holding:
+            files = ", ".join(dict.fromkeys(holding))
+            yield Note(
+                "held_out_results",
+                f"Results of cases that the seal in {seals} holds out are in {files}. "
+                "They are left out here. Keep such files away from whoever tunes.",
+            )
+        elif suite is not None and not runs and self._holds(suite.rows):
+            yield Note(
+                "held_out_cases",
+                f"{suite.name} also has cases that the seal in {seals} holds out. They are left "
+                "out here.",
+            )
+        frames = [run.rows["id"] for run in runs] + ([suite.rows["id"]] if suite else [])
+        known = pl.concat([self.held_out, self.unsealed, *(s.open for s in self.screens)])
+        if len(self.held_out) and not pl.concat(frames).is_in(known.implode()).all():
+            yield Note(
+                "seal_overlap",
+                f"The seal in {seals} knows only some of these ids. If the cases are not its own "
+                "and merely share ids, move the files out of that project and run from outside it.",
+            )
+        if len(self.unsealed):
+            yield unsealed_note(len(self.unsealed))
+
+    def _holds(self, rows: pl.DataFrame) -> bool:
+        return bool(rows["id"].is_in(self.held_out.implode()).any())
+
+
+def unsealed_note(count: int) -> Note:
+    cases = phrases.count(count, "case has", "cases have")
+    message = f"{cases} no side yet, and so no part in this. `heldout seal` gives new cases one."
+    return Note("unsealed_cases", message)

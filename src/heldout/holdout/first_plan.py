@@ -1,0 +1,146 @@
+"""A first plan, and the cases of a harness log."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from heldout.core import phrases, split
+from heldout.core.findings import Refusal
+from heldout.core.options import Reading
+from heldout.core.report import Note
+from heldout.holdout import corpus, plan
+from heldout.holdout.input_loader import InputLoader
+from heldout.holdout.project import Project
+from heldout.holdout.roots import PLAN
+from heldout.holdout.state import fewest_cases
+from heldout.readers import columns
+from heldout.readers.source import locate
+from heldout.storage import files
+
+EXTRACTED = "cases.jsonl"
+
+_TEMPLATE = """\
+# The pre-registration: what will be asked, settled before any held-out result is seen.
+# `heldout seal` records it. A line that starts with # shows a default or an example.
+
+{top}
+# Every gate report repeats these.
+# hypothesis = "Worked examples help with dates."
+# expected_failures = ["Long inputs may get worse."]
+# expected_lift = 0.05
+# conflict_of_interest = "The author of the change also wrote the cases."
+
+# looks = 1                 # Each of K looks is tested at alpha / K.
+# lasting = true            # In place of looks, for many changes over months: each look answers
+                            # only pass or not passed, and the cycle stays open.
+# reuse_exposed = false     # Also judge cases that an earlier figure covered, and say so.
+# concentrated_gain = "hold"  # No pass for a gain that is mostly in one slice or cluster.
+# input_fields = ["input"]  # What `heldout unseal --inputs-only` hands to a harness.
+
+[split]
+# group = "customer"        # Cases that agree in this field, or list of fields, share a side.
+# stratify = "topic"        # Spread each value over both sides.
+# near_copies = true        # Keep near copies together.
+# fraction = 0.2            # To change this or the seed, commit the plan before sealing.
+# seed = 42
+
+[gate]                      # The flags of `heldout compare`, with underscores.
+{reading}# name = "better"           # Or "no_worse" with margin = 0.02, or "regression".
+# metric = "score"
+# oracle = "exact"          # Grade raw outputs against each case's expected answer.
+# alpha = 0.05
+# cluster = "customer"      # Cases that tend to pass or fail together.
+# guard = ["cost:10%"]
+
+# [generalization]          # Make the held-out lift, as a share of the optimize lift, binding.
+# ship = 0.7
+# rollback = 0.3
+
+# [run]                     # For `heldout gate --run`, which runs both on the held-out cases.
+# baseline = "python evaluate.py old.txt {{cases}} {{out}}/results.jsonl"
+# candidate = "python evaluate.py new.txt {{cases}} {{out}}/results.jsonl"
+# timeout = 3600            # The seconds that a command may take on one batch.
+
+# [leaks]                   # A held-out case found in these files counts as a failure.
+# against = ["prompts"]
+
+# [ledger]                  # Share one budget of looks through a branch of a git remote.
+# remote = "origin"
+# branch = "heldout-ledger"
+"""
+
+
+class Started(Struct, frozen=True, kw_only=True):
+    plan: str
+    cases: str
+    extracted: bool
+    total: int
+    held_out: int
+    warnings: list[Note]
+
+
+def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) -> Started:
+    """Write a plan in the working directory. Nothing is ever overwritten."""
+    import tomlkit
+
+    _require_absent(PLAN, "Edit it, or see `heldout status`.")
+    door = InputLoader([cases], reading)
+    suite = door.suite(cases, keep_records=True)
+    door.require_id_field([suite])
+    near = Project.above([Path(), locate(cases)[0]])  # Another in the repository may share ids.
+    if any(screen.project in near or screen.is_corpus(cases) for screen in door.withheld().screens):
+        raise Refusal(
+            "these cases are already sealed, in this folder or one above it or them",
+            "Work in that project, and restore its plan if it is lost.",
+            cases,
+        )
+    written, warnings = {}, []
+    if suite.table.positional or reading.id_field == columns.POSITION:
+        message = (
+            "The ids are only positions in the dataset, so a run of some cases, or in another "
+            "order, pairs wrongly. Give the cases ids of their own before you seal."
+        )
+        warnings.append(Note("positional_ids", message))
+    extracted = suite.table.metrics is not None
+    if extracted:
+        _require_absent(EXTRACTED, f"Move it away, or run `heldout init {EXTRACTED}`.")
+        written[EXTRACTED] = corpus.as_lines(corpus.records_of(suite)).decode()
+        message = "This log has results for every case. If anyone studied them, seal with --seen."
+        warnings.append(Note("results_exist", message))
+    path = EXTRACTED if extracted else _portable(cases)
+    written[PLAN] = _TEMPLATE.format(
+        top=tomlkit.dumps({"cycle": cycle, "cases": path}), reading=tomlkit.dumps(reading.stated)
+    )
+    if lasting:
+        written[PLAN] = written[PLAN].replace("# lasting = true", "lasting = true  ")
+    total = suite.rows.height
+    held_out = len(split.held_out_positions(total))
+    if held_out < (fewest := fewest_cases(plan.parse(written[PLAN], PLAN))):
+        message = (
+            f"That holds out {phrases.count(held_out, 'case')}, and a pass takes {fewest}. Add "
+            "cases, or raise fraction in the plan."
+        )
+        warnings.append(Note("too_few_cases", message))
+    files.write_all(written)
+    return Started(
+        plan=PLAN,
+        cases=path,
+        extracted=extracted,
+        total=total,
+        held_out=held_out,
+        warnings=warnings,
+    )
+
+
+def _require_absent(path: str, remedy: str) -> None:
+    if os.path.lexists(path):
+        raise Refusal("this file is already there", remedy, path)
+
+
+def _portable(cases: str) -> str:
+    """A path inside the project is written so that it holds in every clone."""
+    path = Path(os.path.abspath(cases))
+    return (
+        path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else Path(cases)
+    ).as_posix()

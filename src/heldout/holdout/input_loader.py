@@ -1,0 +1,233 @@
+"""The one door through which every command reads users' cases and results.
+
+Seals are looked for upwards from the working directory and from each file given. Each ledger is
+read once, and the door notes what each seal recognises in what passes through.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from heldout import readers
+from heldout.core import checks
+from heldout.core.findings import Refusal, quoted
+from heldout.core.options import Files, Reading
+from heldout.core.policy import Policy
+from heldout.core.report import Note
+from heldout.holdout import masking, roots
+from heldout.holdout.filter import HoldoutFilter
+from heldout.readers import Data, cells, columns, is_path
+from heldout.readers.source import ReadOptions, locate
+from heldout.readers.spool import TextSpool
+from heldout.readers.table import Table
+from heldout.schema import loading, roles
+from heldout.schema.labels import Labels, read_labels
+from heldout.schema.run import Run
+from heldout.schema.suite import Suite
+
+if TYPE_CHECKING:
+    from heldout.holdout.matcher import HoldoutMatch, HoldoutMatcher
+
+
+class InputLoader:
+    """Reads one command's files. `own` is a seal that applies too, and has been read already."""
+
+    def __init__(
+        self,
+        inputs: Iterable[Data],
+        reading: Reading = Reading(),
+        own: "HoldoutMatcher | None" = None,
+    ) -> None:
+        self._found = [
+            own if own and root == own.project.root else _screen_at(root)
+            for root in roots.around([own and own.project.root, *inputs])
+        ]
+        self.screens = list(filter(None, self._found))
+        self.reading, self._own = reading, own
+        self._sightings: list[list[HoldoutMatch]] = []
+
+    def owner(self, cases: Data) -> "HoldoutMatcher | None":
+        return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
+
+    def has_oracles(self) -> bool:
+        """Whether a seal's own cases, which serve if no others are given, would grade outputs."""
+        return any(screen.has_oracles() for screen in self.screens)
+
+    def suite(self, cases: Data, *, metric: str | None = None, keep_records: bool = False) -> Suite:
+        reading = self.reading
+        if owner := self.owner(cases):
+            reading = owner.state.plan.reading.into(Reading, **reading.stated)
+            if owner.state.seal.vault and not os.path.exists(cases):
+                cases = owner.project.store.optimize
+        options = reading.into(ReadOptions, role="suite", metric=metric, keep_records=keep_records)
+        table = self._sighted(loading.read(cases, "cases", options))
+        try:
+            return Suite.of(table)
+        except Refusal as refusal:
+            if not self.withheld():
+                raise
+            problem = masking.without_quotes(refusal.problem)  # Any field can be made the id.
+            raise type(refusal)(problem, refusal.remedy, refusal.where) from None
+
+    def run(
+        self, data: Data, label: str, policy: Policy, *, keep_text: bool, submitted: bool = False
+    ) -> Run:
+        """A run from which `withheld` has yet to take the held-out cases.
+
+        A `submitted` one stays in full, as the plan of `own` reads it: a look or peek is recorded.
+        """
+        table = self._table(data, label, policy, keep_text)
+        own = self._own if submitted else None
+        table = table.by(own.id_field_of(table)) if own else self._sighted(table)
+        try:
+            return Run.of(table)
+        except Refusal:
+            if table.reading.keep_text or not any(map(cells.has_digests, table.rows)):
+                raise
+        # So that it quotes no digest.
+        return self.run(data, label, policy, keep_text=True, submitted=submitted)
+
+    def runs(
+        self,
+        results: Mapping[str, Data],
+        policy: Policy,
+        *,
+        keep_text: bool,
+        submitted: bool = False,
+    ) -> dict[str, Run]:
+        """Runs by label. Oracles that one of them brings grade the outputs of all."""
+        take = partial(self.run, policy=policy, submitted=submitted)
+        read = {label: take(data, label, keep_text=keep_text) for label, data in results.items()}
+        if any("oracle" in run.rows.columns for run in read.values()):
+            for label, run in read.items():
+                if not run.table.reading.keep_text:
+                    read[label] = take(results[label], label, keep_text=True)
+        return read
+
+    def taken(self, table: Table) -> Run:
+        """A run that is already a table, as a saved baseline is."""
+        return Run.of(self._sighted(table))
+
+    def _table(self, data: Data, label: str, policy: Policy, keep_text: bool) -> Table:
+        fields = tuple(filter(None, [*policy.metrics, policy.cluster, *policy.slice_fields]))
+        sealed_by = set(filter(None, (s.state.plan.reading.id_field for s in self.screens)))
+        options = self.reading.into(
+            ReadOptions,
+            metric=policy.metric,
+            graded=grades(policy, None) or bool(checks.corpus_name(policy.metric or "")),
+            keep_text=keep_text or policy.reads_outputs or not _can_be_read_again(data),
+            oracle=policy.oracle,
+            fields=(*fields, *sorted(sealed_by - {self.reading.id_field})),
+            keep_unnamed=False,
+            aside=TextSpool() if self.screens else None,  # A seal may know a case by any column.
+        )
+        table = loading.read(data, label, options)
+        # Only the file can say that it brings oracles of its own, which need the outputs whole.
+        if not options.keep_text and columns.find(table.rows.columns, "oracle"):
+            return loading.read(data, label, replace(options, keep_text=True))
+        return table
+
+    def _sighted(self, table: Table) -> Table:
+        """Note what the seals find in a table, and give it with the id field to read it by."""
+        for screen in self.screens:
+            if table.reading.id_field == screen.state.plan.reading.id_field:
+                table = table.by(screen.id_field_of(table))
+        self._sightings.append([screen.sight(table) for screen in self.screens])
+        return table
+
+    def require_id_field(self, read: Sequence[Run | Suite]) -> None:
+        """A file without a named field may use its usual one, but some file must have it."""
+        # A seal's own cases serve if no others are given, and have the fields that its plan names.
+        planned = {field for s in self.withheld().screens for field in s.state.plan.reading.field}
+        sealed = {field for field in planned if field.startswith(("input", "expected"))}
+        wanted = tuple(field for field in self.reading.field if field not in sealed)
+        roles.require_found([each.table for each in read], Reading(field=wanted))
+        name = self.reading.id_field
+        if name is not None and read and all(each.table.reading.id_field is None for each in read):
+            raise Refusal(f"there is no field {quoted(name)}", "Correct --id-field.", read[0].name)
+
+    def withheld(self) -> HoldoutFilter:
+        return HoldoutFilter.of(self.screens, self._sightings)
+
+    def unsealed_plans(self) -> Iterator[Note]:
+        """Before the first seal, or in a clone that lacks it, nothing is withheld."""
+        if not all(self._found):
+            yield Note(
+                "plan_unsealed",
+                "There is a plan but no seal here, so this may cover cases that it holds out. "
+                "Pull .heldout/ if it is sealed elsewhere. If you tune on this, seal with --seen.",
+            )
+
+
+def _screen_at(root: Path) -> "HoldoutMatcher | None":
+    """Most comparisons meet no project, and so need not load what reads one."""
+    from heldout.holdout.matcher import HoldoutMatcher
+    from heldout.holdout.project import Project
+
+    return HoldoutMatcher.of(Project(root))
+
+
+def _can_be_read_again(data: Data) -> bool:
+    """Rows in memory may be an iterator, and a path may be a pipe."""
+    return readers.is_path(data) and ((path := locate(data)[0]).is_file() or path.is_dir())
+
+
+def grades(policy: Policy, suite: Suite | None) -> bool:
+    """Whether outputs will be graded, and so must be kept whole."""
+    own = suite is not None and "oracle" in suite.rows.columns
+    return bool(policy.oracle or policy.extract or "oracle" in policy.metrics or own)
+
+
+def labels(files: Files) -> tuple[Labels | None, Labels | None]:
+    """A judge's grades, and the trusted ones."""
+    return (
+        read_labels(files.labels, files) if files.labels else None,
+        None if files.trusted is None else read_labels([files.trusted], files),
+    )
+
+
+def trained_on(files: Files) -> set[str] | None:
+    if files.trained_on is None:
+        return None
+    rows = loading.read_suite(files.trained_on, files).rows
+    named = {"id", "input_ref"} & set(rows.columns)
+    return {value for column in named for value in cells.as_ids(rows[column]).drop_nulls()}
+
+
+def named(baseline: Data, candidate: Data, files: Files | None = None) -> dict[str, Any]:
+    """A report's `inputs`: the files as the user named them. Rows in memory have no name."""
+
+    def name(data: Data) -> str | None:
+        return os.fspath(data) if readers.is_path(data) else None
+
+    given = {"baseline": name(baseline), "candidate": name(candidate)}
+    if files is None:
+        return given
+    return {
+        **given,
+        "cases": name(files.cases),
+        "id_field": files.id_field,
+        **{key: list(value) for key, value in files.stated.items() if isinstance(value, tuple)},
+        "labels": [name(labels) for labels in files.labels],
+        "trusted": name(files.trusted),
+        "trained_on": name(files.trained_on),
+    }
+
+
+def is_saved(data: Data) -> bool:
+    """A real file comes first."""
+    return is_path(data) and os.fspath(data)[:1] == "@" and not os.path.lexists(locate(data)[0])
+
+
+def refuse_saved(data: Data) -> None:
+    if is_saved(data):
+        raise Refusal(
+            "there is no such file, and a saved baseline cannot stand for held-out results: a save "
+            "under the seal has none, and an older one has shown them to whoever tunes",
+            "Give that system's own result file, with the held-out cases. Or put both commands "
+            "under [run] in the plan, seal it, and use `heldout gate --run`.",
+            os.fspath(data),
+        )

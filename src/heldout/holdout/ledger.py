@@ -1,0 +1,288 @@
+"""Reading and appending, checked against every copy that this machine has seen.
+
+The ledger is always written before its copies. So a copy that is behind is a crash, and catches
+up, while a copy that is ahead is a rollback, and is refused.
+
+Shares the ledger through a git branch. A push that is not a fast-forward loses the race.
+
+Commits are built from objects alone, so the user's index, work tree and branches stay as they
+are, while their remotes and credentials apply.
+"""
+
+import random
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from heldout.core.findings import Refusal
+from heldout.holdout import ledger_files
+from heldout.holdout.ledger_files import Entry
+from heldout.storage import repository
+from heldout.storage.repository import GitFailed
+
+_PART = r"[A-Za-z0-9_][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*(?<!\.lock)"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A remote that the clone already has, by name, and the branch that holds the ledger."""
+
+    name: str = "origin"
+    branch: str = "heldout-ledger"
+
+    def __post_init__(self) -> None:
+        # An address could hold a password or name a program, so it is neither used nor echoed.
+        if not re.fullmatch(_PART, self.name):
+            raise Refusal(
+                "the ledger's remote must be the name of a git remote, not an address or a path",
+                "Run `git remote add NAME ADDRESS` and put NAME in the plan.",
+            )
+        if not re.fullmatch(f"{_PART}(/{_PART})*", self.branch) or self.branch == "HEAD":
+            raise Refusal(
+                "the ledger's branch is not a plain branch name",
+                "Use letters, digits, '_', '-', '.' and '/', as in 'heldout-ledger'.",
+            )
+
+    def __str__(self) -> str:
+        return f"branch {self.branch} of remote {self.name}"
+
+
+class Branch:
+    """Reads and extends a remote's ledger. `tip` is the commit that was last fetched."""
+
+    def __init__(self, project: Path, remote: Remote) -> None:
+        self.remote = remote
+        self.tip: str | None = None
+        self._project = project
+        self._ref = f"refs/heads/{remote.branch}"
+        self._entries: list[Entry] = []
+
+    def fetch(self) -> list[Entry]:
+        """The verified entries that the branch holds now; none if there is no such branch."""
+        try:
+            tip = self._advertised()
+            if tip != self.tip:
+                self._entries = self._download(tip) if tip else []
+                self.tip = tip
+        except repository.GitFailed as failure:
+            raise Refusal(
+                f"the shared ledger cannot be reached: {failure}",
+                f"Get `git fetch {self.remote.name}` to work without a prompt, then run the same "
+                "command again.",
+                str(self.remote),
+            ) from None
+        return list(self._entries)
+
+    def push(self, entries: Sequence[Entry]) -> None:
+        """Offer these entries on top of `tip`. Only the next fetch tells whether they landed."""
+        blob = self._line("hash-object", "-w", "--stdin", stdin=ledger_files.encode(entries))
+        tree = self._line("mktree", stdin=f"100644 blob {blob}\t{ledger_files.FILE}\n".encode())
+        parent = ["-p", self.tip] if self.tip else []
+        message = f"Record entry {len(entries)}\n".encode()
+        commit = self._line("commit-tree", "--no-gpg-sign", *parent, tree, stdin=message)
+        options = "--quiet --no-verify --no-follow-tags --no-signed --recurse-submodules=no"
+        self._git("push", *options.split(), "--", self.remote.name, f"{commit}:{self._ref}")
+
+    def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        return repository.git(self._project, *arguments, stdin=stdin)
+
+    def _line(self, *arguments: str, stdin: bytes = b"") -> str:
+        return self._git(*arguments, stdin=stdin).decode(errors="replace").strip()
+
+    def _advertised(self) -> str | None:
+        # Git would take an unknown name for a folder, and run the hooks that it found there.
+        if self.tip is None and self.remote.name not in self._line("remote").split():
+            raise Refusal(
+                f"this clone has no git remote named {self.remote.name}",
+                f"Add it with `git remote add {self.remote.name} ADDRESS`.",
+                str(self._project),
+            )
+        listing = self._line("ls-remote", "--heads", "--", self.remote.name, self._ref)
+        found = re.search(rf"^([0-9a-f]+)\t{re.escape(self._ref)}$", listing, re.MULTILINE)
+        return found[1] if found else None
+
+    def _download(self, tip: str) -> list[Entry]:
+        with suppress(repository.GitFailed):
+            return self._verified(tip)
+        options = "--quiet --no-tags --no-write-fetch-head --no-recurse-submodules --no-auto-gc"
+        if self._line("rev-parse", "--is-shallow-repository") == "true":
+            options += " --depth=1000000"  # --unshallow would fetch every other branch's past too.
+        self._git("fetch", *options.split(), "--refmap=", "--", self.remote.name, self._ref)
+        return self._verified(tip)
+
+    def _verified(self, tip: str) -> list[Entry]:
+        where = str(self.remote)
+        if self._line("ls-tree", "--full-tree", "--name-only", tip) != ledger_files.FILE:
+            raise Refusal(
+                f"this branch holds something other than one {ledger_files.FILE}",
+                "Give the ledger a branch of its own, or undo the commit that changed this one.",
+                where,
+            )
+        remedy = "Have the branch put back to the last commit that heldout made."
+        entries = ledger_files.decode(
+            self._git("cat-file", "blob", f"{tip}:{ledger_files.FILE}"), where, remedy
+        )
+        if not entries or not self._ever_recorded(tip) <= {entry.digest for entry in entries}:
+            raise Refusal("a commit removed entries from the shared ledger", remedy, where)
+        return entries
+
+    def _ever_recorded(self, tip: str) -> set[str]:
+        """Branch protection allows a plain commit that drops entries; the history shows it."""
+        for first in self._line("rev-list", "--max-parents=0", tip, "--").split():
+            if re.match(rb"tree \w+\nparent ", self._git("cat-file", "commit", first)):
+                raise repository.GitFailed("only a part of the branch's history could be fetched")
+        commits = self._git("rev-list", tip, "--")
+        patches = self._git("diff-tree", "--stdin", "--root", "-m", "-U0", "--text", stdin=commits)
+        added = re.findall(rb'^\+\{.*"digest":"([0-9a-f]{64})","format":', patches, re.MULTILINE)
+        return {digest.decode() for digest in added}
+
+
+Step = Callable[[list[Entry]], tuple[str, Mapping[str, Any]] | None]
+
+LOST_RACES = 40
+FAILED_PUSHES = 4
+
+
+class Ledger:
+    """The ledger of a `.heldout` folder, kept there or on a branch of a git remote."""
+
+    def __init__(self, folder: Path | str, remote: Remote | None = None) -> None:
+        self._folder = Path(folder).absolute()
+        self._file = self._folder / ledger_files.FILE
+        self._scratch = self._folder / "local"
+        self._fetched = self._scratch / "fetched.jsonl"
+        self._bookmark = ledger_files.Bookmark(self._folder)
+        self._branch = Branch(self._folder.parent, remote) if remote else None
+
+    def read(self) -> list[Entry]:
+        """All entries, verified. Without its remote, a shared ledger reads as it was last seen."""
+        entries = self._load()
+        with suppress(ledger_files.Unwritable):
+            self._remember(entries)
+        return entries
+
+    def transact(self, step: Step) -> list[Entry]:
+        """Append the (kind, data) that `step` makes of the entries, if any, and give them all.
+
+        `step` runs under the lock, and again whenever another clone pushed first. On return,
+        every entry is on disk, in the user's state folder and on the remote.
+        """
+        with ledger_files.locked(self._scratch / "ledger.lock"):
+            entries = self._push(step, self._branch) if self._branch else self._append(step)
+            self._remember(entries)
+        return entries
+
+    def _append(self, step: Step) -> list[Entry]:
+        entries = self._load()
+        if ledger_files.is_shared(entries):
+            raise Refusal(
+                "this ledger is shared through a git remote, but the plan names none",
+                "Put the ledger's remote back in the plan.",
+                str(self._file),
+            )
+        if event := step(list(entries)):
+            entries.append(ledger_files.following(entries, *event, shared=False))
+            ledger_files.replace(self._file, ledger_files.encode(entries), self._scratch)
+        return entries
+
+    def _push(self, step: Step, branch: Branch) -> list[Entry]:
+        entries = self._load()
+        for _ in range(LOST_RACES):
+            self._remember(entries)
+            if not (event := step(list(entries))):
+                return entries
+            offered = [*entries, ledger_files.following(entries, *event, shared=True)]
+            entries = self._offer(offered, branch)
+            if ledger_files.extends(entries, offered):
+                # Committed with the seal, this tells a new clone that the branch must exist.
+                if not ledger_files.is_shared(self._stored()):
+                    ledger_files.replace(self._file, ledger_files.encode(offered), self._scratch)
+                return offered
+        raise Refusal(
+            f"other writers reached the shared ledger first, {LOST_RACES} times in a row",
+            "Nothing was recorded. Try again.",
+            str(branch.remote),
+        )
+
+    def _offer(self, offered: list[Entry], branch: Branch) -> list[Entry]:
+        """Push until the branch moves, by our entry or a rival's, and give what it then holds."""
+        base, taken = branch.tip, False
+        for attempt in range(FAILED_PUSHES):
+            cause = "the push went somewhere other than where git fetches from"
+            try:
+                if not taken:  # A second commit would be rejected there, and hide the cause.
+                    branch.push(offered)
+                    taken = True
+            except GitFailed as failure:  # It may have landed all the same.
+                cause = str(failure)
+                time.sleep(random.uniform(0, 0.1 * 2**attempt))
+            entries = self._load()
+            if branch.tip != base:
+                return entries
+        raise Refusal(
+            f"the shared ledger did not take the entry: {cause}",
+            "Get the right to push to that branch, then run the same command again.",
+            str(branch.remote),
+        )
+
+    def _stored(self) -> list[Entry]:
+        remedy = "Restore the file from git, or from someone who has it whole."
+        if first := self._bookmark.get():
+            remedy = f"To restore it, copy {ledger_files.of_ledger(first)} over it."
+        return ledger_files.decode(ledger_files.read(self._file), str(self._file), remedy)
+
+    def _witnesses(self, entries: list[Entry]) -> dict[Path, list[Entry]]:
+        firsts = [self._bookmark.get(), entries[0].digest if entries else None]
+        paths = [*(ledger_files.of_ledger(first) for first in firsts if first), self._fetched]
+        return {path: ledger_files.read_copy(path) for path in paths} | {self._file: self._stored()}
+
+    def _current(self) -> list[Entry]:
+        if self._branch and (entries := self._branch.fetch()):
+            return entries
+        stored = self._stored()
+        if not ledger_files.is_shared(stored):
+            return stored
+        return [] if self._branch else max(self._witnesses(stored).values(), key=len)
+
+    def _load(self) -> list[Entry]:
+        entries = self._current()
+        witnesses = self._witnesses(entries)
+        if not all(ledger_files.extends(entries, seen) for seen in witnesses.values()):
+            entries = self._current()  # Readers take no lock, so a writer may have come between.
+        for path, seen in sorted(witnesses.items(), key=lambda witness: -len(witness[1])):
+            if not ledger_files.extends(entries, seen):
+                raise self._rolled_back(entries, seen, path)
+        return entries
+
+    def _remember(self, entries: list[Entry]) -> None:
+        if not entries:
+            return
+        paths = [ledger_files.of_ledger(entries[0].digest)]
+        if self._branch and self._folder.is_dir():
+            paths.append(self._fetched)
+        for path in paths:
+            if not ledger_files.advance(path, entries):
+                raise self._rolled_back(entries, ledger_files.read_copy(path), path)
+        self._bookmark.set(entries[0].digest)
+
+    def _rolled_back(self, entries: list[Entry], seen: list[Entry], copy: Path) -> Refusal:
+        if not entries:
+            problem = "the ledger is gone, but this machine has seen it"
+        elif ledger_files.extends(seen, entries):
+            problem = (
+                f"the ledger was shortened: it ends at entry {len(entries)}, "
+                f"but this machine has seen entry {len(seen)}"
+            )
+        else:
+            problem = "the ledger was rewritten, or used in two places: this machine saw another"
+        if self._branch and (self._branch.tip or ledger_files.is_shared(seen)):
+            remedy = f"Have the branch put back as it was. What was seen is in {copy}."
+            return Refusal(problem, remedy, str(self._branch.remote))
+        remedy = f"What was recorded still counts. To restore it, copy {copy} to this path."
+        if not ledger_files.extends(entries, seen[:1]):
+            remedy += f" If this is another project, on other cases, delete {self._bookmark.path}."
+        return Refusal(problem, remedy, str(self._file))

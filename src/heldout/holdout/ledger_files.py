@@ -1,0 +1,238 @@
+"""The stored format: one JSON object a line, each holding the digest of the one before."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from platformdirs import user_state_path
+
+from heldout.core.findings import Refusal
+from heldout.storage import files
+
+FILE = "ledger.jsonl"
+VERSION = 1
+
+_FORMAT = re.compile(rb'"format":"heldout-ledger/v(\d{1,9})"')
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One event.
+
+    Attributes:
+        at: When it was recorded, in UTC, by the writer's clock.
+        shared: Whether it was written to a git remote.
+        nonce: Random, so that two writers of the same event never make the same entry.
+        previous: The digest of the entry before, or None for the first.
+        digest: SHA-256 of all the other fields.
+    """
+
+    format: str
+    kind: str
+    data: dict[str, Any]
+    at: str
+    shared: bool
+    nonce: str
+    previous: str | None
+    digest: str
+
+
+def _canonical(fields: Mapping[str, Any]) -> bytes:
+    return json.dumps(fields, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _digest(fields: Mapping[str, Any]) -> str:
+    return hashlib.sha256(_canonical({k: fields[k] for k in fields if k != "digest"})).hexdigest()
+
+
+def following(entries: Sequence[Entry], kind: str, data: Mapping[str, Any], shared: bool) -> Entry:
+    """The entry that comes next, exactly as it will later be read."""
+    fields = {
+        "format": f"heldout-ledger/v{VERSION}",
+        "kind": kind,
+        "data": json.loads(json.dumps(dict(data))),
+        "at": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "shared": shared,
+        "nonce": secrets.token_hex(16),
+        "previous": entries[-1].digest if entries else None,
+    }
+    return msgspec.convert(fields | {"digest": _digest(fields)}, Entry)
+
+
+def encode(entries: Sequence[Entry]) -> bytes:
+    return b"".join(_canonical(msgspec.structs.asdict(entry)) + b"\n" for entry in entries)
+
+
+def decode(content: bytes, where: str, remedy: str) -> list[Entry]:
+    """Verified entries. `remedy` is what to do about damage."""
+    entries: list[Entry] = []
+    for number, line in enumerate(content.splitlines(), 1):
+        place = f"{where}, line {number}"
+        entry = _intact(line)
+        if entry is None or entry.format != f"heldout-ledger/v{VERSION}":
+            if (named := _FORMAT.search(line)) and int(named[1]) > VERSION:
+                raise Refusal("a newer heldout wrote this ledger", "Upgrade heldout.", place)
+            raise Refusal("this ledger entry was edited or damaged", remedy, place)
+        if entry.previous != (entries[-1].digest if entries else None):
+            problem = "the ledger's chain is broken: an entry was dropped, moved or rewritten"
+            raise Refusal(problem, remedy, place)
+        entries.append(entry)
+    return entries
+
+
+def _intact(line: bytes) -> Entry | None:
+    try:
+        fields = json.loads(line)
+        entry = msgspec.convert(fields, Entry)
+        return entry if _canonical(fields) == line and _digest(fields) == entry.digest else None
+    except (ValueError, RecursionError, msgspec.ValidationError):
+        return None
+
+
+def extends(entries: Sequence[Entry], earlier: Sequence[Entry]) -> bool:
+    """Whether one verified chain begins with all of another."""
+    if len(earlier) > len(entries):
+        return False
+    return not earlier or entries[len(earlier) - 1].digest == earlier[-1].digest
+
+
+def is_shared(entries: Sequence[Entry]) -> bool:
+    return any(entry.shared for entry in entries)
+
+
+LOCK_SECONDS = 600
+
+
+class Unwritable(Refusal):
+    """A full disk, or a folder that is not ours to write."""
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unwritable(
+            f"the ledger cannot be written ({error.strerror or type(error).__name__})",
+            "Free some space or mend the permissions, then run the same command again. "
+            "XDG_STATE_HOME moves the copy that is kept outside the project.",
+            str(path),
+        ) from None
+
+
+def read(path: Path) -> bytes:
+    """A file's content; nothing if there is no such file."""
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    except OSError as error:
+        raise Refusal(
+            f"the ledger cannot be read ({error.strerror})",
+            "Make it a file that you may read.",
+            str(path),
+        ) from None
+
+
+def replace(path: Path, content: bytes, scratch: Path) -> None:
+    """Write a file by way of the folder `scratch`, whose lock the caller holds."""
+    with _writing(path):
+        files.replace(path, content, scratch / f"{path.name}.draft")
+        _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            files.sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold a lock that the system drops if this process dies. Git ignores its whole folder."""
+    from filelock import FileLock, Timeout
+
+    with ExitStack() as stack:
+        with _writing(path):
+            _make_folder(path.parent)
+            ignore = path.parent / ".gitignore"
+            if not read(ignore):
+                ignore.write_bytes(b"*\n")
+            try:
+                stack.enter_context(FileLock(path, timeout=LOCK_SECONDS))
+            except Timeout:
+                raise Refusal(
+                    f"another heldout has held the ledger for {LOCK_SECONDS} seconds",
+                    "Let it finish or stop it, then try again.",
+                    str(path),
+                ) from None
+        yield
+
+
+def state_folder() -> Path:
+    """The user's folder for state: under an absolute XDG_STATE_HOME on every system, if set."""
+    chosen = Path(os.environ.get("XDG_STATE_HOME", ""), "heldout")
+    folder = chosen if chosen.is_absolute() else user_state_path("heldout", appauthor=False)
+    if not folder.is_absolute():
+        raise Refusal(
+            "there is no home folder in which to keep a copy of the ledger",
+            "Set XDG_STATE_HOME to the full path of a folder that lasts.",
+        )
+    return folder
+
+
+def of_ledger(first_digest: str) -> Path:
+    """The user's copy. It is named for the first entry, so it follows a project that moves."""
+    return state_folder() / "ledgers" / f"{first_digest}.jsonl"
+
+
+def read_copy(path: Path) -> list[Entry]:
+    remedy = "This is only a copy: delete it, and it is made again from the ledger."
+    return decode(read(path), str(path), remedy)
+
+
+def advance(path: Path, entries: Sequence[Entry]) -> bool:
+    """Bring a copy up to these entries, never back. False if it holds another history."""
+    if extends(read_copy(path), entries):
+        return True
+    with locked(path.parent / "copy.lock"):
+        kept = read_copy(path)
+        if not extends(entries, kept):
+            return extends(kept, entries)
+        replace(path, encode(entries), path.parent)
+    return True
+
+
+class Bookmark:
+    """Which ledger was last seen in a folder, so that deleting the folder is noticed."""
+
+    def __init__(self, folder: Path) -> None:
+        name = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()
+        self.path = state_folder() / "folders" / name
+
+    def get(self) -> str | None:
+        content = read(self.path).strip()
+        return content.decode() if re.fullmatch(rb"[0-9a-f]{64}", content) else None
+
+    def set(self, first_digest: str) -> None:
+        if self.get() != first_digest:
+            with locked(self.path.parent / "bookmark.lock"):
+                replace(self.path, f"{first_digest}\n".encode(), self.path.parent)

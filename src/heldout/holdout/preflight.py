@@ -1,0 +1,209 @@
+"""All that can be said of a look without reading a held-out score. None of it costs one."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from heldout import engine, readers
+from heldout.core import phrases
+from heldout.core.findings import Refusal, listed
+from heldout.core.options import ROLES
+from heldout.core.policy import Policy
+from heldout.core.report import Note
+from heldout.engine import Evaluation
+from heldout.engine.criteria import check_must_pass
+from heldout.holdout import evaluation, feasibility, input_loader, masking, outcomes
+from heldout.holdout import state as events
+from heldout.holdout.filter import as_series
+from heldout.holdout.lasting import Prospect
+from heldout.holdout.plan import several
+from heldout.holdout.project import Project
+from heldout.holdout.state import State, Unsealing
+from heldout.holdout.submission import Submission
+from heldout.readers import Data, cells, columns
+from heldout.readers.source import locate
+from heldout.schema.run import Run
+from heldout.schema.suite import Suite
+
+
+def marked(source: Suite | Run) -> pl.Series:
+    ids, marks = source.rows["id"], columns.lookup(source.rows, "must_pass")
+    return ids.clear() if marks is None else ids.filter(cells.as_numbers(marks)[0] == 1)
+
+
+def unjudged(state: State, suite: Suite, runs: tuple[Run, ...] = ()) -> list[str]:
+    ids = set(pl.concat([marked(suite), *map(marked, runs)])) & set(suite.rows["id"])
+    return sorted(ids - set(state.judged_ids))
+
+
+def require_rows(state: State, suite: Suite, given: Submission) -> None:
+    ids = pl.Series(unjudged(state, suite, given.runs), dtype=pl.String)
+    if missing := sorted(set(ids) - set(given.covered(ids))):
+        raise Refusal(
+            f"the runs lack {phrases.count(len(missing), 'case')} marked must_pass: "
+            f"{listed(missing, 3)}",
+            "No look was spent. Run both systems on those too, whatever their side.",
+        )
+
+
+def require_must_pass(
+    state: State, suite: Suite, given: Submission, tuned: Evaluation | None
+) -> None:
+    require_rows(state, suite, given)
+    if tuned and (ruling := check_must_pass(tuned.decision.evidence)):
+        raise Refusal(
+            f"on the optimize side, {_clause(ruling.reasons[0].message)}, so it cannot ship",
+            "No look was spent. `heldout compare` shows the cases that it lost.",
+        )
+    opened = set(state.seal.ids(held_out=False))
+    if not (spent := set(unjudged(state, suite, given.runs)) - opened):
+        return
+    inputs = given.alone(suite, given.covered(pl.Series(sorted(spent | opened))))
+    try:
+        ruling = check_must_pass(
+            engine.measure(inputs, replace(state.policy(), split="all")).evidence
+        )
+    except Refusal as refusal:
+        raise masking.refusal(refusal, "among the spent cases") from None
+    if ruling:
+        raise Refusal(
+            f"among the spent cases, {_clause(ruling.reasons[0].message)}, so it cannot ship",
+            "No look was spent. Mend the candidate.",
+        )
+
+
+def _clause(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:].rstrip(".")
+
+
+def scan(
+    project: Project, state: State, suite: Suite, runs: Sequence[Data]
+) -> tuple[set[str], list[Note]]:
+    """The judged cases that have leaked, now or earlier."""
+    known = {case.id for case in state.judged if case.leaked}
+    found, notes = _search(project, state, suite, set(state.judged_ids), runs)
+    return known | found, notes
+
+
+def record(project: Project, suite: Suite, suspects: Collection[str]) -> set[str]:
+    """Record the suspects that the plan's own scan finds. Gives all that now count as leaked."""
+    state = project.sealed()
+    held_out = set(state.seal.ids(held_out=True))
+    found = _search(project, state, suite, held_out, ())[0] & set(suspects)
+    known = {case.id for case in state.seal.live if case.leaked}
+    if found - known:
+        project.record_after(state, events.Leak(cases=tuple(sorted(found - known))))
+    return (found | known) & set(suspects)
+
+
+def _search(
+    project: Project, state: State, suite: Suite, ids: set[str], runs: Sequence[Data]
+) -> tuple[set[str], list[Note]]:
+    rule = state.plan.leaks
+    if not rule.against:
+        return set(), []
+    from heldout import leaks
+    from heldout.leaks import search
+
+    texts = leaks.texts_of(suite, rule.field)
+    own = [project.base / state.plan.cases, *filter(readers.is_path, runs)]
+    scanned = leaks.scan(
+        {case: text for case, text in texts.items() if case in ids},
+        [project.base / path for path in several(rule.against)],
+        threshold=rule.threshold or leaks.THRESHOLD,
+        ignore=[locate(path)[0] for path in own],
+        others=[text for case, text in texts.items() if case not in ids],
+    )
+    if not scanned.cases or not scanned.files:
+        raise Refusal(
+            "the plan's leak scan has no text to look for, or no file to look in",
+            "No look was spent. Check the paths and the field under [leaks].",
+            str(project.plan_path),
+        )
+    return set(scanned.ids), [Note("leak_scan", line) for line in search.notes(scanned)]
+
+
+_GRADE = (
+    "Set oracle under [gate], so that the gate grades the outputs, or let `heldout gate --run` "
+    "run your scorer on the whole cases."
+)
+
+
+def require_ready(
+    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
+) -> None:
+    require_must_pass(state, suite, given, tuned)
+    judged = as_series(state.judged_ids)
+    for role, run in zip(ROLES, given.runs, strict=True):
+        if not policy.trust_holes and outcomes.unscored(run, judged, policy, tuned).all():
+            raise Refusal(
+                f"the {role} has no complete score for any held-out case",
+                "No look was spent. Check that the run finished and was graded.",
+            )
+        if run.table.metrics is not None and _lacks_targets(state, suite, run, surely=True):
+            raise Refusal(
+                "its held-out cases were scored without their expected answers",
+                f"No look was spent. {_GRADE}",
+                run.name,
+            )
+        if state.plan.lasting:
+            _require_single_rows(run.only(judged), policy)
+    feasibility.require_feasible(state, policy, suite, given, tuned)
+
+
+def warnings(
+    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
+) -> Iterator[Note]:
+    yield from evaluation.unsealed_fields(state, suite, given)
+    if given.runs[0].name == given.runs[1].name:
+        yield Note("same_run", "The baseline and the candidate are the same file.")
+    if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
+        message = f"The held-out rows have no expected answers. If their scorer had none: {_GRADE}"
+        yield Note("no_targets", message)
+    holes = outcomes.holes(given.baseline, as_series(state.judged_ids), policy, tuned)
+    if holes.any() and not policy.trust_holes:
+        message = "The baseline has holes on the held-out side. No pass rests on them: rerun those."
+        yield Note("baseline_holes", message)
+    if tuned and policy.rule.test == "interval":
+        cases = state.independent
+        prospect = Prospect.of(tuned.decision, cases)
+        if prospect and prospect.chance < 0.5:
+            gain = phrases.change(prospect.gain, tuned.decision.assessed.sample.metric.rate)
+            yield Note(
+                "unlikely_to_pass",
+                f"Power is low: even if the optimize side's {gain} carries over, "
+                f"{phrases.count(cases, 'held-out case')} will probably not pass it.",
+            )
+
+
+def _has_targets(rows: pl.DataFrame) -> bool:
+    return "expected" in rows.columns and cells.as_ids(rows["expected"]).is_not_null().any()
+
+
+def _lacks_targets(state: State, suite: Suite, run: Run, *, surely: bool) -> bool:
+    """Whether the run's own scorer seems to have had only what `unseal --inputs-only` gives."""
+    opened, held = suite.side(False), as_series(state.judged_ids)
+    if input_loader.grades(state.plan.policy, suite) or _has_targets(run.only(held).rows):
+        return False
+    tuned = run.only(opened.rows["id"]).rows
+    if tuned.height and (surely or _has_targets(tuned)):
+        judged = suite.only(held).rows
+        return _has_targets(tuned) and (judged.is_empty() or _has_targets(judged))
+    unsealed = any(isinstance(event, Unsealing) and event.fields for event in state.since)
+    is_log = run.table.format == "Inspect" if surely else run.table.metrics is not None
+    return unsealed and is_log and _has_targets(opened.rows)
+
+
+def _require_single_rows(run: Run, policy: Policy) -> None:
+    """The engine refuses only rows that differ, which a lasting look could not say."""
+    if (
+        policy.trials is None
+        and run.table.aggregate is None
+        and run.rows["id"].is_duplicated().any()
+    ):
+        raise Refusal(
+            "it has several rows for one held-out case",
+            "No look was spent. Keep one, or say how repeats count with --trials.",
+            run.name,
+        )

@@ -1,0 +1,333 @@
+"""Registering a plan and its split: `seal`, and `next`, which does so under a new name."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from msgspec import Struct
+
+from heldout.core import phrases
+from heldout.core.findings import Refusal, quoted
+from heldout.core.report import Note
+from heldout.holdout import corpus, feasibility, input_loader, sides, status
+from heldout.holdout import plan as plans
+from heldout.holdout import state as events
+from heldout.holdout.draft import Draft, Request, draft
+from heldout.holdout.filter import ids_are_inputs
+from heldout.holdout.matcher import HoldoutMatcher
+from heldout.holdout.plan import Plan, SplitRule, several
+from heldout.holdout.project import Project
+from heldout.holdout.sides import Balance
+from heldout.holdout.state import State, fewest_cases, independent, judged, shortfall
+from heldout.holdout.submission import trained_on_digest
+from heldout.readers.source import locate
+from heldout.stats.clusters import MIN_CLUSTERS
+from heldout.storage import files, repository
+
+
+def name_taken(name: str) -> Refusal:
+    return Refusal(f"there has already been a cycle {quoted(name)}", "Choose a new name.")
+
+
+def looks_spent(state: State | None, plan: Plan) -> int:
+    """The looks that the fresh cases would have behind them, once this plan is sealed."""
+    return state.used if state and not state.renews(plan) else 0
+
+
+def checked_draft(project: Project, plan: Plan, state: State | None, request: Request) -> Draft:
+    if state is not None:
+        _require_amendable(project, plan, state, request)
+    elif request.redraw is not None:
+        raise Refusal("nothing is sealed, so there is nothing to redraw", "Leave out --redraw.")
+    if request.hold_new and (state is None or request.redraw is not None):
+        raise Refusal(
+            "--new-cases is for cases that join a split which is already drawn",
+            "Leave it out. To hold out more from the start, raise fraction under [split].",
+        )
+    drafted = draft(project, plan, state, request)
+    _require_own_cases(project, plan, drafted)
+    trained_on = trained_on_digest(input_loader.trained_on(plan.files(project.base)))
+    if looks_spent(state, plan) and state and trained_on != state.sealing.trained_on:
+        raise Refusal(
+            "trained_on decides which cases count, so it cannot change between their looks",
+            "Put it back as it was.",
+            str(project.plan_path),
+        )
+    return replace(drafted, trained_on=trained_on)
+
+
+def _require_amendable(project: Project, plan: Plan, state: State, request: Request) -> None:
+    old, where = state.plan, str(project.plan_path)
+    changed = "; ".join(plans.changes(old, plan))
+    if plan.cycle != old.cycle and plan.cycle in state.names:
+        project.require_latest_plan(state, plan)
+        raise name_taken(plan.cycle)
+    if plan.split != old.split and request.redraw is None:
+        raise Refusal(
+            f"[split] has changed, but the split is drawn once: {changed}",
+            "Undo the edit, or draw again with `heldout seal --redraw --reason TEXT`; cases that "
+            "were open then count as exposed.",
+            where,
+        )
+    if old.ledger is not None and plan.ledger != old.ledger:
+        raise Refusal("a shared ledger cannot move", "Put [ledger] back as it was.", where)
+    budgets = {(each.looks, each.lasting, each.policy.alpha) for each in (plan, old)}
+    if looks_spent(state, plan) and len(budgets) > 1:
+        until = "the next generation" if old.lasting else f"all {old.looks:,} are spent"
+        raise Refusal(
+            f"these cases have had {phrases.count(state.used, 'look')}, so looks, lasting and "
+            f"alpha are fixed until {until}",
+            "Put them back as they were.",
+            where,
+        )
+    fixed = state.phase == "open" and state.looks and plan.cycle == old.cycle
+    if changed and fixed and not old.may_become(plan):
+        raise Refusal(
+            f"the plan cannot change after a look: {changed}",
+            "Undo the edit, or open a cycle under it with `heldout next NAME`.",
+            where,
+        )
+
+
+def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
+    """A second project inside or beside a sealed one would give its cases a second budget."""
+    cases = locate(project.base / plan.cases)[0]
+    for other in Project.above([project.root, cases]):
+        if other == project or (screen := HoldoutMatcher.of(other)) is None:
+            continue
+        theirs = {c.id for c in screen.state.seal.cases if c.held_out}
+        inputs = {c.input for c in screen.state.seal.cases if c.held_out} - {None}
+        if screen.is_corpus(project.base / plan.cases) or any(
+            c.id in theirs or c.input in inputs for c in drafted.seal.live
+        ):
+            raise Refusal(
+                f"these cases, or their ids, are already sealed in {other.store.folder}",
+                "`heldout next NAME` opens another cycle in that project. Unrelated cases belong "
+                "outside its folder.",
+                str(cases),
+            )
+
+
+def uncommitted(
+    project: Project, plan: Plan, state: State | None, request: Request
+) -> Refusal | None:
+    """Why the plan may not draw the split that it asks for, if it may not."""
+    rule, usual = plan.split, SplitRule()
+    chosen = (rule.seed, rule.fraction) != (usual.seed, usual.fraction)
+    if chosen and (not state or request.redraw) and not repository.is_committed(project.plan_path):
+        return Refusal(
+            "to choose its own seed or fraction, the plan must be committed in git as it now "
+            "stands, since trying several could pick a flattering split",
+            "Commit the plan, or remove seed and fraction.",
+            str(project.plan_path),
+        )
+    return None
+
+
+def hopeless(plan: Plan, drafted: Draft) -> Refusal | None:
+    """Why no candidate could ever pass on this hold-out, if none could."""
+    held_out = sum(case.held_out and not case.clone for case in drafted.seal.live)
+    more = "Add cases, or raise fraction under [split]."
+    if held_out < (fewest := fewest_cases(plan)):
+        return Refusal(
+            f"the hold-out is too small ever to pass: it would have "
+            f"{phrases.count(held_out, 'independent case')}, and a pass takes {fewest:,}",
+            more,
+        )
+    if not drafted.seal.ids(held_out=False):
+        return Refusal("every case would be held out", "Use finer groups, or a smaller fraction.")
+    name = plan.policy.cluster
+    values = sides.field(drafted.suite.side(True), name) if name and drafted.suite else None
+    if values is not None and (clusters := values.n_unique()) < MIN_CLUSTERS:
+        return Refusal(
+            f"the hold-out has too few clusters ever to pass: {clusters} by {quoted(name)}, and a "
+            f"pass takes {MIN_CLUSTERS}",
+            f"{more} Or cluster by a finer field.",
+        )
+    if drafted.suite and (plan.policy.require_slice or plan.policy.min_delta):
+        return feasibility.of_plan(plan, drafted.suite.side(True))
+    return None
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """What a seal holds, or would.
+
+    Attributes:
+        recorded: False for a dry run, and when nothing had changed.
+        judged: The held-out cases that a look would cover.
+        needed: How many more of them it takes before any candidate can pass.
+        state: That of the cycle. Only in an open one is there a look to spend.
+        looks: Those that the plan affords in all.
+        detectable_gain: For yes/no scores on which the arms differ one time in five, the least
+            gain that a look shows four times in five.
+    """
+
+    cycle: str
+    recorded: bool
+    optimize: int
+    held_out: int
+    added: int
+    judged: int
+    needed: int
+    state: str
+    lasting: bool
+    looks: int
+    detectable_gain: float | None
+    balance: list[Balance]
+    vault: str | None
+    warnings: list[Note]
+    next: str
+
+
+def seal(
+    project: Project,
+    request: Request,
+    *,
+    dry_run: bool = False,
+    by: Sequence[tuple[str, ...]] = (),
+) -> Summary:
+    plan, state = project.read_plan(), project.current()
+    drafted = checked_draft(project, plan, state, request)
+    obstacle = uncommitted(project, plan, state, request) or hopeless(plan, drafted)
+    asked = [*by, *filter(None, map(several, (plan.split.group, plan.split.stratify)))]
+    spread = sides.of(drafted.suite, asked) if drafted.suite else []
+    if dry_run:
+        step = str(obstacle) if obstacle else "Run `heldout seal` to register this split."
+        return _summary(project, plan, drafted, state, state, step, spread)
+    if obstacle:
+        raise obstacle
+    after = _register(project, plan, state, drafted, request)
+    return _summary(project, plan, drafted, state, after, status.next_step(after), spread)
+
+
+def open_next(project: Project, name: str, request: Request) -> Summary:
+    """Open a cycle on the plan and the corpus as they are now, even with too few fresh cases."""
+    if not name.strip():
+        raise Refusal("the cycle's name is blank", "Give one, such as prompt-2.")
+    state = project.sealed()
+    if name in state.names and (name != state.plan.cycle or state.looks or state.phase != "open"):
+        raise name_taken(name)
+    text = plans.renamed(project.plan_path, name)
+    plan = plans.parse(text, str(project.plan_path))
+    drafted = checked_draft(project, plan, state, request)
+    after = _register(project, plan, state, drafted, request)
+    files.write_all({str(project.plan_path): text})
+    return _summary(project, plan, drafted, state, after, status.next_step(after), [])
+
+
+def _warnings(project: Project, plan: Plan, drafted: Draft, before: State | None) -> Iterator[Note]:
+    cluster, group = plan.policy.cluster, several(plan.split.group)
+    if group and cluster is None:
+        message = (
+            "Grouped cases still count as independent. If they are not, set cluster in [gate]."
+        )
+        yield Note("groups_unclustered", message)
+    if cluster is not None and drafted.suite and sides.field(drafted.suite, cluster) is None:
+        message = (
+            f"No case has the cluster field {quoted(cluster)}. Unless it follows from the ids, "
+            f"add it to {plan.cases}: the gate takes no clusters from a column of the runs."
+        )
+        yield Note("clusters_unsealed", message)
+    elif cluster is not None and not group:
+        message = f"Clusters may lie on both sides. To test on new ones, set group = {cluster!r}."
+        yield Note("clusters_ungrouped", message)
+    if drafted.suite and plan.policy.pooled:
+        for why in feasibility.doubts(plan, drafted.suite.side(True)):
+            yield Note("out_of_reach", f"{why} Unless runs have a column so named, none can pass.")
+    if drafted.suite and drafted.suite.table.positional:
+        yield Note("positional_ids", "The ids are only positions, so the order must never change.")
+    if drafted.altered:
+        cases = phrases.count(drafted.altered, "held-out case was", "held-out cases were")
+        yield Note(
+            "held_out_altered", f"{cases} edited or removed. Every later report will say so."
+        )
+    if drafted.seal.vault and drafted.suite and ids_are_inputs(drafted.suite):
+        message = "The ids are the cases' inputs, and a vault hides no id. Give the cases others."
+        yield Note("ids_are_inputs", message)
+    looked = before and not before.sealing.vaulted and (before.looks or before.earlier_looks)
+    if drafted.seal.vault and looked:
+        yield Note(
+            "earlier_looks_unverifiable",
+            "The vault replaces the earlier seals, so `heldout verify` cannot recompute the "
+            "reports of earlier looks. Their receipts still hold.",
+        )
+    if drafted.seal.vault and corpus.has_plain(project, plan):
+        yield corpus.clear_note(plan)
+        if drafted.suite is None:
+            message = (
+                f"Edits to the cases in {plan.cases} were not read: that takes the vault's key."
+            )
+            yield Note("edits_unread", message)
+
+
+def _register(
+    project: Project, plan: Plan, state: State | None, drafted: Draft, request: Request
+) -> State:
+    """The ledger never names a file that is not there, and no case is opened before it says so."""
+    store, sealed = project.store, drafted.seal
+    same = state and (state.plan, state.seal, state.sealing.trained_on) == (
+        plan,
+        sealed,
+        drafted.trained_on,
+    )
+    if state and same and not request.redraw:
+        store.write_seal(store.read_seal(state.sealing.seal))  # Only the spare may be left.
+        after = state
+    else:
+        if drafted.vault and sealed.vault:
+            store.write(store.vault_path(sealed.vault), drafted.vault)
+        event = events.Sealing(
+            plan=plan,
+            plan_digest=plan.digest,
+            seal=store.write_seal(sealed),
+            commit=repository.commit(project.root),
+            seen=request.seen,
+            altered=drafted.altered,
+            redraw=request.redraw,
+            trained_on=drafted.trained_on,
+            vaulted=sealed.vault is not None,
+        )
+        unkeyed = state.entries if state and sealed.vault and not state.seal.vault else ()
+        after = project.record_after(state, event)
+        if after.sealing.seal == event.seal and not after.since:
+            after.seal = sealed  # Spares reading it back.
+        for earlier in map(events.of, unkeyed):  # Their digests would confirm a guessed answer.
+            if isinstance(earlier, events.Sealing):
+                store.remove_seal(earlier.seal)
+    if sealed.vault and drafted.suite:
+        corpus.write_open_side(project, drafted.suite, sealed)
+    return after
+
+
+def _summary(
+    project: Project,
+    plan: Plan,
+    drafted: Draft,
+    before: State | None,
+    state: State | None,
+    step: str,
+    spread: list[Balance],
+) -> Summary:
+    sealed, used = drafted.seal, looks_spent(state, plan)
+    covered = judged(sealed, plan)
+    needed = shortfall(covered, plan, used)
+    phase = state.phase if state and state.plan.cycle == plan.cycle else "open"
+    outlook = feasibility.Outlook()
+    if phase == "open" and not needed:
+        outlook = feasibility.of(plan, independent(covered), used)
+    return Summary(
+        cycle=plan.cycle,
+        recorded=state is not before,
+        optimize=len(sealed.ids(held_out=False)),
+        held_out=len(sealed.ids(held_out=True)),
+        added=drafted.added,
+        judged=len(covered),
+        needed=needed,
+        state=phase,
+        lasting=plan.lasting,
+        looks=plan.most_looks,
+        detectable_gain=outlook.gain,
+        balance=spread,
+        vault=sealed.vault and str(project.store.vault_path(sealed.vault)),
+        warnings=[*_warnings(project, plan, drafted, before), *outlook.warnings],
+        next=step,
+    )

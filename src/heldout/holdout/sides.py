@@ -1,0 +1,320 @@
+"""Giving cases their sides: one draw, and after it the sides that cases already have."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, repeat
+
+import msgspec
+import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heldout.core import split
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.holdout import seal
+from heldout.holdout.corpus import Corpus
+from heldout.holdout.plan import Plan, SplitRule, several
+from heldout.holdout.seal import Sealed
+from heldout.readers import cells, columns
+from heldout.schema import names
+from heldout.schema.suite import HELD_OUT, Suite
+
+
+def field(suite: Suite, name: str) -> pl.Series | None:
+    column = columns.lookup(suite.rows, name)
+    if column is None and name in suite.table.derived:
+        column = suite.table.derived[name](suite.rows["id"])
+    return None if column is None else cells.as_ids(column)
+
+
+def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
+    """Each case's values of these fields together, or None if it has none. `key` asked for them."""
+    found = []
+    for name in fields:
+        column = field(suite, name)
+        if column is None or column.null_count() == len(column):
+            raise Refusal(
+                f"{key} names {quoted(name)}, but no case has that field",
+                f"Choose from {listed(columns.visible(suite.rows), 30)}.",
+                suite.name,
+            )
+        found.append(column.to_list())
+    return [value if any(value) else None for value in zip(*found, strict=True)]
+
+
+def inputs(suite: Suite) -> pl.Series:
+    """The independent input that each case stands for."""
+    refs, ids = field(suite, "input_ref"), suite.rows["id"]
+    return ids if refs is None else refs.fill_null(ids)
+
+
+def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
+    """Each case's group, numbered in the order of the groups' first ids."""
+    parents = list(range(suite.rows.height))
+
+    def root(case: int) -> int:
+        while parents[case] != case:
+            parents[case] = parents[parents[case]]
+            case = parents[case]
+        return case
+
+    if not (links := list(_links(suite, rule, text_field))):
+        return parents
+    for keys in links:
+        first: dict[Hashable, int] = {}
+        for case, key in enumerate(keys):
+            if key is not None and (other := first.setdefault(key, case)) != case:
+                parents[root(case)] = root(other)
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(root(case), len(numbers)) for case in range(len(parents))]
+
+
+def _links(suite: Suite, rule: SplitRule, text_field: str | None) -> Iterator[Sequence[Hashable]]:
+    if (refs := inputs(suite)).is_duplicated().any():
+        yield refs.to_list()
+    if rule.group:
+        yield values(suite, several(rule.group), "group")
+    if rule.near_copies:
+        from heldout import leaks
+
+        threshold = leaks.THRESHOLD if rule.near_copies is True else rule.near_copies
+        sets = leaks.groups(leaks.texts_of(suite, text_field), threshold=threshold)
+        number = {case: n for n, members in enumerate(sets) for case in members}
+        yield [number.get(case) for case in suite.rows["id"]]
+
+
+_MANY = 10
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The cases of a new seal. `altered` counts held-out ones that were edited or removed."""
+
+    cases: list[Sealed]
+    added: int
+    altered: int = 0
+
+
+def chance(*parts: object) -> float:
+    """A number in [0, 1) that these parts always give."""
+    digest = hashlib.sha256("\n".join(map(str, parts)).encode()).digest()
+    return int.from_bytes(digest[:6]) / 2**48
+
+
+def assign(
+    corpus: Corpus, plan: Plan, old: Sequence[Sealed], *, redraw: bool, hold_new: bool
+) -> Sides:
+    """With `hold_new`, every new group is held out."""
+    cases = _described(corpus, plan)
+    earlier = _matched(cases, old)
+    if old and not redraw:
+        held = _kept(cases, earlier, plan.split, hold_new)
+    else:
+        strata = values(corpus.suite, several(plan.split.stratify), "stratify")
+        groups = _drawn(cases, strata, plan.split)
+        held = [case.group in groups for case in cases]
+    # A group is exposed if any of its cases is, or is or was open.
+    tainted = {
+        case.group
+        for case, was, now in zip(cases, earlier, held, strict=True)
+        if not now or (was is not None and (was.exposed or not was.held_out))
+    }
+    copied = {was.input for was in old if was.leaked} - {None}
+    sided = [
+        replace(
+            case,
+            held_out=now,
+            exposed=now and case.group in tainted,
+            used=now and was is not None and was.used,
+            leaked=case.input in copied or (was is not None and was.leaked),
+        )
+        for case, was, now in zip(cases, earlier, held, strict=True)
+    ]
+    surviving = {
+        was for case, was in zip(cases, earlier, strict=True) if was and was.content == case.content
+    }
+    gone = [was for was in old if was not in surviving]
+    return Sides(
+        [*sided, *(replace(was, retired=True) for was in gone)],
+        added=earlier.count(None),
+        altered=sum(was.held_out and not was.retired for was in gone),
+    )
+
+
+def _described(corpus: Corpus, plan: Plan) -> list[Sealed]:
+    suite = corpus.suite
+    ids = suite.rows["id"].to_list()
+    clones = (~inputs(suite).is_first_distinct()).to_list()
+    related = groups(suite, plan.split, plan.leaks.field)
+    texts = seal.keyed(seal.input_digests(suite.rows), corpus.secret)
+    return list(map(Sealed, ids, repeat(False), related, corpus.digests(plan), texts, clones))
+
+
+def _drawn(cases: list[Sealed], strata: Sequence[Hashable], rule: SplitRule) -> set[int]:
+    """The held-out groups. With one case a group and no strata, this is the plain split."""
+    if not rule.stratify:
+        count = max(case.group for case in cases) + 1
+        return set(split.draw(count, rule.fraction, rule.seed))
+    tallies: dict[int, Counter[Hashable]] = defaultdict(Counter)
+    for case, value in zip(cases, strata, strict=True):
+        tallies[case.group][value] += 1
+    members = defaultdict(list)
+    for group, tally in tallies.items():
+        members[tally.most_common(1)[0][0]].append(group)
+    pools = {repr(value): groups for value, groups in members.items() if len(groups) > 1}
+    pools[""] = [groups[0] for groups in members.values() if len(groups) == 1]
+    held = set()
+    for name, groups in pools.items():
+        places = split.draw(len(groups), rule.fraction, int(chance(rule.seed, name) * 2**48))
+        held |= {groups[place] for place in places[: len(groups) - 1]}
+    return held
+
+
+def _kept(
+    cases: list[Sealed], earlier: list[Sealed | None], rule: SplitRule, hold_new: bool
+) -> list[bool]:
+    """Old cases keep their side. A new one follows its group, and is open if that is torn."""
+    side: dict[int, bool] = {}
+    for case, was in zip(cases, earlier, strict=True):
+        if was is not None:
+            side[case.group] = side.get(case.group, True) and was.held_out
+    for case in cases:
+        if case.group not in side:
+            side[case.group] = hold_new or chance(rule.seed, case.id) < rule.fraction
+    return [
+        was.held_out if was else side[case.group] for case, was in zip(cases, earlier, strict=True)
+    ]
+
+
+def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
+    """What each case was in the seal before. Content outranks ids, which may be only positions."""
+    if not old:
+        return [None] * len(cases)
+    by_id = {was.id: was for was in sorted(old, key=lambda was: not was.retired)}
+    contents = {case.id: case.content for case in cases}
+    staying = {was.content for was in old if contents.get(was.id) == was.content}
+    by_content, by_input = defaultdict(list), defaultdict(list)
+    for was in old:
+        if was.input:
+            by_input[was.input].append(was)
+    templates = {text for text, asking in by_input.items() if _is_template(asking)}
+    labelled = {None, *(text for text in templates if _only_labels(by_input[text]))}
+    for was in old:
+        # Content that is a mere label shows a renamed case only if no id that had it still does.
+        if was.content and (was.input not in labelled or was.content not in staying):
+            by_content[was.content].append(was)
+    alike = {content: _most_seen(same) for content, same in by_content.items()}
+    had = {(was.id, content) for content, same in by_content.items() for was in same}
+    telling = {text: [_most_seen(by_input[text])] for text in by_input.keys() - templates}
+
+    def match(case: Sealed) -> Sealed | None:
+        named = by_id.get(case.id)
+        if named and not named.retired and named.content == case.content:
+            return named
+        asking = telling.get(case.input or "", [])
+        if same := alike.get(case.content or ""):
+            # Undoing an edit must not undo what has happened to the case since.
+            later = [named] if named and (named.id, case.content) in had else []
+            return _most_seen([same, *later, *asking])
+        if named and not named.retired and named.input == case.input:
+            return named
+        return asking[0] if asking else named
+
+    return [match(case) for case in cases]
+
+
+def _is_template(asking: list[Sealed]) -> bool:
+    """An input that both sides have, or many unrelated cases, identifies no case."""
+    live = [was for was in asking if not was.retired]
+    return len({was.held_out for was in live}) > 1 or len({was.group for was in live}) >= _MANY
+
+
+def _only_labels(asking: list[Sealed]) -> bool:
+    """Whether the cases of a template are told apart by their ids, since their content repeats."""
+    live = {was.group: was.content for was in asking if not was.retired}
+    return len(live) >= _MANY and len(set(live.values())) < 0.95 * len(live)
+
+
+def _most_seen(cases: list[Sealed]) -> Sealed:
+    return min(cases, key=lambda was: (was.held_out, not was.exposed, not was.used, not was.leaked))
+
+
+_MOST_FIELDS = 12
+_PAIRED = 4
+_MOST_PAIRS = 2
+
+
+class Balance(Struct, frozen=True, kw_only=True):
+    """How the values of some fields, taken together, fall on the sides.
+
+    Attributes:
+        untested: The values that no held-out case has.
+        twins: The held-out cases whose value an optimize case has too.
+    """
+
+    fields: tuple[str, ...]
+    values: int
+    untested: int
+    twins: int
+
+
+def of(suite: Suite, asked: Sequence[tuple[str, ...]]) -> list[Balance]:
+    """For the fields asked for, the finest others that cases share, and pairs of those."""
+    for fields in asked:
+        values(suite, fields, "--by")
+    shared = sorted(_shared(suite), key=lambda each: -each.values)[:_MOST_FIELDS]
+    plain = [each for each in shared if each.fields[0] not in ("input", "expected")]
+    pairs = [
+        pair
+        for first, second in combinations(plain[:_PAIRED], 2)
+        if first.values < (pair := _balance(suite, first.fields + second.fields)).values
+        and pair.twins
+    ]
+    pairs = sorted(pairs, key=lambda pair: -pair.twins)[:_MOST_PAIRS]
+    found = [*(_balance(suite, fields) for fields in asked), *pairs, *shared]
+    return list({frozenset(each.fields): each for each in found}.values())
+
+
+def _shared(suite: Suite) -> Iterator[Balance]:
+    known: list[pl.Series] = []
+    for name in sorted(_fields(suite), key=lambda name: "." in name):
+        column = field(suite, name)
+        if column is None or any(column.equals(other) for other in known):
+            continue
+        known.append(column)
+        in_id = suite.rows.select(pl.col("id").str.ends_with(pl.lit("/" + column)).all()).item()
+        if in_id:  # It only numbers the cases of a folder.
+            continue
+        if 1 < column.drop_nulls().n_unique() < column.count():
+            yield _balance(suite, (name,))
+
+
+def _fields(suite: Suite) -> Iterator[str]:
+    """Every field, and in place of a small object its entries. Standard names come first."""
+    for name in sorted(columns.visible(suite.rows), key=lambda name: name not in names.CONTRACT):
+        column = columns.lookup(suite.rows, name)
+        if column is None or cells.normal_name(name) in (*names.ID, "must_pass"):
+            continue
+        try:
+            inner = msgspec.json.decode(str(column[0]), type=dict[str, str])
+        except msgspec.DecodeError:
+            inner = {}
+        yield from [f"{name}.{key}" for key in inner] if 0 < len(inner) <= 5 else [name]
+
+
+def _balance(suite: Suite, fields: tuple[str, ...]) -> Balance:
+    keys = {str(n): field(suite, name) for n, name in enumerate(fields)}
+    counts = (
+        pl.DataFrame({**keys, "held": suite.rows[HELD_OUT]})
+        .filter(pl.any_horizontal(pl.col(list(keys)).is_not_null()))
+        .group_by(list(keys))
+        .agg(pl.col("held").sum(), open=(~pl.col("held")).any())
+    )
+    return Balance(
+        fields=fields,
+        values=counts.height,
+        untested=int((counts["held"] == 0).sum()),
+        twins=int(counts.filter("open")["held"].sum()),
+    )

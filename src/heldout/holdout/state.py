@@ -1,0 +1,265 @@
+"""Where a cycle stands. It is never stored: it follows from the ledger's entries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heldout.core.findings import Refusal
+from heldout.core.policy import Policy
+from heldout.core.report import Note
+from heldout.holdout.ledger_files import Entry
+from heldout.holdout.plan import Plan
+from heldout.holdout.seal import Seal, Sealed
+from heldout.holdout.store import Store
+from heldout.stats.power import fewest_to_pass
+
+
+class _Event(Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
+    pass
+
+
+class Sealing(_Event, frozen=True, kw_only=True, tag="seal"):
+    """A plan and a split were registered. A new cycle name in the plan opens that cycle.
+
+    Attributes:
+        altered: How many held-out cases were edited or removed since the seal before.
+        redraw: The reason, if the sides were drawn again.
+        trained_on: A digest of the ids in the plan's trained_on file.
+    """
+
+    plan: Plan
+    plan_digest: str
+    seal: str
+    commit: str | None
+    seen: bool = False
+    altered: int = 0
+    redraw: str | None = None
+    trained_on: str | None = None
+    vaulted: bool = False
+
+
+class Look(_Event, frozen=True, kw_only=True, tag="look"):
+    """A look was spent.
+
+    Attributes:
+        inputs: Digests of each run, and of the files that go with them.
+        notes: Warnings about the corpus and the leak scan as they were then.
+        evaluator: The revision that judged it.
+    """
+
+    cycle: str
+    look: int
+    inputs: dict[str, str]
+    report: str | None
+    verdict: Literal["pass", "fail", "insufficient", "not_passed", "refused"]
+    closed: bool
+    leaked: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+    evaluator: int = 1
+
+
+class Peek(_Event, frozen=True, kw_only=True, tag="peek"):
+    """Held-out results or answers were shown: those of `cases`, or with None all of them."""
+
+    reason: str
+    cases: tuple[str, ...] | None
+
+
+class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
+    """These fields of the held-out cases were handed out, for a harness to run.
+
+    With no fields named, the gate itself ran both systems on the whole cases.
+    """
+
+    fields: tuple[str, ...]
+    reason: str | None = None
+
+
+class Leak(_Event, frozen=True, kw_only=True, tag="leak"):
+    """`heldout leaks` found these held-out cases in the plan's paths."""
+
+    cases: tuple[str, ...]
+
+
+Event = Sealing | Look | Peek | Unsealing | Leak
+
+
+def stored(event: Event) -> tuple[str, dict[str, Any]]:
+    data = msgspec.to_builtins(event)
+    return data.pop("kind"), data
+
+
+def of(entry: Entry) -> Event:
+    try:
+        event: Event = msgspec.convert(entry.data | {"kind": entry.kind}, Event)
+    except msgspec.ValidationError:
+        raise Refusal(
+            f"the ledger's entry of {entry.at} is not one that this version knows",
+            "Upgrade heldout.",
+        ) from None
+    return event
+
+
+Phase = Literal["open", "closed", "void"]
+
+
+@dataclass
+class State:
+    """The fold of `entries`.
+
+    Attributes:
+        sealing: The latest seal's event.
+        since: The events after it.
+        names: Every cycle so far.
+        looks: This cycle's looks, by their place in `entries`.
+        used: The looks spent on the cases that are still fresh, whatever the cycle was called.
+        earlier_looks: The looks of earlier cycles.
+        altered: The held-out cases edited or removed since the draw.
+    """
+
+    store: Store
+    entries: Sequence[Entry]
+    sealing: Sealing
+    since: list[Event] = field(default_factory=list)
+    phase: Phase = "open"
+    names: list[str] = field(default_factory=list)
+    looks: dict[int, Look] = field(default_factory=dict)
+    used: int = 0
+    earlier_looks: int = 0
+    altered: int = 0
+    redraws: int = 0
+
+    @classmethod
+    def of(cls, store: Store, entries: Sequence[Entry]) -> "State | None":
+        state = None
+        for place, event in enumerate(map(of, entries)):
+            if state is None and isinstance(event, Sealing):
+                state = cls(store, entries, event)
+            if state is not None:
+                state._apply(place, event)
+        return state
+
+    def before(self, place: int) -> "State":
+        """The state in which the entry at this place was written."""
+        state = State.of(self.store, self.entries[:place])
+        assert state is not None
+        return state
+
+    def _apply(self, place: int, event: Event) -> None:
+        self.since.append(event)
+        if isinstance(event, Sealing):
+            was_lasting = self.plan.lasting
+            self.sealing, self.since = event, []
+            self.altered += event.altered
+            self.redraws += event.redraw is not None
+            if event.plan.cycle not in self.names:
+                self.used = 0 if was_lasting else self.used
+                self.names.append(event.plan.cycle)
+                self.earlier_looks += len(self.looks)
+                self.phase, self.looks = "open", {}
+        elif isinstance(event, Look):
+            self.looks[place] = event
+            self.used = 0 if event.closed else self.used + 1
+            self.phase = "closed" if event.closed else self.phase
+        elif isinstance(event, Peek) and self.phase == "open":
+            self.phase = "void"
+
+    @property
+    def plan(self) -> Plan:
+        """The plan as registered, whatever heldout.toml says now."""
+        return self.sealing.plan
+
+    @cached_property
+    def seal(self) -> Seal:
+        """The stored seal, with what looks and peeks have done to its cases since."""
+        stored = self.store.read_seal(self.sealing.seal)
+        cases = stored.cases
+        for event in self.since:
+            if isinstance(event, Look | Leak) and (
+                found := set(event.leaked if isinstance(event, Look) else event.cases)
+            ):
+                cases = [replace(c, leaked=True) if c.id in found else c for c in cases]
+            if isinstance(event, Look) and self.plan.lasting:
+                cases = [
+                    replace(c, used=True) if not c.used and _is_judged(c, self.plan) else c
+                    for c in cases
+                ]
+            if isinstance(event, Look) and event.closed:
+                cases = [replace(c, exposed=True) if c.held_out else c for c in cases]
+            elif isinstance(event, Peek):
+                cases = _opened(cases, event.cases)
+        return replace(stored, cases=cases)
+
+    @cached_property
+    def judged(self) -> list[Sealed]:
+        return judged(self.seal, self.plan)
+
+    @property
+    def judged_ids(self) -> list[str]:
+        return [case.id for case in self.judged]
+
+    @property
+    def independent(self) -> int:
+        return independent(self.judged)
+
+    @property
+    def shortfall(self) -> int:
+        return shortfall(self.judged, self.plan, self.used)
+
+    @property
+    def looks_left(self) -> int:
+        return self.plan.most_looks - self.used if self.phase == "open" else 0
+
+    def policy(self, *, closing: bool = False) -> Policy:
+        """That of the next look."""
+        return self.plan.look_policy(self.used, closing=closing)
+
+    def renews(self, plan: Plan) -> bool:
+        """Whether sealing this plan would start a new generation of a lasting hold-out."""
+        return self.plan.lasting and plan.cycle != self.plan.cycle
+
+
+def judged(seal: Seal, plan: Plan) -> list[Sealed]:
+    """The cases that a look under this plan would cover."""
+    return [case for case in seal.cases if _is_judged(case, plan)]
+
+
+def _is_judged(case: Sealed, plan: Plan) -> bool:
+    return case.held_out and not case.retired and (plan.reuse_exposed or not case.exposed)
+
+
+def renewed(seal: Seal) -> Seal:
+    """The seal of a new generation: every case that a look used is open, and so is its group."""
+    cases = _opened(seal.cases, tuple(case.id for case in seal.live if case.used))
+    opened = [replace(c, held_out=False, exposed=False, used=False) if c.used else c for c in cases]
+    return replace(seal, cases=opened)
+
+
+def fewest_cases(plan: Plan, used: int = 0) -> int:
+    """With fewer independent held-out cases than this, no candidate can pass."""
+    policy = plan.look_policy(used)
+    if policy.rule.test == "tripwire" and policy.max_broken is not None:
+        return policy.fewest_cases
+    return max(policy.fewest_cases, fewest_to_pass(policy.alpha))
+
+
+def independent(cases: list[Sealed]) -> int:
+    return sum(not case.clone for case in cases)
+
+
+def shortfall(judged: list[Sealed], plan: Plan, used: int) -> int:
+    return max(0, fewest_cases(plan, used) - independent(judged))
+
+
+def _opened(cases: list[Sealed], ids: tuple[str, ...] | None) -> list[Sealed]:
+    seen = set(ids or ())
+    groups = {c.group for c in cases if not c.retired and (ids is None or c.id in seen)}
+    return [
+        replace(c, held_out=False, exposed=False) if c.group in groups and not c.retired else c
+        for c in cases
+    ]

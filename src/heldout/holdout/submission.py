@@ -1,0 +1,250 @@
+"""The two runs that are handed in for a look, and what can be said of them without any score."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+from heldout.core import phrases
+from heldout.core.findings import Refusal, listed
+from heldout.core.options import ROLES
+from heldout.core.policy import Policy
+from heldout.engine import Inputs, identity
+from heldout.engine.selection import Scope
+from heldout.holdout import input_loader, outcomes, vault
+from heldout.holdout.filter import as_series
+from heldout.holdout.matcher import HoldoutMatcher
+from heldout.holdout.outcomes import numbers_of, of_columns
+from heldout.holdout.project import Project
+from heldout.holdout.state import Look, State
+from heldout.readers import Data, cells, columns
+from heldout.readers.spool import TextSpool
+from heldout.schema.run import Run
+from heldout.schema.suite import Suite
+
+_ROW_NUMBERS = re.compile(r"|index|unnamed:_0|_index_level_0_")  # As data frames save them.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission(Inputs):
+    """Both runs in full, and the files that the registered plan adds to them."""
+
+    @property
+    def runs(self) -> tuple[Run, Run]:
+        return self.baseline, self.candidate
+
+    @classmethod
+    def read(
+        cls, project: Project, state: State, baseline: Data, candidate: Data, *, whole: bool = True
+    ) -> Self:
+        """Unless `whole`, long text that nothing grades is set aside."""
+        runs = read_runs(project, state, whole=whole, baseline=baseline, candidate=candidate)
+        return cls.of(project, state, *runs)
+
+    @classmethod
+    def of(cls, project: Project, state: State, first: Run, second: Run) -> Self:
+        files = state.plan.files(project.base)
+        labels, trusted = input_loader.labels(files)
+        scope = Scope(trained_on=input_loader.trained_on(files))
+        return cls(baseline=first, candidate=second, labels=labels, trusted=trusted, scope=scope)
+
+    def only(self, ids: pl.Series) -> Self:
+        trusted = self.trusted and self.trusted.only(ids)
+        return replace(
+            self,
+            baseline=self.baseline.only(ids),
+            candidate=self.candidate.only(ids),
+            labels=self.labels and self.labels.only(ids),
+            trusted=trusted if trusted and trusted.rows.height else None,
+        )
+
+    def alone(self, suite: Suite, ids: pl.Series) -> Self:
+        """For the engine: these cases, as if there were no others."""
+        scope = Scope(sealed=True, own_split=True)
+        return replace(self.only(ids), suite=suite.only(ids), scope=scope)
+
+    def digests(self, state: State, secret: str | None) -> dict[str, str]:
+        """What makes two submissions the same. No held-out answer goes into it.
+
+        "outcomes" and "open" let a lasting look be known by its candidate or optimize side.
+        """
+        found = {}
+        for role, run in zip(ROLES, self.runs, strict=True):
+            found[f"{role} values"] = _values_digest(run, state.plan.policy)
+        labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
+        found["files"] = identity.json_digest([labels, sorted(self.scope.trained_on or ())])
+        found = {name: _keyed(digest, secret) for name, digest in found.items()}
+        if state.plan.lasting:
+            found["outcomes"] = outcomes_digest(self.candidate, state, secret)
+            found["open"] = self.optimize_digest(state)
+        return found
+
+    def spelt_digests(self, looks: Iterable[Look], secret: str | None) -> dict[str, str]:
+        """Digests of the cells as they were spelt, if any of these looks recorded no others."""
+        if all("baseline values" in look.inputs for look in looks):
+            return {}
+        return {
+            role: _keyed(_run_digest(run, _rows_digest(run.rows, run.table.reading.aside)), secret)
+            for role, run in zip(ROLES, self.runs, strict=True)
+        }
+
+    def optimize_digest(self, state: State) -> str:
+        opened = self.only(as_series(state.seal.ids(held_out=False)))
+        return identity.json_digest([outcomes.digest(r, state.plan.policy) for r in opened.runs])
+
+    def covered(self, ids: pl.Series) -> pl.Series:
+        """Those of the ids that both runs have."""
+        for run in self.runs:
+            ids = ids.filter(~_lacking(run, ids))
+        return ids
+
+    def require_training_ids(self, state: State) -> None:
+        if trained_on_digest(self.scope.trained_on) != state.sealing.trained_on:
+            raise Refusal(
+                "the plan's trained_on file was edited after sealing, and it decides which cases "
+                "count",
+                "No look was spent. Restore it or, before the first look, run `heldout seal`.",
+            )
+
+    def require_coverage(self, state: State) -> None:
+        self.require_training_ids(state)
+        trained = self.scope.trained_on or ()
+        judged = as_series([case.id for case in state.judged if case.id not in trained])
+        sides = {"held-out": (judged, "`heldout unseal --inputs-only` gives their inputs.")}
+        if state.plan.generalization is not None:
+            opened = as_series(state.seal.ids(held_out=False))
+            sides["optimize"] = (opened, "The plan's [generalization] needs both sides.")
+        for side, (ids, help) in sides.items():
+            for run in self.runs:
+                missing = ids.filter(_lacking(run, ids))
+                tolerated = state.plan.policy.trust_holes and (
+                    len(missing) < len(ids) or run.table.unlisted is not None
+                )
+                if len(missing) and not tolerated:
+                    raise Refusal(
+                        f"it has no row for {len(missing):,} of the "
+                        f"{phrases.count(len(ids), side + ' case')}: {listed(missing, 3)}",
+                        f"No look was spent. Run those cases too. {help}",
+                        run.name,
+                    )
+
+
+def read_runs(project: Project, state: State, *, whole: bool = True, **given: Data) -> list[Run]:
+    """Runs in full, by their roles."""
+    for data in given.values():
+        input_loader.refuse_saved(data)
+    entrance = input_loader.InputLoader(
+        given.values(), state.plan.files(project.base), HoldoutMatcher(project, state)
+    )
+    read = entrance.runs(given, state.plan.policy, keep_text=whole, submitted=True)
+    runs = [_without_refs(run, state) for run in read.values()]
+    for screen in entrance.screens:
+        if screen.project != project:
+            _require_apart(screen, state)
+    return runs
+
+
+def _require_apart(other: HoldoutMatcher, state: State) -> None:
+    """One project's look or peek must not show what another holds out."""
+    if {case.id for case in state.seal.live} & set(other.held_out):
+        raise Refusal(
+            "this other seal applies to the runs, and holds out ids that this cycle has",
+            "Gate them in that project or, if the cases are unrelated, outside its folder.",
+            other.name,
+        )
+
+
+def _without_refs(run: Run, state: State) -> Run:
+    """Only the corpus says which cases are one input. A run could merge its losses into one."""
+    rows, groups = run.rows, {case.id: case.group for case in state.seal.live}
+    while name := columns.find(rows.columns, "input_ref", spread=columns.SPREAD):
+        first = dict(groups)
+        for case, ref in zip(rows["id"], cells.as_ids(rows[name]), strict=True):
+            if ref and case in groups and first.setdefault(ref, groups[case]) != groups[case]:
+                raise Refusal(
+                    "its input_ref joins cases that the sealed corpus has apart",
+                    "No look was spent. Remove the field, or put it in the corpus and seal again.",
+                    run.name,
+                )
+        rows = rows.drop(name)
+    return replace(run, rows=rows)
+
+
+def _lacking(run: Run, ids: pl.Series) -> pl.Series:
+    """Which ids a run was not made on.
+
+    The gaps in a list of successes are its failures, unless it names none of these cases at all.
+    """
+    present = run.rows["id"]
+    if run.table.unlisted is not None and run.table.planned:
+        present = as_series(list(run.table.planned))
+    elif run.table.unlisted is not None and ids.is_in(present.implode()).any():
+        present = ids
+    return ~ids.is_in(present.implode())
+
+
+def trained_on_digest(ids: Collection[str] | None) -> str | None:
+    return None if ids is None else identity.json_digest(sorted(ids))
+
+
+def differing(recorded: Mapping[str, str], digests: Mapping[str, str]) -> list[str]:
+    """The parts of a submission that are not those of a recorded look."""
+    return [
+        part
+        for part in (*ROLES, "files")
+        if all(recorded.get(name) != digests.get(name, "") for name in (part, f"{part} values"))
+    ]
+
+
+def outcomes_digest(run: Run, state: State, secret: str | None) -> str:
+    """Of the cases that count in this state, so that it holds when the run has grown."""
+    ids = as_series([*state.seal.ids(held_out=False), *(case.id for case in state.judged)])
+    return _keyed(outcomes.digest(run.only(ids), state.plan.policy), secret)
+
+
+def _keyed(digest: str, secret: str | None) -> str:
+    return vault.keyed_digest(secret, digest) if secret else digest
+
+
+def _own(rows: pl.DataFrame) -> list[pl.Series]:
+    return [
+        column
+        for column in rows
+        if column.name not in (columns.PLACE, columns.GRADER, columns.SHOWN)
+    ]
+
+
+def _rows_digest(rows: pl.DataFrame, aside: TextSpool | None = None) -> str:
+    return of_columns([cells.as_text(column) for column in _own(rows)], aside)
+
+
+def _values_digest(run: Run, policy: Policy) -> str:
+    """The same however the run was saved: 1, 1.0, true and "1" are one score."""
+    spelt = {"id", "text", "items", "value", *outcomes.grouping_columns(run, policy)}
+    values, aside = {}, run.table.reading.aside
+    # A column such as `output` is there once more under the name of its role.
+    copied = {name for role, name in run.table.roles.items() if role in run.rows and role != name}
+    for column in _own(run.rows.drop(copied - spelt - set(run.table.roles), strict=False)):
+        name = cells.normal_name(column.name)
+        if _ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
+            continue
+        if name == "error":
+            value = cells.as_errors(column)
+        elif name == "expected":
+            value = cells.comparable(column).replace("", None)
+        elif column.name in spelt or (numbers := numbers_of(column, aside)) is None:
+            value = cells.as_text(column).replace("", None)
+        else:
+            value = numbers
+        while name in values:  # Two columns may differ only in case or spacing.
+            name += "\0"
+        values[name] = value.alias(name)
+    return _run_digest(run, of_columns([v for v in values.values() if v.count()], aside))
+
+
+def _run_digest(run: Run, rows: str) -> str:
+    table = run.table
+    facts = [table.aggregate, table.trials, table.default_metric, sorted(table.lower_is_better)]
+    return identity.json_digest([rows, facts, table.unlisted is None])

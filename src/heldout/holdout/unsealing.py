@@ -1,0 +1,259 @@
+"""The recorded ways to see something of the held-out cases: `peek` and `unseal`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from msgspec import Struct
+
+from heldout.core.findings import Refusal, listed
+from heldout.core.options import NO_COLUMN
+from heldout.core.report import Outcome
+from heldout.holdout import corpus, preflight, status
+from heldout.holdout import state as events
+from heldout.holdout.corpus import Corpus, KeyFile
+from heldout.holdout.evaluation import HoldoutEvaluation
+from heldout.holdout.filter import as_series
+from heldout.holdout.plan import Plan, flags_as_keys, several
+from heldout.holdout.project import Project
+from heldout.holdout.state import State
+from heldout.holdout.submission import Submission
+from heldout.readers import Data, columns, paths
+from heldout.readers.cells import normal_name
+from heldout.readers.table import Record
+from heldout.schema import names
+from heldout.schema.suite import Suite
+
+_ANSWERS = frozenset({"expected", "oracle", *names.SUITE_ALIASES["expected"]})
+# Where the plan names no input_fields, the first of these kinds that the cases have.
+_USUAL = (("input", *names.SUITE_ALIASES["input"]), ("query",))
+
+
+@dataclass(frozen=True)
+class Blinded:
+    """Each case with only its id and `fields`. `left_out` are others that a system might need."""
+
+    records: list[Record]
+    fields: tuple[str, ...]
+    left_out: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        message = (
+            f"The cases also have {listed(self.left_out)}. Only the input is handed out: if a "
+            "system needs more, list all of its fields as input_fields in the plan."
+        )
+        return [message] if self.left_out else []
+
+
+def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> Blinded:
+    records = [_flat(case) for case in cases]
+    known, roles = {name for record in records for name in record}, plan.reading.roles
+    asked, answer = (_steps(roles.get(role, NO_COLUMN), known) for role in ("input", "expected"))
+    allowed = _harmless(records, answer[0] if answer else None)
+    fields = tuple(name.removeprefix("metadata.") for name in several(plan.input_fields))
+    if asked:  # Of an object, only the part that the plan names is the input.
+        name = ".".join(asked)
+        records = [record | {name: paths.reach(record, asked)} for record in records]
+        fields = fields or (name,)
+        if answer and all(own == other for own, other in zip(asked, answer, strict=False)):
+            allowed = [each for each in allowed if each != name]
+        elif name not in allowed and (answer or len(asked) > 1):
+            alone = [{"input": record[name]} | _answer(record, answer) for record in records]
+            allowed += [name] * ("input" in _harmless(alone, None))
+    for usual in _USUAL:
+        fields = fields or tuple(name for name in allowed if normal_name(name) in usual)
+    if not set(fields) <= set(allowed) or (not fields and (answer or allowed != ["id"])):
+        raise Refusal(
+            "input_fields must name the fields of a case that a system is given, and no answer",
+            f"Choose from {listed(allowed, 30)}, then run `heldout seal`. A harness that needs "
+            "only the ids gets them from `heldout split CASES --side heldout --format ids`.",
+            str(project.plan_path),
+        )
+    fields = fields or ("id",)
+    left_out = []
+    if not plan.input_fields:
+        described = {"id", *fields, *asked[:1], *names.CONTRACT, plan.policy.cluster}
+        described |= set(plan.policy.slice_fields)
+        described |= {*several(plan.split.group), *several(plan.split.stratify)}
+        left_out = [name for name in allowed if name not in (*described, *names.ID)]
+    given = [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
+    return Blinded(given, fields, left_out)
+
+
+def _flat(case: Record) -> Record:
+    """The entries of `metadata` are fields like any other."""
+    nested = case.get("metadata")
+    if not isinstance(nested, dict):
+        return case
+    return nested | {name: value for name, value in case.items() if name != "metadata"}
+
+
+def _steps(path: str, known: set[str]) -> list[str]:
+    """The field that a name or a dotted path starts in, and the steps into it."""
+    path = path.removeprefix("metadata.")
+    for outer, steps in () if path == NO_COLUMN else [(path, []), *paths.cuts(path)]:
+        if field := columns.find(known, outer):
+            return [field, *steps]
+    return []
+
+
+def _answer(record: Record, steps: list[str]) -> Record:
+    """What an input must not hold: the field that the plan names, else those with usual names."""
+    if steps:
+        return {"expected": paths.reach(record, steps)}
+    return {name: value for name, value in record.items() if normal_name(name) in _ANSWERS}
+
+
+def _harmless(records: list[Record], answer: str | None) -> list[str]:
+    """The fields that are no answer, no part of one, and no object that holds either."""
+    keys: dict[str, set[str]] = {}
+    for record in records:
+        for name, value in record.items():
+            keys.setdefault(name, set()).update(_keys(value))
+    answers = [
+        name for name in keys if normal_name(name) in _ANSWERS - {"oracle"} or name == answer
+    ]
+    answers += [name for name in keys if _repeats_answer(records, name)]
+    whole = set(map(normal_name, answers))
+    secret = _ANSWERS.union(whole, *(keys[name] for name in answers)) - {"id"}
+    return sorted(
+        name
+        for name, inner in keys.items()
+        # The input may rightly be shaped like the answer, as chat messages are.
+        if not (
+            whole & inner
+            if normal_name(name) in _USUAL[0] and name != answer
+            else secret & {normal_name(name), *inner}
+        )
+    )
+
+
+def _repeats_answer(records: list[Record], name: str) -> bool:
+    """Whether a field is the answer under a name of the user's, as a promptfoo variable may be."""
+    return normal_name(name) not in ("id", *_USUAL[0]) and all(
+        record.get("expected") is not None and str(record.get(name)) == str(record["expected"])
+        for record in records
+    )
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and value.startswith("{"):  # A log's input is its variables as JSON.
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield normal_name(key)
+            yield from _keys(inner)
+
+
+class Result(Struct, frozen=True):
+    id: str
+    baseline: float | None
+    candidate: float | None
+    baseline_outcome: Outcome
+    candidate_outcome: Outcome
+
+
+class Peeked(Struct, frozen=True, kw_only=True):
+    """`opened` counts the cases, with their groups, that are on the optimize side from now on."""
+
+    cycle: str
+    state: str
+    opened: int
+    cases: list[Result]
+    next: str
+
+
+@flags_as_keys()
+def peek(
+    project: Project,
+    baseline: Data,
+    candidate: Data,
+    *,
+    reason: str,
+    ids: Sequence[str] | None,
+    key: KeyFile = None,
+) -> Peeked:
+    """The results of these held-out cases, or with None of all. A wrong file voids nothing."""
+    require_reason(reason)
+    state = project.sealed()
+    held_out = state.seal.ids(held_out=True)
+    if others := sorted(set(ids or ()) - set(held_out)):
+        raise Refusal(
+            f"no held-out case has the id {listed(others)}",
+            "Nothing was recorded. `heldout compare` shows the optimize side.",
+        )
+    asked = _require_some(sorted(set(held_out if ids is None else ids)))
+    given = Submission.read(project, state, baseline, candidate)
+    suite = Corpus.read(project, state, key).checked(state)[0]
+    trial = HoldoutEvaluation.of_peek(state, suite, given, asked)
+    evaluation = trial.discreetly() if state.plan.lasting else trial.rehearse()
+    after = _record(project, state, suite, reason, None if ids is None else tuple(asked))
+    if trial.vaulted or evaluation is None:
+        try:
+            evaluation = trial.run()
+        except Refusal as refusal:
+            remedy = f"{refusal.remedy} The peek was recorded."
+            raise Refusal(refusal.problem, remedy, refusal.where) from None
+    rows = evaluation.rows.filter(pl.col("id").is_in(asked)).select(Result.__struct_fields__)
+    return Peeked(
+        cycle=state.plan.cycle,
+        state=after.phase,
+        opened=len(held_out) - len(after.seal.ids(held_out=True)),
+        cases=[Result(*row) for row in rows.iter_rows()],
+        next=status.next_step(after),
+    )
+
+
+def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = None) -> Blinded:
+    """The id and input of each case that a look needs. Other fields might give an answer away."""
+    state = project.sealed()
+    suite, records = _held_out(project, state, key)
+    # Once a cycle has ended, its cases are wanted for a peek or to repeat its look.
+    if state.phase == "open":
+        needed = set(state.judged_ids) | set(preflight.marked(suite))
+        records = [record for record in records if record["id"] in needed]
+    if not records:
+        raise Refusal("every held-out case is spent", status.next_step(state))
+    given = inputs_of(project, state.plan, records)
+    project.record(state, lambda _: events.Unsealing(fields=given.fields, reason=reason))
+    return given
+
+
+def unseal_answers(project: Project, reason: str, key: KeyFile = None) -> list[Record]:
+    """The held-out cases in full, which is a peek at all of them."""
+    require_reason(reason)
+    state = project.sealed()
+    suite, records = _held_out(project, state, key)
+    _record(project, state, suite, reason, None)
+    return records
+
+
+def require_reason(reason: str) -> None:
+    if not reason.strip():
+        raise Refusal("the reason is blank", "Say why, for whoever reads the ledger.")
+
+
+def _require_some(ids: list[str]) -> list[str]:
+    if not ids:
+        raise Refusal("no case is held out any more", "See `heldout status`.")
+    return ids
+
+
+def _held_out(project: Project, state: State, key: KeyFile) -> tuple[Suite, list[Record]]:
+    ids = as_series(_require_some(state.seal.ids(held_out=True)))
+    suite = Corpus.read(project, state, key, records=True).checked(state)[0]
+    return suite, corpus.records_of(suite.only(ids))
+
+
+def _record(
+    project: Project, state: State, suite: Suite, reason: str, ids: tuple[str, ...] | None
+) -> State:
+    after = project.record_after(state, events.Peek(reason=reason, cases=ids))
+    if after.seal.vault:
+        corpus.write_open_side(project, suite, after.seal)
+    return after

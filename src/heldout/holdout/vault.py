@@ -1,0 +1,164 @@
+"""Encryption in the age format, in memory. No message repeats a key, or what might be one."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from heldout.core.findings import Refusal
+
+KEY = "HELDOUT_KEY"
+KEY_FILE = "HELDOUT_KEY_FILE"
+
+_PUBLIC = re.compile(r"age1[0-9a-z]+$|ssh-(ed25519|rsa) ")
+_SECRET = re.compile("AGE-SECRET-KEY-|AGE-PLUGIN-|PRIVATE KEY-----", re.IGNORECASE)
+_KEY_BYTES = 1 << 20
+
+
+def new_secret() -> str:
+    """A secret for `keyed_digest`, to be kept inside the vault."""
+    return secrets.token_hex(32)
+
+
+def keyed_digest(secret: str, content: str) -> str:
+    """HMAC-SHA-256: without the secret, a guess at the content cannot be confirmed."""
+    return next(keyed_digests(secret, [content]))
+
+
+def keyed_digests(secret: str, contents: Iterable[str]) -> Iterator[str]:
+    """`keyed_digest` of each. Hashing the key only once is much quicker."""
+    from cryptography.hazmat.primitives.hashes import SHA256
+    from cryptography.hazmat.primitives.hmac import HMAC
+
+    keyed = HMAC(secret.encode(), SHA256())  # It copies in half the time that `hmac` takes.
+    for content in contents:
+        each = keyed.copy()
+        each.update(content.encode())
+        yield each.finalize().hex()
+
+
+def public_keys(recipients: Sequence[str]) -> list[str]:
+    """Checked public keys, safe to store. Each recipient is a key, or a file of keys."""
+    keys = []
+    for number, recipient in enumerate(recipients, 1):
+        where = f"recipient {number}"
+        text = _text_of(recipient) or recipient
+        if _SECRET.search(text):
+            raise Refusal(
+                "this is a secret key, and a recipient is a public key",
+                "`age-keygen -y FILE` or `ssh-keygen -y -f FILE` prints the public one. If the "
+                "secret reached a log or your shell's history, make a new pair.",
+                where,
+            )
+        for line in _lines(text) or [""]:
+            if _recipient(line) is None:
+                raise Refusal(
+                    "this is neither a public key that age can use nor a file of them",
+                    "Give an age1... key, or a whole ssh-ed25519 or ssh-rsa line in quotes.",
+                    where,
+                )
+            keys.append(" ".join(line.split()[:2]))  # An SSH key's comment names a person.
+    if not keys:
+        raise Refusal("a vault needs a recipient", "Give a public key with --recipient.")
+    return list(dict.fromkeys(keys))
+
+
+def encrypt(content: bytes, recipients: Sequence[str]) -> bytes:
+    """An age file that the secret key of any one recipient opens."""
+    import pyrage
+
+    return bytes(pyrage.encrypt(content, [_recipient(key) for key in public_keys(recipients)]))
+
+
+def has_key(key_file: Path | str | None = None) -> bool:
+    """Whether a key was offered at all. CI gives a withheld secret as an empty variable."""
+    return bool(key_file or os.environ.get(KEY, "").strip() or os.environ.get(KEY_FILE))
+
+
+def decrypt(vault: bytes, where: str, key_file: Path | str | None = None) -> bytes:
+    """Open a vault with `key_file`, or else with the keys that the environment gives."""
+    import pyrage
+
+    if not has_key(key_file):
+        raise Refusal(
+            "the held-out cases are encrypted, and no key was given",
+            f"Put the secret key in {KEY}, or the path of its file in {KEY_FILE}.",
+            where,
+        )
+    identities = [i for source, text in _offered(key_file) for i in _identities(text, source)]
+    try:
+        return bytes(pyrage.decrypt(vault, identities))
+    except (pyrage.DecryptError, OSError) as error:
+        unmatched = "no matching key" in str(error).lower()
+    if unmatched:
+        raise Refusal(
+            "this key does not open the vault",
+            "Use the secret key of one of the recipients that it was sealed for.",
+            where,
+        )
+    raise Refusal("the vault is damaged", "Restore it from git or from a backup.", where)
+
+
+def _offered(key_file: Path | str | None) -> list[tuple[str, str]]:
+    """Each source of keys, by a name that is safe to show, with its text."""
+    offered = []
+    if not key_file and (text := os.environ.get(KEY, "").strip()):
+        offered.append((KEY, text))
+    if path := key_file or os.environ.get(KEY_FILE):
+        source = "the key file" if key_file else KEY_FILE
+        if (content := _text_of(path)) is None:
+            raise Refusal(
+                "this is not the path of a file that can be read",
+                f"Check the path. The key itself goes in {KEY}.",
+                source,
+            )
+        offered.append((source, content))
+    return offered
+
+
+def _text_of(path: Path | str) -> str | None:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read(_KEY_BYTES)
+    except (OSError, ValueError):
+        return None
+    # Windows PowerShell redirects `age-keygen > key.txt` as UTF-16.
+    return content.decode("utf-16" if content[:2] == b"\xff\xfe" else "utf-8-sig", "replace")
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
+
+
+def _recipient(line: str) -> Any:
+    import pyrage
+
+    if not _PUBLIC.match(line):
+        return None
+    kind = pyrage.ssh if line.startswith("ssh-") else pyrage.x25519
+    try:
+        return kind.Recipient.from_str(" ".join(line.split()[:2]))
+    except (pyrage.RecipientError, UnicodeError):
+        return None
+
+
+def _identities(text: str, source: str) -> list[Any]:
+    import pyrage
+
+    lines = _lines(text)
+    try:
+        if "PRIVATE KEY-----" in text:
+            return [pyrage.ssh.Identity.from_buffer(("\n".join(lines) + "\n").encode())]
+        if lines:
+            return [pyrage.x25519.Identity.from_str(line) for line in lines]
+    except (pyrage.IdentityError, UnicodeError):
+        pass
+    public = any(_PUBLIC.match(line) for line in lines)
+    raise Refusal(
+        "this is a public key" if public else "this is not a secret key that heldout can use",
+        "Give an AGE-SECRET-KEY-1... line, or an Ed25519 or RSA SSH key with no passphrase. "
+        f"A path goes in {KEY_FILE}.",
+        source,
+    )

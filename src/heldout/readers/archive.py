@@ -1,0 +1,84 @@
+"""Members of a zip file, including those in Zstandard."""
+
+import io
+import struct
+import sys
+import zipfile
+import zlib
+from typing import IO
+
+from heldout.core.findings import Refusal
+from heldout.readers import limits
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_ZSTANDARD = 93
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_DAMAGE = (
+    zstd.ZstdError,
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+    OSError,
+)
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD)
+
+
+class Archive:
+    """A zip file. Of members with the same name, the last one counts."""
+
+    def __init__(self, stream: IO[bytes], name: str) -> None:
+        self._stream = stream
+        self._name = name
+        try:
+            self._zip = zipfile.ZipFile(stream)
+        except _DAMAGE:
+            raise self._damaged("its list of members is missing") from None
+        self.members = {member.filename: member for member in self._zip.infolist()}
+        total = sum(member.file_size for member in self.members.values())
+        self._size = stream.seek(0, 2)
+        if total > (most := limits.unpacked(self._size)):
+            raise limits.exceeded(f"this zip file unpacks to more than {limits.size(most)}", name)
+
+    def read(self, name: str) -> bytes:
+        member = self.members[name]
+        if member.file_size > limits.DOCUMENT:
+            raise limits.exceeded(
+                f"a member unpacks to more than {limits.size(limits.DOCUMENT)}", self._name
+            )
+        # zipfile unpacks bzip2 and LZMA without a bound, whatever size the member declares.
+        if member.compress_type not in _METHODS or member.compress_size > self._size:
+            raise self._damaged("a member is not packed with Deflate or Zstandard")
+        try:
+            if member.compress_type == _ZSTANDARD:
+                return self._read_zstandard(member)
+            with self._zip.open(member) as content:
+                return content.read(member.file_size + 1)
+        except _DAMAGE:
+            raise self._damaged("a member does not unpack") from None
+
+    def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
+        """zipfile's own way is slower, and stops after one frame where Inspect writes several."""
+        self._stream.seek(member.header_offset)
+        self._stream.seek(sum(_LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size))), 1)
+        packed = self._stream.read(member.compress_size)
+        data = zstd.ZstdDecompressor().decompress(packed, member.file_size + 1)
+        if len(data) < member.file_size:
+            data = zstd.ZstdFile(io.BytesIO(packed)).read(member.file_size + 1)
+        if len(data) != member.file_size or zlib.crc32(data) != member.CRC:
+            raise zipfile.BadZipFile
+        return data
+
+    def _damaged(self, symptom: str) -> Refusal:
+        return Refusal(
+            f"this zip file is cut off or damaged: {symptom}",
+            "Copy it again, or wait until the run that writes it has finished.",
+            self._name,
+        )

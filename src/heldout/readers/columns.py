@@ -1,0 +1,68 @@
+"""Finding a column by the name that a user gave, and the columns that readers add themselves."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
+import polars as pl
+
+from heldout.readers import paths
+from heldout.readers.cells import normal_name
+
+PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
+GRADER = "\0grader"  # What graded a row, in logs whose cases have graders of their own.
+SHOWN = "\0shown"  # JSON that only a report shows. No digest covers it.
+POSITION = "@position"
+# Objects under these keys are spread into one column per entry, named like `metadata.topic`.
+SPREAD = ("scores", "metrics", "metadata")
+
+
+def find(columns: Iterable[str], name: str, *, spread: Iterable[str] = ()) -> str | None:
+    """The column that a name means: itself, else its one match up to case and spacing."""
+    spellings = _spellings(tuple(columns))
+    for wanted in (name, *(f"{prefix}.{name}" for prefix in spread)):
+        near = spellings.get(normal_name(wanted), [])
+        if wanted in near or len(near) == 1:
+            return wanted if wanted in near else near[0]
+    return None
+
+
+@lru_cache(64)
+def _spellings(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for column in columns:
+        found.setdefault(normal_name(column), []).append(column)
+    return found
+
+
+def bare(column: str) -> str:
+    """A spread column's name as its author wrote it."""
+    prefix, _, rest = column.partition(".")
+    return rest if rest and prefix in SPREAD else column
+
+
+def visible(rows: pl.DataFrame) -> list[str]:
+    """The columns as the user would name them."""
+    return [bare(column) for column in rows.columns if not column.startswith("\0")]
+
+
+def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
+    """A field's column. A dotted name also reaches into a column of objects or lists."""
+    if column := find(rows.columns, name, spread=reversed(SPREAD)):
+        return rows.get_column(column)
+    for outer, steps in paths.cuts(name):
+        if column := find(rows.columns, outer, spread=reversed(SPREAD)):
+            inner = paths.column(rows.get_column(column), steps)
+            if inner.null_count() < len(inner):
+                return inner.alias(name)
+    return None
+
+
+def inside(rows: pl.DataFrame, outer: str, wanted: Callable[[str], object]) -> Iterator[pl.Series]:
+    """The fields of text with a wanted path, as the first objects in a column show them."""
+    column = rows.get_column(outer)
+    first = column.drop_nulls().head(20) if column.dtype == pl.String else ()
+    objects = (paths.parsed(cell) for cell in first if cell[:1] == "{")
+    leaves = (leaf for each in objects for leaf in paths.leaves(each, bare(outer)))
+    for path in dict.fromkeys(path for path, value in leaves if isinstance(value, str)):
+        if wanted(path) and (inner := lookup(rows, path)) is not None:
+            yield inner

@@ -1,0 +1,177 @@
+"""A file's bytes once it is unpacked and decoded, to be read as often as readers like."""
+
+import hashlib
+import io
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, cast
+
+from heldout.core.findings import Refusal
+from heldout.readers import encoding, limits
+
+_CHUNK = 1 << 20
+_IN_MEMORY = 16 << 20
+_GZIP = b"\x1f\x8b"
+
+
+class Content:
+    """A clean file is read where it lies. Any other is copied once, to a file without a name."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._path = path
+        self._copy: IO[bytes] | None = None
+        self.piped: str | None = None
+        if not path.is_file():
+            with path.open("rb") as pipe:
+                self._replace(iter(lambda: pipe.read(_CHUNK), b""), name)
+            with io.BufferedReader(_View(cast("IO[bytes]", self._copy))) as copied:
+                self.piped = hashlib.file_digest(copied, "sha256").hexdigest()
+        with self.open() as stream:
+            if stream.read(2) == _GZIP:
+                self._replace(_unpacked(stream, name), name)
+        with self.open() as stream:
+            codec = encoding.detect(stream)
+            if codec is not None and not encoding.is_clean(stream, codec):
+                stream.seek(0)
+                self._replace([encoding.as_utf8(stream.read(), codec, name)], name)
+        self.is_text = codec is not None
+        with self.open() as stream:
+            self.size = stream.seek(0, io.SEEK_END)
+
+    def open(self) -> IO[bytes]:
+        if self._copy is None:
+            return self._path.open("rb")
+        return io.BufferedReader(_View(self._copy), 1 << 16)
+
+    def _replace(self, pieces: Iterable[bytes], name: str) -> None:
+        copy = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        for piece in pieces:
+            copy.write(piece)
+            if copy.tell() > limits.CONTENT:
+                raise limits.exceeded(f"it holds more than {limits.size(limits.CONTENT)}", name)
+        self._copy = copy
+
+
+class _View(io.RawIOBase):
+    """A position of one's own in a shared file."""
+
+    def __init__(self, shared: IO[bytes]) -> None:
+        self._shared = shared
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._shared.seek(self._at)
+        self._at = self._shared.seek(offset, whence)
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        self._shared.seek(self._at)
+        data = self._shared.read(len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+def _unpacked(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    import gzip
+
+    stream.seek(0)
+    line, size = 1, 0
+    try:
+        with gzip.GzipFile(fileobj=stream) as packed:
+            while piece := packed.read1(_CHUNK):
+                size += len(piece)
+                if size > limits.unpacked(stream.tell()):
+                    raise limits.exceeded(
+                        f"this gzip file unpacks to over {limits.EXPANSION} times its size, "
+                        f"or over {limits.size(limits.CONTENT)}",
+                        name,
+                        "If it really is a results file, unpack it first.",
+                    )
+                line += piece.count(b"\n")
+                yield piece
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Refusal(
+            f"this gzip file is {'cut off' if isinstance(error, EOFError) else 'damaged'}",
+            "Copy it again, or wait until the run that writes it has finished.",
+            f"{name} line {line}",
+        ) from None
+
+
+_HASH_CHUNK = 1 << 22
+
+
+@contextmanager
+def hashing(path: Path) -> Iterator[Callable[[], str | None]]:
+    """Hash in a thread, which stops on leaving. What is yielded waits for the digest."""
+    if path.is_file() and path.stat().st_size < _HASH_CHUNK:  # Done before a thread would start.
+        yield partial(sha256, path)
+        return
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield thread.submit(sha256, path, stop).result
+        finally:
+            stop.set()
+
+
+def sha256(path: Path, stop: threading.Event | None = None) -> str | None:
+    """None for a pipe, which can be read only once, and for what cannot be read."""
+    try:
+        if path.is_file():
+            return _of_file(path, stop)
+        if not path.is_dir():
+            return None
+        lines = (
+            f"{_of_file(path / name, stop)}  ".encode() + os.fsencode(name) + b"\n"
+            for name in sorted(_names(path, "", set(), stop))
+        )
+        return hashlib.sha256(b"".join(lines)).hexdigest()
+    except OSError:
+        return None
+
+
+def _require_wanted(stop: threading.Event | None) -> None:
+    if stop and stop.is_set():
+        raise InterruptedError
+
+
+def _of_file(path: Path, stop: threading.Event | None) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        piece = memoryview(mmap.mmap(-1, _HASH_CHUNK))  # Its pages cost nothing until filled.
+        while size := file.readinto(piece):
+            _require_wanted(stop)
+            digest.update(piece[:size])
+    return digest.hexdigest()
+
+
+def _names(
+    folder: Path, prefix: str, seen: set[Path], stop: threading.Event | None
+) -> Iterator[str]:
+    """The files at or below a folder, but for hidden ones."""
+    _require_wanted(stop)
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_file():
+            yield prefix + path.name
+        elif path.is_dir() and path.resolve() not in seen:
+            yield from _names(path, f"{prefix}{path.name}/", seen, stop)

@@ -1,1 +1,0 @@
-"""A file as bytes and text: unpacked, decoded and within limits."""

@@ -1,0 +1,268 @@
+"""A log's rows as a table, with the harness's own figures and what the run did not cover."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, TypeGuard, TypeVar
+
+import msgspec
+
+from heldout.core import options
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.readers import cells, jsontext
+from heldout.readers.columns import (
+    POSITION,
+    bare,
+)
+from heldout.readers.plain import json_lines
+from heldout.readers.source import Source
+from heldout.readers.table import Record, Table, TableBuilder
+
+T = TypeVar("T")
+
+# Past this, a stated number of repeats is damage, and the trials that it implies would fill memory.
+MAX_TRIALS = 100_000
+Repeats = Annotated[int, msgspec.Meta(ge=1, le=MAX_TRIALS)]
+
+
+def has(value: object, *keys: str) -> TypeGuard[Record]:
+    return isinstance(value, dict) and all(key in value for key in keys)
+
+
+def first(value: object) -> Any:
+    """The first entry, if this is a list that has one."""
+    return value[0] if isinstance(value, list) and value else None
+
+
+@contextmanager
+def laid_out(harness: str, where: str) -> Iterator[None]:
+    """Turn a value of the wrong type into a refusal."""
+    try:
+        yield
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        raise Refusal(
+            f"this is not laid out as {harness} writes it: {quoted(error, 160)}",
+            "Give the file as it was written, without edits.",
+            where,
+        ) from None
+
+
+def typed(value: Any, kind: type[T], harness: str, where: str) -> T:
+    with laid_out(harness, where):
+        return msgspec.convert(value, kind, strict=False)
+
+
+def read_json(source: Source, path: Path, kind: type[T], harness: str) -> T:
+    """Another JSON file of the same log."""
+    member = Source(path, source.options)
+    return typed(jsontext.parse(member.read(), member.name), kind, harness, member.name)
+
+
+def lines(source: Source) -> Iterator[tuple[int, Record]]:
+    """Each record of a JSONL file, after the number of its line."""
+    for records, numbers in json_lines.batches(source):
+        yield from zip(numbers, records, strict=True)
+
+
+# Settings that say how a grader is reached, not how it grades. Some are secrets.
+_PLUMBING = re.compile(
+    r".*(apikey|secret|password|credentials?|accesskey|baseurl|apihost|endpoint).*"
+    r"|(auth|access|api|session|bearer|hf)?token|(extra|default)?headers|env|organization"
+    r"|max(retries|connections|concurrency)|adaptiveconnections|cache|delay|verbose|batch|device"
+)
+_FOLDERS = re.compile(r"^(?:file://)?(?:(?:~?/|[A-Za-z]:[\\/])(?:[^\\/\n]+[\\/])+|\./)?")
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
+
+
+def _cleaned(value: Any, parent: str = "") -> Any:
+    if isinstance(value, Mapping):
+        kept = {
+            str(key): cleaned
+            for key, inner in value.items()
+            if not _PLUMBING.fullmatch(word := re.sub(r"[\W_]", "", str(key).lower()))
+            # A client's timeout is plumbing. One that a scorer gives the answer's code is not.
+            and not ("timeout" in word and parent == "config")
+            and (cleaned := _cleaned(inner, word)) not in _EMPTY
+        }
+        if kept.keys() == {"model"}:
+            return kept["model"]
+        return dict(sorted(kept.items(), key=lambda item: (item[0] != "model", item[0])))
+    if isinstance(value, list | tuple):
+        return [_cleaned(inner) for inner in value]
+    if isinstance(value, str):
+        text = _ADDRESS.sub(">", value).replace("\r\n", "\n").strip()
+        is_path = text.startswith("file://") or re.fullmatch(r"[^\n*?+^$|]+\.\w{1,6}", text)
+        return _FOLDERS.sub("", text) if is_path else text
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def described(settings: Any) -> str:
+    """The judge first. Key order, empty values, secrets and a machine's folders are left out."""
+    cleaned = _cleaned(settings)
+    if cleaned in _EMPTY:
+        return "default settings"
+    return cleaned if isinstance(cleaned, str) else json.dumps(cleaned, ensure_ascii=False)
+
+
+def by_metric(graders: Mapping[str, str]) -> str | None:
+    """A cell of `names.GRADER` for a row whose metrics have graders of their own."""
+    return "\0" + json.dumps(graders, sort_keys=True) if graders else None
+
+
+class SeveralRuns(Refusal):
+    """The file holds more than one run. `runs` has the FILE#NAME of each."""
+
+    def __init__(
+        self, source: Source, problem: str, picks: Collection[str], more: str = ""
+    ) -> None:
+        remedy = f"Pick one with FILE#NAME: {listed(picks, 30)}{more}."
+        super().__init__(problem, remedy, source.name)
+        self.runs = [f"{source.path}#{pick}" for pick in picks]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Refusal, self.args
+
+
+def choose(source: Source, choices: Mapping[str, Collection[str]], what: str) -> str:
+    """The one choice that FILE#NAME means. Each is given by its full name, with its other names."""
+    pick = source.pick
+    if pick is not None and pick in choices:
+        return pick
+    found = [name for name, others in choices.items() if pick is None or pick in others]
+    if len(found) == 1:
+        return found[0]
+    if pick is None:
+        raise SeveralRuns(source, f"it holds several {what}", found)
+    if found:
+        raise SeveralRuns(source, f"{quoted(pick)} names several of its {what}", found)
+    raise Refusal(
+        f"{quoted(pick)} names none of its {what}",
+        f"Choose from {listed(choices, 30)}.",
+        source.name,
+    )
+
+
+def spellings(first: str, second: str) -> set[str]:
+    """The names of a run that two things identify: either of them, or both in any order."""
+    orders = ((first, second), (second, first))
+    return {first, second, *(mark.join(order) for mark in "/,:@ " for order in orders)}
+
+
+def the_one(values: Iterable[str | None], what: str, source: Source) -> str | None:
+    """What all parts of a run say, as far as they say it."""
+    stated = sorted({value.strip() for value in values if value})
+    if len(stated) > 1:
+        raise Refusal(
+            f"this is not one run, as it holds several {what}: {listed(stated)}",
+            "Give the file or folder of one run.",
+            source.name,
+        )
+    return stated[0] if stated else None
+
+
+def digest(value: object) -> str:
+    """An id for a case that has only its content."""
+    text = cells.text_of(value) or ""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def identifies(labels: Iterable[str | None], contents: Iterable[object]) -> bool:
+    """Whether every row has a label, and rows with one label are the same case."""
+    seen: dict[str, object] = {}
+    return all(
+        label and label.strip() and seen.setdefault(label.strip(), content) == content
+        for label, content in zip(labels, contents, strict=True)
+    )
+
+
+def score_name(name: str, taken: Collection[str] = ()) -> str:
+    """A user's name for a score, moved aside if it would be mistaken for a measurement of ours."""
+    return f"named/{name}" if cells.normal_name(name) in (*options.USAGE, *taken) else name
+
+
+def total(amounts: Iterable[float | None]) -> float | None:
+    """Their sum. Agents that count nothing write 0 or null, and that is no measurement."""
+    return sum(amount or 0 for amount in amounts) or None
+
+
+def seconds(start: datetime | None, end: datetime | None) -> float | None:
+    if start is None or end is None or (start.tzinfo is None) != (end.tzinfo is None):
+        return None
+    return (end - start).total_seconds()
+
+
+Placed = tuple[Any, Record]
+
+SHORT = "only some of"  # How the note of `short_of` starts.
+
+_OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
+
+
+def means(scores: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """Each score's mean over the rows that have it, which is how harnesses average."""
+    values: dict[str, list[float]] = {}
+    for row in scores:
+        for name, value in row.items():
+            if isinstance(value, int | float) and abs(value) < 1e100:
+                values.setdefault(name, []).append(value)
+    return {name: sum(found) / len(found) for name, found in values.items()}
+
+
+def case_means(rows: Iterable[Record]) -> dict[str, float]:
+    """The same, where the harness first averages each case's trials."""
+    trials: dict[str, list[Record]] = {}
+    for row in rows:
+        trials.setdefault(row["id"], []).append(row["scores"])
+    return means(map(means, trials.values()))
+
+
+def build(source: Source, format: str, placed: Iterable[Placed], **facts: Any) -> Table:
+    """The table of a log. Read as a suite, it keeps nothing about how the run went."""
+    if source.options.role == "suite":
+        kept = (*_OF_THE_CASE, source.options.id_field)
+        placed = ((at, {key: row[key] for key in row if key in kept}) for at, row in placed)
+        if source.options.id_field != POSITION:  # Failed or slow cases tend to come last.
+            placed = sorted(placed, key=lambda pair: str(pair[1]["id"]))
+        facts |= {"headline": {}}
+    with laid_out(format, source.name):
+        table = TableBuilder(source.name, source.options).extend(placed).table(format, **facts)
+    if not table.partial and (table.lost or set(table.planned).difference(table.rows["id"])):
+        table = replace(table, partial="it lacks some of the cases that it meant to run")
+    if table.metrics is None:
+        scores = [column for column in table.rows.columns if column.startswith("scores.")]
+        table = replace(table, metrics={bare(column): column for column in scores})
+    return with_headline(table, table.headline)
+
+
+def with_headline(table: Table, figures: Mapping[str, Any]) -> Table:
+    """The harness's figure for a metric is also that for its column, which --metric may name."""
+    stated = means([figures])  # NaN is no figure.
+    columns = (table.metrics or {}).items()
+    by_column = {column: stated[name] for name, column in columns if name in stated}
+    return replace(table, headline=stated | by_column)
+
+
+def stopped(table: Table, why: str | None) -> Table:
+    """The table of a run that says it did not finish, if there is such a reason."""
+    if why is None:
+        return table
+    return replace(table, partial=why, notes=(*table.notes, f"the run did not finish: {why}."))
+
+
+def short_of(table: Table, whole: str) -> Table:
+    """The table of a run with fewer cases than its benchmark has, which `whole` describes.
+
+    Such files record no plan, and a part may be run on purpose, so this warns and does not refuse.
+    """
+    partial = f"it holds {SHORT} {whole}"
+    note = (
+        f"{SHORT} {whole} have a result. If both runs stopped early, list every case with "
+        "--cases, or those that neither reached go uncounted."
+    )
+    return replace(table, partial=partial, notes=(*table.notes, note))

@@ -1,0 +1,78 @@
+"""Dotted paths into cells that hold objects and lists: `usage.cost`, `choices.0.text`."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from heldout.readers import cells
+
+_NAMING = ("name", "key", "metric", "type")
+
+
+def cuts(path: str) -> Iterator[tuple[str, list[str]]]:
+    """Each way to read a path as a column's name and the steps into it, the longest name first."""
+    steps = re.sub(r"\[(-?\d+)\]", r".\1", path).split(".")
+    for cut in range(len(steps) - 1, 0, -1):
+        yield ".".join(steps[:cut]), steps[cut:]
+
+
+def parsed(cell: str | None) -> Any:
+    """A cell's object or list, in JSON or as pandas writes Python's own into a CSV file."""
+    for parse in (json.loads, ast.literal_eval) if cell and cell[0] in "[{" else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(str(cell))
+    return None
+
+
+def reach(value: Any, steps: Sequence[str]) -> Any:
+    """What lies at the end of a path, or None.
+
+    A step into a list is a position or the name of one of its objects. A list of one is passed.
+    """
+    if not steps or value is None:
+        return value
+    if isinstance(value, str):
+        return reach(parsed(value), steps)
+    if isinstance(value, dict):
+        for cut in range(1, len(steps) + 1):  # A key may have dots in it.
+            if (key := ".".join(steps[:cut])) in value:
+                return reach(value[key], steps[cut:])
+    if not isinstance(value, list):
+        return None
+    step = steps[0]
+    if re.fullmatch(r"-?[0-9]{1,9}", step):
+        return reach(value[int(step)], steps[1:]) if -len(value) <= int(step) < len(value) else None
+    named = [each for each in value if isinstance(each, dict) and step in map(each.get, _NAMING)]
+    if len(named) == 1:
+        return reach(named[0], steps[1:])
+    return reach(value[0], steps) if len(value) == 1 else None
+
+
+def leaves(value: Any, path: str) -> Iterator[tuple[str, str | float]]:
+    """An object's texts, numbers and yes/no values, with the paths to them."""
+    if isinstance(value, dict) and path.count(".") < 4:
+        for key, inner in value.items():
+            yield from leaves(inner, f"{path}.{key}")
+    elif isinstance(value, str | int | float):
+        yield path, value
+
+
+def column(outer: pl.Series, steps: Sequence[str]) -> pl.Series:
+    """The end of a path in each cell, as text."""
+    outer = inner = cells.as_text(outer)
+    if all(step.replace("_", "a").isalnum() for step in steps):
+        for step in steps:
+            inner = inner.str.json_path_match(f"$['{step}']")
+    else:
+        inner = outer.clear(len(outer))
+    # Polars follows plain keys through strict JSON. The cells that it left are walked here.
+    left = (inner.is_null() & outer.str.contains(r"^[\[{]")).arg_true()
+    if not len(left):
+        return inner
+    found = [cells.text_of(reach(cell, steps)) for cell in outer.gather(left)]
+    return inner.clone().scatter(left, pl.Series(found, dtype=pl.String))

@@ -1,0 +1,260 @@
+"""What every reader returns: the rows of one file as columns, and what the file says of them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, Self
+
+import polars as pl
+
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells, limits, paths
+from heldout.readers.columns import (
+    PLACE,
+    SPREAD,
+    bare,
+)
+from heldout.readers.source import ReadOptions, Source
+from heldout.schema import hints, names
+
+Record = dict[str, Any]
+
+_BATCH = 20_000
+# By which some harnesses' tables know a case.
+_OF_LAYOUTS = ("user_input", "example_id", "reference.")
+SHARD_BITS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """One file's rows.
+
+    Attributes:
+        name: The file as the user named it.
+        rows: The columns, and `names.PLACE`: a number of `unit`s, or a description.
+        records: The rows as the file had them, if the source asked for them to be kept.
+        metrics: A harness log's scores, by name, with their columns. None means a plain table,
+            in which any numeric or yes/no column can be a score.
+        default_metric: The metric that the harness itself means by "the result".
+        lower_is_better: The metrics that the harness declares to be so.
+        ranges: The scale that the harness states for a metric.
+        headline: The harness's own mean of each metric.
+        model: The system that was run, if the file says.
+        graders: What graded each metric, or under "" all of them: a judge's model, its prompt and
+            its settings, as text that is equal for equal graders. `names.GRADER` says it by row.
+        tasks: The version of each task or dataset, by its name.
+        planned: Ids that the harness meant to run, whether or not they have rows.
+        lost: How many cases the log says it meant to run, but neither holds nor names.
+        trials: How many trials of each case it meant to run.
+        aggregate: How it reduces them, in the words of --trials or, failing that, its own.
+        partial: Why this log does not cover its whole dataset, if it does not.
+        positional: Whether the ids are only positions in the dataset.
+        unlisted: For a file that lists only some outcomes, the cells of every other case.
+        derived: Fields that follow from the id.
+        notes: Warnings for the report.
+        reading: How the user wants it read. `readers.read` sets it, so no reader need do so.
+        unpicked: The part of FILE#NAME that a reader with `picks` leaves for the rows to answer.
+        shards: A folder's files, each with its unit. The high bits of a place index them.
+        nested: The paths of what look like scores inside cells that hold objects.
+        sha256: Of a run's file or folder, as it was given.
+        roles: The file's own name for the id, and for each role that another name stood for.
+        copies: Columns that only repeat another under its standard name.
+    """
+
+    name: str
+    format: str
+    rows: pl.DataFrame
+    unit: str = "line"
+    records: list[Record] | None = None
+    metrics: Mapping[str, str] | None = None
+    default_metric: str | None = None
+    lower_is_better: frozenset[str] = frozenset()
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    headline: Mapping[str, float] = field(default_factory=dict)
+    model: str | None = None
+    graders: Mapping[str, str] = field(default_factory=dict)
+    tasks: Mapping[str, str] = field(default_factory=dict)
+    planned: Sequence[str] = ()
+    lost: int = 0
+    trials: int | None = None
+    aggregate: str | None = None
+    partial: str | None = None
+    positional: bool = False
+    unlisted: Mapping[str, Any] | None = None
+    derived: Mapping[str, Callable[[pl.Series], pl.Series]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    unpicked: str | None = None
+    shards: Sequence[tuple[str, str]] = ()
+    nested: tuple[str, ...] = ()
+    sha256: str | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)
+    copies: frozenset[str] = frozenset()
+
+    def by(self, id_field: str | None) -> Self:
+        """The table with its cases told apart by another field."""
+        return replace(self, reading=replace(self.reading, id_field=id_field))
+
+    def place(self, place: object) -> str:
+        if self.shards and isinstance(place, int):
+            shard, number = divmod(place, 1 << SHARD_BITS)
+            return " ".join((*self.shards[shard], str(number)))
+        return place if isinstance(place, str) else f"{self.unit} {place}"
+
+    def where(self, place: object) -> str:
+        return self.name if place is None else f"{self.name} {self.place(place)}"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A format. `detect` looks at content, never raises for another format's file, and is cheap.
+
+    Set `picks` if `read` understands the NAME of FILE#NAME; else NAME is looked for in the rows.
+    """
+
+    name: str
+    detect: Callable[[Source], bool]
+    read: Callable[[Source], Table]
+    picks: bool = False
+
+
+class TableBuilder:
+    """Turns records into columns a batch at a time, so that no file is held as objects."""
+
+    def __init__(self, name: str, options: ReadOptions) -> None:
+        self._name = name
+        self._options = options
+        self._batches: list[pl.DataFrame] = []
+        self._height = 0
+        self._nested: list[str] = []
+        self._columns: set[str] = set()
+        self._records: list[Record] | None = [] if options.keep_records else None
+
+    def add(self, records: Sequence[Record], places: Sequence[int] | Sequence[str]) -> None:
+        if not records:
+            return
+        columns = {PLACE: pl.Series(places)}
+        try:
+            for key, values in _spread(records, self._name):
+                if key in columns:
+                    raise Refusal(
+                        f"the field {quoted(key)} is given twice", "Keep one.", self._name
+                    )
+                columns[key] = cells.column_of(key, values)
+            frame = pl.DataFrame(columns)
+        except (UnicodeEncodeError, RecursionError):
+            raise Refusal(
+                "a value is nested too deeply or holds half of a surrogate pair",
+                "Write the file again as valid Unicode JSON.",
+                self._name,
+            ) from None
+        self.add_frame(frame, records)
+
+    def add_frame(self, frame: pl.DataFrame, records: Iterable[Record] = ()) -> None:
+        """Add columns that are typed as `cells` describes, with `names.PLACE` among them."""
+        for name in frame.columns:
+            if name.startswith("^") and name.endswith("$"):  # Polars selects columns by these.
+                raise Refusal(
+                    f"the field {quoted(name)} starts with ^ and ends with $, like a pattern",
+                    "Rename it.",
+                    self._name,
+                )
+        for column in (column for column in frame if column.name not in self._columns):
+            self._nested += nested_scores(column)
+        self._height += frame.height
+        self._columns.update(frame.columns)
+        limits.require_shape(self._height, len(self._columns) - 1, self._name)
+        if self._records is not None:
+            self._records.extend(records)
+        self._batches.append(pl.DataFrame([cells.shared(self._kept(column)) for column in frame]))
+
+    def _kept(self, column: pl.Series) -> pl.Series:
+        """A column without the long text that nothing will read."""
+        options = self._options
+        if options.keep_text or column.dtype != pl.String or column.name.startswith("\0"):
+            return column
+        whole, short_name = map(cells.normal_name, (column.name, bare(column.name)))
+        standard = "text" if whole in names.TEXT else whole
+        for named in (*options.named, *(() if options.metric else self._nested)):
+            path = f"{cells.normal_name(named)}.".replace("[", ".")
+            if path.startswith((f"{whole}.", f"{short_name}.", f"{standard}.")):
+                return column
+        known = short_name in names.KNOWN or whole in names.ARM or whole.startswith(_OF_LAYOUTS)
+        unused = not options.keep_unnamed and (whole == "input" or not known)
+        if whole not in names.TEXT and not unused:
+            return column
+        short = cells.shortened(column)
+        if options.aside:
+            options.aside.keep(short, column)
+        if hints.may_hold_facts(column.name):
+            short = column.zip_with(column.str.starts_with("{").fill_null(False), short)
+        broke = hints.breakdowns(column)
+        return short if broke is None else column.zip_with(broke, short)
+
+    def extend(self, placed: Iterable[tuple[Any, Record]]) -> "TableBuilder":
+        """Add (place, record) pairs."""
+        pairs = iter(placed)
+        while batch := list(islice(pairs, _BATCH)):
+            self.add([record for _, record in batch], [place for place, _ in batch])
+        return self
+
+    def table(self, format: str, **facts: Any) -> Table:
+        rows = stack(self._batches).rechunk()  # Once, or each later step would make its own copy.
+        self._batches = [rows] if self._batches else []
+        facts = {"records": self._records, "nested": tuple(self._nested)} | facts
+        return Table(name=self._name, format=format, rows=rows, **facts)
+
+
+def nested_scores(column: pl.Series) -> list[str]:
+    """Looked for before long cells are shortened."""
+    of_a_case = cells.normal_name(column.name) in names.CONTRACT or column.name[:1] == "\0"
+    if column.dtype != pl.String or of_a_case:
+        return []
+    objects = (paths.parsed(cell) for cell in column.drop_nulls().head(3) if cell[:1] == "{")
+    leaves = (leaf for value in objects for leaf in paths.leaves(value, bare(column.name)))
+    found = (path for path, value in leaves if isinstance(value, int | float))
+    return [path for path in dict.fromkeys(found) if hints.is_score(path.rpartition(".")[2])][:20]
+
+
+def _spread(
+    records: Sequence[Record], name: str, prefix: str = ""
+) -> Iterable[tuple[str, list[Any]]]:
+    keys = sorted(set().union(*records), key=str)
+    limits.require_shape(len(records), len(keys), name)
+    for key in keys:
+        values = [record.get(key) for record in records]
+        if not prefix and key in SPREAD and dict in (kinds := set(map(type, values))):
+            inner = [value if type(value) is dict else {} for value in values]
+            yield from _spread(inner, name, f"{key}.")
+            if kinds - {dict, type(None)}:
+                yield key, [None if type(value) is dict else value for value in values]
+        elif key != PLACE:
+            yield f"{prefix}{key}", values
+
+
+def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Frames on top of each other. A column whose type differs between them becomes text."""
+    if not frames:
+        return pl.DataFrame(schema={PLACE: pl.Int64, "id": pl.String})
+    kinds: dict[str, set[pl.DataType]] = {}
+    for frame in frames:
+        for name, dtype in frame.schema.items():
+            if dtype != pl.Null:
+                kinds.setdefault(name, set()).add(dtype)
+    mixed = {name for name, dtypes in kinds.items() if len(dtypes) > 1}
+    if mixed:
+        frames = [
+            frame.with_columns(cells.as_text(column) for column in frame if column.name in mixed)
+            for frame in frames
+        ]
+    return pl.concat(frames, how="diagonal_relaxed")
+
+
+def require_object(value: object, where: str) -> Record:
+    if not isinstance(value, dict):
+        raise Refusal(
+            f"expected an object with an id, but found {quoted(cells.text_of(value), 40)}",
+            'Write each result like {"id": "q1", "score": 1}.',
+            where,
+        )
+    return value

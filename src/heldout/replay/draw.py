@@ -1,0 +1,75 @@
+"""The salted split, and the cases that a draw and the training evidence rule out."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+from heldout.core.findings import Refusal
+from heldout.replay.bundle import Bundle
+from heldout.replay.records import Case, instant
+from heldout.replay.request import Request
+
+PUBLIC_SALT = "estate-experience/v1/split"
+_HELD_OUT_BUCKETS = 20
+
+
+def bucket(salt: str, key: str) -> int:
+    salted = f"{salt}|{key}".encode(errors="surrogateescape")
+    return int(hashlib.sha256(salted).hexdigest()[:8], 16) % 100
+
+
+def time_of(flag: str, text: str | None) -> datetime:
+    try:
+        return instant(text, flag)
+    except ValueError as error:
+        raise Refusal(str(error), "Give it in UTC, with the Z.") from None
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A salt, and when it became known. The public salt has no such time."""
+
+    salt: str = PUBLIC_SALT
+    at: datetime | None = None
+
+    @classmethod
+    def of(cls, request: Request, bundle: Bundle) -> Self:
+        if request.salt_source is None and request.split == "dev":
+            return cls()
+        if not request.salt_source:
+            raise Refusal(
+                "--salt-source is missing or empty, and without a fresh salt the candidate's "
+                "author could have known which cases are held out",
+                "Give --salt-source and --salt-at, or leave both out and use --split dev.",
+            )
+        if request.salt_at is None:
+            raise Refusal("--salt-source needs --salt-at", "Give the time of the draw.")
+        at = time_of("--salt-at", request.salt_at)
+        for author in bundle.authors:
+            if at <= author.instant:
+                raise Refusal(
+                    f"the salt was drawn at {request.salt_at}, which is not after {author.id} "
+                    f"was made at {author.at}",
+                    "Draw a new salt.",
+                )
+        return cls(request.salt_source, at)
+
+    def holds_out(self, key: str) -> bool:
+        return bucket(self.salt, key) < _HELD_OUT_BUCKETS
+
+    def exclusions(self, bundle: Bundle) -> dict[str, list[str]]:
+        """The ids that each counter applies to. The engine counts a case under its first."""
+        training, keys = bundle.training, bundle.training_keys
+        cases = [read.record for read in bundle.cases]
+        return {
+            "excluded_training": [case.id for case in cases if case.experience in training],
+            "excluded_cluster": [case.id for case in cases if case.split_key in keys],
+            "after_draw": [case.id for case in cases if self._too_late(case, bundle)],
+        }
+
+    def _too_late(self, case: Case, bundle: Bundle) -> bool:
+        """Whether the case could have been written by someone who knew the salt."""
+        if self.at is None:
+            return False
+        return case.experience is None or bundle.ledger[case.experience].instant > self.at

@@ -1,0 +1,208 @@
+"""From the files of a request, through the engine, to eval-run/v1 and our own report."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from heldout import engine
+from heldout.api import loader
+from heldout.core import phrases
+from heldout.core.findings import listed, quoted
+from heldout.core.report import Note
+from heldout.engine import Inputs
+from heldout.engine.selection import Scope
+from heldout.metrics.base import RAW
+from heldout.readers.source import ReadOptions
+from heldout.readers.table import Table, TableBuilder
+from heldout.replay.bundle import Bundle, check_labels, judge_of
+from heldout.replay.draw import Draw, time_of
+from heldout.replay.eval_run import Graded, eval_run, graded
+from heldout.replay.records import Case, Outputs, Read, canonical
+from heldout.replay.request import Request
+from heldout.report.objects import Report, report_of
+from heldout.schema import names
+from heldout.schema.labels import Labels, grader_name
+from heldout.schema.run import Run
+from heldout.schema.suite import Suite
+from heldout.stats.binary import sign_test
+
+_MANY_CASES = 5
+
+
+def doubts(
+    request: Request, bundle: Bundle, draw: Draw, selected: Sequence[Graded], now: datetime
+) -> Iterator[Note]:
+    yield from _empty_baseline(selected)
+    yield from _shared_experience(selected, request)
+    yield from _shared_with_training(selected, bundle)
+    yield from _loosened(request)
+    if draw.at is not None and draw.at > now:
+        yield Note(
+            "future_draw",
+            f"The draw time {request.salt_at} is in the future, so it does not show that the "
+            "salt came after the candidate, or that the cases came before it.",
+        )
+
+
+def _is_blank(output: Mapping[str, Any]) -> bool:
+    return "error" in output or all(output.get(name) in (None, "", []) for name in names.OUTPUTS)
+
+
+def _empty_baseline(selected: Sequence[Graded]) -> Iterator[Note]:
+    blank = sum(_is_blank(g.outputs["baseline"]) and not g.passed["baseline"] for g in selected)
+    if 2 * blank >= len(selected):
+        yield Note(
+            "empty_baseline",
+            f"The baseline is empty or has an error on {blank:,} of the {len(selected):,} selected "
+            "cases, and each counts as its failure. Check that it really ran.",
+        )
+
+
+def _shared_experience(selected: Sequence[Graded], request: Request) -> Iterator[Note]:
+    """One experience has many cases, or the pass would not stand with one vote for each."""
+    sizes: Counter[str] = Counter()
+    gains: Counter[str] = Counter()
+    for each in selected:
+        origin = each.case.experience or each.case.split_key
+        sizes[origin] += 1
+        gains[origin] += each.passed["candidate"] - each.passed["baseline"]
+    p = sign_test(sum(g > 0 for g in gains.values()), sum(g < 0 for g in gains.values()))
+    largest, size = sizes.most_common(1)[0]
+    if size >= _MANY_CASES or len(sizes) < request.min_cases or p >= request.max_sign_p:
+        yield Note(
+            "shared_experience",
+            f"The {len(selected):,} selected cases count as independent, but come from "
+            f"{phrases.count(len(sizes), 'experience')}, {size:,} of them from {quoted(largest)}. "
+            f"With one vote for each experience, the sign test gives {phrases.p_value(p)}.",
+        )
+
+
+def _shared_with_training(selected: Sequence[Graded], bundle: Bundle) -> Iterator[Note]:
+    keys = bundle.training_keys
+    trained = {read.record.input_ref for read in bundle.cases if read.record.split_key in keys}
+    if shared := [each.case.id for each in selected if each.case.input_ref in trained]:
+        yield Note(
+            "input_shared_with_training",
+            f"{phrases.count(len(shared), 'selected case has', 'selected cases have')} the "
+            f"input_ref of a training case, which the candidate may have seen: {listed(shared)}.",
+        )
+
+
+def _loosened(request: Request) -> Iterator[Note]:
+    looser = {
+        f"--min-cases {request.min_cases}": request.min_cases < Request.min_cases,
+        f"--min-delta {request.min_delta}": request.min_delta < Request.min_delta,
+        f"--max-sign-p {request.max_sign_p}": request.max_sign_p > Request.max_sign_p,
+    }
+    if flags := [flag for flag, loose in looser.items() if loose]:
+        yield Note(
+            "loosened_policy",
+            f"The policy is loosened by {' and '.join(flags)}. A promotion step that applies "
+            "the defaults may reject this pass.",
+        )
+
+
+def _inputs(bundle: Bundle, draw: Draw) -> Inputs:
+    held_out = [case.record.id for case in bundle.cases if draw.holds_out(case.record.split_key)]
+    return Inputs(
+        baseline=_run(bundle.outputs["baseline"]),
+        candidate=_run(bundle.outputs["candidate"]),
+        suite=_suite(bundle).with_sides(pl.Series(held_out, dtype=pl.String)),
+        labels=_labels(bundle),
+        scope=Scope(excluded=draw.exclusions(bundle), own_split=True, may_be_disjoint=True),
+    )
+
+
+def _table(name: str, format: str, rows: Iterable[dict[str, Any]]) -> Table:
+    placed = ((row["id"], row) for row in rows)
+    return TableBuilder(name, ReadOptions()).extend(placed).table(format)
+
+
+def _suite(bundle: Bundle) -> Suite:
+    rows = (
+        case.raw | {key: canonical(case.raw[key]) for key in ("oracle", "ext") if key in case.raw}
+        for case in bundle.cases
+    )
+    return Suite.of(_table(f"suite {bundle.suite}", Case.SCHEMA, rows))
+
+
+def _run(read: Read[Outputs]) -> Run:
+    rows = (_row(case, output) for case, output in read.record.outputs.items())
+    table = _table(read.where, Outputs.SCHEMA, rows)
+    # Not Run.of, which takes a file without results for a mistake. Here it is an arm that failed.
+    return Run(table, table.rows)
+
+
+def _row(case: str, output: dict[str, Any]) -> dict[str, Any]:
+    row = output | {"id": case, RAW: canonical(output)}
+    if "error" in output:  # A plain table's "none" or "0" means no error. Here any text is one.
+        row["error"] = f"error: {output['error']}"
+    return row
+
+
+def _labels(bundle: Bundle) -> Labels | None:
+    judged = any(case.record.oracle.kind == "judge" for case in bundle.cases)
+    if not judged or len(bundle.labels) < len(bundle.outputs):
+        return None
+    given = {arm: read.record.labels for arm, read in bundle.labels.items()}
+    ids = sorted(given["baseline"].keys() & given["candidate"].keys())
+    columns = [pl.Series("id", ids, pl.String)] + [
+        pl.Series(arm, [float(given[arm][case] == "pass") for case in ids], pl.Float64)
+        for arm in bundle.outputs
+    ]
+    return Labels(pl.DataFrame(columns), grader_name(judge_of(bundle)))
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """One evaluation in both forms."""
+
+    record: dict[str, Any]
+    report: Report
+
+
+def evaluate(request: Request, *, with_text: bool = False) -> Replayed:
+    """Evaluate a candidate. `with_text` puts outputs into the report's list of changed cases.
+
+    Raises:
+        Refusal: If a record is invalid, or the exclusion of training evidence cannot be proven.
+    """
+    policy, now = request.policy(), datetime.now(UTC)
+    at = f"{now:%Y-%m-%dT%H:%M:%SZ}" if request.at is None else request.at
+    now = min(now, time_of("--at", at))
+    bundle = Bundle.read(request)
+    draw = Draw.of(request, bundle)
+    inputs = _inputs(bundle, draw)
+    eligible = _eligible(request, bundle, draw, inputs)
+    loader.refuse_if_sealed(request.paths, (case.id for case in eligible))
+    check_labels(bundle, eligible)
+    evaluation = engine.evaluate(inputs, policy, with_text=with_text)
+    findings, selected = evaluation.findings, graded(bundle, evaluation)
+    record = eval_run(request, bundle, findings, selected, at)
+    warnings = list(findings.warnings)
+    if findings.verdict == "pass":
+        warnings[:0] = doubts(request, bundle, draw, selected, now)
+    if request.salt_source is None and request.salt_at is not None:
+        warnings.append(Note("salt_at_unused", "--salt-at has no effect without --salt-source."))
+    named = {
+        "baseline": request.baseline,
+        "candidate": request.candidate_outputs,
+        "replay": asdict(request),
+        "eval_run": record["id"],
+    }
+    report = report_of(findings, evaluation.rows, warnings=tuple(warnings), inputs=named)
+    return Replayed(record, report)
+
+
+def _eligible(request: Request, bundle: Bundle, draw: Draw, inputs: engine.Inputs) -> list[Case]:
+    excluded = set[str]().union(*inputs.scope.excluded.values())
+    return [
+        read.record
+        for read in bundle.cases
+        if draw.holds_out(read.record.split_key) == (request.split == "holdout")
+        and read.record.id not in excluded
+    ]

@@ -1,0 +1,113 @@
+"""A baseline's history as text, or as one page with a plot."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from heldout.core import phrases
+from heldout.core.findings import listed
+from heldout.core.report import History, Noise, Point
+from heldout.report import escape
+from heldout.report.plot import Axis
+from heldout.report.tables import Span
+
+_MOST_LINES = 30
+
+
+def headline(history: History) -> str:
+    latest = history.saves[-1]
+    saves = phrases.count(len(history.saves), "save")
+    level = phrases.level(latest.score, history.rate)
+    way = " (lower is better)" * history.lower_is_better
+    return f"@{history.name} has {saves}. Its latest {history.metric} is {level}{way}."
+
+
+def noise(found: Noise, rate: bool) -> str:
+    return (
+        f"differ on {phrases.percent(found.differ)} of cases, and by up to "
+        f"{phrases.amount(found.floor, rate)}"
+    )
+
+
+def remarks(history: History) -> Iterator[str]:
+    drift = history.saves[-1].drift
+    began = next((point for point in history.saves if point.save == history.drop_began), None)
+    if drift and began:
+        yield (
+            f"It has drifted from its anchor by {phrases.change(drift.delta, history.rate)}. The "
+            f"drop began at about save {began.save} ({', '.join(filter(None, _origin(began)))})."
+        )
+    elif drift:
+        yield "No drift from its anchor is shown."
+    if history.noise:
+        yield f"Two runs of save {history.noise_save} {noise(history.noise, history.rate)}."
+    if history.flaky:
+        cases = phrases.count(len(history.flaky), "case is", "cases are")
+        yield f"{cases} flaky, most of all {listed((case.id for case in history.flaky), 5)}."
+    if history.never_passed:
+        cases = phrases.count(len(history.never_passed), "case has", "cases have")
+        varied = len({(point.model, point.score) for point in history.saves}) > 1
+        hint = " Such cases are often wrong themselves." * varied
+        yield f"{cases} failed in every save: {listed(history.never_passed, 10)}.{hint}"
+
+
+def _origin(point: Point) -> tuple[str, str]:
+    return point.saved_at[:16].replace("T", " "), (point.commit or "")[:7]
+
+
+def rows(history: History) -> list[Sequence[str]]:
+    """The heading, and then a row for each save."""
+    rate, interval = history.rate, f"{phrases.coverage(history.alpha)} interval"
+    found: list[Sequence[str]] = [
+        ("Save", "Saved (UTC)", "Commit", "Cases", history.metric, interval, "From anchor", "")
+    ]
+    for point in history.saves:
+        since, marks = "", ["anchor"] * point.anchor
+        if drift := point.drift:
+            since = phrases.signed(drift.delta, rate)
+            if drift.lower is not None:
+                low, high = (phrases.signed(end, rate) for end in (drift.lower, drift.upper))
+                since += f" ({low} to {high})"
+            marks += ["drifted"] * (drift.verdict == "fail")
+        marks += ["drop began"] * (point.save == history.drop_began)
+        marks += [phrases.count(point.holes, "hole")] * bool(point.holes)
+        score, low, high = (phrases.level(v, rate) for v in (point.score, point.lower, point.upper))
+        ends = "" if point.lower is None else f"{low} to {high}"
+        found.append(
+            (point.save, *_origin(point), f"{point.n:,}", score, ends, since, ", ".join(marks))
+        )
+    return found
+
+
+def text(history: History) -> str:
+    heading, *lines = rows(history)
+    shown = [heading, *lines[-_MOST_LINES:]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
+    if len(lines) > _MOST_LINES:
+        table.insert(1, f"  ({len(lines) - _MOST_LINES:,} earlier saves are in the JSON and HTML)")
+    warnings = [f"Warning: {warning}" for warning in history.warnings]
+    blocks = ([headline(history), *remarks(history)], table, warnings)
+    return "\n\n".join("\n".join(map(escape.inert, block)) for block in blocks if block) + "\n"
+
+
+def html(history: History) -> str:
+    from heldout.report.html import page
+
+    spans = [Span(p.score, p.lower, p.upper, history.rate, False) for p in history.saves]
+    axis = Axis.of(spans, differences=False)
+    anchors = [place for place, point in enumerate(history.saves) if point.anchor]
+    return page(
+        "history.html",
+        history=history,
+        headline=headline(history),
+        remarks=list(remarks(history)),
+        rows=rows(history),
+        ticks=[(_flipped(place), label) for place, label in axis.ticks],
+        ends={at: end - 1 for at, end in pairwise([*anchors, len(history.saves)])},
+        up=lambda value: _flipped(axis.at(value)),
+        along=lambda place: f"{8 + 90 * (place + 0.5) / len(history.saves):.2f}%",
+    )
+
+
+def _flipped(place: str) -> str:
+    return f"{100 - float(place.removesuffix('%')):.2f}%"

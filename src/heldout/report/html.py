@@ -1,0 +1,126 @@
+"""A report as one page that needs nothing else, and is allowed to fetch nothing."""
+
+import base64
+import hashlib
+import html
+from collections.abc import Iterator
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from heldout.core import phrases
+from heldout.core.report import ReportData
+from heldout.report import Result, cases, escape, tables
+from heldout.report.plot import Axis
+from heldout.report.view import View, view_of
+
+_MOST_ROWS = 1000
+_FIRST_CASES = 100  # The others are not parsed until they are asked for.
+
+
+def draw(result: Result) -> str:
+    view = view_of(result, further=True)
+    findings = result if isinstance(result, ReportData) else None
+    return page(
+        "page.html",
+        view=view,
+        primary=None if findings is None else findings.primary,
+        question=view.gate.wording if view.gate else "",
+        compared=_compared(result, view),
+        record=_record(result),
+        filters=_filters(view),
+    )
+
+
+def page(template: str, **values: Any) -> str:
+    """A template of page/, which is given our `style` and `script`, and the policy `allowed`."""
+    style, script = _asset("page.css"), _asset("page.js")
+    allowed = (
+        f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    values |= {"style": Markup(style), "script": Markup(script), "allowed": Markup(allowed)}
+    return escape.ascii_only(_environment().get_template(template).render(values) + "\n")
+
+
+def framed(page: str) -> str:
+    """A page inside a notebook, where neither can reach the other's styles or scripts."""
+    return (
+        f'<iframe title="heldout report" sandbox="allow-scripts" srcdoc="{html.escape(page)}" '
+        'style="width:100%;height:46rem;border:0"></iframe>'
+    )
+
+
+@cache
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "page" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _as_text(value: Any) -> Markup:
+    """Autoescaping leaves control characters and workflow commands, so go further."""
+    return value if isinstance(value, Markup) else Markup(escape.markup(str(value)))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["grouped"] = "{:,}".format
+    environment.globals.update(phrases=phrases, Axis=Axis, few=tables.FEW, most=_MOST_ROWS)
+    environment.globals.update(first_cases=_FIRST_CASES, document_columns=cases.DOCUMENT_COLUMNS)
+    return environment
+
+
+def _compared(result: Result, view: View) -> list[tuple[str, str]]:
+    suite = result.inputs.get("cases") if isinstance(result, ReportData) else None
+    named = [*view.systems, ("cases", str(suite or "")), ("metric", view.metric)]
+    return [(role, name) for role, name in named if name]
+
+
+def _origins(result: Result) -> Iterator[tuple[str, str | None]]:
+    if isinstance(result, ReportData) and result.provenance:
+        for role, origin in msgspec.structs.asdict(result.provenance).items():
+            digest = origin.sha256 and f"sha256 {origin.sha256}"
+            grader = origin.grader and f"graded by {origin.grader}"
+            yield role, ", ".join(filter(None, (origin.format, grader, digest)))
+
+
+def _record(result: Result) -> list[tuple[str, str]]:
+    cycle = result.cycle if isinstance(result, ReportData) else None
+    stated = (
+        f"{key} = {', '.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+        for key, value in result.policy.items()
+        if value
+    )
+    record = {
+        **dict(_origins(result)),
+        "policy": "; ".join(stated),
+        "scores": result.grader and result.grader.kind == "recorded" and "as recorded in the runs",
+        "evaluator": f"{result.evaluator.name}, revision {result.evaluator.revision}",
+        "report id": result.id,
+        "case ids digest": result.holdout_digest,
+        "plan digest": cycle and cycle.plan_digest,
+        "seal digest": cycle and cycle.seal_digest,
+    }
+    return [(name, str(value)) for name, value in record.items() if value]
+
+
+def _filters(view: View) -> dict[str, int]:
+    """The labels and guards by which listed cases can be filtered, each with a number."""
+    guards = sorted({mark.guard for case in view.cases for mark in case.marks})
+    labels = sorted({label for case in view.cases for label in case.labels})
+    return {name: number for number, name in enumerate(dict.fromkeys([*guards, *labels]))}

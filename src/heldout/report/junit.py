@@ -1,0 +1,91 @@
+"""A report as JUnit XML: one test for the verdict, and one for each other check.
+
+Insufficient evidence is a failure wherever it stops a pass, since a skipped test shows as green.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from heldout.core.findings import Refusal
+from heldout.core.report import ReportData
+from heldout.report import Result, escape, tables, text
+from heldout.report.cases import slice_name
+from heldout.report.view import View, brief, view_of
+
+
+@dataclass(frozen=True)
+class _Test:
+    group: str
+    name: str
+    verdict: str
+    message: str
+    binding: bool = True
+    detail: str = ""
+
+    @property
+    def outcome(self) -> str | None:
+        if self.verdict == "pass":
+            return None
+        return "failure" if self.binding or self.verdict == "fail" else "skipped"
+
+
+def draw(result: Result) -> str:
+    if not isinstance(result, ReportData):
+        raise Refusal(
+            "a ranking has no verdict, so it cannot be drawn as JUnit XML",
+            "Use text, JSON, Markdown or HTML.",
+        )
+    view = view_of(result)
+    tests = list(_tests(result, view))
+    outcomes = [test.outcome for test in tests]
+    counts = (
+        f'name="heldout" tests="{len(tests)}" failures="{outcomes.count("failure")}" '
+        f'errors="0" skipped="{outcomes.count("skipped")}"'
+    )
+    properties = {"verdict": result.verdict, "split": result.split, "id": result.id}
+    properties.update(view.systems)
+    lines = [
+        '<?xml version="1.0" encoding="utf-8"?>',
+        f"<testsuites {counts}>",
+        f"  <testsuite {counts}>",
+        "    <properties>",
+        *(f'      <property name="{k}" value="{_xml(v)}"/>' for k, v in properties.items()),
+        "    </properties>",
+        *(line for test in tests for line in _element(test)),
+        "  </testsuite>",
+        "</testsuites>",
+    ]
+    return escape.ascii_only("\n".join(lines) + "\n")
+
+
+def _tests(findings: ReportData, view: View) -> Iterator[_Test]:
+    gate = str(findings.policy.get("gate", "verdict"))
+    name = f"{gate}: {findings.primary.metric}" if findings.primary else gate
+    yield _Test("gate", name, findings.verdict, view.headline, detail=text.draw(findings))
+    for guard in findings.guards:
+        yield _Test("guard", guard.guard, guard.verdict, brief(guard))
+    for other in findings.also:
+        yield _Test("also", other.metric, other.verdict, brief(other))
+    for row in map(tables.limit_row, findings.limits):
+        yield _Test("limit", row.name, row.status, "n = {}: {} ({})".format(*row.figures))
+    for part in findings.slices:
+        yield _Test("slice", slice_name(part), part.verdict, brief(part), part.required)
+
+
+def _xml(value: str) -> str:
+    # Jenkins and GitLab publish any file that a test's output names as [[ATTACHMENT|path]].
+    return escape.markup(value.replace("[[ATTACHMENT|", "[\\[ATTACHMENT|"))
+
+
+def _element(test: _Test) -> Iterator[str]:
+    message = _xml(escape.inert(f"{test.verdict.replace('_', ' ')}: {test.message}"))
+    detail = _xml(test.detail or test.message)
+    name = _xml(escape.inert(test.name))
+    yield f'    <testcase classname="heldout.{test.group}" name="{name}">'
+    if test.outcome == "failure":
+        yield f'      <failure type="{test.verdict}" message="{message}">{detail}</failure>'
+    elif test.outcome == "skipped":
+        yield f'      <skipped message="{message}"/>'
+    else:
+        yield f"      <system-out>{detail}</system-out>"
+    yield "    </testcase>"

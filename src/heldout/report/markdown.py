@@ -1,0 +1,153 @@
+"""A report for a pull request or a job summary, in GitHub's Markdown."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from heldout.core import phrases
+from heldout.report import Result, escape
+from heldout.report.cases import Case, Fact
+from heldout.report.tables import FEW, Table
+from heldout.report.view import View, view_of
+
+# GitHub takes comments of 65,536 characters. The rest is for whatever a poster adds.
+MOST_BYTES = 60_000
+_ITEMS = 3
+
+_ICONS = {"pass": "&#9989; ", "insufficient": "&#10068; ", "ranking": ""}
+_FAILED = "&#10060; "
+
+
+def draw(result: Result) -> str:
+    view = view_of(result)
+    pages = ("\n\n".join(filter(None, layout.blocks(view))) + "\n" for layout in _LAYOUTS)
+    return next(page for page in pages if len(page.encode()) <= MOST_BYTES)
+
+
+def _grid(header: Sequence[str], aligned: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, aligned, *rows))
+
+
+def _texts(case: Case) -> dict[str, str]:
+    """A case's cells: the last message stands for a conversation, the worst trial for an arm."""
+    asked = dict(case.asked)
+    said = (text for _, text in case.messages[-1:])
+    return {
+        "input": next(said, asked.get("input") or asked.get("baseline input", "")),
+        "expected": asked.get("expected", ""),
+        **{f"{a.role} output": (a.attempts and a.attempts[0].output) or "" for a in case.arms},
+    }
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """How much is shown: a list's items, a sentence's and a cell's characters, and whole cases."""
+
+    items: int
+    sentence: int
+    cell: int
+    worst: int
+
+    def blocks(self, view: View) -> Iterator[str]:
+        icon = _ICONS.get(view.verdict, _FAILED)
+        yield f"### {icon}{view.label}. {self._sentence(view.headline)}"
+        yield self._list([self._sentence(reason) for reason in view.reasons])
+        yield self._facts(view.cycle)
+        if view.overall:
+            yield from self._table(view.overall)
+        metric = [("metric", view.metric)] if view.metric else []
+        yield self._facts([*view.systems, *metric, *view.facts, *view.left_out])
+        if view.warnings:
+            yield "#### Warnings"
+            yield self._list([self._sentence(warning) for warning in view.warnings])
+        for table in view.tables:
+            yield f"#### {table.title}"
+            yield from self._table(table)
+        yield from self._worst(view)
+        yield from self._cases(view)
+        yield f"<sub>heldout: {self._sentence(view.recipe)}</sub>"
+
+    def _sentence(self, text: str) -> str:
+        return escape.markdown(escape.clipped(escape.inert(text), self.sentence))
+
+    def _cell(self, text: str) -> str:
+        return escape.markdown(escape.clipped(escape.inert(text), self.cell))
+
+    def _list(self, items: Sequence[str]) -> str:
+        most = max(self.items, 12)
+        more = [f"and {len(items) - most:,} more in the JSON report"] * (len(items) > most)
+        return "\n".join(f"- {item}" for item in (*items[:most], *more))
+
+    def _facts(self, facts: Sequence[Fact]) -> str:
+        return self._list(
+            [f"**{name.capitalize()}:** {self._sentence(value)}" for name, value in facts]
+        )
+
+    def _table(self, table: Table) -> Iterator[str]:
+        shown = min(self.items, FEW) if table.differences else self.items
+        rows = []
+        for row in table.rows[:shown]:
+            name = self._cell(row.name)
+            status = f"**{row.status}**" if row.tone in ("fail", "insufficient") else row.status
+            rows.append(
+                [
+                    f"**{name}**" if row.tone == "main" and name else name,
+                    *map(escape.markdown, row.figures),
+                    *[status] * bool(table.status),
+                ]
+            )
+        extra = bool(table.status)
+        yield _grid(
+            [*table.columns, *[table.status] * extra],
+            [":--", *["--:"] * (len(table.columns) - 1), *[":--"] * extra],
+            rows,
+        )
+        yield self._sentence(f"{table.rest(shown)} {table.note}")
+
+    def _worst(self, view: View) -> Iterator[str]:
+        cases = [case for case in view.cases if case.has_text and (case.regressed or case.marks)]
+        if cases := cases[: self.worst]:
+            yield "#### Worst regressions"
+        for case in cases:
+            about = ", ".join([case.scores, *(mark.text for mark in case.marks), *case.labels])
+            yield f"**{self._cell(case.id) or 'Case'}**: {self._sentence(about)}"
+            room = self.sentence // 3
+            yield self._list(
+                [
+                    f"**{self._cell(label.capitalize())}:** {self._excerpt(text, room)}"
+                    for label, text in case.facts(_ITEMS)
+                ]
+            )
+
+    @staticmethod
+    def _excerpt(text: str, limit: int) -> str:
+        return escape.markdown(escape.clipped(escape.inert(escape.excerpt(text, limit)), 2 * limit))
+
+    def _cases(self, view: View) -> Iterator[str]:
+        if not (cases := [case for case in view.cases if case.moved != "tied"][: self.items]):
+            return
+        texts = [_texts(case) for case in cases]
+        shown = [name for name in texts[0] if any(each[name] for each in texts)]
+        header = ["case", "change", "baseline", "candidate", *shown]
+        rows = (
+            [
+                self._cell(case.id),
+                case.moved,
+                *(arm.score for arm in case.arms),
+                *(self._excerpt(own[name], self.cell) for name in shown),
+            ]
+            for case, own in zip(cases, texts, strict=True)
+        )
+        counts = phrases.count(view.losses, "regression"), phrases.count(view.wins, "improvement")
+        part = f" (the first {len(cases):,})" if len(cases) < view.wins + view.losses else ""
+        yield f"<details><summary>{counts[0]}, {counts[1]}{part}</summary>"
+        yield _grid(header, [":--"] * len(header), rows)
+        yield "</details>"
+
+
+# The first that fits is used. The last always does, even if every character must be escaped.
+_LAYOUTS = (
+    _Layout(50, 2000, 200, 5),
+    _Layout(20, 600, 100, 3),
+    _Layout(3, 200, 40, 3),
+    _Layout(3, 80, 40, 0),
+)

@@ -1,0 +1,129 @@
+"""A report for the terminal: the verdict first, then its figures."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from heldout.core.report import Change, ReportData
+from heldout.report import Result, tables
+from heldout.report.cases import Case, Fact, Wording
+from heldout.report.escape import excerpt, inert
+from heldout.report.view import IDS, View, brief, view_of
+
+_CASES = 5
+_BROKEN_CASES = 50  # Naming what broke is the point of the regression gate.
+_ITEMS = 3
+_RUNS = 200
+_NAME_WIDTH = 40
+_TEXT_WIDTH = 200
+
+
+def draw(result: Result) -> str:
+    view = view_of(result)
+    sides = tables.sides(result) if isinstance(result, ReportData) else []
+    one_side = sides and result.split != "all"
+    evidence = [
+        *_systems(view),
+        *([("metric", view.metric)] if view.metric else []),
+        *([("split", result.split.replace("heldout", "held-out"))] if one_side else []),
+        *view.figures,
+        *view.facts,
+        *view.left_out,
+        *((name, brief(estimate)) for name, estimate in sides),
+    ]
+    named = _BROKEN_CASES if view.gate and "max_broken" in view.gate.takes else _CASES
+    blocks = [
+        [f"{view.label}. {view.headline}", *view.reasons],
+        _facts(view.cycle),
+        _facts(evidence),
+        *(list(_table(table)) for table in view.tables),
+        [] if _all_named(result, view) else list(_regressions(view, named)),
+        *_texts(view),
+        [f"Warning: {warning}" for warning in view.warnings],
+        [view.recipe],
+    ]
+    return _paragraphs(blocks)
+
+
+def draw_case(findings: ReportData, change: Change) -> str:
+    """One case of a report, with every line of its texts."""
+    case, view = Wording(findings).case(change), view_of(findings)
+    about = [*_systems(view), ("metric", view.metric), *(("in", label) for label in case.labels)]
+    texts = [[f"  {label}", *_indented(text)] for label, text in case.facts()]
+    return _paragraphs([[_heading(case), *_facts([*about, *_marks(case)])], *texts])
+
+
+def _indented(text: str) -> Iterator[str]:
+    return (f"    {line}".expandtabs(4).rstrip() for line in re.split(r"\r?\n", text))
+
+
+def _paragraphs(blocks: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(map(inert, block)) for block in blocks if block) + "\n"
+
+
+def _facts(facts: Sequence[Fact]) -> list[str]:
+    return [f"  {label:<11} {value}" for label, value in facts]
+
+
+def _systems(view: View) -> list[Fact]:
+    named = {"baseline": "baseline", "candidate": "candidate"} | dict(view.systems)
+    return [("systems", " -> ".join(named.values()))] if view.systems else []
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    return len(text) + wide - sum(bool(unicodedata.combining(letter)) for letter in text)
+
+
+def _shortened(name: str) -> str:
+    """Long names tend to differ at their ends. The two names of a pair share the room."""
+    if len(name) <= _NAME_WIDTH + 3:
+        return name
+    parts = name.split(" vs ", 1)
+    half = _NAME_WIDTH // (2 * len(parts))
+    return " vs ".join(p if len(p) <= 2 * half + 3 else f"{p[:half]}...{p[-half:]}" for p in parts)
+
+
+def _table(table: tables.Table) -> Iterator[str]:
+    shown = tables.FEW if table.differences else _RUNS
+    rows = table.rows[:shown]
+    names = [_shortened(inert(row.name)) for row in rows]
+    if len(set(names)) < len(names):
+        names = [inert(row.name) for row in rows]
+    lines = [(*table.columns, table.status)]
+    lines += [(name, *row.figures, row.status) for name, row in zip(names, rows, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for name, *figures, status in lines:
+        cells = [figure.rjust(width) for figure, width in zip(figures, widths[1:-1], strict=True)]
+        yield "  ".join(["", name + " " * (widths[0] - _width(name)), *cells, status]).rstrip()
+    if rest := table.rest(shown):
+        yield f"  ... {rest}"
+    if table.note:
+        yield table.note
+
+
+def _all_named(result: Result, view: View) -> bool:
+    """Whether the lists of broken and flaky cases already name every regression."""
+    lists = (result.broken, result.flaky) if isinstance(result, ReportData) else ()
+    named = {case for ids in lists for case in (ids or ())[:IDS]}
+    return sum(case.regressed and case.id in named for case in view.cases) == view.losses
+
+
+def _regressions(view: View, most: int) -> Iterator[str]:
+    if shown := [case.id for case in view.cases if case.regressed][:most]:
+        more = view.losses - len(shown)
+        yield f"Regressed: {', '.join(shown)}" + (f" and {more:,} more" if more > 0 else "")
+
+
+def _heading(case: Case) -> str:
+    return f"Case {case.id} {case.moved}: {case.scores}"
+
+
+def _marks(case: Case) -> list[Fact]:
+    return [("guard", mark.text) for mark in case.marks]
+
+
+def _texts(view: View) -> Iterator[list[str]]:
+    for case in [case for case in view.cases if case.has_text][:_CASES]:
+        texts = [(label, excerpt(text, _TEXT_WIDTH)) for label, text in case.facts(_ITEMS)]
+        yield [_heading(case), *_facts([*_marks(case), *texts])]

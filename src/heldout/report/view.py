@@ -1,0 +1,326 @@
+"""What a report says, in words and rows. Each format only escapes this and lays it out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import astuple
+
+from heldout.core import phrases
+from heldout.core.policy import GATES, Gate
+from heldout.core.report import Estimate, Grader, Holes, Origin, Ranking, ReportData, Resampling
+from heldout.report import Result, cases, tables
+from heldout.report.cases import Case, Fact
+from heldout.report.tables import Table
+
+IDS = 20  # The most broken cases, and flaky ones, that are named.
+# The reasons of a main check that passed, and what each says after "although".
+_ALTHOUGH = {
+    "better": "{metric} {moved} {gain}",
+    "no_worse": "{metric} is no worse than its margin allows",
+    "no_regression_detected": "no regression was detected overall",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """A report or a ranking, with users' text still unescaped.
+
+    Attributes:
+        systems: Each arm's file and model, as far as they are known.
+        figures: The facts that `overall` also holds. A format shows one or the other.
+        facts: The rest of what there is to say about the evidence.
+        selection: Counts of cases, from the total down to n.
+        recipe: How the result was reached, in a line.
+    """
+
+    verdict: str
+    headline: str
+    reasons: Sequence[str]
+    warnings: Sequence[str]
+    systems: Sequence[Fact] = ()
+    cycle: Sequence[Fact] = ()
+    metric: str = ""
+    overall: Table | None = None
+    figures: Sequence[Fact] = ()
+    facts: Sequence[Fact] = ()
+    selection: Sequence[tuple[str, int]] = ()
+    tables: Sequence[Table] = ()
+    cases: Sequence[Case] = ()
+    wins: int = 0
+    losses: int = 0
+    recipe: str
+    gate: Gate | None = None
+
+    @property
+    def label(self) -> str:
+        return self.verdict.replace("_", " ").upper()
+
+    @property
+    def left_out(self) -> list[Fact]:
+        return [("left out", f"{number:,} {why}") for why, number in self.selection[1:-1]]
+
+
+def view_of(result: Result, *, further: bool = False) -> View:
+    """`further` lists the cases that only a page has room for."""
+    return _of_findings(result, further) if isinstance(result, ReportData) else _of_ranking(result)
+
+
+def _of_findings(findings: ReportData, further: bool) -> View:
+    headline, *reasons = _reasons(findings)
+    primary = findings.primary
+    return View(
+        verdict=findings.verdict,
+        headline=headline,
+        reasons=reasons,
+        warnings=[warning.message for warning in findings.warnings],
+        systems=list(_systems(findings)),
+        cycle=list(_cycle(findings)),
+        metric=_metric(primary) if primary else "",
+        overall=tables.overall(findings),
+        figures=list(_figures(primary)) if primary else (),
+        facts=[fact for part in _EVIDENCE for fact in part(findings)],
+        selection=_selection(findings.selection),
+        tables=tables.of_findings(findings),
+        cases=cases.listed(findings, further=further),
+        wins=primary.wins if primary else 0,
+        losses=primary.losses if primary else 0,
+        recipe=", ".join(_recipe(findings)),
+        gate=GATES.get(str(findings.policy.get("gate"))),
+    )
+
+
+def _of_ranking(ranking: Ranking) -> View:
+    headline, *reasons = (reason.message for reason in ranking.reasons)
+    clusters = f" in {phrases.count(ranking.clusters, 'cluster')}" if ranking.clusters else ""
+    runs = phrases.count(len(ranking.runs), "run")
+    return View(
+        verdict="ranking",
+        headline=headline,
+        reasons=reasons,
+        warnings=[warning.message for warning in ranking.warnings],
+        metric=_metric(ranking),
+        facts=[
+            ("cases", f"{ranking.n:,}{clusters}"),
+            *_grader(ranking.grader),
+            *_resampling(ranking.resampling),
+        ],
+        selection=_selection(ranking.selection),
+        tables=list(filter(None, (tables.standings(ranking), tables.pairs(ranking)))),
+        recipe=f"{runs}, alpha {ranking.alpha:g}, split {ranking.split}, report {ranking.id[:12]}",
+    )
+
+
+def brief(estimate: Estimate) -> str:
+    """An estimate in one line."""
+    rate = estimate.rate
+    return (
+        f"{phrases.level(estimate.baseline, rate)} -> {phrases.level(estimate.candidate, rate)}, "
+        f"{phrases.change(estimate.delta, rate)} ({phrases.interval(estimate)}), n = {estimate.n:,}"
+    )
+
+
+def _reasons(findings: ReportData) -> list[str]:
+    """Where another check stops the pass, a passing main result is a concession and no verdict."""
+    first, *others = findings.reasons
+    passed = next((reason for reason in others if reason.code in _ALTHOUGH), None)
+    if findings.verdict == "pass" or passed is None or (e := findings.primary) is None:
+        return [reason.message for reason in findings.reasons]
+    although = _ALTHOUGH[passed.code].format(
+        metric="the score" if e.metric == "score" else e.metric,
+        moved="improved by" if e.lower_is_better else "gained",
+        gain=phrases.amount(e.delta or 0.0, e.rate),
+    )
+    rest = [reason.message for reason in others if reason is not passed]
+    if ". " in first.message:
+        return [first.message, f"That is so although {although}.", *rest]
+    return [f"{first.message.removesuffix('.')}, although {although}.", *rest]
+
+
+def _systems(findings: ReportData) -> Iterator[Fact]:
+    for role in ("baseline", "candidate"):
+        origin: Origin = getattr(findings.provenance, role, Origin())
+        name = findings.inputs.get(role) or origin.name
+        name = None if name in (role, f"the {role}") else name  # Rows in memory, or a command.
+        if name or origin.model:
+            both = name and origin.model
+            yield role, f"{name} (model {origin.model})" if both else str(name or origin.model)
+
+
+def _metric(measured: Estimate | Ranking) -> str:
+    return measured.metric + (", lower is better" if measured.lower_is_better else "")
+
+
+def _figures(primary: Estimate) -> Iterator[Fact]:
+    rate = primary.rate
+    yield "baseline", phrases.level(primary.baseline, rate)
+    yield "candidate", phrases.level(primary.candidate, rate)
+    yield "difference", f"{phrases.change(primary.delta, rate)} ({phrases.interval(primary)})"
+
+
+def _counts(findings: ReportData) -> Iterator[Fact]:
+    if e := findings.primary:
+        unmeasured = f"; {e.left_out:,} more not measured in both arms" if e.left_out else ""
+        yield "cases", ": ".join(filter(None, (f"{e.n:,}", phrases.tally(e)))) + unmeasured
+    if outcomes := findings.outcomes:
+        yield _holes(outcomes.baseline, outcomes.candidate, ranked=cases.is_retrieval(findings))
+    if findings.run and findings.run.looks > 1 and findings.primary:
+        yield "intervals", "valid at every look, however the run stopped"
+
+
+def _holes(before: Holes, after: Holes, *, ranked: bool) -> Fact:
+    words = phrases.unranked if ranked else phrases.holes
+    counts = f"baseline {words(before)}; candidate {words(after)}"
+    if ranked:
+        return "missing", counts if before.total + after.total else "none: both rank every query"
+    return "holes", counts if before.total + after.total else "none"
+
+
+def _grader(grader: Grader | None) -> Iterator[Fact]:
+    if grader and grader.kind == "judge":
+        yield "grader", f"judge-scored by {grader.name}"
+    elif grader and grader.kind == "oracle":
+        yield "grader", f"oracle-graded by {grader.name}"
+
+
+def _grading(findings: ReportData) -> Iterator[Fact]:
+    grader, judge = findings.grader, findings.judge
+    if judge and (grader is None or grader.kind == "recorded"):
+        yield "grader", "judge-scored, as recorded in the runs"
+    yield from _grader(grader)
+    if judge is None:
+        return
+    primary = findings.primary
+    alone = phrases.change(judge.uncorrected_delta, bool(primary and primary.rate))
+    trusted = phrases.count(judge.n, "trusted case")
+    yield "correction", f"made with {trusted}; the judge alone says {alone}"
+    level = f"{phrases.confidence(primary)} interval " if primary else ""
+    for role, arm in (("baseline", judge.baseline), ("candidate", judge.candidate)):
+        share, low, high = map(phrases.percent, (arm.agreement, arm.lower, arm.upper))
+        kappa = "" if arm.kappa is None else f", kappa {arm.kappa:.2f}"
+        yield "agreement", f"{role} {share} ({level}{low} to {high}){kappa}"
+
+
+def _retrieval(findings: ReportData) -> Iterator[Fact]:
+    if means := findings.retrieval:
+        before, after = means.baseline, means.candidate
+        yield (
+            "retrieval",
+            f"recall@k {phrases.number(before.recall_at_k)} -> {phrases.number(after.recall_at_k)}"
+            f", MRR {phrases.number(before.mrr)} -> {phrases.number(after.mrr)} "
+            f"(plain means over {phrases.count(means.n, 'case')}, with no test)",
+        )
+    if judged := findings.judged:
+        which = "retrieved documents" if judged.depth is None else f"the top {judged.depth:,}"
+        shares = phrases.percent(judged.baseline), phrases.percent(judged.candidate)
+        yield "judged", f"baseline {shares[0]}, candidate {shares[1]} of {which}"
+
+
+def _methods(findings: ReportData) -> Iterator[Fact]:
+    origins = astuple(findings.provenance) if findings.provenance else ()
+    read = (f"{role}={name}" for each in origins for role, name in (each.columns or {}).items())
+    if columns := ", ".join(dict.fromkeys(read)):
+        yield "columns", columns
+    if duel := findings.preference:
+        against = f", each arm against {duel.against}" if duel.against else ""
+        both = f"; {duel.both_orders:,} judged in both orders" if duel.both_orders else ""
+        yield "judgments", f"{phrases.count(duel.pairs, 'pair')}{against}{both}"
+        if (bias := duel.position_bias) is not None:
+            yield "order bias", f"{bias:+.2f} (+1 is always the first answer, -1 the second)"
+    yield from _resampling(findings.resampling)
+
+
+def _resampling(drawn: Resampling | None) -> Iterator[Fact]:
+    if drawn:
+        yield "bootstrap", f"{drawn.resamples:,} resamples, seed {drawn.seed}"
+        yield from (("signature", f"{name} {text}") for name, text in drawn.signatures.items())
+
+
+def _history(findings: ReportData) -> Iterator[Fact]:
+    """What a saved baseline and reruns add."""
+    for saved in findings.saves.values():
+        commit = f", commit {saved.commit[:7]}" if saved.commit else ""
+        name = saved.name.removeprefix("@")
+        yield "saved", f"@{name} is save {saved.save[:12]} of {saved.saved_at[:10]}{commit}"
+    rate = bool(findings.primary and findings.primary.rate)
+    if drift := findings.drift:
+        low, high = (phrases.signed(end, rate) for end in (drift.lower, drift.upper))
+        ends = f"{phrases.coverage(drift.alpha)} interval {low} to {high}"
+        since = f"{phrases.change(drift.delta, rate)} since the anchor"
+        yield "drift", f"{since} ({ends}), n = {drift.n:,}"
+    if noise := findings.noise:
+        differ, floor = phrases.percent(noise.differ), phrases.amount(noise.floor, rate)
+        yield "noise", f"two baseline runs differ on {differ} of cases, and by up to {floor}"
+    for label, ids in (("broken", findings.broken), ("flaky", findings.flaky)):
+        if ids:
+            more = f" and {len(ids) - IDS:,} more" if len(ids) > IDS else ""
+            yield label, ", ".join(ids[:IDS]) + more
+
+
+_EVIDENCE = (_counts, _grading, _retrieval, _methods, _history)
+
+
+def _cycle(findings: ReportData) -> Iterator[Fact]:
+    if (cycle := findings.cycle) is None:
+        return
+    state = "closed" if cycle.closed else "still open"
+    if (lasting := findings.lasting) is None:
+        yield "cycle", f"{cycle.name}, look {cycle.look:,} of {cycle.looks:,}, {state}"
+    elif lasting.screened_out:
+        spent = f"no look spent ({lasting.looks_spent:,} so far)"
+        yield "cycle", f"{cycle.name}, lasting, screened out: {spent}"
+    else:
+        yield "cycle", f"{cycle.name}, lasting, look {cycle.look:,}, {state}"
+    if cycle.expected_lift is not None:
+        rate = bool(findings.primary and findings.primary.rate)
+        yield "expected", f"a lift of {phrases.change(cycle.expected_lift, rate)}"
+    yield from _generalization(findings)
+    if findings.exposed:
+        looks = phrases.count(cycle.earlier_looks, "earlier look")
+        yield "exposed", f"yes, after {looks}: this is not a fresh hold-out"
+    if cycle.leaked:
+        leaked = phrases.count(cycle.leaked, "held-out case")
+        yield "leaked", f"{leaked}, counted against the candidate"
+    if cycle.hypothesis:
+        yield "hypothesis", cycle.hypothesis
+    for failure in cycle.expected_failures:
+        yield "may fail", failure
+    if cycle.conflict_of_interest:
+        yield "interests", cycle.conflict_of_interest
+
+
+def _generalization(findings: ReportData) -> Iterator[Fact]:
+    if (found := findings.generalization) is None:
+        return
+    rate = bool(findings.primary and findings.primary.rate)
+    lifts = [
+        f"{side} {'not measured' if lift is None else phrases.change(lift, rate)}"
+        for side, lift in (("optimize", found.optimize_lift), ("held-out", found.held_out_lift))
+    ]
+    yield "lift", ", ".join(lifts) + ("" if found.ratio is None else f", ratio {found.ratio:.2f}")
+    yield "decision", found.decision.replace("rollback", "roll back")
+
+
+def _selection(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+    if "total" not in counts or "evaluated" not in counts:
+        return []
+    dropped = [
+        (phrases.left_out(counter), number)
+        for counter, number in counts.items()
+        if number and counter not in ("total", "evaluated")
+    ]
+    return [("in all", counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
+
+
+def _recipe(findings: ReportData) -> Iterator[str]:
+    if gate := findings.policy.get("gate"):
+        yield f"gate {gate}"
+    if primary := findings.primary:
+        yield from (primary.method, f"one-sided {phrases.p_value(primary.p)}")
+        if primary.clusters is not None:
+            df = "" if primary.df is None else f" (df {primary.df:.1f})"
+            yield phrases.count(primary.clusters, "cluster") + df
+    if findings.trials:
+        yield f"trials {findings.trials}"
+    if run := findings.run:
+        yield from (phrases.count(run.looks, "look"), f"order seed {run.order_seed}")
+    yield from (f"split {findings.split}", f"report {findings.id[:12]}")

@@ -1,0 +1,160 @@
+"""Calling a user's function, plain or async, on a batch of cases."""
+
+import asyncio
+import inspect
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from threading import Event, Thread
+from typing import Any, TypeVar
+
+from heldout.core.findings import Refusal
+from heldout.readers.table import Record
+
+Function = Callable[[Any], Any]
+Rows = dict[str, list[Record]]
+_Result = TypeVar("_Result")
+
+
+class _Leaving(BaseException):
+    """Carries an exit out of the loop's thread, which the exit itself would end."""
+
+
+class Caller(ExitStack):
+    """Calls functions while it is open. One event loop serves them all, as their clients expect."""
+
+    def __init__(self, concurrency: int = 1, executor: Executor | None = None) -> None:
+        super().__init__()
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise Refusal(f"concurrency is {concurrency!r}", "It must be a whole number above 0.")
+        if executor is not None and concurrency > 1:
+            raise Refusal("an executor sets its own concurrency", "Leave out one of the two.")
+        self._concurrency, self._executor = concurrency, executor
+
+    def call(self, function: Function, cases: Sequence[Any], rows: Rows) -> None:
+        """Put each case's rows under its `id` as they come, so that an interruption loses none."""
+        cases = [replace(case, **_copied(vars(case))) for case in cases]
+        stop, waiting = Event(), iter(cases)
+        workers = min(self._concurrency, len(cases))
+        if self._executor is not None:
+            _spread(self._executor, function, cases, rows)
+        elif inspect.iscoroutinefunction(function):
+            self._wait(_together(function, waiting, rows, workers))
+        elif workers == 1:
+            self._work(function, waiting, rows, stop)
+        else:
+            with ThreadPoolExecutor(workers) as threads, ExitStack() as ending:
+                ending.callback(stop.set)
+                _ = self._loop  # Made once, before several threads can ask for it.
+                work = (self._work, function, waiting, rows, stop)
+                for worker in as_completed([threads.submit(*work) for _ in range(workers)]):
+                    worker.result()
+
+    def _work(self, function: Function, cases: Iterator[Any], rows: Rows, stop: Event) -> None:
+        while not stop.is_set() and (case := next(cases, None)) is not None:
+            rows[case.id] = _called(function, case, self._wait)
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """In a thread of its own, since a notebook's thread already runs a loop."""
+        loop = asyncio.new_event_loop()
+        thread = Thread(target=loop.run_forever, daemon=True)
+        thread.start()
+        self.callback(loop.close)
+        self.callback(thread.join)
+        self.callback(loop.call_soon_threadsafe, loop.stop)
+        return loop
+
+    def _wait(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except _Leaving as leaving:
+            raise leaving.args[0] from None
+        finally:
+            future.cancel()
+
+
+def _copied(value: Any) -> Any:
+    """A function that appends to a case's messages must not show them to the other arm."""
+    if isinstance(value, dict):
+        return {key: _copied(each) for key, each in value.items()}
+    return [_copied(each) for each in value] if isinstance(value, list) else value
+
+
+def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: Rows) -> None:
+    # Dask answers a call that it has seen from its cache, so each batch carries a new token.
+    token = secrets.token_hex(8)
+    futures = {executor.submit(_remotely, function, case, token): case for case in cases}
+    failure = None
+    try:
+        for future in as_completed(futures):
+            if (error := future.exception()) is None:
+                rows[futures[future].id] = future.result()
+            failure = failure or error
+    finally:
+        for future in futures:
+            future.cancel()
+    if failure is not None:  # The function's own exceptions came back as rows.
+        raise Refusal(
+            f"the executor could not run a case: {_described(failure)}",
+            "Check that it can send the function to its workers, and that they stay alive.",
+        ) from failure
+
+
+def _remotely(function: Function, case: Any, _token: str) -> list[Record]:
+    return _called(function, case, asyncio.run)
+
+
+def _called(function: Function, case: Any, wait: Callable[[Any], Any]) -> list[Record]:
+    try:
+        result = function(case)
+        return _rows(case, wait(_awaited(result)) if inspect.isawaitable(result) else result)
+    except Exception as error:
+        return _crashed(case, error)
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    try:
+        return await result
+    except (KeyboardInterrupt, SystemExit) as error:
+        raise _Leaving(error) from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("what it awaited was cancelled") from None
+
+
+async def _together(function: Function, cases: Iterator[Any], rows: Rows, workers: int) -> None:
+    async def work() -> None:
+        for case in cases:
+            try:
+                rows[case.id] = _rows(case, await _awaited(function(case)))
+            except Exception as error:
+                rows[case.id] = _crashed(case, error)
+
+    tasks = [asyncio.create_task(work()) for _ in range(workers)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _crashed(case: Any, error: Exception) -> list[Record]:
+    """As the first trial, so that any further ones count as absent."""
+    return [{"id": case.id, "trial": 1, "error": _described(error)}]
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+
+
+def _rows(case: Any, result: Any) -> list[Record]:
+    """From a score, a row, or a list of either with one entry for each trial."""
+    if isinstance(result, list):
+        return [{"trial": n} | _rows(case, each)[0] for n, each in enumerate(result or [None], 1)]
+    return [{**(result if isinstance(result, Mapping) else {"score": result}), "id": case.id}]

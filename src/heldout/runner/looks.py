@@ -1,0 +1,169 @@
+"""Deciding on a sample that grows a batch at a time, with one alpha for all of the looks."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from heldout.baselines.anchor import decide
+from heldout.core import phrases
+from heldout.core.findings import Refusal
+from heldout.core.options import RunOptions, Stopped
+from heldout.core.policy import Policy
+from heldout.core.report import Note
+from heldout.engine.decision import Decision
+from heldout.engine.paired import Evidence, Paired
+from heldout.stats import clusters, sequential
+from heldout.stats.paired import TO_MEET_THE_RARE
+
+RESERVED = 0.1
+# A top-up's size is chosen after the first verdict. Its level was measured up to this multiple.
+MOST_GROWTH = 10
+_LEAST_LEVEL = 2e-12
+
+
+@dataclass(frozen=True)
+class Look:
+    """The decision on the units so far, and whether the run ends with it."""
+
+    decision: Decision
+    stopped: Stopped | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Looks:
+    """All that is fixed before the first case is run.
+
+    Attributes:
+        sizes: The units run after each batch: independent inputs, or clusters.
+        alpha: What these looks may spend of the policy's alpha.
+        levels: The level of each look, unless there is only one.
+        whole: Why there is only one look, after the last batch, if so.
+        unit_size: The inputs in the unit that the average case is in.
+        owed: The units that it takes to include every case marked must_pass.
+        for_slices: Those that it takes for each slice to have 20 units, or all of its own.
+    """
+
+    policy: Policy
+    sizes: tuple[int, ...]
+    alpha: float
+    levels: tuple[float, ...]
+    whole: str | None = None
+    unit_size: float = 1.0
+    owed: int = 0
+    for_slices: int = 0
+
+    @classmethod
+    def of(cls, units: int, policy: Policy, how: RunOptions) -> Self:
+        if (how.reserve or how.top_up) and policy.rule.test != "interval":
+            raise Refusal(
+                f"the {policy.gate} gate has no top-up",
+                "Leave out --reserve and --top-up, or use --gate better or no_worse.",
+            )
+        whole = None
+        if how.top_up or how.no_early_stop:
+            whole = "a top-up" if how.top_up else "--no-early-stop"
+        elif policy.rule.test != "interval":
+            whole = f"the {policy.gate} gate"
+        elif policy.method == "t":
+            whole = "--method t"
+        share = RESERVED if how.top_up else 1 - RESERVED if how.reserve else 1
+        alpha = policy.alpha if share == 1 else float(f"{policy.alpha * share:.12g}")
+        sizes = sequential.look_sizes(units, policy.fewest_cases, how.batches)
+        return cls(
+            policy=policy,
+            sizes=sizes,
+            alpha=alpha,
+            levels=() if whole else sequential.levels(sizes, alpha),
+            whole=whole,
+        )
+
+    def fitted(self, first: Evidence) -> Self:
+        """With what only the first batch can tell: what kind of scores these are."""
+        return replace(self, whole=self.whole or _one_look(first))
+
+    def taken(self, batches: int) -> int:
+        """The looks that so many batches allow."""
+        return int(batches == len(self.sizes)) if self.whole else batches
+
+    def at(self, batch: int, evidence: Evidence, *, go_on: bool = False) -> Look:
+        """The look after this batch, counted from 0."""
+        last = batch == len(self.sizes) - 1
+        level = self.alpha if self.whole else self.levels[batch]
+        asked = replace(self.policy, alpha=level if self.whole else max(level, _LEAST_LEVEL))
+        if last:
+            return Look(self._decide(evidence, asked), "complete")
+        seen = {f"{name}={v}" for name, group in evidence.slices.items() for v in group.values}
+        required = tuple(each for each in asked.require_slice if each in seen)
+        complete = len(required) == len(asked.require_slice)
+        asked = replace(asked, require_slice=required, slice=tuple(asked.slice_fields))
+        if self.whole or _one_look(evidence) or level < _LEAST_LEVEL:
+            return Look(self._decide(evidence, asked))
+        if self.unit_size > 1:
+            evidence = evidence.viewed(lambda sample: replace(sample, unseen=self.unit_size))
+        decision = self._decide(evidence, asked)
+        complete &= self._may_pass(self.sizes[batch], decision)
+        if decision.verdict == "fail" or (decision.verdict == "pass" and complete):
+            return Look(decision, "decided")
+        futile = not go_on and self._is_futile(batch, evidence.primary)
+        return Look(decision, "futile" if futile else None)
+
+    def _may_pass(self, units: int, decision: Decision) -> bool:
+        """Whether a pass can stand on so many units, whatever the others hold."""
+        evidence = decision.evidence
+        # Where only the results mark cases must_pass, any case that is not yet run may be one.
+        marked = evidence.must_pass is not None and bool(evidence.must_pass.any())
+        # A guard's assumed range is only as wide as the cases so far.
+        assumes = any(sample.metric.bounds is None for sample in evidence.guards)
+        needed = (self.owed or marked * self.sizes[-1], self.for_slices, assumes * TO_MEET_THE_RARE)
+        slices = (check.assessed for check in decision.slice_checks.values())
+        bar = min(0.0, self.policy.threshold)
+        return units >= max(needed) and not any(each.gain < bar for each in slices)
+
+    def _decide(self, evidence: Evidence, asked: Policy) -> Decision:
+        """As under a seal, a metric of unknown direction is refused before more cases are run."""
+        decision = decide(evidence, asked, sealed=asked.rule.test == "interval")
+        return replace(decision, policy=self.policy)
+
+    def _is_futile(self, batch: int, sample: Paired) -> bool:
+        def chance(sign: int, sample: Paired) -> float:
+            gains = sample.gains
+            if sample.clusters is not None:
+                sizes, sums = clusters.totals(gains, sample.clusters)
+                gains = sums / sizes
+            gap, width = sign * (gains.mean() - self.policy.threshold), sample.width
+            last = self.sizes[batch], self.sizes[-1], self.levels[-1]
+            return float(sequential.chance(gap, float(np.var(gains)), width, *last))
+
+        hopeful = sample if self.policy.trust_holes else sample.with_hope()
+        return chance(1, hopeful) < sequential.FUTILE and chance(-1, sample) < sequential.LIKELY
+
+
+def unfinished(decision: Decision, stopped: Stopped) -> Decision:
+    """A run that gave up, or ran out of budget, has shown nothing."""
+    assessed = decision.assessed
+    if stopped == "futile":
+        message = (
+            f"The chance that the rest of the cases would give a pass is under "
+            f"{sequential.FUTILE:.0%}. That does not show the candidate to be worse."
+        )
+    else:
+        message = f"The budget ran out after {phrases.count(assessed.n, 'case')}, before a verdict."
+    holes = tuple(reason for reason in decision.reasons if reason.code == "rests_on_holes")
+    if decision.verdict == "pass":
+        message += (
+            " The cases so far would pass, but an early pass waits for every must_pass case, for "
+            f"each slice, and for {TO_MEET_THE_RARE} cases under a guard on cost or time."
+        )
+    reasons = (Note(stopped, message), *holes)
+    return replace(decision, verdict="insufficient", reasons=reasons, rests_on_holes=False)
+
+
+def _one_look(evidence: Evidence) -> str | None:
+    if evidence.one_look or evidence.trusted is not None:
+        return evidence.one_look or "--trusted"
+    guards = (guard for guard in evidence.guards if not guard.metric.usage)
+    for sample in (evidence.primary, *evidence.also, *guards):
+        if sample.metric.bounds is None:
+            return f"{sample.metric.name}, which has no range,"
+    return None

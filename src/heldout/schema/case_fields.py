@@ -1,0 +1,68 @@
+"""What a case asked and expected, under the names and in the shapes that people use for them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from heldout.core.report import Message
+from heldout.readers import cells
+
+INPUTS = ("question", "prompt", "query", "problem", "instruction", "messages", "conversation")
+ANSWERS = (
+    *("solution", "reference", "reference_answer", "expected_answer", "correct_answer"),
+    *("gold_answer", "references", "answer", "answers"),
+)
+CHOICES = ("choices", "options")
+# Where the arms differ in one of these, it is what they produced.
+PRODUCED = ("solution", "answer", "model_answer", "model_output", "generation", "answers")
+
+
+def parsed(value: object) -> Any:
+    """A cell's JSON object or list, if it holds one."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.decode(value) if value.lstrip()[:1] in ("[", "{") else None
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def messages(value: object) -> list[Message]:
+    """A list of messages in the usual layouts, or an object that holds only such a list."""
+    found = parsed(value)
+    if isinstance(found, dict) and len(found) == 1:
+        found = parsed(*found.values())
+    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+        return []
+    roles = [each.get("role", each.get("from")) for each in found]
+    if not all(isinstance(role, str) for role in roles):
+        return []
+    return [Message(role, _said(each)) for role, each in zip(roles, found, strict=True)]
+
+
+def _said(message: Mapping[str, Any]) -> str:
+    content: Any = next(filter(None, map(message.get, ("content", "value", "parts"))), [])
+    parts = content if isinstance(content, list) else [content]
+    calls = message.get("tool_calls")
+    return "\n".join(map(_part, [*parts, *(calls if isinstance(calls, list) else ())]))
+
+
+def _part(part: object) -> str:
+    if isinstance(part, dict) and isinstance(part.get("text"), str):
+        return str(part["text"])
+    if isinstance(part, dict) and str(part.get("type")).startswith(("image", "audio", "video")):
+        return f"[{part['type']}]"
+    return cells.text_of(part) or ""
+
+
+def choices(value: object) -> list[str]:
+    """Each with its own label, or else with the letter that a multiple-choice answer would be."""
+    found = parsed(value)
+    if isinstance(found, dict) and all(type(found.get(key)) is list for key in ("label", "text")):
+        found = dict(zip(map(str, found["label"]), found["text"], strict=False))
+    if isinstance(found, list):
+        found = {chr(65 + n) if n < 26 else str(n - 25): each for n, each in enumerate(found)}
+    if not isinstance(found, dict):
+        return []
+    return [f"{label}) {cells.text_of(text)}" for label, text in found.items()]

@@ -1,0 +1,277 @@
+"""Pairwise judgments as runs: a system scores 1 for a win, 0.5 for a tie and 0 for a loss.
+
+A run has a row for each case, turn and opponent. The engine settles which opponent counts.
+"""
+
+import hashlib
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.readers import cells, columns
+from heldout.readers.source import ReadOptions
+from heldout.readers.table import Table
+from heldout.schema import case_ids, failures, names
+
+METRIC = "win_rate"
+OPPONENT = "\0opponent"
+# The system's result, from -1 to 1, when its answer was shown first and when second.
+FIRST, SECOND = "\0first", "\0second"
+
+_A, _B, _RESULT, _ORDERED, _JUDGE, _TURN = (f"\0{n}" for n in "a b result ordered by turn".split())
+_FAILURE = "\0failure"
+_TIE = r"^(tie|draw|equal|neither|both|same)([ _(.-].*)?$"
+_FAILED = ("", "error", "failed", "invalid", "unknown", "none", "null", "nan", "n/a", "na")
+_ASKED = ("input", "prompt", "question", "instruction")
+_CARRIED = ("input", "input_ref", "must_pass", *names.SUITE_ALIASES["input"])
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """`results` gives a row for each judgment: _A was shown first, and _RESULT is its result."""
+
+    name: str | None
+    columns: tuple[str, ...]
+    results: Callable[[Table, pl.DataFrame, list[str]], pl.DataFrame]
+    unanimous: bool = False  # A win takes both orders, as the harness itself counts it.
+
+
+def _winner(table: Table, rows: pl.DataFrame, column: str, sides: list[str]) -> pl.Series:
+    """1 where the first of the two systems won, -1 where the second did, and null for a failure."""
+    said = cells.as_ids(rows[column]).fill_null("")
+    word = said.str.to_lowercase()
+    places = [cells.normal_name(side) for side in sides]
+    spellings = {
+        **dict.fromkeys((places[0], places[0].rpartition("_")[2], "first"), 1.0),
+        **dict.fromkeys((places[1], places[1].rpartition("_")[2], "second"), -1.0),
+    }
+    by_place = word.str.strip_chars("[].").str.replace_all(r"[\s-]+", "_")
+    by_place = by_place.replace_strict(spellings, default=None)
+    by_name = pl.select(pl.when(said == rows[_A]).then(1.0).when(said == rows[_B]).then(-1.0))
+    named, tied = by_name.to_series(), word.str.contains(_TIE)
+    result = pl.select(pl.coalesce(named, by_place, pl.when(tied).then(0.0))).to_series()
+    unclear = (named != by_place).fill_null(False)
+    for row in (unclear | (result.is_null() & ~word.is_in(_FAILED))).arg_true().head(1):
+        what = "could be a system's name or its place" if unclear[row] else "names neither system"
+        raise Refusal(
+            f"{column} is {quoted(said[row])}, which {what}",
+            f"Write {sides[0]}, {sides[1]} or tie, or error if the judge failed.",
+            table.where(rows[columns.PLACE][row]),
+        )
+    return result
+
+
+def _plain(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
+    return rows.with_columns(_winner(table, rows, own[2], own[:2]).alias(_RESULT))
+
+
+def _mt_bench(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
+    first, second = (_winner(table, rows, game, own[:2]).alias(_RESULT) for game in own[2:])
+    swapped = rows.with_columns(-second, pl.col(_B).alias(_A), pl.col(_A).alias(_B))
+    return pl.concat([rows.with_columns(first), swapped])
+
+
+def _alpaca_eval(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
+    """A preference runs from 1 to 2, and 0 is a draw. The order was drawn, and is not recorded."""
+    preference = case_ids.numbers(table, rows, rows[own[2]]).replace(0.0, 1.5)
+    for row in (~preference.is_between(1, 2)).arg_true().head(1):
+        raise Refusal(
+            f"the preference is {preference[row]:g}, and AlpacaEval's run from 1 to 2",
+            "Correct it, or make it null if the judge failed.",
+            table.where(rows[columns.PLACE][row]),
+        )
+    return rows.with_columns((3 - 2 * preference).alias(_RESULT), pl.lit(False).alias(_ORDERED))
+
+
+_ALPACA_EVAL = _Layout("AlpacaEval", ("generator_1", "generator_2", "preference"), _alpaca_eval)
+_LAYOUTS = (
+    _Layout("MT-Bench", ("model_1", "model_2", "g1_winner", "g2_winner"), _mt_bench, True),
+    _ALPACA_EVAL,
+    _Layout(None, ("model_a", "model_b", "winner"), _plain),
+    _Layout(None, ("model_1", "model_2", "winner"), _plain),
+)
+
+
+def picked(table: Table, name: str | None, options: ReadOptions) -> Table | None:
+    """The run of the system that `name` means, or None if this is no table of judgments."""
+    for layout in _LAYOUTS if table.metrics is None else ():
+        own = [columns.find(table.rows.columns, column) for column in layout.columns]
+        if all(own):
+            return _run(replace(table, reading=options), layout, list(filter(None, own)), name)
+    return None
+
+
+def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Table | None:
+    options = table.reading
+    first, second = (cells.as_ids(table.rows[side]) for side in own[:2])
+    systems = pl.concat([first, second]).drop_nulls().unique().sort()
+    scored = any(cells.normal_name(column) in names.SCORE for column in table.rows.columns)
+    plain = scored if options.metric is None else cells.normal_name(options.metric) != METRIC
+    if name not in systems.to_list() and (plain or options.graded):
+        return None  # One of its columns is wanted, as in any other table.
+    if options.role == "suite":
+        if options.id_field is None and layout is _ALPACA_EVAL:
+            table = replace(table, rows=_identified(table, layout))
+        return replace(table, metrics={})
+    if name is None and layout is _ALPACA_EVAL and second.n_unique() == 1:
+        name = second[0]
+    if name is None or name not in systems:
+        raise Refusal(
+            "it holds pairwise judgments" if name is None else f"it never judges {quoted(name)}",
+            f"Pick a system with FILE#NAME: {listed(systems, 30)}.",
+            table.name,
+        )
+    if len(alike := [each for each in systems if _spelling(each) == _spelling(name)]) > 1:
+        raise Refusal(f"{listed(alike)} look like one system", "Use one spelling.", table.name)
+    if options.id_field == columns.POSITION and len(systems) > 2:
+        raise Refusal(
+            "with more than two systems, a row's position cannot identify its case",
+            "Give each judgment the id of its case.",
+            table.name,
+        )
+    rows = _identified(table, layout).with_columns(
+        first.alias(_A), second.alias(_B), pl.lit(True).alias(_ORDERED)
+    )
+    for row in (first.is_null() | second.is_null()).arg_true().head(1):
+        raise Refusal(
+            "this judgment does not name two systems",
+            f"Fill in {own[0]} and {own[1]}.",
+            table.where(rows[columns.PLACE][row]),
+        )
+    involved = (pl.col(_A) == name) | (pl.col(_B) == name)
+    rows = rows.with_columns(_failed(table, rows).alias(_FAILURE)).filter(involved)
+    _require_case_ids(table, rows)
+    judged = layout.results(table, rows, own)
+    judged = judged.with_columns(pl.when(~pl.col(_FAILURE)).then(_RESULT).alias(_RESULT))
+    judges = _judges(judged)
+    folded = _folded(judged.with_columns(judges), name, layout)
+    return replace(
+        table,
+        format=layout.name or table.format,
+        rows=folded.join(_of_cases(table, rows, own), "id", maintain_order="left"),
+        records=None,
+        metrics={METRIC: METRIC},
+        default_metric=METRIC,
+        model=name,
+        graders={METRIC: judges[0]} if judges.n_unique() == 1 and judges[0] else {},
+        aggregate="mean",
+    )
+
+
+def _require_case_ids(table: Table, rows: pl.DataFrame) -> None:
+    """With an id for each judgment, the two orders of a pair would count as two cases."""
+    if table.reading.id_field not in (None, columns.POSITION) or rows["id"].is_duplicated().any():
+        return
+    for column in rows.columns:
+        if column != "id" and cells.normal_name(column) in (*names.ID, *_ASKED):
+            shown = rows.select(cells.as_text(rows[column]), _A, _B).drop_nulls()
+            mirrored = shown.join(
+                shown, left_on=[column, _A, _B], right_on=[column, _B, _A], how="semi"
+            )
+            if 2 * mirrored.height > rows.height:
+                raise Refusal(
+                    f"each judgment has its own id, but both orders share their {quoted(column)}",
+                    "If that identifies the case, name it with --id-field. Else name the id.",
+                    table.name,
+                )
+
+
+def _spelling(system: str) -> str:
+    return unicodedata.normalize("NFKC", system).casefold().rstrip(".")
+
+
+def _failed(table: Table, rows: pl.DataFrame) -> pl.Series:
+    """The judgments that a column marks as failed, whatever winner was filled in for them."""
+    marks = [flag.marks for flag in failures.flags(table, rows) if flag.kind != "doubt"]
+    if error := columns.find(rows.columns, "error"):
+        marks.append(cells.as_errors(rows[error]))
+    failed = pl.repeat(False, rows.height, eager=True)
+    for each in marks:
+        failed |= each.is_not_null()
+    return failed
+
+
+def _identified(table: Table, layout: _Layout) -> pl.DataFrame:
+    """AlpacaEval knows a case only by its instruction, of which only a digest may be left."""
+    instruction = columns.find(table.rows.columns, "instruction")
+    named = table.reading.id_field or any(columns.find(table.rows.columns, n) for n in names.ID)
+    if layout is not _ALPACA_EVAL or named or instruction is None:
+        return case_ids.identified(table)
+    ids = [
+        text and (text[1:] if text[0] == "\0" else hashlib.sha256(text.encode()).hexdigest())[:16]
+        for text in cells.as_ids(table.rows[instruction])
+    ]
+    rows = table.rows.with_columns(id=pl.Series(ids, dtype=pl.String))
+    return case_ids.identified(replace(table, rows=rows.rename({instruction: "input"})))
+
+
+def _judges(rows: pl.DataFrame) -> pl.Series:
+    """MT-Bench writes [model, prompt], and the prompt goes with the question."""
+    for name in ("judge", "annotator", "judge_model"):
+        if column := columns.find(rows.columns, name):
+            text = cells.as_ids(rows[column])
+            return text.str.extract(r'^\["([^"]*)"').fill_null(text).fill_null("").alias(_JUDGE)
+    return pl.repeat("", rows.height, eager=True).alias(_JUDGE)
+
+
+def _folded(judged: pl.DataFrame, name: str, layout: _Layout) -> pl.DataFrame:
+    """One score from every judgment of a pair. A judge's failure stands unless it tried again."""
+    turn = columns.find(judged.columns, "turn")
+    leads, result, place = pl.col(_A) == name, pl.col(_RESULT), pl.col(columns.PLACE).min()
+    keys = ["id", _TURN, OPPONENT]
+    orders = (
+        judged.select(
+            "id",
+            columns.PLACE,
+            _JUDGE,
+            _ORDERED,
+            pl.lit(cells.as_ids(judged[turn]) if turn else None, pl.String).alias(_TURN),
+            pl.when(leads).then(_B).otherwise(_A).alias(OPPONENT),
+            pl.when(leads).then(result).otherwise(-result).alias(_RESULT),
+            leads.alias(_A),
+        )
+        .group_by(*keys, _ORDERED, _A, _JUDGE)
+        .agg(place, result.sort().mean())
+        .group_by(*keys, _ORDERED, _A)
+        .agg(place, pl.when(~result.has_nulls()).then(result.sort().mean()))
+    )
+    pairs = orders.group_by(*keys, _ORDERED).agg(
+        place,
+        pl.when(~result.has_nulls()).then(result.mean()).alias(_RESULT),
+        result.filter(pl.col(_A) & pl.col(_ORDERED)).first().alias(FIRST),
+        result.filter(~pl.col(_A) & pl.col(_ORDERED)).first().alias(SECOND),
+        (pl.len() == 2).alias(_B),
+    )
+    # Where both orders are the rule, a pair that lacks one is a hole.
+    lacking = ~pl.col(_B) & (pl.col(_B).mean().over(OPPONENT) >= 0.5)
+    won = (
+        pl.when(result.abs() < (1 if layout.unanimous else 1e-9)).then(0.0).otherwise(result.sign())
+    )
+    score = pl.when(~pl.col(_ORDERED)).then(result).when(~lacking).then(won)
+    pairs = pairs.with_columns(((1 + score) / 2).alias(METRIC)).sort(columns.PLACE)
+    turns = pairs.select("id", OPPONENT).is_duplicated().any()
+    kept = ("id", columns.PLACE, OPPONENT, FIRST, SECOND, METRIC)
+    return pairs.select(*kept, *([pl.col(_TURN).alias("trial")] if turns else ()))
+
+
+def _of_cases(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
+    """The columns that describe a case, such as its category, and not one judgment of it."""
+    if table.reading.id_field in set(table.rows.columns) - set(rows.columns):
+        rows = rows.with_columns(pl.col("id").alias(str(table.reading.id_field)))
+    free = [
+        column
+        for column in rows.columns
+        if column not in (*own, "id", METRIC)
+        and not column.startswith("\0")
+        and (
+            column == table.reading.id_field
+            or cells.normal_name(column) in _CARRIED
+            or cells.normal_name(column) not in (*names.KNOWN, "judge", "annotator", "turn")
+        )
+    ]
+    distinct = rows.group_by("id").agg(pl.col(free).drop_nulls().n_unique())
+    steady = [column for column in free if (distinct[column] <= 1).all()]
+    return rows.group_by("id").agg(pl.col(steady).drop_nulls().first())

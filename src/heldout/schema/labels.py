@@ -1,0 +1,121 @@
+"""Grades that a judge or a person gave to each arm's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from heldout import readers
+from heldout.core.findings import Refusal, quoted
+from heldout.core.options import ROLES, Reading
+from heldout.readers import cells, columns
+from heldout.readers.source import ReadOptions, Source
+from heldout.readers.table import Table, TableBuilder
+from heldout.schema import case_ids, grades, loading, names
+
+_RECORD = "eval-labels/v1"
+_KNOWN = (*ROLES, "arm", "label", "grader")
+_ALIASES = {
+    "arm": ("variant", "role", "system"),
+    "label": (*names.SCORE, "grade", "verdict"),
+    "grader": ("judge", "evaluator"),
+}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`rows` has the columns id, baseline and candidate: grades from 0 to 1, or null.
+
+    `source` names the files, and stands in for a grader that they do not name.
+    """
+
+    rows: pl.DataFrame
+    grader: str | None
+    source: str = "labels"
+
+    def only(self, ids: pl.Series) -> Self:
+        return replace(self, rows=self.rows.filter(pl.col("id").is_in(ids.implode())))
+
+
+def read_labels(files: Sequence[readers.Data], reading: Reading = Reading()) -> Labels:
+    """Read eval-labels/v1 records, or tables of id, baseline, candidate or of id, arm, label."""
+    tables = [_table(data, reading.into(ReadOptions)) for data in files]
+    graded = pl.concat(map(_graded, tables))
+    distinct = graded.unique(["id", "arm", "label"], maintain_order=True)
+    for row in distinct.filter(~pl.struct("id", "arm").is_first_distinct()).iter_rows(named=True):
+        raise Refusal(
+            f"case {quoted(row['id'])} has two different {row['arm']} labels",
+            "Keep one.",
+            row["where"],
+        )
+    rows = distinct.group_by("id").agg(
+        pl.col("label").filter(pl.col("arm") == arm).first().alias(arm) for arm in ROLES
+    )
+    grader = " and ".join(graded["grader"].drop_nulls().unique().sort())
+    return Labels(rows, grader or None, " and ".join(Path(table.name).name for table in tables))
+
+
+def _table(data: readers.Data, options: ReadOptions) -> Table:
+    if readers.is_path(data):
+        source = Source(data, options)
+        record = source.document
+        if isinstance(record, dict) and record.get("schema") == _RECORD:
+            return replace(_record_table(source, record), reading=options)
+    return loading.read(data, "labels", options)
+
+
+def _record_table(source: Source, record: dict[str, Any]) -> Table:
+    labels, evaluator = record.get("labels"), record.get("evaluator")
+    if not isinstance(labels, dict) or not isinstance(evaluator, dict):
+        raise Refusal(f"this {_RECORD} record lacks labels or evaluator", "Add it.", source.name)
+    shared = {"arm": record.get("variant"), "grader": grader_name(evaluator)}
+    rows = ((f"key {quoted(c)}", {"id": c, "label": label} | shared) for c, label in labels.items())
+    return TableBuilder(source.name, source.options).extend(rows).table(_RECORD)
+
+
+def grader_name(evaluator: dict[str, Any]) -> str:
+    """An agent-harness evaluator, as a report names it."""
+    return " ".join(str(evaluator[key]) for key in ("kind", "model") if evaluator.get(key))
+
+
+def _numbers(table: Table, rows: pl.DataFrame, labels: pl.Series) -> pl.Series:
+    return case_ids.numbers(table, rows, grades.scored(labels, table.reading), scores=True)
+
+
+def _graded(table: Table) -> pl.DataFrame:
+    """A row per case and arm that has a label."""
+    rows = case_ids.standardised(case_ids.identified(table), _KNOWN, _ALIASES)
+    if {"arm", "label"} <= set(rows.columns):
+        arms = cells.as_ids(rows["arm"]).str.to_lowercase()
+        for row in (~arms.is_in(ROLES).fill_null(False)).arg_true().head(1):
+            raise Refusal(
+                f"the arm is {quoted(arms[row])}",
+                "Write baseline or candidate.",
+                table.where(rows[columns.PLACE][row]),
+            )
+        parts = [(arms, rows["label"])]
+    else:
+        parts = [
+            (pl.Series([a] * rows.height, dtype=pl.String), rows[a]) for a in ROLES if a in rows
+        ]
+    if not parts:
+        raise Refusal(
+            "there are no labels in it",
+            "Give the columns id, baseline and candidate, or id, arm and label.",
+            table.name,
+        )
+    grader = cells.as_ids(rows["grader"]) if "grader" in rows.columns else pl.lit(None, pl.String)
+    where = pl.Series([table.where(place) for place in rows[columns.PLACE]], dtype=pl.String)
+    graded = pl.concat(
+        rows.select("id", arm=arm, label=_numbers(table, rows, label), grader=grader, where=where)
+        for arm, label in parts
+    ).drop_nulls("label")
+    for row in graded.filter(~pl.col("label").is_between(0, 1)).iter_rows(named=True):
+        raise Refusal(
+            f"the label of case {quoted(row['id'])} is {row['label']:g}",
+            "Write pass or fail, or a grade from 0 to 1.",
+            row["where"],
+        )
+    return graded

@@ -1,0 +1,215 @@
+"""Formats that are only a table with other names, saved in any kind of file or frame."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells, columns
+from heldout.readers.harness import support
+from heldout.readers.source import ReadOptions
+from heldout.readers.table import Table
+from heldout.schema import case_ids, names, roles
+from heldout.schema.run import Run
+
+_MT_BENCH = frozenset(map(str, range(81, 161)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Columns are given as patterns for their names, in lower case and with _ for a space.
+
+    Attributes:
+        marks: The table has a column for each of these.
+        unless: A column that the harness never writes.
+        case: The columns that identify a case. The first pattern that finds any counts.
+        replaces_id: Whether they do so even in a table with a usual id column.
+        repeats: Whether the harness itself writes several rows for a case.
+        roles: The columns with a standard meaning. One that fits several columns is left out.
+        metrics: Those that may hold a score. A group in the pattern gives its shorter name.
+        lower_is_better: The metrics that are so.
+        benchmark: The ids of all its cases, if they are always the same.
+        more: What else the harness knows of its rows.
+    """
+
+    name: str
+    marks: tuple[str, ...]
+    unless: str = ""
+    case: tuple[str, ...]
+    replaces_id: bool = False
+    repeats: bool = False
+    roles: Mapping[str, str] = field(default_factory=dict)
+    metrics: str
+    lower_is_better: str = ""
+    benchmark: frozenset[str] = frozenset()
+    more: Callable[[Table], Table] = lambda table: table
+
+
+def _turns_and_judges(table: Table) -> Table:
+    """MT-Bench's judge gives 1 to 10, and -1 stands for a verdict that could not be parsed."""
+    given, turn, judge = (_columns(table, name)[0] for name in ("score", "turn", "judge"))
+    score = case_ids.numbers(table, table.rows, given)
+    score = score.set((score == -1).fill_null(False), None)
+    turns = cells.as_ids(turn).drop_nulls().unique().sort()
+    judges = cells.as_ids(judge).str.replace(r"""^[\[(]\s*["']([^"']+)["'].*""", "$1")
+    whole = not table.partial and score.count() >= len(turns) * table.rows["id"].n_unique()
+    judged = " and ".join(f"turn {number}" for number in turns)
+    # The first turns are judged first, so a run that was cut off may have every question.
+    halved = len(turns) == 1 and set(table.rows["id"]) <= _MT_BENCH
+    note = f"only {judged} has scores, whereas MT-Bench's own figure is the mean of two turns."
+    scale = pl.concat([score, pl.Series([1.0, 10.0])]).drop_nulls().sort()
+    return replace(
+        table,
+        rows=table.rows.with_columns(score),
+        default_metric="score",
+        graders={"": ", ".join(judges.drop_nulls().unique().sort())},
+        tasks={"MT-Bench": judged},
+        trials=len(turns),
+        ranges={} if whole else {"score": (scale[0], scale[-1])},  # Holes need a worst score.
+        notes=(*table.notes, note) if halved else table.notes,
+    )
+
+
+_SUMMARY = r"(?i)^((grand )?totals?|average|avg|mean|overall):?$"
+_RAGAS = Layout(
+    name="Ragas",
+    marks=("user_input", "response|reference|retrieved_contexts"),
+    case=("user_input", "question"),
+    roles={"input": "user_input|question", "text": "answer", "expected": "reference|ground_truth"},
+    metrics=r"(?!user_input$|\(column|unnamed|index$).+",
+    lower_is_better="noise_sensitivity.*",
+)
+_RAGAS_METRIC = (
+    r"faithfulness|answer_(relevancy|correctness|similarity)|(noise_sensitivity|factual_correctness).*"
+    r"|.*context_(precision|recall|relevancy|entity_recall|utilization).*"
+)
+LAYOUTS = (
+    _RAGAS,
+    replace(_RAGAS, marks=("user_input|question", _RAGAS_METRIC)),  # Older, or with columns cut.
+    Layout(
+        name="LangSmith",
+        marks=(r"example_id|input\..+", r"feedback\..+|execution_time", r"(feedback|outputs)\..+"),
+        unless="|".join(names.SCORE),
+        case=("example_id", r"input\..+"),  # `id` is the run, and get_test_results has no other.
+        replaces_id=True,
+        repeats=True,
+        roles={
+            "input": r"inputs?\..+",
+            "text": r"outputs\..+",
+            "expected": r"reference\..+",
+            "seconds": "execution_time",
+        },
+        metrics=r"feedback\.(.+)",
+    ),
+    Layout(
+        name="MT-Bench",
+        marks=("question_id", "turn", "judge", "score", "tstamp|judgment"),
+        case=("question_id",),
+        replaces_id=True,
+        repeats=True,
+        roles={"trial": "turn"},  # The two turns of a question are one observation.
+        metrics="score",
+        benchmark=_MT_BENCH,
+        more=_turns_and_judges,
+    ),
+)
+
+
+def _columns(table: Table, pattern: str) -> list[pl.Series]:
+    found = (c for c in table.rows.columns if re.fullmatch(pattern, cells.normal_name(c)))
+    return [table.rows.get_column(name) for name in sorted(found) if name[:1] not in "\0"]
+
+
+def applied(table: Table, options: ReadOptions) -> Table:
+    """A plain table as the harness that saved it means it. Any other table is left as it is."""
+    if table.metrics is not None or table.rows.is_empty():
+        return table
+    for layout in LAYOUTS:
+        if all(_columns(table, mark) for mark in layout.marks) and not _columns(
+            table, layout.unless
+        ):
+            return _laid_out(replace(table, reading=options), layout)
+    return table
+
+
+def _laid_out(table: Table, layout: Layout) -> Table:
+    lower = frozenset(column.name for column in _columns(table, layout.lower_is_better))
+    table = replace(table, lower_is_better=table.lower_is_better | lower)
+    case = next(filter(None, (_columns(table, pattern) for pattern in layout.case)))
+    metrics = dict(_metrics(table, layout))
+    as_suite, has_results = table.reading.role == "suite", metrics or layout.replaces_id
+    if _has_own_ids(table, layout, case) or not (has_results or as_suite):
+        return table
+    if case[0].name != names.id_key(table.rows.columns, None):
+        _require_cases(table, case)
+        others = table.rows.drop(column.name for column in _columns(table, "id"))
+        table = replace(table, rows=others.with_columns(_ids(case)))
+    rows = case_ids.identified(table)
+    for role, pattern in layout.roles.items():
+        found = [column for column in _columns(table, pattern) if column.count()]
+        if len(found) == 1 and not columns.find(rows.columns, role):
+            rows = rows.with_columns(found[0].alias(role))
+    if "expected" in rows.columns:  # One question may have been asked of several documents.
+        rows = rows.with_columns(pl.when(pl.n_unique("expected").over("id") == 1).then("expected"))
+    table = replace(table, rows=rows, format=layout.name)
+    if layout.benchmark and set(rows["id"]) < layout.benchmark:
+        table = support.short_of(table, f"{layout.name}'s {len(layout.benchmark)} questions")
+    if not has_results:  # A test set, all of whose columns describe its cases.
+        # Once stored with their ids its records are a plain table, so they must name the input.
+        records = table.records and [
+            {"input": row.get(case[0].name)} | row for row in table.records
+        ]
+        return replace(table, records=records)
+    if as_suite:
+        about = [c for c in ("id", "input", "expected", columns.PLACE) if c in rows.columns]
+        return replace(table, rows=rows.select(about), metrics={}, records=None)
+    model = Run.of(roles.assigned(table, table.reading)).table.model  # Refuses several systems.
+    # A question may be asked twice. A whole round of them may as well be another system's.
+    repeats = layout.repeats or 3 * rows["id"].n_unique() > 2 * rows.height
+    aggregate = "mean" if repeats else None
+    table = layout.more(replace(table, metrics=metrics, model=model, aggregate=aggregate))
+    means = {name: cells.as_numbers(table.rows[c])[0].mean() for name, c in metrics.items()}
+    return support.with_headline(table, means)
+
+
+def _has_own_ids(table: Table, layout: Layout, case: list[pl.Series]) -> bool:
+    """Whether the user has said what a case is, so that the table is a plain one."""
+    id_field, usual = table.reading.id_field, names.id_key(table.rows.columns, None)
+    if id_field == columns.POSITION:
+        return True
+    if id_field is not None and (named := columns.lookup(table.rows, id_field)) is not None:
+        return not (layout.replaces_id and named.name == case[0].name == usual)
+    return usual is not None and not layout.replaces_id
+
+
+def _require_cases(table: Table, case: list[pl.Series]) -> None:
+    """People add a row of means to such a table, under a label or under none."""
+    given = pl.select(pl.coalesce(map(cells.as_ids, case))).to_series()
+    for row in given.str.contains(_SUMMARY).fill_null(True).arg_true().head(1):
+        raise Refusal(
+            f"this row is no case, as its {case[0].name} is {quoted(given[row] or '')}",
+            "Remove rows that are not cases, such as totals.",
+            table.where(table.rows[columns.PLACE][row]),
+        )
+
+
+def _ids(case: list[pl.Series]) -> list[pl.Series]:
+    """A case's own text is its id, without the blanks and encodings of accents that may vary."""
+    if len(case) == 1 and not case[0].name.casefold().startswith("input"):
+        text = cells.as_ids(case[0]).str.replace_all(r"\s+", " ").str.normalize("NFC")
+        return [text, text.alias("id")]
+    # Long inputs may or may not have been replaced by their digests.
+    parts = (cells.as_ids(cells.shortened(cells.comparable(column))) for column in case)
+    return [pl.Series("id", [support.digest(row) for row in zip(*parts, strict=True)])]
+
+
+def _metrics(table: Table, layout: Layout) -> Iterable[tuple[str, str]]:
+    for column in _columns(table, layout.metrics):
+        name = cells.normal_name(column.name)
+        usual = name in names.SCORE or name not in names.KNOWN
+        if usual and (cells.is_numeric(column) or column.null_count() == len(column)):
+            short = re.fullmatch(layout.metrics, column.name, re.IGNORECASE)
+            named = short[1] if short and short.lastindex else column.name
+            yield support.score_name(named), column.name

@@ -1,0 +1,92 @@
+"""Which column has which role: the one that --field names, else the one with a usual name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.options import NO_COLUMN, Reading, format_flag
+from heldout.readers import cells, columns
+from heldout.readers.source import ReadOptions
+from heldout.readers.table import Table
+from heldout.schema import case_ids, names
+
+_OF_A_CASE = ("input", "expected", "trial")
+
+
+def assigned(table: Table, options: ReadOptions) -> Table:
+    """The table as the user wants it read. A column that --field names also keeps its own name."""
+    wanted, rows = options.roles, table.rows
+    if options.role == "suite":
+        wanted = {role: name for role, name in wanted.items() if role in _OF_A_CASE}
+    elif "text" in wanted and wanted["text"] == wanted.get("expected"):
+        del wanted["expected"]  # The suite's `answer` is the right one, and a run's is its own.
+    found = {}
+    for role, name in wanted.items():
+        column = None if name == NO_COLUMN else columns.lookup(table.rows, name)
+        if column is None and name != NO_COLUMN:
+            continue
+        found[role] = name if column is None else columns.bare(column.name)
+        if role == "ungraded":
+            rows = rows if column is None else rows.with_columns(column.alias(names.UNGRADED))
+            continue
+        if role == "error" and column is None and columns.find(rows.columns, role):
+            rows = rows.rename({str(columns.find(rows.columns, role)): "metrics.error"})
+        rows = rows.drop(c for c in rows.columns if cells.normal_name(c) == role)
+        if column is not None:
+            rows = rows.with_columns(column.alias(role))
+    return replace(table, rows=rows, reading=options, roles=found)
+
+
+def aliases(table: Table, usual: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:
+    """The columns that could have each role by a usual name, where --field settles neither."""
+    stated = {role: name for role, name in table.roles.items() if role in table.reading.roles}
+    free = [c for c in table.rows.columns if columns.bare(c) not in stated.values()]
+    return {
+        role: [column for name in others if (column := columns.find(free, name))]
+        for role, others in usual.items()
+        if role not in stated
+    }
+
+
+def standardised(
+    table: Table, rows: pl.DataFrame, known: Sequence[str], usual: Mapping[str, Iterable[str]]
+) -> tuple[Table, pl.DataFrame]:
+    """The rows with known columns under their standard names, and the table with what was taken."""
+    others = aliases(table, usual)
+    taken = {
+        role: found[0]
+        for role, found in others.items()
+        if len(found) == 1 and not columns.find(rows.columns, role)
+    }
+    if rows.height and (source := case_ids.id_source(table)) != "id":
+        taken["id"] = source
+    rows = case_ids.standardised(rows, known, others)
+    return replace(table, roles={**table.roles, **taken}), rows
+
+
+def require_one(
+    table: Table, rows: pl.DataFrame, role: str, usual: Mapping[str, Iterable[str]]
+) -> None:
+    """For a role that is needed now: several columns with usual names must not leave it empty."""
+    found = aliases(table, usual).get(role, [])
+    if role not in rows.columns and len(found) > 1:
+        ways = " or ".join(format_flag("field", f"{role}={name}") for name in found)
+        problem = f"any of {listed(found)} could hold the {role}"
+        raise Refusal(problem, f"Say which, with {ways}.", table.name)
+
+
+def require_found(tables: Sequence[Table], reading: Reading) -> None:
+    """One --field serves every file of a command, so one of them must have its column."""
+    has_runs = any(table.reading.role == "run" for table in tables)
+    for role, name in reading.roles.items() if tables else ():
+        needed = name != NO_COLUMN and (has_runs or role in ("input", "expected"))
+        found = (cells.normal_name(table.roles.get(role, "")) for table in tables)
+        if needed and cells.normal_name(columns.bare(name)) not in found:
+            raise Refusal(
+                f"--field gives the role {role} to {quoted(name)}, but there is no such field "
+                f"among {listed(columns.visible(tables[0].rows), 30)}",
+                "Correct --field.",
+                tables[0].name,
+            )

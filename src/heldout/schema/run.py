@@ -1,0 +1,170 @@
+"""One arm's results."""
+
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+import polars as pl
+
+from heldout.core import options
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import cells, columns
+from heldout.readers.table import Table
+from heldout.schema import case_ids, grades, hints, names, roles, systems
+
+_FEW = 20_000
+_WORD = 8
+
+
+def by_id(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows sorted by id. Those with the same id keep their order."""
+    if rows["id"].is_sorted():
+        return rows
+    if rows.height <= _FEW:
+        return rows.sort("id", maintain_order=True)
+    rows = rows[_order(rows["id"])]
+    # Gathered text stays where it was. A copy puts it in order, for all that walk through it later.
+    return rows.with_columns(rows["id"] + "")
+
+
+def _order(ids: pl.Series) -> pl.Series:
+    """Numbers sort several times as fast as text, which then only has to break their ties."""
+    lead = _leading_bytes(ids)
+    distinct = cast(int, lead.approx_n_unique())
+    if distinct > 0.9 * len(ids):
+        order = np.argsort(numbers := lead.to_numpy())
+        if np.diff(numbers[order]).all():
+            return pl.Series(order)
+    keys = pl.DataFrame([lead, ids] if distinct > 0.1 * len(ids) else [ids])
+    return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series()
+
+
+def _leading_bytes(ids: pl.Series) -> pl.Series:
+    """The first bytes in which ids can differ, as a number that sorts as they do."""
+    first, last = (str(end).encode() for end in (ids.min(), ids.max()))
+    shared = next((n for n, byte in enumerate(first) if byte != last[n]), len(first))
+    sizes = ids.str.len_bytes().to_numpy()
+    start = max(0, min(shared, int(sizes.max()) - _WORD))
+    text = pl.col("id") + "\0" * _WORD if sizes.min() < start + _WORD else pl.col("id")
+    word = text.cast(pl.Binary).bin.slice(start, _WORD)
+    lead = word.bin.reinterpret(dtype=pl.UInt64, endianness="big")
+    return ids.to_frame().lazy().select(lead=lead).collect().to_series()
+
+
+_KNOWN = ("trial", "error", *names.OUTPUTS, *options.USAGE, *names.CONTRACT)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A row per case and trial, with a text `id` and known columns under their standard names.
+
+    `table` keeps what the file said about itself; its own rows are dropped. `of` sorts the rows by
+    id, so that pairing need not keep a second copy of them.
+    """
+
+    table: Table
+    rows: pl.DataFrame
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        if table.rows.is_empty() and table.unlisted is None:
+            raise Refusal(
+                "there are no results in it",
+                "Check that the run finished and that it logs each case.",
+                table.name,
+            )
+        rows = case_ids.identified(table)
+        if table.metrics is None:
+            table, rows = _without_totals(table, rows)
+        table, rows = roles.standardised(table, rows, _KNOWN, names.RUN_ALIASES)
+        id_field, own_ids = table.reading.id_field, table.planned or table.positional
+        if id_field is not None and own_ids and not rows["id"].equals(table.rows["id"]):
+            table = replace(table, planned=(), positional=id_field == columns.POSITION)
+        if "error" not in table.reading.roles:
+            rows = _with_status(rows, table)
+        rows = by_id(rows)
+        systems.require_one(table, rows)
+        if table.metrics is None and table.model is None:
+            table = replace(table, model=systems.model_of(rows))
+        if table.metrics is None:
+            holders = filter(hints.may_hold_facts, rows.columns)
+            inner = (c for outer in holders for c in columns.inside(rows, outer, hints.ruler))
+            rows = rows.with_columns(inner)
+        return cls(replace(case_ids.emptied(table), records=None), rows)
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def ids(self) -> pl.Series:
+        """Those of its rows, and those that it meant to run."""
+        return pl.concat([self.rows["id"], pl.Series(self.table.planned, dtype=pl.String)])
+
+    def only(self, ids: pl.Series) -> Self:
+        """The run as if it had been made on these cases alone."""
+        planned = pl.Series(self.table.planned, dtype=pl.String)
+        kept = planned.filter(planned.is_in(ids.implode())).to_list()
+        table = replace(self.table, planned=kept, headline={}, sha256=None)
+        return replace(self, table=table, rows=self.rows.filter(pl.col("id").is_in(ids.implode())))
+
+    def metrics(self) -> dict[str, str]:
+        """The scores on offer, by name, with their columns. Cost, tokens and seconds are not."""
+        if self.table.metrics is not None:
+            return dict(self.table.metrics)
+        taken = ("id", *_KNOWN, *_ALIASES, *map(cells.normal_name, self.table.roles.values()))
+        found = {}
+        for column in self.rows:
+            name = cells.normal_name(columns.bare(column.name))
+            if name in names.SCORE or (name not in taken and self._is_numeric(column)):
+                found[columns.bare(column.name)] = column.name
+        return found
+
+    def _is_numeric(self, column: pl.Series) -> bool:
+        if column.name.startswith(("\0", "metadata.")) or hints.is_ruler(column.name):
+            return False
+        return cells.is_numeric(grades.scored(column, self.table.reading))
+
+
+_ALIASES = [alias for aliases in names.RUN_ALIASES.values() for alias in aliases]
+
+
+def _without_totals(table: Table, rows: pl.DataFrame) -> tuple[Table, pl.DataFrame]:
+    """A case may be called `sum`, but not `_summary`, and its score is not that of all others."""
+    spelled = [s for word in names.TOTALS for s in (word, word.upper(), word.title())]
+    private = [s for word in (*spelled, "meta", "metadata") for s in (f"_{word}", f"__{word}__")]
+    found = rows["id"].is_in([*spelled, *private])
+    if not found.any() or found.all():
+        return table, rows
+    for row in rows.filter(found).head(5).iter_rows(named=True):
+        said, others = f"{quoted(row['id'])} looks like a summary", rows.filter(~found)
+        if row["id"] in private:
+            table = replace(table, notes=(*table.notes, f"{said}, and is left out."))
+        elif any(_sums_up(row[column.name], column) for column in others.drop(columns.PLACE, "id")):
+            where = table.where(row[columns.PLACE])
+            raise Refusal(f"the row {said} and not a case", "Delete it.", where)
+    kept = rows.filter(~rows["id"].is_in(private))
+    kept = kept.drop(c.name for c in kept if c.is_null().all() and rows[c.name].is_not_null().any())
+    nested = (path for path in table.nested if columns.lookup(kept, path) is not None)
+    return replace(table, nested=tuple(nested)), kept
+
+
+def _sums_up(cell: object, column: pl.Series) -> bool:
+    value, others = cells.as_numbers(pl.Series([cell]))[0][0], cells.as_numbers(column)[0]
+    mean = others.mean()
+    if value is None or not isinstance(mean, float) or (others == value).any():
+        return False
+    return any(abs(value - total) <= 0.0051 for total in (mean, 100 * mean, float(others.sum())))
+
+
+def _with_status(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """A status of "error" is a crash, like a message in the column `error`."""
+    if (column := columns.find(rows.columns, "status")) is None:
+        return rows
+    status = cells.as_ids(rows[column]).str.to_lowercase()
+    words = [word for word in ("error", "errored", "crashed") if word not in table.reading.scores]
+    crashed = status.is_in(words).fill_null(False)
+    if not crashed.any():
+        return rows
+    said = cells.as_errors(rows["error"]) if "error" in rows.columns else None
+    return rows.with_columns(error=pl.coalesce(said, pl.when(crashed).then(status)))

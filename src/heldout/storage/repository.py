@@ -1,0 +1,122 @@
+"""What git knows of a folder."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from heldout.core.findings import Refusal, quoted
+from heldout.readers import encoding
+
+SECONDS = 60.0
+
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=",
+    "safe.bareRepository=explicit",
+    "gc.auto=0",
+)
+_ENVIRONMENT = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_AUTHOR_NAME": "heldout",
+    "GIT_AUTHOR_EMAIL": "heldout@invalid",
+    "GIT_COMMITTER_NAME": "heldout",
+    "GIT_COMMITTER_EMAIL": "heldout@invalid",
+}
+
+
+class GitFailed(Exception):
+    """Its text is safe to show."""
+
+
+def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+    settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    # A trace prints addresses and headers. An explicit GIT_ASKPASS is how some CI logs in.
+    inherited = {k: v for k, v in os.environ.items() if not re.match("GIT_(TRACE|CURL_VERB)", k)}
+    try:
+        process = subprocess.Popen(
+            ["git", "-C", str(folder), *settings, *arguments],
+            env={"GIT_ASKPASS": ""} | inherited | _ENVIRONMENT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # Without a terminal, ssh cannot ask anything.
+        )
+    except OSError:
+        raise Refusal("a shared ledger needs git, which did not start", "Install git.") from None
+    try:
+        out, err = process.communicate(stdin, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        raise GitFailed(f"git gave no answer in {SECONDS:g} seconds") from None
+    finally:
+        if process.returncode is None:
+            _stop(process)
+    if process.returncode:
+        raise GitFailed(f"git said {_without_addresses(err)}")
+    return out
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    # Asked to stop, git removes its lock files; killed, it would leave them.
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if sys.platform == "win32":
+            process.terminate()
+        else:
+            os.killpg(process.pid, signal.SIGTERM)
+        process.communicate(timeout=5)
+    process.kill()
+
+
+def _without_addresses(said: bytes) -> str:
+    lines = [line for line in said.decode(errors="replace").splitlines() if line[:5] != "hint:"]
+    words = " ".join(lines).split()
+    return quoted(" ".join("<address>" if re.search("://|@", w) else w for w in words), 300)
+
+
+_LEDGER = ".heldout/ledger.jsonl"
+_NEAR_ROOT = 3
+
+
+def _ask(folder: Path, *arguments: str) -> bytes | None:
+    try:
+        return git(folder, *arguments)
+    except (GitFailed, Refusal):
+        return None
+
+
+def root_of(start: Path) -> Path | None:
+    return next((up for up in (start, *start.parents) if os.path.exists(up / ".git")), None)
+
+
+def commit(folder: Path) -> str | None:
+    head = _ask(folder, "rev-parse", "--verify", "HEAD")
+    return head.decode().strip() if head else None
+
+
+def sealed_beside(start: Path) -> list[Path]:
+    """The sealed folders of the repository that `start` is in.
+
+    Those count that lie near its root, or directly in a folder above `start`. Deeper ones are
+    likely to be samples, or vendored.
+    """
+    if (root := root_of(start)) is None:
+        return []
+    ledgers = [f":(glob){'*/' * depth}{_LEDGER}" for depth in range(1, _NEAR_ROOT + 1)]
+    listing = _ask(root, "ls-files", "-z", "--cached", "--", *ledgers) or b""
+    found = [root / os.fsdecode(name) for name in listing.split(b"\0") if name]
+    folders = [start, *start.parents]
+    for folder in filter(os.path.isdir, folders[: folders.index(root) + 1]):
+        found += folder.glob(f"*/{_LEDGER}")
+    return sorted({path.parents[1] for path in found if os.path.isfile(path)})
+
+
+def is_committed(path: Path) -> bool:
+    """Whether the last commit holds this text, whatever the index has been told to overlook."""
+    stored = _ask(path.parent, "cat-file", "blob", f"HEAD:./{path.name}")
+    return bool(stored) and encoding.decode(stored or b"", str(path)) == encoding.read_text(path)

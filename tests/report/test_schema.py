@@ -1,0 +1,98 @@
+import json
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from heldout import Refusal, Report, compare
+from heldout.report import draw, schema
+from support import FIXTURES, LOGS, read_json
+
+SAMPLE = FIXTURES / "formats" / "heldout-report-v1.json"
+CONTRACT = "schema id verdict split reasons warnings primary outcomes strata guards slices".split()
+ESTIMATE = (
+    "metric n baseline candidate delta lower upper p wins losses ties clusters method".split()
+)
+
+
+def errors(document, name="heldout-report/v1"):
+    validator = Draft202012Validator(read_json(schema.file_of(name)))
+    return [error.message for error in validator.iter_errors(document)]
+
+
+@pytest.mark.parametrize("name", schema.KINDS)
+def test_the_published_schema_is_current(name):
+    published = read_json(schema.file_of(name))
+    Draft202012Validator.check_schema(published)
+    assert published == schema.generated(name), "Run python -m heldout.report.schema"
+
+
+@pytest.mark.parametrize("name", ["report", "cycle", "not_passed", "hostile", "ranking"])
+def test_results_validate_and_read_back(request, name):
+    result = request.getfixturevalue(name)
+    Path("saved.json").write_text(draw(result, "json"))
+    assert errors(read_json("saved.json"), result.schema) == []
+    assert draw(schema.read("saved.json"), "json") == draw(result, "json")
+
+
+def test_a_fresh_report_and_the_stored_sample_validate():
+    logs = [LOGS / "inspect" / f"{arm}.eval" for arm in ("baseline", "candidate")]
+    assert errors(compare(*logs, metric="match", include_text=True).to_dict()) == []
+    assert errors(read_json(SAMPLE)) == []
+    assert Report.load(SAMPLE).primary.wins == 9
+
+
+@pytest.mark.parametrize("field", [*CONTRACT, "retrieval", "holdout_digest"])
+def test_a_report_needs_every_field_of_the_contract(field):
+    document = read_json(SAMPLE)
+    del document[field]
+    assert errors(document) == [f"{field!r} is a required property"]
+    Path("saved.json").write_text(json.dumps(document))
+    with pytest.raises(Refusal, match=field):
+        Report.load("saved.json")
+
+
+@pytest.mark.parametrize("field", ESTIMATE)
+def test_an_estimate_needs_every_field_of_the_contract(field):
+    document = read_json(SAMPLE)
+    del document["primary"][field], document["slices"][0][field]
+    assert len(errors(document)) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        ("heldout-report/v1", "heldout-report/v2", "newer.*Upgrade"),
+        ("heldout-report/v1", "other/v1", "not a heldout report"),
+        ('"verdict": "pass"', '"verdict": "great"', r"damaged.*\$.verdict"),
+        ('"verdict": "pass"', '"verdict": "fail", "verdict": "pass"', "appears twice"),
+        ('"alpha": 0.05', '"alpha": NaN', "not a finite number"),
+        ('"alpha": 0.05', '"alpha": 1e999', "not a finite number"),
+        ('"reasons": [', '"reasons": [], "other": [', "no reason"),
+        ("}", "", "not a JSON report.*line"),
+    ],
+)
+def test_a_damaged_or_newer_report_is_refused(old, new, problem):
+    Path("saved.json").write_text(SAMPLE.read_text().replace(old, new, 1))
+    with pytest.raises(Refusal, match=f"saved.json: .*{problem}"):
+        Report.load("saved.json")
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"[]", b'{"schema": []}', b"\x80PK", pytest.param(b"[" * 100_000, id="deep")]
+)
+def test_other_files_are_refused(content):
+    Path("saved.json").write_bytes(content)
+    with pytest.raises(Refusal, match="it is not a"):
+        Report.load("saved.json")
+
+
+def test_a_ranking_is_not_a_report():
+    with pytest.raises(Refusal, match="it is a ranking"):
+        Report.load(SAMPLE.with_name("heldout-ranking-v1.json"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_redirected_by_powershell_is_read(encoding):
+    Path("saved.json").write_text(SAMPLE.read_text(), encoding=encoding)
+    assert Report.load("saved.json") == Report.load(SAMPLE)

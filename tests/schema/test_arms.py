@@ -1,0 +1,70 @@
+"""One table that holds both arms."""
+
+from pathlib import Path
+
+import pytest
+
+import heldout
+from heldout.core.findings import Refusal
+from heldout.schema import loading
+from support import pair_of, write_jsonl
+
+OLD, NEW = pair_of(9, 2, 14)
+
+
+def wide(spell):
+    return [{"id": a["id"]} | spell(a["score"], b["score"]) for a, b in zip(OLD, NEW, strict=True)]
+
+
+def long(column):
+    return [row | {column: name} for name, rows in (("old", OLD), ("new", NEW)) for row in rows]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        long("model"),
+        long("prompt_version"),
+        wide(lambda a, b: {"old": a, "new": b, "new_mini": 0, "score": 1}),
+        wide(lambda a, b: {"old_score": a, "new_score": b}),
+        wide(lambda a, b: {"Score Old": a, "Score New": b}),
+        wide(lambda a, b: {"scores": {"old": a, "new": b}}),
+        wide(lambda a, b: {"old": {"score": a}, "new": {"score": b}}),
+    ],
+)
+def test_one_table_gives_the_report_of_two(rows):
+    write_jsonl("both", rows)
+    report = heldout.compare("both#old", "both#new")
+    assert (report.primary.wins, report.primary.losses) == (9, 2)
+    assert report.id == heldout.compare(OLD, NEW).id
+
+
+def test_each_arm_keeps_only_its_own_outputs_and_errors():
+    Path("t.csv").write_text("id,a,a_error,b,b_error,expected\nq,Paris,,Rome,timeout,Paris\n")
+    assert loading.read_run("t.csv#a", "run").rows["text", "error"].row(0) == ("Paris", None)
+    assert loading.read_run("t.csv#b", "run").rows["text", "error"].row(0) == ("Rome", "timeout")
+
+
+def test_numeric_answers_are_not_scores():
+    Path("t.csv").write_text("id,a,b,expected\nq,18,1800,18\n")
+    with pytest.raises(Refusal):
+        heldout.compare("t.csv#a", "t.csv#b")
+
+
+def test_systems_are_not_averaged_as_trials():
+    with pytest.raises(Refusal, match="several systems: model is 'new', 'old'.*both#new"):
+        heldout.compare(write_jsonl("both", long("model")), NEW, trials="mean")
+
+
+def test_numbered_runs_are_repeats():
+    rows = [row | {"run": run} for run in (1, 2) for row in OLD]
+    assert heldout.compare(rows, NEW, trials="mean").primary.wins == 9
+
+
+def test_an_unknown_or_ambiguous_name_lists_the_choices():
+    write_jsonl("both", [row | {"system": "old"} for row in long("model")])
+    with pytest.raises(Refusal, match="no run 'nwe'.*'new', 'old'"):
+        loading.read_run("both#nwe", "run")
+    with pytest.raises(Refusal, match="could mean 'model=old', 'system=old'"):
+        loading.read_run("both#old", "run")
+    assert loading.read_run("both#model=old", "run").rows.height == 25
