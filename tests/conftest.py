@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from heldout.cli import main
+from heldout.core import wording
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -38,3 +39,10 @@ def cli(capsys):
         return Result(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _options_as_flags():
+    """So that a message is the same from Python as from the command. test_api has the keywords."""
+    with wording.spelling_options(wording.as_flag):
+        yield

@@ -5,9 +5,12 @@ import json
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+import heldout
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -49,3 +52,11 @@ def pair_of(wins, losses, ties):
 
 def codes(notes):
     return [note.code for note in notes]
+
+
+@contextmanager
+def refused(code, match=None):
+    """Expect a refusal with this code. `match` is for a value or a place that it must name."""
+    with pytest.raises(heldout.Refusal, match=match) as caught:
+        yield caught
+    assert caught.value.code == code

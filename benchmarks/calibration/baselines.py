@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.calibration.rig import ALPHA, PUBLIC, SCORE, Row, rates
-from heldout.baselines.anchor import Past
+from heldout.baselines.anchor import Anchor
 from heldout.baselines.comparison import explained
 from heldout.core.policy import Policy
 from heldout.core.report import Saved
-from heldout.engine import decide
+from heldout.engine.decision import decide
 from heldout.engine.paired import Evidence, Paired
 from heldout.stats import flakiness
 
@@ -21,10 +21,11 @@ STEPS, SLIDE, CASES = 19, 0.11, 500
 
 def _verdict(latest, candidate, policy, anchor=None, step=1):
     save = Saved(name="main", save="", saved_at="", commit=None, anchor="", step=step)
-    past = Past(saves={"baseline": save})
+    criteria = ()
     if anchor is not None and step > 1:
-        past = replace(past, anchor=Evidence(primary=Paired(RATE, anchor, candidate)))
-    return decide(Evidence(primary=Paired(RATE, latest, candidate), past=past), policy).verdict
+        criteria = (Anchor(Evidence(primary=Paired.of(RATE, anchor, candidate)), save),)
+    evidence = Evidence(primary=Paired.of(RATE, latest, candidate), criteria=criteria)
+    return decide(evidence, policy).verdict
 
 
 def _versions(rng, loss):

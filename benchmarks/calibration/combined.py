@@ -13,8 +13,10 @@ from benchmarks.calibration.rig import (
     against,
     beside_t,
     decided,
+    decided_with,
     exact,
     exact_pass,
+    failed_slice,
     flips,
     passes,
     rates,
@@ -24,8 +26,8 @@ from benchmarks.calibration.single import marks, reciprocal_ranks
 from heldout.core.policy import Policy
 from heldout.core.report import Holes
 from heldout.engine.decision import decide
-from heldout.engine.paired import Evidence, Grouping, Paired
-from heldout.engine.ranking import order
+from heldout.engine.paired import Arm, Evidence, Grouping, Paired
+from heldout.engine.ranking import Field, order
 from heldout.holdout.generalization import generalize
 
 
@@ -49,7 +51,7 @@ def guards(rng, trials):
 
     def all_equal():
         guarded = [sample_of(flips(rng, 0.05, 0.05, 500)) for _ in five.guard]
-        return [decide(Evidence(primary=gain, guards=guarded), five).verdict == "pass"]
+        return [decided_with(gain, guarded, five).verdict == "pass"]
 
     yield Row(
         "Five guards, all truly equal, n = 500", "power", *rates(trials, all_equal), trials=trials
@@ -71,8 +73,10 @@ def guards(rng, trials):
         for n in sizes:
 
             def trial(n=n, change=change, policies=policies):
-                evidence = Evidence(primary=gain, guards=[costs(rng, n, *change)])
-                return [decide(evidence, policy).verdict == "pass" for policy in policies]
+                guarded = [costs(rng, n, *change)]
+                return [
+                    decided_with(gain, guarded, policy).verdict == "pass" for policy in policies
+                ]
 
             yield beside_t(f"{name}, n = {n}", measure, trials, *rates(trials, trial))
 
@@ -84,8 +88,8 @@ def beyond_the_range(rng, trials):
 
         def trial(spread=spread, n=n):
             before = rng.lognormal(0, spread, n)
-            cost = Paired(COST, before, before * np.where(rng.random(n) < 0.02, 6, 1))
-            return [decide(Evidence(primary=gain, guards=[cost]), policy).verdict == "pass"]
+            cost = Paired.of(COST, before, before * np.where(rng.random(n) < 0.02, 6, 1))
+            return [decided_with(gain, [cost], policy).verdict == "pass"]
 
         name = f"Cost unchanged but sixfold in 2% of cases, guard of 10%, log sd {spread}, n = {n}"
         yield Row(
@@ -96,7 +100,7 @@ def beyond_the_range(rng, trials):
 def costs(rng, n, factor=1.0, runaway=0.0):
     """Log-normal costs: each case's own size, with noise in each arm. A runaway costs sixfold."""
     before, after = rng.lognormal(0, 0.5, n) * rng.lognormal(0, 0.14, (2, n))
-    return Paired(COST, before, factor * after * np.where(rng.random(n) < runaway, 6, 1))
+    return Paired.of(COST, before, factor * after * np.where(rng.random(n) < runaway, 6, 1))
 
 
 def slices(rng, trials):
@@ -110,7 +114,7 @@ def slices(rng, trials):
         def trial(loss=loss):
             d = flips(rng, 0.05, np.where(grouping.codes == 0, loss, 0.05), 500)
             decision = decide(Evidence(primary=sample_of(d), slices={"topic": grouping}), policy)
-            alarm = any(check.verdict == "fail" for check in decision.slice_checks.values())
+            alarm = failed_slice(decision)
             return alarm, (d.reshape(10, 50).sum(axis=1) < 0).any()
 
         yield Row(name, measure, *rates(trials, trial), "any slice lower", trials)
@@ -125,9 +129,7 @@ def slices(rng, trials):
         def quiet(lost=lost):
             d = np.append(-np.ones(lost), flips(rng, 0.01, 0.01, len(many.codes) - lost))
             evidence = Evidence(primary=sample_of(d), slices={"topic": many})
-            return [
-                any(c.verdict == "fail" for c in decide(evidence, policy).slice_checks.values())
-            ]
+            return [failed_slice(decide(evidence, policy))]
 
         yield Row(name, measure, *rates(trials // 10, quiet), trials=trials // 10)
 
@@ -139,9 +141,9 @@ def tripwires(rng, trials):
     def sliced():
         sample = reciprocal_ranks(rng, 300)
         evidence = Evidence(primary=sample, slices={"topic": grouping})
-        checks = decide(evidence, Policy(slice=("topic",))).slice_checks.values()
+        decision = decide(evidence, Policy(slice=("topic",)))
         lower = (sample.gains.reshape(10, 30).sum(axis=1) < -1e-9).any()
-        return any(check.verdict == "fail" for check in checks), lower
+        return failed_slice(decision), lower
 
     name = "10 slices of 30 reciprocal ranks, all equal"
     yield Row(name, "false alarm", *rates(trials, sliced), "any slice lower", trials)
@@ -158,9 +160,7 @@ def tripwires(rng, trials):
 
         def equal(law=law, n=n):
             sample, others = law(n)
-            verdict = decide(
-                Evidence(primary=sample, guards=others), guarded if others else gate
-            ).verdict
+            verdict = decided_with(sample, others, guarded if others else gate).verdict
             return verdict == "fail", sample.gains.sum() < -1e-9, verdict == "pass"
 
         alarm, lower, passed = rates(trials // 2, equal)
@@ -177,12 +177,12 @@ def tripwires(rng, trials):
 def retrieval_guards(rng, trials):
     def both(n):
         ranks = reciprocal_ranks(rng, n)
-        return ranks, Paired(SCORE, 1.0 * (ranks.baseline > 0), 1.0 * (ranks.candidate > 0))
+        return ranks, Paired.of(SCORE, 1.0 * (ranks.baseline > 0), 1.0 * (ranks.candidate > 0))
 
     def alarm():
         ranks, recall = both(100)
         policy = Policy(gate="regression", guard=("recall:1e-9",), alpha=ALPHA / 2)
-        ours = decide(Evidence(primary=ranks, guards=[recall]), policy).verdict == "fail"
+        ours = decided_with(ranks, [recall], policy).verdict == "fail"
         return ours, min(ranks.gains.sum(), recall.gains.sum()) < -1e-9
 
     name = "Equal retrievers, recall and reciprocal rank at alpha / 2, n = 100"
@@ -192,7 +192,7 @@ def retrieval_guards(rng, trials):
 
         def no_worse(n=n):
             ranks, recall = both(n)
-            return [decide(Evidence(primary=ranks, guards=[recall]), policy).verdict == "pass"]
+            return [decided_with(ranks, [recall], policy).verdict == "pass"]
 
         name = f"Equal retrievers, margin 0.05 on both, n = {n}"
         yield Row(name, "power", *rates(trials, no_worse), trials=trials)
@@ -262,8 +262,8 @@ def judges(rng, trials):
         tied = rng.random(1000) < (0.5 - loss) / (1 - win - loss)
         truth = np.where(d == 0, tied, [d < 0, d > 0])
         wrong = rng.random((2, 1000)) < [np.full(1000, 0.05), np.where(truth[1], 0.05, leniency)]
-        judged = Paired(SCORE, *(1.0 * (truth ^ wrong)))
-        trusted = Paired(SCORE, *np.where(np.arange(1000) < k, truth, np.nan))
+        judged = Paired.of(SCORE, *(1.0 * (truth ^ wrong)))
+        trusted = Paired.of(SCORE, *np.where(np.arange(1000) < k, truth, np.nan))
         ours = decide(Evidence(primary=judged, trusted=trusted), Policy()).verdict == "pass"
         return ours, passes(judged), passes(sample_of(d[:k]))
 
@@ -279,8 +279,8 @@ def judges(rng, trials):
 def rankings(rng, trials):
     def trial():
         scores = 1.0 * (rng.random((5, 200)) < rng.random(200))
-        samples = {str(number): Paired(SCORE, run, run) for number, run in enumerate(scores)}
-        pairs = order(samples, dict.fromkeys(samples, Holes()), Policy()).pairs
+        arms = {str(number): Arm(run) for number, run in enumerate(scores)}
+        pairs = order(Field(SCORE, arms), dict.fromkeys(arms, Holes()), Policy()).pairs
         return any(pair.distinct for pair in pairs), any(pair.p < ALPHA for pair in pairs)
 
     name = "Five equal runs, any pair told apart, n = 200"

@@ -10,10 +10,20 @@ import numpy as np
 import polars as pl
 from scipy import sparse, stats
 
-from benchmarks.calibration.rig import ALPHA, SCORE, Row, against, flips, passes, rates, sample_of
+from benchmarks.calibration.rig import (
+    ALPHA,
+    SCORE,
+    Row,
+    against,
+    decided_with,
+    flips,
+    passes,
+    rates,
+    sample_of,
+)
 from heldout.core.policy import Policy
-from heldout.engine.decision import decide
-from heldout.engine.paired import Evidence, Paired, Scale, Tallies
+from heldout.engine.paired import Arm, Paired
+from heldout.metrics.base import MetricInfo
 from heldout.readers import columns
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
@@ -30,8 +40,8 @@ _fewer_draws = patch.object(bootstrap, "RESAMPLES", 999)
 
 def _sample(metric, tables, rows, clusters=None):
     n = len(rows)
-    tallies = Tallies(*(Tally(table, rows, np.arange(n), n) for table in tables))
-    return Paired(metric, np.zeros(n), np.ones(n), clusters=clusters, tallies=tallies)
+    before, after = (Tally(table, rows, np.arange(n), n) for table in tables)
+    return Paired(metric, Arm(np.zeros(n), before), Arm(np.ones(n), after), clusters)
 
 
 def _gain(sample):
@@ -70,7 +80,7 @@ def _classifiers(rng, shares, right, size=1):
 
 
 def f1(rng, trials):
-    metric, trials = Scale(name="macro_f1", bounds=(0.0, 1.0)), max(1, trials // 4)
+    metric, trials = MetricInfo(name="macro_f1", bounds=(0.0, 1.0)), max(1, trials // 4)
     even = [0.5, 0.3, 0.2], ([0.8, 0.7, 0.6], [0.85, 0.8, 0.6])
     rare = [0.58, 0.4, 0.02], ([0.8, 0.8, 0.9], [0.9, 0.9, 0.2])
     seldom = [0.95, 0.05], ([1.0, 0.1], [1.0, 0.1])
@@ -125,7 +135,7 @@ def corpus_sums(rng, trials):
         counts = np.column_stack([own, length, hits, totals])
         return OfSums(counts, lambda sums: scorer._compute_score_from_stats(sums).score)
 
-    bleu = Scale(name="bleu", bounds=(0.0, 100.0))
+    bleu = MetricInfo(name="bleu", bounds=(0.0, 100.0))
     found = _drawn(rng, trials, bleu, [table(0.7, 0), table(0.72, 0.03)], 100)
     yield Row("BLEU, 3% of outputs empty, n = 100", "false pass", *found, HIGHER, trials)
     before = rng.integers(850, 900, _POPULATION)
@@ -135,21 +145,24 @@ def corpus_sums(rng, trials):
         for scores in (before, after)
     ]
     for bounds in ((0.0, 1.0), None):
-        found = _drawn(rng, trials, Scale(name="f()", bounds=bounds, per_case=False), means, 50)
+        found = _drawn(
+            rng, trials, MetricInfo(name="f()", bounds=bounds, per_case=False), means, 50
+        )
         name = f"A function {'with' if bounds else 'without'} `range`, 3% of cases collapse, n = 50"
         yield Row(name, "false pass", *found, HIGHER, trials)
 
 
 def _holds(sample, **asked):
-    checks = {"guards" if "guard" in asked else "limits": [sample]}
-    return decide(Evidence(primary=_WON, **checks), Policy(**asked)).verdict == "pass"
+    return decided_with(_WON, [sample], Policy(**asked)).verdict == "pass"
 
 
 def _tail(q, before, after, clusters=None):
-    metric = Scale(name="seconds", lower_is_better=True, quantile=q)
+    metric = MetricInfo(name="seconds", lower_is_better=True, quantile=q)
     tables = [Quantile(values, q) for values in (before, after)]
     sample = _sample(metric, tables, np.arange(len(before)), clusters)
-    return Paired(metric, before, after, clusters=clusters, tallies=sample.tallies)
+    return Paired(
+        metric, Arm(before, sample.before.tally), Arm(after, sample.after.tally), clusters
+    )
 
 
 def quantiles(rng, trials):
@@ -179,7 +192,9 @@ def quantiles(rng, trials):
 
 def floors(rng, trials):
     def shown(scores, truth, clusters=None):
-        return _holds(Paired(SCORE, scores, scores, clusters=clusters), floor=(f"score:{truth}",))
+        return _holds(
+            Paired.of(SCORE, scores, scores, clusters=clusters), floor=(f"score:{truth}",)
+        )
 
     chances = stats.binom.pmf(np.arange(101), 100, 0.9)
     ours = sum(chances[k] * shown(1.0 * (np.arange(100) < k), 0.9) for k in range(101))
@@ -205,7 +220,7 @@ def floors(rng, trials):
 
     def two():
         gained, level = (sample_of(flips(rng, win, 0.1, 300)) for win in (0.3, 0.1))
-        both = decide(Evidence(primary=gained, also=[level]), Policy(also=("score",)))
+        both = decided_with(gained, [level], Policy(also=("score",)))
         return both.verdict == "pass", passes(gained)
 
     name = "`--also` on a metric that did not move, n = 300"
@@ -215,7 +230,7 @@ def floors(rng, trials):
 def pairwise(rng, trials):
     """Equal systems, and a judge that picks the first answer 70% of the time."""
     n, trials = 100, max(1, trials // 2)
-    duel, cases = Scale(name="win_rate", bounds=(0.0, 1.0), duel=True), n * trials
+    duel, cases = MetricInfo(name="win_rate", bounds=(0.0, 1.0), duel=True), n * trials
 
     def rate(*orders):
         rows = pl.concat(
@@ -226,7 +241,7 @@ def pairwise(rng, trials):
         )
         table = Table(name="judged", format="CSV", rows=rows.with_row_index(columns.PLACE))
         scores = judgments.picked(table, "new", ReadOptions()).rows[judgments.METRIC].to_numpy()
-        return np.mean([passes(Paired(duel, 1 - s, s)) for s in scores.reshape(trials, n)])
+        return np.mean([passes(Paired.of(duel, 1 - s, s)) for s in scores.reshape(trials, n)])
 
     both, one = rate(("new", "old"), ("old", "new")), rate(("new", "old"))
     name = "A judge that picks the first answer 70% of the time, n = 100"

@@ -11,14 +11,15 @@ from scipy import stats
 
 from heldout.core.policy import Policy
 from heldout.engine.decision import decide
-from heldout.engine.paired import Evidence, Paired, Scale
+from heldout.engine.paired import Evidence, Paired
+from heldout.metrics.base import MetricInfo
 
 ALPHA = 0.05
-SCORE = Scale(name="score", bounds=(0.0, 1.0))
+SCORE = MetricInfo(name="score", bounds=(0.0, 1.0))
 BETTER = Policy()
 BY_T = Policy(method="t")
-UNRANGED = Scale(name="score")
-COST = Scale(name="cost", lower_is_better=True, usage=True)
+UNRANGED = MetricInfo(name="score")
+COST = MetricInfo(name="cost", lower_is_better=True, usage=True)
 _BESIDE = Path(__file__).resolve().parents[3] / "shared" / "data" / "public"
 PUBLIC = Path(os.environ.get("HELDOUT_PUBLIC_DATA", _BESIDE))
 
@@ -57,7 +58,7 @@ def rates(trials, trial):
 def sample_of(differences, clusters=None):
     """Scores between 0 and 1 that differ by so much."""
     d = np.asarray(differences, dtype=float)
-    return Paired(SCORE, np.maximum(-d, 0), np.maximum(d, 0), clusters=clusters)
+    return Paired.of(SCORE, np.maximum(-d, 0), np.maximum(d, 0), clusters=clusters)
 
 
 def passes(sample, policy=BETTER):
@@ -114,3 +115,13 @@ def exact(rule, n, win, loss):
 
 def exact_pass(policy, n, win, loss, up=1.0, down=1.0):
     return exact(lambda w, k: passes(three_point(w, k, n, up, down), policy), n, win, loss)
+
+
+def decided_with(primary, others, policy):
+    """The decision, given a sample for each of the policy's checks."""
+    checks = dict(zip(policy.checks, others, strict=True))
+    return decide(Evidence(primary=primary, checks=checks), policy)
+
+
+def failed_slice(decision):
+    return any(r.shown_verdict == "fail" for r in decision.results if isinstance(r.subject, tuple))

@@ -24,13 +24,14 @@ from benchmarks.calibration.rig import (
     three_point,
 )
 from heldout.core.policy import Policy
-from heldout.engine.paired import Paired, Scale
+from heldout.engine.paired import Paired
+from heldout.metrics.base import MetricInfo
 from heldout.stats.scores import reduce
 
 HIGHER_MEAN = "higher mean"
 RECIPROCAL_RANKS = [1, 1 / 2, 1 / 3, 1 / 4, 1 / 5, 0], [0.45, 0.15, 0.1, 0.05, 0.05, 0.2]
 UNEVEN = [231, 75, 44, 34, 32, 22, 22, 19, 10, 8, 2, 1]
-MARKS = Scale(name="score", bounds=(1.0, 5.0))
+MARKS = MetricInfo(name="score", bounds=(1.0, 5.0))
 
 
 def yes_no_worst(rng, trials):
@@ -63,14 +64,14 @@ def reciprocal_ranks(rng, n, improved=0.0):
     values, chances = RECIPROCAL_RANKS
     baseline, redrawn = rng.choice(values, (2, n), p=chances)
     candidate = np.where(rng.random(n) < 0.3, redrawn, baseline)
-    return Paired(SCORE, baseline, np.where(rng.random(n) < improved, 1.0, candidate))
+    return Paired.of(SCORE, baseline, np.where(rng.random(n) < improved, 1.0, candidate))
 
 
 def marks(rng, n, gain=0.0, metric=MARKS):
     """A judge's marks from 1 to 5: each case's own quality, and noise in each arm."""
     quality = rng.normal(3.3, 0.9, n)
     arms = ((quality + shift + rng.normal(0, 0.47, n)).round().clip(1, 5) for shift in (0, gain))
-    return Paired(metric, *arms)
+    return Paired.of(metric, *arms)
 
 
 def graded(rng, trials):
@@ -80,7 +81,7 @@ def graded(rng, trials):
     def unranged(n):
         before = rng.normal(85, 2, n)
         after = (before + rng.normal(0, 1, n)) * 22 / 21 * (rng.random(n) > 1 / 22)
-        return Paired(UNRANGED, before, after)
+        return Paired.of(UNRANGED, before, after)
 
     false, sizes, few = "false pass", (20, 100, 300), (40, 60, 100)
     laws = [
@@ -187,7 +188,7 @@ def repeats(rng, trials):
         outcomes = rng.random((2, 50, 5)) < rng.beta(0.5, 0.5, (2, 50, 1))
         counts = outcomes.sum(axis=2)
         scores = [counts / 5, *([reduce(how, arm, runs) for arm in counts] for how in aggregates)]
-        verdicts = [passes(Paired(SCORE, *arms)) for arms in scores]
+        verdicts = [passes(Paired.of(SCORE, *arms)) for arms in scores]
         return *verdicts, any(verdicts), sign_test_passes(1.0 * outcomes[1] - outcomes[0])
 
     *declared, best, pooled = rates(trials, trial)
@@ -202,7 +203,7 @@ def holes(rng, trials):
         easy = (true.gains == 0) & (rng.random(500) < 0.6)
         baseline, candidate = true.baseline + easy, true.candidate + easy
         errors = rng.random(500) < 0.1
-        sample = Paired(SCORE, baseline * ~errors, candidate, np.where(errors, 1.0, baseline))
+        sample = Paired.of(SCORE, baseline * ~errors, candidate, np.where(errors, 1.0, baseline))
         return passes(sample), passes(sample, Policy(trust_holes=True))
 
     name = "Equal systems, 10% errors in the baseline, n = 500"

@@ -87,7 +87,10 @@ def early_stops(rng, trials):
         baseline, candidate = (1.0 * (rng.random(500) < 0.7) for _ in range(2))
         hole = rng.random(500) < 0.05
         floor, hope = np.where(hole, 0, baseline), np.where(hole, 1, baseline)
-        with_hope, without = Paired(SCORE, floor, candidate, hope), Paired(SCORE, floor, candidate)
+        with_hope, without = (
+            Paired.of(SCORE, floor, candidate, hope),
+            Paired.of(SCORE, floor, candidate),
+        )
         return play(with_hope)[0] == "pass", play(without)[0] == "pass"
 
     ours, naive = rates(trials, with_holes)
@@ -121,7 +124,9 @@ def guarded_stops(rng, trials):
     def passed(cost):
         for batch, size in enumerate(looks.sizes):
             first, guard = (each.take(np.arange(size)) for each in (won, cost))
-            seen = Evidence(primary=first, guards=[replace(guard, whole_range=None)])
+            seen = Evidence(
+                primary=first, checks={looks.policy.guards[0]: replace(guard, whole_range=None)}
+            )
             if (look := looks.at(batch, seen, go_on=True)).stopped:
                 break
         return [look.decision.verdict == "pass"]
@@ -157,7 +162,7 @@ def reruns(rng, trials):
         chance = rng.beta(0.5, 0.5, 200)
 
         def once(chance):
-            return Paired(SCORE, *(1.0 * (rng.random(len(chance)) < chance) for _ in range(2)))
+            return Paired.of(SCORE, *(1.0 * (rng.random(len(chance)) < chance) for _ in range(2)))
 
         first = once(chance)
         worse = first.gains < 0
@@ -169,8 +174,8 @@ def reruns(rng, trials):
 
     def named(chance, stored):
         """A case that always passed, or that passed in its one stored run, and now has `chance`."""
-        fresh = [Paired(SCORE, np.ones(1), 1.0 * (rng.random(1) < chance)) for _ in range(10)]
-        return settled(Paired(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0]
+        fresh = [Paired.of(SCORE, np.ones(1), 1.0 * (rng.random(1) < chance)) for _ in range(10)]
+        return settled(Paired.of(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0]
 
     one = np.ones(1, dtype=int)
     for baseline, stored in (("rerun", None), ("stored", one)):
@@ -214,7 +219,7 @@ def savings(rng, trials):
     found, orders = [], max(1, trials // 25)
     for group in real_scores(PUBLIC) if PUBLIC.is_dir() else ():
         for baseline, candidate in itertools.permutations(group, 2):
-            whole = Paired(SCORE, baseline, candidate)
+            whole = Paired.of(SCORE, baseline, candidate)
             full = passes(whole)
 
             def trial(whole=whole, full=full):

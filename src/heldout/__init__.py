@@ -9,10 +9,11 @@ from heldout.core.findings import Refusal
 from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_set, is_held_out
 
 if TYPE_CHECKING:
-    from heldout.api.cases import Case, load_cases
+    from heldout.api.cases import load_cases
     from heldout.api.cycle import Cycle
     from heldout.api.functions import compare, power, rank, run, save_baseline
     from heldout.report.objects import Report
+    from heldout.schema.case import Case
 
 # These load on first use, so that importing the package does not import Polars or SciPy.
 _LAZY = {

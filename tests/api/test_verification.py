@@ -63,7 +63,7 @@ def test_verify_is_no_way_to_a_held_out_figure(cli):
     forge(lambda report: report.update(id="0" * 64))
     assert fields(verify(cli)) == ["id"]
     forge(lambda report: report.update(cycle=None, inputs={"cases": "cases.jsonl"}))
-    assert (verify(cli).code, verify(cli).out) == (2, "")
+    assert (verify(cli).code, verify(cli).json["code"]) == (2, "verify_now_sealed")
 
 
 def compared(cli, *flags):

@@ -95,7 +95,7 @@ def test_outputs_are_graded_when_they_are_saved(save):
     assert regression(new, **graded).primary == regression_of(old, new, **graded).primary
     assert regression(new, **graded).broken == ("q001", "q002")
     assert regression("@main", **graded).primary.baseline == 0.99
-    with pytest.raises(Refusal, match="graded in another way: --extract was none"):
+    with pytest.raises(Refusal, match="ways of grading, by extract"):
         regression(new, cases="cases.jsonl", oracle="exact", extract="(.*)")
     with pytest.raises(Refusal, match="--include-text"):
         regression(new, cases="cases.jsonl", metric="chrf")

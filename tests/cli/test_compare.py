@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from heldout import engine
 from support import pair_of, read_json, write_jsonl
 
 
@@ -51,7 +50,7 @@ def test_a_range_may_start_below_zero(cli):
 
 
 def test_a_bug_is_not_a_verdict(cli, monkeypatch):
-    monkeypatch.setattr(engine, "evaluate", None)
+    monkeypatch.setattr("heldout.api.functions.evaluate", None)
     result = cli("compare", *files(9, 1, 30))
     assert (result.code, result.out) == (70, "")
 

@@ -175,7 +175,8 @@ def test_a_guards_direction_is_not_guessed():
         compare(*runs, guard="cost_usd:10%")
     assert compare(*runs, guard="cost_usd:10%:lower").verdict == "fail"
     assert compare(*runs, guard="cost_usd:10%:higher").verdict == "pass"
-    assert "direction" in codes(compare(*reversed(runs), metric="cost_usd").warnings)
+    with pytest.raises(Refusal, match="--lower-is-better"):
+        compare(*reversed(runs), metric="cost_usd")
 
 
 def test_one_safe_trial_does_not_satisfy_a_guard():

@@ -49,12 +49,6 @@ def test_a_metric_named_like_a_cost_needs_its_direction(name):
     assert (stated.verdict, codes(stated.warnings)) == ("pass", ["assumed_range"])
 
 
-@pytest.mark.parametrize("name", ["non_toxic", "tool_calls_correct", "wobble"])
-def test_a_direction_that_is_only_assumed_is_named(name):
-    runs = columns(name, [2 + n / 40 for n in range(40)], [3 + n / 20 for n in range(40)])
-    assert codes(compare(*runs, metric=name).warnings) == ["assumed_range", "direction"]
-
-
 def test_higher_is_not_ignored_on_tokens():
     runs = ([row | {"tokens": 9} for row in run] for run in pair_of(20, 0, 20))
     with pytest.raises(Refusal, match=":higher"):

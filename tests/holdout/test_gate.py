@@ -67,7 +67,7 @@ def test_the_same_inputs_replay_and_others_are_refused(cli):
     assert again.json | files == first.json | files
     assert "no look was spent" in again.err
     other = gate(cli, "good.jsonl")
-    assert (other.code, other.out) == (2, "")
+    assert (other.code, other.json["verdict"]) == (2, "refused")
     assert [entry["kind"] for entry in ledger()] == ["seal", "look"]
 
 
@@ -106,7 +106,7 @@ def test_each_look_is_tested_at_its_share_of_alpha(cli, looks, code):
 def test_a_wrong_file_costs_nothing_and_shows_nothing(cli, rows):
     sealed(cli)
     result = gate(cli, write_jsonl("wrong.jsonl", rows))
-    assert (result.code, result.out) == (2, "")
+    assert (result.code, result.json["verdict"]) == (2, "refused")
     assert "SECRET" not in result.err
     assert HELD[3] not in result.err or "no row" in result.err
     assert gate(cli, "good.jsonl").code == 0
@@ -349,8 +349,11 @@ def test_answers_that_only_the_runs_have_are_said_to_be_unsealed(cli):
 
 def test_a_remedy_that_names_a_flag_points_to_the_plan(cli):
     sealed(cli)
-    write_jsonl("two.jsonl", [{"id": c, "f1": 1, "bleu": 0} for c in ids()])
-    assert "the key metric under [gate]" in cli("gate", "two.jsonl", "two.jsonl").err
+    write_jsonl(
+        "lag.jsonl",
+        [{"id": c, "score": 1, "trial": n} for c in ids() for n in range(1 + (c > "q005"))],
+    )
+    assert 'trials = "mean"' in cli("gate", "lag.jsonl", "lag.jsonl").err
 
 
 @pytest.mark.parametrize("command", ["gate", "gate --check", "peek --all --reason why"])

@@ -2,7 +2,8 @@ import pytest
 
 from benchmarks.calibration.rig import decided
 from heldout.core.policy import Policy
-from heldout.engine import Inputs, evaluate
+from heldout.engine.describe import evaluate
+from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
 from heldout.holdout.generalization import generalize
 from heldout.schema.loading import read_run
@@ -46,5 +47,5 @@ def test_crashing_on_the_optimize_side_does_not_improve_the_ratio(errors):
 def test_a_leaked_case_stays_in_n_even_if_called_training_or_without_a_range():
     scope = Scope(forfeited=["q000"], trained_on=["q000", "q001"])
     runs = run_of([1] * 3, cost=[5, 5, 9]), run_of([1] * 3, cost=[1, 1, 1])
-    primary = evaluated(*runs, scope, metric="cost").findings.primary
+    primary = evaluated(*runs, scope, metric="cost").report.primary
     assert (primary.n, primary.candidate) == (2, (9 + 1) / 2)

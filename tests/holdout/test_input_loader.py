@@ -108,5 +108,9 @@ def test_a_changed_verdict_is_put_down_to_an_older_evaluator_only_if_it_had_one(
     monkeypatch.setattr(_version, "EVALUATOR_REVISION", _version.EVALUATOR_REVISION + later)
     monkeypatch.setattr(Evaluated, "report", lambda *a: replace(report(*a), verdict="fail"))
     again = gate(cli, "good.jsonl")
-    assert (again.code, again.out, "of the evaluator" in again.err) == (2, "", bool(later))
+    assert (again.code, again.json["verdict"], "of the evaluator" in again.err) == (
+        2,
+        "refused",
+        bool(later),
+    )
     assert json.dumps(ledger()) == recorded

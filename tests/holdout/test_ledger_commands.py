@@ -33,9 +33,9 @@ def gate_after(python, candidate):
 # Forked, to import only once. Each gate has judged its runs before any may record a look.
 RACE = """
 import contextlib, io, json, multiprocessing, os, sys
-import heldout.cycle.look.gate, heldout.cli.app, filelock, scipy.special
+import heldout.holdout.gate, heldout.cli.app, filelock, scipy.special
 from heldout.cli import main
-from heldout.cycle.record.ledger import Ledger
+from heldout.holdout.ledger import Ledger
 
 forking = multiprocessing.get_context("fork")
 start, transact = forking.Barrier(16), Ledger.transact
@@ -122,7 +122,7 @@ def test_16_throw_away_clones_spend_3_looks(remote):
 def test_without_the_remote_there_is_tuning_but_no_look(cli, remote):
     remote.rename(remote.with_name("away"))
     refused = cycles.gate(cli, "good.jsonl", "--out", "report.json")
-    assert (refused.code, refused.out) == (2, "")
+    assert (refused.code, refused.json["verdict"]) == (2, "refused")
     assert "cannot be reached" in refused.err
     assert not Path("report.json").exists()
     assert cli("compare", "base.jsonl", "good.jsonl").code == 0

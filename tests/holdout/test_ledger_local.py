@@ -218,7 +218,7 @@ def test_a_full_disk_acknowledges_nothing(call, successes, monkeypatch):
 KILLED_AT_EACH_LINE = """
 import itertools, os, signal, sys
 import filelock
-from heldout.cycle.record.ledger import Ledger
+from heldout.holdout.ledger import Ledger
 
 def die_at(moment):
     lines = itertools.count()

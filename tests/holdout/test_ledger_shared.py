@@ -138,7 +138,7 @@ def test_a_client_killed_mid_push(hook, ending, recorded):
     script(f"remote.git/hooks/{hook}", f'kill -9 "$CLIENT"; {ending}')
     git("first", "config", "remote.origin.receivepack", f'"{here}/receive"')
     client = (
-        "import os; from heldout.cycle.record.ledger import *;"
+        "import os; from heldout.holdout.ledger import Ledger, Remote;"
         "os.environ['CLIENT'] = str(os.getpid());"
         "Ledger('first/.heldout', Remote()).transact(lambda _: ('look', {})); print('answer')"
     )
@@ -161,7 +161,7 @@ def test_a_push_that_lands_but_reports_failure_counts_once():
 
 @needs_sh
 def test_a_rejected_push_is_refused_and_shows_no_credentials(monkeypatch):
-    monkeypatch.setattr("heldout.cycle.record.ledger.ledger.FAILED_PUSHES", 2)
+    monkeypatch.setattr("heldout.holdout.ledger.FAILED_PUSHES", 2)
     script("remote.git/hooks/pre-receive", "echo denied to https://u:hunter2@invalid/x; exit 1")
     with pytest.raises(Refusal, match="did not take the entry.*denied") as caught:
         add("first")
@@ -191,7 +191,7 @@ def test_an_unreachable_remote_gives_no_answer_but_the_ledger_reads_offline():
 def test_a_remote_that_hangs_is_given_up(monkeypatch):
     script("hang", "exec sleep 600")
     git("first", "config", "remote.origin.uploadpack", f'"{Path.cwd()}/hang"')
-    monkeypatch.setattr("heldout.cycle.record.git.SECONDS", 0.3)
+    monkeypatch.setattr("heldout.storage.repository.SECONDS", 0.3)
     with pytest.raises(Refusal, match="no answer in 0.3 seconds"):
         add("first")
 

@@ -250,7 +250,7 @@ def test_edited_copies_are_found_in_parts_of_a_text():
 
 
 def test_a_quote_across_two_blocks_of_a_file_is_found_once(monkeypatch):
-    monkeypatch.setattr("heldout.readers.files.source._BLOCK", 10)
+    monkeypatch.setattr("heldout.readers.source._BLOCK", 10)
     monkeypatch.setattr(search, "_BATCH", 2000)
     write("notes", "filler line\n" * 5 + CASE.replace(" ", "\n") + "\nfiller line" * 5)
     assert places({"a": CASE}, "notes") == [("a", "quoted", "notes line 6")]

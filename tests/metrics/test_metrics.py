@@ -339,7 +339,7 @@ def test_what_cannot_be_resampled_is_insufficient(arms, asked, code):
         ({"metric": "part", "ceiling": "group@p95:50", "cluster": "group"}, "test with clusters"),
         ({"metric": "part", "floor": "part:90"}, "runs from 0 to 1"),
         ({"metric": "part", "floor": "part"}, "not METRIC:VALUE"),
-        ({"metric": "part", "also": "latency"}, "whether less or more is better"),
+        ({"metric": "part", "also": "latency"}, "there is no metric"),
         ({"metric": len, "gate": "regression", "max_broken": 0}, "scores none by itself"),
     ],
 )

@@ -5,6 +5,11 @@ import pytest
 
 import heldout
 from heldout import Refusal
+from heldout.core.policy import Policy
+from heldout.metrics.scoring import score
+from heldout.schema import loading
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.resolve import resolve
 from support import PUBLIC, codes, needs_public, read_json, write_jsonl
 
 TREC_EVAL = {
@@ -29,21 +34,14 @@ def at_level(measure, level):
 
 def per_topic(run, qrels, measures):
     """Each measure's score on each topic, with the files read once."""
-    from heldout import metrics
-    from heldout.core.policy import Policy
-    from heldout.schema import loading
-    from heldout.schema.cases import Pairing
+    aligned = AlignedRuns.of({"run": loading.read_run(run, "run")}, loading.read_suite(qrels))
 
-    loaded = loading.read_run(run, "run")
-    pairing = Pairing.of(loaded, loaded, loading.read_suite(qrels))
-    ids = pairing.arms[0].rows["id"]
-    return {
-        name: dict.fromkeys(pairing.cases["id"], 0.0)
-        | dict(
-            zip(ids, metrics.score(pairing, Policy(metric=m), None).primary.scores[0], strict=True)
-        )
-        for name, m in measures.items()
-    }
+    def by_topic(policy):
+        (scored,) = score(aligned, resolve(aligned, policy), policy)
+        found = zip(scored.run.rows["id"], scored.main.values, strict=True)
+        return dict.fromkeys(aligned.cases["id"], 0.0) | dict(found)
+
+    return {name: by_topic(Policy(metric=measure)) for name, measure in measures.items()}
 
 
 def mean(items, relevant, metric):
@@ -91,7 +89,7 @@ def test_robust03_per_topic(run):
 @pytest.mark.parametrize("seed", range(4))
 def test_agreement_with_pytrec_eval_on_runs_full_of_ties(seed, monkeypatch):
     pytrec_eval = pytest.importorskip("pytrec_eval")
-    monkeypatch.setattr("heldout.readers.files.source._BLOCK", 4000)
+    monkeypatch.setattr("heldout.readers.source._BLOCK", 4000)
     monkeypatch.setattr("heldout.readers.retrieval.trec_run._PIECE", 150)
     monkeypatch.setattr("heldout.oracles.ranking._PIECE", 300)
     rng, level = random.Random(seed), 1 + seed % 2
@@ -211,7 +209,7 @@ def test_in_a_mixed_suite_a_rank_measure_has_its_own_n(ranked, verdict):
         ({"metric": "bpref"}, "Name a rank measure"),
         *(({"metric": m}, "not a rank measure") for m in ("P", "R@0", "AP(x=1)", "nDCG(rel=2)@5")),
         ({"metric": "RR", "range": "0:1"}, "--range has no meaning"),
-        ({"metric": "RR", "guard": "AP:0.1:lower"}, ":lower has no meaning"),
+        ({"metric": "RR", "guard": "AP:0.1:lower"}, "has no meaning for AP"),
         ({"metric": "RR", "cases": [{"id": "q"}]}, "needs relevance judgements"),
         ({"metric": "RR", "cases": [{"id": "q", "expected": {"a": "x"}}]}, "expected of case 'q'"),
     ],

@@ -106,7 +106,7 @@ def test_one_isolated_worker_runs_every_pattern_and_none_is_compiled_here(worker
 
 
 def test_many_patterns_are_shared_out_and_one_hang_ends_every_worker(workers, monkeypatch):
-    monkeypatch.setattr("heldout.oracles.regex_pool._PATTERNS_EACH", 2)
+    monkeypatch.setattr("heldout.oracles.regex._PATTERNS_EACH", 2)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
     patterns = ["a", "b", "c", "d", "a", "e", "f"]
     assert compare(patterns, text="b c f").to_frame()["baseline"].to_list() == [0, 1, 1, 0, 0, 0, 1]
@@ -149,7 +149,7 @@ def test_the_budget_bounds_all_operations_together(workers):
 
 
 def test_every_worker_draws_on_the_one_budget(workers, monkeypatch):
-    monkeypatch.setattr("heldout.oracles.regex_pool._PATTERNS_EACH", 1)
+    monkeypatch.setattr("heldout.oracles.regex._PATTERNS_EACH", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
     spend = regex.Budget.spend
     monkeypatch.setattr(regex.Budget, "spend", lambda budget, _: spend(budget, 10))

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from heldout import Refusal, compare
-from heldout.core.findings import QUOTED
 from support import codes, run_of, write_jsonl
 
 LONG = "a long text " * 10
@@ -129,7 +128,7 @@ def _outcome(seed, pad):
     try:
         report = compare(*files, **flags)
     except Refusal as refusal:
-        return QUOTED.sub("", f"{refusal.problem} {refusal.remedy}"), "\\x00" in str(refusal)
+        return refusal.code, "\\x00" in str(refusal)
     sizes = [(each.n, each.delta) for each in report.slices]
     return report.verdict, report.primary, report.outcomes, sizes, codes(report.warnings)
 

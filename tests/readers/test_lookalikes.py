@@ -27,7 +27,7 @@ def test_a_lone_number_that_is_no_score_must_be_named(name):
     run = [{"id": n, name: 100 + n} for n in range(30)]
     with pytest.raises(Refusal, match="may not be a score"):
         compare(run, run)
-    assert compare(run, run, metric=name).primary.baseline == 114.5
+    assert compare(run, run, metric=name, lower_is_better=True).primary.baseline == 114.5
 
 
 @pytest.mark.parametrize(("field", "value"), [("error_message", "429"), ("Status", "ERROR")])

@@ -49,4 +49,4 @@ def test_a_training_case_on_the_other_side_still_excludes_its_cluster(compare):
 
 def test_ids_that_name_no_case_are_not_passed_over_in_silence(compare):
     report = compare(["Q-1"]).json
-    assert "trained_on_unmatched" in [note["code"] for note in report["warnings"]]
+    assert [note["code"] for note in report["reasons"]] == ["trained_on_unmatched"]

@@ -6,13 +6,14 @@ from by_hand import gaffke_interval
 
 from heldout.core.options import RunOptions
 from heldout.core.policy import Policy
-from heldout.engine.paired import Evidence, Paired, Scale
+from heldout.engine.paired import Evidence, Paired
+from heldout.metrics.base import MetricInfo
 from heldout.runner.looks import Looks
 from heldout.stats import sequential
 from support import FIXTURES, read_json
 
 CASES = read_json(FIXTURES / "sequential-reference.json")["cases"]
-SCORE = Scale(name="score", bounds=(0.0, 1.0))
+SCORE = MetricInfo(name="score", bounds=(0.0, 1.0))
 
 
 def each(kind):
@@ -23,7 +24,7 @@ def each(kind):
 
 def evidence_of(d, **more):
     d = np.array(d, dtype=float)
-    return Evidence(primary=Paired(SCORE, np.maximum(-d, 0), np.maximum(d, 0), **more))
+    return Evidence(primary=Paired.of(SCORE, np.maximum(-d, 0), np.maximum(d, 0), **more))
 
 
 def played(d, looks, **options):

@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 
 from heldout import Refusal, compare
+from heldout.core.wording import as_flag
 from support import codes, write_jsonl
 
 PAD = " and so on" * 12
@@ -235,7 +236,7 @@ def test_a_gain_on_rows_with_an_unclear_flag_is_asked_about(flag, on):
 @pytest.mark.parametrize("marker", [-2, 999])
 def test_other_markers_of_a_failed_grade(marker):
     old, new = rows(score=lambda n: 3 + n % 3), rows(score=lambda n: marker if n < 9 else 4)
-    assert f"--score-of={marker}=ungraded" in remedy(old, new)
+    assert as_flag("score_of", f"{marker}=ungraded") in remedy(old, new)
 
 
 def test_some_marks_out_of_100_among_marks_out_of_10():

@@ -3,14 +3,13 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-from heldout.api.cases import Case, cases_of, filtered
 from heldout.api.functions import run_comparison
 from heldout.api.keywords import PolicyKeywords
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.holdout import corpus, gate, sealing, status, unsealing
 from heldout.holdout.draft import Request
@@ -21,6 +20,7 @@ from heldout.holdout.project import Project
 from heldout.holdout.sides import chance
 from heldout.readers import Data
 from heldout.report.objects import Report, report_of
+from heldout.schema.case import Case, cases_of, filtered
 
 
 class Cycle:
@@ -43,14 +43,10 @@ class Cycle:
         validation: float = 0.25,
     ) -> None:
         if not 0 <= validation < 1:
-            raise Refusal(f"validation is {validation}", "It must be 0 or more, and under 1.")
+            raise Refusal.of("bad_option.validation", validation=validation)
         projects = Project.above([Path(folder)]) if os.path.exists(folder) else []
         if not projects:
-            raise Refusal(
-                "there is no heldout.toml in this folder or above it",
-                "Write one with `heldout init CASES`.",
-                os.fspath(folder),
-            )
+            raise Refusal.of("no_plan.python", os.fspath(folder))
         self._project = projects[0]
         self._key = None if key_file is None else Path(key_file)
         self._share = validation
@@ -69,7 +65,7 @@ class Cycle:
     ) -> sealing.Summary:
         """Do as `heldout seal`; `redraw` is the reason. If nothing changed, nothing is recorded."""
         if new_cases not in ("split", "heldout"):
-            raise Refusal(f"new_cases is {quoted(new_cases)}", "Give 'split' or 'heldout'.")
+            raise Refusal.of("bad_option.new_cases", new_cases=new_cases)
         if redraw is not None:
             unsealing.require_reason(redraw)
         request = Request(
@@ -125,7 +121,7 @@ class Cycle:
         """
         screen = self._screen()
         plan = screen.state.plan
-        stated = {k: v for k, v in vars(plan.policy).items() if k != "split"}
+        stated = {k: v for k, v in asdict(plan.policy).items() if k != "split"}
         files = replace(plan.files(self._project.root), cases=None, trained_on=None, trusted=None)
         policy = Policy.of({**stated, **options})
         return run_comparison(baseline, candidate, files, policy, within=screen)
@@ -162,7 +158,7 @@ class Cycle:
         if not any(map(callable, arms)):
             return report_of(gate.gate(self._project, *arms, self._key, manner).findings)
         if not all(map(callable, arms)):
-            raise Refusal("only one of the two is a function", "Give two functions, or two runs.")
+            raise Refusal.of("mixed_systems")
         from heldout.holdout import gate_run
         from heldout.runner.function import Caller
 

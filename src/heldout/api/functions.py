@@ -4,27 +4,32 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
 
-from heldout import engine
 from heldout.api import loader
-from heldout.api.cases import Case
 from heldout.api.keywords import CompareKeywords, PowerKeywords, RunKeywords, ScoringKeywords
+from heldout.baselines import comparison
+from heldout.baselines.changes import on_shared_cases
 from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading, RunOptions
 from heldout.core.policy import Measurement, Policy, PowerOptions
-from heldout.holdout import input_loader
+from heldout.core.report import Ranking
+from heldout.engine import ranking
+from heldout.engine.describe import evaluate
 from heldout.readers import Data, is_path
 from heldout.report.escape import inert
-from heldout.report.objects import RankingReport, Report, ranking_report_of, report_of
+from heldout.report.objects import RankingReport, Report, named_inputs, ranking_report_of, report_of
 from heldout.runner.function import Caller
 from heldout.runner.job import Job
+from heldout.schema.case import Case
 
 if TYPE_CHECKING:
+    from heldout.api.sizing import Power
     from heldout.baselines.saving import SaveResult
-    from heldout.engine.power import Power
     from heldout.holdout.matcher import HoldoutMatcher
 
 
@@ -115,10 +120,12 @@ def run_comparison(
 ) -> Report:
     results = {"baseline": baseline, "candidate": candidate}
     loaded = loader.load(results, files, policy, with_text=with_text, within=within)
-    evaluation = engine.evaluate(loaded.pair(*results), loaded.policy, with_text=with_text)
-    named = input_loader.named(baseline, candidate, files)
+    evaluation = evaluate(
+        loaded.pair(*results), loaded.policy, with_text=with_text, measure=comparison.measure
+    )
+    named = named_inputs(baseline, candidate, files)
     listing = evaluation.listing if with_text else None  # It keeps both runs in memory.
-    return report_of(evaluation.findings, evaluation.rows, listing, inputs=named)
+    return report_of(evaluation.report, evaluation.rows, listing, inputs=named)
 
 
 def rank(
@@ -139,7 +146,6 @@ def rank(
     Raises:
         Refusal: If the input cannot be trusted.
     """
-    from heldout.api.ranking import labelled, rank_runs
 
     named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
     given = dict(options)
@@ -170,7 +176,7 @@ def power(
     Raises:
         Refusal: If the question has no answer, or the input cannot be trusted.
     """
-    from heldout.engine.power import size_up
+    from heldout.api.sizing import size_up
 
     given = dict(options)
     files, rates = _files(given, cases=cases), _taken(given, PowerOptions)
@@ -208,7 +214,10 @@ def save_baseline(
 
     given = dict(options)
     files = _files(given, cases=cases, labels=_as_files(labels))
-    return save(name, runs, files, Measurement.of(given), anchor=anchor, with_text=include_text)
+    load = partial(loader.load, with_text=include_text)
+    return save(
+        name, runs, files, Measurement.of(given), load, anchor=anchor, with_text=include_text
+    )
 
 
 def run(
@@ -241,14 +250,14 @@ def run(
         Refusal: If the input cannot be trusted. It says where, why and what to do.
     """
     if not callable(candidate):
-        raise Refusal("the candidate is not a function", "For two stored runs, use compare.")
+        raise Refusal.of("candidate_not_function")
     rest: dict[str, Any] = dict(options)
     given = {field.name: rest.pop(field.name, None) for field in fields(RunOptions)}
     how = RunOptions.of(given | {"work": given["work"] and os.fspath(given["work"])})
     if how.timeout is not None:
-        raise Refusal("a timeout cannot end a function", "Give its own client a timeout.")
+        raise Refusal.of("timeout_for_function")
     if how.reserve and how.work is None:
-        raise Refusal("a top-up needs the results of the first run", "Give a folder as work.")
+        raise Refusal.of("top_up_needs_work.python")
     if isinstance(cases, list | tuple | Iterator):
         cases = [_row(case) if isinstance(case, Case) else case for case in cases]
     files = files_of(rest, cases=cases)
@@ -258,6 +267,7 @@ def run(
         files=files,
         policy=Policy.of(rest),
         how=how,
+        loader=loader,
         with_text=include_text,
     )
     with Caller(concurrency, executor) as caller, progress.hearing(_log):
@@ -274,3 +284,30 @@ def _row(case: Case) -> dict[str, Any]:
     return (
         metadata | {"id": case.id} | {k: value for k, value in known.items() if value is not None}
     )
+
+
+def labelled(runs: Sequence[Data]) -> dict[str, Data]:
+    """Runs under the parts of their paths that tell them apart."""
+    parts = [
+        PurePath(os.fspath(run)).parts if is_path(run) else (f"run {number}",)
+        for number, run in enumerate(runs, 1)
+    ]
+    if repeated := {path for path in parts if parts.count(path) > 1}:
+        raise Refusal.of("run_given_twice", repeated=(PurePath(*p) for p in repeated))
+    for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
+        while all(len(path) > 1 for path in parts) and len({path[end] for path in parts}) == 1:
+            parts = [path[rest] for path in parts]
+    return {PurePath(*path).as_posix(): run for path, run in zip(parts, runs, strict=True)}
+
+
+def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Ranking:
+    if len(results) < 2:
+        raise Refusal.of("too_few_runs")
+    if files.labels or files.trusted is not None:
+        raise Refusal.of("labels_in_ranking")
+    loaded = loader.load(results, files, policy)
+    runs, scope = on_shared_cases(loaded.runs, loaded.suite, loaded.scope)
+    ranked = ranking.rank(runs, replace(loaded, scope=scope), loaded.policy)
+    for run in runs.values():
+        comparison.require_saved_direction(run, ranked.metric, ranked.lower_is_better)
+    return ranked

@@ -37,6 +37,7 @@ class MeasurementKeywords(TypedDict, total=False):
     method: Literal["gaffke", "bounded", "t"] | None
     trust_holes: bool
     allow_difference: Difference | Sequence[Difference] | None
+    accept: str | Sequence[str] | None
     regex_budget: float
 
 

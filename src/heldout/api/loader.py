@@ -4,57 +4,29 @@ All comes through the door, and held-out cases are gone before anything is compu
 counted or refused.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from heldout.baselines import reference
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, Reading
 from heldout.core.policy import Policy, Side
-from heldout.core.report import Note
-from heldout.engine import Inputs
+from heldout.engine.measure import Loaded
 from heldout.engine.selection import Scope
 from heldout.holdout.filter import as_series
-from heldout.holdout.input_loader import InputLoader, grades, is_saved, labels, trained_on
+from heldout.holdout.input_loader import InputLoader, grades, labels, trained_on
 from heldout.readers import Data, Table, columns
-from heldout.schema.labels import Labels
+from heldout.readers.source import is_saved
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
 if TYPE_CHECKING:
     from heldout.holdout.corpus import KeyFile
     from heldout.holdout.matcher import HoldoutMatcher
-
-
-@dataclass(frozen=True, kw_only=True)
-class Loaded:
-    """Runs and what goes with them. `policy` has its side settled.
-
-    `seal` is the nearest one, if there is any.
-    """
-
-    runs: Mapping[str, Run]
-    suite: Suite | None
-    labels: Labels | None
-    trusted: Labels | None
-    scope: Scope
-    policy: Policy
-    warnings: tuple[Note, ...] = ()
-    seal: "HoldoutMatcher | None" = None
-
-    def pair(self, baseline: str, candidate: str) -> Inputs:
-        return Inputs(
-            baseline=self.runs[baseline],
-            candidate=self.runs[candidate],
-            suite=self.suite,
-            labels=self.labels,
-            trusted=self.trusted,
-            scope=self.scope,
-            warnings=self.warnings,
-        )
 
 
 def load(
@@ -78,7 +50,7 @@ def load(
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
     keep_text = with_text or grades(policy, suite) or (not suite and door.has_oracles())
     saves = {
-        label: reference.read(door, data, policy)
+        label: reference.read(door.taken, data, policy)
         for label, data in results.items()
         if is_saved(data)
     }
@@ -110,8 +82,8 @@ def load(
         trusted=trusted,
         scope=scope,
         policy=policy,
-        warnings=warnings,
-        seal=next(iter(door.screens), None),
+        findings=warnings,
+        sealed_cases=len(door.screens[0].state.judged) if door.screens else None,
     )
 
 
@@ -158,7 +130,7 @@ def _sided(door: InputLoader, cases: Data) -> Suite:
     return _noted(suite, notes)
 
 
-def _noted(suite: Suite, notes: Iterable[Note]) -> Suite:
+def _noted(suite: Suite, notes: Iterable[Finding]) -> Suite:
     return replace(suite, table=replace(suite.table, notes=tuple(n.message for n in notes)))
 
 
@@ -191,8 +163,13 @@ def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:
     given = as_series(list(ids) if screens else [])
     for screen in screens:
         if given.is_in(screen.held_out.implode()).any():
-            raise Refusal(
-                "these records have cases that this seal holds out",
-                "Leave them out, or let `heldout gate` judge them.",
-                screen.name,
-            )
+            raise Refusal.of("records_sealed", screen.name)
+
+
+def batch_reader(cases: Data, reading: Reading, policy: Policy) -> Callable[[Data, str], Run]:
+    """Return a reader of a run's batches. It keeps only the cases asked for, which are open."""
+    return partial(InputLoader([cases], reading).run, policy=policy, keep_text=True)
+
+
+def require_fields(reading: Reading, read: Sequence[Run | Suite]) -> None:
+    InputLoader([], reading).require_id_field(read)

@@ -14,21 +14,20 @@ from heldout.core.findings import Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Policy
 from heldout.core.report import Grader
-from heldout.diagnostics import ambiguity as choices
-from heldout.diagnostics import comparability, runs
-from heldout.engine.paired import Scale as Scale
+from heldout.diagnostics import comparability, flags, reading
+from heldout.diagnostics.runs import headline
 from heldout.engine.selection import select
 from heldout.engine.units import Units
-from heldout.metrics.base import Measure, Scoring
-from heldout.metrics.recorded import recorded
+from heldout.metrics.base import MetricInfo, ScoredRun, Scores
+from heldout.metrics.recorded import of_column
 from heldout.readers import cells
 from heldout.readers.columns import (
     bare,
 )
 from heldout.readers.harness.support import SeveralRuns
 from heldout.readers.table import Table
-from heldout.schema import directions, hints, names, outcome
-from heldout.schema.cases import Arm, Pairing
+from heldout.schema import directions, hints, names, outcome, resolve
+from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
 from heldout.schema.suite import HELD_OUT
 
@@ -142,29 +141,31 @@ def _of_suite(table: Table, rows: pl.DataFrame, side: str, warnings: list[str]) 
 def _of_run(file: str, files: Files, metric: str | None) -> Overview:
     loaded = loader.load({"run": file}, files, Policy(metric=metric))
     run, side = loaded.runs["run"], loaded.policy.split or "all"
-    warnings = [*(note.message for note in loaded.warnings), *_warnings(run.table)]
+    warnings = [*(note.message for note in loaded.findings), *_warnings(run.table)]
     if metric is None and files.cases is None and _holds_cases(run):
         return _of_suite(run.table, run.rows, side, warnings)
     uncounted = run.table.unlisted is not None and loaded.suite is None
     if uncounted:
         run = replace(run, table=replace(run.table, unlisted=None))
         warnings.append("It lists only successes, so it has no mean without --cases.")
-    pairing = select(Pairing.of(run, run, loaded.suite), Policy(split=side), loaded.scope).pairing
-    arm = pairing.arms[0]
-    counts = np.bincount(arm.case, minlength=pairing.cases.height)
+    aligned = select(
+        AlignedRuns.of({"run": run}, loaded.suite), Policy(split=side), loaded.scope
+    ).aligned
+    arm = aligned.arms[0]
+    counts = np.bincount(arm.case, minlength=aligned.cases.height)
     present = counts[counts > 0] if counts.any() else np.zeros(1, dtype=int)
     most = max(int(present.max()), run.table.trials or 1)
-    chosen, notes = _choices(pairing, metric)
+    chosen, notes = _choices(aligned, metric)
     shown = [metric] if metric else _metric_names(run)
     metrics = [
         MetricSummary(name=name)
         if uncounted
-        else _metric(pairing, name, chosen, strict=bool(metric))
+        else _metric(aligned, name, chosen, strict=bool(metric))
         for name in shown
     ]
     for each in metrics:
         if each.mean is not None and each.reported is None and run.table.headline:
-            found = runs.check(run, "run", each.name, each.rate, None)
+            found = headline(run, each.name, each.rate, None)
             notes += [note.message for note in found]
     grader, task = comparability.stated(replace(run, rows=arm.rows), metric or chosen)
     return Overview(
@@ -172,11 +173,11 @@ def _of_run(file: str, files: Files, metric: str | None) -> Overview:
         format=run.table.format,
         kind="run",
         split=side,
-        cases=pairing.cases.height,
+        cases=aligned.cases.height,
         rows=arm.rows.height,
-        ids=pairing.cases["id"].head(3).to_list(),
+        ids=aligned.cases["id"].head(3).to_list(),
         repeats=Repeats(int(present.min()), most, run.table.aggregate if most > 1 else None),
-        holes=Holes(int(arm.failed.sum()), _absent(pairing), arm.unknown),
+        holes=Holes(int(arm.failed.sum()), _absent(aligned), arm.unknown),
         columns=dict(run.table.roles),
         labels=list(files.score_of),
         model=run.table.model,
@@ -189,21 +190,21 @@ def _of_run(file: str, files: Files, metric: str | None) -> Overview:
     )
 
 
-def _choices(pairing: Pairing, metric: str | None) -> tuple[str | None, list[str]]:
+def _choices(aligned: AlignedRuns, metric: str | None) -> tuple[str | None, list[str]]:
     """The metric that `compare` would take if none were named, and what it would say or ask."""
-    arm = replace(pairing.arms[0], role="run")
-    pairing, notes = replace(pairing, arms=(arm, arm)), list(choices.of_flags(arm, True))
-    chosen, asked = arm.run.table.default_metric, []
-    if metric is None and chosen is None and (outcome.offered_by(arm) or not _has_outputs(arm)):
+    arm = aligned.arms[0]
+    notes = list(flags.of_flags(arm, True))
+    chosen, asked = arm.table.default_metric, []
+    if metric is None and chosen is None and (arm.metrics() or not _has_outputs(arm)):
         try:
-            chosen = outcome.chosen(pairing, arm)[0]
-            notes += choices.of_metric(pairing, None)
+            chosen = outcome.chosen(aligned, arm)[0]
+            notes += reading.of_metric(aligned, None)
         except Refusal as refusal:
             asked = [f"No metric is taken by default: {refusal.problem}. {refusal.remedy}"]
     return chosen, [*dict.fromkeys(note.message for note in notes), *asked]
 
 
-def _has_outputs(arm: Arm) -> bool:
+def _has_outputs(arm: Run) -> bool:
     return not {"text", "items"}.isdisjoint(arm.rows.columns)
 
 
@@ -233,30 +234,29 @@ def _metric_names(run: Run) -> list[str]:
     return list(dict.fromkeys([*run.metrics(), *run.table.nested, *counters, *measured]))
 
 
-def _units(pairing: Pairing, measure: Measure) -> Units:
-    return Units.of(pairing, Scoring(primary=measure, grader=Grader("recorded", "")), _AS_MEANS)
+def _units(aligned: AlignedRuns, measure: Scores) -> Units:
+    return Units.of(aligned, [ScoredRun(aligned.arms[0], measure)], _AS_MEANS)
 
 
-def _absent(pairing: Pairing) -> int:
+def _absent(aligned: AlignedRuns) -> int:
     """Trials without a row. They are the same under every metric, and also if there is none."""
-    zeros = np.zeros(pairing.arms[0].rows.height)
-    measure = Measure(Scale(name="rows"), (zeros, zeros))
-    return _units(pairing, measure).outcomes(measure, 0)[0].absent
+    zeros = np.zeros(aligned.arms[0].rows.height)
+    measure = Scores(MetricInfo(name="rows"), zeros, Grader("recorded", ""))
+    return _units(aligned, measure).outcomes(measure, 0)[0].absent
 
 
-def _metric(pairing: Pairing, name: str, chosen: str | None, *, strict: bool) -> MetricSummary:
-    run = (arm := pairing.arms[0]).run
-    table = replace(run.table, reading=replace(run.table.reading, metric=name))
-    arm = replace(arm, run=replace(run, table=table))
-    pairing = replace(pairing, arms=(arm, arm))
+def _metric(aligned: AlignedRuns, name: str, chosen: str | None, *, strict: bool) -> MetricSummary:
+    arm = aligned.arms[0]
+    table = replace(arm.table, reading=replace(arm.table.reading, metric=name))
+    aligned = replace(aligned, arms=(replace(arm, table=table),))
     try:
-        measure = recorded(pairing, name, None, False)
+        measure = of_column(aligned.arms[0], resolve.recorded(aligned, name))
     except Refusal as refusal:
         if strict:
             raise
         return MetricSummary(name=name, problem=f"{refusal.problem}. {refusal.remedy}")
-    units, scale = _units(pairing, measure), measure.metric
-    scores = units.sample(measure, None, np.zeros(len(units), dtype=bool)).baseline
+    units, scale = _units(aligned, measure), measure.metric
+    scores = units.fold(measure, 0).scores
     known = scores[~np.isnan(scores)]
     mean = float(known.mean()) if len(known) else None
     holes = units.outcomes(measure, 0)[0]

@@ -31,7 +31,6 @@ from heldout.readers.source import locate
 PREDICATE = "urn:heldout:receipt:v1"
 _STATEMENT = "https://in-toto.io/Statement/v1"
 _PAYLOAD = "application/vnd.in-toto+json"
-_MAKE = "Make one with `ssh-keygen -t ed25519 -f KEY`."
 
 
 class Subject(Struct, frozen=True):
@@ -71,7 +70,7 @@ def _public(key: Ed25519PublicKey) -> SSlibKey:
 
 def _key_text(path: str, flag: str) -> bytes:
     if "PRIVATE KEY" in path or not path:  # No message may quote a key.
-        raise Refusal(f"{flag} takes the path of a key file", "Save the key, and name that file.")
+        raise Refusal.of("key_not_a_path", flag=flag)
     return encoding.read_text(path).encode()
 
 
@@ -96,11 +95,10 @@ class Signer:
                 key = serialization.load_ssh_private_key(text, _passphrase(path))
         except (ValueError, TypeError, UnsupportedAlgorithm):
             if text.startswith(b"ssh-"):
-                raise Refusal("this is a public key", "Sign with the private one.", path) from None
-            problem = "this is no SSH private key, or its passphrase is wrong"
-            raise Refusal(problem, _MAKE, path) from None
+                raise Refusal.of("signing_key.public", path) from None
+            raise Refusal.of("signing_key.unreadable", path) from None
         if not isinstance(key, Ed25519PrivateKey):
-            raise Refusal("this is not an Ed25519 key", _MAKE, path)
+            raise Refusal.of("signing_key.type", path)
         return cls(CryptoSigner(key, _public(key.public_key())))
 
     def vouching(
@@ -127,11 +125,7 @@ class Signer:
 
 def _passphrase(path: str) -> bytes:
     if not (sys.stdin and sys.stdin.isatty()):
-        raise Refusal(
-            "this key has a passphrase, and there is no terminal to ask for it",
-            "Make a key for receipts alone: `ssh-keygen -t ed25519 -N '' -f KEY`.",
-            path,
-        )
+        raise Refusal.of("signing_key.passphrase", path)
     return getpass.getpass("Passphrase of the signing key: ").encode()
 
 
@@ -150,7 +144,7 @@ def _trusted(path: str) -> list[Key]:
     """The Ed25519 keys of a file that has a public key on each line."""
     text = _key_text(path, "--signer")
     if b"PRIVATE KEY" in text:
-        raise Refusal("this is a private key", "Give the public one, KEY.pub.", path)
+        raise Refusal.of("verifying_key.private", path)
     lines = (line.strip() for line in text.splitlines())
     try:
         keys = [serialization.load_ssh_public_key(x) for x in lines if x.startswith(b"ssh-ed25519")]
@@ -159,7 +153,7 @@ def _trusted(path: str) -> list[Key]:
     found: list[Key] = [_public(key) for key in keys if isinstance(key, Ed25519PublicKey)]
     if found:
         return found
-    raise Refusal("this is no SSH Ed25519 public key", "Give the signer's KEY.pub.", path)
+    raise Refusal.of("verifying_key.type", path)
 
 
 def check(report: str, signer: str) -> Vouched:
@@ -171,7 +165,7 @@ def check(report: str, signer: str) -> Vouched:
 def _opened(report: str, signer: str) -> Vouched | Difference:
     keys, path = _trusted(signer), beside(report)
     if not (digest := Path(report).is_file() and content.sha256(Path(report))):
-        raise Refusal("there is no such file, or it cannot be read", "Check the path.", report)
+        raise Refusal.of("receipt_unreadable", report)
     if not Path(path).is_file():
         return Difference("receipt", f"there is no {path}")
     try:
@@ -183,7 +177,7 @@ def _opened(report: str, signer: str) -> Vouched | Difference:
     except (Refusal, Error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return Difference("receipt", f"{path} is damaged, or is no receipt")
     if statement.kind != PREDICATE and statement.kind.startswith(PREDICATE.removesuffix("1")):
-        raise Refusal("its format is newer than this heldout reads", "Upgrade heldout.", path)
+        raise Refusal.of("newer_format.receipt", path)
     if (envelope.payload_type, statement.type, statement.kind) != (_PAYLOAD, _STATEMENT, PREDICATE):
         return Difference("receipt", f"{path} is a signed statement, but not one of heldout's")
     if [subject.digest.get("sha256") for subject in statement.subject[:1]] != [digest]:

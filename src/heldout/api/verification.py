@@ -10,12 +10,13 @@ from msgspec import Struct
 
 from heldout import _version
 from heldout import report as render
+from heldout.api import loader
 from heldout.api.functions import run_comparison
 from heldout.baselines import reference
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Policy
-from heldout.core.report import Note, ReportData
+from heldout.core.report import Note, ReportData, in_words
 from heldout.holdout import corpus, gate, screening
 from heldout.holdout import state as events
 from heldout.holdout.corpus import KeyFile
@@ -130,7 +131,11 @@ def _of_screen(
     named = saved.cycle.plan_digest, saved.cycle.seal_digest, saved.cycle.look
     for place in range(len(state.entries), 0, -1):
         then = state.before(place)
-        if (then.sealing.plan_digest, then.sealing.seal, then.used) == named and then.plan.lasting:
+        if (
+            then.sealing.plan_digest,
+            then.sealing.seal,
+            then.used,
+        ) == named and then.plan.lasting:
             given = Submission.read(project, then, baseline, candidate)
             made = screening.screened_out(then, corpus.open_side(project, then), given)
             if made is None:
@@ -161,33 +166,20 @@ def verify(
     document = schema.document(path)
     saved = with_verdict(schema.result_of(document, path), path)
     if "eval_run" in saved.inputs:
-        raise Refusal(
-            "this report is a replay's", "Run heldout replay again, and compare the ids.", path
-        )
+        raise Refusal.of("verify_replay", path)
     if saved.cycle is None:
         corpus.require_no_key(key)
     elif cases is not None:
-        raise Refusal("a gate's cases are the sealed ones", "Leave out --cases.", path)
+        raise Refusal.of("verify_gate_cases", path)
     try:
         if saved.run is not None and saved.cycle is None:
             if candidate is not None or (work and baseline):
-                remedy = "Give only its work folder, with --work."
-                raise Refusal("this report is a run's, whose batches are its results", remedy, path)
+                raise Refusal.of("verify_run_batches", path)
             found = between(saved, document, _run(saved, path, work or baseline, cases))
         elif saved.cycle and not saved.inputs and baseline is None:
-            raise Refusal(
-                "the gate ran both systems itself and kept no result, so there is none to "
-                "recompute this from",
-                "Check its receipt with --signer KEY.pub. `heldout status` lists the looks.",
-                path,
-            )
+            raise Refusal.of("verify_gate_run", path)
         elif baseline is None or candidate is None or work is not None:
-            raise Refusal(
-                "recomputing a report takes both of its runs",
-                "Give the baseline and the candidate or, to check its receipt, only --signer "
-                "KEY.pub.",
-                path,
-            )
+            raise Refusal.of("verify_needs_runs", path)
         elif saved.cycle is None:
             made = _comparison(saved, path, baseline, candidate, cases)
             found = between(saved, document, made)
@@ -195,12 +187,7 @@ def verify(
             project = Project.find([path, baseline, candidate])
             found = of_look(project, saved, document, baseline, candidate, key)
     except SideSealed as sealed:
-        raise Refusal(
-            f"it covers cases that the seal in {sealed.where} now holds out, so it cannot be "
-            "recomputed",
-            "Check its receipt with --signer KEY.pub, or compare again on the optimize side.",
-            path,
-        ) from None
+        raise Refusal.of("verify_now_sealed", path, where=sealed.where) from None
     if not is_older(saved):
         return Verification(saved.id, not found, found, [])
     message = (
@@ -210,7 +197,9 @@ def verify(
     )
     if found:
         message += " The method may have changed since, or the report was edited."
-    return Verification(saved.id, False, found, [Note("older_evaluator", message)])
+    return Verification(
+        saved.id, False, found, [*in_words([Finding("older_evaluator", message=message)])]
+    )
 
 
 def _comparison(
@@ -232,7 +221,7 @@ def _run(saved: ReportData, path: str, work: str | None, cases: str | None) -> R
     if isinstance(against := inputs.get("baseline"), str):
         inputs["baseline"] = reference.pinned(against, saved.saves.get("baseline"))
     pinned = msgspec.structs.replace(saved, inputs=inputs)
-    made = remade(pinned, work, _files(saved, path, cases), with_text=_has_text(saved))
+    made = remade(pinned, work, _files(saved, path, cases), loader, with_text=_has_text(saved))
     return msgspec.structs.replace(made, inputs=saved.inputs)
 
 
@@ -246,5 +235,4 @@ def _files(saved: ReportData, path: str, cases: str | None) -> Files:
     try:
         return msgspec.convert({k: v for k, v in named.items() if v is not None}, Files)
     except msgspec.ValidationError:
-        remedy = "Only a report whose labels came from files can be made again."
-        raise Refusal("it does not name all of its inputs", remedy, path) from None
+        raise Refusal.of("verify_inputs_unnamed", path) from None

@@ -1,76 +1,122 @@
-"""The verdict against a saved baseline: small losses must not add up, nor hide in suite edits."""
+"""What a saved baseline asks of a pass: small losses must not add up, nor hide in suite edits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from heldout.core import phrases
+from heldout.core.findings import Finding
 from heldout.core.policy import Policy
-from heldout.core.report import Drift, Noise, Saved, SuiteEdits
-from heldout.engine import criteria, decision
-from heldout.engine.assessment import WORST_FIRST, Ruling
-from heldout.engine.decision import Decision
+from heldout.core.report import Drift, Saved
+from heldout.engine.assessment import Result
+from heldout.engine.criteria import NoWorse
+from heldout.engine.decision import Decision, decide
 from heldout.engine.paired import Evidence
 from heldout.stats.flakiness import drift_level
-
-
-@dataclass(frozen=True, kw_only=True)
-class Past:
-    """The saves behind a comparison, and what else a pass must stand up to.
-
-    Attributes:
-        saves: The save that each arm is, by role.
-        known: How many cases the baseline had, before any was edited or removed.
-        anchor: The candidate against the anchor, where that is an earlier save.
-        unvouched: The comparison with the cases that only the candidate's file calls edited.
-        required: The candidate alone, on the must_pass cases that were left out.
-        unplaced: A slice field that nothing gives for some of the candidate's holes.
-    """
-
-    saves: dict[str, Saved] = field(default_factory=dict)
-    edits: SuiteEdits | None = None
-    known: int = 0
-    noise: Noise | None = None
-    anchor: Evidence | None = None
-    unvouched: Evidence | None = None
-    required: Evidence | None = None
-    unplaced: str | None = None
-
 
 _LEAST_ALPHA = 2e-12
 _PLAIN = ("rests_on_holes", "large_drop")  # These stop `regression`, though no drop is shown.
 
 
-def decide(evidence: Evidence, policy: Policy, *, sealed: bool = False) -> Decision:
-    """The verdict. What a baseline remembers can only take a pass away."""
-    past = evidence.past
-    made = decision.decide(evidence, policy, sealed=sealed)
-    if past is None:
-        return made
-    if past.anchor is not None and _lets_slide(policy):
-        sample = replace(past.anchor.primary, unseen=evidence.primary.unseen)
-        main = replace(past.anchor, primary=sample, guards=())
-        question = _answerable(of_anchor(policy, past.saves["baseline"].step), main)
-        made = replace(made, anchored=decision.decide(main, question, sealed=sealed))
-    for ruling in _objections(made, past, sealed):
-        if WORST_FIRST.index(ruling.verdict) < WORST_FIRST.index(made.verdict):
-            earlier = () if made.verdict == "pass" else made.reasons
-            made = replace(made, verdict=ruling.verdict, reasons=(*ruling.reasons, *earlier))
-        else:
-            made = replace(made, reasons=(*made.reasons, *ruling.reasons))
-    return made
+@dataclass(frozen=True)
+class Anchor:
+    """The candidate against the anchor, where that is an earlier save than the baseline."""
+
+    evidence: Evidence
+    save: Saved
+
+    def evaluate(self, decision: Decision) -> Iterator[Result]:
+        unseen = decision.evidence.primary.unseen
+        evidence = self.evidence.viewed(lambda sample: replace(sample, unseen=unseen))
+        if _allows_loss(decision.policy):
+            yield self._of_main(evidence, decision.policy)
+        yield from self._of_guards(evidence, decision)
+
+    def _of_main(self, evidence: Evidence, policy: Policy) -> Result:
+        question = of_anchor(policy, self.save.step)
+        slices = {f"{name}={value}" for name, by in evidence.slices.items() for value in by.values}
+        required = tuple(text for text in question.require_slice if text in slices)
+        question = replace(question, guard=(), require_slice=required)
+        made = decide(evidence, question)
+        fields = {"drift": drift(made)}
+        first = made.reasons[0]
+        unshown = (
+            made.verdict == "insufficient" and first.code not in _PLAIN and first.kind != "doubt"
+        )
+        if made.verdict == "pass" or (unshown and policy.margin is None):
+            return Result("pass", report_fields=fields)
+        result = self._drifted(Result(made.verdict, made.reasons))
+        if first.code == "inconclusive":
+            result = replace(result, assessed=made.assessed, subject="the anchor")
+        return replace(result, report_fields=fields)
+
+    def _of_guards(self, evidence: Evidence, decision: Decision) -> Iterator[Result]:
+        """A guard's margin takes the gate's own alpha, however many saves there have been."""
+        policy = decision.policy
+        latest = {result.subject: result.shown_verdict for result in decision.results}
+        worst = evidence.viewed(lambda each: each.with_doubts_at_worst())
+        worst = worst.viewed(lambda each: each.without_crashes(policy.trust_holes))
+        worst = worst if policy.trust_holes else worst.with_baseline_holes_at_best()
+        plain = replace(decision, evidence=evidence, side_tests=len(policy.guards))
+        for guard in policy.guards:
+            (result,) = NoWorse(guard).evaluate(plain)
+            if result.verdict != "pass":
+                yield from [self._drifted(result)] * (result.verdict != latest[guard])
+            elif worst is not evidence:
+                (result,) = NoWorse(guard).evaluate(replace(plain, evidence=worst))
+                reason = Finding("rests_on_holes.anchor", metric=guard.metric)
+                yield from [self._drifted(Result("insufficient", (reason,)))] * (
+                    result.verdict != "pass"
+                )
+
+    def _drifted(self, result: Result) -> Result:
+        save, key = self.save, "drift" if result.verdict == "fail" else "drift_inconclusive"
+        said = {"anchor": save.anchor, "steps": save.step, "name": save.name}
+        return Result.of(result.verdict, key, why=result.reasons[0], **said)
 
 
-def _lets_slide(policy: Policy) -> bool:
+@dataclass(frozen=True, kw_only=True)
+class SuiteEdited:
+    """What a pass must stand up to where the suite has changed since the baseline ran.
+
+    Attributes:
+        known: How many cases the baseline had.
+        lost: How many of those were edited or removed.
+        unvouched: The comparison with the cases that only the candidate's file calls edited.
+        must_pass: The candidate's failure on must_pass cases that were left out.
+        unplaced: A slice field that nothing gives for some of the candidate's holes.
+    """
+
+    known: int
+    lost: int
+    unvouched: Evidence | None = None
+    must_pass: Finding | None = None
+    unplaced: str | None = None
+
+    def evaluate(self, decision: Decision) -> Iterator[Result]:
+        policy, passed = decision.policy, decision.verdict == "pass"
+        if self.must_pass:
+            yield Result.of("fail", "among_left_out", cause=self.must_pass)
+        if passed and self.unplaced:
+            yield Result.of("insufficient", "rests_on_holes.unplaced", field=self.unplaced)
+        if 2 * self.lost > self.known and policy.min_cases is None:
+            left = self.known - self.lost
+            yield Result.of("insufficient", "too_few_remain", left=left, known=self.known)
+        doubted = passed and self.unvouched and "rests_on_edits" not in policy.accept
+        if doubted and self.unvouched and decide(self.unvouched, policy).verdict != "pass":
+            doubt = Finding("rests_on_edits")
+            yield Result.of("insufficient", "unsettled", cause=doubt, code=doubt.code)
+
+
+def _allows_loss(policy: Policy) -> bool:
     return policy.margin is not None or policy.rule.test == "tripwire"
 
 
 def watches(policy: Policy) -> bool:
-    """Whether this gate or a guard lets a loss pass, so that losses could add up."""
-    return _lets_slide(policy) or bool(policy.guard)
+    """Return whether this gate or a guard lets a loss pass, so that losses could add up."""
+    return _allows_loss(policy) or bool(policy.guard)
 
 
 def of_anchor(policy: Policy, step: int = 1) -> Policy:
-    """What is asked of the anchor: the gate's own question, and whatever else has a margin."""
+    """Return what is asked of the anchor: the gate's own question, and whatever has a margin."""
     policy = replace(policy, floor=(), ceiling=())
     if policy.margin is None:
         policy = replace(policy, slice=(), require_slice=())
@@ -78,13 +124,6 @@ def of_anchor(policy: Policy, step: int = 1) -> Policy:
         return policy
     alpha = max(drift_level(policy.alpha, step), _LEAST_ALPHA)
     return replace(policy, max_broken=None, alpha=alpha)
-
-
-def _answerable(question: Policy, anchor: Evidence) -> Policy:
-    """Without the guards, which are asked apart, and any slice that is newer than the anchor."""
-    known = {f"{name}={value}" for name, by in anchor.slices.items() for value in by.values}
-    required = tuple(text for text in question.require_slice if text in known)
-    return replace(question, guard=(), require_slice=required)
 
 
 def drift(anchored: Decision) -> Drift:
@@ -99,69 +138,3 @@ def drift(anchored: Decision) -> Drift:
         alpha=e.alpha,
         verdict=anchored.verdict,
     )
-
-
-def _objections(made: Decision, past: Past, sealed: bool) -> Iterator[Ruling]:
-    if past.required is not None and (failed := criteria.check_must_pass(past.required)):
-        note = failed.reasons[0]
-        yield Ruling.of("fail", note.code, f"Among the cases left out: {note.message}")
-    for ruling in _of_anchor(made, past):
-        yield _drifted(ruling, past.saves["baseline"])
-    if made.verdict == "pass" and past.unplaced:
-        yield Ruling.of(
-            "insufficient",
-            "rests_on_holes",
-            f"The candidate has holes in cases whose {past.unplaced} is unknown, so they count in "
-            "no slice. Run those cases again, or give the suite with --cases.",
-        )
-    lost = len(past.edits.edited) + len(past.edits.removed) if past.edits else 0
-    if 2 * lost > past.known and made.policy.min_cases is None:
-        yield Ruling.of(
-            "insufficient",
-            "too_few_remain",
-            f"Too few cases remain: {past.known - lost:,} of the baseline's {past.known:,} are "
-            "still in the suite as they were. Run the baseline's system on the suite as it is now.",
-        )
-    if (
-        made.verdict == "pass"
-        and past.unvouched is not None
-        and decide(past.unvouched, made.policy, sealed=sealed).verdict != "pass"
-    ):
-        yield Ruling.of(
-            "insufficient",
-            "rests_on_edits",
-            "The candidate passes only without the cases whose input its own file shows as "
-            "edited, and the change itself may have rewritten those. Give the suite with "
-            "--cases, both when you save and when you compare.",
-        )
-
-
-def _of_anchor(made: Decision, past: Past) -> Iterator[Ruling]:
-    """What does not pass against the anchor. A guard's margin takes the gate's own alpha."""
-    if (main := made.anchored) and main.verdict != "pass":
-        unshown = main.verdict == "insufficient" and main.reasons[0].code not in _PLAIN
-        if main.policy.margin is not None or not unshown:
-            yield Ruling(main.verdict, main.reasons)
-    policy, samples = made.policy, past.anchor.guards if past.anchor else ()
-    for guard, sample, latest in zip(policy.guards, samples, made.guard_checks, strict=False):
-        asked = (policy, made.assessed.alpha, len(samples))
-        sample = replace(sample, unseen=made.evidence.primary.unseen)
-        check = criteria.check_guard(guard, sample, *asked)
-        if check.ruling and check.verdict != "pass":
-            if check.verdict != latest.verdict:
-                yield check.ruling
-        elif (
-            not policy.trust_holes
-            and criteria.check_guard(guard, sample.with_hope(), *asked).verdict != "pass"
-        ):
-            message = f"The guard on {sample.metric.name} rests on the anchor's holes."
-            yield Ruling.of("insufficient", "rests_on_holes", message)
-
-
-def _drifted(ruling: Ruling, save: Saved) -> Ruling:
-    since = f"Against the anchor (save {save.anchor}, {phrases.count(save.step, 'change')} ago)"
-    why, accept = ruling.reasons[0].message, f"`heldout baseline save {save.name} RUN --anchor`"
-    if ruling.verdict != "fail":
-        return Ruling.of("insufficient", "drift_inconclusive", f"{since}, it does not pass. {why}")
-    message = f"{since}, losses have added up. {why} To accept them, a maintainer runs {accept}."
-    return Ruling.of("fail", "drift", message)

@@ -8,11 +8,12 @@ import polars as pl
 
 from heldout.baselines import edits
 from heldout.baselines.save import saved
-from heldout.core import phrases
-from heldout.core.findings import Refusal, listed, quoted
-from heldout.core.report import Note, SuiteEdits
-from heldout.engine.measure import Inputs, must_pass
+from heldout.core.findings import Finding, Refusal
+from heldout.core.report import SuiteEdits
+from heldout.core.wording import listed
+from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
+from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
@@ -43,10 +44,8 @@ class Changes:
         known = set(run.ids) if run.table.unlisted is None else current
         edited = edits.edited(digests_of(run), now, known & current)
         if other and edited.stale:
-            raise Refusal(
-                f"{run.name} and {other.name} disagree on case {quoted(min(edited.stale))} or its "
-                "expected answer, although the suite has not changed it",
-                "Run both systems on the same version of the same cases.",
+            raise Refusal.of(
+                "runs_on_other_versions", run=run.name, other=other.name, stale=min(edited.stale)
             )
         gone = known - current
         removed, unrun = (set[str](), gone) if suite is None else (gone, set[str]())
@@ -78,7 +77,7 @@ class Changes:
         kinds = (self.added, self.edited.ids, self.removed)
         return SuiteEdits(*(tuple(sorted(ids)) for ids in kinds))
 
-    def notes(self, name: str) -> Iterator[Note]:
+    def notes(self, name: str) -> Iterator[Finding]:
         kinds = {"added": self.added, "edited": self.edited.ids, "removed": self.removed}
         parts = [
             f"{len(ids):,} {kind} ({listed(sorted(ids), 3)})" for kind, ids in kinds.items() if ids
@@ -86,30 +85,23 @@ class Changes:
         if parts:
             left = len(self.known) - len(self.edited.ids) - len(self.removed)
             few = 2 * left < left + len(self.added) + len(self.edited.ids)
-            yield Note(
+            yield Finding(
                 "suite_edited",
-                f"The suite has changed since {name}, and these cases are left out: "
-                f"{'; '.join(parts)}. That leaves {phrases.count(left, 'case')}"
-                + (", too few to speak for the whole suite." if few else "."),
+                name=name,
+                parts="; ".join(parts),
+                cases=left,
+                value=", too few to speak for the whole suite." if few else ".",
             )
         if self.edited.rewritten:
-            yield Note(
-                "inputs_differ",
-                f"Every input differs from that in {name}. Unless the change itself rewrote them, "
-                "these are not the same cases.",
-            )
+            yield Finding("inputs_differ.notes", name=name)
         if self.unrun:
-            yield Note(
-                "saved_cases_unrun",
-                f"The candidate lacks {len(self.unrun):,} of the cases in {name}, which count "
-                "against it. If the suite no longer has them, give it with --cases.",
-            )
+            yield Finding("saved_cases_unrun", unrun=len(self.unrun), name=name)
 
 
 def worth_running(baseline: Run, suite: Suite, scope: Scope) -> Scope:
     """Without the cases that could not be compared. One that must pass is run all the same."""
     changes, cases = Changes.of(baseline, None, suite), suite.rows
-    marked = set(cases["id"].filter(must_pass(cases))) if "must_pass" in cases.columns else set()
+    marked = set(cases["id"].filter(AlignedRuns.of({}, suite).must_pass))
     edited = edits.Edited(changes.edited.ids - marked)
     return replace(changes, added=changes.added - marked, edited=edited).narrowed(scope)
 
@@ -124,5 +116,5 @@ def on_shared_cases(
             changes = Changes.of(run, other, suite)
             settled[name], scope = changes.without(settled[name]), changes.narrowed(scope)
         if table := saved(settled[name]):
-            settled[name] = replace(settled[name], table=replace(table, settled=True))
+            settled[name] = replace(table, settled=True)
     return settled, scope

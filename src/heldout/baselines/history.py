@@ -5,7 +5,7 @@ Many saves of one baseline, each held against its anchor.
 A thousand saves must open at once, so these travel as arrays and skip the pairing of tables.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import compress
@@ -14,23 +14,24 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from heldout.api import loader
 from heldout.baselines import anchor, comparison, edits, store
-from heldout.baselines.save import UNSCORED, Save
+from heldout.baselines.save import Save
 from heldout.core import options, phrases
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Drift, FlakyCase, History, Point
+from heldout.core.wording import listed, quoted
 from heldout.diagnostics import comparability
 from heldout.engine.decision import decide
-from heldout.engine.paired import Evidence, Paired, Scale
+from heldout.engine.paired import Arm, Evidence, Paired
 from heldout.engine.ranking import own_interval
+from heldout.metrics.base import MetricInfo
 from heldout.readers import cells, columns
 from heldout.schema import directions, names
+from heldout.schema.run import UNSCORED
 from heldout.stats import scores as trials
 from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.flakiness import Flakiness, onset
-from heldout.stats.scores import mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Snapshot:
         ruler: Equal for saves that were graded alike, by what it is about.
     """
 
-    metric: Scale
+    metric: MetricInfo
     cases: Cases
     case: Ints
     scores: Floats
@@ -101,10 +102,14 @@ class Snapshot:
 
     def level(self, alpha: float) -> tuple[float | None, float | None, float | None]:
         """The mean and its interval."""
-        sample = Paired(self.metric, self.folded, self.folded, None, self.clusters).measured()
-        if not len(sample.baseline):
+        known = ~np.isnan(self.folded)
+        if not known.any():
             return None, None, None
-        return mean(sample.baseline), *own_interval(sample, alpha)
+        clusters = self.clusters
+        if clusters is not None:
+            clusters = np.unique(clusters[known], return_inverse=True)[1]
+        arm = Arm(self.folded[known])
+        return arm.figure, *own_interval(self.metric, arm, clusters, Policy(alpha=alpha))
 
     def flakiness(self) -> Flakiness:
         scores = np.where(self.crashed, self.metric.worst, self.scores)
@@ -117,7 +122,7 @@ class Snapshot:
             return None
         before, after = _shared(first.cases, self.cases)
         clusters = None if self.clusters is None else self.clusters[after]
-        sample = Paired(self.metric, first.folded[before], self.folded[after], None, clusters)
+        sample = Paired.of(self.metric, first.folded[before], self.folded[after], clusters=clusters)
         more = not self.metric.lower_is_better
         question = anchor.of_anchor(
             Policy(gate="regression", higher_is_better=more, alpha=alpha), step
@@ -184,12 +189,17 @@ def listing() -> list[Listed]:
     return found
 
 
-def history(name: str, metric: str | None = None, alpha: float = Policy.alpha) -> History:
+def history(
+    name: str,
+    open_ids: Callable[[Iterable[str]], set[str]],
+    metric: str | None = None,
+    alpha: float = Policy.alpha,
+) -> History:
     baseline, alpha = store.Baseline.existing(name.removeprefix("@")), Policy(alpha=alpha).alpha
     entries, saves = baseline.entries, [entry.read()[0] for entry in baseline.entries]
     current = baseline.anchor_of(len(saves) - 1, saves[-1])
     every = {case for save in saves for case in save.ids}
-    allowed = loader.open_ids(every)
+    allowed = open_ids(every)
     column = _column(saves[-1], metric, baseline.name)
     scale, snapshots = _metric(saves, column, saves[current]), list[Snapshot]()
     points, at = [], 0
@@ -268,12 +278,13 @@ def _column(latest: Save, metric: str | None, name: str) -> str:
         return graded.column
     if wanted and (column := columns.find(latest.scores, wanted)):
         return column
-    raise Refusal(
-        f"the latest save has no {f'metric {quoted(wanted)}' if wanted else 'main score by case'}",
-        f"Pick one of {listed(latest.scores)} with --metric."
+    raise Refusal.of(
+        "history_metric_missing",
+        f"@{name}",
+        value=f"metric {quoted(wanted)}" if wanted else "main score by case",
+        other_value=f"Pick one of {listed(latest.scores)} with --metric."
         if latest.scores
         else "Compare its saves with `heldout compare @NAME:SAVE @NAME`.",
-        f"@{name}",
     )
 
 
@@ -285,7 +296,7 @@ def _held(save: Save, column: str) -> Floats | None:
     return np.array(save.scores[found], dtype=np.float64) if found else None
 
 
-def _metric(saves: Sequence[Save], column: str, anchor: Save) -> Scale:
+def _metric(saves: Sequence[Save], column: str, anchor: Save) -> MetricInfo:
     latest, usage = saves[-1], cells.normal_name(column) in options.USAGE
     own = latest.shown if latest.shown.metric == column else None
     scores = np.concatenate([held for save in saves if (held := _held(save, column)) is not None])
@@ -296,7 +307,7 @@ def _metric(saves: Sequence[Save], column: str, anchor: Save) -> Scale:
     less = usage or column in latest.log.lower_is_better
     less |= any(s.shown.metric == column and s.shown.lower_is_better for s in (anchor, latest))
     less |= directions.is_costly(column) and not (own and own.higher_is_better)
-    return Scale(
+    return MetricInfo(
         name=latest.graded.name if latest.graded and latest.graded.column == column else column,
         bounds=bounds,
         lower_is_better=less,
@@ -306,7 +317,7 @@ def _metric(saves: Sequence[Save], column: str, anchor: Save) -> Scale:
 
 
 def snapshot(
-    save: Save, column: str, metric: Scale, allowed: set[str], like: Cases | None = None
+    save: Save, column: str, metric: MetricInfo, allowed: set[str], like: Cases | None = None
 ) -> Snapshot:
     """A save that lacks the metric has no cases. `like` are those of a save on the same suite."""
     case, scores = save.cases, _held(save, column)

@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from heldout.baselines.save import saved
+from heldout.baselines.save import Save, SavedRun, saved
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Saved
-from heldout.holdout.input_loader import InputLoader, is_saved
 from heldout.readers import Data, columns
+from heldout.readers.source import is_saved
+from heldout.readers.table import Table
 from heldout.schema.run import Run
 
 
@@ -31,7 +32,7 @@ def pinned(text: str, save: Saved | None) -> Data:
     return Pinned(text, save) if save and same else text
 
 
-def read(door: InputLoader, data: Data, policy: Policy) -> Run:
+def read(take: Callable[[Table], Run], data: Data, policy: Policy) -> Run:
     """The save, with its anchor. The seals have seen both, and have yet to screen them."""
     from heldout.baselines.store import Baseline
 
@@ -42,8 +43,7 @@ def read(door: InputLoader, data: Data, policy: Policy) -> Run:
     except Refusal as refusal:
         if refusal.where:
             raise
-        problem = f"there is no such file, and {refusal.problem}"
-        raise Refusal(problem, f"Check the path. {refusal.remedy}", text) from None
+        raise refusal.within("not_a_file_either", text) from None
     chosen = data.save.save if isinstance(data, Pinned) else chosen
     place = baseline.place(chosen) if chosen or ":" in text else len(baseline.entries) - 1
     save, sha256 = baseline.entries[place].read()
@@ -53,7 +53,7 @@ def read(door: InputLoader, data: Data, policy: Policy) -> Run:
         at, step = baseline.place(data.save.anchor), max(1, data.save.step)
     first, digest = (save, sha256) if at == place else baseline.entries[at].read()
     if isinstance(data, Pinned) and first.anchor and at:
-        raise Refusal(f"save {data.save.anchor} was never its anchor", "Compare again.", text)
+        raise Refusal.of("never_the_anchor", text, anchor=data.save.anchor)
     used = Saved(
         name=name,
         save=baseline.entries[place].id,
@@ -62,11 +62,12 @@ def read(door: InputLoader, data: Data, policy: Policy) -> Run:
         anchor=baseline.entries[at].id,
         step=step,
     )
-    table = save.table(text, used, sha256)
-    if at != place:
-        anchor = first.table(f"@{name}:{used.anchor}", used, digest)
-        table = replace(table, anchor=_grouped(door.taken(anchor), policy, first.fields))
-    return _grouped(door.taken(table), policy, save.fields)
+
+    def run_of(kept: Save, name: str, sha256: str) -> SavedRun:
+        return kept.as_run(_grouped(take(kept.table(name, sha256)), policy, kept.fields), used)
+
+    anchor = run_of(first, f"@{name}:{used.anchor}", digest) if at != place else None
+    return replace(run_of(save, text, sha256), anchor=anchor)
 
 
 def _grouped(run: Run, policy: Policy, fields: Iterable[str]) -> Run:
@@ -80,5 +81,5 @@ def screened(run: Run, screen: Callable[[Run], Run]) -> Run:
     """The run, and any anchor that it brings, as a seal lets them be seen."""
     kept = screen(run)
     if (table := saved(kept)) and table.anchor:
-        return replace(kept, table=replace(table, anchor=screen(table.anchor)))
+        return replace(table, anchor=screen(table.anchor))
     return kept

@@ -8,35 +8,15 @@ import polars as pl
 from msgspec import Meta, Struct, structs
 
 from heldout.baselines.edits import Digests
-from heldout.core.report import Grader, Saved
+from heldout.core.report import Saved
 from heldout.readers import Table, cells, columns
-from heldout.schema.run import Run
+from heldout.schema.run import Graded, Run
 from heldout.stats.base import Ints
-
-UNSCORED = "\0unscored"  # Marks the rows of cases that the graded metric does not apply to.
-
-
-class Graded(Struct, frozen=True, kw_only=True):
-    """Scores that heldout gave to outputs which a save need not hold, and how it gave them.
-
-    `asked` is the --metric that stands for them, and `name` what a report calls them.
-    """
-
-    asked: str
-    name: str
-    grader: Grader
-    oracle: str | None
-    extract: str | None
-    versions: dict[str, str]
-
-    @property
-    def column(self) -> str:
-        return f"saved {self.name}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class SavedTable(Table):
-    """A save's table.
+class SavedRun(Run):
+    """A saved baseline as a run.
 
     Attributes:
         less_is_better: The metric that was saved with --lower-is-better.
@@ -46,14 +26,13 @@ class SavedTable(Table):
 
     save: Saved
     digests: Digests
-    graded: Graded | None = None
     less_is_better: str | None = None
     anchor: Run | None = None
     settled: bool = False
 
 
-def saved(run: Run) -> SavedTable | None:
-    return run.table if isinstance(run.table, SavedTable) else None
+def saved(run: Run) -> SavedRun | None:
+    return run if isinstance(run, SavedRun) else None
 
 
 SCHEMA: Final = "heldout-baseline/v1"
@@ -144,7 +123,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
             found[key] = {case: digest for case, digest in each if digest}
         return found
 
-    def table(self, name: str, save: Saved, sha256: str) -> SavedTable:
+    def table(self, name: str, sha256: str) -> Table:
         case, ids = self.cases, pl.Series("id", self.ids, pl.String)
         size = len(case)
         rows = [ids.gather(case), pl.Series(columns.PLACE, np.arange(1, size + 1))]
@@ -157,13 +136,21 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
             rows.append(pl.Series("error", [None] * size, pl.String).scatter(self.errors, "error"))
         log = structs.asdict(self.log)
         log["lower_is_better"] = frozenset(self.log.lower_is_better)
-        return SavedTable(
+        return Table(
             **log,
             name=name,
             rows=pl.DataFrame(rows),
             unit="row",
             planned=ids.filter(np.bincount(case, minlength=len(ids)) == 0).to_list(),
             sha256=sha256,
+        )
+
+    def as_run(self, run: Run, save: Saved) -> SavedRun:
+        """Return the run of this save's `table`, with all else that the save remembers."""
+        return SavedRun(
+            run.table,
+            run.rows,
+            is_saved=True,
             save=save,
             digests=self.digests_by_id(),
             graded=self.graded,

@@ -1,7 +1,7 @@
 """`baseline save`: runs of one system, scored as a comparison would score them, as one save."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,23 +10,21 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from heldout.api import loader
 from heldout.baselines import comparison, edits, history, store
 from heldout.baselines.changes import Changes, digests_of
-from heldout.baselines.save import SCHEMA, UNSCORED, Coded, Graded, Log, Save, Shown, packed, saved
-from heldout.core import options, phrases
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.baselines.save import SCHEMA, Coded, Log, Save, Shown, packed, saved
+from heldout.core import options
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Measurement, Policy
-from heldout.core.report import Noise, Note
+from heldout.core.report import Noise, Note, in_words
 from heldout.diagnostics import comparability
-from heldout.engine import repeats
-from heldout.engine.measure import Measured, measure
-from heldout.metrics import ORACLE, recorded, stored
+from heldout.engine.measure import Loaded, Scored, score_runs
+from heldout.metrics.recorded import of_column
 from heldout.readers import Data, cells, columns, is_path
-from heldout.schema import judgments, names
-from heldout.schema.cases import CASE
-from heldout.schema.run import Run
+from heldout.schema import judgments, names, resolve
+from heldout.schema.resolve import ORACLE
+from heldout.schema.run import CASE, GRADED_OUTPUTS, UNSCORED, Graded, Run, trial_labels
 from heldout.stats.base import Floats
 from heldout.storage import repository
 
@@ -54,6 +52,7 @@ def save(
     runs: Sequence[Data],
     files: Files,
     how: Measurement,
+    load: Callable[[Mapping[str, Data], Files, Policy], Loaded],
     *,
     anchor: bool,
     with_text: bool,
@@ -61,13 +60,13 @@ def save(
     baseline, policy = store.Baseline.of(name.removeprefix("@")), how.asking()
     _require_distinct(runs, files)
     results = {f"run {number}": run for number, run in enumerate(runs, 1)}
-    loaded = loader.load(results, files, policy, with_text=with_text)
+    loaded = load(results, files, policy)
     _require_one_system(loaded, files)
     each = [_measured(loaded, label) for label in results]
     first, earlier = each[0], None
-    primary = first.scoring.primary
+    primary = first.runs[0].main
     if primary.pooling and not with_text and primary.metric.name not in _scores(first):
-        raise Refusal(f"{primary.metric.name} needs the outputs", "Add --include-text.")
+        raise Refusal.of("save_needs_outputs", metric=primary.metric.name)
     if baseline.entries and not anchor:
         last = len(baseline.entries) - 1
         earlier = baseline.entries[baseline.anchor_of(last, baseline.entries[last].read()[0])].id
@@ -79,7 +78,7 @@ def save(
         [_numbered(fields, number, len(each)) for number, (_, fields) in enumerate(frames, 1)],
         how="diagonal_relaxed",
     )
-    ids = sorted({case for part in each for case in part.units.pairing.cases["id"]})
+    ids = sorted({case for part in each for case in part.units.aligned.cases["id"]})
     case = fields["id"].cast(pl.Enum(ids)).to_physical().to_list()
     made = Save(
         schema=SCHEMA,
@@ -117,39 +116,34 @@ def save(
         runs=len(runs),
         rate=primary.metric.rate,
         noise=noise,
-        warnings=[*loaded.warnings, *_cautions(made, holes)],
+        warnings=[*in_words([*loaded.findings, *_cautions(made, holes)])],
     )
 
 
 def _require_distinct(runs: Sequence[Data], files: Files) -> None:
     if not runs:
-        raise Refusal("there is no run to save", "Give the results of at least one.")
+        raise Refusal.of("nothing_to_save")
     paths = [os.path.realpath(run) for run in runs if is_path(run)]
     if twice := {path for path in paths if paths.count(path) > 1}:
-        raise Refusal(f"{listed(twice)} is given twice, which is no repeat", "Give it once.")
+        raise Refusal.of("run_given_twice.save", twice=twice)
     if files.labels and len(runs) > 1:
-        raise Refusal("--labels grades one run", "Put each run's grades into it as a score column.")
+        raise Refusal.of("labels_for_repeats")
 
 
-def _require_one_system(loaded: loader.Loaded, files: Files) -> None:
+def _require_one_system(loaded: Loaded, files: Files) -> None:
     runs = list(loaded.runs.values())
     if len(models := {run.table.model for run in runs} - {None}) > 1:
-        raise Refusal(
-            f"repeats come from one system, but these are from {listed(sorted(map(str, models)))}",
-            "Save each system under a name of its own.",
-        )
+        raise Refusal.of("repeats_of_several_systems", str=sorted(map(str, models)))
     if any(map(saved, runs)) and (len(runs) > 1 or files.cases is not None):
-        raise Refusal("a save can only be copied as it is", "Give it alone, without --cases.")
+        raise Refusal.of("save_copied_with_changes")
     for run in runs[1:]:
         if edited := Changes.of(runs[0], run, None).edited.ids:
-            raise Refusal(
-                f"case {quoted(min(edited))} is not the same here as in {runs[0].name}",
-                "Make every repeat on the same version of the same cases.",
-                run.name,
+            raise Refusal.of(
+                "repeats_on_other_versions", run.name, edited=min(edited), name=runs[0].name
             )
 
 
-def _measured(loaded: loader.Loaded, label: str) -> Measured:
+def _measured(loaded: Loaded, label: str) -> Scored:
     """One run as the baseline. Holding it against the first shows any other grader or answer."""
     run, policy = loaded.runs[label], loaded.policy
     numbered = "trial" in run.rows.columns and run.rows["id"].is_duplicated().any()
@@ -157,14 +151,14 @@ def _measured(loaded: loader.Loaded, label: str) -> Measured:
         policy = replace(policy, trials="mean")
     if _has_no_default(run, loaded):
         policy = replace(policy, metric=next(iter(run.metrics())))
-    alone = measure(loaded.pair(label, label), policy)
+    alone = score_runs({"baseline": run}, loaded, policy)
     if label != (first := next(iter(loaded.runs))):
         repeated = "last" if policy.trials == "last" else "mean"
-        measure(loaded.pair(first, label), replace(policy, trials=repeated))
+        score_runs(loaded.pair(first, label).by_role, loaded, replace(policy, trials=repeated))
     return alone.whole or alone
 
 
-def _has_no_default(run: Run, loaded: loader.Loaded) -> bool:
+def _has_no_default(run: Run, loaded: Loaded) -> bool:
     """Whether it has several scores and no main one. All are saved, so none need be chosen yet."""
     policy = loaded.policy
     stated = {*run.rows.columns, *(loaded.suite.rows.columns if loaded.suite else ())}
@@ -178,64 +172,66 @@ def _has_no_default(run: Run, loaded: loader.Loaded) -> bool:
     return "score" not in offered and len(usual or ([] if raw else offered)) > 1
 
 
-def _shown(
-    first: Measured, graded: Graded | None, loaded: loader.Loaded, held: list[str]
-) -> str | None:
+def _shown(first: Scored, graded: Graded | None, loaded: Loaded, held: list[str]) -> str | None:
     if _has_no_default(next(iter(loaded.runs.values())), loaded):
         return None
-    name = first.scoring.primary.metric.name
+    name = first.runs[0].main.metric.name
     return graded.column if graded and name == graded.name else columns.find(held, name)
 
 
-def _graded(measured: Measured, policy: Policy) -> Graded | None:
-    scoring = measured.scoring
-    if scoring.primary.recorded or scoring.primary.pooling:
-        return table.graded if (table := saved(measured.units.pairing.arms[0].run)) else None
+def _graded(measured: Scored, policy: Policy) -> Graded | None:
+    scoring = measured.runs[0]
+    if scoring.main.recorded or scoring.main.pooling:
+        return scoring.run.graded
     return Graded(
         asked=policy.metric or ORACLE,
-        name=scoring.primary.metric.name,
-        grader=scoring.grader,
+        name=scoring.main.metric.name,
+        grader=scoring.main.grader,
         oracle=policy.oracle,
         extract=policy.extract,
-        versions=stored.versions(scoring),
+        versions={
+            name: str(v)
+            for name, v in sorted(scoring.main.method.items())
+            if name not in ("oracle", "extract")
+        },
     )
 
 
-def _scores(measured: Measured) -> dict[str, Floats]:
+def _scores(measured: Scored) -> dict[str, Floats]:
     """Every number that a later comparison could ask for. An answer that is a number is none."""
-    pairing, primary = measured.units.pairing, measured.scoring.primary
-    arm, found = pairing.arms[0], {}
-    offered = [n for n in recorded.offered_by(arm) if cells.normal_name(n) not in _ANSWERS]
-    known = set(arm.rows.columns) & {*options.USAGE, *names.OUTPUTS} - {*stored.OUTPUTS}
+    aligned, primary = measured.units.aligned, measured.runs[0].main
+    arm, found = aligned.arms[0], {}
+    offered = [n for n in arm.metrics() if cells.normal_name(n) not in _ANSWERS]
+    known = set(arm.rows.columns) & {*options.USAGE, *names.OUTPUTS} - {*GRADED_OUTPUTS}
     for name in (*offered, *sorted(known)):
         with suppress(Refusal):  # Only the main metric must be sound.
-            found[name] = recorded.recorded(pairing, name, None, False).scores[0]
+            found[name] = of_column(arm, resolve.recorded(aligned, name)).values
     if primary.recorded and not primary.pooling:
-        found[columns.find(found, primary.metric.name) or primary.metric.name] = primary.scores[0]
+        found[columns.find(found, primary.metric.name) or primary.metric.name] = primary.values
     return found
 
 
 def _rows(
-    measured: Measured, graded: Graded | None, policy: Policy, with_text: bool
+    measured: Scored, graded: Graded | None, policy: Policy, with_text: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The scores and the other fields of each trial that counts."""
-    pairing, primary = measured.units.pairing, measured.scoring.primary
-    arm, scores = pairing.arms[0], _scores(measured)
+    aligned, primary = measured.units.aligned, measured.runs[0].main
+    arm, scores = aligned.arms[0], _scores(measured)
     fields = {"id": arm.rows["id"], "error": pl.Series(arm.failed)}
     if graded and not primary.recorded and not primary.pooling:
-        scores[graded.column] = primary.scores[0]
+        scores[graded.column] = primary.values
         if primary.applies is not None:
             fields[UNSCORED] = pl.Series(~primary.applies[arm.case])
     for name in filter(None, ("input_ref", "must_pass", policy.cluster)):
-        if name != "id" and (column := pairing.field(name)) is not None:
+        if name != "id" and (column := aligned.field(name)) is not None:
             fields[name] = column.gather(arm.case)
-    texts = (*stored.OUTPUTS, "expected", "oracle") if with_text else ()
+    texts = (*GRADED_OUTPUTS, "expected", "oracle") if with_text else ()
     for column in arm.rows:
         if column.name in (*_HIDDEN, *texts):
             fields[column.name] = column
         elif comparability.names_ruler(column.name) and column.n_unique() <= _MOST_RULERS:
             fields[column.name] = cells.shortened(cells.comparable(column))
-    labels, counts = repeats.trial_labels(arm), arm.rows[CASE].is_first_distinct()
+    labels, counts = trial_labels(arm), arm.rows[CASE].is_first_distinct()
     if measured.units.aggregate is not None:
         order = arm.rows.select(pl.int_range(1, pl.len() + 1).over(CASE)).to_series()
         fields["trial"] = order.cast(pl.String) if labels is None else labels
@@ -260,13 +256,13 @@ def _compact(scores: pl.Series) -> list[int | float | None]:
     return [int(s) if s is not None and s.is_integer() and abs(s) < 2**53 else s for s in scores]
 
 
-def _log(each: Sequence[Measured], loaded: loader.Loaded, held: list[str]) -> Log:
+def _log(each: Sequence[Scored], loaded: Loaded, held: list[str]) -> Log:
     runs = list(loaded.runs.values())
     table, aggregate = runs[0].table, each[0].units.aggregate
     trials = table.trials
     if len(runs) > 1:
         aggregate = aggregate or "mean"
-        counts = (np.bincount(m.units.pairing.arms[0].case).max(initial=1) for m in each)
+        counts = (np.bincount(m.units.aligned.arms[0].case).max(initial=1) for m in each)
         trials = sum(max(int(n), r.table.trials or 1) for n, r in zip(counts, runs, strict=True))
     return Log(
         format=table.format,
@@ -287,7 +283,7 @@ def _log(each: Sequence[Measured], loaded: loader.Loaded, held: list[str]) -> Lo
     )
 
 
-def _digests(loaded: loader.Loaded) -> edits.Digests:
+def _digests(loaded: Loaded) -> edits.Digests:
     found = dict(edits.digests(loaded.suite.rows, "cases")) if loaded.suite else {}
     for run in loaded.runs.values():
         for key, by_id in digests_of(run).items():
@@ -295,16 +291,8 @@ def _digests(loaded: loader.Loaded) -> edits.Digests:
     return found
 
 
-def _cautions(made: Save, holes: int) -> Iterator[Note]:
+def _cautions(made: Save, holes: int) -> Iterator[Finding]:
     if holes:
-        yield Note(
-            "holes",
-            f"{phrases.count(holes, 'trial has', 'trials have')} no score. A later pass must stand "
-            "even if those were successes, so it is better to run them again and save that.",
-        )
+        yield Finding("holes", trials=holes)
     if not made.digests:
-        yield Note(
-            "edits_unseen",
-            "No case has an input or an expected answer here, so an edit to one would go unseen. "
-            "Give the suite with --cases, and name its columns with --field if need be.",
-        )
+        yield Finding("edits_unseen")

@@ -16,7 +16,8 @@ from typing import Self
 import msgspec
 
 from heldout.baselines.save import SCHEMA, Save
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import listed
 from heldout.storage import files, repository
 
 FOLDER = ".heldout-baselines"
@@ -24,7 +25,6 @@ FOLDER = ".heldout-baselines"
 _NAME = re.compile(r"\w(?:[\w.-]{0,78}\w)?")
 _FILE = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-([0-9a-f]{12})(\.anchor)?\.json")
 _TIME = "%Y%m%dT%H%M%S.%fZ"
-_RESTORE = "Restore it from git, or delete it."
 
 
 class _Versioned(msgspec.Struct):
@@ -48,7 +48,7 @@ class Entry:
         with suppress(ValueError):
             if parts := _FILE.fullmatch(path.name):
                 return cls(path, datetime.fromisoformat(parts[1]), parts[2], bool(parts[3]))
-        raise Refusal("this is not the name of a save", _RESTORE, str(path))
+        raise Refusal.of("save_misnamed", str(path))
 
     def read(self) -> tuple[Save, str]:
         """The save, and the SHA-256 of its file."""
@@ -56,14 +56,15 @@ class Entry:
             whole = self.path.read_bytes()
             content = whole.removeprefix(b"\xef\xbb\xbf")
             if (schema := msgspec.json.decode(content, type=_Versioned).schema) != SCHEMA:
-                problem = f"this save has the format {quoted(schema)}, and heldout reads {SCHEMA}"
-                raise Refusal(problem, "Upgrade heldout.", str(self.path))
+                raise Refusal.of(
+                    "newer_format.save", str(self.path), schema=schema, other_schema=SCHEMA
+                )
             if _id(content) != self.id:
                 raise ValueError("its content is not what was saved")
             return msgspec.json.decode(content, type=Save), hashlib.sha256(whole).hexdigest()
         except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
             why = getattr(error, "strerror", None) or error
-            raise Refusal(f"this save is damaged ({why})", _RESTORE, str(self.path)) from None
+            raise Refusal.of("save_damaged", str(self.path), why=why) from None
 
 
 def root() -> Path:
@@ -87,15 +88,11 @@ class Baseline:
     @classmethod
     def of(cls, name: str) -> Self:
         if not _NAME.fullmatch(name):
-            raise Refusal(
-                f"{quoted(name)} cannot name a baseline",
-                "Use up to 80 letters and digits, with . _ or - between them.",
-            )
+            raise Refusal.of("bad_baseline_name", name=name)
         folder, entries = root() / name, []
         for path in (folder.parent, folder, *sorted(folder.glob("[!.]*.json"))):
             if path.is_symlink():
-                problem = "this is a link, and saves must lie in the folder itself"
-                raise Refusal(problem, "Put what it leads to in its place.", str(path))
+                raise Refusal.of("save_is_link", str(path))
             if path.parent == folder:
                 entries.append(Entry.at(path))
         return cls(name, folder, entries)
@@ -105,31 +102,25 @@ class Baseline:
         if (found := cls.of(name)).entries:
             return found
         known = f"There {'is' if len(names()) == 1 else 'are'} {listed(names())}. " * bool(names())
-        raise Refusal(
-            f"there is no baseline {quoted(name)} in {root()}",
-            f"{known}Save one with `heldout baseline save {name} RUN`.",
-            f"@{name}",
-        )
+        raise Refusal.of("no_such_baseline", f"@{name}", name=name, value=root(), known=known)
 
     def place(self, save: str) -> int:
         """The index of the save whose id starts like this."""
         found = [n for n, entry in enumerate(self.entries) if save and entry.id.startswith(save)]
         if len(found) != 1:
-            raise Refusal(
-                f"it has {'several saves like' if found else 'no save'} {quoted(save)}",
-                f"`heldout baseline history {self.name}` lists them. Restore a lost one from git.",
+            raise Refusal.of(
+                "no_such_save",
                 f"@{self.name}",
+                value="several saves like" if found else "no save",
+                save=save,
+                name=self.name,
             )
         return found[0]
 
     def anchor_of(self, place: int, save: Save) -> int:
         """The index of a save's anchor. Losing a file must not move it."""
         if save.anchor and all(entry.id != save.anchor for entry in self.entries):
-            raise Refusal(
-                f"its anchor, save {save.anchor}, is missing",
-                "Restore it from git, or save a run with --anchor.",
-                f"@{self.name}",
-            )
+            raise Refusal.of("anchor_missing", f"@{self.name}", anchor=save.anchor)
         return max((n for n in range(place + 1) if self.entries[n].moves_anchor), default=0)
 
     def next_time(self) -> datetime:
@@ -145,9 +136,7 @@ class Baseline:
             self.folder.mkdir(parents=True, exist_ok=True)
             files.replace(path, content, self.folder / f".{id}-{os.getpid()}.tmp")
         except OSError as error:
-            raise Refusal(
-                f"the save cannot be written ({error.strerror or error})",
-                "Make room or mend the folder, and save again. Earlier saves are as they were.",
-                str(self.folder),
+            raise Refusal.of(
+                "cannot_write.save", str(self.folder), error=error.strerror or error
             ) from None
         return Entry.at(path)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import LazyLoader
 
+from heldout.core import wording
 from heldout.core.findings import Refusal
 
 REFUSED = 2
@@ -55,14 +56,17 @@ def _leave(codes: list[int]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    from heldout.cli import app, output
+    from heldout.cli import app, output, refusals
 
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        with output.showing_progress():
-            return app.run(list(sys.argv[1:] if arguments is None else arguments))
-    except Refusal as refusal:
-        output.note(f"heldout: refused. {refusal}")
-        return REFUSED
+        with wording.spelling_options(wording.as_flag):
+            try:
+                with output.showing_progress():
+                    return app.run(words)
+            except Refusal as refusal:
+                refusals.show(refusal, words)
+                return REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED
     except BaseException as error:  # Polars' panics are no Exception, and 1 would mean "fail".

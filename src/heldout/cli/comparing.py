@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -78,7 +79,7 @@ def rank(
         format: What to print.
         out: Also write the ranking to this file, in the format of its suffix. May repeat.
     """
-    from heldout.api.ranking import labelled, rank_runs
+    from heldout.api.functions import labelled, rank_runs
 
     flags.check_targets(out, [*runs, cases, trained_on])
     files = reading.into(Files, cases=cases, trained_on=trained_on)
@@ -115,14 +116,14 @@ def run(
         against: Its stored results, instead of a command.
         dry_run: Print the first commands and the likely size, and run nothing.
     """
+    from heldout.api import loader
     from heldout.runner.command import Command
     from heldout.runner.function import Caller
     from heldout.runner.job import Job, preview
     from heldout.runner.work import Work
 
     if (baseline is None) == (against is None):
-        remedy = "Give either its command with --baseline, or its results with --against."
-        raise Refusal("a run takes one baseline", remedy)
+        raise Refusal.of("one_baseline")
     output.check([against, *files.paths])
     commands = {"baseline": baseline, "candidate": candidate}
     job = Job(
@@ -131,6 +132,7 @@ def run(
         files=files,
         policy=policy,
         how=how,
+        loader=loader,
         with_text=output.with_text,
     )
     if dry_run:
@@ -235,10 +237,12 @@ def save(
         include_text: Also keep the outputs, to show them or to grade them again.
         format: What to print.
     """
+    from heldout.api import loader
     from heldout.baselines import saving
 
     files = reading.into(Files, cases=cases, labels=labels)
-    kept = saving.save(name, runs, files, measurement, anchor=anchor, with_text=include_text)
+    load = partial(loader.load, with_text=include_text)
+    kept = saving.save(name, runs, files, measurement, load, anchor=anchor, with_text=include_text)
     runs_of = f" from {kept.runs} runs" if kept.runs > 1 else ""
     lines = [
         f"Saved {phrases.count(kept.cases, 'case')}{runs_of} as @{kept.name} (save {kept.save})."
@@ -292,6 +296,7 @@ def history(
         format: What to print.
         out: Also write it to this .txt, .json or .html file. May repeat.
     """
+    from heldout.api.loader import open_ids
     from heldout.baselines.history import history as history_of
     from heldout.report import history as drawing
     from heldout.storage import files
@@ -299,8 +304,8 @@ def history(
     draw = {"text": drawing.text, "json": render.as_json, "html": drawing.html}
     flags.check_targets(out)
     for path in (path for path in out if render.format_of(path) not in draw):
-        raise Refusal("a history has no such format", "End the name in .txt, .json or .html.", path)
-    found = history_of(name, metric, alpha)
+        raise Refusal.of("unknown_output_format.history", path)
+    found = history_of(name, open_ids, metric, alpha)
     files.write_all({path: draw[render.format_of(path)](found) for path in out})
     (output.prose if format == "text" else output.data)(draw[format](found))
     return 0

@@ -33,12 +33,10 @@ def check_targets(paths: Sequence[str], inputs: Sequence[str | None] = ()) -> No
         render.format_of(path)
         target = Path(path)
         if target.is_dir() or not target.parent.is_dir():
-            raise Refusal(
-                "a report cannot be written there", "Name a file in a folder that exists.", path
-            )
+            raise Refusal.of("cannot_write.report", path)
         sources = [source.partition("#")[0] for source in inputs if source] + list(inputs)
         if target.exists() and any(s and Path(s).exists() and target.samefile(s) for s in sources):
-            raise Refusal("--out would replace an input file", "Choose another name.", path)
+            raise Refusal.of("output_replaces_input", path)
 
 
 def wants_text(format: render.Format, out: Sequence[str], include_text: bool) -> bool:
@@ -85,7 +83,7 @@ def _case(result: render.Result, format: render.Format, name: str) -> str:
     from heldout.report.text import draw_case
 
     if format not in ("text", "json") or not isinstance(result, ReportData):
-        raise Refusal("--case prints a case of a comparison, as text or json", "Leave it out.")
+        raise Refusal.of("case_format")
     change = case_of(result, name)
     return draw_case(result, change) if format == "text" else render.as_json(change)
 
@@ -129,10 +127,10 @@ class Output:
         from heldout.api import receipts
 
         if not (reports := _json_files(self.out)):
-            raise Refusal("--sign has no JSON report to sign", "Add --out NAME.json.")
+            raise Refusal.of("nothing_to_sign")
         for path in map(receipts.beside, reports):
             if os.path.isdir(path):
-                raise Refusal("a receipt cannot be written there", "Choose another --out.", path)
+                raise Refusal.of("cannot_write.receipt", path)
         return receipts.Signer.load(self.sign)
 
 

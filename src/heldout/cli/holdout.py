@@ -192,17 +192,11 @@ def gate(
 
     runs = [each for each in (baseline, candidate) if each is not None]
     if len(runs) != (0 if run else 2) or (run and check):
-        raise Refusal(
-            "gate takes either two result files or --run, and --check is for files",
-            "Write `heldout gate BASELINE CANDIDATE`, or `heldout gate --run`.",
-        )
+        raise Refusal.of("gate_arguments")
     project, manner = Project.find(runs), looks.GateOptions(closing=close, screen=not no_screen)
     if check:
         if output.out or output.sign or key_file or output.format not in ("text", "json"):
-            raise Refusal(
-                "--check needs no key and makes no report",
-                "Leave out --out, --sign and --key-file, and print text or json.",
-            )
+            raise Refusal.of("gate_arguments.check")
         ready = looks.check(project, baseline, candidate, manner)
         lines = [_readiness(ready)], warnings(ready.warnings)
         show(ready, "json" if output.format == "json" else "text", *lines)
@@ -255,7 +249,7 @@ def unseal(
     from heldout.holdout.project import Project
 
     if out is not None and (os.path.lexists(out) or not os.access(Path(out).parent, os.W_OK)):
-        raise Refusal("it exists or cannot be written", "Name a new file in a folder.", out)
+        raise Refusal.of("cannot_write.exists", out)
     if inputs_only:
         given = unsealing.unseal_inputs(Project.find(), key_file, reason)
         records = given.records
@@ -264,10 +258,7 @@ def unseal(
     elif reason is not None:
         records = unsealing.unseal_answers(Project.find(), reason, key_file)
     else:
-        raise Refusal(
-            "unsealing the answers is a peek at every held-out case, and voids the cycle",
-            "Add --inputs-only to feed a harness, or --reason TEXT if you mean it.",
-        )
+        raise Refusal.of("unseal_answers")
     content = "".join(
         json.dumps(each) + "\n" for each in (records if format == "jsonl" else [records])
     )
@@ -290,7 +281,7 @@ def _write(path: str, content: str) -> None:
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content.encode())
     except OSError as error:
-        raise Refusal(f"it cannot be written ({error.strerror})", "Try again.", path) from None
+        raise Refusal.of("cannot_write.unsealed", path, error=error.strerror) from None
 
 
 def peek(
@@ -323,7 +314,7 @@ def peek(
     from heldout.holdout.project import Project
 
     if all == bool(case):
-        raise Refusal("peek takes either --case ID or --all", "Give one of them.")
+        raise Refusal.of("peek_arguments")
     project = Project.find([baseline, candidate])
     seen = peeks.peek(project, baseline, candidate, reason=reason, ids=case or None, key=key_file)
     rows = [
@@ -383,7 +374,7 @@ def seal(
     from heldout.holdout.project import Project
 
     if redraw != (reason is not None) or (reason is not None and not reason.strip()):
-        raise Refusal("--redraw and --reason TEXT go together", "Give both, or neither.")
+        raise Refusal.of("redraw_needs_reason")
     project = Project.find()
     if not (seen or dry_run) and _on_terminal() and project.current() is None:
         output.note(_QUESTION)

@@ -12,14 +12,14 @@ from cyclopts import Parameter
 from heldout import report
 from heldout.cli import flags, output
 from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading
 from heldout.core.policy import Measurement, PowerOptions
 from heldout.report.escape import inert
 
 if TYPE_CHECKING:
     from heldout.api.overview import MetricSummary, Overview, Repeats
-    from heldout.engine.power import Power
+    from heldout.api.sizing import Power
 
 
 _INTRODUCTION = """\
@@ -206,7 +206,7 @@ def power(
         cases: A suite, to learn what it and its held-out side can detect.
         format: What to print.
     """
-    from heldout.engine.power import size_up
+    from heldout.api.sizing import size_up
 
     policy = measurement.asking(margin=margin, min_delta=min_delta)
     found = size_up(pilots, reading.into(Files, cases=cases), policy, rates)
@@ -275,16 +275,16 @@ def split(
         format: ids (one a line) and jsonl (whole cases) give one side as a harness takes it.
         where: FIELD=VALUE; show only such cases, on the sides that the full corpus gives them.
     """
-    from heldout.api.cases import filtered
     from heldout.api.loader import load_sides, load_suite
+    from heldout.schema.case import filtered
 
     if format in ("ids", "jsonl") and side is None:
-        raise Refusal(f"--format {format} gives one side", "Add --side optimize or --side heldout.")
+        raise Refusal.of("split_needs_side", format=format)
     wanted: dict[str, list[str]] = {}
     for condition in where:
         name, equals, value = condition.partition("=")
         if not equals:
-            raise Refusal(f"--where {quoted(condition)} names no value", "Write FIELD=VALUE.")
+            raise Refusal.of("bad_option.where", condition=condition)
         wanted.setdefault(name, []).append(value)
     if format == "jsonl" or wanted:  # Both tell of a case's content, which a seal withholds.
         suite = load_suite(cases, reading, keep_records=format == "jsonl", side=side)
@@ -307,9 +307,7 @@ def split(
     elif format == "ids":
         (ids,) = sides.values()
         if odd := [case for case in ids if inert(case) != case]:
-            raise Refusal(
-                f"the id {quoted(odd[0])} cannot be printed as a plain line", "Use --format jsonl."
-            )
+            raise Refusal.of("id_not_printable", odd=odd[0])
         output.data("".join(f"{case}\n" for case in ids))
     else:
         blocks = [

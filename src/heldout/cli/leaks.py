@@ -7,6 +7,7 @@ from heldout.cli import output
 from heldout.core import phrases
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
+from heldout.core.wording import CASE_DATA, Mask
 
 if TYPE_CHECKING:
     from heldout.holdout.matcher import HoldoutMatcher
@@ -71,10 +72,7 @@ def leaks(
     for note in (*suite.table.notes, *search.notes(found)):
         output.note(note)
     if not (found.files if against else others):
-        raise Refusal(
-            "there is nothing to search but the cases themselves",
-            "Name files or folders that hold text with --against.",
-        )
+        raise Refusal.of("leaks_nowhere_to_search")
     if against and found.leaks and seal:
         _record(seal.project, suite, found.ids)
     if format == "json":
@@ -106,7 +104,6 @@ def _load(
 ) -> "tuple[Suite, HoldoutMatcher | None]":
     from heldout.api.loader import load_protected
     from heldout.holdout.filter import ids_are_inputs
-    from heldout.leaks.sources import without_text
     from heldout.readers.columns import POSITION
     from heldout.schema.case_ids import NoIdField
 
@@ -123,8 +120,11 @@ def _load(
         if reading.id_field is not None or not isinstance(refusal, NoIdField):
             if refusal.where is None or not refusal.where.startswith(cases):
                 raise
-            where = cases + without_text(refusal.where.removeprefix(cases))
-            raise Refusal(without_text(refusal.problem), refusal.remedy, where) from None
+            place = refusal.where.removeprefix(cases)
+            where = (
+                cases if "'" in place or '"' in place else refusal.where
+            )  # A place may be a key.
+            raise Refusal.of(refusal.finding.hiding(Mask(CASE_DATA)), where) from None
     output.note("The cases have no ids, so they are numbered from 1, in file order.")
     return _load(cases, reading.into(Reading, id_field=POSITION), key_file)
 
@@ -132,9 +132,8 @@ def _load(
 def _require_text(texts: dict[str, str], name: str) -> None:
     blank = sum(not text.strip() for text in texts.values())
     if blank == len(texts):
-        raise Refusal("no case has any text to look for", "Name its field with --field.", name)
+        raise Refusal.of("leaks_no_text", name)
     if all(case == text.strip() for case, text in texts.items()):
-        remedy = "Name another field with --id-field, or use --id-field @position."
-        raise Refusal("the ids are the cases' text, so the result would show it", remedy, name)
+        raise Refusal.of("leaks_ids_are_text", name)
     if blank:
         output.note(f"Without text, so not looked for: {phrases.count(blank, 'case')}.")

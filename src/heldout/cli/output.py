@@ -29,8 +29,7 @@ def _write(stream: TextIO | None, text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         # Under `| head`, the exit code must still be the verdict.
         if stream is sys.stdout and not isinstance(error, BrokenPipeError):
-            problem = f"the result cannot be written ({error.strerror})"
-            raise Refusal(problem, "Send it elsewhere, and repeat the command.", "stdout") from None
+            raise Refusal.of("cannot_write.stdout", "stdout", error=error.strerror) from None
 
 
 def data(text: str) -> None:

@@ -46,11 +46,7 @@ def report(
     result = schema.read(saved)
     lists_cases = not isinstance(result, ReportData) or result.changes
     if include_text and lists_cases and without_text(result) == result:
-        raise Refusal(
-            "--include-text finds no inputs or outputs in this report",
-            "Leave it out, or run the comparison again with --include-text.",
-            saved,
-        )
+        raise Refusal.of("report_has_no_text", saved)
     return reports.deliver(result, format, out, include_text=include_text, case=case)
 
 
@@ -174,6 +170,7 @@ def replay(*flags: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fals
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from heldout.api.loader import refuse_if_sealed
     from heldout.replay.evaluate import evaluate
     from heldout.replay.request import Request
 
@@ -182,7 +179,9 @@ def _run(arguments: argparse.Namespace) -> int:
     out = given.pop("out", ())
     request = Request(**given)
     reports.check_targets(out, request.paths)
-    replayed = evaluate(request, with_text=reports.wants_text("json", out, include_text=False))
+    replayed = evaluate(
+        request, refuse_if_sealed, with_text=reports.wants_text("json", out, include_text=False)
+    )
     reports.save(replayed.report, out)
     output.data(render.as_json(json.loads(json.dumps(replayed.record, sort_keys=True))))
     for warning in replayed.report.warnings:
@@ -192,7 +191,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise Refusal(message, "See `heldout replay --help`.")
+        raise Refusal.of("bad_usage.replay", message=message)
 
 
 def _parser() -> _Parser:

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, Self
 
-from heldout.core.findings import Refusal, quoted
-from heldout.schema.directions import sounds_costly
+from heldout.core.findings import Refusal
 
 # Computed over a whole run from its outputs and the expected answers.
 CORPUS = ("f1", "macro_f1", "micro_f1", "bleu", "chrf")
@@ -64,19 +63,21 @@ class Function(str):
         return self
 
 
-def _directed(flag: str, text: str, metric: str, spec: str) -> str | None:
-    if spec == text and sounds_costly(quantile(metric)[0]):
-        raise Refusal(
-            f"{flag} {quoted(text)} does not say whether less or more is better",
-            "End it with :lower or :higher.",
-        )
-    return text[len(spec) + 1 :] or None
+def _split_direction(text: str) -> tuple[str, str | None]:
+    rest, _, last = text.rpartition(":")
+    return (rest, last) if last in ("lower", "higher") and ":" in text else (str(text), None)
 
 
 @dataclass(frozen=True)
 class Check:
-    """A metric beside the main one. `direction` is "lower" or "higher", if the user said."""
+    """What is asked of a metric beside the main one.
 
+    Attributes:
+        text: The option's value, as it was given.
+        direction: "lower" or "higher", if the user said which is better.
+    """
+
+    text: str
     metric: str
     direction: str | None
 
@@ -91,10 +92,10 @@ class CoPrimary(Check):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        metric = re.sub(r":(lower|higher)$", "", text)
+        metric, direction = _split_direction(text)
         if not metric:
-            raise Refusal("--also names no metric", "Write it like --also recall.")
-        return cls(metric, _directed("--also", text, metric, metric))
+            raise Refusal.of("bad_option.also")
+        return cls(str(text), metric, direction)
 
 
 @dataclass(frozen=True)
@@ -106,17 +107,13 @@ class Guard(Check):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        spec = re.sub(r":(lower|higher)$", "", text)
+        spec, direction = _split_direction(text)
         metric, _, size = spec.rpartition(":")
         relative = size.endswith("%")
         margin = number(size.removesuffix("%"))
         if not metric or not margin > 0:
-            raise Refusal(
-                f"--guard {quoted(text)} is not METRIC:MARGIN with a positive margin",
-                "Write it like cost:10% or safety:0.02, and add :lower if less is better.",
-            )
-        direction = _directed("--guard", text, metric, spec)
-        return cls(metric, direction, margin / 100 if relative else margin, relative)
+            raise Refusal.of("bad_option.guard", text=text)
+        return cls(str(text), metric, direction, margin / 100 if relative else margin, relative)
 
 
 @dataclass(frozen=True)
@@ -133,8 +130,5 @@ class Limit(Check):
     def parse(cls, text: str, kind: str) -> Self:
         metric, _, size = text.rpartition(":")
         if not metric or not abs(number(size)) < 1e100:
-            raise Refusal(
-                f"--{kind} {quoted(text)} is not METRIC:VALUE",
-                "Give a number in the metric's own units, like recall:0.9 or seconds@p95:3.",
-            )
-        return cls(metric, "lower" if kind == "ceiling" else "higher", number(size))
+            raise Refusal.of("bad_option.limit_value", kind=kind, text=text)
+        return cls(str(text), metric, "lower" if kind == "ceiling" else "higher", number(size))

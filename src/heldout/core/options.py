@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 
 _PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
 
@@ -33,9 +33,7 @@ class Options:
 
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(options) - set(known)):
-            raise Refusal(
-                f"unknown option {listed(unknown)}", f"The options are {', '.join(known)}."
-            )
+            raise Refusal.of("unknown_option", unknown=unknown, known=", ".join(known))
         given = {
             key: value.tolist() if hasattr(value, "dtype") else value
             for key, value in options.items()
@@ -52,7 +50,7 @@ class Options:
             return msgspec.convert(given, cls)
         except msgspec.ValidationError as error:
             problem = str(error).replace("`$.", "`")
-            raise Refusal(f"an option has a wrong value: {problem}", "Correct it.") from None
+            raise Refusal.of("bad_option.type", problem=problem) from None
 
 
 ROLES = ("baseline", "candidate")
@@ -98,16 +96,11 @@ class Reading(Options):
         for text in self.field:
             role, _, column = (part.strip() for part in text.partition("="))
             if column and (own := {"id": "id_field", "score": "metric"}.get(role)):
-                raise Refusal(
-                    f"the {role} has a flag of its own", f"Write {format_flag(own, column)}."
-                )
+                raise Refusal.of("bad_option.own_flag", role=role, own=format_flag(own, column))
             if role not in FIELD_ROLES or not column:
-                raise Refusal(
-                    f"--field {quoted(text)} is not ROLE=COLUMN",
-                    f"Write it like error=crash. The roles are {', '.join(FIELD_ROLES)}.",
-                )
+                raise Refusal.of("bad_option.field", text=text, field_roles=", ".join(FIELD_ROLES))
             if found.setdefault(role, column) != column:
-                raise Refusal(f"--field gives the role {role} to two columns", "Keep one.")
+                raise Refusal.of("bad_option.field_twice", role=role)
         return found
 
     @property
@@ -117,12 +110,9 @@ class Reading(Options):
         for text in self.score_of:
             label, _, score = (_number_or_word(part) for part in text.rpartition("="))
             if label == "" or (isinstance(score, str) and score not in HOLES):
-                raise Refusal(
-                    f"--score-of {quoted(text)} is not VALUE=SCORE",
-                    "Write it like partial=0.5, timeout=error or skipped=ungraded.",
-                )
+                raise Refusal.of("bad_option.score_of", text=text)
             if found.setdefault(label, score) != score:
-                raise Refusal(f"--score-of gives {quoted(label)} two meanings", "Keep one.")
+                raise Refusal.of("bad_option.score_of_twice", label=label)
         return found
 
     @property
@@ -212,10 +202,10 @@ class RunOptions(Options):
     def __post_init__(self) -> None:
         for name in ("batches", "max_cases", "max_cost", "timeout", "reserve_trials"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise Refusal(f"{flag(name)} is {value}", "It must be above 0.")
+                raise Refusal.of("bad_option.not_positive", option=name, value=value)
         if self.order_seed is not None and not 0 <= self.order_seed < 2**63:
-            raise Refusal(f"--order-seed is {self.order_seed}", "It must be from 0 to 2^63 - 1.")
+            raise Refusal.of("bad_option.order_seed", order_seed=self.order_seed)
         if self.reserve_trials != 1 and not (self.reserve or self.top_up):
-            raise Refusal("--reserve-trials is for a later top-up", "Add --reserve.")
+            raise Refusal.of("reserve_trials_unused")
         if self.top_up and self.work is None:
-            raise Refusal("--top-up extends an earlier run", "Give that run's folder with --work.")
+            raise Refusal.of("top_up_needs_work")

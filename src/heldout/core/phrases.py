@@ -3,10 +3,7 @@
 from decimal import Decimal
 
 from heldout.core.report import Estimate, Holes
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+from heldout.core.wording import count as count
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from heldout.core import checks
+from heldout.core import catalogue, checks
 from heldout.core.checks import Check, CoPrimary, Function, Guard, Limit
-from heldout.core.findings import Refusal, quoted
-from heldout.core.options import Options, flag
+from heldout.core.findings import Refusal
+from heldout.core.options import Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +106,7 @@ class Measurement(Options):
             usual assumptions, under which a rare large loss can hide. Default: gaffke.
         trust_holes: Count errors, absent rows and ungraded rows as real failures.
         allow_difference: Compare the runs although they show another grader, task or scale.
+        accept: The code of a doubt that you know to be harmless here. May repeat.
         regex_budget: The seconds that all regular expressions of a run may take together.
     """
 
@@ -122,6 +124,7 @@ class Measurement(Options):
     method: Method | None = None
     trust_holes: bool = False
     allow_difference: tuple[Literal["grader", "task", "scale"], ...] = ()
+    accept: tuple[str, ...] = ()
     regex_budget: float = 300.0
 
     @classmethod
@@ -184,18 +187,17 @@ class Policy(Measurement):
         self._check_numbers()
         self._check_gate()
         if self.lower_is_better and self.higher_is_better:
-            raise Refusal("less and more cannot both be better", "Leave out one of the two flags.")
+            raise Refusal.of("both_directions")
         if self.trials is not None and not re.fullmatch(f"last|{TRIALS}", self.trials):
-            raise Refusal(
-                f"--trials {quoted(self.trials)} is not an aggregate",
-                "Use mean, all, any, majority, last, pass@K or pass^K, with a number for K.",
-            )
+            raise Refusal.of("bad_option.trials", trials=self.trials)
         for required in self.require_slice:
             if not required.partition("=")[2]:
-                raise Refusal(
-                    f"--require-slice {quoted(required)} names no value", "Write FIELD=VALUE."
-                )
-        _ = self.bounds, self.others, self.functions  # Parsing refuses what is malformed.
+                raise Refusal.of("bad_option.require_slice", required=required)
+        if self.accept:
+            doubts = sorted({each.code for each in catalogue.entries() if each.kind == "doubt"})
+            for code in sorted(set(self.accept) - set(doubts)):
+                raise Refusal.of("unknown_doubt", code=code, doubts=", ".join(doubts))
+        _ = self.bounds, self.checks, self.functions  # Parsing refuses what is malformed.
 
     def _check_numbers(self) -> None:
         least, top = (0.0, 1.0) if self.rule.test == "signs" else (1e-12, 0.49)
@@ -209,23 +211,19 @@ class Policy(Measurement):
         }
         for name, (holds, allowed) in rules.items():
             if not holds:
-                raise Refusal(f"{flag(name)} is {getattr(self, name)}", f"It must be {allowed}.")
+                raise Refusal.of(
+                    "bad_option.number", option=name, name=getattr(self, name), allowed=allowed
+                )
 
     def _check_gate(self) -> None:
         for name in dict.fromkeys(name for gate in GATES.values() for name in gate.takes):
             if name not in self.rule.takes and getattr(self, name) != getattr(Policy, name):
-                raise Refusal(
-                    f"{flag(name)} has no meaning under the {self.gate} gate",
-                    "Leave it out, or choose the gate that it belongs to with --gate.",
-                )
+                raise Refusal.of("option_not_for_gate", option=name, gate=self.gate)
         for name, remedy in self.rule.needs.items():
             if getattr(self, name) is None:
-                raise Refusal(f"the {self.gate} gate needs a {name}", remedy)
+                raise Refusal.of("gate_needs_option", gate=self.gate, name=name, remedy=remedy)
         if self.rule.shows_gain and self.min_delta < 0:
-            raise Refusal(
-                "a negative --min-delta would call a loss better",
-                f"Use --gate no_worse --margin {-self.min_delta:g}.",
-            )
+            raise Refusal.of("negative_min_delta", min_delta=-self.min_delta)
 
     def stated(self) -> dict[str, object]:
         """The policy as JSON, in one spelling."""
@@ -254,32 +252,31 @@ class Policy(Measurement):
     def fewest_cases(self) -> int:
         return self.min_cases or self.rule.fewest_cases
 
-    @property
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        """All that is asked beside the main metric, in a fixed order."""
+        limits = {"floor": self.floor, "ceiling": self.ceiling}
+        return (
+            *map(CoPrimary.parse, sorted(set(self.also))),
+            *map(Guard.parse, sorted(set(self.guard))),
+            *(Limit.parse(text, kind) for kind in limits for text in sorted(set(limits[kind]))),
+        )
+
+    @cached_property
     def guards(self) -> list[Guard]:
-        return [Guard.parse(text) for text in sorted(set(self.guard))]
+        return [check for check in self.checks if isinstance(check, Guard)]
 
-    @property
-    def primaries(self) -> list[CoPrimary]:
-        """The metrics of --also."""
-        return [CoPrimary.parse(text) for text in sorted(set(self.also))]
-
-    @property
+    @cached_property
     def limits(self) -> list[Limit]:
-        kinds = {"floor": self.floor, "ceiling": self.ceiling}
-        return [Limit.parse(text, kind) for kind in kinds for text in sorted(set(kinds[kind]))]
+        return [check for check in self.checks if isinstance(check, Limit)]
 
-    @property
-    def others(self) -> list[Check]:
-        """All that is asked beside the main metric."""
-        return [*self.guards, *self.primaries, *self.limits]
-
-    @property
+    @cached_property
     def metrics(self) -> list[str]:
         """Every metric that is named, and for a quantile also the metric that it is of."""
-        named = filter(None, [self.metric, *(other.metric for other in self.others)])
+        named = filter(None, [self.metric, *(other.metric for other in self.checks)])
         return list(dict.fromkeys(n for name in named for n in (name, checks.quantile(name)[0])))
 
-    @property
+    @cached_property
     def pooled(self) -> list[str]:
         """The metrics that are figures of a whole run, unless the runs have columns so named."""
         return [
@@ -293,35 +290,32 @@ class Policy(Measurement):
         """Whether a metric may be computed from the outputs, which must then be kept whole."""
         return any(checks.corpus_name(name) or checks.is_function(name) for name in self.metrics)
 
-    @property
+    @cached_property
     def functions(self) -> dict[str, Function]:
         """The user's functions, by the names that stand for them."""
         found: dict[str, Function] = {}
         for text in (self.metric, *(t for name in _NAME_METRICS for t in getattr(self, name))):
             if isinstance(text, Function) and found.setdefault(text.name, text).call != text.call:
-                raise Refusal(f"two functions are called {text.name}", "Give each its own name.")
+                raise Refusal.of("functions_share_name", text=text.name)
         return found
 
-    @property
+    @cached_property
     def required_slices(self) -> set[tuple[str, str]]:
         """The field and the value of each."""
         parts = (text.partition("=") for text in self.require_slice)
         return {(field, value) for field, _, value in parts}
 
-    @property
+    @cached_property
     def slice_fields(self) -> list[str]:
         return sorted({*self.slice, *(field for field, _ in self.required_slices)})
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float] | None:
         if self.range is None:
             return None
         low, _, high = map(checks.number, self.range.partition(":"))
         if not -1e100 < low < high < 1e100:
-            raise Refusal(
-                f"--range {quoted(self.range)} is not LOW:HIGH with LOW under HIGH",
-                "Write it like 0:100.",
-            )
+            raise Refusal.of("bad_option.range", range=self.range)
         return low, high
 
 
@@ -362,8 +356,8 @@ class PowerOptions(Options):
         }
         for name, (low, high) in limits.items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise Refusal(f"{flag(name)} is {value}", f"It must be from {low:g} to {high:g}.")
+                raise Refusal.of(
+                    "bad_option.out_of_range", option=name, value=value, low=low, high=high
+                )
         if self.discordant is not None and self.sd is not None:
-            raise Refusal(
-                "--discordant is for yes/no scores and --sd for graded ones", "Leave out one."
-            )
+            raise Refusal.of("power_options.two_spreads")

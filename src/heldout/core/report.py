@@ -4,10 +4,12 @@ Every figure is in the metric's own units, and `delta` is always candidate minus
 A figure that does not exist (no cases, no bound) is null, never NaN.
 """
 
+from collections.abc import Iterable
 from typing import Any, Final, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
+from heldout.core.findings import Finding
 from heldout.core.options import RunInfo
 
 
@@ -286,6 +288,11 @@ class Note(Struct, frozen=True):
     message: str
 
 
+def in_words(findings: Iterable[Finding | Note]) -> tuple[Note, ...]:
+    """Return findings in words, each once, as a report stores them."""
+    return tuple(dict.fromkeys(Note(each.code, each.message) for each in findings))
+
+
 class Estimate(Struct, frozen=True, kw_only=True):
     """One paired comparison.
 
@@ -448,6 +455,7 @@ class ReportData(Struct, frozen=True, kw_only=True):
     split: Literal["all", "optimize", "heldout"]
     reasons: tuple[Note, ...]
     warnings: tuple[Note, ...] = ()
+    accepted: tuple[str, ...] = ()
     primary: Estimate | None = None
     outcomes: Outcomes | None = None
     strata: Strata | None = None
@@ -522,6 +530,7 @@ class Ranking(Struct, frozen=True, kw_only=True):
     split: Literal["all", "optimize", "heldout"]
     reasons: tuple[Note, ...]
     warnings: tuple[Note, ...] = ()
+    accepted: tuple[str, ...] = ()
     metric: str
     rate: bool
     lower_is_better: bool

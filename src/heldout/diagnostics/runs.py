@@ -5,50 +5,44 @@ from collections.abc import Iterator
 import polars as pl
 
 from heldout.core import phrases
-from heldout.core.policy import Policy
-from heldout.core.report import Note, Outcomes
-from heldout.engine.units import Units
+from heldout.core.findings import Finding
+from heldout.diagnostics.base import Found, Inspection
 from heldout.readers import cells, columns
 from heldout.schema.run import Run
 
 
-def remarks(units: Units, outcomes: Outcomes, policy: Policy) -> Iterator[Note]:
-    pairing = units.pairing
-    for arm, holes in zip(pairing.arms, (outcomes.baseline, outcomes.candidate), strict=True):
-        for note in arm.run.table.notes:
-            yield Note("run_note", f"In the {arm.role}, {note}")
-        if holes.unknown:
-            yield Note(
-                "unknown_ids",
-                f"The {arm.role} has {phrases.count(holes.unknown, 'row')} for ids outside the "
-                "suite. They are not scored.",
-            )
-    if any(arm.run.table.positional for arm in pairing.arms):
-        yield Note(
-            "positional_ids",
-            "The ids are only positions, so the pairs are right only if both runs took the same "
-            "cases in the same order.",
-        )
-    if policy.cluster is None and (copies := _copies(units)):
-        yield Note(
-            "repeated_inputs",
-            f"{phrases.count(copies, 'case has', 'cases have')} the same input text as another, "
-            "yet each counts as independent. Give copies one input_ref, or use --cluster input.",
-        )
+def own_notes(inspection: Inspection) -> Iterator[Found]:
+    """Yield what each file says of itself, and its rows that are no case."""
+    for arm in inspection.aligned.arms:
+        for note in arm.table.notes:
+            yield Finding("run_note", role=arm.role, note=note)
+        if arm.unknown:
+            yield Finding("unknown_ids", role=arm.role, rows=arm.unknown)
+    if any(arm.table.positional for arm in inspection.aligned.arms):
+        yield Finding("positional_ids")
 
 
-def _copies(units: Units) -> int:
-    baseline = units.pairing.arms[0]
-    if "input" in units.pairing.cases.columns:
-        inputs = units.column("input")
-    elif "input" in baseline.rows.columns:
-        counted = units.arms[0]
-        text = cells.as_text(baseline.rows["input"].gather(counted.rows))
-        inputs = pl.DataFrame({"unit": counted.unit, "input": text}).group_by("unit").min()["input"]
+def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
+    """Yield the cases that count as independent although they have the input of another."""
+    cases, first = inspection.aligned.cases, inspection.aligned.arms[0]
+    if inspection.policy.cluster is not None:
+        return
+    units = (
+        cases["input_ref"].fill_null(cases["id"]) if "input_ref" in cases.columns else cases["id"]
+    )
+    if "input" in cases.columns:
+        inputs = pl.DataFrame({"unit": units, "input": cells.as_text(cases["input"])})
+    elif "input" in first.rows.columns:
+        inputs = pl.DataFrame(
+            {"unit": units[first.case], "input": cells.as_text(first.rows["input"])}
+        )
     else:
-        return 0
-    inputs = cells.as_text(inputs).drop_nulls()
-    return len(inputs) - inputs.n_unique()
+        return
+    if inputs["input"].n_unique() == inputs.height:
+        return
+    texts = inputs.group_by("unit").min()["input"].drop_nulls()
+    if copies := len(texts) - texts.n_unique():
+        yield Finding("repeated_inputs", cases=copies)
 
 
 def agrees(ours: float, theirs: float) -> bool:
@@ -57,30 +51,25 @@ def agrees(ours: float, theirs: float) -> bool:
     return abs(ours - theirs) <= 0.5 * 10.0**-places * (1 + 1e-9)
 
 
-def check(run: Run, role: str, metric: str, rate: bool, ours: float | None) -> Iterator[Note]:
-    """`ours` is the run's figure in the report, if that covers the whole run as the log has it."""
+def headline(run: Run, metric: str, rate: bool, ours: float | None) -> Iterator[Finding]:
+    """Hold the figure that a harness states for its own run against the rows that were read.
+
+    `ours` is the run's figure in the report, if that covers the whole run as the log has it.
+    """
     table = run.table
     theirs = table.headline.get(columns.find(table.headline, metric) or metric)
     if theirs is None or (ours is not None and abs(ours - theirs) <= 1e-9):
         return
     scored, with_holes = _means(run, metric)
-    stated = f"{table.format} reports {phrases.level(theirs, rate)} for the {role}"
+    said = {"format": table.format, "theirs": phrases.level(theirs, rate), "role": run.role}
     if any(agrees(mean, theirs) for mean in scored):
         if ours is not None and not any(abs(ours - mean) <= 1e-9 for mean in scored):
-            yield Note(
-                "headline_differs",
-                f"{stated} because it leaves out trials with no score. Here they count as "
-                f"failures, which gives {phrases.level(ours, rate)}.",
-            )
+            yield Finding("headline_differs.holes", ours=phrases.level(ours, rate), **said)
         return
     if ours is None and table.aggregate in (None, "mean"):
         ours = next(iter(with_holes), None)
     if ours is not None and not any(agrees(mean, theirs) for mean in (ours, *with_holes)):
-        yield Note(
-            "headline_differs",
-            f"{stated}, but its rows give {phrases.level(ours, rate)}. Find out why before you "
-            "rely on this: the log may be edited or incomplete, or the harness counts otherwise.",
-        )
+        yield Finding("headline_differs", ours=phrases.level(ours, rate), **said)
 
 
 def _means(run: Run, metric: str) -> tuple[list[float], list[float]]:

@@ -1,17 +1,18 @@
 """What the numbers themselves show of their scale: its units, its markers and its precision."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import ROLES
-from heldout.engine.paired import Paired, Scale
-from heldout.metrics.base import Measure
+from heldout.diagnostics.base import Found, Inspection
+from heldout.diagnostics.comparability import unless_allowed
+from heldout.metrics.base import MetricInfo, Scores
 from heldout.schema import directions, hints
-from heldout.schema.cases import Pairing
-from heldout.stats.base import Floats
+from heldout.schema.cases import AlignedRuns
+from heldout.stats.base import Bools, Floats
 
 _MARKERS = (-1, -9, -99, -100, -999, -1000, -9999)
 _FEW = 5
@@ -20,8 +21,16 @@ _OTHER_UNITS = 300  # Seconds against milliseconds, with room for a real change.
 _FLOAT32 = 2.0**-23
 
 
-def _known(measure: Measure) -> list[Floats]:
-    return [scores[~np.isnan(scores)] for scores in measure.scores]
+def no_markers(inspection: Inspection) -> None:
+    for each in (each for each in inspection.by_metric if each[0].recorded):
+        _require_no_marker(inspection.aligned, each)
+
+
+def same_scale(inspection: Inspection) -> Iterator[Found]:
+    for place, each in enumerate(inspection.by_metric):
+        stated = None if place else inspection.policy.bounds
+        if each[0].recorded and (difference := _mismatch(inspection.aligned, each, stated)):
+            yield from unless_allowed("scale", [difference], inspection.policy)
 
 
 def _marker(scores: Floats, lower_is_better: bool) -> float | None:
@@ -40,56 +49,62 @@ def _marker(scores: Floats, lower_is_better: bool) -> float | None:
     return None
 
 
-def require_no_marker(pairing: Pairing, measure: Measure) -> None:
+def _require_no_marker(aligned: AlignedRuns, measure: Sequence[Scores]) -> None:
     """A lone value off the scale, such as a judge's -1, says that grading failed."""
-    if measure.metric.bounds is not None:
+    if measure[0].metric.bounds is not None:
         return
-    both = np.concatenate(_known(measure))
-    if (marker := _marker(both, measure.metric.lower_is_better)) is None:
+    both = np.concatenate([scores.known for scores in measure])
+    if (marker := _marker(both, measure[0].metric.lower_is_better)) is None:
         return
     arm, scores = next(
-        each for each in zip(pairing.arms, measure.scores, strict=True) if marker in each[1]
+        each
+        for each in zip(aligned.arms, [each.values for each in measure], strict=True)
+        if marker in each[1]
     )
     row = int(np.argmax(scores == marker))
     side = "negative" if marker < 0 else "over 10"
     span = f"{min(0, both.min()):g}:{max(1, both.max()):g}"
     real = f" If it is a real score, give the range, like --range={span}."
-    raise Refusal(
-        f"{measure.metric.name} is {marker:g} for case {quoted(arm.rows['id'][row])}, and "
-        f"hardly any other value is {side}, so that may mark a failure to measure",
-        f"If it does, add --score-of={marker:g}=ungraded.{'' if measure.metric.usage else real}",
+    raise Refusal.of(
+        "marker_value",
         arm.where(row),
+        metric=measure[0].metric.name,
+        marker=marker,
+        case=arm.rows["id"][row],
+        side=side,
+        value="" if measure[0].metric.usage else real,
     )
 
 
-def mismatch(pairing: Pairing, measure: Measure, stated: tuple[float, float] | None) -> str | None:
+def _mismatch(
+    aligned: AlignedRuns, measure: Sequence[Scores], stated: tuple[float, float] | None
+) -> Finding | None:
     """Why the arms' scores seem to be on two scales, if they do."""
-    metric = measure.metric
+    metric = measure[0].metric
     if metric.bounds is not None and metric.bounds[1] <= 1:
         return None
-    arms = _known(measure)
+    arms = [scores.known for scores in measure]
     if not all(map(len, arms)):
         return None
-    if all(metric.name in arm.run.table.lower_is_better for arm in pairing.arms) and all(
+    if all(metric.name in arm.table.lower_is_better for arm in aligned.arms) and all(
         (scores == np.rint(scores)).all() for scores in arms
     ):
         return None  # A harness's own count, of steps or requests, has one unit.
-    if metric.usage and (problem := _unmeasured(pairing, measure)):
+    if metric.usage and (problem := _unmeasured(aligned, measure)):
         return problem
     for side in (0, 1):
         low, high = arms[side], arms[1 - side]
         if low.min() >= 0 and low.max() > 0 and _apart(low, high, stated, metric):
             spans = [f"{phrases.number(a.min())} to {phrases.number(a.max())}" for a in arms]
-            return (
-                f"{metric.name} seems to be on two scales: it runs from {spans[0]} in the "
-                f"baseline and from {spans[1]} in the candidate"
-            )
+            return Finding("differs.spans", metric=metric.name, before=spans[0], after=spans[1])
     if metric.usage:
         return None
-    return _mixed(pairing, measure, np.concatenate(arms)) or _out_of_ten(metric.name, arms)
+    return _mixed(aligned, measure, np.concatenate(arms)) or _out_of_ten(metric.name, arms)
 
 
-def _apart(low: Floats, high: Floats, stated: tuple[float, float] | None, metric: Scale) -> bool:
+def _apart(
+    low: Floats, high: Floats, stated: tuple[float, float] | None, metric: MetricInfo
+) -> bool:
     """Whether `low` stays within a usual scale that `high` plainly leaves."""
     typical = float(np.median(low[low > 0]))
     if stated is None and len(low) >= _FEW and np.median(high) > _OTHER_UNITS * typical:
@@ -113,89 +128,73 @@ def _apart(low: Floats, high: Floats, stated: tuple[float, float] | None, metric
     return bool(top <= 10 and (high > 10).mean() > 0.5 and np.median(high) >= 4 * typical)
 
 
-def _by_case(pairing: Pairing, measure: Measure) -> list[Floats]:
+def _by_case(aligned: AlignedRuns, measure: Sequence[Scores]) -> list[Floats]:
     """Each case's largest score in each arm."""
-    found = [np.full(pairing.cases.height, np.nan) for _ in ROLES]
-    for largest, arm, scores in zip(found, pairing.arms, measure.scores, strict=True):
+    found = [np.full(aligned.cases.height, np.nan) for _ in measure]
+    for largest, arm, scores in zip(
+        found, aligned.arms, [each.values for each in measure], strict=True
+    ):
         np.fmax.at(largest, arm.case, scores)
     return found
 
 
-def _mixed(pairing: Pairing, measure: Measure, both: Floats) -> str | None:
+def _mixed(aligned: AlignedRuns, measure: Sequence[Scores], both: Floats) -> Finding | None:
     """Shares that pile up under 1, a gap above it, and percentages beyond, all in one column."""
     shares, gap = ((both > 0) & (both < 1)).sum(), ((both > 1) & (both < 4)).sum()
     if both.min() < 0 or not 4 <= both.max() <= 100 or shares < max(_FEW, 4 * gap):
         return None
     if 4 * gap > (both >= 4).sum():  # A long tail thins out. It does not jump.
         return None
-    before, after = _by_case(pairing, measure)
+    before, after = _by_case(aligned, measure)
     low, high = np.minimum(before, after), np.maximum(before, after)
     for case in np.flatnonzero((low > 0) & (low <= 1) & (high >= 4))[:1].tolist():
-        return (
-            f"{measure.metric.name} seems to be on two scales, one of them 0 to 1: case "
-            f"{quoted(pairing.cases['id'][case])} has {before[case]:g} in the baseline and "
-            f"{after[case]:g} in the candidate"
+        name, id = measure[0].metric.name, aligned.cases["id"][case]
+        return Finding(
+            "differs.shares", metric=name, case=id, before=before[case], after=after[case]
         )
     return None
 
 
-def _out_of_ten(name: str, arms: list[Floats]) -> str | None:
+def _out_of_ten(name: str, arms: list[Floats]) -> Finding | None:
     """Marks out of 10 in both arms, and in one of them a few that are plainly out of 100."""
     for role, own, other in zip(ROLES, arms, arms[::-1], strict=True):
         beyond = own[own > 10]
         marks = other.min() >= 0 and 5 <= other.max() <= 10 and len(other) >= _FEW
         if marks and len(beyond) > 1 and np.isin(beyond, range(30, 101, 5)).all():
-            return (
-                f"{name} seems to be on two scales: it is at most 10, except on "
-                f"{phrases.count(len(beyond), 'row')} of the {role}, which reach {own.max():g}"
+            return Finding(
+                "differs.out_of_ten", metric=name, rows=len(beyond), role=role, top=own.max()
             )
     return None
 
 
-def _unmeasured(pairing: Pairing, measure: Measure) -> str | None:
+def _unmeasured(aligned: AlignedRuns, measure: Sequence[Scores]) -> Finding | None:
     """Harnesses write a cost of 0 where they did not measure it."""
-    if not any((scores == 0).any() for scores in measure.scores):
+    if not any((scores == 0).any() for scores in [each.values for each in measure]):
         return None
-    arms = _by_case(pairing, measure)
+    arms = _by_case(aligned, measure)
     for role, own, other in zip(ROLES, arms, arms[::-1], strict=True):
         spent = (other > 0) & ~np.isnan(own)
         free = int((spent & (own == 0)).sum())
         if free > spent.sum() / 5 and 4 * (other == 0).sum() < free:
-            return (
-                f"the {role}'s {measure.metric.name} is 0 on {free:,} of the "
-                f"{phrases.count(int(spent.sum()), 'case')} where the other run's is not, as if "
-                "it was not measured or came from a cache"
-            )
+            name, cases = measure[0].metric.name, int(spent.sum())
+            return Finding("differs.unmeasured", role=role, metric=name, free=free, cases=cases)
     return None
 
 
-def without_rounding(sample: Paired, measure: Measure) -> tuple[Paired, int]:
-    """Differences that come from one arm's scores being stored less exactly become ties.
-
-    Rounding can lean one way, and a test would find that. Also gives the number of new ties.
-    """
-    if measure.metric.rate or not measure.recorded:
-        return sample, 0
-    gaps = np.abs(np.nan_to_num(sample.gains))
+def rounding_noise(gains: Floats, baseline: Floats, stored: Sequence[Floats]) -> Bools | None:
+    """Return the gains that come from one run's numbers being stored less exactly, if most do."""
+    gaps = np.abs(np.nan_to_num(gains))
     changed = gaps > 0
-    if not changed.any() or gaps[changed].min() > 0.01 * np.nanmax(np.abs(sample.baseline)):
-        return sample, 0
-    size = max(np.nanmax(np.abs(scores), initial=0) for scores in measure.scores)
-    if beyond_rounding(gaps, size):
-        return sample, 0
-    noise = changed & (gaps <= _resolution(_known(measure), sample.baseline))
-    if 2 * noise.sum() < changed.sum():
-        return sample, 0
-    candidate = np.where(noise, sample.baseline, sample.candidate)
-    return replace(sample, candidate=candidate), int(noise.sum())
+    if not changed.any() or gaps[changed].min() > 0.01 * np.nanmax(np.abs(baseline)):
+        return None
+    size = max(np.abs(scores).max(initial=0) for scores in stored)
+    if 2 * np.count_nonzero(gaps > 0.02 * size) > changed.sum():  # Wider than any resolution.
+        return None
+    noise = changed & (gaps <= _resolution(stored, baseline))
+    return None if 2 * noise.sum() < changed.sum() else noise
 
 
-def beyond_rounding(gaps: Floats, size: float) -> bool:
-    """Whether most gaps between scores of up to this size are wider than any `_resolution`."""
-    return bool(2 * np.count_nonzero(gaps > 0.02 * size) > np.count_nonzero(gaps))
-
-
-def _resolution(arms: list[Floats], scores: Floats) -> Floats:
+def _resolution(arms: Sequence[Floats], scores: Floats) -> Floats:
     """How far rounding, to decimals or to 32 bits, can have moved each of the scores."""
     if all((arm == np.rint(arm)).all() for arm in arms):
         return np.zeros(len(scores))

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,24 +11,14 @@ import msgspec
 import numpy as np
 
 from heldout.core import phrases
-from heldout.core.report import Estimate, Note, Verdict
+from heldout.core.checks import Check
+from heldout.core.findings import Finding
+from heldout.core.report import Estimate, Verdict
+from heldout.engine import resampling
 from heldout.engine.paired import Paired
+from heldout.stats import judge, levels
 from heldout.stats.paired import SPARSE, Inference, infer, with_drop_test
 from heldout.stats.scores import mean, tally, varies
-
-WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
-
-
-@dataclass(frozen=True)
-class Ruling:
-    """One check's verdict, and why."""
-
-    verdict: Verdict
-    reasons: tuple[Note, ...]
-
-    @classmethod
-    def of(cls, verdict: Verdict, code: str, message: str, *more: Note) -> Self:
-        return cls(verdict, (Note(code, message), *more))
 
 
 @dataclass(frozen=True)
@@ -53,8 +44,8 @@ class Assessment:
     alpha: float
     left_out: int = 0
     means: tuple[float, float] | None = None
-    blocked: Note | None = None
-    unproven: Note | None = None
+    blocked: Finding | None = None
+    unproven: Finding | None = None
     method: str | None = None
     watching: bool = False
     margin_of: float | None = None
@@ -63,9 +54,7 @@ class Assessment:
 
     @classmethod
     def of(cls, sample: Paired, threshold: float, alpha: float, method: str | None = None) -> Self:
-        if sample.tallies:
-            from heldout.engine import resampling
-
+        if sample.is_pooled:
             inference, blocked = resampling.inferred(sample, alpha)
             rare = resampling.rare_class(sample)
             return cls(sample, inference, threshold, alpha, 0, sample.figures, blocked, rare)
@@ -84,23 +73,20 @@ class Assessment:
     @classmethod
     def alone(cls, sample: Paired, limit: float, alpha: float, method: str | None = None) -> Self:
         """The candidate's own figure, against a floor or, where less is better, a ceiling."""
-        from heldout.stats import levels
-
         sample, sign = sample.alone(), sample.metric.sign
         metric, measured = sample.metric, sample.measured()
-        if sample.tallies and metric.quantile:
+        if sample.is_pooled and metric.quantile:
             values = np.where(np.isnan(sample.gains), -np.inf, sample.gains)
             share = metric.quantile if metric.lower_is_better else 1 - metric.quantile
             inference = levels.of_quantile(values, float(share))
             return cls(sample, inference, sign * limit, alpha, 0, sample.figures, own_figure=True)
-        if sample.tallies:
+        if sample.is_pooled:
             return replace(cls.of(sample, sign * limit, alpha), own_figure=True)
         low, high = sorted(sign * end for end in sample.range)
         inference = levels.of_mean(measured.gains, (low, high), measured.clusters, method)
         blocked = None
         if left_out := len(sample.gains) - len(measured.gains):  # They may be the slow ones.
-            message = f"It is missing for {phrases.count(left_out, 'case')}. Rerun those cases."
-            blocked = Note("holes_without_range", message)
+            blocked = Finding("holes_without_range.limit", cases=left_out)
         return cls(
             measured, inference, sign * limit, alpha, left_out, blocked=blocked, own_figure=True
         )
@@ -124,12 +110,9 @@ class Assessment:
         if not math.isfinite(level):
             return self
         if not sample.width and self.n:
-            message = "It is 0 throughout both arms, as if it was not measured. Record it."
-            return replace(self, blocked=Note("all_zero", message), threshold=0.0)
+            return replace(self, blocked=Finding("all_zero"), threshold=0.0)
         moving = share if level >= 0 else -share
-        if sample.tallies:
-            from heldout.engine import resampling
-
+        if sample.is_pooled:
             shifted = resampling.inferred(sample, self.alpha, share=moving)[0]
         else:
             gains = sample.gains + moving * (sample.baseline - level) * varies(sample.baseline)
@@ -148,8 +131,6 @@ class Assessment:
     @classmethod
     def corrected(cls, sample: Paired, trusted: Paired, threshold: float, alpha: float) -> Self:
         """The difference that trusted labels would show, from a judge's and a random subset's."""
-        from heldout.stats import judge
-
         known = ~np.isnan(trusted.gains)
         lean, inference = judge.correct(
             trusted.gains[known], sample.gains[known], sample.gains[~known], sample.width
@@ -176,7 +157,7 @@ class Assessment:
     @property
     def is_corrected(self) -> bool:
         """Whether trusted labels corrected the difference."""
-        return self.means is not None and not self.sample.tallies
+        return self.means is not None and not self.sample.is_pooled
 
     @cached_property
     def p(self) -> float:
@@ -223,13 +204,11 @@ class Assessment:
         return mean(self.sample.gains) if self.n else math.nan
 
     @property
-    def generous_gain(self) -> float:
+    def best_case_gain(self) -> float:
         """The gain if every hole of the candidate had been a perfect result."""
         sample = self.sample
-        if sample.generous is None:
-            return self.gain
-        more = sample.with_generosity().figures[1] - sample.figures[1]
-        return self.gain + sample.metric.sign * more
+        best = replace(sample, after=sample.after.best_case or sample.after)
+        return self.gain + sample.metric.sign * (best.figures[1] - sample.figures[1])
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -278,3 +257,30 @@ def _is_one_run_against_several(sample: Paired) -> bool:
 
 def _finite(value: float) -> float | None:
     return value + 0.0 if math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one criterion found, and what that means for the gate.
+
+    Attributes:
+        subject: The check, the slice's field and value, or a name for what was tested. None for
+            the main metric.
+        own_verdict: Its own verdict, where that does not bind the gate, as for an optional slice.
+        report_fields: What it adds to the report.
+    """
+
+    verdict: Verdict
+    reasons: tuple[Finding, ...] = ()
+    assessed: Assessment | None = None
+    subject: Check | tuple[str, str] | str | None = None
+    own_verdict: Verdict | None = None
+    report_fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, verdict: Verdict, key: str, /, **params: Any) -> Self:
+        return cls(verdict, (Finding(key, **params),))
+
+    @property
+    def shown_verdict(self) -> Verdict:
+        return self.own_verdict or self.verdict

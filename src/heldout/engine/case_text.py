@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Change, Detail, Document, Message, Outcome, Trial
-from heldout.engine.measure import Measured
+from heldout.engine.measure import Scored
 from heldout.metrics import outputs
 from heldout.metrics.assignment import Assignment
 from heldout.metrics.ranked import judgements
@@ -25,16 +25,17 @@ from heldout.oracles.builtin import Fields, Number
 from heldout.oracles.regex import RegexPool
 from heldout.readers import cells, columns
 from heldout.schema import case_fields, names
-from heldout.schema.cases import CASE, Pairing
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.run import CASE
 from heldout.stats.base import Ints
 
 
 def extracted(
-    pairing: Pairing, policy: Policy, outputs: Sequence[tuple[int, str]]
+    aligned: AlignedRuns, policy: Policy, outputs: Sequence[tuple[int, str]]
 ) -> list[str | None]:
     """For each case and its text, the answer: "" if it has none, None if it is graded whole."""
     cases = sorted({case for case, _ in outputs})
-    assigned = Assignment(pairing, pairing.cases[cases], Assignment.of(pairing, policy).default)
+    assigned = Assignment(aligned, aligned.cases[cases], Assignment.of(aligned, policy).default)
     oracles = dict(zip(cases, assigned.oracles, strict=True))
     texts: Sequence[str | None] = [text for _, text in outputs]
     if policy.extract is not None:
@@ -153,7 +154,7 @@ def _first(values: Iterable[Any]) -> Any:
 class Texts:
     """Adds texts to changes. Unless `whole`, long texts and lists are cut."""
 
-    measured: Measured
+    measured: Scored
     policy: Policy
     whole: bool = False
 
@@ -166,8 +167,8 @@ class Texts:
         units = self.measured.units
         chosen = units.column("id").is_in(ids).to_numpy()
         index = np.flatnonzero(chosen)
-        first, pairing = units.first[index], units.pairing
-        rows = self._with_usual(pairing.cases[first], self._described, first)
+        first, aligned = units.first[index], units.aligned
+        rows = self._with_usual(aligned.cases[first], self._described, first)
         cases = {
             unit: _Case(row, case, [int(arm.runs[unit]) for arm in units.arms])
             for unit, case, row in zip(index.tolist(), first.tolist(), rows, strict=True)
@@ -183,14 +184,13 @@ class Texts:
 
     @property
     def _graded(self) -> bool:
-        scoring = self.measured.scoring
-        return scoring.reads_text and "oracles" in scoring.recipe
+        return any(run.reads_text and "oracles" in run.recipe for run in self.measured.runs)
 
     def _add_grades(self, cases: Sequence[_Case]) -> None:
-        pairing = self.measured.units.pairing
+        aligned = self.measured.units.aligned
         if not cases:
             return
-        own = dataclasses.replace(pairing, cases=pairing.cases[[case.number for case in cases]])
+        own = dataclasses.replace(aligned, cases=aligned.cases[[case.number for case in cases]])
         with suppress(Refusal):  # Beside rankings, a suite may expect answers of any shape.
             qrels, applies = judgements(own)
             grades: dict[int, dict[str, float]] = defaultdict(dict)
@@ -202,14 +202,14 @@ class Texts:
     def _add_answers(self, rows: Sequence[_Row]) -> None:
         if rows := [row for row in rows if _text(row) is not None]:
             texts = [(row.cells[CASE], str(_text(row))) for row in rows]
-            taken = extracted(self.measured.units.pairing, self.policy, texts)
+            taken = extracted(self.measured.units.aligned, self.policy, texts)
             for row, answer in zip(rows, taken, strict=True):
                 row.answer = answer
 
     @cached_property
     def _units(self) -> list[Ints]:
         units = self.measured.units
-        return [units.of_case[arm.case] for arm in units.pairing.arms]
+        return [units.of_case[arm.case] for arm in units.aligned.arms]
 
     @cached_property
     def _described(self) -> dict[str, pl.Series]:
@@ -217,7 +217,7 @@ class Texts:
         found = {}
         for name in (*case_fields.INPUTS, *case_fields.ANSWERS, *case_fields.CHOICES):
             with suppress(Refusal):
-                if (column := self.measured.units.pairing.field(name)) is not None:
+                if (column := self.measured.units.aligned.field(name)) is not None:
                     found[name] = column
         return found
 
@@ -231,7 +231,7 @@ class Texts:
         ]
         return [
             {name: c for name in wanted if (c := columns.lookup(arm.rows, name)) is not None}
-            for arm in self.measured.units.pairing.arms
+            for arm in self.measured.units.aligned.arms
         ]
 
     @staticmethod
@@ -243,8 +243,8 @@ class Texts:
         return rows.with_columns(more).to_dicts()
 
     def _rows(self, side: int, index: Ints) -> Iterable[_Row]:
-        units, scoring = self.measured.units, self.measured.scoring
-        whole = units.pairing.arms[side]
+        units, scoring = self.measured.units, self.measured.runs[side]
+        whole = units.aligned.arms[side]
         arm, blank = dataclasses.replace(whole, rows=whole.rows[index]), [None] * len(index)
         rankings: list[Any] = blank
         if scoring.retrieval or "rank measures" in scoring.recipe:
@@ -255,7 +255,7 @@ class Texts:
             self._with_usual(arm.rows, self._by_arm[side], index),
             np.isin(index, units.arms[side].rows).tolist(),
             arm.errors,
-            scoring.primary.scores[side][index].tolist(),
+            scoring.main.values[index].tolist(),
             cells.as_ids(arm.rows["trial"]) if "trial" in arm.rows.columns else blank,
             rankings,
         )
@@ -314,12 +314,11 @@ class Texts:
 
     @property
     def _depth(self) -> int | None:
-        judged = self.measured.scoring.judged
-        return judged.depth if judged else None
+        return next((run.judged[1] for run in self.measured.runs if run.judged), None)
 
     def _apart(self, case: _Case) -> bool:
         """With several trials, or a save that kept none, there are no two rankings to compare."""
-        arms = self.measured.units.pairing.arms
+        arms = self.measured.units.aligned.arms
         return max(case.planned) > 1 or any("items" not in arm.rows.columns for arm in arms)
 
     def _documents(self, case: _Case) -> list[Document] | None:
@@ -334,7 +333,7 @@ class Texts:
         missing = case.planned[side] - len(found)
         labels = {row.trial for row in case.rows[1 - side]} - {each.trial for each in found}
         named = sorted(labels, key=str) if len(labels) == missing else [None] * missing
-        sign = self.measured.scoring.primary.metric.sign
+        sign = self.measured.runs[0].main.metric.sign
 
         def order(trial: Trial) -> tuple[float, int, str, str]:
             score = -math.inf if trial.score is None else sign * trial.score

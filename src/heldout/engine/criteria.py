@@ -1,155 +1,167 @@
-"""The checks beside the main one: guards, and cases that must pass."""
+"""The criteria that a policy names: the main metric, further ones, guards, limits and must-pass."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from heldout.core import phrases
-from heldout.core.checks import Guard, Limit
-from heldout.core.findings import Refusal
-from heldout.core.policy import Policy
-from heldout.core.report import LimitResult, Note, Verdict
+from heldout.core.checks import Check, Guard, Limit
+from heldout.core.findings import Finding, Refusal
+from heldout.core.report import Verdict
 from heldout.engine import gates
-from heldout.engine.assessment import Assessment, Ruling
-from heldout.engine.gates import obstacle, why_no_pass
-from heldout.engine.paired import Evidence, Paired
+from heldout.engine.assessment import Assessment, Result
+from heldout.engine.paired import Evidence
+from heldout.metrics.base import MetricInfo
+from heldout.stats.base import Bools, Floats
+
+if TYPE_CHECKING:
+    from heldout.engine.decision import Criterion, Decision
+
+
+def of_check(check: Check) -> "Criterion":
+    if isinstance(check, Guard):
+        return NoWorse(check)
+    return WithinLimit(check) if isinstance(check, Limit) else AlsoPasses(check)
+
+
+class Main:
+    """The gate's own question, about the main metric."""
+
+    def evaluate(self, decision: "Decision") -> Iterator[Result]:
+        result = gates.answer(decision.assessed, decision.evidence, decision.policy)
+        yield replace(result, assessed=decision.assessed)
 
 
 @dataclass(frozen=True)
-class Result:
-    """A guard's or a slice's own verdict, and what it means for the gate, if anything."""
+class AlsoPasses:
+    """The gate's own question, about a further metric."""
 
-    assessed: Assessment
-    verdict: Verdict
-    ruling: Ruling | None
+    check: Check
+
+    def evaluate(self, decision: "Decision") -> Iterator[Result]:
+        sample, policy = decision.evidence.checks[self.check], decision.policy
+        own = Evidence(primary=sample, retrieval=decision.evidence.retrieval)
+        assessed = gates.assess(own, policy)
+        result = gates.answer(assessed, own, policy)
+        key = {"pass": "also_passed", "fail": "also_failed"}.get(
+            result.verdict, "also_inconclusive"
+        )
+        reason = Finding(key, metric=sample.metric.name, why=result.reasons[0])
+        yield Result(result.verdict, (reason,), assessed, self.check)
 
 
-def own_verdict(assessed: Assessment, fewest: int, tests: int) -> Verdict:
+@dataclass(frozen=True)
+class NoWorse:
+    """A guard. Under `regression` it too passes unless its loss is shown, or plain to see."""
+
+    guard: Guard
+
+    def evaluate(self, decision: "Decision") -> Iterator[Result]:
+        guard, policy = self.guard, decision.policy
+        sample, lenient = decision.evidence.checks[guard], policy.rule.test == "tripwire"
+        assessed = Assessment.of(sample, -guard.margin, decision.assessed.alpha, policy.method)
+        if lenient:
+            assessed = assessed.watching_for_drops()
+        if guard.relative:
+            assessed = assessed.relative(guard.margin)
+        verdict = _own_verdict(assessed, decision)
+        if verdict == "pass":
+            yield Result(verdict, (), assessed, guard)
+            return
+        why = (_why_unreadable if lenient else gates.why_no_pass)(assessed, policy.fewest_cases)
+        if verdict == "fail":
+            key = "guard_failed"
+        elif why or not lenient:
+            key = "guard_inconclusive"
+        elif gates.exceeds(-assessed.gain, -assessed.threshold):
+            key = "guard_inconclusive.plain_loss"
+        else:
+            verdict, key, why = "pass", "guard_held", gates.missed(assessed)
+        reason = Finding(
+            key,
+            metric=sample.metric.name,
+            moved="rose" if sample.metric.lower_is_better else "fell",
+            size=assessed.size(assessed.gain),
+            margin=f"{100 * guard.margin:g}%" if guard.relative else assessed.size(guard.margin),
+            why=why,
+            holes=_holes_in_tail(assessed),
+        )
+        yield Result(verdict, (reason,), assessed, guard)
+
+
+@dataclass(frozen=True)
+class WithinLimit:
+    """A floor or a ceiling: the candidate alone, against a fixed value."""
+
+    limit: Limit
+
+    def evaluate(self, decision: "Decision") -> Iterator[Result]:
+        limit, policy = self.limit, decision.policy
+        sample = decision.evidence.checks[limit]
+        assessed = Assessment.alone(sample, limit.value, decision.assessed.alpha, policy.method)
+        verdict, metric = _own_verdict(assessed, decision), sample.metric
+        if verdict == "pass":
+            yield Result(verdict, (), assessed, limit)
+            return
+        figure, holes = assessed.estimate.candidate, _holes_in_tail(assessed)
+        seen = Finding("seen", figure=phrases.level(figure, metric.rate), cases=assessed.n)
+        cause = gates.why_no_pass(assessed, policy.fewest_cases)
+        reason = Finding(
+            limit.kind + ("_failed" if verdict == "fail" else "_inconclusive"),
+            metric=metric.name,
+            about=None if figure is None else Finding("about", figure=seen.params["figure"]),
+            limit=phrases.level(limit.value, metric.rate),
+            why=cause or seen,
+            holes=None if cause and verdict != "fail" else holes,
+        )
+        yield Result(verdict, (reason,), assessed, limit)
+
+
+class MustPass:
+    """The candidate gets every case right that is marked must_pass."""
+
+    def evaluate(self, decision: "Decision") -> Iterator[Result]:
+        if reason := self.failure(decision.evidence):
+            yield Result("fail", (reason,))
+
+    @staticmethod
+    def failure(evidence: Evidence) -> Finding | None:
+        if evidence.must_pass is None:
+            return None
+        scores = evidence.labelled.candidate
+        return must_pass_failure(evidence.primary.metric, scores, evidence.must_pass)
+
+
+def must_pass_failure(metric: MetricInfo, scores: Floats, marked: Bools) -> Finding | None:
+    if not marked.any():
+        return None
+    if metric.bounds is None or not metric.per_case:
+        raise Refusal.of("must_pass_needs_range", metric=metric.name)
+    failed = int((scores[marked] != metric.best).sum())
+    return Finding("must_pass_failed", cases=failed) if failed else None
+
+
+def _own_verdict(assessed: Assessment, decision: "Decision") -> Verdict:
     """Passing takes the full alpha, since all must pass. Failing is corrected for their number."""
-    if assessed.below(tests):
+    if assessed.below(decision.side_tests):
         return "fail"
-    return "pass" if assessed.above and not obstacle(assessed, fewest) else "insufficient"
+    shown = assessed.above and not gates.obstacle(assessed, decision.policy.fewest_cases)
+    return "pass" if shown else "insufficient"
 
 
-def holes_in_tail(assessed: Assessment) -> str:
-    """A sentence on the candidate's holes under a quantile, if it has any."""
+def _holes_in_tail(assessed: Assessment) -> Finding | None:
     sample = assessed.sample
     holes = int(np.isnan(sample.candidate).sum()) if sample.metric.quantile else 0
-    cases = phrases.count(holes, "case has no value, and counts", "cases have no value, and count")
-    return f" In the candidate, {cases} as the worst." if holes else ""
+    return Finding("holes_in_tail", cases=holes) if holes else None
 
 
-def check_guard(guard: Guard, sample: Paired, policy: Policy, alpha: float, tests: int) -> Result:
-    """Under `regression` a guard too passes unless its loss is shown, or plain to see."""
-    lenient = policy.rule.test == "tripwire"
-    assessed = Assessment.of(sample, -guard.margin, alpha, policy.method)
-    if lenient:
-        assessed = assessed.watching_for_drops()
-    if guard.relative:
-        assessed = assessed.relative(guard.margin)
-    verdict = own_verdict(assessed, policy.fewest_cases, tests)
-    if verdict == "pass":
-        return Result(assessed, verdict, None)
-    metric = sample.metric
-    margin = f"{100 * guard.margin:g}%" if guard.relative else assessed.size(guard.margin)
-    moved = f"{metric.name} {'rose' if metric.lower_is_better else 'fell'} by"
-    why = (_why_unreadable if lenient else why_no_pass)(assessed, policy.fewest_cases)
-    code = "guard_inconclusive"
-    if verdict == "fail":
-        code = "guard_failed"
-        message = (
-            f"The guard on {metric.name} fails: {moved} about {assessed.size(assessed.gain)}, "
-            f"beyond the margin of {margin}."
-        )
-    elif why or not lenient:
-        message = f"The guard on {metric.name} cannot rule out a loss beyond {margin}."
-        message += f" {why.message}" if why else ""
-    elif gates.exceeds(-assessed.gain, -assessed.threshold):
-        message = (
-            f"The guard on {metric.name} does not pass: {moved} {assessed.size(assessed.gain)}, "
-            f"beyond the margin of {margin}, although these cases cannot show that it is real."
-        )
-    else:
-        message = f"No loss beyond {margin} was seen in {metric.name}. {gates.missed(assessed)}"
-        return Result(assessed, "pass", Ruling.of("pass", "guard_held", message))
-    return Result(assessed, verdict, Ruling.of(verdict, code, message + holes_in_tail(assessed)))
-
-
-def _why_unreadable(assessed: Assessment, fewest: int) -> Note | None:
-    """Why the arms' figures say nothing of a loss. Too few cases to resample still give figures."""
+def _why_unreadable(assessed: Assessment, fewest: int) -> Finding | None:
+    """Return why the figures say nothing of a loss. Too few to resample still give figures."""
     only_small = assessed.blocked is not None and assessed.blocked.code == "too_few_cases"
-    blocked = None if only_small and math.isfinite(assessed.gain) else obstacle(assessed, fewest)
-    ruling = blocked or gates.nothing_scored(assessed)
-    return ruling.reasons[0] if ruling else None
-
-
-def check_must_pass(evidence: Evidence) -> Ruling | None:
-    if evidence.must_pass is None or not evidence.must_pass.any():
-        return None
-    metric = evidence.primary.metric
-    if metric.bounds is None or not metric.per_case:
-        raise Refusal(
-            f"some cases are marked must_pass, but {metric.name} has no top score to reach",
-            "Give --range, or compare a yes/no metric and guard this one with --guard.",
-        )
-    failed = int((evidence.labelled.candidate[evidence.must_pass] != metric.best).sum())
-    if not failed:
-        return None
-    message = f"The candidate fails {phrases.count(failed, 'case')} marked must_pass."
-    return Ruling.of("fail", "must_pass_failed", message)
-
-
-def require_answerable(limit: Limit, sample: Paired) -> None:
-    metric, asked = sample.metric, f"--{limit.kind} {limit.metric}:{limit.value:g}"
-    if metric.bounds and not metric.bounds[0] < limit.value < metric.bounds[1]:
-        low, high = metric.bounds
-        raise Refusal(
-            f"{metric.name} runs from {low:g} to {high:g}, so no cases could test {asked}",
-            "Give a value between the two, in the metric's own units. For cases that must all "
-            "pass, mark them must_pass.",
-        )
-    if metric.bounds == (0, 100) and limit.kind == "floor" and limit.value < 1:
-        raise Refusal(
-            f"{metric.name} runs from 0 to 100, so nearly anything would pass {asked}",
-            f"Give it in those units, like --floor {limit.metric}:{100 * limit.value:g}.",
-        )
-    if metric.quantile and sample.tallies:
-        repeated = len(sample.tallies.candidate.rows) > len(sample.gains)
-        if repeated or sample.clusters is not None:
-            raise Refusal(
-                f"{asked} has no valid test with {'repeats' if repeated else 'clusters'}",
-                f"Compare the arms instead, as with --guard {limit.metric}:10%.",
-            )
-
-
-def check(limit: Limit, sample: Paired, policy: Policy, alpha: float, tests: int) -> Result:
-    assessed = Assessment.alone(sample, limit.value, alpha, policy.method)
-    verdict = own_verdict(assessed, policy.fewest_cases, tests)
-    if verdict == "pass":
-        return Result(assessed, verdict, None)
-    metric = sample.metric
-    figure, value = (
-        phrases.level(each, metric.rate) for each in (assessed.estimate.candidate, limit.value)
+    blocked = (
+        None if only_small and math.isfinite(assessed.gain) else gates.obstacle(assessed, fewest)
     )
-    good, bad = ("under", "over") if limit.lower_is_better else ("above", "below")
-    if verdict == "fail":
-        about = "" if assessed.estimate.candidate is None else f" about {figure},"
-        message = f"The candidate's {metric.name} is{about} {bad} the {limit.kind} of {value}."
-        message += holes_in_tail(assessed)
-        return Result(assessed, verdict, Ruling.of(verdict, f"{limit.kind}_failed", message))
-    cause = why_no_pass(assessed, policy.fewest_cases)
-    why = f"It is {figure} on {phrases.count(assessed.n, 'case')}.{holes_in_tail(assessed)}"
-    message = (
-        f"The candidate's {metric.name} is not shown to be {good} the {limit.kind} of {value}. "
-        + (cause.message if cause else why)
-    )
-    return Result(assessed, verdict, Ruling.of(verdict, f"{limit.kind}_inconclusive", message))
-
-
-def result(limit: Limit, checked: Result) -> LimitResult:
-    figures = checked.assessed.fields()
-    shared = {name: figures[name] for name in LimitResult.__struct_fields__ if name in figures}
-    low, high = checked.assessed.sample.metric.bounds or (-math.inf, math.inf)
-    shared |= {end: shared[end] and min(high, max(low, shared[end])) for end in ("lower", "upper")}
-    return LimitResult(**shared, kind=limit.kind, limit=limit.value, verdict=checked.verdict)
+    return blocked or gates.nothing_scored(assessed)

@@ -1,22 +1,19 @@
-"""What an insufficient result does show, what it leaves open, and what would settle it.
+"""What a verdict rests on and, where it is insufficient, what is known and what would settle it.
 
 None of it may suggest an easier question, since the result is known by now.
 """
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from heldout.core import phrases
-from heldout.core.checks import quantile
-from heldout.core.findings import quoted
-from heldout.core.policy import Policy
-from heldout.core.report import Note
+from heldout.core.checks import Check
+from heldout.core.findings import Finding
 from heldout.engine.assessment import Assessment
+from heldout.engine.decision import Decision
 from heldout.engine.paired import Evidence
-from heldout.schema.directions import sounds_costly
 from heldout.stats import clusters
 from heldout.stats.base import Floats, Ints
 from heldout.stats.binary import sign_test
@@ -24,167 +21,160 @@ from heldout.stats.paired import SPARSE
 from heldout.stats.power import rough_cases
 from heldout.stats.scores import tally
 
+_OPEN = ("inconclusive", "large_drop", "too_few_cases", "too_few_clusters")
+_STOPPED = ("futile", "budget")
 
-def explain(assessed: Assessment, fewest: int, subject: str | None = None) -> Iterator[Note]:
-    """Yield the notes that follow an open question. `subject` names any but the main one."""
+
+def reasons(decision: Decision) -> Iterator[Finding]:
+    """Yield the reasons and, after each question that stays open, what is known of it."""
+    fewest = decision.policy.fewest_cases
+    for result in decision.deciding:
+        yield from result.reasons
+        if decision.verdict != "insufficient" or result.verdict != "insufficient":
+            continue
+        if result.assessed and result.subject is not None:
+            is_metric = isinstance(result.subject, Check)
+            subject = result.assessed.sample.metric.name if is_metric else "that slice"
+            subject = result.subject if isinstance(result.subject, str) else subject
+            yield from _open_question(result.assessed, fewest, subject)
+        elif result.reasons[0].code in _OPEN:
+            yield from _open_question(decision.assessed, fewest)
+        elif result.reasons[0].code in _STOPPED:  # An early level says nothing of a final size.
+            yield from filter(None, [_possible(decision.assessed, None)])
+
+
+def _open_question(assessed: Assessment, fewest: int, subject: str | None = None) -> list[Finding]:
+    """`subject` names any question but the main one."""
     if not assessed.n or assessed.blocked:
-        return
-    if subject is None and (shown := _shown(assessed)):
-        yield Note("shown", shown)
-    yield from still_possible(assessed, subject)
-    if needed := _needed(assessed, fewest):
-        yield _note("cases_needed", needed, subject)
-    if subject is None and assessed.is_clustered:
-        message = (
-            "With --cluster the claim is about new clusters, so it takes more clusters, and not "
-            "more cases in these."
-        )
-        yield Note("new_clusters", message)
+        return []
+    found = [_possible(assessed, subject), _needed(assessed, fewest, subject)]
+    if subject is None:
+        found = [
+            _shown(assessed),
+            *found,
+            Finding("new_clusters") if assessed.is_clustered else None,
+        ]
+    return list(filter(None, found))
 
 
-def still_possible(assessed: Assessment, subject: str | None = None) -> Iterator[Note]:
-    """Yield the interval in words, if there is one."""
-    if assessed.n and not assessed.blocked and (possible := _possible(assessed)):
-        yield _note("still_possible", possible, subject)
-
-
-def _note(code: str, text: str, subject: str | None) -> Note:
-    return Note(code, f"For {subject}, {text}" if subject else text[0].upper() + text[1:])
-
-
-def _shown(assessed: Assessment) -> str | None:
-    """The wins and losses, and whether the sign test puts them beyond chance."""
+def _shown(assessed: Assessment) -> Finding | None:
+    """Return the wins and losses, and whether the sign test puts them beyond chance."""
     sample = assessed.sample
-    if sample.tallies or assessed.is_corrected:
+    if sample.is_pooled or assessed.is_corrected:
         return None
     gains, unit = sample.gains, "case"
     if sample.clusters is not None and assessed.is_clustered:
         gains, unit = clusters.totals(gains, sample.clusters)[1].round(12), "cluster"
     wins, losses = tally(gains)
-    if not wins + losses:
-        return f"No {unit} got better or worse."
-    record = f"It won {phrases.count(wins, unit)} and lost {losses:,}"
-    if sign_test(max(wins, losses), min(wins, losses)) >= assessed.alpha:
-        return f"{record}, which chance alone could explain."
     ahead, gap = wins > losses, assessed.gain - assessed.threshold
     outright = sample.binary and unit == "case"  # Then no loss is larger than those seen.
-    if outright or not assessed.inference.padding or ahead != (gap > 0):
-        return f"{record}, which is no accident."
-    return (
-        f"{record}, which is no accident, but {phrases.count(len(gains), unit)} cannot rule out a "
-        f"rare large {'loss' if ahead else 'gain'}."
-    )
+    if not wins + losses:
+        variant = "no_change"
+    elif sign_test(max(wins, losses), min(wins, losses)) >= assessed.alpha:
+        variant = "chance"
+    elif outright or not assessed.inference.padding or ahead != (gap > 0):
+        variant = "real"
+    else:
+        variant = "rare_case"
+    won, seen = phrases.count(wins, unit), phrases.count(len(gains), unit)
+    rare = "loss" if ahead else "gain"
+    return Finding(f"shown.{variant}", unit=unit, won=won, lost=losses, seen=seen, rare=rare)
 
 
-def _possible(assessed: Assessment) -> str | None:
-    lower, upper = assessed.interval
-    metric = assessed.sample.metric
-    if not math.isfinite(lower + upper):
+def _possible(assessed: Assessment, subject: str | None) -> Finding | None:
+    """Return the interval in words, if there is one."""
+    if not assessed.n or assessed.blocked or not math.isfinite(sum(assessed.interval)):
         return None
     if assessed.own_figure:
-        low, high = (phrases.level(x, metric.rate) for x in sorted(assessed.in_units))
-        return f"the true figure could be anywhere from {low} to {high}."
+        low, high = (
+            phrases.level(x, assessed.sample.metric.rate) for x in sorted(assessed.in_units)
+        )
+        return Finding("still_possible.figure", subject=subject, low=low, high=high)
     low, high = (
         f"{assessed.size(end)} {'better' if end > 0 else 'worse'}" if end else "equal"
-        for end in (lower, upper)
+        for end in assessed.interval
     )
-    return f"the candidate could still be anywhere from {low} to {high}."
+    key = "still_possible.subject" if subject else "still_possible"
+    return Finding(key, subject=subject, low=low, high=high)
 
 
-def _needed(assessed: Assessment, fewest: int) -> str | None:
-    """The sample size that settles the question four times in five, on whichever side it leans."""
+def _needed(assessed: Assessment, fewest: int, subject: str | None) -> Finding | None:
+    """Return the size that settles the question four times in five, on whichever side it leans."""
     inference, sample, threshold = assessed.inference, assessed.sample, assessed.threshold
-    if inference.limit or (sample.tallies and inference.se is None):
+    if inference.limit or (sample.is_pooled and inference.se is None):
         return None
     gap = assessed.gain - threshold
     if assessed.watching and gap >= 0:  # Such a check needs no proof to pass.
         return None
-    premise = f"the true {'figure' if assessed.own_figure else 'difference'} is what was seen here"
-    outcome = "show a pass" if gap > 0 else "show a fail"
+    premise = Finding("premise", what="figure" if assessed.own_figure else "difference")
+    outcome = "pass" if gap > 0 else "fail"
     if abs(gap) <= 1e-9 * (inference.span[1] - inference.span[0] or abs(threshold)):
         # At the threshold itself no sample decides, so take the most that is still possible.
-        gap, outcome = assessed.interval[1] - threshold, "show a pass"
-        premise = "the truth is at the better end of that"
+        gap, outcome, premise = assessed.interval[1] - threshold, "pass", Finding("premise.best")
     if not gap or not math.isfinite(gap):
         return None
     units = inference.clusters or assessed.n
     sd = float(sample.gains.std()) if inference.se is None else inference.se * math.sqrt(units)
     room = abs(inference.span[gap < 0] - threshold)
     by_t = assessed.watching and not sample.binary
-    needed = rough_cases(
-        abs(gap), sd, assessed.alpha, reach=0 if by_t else room * inference.padding
-    )
+    reach = 0 if by_t else room * inference.padding
+    needed = rough_cases(abs(gap), sd, assessed.alpha, reach=reach)
     if by_t:  # The signs must agree, which takes some changed cases to spare.
-        needed = max(
-            needed, math.ceil(SPARSE * units / max(1, int(np.count_nonzero(sample.gains))))
-        )
+        changed = max(1, int(np.count_nonzero(sample.gains)))
+        needed = max(needed, math.ceil(SPARSE * units / changed))
     growth = max(needed / units, fewest / assessed.n, 1.1)
     size = f"{math.ceil(_rounded_up(growth * assessed.n)):,} cases"
     if assessed.is_clustered:
         size = f"{math.ceil(_rounded_up(growth * units)):,} clusters like these"
     elif assessed.is_corrected:
         size = f"{_rounded_up(growth):,.10g} times the cases and trusted labels"
-    return f"if {premise}, about {size} would {outcome} four times in five."
+    key = "cases_needed.subject" if subject else "cases_needed"
+    return Finding(key, subject=subject, premise=premise, size=size, outcome=outcome)
 
 
 def _rounded_up(value: float) -> float:
-    """To two significant digits."""
+    """Return the value rounded up to two significant digits."""
     step = 10.0 ** (math.floor(math.log10(value)) - 1)
     return float(f"{math.ceil(value / step - 1e-9) * step:.2g}")
 
 
-_GRADE = re.compile("score|reward|rating|grade|quality|acc|correct|pass|bleu|rouge|chrf|f1")
-
-
-def cautions(
-    assessed: Assessment, others: Sequence[Assessment], evidence: Evidence, policy: Policy
-) -> Iterator[Note]:
-    """`others` are the guards, further metrics, floors and ceilings."""
-    metric = assessed.sample.metric
-    if any(not each.inference.padding for each in (assessed, *others)):
-        message = (
-            "As --method t asks, this makes the usual assumptions: it does not allow for a rare "
-            "large loss that these cases happen to lack."
-        )
-        yield Note("usual_assumptions", message)
-    ranges = {
+def assumptions(decision: Decision) -> Iterator[Finding]:
+    """Yield what the estimates rest on."""
+    yield from decision.notes
+    sides = (r.assessed for r in decision.results if r.assessed and isinstance(r.subject, Check))
+    tested = [decision.assessed, *sides]
+    if any(not each.inference.padding for each in tested):
+        yield Finding("usual_assumptions")
+    spans = {
         each.sample.metric.name: " to ".join(map(phrases.number, each.assumed_range))
-        for each in (assessed, *others)
+        for each in tested
         if each.assumed_range
     }
-    if ranges:
-        spans = ", and ".join(f"{name} runs from {span}" for name, span in ranges.items())
-        message = f"The test assumes that {spans}, going by the values seen."
-        yield Note("assumed_range", message)
-    open_ended = metric.bounds is None and not _GRADE.search(metric.name.casefold())
-    assumed = not metric.lower_is_better and not policy.higher_is_better
-    if assumed and (open_ended or sounds_costly(quantile(metric.name)[0])):
-        message = f"More {metric.name} counts as better. If less is, add --lower-is-better."
-        yield Note("direction", message)
-    unmeasured = {
-        each.sample.metric.name: each
-        for each in (assessed, *others)
-        if each.left_out and each.sample.metric.usage and not each.own_figure
-    }
-    for name, each in unmeasured.items():
-        yield Note(
-            "left_out",
-            f"{name} is compared on the {each.n:,} cases measured in both arms; "
-            f"{each.left_out:,} are left out.",
-        )
-    if evidence.primary.tallies is not None:  # Its gain is no sum of the cases' gains.
+    if spans:
+        ranges = ", and ".join(f"{name} runs from {span}" for name, span in spans.items())
+        yield Finding("assumed_range", ranges=ranges)
+    for each in tested:
+        if each.left_out and each.sample.metric.usage and not each.own_figure:
+            name = each.sample.metric.name
+            yield Finding("left_out", metric=name, n=each.n, left_out=each.left_out)
+    yield from concentration(decision.evidence)
+
+
+def concentration(evidence: Evidence) -> Iterator[Finding]:
+    """Yield each cluster or slice with most of the gain, and far more than its size explains."""
+    sample = evidence.primary
+    if sample.is_pooled or (sample.clusters is None and not evidence.slices):
         return
-    gains = np.nan_to_num(evidence.primary.gains)
-    if evidence.primary.clusters is not None:
-        yield from _concentration(
-            gains, evidence.primary.clusters, evidence.cluster_names, "cluster"
-        )
+    gains = np.nan_to_num(sample.gains)
+    if sample.clusters is not None:
+        yield from _concentrated(gains, sample.clusters, evidence.cluster_names, "cluster")
     for name, grouping in evidence.slices.items():
-        yield from _concentration(gains, grouping.codes, grouping.values, f"slice {name} =")
+        yield from _concentrated(gains, grouping.codes, grouping.values, f"slice {name} =")
 
 
-def _concentration(gains: Floats, codes: Ints, values: Sequence[str], kind: str) -> Iterator[Note]:
-    """Most of the gain comes from one group, and far more than its size explains."""
+def _concentrated(
+    gains: Floats, codes: Ints, values: Sequence[str], kind: str
+) -> Iterator[Finding]:
     if not len(values) or np.count_nonzero(gains) < 2 or gains.sum() <= 1e-9:
         return
     sums = np.maximum(0, np.bincount(codes, weights=gains))
@@ -192,8 +182,4 @@ def _concentration(gains: Floats, codes: Ints, values: Sequence[str], kind: str)
     share, size = float(sums[top] / sums.sum()), float((codes == top).mean())
     if share > max(0.5, min(1.5 * size, (1 + size) / 2)) and size < 1:
         part = "All" if share > 0.999 else f"{share:.0%}"
-        yield Note(
-            "concentrated_gain",
-            f"{part} of the gain comes from the {kind} {quoted(values[top])}, "
-            f"which has {size:.0%} of the cases.",
-        )
+        yield Finding("concentrated_gain", part=part, kind=kind, value=values[top], size=size)

@@ -10,9 +10,11 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
+from heldout.core.checks import CoPrimary, Guard
 from heldout.core.report import Change, Direction
 from heldout.engine.decision import Decision
-from heldout.engine.measure import Measured
+from heldout.engine.measure import Scored
+from heldout.engine.pairing import Measured
 from heldout.stats.base import Bools, Floats, Ints
 
 if TYPE_CHECKING:  # It loads the oracles, which most reports do without.
@@ -55,13 +57,13 @@ class Listing:
         from heldout.engine.case_text import Texts
 
         units = self._whole.units
-        for case in (units.pairing.cases["id"] == name).arg_true():
+        for case in (units.aligned.cases["id"] == name).arg_true():
             found = self._named([units.column("id")[int(units.of_case[case])]])
             return Texts(self._whole, self.decision.policy, whole=True).add(found)[0]
         return None
 
     @property
-    def _whole(self) -> Measured:
+    def _whole(self) -> Scored:
         return self.measured.whole or self.measured
 
     @cached_property
@@ -79,7 +81,8 @@ class Listing:
 
     def _of_slices(self) -> Ints:
         """The largest regressions of each slice that stands in the way of a pass."""
-        failing = {key for key, check in self.decision.slice_checks.items() if check.ruling}
+        failing = {result.subject for result in self.decision.results if result.reasons}
+        failing = {key for key in failing if isinstance(key, tuple)}
         found = [np.zeros(0, dtype=np.int64)]
         share = min(_OF_EACH_CHECK, 1 + 2 * MOST_LISTED // (len(failing) or 1))
         for name, grouping in self.decision.evidence.slices.items() if failing else ():
@@ -92,10 +95,10 @@ class Listing:
     def _guards(self) -> dict[str, pl.DataFrame]:
         """For each guard or further metric that did not pass, the inputs that count against it."""
         evidence, units, found = self.decision.evidence, self._whole.units, {}
-        checks = [*self.decision.guard_checks, *self.decision.also_checks]
-        measures, samples = self._whole.scoring.guards, [*evidence.guards, *evidence.also]
-        for check, measure, sample in zip(checks, measures, samples, strict=False):
-            if check.verdict != "pass":
+        for result in self.decision.results:
+            check = result.subject
+            if isinstance(check, Guard | CoPrimary) and result.shown_verdict != "pass":
+                measure, sample = self._whole.runs[0].checks[check], evidence.checks[check]
                 ids = units.column("id")
                 ids = ids if measure.applies is None else ids.filter(measure.applies[units.first])
                 scores = sample.baseline, sample.candidate, sample.gains

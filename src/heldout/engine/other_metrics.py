@@ -1,7 +1,6 @@
 """The metrics that both runs hold and nothing tests, so that nobody misses the one that fell."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,14 +8,14 @@ import polars as pl
 from heldout.core import options
 from heldout.core.policy import Policy
 from heldout.core.report import OtherMetric
+from heldout.engine.measure import Scored
 from heldout.engine.units import Units
-from heldout.metrics.base import Scoring
 from heldout.readers import cells
 from heldout.readers.columns import (
     bare,
 )
-from heldout.schema import case_fields, directions, failures, grades, hints, names
-from heldout.schema.cases import Arm
+from heldout.schema import grades, hints, names
+from heldout.schema.outcome import metrics_held
 from heldout.stats import scores
 from heldout.stats.base import Floats
 
@@ -24,13 +23,12 @@ _MOST = 100
 _FOR_A_TAIL = 200  # With fewer cases, p95 says little.
 
 
-def other_metrics(units: Units, scoring: Scoring, policy: Policy) -> tuple[OtherMetric, ...]:
+def other_metrics(scored: Scored, policy: Policy) -> tuple[OtherMetric, ...]:
     """Each as the mean over the cases that have it in both arms, and seconds also as its p95."""
-    measures = (scoring.primary, *scoring.guards)
-    tested = [(each.pooling or each).metric.name for each in measures]
+    units, tested = scored.units, [each.compared.name for each in scored.runs[0].scores]
     grouping = [policy.cluster or "", *policy.slice_fields]
     taken = {cells.normal_name(bare(name)) for name in (*tested, *grouping)}
-    first, second = (_held(arm) for arm in units.pairing.arms)
+    first, second = (metrics_held(arm) for arm in units.aligned.arms)
     if tested[0] == "score":  # The runs may call it `passed` and `correct`.
         taken |= set() if "score" in first.keys() & second.keys() else set(names.SCORE)
     found = [
@@ -42,31 +40,10 @@ def other_metrics(units: Units, scoring: Scoring, policy: Policy) -> tuple[Other
     return tuple(other for other in found if cells.normal_name(other.metric) not in taken)
 
 
-def _held(arm: Arm) -> dict[str, tuple[str, str]]:
-    """Each metric's name and column, by its name without case and spacing."""
-    table = arm.run.table
-    offered = replace(arm.run, rows=arm.rows).metrics()
-    if table.metrics is None:
-        offered = {
-            name: column
-            for name, column in offered.items()
-            if (directions.sounds_costly(name) or not hints.is_no_score(name))
-            and not (failures.is_flag(name) or hints.holds_output(name))
-            and cells.normal_name(name) not in case_fields.ANSWERS
-            and name != table.reading.id_field
-        }
-    usage = {name: name for name in options.USAGE}
-    return {
-        cells.normal_name(name): (name, column)
-        for name, column in (offered | usage).items()
-        if column in arm.rows.columns
-    }
-
-
 def _by_input(units: Units, side: int, column: pl.Series) -> tuple[Floats, bool]:
     """Each input's mean over its measured trials, and whether those are all 0 or 1."""
-    arm, counted = units.pairing.arms[side], units.arms[side]
-    numbers, bad = cells.as_numbers(grades.scored(column, arm.run.table.reading, numbers=False))
+    arm, counted = units.aligned.arms[side], units.arms[side]
+    numbers, bad = cells.as_numbers(grades.scored(column, arm.table.reading, numbers=False))
     values = (numbers.set(bad, None) if bad.any() else numbers).to_numpy()
     rate = all(((v == 0) | (v == 1) | np.isnan(v)).all() for v in (values[:100], values))
     if arm.failed.any():
@@ -81,7 +58,7 @@ def _by_input(units: Units, side: int, column: pl.Series) -> tuple[Floats, bool]
 
 
 def _compared(units: Units, name: str, columns: tuple[str, str]) -> Iterator[OtherMetric]:
-    arms = units.pairing.arms
+    arms = units.aligned.arms
     (before, was_rate), (after, is_rate) = (
         _by_input(units, side, arms[side].rows[columns[side]]) for side in (0, 1)
     )
@@ -92,7 +69,7 @@ def _compared(units: Units, name: str, columns: tuple[str, str]) -> Iterator[Oth
     if not (n := len(before)):
         return
     usage = name in options.USAGE
-    lower = usage or any(name in arm.run.table.lower_is_better for arm in arms)
+    lower = usage or any(name in arm.table.lower_is_better for arm in arms)
     figures = {name: (n, float(before.mean()), float(after.mean()))}
     if tails and len(units) >= _FOR_A_TAIL:
         place = -(-95 * len(units) // 100) - 1

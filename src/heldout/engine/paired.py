@@ -1,125 +1,122 @@
-"""The arrays that gates decide on: one entry per independent input."""
+"""The arrays that a verdict rests on: one entry per independent input."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from heldout.core.checks import Check, Limit
+from heldout.core.findings import Finding
+from heldout.metrics.base import MetricInfo
 from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.bootstrap import Tally
 from heldout.stats.scores import mean
 
 if TYPE_CHECKING:
-    from heldout.baselines.anchor import Past
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scale:
-    """A metric's scale.
-
-    Attributes:
-        bounds: The lowest and highest possible score, if known.
-        usage: Cost, tokens or seconds with no declared range. They are compared wherever both arms
-            have a figure, crashed or not.
-        rate: Every trial is a pass (1) or a failure (0).
-        duel: The arms were judged against each other, so a tie is half a point for each.
-        per_case: Whether a single case has a score at all. Under a user's function it has none.
-        quantile: Which quantile of the cases' scores this is, if it is one.
-        signature: The settings of the library that computes it.
-    """
-
-    name: str
-    bounds: tuple[float, float] | None = None
-    lower_is_better: bool = False
-    usage: bool = False
-    rate: bool = False
-    duel: bool = False
-    per_case: bool = True
-    quantile: Fraction | None = None
-    signature: str | None = None
-
-    @property
-    def sign(self) -> int:
-        return -1 if self.lower_is_better else 1
-
-    @property
-    def width(self) -> float | None:
-        return None if self.bounds is None else self.bounds[1] - self.bounds[0]
-
-    @property
-    def worst(self) -> float:
-        return np.nan if self.bounds is None else self.bounds[self.lower_is_better]
-
-    @property
-    def best(self) -> float:
-        return np.nan if self.bounds is None else self.bounds[not self.lower_is_better]
+    from heldout.engine.decision import Criterion
 
 
 @dataclass(frozen=True)
-class Tallies:
-    """What a figure of the whole run is made from, for each of a sample's arrays of scores."""
+class Arm:
+    """One run's score on each input. A hole has the worst score, or NaN if there is none.
 
-    baseline: Tally | None
-    candidate: Tally
-    hopeful: Tally | None = None
-    generous: Tally | None = None
+    Attributes:
+        tally: For a metric that is no mean, what its figure is computed from. The scores then only
+            show which cases changed.
+        best_case: The arm with the best score in each hole. None without holes.
+        completed: Its cost or time without that of crashed trials, if any of those has a figure.
+        doubted: The arm with its doubtful rows at their best, and at their worst.
+    """
 
-    def take(self, index: Bools | Ints) -> "Tallies":
-        baseline, hopeful, generous = (
-            tally and tally.take(index) for tally in (self.baseline, self.hopeful, self.generous)
+    scores: Floats
+    tally: Tally | None = None
+    best_case: "Arm | None" = None
+    completed: Floats | None = None
+    doubted: "tuple[Arm, Arm] | None" = None
+
+    def take(self, index: Bools | Ints) -> "Arm":
+        return Arm(
+            self.scores[index],
+            self.tally and self.tally.take(index),
+            self.best_case and self.best_case.take(index),
+            None if self.completed is None else self.completed[index],
+            self.doubted and (self.doubted[0].take(index), self.doubted[1].take(index)),
         )
-        return Tallies(baseline, self.candidate.take(index), hopeful, generous)
+
+    @cached_property
+    def figure(self) -> float:
+        """The metric over all inputs."""
+        if self.tally:
+            return self.tally.value
+        return mean(self.scores) if len(self.scores) else np.nan
+
+    @cached_property
+    def levels(self) -> frozenset[float] | None:
+        """Its distinct scores, if it has at most two."""
+        low, high = self.scores.min(initial=np.inf), self.scores.max(initial=-np.inf)
+        is_binary = ((self.scores == low) | (self.scores == high)).all()
+        return frozenset({low, high} - {np.inf, -np.inf}) if is_binary else None
+
+    def without_crashes(self) -> "Arm":
+        return self if self.completed is None else Arm(self.completed)
 
 
 @dataclass(frozen=True)
 class Paired:
-    """Both arms' scores on one metric. Holes have the worst score, or NaN if there is none.
+    """Both arms' scores on one metric.
 
     Attributes:
-        hopeful: The baseline's scores with its holes given the best score. None without holes.
         clusters: The number of each input's cluster.
-        generous: The candidate's scores with its holes given the best score. None without holes.
-        tallies: For a metric that is no mean. The scores then only show which cases changed.
         unseen: The size of the cluster that the suite's average case is in, if these inputs are
             only a part of the suite.
-        completed: Both arms' cost or time without that of crashed trials, if any has a figure.
         whole_range: The `range` of the sample that this one is a part of.
     """
 
-    metric: Scale
-    baseline: Floats
-    candidate: Floats
-    hopeful: Floats | None = None
+    metric: MetricInfo
+    before: Arm
+    after: Arm
     clusters: Ints | None = None
-    generous: Floats | None = None
-    tallies: Tallies | None = None
     unseen: float = 0.0
     whole_range: tuple[float, float] | None = None
-    completed: tuple[Floats, Floats] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        metric: MetricInfo,
+        baseline: Floats,
+        candidate: Floats,
+        baseline_best_case: Floats | None = None,
+        **more: Any,
+    ) -> Self:
+        """Return the pair of two plain arrays of scores."""
+        best_case = None if baseline_best_case is None else Arm(baseline_best_case)
+        return cls(metric, Arm(baseline, best_case=best_case), Arm(candidate), **more)
+
+    @property
+    def baseline(self) -> Floats:
+        return self.before.scores
+
+    @property
+    def candidate(self) -> Floats:
+        return self.after.scores
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether the metric is a figure of the whole run, and so is resampled."""
+        return self.after.tally is not None
 
     def take(self, index: Bools | Ints) -> "Paired":
-        hopeful = None if self.hopeful is None else self.hopeful[index]
-        clusters = None if self.clusters is None else self.clusters[index]
+        clusters = self.clusters
         if clusters is not None:
-            clusters = np.unique(clusters, return_inverse=True)[1]
-        generous = None if self.generous is None else self.generous[index]
-        scores = self.baseline[index], self.candidate[index]
-        tallies = self.tallies and self.tallies.take(index)
-        completed = self.completed and (self.completed[0][index], self.completed[1][index])
-        return Paired(
-            self.metric,
-            *scores,
-            hopeful,
-            clusters,
-            generous,
-            tallies,
-            self.unseen,
-            self.range,
-            completed,
-        )
+            clusters = np.unique(clusters[index], return_inverse=True)[1]
+        arms = self.before.take(index), self.after.take(index)
+        return Paired(self.metric, *arms, clusters, self.unseen, self.range)
+
+    @property
+    def figures(self) -> tuple[float, float]:
+        return self.before.figure, self.after.figure
 
     @cached_property
     def range(self) -> tuple[float, float]:
@@ -130,9 +127,7 @@ class Paired:
         """
         if known := self.metric.bounds or self.whole_range:
             return known
-        values = (
-            np.array(self.figures) if self.tallies else np.append(self.baseline, self.candidate)
-        )
+        values = np.append(*self.figures if self.is_pooled else (self.baseline, self.candidate))
         values = values[np.isfinite(values)]
         low, high = float(values.min(initial=0)), float(values.max(initial=0))
         is_share = not self.metric.per_case and low == 0 and high <= 1
@@ -141,80 +136,6 @@ class Paired:
     @property
     def width(self) -> float:
         return self.range[1] - self.range[0]
-
-    @property
-    def candidate_is_all_holes(self) -> bool:
-        if self.generous is None or not self.metric.per_case:
-            return False
-        return bool((np.abs(self.generous - self.candidate) >= self.width * (1 - 1e-12)).all())
-
-    def measured(self) -> "Paired":
-        """The inputs that have a score in both arms. A tally has its own way with holes."""
-        missing = np.isnan(self.gains)
-        return self.take(~missing) if missing.any() and not self.tallies else self
-
-    @property
-    def gains_by_silence(self) -> bool:
-        """Whether the candidate has holes that may score better than wrong outputs would."""
-        return bool(self.tallies and self.tallies.candidate.mistaken)
-
-    def with_mistakes(self) -> "Paired":
-        """The sample if every hole of the candidate had been a wrong output."""
-        if self.tallies is None or (mistaken := self.tallies.candidate.mistaken) is None:
-            return self
-        return replace(self, tallies=replace(self.tallies, candidate=mistaken))
-
-    def without_crashes(self, trust_holes: bool = False) -> "Paired":
-        """With `trust_holes` the baseline's crashes are its own fault, and still count."""
-        if self.completed is None:
-            return self
-        baseline = self.baseline if trust_holes else self.completed[0]
-        return replace(self, baseline=baseline, candidate=self.completed[1], completed=None)
-
-    def with_hope(self) -> "Paired":
-        if self.hopeful is None:
-            return self
-        tallies = self.tallies
-        tallies = tallies and replace(tallies, baseline=tallies.hopeful, hopeful=None)
-        return replace(self, baseline=self.hopeful, hopeful=None, tallies=tallies)
-
-    def with_generosity(self) -> "Paired":
-        if self.generous is None:
-            return self
-        tallies = self.tallies
-        if tallies and tallies.generous:
-            tallies = replace(tallies, candidate=tallies.generous, generous=None)
-        return replace(self, candidate=self.generous, generous=None, tallies=tallies)
-
-    def alone(self) -> "Paired":
-        """The candidate against an arm that scores 0, so that the gain is its own figure."""
-        tallies = self.tallies and Tallies(None, self.tallies.candidate)
-        zeros = np.zeros(len(self.candidate))
-        kept = self.clusters, None, tallies, self.unseen, self.range
-        return Paired(self.metric, zeros, self.candidate, None, *kept)
-
-    def versus(self, other: "Paired") -> "Paired":
-        """This sample's baseline, with the other's baseline as the candidate."""
-        tallies = self.tallies
-        if tallies and other.tallies and other.tallies.baseline:
-            tallies = replace(tallies, candidate=other.tallies.baseline)
-        scores = self.baseline, other.baseline, self.hopeful
-        pair = Paired(self.metric, *scores, self.clusters, None, tallies, self.unseen)
-        if self.completed or other.completed:
-            completed = self.without_crashes().baseline, other.without_crashes().baseline
-            pair = replace(pair, completed=completed)
-        # What is known of each run is not worked out again for each of its pairs.
-        vars(pair)["figures"] = self.figures[0], other.figures[0]
-        if self.binary and other.binary and not self.metric.duel:
-            vars(pair)["binary"] = True
-        return pair
-
-    @cached_property
-    def figures(self) -> tuple[float, float]:
-        """The metric in each arm."""
-        if tallies := self.tallies:
-            return tallies.baseline.value if tallies.baseline else 0.0, tallies.candidate.value
-        return (mean(self.baseline), mean(self.candidate)) if len(self.gains) else (np.nan, np.nan)
 
     @cached_property
     def gains(self) -> Floats:
@@ -226,12 +147,54 @@ class Paired:
     @cached_property
     def binary(self) -> bool:
         """Whether every case is won, lost or tied outright, as when scores are ends of a range."""
-        bounds = None if self.tallies else self.metric.bounds
-        if self.metric.duel and bounds:
+        if self.is_pooled or (bounds := self.metric.bounds) is None:
+            return False
+        if self.metric.duel:
             return bool(np.isin(self.gains, (-1, 0, 1)).all())
-        return bounds is not None and all(
-            ((arm == bounds[0]) | (arm == bounds[1])).all()
-            for arm in (self.baseline, self.candidate)
+        arms = self.before, self.after
+        return all(arm.levels is not None and arm.levels <= {*bounds} for arm in arms)
+
+    @property
+    def candidate_is_all_holes(self) -> bool:
+        if self.after.best_case is None or not self.metric.per_case:
+            return False
+        gaps = np.abs(self.after.best_case.scores - self.candidate)
+        return bool((gaps >= self.width * (1 - 1e-12)).all())
+
+    def measured(self) -> "Paired":
+        """Return the inputs that have a score in both arms. A tally has its own way with holes."""
+        missing = np.isnan(self.gains)
+        return self.take(~missing) if missing.any() and not self.is_pooled else self
+
+    def alone(self) -> "Paired":
+        """Return the candidate against an arm that scores 0, so that the gain is its own figure."""
+        zeros = Arm(np.zeros(len(self.candidate)))
+        return replace(self, before=zeros, whole_range=self.range)
+
+    def _with(self, before: Arm, after: Arm) -> "Paired":
+        unchanged = before is self.before and after is self.after
+        return self if unchanged else replace(self, before=before, after=after)
+
+    # Each of these takes something that is unknown at its worst for the candidate.
+
+    def with_baseline_holes_at_best(self) -> "Paired":
+        return self._with(self.before.best_case or self.before, self.after)
+
+    def with_candidate_holes_wrong(self) -> "Paired":
+        """Under F1 or BLEU, an empty output can score better than a wrong one."""
+        wrong = self.after.tally and self.after.tally.mistaken
+        return self._with(self.before, replace(self.after, tally=wrong) if wrong else self.after)
+
+    def without_crashes(self, trust_holes: bool = False) -> "Paired":
+        """With `trust_holes` the baseline's crashes are its own fault, and still count."""
+        before = self.before if trust_holes else self.before.without_crashes()
+        return self._with(before, self.after.without_crashes())
+
+    def with_doubts_at_worst(self) -> "Paired":
+        before, after = self.before, self.after
+        return self._with(
+            before.doubted[0] if before.doubted else before,
+            after.doubted[1] if after.doubted else after,
         )
 
 
@@ -253,9 +216,7 @@ class Evidence:
     """Everything that a verdict rests on.
 
     Attributes:
-        guards: A sample for each of the policy's guards, in the same order.
-        also: Likewise for each metric that must pass the gate too.
-        limits: Likewise for each floor and ceiling.
+        checks: The sample for each guard, further metric, floor and ceiling of the policy.
         cluster_names: The value of each cluster number, for messages.
         must_pass: The inputs that the candidate must get right.
         retrieval: Recall@k and reciprocal rank of the ranked_recall inputs, if there are any.
@@ -266,12 +227,14 @@ class Evidence:
             error or no row. It is counted only for `regression`, and where usage must pass.
         graded: Whether heldout itself graded the outputs, for a primary metric that is a mean.
         flaky: The inputs whose losses are noise, which --max-broken does not count.
+        sealed: Whether these are sealed cases, where no gate lets a pass rest on holes.
+        run_doubts: Doubts about a whole run, which stop any pass. None of them was accepted.
+        row_doubts: The doubts behind each arm's `doubted`.
+        criteria: What must hold beside what the policy asks, such as a baseline's anchor.
     """
 
     primary: Paired
-    guards: Sequence[Paired] = ()
-    also: Sequence[Paired] = ()
-    limits: Sequence[Paired] = ()
+    checks: Mapping[Check, Paired] = field(default_factory=dict)
     slices: Mapping[str, Grouping] = field(default_factory=dict)
     cluster_names: Sequence[str] = ()
     must_pass: Bools | None = None
@@ -282,63 +245,55 @@ class Evidence:
     crashed: tuple[int, int] = (0, 0)
     graded: bool = False
     flaky: Bools | None = None
-    past: "Past | None" = None
+    sealed: bool = False
+    run_doubts: tuple[Finding, ...] = ()
+    row_doubts: tuple[Finding, ...] = ()
+    criteria: "tuple[Criterion, ...]" = ()
 
     @property
     def labelled(self) -> Paired:
         """The best knowledge of each input: its trusted labels if it has them, else its scores."""
         if self.trusted is None:
             return self.primary
-        unknown = np.isnan(self.trusted.gains)
-        return replace(
-            self.primary,
-            baseline=np.where(unknown, self.primary.baseline, self.trusted.baseline),
-            candidate=np.where(unknown, self.primary.candidate, self.trusted.candidate),
-        )
+        unknown, sample = np.isnan(self.trusted.gains), self.primary
+        baseline = np.where(unknown, sample.baseline, self.trusted.baseline)
+        candidate = np.where(unknown, sample.candidate, self.trusted.candidate)
+        return replace(sample, before=Arm(baseline), after=Arm(candidate))
 
     @property
     def compared(self) -> list[Paired]:
         """Every sample in which the arms are held against each other."""
-        return [self.primary, *self.guards, *self.also]
+        others = (sample for check, sample in self.checks.items() if not isinstance(check, Limit))
+        return [self.primary, *others]
+
+    @property
+    def limits(self) -> dict[Limit, Paired]:
+        return {check: each for check, each in self.checks.items() if isinstance(check, Limit)}
 
     @property
     def resampled(self) -> list[Paired]:
         """Those that take the bootstrap. A limit on a quantile has an exact test."""
-        limits = (sample for sample in self.limits if not sample.metric.quantile)
-        return [sample for sample in (*self.compared, *limits) if sample.tallies]
-
-    @property
-    def one_look(self) -> str | None:
-        """What is asked here, if anything, whose test holds only for a single, whole look."""
-        pooled = (sample.metric.name for sample in self.compared if sample.tallies)
-        limits = (
-            f"the {'ceiling' if metric.lower_is_better else 'floor'} on {metric.name}"
-            for metric in (sample.metric for sample in self.limits)
-        )
-        return next(pooled, None) or next(limits, None)
+        limits = (sample for sample in self.limits.values() if not sample.metric.quantile)
+        return [sample for sample in (*self.compared, *limits) if sample.is_pooled]
 
     @property
     def has_baseline_holes(self) -> bool:
-        return any(sample.hopeful is not None for sample in self.compared)
-
-    @property
-    def gains_by_silence(self) -> bool:
-        return any(sample.gains_by_silence for sample in (*self.compared, *self.limits))
+        return any(sample.before.best_case for sample in self.compared)
 
     def viewed(self, view: Callable[[Paired], Paired]) -> Self:
-        return replace(
-            self,
-            primary=view(self.primary),
-            guards=[*map(view, self.guards)],
-            also=[*map(view, self.also)],
-            limits=[*map(view, self.limits)],
-        )
+        """Return the evidence with each sample changed, or this very one if none changes."""
+        samples = [self.primary, *self.checks.values()]
+        primary, *others = changed = list(map(view, samples))
+        if all(new is old for new, old in zip(changed, samples, strict=True)):
+            return self
+        return replace(self, primary=primary, checks=dict(zip(self.checks, others, strict=True)))
 
-    def with_hope(self) -> Self:
-        """The evidence if every hole of the baseline had been a perfect result."""
+    def with_baseline_holes_at_best(self) -> Self:
+        if not self.has_baseline_holes:
+            return self
+        view = Paired.with_baseline_holes_at_best
         return replace(
-            self.viewed(Paired.with_hope),
-            retrieval=self.retrieval
-            and (self.retrieval[0].with_hope(), self.retrieval[1].with_hope()),
-            trusted=self.trusted and self.trusted.with_hope(),
+            self.viewed(view),
+            retrieval=self.retrieval and (view(self.retrieval[0]), view(self.retrieval[1])),
+            trusted=self.trusted and view(self.trusted),
         )

@@ -1,84 +1,55 @@
-"""Questions that are refused: those that could not fail, and those whose direction is a guess."""
+"""Questions that are refused: those that could not fail, or that these scores cannot answer."""
 
 import numpy as np
 
 from heldout.core import checks
-from heldout.core.findings import Refusal, quoted
+from heldout.core.checks import CoPrimary, Limit
+from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
-from heldout.engine import criteria
-from heldout.engine.paired import Evidence, Paired, Scale
-from heldout.schema import directions
+from heldout.engine.paired import Evidence, Paired
+from heldout.metrics.base import MetricInfo
 
 
-def require_direction(metric: Scale, policy: Policy) -> None:
-    """Before a pass, which the wrong direction would turn into its opposite."""
-    costly = directions.is_costly(checks.quantile(metric.name)[0]) or _is_tail(metric)
-    if costly and not (metric.lower_is_better or policy.higher_is_better):
-        raise Refusal(
-            f"{quoted(metric.name)} sounds as if less is better, but nothing says so",
-            "Add --lower-is-better if it is, or else --higher-is-better.",
-        )
-
-
-def _is_tail(metric: Scale) -> bool:
-    """An upper quantile is nearly always asked of something that should be small."""
-    return bool(metric.quantile and 2 * metric.quantile > 1)
-
-
-def _require_directed(other: checks.Check, metric: Scale) -> None:
-    if other.direction is None and _is_tail(metric) and not metric.lower_is_better:
-        raise Refusal(
-            f"nothing says whether less or more {quoted(other.metric)} is better",
-            "End its --guard or --also with :lower or :higher.",
-        )
+def _require_directed(other: checks.Check, metric: MetricInfo) -> None:
     if other.direction and other.lower_is_better != metric.lower_is_better:
-        raise Refusal(
-            f"{quoted(other.metric)} ends with :{other.direction}, but "
-            f"{'less' if metric.lower_is_better else 'more'} of it counts as better",
-            f"Leave out :{other.direction}"
-            + (", or add --lower-is-better." if other.lower_is_better else "."),
+        raise Refusal.of(
+            "direction_conflict",
+            metric=other.metric,
+            direction=other.direction,
+            value="less" if metric.lower_is_better else "more",
+            other_value=", or add --lower-is-better." if other.lower_is_better else ".",
         )
 
 
 def require_answerable(evidence: Evidence, policy: Policy) -> None:
     metric = evidence.primary.metric
+    also = (evidence.checks[check] for check in policy.checks if isinstance(check, CoPrimary))
+    primaries = [evidence.primary, *also]
     if metric.lower_is_better and policy.higher_is_better:
-        raise Refusal(f"less {metric.name} is always better", "Leave out --higher-is-better.")
+        raise Refusal.of("direction_conflict.usage", metric=metric.name)
     if policy.margin is not None:
-        for sample in (evidence.primary, *evidence.also):
+        for sample in primaries:
             _require_room(sample, policy.margin, "--margin ")
     if policy.method == "t" and evidence.trusted is not None:
-        raise Refusal("--trusted has its own method", "Leave out --method.")
-    if policy.method == "t" and evidence.primary.tallies:
-        raise Refusal(
-            f"--method t is for a mean of scores, and {metric.name} is resampled",
-            "Leave out --method.",
-        )
-    others = (*evidence.guards, *evidence.also, *evidence.limits)
-    for other, sample in zip(policy.others, others, strict=True):
-        _require_directed(other, sample.metric)
-    for sample in (evidence.primary, *evidence.also) if policy.max_broken is not None else ():
+        raise Refusal.of("method_not_applicable.trusted")
+    if policy.method == "t" and evidence.primary.is_pooled:
+        raise Refusal.of("method_not_applicable", metric=metric.name)
+    for check in policy.checks:
+        _require_directed(check, evidence.checks[check].metric)
+    for sample in primaries if policy.max_broken is not None else ():
         if not sample.metric.per_case:
-            raise Refusal(
-                f"--max-broken counts cases, and {sample.metric.name} scores none by itself",
-                "Leave it out.",
-            )
-    for limit, sample in zip(policy.limits, evidence.limits, strict=True):
-        criteria.require_answerable(limit, sample)
+            raise Refusal.of("max_broken_needs_cases", metric=sample.metric.name)
+    for limit in policy.limits:
+        _require_testable(limit, sample := evidence.checks[limit])
         if evidence.trusted is not None and sample.metric.name == metric.name:
-            raise Refusal(
-                f"--trusted corrects only the difference, so the {limit.kind} on {metric.name} "
-                "would rest on the judge alone",
-                f"Leave out --{limit.kind}, and test it on a run that has the trusted labels as "
-                "its scores.",
-            )
-    for guard, sample in zip(policy.guards, evidence.guards, strict=True):
+            raise Refusal.of("trusted_with_limit", kind=limit.kind, metric=metric.name)
+    for guard in policy.guards:
+        sample = evidence.checks[guard]
         if not guard.relative:
             _require_room(sample, guard.margin, f"--guard {guard.metric}:")
         elif guard.margin >= 1 and not sample.metric.lower_is_better and _least(sample) >= 0:
-            raise Refusal(
-                f"{guard.metric} cannot fall by {guard.margin:.0%}, so its guard could not fail",
-                "Give a margin under 100%, or add :lower if less is better.",
+            raise Refusal.of(
+                "margin_allows_any_loss.relative", metric=guard.metric, margin=guard.margin
             )
 
 
@@ -97,7 +68,30 @@ def _require_room(sample: Paired, margin: float, flag: str) -> None:
     if room is not None and margin >= room:
         meant, unit = margin * room / 100, "point" if margin == 1 else "points"
         points = f" For {margin:g} {unit} in 100, write {flag}{meant:g}." if margin < 100 else ""
-        raise Refusal(
-            f"{metric.name} can lose at most {room:g}, so a margin of {margin:g} allows any loss",
-            f"Give the margin in the metric's own units.{points}",
+        raise Refusal.of(
+            "margin_allows_any_loss", metric=metric.name, room=room, margin=margin, points=points
         )
+
+
+def _require_testable(limit: Limit, sample: Paired) -> None:
+    metric, asked = sample.metric, f"--{limit.kind} {limit.metric}:{limit.value:g}"
+    if metric.bounds and not metric.bounds[0] < limit.value < metric.bounds[1]:
+        low, high = metric.bounds
+        raise Refusal.of("limit_outside_range", metric=metric.name, low=low, high=high, asked=asked)
+    if metric.bounds == (0, 100) and limit.kind == "floor" and limit.value < 1:
+        raise Refusal.of(
+            "limit_units",
+            metric=metric.name,
+            asked=asked,
+            other_metric=limit.metric,
+            value=100 * limit.value,
+        )
+    if metric.quantile and sample.after.tally:
+        repeated = len(sample.after.tally.rows) > len(sample.gains)
+        if repeated or sample.clusters is not None:
+            raise Refusal.of(
+                "limit_untestable",
+                asked=asked,
+                value="repeats" if repeated else "clusters",
+                metric=limit.metric,
+            )

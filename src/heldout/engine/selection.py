@@ -1,16 +1,15 @@
 """Which cases count, and how many were left out for each reason."""
 
+import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
-from heldout.core.report import Note
-from heldout.diagnostics import comparability
-from heldout.schema.cases import Pairing
+from heldout.schema.cases import AlignedRuns
 from heldout.schema.suite import HELD_OUT
 from heldout.stats.base import Bools
 
@@ -45,14 +44,14 @@ class Scope:
 
 @dataclass(frozen=True)
 class Selection:
-    pairing: Pairing
+    aligned: AlignedRuns
     counts: dict[str, int]
-    warnings: list[Note]
+    findings: list[Finding]
 
     def only(self, kept: Bools, counter: str) -> "Selection":
         """The selection with the other cases left out under this counter."""
         counts = self.counts | {counter: int((~kept).sum())}
-        return Selection(self.pairing.keep(kept), counts, self.warnings)
+        return Selection(self.aligned.keep(kept), counts, self.findings)
 
 
 def among(values: pl.Series, others: Collection[str] | pl.Series) -> Bools:
@@ -62,45 +61,40 @@ def among(values: pl.Series, others: Collection[str] | pl.Series) -> Bools:
     return values.is_in(wanted.drop_nulls().implode()).fill_null(False).to_numpy()
 
 
-def select(pairing: Pairing, policy: Policy, scope: Scope) -> Selection:
+def select(aligned: AlignedRuns, policy: Policy, scope: Scope) -> Selection:
     grouping = {slice_column(name): (name, "--slice") for name in policy.slice_fields}
     if policy.cluster is not None:
         grouping[CLUSTER] = (policy.cluster, "--cluster")
-    cases = pairing.cases.with_columns(
-        pairing.required_field(*named).alias(column) for column, named in grouping.items()
+    cases = aligned.cases.with_columns(
+        aligned.required_field(*named).alias(column) for column, named in grouping.items()
     )
     reasons = _other_side(cases, policy, scope)
-    warnings = []
+    findings = []
     if scope.trained_on is not None:
         trained = _training(cases, scope.trained_on)
         forfeited = among(cases["id"], scope.forfeited)  # Dropping these would reward a leak.
         reasons |= {counter: dropped & ~forfeited for counter, dropped in trained.items()}
         if not trained["excluded_training"].any():
-            message = "No id in --trained-on names a case, so nothing was left out."
-            warnings.append(Note("trained_on_unmatched", message))
+            findings.append(Finding("trained_on_unmatched"))
     reasons |= {counter: among(cases["id"], ids) for counter, ids in scope.excluded.items()}
     counts = {"total": cases.height}
     kept = np.ones(cases.height, dtype=bool)
     for counter, dropped in reasons.items():
         counts[counter] = int((kept & dropped).sum())
         kept &= ~dropped
-    selected = replace(pairing, cases=cases).keep(kept)
+    selected = replace(aligned, cases=cases).keep(kept)
     if kept.any() and not scope.may_be_disjoint:
         _require_shared_case(selected)
-    warnings += comparability.check(selected)
     if policy.cluster is not None:
         _require_clusters(selected, policy.cluster)
-    return Selection(selected, counts, warnings)
+    return Selection(selected, counts, findings)
 
 
 def _other_side(cases: pl.DataFrame, policy: Policy, scope: Scope) -> dict[str, Bools]:
     if policy.split in (None, "all"):
         return {}
     if HELD_OUT not in cases.columns:
-        raise Refusal(
-            f"--split {policy.split} needs the full corpus, which results alone may not cover",
-            "Give every case with --cases.",
-        )
+        raise Refusal.of("split_needs_suite", split=policy.split)
     held_out = cases[HELD_OUT].to_numpy()
     if policy.split == "optimize":
         return {"other_split": held_out}
@@ -125,30 +119,30 @@ def _training(cases: pl.DataFrame, trained_on: Collection[str]) -> dict[str, Boo
     return {"excluded_training": trained, "excluded_cluster": related}
 
 
-def _require_shared_case(pairing: Pairing) -> None:
-    baseline, candidate = pairing.arms
-    present = np.zeros(pairing.cases.height, dtype=bool)
-    present[baseline.case] = True
-    if present[candidate.case].any():
-        return
-    has = [
-        f"{arm.run.name} has {quoted(arm.rows['id'][0]) if arm.rows.height else 'none of them'}"
-        for arm in pairing.arms
-    ]
-    raise Refusal(
-        f"the runs share no case: of the {pairing.cases.height:,} selected, such as "
-        f"{quoted(pairing.cases['id'][0])}, {' and '.join(has)}",
-        "Check that both were made on these cases, or name the id with --id-field.",
-    )
+def _require_shared_case(aligned: AlignedRuns) -> None:
+    for first, second in itertools.pairwise(aligned.arms):
+        present = np.zeros(aligned.cases.height, dtype=bool)
+        present[first.case] = True
+        if present[second.case].any():
+            continue
+        before, after = (
+            Finding("has_id", run=arm.name, case=arm.rows["id"][0])
+            if arm.rows.height
+            else Finding("has_id.none", run=arm.name)
+            for arm in (first, second)
+        )
+        selected = {"cases": aligned.cases.height, "case": aligned.cases["id"][0]}
+        raise Refusal.of("no_shared_case", before=before, after=after, **selected)
 
 
-def _require_clusters(pairing: Pairing, name: str) -> None:
+def _require_clusters(aligned: AlignedRuns, name: str) -> None:
     """Only a case that neither arm completed may lack a cluster. It then stands alone."""
-    blank = pairing.cases[CLUSTER].is_null().to_numpy()
-    for arm in pairing.arms if blank.any() else ():
+    blank = aligned.cases[CLUSTER].is_null().to_numpy()
+    for arm in aligned.arms if blank.any() else ():
         for row in np.flatnonzero(blank[arm.case] & ~arm.failed)[:1].tolist():
-            raise Refusal(
-                f"case {quoted(arm.rows['id'][row])} has no {name}, so its cluster is unknown",
-                "Give every case a value; one that stands alone can use its id.",
-                pairing.suite.name if pairing.suite else arm.where(row),
+            raise Refusal.of(
+                "cluster_missing",
+                aligned.suite.name if aligned.suite else arm.where(row),
+                case=arm.rows["id"][row],
+                name=name,
             )

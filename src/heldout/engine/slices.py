@@ -1,16 +1,15 @@
 """Slices: a drop in one fails the gate, and a required one must pass it by itself."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from heldout.core import phrases
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Verdict
-from heldout.engine.assessment import Assessment, Ruling
-from heldout.engine.criteria import Result
+from heldout.engine.assessment import Assessment, Result
 from heldout.engine.gates import PLAIN, obstacle
 from heldout.engine.paired import Evidence
 from heldout.stats.base import Ints
@@ -57,16 +56,15 @@ class Slices:
         required = policy.required_slices
         for name, value in sorted(required):
             if value not in evidence.slices[name].values:
-                raise Refusal(
-                    f"no selected case has {name} {quoted(value)}",
-                    f"Give --require-slice one of {listed(evidence.slices[name].values)}.",
+                raise Refusal.of(
+                    "no_such_slice", name=name, value=value, values=evidence.slices[name].values
                 )
         each = {}
         for name, grouping in evidence.slices.items():
             for value, members in zip(grouping.values, grouping.members(), strict=True):
                 bar = policy.threshold if (name, value) in required else min(0.0, policy.threshold)
                 each[name, value] = _assess(evidence, members, bar, alpha, policy.method)
-        return cls(policy, alpha, len(evidence.guards) + len(evidence.limits), each)
+        return cls(policy, alpha, len(policy.guards) + len(policy.limits), each)
 
     @cached_property
     def tests(self) -> list[int]:
@@ -83,33 +81,28 @@ class Slices:
         views = (piece.assessed, piece.watched)
         return next((each for each in views if each.inference.below(threshold, max(reached))), None)
 
-    def checks(self) -> dict[tuple[str, str], Result]:
-        required = self.policy.required_slices
-        return {
-            (name, value): self._check(each, f"{name} = {quoted(value)}", (name, value) in required)
-            for (name, value), each in self.each.items()
-        }
+    def evaluate(self, _: object) -> Iterator[Result]:
+        return (self._result(key, piece) for key, piece in self.each.items())
 
-    def _check(self, piece: _Slice, label: str, required: bool) -> Result:
-        assessed, verdict = piece.assessed, self._unless_failed(piece)
+    def _result(self, key: tuple[str, str], piece: _Slice) -> Result:
+        assessed, own = piece.assessed, self._unless_failed(piece)
         if failed := self._shown_under(piece, assessed.threshold):
-            assessed, verdict = failed, "fail"
-        ruling, cases = None, phrases.count(assessed.n, "case")
-        if verdict == "fail" and assessed.gain < 0:
-            drop = assessed.size(assessed.gain)
-            message = f"The slice {label} regressed, by about {drop} on {cases}."
-            ruling = Ruling.of(verdict, "slice_regressed", message)
-        elif required and verdict != "pass":
-            message = f"The required slice {label} does not pass on its {cases}."
-            ruling = Ruling.of(verdict, "slice_required", message)
+            assessed, own = failed, "fail"
+        verdict: Verdict = own
+        if own == "fail" and assessed.gain < 0:
+            code = "slice_regressed"
+        elif key in self.policy.required_slices and own != "pass":
+            code = "slice_required"
         elif assessed.gain < assessed.threshold < 0 and self._shown_under(piece, 0.0):
-            message = (
-                f"The slice {label} is shown to have dropped, and by {assessed.size(assessed.gain)}"
-                f" on its {cases}, which is beyond the margin of "
-                f"{assessed.size(assessed.threshold)}."
-            )
-            ruling = Ruling.of("insufficient", "slice_dropped", message)
-        return Result(assessed, verdict, ruling)
+            code = "slice_dropped"
+            verdict = "pass" if code in self.policy.accept else "insufficient"
+        else:
+            return Result("pass", (), assessed, key, own)
+        sizes = {"drop": assessed.size(assessed.gain), "margin": assessed.size(assessed.threshold)}
+        reason = Finding(code, field=key[0], value=key[1], cases=assessed.n, **sizes)
+        if reason.kind == "doubt" and verdict != "pass":
+            reason = Finding("unsettled", cause=reason, code=code)
+        return Result(verdict, (reason,), assessed, key, own)
 
     def _unless_failed(self, piece: _Slice) -> Verdict:
         enough = piece.can_pass and not obstacle(piece.assessed, self.policy.fewest_cases)

@@ -1,20 +1,21 @@
 """Each independent input once: clones and repeats folded, holes named."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Holes
 from heldout.engine import repeats
-from heldout.engine.paired import Paired, Scale, Tallies
-from heldout.metrics.base import Measure, Pooling, Scoring
+from heldout.engine.paired import Arm
+from heldout.metrics.base import MetricInfo, Pooling, ScoredRun, Scores
 from heldout.readers import cells
-from heldout.schema.cases import Pairing
+from heldout.schema.cases import AlignedRuns
 from heldout.stats import scores as trials
 from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.bootstrap import Tally
@@ -37,53 +38,54 @@ class Trials:
 class Units:
     """The independent inputs. `first` is the case that stands for each, `of_case` the reverse."""
 
-    pairing: Pairing
+    aligned: AlignedRuns
     first: Ints
     of_case: Ints
     aggregate: str | None
-    arms: tuple[Trials, Trials]
+    arms: tuple[Trials, ...]
+    cache: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, pairing: Pairing, scoring: Scoring, policy: Policy) -> Self:
-        size = pairing.cases.height
-        leader = _leaders(pairing.cases, needs_all=policy.trials == "all")
+    def of(cls, aligned: AlignedRuns, scored: Sequence[ScoredRun], policy: Policy) -> Self:
+        size = aligned.cases.height
+        leader = _leaders(aligned.cases, needs_all=policy.trials == "all")
         leads = leader == np.arange(size)
         of_case = (np.cumsum(leads) - 1)[leader]
-        aggregate = repeats.declared_aggregate(pairing, policy)
-        counts = [np.bincount(arm.case, minlength=size) for arm in pairing.arms]
+        aggregate = repeats.declared_aggregate(aligned, policy)
+        counts = [np.bincount(arm.case, minlength=size) for arm in aligned.arms]
         kept = []
-        for side, arm in enumerate(pairing.arms):
+        for side, arm in enumerate(aligned.arms):
             counted = np.ones(len(arm.case), dtype=bool)
             if counts[side].max(initial=0) > 1 or not leads.all():
-                signatures = scoring.outputs(arm, side).hash_rows().to_numpy()
+                signatures = scored[side].outputs().hash_rows().to_numpy()
                 counted = repeats.distinct_rows(arm, signatures, declared=aggregate is not None)
                 if policy.trials is None:
-                    _require_same_outputs(pairing, side, leader, signatures * counted)
+                    _require_same_outputs(aligned, side, leader, signatures * counted)
             kept.append(counted)
         if aggregate is None:
-            repeats.require_whole(pairing, counts)
-            runs = [np.ones(size, dtype=np.int64)] * 2
-            if leads.all() and all(arm.one_to_one(size) for arm in pairing.arms):
+            repeats.require_whole(aligned, counts)
+            runs = [np.ones(size, dtype=np.int64)] * len(scored)
+            if leads.all() and all(arm.one_to_one(size) for arm in aligned.arms):
                 each = Trials(leader, leader, runs[0])  # Nothing to fold, so one index serves all.
-                return cls(pairing, leader, leader, None, (each, each))
+                return cls(aligned, leader, leader, None, (each,) * len(scored))
         else:
             counts = [
                 np.bincount(arm.case[counted], minlength=size)
-                for arm, counted in zip(pairing.arms, kept, strict=True)
+                for arm, counted in zip(aligned.arms, kept, strict=True)
             ]
-            runs = repeats.planned_runs(pairing, counts)
-            repeats.require_no_strays(pairing, counts, runs)
+            runs = repeats.planned_runs(aligned, counts)
+            repeats.require_no_strays(aligned, counts, runs)
             if aggregate in ("all", "any", "majority"):
-                repeats.require_even(pairing, counts, runs, aggregate)
+                repeats.require_even(aligned, counts, runs, aggregate)
         # An explicit --trials pools an input's clones as further trials. Else they are copies.
         pooled = leads | (policy.trials is not None)
         arms = []
-        for arm, counted, planned in zip(pairing.arms, kept, runs, strict=True):
+        for arm, counted, planned in zip(aligned.arms, kept, runs, strict=True):
             rows = np.flatnonzero(counted & pooled[arm.case])
             total = np.bincount(of_case, weights=planned * pooled).astype(np.int64)
             arms.append(Trials(rows, of_case[arm.case[rows]], total))
-        units = cls(pairing, np.flatnonzero(leads), of_case, aggregate, (arms[0], arms[1]))
-        units._require_reducible(scoring.primary.metric)
+        units = cls(aligned, np.flatnonzero(leads), of_case, aggregate, tuple(arms))
+        units._require_reducible(scored[0].main.metric)
         return units
 
     def __len__(self) -> int:
@@ -91,7 +93,7 @@ class Units:
 
     def column(self, name: str) -> pl.Series:
         """A column of the cases, for the case that stands for each input."""
-        column = self.pairing.cases[name]
+        column = self.aligned.cases[name]
         return column if len(self) == len(column) else column.gather(self.first)
 
     def shared(self, values: pl.Series, what: str) -> pl.Series:
@@ -100,12 +102,8 @@ class Units:
             return values
         leader = self.first[self.of_case]
         for case in values.ne_missing(values.gather(leader)).arg_true().head(1):
-            raise _conflict(self.pairing.cases, int(leader[case]), case, what, "")
+            raise _conflict(self.aligned.cases, int(leader[case]), case, f"values of {what}", "")
         return values.gather(self.first)
-
-    def averaging(self) -> Self:
-        """The same inputs, with repeats reduced by their mean."""
-        return replace(self, aggregate="mean")
 
     def any(self, cases: Bools) -> Bools:
         """The inputs that have one of these cases."""
@@ -113,84 +111,65 @@ class Units:
         found[self.of_case[cases]] = True
         return found
 
-    def sample(self, measure: Measure, clusters: Ints | None, forfeited: Bools) -> Paired:
-        metric = measure.metric
-        baseline, candidate = (self._fold(measure, side, metric.worst) for side in (0, 1))
-        if forfeited.any():
-            candidate[forfeited] = (
-                metric.worst if metric.bounds else _worst(metric, baseline, candidate)
+    def fold(
+        self, scores: Scores, side: int, forfeited: Bools | None = None, worst: float = np.nan
+    ) -> Arm:
+        """Return one run's score on each input. The `forfeited` ones get the score `worst`."""
+        metric, forfeited = scores.metric, forfeited if np.any(forfeited) else None
+        values, completed = self._fold(scores, side, metric.worst), None
+        counted, failed = self.arms[side], self.aligned.arms[side].failed
+        if metric.usage and not scores.pooling and not np.isnan(scores.values[failed]).all():
+            # What a crashed trial cost counts in a mean, where it has a figure.
+            spent = scores.values[counted.rows]
+            known = ~np.isnan(spent)
+            values, completed = self._means(spent[known], counted.unit[known]), values
+        for each in () if forfeited is None else (values, completed):
+            if each is not None:
+                each[forfeited] = worst
+        best = self._with_best_holes(scores, side)
+        if scores.pooling is None:
+            return Arm(values, None, None if best is None else Arm(best), completed)
+        low, high = self._tallies(scores, scores.pooling, side, forfeited)
+        return Arm(values, low, Arm(values if best is None else best, high) if high else None)
+
+    def _tallies(
+        self, scores: Scores, pooling: Pooling, side: int, forfeited: Bools | None
+    ) -> tuple[Tally, Tally | None]:
+        """Return a run's tally with its holes at their worst and, if it has any, at their best.
+
+        Every trial counts in the figure, and an input's trials are resampled together.
+        """
+        arm, counted = self.aligned.arms[side], self.arms[side]
+        for unit in np.flatnonzero(counted.runs != counted.runs.max(initial=0))[:1].tolist():
+            raise Refusal.of(
+                "uneven_trials.pooled",
+                arm.name,
+                metric=pooling.metric.name,
+                name=self.column("id")[unit],
+                runs=counted.runs[unit],
+                other_runs=counted.runs.max(),
             )
-        hopeful, generous = (self._with_best_holes(measure, side) for side in (0, 1))
-        sample = Paired(metric, baseline, candidate, hopeful, clusters, generous)
-        if metric.usage and measure.pooling is None:
-            sample = self._with_crashes(sample, measure, forfeited)
-        if measure.pooling is not None:
-            sample = self._tallied(sample, measure, measure.pooling, forfeited)
-        return sample if measure.applies is None else sample.take(measure.applies[self.first])
+        kept = ~np.isnan(scores.values[counted.rows]) & ~arm.failed[counted.rows]
+        if forfeited is not None:
+            kept &= ~forfeited[counted.unit]
+        lacking = counted.runs - np.bincount(counted.unit[kept], minlength=len(self))
+        holes = np.repeat(np.arange(len(self)), lacking)
+        inputs = np.concatenate([counted.unit[kept], holes])
+        starts = arm.rows.height + len(self.of_case) * np.arange(3)
+        rows = (np.concatenate([counted.rows[kept], start + self.first[holes]]) for start in starts)
+        low, high, wrong = (Tally(pooling.table, each, inputs, len(self)) for each in rows)
+        if not len(holes):
+            return low, None
+        return replace(low, mistaken=wrong) if pooling.mistakes else low, high
 
-    def _with_crashes(self, sample: Paired, measure: Measure, forfeited: Bools) -> Paired:
-        """What a crashed trial cost counts in a mean, where it has a figure."""
-        arms = zip(self.pairing.arms, measure.scores, strict=True)
-        if not any((arm.failed & ~np.isnan(scores)).any() for arm, scores in arms):
-            return sample
-        means = []
-        for counted, scores in zip(self.arms, measure.scores, strict=True):
-            known = ~np.isnan(scores[counted.rows])
-            means.append(self._means(scores[counted.rows][known], counted.unit[known]))
-        if forfeited.any():
-            means[1][forfeited] = _worst(measure.metric, *means)
-        completed = sample.baseline, sample.candidate
-        return replace(sample, baseline=means[0], candidate=means[1], completed=completed)
-
-    def _tallied(
-        self, sample: Paired, measure: Measure, pooling: Pooling, forfeited: Bools
-    ) -> Paired:
-        """Every trial counts in the figure, and an input's trials are resampled together."""
-        worst, best = [], []
-        for side, (arm, counted) in enumerate(zip(self.pairing.arms, self.arms, strict=True)):
-            for unit in np.flatnonzero(counted.runs != counted.runs.max(initial=0))[:1].tolist():
-                raise Refusal(
-                    f"{pooling.metric.name} pools all trials, so each case needs equally many, but "
-                    f"{quoted(self.column('id')[unit])} has {counted.runs[unit]} and others "
-                    f"{counted.runs.max()}",
-                    "Run the missing trials, or compare a mean.",
-                    arm.run.name,
-                )
-            kept = ~np.isnan(measure.scores[side][counted.rows]) & ~arm.failed[counted.rows]
-            if side:
-                kept &= ~forfeited[counted.unit]
-            lacking = counted.runs - np.bincount(counted.unit[kept], minlength=len(self))
-            holes = np.repeat(np.arange(len(self)), lacking)
-            inputs = np.concatenate([counted.unit[kept], holes])
-            low, high, wrong = (
-                Tally(
-                    pooling.tables[side],
-                    np.concatenate([counted.rows[kept], start + self.first[holes]]),
-                    inputs,
-                    len(self),
-                )
-                for start in arm.rows.height + len(self.of_case) * np.arange(3)
-            )
-            worst.append(replace(low, mistaken=wrong) if pooling.mistakes and len(holes) else low)
-            best.append(high if len(holes) else None)
-        hopeful = sample.baseline if sample.hopeful is None else sample.hopeful
-        generous = sample.candidate if sample.generous is None else sample.generous
-        return replace(
-            sample,
-            metric=pooling.metric,
-            hopeful=hopeful if best[0] else None,
-            generous=generous if best[1] else None,
-            tallies=Tallies(worst[0], worst[1], best[0], best[1]),
-        )
-
-    def outcomes(self, measure: Measure, side: int) -> tuple[Holes, Codes]:
+    def outcomes(self, measure: Scores, side: int) -> tuple[Holes, Codes]:
         """An arm's holes, counted by trial, and each input's outcome as an index of OUTCOMES."""
-        arm, counted = self.pairing.arms[side], self.arms[side]
+        arm, counted = self.aligned.arms[side], self.arms[side]
         outcome = np.zeros(len(self), dtype=np.int8)
         if self._is_whole(measure, side):
             return Holes(unknown=arm.unknown), outcome
         failed = arm.failed[counted.rows]
-        ungraded = np.isnan(measure.scores[side][counted.rows]) & ~failed
+        ungraded = np.isnan(measure.values[counted.rows]) & ~failed
         absent = counted.runs - np.bincount(counted.unit, minlength=len(self))
         outcome[counted.unit[ungraded]] = OUTCOMES.index("ungraded")
         outcome[absent > 0] = OUTCOMES.index("absent")
@@ -198,20 +177,20 @@ class Units:
         holes = Holes(int(failed.sum()), int(absent.sum()), int(ungraded.sum()), arm.unknown)
         return holes, outcome
 
-    def _is_whole(self, measure: Measure, side: int) -> bool:
+    def _is_whole(self, measure: Scores, side: int) -> bool:
         """Whether an arm has one row for each input, in their order, and a score in every row."""
-        arm = self.pairing.arms[side]
+        arm = self.aligned.arms[side]
         plain = self.aggregate is None and len(self) == len(self.of_case)
-        holed = arm.failed.any() or np.isnan(measure.scores[side]).any()
+        holed = arm.failed.any() or np.isnan(measure.values).any()
         return plain and arm.one_to_one(len(self)) and not holed
 
-    def _scored(self, measure: Measure, side: int) -> tuple[Floats, Ints]:
+    def _scored(self, measure: Scores, side: int) -> tuple[Floats, Ints]:
         counted = self.arms[side]
-        scores = measure.scores[side][counted.rows]
-        scored = ~np.isnan(scores) & ~self.pairing.arms[side].failed[counted.rows]
+        scores = measure.values[counted.rows]
+        scored = ~np.isnan(scores) & ~self.aligned.arms[side].failed[counted.rows]
         return scores[scored], counted.unit[scored]
 
-    def _with_best_holes(self, measure: Measure, side: int) -> Floats | None:
+    def _with_best_holes(self, measure: Scores, side: int) -> Floats | None:
         if measure.metric.bounds is None or self._is_whole(measure, side):
             return None
         scored = np.bincount(self._scored(measure, side)[1], minlength=len(self))
@@ -220,10 +199,10 @@ class Units:
             holed &= measure.applies[self.first]
         return self._fold(measure, side, measure.metric.best) if holed.any() else None
 
-    def _fold(self, measure: Measure, side: int, fill: float) -> Floats:
+    def _fold(self, measure: Scores, side: int, fill: float) -> Floats:
         """Each input's score in one arm, with `fill` as the score of every hole."""
         if self._is_whole(measure, side):
-            return measure.scores[side].astype(np.float64)
+            return measure.values.astype(np.float64)
         metric, runs = measure.metric, self.arms[side].runs
         scores, unit = self._scored(measure, side)
         if runs.max(initial=1) == 1:
@@ -246,28 +225,22 @@ class Units:
         count = np.bincount(unit, minlength=len(self))
         return trials.totals(values, unit, len(self)) / np.where(count, count, np.nan)
 
-    def _require_reducible(self, metric: Scale) -> None:
+    def _require_reducible(self, metric: MetricInfo) -> None:
         if self.aggregate in (None, "mean"):
             return
         if not metric.rate:
-            raise Refusal(
-                f"{self.aggregate} counts passes, but {metric.name} is not a yes/no score",
-                "Use --trials mean, or a metric that is 0 or 1.",
-            )
+            raise Refusal.of("trials_need_yes_no", aggregate=self.aggregate, metric=metric.name)
         needed = trials.draws(str(self.aggregate)) or 1
-        for arm, counted in zip(self.pairing.arms, self.arms, strict=True):
+        for arm, counted in zip(self.aligned.arms, self.arms, strict=True):
             for unit in np.flatnonzero(counted.runs < needed)[:1].tolist():
-                raise Refusal(
-                    f"{self.aggregate} needs {needed} trials of each case, but case "
-                    f"{quoted(self.column('id')[unit])} has {counted.runs[unit]}",
-                    "Run more trials, or lower K.",
-                    arm.run.name,
+                raise Refusal.of(
+                    "too_few_trials",
+                    arm.name,
+                    aggregate=self.aggregate,
+                    needed=needed,
+                    name=self.column("id")[unit],
+                    runs=counted.runs[unit],
                 )
-
-
-def _worst(metric: Scale, *arms: Floats) -> float:
-    """The worst value seen, which stands in for a worst score where there is no range."""
-    return float(metric.sign * np.fmin.reduce(metric.sign * np.concatenate(arms)))
 
 
 def _leaders(cases: pl.DataFrame, *, needs_all: bool) -> Ints:
@@ -285,19 +258,19 @@ def _leaders(cases: pl.DataFrame, *, needs_all: bool) -> Ints:
 
 
 def _require_same_outputs(
-    pairing: Pairing, side: int, leader: Ints, signatures: repeats.Signatures
+    aligned: AlignedRuns, side: int, leader: Ints, signatures: repeats.Signatures
 ) -> None:
-    arm = pairing.arms[side]
+    arm = aligned.arms[side]
     outputs = np.zeros(len(leader), dtype=np.uint64)
     np.add.at(outputs, arm.case, signatures)
     for case in np.flatnonzero(outputs != outputs[leader])[:1].tolist():
         raise _conflict(
-            pairing.cases,
+            aligned.cases,
             int(leader[case]),
             case,
             f"{arm.role} outputs or labels (a missing one differs too)",
             ", or declare them repeats with --trials",
-            arm.run.name,
+            arm.name,
         )
 
 
@@ -305,9 +278,12 @@ def _conflict(
     cases: pl.DataFrame, leader: int, case: int, what: str, option: str, where: str | None = None
 ) -> Refusal:
     shared = cases["input_ref"][case] or cases["input_ref"][leader]
-    return Refusal(
-        f"conflicting clones: cases {quoted(cases['id'][leader])} and {quoted(cases['id'][case])} "
-        f"share the input_ref {quoted(shared)} but have different {what}",
-        f"Keep one of them, or correct the input_ref{option}.",
+    return Refusal.of(
+        "conflicting_clones",
         where,
+        case=cases["id"][leader],
+        other_case=cases["id"][case],
+        shared=shared,
+        what=what,
+        option=option,
     )

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Final, Self
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal, listed
-from heldout.core.report import Note
+from heldout.core.findings import Finding, Refusal
 from heldout.holdout import seal, vault
 from heldout.holdout.filter import as_series, unsealed_note
 from heldout.holdout.plan import Plan
@@ -51,7 +50,7 @@ class Corpus:
         plain = seal.content_digests(self.suite.rows, plan.reading)
         return seal.keyed(plain, self.secret)
 
-    def checked(self, state: State) -> tuple[Suite, list[Note]]:
+    def checked(self, state: State) -> tuple[Suite, list[Finding]]:
         """The sealed cases and no others, once the held-out ones are known to be unchanged."""
         now = dict(zip(self.suite.rows["id"].to_list(), self.digests(state.plan), strict=True))
         live = state.seal.live
@@ -61,17 +60,13 @@ class Corpus:
             ("edited", [c.id for c in altered if c.held_out]),
         ):
             if ids:
-                raise Refusal(
-                    f"{phrases.count(len(ids), 'held-out case was', 'held-out cases were')} "
-                    f"{change} after sealing: {listed(ids, 5)}",
-                    "Restore the file, or record the change with `heldout seal`; later reports "
-                    "will mention it.",
-                    self.suite.name,
+                raise Refusal.of(
+                    "corpus_changed", self.suite.name, cases=len(ids), change=change, ids=ids
                 )
         notes = []
         if altered:
             cases = phrases.count(len(altered), "optimize case was", "optimize cases were")
-            notes.append(Note("optimize_altered", f"{cases} edited or removed after sealing."))
+            notes.append(Finding("optimize_altered", cases=cases))
         if added := len(now.keys() - {case.id for case in live}):
             notes.append(unsealed_note(added))
         return self.suite.only(as_series([case.id for case in live])), notes
@@ -79,15 +74,11 @@ class Corpus:
 
 def require_no_key(key: KeyFile) -> None:
     if key is not None:
-        raise Refusal("a key file was given, but there is no vault", "Leave it out.")
+        raise Refusal.of("key_without_vault")
 
 
-def clear_note(plan: Plan) -> Note:
-    return Note(
-        "clear_original",
-        f"{plan.cases} was not deleted, and may hold held-out cases in the clear. Remove it and "
-        "any copy or result made from it. If it was ever committed, git history still has it.",
-    )
+def clear_note(plan: Plan) -> Finding:
+    return Finding("clear_original", cases=plan.cases)
 
 
 def plain(project: Project, plan: Plan, *, records: bool = False) -> Suite:
@@ -170,5 +161,5 @@ def open_vault(project: Project, name: str, key: KeyFile) -> tuple[str, list[Rec
     content = vault.decrypt(project.store.read_vault(name), where, key)
     header, *records = map(json.loads, content.splitlines())
     if header["format"] != VAULT_FORMAT:
-        raise Refusal("a newer heldout wrote this vault", "Upgrade heldout.", where)
+        raise Refusal.of("newer_format.vault", where)
     return header["secret"], records

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from heldout import engine
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.core.report import Note
-from heldout.engine import Evaluation, Inputs, resampling
+from heldout.engine import resampling
+from heldout.engine.describe import Evaluation, evaluate
+from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
 from heldout.holdout import feasibility, masking, outcomes
 from heldout.holdout.state import State, fewest_cases
@@ -31,7 +31,7 @@ def optimize_side(
     if ids.is_empty():
         return None
     inputs = given.alone(suite, ids)
-    return engine.evaluate(inputs, replace(policy, split="optimize", require_slice=()))
+    return evaluate(inputs, replace(policy, split="optimize", require_slice=()))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class HoldoutEvaluation:
 
     def run(self) -> Evaluation:
         """The real thing. Its refusals may quote held-out results and answers."""
-        return engine.evaluate(self.inputs, self.policy)
+        return evaluate(self.inputs, self.policy)
 
     def rehearse(self) -> Evaluation:
         """Raise every refusal that may be had for free, and otherwise give an evaluation.
@@ -93,7 +93,7 @@ class HoldoutEvaluation:
             )
             suite = _with_stand_ins(self.inputs.suite)
             blind = replace(self.inputs, baseline=first, candidate=second, suite=suite)
-            return engine.evaluate(blind, self.policy)
+            return evaluate(blind, self.policy)
         except Refusal as refusal:
             where = None if self.vaulted else refusal.where
             raise masking.refusal(refusal, "on the held-out side", where) from None
@@ -132,7 +132,7 @@ class HoldoutEvaluation:
         )
 
 
-def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[Note]:
+def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[Finding]:
     """The plan's fields whose values the runs supply, and so could have chosen.
 
     Clusters decide how much the evidence weighs, so those are refused.
@@ -149,41 +149,25 @@ def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[N
         binding = state.plan.concentrated_gain == "hold" and name in policy.slice_fields
         if name == policy.cluster or binding:
             kind = "slice" if binding else "cluster"
-            raise Refusal(
-                f"only the runs have the {kind} field {quoted(name)}, so its values were not "
-                f"sealed, and finer {kind}s make a pass easier",
-                f"No look was spent. Add the field to {state.plan.cases} and run `heldout seal`.",
-            )
-        message = f"The field {quoted(name)} comes from the runs, so its values were not sealed."
-        yield Note("unsealed_field", message)
+            raise Refusal.of("unsealed_grouping", kind=kind, name=name, cases=state.plan.cases)
+        yield Finding("unsealed_field", name=name)
 
 
 def _require_decidable(state: State, rehearsed: Evaluation) -> None:
     """Refuse a look whose verdict would be settled by the files' shape, not by the candidate."""
-    findings, fewest = rehearsed.findings, fewest_cases(state.plan)
+    findings, fewest = rehearsed.report, fewest_cases(state.plan)
     clusters = findings.primary.clusters if findings.primary else None
     if findings.selection["evaluated"] < fewest or (clusters or MIN_CLUSTERS) < MIN_CLUSTERS:
-        raise Refusal(
-            f"too few held-out cases or clusters count: a pass takes {fewest:,} independent cases "
-            f"and, with clusters, {MIN_CLUSTERS} of those",
-            "No look was spent. Add cases and run `heldout seal`.",
-        )
+        raise Refusal.of("too_few_held_out", fewest=fewest, min_clusters=MIN_CLUSTERS)
     evidence, policy = rehearsed.decision.evidence, rehearsed.decision.policy
     feasibility.require_size(
         policy, evidence, len(evidence.primary.gains), evidence.primary.clusters
     )
     if policy.rule.test == "interval" and any(map(resampling.has_rare_class, evidence.resampled)):
-        raise Refusal(
-            "no candidate could pass: F1 takes at least "
-            f"{resampling.FEWEST_IN_CLASS} held-out cases or clusters of every class",
-            "No look was spent. Add cases of the rare classes and run `heldout seal`.",
-        )
+        raise Refusal.of("cannot_pass.rare_class", fewest_in_class=resampling.FEWEST_IN_CLASS)
     for arm in () if state.plan.policy.trust_holes else ROLES:
         if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
-            raise Refusal(
-                f"the {arm} has no complete score for any held-out case",
-                "No look was spent. Check that the run finished and was graded.",
-            )
+            raise Refusal.of("no_held_out_scores", run=arm)
 
 
 def _with_stand_ins(suite: Suite) -> Suite:

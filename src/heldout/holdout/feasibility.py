@@ -7,18 +7,20 @@ import numpy as np
 import polars as pl
 
 from heldout.core import checks, phrases
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
-from heldout.core.report import Note
-from heldout.engine import Evaluation, resampling
+from heldout.core.wording import quoted
+from heldout.engine import resampling
 from heldout.engine.assessment import Assessment
 from heldout.engine.decision import Decision, decide
-from heldout.engine.paired import Evidence, Grouping, Paired, Scale
+from heldout.engine.describe import Evaluation
+from heldout.engine.paired import Evidence, Grouping, Paired
 from heldout.holdout import outcomes
 from heldout.holdout.filter import as_series
 from heldout.holdout.plan import Plan
 from heldout.holdout.state import State
 from heldout.holdout.submission import Submission
+from heldout.metrics.base import MetricInfo
 from heldout.readers import cells, columns
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
@@ -49,14 +51,14 @@ def best_case(
         method=policy.method,
         require_slice=tuple(required),
     )
-    sample = Paired(
-        Scale(name="score", bounds=(0.0, width)),
+    sample = Paired.of(
+        MetricInfo(name="score", bounds=(0.0, width)),
         baseline=np.zeros(len(holes)),
         candidate=width - spread * np.arange(len(holes)) / max(1, len(holes)),
-        hopeful=np.where(holes, width, 0.0) if holes.any() else None,
+        baseline_best_case=np.where(holes, width, 0.0) if holes.any() else None,
         clusters=clusters,
     )
-    return decide(Evidence(primary=sample, slices=slices), asked, sealed=True)
+    return decide(Evidence(primary=sample, slices=slices, sealed=True), asked)
 
 
 DISCORDANT = 0.2
@@ -75,7 +77,7 @@ class Outlook:
 
     gain: float | None = None
     renew_in: int | None = None
-    warnings: tuple[Note, ...] = ()
+    warnings: tuple[Finding, ...] = ()
 
 
 def of(plan: Plan, cases: int, used: int) -> Outlook:
@@ -84,26 +86,17 @@ def of(plan: Plan, cases: int, used: int) -> Outlook:
     if policy.rule.shows_gain and not policy.range:
         gain = detectable_gain(cases, DISCORDANT, policy.alpha, threshold=policy.threshold)
         if policy.threshold and Melded(cases, 0, cases).p(policy.threshold) >= policy.alpha:
-            message = (
-                f"If scores run from 0 to 1, no candidate can show a min_delta of "
-                f"{policy.threshold:g} on {phrases.count(cases, 'case')}. 0.05 is five points."
+            warnings.append(
+                Finding("min_delta_out_of_reach", threshold=policy.threshold, cases=cases)
             )
-            warnings.append(Note("min_delta_out_of_reach", message))
         elif gain is None or gain >= _LARGE:
             size = phrases.amount(gain or DISCORDANT, True)
-            message = (
-                f"Power is low: if scores are yes/no, {phrases.count(cases, 'fresh held-out case')}"
-                f" can show only a gain of {size if gain else 'over ' + size}. Add cases before "
-                "you spend a look."
+            warnings.append(
+                Finding("low_power", cases=cases, value=size if gain else "over " + size)
             )
-            warnings.append(Note("low_power", message))
     renew_in = max(0, _good_looks(plan) - used) if plan.lasting else None
     if renew_in == 0:
-        message = (
-            f"New cases are due: after {phrases.count(used, 'look')}, a pass takes at least "
-            f"{_WORN:g} times the gain that the first did. {RENEW}"
-        )
-        warnings.append(Note("renewal_due", message))
+        warnings.append(Finding("renewal_due", looks=used, worn=_WORN))
     return Outlook(gain, renew_in, tuple(warnings))
 
 
@@ -141,15 +134,11 @@ def require_feasible(
     if given:
         holes = outcomes.holes(given.baseline, ids, policy, tuned)
     if holes.any() and metric and metric.bounds is None and not metric.usage:
-        raise Refusal(
-            f"no candidate could pass: the baseline has holes on the held-out side, and "
-            f"{metric.name} has no range that gives them a score",
-            "No look was spent. Rerun or grade those cases.",
-        )
+        raise Refusal.of("cannot_pass.holes", metric=metric.name)
     sources = [suite, *(given.runs if given else ())]
     width = metric.width if metric else _width(policy)
     if refusal := _obstacle(policy, ids, sources, holes, width):
-        raise Refusal(refusal.problem, f"No look was spent. {refusal.remedy}")
+        raise refusal.within("no_look_spent")
     clusters = _clusters(policy, ids, sources)
     if tuned:
         require_size(policy, tuned.decision.evidence, len(ids), clusters)
@@ -160,22 +149,25 @@ def require_feasible(
 def require_size(policy: Policy, evidence: Evidence, n: int, clusters: Ints | None) -> None:
     """Of the evidence only the metrics' kinds are used, so it may be the other side's."""
     resampled = [sample.metric for sample in evidence.resampled]
-    limited = zip(policy.limits, (sample.metric for sample in evidence.limits), strict=True)
-    _refuse(_too_few(policy, n, clusters, resampled, dict(limited)))
+    limited = {limit: sample.metric for limit, sample in evidence.limits.items()}
+    _refuse(_too_few(policy, n, clusters, resampled, limited))
 
 
 def _refuse(reasons: Iterator[str]) -> None:
     for why in reasons:
-        raise Refusal(f"no candidate could pass: {why}", "No look was spent.")
+        raise Refusal.of("cannot_pass.size", why=why)
 
 
 def _by_name(policy: Policy, n: int, clusters: Ints | None, offered: list[str]) -> Iterator[str]:
     pooled = {
-        name: Scale(name=name, quantile=checks.quantile(name)[1])
+        name: MetricInfo(name=name, quantile=checks.quantile(name)[1])
         for name in policy.pooled
         if not columns.find(offered, name)
     }
-    compared = [policy.metric, *(each.metric for each in (*policy.guards, *policy.primaries))]
+    compared = [
+        policy.metric,
+        *(each.metric for each in policy.checks if each not in policy.limits),
+    ]
     limited = {limit: pooled[limit.metric] for limit in policy.limits if limit.metric in pooled}
     return _too_few(policy, n, clusters, [pooled[m] for m in compared if m in pooled], limited)
 
@@ -184,11 +176,11 @@ def _too_few(
     policy: Policy,
     n: int,
     clusters: Ints | None,
-    resampled: list[Scale],
-    limited: dict[checks.Limit, Scale],
+    resampled: list[MetricInfo],
+    limited: dict[checks.Limit, MetricInfo],
 ) -> Iterator[str]:
-    def perfect(metric: Scale) -> Paired:
-        return Paired(metric, np.zeros(n), np.full(n, metric.best), clusters=clusters)
+    def perfect(metric: MetricInfo) -> Paired:
+        return Paired.of(metric, np.zeros(n), np.full(n, metric.best), clusters=clusters)
 
     alpha = policy.alpha
     notes = (resampling.too_small(perfect(metric), alpha) for metric in resampled)
@@ -255,7 +247,7 @@ def _obstacle(
         slices[name] = _grouping(values.fill_null("(none)"))
         if value not in slices[name].values:
             problem = f"no candidate could pass: no held-out case has {name} {quoted(value)}"
-            return Refusal(problem, f"{more}, or correct require_slice in the plan.")
+            return Refusal.of("cannot_pass.slice", name=name, value=value)
     best = best_case(policy, holes, width, _clusters(policy, ids, sources), slices)
     if best.verdict == "pass":
         return None
@@ -274,4 +266,4 @@ def _obstacle(
         remedy = "Lower it in the plan. It is in the metric's units: 0.05 is five points."
     else:
         problem, remedy = "too few held-out cases or clusters count", f"{more}."
-    return Refusal(f"no candidate could pass: {problem}", remedy)
+    return Refusal.of("cannot_pass", problem=problem, remedy=remedy)

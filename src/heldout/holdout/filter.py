@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Self
 import polars as pl
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Side
-from heldout.core.report import Note
 from heldout.readers import cells
 from heldout.readers.table import Table
 from heldout.schema import names
@@ -28,9 +27,6 @@ def as_series(ids: list[str]) -> pl.Series:
 def ids_are_inputs(suite: Suite) -> bool:
     rows = suite.rows
     return "input" in rows.columns and cells.as_ids(rows["input"]).equals(rows["id"])
-
-
-_WAYS = "`heldout gate` judges them, and `heldout peek` shows them but voids the cycle."
 
 
 class SideSealed(Refusal):
@@ -65,23 +61,14 @@ class HoldoutFilter:
 
     def require_open(self, side: Side | None) -> None:
         if self and side in ("heldout", "all"):
-            raise SideSealed(
-                f"the split {side!r} takes in held-out cases, and they are sealed",
-                f"Tune on the optimize side. {_WAYS} `heldout unseal --inputs-only` gives a "
-                "harness their inputs.",
-                self.screens[0].name,
-            )
+            raise SideSealed.of("side_sealed", self.screens[0].name, side=side)
 
     def require_own_ids(self, id_field: str | None, name: str) -> None:
         """Before held-out ids are printed: under another id field they could be anything."""
         usual = {None, *names.ID, *(screen.state.plan.reading.id_field for screen in self.screens)}
         own = pl.concat([screen.held_out for screen in self.screens])
         if id_field not in usual or not self.held_out.is_in(own.implode()).all():
-            raise Refusal(
-                f"it has cases that the seal in {self.screens[0].name} holds out, under other ids",
-                "Give the plan's own cases, and leave out --id-field.",
-                name,
-            )
+            raise Refusal.of("held_out_under_other_ids", name, name=self.screens[0].name)
 
     def _allowed(self, ids: pl.Series) -> pl.Series:
         hidden = [self.held_out, self.unsealed, *(screen.held_out for screen in self.screens)]
@@ -120,17 +107,12 @@ class HoldoutFilter:
         return suite
 
     def _nothing_open(self, name: str) -> Refusal:
-        return Refusal(
-            f"the seal in {self.screens[0].name} leaves none of its cases open",
-            f"Give cases of the optimize side. {_WAYS}",
-            name,
-        )
+        return Refusal.of("no_open_cases", name, name=self.screens[0].name)
 
-    def notes(self, runs: Sequence[Run] = (), suite: Suite | None = None) -> Iterator[Note]:
+    def notes(self, runs: Sequence[Run] = (), suite: Suite | None = None) -> Iterator[Finding]:
         """From the files before screening. No note counts rows: a file may list only successes."""
         for screen in self.bystanders:
-            message = f"The seal in {screen.name} knows none of these cases, so it changes nothing."
-            yield Note("seal_unrelated", message)
+            yield Finding("seal_unrelated", screen=screen.name)
         if not self:
             return
         seals = " and ".join(screen.name for screen in self.screens)
@@ -139,25 +121,13 @@ class HoldoutFilter:
         ]
         if holding:
             files = ", ".join(dict.fromkeys(holding))
-            yield Note(
-                "held_out_results",
-                f"Results of cases that the seal in {seals} holds out are in {files}. "
-                "They are left out here. Keep such files away from whoever tunes.",
-            )
+            yield Finding("held_out_results", seals=seals, files=files)
         elif suite is not None and not runs and self._holds(suite.rows):
-            yield Note(
-                "held_out_cases",
-                f"{suite.name} also has cases that the seal in {seals} holds out. They are left "
-                "out here.",
-            )
+            yield Finding("held_out_cases", suite=suite.name, seals=seals)
         frames = [run.rows["id"] for run in runs] + ([suite.rows["id"]] if suite else [])
         known = pl.concat([self.held_out, self.unsealed, *(s.open for s in self.screens)])
         if len(self.held_out) and not pl.concat(frames).is_in(known.implode()).all():
-            yield Note(
-                "seal_overlap",
-                f"The seal in {seals} knows only some of these ids. If the cases are not its own "
-                "and merely share ids, move the files out of that project and run from outside it.",
-            )
+            yield Finding("seal_overlap", seals=seals)
         if len(self.unsealed):
             yield unsealed_note(len(self.unsealed))
 
@@ -165,7 +135,6 @@ class HoldoutFilter:
         return bool(rows["id"].is_in(self.held_out.implode()).any())
 
 
-def unsealed_note(count: int) -> Note:
+def unsealed_note(count: int) -> Finding:
     cases = phrases.count(count, "case has", "cases have")
-    message = f"{cases} no side yet, and so no part in this. `heldout seal` gives new cases one."
-    return Note("unsealed_cases", message)
+    return Finding("unsealed_cases", cases=cases)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heldout.core import phrases, split
-from heldout.core.findings import Refusal
+from heldout.core import split
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Reading
-from heldout.core.report import Note
+from heldout.core.report import Note, in_words
 from heldout.holdout import corpus, plan
 from heldout.holdout.input_loader import InputLoader
 from heldout.holdout.project import Project
@@ -90,24 +90,15 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     door.require_id_field([suite])
     near = Project.above([Path(), locate(cases)[0]])  # Another in the repository may share ids.
     if any(screen.project in near or screen.is_corpus(cases) for screen in door.withheld().screens):
-        raise Refusal(
-            "these cases are already sealed, in this folder or one above it or them",
-            "Work in that project, and restore its plan if it is lost.",
-            cases,
-        )
+        raise Refusal.of("already_sealed", cases)
     written, warnings = {}, []
     if suite.table.positional or reading.id_field == columns.POSITION:
-        message = (
-            "The ids are only positions in the dataset, so a run of some cases, or in another "
-            "order, pairs wrongly. Give the cases ids of their own before you seal."
-        )
-        warnings.append(Note("positional_ids", message))
+        warnings.append(Finding("positional_ids.start"))
     extracted = suite.table.metrics is not None
     if extracted:
         _require_absent(EXTRACTED, f"Move it away, or run `heldout init {EXTRACTED}`.")
         written[EXTRACTED] = corpus.as_lines(corpus.records_of(suite)).decode()
-        message = "This log has results for every case. If anyone studied them, seal with --seen."
-        warnings.append(Note("results_exist", message))
+        warnings.append(Finding("results_exist"))
     path = EXTRACTED if extracted else _portable(cases)
     written[PLAN] = _TEMPLATE.format(
         top=tomlkit.dumps({"cycle": cycle, "cases": path}), reading=tomlkit.dumps(reading.stated)
@@ -117,11 +108,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
     if held_out < (fewest := fewest_cases(plan.parse(written[PLAN], PLAN))):
-        message = (
-            f"That holds out {phrases.count(held_out, 'case')}, and a pass takes {fewest}. Add "
-            "cases, or raise fraction in the plan."
-        )
-        warnings.append(Note("too_few_cases", message))
+        warnings.append(Finding("too_few_cases.start", cases=held_out, fewest=fewest))
     files.write_all(written)
     return Started(
         plan=PLAN,
@@ -129,13 +116,13 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
         extracted=extracted,
         total=total,
         held_out=held_out,
-        warnings=warnings,
+        warnings=[*in_words(warnings)],
     )
 
 
 def _require_absent(path: str, remedy: str) -> None:
     if os.path.lexists(path):
-        raise Refusal("this file is already there", remedy, path)
+        raise Refusal.of("plan_exists", path, remedy=remedy)
 
 
 def _portable(cases: str) -> str:

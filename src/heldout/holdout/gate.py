@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from heldout import _version
 from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
-from heldout.core.report import Evaluator, Note, ReportData
+from heldout.core.findings import Finding, Refusal
+from heldout.core.report import Evaluator, Note, ReportData, in_words
+from heldout.core.wording import quoted
 from heldout.engine.describe import provenance
 from heldout.holdout import (
     corpus,
@@ -30,6 +31,7 @@ from heldout.holdout.state import Leak, Look, Peek, Sealing, State
 from heldout.holdout.submission import Submission, differing, outcomes_digest
 from heldout.holdout.verdict import Evaluated
 from heldout.readers import Data
+from heldout.report.objects import named_inputs
 from heldout.schema.suite import Suite
 
 
@@ -47,7 +49,7 @@ def recorded(state: State, digests: dict[str, str], closing: bool) -> int | None
     return None
 
 
-def other_baseline(state: State, given: Submission, secret: str | None) -> Iterator[Note]:
+def other_baseline(state: State, given: Submission, secret: str | None) -> Iterator[Finding]:
     """In a lasting hold-out, gains add up only if each is over the candidate that last passed."""
     history = list(enumerate(map(events.of, state.entries))) if state.plan.lasting else []
     for place, look in reversed(history):
@@ -57,23 +59,14 @@ def other_baseline(state: State, given: Submission, secret: str | None) -> Itera
         if then.sealing.vaulted != state.sealing.vaulted:  # Its digests are of another kind.
             return
         if look.inputs["outcomes"] != outcomes_digest(given.baseline, then, secret):
-            yield Note(
-                "other_baseline",
-                f"The baseline's results are not those that passed look {look.look} of "
-                f"{quoted(look.cycle)}. Unless it is that system run again, this is no verdict on "
-                "a gain over what last passed.",
-            )
+            yield Finding("other_baseline", look=look.look, cycle=look.cycle)
         return
 
 
 def state_of_look(state: State, place: int) -> State:
     then = state.before(place)
     if state.sealing.vaulted and not then.sealing.vaulted:
-        raise Refusal(
-            "this look came before the vault, so its report cannot be made again: its seal was "
-            "removed, since those digests could confirm a guessed answer",
-            "Use the saved report. `heldout status` has its verdict.",
-        )
+        raise Refusal.of("look_predates_vault")
     return then
 
 
@@ -109,11 +102,7 @@ def recompute(
     """The report of the look at this place in the ledger, from the submission that it records."""
     look = _look_at(state, place)
     if look.verdict == "refused":
-        raise Refusal(
-            "these runs cannot be graded on the held-out side. The cause could tell of its answers "
-            "or results, so it is not shown, and a look was spent",
-            "Whoever holds the key can check a vault's cases with `age -d`. See `heldout status`.",
-        )
+        raise Refusal.of("look_spoilt")
     then = state_of_look(state, place)
     cases = Corpus.read(project, then, key if then.seal.vault else None)
     suite, policy = cases.checked(then)[0], then.policy(closing=look.closed)
@@ -136,10 +125,8 @@ def recompute(
     if is_older(look):
         cause = f"revision {look.evaluator} of the evaluator judged it otherwise than this one"
         remedy = "No look was spent, and its verdict stands: see `heldout status` or its report."
-    raise Refusal(
-        f"these runs had look {look.look} of {quoted(look.cycle)}, but its report cannot be "
-        f"made again: {cause}",
-        remedy,
+    raise Refusal.of(
+        "look_not_repeatable", look=look.look, cycle=look.cycle, value=cause, remedy=remedy
     )
 
 
@@ -189,8 +176,8 @@ class ExecutedRuns:
     """
 
     opened: Submission
-    notes: list[Note]
-    scan: tuple[set[str], list[Note]]
+    notes: list[Finding]
+    scan: tuple[set[str], list[Finding]]
 
 
 Source = Sequence[Data] | ExecutedRuns  # Where two runs came from.
@@ -214,9 +201,7 @@ def check(
     if not turned_back:
         given.require_coverage(state)
     tuned = evaluation.optimize_side(state, policy, suite, given)
-    if turned_back:
-        notes += turned_back.reasons[1:]
-    else:
+    if not turned_back:
         notes += preflight.warnings(state, policy, suite, given, tuned)
         preflight.require_ready(state, policy, suite, given, tuned)
     notes += feasibility.of(state.plan, state.independent, state.used).warnings
@@ -227,7 +212,7 @@ def check(
         looks_left=state.looks_left,
         lasting=state.plan.lasting,
         screened_out=turned_back is not None,
-        warnings=notes,
+        warnings=[*(turned_back.reasons[1:] if turned_back else ()), *in_words(notes)],
     )
 
 
@@ -243,7 +228,7 @@ def gate(
     whole = input_loader.grades(sitting.state.plan.policy, sitting.suite)
     given = Submission.read(project, sitting.state, baseline, candidate, whole=whole)
     answer = sitting.screen(given) or sitting.look(given, (baseline, candidate))
-    findings = replace(answer.findings, inputs=input_loader.named(baseline, candidate))
+    findings = replace(answer.findings, inputs=named_inputs(baseline, candidate))
     if findings.primary:  # While figures are hidden, so is all that a run says of itself.
         metric, hidden = findings.primary.metric, sitting.secret is not None
         origin = provenance(given.baseline, given.candidate, metric, hidden=hidden)
@@ -261,7 +246,7 @@ class GateSession:
     manner: GateOptions
     suite: Suite
     secret: str | None
-    notes: list[Note]
+    notes: list[Finding]
 
     @classmethod
     def of(
@@ -331,7 +316,7 @@ class GateSession:
             held_out=held.judged(state, free=not isinstance(source, ExecutedRuns)),
             optimize=tuned,
             leaked=found,
-            notes=notes,
+            notes=in_words(notes),
             submitted=digests,
             secret=self.secret,
             closing=self.manner.closing,
@@ -342,10 +327,7 @@ def _registered(project: Project, manner: GateOptions) -> State:
     state = project.sealed()
     project.require_registered_plan(state)
     if manner != GateOptions() and not state.plan.lasting:
-        raise Refusal(
-            "--close and --no-screen are for a lasting hold-out",
-            "Leave them out: this plan has a fixed number of looks, and no screen.",
-        )
+        raise Refusal.of("not_lasting")
     return state
 
 
@@ -374,11 +356,11 @@ def _basis(state: State) -> tuple[Sealing, list[Peek | Leak]]:
 def require_look(state: State) -> None:
     name, step = quoted(state.plan.cycle), status.next_step(state)
     if state.phase == "void":
-        raise Refusal(f"a peek at held-out cases has made the cycle {name} invalid", step)
+        raise Refusal.of("cycle_void", name=name, step=step)
     if state.phase == "closed":
-        raise Refusal(f"the cycle {name} is closed, and has no look left for other runs", step)
+        raise Refusal.of("cycle_closed", name=name, step=step)
     if not state.looks_left:
-        raise Refusal(f"the cycle {name} has no look left at a level that can be tested", step)
+        raise Refusal.of("no_look_left", name=name, step=step)
     if state.shortfall:
         cases = phrases.count(len(state.judged), "held-out case")
-        raise Refusal(f"the cycle {name} has {cases} to judge, which is too few", step)
+        raise Refusal.of("too_few_held_out.cycle", name=name, cases=cases, step=step)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import polars as pl
 
-from heldout.api.cases import cases_of
 from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
 from heldout.holdout import corpus, evaluation, feasibility, masking, outcomes, preflight, vault
@@ -24,6 +23,7 @@ from heldout.readers import Data, columns
 from heldout.runner.command import Command
 from heldout.runner.function import Caller, Function, Rows
 from heldout.runner.joining import joined
+from heldout.schema.case import cases_of
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
@@ -37,11 +37,7 @@ def with_commands(project: Project, key: KeyFile, manner: GateOptions) -> Answer
     """Run the commands of the registered plan, from the plan's folder."""
     sitting = GateSession.of(project, key, manner, records=True)
     if (stated := sitting.state.plan.run) is None:
-        raise Refusal(
-            "the plan has no commands to run",
-            "Add baseline and candidate under [run], and run `heldout seal`.",
-            str(project.plan_path),
-        )
+        raise Refusal.of("plan_has_no_commands", str(project.plan_path))
     commands = [replace(each, cwd=project.root, private=True) for each in stated.parsed()]
     for command in commands:
         command.check(sitting.suite.rows["id"].to_list())
@@ -112,9 +108,8 @@ class _Gate:
         try:
             baseline = _extended(tried.baseline, self._run(0, judged))
         except Refusal as refusal:
-            problem = f"on the held-out side, {masking.without_values(refusal.problem)}"
-            raise Refusal(
-                problem, "No look was spent. Check the baseline, and try again."
+            raise Refusal.of(
+                "baseline_broke_held_out", why=masking.without_values(refusal.finding)
             ) from None
         if not ended:
             feasibility.require_feasible(
@@ -143,13 +138,13 @@ class _Gate:
         try:
             run = self._run(side, ids)
         except Refusal as refusal:
-            raise Refusal(refusal.problem, f"No look was spent. {refusal.remedy}") from None
+            raise refusal.within("no_look_spent") from None
         absent = run.table.unlisted is None and not ids.is_in(run.rows["id"].implode()).all()
         if absent or outcomes.holes(run, ids, policy, None).all():
-            raise Refusal(
-                f"on a batch of optimize cases, the {ROLES[side]} gave "
-                f"{'no row for some' if absent else 'nothing but errors or blanks'}",
-                "No look was spent. Try it on that side with `heldout run`.",
+            raise Refusal.of(
+                "trial_batch_failed",
+                roles=ROLES[side],
+                value="no row for some" if absent else "nothing but errors or blanks",
             )
         return run
 

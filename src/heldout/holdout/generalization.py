@@ -1,13 +1,16 @@
 """Ship, hold or roll back: does the gain on the optimize side carry over to the held-out side?"""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Final, Literal
 
 from heldout.core import phrases
-from heldout.core.report import Generalization, Note, Verdict
-from heldout.engine.assessment import Assessment
-from heldout.engine.decision import Decision
+from heldout.core.findings import Finding
+from heldout.core.report import Generalization, Verdict
+from heldout.engine.assessment import Assessment, Result
+from heldout.engine.decision import Criterion, Decision
+from heldout.engine.explanation import concentration
 
 SHIP: Final = 0.7
 ROLLBACK: Final = 0.3
@@ -26,8 +29,8 @@ class CycleVerdict:
 
     verdict: Verdict
     generalization: Generalization
-    reasons: tuple[Note, ...] = ()
-    warnings: tuple[Note, ...] = ()
+    reasons: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
 
 
 def generalize(
@@ -41,63 +44,72 @@ def generalize(
     With `spread`, a gain that is concentrated in one slice or cluster is held.
     """
     held, tuned = held_out.assessed, optimize.assessed if optimize else None
-    ship, rollback = binding or (SHIP, ROLLBACK)
-    verdict = held_out.verdict
-    reasons: list[Note] = []
-    warnings: list[Note] = []
-    ratio = held.gain / tuned.gain if tuned and held.n and tuned.gain > 0 else None
-    if tuned and ratio is not None:
-        rate = held.sample.metric.rate
-        lifts = (
-            f"The lift is {phrases.change(tuned.gain, rate)} on the optimize side and "
-            f"{phrases.change(held.gain, rate)} held out, a ratio of {ratio:.2f}"
-        )
-        low = ratio < ship * _ROUNDING
-        if binding is None and low:
-            message = f"{lifts}. Part of the tuned gain may not carry over."
-            warnings.append(Note("low_lift_ratio", message))
-        elif binding and verdict != "fail" and _collapsed(held, tuned, rollback):
-            verdict = "fail"
-            reasons.append(Note("overfit", f"{lifts}, and demonstrably under {rollback:g}."))
-        elif binding and verdict == "pass" and low:
-            verdict = "insufficient"
-            reasons.append(Note("low_lift_ratio", f"{lifts}. Shipping takes {ship:g}."))
-    if binding and optimize and verdict == "pass" and _rests_on_holes(held_out, optimize, ship):
-        verdict = "insufficient"
-        message = (
-            f"The lift ratio reaches {ship:g} only if the baseline's held-out holes and the "
-            "candidate's holes on the optimize side count as failures."
-        )
-        reasons.append(Note("rests_on_holes", message))
-    if spread and verdict == "pass" and _is_concentrated(held_out):
-        verdict = "insufficient"
-        message = (
-            "Most of the gain comes from one slice or cluster, and the plan holds such a gain."
-        )
-        reasons.append(Note("concentrated_gain", message))
+    rule = LiftRatio(optimize, *(binding or (SHIP, ROLLBACK)))
+    criteria: list[Criterion] = [*[rule] * bool(binding), *[SpreadGain()] * spread]
+    decision, lifts = held_out.adding(criteria), rule.lifts(held)
+    added = decision.results[len(held_out.results) :]
     figures = Generalization(
         optimize_lift=tuned.gain if tuned and tuned.n else None,
         held_out_lift=held.gain if held.n else None,
-        ratio=ratio,
-        decision=_ACTIONS[verdict],
+        ratio=rule.ratio(held),
+        decision=_ACTIONS[decision.verdict],
     )
-    return CycleVerdict(verdict, figures, tuple(reasons), tuple(warnings))
+    warnings = (Finding("low_lift_ratio.note", lifts=lifts),) * (not binding and rule.is_low(held))
+    reasons = tuple(reason for result in added for reason in result.reasons)
+    return CycleVerdict(decision.verdict, figures, reasons, warnings)
 
 
-def _is_concentrated(held_out: Decision) -> bool:
-    """The baseline's holes elsewhere must not be what spreads the gain."""
-    readings = [held_out]
-    if held_out.evidence.has_baseline_holes and not held_out.policy.trust_holes:
-        readings.append(replace(held_out, evidence=held_out.evidence.with_hope()))
-    return any(note.code == "concentrated_gain" for each in readings for note in each.warnings())
+@dataclass(frozen=True)
+class LiftRatio:
+    """The held-out lift must be a large enough share of the lift on the optimize side."""
+
+    optimize: Decision | None
+    ship: float
+    rollback: float
+
+    def ratio(self, held: Assessment) -> float | None:
+        tuned = self.optimize and self.optimize.assessed
+        return held.gain / tuned.gain if tuned and held.n and tuned.gain > 0 else None
+
+    def is_low(self, held: Assessment) -> bool:
+        return (ratio := self.ratio(held)) is not None and ratio < self.ship * _ROUNDING
+
+    def lifts(self, held: Assessment) -> Finding | None:
+        if self.optimize is None or (ratio := self.ratio(held)) is None:
+            return None
+        gains = self.optimize.assessed.gain, held.gain
+        before, after = (phrases.change(gain, held.sample.metric.rate) for gain in gains)
+        return Finding("lifts", optimize=before, held_out=after, ratio=f"{ratio:.2f}")
+
+    def evaluate(self, decision: Decision) -> Iterator[Result]:
+        held, lifts = decision.assessed, self.lifts(decision.assessed)
+        if self.optimize is None or decision.verdict == "fail":
+            return
+        if lifts and _collapsed(held, self.optimize.assessed, self.rollback):
+            yield Result.of("fail", "overfit", lifts=lifts, rollback=self.rollback)
+        elif decision.verdict == "pass" and self.is_low(held):
+            yield Result.of("insufficient", "low_lift_ratio", lifts=lifts, ship=self.ship)
+        elif decision.verdict == "pass" and _rests_on_holes(decision, self.optimize, self.ship):
+            yield Result.of("insufficient", "rests_on_holes.lift_ratio", ship=self.ship)
+
+
+class SpreadGain:
+    """No one slice or cluster may give most of the gain, even with the baseline's holes at best."""
+
+    def evaluate(self, decision: Decision) -> Iterator[Result]:
+        readings = [decision.evidence]
+        if not decision.policy.trust_holes:
+            readings.append(decision.evidence.with_baseline_holes_at_best())
+        if decision.verdict == "pass" and any(any(concentration(each)) for each in readings):
+            yield Result.of("insufficient", "concentrated_gain.held")
 
 
 def _rests_on_holes(held_out: Decision, optimize: Decision, ship: float) -> bool:
     """Holes flatter the ratio by raising the held-out lift, or by lowering the optimize lift."""
     if held_out.policy.trust_holes:
         return False
-    most = optimize.assessed.generous_gain
-    return held_out.hopeful().gain < ship * most * _ROUNDING
+    most = optimize.assessed.best_case_gain
+    return held_out.best_case_baseline().gain < ship * most * _ROUNDING
 
 
 def _collapsed(held: Assessment, tuned: Assessment, share: float) -> bool:

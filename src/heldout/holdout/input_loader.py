@@ -9,18 +9,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from heldout import readers
 from heldout.core import checks
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, Reading
 from heldout.core.policy import Policy
-from heldout.core.report import Note
 from heldout.holdout import masking, roots
 from heldout.holdout.filter import HoldoutFilter
-from heldout.readers import Data, cells, columns, is_path
-from heldout.readers.source import ReadOptions, locate
+from heldout.readers import Data, cells, columns
+from heldout.readers.source import ReadOptions, is_saved, locate
 from heldout.readers.spool import TextSpool
 from heldout.readers.table import Table
 from heldout.schema import loading, roles
@@ -69,8 +68,8 @@ class InputLoader:
         except Refusal as refusal:
             if not self.withheld():
                 raise
-            problem = masking.without_quotes(refusal.problem)  # Any field can be made the id.
-            raise type(refusal)(problem, refusal.remedy, refusal.where) from None
+            finding = masking.without_case_data(refusal.finding)  # Any field can be made the id.
+            raise type(refusal).of(finding, refusal.where) from None
 
     def run(
         self, data: Data, label: str, policy: Policy, *, keep_text: bool, submitted: bool = False
@@ -147,19 +146,15 @@ class InputLoader:
         roles.require_found([each.table for each in read], Reading(field=wanted))
         name = self.reading.id_field
         if name is not None and read and all(each.table.reading.id_field is None for each in read):
-            raise Refusal(f"there is no field {quoted(name)}", "Correct --id-field.", read[0].name)
+            raise Refusal.of("no_such_id_field", read[0].name, name=name)
 
     def withheld(self) -> HoldoutFilter:
         return HoldoutFilter.of(self.screens, self._sightings)
 
-    def unsealed_plans(self) -> Iterator[Note]:
+    def unsealed_plans(self) -> Iterator[Finding]:
         """Before the first seal, or in a clone that lacks it, nothing is withheld."""
         if not all(self._found):
-            yield Note(
-                "plan_unsealed",
-                "There is a plan but no seal here, so this may cover cases that it holds out. "
-                "Pull .heldout/ if it is sealed elsewhere. If you tune on this, seal with --seen.",
-            )
+            yield Finding("plan_unsealed")
 
 
 def _screen_at(root: Path) -> "HoldoutMatcher | None":
@@ -197,37 +192,6 @@ def trained_on(files: Files) -> set[str] | None:
     return {value for column in named for value in cells.as_ids(rows[column]).drop_nulls()}
 
 
-def named(baseline: Data, candidate: Data, files: Files | None = None) -> dict[str, Any]:
-    """A report's `inputs`: the files as the user named them. Rows in memory have no name."""
-
-    def name(data: Data) -> str | None:
-        return os.fspath(data) if readers.is_path(data) else None
-
-    given = {"baseline": name(baseline), "candidate": name(candidate)}
-    if files is None:
-        return given
-    return {
-        **given,
-        "cases": name(files.cases),
-        "id_field": files.id_field,
-        **{key: list(value) for key, value in files.stated.items() if isinstance(value, tuple)},
-        "labels": [name(labels) for labels in files.labels],
-        "trusted": name(files.trusted),
-        "trained_on": name(files.trained_on),
-    }
-
-
-def is_saved(data: Data) -> bool:
-    """A real file comes first."""
-    return is_path(data) and os.fspath(data)[:1] == "@" and not os.path.lexists(locate(data)[0])
-
-
 def refuse_saved(data: Data) -> None:
     if is_saved(data):
-        raise Refusal(
-            "there is no such file, and a saved baseline cannot stand for held-out results: a save "
-            "under the seal has none, and an older one has shown them to whoever tunes",
-            "Give that system's own result file, with the held-out cases. Or put both commands "
-            "under [run] in the plan, seal it, and use `heldout gate --run`.",
-            os.fspath(data),
-        )
+        raise Refusal.of("save_at_gate", os.fspath(data))

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
+from heldout.core.wording import listed
 from heldout.engine.decision import Decision
 from heldout.stats.base import root
 
@@ -35,19 +36,15 @@ def policy_of(policy: Policy, look: int, *, closing: bool = False) -> Policy:
 
 def require_valid(policy: Policy, *, corrected: bool) -> None:
     """Refuse whatever is not known to keep a small level. `corrected`: by trusted labels."""
-    remedy = "Leave it out, or use looks in place of lasting."
     if policy.rule.test != "interval":
-        raise Refusal(
-            f"name is {quoted(policy.gate)}, which bounds no chance of a false pass to share out",
-            "A lasting hold-out takes the better or the no_worse gate.",
-        )
+        raise Refusal.of("not_for_lasting.gate", gate=policy.gate)
     unfit = {
         "the method t": policy.method == "t",
         "the correction by trusted labels": corrected,
         f"the bootstrap for {listed(policy.pooled)}": bool(policy.pooled),
     }
     for name in (name for name, used in unfit.items() if used):
-        raise Refusal(f"{name} does not keep the small levels of a lasting hold-out", remedy)
+        raise Refusal.of("not_for_lasting", name=name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +68,9 @@ class Prospect:
     @classmethod
     def of(cls, optimize: Decision, held_out_cases: int) -> "Prospect | None":
         """None if no case there has a score in both arms."""
-        assessed = optimize.assessed if optimize.policy.trust_holes else optimize.hopeful()
+        assessed = (
+            optimize.assessed if optimize.policy.trust_holes else optimize.best_case_baseline()
+        )
         if not assessed.n:
             return None
         sample, gain = assessed.sample, float(assessed.sample.gains.mean())

@@ -37,15 +37,9 @@ class Remote:
     def __post_init__(self) -> None:
         # An address could hold a password or name a program, so it is neither used nor echoed.
         if not re.fullmatch(_PART, self.name):
-            raise Refusal(
-                "the ledger's remote must be the name of a git remote, not an address or a path",
-                "Run `git remote add NAME ADDRESS` and put NAME in the plan.",
-            )
+            raise Refusal.of("ledger_remote_name")
         if not re.fullmatch(f"{_PART}(/{_PART})*", self.branch) or self.branch == "HEAD":
-            raise Refusal(
-                "the ledger's branch is not a plain branch name",
-                "Use letters, digits, '_', '-', '.' and '/', as in 'heldout-ledger'.",
-            )
+            raise Refusal.of("ledger_branch_name")
 
     def __str__(self) -> str:
         return f"branch {self.branch} of remote {self.name}"
@@ -69,11 +63,8 @@ class Branch:
                 self._entries = self._download(tip) if tip else []
                 self.tip = tip
         except repository.GitFailed as failure:
-            raise Refusal(
-                f"the shared ledger cannot be reached: {failure}",
-                f"Get `git fetch {self.remote.name}` to work without a prompt, then run the same "
-                "command again.",
-                str(self.remote),
+            raise Refusal.of(
+                "ledger_unreachable", str(self.remote), failure=failure, remote=self.remote.name
             ) from None
         return list(self._entries)
 
@@ -96,11 +87,7 @@ class Branch:
     def _advertised(self) -> str | None:
         # Git would take an unknown name for a folder, and run the hooks that it found there.
         if self.tip is None and self.remote.name not in self._line("remote").split():
-            raise Refusal(
-                f"this clone has no git remote named {self.remote.name}",
-                f"Add it with `git remote add {self.remote.name} ADDRESS`.",
-                str(self._project),
-            )
+            raise Refusal.of("ledger_remote_missing", str(self._project), remote=self.remote.name)
         listing = self._line("ls-remote", "--heads", "--", self.remote.name, self._ref)
         found = re.search(rf"^([0-9a-f]+)\t{re.escape(self._ref)}$", listing, re.MULTILINE)
         return found[1] if found else None
@@ -117,17 +104,13 @@ class Branch:
     def _verified(self, tip: str) -> list[Entry]:
         where = str(self.remote)
         if self._line("ls-tree", "--full-tree", "--name-only", tip) != ledger_files.FILE:
-            raise Refusal(
-                f"this branch holds something other than one {ledger_files.FILE}",
-                "Give the ledger a branch of its own, or undo the commit that changed this one.",
-                where,
-            )
+            raise Refusal.of("ledger_branch_foreign", where, file=ledger_files.FILE)
         remedy = "Have the branch put back to the last commit that heldout made."
         entries = ledger_files.decode(
             self._git("cat-file", "blob", f"{tip}:{ledger_files.FILE}"), where, remedy
         )
         if not entries or not self._ever_recorded(tip) <= {entry.digest for entry in entries}:
-            raise Refusal("a commit removed entries from the shared ledger", remedy, where)
+            raise Refusal.of("ledger_rolled_back.commit", where)
         return entries
 
     def _ever_recorded(self, tip: str) -> set[str]:
@@ -179,11 +162,7 @@ class Ledger:
     def _append(self, step: Step) -> list[Entry]:
         entries = self._load()
         if ledger_files.is_shared(entries):
-            raise Refusal(
-                "this ledger is shared through a git remote, but the plan names none",
-                "Put the ledger's remote back in the plan.",
-                str(self._file),
-            )
+            raise Refusal.of("ledger_remote_unnamed", str(self._file))
         if event := step(list(entries)):
             entries.append(ledger_files.following(entries, *event, shared=False))
             ledger_files.replace(self._file, ledger_files.encode(entries), self._scratch)
@@ -202,11 +181,7 @@ class Ledger:
                 if not ledger_files.is_shared(self._stored()):
                     ledger_files.replace(self._file, ledger_files.encode(offered), self._scratch)
                 return offered
-        raise Refusal(
-            f"other writers reached the shared ledger first, {LOST_RACES} times in a row",
-            "Nothing was recorded. Try again.",
-            str(branch.remote),
-        )
+        raise Refusal.of("ledger_busy.shared", str(branch.remote), lost_races=LOST_RACES)
 
     def _offer(self, offered: list[Entry], branch: Branch) -> list[Entry]:
         """Push until the branch moves, by our entry or a rival's, and give what it then holds."""
@@ -223,11 +198,7 @@ class Ledger:
             entries = self._load()
             if branch.tip != base:
                 return entries
-        raise Refusal(
-            f"the shared ledger did not take the entry: {cause}",
-            "Get the right to push to that branch, then run the same command again.",
-            str(branch.remote),
-        )
+        raise Refusal.of("ledger_push_rejected", str(branch.remote), value=cause)
 
     def _stored(self) -> list[Entry]:
         remedy = "Restore the file from git, or from someone who has it whole."
@@ -281,8 +252,10 @@ class Ledger:
             problem = "the ledger was rewritten, or used in two places: this machine saw another"
         if self._branch and (self._branch.tip or ledger_files.is_shared(seen)):
             remedy = f"Have the branch put back as it was. What was seen is in {copy}."
-            return Refusal(problem, remedy, str(self._branch.remote))
+            return Refusal.of(
+                "ledger_rolled_back.shared", str(self._branch.remote), problem=problem, copy=copy
+            )
         remedy = f"What was recorded still counts. To restore it, copy {copy} to this path."
         if not ledger_files.extends(entries, seen[:1]):
             remedy += f" If this is another project, on other cases, delete {self._bookmark.path}."
-        return Refusal(problem, remedy, str(self._file))
+        return Refusal.of("ledger_rolled_back", str(self._file), problem=problem, remedy=remedy)

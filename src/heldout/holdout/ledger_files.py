@@ -79,11 +79,10 @@ def decode(content: bytes, where: str, remedy: str) -> list[Entry]:
         entry = _intact(line)
         if entry is None or entry.format != f"heldout-ledger/v{VERSION}":
             if (named := _FORMAT.search(line)) and int(named[1]) > VERSION:
-                raise Refusal("a newer heldout wrote this ledger", "Upgrade heldout.", place)
-            raise Refusal("this ledger entry was edited or damaged", remedy, place)
+                raise Refusal.of("newer_format.ledger", place)
+            raise Refusal.of("ledger_damaged", place, remedy=remedy)
         if entry.previous != (entries[-1].digest if entries else None):
-            problem = "the ledger's chain is broken: an entry was dropped, moved or rewritten"
-            raise Refusal(problem, remedy, place)
+            raise Refusal.of("ledger_chain_broken", place, remedy=remedy)
         entries.append(entry)
     return entries
 
@@ -120,11 +119,8 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unwritable(
-            f"the ledger cannot be written ({error.strerror or type(error).__name__})",
-            "Free some space or mend the permissions, then run the same command again. "
-            "XDG_STATE_HOME moves the copy that is kept outside the project.",
-            str(path),
+        raise Unwritable.of(
+            "cannot_write.ledger", str(path), error=error.strerror or type(error).__name__
         ) from None
 
 
@@ -135,11 +131,7 @@ def read(path: Path) -> bytes:
     except (FileNotFoundError, NotADirectoryError):
         return b""
     except OSError as error:
-        raise Refusal(
-            f"the ledger cannot be read ({error.strerror})",
-            "Make it a file that you may read.",
-            str(path),
-        ) from None
+        raise Refusal.of("ledger_unreadable", str(path), error=error.strerror) from None
 
 
 def replace(path: Path, content: bytes, scratch: Path) -> None:
@@ -179,11 +171,7 @@ def locked(path: Path) -> Iterator[None]:
             try:
                 stack.enter_context(FileLock(path, timeout=LOCK_SECONDS))
             except Timeout:
-                raise Refusal(
-                    f"another heldout has held the ledger for {LOCK_SECONDS} seconds",
-                    "Let it finish or stop it, then try again.",
-                    str(path),
-                ) from None
+                raise Refusal.of("ledger_busy", str(path), lock_seconds=LOCK_SECONDS) from None
         yield
 
 
@@ -192,10 +180,7 @@ def state_folder() -> Path:
     chosen = Path(os.environ.get("XDG_STATE_HOME", ""), "heldout")
     folder = chosen if chosen.is_absolute() else user_state_path("heldout", appauthor=False)
     if not folder.is_absolute():
-        raise Refusal(
-            "there is no home folder in which to keep a copy of the ledger",
-            "Set XDG_STATE_HOME to the full path of a folder that lasts.",
-        )
+        raise Refusal.of("no_home_folder")
     return folder
 
 

@@ -1,26 +1,22 @@
-"""The engine's messages without what they quote of held-out cases."""
+"""Findings without what they tell of held-out cases. Parameters are hidden by their type."""
 
-import re
 from collections.abc import Collection
 
-from heldout.core.findings import QUOTED, Refusal, quoted
-
-_HIDDEN = "[hidden]"
-_NUMBER = re.compile(r"(?<!\w)-?\d[\d.,e+-]*(?<![.,])")
+from heldout.core.findings import Finding, Refusal
+from heldout.core.wording import CASE_DATA, FIGURES, Mask
 
 
-def without_quotes(message: str, but: Collection[str] = ()) -> str:
-    allowed = set(map(quoted, but))
-    return QUOTED.sub(lambda match: match[0] if match[0] in allowed else _HIDDEN, message)
+def without_case_data(finding: Finding, but: Collection[str] = ()) -> Finding:
+    return finding.hiding(Mask(CASE_DATA, but))
 
 
-def without_values(message: str) -> str:
-    return _NUMBER.sub(_HIDDEN, without_quotes(message))
+def without_values(finding: Finding) -> Finding:
+    """Return the finding with no case's content, and no figure computed from the cases."""
+    return finding.hiding(Mask(CASE_DATA | FIGURES))
 
 
 def refusal(raised: Refusal, side: str, where: str | None = None) -> Refusal:
     """A remedy whose values are hidden cannot be typed, so say who can find them."""
-    problem, remedy = without_values(raised.problem), without_values(raised.remedy)
-    if remedy != raised.remedy:
-        remedy += " Whoever keeps the held-out results can read the hidden values there."
-    return Refusal(f"{side}, {problem}", f"{remedy} Nothing was recorded.", where)
+    cause = without_values(raised.finding)
+    hidden = Finding("hidden_values") if cause.fix != raised.finding.fix else None
+    return Refusal.of("masked", where, cause=cause, side=side, hidden=hidden)

@@ -154,11 +154,7 @@ class HoldoutMatcher:
     def _require_whole(self, table: Table) -> None:
         sides = (len(self.open), len(self.state.seal.ids(held_out=True)))
         if all(sides) and table.rows.height in sides:
-            raise Refusal(
-                "it has as many rows as one side, so their positions are not the cases' ids",
-                "Give each row the id of its case, in a field `id`.",
-                table.name,
-            )
+            raise Refusal.of("positions_of_one_side", table.name)
 
     def _aliases(self, table: Table) -> Iterator[pl.Series]:
         """Other columns that may name the cases. A bare number does so only in an id column."""

@@ -7,12 +7,12 @@ import polars as pl
 
 from heldout.core.options import HOLES
 from heldout.core.policy import Policy
-from heldout.engine import Evaluation, identity
-from heldout.metrics import recorded
+from heldout.engine.describe import Evaluation
 from heldout.readers import cells, columns
+from heldout.readers.digests import frame_digest
 from heldout.readers.spool import TextSpool
 from heldout.schema import grades, names
-from heldout.schema.cases import Arm
+from heldout.schema.failures import ungraded_by
 from heldout.schema.run import Run
 from heldout.stats.base import Bools
 
@@ -29,7 +29,7 @@ _STRUCTURE = (
 
 def scores(run: Run, policy: Policy, tuned: Evaluation | None = None) -> pl.Series | None:
     """The column of the main metric, if the run recorded it and there is no doubt which it is."""
-    grader = tuned and tuned.findings.grader
+    grader = tuned and tuned.report.grader
     if policy.oracle or policy.extract or (grader and grader.kind != "recorded"):
         return None
     offered = run.metrics()
@@ -64,8 +64,8 @@ def holes(run: Run, ids: pl.Series, policy: Policy, tuned: Evaluation | None) ->
 
     Whether a flag counts can rest on the row's score, so this is not for held-out candidate rows.
     """
-    arm, column = Arm("", run, run.rows, 0), scores(run, policy, tuned)
-    ungraded = [] if column is None else recorded.ungraded_by(arm, column.name)
+    arm, column = run, scores(run, policy, tuned)
+    ungraded = [] if column is None else ungraded_by(arm.flags, arm.rows, column.name)
     marks = pl.coalesce(arm.errors, *(flag.marks for flag in ungraded))
     return unscored(replace(run, rows=run.rows.with_columns(error=marks)), ids, policy, tuned)
 
@@ -116,7 +116,7 @@ def of_columns(given: Sequence[pl.Series], aside: TextSpool | None = None) -> st
     rows = pl.DataFrame(ordered)
     if rows.height:
         rows = rows[rows.select(pl.arg_sort_by(keys)).to_series()]
-    return identity.frame_digest(rows, aside.pieces) if aside else identity.frame_digest(rows)
+    return frame_digest(rows, aside.pieces) if aside else frame_digest(rows)
 
 
 def numbers_of(column: pl.Series, aside: TextSpool | None = None) -> pl.Series | None:

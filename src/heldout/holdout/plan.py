@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core import wording
+from heldout.core.findings import Refusal
 from heldout.core.options import USAGE, Files, Reading
 from heldout.core.policy import Policy
 from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED
+from heldout.core.wording import quoted
 from heldout.holdout import lasting
 from heldout.holdout.generalization import ROLLBACK, SHIP
 from heldout.holdout.roots import PLAN
@@ -138,7 +139,7 @@ class Plan(_Table, frozen=True):
     def files(self, root: Path) -> Files:
         named = Files.of({k: v for k, v in self.gate.items() if k in _FILE_KEYS})
         if "" in (named.id_field, *named.paths):
-            raise Refusal("the name of a file or field is blank", "Give it, or remove the key.")
+            raise Refusal.of("bad_plan.blank")
         return replace(
             named,
             cases=str(root / self.cases),
@@ -158,9 +159,7 @@ class Plan(_Table, frozen=True):
 
 def read(path: Path) -> Plan:
     if not path.is_file():
-        raise Refusal(
-            "there is no plan", "Restore it, or write one with `heldout init`.", str(path)
-        )
+        raise Refusal.of("no_plan.file", str(path))
     return parse(encoding.read_text(path), str(path))
 
 
@@ -168,21 +167,22 @@ def parse(text: str, where: str) -> Plan:
     try:
         content = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        remedy = "Correct it. Text goes in straight quotes, and a path takes / between folders."
-        raise Refusal(f"this is not valid TOML: {error}", remedy, where) from None
+        raise Refusal.of("bad_plan.toml", where, error=error) from None
     try:
         plan = msgspec.convert(content, Plan)
         _check(plan)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`").replace("Object", "the plan", 1)
         problem = problem.replace("field `", "key `").replace("missing required", "lacks the")
-        raise Refusal(problem, f"Correct it. {_keys(problem)}".strip(), where) from None
+        raise Refusal.of(
+            "bad_plan", where, problem=problem, value=f"Correct it. {_keys(problem)}".strip()
+        ) from None
     except Refusal as refusal:
-        raise Refusal(f"under [gate], {refusal.problem}", refusal.remedy, where) from None
+        raise _with_keys(refusal.within("in_table", where, table="gate")) from None
     try:
         _ = plan.run and plan.run.parsed()
     except Refusal as refusal:
-        raise Refusal(f"under [run], {refusal.problem}", refusal.remedy, where) from None
+        raise refusal.within("in_table", where, table="run") from None
     return plan
 
 
@@ -202,37 +202,23 @@ def _keys(problem: str) -> str:
 
 def _check(plan: Plan) -> None:
     if misplaced := sorted({"gate", "cases"} & set(plan.gate)):
-        raise Refusal(
-            f"there is no key {listed(misplaced)}", "The gate is `name`; `cases` goes at the top."
-        )
+        raise Refusal.of("bad_plan.key", misplaced=misplaced)
     if plan.lasting:
         if plan.looks != 1:
             raise msgspec.ValidationError("lasting takes the place of looks, so give only one")
         lasting.require_valid(plan.policy, corrected=plan.files(Path()).trusted is not None)
     policy, _ = plan.policy, (plan.look_policy(), plan.reading)
     if plan.concentrated_gain == "hold" and not (policy.cluster or policy.slice_fields):
-        raise Refusal(
-            "there is no slice or cluster, so concentrated_gain has nothing to test",
-            "Name the field in which a gain must be spread, as slice.",
-        )
+        raise Refusal.of("bad_plan.concentrated_gain")
     if policy.shared_cases:
-        raise Refusal(
-            "shared_cases would let the runs choose which sealed cases count",
-            "Leave it out, and run both systems on the cases as they were sealed.",
-        )
+        raise Refusal.of("bad_plan.shared_cases")
     if plan.lasting and not policy.range and cells.normal_name(policy.metric or "") in USAGE:
-        raise Refusal(
-            f"a lasting hold-out needs a metric with a range, and {policy.metric} has none",
-            "Give its range, make it a guard, or use looks in place of lasting.",
-        )
+        raise Refusal.of("not_for_lasting.range", metric=policy.metric)
     if policy.split not in (None, "heldout"):
-        raise Refusal("split cannot be chosen", "Leave it out: a gate judges the held-out side.")
+        raise Refusal.of("bad_plan.split")
     if rule := plan.generalization:
         if not policy.rule.shows_gain:
-            raise Refusal(
-                f"name is {quoted(policy.gate)}, but [generalization] is for the better gate",
-                "Remove that table, or choose the better gate.",
-            )
+            raise Refusal.of("bad_plan.generalization", gate=policy.gate)
         if rule.rollback > rule.ship:
             raise msgspec.ValidationError("under [generalization], rollback is above ship")
 
@@ -243,13 +229,26 @@ def flags_as_keys() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        keys = {*(field.name for field in fields(Policy)), *_FILE_KEYS} - {"cases"}
-        flags = re.findall(r"--([a-z][a-z-]*)", refusal.remedy)
-        key = next((key for key in (flag.replace("-", "_") for flag in flags) if key in keys), None)
-        if key is None:
+        if _gate_keys().isdisjoint(option for option, _ in refusal.finding.fixes):
             raise
-        where = f"In a cycle that is the key {key} under [gate] in {PLAN}; then run `heldout seal`."
-        raise Refusal(refusal.problem, f"{refusal.remedy} {where}", refusal.where) from None
+        raise _with_keys(refusal.within("in_plan", refusal.where, plan=PLAN)) from None
+
+
+def _gate_keys() -> set[str]:
+    return {*(field.name for field in fields(Policy)), *_FILE_KEYS} - {"cases"}
+
+
+def _with_keys(refusal: Refusal) -> Refusal:
+    """Return the refusal with each option of the policy written as a key under [gate]."""
+    outside, keys = wording.current_spelling(), _gate_keys()
+
+    def spell(option: str, value: wording.Value) -> str:
+        if option not in keys:
+            return outside(option, value)
+        return wording.as_key("name" if option == "gate" else option, value)
+
+    refusal.spelling = spell
+    return refusal
 
 
 def changes(old: Plan, new: Plan) -> list[str]:

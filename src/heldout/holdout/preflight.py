@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout import engine, readers
+from heldout import readers
 from heldout.core import phrases
-from heldout.core.findings import Refusal, listed
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.core.report import Note
-from heldout.engine import Evaluation
-from heldout.engine.criteria import check_must_pass
+from heldout.engine.criteria import MustPass
+from heldout.engine.describe import Evaluation
+from heldout.engine.pairing import measure
 from heldout.holdout import evaluation, feasibility, input_loader, masking, outcomes
 from heldout.holdout import state as events
 from heldout.holdout.filter import as_series
@@ -40,37 +40,25 @@ def unjudged(state: State, suite: Suite, runs: tuple[Run, ...] = ()) -> list[str
 def require_rows(state: State, suite: Suite, given: Submission) -> None:
     ids = pl.Series(unjudged(state, suite, given.runs), dtype=pl.String)
     if missing := sorted(set(ids) - set(given.covered(ids))):
-        raise Refusal(
-            f"the runs lack {phrases.count(len(missing), 'case')} marked must_pass: "
-            f"{listed(missing, 3)}",
-            "No look was spent. Run both systems on those too, whatever their side.",
-        )
+        raise Refusal.of("must_pass_not_run", cases=len(missing), missing=missing)
 
 
 def require_must_pass(
     state: State, suite: Suite, given: Submission, tuned: Evaluation | None
 ) -> None:
     require_rows(state, suite, given)
-    if tuned and (ruling := check_must_pass(tuned.decision.evidence)):
-        raise Refusal(
-            f"on the optimize side, {_clause(ruling.reasons[0].message)}, so it cannot ship",
-            "No look was spent. `heldout compare` shows the cases that it lost.",
-        )
+    if tuned and (ruling := MustPass.failure(tuned.decision.evidence)):
+        raise Refusal.of("must_pass_failed_early", message=_clause(ruling.message))
     opened = set(state.seal.ids(held_out=False))
     if not (spent := set(unjudged(state, suite, given.runs)) - opened):
         return
     inputs = given.alone(suite, given.covered(pl.Series(sorted(spent | opened))))
     try:
-        ruling = check_must_pass(
-            engine.measure(inputs, replace(state.policy(), split="all")).evidence
-        )
+        ruling = MustPass.failure(measure(inputs, replace(state.policy(), split="all")).evidence)
     except Refusal as refusal:
         raise masking.refusal(refusal, "among the spent cases") from None
     if ruling:
-        raise Refusal(
-            f"among the spent cases, {_clause(ruling.reasons[0].message)}, so it cannot ship",
-            "No look was spent. Mend the candidate.",
-        )
+        raise Refusal.of("must_pass_failed_early.spent", message=_clause(ruling.message))
 
 
 def _clause(sentence: str) -> str:
@@ -79,7 +67,7 @@ def _clause(sentence: str) -> str:
 
 def scan(
     project: Project, state: State, suite: Suite, runs: Sequence[Data]
-) -> tuple[set[str], list[Note]]:
+) -> tuple[set[str], list[Finding]]:
     """The judged cases that have leaked, now or earlier."""
     known = {case.id for case in state.judged if case.leaked}
     found, notes = _search(project, state, suite, set(state.judged_ids), runs)
@@ -99,7 +87,7 @@ def record(project: Project, suite: Suite, suspects: Collection[str]) -> set[str
 
 def _search(
     project: Project, state: State, suite: Suite, ids: set[str], runs: Sequence[Data]
-) -> tuple[set[str], list[Note]]:
+) -> tuple[set[str], list[Finding]]:
     rule = state.plan.leaks
     if not rule.against:
         return set(), []
@@ -116,18 +104,8 @@ def _search(
         others=[text for case, text in texts.items() if case not in ids],
     )
     if not scanned.cases or not scanned.files:
-        raise Refusal(
-            "the plan's leak scan has no text to look for, or no file to look in",
-            "No look was spent. Check the paths and the field under [leaks].",
-            str(project.plan_path),
-        )
-    return set(scanned.ids), [Note("leak_scan", line) for line in search.notes(scanned)]
-
-
-_GRADE = (
-    "Set oracle under [gate], so that the gate grades the outputs, or let `heldout gate --run` "
-    "run your scorer on the whole cases."
-)
+        raise Refusal.of("leak_scan_empty", str(project.plan_path))
+    return set(scanned.ids), [Finding("leak_scan", line=line) for line in search.notes(scanned)]
 
 
 def require_ready(
@@ -137,16 +115,9 @@ def require_ready(
     judged = as_series(state.judged_ids)
     for role, run in zip(ROLES, given.runs, strict=True):
         if not policy.trust_holes and outcomes.unscored(run, judged, policy, tuned).all():
-            raise Refusal(
-                f"the {role} has no complete score for any held-out case",
-                "No look was spent. Check that the run finished and was graded.",
-            )
+            raise Refusal.of("no_held_out_scores.preflight", role=role)
         if run.table.metrics is not None and _lacks_targets(state, suite, run, surely=True):
-            raise Refusal(
-                "its held-out cases were scored without their expected answers",
-                f"No look was spent. {_GRADE}",
-                run.name,
-            )
+            raise Refusal.of("scored_without_answers", run.name)
         if state.plan.lasting:
             _require_single_rows(run.only(judged), policy)
     feasibility.require_feasible(state, policy, suite, given, tuned)
@@ -154,27 +125,21 @@ def require_ready(
 
 def warnings(
     state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
-) -> Iterator[Note]:
+) -> Iterator[Finding]:
     yield from evaluation.unsealed_fields(state, suite, given)
     if given.runs[0].name == given.runs[1].name:
-        yield Note("same_run", "The baseline and the candidate are the same file.")
+        yield Finding("same_run")
     if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
-        message = f"The held-out rows have no expected answers. If their scorer had none: {_GRADE}"
-        yield Note("no_targets", message)
+        yield Finding("no_targets")
     holes = outcomes.holes(given.baseline, as_series(state.judged_ids), policy, tuned)
     if holes.any() and not policy.trust_holes:
-        message = "The baseline has holes on the held-out side. No pass rests on them: rerun those."
-        yield Note("baseline_holes", message)
+        yield Finding("baseline_holes")
     if tuned and policy.rule.test == "interval":
         cases = state.independent
         prospect = Prospect.of(tuned.decision, cases)
         if prospect and prospect.chance < 0.5:
             gain = phrases.change(prospect.gain, tuned.decision.assessed.sample.metric.rate)
-            yield Note(
-                "unlikely_to_pass",
-                f"Power is low: even if the optimize side's {gain} carries over, "
-                f"{phrases.count(cases, 'held-out case')} will probably not pass it.",
-            )
+            yield Finding("unlikely_to_pass", gain=gain, cases=cases)
 
 
 def _has_targets(rows: pl.DataFrame) -> bool:
@@ -202,8 +167,4 @@ def _require_single_rows(run: Run, policy: Policy) -> None:
         and run.table.aggregate is None
         and run.rows["id"].is_duplicated().any()
     ):
-        raise Refusal(
-            "it has several rows for one held-out case",
-            "No look was spent. Keep one, or say how repeats count with --trials.",
-            run.name,
-        )
+        raise Refusal.of("repeated_held_out_rows", run.name)

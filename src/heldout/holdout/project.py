@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.holdout import plan, roots
 from heldout.holdout import state as events
 from heldout.holdout.ledger import Ledger, Remote
@@ -30,10 +30,7 @@ class Project:
     def find(cls, inputs: Iterable[Data] = ()) -> Self:
         for project in cls.above(roots.starts(inputs)):
             return project
-        raise Refusal(
-            f"there is no {roots.PLAN} in this folder or above it",
-            "Write one with `heldout init CASES`, then run `heldout seal`.",
-        )
+        raise Refusal.of("no_plan", plan=roots.PLAN)
 
     @property
     def base(self) -> Path:
@@ -103,29 +100,22 @@ class Project:
                 if state.phase != "open" or (state.looks and not state.plan.may_become(local))
                 else "Undo the edit, or register it with `heldout seal`."
             )
-            problem = f"the plan was edited after it was sealed: {'; '.join(changed)}"
-            raise Refusal(problem, remedy, str(self.plan_path))
+            raise Refusal.of(
+                "plan_edited", str(self.plan_path), changed="; ".join(changed), remedy=remedy
+            )
 
     def require_latest_plan(self, state: State, local: Plan) -> None:
         """For a plan that is not the registered one: a clone that is behind has edited nothing."""
         earlier = (e.plan for e in map(events.of, state.entries) if isinstance(e, events.Sealing))
         if state.plan.ledger is not None and local in earlier:
-            raise Refusal(
-                "this is an earlier plan: the shared ledger has a later one, for the cycle "
-                f"{quoted(state.plan.cycle)}",
-                "Pull the commit of whoever sealed it.",
-                str(self.plan_path),
-            )
+            raise Refusal.of("plan_outdated", str(self.plan_path), cycle=state.plan.cycle)
 
 
 def overtaken() -> Refusal:
-    return Refusal(
-        "another command changed the cycle meanwhile",
-        "Nothing was recorded. See `heldout status`, and try again.",
-    )
+    return Refusal.of("cycle_changed_meanwhile")
 
 
 def _required(state: State | None) -> State:
     if state is None:
-        raise Refusal("nothing is sealed yet", "Run `heldout seal` before you tune.")
+        raise Refusal.of("not_sealed")
     return state

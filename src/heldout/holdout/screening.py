@@ -1,13 +1,14 @@
 """The free screen of a lasting hold-out. It knows only the optimize side."""
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
-from heldout.core.report import Note, ReportData
-from heldout.engine import Evaluation, identity
+from heldout.core.report import ReportData
+from heldout.engine.describe import Evaluation
 from heldout.holdout import evaluation, lasting, preflight, verdict
 from heldout.holdout.state import State
 from heldout.holdout.submission import Submission
+from heldout.readers.digests import json_digest
 from heldout.schema.suite import Suite
 
 _MAIN = ("better", "no_worse", "inconclusive", "gain_too_small", "worse")  # The gain says these.
@@ -18,17 +19,14 @@ def screened_out(state: State, suite: Suite, given: Submission) -> ReportData | 
     opened = suite.side(False)
     tuned = evaluation.optimize_side(state, _as_first_screened(state, given), opened, given)
     if tuned is None:
-        raise Refusal(
-            "the runs share no optimize case, so the candidate cannot be screened",
-            "No look was spent. Run both systems on that side too, or add --no-screen.",
-        )
+        raise Refusal.of("no_optimize_case")
     preflight.require_rows(state, opened, given)
     if lasting.worth_a_look(tuned.decision, state.independent):
         return None
-    basis = [tuned.findings.id, state.sealing.plan_digest, state.sealing.seal, state.used]
+    basis = [tuned.report.id, state.sealing.plan_digest, state.sealing.seal, state.used]
     return verdict.figureless(
         state,
-        identity.json_digest(basis),
+        json_digest(basis),
         "not_passed",
         _reasons(tuned, state.independent),
         screened_out=True,
@@ -45,12 +43,12 @@ def _as_first_screened(state: State, given: Submission) -> Policy:
     return state.plan.look_policy(min(spent, default=state.used))
 
 
-def _reasons(tuned: Evaluation, cases: int) -> tuple[Note, ...]:
+def _reasons(tuned: Evaluation, cases: int) -> tuple[Finding, ...]:
     decision = tuned.decision
     rate, prospect = decision.assessed.sample.metric.rate, lasting.Prospect.of(decision, cases)
     failures = [r for r in decision.reasons if decision.verdict == "fail" and r.code not in _MAIN]
-    reasons = [Note("screened_out", "The optimize side shows too little, so no look was spent.")]
-    reasons += [Note(r.code, f"There: {r.message}") for r in failures]
+    reasons = [Finding("screened_out")]
+    reasons += [Finding("on_optimize_side", cause=r) for r in failures]
     if prospect and not prospect.promising:
         needed = prospect.gain_needed()
         keep = " Keep the change, and add to it." * (prospect.gain > 0 and not failures)
@@ -61,5 +59,5 @@ def _reasons(tuned: Evaluation, cases: int) -> tuple[Note, ...]:
             if needed is not None
             else f"No gain is enough for {phrases.count(cases, 'held-out case')}: add cases."
         )
-        reasons.append(Note("gain_needed", message))
+        reasons.append(Finding("gain_needed", message=message))
     return tuple(reasons)

@@ -66,7 +66,7 @@ class Seal(Struct, frozen=True, kw_only=True):
 def decode(content: bytes, where: str) -> Seal:
     stored = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
     if msgspec.json.decode(stored["format"]) != FORMAT:
-        raise Refusal("a newer heldout wrote this seal", "Upgrade heldout.", where)
+        raise Refusal.of("newer_format.seal", where)
     return msgspec.json.decode(content, type=Seal)
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from msgspec import Struct
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
-from heldout.core.report import Note
+from heldout.core.findings import Finding, Refusal
+from heldout.core.report import Note, in_words
 from heldout.holdout import corpus, feasibility, input_loader, sides, status
 from heldout.holdout import plan as plans
 from heldout.holdout import state as events
@@ -25,7 +25,7 @@ from heldout.storage import files, repository
 
 
 def name_taken(name: str) -> Refusal:
-    return Refusal(f"there has already been a cycle {quoted(name)}", "Choose a new name.")
+    return Refusal.of("cycle_name_taken", name=name)
 
 
 def looks_spent(state: State | None, plan: Plan) -> int:
@@ -37,21 +37,14 @@ def checked_draft(project: Project, plan: Plan, state: State | None, request: Re
     if state is not None:
         _require_amendable(project, plan, state, request)
     elif request.redraw is not None:
-        raise Refusal("nothing is sealed, so there is nothing to redraw", "Leave out --redraw.")
+        raise Refusal.of("nothing_to_redraw")
     if request.hold_new and (state is None or request.redraw is not None):
-        raise Refusal(
-            "--new-cases is for cases that join a split which is already drawn",
-            "Leave it out. To hold out more from the start, raise fraction under [split].",
-        )
+        raise Refusal.of("new_cases_unused")
     drafted = draft(project, plan, state, request)
     _require_own_cases(project, plan, drafted)
     trained_on = trained_on_digest(input_loader.trained_on(plan.files(project.base)))
     if looks_spent(state, plan) and state and trained_on != state.sealing.trained_on:
-        raise Refusal(
-            "trained_on decides which cases count, so it cannot change between their looks",
-            "Put it back as it was.",
-            str(project.plan_path),
-        )
+        raise Refusal.of("plan_fixed.trained_on", str(project.plan_path))
     return replace(drafted, trained_on=trained_on)
 
 
@@ -62,30 +55,16 @@ def _require_amendable(project: Project, plan: Plan, state: State, request: Requ
         project.require_latest_plan(state, plan)
         raise name_taken(plan.cycle)
     if plan.split != old.split and request.redraw is None:
-        raise Refusal(
-            f"[split] has changed, but the split is drawn once: {changed}",
-            "Undo the edit, or draw again with `heldout seal --redraw --reason TEXT`; cases that "
-            "were open then count as exposed.",
-            where,
-        )
+        raise Refusal.of("plan_fixed.split", where, changed=changed)
     if old.ledger is not None and plan.ledger != old.ledger:
-        raise Refusal("a shared ledger cannot move", "Put [ledger] back as it was.", where)
+        raise Refusal.of("plan_fixed.ledger", where)
     budgets = {(each.looks, each.lasting, each.policy.alpha) for each in (plan, old)}
     if looks_spent(state, plan) and len(budgets) > 1:
         until = "the next generation" if old.lasting else f"all {old.looks:,} are spent"
-        raise Refusal(
-            f"these cases have had {phrases.count(state.used, 'look')}, so looks, lasting and "
-            f"alpha are fixed until {until}",
-            "Put them back as they were.",
-            where,
-        )
+        raise Refusal.of("plan_fixed.looks", where, looks=state.used, until=until)
     fixed = state.phase == "open" and state.looks and plan.cycle == old.cycle
     if changed and fixed and not old.may_become(plan):
-        raise Refusal(
-            f"the plan cannot change after a look: {changed}",
-            "Undo the edit, or open a cycle under it with `heldout next NAME`.",
-            where,
-        )
+        raise Refusal.of("plan_fixed", where, changed=changed)
 
 
 def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
@@ -99,12 +78,7 @@ def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
         if screen.is_corpus(project.base / plan.cases) or any(
             c.id in theirs or c.input in inputs for c in drafted.seal.live
         ):
-            raise Refusal(
-                f"these cases, or their ids, are already sealed in {other.store.folder}",
-                "`heldout next NAME` opens another cycle in that project. Unrelated cases belong "
-                "outside its folder.",
-                str(cases),
-            )
+            raise Refusal.of("already_sealed.elsewhere", str(cases), folder=other.store.folder)
 
 
 def uncommitted(
@@ -114,34 +88,22 @@ def uncommitted(
     rule, usual = plan.split, SplitRule()
     chosen = (rule.seed, rule.fraction) != (usual.seed, usual.fraction)
     if chosen and (not state or request.redraw) and not repository.is_committed(project.plan_path):
-        return Refusal(
-            "to choose its own seed or fraction, the plan must be committed in git as it now "
-            "stands, since trying several could pick a flattering split",
-            "Commit the plan, or remove seed and fraction.",
-            str(project.plan_path),
-        )
+        return Refusal.of("plan_not_committed", str(project.plan_path))
     return None
 
 
 def hopeless(plan: Plan, drafted: Draft) -> Refusal | None:
     """Why no candidate could ever pass on this hold-out, if none could."""
     held_out = sum(case.held_out and not case.clone for case in drafted.seal.live)
-    more = "Add cases, or raise fraction under [split]."
     if held_out < (fewest := fewest_cases(plan)):
-        return Refusal(
-            f"the hold-out is too small ever to pass: it would have "
-            f"{phrases.count(held_out, 'independent case')}, and a pass takes {fewest:,}",
-            more,
-        )
+        return Refusal.of("hold_out_too_small", cases=held_out, fewest=fewest)
     if not drafted.seal.ids(held_out=False):
-        return Refusal("every case would be held out", "Use finer groups, or a smaller fraction.")
+        return Refusal.of("all_held_out")
     name = plan.policy.cluster
     values = sides.field(drafted.suite.side(True), name) if name and drafted.suite else None
     if values is not None and (clusters := values.n_unique()) < MIN_CLUSTERS:
-        return Refusal(
-            f"the hold-out has too few clusters ever to pass: {clusters} by {quoted(name)}, and a "
-            f"pass takes {MIN_CLUSTERS}",
-            f"{more} Or cluster by a finer field.",
+        return Refusal.of(
+            "hold_out_too_small.clusters", clusters=clusters, name=name, min_clusters=MIN_CLUSTERS
         )
     if drafted.suite and (plan.policy.require_slice or plan.policy.min_delta):
         return feasibility.of_plan(plan, drafted.suite.side(True))
@@ -202,7 +164,7 @@ def seal(
 def open_next(project: Project, name: str, request: Request) -> Summary:
     """Open a cycle on the plan and the corpus as they are now, even with too few fresh cases."""
     if not name.strip():
-        raise Refusal("the cycle's name is blank", "Give one, such as prompt-2.")
+        raise Refusal.of("bad_plan.cycle")
     state = project.sealed()
     if name in state.names and (name != state.plan.cycle or state.looks or state.phase != "open"):
         raise name_taken(name)
@@ -214,49 +176,33 @@ def open_next(project: Project, name: str, request: Request) -> Summary:
     return _summary(project, plan, drafted, state, after, status.next_step(after), [])
 
 
-def _warnings(project: Project, plan: Plan, drafted: Draft, before: State | None) -> Iterator[Note]:
+def _warnings(
+    project: Project, plan: Plan, drafted: Draft, before: State | None
+) -> Iterator[Finding]:
     cluster, group = plan.policy.cluster, several(plan.split.group)
     if group and cluster is None:
-        message = (
-            "Grouped cases still count as independent. If they are not, set cluster in [gate]."
-        )
-        yield Note("groups_unclustered", message)
+        yield Finding("groups_unclustered")
     if cluster is not None and drafted.suite and sides.field(drafted.suite, cluster) is None:
-        message = (
-            f"No case has the cluster field {quoted(cluster)}. Unless it follows from the ids, "
-            f"add it to {plan.cases}: the gate takes no clusters from a column of the runs."
-        )
-        yield Note("clusters_unsealed", message)
+        yield Finding("clusters_unsealed", cluster=cluster, cases=plan.cases)
     elif cluster is not None and not group:
-        message = f"Clusters may lie on both sides. To test on new ones, set group = {cluster!r}."
-        yield Note("clusters_ungrouped", message)
+        yield Finding("clusters_ungrouped", cluster=cluster)
     if drafted.suite and plan.policy.pooled:
         for why in feasibility.doubts(plan, drafted.suite.side(True)):
-            yield Note("out_of_reach", f"{why} Unless runs have a column so named, none can pass.")
+            yield Finding("out_of_reach", why=why)
     if drafted.suite and drafted.suite.table.positional:
-        yield Note("positional_ids", "The ids are only positions, so the order must never change.")
+        yield Finding("positional_ids.warnings")
     if drafted.altered:
         cases = phrases.count(drafted.altered, "held-out case was", "held-out cases were")
-        yield Note(
-            "held_out_altered", f"{cases} edited or removed. Every later report will say so."
-        )
+        yield Finding("held_out_altered", cases=cases)
     if drafted.seal.vault and drafted.suite and ids_are_inputs(drafted.suite):
-        message = "The ids are the cases' inputs, and a vault hides no id. Give the cases others."
-        yield Note("ids_are_inputs", message)
+        yield Finding("ids_are_inputs")
     looked = before and not before.sealing.vaulted and (before.looks or before.earlier_looks)
     if drafted.seal.vault and looked:
-        yield Note(
-            "earlier_looks_unverifiable",
-            "The vault replaces the earlier seals, so `heldout verify` cannot recompute the "
-            "reports of earlier looks. Their receipts still hold.",
-        )
+        yield Finding("earlier_looks_unverifiable")
     if drafted.seal.vault and corpus.has_plain(project, plan):
         yield corpus.clear_note(plan)
         if drafted.suite is None:
-            message = (
-                f"Edits to the cases in {plan.cases} were not read: that takes the vault's key."
-            )
-            yield Note("edits_unread", message)
+            yield Finding("edits_unread", cases=plan.cases)
 
 
 def _register(
@@ -328,6 +274,6 @@ def _summary(
         detectable_gain=outlook.gain,
         balance=spread,
         vault=sealed.vault and str(project.store.vault_path(sealed.vault)),
-        warnings=[*_warnings(project, plan, drafted, before), *outlook.warnings],
+        warnings=[*in_words([*_warnings(project, plan, drafted, before), *outlook.warnings])],
         next=step,
     )

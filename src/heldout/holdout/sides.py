@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heldout.core import split
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.holdout import seal
 from heldout.holdout.corpus import Corpus
 from heldout.holdout.plan import Plan, SplitRule, several
@@ -35,10 +35,12 @@ def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
     for name in fields:
         column = field(suite, name)
         if column is None or column.null_count() == len(column):
-            raise Refusal(
-                f"{key} names {quoted(name)}, but no case has that field",
-                f"Choose from {listed(columns.visible(suite.rows), 30)}.",
+            raise Refusal.of(
+                "no_such_field.split",
                 suite.name,
+                key=key,
+                name=name,
+                rows=columns.visible(suite.rows),
             )
         found.append(column.to_list())
     return [value if any(value) else None for value in zip(*found, strict=True)]

@@ -98,10 +98,7 @@ def of(entry: Entry) -> Event:
     try:
         event: Event = msgspec.convert(entry.data | {"kind": entry.kind}, Event)
     except msgspec.ValidationError:
-        raise Refusal(
-            f"the ledger's entry of {entry.at} is not one that this version knows",
-            "Upgrade heldout.",
-        ) from None
+        raise Refusal.of("ledger_entry_unknown", at=entry.at) from None
     return event
 
 

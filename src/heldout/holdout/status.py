@@ -7,8 +7,9 @@ from typing import Literal
 from msgspec import Struct
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
-from heldout.core.report import Note
+from heldout.core.findings import Finding, Refusal
+from heldout.core.report import Note, in_words
+from heldout.core.wording import quoted
 from heldout.holdout import corpus, feasibility
 from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus
@@ -81,7 +82,7 @@ def of(project: Project) -> Status:
             warnings.append(corpus.clear_note(state.plan))
     except Refusal as refusal:
         place = f"{refusal.where}: " if refusal.where else ""
-        warnings.append(Note("changed", f"{place}{refusal.problem}."))
+        warnings.append(Finding("changed", place=place, problem=refusal.problem))
         step = refusal.remedy if state.phase == "open" else step
     outlook = feasibility.Outlook()
     if state.looks_left and not state.shortfall:
@@ -103,7 +104,7 @@ def of(project: Project) -> Status:
         needed=state.shortfall,
         verdict=next((look.verdict for look in reversed(state.looks.values())), None),
         vault=state.seal.vault is not None,
-        warnings=[*warnings, *outlook.warnings],
+        warnings=[*in_words([*warnings, *outlook.warnings])],
         history=list(_history(state)),
         next=step,
     )

@@ -63,9 +63,10 @@ class Store:
 
 def _checked(content: bytes, name: str, path: Path, kind: str) -> bytes:
     if digest(content) != name:
-        raise Refusal(
-            f"the {kind} that the ledger names is {'edited or damaged' if content else 'missing'}",
-            "Pull or restore it from git. Whoever seals must commit .heldout/.",
+        raise Refusal.of(
+            "stored_file_damaged",
             str(path),
+            kind=kind,
+            value="edited or damaged" if content else "missing",
         )
     return content

@@ -8,10 +8,10 @@ from typing import Self
 import polars as pl
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal, listed
+from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.engine import Inputs, identity
+from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
 from heldout.holdout import input_loader, outcomes, vault
 from heldout.holdout.filter import as_series
@@ -20,6 +20,7 @@ from heldout.holdout.outcomes import numbers_of, of_columns
 from heldout.holdout.project import Project
 from heldout.holdout.state import Look, State
 from heldout.readers import Data, cells, columns
+from heldout.readers.digests import json_digest
 from heldout.readers.spool import TextSpool
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
@@ -74,7 +75,7 @@ class Submission(Inputs):
         for role, run in zip(ROLES, self.runs, strict=True):
             found[f"{role} values"] = _values_digest(run, state.plan.policy)
         labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
-        found["files"] = identity.json_digest([labels, sorted(self.scope.trained_on or ())])
+        found["files"] = json_digest([labels, sorted(self.scope.trained_on or ())])
         found = {name: _keyed(digest, secret) for name, digest in found.items()}
         if state.plan.lasting:
             found["outcomes"] = outcomes_digest(self.candidate, state, secret)
@@ -92,7 +93,7 @@ class Submission(Inputs):
 
     def optimize_digest(self, state: State) -> str:
         opened = self.only(as_series(state.seal.ids(held_out=False)))
-        return identity.json_digest([outcomes.digest(r, state.plan.policy) for r in opened.runs])
+        return json_digest([outcomes.digest(r, state.plan.policy) for r in opened.runs])
 
     def covered(self, ids: pl.Series) -> pl.Series:
         """Those of the ids that both runs have."""
@@ -102,11 +103,7 @@ class Submission(Inputs):
 
     def require_training_ids(self, state: State) -> None:
         if trained_on_digest(self.scope.trained_on) != state.sealing.trained_on:
-            raise Refusal(
-                "the plan's trained_on file was edited after sealing, and it decides which cases "
-                "count",
-                "No look was spent. Restore it or, before the first look, run `heldout seal`.",
-            )
+            raise Refusal.of("trained_on_edited")
 
     def require_coverage(self, state: State) -> None:
         self.require_training_ids(state)
@@ -123,11 +120,13 @@ class Submission(Inputs):
                     len(missing) < len(ids) or run.table.unlisted is not None
                 )
                 if len(missing) and not tolerated:
-                    raise Refusal(
-                        f"it has no row for {len(missing):,} of the "
-                        f"{phrases.count(len(ids), side + ' case')}: {listed(missing, 3)}",
-                        f"No look was spent. Run those cases too. {help}",
+                    raise Refusal.of(
+                        "cases_not_run",
                         run.name,
+                        missing=len(missing),
+                        ids=phrases.count(len(ids), side + " case"),
+                        other_missing=missing,
+                        help=help,
                     )
 
 
@@ -149,11 +148,7 @@ def read_runs(project: Project, state: State, *, whole: bool = True, **given: Da
 def _require_apart(other: HoldoutMatcher, state: State) -> None:
     """One project's look or peek must not show what another holds out."""
     if {case.id for case in state.seal.live} & set(other.held_out):
-        raise Refusal(
-            "this other seal applies to the runs, and holds out ids that this cycle has",
-            "Gate them in that project or, if the cases are unrelated, outside its folder.",
-            other.name,
-        )
+        raise Refusal.of("other_seal_applies", other.name)
 
 
 def _without_refs(run: Run, state: State) -> Run:
@@ -163,11 +158,7 @@ def _without_refs(run: Run, state: State) -> Run:
         first = dict(groups)
         for case, ref in zip(rows["id"], cells.as_ids(rows[name]), strict=True):
             if ref and case in groups and first.setdefault(ref, groups[case]) != groups[case]:
-                raise Refusal(
-                    "its input_ref joins cases that the sealed corpus has apart",
-                    "No look was spent. Remove the field, or put it in the corpus and seal again.",
-                    run.name,
-                )
+                raise Refusal.of("input_ref_joins_cases", run.name)
         rows = rows.drop(name)
     return replace(run, rows=rows)
 
@@ -186,7 +177,7 @@ def _lacking(run: Run, ids: pl.Series) -> pl.Series:
 
 
 def trained_on_digest(ids: Collection[str] | None) -> str | None:
-    return None if ids is None else identity.json_digest(sorted(ids))
+    return None if ids is None else json_digest(sorted(ids))
 
 
 def differing(recorded: Mapping[str, str], digests: Mapping[str, str]) -> list[str]:
@@ -247,4 +238,4 @@ def _values_digest(run: Run, policy: Policy) -> str:
 def _run_digest(run: Run, rows: str) -> str:
     table = run.table
     facts = [table.aggregate, table.trials, table.default_metric, sorted(table.lower_is_better)]
-    return identity.json_digest([rows, facts, table.unlisted is None])
+    return json_digest([rows, facts, table.unlisted is None])

@@ -9,9 +9,10 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 
-from heldout.core.findings import Refusal, listed
+from heldout.core.findings import Refusal
 from heldout.core.options import NO_COLUMN
 from heldout.core.report import Outcome
+from heldout.core.wording import listed
 from heldout.holdout import corpus, preflight, status
 from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus, KeyFile
@@ -67,12 +68,7 @@ def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> Blinded:
     for usual in _USUAL:
         fields = fields or tuple(name for name in allowed if normal_name(name) in usual)
     if not set(fields) <= set(allowed) or (not fields and (answer or allowed != ["id"])):
-        raise Refusal(
-            "input_fields must name the fields of a case that a system is given, and no answer",
-            f"Choose from {listed(allowed, 30)}, then run `heldout seal`. A harness that needs "
-            "only the ids gets them from `heldout split CASES --side heldout --format ids`.",
-            str(project.plan_path),
-        )
+        raise Refusal.of("bad_input_fields", str(project.plan_path), allowed=allowed)
     fields = fields or ("id",)
     left_out = []
     if not plan.input_fields:
@@ -183,10 +179,7 @@ def peek(
     state = project.sealed()
     held_out = state.seal.ids(held_out=True)
     if others := sorted(set(ids or ()) - set(held_out)):
-        raise Refusal(
-            f"no held-out case has the id {listed(others)}",
-            "Nothing was recorded. `heldout compare` shows the optimize side.",
-        )
+        raise Refusal.of("no_such_held_out_case", others=others)
     asked = _require_some(sorted(set(held_out if ids is None else ids)))
     given = Submission.read(project, state, baseline, candidate)
     suite = Corpus.read(project, state, key).checked(state)[0]
@@ -197,8 +190,7 @@ def peek(
         try:
             evaluation = trial.run()
         except Refusal as refusal:
-            remedy = f"{refusal.remedy} The peek was recorded."
-            raise Refusal(refusal.problem, remedy, refusal.where) from None
+            raise refusal.within("peek_recorded", refusal.where) from None
     rows = evaluation.rows.filter(pl.col("id").is_in(asked)).select(Result.__struct_fields__)
     return Peeked(
         cycle=state.plan.cycle,
@@ -218,7 +210,7 @@ def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = No
         needed = set(state.judged_ids) | set(preflight.marked(suite))
         records = [record for record in records if record["id"] in needed]
     if not records:
-        raise Refusal("every held-out case is spent", status.next_step(state))
+        raise Refusal.of("all_spent", status=status.next_step(state))
     given = inputs_of(project, state.plan, records)
     project.record(state, lambda _: events.Unsealing(fields=given.fields, reason=reason))
     return given
@@ -235,12 +227,12 @@ def unseal_answers(project: Project, reason: str, key: KeyFile = None) -> list[R
 
 def require_reason(reason: str) -> None:
     if not reason.strip():
-        raise Refusal("the reason is blank", "Say why, for whoever reads the ledger.")
+        raise Refusal.of("reason_blank")
 
 
 def _require_some(ids: list[str]) -> list[str]:
     if not ids:
-        raise Refusal("no case is held out any more", "See `heldout status`.")
+        raise Refusal.of("none_held_out")
     return ids
 
 

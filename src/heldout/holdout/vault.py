@@ -46,22 +46,13 @@ def public_keys(recipients: Sequence[str]) -> list[str]:
         where = f"recipient {number}"
         text = _text_of(recipient) or recipient
         if _SECRET.search(text):
-            raise Refusal(
-                "this is a secret key, and a recipient is a public key",
-                "`age-keygen -y FILE` or `ssh-keygen -y -f FILE` prints the public one. If the "
-                "secret reached a log or your shell's history, make a new pair.",
-                where,
-            )
+            raise Refusal.of("bad_recipient.secret", where)
         for line in _lines(text) or [""]:
             if _recipient(line) is None:
-                raise Refusal(
-                    "this is neither a public key that age can use nor a file of them",
-                    "Give an age1... key, or a whole ssh-ed25519 or ssh-rsa line in quotes.",
-                    where,
-                )
+                raise Refusal.of("bad_recipient", where)
             keys.append(" ".join(line.split()[:2]))  # An SSH key's comment names a person.
     if not keys:
-        raise Refusal("a vault needs a recipient", "Give a public key with --recipient.")
+        raise Refusal.of("no_recipient")
     return list(dict.fromkeys(keys))
 
 
@@ -82,23 +73,15 @@ def decrypt(vault: bytes, where: str, key_file: Path | str | None = None) -> byt
     import pyrage
 
     if not has_key(key_file):
-        raise Refusal(
-            "the held-out cases are encrypted, and no key was given",
-            f"Put the secret key in {KEY}, or the path of its file in {KEY_FILE}.",
-            where,
-        )
+        raise Refusal.of("no_key", where, key=KEY, key_file=KEY_FILE)
     identities = [i for source, text in _offered(key_file) for i in _identities(text, source)]
     try:
         return bytes(pyrage.decrypt(vault, identities))
     except (pyrage.DecryptError, OSError) as error:
         unmatched = "no matching key" in str(error).lower()
     if unmatched:
-        raise Refusal(
-            "this key does not open the vault",
-            "Use the secret key of one of the recipients that it was sealed for.",
-            where,
-        )
-    raise Refusal("the vault is damaged", "Restore it from git or from a backup.", where)
+        raise Refusal.of("wrong_key", where)
+    raise Refusal.of("vault_damaged", where)
 
 
 def _offered(key_file: Path | str | None) -> list[tuple[str, str]]:
@@ -109,11 +92,7 @@ def _offered(key_file: Path | str | None) -> list[tuple[str, str]]:
     if path := key_file or os.environ.get(KEY_FILE):
         source = "the key file" if key_file else KEY_FILE
         if (content := _text_of(path)) is None:
-            raise Refusal(
-                "this is not the path of a file that can be read",
-                f"Check the path. The key itself goes in {KEY}.",
-                source,
-            )
+            raise Refusal.of("key_file_unreadable", source, key=KEY)
         offered.append((source, content))
     return offered
 
@@ -156,9 +135,9 @@ def _identities(text: str, source: str) -> list[Any]:
     except (pyrage.IdentityError, UnicodeError):
         pass
     public = any(_PUBLIC.match(line) for line in lines)
-    raise Refusal(
-        "this is a public key" if public else "this is not a secret key that heldout can use",
-        "Give an AGE-SECRET-KEY-1... line, or an Ed25519 or RSA SSH key with no passphrase. "
-        f"A path goes in {KEY_FILE}.",
+    raise Refusal.of(
+        "bad_key",
         source,
+        value="this is a public key" if public else "this is not a secret key that heldout can use",
+        key_file=KEY_FILE,
     )

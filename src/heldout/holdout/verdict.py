@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from heldout import _version
 from heldout.core import phrases
-from heldout.core.report import CycleInfo, Evaluator, Lasting, Note, ReportData, Strata
-from heldout.engine import Evaluation, identity
+from heldout.core.findings import Finding
+from heldout.core.report import CycleInfo, Evaluator, Lasting, Note, ReportData, Strata, in_words
+from heldout.engine.describe import Evaluation
 from heldout.holdout import masking, vault
 from heldout.holdout.generalization import CycleVerdict, generalize
 from heldout.holdout.plan import several
 from heldout.holdout.state import State
+from heldout.readers.digests import json_digest
 
 # A smaller slice all but shows its cases' own results.
 SMALLEST_SLICE = 5
@@ -25,7 +27,7 @@ def figureless(
     state: State,
     identifier: str,
     verdict: BlindVerdict,
-    reasons: tuple[Note, ...] = (),
+    reasons: tuple[Finding, ...] = (),
     *,
     leaked: int = 0,
     notes: Sequence[Note] = (),
@@ -37,8 +39,8 @@ def figureless(
         id=identifier,
         verdict=verdict,
         split="heldout",
-        reasons=reasons or (_answer(state, verdict),),
-        warnings=(*_history(state, leaked), *notes),
+        reasons=in_words(reasons or [_answer(state, verdict)]),
+        warnings=in_words([*_history(state, leaked), *notes]),
         exposed=any(case.exposed for case in state.judged),
         cycle=_cycle(state, look, leaked, closed=False),
         lasting=Lasting(screened_out=screened_out, looks_spent=look)
@@ -49,15 +51,13 @@ def figureless(
     )
 
 
-def _answer(state: State, verdict: BlindVerdict) -> Note:
-    hidden = "no figure is shown until the cycle closes."
+def _answer(state: State, verdict: BlindVerdict) -> Finding:
     if not state.plan.lasting:
         left = phrases.count(state.looks_left - 1, "look is", "looks are")
-        return Note("not_passed", f"{left} left, and {hidden}")
+        return Finding("not_passed", left=left)
     if verdict == "pass":
-        message = f"The held-out cases confirm it, so it is the next baseline; {hidden}"
-        return Note("passed", message)
-    return Note("not_passed", f"The held-out cases do not confirm it, and {hidden}")
+        return Finding("passed")
+    return Finding("not_passed.answer")
 
 
 def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
@@ -106,9 +106,9 @@ class Evaluated:
         elif held is None or outcome is None:
             return None
         elif passed or plan.lasting or look >= plan.looks:
-            return self._in_full(state, held.findings, outcome)
+            return self._in_full(state, held, outcome)
         else:
-            identifier, bit = self._id(state, held.findings.id), False
+            identifier, bit = self._id(state, held.report.id), False
         verdict: BlindVerdict = "pass" if bit else "not_passed"
         return figureless(state, identifier, verdict, leaked=len(self.leaked), notes=self.notes)
 
@@ -121,24 +121,21 @@ class Evaluated:
             state.plan.concentrated_gain == "hold",
         )
 
-    def _in_full(self, state: State, held: ReportData, outcome: CycleVerdict) -> ReportData:
-        look, notes = state.used + 1, (*_history(state, len(self.leaked)), *self.notes)
+    def _in_full(self, state: State, evaluation: Evaluation, outcome: CycleVerdict) -> ReportData:
+        held = evaluation.report
+        look, found = state.used + 1, (*_history(state, len(self.leaked)), *self.notes)
         slices = tuple(each for each in held.slices if each.n >= SMALLEST_SLICE)
         if small := len(held.slices) - len(slices):
-            message = (
-                f"{phrases.count(small, 'slice')} of under {SMALLEST_SLICE} cases "
-                "counted, but cannot be shown."
-            )
-            notes += (Note("small_slices", message),)
+            found += (Finding("small_slices", slices=small, smallest_slice=SMALLEST_SLICE),)
         shown = [each.value for each in slices]
-        remarks = [Note(n.code, masking.without_quotes(n.message, shown)) for n in held.warnings]
+        remarks = [masking.without_case_data(each, shown) for each in evaluation.warnings]
         return replace(
             held,
             id=self._id(state, held.id),
             verdict=outcome.verdict,
-            reasons=(*outcome.reasons, *held.reasons),
-            warnings=(*notes, *outcome.warnings, *self._optimize_holes(), *remarks),
-            strata=Strata(self.optimize.findings.primary if self.optimize else None, held.primary),
+            reasons=in_words([*outcome.reasons, *evaluation.reasons]),
+            warnings=in_words([*found, *outcome.warnings, *self._optimize_holes(), *remarks]),
+            strata=Strata(self.optimize.report.primary if self.optimize else None, held.primary),
             slices=slices,
             exposed=any(case.exposed for case in state.judged),
             generalization=outcome.generalization,
@@ -147,36 +144,30 @@ class Evaluated:
         )
 
     def _id(self, state: State, held_out: object) -> str:
-        sides, sealing = [held_out, self.optimize and self.optimize.findings.id], state.sealing
+        sides, sealing = [held_out, self.optimize and self.optimize.report.id], state.sealing
         basis = [sealing.plan_digest, sealing.seal, state.used + 1, _version.EVALUATOR_REVISION]
-        digest = identity.json_digest([sides, *basis])
+        digest = json_digest([sides, *basis])
         return vault.keyed_digest(self.secret, digest) if self.secret else digest
 
-    def _optimize_holes(self) -> Iterator[Note]:
-        outcomes = self.optimize.findings.outcomes if self.optimize else None
+    def _optimize_holes(self) -> Iterator[Finding]:
+        outcomes = self.optimize.report.outcomes if self.optimize else None
         if outcomes and outcomes.baseline.total + outcomes.candidate.total:
-            yield Note(
+            yield Finding(
                 "optimize_holes",
-                f"The optimize side has holes (baseline {phrases.holes(outcomes.baseline)}; "
-                f"candidate {phrases.holes(outcomes.candidate)}), which distort its lift and the "
-                "ratio.",
+                baseline=phrases.holes(outcomes.baseline),
+                candidate=phrases.holes(outcomes.candidate),
             )
 
 
-def _history(state: State, leaked: int) -> Iterator[Note]:
+def _history(state: State, leaked: int) -> Iterator[Finding]:
     if exposed := sum(case.exposed for case in state.judged):
-        yield Note(
-            "exposed",
-            f"{exposed:,} of these cases were exposed before, with "
-            f"{phrases.count(state.earlier_looks, 'earlier look')} on record, so the chance of "
-            "a false pass may be above alpha.",
-        )
+        yield Finding("exposed", exposed=exposed, looks=state.earlier_looks)
     if leaked:
         cases = phrases.count(leaked, "held-out case has", "held-out cases have")
-        yield Note("leaked", f"{cases} leaked. They stay in n and score worst for the candidate.")
+        yield Finding("leaked", cases=cases)
     if state.altered:
         cases = phrases.count(state.altered, "held-out case was", "held-out cases were")
-        yield Note("held_out_altered", f"{cases} edited or removed after first being sealed.")
+        yield Finding("held_out_altered.history", cases=cases)
     if state.redraws:
         times = phrases.count(state.redraws, "time")
-        yield Note("redrawn", f"The split was redrawn {times}; `heldout status` says why.")
+        yield Finding("redrawn", times=times)

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import listed, quoted
 from heldout.leaks import passages
 from heldout.leaks.arrays import Hashes, Ints, Lookup, Mask
 from heldout.leaks.words import Words
@@ -36,7 +37,7 @@ def text_field(suite: Suite, field: str | None = None) -> str:
         # In a file without a header, the first case stands where the names should.
         known = [name for name in columns.visible(rows) if passages.is_name(name)]
         problem = f"there is no field {quoted(field or 'input')} among {listed(known)}"
-    raise Refusal(problem, "Name the field that holds the text with --field.", suite.name)
+    raise Refusal.of("leaks_text_field", suite.name, problem=problem)
 
 
 def require_input(suite: Suite, field: str, registered: str | None) -> None:
@@ -51,11 +52,7 @@ def require_input(suite: Suite, field: str, registered: str | None) -> None:
     else:
         fine = parts[: allowed.count(".") + 1] == allowed.split(".")
     if not fine:
-        raise Refusal(
-            f"only the input of sealed cases can be searched for, and {quoted(field)} is not it",
-            "Leave out --field, or name the input.",
-            suite.name,
-        )
+        raise Refusal.of("leaks_sealed_field", suite.name, field=field)
 
 
 def texts_of(suite: Suite, field: str | None = None) -> dict[str, str]:

@@ -35,10 +35,7 @@ _MATCH = pl.Schema(
 
 def require_threshold(threshold: float) -> None:
     if not 0 < threshold <= 1:
-        raise Refusal(
-            f"the threshold {threshold} is not a similarity",
-            f"Give a number above 0 and at most 1, such as {THRESHOLD}.",
-        )
+        raise Refusal.of("bad_option.threshold", threshold=threshold, other_threshold=THRESHOLD)
 
 
 class Index:

@@ -10,6 +10,7 @@ import polars as pl
 from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.phrases import count
+from heldout.core.wording import CASE_DATA, Mask
 from heldout.leaks import sources
 from heldout.leaks.index import THRESHOLD, Index, Kind
 from heldout.leaks.passages import LEAST_WORDS, Passage
@@ -94,10 +95,10 @@ def scan(
         try:
             search.add(sources.read(files[-1], field, overlap), number)
         except Refusal as refusal:
-            problem = sources.without_text(refusal.problem)
+            finding = refusal.finding.hiding(Mask(CASE_DATA))  # The file may hold sealed text.
             if name in named:
-                raise Refusal(problem, sources.without_text(refusal.remedy), name) from None
-            skipped.append(Skipped(name, problem))
+                raise Refusal.of(finding, name) from None
+            skipped.append(Skipped(name, finding.says))
             failed += 1
         progress.advance("Searching", number + 1, len(found))
     leaks = [

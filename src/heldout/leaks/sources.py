@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from heldout.core.findings import QUOTED, Refusal
+from heldout.core.findings import Refusal
 from heldout.leaks import passages
 from heldout.leaks.passages import Passage
 from heldout.readers import columns
@@ -38,11 +38,6 @@ class File:
     name: str
     unit: str = "line"
     has_field: bool | None = None
-
-
-def without_text(message: str) -> str:
-    """A reader's message, less whatever it quotes from the file."""
-    return QUOTED.sub("(not shown)", message)
 
 
 def walk(
@@ -153,8 +148,7 @@ def _table(source: Source, file: File, field: str | None) -> Iterator[Passage]:
     try:
         table = read_table(source)
     except UnknownFormat:
-        remedy = "Export its text, and search that."
-        raise Refusal("it is neither text nor a known table", remedy, file.name) from None
+        raise Refusal.of("leaks_unreadable", file.name) from None
     rows, places = table.rows.drop(columns.PLACE), table.rows[columns.PLACE]
     numbered = places.dtype.is_integer()
     file.unit = table.unit if numbered else "row"

@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
+from heldout.core.wording import quoted
 from heldout.oracles import Oracle, registry
 from heldout.oracles.builtin import Regex
 from heldout.oracles.registry import Spec, complete
 from heldout.readers import cells, columns
-from heldout.schema.cases import Pairing
+from heldout.schema.cases import AlignedRuns
 
 
 def text_column(cases: pl.DataFrame, name: str) -> pl.Series:
@@ -22,10 +23,10 @@ def text_column(cases: pl.DataFrame, name: str) -> pl.Series:
     return pl.repeat(None, cases.height, dtype=pl.String, eager=True)
 
 
-def place(pairing: Pairing, cases: pl.DataFrame, case: int) -> str | None:
-    if pairing.suite is None:
+def place(aligned: AlignedRuns, cases: pl.DataFrame, case: int) -> str | None:
+    if aligned.suite is None:
         return None
-    return pairing.suite.table.where(
+    return aligned.suite.table.where(
         cases[columns.PLACE][case] if columns.PLACE in cases.columns else None
     )
 
@@ -38,28 +39,22 @@ def choose_a_kind() -> str:
 class Assignment:
     """The oracle of each of `cases`. `default` is the flag's, for cases without their own."""
 
-    pairing: Pairing
+    aligned: AlignedRuns
     cases: pl.DataFrame
     default: Spec | None
 
     @classmethod
-    def of(cls, pairing: Pairing, policy: Policy) -> Self:
+    def of(cls, aligned: AlignedRuns, policy: Policy) -> Self:
         if policy.oracle is None:
             default = None if policy.extract is None else Spec.parse("exact", in_case=False)
-            return cls(pairing, pairing.cases, default)
+            return cls(aligned, aligned.cases, default)
         try:
             default = Spec.parse(policy.oracle, in_case=False)
         except ValueError as error:
-            raise Refusal(
-                f"--oracle {quoted(policy.oracle)} is not usable: {error}",
-                "Write KIND, KIND:NAME=VALUE,NAME=VALUE or a JSON object.",
-            ) from None
-        if not text_column(pairing.every_case, "oracle").has_nulls():
-            raise Refusal(
-                "every case has its own oracle, so --oracle would apply to none",
-                "Leave out --oracle, and pick the cases' own with --metric oracle.",
-            )
-        return cls(pairing, pairing.cases, default)
+            raise Refusal.of("bad_option.oracle", oracle=policy.oracle, error=error) from None
+        if not text_column(aligned.every_case, "oracle").has_nulls():
+            raise Refusal.of("oracle_unused")
+        return cls(aligned, aligned.cases, default)
 
     @cached_property
     def oracles(self) -> list[Oracle]:
@@ -92,28 +87,28 @@ class Assignment:
             remedy = "Correct the case, or --oracle." if own is None else "Correct the case."
             if own is None and "expected" not in self.cases.columns:
                 remedy += " Give the right answers with --cases, or with --field expected=COLUMN."
-            raise Refusal(
-                f"the oracle of {what} is not usable: {problem}", remedy, where
+            raise Refusal.of(
+                "bad_oracle", where, what=what, problem=problem, remedy=remedy
             ) from error
         what, where = self.subject(case)
-        raise Refusal(f"{what} has no oracle", f"Give it one, or add {choose_a_kind()}.", where)
+        raise Refusal.of("no_oracle", where, what=what, value=choose_a_kind())
 
     @cached_property
     def kinds(self) -> set[type[Oracle]]:
         return set(map(type, self.oracles))
 
     def subject(self, case: int) -> tuple[str, str | None]:
-        return f"case {quoted(self.cases['id'][case])}", place(self.pairing, self.cases, case)
+        return f"case {quoted(self.cases['id'][case])}", place(self.aligned, self.cases, case)
 
     def unselected(self, kind: str) -> "Assignment":
         """The cases that were left out and may have an oracle of this kind."""
-        cases = self.pairing.every_case
+        cases = self.aligned.every_case
         if cases.height == self.cases.height:
-            return Assignment(self.pairing, cases.clear(), None)
+            return Assignment(self.aligned, cases.clear(), None)
         by_flag = self.default is not None and self.default.oracle.kind == kind
         may_be = text_column(cases, "oracle").str.contains(kind, literal=True).fill_null(by_flag)
         others = cases.filter(may_be & ~cases["id"].is_in(self.cases["id"].implode()))
-        return Assignment(self.pairing, others, self.default)
+        return Assignment(self.aligned, others, self.default)
 
     def patterns(self) -> dict[str, int]:
         """Each distinct pattern, with the first case that has it."""

@@ -1,15 +1,19 @@
-"""Scores row by row, before repeats and clones are folded."""
+"""What scoring one run gives: its scores row by row, before repeats and clones are folded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Protocol
 
+import numpy as np
 import polars as pl
 
-from heldout.core.report import Grader, Judged, Note
-from heldout.engine.paired import Scale
+from heldout.core.checks import Check
+from heldout.core.findings import Finding
+from heldout.core.report import Grader
 from heldout.readers import cells
 from heldout.schema import names
-from heldout.schema.cases import Arm
+from heldout.schema.run import Run
 from heldout.stats.base import Bools, Floats
 from heldout.stats.bootstrap import Statistic
 
@@ -17,64 +21,145 @@ from heldout.stats.bootstrap import Statistic
 RAW = "\0raw"
 
 
+@dataclass(frozen=True, kw_only=True)
+class MetricInfo:
+    """A metric's name, direction and range.
+
+    Attributes:
+        bounds: The lowest and highest possible score, if known.
+        usage: Cost, tokens or seconds with no declared range. They are compared wherever both arms
+            have a figure, crashed or not.
+        rate: Every trial is a pass (1) or a failure (0).
+        duel: The arms were judged against each other, so a tie is half a point for each.
+        per_case: Whether a single case has a score at all. Under a user's function it has none.
+        quantile: Which quantile of the cases' scores this is, if it is one.
+        signature: The settings of the library that computes it.
+    """
+
+    name: str
+    bounds: tuple[float, float] | None = None
+    lower_is_better: bool = False
+    usage: bool = False
+    rate: bool = False
+    duel: bool = False
+    per_case: bool = True
+    quantile: Fraction | None = None
+    signature: str | None = None
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    @property
+    def width(self) -> float | None:
+        return None if self.bounds is None else self.bounds[1] - self.bounds[0]
+
+    @property
+    def worst(self) -> float:
+        return np.nan if self.bounds is None else self.bounds[self.lower_is_better]
+
+    @property
+    def best(self) -> float:
+        return np.nan if self.bounds is None else self.bounds[not self.lower_is_better]
+
+
 @dataclass(frozen=True)
 class Pooling:
-    """A figure of the whole run, and each arm's table for it.
+    """A figure of the whole run, such as F1, and the table that it is computed from.
 
-    A table has an entry for each row of its arm, then for each case's empty or worst output, then
+    The table has an entry for each row of the run, then for each case's empty or worst output, then
     for each case's best. With `mistakes`, a wrong output for each case follows.
     """
 
-    metric: Scale
-    tables: tuple[Statistic, Statistic]
+    metric: MetricInfo
+    table: Statistic
     mistakes: bool = False
 
 
 @dataclass(frozen=True)
-class Measure:
-    """One metric's score for each row of each arm. NaN is a hole.
-
-    `applies` marks the cases that have this metric at all; None means every case. `recorded`
-    says that the runs brought these scores, each from its own grader. With a `pooling`, that
-    is what gets compared, and not the mean of the scores.
-    """
-
-    metric: Scale
-    scores: tuple[Floats, Floats]
-    applies: Bools | None = None
-    recorded: bool = False
-    pooling: Pooling | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scoring:
-    """Every measure that a policy needs, and what there is to say about how they were made.
+class Scores:
+    """One metric's score for each row of one run. NaN is a hole.
 
     Attributes:
-        guards: One for each of the policy's `others`, guards first, in the same order.
-        retrieval: Recall@k and reciprocal rank, if any case is a ranked_recall case.
+        applies: The cases that have this metric at all. None means every case.
+        pooling: What is compared, if that is not the mean of the scores.
+        stored: Whether these are a saved baseline's scores, and were not graded now.
         reads_text: Whether output text was graded, and so was kept whole.
-        recipe: Anything else that shaped the scores, such as oracle versions. It enters the id.
+        method: How heldout graded: its options, and the version of each oracle.
+        recipe: Anything else that shaped the scores. It enters the report's id.
+        unmatched: The rows from whose output --extract took nothing.
+        in_form: Whether any output has the form of the expected answers, where that is known.
+        judged: The share of retrieved documents that have a judgement, and down to what rank.
+        retrieval: Recall@k and reciprocal rank, if any case is a ranked_recall case.
     """
 
-    primary: Measure
+    metric: MetricInfo
+    values: Floats
     grader: Grader
-    guards: Sequence[Measure] = ()
-    retrieval: tuple[Measure, Measure] | None = None
-    judged: Judged | None = None
+    applies: Bools | None = None
+    pooling: Pooling | None = None
+    stored: bool = False
     reads_text: bool = False
-    recipe: dict[str, object] = field(default_factory=dict)
-    warnings: Sequence[Note] = ()
+    method: Mapping[str, str | None] = field(default_factory=dict)
+    recipe: Mapping[str, object] = field(default_factory=dict)
+    unmatched: Bools | None = None
+    in_form: bool | None = None
+    judged: tuple[float, int | None] | None = None
+    retrieval: "tuple[Scores, Scores] | None" = None
+    findings: tuple[Finding, ...] = ()
 
-    def outputs(self, arm: Arm, side: int) -> pl.DataFrame:
-        """What an arm produced on each row, in a form that is the same for every file format."""
-        found = {"failed": pl.Series(arm.failed)}
-        for number, measure in enumerate((self.primary, *self.guards)):
-            found[f"score {number}"] = pl.Series(measure.scores[side], nan_to_null=True)
-        for name in (*names.OUTPUTS, RAW):
-            column = arm.rows.get_column(name, default=None)
-            if column is None or column.null_count() == len(column):
-                continue
+    @property
+    def recorded(self) -> bool:
+        """Whether the run brought these scores from its own grader."""
+        return self.grader.kind == "recorded"
+
+    @property
+    def compared(self) -> MetricInfo:
+        return (self.pooling or self).metric
+
+    @property
+    def known(self) -> Floats:
+        return self.values[~np.isnan(self.values)]
+
+
+class Metric(Protocol):
+    """A way of scoring the cases, which is given one run at a time."""
+
+    def score(self, run: Run) -> Scores: ...
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """A run with its scores on the main metric, and on the metric of each further check."""
+
+    run: Run
+    main: Scores
+    checks: Mapping[Check, Scores] = field(default_factory=dict)
+    retrieval: tuple[Scores, Scores] | None = None
+
+    @property
+    def scores(self) -> list[Scores]:
+        return [self.main, *self.checks.values()]
+
+    @property
+    def reads_text(self) -> bool:
+        return any(each.reads_text for each in self.scores)
+
+    @property
+    def recipe(self) -> dict[str, object]:
+        return {key: value for each in self.scores for key, value in each.recipe.items()}
+
+    @property
+    def judged(self) -> tuple[float, int | None] | None:
+        return next((each.judged for each in self.scores if each.judged), None)
+
+    def outputs(self) -> pl.DataFrame:
+        """Return what the system produced on each row, alike for every file format."""
+        found = {"failed": pl.Series(self.run.failed)}
+        for number, scores in enumerate(self.scores):
+            found[f"score {number}"] = pl.Series(scores.values, nan_to_null=True)
+        for name in filter(self.run.has, (*names.OUTPUTS, RAW)):
+            column = self.run.rows[name]
             if name == "text" and not self.reads_text:
                 column = cells.shortened(column)
             elif name not in ("text", "items", RAW):
@@ -82,3 +167,7 @@ class Scoring:
                 column = column if bad.any() else numbers
             found[name] = column
         return pl.DataFrame(found)
+
+
+def is_yes_no(values: Floats) -> bool:
+    return bool((np.isnan(values) | (values == 0) | (values == 1)).all())

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
-from heldout.core import phrases
-from heldout.core.findings import Refusal, listed, quoted
-from heldout.core.report import Note
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, paths
 
 Labels = frozenset[str]
@@ -56,7 +54,7 @@ class Classes:
     Attributes:
         expected: Each case's classes.
         names: All of them, in order.
-        notes: What there is to say of the cells that were read so far.
+        findings: What there is to say of the expected answers.
     """
 
     def __init__(self, answers: Sequence[str], metric: str, *, binary: bool) -> None:
@@ -68,17 +66,13 @@ class Classes:
         found = {cell: self._marked(row) for cell, row in found.items()}
         meanings = _meanings({label for row in found.values() for label in row})
         if binary and not set(meanings.values()) <= YES_NO:
-            raise Refusal(
-                "f1 is of the class 1, true or yes, but the expected answers are "
-                + listed(sorted(meanings)),
-                "Use macro_f1 or micro_f1, or write the answers as 1 and 0.",
-            )
+            raise Refusal.of("f1_needs_yes_no", meanings=sorted(meanings))
         self.names = sorted(YES_NO if binary else meanings)
         self._spellings: dict[str, list[str]] = defaultdict(list)
         for name in self.names:
             self._spellings[meanings.get(name, name)].append(name)
         self.expected = self._read(found, answers, meanings)
-        self.notes = list(self._doubts())
+        self.findings = list(self._lookalikes())
 
     def _marked(self, row: list[str]) -> list[str]:
         if self._places < 2 or not row:
@@ -99,58 +93,38 @@ class Classes:
         known[None] = frozenset()
         return [known[cell] for cell in given]
 
-    def _doubts(self) -> Iterator[Note]:
+    def _lookalikes(self) -> Iterator[Finding]:
         if alike := [names for names in self._spellings.values() if len(names) > 1]:
-            yield Note(
-                "classes_alike",
-                f"The expected answers {listed(alike[0])} count as different classes. If they are "
-                "one, use one spelling.",
-            )
+            yield Finding("classes_alike", labels=alike[0])
         names = set(self.names)
         split = ((name, re.split(r"\s*[,;|]\s*", name)) for name in self.names)
         if joined := [name for name, parts in split if len(parts) > 1 and names & set(parts)]:
-            yield Note(
-                "classes_alike",
-                f"The expected answer {quoted(joined[0])} counts as one class. If it is several, "
-                'write it as a list, like ["a", "b"].',
-            )
+            yield Finding("classes_alike.joined", label=joined[0])
 
-    def of(self, outputs: Sequence[str | None], role: str) -> list[Labels]:
-        """The classes that each of an arm's outputs names, and any label that is none."""
+    def of(self, outputs: Sequence[str | None], role: str) -> tuple[list[Labels], list[Finding]]:
+        """Return the labels that each output names, and findings on those that are no class."""
         counts = Counter(cell for cell in outputs if cell is not None)
         found = {cell: self._marked(_labels(cell)) for cell in counts}
         meanings = _meanings({label for row in found.values() for label in row})
         unknown = meanings.keys() - self.names
         alike = {label for label in unknown if len(self._spellings.get(meanings[label], ())) == 1}
-        miss = "a no" if self._binary else "a miss, and adds no class of its own"
         kinds = {
-            "respelled_classes": (
-                set() if self._binary else alike,
-                "named a class in another spelling. Each counts as that class.",
-            ),
-            "unknown_classes": (
-                unknown - alike,
-                f"named no expected class. Under {self._metric} each is {miss}.",
-            ),
+            "respelled_classes": set() if self._binary else alike,
+            "unknown_classes.binary" if self._binary else "unknown_classes": unknown - alike,
         }
-        for code, (labels, what) in kinds.items():
-            if labels:
-                size = sum(counts[cell] for cell, row in found.items() if labels.intersection(row))
-                who = f"{phrases.count(size, 'output')} of the {role}"
-                self.notes.append(Note(code, f"{who}, such as {quoted(min(labels))}, {what}"))
-        return self._read(found, outputs, meanings)
+        findings = []
+        for key, labels in kinds.items():
+            if size := sum(counts[cell] for cell, row in found.items() if labels.intersection(row)):
+                said = {"outputs": size, "role": role, "label": min(labels), "metric": self._metric}
+                findings.append(Finding(key, **said))
+        return self._read(found, outputs, meanings), findings
 
-    def require_named(self, baseline: list[Labels], candidate: list[Labels], where: str) -> None:
-        """A baseline whose outputs are in another form would lose to anything."""
+    def in_form(self, predicted: list[Labels]) -> bool | None:
+        """Return False if the outputs are sentences or probabilities, True if any is a class."""
         names = set(self.names)
-        strays = [min(row) for row in baseline if row and names.isdisjoint(row)]
+        strays = [min(row) for row in predicted if row and names.isdisjoint(row)]
         chances = sum(stray.startswith("0.") for stray in strays)
-        answered = sum(map(bool, baseline))
-        foreign = len(strays) == answered > 0 or 2 * chances > answered
-        if foreign and not all(map(names.isdisjoint, candidate)):
-            raise Refusal(
-                "the baseline's outputs are not written as the expected classes are",
-                "Give each row its predicted class, and not a probability or a sentence. --field "
-                "text=COLUMN names another column, and --extract takes a class out of a text.",
-                where,
-            )
+        answered = sum(map(bool, predicted))
+        if len(strays) == answered > 0 or 2 * chances > answered:
+            return False
+        return len(strays) < answered or None

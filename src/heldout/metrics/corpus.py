@@ -3,9 +3,8 @@
 import heapq
 import re
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from itertools import chain, zip_longest
 from typing import Any
@@ -13,103 +12,105 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
-from heldout.core.policy import Policy
-from heldout.core.report import Grader, Note
-from heldout.engine.paired import Scale
+from heldout.core.findings import Finding, Refusal
+from heldout.core.report import Grader
 from heldout.metrics import classes, outputs
 from heldout.metrics.assignment import place, text_column
-from heldout.metrics.base import Measure, Pooling, Scoring
+from heldout.metrics.base import MetricInfo, Pooling, Scores
 from heldout.metrics.classes import YES_NO, Classes, Labels
-from heldout.metrics.graded import extracts
-from heldout.schema.cases import Pairing
-from heldout.stats.base import Floats
+from heldout.metrics.graded import Extractor
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.run import Run
 from heldout.stats.figures import F1, OfSums
 
 Texts = list[str | None]
 
 
+_MOST_UNEXPECTED = 100
 _NO_LETTER = "\uffff"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
 
-@dataclass(frozen=True)
-class _Corpus:
-    """`texts` has each arm's outputs, by row, and `expected` each case's answer."""
+class _OfCorpus:
+    """A figure of all outputs together. A row's own score only serves to list changed cases."""
 
-    name: str
-    pairing: Pairing
-    texts: list[Texts]
-    expected: list[str]
+    def __init__(self, aligned: AlignedRuns, name: str, extractor: Extractor) -> None:
+        outputs.require(aligned, "text", name)
+        expected = text_column(aligned.cases, "expected")
+        for case in (expected.str.strip_chars().fill_null("") == "").arg_true().head(1):
+            raise Refusal.of(
+                "expected_missing",
+                place(aligned, aligned.cases, case),
+                name=name,
+                case=aligned.cases["id"][case],
+            )
+        self.name, self._extractor = name, extractor
+        self.expected: list[str] = expected.to_list()
 
-    def scoring(self, pooling: Pooling, scores: list[Floats], notes: list[Note]) -> Scoring:
-        """`scores` has each row's own score, which only serves to list the changed cases."""
-        first, second = (
-            np.where([text is None for text in texts], np.nan, own)
-            for texts, own in zip(self.texts, scores, strict=True)
-        )
-        return Scoring(
-            primary=Measure(pooling.metric, (first, second), pooling=pooling),
-            grader=Grader("oracle", self.name),
+    def score(self, run: Run) -> Scores:
+        texts = outputs.field(run, "text", ~run.failed)
+        if self.name.endswith("f1"):  # A blank is no class, in JSON as in CSV.
+            texts = [text if text and text.strip() else None for text in texts]
+        holes = [text is None for text in texts]
+        unmatched = self._extractor.apply(run, texts, due=not all(holes))
+        for row in () if unmatched is None else np.flatnonzero(unmatched):
+            texts[row] = ""
+        scores = self._pool(run, texts)
+        return replace(
+            scores,
+            values=np.where(holes, np.nan, scores.values),
             reads_text=True,
             recipe={self.name: 1},
-            warnings=notes,
+            unmatched=unmatched,
+        )
+
+    def _pool(self, run: Run, texts: Texts) -> Scores:
+        raise NotImplementedError
+
+
+class _F1(_OfCorpus):
+    @cached_property
+    def _classes(self) -> Classes:
+        return Classes(self.expected, self.name, binary=self.name == "f1")
+
+    def _pool(self, run: Run, texts: Texts) -> Scores:
+        known, binary, micro = self._classes, self.name == "f1", self.name == "micro_f1"
+        expected, counted = known.expected, ["1"] if binary else known.names
+        predicted, findings = known.of(texts, run.role)
+        sizes = Counter(chain(*predicted))
+        if not (binary or micro):  # These add nothing to the figure, but may be unseen classes.
+            longest = 2 * max(map(len, counted), default=0)  # A sentence is no class among words.
+            others = (n for n in sizes.keys() - set(counted) if 0 < len(n) <= longest)
+            counted = counted + sorted(others, key=lambda n: (-sizes[n], n))[:_MOST_UNEXPECTED]
+        # Under f1, saying nothing is as good as saying no, so the worst output is the opposite one.
+        worst = wrong = [YES_NO - own if binary else frozenset() for own in expected]
+        if not binary:
+            answered = set(run.case[[text is not None for text in texts]].tolist())
+            wrong = _costliest(expected, answered, sizes)
+        owed = [expected[case] for case in run.case.tolist()]
+        sides = owed + 3 * expected, predicted + worst + expected + wrong
+        table = F1(_ones(sides[0], counted), _ones(sides[1], counted), counted, micro)
+        metric = MetricInfo(name=self.name, bounds=(0.0, 1.0))
+        return Scores(
+            metric,
+            np.array([a == b for a, b in zip(owed, predicted, strict=True)], float),
+            Grader("oracle", self.name),
+            pooling=Pooling(metric, table, not binary),
+            in_form=known.in_form(predicted),
+            findings=(*known.findings, *findings),
         )
 
 
-def corpus(pairing: Pairing, name: str, policy: Policy) -> Scoring:
-    outputs.require(pairing, "text", name)
-    expected = text_column(pairing.cases, "expected")
-    for case in (expected.str.strip_chars().fill_null("") == "").arg_true().head(1):
-        raise Refusal(
-            f"{name} needs expected answers, and case {quoted(pairing.cases['id'][case])} has none",
-            "Give them in the runs or with --cases, and name their column with "
-            "--field expected=COLUMN unless it is called expected.",
-            place(pairing, pairing.cases, case),
-        )
-    texts = [outputs.field(arm, "text", ~arm.failed) for arm in pairing.arms]
-    if name.endswith("f1"):  # A blank is no class, in JSON as in CSV.
-        texts = [[text if text and text.strip() else None for text in own] for own in texts]
-    notes = extracts(pairing, policy, texts)
-    scoring = _METRICS[name](_Corpus(name, pairing, texts, expected.to_list()))
-    return replace(scoring, warnings=[*notes, *scoring.warnings])
-
-
-def _f1(given: _Corpus, *, micro: bool = False, binary: bool = False) -> Scoring:
+def _ones(rows: list[Labels], labels: list[str]) -> Any:
+    """Return a sparse matrix with a 1 for each class of each row."""
     from scipy import sparse
 
-    known, arms = Classes(given.expected, given.name, binary=binary), given.pairing.arms
-    expected, counted = known.expected, ["1"] if binary else known.names
-    said = [known.of(texts, arm.role) for arm, texts in zip(arms, given.texts, strict=True)]
-    known.require_named(said[0], said[1], arms[0].run.name)
-    if not (binary or micro):  # These add nothing to the figure, but may be classes with no case.
-        first, second = (set(chain(*labels)) for labels in said)
-        longest = 2 * max(map(len, counted), default=0)  # A sentence is no class among words.
-        others = (first & second) - set(counted)
-        counted = counted + sorted(label for label in others if 0 < len(label) <= longest)
-    number = {label: index for index, label in enumerate(counted)}
-
-    def ones(rows: list[Labels]) -> Any:
-        of = {row: sorted(number[label] for label in row if label in number) for row in set(rows)}
-        columns = [of[row] for row in rows]
-        starts = np.cumsum([0, *map(len, columns)])
-        cells = np.ones(starts[-1], np.int64), np.fromiter(chain(*columns), np.int64), starts
-        return sparse.csr_array(cells, shape=(len(rows), len(counted)))
-
-    # Under f1, saying nothing is as good as saying no, so the worst output is the opposite one.
-    worst = [YES_NO - own if binary else frozenset() for own in expected]
-    tables, scores, notes = [], [], known.notes
-    for arm, texts, predicted in zip(arms, given.texts, said, strict=True):
-        owed = [expected[case] for case in arm.case.tolist()]
-        wrong = worst
-        if not binary:
-            answered = set(arm.case[[text is not None for text in texts]].tolist())
-            wrong = _costliest(expected, answered, Counter(chain(*predicted)))
-        matrices = ones(owed + 3 * expected), ones(predicted + worst + expected + wrong)
-        tables.append(F1(*matrices, counted, micro))
-        scores.append(np.array([a == b for a, b in zip(owed, predicted, strict=True)], float))
-    metric = Scale(name=given.name, bounds=(0.0, 1.0))
-    return given.scoring(Pooling(metric, (tables[0], tables[1]), not binary), scores, notes)
+    number = {label: index for index, label in enumerate(labels)}
+    of = {row: sorted(number[label] for label in row if label in number) for row in set(rows)}
+    columns = [of[row] for row in rows]
+    starts = np.cumsum([0, *map(len, columns)])
+    cells = np.ones(starts[-1], np.int64), np.fromiter(chain(*columns), np.int64), starts
+    return sparse.csr_array(cells, shape=(len(rows), len(labels)))
 
 
 def _costliest(expected: list[Labels], answered: set[int], predicted: Counter[str]) -> list[Labels]:
@@ -132,51 +133,43 @@ def _costliest(expected: list[Labels], answered: set[int], predicted: Counter[st
     return wrong
 
 
-def _by_sacrebleu(given: _Corpus, *, kind: str) -> Scoring:
-    try:
-        metrics = import_module("sacrebleu.metrics")
-    except ImportError:
-        raise Refusal(
-            f"{given.name} comes from sacreBLEU, which is not installed",
-            "Install it with: pip install sacrebleu",
-        ) from None
-    references = list(map(classes.texts, given.expected))
-    streams = [list(stream) for stream in zip_longest(*references)] or [[""]]
-    scorer = getattr(metrics, kind)(references=streams)
+class _SacreBleu(_OfCorpus):
+    def __init__(self, aligned: AlignedRuns, name: str, extractor: Extractor) -> None:
+        super().__init__(aligned, name, extractor)
+        try:
+            metrics = import_module("sacrebleu.metrics")
+        except ImportError:
+            raise Refusal.of("sacrebleu_missing", name=name) from None
+        references = list(map(classes.texts, self.expected))
+        streams = [list(stream) for stream in zip_longest(*references)] or [[""]]
+        self._scorer = getattr(metrics, name.upper())(references=streams)
+        self._by_sentence = metrics.BLEU(effective_order=True) if name == "bleu" else self._scorer
+        firsts = [own[0] for own in references]
+        stand_ins = [""] * len(firsts), firsts, [re.sub(r"\S", _NO_LETTER, t) for t in firsts]
+        self._fills = [self._counts(t, case) for texts in stand_ins for case, t in enumerate(texts)]
 
-    def counts(text: str | None, case: int) -> Any:
+    def _counts(self, text: str | None, case: int) -> Any:
         parts = classes.texts(text or "")  # Pipelines give an output as a list of one.
-        segment = scorer._preprocess_segment(parts[0] if len(parts) == 1 else text)
-        return scorer._compute_segment_statistics(segment, scorer._ref_cache[case])
+        segment = self._scorer._preprocess_segment(parts[0] if len(parts) == 1 else text)
+        return self._scorer._compute_segment_statistics(segment, self._scorer._ref_cache[case])
 
-    def figure(sums: list[int], by: Any = scorer) -> float:
-        return min(100.0, float(by._compute_score_from_stats(sums).score))
+    def _pool(self, run: Run, texts: Texts) -> Scores:
+        def figure(sums: list[int], by: Any = self._scorer) -> float:
+            return min(100.0, float(by._compute_score_from_stats(sums).score))
 
-    by_sentence = metrics.BLEU(effective_order=True) if kind == "BLEU" else scorer
-    tables, scores = [], []
-    for arm, texts in zip(given.pairing.arms, given.texts, strict=True):
-        rows = list(map(counts, texts, arm.case.tolist()))
-        tables.append(rows)
-        scores.append(np.array([round(figure(list(row), by_sentence), 9) for row in rows]))
-    fills = [counts("", case) for case in range(len(references))]
-    fills += [counts(own[0], case) for case, own in enumerate(references)]
-    fills += [counts(re.sub(r"\S", _NO_LETTER, own[0]), n) for n, own in enumerate(references)]
-    first, second = (OfSums(np.array(rows + fills, np.int64), figure) for rows in tables)
-    metric = Scale(name=given.name, bounds=(0.0, 100.0), signature=str(scorer.get_signature()))
-    notes = []
-    answers = pl.Series(given.expected, dtype=pl.String)
-    unspaced = answers.str.count_matches(_UNSPACED).sum()
-    if kind == "BLEU" and 4 * unspaced > answers.str.len_chars().sum():
-        message = "BLEU counts words between spaces, which this script does not have. Use chrf."
-        notes.append(Note("unspaced_script", message))
-    return given.scoring(Pooling(metric, (first, second), True), scores, notes)
+        rows = list(map(self._counts, texts, run.case.tolist()))
+        signature = str(self._scorer.get_signature())
+        metric = MetricInfo(name=self.name, bounds=(0.0, 100.0), signature=signature)
+        answers = pl.Series(self.expected, dtype=pl.String)
+        unspaced = 4 * answers.str.count_matches(_UNSPACED).sum() > answers.str.len_chars().sum()
+        return Scores(
+            metric,
+            np.array([round(figure(list(row), self._by_sentence), 9) for row in rows]),
+            Grader("oracle", self.name),
+            pooling=Pooling(metric, OfSums(np.array(rows + self._fills, np.int64), figure), True),
+            findings=(Finding("unspaced_script"),) * (self.name == "bleu" and unspaced),
+        )
 
 
-# By the names in `asked.CORPUS`.
-_METRICS: dict[str, Callable[[_Corpus], Scoring]] = {
-    "f1": partial(_f1, binary=True),
-    "macro_f1": _f1,
-    "micro_f1": partial(_f1, micro=True),
-    "bleu": partial(_by_sacrebleu, kind="BLEU"),
-    "chrf": partial(_by_sacrebleu, kind="CHRF"),
-}
+# By the names in `checks.CORPUS`.
+METRICS = {"f1": _F1, "macro_f1": _F1, "micro_f1": _F1, "bleu": _SacreBleu, "chrf": _SacreBleu}

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from heldout.core.findings import listed
+from heldout.core.wording import listed
 from heldout.oracles.base import Oracle, Output
 
 Filled = Annotated[str, Meta(min_length=1)]

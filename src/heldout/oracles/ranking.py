@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.stats.base import Floats, Ints
 
 VERSION = 1
@@ -120,10 +120,7 @@ class RankMeasure:
         else:
             cut_well = family != "Rprec" and bool(re.fullmatch(r"[1-9][0-9]{0,8}", cutoff))
         if rel is None or not cut_well or (family == "nDCG" and match[2]):
-            raise Refusal(
-                f"{quoted(text)} is not a rank measure",
-                f"Write it like {EXAMPLES}. P, R and Success need a cutoff; nDCG takes no rel.",
-            )
+            raise Refusal.of("bad_rank_measure", text=text)
         return cls(family, (cutoff and int(cutoff)) or None, int(rel[1]))
 
     def __str__(self) -> str:

@@ -16,7 +16,7 @@ from typing import IO, Any, Self
 import msgspec
 
 from heldout.core import progress
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 
 DEADLINE = 2.0
 _START_DEADLINE = 8.0
@@ -83,10 +83,8 @@ class RegexWorker:
         for index, reply in enumerate(replies):
             if isinstance(reply, str):
                 what, where = subject(index)
-                raise Refusal(
-                    f"the pattern {quoted(patterns[index])} of {what} is invalid: {quoted(reply)}",
-                    "Correct it. The syntax is that of Python's re module.",
-                    where,
+                raise Refusal.of(
+                    "invalid_pattern", where, patterns=patterns[index], what=what, reply=reply
                 )
         return replies
 
@@ -153,7 +151,7 @@ class RegexWorker:
                 raise self._over_budget(*subject(waiting)) from None
             except Refusal as broken:
                 what, where = subject(waiting)
-                raise Refusal(f"{broken.problem}, at {what}", broken.remedy, where) from None
+                raise broken.within("at_case", where, case=what) from None
             self._budget.spend(time.monotonic() - began)
             if self._budget.left < 0:
                 raise self._over_budget(*subject(waiting))
@@ -197,11 +195,7 @@ class RegexWorker:
 
     def _over_budget(self, what: str, where: str | None) -> Refusal:
         seconds = self._budget.seconds
-        return Refusal(
-            f"regular expressions used up their budget of {seconds:g} seconds, at {what}",
-            "Simplify the patterns, or raise --regex-budget.",
-            where,
-        )
+        return Refusal.of("regex_budget_spent", where, seconds=seconds, what=what)
 
 
 def _batches(operation: str, pairs: Pairs) -> Iterator[bytes]:
@@ -214,18 +208,11 @@ def _batches(operation: str, pairs: Pairs) -> Iterator[bytes]:
 
 
 def _too_slow(pattern: str, what: str, where: str | None) -> Refusal:
-    return Refusal(
-        f"the pattern {quoted(pattern)} timed out after {DEADLINE:g} seconds on {what}",
-        "Rewrite it not to backtrack. Nested repeats, such as (a+)+, are the usual cause.",
-        where,
-    )
+    return Refusal.of("pattern_timed_out", where, pattern=pattern, deadline=DEADLINE, what=what)
 
 
 def _broken(problem: str) -> Refusal:
-    return Refusal(
-        f"the regex worker {problem}",
-        "Nothing was graded. Check that this Python can start another, and has memory to spare.",
-    )
+    return Refusal.of("regex_worker_failed", problem=problem)
 
 
 _PATTERNS_EACH = 3000  # Fewer do not repay starting a process.

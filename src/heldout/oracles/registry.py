@@ -13,7 +13,8 @@ from typing import Any, Self, TypeVar, get_type_hints
 
 import msgspec
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import listed, quoted
 from heldout.oracles.base import Oracle, Output
 from heldout.oracles.builtin import RECORD_ORACLES, Fields, Number
 
@@ -32,11 +33,9 @@ def register(oracle: _Kind) -> _Kind:
         Refusal: If the class is not a complete oracle, or another has its kind.
     """
     if flaw := _flaw(oracle):
-        raise Refusal(f"{quoted(_name(oracle))} cannot be an oracle", flaw)
+        raise Refusal.of("bad_oracle_class", oracle=_name(oracle), flaw=flaw)
     if _name(taken := _KINDS.get(oracle.kind, oracle)) != _name(oracle):
-        raise Refusal(
-            f"the oracle kind {quoted(oracle.kind)} belongs to {_name(taken)}", "Choose another."
-        )
+        raise Refusal.of("oracle_kind_taken", kind=oracle.kind, taken=_name(taken))
     _KINDS[oracle.kind] = oracle
     return oracle
 
@@ -70,9 +69,8 @@ def _load_plugins() -> None:
         try:
             register(point.load())
         except Exception as error:
-            raise Refusal(
-                f"the oracle plug-in {quoted(point.name)} does not load: {quoted(error, 300)}",
-                "Repair or uninstall the package that provides it.",
+            raise Refusal.of(
+                "plugin_does_not_load.oracle", point=point.name, error=error
             ) from error
 
 

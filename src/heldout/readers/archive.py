@@ -77,8 +77,4 @@ class Archive:
         return data
 
     def _damaged(self, symptom: str) -> Refusal:
-        return Refusal(
-            f"this zip file is cut off or damaged: {symptom}",
-            "Copy it again, or wait until the run that writes it has finished.",
-            self._name,
-        )
+        return Refusal.of("damaged_archive", self._name, symptom=symptom)

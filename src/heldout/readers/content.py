@@ -107,10 +107,10 @@ def _unpacked(stream: IO[bytes], name: str) -> Iterator[bytes]:
                 line += piece.count(b"\n")
                 yield piece
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise Refusal(
-            f"this gzip file is {'cut off' if isinstance(error, EOFError) else 'damaged'}",
-            "Copy it again, or wait until the run that writes it has finished.",
+        raise Refusal.of(
+            "damaged_archive.gzip",
             f"{name} line {line}",
+            value="cut off" if isinstance(error, EOFError) else "damaged",
         ) from None
 
 

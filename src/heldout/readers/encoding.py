@@ -37,12 +37,12 @@ def decode(data: bytes, name: str) -> str:
     """As `read_text`, for bytes from the file called `name`."""
     codec = detect(io.BytesIO(data))
     if codec is None:
-        raise Refusal("this is not a text file", "Check the path.", name)
+        raise Refusal.of("not_text", name)
     return as_utf8(data, codec, name).decode().replace("\r\n", "\n")
 
 
 def unreadable(error: OSError, name: str) -> Refusal:
-    return Refusal(f"it cannot be read ({error.strerror or error})", "Check the file.", name)
+    return Refusal.of("unreadable_file", name, error=error.strerror or error)
 
 
 def detect(stream: IO[bytes]) -> str | None:
@@ -83,11 +83,7 @@ def as_utf8(data: bytes, codec: str, name: str) -> bytes:
         text = data.decode(codec).encode()
     except UnicodeDecodeError as error:
         line = 1 + data.count(b"\n", 0, error.start)
-        raise Refusal(
-            "the text is cut off inside a character, or is not all UTF-8, UTF-16 or Windows-1252",
-            "Copy the file again, or save it as UTF-8.",
-            f"{name} line {line}",
-        ) from None
+        raise Refusal.of("bad_encoding", f"{name} line {line}") from None
     # Files that were joined end to end have a mark at the start of each part.
     text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
     return re.sub(rb"\r\n?", b"\n", text) if _OLD_MAC.match(text) else text

@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import limits
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
@@ -99,9 +100,11 @@ def _parse_carefully(data: bytes, name: str, line: int | None, **hooks: Any) -> 
     except json.JSONDecodeError as error:
         raise _invalid(error, name, line) from None
     except _Flaw as flaw:
-        raise Refusal(flaw.args[0], flaw.args[1], where) from None
+        raise Refusal.of(
+            "bad_json.value", where, args=flaw.args[0], other_args=flaw.args[1]
+        ) from None
     except UnicodeDecodeError:
-        raise Refusal("the text is not UTF-8", "Save the file as UTF-8.", where) from None
+        raise Refusal.of("bad_encoding.json", where) from None
     except RecursionError:
         raise deep from None
     except ValueError:
@@ -115,15 +118,7 @@ def _invalid(error: json.JSONDecodeError, name: str, line: int | None) -> Refusa
     where = f"{name} line {line or error.lineno}"
     rest = error.doc[error.pos :].rstrip()
     if error.msg == "Extra data" and rest.startswith("{"):
-        return Refusal(
-            f"a second row starts at column {error.colno}",
-            "Write each row on one line of its own.",
-            where,
-        )
+        return Refusal.of("bad_json.second_row", where, colno=error.colno)
     cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.\\+-]{0,6}", rest)
     problem = "the JSON is cut off" if cut else f"this is not valid JSON ({error.msg})"
-    return Refusal(
-        f"{problem} at column {error.colno}",
-        "If the run was interrupted, finish it or copy the file again; else repair that line.",
-        where,
-    )
+    return Refusal.of("bad_json", where, problem=problem, colno=error.colno)

@@ -24,7 +24,7 @@ def size(count: int) -> str:
 
 
 def exceeded(what: str, where: str, remedy: str = "Check that this is a results file.") -> Refusal:
-    return Refusal(f"{what}, which is past the limit", remedy, where)
+    return Refusal.of("too_large", where, what=what, remedy=remedy)
 
 
 def require_shape(rows: int, columns: int, where: str) -> None:

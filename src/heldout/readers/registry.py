@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import encoding, harness, plain, retrieval
 from heldout.readers.plain import shards
 from heldout.readers.source import Source
@@ -29,9 +29,8 @@ def installed() -> list[Reader]:
             if not isinstance(reader, Reader):
                 raise TypeError(f"{point.value} is not a heldout.readers.Reader")
         except Exception as error:
-            raise Refusal(
-                f"the reader plug-in {quoted(point.name)} does not load: {error!r}",
-                "Repair or uninstall the package that provides it.",
+            raise Refusal.of(
+                "plugin_does_not_load.reader", point=point.name, error=error
             ) from error
         found.append(reader)
     return found
@@ -96,18 +95,10 @@ def _reader(source: Source) -> Reader | None:
 def _read(source: Source) -> Table:
     if not source.head and not source.path.is_dir():
         if source.path.is_file():
-            raise Refusal("the file is empty", "Check that the run wrote its results.", source.name)
-        raise Refusal(
-            "nothing came through this pipe",
-            "Check the command that feeds it. A pipe can be read only once.",
-            source.name,
-        )
+            raise Refusal.of("empty_file", source.name)
+        raise Refusal.of("empty_file.pipe", source.name)
     if _WRAPPED.match(source.head):
-        raise Refusal(
-            "a comment or a Markdown fence stands before the data",
-            "Remove it, and any closing fence.",
-            source.name,
-        )
+        raise Refusal.of("wrapped_data", source.name)
     reader = None if source.head.startswith(_LFS) else _reader(source)
     if reader is None:
         raise _unknown(source)
@@ -118,8 +109,6 @@ def _read(source: Source) -> Table:
 def _unknown(source: Source) -> Refusal:
     for start, (kind, remedy) in _UNSUPPORTED.items():
         if source.head.startswith(start):
-            return Refusal(f"this is {kind}", remedy, source.name)
+            return Refusal.of("unsupported_format", source.name, kind=kind, remedy=remedy)
     formats = ", ".join(dict.fromkeys(reader.name for reader in readers()))
-    return UnknownFormat(
-        "this is not a results file of any known format", f"Give one of: {formats}.", source.name
-    )
+    return UnknownFormat.of("unknown_format", source.name, formats=formats)

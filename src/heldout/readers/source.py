@@ -81,7 +81,7 @@ class Source:
             named = (*options.fields, self.pick, *re.split("[#=]", self.pick))
             self.options = replace(options, fields=named, keep_unnamed=True)
         if not self.name or not os.path.exists(self.path):
-            raise Refusal("there is no such file", "Check the path.", self.name or "''")
+            raise Refusal.of("no_such_file", self.name or "''")
 
     def open(self) -> IO[bytes]:
         """The content, unpacked if it is gzip. Text comes as UTF-8 without a byte-order mark."""
@@ -196,3 +196,12 @@ def _skip_blanks(stream: IO[bytes]) -> tuple[int, bytes]:
             stream.seek(1 - len(rest), os.SEEK_CUR)
             return line, rest[:1]
     return line, b""
+
+
+def is_saved(data: object) -> bool:
+    """A real file comes first."""
+    return (
+        isinstance(data, str | os.PathLike)
+        and os.fspath(data)[:1] == "@"
+        and not os.path.lexists(locate(data)[0])
+    )

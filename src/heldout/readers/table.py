@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells, limits, paths
 from heldout.readers.columns import (
     PLACE,
@@ -137,28 +137,18 @@ class TableBuilder:
         try:
             for key, values in _spread(records, self._name):
                 if key in columns:
-                    raise Refusal(
-                        f"the field {quoted(key)} is given twice", "Keep one.", self._name
-                    )
+                    raise Refusal.of("duplicate_column.field", self._name, key=key)
                 columns[key] = cells.column_of(key, values)
             frame = pl.DataFrame(columns)
         except (UnicodeEncodeError, RecursionError):
-            raise Refusal(
-                "a value is nested too deeply or holds half of a surrogate pair",
-                "Write the file again as valid Unicode JSON.",
-                self._name,
-            ) from None
+            raise Refusal.of("bad_json.unicode", self._name) from None
         self.add_frame(frame, records)
 
     def add_frame(self, frame: pl.DataFrame, records: Iterable[Record] = ()) -> None:
         """Add columns that are typed as `cells` describes, with `names.PLACE` among them."""
         for name in frame.columns:
             if name.startswith("^") and name.endswith("$"):  # Polars selects columns by these.
-                raise Refusal(
-                    f"the field {quoted(name)} starts with ^ and ends with $, like a pattern",
-                    "Rename it.",
-                    self._name,
-                )
+                raise Refusal.of("bad_column_name", self._name, name=name)
         for column in (column for column in frame if column.name not in self._columns):
             self._nested += nested_scores(column)
         self._height += frame.height
@@ -252,9 +242,5 @@ def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 def require_object(value: object, where: str) -> Record:
     if not isinstance(value, dict):
-        raise Refusal(
-            f"expected an object with an id, but found {quoted(cells.text_of(value), 40)}",
-            'Write each result like {"id": "q1", "score": 1}.',
-            where,
-        )
+        raise Refusal.of("not_rows.json", where, value=cells.text_of(value))
     return value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.replay.records import (
     Candidate,
     Case,
@@ -48,7 +48,7 @@ class Bundle:
             genome=None if request.genome is None else read_one(request.genome, Genome),
         )
         if not bundle.cases:
-            raise Refusal("there are no cases", "Check --cases.", ", ".join(request.cases))
+            raise Refusal.of("replay_no_cases", ", ".join(request.cases))
         bundle._check_suite()
         bundle._check_arms()
         bundle._check_genome()
@@ -81,21 +81,23 @@ class Bundle:
         parts = [*self.cases, *self.outputs.values(), *self.labels.values()]
         for part in parts:
             if part.record.suite != self.suite:
-                raise Refusal(
-                    f"this record is of the suite {quoted(part.record.suite)}, but "
-                    f"{self.cases[0].where} is of {quoted(self.suite)}",
-                    "Evaluate one suite at a time, with its own outputs and labels.",
+                raise Refusal.of(
+                    "replay_other_suite",
                     part.where,
+                    suite=part.record.suite,
+                    where=self.cases[0].where,
+                    other_suite=self.suite,
                 )
 
     def _check_arms(self) -> None:
         for arm, outputs in self.outputs.items():
             if outputs.record.variant != arm:
-                raise Refusal(
-                    f"{_ARM_FLAGS[arm]} takes the {arm} variant, but these outputs are of the "
-                    f"{outputs.record.variant} variant",
-                    "Check that the two arms are not swapped.",
+                raise Refusal.of(
+                    "replay_wrong_variant",
                     outputs.where,
+                    arm_flags=_ARM_FLAGS[arm],
+                    run=arm,
+                    variant=outputs.record.variant,
                 )
 
     def _check_genome(self) -> None:
@@ -103,69 +105,48 @@ class Bundle:
         names = (candidate.genome, ref.removeprefix("gen:") if ref.startswith("gen:") else None)
         named = sorted({name for name in names if name})
         if len(named) > 1:
-            raise Refusal(
-                f"the candidate and its outputs name two different genomes: {listed(named)}",
-                "Give the outputs that this candidate's genome produced.",
-                self.outputs["candidate"].where,
-            )
+            raise Refusal.of("replay_two_genomes", self.outputs["candidate"].where, named=named)
         if named and (self.genome is None or self.genome.record.id != named[0]):
-            raise Refusal(
-                f"the genome {quoted(named[0])} is named but not supplied, so its training "
-                "evidence cannot be excluded",
-                "Give that genome with --genome.",
-                self.genome.where if self.genome else None,
+            raise Refusal.of(
+                "replay_genome_missing", self.genome.where if self.genome else None, named=named[0]
             )
         if self.genome and candidate.id not in self.genome.record.candidates:
-            raise Refusal(
-                f"this genome's candidates lack {candidate.id}",
-                "Give the genome that the candidate belongs to.",
-                self.genome.where,
-            )
+            raise Refusal.of("replay_genome_lacks_candidate", self.genome.where, case=candidate.id)
 
     def _check_training(self) -> None:
         if unknown := sorted(self.training - self.ledger.keys()):
-            raise Refusal(
-                f"the training evidence {listed(unknown)} is not in the ledger, so cases related "
-                "to it cannot be excluded",
-                "Give the whole ledger with --experiences.",
-            )
+            raise Refusal.of("replay_training_unknown", unknown=unknown)
 
     def _check_judges(self) -> None:
         for labels in self.labels.values():
             session = labels.record.evaluator.session
             for author in self.authors:
                 if session == author.producer.session:
-                    raise Refusal(
-                        f"these labels come from the session {quoted(session)}, which is also "
-                        f"the producer of {author.id}",
-                        "Have the outputs labelled by an independent judge.",
-                        labels.where,
+                    raise Refusal.of(
+                        "replay_self_labelled", labels.where, session=session, case=author.id
                     )
 
     def _check_cases(self) -> None:
         for first, second in pairwise(self.cases):
             if first.record.id == second.record.id:
-                raise Refusal(
-                    f"duplicate case id: {first.record.id} is also in {first.where}",
-                    "Give each case once, under its own id.",
-                    second.where,
+                raise Refusal.of(
+                    "replay_duplicate_case", second.where, case=first.record.id, where=first.where
                 )
         for read in self.cases:
             case = read.record
             if case.experience is None:
                 continue
             if (anchor := self.ledger.get(case.experience)) is None:
-                raise Refusal(
-                    f"the anchor of {case.id}, {case.experience}, is not in the ledger",
-                    "Give the whole ledger with --experiences.",
-                    read.where,
+                raise Refusal.of(
+                    "replay_anchor_unknown", read.where, case=case.id, experience=case.experience
                 )
             if case.split_key != anchor.key:
-                raise Refusal(
-                    f"the split_key of {case.id} is {quoted(case.split_key)}, but that of its "
-                    f"anchor is {quoted(anchor.key)}",
-                    "Use the anchor's key: another could move the case across the split.",
+                raise Refusal.of(
+                    "replay_split_key",
                     read.where,
+                    case=case.id,
+                    split_key=case.split_key,
+                    key=anchor.key,
                 )
 
 
@@ -178,10 +159,12 @@ def fold(observations: Sequence[Read[Experience]]) -> dict[str, Experience]:
             continue
         for field, name in (("key", "split key"), ("variant", "variant")):
             if getattr(seen.record, field) != getattr(read.record, field):
-                raise Refusal(
-                    f"the ledger conflicts: {read.record.id} has another {name} in {seen.where}",
-                    f"Give every observation of one experience the same {name}.",
+                raise Refusal.of(
+                    "replay_ledger_conflict",
                     read.where,
+                    case=read.record.id,
+                    name=name,
+                    where=seen.where,
                 )
         latest[read.record.id] = max(
             seen, read, key=lambda r: (r.record.observed, canonical(r.raw))
@@ -194,10 +177,8 @@ def _by_arm(records: Sequence[Read[Labels]]) -> dict[str, Read[Labels]]:
     for labels in records:
         arm = labels.record.variant
         if arm in found:
-            raise Refusal(
-                f"there are two label records for the {arm}; the other is {found[arm].where}",
-                "Give one record for each arm.",
-                labels.where,
+            raise Refusal.of(
+                "replay_duplicate_labels", labels.where, run=arm, where=found[arm].where
             )
         found[arm] = labels
     return found
@@ -220,21 +201,18 @@ def check_labels(bundle: Bundle, eligible: Iterable[Case]) -> None:
             read = bundle.labels.get(arm)
             labels = read.record.labels if read else {}
             if leader.id not in labels:
-                raise Refusal(
-                    f"the judge case {leader.id} has no {arm} label",
-                    "Label every selected judge case in both arms, and give both with --labels.",
-                    read.where if read else None,
+                raise Refusal.of(
+                    "replay_label_missing", read.where if read else None, case=leader.id, run=arm
                 )
             if labels.get(case.id) != labels[leader.id]:
-                raise Refusal(
-                    f"conflicting clones: cases {leader.id} and {case.id} share the input_ref "
-                    f"{quoted(case.input_ref)} but have different {arm} labels",
-                    "Keep one of them, or correct the input_ref.",
+                raise Refusal.of(
+                    "conflicting_clones.labels",
                     read.where if read else None,
+                    case=leader.id,
+                    other_case=case.id,
+                    input_ref=case.input_ref,
+                    run=arm,
                 )
     kinds = sorted({read.record.evaluator.kind for read in bundle.labels.values()})
     if len(kinds) > 1 and any(case.oracle.kind == "judge" for case in first.values()):
-        raise Refusal(
-            f"the arms were judged by different kinds of evaluator: {' and '.join(kinds)}",
-            "Have both labelled by the same kind, or the judges would be compared too.",
-        )
+        raise Refusal.of("replay_other_evaluators", kinds=" and ".join(kinds))

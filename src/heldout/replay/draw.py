@@ -23,7 +23,7 @@ def time_of(flag: str, text: str | None) -> datetime:
     try:
         return instant(text, flag)
     except ValueError as error:
-        raise Refusal(str(error), "Give it in UTC, with the Z.") from None
+        raise Refusal.of("bad_option.time", error=str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,14 @@ class Draw:
         if request.salt_source is None and request.split == "dev":
             return cls()
         if not request.salt_source:
-            raise Refusal(
-                "--salt-source is missing or empty, and without a fresh salt the candidate's "
-                "author could have known which cases are held out",
-                "Give --salt-source and --salt-at, or leave both out and use --split dev.",
-            )
+            raise Refusal.of("replay_salt_missing")
         if request.salt_at is None:
-            raise Refusal("--salt-source needs --salt-at", "Give the time of the draw.")
+            raise Refusal.of("replay_salt_missing.time")
         at = time_of("--salt-at", request.salt_at)
         for author in bundle.authors:
             if at <= author.instant:
-                raise Refusal(
-                    f"the salt was drawn at {request.salt_at}, which is not after {author.id} "
-                    f"was made at {author.at}",
-                    "Draw a new salt.",
+                raise Refusal.of(
+                    "replay_salt_too_early", salt_at=request.salt_at, case=author.id, at=author.at
                 )
         return cls(request.salt_source, at)
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import msgspec
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
 from heldout.core.report import Estimate, ReportData, Retrieval
-from heldout.engine import Evaluation, identity
+from heldout.engine.describe import Evaluation
+from heldout.readers.digests import json_digest
 from heldout.replay.bundle import Bundle, judge_of
 from heldout.replay.records import Case, canonical
 from heldout.replay.request import Request
@@ -137,7 +138,7 @@ def eval_run(
         "outputs": {arm: read.raw["outputs"] for arm, read in bundle.outputs.items()},
         "labels": sorted(canonical(read.raw) for read in bundle.labels.values()),
     }
-    run_id = "run_" + identity.json_digest(subject | bound)[:16]
+    run_id = "run_" + json_digest(subject | bound)[:16]
     evaluator = {"kind": "oracle", "runtime": "tool", "model": None, "session": run_id}
     if any(each.case.oracle.kind == "judge" for each in selected):
         evaluator = judge_of(bundle)
@@ -166,16 +167,11 @@ def eval_run(
 
 def _gate(request: Request, run: dict[str, Any], findings: ReportData) -> dict[str, Any]:
     if len(run["anchors"]) > MOST_ANCHORS:
-        raise Refusal(
-            f"the selected cases have {len(run['anchors']):,} anchors, and a gate block holds at "
-            f"most {MOST_ANCHORS:,}",
-            "Divide the suite, or use `heldout compare`, which has no such limit.",
+        raise Refusal.of(
+            "replay_too_many_anchors", anchors=len(run["anchors"]), most_anchors=MOST_ANCHORS
         )
     if not re.fullmatch(_GATE_SOURCE, request.salt_source or ""):
-        raise Refusal(
-            f"a gate block cannot name the --salt-source {quoted(request.salt_source)}",
-            "Write NAME@COMMIT: a lower-case name, and 40 to 64 lower-case hex digits.",
-        )
+        raise Refusal.of("bad_option.salt_source", salt_source=request.salt_source)
     primary = findings.primary
     assert primary is not None
     summary = f"{findings.verdict} on {primary.n:,} held-out cases. {findings.reasons[0].message}"

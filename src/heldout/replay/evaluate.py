@@ -1,21 +1,21 @@
 """From the files of a request, through the engine, to eval-run/v1 and our own report."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
-from heldout import engine
-from heldout.api import loader
 from heldout.core import phrases
-from heldout.core.findings import listed, quoted
-from heldout.core.report import Note
-from heldout.engine import Inputs
+from heldout.core.findings import Finding
+from heldout.core.report import in_words
+from heldout.engine import describe
+from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
 from heldout.metrics.base import RAW
+from heldout.readers import Data
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table, TableBuilder
 from heldout.replay.bundle import Bundle, check_labels, judge_of
@@ -35,34 +35,26 @@ _MANY_CASES = 5
 
 def doubts(
     request: Request, bundle: Bundle, draw: Draw, selected: Sequence[Graded], now: datetime
-) -> Iterator[Note]:
+) -> Iterator[Finding]:
     yield from _empty_baseline(selected)
     yield from _shared_experience(selected, request)
     yield from _shared_with_training(selected, bundle)
     yield from _loosened(request)
     if draw.at is not None and draw.at > now:
-        yield Note(
-            "future_draw",
-            f"The draw time {request.salt_at} is in the future, so it does not show that the "
-            "salt came after the candidate, or that the cases came before it.",
-        )
+        yield Finding("future_draw", salt_at=request.salt_at)
 
 
 def _is_blank(output: Mapping[str, Any]) -> bool:
     return "error" in output or all(output.get(name) in (None, "", []) for name in names.OUTPUTS)
 
 
-def _empty_baseline(selected: Sequence[Graded]) -> Iterator[Note]:
+def _empty_baseline(selected: Sequence[Graded]) -> Iterator[Finding]:
     blank = sum(_is_blank(g.outputs["baseline"]) and not g.passed["baseline"] for g in selected)
     if 2 * blank >= len(selected):
-        yield Note(
-            "empty_baseline",
-            f"The baseline is empty or has an error on {blank:,} of the {len(selected):,} selected "
-            "cases, and each counts as its failure. Check that it really ran.",
-        )
+        yield Finding("empty_baseline", blank=blank, selected=len(selected))
 
 
-def _shared_experience(selected: Sequence[Graded], request: Request) -> Iterator[Note]:
+def _shared_experience(selected: Sequence[Graded], request: Request) -> Iterator[Finding]:
     """One experience has many cases, or the pass would not stand with one vote for each."""
     sizes: Counter[str] = Counter()
     gains: Counter[str] = Counter()
@@ -73,37 +65,31 @@ def _shared_experience(selected: Sequence[Graded], request: Request) -> Iterator
     p = sign_test(sum(g > 0 for g in gains.values()), sum(g < 0 for g in gains.values()))
     largest, size = sizes.most_common(1)[0]
     if size >= _MANY_CASES or len(sizes) < request.min_cases or p >= request.max_sign_p:
-        yield Note(
+        yield Finding(
             "shared_experience",
-            f"The {len(selected):,} selected cases count as independent, but come from "
-            f"{phrases.count(len(sizes), 'experience')}, {size:,} of them from {quoted(largest)}. "
-            f"With one vote for each experience, the sign test gives {phrases.p_value(p)}.",
+            selected=len(selected),
+            experiences=len(sizes),
+            size=size,
+            largest=largest,
+            p=phrases.p_value(p),
         )
 
 
-def _shared_with_training(selected: Sequence[Graded], bundle: Bundle) -> Iterator[Note]:
+def _shared_with_training(selected: Sequence[Graded], bundle: Bundle) -> Iterator[Finding]:
     keys = bundle.training_keys
     trained = {read.record.input_ref for read in bundle.cases if read.record.split_key in keys}
     if shared := [each.case.id for each in selected if each.case.input_ref in trained]:
-        yield Note(
-            "input_shared_with_training",
-            f"{phrases.count(len(shared), 'selected case has', 'selected cases have')} the "
-            f"input_ref of a training case, which the candidate may have seen: {listed(shared)}.",
-        )
+        yield Finding("input_shared_with_training", cases=len(shared), shared=shared)
 
 
-def _loosened(request: Request) -> Iterator[Note]:
+def _loosened(request: Request) -> Iterator[Finding]:
     looser = {
         f"--min-cases {request.min_cases}": request.min_cases < Request.min_cases,
         f"--min-delta {request.min_delta}": request.min_delta < Request.min_delta,
         f"--max-sign-p {request.max_sign_p}": request.max_sign_p > Request.max_sign_p,
     }
     if flags := [flag for flag, loose in looser.items() if loose]:
-        yield Note(
-            "loosened_policy",
-            f"The policy is loosened by {' and '.join(flags)}. A promotion step that applies "
-            "the defaults may reject this pass.",
-        )
+        yield Finding("loosened_policy", flags=" and ".join(flags))
 
 
 def _inputs(bundle: Bundle, draw: Draw) -> Inputs:
@@ -165,7 +151,12 @@ class Replayed:
     report: Report
 
 
-def evaluate(request: Request, *, with_text: bool = False) -> Replayed:
+def evaluate(
+    request: Request,
+    refuse_if_sealed: Callable[[Sequence[Data], Iterable[str]], None],
+    *,
+    with_text: bool = False,
+) -> Replayed:
     """Evaluate a candidate. `with_text` puts outputs into the report's list of changed cases.
 
     Raises:
@@ -178,27 +169,27 @@ def evaluate(request: Request, *, with_text: bool = False) -> Replayed:
     draw = Draw.of(request, bundle)
     inputs = _inputs(bundle, draw)
     eligible = _eligible(request, bundle, draw, inputs)
-    loader.refuse_if_sealed(request.paths, (case.id for case in eligible))
+    refuse_if_sealed(request.paths, (case.id for case in eligible))
     check_labels(bundle, eligible)
-    evaluation = engine.evaluate(inputs, policy, with_text=with_text)
-    findings, selected = evaluation.findings, graded(bundle, evaluation)
+    evaluation = describe.evaluate(inputs, policy, with_text=with_text)
+    findings, selected = evaluation.report, graded(bundle, evaluation)
     record = eval_run(request, bundle, findings, selected, at)
-    warnings = list(findings.warnings)
+    warnings = list(evaluation.warnings)
     if findings.verdict == "pass":
         warnings[:0] = doubts(request, bundle, draw, selected, now)
     if request.salt_source is None and request.salt_at is not None:
-        warnings.append(Note("salt_at_unused", "--salt-at has no effect without --salt-source."))
+        warnings.append(Finding("salt_at_unused"))
     named = {
         "baseline": request.baseline,
         "candidate": request.candidate_outputs,
         "replay": asdict(request),
         "eval_run": record["id"],
     }
-    report = report_of(findings, evaluation.rows, warnings=tuple(warnings), inputs=named)
+    report = report_of(findings, evaluation.rows, warnings=in_words(warnings), inputs=named)
     return Replayed(record, report)
 
 
-def _eligible(request: Request, bundle: Bundle, draw: Draw, inputs: engine.Inputs) -> list[Case]:
+def _eligible(request: Request, bundle: Bundle, draw: Draw, inputs: Inputs) -> list[Case]:
     excluded = set[str]().union(*inputs.scope.excluded.values())
     return [
         read.record

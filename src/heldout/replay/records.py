@@ -14,7 +14,8 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import encoding, jsontext
 
 _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?Z"
@@ -357,9 +358,7 @@ def read_all(paths: Iterable[str], kind: type[R]) -> list[Read[R]]:
 def read_one(path: str, kind: type[R]) -> Read[R]:
     found = read_all([path], kind)
     if len(found) != 1:
-        raise Refusal(
-            f"there are {len(found):,} records in it", f"Give exactly one {kind.SCHEMA}.", path
-        )
+        raise Refusal.of("replay_record_count", path, found=len(found), schema=kind.SCHEMA)
     return found[0]
 
 
@@ -370,11 +369,7 @@ def _content(path: str) -> bytes:
     except OSError as error:
         raise encoding.unreadable(error, path) from None
     if len(content) > MOST_BYTES:
-        raise Refusal(
-            "it is larger than 64 MiB",
-            "Divide cases and experiences among several files; shorten any other record.",
-            path,
-        )
+        raise Refusal.of("too_large.record", path)
     return content.removeprefix(codecs.BOM_UTF8)
 
 
@@ -393,17 +388,11 @@ def _values(path: str) -> Iterator[tuple[Any, str]]:
 
 def _validated(value: Any, kind: type[R], where: str) -> Read[R]:
     if _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
-        raise Refusal(
-            "the JSON holds half of a surrogate pair", "Correct the program that wrote it.", where
-        )
+        raise Refusal.of("bad_json.surrogate", where)
     schema = value.get("schema") if isinstance(value, dict) else None
     if schema != kind.SCHEMA:
         found = "no schema" if schema is None else f"the schema {quoted(schema)}"
-        raise Refusal(
-            f"expected a record of {kind.SCHEMA}, but this has {found}",
-            "Check that each file follows the right flag.",
-            where,
-        )
+        raise Refusal.of("replay_wrong_schema", where, schema=kind.SCHEMA, found=found)
     record = _converted(value, kind, kind.SCHEMA, where)
     if isinstance(record, Outputs):
         for case, output in record.outputs.items():
@@ -417,4 +406,4 @@ def _converted(value: Any, kind: type[T], name: str, where: str) -> T:
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`").replace(" - at ", " at ")
         problem = problem.replace("`float` that's a multiple of 1.0", "an integer")
-        raise Refusal(f"invalid {name}: {problem[:400]}", "Correct the record.", where) from None
+        raise Refusal.of("replay_invalid_record", where, name=name, problem=problem[:400]) from None

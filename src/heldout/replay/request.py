@@ -44,7 +44,7 @@ class Request:
 
     def policy(self) -> Policy:
         if not 0 < self.max_sign_p <= 1:
-            raise Refusal(f"--max-sign-p is {self.max_sign_p}", "It must be above 0 and at most 1.")
+            raise Refusal.of("bad_option.max_sign_p", max_sign_p=self.max_sign_p)
         return Policy(
             gate=self.gate,
             alpha=self.max_sign_p,

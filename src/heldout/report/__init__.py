@@ -31,11 +31,7 @@ def format_of(path: str | os.PathLike[str]) -> Format:
     """The format that a file's suffix names."""
     suffix = PurePath(path).suffix.lower()
     if suffix not in _SUFFIXES:
-        raise Refusal(
-            "the suffix names no report format",
-            f"End the name in one of {', '.join(_SUFFIXES)}.",
-            os.fspath(path),
-        )
+        raise Refusal.of("unknown_output_format", os.fspath(path), suffixes=", ".join(_SUFFIXES))
     return _SUFFIXES[suffix]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from heldout.core import phrases
-from heldout.core.findings import listed
 from heldout.core.report import History, Noise, Point
+from heldout.core.wording import listed
 from heldout.report import escape
 from heldout.report.plot import Axis
 from heldout.report.tables import Span

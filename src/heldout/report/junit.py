@@ -31,10 +31,7 @@ class _Test:
 
 def draw(result: Result) -> str:
     if not isinstance(result, ReportData):
-        raise Refusal(
-            "a ranking has no verdict, so it cannot be drawn as JUnit XML",
-            "Use text, JSON, Markdown or HTML.",
-        )
+        raise Refusal.of("ranking_has_no_verdict.junit")
     view = view_of(result)
     tests = list(_tests(result, view))
     outcomes = [test.outcome for test in tests]

@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from heldout import readers
 from heldout import report as render
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.options import Files
 from heldout.core.report import Change, Ranking, ReportData
+from heldout.readers import Data
 from heldout.report import schema
 from heldout.storage import files
 
@@ -95,16 +98,10 @@ class Report(ReportData, _Drawn, frozen=True, kw_only=True, dict=True):
             Refusal: For a cycle's report, whose cases are sealed, and for a loaded report.
         """
         if self.cycle:
-            raise Refusal(
-                "a cycle's report has no per-case rows, because its cases were sealed",
-                "Run compare on the optimize side, or on the held-out side once it is unsealed.",
-            )
+            raise Refusal.of("no_rows.sealed")
         rows: pl.DataFrame | None = self.__dict__.get("_rows")
         if rows is None:
-            raise Refusal(
-                "this report was loaded or copied, and a stored report keeps no per-case rows",
-                "Run compare again, or read `changes` for the cases that it lists.",
-            )
+            raise Refusal.of("no_rows")
         return rows.clone()
 
 
@@ -117,8 +114,7 @@ class RankingReport(Ranking, _Drawn, frozen=True, kw_only=True):
 
 def with_verdict(saved: render.Result, path: str) -> ReportData:
     if not isinstance(saved, ReportData):
-        remedy = "Give the report of a comparison or a gate."
-        raise Refusal("it is a ranking, which has no verdict", remedy, path)
+        raise Refusal.of("ranking_has_no_verdict", path)
     return saved
 
 
@@ -144,11 +140,11 @@ def case_of(report: ReportData, name: str) -> Change:
     if found := listing.case(name) if listing else next((c for c in listed if c.id == name), None):
         return found
     if listing:
-        remedy = "Correct --case or, if you meant the suite, write --cases."
-        raise Refusal(f"no compared case has the id {quoted(name)}", remedy)
-    raise Refusal(
-        f"this report lists no case {quoted(name)}",
-        "Sealed cases are never shown."
+        raise Refusal.of("no_such_case", name=name)
+    raise Refusal.of(
+        "no_such_case.listed",
+        name=name,
+        value="Sealed cases are never shown."
         if report.cycle
         else "It keeps only changed cases. `heldout compare` with --case shows any.",
     )
@@ -156,3 +152,23 @@ def case_of(report: ReportData, name: str) -> Change:
 
 def ranking_report_of(ranking: Ranking) -> RankingReport:
     return RankingReport(**msgspec.structs.asdict(ranking))
+
+
+def named_inputs(baseline: Data, candidate: Data, files: Files | None = None) -> dict[str, Any]:
+    """A report's `inputs`: the files as the user named them. Rows in memory have no name."""
+
+    def name(data: Data) -> str | None:
+        return os.fspath(data) if readers.is_path(data) else None
+
+    given = {"baseline": name(baseline), "candidate": name(candidate)}
+    if files is None:
+        return given
+    return {
+        **given,
+        "cases": name(files.cases),
+        "id_field": files.id_field,
+        **{key: list(value) for key, value in files.stated.items() if isinstance(value, tuple)},
+        "labels": [name(labels) for labels in files.labels],
+        "trusted": name(files.trusted),
+        "trained_on": name(files.trained_on),
+    }

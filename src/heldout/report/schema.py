@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.core.report import Ranking, ReportData
 from heldout.report import Result
 
@@ -24,7 +24,6 @@ _ALWAYS = {
     "Ranking": "schema warnings holdout_digest",
     "Holes": "error absent ungraded unknown",
 }
-_REMEDY = "Give a report that heldout saved with --out NAME.json or --format json."
 
 
 def file_of(name: str) -> Path:
@@ -64,21 +63,22 @@ def document(path: str | os.PathLike[str]) -> Any:
         return jsontext.parse_finite(text.encode(), "")
     except Refusal as error:
         line = f"{error.where.strip()}: " if error.where else ""
-        problem = f"it is not a JSON report ({line}{error.problem})"
-        raise Refusal(problem, _REMEDY, os.fspath(path)) from None
+        raise Refusal.of(
+            "not_a_report.json", os.fspath(path), line=line, problem=error.finding
+        ) from None
 
 
 def result_of(document: Any, where: str) -> Result:
     """The report or ranking that a saved file's JSON holds."""
     kind = _kind(document, where)
     if missing := [key for key in _ALWAYS[kind.__name__].split() if key not in document]:
-        raise Refusal(f"the report is damaged: it lacks {listed(missing)}", _REMEDY, where)
+        raise Refusal.of("report_damaged.missing", where, missing=missing)
     try:
         result = msgspec.convert(document, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise Refusal(f"the report is damaged: {error}", _REMEDY, where) from None
+        raise Refusal.of("report_damaged", where, error=error) from None
     if not result.reasons:
-        raise Refusal("the report is damaged: it gives no reason", _REMEDY, where)
+        raise Refusal.of("report_damaged.reasons", where)
     return result
 
 
@@ -87,14 +87,8 @@ def _kind(document: object, where: str) -> type[Result]:
     if isinstance(name, str) and name in KINDS:
         return KINDS[name]
     if isinstance(name, str) and re.fullmatch(r"heldout-(report|ranking)/v[1-9][0-9]*", name):
-        raise Refusal(
-            f"its format, {quoted(name)}, is newer than this heldout reads",
-            "Upgrade heldout.",
-            where,
-        )
-    raise Refusal(
-        f"it is not a heldout report: its schema field is not {' or '.join(KINDS)}", _REMEDY, where
-    )
+        raise Refusal.of("newer_format.report", where, name=name)
+    raise Refusal.of("not_a_report", where, kinds=" or ".join(KINDS))
 
 
 if __name__ == "__main__":

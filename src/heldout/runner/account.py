@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from heldout import engine
 from heldout.core import phrases
-from heldout.core.findings import listed
+from heldout.core.findings import Finding
 from heldout.core.options import RunInfo
-from heldout.core.report import Note
-from heldout.engine.identity import json_digest
+from heldout.core.report import in_words
+from heldout.engine.describe import describe
+from heldout.readers.digests import json_digest
 from heldout.report.objects import Report, report_of
 from heldout.runner import arms
 from heldout.runner.session import Reached, Session
@@ -38,15 +38,18 @@ def report(
         topped_up=session.how.top_up,
         reruns=None if reruns is None else len(reruns),
     )
-    inputs = replace(reached.inputs, warnings=(*reached.inputs.warnings, *_cautions(parts)))
-    evaluation = engine.describe(inputs, reached.measured, reached.decision, with_text=with_text)
-    found = evaluation.findings
+    measured = replace(reached.measured, findings=(*reached.measured.findings, *_cautions(parts)))
+    evaluation = describe(reached.inputs, measured, reached.decision, with_text=with_text)
+    found = evaluation.report
     return report_of(
         found,
         evaluation.rows,
         id=json_digest([found.id, msgspec.to_builtins(info), stage.looks.sizes, stage.looks.alpha]),
-        reasons=(*found.reasons, Note("stopped", " ".join(_why(session, reached, info)))),
-        warnings=(*found.warnings, *_limits(session, reached, info)),
+        reasons=(
+            *found.reasons,
+            *in_words([Finding("stopped", why=" ".join(_why(session, reached, info)))]),
+        ),
+        warnings=(*found.warnings, *in_words(_limits(session, reached, info))),
         run=info,
         inputs=named,
     )
@@ -82,31 +85,18 @@ def _why(session: Session, reached: Reached, info: RunInfo) -> Iterator[str]:
         yield "Adding cases and testing again keeps alpha only in a run begun with --reserve."
 
 
-def _limits(session: Session, reached: Reached, info: RunInfo) -> Iterator[Note]:
+def _limits(session: Session, reached: Reached, info: RunInfo) -> Iterator[Finding]:
     policy = reached.decision.policy
     if info.stopped == "decided" and reached.decision.verdict == "pass" and policy.slice:
-        message = "An early pass does not clear the slices that are not required."
-        yield Note("slices_unfinished", f"{message} To check them all, add --no-early-stop.")
+        yield Finding("slices_unfinished")
     if info.reruns is not None and len(session.arms) == 1:
-        message = (
-            "A stored baseline cannot be rerun, so a case that rarely passes in it may be named, "
-            "and one that has only become flaky may be missed. --baseline reruns both arms."
-        )
-        yield Note("baseline_not_rerun", message)
+        yield Finding("baseline_not_rerun")
 
 
-def _cautions(parts: dict[str, list[arms.Part]]) -> Iterator[Note]:
+def _cautions(parts: dict[str, list[arms.Part]]) -> Iterator[Finding]:
     used = versions([part.done for own in parts.values() for part in own])
     if changed := [name for name, seen in used.items() if len(seen) > 1]:
-        yield Note(
-            "edited_between_batches",
-            f"The batches were run with different versions of {listed(changed)}. If that changed "
-            "a system, the verdict is about a mixture of two: run again in a new folder.",
-        )
+        yield Finding("edited_between_batches", changed=changed)
     for role, own in parts.items():
         if any(part.strays for part in own):  # No count: a seal may hold those cases out.
-            yield Note(
-                "not_asked",
-                f"The {role} also gave results for cases that it was not asked to run. They do "
-                "not count. Have it run only {cases}, {ids} or {id_list}.",
-            )
+            yield Finding("not_asked", role=role)

@@ -11,8 +11,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from heldout.api.cases import cases_of
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import Data, cells
 from heldout.runner.command import OUT, Command
 from heldout.runner.function import Caller, Rows
@@ -20,6 +19,7 @@ from heldout.runner.joining import joined, placed, repeated
 from heldout.runner.order import Material
 from heldout.runner.systems import System, steady, used
 from heldout.runner.work import Done, Work
+from heldout.schema.case import cases_of
 from heldout.schema.run import Run
 
 
@@ -67,11 +67,8 @@ class SystemRun:
         strays = whole.rows.height - run.rows.height
         renumbered = whole.table.positional and strays and run.rows["id"].n_unique() < len(done.ids)
         if renumbered or (run.rows.is_empty() and run.table.unlisted is None):
-            raise Refusal(
-                f"it has results for ids like {quoted(whole.rows['id'][0])}, but the batch has ids "
-                f"like {quoted(done.ids[0])}",
-                "Have the results carry the ids of --cases.",
-                whole.name,
+            raise Refusal.of(
+                "batch_other_ids", whole.name, case=whole.rows["id"][0], ids=done.ids[0]
             )
         if strays:  # Its notes cover the other cases too, and a seal may hold those out.
             run = replace(run, table=replace(run.table, notes=()))
@@ -90,7 +87,7 @@ class SystemRun:
             part, why = Part(Done(round, ids, has_rows=False), None), None
             try:
                 if ended.out.is_dir() and not any(ended.out.iterdir()):
-                    raise Refusal("It wrote nothing", "Have it write its results into {out}.")
+                    raise Refusal.of("batch_empty")
                 part = self._part(ended.out, Done(round, ids))
             except Refusal as refusal:
                 why = None if ended.cut else refusal

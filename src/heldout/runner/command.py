@@ -15,7 +15,8 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Self, TypeVar
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 
 # The cases of a batch, by id, as the suite has them.
 Batch = Mapping[str, Mapping[str, Any]]
@@ -74,19 +75,12 @@ class Command:
         try:
             words = shlex.split(text.replace("\\\n", ""))
         except ValueError as error:
-            problem = f"the {role} command cannot be split into words: {str(error).lower()}"
-            raise Refusal(problem, "Check its quotes.") from None
+            raise Refusal.of("bad_command.quoting", role=role, error=str(error).lower()) from None
         for word in filter(_OPERATOR.fullmatch, words):
-            raise Refusal(
-                f"the {role} command has {quoted(word)}, but it is run without a shell",
-                "Put it in a script, or write sh -c '...'.",
-            )
+            raise Refusal.of("bad_command.shell", role=role, word=word)
         command = cls(role, tuple(words))
         if not command._has("out"):
-            raise Refusal(
-                f"the {role} command has no {{out}}, so its results would not be found",
-                "Have it write them into the folder {out}, as in --output {out}/results.jsonl.",
-            )
+            raise Refusal.of("bad_command.no_out", role=role)
         return command
 
     def _has(self, name: str) -> bool:
@@ -109,7 +103,7 @@ class Command:
             else:
                 continue
             which = "an id" if self.private else f"the id {quoted(case)}"
-            raise Refusal(f"{which} {problem}", "Use {cases}, or change the id.")
+            raise Refusal.of("bad_command.ids", which=which, problem=problem)
 
     def filled(self, ids: Sequence[str], folder: Path) -> list[str]:
         values = {
@@ -147,11 +141,11 @@ class Command:
                     start_new_session=True,
                 )
             except (OSError, ValueError) as error:
-                raise Refusal(
-                    f"the {self.role} command cannot start {quoted(self.words[0])}: "
-                    f"{getattr(error, 'strerror', error)}",
-                    "Correct it. It is run without a shell, so set variables with env NAME=VALUE, "
-                    "and pass a long list of ids with {ids}.",
+                raise Refusal.of(
+                    "command_cannot_start",
+                    role=self.role,
+                    words=self.words[0],
+                    error=getattr(error, "strerror", error),
                 ) from None
         code = None
         try:
@@ -187,8 +181,10 @@ class Command:
         if why is not None:
             problem += " with no usable results"
         if self.private:
-            return Refusal(problem, "Try it on the optimize side with `heldout run`.")
-        return Refusal(problem, f"{why or ''} {ended.tail()}".lstrip())
+            return Refusal.of("command_failed.private", problem=problem)
+        return Refusal.of(
+            "command_failed", problem=problem, value=f"{why or ''} {ended.tail()}".lstrip()
+        )
 
 
 def _wait(process: "subprocess.Popen[bytes]", timeout: float | None, stop: Event) -> int | None:

@@ -29,9 +29,9 @@ class Caller(ExitStack):
     def __init__(self, concurrency: int = 1, executor: Executor | None = None) -> None:
         super().__init__()
         if not isinstance(concurrency, int) or concurrency < 1:
-            raise Refusal(f"concurrency is {concurrency!r}", "It must be a whole number above 0.")
+            raise Refusal.of("bad_option.concurrency", concurrency=concurrency)
         if executor is not None and concurrency > 1:
-            raise Refusal("an executor sets its own concurrency", "Leave out one of the two.")
+            raise Refusal.of("executor_with_concurrency")
         self._concurrency, self._executor = concurrency, executor
 
     def call(self, function: Function, cases: Sequence[Any], rows: Rows) -> None:
@@ -99,10 +99,7 @@ def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: 
         for future in futures:
             future.cancel()
     if failure is not None:  # The function's own exceptions came back as rows.
-        raise Refusal(
-            f"the executor could not run a case: {_described(failure)}",
-            "Check that it can send the function to its workers, and that they stay alive.",
-        ) from failure
+        raise Refusal.of("executor_failed", failure=_described(failure)) from failure
 
 
 def _remotely(function: Function, case: Any, _token: str) -> list[Record]:

@@ -10,24 +10,22 @@ import msgspec
 from msgspec import Struct, structs
 
 from heldout.core import progress
-from heldout.core.findings import Refusal, listed
+from heldout.core.findings import Refusal
 from heldout.core.options import Files, RunOptions
 from heldout.core.policy import Policy
 from heldout.core.report import ReportData
 from heldout.engine.power import USUAL_DISCORDANT, LikelyRun, Spread, likely_run
-from heldout.holdout import input_loader
 from heldout.readers import Data, columns, is_path
-from heldout.report.objects import Report
+from heldout.report.objects import Report, named_inputs
 from heldout.runner import account
 from heldout.runner import work as admission
 from heldout.runner.arms import SystemRun, batches
 from heldout.runner.command import Command
 from heldout.runner.function import Caller
-from heldout.runner.order import Material, Order, digest
+from heldout.runner.order import Loader, Material, Order, digest
 from heldout.runner.session import FIRST, Session, Stage, confirmed
 from heldout.runner.systems import System, edited, identity
 from heldout.runner.work import Manifest, Work
-from heldout.schema.run import Run
 
 _REUSING = "Reusing the batches in {}. If either system has changed since, use a new folder."
 
@@ -41,10 +39,11 @@ class Job:
     files: Files
     policy: Policy
     how: RunOptions
+    loader: Loader
     with_text: bool = False
 
     def material(self) -> Material:
-        material = Material.read(self.against, self.files, self.policy, self.with_text)
+        material = Material.read(self.loader, self.against, self.files, self.policy, self.with_text)
         for system in self.systems.values():
             if isinstance(system, Command):
                 system.check(material.cases["id"].to_list())
@@ -54,12 +53,7 @@ class Job:
         reading = material.reading
         if reading.id_field == columns.POSITION:  # A position in a batch is not one in the suite.
             reading = replace(reading, id_field=None)
-        way_in = input_loader.InputLoader([self.files.cases], reading)
-
-        def read(results: Data, role: str) -> Run:
-            """Each arm keeps only the cases that it was asked for, and no seal holds those out."""
-            return way_in.run(results, role, material.policy, keep_text=True)
-
+        read = self.loader.batch_reader(self.files.cases, reading, material.policy)
         arms = [SystemRun(role, system, read, work) for role, system in self.systems.items()]
         for arm in arms:
             arm.restore()
@@ -103,12 +97,7 @@ class Job:
         named = self._named(session.material, work)
         report = self.conclude(session, manifest.seed, manifest, named)
         if judged and batches(session.arms) == kept and (stale := set().union(*changed.values())):
-            raise Refusal(
-                f"every batch here was run before a change to {listed(sorted(stale))}, so their "
-                "verdict may be about another system",
-                "Give --work a new folder, or undo the change.",
-                str(work.path),
-            )
+            raise Refusal.of("system_changed", str(work.path), stale=sorted(stale))
         return report
 
     def conclude(
@@ -126,7 +115,7 @@ class Job:
 
     def _named(self, material: Material, work: Work | None = None) -> dict[str, Any]:
         """The report's `inputs`. Cases that were given in memory are saved, for `verify`."""
-        named = input_loader.named(self.against, None, self.files) | {"work": self.how.work}
+        named = named_inputs(self.against, None, self.files) | {"work": self.how.work}
         if work is not None and not is_path(self.files.cases):
             records = [{"id": case, **record} for case, record in material.records.items()]
             path = work.path / f"cases-{digest(records)[:12]}.jsonl"
@@ -143,27 +132,21 @@ def _require_insufficient(session: Session, manifest: Manifest) -> None:
     with progress.hearing(None):
         verdict = first.play(Stage(order, order.looks(first.material.policy, how))).decision.verdict
     if verdict != "insufficient":
-        raise Refusal(
-            f"the first run's verdict is {verdict}, and a top-up only follows insufficient",
-            "Repeat the first command to see it.",
-            how.work,
-        )
+        raise Refusal.of("top_up_after_verdict", how.work, verdict=verdict)
 
 
-def remade(saved: ReportData, folder: str | None, files: Files, *, with_text: bool) -> ReportData:
+def remade(
+    saved: ReportData, folder: str | None, files: Files, loader: Loader, *, with_text: bool
+) -> ReportData:
     """The question, the order and the levels are the folder's, whatever the report says of them."""
     assert saved.run is not None
     folder = folder or saved.inputs.get("work")
     work = Work(Path(str(folder)))
     if not folder or (manifest := work.manifest()) is None:
-        problem = "a run's report is verified from its work folder, and none was found"
-        remedy = (
-            "Give the folder that the run had as --work. If it had none, run it again with one."
-        )
-        raise Refusal(problem, remedy, folder)
+        raise Refusal.of("work_folder_missing", folder)
     against = saved.inputs.get("baseline")
     if ("baseline" in manifest.arms) == (against is not None):
-        raise Refusal("the report does not name this run's baseline", "Check --work.", folder)
+        raise Refusal.of("work_folder_other_baseline", folder)
     how = RunOptions(
         work=folder,
         top_up=saved.run.topped_up and manifest.top_up is not None,
@@ -176,6 +159,7 @@ def remade(saved: ReportData, folder: str | None, files: Files, *, with_text: bo
         files=files,
         policy=Policy.of(manifest.policy),
         how=how,
+        loader=loader,
         with_text=with_text,
     )
     material = job.material()

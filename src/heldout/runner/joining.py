@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells, columns
 from heldout.readers.harness.support import SHORT
 from heldout.readers.table import Table, stack
@@ -35,11 +35,7 @@ def joined(batches: Sequence[Run], name: str) -> Run:
     said: dict[str, Any] = {}
     for fact, value in chain.from_iterable(map(_facts, tables)):
         if value is not None and said.setdefault(fact, value) != value:
-            raise Refusal(
-                f"the {fact} changed between batches, from {quoted(said[fact])} to {quoted(value)}",
-                "Keep the command's settings fixed, and start again in a new folder.",
-                name,
-            )
+            raise Refusal.of("batches_differ", name, fact=fact, said=said[fact], value=value)
     declared = [table.metrics for table in tables if table.metrics is not None]
     notes = dict.fromkeys(chain(*(table.notes for table in tables)))
     table = replace(

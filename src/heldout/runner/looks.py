@@ -5,13 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from heldout.baselines.anchor import decide
-from heldout.core import phrases
-from heldout.core.findings import Refusal
+from heldout.core.checks import Guard
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import RunOptions, Stopped
 from heldout.core.policy import Policy
-from heldout.core.report import Note
-from heldout.engine.decision import Decision
+from heldout.engine.decision import Decision, decide
 from heldout.engine.paired import Evidence, Paired
 from heldout.stats import clusters, sequential
 from heldout.stats.paired import TO_MEET_THE_RARE
@@ -56,10 +54,7 @@ class Looks:
     @classmethod
     def of(cls, units: int, policy: Policy, how: RunOptions) -> Self:
         if (how.reserve or how.top_up) and policy.rule.test != "interval":
-            raise Refusal(
-                f"the {policy.gate} gate has no top-up",
-                "Leave out --reserve and --top-up, or use --gate better or no_worse.",
-            )
+            raise Refusal.of("gate_has_no_top_up", gate=policy.gate)
         whole = None
         if how.top_up or how.no_early_stop:
             whole = "a top-up" if how.top_up else "--no-early-stop"
@@ -114,16 +109,20 @@ class Looks:
         # Where only the results mark cases must_pass, any case that is not yet run may be one.
         marked = evidence.must_pass is not None and bool(evidence.must_pass.any())
         # A guard's assumed range is only as wide as the cases so far.
-        assumes = any(sample.metric.bounds is None for sample in evidence.guards)
+        assumes = any(
+            sample.metric.bounds is None
+            for check, sample in evidence.checks.items()
+            if isinstance(check, Guard)
+        )
         needed = (self.owed or marked * self.sizes[-1], self.for_slices, assumes * TO_MEET_THE_RARE)
-        slices = (check.assessed for check in decision.slice_checks.values())
+        slices = (
+            r.assessed for r in decision.results if r.assessed and isinstance(r.subject, tuple)
+        )
         bar = min(0.0, self.policy.threshold)
         return units >= max(needed) and not any(each.gain < bar for each in slices)
 
     def _decide(self, evidence: Evidence, asked: Policy) -> Decision:
-        """As under a seal, a metric of unknown direction is refused before more cases are run."""
-        decision = decide(evidence, asked, sealed=asked.rule.test == "interval")
-        return replace(decision, policy=self.policy)
+        return replace(decide(evidence, asked), policy=self.policy)
 
     def _is_futile(self, batch: int, sample: Paired) -> bool:
         def chance(sign: int, sample: Paired) -> float:
@@ -135,35 +134,32 @@ class Looks:
             last = self.sizes[batch], self.sizes[-1], self.levels[-1]
             return float(sequential.chance(gap, float(np.var(gains)), width, *last))
 
-        hopeful = sample if self.policy.trust_holes else sample.with_hope()
+        hopeful = sample if self.policy.trust_holes else sample.with_baseline_holes_at_best()
         return chance(1, hopeful) < sequential.FUTILE and chance(-1, sample) < sequential.LIKELY
 
 
 def unfinished(decision: Decision, stopped: Stopped) -> Decision:
-    """A run that gave up, or ran out of budget, has shown nothing."""
-    assessed = decision.assessed
-    if stopped == "futile":
-        message = (
-            f"The chance that the rest of the cases would give a pass is under "
-            f"{sequential.FUTILE:.0%}. That does not show the candidate to be worse."
-        )
-    else:
-        message = f"The budget ran out after {phrases.count(assessed.n, 'case')}, before a verdict."
-    holes = tuple(reason for reason in decision.reasons if reason.code == "rests_on_holes")
-    if decision.verdict == "pass":
-        message += (
-            " The cases so far would pass, but an early pass waits for every must_pass case, for "
-            f"each slice, and for {TO_MEET_THE_RARE} cases under a guard on cost or time."
-        )
-    reasons = (Note(stopped, message), *holes)
-    return replace(decision, verdict="insufficient", reasons=reasons, rests_on_holes=False)
+    """Return the decision of a run that gave up, or ran out of budget, and so has shown nothing."""
+    waiting = Finding("early_pass_waits", cases=TO_MEET_THE_RARE)
+    reason = Finding(
+        stopped,
+        chance=sequential.FUTILE,
+        cases=decision.assessed.n,
+        waiting=waiting if decision.verdict == "pass" else None,
+    )
+    doubts = (r for r in decision.reasons if r.code == "rests_on_holes" or r.kind == "doubt")
+    return decision.withheld(reason, *doubts)
 
 
 def _one_look(evidence: Evidence) -> str | None:
-    if evidence.one_look or evidence.trusted is not None:
-        return evidence.one_look or "--trusted"
-    guards = (guard for guard in evidence.guards if not guard.metric.usage)
-    for sample in (evidence.primary, *evidence.also, *guards):
-        if sample.metric.bounds is None:
+    """Return what is asked here, if anything, whose test holds only for a single, whole look."""
+    for sample in (sample for sample in evidence.compared if sample.is_pooled):
+        return sample.metric.name
+    for limit, sample in evidence.limits.items():
+        return f"the {limit.kind} on {sample.metric.name}"
+    if evidence.trusted is not None:
+        return "--trusted"
+    for check, sample in ((None, evidence.primary), *evidence.checks.items()):
+        if sample.metric.bounds is None and not (isinstance(check, Guard) and sample.metric.usage):
             return f"{sample.metric.name}, which has no range,"
     return None

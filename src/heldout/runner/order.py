@@ -1,24 +1,21 @@
 """The cases that a run may ask for, and the order in which it does."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from heldout.api import loader
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import HOLES, Files, Reading, RunOptions
 from heldout.core.policy import Policy
-from heldout.engine import Inputs
-from heldout.engine.measure import must_pass
+from heldout.engine.measure import Inputs, Loaded
 from heldout.engine.selection import CLUSTER, NO_VALUE, select, slice_column
-from heldout.holdout.input_loader import InputLoader
 from heldout.readers import Data
 from heldout.readers.columns import (
     PLACE,
@@ -26,13 +23,33 @@ from heldout.readers.columns import (
 )
 from heldout.readers.table import Record
 from heldout.runner.looks import Looks
-from heldout.schema import loading
-from heldout.schema.cases import Pairing
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 from heldout.stats.clusters import weighted_size
 from heldout.stats.sequential import shuffled
 
 _UNITS_OF_A_SLICE = 20
+
+
+class Loader(Protocol):
+    """How a run reads users' files, so that any seal applies. `api.loader` is one."""
+
+    def load(
+        self,
+        results: Mapping[str, Data],
+        files: Files,
+        policy: Policy,
+        *,
+        with_text: bool,
+        to_run: bool,
+    ) -> Loaded: ...
+
+    def batch_reader(
+        self, cases: Data, reading: Reading, policy: Policy
+    ) -> Callable[[Data, str], Run]: ...
+
+    def require_fields(self, reading: Reading, read: Sequence[Run | Suite]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -45,20 +62,23 @@ class Material:
             its value of each slice field that the suite has.
     """
 
-    loaded: loader.Loaded
+    loaded: Loaded
     suite: Suite
     cases: pl.DataFrame
     reading: Reading
+    loader: Loader
 
     @classmethod
-    def read(cls, against: Data | None, files: Files, policy: Policy, with_text: bool) -> Self:
+    def read(
+        cls, loader: Loader, against: Data | None, files: Files, policy: Policy, with_text: bool
+    ) -> Self:
         if files.cases is None:
-            raise Refusal("there are no cases to run", "Give them with --cases.")
+            raise Refusal.of("no_cases_to_run")
         stored = {} if against is None else {"baseline": against}
         loaded = loader.load(stored, files, policy, with_text=with_text, to_run=True)
         loaded = replace(loaded, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
         assert loaded.suite is not None
-        return cls(loaded, loaded.suite, _units(loaded), files.into(Reading))
+        return cls(loaded, loaded.suite, _units(loaded), files.into(Reading), loader)
 
     @property
     def policy(self) -> Policy:
@@ -77,9 +97,7 @@ class Material:
         named = (text for text in self.reading.field if holes or not text.startswith(HOLES))
         reading = replace(self.reading, field=tuple(named))
         if reading.stated:
-            InputLoader([], reading).require_id_field(
-                [inputs.candidate, inputs.baseline, self.suite]
-            )
+            self.loader.require_fields(reading, [inputs.candidate, inputs.baseline, self.suite])
 
     def digests(self, ids: Sequence[str]) -> dict[str, str]:
         """Of these cases, and of all that was read about them, and how."""
@@ -98,33 +116,32 @@ def digest(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value, enc_hook=str, order="sorted")).hexdigest()
 
 
-def _units(loaded: loader.Loaded) -> pl.DataFrame:
+def _units(loaded: Loaded) -> pl.DataFrame:
     """The engine's own selection, made before there are results."""
     assert loaded.suite is not None
-    run = loaded.runs.get("baseline") or loading.read_run(loaded.suite.rows.select("id"), "cases")
-    pairing, policy = Pairing.of(run, run, loaded.suite), loaded.policy
-    if pairing.arms[0].rows.is_empty() and pairing.cases.height:
-        raise Refusal(
-            f"the baseline has none of the cases, such as {quoted(pairing.cases['id'][0])}",
-            "Give results that were made on these cases, or name the id with --id-field.",
-            run.name,
-        )
+    aligned, policy = AlignedRuns.of(loaded.runs, loaded.suite), loaded.policy
+    for run in (run for run in aligned.arms if run.rows.is_empty() and aligned.cases.height):
+        raise Refusal.of("baseline_lacks_cases", run.name, case=aligned.cases["id"][0])
     # Results may bring the fields of slices. A cluster must be known beforehand.
-    pairing = select(pairing, replace(policy, slice=(), require_slice=()), loaded.scope).pairing
+    aligned = select(aligned, replace(policy, slice=(), require_slice=()), loaded.scope).aligned
     for name, value in sorted(policy.required_slices):
-        if (known := pairing.field(name)) is not None and value not in known.fill_null(NO_VALUE):
-            remedy = f"Give --require-slice one of {listed(known.drop_nulls().unique().sort())}."
-            raise Refusal(f"no selected case has {name} {quoted(value)}", remedy)
-    cases = pairing.cases
+        if (known := aligned.field(name)) is not None and value not in known.fill_null(NO_VALUE):
+            raise Refusal.of(
+                "no_such_slice.run",
+                name=name,
+                value=value,
+                known=known.drop_nulls().unique().sort(),
+            )
+    cases = aligned.cases
     if cases.is_empty():
-        raise Refusal("no case is selected", "Check --split and --trained-on.", loaded.suite.name)
+        raise Refusal.of("no_case_selected", loaded.suite.name)
     given = pl.coalesce("input_ref", "id") if "input_ref" in cases.columns else pl.col("id")
     unit = pl.coalesce(pl.col(CLUSTER).first().over(given), given) if policy.cluster else given
-    marked = must_pass(cases) if "must_pass" in cases.columns else np.zeros(cases.height, bool)
+    marked = aligned.must_pass
     slices = {
         slice_column(name): values.fill_null(NO_VALUE)
         for name in policy.slice_fields
-        if (values := pairing.field(name)) is not None
+        if (values := aligned.field(name)) is not None
     }
     return cases.select("id", input=given, unit=unit, must_pass=pl.Series(marked), **slices)
 

@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from heldout import engine
+from heldout.baselines.comparison import measure
 from heldout.core import options, phrases, progress
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import RunInfo, RunOptions, Stopped
+from heldout.core.wording import quoted
 from heldout.engine.decision import Decision
-from heldout.engine.measure import Measured
+from heldout.engine.measure import Inputs
 from heldout.engine.paired import Evidence, Paired
+from heldout.engine.pairing import Measured
 from heldout.readers import cells, columns
 from heldout.runner import arms as arming
 from heldout.runner.arms import SystemRun
@@ -46,7 +48,7 @@ class Reached:
 
     stage: Stage
     batch: int
-    inputs: engine.Inputs
+    inputs: Inputs
     measured: Measured
     decision: Decision
     stopped: Stopped | None
@@ -77,10 +79,7 @@ class Session:
             if (self.until and len(ids) > self.until.cases_run) or not self.fill(stage.rounds, ids):
                 break
             if self.how.max_cost is not None and self.cost() is None:
-                raise Refusal(
-                    "the results have no cost, so --max-cost cannot be kept",
-                    "Report one in a field called cost, or use --max-cases.",
-                )
+                raise Refusal.of("cost_not_reported")
             if not stage.looks.whole or batch in (0, len(sizes) - 1):
                 reached = self.look(stage, batch)
                 stage, self.looked = reached.stage, True
@@ -91,10 +90,9 @@ class Session:
                 return reached
             progress.say(partial(self._standing, stage, ids, reached.decision))
         if reached is None:
-            problem = f"the first batch has {phrases.count(len(ids), 'case')}"
             if self.caller is None:
-                raise Refusal(f"{problem}, and has not been run", "Finish the run first.")
-            raise Refusal(f"{problem}, which is over the budget", "Raise the budget.")
+                raise Refusal.of("run_unfinished", cases=len(ids))
+            raise Refusal.of("budget_too_small", cases=len(ids))
         if reached.batch != batch - 1:
             reached = self.look(stage, batch - 1)
         return replace(reached, decision=unfinished(reached.decision, "budget"), stopped="budget")
@@ -109,7 +107,7 @@ class Session:
             inputs = replace(inputs, trusted=None)
         if batch == 0:
             self.material.require_fields(inputs, holes=False)
-        measured = engine.measure(inputs, self.material.policy)
+        measured = measure(inputs, self.material.policy)
         if flaky is not None:
             measured = replace(measured, evidence=replace(measured.evidence, flaky=flaky))
         if batch == 0:
@@ -123,11 +121,11 @@ class Session:
         self.looking = False
         return Reached(stage, batch, inputs, measured, look.decision, look.stopped)
 
-    def _with_all_stored(self, inputs: engine.Inputs) -> Evidence:
+    def _with_all_stored(self, inputs: Inputs) -> Evidence:
         """A stored baseline shows now what its scores are like on the cases still to come."""
         policy = self.material.policy
         policy = replace(policy, allow_difference=(*policy.allow_difference, "scale"))
-        return engine.measure(replace(inputs, scope=self.material.loaded.scope), policy).evidence
+        return measure(replace(inputs, scope=self.material.loaded.scope), policy).evidence
 
     def _goes_on(self, stage: Stage, batch: int) -> bool:
         """A run that once went on does not give up at the same look when it is resumed."""
@@ -135,7 +133,7 @@ class Session:
             return self.until.stopped != "futile" or len(stage.ids(batch)) < self.until.cases_run
         return self.how.go_on or not self._owed(stage.rounds, stage.ids(batch + 1))
 
-    def inputs(self, rounds: Sequence[str], ids: Sequence[str]) -> engine.Inputs:
+    def inputs(self, rounds: Sequence[str], ids: Sequence[str]) -> Inputs:
         """These cases alone. The others are left out, and are no holes."""
         loaded, every = self.material.loaded, self.material.cases["id"]
         runs = {**loaded.runs, **{arm.role: arm.results(rounds, ids) for arm in self.arms}}
@@ -186,8 +184,7 @@ def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
     crashed = [role for role, run in runs.items() if set(run.rows.columns) - bare == {"error"}]
     if len(crashed) == len(runs):
         error = cells.as_text(runs["candidate"].rows["error"])[0]
-        problem = f"both arms crashed on every case so far, with {quoted(error, 300)}"
-        raise Refusal(problem, "Put that right, and run again with a new --work, if any.")
+        raise Refusal.of("both_arms_crashed", error=error)
     for role in crashed:
         (other,) = (run.rows for name, run in runs.items() if name != role)
         lent = {name: None for name in other.columns if name not in runs[role].rows.columns}
@@ -206,10 +203,14 @@ def settled(
     """
     metric, count = suspects.metric, len(reruns)
     bar = metric.sign * (suspects.baseline + suspects.candidate) / 2
-    before = np.sum([~(metric.sign * r.with_hope().baseline < bar) for r in reruns], axis=0)
+    before = np.sum(
+        [~(metric.sign * r.with_baseline_holes_at_best().baseline < bar) for r in reruns], axis=0
+    )
     after = np.sum([metric.sign * r.candidate > bar for r in reruns], axis=0)
     if stored is not None and metric.rate:
-        before = np.ceil(count * np.abs(suspects.with_hope().baseline - metric.worst) - 1e-9)
+        before = np.ceil(
+            count * np.abs(suspects.with_baseline_holes_at_best().baseline - metric.worst) - 1e-9
+        )
     passes = list(zip(before.astype(int).tolist(), after.tolist(), strict=True))
     named = np.array(exact.broken(passes, count, alpha), dtype=bool)
     return named if stored is None else named & ((5 * after <= count) | (stored >= count))
@@ -219,21 +220,18 @@ def confirmed(session: Session, reached: Reached) -> tuple[Reached, list[str]]:
     """The last look again, knowing which cases broke, and the rounds that showed it."""
     units, sample = reached.measured.units, reached.measured.evidence.primary
     worse = sample.gains < 0
-    ids = units.pairing.cases["id"].filter(worse[units.of_case]).to_list()
+    ids = units.aligned.cases["id"].filter(worse[units.of_case]).to_list()
     policy = session.material.policy
     rounds = [f"rerun {n + 1}" for n in range(reruns_needed(int(worse.sum()), policy.alpha))]
     if not session.fill(rounds, ids):
-        raise Refusal(
-            f"the budget does not cover {len(rounds)} reruns of {phrases.count(len(ids), 'case')}",
-            "Raise it, or leave out --confirm-broken. With the same --work, nothing is run twice.",
-        )
+        raise Refusal.of("budget_too_small.reruns", rounds=len(rounds), cases=len(ids))
     flaky = worse.copy()  # Only a case that is run again can be cleared.
     if ids:
         reruns = []
         for round in rounds:
             inputs = replace(session.inputs([round], ids), trusted=None)
             inputs = replace(inputs, scope=replace(inputs.scope, may_be_disjoint=True))
-            reruns.append(engine.measure(inputs, policy).evidence.primary)
+            reruns.append(measure(inputs, policy).evidence.primary)
         stored = units.arms[0].runs[worse] if len(session.arms) == 1 else None
         flaky[worse] = ~settled(sample.take(worse), reruns, policy.alpha, stored)
     again = session.look(reached.stage, reached.batch, flaky)

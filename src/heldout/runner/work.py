@@ -19,7 +19,7 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec import Struct, structs
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import Reading, RunOptions, flag
 from heldout.core.policy import Policy
 from heldout.runner.command import OUT
@@ -89,18 +89,14 @@ class Work:
             self.path.mkdir(parents=True, exist_ok=True)
             found = {each.name for each in self.path.iterdir() if not each.name.startswith(".")}
             if found and _MANIFEST not in found:
-                problem = "this folder has other files in it, and no run of heldout's"
-                raise Refusal(problem, "Give --work a new or empty folder.", str(self.path))
+                raise Refusal.of("work_folder_foreign", str(self.path))
             with FileLock(self.path / _LOCK, timeout=0):
                 yield
         except Timeout:
-            remedy = "Wait for it to end, or give --work another folder."
-            raise Refusal("another run is using this folder", remedy, str(self.path)) from None
+            raise Refusal.of("work_folder_busy", str(self.path)) from None
         except OSError as error:
-            raise Refusal(
-                f"the work folder cannot be written: {error.strerror or error}",
-                "Finished batches are kept. Put that right, and run the same command again.",
-                str(self.path),
+            raise Refusal.of(
+                "cannot_write.work", str(self.path), error=error.strerror or error
             ) from None
 
     def manifest(self) -> Manifest | None:
@@ -108,8 +104,7 @@ class Work:
         if not path.is_file():
             return None
         if (stated := _read(path, _Versioned).format) != FORMAT:
-            problem = f"this work folder has the format {quoted(stated)}, and not {FORMAT}"
-            raise Refusal(problem, "Use the version of heldout that made it.", str(self.path))
+            raise Refusal.of("newer_format.work", str(self.path), stated=stated, format=FORMAT)
         return _read(path, Manifest)
 
     def record(self, manifest: Manifest) -> None:
@@ -150,8 +145,7 @@ def _read(path: Path, kind: type[_Stored]) -> _Stored:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except (msgspec.DecodeError, OSError) as error:
-        remedy = "Restore it, or give --work a new folder."
-        raise Refusal(f"this file cannot be read ({error})", remedy, str(path)) from None
+        raise Refusal.of("work_folder_damaged", str(path), error=error) from None
 
 
 _NEW = "Repeat the first command, or give --work a new folder."
@@ -168,11 +162,7 @@ def admitted(
 ) -> Manifest:
     """What the folder was made for, which a new one is made for now."""
     if how.top_up and (found is None or not found.fixed.reserve):
-        raise Refusal(
-            "there is no run here that was begun with --reserve, so no alpha is left for a top-up",
-            "Only a new run, with --reserve from the start, can be extended.",
-            str(work.path),
-        )
+        raise Refusal.of("top_up_not_reserved", str(work.path))
     ids = found.ids if found and how.top_up else material.cases["id"].to_list()
     if how.top_up:
         _require_kept(material, ids)
@@ -188,8 +178,7 @@ def admitted(
         free = _REMEDIES if found.unread and not how.top_up else ()
         _require_same(found, _inheriting(ours, found) if how.top_up else ours, work, free)
         if found.top_up is not None and not how.top_up:
-            remedy = "Repeat the command that had --top-up to see it."
-            raise Refusal("this run was topped up, which is final", remedy, str(work.path))
+            raise Refusal.of("top_up_final", str(work.path))
         if how.top_up:
             return found
     for role, system in found.arms.items() if found else ():
@@ -216,18 +205,16 @@ def begin_top_up(work: Work, manifest: Manifest, material: Material) -> None:
     ids = material.cases["id"].to_list()
     digests = material.digests(ids)
     if manifest.top_up not in (None, digests):
-        problem = "this run has had its one top-up, with other cases"
-        raise Refusal(problem, "Repeat that command to finish or see it.", str(work.path))
+        raise Refusal.of("top_up_final.other_cases", str(work.path))
     can_rerun = "baseline" in manifest.arms and material.policy.trials == "mean"
     if len(ids) == len(manifest.ids) and not can_rerun:
-        raise Refusal(
-            "this top-up adds no case",
-            "Add new cases to --cases. To add trials instead, a run must have had --trials mean "
-            "and a --baseline from the start.",
-        )
+        raise Refusal.of("top_up_adds_nothing")
     if len(ids) > MOST_GROWTH * len(manifest.ids):
-        problem = f"a top-up may have at most {MOST_GROWTH} times the cases of the first run"
-        raise Refusal(problem, f"Give at most {MOST_GROWTH * len(manifest.ids):,}.")
+        raise Refusal.of(
+            "top_up_too_large",
+            most_growth=MOST_GROWTH,
+            other_most_growth=MOST_GROWTH * len(manifest.ids),
+        )
     work.record(structs.replace(manifest, top_up=digests, unjudged=False))
 
 
@@ -240,10 +227,7 @@ def require_material(manifest: Manifest, material: Material, how: RunOptions) ->
 
 def _require_kept(material: Material, ids: list[str]) -> None:
     for case in sorted(set(ids).difference(material.cases["id"]))[:1]:
-        raise Refusal(
-            f"a top-up tests the old cases with the new, but {quoted(case)} is no longer selected",
-            "Give --cases that have every case of the first run, unchanged.",
-        )
+        raise Refusal.of("top_up_lost_case", case=case)
 
 
 def _require_same(found: Manifest, ours: Manifest, work: Work, free: Collection[str]) -> None:
@@ -269,5 +253,4 @@ def _refuse_changes(
     free: Collection[str] = (),
 ) -> None:
     if changed := [k for k in before | now if before.get(k) != now.get(k) and k not in free]:
-        problem = f"this folder was made for another run, which differs in {', '.join(changed)}"
-        raise Refusal(problem, remedy, where)
+        raise Refusal.of("work_folder_other_run", where, changed=", ".join(changed), remedy=remedy)

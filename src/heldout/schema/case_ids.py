@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import format_flag
+from heldout.core.wording import listed, quoted
 from heldout.readers import cells, columns, paths
 from heldout.readers.columns import lookup, visible
 from heldout.readers.table import Table
@@ -29,10 +30,10 @@ def identified(table: Table) -> pl.DataFrame:
     source = _id_column(table)
     ids = cells.as_ids(source).alias("id")
     if ids.has_nulls():
-        raise Refusal(
-            f"this row has no {source.name}",
-            "Give every row an id, or remove rows that are not cases, such as totals.",
+        raise Refusal.of(
+            "blank_id",
             table.where(rows[columns.PLACE].filter(ids.is_null())[0]),
+            source=source.name,
         )
     if cells.normal_name(source.name) in names.ID and source.name in rows.columns:
         rows = rows.drop(source.name)
@@ -45,10 +46,8 @@ def _require_one_spelling(table: Table) -> None:
     for column in table.rows.columns if table.metrics is None else ():
         name = cells.normal_name(column)
         if name in names.KNOWN and seen.setdefault(name, column) != column:
-            raise Refusal(
-                f"{quoted(seen[name])} and {quoted(column)} are two spellings of one field",
-                "Use one spelling throughout, or rename one.",
-                table.name,
+            raise Refusal.of(
+                "duplicate_column.spelling", table.name, seen=seen[name], column=column
             )
 
 
@@ -76,7 +75,7 @@ def _id_column(table: Table) -> pl.Series:
     if usual:
         best = [name for name in _likely_ids(rows) if name in usual] or usual
         remedy = f"Pick one, as in {format_flag('id_field', best[0])}."
-        raise Refusal(f"any of {listed(usual)} could be the case id", remedy, table.name)
+        raise Refusal.of("several_id_fields", table.name, usual=usual, best=best[0])
     likely = _likely_ids(rows)
     if likely and hints.are_totals(cells.as_ids(rows[likely[0]].head(201)).to_list()):
         remedy = "It looks like a summary. Give the file that has a result for each case."
@@ -88,8 +87,9 @@ def _id_column(table: Table) -> pl.Series:
             "Name the field that identifies a case with --id-field or, if both runs took the "
             f"same cases in the same order, add --id-field {columns.POSITION}."
         )
-    problem = f"there is no field {quoted(id_field or 'id')} among {listed(visible(rows))}"
-    raise NoIdField(problem, remedy, table.name)
+    raise NoIdField.of(
+        "no_id_field", table.name, id_field=id_field or "id", rows=visible(rows), remedy=remedy
+    )
 
 
 def _likely_ids(rows: pl.DataFrame) -> list[str]:
@@ -148,11 +148,14 @@ def numbers(
         if within := [path for path, value in inner if not isinstance(value, str)]:
             remedy = f"Name a number inside it, in the place of its own name: {listed(within)}."
         cell = "a long text" if cells.has_digests(column.slice(row, 1)) else quoted(column[row])
-        raise Refusal(
-            f"{columns.bare(column.name)} of case {quoted(rows['id'][row])} is {cell}, "
-            f"which {problem}",
-            remedy,
+        raise Refusal.of(
+            "not_a_number",
             table.where(rows[columns.PLACE][row]),
+            column=columns.bare(column.name),
+            case=rows["id"][row],
+            cell=cell,
+            problem=problem,
+            remedy=remedy,
         )
     return parsed
 

@@ -1,5 +1,6 @@
-"""The cases in id order, with both arms' rows looked up by case."""
+"""The cases in id order, with the rows of any number of runs looked up by case."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self
@@ -7,78 +8,37 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from heldout.core import options
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import cells, columns
-from heldout.schema import failures
-from heldout.schema import run as order
-from heldout.schema.run import Run
+from heldout.schema.run import CASE, Run, by_id
 from heldout.schema.suite import Suite
-from heldout.stats.base import Bools, Ints
-
-CASE = "\0case"
+from heldout.stats.base import Bools
 
 
 @dataclass(frozen=True)
-class Arm:
-    """One run's rows, in the order of their CASE: an index into the pairing's cases."""
-
-    role: str
-    run: Run
-    rows: pl.DataFrame
-    unknown: int
-
-    @cached_property
-    def case(self) -> Ints:
-        return self.rows[CASE].to_numpy().astype(np.int64)
-
-    @cached_property
-    def flags(self) -> list[failures.Flag]:
-        return failures.flags(self.run.table, self.rows)
-
-    @cached_property
-    def errors(self) -> pl.Series:
-        """Each row's error message, or null."""
-        said = [cells.as_errors(self.rows["error"])] if "error" in self.rows.columns else []
-        said += [flag.marks for flag in self.flags if flag.kind == "error"]
-        if not said:
-            return pl.repeat(None, self.rows.height, dtype=pl.String, eager=True)
-        return reduce(pl.Series.fill_null, said)
-
-    @cached_property
-    def failed(self) -> Bools:
-        if "error" not in self.rows.columns and not self.flags:
-            return np.zeros(self.rows.height, dtype=bool)
-        return self.errors.is_not_null().to_numpy()
-
-    def one_to_one(self, cases: int) -> bool:
-        """Whether each of so many cases has exactly one row."""
-        return len(self.case) == cases and bool((self.case[1:] != self.case[:-1]).all())
-
-    def where(self, row: int) -> str:
-        return self.run.table.where(self.rows[columns.PLACE][row])
-
-
-@dataclass(frozen=True)
-class Pairing:
+class AlignedRuns:
     """`cases` has `id`, the suite's columns, and what the runs add to each case's contract.
 
-    `arms` is the baseline and the candidate, or empty where only the suite's fields are wanted.
+    Each of `arms` has only rows of these cases, in their order.
     """
 
     cases: pl.DataFrame
-    arms: tuple[Arm, ...]
+    arms: tuple[Run, ...]
     suite: Suite | None
 
     @classmethod
-    def of(cls, baseline: Run, candidate: Run, suite: Suite | None) -> Self:
-        runs = [replace(run, rows=order.by_id(run.rows)) for run in (baseline, candidate)]
-        cases = suite.rows if suite else _union(runs)
-        first, second = (
-            _arm(role, run, cases["id"]) for role, run in zip(options.ROLES, runs, strict=True)
-        )
-        pairing = cls(cases, (first, second), suite)
-        return replace(pairing, cases=cases.with_columns(pairing._contract()))
+    def of(cls, runs: Mapping[str, Run], suite: Suite | None) -> Self:
+        """Align runs, given by their roles. Without a suite, the cases are those of any run."""
+        ordered = [replace(run, rows=by_id(run.rows), role=role) for role, run in runs.items()]
+        cases = suite.rows if suite else _union(ordered)
+        aligned = cls(cases, tuple(_on_cases(run, cases["id"]) for run in ordered), suite)
+        return replace(aligned, cases=cases.with_columns(aligned._contract()))
+
+    @property
+    def ends(self) -> tuple[Run, Run]:
+        """The first run and the last, to see what differs between runs."""
+        return self.arms[0], self.arms[-1]
 
     @property
     def every_case(self) -> pl.DataFrame:
@@ -87,19 +47,30 @@ class Pairing:
             return self.cases  # Then the runs say what is expected.
         return self.suite.rows
 
+    @cached_property
+    def must_pass(self) -> Bools:
+        """Which cases the candidate must get right."""
+        if "must_pass" not in self.cases.columns:
+            return np.zeros(self.cases.height, dtype=bool)
+        marks, bad = cells.as_numbers(self.cases["must_pass"])
+        for case in (bad | ~marks.is_in([0.0, 1.0]).fill_null(True)).arg_true().head(1):
+            id, cell = self.cases["id"][case], self.cases["must_pass"][case]
+            raise Refusal.of("bad_must_pass", case=id, cell=cell)
+        return (marks == 1).fill_null(False).to_numpy()
+
     def keep(self, mask: Bools) -> Self:
         """Only these cases."""
         if mask.all():
             return self
         index = np.cumsum(mask) - 1
-        first, second = (
+        arms = tuple(
             replace(
                 arm,
                 rows=arm.rows.with_columns(pl.Series(CASE, index[arm.case])).filter(mask[arm.case]),
             )
             for arm in self.arms
         )
-        return replace(self, cases=self.cases.filter(mask), arms=(first, second))
+        return replace(self, cases=self.cases.filter(mask), arms=arms)
 
     def field(self, name: str) -> pl.Series | None:
         """A field of each case as text: from the suite, else the runs, else the id."""
@@ -108,8 +79,8 @@ class Pairing:
         if (column := self._from_runs(name)) is not None:
             return column
         for arm in self.arms:
-            if derived := columns.find(arm.run.table.derived, name):
-                return arm.run.table.derived[derived](self.cases["id"])
+            if derived := columns.find(arm.table.derived, name):
+                return arm.table.derived[derived](self.cases["id"])
         return None
 
     def required_field(self, name: str, flag: str) -> pl.Series:
@@ -117,11 +88,8 @@ class Pairing:
         if column is None or (len(column) and column.null_count() == len(column)):
             frames = (self.cases, *(arm.rows for arm in self.arms))
             known = {field for frame in frames for field in columns.visible(frame)}
-            known.update(*(arm.run.table.derived for arm in self.arms))
-            raise Refusal(
-                f"{flag} names {quoted(name)}, but no case has that field",
-                f"Choose from {listed(sorted(known - {name}), 30)}, or give --cases that have it.",
-            )
+            known.update(*(arm.table.derived for arm in self.arms))
+            raise Refusal.of("no_such_field", flag=flag, name=name, known=sorted(known - {name}))
         return column
 
     def _contract(self) -> list[pl.Series]:
@@ -144,10 +112,10 @@ class Pairing:
     def _require_same_documents(self, fingerprints: pl.Series) -> None:
         differs = fingerprints != cells.as_text(self.cases["fingerprint"])
         for case in differs.fill_null(False).arg_true().head(1):
-            raise Refusal(
-                f"case {quoted(self.cases['id'][case])} is a different document in the runs",
-                "Give the version of the cases that both systems were run on.",
+            raise Refusal.of(
+                "runs_disagree.suite",
                 self.suite.name if self.suite else None,
+                case=self.cases["id"][case],
             )
 
     def _from_runs(self, name: str, *, exact: bool = False) -> pl.Series | None:
@@ -164,7 +132,7 @@ class Pairing:
         if not found:
             return None
         whole = all(arm.one_to_one(self.cases.height) for arm, _ in found)
-        if whole and found[0][1].equals(found[-1][1]):
+        if whole and all(column.equals(found[0][1]) for _, column in found[1:]):
             return found[0][1]
         values = pl.concat([column for _, column in found])
         case = np.concatenate([arm.case for arm, _ in found])
@@ -185,7 +153,7 @@ class Pairing:
         return merged
 
 
-def _disagreement(name: str, arm: Arm, row: int, column: pl.Series, stated: pl.Series) -> Refusal:
+def _disagreement(name: str, arm: Run, row: int, column: pl.Series, stated: pl.Series) -> Refusal:
     case = quoted(arm.rows["id"][row])
     values = f"{quoted(column[row])} here and {quoted(stated[row])} elsewhere"
     same_cases = "Run both systems on the same version of the same cases."
@@ -194,7 +162,7 @@ def _disagreement(name: str, arm: Arm, row: int, column: pl.Series, stated: pl.S
     problem, remedy = {
         "expected": (
             f"the runs disagree on the expected answer of case {case}: {values}",
-            same_cases + shuffled * (are_letters and arm.run.table.metrics is None),
+            same_cases + shuffled * (are_letters and arm.table.metrics is None),
         ),
         "oracle": (f"the runs disagree on the oracle of case {case}", same_cases),
         "fingerprint": (f"case {case} is a different document in each run", same_cases),
@@ -205,34 +173,26 @@ def _disagreement(name: str, arm: Arm, row: int, column: pl.Series, stated: pl.S
             "Use a field that describes the case, not the run, or give it in --cases.",
         ),
     )
-    return Refusal(problem, remedy, arm.where(row))
+    return Refusal.of("runs_disagree", arm.where(row), problem=problem, remedy=remedy)
 
 
 def _union(runs: list[Run]) -> pl.DataFrame:
     for run in runs:
         if run.table.unlisted is not None:
-            raise Refusal(
-                "this file lists only successes, so it does not say how many cases there were",
-                "Give every instance id with --cases (a text file, one id a line).",
-                run.name,
-            )
-    first, second = (run.rows.select("id") for run in runs)
-    ids = first if first.equals(second) else first.merge_sorted(second, "id")
+            raise Refusal.of("only_successes", run.name)
+    each = (run.rows.select("id") for run in runs)
+    ids = reduce(lambda ids, more: ids if ids.equals(more) else ids.merge_sorted(more, "id"), each)
     if planned := list(dict.fromkeys(case for run in runs for case in run.table.planned)):
-        ids = ids.merge_sorted(order.by_id(pl.DataFrame({"id": planned})), "id")
+        ids = ids.merge_sorted(by_id(pl.DataFrame({"id": planned})), "id")
     repeated = ids["id"][1:] == ids["id"][:-1]
     return ids.filter(pl.Series([True]).append(~repeated)) if repeated.any() else ids
 
 
-def _arm(role: str, run: Run, ids: pl.Series) -> Arm:
+def _on_cases(run: Run, ids: pl.Series) -> Run:
     rows = run.rows
     if run.table.unlisted is not None:
         if rows.height and not rows["id"].is_in(ids.implode()).any():
-            raise Refusal(
-                f"none of its ids, such as {quoted(rows['id'][0])}, is in the suite",
-                "Give the --cases that this run was made on.",
-                run.name,
-            )
+            raise Refusal.of("ids_not_in_suite", run.name, case=rows["id"][0])
         others = ids.filter(~ids.is_in(rows["id"].implode())).to_frame()
         filled = others.with_columns(**{k: pl.lit(v) for k, v in run.table.unlisted.items()})
         rows = pl.concat([rows, filled], how="diagonal_relaxed")
@@ -242,4 +202,4 @@ def _arm(role: str, run: Run, ids: pl.Series) -> Arm:
         known = rows.join(ids.to_frame().with_row_index(CASE), on="id", maintain_order="left")
         if not known[CASE].is_sorted():
             known = known.sort(CASE, maintain_order=True)
-    return Arm(role, replace(run, rows=run.rows.clear()), known, rows.height - known.height)
+    return replace(run, rows=known, unknown=rows.height - known.height)

@@ -1,7 +1,10 @@
 """What a metric's name says about whether less or more of it is better."""
 
 import re
+from collections.abc import Iterable
 
+from heldout.core.checks import Check, quantile
+from heldout.core.findings import Refusal
 from heldout.core.options import USAGE
 
 _WORDS = (
@@ -35,3 +38,10 @@ def sounds_costly(metric: str) -> bool:
 def is_costly(metric: str) -> bool:
     """Whether less is so probably better that the opposite must not be assumed."""
     return sounds_costly(metric) and _PRAISE.search(_spaced(metric)) is None
+
+
+def require_for_checks(checks: Iterable[Check]) -> None:
+    """Refuse a guard or a further metric that sounds like a cost and states no direction."""
+    for check in checks:
+        if check.direction is None and sounds_costly(quantile(check.metric)[0]):
+            raise Refusal.of("direction_unknown.check", metric=check.metric)

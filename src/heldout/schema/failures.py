@@ -303,3 +303,16 @@ def _earned(table: Table, rows: pl.DataFrame, flagged: pl.Series) -> pl.Series:
     given = scores.filter(flagged).drop_nulls()
     is_filler = len(given) > 2 and given.n_unique() == 1 and (scores > given[0]).any()
     return (scores > 0).fill_null(False) & (not is_filler)
+
+
+def ungraded_by(flags: Iterable[Flag], rows: pl.DataFrame, column: str) -> list[Flag]:
+    """The flags that void a column's scores. `judge_failed` is about `judge_score` alone."""
+    found = []
+    for flag in (flag for flag in flags if flag.kind == "ungraded"):
+        owner = hints.words(flag.column).partition("_")[0] + "_"
+        own = [c for c in filter(hints.is_score, rows.columns) if owner in hints.words(c)]
+        elsewhere = own and column not in own and hints.words(column) not in names.SCORE
+        is_measured = flag.column == columns.bare(column) and is_flag(column)
+        if cells.normal_name(column) not in options.USAGE and not is_measured:
+            found += [flag] if flag.stated or not elsewhere else []
+    return found

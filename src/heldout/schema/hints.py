@@ -245,3 +245,9 @@ def _is_total(key: str) -> bool:
     name = words(key)
     numbered = re.search(r"\d{3}|(?<!pass)(?<!_at)[_/]\d+$", re.sub(r"@\d+", "", key.casefold()))
     return bool(_TOTAL.search(name)) and not numbered and "::" not in key and len(name) <= 40
+
+
+# Times and prices have no top, although all that were seen may be under 1.
+UNBOUNDED = re.compile(
+    "(?i)latenc|duration|elapsed|time(?![a-z])|secs?(?![a-z])|seconds|ttft|cost|price|usd"
+)

@@ -5,16 +5,18 @@ A run has a row for each case, turn and opponent. The engine settles which oppon
 
 import hashlib
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import listed, quoted
 from heldout.readers import cells, columns
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
 from heldout.schema import case_ids, failures, names
+from heldout.schema.run import Run
 
 METRIC = "win_rate"
 OPPONENT = "\0opponent"
@@ -56,10 +58,14 @@ def _winner(table: Table, rows: pl.DataFrame, column: str, sides: list[str]) -> 
     unclear = (named != by_place).fill_null(False)
     for row in (unclear | (result.is_null() & ~word.is_in(_FAILED))).arg_true().head(1):
         what = "could be a system's name or its place" if unclear[row] else "names neither system"
-        raise Refusal(
-            f"{column} is {quoted(said[row])}, which {what}",
-            f"Write {sides[0]}, {sides[1]} or tie, or error if the judge failed.",
+        raise Refusal.of(
+            "bad_judgment.winner",
             table.where(rows[columns.PLACE][row]),
+            column=column,
+            said=said[row],
+            what=what,
+            sides=sides[0],
+            other_sides=sides[1],
         )
     return result
 
@@ -78,10 +84,10 @@ def _alpaca_eval(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFra
     """A preference runs from 1 to 2, and 0 is a draw. The order was drawn, and is not recorded."""
     preference = case_ids.numbers(table, rows, rows[own[2]]).replace(0.0, 1.5)
     for row in (~preference.is_between(1, 2)).arg_true().head(1):
-        raise Refusal(
-            f"the preference is {preference[row]:g}, and AlpacaEval's run from 1 to 2",
-            "Correct it, or make it null if the judge failed.",
+        raise Refusal.of(
+            "bad_judgment.preference",
             table.where(rows[columns.PLACE][row]),
+            preference=preference[row],
         )
     return rows.with_columns((3 - 2 * preference).alias(_RESULT), pl.lit(False).alias(_ORDERED))
 
@@ -119,27 +125,27 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
     if name is None and layout is _ALPACA_EVAL and second.n_unique() == 1:
         name = second[0]
     if name is None or name not in systems:
-        raise Refusal(
-            "it holds pairwise judgments" if name is None else f"it never judges {quoted(name)}",
-            f"Pick a system with FILE#NAME: {listed(systems, 30)}.",
+        raise Refusal.of(
+            "pick_judged_system",
             table.name,
+            value="it holds pairwise judgments"
+            if name is None
+            else f"it never judges {quoted(name)}",
+            systems=systems,
         )
     if len(alike := [each for each in systems if _spelling(each) == _spelling(name)]) > 1:
-        raise Refusal(f"{listed(alike)} look like one system", "Use one spelling.", table.name)
+        raise Refusal.of("systems_look_alike", table.name, alike=alike)
     if options.id_field == columns.POSITION and len(systems) > 2:
-        raise Refusal(
-            "with more than two systems, a row's position cannot identify its case",
-            "Give each judgment the id of its case.",
-            table.name,
-        )
+        raise Refusal.of("judgments_need_ids", table.name)
     rows = _identified(table, layout).with_columns(
         first.alias(_A), second.alias(_B), pl.lit(True).alias(_ORDERED)
     )
     for row in (first.is_null() | second.is_null()).arg_true().head(1):
-        raise Refusal(
-            "this judgment does not name two systems",
-            f"Fill in {own[0]} and {own[1]}.",
+        raise Refusal.of(
+            "bad_judgment.systems",
             table.where(rows[columns.PLACE][row]),
+            own=own[0],
+            other_own=own[1],
         )
     involved = (pl.col(_A) == name) | (pl.col(_B) == name)
     rows = rows.with_columns(_failed(table, rows).alias(_FAILURE)).filter(involved)
@@ -172,11 +178,7 @@ def _require_case_ids(table: Table, rows: pl.DataFrame) -> None:
                 shown, left_on=[column, _A, _B], right_on=[column, _B, _A], how="semi"
             )
             if 2 * mirrored.height > rows.height:
-                raise Refusal(
-                    f"each judgment has its own id, but both orders share their {quoted(column)}",
-                    "If that identifies the case, name it with --id-field. Else name the id.",
-                    table.name,
-                )
+                raise Refusal.of("judgments_need_ids.orders", table.name, column=column)
 
 
 def _spelling(system: str) -> str:
@@ -275,3 +277,29 @@ def _of_cases(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
     distinct = rows.group_by("id").agg(pl.col(free).drop_nulls().n_unique())
     steady = [column for column in free if (distinct[column] <= 1).all()]
     return rows.group_by("id").agg(pl.col(steady).drop_nulls().first())
+
+
+def against_one_opponent(runs: Sequence[Run]) -> list[Run]:
+    """Two systems' judgments against each other, or else everyone's against one reference."""
+    judged = [run for run in runs if OPPONENT in run.rows.columns and run.rows.height]
+    if not judged:
+        return list(runs)
+    met = [set(run.rows[OPPONENT].unique()) for run in judged]
+    systems = [str(run.table.model) for run in judged]
+    if len(runs) == len(judged) == 2 and systems[1] in met[0] and systems[0] in met[1]:
+        return [_against(run, other) for run, other in zip(runs, systems[::-1], strict=True)]
+    shared = sorted(set.intersection(*met))
+    if len(shared) != 1:
+        others = f"several opponents, {listed(shared)}" if shared else "no opponent"
+        raise Refusal.of(
+            "no_common_opponent",
+            judged[0].name,
+            systems=systems,
+            value="were not judged against each other, and " if len(runs) == 2 else "",
+            others=others,
+        )
+    return [_against(run, shared[0]) if OPPONENT in run.rows.columns else run for run in runs]
+
+
+def _against(run: Run, opponent: str) -> Run:
+    return replace(run, rows=run.rows.filter(pl.col(OPPONENT) == opponent))

@@ -8,8 +8,9 @@ from typing import Any, Self
 import polars as pl
 
 from heldout import readers
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import ROLES, Reading
+from heldout.core.wording import quoted
 from heldout.readers import cells, columns
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Table, TableBuilder
@@ -45,11 +46,7 @@ def read_labels(files: Sequence[readers.Data], reading: Reading = Reading()) -> 
     graded = pl.concat(map(_graded, tables))
     distinct = graded.unique(["id", "arm", "label"], maintain_order=True)
     for row in distinct.filter(~pl.struct("id", "arm").is_first_distinct()).iter_rows(named=True):
-        raise Refusal(
-            f"case {quoted(row['id'])} has two different {row['arm']} labels",
-            "Keep one.",
-            row["where"],
-        )
+        raise Refusal.of("conflicting_labels", row["where"], case=row["id"], run=row["arm"])
     rows = distinct.group_by("id").agg(
         pl.col("label").filter(pl.col("arm") == arm).first().alias(arm) for arm in ROLES
     )
@@ -69,7 +66,7 @@ def _table(data: readers.Data, options: ReadOptions) -> Table:
 def _record_table(source: Source, record: dict[str, Any]) -> Table:
     labels, evaluator = record.get("labels"), record.get("evaluator")
     if not isinstance(labels, dict) or not isinstance(evaluator, dict):
-        raise Refusal(f"this {_RECORD} record lacks labels or evaluator", "Add it.", source.name)
+        raise Refusal.of("bad_labels.record", source.name, record=_RECORD)
     shared = {"arm": record.get("variant"), "grader": grader_name(evaluator)}
     rows = ((f"key {quoted(c)}", {"id": c, "label": label} | shared) for c, label in labels.items())
     return TableBuilder(source.name, source.options).extend(rows).table(_RECORD)
@@ -90,10 +87,8 @@ def _graded(table: Table) -> pl.DataFrame:
     if {"arm", "label"} <= set(rows.columns):
         arms = cells.as_ids(rows["arm"]).str.to_lowercase()
         for row in (~arms.is_in(ROLES).fill_null(False)).arg_true().head(1):
-            raise Refusal(
-                f"the arm is {quoted(arms[row])}",
-                "Write baseline or candidate.",
-                table.where(rows[columns.PLACE][row]),
+            raise Refusal.of(
+                "bad_labels.arm", table.where(rows[columns.PLACE][row]), arms=arms[row]
             )
         parts = [(arms, rows["label"])]
     else:
@@ -101,11 +96,7 @@ def _graded(table: Table) -> pl.DataFrame:
             (pl.Series([a] * rows.height, dtype=pl.String), rows[a]) for a in ROLES if a in rows
         ]
     if not parts:
-        raise Refusal(
-            "there are no labels in it",
-            "Give the columns id, baseline and candidate, or id, arm and label.",
-            table.name,
-        )
+        raise Refusal.of("bad_labels.empty", table.name)
     grader = cells.as_ids(rows["grader"]) if "grader" in rows.columns else pl.lit(None, pl.String)
     where = pl.Series([table.where(place) for place in rows[columns.PLACE]], dtype=pl.String)
     graded = pl.concat(
@@ -113,9 +104,5 @@ def _graded(table: Table) -> pl.DataFrame:
         for arm, label in parts
     ).drop_nulls("label")
     for row in graded.filter(~pl.col("label").is_between(0, 1)).iter_rows(named=True):
-        raise Refusal(
-            f"the label of case {quoted(row['id'])} is {row['label']:g}",
-            "Write pass or fail, or a grade from 0 to 1.",
-            row["where"],
-        )
+        raise Refusal.of("bad_labels.value", row["where"], case=row["id"], label=row["label"])
     return graded

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import ReadOptions
@@ -188,10 +188,11 @@ def _require_cases(table: Table, case: list[pl.Series]) -> None:
     """People add a row of means to such a table, under a label or under none."""
     given = pl.select(pl.coalesce(map(cells.as_ids, case))).to_series()
     for row in given.str.contains(_SUMMARY).fill_null(True).arg_true().head(1):
-        raise Refusal(
-            f"this row is no case, as its {case[0].name} is {quoted(given[row] or '')}",
-            "Remove rows that are not cases, such as totals.",
+        raise Refusal.of(
+            "total_row.layout",
             table.where(table.rows[columns.PLACE][row]),
+            name=case[0].name,
+            given=given[row] or "",
         )
 
 

@@ -1,10 +1,11 @@
 """The columns that have a meaning, and the usual other names for them."""
 
+import re
 from collections.abc import Iterable
 from itertools import chain
 
 from heldout.core.options import USAGE as USAGE
-from heldout.readers.columns import find
+from heldout.readers.columns import POSITION, find
 
 UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
 UNGRADED = "\0ungraded"  # The column that --field says marks rows with no true score.
@@ -63,3 +64,13 @@ KNOWN = frozenset(
 def id_key(keys: Iterable[str], id_field: str | None) -> str | None:
     """Which of an object's keys holds its id."""
     return next(filter(None, (find(keys, name) for name in (id_field or "id", *ID))), None)
+
+
+# A change may rewrite these. It has no reason to touch the others.
+PROMPTS = ("input", "prompt", "instruction")
+QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "problem_statement")
+# A change may rewrite a query too.
+SUBJECTS = (*(name for name in QUESTIONS if name != "query"), "task", "sentence", "claim")
+ORDER = re.compile(f"(?i){POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
+GOLD = ("expected", "true_label", "gold_label", "label")
+VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome".split())

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells, columns, jsontext
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table, TableBuilder, nested_scores
@@ -23,20 +23,18 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
     if name is None:
         return table
     if table.metrics is not None:
-        raise Refusal(
-            f"a {table.format} file holds one run, so there is nothing to pick",
-            "Leave out the # and the name after it.",
-            table.name,
-        )
+        raise Refusal.of("nothing_to_pick", table.name, format=table.format)
     if table.rows.is_empty():
         return table
     holders, own = _holders(table, name), _own_columns(table.rows, name)
     if len(holders) + bool(own) > 1:
         ways = [f"{column.name}={value}" for column, value in holders]
-        raise Refusal(
-            f"{quoted(name)} could mean {listed([*ways, *own])}",
-            f"Name the column too, as in {shlex.quote('#' + ways[0])}, or rename one.",
+        raise Refusal.of(
+            "ambiguous_pick",
             table.name,
+            name=name,
+            value=[*ways, *own],
+            ways=shlex.quote("#" + ways[0]),
         )
     if holders:
         return _by_rows(table, *holders[0])
@@ -56,11 +54,7 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
         for column in columns.visible(table.rows)
         if cells.normal_name(column) not in names.ID
     ]
-    raise Refusal(
-        f"there is no run {quoted(name)} in it",
-        f"After the #, give a model's name or a column: {listed(values or others, 30)}.",
-        table.name,
-    )
+    raise Refusal.of("no_such_run", table.name, name=name, values=values or others)
 
 
 def labels(rows: pl.DataFrame) -> list[pl.Series]:
@@ -100,10 +94,10 @@ def _holders(table: Table, name: str) -> list[tuple[pl.Series, str]]:
 
 def _by_rows(table: Table, column: pl.Series, value: str) -> Table:
     if column.has_nulls():
-        raise Refusal(
-            f"this row has no {column.name}, so it belongs to no run",
-            "Fill that cell in on every row.",
+        raise Refusal.of(
+            "row_without_run",
             table.where(table.rows[columns.PLACE].filter(column.is_null())[0]),
+            column=column.name,
         )
     mask = column == value
     records = table.records and [table.records[row] for row in mask.arg_true()]
@@ -141,10 +135,8 @@ def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptio
         parts = [rows.get_column(column).alias(field)] if field else _whole(table, column, options)
         for part in parts:
             if taken.setdefault(cells.normal_name(part.name), part) is not part:
-                raise Refusal(
-                    f"{quoted(name)} has two columns for {quoted(part.name)} among {listed(own)}",
-                    "Rename or remove one.",
-                    table.name,
+                raise Refusal.of(
+                    "ambiguous_pick.columns", table.name, name=name, part=part.name, own=own
                 )
     # Scores, outputs and the like that are not this run's must not pass for its own.
     foreign, marks = _of_any_run(taken), _of_any_run(filter(_is_mark, taken))

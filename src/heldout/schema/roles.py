@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import NO_COLUMN, Reading, format_flag
 from heldout.readers import cells, columns
 from heldout.readers.source import ReadOptions
@@ -73,8 +73,7 @@ def require_one(
     found = aliases(table, usual).get(role, [])
     if role not in rows.columns and len(found) > 1:
         ways = " or ".join(format_flag("field", f"{role}={name}") for name in found)
-        problem = f"any of {listed(found)} could hold the {role}"
-        raise Refusal(problem, f"Say which, with {ways}.", table.name)
+        raise Refusal.of("several_fields_for_role", table.name, found=found, role=role, ways=ways)
 
 
 def require_found(tables: Sequence[Table], reading: Reading) -> None:
@@ -84,9 +83,10 @@ def require_found(tables: Sequence[Table], reading: Reading) -> None:
         needed = name != NO_COLUMN and (has_runs or role in ("input", "expected"))
         found = (cells.normal_name(table.roles.get(role, "")) for table in tables)
         if needed and cells.normal_name(columns.bare(name)) not in found:
-            raise Refusal(
-                f"--field gives the role {role} to {quoted(name)}, but there is no such field "
-                f"among {listed(columns.visible(tables[0].rows), 30)}",
-                "Correct --field.",
+            raise Refusal.of(
+                "no_such_field.role",
                 tables[0].name,
+                role=role,
+                name=name,
+                rows=columns.visible(tables[0].rows),
             )

@@ -1,17 +1,25 @@
 """One arm's results."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Self, cast
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from heldout.core import options
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.report import Grader
+from heldout.core.wording import quoted
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
-from heldout.schema import case_ids, grades, hints, names, roles, systems
+from heldout.schema import case_ids, failures, grades, hints, names, roles, systems
+from heldout.stats.base import Bools, Ints
 
+CASE = "\0case"  # Once runs are aligned, the index of each row's case.
+UNSCORED = "\0unscored"  # Marks the rows of cases that the graded metric does not apply to.
+GRADED_OUTPUTS = ("text", "items", "value")
 _FEW = 20_000
 _WORD = 8
 
@@ -54,25 +62,47 @@ def _leading_bytes(ids: pl.Series) -> pl.Series:
 _KNOWN = ("trial", "error", *names.OUTPUTS, *options.USAGE, *names.CONTRACT)
 
 
+class Graded(Struct, frozen=True, kw_only=True):
+    """Scores that heldout gave to outputs which a save need not hold, and how it gave them.
+
+    `asked` is the --metric that stands for them, and `name` what a report calls them.
+    """
+
+    asked: str
+    name: str
+    grader: Grader
+    oracle: str | None
+    extract: str | None
+    versions: dict[str, str]
+
+    @property
+    def column(self) -> str:
+        return f"saved {self.name}"
+
+
 @dataclass(frozen=True)
 class Run:
     """A row per case and trial, with a text `id` and known columns under their standard names.
 
-    `table` keeps what the file said about itself; its own rows are dropped. `of` sorts the rows by
-    id, so that pairing need not keep a second copy of them.
+    Attributes:
+        table: What the file said about itself. Its own rows are dropped.
+        role: What messages call the run, such as "baseline". `AlignedRuns` sets it.
+        unknown: How many rows were dropped for having ids outside the suite.
+        is_saved: Whether it is a saved baseline, which need not hold the outputs.
+        graded: The scores that heldout gave those outputs when it was saved.
     """
 
     table: Table
     rows: pl.DataFrame
+    role: str = "run"
+    unknown: int = 0
+    is_saved: bool = False
+    graded: Graded | None = None
 
     @classmethod
     def of(cls, table: Table) -> Self:
         if table.rows.is_empty() and table.unlisted is None:
-            raise Refusal(
-                "there are no results in it",
-                "Check that the run finished and that it logs each case.",
-                table.name,
-            )
+            raise Refusal.of("no_results", table.name)
         rows = case_ids.identified(table)
         if table.metrics is None:
             table, rows = _without_totals(table, rows)
@@ -100,6 +130,50 @@ class Run:
     def ids(self) -> pl.Series:
         """Those of its rows, and those that it meant to run."""
         return pl.concat([self.rows["id"], pl.Series(self.table.planned, dtype=pl.String)])
+
+    @cached_property
+    def case(self) -> Ints:
+        return self.rows[CASE].to_numpy().astype(np.int64)
+
+    @cached_property
+    def flags(self) -> list[failures.Flag]:
+        return failures.flags(self.table, self.rows)
+
+    @cached_property
+    def errors(self) -> pl.Series:
+        """Each row's error message, or null."""
+        said = [cells.as_errors(self.rows["error"])] if "error" in self.rows.columns else []
+        said += [flag.marks for flag in self.flags if flag.kind == "error"]
+        if not said:
+            return pl.repeat(None, self.rows.height, dtype=pl.String, eager=True)
+        return reduce(pl.Series.fill_null, said)
+
+    @cached_property
+    def failed(self) -> Bools:
+        if "error" not in self.rows.columns and not self.flags:
+            return np.zeros(self.rows.height, dtype=bool)
+        return self.errors.is_not_null().to_numpy()
+
+    def one_to_one(self, cases: int) -> bool:
+        """Return whether each of so many cases has exactly one row."""
+        return len(self.case) == cases and bool((self.case[1:] != self.case[:-1]).all())
+
+    def where(self, row: int) -> str:
+        return self.table.where(self.rows[columns.PLACE][row])
+
+    def has(self, column: str) -> bool:
+        return column in self.rows.columns and self.rows[column].null_count() < self.rows.height
+
+    @property
+    def has_outputs(self) -> bool:
+        return any(name in self.rows.columns for name in GRADED_OUTPUTS)
+
+    def stored(self, metric: str) -> Graded | None:
+        """Return the saved scores of a metric, if they must stand in for grading the run again."""
+        graded = self.graded
+        if not graded or metric.casefold() not in (graded.asked.casefold(), graded.name.casefold()):
+            return None
+        return graded if graded.grader.kind == "judge" or not self.has_outputs else None
 
     def only(self, ids: pl.Series) -> Self:
         """The run as if it had been made on these cases alone."""
@@ -142,7 +216,7 @@ def _without_totals(table: Table, rows: pl.DataFrame) -> tuple[Table, pl.DataFra
             table = replace(table, notes=(*table.notes, f"{said}, and is left out."))
         elif any(_sums_up(row[column.name], column) for column in others.drop(columns.PLACE, "id")):
             where = table.where(row[columns.PLACE])
-            raise Refusal(f"the row {said} and not a case", "Delete it.", where)
+            raise Refusal.of("total_row", where, said=said)
     kept = rows.filter(~rows["id"].is_in(private))
     kept = kept.drop(c.name for c in kept if c.is_null().all() and rows[c.name].is_not_null().any())
     nested = (path for path in table.nested if columns.lookup(kept, path) is not None)
@@ -168,3 +242,28 @@ def _with_status(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
         return rows
     said = cells.as_errors(rows["error"]) if "error" in rows.columns else None
     return rows.with_columns(error=pl.coalesce(said, pl.when(crashed).then(status)))
+
+
+def has_repeats(case: Ints) -> bool:
+    return bool((case[1:] == case[:-1]).any())
+
+
+def trial_labels(arm: Run) -> pl.Series | None:
+    """The rows' trial numbers, if all have one."""
+    found = trial_columns(arm)
+    if len(found) > 1:
+        if not has_repeats(arm.case):
+            return None
+        found = [name for name in found if arm.rows[name].n_unique() > 1] or found[:1]
+        if arm.rows.n_unique(found) > min(arm.rows[name].n_unique() for name in found):
+            roles.require_one(arm.table, arm.rows, "trial", names.RUN_ALIASES)
+    labels = cells.as_ids(arm.rows[found[0]]) if found else None
+    return None if labels is None or labels.has_nulls() else labels
+
+
+def trial_columns(arm: Run) -> list[str]:
+    """`trial`, or else the several columns that have other names for it."""
+    if "trial" in arm.rows.columns:
+        return ["trial"]
+    others = roles.aliases(arm.table, names.RUN_ALIASES).get("trial", [])
+    return [name for name in others if len(others) > 1 and name in arm.rows.columns]

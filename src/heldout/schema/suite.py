@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from heldout.core import options
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.split import held_out_positions
 from heldout.readers import cells, columns
 from heldout.readers.table import Record, Table
@@ -30,13 +30,9 @@ class Suite:
     @classmethod
     def of(cls, table: Table) -> Self:
         if table.partial:
-            raise Refusal(
-                f"this cannot serve as the suite, because {table.partial}",
-                "Give a file that lists every case.",
-                table.name,
-            )
+            raise Refusal.of("partial_suite", table.name, partial=table.partial)
         if table.rows.is_empty():
-            raise Refusal("there are no cases in it", "Give a file of cases.", table.name)
+            raise Refusal.of("empty_suite", table.name)
         rows = case_ids.identified(table).with_row_index(ROW)
         repeats = columns.find(rows.columns, "trial") and rows["id"].is_duplicated().any()
         if table.metrics is not None or repeats:
@@ -110,8 +106,4 @@ def _distinct(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     case = twice["id"][0]
     first, second = twice.filter(pl.col("id") == case)[columns.PLACE].head(2)
-    raise Refusal(
-        f"case {quoted(case)} also appears on {table.place(first)} with other content",
-        "Give each case its own id.",
-        table.where(second),
-    )
+    raise Refusal.of("duplicate_case", table.where(second), case=case, table=table.place(first))

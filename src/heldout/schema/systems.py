@@ -5,7 +5,7 @@ import shlex
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed
+from heldout.core.findings import Refusal
 from heldout.core.options import NO_COLUMN, format_flag
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
@@ -123,9 +123,11 @@ def _several(table: Table, label: pl.Series, labelled: pl.DataFrame) -> Refusal:
         trial = format_flag("field", f"trial={name if numbers else NO_COLUMN}")
         if numbers or not ("trial" in labelled.columns or _is_usual(label)):
             remedy += f" Only if they are repeats of one system, add {trial} --trials mean."
-    return Refusal(
-        f"this {'holds' if sure else 'may hold'} the runs of several systems: {name} is "
-        f"{listed(choices, 30)}",
-        remedy,
+    return Refusal.of(
+        "several_systems",
         table.name,
+        value="holds" if sure else "may hold",
+        name=name,
+        choices=choices,
+        remedy=remedy,
     )

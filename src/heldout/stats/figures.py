@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from heldout.stats.base import Bools, Floats, Ints
+from heldout.stats.base import Floats, Ints
 from heldout.stats.bootstrap import Reducer, Weights
 
 
@@ -100,10 +100,10 @@ class F1:
         sizes = np.diff(self._by_unit(rows, unit, units).indptr[: len(self.labels) + 1])
         return np.asarray(sizes[sizes > 0])
 
-    def unexpected(self, rows: Ints) -> Bools:
-        """For each class, whether these rows predict it although none of them expects it."""
+    def unexpected(self, rows: Ints) -> set[str]:
+        """Return the classes that these rows predict although none of them expects it."""
         sizes, _, mistakes = self._marks[rows].sum(axis=0).reshape(3, -1)
-        return np.asarray((sizes == 0) & (mistakes > 0))
+        return {self.labels[n] for n in np.flatnonzero((sizes == 0) & (mistakes > 0))}
 
     def swings(self, rows: Ints, unit: Ints, units: int) -> tuple[Floats, Floats]:
         """How far one unit of each class moves the figure: up if it is hit, down if missed."""

@@ -52,9 +52,7 @@ def write_all(contents: Mapping[str, str]) -> None:
                 _swap(Path(os.path.realpath(path)), data, scratch, undo)
             undo.pop_all()
     except OSError as error:
-        raise Refusal(
-            f"it cannot be written ({error.strerror or error})", "Choose another path.", path
-        ) from None
+        raise Refusal.of("cannot_write", path, error=error.strerror or error) from None
 
 
 def _swap(target: Path, content: bytes, scratch: ExitStack, undo: ExitStack) -> None:

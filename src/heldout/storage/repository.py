@@ -8,7 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import encoding
 
 SECONDS = 60.0
@@ -49,7 +50,7 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
             start_new_session=True,  # Without a terminal, ssh cannot ask anything.
         )
     except OSError:
-        raise Refusal("a shared ledger needs git, which did not start", "Install git.") from None
+        raise Refusal.of("git_missing") from None
     try:
         out, err = process.communicate(stdin, timeout=SECONDS)
     except subprocess.TimeoutExpired:

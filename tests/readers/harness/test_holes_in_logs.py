@@ -171,7 +171,9 @@ def test_deepevals_direction_comes_from_its_verdicts():
     strict = toxicity("strict.json", 0, True, threshold=0, strictMode=True)
     assert heldout.compare(strict, strict).primary.lower_is_better
     silent = toxicity("silent.json", 0.2, None, threshold=None)
-    assert "do not show one direction" in str(heldout.compare(silent, silent).warnings)
+    assert "do not show one direction" in str(
+        heldout.compare(silent, silent, lower_is_better=True).warnings
+    )
 
 
 def junit(name, totals, tests):

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 
 SECONDS = 30
 _PAGE = 100
@@ -120,7 +120,7 @@ def given(environment: Mapping[str, str], name: str) -> str:
 def _matching(environment: Mapping[str, str], name: str, pattern: str, wanted: str) -> str:
     value = given(environment, name)
     if not re.fullmatch(pattern, value):
-        raise Refusal(f"the input `{name}` is {quoted(value)}", f"Set it to {wanted}.")
+        raise Refusal.of("action_input", name=name, value=value, wanted=wanted)
     return value
 
 
@@ -136,7 +136,7 @@ def command_line(
     try:
         flags = shlex.split(given(environment, "args"))
     except ValueError as error:
-        raise Refusal(f"the input `args` cannot be split: {error}", "Mend its quotes.") from None
+        raise Refusal.of("action_input.args", error=error) from None
     flags += [f"--sign={key}"] if key else []
     return [command, *flags, *(f"--out={path}" for path in reports), "--", *runs]
 

@@ -84,9 +84,7 @@ def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
         verdict = json.loads(report.read_bytes())["verdict"]
         return Outcome(verdict, code, page.read_text(encoding="utf-8"), report)
     if code == 0:
-        raise Refusal(
-            "heldout wrote no report", "Take flags like --help and --check out of `args`."
-        )
+        raise Refusal.of("action_no_report")
     return _no_verdict(BUG, f"heldout stopped with exit code {code}. The job's log says more.")
 
 

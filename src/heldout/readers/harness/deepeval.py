@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from heldout.core.findings import listed
+from heldout.core.wording import listed
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source

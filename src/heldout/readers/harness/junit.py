@@ -78,25 +78,17 @@ def _elements(source: Source) -> Iterator["Element"]:
             for event, element in ElementTree.iterparse(stream, ("start", "end"), parser):
                 depth += 1 if event == "start" else -1
                 if depth > _DEEPEST:
-                    raise Refusal(
-                        f"the XML is nested more than {_DEEPEST} deep",
-                        "Check that this is a test report.",
-                        source.name,
-                    )
+                    raise Refusal.of("bad_xml.deep", source.name, deepest=_DEEPEST)
                 if event == "end" and element.tag in ("testcase", "testsuite"):
                     yield element
                     element.clear()
         except DefusedXmlException:
-            raise Refusal(
-                "the XML declares a document type or entities, which no test report needs",
-                "Remove its DOCTYPE.",
-                source.name,
-            ) from None
+            raise Refusal.of("bad_xml.entities", source.name) from None
         except ElementTree.ParseError as error:
-            raise Refusal(
-                f"the XML is cut off or damaged ({str(error).partition(':')[0]})",
-                "If the run was interrupted, finish it or copy the file again.",
+            raise Refusal.of(
+                "bad_xml",
                 f"{source.name} line {error.position[0]}",
+                error=str(error).partition(":")[0],
             ) from None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.core.findings import quoted
+from heldout.core.wording import quoted
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source

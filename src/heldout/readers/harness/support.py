@@ -13,7 +13,8 @@ from typing import Annotated, Any, TypeGuard, TypeVar
 import msgspec
 
 from heldout.core import options
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Finding, Refusal
+from heldout.core.wording import quoted
 from heldout.readers import cells, jsontext
 from heldout.readers.columns import (
     POSITION,
@@ -45,11 +46,7 @@ def laid_out(harness: str, where: str) -> Iterator[None]:
     try:
         yield
     except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
-        raise Refusal(
-            f"this is not laid out as {harness} writes it: {quoted(error, 160)}",
-            "Give the file as it was written, without edits.",
-            where,
-        ) from None
+        raise Refusal.of("malformed_log", where, harness=harness, error=error) from None
 
 
 def typed(value: Any, kind: type[T], harness: str, where: str) -> T:
@@ -121,12 +118,9 @@ class SeveralRuns(Refusal):
     def __init__(
         self, source: Source, problem: str, picks: Collection[str], more: str = ""
     ) -> None:
-        remedy = f"Pick one with FILE#NAME: {listed(picks, 30)}{more}."
-        super().__init__(problem, remedy, source.name)
+        super().__init__("", "", source.name)
+        self.finding = Finding("several_runs.pick", problem=problem, picks=picks, more=more)
         self.runs = [f"{source.path}#{pick}" for pick in picks]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Refusal, self.args
 
 
 def choose(source: Source, choices: Mapping[str, Collection[str]], what: str) -> str:
@@ -141,11 +135,7 @@ def choose(source: Source, choices: Mapping[str, Collection[str]], what: str) ->
         raise SeveralRuns(source, f"it holds several {what}", found)
     if found:
         raise SeveralRuns(source, f"{quoted(pick)} names several of its {what}", found)
-    raise Refusal(
-        f"{quoted(pick)} names none of its {what}",
-        f"Choose from {listed(choices, 30)}.",
-        source.name,
-    )
+    raise Refusal.of("no_such_run.log", source.name, pick=pick, what=what, choices=choices)
 
 
 def spellings(first: str, second: str) -> set[str]:
@@ -158,11 +148,7 @@ def the_one(values: Iterable[str | None], what: str, source: Source) -> str | No
     """What all parts of a run say, as far as they say it."""
     stated = sorted({value.strip() for value in values if value})
     if len(stated) > 1:
-        raise Refusal(
-            f"this is not one run, as it holds several {what}: {listed(stated)}",
-            "Give the file or folder of one run.",
-            source.name,
-        )
+        raise Refusal.of("several_runs", source.name, what=what, stated=stated)
     return stated[0] if stated else None
 
 

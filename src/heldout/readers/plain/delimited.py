@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells
 from heldout.readers.columns import (
     PLACE,
@@ -47,12 +47,12 @@ def _all_rows(source: Source, form: Dialect) -> Iterator[tuple[int, list[str]]]:
             line = reader.line_num + 1
     except (csv.Error, UnicodeDecodeError) as error:
         cut = "end of data" in str(error)
-        raise Refusal(
-            "the file is cut off inside a quoted cell"
+        raise Refusal.of(
+            "bad_csv",
+            f"{source.name} line {line}",
+            value="the file is cut off inside a quoted cell"
             if cut
             else f"this is not valid CSV ({error})",
-            "Check that the file is whole, and that quotes inside a quoted cell are doubled.",
-            f"{source.name} line {line}",
         ) from None
 
 
@@ -98,11 +98,7 @@ def _require_ending(source: Source, form: Dialect, table: Table) -> None:
     else:
         unlike = cells.is_numeric(earlier) and not grid.is_verbatim(last, source.options)
     if unlike:
-        raise Refusal(
-            f"the file seems cut off in the last row's {quoted(last)}",
-            "Copy it again or, if that cell is right, end the line with a line break.",
-            table.where(table.rows[PLACE][-1]),
-        )
+        raise Refusal.of("bad_csv.cut_off", table.where(table.rows[PLACE][-1]), last=last)
 
 
 def _detect(source: Source) -> bool:

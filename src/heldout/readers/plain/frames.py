@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import USAGE
 from heldout.readers import cells, limits
 from heldout.readers.columns import (
@@ -79,7 +79,7 @@ def of_polars(frame: pl.DataFrame, name: str, options: ReadOptions) -> TableBuil
     columns = {PLACE: pl.int_range(1, frame.height + 1, eager=True)}
     for column in chain.from_iterable(map(_spread, given)):
         if column.name in columns:
-            raise Refusal("two columns have the same name", "Rename one.", name)
+            raise Refusal.of("duplicate_column.frame", name)
         columns[column.name] = _typed(column)
     builder = TableBuilder(name, options)
     records = (
@@ -127,7 +127,7 @@ def _from_pandas(data: Any, name: str) -> pl.DataFrame:
     if any(data.index.names):
         data = data.reset_index(drop=bool(set(data.index.names) & set(data.columns)))
     if len(set(map(str, data.columns))) < len(data.columns):
-        raise Refusal("two columns have the same name", "Rename one.", name)
+        raise Refusal.of("duplicate_column.pandas", name)
     columns = []
     for key, column in data.items():
         if type(column.dtype).__module__.startswith("numpy") and column.dtype.kind in "biuf":
@@ -148,11 +148,7 @@ def _records(data: Any, name: str) -> Iterator[Record]:
             row = _of_case(row)
         if not isinstance(row, Mapping):
             kind = type(data if single else row).__name__
-            raise Refusal(
-                f"expected rows with named fields, but found a {kind}",
-                "Pass a path, a data frame, a list of dicts or, for a run, its scores.",
-                name,
-            )
+            raise Refusal.of("not_rows", name, kind=kind)
         yield {str(key): _native(value) for key, value in row.items()}
 
 
@@ -200,11 +196,7 @@ def _read(source: Source) -> Table:
                 )
             frame = scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
-        raise Refusal(
-            f"this Parquet file is cut off or damaged ({quoted(error)})",
-            "Copy it again, or wait until the run that writes it has finished.",
-            source.name,
-        ) from None
+        raise Refusal.of("damaged_parquet", source.name, error=error) from None
     return of_polars(frame, source.name, source.options).table("Parquet", unit="row")
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
 from heldout.core.options import USAGE
 from heldout.readers import cells, jsontext, limits
 from heldout.readers.columns import (
@@ -29,9 +29,9 @@ def column_names(first: Sequence[str], where: str) -> list[str]:
     limits.require_shape(1, len(first), where)
     columns = [cell.strip() or f"{_UNNAMED}{number})" for number, cell in enumerate(first, 1)]
     if repeated := [name for name, count in Counter(columns).items() if count > 1]:
-        raise Refusal(f"the header repeats {listed(repeated)}", "Rename one.", where)
+        raise Refusal.of("duplicate_column", where, repeated=repeated)
     if any("\0" in name for name in columns):
-        raise Refusal("the header is not text", "Check that this is a results file.", where)
+        raise Refusal.of("header_not_text", where)
     return columns
 
 
@@ -76,17 +76,8 @@ def _ragged(found: int, first: list[str], source: Source, where: str) -> Refusal
         ".csv",
         ".tsv",
     ):
-        return Refusal(
-            "this is not a table: its first row names no id, and its rows differ in length",
-            "Give a file of results or cases, such as JSONL or CSV, or a harness's log.",
-            source.name,
-        )
-    return Refusal(
-        f"the header has {len(first)} cells, but this row has {found}",
-        "If the file was cut off, copy it again; else remove notes below the table, and quote "
-        "cells that hold the delimiter or a line break.",
-        where,
-    )
+        return Refusal.of("not_a_table", source.name)
+    return Refusal.of("ragged_row", where, first=len(first), found=found)
 
 
 def finished(table: Table, options: ReadOptions) -> Table:
@@ -102,11 +93,7 @@ def finished(table: Table, options: ReadOptions) -> Table:
     ]
     for name in ids if rows.height > 1 and len(rows.columns) > 2 else ():
         if cells.normal_name(last := str(rows[name][-1])).rstrip(":") in names.SURE_TOTALS:
-            raise Refusal(
-                f"the last row, {quoted(last)}, looks like a summary and not a case",
-                "Delete it or, if it is a case, move it up.",
-                table.where(rows[PLACE][-1]),
-            )
+            raise Refusal.of("total_row.last", table.where(rows[PLACE][-1]), last=last)
     kept = [_one_spelling(column, options) for column in rows if column.name not in surplus]
     records = table.records
     if surplus and records is not None:
@@ -139,11 +126,11 @@ def with_decimal_points(table: Table, options: ReadOptions, *, semicolons: bool 
             respelled.append(cells.with_points(column))
         elif either.any() and either.equals(pointed):
             row = either.arg_true()[0]
-            raise Refusal(
-                f"{quoted(column[row])} under {quoted(column.name)} is ambiguous: in a file with "
-                "decimal commas or semicolons, a point may mark thousands",
-                "Save it as comma-separated, with decimal points and no thousands separators.",
+            raise Refusal.of(
+                "ambiguous_number",
                 table.where(table.rows[PLACE][row]),
+                column=column[row],
+                other_column=column.name,
             )
     return replace(table, rows=table.rows.with_columns(respelled))
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
-from heldout.core.options import format_flag
+from heldout.core.findings import Refusal
 from heldout.readers import cells
 from heldout.readers.plain import dialect
 from heldout.readers.plain.grid import id_names
@@ -17,7 +16,6 @@ _HEADING = re.compile(
     r"(?:\w+_)?(?:id|ids|uid|uuid|key|name)|cases?|tasks?|problems?|questions?|instances?|samples?"
     r"|examples?|tests?|index|input|prompt|text"
 )
-_ADD_HEADER = "If it is a list of ids, put a line with the word id above it."
 
 
 def _unquoted(line: str) -> str:
@@ -50,13 +48,9 @@ def _read(source: Source) -> Table:
     if ids.is_empty():
         return table
     if ids[0].startswith("# ") or 3 * ids.str.contains(r"\S\s+\S+\s+\S|\s=\s").sum() > len(ids):
-        raise Refusal("this looks like prose or settings, not like cases", _ADD_HEADER, source.name)
+        raise Refusal.of("not_cases", source.name)
     if _starts_with_heading(ids, source.suffix):
-        raise Refusal(
-            f"{quoted(ids[0])} could be a header or the first id",
-            f"If it is a header, add {format_flag('id_field', ids[0])}. {_ADD_HEADER}",
-            table.where(table.rows[0, 0]),
-        )
+        raise Refusal.of("ambiguous_header", table.where(table.rows[0, 0]), ids=ids[0])
     return table
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import cells, paths
 from heldout.readers.columns import (
     bare,
@@ -48,11 +49,7 @@ def require_cases(document: dict[str, Any], under: str | None, where: str) -> No
         or _any(_OF_MANY.search, inner)
         or _any(_BREAKDOWN.search, [under] if under else [])
     ):
-        raise Refusal(
-            f"this looks like a summary, as its keys are no cases: {listed(document, 5)}",
-            "Give the file that has a result for each case, and no totals among them.",
-            where,
-        )
+        raise Refusal.of("only_totals.json", where, document=document)
 
 
 def with_totals(table: Table, wrapper: dict[str, Any]) -> Table:
@@ -134,10 +131,11 @@ def _unwrap(document: Any, source: Source) -> Any:
         if len(keys) == 1 and (len(tables) < len(document) or len(tables) == 1):
             return document[keys[0]]
     if len(with_ids) > 1 and not any(_are_trials(key, document[key]) for key in with_ids):
-        raise Refusal(
-            f"this file holds several tables: {listed(with_ids, 30)}",
-            f"Pick one, as in {shlex.quote(f'{source.path}#{with_ids[0]}')}.",
+        raise Refusal.of(
+            "several_tables",
             source.name,
+            with_ids=with_ids,
+            value=shlex.quote(f"{source.path}#{with_ids[0]}"),
         )
     return document
 
@@ -158,7 +156,7 @@ def _from_columns(document: Record, source: Source) -> list[Record] | None:
         if len(set(map(str, columns))) < len(columns) or any(
             type(row) is not list or len(row) != len(columns) for row in data
         ):
-            raise Refusal("its rows do not fit its columns", "Write it again.", source.name)
+            raise Refusal.of("malformed_table.rows", source.name)
         return [dict(zip(map(str, columns), row, strict=True)) for row in data]
     if (key := names.id_key(document, source.options.id_field)) is None:
         return _from_indexed(document)
@@ -172,7 +170,7 @@ def _from_columns(document: Record, source: Source) -> list[Record] | None:
             return None
         return [{name: column[row] for name, column in document.items()} for row in ids]
     if any(len(column) != len(ids) for column in document.values()):
-        raise Refusal("its columns differ in length", "Write it again.", source.name)
+        raise Refusal.of("malformed_table.columns", source.name)
     return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
 
 
@@ -196,11 +194,7 @@ def _keyed(source: Source, document: Record) -> Iterator[tuple[str, Record]]:
     values = [value for value in document.values() if value is not None]
     kinds = set(map(type, values))
     if (len(kinds) > 1 and kinds & {dict, list}) or _is_manifest(document):
-        raise Refusal(
-            f"this JSON object, with the keys {listed(document, 5)}, is not a table of results",
-            "Give a list of rows, an object keyed by case id, or a harness's log.",
-            source.name,
-        )
+        raise Refusal.of("not_a_table.json", source.name, document=document)
     field = "expected" if source.options.role == "suite" else _field_of(values)
     for key, value in document.items():
         repeated = isinstance(value, list) and field == "score"

@@ -12,7 +12,8 @@ from typing import Any
 
 import polars as pl
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import listed, quoted
 from heldout.readers import cells, columns, limits, plain
 from heldout.readers.plain import json_document, json_lines
 from heldout.readers.source import Source
@@ -31,7 +32,6 @@ _DESCRIPTION = re.compile(
 _LITTER = re.compile(r"\..*|~\$.*|_SUCCESS|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini")
 _AGREED = ("default_metric", "trials", "aggregate", "positional", "unlisted", "unpicked")
 _SHARD = "\0shard"
-_ONE_RUN = "Name one file, or keep each run in a folder of its own."
 
 
 def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
@@ -50,7 +50,7 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
             shard.pick = source.pick
             shards[name] = read_file(shard)
     if not shards:
-        raise Refusal("there is no results file in this folder", "Check the path.", source.name)
+        raise Refusal.of("empty_folder", source.name)
     _require_alike(shards, source)
     table = _joined(shards, source)
     if table.metrics is None and source.options.role == "run":
@@ -91,7 +91,7 @@ def _natural(name: str) -> tuple[str, str]:
 def _is_other(shard: Source) -> bool:
     name = shard.path.name
     if not shard.path.is_file():
-        raise Refusal("this is not an ordinary file", "Move it out of the folder.", shard.name)
+        raise Refusal.of("not_a_file", shard.name)
     if shard.suffix in _OTHER_SUFFIXES or _OTHER_NAMES.fullmatch(name):
         return True
     if not _DESCRIPTION.fullmatch(name.lower()) or not isinstance(shard.document, dict):
@@ -118,11 +118,14 @@ def _require_alike(shards: dict[str, Table], source: Source) -> None:
         stated = [(name, of(table)) for name, table in shards.items() if of(table) != []]
         for name, value in stated:
             if value != stated[0][1]:
-                raise Refusal(
-                    f"{quoted(stated[0][0])} and {quoted(name)} are not parts of one run: their "
-                    f"{fact} differs ({quoted(stated[0][1])} against {quoted(value)})",
-                    _ONE_RUN,
+                raise Refusal.of(
+                    "shards_differ.fact",
                     source.name,
+                    stated=stated[0][0],
+                    name=name,
+                    fact=fact,
+                    other_stated=stated[0][1],
+                    value=value,
                 )
 
 
@@ -202,11 +205,14 @@ def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
             and pairs["label"].n_unique() > 1
         ):
             (first, ours), (second, theirs) = pairs.unique("label", maintain_order=True).rows()[:2]
-            raise Refusal(
-                f"{label.name} is {quoted(ours)} in {quoted(shards[first])} but {quoted(theirs)} "
-                f"in {quoted(shards[second])}, so these are different runs",
-                _ONE_RUN,
+            raise Refusal.of(
+                "shards_differ.label",
                 source.name,
+                label=label.name,
+                ours=ours,
+                shards=shards[first],
+                theirs=theirs,
+                other_shards=shards[second],
             )
     key = picking.keys(table)
     if key.n_unique() == key.height:
@@ -223,9 +229,10 @@ def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
         first, second = twice.filter(pl.col("id") == case).unique("shard", maintain_order=True)[
             "place"
         ][:2]
-        raise Refusal(
-            f"case {quoted(case)} has one result on {table.place(first)} and another on "
-            f"{table.place(second)}, so these may be different runs",
-            f"{_ONE_RUN} If they are repeats, number them in a column called trial.",
+        raise Refusal.of(
+            "shards_differ.case",
             source.name,
+            case=case,
+            table=table.place(first),
+            other_table=table.place(second),
         )

@@ -7,7 +7,8 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import limits
 from heldout.readers.archive import Archive
 from heldout.readers.plain import grid
@@ -37,9 +38,7 @@ def _require_bounded(source: Source) -> None:
         for name in archive.members:
             data = archive.read(name)
             if name.endswith((".xml", ".rels")) and b"<!ENTITY" in data:
-                raise Refusal(
-                    "this workbook defines XML entities", "Save it again as xlsx.", source.name
-                )
+                raise Refusal.of("bad_xml.workbook", source.name)
             if b"sheetData" not in data:
                 continue
             letters = {match[1].upper() for match in _COLUMN.finditer(data)}
@@ -98,12 +97,14 @@ def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
     if len(choices) == 1:
         return choices[0], source.pick
     if not choices:
-        raise Refusal("the workbook is empty", "Check that it was saved.", source.name)
+        raise Refusal.of("empty_file.workbook", source.name)
     missing = "" if source.pick is None else f"there is no sheet {quoted(source.pick)}; "
-    raise Refusal(
-        f"{missing}the workbook has the sheets {listed(choices, 30)}",
-        f"Pick one, as in {shlex.quote(f'{source.path}#{choices[0]}')}.",
+    raise Refusal.of(
+        "which_sheet",
         source.name,
+        missing=missing,
+        choices=choices,
+        value=shlex.quote(f"{source.path}#{choices[0]}"),
     )
 
 
@@ -123,16 +124,10 @@ def _read(source: Source) -> Table:
             and type(error).__name__ != "PanicException"
         ):
             raise
-        raise Refusal(
-            "this workbook is damaged", "Save it again, as xlsx or CSV.", source.name
-        ) from None
+        raise Refusal.of("damaged_workbook", source.name) from None
     start = header_row([row for _, row in first], source.options.id_field) if first else 0
     if any({"Grader Reason", "Status"} <= {*row} for _, row in first):
-        raise Refusal(
-            "this is promptfoo's table, and in a workbook its errors would pass for failures",
-            "Save it as CSV, or give promptfoo's JSON.",
-            source.name,
-        )
+        raise Refusal.of("promptfoo_workbook", source.name)
     builder = grid.build(chain(first[start:], rows), source, "row")
     table = grid.finished(builder.table("xlsx", unit="row"), source.options)
     return replace(grid.with_decimal_points(table, source.options), unpicked=rest)

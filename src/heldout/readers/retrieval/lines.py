@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells
 from heldout.readers.plain.json_lines import each_block, looks_packed
 from heldout.readers.source import Source
@@ -102,19 +102,22 @@ def _split(
     size = pl.col("words").list.len()
     wrong = size < len(fields) if extra else size != len(fields)
     for row in lines.filter(wrong).head(1).iter_rows(named=True):
-        raise Refusal(
-            f"{quoted(row['text'].strip())} is not the {len(fields)} fields {', '.join(fields)}",
-            "If the file was cut off, copy it again; else repair that line.",
+        raise Refusal.of(
+            "malformed_trec.fields",
             f"{source.name} line {row[LINE]}",
+            text=row["text"].strip(),
+            fields=len(fields),
+            other_fields=", ".join(fields),
         )
     rows = lines.select(
         LINE, **{name: pl.col("words").list.get(n) for n, name in enumerate(fields)}
     )
     numbers = rows[number].cast(pl.Float64, strict=False).fill_nan(None)
     for index in numbers.is_null().arg_true().head(1):
-        raise Refusal(
-            f"the {number} is {quoted(rows[number][index])}, which is not a number",
-            "Correct it.",
+        raise Refusal.of(
+            "malformed_trec.number",
             f"{source.name} line {rows[LINE][index]}",
+            number=number,
+            rows=rows[number][index],
         )
     return rows.with_columns(numbers)

@@ -5,7 +5,7 @@ from typing import cast
 
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells, columns, plain
 from heldout.readers.retrieval import lines
 from heldout.readers.retrieval.lines import LINE
@@ -53,19 +53,13 @@ def _read_beir(source: Source) -> Table:
     }
     judged = pl.DataFrame(fields)
     for line in judged.filter(pl.any_horizontal(pl.all().is_null()))[LINE].head(1):
-        raise Refusal(
-            "this row lacks a query-id, a corpus-id or a numeric score",
-            "Complete it or remove it.",
-            table.where(line),
-        )
+        raise Refusal.of("malformed_trec.qrels", table.where(line))
     return _table(source, [judged], "BEIR qrels")
 
 
 def _table(source: Source, blocks: Iterable[pl.DataFrame], format: str) -> Table:
     if source.options.role != "suite":
-        raise Refusal(
-            f"these are {format}, not the results of a run", "Give them with --cases.", source.name
-        )
+        raise Refusal.of("not_results.qrels", source.name, format=format)
     grades: dict[str, dict[str, int]] = {}
     starts: dict[str, int] = {}
     for block in blocks:
@@ -73,15 +67,14 @@ def _table(source: Source, blocks: Iterable[pl.DataFrame], format: str) -> Table
             LINE, "query", "document", "grade"
         ).iter_rows():
             if not (grade.is_integer() and abs(grade) < 1e15):
-                raise Refusal(
-                    f"the grade is {grade:g}", "Write a whole number.", f"{source.name} line {line}"
-                )
+                raise Refusal.of("malformed_trec.grade", f"{source.name} line {line}", grade=grade)
             starts.setdefault(query, line)
             if grades.setdefault(query, {}).setdefault(document, int(grade)) != grade:
-                raise Refusal(
-                    f"document {quoted(document)} has two grades for query {quoted(query)}",
-                    "Keep one.",
+                raise Refusal.of(
+                    "conflicting_judgements",
                     f"{source.name} line {line}",
+                    document=document,
+                    query=query,
                 )
     cases = ((starts[query], {"id": query, "expected": graded}) for query, graded in grades.items())
     return TableBuilder(source.name, source.options).extend(cases).table(format)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import columns
 from heldout.readers.retrieval import lines
 from heldout.readers.source import Source
@@ -48,10 +48,8 @@ def _entries(source: Source) -> Iterator[tuple[int, list[str]]]:
             if not started or not (words := _words(line)) or words[0].startswith("#"):
                 continue
             if len(words) != 3 or not (words[0].startswith(_TEXT) or lines.is_number(words[2])):
-                raise Refusal(
-                    f"expected a measure, a query and a number, but found {quoted(line.strip())}",
-                    "Give the whole output of trec_eval -q, and nothing else.",
-                    f"{source.name} line {number}",
+                raise Refusal.of(
+                    "malformed_trec.eval_line", f"{source.name} line {number}", line=line.strip()
                 )
             yield number, words
 
@@ -64,21 +62,18 @@ def _read(source: Source) -> Table:
         if measure.startswith(_TEXT):
             run = value if measure == "runid" else run
         elif queries.setdefault(query, {}).setdefault(measure, float(value)) != float(value):
-            raise Refusal(
-                f"{measure} of query {quoted(query)} is given twice, or is not a number",
-                "Keep the output for each run in a file of its own.",
+            raise Refusal.of(
+                "malformed_trec.eval_value",
                 f"{source.name} line {number}",
+                measure=measure,
+                query=query,
             )
         places.setdefault(query, number)
     totals = queries.pop("all", None)
     if not queries:
-        raise Refusal("it holds only totals", "Run trec_eval with -q.", source.name)
+        raise Refusal.of("only_totals.trec_eval", source.name)
     if totals is None:
-        raise Refusal(
-            "the totals with which trec_eval ends are missing, so it may be cut off",
-            "Run trec_eval -q again, without -n.",
-            source.name,
-        )
+        raise Refusal.of("log_incomplete.trec_eval", source.name)
     # Counts are summed and gm_ measures are logarithms, so the mean of neither is the total.
     found = {name for row in queries.values() for name in row}
     measures = sorted(name for name in found if not name.startswith(("num_", "gm_")))

@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import columns
 from heldout.readers.retrieval import lines
 from heldout.readers.retrieval.lines import LINE
@@ -30,11 +31,7 @@ def _detect(source: Source) -> bool:
 
 def _read(source: Source) -> Table:
     if source.options.role == "suite":
-        raise Refusal(
-            "this is a TREC run, which does not say what is relevant",
-            "Give the qrels as the cases.",
-            source.name,
-        )
+        raise Refusal.of("not_cases.trec_run", source.name)
     queries: dict[str, int] = {}
     blocks = lines.read(source, _FIELDS, "score", extra=True)
     rows = pl.concat([_compact(block, queries) for block in blocks], rechunk=False)
@@ -92,10 +89,11 @@ def _require_distinct(rows: pl.DataFrame, ids: pl.Series, source: Source) -> Non
     repeats = rows.filter(~pl.struct("query", "document").is_first_distinct())
     for row in repeats.head(1).iter_rows(named=True):
         query = quoted(ids[row["query"]])
-        raise Refusal(
-            f"document {quoted(row['document'])} appears twice for query {query}",
-            "Keep one line for each document.",
+        raise Refusal.of(
+            "malformed_trec.repeated",
             f"{source.name} line {row[LINE]}",
+            document=row["document"],
+            query=query,
         )
 
 

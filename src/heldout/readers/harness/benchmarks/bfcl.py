@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
@@ -19,7 +19,6 @@ _NAME = "BFCL"
 _FILE = re.compile(r"(?:BFCL_(v[0-9]+)_)?(.+)_score\.json")
 _SCORES = "**/*_score.json"
 _CRASH = "Error during inference"
-_AGAIN = "Run `bfcl evaluate` again, and give its files as they were written."
 # The cases in each category of version 4, which scores a part of them under --partial-eval.
 _SIZES = {
     "simple_python": 400,
@@ -103,18 +102,15 @@ def _results(file: Source, category: str, total: int, failures: list[_Failure]) 
     ids = [f"{category}_{number}" for number in range(total)]
     raw = {each.case(ids): each.model_result_raw or each.model_result for each in failures}
     if not category or category.startswith(("live", "memory", "web")) or raw.keys() - set(ids):
-        raise Refusal(
-            "a score file lists only failures, and the _result.json with every case was not found",
-            "Keep the folder result/ beside score/, or put that file beside this one.",
-            file.name,
-        )
+        raise Refusal.of("log_incomplete.bfcl_results", file.name)
     return [_Result(case, raw.get(case)) for case in ids]
 
 
 def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[Record]:
     if len(failures) != (wrong := totals.total_count - totals.correct_count):
-        problem = f"its first line counts {phrases.count(wrong, 'failure')}, but it lists"
-        raise Refusal(f"{problem} {len(failures):,}, so it may be cut off", _AGAIN, file.name)
+        raise Refusal.of(
+            "log_incomplete.bfcl_count", file.name, failures=wrong, other_failures=len(failures)
+        )
     named = _FILE.match(file.path.name)
     stated = next(filter(None, (failure.test_category for failure in failures)), None)
     category = stated or (named[2] if named else "")
@@ -122,8 +118,7 @@ def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[R
     ids = [each.id or f"{category}_{number}" for number, each in enumerate(results)]
     failed = Counter(failure.case(ids) for failure in failures)
     if len(ids) != totals.total_count or failed - Counter(ids):
-        problem = f"it scores other cases than the {len(ids):,} of its _result.json"
-        raise Refusal(problem, _AGAIN, file.name)
+        raise Refusal.of("log_inconsistent.bfcl", file.name, ids=len(ids))
     for case, each in zip(ids, results, strict=True):
         failed[case] -= 1
         crashed = isinstance(each.result, str) and each.result.startswith(_CRASH)
@@ -166,8 +161,7 @@ def read(source: Source) -> Table:
         totals = support.typed(first, _Totals, _NAME, file.name)
         failures = support.typed(others, list[_Failure], _NAME, file.name)
         if file.path.name in seen:
-            problem = f"it holds several runs, each with a {quoted(file.path.name)}"
-            raise Refusal(problem, "Give the folder of one model.", source.name)
+            raise Refusal.of("several_runs.bfcl", source.name, path=file.path.name)
         seen.add(file.path.name)
         rows += _rows(file, totals, failures)
         models += [failure.model_name for failure in failures]

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
@@ -46,7 +47,7 @@ def _samples(task: list[_Sample] | _Older) -> list[_Sample]:
 def _passed(status: str | None, where: str) -> bool | None:
     word = (status or "").strip().lower()
     if word and word not in (*_PASSES, *_FAILS):
-        raise Refusal(f"{quoted(status)} is no status", "Write pass, fail or timeout.", where)
+        raise Refusal.of("malformed_log.evalplus", where, status=status)
     return word in _PASSES if word else None
 
 

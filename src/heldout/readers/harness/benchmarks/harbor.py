@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
@@ -204,12 +204,7 @@ def read(source: Source) -> Table:
     done = sum(map(len, runs.values()))
     unfinished = done < job.n_total_trials
     if not done or (unfinished and (attempts is None or len(runs) > 1)):
-        raise Refusal(
-            f"the job has finished {done:,} of {phrases.count(job.n_total_trials, 'trial')}, and "
-            "does not say which are missing",
-            "Finish it with `harbor jobs resume`, and give its whole folder.",
-            source.name,
-        )
+        raise Refusal.of("log_incomplete.harbor", source.name, done=done, trials=job.n_total_trials)
     key = support.choose(source, {key: key.split("__") for key in runs}, "agents or datasets")
     run = dict(sorted(runs[key].items()))
     kept = [trials[name] for name in run if name in trials]

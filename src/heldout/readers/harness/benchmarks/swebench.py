@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from heldout.core import phrases
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
@@ -59,11 +60,7 @@ def _results(source: Source, key: str) -> dict[str, Record]:
     for name, outcome in outcomes.items():
         for case in _listed(source, name):
             if rows.setdefault(case, outcome)["resolved"]:
-                raise Refusal(
-                    f"{quoted(case)} is listed both as resolved and under {name}",
-                    "Write the file again from the evaluation logs.",
-                    source.name,
-                )
+                raise Refusal.of("log_inconsistent.swebench", source.name, case=case, name=name)
     return rows
 
 

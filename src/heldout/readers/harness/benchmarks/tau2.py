@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.core.findings import quoted
+from heldout.core.wording import quoted
 from heldout.readers import cells
 from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
@@ -97,7 +98,7 @@ def read(source: Source) -> Table:
             rows.append((place, _record(trial) | {"trial": attempt and trials + int(attempt[1])}))
         trials += max([1, plan.n_attempts, *(int(attempt[2]) for attempt in found if attempt)])
         if trials > support.MAX_TRIALS:
-            raise Refusal(f"it claims {trials:,} attempts", "Correct n_attempts.", file.name)
+            raise Refusal.of("malformed_log.attempts", file.name, trials=trials)
     planned = {task for plan in plans for task in plan.task_ids or ()}
     planned.update(task for run in runs for task in (*run.resolved_ids, *run.unresolved_ids))
     ran = {row["id"] for _, row in rows}

@@ -45,11 +45,7 @@ def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[support.P
         found = support.read_json(source, folder / "metadata.json", _Metadata, cases.NAME)
         row = cases.case(folder.relative_to(root).as_posix(), found.result)
         if row["expected"] is None or not all(row["expected"].values()):
-            raise Refusal(
-                "its result lacks fault_taxonomy, fault_object or root_cause",
-                "Check the benchmark out again.",
-                str(folder / "metadata.json"),
-            )
+            raise Refusal.of("malformed_log.cloudops_case", str(folder / "metadata.json"))
         # The query is a symptom that many faults share. The real input is the cluster's snapshot.
         row["metadata"] |= {"namespace": found.namespace, "query": found.query}
         yield f"case {row['id']}", row
@@ -57,20 +53,11 @@ def _rows(source: Source, root: Path, folders: list[Path]) -> Iterator[support.P
 
 def read(source: Source) -> Table:
     if source.options.role != "suite":
-        raise Refusal(
-            f"this {cases.NAME} checkout holds cases, not results",
-            "Give it with --cases, and a model's output folder as the run.",
-            source.name,
-        )
+        raise Refusal.of("not_results.checkout", source.name, name=cases.NAME)
     root = _benchmark(source)
     for archive in _packed(root):
         if source.pick is None or archive.relative_to(root).parts[0].startswith(source.pick):
-            raise Refusal(
-                "these cases are still packed, and a suite without them would be split otherwise",
-                "Unpack each .rar file where it lies (with `unrar x` or `7z x`), so that every "
-                "case is a folder SYSTEM/CATEGORY/N.",
-                str(archive),
-            )
+            raise Refusal.of("log_incomplete.packed", str(archive))
     folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
     if source.pick is not None:
         system = support.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")

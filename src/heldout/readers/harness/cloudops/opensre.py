@@ -66,9 +66,7 @@ def detect(source: Source) -> bool:
 def _trial(path: Path) -> int:
     if index := re.search(r"__([0-9]{1,4})$", path.stem):
         return int(index[1])
-    raise Refusal(
-        "its name does not end in a run index", "Remove it if it is a copy of another.", str(path)
-    )
+    raise Refusal.of("malformed_log.run_index", str(path))
 
 
 def _record(cell: _Cell, trial: int) -> Record:

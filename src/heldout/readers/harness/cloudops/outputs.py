@@ -13,7 +13,8 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import cells
 from heldout.readers.harness import support
 from heldout.readers.harness.cloudops import cases
@@ -110,11 +111,7 @@ def _category(path: Path, scored: _Scored) -> str:
     if named := re.match(r"evaluation_(?:v2_)?(.+)_details\.json", path.name):
         return named[1]
     if scored.ground_truth is None or not scored.ground_truth.fault_taxonomy:
-        raise Refusal(
-            f"nothing says which category case {quoted(scored.case_name)} is in",
-            "Name the file evaluation_CATEGORY_details.json, as the scorer does.",
-            str(path),
-        )
+        raise Refusal.of("malformed_log.category", str(path), case_name=scored.case_name)
     taxonomy = scored.ground_truth.fault_taxonomy.lower()
     return "codedefect" if "code_defect" in taxonomy else taxonomy.partition("_")[0]
 
@@ -189,10 +186,10 @@ def _system(source: Source, model: Path) -> str:
     if model.parent.name in cases.SYSTEMS:
         return support.choose(source, {model.parent.name: [model.name]}, "systems")
     if not source.pick:
-        raise Refusal(
-            "it is not in a folder SYSTEM/MODEL, so nothing says which system its cases are from",
-            f"Add {' or '.join('#' + name for name in cases.SYSTEMS)} to the path.",
+        raise Refusal.of(
+            "malformed_log.system",
             source.name,
+            systems=" or ".join("#" + name for name in cases.SYSTEMS),
         )
     return source.pick
 

@@ -10,7 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from heldout.core import phrases, progress
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import cells, columns, jsontext
 from heldout.readers.archive import Archive
 from heldout.readers.harness import support
@@ -176,11 +177,7 @@ def _chosen(source: Source) -> Path:
     }
     name = support.choose(source, choices, "tasks or models of an eval set")
     if named[name].task_id not in attempts:
-        raise Refusal(
-            f"this eval set has no log of {quoted(name)}",
-            "Run the eval set again, which finishes it.",
-            source.name,
-        )
+        raise Refusal.of("log_incomplete.eval_set", source.name, name=name)
     return max(attempts[named[name].task_id])[2]
 
 

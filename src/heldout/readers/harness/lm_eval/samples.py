@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source
@@ -113,11 +113,7 @@ def read(source: Source, filters: list[str]) -> Samples:
         unnamed = f"filter-{nth + 1}" if nth else "none"
         way = sample.filter or (filters[nth] if nth < len(filters) else unnamed)
         if (sample.doc_id, way) in seen:
-            raise Refusal(
-                f"document {sample.doc_id} appears twice under the filter {quoted(way)}",
-                "Keep each task and each run in its own file.",
-                where,
-            )
+            raise Refusal.of("log_inconsistent.lm_eval", where, doc_id=sample.doc_id, way=way)
         seen.add((sample.doc_id, way))
         if not nth:
             found.rows[sample.doc_id], found.lines[sample.doc_id] = _document(sample), line

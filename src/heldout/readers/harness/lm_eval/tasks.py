@@ -11,7 +11,8 @@ from fnmatch import fnmatchcase
 from itertools import product
 
 from heldout.core.checks import corpus_name
-from heldout.core.findings import Refusal, listed, quoted
+from heldout.core.findings import Refusal
+from heldout.core.wording import quoted
 from heldout.readers import cells
 from heldout.readers.harness import support
 from heldout.readers.harness.lm_eval import folders, samples
@@ -46,11 +47,7 @@ def _evaluations(source: Source) -> list[Evaluation]:
         return [folders.of_samples(source)]
     if found := folders.of_results(source):
         return found
-    raise Refusal(
-        "it holds only lm-eval's totals, and its samples files are not beside it",
-        "Run lm-eval with --log_samples, and give the output folder.",
-        source.name,
-    )
+    raise Refusal.of("only_totals.lm_eval", source.name)
 
 
 def _narrowed(source: Source, words: list[str]) -> list[str]:
@@ -94,13 +91,14 @@ def _filter(source: Source, run: Evaluation, tasks: Tasks, words: list[str]) -> 
     offered = {way for found in tasks.values() for way in _filters(found)}
     for word in words:
         if word not in offered:
-            raise Refusal(
-                f"{quoted(word)} names none of its tasks or filters",
-                f"Choose from {listed([*filter(None, run.files), *sorted(offered)], 30)}.",
+            raise Refusal.of(
+                "no_such_run.lm_eval",
                 source.name,
+                word=word,
+                value=[*filter(None, run.files), *sorted(offered)],
             )
     if len(set(words)) > 1:
-        raise Refusal(f"{listed(words)} are all filters", "Pick one.", source.name)
+        raise Refusal.of("several_runs.filters", source.name, words=words)
     return words[0] if words else None
 
 
@@ -130,17 +128,13 @@ def _use_corpus_pairs(source: Source, choice: _Choice) -> dict[str, str]:
             continue
         pairs = next(iter(ways.values()))
         if not corpus_name(name) or any(type(p) is not list or len(p) != 2 for p in pairs.values()):
-            raise Refusal(
-                f"lm-eval computes {quoted(name)} over a whole task, so no case has its own score",
-                "Choose another metric, or give heldout.compare a function as metric=.",
-                source.name,
-            )
+            raise Refusal.of("metric_not_per_case", source.name, name=name)
         if len(ways) > 1 or wanted != name:
-            raise Refusal(
-                f"{quoted(name)} is computed from the replies of one filter",
-                f"Write --metric {name}, and pick the filter with FILE#NAME: "
-                f"{listed(_narrowed(source, sorted(ways)))}.",
+            raise Refusal.of(
+                "several_runs.filter",
                 source.name,
+                name=name,
+                source=_narrowed(source, sorted(ways)),
             )
         for number, row in found.rows.items():
             row["expected"], row["text"] = map(cells.text_of, pairs.get(number, (None, None)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from heldout.core.findings import Refusal, quoted
+from heldout.core.findings import Refusal
 from heldout.readers import cells
 from heldout.readers.harness import support
 from heldout.readers.harness.promptfoo import attempts, checks
@@ -47,20 +47,14 @@ def _number(cell: str, where: str) -> float | None:
     try:
         return float(cell.replace(",", ".")) if cell.strip() else None
     except ValueError:
-        raise Refusal(
-            f"the score {quoted(cell)} is not a number", "Export the results again.", where
-        ) from None
+        raise Refusal.of("malformed_log.promptfoo_score", where, cell=cell) from None
 
 
 def _result(titles: Row, block: Row, where: str) -> Record | None:
     """One arm's cells of a row. None if it did not run this test."""
     status = block[1].strip().upper()
     if status not in _STATUS:
-        raise Refusal(
-            f"the status {quoted(block[1])} is not PASS, FAIL or ERROR",
-            "Export the results again.",
-            where,
-        )
+        raise Refusal.of("malformed_log.promptfoo_status", where, block=block[1])
     if not status:
         return None
     score, named, reason = None, {}, ""
@@ -89,11 +83,7 @@ def _packed(cell: str, where: str) -> Record | None:
     if not cell.strip():
         return None
     if not (parts := _PACKED.fullmatch(cell.lstrip().replace("\r\n", "\n"))):
-        raise Refusal(
-            f"{quoted(cell)} does not start with [PASS], [FAIL] or [ERROR] and a score",
-            "Export the results again.",
-            where,
-        )
+        raise Refusal.of("malformed_log.promptfoo_cell", where, cell=cell)
     status, score, pairs, rest = parts.groups()
     named = {n: _number(v, where) for n, v in re.findall(r", (.+?): (-?[0-9.]+)(?=,|$)", pairs)}
     text, *reason = re.split(r"\s*\n\s*(?:Pass|Fail) Reason: ", rest, maxsplit=1)
@@ -149,11 +139,7 @@ def _is_older(source: Source) -> bool:
 
 def _require_whole(row: Row, header: Row, where: str) -> None:
     if len(row) < len(header) or any(row[len(header) :]):
-        raise Refusal(
-            f"this row has {len(row)} cells, but the header has {len(header)}",
-            "If the file was cut off, copy it again.",
-            where,
-        )
+        raise Refusal.of("ragged_row.promptfoo", where, row=len(row), header=len(header))
 
 
 def _attempts(source: Source) -> Iterator[Attempt]:
@@ -161,11 +147,7 @@ def _attempts(source: Source) -> Iterator[Attempt]:
     header = _header(lines) or []
     arms = _arms(header)
     if not arms:
-        raise Refusal(
-            "no column '[PROVIDER] PROMPT' is followed by 'Status', as promptfoo writes them",
-            "Keep its columns in their order, or give its JSON.",
-            source.name,
-        )
+        raise Refusal.of("malformed_log.promptfoo_header", source.name)
     starts = [*arms, len(header)]
     described = header[0].strip().casefold() == "description"
     for position, (line, written) in enumerate(lines):

@@ -1,0 +1,61 @@
+"""What a diagnostic is given, and what it finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from heldout.core.findings import Finding
+from heldout.core.options import USAGE
+from heldout.core.policy import Policy
+from heldout.metrics.base import MetricInfo, ScoredRun, Scores
+from heldout.readers.cells import normal_name
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.run import Run
+from heldout.stats.base import Bools
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The selected cases of some runs. `scored` is empty for a check that reads no score."""
+
+    aligned: AlignedRuns
+    policy: Policy
+    scored: Sequence[ScoredRun] = ()
+
+    @property
+    def main(self) -> list[Scores]:
+        """Each run's scores on the main metric."""
+        return [run.main for run in self.scored]
+
+    @property
+    def by_metric(self) -> list[tuple[Scores, ...]]:
+        """Each run's scores, for the main metric and then for that of each further check."""
+        return list(zip(*(run.scores for run in self.scored), strict=True))
+
+    def of_pair(self, first: int, second: int) -> Self:
+        arms = self.aligned.arms[first], self.aligned.arms[second]
+        scored = self.scored and (self.scored[first], self.scored[second])
+        return replace(self, aligned=replace(self.aligned, arms=arms), scored=scored)
+
+
+@dataclass(frozen=True)
+class DoubtfulRows:
+    """Rows of one run whose values may be wrong. A pass must also hold with them at their worst.
+
+    Attributes:
+        metrics: The names of the metrics in doubt. None is every one but cost, tokens and seconds.
+    """
+
+    finding: Finding
+    role: str
+    rows: Bools
+    metrics: frozenset[str] | None = None
+
+    def concerns(self, run: Run, metric: MetricInfo) -> bool:
+        if self.metrics is None:
+            return run.role == self.role and normal_name(metric.name) not in USAGE
+        return run.role == self.role and metric.name in self.metrics
+
+
+# A plain finding of the kind "doubt" is about a whole run, and stops any pass.
+Found = Finding | DoubtfulRows

@@ -1,0 +1,147 @@
+"""Scoring each run alone, on every metric of a schema."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, reduce
+
+import numpy as np
+
+from heldout.core.checks import Check, Limit
+from heldout.core.findings import Refusal
+from heldout.core.policy import Policy
+from heldout.metrics import pooled, recorded
+from heldout.metrics.base import Metric, MetricInfo, ScoredRun, Scores
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.labels import Labels
+from heldout.schema.resolve import ORACLE, MetricSource, Schema, has_oracles
+from heldout.schema.run import Run
+
+
+def score(
+    aligned: AlignedRuns, schema: Schema, policy: Policy, labels: Labels | None = None
+) -> tuple[ScoredRun, ...]:
+    """Return each run with its scores. A metric has the same range and name in all of them.
+
+    Raises:
+        Refusal: If an option would not be used, or grading fails.
+    """
+    graded = MetricSource(kind="oracle", name=ORACLE)
+    for_retrieval = policy.rule.guards_retrieval and bool(policy.oracle or has_oracles(aligned))
+    sources = [*schema.sources, *[graded] * for_retrieval]
+    _require_options_apply(aligned, {source.kind for source in sources}, policy, labels)
+    done: dict[object, list[Scores]] = {}
+
+    def scores_of(source: MetricSource) -> list[Scores]:
+        key = source.kind, source.name, source.kind == "column" and source.lower_is_better
+        if key not in done:
+            done[key] = _on_one_scale(_score_each(aligned, source, policy, labels))
+        return done[key]
+
+    def for_check(source: MetricSource, check: Check | None) -> list[Scores]:
+        each = scores_of(source)
+        _require_own_scale(source, each[0].metric, check)
+        each = [_directed(scores, check) for scores in each] if check else each
+        if source.quantile is None:
+            return each
+        return [pooled.quantile(scores, source.quantile, aligned.cases.height) for scores in each]
+
+    main = for_check(schema.main, None)
+    others = {check: for_check(source, check) for check, source in schema.checks.items()}
+    oracles = [scores_of(source) for source in sources if source.kind == "oracle"]
+    return tuple(
+        ScoredRun(
+            run,
+            main[side],
+            {check: each[side] for check, each in others.items()},
+            oracles[0][side].retrieval if oracles else None,
+        )
+        for side, run in enumerate(aligned.arms)
+    )
+
+
+def _score_each(
+    aligned: AlignedRuns, source: MetricSource, policy: Policy, labels: Labels | None
+) -> list[Scores]:
+    if source.kind == "column":
+        return [recorded.of_column(run, source) for run in aligned.arms]
+    live = tuple(run for run in aligned.arms if not run.stored(source.name))
+    for run in (run for run in live if run.is_saved and not run.has_outputs):
+        raise Refusal.of("save_lacks_metric", run.name)
+    with ExitStack() as resources:
+        metric = cache(
+            lambda: _metric(replace(aligned, arms=live), source, policy, labels, resources)
+        )
+
+        def score(run: Run) -> Scores:
+            graded = run.stored(source.name)
+            return recorded.of_save(run, graded, aligned) if graded else metric().score(run)
+
+        return list(map(score, aligned.arms))
+
+
+def _metric(
+    aligned: AlignedRuns,
+    source: MetricSource,
+    policy: Policy,
+    labels: Labels | None,
+    resources: ExitStack,
+) -> Metric:
+    if source.kind == "function":
+        return pooled.OfFunction(aligned, source, policy.functions.get(source.name))
+    # Oracles take a while to load, and most runs bring their own scores.
+    from heldout.metrics import corpus, graded, ranked
+    from heldout.oracles.regex import RegexPool
+
+    if source.kind == "ranking":
+        return ranked.OfRankings(aligned, source.name)
+    workers = resources.enter_context(RegexPool(policy.regex_budget))
+    if source.kind == "corpus":
+        return corpus.METRICS[source.name](aligned, source.name, graded.Extractor(policy, workers))
+    return graded.OfOracles(aligned, policy, labels, workers)
+
+
+def _on_one_scale(each: Sequence[Scores]) -> list[Scores]:
+    """Return the runs' scores with the range that holds for all, on the cases that all have."""
+    metrics = [scores.metric for scores in each]
+    metric = next((metric for metric in metrics if not metric.rate), metrics[0])
+    if any(other.bounds != metric.bounds for other in metrics):
+        metric = replace(metric, bounds=None)
+    marked = [scores.applies for scores in each if scores.applies is not None]
+    applies = reduce(np.logical_and, marked) if marked else None
+    return [replace(scores, metric=metric, applies=applies) for scores in each]
+
+
+def _directed(scores: Scores, check: Check) -> Scores:
+    """A hole must count against a floor or a ceiling, whichever way the metric itself points."""
+    if not isinstance(check, Limit) and (scores.metric.per_case or not check.direction):
+        return scores
+    metric = replace(scores.metric, lower_is_better=check.lower_is_better)
+    pooling = scores.pooling and replace(scores.pooling, metric=metric)
+    return replace(scores, metric=metric, pooling=pooling)
+
+
+def _require_own_scale(source: MetricSource, metric: MetricInfo, check: Check | None) -> None:
+    """Refuse a range or a direction for a metric that heldout computes, and so knows them of."""
+    if source.kind in ("column", "function") or not (source.bounds or source.lower_is_better):
+        return
+    variant = "range" if source.bounds else "check" if check else "direction"
+    name = "graded outputs" if source.name == ORACLE else source.name
+    raise Refusal.of(f"scale_is_fixed.{variant}", metric=name, best=f"{metric.best:g}")
+
+
+def _require_options_apply(
+    aligned: AlignedRuns, kinds: set[str], policy: Policy, labels: Labels | None
+) -> None:
+    grades, reads = "oracle" in kinds, "corpus" in kinds
+    given = {
+        "oracle": policy.oracle,
+        "extract": None if reads else policy.extract,
+        "labels": labels,
+    }
+    for option in (option for option, value in given.items() if value is not None and not grades):
+        variant = "metric" if policy.metric else "recorded"
+        raise Refusal.of(f"nothing_to_grade.{variant}", option=option, metric=policy.metric)
+    may_match = policy.extract or "regex" in (policy.oracle or "") or has_oracles(aligned)
+    if policy.regex_budget != Policy.regex_budget and not ((grades or reads) and may_match):
+        raise Refusal.of("regex_budget_unused")
