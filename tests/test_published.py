@@ -5,7 +5,7 @@ from pytest import approx
 
 import heldout
 from heldout.stats.binary import sign_test, two_sided_sign_test
-from support import PUBLIC, needs_public, read_json
+from support import PUBLIC, needs_public, read_json, refused
 
 pytestmark = needs_public
 
@@ -47,7 +47,7 @@ def test_swe_bench_verified():
 
 
 def test_swe_bench_results_need_the_cases():
-    with pytest.raises(heldout.Refusal, match="only successes.*--cases"):
+    with refused("only_successes", "only successes.*--cases"):
         heldout.compare(verified("20250519_trae"), verified("20250612_trae"))
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import heldout
-from heldout.core.findings import Refusal
-from support import run_of, write_jsonl
+from support import refused, run_of, write_jsonl
 
 
 @pytest.mark.parametrize("crashed_score", [None, 1])
@@ -35,7 +34,7 @@ def test_no_pass_rests_on_a_failed_judge():
 
 def test_duplicate_ids_do_not_overwrite_each_other():
     Path("run.csv").write_text("id,score\nx,fail\nx,pass\ny,pass\n")
-    with pytest.raises(Refusal, match="run.csv line 3: case 'x' also appears on line 2"):
+    with refused("conflicting_rows", "run.csv line 3: case 'x' also appears on line 2"):
         heldout.compare("run.csv", [{"id": "x", "score": 1}, {"id": "y", "score": 1}])
 
 

@@ -15,7 +15,7 @@ import heldout
 from heldout.api import keywords
 from heldout.core.options import Reading, RunOptions
 from heldout.core.policy import GATES, Measurement, Policy, PowerOptions
-from support import codes, pair_of
+from support import codes, pair_of, refused
 
 OLD, NEW = [0] * 12 + [1] * 3 + [1, 0] * 10, [1] * 12 + [0] * 3 + [1, 0] * 10
 IDS = [f"q{n}" for n in range(35)]
@@ -62,7 +62,7 @@ def test_a_missing_score_is_a_hole(form):
 
 def test_a_series_named_like_a_cost_is_no_score():
     quick, slow = (pd.Series(np.arange(1.0, 41) * k, name="latency") for k in (1, 2))
-    with pytest.raises(heldout.Refusal):
+    with refused("unclear_score"):
         heldout.compare(quick, slow)
     assert heldout.compare(quick, slow, metric="latency", lower_is_better=True).verdict == "fail"
 
@@ -125,5 +125,5 @@ def test_mypy_finds_a_misspelt_keyword_and_a_wrong_value():
 
 @pytest.mark.parametrize("keyword", ["trained_on", "trusted"])
 def test_a_save_takes_no_keyword_that_its_command_lacks(keyword):
-    with pytest.raises(heldout.Refusal, match="unknown option"):
+    with refused("unknown_option"):
         heldout.save_baseline("main", dict(zip(IDS, OLD, strict=True)), **{keyword: IDS[:1]})

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from cycles import HELD, OPEN, cases, ids, ledger, sealed
 
-from heldout import Cycle, Refusal
-from support import ROOT
+from heldout import Cycle
+from support import ROOT, refused
 
 
 def rows(right, among):
@@ -30,7 +30,7 @@ def test_rows_in_memory_are_screened_and_gated_from_anywhere(cli, monkeypatch, t
     report = cycle.gate(baseline, candidate)
     assert (report.verdict, report.primary.n) == ("pass", len(HELD))
     assert cycle.status().state == "closed"
-    with pytest.raises(Refusal, match="sealed"):
+    with refused("no_rows"):
         report.to_frame()
 
 

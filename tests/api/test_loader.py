@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from cycles import HELD, OPEN, cases, codes, ids, sealed, write_run
 
-from heldout import Refusal, compare, load_cases
+from heldout import compare, load_cases
 from heldout.api import loader
-from support import write_jsonl
+from support import refused, write_jsonl
 
 
 def compared(cli, *arguments):
@@ -41,7 +41,7 @@ def test_the_other_sides_are_refused(cli, side):
     sealed(cli)
     result = cli("compare", "base.jsonl", "good.jsonl", "--cases", "cases.jsonl", "--split", side)
     assert (result.code, "heldout gate" in result.err, "heldout peek" in result.err) == (2, 1, 1)
-    with pytest.raises(Refusal, match="sealed"):
+    with refused("side_sealed"):
         load_cases("cases.jsonl", split=side)
     assert cli("split", "cases.jsonl", "--side", "heldout", "--format", "jsonl").code == 2
 
@@ -135,7 +135,7 @@ def test_no_command_depends_on_a_held_out_result(cli, command):
 def test_records_with_a_held_out_id_are_refused(cli):
     sealed(cli)
     loader.refuse_if_sealed([], OPEN)
-    with pytest.raises(Refusal, match="holds out"):
+    with refused("records_sealed"):
         loader.refuse_if_sealed([], [*OPEN, HELD[0]])
 
 

@@ -1,10 +1,9 @@
-import pytest
 from pytest import approx
 from scipy import stats
 
-from heldout import Refusal, rank
+from heldout import rank
 from heldout.stats.multiple import holm
-from support import codes, run_of, write_jsonl
+from support import codes, refused, run_of, write_jsonl
 
 
 def solving(count):
@@ -59,9 +58,9 @@ def test_runs_are_named_by_what_tells_their_paths_apart(cli, tmp_path):
 
 
 def test_one_run_or_a_gates_flag_is_refused():
-    with pytest.raises(Refusal, match="at least two"):
+    with refused("too_few_runs"):
         rank([solving(1)])
-    with pytest.raises(Refusal, match="unknown option 'margin'"):
+    with refused("unknown_option", "unknown option 'margin'"):
         rank([solving(1), solving(2)], margin=0.1)
 
 
@@ -78,13 +77,13 @@ def graded_by(judge):
 
 def test_runs_that_say_nothing_do_not_hide_a_difference_between_the_others():
     runs = {"a": graded_by("x"), "b": solving(50), "c": graded_by("y"), "d": solving(40)}
-    with pytest.raises(Refusal, match="different values of 'judge_model'"):
+    with refused("different_grader", "different values of 'judge_model'"):
         rank(runs)
     [note] = [n for n in rank(runs, allow_difference="grader").warnings if "judge" in n.message]
     assert note.message.startswith("With 'a' as the baseline and 'c' as the candidate: ")
 
     first, second = ([row | {"expected": answer} for row in solving(60)] for answer in "AB")
-    with pytest.raises(Refusal, match="disagree on the expected answer"):
+    with refused("runs_disagree"):
         rank(runs | {"a": first, "c": second}, metric="score")
 
 
@@ -102,7 +101,7 @@ def test_rounding_does_not_tell_runs_apart():
 def test_no_run_is_told_from_another_in_a_direction_that_is_a_guess():
     # Each has four more than the last, which is too few to show. Twelve are enough.
     runs = [[{"id": n, "toxic": int(n < 4 * k)} for n in range(40)] for k in range(4)]
-    with pytest.raises(Refusal, match="sounds as if less is better"):
+    with refused("direction_unknown"):
         rank(runs, metric="toxic")
     assert rank(runs, metric="toxic", lower_is_better=True).runs[0].name == "run 1"
 
@@ -112,6 +111,6 @@ def test_runs_that_lack_a_case_do_not_hide_two_answers_to_it():
     edited = [*whole[:-1], whole[-1] | {"expected": "B"}]
     for between in (whole[:-1], [*whole[:-1], whole[-1] | {"expected": None}]):
         runs = {"a": whole, "b": between, "c": edited, "d": between}
-        with pytest.raises(Refusal, match="disagree on the expected answer"):
+        with refused("runs_disagree"):
             rank(runs, metric="score")
         assert rank(runs | {"c": whole}, metric="score").n == 100

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from heldout import Refusal, Report, compare
+from heldout import Report, compare
 from heldout.core.report import CycleInfo
 from heldout.report.objects import report_of
-from support import pair_of
+from support import pair_of, refused
 
 
 def test_require_pass_accepts_only_a_pass():
@@ -32,7 +32,7 @@ def test_a_loaded_report_draws_alike_but_has_no_rows():
     loaded = Report.load("report.json")
     assert (str(loaded), loaded.to_markdown()) == (str(report), report.to_markdown())
     assert loaded.to_html() == report.to_html()
-    with pytest.raises(Refusal, match="keeps no per-case rows"):
+    with refused("no_rows"):
         loaded.to_frame()
 
 
@@ -41,11 +41,11 @@ def test_a_cycles_report_holds_no_rows_even_if_given_them():
     cycle = CycleInfo(name="one", look=1, looks=1, closed=True)
     sealed = report_of(report, report.to_frame(), cycle=cycle)
     assert vars(sealed) == {"_rows": None}
-    with pytest.raises(Refusal, match="sealed"):
+    with refused("no_rows"):
         sealed.to_frame()
 
 
 def test_save_refuses_an_unknown_suffix():
-    with pytest.raises(Refusal, match=r"\.txt, \.json, \.md, \.html, \.xml"):
+    with refused("unknown_output_format"):
         compare(*pair_of(9, 1, 30)).save("report.pdf")
     assert not list(Path().iterdir())

@@ -12,9 +12,8 @@ import pytest
 from scipy.stats import binomtest
 
 import heldout
-from heldout import Refusal
 from heldout.api import verification
-from support import FIXTURES, LOGS, codes, read_json, run_of, write_jsonl
+from support import FIXTURES, LOGS, codes, read_json, refused, run_of, write_jsonl
 
 FOLDER = Path(".heldout-baselines")
 REFERENCE = read_json(FIXTURES / "sequential-reference.json")["cases"]
@@ -95,9 +94,9 @@ def test_outputs_are_graded_when_they_are_saved(save):
     assert regression(new, **graded).primary == regression_of(old, new, **graded).primary
     assert regression(new, **graded).broken == ("q001", "q002")
     assert regression("@main", **graded).primary.baseline == 0.99
-    with pytest.raises(Refusal, match="ways of grading, by extract"):
+    with refused("different_grader"):
         regression(new, cases="cases.jsonl", oracle="exact", extract="(.*)")
-    with pytest.raises(Refusal, match="--include-text"):
+    with refused("save_lacks_metric", "--include-text"):
         regression(new, cases="cases.jsonl", metric="chrf")
 
 
@@ -108,10 +107,10 @@ def regression_of(old, new, **options):
 def test_a_save_keeps_its_ruler(save):
     save(run_of([1] * 30, judge_model=["small"] * 30))
     other = run_of([1] * 30, judge_model=["large"] * 30)
-    with pytest.raises(Refusal, match="'small' in the baseline, 'large' in the candidate"):
+    with refused("different_grader", "'small' in the baseline, 'large' in the candidate"):
         regression(other)
     save(other)
-    with pytest.raises(Refusal, match=r"the anchor cannot be compared.*--anchor"):
+    with refused("anchor_incomparable", r"the anchor cannot be compared.*--anchor"):
         regression(other)
     save(other, flags=["--anchor"])
     assert regression(other).verdict == "pass"
@@ -120,11 +119,11 @@ def test_a_save_keeps_its_ruler(save):
 def test_a_saved_direction_is_not_forgotten(save, cli):
     for flags in (["--lower-is-better"], []):
         save(run_of([0.2] * 30), flags=flags)
-        with pytest.raises(Refusal, match="saved with --lower-is-better"):
+        with refused("saved_direction", "saved with --lower-is-better"):
             regression(run_of([0.9] * 30))
         assert history(cli)["lower_is_better"]
     for ask in (heldout.compare, lambda *runs: heldout.rank(runs)):
-        with pytest.raises(Refusal, match="saved with --lower-is-better"):
+        with refused("saved_direction", "saved with --lower-is-better"):
             ask(run_of([0.9] * 30), "@main")
 
 
@@ -194,7 +193,7 @@ def test_a_case_that_the_candidate_leaves_out_cannot_leave_its_slice(save):
 def test_a_candidate_cannot_change_an_answer_that_the_suite_keeps(save):
     save([case | {"score": 1} for case in suite()])
     new = [{"score": 1} | case for case in suite(q001={"expected": "mine", "score": 0})]
-    with pytest.raises(Refusal, match="disagree on case 'q001'"):
+    with refused("runs_on_other_versions", "disagree on case 'q001'"):
         regression(new, cases=suite())
 
 
@@ -202,7 +201,7 @@ def test_too_few_remain(save):
     save(failing(), flags=with_cases(suite()))
     assert regression(failing(), cases=suite(50)).verdict == "pass"
     assert codes(regression(failing(), cases=suite(49)).reasons) == ["too_few_remain"]
-    with pytest.raises(Refusal, match="none of its cases"):
+    with refused("save_shares_no_case"):
         regression([{"id": "other", "score": 1}])
 
 
@@ -461,26 +460,26 @@ def test_a_name_stays_in_the_folder(cli, name):
 
 def test_what_is_missing_or_damaged_is_refused_by_name(save):
     first, path = (Path(save(failing(k))["path"]) for k in (1, 2))
-    with pytest.raises(Refusal, match=r"no baseline 'mian'.*There is 'main'"):
+    with refused("no_such_baseline", r"no baseline 'mian'.*There is 'main'"):
         heldout.compare("@mian", failing())
     whole = path.read_text()
     for text in ("", whole[:-40], whole.replace("1,1,0", "1,0,0"), "[]"):
         path.write_text(text)
-        with pytest.raises(Refusal, match=f"{path.name}: this save is damaged"):
+        with refused("save_damaged", f"{path.name}: this save is damaged"):
             regression(failing())
     path.write_text(whole.replace("/v1", "/v2"))
-    with pytest.raises(Refusal, match="Upgrade heldout"):
+    with refused("newer_format"):
         regression(failing())
     path.write_text(json.dumps(json.loads(whole), indent=2), newline="\r\n")
     assert regression(failing()).verdict == "pass"
-    with pytest.raises(Refusal, match="it has no save ''"):
+    with refused("no_such_save", "it has no save ''"):
         heldout.compare("@main:", failing())
     undated = path.rename(path.with_name("99999999" + path.name[8:]))
-    with pytest.raises(Refusal, match="not the name of a save"):
+    with refused("save_misnamed"):
         regression(failing())
     undated.rename(path)
     first.unlink()
-    with pytest.raises(Refusal, match=r"its anchor, save \w+, is missing"):
+    with refused("anchor_missing"):
         regression(failing())
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import cycles
 import pytest
 
-from heldout import Refusal
+import support
 from heldout.storage.files import write_all
 from support import FIXTURES, pair_of, write_jsonl
 
@@ -70,7 +70,7 @@ def test_what_is_no_report_is_refused(cli, runs, saved):
 def test_a_failed_write_leaves_every_file_as_it_was(unwritable):
     Path("kept.md").write_text("earlier")
     Path("folder.md").mkdir()
-    with pytest.raises(Refusal, match=f"{unwritable}: it cannot be written"):
+    with support.refused("cannot_write", f"{unwritable}: it cannot be written"):
         write_all({"kept.md": "later", "new.md": "later", unwritable: "later"})
     assert Path("kept.md").read_text() == "earlier"
     assert {path.name for path in Path().iterdir()} == {"kept.md", "folder.md"}

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from heldout import Refusal, compare
-from support import codes, pair_of, run_of
+from heldout import compare
+from support import codes, pair_of, refused, run_of
 
 
 def repeated(*per_case, numbered=True):
@@ -64,7 +64,7 @@ def test_run_ids_are_not_trial_numbers():
 def test_undeclared_repeats_may_lack_a_whole_case_but_not_a_trial():
     whole = repeated([1, 1, 1], [1, 1, 1])
     assert compare(whole, repeated([1, 1, 1])).primary.candidate == 0.5
-    with pytest.raises(Refusal, match="2 of 3 trials"):
+    with refused("missing_trials", "2 of 3 trials"):
         compare(whole, repeated([1, 1, 1], [1, 1, "-"]))
 
 
@@ -75,7 +75,7 @@ def test_a_repeated_row_does_not_stand_in_for_a_missing_case():
 
 
 def test_the_arm_with_fewer_trials_is_the_one_named():
-    with pytest.raises(Refusal, match="has 2 and others have 3"):
+    with refused("uneven_trials", "has 2 and others have 3"):
         compare(repeated([1, 0, 0]), repeated([1, 0]), trials="any")
 
 
@@ -94,7 +94,7 @@ def inspect_log(name, reducer, epochs=2):
 def test_only_logs_with_repeats_have_a_say_in_the_aggregate():
     averaged = inspect_log("mean.json", "mean")
     assert compare(inspect_log("once.json", "max", 1), averaged).trials == "mean"
-    with pytest.raises(Refusal, match="one supported way"):
+    with refused("trials_aggregate_unclear"):
         compare(inspect_log("max.json", "max"), averaged)
 
 
@@ -110,7 +110,7 @@ def test_one_answer_in_two_spellings_is_the_same_case(ours, theirs):
 
 
 def test_another_number_is_another_answer():
-    with pytest.raises(Refusal, match="disagree on the expected answer of case 'q001'"):
+    with refused("runs_disagree", "disagree on the expected answer of case 'q001'"):
         compare(run_of([1, 1], expected=["5", "27"]), run_of([1, 1], expected=["5", "28"]))
 
 
@@ -191,5 +191,5 @@ def test_positions_in_one_arm_are_enough_for_a_warning():
 
 def test_a_logs_aggregate_does_not_cover_repeats_in_the_other_arm():
     plain = [{"id": case, "match": score} for case, score in zip("abb", (1, 1, 0), strict=True)]
-    with pytest.raises(Refusal, match="--trials"):
+    with refused("conflicting_rows", "--trials"):
         compare(inspect_log("log.json", "mean"), plain, metric="match")

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from heldout import Refusal, compare
-from support import codes, pair_of, run_of
+from support import codes, pair_of, refused, run_of
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_required_slice_must_pass_by_itself():
     runs = grouped([0] * 60, [1] * 30 + [0] * 30, 30)
     assert compare(*runs, require_slice="group=g0").verdict == "pass"
     assert compare(*runs, require_slice="group=g1").verdict == "insufficient"
-    with pytest.raises(Refusal, match="no selected case has group 'g2'"):
+    with refused("no_such_slice", "no selected case has group 'g2'"):
         compare(*runs, require_slice="group=g2")
 
 
@@ -171,11 +171,11 @@ def test_regression_sees_a_drop_in_sparse_graded_scores(after, verdict):
 
 def test_a_guards_direction_is_not_guessed():
     runs = [run_of([n] * 40, cost_usd=[(1 + n) * c for c in range(100, 140)]) for n in (0, 1)]
-    with pytest.raises(Refusal, match=":lower or :higher"):
+    with refused("direction_unknown"):
         compare(*runs, guard="cost_usd:10%")
     assert compare(*runs, guard="cost_usd:10%:lower").verdict == "fail"
     assert compare(*runs, guard="cost_usd:10%:higher").verdict == "pass"
-    with pytest.raises(Refusal, match="--lower-is-better"):
+    with refused("direction_unknown", "--lower-is-better"):
         compare(*reversed(runs), metric="cost_usd")
 
 
@@ -197,7 +197,7 @@ def test_a_rank_measure_does_not_hide_the_other_cases_from_guards():
     report = compare(baseline, candidate, cases=cases, metric="RR", guard="oracle:0.05")
     assert (report.verdict, report.primary.n, report.guards[0].n) == ("insufficient", 30, 60)
     cases[-1]["must_pass"] = True
-    with pytest.raises(Refusal, match="must_pass"):
+    with refused("must_pass_unranked"):
         compare(baseline, candidate, cases=cases, metric="RR")
 
 

@@ -7,7 +7,7 @@ import heldout
 from benchmarks.calibration.rig import flips, passes, sample_of
 from benchmarks.calibration.stopping import play
 from heldout import Refusal, power
-from support import pair_of, run_of, write_jsonl
+from support import pair_of, refused, run_of, write_jsonl
 
 
 def enumerated_power(n, win, loss, alpha=0.05):
@@ -56,7 +56,7 @@ def test_a_pilot_with_a_suite_does_not_look_at_the_held_out_side():
     cases = [{"id": row["id"]} for row in run_of([0] * 100)]
     held_out = heldout.compute_held_out_set(case["id"] for case in cases)
     candidate = run_of([int(case["id"] in held_out) for case in cases])
-    with pytest.raises(Refusal, match="differ on no case"):
+    with refused("pilot_without_change"):
         power(run_of([0] * 100), candidate, cases=cases)
 
 

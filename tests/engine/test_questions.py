@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from heldout import Refusal, compare
-from support import codes, pair_of, run_of, write_jsonl
+from heldout import compare
+from support import codes, pair_of, refused, run_of, write_jsonl
 
 
 def columns(name, *arms):
@@ -23,13 +23,13 @@ def columns(name, *arms):
     ],
 )
 def test_a_margin_that_covers_every_loss_is_refused(options, remedy):
-    with pytest.raises(Refusal, match=remedy):
+    with refused("margin_allows_any_loss", remedy):
         compare(*pair_of(0, 30, 10), **options)
 
 
 def test_so_is_one_beyond_every_score_of_an_open_scale():
     runs = columns("rating", [4, 5] * 20, [2, 1, 1, 2] * 10)
-    with pytest.raises(Refusal, match="can lose at most 5"):
+    with refused("margin_allows_any_loss", "can lose at most 5"):
         compare(*runs, metric="rating", gate="no_worse", margin=5)
 
 
@@ -42,7 +42,7 @@ def test_a_limit_on_broken_cases_that_cannot_be_reached_passes_nothing():
 )
 def test_a_metric_named_like_a_cost_needs_its_direction(name):
     runs = columns(name, [2 + n / 40 for n in range(40)], [3 + n / 20 for n in range(40)])
-    with pytest.raises(Refusal, match="--lower-is-better"):
+    with refused("direction_unknown", "--lower-is-better"):
         compare(*runs, metric=name)
     assert compare(*runs, metric=name, lower_is_better=True).verdict == "fail"
     stated = compare(*runs, metric=name, higher_is_better=True)
@@ -51,7 +51,7 @@ def test_a_metric_named_like_a_cost_needs_its_direction(name):
 
 def test_higher_is_not_ignored_on_tokens():
     runs = ([row | {"tokens": 9} for row in run] for run in pair_of(20, 0, 20))
-    with pytest.raises(Refusal, match=":higher"):
+    with refused("direction_conflict"):
         compare(*runs, guard="tokens:10%:higher")
 
 
@@ -82,5 +82,5 @@ def test_a_floor_cannot_rest_on_a_judge_that_trusted_labels_correct():
     labels = [{"id": row["id"], "baseline": 0, "candidate": 0} for row in judged[:80]]
     asked = {"gate": "no_worse", "margin": 0.1, "trusted": labels}
     assert compare(judged, judged, **asked).verdict == "pass"
-    with pytest.raises(Refusal, match="would rest on the judge alone"):
+    with refused("trusted_with_limit"):
         compare(judged, judged, floor="score:0.9", **asked)

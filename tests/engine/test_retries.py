@@ -3,7 +3,7 @@
 import pytest
 
 from heldout import Refusal, compare
-from support import codes, run_of
+from support import codes, refused, run_of
 
 WHOLE = run_of([1] * 30 + [0] * 10)
 
@@ -35,7 +35,7 @@ def test_numbered_trials_are_resumed_one_by_one():
 
 
 def test_one_row_too_many_leaves_no_other_case_short():
-    with pytest.raises(Refusal, match="case 'q007' has 2 rows"):
+    with refused("extra_trials", "case 'q007' has 2 rows"):
         compare(WHOLE, [*WHOLE, WHOLE[7]], trials="mean")
 
 

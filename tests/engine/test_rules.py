@@ -7,7 +7,7 @@ from pytest import approx
 
 import heldout
 from heldout import Refusal, compare
-from support import codes, pair_of, run_of
+from support import codes, pair_of, refused, run_of
 
 
 def trials_of(*per_case):
@@ -38,7 +38,7 @@ def test_clones_count_once():
 def test_clones_must_have_the_same_outputs(change):
     baseline, candidate = pair_of(30, 0, 0)
     candidate[25:26] = [] if change is None else [candidate[25] | change]
-    with pytest.raises(Refusal, match="'q005' and 'q025'.*candidate outputs"):
+    with refused("conflicting_clones", "'q005' and 'q025'.*candidate outputs"):
         compare(baseline, candidate, cases=cloned())
 
 
@@ -47,14 +47,14 @@ def test_explicit_trials_fold_clones_but_never_different_oracles():
     primary = compare(baseline, candidate, cases=cloned(), trials="mean").primary
     assert (primary.n, primary.delta) == (10, approx(1 / 3))
     cases = [case | {"expected": case["id"]} for case in cloned()]
-    with pytest.raises(Refusal, match="different oracles"):
+    with refused("conflicting_clones"):
         compare(baseline, candidate, cases=cases, trials="mean", metric="score")
 
 
 def test_identical_repeats_collapse_and_differing_ones_need_an_aggregate():
     same, differing = trials_of([1, 1], [0, 0]), trials_of([1, 0], [0, 0])
     assert compare(same, same).primary.n == 2
-    with pytest.raises(Refusal, match="row 2: case 'q0' also appears on row 1.*--trials"):
+    with refused("conflicting_rows", "row 2: case 'q0' also appears on row 1.*--trials"):
         compare(same, differing)
 
 
@@ -81,7 +81,7 @@ def test_a_dropped_trial_is_a_hole_not_a_smaller_denominator(baseline):
 
 
 def test_dropped_trials_do_not_pass_for_identical_repeats():
-    with pytest.raises(Refusal, match="1 of 2 trials"):
+    with refused("missing_trials", "1 of 2 trials"):
         compare(trials_of([1, 1], [0, 0]), trials_of([1, 1], ["-", 1]))
 
 
@@ -203,7 +203,7 @@ def test_repeated_input_text_is_pointed_out():
 
 def test_clones_in_different_slices_are_refused():
     cases = [case | {"lang": "de" if n == 25 else "en"} for n, case in enumerate(cloned())]
-    with pytest.raises(Refusal, match="'q005' and 'q025'.*values of lang"):
+    with refused("conflicting_clones", "'q005' and 'q025'.*values of lang"):
         compare(*pair_of(30, 0, 0), cases=cases, slice="lang", trials="mean")
 
 
@@ -216,7 +216,7 @@ def test_a_suite_and_its_runs_must_have_the_same_fingerprints():
     run = [{"id": case, "score": 1, "fingerprint": "v1"} for case in "ab"]
     cases = [{"id": "a", "fingerprint": "v1"}, {"id": "b"}]
     assert compare(run, run, cases=cases).primary.n == 2
-    with pytest.raises(Refusal, match="case 'b' is a different document in the runs"):
+    with refused("runs_disagree", "case 'b' is a different document in the runs"):
         compare(run, run, cases=[cases[0], {"id": "b", "fingerprint": "v2"}])
 
 

@@ -5,8 +5,8 @@ import pytest
 from by_hand import gaffke_p
 from pytest import approx
 
-from heldout import Refusal, compare
-from support import codes, pair_of, run_of
+from heldout import compare
+from support import codes, pair_of, refused, run_of
 
 
 def with_costs(before, after):
@@ -95,7 +95,7 @@ def test_no_pass_rests_on_trusted_labels_for_the_baselines_crashes(crashes, reas
 @pytest.mark.parametrize("options", [{"range": "0:5"}, {"cluster": "group"}])
 def test_trusted_labels_need_independent_scores_up_to_one(options):
     run = run_of([1] * 40, group=[n // 4 for n in range(40)])
-    with pytest.raises(Refusal, match="independent scores between 0 and 1"):
+    with refused("trusted_needs_range", "independent scores between 0 and 1"):
         compare(run, run, trusted=labels(0, 1), **options)
 
 

@@ -348,12 +348,9 @@ def test_answers_that_only_the_runs_have_are_said_to_be_unsealed(cli):
 
 
 def test_a_remedy_that_names_a_flag_points_to_the_plan(cli):
-    sealed(cli)
-    write_jsonl(
-        "lag.jsonl",
-        [{"id": c, "score": 1, "trial": n} for c in ids() for n in range(1 + (c > "q005"))],
-    )
-    assert 'trials = "mean"' in cli("gate", "lag.jsonl", "lag.jsonl").err
+    sealed(cli, '[gate]\nmetric = "delay_ms"')
+    write_jsonl("lag.jsonl", [{"id": c, "delay_ms": 9} for c in ids()])
+    assert "lower_is_better = true" in cli("gate", "lag.jsonl", "lag.jsonl").err
 
 
 @pytest.mark.parametrize("command", ["gate", "gate --check", "peek --all --reason why"])

@@ -10,7 +10,8 @@ import pytest
 from cycles import HELD, OPEN, cases, ledger, sealed, status
 from pyrage import x25519
 
-from heldout import Cycle, Refusal
+from heldout import Cycle
+from support import refused
 
 SCRIPT = """
 import json, os, signal, sys, time
@@ -131,9 +132,9 @@ def test_two_functions_are_gated_look_after_look(cli):
 
 def test_a_function_that_fails_a_marked_case_or_always_raises_costs_nothing(cli):
     sealed(cli, "", cases(must_pass=lambda k: f"q{k:03d}" == OPEN[-1]))
-    with pytest.raises(Refusal, match="must_pass"):
+    with refused("must_pass_failed_early"):
         Cycle().gate(lambda case: 0, lambda case: case.id != OPEN[-1])
-    with pytest.raises(Refusal, match="errors"):
+    with refused("trial_batch_failed"):
         Cycle().gate(lambda case: 0, lambda case: 1 / 0)
     assert len(ledger()) == 1
 

@@ -24,7 +24,8 @@ from cycles import (
 )
 from pyrage import x25519
 
-from heldout import Cycle, Refusal
+import support
+from heldout import Cycle
 from heldout.holdout.project import Project
 from support import FIXTURES, write_jsonl
 
@@ -296,5 +297,5 @@ def test_the_stored_sample_goes_on(cli):
     assert (status(cli)["looks_spent"], status(cli)["judged"]) == (1, 15)
     assert cli("verify", "look.json", "old.csv", "new.csv").code == 3
     assert Cycle().next("two").judged == 5
-    with pytest.raises(Refusal, match="too few"):
+    with support.refused("too_few_held_out"):
         Cycle().gate("old.csv", "new.csv")

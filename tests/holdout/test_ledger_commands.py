@@ -71,7 +71,7 @@ def assert_three_answers(results, entries):
     looks = [entry["data"] for entry in entries if entry["kind"] == "look"]
     assert [look["look"] for look in looks] == [1, 2, 3]
     assert sorted(answers) == sorted(look["report"] for look in looks)
-    assert all(not out and "no look left" in err for code, out, err in results if code == 2)
+    assert {json.loads(out)["code"] for code, out, _ in results if code == 2} == {"cycle_closed"}
 
 
 def kinds():

@@ -14,7 +14,7 @@ import pytest
 from heldout.core.findings import Refusal
 from heldout.holdout import ledger_files
 from heldout.holdout.ledger import Ledger
-from support import FIXTURES
+from support import FIXTURES, refused
 
 FILE = Path("project/.heldout/ledger.jsonl")
 
@@ -81,7 +81,7 @@ def test_a_step_may_read_and_may_refuse():
         assert ledger().read() == entries
         raise Refusal("no looks are left", "Open a new cycle.")
 
-    with pytest.raises(Refusal, match="no looks"):
+    with refused("plugin_refusal"):
         ledger().transact(step)
     add("next")
     assert kinds() == ["seal", "next"]
@@ -102,7 +102,7 @@ def test_every_edited_byte_shows_on_any_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
     for at in range(len(whole)):
         FILE.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
-        with pytest.raises(Refusal):
+        with refused("ledger_damaged"):
             ledger().read()
 
 
@@ -156,7 +156,7 @@ def test_two_copies_cannot_spend_the_same_look_at_once():
         add("look", project="copy")
         return "look", {}
 
-    with pytest.raises(Refusal, match="two places"):
+    with refused("ledger_rolled_back"):
         ledger().transact(overtaken)
 
 
@@ -188,7 +188,7 @@ def test_the_state_folder(chosen, tmp_path, monkeypatch):
 
 def test_a_lock_that_is_never_released_is_a_refusal(monkeypatch):
     monkeypatch.setattr(ledger_files, "LOCK_SECONDS", 0)
-    with ThreadPoolExecutor() as pool, pytest.raises(Refusal, match="another heldout"):
+    with ThreadPoolExecutor() as pool, refused("ledger_busy"):
         ledger().transact(lambda _: pool.submit(add, "look").result())
 
 
@@ -205,11 +205,11 @@ def test_a_full_disk_acknowledges_nothing(call, successes, monkeypatch):
 
     with monkeypatch.context() as full:
         full.setattr(os, call, filling)
-        with pytest.raises(Refusal, match="No space left"):
+        with refused("cannot_write"):
             add("look")
         assert kinds() == ["seal", "look"][: 1 + successes]
         if successes:  # Nor is the look replayed while its copy is missing.
-            with pytest.raises(Refusal, match="No space left"):
+            with refused("cannot_write"):
                 ledger().transact(lambda _: None)
     add("next")
     assert not list(Path().rglob("*.draft"))

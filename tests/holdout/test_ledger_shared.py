@@ -13,6 +13,7 @@ import pytest
 
 from heldout.core.findings import Refusal
 from heldout.holdout.ledger import Ledger, Remote
+from support import refused
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is absent")
 needs_sh = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
@@ -163,7 +164,7 @@ def test_a_push_that_lands_but_reports_failure_counts_once():
 def test_a_rejected_push_is_refused_and_shows_no_credentials(monkeypatch):
     monkeypatch.setattr("heldout.holdout.ledger.FAILED_PUSHES", 2)
     script("remote.git/hooks/pre-receive", "echo denied to https://u:hunter2@invalid/x; exit 1")
-    with pytest.raises(Refusal, match="did not take the entry.*denied") as caught:
+    with refused("ledger_push_rejected") as caught:
         add("first")
     assert "hunter2" not in str(caught.value)
     assert kinds("first") == ["seal"]
@@ -172,18 +173,18 @@ def test_a_rejected_push_is_refused_and_shows_no_credentials(monkeypatch):
 def test_a_push_to_another_repository_is_no_record():
     git(".", "init", "-q", "--bare", "fork.git")
     git("first", "config", "remote.origin.pushurl", str(Path("fork.git").absolute()))
-    with pytest.raises(Refusal, match="somewhere other"):
+    with refused("ledger_push_rejected"):
         add("first")
 
 
 def test_an_unreachable_remote_gives_no_answer_but_the_ledger_reads_offline():
     add("first")
     Path("remote.git").rename("away.git")
-    with pytest.raises(Refusal, match="cannot be reached"):
+    with refused("ledger_unreachable"):
         shared("first").transact(lambda _: pytest.fail("the step ran"))
     offline = Ledger("first/.heldout")
     assert [entry.kind for entry in offline.read()] == ["seal", "look"]
-    with pytest.raises(Refusal, match="the plan names none"):
+    with refused("ledger_remote_unnamed"):
         offline.transact(lambda _: ("look", {}))
 
 
@@ -192,7 +193,7 @@ def test_a_remote_that_hangs_is_given_up(monkeypatch):
     script("hang", "exec sleep 600")
     git("first", "config", "remote.origin.uploadpack", f'"{Path.cwd()}/hang"')
     monkeypatch.setattr("heldout.storage.repository.SECONDS", 0.3)
-    with pytest.raises(Refusal, match="no answer in 0.3 seconds"):
+    with refused("ledger_unreachable", "no answer in 0.3 seconds"):
         add("first")
 
 
@@ -206,7 +207,7 @@ def test_a_clone_that_saw_more_detects_a_changed_history(problem, new_machine):
         add(clone("second"), "note")
         add("second", "note")
     new_machine()
-    with pytest.raises(Refusal, match=problem):
+    with refused("ledger_rolled_back", problem):
         add("first")
     git("remote.git", "update-ref", REF, tip)
     assert kinds("first") == ["seal", "look"]
@@ -215,7 +216,7 @@ def test_a_clone_that_saw_more_detects_a_changed_history(problem, new_machine):
 def test_a_new_clone_detects_a_deleted_branch(new_machine):
     git("remote.git", "update-ref", "-d", REF)
     new_machine()
-    with pytest.raises(Refusal, match="gone"):
+    with refused("ledger_rolled_back"):
         add(clone("second"))
 
 
@@ -224,7 +225,7 @@ def test_a_new_clone_detects_a_reverted_look(new_machine):
     git(clone("editor", "-b", "heldout-ledger"), "revert", "--no-edit", "HEAD")
     git("editor", "push", "-q")
     new_machine()
-    with pytest.raises(Refusal, match="removed entries"):
+    with refused("ledger_rolled_back"):
         add(clone("second", "--depth=1"))
     git("editor", "revert", "--no-edit", "HEAD")
     git("editor", "push", "-q")
@@ -242,13 +243,13 @@ def test_a_local_ledger_takes_its_looks_along_when_it_is_shared():
 
 
 def test_a_branch_with_other_content_is_never_written():
-    with pytest.raises(Refusal, match="a branch of its own"):
+    with refused("ledger_branch_foreign"):
         Ledger("first/.heldout", Remote(branch="main")).transact(lambda _: ("look", {}))
 
 
 def test_a_folder_is_not_taken_for_a_remote():
     git("first", "init", "-q", "--bare", "inside")
-    with pytest.raises(Refusal, match="no git remote named inside"):
+    with refused("ledger_remote_missing"):
         Ledger("first/.heldout", Remote("inside")).read()
 
 

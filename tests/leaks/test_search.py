@@ -14,7 +14,7 @@ import pytest
 from heldout import leaks
 from heldout.core.findings import Refusal
 from heldout.leaks import search
-from support import LOGS, PUBLIC, needs_public, write_jsonl
+from support import LOGS, PUBLIC, needs_public, refused, write_jsonl
 
 CASE = "Why was my café's card declined at the station on Friday night?"
 EDITED = CASE.replace("Friday", "Monday")
@@ -114,7 +114,7 @@ def test_the_threshold_is_inclusive():
 
 @pytest.mark.parametrize("threshold", [0, -1, 80, float("nan")])
 def test_a_threshold_that_is_no_similarity_is_refused(threshold):
-    with pytest.raises(Refusal, match="not a similarity"):
+    with refused("bad_option"):
         kind_of("a", "b", threshold=threshold)
 
 

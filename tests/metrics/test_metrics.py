@@ -13,6 +13,7 @@ import sacrebleu
 from sklearn.metrics import f1_score
 
 import heldout
+import support
 from heldout import Refusal
 from heldout.stats import bootstrap
 from heldout.stats.figures import Quantile
@@ -186,7 +187,7 @@ def test_references_and_an_output_may_be_lists_as_pandas_writes_them():
 
 def test_without_sacrebleu_the_refusal_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu.metrics", None)
-    with pytest.raises(Refusal, match="pip install sacrebleu"):
+    with support.refused("sacrebleu_missing"):
         heldout.compare(*translations(), metric="bleu")
 
 
@@ -283,7 +284,7 @@ def test_case_counts_only_where_the_expected_answers_differ_in_it():
 def test_a_baseline_in_another_form_is_refused_and_such_a_candidate_fails(foreign):
     rows = classifier(classes=2)[0]
     other = [row | {"text": foreign(row["text"])} for row in rows]
-    with pytest.raises(Refusal, match="not written as the expected classes"):
+    with support.refused("baseline_not_classes"):
         heldout.compare(other, rows, metric="f1")
     assert heldout.compare(rows, other, metric="f1").verdict == "fail"
 
@@ -419,7 +420,7 @@ def test_a_broken_function_is_named(result, problem):
     def my_metric(rows):
         return result(rows)
 
-    with pytest.raises(Refusal, match=rf"function my_metric\(\) {problem}"):
+    with support.refused("function_broken", rf"function my_metric\(\) {problem}"):
         heldout.compare(*classifier(), metric=my_metric)
 
 
@@ -508,7 +509,7 @@ def test_an_input_with_several_oracles_needs_them_all():
     baseline, candidate = (
         [{"id": case["id"], "text": text} for case in suite] for text in ("a cat", "cat and dog")
     )
-    with pytest.raises(Refusal, match="--trials all"):
+    with support.refused("conflicting_clones", "--trials all"):
         heldout.compare(baseline, candidate, cases=suite)
     found = heldout.compare(baseline, candidate, cases=suite, trials="all")
     assert (found.primary.n, found.primary.baseline, found.primary.candidate) == (30, 0, 1)

@@ -10,7 +10,7 @@ from heldout.metrics.scoring import score
 from heldout.schema import loading
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.resolve import resolve
-from support import PUBLIC, codes, needs_public, read_json, write_jsonl
+from support import PUBLIC, codes, needs_public, read_json, refused, write_jsonl
 
 TREC_EVAL = {
     "map": "AP",
@@ -223,5 +223,5 @@ def test_refusals(options, message):
 @pytest.mark.parametrize("items", ["a b", [["a"]], [None], {"a": 1.0}])
 def test_items_that_are_no_list_of_ids_are_refused_with_their_line(items):
     run = write_jsonl("a.jsonl", [{"id": "p", "items": []}, {"id": "q", "items": items}])
-    with pytest.raises(Refusal, match="line 2: items of case 'q'"):
+    with refused("malformed_output", "line 2: items of case 'q'"):
         heldout.compare(run, run, cases=[{"id": "q", "expected": ["a"]}], metric="RR")

@@ -3,8 +3,7 @@ import json
 import pytest
 
 import heldout
-from heldout import Refusal
-from support import PUBLIC, needs_public, read_json
+from support import PUBLIC, needs_public, read_json, refused
 
 HOLE = "ungraded"
 
@@ -120,7 +119,7 @@ def test_an_extract_must_be_one_number():
 
 @pytest.mark.parametrize("expected", ["many", r"\sqrt{2}", r"3\pi", "(3, 4)", "3:45"])
 def test_number_does_not_guess_at_an_expected_answer(expected):
-    with pytest.raises(Refusal, match="case '0000'.*not one number"):
+    with refused("bad_oracle", "case '0000'.*not one number"):
         grades(text("2"), [{"expected": expected}], oracle="number")
 
 
@@ -189,7 +188,7 @@ def test_the_flag_takes_parameters_and_the_expected_answer(oracle, expected, out
     ],
 )
 def test_an_oracle_that_could_not_grade_is_refused(oracle, message):
-    with pytest.raises(Refusal, match=f"oracle of case '0000' is not usable.*{message}"):
+    with refused("bad_oracle", f"oracle of case '0000' is not usable.*{message}"):
         grades(text("a"), [{"oracle": oracle}])
 
 

@@ -10,7 +10,7 @@ import pytest
 import heldout
 from heldout import Refusal
 from heldout.oracles import regex
-from support import write_jsonl
+from support import refused, write_jsonl
 
 BACKTRACKS, STUCK = "(a+)+$", "a" * 60 + "!"
 READY = "import sys, time\nprint('\"ready\"', flush=True)\nsys.stdin.readline()\n"
@@ -112,7 +112,7 @@ def test_many_patterns_are_shared_out_and_one_hang_ends_every_worker(workers, mo
     assert compare(patterns, text="b c f").to_frame()["baseline"].to_list() == [0, 1, 1, 0, 0, 0, 1]
     assert len(workers) == 3
     monkeypatch.setattr(regex, "DEADLINE", 0.5)
-    with pytest.raises(Refusal, match="timed out.*case 'q8'"):
+    with refused("pattern_timed_out", "timed out.*case 'q8'"):
         compare([*patterns, "g", BACKTRACKS], text="a" * 27 + "!")
 
 
@@ -133,7 +133,7 @@ def test_texts_larger_than_a_pipe_go_there_and_back(workers):
 
 @pytest.mark.parametrize("pattern", ["(", "a{99999999999}", "(" * 2000 + ")" * 2000])
 def test_an_invalid_pattern_refuses_even_if_its_case_is_not_selected(workers, pattern):
-    with pytest.raises(Refusal, match="of case 'q1' is invalid"):
+    with refused("invalid_pattern", "of case 'q1' is invalid"):
         compare(["a", pattern], trained_on=["q1"])
 
 
@@ -144,7 +144,7 @@ def test_a_bad_extract_refuses(workers, extract, message):
 
 
 def test_the_budget_bounds_all_operations_together(workers):
-    with pytest.raises(Refusal, match="budget of 0.05 seconds.*--regex-budget"):
+    with refused("regex_budget_spent", "budget of 0.05 seconds.*--regex-budget"):
         compare([BACKTRACKS] * 2000, text="a" * 16 + "!", regex_budget=0.05)
 
 
@@ -155,13 +155,13 @@ def test_every_worker_draws_on_the_one_budget(workers, monkeypatch):
     monkeypatch.setattr(regex.Budget, "spend", lambda budget, _: spend(budget, 10))
     # Each of three workers answers three times: it compiles, then searches for each arm.
     assert compare(["a", "b", "c"], regex_budget=95).primary.n == 3
-    with pytest.raises(Refusal, match="budget of 85 seconds"):
+    with refused("regex_budget_spent", "budget of 85 seconds"):
         compare(["a", "b", "c"], regex_budget=85)
 
 
 def test_a_worker_that_cannot_start_refuses(workers, monkeypatch):
     monkeypatch.setattr(sys, "executable", str(Path("no-python").resolve()))
-    with pytest.raises(Refusal, match="could not be started"):
+    with refused("regex_worker_failed"):
         compare(["a"])
 
 

@@ -7,6 +7,7 @@ import pytest
 import heldout
 from heldout import Refusal
 from heldout.oracles import Oracle, register, registry
+from support import refused
 
 RUN = [{"id": "q", "text": "a b c", "expected": "a b x y"}]
 
@@ -41,7 +42,7 @@ def test_a_registered_oracle_gets_typed_parameters_and_may_give_part_marks():
 
     assert heldout.compare(RUN, RUN, oracle="overlap").primary.baseline == 0.5
     assert heldout.compare(RUN, RUN, oracle="overlap:first=2").primary.baseline == 1
-    with pytest.raises(Refusal, match="numeric, overlap, procedure"):
+    with refused("bad_option"):
         heldout.compare(RUN, RUN, oracle="unknown")
 
 
@@ -65,13 +66,13 @@ def test_it_sees_both_arms_alike_and_never_a_missing_field():
 @pytest.mark.parametrize("result", [None, "pass", 2, -0.1, math.nan, (1, "why")])
 def test_nonsense_refuses(result):
     register(oracle_of(lambda output: result))
-    with pytest.raises(Refusal, match="mine oracle returned .* on case 'q'"):
+    with refused("oracle_broken", "mine oracle returned .* on case 'q'"):
         heldout.compare(RUN, RUN, oracle="mine")
 
 
 def test_an_exception_refuses():
     register(oracle_of(lambda output: 1 / 0))
-    with pytest.raises(Refusal, match="raised .ZeroDivisionError.* on case 'q'"):
+    with refused("oracle_broken", "raised .ZeroDivisionError.* on case 'q'"):
         heldout.compare(RUN, RUN, oracle="mine")
 
 
@@ -111,5 +112,5 @@ def test_an_entry_point_adds_a_kind(monkeypatch):
 
 def test_a_broken_entry_point_refuses(monkeypatch):
     install(monkeypatch, "oracle_plug:Missing")
-    with pytest.raises(Refusal, match="plug-in 'short' does not load"):
+    with refused("plugin_does_not_load", "plug-in 'short' does not load"):
         heldout.compare(RUN, RUN, oracle="short")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import support
 from heldout import Refusal, compare
 from support import codes, run_of, write_jsonl
 
@@ -22,7 +23,7 @@ def test_long_inputs_in_a_file_are_compared_with_those_in_memory(saved):
         return compare(*runs)
 
     assert "inputs_differ" not in codes(compared(0).warnings)
-    with pytest.raises(Refusal, match="number their cases differently"):
+    with support.refused("ids_shuffled"):
         compared(1)
 
 
@@ -38,7 +39,7 @@ def test_a_slice_reaches_into_a_long_output_by_its_standard_name():
 def test_long_names_of_models_are_offered_as_they_are():
     rows = [{"id": n, "model": LONG + name, "score": 1} for n in range(3) for name in "ab"]
     write_jsonl("both.jsonl", rows)
-    with pytest.raises(Refusal) as refused:
+    with support.refused("several_systems") as refused:
         compare("both.jsonl", "both.jsonl")
     assert f"both.jsonl#{LONG}a" in refused.value.remedy
 
@@ -68,7 +69,7 @@ def test_blanks_around_inputs_do_not_hide_a_renumbering(text, padded):
         return compare("old.jsonl", "new.jsonl")
 
     assert "inputs_differ" not in codes(compared(0).warnings)
-    with pytest.raises(Refusal, match="number their cases differently"):
+    with support.refused("ids_shuffled"):
         compared(1)
 
 

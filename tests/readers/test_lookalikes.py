@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from heldout import Refusal, compare
+from heldout import compare
 from heldout.oracles.ranking import RankMeasure
-from support import LOGS, codes, run_of, write_jsonl
+from support import LOGS, codes, refused, run_of, write_jsonl
 
 
 @pytest.mark.parametrize(("truth", "wrong"), [(lambda n: n % 2, 1), (lambda n: n, 99)])
@@ -16,7 +16,7 @@ def test_a_column_of_answers_is_not_averaged(truth, wrong):
     write_jsonl("both.jsonl", [{"id": n, "old": truth(n), "new": wrong} for n in range(40)])
     runs = "both.jsonl#old", "both.jsonl#new"
     cases = [{"id": n, "expected": truth(n)} for n in range(40)]
-    with pytest.raises(Refusal, match="scores, or answers"):
+    with refused("scores_or_answers"):
         compare(*runs, cases=cases)
     report = compare(*runs, cases=cases, oracle="number")
     assert (report.verdict, report.primary.baseline) == ("fail", 1)
@@ -25,7 +25,7 @@ def test_a_column_of_answers_is_not_averaged(truth, wrong):
 @pytest.mark.parametrize("name", ["latency_ms", "total_tokens", "answer"])
 def test_a_lone_number_that_is_no_score_must_be_named(name):
     run = [{"id": n, name: 100 + n} for n in range(30)]
-    with pytest.raises(Refusal, match="may not be a score"):
+    with refused("unclear_score"):
         compare(run, run)
     assert compare(run, run, metric=name, lower_is_better=True).primary.baseline == 114.5
 
@@ -39,7 +39,7 @@ def test_crashes_under_other_names_are_holes(field, value):
 
 def test_inputs_that_moved_between_ids_are_refused_and_rewritten_ones_noted():
     baseline = run_of([1, 0, 1], input=["a", "b", "c"])
-    with pytest.raises(Refusal, match="baseline's 'q000' is that of the candidate's 'q001'"):
+    with refused("ids_shuffled", "baseline's 'q000' is that of the candidate's 'q001'"):
         compare(baseline, run_of([1, 0, 1], input=["b", "a", "c"]))
     report = compare(baseline, run_of([1, 0, 1], input=["Q: a", "Q: b", "c"]))
     assert codes(report.warnings) == ["inputs_differ"]
@@ -61,7 +61,7 @@ def test_promptfoos_table_after_a_trip_through_pandas():
     table.to_excel("matrix.xlsx", index=False)
     expected = compare(f"{original}#0", f"{original}#1").primary
     assert compare("matrix.csv#0", "matrix.csv#1").primary == expected
-    with pytest.raises(Refusal, match="promptfoo's table"):
+    with refused("promptfoo_workbook", "promptfoo's table"):
         compare("matrix.xlsx", "matrix.xlsx")
 
 

@@ -7,12 +7,12 @@ import junitparser
 import pytest
 from msgspec.structs import replace
 
-from heldout import Refusal, compare
+from heldout import compare
 from heldout.core.options import RunInfo
 from heldout.report import draw
 from heldout.report.plot import Axis
 from heldout.report.tables import Span
-from support import FIXTURES, pair_of, run_of, write_jsonl
+from support import FIXTURES, pair_of, refused, run_of, write_jsonl
 
 SUFFIXES = {"text": "txt", "markdown": "md", "html": "html", "junit": "xml"}
 GOLDEN = [
@@ -189,7 +189,7 @@ def test_an_inconclusive_check_fails_in_junit_only_where_it_binds(report):
 
 
 def test_a_ranking_has_no_junit(ranking):
-    with pytest.raises(Refusal, match="no verdict"):
+    with refused("ranking_has_no_verdict"):
         draw(ranking, "junit")
 
 

@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 
 from heldout import Refusal, Report, compare
 from heldout.report import draw, schema
-from support import FIXTURES, LOGS, read_json
+from support import FIXTURES, LOGS, read_json, refused
 
 SAMPLE = FIXTURES / "formats" / "heldout-report-v1.json"
 CONTRACT = "schema id verdict split reasons warnings primary outcomes strata guards slices".split()
@@ -83,12 +83,12 @@ def test_a_damaged_or_newer_report_is_refused(old, new, problem):
 )
 def test_other_files_are_refused(content):
     Path("saved.json").write_bytes(content)
-    with pytest.raises(Refusal, match="it is not a"):
+    with refused("not_a_report"):
         Report.load("saved.json")
 
 
 def test_a_ranking_is_not_a_report():
-    with pytest.raises(Refusal, match="it is a ranking"):
+    with refused("ranking_has_no_verdict"):
         Report.load(SAMPLE.with_name("heldout-ranking-v1.json"))
 
 

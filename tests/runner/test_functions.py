@@ -13,7 +13,7 @@ import pytest
 import heldout
 from heldout import Refusal
 from heldout.stats.sequential import shuffled
-from support import codes, write_jsonl
+from support import codes, refused, write_jsonl
 
 CLEAR = [1, 0, 0, 1, 0, -1, 0, 1, 0, 0]  # The reference passes it after 99 of 500 cases.
 EVEN = [1, 0, 0, -1, 0, 0, 0, 0, 0, 0]  # The reference gives up after 304.
@@ -111,17 +111,17 @@ def test_a_folder_knows_its_functions():
 
     run(suite([1], 20), candidate=scoring(0.9), work="w")
     assert run(suite([1], 20), candidate=scoring(0.9), work="w").verdict == "pass"
-    with pytest.raises(Refusal, match="differs in the candidate"):
+    with refused("work_folder_other_run"):
         run(suite([1], 20), candidate=scoring(0.1), work="w")
 
 
 def test_only_a_run_that_was_never_judged_may_change_its_question():
-    with pytest.raises(Refusal, match="no metric 'typo'"):
+    with refused("no_such_metric", "no metric 'typo'"):
         run(suite([1], 20), work="w", metric="typo")
     assert run(suite([1], 20), work="w").verdict == "pass"
-    with pytest.raises(Refusal, match="no cost"):
+    with refused("cost_not_reported"):
         run(suite([1], 20), work="w", max_cost=1)
-    with pytest.raises(Refusal, match="differs in --alpha"):
+    with refused("work_folder_other_run", "differs in --alpha"):
         run(suite([1], 20), work="w", alpha=0.2)
 
 
@@ -133,9 +133,9 @@ def test_budgets_stop_at_a_planned_look_and_can_be_raised():
     assert (short.verdict, short.run.stopped, short.run.cases_run) == ("insufficient", "budget", 50)
     assert run(suite(CLEAR), candidate=priced, work="w", max_cost=40).run.cost == 39.5
     assert run(suite(CLEAR), candidate=priced, work="w").run.cases_run == 99
-    with pytest.raises(Refusal, match="no cost"):
+    with refused("cost_not_reported"):
         run(suite(CLEAR), max_cost=5)
-    with pytest.raises(Refusal, match="first batch has 20"):
+    with refused("budget_too_small", "first batch has 20"):
         run(suite(CLEAR), max_cases=10)
 
 
@@ -176,7 +176,7 @@ def test_exceptions_are_holes_and_no_pass_rests_on_them():
     assert report.outcomes.baseline.error == report.run.cases_run
     assert "rests_on_holes" in codes(report.reasons)
     assert run(suite([-1], 200), candidate=crash).verdict == "fail"
-    with pytest.raises(Refusal, match="TimeoutError: slow"):
+    with refused("both_arms_crashed"):
         run(suite([1]), crash, crash)
 
 
@@ -187,7 +187,7 @@ def test_no_early_pass_before_a_must_pass_case_or_a_required_slice():
     assert (report.verdict, codes(report.reasons)[0]) == ("fail", "must_pass_failed")
     cases[150]["must_pass"] = False
     assert run(cases, require_slice="kind=rare").run.cases_run == 124
-    with pytest.raises(Refusal, match="no selected case has kind 'typo'"):
+    with refused("no_such_slice", "no selected case has kind 'typo'"):
         run(cases, candidate=lambda case: pytest.fail("it was run"), require_slice="kind=typo")
     assert "slices_unfinished" in codes(run(cases, slice="kind").warnings)
 
@@ -259,7 +259,7 @@ def test_an_executor_that_fails_gives_no_verdict():
         def submit(self, *_):
             return super().submit(lambda: 1 / 0)
 
-    with Broken() as executor, pytest.raises(Refusal, match="executor.*ZeroDivisionError"):
+    with Broken() as executor, refused("executor_failed"):
         run(suite([1]), executor=executor)
 
 
@@ -300,19 +300,19 @@ def test_one_top_up_at_a_tenth_of_alpha():
     options = {"candidate": candidate, "work": "w", "reserve": True}
     first = run(cases, no_early_stop=True, **options)
     assert (first.verdict, first.primary.alpha) == ("insufficient", 0.045)
-    with pytest.raises(Refusal, match="differs in the cases"):
+    with refused("work_folder_other_run"):
         run(more, no_early_stop=True, **options)
-    with pytest.raises(Refusal, match="no longer selected"):
+    with refused("top_up_lost_case"):
         run(more[1:], top_up=True, **options)
-    with pytest.raises(Refusal, match="adds no case"):
+    with refused("top_up_adds_nothing"):
         run(cases, top_up=True, **options)
     second = run(more, top_up=True, **options)
     assert (second.verdict, second.primary.alpha, second.primary.n) == ("pass", 0.005, 200)
     assert run(more, top_up=True, **options).id == second.id
     assert set(candidate.calls.values()) == {1}
-    with pytest.raises(Refusal, match="had its one top-up"):
+    with refused("top_up_final"):
         run(more[:-1], top_up=True, **options)
-    with pytest.raises(Refusal, match="final"):
+    with refused("top_up_final"):
         run(cases, no_early_stop=True, **options)
 
 
@@ -325,10 +325,10 @@ def test_a_top_up_after_giving_up_can_be_repeated():
 
 def test_a_top_up_needs_a_reserve_and_an_insufficient_verdict():
     run(suite(WEAK, 40), work="plain")
-    with pytest.raises(Refusal, match="begun with --reserve"):
+    with refused("top_up_not_reserved", "begun with --reserve"):
         run(suite(WEAK, 40), work="plain", top_up=True)
     run(suite([-1], 40), work="failed", reserve=True)
-    with pytest.raises(Refusal, match="verdict is fail"):
+    with refused("top_up_after_verdict"):
         run([*suite([-1], 40), {"id": "n"}], work="failed", top_up=True)
 
 
@@ -336,7 +336,7 @@ def test_a_top_up_of_trials_runs_the_declared_number():
     candidate = Counting(new)
     options = {"candidate": candidate, "work": "w", "reserve": True, "trials": "mean"}
     run(suite(WEAK, 40), reserve_trials=3, **options)
-    with pytest.raises(Refusal, match="--reserve-trials"):
+    with refused("work_folder_other_run", "--reserve-trials"):
         run(suite(WEAK, 40), top_up=True, reserve_trials=9, **options)
     report = run(suite(WEAK, 40), top_up=True, **options)
     assert set(candidate.calls.values()) == {4}
@@ -422,22 +422,22 @@ def test_a_stored_baseline_shows_its_scale_before_an_early_pass():
     stored = [{"id": case["id"], "score": 100 * (case["place"] >= 190)} for case in cases]
     report = run(cases, stored, allow_difference=["scale"], batches=3)
     assert (report.run.cases_run, report.primary.delta) == (200, -4)
-    with pytest.raises(Refusal, match="outside the range"):
+    with refused("score_outside_range"):
         run(cases, stored, range="0:1")
-    with pytest.raises(Refusal, match="baseline has none of the cases"):
+    with refused("baseline_lacks_cases"):
         run(cases, [{"id": "other", "score": 0}])
 
 
 def test_a_label_that_appears_late_can_be_given_its_worth():
     candidate = Counting(lambda case: "timeout" if case.metadata["place"] == 35 else new(case))
     options = {"candidate": candidate, "work": "w"}
-    with pytest.raises(Refusal, match="--score-of"):
+    with refused("not_a_number", "--score-of"):
         run(suite(CLEAR), **options)
-    with pytest.raises(Refusal, match="differs in --alpha"):
+    with refused("work_folder_other_run", "differs in --alpha"):
         run(suite(CLEAR), score_of="timeout=error", alpha=0.2, **options)
     assert run(suite(CLEAR), score_of="timeout=error", **options).outcomes.candidate.error == 1
     assert set(candidate.calls.values()) == {1}
-    with pytest.raises(Refusal, match="differs in --score-of"):
+    with refused("work_folder_other_run", "differs in --score-of"):
         run(suite(CLEAR), score_of="timeout=1", **options)
 
 
@@ -472,10 +472,10 @@ def test_a_work_folder_does_not_change_how_a_result_is_read(work, result, messag
 
 def test_a_top_up_is_final_even_if_the_first_run_was_refused():
     cases = suite(WEAK, 100)
-    with pytest.raises(Refusal, match="no cost"):
+    with refused("cost_not_reported"):
         run(cases[:60], work="w", reserve=True, max_cost=5)
     assert run(cases, work="w", top_up=True).verdict == "insufficient"
-    with pytest.raises(Refusal, match="differs in --alpha"):
+    with refused("work_folder_other_run", "differs in --alpha"):
         run(cases, work="w", alpha=0.4)
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 import heldout
-from heldout.core.findings import Refusal
 from heldout.schema import loading
-from support import pair_of, write_jsonl
+from support import pair_of, refused, write_jsonl
 
 OLD, NEW = pair_of(9, 2, 14)
 
@@ -47,12 +46,12 @@ def test_each_arm_keeps_only_its_own_outputs_and_errors():
 
 def test_numeric_answers_are_not_scores():
     Path("t.csv").write_text("id,a,b,expected\nq,18,1800,18\n")
-    with pytest.raises(Refusal):
+    with refused("outputs_unscored"):
         heldout.compare("t.csv#a", "t.csv#b")
 
 
 def test_systems_are_not_averaged_as_trials():
-    with pytest.raises(Refusal, match="several systems: model is 'new', 'old'.*both#new"):
+    with refused("several_systems", "several systems: model is 'new', 'old'.*both#new"):
         heldout.compare(write_jsonl("both", long("model")), NEW, trials="mean")
 
 
@@ -63,8 +62,8 @@ def test_numbered_runs_are_repeats():
 
 def test_an_unknown_or_ambiguous_name_lists_the_choices():
     write_jsonl("both", [row | {"system": "old"} for row in long("model")])
-    with pytest.raises(Refusal, match="no run 'nwe'.*'new', 'old'"):
+    with refused("no_such_run", "no run 'nwe'.*'new', 'old'"):
         loading.read_run("both#nwe", "run")
-    with pytest.raises(Refusal, match="could mean 'model=old', 'system=old'"):
+    with refused("ambiguous_pick", "could mean 'model=old', 'system=old'"):
         loading.read_run("both#old", "run")
     assert loading.read_run("both#model=old", "run").rows.height == 25

@@ -2,10 +2,9 @@ import polars as pl
 import pytest
 
 import heldout
-from heldout.core.findings import Refusal
 from heldout.readers import cells
 from heldout.schema import loading
-from support import run_of
+from support import refused, run_of
 
 
 @pytest.mark.parametrize(
@@ -36,13 +35,13 @@ def test_numbers_as_people_write_them(written, meant):
     ],
 )
 def test_a_number_is_never_guessed(written, message):
-    with pytest.raises(Refusal, match=message):
+    with refused("not_a_number", message):
         heldout.compare(run_of(written), run_of([1, 1]))
 
 
 def test_a_typo_does_not_hand_the_metric_to_another_column():
     rows = [{"id": n, "accuracy": cell, "year": 2020} for n, cell in enumerate(["1", "0", "O"])]
-    with pytest.raises(Refusal, match="several metrics"):
+    with refused("several_metrics"):
         heldout.compare(rows, rows)
 
 
@@ -66,5 +65,5 @@ def test_ids_of_a_long_column_are_tidied_like_any_other(monkeypatch, cell, tidy)
 
 def test_a_column_named_like_a_pattern_is_refused():
     run = run_of([1, 0], **{"^yes$": ["a", "b"]})
-    with pytest.raises(Refusal, match=r"'\^yes\$' starts with"):
+    with refused("bad_column_name", r"'\^yes\$' starts with"):
         heldout.compare(run, run)

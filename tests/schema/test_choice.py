@@ -5,7 +5,7 @@ import pytest
 
 import heldout
 from heldout import Refusal
-from support import codes, write_jsonl
+from support import codes, refused, write_jsonl
 
 
 def rows(**columns):
@@ -24,7 +24,7 @@ def test_a_suite_with_oracles_grades_by_them():
 
 def test_recorded_scores_beside_oracles_are_two_readings():
     runs = rows(text="no", score=1), rows(text="yes", score=0)
-    with pytest.raises(Refusal, match="--metric score.*--metric oracle"):
+    with refused("scores_and_oracles", "--metric score.*--metric oracle"):
         heldout.compare(*runs, cases=ORACLES)
     assert heldout.compare(*runs, cases=ORACLES, metric="score").primary.delta == -1
     assert heldout.compare(*runs, cases=ORACLES, metric="oracle").primary.delta == 1
@@ -41,7 +41,7 @@ def test_the_grades_can_guard_a_recorded_metric():
 
 
 def test_a_stray_number_is_not_the_score_of_raw_outputs():
-    with pytest.raises(Refusal, match="--oracle KIND.*exact.*--metric: 'temperature'"):
+    with refused("outputs_unscored", "--oracle KIND.*exact.*--metric: 'temperature'"):
         heldout.compare(
             rows(text="a", temperature=0), rows(text="a", temperature=1), cases=EXPECTED
         )
@@ -69,7 +69,7 @@ def test_a_baseline_without_text_cannot_give_a_pass():
 
 def test_runs_may_carry_their_oracles_but_long_text_is_never_graded_as_a_digest():
     run = rows(text="x" * 100, oracle="contains_none:needles=x")
-    with pytest.raises(Refusal, match="every case has its own oracle"):
+    with refused("oracle_unused"):
         heldout.compare(run, run, cases=rows(), oracle="exact")
     try:
         assert heldout.compare(run, run).primary.baseline == 0
@@ -154,7 +154,7 @@ def test_bad_labels_are_refused(labels, message):
 
 def test_clones_with_different_labels_conflict():
     labels = [{"id": "q0", "baseline": "pass", "candidate": "pass"}, *LABELS[1:]]
-    with pytest.raises(Refusal, match="conflicting clones"):
+    with refused("conflicting_clones"):
         heldout.compare(WRONG, RIGHT, cases=rows(oracle="judge", input_ref="x"), labels=labels)
 
 

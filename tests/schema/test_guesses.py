@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import support
 from heldout import Refusal, compare
 from support import codes, write_jsonl
 
@@ -65,7 +66,9 @@ def test_the_outcome_in_words_is_preferred_to_a_lone_number(pasted, column, yes,
 
 def test_labels_of_the_users_own_are_asked_about():
     old, new = (rows(band=first(k, "hi", "lo"), wc=lambda n, k=k: 2 * n - k) for k in (30, 10))
-    with pytest.raises(Refusal, match="--metric band --score-of 'hi=SCORE' --score-of 'lo=SCORE'"):
+    with support.refused(
+        "unclear_score", "--metric band --score-of 'hi=SCORE' --score-of 'lo=SCORE'"
+    ):
         compare(old, new)
 
 
@@ -88,7 +91,7 @@ def test_a_lone_column_of_another_name_is_taken_and_named():
 
 
 def test_the_status_of_a_call_is_no_score():
-    with pytest.raises(Refusal, match="may not be a score"):
+    with support.refused("unclear_score"):
         compare(*[rows(status="success", output="x")] * 2, gate="regression")
 
 
@@ -120,7 +123,7 @@ def test_outputs_that_nothing_reads_are_not_asked_about():
 
 def test_a_score_inside_an_object_is_offered():
     old, new = (rows(seq=lambda n: 3 * n, check=first(k, {"acc": 1}, {"acc": 0})) for k in (9, 30))
-    with pytest.raises(Refusal, match=r"--metric check\.acc"):
+    with support.refused("unclear_score", r"--metric check\.acc"):
         compare(old, new)
 
 
@@ -174,7 +177,7 @@ def test_a_judges_verdict_is_no_flag():
 def test_systems_in_disguise(second):
     one = dict.fromkeys(second, "a") | ({"trial": 1} if "trial" in second else {})
     both = rows(score=first(16), **one) + rows(score=1, **second)
-    with pytest.raises(Refusal, match="several systems"):
+    with support.refused("several_systems"):
         compare(rows(score=first(20)), both, trials="mean")
 
 
@@ -327,5 +330,5 @@ def test_the_object_around_the_rows_names_the_judge():
     for name, judge, count in (("a.json", "strict", 10), ("b.json", "lenient", 30)):
         wrapped = {"config": {"judge_model": judge}, "results": rows(score=first(count))}
         Path(name).write_text(json.dumps(wrapped))
-    with pytest.raises(Refusal, match="different graders"):
+    with support.refused("different_grader"):
         compare("a.json", "b.json")

@@ -8,7 +8,7 @@ import pytest
 
 import heldout
 from heldout import Refusal
-from support import codes, read_json, write_jsonl
+from support import codes, read_json, refused, write_jsonl
 
 REFERENCE = read_json(Path(__file__).parents[1] / "fixtures" / "sequential-reference.json")
 
@@ -95,7 +95,7 @@ def test_systems_that_never_met_are_held_against_their_one_reference(tmp_path):
         ("old", 0.5),
         ("third", 0),
     ]
-    with pytest.raises(Refusal, match="one reference"):
+    with refused("no_common_opponent"):
         heldout.rank([f"{path}#{name}" for name in ("old", "new", "ref")])
 
 
@@ -156,7 +156,7 @@ def test_alpaca_eval_files_pair_by_instruction(tmp_path):
     assert "one_order" in codes(report.warnings)
     assert heldout.compare(f"{old}#old", new, cases=new).primary == report.primary
     assert heldout.compare(f"{new}#ref", f"{new}#new").primary.baseline == pytest.approx(0.4)
-    with pytest.raises(Refusal, match="different graders"):
+    with refused("different_grader"):
         heldout.compare(old, annotations("other", [2, 2, 2, 2], "claude"))
 
 
@@ -169,7 +169,7 @@ def test_the_two_orders_may_be_two_files_of_a_folder(tmp_path):
 
 def test_an_id_for_each_judgment_does_not_double_the_cases(tmp_path):
     rows = [row | {"id": n} for n, row in enumerate(both_orders([(1, 1)] * 15))]
-    with pytest.raises(Refusal, match="both orders share their 'question_id'"):
+    with refused("judgments_need_ids", "both orders share their 'question_id'"):
         compared(tmp_path, rows)
     assert compared(tmp_path, rows, id_field="question_id").primary.n == 15
 

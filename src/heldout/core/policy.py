@@ -77,7 +77,7 @@ if TYPE_CHECKING:
 else:
     GateName = Literal[*GATES]
 Side = Literal["all", "optimize", "heldout"]
-Method = Literal["t", "bounded", "gaffke"]
+Method = Literal["gaffke", "bounded", "t"]
 
 _NAME_METRICS = ("guard", "also", "floor", "ceiling")
 TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"

@@ -43,6 +43,7 @@ DIAGNOSTICS = (
     Diagnostic(grading.judged_alike, of_pair=True),
     Diagnostic(grading.own_columns),
     Diagnostic(preferences.both_orders),
+    Diagnostic(runs.marked_rows),
     Diagnostic(flags.flagged_rows),
     Diagnostic(reading.shared_repeats, of_pair=True),
     Diagnostic(reading.unused_columns),

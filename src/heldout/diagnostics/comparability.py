@@ -13,8 +13,9 @@ from heldout.core.policy import Policy
 from heldout.diagnostics.base import Found, Inspection
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
-from heldout.schema import hints, names
+from heldout.schema import names
 from heldout.schema.cases import AlignedRuns
+from heldout.schema.graders import JUDGE_MODEL, may_be_ruler, ruler, ruler_name
 from heldout.schema.run import CASE, Run
 
 
@@ -215,7 +216,7 @@ def _graders(arm: Run, metric: str) -> pl.DataFrame:
 
 def names_ruler(column: str) -> bool:
     """Whether the rulers are compared by this column of a plain table."""
-    return hints.ruler(column) is not None
+    return ruler(column) is not None
 
 
 def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
@@ -227,7 +228,7 @@ def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
         "task": [f"{task} {version}" for task, version in sorted(table.tasks.items())],
     }
     for column in run.rows:
-        kind, sure = hints.ruler(column.name) or ("", False)
+        kind, sure = ruler(column.name) or ("", False)
         if sure:
             found[kind] = found[kind] or sorted(cells.as_ids(column).drop_nulls().unique())
     return ", ".join(found["grader"]) or None, ", ".join(found["task"]) or None
@@ -236,9 +237,9 @@ def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
 def _in_columns(baseline: Run, candidate: Run) -> Iterator[tuple[str, Finding, str, str]]:
     """What plain tables say of their graders and versions, on the cases that both have."""
     for column in filter(names_ruler, baseline.rows.columns):
-        kind, sure = hints.ruler(column) or ("", False)
+        kind, sure = ruler(column) or ("", False)
         other = columns.find(candidate.rows.columns, column)
-        if other is None and (name := hints.ruler_name(column)) and _column(baseline, name):
+        if other is None and (name := ruler_name(column)) and _column(baseline, name):
             other = _column(candidate, name)
         is_verdict = kind == "grader" and not sure and cells.is_numeric(baseline.rows[column])
         if other is None or is_verdict:
@@ -252,19 +253,19 @@ def _in_columns(baseline: Run, candidate: Run) -> Iterator[tuple[str, Finding, s
 
 def _column(arm: Run, ruler: str) -> str | None:
     """The arm's only column for this ruler, whatever it calls it."""
-    found = [column for column in arm.rows.columns if hints.ruler_name(column) == ruler]
+    found = [column for column in arm.rows.columns if ruler_name(column) == ruler]
     return found[0] if len(found) == 1 else None
 
 
 def _judge(arm: Run, other: Run) -> str | None:
     """The judge that a column names, where the other file names its own above the rows."""
-    column = _column(arm, hints.JUDGE_MODEL)
+    column = _column(arm, JUDGE_MODEL)
     return ", ".join(_values(arm, column, other) if column else ()) or None
 
 
 def _unclear(baseline: Run, candidate: Run) -> Iterator[Finding]:
     """A `verifier_model` or a `threshold` may belong to the grading, or be the very change."""
-    for column in filter(hints.may_be_ruler, baseline.rows.columns):
+    for column in filter(may_be_ruler, baseline.rows.columns):
         if (other := columns.find(candidate.rows.columns, column)) is None:
             continue
         before, after = _values(baseline, column, candidate), _values(candidate, other, baseline)

@@ -6,7 +6,7 @@ import polars as pl
 
 from heldout.core import phrases
 from heldout.core.findings import Finding
-from heldout.diagnostics.base import Found, Inspection
+from heldout.diagnostics.base import DoubtfulRows, Found, Inspection
 from heldout.readers import cells, columns
 from heldout.schema.run import Run
 
@@ -16,6 +16,7 @@ def own_notes(inspection: Inspection) -> Iterator[Found]:
     for arm in inspection.aligned.arms:
         for note in arm.table.notes:
             yield Finding("run_note", role=arm.role, note=note)
+        yield from (Finding(each.key, **each.params, role=arm.role) for each in arm.table.findings)
         if arm.unknown:
             yield Finding("unknown_ids", role=arm.role, rows=arm.unknown)
     if any(arm.table.positional for arm in inspection.aligned.arms):
@@ -89,3 +90,14 @@ def _means(run: Run, metric: str) -> tuple[list[float], list[float]]:
         for each in (rows.drop_nulls(), rows.fill_null(0))
     )
     return [m for m in scored if isinstance(m, float)], [m for m in filled if isinstance(m, float)]
+
+
+def marked_rows(inspection: Inspection) -> Iterator[Found]:
+    """Yield the rows that a reader has marked as doubtful."""
+    for arm in inspection.aligned.arms:
+        for column in (column for column in arm.rows if column.name.startswith(columns.DOUBT)):
+            if (rows := column.fill_null(False).to_numpy() & ~arm.failed).any():
+                key = column.name.removeprefix(columns.DOUBT)
+                yield DoubtfulRows(
+                    Finding(key, role=arm.role, rows=int(rows.sum())), arm.role, rows
+                )

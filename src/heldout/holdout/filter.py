@@ -81,7 +81,7 @@ class HoldoutFilter:
             raise self._nothing_open(run.name)
         if run.table.unlisted is None and kept.rows.height == run.rows.height:
             return replace(kept, table=replace(kept.table, headline=run.table.headline))
-        return replace(kept, table=replace(kept.table, notes=()))
+        return replace(kept, table=replace(kept.table, notes=(), findings=()))
 
     def suite(self, suite: Suite) -> Suite:
         kept = suite.only(self._allowed(suite.rows["id"])).with_sides(as_series([]))

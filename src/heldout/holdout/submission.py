@@ -200,11 +200,8 @@ def _keyed(digest: str, secret: str | None) -> str:
 
 
 def _own(rows: pl.DataFrame) -> list[pl.Series]:
-    return [
-        column
-        for column in rows
-        if column.name not in (columns.PLACE, columns.GRADER, columns.SHOWN)
-    ]
+    added = columns.PLACE, columns.GRADER, columns.SHOWN, columns.DOUBT
+    return [column for column in rows if not column.name.startswith(added)]
 
 
 def _rows_digest(rows: pl.DataFrame, aside: TextSpool | None = None) -> str:

@@ -123,7 +123,8 @@ class Evaluated:
 
     def _in_full(self, state: State, evaluation: Evaluation, outcome: CycleVerdict) -> ReportData:
         held = evaluation.report
-        look, found = state.used + 1, (*_history(state, len(self.leaked)), *self.notes)
+        look = state.used + 1
+        found: list[Finding | Note] = [*_history(state, len(self.leaked)), *self.notes]
         slices = tuple(each for each in held.slices if each.n >= SMALLEST_SLICE)
         if small := len(held.slices) - len(slices):
             found += (Finding("small_slices", slices=small, smallest_slice=SMALLEST_SLICE),)

@@ -11,6 +11,9 @@ from heldout.readers.cells import normal_name
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
 GRADER = "\0grader"  # What graded a row, in logs whose cases have graders of their own.
 SHOWN = "\0shown"  # JSON that only a report shows. No digest covers it.
+# A yes/no column named DOUBT + a doubt's key marks the rows that a pass may not rest on. Its entry
+# in the catalogue takes `role` and `rows`. No digest of a sealed look covers it.
+DOUBT = "\0doubt "
 POSITION = "@position"
 # Objects under these keys are spread into one column per entry, named like `metadata.topic`.
 SPREAD = ("scores", "metrics", "metadata")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, limits, paths
 from heldout.readers.columns import (
     PLACE,
@@ -16,6 +16,7 @@ from heldout.readers.columns import (
 )
 from heldout.readers.source import ReadOptions, Source
 from heldout.schema import hints, names
+from heldout.schema.graders import breakdowns, may_hold_facts
 
 Record = dict[str, Any]
 
@@ -51,7 +52,8 @@ class Table:
         positional: Whether the ids are only positions in the dataset.
         unlisted: For a file that lists only some outcomes, the cells of every other case.
         derived: Fields that follow from the id.
-        notes: Warnings for the report.
+        notes: Warnings for the report, as sentences. This is for plug-ins.
+        findings: What our own readers found. Each entry in the catalogue may take `role`.
         reading: How the user wants it read. `readers.read` sets it, so no reader need do so.
         unpicked: The part of FILE#NAME that a reader with `picks` leaves for the rows to answer.
         shards: A folder's files, each with its unit. The high bits of a place index them.
@@ -83,6 +85,7 @@ class Table:
     unlisted: Mapping[str, Any] | None = None
     derived: Mapping[str, Callable[[pl.Series], pl.Series]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
     reading: ReadOptions = field(default_factory=ReadOptions)
     unpicked: str | None = None
     shards: Sequence[tuple[str, str]] = ()
@@ -176,9 +179,9 @@ class TableBuilder:
         short = cells.shortened(column)
         if options.aside:
             options.aside.keep(short, column)
-        if hints.may_hold_facts(column.name):
+        if may_hold_facts(column.name):
             short = column.zip_with(column.str.starts_with("{").fill_null(False), short)
-        broke = hints.breakdowns(column)
+        broke = breakdowns(column)
         return short if broke is None else column.zip_with(broke, short)
 
     def extend(self, placed: Iterable[tuple[Any, Record]]) -> "TableBuilder":

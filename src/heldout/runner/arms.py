@@ -71,7 +71,7 @@ class SystemRun:
                 "batch_other_ids", whole.name, case=whole.rows["id"][0], ids=done.ids[0]
             )
         if strays:  # Its notes cover the other cases too, and a seal may hold those out.
-            run = replace(run, table=replace(run.table, notes=()))
+            run = replace(run, table=replace(run.table, notes=(), findings=()))
         return Part(done, placed(run), strays)
 
     def launch(

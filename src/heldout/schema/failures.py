@@ -11,10 +11,11 @@ from heldout.core import options
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
 from heldout.schema import directions, grades, hints, names
+from heldout.schema.graders import RIG, breakdowns, is_reason, is_rig, may_hold_facts
 
 Kind = Literal["error", "ungraded", "doubt"]
 
-_RIG = hints.RIG
+_RIG = RIG
 _SYSTEM = "(api|agent|model|llm|system|run|request|generation|inference|provider|call|task)"
 _FAULT = "(err|errors?|errored|exception|crash|crashed|timeout|timed_out)(_(msg|message|reason))?"
 _FAILED = f"({_FAULT}|failed|failure)"
@@ -165,10 +166,10 @@ def _outages(
 ) -> Iterator[Flag]:
     """Rows on which a script noted that a service did not answer, and gave a filler as score."""
     name = columns.bare(column.name)
-    kind: Kind = "ungraded" if hints.is_reason(name) else "error"
+    kind: Kind = "ungraded" if is_reason(name) else "error"
     if kind in table.reading.roles or (table.reading.graded and name == "answer"):
         return
-    if (broke := hints.breakdowns(grades.scored(column, table.reading))) is not None:
+    if (broke := breakdowns(grades.scored(column, table.reading))) is not None:
         for marks in known:
             broke &= marks.is_null()
         earned = _earned(table, rows, broke)
@@ -182,8 +183,8 @@ def _outages(
 def _holders(table: Table, rows: pl.DataFrame) -> Iterable[tuple[str, bool]]:
     """Objects that may hold flags. Outside a grader's or the metric's, only outages count."""
     holders = {
-        column: hints.is_rig(column)
-        for column in filter(hints.may_hold_facts, rows.columns)
+        column: is_rig(column)
+        for column in filter(may_hold_facts, rows.columns)
         if not hints.words(column).endswith(("config", "settings"))
     }
     metric = table.reading.measured or ""

@@ -21,6 +21,7 @@ from heldout.schema import (
     systems,
 )
 from heldout.schema.cases import AlignedRuns
+from heldout.schema.graders import is_ruler
 from heldout.schema.run import Run
 
 _SAMPLED = 2000
@@ -176,7 +177,7 @@ def _outcomes(aligned: AlignedRuns, arm: Run, varying: bool) -> Iterator[Outcome
         known = cells.normal_name(name) in names.KNOWN - {*names.SCORE, "value"}
         if known or name[:1] == "\0" or name in table.roles.values() or failures.is_flag(name):
             continue
-        if hints.is_ruler(name) or systems.MODEL.fullmatch(word):
+        if is_ruler(name) or systems.MODEL.fullmatch(word):
             continue
         if column.name in offered and hints.is_score(name):
             yield Outcome(name)

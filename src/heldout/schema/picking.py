@@ -12,6 +12,7 @@ from heldout.readers import cells, columns, jsontext
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table, TableBuilder, nested_scores
 from heldout.schema import case_ids, failures, hints, judgments, names, roles
+from heldout.schema.graders import is_ruler
 
 _JOINTS = "_.:/ -"
 
@@ -118,7 +119,7 @@ def _own_columns(rows: pl.DataFrame, name: str) -> dict[str, str]:
         own = {
             column: field
             for column, field in own.items()
-            if cells.normal_name(field) in names.KNOWN or _is_mark(field) or hints.is_ruler(field)
+            if cells.normal_name(field) in names.KNOWN or _is_mark(field) or is_ruler(field)
         }
         own[whole] = ""
     return {c: field for c, field in own.items() if cells.normal_name(c) not in names.ID}

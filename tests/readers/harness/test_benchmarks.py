@@ -22,7 +22,7 @@ from heldout import Refusal, compare
 from heldout.readers import harness, retrieval
 from heldout.readers.source import ReadOptions, Source
 from heldout.schema.loading import read_run
-from support import LOGS, PUBLIC, codes, needs_public, read_json
+from support import LOGS, PUBLIC, codes, needs_public, read_json, refused
 
 FORMATS = {
     "Terminal-Bench": terminal_bench,
@@ -103,7 +103,7 @@ def test_cases_that_neither_run_reached_stay_in_n(write):
     "write", [harbor, trec_eval, lambda *a, **k: terminal_bench(*a, **k, task_ids=None)]
 )
 def test_two_stopped_runs_that_do_not_name_the_rest_are_refused(write):
-    with pytest.raises(Refusal, match="--cases"):
+    with refused("both_runs_unfinished", "--cases"):
         compare(write("a", 5, ran=20), write("b", 20, ran=20))
 
 
@@ -136,7 +136,7 @@ def test_a_whole_run_serves_as_the_suite(write):
 def test_two_runs_short_of_a_benchmarks_fixed_size_draw_a_warning(write, size, whole):
     runs = write("a", 5, ran=size - 1), write("b", 20, ran=size - 1)
     assert f"In the candidate, only some of {whole} have a result" in said(compare(*runs))
-    with pytest.raises(Refusal, match=f"cannot serve as the suite, .* {whole}"):
+    with refused("partial_suite", f"cannot serve as the suite, .* {whole}"):
         compare(*runs, cases=runs[0])
     assert "run_note" not in codes(compare(write("c", 5, size), write("d", 20, size)).warnings)
 
@@ -215,11 +215,11 @@ def test_terminal_benchs_failure_modes():
 
 def test_a_folder_of_terminal_bench_runs_is_repeats_if_the_user_says_so():
     terminal_bench("a/first", 10), terminal_bench("a/second", 20)
-    with pytest.raises(Refusal, match="--trials"):
+    with refused("conflicting_rows", "--trials"):
         compare("a", "a")
     assert figures("a", "a", trials="mean") == (40, 0.375, 0.375)
     terminal_bench("a/third", 20, model_name="other")
-    with pytest.raises(Refusal, match="several models"):
+    with refused("several_runs"):
         compare("a", "a", trials="mean")
 
 
@@ -250,7 +250,7 @@ def test_harbors_attempts_are_trials():
     save(f"{b}/result.json", {"n_total_trials": 80, "stats": {}})
     assert compare(a, b).outcomes.candidate.absent == 40
     Path(b, "config.json").unlink()
-    with pytest.raises(Refusal, match="finished 40 of 80 trials"):
+    with refused("log_incomplete", "finished 40 of 80 trials"):
         compare(a, b)
 
 
@@ -261,7 +261,7 @@ def test_a_harbor_job_with_two_agents():
 
     job = harbor("job", 0, trials=2, change=agent)
     save("job/config.json", {})
-    with pytest.raises(Refusal, match="FILE#NAME"):
+    with refused("several_runs"):
         compare(job, job)
     assert figures("job#old", "job#new") == (40, 0.4, 0.9)
 
@@ -291,7 +291,7 @@ def test_tau2s_folder_of_simulations():
 def test_a_tau2_task_that_demands_something_else_is_refused():
     run = read_json(Path(tau2("b", 36)))
     run["tasks"][7]["evaluation_criteria"]["actions"] = []
-    with pytest.raises(Refusal, match="task 7"):
+    with refused("different_task", "task 7"):
         compare(tau2("a", 16), save("b.json", run))
 
 
@@ -301,14 +301,14 @@ def test_evalplus_means_base_and_added_tests_together():
     assert figures(a, b) == (40, 0.5, 0.1)
     assert figures(a, b, metric="base") == figures(a, b, metric="base_status") == (40, 0.5, 0.9)
     base_only = evalplus("c", 36, change=lambda i, k: {"plus_status": None})
-    with pytest.raises(Refusal, match="different metrics"):
+    with refused("different_metrics"):
         compare(a, base_only)
 
 
 def test_an_evalplus_status_is_never_guessed():
     a = evalplus("a", 40, change=lambda i, k: {"base_status": " PASS" if i < 10 else "Fail"})
     assert figures(a, a) == (40, 0.25, 0.25)
-    with pytest.raises(Refusal, match="'ok' is no status"):
+    with refused("malformed_log", "'ok' is no status"):
         compare(a, evalplus("b", 40, change=lambda i, k: {"plus_status": "ok"}))
 
 
@@ -340,7 +340,7 @@ def test_bfcl_without_its_result_files():
     assert figures("score/a", "score/a") == (80, 0.7, 0.7)
     shutil.rmtree("result")
     assert figures(*runs) == (40, 0.4, 0.9)
-    with pytest.raises(Refusal, match=r"_result\.json"):
+    with refused("log_incomplete"):
         compare(live, live)
 
 
@@ -348,7 +348,7 @@ def test_bfcl_scores_of_another_result_file_are_refused():
     run = bfcl("a", 16)
     results = next(Path("result").rglob("*.json"))
     save(results, [json.loads(line) for line in results.read_text().splitlines()[:30]])
-    with pytest.raises(Refusal, match="other cases than the 30"):
+    with refused("log_inconsistent", "other cases than the 30"):
         compare(run, run)
 
 
@@ -379,7 +379,7 @@ def test_trec_eval_saved_another_way(saved):
 
 def test_trec_eval_without_q_is_refused():
     run = save("a.txt", "runid                 \tall\ttoy\nmap                   \tall\t0.1785\n")
-    with pytest.raises(Refusal, match="with -q"):
+    with refused("only_totals"):
         compare(run, run)
 
 

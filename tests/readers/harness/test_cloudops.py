@@ -11,7 +11,7 @@ from mutations import ROUNDS, mutate_value
 from pytest import approx
 
 import heldout
-from support import PUBLIC, ROOT, needs_public
+from support import PUBLIC, ROOT, needs_public, refused
 
 WRONG = {"fault_taxonomy": "Runtime_Fault", "fault_object": "app/x", "root_cause": "oom"}
 
@@ -105,7 +105,7 @@ def test_details_as_files_and_folders():
 
 def test_a_details_file_out_of_place_needs_its_system():
     file = details("downloads", [1, 0, 0, 0], "scores.json")
-    with pytest.raises(heldout.Refusal, match="#boutique"):
+    with refused("malformed_log"):
         heldout.compare(file, file)
     assert heldout.compare(*[f"{file}#boutique"] * 2, cases=checkout()).primary.baseline == 0.25
 
@@ -138,10 +138,10 @@ def test_opensre_modes_and_models_are_picked_by_name():
     report = heldout.compare("run#llm_alone", "run#opensre+llm/small", slice=["seen_shape"])
     assert (report.primary.baseline, report.primary.candidate) == approx((1 / 6, 2 / 3))
     assert (report.outcomes.baseline.absent, report.outcomes.candidate.error) == (1, 1)
-    with pytest.raises(heldout.Refusal, match="'llm_alone/small', 'opensre\\+llm/small'"):
+    with refused("several_runs", "'llm_alone/small', 'opensre\\+llm/small'"):
         heldout.compare("run#small", "run#small")
     write("run/report.json", {"aborted": True})
-    with pytest.raises(heldout.Refusal, match="both runs are unfinished.*--cases"):
+    with refused("both_runs_unfinished", "both runs are unfinished.*--cases"):
         heldout.compare("run#llm_alone", "run#opensre+llm")
     report = heldout.compare("run#llm_alone", "run#opensre+llm", cases=checkout())
     assert "aborted" in str(report.warnings)

@@ -1,10 +1,8 @@
 import json
 from pathlib import Path
 
-import pytest
-
 import heldout
-from support import codes
+from support import codes, refused
 
 
 def run_of(name, cases):
@@ -40,5 +38,5 @@ def test_several_metrics_are_a_choice():
     both = case("c", 0)
     both["metricsData"].append({"name": "Relevancy", "score": 0.9})
     run = run_of("run.json", [both])
-    with pytest.raises(heldout.Refusal, match="'Relevancy', 'Toxicity', 'success'"):
+    with refused("several_metrics", "'Relevancy', 'Toxicity', 'success'"):
         heldout.compare(run, run)

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from support import FIXTURES, LOGS, codes, read_json
+from support import FIXTURES, LOGS, codes, read_json, refused
 
 EDGES = FIXTURES / "harness-edges"
 
@@ -64,7 +64,7 @@ def test_vitals_numbers_its_plan_and_reports_percent():
     report = heldout.compare(vitals("a.json", 3), vitals("b.json", 6))
     assert (report.primary.n, report.primary.baseline, report.primary.candidate) == (6, 0.5, 1)
     assert "headline_differs" not in codes(report.warnings)
-    with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
+    with refused("both_runs_unfinished"):
         heldout.compare(vitals("a.json", 0, cases=4), vitals("b.json", 4, cases=4))
 
 
@@ -78,12 +78,12 @@ def test_vitals_own_figure_is_explained_where_partial_credit_is_the_best_grade()
 
 def test_an_eval_set_offers_each_task_and_model():
     folder = Path(shutil.copytree(EDGES / "inspect" / "set", "set"))
-    with pytest.raises(heldout.Refusal, match="'say,toy/old', 'say,toy/new'"):
+    with refused("several_runs", "'say,toy/old', 'say,toy/new'"):
         heldout.compare("set", "set")
     assert heldout.compare("set#toy/old", "set#say,toy/new").primary.wins == 2
     task = read_json(folder / "eval-set.json")["tasks"][1]
     next(folder.glob(f"*{task['task_id']}.eval")).unlink()
-    with pytest.raises(heldout.Refusal, match="has no log of 'say,toy/new'"):
+    with refused("log_incomplete", "has no log of 'say,toy/new'"):
         heldout.compare("set#toy/old", "set#toy/new")
 
 
@@ -137,7 +137,7 @@ def test_promptfoos_counts_show_rows_that_were_taken_out():
     whole = LOGS / "promptfoo" / "baseline.json"
     log = read_json(whole)
     log["results"]["results"] = [row for row in log["results"]["results"] if row["success"]]
-    with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
+    with refused("both_runs_unfinished"):
         heldout.compare(save("a.json", log), "a.json")
     assert heldout.compare(whole, "a.json").outcomes.candidate.absent == 17
 
@@ -166,7 +166,7 @@ def toxicity(name, score, success, **more):
 
 def test_deepevals_direction_comes_from_its_verdicts():
     old = toxicity("old.json", 0.2, True)
-    with pytest.raises(heldout.Refusal, match="direction"):
+    with refused("direction_conflict"):
         heldout.compare(old, toxicity("new.json", 0.1, False))
     strict = toxicity("strict.json", 0, True, threshold=0, strictMode=True)
     assert heldout.compare(strict, strict).primary.lower_is_better
@@ -206,7 +206,7 @@ def test_junits_totals_are_checked(totals, tests, warns):
 
 def test_two_interrupted_runs_of_pytest():
     run = junit("a.xml", 'tests="2" failures="0"', PASSES + '<testcase time="0.000"/>')
-    with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
+    with refused("both_runs_unfinished"):
         heldout.compare(run, run)
 
 
@@ -227,7 +227,7 @@ def test_two_runs_of_promptfoo_that_stopped_at_the_same_test(kept, is_cut):
     runs, suite = ("baseline.json", "candidate.json"), LOGS / "promptfoo" / "baseline.json"
     assert heldout.compare(*runs, cases=suite).outcomes.candidate.absent == 15
     if is_cut:
-        with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
+        with refused("both_runs_unfinished"):
             heldout.compare(*runs)
     else:  # Only a filter leaves out the first tests.
         assert "filtered out or never ran" in str(heldout.compare(*runs).warnings)

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from support import LOGS, codes
+from support import LOGS, codes, refused
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -124,7 +124,7 @@ def test_the_reducer_combines_epochs(reducers, mean):
 
 @pytest.mark.parametrize("reducers", [["median"], ["at_least_2"], ["mean", "max"]])
 def test_other_reducers_need_trials(reducers):
-    with pytest.raises(heldout.Refusal, match="--trials"):
+    with refused("trials_aggregate_unclear", "--trials"):
         itself(three_epochs(reducers))
     assert itself(three_epochs(reducers), trials="majority").primary.baseline == 0.5
 
@@ -147,7 +147,7 @@ def test_values_of_every_kind():
 
 
 def test_an_unreadable_value_is_not_a_zero():
-    with pytest.raises(heldout.Refusal, match="'maybe'"):
+    with refused("not_a_number", "'maybe'"):
         itself(as_json(header(), [sample("a", "C"), sample("b", "maybe")]))
 
 
@@ -163,7 +163,7 @@ def test_numbered_samples_are_positions():
 
 def test_a_cut_off_archive_is_refused():
     Path("cut.eval").write_bytes((FOLDER / "baseline.eval").read_bytes()[:100_000])
-    with pytest.raises(heldout.Refusal, match="cut off"):
+    with refused("damaged_archive"):
         itself("cut.eval")
 
 

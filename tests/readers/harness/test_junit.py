@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from support import LOGS
+from support import LOGS, refused
 
 RUNS = [LOGS / "pytest" / f"{arm}.xml" for arm in ("baseline", "candidate")]
 
@@ -67,5 +67,5 @@ def test_a_failure_whose_teardown_fails_too_is_one_failure():
 )
 def test_bad_xml_is_refused(content, prolog, message):
     run = report_of(content, prolog)
-    with pytest.raises(heldout.Refusal, match=message):
+    with refused("bad_xml", message):
         heldout.compare(run, run)

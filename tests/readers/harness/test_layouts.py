@@ -7,9 +7,9 @@ import pytest
 from benchmark_files import mt_bench, save
 from pytest import approx
 
-from heldout import Refusal, compare
+from heldout import compare
 from heldout.schema.loading import read_run
-from support import LOGS, codes, run_of
+from support import LOGS, codes, refused, run_of
 
 RAGAS, LANGSMITH = (
     [LOGS / name / f"{arm}.csv" for arm in ("baseline", "candidate")]
@@ -66,7 +66,7 @@ def test_a_ragas_test_set_counts_the_questions_that_neither_run_reached():
 
 
 def test_another_reference_is_refused():
-    with pytest.raises(Refusal, match="expected answer"):
+    with refused("runs_disagree"):
         compare(RAGAS[0], pd.read_csv(RAGAS[1]).assign(reference="-1"), metric="exact_match")
 
 
@@ -74,16 +74,16 @@ def test_another_reference_is_refused():
 def test_a_row_of_means_is_no_question(label):
     frame = pd.read_csv(RAGAS[1])
     frame.loc[20] = {"user_input": label, "exact_match": 0.9}
-    with pytest.raises(Refusal, match="row 21: this row is no case"):
+    with refused("total_row", "row 21: this row is no case"):
         compare(RAGAS[0], frame, metric="exact_match")
 
 
 def test_two_ragas_runs_in_one_table_are_not_blended():
     old, new = map(pd.read_csv, RAGAS)
-    with pytest.raises(Refusal, match="--trials"):
+    with refused("conflicting_rows", "--trials"):
         compare(old, pd.concat([old, new]), metric="exact_match")
     both = pd.concat([old.assign(llm="old"), new.assign(llm="new")])
-    with pytest.raises(Refusal, match="llm"):
+    with refused("several_systems"):
         compare(old, both, metric="exact_match", trials="mean")
     twice = [pd.concat([run, run[run["reference"] == 6]]) for run in (old, new)]
     assert figures(*twice, metric="exact_match") == (20, 0.5, 0.9)
@@ -171,7 +171,7 @@ def test_mt_benchs_minus_one_is_a_hole():
 
 def test_mt_bench_without_its_harder_second_turn_is_no_pass():
     a = mt_bench("a", 20)
-    with pytest.raises(Refusal, match="turn 1 and turn 2"):
+    with refused("different_task", "turn 1 and turn 2"):
         compare(a, mt_bench("b", 20, turns=[1]))
     lines = Path(a).read_text().splitlines(keepends=True)
     report = compare(a, save("c.jsonl", "".join(lines[:45])))
@@ -194,19 +194,19 @@ def test_other_questions_under_mt_benchs_judge_have_no_fixed_size():
 
 
 def test_mt_bench_under_another_judge_is_refused():
-    with pytest.raises(Refusal, match="--allow-difference grader"):
+    with refused("different_grader", "--allow-difference grader"):
         compare(mt_bench("a", 16), mt_bench("b", 36, judge="kinder"))
 
 
 def test_mt_bench_appends_models_and_retries():
     a, b = (Path(mt_bench(*run)).read_text() for run in (("a", 16), ("b", 36)))
     both = save("both.jsonl", a + b)
-    with pytest.raises(Refusal, match="several systems"):
+    with refused("several_systems"):
         compare(both, both)
     assert figures(f"{both}#a", f"{both}#b") == (40, 5, 7.5)
     failed = Path(mt_bench("a", 16, ran=3, change=lambda i, turn: {"score": -1})).read_text()
     again = save("again.jsonl", failed + a)
-    with pytest.raises(Refusal, match="--trials last"):
+    with refused("conflicting_rows", "--trials last"):
         compare(again, "b.jsonl")
     report = compare(again, "b.jsonl", trials="last")
     assert (report.primary.baseline, "retried" in codes(report.warnings)) == (5, True)

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from support import LOGS, codes, read_json, write_jsonl
+from support import LOGS, codes, read_json, refused, write_jsonl
 
 BASELINE, CANDIDATE = (f"{LOGS}/lm-eval/{arm}" for arm in ("baseline", "candidate"))
 
@@ -58,7 +58,7 @@ def test_an_open_choice_is_refused(name, metric, message):
 def test_a_folder_of_models():
     root = LOGS / "lm-eval"
     assert heldout.compare(f"{root}#baseline", f"{root}#candidate", metric="acc").primary.wins == 9
-    with pytest.raises(heldout.Refusal, match="several runs.*'baseline', 'candidate'"):
+    with refused("several_runs", "several runs.*'baseline', 'candidate'"):
         heldout.compare(root, root, metric="acc")
     shutil.copytree(BASELINE, "out/org__model")
     assert heldout.compare("out", CANDIDATE, metric="acc").primary.wins == 9
@@ -67,7 +67,7 @@ def test_a_folder_of_models():
 def test_two_runs_in_one_folder_go_by_their_times():
     for arm in (BASELINE, CANDIDATE):
         shutil.copytree(arm, "out", dirs_exist_ok=True)
-    with pytest.raises(heldout.Refusal, match="2026-12-25T05-26-22.199498"):
+    with refused("several_runs", "2026-12-25T05-26-22.199498"):
         heldout.compare("out", "out", metric="acc")
     runs = ("out#2026-12-25T05-26-22", "out/results_2026-12-25T05-26-40.508004.json")
     assert heldout.compare(*runs, metric="acc").primary.wins == 9
@@ -75,14 +75,14 @@ def test_two_runs_in_one_folder_go_by_their_times():
 
 def test_totals_alone_are_refused():
     results = shutil.copy(next(Path(BASELINE).glob("results_*")), ".")
-    with pytest.raises(heldout.Refusal, match="--log_samples"):
+    with refused("only_totals", "--log_samples"):
         heldout.compare(results, results)
 
 
 @pytest.mark.parametrize("key", ["doc_hash", "target_hash"])
 def test_both_arms_must_have_seen_the_same_documents(key):
     run = edited(lambda rows: [rows[0] | {key: "other"}, *rows[1:]])
-    with pytest.raises(heldout.Refusal, match="'q01' is a different document"):
+    with refused("runs_disagree", "'q01' is a different document"):
         heldout.compare(run, CANDIDATE, metric="acc")
 
 
@@ -112,13 +112,13 @@ def test_positions_without_hashes_are_pointed_out():
 def test_lost_samples_are_pointed_out(cli):
     run = edited(lambda rows: rows[:30])
     assert "30 of the 40" in str(heldout.compare(run, CANDIDATE, metric="acc").warnings)
-    with pytest.raises(heldout.Refusal, match="both runs are unfinished or cut off"):
+    with refused("both_runs_unfinished"):
         heldout.compare(run, run, metric="acc")
     assert "cannot serve as the suite" in cli("split", f"{run}#toy_mc").err
 
 
 def test_a_repeated_row_is_refused():
-    with pytest.raises(heldout.Refusal, match="line 41: document 0 appears twice"):
+    with refused("log_inconsistent", "line 41: document 0 appears twice"):
         heldout.compare(edited(lambda rows: rows + rows[:1]), CANDIDATE, metric="acc")
 
 
@@ -128,7 +128,7 @@ def test_directions_and_corpus_metrics(cli):
     run = edited(lambda rows: [row | more for row in rows], directions) + "#toy_mc"
     shown = cli("show", run, "--format", "json").json["metrics"]
     assert {m["name"]: m["lower_is_better"] for m in shown} == {"acc": True, "loglikelihood": False}
-    with pytest.raises(heldout.Refusal, match="over a whole task"):
+    with refused("metric_not_per_case"):
         heldout.compare(run, run, metric="ter")
 
 

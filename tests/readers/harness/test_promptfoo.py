@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from support import LOGS, codes, read_json, write_jsonl
+from support import LOGS, codes, read_json, refused, write_jsonl
 
 MATRIX = [LOGS / "promptfoo" / f"matrix.{suffix}" for suffix in ("json", "jsonl", "csv")]
 
@@ -47,11 +47,11 @@ def test_an_arm_has_several_names(cli, file, name):
 
 @pytest.mark.parametrize("file", MATRIX)
 def test_an_ambiguous_name_lists_the_choices(file):
-    with pytest.raises(heldout.Refusal, match="'toy/baseline', 'toy-large/baseline'"):
+    with refused("several_runs", "'toy/baseline', 'toy-large/baseline'"):
         heldout.compare(f"{file}#baseline", f"{file}#candidate")
-    with pytest.raises(heldout.Refusal, match="several.*'toy/candidate'"):
+    with refused("several_runs", "several.*'toy/candidate'"):
         heldout.compare(file, file)
-    with pytest.raises(heldout.Refusal, match="'nobody' names none"):
+    with refused("no_such_run", "'nobody' names none"):
         heldout.compare(f"{file}#nobody", f"{file}#0")
 
 
@@ -67,7 +67,7 @@ def test_one_name_is_enough_where_it_is_unique(arms):
 @pytest.mark.parametrize("suffix", ["json", "jsonl", "csv"])
 def test_repeats_need_trials(suffix):
     runs = [LOGS / "promptfoo" / f"{arm}.repeat3.{suffix}" for arm in ("baseline", "candidate")]
-    with pytest.raises(heldout.Refusal, match="--trials"):
+    with refused("conflicting_rows", "--trials"):
         heldout.compare(*runs)
 
 
@@ -124,14 +124,14 @@ def test_rounded_scores_are_pointed_out():
 
 def test_a_csv_that_is_cut_off_names_the_line(tmp_path):
     (tmp_path / "cut.csv").write_bytes((LOGS / "promptfoo" / "baseline.csv").read_bytes()[:260])
-    with pytest.raises(heldout.Refusal, match="line 3"):
+    with refused("ragged_row", "line 3"):
         heldout.compare("cut.csv", "cut.csv")
 
 
 def test_a_csv_with_moved_columns_is_not_read_as_a_plain_one():
     header = ["id", "Grader Reason", "Score", "Status", "[echo] plain"]
     run = write_csv([header, ["a", "", "0.00", "ERROR", ""]])
-    with pytest.raises(heldout.Refusal, match="Keep its columns in their order"):
+    with refused("malformed_log"):
         heldout.compare(run, run)
 
 

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from support import LOGS, read_json
+from support import LOGS, read_json, refused
 
 FOLDER = LOGS / "pydantic-evals"
 REPORTED = read_json(LOGS / "expected.json")["pydantic-evals"]["runs"]
@@ -12,7 +12,7 @@ REPORTED = read_json(LOGS / "expected.json")["pydantic-evals"]["runs"]
 
 def test_repeats_need_trials():
     runs = [FOLDER / f"{arm}.repeat3.json" for arm in ("baseline", "candidate")]
-    with pytest.raises(heldout.Refusal, match="--trials"):
+    with refused("conflicting_rows", "--trials"):
         heldout.compare(*runs, metric="credit")
 
 

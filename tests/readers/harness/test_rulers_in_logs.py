@@ -8,7 +8,7 @@ import pytest
 
 import heldout
 from heldout.readers.harness.support import described
-from support import FIXTURES, LOGS, codes, read_json
+from support import FIXTURES, LOGS, codes, read_json, refused
 
 EDGES = FIXTURES / "harness-edges"
 
@@ -33,7 +33,7 @@ def edited(source, name, edit):
     ],
 )
 def test_another_judge_in_inspect_is_refused_unless_allowed(pair, metric, said):
-    with pytest.raises(heldout.Refusal, match=said):
+    with refused("different_grader", said):
         heldout.compare(*inspect(*pair), metric=metric)
     allowed = heldout.compare(*inspect(*pair), metric=metric, allow_difference=["grader"])
     assert "grader_differs" in codes(allowed.warnings)
@@ -48,7 +48,7 @@ def test_a_judge_of_another_metric_does_not_matter():
     pair = f"{EDGES}/promptfoo/strict.json#old", f"{EDGES}/promptfoo/lenient.json#new"
     assert heldout.compare(*pair, metric="exact").primary.wins == 2
     for metric in ("success", "score", "judged"):
-        with pytest.raises(heldout.Refusal, match=r"'strict\.cjs' in the baseline"):
+        with refused("different_grader", r"'strict\.cjs' in the baseline"):
             heldout.compare(*pair, metric=metric)
 
 
@@ -57,10 +57,10 @@ def test_inspects_scorer_options_and_task_version():
         log["results"]["scores"][0]["params"] = {"location": "any"}
 
     before = LOGS / "inspect" / "baseline.json"
-    with pytest.raises(heldout.Refusal, match="graders for match"):
+    with refused("different_grader"):
         heldout.compare(before, edited(before, "loose.json", loosen), metric="match")
     later = edited(before, "later.json", lambda log: log["eval"].update(task_version=2))
-    with pytest.raises(heldout.Refusal, match=r"versions of 'arithmetic'.*difference task"):
+    with refused("different_task", r"versions of 'arithmetic'.*difference task"):
         heldout.compare(before, later, metric="match")
 
 
@@ -78,7 +78,7 @@ def test_a_promptfoo_test_with_other_assertions(change, refused):
     before = LOGS / "promptfoo" / "baseline.json"
     after = edited(before, "b.json", lambda log: change(log["results"]["results"][0]["testCase"]))
     if refused:
-        with pytest.raises(heldout.Refusal, match="graders for case 'q01'"):
+        with refused("different_grader", "graders for case 'q01'"):
             heldout.compare(before, after)
     else:
         assert heldout.compare(before, after).primary.ties == 40
@@ -122,7 +122,7 @@ def test_deepevals_judge_criteria_and_threshold(before, after, refused):
     pair = run("a.json", before), run("b.json", after)
     for metric in ("Exact Match", "success"):
         if metric in refused:
-            with pytest.raises(heldout.Refusal, match="different graders"):
+            with refused("different_grader"):
                 heldout.compare(*pair, metric=metric)
         else:
             assert heldout.compare(*pair, metric=metric).primary.ties == 40
@@ -135,7 +135,7 @@ def test_an_evaluators_arguments_in_pydantic_evals():
     before = LOGS / "pydantic-evals" / "baseline.json"
     after = edited(before, "b.json", edit)
     assert heldout.compare(before, after, metric="EqualsExpected").primary.ties == 40
-    with pytest.raises(heldout.Refusal, match="graders for case"):
+    with refused("different_grader"):
         heldout.compare(before, after, metric="credit")
 
 

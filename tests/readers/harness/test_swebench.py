@@ -7,7 +7,7 @@ from pytest import approx
 import heldout
 from heldout.readers.harness.benchmarks import swebench
 from heldout.readers.source import ReadOptions, Source
-from support import codes
+from support import codes, refused
 
 IDS = ["a__x-1", "a__x-2", "b__y-z-3", "b__y-z-4"]
 
@@ -47,7 +47,7 @@ def test_successes_alone_give_no_denominator(cli):
 
 def test_resolved_and_errored_is_refused(cases):
     run = write("results.json", {"resolved": IDS[:1], "no_logs": IDS[:1]})
-    with pytest.raises(heldout.Refusal, match="both as resolved and under no_logs"):
+    with refused("log_inconsistent"):
         heldout.compare(run, run, cases=cases)
 
 
@@ -80,7 +80,7 @@ def test_the_reports_own_count_is_checked():
 
 def test_lists_with_an_entry_for_each_attempt_are_not_taken_as_solved_once():
     twice = report("a.json", IDS[:2], IDS[1:])
-    with pytest.raises(heldout.Refusal, match="both as resolved and under unresolved_ids"):
+    with refused("log_inconsistent"):
         heldout.compare(twice, twice)
 
 
@@ -92,7 +92,7 @@ def test_terminal_bench_is_not_taken_for_it(mark):
 
 def test_two_reports_with_instances_still_pending(cases):
     runs = report("a.json", [], IDS[:2]), report("b.json", IDS[:2], [])
-    with pytest.raises(heldout.Refusal, match="unfinished or cut off"):
+    with refused("both_runs_unfinished"):
         heldout.compare(*runs)
     assert heldout.compare(*runs, cases=cases).outcomes.baseline.absent == 2
 

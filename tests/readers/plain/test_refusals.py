@@ -12,7 +12,7 @@ import pytest
 from heldout.core.findings import Refusal
 from heldout.readers import encoding, limits
 from heldout.schema import loading
-from support import run_of, write_jsonl
+from support import refused, run_of, write_jsonl
 
 ROW = b'{"id": "a", "score": 1}\n'
 
@@ -95,7 +95,7 @@ def test_an_unrelated_file_gets_one_paragraph(cli, name):
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped(**{"header.json": data})])
 def test_a_bomb_is_refused(monkeypatch, pack):
     monkeypatch.setattr(limits, "ANY_EXPANSION", 1 << 20)
-    with pytest.raises(Refusal, match="unpacks to .* past the limit"):
+    with refused("too_large"):
         read(pack(b" " * (8 << 20)))
 
 
@@ -111,7 +111,7 @@ def test_a_bomb_is_refused(monkeypatch, pack):
 )
 def test_limits(monkeypatch, limit, content, message):
     monkeypatch.setattr(limits, limit, 100)
-    with pytest.raises(Refusal, match=message):
+    with refused("too_large", message):
         read(content)
 
 
@@ -120,7 +120,7 @@ def test_a_parquet_file_of_too_many_cells_is_refused(monkeypatch):
     pl.DataFrame({"id": [1] * (2 << 20)}).write_parquet(
         "bomb", statistics=False, row_group_size=1 << 22
     )
-    with pytest.raises(Refusal, match="Parquet file unpacks to"):
+    with refused("too_large"):
         loading.read_run("bomb", "run")
 
 
@@ -128,7 +128,7 @@ def test_one_far_cell_does_not_take_all_memory():
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "id", 1
     book.save("far.xlsx")
-    with pytest.raises(Refusal, match="a sheet spans more than"):
+    with refused("too_large"):
         loading.read_run("far.xlsx", "run")
 
 
@@ -145,7 +145,7 @@ def test_brackets_in_text_are_not_nesting():
     ],
 )
 def test_an_unusual_header_never_becomes_a_case(name, content):
-    with pytest.raises(Refusal, match="line 1: .* could be a header"):
+    with refused("ambiguous_header", "line 1: .* could be a header"):
         read(content, name, loading.read_suite)
     assert loading.read_suite(name, id_field=content.split()[0].decode()).rows.height == 2
 

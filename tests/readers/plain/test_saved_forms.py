@@ -16,6 +16,7 @@ import polars as pl
 import pytest
 
 import heldout
+import support
 from heldout.core.findings import Refusal
 from heldout.schema import loading
 
@@ -205,7 +206,7 @@ def test_sheets_are_picked_by_name():
             sheet.append(row)
     book.save("runs.xlsx")
     assert loading.read_run("runs.xlsx#new#m", "run").rows["id", "score"].rows() == [("a", "1")]
-    with pytest.raises(Refusal, match="the sheets 'old', 'new'.*runs.xlsx#old"):
+    with support.refused("which_sheet", "the sheets 'old', 'new'.*runs.xlsx#old"):
         loading.read_run("runs.xlsx", "run")
-    with pytest.raises(Refusal, match="runs.xlsx#old row 4: score of case 'b'"):
+    with support.refused("not_a_number", "runs.xlsx#old row 4: score of case 'b'"):
         heldout.compare("runs.xlsx#old", "runs.xlsx#new")

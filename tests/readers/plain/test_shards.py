@@ -9,7 +9,7 @@ import heldout
 from heldout.core.findings import Refusal
 from heldout.readers import registry
 from heldout.schema import loading
-from support import pair_of, write_jsonl
+from support import pair_of, refused, write_jsonl
 
 OLD, NEW = pair_of(9, 2, 14)
 
@@ -95,11 +95,11 @@ def test_a_plug_ins_facts_survive_sharding(install):
     assert (table.format, table.notes) == ("Tally", ("x", "y"))
     assert table.planned == ["x", "x-lost", "y", "y-lost"]
     Path("run/c").write_text("TALLY z 3")
-    with pytest.raises(Refusal, match="their trials differs"):
+    with refused("shards_differ"):
         loading.read_run("run", "run")
 
 
 def test_a_broken_plug_in_is_named(install):
     install("tally:read")
-    with pytest.raises(Refusal, match="plug-in 't' does not load"):
+    with refused("plugin_does_not_load", "plug-in 't' does not load"):
         loading.read_run(write_jsonl("a", OLD), "run")

@@ -14,6 +14,7 @@ from heldout.core.findings import Refusal
 from heldout.readers import columns, source
 from heldout.readers.plain import json_lines
 from heldout.schema import loading
+from support import refused
 
 TEXT = st.text('ab ,;"\\:{}\t\n\r\0\u00e9\u2028\ufeff\U0001f600', max_size=5)
 VALUES = [TEXT, st.booleans(), st.integers(-(10**19), 10**19), st.integers(0, 9), st.floats()]
@@ -110,7 +111,7 @@ def test_regular_blocks_take_the_fast_path():
 )
 def test_a_fault_deep_in_a_regular_file_is_named(line, message):
     Path("file").write_text('{"id": "a", "score": 1}\n' * 3000 + line)
-    with pytest.raises(Refusal, match=f"file line 3001: {message}"):
+    with refused("bad_json", f"file line 3001: {message}"):
         loading.read_run("file", "run")
 
 

@@ -19,6 +19,7 @@ from heldout.readers.plain import json_lines
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
 from heldout.schema import hints, names, systems
+from heldout.schema.graders import may_be_ruler, ruler
 
 _PLAIN = re.compile(r"((macro|micro|weighted|eval|test|val)_)?(accuracy|avg|average|f1)|overall")
 _OF_MANY = re.compile(r"stderr|^support$")
@@ -254,7 +255,7 @@ def with_rulers(table: Table, settings: Record) -> Table:
         name = hints.words(path)
         # Beside no other model, an `eval_model` is as likely the one that was evaluated.
         unclear = table.model in (None, value) and re.search("eval(uation)?_model$", name)
-        if (hints.ruler(path) and not unclear) or hints.may_be_ruler(path):
+        if (ruler(path) and not unclear) or may_be_ruler(path):
             if isinstance(value, str):
                 rulers[path] = value
             elif name.endswith("threshold"):  # Other numbers, as a `max_score`, may be results.

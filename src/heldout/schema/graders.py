@@ -1,0 +1,134 @@
+"""The columns that name a grader or its settings, or that tell of its failure."""
+
+import re
+from functools import lru_cache
+
+import polars as pl
+
+from heldout.readers import columns
+from heldout.schema.hints import holds_output, words
+
+# What grades a system or runs it, and may fail by itself.
+RIG = (
+    "(llm_)?(judge|judging|judgment|grader|grading|grade|scorer|scoring|score|eval|evaluator"
+    "|evaluation|verifier|metric|infra|infrastructure|harness|env|environment|sandbox|setup)"
+)
+
+
+_JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|scoring|annotator|autorater|rubric)"
+
+
+JUDGE_MODEL = "judge_model"
+
+
+_WHICH = "(model|llm|engine|deployment|provider)(_(name|id|version))?|name|id|version"
+
+
+# For each kind of ruler: the columns that name one, and those that do only if they hold one value
+# throughout. A `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
+_RULERS = {
+    "grader": (
+        f"{_JUDGE}(_config)?_({_WHICH})(_name|_id)?|eval(uation)?_(model|llm)|models?_judge"
+        "|(judged|graded|scored)_by|metric_version",
+        rf"{_JUDGE}(_(prompt|template|instructions|rubric)(_\w+)?)?",
+    ),
+    "task": (
+        "(task|data|dataset|benchmark|suite|eval)_(version|revision)|dataset_(hash|sha\\d*)",
+        "(?!)",
+    ),
+    "scale": ("(?!)", "pass(ing)?_(threshold|score)|max_(score|points)|score_(max|scale)|out_of"),
+}
+
+
+_UNCLEAR_RULER = re.compile(
+    "(verifier|validator|checker|critic|reviewer|rater|reward)_(model|llm)(_name|_id)?"
+    "|((score|similarity|match|success)_)?(threshold|cutoff|tolerance)"
+)
+
+
+_HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|config|settings)")
+
+
+_REASON = re.compile(rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|notes?)")
+
+
+# Words for a service that did not answer, and a script's own message in the place of an answer.
+_OUTAGE = (
+    r"(?i)rate.?limit|too many requests|quota|overloaded|connection.?(error|re|timed|aborted)"
+    r"|(request|read|api).?(timed.?out|timeout)|(code|status|http|error)\W*(429|50[023]|529)\b"
+    r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable|^429\b"
+)
+
+
+_OF_A_FAULT = re.compile(r"(?!expected)(\w+_)?(error|exception|status)(_(type|msg|message|class))?")
+
+
+_JUDGE_BROKE = r"^\W{0,3}(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
+
+
+_BROKE = r"(?i)^\W{0,3}(\w{1,12}[ _]?){0,2}(error|exception|failed)( code)?[:\]]"
+
+
+def is_rig(column: str) -> bool:
+    return bool(re.fullmatch(RIG, words(column)))
+
+
+def may_hold_facts(column: str) -> bool:
+    """Whether a column's objects may say who graded a row, or that something broke."""
+    return bool(_HOLDER.fullmatch(words(column)))
+
+
+def ruler(path: str) -> tuple[str, bool] | None:
+    """The kind of ruler that a field may name, and whether it surely does."""
+    found = _ruler(path)
+    return found and found[1:]
+
+
+def ruler_name(path: str) -> str | None:
+    """One name for the ways to say one thing: `config.grader_llm` is a `judge_model`."""
+    if (found := _ruler(path)) is None:
+        return None
+    name = re.sub(f"^{_JUDGE}(_config)?", "judge", found[0])
+    return JUDGE_MODEL if re.search("(_model|_llm)(_name|_id)?$|_by$|_judge$", name) else name
+
+
+@lru_cache(1 << 14)
+def _ruler(path: str) -> tuple[str, str, bool] | None:
+    steps = columns.bare(path).split(".") if path[:1] != "\0" else []
+    if re.fullmatch(r"eval(uation)?\.model", ".".join(steps[-2:])):  # The one that was evaluated.
+        return None
+    for name in (words("_".join(steps[start:])) for start in range(len(steps))):
+        for kind, (surely, maybe) in _RULERS.items():
+            if re.fullmatch(f"{surely}|{maybe}", name):
+                return name, kind, bool(re.fullmatch(surely, name))
+    return None
+
+
+def is_ruler(column: str) -> bool:
+    """Whether a column names a ruler and so is no result, as a plain `judge` may be."""
+    found = ruler(column)
+    return found is not None and (found[1] or "." in columns.bare(column))
+
+
+def may_be_ruler(column: str) -> bool:
+    return bool(_UNCLEAR_RULER.fullmatch(words(column.rpartition(".")[2])))
+
+
+def breakdowns(column: pl.Series) -> pl.Series | None:
+    """The cells that only say that a service did not answer, as "Error: rate limit" does."""
+    name = words(column.name)
+    if column.dtype != pl.String:
+        return None
+    if _OF_A_FAULT.fullmatch(name):
+        found = column.str.contains(_OUTAGE)
+    elif is_reason(name) or holds_output(name):
+        found = column.str.contains(_BROKE)
+        if found.any():
+            found &= column.str.contains(_OUTAGE + f"|{_JUDGE_BROKE}" * is_reason(name))
+    else:
+        return None
+    return found.fill_null(False) if found.any() else None
+
+
+def is_reason(column: str) -> bool:
+    return bool(_REASON.fullmatch(words(column)))
