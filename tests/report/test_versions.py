@@ -1,0 +1,46 @@
+import msgspec
+import pytest
+
+from heldout.storage import versions
+from support import refused
+
+
+class Thing(msgspec.Struct):
+    format: str
+    size: int
+
+
+UPGRADES = {
+    2: lambda old: {"size": old["length"] + 1},
+    1: lambda old: {"length": old["len"] * 10},
+}
+
+
+def load(content):
+    return versions.load(content, Thing, "thing/v3", "thing.json", upgrades=UPGRADES)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'{"format": "thing/v1", "len": 2}',
+        b'{"format": "thing/v2", "length": 20}',
+        b'{"format": "thing/v3", "size": 21}',
+    ],
+)
+def test_each_known_version_is_read_as_the_current_one(content):
+    assert load(content) == Thing("thing/v3", 21)
+
+
+@pytest.mark.parametrize("version", [4, 10])
+def test_a_newer_version_is_refused_before_its_fields_are_read(version):
+    with refused("newer_format", "thing.json"):
+        load(b'{"format": "thing/v%d", "size": "large"}' % version)
+
+
+@pytest.mark.parametrize(
+    "content", [b"{", b"[]", b"{}", b'{"format": 3}', b'{"format": "other/v9"}']
+)
+def test_anything_else_is_damage(content):
+    with pytest.raises(ValueError, match="."):
+        load(content)
