@@ -1,6 +1,6 @@
 """What a diagnostic is given, and what it finds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -59,3 +59,12 @@ class DoubtfulRows:
 
 # A plain finding of the kind "doubt" is about a whole run, and stops any pass.
 Found = Finding | DoubtfulRows
+
+
+def doubtful(
+    key: str, run: Run, rows: Bools, metrics: frozenset[str] | None = None, /, **params: object
+) -> Iterator[DoubtfulRows]:
+    """Yield a doubt about these rows, if there are any. Its entry is given `role` and `rows`."""
+    if count := int(rows.sum()):
+        finding = Finding(key, role=run.role, rows=count, **params)
+        yield DoubtfulRows(finding, run.role, rows, metrics)

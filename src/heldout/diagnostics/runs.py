@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from heldout.core import phrases
 from heldout.core.findings import Finding
-from heldout.diagnostics.base import DoubtfulRows, Found, Inspection
+from heldout.diagnostics.base import Found, Inspection, doubtful
 from heldout.readers import cells, columns
+from heldout.schema import failures
 from heldout.schema.run import Run
+from heldout.stats.base import Bools
 
 
 def own_notes(inspection: Inspection) -> Iterator[Found]:
@@ -96,8 +99,19 @@ def marked_rows(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows that a reader has marked as doubtful."""
     for arm in inspection.aligned.arms:
         for column in (column for column in arm.rows if column.name.startswith(columns.DOUBT)):
-            if (rows := column.fill_null(False).to_numpy() & ~arm.failed).any():
-                key = column.name.removeprefix(columns.DOUBT)
-                yield DoubtfulRows(
-                    Finding(key, role=arm.role, rows=int(rows.sum())), arm.role, rows
-                )
+            key = column.name.removeprefix(columns.DOUBT)
+            rows = column.fill_null(False).to_numpy() & ~arm.failed
+            if key == failures.CACHED:
+                yield from _cached(inspection, arm, rows)
+            else:
+                yield from doubtful(key, arm, rows)
+
+
+def _cached(inspection: Inspection, arm: Run, rows: Bools) -> Iterator[Found]:
+    """A cached answer is a true answer, but its time and cost are not, and it is no new trial."""
+    metrics = {each[0].metric.name for each in inspection.by_metric}
+    if spent := frozenset(filter(failures.is_usage, metrics)):
+        yield from doubtful("cached_answer", arm, rows, spent)
+    if (inspection.policy.trials or arm.table.aggregate) not in (None, "mean"):
+        repeated = np.bincount(arm.case)[arm.case] > 1
+        yield from doubtful("cached_answer.repeats", arm, rows & repeated)

@@ -14,6 +14,7 @@ from heldout.schema import directions, grades, hints, names
 from heldout.schema.graders import RIG, breakdowns, is_reason, is_rig, may_hold_facts
 
 Kind = Literal["error", "ungraded", "doubt"]
+CUT_OFF, CACHED = "output_cut_off", "cached_answer"
 
 _RIG = RIG
 _SYSTEM = "(api|agent|model|llm|system|run|request|generation|inference|provider|call|task)"
@@ -317,3 +318,8 @@ def ungraded_by(flags: Iterable[Flag], rows: pl.DataFrame, column: str) -> list[
         if cells.normal_name(column) not in options.USAGE and not is_measured:
             found += [flag] if flag.stated or not elsewhere else []
     return found
+
+
+def is_usage(metric: str) -> bool:
+    """Return whether a metric is a time, a cost or a count of tokens."""
+    return bool(hints.UNBOUNDED.search(metric) or "token" in metric.casefold())
