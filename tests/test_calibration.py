@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.calibration import combined, metrics, single, stopping
+from benchmarks.calibration import combined, metrics, single, stopping, weights
 from benchmarks.calibration.__main__ import measure
 
 
@@ -14,6 +14,7 @@ from benchmarks.calibration.__main__ import measure
         single.graded,
         single.clusters,
         single.repeats,
+        weights.weighted,
         combined.margins,
         combined.guards,
         combined.slices,

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from benchmarks.calibration import baselines, combined, lasting, metrics, single, stopping
+from benchmarks.calibration import baselines, combined, lasting, metrics, single, stopping, weights
 
 SECTIONS = (
     single.yes_no_worst,
@@ -16,6 +16,7 @@ SECTIONS = (
     single.real_retrieval,
     single.clusters,
     single.repeats,
+    weights.weighted,
     combined.margins,
     combined.guards,
     combined.beyond_the_range,

@@ -92,10 +92,13 @@ def test_no_pass_rests_on_trusted_labels_for_the_baselines_crashes(crashes, reas
     assert codes(report.reasons) == [reason]
 
 
-@pytest.mark.parametrize("options", [{"range": "0:5"}, {"cluster": "group"}])
-def test_trusted_labels_need_independent_scores_up_to_one(options):
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [({"range": "0:5"}, "trusted_on_other_scale"), ({"cluster": "group"}, "trusted_needs_range")],
+)
+def test_trusted_labels_need_independent_scores_on_the_same_scale(options, code):
     run = run_of([1] * 40, group=[n // 4 for n in range(40)])
-    with refused("trusted_needs_range", "independent scores between 0 and 1"):
+    with refused(code):
         compare(run, run, trusted=labels(0, 1), **options)
 
 

@@ -30,6 +30,8 @@ class MeasurementKeywords(TypedDict, total=False):
     oracle: str | None
     extract: str | None
     cluster: str | None
+    weight: str | None
+    balance: str | None
     trials: str | None
     split: Literal["all", "optimize", "heldout"] | None
     alpha: float

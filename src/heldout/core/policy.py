@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from heldout.core import catalogue, checks
 from heldout.core.checks import Check, CoPrimary, Function, Guard, Limit
 from heldout.core.findings import Refusal
-from heldout.core.options import Options
+from heldout.core.options import NO_COLUMN, Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +97,9 @@ class Measurement(Options):
         oracle: Grade each output against its case's expected answer with this oracle.
         extract: A regular expression; group 1 of its last match is what gets graded.
         cluster: A field that groups related cases, such as those from one repository.
+        weight: A field with a number for each case, by which the case is weighed.
+        balance: A field whose values count equally, however many cases each has (a macro average).
+            Default: the tasks of a log that weighs them so. @none pools their cases.
         trials: How repeats of a case become one score: mean, all, any, majority, pass@K, pass^K;
             or last, for a resumed run, whose later rows replace those with no score.
         split: The side of the suite to use. Default: all, or optimize under a seal.
@@ -117,6 +120,8 @@ class Measurement(Options):
     oracle: str | None = None
     extract: str | None = None
     cluster: str | None = None
+    weight: str | None = None
+    balance: str | None = None
     trials: str | None = None
     split: Side | None = None
     alpha: float = 0.05
@@ -308,6 +313,12 @@ class Policy(Measurement):
     @cached_property
     def slice_fields(self) -> list[str]:
         return sorted({*self.slice, *(field for field, _ in self.required_slices)})
+
+    @cached_property
+    def case_fields(self) -> list[str]:
+        """Every field that groups or weighs the cases."""
+        named = (self.cluster, self.weight, self.balance, *self.slice_fields)
+        return [name for name in dict.fromkeys(named) if name and name != NO_COLUMN]
 
     @cached_property
     def bounds(self) -> tuple[float, float] | None:

@@ -300,7 +300,8 @@ class Estimate(Struct, frozen=True, kw_only=True):
     `method`. Wins are improvements, so they are decreases where `lower_is_better`. `left_out`
     counts cases with no measurement, for metrics that have no worst score to give them. `rate`
     says that the scores are shares of passes, which read best as percentages. `assumed_range` has
-    the scores that the test allowed for, where the metric has no range of its own.
+    the scores that the test allowed for, where the metric has no range of its own. `weighted_by`
+    names the field by which the means are weighted.
     """
 
     metric: str
@@ -323,6 +324,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
     rate: bool = False
     left_out: int = 0
     assumed_range: tuple[float, float] | None = None
+    weighted_by: str | None = None
 
 
 class GuardResult(Estimate, frozen=True, kw_only=True):

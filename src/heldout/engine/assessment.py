@@ -17,8 +17,9 @@ from heldout.core.report import Estimate, Verdict
 from heldout.engine import resampling
 from heldout.engine.paired import Paired
 from heldout.stats import judge, levels
-from heldout.stats.paired import SPARSE, Inference, infer, with_drop_test
-from heldout.stats.scores import mean, tally, varies
+from heldout.stats.base import Floats
+from heldout.stats.paired import SPARSE, Inference, infer, with_drop_test, with_weighted_drop_test
+from heldout.stats.scores import tally, varies
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Assessment:
             (-sample.width, sample.width),
             binary=measured.binary,
             clusters=measured.clusters,
+            weights=measured.weights,
             unseen=sample.unseen,
             method=method,
         )
@@ -83,7 +85,9 @@ class Assessment:
         if sample.is_pooled:
             return replace(cls.of(sample, sign * limit, alpha), own_figure=True)
         low, high = sorted(sign * end for end in sample.range)
-        inference = levels.of_mean(measured.gains, (low, high), measured.clusters, method)
+        inference = levels.of_mean(
+            measured.gains, (low, high), measured.clusters, method, measured.weights
+        )
         blocked = None
         if left_out := len(sample.gains) - len(measured.gains):  # They may be the slow ones.
             blocked = Finding("holes_without_range.limit", cases=left_out)
@@ -96,9 +100,7 @@ class Assessment:
         sample = self.sample
         if self.means is not None or _is_one_run_against_several(sample):
             return self
-        inference = with_drop_test(
-            self.inference, sample.gains, binary=sample.binary, clusters=sample.clusters
-        )
+        inference = _with_drop_test(self.inference, sample.gains, sample, binary=sample.binary)
         return replace(self, inference=inference, watching=True)
 
     def relative(self, share: float) -> Self:
@@ -121,9 +123,16 @@ class Assessment:
                 for before, after in itertools.product(sample.range, repeat=2)
             ]
             span, groups = (min(corners), max(corners)), sample.clusters
-            shifted = infer(gains, span, clusters=groups, unseen=sample.unseen, method=self.method)
+            shifted = infer(
+                gains,
+                span,
+                clusters=groups,
+                weights=sample.weights,
+                unseen=sample.unseen,
+                method=self.method,
+            )
             if self.watching:
-                shifted = with_drop_test(shifted, gains, binary=False, clusters=groups)
+                shifted = _with_drop_test(shifted, gains, sample, binary=False)
         inference = self.inference if shifted.limit else self.inference.widened(shifted)
         threshold = -share * abs(level)
         return replace(self, inference=inference, threshold=threshold, margin_of=abs(level))
@@ -201,7 +210,7 @@ class Assessment:
             before, after = self.means
             same = math.isfinite(before) and math.isclose(before, after, rel_tol=1e-13)
             return 0.0 if same else self.sample.metric.sign * (after - before)
-        return mean(self.sample.gains) if self.n else math.nan
+        return self.sample.mean(self.sample.gains) if self.n else math.nan
 
     @property
     def best_case_gain(self) -> float:
@@ -241,11 +250,20 @@ class Assessment:
             rate=metric.rate,
             left_out=self.left_out,
             assumed_range=self.assumed_range,
+            weighted_by=sample.weighting.field if sample.weighting else None,
         )
 
     def fields(self) -> dict[str, Any]:
         """The estimate's fields, to build a guard's or a slice's result from."""
         return msgspec.structs.asdict(self.estimate)
+
+
+def _with_drop_test(
+    inference: Inference, gains: Floats, sample: Paired, *, binary: bool
+) -> Inference:
+    if sample.weighting:
+        return with_weighted_drop_test(inference, gains, sample.weighting.values, sample.clusters)
+    return with_drop_test(inference, gains, binary=binary, clusters=sample.clusters)
 
 
 def _is_one_run_against_several(sample: Paired) -> bool:

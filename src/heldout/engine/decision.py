@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from heldout.core import phrases
 from heldout.core.checks import Check
 from heldout.core.findings import Finding
 from heldout.core.policy import Policy
@@ -118,6 +119,10 @@ def _unless_doubted(decision: Decision) -> Decision:
     evidence, policy = decision.evidence, decision.policy
     if stopping := [*_vacuous(evidence, policy), *map(_unsettled, evidence.run_doubts)]:
         return decision.withheld(*stopping)
+    if doubt := _unused_weight(decision):
+        if doubt.code not in policy.accept:
+            return decision.withheld(_unsettled(doubt))
+        decision = replace(decision, notes=(doubt,))
     if _too_much_usage_in_doubt(evidence):
         return decision.withheld(*map(_unsettled, evidence.row_doubts))
     steps: list[tuple[Callable[[Paired], Paired], Iterable[Finding]]] = [
@@ -140,7 +145,7 @@ def _unless_doubted(decision: Decision) -> Decision:
     # Cases that only the candidate ran may have been added since. They must not cover up a loss.
     covers = unrun is not None and _loses(evidence.primary.take(~unrun))
     if (policy.trust_holes and not covers) or (policy.rule.test == "signs" and not evidence.sealed):
-        return replace(decision, notes=(Finding("rests_on_holes.trusted"),))
+        return replace(decision, notes=(*decision.notes, Finding("rests_on_holes.trusted")))
     if unrun is not None:
         return decision.withheld(Finding("rests_on_holes.unrun", cases=int(unrun.sum())))
     kind = "errors" if evidence.only_crashes else "ungraded"
@@ -149,6 +154,25 @@ def _unless_doubted(decision: Decision) -> Decision:
 
 def _unsettled(doubt: Finding) -> Finding:
     return Finding("unsettled", cause=doubt, code=doubt.code)
+
+
+def _unused_weight(decision: Decision) -> Finding | None:
+    """Return a doubt if a field that looks like a weight would put the gain on the other side."""
+    weights, plain = decision.evidence.unused_weights, decision.assessed
+    if weights is None or plain.is_corrected:
+        return None
+    evidence = Evidence(primary=replace(decision.evidence.primary, weighting=weights))
+    policy = replace(decision.policy, method=None, max_broken=None)
+    weighted = gates.assess(evidence, policy)
+    if weighted.gain >= plain.gain or weighted.gain > min(0.0, plain.threshold):
+        return None
+    if (
+        policy.rule.test == "tripwire"
+        and gates.answer(weighted, evidence, policy).verdict == "pass"
+    ):
+        return None
+    before, after = (phrases.level(x, plain.sample.metric.rate) for x in weighted.sample.figures)
+    return Finding("weight_unused", field=weights.field, baseline=before, candidate=after)
 
 
 def _too_much_usage_in_doubt(evidence: Evidence) -> bool:
@@ -184,4 +208,4 @@ def _vacuous(evidence: Evidence, policy: Policy) -> Iterator[Finding]:
 def _loses(sample: Paired) -> bool:
     if sample.is_pooled:
         return sample.metric.sign * (sample.figures[1] - sample.figures[0]) < 0
-    return bool(sample.gains.sum() < 0)
+    return bool(len(sample.gains) and sample.mean(sample.gains) < 0)

@@ -270,6 +270,8 @@ def _rows(units: Units, sample: Paired, outcomes: list[Codes], policy: Policy) -
         },
         nan_to_null=True,
     )
+    if sample.weighting:
+        frame = frame.with_columns(weight=sample.weighting.values)
     fields = {name: slice_column(name) for name in policy.slice_fields}
     if policy.cluster is not None:
         fields[policy.cluster] = CLUSTER

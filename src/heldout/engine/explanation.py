@@ -60,7 +60,7 @@ def _open_question(assessed: Assessment, fewest: int, subject: str | None = None
 def _shown(assessed: Assessment) -> Finding | None:
     """Return the wins and losses, and whether the sign test puts them beyond chance."""
     sample = assessed.sample
-    if sample.is_pooled or assessed.is_corrected:
+    if sample.is_pooled or sample.weighting or assessed.is_corrected:
         return None
     gains, unit = sample.gains, "case"
     if sample.clusters is not None and assessed.is_clustered:
@@ -150,6 +150,10 @@ def assumptions(decision: Decision) -> Iterator[Finding]:
         for each in tested
         if each.assumed_range
     }
+    if decision.assessed.sample.weighting and not (
+        decision.policy.weight or decision.policy.balance
+    ):
+        yield Finding("balanced", field=decision.assessed.sample.weighting.field)
     if spans:
         ranges = ", and ".join(f"{name} runs from {span}" for name, span in spans.items())
         yield Finding("assumed_range", ranges=ranges)
@@ -165,7 +169,7 @@ def concentration(evidence: Evidence) -> Iterator[Finding]:
     sample = evidence.primary
     if sample.is_pooled or (sample.clusters is None and not evidence.slices):
         return
-    gains = np.nan_to_num(sample.gains)
+    gains = np.nan_to_num(sample.gains) * (sample.weighting.values if sample.weighting else 1)
     if sample.clusters is not None:
         yield from _concentrated(gains, sample.clusters, evidence.cluster_names, "cluster")
     for name, grouping in evidence.slices.items():

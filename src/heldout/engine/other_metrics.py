@@ -26,7 +26,7 @@ _FOR_A_TAIL = 200  # With fewer cases, p95 says little.
 def other_metrics(scored: Scored, policy: Policy) -> tuple[OtherMetric, ...]:
     """Each as the mean over the cases that have it in both arms, and seconds also as its p95."""
     units, tested = scored.units, [each.compared.name for each in scored.runs[0].scores]
-    grouping = [policy.cluster or "", *policy.slice_fields]
+    grouping = policy.case_fields
     taken = {cells.normal_name(bare(name)) for name in (*tested, *grouping)}
     first, second = (metrics_held(arm) for arm in units.aligned.arms)
     if tested[0] == "score":  # The runs may call it `passed` and `correct`.

@@ -64,6 +64,20 @@ class Arm:
 
 
 @dataclass(frozen=True)
+class Weights:
+    """What each input counts for, and the field that says so."""
+
+    field: str
+    values: Floats
+
+    @classmethod
+    def of(cls, field: str, values: Floats) -> Self | None:
+        """Return None if all count alike."""
+        uneven = len(values) and np.ptp(values) > 1e-12 * values.max()
+        return cls(field, values / values.mean()) if uneven else None
+
+
+@dataclass(frozen=True)
 class Paired:
     """Both arms' scores on one metric.
 
@@ -80,6 +94,7 @@ class Paired:
     clusters: Ints | None = None
     unseen: float = 0.0
     whole_range: tuple[float, float] | None = None
+    weighting: Weights | None = None
 
     @classmethod
     def of(
@@ -112,10 +127,23 @@ class Paired:
         if clusters is not None:
             clusters = np.unique(clusters[index], return_inverse=True)[1]
         arms = self.before.take(index), self.after.take(index)
-        return Paired(self.metric, *arms, clusters, self.unseen, self.range)
+        weighting = self.weighting and Weights.of(
+            self.weighting.field, self.weighting.values[index]
+        )
+        return Paired(self.metric, *arms, clusters, self.unseen, self.range, weighting)
+
+    @property
+    def weights(self) -> Floats | None:
+        return self.weighting.values if self.weighting else None
+
+    def mean(self, values: Floats) -> float:
+        """Return the mean of one value for each input, with the inputs' weights."""
+        return mean(values * self.weighting.values if self.weighting else values)
 
     @property
     def figures(self) -> tuple[float, float]:
+        if self.weighting:
+            return self.mean(self.baseline), self.mean(self.candidate)
         return self.before.figure, self.after.figure
 
     @cached_property
@@ -147,7 +175,7 @@ class Paired:
     @cached_property
     def binary(self) -> bool:
         """Whether every case is won, lost or tied outright, as when scores are ends of a range."""
-        if self.is_pooled or (bounds := self.metric.bounds) is None:
+        if self.is_pooled or self.weighting or (bounds := self.metric.bounds) is None:
             return False
         if self.metric.duel:
             return bool(np.isin(self.gains, (-1, 0, 1)).all())
@@ -230,6 +258,7 @@ class Evidence:
         sealed: Whether these are sealed cases, where no gate lets a pass rest on holes.
         run_doubts: Doubts about a whole run, which stop any pass. None of them was accepted.
         row_doubts: The doubts behind each arm's `doubted`.
+        unused_weights: A field that looks like a weight, although nothing was weighed by it.
         criteria: What must hold beside what the policy asks, such as a baseline's anchor.
     """
 
@@ -248,6 +277,7 @@ class Evidence:
     sealed: bool = False
     run_doubts: tuple[Finding, ...] = ()
     row_doubts: tuple[Finding, ...] = ()
+    unused_weights: Weights | None = None
     criteria: "tuple[Criterion, ...]" = ()
 
     @property

@@ -14,10 +14,11 @@ from heldout.core.policy import Policy
 from heldout.core.report import Holes
 from heldout.diagnostics import preferences, scales
 from heldout.engine.measure import Inputs, Scored, score_runs
-from heldout.engine.paired import Arm, Evidence, Grouping, Paired
-from heldout.engine.selection import CLUSTER, NO_VALUE, among, slice_column
-from heldout.engine.units import OUTCOMES, Units
-from heldout.metrics.base import Scores
+from heldout.engine.paired import Arm, Evidence, Paired, Weights
+from heldout.engine.selection import NO_VALUE, among, slice_column
+from heldout.engine.units import OUTCOMES, Units, grouping
+from heldout.metrics.base import Scores, is_yes_no
+from heldout.schema import weights
 from heldout.schema.resolve import require_directions
 from heldout.stats.base import Bools, Floats
 
@@ -57,7 +58,7 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
         both = zip(baseline.retrieval, candidate.retrieval, strict=True)
         recall, reciprocal = (_folded(units, each, forfeited) for each in both)
         retrieval = recall, reciprocal
-    cases, grouped = scored.aligned.cases, clusters_of(units)
+    cases, grouped = scored.aligned.cases, units.clusters
     slices = {name: cases[slice_column(name)].fill_null(NO_VALUE) for name in policy.slice_fields}
     evidence = Evidence(
         primary=primary,
@@ -74,6 +75,7 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
         crashed=_crashed(scored) if counts_crashes else (0, 0),
         graded=baseline.main.grader.kind == "oracle" and not primary.is_pooled,
         sealed=inputs.scope.sealed,
+        unused_weights=_unused_weights(scored, primary, policy),
         run_doubts=run_doubts(scored, policy),
         row_doubts=tuple(each.finding for each in whole.doubtful),
     )
@@ -96,13 +98,37 @@ def _paired(scored: Scored, check: Check | None, policy: Policy, forfeited: Bool
     )
     # "Any trial passes" would let one safe trial hide four unsafe ones from a guard.
     if check and not (is_main and each[0].metric.rate):
-        scored = replace(scored, units=replace(units, aggregate="mean"))
-    arms = arms_of(scored, each, forfeited)
-    metric, grouped = each[0].compared, clusters_of(units)
+        units = replace(units, aggregate="mean")
+    arms = arms_of(replace(scored, units=units), each, forfeited)
+    units = scored.units
+    metric, grouped = each[0].compared, units.clusters
     if each[0].recorded and each[0].metric == main.metric and preferences.is_duel(scored.aligned):
         metric = replace(metric, duel=True)
-    sample = Paired(metric, arms[0], arms[1], grouped.codes if grouped else None)
+    sample = Paired(
+        metric,
+        arms[0],
+        arms[1],
+        grouped.codes if grouped else None,
+        weighting=weights_for(scored, each[0], policy),
+    )
     return sample if each[0].applies is None else sample.take(each[0].applies[units.first])
+
+
+def weights_for(scored: Scored, scores: Scores, policy: Policy) -> Weights | None:
+    """Return the inputs' weights. A guard on a figure of the whole run, such as p95, has none."""
+    found = scored.units.weights(policy)
+    if found and scores.pooling and scores is scored.runs[0].main:
+        raise Refusal.of(
+            "weights_not_applicable.pooled", metric=scores.compared.name, field=found.field
+        )
+    return None if scores.pooling else found
+
+
+def _unused_weights(scored: Scored, primary: Paired, policy: Policy) -> Weights | None:
+    found = (
+        None if primary.weighting or primary.is_pooled else weights.unused(scored.aligned, policy)
+    )
+    return Weights.of(found[0], found[1][scored.units.first]) if found else None
 
 
 def _folded(units: Units, each: tuple[Scores, Scores], forfeited: Bools) -> Paired:
@@ -135,24 +161,6 @@ def arms_of(scored: Scored, each: Sequence[Scores], forfeited: Bools | None = No
             arm = replace(arm, doubted=(best, worst))
         arms.append(arm)
     return arms
-
-
-def clusters_of(units: Units) -> Grouping | None:
-    if CLUSTER not in units.aligned.cases.columns:
-        return None
-    if "clusters" not in units.cache:
-        values = units.column(CLUSTER)
-        alone = values.fill_null("\0" + units.column("id")) if values.has_nulls() else values
-        units.cache["clusters"] = grouping(alone)
-    return units.cache["clusters"]  # type: ignore[no-any-return]
-
-
-def grouping(values: pl.Series) -> Grouping:
-    # Related cases tend to have neighbouring ids, so each run of one value is looked up once.
-    lengths, values = values.rle().struct.unnest()
-    names = values.unique().sort()
-    codes = values.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
-    return Grouping(names.to_list(), np.repeat(codes, lengths.to_numpy()))
 
 
 def without_rounding(sample: Paired, stored: Sequence[Floats]) -> tuple[Paired, int]:
@@ -191,7 +199,7 @@ def _trusted(scored: Scored, judged: Paired, labels: pl.DataFrame, forfeited: Bo
     metric, units = judged.metric, scored.units
     if judged.is_pooled:
         raise Refusal.of("trusted_needs_mean", metric=metric.name)
-    if metric.bounds != (0, 1) or judged.clusters is not None:
+    if metric.bounds is None or judged.clusters is not None:
         raise Refusal.of("trusted_needs_range")
     by_case = scored.aligned.cases.select("id").join(labels, "id", "left", maintain_order="left")
     baseline, candidate = (
@@ -201,6 +209,10 @@ def _trusted(scored: Scored, judged: Paired, labels: pl.DataFrame, forfeited: Bo
     known = ~np.isnan(baseline + candidate)
     if not known.any():
         raise Refusal.of("trusted_unmatched")
+    given, (low, high) = np.append(baseline[known], candidate[known]), metric.bounds
+    if given.min() < low or given.max() > high or (high > 2 and is_yes_no(given)):
+        spans = {"low": low, "high": high, "least": given.min(), "most": given.max()}
+        raise Refusal.of("trusted_on_other_scale", metric=metric.name, **spans)
     outcomes = (units.outcomes(run.main, side)[1] for side, run in enumerate(scored.runs))
     holes = [known & np.isin(each, _NO_OUTPUT) for each in outcomes]
     candidate[holes[1] | (known & forfeited)] = metric.worst

@@ -30,6 +30,16 @@ def require_answerable(evidence: Evidence, policy: Policy) -> None:
     if policy.margin is not None:
         for sample in primaries:
             _require_room(sample, policy.margin, "--margin ")
+    if evidence.primary.weighting:
+        unfit = {
+            "method": policy.method == "t",
+            "trusted": evidence.trusted,
+            "gate": policy.rule.test == "signs",
+        }
+        for option in (option for option, given in unfit.items() if given):
+            raise Refusal.of(
+                "weights_not_applicable", option=option, field=evidence.primary.weighting.field
+            )
     if policy.method == "t" and evidence.trusted is not None:
         raise Refusal.of("method_not_applicable.trusted")
     if policy.method == "t" and evidence.primary.is_pooled:

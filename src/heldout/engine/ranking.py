@@ -15,7 +15,7 @@ from heldout.engine import describe, identity, pairing, resampling
 from heldout.engine.assessment import Assessment
 from heldout.engine.gates import why_no_pass
 from heldout.engine.measure import Context, score_runs
-from heldout.engine.paired import Arm, Paired
+from heldout.engine.paired import Arm, Paired, Weights
 from heldout.metrics.base import MetricInfo
 from heldout.readers.digests import ids_digest
 from heldout.schema.resolve import require_directions
@@ -33,9 +33,21 @@ class Field:
     arms: Mapping[str, Arm]
     clusters: Ints | None = None
     recorded: bool = False
+    weighting: Weights | None = None
+
+    def alone(self, name: str) -> Paired:
+        """Return one run against an arm that scores 0."""
+        zeros = Arm(np.zeros(len(self.arms[name].scores)))
+        return Paired(self.metric, zeros, self.arms[name], self.clusters, weighting=self.weighting)
 
     def pair(self, behind: str, ahead: str) -> Paired:
-        sample = Paired(self.metric, self.arms[behind], self.arms[ahead], self.clusters)
+        sample = Paired(
+            self.metric,
+            self.arms[behind],
+            self.arms[ahead],
+            self.clusters,
+            weighting=self.weighting,
+        )
         if not self.recorded:
             return sample
         return pairing.without_rounding(sample, (sample.baseline, sample.candidate))[0]
@@ -60,14 +72,16 @@ def rank(runs: Mapping[str, Run], context: Context, policy: Policy) -> Ranking:
     require_directions(scored.schema, policy)
     progress.advance("Comparing", 1, 2)
     main, units = [run.main for run in scored.runs], scored.units
-    grouped = pairing.clusters_of(units)
     field = Field(
         main[0].compared,
         dict(zip(names, pairing.arms_of(scored, main), strict=True)),
-        grouped.codes if grouped else None,
+        units.clusters.codes if units.clusters else None,
         main[0].recorded and "scale" not in policy.allow_difference,
+        pairing.weights_for(scored, main[0], policy),
     )
     field, doubts = _measured_by_all(field), pairing.run_doubts(scored, policy)
+    if field.weighting and policy.method == "t":
+        raise Refusal.of("weights_not_applicable", option="method", field=field.weighting.field)
     holes = {name: units.outcomes(main[side], side)[0] for side, name in enumerate(names)}
     ordered = order(field, holes, policy, doubts)
     progress.advance("Comparing", 2, 2)
@@ -113,21 +127,16 @@ def _measured_by_all(field: Field) -> Field:
         raise Refusal.of("ranking_no_shared_case", metric=metric.name)
     if measured.all():
         return field
-    clusters = field.clusters
-    return replace(
-        field,
-        arms={name: arm.take(measured) for name, arm in field.arms.items()},
-        clusters=None
-        if clusters is None
-        else np.unique(clusters[measured], return_inverse=True)[1],
-    )
+    kept = field.alone(next(iter(field.arms))).take(measured)
+    arms = {name: arm.take(measured) for name, arm in field.arms.items()}
+    return replace(field, arms=arms, clusters=kept.clusters, weighting=kept.weighting)
 
 
 def order(
     field: Field, holes: Mapping[str, Holes], policy: Policy, doubts: Sequence[Finding] = ()
 ) -> Order:
     """Return the standings. Under any of these `doubts`, no run is told from another."""
-    means, sign = {name: arm.figure for name, arm in field.arms.items()}, field.metric.sign
+    means, sign = {name: field.alone(name).figures[1] for name in field.arms}, field.metric.sign
     names = sorted(means, key=lambda name: (-sign * means[name], name))
     matchups = list(itertools.combinations(names, 2))
     tested = [_test(field.pair(behind, ahead), policy) for ahead, behind in matchups]
@@ -141,7 +150,9 @@ def order(
     beaten = {pair.behind for pair in pairs if pair.ahead == names[0] and pair.distinct}
     runs = []
     for name in names:
-        lower, upper = own_interval(field.metric, field.arms[name], field.clusters, policy)
+        lower, upper = own_interval(
+            field.metric, field.arms[name], field.clusters, policy, field.weighting
+        )
         runs.append(
             Standing(
                 name=name,
@@ -175,16 +186,20 @@ def _test(sample: Paired, policy: Policy) -> tuple[Assessment, float]:
 
 
 def own_interval(
-    metric: MetricInfo, arm: Arm, clusters: Ints | None, policy: Policy
+    metric: MetricInfo,
+    arm: Arm,
+    clusters: Ints | None,
+    policy: Policy,
+    weighting: Weights | None = None,
 ) -> tuple[float | None, float | None]:
     """Return bounds on one run's own figure."""
-    own = Paired(metric, Arm(np.zeros(len(arm.scores))), arm, clusters)
+    own = Paired(metric, Arm(np.zeros(len(arm.scores))), arm, clusters, weighting=weighting)
     if own.is_pooled:
         lower, upper = Assessment.of(own, 0.0, policy.alpha).in_units
     else:
-        lower, upper = of_mean(arm.scores, own.range, clusters, policy.method).interval(
-            policy.alpha
-        )
+        lower, upper = of_mean(
+            arm.scores, own.range, clusters, policy.method, own.weights
+        ).interval(policy.alpha)
     if not math.isfinite(lower + upper):
         return None, None
     low, high = metric.bounds or (-math.inf, math.inf)
@@ -196,6 +211,8 @@ def _assumptions(pair: RankedPair, runs: int, inputs: int, policy: Policy) -> It
         yield Finding("usual_assumptions")
     if pair.assumed_range:
         yield Finding("assumed_range.ranking", metric=pair.metric)
+    if pair.weighted_by and not (policy.weight or policy.balance):
+        yield Finding("balanced", field=pair.weighted_by)
     if runs > 2:
         yield Finding("best_of_many", runs=runs)
     if inputs > pair.n:

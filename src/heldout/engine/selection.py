@@ -7,13 +7,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from heldout.core import wording
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
+from heldout.schema import weights
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.suite import HELD_OUT
 from heldout.stats.base import Bools
 
 CLUSTER = "\0cluster"
+WEIGHT, BALANCE = "\0weight", "\0balance"
 NO_VALUE = "(none)"
 
 
@@ -62,11 +65,15 @@ def among(values: pl.Series, others: Collection[str] | pl.Series) -> Bools:
 
 
 def select(aligned: AlignedRuns, policy: Policy, scope: Scope) -> Selection:
-    grouping = {slice_column(name): (name, "--slice") for name in policy.slice_fields}
-    if policy.cluster is not None:
-        grouping[CLUSTER] = (policy.cluster, "--cluster")
+    named: dict[str, tuple[str | None, str]] = {
+        slice_column(name): (name, "slice") for name in policy.slice_fields
+    }
+    named |= {CLUSTER: (policy.cluster, "cluster"), WEIGHT: (policy.weight, "weight")}
+    named[BALANCE] = weights.balanced_by(aligned, policy), "balance"
     cases = aligned.cases.with_columns(
-        aligned.required_field(*named).alias(column) for column, named in grouping.items()
+        aligned.required_field(name, wording.current_spelling()(option, None)).alias(column)
+        for column, (name, option) in named.items()
+        if name is not None
     )
     reasons = _other_side(cases, policy, scope)
     findings = []

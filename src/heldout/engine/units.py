@@ -1,8 +1,9 @@
 """Each independent input once: clones and repeats folded, holes named."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -12,9 +13,11 @@ from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Holes
 from heldout.engine import repeats
-from heldout.engine.paired import Arm
+from heldout.engine.paired import Arm, Grouping, Weights
+from heldout.engine.selection import BALANCE, CLUSTER, WEIGHT
 from heldout.metrics.base import MetricInfo, Pooling, ScoredRun, Scores
 from heldout.readers import cells
+from heldout.schema import weights
 from heldout.schema.cases import AlignedRuns
 from heldout.stats import scores as trials
 from heldout.stats.base import Bools, Floats, Ints
@@ -43,7 +46,6 @@ class Units:
     of_case: Ints
     aggregate: str | None
     arms: tuple[Trials, ...]
-    cache: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, aligned: AlignedRuns, scored: Sequence[ScoredRun], policy: Policy) -> Self:
@@ -104,6 +106,35 @@ class Units:
         for case in values.ne_missing(values.gather(leader)).arg_true().head(1):
             raise _conflict(self.aligned.cases, int(leader[case]), case, f"values of {what}", "")
         return values.gather(self.first)
+
+    @cached_property
+    def clusters(self) -> Grouping | None:
+        """Each input's cluster. One that has none stands alone."""
+        if CLUSTER not in self.aligned.cases.columns:
+            return None
+        values = self.column(CLUSTER)
+        return grouping(
+            values.fill_null("\0" + self.column("id")) if values.has_nulls() else values
+        )
+
+    def weights(self, policy: Policy) -> Weights | None:
+        """Return what each input counts for. Under both options, weights count within a value."""
+        cases, balance = self.aligned.cases, weights.balanced_by(self.aligned, policy)
+        if not (policy.weight or balance):
+            return None
+        values = np.ones(len(self))
+        if policy.weight:
+            given = pl.Series(weights.as_weights(cases, cases[WEIGHT], policy.weight))
+            values = self.shared(given, policy.weight).to_numpy()
+        if balance:
+            for case in cases[BALANCE].is_null().arg_true().head(1):
+                raise Refusal.of("bad_weight.missing", field=balance, case=cases["id"][case])
+            codes = grouping(self.shared(cases[BALANCE], balance)).codes
+            values = values / np.bincount(codes, values)[codes]
+        field = " and ".join(filter(None, (policy.weight, balance)))
+        if len(self) and (policy.weight or policy.balance):
+            return Weights(field, values / values.mean())
+        return Weights.of(field, values)
 
     def any(self, cases: Bools) -> Bools:
         """The inputs that have one of these cases."""
@@ -287,3 +318,11 @@ def _conflict(
         what=what,
         option=option,
     )
+
+
+def grouping(values: pl.Series) -> Grouping:
+    # Related cases tend to have neighbouring ids, so each run of one value is looked up once.
+    lengths, values = values.rle().struct.unnest()
+    names = values.unique().sort()
+    codes = values.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
+    return Grouping(names.to_list(), np.repeat(codes, lengths.to_numpy()))

@@ -48,6 +48,7 @@ class Table:
         lost: How many cases the log says it meant to run, but neither holds nor names.
         trials: How many trials of each case it meant to run.
         aggregate: How it reduces them, in the words of --trials or, failing that, its own.
+        balance: A field whose values count equally in the harness's own figure.
         partial: Why this log does not cover its whole dataset, if it does not.
         positional: Whether the ids are only positions in the dataset.
         unlisted: For a file that lists only some outcomes, the cells of every other case.
@@ -80,6 +81,7 @@ class Table:
     lost: int = 0
     trials: int | None = None
     aggregate: str | None = None
+    balance: str | None = None
     partial: str | None = None
     positional: bool = False
     unlisted: Mapping[str, Any] | None = None

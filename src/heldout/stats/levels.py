@@ -28,14 +28,21 @@ class _ClopperPearson:
         return self.low + (self.high - self.low) * clopper_pearson(self.passes, self.n, alpha)[0]
 
 
-def of_mean(scores: Floats, span: Span, clusters: Ints | None, method: str | None) -> Inference:
+def of_mean(
+    scores: Floats,
+    span: Span,
+    clusters: Ints | None,
+    method: str | None,
+    weights: Floats | None = None,
+) -> Inference:
     """Bound the mean of scores that lie within `span`."""
     (low, high), n = span, len(scores)
-    if n and low < high and clusters is None and ((scores == low) | (scores == high)).all():
+    alike = clusters is None and weights is None
+    if n and low < high and alike and ((scores == low) | (scores == high)).all():
         passes = int((scores == high).sum())
         loss = _ClopperPearson(n - passes, n, -high, -low)
         return Inference("Clopper-Pearson", _ClopperPearson(passes, n, low, high), loss, span)
-    found = infer(scores, span, clusters=clusters, method=method)
+    found = infer(scores, span, clusters=clusters, weights=weights, method=method)
     return replace(found, method=found.method.replace("paired ", ""))
 
 

@@ -64,6 +64,7 @@ def infer(
     *,
     binary: bool = False,
     clusters: Ints | None = None,
+    weights: Floats | None = None,
     unseen: float = 0.0,
     method: str | None = None,
 ) -> Inference:
@@ -74,11 +75,14 @@ def infer(
         span: The least and the most that a value can be.
         binary: Whether they are differences of yes/no scores, which have a closed form.
         clusters: For each value, the number of its cluster.
+        weights: What each value counts for, if not all count alike. Only Gaffke's test takes them.
         unseen: The size of the cluster that the suite's average case is in, if these are a part.
         method: "t" for the paired t or the jackknife, where the values vary enough for them.
     """
     if not len(values):
         return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
+    if weights is not None:
+        return _weighted(values, span, weights / weights.mean(), clusters)
     by_t = method == "t" and varies(values)
     if clusters is None:
         return _paired_t(values, span) if by_t else _of_cases(values, span, binary)
@@ -98,6 +102,21 @@ def infer(
     unseen = max(unseen, clustering.weighted_size(sizes))
     test = Gaffke(sums, sizes, np.ones(count), span[0], unseen)
     padding, se = unseen * count / len(values), clustering.jackknife(sizes, sums).se
+    return Inference("Gaffke's test", test, test.negated(span[1]), span, padding, count, se=se)
+
+
+def _weighted(values: Floats, span: Span, weights: Floats, clusters: Ints | None) -> Inference:
+    """Bound a weighted mean. The unseen worst unit weighs as much as the heaviest case."""
+    sizes, sums, count, unseen = weights, weights * values, None, float(weights.max())
+    if clusters is not None:
+        sizes, sums = (clustering.totals(each, clusters)[1] for each in (sizes, sums))
+        if (count := len(sizes)) < clustering.MIN_CLUSTERS:
+            return Inference("none", UNKNOWN, UNKNOWN, clusters=count, limit="few_clusters")
+        unseen = max(unseen, clustering.weighted_size(sizes))
+    units, repeats = np.unique(sums + 1j * sizes, return_counts=True)  # Equal units, once each.
+    test = Gaffke(units.real, units.imag, repeats.astype(np.float64), span[0], unseen)
+    se = float(np.linalg.norm(sums - sizes * sums.sum() / sizes.sum()) / sizes.sum())
+    padding = unseen / float(sizes.mean())
     return Inference("Gaffke's test", test, test.negated(span[1]), span, padding, count, se=se)
 
 
@@ -161,6 +180,23 @@ def with_drop_test(
     if not tests:
         return inference
     loss = Strongest((inference.loss, *tests))
+    return replace(inference, method=f"{inference.method}, the drop by t", loss=loss)
+
+
+def with_weighted_drop_test(
+    inference: Inference, differences: Floats, weights: Floats, clusters: Ints | None
+) -> Inference:
+    """Let a weighted t show a drop too. Alone it errs often, so the weighted signs must agree."""
+    losses = -differences
+    if inference.limit or weights @ losses <= 0:
+        return inference
+    signs = _Signs(_weighted(np.sign(losses), (-1, 1), weights, clusters).gain.p(0.0))
+    if signs.chance >= _PLAIN_DROP:
+        return inference
+    units = np.arange(len(losses)) if clusters is None else clusters
+    sizes, sums = (clustering.totals(each, units)[1] for each in (weights, weights * losses))
+    by_t = clustering.jackknife(sizes, sums) if varies(losses) else Known(float(losses.min()))
+    loss = Strongest((inference.loss, Weakest((by_t, signs))))
     return replace(inference, method=f"{inference.method}, the drop by t", loss=loss)
 
 
