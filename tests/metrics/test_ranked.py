@@ -90,7 +90,7 @@ def test_robust03_per_topic(run):
 def test_agreement_with_pytrec_eval_on_runs_full_of_ties(seed, monkeypatch):
     pytrec_eval = pytest.importorskip("pytrec_eval")
     monkeypatch.setattr("heldout.readers.source._BLOCK", 4000)
-    monkeypatch.setattr("heldout.readers.retrieval.trec_run._PIECE", 150)
+    monkeypatch.setattr("heldout.readers.retrieval._PIECE", 150)
     monkeypatch.setattr("heldout.oracles.ranking._PIECE", 300)
     rng, level = random.Random(seed), 1 + seed % 2
     documents = [f"{prefix}{n}" for prefix in ("d", "D", "é", "") for n in range(15)]

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from heldout.readers.harness.benchmarks import swebench
+from heldout.readers.harness import swebench
 from heldout.readers.source import ReadOptions, Source
 from support import codes, refused
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -64,6 +64,28 @@ def lines(source: Source) -> Iterator[tuple[int, Record]]:
     """Each record of a JSONL file, after the number of its line."""
     for records, numbers in json_lines.batches(source):
         yield from zip(numbers, records, strict=True)
+
+
+def document_with(file: Source, word: bytes) -> Any:
+    """So that a large table in a folder is not parsed once more for each benchmark."""
+    return file.document if word in file.head or file.size < 1 << 22 else None
+
+
+def find_files(source: Source, mark: Callable[[Source], bool], *patterns: str) -> list[Source]:
+    """The file itself or, of a folder, the files of the first pattern that leads to the mark."""
+    if not source.path.is_dir():
+        # FILE#KEY asks for one list of a document as a plain table.
+        keyed = source.pick is not None and has(source.document, source.pick)
+        return [source] if not keyed and mark(source) else []
+    for pattern in patterns:
+        paths = sorted(path for path in source.path.glob(pattern) if path.is_file())
+        found = [Source(path, source.options) for path in paths if path.name[:2] != "._"]
+        try:
+            if found and mark(found[0]):
+                return found
+        except Refusal:  # Whichever reader takes the folder will meet this file again.
+            continue
+    return []
 
 
 # Settings that say how a grader is reached, not how it grades. Some are secrets.

@@ -13,8 +13,15 @@ from heldout.readers.columns import (
     GRADER,
 )
 from heldout.readers.harness import support
-from heldout.readers.harness.promptfoo import attempts, checks
-from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
+from heldout.readers.harness.promptfoo import (
+    NAME,
+    Arm,
+    Attempt,
+    Totals,
+    arm_table,
+    checks,
+    scores_of,
+)
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -140,7 +147,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
         row.prompt.label or row.prompt.display or "",
     )
     number = arms.setdefault(pair, len(arms)) if row.prompt_idx is None else row.prompt_idx
-    scores = attempts.scores(row.success, row.score, row.named_scores or {})
+    scores = scores_of(row.success, row.score, row.named_scores or {})
     verdict = {"threshold": test.threshold, "scoring": test.assert_scoring_function}
     options = defaults | (test.options or {})
     ran = row.grading_result.leaves() if row.grading_result else []
@@ -186,7 +193,7 @@ def _placed(found: Iterable[Attempt]) -> Iterator[Attempt]:
         yield replace(attempt, position=positions.setdefault(key, len(positions) + 1))
 
 
-def _totals(results: _Results, found: list[Attempt]) -> dict[int, attempts.Totals]:
+def _totals(results: _Results, found: list[Attempt]) -> dict[int, Totals]:
     """promptfoo's own counts for each arm, by its number."""
     arms = {attempt.arm for attempt in found}
     listed = results.prompts or (results.table.head.prompts if results.table else [])
@@ -206,10 +213,10 @@ def _totals(results: _Results, found: list[Attempt]) -> dict[int, attempts.Total
         stats = results.stats
         if len(fitting) == 1 and (own := fitting[0]):
             runs = own.test_pass_count + own.test_fail_count + own.test_error_count
-            totals[arm.number] = attempts.Totals(runs, own.test_pass_count, own.score)
+            totals[arm.number] = Totals(runs, own.test_pass_count, own.score)
         elif len(arms) == 1 and len(listed) <= 1:
             runs = stats.successes + stats.failures + stats.errors
-            totals[arm.number] = attempts.Totals(runs, stats.successes, None)
+            totals[arm.number] = Totals(runs, stats.successes, None)
     return totals
 
 
@@ -281,7 +288,7 @@ def read(source: Source) -> Table:
                 )
                 for line, row in support.lines(source)
             ]
-            return attempts.table(source, list(_placed(found)))
+            return arm_table(source, list(_placed(found)))
         document = source.document
         if isinstance(document, list):
             document = {"results": {"results": document}}
@@ -299,7 +306,7 @@ def read(source: Source) -> Table:
         # promptfoo records few of its filters, so a filtered run looks like an interrupted one.
         notes = (f"some tests were filtered out or never ran: {partial}.",) if partial else ()
         totals = _totals(output.results, found)
-        table = attempts.table(
+        table = arm_table(
             source, found, repeat=repeat, totals=totals, notes=notes, unit="result", partial=partial
         )
         return replace(table, lost=table.lost or _unreached(output, found, repeat) // repeat)

@@ -7,8 +7,14 @@ from itertools import islice
 from heldout.core.findings import Refusal
 from heldout.readers import cells
 from heldout.readers.harness import support
-from heldout.readers.harness.promptfoo import attempts, checks
-from heldout.readers.harness.promptfoo.attempts import NAME, Arm, Attempt
+from heldout.readers.harness.promptfoo import (
+    NAME,
+    Arm,
+    Attempt,
+    arm_table,
+    checks,
+    scores_of,
+)
 from heldout.readers.jsontext import embedded
 from heldout.readers.plain import delimited
 from heldout.readers.source import Source
@@ -69,7 +75,7 @@ def _result(titles: Row, block: Row, where: str) -> Record | None:
 
 
 def _outcome(status: str, score: float | None, named: Record, text: str, reason: str) -> Record:
-    scores = attempts.scores(_STATUS[status], score, named)
+    scores = scores_of(_STATUS[status], score, named)
     check = checks.Grading(passed=status != "FAIL", reason=reason, assertion={"value": reason})
     return {
         "text": None if status == "ERROR" else text,
@@ -172,7 +178,7 @@ def read(source: Source) -> Table:
         found = list(_older(source) if _is_older(source) else _attempts(source))
         given = {score for attempt in found for score in attempt.result["scores"].values()}
         exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}
-        return attempts.table(source, found, notes=() if exact else (_ROUNDED,))
+        return arm_table(source, found, notes=() if exact else (_ROUNDED,))
 
 
 def detect(source: Source) -> bool:

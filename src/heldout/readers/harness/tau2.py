@@ -8,7 +8,6 @@ from msgspec import Struct, field
 from heldout.core.wording import quoted
 from heldout.readers import cells
 from heldout.readers.harness import support
-from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -106,7 +105,7 @@ def _version(criteria: _Criteria) -> str:
 
 
 def _is_results(file: Source) -> bool:
-    run = finding.document(file, b'"info"')
+    run = support.document_with(file, b'"info"')
     return support.has(run, "info") and (
         support.has(run["info"], "agent_info", "user_info")
         or support.has(support.first(run.get("simulations")), "task_id", "reward_info")
@@ -114,11 +113,11 @@ def _is_results(file: Source) -> bool:
 
 
 def detect(source: Source) -> bool:
-    return bool(finding.files(source, _is_results, "results.json"))
+    return bool(support.find_files(source, _is_results, "results.json"))
 
 
 def read(source: Source) -> Table:
-    file = finding.files(source, _is_results, "results.json")[0]
+    file = support.find_files(source, _is_results, "results.json")[0]
     run = support.typed(file.document, _Results, _NAME, file.name)
     simulations = run.simulations or run.simulation_index or []
     if not run.simulations and (paths := sorted(file.path.parent.glob("simulations/*.json"))):

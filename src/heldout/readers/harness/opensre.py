@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from heldout.core.findings import Refusal
 from heldout.readers import cells
-from heldout.readers.harness import support
-from heldout.readers.harness.cloudops import cases
+from heldout.readers.harness import cloudops, support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -18,7 +17,7 @@ _FILES = "*__*__*__*.json"
 
 
 class _Metadata(Struct):
-    ground_truth: cases.Triple | None = None
+    ground_truth: cloudops.Triple | None = None
 
 
 class _Case(Struct):
@@ -71,7 +70,7 @@ def _trial(path: Path) -> int:
 
 def _record(cell: _Cell, trial: int) -> Record:
     run = cell.run
-    row = cases.case(cell.case.case_id, (cell.case.metadata or _Metadata()).ground_truth)
+    row = cloudops.case(cell.case.case_id, (cell.case.metadata or _Metadata()).ground_truth)
     row["metadata"]["seen_shape"] = cell.case.seen_shape
     diagnosis = run.final_diagnosis or {}
     return row | {
@@ -100,7 +99,7 @@ def read(source: Source) -> Table:
     report = folder / ".." / "report.json"
     aborted = report.is_file() and support.read_json(source, report, _Report, _NAME).aborted
     everyone = [row for arm in arms.values() for _, row in arm]
-    table = cases.run_table(
+    table = cloudops.run_table(
         source,
         _NAME,
         rows,

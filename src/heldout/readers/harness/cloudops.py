@@ -1,7 +1,7 @@
-"""What Cloud-OpsBench's agent and scorer leave in SYSTEM/MODEL/.
+"""Cloud-OpsBench: its checkout as a suite, and what its agent and its scorer write as runs.
 
-The agent writes CATEGORY/N/N.json, and the scorer evaluation_[v2_]CATEGORY_details.json. The
-system comes from the path.
+A checkout has benchmark/SYSTEM/CATEGORY/N/metadata.json. In SYSTEM/MODEL/, the agent writes
+CATEGORY/N/N.json, and the scorer evaluation_[v2_]CATEGORY_details.json.
 """
 
 import json
@@ -11,15 +11,108 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
 from heldout.readers import cells
 from heldout.readers.harness import support
-from heldout.readers.harness.cloudops import cases
 from heldout.readers.source import Source
-from heldout.readers.table import Table
+from heldout.readers.table import Record, Table, TableBuilder
+
+NAME = "Cloud-OpsBench"
+SYSTEMS = ("boutique", "trainticket")
+
+_LOWER_IS_BETTER = frozenset(
+    {"steps", "iac", "rar", "ztdr", "mtti", "translation_loss", "RAR", "invalid_actions"}
+)
+
+
+class Triple(Struct):
+    fault_taxonomy: str | None = None
+    fault_object: str | None = None
+    root_cause: str | None = None
+
+
+def case(case_id: str, truth: Triple | None) -> Record:
+    """The row of the case SYSTEM/CATEGORY/N."""
+    parts = dict(zip(("system", "fault_category", "case_name"), case_id.split("/"), strict=False))
+    triple = structs.asdict(truth) if truth and any(structs.astuple(truth)) else {}
+    return {"id": case_id, "expected": triple or None, "metadata": parts | triple}
+
+
+def run_table(source: Source, format: str, rows: list[support.Placed], **facts: Any) -> Table:
+    scored = {name for _, row in rows for name in row.get("scores", ())}
+    if source.options.role == "suite":
+        facts["partial"] = "a run may cover only part of the benchmark (its checkout is the suite)"
+    return support.build(
+        source,
+        format,
+        rows,
+        default_metric=next((name for name in ("a1", "JRA") if name in scored), None),
+        lower_is_better=_LOWER_IS_BETTER,
+        **facts,
+    )
+
+
+# The checkout
+
+
+class _Metadata(Struct):
+    result: Triple
+    namespace: str | None = None
+    query: str | None = None
+
+
+def _benchmark(source: Source) -> Path:
+    inner = source.path / "benchmark"
+    return inner if inner.is_dir() else source.path
+
+
+def _packed(root: Path) -> Iterator[Path]:
+    """RAR archives of a system, a category or a case, beside which its cases are not unpacked."""
+    for system in SYSTEMS:
+        for depth in ("", "/*", "/*/*"):
+            for archive in sorted(root.glob(f"{system}{depth}.rar")):
+                folder = archive.with_name(archive.name.partition(".")[0])
+                if not any(folder.rglob("metadata.json")):
+                    yield archive
+
+
+def _is_checkout(source: Source) -> bool:
+    if next(_packed(_benchmark(source)), None):
+        return True
+    first = next(_benchmark(source).glob("*/*/[0-9]*/metadata.json"), None)
+    return first is not None and b'"fault_taxonomy"' in Source(first, source.options).head
+
+
+def _cases(source: Source, root: Path, folders: list[Path]) -> Iterator[support.Placed]:
+    for folder in folders:
+        found = support.read_json(source, folder / "metadata.json", _Metadata, NAME)
+        row = case(folder.relative_to(root).as_posix(), found.result)
+        if row["expected"] is None or not all(row["expected"].values()):
+            raise Refusal.of("malformed_log.cloudops_case", str(folder / "metadata.json"))
+        # The query is a symptom that many faults share. The real input is the cluster's snapshot.
+        row["metadata"] |= {"namespace": found.namespace, "query": found.query}
+        yield f"case {row['id']}", row
+
+
+def _read_checkout(source: Source) -> Table:
+    if source.options.role != "suite":
+        raise Refusal.of("not_results.checkout", source.name, name=NAME)
+    root = _benchmark(source)
+    for archive in _packed(root):
+        if source.pick is None or archive.relative_to(root).parts[0].startswith(source.pick):
+            raise Refusal.of("log_incomplete.packed", str(archive))
+    folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
+    if source.pick is not None:
+        system = support.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
+        folders = [folder for folder in folders if folder.parts[-3] == system]
+    builder = TableBuilder(source.name, source.options)
+    return builder.extend(_cases(source, root, folders)).table(NAME)
+
+
+# The agent's and the scorer's files, which name the system only in their path
 
 _DETAILS = "evaluation_*_details.json"
 _FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")
@@ -33,7 +126,7 @@ _UNTAXED = (
 
 class _Scored(Struct):
     case_name: str | int
-    ground_truth: cases.Triple | None = None
+    ground_truth: Triple | None = None
     top_3_predictions: list[Any] | None = None
     metrics: dict[str, float | bool | None] | None = None
     error: str | None = None
@@ -61,7 +154,7 @@ class _Step(Struct):
 
 class _Trace(Struct):
     final_answer: Any = None
-    ground_truth: cases.Triple | UnsetType | None = UNSET
+    ground_truth: Triple | UnsetType | None = UNSET
     system_name: str | None = None
     steps: list[_Step] = []
 
@@ -99,10 +192,10 @@ def _traces(model: Path) -> Iterator[Path]:
 
 def _traced(source: Source, model: Path, system: str) -> Iterator[support.Placed]:
     for path in sorted(_traces(model)):
-        trace = support.read_json(source, path, _Trace, cases.NAME)
-        row = cases.case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None)
+        trace = support.read_json(source, path, _Trace, NAME)
+        row = case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None)
         times = [t for step in trace.steps for t in (step.model_latency, step.tool_latency)]
-        with support.laid_out(cases.NAME, str(path)):
+        with support.laid_out(NAME, str(path)):
             row |= {"text": _answer(trace), "seconds": support.total(times)}
         yield f"case {quoted(row['id'])}", row
 
@@ -117,14 +210,14 @@ def _category(path: Path, scored: _Scored) -> str:
 
 
 def _scored(source: Source, path: Path, system: str) -> Iterator[support.Placed]:
-    for number, scored in enumerate(support.read_json(source, path, list[_Scored], cases.NAME), 1):
+    for number, scored in enumerate(support.read_json(source, path, list[_Scored], NAME), 1):
         case_id = f"{system}/{_category(path, scored)}/{scored.case_name}"
         result = {
             "text": json.dumps({"top_3_predictions": scored.top_3_predictions or []}),
             "scores": scored.metrics or {},
             "error": f"error: {scored.error}" if scored.is_hole else None,
         }
-        yield f"{path.name} row {number}", cases.case(case_id, scored.ground_truth) | result
+        yield f"{path.name} row {number}", case(case_id, scored.ground_truth) | result
 
 
 def _headline(source: Source, files: list[Path]) -> dict[str, float]:
@@ -135,7 +228,7 @@ def _headline(source: Source, files: list[Path]) -> dict[str, float]:
         path = file.with_name(file.name.replace("_details.json", "_summary.json"))
         if path == file or not path.is_file():
             return {}
-        summary = support.read_json(source, path, _Summary, cases.NAME)
+        summary = support.read_json(source, path, _Summary, NAME)
         total += (count := summary.counts.get("run_cases", summary.counts.get("total_cases", 0)))
         for title, mean in summary.metrics.items():
             name = _FIRST_NAMES.get(title, title)
@@ -154,12 +247,12 @@ def _table(
     second = any("JRA" in row.get("scores", ()) for _, row in rows)
     answers = [row["text"] for _, row in rows if '"root_cause"' in row["text"]]
     untaxed = source.options.graded and answers and not any("fault_taxonomy" in a for a in answers)
-    return cases.run_table(
+    return run_table(
         source,
-        cases.NAME,
+        NAME,
         rows,
         headline=_headline(source, files),
-        model=model.name if model.parent.name in cases.SYSTEMS else None,
+        model=model.name if model.parent.name in SYSTEMS else None,
         graders={"": f"version {1 + second} of the benchmark's scorer"} if files else {},
         notes=(_UNTAXED,) if untaxed else (),
         **facts,
@@ -177,24 +270,26 @@ def _models(root: Path) -> list[Path]:
     """The model folders at or under a folder: itself, a system's, or every system's."""
     if _is_model(root):
         return [root]
-    systems = [root] if root.name in cases.SYSTEMS else [root / name for name in cases.SYSTEMS]
+    systems = [root] if root.name in SYSTEMS else [root / name for name in SYSTEMS]
     return sorted(model for system in systems for model in system.glob("*/") if _is_model(model))
 
 
 def _system(source: Source, model: Path) -> str:
     """The system of a model folder that was given directly."""
-    if model.parent.name in cases.SYSTEMS:
+    if model.parent.name in SYSTEMS:
         return support.choose(source, {model.parent.name: [model.name]}, "systems")
     if not source.pick:
         raise Refusal.of(
             "malformed_log.system",
             source.name,
-            systems=" or ".join("#" + name for name in cases.SYSTEMS),
+            systems=" or ".join("#" + name for name in SYSTEMS),
         )
     return source.pick
 
 
 def read(source: Source) -> Table:
+    if _is_checkout(source):
+        return _read_checkout(source)
     path = Path(os.path.abspath(source.path))
     if path.is_file():
         rows = list(_scored(source, source.path, _system(source, path.parent)))
@@ -223,7 +318,7 @@ def read(source: Source) -> Table:
 
 def detect(source: Source) -> bool:
     if source.path.is_dir():
-        return bool(_models(Path(os.path.abspath(source.path))))
+        return _is_checkout(source) or bool(_models(Path(os.path.abspath(source.path))))
     first = support.first(source.document)
     if not support.has(first, "case_name"):
         return False

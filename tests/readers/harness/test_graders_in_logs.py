@@ -65,7 +65,7 @@ def test_inspects_scorer_options_and_task_version():
 
 
 @pytest.mark.parametrize(
-    ("change", "refused"),
+    ("change", "differs"),
     [
         (lambda test: test["assert"].pop(), True),
         (lambda test: test["assert"][1].update(type="icontains"), True),
@@ -74,10 +74,10 @@ def test_inspects_scorer_options_and_task_version():
         (lambda test: test["options"].update(provider="judge", prefix="Think."), False),
     ],
 )
-def test_a_promptfoo_test_with_other_assertions(change, refused):
+def test_a_promptfoo_test_with_other_assertions(change, differs):
     before = LOGS / "promptfoo" / "baseline.json"
     after = edited(before, "b.json", lambda log: change(log["results"]["results"][0]["testCase"]))
-    if refused:
+    if differs:
         with refused("different_grader", "graders for case 'q01'"):
             heldout.compare(before, after)
     else:
@@ -102,7 +102,7 @@ def criteria(text, steps):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "refused"),
+    ("before", "after", "differs"),
     [
         ({"evaluationModel": "big"}, {"evaluationModel": "small"}, {"Exact Match", "success"}),
         ({"threshold": 1.0}, {"threshold": 0.5}, {"success"}),
@@ -111,7 +111,7 @@ def criteria(text, steps):
         (criteria("Be right.", "[1]"), criteria("Be right.", "[2]"), set()),
     ],
 )
-def test_deepevals_judge_criteria_and_threshold(before, after, refused):
+def test_deepevals_judge_criteria_and_threshold(before, after, differs):
     def run(name, settings):
         def edit(log):
             for case in log["testCases"]:
@@ -121,7 +121,7 @@ def test_deepevals_judge_criteria_and_threshold(before, after, refused):
 
     pair = run("a.json", before), run("b.json", after)
     for metric in ("Exact Match", "success"):
-        if metric in refused:
+        if metric in differs:
             with refused("different_grader"):
                 heldout.compare(*pair, metric=metric)
         else:

@@ -9,7 +9,6 @@ from msgspec import Struct
 from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import support
-from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
 from heldout.readers.table import Table
 
@@ -70,7 +69,7 @@ def _is_results(file: Source) -> bool:
 
 
 def detect(source: Source) -> bool:
-    return bool(finding.files(source, _is_results))
+    return bool(support.find_files(source, _is_results))
 
 
 def read(source: Source) -> Table:

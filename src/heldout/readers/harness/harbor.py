@@ -12,7 +12,6 @@ from msgspec import Struct
 from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import support
-from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -179,17 +178,17 @@ def _parts(source: Source) -> tuple[_Job, Path | None]:
 
 
 def _is_job(file: Source) -> bool:
-    return support.has(finding.document(file, b"n_total_trials"), "n_total_trials", "stats")
+    return support.has(support.document_with(file, b"n_total_trials"), "n_total_trials", "stats")
 
 
 def _is_trial(file: Source) -> bool:
-    trial = finding.document(file, b"task_name")
+    trial = support.document_with(file, b"task_name")
     return support.has(trial, "task_name", "trial_name", "agent_info")
 
 
 def detect(source: Source) -> bool:
-    job = finding.files(source, _is_job, "result.json")
-    return bool(job or finding.files(source, _is_trial, "*/result.json"))
+    job = support.find_files(source, _is_job, "result.json")
+    return bool(job or support.find_files(source, _is_trial, "*/result.json"))
 
 
 def read(source: Source) -> Table:

@@ -11,7 +11,6 @@ from msgspec import Meta, Struct
 from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import support
-from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -147,11 +146,11 @@ def _is_score(file: Source) -> bool:
 
 
 def detect(source: Source) -> bool:
-    return bool(finding.files(source, _is_score, _SCORES))
+    return bool(support.find_files(source, _is_score, _SCORES))
 
 
 def read(source: Source) -> Table:
-    files = finding.files(source, _is_score, _SCORES)
+    files = support.find_files(source, _is_score, _SCORES)
     if len(files) > 1:  # That category repeats the cases of others, and is no part of the score.
         files = [file for file in files if "format_sensitivity" not in file.path.name]
     rows: list[Record] = []

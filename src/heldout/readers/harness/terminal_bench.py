@@ -8,7 +8,6 @@ from msgspec import Struct
 from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import support
-from heldout.readers.harness.benchmarks import finding
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -69,7 +68,7 @@ def _record(trial: _Trial) -> Record:
 
 
 def _is_run(file: Source) -> bool:
-    run = finding.document(file, b'"trial_name"')
+    run = support.document_with(file, b'"trial_name"')
     return support.has(run, "results") and (
         support.has(support.first(run["results"]), "trial_name", "task_id", "is_resolved")
         or support.has(run, "n_resolved", "n_unresolved", "resolved_ids")
@@ -78,7 +77,7 @@ def _is_run(file: Source) -> bool:
 
 def _files(source: Source) -> list[Source]:
     """A submission to the leaderboard is a folder of several runs."""
-    return finding.files(source, _is_run, "results.json", "*/results.json", "*_results.json")
+    return support.find_files(source, _is_run, "results.json", "*/results.json", "*_results.json")
 
 
 def detect(source: Source) -> bool:

@@ -1,1 +1,0 @@
-"""Agent and code benchmarks."""

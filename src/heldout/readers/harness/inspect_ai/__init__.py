@@ -1,1 +1,0 @@
-"""Inspect logs, .eval and .json, and the folder of an eval set, read without Inspect."""

@@ -1,1 +1,0 @@
-"""lm-evaluation-harness: a samples file, a results file, or the folder that holds them."""
