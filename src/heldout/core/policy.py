@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -22,7 +22,6 @@ class Gate:
         test: What decides. An "interval" must clear the threshold; a "tripwire" passes unless a
             drop is shown, so caution loosens it; "signs" is agent-harness's exact policy.
         takes: Which of the options that only some gates have apply to this one.
-        needs: Those of them that must be given, each with how to choose it.
         fewest_cases: The default of --min-cases.
         guards_retrieval: Mean recall and reciprocal rank may not drop.
         wording: How to read the plotted interval.
@@ -30,7 +29,6 @@ class Gate:
 
     test: Literal["interval", "tripwire", "signs"] = "interval"
     takes: tuple[str, ...]
-    needs: Mapping[str, str] = field(default_factory=dict)
     fewest_cases: int = 20
     guards_retrieval: bool = False
     wording: str
@@ -54,7 +52,6 @@ GATES = {
     ),
     "no_worse": Gate(
         takes=("margin", "method", "require_slice"),
-        needs={"margin": "Give the largest loss that you would accept, such as --margin 0.02."},
         wording="That is the margin, and a pass needs the whole interval on its better side.",
     ),
     "regression": Gate(
@@ -217,16 +214,18 @@ class Policy(Measurement):
         for name, (holds, allowed) in rules.items():
             if not holds:
                 raise Refusal.of(
-                    "bad_option.number", option=name, name=getattr(self, name), allowed=allowed
+                    "bad_option.number", option=name, value=getattr(self, name), allowed=allowed
                 )
 
     def _check_gate(self) -> None:
-        for name in dict.fromkeys(name for gate in GATES.values() for name in gate.takes):
-            if name not in self.rule.takes and getattr(self, name) != getattr(Policy, name):
-                raise Refusal.of("option_not_for_gate", option=name, gate=self.gate)
-        for name, remedy in self.rule.needs.items():
-            if getattr(self, name) is None:
-                raise Refusal.of("gate_needs_option", gate=self.gate, name=name, remedy=remedy)
+        for other, gate in GATES.items():
+            for name in (name for name in gate.takes if name not in self.rule.takes):
+                if getattr(self, name) != getattr(Policy, name):
+                    raise Refusal.of(
+                        "option_not_for_gate", option=name, gate=self.gate, other=other
+                    )
+        if "margin" in self.rule.takes and self.margin is None:
+            raise Refusal.of("margin_missing", gate=self.gate)
         if self.rule.shows_gain and self.min_delta < 0:
             raise Refusal.of("negative_min_delta", min_delta=-self.min_delta)
 
@@ -301,7 +300,7 @@ class Policy(Measurement):
         found: dict[str, Function] = {}
         for text in (self.metric, *(t for name in _NAME_METRICS for t in getattr(self, name))):
             if isinstance(text, Function) and found.setdefault(text.name, text).call != text.call:
-                raise Refusal.of("functions_share_name", text=text.name)
+                raise Refusal.of("functions_share_name", name=text.name)
         return found
 
     @cached_property

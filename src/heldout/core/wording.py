@@ -7,7 +7,7 @@
     {name:raw}          text that may come from those files, as it is
     {name:count case}   "1 case" or "2 cases"; also `count case has|cases have`, or `count` alone
     {name:number}       a number; `percent` is a share, and `figure` one that is already written
-    {name:option}       an option, given by its name
+    {name:option}       an option, given by its name or as (name, value)
     {name:fix}          another finding's fix
     {--trials mean}     an option and any value; `true` marks one that takes none as a flag
 
@@ -118,7 +118,8 @@ def write(value: Any, type: str | None, detail: str, *, hidden: bool) -> str:
     if type in ("data", "given"):
         return quoted(value, int(detail or 80))
     if type == "option":
-        return current_spelling()(value, None)
+        option, given = value if isinstance(value, tuple) else (value, None)
+        return current_spelling()(option, given)
     if type == "list":
         return listed(value, int(detail or 12))
     return format(value, {"number": "g", "percent": ".0%"}.get(type or "", ""))

@@ -4,7 +4,7 @@ import numpy as np
 
 from heldout.core import checks
 from heldout.core.checks import CoPrimary, Limit
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.engine.paired import Evidence, Paired
 from heldout.metrics.base import MetricInfo
@@ -12,13 +12,7 @@ from heldout.metrics.base import MetricInfo
 
 def _require_directed(other: checks.Check, metric: MetricInfo) -> None:
     if other.direction and other.lower_is_better != metric.lower_is_better:
-        raise Refusal.of(
-            "direction_conflict",
-            metric=other.metric,
-            direction=other.direction,
-            value="less" if metric.lower_is_better else "more",
-            other_value=", or add --lower-is-better." if other.lower_is_better else ".",
-        )
+        raise Refusal.of(f"direction_conflict.{other.direction}", metric=other.metric)
 
 
 def require_answerable(evidence: Evidence, policy: Policy) -> None:
@@ -29,7 +23,7 @@ def require_answerable(evidence: Evidence, policy: Policy) -> None:
         raise Refusal.of("direction_conflict.usage", metric=metric.name)
     if policy.margin is not None:
         for sample in primaries:
-            _require_room(sample, policy.margin, "--margin ")
+            _require_room(sample, policy.margin, "margin")
     if evidence.primary.weighting:
         unfit = {
             "method": policy.method == "t",
@@ -56,7 +50,7 @@ def require_answerable(evidence: Evidence, policy: Policy) -> None:
     for guard in policy.guards:
         sample = evidence.checks[guard]
         if not guard.relative:
-            _require_room(sample, guard.margin, f"--guard {guard.metric}:")
+            _require_room(sample, guard.margin, "guard", f"{guard.metric}:")
         elif guard.margin >= 1 and not sample.metric.lower_is_better and _least(sample) >= 0:
             raise Refusal.of(
                 "margin_allows_any_loss.relative", metric=guard.metric, margin=guard.margin
@@ -69,32 +63,29 @@ def _least(sample: Paired) -> float:
     )
 
 
-def _require_room(sample: Paired, margin: float, flag: str) -> None:
+def _require_room(sample: Paired, margin: float, option: str, prefix: str = "") -> None:
     """Without a range, scores that are never negative can lose no more than the largest of them."""
     metric, room = sample.metric, sample.metric.width
     rising = metric.per_case and not metric.lower_is_better
     if room is None and rising and 0 <= _least(sample) < np.inf:
         room = float(np.nanmax(np.concatenate([sample.baseline, sample.candidate])))
     if room is not None and margin >= room:
-        meant, unit = margin * room / 100, "point" if margin == 1 else "points"
-        points = f" For {margin:g} {unit} in 100, write {flag}{meant:g}." if margin < 100 else ""
-        raise Refusal.of(
-            "margin_allows_any_loss", metric=metric.name, room=room, margin=margin, points=points
+        points = f"{margin:g} {'point' if margin == 1 else 'points'}"
+        meant = Finding(
+            "in_points", points=points, option=(option, f"{prefix}{margin * room / 100:g}")
         )
+        said = {"metric": metric.name, "room": room, "margin": f"{margin:g}"}
+        raise Refusal.of("margin_allows_any_loss", example=meant if margin < 100 else None, **said)
 
 
 def _require_testable(limit: Limit, sample: Paired) -> None:
-    metric, asked = sample.metric, f"--{limit.kind} {limit.metric}:{limit.value:g}"
+    metric, asked = sample.metric, (limit.kind, limit.text)
     if metric.bounds and not metric.bounds[0] < limit.value < metric.bounds[1]:
         low, high = metric.bounds
         raise Refusal.of("limit_outside_range", metric=metric.name, low=low, high=high, asked=asked)
     if metric.bounds == (0, 100) and limit.kind == "floor" and limit.value < 1:
         raise Refusal.of(
-            "limit_units",
-            metric=metric.name,
-            asked=asked,
-            other_metric=limit.metric,
-            value=100 * limit.value,
+            "limit_units", metric=limit.metric, asked=asked, value=f"{100 * limit.value:g}"
         )
     if metric.quantile and sample.after.tally:
         repeated = len(sample.after.tally.rows) > len(sample.gains)
@@ -102,6 +93,6 @@ def _require_testable(limit: Limit, sample: Paired) -> None:
             raise Refusal.of(
                 "limit_untestable",
                 asked=asked,
-                value="repeats" if repeated else "clusters",
+                dependent="repeats" if repeated else "clusters",
                 metric=limit.metric,
             )

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import TRIALS, Policy
-from heldout.core.wording import quoted
 from heldout.engine.selection import Selection
 from heldout.metrics.base import ScoredRun
 from heldout.readers import columns
@@ -19,15 +18,6 @@ from heldout.schema.run import CASE, Run, has_repeats, trial_columns, trial_labe
 from heldout.stats.base import Bools, Floats, Ints
 
 Signatures = NDArray[np.uint64]
-
-_DECLARE = (
-    "If they are repeats, say how to combine them, as with --trials mean "
-    "(or all, any, majority, pass@K or pass^K); else keep one row."
-)
-_RESUMED = (
-    "Keep one row or, if the run was resumed, add --trials last: a later row then replaces one "
-    "that has no score."
-)
 
 
 def declared_aggregate(aligned: AlignedRuns, policy: Policy) -> str | None:
@@ -42,8 +32,7 @@ def declared_aggregate(aligned: AlignedRuns, policy: Policy) -> str | None:
         return None
     aggregate = str(min(declared, key=str))
     if len(declared) > 1 or not re.fullmatch(TRIALS, aggregate):
-        ways = " and ".join(f"{a.name} by {quoted(a.table.aggregate)}" for a in repeating)
-        raise Refusal.of("trials_aggregate_unclear", ways=ways)
+        raise Refusal.of("trials_aggregate_unclear", ways=sorted(map(str, declared)))
     return aggregate
 
 
@@ -58,17 +47,12 @@ def distinct_rows(arm: Run, signatures: Signatures, *, declared: bool) -> Bools:
     ).to_numpy()
     for row in np.flatnonzero(signatures != signatures[first])[:1].tolist():
         earlier = arm.table.place(arm.rows[columns.PLACE][int(first[row])])
-        trial = "" if labels is None else f", trial {quoted(labels[row])},"
+        case, trial = arm.rows["id"][row], None if labels is None else labels[row]
+        what = Finding("row_of" if trial is None else "row_of.trial", case=case, trial=trial)
         counts = np.bincount(arm.case)
         repeated = labels is None and 2 * (counts > 1).sum() > (counts > 0).sum()
-        raise Refusal.of(
-            "conflicting_rows",
-            arm.where(row),
-            case=arm.rows["id"][row],
-            trial=trial,
-            earlier=earlier,
-            value=_DECLARE if repeated else _RESUMED,
-        )
+        key = "conflicting_rows.repeats" if repeated else "conflicting_rows"
+        raise Refusal.of(key, arm.where(row), row=what, earlier=earlier)
     return np.asarray(first == np.arange(len(first)))
 
 

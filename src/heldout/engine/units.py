@@ -104,7 +104,9 @@ class Units:
             return values
         leader = self.first[self.of_case]
         for case in values.ne_missing(values.gather(leader)).arg_true().head(1):
-            raise _conflict(self.aligned.cases, int(leader[case]), case, f"values of {what}", "")
+            raise Refusal.of(
+                "conflicting_clones", what=what, **_clones(self.aligned.cases, leader, case)
+            )
         return values.gather(self.first)
 
     @cached_property
@@ -176,9 +178,9 @@ class Units:
                 "uneven_trials.pooled",
                 arm.name,
                 metric=pooling.metric.name,
-                name=self.column("id")[unit],
+                case=self.column("id")[unit],
                 runs=counted.runs[unit],
-                other_runs=counted.runs.max(),
+                most=counted.runs.max(),
             )
         kept = ~np.isnan(scores.values[counted.rows]) & ~arm.failed[counted.rows]
         if forfeited is not None:
@@ -269,7 +271,7 @@ class Units:
                     arm.name,
                     aggregate=self.aggregate,
                     needed=needed,
-                    name=self.column("id")[unit],
+                    case=self.column("id")[unit],
                     runs=counted.runs[unit],
                 )
 
@@ -283,8 +285,7 @@ def _leaders(cases: pl.DataFrame, *, needs_all: bool) -> Ints:
     for name in () if needs_all else {"oracle", "expected"} & set(cases.columns):
         column = cells.as_text(cases[name])
         for case in column.ne_missing(column.gather(leader)).arg_true().head(1):
-            way_on = ". If the input must satisfy them all, count it once with --trials all"
-            raise _conflict(cases, int(leader[case]), case, "oracles or expected answers", way_on)
+            raise Refusal.of("conflicting_clones.answers", **_clones(cases, leader, case))
     return leader.astype(np.int64)
 
 
@@ -295,29 +296,15 @@ def _require_same_outputs(
     outputs = np.zeros(len(leader), dtype=np.uint64)
     np.add.at(outputs, arm.case, signatures)
     for case in np.flatnonzero(outputs != outputs[leader])[:1].tolist():
-        raise _conflict(
-            aligned.cases,
-            int(leader[case]),
-            case,
-            f"{arm.role} outputs or labels (a missing one differs too)",
-            ", or declare them repeats with --trials",
-            arm.name,
-        )
+        clones = _clones(aligned.cases, leader, case)
+        raise Refusal.of("conflicting_clones.outputs", arm.name, what=arm.role, **clones)
 
 
-def _conflict(
-    cases: pl.DataFrame, leader: int, case: int, what: str, option: str, where: str | None = None
-) -> Refusal:
-    shared = cases["input_ref"][case] or cases["input_ref"][leader]
-    return Refusal.of(
-        "conflicting_clones",
-        where,
-        case=cases["id"][leader],
-        other_case=cases["id"][case],
-        shared=shared,
-        what=what,
-        option=option,
-    )
+def _clones(cases: pl.DataFrame, leader: Ints, case: int) -> dict[str, str]:
+    """Return a case, the first with the same input, and the input_ref that they share."""
+    first = int(leader[case])
+    shared = cases["input_ref"][case] or cases["input_ref"][first]
+    return {"case": cases["id"][first], "other": cases["id"][case], "shared": shared}
 
 
 def grouping(values: pl.Series) -> Grouping:
