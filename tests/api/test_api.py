@@ -13,6 +13,7 @@ import pytest
 
 import heldout
 from heldout.api import keywords
+from heldout.core import wording
 from heldout.core.options import Reading, RunOptions
 from heldout.core.policy import GATES, Measurement, Policy, PowerOptions
 from support import codes, pair_of, refused
@@ -127,3 +128,13 @@ def test_mypy_finds_a_misspelt_keyword_and_a_wrong_value():
 def test_a_save_takes_no_keyword_that_its_command_lacks(keyword):
     with refused("unknown_option"):
         heldout.save_baseline("main", dict(zip(IDS, OLD, strict=True)), **{keyword: IDS[:1]})
+
+
+def test_a_python_caller_is_told_keywords():
+    with wording.spelling_options(wording.as_keyword):
+        report = heldout.compare(*pair_of(20, 0, 60), trained_on=["nobody"])
+        with refused("power_options") as caught:
+            heldout.power(n=100, cases=[{"id": 1}])
+        said = f"{report.reasons[0].message} {caught.value}"
+    assert 'accept="trained_on_unmatched"' in said and "`n` and `cases`" in said
+    assert "--" not in said

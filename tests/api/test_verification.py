@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 from cycles import cases, codes, gate, ledger, sealed, write_plan, write_runs
 
-from heldout import _version
+from heldout import _version, compare
 from heldout import report as render
 from heldout.api import verification
+from heldout.core import wording
 from heldout.holdout import verdict
-from support import read_json, write_jsonl
+from support import pair_of, read_json, write_jsonl
 
 
 def verify(cli, candidate="good.jsonl", *flags):
@@ -206,3 +207,22 @@ def test_a_comparison_from_before_the_seal_says_why_it_cannot_be_made_again(cli)
     cli("compare", "base.jsonl", "good.jsonl", "--out", "report.json")
     sealed(cli)
     assert "now holds out" in verify(cli).err
+
+
+SPELLINGS = [wording.as_flag, wording.as_keyword, wording.as_key]
+
+
+@pytest.mark.parametrize("maker", SPELLINGS)
+@pytest.mark.parametrize("checker", SPELLINGS[:2])
+def test_a_report_verifies_however_it_spells_options_but_not_if_reworded(maker, checker):
+    runs = [str(write_jsonl(f"{n}.jsonl", rows)) for n, rows in enumerate(pair_of(20, 0, 60))]
+    write_jsonl("trained.jsonl", [{"id": "nobody"}])
+    with wording.spelling_options(maker):
+        compare(*runs, trained_on="trained.jsonl").save("report.json")
+    said = read_json("report.json")["reasons"][0]["message"]
+    assert maker("accept", "trained_on_unmatched") in said
+    with wording.spelling_options(checker):
+        assert verification.verify("report.json", *runs).verified
+        forge(lambda report: report["reasons"][0].update(message=said.replace("No id", "An id")))
+        edited = verification.verify("report.json", *runs)
+    assert [difference.field for difference in edited.differences] == ["reasons[0].message"]

@@ -189,6 +189,13 @@ def test_a_refusal_replaces_the_earlier_verdict(api, runner):
     assert naming.startswith("    ")
 
 
+@pytest.mark.parametrize("args", ["", "--format json"])
+def test_a_refusal_is_told_with_its_code_whatever_the_format(runner, args):
+    write_runs(1, 0)
+    assert step.main(runner(args=f"--alpha 7 {args}")) == 2
+    assert "[bad_option]" in told().summary
+
+
 def test_a_comment_that_is_forbidden_only_warns(api, runner, capsys):
     write_runs(1, 0)
     api.status = 403

@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,15 @@ def test_a_folder_is_searched_without_the_cases_and_names_what_it_skips(cli):
     result = cli("leaks", write_cases(), "--against", ".")
     assert result.code == 0
     assert "logo.png: it is neither text nor a known table" in result.err
+
+
+def test_a_scan_is_not_clean_while_a_damaged_file_may_hold_a_copy(cli):
+    Path("train.jsonl.gz").write_bytes(gzip.compress(TEXTS["q00"].encode())[:-12])
+    command = "leaks", write_cases(), "--against", write_notes(), "."
+    assert cli(*command).code == 3
+    assert cli(*command, "--accept", "unsearched_file").code == 0
+    write_notes("q01")
+    assert cli(*command).code == 1
 
 
 def test_ids_cannot_act_on_a_terminal(cli):

@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import cycles
@@ -63,7 +64,7 @@ def test_a_report_is_not_written_over_itself(cli):
 def test_what_is_no_report_is_refused(cli, runs, saved):
     result = cli("report", saved)
     assert (result.code, result.out) == (2, "")
-    assert f"refused. {saved}: " in result.err
+    assert f"refused. {saved}" in result.err
 
 
 @pytest.mark.parametrize("unwritable", ["folder.md", "absent/last.md"])
@@ -102,3 +103,13 @@ def test_a_sealed_case_is_as_unknown_as_any_other(cli):
     assert cli(*line, cycles.OPEN[1]).out.startswith(f"Case {cycles.OPEN[1]} improved")
     hidden, unknown = cli(*line, cycles.HELD[1]), cli(*line, "none")
     assert (hidden.code, hidden.err.replace(cycles.HELD[1], "none")) == (2, unknown.err)
+
+
+def test_markdown_is_printed_as_utf8_under_any_code_page(cli, monkeypatch):
+    for name, score in (("a.jsonl", 0), ("b.jsonl", 1)):
+        write_jsonl(name, [{"id": f"caf\u00e9-\u4e2d-{n}", "score": score} for n in range(30)])
+    stdout = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", newline="\r\n")
+    monkeypatch.setattr("sys.stdout", stdout)
+    assert cli("compare", "a.jsonl", "b.jsonl", "--format", "markdown").code == 0
+    printed = stdout.buffer.getvalue()
+    assert b"caf\xc3\xa9-\xe4\xb8\xad-0" in printed and b"\r" not in printed

@@ -125,8 +125,31 @@ def test_a_gain_behind_a_failed_guard_is_no_second_verdict(format):
     for n, (before, after) in enumerate(zip(old, new, strict=True)):
         before["tokens"], after["tokens"] = 100, 149 + 2 * (n % 2)
     drawn = shown(compare(old, new, guard="tokens:10%"), format)
-    assert re.search("rose by about 50.*, although the score gained 25.0 points", drawn)
+    assert re.search("(?s)rose by about 50.*although the score gained 25.0 points", drawn)
     assert "is better," not in drawn
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_every_format_names_the_doubt_that_stopped_a_pass_or_was_accepted(format):
+    runs, code = pair_of(20, 0, 60), "trained_on_unmatched"
+    stopped = shown(compare(*runs, trained_on=["nobody"]), format)
+    accepted = shown(compare(*runs, trained_on=["nobody"], accept=code), format)
+    assert f"in doubt: {code}." in stopped and "Accepted as" not in stopped
+    assert f"Accepted as harmless: {code}." in accepted and "in doubt:" not in accepted
+    assert "in doubt:" not in shown(compare(*pair_of(2, 1, 60)), format)
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_every_format_names_the_weight(format):
+    traffic = [1 + n % 3 for n in range(80)]
+    old, new = (run_of([score] * 80, traffic=traffic) for score in (0, 1))
+    assert "weighted by traffic" in shown(compare(old, new, weight="traffic"), format)
+
+
+@pytest.mark.parametrize("direction", ["lower", "higher"])
+def test_a_relative_margin_is_shown_as_a_share(direction):
+    old, new = (run_of([score] * 40, steps=[12] * 40) for score in (0, 1))
+    assert re.search(r"may \w+ 7.5%\)", str(compare(old, new, guard=f"steps:7.5%:{direction}")))
 
 
 def test_a_comment_shows_the_worst_regressions_only_on_request():

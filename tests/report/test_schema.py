@@ -35,6 +35,10 @@ def test_results_validate_and_read_back(request, name):
     assert draw(schema.read("saved.json"), "json") == draw(result, "json")
 
 
+def test_even_a_report_without_figures_has_every_field_of_the_contract(not_passed):
+    assert {*CONTRACT, "retrieval", "holdout_digest"} <= set(json.loads(draw(not_passed, "json")))
+
+
 def test_a_fresh_report_and_the_stored_sample_validate():
     logs = [LOGS / "inspect" / f"{arm}.eval" for arm in ("baseline", "candidate")]
     assert errors(compare(*logs, metric="match", include_text=True).to_dict()) == []
@@ -42,8 +46,8 @@ def test_a_fresh_report_and_the_stored_sample_validate():
     assert Report.load(SAMPLE).primary.wins == 9
 
 
-@pytest.mark.parametrize("field", [*CONTRACT, "retrieval", "holdout_digest"])
-def test_a_report_needs_every_field_of_the_contract(field):
+@pytest.mark.parametrize("field", ["schema", "id", "verdict", "split", "reasons"])
+def test_a_report_needs_its_verdict_and_what_names_it(field):
     document = read_json(SAMPLE)
     del document[field]
     assert errors(document) == [f"{field!r} is a required property"]
@@ -64,17 +68,17 @@ def test_an_estimate_needs_every_field_of_the_contract(field):
     [
         ("heldout-report/v1", "heldout-report/v2", "newer.*Upgrade"),
         ("heldout-report/v1", "other/v1", "not a heldout report"),
-        ('"verdict": "pass"', '"verdict": "great"', r"damaged.*\$.verdict"),
+        ('"verdict": "pass"', '"verdict": "great"', "damaged.*`verdict`"),
         ('"verdict": "pass"', '"verdict": "fail", "verdict": "pass"', "appears twice"),
         ('"alpha": 0.05', '"alpha": NaN', "not a finite number"),
         ('"alpha": 0.05', '"alpha": 1e999', "not a finite number"),
         ('"reasons": [', '"reasons": [], "other": [', "no reason"),
-        ("}", "", "not a JSON report.*line"),
+        ("}", "", r"line \d+: it is not a JSON report"),
     ],
 )
 def test_a_damaged_or_newer_report_is_refused(old, new, problem):
     Path("saved.json").write_text(SAMPLE.read_text().replace(old, new, 1))
-    with pytest.raises(Refusal, match=f"saved.json: .*{problem}"):
+    with pytest.raises(Refusal, match=f"saved.json.*{problem}"):
         Report.load("saved.json")
 
 

@@ -21,7 +21,7 @@ def load_cases(
     id_field: str | None = None,
     **reading: Any,
 ) -> list[Case]:
-    """A suite's cases, in the file's order.
+    """Return a suite's cases, in the file's order.
 
     Sides are drawn on the full corpus before any filter, so filtering never moves a case.
 
@@ -41,7 +41,7 @@ def load_cases(
         raise Refusal.of("bad_option.limit", limit=limit)
     how = Reading.of(reading | {"id_field": id_field})
     suite = loader.load_suite(path, how, keep_records=True, side=side)
-    for note in suite.table.notes:
+    for note in (*suite.table.notes, *(each.message for each in suite.table.findings)):
         warnings.warn(note, stacklevel=2)
     if side in ("optimize", "heldout"):
         suite = suite.side(side == "heldout")

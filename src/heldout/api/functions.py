@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from heldout.api import loader
 from heldout.api.keywords import CompareKeywords, PowerKeywords, RunKeywords, ScoringKeywords
+from heldout.api.sizing import Power, size_up
 from heldout.baselines import comparison
 from heldout.baselines.changes import on_shared_cases
 from heldout.core import progress
@@ -28,7 +29,6 @@ from heldout.runner.job import Job
 from heldout.schema.case import Case
 
 if TYPE_CHECKING:
-    from heldout.api.sizing import Power
     from heldout.baselines.saving import SaveResult
     from heldout.holdout.matcher import HoldoutMatcher
 
@@ -69,41 +69,34 @@ def compare(
         Refusal: If the input cannot be trusted. It says where, why and what to do.
     """
     given = {**options, "labels": labels, "trusted": trusted, "trained_on": trained_on}
-    files = files_of(given, cases=cases)
+    files = _all_files(given, cases=cases)
     return run_comparison(baseline, candidate, files, Policy.of(given), with_text=include_text)
 
 
-def files_of(options: dict[str, Any], **named: Any) -> Files:
-    """The files that go with the runs, and the ways of reading them, taken out of `options`."""
-    labels, trusted, trained_on = (
-        options.pop(k, None) for k in ("labels", "trusted", "trained_on")
-    )
-    return _files(
-        options,
-        labels=_as_files(labels),
-        trusted=trusted,
-        trained_on=_as_rows(trained_on),
-        **named,
-    )
+def _all_files(options: dict[str, Any], **named: Any) -> Files:
+    """Return the files that go with a pair of runs, taking them out of `options`."""
+    labels, trained_on = _as_files(options.pop("labels", None)), options.pop("trained_on", None)
+    named |= {"trusted": options.pop("trusted", None), "trained_on": _as_rows(trained_on)}
+    return _files(options, labels=labels, **named)
 
 
 def _files(options: dict[str, Any], **named: Any) -> Files:
-    """The named files, and the ways of reading them, which are taken out of `options`."""
-    return Reading.of(_taken(options, Reading)).into(Files, **named)
+    """Return the named files, taking the ways of reading them out of `options`."""
+    return Reading.of(_take(options, Reading)).into(Files, **named)
 
 
-def _taken(options: dict[str, Any], kind: type[Reading | PowerOptions]) -> dict[str, Any]:
+def _take(options: dict[str, Any], kind: type[Reading | PowerOptions]) -> dict[str, Any]:
     return {field.name: options.pop(field.name, None) for field in fields(kind)}
 
 
 def _as_files(labels: Data) -> tuple[Data, ...]:
-    """No file, one, or a list of paths."""
+    """Return the files of `labels`: none, one, or a list of paths."""
     several = isinstance(labels, list | tuple) and all(map(is_path, labels))
     return () if labels is None else tuple(labels) if several else (labels,)
 
 
 def _as_rows(ids: Data) -> Data:
-    """A collection of ids as rows. A file or a data frame stays as it is."""
+    """Return a collection of ids as rows. A file or a data frame stays as it is."""
     if not isinstance(ids, list | tuple | set | frozenset) and len(getattr(ids, "shape", ())) != 1:
         return ids
     return [row if isinstance(row, Mapping) else {"id": row} for row in ids] or None
@@ -146,8 +139,7 @@ def rank(
     Raises:
         Refusal: If the input cannot be trusted.
     """
-
-    named = runs if isinstance(runs, Mapping) else labelled([runs] if is_path(runs) else runs)
+    named = runs if isinstance(runs, Mapping) else name_runs([runs] if is_path(runs) else runs)
     given = dict(options)
     files = _files(given, cases=cases, trained_on=_as_rows(trained_on))
     policy = Measurement.of(given).asking()
@@ -160,7 +152,7 @@ def power(
     margin: float | None = None,
     min_delta: float = 0.0,
     **options: Unpack[PowerKeywords],
-) -> "Power":
+) -> Power:
     """How many cases a question needs, and how small a gain a suite can detect.
 
     Args:
@@ -176,10 +168,8 @@ def power(
     Raises:
         Refusal: If the question has no answer, or the input cannot be trusted.
     """
-    from heldout.api.sizing import size_up
-
     given = dict(options)
-    files, rates = _files(given, cases=cases), _taken(given, PowerOptions)
+    files, rates = _files(given, cases=cases), _take(given, PowerOptions)
     policy = Measurement.of(given).asking(margin=margin, min_delta=min_delta)
     return size_up(pilots, files, policy, PowerOptions.of(rates))
 
@@ -260,7 +250,7 @@ def run(
         raise Refusal.of("top_up_needs_work.python")
     if isinstance(cases, list | tuple | Iterator):
         cases = [_row(case) if isinstance(case, Case) else case for case in cases]
-    files = files_of(rest, cases=cases)
+    files = _all_files(rest, cases=cases)
     job = Job(
         systems=({"baseline": baseline} if callable(baseline) else {}) | {"candidate": candidate},
         against=None if callable(baseline) else baseline,
@@ -286,8 +276,8 @@ def _row(case: Case) -> dict[str, Any]:
     )
 
 
-def labelled(runs: Sequence[Data]) -> dict[str, Data]:
-    """Runs under the parts of their paths that tell them apart."""
+def name_runs(runs: Sequence[Data]) -> dict[str, Data]:
+    """Return the runs, named by the parts of their paths that tell them apart."""
     parts = [
         PurePath(os.fspath(run)).parts if is_path(run) else (f"run {number}",)
         for number, run in enumerate(runs, 1)

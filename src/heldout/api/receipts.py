@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,7 @@ from heldout.core.report import ReportData
 from heldout.holdout.input_loader import InputLoader
 from heldout.readers import content, encoding
 from heldout.readers.source import locate
+from heldout.storage import versions
 
 PREDICATE = "urn:heldout:receipt:v1"
 _STATEMENT = "https://in-toto.io/Statement/v1"
@@ -47,15 +49,12 @@ class Statement(Struct, frozen=True, rename={"type": "_type", "kind": "predicate
     predicate: dict[str, Any]
 
 
-class Vouched(Verification, frozen=True):
+class ReceiptCheck(Verification, frozen=True):
     """The check of a receipt and, if it holds, what it says. `signer` is the key's fingerprint."""
 
     signer: str | None = None
     verdict: str | None = None
     inputs: list[Subject] = []
-
-    def with_recomputed(self, made: Verification) -> Self:
-        return msgspec.structs.replace(self, **msgspec.structs.asdict(made))
 
 
 def beside(report: str) -> str:
@@ -68,9 +67,9 @@ def _public(key: Ed25519PublicKey) -> SSlibKey:
     return SSlibKey.from_crypto(key, "SHA256:" + digest.decode().rstrip("="))
 
 
-def _key_text(path: str, flag: str) -> bytes:
+def _key_text(path: str, option: str) -> bytes:
     if "PRIVATE KEY" in path or not path:  # No message may quote a key.
-        raise Refusal.of("key_not_a_path", flag=flag)
+        raise Refusal.of("key_not_a_path", option=option)
     return encoding.read_text(path).encode()
 
 
@@ -79,7 +78,7 @@ class Signer:
     key: CryptoSigner
     seen: dict[str, str | None] = field(default_factory=dict)
 
-    def witness(self, paths: Iterable[str]) -> None:
+    def hash_inputs(self, paths: Iterable[str]) -> None:
         """Hash inputs before they are read, since one may be edited during a long run."""
         for path in paths:
             if path not in self.seen:
@@ -87,7 +86,7 @@ class Signer:
 
     @classmethod
     def load(cls, path: str) -> Self:
-        text = _key_text(path, "--sign")
+        text = _key_text(path, "sign")
         try:
             try:
                 key = serialization.load_ssh_private_key(text, None)
@@ -101,11 +100,11 @@ class Signer:
             raise Refusal.of("signing_key.type", path)
         return cls(CryptoSigner(key, _public(key.public_key())))
 
-    def vouching(
+    def signing(
         self, report: ReportData, inputs: Sequence[str]
     ) -> Callable[[str, str], tuple[str, str]]:
-        """A function from a saved report's path and text to those of its receipt."""
-        self.witness(inputs)
+        """Return a function from a saved report's path and text to those of its receipt."""
+        self.hash_inputs(inputs)
         made_from = [
             Subject(name, {"sha256": digest})
             for name, digest in _inputs(report, {path: self.seen[path] for path in inputs})
@@ -140,9 +139,9 @@ def _inputs(report: ReportData, paths: dict[str, str | None]) -> Iterator[tuple[
         yield from paths.items()
 
 
-def _trusted(path: str) -> list[Key]:
-    """The Ed25519 keys of a file that has a public key on each line."""
-    text = _key_text(path, "--signer")
+def _read_public_keys(path: str) -> list[Key]:
+    """Return the Ed25519 keys of a file that has a public key on each line."""
+    text = _key_text(path, "signer")
     if b"PRIVATE KEY" in text:
         raise Refusal.of("verifying_key.private", path)
     lines = (line.strip() for line in text.splitlines())
@@ -156,31 +155,30 @@ def _trusted(path: str) -> list[Key]:
     raise Refusal.of("verifying_key.type", path)
 
 
-def check(report: str, signer: str) -> Vouched:
-    """Whether one of the signer's keys signed this very file."""
-    found = _opened(report, signer)
-    return Vouched("", False, [found], []) if isinstance(found, Difference) else found
+def check(report: str, signer: str) -> ReceiptCheck:
+    """Check that one of the signer's keys signed this very file."""
 
+    def failure(field: str, key: str) -> ReceiptCheck:
+        return ReceiptCheck("", False, [Difference.of(field, key, path=path)], [])
 
-def _opened(report: str, signer: str) -> Vouched | Difference:
-    keys, path = _trusted(signer), beside(report)
+    keys, path = _read_public_keys(signer), beside(report)
     if not (digest := Path(report).is_file() and content.sha256(Path(report))):
         raise Refusal.of("receipt_unreadable", report)
     if not Path(path).is_file():
-        return Difference("receipt", f"there is no {path}")
+        return failure("receipt", "differs.no_receipt")
     try:
         envelope = Envelope.from_dict(json.loads(encoding.read_text(path)))
         fingerprint = next(iter(envelope.verify(keys, 1)))
         statement = msgspec.json.decode(envelope.payload, type=Statement)
     except VerificationError:
-        return Difference("signature", f"{path} was signed with another key, or has been edited")
+        return failure("signature", "differs.signature")
     except (Refusal, Error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return Difference("receipt", f"{path} is damaged, or is no receipt")
-    if statement.kind != PREDICATE and statement.kind.startswith(PREDICATE.removesuffix("1")):
-        raise Refusal.of("newer_format.receipt", path)
+        return failure("receipt", "differs.damaged_receipt")
+    with suppress(ValueError):
+        versions.require_known(statement.kind, PREDICATE, path)
     if (envelope.payload_type, statement.type, statement.kind) != (_PAYLOAD, _STATEMENT, PREDICATE):
-        return Difference("receipt", f"{path} is a signed statement, but not one of heldout's")
+        return failure("receipt", "differs.foreign_receipt")
     if [subject.digest.get("sha256") for subject in statement.subject[:1]] != [digest]:
-        return Difference("report", "its bytes are not those that were signed")
+        return failure("report", "differs.bytes")
     identifier, verdict = (str(statement.predicate.get(key)) for key in ("id", "verdict"))
-    return Vouched(identifier, True, [], [], fingerprint, verdict, statement.subject[1:])
+    return ReceiptCheck(identifier, True, [], [], fingerprint, verdict, statement.subject[1:])

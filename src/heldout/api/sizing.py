@@ -32,14 +32,14 @@ from heldout.stats.base import Floats
 from heldout.stats.clusters import weighted_size
 
 
-def layouts(
+def _cluster_sizes(
     loaded: Loaded,
     sample: Paired | None,
     sealed: int | None,
     policy: Policy,
     rates: PowerOptions,
 ) -> tuple[Floats | None, Floats | None]:
-    """The cluster sizes of the whole suite and of its held-out side. Ones, without clusters."""
+    """Return the cluster sizes of the whole suite and of its held-out side; without any, ones."""
     if loaded.suite is not None:
         whole = _sizes(loaded.suite, loaded, policy)
         if sealed is None:
@@ -119,14 +119,14 @@ class Power(Struct, frozen=True, kw_only=True):
 
 
 def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: PowerOptions) -> Power:
-    _check(pilots, files, policy, rates)
+    _require_consistent(pilots, files, policy, rates)
     results = dict(zip(ROLES, pilots, strict=False))
     loaded = loader.load(results, files, policy)
     sample = _pilot(loaded) if pilots else None
     spread = stated(rates, policy) if sample is None else measured(sample, policy, rates)
     withheld = loaded.suite is not None and not loaded.suite.rows[HELD_OUT].any()
     sealed = loaded.sealed_cases if withheld else None
-    whole, held_out = layouts(loaded, sample, sealed, policy, rates)
+    whole, held_out = _cluster_sizes(loaded, sample, sealed, policy, rates)
     if whole is not None and policy.cluster is not None:
         spread = replace(spread, cluster_size=weighted_size(whole))
     gain = 0.0 if rates.gain is None and policy.margin is not None else rates.gain
@@ -161,42 +161,26 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Power
     )
 
 
-def _check(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: PowerOptions) -> None:
+def _require_consistent(
+    pilots: tuple[Data, ...], files: Files, policy: Policy, rates: PowerOptions
+) -> None:
     noise = (rates.discordant, rates.sd, rates.icc, rates.cluster_size)
     clustered = policy.cluster is not None or rates.cluster_size is not None
     scoring = (policy.metric, policy.oracle, policy.extract, policy.trials, policy.split)
     asked = (rates.gain, policy.margin, rates.n, files.cases)
     faults = {
-        ("a pilot is a pair of runs", "Give a baseline and a candidate, or neither."): (
-            len(pilots) not in (0, 2)
-        ),
-        ("pilot runs measure the noise, so it cannot be stated too", "Leave out one."): (
-            bool(pilots) and any(value is not None for value in noise)
-        ),
-        ("there is nothing to work out", "Give --gain, --margin, --n, --cases or pilot runs."): (
-            not pilots and all(value is None for value in asked)
-        ),
-        ("--n and --cases both give the suite's size", "Leave out one."): (
-            rates.n is not None and files.cases is not None
-        ),
-        ("flags that pick scores apply to pilot runs only", "Leave them out, or give the runs."): (
-            not pilots and (any(scoring) or policy.trust_holes or policy.lower_is_better)
-        ),
-        (
-            "--cluster names a field of cases",
-            "Give --cases or pilot runs, or use --cluster-size.",
-        ): (policy.cluster is not None and not pilots and files.cases is None),
-        ("--cluster and --cluster-size both give the clusters", "Leave out one."): (
-            policy.cluster is not None and rates.cluster_size is not None
-        ),
-        (
-            "clusters need both their size and how alike their cases are",
-            "Give --icc (such as 0.05) with --cluster or --cluster-size, or give pilot runs.",
-        ): not pilots and clustered != (rates.icc is not None),
+        "one_pilot": len(pilots) not in (0, 2),
+        "noise_twice": bool(pilots) and any(value is not None for value in noise),
+        "nothing_asked": not pilots and all(value is None for value in asked),
+        "size_twice": rates.n is not None and files.cases is not None,
+        "no_runs": not pilots and (any(scoring) or policy.trust_holes or policy.lower_is_better),
+        "no_cases": policy.cluster is not None and not pilots and files.cases is None,
+        "clusters_twice": policy.cluster is not None and rates.cluster_size is not None,
+        "icc": not pilots and clustered != (rates.icc is not None),
     }
-    for (problem, remedy), found in faults.items():
+    for fault, found in faults.items():
         if found:
-            raise Refusal.of("power_options", problem=problem, remedy=remedy)
+            raise Refusal.of(f"power_options.{fault}")
 
 
 def _pilot(loaded: Loaded) -> Paired:

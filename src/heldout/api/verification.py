@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,7 @@ from heldout import report as render
 from heldout.api import loader
 from heldout.api.functions import run_comparison
 from heldout.baselines import reference
+from heldout.core import wording
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Policy
@@ -26,6 +27,7 @@ from heldout.holdout.state import State
 from heldout.holdout.submission import Submission, differing
 from heldout.report import schema
 from heldout.report.objects import with_verdict
+from heldout.runner.job import remade
 
 _MOST = 40
 _CLIP = 80
@@ -37,13 +39,17 @@ class Difference(Struct, frozen=True):
     field: str
     message: str
 
+    @classmethod
+    def of(cls, field: str, key: str, **params: Any) -> Self:
+        return cls(field, Finding(key, **params).message)
+
 
 def is_older(report: ReportData) -> bool:
     return 1 <= report.evaluator.revision < _version.EVALUATOR_REVISION
 
 
 def between(saved: ReportData, document: Any, made: ReportData) -> list[Difference]:
-    """`document` is the saved JSON, which shows what the report lacks."""
+    """Return what differs. `document` is the saved JSON, which shows what the report lacks."""
     first, second = (json.loads(render.as_json(each)) for each in (saved, made))
     for report in (first, second):
         del report["inputs"], report["provenance"]
@@ -62,18 +68,18 @@ def _walk(field: str, saved: Any, made: Any, document: Any, older: bool) -> Iter
             if key in document:
                 yield from _walk(inner, saved.get(key), made.get(key), document[key], older)
             elif key in made:
-                yield Difference(inner, f"not saved, recomputed {_shown(made[key])}")
+                yield Difference.of(inner, "differs.missing", made=_clip(made[key]))
     elif isinstance(saved, list) and isinstance(made, list):
         if len(saved) != len(made):
-            yield Difference(field, f"saved {len(saved):,} entries, recomputed {len(made):,}")
+            yield Difference.of(field, "differs.length", saved=len(saved), made=len(made))
             return
         for n, entries in enumerate(zip(saved, made, document, strict=True)):
             yield from _walk(f"{field}[{n}]", *entries, older)
     elif not _same(field, saved, made):
-        yield Difference(field, f"saved {_shown(saved)}, recomputed {_shown(made)}")
+        yield Difference.of(field, "differs.value", saved=_clip(saved), made=_clip(made))
 
 
-def _shown(value: Any) -> str:
+def _clip(value: Any) -> str:
     return json.dumps(value)[:_CLIP]
 
 
@@ -98,29 +104,26 @@ def of_look(
         given = Submission.read(project, then, baseline, candidate)
         secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
         digests = given.digests(then, secret) | given.spelt_digests([look], secret)
-        others = [
-            Difference(name, "not what this look judged, so nothing was computed")
-            for name in differing(look.inputs, digests)
-        ]
+        others = [Difference.of(name, "differs.input") for name in differing(look.inputs, digests)]
         if others:
             return others
         if gate.is_older(look) and not look.closed:
             recorded = gate.again(project, state, place, given, key)
             return between(saved, document, recorded)
-        remade = look.report != saved.id
-        made = gate.recompute(project, state, place, given, key, same_verdict=remade)
+        is_remade = look.report != saved.id
+        made = gate.recompute(project, state, place, given, key, same_verdict=is_remade)
         if not look.closed and made.verdict != look.verdict:
-            return [Difference("verdict", "it differs now; an open look's figures stay hidden")]
+            return [Difference.of("verdict", "differs.open_look")]
         return between(saved, document, made)
-    return [Difference("id", "the ledger records no look with this report")]
+    return [Difference.of("id", "differs.no_look")]
 
 
 def _is_of(saved: ReportData, look: events.Look) -> bool:
     """An older evaluator's closing look has another id when its report is made again."""
     assert saved.cycle is not None
     same_look = (look.cycle, look.look) == (saved.cycle.name, saved.cycle.look)
-    remade = look.closed and look.evaluator < saved.evaluator.revision
-    return look.report == saved.id or (same_look and remade)
+    is_remade = look.closed and look.evaluator < saved.evaluator.revision
+    return look.report == saved.id or (same_look and is_remade)
 
 
 def _of_screen(
@@ -139,9 +142,9 @@ def _of_screen(
             given = Submission.read(project, then, baseline, candidate)
             made = screening.screened_out(then, corpus.open_side(project, then), given)
             if made is None:
-                return [Difference("lasting", "these runs are not screened out")]
+                return [Difference.of("lasting", "differs.not_screened_out")]
             return between(saved, document, made)
-    return [Difference("cycle", "the ledger records no such state")]
+    return [Difference.of("cycle", "differs.no_state")]
 
 
 class Verification(Struct, frozen=True):
@@ -162,7 +165,7 @@ def verify(
     cases: str | None = None,
     key: KeyFile = None,
 ) -> Verification:
-    """A report of `run` needs only its work folder, which may stand in the baseline's place."""
+    """Recompute a saved report. One of `run` takes its work folder in the baseline's place."""
     document = schema.document(path)
     saved = with_verdict(schema.result_of(document, path), path)
     if "eval_run" in saved.inputs:
@@ -171,35 +174,47 @@ def verify(
         corpus.require_no_key(key)
     elif cases is not None:
         raise Refusal.of("verify_gate_cases", path)
-    try:
+
+    def recompute() -> list[Difference]:
         if saved.run is not None and saved.cycle is None:
             if candidate is not None or (work and baseline):
                 raise Refusal.of("verify_run_batches", path)
-            found = between(saved, document, _run(saved, path, work or baseline, cases))
-        elif saved.cycle and not saved.inputs and baseline is None:
+            return between(saved, document, _run(saved, path, work or baseline, cases))
+        if saved.cycle and not saved.inputs and baseline is None:
             raise Refusal.of("verify_gate_run", path)
-        elif baseline is None or candidate is None or work is not None:
+        if baseline is None or candidate is None or work is not None:
             raise Refusal.of("verify_needs_runs", path)
-        elif saved.cycle is None:
-            made = _comparison(saved, path, baseline, candidate, cases)
-            found = between(saved, document, made)
-        else:
-            project = Project.find([path, baseline, candidate])
-            found = of_look(project, saved, document, baseline, candidate, key)
+        if saved.cycle is None:
+            return between(saved, document, _comparison(saved, path, baseline, candidate, cases))
+        project = Project.find([path, baseline, candidate])
+        return of_look(project, saved, document, baseline, candidate, key)
+
+    try:
+        found = _in_closest_spelling(recompute)
     except SideSealed as sealed:
-        raise Refusal.of("verify_now_sealed", path, where=sealed.where) from None
+        raise Refusal.of("verify_now_sealed", path, seal=sealed.where) from None
     if not is_older(saved):
         return Verification(saved.id, not found, found, [])
-    message = (
-        f"It names revision {saved.evaluator.revision} of the evaluator, and this is "
-        f"{_version.EVALUATOR_REVISION}. So only its verdict and figures were compared: its id and "
-        "its wording cannot be confirmed."
+    note = Finding(
+        "older_evaluator",
+        saved=saved.evaluator.revision,
+        current=_version.EVALUATOR_REVISION,
+        explanation=Finding("differs.older") if found else None,
     )
-    if found:
-        message += " The method may have changed since, or the report was edited."
-    return Verification(
-        saved.id, False, found, [*in_words([Finding("older_evaluator", message=message)])]
-    )
+    return Verification(saved.id, False, found, list(in_words([note])))
+
+
+def _in_closest_spelling(recompute: Callable[[], list[Difference]]) -> list[Difference]:
+    """Return the fewest differences: a report spells options as its maker did, not as we do."""
+    found = recompute()
+    for spelling in (wording.as_flag, wording.as_keyword, wording.as_key):
+        fields = [difference.field for difference in found]
+        if "id" in fields or not any(field.endswith(".message") for field in fields):
+            break
+        if spelling is not wording.current_spelling():
+            with wording.spelling_options(spelling):
+                found = min(found, recompute(), key=len)
+    return found
 
 
 def _comparison(
@@ -215,8 +230,6 @@ def _comparison(
 
 
 def _run(saved: ReportData, path: str, work: str | None, cases: str | None) -> ReportData:
-    from heldout.runner.job import remade
-
     inputs = dict(saved.inputs)
     if isinstance(against := inputs.get("baseline"), str):
         inputs["baseline"] = reference.pinned(against, saved.saves.get("baseline"))

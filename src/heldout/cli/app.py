@@ -63,9 +63,8 @@ def run(arguments: list[str]) -> int:
     except CycloptsError as error:
         if isinstance(error.__cause__, Refusal):
             raise error.__cause__ from None
-        raise Refusal.of(
-            "bad_usage", error=str(error), value=" ".join(["heldout", *named])
-        ) from None
+        typed = " ".join(["heldout", *named])
+        raise Refusal.of("bad_usage", error=str(error), command=typed) from None
     if command.__module__.startswith("heldout"):  # Not --help or --version.
         load_polars()
     return int(command(*bound.args, **bound.kwargs) or 0)

@@ -1,3 +1,5 @@
+"""The commands that judge runs: compare, rank, run and baseline."""
+
 import shlex
 import shutil
 import signal
@@ -5,8 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -22,10 +23,16 @@ from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading, RunOptions
 from heldout.core.policy import Measurement, Policy
 from heldout.report import RankingFormat
+from heldout.report import history as history_report
 from heldout.report.escape import inert
+from heldout.storage.files import write_all
 
 if TYPE_CHECKING:
     from heldout.runner.job import Preview
+
+_FileFlags = Annotated[Files, Parameter(name="*", group="Inputs", allow_leading_hyphen=True)]
+_PolicyFlags = Annotated[Policy, Parameter(name="*", group="Policy", allow_leading_hyphen=True)]
+_SystemFlag = Annotated[str | None, Parameter(group="Systems")]
 
 
 def compare(
@@ -33,12 +40,8 @@ def compare(
     candidate: str,
     /,
     *,
-    files: Annotated[
-        Files, Parameter(name="*", group="Inputs", allow_leading_hyphen=True)
-    ] = Files(),
-    policy: Annotated[
-        Policy, Parameter(name="*", group="Policy", allow_leading_hyphen=True)
-    ] = Policy(),
+    files: _FileFlags = Files(),
+    policy: _PolicyFlags = Policy(),
     output: CaseOutputFlags = CaseOutput(),
     case: Annotated[str | None, Parameter(group="Output", allow_leading_hyphen=True)] = None,
 ) -> int:
@@ -79,29 +82,24 @@ def rank(
         format: What to print.
         out: Also write the ranking to this file, in the format of its suffix. May repeat.
     """
-    from heldout.api.functions import labelled, rank_runs
+    from heldout.api.functions import name_runs, rank_runs
 
     flags.check_targets(out, [*runs, cases, trained_on])
     files = reading.into(Files, cases=cases, trained_on=trained_on)
-    ranking = rank_runs(labelled(runs), files, measurement.asking())
+    ranking = rank_runs(name_runs(runs), files, measurement.asking())
     return flags.deliver(ranking, format, out)
-
-
-_Arm = Annotated[str | None, Parameter(group="Systems")]
 
 
 def run(
     *,
     candidate: Annotated[str, Parameter(group="Systems")],
-    baseline: _Arm = None,
-    against: _Arm = None,
+    baseline: _SystemFlag = None,
+    against: _SystemFlag = None,
     how: Annotated[RunOptions, Parameter(name="*", group="Running")] = RunOptions(),
     dry_run: Annotated[bool, Parameter(group="Running")] = False,
-    files: Annotated[Files, Parameter(name="*", group="Inputs")] = Files(),
-    policy: Annotated[
-        Policy, Parameter(name="*", group="Policy", allow_leading_hyphen=True)
-    ] = Policy(),
-    output: CaseOutputFlags = CaseOutput(),  # noqa: B008, RUF100
+    files: _FileFlags = Files(),
+    policy: _PolicyFlags = Policy(),
+    output: CaseOutputFlags = CaseOutput(),
 ) -> int:
     """Run both systems on as many cases as a verdict takes, and no more.
 
@@ -237,21 +235,17 @@ def save(
         include_text: Also keep the outputs, to show them or to grade them again.
         format: What to print.
     """
-    from heldout.api import loader
-    from heldout.baselines import saving
+    from heldout.api.functions import save_baseline
 
-    files = reading.into(Files, cases=cases, labels=labels)
-    load = partial(loader.load, with_text=include_text)
-    kept = saving.save(name, runs, files, measurement, load, anchor=anchor, with_text=include_text)
+    options = asdict(reading) | asdict(measurement) | {"anchor": anchor, "labels": labels}
+    kept = save_baseline(name, *runs, cases=cases, include_text=include_text, **options)
     runs_of = f" from {kept.runs} runs" if kept.runs > 1 else ""
     lines = [
         f"Saved {phrases.count(kept.cases, 'case')}{runs_of} as @{kept.name} (save {kept.save})."
         + " It is the anchor." * kept.anchor
     ]
     if kept.noise:
-        from heldout.report.history import noise
-
-        lines.append(f"Two runs of this system {noise(kept.noise, kept.rate)}.")
+        lines.append(f"Two runs of this system {history_report.noise(kept.noise, kept.rate)}.")
     output.show(kept, format, [*lines, f"Commit {kept.path}"], output.warnings(kept.warnings))
     return 0
 
@@ -298,14 +292,13 @@ def history(
     """
     from heldout.api.loader import open_ids
     from heldout.baselines.history import history as history_of
-    from heldout.report import history as drawing
-    from heldout.storage import files
+    from heldout.report.html import draw_history
 
-    draw = {"text": drawing.text, "json": render.as_json, "html": drawing.html}
+    draw = {"text": history_report.text, "json": render.as_json, "html": draw_history}
     flags.check_targets(out)
     for path in (path for path in out if render.format_of(path) not in draw):
         raise Refusal.of("unknown_output_format.history", path)
     found = history_of(name, open_ids, metric, alpha)
-    files.write_all({path: draw[render.format_of(path)](found) for path in out})
+    write_all({path: draw[render.format_of(path)](found) for path in out})
     (output.prose if format == "text" else output.data)(draw[format](found))
     return 0

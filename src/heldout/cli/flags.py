@@ -44,19 +44,19 @@ def wants_text(format: render.Format, out: Sequence[str], include_text: bool) ->
     return include_text or "html" in (format, *map(render.format_of, out))
 
 
-def _drawn(result: render.Result, format: render.Format, include_text: bool) -> str:
+def _draw(result: render.Result, format: render.Format, include_text: bool) -> str:
     """HTML shows whatever text a result has. The other formats do so only on request."""
     shows_text = include_text or format == "html"
     return render.draw(result if shows_text else render.without_text(result), format)
 
 
-def _drawn_files(result: render.Result, out: Sequence[str], include_text: bool) -> dict[str, str]:
-    return {path: _drawn(result, render.format_of(path), include_text) for path in out}
+def _draw_files(result: render.Result, out: Sequence[str], include_text: bool) -> dict[str, str]:
+    return {path: _draw(result, render.format_of(path), include_text) for path in out}
 
 
 def save(result: render.Result, out: Sequence[str]) -> None:
     """Write a result to every file, or to none."""
-    files.write_all(_drawn_files(result, out, include_text=False))
+    files.write_all(_draw_files(result, out, include_text=False))
 
 
 def deliver(
@@ -69,8 +69,10 @@ def deliver(
     case: str | None = None,
 ) -> int:
     """Save a result, print it or one of its cases, and give its exit code."""
-    printed = _drawn(result, format, include_text) if case is None else _case(result, format, case)
-    contents = _drawn_files(result, out, include_text)
+    printed = (
+        _draw(result, format, include_text) if case is None else _draw_case(result, format, case)
+    )
+    contents = _draw_files(result, out, include_text)
     if sign:
         contents |= dict(sign(path, contents[path]) for path in _json_files(out))
     files.write_all(contents)
@@ -78,9 +80,8 @@ def deliver(
     return EXIT_CODES[result.verdict] if isinstance(result, ReportData) else 0
 
 
-def _case(result: render.Result, format: render.Format, name: str) -> str:
-    from heldout.report.objects import case_of
-    from heldout.report.text import draw_case
+def _draw_case(result: render.Result, format: render.Format, name: str) -> str:
+    from heldout.report.objects import case_of  # These load Polars, which --help must not.
 
     if format not in ("text", "json") or not isinstance(result, ReportData):
         raise Refusal.of("case_format")
@@ -111,14 +112,14 @@ class Output:
         """Refuse a target that cannot be written, or a key that cannot sign."""
         check_targets(self.out, [*inputs, self.sign] if self._signer else inputs)
         if self._signer:
-            self._signer.witness(filter(None, inputs))
+            self._signer.hash_inputs(filter(None, inputs))
 
     def deliver(self, report: ReportData, inputs: Sequence[str | None] = ()) -> int:
         """`inputs` are the files besides the two runs, which a receipt vouches for too."""
         return deliver(report, self.format, self.out, sign=self._signing(report, inputs))
 
     def _signing(self, report: ReportData, inputs: Sequence[str | None]) -> Signing | None:
-        return self._signer.vouching(report, list(filter(None, inputs))) if self._signer else None
+        return self._signer.signing(report, list(filter(None, inputs))) if self._signer else None
 
     @cached_property
     def _signer(self) -> "Signer | None":

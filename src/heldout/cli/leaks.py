@@ -1,17 +1,21 @@
-from typing import TYPE_CHECKING, Annotated, Literal
+"""The command that looks for copies of cases."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from heldout import report
 from heldout.cli import output
 from heldout.core import phrases
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Reading
 from heldout.core.wording import CASE_DATA, Mask
+from heldout.report import PlainFormat
 
 if TYPE_CHECKING:
     from heldout.holdout.matcher import HoldoutMatcher
-    from heldout.holdout.project import Project
+    from heldout.leaks import Scan
     from heldout.schema.suite import Suite
 
 
@@ -24,11 +28,13 @@ def leaks(
     threshold: float = 0.8,
     id_field: str | None = None,
     key_file: str | None = None,
-    format: Literal["text", "json"] = "text",
+    accept: tuple[str, ...] = (),
+    format: PlainFormat = "text",
 ) -> int:
     """Find copies of cases in prompts, training data or the optimize side. Exits 1 if any.
 
-    It prints ids and places, never the text of a case.
+    It prints ids and places, never the text of a case. It exits 3 if it finds none, but could
+    not read a damaged file.
 
     Example: `heldout leaks cases.jsonl --against prompts/ train.parquet`
 
@@ -40,63 +46,67 @@ def leaks(
         threshold: The least Jaccard similarity of two sets of words that makes a near copy.
         id_field: The field that holds the case id, or @position to number the cases.
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+        accept: Declare the doubt with this code harmless. May repeat.
         format: Text for people, or JSON.
     """
+    from heldout.holdout import preflight
     from heldout.leaks import scan, scan_cases, search, text_field, texts_of
     from heldout.leaks.cases import require_input
     from heldout.leaks.index import require_threshold
 
     require_threshold(threshold)
     field = field and field.removeprefix("input=")  # As the other commands take it.
-    with output.showing_progress():
-        suite, seal = _load(cases, Reading(id_field=id_field), key_file)
-        held_out_only, planned = seal or not against, seal.state.plan.leaks.field if seal else None
-        if seal and field is not None:
-            require_input(suite, field, planned)
-        source = text_field(suite, field or planned)
-        wanted = texts_of(suite.side(True) if held_out_only else suite, source)
-        others = texts_of(suite.side(False), source) if held_out_only else {}
-        _require_text(wanted, cases)
-        if against:
-            ignore = [cases, *([str(seal.project.base / seal.state.plan.cases)] if seal else [])]
-            found = scan(
-                wanted,
-                against,
-                threshold=threshold,
-                field=field,
-                ignore=ignore,
-                others=others.values(),
-            )
-        else:
-            found = scan_cases(wanted, others, threshold=threshold)
-    for note in (*suite.table.notes, *search.notes(found)):
+    suite, seal = _load(cases, Reading(id_field=id_field), key_file)
+    held_out_only, planned = seal or not against, seal.state.plan.leaks.field if seal else None
+    if seal and field is not None:
+        require_input(suite, field, planned)
+    source = text_field(suite, field or planned)
+    wanted = texts_of(suite.side(True) if held_out_only else suite, source)
+    others = texts_of(suite.side(False), source) if held_out_only else {}
+    _require_text(wanted, cases)
+    if against:
+        ignore = [cases, *([str(seal.project.base / seal.state.plan.cases)] if seal else [])]
+        found = scan(
+            wanted, against, threshold=threshold, field=field, ignore=ignore, others=others.values()
+        )
+    else:
+        found = scan_cases(wanted, others, threshold=threshold)
+    limits = list(search.notes(found))
+    for note in (*suite.table.notes, *(each.message for each in (*suite.table.findings, *limits))):
         output.note(note)
     if not (found.files if against else others):
         raise Refusal.of("leaks_nowhere_to_search")
     if against and found.leaks and seal:
-        _record(seal.project, suite, found.ids)
-    if format == "json":
-        output.data(report.as_json(found))
-    else:
-        noun = "held-out case" if held_out_only else "case"
-        searched = (found.files, "file") if against else (len(others), "optimize case")
-        output.prose(search.describe(found, noun, phrases.count(*searched)))
-    return 1 if found.leaks else 0
+        recorded = len(preflight.record(seal.project, suite, found.ids))
+        _note_count("leaks_recorded", recorded)
+        _note_count("leaks_not_recorded", len(found.ids) - recorded)
+    searched = (found.files, "file") if against else (len(others), "optimize case")
+    noun = "held-out case" if held_out_only else "case"
+    output.show(found, format, *_describe(found, noun, phrases.count(*searched)))
+    in_doubt = any(each.kind == "doubt" and each.code not in accept for each in limits)
+    return 1 if found.leaks else 3 if in_doubt else 0
 
 
-def _record(project: "Project", suite: "Suite", ids: list[str]) -> None:
-    from heldout.holdout import preflight
+def _note_count(key: str, cases: int) -> None:
+    if cases:
+        output.note(Finding(key, cases=cases).message)
 
-    counted = len(preflight.record(project, suite, ids))
-    if counted:
-        cases = phrases.count(counted, "case is", "cases are")
-        output.note(f"{cases} recorded as leaked, and will score worst for every candidate.")
-    if counted < len(ids):
-        output.note(
-            f"Not recorded: {phrases.count(len(ids) - counted, 'case')} that the plan's own scan "
-            "does not find. To make them count, name their paths as `against` under [leaks] in "
-            "the plan, seal, and scan again."
-        )
+
+def _describe(scan: "Scan", noun: str, searched: str) -> list[Iterable[str]]:
+    """Return the result as paragraphs. `noun` names a case; `searched`, where it was sought."""
+    cases = phrases.count(scan.cases, noun)
+    measure = f"Near copies share at least {100 * scan.threshold:g}% of their words (Jaccard)."
+    if not scan.leaks:
+        return [[f"No leaks of {cases} in {searched}.", measure]]
+    best = {leak.id: leak.kind for leak in reversed(scan.leaks)}
+    kinds = Counter[str](best.values())
+    order = ("exact", "normalized", "near", "quoted")
+    tally = ", ".join(f"{kinds[kind]:,} {kind}" for kind in order if kinds[kind])
+    rows = [(leak.id, leak.kind, f"{leak.similarity:.3f}", leak.source) for leak in scan.leaks]
+    return [
+        [f"{len(best):,} of {cases} found in {searched}: {tally}.", measure],
+        output.table([("id", "kind", "similarity", "source"), *rows], right=[2]),
+    ]
 
 
 def _load(
@@ -110,22 +120,17 @@ def _load(
     try:
         suite, seal = load_protected(cases, reading, key_file)
         # The reader takes the questions of a Ragas test set for its ids, and ids are printed.
-        if (
-            reading.id_field
-            or seal
-            or not (suite.table.format == "Ragas" and ids_are_inputs(suite))
-        ):
+        shows_text = suite.table.format == "Ragas" and ids_are_inputs(suite)
+        if reading.id_field or seal or not shows_text:
             return suite, seal
     except Refusal as refusal:
         if reading.id_field is not None or not isinstance(refusal, NoIdField):
             if refusal.where is None or not refusal.where.startswith(cases):
                 raise
-            place = refusal.where.removeprefix(cases)
-            where = (
-                cases if "'" in place or '"' in place else refusal.where
-            )  # A place may be a key.
-            raise Refusal.of(refusal.finding.hiding(Mask(CASE_DATA)), where) from None
-    output.note("The cases have no ids, so they are numbered from 1, in file order.")
+            # The place goes too, since it may be a key that holds a case's text.
+            hidden = refusal.finding.hiding(Mask(CASE_DATA))
+            raise Refusal.of("leaks_cases_hidden", cases, cause=hidden) from None
+    output.note(Finding("leaks_numbered").message)
     return _load(cases, reading.into(Reading, id_field=POSITION), key_file)
 
 
@@ -135,5 +140,4 @@ def _require_text(texts: dict[str, str], name: str) -> None:
         raise Refusal.of("leaks_no_text", name)
     if all(case == text.strip() for case, text in texts.items()):
         raise Refusal.of("leaks_ids_are_text", name)
-    if blank:
-        output.note(f"Without text, so not looked for: {phrases.count(blank, 'case')}.")
+    _note_count("leak_scan.blank", blank)

@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
@@ -13,17 +13,25 @@ from heldout import report
 from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.report import Note
+from heldout.report import layout
 from heldout.report.escape import inert
 
 _COLOURS = {"PASS.": 32, "FAIL.": 31, "NOT PASSED.": 31, "INSUFFICIENT.": 33, "Warning:": 33}
 
 
-def _write(stream: TextIO | None, text: str) -> None:
+table = layout.align
+
+
+def _write(stream: TextIO | None, text: str, *, as_utf8: bool = False) -> None:
     if stream is None:  # Closed by the caller, who wants only the exit code.
         return
     try:
-        encoding = stream.encoding or "utf-8"
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        if as_utf8 and hasattr(stream, "buffer"):
+            stream.flush()
+            stream.buffer.write(text.encode("utf-8", "backslashreplace"))
+        else:
+            encoding = stream.encoding or "utf-8"
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -33,18 +41,18 @@ def _write(stream: TextIO | None, text: str) -> None:
 
 
 def data(text: str) -> None:
-    """A result for programs, exactly as it is."""
-    _write(sys.stdout, text)
+    """Print a result for programs: UTF-8 with line feeds, whatever the system's code page."""
+    _write(sys.stdout, text, as_utf8=True)
 
 
 def prose(text: str) -> None:
-    """A result for people: wrapped and coloured on a terminal, plain anywhere else."""
+    """Print a result for people: wrapped and coloured on a terminal, plain anywhere else."""
     if sys.stdout and sys.stdout.isatty():
-        text = "".join(_dressed(line) + "\n" for line in text.splitlines())
+        text = "".join(_style(line) + "\n" for line in text.splitlines())
     _write(sys.stdout, text)
 
 
-def _dressed(line: str) -> str:
+def _style(line: str) -> str:
     if not line.startswith(" "):
         width = min(100, shutil.get_terminal_size().columns)
         line = textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False)
@@ -59,19 +67,12 @@ def show(result: Any, format: report.PlainFormat, *blocks: Iterable[str]) -> Non
     """Print a result as JSON, or else these paragraphs of lines."""
     if format == "json":
         data(report.as_json(result))
-        return
-    paragraphs = ("\n".join(map(inert, block)) for block in blocks)
-    prose("\n\n".join(filter(None, paragraphs)) + "\n")
+    else:
+        prose(layout.paragraphs(blocks))
 
 
 def note(line: str) -> None:
     _write(sys.stderr, inert(line) + "\n")
-
-
-def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def warnings(notes: Iterable[Note]) -> list[str]:

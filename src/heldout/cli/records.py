@@ -1,3 +1,5 @@
+"""The commands that work on stored records: report, verify and replay."""
+
 import argparse
 import json
 import sys
@@ -5,18 +7,18 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from cyclopts import Parameter
+from msgspec.structs import asdict, replace
 
 from heldout import report as render
-from heldout.cli import REFUSED, output
-from heldout.cli import flags as reports
+from heldout.cli import REFUSED, flags, output
 from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.policy import SIGN_GATES
 from heldout.core.report import ReportData
-from heldout.report import Format, PlainFormat, schema, without_text
+from heldout.report import Format, PlainFormat, without_text
 
 if TYPE_CHECKING:
-    from heldout.api.receipts import Vouched
+    from heldout.api.receipts import ReceiptCheck
     from heldout.api.verification import Verification
 
 
@@ -42,12 +44,14 @@ def report(
         include_text: Show the saved inputs and outputs in every format, not only in HTML.
         case: Print the listed case with this id, in place of the report.
     """
-    reports.check_targets(out, [saved])
+    from heldout.report import schema
+
+    flags.check_targets(out, [saved])
     result = schema.read(saved)
     lists_cases = not isinstance(result, ReportData) or result.changes
     if include_text and lists_cases and without_text(result) == result:
         raise Refusal.of("report_has_no_text", saved)
-    return reports.deliver(result, format, out, include_text=include_text, case=case)
+    return flags.deliver(result, format, out, include_text=include_text, case=case)
 
 
 def verify(
@@ -85,15 +89,15 @@ def verify(
     if signer is not None:
         from heldout.api import receipts
 
-        result = vouched = receipts.check(report, signer)
-        blocks += _of_receipt(vouched, report, recomputes=recomputes)
+        result = receipt = receipts.check(report, signer)
+        blocks += _of_receipt(receipt, report, recomputes=recomputes)
     if recomputes and (result is None or result.verified):
         from heldout.api import verification
 
         made = verification.verify(
             report, baseline, candidate, work=work, cases=cases, key=key_file
         )
-        result = made if signer is None else vouched.with_recomputed(made)
+        result = made if signer is None else replace(receipt, **asdict(made))
         blocks = _of_recomputed(made) + blocks
     assert result is not None
     output.show(result, format, *blocks)
@@ -115,7 +119,7 @@ def _of_recomputed(result: "Verification") -> list[list[str]]:
     return [[headline], _differences(result), [note.message for note in result.warnings]]
 
 
-def _of_receipt(result: "Vouched", path: str, *, recomputes: bool) -> list[list[str]]:
+def _of_receipt(result: "ReceiptCheck", path: str, *, recomputes: bool) -> list[list[str]]:
     if not result.verified:
         return [[f"Not verified: this key does not vouch for {path}."], _differences(result)]
     signed = f"the key {result.signer} signed report {result.report[:12]}"
@@ -126,7 +130,7 @@ def _of_receipt(result: "Vouched", path: str, *, recomputes: bool) -> list[list[
     ]
 
 
-def replay(*flags: Annotated[str, Parameter(allow_leading_hyphen=True, show=False)]) -> int:
+def replay(*words: Annotated[str, Parameter(allow_leading_hyphen=True, show=False)]) -> int:
     """Stand in for agent-harness's evaluator: same flags, files and exit codes.
 
     Prints an eval-run/v1 record. A refusal is a JSON object on stderr.
@@ -161,7 +165,7 @@ def replay(*flags: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fals
     quiet = nullcontext() if sys.stderr.isatty() else progress.listening(lambda *_: None)
     try:
         with quiet:
-            return _run(_parser().parse_args(flags))
+            return _run(_parser().parse_args(words))
     except Refusal as refusal:
         refused = json.dumps({"status": "refused", "error": str(refusal)})
         # `note` would defuse a CI command in a way that is no longer JSON.
@@ -178,20 +182,20 @@ def _run(arguments: argparse.Namespace) -> int:
     given.pop("format", None)
     out = given.pop("out", ())
     request = Request(**given)
-    reports.check_targets(out, request.paths)
+    flags.check_targets(out, request.paths)
     replayed = evaluate(
-        request, refuse_if_sealed, with_text=reports.wants_text("json", out, include_text=False)
+        request, refuse_if_sealed, with_text=flags.wants_text("json", out, include_text=False)
     )
-    reports.save(replayed.report, out)
+    flags.save(replayed.report, out)
     output.data(render.as_json(json.loads(json.dumps(replayed.record, sort_keys=True))))
     for warning in replayed.report.warnings:
         output.note(f"heldout: warning ({warning.code}). {warning.message}")
-    return reports.EXIT_CODES[replayed.report.verdict]
+    return flags.EXIT_CODES[replayed.report.verdict]
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise Refusal.of("bad_usage.replay", message=message)
+        raise Refusal.of("bad_usage", error=message, command="heldout replay")
 
 
 def _parser() -> _Parser:

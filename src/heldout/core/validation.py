@@ -1,7 +1,5 @@
 """A failed type check, in words for someone who has not heard of msgspec."""
 
-import msgspec
-
 _PLAINER = {
     " - at `$.": " at `",
     "`$.": "`",
@@ -11,7 +9,7 @@ _PLAINER = {
 }
 
 
-def explain(error: msgspec.ValidationError) -> str:
+def explain(error: ValueError) -> str:
     """Return the error's text, with its place as a plain path. msgspec gives nothing but text."""
     text = str(error)
     for theirs, ours in _PLAINER.items():

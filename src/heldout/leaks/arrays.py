@@ -7,17 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
-
-
 Hashes = NDArray[np.uint64]
-
-
 Mask = NDArray[np.bool_]
 
-
-ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
+ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it mixes a hash, and can be undone.
 _CHUNK = 1 << 21
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.core.wording import listed, quoted
 from heldout.leaks import passages
 from heldout.leaks.arrays import Hashes, Ints, Lookup, Mask
 from heldout.leaks.words import Words
@@ -24,7 +23,7 @@ _ANSWERS = {"expected", "oracle", *names.SUITE_ALIASES["expected"]}
 
 
 def text_field(suite: Suite, field: str | None = None) -> str:
-    """The named field or, without one, the field that usually holds a case's input."""
+    """Return the named field or, without one, the field that usually holds a case's input."""
     rows = suite.rows
     if field is not None and columns.lookup(rows, field) is not None:
         return field
@@ -32,12 +31,10 @@ def text_field(suite: Suite, field: str | None = None) -> str:
     if usual[:1] == ["input"] or len(usual) == 1:
         return usual[0]
     if usual:
-        problem = f"any of {listed(usual)} could be the text of a case"
-    else:
-        # In a file without a header, the first case stands where the names should.
-        known = [name for name in columns.visible(rows) if passages.is_name(name)]
-        problem = f"there is no field {quoted(field or 'input')} among {listed(known)}"
-    raise Refusal.of("leaks_text_field", suite.name, problem=problem)
+        raise Refusal.of("leaks_text_field.several", suite.name, fields=usual)
+    # In a file without a header, the first case stands where the names should.
+    known = [name for name in columns.visible(rows) if passages.is_name(name)]
+    raise Refusal.of("leaks_text_field", suite.name, field=field or "input", fields=known)
 
 
 def require_input(suite: Suite, field: str, registered: str | None) -> None:
@@ -56,7 +53,7 @@ def require_input(suite: Suite, field: str, registered: str | None) -> None:
 
 
 def texts_of(suite: Suite, field: str | None = None) -> dict[str, str]:
-    """Each case's text by id, in file order. Chat messages are joined; a blank cell gives ''."""
+    """Return each case's text by id, in file order. Chat messages are joined."""
     rows = suite.in_file_order()
     column = columns.lookup(rows, text_field(suite, field))
     assert isinstance(column, pl.Series)

@@ -7,11 +7,7 @@ import numpy as np
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.leaks.arrays import (
-    Hashes,
-    Ints,
-    Lookup,
-)
+from heldout.leaks.arrays import Hashes, Ints, Lookup
 from heldout.leaks.cases import Template
 from heldout.leaks.near import NearIndex
 from heldout.leaks.passages import QuoteIndex, quotable
@@ -35,7 +31,7 @@ _MATCH = pl.Schema(
 
 def require_threshold(threshold: float) -> None:
     if not 0 < threshold <= 1:
-        raise Refusal.of("bad_option.threshold", threshold=threshold, other_threshold=THRESHOLD)
+        raise Refusal.of("bad_option.threshold", threshold=threshold, usual=THRESHOLD)
 
 
 class Index:

@@ -8,14 +8,12 @@ import msgspec
 import polars as pl
 
 from heldout.core import progress
-from heldout.core.findings import Refusal
-from heldout.core.phrases import count
+from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import CASE_DATA, Mask
 from heldout.leaks import sources
 from heldout.leaks.index import THRESHOLD, Index, Kind
 from heldout.leaks.passages import LEAST_WORDS, Passage
 from heldout.leaks.sources import File, Skipped
-from heldout.report.escape import inert
 
 PLACES = 100  # The most that are listed for one case.
 
@@ -98,7 +96,7 @@ def scan(
             finding = refusal.finding.hiding(Mask(CASE_DATA))  # The file may hold sealed text.
             if name in named:
                 raise Refusal.of(finding, name) from None
-            skipped.append(Skipped(name, finding.says))
+            skipped.append(Skipped(name, finding.says, finding.code != "leaks_unreadable"))
             failed += 1
         progress.advance("Searching", number + 1, len(found))
     leaks = [
@@ -263,45 +261,15 @@ def _best(found: list[pl.DataFrame]) -> pl.DataFrame:
     )
 
 
-def describe(scan: Scan, noun: str, searched: str) -> str:
-    """The result for people. `noun` names one case, and `searched` where they were sought."""
-    cases = count(scan.cases, noun)
-    measure = f"Near copies share at least {100 * scan.threshold:g}% of their words (Jaccard)."
-    if not scan.leaks:
-        return f"No leaks of {cases} in {searched}.\n{measure}\n"
-    best: dict[str, str] = {}
-    for leak in scan.leaks:
-        best.setdefault(leak.id, leak.kind)
-    kinds = Counter(best.values())
-    tally = [f"{kinds[k]:,} {k}" for k in ("exact", "normalized", "near", "quoted") if k in kinds]
-    width = min(40, max(len("id"), *(len(inert(case)) for case in best)))
-    lines = [
-        f"{len(best):,} of {cases} found in {searched}: {', '.join(tally)}.",
-        measure,
-        "",
-        f"  {'id':<{width}}  kind        similarity  source",
-        *(
-            f"  {inert(leak.id):<{width}}  {leak.kind:<10}  {leak.similarity:>10.3f}  "
-            + inert(leak.source)
-            for leak in scan.leaks
-        ),
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def notes(scan: Scan) -> list[str]:
-    """Whatever limits what the scan could find."""
+def notes(scan: Scan) -> Iterator[Finding]:
+    """Yield whatever limits what the scan could find. A damaged file is a doubt."""
     crowded = sum(n == PLACES for n in Counter(leak.id for leak in scan.leaks).values())
-    counted = (
-        (scan.templated, "Compared without the template that they share"),
-        (scan.short, "Too short to be looked for inside longer text"),
-        (crowded, f"Listed with only their best {PLACES} places"),
-    )
-    return [
-        *(f"{what}: {count(number, 'case')}." for number, what in counted if number),
-        *(
-            f"{name} has no such field, so all its text was searched."
-            for name in scan.without_field
-        ),
-        *(f"Not searched: {each.path}: {each.reason}." for each in scan.skipped),
-    ]
+    counts = {"templated": scan.templated, "short": scan.short, "crowded": crowded}
+    for kind, cases in counts.items():
+        if cases:
+            yield Finding(f"leak_scan.{kind}", cases=cases, places=PLACES)
+    for path in scan.without_field:
+        yield Finding("leak_scan.without_field", path=path)
+    for each in scan.skipped:
+        key = "unsearched_file" if each.damaged else "leak_scan.skipped"
+        yield Finding(key, path=each.path, reason=each.reason)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.leaks import passages
 from heldout.leaks.passages import Passage
 from heldout.readers import columns
@@ -25,10 +25,11 @@ _find = lru_cache(maxsize=256)(columns.find)  # Most rows have the same keys.
 
 
 class Skipped(msgspec.Struct, frozen=True):
-    """A path that was not searched, or not to its end."""
+    """A path that was not searched, or not to its end. `damaged` if it should have been."""
 
     path: str
     reason: str
+    damaged: bool = False
 
 
 @dataclass
@@ -60,11 +61,12 @@ def walk(
             elif path.is_file() or name in paths:
                 yield name
             else:
-                skipped.append(Skipped(name, "it is not a regular file"))
+                skipped.append(Skipped(name, Finding("not_regular_file").says))
         except OSError as error:
             if name in paths:
                 raise unreadable(error, name) from None
-            skipped.append(Skipped(name, unreadable(error, name).problem))
+            locked = isinstance(error, PermissionError)  # A dangling link holds nothing.
+            skipped.append(Skipped(name, unreadable(error, name).problem, locked))
 
 
 def _identity(path: Path) -> object:

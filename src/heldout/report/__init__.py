@@ -1,4 +1,4 @@
-"""Findings to text and files. Renderers display; they never decide."""
+"""Reports as text, pages and files. A format only displays; it never decides."""
 
 import json
 import os
@@ -28,7 +28,7 @@ _SUFFIXES: dict[str, Format] = {
 
 
 def format_of(path: str | os.PathLike[str]) -> Format:
-    """The format that a file's suffix names."""
+    """Return the format that a file's suffix names."""
     suffix = PurePath(path).suffix.lower()
     if suffix not in _SUFFIXES:
         raise Refusal.of("unknown_output_format", os.fspath(path), suffixes=", ".join(_SUFFIXES))
@@ -36,7 +36,7 @@ def format_of(path: str | os.PathLike[str]) -> Format:
 
 
 def as_json(value: Any) -> str:
-    """Strict JSON in ASCII, so that no user's text can act on a terminal or a CI log."""
+    """Return strict JSON in ASCII, so that no user's text can act on a terminal or a CI log."""
     plain = msgspec.to_builtins(value)
     try:  # The same text as below, several times as fast.
         content = msgspec.json.format(json.dumps(plain, allow_nan=False), indent=2)
@@ -46,7 +46,7 @@ def as_json(value: Any) -> str:
 
 
 def without_text(result: _Result) -> _Result:
-    """The same result, with no input, expected answer or output in its listed cases."""
+    """Return the result with no input, expected answer or output in its listed cases."""
     if not isinstance(result, ReportData):
         return result
     blank = dict.fromkeys(("input", "expected", "baseline_output", "candidate_output", "detail"))
@@ -70,15 +70,15 @@ def _at_stated_level(result: Result) -> Result:
         return result
     last, stated = result.primary.alpha, result.policy.get("alpha", 0.05)
 
-    def restated(estimate: Any) -> Any:
+    def restate(estimate: Any) -> Any:
         return replace(estimate, alpha=stated) if estimate and estimate.alpha == last else estimate
 
     return replace(
         result,
-        primary=restated(result.primary),
-        strata=result.strata and Strata(*map(restated, astuple(result.strata))),
-        guards=tuple(map(restated, result.guards)),
-        also=tuple(map(restated, result.also)),
-        limits=tuple(map(restated, result.limits)),
-        slices=tuple(map(restated, result.slices)),
+        primary=restate(result.primary),
+        strata=result.strata and Strata(*map(restate, astuple(result.strata))),
+        guards=tuple(map(restate, result.guards)),
+        also=tuple(map(restate, result.also)),
+        limits=tuple(map(restate, result.limits)),
+        slices=tuple(map(restate, result.slices)),
     )

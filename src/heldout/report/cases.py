@@ -38,7 +38,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Arm:
+class ListedArm:
     role: str
     score: str
     attempts: Sequence[Attempt] = ()
@@ -46,7 +46,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Mark:
+class GuardLoss:
     """A guard that the case counts against, and by how much."""
 
     guard: str
@@ -55,7 +55,7 @@ class Mark:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case:
+class ListedCase:
     """A listed case. All after `arms` is empty unless the report has its text.
 
     Attributes:
@@ -67,8 +67,8 @@ class Case:
     id: str
     moved: str
     labels: Sequence[str]
-    marks: Sequence[Mark]
-    arms: tuple[Arm, Arm]
+    marks: Sequence[GuardLoss]
+    arms: tuple[ListedArm, ListedArm]
     messages: Sequence[Fact] = ()
     asked: Sequence[Fact] = ()
     documents: Sequence[tuple[tuple[str, str, str, str], str]] = ()
@@ -91,7 +91,7 @@ class Case:
         return bool(self.messages or self.asked or self.documents_note or self.has_outputs)
 
     def facts(self, most: int | None = None) -> Iterator[Fact]:
-        """Its text as labelled paragraphs, with so many of each list at most."""
+        """Yield its text as labelled paragraphs, with so many of each list at most."""
         yield from self.messages[-(most or 0) :]
         yield from self.asked
         for (name, grade, before, after), _ in self.documents[:most]:
@@ -124,26 +124,28 @@ def guard_name(metric: str) -> str:
     return f"guard {metric}"
 
 
-def blocks(part: SliceResult) -> bool:
+def stops_pass(part: SliceResult) -> bool:
     """Whether a slice stands in the way of a pass."""
     return part.verdict == "fail" or (part.required and part.verdict != "pass")
 
 
-def is_retrieval(findings: ReportData) -> bool:
+def is_retrieval(report: ReportData) -> bool:
     """Whether its cases are queries. To those who search, a hole is an unjudged document."""
-    if findings.provenance and "trec" in str(findings.provenance.candidate.format).lower():
+    if report.provenance and "trec" in str(report.provenance.candidate.format).lower():
         return True
-    measure = findings.primary.metric if findings.primary else ""
-    return findings.judged is not None and findings.grader == Grader("oracle", measure)
+    measure = report.primary.metric if report.primary else ""
+    return report.judged is not None and report.grader == Grader("oracle", measure)
 
 
-def listed(findings: ReportData, *, further: bool = False) -> list[Case]:
-    """First the worst of each check that did not pass, in turn; then regressions; then the rest."""
-    changes = [*findings.changes, *findings.guard_cases, *findings.more_changes * further]
-    wording = Wording(findings)
-    cases = [wording.case(change) for change in changes]
-    checks: dict[str, list[Case]] = {slice_name(s): [] for s in findings.slices if blocks(s)}
-    guards: dict[str, list[tuple[float, Case]]] = {}
+def list_cases(report: ReportData, *, further: bool = False) -> list[ListedCase]:
+    """Return the worst cases of each check that did not pass, then regressions, then the rest."""
+    changes = [*report.changes, *report.guard_cases, *report.more_changes * further]
+    writer = CaseWriter(report)
+    cases = [writer.case(change) for change in changes]
+    checks: dict[str, list[ListedCase]] = {
+        slice_name(s): [] for s in report.slices if stops_pass(s)
+    }
+    guards: dict[str, list[tuple[float, ListedCase]]] = {}
     for case in cases:
         for label in case.labels if case.regressed else ():
             checks.get(label, []).append(case)
@@ -159,21 +161,21 @@ def listed(findings: ReportData, *, further: bool = False) -> list[Case]:
     return [*leading.values(), *sorted(rest, key=lambda case: order.index(case.moved))]
 
 
-class Wording:
+class CaseWriter:
     """Puts the cases of one report into words."""
 
-    def __init__(self, findings: ReportData) -> None:
-        self._primary, self._ranked = findings.primary, is_retrieval(findings)
-        others = (*findings.guards, *findings.also)
+    def __init__(self, report: ReportData) -> None:
+        self._primary, self._ranked = report.primary, is_retrieval(report)
+        others = (*report.guards, *report.also)
         self._guards: Mapping[str, Estimate] = {each.metric: each for each in others}
-        self._sliced = dict.fromkeys((part.field for part in findings.slices), _NO_VALUE)
-        self._flaky, self._broken = set(findings.flaky or ()), set(findings.broken or ())
+        self._sliced = dict.fromkeys((part.field for part in report.slices), _NO_VALUE)
+        self._flaky, self._broken = set(report.flaky or ()), set(report.broken or ())
 
-    def case(self, change: Change) -> Case:
+    def case(self, change: Change) -> ListedCase:
         detail = change.detail or Detail()
         fields = self._sliced | change.fields if change.baseline is not None else change.fields
         kind = ["flaky"] * (change.id in self._flaky) + ["broken"] * (change.id in self._broken)
-        return Case(
+        return ListedCase(
             id=change.id,
             moved=_MOVES[change.direction],
             labels=[*(f"{name} = {value}" for name, value in fields.items()), *kind],
@@ -185,10 +187,10 @@ class Wording:
             documents_note=_documents_note(detail),
         )
 
-    def _mark(self, guard: str, before: float, after: float) -> Mark:
+    def _mark(self, guard: str, before: float, after: float) -> GuardLoss:
         measured = self._guards.get(guard, self._primary)
         text = f"{guard} {_figure(before, measured)} -> {_figure(after, measured)}"
-        return Mark(guard_name(guard), text, abs(after - before))
+        return GuardLoss(guard_name(guard), text, abs(after - before))
 
     def _score(self, value: float | None, outcome: Outcome) -> str:
         why = _UNRANKED.get(outcome, outcome) if self._ranked else outcome
@@ -196,19 +198,19 @@ class Wording:
             return "no score" if outcome == "scored" else why
         return _figure(value, self._primary) + ("" if outcome == "scored" else f" ({why})")
 
-    def _arm(self, role: str, change: Change, detail: Detail) -> Arm:
+    def _arm(self, role: str, change: Change, detail: Detail) -> ListedArm:
         score = self._score(getattr(change, role), getattr(change, f"{role}_outcome"))
         trials: Sequence[Trial] = getattr(detail, role)
         if not trials:
             output = getattr(change, f"{role}_output")
-            return Arm(role, score, [] if output is None else [Attempt("", output)])
+            return ListedArm(role, score, [] if output is None else [Attempt("", output)])
         if len(trials) == 1:
             output, answer = trials[0].output, trials[0].answer
             shown = [Attempt("", output, answer)] * (output is not None or answer is not None)
-            return Arm(role, score, shown)
+            return ListedArm(role, score, shown)
         more = detail.left_out.get(role)
         note = f"{phrases.count(more, 'more trial')}, none worse than these" if more else ""
-        return Arm(role, score, [self._attempt(trial) for trial in trials], note)
+        return ListedArm(role, score, [self._attempt(trial) for trial in trials], note)
 
     def _attempt(self, trial: Trial) -> Attempt:
         name = "unnumbered trial" if trial.trial is None else f"trial {trial.trial}"

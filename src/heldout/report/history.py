@@ -1,14 +1,11 @@
-"""A baseline's history as text, or as one page with a plot."""
+"""A baseline's history in words and rows, and as text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from heldout.core import phrases
 from heldout.core.report import History, Noise, Point
 from heldout.core.wording import listed
-from heldout.report import escape
-from heldout.report.plot import Axis
-from heldout.report.tables import Span
+from heldout.report.layout import align, paragraphs
 
 _MOST_LINES = 30
 
@@ -55,7 +52,7 @@ def _origin(point: Point) -> tuple[str, str]:
 
 
 def rows(history: History) -> list[Sequence[str]]:
-    """The heading, and then a row for each save."""
+    """Return the heading, and then a row for each save."""
     rate, interval = history.rate, f"{phrases.coverage(history.alpha)} interval"
     found: list[Sequence[str]] = [
         ("Save", "Saved (UTC)", "Commit", "Cases", history.metric, interval, "From anchor", "")
@@ -80,34 +77,8 @@ def rows(history: History) -> list[Sequence[str]]:
 
 def text(history: History) -> str:
     heading, *lines = rows(history)
-    shown = [heading, *lines[-_MOST_LINES:]]
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
+    table = list(align([heading, *lines[-_MOST_LINES:]]))
     if len(lines) > _MOST_LINES:
         table.insert(1, f"  ({len(lines) - _MOST_LINES:,} earlier saves are in the JSON and HTML)")
     warnings = [f"Warning: {warning}" for warning in history.warnings]
-    blocks = ([headline(history), *remarks(history)], table, warnings)
-    return "\n\n".join("\n".join(map(escape.inert, block)) for block in blocks if block) + "\n"
-
-
-def html(history: History) -> str:
-    from heldout.report.html import page
-
-    spans = [Span(p.score, p.lower, p.upper, history.rate, False) for p in history.saves]
-    axis = Axis.of(spans, differences=False)
-    anchors = [place for place, point in enumerate(history.saves) if point.anchor]
-    return page(
-        "history.html",
-        history=history,
-        headline=headline(history),
-        remarks=list(remarks(history)),
-        rows=rows(history),
-        ticks=[(_flipped(place), label) for place, label in axis.ticks],
-        ends={at: end - 1 for at, end in pairwise([*anchors, len(history.saves)])},
-        up=lambda value: _flipped(axis.at(value)),
-        along=lambda place: f"{8 + 90 * (place + 0.5) / len(history.saves):.2f}%",
-    )
-
-
-def _flipped(place: str) -> str:
-    return f"{100 - float(place.removesuffix('%')):.2f}%"
+    return paragraphs([[headline(history), *remarks(history)], table, warnings])

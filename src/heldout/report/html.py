@@ -6,6 +6,7 @@ import html
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
+from itertools import pairwise
 from typing import Any
 
 import jinja2
@@ -13,8 +14,8 @@ import msgspec
 from markupsafe import Markup
 
 from heldout.core import phrases
-from heldout.core.report import ReportData
-from heldout.report import Result, cases, escape, tables
+from heldout.core.report import History, ReportData
+from heldout.report import Result, cases, escape, history, tables
 from heldout.report.plot import Axis
 from heldout.report.view import View, view_of
 
@@ -24,11 +25,10 @@ _FIRST_CASES = 100  # The others are not parsed until they are asked for.
 
 def draw(result: Result) -> str:
     view = view_of(result, further=True)
-    findings = result if isinstance(result, ReportData) else None
-    return page(
+    return _page(
         "page.html",
         view=view,
-        primary=None if findings is None else findings.primary,
+        primary=result.primary if isinstance(result, ReportData) else None,
         question=view.gate.wording if view.gate else "",
         compared=_compared(result, view),
         record=_record(result),
@@ -36,8 +36,24 @@ def draw(result: Result) -> str:
     )
 
 
-def page(template: str, **values: Any) -> str:
-    """A template of page/, which is given our `style` and `script`, and the policy `allowed`."""
+def draw_history(shown: History) -> str:
+    saves = shown.saves
+    spans = [tables.Span(p.score, p.lower, p.upper, shown.rate, False) for p in saves]
+    anchors = [place for place, point in enumerate(saves) if point.anchor]
+    return _page(
+        "history.html",
+        history=shown,
+        headline=history.headline(shown),
+        remarks=list(history.remarks(shown)),
+        rows=history.rows(shown),
+        axis=Axis.of(spans, differences=False, upward=True),
+        ends={at: end - 1 for at, end in pairwise([*anchors, len(saves)])},
+        along=lambda place: f"{8 + 90 * (place + 0.5) / len(saves):.2f}%",
+    )
+
+
+def _page(template: str, **values: Any) -> str:
+    """Return a template of page/, filled in, with a policy that allows only our own script."""
     style, script = _asset("page.css"), _asset("page.js")
     allowed = (
         f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
@@ -48,7 +64,7 @@ def page(template: str, **values: Any) -> str:
 
 
 def framed(page: str) -> str:
-    """A page inside a notebook, where neither can reach the other's styles or scripts."""
+    """Return a page for a notebook, where neither can reach the other's styles or scripts."""
     return (
         f'<iframe title="heldout report" sandbox="allow-scripts" srcdoc="{html.escape(page)}" '
         'style="width:100%;height:46rem;border:0"></iframe>'
@@ -120,7 +136,7 @@ def _record(result: Result) -> list[tuple[str, str]]:
 
 
 def _filters(view: View) -> dict[str, int]:
-    """The labels and guards by which listed cases can be filtered, each with a number."""
+    """Return the labels and guards by which listed cases can be filtered, each with a number."""
     guards = sorted({mark.guard for case in view.cases for mark in case.marks})
     labels = sorted({label for case in view.cases for label in case.labels})
     return {name: number for number, name in enumerate(dict.fromkeys([*guards, *labels]))}

@@ -10,7 +10,7 @@ from heldout.core.findings import Refusal
 from heldout.core.report import ReportData
 from heldout.report import Result, escape, tables, text
 from heldout.report.cases import slice_name
-from heldout.report.view import View, brief, view_of
+from heldout.report.view import View, summarize, view_of
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ def draw(result: Result) -> str:
     )
     properties = {"verdict": result.verdict, "split": result.split, "id": result.id}
     properties.update(view.systems)
+    if result.accepted:
+        properties["accepted"] = ", ".join(result.accepted)
     lines = [
         '<?xml version="1.0" encoding="utf-8"?>',
         f"<testsuites {counts}>",
@@ -55,18 +57,19 @@ def draw(result: Result) -> str:
     return escape.ascii_only("\n".join(lines) + "\n")
 
 
-def _tests(findings: ReportData, view: View) -> Iterator[_Test]:
-    gate = str(findings.policy.get("gate", "verdict"))
-    name = f"{gate}: {findings.primary.metric}" if findings.primary else gate
-    yield _Test("gate", name, findings.verdict, view.headline, detail=text.draw(findings))
-    for guard in findings.guards:
-        yield _Test("guard", guard.guard, guard.verdict, brief(guard))
-    for other in findings.also:
-        yield _Test("also", other.metric, other.verdict, brief(other))
-    for row in map(tables.limit_row, findings.limits):
+def _tests(report: ReportData, view: View) -> Iterator[_Test]:
+    gate = str(report.policy.get("gate", "verdict"))
+    name = f"{gate}: {report.primary.metric}" if report.primary else gate
+    message = " ".join([view.headline, *view.doubts])
+    yield _Test("gate", name, report.verdict, message, detail=text.draw(report))
+    for guard in report.guards:
+        yield _Test("guard", guard.guard, guard.verdict, summarize(guard))
+    for other in report.also:
+        yield _Test("also", other.metric, other.verdict, summarize(other))
+    for row in map(tables.limit_row, report.limits):
         yield _Test("limit", row.name, row.status, "n = {}: {} ({})".format(*row.figures))
-    for part in findings.slices:
-        yield _Test("slice", slice_name(part), part.verdict, brief(part), part.required)
+    for part in report.slices:
+        yield _Test("slice", slice_name(part), part.verdict, summarize(part), part.required)
 
 
 def _xml(value: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from heldout.core import phrases
 from heldout.report import Result, escape
-from heldout.report.cases import Case, Fact
+from heldout.report.cases import Fact, ListedCase
 from heldout.report.tables import FEW, Table
 from heldout.report.view import View, view_of
 
@@ -27,7 +27,7 @@ def _grid(header: Sequence[str], aligned: Sequence[str], rows: Iterable[Sequence
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, aligned, *rows))
 
 
-def _texts(case: Case) -> dict[str, str]:
+def _texts(case: ListedCase) -> dict[str, str]:
     """A case's cells: the last message stands for a conversation, the worst trial for an arm."""
     asked = dict(case.asked)
     said = (text for _, text in case.messages[-1:])

@@ -36,7 +36,7 @@ class _Drawn:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        from heldout.report import html
+        from heldout.report import html  # Jinja is slow to import.
 
         return html.framed(self._draw("html"))
 
@@ -119,13 +119,13 @@ def with_verdict(saved: render.Result, path: str) -> ReportData:
 
 
 def report_of(
-    findings: ReportData,
+    data: ReportData,
     rows: "pl.DataFrame | None" = None,
     listing: "Listing | None" = None,
     **changed: Any,
 ) -> Report:
-    """Findings with their per-case rows, which are dropped where the cases are sealed."""
-    report = Report(**msgspec.structs.asdict(findings) | changed)
+    """Return a report with its per-case rows, which are dropped where the cases are sealed."""
+    report = Report(**msgspec.structs.asdict(data) | changed)
     report.__dict__["_rows"] = None if report.cycle else rows
     if listing and not report.cycle:
         report.__dict__["_listing"] = listing
@@ -133,7 +133,7 @@ def report_of(
 
 
 def case_of(report: ReportData, name: str) -> Change:
-    """Any compared case of a fresh report that has text, in full; else one that it lists."""
+    """Return any compared case of a fresh report that has text, in full; else one that it lists."""
     listing: Listing | None = getattr(report, "_listing", None)
     listed = (*report.changes, *report.guard_cases, *report.more_changes)
     name = name.strip()
@@ -141,13 +141,7 @@ def case_of(report: ReportData, name: str) -> Change:
         return found
     if listing:
         raise Refusal.of("no_such_case", name=name)
-    raise Refusal.of(
-        "no_such_case.listed",
-        name=name,
-        value="Sealed cases are never shown."
-        if report.cycle
-        else "It keeps only changed cases. `heldout compare` with --case shows any.",
-    )
+    raise Refusal.of("no_such_case.sealed" if report.cycle else "no_such_case.listed", name=name)
 
 
 def ranking_report_of(ranking: Ranking) -> RankingReport:
@@ -155,7 +149,7 @@ def ranking_report_of(ranking: Ranking) -> RankingReport:
 
 
 def named_inputs(baseline: Data, candidate: Data, files: Files | None = None) -> dict[str, Any]:
-    """A report's `inputs`: the files as the user named them. Rows in memory have no name."""
+    """Return a report's `inputs`: the files as they were named. Rows in memory have no name."""
 
     def name(data: Data) -> str | None:
         return os.fspath(data) if readers.is_path(data) else None

@@ -23,23 +23,25 @@ class Axis:
     step: float
     rate: bool
     differences: bool
+    upward: bool = False
 
     @classmethod
-    def of(cls, spans: Sequence[Span], *, differences: bool) -> Self:
+    def of(cls, spans: Sequence[Span], *, differences: bool, upward: bool = False) -> Self:
         ends = (end for s in spans for end in (s.value, s.lower, s.upper, s.threshold))
-        known = [_within_reach(end) for end in ends if end is not None]
+        known = [_clamp(end) for end in ends if end is not None]
         known += [0.0] * (differences or not known)
         low, high = min(known), max(known)
         if high - low <= max(1e-9 * abs(high), 1e-300):
-            reach = abs(high) / 10 if abs(high) > 1e-290 else 0.1
-            low, high = low - reach, high + reach
+            room = abs(high) / 10 if abs(high) > 1e-290 else 0.1
+            low, high = low - room, high + room
         unit = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
         steps = (unit * size for size in (1, 2, 5, 10, 20))
         step = next(step for step in steps if len(_multiples(step, low, high)) <= _MOST_TICKS)
-        return cls(low, high, step, spans[0].rate, differences)
+        return cls(low, high, step, spans[0].rate, differences, upward)
 
     def at(self, value: float) -> str:
-        share = (_within_reach(value) - self.low) / (self.high - self.low)
+        share = (_clamp(value) - self.low) / (self.high - self.low)
+        share = 1 - share if self.upward else share  # SVG counts from the top.
         return f"{_MARGIN + share * (100 - 2 * _MARGIN):.2f}%"
 
     @property
@@ -61,5 +63,5 @@ def _multiples(step: float, low: float, high: float) -> range:
     return range(math.ceil(low / step), math.floor(high / step) + 1)
 
 
-def _within_reach(value: float) -> float:
+def _clamp(value: float) -> float:
     return max(-_FARTHEST, min(value, _FARTHEST))

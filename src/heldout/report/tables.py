@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 from heldout.core import phrases
+from heldout.core.checks import Guard
 from heldout.core.report import (
     ClassChange,
     Estimate,
@@ -18,7 +20,7 @@ from heldout.core.report import (
     ReportData,
     SliceResult,
 )
-from heldout.report.cases import blocks, guard_name, slice_name
+from heldout.report.cases import guard_name, slice_name, stops_pass
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Table:
     plotted: bool = True
 
     def rest(self, shown: int) -> str:
-        """What is left out when only so many rows are shown."""
+        """Return what is left out when only so many rows are shown."""
         left = Counter(row.status for row in self.rows[shown:])
         if not left:
             return ""
@@ -84,10 +86,18 @@ class Table:
 
 FEW = 20  # Some formats show no more rows.
 _WORST_FIRST = ("fail", "insufficient", "pass")
+_UNTESTED_COLUMNS = ("n", "baseline", "candidate", "difference")
+_SLICES_NOTE = (
+    "Only a slice that fails or is required affects the verdict. "
+    "A fail allows for the number of slices; the intervals do not."
+)
+_Check = TypeVar("_Check", bound=Estimate | LimitResult)
 
 
-def _columns(name: str, e: Estimate) -> tuple[str, ...]:
-    return name, "n", "baseline", "candidate", "difference", f"{phrases.confidence(e)} interval"
+def _columns(name: str, first: Estimate | LimitResult) -> tuple[str, ...]:
+    figures = ("baseline", "candidate", "difference")
+    own = figures if isinstance(first, Estimate) else ("candidate",)
+    return name, "n", *own, f"{phrases.coverage(first.alpha)} interval"
 
 
 def _ends(e: Estimate) -> str:
@@ -96,81 +106,58 @@ def _ends(e: Estimate) -> str:
     return f"{phrases.signed(e.lower, e.rate)} to {phrases.signed(e.upper, e.rate)}"
 
 
-def _row(name: str, e: Estimate, status: str = "", tone: str = "", share: str = "") -> Row:
+def _row(
+    name: str, e: Estimate, status: str = "", tone: str = "", picks: str = "", share: str = ""
+) -> Row:
     levels = (phrases.level(value, e.rate) for value in (e.baseline, e.candidate))
     figures = (f"{e.n:,}", *levels, phrases.change(e.delta, e.rate) + share, _ends(e))
-    return Row(name, figures, Span.of(e), status, tone)
+    return Row(name, figures, Span.of(e), status, tone, picks)
 
 
-def _whole(findings: ReportData) -> str:
-    return {"all": "all cases", "heldout": "held-out"}.get(findings.split, findings.split)
+def _whole(report: ReportData) -> str:
+    return {"all": "all cases", "heldout": "held-out"}.get(report.split, report.split)
 
 
-def sides(findings: ReportData) -> list[tuple[str, Estimate]]:
-    """Each side of the split, unless it is the one that decided."""
-    strata, whole = findings.strata, _whole(findings)
+def sides(report: ReportData) -> list[tuple[str, Estimate]]:
+    """Return each side of the split, unless it is the one that decided."""
+    strata, whole = report.strata, _whole(report)
     both = (("optimize", strata.optimize), ("held-out", strata.held_out)) if strata else ()
     return [(name, estimate) for name, estimate in both if estimate and name != whole]
 
 
-def overall(findings: ReportData) -> Table | None:
-    """The estimate that decided, beside each side of the split."""
-    if (primary := findings.primary) is None:
+def overall(report: ReportData) -> Table | None:
+    """Return the estimate that decided, beside each side of the split."""
+    if (primary := report.primary) is None:
         return None
-    rows = [_row(name, estimate) for name, estimate in sides(findings)]
-    decided = _row(_whole(findings), primary, tone="main")
+    rows = [_row(name, estimate) for name, estimate in sides(report)]
+    decided = _row(_whole(report), primary, tone="main")
     return Table(
         title="The difference",
         columns=_columns("cases", primary),
-        rows=[*rows, decided] if findings.cycle else [decided, *rows],
+        rows=[*rows, decided] if report.cycle else [decided, *rows],
     )
 
 
-def _guard(guard: GuardResult) -> Row:
+def _guard_row(guard: GuardResult) -> Row:
     """A margin that is a share of the baseline needs the difference as a share too."""
-    margin, share = guard.guard.removesuffix(":lower").rpartition(":")[2], ""
-    if not margin.endswith("%"):
-        margin = phrases.amount(guard.threshold, guard.rate)
-    elif guard.baseline and guard.delta:
-        share = f" ({phrases.signed(guard.delta / abs(guard.baseline), rate=True)}%)"
+    asked, share = Guard.parse(guard.guard), ""
+    margin = phrases.amount(guard.threshold, guard.rate)
+    if asked.relative:
+        margin = f"{100 * asked.margin:g}%"
+        if guard.baseline and guard.delta:
+            share = f" ({phrases.signed(guard.delta / abs(guard.baseline), rate=True)}%)"
     name = f"{guard.metric} (may {'rise' if guard.lower_is_better else 'fall'} {margin})"
-    row = _row(name, guard, guard.verdict, guard.verdict, share)
-    return replace(row, picks=guard_name(guard.metric))
+    return _row(name, guard, guard.verdict, guard.verdict, guard_name(guard.metric), share)
 
 
-def guards(results: Sequence[GuardResult]) -> Table | None:
-    if not results:
-        return None
-    ordered = sorted(results, key=lambda guard: _WORST_FIRST.index(guard.verdict))
-    unmeasured = (
-        f"The guard on {g.metric} leaves out {phrases.count(g.left_out, 'case')} "
-        "not measured in both arms."
-        for g in results
-        if g.left_out
-    )
-    return Table(
-        title="Guards",
-        columns=_columns("guard", results[0]),
-        rows=[_guard(guard) for guard in ordered],
-        status="verdict",
-        note=" ".join(unmeasured),
-        one_scale=False,
-    )
+def _also_row(e: GuardResult) -> Row:
+    return _row(e.metric, e, e.verdict, e.verdict, guard_name(e.metric))
 
 
-def also(results: Sequence[GuardResult]) -> Table | None:
-    if not results:
-        return None
-    return Table(
-        title="Metrics that must pass too",
-        columns=_columns("also", results[0]),
-        rows=[
-            replace(_row(e.metric, e, e.verdict, e.verdict), picks=guard_name(e.metric))
-            for e in results
-        ],
-        status="verdict",
-        one_scale=False,
-    )
+def _slice_row(part: SliceResult) -> Row:
+    status = part.verdict + (", required" if part.required else "")
+    tone = part.verdict if part.required or part.verdict != "insufficient" else ""
+    return _row(slice_name(part), part, status, tone, slice_name(part))
 
 
 def _level_ends(lower: float | None, upper: float | None, rate: bool) -> str:
@@ -190,95 +177,74 @@ def limit_row(e: LimitResult) -> Row:
     )
 
 
-def limits(results: Sequence[LimitResult]) -> Table | None:
+def _checks(
+    title: str, name: str, results: Sequence[_Check], row: Callable[[_Check], Row], note: str = ""
+) -> Table | None:
+    """Return the table of one kind of check, whose first column is headed `name`."""
     if not results:
         return None
     return Table(
-        title="Floors and ceilings",
-        columns=("limit", "n", "candidate", f"{phrases.coverage(results[0].alpha)} interval"),
-        rows=[limit_row(result) for result in results],
+        title=title,
+        columns=_columns(name, results[0]),
+        rows=[row(result) for result in results],
         status="verdict",
-        one_scale=False,
-        differences=False,
+        note=note,
+        one_scale=isinstance(results[0], SliceResult),
+        differences=isinstance(results[0], Estimate),
     )
 
 
-def _untested(name: str, e: ClassChange | OtherMetric, rate: bool) -> Row:
+def _untested_row(name: str, e: ClassChange | OtherMetric, rate: bool) -> Row:
     levels = (phrases.level(value, rate) for value in (e.baseline, e.candidate))
     figures = (f"{e.n:,}", *levels, phrases.change(e.delta, rate))
     return Row(name, figures, Span(e.delta, None, None, rate, False))
 
 
-def classes(changes: Sequence[ClassChange]) -> Table | None:
-    if not changes:
-        return None
-    return Table(
-        title="Classes whose F1 moved",
-        columns=("class", "n", "baseline", "candidate", "difference"),
-        rows=[_untested(each.label, each, rate=False) for each in changes],
-        note="Each class's own F1, with no test.",
-    )
-
-
-def _held(e: OtherMetric) -> bool:
-    """False if it got worse, or may have."""
+def _is_no_worse(e: OtherMetric) -> bool:
     return e.delta <= 0 if e.lower_is_better is not False else e.delta >= 0
-
-
-def other_metrics(others: Sequence[OtherMetric]) -> Table | None:
-    if not others:
-        return None
-    return Table(
-        title="Other metrics (not tested)",
-        columns=("not tested", "n", "baseline", "candidate", "difference"),
-        rows=[_untested(e.metric, e, e.rate) for e in sorted(others, key=_held)],
-        note="Plain means, with no part in the verdict. --guard or --also tests one.",
-        plotted=False,
-    )
-
-
-def of_findings(findings: ReportData) -> list[Table]:
-    """Those that can stop a pass come first."""
-    found = (
-        also(findings.also),
-        guards(findings.guards),
-        limits(findings.limits),
-        slices(findings.slices),
-        classes(findings.classes),
-        other_metrics(findings.other_metrics),
-    )
-    return list(filter(None, found))
 
 
 def _concern(part: SliceResult, many: bool) -> tuple[bool, bool, bool, float]:
     """Among many slices the largest drops are those of the smallest, so allow for their noise."""
-    hope = part.lower if part.lower_is_better else part.upper
-    value = hope if many and not blocks(part) else part.delta
+    best_case = part.lower if part.lower_is_better else part.upper
+    value = best_case if many and not stops_pass(part) else part.delta
     gain = math.inf if value is None else -value if part.lower_is_better else value
-    return part.verdict != "fail", not blocks(part), many and not part.required, gain
+    return part.verdict != "fail", not stops_pass(part), many and not part.required, gain
 
 
-def _slice(part: SliceResult) -> Row:
-    status = part.verdict + (", required" if part.required else "")
-    tone = part.verdict if part.required or part.verdict != "insufficient" else ""
-    return replace(_row(slice_name(part), part, status, tone), picks=slice_name(part))
-
-
-def slices(results: Sequence[SliceResult]) -> Table | None:
-    if not results:
-        return None
-    many = len(results) > FEW
-    note = (
-        "Only a slice that fails or is required affects the verdict. "
-        "A fail allows for the number of slices; the intervals do not."
+def of_report(report: ReportData) -> list[Table]:
+    """Return the tables that have rows. Those that can stop a pass come first."""
+    guards = sorted(report.guards, key=lambda guard: _WORST_FIRST.index(guard.verdict))
+    unmeasured = " ".join(
+        f"The guard on {guard.metric} leaves out {phrases.count(guard.left_out, 'case')} "
+        "not measured in both arms."
+        for guard in report.guards
+        if guard.left_out
     )
-    return Table(
-        title="Slices",
-        columns=_columns("slice", results[0]),
-        rows=[_slice(part) for part in sorted(results, key=lambda part: _concern(part, many))],
-        status="verdict",
-        note=note + (" The most worrying come first." if many else ""),
+    many = len(report.slices) > FEW
+    slices = sorted(report.slices, key=lambda part: _concern(part, many))
+    order = " The most worrying come first." if many else ""
+    others = sorted(report.other_metrics, key=_is_no_worse)
+    found = (
+        _checks("Metrics that must pass too", "also", report.also, _also_row),
+        _checks("Guards", "guard", guards, _guard_row, unmeasured),
+        _checks("Floors and ceilings", "limit", report.limits, limit_row),
+        _checks("Slices", "slice", slices, _slice_row, _SLICES_NOTE + order),
+        Table(
+            title="Classes whose F1 moved",
+            columns=("class", *_UNTESTED_COLUMNS),
+            rows=[_untested_row(each.label, each, rate=False) for each in report.classes],
+            note="Each class's own F1, with no test.",
+        ),
+        Table(
+            title="Other metrics (not tested)",
+            columns=("not tested", *_UNTESTED_COLUMNS),
+            rows=[_untested_row(each.metric, each, each.rate) for each in others],
+            note="Plain means, with no part in the verdict. --guard or --also tests one.",
+            plotted=False,
+        ),
     )
+    return [table for table in found if table and table.rows]
 
 
 def standings(ranking: Ranking) -> Table:

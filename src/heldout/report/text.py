@@ -1,14 +1,14 @@
 """A report for the terminal: the verdict first, then its figures."""
 
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from heldout.core.report import Change, ReportData
 from heldout.report import Result, tables
-from heldout.report.cases import Case, Fact, Wording
+from heldout.report.cases import CaseWriter, Fact, ListedCase
 from heldout.report.escape import excerpt, inert
-from heldout.report.view import IDS, View, brief, view_of
+from heldout.report.layout import align, paragraphs
+from heldout.report.view import IDS, View, summarize, view_of
 
 _CASES = 5
 _BROKEN_CASES = 50  # Naming what broke is the point of the regression gate.
@@ -29,36 +29,32 @@ def draw(result: Result) -> str:
         *view.figures,
         *view.facts,
         *view.left_out,
-        *((name, brief(estimate)) for name, estimate in sides),
+        *((name, summarize(estimate)) for name, estimate in sides),
     ]
     named = _BROKEN_CASES if view.gate and "max_broken" in view.gate.takes else _CASES
-    blocks = [
+    blocks: list[Iterable[str]] = [
         [f"{view.label}. {view.headline}", *view.reasons],
         _facts(view.cycle),
         _facts(evidence),
-        *(list(_table(table)) for table in view.tables),
-        [] if _all_named(result, view) else list(_regressions(view, named)),
+        *(_table(table) for table in view.tables),
+        [] if _all_named(result, view) else _regressions(view, named),
         *_texts(view),
         [f"Warning: {warning}" for warning in view.warnings],
         [view.recipe],
     ]
-    return _paragraphs(blocks)
+    return paragraphs(blocks)
 
 
-def draw_case(findings: ReportData, change: Change) -> str:
-    """One case of a report, with every line of its texts."""
-    case, view = Wording(findings).case(change), view_of(findings)
+def draw_case(report: ReportData, change: Change) -> str:
+    """Return one case of a report, with every line of its texts."""
+    case, view = CaseWriter(report).case(change), view_of(report)
     about = [*_systems(view), ("metric", view.metric), *(("in", label) for label in case.labels)]
-    texts = [[f"  {label}", *_indented(text)] for label, text in case.facts()]
-    return _paragraphs([[_heading(case), *_facts([*about, *_marks(case)])], *texts])
+    texts = [[f"  {label}", *_indent(text)] for label, text in case.facts()]
+    return paragraphs([[_heading(case), *_facts([*about, *_marks(case)])], *texts])
 
 
-def _indented(text: str) -> Iterator[str]:
+def _indent(text: str) -> Iterator[str]:
     return (f"    {line}".expandtabs(4).rstrip() for line in re.split(r"\r?\n", text))
-
-
-def _paragraphs(blocks: Sequence[Sequence[str]]) -> str:
-    return "\n\n".join("\n".join(map(inert, block)) for block in blocks if block) + "\n"
 
 
 def _facts(facts: Sequence[Fact]) -> list[str]:
@@ -70,12 +66,7 @@ def _systems(view: View) -> list[Fact]:
     return [("systems", " -> ".join(named.values()))] if view.systems else []
 
 
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
-    return len(text) + wide - sum(bool(unicodedata.combining(letter)) for letter in text)
-
-
-def _shortened(name: str) -> str:
+def _shorten(name: str) -> str:
     """Long names tend to differ at their ends. The two names of a pair share the room."""
     if len(name) <= _NAME_WIDTH + 3:
         return name
@@ -87,15 +78,12 @@ def _shortened(name: str) -> str:
 def _table(table: tables.Table) -> Iterator[str]:
     shown = tables.FEW if table.differences else _RUNS
     rows = table.rows[:shown]
-    names = [_shortened(inert(row.name)) for row in rows]
+    names = [_shorten(inert(row.name)) for row in rows]
     if len(set(names)) < len(names):
         names = [inert(row.name) for row in rows]
     lines = [(*table.columns, table.status)]
     lines += [(name, *row.figures, row.status) for name, row in zip(names, rows, strict=True)]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    for name, *figures, status in lines:
-        cells = [figure.rjust(width) for figure, width in zip(figures, widths[1:-1], strict=True)]
-        yield "  ".join(["", name + " " * (widths[0] - _width(name)), *cells, status]).rstrip()
+    yield from align(lines, right=range(1, len(table.columns)))
     if rest := table.rest(shown):
         yield f"  ... {rest}"
     if table.note:
@@ -115,11 +103,11 @@ def _regressions(view: View, most: int) -> Iterator[str]:
         yield f"Regressed: {', '.join(shown)}" + (f" and {more:,} more" if more > 0 else "")
 
 
-def _heading(case: Case) -> str:
+def _heading(case: ListedCase) -> str:
     return f"Case {case.id} {case.moved}: {case.scores}"
 
 
-def _marks(case: Case) -> list[Fact]:
+def _marks(case: ListedCase) -> list[Fact]:
     return [("guard", mark.text) for mark in case.marks]
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import astuple
 
-from heldout.core import phrases
+from heldout.core import catalogue, phrases
 from heldout.core.policy import GATES, Gate
 from heldout.core.report import Estimate, Grader, Holes, Origin, Ranking, ReportData, Resampling
-from heldout.report import Result, cases, tables
-from heldout.report.cases import Case, Fact
+from heldout.report import Result, cases, history, tables
+from heldout.report.cases import Fact, ListedCase
 from heldout.report.tables import Table
 
 IDS = 20  # The most broken cases, and flaky ones, that are named.
@@ -26,6 +26,7 @@ class View:
     """A report or a ranking, with users' text still unescaped.
 
     Attributes:
+        doubts: Which doubts stopped a pass, and which were accepted. They end `reasons` too.
         systems: Each arm's file and model, as far as they are known.
         figures: The facts that `overall` also holds. A format shows one or the other.
         facts: The rest of what there is to say about the evidence.
@@ -37,6 +38,7 @@ class View:
     headline: str
     reasons: Sequence[str]
     warnings: Sequence[str]
+    doubts: Sequence[str]
     systems: Sequence[Fact] = ()
     cycle: Sequence[Fact] = ()
     metric: str = ""
@@ -45,7 +47,7 @@ class View:
     facts: Sequence[Fact] = ()
     selection: Sequence[tuple[str, int]] = ()
     tables: Sequence[Table] = ()
-    cases: Sequence[Case] = ()
+    cases: Sequence[ListedCase] = ()
     wins: int = 0
     losses: int = 0
     recipe: str
@@ -61,31 +63,32 @@ class View:
 
 
 def view_of(result: Result, *, further: bool = False) -> View:
-    """`further` lists the cases that only a page has room for."""
-    return _of_findings(result, further) if isinstance(result, ReportData) else _of_ranking(result)
+    """Return what a result says. `further` adds the cases that only a page has room for."""
+    return _of_report(result, further) if isinstance(result, ReportData) else _of_ranking(result)
 
 
-def _of_findings(findings: ReportData, further: bool) -> View:
-    headline, *reasons = _reasons(findings)
-    primary = findings.primary
+def _of_report(report: ReportData, further: bool) -> View:
+    headline, *reasons = _reasons(report)
+    primary, doubts = report.primary, list(_doubts(report))
     return View(
-        verdict=findings.verdict,
+        verdict=report.verdict,
         headline=headline,
-        reasons=reasons,
-        warnings=[warning.message for warning in findings.warnings],
-        systems=list(_systems(findings)),
-        cycle=list(_cycle(findings)),
+        reasons=[*reasons, *doubts],
+        doubts=doubts,
+        warnings=[warning.message for warning in report.warnings],
+        systems=list(_systems(report)),
+        cycle=list(_cycle(report)),
         metric=_metric(primary) if primary else "",
-        overall=tables.overall(findings),
+        overall=tables.overall(report),
         figures=list(_figures(primary)) if primary else (),
-        facts=[fact for part in _EVIDENCE for fact in part(findings)],
-        selection=_selection(findings.selection),
-        tables=tables.of_findings(findings),
-        cases=cases.listed(findings, further=further),
+        facts=[fact for part in _EVIDENCE for fact in part(report)],
+        selection=_selection(report.selection),
+        tables=tables.of_report(report),
+        cases=cases.list_cases(report, further=further),
         wins=primary.wins if primary else 0,
         losses=primary.losses if primary else 0,
-        recipe=", ".join(_recipe(findings)),
-        gate=GATES.get(str(findings.policy.get("gate"))),
+        recipe=", ".join(_recipe(report)),
+        gate=GATES.get(str(report.policy.get("gate"))),
     )
 
 
@@ -93,10 +96,12 @@ def _of_ranking(ranking: Ranking) -> View:
     headline, *reasons = (reason.message for reason in ranking.reasons)
     clusters = f" in {phrases.count(ranking.clusters, 'cluster')}" if ranking.clusters else ""
     runs = phrases.count(len(ranking.runs), "run")
+    doubts = list(_doubts(ranking))
     return View(
         verdict="ranking",
         headline=headline,
-        reasons=reasons,
+        reasons=[*reasons, *doubts],
+        doubts=doubts,
         warnings=[warning.message for warning in ranking.warnings],
         metric=_metric(ranking),
         facts=[
@@ -110,8 +115,8 @@ def _of_ranking(ranking: Ranking) -> View:
     )
 
 
-def brief(estimate: Estimate) -> str:
-    """An estimate in one line."""
+def summarize(estimate: Estimate) -> str:
+    """Return an estimate in one line."""
     rate = estimate.rate
     return (
         f"{phrases.level(estimate.baseline, rate)} -> {phrases.level(estimate.candidate, rate)}, "
@@ -119,27 +124,39 @@ def brief(estimate: Estimate) -> str:
     )
 
 
-def _reasons(findings: ReportData) -> list[str]:
-    """Where another check stops the pass, a passing main result is a concession and no verdict."""
-    first, *others = findings.reasons
+def _reasons(report: ReportData) -> list[str]:
+    """Return the reasons. A main result that passed beside a failed check is no second verdict."""
+    first, *others = report.reasons
     passed = next((reason for reason in others if reason.code in _ALTHOUGH), None)
-    if findings.verdict == "pass" or passed is None or (e := findings.primary) is None:
-        return [reason.message for reason in findings.reasons]
+    if report.verdict == "pass" or passed is None or (e := report.primary) is None:
+        return [reason.message for reason in report.reasons]
     although = _ALTHOUGH[passed.code].format(
         metric="the score" if e.metric == "score" else e.metric,
         moved="improved by" if e.lower_is_better else "gained",
         gain=phrases.amount(e.delta or 0.0, e.rate),
     )
     rest = [reason.message for reason in others if reason is not passed]
-    if ". " in first.message:
-        return [first.message, f"That is so although {although}.", *rest]
-    return [f"{first.message.removesuffix('.')}, although {although}.", *rest]
+    return [first.message, f"That is so although {although}.", *rest]
 
 
-def _systems(findings: ReportData) -> Iterator[Fact]:
+def _doubts(result: Result) -> Iterator[str]:
+    if isinstance(result, ReportData) and result.verdict == "insufficient":
+        codes = dict.fromkeys(reason.code for reason in result.reasons)
+        if stopping := ", ".join(filter(_is_doubt, codes)):
+            yield f"A pass is withheld while this is in doubt: {stopping}."
+    if result.accepted:
+        yield f"Accepted as harmless: {', '.join(result.accepted)}."
+
+
+def _is_doubt(code: str) -> bool:
+    kinds = (entry.kind for entry in catalogue.entries() if entry.code == code)
+    return next((kind for kind in kinds if kind in ("doubt", "reason")), None) == "doubt"
+
+
+def _systems(report: ReportData) -> Iterator[Fact]:
     for role in ("baseline", "candidate"):
-        origin: Origin = getattr(findings.provenance, role, Origin())
-        name = findings.inputs.get(role) or origin.name
+        origin: Origin = getattr(report.provenance, role, Origin())
+        name = report.inputs.get(role) or origin.name
         name = None if name in (role, f"the {role}") else name  # Rows in memory, or a command.
         if name or origin.model:
             both = name and origin.model
@@ -147,7 +164,13 @@ def _systems(findings: ReportData) -> Iterator[Fact]:
 
 
 def _metric(measured: Estimate | Ranking) -> str:
-    return measured.metric + (", lower is better" if measured.lower_is_better else "")
+    estimates = [measured] if isinstance(measured, Estimate) else measured.pairs[:1]
+    weights = [f"weighted by {each.weighted_by}" for each in estimates if each.weighted_by]
+    return ", ".join([measured.metric, *["lower is better"] * measured.lower_is_better, *weights])
+
+
+def _is_rate(report: ReportData) -> bool:
+    return bool(report.primary and report.primary.rate)
 
 
 def _figures(primary: Estimate) -> Iterator[Fact]:
@@ -157,13 +180,13 @@ def _figures(primary: Estimate) -> Iterator[Fact]:
     yield "difference", f"{phrases.change(primary.delta, rate)} ({phrases.interval(primary)})"
 
 
-def _counts(findings: ReportData) -> Iterator[Fact]:
-    if e := findings.primary:
+def _counts(report: ReportData) -> Iterator[Fact]:
+    if e := report.primary:
         unmeasured = f"; {e.left_out:,} more not measured in both arms" if e.left_out else ""
         yield "cases", ": ".join(filter(None, (f"{e.n:,}", phrases.tally(e)))) + unmeasured
-    if outcomes := findings.outcomes:
-        yield _holes(outcomes.baseline, outcomes.candidate, ranked=cases.is_retrieval(findings))
-    if findings.run and findings.run.looks > 1 and findings.primary:
+    if outcomes := report.outcomes:
+        yield _holes(outcomes.baseline, outcomes.candidate, ranked=cases.is_retrieval(report))
+    if report.run and report.run.looks > 1 and report.primary:
         yield "intervals", "valid at every look, however the run stopped"
 
 
@@ -182,15 +205,15 @@ def _grader(grader: Grader | None) -> Iterator[Fact]:
         yield "grader", f"oracle-graded by {grader.name}"
 
 
-def _grading(findings: ReportData) -> Iterator[Fact]:
-    grader, judge = findings.grader, findings.judge
+def _grading(report: ReportData) -> Iterator[Fact]:
+    grader, judge = report.grader, report.judge
     if judge and (grader is None or grader.kind == "recorded"):
         yield "grader", "judge-scored, as recorded in the runs"
     yield from _grader(grader)
     if judge is None:
         return
-    primary = findings.primary
-    alone = phrases.change(judge.uncorrected_delta, bool(primary and primary.rate))
+    primary = report.primary
+    alone = phrases.change(judge.uncorrected_delta, _is_rate(report))
     trusted = phrases.count(judge.n, "trusted case")
     yield "correction", f"made with {trusted}; the judge alone says {alone}"
     level = f"{phrases.confidence(primary)} interval " if primary else ""
@@ -200,8 +223,8 @@ def _grading(findings: ReportData) -> Iterator[Fact]:
         yield "agreement", f"{role} {share} ({level}{low} to {high}){kappa}"
 
 
-def _retrieval(findings: ReportData) -> Iterator[Fact]:
-    if means := findings.retrieval:
+def _retrieval(report: ReportData) -> Iterator[Fact]:
+    if means := report.retrieval:
         before, after = means.baseline, means.candidate
         yield (
             "retrieval",
@@ -209,24 +232,24 @@ def _retrieval(findings: ReportData) -> Iterator[Fact]:
             f", MRR {phrases.number(before.mrr)} -> {phrases.number(after.mrr)} "
             f"(plain means over {phrases.count(means.n, 'case')}, with no test)",
         )
-    if judged := findings.judged:
+    if judged := report.judged:
         which = "retrieved documents" if judged.depth is None else f"the top {judged.depth:,}"
         shares = phrases.percent(judged.baseline), phrases.percent(judged.candidate)
         yield "judged", f"baseline {shares[0]}, candidate {shares[1]} of {which}"
 
 
-def _methods(findings: ReportData) -> Iterator[Fact]:
-    origins = astuple(findings.provenance) if findings.provenance else ()
+def _methods(report: ReportData) -> Iterator[Fact]:
+    origins = astuple(report.provenance) if report.provenance else ()
     read = (f"{role}={name}" for each in origins for role, name in (each.columns or {}).items())
     if columns := ", ".join(dict.fromkeys(read)):
         yield "columns", columns
-    if duel := findings.preference:
+    if duel := report.preference:
         against = f", each arm against {duel.against}" if duel.against else ""
         both = f"; {duel.both_orders:,} judged in both orders" if duel.both_orders else ""
         yield "judgments", f"{phrases.count(duel.pairs, 'pair')}{against}{both}"
         if (bias := duel.position_bias) is not None:
             yield "order bias", f"{bias:+.2f} (+1 is always the first answer, -1 the second)"
-    yield from _resampling(findings.resampling)
+    yield from _resampling(report.resampling)
 
 
 def _resampling(drawn: Resampling | None) -> Iterator[Fact]:
@@ -235,22 +258,21 @@ def _resampling(drawn: Resampling | None) -> Iterator[Fact]:
         yield from (("signature", f"{name} {text}") for name, text in drawn.signatures.items())
 
 
-def _history(findings: ReportData) -> Iterator[Fact]:
-    """What a saved baseline and reruns add."""
-    for saved in findings.saves.values():
+def _history(report: ReportData) -> Iterator[Fact]:
+    """Yield what a saved baseline and reruns add."""
+    for saved in report.saves.values():
         commit = f", commit {saved.commit[:7]}" if saved.commit else ""
         name = saved.name.removeprefix("@")
         yield "saved", f"@{name} is save {saved.save[:12]} of {saved.saved_at[:10]}{commit}"
-    rate = bool(findings.primary and findings.primary.rate)
-    if drift := findings.drift:
+    rate = _is_rate(report)
+    if drift := report.drift:
         low, high = (phrases.signed(end, rate) for end in (drift.lower, drift.upper))
         ends = f"{phrases.coverage(drift.alpha)} interval {low} to {high}"
         since = f"{phrases.change(drift.delta, rate)} since the anchor"
         yield "drift", f"{since} ({ends}), n = {drift.n:,}"
-    if noise := findings.noise:
-        differ, floor = phrases.percent(noise.differ), phrases.amount(noise.floor, rate)
-        yield "noise", f"two baseline runs differ on {differ} of cases, and by up to {floor}"
-    for label, ids in (("broken", findings.broken), ("flaky", findings.flaky)):
+    if noise := report.noise:
+        yield "noise", f"two baseline runs {history.noise(noise, rate)}"
+    for label, ids in (("broken", report.broken), ("flaky", report.flaky)):
         if ids:
             more = f" and {len(ids) - IDS:,} more" if len(ids) > IDS else ""
             yield label, ", ".join(ids[:IDS]) + more
@@ -259,11 +281,11 @@ def _history(findings: ReportData) -> Iterator[Fact]:
 _EVIDENCE = (_counts, _grading, _retrieval, _methods, _history)
 
 
-def _cycle(findings: ReportData) -> Iterator[Fact]:
-    if (cycle := findings.cycle) is None:
+def _cycle(report: ReportData) -> Iterator[Fact]:
+    if (cycle := report.cycle) is None:
         return
     state = "closed" if cycle.closed else "still open"
-    if (lasting := findings.lasting) is None:
+    if (lasting := report.lasting) is None:
         yield "cycle", f"{cycle.name}, look {cycle.look:,} of {cycle.looks:,}, {state}"
     elif lasting.screened_out:
         spent = f"no look spent ({lasting.looks_spent:,} so far)"
@@ -271,10 +293,9 @@ def _cycle(findings: ReportData) -> Iterator[Fact]:
     else:
         yield "cycle", f"{cycle.name}, lasting, look {cycle.look:,}, {state}"
     if cycle.expected_lift is not None:
-        rate = bool(findings.primary and findings.primary.rate)
-        yield "expected", f"a lift of {phrases.change(cycle.expected_lift, rate)}"
-    yield from _generalization(findings)
-    if findings.exposed:
+        yield "expected", f"a lift of {phrases.change(cycle.expected_lift, _is_rate(report))}"
+    yield from _generalization(report)
+    if report.exposed:
         looks = phrases.count(cycle.earlier_looks, "earlier look")
         yield "exposed", f"yes, after {looks}: this is not a fresh hold-out"
     if cycle.leaked:
@@ -288,10 +309,10 @@ def _cycle(findings: ReportData) -> Iterator[Fact]:
         yield "interests", cycle.conflict_of_interest
 
 
-def _generalization(findings: ReportData) -> Iterator[Fact]:
-    if (found := findings.generalization) is None:
+def _generalization(report: ReportData) -> Iterator[Fact]:
+    if (found := report.generalization) is None:
         return
-    rate = bool(findings.primary and findings.primary.rate)
+    rate = _is_rate(report)
     lifts = [
         f"{side} {'not measured' if lift is None else phrases.change(lift, rate)}"
         for side, lift in (("optimize", found.optimize_lift), ("held-out", found.held_out_lift))
@@ -311,16 +332,16 @@ def _selection(counts: Mapping[str, int]) -> list[tuple[str, int]]:
     return [("in all", counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
 
 
-def _recipe(findings: ReportData) -> Iterator[str]:
-    if gate := findings.policy.get("gate"):
+def _recipe(report: ReportData) -> Iterator[str]:
+    if gate := report.policy.get("gate"):
         yield f"gate {gate}"
-    if primary := findings.primary:
+    if primary := report.primary:
         yield from (primary.method, f"one-sided {phrases.p_value(primary.p)}")
         if primary.clusters is not None:
             df = "" if primary.df is None else f" (df {primary.df:.1f})"
             yield phrases.count(primary.clusters, "cluster") + df
-    if findings.trials:
-        yield f"trials {findings.trials}"
-    if run := findings.run:
+    if report.trials:
+        yield f"trials {report.trials}"
+    if run := report.run:
         yield from (phrases.count(run.looks, "look"), f"order seed {run.order_seed}")
-    yield from (f"split {findings.split}", f"report {findings.id[:12]}")
+    yield from (f"split {report.split}", f"report {report.id[:12]}")

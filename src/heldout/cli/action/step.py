@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from heldout.cli import BUG, REFUSED, output
-from heldout.cli import flags as reports
+from heldout.cli import BUG, REFUSED, flags, output
 from heldout.cli.action import comment
 from heldout.cli.action.comment import PREFIX, Thread, command_line, given
+from heldout.core import wording
 from heldout.core.findings import Refusal
 from heldout.report.escape import inert
+
+_MOST_LINES = 11
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Outcome:
     report: Path | None = None
 
 
+@wording.spelling_options(wording.as_flag)
 def main(environment: Mapping[str, str]) -> int:
     thread = key = None
     try:
@@ -33,8 +36,8 @@ def main(environment: Mapping[str, str]) -> int:
         with _signing_key(environment) as key:
             outcome = _run(environment, key)
     except Refusal as refusal:
-        output.note(f"heldout: refused. {refusal}")
-        outcome = _no_verdict(REFUSED, str(refusal))
+        output.note(said := f"heldout: refused. {refusal} [{refusal.code}]")
+        outcome = _no_verdict(REFUSED, said)
     values = f"verdict={outcome.verdict}\nexit-code={outcome.code}\nreport={outcome.report or ''}"
     receipt = f"{outcome.report}.receipt" if outcome.report and key else ""
     _append(environment.get("GITHUB_OUTPUT"), f"{values}\nreceipt={receipt}")
@@ -74,13 +77,14 @@ def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
         encoding="utf-8",
         errors="replace",
     ) as process:
-        last = ""
+        last: list[str] = []  # The last message. Its further lines, such as choices, are indented.
         for line in process.stderr or ():
-            output.note(last := line.rstrip("\n"))
+            output.note(line := line.rstrip("\n"))
+            last = [*last, line] if line.startswith(" ") else [line]
     code = process.returncode
     if code == REFUSED:
-        return _no_verdict(code, last.removeprefix("heldout: refused. "))
-    if report.exists() and page.exists() and code in reports.EXIT_CODES.values():
+        return _no_verdict(code, *last)
+    if report.exists() and page.exists() and code in flags.EXIT_CODES.values():
         verdict = json.loads(report.read_bytes())["verdict"]
         return Outcome(verdict, code, page.read_text(encoding="utf-8"), report)
     if code == 0:
@@ -88,10 +92,11 @@ def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
     return _no_verdict(BUG, f"heldout stopped with exit code {code}. The job's log says more.")
 
 
-def _no_verdict(code: int, why: str) -> Outcome:
+def _no_verdict(code: int, *why: str) -> Outcome:
     verdict = "refused" if code == REFUSED else "error"
     # In an indented block, nothing is markup or a mention.
-    block = textwrap.fill(inert(why)[:4000], 100, initial_indent="    ", subsequent_indent="    ")
+    lines = (part for line in why[:_MOST_LINES] for part in textwrap.wrap(inert(line)[:4000], 96))
+    block = "\n".join(f"    {line}" for line in lines)
     return Outcome(verdict, code, f"### heldout: {verdict}, no verdict\n\n{block}\n")
 
 
