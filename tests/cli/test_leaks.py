@@ -1,4 +1,5 @@
 import gzip
+import lzma
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,7 @@ def test_every_case_against_paths_without_showing_text(cli):
 def test_a_folder_is_searched_without_the_cases_and_names_what_it_skips(cli):
     write_notes()
     Path("logo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\r")
+    Path("old.txt.xz").write_bytes(lzma.compress(b"notes"))
     result = cli("leaks", write_cases(), "--against", ".")
     assert result.code == 0
     assert "logo.png: it is neither text nor a known table" in result.err

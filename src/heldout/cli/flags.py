@@ -81,7 +81,8 @@ def deliver(
 
 
 def _draw_case(result: render.Result, format: render.Format, name: str) -> str:
-    from heldout.report.objects import case_of  # These load Polars, which --help must not.
+    from heldout.report.objects import case_of  # It loads Polars, which --help must not.
+    from heldout.report.text import draw_case
 
     if format not in ("text", "json") or not isinstance(result, ReportData):
         raise Refusal.of("case_format")

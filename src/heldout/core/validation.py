@@ -9,7 +9,7 @@ _PLAINER = {
 }
 
 
-def explain(error: ValueError) -> str:
+def explain(error: Exception) -> str:
     """Return the error's text, with its place as a plain path. msgspec gives nothing but text."""
     text = str(error)
     for theirs, ours in _PLAINER.items():

@@ -21,6 +21,7 @@ _BATCH = 2_000_000  # Characters.
 _PASSAGE = pl.Schema(
     {"words": pl.String, "role": pl.String, "first": pl.Int64, "last": pl.Int64, "file": pl.Int64}
 )
+_OTHER_FORMS = ("leaks_unreadable", "unsupported_format")  # Such files are whole, but not read.
 _ORDER: tuple[Kind, ...] = ("exact", "normalized", "near", "quoted")
 
 
@@ -96,7 +97,7 @@ def scan(
             finding = refusal.finding.hiding(Mask(CASE_DATA))  # The file may hold sealed text.
             if name in named:
                 raise Refusal.of(finding, name) from None
-            skipped.append(Skipped(name, finding.says, finding.code != "leaks_unreadable"))
+            skipped.append(Skipped(name, finding.says, finding.code not in _OTHER_FORMS))
             failed += 1
         progress.advance("Searching", number + 1, len(found))
     leaks = [
