@@ -238,7 +238,9 @@ def save(
     from heldout.api.functions import save_baseline
 
     options = asdict(reading) | asdict(measurement)
-    kept = save_baseline(name, *runs, cases=cases, labels=labels, anchor=anchor, include_text=include_text, **options)
+    kept = save_baseline(
+        name, *runs, cases=cases, labels=labels, anchor=anchor, include_text=include_text, **options
+    )
     runs_of = f" from {kept.runs} runs" if kept.runs > 1 else ""
     lines = [
         f"Saved {phrases.count(kept.cases, 'case')}{runs_of} as @{kept.name} (save {kept.save})."
