@@ -1,13 +1,13 @@
 """From what was read to scored runs: align, select, resolve, score, check and fold."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 
 from heldout import diagnostics
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.diagnostics.base import DoubtfulRows
+from heldout.diagnostics.base import DoubtfulRows, Found
 from heldout.engine import repeats
 from heldout.engine.selection import Scope, Selection, select
 from heldout.engine.units import Units
@@ -23,13 +23,18 @@ from heldout.schema.suite import Suite
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """What was read beside the runs, and what was found in reading it."""
+    """What was read beside the runs, and what was found in reading it.
+
+    Attributes:
+        recall: Yields what was found earlier about the selected rows, such as a save's doubts.
+    """
 
     suite: Suite | None = None
     labels: Labels | None = None
     trusted: Labels | None = None
     scope: Scope = Scope()
     findings: tuple[Finding, ...] = ()
+    recall: Callable[[AlignedRuns], Iterable[Found]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +119,7 @@ def _score(selection: Selection, context: Context, policy: Policy) -> Scored:
             repeats.without_retries(selection, runs), context, replace(policy, trials=None)
         )
     found += diagnostics.after_scoring(aligned, runs, policy)
+    found += context.recall(aligned) if context.recall else ()
     doubtful = [each for each in found if isinstance(each, DoubtfulRows)]
     return Scored(
         selection=selection,
