@@ -1,4 +1,4 @@
-"""`compare`, `rank`, `power` and `save_baseline`, as Python functions."""
+"""`compare`, `rank`, `power`, `run` and `save_baseline`, as Python functions."""
 
 import logging
 import os
@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
 
+import msgspec
+
 from heldout.api import loader
 from heldout.api.keywords import CompareKeywords, PowerKeywords, RunKeywords, ScoringKeywords
 from heldout.api.sizing import Power, size_up
@@ -18,14 +20,11 @@ from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading, RunOptions
 from heldout.core.policy import Measurement, Policy, PowerOptions
-from heldout.core.report import Ranking
 from heldout.engine import ranking
 from heldout.engine.describe import evaluate
 from heldout.readers import Data, is_path
 from heldout.report.escape import inert
-from heldout.report.objects import RankingReport, Report, named_inputs, ranking_report_of, report_of
-from heldout.runner.function import Caller
-from heldout.runner.job import Job
+from heldout.report.objects import RankingReport, Report, named_inputs, report_of
 from heldout.schema.case import Case
 
 if TYPE_CHECKING:
@@ -139,11 +138,18 @@ def rank(
     Raises:
         Refusal: If the input cannot be trusted.
     """
-    named = runs if isinstance(runs, Mapping) else name_runs([runs] if is_path(runs) else runs)
+    named = runs if isinstance(runs, Mapping) else _name_runs([runs] if is_path(runs) else runs)
     given = dict(options)
     files = _files(given, cases=cases, trained_on=_as_rows(trained_on))
     policy = Measurement.of(given).asking()
-    return ranking_report_of(rank_runs({str(k): v for k, v in named.items()}, files, policy))
+    if len(named) < 2:
+        raise Refusal.of("too_few_runs")
+    loaded = loader.load({str(name): run for name, run in named.items()}, files, policy)
+    shared, scope = on_shared_cases(loaded.runs, loaded.suite, loaded.scope)
+    ranked = ranking.rank(shared, replace(loaded, scope=scope), loaded.policy)
+    for each in shared.values():
+        comparison.require_saved_direction(each, ranked.metric, ranked.lower_is_better)
+    return RankingReport(**msgspec.structs.asdict(ranked))
 
 
 def power(
@@ -239,6 +245,10 @@ def run(
     Raises:
         Refusal: If the input cannot be trusted. It says where, why and what to do.
     """
+    # Here, since a plain comparison would take a twentieth longer to start.
+    from heldout.runner.function import Caller
+    from heldout.runner.job import Job
+
     if not callable(candidate):
         raise Refusal.of("candidate_not_function")
     rest: dict[str, Any] = dict(options)
@@ -276,7 +286,7 @@ def _row(case: Case) -> dict[str, Any]:
     )
 
 
-def name_runs(runs: Sequence[Data]) -> dict[str, Data]:
+def _name_runs(runs: Sequence[Data]) -> dict[str, Data]:
     """Return the runs, named by the parts of their paths that tell them apart."""
     parts = [
         PurePath(os.fspath(run)).parts if is_path(run) else (f"run {number}",)
@@ -288,16 +298,3 @@ def name_runs(runs: Sequence[Data]) -> dict[str, Data]:
         while all(len(path) > 1 for path in parts) and len({path[end] for path in parts}) == 1:
             parts = [path[rest] for path in parts]
     return {PurePath(*path).as_posix(): run for path, run in zip(parts, runs, strict=True)}
-
-
-def rank_runs(results: Mapping[str, Data], files: Files, policy: Policy) -> Ranking:
-    if len(results) < 2:
-        raise Refusal.of("too_few_runs")
-    if files.labels or files.trusted is not None:
-        raise Refusal.of("labels_in_ranking")
-    loaded = loader.load(results, files, policy)
-    runs, scope = on_shared_cases(loaded.runs, loaded.suite, loaded.scope)
-    ranked = ranking.rank(runs, replace(loaded, scope=scope), loaded.policy)
-    for run in runs.values():
-        comparison.require_saved_direction(run, ranked.metric, ranked.lower_is_better)
-    return ranked

@@ -70,7 +70,7 @@ def _even(n: int, size: float) -> Floats:
 
 
 def _sizes(suite: Suite, loaded: Loaded, policy: Policy) -> Floats:
-    """Each cluster's number of independent inputs."""
+    """Return each cluster's number of independent inputs."""
     aligned = AlignedRuns.of(loaded.runs, suite)
     rows = suite.rows.select("id")
     inputs = aligned.field("input_ref")

@@ -82,11 +82,11 @@ def rank(
         format: What to print.
         out: Also write the ranking to this file, in the format of its suffix. May repeat.
     """
-    from heldout.api.functions import name_runs, rank_runs
+    from heldout.api import functions
 
     flags.check_targets(out, [*runs, cases, trained_on])
-    files = reading.into(Files, cases=cases, trained_on=trained_on)
-    ranking = rank_runs(name_runs(runs), files, measurement.asking())
+    options = asdict(reading) | asdict(measurement)
+    ranking = functions.rank(runs, cases=cases, trained_on=trained_on, **options)
     return flags.deliver(ranking, format, out)
 
 
@@ -139,19 +139,19 @@ def run(
         lines = ["The first batch would run:", *first]
         show(found, "json" if output.format == "json" else "text", lines, _size(found))
         return 0
-    work, over = how.work or tempfile.mkdtemp(prefix="heldout-run-"), False
+    work, discard = how.work or tempfile.mkdtemp(prefix="heldout-run-"), False
     try:
         with ending_children(), _status():
             report = replace(job, how=replace(how, work=work)).run(Caller())
         # A saved JSON report is verified from its batches.
         needed = how.work or how.reserve or "json" in map(render.format_of, output.out)
-        spent = not needed and report.run and report.run.stopped in ("decided", "complete")
-        if spent:
+        finished = not needed and report.run and report.run.stopped in ("decided", "complete")
+        if finished:
             report.inputs["work"] = None
-        code, over = output.deliver(report, files.paths), bool(spent)
+        code, discard = output.deliver(report, files.paths), bool(finished)
         return code
     finally:
-        if how.work is None and (over or not Work(Path(work)).has_batches()):
+        if how.work is None and (discard or not Work(Path(work)).has_batches()):
             shutil.rmtree(work, ignore_errors=True)
         elif how.work is None:
             note(f"The finished batches are kept. To use them, add --work {shlex.quote(work)}")
@@ -159,7 +159,7 @@ def run(
 
 @contextmanager
 def ending_children() -> Iterator[None]:
-    """The commands have sessions of their own, so a signal that ends us must be passed on."""
+    """Pass on a signal that ends us, since the commands run in process groups of their own."""
     with ExitStack() as undo:
         for name in ("SIGTERM", "SIGHUP") if current_thread() is main_thread() else ():
             number = getattr(signal, name, None)
@@ -171,7 +171,7 @@ def ending_children() -> Iterator[None]:
 
 @contextmanager
 def _status() -> Iterator[None]:
-    """One line that updates itself on a terminal; elsewhere, a line for each batch."""
+    """Show one line that updates itself on a terminal; elsewhere, a line for each batch."""
     if not (sys.stderr and sys.stderr.isatty()):
         with progress.hearing(lambda line, _lasting: note(line)):
             yield

@@ -159,8 +159,6 @@ class CaseOutput(Output):
 
 OutputFlags = Annotated[Output, Parameter(name="*", group="Output")]
 CaseOutputFlags = Annotated[CaseOutput, Parameter(name="*", group="Output")]
-
-
 ReadingFlags = Annotated[Reading, Parameter(name="*", allow_leading_hyphen=True)]
 MeasurementFlags = Annotated[
     Measurement, Parameter(name="*", group="Measurement", allow_leading_hyphen=True)

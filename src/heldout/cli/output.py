@@ -81,7 +81,7 @@ def warnings(notes: Iterable[Note]) -> list[str]:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """One line that updates itself on a terminal; elsewhere, a line every ten seconds."""
+    """Show one line that updates itself on a terminal; elsewhere, a line every ten seconds."""
     live = bool(sys.stderr and sys.stderr.isatty())
     due = time.monotonic() + (0.5 if live else 10)
     drawn = False

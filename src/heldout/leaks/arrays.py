@@ -15,12 +15,12 @@ _CHUNK = 1 << 21
 
 
 def offsets(sizes: NDArray[Any]) -> Ints:
-    """Where each list starts and, last, where they all end."""
+    """Return where each list starts and, last, where they all end."""
     return np.concatenate(([0], np.cumsum(sizes, dtype=np.int64)))
 
 
 def ranges(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
-    """Every member of some ranges: which range it is in, and its value."""
+    """Return every member of some ranges: which range it is in, and its value."""
     which = np.repeat(np.arange(len(sizes)), sizes)
     return which, np.arange(len(which)) + (starts - offsets(sizes)[:-1])[which]
 
@@ -53,7 +53,7 @@ class Lookup:
         self._flags[keys >> self._shift] = True
 
     def matches(self, probes: Hashes) -> Iterator[tuple[Ints, Ints]]:
-        """Each pair of a probe and an equal key, as their positions, in chunks."""
+        """Yield each pair of a probe and an equal key, as their positions, in chunks."""
         likely = np.flatnonzero(self._flags[probes >> self._shift])
         likely = likely[np.argsort(probes[likely])]
         low = np.searchsorted(self._keys, probes[likely], "left")
@@ -62,7 +62,7 @@ class Lookup:
             yield likely[which], self._order[found]
 
     def positions(self, probes: Hashes) -> Ints:
-        """For each probe, the position of an equal key, or -1."""
+        """Return for each probe, the position of an equal key, or -1."""
         found = np.full(len(probes), -1)
         for probe, key in self.matches(probes):
             found[probe] = key

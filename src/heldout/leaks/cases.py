@@ -87,7 +87,7 @@ class Template:
                 self._shared[size, edge] = Lookup(shared["run"].to_numpy())
 
     def covers(self, words: Words) -> Mask:
-        """Which of these words belong to the template."""
+        """Return which of these words belong to the template."""
         covered = np.zeros(len(words.hashes), dtype=bool)
         for (size, edge), shared in self._shared.items():
             starts, hashes = _runs(words, size, edge)
@@ -98,7 +98,7 @@ class Template:
 
 
 def _rules(count: int) -> Iterator[tuple[int, str, float]]:
-    """A run's length, where it must stand, and how many different cases must have it."""
+    """Yield a run's length, where it must stand, and how many different cases must have it."""
     most = count // 2 + 1
     yield _LONG, "anywhere", min(max(3, most), max(20, count / 20))
     if count >= ENOUGH:

@@ -58,31 +58,31 @@ class Index:
         self._near = NearIndex(own, threshold)
         self._full_quotes = QuoteIndex(full, self.quotable)
         self._own_quotes = QuoteIndex(own, self.templated)
-        self._slight = self.templated & ~quotable(own)
-        self._open_ended = self.quotable & self._slight
+        self._mostly_template = self.templated & ~quotable(own)
+        self._open_ended = self.quotable & self._mostly_template
         self._open_ended[self._open_ended] = ~covered[full.ends[self._open_ended] - 1]
 
     def search(self, texts: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """Matches, in chunks. A pair may match in several ways. Quotes have lines, from 0."""
+        """Yield matches, in chunks. A pair may match in several ways. Quotes have lines, from 0."""
         full = Words.of(texts)
         own = full.only(~self._template.covers(full))
         for text, case in self._exact.matches(_hashes(texts)):
             yield _matches(case, text, "exact")
         for case, text in _equal(self._full, full):
             yield _matches(case, text, "normalized")
-        for matches in self._alike(own):
+        for matches in self._find_similar(own):
             # The same word or two in the slots of two templates is chance.
             templated = (own.sizes < full.sizes)[matches["text"].to_numpy()]
-            yield matches.filter(~(templated & self._slight[matches["case"].to_numpy()]))
-        yield from self._quoted(full, own)
+            yield matches.filter(~(templated & self._mostly_template[matches["case"].to_numpy()]))
+        yield from self._find_quotes(full, own)
 
-    def _alike(self, own: Words) -> Iterator[pl.DataFrame]:
+    def _find_similar(self, own: Words) -> Iterator[pl.DataFrame]:
         for case, text in _equal(self._own, own):
             yield _matches(case, text, "normalized")
         for case, text, similarity in self._near.search(own):
             yield _matches(case, text, "near", similarity)
 
-    def _quoted(self, full: Words, own: Words) -> Iterator[pl.DataFrame]:
+    def _find_quotes(self, full: Words, own: Words) -> Iterator[pl.DataFrame]:
         for case, first, last in self._full_quotes.search(full):
             # "Translate into French: cat" is not quoted by "Translate into French: cat food".
             real = ~(self._open_ended[case] & _opens_longer_line(full, first, last))

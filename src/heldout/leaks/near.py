@@ -65,17 +65,17 @@ class NearIndex:
             self._tiers.append((count, sizes.min(), sizes.max(), owners, Lookup(keys)))
 
     def search(self, words: Words) -> Iterator[tuple[Ints, Ints, NDArray[np.float64]]]:
-        """Cases, texts and their similarities, in chunks. A pair may come more than once."""
+        """Yield cases, texts and their similarities, in chunks. A pair may come more than once."""
         sets = self._sets(words)
         possible = sets.known >= self._needed(sets.sizes)
         for count, least, most, owners, lookup in self._tiers:
             fits = (sets.sizes >= self._needed(least)) & (self._needed(sets.sizes) <= most)
             for texts, keys in self._keys(sets, np.flatnonzero(possible & fits), count):
                 for probe, key in lookup.matches(keys):
-                    yield from self._verified(sets, owners[key], texts[probe])
+                    yield from self._verify(sets, owners[key], texts[probe])
 
     def _needed(self, sizes: Ints) -> Ints:
-        """The fewest words that sets of these sizes share with any near copy."""
+        """Return the fewest words that sets of these sizes share with any near copy."""
         return np.maximum(1, np.ceil(self._threshold * sizes - _SLACK)).astype(np.int64)
 
     def _classes(self, sizes: Ints) -> Ints:
@@ -96,7 +96,7 @@ class NearIndex:
         return _Sets(sizes, members, offsets(known)[:-1], known, bits)
 
     def _keys(self, sets: _Sets, chosen: Ints, classes: int) -> Iterator[tuple[Ints, Hashes]]:
-        """Each pair of one class in a set's prefix; with no classes, each word there."""
+        """Yield each pair of one class in a set's prefix; with no classes, each word there."""
         known = sets.known[chosen]  # Words that no case has are the rarest, and pair with nothing.
         prefix = np.minimum(known, known - self._needed(sets.sizes[chosen]) + classes + 1)
         which, at = ranges(sets.starts[chosen], prefix)
@@ -113,7 +113,7 @@ class NearIndex:
             pairs = ranks[first] << _SHIFT | ranks[second]
             yield chosen[which[first]], pairs.astype(np.uint64) * ODD
 
-    def _verified(
+    def _verify(
         self, sets: _Sets, case: Ints, text: Ints
     ) -> Iterator[tuple[Ints, Ints, NDArray[np.float64]]]:
         cases, threshold = self._cases, self._threshold

@@ -24,8 +24,8 @@ _SHORTEST = 7  # Characters. No shorter part can hold a case that is looked for 
 
 
 def text_of(cell: str) -> str:
-    """A case's cell as one text: for chat messages or other JSON, the values, a line each."""
-    return _joined(embedded(cell)) or valid(cell)
+    """Return a case's cell as one text: of chat messages or other JSON, each value on a line."""
+    return _join_leaves(embedded(cell)) or valid(cell)
 
 
 def is_name(value: object) -> bool:
@@ -33,18 +33,18 @@ def is_name(value: object) -> bool:
 
 
 def of_row(cells: Iterable[Any], row: int) -> Iterator[Passage]:
-    """Each text in a row; for a nested cell, also all its texts together."""
+    """Yield each text in a row; for a nested cell, also all its texts together."""
     for cell in cells:
         texts = [valid(cell)] if isinstance(cell, str) else []
         if isinstance(nested := embedded(cell), dict | list):
             texts.extend(valid(leaf) for leaf in _leaves(nested, keys=True) if type(leaf) is str)
             if texts:
-                texts.append(_joined(nested))
+                texts.append(_join_leaves(nested))
         for text in texts:
             yield text, "label" if "_" in text and is_name(text) else "cell", row, row
 
 
-def _joined(value: Any) -> str:
+def _join_leaves(value: Any) -> str:
     return valid("\n".join(map(str, _leaves(value, keys=False))))
 
 
@@ -65,8 +65,8 @@ def _leaves(value: Any, *, keys: bool) -> Iterator[object]:
 
 
 def of_text(text: str, first: int, *, whole: bool) -> Iterator[Passage]:
-    """A text that starts on line `first`; then its paragraphs, lines and string literals."""
-    lines = _unfolded(text.replace("\r\n", "\n").removesuffix("\n").split("\n"))
+    """Yield a text that starts on line `first`; then its paragraphs, lines and string literals."""
+    lines = _unfold(text.replace("\r\n", "\n").removesuffix("\n").split("\n"))
     yield "\n".join(lines), "file" if whole else "block", first, first + len(lines) - 1
     start = 0
     for at, line in enumerate([*lines, ""]):
@@ -88,7 +88,7 @@ def _parts(line: str) -> Iterator[str]:
             yield double or single
 
 
-def _unfolded(lines: list[str]) -> list[str]:
+def _unfold(lines: list[str]) -> list[str]:
     for at in reversed(range(len(lines) - 1)):
         if lines[at].endswith("\\") and _FOLD.search(lines[at][-11:]):
             lines[at], lines[at + 1] = lines[at][:-1] + lines[at + 1].lstrip(), ""
@@ -100,7 +100,7 @@ LEAST_WIDTH = 20
 
 
 def quotable(words: Words) -> Mask:
-    """Which texts are too long to turn up in another by chance."""
+    """Return which texts are too long to turn up in another by chance."""
     widths = np.bincount(words.text, words.width, minlength=words.count)
     return (words.sizes >= LEAST_WORDS) & (widths >= LEAST_WIDTH)
 
@@ -123,7 +123,7 @@ class QuoteIndex:
         self._anchors = Lookup(cases.span(anchors, LEAST_WORDS))
 
     def search(self, words: Words) -> Iterator[tuple[Ints, Ints, Ints]]:
-        """Cases, with the positions of the first and last words of their quotes, in chunks."""
+        """Yield cases, with the places of the first and last words of their quotes, in chunks."""
         if not len(self._case):
             return
         starts, hashes = words.runs(LEAST_WORDS)

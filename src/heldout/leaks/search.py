@@ -126,7 +126,7 @@ def scan_cases(
 
 
 def groups(cases: Mapping[str, str], *, threshold: float = THRESHOLD) -> list[list[str]]:
-    """The sets of two or more ids that copies of any kind connect, sorted.
+    """Return the sets of two or more ids that copies of any kind connect, sorted.
 
     With each on one side of a split, `scan_cases` finds nothing between the sides.
     """
@@ -181,7 +181,7 @@ class _Search:
                 self._flush()
 
     def found(self) -> Iterator[tuple[str, Kind, float, int, int]]:
-        """Each id, kind, similarity, file and place: cases in their order, best match first."""
+        """Yield each id, kind, similarity, file and place: cases in order, best match first."""
         self._flush()
         places: dict[int, list[tuple[Kind, float, int, int, int]]] = {}
         rows = _best(self._kept).drop("rank").iter_rows() if self._kept else ()
@@ -214,13 +214,13 @@ class _Search:
         texts = passages.select(pl.col("words").unique()).with_columns(text=pl.int_range(pl.len()))
         passages = passages.join(texts, on="words").drop("words")
         for matches in self._index.search(texts["words"].to_list()):
-            self._kept.append(self._placed(matches.join(passages, on="text")))
+            self._kept.append(self._place(matches.join(passages, on="text")))
             self._fresh += self._kept[-1].height
             if self._fresh > 1_000_000 or len(self._kept) > 1_000:
                 self._kept, self._fresh = [_best(self._kept)], 0
 
-    def _placed(self, matches: pl.DataFrame) -> pl.DataFrame:
-        """The matches that count in their passages' roles, with their places and ranks."""
+    def _place(self, matches: pl.DataFrame) -> pl.DataFrame:
+        """Return the matches that count in their passages' roles, with their places and ranks."""
         role, kind, first = pl.col("role"), pl.col("kind"), pl.col("first")
         quote, whole = kind == "quoted", role.is_in(["cell", "file"])
         long = pl.lit(pl.Series(self._index.sizes >= LEAST_WORDS)).gather("case")

@@ -44,7 +44,7 @@ class File:
 def walk(
     paths: Sequence[str], ignored: Iterable[str | os.PathLike[str]], skipped: list[Skipped]
 ) -> Iterator[str]:
-    """Each file once, in a fixed order, through links too."""
+    """Yield each file once, in a fixed order, through links too."""
     seen = {_identity(locate(path)[0]) for path in ignored if locate(path)[0].exists()}
     waiting = list(reversed(paths))
     while waiting:
@@ -75,7 +75,7 @@ def _identity(path: Path) -> object:
 
 
 def read(file: File, field: str | None, overlap: int) -> Iterator[Passage]:
-    """A table's cells, or else the file as text, in blocks that share `overlap` characters."""
+    """Yield a table's cells, or the file as text, in blocks that share `overlap` characters."""
     source = Source(file.name, ReadOptions(role="suite"))
     if not source.is_text or source.pick is not None:
         yield from _table(source, file, field)

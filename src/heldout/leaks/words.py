@@ -34,19 +34,19 @@ _INVERSE = np.uint64(pow(int(ODD), -1, 1 << 64))
 
 
 def valid(text: str) -> str:
-    """The text with surrogate pairs joined, and stray halves replaced."""
+    """Return the text with surrogate pairs joined, and stray halves replaced."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _unescaped(match: re.Match[str]) -> str:
+def _unescape(match: re.Match[str]) -> str:
     return chr(int(match[match.lastindex], 16)).replace("\n", " ") if match.lastindex else " "
 
 
-def _folded(text: str) -> str:
+def _fold(text: str) -> str:
     if "\\" in text:
-        text = valid(_ESCAPE.sub(_unescaped, text))
+        text = valid(_ESCAPE.sub(_unescape, text))
     if "&" in text:
         text = _ENTITY.sub(lambda match: html.unescape(match[0]).replace("\n", " "), text)
     return unicodedata.normalize("NFKC", text).casefold()
@@ -83,7 +83,7 @@ class Words:
 
     @classmethod
     def _of_piece(cls, texts: Sequence[str]) -> Self:
-        folded = pl.Series([_folded(text) for text in texts], dtype=pl.String)
+        folded = pl.Series([_fold(text) for text in texts], dtype=pl.String)
         folded = folded.str.replace_all(_INVISIBLE, "").str.replace_all(_STRING_PREFIX, "$1")
         lists = folded.str.extract_all(_WORD)
         sizes = lists.list.len().to_numpy()
@@ -111,7 +111,7 @@ class Words:
         return words.only(~breaks & (between | ~matching(_OPERATOR)))
 
     def only(self, kept: Mask) -> Self:
-        """The same texts with only these words."""
+        """Return the same texts with only these words."""
         if kept.all():
             return self
         return type(self)(self.count, *(column[kept] for column in self._columns))
@@ -133,7 +133,7 @@ class Words:
         return self.starts + self.sizes
 
     def span(self, starts: Ints, sizes: Ints | int) -> Hashes:
-        """The hash of each run of words, in constant time whatever its length."""
+        """Return the hash of each run of words, in constant time whatever its length."""
         sums, inverses = self._rolling
         hashes: Hashes = (sums[starts + sizes] - sums[starts]) * inverses[starts]
         return hashes
@@ -142,12 +142,12 @@ class Words:
         return self.span(self.starts, self.sizes)
 
     def runs(self, size: int) -> tuple[Ints, Hashes]:
-        """Every run of so many words within one text: where it starts, and its hash."""
+        """Return every run of so many words within one text: where it starts, and its hash."""
         _, starts = ranges(self.starts, np.maximum(self.sizes - size + 1, 0))
         return starts, self.span(starts, size)
 
     def terms(self) -> Hashes:
-        """What similarity counts: words, with each phonetic character joined to the next.
+        """Return what similarity counts: words, with each phonetic character joined to the next.
 
         Alone, those few dozen characters would make any two long texts alike.
         """

@@ -21,7 +21,7 @@ def _spelled(match: re.Match[str]) -> str:
 
 
 def inert(text: str) -> str:
-    """One line with no terminal escape in it, and nothing that a CI runner takes as a command."""
+    """Return one line with no terminal escape, and nothing that a CI runner takes as a command."""
     visible = re.sub(r"##(?=(?:vso|teamcity)?\[)", r"#\\#", _ACTIVE.sub(_spelled, text))
     return re.sub(r"^(\s*):(?=:)", r"\1:\\", visible)
 
@@ -31,21 +31,21 @@ def clipped(text: str, limit: int) -> str:
 
 
 def excerpt(text: str, limit: int) -> str:
-    """Both ends of a text, on one line. An output tends to end with its answer."""
+    """Return both ends of a text, on one line. An output tends to end with its answer."""
     line = re.sub(r"\s*\n\s*", " \u21b5 ", text.strip())
     half = (limit - 5) // 2
     return line if len(line) <= limit else f"{line[:half]} ... {line[-half:]}"
 
 
 def markdown(text: str) -> str:
-    """One line that GitHub shows as it is: no markup, link, mention or table cell."""
+    """Return one line that GitHub shows as it is: no markup, link, mention or table cell."""
     apart = _LINKED.sub(rf"\g<0>{_WORD_JOINER}", inert(text).strip())
     escaped = re.sub(r"^\d+(?=[.)](?: |$))", r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", apart))
     return html.escape(escaped, quote=False).replace(_WORD_JOINER, "&#8288;")
 
 
 def markup(text: str) -> str:
-    """HTML or XML text that keeps its line breaks, on one line that is safe in a CI log."""
+    """Return HTML or XML text that keeps its line breaks, on one line that is safe in a CI log."""
     visible = _ACTIVE.sub(
         lambda match: match[0] if match[0] in "\n\t" else _spelled(match),
         text.replace("\r\n", "\n"),
@@ -55,5 +55,5 @@ def markup(text: str) -> str:
 
 
 def ascii_only(document: str) -> str:
-    """HTML or XML that survives any encoding of standard output."""
+    """Return HTML or XML that survives any encoding of standard output."""
     return document.encode("ascii", "xmlcharrefreplace").decode()

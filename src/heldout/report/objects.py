@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from heldout.engine.listing import Listing
 
 
-class _Drawn:
+class _Displayable:
     """What reports and rankings share: being shown and saved."""
 
     __slots__ = ()
@@ -57,7 +57,7 @@ class _Drawn:
         files.write_all({os.fspath(path): self._draw(render.format_of(path))})
 
 
-class Report(ReportData, _Drawn, frozen=True, kw_only=True, dict=True):
+class Report(ReportData, _Displayable, frozen=True, kw_only=True, dict=True):
     """A verdict, its reasons and its figures. The fields are those of the JSON report."""
 
     @classmethod
@@ -105,7 +105,7 @@ class Report(ReportData, _Drawn, frozen=True, kw_only=True, dict=True):
         return rows.clone()
 
 
-class RankingReport(Ranking, _Drawn, frozen=True, kw_only=True):
+class RankingReport(Ranking, _Displayable, frozen=True, kw_only=True):
     """Many runs on the same cases, best first. The fields are those of the JSON ranking."""
 
     def __repr__(self) -> str:
@@ -142,10 +142,6 @@ def case_of(report: ReportData, name: str) -> Change:
     if listing:
         raise Refusal.of("no_such_case", name=name)
     raise Refusal.of("no_such_case.sealed" if report.cycle else "no_such_case.listed", name=name)
-
-
-def ranking_report_of(ranking: Ranking) -> RankingReport:
-    return RankingReport(**msgspec.structs.asdict(ranking))
 
 
 def named_inputs(baseline: Data, candidate: Data, files: Files | None = None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from heldout.core import phrases
+from heldout.core import phrases, wording
 from heldout.core.checks import Guard
 from heldout.core.report import (
     ClassChange,
@@ -118,7 +118,7 @@ def _whole(report: ReportData) -> str:
     return {"all": "all cases", "heldout": "held-out"}.get(report.split, report.split)
 
 
-def sides(report: ReportData) -> list[tuple[str, Estimate]]:
+def list_sides(report: ReportData) -> list[tuple[str, Estimate]]:
     """Return each side of the split, unless it is the one that decided."""
     strata, whole = report.strata, _whole(report)
     both = (("optimize", strata.optimize), ("held-out", strata.held_out)) if strata else ()
@@ -129,7 +129,7 @@ def overall(report: ReportData) -> Table | None:
     """Return the estimate that decided, beside each side of the split."""
     if (primary := report.primary) is None:
         return None
-    rows = [_row(name, estimate) for name, estimate in sides(report)]
+    rows = [_row(name, estimate) for name, estimate in list_sides(report)]
     decided = _row(_whole(report), primary, tone="main")
     return Table(
         title="The difference",
@@ -225,6 +225,7 @@ def of_report(report: ReportData) -> list[Table]:
     slices = sorted(report.slices, key=lambda part: _concern(part, many))
     order = " The most worrying come first." if many else ""
     others = sorted(report.other_metrics, key=_is_no_worse)
+    testers = " or ".join(wording.current_spelling()(name, None) for name in ("guard", "also"))
     found = (
         _checks("Metrics that must pass too", "also", report.also, _also_row),
         _checks("Guards", "guard", guards, _guard_row, unmeasured),
@@ -240,7 +241,7 @@ def of_report(report: ReportData) -> list[Table]:
             title="Other metrics (not tested)",
             columns=("not tested", *_UNTESTED_COLUMNS),
             rows=[_untested_row(each.metric, each, each.rate) for each in others],
-            note="Plain means, with no part in the verdict. --guard or --also tests one.",
+            note=f"Plain means, with no part in the verdict. {testers} tests one.",
             plotted=False,
         ),
     )
@@ -277,7 +278,7 @@ def standings(ranking: Ranking) -> Table:
     )
 
 
-def _pair(pair: RankedPair) -> Row:
+def _pair_row(pair: RankedPair) -> Row:
     p = phrases.p_value(pair.p_holm).removeprefix("p ").removeprefix("= ")
     return Row(
         f"{pair.ahead} vs {pair.behind}",
@@ -296,7 +297,7 @@ def pairs(ranking: Ranking) -> Table | None:
     return Table(
         title="Pairs",
         columns=("pair", "difference", f"{phrases.confidence(ordered[0])} interval", "Holm p"),
-        rows=[_pair(pair) for pair in ordered],
+        rows=[_pair_row(pair) for pair in ordered],
         status="finding",
         note="Holm's p is two-sided and allows for the number of pairs; the intervals do not.",
     )

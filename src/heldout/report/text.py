@@ -20,7 +20,7 @@ _TEXT_WIDTH = 200
 
 def draw(result: Result) -> str:
     view = view_of(result)
-    sides = tables.sides(result) if isinstance(result, ReportData) else []
+    sides = tables.list_sides(result) if isinstance(result, ReportData) else []
     one_side = sides and result.split != "all"
     evidence = [
         *_systems(view),

@@ -101,7 +101,7 @@ def commit(folder: Path) -> str | None:
 
 
 def sealed_beside(start: Path) -> list[Path]:
-    """The sealed folders of the repository that `start` is in.
+    """Return the sealed folders of the repository that `start` is in.
 
     Those count that lie near its root, or directly in a folder above `start`. Deeper ones are
     likely to be samples, or vendored.

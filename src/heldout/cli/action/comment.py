@@ -85,7 +85,7 @@ class _Api:
 
 
 def _login(api: _Api) -> str | None:
-    """Whose token this is. A workflow's or an app's token may not ask, and writes as a bot."""
+    """Return whose token this is. A workflow's or an app's may not ask, and writes as a bot."""
     try:
         return api.call("GET", "/user", _User).login
     except NotPosted as error:
@@ -94,7 +94,7 @@ def _login(api: _Api) -> str | None:
         return None
 
 
-def _ours(api: _Api, number: int, marker: str) -> int | None:
+def _find_own_comment(api: _Api, number: int, marker: str) -> int | None:
     """Anyone can paste the marker into a comment, so the author must match too."""
     login = _login(api)
     for page in range(1, _PAGES + 1):
@@ -127,7 +127,7 @@ def _matching(environment: Mapping[str, str], name: str, pattern: str, wanted: s
 def command_line(
     environment: Mapping[str, str], reports: list[Path], key: Path | None
 ) -> list[str]:
-    """The arguments for heldout. No shell reads them."""
+    """Return the arguments for heldout. No shell reads them."""
     command = _matching(environment, "command", "compare|gate", "compare or gate")
     runs = [
         _matching(environment, arm, ".+", "the path of a result file or folder, or @NAME")
@@ -173,7 +173,7 @@ def post(environment: Mapping[str, str], thread: Thread, markdown: str) -> None:
     known = thread.commit and re.fullmatch("[0-9a-f]+", thread.commit)
     footer = f"\n\nFor commit {thread.commit}.\n" if known else ""
     body = marker + markdown + footer
-    if (existing := _ours(api, thread.number, marker)) is None:
+    if (existing := _find_own_comment(api, thread.number, marker)) is None:
         api.call("POST", f"{api.issues}/{thread.number}/comments", _Comment, body)
     else:
         api.call("PATCH", f"{api.issues}/comments/{existing}", _Comment, body)
