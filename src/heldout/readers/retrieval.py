@@ -10,9 +10,9 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal
-from heldout.core.wording import quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns, plain
+from heldout.readers.harness import support
 from heldout.readers.plain.json_lines import each_block, looks_packed
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder
@@ -112,8 +112,7 @@ def _split(
             "malformed_trec.fields",
             f"{source.name} line {row[_LINE]}",
             text=row["text"].strip(),
-            fields=len(fields),
-            other_fields=", ".join(fields),
+            fields=", ".join(fields),
         )
     rows = lines.select(
         _LINE, **{name: pl.col("words").list.get(n) for n, name in enumerate(fields)}
@@ -123,8 +122,8 @@ def _split(
         raise Refusal.of(
             "malformed_trec.number",
             f"{source.name} line {rows[_LINE][index]}",
-            number=number,
-            rows=rows[number][index],
+            field=number,
+            cell=rows[number][index],
         )
     return rows.with_columns(numbers)
 
@@ -205,10 +204,6 @@ def _judgements(source: Source, blocks: Iterable[pl.DataFrame], format: str) -> 
 
 _RUN_FIELDS = ("query", "Q0", "document", "rank", "score", "tag")
 _PIECE = 1 << 18  # Lines ranked at a time.
-_CLOSE = (
-    "some scores differ only beyond 32-bit precision. They are ordered as trec_eval 10 orders "
-    "them. Older versions and pytrec_eval take them for ties, so their figures may differ."
-)
 
 
 def _is_run(source: Source) -> bool:
@@ -226,12 +221,13 @@ def _read_run(source: Source) -> Table:
     rows = pl.concat([_compact(block, queries) for block in blocks], rechunk=False)
     ids = pl.Series("id", list(queries), pl.String)
     pieces = [_ranked(piece, ids, source) for piece in _whole_queries(rows)]
-    return Table(
+    table = Table(
         name=source.name,
         format="TREC run",
         rows=pl.concat([ranked for ranked, _ in pieces]).with_columns(ids),
-        notes=(_CLOSE,) if any(close for _, close in pieces) else (),
     )
+    close = any(close for _, close in pieces)
+    return support.with_notes(table, [Finding("trec.close_scores")] if close else ())
 
 
 def _compact(block: pl.DataFrame, queries: dict[str, int]) -> pl.DataFrame:
@@ -277,12 +273,11 @@ def _require_distinct(rows: pl.DataFrame, ids: pl.Series, source: Source) -> Non
         return
     repeats = rows.filter(~pl.struct("query", "document").is_first_distinct())
     for row in repeats.head(1).iter_rows(named=True):
-        query = quoted(ids[row["query"]])
         raise Refusal.of(
             "malformed_trec.repeated",
             f"{source.name} line {row[_LINE]}",
             document=row["document"],
-            query=query,
+            query=ids[row["query"]],
         )
 
 
@@ -361,21 +356,17 @@ def _read_trec_eval(source: Source) -> Table:
         values = [row[name] for row in queries.values() if name in row]
         mean = sum(values) / len(values)
         headline[name] = mean if abs(mean - totals[name]) <= _ROUNDING else totals[name]
-    suite = source.options.role == "suite"
-    rows = ((places[q], {"id": q} | ({} if suite else _record(row))) for q, row in queries.items())
     lost = max(0, int(min(totals.get("num_q", 0), 1e9)) - len(queries))
-    return (
-        TableBuilder(source.name, source.options)
-        .extend(rows)
-        .table(
-            "trec_eval",
-            metrics={name: f"scores.{name}" for name in measures},
-            lower_is_better=frozenset(n for n in measures if n.startswith(("unj_", "rbp_resid"))),
-            headline={} if suite else headline,
-            model=run,
-            lost=lost,
-            partial="it does not list the queries that had no answer" if lost else None,
-        )
+    return support.build(
+        source,
+        "trec_eval",
+        ((places[query], {"id": query} | _record(row)) for query, row in queries.items()),
+        metrics={name: f"scores.{name}" for name in measures},
+        lower_is_better=frozenset(n for n in measures if n.startswith(("unj_", "rbp_resid"))),
+        headline=headline,
+        model=run,
+        lost=lost,
+        partial=Finding("partial.unanswered") if lost else None,
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import ReadOptions
@@ -58,7 +58,7 @@ def _turns_and_judges(table: Table) -> Table:
     judged = " and ".join(f"turn {number}" for number in turns)
     # The first turns are judged first, so a run that was cut off may have every question.
     halved = len(turns) == 1 and set(table.rows["id"]) <= _MT_BENCH
-    note = f"only {judged} has scores, whereas MT-Bench's own figure is the mean of two turns."
+    unfinished = [Finding("one_turn_only", turn=turns[0])] if halved else []
     scale = pl.concat([score, pl.Series([1.0, 10.0])]).drop_nulls().sort()
     return replace(
         table,
@@ -68,7 +68,7 @@ def _turns_and_judges(table: Table) -> Table:
         tasks={"MT-Bench": judged},
         trials=len(turns),
         ranges={} if whole else {"score": (scale[0], scale[-1])},  # Holes need a worst score.
-        notes=(*table.notes, note) if halved else table.notes,
+        findings=(*table.findings, *unfinished),
     )
 
 
@@ -155,7 +155,7 @@ def _laid_out(table: Table, layout: Layout) -> Table:
         rows = rows.with_columns(pl.when(pl.n_unique("expected").over("id") == 1).then("expected"))
     table = replace(table, rows=rows, format=layout.name)
     if layout.benchmark and set(rows["id"]) < layout.benchmark:
-        table = support.short_of(table, f"{layout.name}'s {len(layout.benchmark)} questions")
+        table = support.short_of(table, layout.name, len(layout.benchmark))
     if not has_results:  # A test set, all of whose columns describe its cases.
         # Once stored with their ids its records are a plain table, so they must name the input.
         records = table.records and [

@@ -128,14 +128,14 @@ def test_a_whole_run_serves_as_the_suite(write):
 @pytest.mark.parametrize(
     ("write", "size", "whole"),
     [
-        (evalplus, 164, "HumanEval's 164 tasks"),
-        (bfcl, 258, "the 258 cases of live_simple"),
-        (mt_bench, 80, "MT-Bench's 80 questions"),
+        (evalplus, 164, "164 cases of HumanEval"),
+        (bfcl, 258, "258 cases of live_simple"),
+        (mt_bench, 80, "80 cases of MT-Bench"),
     ],
 )
 def test_two_runs_short_of_a_benchmarks_fixed_size_draw_a_warning(write, size, whole):
     runs = write("a", 5, ran=size - 1), write("b", 20, ran=size - 1)
-    assert f"In the candidate, only some of {whole} have a result" in said(compare(*runs))
+    assert whole in said(compare(*runs))
     with refused("partial_suite", f"cannot serve as the suite, .* {whole}"):
         compare(*runs, cases=runs[0])
     assert "run_note" not in codes(compare(write("c", 5, size), write("d", 20, size)).warnings)
@@ -174,7 +174,7 @@ def test_usage_and_model(write, usage):
         (trec_eval, {"relevant": 2}, "grader"),
     ],
 )
-def test_another_ruler_is_refused(write, other, kind):
+def test_another_grader_or_task_is_refused(write, other, kind):
     with pytest.raises(Refusal, match=f"--allow-difference {kind}"):
         compare(write("a", 16), write("b", 36, **other))
 

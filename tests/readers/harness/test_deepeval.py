@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import heldout
 from support import codes, refused
 
@@ -34,9 +36,47 @@ def test_default_names_are_positions():
     assert "positional_ids" in codes(heldout.compare(run, run).warnings)
 
 
-def test_several_metrics_are_a_choice():
+def test_with_several_metrics_the_verdict_on_the_case_is_the_default():
     both = case("c", 0)
     both["metricsData"].append({"name": "Relevancy", "score": 0.9})
     run = run_of("run.json", [both])
-    with refused("several_metrics", "'Relevancy', 'Toxicity', 'success'"):
-        heldout.compare(run, run)
+    assert heldout.compare(run, run).primary.metric == "success"
+
+
+def checked(name, met, key, *, judge="a", error=None, wanted="polite", metrics=True):
+    """Forty cases, of which the first `met` meet their expectations or get the expected label."""
+    cases = []
+    for n in range(40):
+        check = {"success": n < met, "evaluationModel": judge, "error": error if n >= met else None}
+        if key == "classifications":
+            label = {"name": "tone", "expectedLabel": wanted}
+            check = [check | label, label | {"success": n < met}, {"name": "topic", "label": "x"}]
+        else:
+            check["verdicts"] = [{"kind": "MUST", "condition": wanted}]
+        usual = case(f"c{n}", 0, n) | ({} if metrics else {"metricsData": None})
+        cases.append(usual | {"success": n < met, key: check})
+    return run_of(name, cases)
+
+
+each_check = pytest.mark.parametrize("key", ["expectationsData", "classifications"])
+
+
+@each_check
+@pytest.mark.parametrize("metrics", [True, False])
+def test_expectations_and_labels_decide_a_case(key, metrics):
+    runs = (checked(f"{met}.json", met, key, metrics=metrics) for met in (40, 15))
+    report = heldout.compare(*runs, gate="regression")
+    assert (report.verdict, report.primary.candidate) == ("fail", 15 / 40)
+
+
+@each_check
+@pytest.mark.parametrize("change", [{"judge": "b"}, {"wanted": "anything"}])
+def test_expectations_and_labels_must_be_graded_alike(key, change):
+    with refused("different_grader"):
+        heldout.compare(checked("a.json", 15, key), checked("b.json", 40, key, **change))
+
+
+@each_check
+def test_a_check_whose_judge_broke_is_ungraded(key):
+    report = heldout.compare(checked("a.json", 15, key, error="429"), checked("b.json", 40, key))
+    assert (report.verdict, report.outcomes.baseline.ungraded) == ("insufficient", 25)

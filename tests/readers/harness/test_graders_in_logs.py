@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from benchmark_files import tau2
 
 import heldout
 from heldout.readers.harness.support import described
@@ -172,3 +173,55 @@ def test_noise_and_secrets_are_no_part_of_a_grader():
     assert described("<function f at 0x7f01>") == described("<function f at 0x7f02>")
     for one, other in (({"timeout": 3}, {"timeout": 30}), ("a/grade.py", "b/grade.py")):
         assert described(one) != described(other)
+
+
+def test_another_inspect_scorer_under_the_same_key():
+    def run(scorer):
+        keyed = [{"name": scorer, "score_name": "match"}]
+        before = LOGS / "inspect" / "baseline.json"
+        return edited(before, f"{scorer}.json", lambda log: log["eval"].update(scorers=keyed))
+
+    assert heldout.compare(run("exact"), run("exact"), metric="match").primary.ties == 12
+    for other in ("includes", "match"):
+        with refused("different_grader"):
+            heldout.compare(run("exact"), run(other), metric="match")
+
+
+@pytest.mark.parametrize("function", ["acc", "all_scores"])
+def test_a_metric_function_of_lm_eval_is_compared_by_its_source(function):
+    def run(name, test):
+        entries = [{"metric": f"def {function}(gold, reply):\n    return gold {test} reply\n"}]
+        (file,) = Path(shutil.copytree(LOGS / "lm-eval" / "baseline", name)).glob("results_*")
+        edited(file, file, lambda log: log["configs"]["toy_mc"].update(metric_list=entries))
+        return name
+
+    assert heldout.compare(run("a", "=="), run("b", "=="), metric="acc").primary.ties == 40
+    with refused("different_grader"):
+        heldout.compare("a", run("c", "in"), metric="acc")
+
+
+SIGNAL = {"env_type": "user", "func_name": "has_signal", "arguments": {"bars": 4}}
+
+
+@pytest.mark.parametrize(
+    ("change", "differs"),
+    [
+        ({"env_assertions": []}, True),
+        ({"env_assertions": [SIGNAL | {"assert_value": False}]}, True),
+        ({"reward_basis": ["DB", "COMMUNICATE"]}, True),
+        ({"env_assertions": [SIGNAL | {"assert_value": True, "message": "No signal."}]}, False),
+        ({"reward_basis": ["ACTION", "ENV_ASSERTION"]}, False),
+    ],
+)
+def test_tau2s_assertions_and_reward_basis(change, differs):
+    def run(name, criteria):
+        file = tau2(name, 16)
+        return edited(file, file, lambda log: log["tasks"][3].update(evaluation_criteria=criteria))
+
+    usual = {"env_assertions": [SIGNAL], "reward_basis": ["ENV_ASSERTION", "ACTION"]}
+    runs = run("a", usual), run("b", usual | change)
+    if differs:
+        with refused("different_task"):
+            heldout.compare(*runs)
+    else:
+        assert heldout.compare(*runs).primary.ties == 40

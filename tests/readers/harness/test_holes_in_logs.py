@@ -145,14 +145,19 @@ def test_promptfoos_counts_show_rows_that_were_taken_out():
 @pytest.mark.parametrize(
     ("metric", "means"),
     [
-        (None, (5 / 6, 5 / 6)),
+        (None, (2 / 6, 5 / 6)),
+        ("Exact Match", (5 / 6, 5 / 6)),
         ("lookup/Exact Match", (8 / 12, 10 / 12)),
         ("success", (2 / 6, 4 / 6)),
     ],
 )
 def test_deepevals_spans_are_metrics_of_their_case(metric, means):
     before = EDGES / "deepeval" / "spans-baseline.json"
-    after = EDGES / "deepeval" / ("spans-only.json" if metric else "spans-candidate.json")
+    after = (
+        EDGES
+        / "deepeval"
+        / ("spans-candidate.json" if metric in (None, "Exact Match") else "spans-only.json")
+    )
     report = heldout.compare(before, after, metric=metric, allow_difference=["grader"])
     assert (report.primary.baseline, report.primary.candidate) == approx(means)
     assert "headline_differs" not in codes(report.warnings)
@@ -171,7 +176,7 @@ def test_deepevals_direction_comes_from_its_verdicts():
     strict = toxicity("strict.json", 0, True, threshold=0, strictMode=True)
     assert heldout.compare(strict, strict).primary.lower_is_better
     silent = toxicity("silent.json", 0.2, None, threshold=None)
-    assert "do not show one direction" in str(
+    assert "direction_not_shown" in codes(
         heldout.compare(silent, silent, lower_is_better=True).warnings
     )
 

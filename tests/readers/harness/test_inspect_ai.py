@@ -186,3 +186,14 @@ def test_the_answer_shown_is_that_of_the_metrics_own_scorer():
     )
     answers = {trial.answer for change in report.changes for trial in change.detail.candidate}
     assert answers - {None} == {"by graded"}
+
+
+@pytest.mark.parametrize(
+    ("declared", "metric"),
+    [({"scorer": "style"}, "style"), ({"scorer": "parts", "score": "facts"}, "facts")],
+)
+def test_the_tasks_headline_metric_is_the_default(declared, metric):
+    scores = {"match": {"value": 0}, "style": {"value": 1}, "parts": {"value": {"facts": 1}}}
+    head = header(["a"])
+    head["eval"]["headline_metric"] = declared
+    assert itself(as_json(head, [sample("a", 0, scores=scores)])).primary.metric == metric

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from support import LOGS, refused
+from support import LOGS, codes, refused
 
 RUNS = [LOGS / "pytest" / f"{arm}.xml" for arm in ("baseline", "candidate")]
 
@@ -69,3 +69,40 @@ def test_bad_xml_is_refused(content, prolog, message):
     run = report_of(content, prolog)
     with refused("bad_xml", message):
         heldout.compare(run, run)
+
+
+def with_reruns(name, at_once, in_the_end, tests=40):
+    """As pytest-rerunfailures writes it under xdist, which mixes the attempts of several tests."""
+    first = "".join(f'<testcase name="t{n}"/>' for n in range(40))
+    again = "".join(
+        f'<testcase name="t{n}">{"<failure/>" * (n >= in_the_end)}</testcase>'
+        for n in range(at_once, 40)
+    )
+    totals = f'name="pytest" tests="{tests}" failures="{40 - in_the_end}"'
+    Path(name).write_text(f"<testsuite {totals}>{first}{again}</testsuite>")
+    return name
+
+
+@pytest.mark.parametrize("tests", [40, 300], ids=["plain", "with subtests"])
+def test_a_test_that_was_run_again_counts_by_its_last_attempt(tests):
+    runs = with_reruns("a.xml", 30, 30, tests), with_reruns("b.xml", 20, 20, tests)
+    primary = heldout.compare(*runs).primary
+    assert (primary.n, primary.baseline, primary.candidate) == (40, 0.75, 0.5)
+
+
+def test_no_pass_rests_on_tests_that_passed_only_when_run_again():
+    baseline = with_reruns("a.xml", 15, 15)
+    lucky = heldout.compare(baseline, with_reruns("b.xml", 15, 35))
+    assert (lucky.primary.candidate, codes(lucky.reasons)) == (35 / 40, ["passed_on_rerun"])
+    assert heldout.compare(baseline, with_reruns("b.xml", 34, 35)).verdict == "pass"
+
+
+def test_surefire_marks_a_rerun_inside_the_test():
+    run = report_of('<testcase name="a"><flakyFailure/></testcase>')
+    assert "passed_on_rerun" in codes(heldout.compare(run, run).warnings)
+
+
+def test_repeats_that_the_totals_count_are_trials():
+    tests = '<testcase name="a"/><testcase name="a"><failure/></testcase>'
+    Path("a.xml").write_text(f'<testsuite name="pytest" tests="2">{tests}</testsuite>')
+    assert heldout.compare("a.xml", "a.xml", trials="mean").primary.baseline == 0.5

@@ -178,9 +178,10 @@ def test_mt_bench_without_its_harder_second_turn_is_no_pass():
     assert (report.verdict, report.outcomes.candidate.absent) == ("fail", 35)
 
 
-def test_two_mt_bench_runs_that_stopped_after_the_first_turn_draw_a_warning():
+def test_two_mt_bench_runs_that_stopped_after_the_first_turn_are_in_doubt():
     runs = mt_bench("a", 16, ran=80, turns=[1]), mt_bench("b", 36, ran=80, turns=[1])
-    assert "only turn 1 has scores" in said(compare(*runs))
+    assert codes(compare(*runs).reasons) == ["one_turn_only"]
+    assert compare(*runs, accept=["one_turn_only"]).verdict == "pass"
 
 
 def test_mt_bench_questions_that_neither_run_reached_score_one():

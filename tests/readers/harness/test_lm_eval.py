@@ -149,3 +149,30 @@ def test_f1_comes_from_the_pairs_that_lm_eval_keeps():
 
     run = edited(with_pairs)
     assert heldout.compare(run, run, metric="f1").primary.baseline == approx(20 / (20 + 5 + 15))
+
+
+def group(stated, doc=None):
+    """toy_mc passes 25 of 40, and its copy toy_few 4 of 4."""
+    figures = {"all": stated, "toy_mc": 25 / 40, "toy_few": 1}
+    results = {
+        "group_subtasks": {"all": ["toy_mc", "toy_few"]},
+        "results": {name: {"acc,none": figure} for name, figure in figures.items()},
+    }
+    (file,) = Path(edited(results=results)).glob("samples_toy_mc_*")
+    rows = [json.loads(line) for line in file.read_text().splitlines()[:4]]
+    rows = [row | {"acc": 1, "doc": row["doc"] | (doc or {})} for row in rows]
+    write_jsonl(str(file).replace("toy_mc", "toy_few"), rows)
+    return "edited#all"
+
+
+@pytest.mark.parametrize("doc", [{}, {"task": "toy_mc"}], ids=["plain", "own field named task"])
+@pytest.mark.parametrize("stated", [29 / 44, (25 / 40 + 1) / 2], ids=["by size", "equally"])
+def test_a_group_weighs_its_tasks_as_its_own_figure_does(stated, doc):
+    run = group(stated, doc)
+    assert heldout.compare(run, run, metric="acc").primary.baseline == approx(stated)
+
+
+def test_an_older_results_file_has_the_direction_in_its_configuration():
+    config = {"metric_list": [{"metric": "acc", "higher_is_better": False}]}
+    run = edited(results={"higher_is_better": {}, "configs": {"toy_mc": config}})
+    assert heldout.compare(run, run, metric="acc").primary.lower_is_better

@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -139,3 +140,64 @@ def test_the_rows_alone_are_a_run(tmp_path):
     rows = read_json(LOGS / "promptfoo" / "baseline.json")["results"]["results"]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     assert heldout.compare("rows.json", LOGS / "promptfoo" / "candidate.csv").primary.wins == 11
+
+
+@pytest.mark.parametrize(
+    ("kind", "passed", "reason", "ungraded"),
+    [
+        ("context-faithfulness", False, "Could not parse context-faithfulness verdicts", 1),
+        ("context-recall", False, "a provider's own words for an outage", 1),
+        ("context-faithfulness", False, "Faithfulness 0.00 is < 0.5", 0),
+        ("similar", False, "Similarity 0.00 is less than threshold 0.8", 0),
+        ("llm-rubric", False, "The answer is rude.", 0),
+        ("not-llm-rubric", True, "Could not extract JSON from llm-rubric response", 1),
+    ],
+)
+def test_a_judge_that_gave_no_verdict_leaves_a_hole(kind, passed, reason, ungraded):
+    check = {"pass": passed, "score": int(passed), "reason": reason, "assertion": {"type": kind}}
+    run = write_jsonl("run.jsonl", [row(0, {"q": "a"}, success=passed, gradingResult=check)])
+    assert heldout.compare(run, run).outcomes.baseline.ungraded == ungraded
+
+
+def sheet(name, passes, reasons):
+    header = ["id", "[echo] plain", "Status", "Score", "Grader Reason"]
+    failed = [[n, "no", "FAIL", "0.00", reasons[n % len(reasons)]] for n in range(passes, 40)]
+    passed = [[n, "yes", "PASS", "1.00", "All assertions passed"] for n in range(passes)]
+    return Path(write_csv([header, *passed, *failed])).rename(name)
+
+
+UNEQUAL = 'Expected output "no" to equal "yes"'
+
+
+@pytest.mark.parametrize(
+    ("reasons", "metric", "earned"),
+    [
+        (["Grader output does not quote the provided context"], None, False),
+        (["upstream said 503"], None, False),
+        (["Aggregate score 0.40 < 0.5 threshold"], None, False),
+        ([UNEQUAL, "Faithfulness 0.20 is < 0.5", "Custom function returned false"], None, True),
+        ([UNEQUAL] * 9 + ["The answer is rude."], None, True),
+        ([UNEQUAL] * 9 + ["The answer is rude."], "score", False),
+    ],
+)
+def test_no_pass_rests_on_what_may_be_a_judges_error_in_a_csv(reasons, metric, earned):
+    report = heldout.compare(sheet("a.csv", 15, reasons), sheet("b.csv", 40, []), metric=metric)
+    assert report.primary.baseline == 15 / 40
+    assert codes(report.reasons) == ["better" if earned else "judge_may_have_failed"]
+
+
+def test_a_test_may_have_its_own_number_of_repeats():
+    tests = [{"vars": {"q": n}, "options": {"repeat": own}} for n, own in enumerate((1, None, 5))]
+    ran = [test for test, times in zip(tests, (1, 3, 5), strict=True) for _ in range(times)]
+    rows = [row(n, {}, testCase=test) for n, test in enumerate(ran)]
+
+    def compared(rows):
+        log = {"results": {"version": 3, "stats": {}, "results": rows}, "config": {"tests": tests}}
+        Path("a.json").write_text(json.dumps(log | {"runtimeOptions": {"repeat": 3}}))
+        return heldout.compare("a.json", "a.json", trials="mean")
+
+    whole = compared(rows)
+    assert (whole.primary.baseline, whole.outcomes.baseline.absent) == (1, 0)
+    assert "run_note" not in codes(whole.warnings)
+    with refused("both_runs_unfinished"):
+        compared(rows[:4])

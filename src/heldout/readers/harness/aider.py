@@ -19,6 +19,7 @@ class _Result(Struct):
     duration: float | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    num_exhausted_context_windows: int | None = None  # Replies that hit either token limit.
 
 
 def _language(exercise: Path) -> str | None:
@@ -39,6 +40,7 @@ def _record(exercise: Path, result: _Result, metrics: list[str]) -> Record:
             for tries, name in enumerate(metrics, 1)
         },
         "error": (result.exception or "").strip().rpartition("\n")[2] or None,
+        support.CUT_OFF: bool(result.num_exhausted_context_windows),
         "cost": result.cost,
         "seconds": result.duration,
         "tokens": support.total((result.prompt_tokens, result.completion_tokens)),

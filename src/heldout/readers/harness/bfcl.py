@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.source import Source
@@ -108,7 +108,7 @@ def _results(file: Source, category: str, total: int, failures: list[_Failure]) 
 def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[Record]:
     if len(failures) != (wrong := totals.total_count - totals.correct_count):
         raise Refusal.of(
-            "log_incomplete.bfcl_count", file.name, failures=wrong, other_failures=len(failures)
+            "log_incomplete.bfcl_count", file.name, failures=wrong, listed=len(failures)
         )
     named = _FILE.match(file.path.name)
     stated = next(filter(None, (failure.test_category for failure in failures)), None)
@@ -131,13 +131,13 @@ def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[R
         }
 
 
-def _notes(rows: list[Record], categories: int) -> Iterator[str]:
+def _notes(rows: list[Record], categories: int) -> Iterator[Finding]:
     if categories > 1:
-        yield "each case of each category counts alike. BFCL's leaderboard weights the categories."
+        yield Finding("bfcl.pooled")
     if any(row["valid"] and row["error"] for row in rows):
-        yield "BFCL took some crashes for a right refusal to call a function. Here they are errors."
+        yield Finding("bfcl.crashes")
     if len({row["id"] for row in rows}) < len(rows):
-        yield "an id is listed twice. BFCL counts both rows; here it counts once, by their mean."
+        yield Finding("bfcl.repeated_id")
 
 
 def _is_score(file: Source) -> bool:
@@ -177,10 +177,10 @@ def read(source: Source) -> Table:
         model=support.the_one(models, "models", source),
         tasks={_NAME: version} if version else {},
         aggregate="mean",
-        notes=tuple(_notes(rows, len(files))),
+        notes=_notes(rows, len(files)),
     )
     counts = Counter(row["metadata"]["category"] for row in rows)
-    short = [f"{_SIZES[c]:,} cases of {c}" for c, n in counts.items() if n < _SIZES.get(c, 0)]
-    if short and version == "v4":
-        return support.short_of(table, f"the {' and the '.join(short)}")
+    for category, count in counts.items():
+        if version == "v4" and count < _SIZES.get(category, 0):
+            table = support.short_of(table, category, _SIZES[category])
     return table

@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
-from heldout.readers import cells
+from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table, TableBuilder
@@ -44,7 +44,7 @@ def case(case_id: str, truth: Triple | None) -> Record:
 def run_table(source: Source, format: str, rows: list[support.Placed], **facts: Any) -> Table:
     scored = {name for _, row in rows for name in row.get("scores", ())}
     if source.options.role == "suite":
-        facts["partial"] = "a run may cover only part of the benchmark (its checkout is the suite)"
+        facts["partial"] = Finding("partial.cloudops")
     return support.build(
         source,
         format,
@@ -99,7 +99,7 @@ def _cases(source: Source, root: Path, folders: list[Path]) -> Iterator[support.
 
 def _read_checkout(source: Source) -> Table:
     if source.options.role != "suite":
-        raise Refusal.of("not_results.checkout", source.name, name=NAME)
+        raise Refusal.of("not_results.checkout", source.name)
     root = _benchmark(source)
     for archive in _packed(root):
         if source.pick is None or archive.relative_to(root).parts[0].startswith(source.pick):
@@ -118,10 +118,6 @@ _DETAILS = "evaluation_*_details.json"
 _FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")
 _FIRST_NAMES = {"Accuracy @1": "a1", "Accuracy @3": "a3"}
 _FIRST_NAMES |= {f"Partial {title}": f"partial_{name}" for title, name in _FIRST_NAMES.items()}
-_UNTAXED = (
-    "no prediction has a fault_taxonomy. Version 2 of the benchmark grades without it, as "
-    "--oracle fields:fields=fault_object,root_cause does."
-)
 
 
 class _Scored(Struct):
@@ -241,12 +237,19 @@ def _details(model: Path) -> list[Path]:
     return sorted(model.glob("evaluation_v2_*_details.json")) or sorted(model.glob(_DETAILS))
 
 
+def _grades_taxonomy(source: Source) -> bool:
+    oracle = source.options.oracle or ""
+    return source.options.graded and ("fields=" not in oracle or "fault_taxonomy" in oracle)
+
+
 def _table(
     source: Source, rows: list[support.Placed], files: list[Path], model: Path, **facts: Any
 ) -> Table:
     second = any("JRA" in row.get("scores", ()) for _, row in rows)
-    answers = [row["text"] for _, row in rows if '"root_cause"' in row["text"]]
-    untaxed = source.options.graded and answers and not any("fault_taxonomy" in a for a in answers)
+    answered = [row for _, row in rows if '"root_cause"' in row["text"]]
+    if _grades_taxonomy(source) and not any("fault_taxonomy" in row["text"] for row in answered):
+        for row in answered:
+            row[columns.DOUBT + "no_fault_taxonomy"] = True
     return run_table(
         source,
         NAME,
@@ -254,7 +257,6 @@ def _table(
         headline=_headline(source, files),
         model=model.name if model.parent.name in SYSTEMS else None,
         graders={"": f"version {1 + second} of the benchmark's scorer"} if files else {},
-        notes=(_UNTAXED,) if untaxed else (),
         **facts,
     )
 
@@ -279,11 +281,7 @@ def _system(source: Source, model: Path) -> str:
     if model.parent.name in SYSTEMS:
         return support.choose(source, {model.parent.name: [model.name]}, "systems")
     if not source.pick:
-        raise Refusal.of(
-            "malformed_log.system",
-            source.name,
-            systems=" or ".join("#" + name for name in SYSTEMS),
-        )
+        raise Refusal.of("malformed_log.system", source.name)
     return source.pick
 
 

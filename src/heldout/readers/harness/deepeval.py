@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from heldout.core.wording import listed
+from heldout.core.findings import Finding
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source
@@ -31,6 +31,7 @@ class _Metric(Struct, rename="camel"):
     evaluation_model: str | None = None
     strict_mode: bool | None = None
     verbose_logs: str | None = None
+    conditions: list[str] = []  # Of a case's expectations, which are read as one more metric.
 
     @property
     def grader(self) -> Record:
@@ -42,7 +43,34 @@ class _Metric(Struct, rename="camel"):
             "strict": self.strict_mode or None,
             "criteria": steps if criteria == "None" else criteria,
             "rubric": None if rubric == "None" else rubric,
+            "conditions": self.conditions,
         }
+
+
+class _Verdict(Struct):
+    kind: str = ""
+    condition: str = ""
+
+
+class _Check(Struct, rename="camel"):
+    """A case's expectations, or one label that a classifier gave it. Neither has a threshold."""
+
+    name: str = "Expectations"
+    success: bool | None = None
+    error: str | None = None
+    evaluation_model: str | None = None
+    verdicts: list[_Verdict] = []
+    expected_label: Any = None
+
+    def as_metric(self) -> _Metric:
+        conditions = [f"{each.kind} {each.condition}" for each in self.verdicts]
+        return _Metric(
+            self.name,
+            score=None if self.success is None else float(self.success),
+            error=self.error,
+            evaluation_model=self.evaluation_model,
+            conditions=sorted(conditions) or [cells.text_of(self.expected_label) or ""],
+        )
 
 
 class _Span(Struct, rename="camel"):
@@ -63,6 +91,17 @@ class _Case(Struct, rename="camel"):
     token_cost: float | None = None
     completion_time: float | None = None
     trace: dict[str, Any] | None = None
+    expectations_data: _Check | None = None
+    classifications: list[_Check] | None = None
+
+    @property
+    def checks(self) -> list[_Check]:
+        """What decides `success` beside the metrics. A label that nobody expects does not."""
+        labels: dict[str, _Check] = {}
+        for each in self.classifications or ():
+            if each.expected_label is not None:
+                labels.setdefault(each.name, each)  # A classifier's first has its judge and error.
+        return list(filter(None, (self.expectations_data, *labels.values())))
 
 
 class _Scores(Struct):
@@ -96,7 +135,7 @@ def _spans(case: _Case) -> Iterator[_Span]:
 def _metrics(case: _Case) -> Metrics:
     """The case's own metrics, and those of its spans as SPAN/METRIC. A span may run many times."""
     found: Metrics = {}
-    for metric in case.metrics_data or ():
+    for metric in (*(case.metrics_data or ()), *(check.as_metric() for check in case.checks)):
         name, copy = support.score_name(metric.name, ["success"]), 1
         while (key := name if copy == 1 else f"{name} ({copy})") in found:
             copy += 1
@@ -187,22 +226,15 @@ def _headline(run: _Run, pooled: set[str]) -> dict[str, float]:
     return stated
 
 
-def _notes(ceilings: dict[str, set[bool]], pooled: set[str]) -> Iterator[str]:
-    unclear = [
-        name
-        for name, seen in ceilings.items()
-        if len(seen) == 2 or (not seen and name.rpartition("/")[2] in _TURNED)
-    ]
-    if unclear:
-        yield (
-            f"the verdicts do not show one direction for {listed(unclear)}. Higher is taken as "
-            "better; add --lower-is-better if it is not."
-        )
-    if pooled:
-        yield (
-            f"DeepEval's own figure for {listed(sorted(pooled))} pools every use of that name. "
-            "Here each is a metric of its own, and a span's is averaged within its case."
-        )
+def _unclear_directions(
+    source: Source, ceilings: dict[str, set[bool]], default: str
+) -> Iterator[Finding]:
+    """Yield a doubt for each metric in use whose verdicts do not show one direction."""
+    for asked in (source.options.metric or default, *source.options.fields):
+        if name := columns.find(ceilings, asked):
+            seen = ceilings[name]
+            if len(seen) == 2 or (not seen and name.rpartition("/")[2] in _TURNED):
+                yield Finding("direction_not_shown", metric=name)
 
 
 def read(source: Source) -> Table:
@@ -218,21 +250,22 @@ def read(source: Source) -> Table:
         n for n, results in every.items() if n == support.score_name(results[0].name, ["success"])
     }
     pooled = {every[name][0].name for name in every.keys() - own}
-    offered = [name for name in every if name in own or "/" not in name] or list(every)
+    default = next(iter(every)) if len(every) == 1 else "success"
     ceilings, stated = _ceilings(every), (run.test_passed or 0) + (run.test_failed or 0)
     return support.build(
         source,
         _NAME,
         enumerate(rows, 1),
         unit="test case",
-        default_metric=offered[0] if len(offered) == 1 else None,
+        default_metric=default,
         headline=_headline(run, pooled),
         lower_is_better=frozenset(name for name, seen in ceilings.items() if seen == {True}),
         model=cells.text_of((run.hyperparameters or {}).get("model")),
         graders=_run_graders(every),
         lost=max(0, stated - len(rows)),
         positional=any(re.search(_UNNAMED, row["id"]) for row in rows),
-        notes=tuple(_notes(ceilings, pooled)),
+        findings=tuple(_unclear_directions(source, ceilings, default)),
+        notes=[Finding("deepeval.pooled", metrics=sorted(pooled))] if pooled else (),
     )
 
 

@@ -90,5 +90,5 @@ def read(source: Source) -> Table:
     )
     for dataset, size in _SIZES.items():
         if 0 < sum(task.startswith(f"{dataset}/") for task in run.eval) < size:
-            table = support.short_of(table, f"{dataset}'s {size} tasks")
+            table = support.short_of(table, dataset, size)
     return table

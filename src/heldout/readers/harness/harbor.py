@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.source import Source
@@ -17,7 +17,7 @@ from heldout.readers.table import Record, Table
 
 _NAME = "Harbor"
 _RIG = re.compile("Verifier|RewardFile|AddTests|Environment|Sandbox|Healthcheck|Cancelled")
-_SHORTENED = "long task names are cut short, as the trials' own folders are missing."
+_OUT_OF_TOKENS = re.compile("(Context|Output)(Length|Window|Token)Exceeded")
 
 
 class _Model(Struct):
@@ -93,6 +93,7 @@ def _outcome(rewards: dict[str, Any], exceptions: list[str]) -> Record:
     return {
         "scores": {support.score_name(name): value for name, value in rewards.items()},
         "error": exceptions[0] if crashed else None,
+        support.CUT_OFF: any(map(_OUT_OF_TOKENS.match, exceptions)),
     }
 
 
@@ -223,7 +224,7 @@ def read(source: Source) -> Table:
         lost=max(0, job.n_total_trials // (attempts or 1) - len(tasks)) if unfinished else 0,
         trials=attempts,
         aggregate="mean",
-        notes=(_SHORTENED,) if shortened else (),
+        notes=[Finding("harbor.shortened")] if shortened else (),
     )
-    why = f"it has only {done:,} of {job.n_total_trials:,} trials"
+    why = Finding("partial.trials", done=done, trials=job.n_total_trials)
     return support.stopped(table, why if unfinished else None)

@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from heldout.core import phrases, progress
-from heldout.core.findings import Refusal
+from heldout.core import progress
+from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
 from heldout.readers import cells, columns, jsontext
 from heldout.readers.archive import Archive
@@ -41,7 +42,13 @@ class _Config(Struct):
 
 class _Scorer(Struct):
     name: str
+    score_name: str | None = None  # Its key, in a task with a dict of scorers.
     options: Any = None
+
+
+class _Headline(Struct):
+    scorer: str | None = None
+    score: str | None = None
 
 
 class _Eval(Struct):
@@ -56,6 +63,7 @@ class _Eval(Struct):
     revision: dict[str, Any] | None = None
     packages: dict[str, Any] | None = None
     scorers: list[_Scorer] | None = None
+    headline_metric: _Headline | None = None
 
 
 class _Metric(Struct):
@@ -76,6 +84,7 @@ class _Stopping(Struct):
 class _Results(Struct):
     scores: list[_Result] = []
     early_stopping: _Stopping | None = None
+    headline: _Headline | None = None
 
 
 class _Header(Struct):
@@ -113,23 +122,37 @@ class _Header(Struct):
                     found[name] = value / scale
         return found
 
+    def declared_metric(self, metrics: dict[str, str]) -> str | None:
+        """Return the task's `headline_metric`. Without one, Inspect merely shows its first."""
+        if not (declared := self.eval.headline_metric):
+            return None
+        chosen = (self.results and self.results.headline) or declared
+        named = (f"{chosen.scorer}/{chosen.score}", chosen.score or chosen.scorer or "")
+        wanted = {f"scores.{support.score_name(name)}" for name in named}
+        return next((name for name, column in metrics.items() if column in wanted), None)
+
     def graders(self) -> dict[str, str]:
-        """Each scorer's options, with the judge that it would have asked for."""
-        options, seen = {}, Counter[str]()
+        """Return each score's scorer and options, with the judge that it would have asked for."""
+        options, kinds, seen = {}, {}, Counter[str]()
         for scorer in self.eval.scorers or ():
-            name = scorer.name.rpartition("/")[2]
-            options[f"{name}{seen[name] or ''}"] = scorer.options  # As Inspect numbers copies.
-            seen[name] += 1
+            kind = scorer.name.rpartition("/")[2]
+            name = scorer.score_name or f"{kind}{seen[kind] or ''}"  # As Inspect numbers copies.
+            options[name], kinds[name] = scorer.options, kind
+            seen[kind] += 1
         for result in self.results.scores if self.results else ():
             if result.params is not None:  # These follow a later `inspect score`.
                 options[result.scorer or result.name] = result.params
         return {
-            support.score_name(name): support.described(self._settings(name, given))
+            support.score_name(name): support.described(
+                self._settings(name, kinds.get(name, name), given)
+            )
             for name, given in options.items()
         }
 
-    def _settings(self, scorer: str, given: Any) -> dict[str, Any]:
+    def _settings(self, name: str, scorer: str, given: Any) -> dict[str, Any]:
         options = dict(given) if isinstance(given, dict) else {}
+        if not re.fullmatch(rf"{re.escape(scorer)}\d*", name):
+            options["scorer"] = scorer
         roles = self.eval.model_roles or {}
         if scorer.startswith("model_graded_") and not self.is_vitals:
             role = options.pop("model_role", "grader")
@@ -154,6 +177,7 @@ def _model(model: Any) -> Any:
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _ATTACHMENT = "attachment://"
+_OUT_OF_TOKENS = ("max_tokens", "model_length", "length")  # The last is of version 1.
 
 
 class _Score(Struct):
@@ -165,10 +189,12 @@ class _Score(Struct):
 class _Message(Struct):
     role: Any = None
     content: Any = None
+    source: Any = None
 
 
 class _Choice(Struct):
     message: _Message
+    stop_reason: Any = None
 
 
 class _Output(Struct):
@@ -192,6 +218,11 @@ class _Event(Struct):
     type: Any = None
     name: Any = None
     model: Any = None
+    cache: Any = None
+
+
+class _Limit(Struct):
+    type: Any = None
 
 
 class _Sample(Struct):
@@ -199,6 +230,7 @@ class _Sample(Struct):
     epoch: int = 1
     input: str | list[_Message] = ""
     target: str | list[str] = ""
+    messages: list[_Message] | None = None
     output: _Output | None = None
     scores: dict[str, _Score] | None = None
     score: _Score | None = None  # Logs of version 1.
@@ -210,6 +242,7 @@ class _Sample(Struct):
     choices: Any = None
     events: list[_Event] | None = None
     invalidation: Any = None
+    limit: _Limit | None = None
 
 
 def _content(content: Any, sample: _Sample) -> str:
@@ -244,16 +277,37 @@ def _scores(sample: _Sample) -> Record:
     return dict.fromkeys(scores) if sample.invalidation else scores
 
 
-def _judges(sample: _Sample) -> dict[str, str]:
-    """The models that each scorer called. A scorer's own code may choose them."""
-    called: dict[str, set[str]] = {}
+def _calls(sample: _Sample) -> Iterator[tuple[str | None, _Event]]:
+    """Yield each call of a model, after the scorer that made it. The solver's come first."""
     scorer = None
     for event in sample.events or ():
         if event.event in ("span_begin", "step") and event.type == "scorer":
             scorer = support.score_name(str(event.name))
-        elif event.event == "model" and scorer:
-            called.setdefault(scorer, set()).add(str(event.model))
+        elif event.event == "model":
+            yield scorer, event
+
+
+def _judges(sample: _Sample) -> dict[str, str]:
+    """Return the models that each scorer called. A scorer's own code may choose them."""
+    called: dict[str, set[str]] = {}
+    for scorer, call in _calls(sample):
+        if scorer:
+            called.setdefault(scorer, set()).add(str(call.model))
     return {scorer: ", ".join(sorted(models)) for scorer, models in called.items()}
+
+
+def _prompt(sample: _Sample) -> str:
+    """Return the messages before the first reply. Examples that the input holds are among them."""
+    sent = takewhile(lambda m: m.role != "assistant" or m.source == "input", sample.messages or ())
+    return "\n".join(_content(message.content, sample) for message in sent)
+
+
+def _is_cut_off(sample: _Sample) -> bool:
+    """Whether the last reply, or the whole sample, ran out of tokens."""
+    replies = sample.output.choices[:1] if sample.output else ()
+    return any(reply.stop_reason in _OUT_OF_TOKENS for reply in replies) or (
+        sample.limit is not None and sample.limit.type in ("token", "context")
+    )
 
 
 def _answer(sample: _Sample, metric: str | None) -> str | None:
@@ -289,6 +343,9 @@ def _record(sample: _Sample, options: ReadOptions, *, score_on_error: bool) -> R
     hidden = {
         columns.GRADER: support.by_metric(_judges(sample)),
         columns.SHOWN: options.keep_text and _shown(sample, options.metric),
+        support.PROMPT: _prompt(sample),
+        support.CUT_OFF: _is_cut_off(sample),
+        support.CACHED: any(call.cache == "read" for scorer, call in _calls(sample) if not scorer),
     }
     return {name: cell for name, cell in hidden.items() if cell} | {
         "id": str(sample.id),
@@ -310,15 +367,6 @@ def _record(sample: _Sample, options: ReadOptions, *, score_on_error: bool) -> R
 _NAME = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
 _OF_A_SET = (".eval-set-id", "eval-set.json", "logs.json")
-_NOTES = {
-    "invalidated": "the log marks {} as invalidated. They are ungraded here, though Inspect's own "
-    "figure counts them.",
-    "scored on error": "{} had an error and a score, under score_on_error. Full marks count. Any "
-    "other score may be the error's doing, and is a hole here.",
-    "stopped early": "early stopping skipped {}. They count as absent, since what was skipped "
-    "depends on how the run went.",
-}
-_RESCALED = "no sample has full marks, and vitals scales its own figure by the best grade it saw."
 
 _decode_sample = msgspec.json.Decoder(_Sample).decode
 
@@ -361,7 +409,7 @@ def _opened(source: Source) -> Iterator[tuple[_Header, Iterable[_Sample]]]:
 def _metrics(header: _Header, table: Table) -> dict[str, str]:
     """Scorers by name. A scorer that gives dicts has a metric per key, named by it if unique."""
     found = [columns.bare(column) for column in table.rows.columns if column.startswith("scores.")]
-    declared = [scorer.name for scorer in header.eval.scorers or ()]
+    declared = [scorer.score_name or scorer.name for scorer in header.eval.scorers or ()]
     parents = {name.rpartition("/")[0] for name in found}
     found = [name for name in found or declared if name not in parents]
     short = [name.rpartition("/")[2] for name in found]
@@ -379,8 +427,8 @@ def _rows(
     on_error = bool(header.eval.config.score_on_error)
     for sample in samples:
         row = _record(sample, source.options, score_on_error=on_error)
-        counts["invalidated"] += bool(sample.invalidation)
-        counts["scored on error"] += bool(on_error and sample.error and row["scores"])
+        counts["inspect.invalidated"] += bool(sample.invalidation)
+        counts["inspect.scored_on_error"] += bool(on_error and sample.error and row["scores"])
         yield f"sample {quoted(sample.id)} epoch {sample.epoch}", row
 
 
@@ -390,7 +438,7 @@ def _lacks_full_marks(table: Table) -> bool:
 
 
 def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table:
-    counts = Counter({"stopped early": header.stopped_early})
+    counts = Counter({"inspect.stopped_early": header.stopped_early})
     rows = _rows(source, header, samples, counts)
     table = support.build(source, _NAME, rows, headline=header.headline())
     spec, found = header.eval, set(table.rows["id"])
@@ -400,23 +448,24 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
     ids = {*planned, *found}
     epochs = spec.config.epochs if 0 < (spec.config.epochs or 0) < support.MAX_TRIALS else None
     partial = status = None
-    notes = [_NOTES[kind].format(phrases.count(n, "sample")) for kind, n in counts.items() if n]
+    notes = [Finding(key, samples=n) for key, n in counts.items() if n]
     if header.is_vitals and _lacks_full_marks(table):
-        notes.append(_RESCALED)
+        notes.append(Finding("inspect.rescaled"))
     lost = len(spec.dataset.sample_ids or ()) - len(ids)
     # Under score_on_error a run goes on to its end, and only then takes the status of its errors.
     if header.status != "success" and not (spec.config.score_on_error and header.results):
-        status = f"its status is {quoted(header.status)}"
+        status = Finding("partial.status", status=header.status)
         lost = lost if planned else max(1, (spec.dataset.samples or 0) - len(ids))
     elif spec.dataset.samples and len(ids) < spec.dataset.samples:
-        partial = f"it covers {len(ids):,} of {spec.dataset.samples:,} samples"
+        partial = Finding("partial.samples", ran=len(ids), whole=spec.dataset.samples).says
     metrics, graders = _metrics(header, table), header.graders()
     scorers = {name: columns.bare(column) for name, column in metrics.items()}
     versioned = spec.task_version is not None
     table = replace(
         table,
         metrics=metrics,
-        headline={} if counts["invalidated"] else table.headline,
+        default_metric=header.declared_metric(metrics),
+        headline={} if counts["inspect.invalidated"] else table.headline,
         model=spec.model,
         graders={
             name: grader
@@ -430,9 +479,8 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
         aggregate=header.aggregate,
         partial=partial,
         positional=ids == {str(number + 1) for number in range(len(ids))},
-        notes=tuple(notes),
     )
-    return support.stopped(table, status)
+    return support.stopped(support.with_notes(table, notes), status)
 
 
 def _logs(source: Source) -> Iterator[Source]:

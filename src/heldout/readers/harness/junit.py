@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from heldout.core import options
-from heldout.core.findings import Refusal
-from heldout.readers import cells
+from heldout.core.findings import Finding, Refusal
+from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
@@ -37,6 +37,7 @@ class _Test:
     in_teardown: bool
     seconds: str | None
     properties: dict[str, str]
+    rerun: bool
 
     @property
     def id(self) -> str:
@@ -63,6 +64,7 @@ def _test(element: "Element") -> _Test:
             item.get("name", ""): item.get("value", item.text or "")
             for item in element.iterfind("properties/property")
         },
+        rerun=any(child.tag in ("flakyFailure", "flakyError") for child in element),
     )
 
 
@@ -92,17 +94,43 @@ def _elements(source: Source) -> Iterator["Element"]:
             ) from None
 
 
+def _without_reruns(tests: list[_Test], suite: "Element") -> list[_Test]:
+    """Return a suite's tests, each by its last attempt.
+
+    pytest writes a failed attempt that it ran again like a pass, and leaves it out of `tests`.
+    That total also counts subtests, so in pytest's own suites it may err either way.
+    """
+    stated = _totals(suite).get("tests", len(tests))
+    if stated == len(tests) or (stated > len(tests) and suite.get("name") != "pytest"):
+        return tests
+    kept: list[_Test] = []
+    latest: dict[str, int] = {}
+    for test in tests:
+        if test.id in latest and kept[latest[test.id]].passed:
+            kept[latest[test.id]] = replace(test, rerun=True)
+        else:
+            latest[test.id] = len(kept)
+            kept.append(test)
+    return kept
+
+
+def _totals(suite: "Element") -> dict[str, int]:
+    return {key: int(value) for key, value in suite.items() if re.fullmatch("[0-9]{1,9}", value)}
+
+
 def _tests(source: Source) -> tuple[list[_Test], dict[str, float]]:
     """The tests, and the pass rate that the suites' own totals give."""
     tests: list[_Test] = []
     stated: Counter[str] = Counter()
     found: Counter[str] = Counter()
-    unclear = False
+    unclear, start = False, 0
     for element in _elements(source):
         if element.tag == "testsuite":
             # An outer suite may or may not count the tests of those inside it.
             unclear |= element.find("testsuite") is not None or element.get("failures") is None
-            stated.update({k: int(v) for k, v in element.items() if re.fullmatch("[0-9]{1,9}", v)})
+            stated.update(_totals(element))
+            tests[start:] = _without_reruns(tests[start:], element)
+            start = len(tests)
             continue
         test = _test(element)
         found["marks"] += sum(child.tag in ("failure", "error") for child in element)
@@ -143,6 +171,7 @@ def _record(test: _Test, numeric: set[str]) -> Record:
         "error": "error: outside the test's body" if test.errored else None,
         "seconds": None if test.passed is None else test.seconds,
         "scores": {"outcome": test.passed},
+        columns.DOUBT + "passed_on_rerun": test.rerun and bool(test.passed),
     }
     for name, value in test.properties.items():
         if known := _KNOWN.get(cells.normal_name(name)):
@@ -171,9 +200,9 @@ def read(source: Source) -> Table:
         default_metric="outcome",
         headline=headline,
         lost=interrupted + uncollected,
-        partial="some of its tests could not be collected" if uncollected else None,
+        partial=Finding("partial.uncollected") if uncollected else None,
     )
-    return support.stopped(table, "it was interrupted" if interrupted else None)
+    return support.stopped(table, Finding("partial.interrupted") if interrupted else None)
 
 
 def detect(source: Source) -> bool:

@@ -12,13 +12,14 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from heldout.core.checks import corpus_name
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
@@ -78,6 +79,14 @@ def _response(sample: _Sample) -> str | None:
     return first if isinstance(first, str) else None
 
 
+def _prompt(sample: _Sample) -> str | None:
+    """Return the context of the first request. Older versions write the requests as lists."""
+    requests = sample.arguments
+    first = support.first(list(requests.values()) if isinstance(requests, dict) else requests)
+    context = first.get("arg_0") if isinstance(first, dict) else support.first(first)
+    return cells.text_of(context)
+
+
 def _document(sample: _Sample) -> Record:
     hashes = (sample.doc_hash, sample.target_hash)
     # The prompt is not the input: it holds the template and the examples, which a change may edit.
@@ -86,6 +95,7 @@ def _document(sample: _Sample) -> Record:
         "input": next((text for text in asked if isinstance(text, str)), None),
         "expected": cells.text_of(sample.target),
         "fingerprint": ":".join(filter(None, hashes)) or None,
+        support.PROMPT: _prompt(sample),
         "text": _response(sample),
         "scores": {},
         "metadata": sample.doc | {"doc_id": sample.doc_id},
@@ -145,12 +155,25 @@ def _read_samples(source: Source, filters: list[str]) -> _Samples:
 _TIME = r"(\d{4}-\d\d-\d\dT[\d.-]*\d)"
 _SAMPLES = re.compile(rf"samples_(.+)_{_TIME}\.jsonl(?:\.gz)?")
 _OF_THE_TOTAL = {"metric", "aggregation", "higher_is_better"}
+_FUNCTION = re.compile(r"\bdef \w+\(|\blambda\b")
 _RESULTS = re.compile(rf".*_{_TIME}\.json(?:\.gz)?")
 
 
-def _entry(entries: Any, key: str, name: str) -> dict[str, Any]:
-    listed = entries if isinstance(entries, list) else ()
-    return next((each for each in listed if isinstance(each, dict) and each.get(key) == name), {})
+def _entries(config: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    listed = config.get(key)
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def _metric_entry(config: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return a metric's options. Under `!function`, its source stands in the place of its name."""
+    entries = _entries(config, "metric_list")
+    for entry in entries:
+        if entry.get("metric") == name:
+            return entry
+    # A function that returns a dict gives metrics of other names than its own.
+    functions = [entry for entry in entries if _FUNCTION.search(str(entry.get("metric")))]
+    own = [entry for entry in functions if f"def {name}(" in str(entry["metric"])] or functions
+    return own[0] | {"function": [entry["metric"] for entry in own]} if own else {}
 
 
 class _Count(Struct):
@@ -185,13 +208,20 @@ class _Results(Struct):
         if not config:
             return None
         name, _, way = metric.partition(",")
-        options = _entry(config.get("metric_list"), "metric", name)
-        steps = _entry(config.get("filter_list"), "name", way).get("filter")
+        options = _metric_entry(config, name)
+        filters = (f.get("filter") for f in _entries(config, "filter_list") if f.get("name") == way)
+        steps = next(filters, None)
         return support.described(
             {key: options[key] for key in options.keys() - _OF_THE_TOTAL}
             | {"filter": None if steps == [{"function": "take_first"}] else steps}
             | {"process_results": config.get("process_results")}
         )
+
+    def is_lower_better(self, task: str, metric: str) -> bool:
+        """Older versions state a direction only in the task's configuration."""
+        name = metric.partition(",")[0]
+        configured = _metric_entry(self.configs.get(task, {}), name).get("higher_is_better")
+        return self.higher_is_better.get(task, {}).get(name, configured) is False
 
     def filters(self, task: str) -> list[str]:
         keys = self.results.get(task, ())
@@ -300,7 +330,9 @@ def _evaluation(source: Source, words: list[str]) -> tuple[_Evaluation, list[str
     if len(runs) > 1:
         by_model = len({run.folder.name for run in runs}) == len(runs)
         choices = [run.folder.name if by_model else run.time for run in runs]
-        raise support.SeveralRuns(source, "it holds several runs", _narrowed(source, choices))
+        raise support.SeveralRuns(
+            source, "several_runs.pick", _narrowed(source, choices), what="runs"
+        )
     return runs[0], left
 
 
@@ -323,7 +355,7 @@ def _filter(source: Source, run: _Evaluation, tasks: Tasks, words: list[str]) ->
                 "no_such_run.lm_eval",
                 source.name,
                 word=word,
-                value=[*filter(None, run.files), *sorted(offered)],
+                choices=[*filter(None, run.files), *sorted(offered)],
             )
     if len(set(words)) > 1:
         raise Refusal.of("several_runs.filters", source.name, words=words)
@@ -362,7 +394,7 @@ def _use_corpus_pairs(source: Source, choice: _Choice) -> dict[str, str]:
                 "several_runs.filter",
                 source.name,
                 name=name,
-                source=_narrowed(source, sorted(ways)),
+                picks=_narrowed(source, sorted(ways)),
             )
         for number, row in found.rows.items():
             row["expected"], row["text"] = map(cells.text_of, pairs.get(number, (None, None)))
@@ -384,7 +416,7 @@ def _choose(source: Source, run: _Evaluation, words: list[str]) -> _Choice:
     tasks = _having(source, tasks, way)
     if len(tasks) > 1:
         picks = _narrowed(source, [*groups, *tasks])
-        raise support.SeveralRuns(source, "it holds several tasks", picks, "; '*' pools them")
+        raise support.SeveralRuns(source, "several_runs.tasks", picks)
     return _Choice(tasks, min(tasks), False, way)
 
 
@@ -407,20 +439,20 @@ def _metrics(choice: _Choice) -> dict[str, str]:
     return {name.partition(",")[0] if alone else name: name for name in every}
 
 
-def _shortfall(results: _Results, choice: _Choice) -> tuple[str | None, int]:
+def _shortfall(results: _Results, choice: _Choice) -> tuple[Finding | None, int]:
     """Why the rows do not cover the dataset, and how many that were run are missing."""
     if choice.pooled and results.group_subtasks.get(choice.label):
         for task in sorted(results.members(choice.label) - choice.tasks.keys()):
             count = results.counts.get(task, _Count())
-            return f"it has no samples of the task {quoted(task)}", count.effective or 1
+            return Finding("partial.task", task=task), count.effective or 1
     limited = None
     for task, found in choice.tasks.items():
         count, have = results.counts.get(task, _Count()), len(found.rows)
         if have < (run := count.effective or 0):
-            return f"it has {have:,} of the {run:,} documents that were run", run - have
+            return Finding("partial.documents_run", held=have, ran=run), run - have
         whole = max(count.original or 0, max(found.rows, default=-1) + 1)
         if have < whole:
-            limited = f"it covers {have:,} of {whole:,} documents"
+            limited = Finding("partial.samples", ran=have, whole=whole)
     return limited, 0
 
 
@@ -446,6 +478,39 @@ def _graders(results: _Results, choice: _Choice, metrics: dict[str, str]) -> dic
     return {n: "; ".join(sorted(filter(None, found))) for n, found in used.items() if any(found)}
 
 
+def _weighs_tasks_equally(results: _Results, choice: _Choice, metric: str) -> bool:
+    """Whether the group has `weight_by_size: false`, which only its own figure shows."""
+    group, *tasks = (
+        support.means([results.results.get(name, {})]).get(metric)
+        for name in (choice.label, *choice.tasks)
+    )
+    sizes = (len(found.rows) for found in choice.tasks.values())
+    sized = [(mean, size) for mean, size in zip(tasks, sizes, strict=True) if mean is not None]
+    if group is None or not any(size for _, size in sized):
+        return False
+    means, weights = zip(*sized, strict=True)
+    return abs(group - fmean(means)) + 1e-9 < abs(group - fmean(means, weights))
+
+
+def _balance(
+    source: Source, results: _Results, choice: _Choice, metrics: dict[str, str]
+) -> str | None:
+    """Return the field that holds each row's task, if the tasks count equally."""
+    asked = source.options.metric
+    used = [full for name, full in metrics.items() if asked in (name, full)] or metrics.values()
+    if not choice.pooled or not any(_weighs_tasks_equally(results, choice, m) for m in used):
+        return None
+    rows = [
+        (task, row["metadata"])
+        for task, found in choice.tasks.items()
+        for row in found.rows.values()
+    ]
+    name = "task" if all(doc.get("task", task) == task for task, doc in rows) else "lm_eval_task"
+    for task, doc in rows:
+        doc[name] = task
+    return name
+
+
 def read(source: Source) -> Table:
     run, words = _evaluation(source, list(_words(source)))
     choice = _choose(source, run, words)
@@ -455,12 +520,7 @@ def read(source: Source) -> Table:
     if not choice.pooled:  # A group's figure is a mean over its tasks.
         spellings |= corpus
     reported = support.means([results.results.get(choice.label, {})])
-    lower = {
-        metric
-        for task in choice.tasks
-        for metric, higher in results.higher_is_better.get(task, {}).items()
-        if higher is False
-    }
+    stated = [name for name, full in metrics.items() if full in reported]
     partial, lost = _shortfall(results, choice)
     unchecked = (
         found.own_ids() is None and not all(row["fingerprint"] for row in found.rows.values())
@@ -472,14 +532,20 @@ def read(source: Source) -> Table:
         _rows(choice),
         metrics={name: f"scores.{full}" for name, full in metrics.items()},
         headline={name: reported[full] for name, full in spellings.items() if full in reported},
-        lower_is_better=frozenset(name for name in spellings if name.partition(",")[0] in lower),
+        lower_is_better=frozenset(
+            name
+            for name, task in product(spellings, choice.tasks)
+            if results.is_lower_better(task, name)
+        ),
+        default_metric=stated[0] if choice.pooled and len(stated) == 1 < len(metrics) else None,
+        balance=_balance(source, results, choice, metrics),
         model=results.model,
         graders=_graders(results, choice, metrics),
         tasks={task: version for task in choice.tasks if (version := results.version(task))},
         lost=lost,
         partial=partial,
         positional=any(unchecked),
-        notes=(f"samples are missing: {partial}.",) if lost else (),
+        notes=[Finding("lm_eval.missing", why=partial)] if lost else (),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells
 from heldout.readers.harness import cloudops, support
 from heldout.readers.source import Source
@@ -110,4 +110,4 @@ def read(source: Source) -> Table:
         model=llm,
         lost=1 if aborted else 0,  # It does not say how many.
     )
-    return support.stopped(table, "its report says that it was aborted" if aborted else None)
+    return support.stopped(table, Finding("partial.aborted") if aborted else None)

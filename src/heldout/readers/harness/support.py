@@ -14,17 +14,18 @@ import msgspec
 
 from heldout.core import options
 from heldout.core.findings import Finding, Refusal
-from heldout.core.wording import quoted
 from heldout.readers import cells, jsontext
-from heldout.readers.columns import (
-    POSITION,
-    bare,
-)
+from heldout.readers.columns import DOUBT, POSITION, SHOWN, bare
 from heldout.readers.plain import json_lines
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table, TableBuilder
 
 T = TypeVar("T")
+Placed = tuple[Any, Record]
+
+# Yes/no columns for the rows that were cut off at the token limit, or came from a cache.
+CUT_OFF, CACHED = DOUBT + "output_cut_off", DOUBT + "cached_answer"
+PROMPT = SHOWN + " prompt"  # What the system was sent, with any template and examples.
 
 # Past this, a stated number of repeats is damage, and the trials that it implies would fill memory.
 MAX_TRIALS = 100_000
@@ -67,7 +68,7 @@ def lines(source: Source) -> Iterator[tuple[int, Record]]:
 
 
 def document_with(file: Source, word: bytes) -> Any:
-    """So that a large table in a folder is not parsed once more for each benchmark."""
+    """Return the file's JSON, unless the file is large and the word is not near its start."""
     return file.document if word in file.head or file.size < 1 << 22 else None
 
 
@@ -122,7 +123,10 @@ def _cleaned(value: Any, parent: str = "") -> Any:
 
 
 def described(settings: Any) -> str:
-    """The judge first. Key order, empty values, secrets and a machine's folders are left out."""
+    """Return a grader's settings as text that is equal for equal graders.
+
+    The judge comes first. Key order, empty values, secrets and a machine's folders are left out.
+    """
     cleaned = _cleaned(settings)
     if cleaned in _EMPTY:
         return "default settings"
@@ -130,18 +134,16 @@ def described(settings: Any) -> str:
 
 
 def by_metric(graders: Mapping[str, str]) -> str | None:
-    """A cell of `names.GRADER` for a row whose metrics have graders of their own."""
+    """A cell of `columns.GRADER` for a row whose metrics have graders of their own."""
     return "\0" + json.dumps(graders, sort_keys=True) if graders else None
 
 
 class SeveralRuns(Refusal):
     """The file holds more than one run. `runs` has the FILE#NAME of each."""
 
-    def __init__(
-        self, source: Source, problem: str, picks: Collection[str], more: str = ""
-    ) -> None:
+    def __init__(self, source: Source, key: str, picks: Collection[str], **params: Any) -> None:
         super().__init__("", "", source.name)
-        self.finding = Finding("several_runs.pick", problem=problem, picks=picks, more=more)
+        self.finding = Finding(key, picks=picks, **params)
         self.runs = [f"{source.path}#{pick}" for pick in picks]
 
 
@@ -154,9 +156,9 @@ def choose(source: Source, choices: Mapping[str, Collection[str]], what: str) ->
     if len(found) == 1:
         return found[0]
     if pick is None:
-        raise SeveralRuns(source, f"it holds several {what}", found)
+        raise SeveralRuns(source, "several_runs.pick", found, what=what)
     if found:
-        raise SeveralRuns(source, f"{quoted(pick)} names several of its {what}", found)
+        raise SeveralRuns(source, "several_runs.name", found, pick=pick, what=what)
     raise Refusal.of("no_such_run.log", source.name, pick=pick, what=what, choices=choices)
 
 
@@ -205,10 +207,8 @@ def seconds(start: datetime | None, end: datetime | None) -> float | None:
     return (end - start).total_seconds()
 
 
-Placed = tuple[Any, Record]
-
-SHORT = "only some of"  # How the note of `short_of` starts.
-
+SHORT = "only some of"
+_NOTE = "run_note.log"
 _OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
 
 
@@ -230,8 +230,16 @@ def case_means(rows: Iterable[Record]) -> dict[str, float]:
     return means(map(means, trials.values()))
 
 
-def build(source: Source, format: str, placed: Iterable[Placed], **facts: Any) -> Table:
-    """The table of a log. Read as a suite, it keeps nothing about how the run went."""
+def build(
+    source: Source,
+    format: str,
+    placed: Iterable[Placed],
+    *,
+    notes: Iterable[Finding] = (),
+    partial: Finding | None = None,
+    **facts: Any,
+) -> Table:
+    """Return the table of a log. Read as a suite, it keeps nothing about how the run went."""
     if source.options.role == "suite":
         kept = (*_OF_THE_CASE, source.options.id_field)
         placed = ((at, {key: row[key] for key in row if key in kept}) for at, row in placed)
@@ -240,12 +248,16 @@ def build(source: Source, format: str, placed: Iterable[Placed], **facts: Any) -
         facts |= {"headline": {}}
     with laid_out(format, source.name):
         table = TableBuilder(source.name, source.options).extend(placed).table(format, **facts)
-    if not table.partial and (table.lost or set(table.planned).difference(table.rows["id"])):
-        table = replace(table, partial="it lacks some of the cases that it meant to run")
+    if not partial and (table.lost or set(table.planned).difference(table.rows["id"])):
+        partial = Finding("partial.planned")
+    unmarked = [c.name for c in table.rows if c.name.startswith(DOUBT) and not c.cast(bool).any()]
+    table = replace(
+        table, rows=table.rows.drop(unmarked), partial=partial.says if partial else None
+    )
     if table.metrics is None:
         scores = [column for column in table.rows.columns if column.startswith("scores.")]
         table = replace(table, metrics={bare(column): column for column in scores})
-    return with_headline(table, table.headline)
+    return with_notes(with_headline(table, table.headline), notes)
 
 
 def with_headline(table: Table, figures: Mapping[str, Any]) -> Table:
@@ -256,21 +268,23 @@ def with_headline(table: Table, figures: Mapping[str, Any]) -> Table:
     return replace(table, headline=stated | by_column)
 
 
-def stopped(table: Table, why: str | None) -> Table:
-    """The table of a run that says it did not finish, if there is such a reason."""
+def with_notes(table: Table, notes: Iterable[Finding]) -> Table:
+    """Return the table with remarks that cannot overturn a pass, each a `part` of the catalogue."""
+    found = (Finding(_NOTE, remark=note) for note in notes)
+    return replace(table, findings=(*table.findings, *found))
+
+
+def stopped(table: Table, why: Finding | None) -> Table:
+    """Return the table of a run that says it did not finish, if there is such a reason."""
     if why is None:
         return table
-    return replace(table, partial=why, notes=(*table.notes, f"the run did not finish: {why}."))
+    return with_notes(replace(table, partial=why.says), [Finding("log.unfinished", why=why)])
 
 
-def short_of(table: Table, whole: str) -> Table:
-    """The table of a run with fewer cases than its benchmark has, which `whole` describes.
+def short_of(table: Table, benchmark: str, size: int) -> Table:
+    """Return the table of a run with fewer cases than its benchmark has.
 
-    Such files record no plan, and a part may be run on purpose, so this warns and does not refuse.
+    Such files record no plan, and a part may be run on purpose, so this is no refusal.
     """
-    partial = f"it holds {SHORT} {whole}"
-    note = (
-        f"{SHORT} {whole} have a result. If both runs stopped early, list every case with "
-        "--cases, or those that neither reached go uncounted."
-    )
-    return replace(table, partial=partial, notes=(*table.notes, note))
+    why = Finding("partial.benchmark", benchmark=benchmark, size=size)
+    return with_notes(replace(table, partial=why.says), [Finding("log.part", why=why)])

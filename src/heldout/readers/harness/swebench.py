@@ -1,12 +1,10 @@
 """SWE-bench's results.json (lists of ids by outcome) and per_instance_details.json."""
 
-from collections.abc import Iterator
-
 import polars as pl
 
-from heldout.core import phrases
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
+from heldout.readers import columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
@@ -61,6 +59,8 @@ def _results(source: Source, key: str) -> dict[str, Record]:
         for case in _listed(source, name):
             if rows.setdefault(case, outcome)["resolved"]:
                 raise Refusal.of("log_inconsistent.swebench", source.name, case=case, name=name)
+    for case in rows.keys() & _listed(source, "ambiguous_failure_ids"):
+        rows[case] = rows[case] | {columns.DOUBT + "ambiguous_failure": True}
     return rows
 
 
@@ -80,15 +80,6 @@ def _lost(source: Source, listed: int) -> int:
     return max(0, min(total, submitted) - listed) if known else 0
 
 
-def _notes(source: Source) -> Iterator[str]:
-    for name, meaning in (
-        ("infra_failure_ids", "The test rig failed on them, so they have no score."),
-        ("ambiguous_failure_ids", "They count as listed, though the patch may not be at fault."),
-    ):
-        if cases := _listed(source, name):
-            yield f"{name} lists {phrases.count(len(cases), 'instance')}. {meaning}"
-
-
 def _listed(source: Source, key: str) -> list[str]:
     cases = source.document.get(key)
     return [str(case) for case in cases] if isinstance(cases, list) else []
@@ -99,6 +90,7 @@ def read(source: Source) -> Table:
     rows = _results(source, key) if key else source.document
     only_successes = bool(key) and _FAILURES[0] not in source.document
     generated = _listed(source, "generated") if key else []
+    untested = len(_listed(source, "infra_failure_ids"))
     if source.options.role == "suite":
         rows = {case: {"metadata": {"repo": case.rpartition("-")[0]}} for case in rows}
     return support.build(
@@ -110,11 +102,11 @@ def read(source: Source) -> Table:
         default_metric="resolved",
         headline=_headline(source, len(rows)) if key and not only_successes else {},
         lost=_lost(source, len(rows)) if key and not only_successes else 0,
-        notes=tuple(_notes(source)),
+        notes=[Finding("swebench.untested", instances=untested)] if untested else (),
         derived={"repo": _repository},
         planned=sorted({*rows, *generated}) if only_successes and generated else (),
         unlisted={"resolved": False} if only_successes else None,
-        partial="it may list only successes, or only some instances" if key else None,
+        partial=Finding("partial.successes") if key else None,
     )
 
 

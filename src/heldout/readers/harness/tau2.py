@@ -1,10 +1,12 @@
 """tau2-bench's results: one file, or a results.json beside a folder of simulations."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
+from heldout.core.findings import Finding
 from heldout.core.wording import quoted
 from heldout.readers import cells
 from heldout.readers.harness import support
@@ -35,12 +37,22 @@ class _Info(Struct):
 class _Action(Struct):
     name: str | None = None
     arguments: Any = None
+    compare_args: list[str] | None = None
+
+
+class _Assertion(Struct):
+    env_type: str | None = None
+    func_name: str | None = None
+    arguments: Any = None
+    assert_value: bool = True
 
 
 class _Criteria(Struct):
     actions: list[_Action] | None = None
     communicate_info: list[Any] | None = None
     nl_assertions: list[Any] | None = None
+    env_assertions: list[_Assertion] | None = None
+    reward_basis: list[str] = field(default_factory=lambda: ["DB", "COMMUNICATE"])
 
 
 class _Scenario(Struct):
@@ -57,6 +69,11 @@ class _Reward(Struct):
     reward: float | None = None
 
 
+class _Message(Struct):
+    role: Any = None
+    raw_data: Any = None
+
+
 class _Simulation(Struct):
     task_id: str | int
     trial: int | None = None
@@ -65,6 +82,14 @@ class _Simulation(Struct):
     termination_reason: str | None = None
     agent_cost: float | None = None
     duration: float | None = None
+    messages: list[_Message] | None = None
+
+    @property
+    def has_cut_reply(self) -> bool:
+        """A message keeps the provider's whole response or, in older versions, its one choice."""
+        raw = (m.raw_data for m in self.messages or () if m.role == "assistant")
+        choices = (support.first(r.get("choices")) or r for r in raw if isinstance(r, dict))
+        return any(isinstance(c, dict) and c.get("finish_reason") == "length" for c in choices)
 
     @property
     def score(self) -> float | None:
@@ -94,14 +119,22 @@ def _record(simulation: _Simulation, task: _Task | None) -> Record:
         "seconds": simulation.duration,
         "agent_cost": simulation.agent_cost,
         "duration": simulation.duration,
+        support.CUT_OFF: ending == "context_window_exceeded" or simulation.has_cut_reply,
     }
 
 
-def _version(criteria: _Criteria) -> str:
-    """What a task demands, without the fields that come and go between releases."""
-    actions = [[action.name, action.arguments] for action in criteria.actions or ()]
-    demands = [actions, criteria.communicate_info or [], criteria.nl_assertions or []]
-    return support.digest(re.sub(r'"|\.0\b', "", cells.text_of(demands) or ""))  # 1.0 is 1.
+def _versions(name: str, criteria: _Criteria) -> Iterator[tuple[str, str]]:
+    """Yield what a task demands, without the fields that come and go between releases."""
+    actions, basis = criteria.actions or [], sorted(criteria.reward_basis)
+    calls = [[action.name, action.arguments] for action in actions]
+    compared = [action.compare_args for action in actions if "ACTION" in basis]
+    assertions = [structs.astuple(each) for each in criteria.env_assertions or ()]
+    for what, demands in (
+        ("task", [calls, criteria.communicate_info or [], criteria.nl_assertions or []]),
+        ("the reward of task", [basis, compared, assertions]),
+    ):
+        text = re.sub(r'"|\.0\b', "", cells.text_of(demands) or "")  # 1.0 is 1.
+        yield f"{what} {name}", support.digest(text)
 
 
 def _is_results(file: Source) -> bool:
@@ -127,15 +160,12 @@ def read(source: Source) -> Table:
     counted = [each for each in simulations if each.termination_reason != _LEFT_OUT]
     domain, customer = run.info.environment_info.domain_name, run.info.user_info.llm
     versions = {
-        f"task {name}": _version(task.evaluation_criteria)
+        what: version
         for name, task in tasks.items()
         if task.evaluation_criteria
+        for what, version in _versions(name, task.evaluation_criteria)
     }
     short = len(counted) < len(tasks) * (run.info.num_trials or 1)
-    note = (
-        f"some trials are missing or ended in {_LEFT_OUT}. {_NAME} leaves them out of its mean "
-        "reward and pass^k; here they count as failures."
-    )
     return support.build(
         source,
         _NAME,
@@ -150,5 +180,5 @@ def read(source: Source) -> Table:
         planned=list(tasks),
         trials=run.info.num_trials,
         aggregate="mean",
-        notes=(note,) if short else (),
+        notes=[Finding("tau2.left_out")] if short else (),
     )

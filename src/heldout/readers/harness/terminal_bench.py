@@ -14,6 +14,7 @@ from heldout.readers.table import Record, Table
 _NAME = "Terminal-Bench"
 _ATTEMPT = re.compile(r"\.([0-9]{1,4})-of-([0-9]{1,4})(?:\.|$)")
 _CRASHES = ("unknown_agent_error", "agent_installation_failed")
+_OUT_OF_TOKENS = ("context_length_exceeded", "output_length_exceeded")
 _UNTESTED = ("unset", "none", "agent_timeout", "test_timeout", "parse_error")
 
 
@@ -62,6 +63,7 @@ def _record(trial: _Trial) -> Record:
         "input": trial.instruction,
         "is_resolved": trial.is_resolved,
         "error": mode if crashed else None,
+        support.CUT_OFF: mode in _OUT_OF_TOKENS,
         "tokens": support.total((trial.total_input_tokens, trial.total_output_tokens)),
         "seconds": support.seconds(trial.agent_started_at, trial.agent_ended_at),
     }

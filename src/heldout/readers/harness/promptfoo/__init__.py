@@ -1,13 +1,13 @@
 """promptfoo's rows as one arm's table. JSON, JSONL and CSV give a case the same id."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from heldout.core import phrases
+from heldout.core.findings import Finding
 from heldout.readers import cells
 from heldout.readers.harness import support
 from heldout.readers.jsontext import embedded
@@ -46,6 +46,7 @@ class Attempt:
     result: Record
     metadata: Mapping[str, Any] = field(default_factory=dict)
     judges: frozenset[tuple[str, str]] = frozenset()
+    repeat: int = 1  # How often its test was to be run, as far as the file says.
 
     @cached_property
     def given(self) -> dict[str, str]:
@@ -127,21 +128,12 @@ def _headline(rows: list[Record], totals: Totals | None) -> dict[str, float]:
     return headline
 
 
-def _notes(rows: list[Record]) -> Iterator[str]:
-    if broken := sum(row["scores"]["score"] is None and not row["error"] for row in rows):
-        yield (
-            f"a grader broke on {phrases.count(broken, 'test')}. promptfoo counts that as a "
-            "failure; here the scores that rest on it are ungraded."
-        )
-
-
 def arm_table(
     source: Source,
     attempts: Sequence[Attempt],
     *,
-    repeat: int | None = None,
     totals: Mapping[int, Totals] | None = None,
-    notes: tuple[str, ...] = (),
+    notes: Iterable[Finding] = (),
     **facts: Any,
 ) -> Table:
     arm = _pick(source, attempts)
@@ -158,12 +150,16 @@ def arm_table(
         if arm in (None, attempt.arm)
     ]
     # Tests that are written twice, or that cannot be told apart, do not have the stated number.
-    most = max(map(len, trials.values()), default=0)
-    stated = repeat and not positional and 1 < repeat < support.MAX_TRIALS and most <= repeat
-    named = sum(repeat if repeat and stated else len(runs) for runs in trials.values())
+    repeats = {case: attempt.repeat for attempt, case in zip(attempts, ids, strict=True)}
+    if positional or any(len(trials[case]) > repeat for case, repeat in repeats.items()):
+        repeats = {case: len(runs) for case, runs in trials.items()}
+        stated = None
+    else:  # Tests with repeats of their own share no number.
+        stated = max(repeats.values()) if len(set(repeats.values())) == 1 else None
     records, counted = [row for _, row in rows], (totals or {}).get(arm.number) if arm else None
     judges = sorted({judge for a in attempts if arm in (None, a.arm) for judge in a.judges})
     by_metric = groupby(judges, key=lambda judge: judge[0])
+    broken = sum(row["scores"]["score"] is None and not row["error"] for row in records)
     return support.build(
         source,
         NAME,
@@ -172,10 +168,10 @@ def arm_table(
         headline=_headline(records, counted),
         model=arm.provider or None if arm else None,
         graders={metric: ", ".join(model for _, model in used) for metric, used in by_metric},
-        lost=max(0, counted.runs - named) if counted else 0,
-        notes=(*notes, *_notes(records)),
+        lost=max(0, counted.runs - sum(repeats.values())) if counted else 0,
+        notes=[*notes, Finding("promptfoo.grader_broke", tests=broken)] if broken else notes,
         planned=list(trials),
-        trials=repeat if stated else None,
+        trials=None if stated == 1 else stated,
         positional=positional,
         **facts,
     )

@@ -15,17 +15,27 @@ _JUDGED = re.compile(
     r"moderation|select-best|pi$|promptfoo:redteam|trajectory:goal)"
 )
 # promptfoo writes these as ordinary failures. Only its newest versions mark some of them.
-BROKE = re.compile(
+_BROKE = re.compile(
     r"Custom function threw error|(Python|Ruby) code execution failed|Scoring function error"
     r"|Webhook error|Invalid regex pattern|Could not perform remote grading|Moderation API error"
     r"|Could not extract JSON from|llm-rubric produced malformed|Error parsing output"
     r"|Factuality checker output did not|LLM-proposed evaluation|LLM does not propose"
     r"|Unknown error fetching|No embedding$|Embedding not found|No output$|API (call )?error"
+    r"|Model grader produced a malformed"
+)
+# These judges give a measurement, and a verdict always holds it against the threshold.
+_MEASURING = re.compile(r"(not-)?(context-|answer-relevance|similar|classifier)")
+_MEASURED = re.compile(r"\d (is )?([<>]|(less|greater) than)|met the similarity threshold")
+# How an assertion that asks no judge words its failure.
+_UNJUDGED = re.compile(
+    r"Expected (output|finish reason|word count|(exact )?tool)|Word count|Missing required"
+    r"|(Custom function|(Python|Ruby) code) returned|(JSON|XML|SQL) (does not|is missing|parsing)"
 )
 
 
 class Grading(Struct, rename="camel"):
     passed: bool | None = field(name="pass", default=None)
+    score: Any = None
     reason: Any = None
     assertion: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
@@ -42,8 +52,12 @@ class Grading(Struct, rename="camel"):
 
 
 def _broke(check: Grading, output: Any) -> bool:
-    reason = str(check.reason)
-    if check.passed or not BROKE.match(reason):
+    reason, kind = str(check.reason), str((check.assertion or {}).get("type"))
+    if check.passed:  # Older versions negate a judge that broke, and so pass.
+        return kind.startswith("not-") and bool(_BROKE.match(reason))
+    if _MEASURING.match(kind) and not check.score:
+        return not _MEASURED.search(reason)
+    if not _BROKE.match(reason):
         return False
     # An assertion that parses the output as JSON throws to say that it is none.
     code = str((check.assertion or {}).get("value"))
@@ -53,6 +67,17 @@ def _broke(check: Grading, output: Any) -> bool:
         except (ValueError, RecursionError):
             return False
     return True
+
+
+def may_be_a_judges(reason: str) -> bool:
+    """Whether a failure's reason is free text, which a judge's verdict and its error both are."""
+    known = _UNJUDGED.match(reason) or _BROKE.match(reason) or _is_measured(reason)
+    return bool(reason.strip()) and not known
+
+
+def _is_measured(reason: str) -> bool:
+    """An aggregate score may have a broken judge's 0 in it."""
+    return bool(_MEASURED.search(reason[:60])) and not reason.startswith("Aggregate")
 
 
 def sound(scores: Record, result: Grading | None, output: Any, *, threshold: bool) -> Record:
@@ -69,7 +94,9 @@ def sound(scores: Record, result: Grading | None, output: Any, *, threshold: boo
     if nested:
         return dict.fromkeys(scores)
     others = {_metric(check.assertion) for check in leaves} - {_metric(c.assertion) for c in broken}
-    if not threshold and sum(check.passed is False for check in leaves) > len(broken):
+    if not threshold and sum(check.passed is False for check in leaves) > sum(
+        not c.passed for c in broken
+    ):
         others.add("success")  # It failed whatever the broken one would have said.
     return {name: score if name in others else None for name, score in scores.items()}
 

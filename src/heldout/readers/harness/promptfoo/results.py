@@ -1,17 +1,18 @@
 """promptfoo's JSON output, and its JSONL, which has the same rows without the header."""
 
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from msgspec import Struct, field
 
+from heldout.core.findings import Finding
 from heldout.readers import cells
-from heldout.readers.columns import (
-    GRADER,
-)
+from heldout.readers.columns import GRADER
 from heldout.readers.harness import support
 from heldout.readers.harness.promptfoo import (
     NAME,
@@ -25,6 +26,7 @@ from heldout.readers.harness.promptfoo import (
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
+_OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS")  # Not every provider's word is mapped.
 _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 
 
@@ -32,6 +34,7 @@ class _Named(Struct):
     id: str | None = None
     label: str | None = None
     display: str | None = None  # A prompt's label in older versions.
+    raw: Any = None
 
 
 class _Test(Struct, rename="camel"):
@@ -54,6 +57,7 @@ class _Response(Struct, rename="camel"):
     output: Any = None
     token_usage: _Tokens | None = None
     cached: bool | None = None
+    finish_reason: Any = None
 
 
 class _Row(Struct, rename="camel"):
@@ -138,6 +142,17 @@ def _crashed(row: _Row) -> bool:
     return row.failure_reason == _ERROR
 
 
+def _options(test: Any) -> Record:
+    options = test.get("options") if isinstance(test, dict) else None
+    return options if isinstance(options, dict) else {}
+
+
+def _repeat(options: Record, otherwise: int) -> int:
+    """Return how often a test is to be run. promptfoo ignores any but a positive whole number."""
+    repeat = options.get("repeat")
+    return repeat if type(repeat) is int and 0 < repeat < support.MAX_TRIALS else otherwise
+
+
 def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: Record) -> Attempt:
     test, response = row.test_case, row.response or _Response()
     used = response.token_usage or _Tokens()
@@ -162,6 +177,9 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
         "text": cells.text_of(response.output),
         "error": f"error: {row.error or 'no message'}" if _crashed(row) else None,
         "scores": sound,
+        support.CUT_OFF: response.finish_reason in _OUT_OF_TOKENS,
+        support.PROMPT: cells.text_of(row.prompt.raw),
+        support.CACHED: response.cached,
         "tokens": used.total or support.total((used.prompt, used.completion)),
         # What a reply from the cache cost, and how long it took, say nothing about the system.
         "cost": None if response.cached else row.cost,
@@ -176,6 +194,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
         metadata=test.metadata or {},
         result=result,
         judges=frozenset(checks.judges(assertions, options)),
+        repeat=_repeat(options, defaults.get("repeat", 1)),
     )
 
 
@@ -225,30 +244,27 @@ def _is_filtered(output: _Output) -> bool:
     return any(re.match("filter(?!Providers|Targets|Prompts)", key) and on for key, on in options)
 
 
-def _partial(output: _Output, found: list[Attempt], repeat: int) -> str | None:
+def _shortfall(output: _Output, found: list[Attempt], repeat: int) -> tuple[Finding | None, int]:
+    """Return why the rows do not cover the tests, and how many tests are missing from the end."""
     if _is_filtered(output):
-        return "it was run with a filter on its tests"
+        return Finding("partial.filtered"), 0
     tests = output.config.tests if output.config else None
+    if not isinstance(tests, list):
+        return None, 0
+    *starts, whole = accumulate((_repeat(_options(test), repeat) for test in tests), initial=0)
     ran = len({attempt.position for attempt in found})
-    if isinstance(tests, list) and ran < len(tests) * repeat:
-        return f"it covers {ran:,} of {len(tests) * repeat:,} test runs"
-    return None
+    if ran >= whole:
+        return None, 0
+    # A filter that went unrecorded picks tests from further down.
+    in_order = not any(_is_other(tests[bisect(starts, a.position) - 1], a) for a in found)
+    unreached = sum(start >= ran for start in starts) if in_order else 0
+    return Finding("partial.test_runs", ran=ran, whole=whole), unreached
 
 
-def _unreached(output: _Output, found: list[Attempt], repeat: int) -> int:
-    """How many test runs are missing from the end. A filter picks tests from further down."""
-    tests = output.config.tests if output.config else None
-    if not isinstance(tests, list) or _is_filtered(output):
-        return 0
-    for attempt in found:
-        test = tests[min(attempt.position // repeat, len(tests) - 1)] if tests else None
-        if isinstance(test, dict) and _is_other(test, attempt):
-            return 0
-    return max(0, len(tests) * repeat - len({attempt.position for attempt in found}))
-
-
-def _is_other(test: Record, attempt: Attempt) -> bool:
+def _is_other(test: Any, attempt: Attempt) -> bool:
     """Variables that are lists or files are expanded before a test runs."""
+    if not isinstance(test, dict):
+        return False
     written = test["vars"] if isinstance(test.get("vars"), dict) else {}
     return cells.text_of(test.get("description")) not in (None, attempt.description) or any(
         attempt.variables.get(name, value) != value
@@ -295,21 +311,17 @@ def read(source: Source) -> Table:
         elif _is_summary(document):
             document = {"results": document}
         output = support.typed(document, _Output, NAME, source.name)
-        default = output.config and output.config.default_test
-        options = default.get("options") if isinstance(default, dict) else None
-        defaults = options if isinstance(options, dict) else {}
+        defaults = _options(output.config and output.config.default_test)
+        repeat = _repeat(defaults, _repeat(output.runtime_options or {}, 1))
+        defaults = defaults | {"repeat": repeat}
         numbered = enumerate(output.results.results, 1)
         found = list(_placed(_attempt(row, n, arms, defaults) for n, row in numbered))
-        repeat = (output.runtime_options or {}).get("repeat")
-        repeat = max(repeat, 1) if isinstance(repeat, int) else 1
-        partial = _partial(output, found, repeat)
+        partial, unreached = _shortfall(output, found, repeat)
         # promptfoo records few of its filters, so a filtered run looks like an interrupted one.
-        notes = (f"some tests were filtered out or never ran: {partial}.",) if partial else ()
+        notes = [Finding("log.part", why=partial)] if partial else []
         totals = _totals(output.results, found)
-        table = arm_table(
-            source, found, repeat=repeat, totals=totals, notes=notes, unit="result", partial=partial
-        )
-        return replace(table, lost=table.lost or _unreached(output, found, repeat) // repeat)
+        table = arm_table(source, found, totals=totals, notes=notes, unit="result", partial=partial)
+        return replace(table, lost=table.lost or unreached)
 
 
 def detect(source: Source) -> bool:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from heldout.core.findings import Refusal
-from heldout.readers import cells
+from heldout.core.findings import Finding, Refusal
+from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.harness.promptfoo import (
     NAME,
@@ -21,7 +21,7 @@ from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
 _STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
-_ROUNDED = "scores have two decimals, as in any CSV of promptfoo's. Its JSON has them in full."
+_JUDGED = columns.DOUBT + "judge_may_have_failed"
 # pandas tells repeated headers apart as Status.1, Status.2 and so on.
 _RENUMBERED = re.compile(r"^(Status|Score|Grader Reason|Metric: .*\D)\.[1-9][0-9]*$")
 _PACKED = re.compile(r"\[(PASS|FAIL|ERROR)\] \((-?[0-9.]+)((?:, [^\n]+?: -?[0-9.]+)*)\)(.*)", re.S)
@@ -60,7 +60,7 @@ def _result(titles: Row, block: Row, where: str) -> Record | None:
     """One arm's cells of a row. None if it did not run this test."""
     status = block[1].strip().upper()
     if status not in _STATUS:
-        raise Refusal.of("malformed_log.promptfoo_status", where, block=block[1])
+        raise Refusal.of("malformed_log.promptfoo_status", where, status=block[1])
     if not status:
         return None
     score, named, reason = None, {}, ""
@@ -81,6 +81,7 @@ def _outcome(status: str, score: float | None, named: Record, text: str, reason:
         "text": None if status == "ERROR" else text,
         "error": "error: the CSV has no message" if status == "ERROR" else None,
         "scores": checks.sound(scores, check, text, threshold=False),
+        _JUDGED: status == "FAIL" and checks.may_be_a_judges(reason),
     }
 
 
@@ -112,8 +113,8 @@ def _named(title: str) -> tuple[str, str]:
 
 def _packed_arms(header: Row, rows: Iterable[Row]) -> dict[int, Arm]:
     every = (cell for row in rows for cell in enumerate(row[: len(header)]))
-    columns = sorted({n for n, cell in every if _PACKED.match(cell.lstrip())})
-    return {column: Arm(n, *_named(header[column])) for n, column in enumerate(columns)}
+    packed = sorted({n for n, cell in every if _PACKED.match(cell.lstrip())})
+    return {column: Arm(n, *_named(header[column])) for n, column in enumerate(packed)}
 
 
 def _older(source: Source) -> Iterator[Attempt]:
@@ -176,9 +177,13 @@ def _attempts(source: Source) -> Iterator[Attempt]:
 def read(source: Source) -> Table:
     with support.laid_out(NAME, source.name):
         found = list(_older(source) if _is_older(source) else _attempts(source))
+        # Only a test's last failure is shown. That settles `success`, but no other score.
+        if source.options.metric not in (None, "success") and any(a.result[_JUDGED] for a in found):
+            for attempt in found:
+                attempt.result[_JUDGED] = attempt.result["scores"]["success"] is False
         given = {score for attempt in found for score in attempt.result["scores"].values()}
         exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}
-        return arm_table(source, found, notes=() if exact else (_ROUNDED,))
+        return arm_table(source, found, notes=() if exact else [Finding("promptfoo.rounded")])
 
 
 def detect(source: Source) -> bool:
