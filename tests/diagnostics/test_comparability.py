@@ -1,4 +1,4 @@
-"""Both arms are measured with one ruler, and rows that are paired belong together."""
+"""Both arms are graded in one way, and rows that are paired belong together."""
 
 import numpy as np
 import pytest
@@ -53,7 +53,6 @@ def test_a_judges_verdicts_are_no_ruler():
         (SHARES, [s * (100 if n % 4 == 0 else 0.9) for n, s in enumerate(SHARES)], {}),
         ([n % 2 for n in range(60)], [100 * (n % 3 == 0) for n in range(60)], {}),
         (SHARES, [1 + n % 5 for n in range(60)], {}),
-        ([1 + n % 5 for n in range(60)], [1 + n % 10 for n in range(60)], {}),
         ([10 * s for s in SHARES], [70 * s for s in SHARES], {}),
         (
             [s * (100 if n < 5 else 1) for n, s in enumerate(SHARES)],
@@ -85,14 +84,6 @@ def test_a_failure_marker_is_not_averaged(marker):
     runs = run_of([marker] * 9 + SHARES[9:]), run_of(SHARES)
     assert f"--score-of={marker}=ungraded" in refusal(*runs)
     assert compare(*runs, range=f"{marker}:1").primary.losses == 0
-
-
-@pytest.mark.parametrize("zeros", [60, 20])
-def test_a_cost_that_was_not_measured_passes_no_guard(zeros):
-    before, after = pair_of(20, 0, 40)
-    before = [row | {"cost": 0.02} for row in before]
-    after = [row | {"cost": 0 if n < zeros else 0.025} for n, row in enumerate(after)]
-    assert "cost is 0 on" in refusal(before, after, guard="cost:10%")
 
 
 @pytest.mark.parametrize(

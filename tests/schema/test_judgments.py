@@ -54,7 +54,7 @@ def test_a_judge_that_always_picks_the_first_shows_nothing(tmp_path):
     assert (report.verdict, report.primary.ties) == ("insufficient", 40)
     assert report.preference.position_bias == 1
     one_order = compared(tmp_path, rows[::2])
-    assert codes(one_order.warnings) == ["one_order"]
+    assert (one_order.verdict, codes(one_order.reasons)) == ("insufficient", ["one_order"])
     assert one_order.preference.position_bias is None
 
 
@@ -174,8 +174,20 @@ def test_an_id_for_each_judgment_does_not_double_the_cases(tmp_path):
     assert compared(tmp_path, rows, id_field="question_id").primary.n == 15
 
 
-def test_one_order_is_warned_of_in_either_arm_but_a_failure_is_not_one_order(tmp_path):
+def test_one_order_is_doubted_in_either_arm_but_a_failure_is_not_one_order(tmp_path):
     rows = both_orders([(1, -1)] * 30, old="reference")
     rows += [judgment(case, "reference", "old", 1) for case in range(30)]
-    assert "one_order" in codes(compared(tmp_path, rows).warnings)
+    assert codes(compared(tmp_path, rows).reasons) == ["one_order"]
     assert "one_order" not in codes(compared(tmp_path, both_orders([(1, None)] * 30)).warnings)
+
+
+def test_one_order_drawn_at_random_is_only_noted(tmp_path):
+    rows = both_orders([(1, 1)] * 40)
+    report = compared(tmp_path, [rows[2 * case + case % 2] for case in range(40)])
+    assert (report.verdict, codes(report.warnings)) == ("pass", ["one_order"])
+
+
+def test_judgments_with_a_flag_of_unclear_meaning_are_in_doubt(tmp_path):
+    rows = both_orders([(1, 1)] * 20 + [(0, 0)] * 20)
+    report = compared(tmp_path, [row | {"judge_timeout": row["question_id"] < 15} for row in rows])
+    assert (report.primary.wins, codes(report.reasons)) == (20, ["flag_unused"])

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from heldout.core.findings import Finding
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.diagnostics import comparability, flags, grading, preferences, reading, runs, scales
+from heldout.diagnostics import (
+    comparability,
+    copies,
+    flags,
+    grading,
+    preferences,
+    reading,
+    runs,
+    scales,
+)
 from heldout.diagnostics.base import Found, Inspection
 from heldout.metrics.base import ScoredRun
 from heldout.schema.cases import AlignedRuns
@@ -33,23 +42,27 @@ DIAGNOSTICS = (
     Diagnostic(comparability.all_cases_named, reads_scores=False, of_pair=True),
     Diagnostic(comparability.same_task, reads_scores=False, of_pair=True),
     Diagnostic(runs.own_notes, reads_scores=False),
-    Diagnostic(runs.repeated_inputs, reads_scores=False),
     Diagnostic(comparability.same_grader, of_pair=True),
     Diagnostic(scales.no_markers),
     Diagnostic(scales.same_scale, of_pair=True),
     Diagnostic(grading.outputs_in_form, of_pair=True),
-    Diagnostic(grading.unmatched_outputs),
+    Diagnostic(grading.oracle_fits),
+    Diagnostic(grading.misread_outputs),
     Diagnostic(grading.nothing_passed),
     Diagnostic(grading.judged_alike, of_pair=True),
     Diagnostic(grading.own_columns),
-    Diagnostic(preferences.both_orders),
+    Diagnostic(preferences.both_orders, of_pair=True),
     Diagnostic(runs.marked_rows),
-    Diagnostic(flags.flagged_rows),
+    Diagnostic(runs.unmeasured_usage, of_pair=True),
+    Diagnostic(flags.holes_by_flag),
+    Diagnostic(flags.possible_failures),
+    Diagnostic(flags.zeros_among_marks, of_pair=True),
     Diagnostic(reading.shared_repeats, of_pair=True),
     Diagnostic(reading.unused_columns),
     Diagnostic(reading.chosen_metric),
-    Diagnostic(flags.filler_scores, of_pair=True),
-    Diagnostic(flags.copied_questions, of_pair=True),
+    Diagnostic(copies.repeated_inputs, of_pair=True),
+    Diagnostic(copies.identical_outputs, of_pair=True),
+    Diagnostic(copies.answers_in_prompts),
 )
 
 
@@ -67,15 +80,17 @@ def _run(inspection: Inspection, *, reads_scores: bool) -> Iterator[Found]:
         if not diagnostic.of_pair or tuple(arm.role for arm in arms) == ROLES:
             yield from diagnostic.check(inspection) or ()
             continue
-        said: set[str] = set()  # Among many runs, one pair is enough to show each kind.
+        said: set[object] = set()  # Among many runs, one pair is enough to show each kind.
         for first, second in _pairs(arms):
             names = {"first": arms[first].name, "second": arms[second].name}
             for found in diagnostic.check(inspection.of_pair(first, second)) or ():
-                if not isinstance(found, Finding):
-                    yield found
-                elif found.code not in said:
-                    said.add(found.code)
-                    yield Finding("in_pair", cause=found, **names)
+                is_whole = isinstance(found, Finding)
+                kind = (
+                    found.code if isinstance(found, Finding) else (found.role, found.finding.code)
+                )
+                if kind not in said:
+                    said.add(kind)
+                    yield Finding("in_pair", cause=found, **names) if is_whole else found
 
 
 def _pairs(runs: Sequence[Run]) -> list[tuple[int, int]]:

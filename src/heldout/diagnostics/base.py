@@ -1,17 +1,20 @@
 """What a diagnostic is given, and what it finds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
+
+import numpy as np
+import polars as pl
 
 from heldout.core.findings import Finding
 from heldout.core.options import USAGE
 from heldout.core.policy import Policy
 from heldout.metrics.base import MetricInfo, ScoredRun, Scores
-from heldout.readers.cells import normal_name
+from heldout.readers import cells, columns
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
-from heldout.stats.base import Bools
+from heldout.stats.base import Bools, Floats
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class DoubtfulRows:
 
     def concerns(self, run: Run, metric: MetricInfo) -> bool:
         if self.metrics is None:
-            return run.role == self.role and normal_name(metric.name) not in USAGE
+            return run.role == self.role and cells.normal_name(metric.name) not in USAGE
         return run.role == self.role and metric.name in self.metrics
 
 
@@ -68,3 +71,30 @@ def doubtful(
     if count := int(rows.sum()):
         finding = Finding(key, role=run.role, rows=count, **params)
         yield DoubtfulRows(finding, run.role, rows, metrics)
+
+
+def case_means(aligned: AlignedRuns, scores: Iterable[Floats]) -> list[Floats]:
+    """Return each run's mean on each case, or NaN where it has no score."""
+    means, size = [], aligned.cases.height
+    for arm, values in zip(aligned.arms, scores, strict=True):
+        known = ~np.isnan(values)
+        count = np.bincount(arm.case[known], minlength=size)
+        total = np.bincount(arm.case[known], values[known], minlength=size)
+        means.append(total / np.where(count > 0, count, np.nan))
+    return means
+
+
+def of_cases(aligned: AlignedRuns, names: Iterable[str]) -> pl.Series | None:
+    """Return the first of these fields that the cases or the last run has, as each case's text."""
+    run = aligned.arms[-1]
+    for name in names:
+        if column := columns.find(aligned.cases.columns, name):
+            return cells.as_ids(aligned.cases[column])
+        if column := columns.find(run.rows.columns, name):
+            text = cells.as_ids(run.rows[column])
+            if run.one_to_one(aligned.cases.height):
+                return text
+            rows = pl.DataFrame({"case": run.case, column: text}).group_by("case").min()
+            cases = pl.DataFrame({"case": np.arange(aligned.cases.height)})
+            return cases.join(rows, "case", "left", maintain_order="left")[column]
+    return None

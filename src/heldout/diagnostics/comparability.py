@@ -1,34 +1,41 @@
-"""Both arms must have been measured with one ruler: one grader, task version and scale."""
+"""Checks that both runs answered the same questions, and were graded in the same way."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import takewhile
 
 import polars as pl
 
-from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
-from heldout.core.options import format_flag
 from heldout.core.policy import Policy
-from heldout.diagnostics.base import Found, Inspection
+from heldout.diagnostics.base import Found, Inspection, doubtful
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
 from heldout.schema import names
 from heldout.schema.cases import AlignedRuns
-from heldout.schema.graders import JUDGE_MODEL, may_be_ruler, ruler, ruler_name
+from heldout.schema.graders import (
+    JUDGE_MODEL,
+    inner_fields,
+    is_setting,
+    may_be_ruler,
+    ruler,
+    ruler_name,
+)
 from heldout.schema.run import CASE, Run
 
+_SAMPLED = 5000
 
-def same_cases(inspection: Inspection) -> list[Finding]:
-    """A new prompt may change every input. An input that moved to another id is a wrong pair."""
+
+def same_cases(inspection: Inspection) -> Iterator[Found]:
+    """Refuse an input that moved to another id, and doubt the cases whose question changed."""
     aligned = inspection.aligned
     if "fingerprint" in aligned.cases.columns:
-        return []
+        return
     tables = [arm.table for arm in aligned.arms]
     positional = any(
         t.positional or names.ORDER.fullmatch(t.reading.id_field or "") for t in tables
     )
-    notes = []
     for name, inputs in _texts(aligned, positional):
         if all(arm.one_to_one(aligned.cases.height) for arm in aligned.arms) and inputs[0].equals(
             inputs[1]
@@ -45,24 +52,27 @@ def same_cases(inspection: Inspection) -> list[Finding]:
         )
         known = cells.normal_name(name) in (*names.PROMPTS, *names.QUESTIONS)
         moved = before.filter(pl.col("input").is_in(after["input"].implode())).sort("id")
-        by_text = format_flag("id_field", name)
         if moved.height and (known or 2 * moved.height > before.height):
             case, text = moved.row(0)
             other = after.filter(pl.col("input") == text)["id"].min()
-            raise Refusal.of("ids_shuffled", name=name, case=case, other=other, by_text=by_text)
+            raise Refusal.of("ids_shuffled", column=name, case=case, other=other)
         if before.is_empty() or not known:
             continue
-        cases = phrases.count(before["id"].n_unique(), "case")
+        changed = before["id"].unique()
         if positional and cells.normal_name(name) in names.QUESTIONS:
             raise Refusal.of(
-                "rows_out_of_order",
-                name=name,
-                cases=cases,
-                case=before["id"].min(),
-                by_text=by_text,
+                "rows_out_of_order", column=name, cases=len(changed), case=changed.min()
             )
-        notes.append(Finding("inputs_differ", column=name, cases=before["id"].n_unique()))
-    return notes[:1]
+        # A change may rewrite prompts, but has no reason to touch a question or a few inputs.
+        is_edit = cells.normal_name(name) in names.SUBJECTS or (
+            name == "input" and 2 * len(changed) < aligned.cases.height
+        )
+        if not is_edit or "task" in inspection.policy.allow_difference:
+            yield Finding("inputs_differ", column=name, cases=len(changed))
+            continue
+        for arm in aligned.arms:
+            rows = arm.rows["id"].is_in(changed.implode()).to_numpy()
+            yield from doubtful("inputs_differ.edited", arm, rows, column=name)
 
 
 def other_questions(aligned: AlignedRuns) -> str | None:
@@ -130,8 +140,6 @@ def same_grader(inspection: Inspection) -> Iterator[Found]:
     """Refuse scores that were given by different graders, or by one with different settings."""
     policy, arms = inspection.policy, inspection.aligned.ends
     first, second = (arm.table for arm in arms)
-    if inspection.main[0].recorded:
-        yield from _unclear(*arms)
     for then, now in inspection.by_metric:
         for name in (n for n in then.method if now.method.get(n, then.method[n]) != then.method[n]):
             what = Finding("what.method", name=name)
@@ -150,6 +158,10 @@ def same_grader(inspection: Inspection) -> Iterator[Found]:
     yield from unless_allowed("grader", _by_case(graded, *arms), policy)
     for kind, what, before, after in _in_columns(*arms):
         yield from unless_allowed(kind, _unlike(what, before, after) * (kind != "task"), policy)
+    measured = {each[0].metric.name for each in inspection.by_metric}
+    for difference in _settings(*arms, measured):
+        key = "grader_differs" if "grader" in policy.allow_difference else "ruler_unclear"
+        yield Finding(key, difference=difference)
 
 
 def unless_allowed(kind: str, differences: Iterable[Finding], policy: Policy) -> Iterator[Finding]:
@@ -215,8 +227,8 @@ def _graders(arm: Run, metric: str) -> pl.DataFrame:
 
 
 def names_ruler(column: str) -> bool:
-    """Whether the rulers are compared by this column of a plain table."""
-    return ruler(column) is not None
+    """Return whether a column names a grader, a grader's setting or a task's version."""
+    return ruler(column) is not None or is_setting(column)
 
 
 def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
@@ -236,7 +248,7 @@ def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
 
 def _in_columns(baseline: Run, candidate: Run) -> Iterator[tuple[str, Finding, str, str]]:
     """What plain tables say of their graders and versions, on the cases that both have."""
-    for column in filter(names_ruler, baseline.rows.columns):
+    for column in filter(ruler, baseline.rows.columns):
         kind, sure = ruler(column) or ("", False)
         other = columns.find(candidate.rows.columns, column)
         if other is None and (name := ruler_name(column)) and _column(baseline, name):
@@ -263,16 +275,20 @@ def _judge(arm: Run, other: Run) -> str | None:
     return ", ".join(_values(arm, column, other) if column else ()) or None
 
 
-def _unclear(baseline: Run, candidate: Run) -> Iterator[Finding]:
-    """A `verifier_model` or a `threshold` may belong to the grading, or be the very change."""
-    for column in filter(may_be_ruler, baseline.rows.columns):
-        if (other := columns.find(candidate.rows.columns, column)) is None:
+def _settings(baseline: Run, candidate: Run, metrics: set[str]) -> Iterator[Finding]:
+    """Yield the other columns that may name a grader or its setting, and that differ."""
+    arms = [replace(arm, rows=arm.rows.head(_SAMPLED)) for arm in (baseline, candidate)]
+    arms = [replace(a, rows=a.rows.with_columns(inner_fields(a.rows, may_be_ruler))) for a in arms]
+    compared = {what.params["column"] for _, what, *_ in _in_columns(*arms)} | metrics
+    for column in filter(may_be_ruler, arms[0].rows.columns):
+        other = columns.find(arms[1].rows.columns, column)
+        is_result = baseline.table.metrics and column in baseline.table.metrics.values()
+        if other is None or is_result or columns.bare(column) in compared:
             continue
-        before, after = _values(baseline, column, candidate), _values(candidate, other, baseline)
-        if len(before) == len(after) == 1:
+        before, after = _values(arms[0], column, arms[1]), _values(arms[1], other, arms[0])
+        if before and after and (len(before) == len(after) == 1 or is_setting(column)):
             what = Finding("what.column", column=columns.bare(column))
-            for found in _unlike(what, *before, *after):
-                yield Finding("ruler_unclear", difference=found)
+            yield from _unlike(what, ", ".join(before), ", ".join(after))
 
 
 def _values(arm: Run, column: str, other: Run) -> list[str]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from heldout.core import checks, phrases
+from heldout.core import checks
 from heldout.core.findings import Finding, Refusal
-from heldout.diagnostics.base import Found, Inspection
+from heldout.diagnostics.base import Found, Inspection, doubtful
 
 _UNEVEN = 0.1  # The gap between the arms' judged shares that is worth telling.
 
@@ -18,22 +18,30 @@ def outputs_in_form(inspection: Inspection) -> None:
             raise Refusal.of("baseline_not_classes", inspection.aligned.arms[0].name)
 
 
-def unmatched_outputs(inspection: Inspection) -> Iterator[Found]:
+def oracle_fits(inspection: Inspection) -> Iterator[Found]:
+    """Refuse an oracle that passes next to none of a run's outputs, though many hold the answer."""
+    for scored in (each for each in inspection.scored if any(s.misfits for s in each.scores)):
+        if "oracle_misfit" not in inspection.policy.accept:
+            raise Refusal.of("oracle_misfit", scored.run.name, role=scored.run.role)
+        yield Finding("oracle_misfit.accepted", role=scored.run.role)
+
+
+def misread_outputs(inspection: Inspection) -> Iterator[Found]:
+    """Yield the outputs that scored 0 for their form, and may yet be right."""
     for scored in inspection.scored:
-        for scores in scored.scores:
-            if scores.unmatched is not None and (missed := int(scores.unmatched.sum())):
-                outputs = len(scores.known)
-                yield Finding(
-                    "extract_unmatched", missed=missed, role=scored.run.role, outputs=outputs
-                )
+        for name, scores in {each.metric.name: each for each in scored.scores}.items():
+            for key, rows in scores.misread.items():
+                yield from doubtful(key, scored.run, rows, frozenset([name]))
 
 
 def nothing_passed(inspection: Inspection) -> Iterator[Found]:
+    """Yield grades that are all 0. For the main metric, the decision itself stops the pass."""
     for each in inspection.by_metric:
         graded_now = all("oracles" in scores.recipe for scores in each)
         known = np.concatenate([scores.known for scores in each]) if graded_now else np.zeros(0)
         if len(known) and not known.any():
-            yield Finding("nothing_passed")
+            is_main = each[0].metric == inspection.main[0].metric
+            yield Finding("nothing_passed" if is_main else "nothing_passed.guard")
 
 
 def judged_alike(inspection: Inspection) -> Iterator[Found]:
@@ -45,8 +53,10 @@ def judged_alike(inspection: Inspection) -> Iterator[Found]:
         if not any(shares):
             yield Finding("nothing_judged", metric=name)
         elif abs(shares[0] - shares[1]) > _UNEVEN + 1e-12:
-            baseline, candidate = map(phrases.percent, shares)
-            yield Finding("judged_differs", metric=name, baseline=baseline, candidate=candidate)
+            # If only relevant documents are judged, the better run always has the larger share.
+            understated = before.judges_irrelevant and shares[0] < shares[1]
+            key = "judged_differs.baseline" if understated else "judged_differs"
+            yield Finding(key, metric=name, baseline=shares[0], candidate=shares[1])
 
 
 def own_columns(inspection: Inspection) -> Iterator[Found]:

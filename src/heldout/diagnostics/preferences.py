@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from heldout.core import phrases
 from heldout.core.findings import Finding
 from heldout.core.report import Preference
 from heldout.diagnostics.base import Found, Inspection
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.judgments import FIRST, METRIC, OPPONENT, SECOND
+
+_BY_CHANCE = 4  # Two standard deviations of a duel's gap, per root of its pairs.
 
 
 def is_duel(aligned: AlignedRuns) -> bool:
@@ -35,15 +36,20 @@ def summary(aligned: AlignedRuns) -> Preference | None:
 
 
 def both_orders(inspection: Inspection) -> Iterator[Found]:
-    """Where both orders are the rule, a pair that lacks one is a hole, and needs no warning."""
-    for arm in (arm for arm in inspection.aligned.arms[::-1] if OPPONENT in arm.rows.columns):
-        scored = arm.rows.filter(pl.col(METRIC).is_not_null())
-        if not (single := scored.height - scored.drop_nulls([FIRST, SECOND]).height):
-            continue
-        first, second = (scored[order].count() for order in (FIRST, SECOND))
-        key = "one_order" if first + second else "one_order.unknown"
-        share = phrases.percent(first / (first + second or 1))
-        yield Finding(
-            key, single=single, pairs=arm.rows.height, system=arm.table.model, share=share
-        )
+    """Yield a doubt if one system was shown first more often than chance explains, or else a note.
+
+    Where both orders are the rule, a pair that lacks one is a hole.
+    """
+    judged = [arm for arm in inspection.aligned.arms if OPPONENT in arm.rows.columns]
+    scored = [arm.rows.filter(pl.col(METRIC).is_not_null()) for arm in judged]
+    single = max((len(rows) - len(rows.drop_nulls([FIRST, SECOND])) for rows in scored), default=0)
+    if not single:
         return
+    # How much more often each system was first than second. In a duel, one mirrors the other.
+    leads = [rows[FIRST].count() - rows[SECOND].count() for rows in scored]
+    gap = leads[-1] - (leads[0] if len(leads) > 1 else 0)
+    if abs(gap) > _BY_CHANCE * single**0.5:
+        system = judged[-1 if gap > 0 else 0].table.model
+        yield Finding("one_order.favoured", pairs=single, system=system)
+    else:
+        yield Finding("one_order", pairs=single)

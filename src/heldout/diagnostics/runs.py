@@ -1,4 +1,4 @@
-"""Warnings about the runs themselves."""
+"""Checks on what a run says of itself: its notes, its own figure, its marked rows and its usage."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import polars as pl
 
 from heldout.core import phrases
 from heldout.core.findings import Finding
-from heldout.diagnostics.base import Found, Inspection, doubtful
+from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
 from heldout.readers import cells, columns
 from heldout.schema import failures
 from heldout.schema.run import Run
@@ -24,29 +24,6 @@ def own_notes(inspection: Inspection) -> Iterator[Found]:
             yield Finding("unknown_ids", role=arm.role, rows=arm.unknown)
     if any(arm.table.positional for arm in inspection.aligned.arms):
         yield Finding("positional_ids")
-
-
-def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
-    """Yield the cases that count as independent although they have the input of another."""
-    cases, first = inspection.aligned.cases, inspection.aligned.arms[0]
-    if inspection.policy.cluster is not None:
-        return
-    units = (
-        cases["input_ref"].fill_null(cases["id"]) if "input_ref" in cases.columns else cases["id"]
-    )
-    if "input" in cases.columns:
-        inputs = pl.DataFrame({"unit": units, "input": cells.as_text(cases["input"])})
-    elif "input" in first.rows.columns:
-        inputs = pl.DataFrame(
-            {"unit": units[first.case], "input": cells.as_text(first.rows["input"])}
-        )
-    else:
-        return
-    if inputs["input"].n_unique() == inputs.height:
-        return
-    texts = inputs.group_by("unit").min()["input"].drop_nulls()
-    if copies := len(texts) - texts.n_unique():
-        yield Finding("repeated_inputs", cases=copies)
 
 
 def agrees(ours: float, theirs: float) -> bool:
@@ -96,14 +73,17 @@ def _means(run: Run, metric: str) -> tuple[list[float], list[float]]:
 
 
 def marked_rows(inspection: Inspection) -> Iterator[Found]:
-    """Yield the rows that a reader has marked as doubtful."""
-    for arm in inspection.aligned.arms:
-        for column in (column for column in arm.rows if column.name.startswith(columns.DOUBT)):
-            key = column.name.removeprefix(columns.DOUBT)
-            rows = column.fill_null(False).to_numpy() & ~arm.failed
+    """Yield the rows that a reader, or a column of the table, marks as doubtful."""
+    arms = inspection.aligned.arms
+    marks = [failures.marked(arm.table, arm.rows) for arm in arms]
+    # A limit that every output meets is part of the task, as one token is for a choice.
+    by_design = all(failures.CUT_OFF in own and own[failures.CUT_OFF].all() for own in marks)
+    for arm, own in zip(arms, marks, strict=True):
+        for key, column in own.items():
+            rows = column.to_numpy() & ~arm.failed
             if key == failures.CACHED:
                 yield from _cached(inspection, arm, rows)
-            else:
+            elif not (key == failures.CUT_OFF and by_design):
                 yield from doubtful(key, arm, rows)
 
 
@@ -115,3 +95,23 @@ def _cached(inspection: Inspection, arm: Run, rows: Bools) -> Iterator[Found]:
     if (inspection.policy.trials or arm.table.aggregate) not in (None, "mean"):
         repeated = np.bincount(arm.case)[arm.case] > 1
         yield from doubtful("cached_answer.repeats", arm, rows & repeated)
+
+
+def unmeasured_usage(inspection: Inspection) -> Iterator[Found]:
+    """Yield the rows with no cost or time, or with the 0 that harnesses write in its place."""
+    aligned = inspection.aligned
+    spent = {each[0].compared.name: each for each in inspection.by_metric}
+    for each in spent.values():
+        metric = each[0].metric
+        if not (each[0].recorded and metric.lower_is_better and failures.is_usage(metric.name)):
+            continue
+        missing = [np.isnan(s.values) & (metric.usage and not s.pooling) for s in each]
+        if "scale" not in inspection.policy.allow_difference and any(0 in s.values for s in each):
+            means = case_means(aligned, (scores.values for scores in each))
+            for rows, arm, scores, other in zip(
+                missing, aligned.arms, each, means[::-1], strict=True
+            ):
+                rows |= (scores.values == 0) & (other[arm.case] > 0)
+        for arm, rows in zip(aligned.arms, missing, strict=True):
+            named = frozenset([metric.name])
+            yield from doubtful("usage_missing", arm, rows, named, metric=metric.name)

@@ -87,9 +87,11 @@ class Scores:
         reads_text: Whether output text was graded, and so was kept whole.
         method: How heldout graded: its options, and the version of each oracle.
         recipe: Anything else that shaped the scores. It enters the report's id.
-        unmatched: The rows from whose output --extract took nothing.
+        misread: The rows that scored 0 for their form and may yet be right, by the doubt's key.
+        misfits: Whether the oracle passes next to no output, although many hold the answer.
         in_form: Whether any output has the form of the expected answers, where that is known.
         judged: The share of retrieved documents that have a judgement, and down to what rank.
+        judges_irrelevant: Whether the judgements also name documents that are not relevant.
         retrieval: Recall@k and reciprocal rank, if any case is a ranked_recall case.
     """
 
@@ -102,9 +104,11 @@ class Scores:
     reads_text: bool = False
     method: Mapping[str, str | None] = field(default_factory=dict)
     recipe: Mapping[str, object] = field(default_factory=dict)
-    unmatched: Bools | None = None
+    misread: Mapping[str, Bools] = field(default_factory=dict)
+    misfits: bool = False
     in_form: bool | None = None
     judged: tuple[float, int | None] | None = None
+    judges_irrelevant: bool = False
     retrieval: "tuple[Scores, Scores] | None" = None
     findings: tuple[Finding, ...] = ()
 

@@ -14,7 +14,7 @@ import polars as pl
 
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Grader
-from heldout.metrics import classes, outputs
+from heldout.metrics import classes, forms, outputs
 from heldout.metrics.assignment import place, text_column
 from heldout.metrics.base import MetricInfo, Pooling, Scores
 from heldout.metrics.classes import YES_NO, Classes, Labels
@@ -52,16 +52,15 @@ class _OfCorpus:
         if self.name.endswith("f1"):  # A blank is no class, in JSON as in CSV.
             texts = [text if text and text.strip() else None for text in texts]
         holes = [text is None for text in texts]
-        unmatched = self._extractor.apply(run, texts, due=not all(holes))
-        for row in () if unmatched is None else np.flatnonzero(unmatched):
-            texts[row] = ""
+        misread = self._extractor.apply(run, texts, due=not all(holes))
+        texts = [None if hole else text or "" for text, hole in zip(texts, holes, strict=True)]
         scores = self._pool(run, texts)
         return replace(
             scores,
             values=np.where(holes, np.nan, scores.values),
             reads_text=True,
             recipe={self.name: 1},
-            unmatched=unmatched,
+            misread={**misread, **scores.misread},
         )
 
     def _pool(self, run: Run, texts: Texts) -> Scores:
@@ -91,11 +90,14 @@ class _F1(_OfCorpus):
         sides = owed + 3 * expected, predicted + worst + expected + wrong
         table = F1(_ones(sides[0], counted), _ones(sides[1], counted), counted, micro)
         metric = MetricInfo(name=self.name, bounds=(0.0, 1.0))
+        right = np.array([a == b for a, b in zip(owed, predicted, strict=True)], bool)
+        nearly = forms.differ_in_markup(texts, [self.expected[case] for case in run.case.tolist()])
         return Scores(
             metric,
-            np.array([a == b for a, b in zip(owed, predicted, strict=True)], float),
+            right.astype(float),
             Grader("oracle", self.name),
             pooling=Pooling(metric, table, not binary),
+            misread={forms.MARKUP: nearly & ~right},
             in_form=known.in_form(predicted),
             findings=(*known.findings, *findings),
         )

@@ -15,12 +15,12 @@ from heldout.core import progress
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Grader
-from heldout.core.wording import listed, quoted
-from heldout.metrics import outputs
+from heldout.core.wording import quoted
+from heldout.metrics import forms, outputs
 from heldout.metrics.assignment import Assignment
 from heldout.metrics.base import MetricInfo, Scores, is_yes_no
 from heldout.oracles import Oracle, Output, registry
-from heldout.oracles.builtin import Judge, RankedRecall, Regex
+from heldout.oracles.builtin import Exact, Judge, RankedRecall, Regex
 from heldout.oracles.regex import RegexPool, Subject
 from heldout.readers.digests import frame_digest
 from heldout.schema import names
@@ -42,22 +42,22 @@ class Extractor:
         if workers.first.compile([self.pattern], lambda _: ("--extract", None)) == [0]:
             raise Refusal.of("extract_has_no_group", pattern=self.pattern)
 
-    def apply(self, run: Run, texts: list[Any], *, due: bool) -> Bools | None:
-        """Replace each text by its extract, and return the rows in which there was none."""
+    def apply(self, run: Run, texts: list[Any], *, due: bool) -> dict[str, Bools]:
+        """Replace each text by its extract or None, and return the doubt about those with none."""
         if self.pattern is None:
-            return None
+            return {}
         rows = np.flatnonzero(_present(texts))
         whole = [texts[row] for row in rows]
         taken = self._workers.first.extract(self.pattern, whole, _subject(run, rows))
-        unmatched = np.zeros(len(texts), dtype=bool)
-        unmatched[rows] = ~_present(taken)
-        if unmatched.sum() == len(rows) and due:
+        if due and not _present(taken).any():
             raise Refusal.of(
                 "extract_matches_nothing", run.name, pattern=self.pattern, role=run.role
             )
-        for row, text in zip(rows.tolist(), taken, strict=True):
-            texts[row] = text
-        return unmatched
+        unmatched = np.zeros(len(texts), dtype=bool)
+        for row, text, extract in zip(rows.tolist(), whole, taken, strict=True):
+            texts[row] = extract
+            unmatched[row] = extract is None and bool(text.strip())  # A blank hides no answer.
+        return {forms.UNMATCHED: unmatched}
 
 
 def _require_flags_apply(assigned: Assignment, policy: Policy, labels: Labels | None) -> None:
@@ -107,11 +107,16 @@ class OfOracles:
             if any(name in kind.reads for kind in self._kinds)
         }
         given = {name: _present(values) for name, values in read.items()}
-        unmatched = None
+        misread, misfits = {}, False
         if "text" in read:
             due = bool(self._readers(run, "text").any())
-            unmatched = self._extractor.apply(run, read["text"], due=due)
+            misread = self._extractor.apply(run, read["text"], due=due)
+        unmatched = given["text"] & ~_present(read["text"]) if misread else None
         values = self._grades(run, read, given, unmatched)
+        if "text" in read:
+            graded = self.assigned.oracles, run.case, read["text"], values
+            misfits = forms.misfits(*graded)
+            misread |= {forms.MARKUP: forms.near_misses(*graded)} if Exact in self._kinds else {}
         versions = {kind.kind: kind.version for kind in self._kinds}
         rate = is_yes_no(values)
         scores = Scores(
@@ -122,7 +127,8 @@ class OfOracles:
             method={"oracle": self._policy.oracle, "extract": self._policy.extract}
             | {kind: json.dumps(version) for kind, version in versions.items()},
             recipe={"oracles": versions},
-            unmatched=unmatched,
+            misread=misread,
+            misfits=misfits,
             retrieval=self._retrieval(run),
             findings=tuple(self._missing_fields(run, given)),
         )
@@ -177,7 +183,7 @@ class OfOracles:
     def _missing_fields(self, run: Run, given: dict[str, Bools]) -> Iterator[Finding]:
         needed = sorted({kind.reads[0] for kind in self._kinds if kind.reads})
         if lacking := [n for n in needed if not given[n].any() and self._readers(run, n).any()]:
-            yield Finding("field_missing", role=run.role, fields=listed(lacking))
+            yield Finding("field_missing", role=run.role, fields=", ".join(lacking))
 
     def _grade(
         self, kind: type[Oracle], arm: Run, rows: Ints, read: dict[str, list[Any]]

@@ -1,4 +1,7 @@
-"""Columns of a plain table that flag rows whose score is only a filler."""
+"""Columns of a plain table that say that a row crashed, was not graded, was cut off or was cached.
+
+Only the user's options and the manual's exact names make a hole. Any other name raises a doubt.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,88 +13,231 @@ import polars as pl
 from heldout.core import options
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
-from heldout.schema import directions, grades, hints, names
-from heldout.schema.graders import RIG, breakdowns, is_reason, is_rig, may_hold_facts
+from heldout.schema import grades, hints, names
+from heldout.schema.graders import RIG, breakdowns, inner_fields, is_reason
 
 Kind = Literal["error", "ungraded", "doubt"]
-CUT_OFF, CACHED = "output_cut_off", "cached_answer"
 
-_RIG = RIG
-_SYSTEM = "(api|agent|model|llm|system|run|request|generation|inference|provider|call|task)"
-_FAULT = "(err|errors?|errored|exception|crash|crashed|timeout|timed_out)(_(msg|message|reason))?"
-_FAILED = f"({_FAULT}|failed|failure)"
-_SKIPPED = (
-    "(skip(ped)?(_reason)?|ungraded|unscored|not_(graded|scored|evaluated|judged)|cancell?ed"
-    "|invalidated)"
+CUT_OFF, CACHED, FLAGGED = "output_cut_off", "cached_answer", "flag_unused"
+
+# The manual's exact names of columns, and its exact values of the column `status`.
+_EXACT: dict[str, Kind] = {
+    **dict.fromkeys(("judge_failed", "judge_error", "grading_error", "skipped"), "ungraded"),
+    **dict.fromkeys(("timed_out", "traceback", *names.RUN_ALIASES["error"]), "error"),
+}
+_EXACT_STATUS: dict[str, Kind] = {"skipped": "ungraded", "timeout": "error", "429": "error"}
+
+_FAULT = (
+    "(err|errors?|errored|exception|crash(ed)?|time_?out|timed_out|traceback|stack_?trace|oom"
+    "|rate_limit(ed)?|killed|aborted|no_response)(_(msg|message))?"
 )
-# For each kind: the names of columns that are set on such a row, and of those that are false there.
-_FLAGS: dict[Kind, tuple[str, str]] = {
+_FAILED = f"({_FAULT}|fail(ed|ure)?|invalid|fallback)"
+_SKIPPED = "(skip(ped)?(_reason)?|(un|not_)(graded|scored|evaluated|judged|run)|cancell?ed)"
+_CALL = "(api|request|generation|inference|call|connection|network|http|server)"
+# What a name or a status suggests: the words that are set on such a row, and those that are false.
+_WORDS: dict[Kind, tuple[str, str]] = {
     "ungraded": (
-        f"{_RIG}_((parse|parsing|api|call)_)?({_FAILED}|skipped|invalid|missing|unavailable)|{_SKIPPED}"
-        "|failed_to_(grade|judge|score|evaluate)|(judge|grader)_(refused|fail)|infra_fail",
-        f"graded|judged|scored|evaluated|{_RIG}_(ran|completed)"
-        "|(judge|grader|grading)_(ok|valid|parsed)",
+        rf"{RIG}_(\w+_)?({_FAILED}|skipped|missing|unavailable|refused)|{_SKIPPED}|invalidated",
+        f"graded|judged|scored|evaluated|{RIG}_(ran|completed)|(judge|grader)_(ok|valid|parsed)",
     ),
     "error": (
-        f"{_FAULT}|{_SYSTEM}_{_FAULT}|(api|request|generation|inference|call)_{_FAILED}"
-        f"|(connection|network|http|server)_{_FAILED}"
-        "|traceback|stack_?trace|rate_limited|oom|api_fail",
-        "(api|request|call)_(ok|success|succeeded)",
+        f"((agent|model|llm|system|run|provider|task)_)?{_FAULT}|{_CALL}_{_FAILED}",
+        f"{_CALL}_(ok|success|succeeded)",
     ),
     "doubt": (
-        rf"(?!no_)(\w+_)?({_FAILED}|invalid|truncated|aborted|excluded|ignored|fallback)(_\w+)?",
-        "valid",
+        rf"(?!no_)(\w+_)?({_FAILED}|excluded|ignored)(_\w+)?",
+        f"valid|{RIG}_(ok|valid|parsed|success|succeeded)",
     ),
 }
 _PATTERNS = [
     (kind, bool(negated), re.compile(f"((is|was|has|had)_)?({pattern})(_flag|_occurred)?"))
-    for kind, both in _FLAGS.items()
+    for kind, both in _WORDS.items()
     for negated, pattern in enumerate(both)
 ]
-_STATUS = re.compile(
-    r"(\w+_)?(status|state|outcome|result|verdict)"
-    "|(exit|stop|finish|failure|error)_(reason|mode|type)"
+_STATUS = re.compile(r"(\w+_)?(status|state|outcome|result|verdict|reason|mode|type|category|code)")
+_WRONG_ANSWER = re.compile(
+    rf"((is|n|num|result)_)?fail(ed|ure)?(_tests)?|(\w+_)?(tests?|syntax|compil\w+|assertion)_{_FAILED}"
 )
-_KEYS = r"""["'](?i:[a-z_]*(err|fail|skip|status|timeout|timed|except|crash|verdict)[a-z_]*)["']:"""
-# These say that an answer is wrong, or why.
-_VERDICT = re.compile(r"((is|tests?|n|num|result)_)?fail(ed|ure|ures)?(_(reason|mode|type|tests))?")
-_UNCLEAR = re.compile(
-    f"((is|was|{_RIG})_)?((in)?valid|excluded|ignored|pars(e|ing)_{_FAILED}|failed_to_parse)"
-    f"|{_RIG}_fallback"
+_HTTP_FAULTS = (
+    "400",
+    "401",
+    "402",
+    "403",
+    "408",
+    "413",
+    "422",
+    "429",
+    "500",
+    "502",
+    "503",
+    "504",
+    "529",
 )
-_HTTP = re.compile(f"(({_RIG}|{_SYSTEM}|http)_)?(status|error)(_code)?")
-_HTTP_FAULTS = (400, 401, 402, 403, 404, 408, 413, 422, 429, 500, 502, 503, 504, 529)
-_JUDGED = re.compile(f"{_RIG}_(success|succeeded)")
-_ENDED = ("completed", "complete", "done", "finished")
-_RIG_STATUS = re.compile(f"{_RIG}_(status|state)")
-_VALUES: dict[Kind, str] = {
-    "ungraded": f"^({_RIG}_{_FAILED}|{_SKIPPED}|not_run|pending)$",
-    "error": f"^(({_SYSTEM}_)?{_FAULT}|time_out|rate_limit(ed)?|oom|killed|aborted|no_response)$",
+_HTTP = re.compile(f"(({RIG}|{_CALL}|response)_)?(status|error)(_code)?")
+
+# For each doubt: the names of yes/no columns that mark it, and the words of a status that do.
+_MARKS = {
+    CUT_OFF: (
+        r"(\w+_)?(truncated|cut_?off|(hit|reached)_(\w+_)?(limit|tokens|length)|limit_(hit|reached))",
+        r"(\w+_)?(length|max_(\w+_)?tokens?|token_limit|truncated|incomplete)(_[a-z]+ed)?",
+    ),
+    CACHED: (r"(\w+_)?(cached(_response|_answer)?|from_cache|cache_hit|used_cache)", "hit|cached?"),
 }
+_TELLS_OF = {
+    CUT_OFF: re.compile(r"(\w+_)?((finish|stop|done|end|details)_?reasons?|finish|status)"),
+    CACHED: re.compile(r"(\w+_)?cache(_status)?|(response|answer)_source"),
+}
+_TOKENS_USED = re.compile(r"(\w+_)?(output|completion|generated)_tokens")
+_TOKEN_LIMIT = re.compile(r"max_((output|completion|new)_)?tokens")
 
 
 @dataclass(frozen=True)
 class Flag:
     """What a column says of the rows that it flags. `marks` is null on the others.
 
-    An `error` is the system's and `ungraded` the grader's. A `doubt` could be either, or neither.
-    `stated` says that the user, and no guess, gave the column this meaning.
+    Attributes:
+        kind: An `error` is the system's and `ungraded` the grader's. A `doubt` makes no hole.
+        stated: Whether the user gave the column this meaning.
+        suggests: For a doubt, the kind of hole that its words point to, if they do.
     """
 
     column: str
     kind: Kind
     marks: pl.Series
     stated: bool = False
+    suggests: Kind = "doubt"
 
 
 def is_flag(column: str) -> bool:
-    """Whether a name is that of a sure flag, which is no score."""
+    """Return whether a name is plainly that of a flag, and so of no score."""
     if re.fullmatch("(http_)?(status|error)_code|http_status", hints.words(column)):
         return True
-    return (found := _named(column)) is not None and found[0] != "doubt"
+    return (found := _suggested(column)) is not None and found[0] != "doubt"
 
 
-def _named(column: str) -> tuple[Kind, bool] | None:
+def is_usage(metric: str) -> bool:
+    """Return whether a metric is a time, a cost or a count of tokens."""
+    return bool(hints.UNBOUNDED.search(metric) or "token" in metric.casefold())
+
+
+def flags(table: Table, rows: pl.DataFrame) -> list[Flag]:
+    """Return every flag that is set on some row, beside the column `error`."""
+    found = [*_stated(table, rows), *(_unstated(table, rows) if table.metrics is None else ())]
+    return [flag for flag in found if flag.marks.null_count() < rows.height]
+
+
+def ungraded_by(flags: Iterable[Flag], rows: pl.DataFrame, column: str) -> list[Flag]:
+    """Return the flags that void a column's scores."""
+    return [flag for flag in flags if flag.kind == "ungraded" and is_about(flag, rows, column)]
+
+
+def is_about(flag: Flag, rows: pl.DataFrame, column: str) -> bool:
+    """Return whether a grader's flag concerns a column, as `judge_failed` does `judge_score`."""
+    owner = hints.words(flag.column).partition("_")[0] + "_"
+    own = [c for c in rows.columns if hints.is_score(c) and owner in hints.words(c)]
+    elsewhere = own and column not in own and hints.words(column) not in names.SCORE
+    is_measured = flag.column == columns.bare(column) and is_flag(column)
+    is_grade = cells.normal_name(column) not in options.USAGE and not is_measured
+    return is_grade and (flag.stated or not elsewhere)
+
+
+def labels_used(table: Table, rows: pl.DataFrame) -> set[str | float]:
+    """Return the labels of --score-of that stand in a column where they count."""
+    named = (columns.lookup(rows, name) for name in table.reading.fields)
+    results = [] if table.reading.graded else _results(table, rows)
+    where = (*results, *_statuses(rows), *(column for column in named if column is not None))
+    return {label for column in where for _, label, _ in grades.matches(column, table.reading)}
+
+
+def marked(table: Table, rows: pl.DataFrame) -> dict[str, pl.Series]:
+    """Return the rows that a reader or the table's own columns put in doubt, by the doubt's key."""
+    by_reader = (column for column in rows if column.name.startswith(columns.DOUBT))
+    marks = [(column.name.removeprefix(columns.DOUBT), column) for column in by_reader]
+    found: dict[str, pl.Series] = {}
+    for key, column in (*marks, *(_own_marks(rows) if table.metrics is None else ())):
+        found[key] = column.cast(pl.Boolean).fill_null(False) | found.get(key, False)
+    return found
+
+
+def _own_marks(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
+    fields = {hints.words(c.name): c for c in (*rows, *inner_fields(rows, _may_mark))}
+    for name, column in fields.items():
+        for key, (yes_no, word) in _MARKS.items():
+            if re.fullmatch(yes_no, name) and _is_yes_no(column):
+                yield key, cells.as_numbers(column)[0] == 1
+            elif _TELLS_OF[key].fullmatch(name) and column.dtype == pl.String:
+                yield key, _holds(column, word)
+    used, limits = (list(filter(p.fullmatch, fields)) for p in (_TOKENS_USED, _TOKEN_LIMIT))
+    if used and limits:
+        spent, limit = (cells.as_numbers(fields[each[0]])[0] for each in (used, limits))
+        yield CUT_OFF, (spent >= limit) & (limit > 0)
+
+
+def _may_mark(name: str) -> bool:
+    return any(
+        re.fullmatch(_MARKS[key][0], name) or _TELLS_OF[key].fullmatch(name) for key in _MARKS
+    )
+
+
+def _stated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
+    if names.UNGRADED in rows.columns:
+        name, column = table.roles["ungraded"], rows[names.UNGRADED]
+        negated = (_suggested(name) or ("", False))[1] and _is_yes_no(column)
+        marks = _set(column, name, negated=True) if negated else cells.as_errors(column)
+        yield Flag(name, "ungraded", marks, stated=True)
+    if not table.reading.scores:
+        return
+    statuses = _statuses(rows)
+    for column in (*_results(table, rows), *statuses):
+        for kind in ("error", "ungraded") if any(column is c for c in statuses) else ("error",):
+            if (given := grades.marks(column, table.reading, kind)) is not None:
+                yield Flag(columns.bare(column.name), kind, given, stated=True)
+
+
+def _statuses(rows: pl.DataFrame) -> list[pl.Series]:
+    return [column for column in rows if _STATUS.fullmatch(hints.words(column.name))]
+
+
+def _unstated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
+    """Yield the holes that an exact name marks, and a doubt for what any other suggests."""
+    taken = {"error", *table.roles.values()}
+    settled = {"error", "ungraded"} & set(table.reading.roles)
+    inner = inner_fields(rows, _may_flag, table.reading.measured)
+    for column in (*rows, *inner):
+        name = columns.bare(column.name)
+        is_taken = column.name != "metadata.error" and not taken.isdisjoint((column.name, name))
+        if name[:1] == "\0" or is_taken:
+            continue
+        for kind, marks in _suggestions(table, column):
+            if marks.null_count() == len(marks) or kind in settled or (kind == "doubt" and settled):
+                continue
+            holes = _exact(table, rows, name, kind, marks)
+            shown = table.roles.get(name, name)
+            yield Flag(shown, kind, marks.set(~holes, None))
+            yield Flag(shown, "doubt", marks.set(holes, None), suggests=kind)
+
+
+def _exact(table: Table, rows: pl.DataFrame, name: str, kind: Kind, marks: pl.Series) -> pl.Series:
+    """Return which of the marked rows are holes by the manual."""
+    name = cells.normal_name(name)
+    if name == "status":
+        holes = _holds(marks, "|".join(word for word, its in _EXACT_STATUS.items() if its == kind))
+    else:
+        holes = marks.is_not_null() & (_EXACT.get(name) == kind)
+    if name in names.RUN_ALIASES["error"]:  # Beside a plain no, it may say why an answer is wrong.
+        return holes & ("error" not in rows.columns or not _is_yes_no(rows["error"]))
+    for column in _results(table, rows) if kind == "error" and holes.any() else ():
+        earned = cells.as_numbers(grades.scored(column, table.reading))[0] > 0
+        holes &= ~earned.fill_null(False)  # It was won before the time ran out.
+    return holes
+
+
+def _may_flag(name: str) -> bool:
+    return name.endswith(("error", "exception", "status")) or is_flag(name)
+
+
+def _suggested(column: str) -> tuple[Kind, bool] | None:
+    """Return the kind of hole that a name suggests, and whether it is false on such rows."""
     whole, last = hints.words(column), hints.words(column.rpartition(".")[2])
     for kind, negated, pattern in _PATTERNS:
         if pattern.fullmatch(whole) or pattern.fullmatch(last):
@@ -99,164 +245,66 @@ def _named(column: str) -> tuple[Kind, bool] | None:
     return None
 
 
-def flags(table: Table, rows: pl.DataFrame) -> list[Flag]:
-    """Every flag that is set on some row, beside the column `error`."""
-    found = [*_stated(table, rows), *(_guessed(table, rows) if table.metrics is None else ())]
-    return [flag for flag in found if flag.marks.null_count() < rows.height]
-
-
-def _stated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
-    if names.UNGRADED in rows.columns:
-        column, named = rows[names.UNGRADED], _named(table.roles["ungraded"])
-        marks = cells.as_errors(column)
-        if named and named[1] and _is_yes_no(column):  # As `valid` is, it is false on those rows.
-            marks = _marked((cells.as_numbers(column)[0] == 0).fill_null(False), "ungraded")
-        yield Flag(table.roles["ungraded"], "ungraded", marks, stated=True)
-    if not table.reading.scores:
-        return
-    statuses = _statuses(rows)
-    for column in (*_results(table, rows), *statuses):
-        for kind in ("error", "ungraded") if any(column is c for c in statuses) else ("error",):
-            if (marked := grades.marks(column, table.reading, kind)) is not None:
-                yield Flag(columns.bare(column.name), kind, marked, stated=True)
-
-
-def _statuses(rows: pl.DataFrame) -> list[pl.Series]:
-    return [column for column in rows if _STATUS.fullmatch(hints.words(column.name))]
-
-
-def labels_used(table: Table, rows: pl.DataFrame) -> set[str | float]:
-    """The labels of --score-of that stand in a column where they count."""
-    named = (columns.lookup(rows, name) for name in table.reading.fields)
-    results = [] if table.reading.graded else _results(table, rows)
-    where = (*results, *_statuses(rows), *(column for column in named if column is not None))
-    return {label for column in where for _, label, _ in grades.matches(column, table.reading)}
-
-
-def may_be_fillers(flag: Flag) -> bool:
-    """Whether a doubt is as likely the grader's fault as a reason why an answer is wrong."""
-    return flag.kind == "doubt" and bool(_UNCLEAR.fullmatch(hints.words(flag.column)))
-
-
-def _guessed(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
-    taken = {"error", *table.roles.values()}
-    inner = ((c, sure) for outer, sure in _holders(table, rows) for c in _inside(rows, outer))
-    for column, sure in (*((column, True) for column in rows), *inner):
-        name = columns.bare(column.name)
-        is_taken = column.name != "metadata.error" and not taken.isdisjoint((column.name, name))
-        if name[:1] == "\0" or is_taken:
-            continue
-        found = list(_marks(table, rows, column)) if sure else []
-        yield from _outages(table, rows, column, [m for kind, m in found if kind != "doubt"])
-        for kind, marks in found:
-            if kind == "doubt" and {"error", "ungraded"} & set(table.reading.roles):
-                continue
-            if kind in table.reading.roles or marks.null_count() == len(marks):
-                continue
-            if kind == "error" and cells.normal_name(name) not in names.RUN_ALIASES["error"]:
-                earned = _earned(table, rows, marks.is_not_null())
-                yield Flag(name, "doubt", marks.set(~earned, None))
-                marks = marks.set(earned, None)
-            elif kind == "error" and "error" in rows.columns and _is_yes_no(rows["error"]):
-                kind = "doubt"  # Beside a plain no, this may only say why an answer is wrong.
-            yield Flag(name, kind, marks)
-
-
-def _outages(
-    table: Table, rows: pl.DataFrame, column: pl.Series, known: list[pl.Series]
-) -> Iterator[Flag]:
-    """Rows on which a script noted that a service did not answer, and gave a filler as score."""
-    name = columns.bare(column.name)
-    kind: Kind = "ungraded" if is_reason(name) else "error"
-    if kind in table.reading.roles or (table.reading.graded and name == "answer"):
+def _suggestions(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
+    """Yield the rows that a column may flag: by its name, a status or a service's message."""
+    name, found = hints.words(column.name), _suggested(column.name)
+    of_grader = re.match(f"{RIG}_", name) is not None
+    is_inner = "." in columns.bare(column.name) and not of_grader  # A task's own result may fail.
+    if _HTTP.fullmatch(name) and cells.is_numeric(column):
+        codes = cells.as_ids(column)
+        yield "ungraded" if of_grader else "error", codes.set(~_is_in(codes, _HTTP_FAULTS), None)
+    elif _STATUS.fullmatch(name) and name != "skip_reason":
+        if column.dtype == pl.String and not is_inner and not is_reason(name):
+            yield from _by_status(table, column, of_grader)
+    elif found and not is_inner and not _WRONG_ANSWER.fullmatch(name):
+        kind, negated = found
+        if _is_yes_no(column) or not (negated or cells.is_numeric(column)):  # No limit or count.
+            yield kind, _set(column, name, negated=negated)
+            return
+    if table.reading.graded and name == "answer":
         return
     if (broke := breakdowns(grades.scored(column, table.reading))) is not None:
-        for marks in known:
-            broke &= marks.is_null()
-        earned = _earned(table, rows, broke)
-        if hints.holds_output(name):  # An error message has some overlap with any right answer.
-            scores = _scores(table, rows)
-            earned &= (scores == scores.max()).fill_null(False) if earned.any() else False
-        broke &= ~earned
-        yield Flag(table.roles.get(name, name), kind, _marked(broke, hints.words(name)))
+        yield "doubt" if is_reason(name) else "error", _labelled(broke, name)
 
 
-def _holders(table: Table, rows: pl.DataFrame) -> Iterable[tuple[str, bool]]:
-    """Objects that may hold flags. Outside a grader's or the metric's, only outages count."""
-    holders = {
-        column: is_rig(column)
-        for column in filter(may_hold_facts, rows.columns)
-        if not hints.words(column).endswith(("config", "settings"))
-    }
-    metric = table.reading.measured or ""
-    if "." in metric and not columns.find(rows.columns, metric, spread=columns.SPREAD):
-        holders[metric.rpartition(".")[0]] = True
-    return holders.items()
-
-
-def _inside(rows: pl.DataFrame, outer: str) -> Iterator[pl.Series]:
-    parent = columns.lookup(rows, outer)
-    if parent is not None and parent.dtype == pl.String and parent.str.starts_with("{").any():
-        found = parent.str.extract_all(_KEYS).explode(empty_as_null=False).drop_nulls()
-        for key in found.str.strip_chars("\"':").unique().sort().head(20):
-            if (inner := columns.lookup(rows, f"{outer}.{key}")) is not None:
-                yield inner
-
-
-def _marks(table: Table, rows: pl.DataFrame, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
-    name = hints.words(column.name)
-    if _HTTP.fullmatch(name) and _is_http(column):
-        failed = (cells.as_numbers(column)[0] >= 400).fill_null(False)
-        yield "ungraded" if re.match(f"{_RIG}_", name) else "error", _marked(failed, name)
-        return
-    if column.dtype == pl.String and _STATUS.fullmatch(name):
-        yield from _by_status(table, column)
-    if _JUDGED.fullmatch(name) and _is_yes_no(column):
-        # If it were the verdict, it would be false on every row with so low a score.
-        failed = (cells.as_numbers(column)[0] == 0).fill_null(False)
-        scores = _scores(table, rows, but=column.name)
-        if scores.filter(failed).n_unique() == 1 and scores.filter(~failed).min() == scores.min():
-            yield "ungraded", _marked(failed, name)
-    found = _named(column.name)
-    if found is None or (found[0] == "doubt" and _VERDICT.fullmatch(name)):
-        return
-    kind, negated = found
-    if _is_yes_no(column):
-        yield (
-            kind,
-            _marked((cells.as_numbers(column)[0] == int(not negated)).fill_null(False), name),
-        )
-    elif not negated and not cells.is_numeric(column):  # Not a limit in seconds, or a count.
-        messages = cells.as_errors(column)
-        is_whole = cells.normal_name(column.name) in names.KNOWN  # Others may be shortened.
-        yield kind, messages if is_whole else _marked(messages.is_not_null(), name)
-
-
-def _by_status(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
-    name, spelled = hints.words(column.name), column.unique().drop_nulls()
-    lower = spelled.str.strip_chars().str.to_lowercase()
-    word = lower.str.replace_all(r"[\s-]+", "_")
-    free = ~lower.is_in([label for label in table.reading.scores if isinstance(label, str)])
-    of_rig = _RIG_STATUS.fullmatch(name) is not None
+def _by_status(
+    table: Table, column: pl.Series, of_grader: bool
+) -> Iterator[tuple[Kind, pl.Series]]:
+    labels = [label for label in table.reading.scores if isinstance(label, str)]
+    if labels:
+        column = column.set(_is_in(column.str.strip_chars().str.to_lowercase(), labels), None)
     # Beside `passed`, `failed` is a verdict. Beside `completed`, something broke.
-    ended = word.is_in(_ENDED).any() or (of_rig and not word.str.contains("^pass").any())
-    broke = word.is_in(["failed", "failure", *["missing", "invalid"] * of_rig]) & ended
-    for kind, pattern in _VALUES.items():
-        values = spelled.filter((word.str.contains(pattern) | (broke & (kind == "error"))) & free)
-        if len(values):
-            marked = column.is_in(values.implode()).fill_null(False)
-            yield "ungraded" if of_rig else kind, column.set(~marked, None)
+    has_ended = _holds(column, "completed?|done|finished").any()
+    breaks = has_ended or (of_grader and not _holds(column, r"pass\w*").any())
+    words = {
+        "ungraded": _WORDS["ungraded"][0] + "|pending",
+        "error": _WORDS["error"][0] + "|429" + "|failed|failure|missing|invalid" * breaks,
+    }
+    for kind in ("ungraded", "error"):
+        yield "ungraded" if of_grader else kind, column.set(~_holds(column, words[kind]), None)
 
 
-def _marked(rows: pl.Series, name: str) -> pl.Series:
+def _holds(column: pl.Series, pattern: str) -> pl.Series:
+    """Return the cells that are these words, however they are joined and capitalised."""
+    spelled = column.unique().drop_nulls()
+    words = spelled.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
+    return _is_in(column, spelled.filter(words.str.contains(f"^({pattern})$")))
+
+
+def _is_in(column: pl.Series, values: Iterable[str]) -> pl.Series:
+    return column.is_in(list(values)).fill_null(False)
+
+
+def _set(column: pl.Series, name: str, *, negated: bool) -> pl.Series:
+    if _is_yes_no(column):
+        return _labelled((cells.as_numbers(column)[0] == int(not negated)).fill_null(False), name)
+    messages = cells.as_errors(column)
+    is_whole = cells.normal_name(column.name) in names.KNOWN  # Others may be shortened.
+    return messages if is_whole else _labelled(messages.is_not_null(), name)
+
+
+def _labelled(rows: pl.Series, name: str) -> pl.Series:
     return rows.replace_strict({True: name, False: None}, return_dtype=pl.String)
-
-
-def _is_http(column: pl.Series) -> bool:
-    if not cells.is_numeric(column):
-        return False
-    codes = cells.as_numbers(column)[0].drop_nulls()
-    return codes.is_in([0.0, 200.0, *map(float, _HTTP_FAULTS)]).all() and (codes > 0).any()
 
 
 def _is_yes_no(column: pl.Series) -> bool:
@@ -267,7 +315,7 @@ def _is_yes_no(column: pl.Series) -> bool:
 
 
 def _results(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
-    """The columns that the metric may be in."""
+    """Return the columns that the metric may be in."""
     declared = table.metrics or {}
     if wanted := table.reading.measured or table.default_metric:
         named = columns.lookup(rows, declared.get(columns.find(declared, wanted) or "", wanted))
@@ -283,43 +331,7 @@ def _results(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
     )
 
 
-def _scores(table: Table, rows: pl.DataFrame, but: str = "") -> pl.Series:
-    """Each row's largest value in the columns that the metric may be in."""
-    found = [
-        cells.as_numbers(grades.scored(column, table.reading))[0].alias(str(number))
-        for number, column in enumerate(_results(table, rows))
-        if column.name != but
-    ]
-    if not found:
-        return pl.repeat(None, rows.height, dtype=pl.Float64, eager=True)
-    return pl.DataFrame(found).max_horizontal()
-
-
-def _earned(table: Table, rows: pl.DataFrame, flagged: pl.Series) -> pl.Series:
-    """Scores that were won before the time ran out: above 0, and not one middling filler."""
-    metric, scores = table.reading.measured or "", _scores(table, rows)
-    if directions.is_costly(metric):  # No loss or delay is ever won.
-        return flagged & False
-    if metric.casefold() in options.USAGE:  # A slow failure took its time. A quick one saved none.
-        return (scores >= (scores.filter(~flagged).median() or 0)).fill_null(False)
-    given = scores.filter(flagged).drop_nulls()
-    is_filler = len(given) > 2 and given.n_unique() == 1 and (scores > given[0]).any()
-    return (scores > 0).fill_null(False) & (not is_filler)
-
-
-def ungraded_by(flags: Iterable[Flag], rows: pl.DataFrame, column: str) -> list[Flag]:
-    """The flags that void a column's scores. `judge_failed` is about `judge_score` alone."""
-    found = []
-    for flag in (flag for flag in flags if flag.kind == "ungraded"):
-        owner = hints.words(flag.column).partition("_")[0] + "_"
-        own = [c for c in filter(hints.is_score, rows.columns) if owner in hints.words(c)]
-        elsewhere = own and column not in own and hints.words(column) not in names.SCORE
-        is_measured = flag.column == columns.bare(column) and is_flag(column)
-        if cells.normal_name(column) not in options.USAGE and not is_measured:
-            found += [flag] if flag.stated or not elsewhere else []
-    return found
-
-
-def is_usage(metric: str) -> bool:
-    """Return whether a metric is a time, a cost or a count of tokens."""
-    return bool(hints.UNBOUNDED.search(metric) or "token" in metric.casefold())
+def may_be_verdict(flag: Flag) -> bool:
+    """Return whether a doubt's name could as well say why an answer is wrong."""
+    unread = re.search("pars|valid|exclu|ignor|fallback|reason", hints.words(flag.column))
+    return flag.suggests == "doubt" and not unread

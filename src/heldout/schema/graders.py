@@ -1,29 +1,22 @@
 """The columns that name a grader or its settings, or that tell of its failure."""
 
 import re
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import polars as pl
 
-from heldout.readers import columns
-from heldout.schema.hints import holds_output, words
+from heldout.readers import columns, paths
+from heldout.schema.hints import holds_output, is_outcome, words
 
 # What grades a system or runs it, and may fail by itself.
 RIG = (
     "(llm_)?(judge|judging|judgment|grader|grading|grade|scorer|scoring|score|eval|evaluator"
     "|evaluation|verifier|metric|infra|infrastructure|harness|env|environment|sandbox|setup)"
 )
-
-
 _JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|scoring|annotator|autorater|rubric)"
-
-
 JUDGE_MODEL = "judge_model"
-
-
 _WHICH = "(model|llm|engine|deployment|provider)(_(name|id|version))?|name|id|version"
-
-
 # For each kind of ruler: the columns that name one, and those that do only if they hold one value
 # throughout. A `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
 _RULERS = {
@@ -38,39 +31,33 @@ _RULERS = {
     ),
     "scale": ("(?!)", "pass(ing)?_(threshold|score)|max_(score|points)|score_(max|scale)|out_of"),
 }
-
-
-_UNCLEAR_RULER = re.compile(
-    "(verifier|validator|checker|critic|reviewer|rater|reward)_(model|llm)(_name|_id)?"
-    "|((score|similarity|match|success)_)?(threshold|cutoff|tolerance)"
+_ANY_GRADER = (
+    f"{_JUDGE}|judging|verifier|validator|checker|critic|reviewer|rater|reward_model|oracle"
+    "|(eval|evaluation|metric|match|matching)(?=_(prompt|method|mode|script|criteria|config))"
 )
-
-
+_SETTING = (
+    "model|llm|temperature|temp|top_[kp]|max_(\\w+_)?tokens|effort|version|revision|hash|config"
+    "|settings|params|mode|method|strictness|template|rubric|criteria"
+)
+_OF_A_GRADER = re.compile(rf"(\w+_)?({_ANY_GRADER})(_\w+)?|(\w+_)?(threshold|tolerance)|cutoff")
+_OF_A_SETTING = re.compile(rf"(\w+_)?({_SETTING}|threshold|tolerance)(_name|_id)?")
+# What a grader gave or spent, and when.
+_OF_A_GRADE = re.compile(
+    r"(\w+_)?(reason\w*|explanation|rationale|feedback|comment|notes?|output|response|raw|answer"
+    r"|tokens|cost|usd|latency|seconds|ms|duration|time|timestamp|date|at|confidence|calls|ok"
+    r"|error|failed|fallback|(run|call|request|trace)_id)"
+)
 _HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|config|settings)")
-
-
 _REASON = re.compile(rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|notes?)")
-
-
 # Words for a service that did not answer, and a script's own message in the place of an answer.
 _OUTAGE = (
     r"(?i)rate.?limit|too many requests|quota|overloaded|connection.?(error|re|timed|aborted)"
     r"|(request|read|api).?(timed.?out|timeout)|(code|status|http|error)\W*(429|50[023]|529)\b"
     r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable|^429\b"
 )
-
-
-_OF_A_FAULT = re.compile(r"(?!expected)(\w+_)?(error|exception|status)(_(type|msg|message|class))?")
-
-
+_OF_A_FAULT = re.compile(r"(?!expected)(\w+_)?(error|exception|status|failure)(_[a-z]+)?")
 _JUDGE_BROKE = r"^\W{0,3}(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
-
-
 _BROKE = r"(?i)^\W{0,3}(\w{1,12}[ _]?){0,2}(error|exception|failed)( code)?[:\]]"
-
-
-def is_rig(column: str) -> bool:
-    return bool(re.fullmatch(RIG, words(column)))
 
 
 def may_hold_facts(column: str) -> bool:
@@ -111,7 +98,40 @@ def is_ruler(column: str) -> bool:
 
 
 def may_be_ruler(column: str) -> bool:
-    return bool(_UNCLEAR_RULER.fullmatch(words(column.rpartition(".")[2])))
+    """Return whether a name is of any grader or its setting, and not of what a grader gave."""
+    name = words(column)
+    if column[:1] == "\0" or not _OF_A_GRADER.fullmatch(name):
+        return False
+    return is_setting(column) or not (is_outcome(name) or _OF_A_GRADE.fullmatch(name))
+
+
+def is_setting(column: str) -> bool:
+    """Return whether a name is plainly that of a grader's setting, as `judge_temperature` is."""
+    return all(pattern.fullmatch(words(column)) for pattern in (_OF_A_GRADER, _OF_A_SETTING))
+
+
+def inner_fields(
+    rows: pl.DataFrame, wanted: Callable[[str], object], metric: str | None = None
+) -> Iterator[pl.Series]:
+    """Yield the wanted fields of objects that may hold facts, such as the one around the metric.
+
+    `wanted` is given a field's name after that of its object, and then alone.
+    """
+    holders = list(filter(may_hold_facts, rows.columns))
+    if metric and "." in metric and not columns.find(rows.columns, metric, spread=columns.SPREAD):
+        holders.append(metric.rpartition(".")[0])
+    for outer in dict.fromkeys(holders):
+        objects = columns.lookup(rows, outer)
+        if objects is None or objects.dtype != pl.String or not objects.str.starts_with("{").any():
+            continue
+        # A field that only some rows have changes their number of colons.
+        shapes = objects.filter(objects.str.count_matches(":", literal=True).is_first_distinct())
+        parsed = (paths.parsed(cell) for cell in shapes.drop_nulls().head(50) if cell[:1] == "{")
+        found = {path for each in parsed for path, _ in paths.leaves(each, columns.bare(outer))}
+        for path in sorted(found):
+            is_wanted = wanted(words(path)) or wanted(words(path.rpartition(".")[2]))
+            if is_wanted and (inner := columns.lookup(rows, path)) is not None:
+                yield inner
 
 
 def breakdowns(column: pl.Series) -> pl.Series | None:

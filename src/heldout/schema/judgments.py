@@ -24,7 +24,7 @@ OPPONENT = "\0opponent"
 FIRST, SECOND = "\0first", "\0second"
 
 _A, _B, _RESULT, _ORDERED, _JUDGE, _TURN = (f"\0{n}" for n in "a b result ordered by turn".split())
-_FAILURE = "\0failure"
+_FAILURE, _DOUBTED = "\0failure", columns.DOUBT + failures.FLAGGED
 _TIE = r"^(tie|draw|equal|neither|both|same)([ _(.-].*)?$"
 _FAILED = ("", "error", "failed", "invalid", "unknown", "none", "null", "nan", "n/a", "na")
 _ASKED = ("input", "prompt", "question", "instruction")
@@ -148,12 +148,15 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
             other_own=own[1],
         )
     involved = (pl.col(_A) == name) | (pl.col(_B) == name)
-    rows = rows.with_columns(_failed(table, rows).alias(_FAILURE)).filter(involved)
+    failed, doubted = _flagged(table, rows)
+    rows = rows.with_columns(failed.alias(_FAILURE), doubted.alias(_DOUBTED)).filter(involved)
     _require_case_ids(table, rows)
     judged = layout.results(table, rows, own)
     judged = judged.with_columns(pl.when(~pl.col(_FAILURE)).then(_RESULT).alias(_RESULT))
     judges = _judges(judged)
     folded = _folded(judged.with_columns(judges), name, layout)
+    if len(in_doubt := rows.filter(_DOUBTED)["id"]):
+        folded = folded.with_columns(pl.col("id").is_in(in_doubt.implode()).alias(_DOUBTED))
     return replace(
         table,
         format=layout.name or table.format,
@@ -185,15 +188,17 @@ def _spelling(system: str) -> str:
     return unicodedata.normalize("NFKC", system).casefold().rstrip(".")
 
 
-def _failed(table: Table, rows: pl.DataFrame) -> pl.Series:
-    """The judgments that a column marks as failed, whatever winner was filled in for them."""
-    marks = [flag.marks for flag in failures.flags(table, rows) if flag.kind != "doubt"]
+def _flagged(table: Table, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+    """Return the judgments that a column marks as failed, and those that it may."""
+    failed = doubted = pl.repeat(False, rows.height, eager=True)
     if error := columns.find(rows.columns, "error"):
-        marks.append(cells.as_errors(rows[error]))
-    failed = pl.repeat(False, rows.height, eager=True)
-    for each in marks:
-        failed |= each.is_not_null()
-    return failed
+        failed = cells.as_errors(rows[error]).is_not_null()
+    for flag in failures.flags(table, rows):
+        if flag.kind == "doubt":
+            doubted = doubted | flag.marks.is_not_null()
+        else:
+            failed = failed | flag.marks.is_not_null()
+    return failed, doubted
 
 
 def _identified(table: Table, layout: _Layout) -> pl.DataFrame:

@@ -1,0 +1,121 @@
+"""Checks for copies: of an input, of one run in the other, and of a case in its prompt."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from heldout.core.findings import Finding
+from heldout.diagnostics.base import Found, Inspection, case_means, doubtful, of_cases
+from heldout.readers import cells, columns
+from heldout.schema import hints, names
+from heldout.schema.run import CASE, Run
+from heldout.stats.base import Bools
+
+_MANY_COPIES = 0.1  # From this share of the cases on, copies also overstate n.
+_SAMPLED = 2000
+_LONG = 40  # Bytes that two models do not write alike by chance. A digest has more.
+_FEWEST_LONG = 10
+_NEARLY_ALL = 0.9
+_STATED_ANSWER = r"(?im)(?:answer|solution|^A)(?: is:?| ?:)\s*(.+?)\.?\s*$"
+
+
+def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
+    """Yield the cases that count as independent although they have the input of another."""
+    aligned, cases = inspection.aligned, inspection.aligned.cases
+    is_stated = "input" in aligned.arms[-1].table.reading.roles or "input_ref" in cases.columns
+    fields = ("input",) if is_stated else ("input", *names.QUESTIONS, "prompt")
+    if inspection.policy.cluster or (text := of_cases(aligned, fields)) is None:
+        return
+    if not 1 < text.drop_nulls().n_unique() < text.count():  # One text is an instruction to all.
+        return
+    unit = pl.coalesce(name for name in ("input_ref", "id") if name in cases.columns)
+    same = pl.struct("text", *{"expected"} & set(cases.columns))
+    counted = cases.with_columns(text=text).select(
+        first=unit.is_first_distinct(),
+        copy=pl.col("text").is_not_null() & (unit != unit.first().over(same)),
+    )
+    copies = counted.filter("first")["copy"]
+    if copies.sum() >= _MANY_COPIES * len(copies):
+        yield Finding("repeated_inputs.many", copies=copies.sum(), column=text.name)
+        return
+    # A few copies matter only where they repeat a win, so the baseline gets its best there.
+    before, after = case_means(aligned, (each.values for each in inspection.main))
+    metric, run = inspection.main[0].metric, aligned.arms[0]
+    won = counted["copy"].to_numpy() & (metric.sign * (after - before) > 0)
+    metrics = frozenset([metric.name])
+    yield from doubtful("repeated_inputs.won", run, won[run.case], metrics, column=text.name)
+
+
+def identical_outputs(inspection: Inspection) -> Iterator[Found]:
+    """Yield a doubt if two models wrote the same long outputs, as one cache would."""
+    first, second = inspection.aligned.arms
+    models = first.table.model, second.table.model
+    if None in models or models[0] == models[1]:
+        return
+    shared = [name for name in first.rows.columns if name in second.rows.columns]
+    long_and_same = 0
+    for name in (name for name in shared if hints.holds_output(name) and name != "answer"):
+        both = _sampled(first, name).join(_sampled(second, name), on=CASE).drop_nulls()
+        same = both.filter(pl.col("text") == pl.col("text_right"))
+        if same.height < _NEARLY_ALL * both.height:
+            return
+        if "expected" in inspection.aligned.cases.columns:  # The right answer is no coincidence.
+            expected = inspection.aligned.cases["expected"].gather(same[CASE])
+            same = same.filter(same["text"].ne_missing(cells.shortened(cells.as_ids(expected))))
+        long_and_same += same.filter(pl.col("text").str.len_bytes() >= _LONG)["text"].n_unique()
+    if long_and_same >= _FEWEST_LONG and (_is_output(first) or _scored_alike(inspection)):
+        yield Finding("identical_outputs", baseline=models[0], candidate=models[1])
+
+
+def _sampled(run: Run, name: str) -> pl.DataFrame:
+    rows = run.rows.select(CASE, text=name).head(_SAMPLED)
+    texts = rows.with_columns(text=cells.shortened(cells.as_ids(rows["text"])))
+    return texts.group_by(CASE).min()
+
+
+def _is_output(run: Run) -> bool:
+    """A plain table's `text` may as well be the input."""
+    return run.table.metrics is not None or "text" in run.table.roles or not run.has("text")
+
+
+def _scored_alike(inspection: Inspection) -> bool:
+    before, after = case_means(inspection.aligned, (each.values for each in inspection.main))
+    return bool((before == after).mean() >= _NEARLY_ALL)
+
+
+def answers_in_prompts(inspection: Inspection) -> Iterator[Found]:
+    """Yield the rows whose prompt has their own question, followed by its answer."""
+    aligned = inspection.aligned
+    for run in aligned.arms:
+        for column in filter(None, (columns.find(run.rows.columns, n) for n in names.PROMPTS)):
+            questions = of_cases(aligned, (*names.QUESTIONS, "input"))
+            answers = of_cases(aligned, ("expected", *names.SUITE_ALIASES["expected"]))
+            if questions is None or answers is None or run.rows[column].dtype != pl.String:
+                continue
+            rows = pl.DataFrame(
+                {
+                    "prompt": run.rows[column],
+                    "question": questions[run.case],
+                    "answer": answers[run.case],
+                }
+            )
+            yield from doubtful("prompt_holds_answer", run, _holds_answer(rows))
+
+
+def _holds_answer(rows: pl.DataFrame) -> Bools:
+    """Options and passages hold the answer too. A worked example has it once more, or states it."""
+    parts, answer = pl.col("prompt").str.split(pl.col("question")), pl.col("answer")
+    later = rows.with_row_index().filter(
+        pl.col("prompt").str.contains(pl.col("question"), literal=True)
+    )
+    later = later.with_columns(
+        between=pl.when(parts.list.len() > 2).then(parts.list.get(1, null_on_oob=True)),
+        tail=parts.list.last(),
+    )
+    word = r"(^|\W)" + answer.str.escape_regex() + r"(\W|$)"
+    as_example = later.drop_nulls("between").filter(
+        pl.col("between").str.count_matches(word) > pl.col("tail").str.count_matches(word)
+    )
+    as_hint = later.filter(pl.col("tail").str.extract(_STATED_ANSWER) == answer)
+    return np.isin(np.arange(rows.height), pl.concat([as_example, as_hint])["index"])

@@ -1,0 +1,62 @@
+"""Outputs that may be right, although their form kept an oracle from seeing it."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from heldout.oracles import Oracle
+from heldout.oracles.builtin import Exact, Fields, Number
+from heldout.stats.base import Bools, Floats, Ints
+
+UNMATCHED, MARKUP = "extract_unmatched", "answer_in_markup"
+
+# Tags, code fences, LaTeX commands and emphasis anywhere; quotes and brackets only at the ends.
+_MARKUP = (
+    r"""</?[a-z_]+>|```[a-z]*\n|\\(boxed|text\w*|math\w*)|\\[()\[\]]|[*`${}]"""
+    r"""|^[\s#>_"'\p{Pi}\p{Pf}(\[]+|[\s_"'\p{Pi}\p{Pf})\].!。]+$"""
+)
+_NEXT_TO_NONE = 0.05
+_MANY = 0.25
+_SAMPLED = 400
+
+
+def differ_in_markup(outputs: Sequence[str | None], answers: Sequence[str | None]) -> Bools:
+    """Return which outputs equal their answer, apart from markup and letter case."""
+    said, right = (_plain(pl.Series(texts, dtype=pl.String)) for texts in (outputs, answers))
+    return ((said == right) & (right != "")).fill_null(False).to_numpy()
+
+
+def _plain(texts: pl.Series) -> pl.Series:
+    once = texts.str.to_lowercase().str.replace_all(_MARKUP, "")
+    return once.str.replace_all(_MARKUP, "")  # Brackets may stand inside emphasis.
+
+
+def near_misses(oracles: Sequence[Oracle], case: Ints, texts: list[str], grades: Floats) -> Bools:
+    """Return the rows that `exact` failed only for markup or letter case."""
+    wrong = np.flatnonzero(grades == 0)
+    graders = map(oracles.__getitem__, case[wrong].tolist())
+    answers = [oracle.expected if type(oracle) is Exact else None for oracle in graders]
+    found = np.zeros(len(grades), dtype=bool)
+    found[wrong] = differ_in_markup([texts[row] for row in wrong.tolist()], answers)
+    return found
+
+
+def misfits(oracles: Sequence[Oracle], case: Ints, texts: list[str], grades: Floats) -> bool:
+    """Return whether next to no output passes, although many hold their answer as a whole word."""
+    graded = np.flatnonzero(~np.isnan(grades))
+    if not len(graded) or grades[graded].mean() > _NEXT_TO_NONE:
+        return False
+    rows = graded[:: len(graded) // _SAMPLED + 1].tolist()
+    return sum(_mentions(texts[row] or "", oracles[case[row]]) for row in rows) > _MANY * len(rows)
+
+
+def _mentions(text: str, oracle: Oracle) -> bool:
+    if isinstance(oracle, Fields):
+        answers = [oracle.expected[name] for name in oracle.fields or oracle.expected]
+    elif isinstance(oracle, Exact | Number):
+        answers = [oracle.expected]
+    else:
+        return False
+    return all(re.search(rf"(?<![\w-]){re.escape(str(a).strip())}(?!\w)", text) for a in answers)

@@ -1,0 +1,388 @@
+"""No pass rests on a doubt, and an earned pass survives a doubt that could not have changed it.
+
+All tables are synthetic.
+"""
+
+import pytest
+
+from heldout import compare
+from support import codes, refused, write_jsonl
+
+PAD = " and so on" * 12
+
+
+def rows(n=100, **columns):
+    return [
+        {"id": f"q{i:03}"} | {name: c(i) if callable(c) else c for name, c in columns.items()}
+        for i in range(n)
+    ]
+
+
+def first(count, yes=1, no=0):
+    return lambda i: yes if i < count else no
+
+
+def compared(old, new, **options):
+    """Through files, whose long text is not kept."""
+    return compare(write_jsonl("old.jsonl", old), write_jsonl("new.jsonl", new), **options)
+
+
+def assert_doubted(code, old, new, **options):
+    report = compared(old, new, **options)
+    assert (report.verdict, set(codes(report.reasons))) == ("insufficient", {code})
+    accepted = compared(old, new, accept=[code], **options)
+    assert (accepted.verdict, accepted.primary.delta) == ("pass", report.primary.delta)
+
+
+def assert_clean_pass(old, new, **options):
+    report = compared(old, new, **options)
+    assert (report.verdict, codes(report.warnings)) == ("pass", [])
+
+
+def spoilt(count, passing=90, **marks):
+    """A run that fails the first `count` cases. A mark is its value on those, and on the rest."""
+    columns = {name: first(count, *values) for name, values in marks.items()}
+    return rows(score=lambda i: int(count <= i < passing), **columns)
+
+
+FLAGS = [
+    ("isSkipped", "yes", "no"),
+    ("graded", 0, 1),
+    ("judge_status", "failed", "ok"),
+    ("run_state", "API Error", "done"),
+    ("status", "failed", "completed"),
+    ("status_code", 503, 200),
+    ("judge_success", False, True),
+    ("rater_crashed", True, False),
+    ("used_fallback", 1, 0),
+    ("excluded", True, False),
+    ("parse_failed", 1, 0),
+    ("valid", False, True),
+    ("failure_reason", "rate limit", None),
+    ("error_type", "RateLimitError", None),
+    ("judge", {"failed": True, "why": PAD}, {"failed": False}),
+    ("retry_info", {"error": "Connection reset by peer" + PAD}, {}),
+    ("metadata", {"error": "no reply"}, {}),
+    ("response", "ERROR: 429 Too Many Requests" + PAD, "x"),
+    ("model_answer", "[API ERROR] overloaded", "x"),
+    ("judge_reasoning", "Error: quota exceeded" + PAD, "Right."),
+    ("reason", "Judge failed: invalid JSON", None),
+]
+CUTS = [
+    ("finish_reason", "length", "stop"),
+    ("stopReason", "MAX_TOKENS", "STOP"),
+    ("done_reason", "max_output_tokens", None),
+    ("truncated", True, False),
+    ("hit_token_limit", 1, 0),
+    ("meta", {"finish_reason": "length", "why": PAD}, {"finish_reason": "stop", "why": PAD}),
+]
+
+
+@pytest.mark.parametrize(
+    ("code", "column", "on", "off"),
+    [*(("flag_unused", *each) for each in FLAGS), *(("output_cut_off", *each) for each in CUTS)],
+)
+def test_marked_rows_stop_only_a_pass_that_rests_on_them(code, column, on, off):
+    marks = {column: (on, off)}
+    assert_doubted(code, spoilt(25, **marks), spoilt(0, **marks))
+    earned = compared(spoilt(3, 50, **marks), spoilt(0, **marks), metric="score")
+    assert (earned.verdict, earned.primary.baseline) == ("pass", 0.47)
+    assert codes(earned.warnings) == [code]
+    assert earned.outcomes.baseline == earned.outcomes.candidate
+
+
+@pytest.mark.parametrize(
+    ("column", "on", "off", "hole"),
+    [
+        ("judge_failed", True, False, "ungraded"),
+        ("judge_error", "no grade", None, "ungraded"),
+        ("grading_error", PAD, None, "ungraded"),
+        ("skipped", 1, 0, "ungraded"),
+        ("status", "Skipped", "ok", "ungraded"),
+        ("status", "timeout", "completed", "error"),
+        ("status", 429, 200, "error"),
+        ("timed_out", 1, 0, "error"),
+        ("traceback", "File x", "", "error"),
+    ],
+)
+def test_the_exact_names_of_the_manual_make_holes(column, on, off, hole):
+    old, new = (spoilt(count, **{column: (on, off)}) for count in (25, 0))
+    report = compared(old, new, metric="score")
+    assert (report.verdict, getattr(report.outcomes.baseline, hole)) == ("insufficient", 25)
+    assert codes(report.warnings) == ["flag_used"]
+    assert compared(old, new, field={hole: "@none"}).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("column", "on", "off"),
+    [
+        ("response", "A rate limit caps the number of requests.", "x"),
+        ("response", "Error: division by zero", "x"),
+        ("reason", "Failed: the output is not valid JSON", None),
+        ("result", {"error": "AssertionError"}, {}),
+        ("error_type", "wrong_unit", None),
+        ("failure_reason", "off by one", None),
+        ("compile_error", True, False),
+        ("tests_failed", 1, 0),
+        ("cached_tokens", 1024, 0),
+    ],
+)
+def test_a_reason_why_an_answer_is_wrong_is_no_doubt(column, on, off):
+    assert_clean_pass(*(spoilt(count, **{column: (on, off)}) for count in (25, 0)), metric="score")
+
+
+def test_a_flag_on_just_the_wrong_answers_of_both_runs_is_a_verdict():
+    old, new = (rows(score=first(k, 0.9, 0.1), judge_success=first(k)) for k in (30, 70))
+    assert_clean_pass(old, new, metric="score")
+
+
+def test_a_flag_beside_a_nested_score():
+    old = rows(check=lambda i: {"score": int(25 <= i < 90)} | ({"error": "429"} if i < 25 else {}))
+    new = rows(check=lambda i: {"score": int(i < 90)})
+    assert_doubted("flag_unused", old, new, metric="check.score")
+
+
+def test_a_score_won_before_a_timeout_counts_and_is_in_doubt():
+    old = rows(score=first(40, 0.5, 0.9), timed_out=first(40))
+    assert compared(old, rows(score=0.9)).primary.baseline == pytest.approx(0.74)
+    assert_doubted("flag_unused", old, rows(score=0.9))
+    assert compared(old, rows(score=0.9), trust_holes=True).verdict == "pass"
+
+
+def test_a_status_of_the_cases_changes_no_score_and_stops_no_pass():
+    def run(score):
+        return rows(order_status=lambda i: ("shipped", "pending", "cancelled")[i % 3], score=score)
+
+    assert_clean_pass(run(first(40)), run(first(80)))
+    assert_clean_pass(run(1), run(1), gate="regression")
+    broken = compared(run(1), run(lambda i: int(i % 3 == 0)), gate="regression")
+    assert (broken.verdict, broken.primary.candidate) == ("fail", 0.34)
+
+
+def test_fillers_on_the_same_cases_of_both_runs_hide_no_loss():
+    run = spoilt(30, grader_crashed=(True, False))
+    assert_doubted("flag_unused", run, run, gate="no_worse", margin=0.1)
+
+
+def test_a_limit_that_every_output_meets_is_the_task():
+    assert_clean_pass(*(rows(score=first(k), finish_reason="length") for k in (40, 80)))
+
+
+def test_outputs_that_used_up_their_tokens_were_cut_off():
+    old, new = (spoilt(k, completion_tokens=(256, 99), max_tokens=(256, 256)) for k in (25, 0))
+    assert_doubted("output_cut_off", old, new, metric="score")
+
+
+@pytest.mark.parametrize(
+    ("column", "on", "off"),
+    [("cached", True, False), ("cache", "HIT", "MISS"), ("cache_hit", 1, 0)],
+)
+@pytest.mark.parametrize("metric", ["seconds", "latency_ms"])
+def test_cached_answers_save_no_time_but_keep_their_scores(column, on, off, metric):
+    def run(time, hits, passing=50):
+        spent = {metric: lambda i: 0.1 if i < hits else time + i % 5 / 10}
+        return rows(score=first(passing), **spent, **{column: first(hits, on, off)})
+
+    timed = {"metric": metric, "lower_is_better": True}
+    assert_doubted("cached_answer", run(2, 0), run(3, 80), **timed)
+    assert compared(run(3, 0), run(1.5, 3), **timed).verdict == "pass"
+    assert_clean_pass(run(2, 0), run(2, 80, passing=80), metric="score")
+
+
+def test_cached_repeats_show_no_consistency():
+    old = [row for t in (1, 2) for row in rows(trial=t, score=first(90 if t == 1 else 40))]
+    new = [row for t in (1, 2) for row in rows(trial=t, score=first(90), cached=t == 2)]
+    assert_doubted("cached_answer", old, new, metric="score", trials="all")
+    assert compared(old, new, metric="score", trials="mean").verdict == "pass"
+
+
+@pytest.mark.parametrize("gap", [None, 0])
+def test_a_cost_that_was_not_measured_passes_no_guard(gap):
+    def run(passing, gaps):
+        return rows(300, score=first(passing), cost=lambda i: gap if i < gaps else 1 + i % 5 / 100)
+
+    assert_doubted("usage_missing", run(100, 0), run(200, 60), guard="cost:10%")
+    assert compared(run(100, 0), run(200, 3), guard="cost:10%").verdict == "pass"
+
+
+def answers(form, count, passing):
+    def text(i):
+        return (form if i < count else "%s") % (f"Town{i}" if i < passing else "Nowhere")
+
+    return rows(expected=lambda i: f"Town{i}", text=text)
+
+
+@pytest.mark.parametrize("form", ["**%s**", "%s.", "`%s`", r"$\boxed{%s}$", '"%s"', "<b>%s</b>"])
+def test_answers_in_markup_are_in_doubt(form):
+    assert_doubted("answer_in_markup", answers(form, 40, 90), answers(form, 0, 90), oracle="exact")
+    assert compared(answers(form, 3, 50), answers(form, 0, 90), oracle="exact").verdict == "pass"
+
+
+def test_letter_case_is_markup_and_a_sign_or_a_point_is_not():
+    old, new = (rows(expected="Paris", text=first(k, "paris", "Paris")) for k in (40, 0))
+    assert_doubted("answer_in_markup", old, new, oracle="exact")
+    for wrong in ("-15", "1.5", ".15"):
+        old, new = (rows(expected="15", text=first(k, wrong, "15")) for k in (40, 0))
+        assert_clean_pass(old, new, oracle="exact")
+
+
+def test_classes_in_markup_are_in_doubt():
+    def run(count):
+        return rows(
+            200, expected=lambda i: "ab"[i % 2], text=lambda i: "ab"[i % 2] + "." * (i < count)
+        )
+
+    assert_doubted("answer_in_markup", run(80), run(0), metric="macro_f1")
+
+
+def test_outputs_that_extract_missed_are_in_doubt_unless_blank():
+    def run(count, other, passing=90):
+        return rows(expected=str, text=lambda i: other if i < count else f"A: {i * (i < passing)}")
+
+    assert_doubted("extract_unmatched", run(40, "See above"), run(0, ""), extract="A: (.*)")
+    assert compared(run(3, "See above", 50), run(0, ""), extract="A: (.*)").verdict == "pass"
+    assert_clean_pass(run(40, " "), run(0, ""), extract="A: (.*)")
+
+
+def test_an_oracle_that_fits_none_of_one_arm_gives_no_verdict():
+    wordy, bare = answers("It is %s, I think", 100, 80), answers("%s", 0, 50)
+    for runs in ((wordy, bare), (bare, wordy)):
+        with refused("oracle_misfit", "extract"):
+            compared(*runs, oracle="exact")
+    assert compared(wordy, bare, oracle="exact", accept=["oracle_misfit"]).verdict == "pass"
+    assert compared(bare, wordy, extract=r"(Town\d+|Nowhere)").primary.candidate == 0.8
+    assert compared(bare, answers("%s", 0, 0), oracle="exact").verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Q: {q}\nA: {a}\n\nQ: {q}\nA:",
+        "Q: {q}\nA: Add them. That gives {a}.\n\nQ: {q}\nA:",
+        "{q}\nAnswer: {a}",
+    ],
+)
+def test_a_prompt_that_holds_its_own_case_and_answer(prompt):
+    def run(passing, count, leak=prompt):
+        def text(i):
+            return (leak if i < count else "Q: {q}\nA:").format(q=f"What is {i} + 100?", a=i + 100)
+
+        case = {"question": lambda i: f"What is {i} + 100?", "expected": lambda i: str(i + 100)}
+        return rows(prompt=text, score=first(passing), **case)
+
+    assert_doubted("prompt_holds_answer", run(40, 0), run(90, 100))
+    assert compared(run(40, 0), run(90, 3)).verdict == "pass"
+    for honest in (
+        "{q}\n(a) {a}\n(b) 7\nAnswer:",
+        "It is {a}.\n{q}",
+        "{q} {a} or 7? Again: {q} {a} or 7?",
+    ):
+        assert compared(run(40, 0), run(90, 100, honest)).verdict == "pass"
+
+
+@pytest.mark.parametrize("pad", ["", PAD])
+def test_two_models_with_the_same_long_outputs(pad):
+    def run(model, text=lambda i: f"Ledger {i} leaves {3 * i} crates in the bay, so reorder.{pad}"):
+        return rows(model=model, output=text, score=first(70))
+
+    assert_doubted("identical_outputs", run("large"), run("small"), gate="regression")
+    assert_clean_pass(run("large"), run("large"), gate="regression")
+    assert_clean_pass(run("large", str), run("small", str), gate="regression")
+
+
+def test_the_same_input_text_is_no_copied_output():
+    old, new = (rows(model=str(k), text=lambda i: f"{i}{PAD}", score=first(k)) for k in (40, 80))
+    assert_clean_pass(old, new)
+
+
+def marks(low, high):
+    return rows(240, score=lambda i: low + i % (high - low + 1))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [((0, 4), (1, 5)), ((0, 9), (1, 10)), ((0, 1), (0, 2)), ((1, 3), (1, 5)), ((1, 5), (1, 10))],
+)
+def test_marks_on_a_shifted_or_longer_scale(old, new):
+    assert_doubted("scale_unclear", marks(*old), marks(*new))
+    assert compared(marks(*old), marks(*new), range=(old[0], new[1])).verdict == "pass"
+    assert compared(marks(*old), marks(*new), allow_difference="scale").verdict == "pass"
+
+
+@pytest.mark.parametrize(("old", "new"), [((1, 4), (2, 5)), ((1, 5), (3, 5)), ((1, 4), (1, 5))])
+def test_a_gain_in_marks_is_no_other_scale(old, new):
+    assert compared(marks(*old), marks(*new)).verdict == "pass"
+
+
+def test_one_arm_alone_leaves_0_to_1():
+    old, new = (rows(score=lambda i, k=k: k * (0.3 + i % 7 / 10)) for k in (1, 1.5))
+    assert_doubted("scale_unclear", old, new)
+    assert compared(new, old, lower_is_better=True).verdict == "pass"
+
+
+def test_zeros_among_marks_from_1_to_5():
+    new, old = rows(score=lambda i: 1 + i % 5), rows(score=lambda i: (1 + i % 5) * (i > 40))
+    assert_doubted("zeros", old, new)
+    assert compared(old, new, range=(0, 5)).verdict == "pass"
+    assert (
+        compared(rows(score=lambda i: 2 * (i > 5)), rows(score=lambda i: 4 + i % 2)).verdict
+        == "pass"
+    )
+    assert compared(*(rows(score=first(k, 10)) for k in (40, 80))).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("column", "before", "after"),
+    [
+        ("verifier_model", "x", "y"),
+        ("threshold", 0.8, 0.5),
+        ("judge_temperature", 0, 1),
+        ("grader_max_tokens", 64, 512),
+        ("rater", "strict", "lenient"),
+        ("judge_persona", "harsh", "kind"),
+        ("eval_prompt", "Be hard." + PAD, "Be soft." + PAD),
+        ("config", {"judge": {"temperature": 0}}, {"judge": {"temperature": 1}}),
+        ("rubric", lambda i: f"Names {i} and why", lambda i: f"Names {i}"),
+    ],
+)
+def test_any_setting_of_a_grader_that_differs(column, before, after):
+    old, new = rows(score=first(40), **{column: before}), rows(score=first(80), **{column: after})
+    assert_doubted("ruler_unclear", old, new, metric="score")
+    assert compared(old, new, metric="score", allow_difference="grader").verdict == "pass"
+    assert_clean_pass(old, rows(score=first(80), **{column: before}), metric="score")
+
+
+@pytest.mark.parametrize(
+    "column", ["judge_score", "judge_latency", "judge_run_id", "judge_reasoning", "temperature"]
+)
+def test_what_a_grader_gave_or_spent_is_no_setting(column):
+    assert_clean_pass(*(rows(score=first(k), **{column: k}) for k in (40, 80)), metric="score")
+
+
+@pytest.mark.parametrize("column", ["input", "question", "prompt"])
+def test_copies_of_an_input_are_not_independent(column):
+    def run(distinct, solved):
+        text = {column: lambda i: f"why {i % distinct}{PAD}"}
+        return rows(60, score=lambda i: int(i % distinct < solved), **text)
+
+    assert_doubted("repeated_inputs", run(3, 2), run(3, 3))
+    assert compared(run(30, 0), run(30, 25), cluster=column).verdict == "pass"
+    assert compared(run(58, 0), run(58, 40)).verdict == "pass"
+    # Four inputs are won, and a sign test needs five.
+    assert_doubted("repeated_inputs", run(56, 0), run(56, 4))
+    assert_clean_pass(*(rows(score=first(k), **{column: "Describe it."}) for k in (40, 80)))
+
+
+def test_one_question_with_other_answers_is_no_copy():
+    case = {"question": lambda i: f"What is in picture {i % 2}?", "expected": str}
+    assert_clean_pass(*(rows(score=first(k), **case) for k in (40, 80)))
+
+
+def test_a_gain_on_questions_that_were_edited():
+    def run(passing, edited):
+        return rows(
+            question=lambda i: f"why {i}" + "?" * (i < edited), score=lambda i: int(i >= passing)
+        )
+
+    assert_doubted("inputs_differ", run(30, 0), run(0, 30))
+    assert compared(run(30, 0), run(0, 2)).verdict == "pass"
