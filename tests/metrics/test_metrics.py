@@ -195,7 +195,7 @@ def test_a_column_of_that_name_wins():
     arms = run(bleu=[0.2] * 30), run(bleu=[0.9] * 30)
     report = heldout.compare(*arms, metric="bleu")
     assert (report.primary.method, report.resampling) == ("Gaffke's test", None)
-    assert "own_column" in codes(report.warnings)
+    assert codes(report.reasons) == ["own_column"]
 
 
 def test_the_order_of_rows_changes_nothing():

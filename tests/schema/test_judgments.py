@@ -190,4 +190,4 @@ def test_one_order_drawn_at_random_is_only_noted(tmp_path):
 def test_judgments_with_a_flag_of_unclear_meaning_are_in_doubt(tmp_path):
     rows = both_orders([(1, 1)] * 20 + [(0, 0)] * 20)
     report = compared(tmp_path, [row | {"judge_timeout": row["question_id"] < 15} for row in rows])
-    assert (report.primary.wins, codes(report.reasons)) == (20, ["flag_unused"])
+    assert (report.primary.wins, set(codes(report.reasons))) == (20, {"flag_unused"})

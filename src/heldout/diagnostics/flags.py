@@ -49,10 +49,10 @@ def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
     if not len(flagged):
         return False
     cases = [np.unique(each.run.case[rows]) for each, rows in zip(runs, marks, strict=True)]
-    if len(runs) > 1 and all(np.array_equal(own, cases[0]) for own in cases):
-        return (
-            not flagged.min() == flagged.max() < rest.max(initial=-np.inf)
-        )  # A filler is one value.
+    of_case = failures.may_describe_case(flag)
+    if (len(runs) > 1 or of_case) and all(np.array_equal(own, cases[0]) for own in cases):
+        is_filler = np.ptp(flagged) == 0 and (not of_case or (rest > flagged[0]).any())
+        return not is_filler
     if not failures.may_be_verdict(flag) or not all(map(len, cases)) or not len(rest):
         return False
     return bool(flagged.max() < rest.min() and (np.ptp(flagged) > 0) == (np.ptp(rest) > 0))

@@ -335,3 +335,9 @@ def may_be_verdict(flag: Flag) -> bool:
     """Return whether a doubt's name could as well say why an answer is wrong."""
     unread = re.search("pars|valid|exclu|ignor|fallback|reason", hints.words(flag.column))
     return flag.suggests == "doubt" and not unread
+
+
+def may_describe_case(flag: Flag) -> bool:
+    """Return whether a flag is the status of something else than the run, as `order_status` is."""
+    name = hints.words(flag.column)
+    return bool(_STATUS.fullmatch(name)) and not re.match(f"{RIG}_|{_CALL}_|run_|[a-z]+$", name)
