@@ -69,7 +69,7 @@ def test_init_takes_the_cases_and_no_result_from_a_log(cli):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("look = 2", "unknown key `look`"),
+        ("look = 2", "unknown key 'look'"),
         ("[split]\ngroups = 'x'", "fraction, seed, group"),
         ("looks = 0", "looks"),
         ("[gate]\nalfa = 0.1", "alfa"),

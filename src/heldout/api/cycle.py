@@ -17,6 +17,7 @@ from heldout.holdout.filter import as_series
 from heldout.holdout.gate import Readiness
 from heldout.holdout.matcher import HoldoutMatcher
 from heldout.holdout.project import Project
+from heldout.holdout.roots import PLAN
 from heldout.holdout.sides import chance
 from heldout.readers import Data
 from heldout.report.objects import Report, report_of
@@ -46,7 +47,7 @@ class Cycle:
             raise Refusal.of("bad_option.validation", validation=validation)
         projects = Project.above([Path(folder)]) if os.path.exists(folder) else []
         if not projects:
-            raise Refusal.of("no_plan.python", os.fspath(folder))
+            raise Refusal.of("no_plan", os.fspath(folder), plan=PLAN)
         self._project = projects[0]
         self._key = None if key_file is None else Path(key_file)
         self._share = validation
@@ -95,14 +96,14 @@ class Cycle:
         """The optimize cases to choose among candidates with. Groups are never divided."""
         return self._open(validation=True)
 
-    def _screen(self) -> HoldoutMatcher:
+    def _matcher(self) -> HoldoutMatcher:
         return HoldoutMatcher.of(self._project) or HoldoutMatcher(
             self._project, self._project.sealed()
         )
 
     def _open(self, *, validation: bool) -> list[Case]:
-        screen = self._screen()
-        state, moved = screen.state, set(screen.moved)
+        matcher = self._matcher()
+        state, moved = matcher.state, set(matcher.moved)
         suite = corpus.open_side(self._project, state, records=True)
         firsts: dict[int, str] = {}
         ids = [
@@ -119,26 +120,26 @@ class Cycle:
 
         The policy is the plan's; `options` replace parts of it, as in `heldout.compare`.
         """
-        screen = self._screen()
-        plan = screen.state.plan
+        matcher = self._matcher()
+        plan = matcher.state.plan
         stated = {k: v for k, v in asdict(plan.policy).items() if k != "split"}
         files = replace(plan.files(self._project.root), cases=None, trained_on=None, trusted=None)
         policy = Policy.of({**stated, **options})
-        return run_comparison(baseline, candidate, files, policy, within=screen)
+        return run_comparison(baseline, candidate, files, policy, within=matcher)
 
     def held_out_inputs(self) -> list[dict[str, Any]]:
         """Each held-out case's `id` and input fields, to run both systems on. This is recorded."""
         given = unsealing.unseal_inputs(self._project, self._key)
-        for message in given.warnings:
-            warnings.warn(message, stacklevel=2)
+        for finding in given.warnings:
+            warnings.warn(finding.message, stacklevel=2)
         return given.records
 
     def check(
         self, baseline: Data, candidate: Data, *, screen: bool = True, close: bool = False
     ) -> Readiness:
         """The fields of `heldout gate --check --format json`. No look is spent."""
-        manner = gate.GateOptions(closing=close, screen=screen)
-        return gate.check(self._project, baseline, candidate, manner)
+        options = gate.GateOptions(closing=close, screen=screen)
+        return gate.check(self._project, baseline, candidate, options)
 
     def gate(
         self,
@@ -154,16 +155,16 @@ class Cycle:
         A function, plain or async, takes a `Case` with its answer and gives a score or a row.
         `concurrency` cases run at once. `screen` and `close` are for a lasting hold-out.
         """
-        manner, arms = gate.GateOptions(closing=close, screen=screen), (baseline, candidate)
+        options, arms = gate.GateOptions(closing=close, screen=screen), (baseline, candidate)
         if not any(map(callable, arms)):
-            return report_of(gate.gate(self._project, *arms, self._key, manner).findings)
+            return report_of(gate.gate(self._project, *arms, self._key, options).findings)
         if not all(map(callable, arms)):
             raise Refusal.of("mixed_systems")
         from heldout.holdout import gate_run
         from heldout.runner.function import Caller
 
         with Caller(concurrency) as caller:
-            answer = gate_run.with_functions(self._project, self._key, manner, arms, caller)
+            answer = gate_run.with_functions(self._project, self._key, options, arms, caller)
         return report_of(answer.findings)
 
     def peek(

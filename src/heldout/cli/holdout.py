@@ -193,11 +193,11 @@ def gate(
     runs = [each for each in (baseline, candidate) if each is not None]
     if len(runs) != (0 if run else 2) or (run and check):
         raise Refusal.of("gate_arguments")
-    project, manner = Project.find(runs), looks.GateOptions(closing=close, screen=not no_screen)
+    project, options = Project.find(runs), looks.GateOptions(closing=close, screen=not no_screen)
     if check:
         if output.out or output.sign or key_file or output.format not in ("text", "json"):
             raise Refusal.of("gate_arguments.check")
-        ready = looks.check(project, baseline, candidate, manner)
+        ready = looks.check(project, baseline, candidate, options)
         lines = [_readiness(ready)], warnings(ready.warnings)
         show(ready, "json" if output.format == "json" else "text", *lines)
         return 0
@@ -208,9 +208,9 @@ def gate(
         from heldout.holdout import gate_run
 
         with ending_children():  # A job that is cancelled must still remove the private folder.
-            answer = gate_run.with_commands(project, key_file, manner)
+            answer = gate_run.with_commands(project, key_file, options)
     else:
-        answer = looks.gate(project, baseline, candidate, key_file, manner)
+        answer = looks.gate(project, baseline, candidate, key_file, options)
     if answer.replayed:
         note("These runs were judged before. This is that report; no look was spent.")
     return output.deliver(answer.findings, paths)
@@ -253,8 +253,8 @@ def unseal(
     if inputs_only:
         given = unsealing.unseal_inputs(Project.find(), key_file, reason)
         records = given.records
-        for message in given.warnings:
-            output.note(f"Warning: {message}")
+        for finding in given.warnings:
+            output.note(f"Warning: {finding.message}")
     elif reason is not None:
         records = unsealing.unseal_answers(Project.find(), reason, key_file)
     else:

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, Self
 
-from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
-from heldout.holdout import seal, vault
-from heldout.holdout.filter import as_series, unsealed_note
+from heldout.holdout import masking, seal, vault
+from heldout.holdout.filter import as_series
 from heldout.holdout.plan import Plan
 from heldout.holdout.project import Project
 from heldout.holdout.seal import Seal
@@ -22,6 +21,7 @@ from heldout.readers.source import locate
 from heldout.readers.table import Record
 from heldout.schema import loading
 from heldout.schema.suite import Suite
+from heldout.storage import versions
 
 VAULT_FORMAT: Final = "heldout-vault/v1"
 
@@ -43,7 +43,9 @@ class Corpus:
             suite, secret = plain(project, state.plan, records=records), None
         else:
             secret, hidden = open_vault(project, state.seal.vault, key)
-            suite = of_records([*open_records(project, state), *hidden], state.plan)
+            stored = [*open_records(project, state), *hidden]
+            with masking.refusals("in the vault"):
+                suite = of_records(stored, state.plan)
         return cls(suite.with_sides(as_series(state.seal.ids(held_out=True))), secret)
 
     def digests(self, plan: Plan) -> Sequence[str | None]:
@@ -55,30 +57,24 @@ class Corpus:
         now = dict(zip(self.suite.rows["id"].to_list(), self.digests(state.plan), strict=True))
         live = state.seal.live
         altered = [c for c in live if c.id not in now or now[c.id] != c.content]
-        for change, ids in (
-            ("removed", [c.id for c in altered if c.held_out and c.id not in now]),
-            ("edited", [c.id for c in altered if c.held_out]),
+        for key, ids in (
+            ("corpus_changed.removed", [c.id for c in altered if c.held_out and c.id not in now]),
+            ("corpus_changed", [c.id for c in altered if c.held_out]),
         ):
             if ids:
-                raise Refusal.of(
-                    "corpus_changed", self.suite.name, cases=len(ids), change=change, ids=ids
-                )
+                raise Refusal.of(key, self.suite.name, cases=len(ids), ids=ids)
         notes = []
         if altered:
-            cases = phrases.count(len(altered), "optimize case was", "optimize cases were")
-            notes.append(Finding("optimize_altered", cases=cases))
+            key = "optimize_altered.lift_ratio" if state.plan.generalization else "optimize_altered"
+            notes.append(Finding(key, cases=len(altered)))
         if added := len(now.keys() - {case.id for case in live}):
-            notes.append(unsealed_note(added))
+            notes.append(Finding("unsealed_cases", cases=added))
         return self.suite.only(as_series([case.id for case in live])), notes
 
 
 def require_no_key(key: KeyFile) -> None:
     if key is not None:
         raise Refusal.of("key_without_vault")
-
-
-def clear_note(plan: Plan) -> Finding:
-    return Finding("clear_original", cases=plan.cases)
 
 
 def plain(project: Project, plan: Plan, *, records: bool = False) -> Suite:
@@ -160,6 +156,5 @@ def open_vault(project: Project, name: str, key: KeyFile) -> tuple[str, list[Rec
     where = str(project.store.vault_path(name))
     content = vault.decrypt(project.store.read_vault(name), where, key)
     header, *records = map(json.loads, content.splitlines())
-    if header["format"] != VAULT_FORMAT:
-        raise Refusal.of("newer_format.vault", where)
+    versions.require_known(header["format"], VAULT_FORMAT, where)
     return header["secret"], records

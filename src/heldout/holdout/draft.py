@@ -12,7 +12,6 @@ from heldout.holdout.plan import Plan
 from heldout.holdout.project import Project
 from heldout.holdout.seal import Seal
 from heldout.holdout.state import State, renewed
-from heldout.holdout.store import digest
 from heldout.schema.suite import Suite
 
 
@@ -46,7 +45,7 @@ def draft(project: Project, plan: Plan, state: State | None, request: Request) -
     recipients = tuple(given) or old.recipients
     changes = given or request.redraw or sides_now != old
     if old.vault and not (changes or _needs_opening(project, plan, old, request)):
-        return _seen(Draft(old), request)
+        return _exposed_if_seen(Draft(old), request)
     cases = _corpus(project, plan, state, request.key, vaulted=bool(recipients))
     earlier = sides_now.cases
     if cases.secret and not old.vault:
@@ -62,10 +61,12 @@ def draft(project: Project, plan: Plan, state: State | None, request: Request) -
     sealed = Seal(vault=old.vault, recipients=recipients, cases=sided.cases)
     suite = cases.suite.with_sides(as_series(sealed.ids(held_out=True)))
     encrypted = None
-    if cases.secret and (recipients != old.recipients or _hidden(sealed) != _hidden(old)):
+    if cases.secret and (
+        recipients != old.recipients or _held_out_contents(sealed) != _held_out_contents(old)
+    ):
         encrypted = corpus.close_vault(suite.side(True), cases.secret, recipients)
-        sealed = replace(sealed, vault=digest(encrypted))
-    return _seen(Draft(sealed, suite, encrypted, sided.added, sided.altered), request)
+        sealed = replace(sealed, vault=seal.file_digest(encrypted))
+    return _exposed_if_seen(Draft(sealed, suite, encrypted, sided.added, sided.altered), request)
 
 
 def _needs_opening(project: Project, plan: Plan, old: Seal, request: Request) -> bool:
@@ -77,11 +78,11 @@ def _needs_opening(project: Project, plan: Plan, old: Seal, request: Request) ->
     return not set(corpus.plain(project, plan).rows["id"]) <= {case.id for case in old.live}
 
 
-def _hidden(sealed: Seal) -> set[tuple[str, str | None]]:
+def _held_out_contents(sealed: Seal) -> set[tuple[str, str | None]]:
     return {(case.id, case.content) for case in sealed.live if case.held_out}
 
 
-def _seen(drafted: Draft, request: Request) -> Draft:
+def _exposed_if_seen(drafted: Draft, request: Request) -> Draft:
     if not request.seen:
         return drafted
     cases = [replace(case, exposed=case.held_out) for case in drafted.seal.cases]

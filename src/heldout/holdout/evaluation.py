@@ -1,31 +1,47 @@
 """The engine on each side of a seal, with refusals that give nothing away."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
 from heldout.core.findings import Finding, Refusal
-from heldout.core.options import ROLES
+from heldout.core.options import HOLES, ROLES
 from heldout.core.policy import Policy
+from heldout.diagnostics import before_scoring
 from heldout.engine import resampling
 from heldout.engine.describe import Evaluation, evaluate
 from heldout.engine.measure import Inputs
-from heldout.engine.selection import Scope
-from heldout.holdout import feasibility, masking, outcomes
-from heldout.holdout.state import State, fewest_cases
+from heldout.engine.selection import Scope, select
+from heldout.holdout import digests, feasibility, masking
+from heldout.holdout.state import State
 from heldout.holdout.submission import Submission
 from heldout.readers import cells, columns
+from heldout.schema import grades, judgments, names
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.run import Run
 from heldout.schema.suite import HELD_OUT, Suite
 from heldout.stats.clusters import MIN_CLUSTERS
 
-_ANSWERS = ("expected", "oracle")
+ANSWERS = ("expected", "oracle")
+_GROUP = "group in the seal"
+_STRUCTURE = (
+    "id",
+    "trial",
+    *HOLES,
+    *names.CONTRACT,
+    columns.PLACE,
+    columns.GRADER,
+    names.UNLABELLED,
+)
 
 
 def optimize_side(
     state: State, policy: Policy, suite: Suite, given: Submission
 ) -> Evaluation | None:
-    """The open cases that both runs have, or all of them if the lift ratio binds."""
+    """Evaluate the open cases that both runs have, or all of them if the lift ratio binds."""
     ids = suite.side(False).rows["id"]
     ids = ids if state.plan.generalization else given.covered(ids)
     if ids.is_empty():
@@ -36,16 +52,29 @@ def optimize_side(
 
 @dataclass(frozen=True)
 class HoldoutEvaluation:
-    """One evaluation of held-out cases."""
+    """One evaluation of held-out cases.
+
+    Attributes:
+        groups: Each judged case's group, if the split kept some together but the plan names no
+            clusters. A pass must then also hold with each group as one cluster.
+    """
 
     inputs: Inputs
     policy: Policy
     vaulted: bool
+    groups: Mapping[str, int] | None = None
 
     @classmethod
     def of_look(
-        cls, state: State, policy: Policy, suite: Suite, given: Submission, leaked: Collection[str]
-    ) -> "HoldoutEvaluation":
+        cls,
+        state: State,
+        policy: Policy,
+        suite: Suite,
+        given: Submission,
+        leaked: Collection[str] = (),
+        findings: Iterable[Finding] = (),
+    ) -> Self:
+        """Return the evaluation of the judged cases. Any doubt among `findings` stops a pass."""
         spent = set(state.seal.ids(held_out=True)) - set(state.judged_ids)
         scope = Scope(
             excluded={"exposed": spent} if spent else {},
@@ -54,13 +83,17 @@ class HoldoutEvaluation:
             own_split=True,
             sealed=True,
         )
-        inputs = replace(given, suite=suite, scope=scope)
-        return cls(inputs, policy, state.seal.vault is not None)
+        doubts = [each for each in findings if each.kind == "doubt"]
+        groups = {case.id: case.group for case in state.judged}
+        distinct = len(set(groups.values()))
+        grouped = policy.cluster is None and distinct < state.independent
+        if grouped and distinct < MIN_CLUSTERS:
+            doubts.append(Finding("groups_unclustered.few", fewest=MIN_CLUSTERS))
+        inputs = replace(given, suite=suite, scope=scope, findings=tuple(doubts))
+        return cls(inputs, policy, state.seal.vault is not None, groups if grouped else None)
 
     @classmethod
-    def of_peek(
-        cls, state: State, suite: Suite, given: Submission, ids: list[str]
-    ) -> "HoldoutEvaluation":
+    def of_peek(cls, state: State, suite: Suite, given: Submission, ids: list[str]) -> Self:
         others = set(state.seal.ids(held_out=True)) - set(ids)
         scope = Scope(excluded={"not_asked": others}, own_split=True)
         inputs = replace(given, suite=suite, scope=scope, trusted=None)
@@ -72,90 +105,89 @@ class HoldoutEvaluation:
         return cls(inputs, policy, state.seal.vault is not None)
 
     def run(self) -> Evaluation:
-        """The real thing. Its refusals may quote held-out results and answers."""
-        return evaluate(self.inputs, self.policy)
+        """Evaluate the real cases. A refusal from here may quote held-out results and answers."""
+        evaluation = evaluate(self.inputs, self.policy)
+        if evaluation.decision.verdict != "pass" or self._passes_by_group():
+            return evaluation
+        findings = (*self.inputs.findings, Finding("groups_unclustered"))
+        return evaluate(replace(self.inputs, findings=findings), self.policy)
 
-    def rehearse(self) -> Evaluation:
-        """Raise every refusal that may be had for free, and otherwise give an evaluation.
-
-        Under a vault that is one against stand-in answers: whatever is refused then is the files'
-        own fault, and cannot confirm a guess. Without a vault it is the real one.
-        """
-        try:
-            if not self.vaulted:
-                return self.run()
-            assert self.inputs.suite is not None
-            first, second = (
-                replace(run, rows=run.rows.drop(_ANSWERS, strict=False))
-                if set(_ANSWERS) & set(self.inputs.suite.rows.columns)
-                else run
-                for run in (self.inputs.baseline, self.inputs.candidate)
-            )
-            suite = _with_stand_ins(self.inputs.suite)
-            blind = replace(self.inputs, baseline=first, candidate=second, suite=suite)
-            return evaluate(blind, self.policy)
-        except Refusal as refusal:
-            where = None if self.vaulted else refusal.where
-            raise masking.refusal(refusal, "on the held-out side", where) from None
-
-    def attempt(self) -> Evaluation | None:
-        """None if the real thing is refused."""
+    def run_unless_refused(self) -> Evaluation | None:
         try:
             return self.run()
         except Refusal:
             return None
 
-    def judged(self, state: State, *, free: bool) -> Evaluation | None:
-        """A look's evaluation, or None for a refusal that costs the look.
+    def rehearse(self) -> Evaluation:
+        """Raise, with values hidden, every refusal that costs no look. Else return an evaluation.
 
-        If `free`, the files' own faults are raised instead. For a lasting hold-out that is none
-        that a score causes, since it would tell of the score.
+        Under a vault that is one against stand-in answers: whatever is refused then is the files'
+        own fault, and cannot confirm a guess. Without a vault it is the real one.
         """
-        if free and not state.plan.lasting:
-            rehearsed = self.rehearse()
-            _require_decidable(state, rehearsed)
-            return self.attempt() if self.vaulted else rehearsed
-        return self.discreetly() if free else self.attempt()
+        with self._masked():
+            return evaluate(self._without_answers(), self.policy) if self.vaulted else self.run()
 
-    def discreetly(self) -> Evaluation | None:
-        """As `attempt`, but raise what is still refused when all scores and outputs are alike."""
-        if (evaluation := self.attempt()) is None:
-            self._levelled().rehearse()
+    def run_hiding_scores(self) -> Evaluation | None:
+        """As `run_unless_refused`, but raise what is refused even when all results are equal."""
+        if (evaluation := self.run_unless_refused()) is None:
+            inputs = _with_runs(self.inputs, lambda run: _with_equal_results(run, self.policy))
+            policy = replace(self.policy, guard=(), floor=(), ceiling=())
+            replace(self, inputs=inputs, policy=policy).rehearse()
         return evaluation
 
-    def _levelled(self) -> "HoldoutEvaluation":
-        runs = self.inputs.baseline, self.inputs.candidate
-        first, second = (outcomes.levelled(run, self.policy) for run in runs)
-        inputs = replace(self.inputs, baseline=first, candidate=second)
-        return replace(
-            self, inputs=inputs, policy=replace(self.policy, guard=(), floor=(), ceiling=())
-        )
+    def run_for_look(self, state: State) -> Evaluation | None:
+        """Raise the files' own faults. Return None for any other refusal, which costs the look."""
+        if state.plan.budget.one_bit:
+            return self.run_hiding_scores()
+        rehearsed = self.rehearse()
+        _require_decidable(state, rehearsed)
+        return self.run_unless_refused() if self.vaulted else rehearsed
+
+    def doubts_before_scoring(self) -> list[Finding]:
+        """Return the doubts that would stop any pass, and that rest on no score or output.
+
+        Raises:
+            Refusal: From the diagnostics that read no score, with its values hidden.
+        """
+        inputs = self._without_answers() if self.vaulted else self.inputs
+        with self._masked():
+            runs = judgments.against_one_opponent([inputs.baseline, inputs.candidate])
+            blind = (replace(run, rows=run.rows.drop(names.OUTPUTS, strict=False)) for run in runs)
+            aligned = AlignedRuns.of(dict(zip(ROLES, blind, strict=True)), inputs.suite)
+            selection = select(aligned, self.policy, replace(inputs.scope, may_be_disjoint=True))
+            found = [*selection.findings, *before_scoring(selection.aligned, self.policy)]
+        hidden = [masking.without_values(each) for each in found if isinstance(each, Finding)]
+        return [each for each in (*inputs.findings, *hidden) if each.kind == "doubt"]
+
+    def _masked(self) -> AbstractContextManager[None]:
+        return masking.refusals("on the held-out side", with_place=not self.vaulted)
+
+    def _without_answers(self) -> Inputs:
+        inputs, suite = self.inputs, self.inputs.suite
+        assert suite is not None
+        if set(ANSWERS) & set(suite.rows.columns):
+            inputs = _with_runs(
+                inputs, lambda run: replace(run, rows=run.rows.drop(ANSWERS, strict=False))
+            )
+        return replace(inputs, suite=_with_stand_ins(suite))
+
+    def _passes_by_group(self) -> bool:
+        if self.groups is None or (suite := self.inputs.suite) is None:
+            return True
+        groups = suite.rows["id"].replace_strict(self.groups, default=-1).alias(_GROUP)
+        inputs = replace(self.inputs, suite=replace(suite, rows=suite.rows.with_columns(groups)))
+        clustered = HoldoutEvaluation(inputs, replace(self.policy, cluster=_GROUP), self.vaulted)
+        evaluation = clustered.run_unless_refused()
+        return evaluation is not None and evaluation.decision.verdict == "pass"
 
 
-def unsealed_fields(state: State, suite: Suite, given: Submission) -> Iterator[Finding]:
-    """The plan's fields whose values the runs supply, and so could have chosen.
-
-    Clusters decide how much the evidence weighs, so those are refused.
-    """
-    policy = state.plan.policy
-    grades = policy.oracle or policy.extract or policy.reads_outputs
-    graded = grades and not set(_ANSWERS) & set(suite.rows.columns)
-    named = [policy.cluster, *policy.slice_fields, *(_ANSWERS if graded else ())]
-    for name in filter(None, dict.fromkeys(named)):
-        if columns.lookup(suite.rows, name) is not None or all(
-            columns.lookup(run.rows, name) is None for run in given.runs
-        ):
-            continue
-        binding = state.plan.concentrated_gain == "hold" and name in policy.slice_fields
-        if name == policy.cluster or binding:
-            kind = "slice" if binding else "cluster"
-            raise Refusal.of("unsealed_grouping", kind=kind, name=name, cases=state.plan.cases)
-        yield Finding("unsealed_field", name=name)
+def _with_runs(inputs: Inputs, change: Callable[[Run], Run]) -> Inputs:
+    return replace(inputs, baseline=change(inputs.baseline), candidate=change(inputs.candidate))
 
 
 def _require_decidable(state: State, rehearsed: Evaluation) -> None:
     """Refuse a look whose verdict would be settled by the files' shape, not by the candidate."""
-    findings, fewest = rehearsed.report, fewest_cases(state.plan)
+    findings, fewest = rehearsed.report, state.plan.budget.fewest_cases()
     clusters = findings.primary.clusters if findings.primary else None
     if findings.selection["evaluated"] < fewest or (clusters or MIN_CLUSTERS) < MIN_CLUSTERS:
         raise Refusal.of("too_few_held_out", fewest=fewest, min_clusters=MIN_CLUSTERS)
@@ -167,13 +199,13 @@ def _require_decidable(state: State, rehearsed: Evaluation) -> None:
         raise Refusal.of("cannot_pass.rare_class", fewest_in_class=resampling.FEWEST_IN_CLASS)
     for arm in () if state.plan.policy.trust_holes else ROLES:
         if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
-            raise Refusal.of("no_held_out_scores", run=arm)
+            raise Refusal.of("no_held_out_scores", role=arm)
 
 
 def _with_stand_ins(suite: Suite) -> Suite:
-    """Every held-out answer replaced by an open one, for the same kind of oracle if possible."""
+    """Return the suite with each held-out answer replaced by an open one of the same kind."""
     rows = suite.rows
-    answers = [name for name in _ANSWERS if name in rows.columns]
+    answers = [name for name in ANSWERS if name in rows.columns]
     kinds = pl.Series([""] * rows.height)
     if "oracle" in answers:
         stated = cells.as_text(rows["oracle"])
@@ -190,3 +222,22 @@ def _with_stand_ins(suite: Suite) -> Suite:
     rows = rows.with_columns(kinds.alias("\0kind")).with_columns(stand_ins)
     # A fingerprint is a digest of the case with its answer, which a run could match by guessing.
     return replace(suite, rows=rows.drop("\0kind", "fingerprint", strict=False))
+
+
+def _with_equal_results(run: Run, policy: Policy) -> Run:
+    """Return the run with one value for every number and output. Blanks and junk stay as they are."""
+    kept = {*_STRUCTURE, *digests.grouping_columns(run, policy)}
+    top = policy.bounds[1] if policy.bounds else 1.0
+    level = []
+    for column in run.rows:
+        if column.name in kept:
+            level.append(column)
+        elif column.name not in names.OUTPUTS:
+            numbers, junk = cells.as_numbers(grades.scored(column, run.table.reading))
+            cell = (
+                pl.when(junk).then(pl.lit("?")).when(numbers.is_not_null()).then(pl.lit(str(top)))
+            )
+            level.append(pl.select(cell.alias(column.name)).to_series())
+        elif column.name in ("text", "items"):
+            level.append(pl.Series(column.name, ["[]"] * len(column), dtype=pl.String))
+    return replace(run, rows=pl.DataFrame(level))

@@ -1,21 +1,23 @@
 """Looks that no candidate could pass. They are refused without reading a held-out score."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
-from heldout.core import checks, phrases
+from heldout.engine.units import grouping
+from heldout.core import checks
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
-from heldout.core.wording import quoted
 from heldout.engine import resampling
 from heldout.engine.assessment import Assessment
 from heldout.engine.decision import Decision, decide
 from heldout.engine.describe import Evaluation
+from heldout.engine.measure import Context, score_runs
 from heldout.engine.paired import Evidence, Grouping, Paired
-from heldout.holdout import outcomes
+from heldout.engine.selection import NO_VALUE, among
+from heldout.holdout import digests
 from heldout.holdout.filter import as_series
 from heldout.holdout.plan import Plan
 from heldout.holdout.state import State
@@ -26,19 +28,18 @@ from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 from heldout.stats import levels
 from heldout.stats.base import Bools, Ints
-from heldout.stats.binary import Melded
-from heldout.stats.power import detectable_gain, rough_gap
 
 
-def best_case(
+def _best_case(
     policy: Policy,
     holes: Bools,
     width: float | None,
     clusters: Ints | None,
     slices: Mapping[str, Grouping],
 ) -> Decision:
-    """`holes` marks the baseline's, one for each independent case. `width` is the score range's.
+    """Return the decision on a candidate that wins every case, by the whole `width` of the range.
 
+    `holes` marks the independent cases for which the baseline has no score.
     Without a range, or under t, no threshold is out of reach. Guards are taken to pass.
     """
     if width is None or policy.method == "t":
@@ -61,104 +62,56 @@ def best_case(
     return decide(Evidence(primary=sample, slices=slices, sealed=True), asked)
 
 
-DISCORDANT = 0.2
-RENEW = (
-    "Add cases with `heldout seal --new-cases heldout`, then start a new generation on them with "
-    "`heldout next NAME`."
-)
-
-_LARGE = 0.15  # Few changes gain this much.
-_WORN = 1.5  # A generation is due once a look needs so many times the gain that its first did.
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """`gain` is for yes/no scores. `renew_in` counts the looks until new cases are due."""
-
-    gain: float | None = None
-    renew_in: int | None = None
-    warnings: tuple[Finding, ...] = ()
-
-
-def of(plan: Plan, cases: int, used: int) -> Outlook:
-    """For so many independent held-out cases, after `used` looks at them."""
-    policy, gain, warnings = plan.look_policy(used), None, []
-    if policy.rule.shows_gain and not policy.range:
-        gain = detectable_gain(cases, DISCORDANT, policy.alpha, threshold=policy.threshold)
-        if policy.threshold and Melded(cases, 0, cases).p(policy.threshold) >= policy.alpha:
-            warnings.append(
-                Finding("min_delta_out_of_reach", threshold=policy.threshold, cases=cases)
-            )
-        elif gain is None or gain >= _LARGE:
-            size = phrases.amount(gain or DISCORDANT, True)
-            warnings.append(
-                Finding("low_power", cases=cases, value=size if gain else "over " + size)
-            )
-    renew_in = max(0, _good_looks(plan) - used) if plan.lasting else None
-    if renew_in == 0:
-        warnings.append(Finding("renewal_due", looks=used, worn=_WORN))
-    return Outlook(gain, renew_in, tuple(warnings))
-
-
-def _good_looks(plan: Plan) -> int:
-    gaps = [rough_gap(1, 1, plan.look_policy(used).alpha) for used in range(plan.most_looks)]
-    return sum(gap < _WORN * gaps[0] for gap in gaps)
-
-
-_RERUN = (
-    "Rerun or grade those cases. Only if they are the baseline's own crashes, and not a rate "
-    "limit or an outage, count them with --trust-holes."
-)
-
-
-def of_plan(plan: Plan, held_out: Suite) -> Refusal | None:
-    """What the cases alone show."""
-    policy, ids = plan.look_policy(), _independent(held_out)
+def obstacle_in_cases(plan: Plan, held_out: Suite) -> Refusal | None:
+    """Return why no candidate could pass, if the cases alone show it."""
+    policy, ids = plan.budget.next_policy(), _independent(held_out)
     return _obstacle(policy, ids, [held_out], np.zeros(len(ids), dtype=bool), _width(policy))
 
 
-def doubts(plan: Plan, held_out: Suite) -> Iterator[str]:
-    """What the metrics' names suggest. Only runs can show that no column has such a name."""
-    policy, ids = plan.look_policy(), _independent(held_out)
+def too_small_by_name(plan: Plan, held_out: Suite) -> Iterator[Finding]:
+    """Yield the metrics that need more cases, unless the runs have a column of the same name."""
+    policy, ids = plan.budget.next_policy(), _independent(held_out)
     return _by_name(policy, len(ids), _clusters(policy, ids, [held_out]), [])
 
 
 def require_feasible(
     state: State, policy: Policy, suite: Suite, given: Submission | None, tuned: Evaluation | None
 ) -> None:
-    """`given` is None before the held-out side is run. A vault's `suite` may lack that side."""
+    """Refuse a look that no candidate could pass.
+
+    `given` is None before the held-out side is run. Under a vault, `suite` may lack that side.
+    """
     trained = (given and given.scope.trained_on) or ()
     ids = as_series([c.id for c in state.judged if not c.clone and c.id not in trained])
     metric = tuned.decision.evidence.primary.metric if tuned else None
     holes = np.zeros(len(ids), dtype=bool)
     if given:
-        holes = outcomes.holes(given.baseline, ids, policy, tuned)
+        holes = unscored(given.baseline, ids, policy, suite, with_flags=True)
     if holes.any() and metric and metric.bounds is None and not metric.usage:
         raise Refusal.of("cannot_pass.holes", metric=metric.name)
     sources = [suite, *(given.runs if given else ())]
     width = metric.width if metric else _width(policy)
     if refusal := _obstacle(policy, ids, sources, holes, width):
-        raise refusal.within("no_look_spent")
+        raise refusal
     clusters = _clusters(policy, ids, sources)
     if tuned:
         require_size(policy, tuned.decision.evidence, len(ids), clusters)
     elif given:
-        _refuse(_by_name(policy, len(ids), clusters, [*given.baseline.metrics()]))
+        for why in _by_name(policy, len(ids), clusters, [*given.baseline.metrics()]):
+            raise Refusal.of("cannot_pass.size", why=why)
 
 
 def require_size(policy: Policy, evidence: Evidence, n: int, clusters: Ints | None) -> None:
-    """Of the evidence only the metrics' kinds are used, so it may be the other side's."""
+    """Refuse too few cases for a metric or limit. The evidence only says what kinds those are."""
     resampled = [sample.metric for sample in evidence.resampled]
     limited = {limit: sample.metric for limit, sample in evidence.limits.items()}
-    _refuse(_too_few(policy, n, clusters, resampled, limited))
-
-
-def _refuse(reasons: Iterator[str]) -> None:
-    for why in reasons:
+    for why in _too_few(policy, n, clusters, resampled, limited):
         raise Refusal.of("cannot_pass.size", why=why)
 
 
-def _by_name(policy: Policy, n: int, clusters: Ints | None, offered: list[str]) -> Iterator[str]:
+def _by_name(
+    policy: Policy, n: int, clusters: Ints | None, offered: list[str]
+) -> Iterator[Finding]:
     pooled = {
         name: MetricInfo(name=name, quantile=checks.quantile(name)[1])
         for name in policy.pooled
@@ -178,13 +131,12 @@ def _too_few(
     clusters: Ints | None,
     resampled: list[MetricInfo],
     limited: dict[checks.Limit, MetricInfo],
-) -> Iterator[str]:
+) -> Iterator[Finding]:
     def perfect(metric: MetricInfo) -> Paired:
         return Paired.of(metric, np.zeros(n), np.full(n, metric.best), clusters=clusters)
 
     alpha = policy.alpha
-    notes = (resampling.too_small(perfect(metric), alpha) for metric in resampled)
-    yield from (note.message for note in notes if note)
+    yield from filter(None, (resampling.too_small(perfect(each), alpha) for each in resampled))
     for limit, metric in limited.items():
         if metric.quantile:
             share = metric.quantile if limit.lower_is_better else 1 - metric.quantile
@@ -194,10 +146,8 @@ def _too_few(
         else:
             continue
         if not shown:
-            yield (
-                f"Even the best result on all {phrases.count(n, 'held-out case')} would not show "
-                f"the {limit.kind} of {limit.value:g} on {metric.name}. Add cases, or ask for less."
-            )
+            asked = {"kind": limit.kind, "limit": limit.value, "metric": metric.name}
+            yield Finding("limit_out_of_reach", cases=n, **asked)
 
 
 def _independent(held_out: Suite) -> pl.Series:
@@ -208,7 +158,7 @@ def _independent(held_out: Suite) -> pl.Series:
 
 def _clusters(policy: Policy, ids: pl.Series, sources: list[Suite | Run]) -> Ints | None:
     values = _field(policy.cluster, ids, sources) if policy.cluster else None
-    return None if values is None else _grouping(values.fill_null("alone " + ids)).codes
+    return None if values is None else grouping(values.fill_null("alone " + ids)).codes
 
 
 def _width(policy: Policy) -> float | None:
@@ -231,39 +181,47 @@ def _field(name: str, ids: pl.Series, sources: list[Suite | Run]) -> pl.Series |
     return None
 
 
-def _grouping(values: pl.Series) -> Grouping:
-    names, codes = np.unique(values.to_numpy().astype(str), return_inverse=True)
-    return Grouping(names.tolist(), codes)
 
 
 def _obstacle(
     policy: Policy, ids: pl.Series, sources: list[Suite | Run], holes: Bools, width: float | None
 ) -> Refusal | None:
-    more = "Add cases and run `heldout seal`"
     slices = {}
     for name, value in sorted(policy.required_slices):
         if (values := _field(name, ids, sources)) is None:
             continue
-        slices[name] = _grouping(values.fill_null("(none)"))
+        slices[name] = grouping(values.fill_null(NO_VALUE))
         if value not in slices[name].values:
-            problem = f"no candidate could pass: no held-out case has {name} {quoted(value)}"
             return Refusal.of("cannot_pass.slice", name=name, value=value)
-    best = best_case(policy, holes, width, _clusters(policy, ids, sources), slices)
+    best = _best_case(policy, holes, width, _clusters(policy, ids, sources), slices)
     if best.verdict == "pass":
         return None
     reason = best.reasons[0]
     if reason.code == "rests_on_holes":
-        problem = "the baseline has too many holes on the held-out side, and no pass rests on them"
-        remedy = _RERUN
-    elif reason.code == "slice_required":
-        problem = "a required slice has too few held-out cases or clusters"
-        remedy = f"{reason.message} {more}, or drop it from require_slice."
-    elif policy.threshold > 0 and not reason.code.startswith("too_few"):
-        problem = (
-            f"even a win on all {phrases.count(len(ids), 'held-out case')} would not show a "
-            f"min_delta of {policy.threshold:g}"
-        )
-        remedy = "Lower it in the plan. It is in the metric's units: 0.05 is five points."
-    else:
-        problem, remedy = "too few held-out cases or clusters count", f"{more}."
-    return Refusal.of("cannot_pass", problem=problem, remedy=remedy)
+        return Refusal.of("cannot_pass.many_holes")
+    if reason.code == "slice_required":
+        return Refusal.of("cannot_pass.small_slice", why=reason)
+    if policy.threshold > 0 and not reason.code.startswith("too_few"):
+        return Refusal.of("cannot_pass.min_delta", cases=len(ids), min_delta=policy.threshold)
+    return Refusal.of("cannot_pass")
+
+
+def unscored(run: Run, ids: pl.Series, policy: Policy, suite: Suite, *, with_flags: bool) -> Bools:
+    """Return which of these cases have nothing but holes in this run. No output is graded.
+
+    `with_flags` also counts rows that another column marks, such as a status of timeout. Whether
+    such a mark counts can depend on the row's score, so it is not for a candidate's held-out rows.
+    """
+    rows = digests.outcomes(run, policy)
+    scored = rows["id"].filter(~rows["failed"])
+    if "score" in rows.columns and (policy.metric or "oracle" not in suite.rows.columns):
+        scored = rows.filter(~pl.col("failed") & pl.col("score").is_not_null())["id"]
+        if with_flags:
+            with suppress(Refusal):  # The look raises it again, if it may be told.
+                asked = Policy(metric=policy.metric, trials="mean")
+                (alone,) = score_runs({"run": run}, Context(), asked).runs
+                scored = alone.run.rows["id"].filter(
+                    ~np.isnan(alone.main.values) & ~alone.run.failed
+                )
+    holes = ~among(ids, scored)
+    return holes if run.table.unlisted is None else holes & among(ids, rows["id"])

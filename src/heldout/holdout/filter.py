@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
-from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Side
 from heldout.readers import cells
@@ -112,7 +111,7 @@ class HoldoutFilter:
     def notes(self, runs: Sequence[Run] = (), suite: Suite | None = None) -> Iterator[Finding]:
         """From the files before screening. No note counts rows: a file may list only successes."""
         for screen in self.bystanders:
-            yield Finding("seal_unrelated", screen=screen.name)
+            yield Finding("seal_unrelated", seal=screen.name)
         if not self:
             return
         seals = " and ".join(screen.name for screen in self.screens)
@@ -129,12 +128,7 @@ class HoldoutFilter:
         if len(self.held_out) and not pl.concat(frames).is_in(known.implode()).all():
             yield Finding("seal_overlap", seals=seals)
         if len(self.unsealed):
-            yield unsealed_note(len(self.unsealed))
+            yield Finding("unsealed_cases", cases=len(self.unsealed))
 
     def _holds(self, rows: pl.DataFrame) -> bool:
         return bool(rows["id"].is_in(self.held_out.implode()).any())
-
-
-def unsealed_note(count: int) -> Finding:
-    cases = phrases.count(count, "case has", "cases have")
-    return Finding("unsealed_cases", cases=cases)

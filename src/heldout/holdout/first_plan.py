@@ -13,7 +13,6 @@ from heldout.holdout import corpus, plan
 from heldout.holdout.input_loader import InputLoader
 from heldout.holdout.project import Project
 from heldout.holdout.roots import PLAN
-from heldout.holdout.state import fewest_cases
 from heldout.readers import columns
 from heldout.readers.source import locate
 from heldout.storage import files
@@ -52,6 +51,7 @@ _TEMPLATE = """\
 # alpha = 0.05
 # cluster = "customer"      # Cases that tend to pass or fail together.
 # guard = ["cost:10%"]
+# accept = []               # The codes of doubts that you know to be harmless here.
 
 # [generalization]          # Make the held-out lift, as a share of the optimize lift, binding.
 # ship = 0.7
@@ -84,19 +84,23 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     """Write a plan in the working directory. Nothing is ever overwritten."""
     import tomlkit
 
-    _require_absent(PLAN, "Edit it, or see `heldout status`.")
-    door = InputLoader([cases], reading)
-    suite = door.suite(cases, keep_records=True)
-    door.require_id_field([suite])
+    if os.path.lexists(PLAN):
+        raise Refusal.of("plan_exists", PLAN)
+    loader = InputLoader([cases], reading)
+    suite = loader.suite(cases, keep_records=True)
+    loader.require_id_field([suite])
     near = Project.above([Path(), locate(cases)[0]])  # Another in the repository may share ids.
-    if any(screen.project in near or screen.is_corpus(cases) for screen in door.withheld().screens):
+    if any(
+        screen.project in near or screen.is_corpus(cases) for screen in loader.withheld().screens
+    ):
         raise Refusal.of("already_sealed", cases)
     written, warnings = {}, []
     if suite.table.positional or reading.id_field == columns.POSITION:
         warnings.append(Finding("positional_ids.start"))
     extracted = suite.table.metrics is not None
     if extracted:
-        _require_absent(EXTRACTED, f"Move it away, or run `heldout init {EXTRACTED}`.")
+        if os.path.lexists(EXTRACTED):
+            raise Refusal.of("plan_exists.cases", EXTRACTED, cases=EXTRACTED)
         written[EXTRACTED] = corpus.as_lines(corpus.records_of(suite)).decode()
         warnings.append(Finding("results_exist"))
     path = EXTRACTED if extracted else _portable(cases)
@@ -107,7 +111,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
         written[PLAN] = written[PLAN].replace("# lasting = true", "lasting = true  ")
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
-    if held_out < (fewest := fewest_cases(plan.parse(written[PLAN], PLAN))):
+    if held_out < (fewest := plan.parse(written[PLAN], PLAN).budget.fewest_cases()):
         warnings.append(Finding("too_few_cases.start", cases=held_out, fewest=fewest))
     files.write_all(written)
     return Started(
@@ -118,11 +122,6 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
         held_out=held_out,
         warnings=[*in_words(warnings)],
     )
-
-
-def _require_absent(path: str, remedy: str) -> None:
-    if os.path.lexists(path):
-        raise Refusal.of("plan_exists", path, remedy=remedy)
 
 
 def _portable(cases: str) -> str:

@@ -1,6 +1,7 @@
-"""Spending a look. It is in the ledger before anything is known to the caller."""
+"""Spending a look, which is recorded in the ledger before the caller learns its answer."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,15 +9,12 @@ from msgspec import Struct, structs
 from msgspec.structs import replace
 
 from heldout import _version
-from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Evaluator, Note, ReportData, in_words
-from heldout.core.wording import quoted
 from heldout.engine.describe import provenance
 from heldout.holdout import (
     corpus,
     evaluation,
-    feasibility,
     input_loader,
     preflight,
     screening,
@@ -26,7 +24,7 @@ from heldout.holdout import (
 from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.plan import flags_as_keys
-from heldout.holdout.project import Project, overtaken
+from heldout.holdout.project import Project
 from heldout.holdout.state import Leak, Look, Peek, Sealing, State
 from heldout.holdout.submission import Submission, differing, outcomes_digest
 from heldout.holdout.verdict import Evaluated
@@ -35,21 +33,21 @@ from heldout.report.objects import named_inputs
 from heldout.schema.suite import Suite
 
 
-def current(state: State) -> dict[int, Look]:
-    """This cycle's looks that can be repeated. After a new seal the same runs get a new look."""
+def _repeatable_looks(state: State) -> dict[int, Look]:
+    """Return this cycle's looks that can be repeated. A new seal gives the same runs a new look."""
     sealed_at = 0 if state.phase == "closed" else len(state.entries) - len(state.since)
     return {place: look for place, look in state.looks.items() if place >= sealed_at}
 
 
-def recorded(state: State, digests: dict[str, str], closing: bool) -> int | None:
-    """The place of the look at the same inputs."""
-    for place, look in reversed(current(state).items()):
+def _find_look(state: State, digests: dict[str, str], closing: bool) -> int | None:
+    """Return the place in the ledger of an earlier look at the same inputs."""
+    for place, look in reversed(_repeatable_looks(state).items()):
         if (look.closed or not closing) and not differing(look.inputs, digests):
             return place
     return None
 
 
-def other_baseline(state: State, given: Submission, secret: str | None) -> Iterator[Finding]:
+def _other_baseline(state: State, given: Submission, secret: str | None) -> Iterator[Finding]:
     """In a lasting hold-out, gains add up only if each is over the candidate that last passed."""
     history = list(enumerate(map(events.of, state.entries))) if state.plan.lasting else []
     for place, look in reversed(history):
@@ -73,16 +71,18 @@ def state_of_look(state: State, place: int) -> State:
 def again(
     project: Project, state: State, place: int, given: Submission, key: KeyFile
 ) -> ReportData:
-    """The answer to a look that is repeated.
+    """Return the answer to a look that is repeated.
 
     An open look's bit is read back where the hold-out lasts or the evaluator has changed, since
     judging the same runs by another test would be a second chance.
     """
     look, then = _look_at(state, place), state_of_look(state, place)
-    if look.closed or look.report is None or not (then.plan.lasting or is_older(look)):
+    if look.closed or look.report is None or not (then.plan.budget.one_bit or is_older(look)):
         return recompute(project, state, place, given, key)
     bit: verdict.BlindVerdict = "pass" if look.verdict == "pass" else "not_passed"
-    found = verdict.figureless(then, look.report, bit, leaked=len(look.leaked), notes=look.notes)
+    found = verdict.without_figures(
+        then, look.report, bit, leaked=len(look.leaked), notes=look.notes
+    )
     return structs.replace(found, evaluator=Evaluator(_version.EVALUATOR_NAME, look.evaluator))
 
 
@@ -110,7 +110,7 @@ def recompute(
         optimize=evaluation.optimize_side(then, policy, suite, given),
         held_out=evaluation.HoldoutEvaluation.of_look(
             then, policy, suite, given, look.leaked
-        ).attempt(),
+        ).run_unless_refused(),
         leaked=look.leaked,
         notes=look.notes,
         submitted=look.inputs,
@@ -120,14 +120,9 @@ def recompute(
     same_report = findings is not None and (findings.id == look.report or is_older(look))
     if findings and same_report and (findings.verdict == look.verdict or not same_verdict):
         return findings
-    cause = "the optimize cases have changed"
-    remedy = "Restore them, or use the saved report."
-    if is_older(look):
-        cause = f"revision {look.evaluator} of the evaluator judged it otherwise than this one"
-        remedy = "No look was spent, and its verdict stands: see `heldout status` or its report."
-    raise Refusal.of(
-        "look_not_repeatable", look=look.look, cycle=look.cycle, value=cause, remedy=remedy
-    )
+    cause = "look_not_repeatable.evaluator" if is_older(look) else "look_not_repeatable"
+    refusal = Refusal.of(cause, look=look.look, cycle=look.cycle, revision=look.evaluator)
+    raise refusal.within("no_look_spent")
 
 
 def _look_at(state: State, place: int) -> Look:
@@ -167,12 +162,12 @@ class Answer:
 
 @dataclass(frozen=True)
 class ExecutedRuns:
-    """Of runs that the gate made itself. The candidate has seen the cases: no refusal is free.
+    """Runs made by `gate --run`. The candidate has seen the cases, so a later error spends a look.
 
     Attributes:
         opened: Their optimize side, on which nothing from the held-out side has left a mark.
         notes: About that side's fields.
-        scan: What `leaked.scan` found before the candidate could change any file.
+        scan: What the leak scan found before the candidate could change any file.
     """
 
     opened: Submission
@@ -183,12 +178,22 @@ class ExecutedRuns:
 Source = Sequence[Data] | ExecutedRuns  # Where two runs came from.
 
 
+@contextmanager
+def before_look() -> Iterator[None]:
+    """Say of any refusal that it has cost no look."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.within("no_look_spent", refusal.where) from None
+
+
 @flags_as_keys()
+@before_look()
 def check(
-    project: Project, baseline: Data, candidate: Data, manner: GateOptions = GateOptions()
+    project: Project, baseline: Data, candidate: Data, options: GateOptions = GateOptions()
 ) -> Readiness:
     """Test the files without a key and without reading a held-out score. Nothing is recorded."""
-    state = _registered(project, manner)
+    state = _registered(project, options)
     require_look(state)
     if state.seal.vault is None:
         suite, notes = Corpus.read(project, state, None).checked(state)
@@ -196,23 +201,28 @@ def check(
         suite, notes = corpus.open_side(project, state), []
     whole = input_loader.grades(state.plan.policy, suite)
     given = Submission.read(project, state, baseline, candidate, whole=whole)
-    policy = state.policy(closing=manner.closing)
-    turned_back = screening.screened_out(state, suite, given) if manner.screens(state) else None
-    if not turned_back:
+    policy = state.policy(closing=options.closing)
+    screened_out = screening.screened_out(state, suite, given) if options.screens(state) else None
+    if not screened_out:
         given.require_coverage(state)
     tuned = evaluation.optimize_side(state, policy, suite, given)
-    if not turned_back:
-        notes += preflight.warnings(state, policy, suite, given, tuned)
+    if not screened_out:
+        notes += preflight.inspect_runs(state, suite, given)
         preflight.require_ready(state, policy, suite, given, tuned)
-    notes += feasibility.of(state.plan, state.independent, state.used).warnings
+        held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, findings=notes)
+        # Without the key, the held-out cases cannot be inspected.
+        doubts = held.inputs.findings if held.vaulted else held.doubts_before_scoring()
+        preflight.require_no_doubt(doubts, policy)
+        notes += preflight.warnings(state, policy, suite, given, tuned)
+    notes += state.outlook.warnings
     return Readiness(
         cycle=state.plan.cycle,
         judged=len(state.judged),
         optimize=tuned.rows.height if tuned else 0,
         looks_left=state.looks_left,
         lasting=state.plan.lasting,
-        screened_out=turned_back is not None,
-        warnings=[*(turned_back.reasons[1:] if turned_back else ()), *in_words(notes)],
+        screened_out=screened_out is not None,
+        warnings=[*(screened_out.reasons[1:] if screened_out else ()), *in_words(notes)],
     )
 
 
@@ -222,15 +232,18 @@ def gate(
     baseline: Data,
     candidate: Data,
     key: KeyFile = None,
-    manner: GateOptions = GateOptions(),
+    options: GateOptions = GateOptions(),
 ) -> Answer:
-    sitting = GateSession.of(project, key, manner)
-    whole = input_loader.grades(sitting.state.plan.policy, sitting.suite)
-    given = Submission.read(project, sitting.state, baseline, candidate, whole=whole)
-    answer = sitting.screen(given) or sitting.look(given, (baseline, candidate))
+    """Judge two result files, and spend a look unless they are screened out or a repeat."""
+    with before_look():
+        session = GateSession.of(project, key, options)
+        whole = input_loader.grades(session.state.plan.policy, session.suite)
+        given = Submission.read(project, session.state, baseline, candidate, whole=whole)
+        answer = session.screen(given)
+    answer = answer or session.look(given, (baseline, candidate))
     findings = replace(answer.findings, inputs=named_inputs(baseline, candidate))
     if findings.primary:  # While figures are hidden, so is all that a run says of itself.
-        metric, hidden = findings.primary.metric, sitting.secret is not None
+        metric, hidden = findings.primary.metric, session.secret is not None
         origin = provenance(given.baseline, given.candidate, metric, hidden=hidden)
         findings = replace(findings, provenance=origin)
     return Answer(findings, answer.replayed)
@@ -243,36 +256,36 @@ class GateSession:
     project: Project
     state: State
     key: KeyFile
-    manner: GateOptions
+    options: GateOptions
     suite: Suite
     secret: str | None
     notes: list[Finding]
 
     @classmethod
     def of(
-        cls, project: Project, key: KeyFile, manner: GateOptions, *, records: bool = False
+        cls, project: Project, key: KeyFile, options: GateOptions, *, records: bool = False
     ) -> Self:
-        state = _registered(project, manner)
+        state = _registered(project, options)
         if state.phase == "void":
             require_look(state)
         cases = Corpus.read(project, state, key, records=records)
         suite, notes = cases.checked(state)
-        return cls(project, state, key, manner, suite, cases.secret, notes)
+        return cls(project, state, key, options, suite, cases.secret, notes)
 
     def screen(self, given: Submission) -> Answer | None:
         """The answer for a candidate that is not worth a look."""
-        if not self.manner.screens(self.state):
+        if not self.options.screens(self.state):
             return None
         require_look(self.state)
         findings = screening.screened_out(self.state, self.suite, given)
         return Answer(findings) if findings else None
 
     def look(self, given: Submission, source: Source) -> Answer:
-        project, state, closing = self.project, self.state, self.manner.closing
+        project, state, closing = self.project, self.state, self.options.closing
         digests = given.digests(state, self.secret)
-        known = digests | given.spelt_digests(current(state).values(), self.secret)
+        known = digests | given.spelt_digests(_repeatable_looks(state).values(), self.secret)
         evaluated = None
-        if recorded(state, known, closing) is None:
+        if _find_look(state, known, closing) is None:
             require_look(state)
             evaluated = self._evaluate(state, given, digests, source)
         # What each attempt made of the ledger. A lost race for a shared one brings another attempt.
@@ -281,8 +294,8 @@ class GateSession:
         def step(now: State) -> Look | None:
             attempts.clear()
             if _basis(now) != _basis(state):
-                raise overtaken()
-            if recorded(now, known, closing) is not None:
+                raise Refusal.of("cycle_changed_meanwhile")
+            if _find_look(now, known, closing) is not None:
                 return None
             require_look(now)
             current = evaluated
@@ -292,41 +305,48 @@ class GateSession:
             return _look(now, digests, attempts[0], current)
 
         after = project.record(state, step)
-        place = recorded(after, known, closing)
+        place = _find_look(after, known, closing)
         assert place is not None
         findings = next(iter(attempts), None) or again(project, after, place, given, self.key)
         return Answer(findings, replayed=not attempts)
 
+    @before_look()
     def _evaluate(
         self, state: State, given: Submission, digests: dict[str, str], source: Source
     ) -> Evaluated:
-        suite, policy = self.suite, state.policy(closing=self.manner.closing)
+        suite, policy = self.suite, state.policy(closing=self.options.closing)
         if isinstance(source, ExecutedRuns):
             tuned = evaluation.optimize_side(state, policy, suite, source.opened)
             remarks, (found, gaps) = source.notes, source.scan
         else:
             given.require_coverage(state)
-            remarks = list(evaluation.unsealed_fields(state, suite, given))
+            remarks = list(preflight.inspect_runs(state, suite, given))
             tuned = evaluation.optimize_side(state, policy, suite, given)
             preflight.require_ready(state, policy, suite, given, tuned)
             found, gaps = preflight.scan(self.project, state, suite, source)
-        notes = [*self.notes, *gaps, *remarks, *other_baseline(state, given, self.secret)]
-        held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, found)
+        notes = [*self.notes, *gaps, *remarks, *_other_baseline(state, given, self.secret)]
+        held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, found, notes)
+        if isinstance(source, ExecutedRuns):
+            held_out = held.run_unless_refused()
+        else:
+            notes += held.doubts_before_scoring()
+            preflight.require_no_doubt(notes, policy)
+            held_out = held.run_for_look(state)
         return Evaluated(
-            held_out=held.judged(state, free=not isinstance(source, ExecutedRuns)),
+            held_out=held_out,
             optimize=tuned,
             leaked=found,
             notes=in_words(notes),
             submitted=digests,
             secret=self.secret,
-            closing=self.manner.closing,
+            closing=self.options.closing,
         )
 
 
-def _registered(project: Project, manner: GateOptions) -> State:
+def _registered(project: Project, options: GateOptions) -> State:
     state = project.sealed()
     project.require_registered_plan(state)
-    if manner != GateOptions() and not state.plan.lasting:
+    if options != GateOptions() and not state.plan.lasting:
         raise Refusal.of("not_lasting")
     return state
 
@@ -341,7 +361,7 @@ def _look(
         inputs=digests,
         report=findings.id if findings else None,
         verdict=findings.verdict if findings else "refused",
-        closed=evaluated.closing if state.plan.lasting else passed or number >= state.plan.looks,
+        closed=state.plan.budget.closes(number, passed=passed, asked=evaluated.closing),
         leaked=tuple(sorted(evaluated.leaked)),
         notes=tuple(evaluated.notes),
         evaluator=_version.EVALUATOR_REVISION,
@@ -349,12 +369,13 @@ def _look(
 
 
 def _basis(state: State) -> tuple[Sealing, list[Peek | Leak]]:
-    """What an evaluation rests on. Other looks may come between it and its own."""
+    """Return the events that an evaluation depends on. Other looks do not invalidate it."""
     return state.sealing, [event for event in state.since if isinstance(event, Peek | Leak)]
 
 
 def require_look(state: State) -> None:
-    name, step = quoted(state.plan.cycle), status.next_step(state)
+    """Refuse unless the cycle has a look left that a candidate could pass."""
+    name, step = state.plan.cycle, status.next_step(state)
     if state.phase == "void":
         raise Refusal.of("cycle_void", name=name, step=step)
     if state.phase == "closed":
@@ -362,5 +383,4 @@ def require_look(state: State) -> None:
     if not state.looks_left:
         raise Refusal.of("no_look_left", name=name, step=step)
     if state.shortfall:
-        cases = phrases.count(len(state.judged), "held-out case")
-        raise Refusal.of("too_few_held_out.cycle", name=name, cases=cases, step=step)
+        raise Refusal.of("too_few_held_out.cycle", name=name, cases=len(state.judged), step=step)

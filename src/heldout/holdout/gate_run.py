@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,10 +11,17 @@ import polars as pl
 
 from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
-from heldout.holdout import corpus, evaluation, feasibility, masking, outcomes, preflight, vault
+from heldout.holdout import corpus, evaluation, feasibility, masking, preflight, vault
 from heldout.holdout.corpus import KeyFile
 from heldout.holdout.filter import as_series
-from heldout.holdout.gate import Answer, ExecutedRuns, GateOptions, GateSession, require_look
+from heldout.holdout.gate import (
+    Answer,
+    ExecutedRuns,
+    GateOptions,
+    GateSession,
+    before_look,
+    require_look,
+)
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.sides import chance
@@ -33,26 +41,26 @@ _TRIAL_BATCH = 20
 Launcher = Callable[[Suite, Callable[[Data], Run]], Run]
 
 
-def with_commands(project: Project, key: KeyFile, manner: GateOptions) -> Answer:
+def with_commands(project: Project, key: KeyFile, options: GateOptions) -> Answer:
     """Run the commands of the registered plan, from the plan's folder."""
-    sitting = GateSession.of(project, key, manner, records=True)
-    if (stated := sitting.state.plan.run) is None:
+    session = GateSession.of(project, key, options, records=True)
+    if (stated := session.state.plan.run) is None:
         raise Refusal.of("plan_has_no_commands", str(project.plan_path))
     commands = [replace(each, cwd=project.root, private=True) for each in stated.parsed()]
     for command in commands:
-        command.check(sitting.suite.rows["id"].to_list())
-    return _Gate(sitting, [_of_command(each, stated.timeout) for each in commands]).answer()
+        command.check(session.suite.rows["id"].to_list())
+    return _Gate(session, [_of_command(each, stated.timeout) for each in commands]).answer()
 
 
 def with_functions(
     project: Project,
     key: KeyFile,
-    manner: GateOptions,
+    options: GateOptions,
     functions: Sequence[Function],
     caller: Caller,
 ) -> Answer:
-    sitting = GateSession.of(project, key, manner, records=True)
-    return _Gate(sitting, [_of_function(function, caller) for function in functions]).answer()
+    session = GateSession.of(project, key, options, records=True)
+    return _Gate(session, [_of_function(function, caller) for function in functions]).answer()
 
 
 def _of_command(command: Command, timeout: float | None) -> Launcher:
@@ -77,75 +85,92 @@ def _of_function(function: Function, caller: Caller) -> Launcher:
 
 @dataclass(frozen=True)
 class _Gate:
-    sitting: GateSession
+    session: GateSession
     arms: Sequence[Launcher]
 
     @flags_as_keys()
     def answer(self) -> Answer:
-        sitting, state = self.sitting, self.sitting.state
-        suite, policy = sitting.suite, state.policy(closing=sitting.manner.closing)
+        prepared = self._prepare()
+        if isinstance(prepared, Answer):
+            return prepared
+        judged, baseline, trial = prepared
+        tried = trial.opened
+        try:
+            held_out = self._run(1, judged)
+        except Refusal:  # It has seen the cases by now, so breaking must not be a free signal.
+            held_out = _crashed(tried.candidate, judged)
+        given = replace(tried, baseline=baseline, candidate=_extended(tried.candidate, held_out))
+        if not self._needs_optimize_side:  # A trial batch is too small to give that side's lift.
+            given, trial = given.only(judged), replace(trial, opened=tried.only(judged))
+        return self.session.look(given, trial)
+
+    @property
+    def _needs_optimize_side(self) -> bool:
+        plan = self.session.state.plan
+        return plan.lasting or plan.generalization is not None
+
+    @before_look()
+    def _prepare(self) -> Answer | tuple[pl.Series, Run, ExecutedRuns]:
+        """Do all that comes before the candidate sees a held-out case.
+
+        Returns:
+            The screen's answer; or else the ids to judge, the baseline's run and the trial runs.
+        """
+        session, state = self.session, self.session.state
+        suite, policy = session.suite, state.policy(closing=session.options.closing)
         # A closed cycle can only repeat a last look of this kind, and so runs the cases of that.
         ended = state.phase == "closed"
         if ended and Unsealing(fields=()) in (then := state.before(max(state.looks))).since:
             state = then
         require_look(state)
         feasibility.require_feasible(state, policy, suite, None, None)
-        whole = state.plan.lasting or state.plan.generalization is not None
         opened = sorted(suite.side(False).rows["id"], key=lambda case: chance("trial", case))
-        batch = {*(opened if whole else opened[:_TRIAL_BATCH]), *preflight.unjudged(state, suite)}
-        tried = Submission.of(sitting.project, state, *(self._try(n, batch) for n in (0, 1)))
+        batch = set(opened if self._needs_optimize_side else opened[:_TRIAL_BATCH])
+        batch.update(preflight.unjudged(state, suite))
+        tried = Submission.of(session.project, state, *(self._try(n, batch) for n in (0, 1)))
         tried.require_training_ids(state)
-        if answer := sitting.screen(tried):
+        if answer := session.screen(tried):
             return answer
         tuned = evaluation.optimize_side(state, policy, suite, tried)
         preflight.require_must_pass(state, suite, tried, tuned)
         feasibility.require_feasible(state, policy, suite, None, tuned)
-        notes = list(evaluation.unsealed_fields(state, suite, tried))
-        scan = preflight.scan(sitting.project, state, suite, ())
+        notes = list(preflight.inspect_runs(state, suite, tried))
+        found = [*session.notes, *notes]
+        held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, tried, findings=found)
+        doubts = list(held.inputs.findings)
+        with suppress(Refusal):  # The runs have no held-out row yet, and may be refused for that.
+            doubts = held.doubts_before_scoring()
+        preflight.require_no_doubt(() if ended else doubts, policy)
+        scan = preflight.scan(session.project, state, suite, ())
 
-        sitting.project.record(sitting.state, lambda _: Unsealing(fields=()))
+        session.project.record(session.state, lambda _: Unsealing(fields=()))
         judged = as_series(state.judged_ids)
         try:
             baseline = _extended(tried.baseline, self._run(0, judged))
         except Refusal as refusal:
-            raise Refusal.of(
-                "baseline_broke_held_out", why=masking.without_values(refusal.finding)
-            ) from None
+            why = masking.without_values(refusal.finding)
+            raise Refusal.of("baseline_broke_held_out", why=why) from None
         if not ended:
-            feasibility.require_feasible(
-                state, policy, suite, replace(tried, baseline=baseline), tuned
-            )
-        try:
-            candidate = _extended(tried.candidate, self._run(1, judged))
-        except Refusal:  # It has seen the cases by now, so breaking must not be a free signal.
-            candidate = _extended(tried.candidate, _crashed(tried.candidate, judged))
-        given = replace(tried, baseline=baseline, candidate=candidate)
-        if not whole:  # A trial batch is too small to give the optimize side's lift.
-            given, tried = given.only(judged), tried.only(judged)
-        return sitting.look(given, ExecutedRuns(tried, notes, scan))
+            given = replace(tried, baseline=baseline)
+            feasibility.require_feasible(state, policy, suite, given, tuned)
+        return judged, baseline, ExecutedRuns(tried, [*notes, *doubts], scan)
 
     def _run(self, side: int, ids: pl.Series) -> Run:
-        sitting, role = self.sitting, ROLES[side]
+        session, role = self.session, ROLES[side]
 
         def read(data: Data) -> Run:
-            return read_runs(sitting.project, sitting.state, **{role: data})[0].only(ids)
+            return read_runs(session.project, session.state, **{role: data})[0].only(ids)
 
-        return joined([self.arms[side](sitting.suite.only(ids), read)], f"the {role}")
+        return joined([self.arms[side](session.suite.only(ids), read)], f"the {role}")
 
     def _try(self, side: int, batch: set[str]) -> Run:
-        """A run of open cases, to show that this system works before it sees any other."""
-        ids, policy = as_series(sorted(batch)), self.sitting.state.policy()
-        try:
-            run = self._run(side, ids)
-        except Refusal as refusal:
-            raise refusal.within("no_look_spent") from None
-        absent = run.table.unlisted is None and not ids.is_in(run.rows["id"].implode()).all()
-        if absent or outcomes.holes(run, ids, policy, None).all():
-            raise Refusal.of(
-                "trial_batch_failed",
-                roles=ROLES[side],
-                value="no row for some" if absent else "nothing but errors or blanks",
-            )
+        """Return a run of open cases, which shows that a system works before it sees any other."""
+        ids, policy = as_series(sorted(batch)), self.session.state.policy()
+        run = self._run(side, ids)
+        if run.table.unlisted is None and not ids.is_in(run.rows["id"].implode()).all():
+            raise Refusal.of("trial_batch_failed.absent", role=ROLES[side])
+        if feasibility.unscored(run, ids, policy, self.session.suite, with_flags=True).all():
+            raise Refusal.of("trial_batch_failed", role=ROLES[side])
         return run
 
 

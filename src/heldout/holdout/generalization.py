@@ -54,7 +54,9 @@ def generalize(
         ratio=rule.ratio(held),
         decision=_ACTIONS[decision.verdict],
     )
-    warnings = (Finding("low_lift_ratio.note", lifts=lifts),) * (not binding and rule.is_low(held))
+    warnings = (Finding("low_lift_ratio.not_binding", lifts=lifts),) * (
+        not binding and rule.is_low(held)
+    )
     reasons = tuple(reason for result in added for reason in result.reasons)
     return CycleVerdict(decision.verdict, figures, reasons, warnings)
 

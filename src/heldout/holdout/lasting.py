@@ -12,7 +12,6 @@ from scipy.special import ndtr, ndtri
 
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
-from heldout.core.wording import listed
 from heldout.engine.decision import Decision
 from heldout.stats.base import root
 
@@ -38,13 +37,12 @@ def require_valid(policy: Policy, *, corrected: bool) -> None:
     """Refuse whatever is not known to keep a small level. `corrected`: by trusted labels."""
     if policy.rule.test != "interval":
         raise Refusal.of("not_for_lasting.gate", gate=policy.gate)
-    unfit = {
-        "the method t": policy.method == "t",
-        "the correction by trusted labels": corrected,
-        f"the bootstrap for {listed(policy.pooled)}": bool(policy.pooled),
-    }
-    for name in (name for name, used in unfit.items() if used):
-        raise Refusal.of("not_for_lasting", name=name)
+    if policy.method == "t":
+        raise Refusal.of("not_for_lasting.method")
+    if corrected:
+        raise Refusal.of("not_for_lasting.trusted")
+    for metric in policy.pooled:
+        raise Refusal.of("not_for_lasting.bootstrap", metric=metric)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,10 @@
-"""Reading and appending, checked against every copy that this machine has seen.
+"""Reading and appending to the ledger, checked against every copy that this machine has seen.
 
 The ledger is always written before its copies. So a copy that is behind is a crash, and catches
 up, while a copy that is ahead is a rollback, and is refused.
 
-Shares the ledger through a git branch. A push that is not a fast-forward loses the race.
-
-Commits are built from objects alone, so the user's index, work tree and branches stay as they
-are, while their remotes and credentials apply.
+A shared ledger lives on a git branch, and a push that is not a fast-forward loses the race. Commits
+are built from objects alone, so the user's index, work tree and branches stay as they are.
 """
 
 import random
@@ -18,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.holdout import ledger_files
 from heldout.holdout.ledger_files import Entry
 from heldout.storage import repository
@@ -105,7 +103,7 @@ class Branch:
         where = str(self.remote)
         if self._line("ls-tree", "--full-tree", "--name-only", tip) != ledger_files.FILE:
             raise Refusal.of("ledger_branch_foreign", where, file=ledger_files.FILE)
-        remedy = "Have the branch put back to the last commit that heldout made."
+        remedy = Finding("restore.branch")
         entries = ledger_files.decode(
             self._git("cat-file", "blob", f"{tip}:{ledger_files.FILE}"), where, remedy
         )
@@ -164,7 +162,7 @@ class Ledger:
         if ledger_files.is_shared(entries):
             raise Refusal.of("ledger_remote_unnamed", str(self._file))
         if event := step(list(entries)):
-            entries.append(ledger_files.following(entries, *event, shared=False))
+            entries.append(ledger_files.next_entry(entries, *event, shared=False))
             ledger_files.replace(self._file, ledger_files.encode(entries), self._scratch)
         return entries
 
@@ -174,7 +172,7 @@ class Ledger:
             self._remember(entries)
             if not (event := step(list(entries))):
                 return entries
-            offered = [*entries, ledger_files.following(entries, *event, shared=True)]
+            offered = [*entries, ledger_files.next_entry(entries, *event, shared=True)]
             entries = self._offer(offered, branch)
             if ledger_files.extends(entries, offered):
                 # Committed with the seal, this tells a new clone that the branch must exist.
@@ -198,17 +196,17 @@ class Ledger:
             entries = self._load()
             if branch.tip != base:
                 return entries
-        raise Refusal.of("ledger_push_rejected", str(branch.remote), value=cause)
+        raise Refusal.of("ledger_push_rejected", str(branch.remote), failure=cause)
 
     def _stored(self) -> list[Entry]:
-        remedy = "Restore the file from git, or from someone who has it whole."
+        remedy = Finding("restore.file")
         if first := self._bookmark.get():
-            remedy = f"To restore it, copy {ledger_files.of_ledger(first)} over it."
+            remedy = Finding("restore.from_copy", copy=ledger_files.copy_path(first))
         return ledger_files.decode(ledger_files.read(self._file), str(self._file), remedy)
 
-    def _witnesses(self, entries: list[Entry]) -> dict[Path, list[Entry]]:
+    def _copies(self, entries: list[Entry]) -> dict[Path, list[Entry]]:
         firsts = [self._bookmark.get(), entries[0].digest if entries else None]
-        paths = [*(ledger_files.of_ledger(first) for first in firsts if first), self._fetched]
+        paths = [*(ledger_files.copy_path(first) for first in firsts if first), self._fetched]
         return {path: ledger_files.read_copy(path) for path in paths} | {self._file: self._stored()}
 
     def _current(self) -> list[Entry]:
@@ -217,14 +215,14 @@ class Ledger:
         stored = self._stored()
         if not ledger_files.is_shared(stored):
             return stored
-        return [] if self._branch else max(self._witnesses(stored).values(), key=len)
+        return [] if self._branch else max(self._copies(stored).values(), key=len)
 
     def _load(self) -> list[Entry]:
         entries = self._current()
-        witnesses = self._witnesses(entries)
-        if not all(ledger_files.extends(entries, seen) for seen in witnesses.values()):
+        copies = self._copies(entries)
+        if not all(ledger_files.extends(entries, seen) for seen in copies.values()):
             entries = self._current()  # Readers take no lock, so a writer may have come between.
-        for path, seen in sorted(witnesses.items(), key=lambda witness: -len(witness[1])):
+        for path, seen in sorted(copies.items(), key=lambda copy: -len(copy[1])):
             if not ledger_files.extends(entries, seen):
                 raise self._rolled_back(entries, seen, path)
         return entries
@@ -232,7 +230,7 @@ class Ledger:
     def _remember(self, entries: list[Entry]) -> None:
         if not entries:
             return
-        paths = [ledger_files.of_ledger(entries[0].digest)]
+        paths = [ledger_files.copy_path(entries[0].digest)]
         if self._branch and self._folder.is_dir():
             paths.append(self._fetched)
         for path in paths:
@@ -242,20 +240,15 @@ class Ledger:
 
     def _rolled_back(self, entries: list[Entry], seen: list[Entry], copy: Path) -> Refusal:
         if not entries:
-            problem = "the ledger is gone, but this machine has seen it"
+            problem = Finding("rollback.gone")
         elif ledger_files.extends(seen, entries):
-            problem = (
-                f"the ledger was shortened: it ends at entry {len(entries)}, "
-                f"but this machine has seen entry {len(seen)}"
-            )
+            problem = Finding("rollback.shortened", last=len(entries), seen=len(seen))
         else:
-            problem = "the ledger was rewritten, or used in two places: this machine saw another"
+            problem = Finding("rollback.rewritten")
         if self._branch and (self._branch.tip or ledger_files.is_shared(seen)):
-            remedy = f"Have the branch put back as it was. What was seen is in {copy}."
-            return Refusal.of(
-                "ledger_rolled_back.shared", str(self._branch.remote), problem=problem, copy=copy
-            )
-        remedy = f"What was recorded still counts. To restore it, copy {copy} to this path."
-        if not ledger_files.extends(entries, seen[:1]):
-            remedy += f" If this is another project, on other cases, delete {self._bookmark.path}."
-        return Refusal.of("ledger_rolled_back", str(self._file), problem=problem, remedy=remedy)
+            where = str(self._branch.remote)
+            return Refusal.of("ledger_rolled_back.shared", where, problem=problem, copy=copy)
+        related = ledger_files.extends(entries, seen[:1])
+        other = None if related else Finding("if_other_project", bookmark=self._bookmark.path)
+        where = str(self._file)
+        return Refusal.of("ledger_rolled_back", where, problem=problem, copy=copy, other=other)

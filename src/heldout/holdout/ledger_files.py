@@ -1,4 +1,4 @@
-"""The stored format: one JSON object a line, each holding the digest of the one before."""
+"""The ledger's files: one JSON object a line, each holding the digest of the one before."""
 
 import hashlib
 import json
@@ -15,13 +15,13 @@ from typing import Any
 import msgspec
 from platformdirs import user_state_path
 
-from heldout.core.findings import Refusal
-from heldout.storage import files
+from heldout.core.findings import Finding, Refusal
+from heldout.storage import files, versions
 
 FILE = "ledger.jsonl"
-VERSION = 1
+FORMAT = "heldout-ledger/v1"
 
-_FORMAT = re.compile(rb'"format":"heldout-ledger/v(\d{1,9})"')
+_STATED_FORMAT = re.compile(rb'"format":"(heldout-ledger/v[1-9]\d{0,8})"')
 
 
 class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,10 +53,10 @@ def _digest(fields: Mapping[str, Any]) -> str:
     return hashlib.sha256(_canonical({k: fields[k] for k in fields if k != "digest"})).hexdigest()
 
 
-def following(entries: Sequence[Entry], kind: str, data: Mapping[str, Any], shared: bool) -> Entry:
+def next_entry(entries: Sequence[Entry], kind: str, data: Mapping[str, Any], shared: bool) -> Entry:
     """The entry that comes next, exactly as it will later be read."""
     fields = {
-        "format": f"heldout-ledger/v{VERSION}",
+        "format": FORMAT,
         "kind": kind,
         "data": json.loads(json.dumps(dict(data))),
         "at": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -71,15 +71,15 @@ def encode(entries: Sequence[Entry]) -> bytes:
     return b"".join(_canonical(msgspec.structs.asdict(entry)) + b"\n" for entry in entries)
 
 
-def decode(content: bytes, where: str, remedy: str) -> list[Entry]:
-    """Verified entries. `remedy` is what to do about damage."""
+def decode(content: bytes, where: str, remedy: Finding) -> list[Entry]:
+    """Return the verified entries. `remedy` is what to do about damage."""
     entries: list[Entry] = []
     for number, line in enumerate(content.splitlines(), 1):
         place = f"{where}, line {number}"
         entry = _intact(line)
-        if entry is None or entry.format != f"heldout-ledger/v{VERSION}":
-            if (named := _FORMAT.search(line)) and int(named[1]) > VERSION:
-                raise Refusal.of("newer_format.ledger", place)
+        if entry is None or entry.format != FORMAT:
+            if stated := _STATED_FORMAT.search(line):
+                versions.require_known(stated[1].decode(), FORMAT, place)
             raise Refusal.of("ledger_damaged", place, remedy=remedy)
         if entry.previous != (entries[-1].digest if entries else None):
             raise Refusal.of("ledger_chain_broken", place, remedy=remedy)
@@ -184,14 +184,13 @@ def state_folder() -> Path:
     return folder
 
 
-def of_ledger(first_digest: str) -> Path:
-    """The user's copy. It is named for the first entry, so it follows a project that moves."""
+def copy_path(first_digest: str) -> Path:
+    """Return the path of the user's copy. Named for the first entry, it survives a move."""
     return state_folder() / "ledgers" / f"{first_digest}.jsonl"
 
 
 def read_copy(path: Path) -> list[Entry]:
-    remedy = "This is only a copy: delete it, and it is made again from the ledger."
-    return decode(read(path), str(path), remedy)
+    return decode(read(path), str(path), Finding("restore.copy"))
 
 
 def advance(path: Path, entries: Sequence[Entry]) -> bool:

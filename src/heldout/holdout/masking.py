@@ -1,6 +1,7 @@
 """Findings without what they tell of held-out cases. Parameters are hidden by their type."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import CASE_DATA, FIGURES, Mask
@@ -15,8 +16,22 @@ def without_values(finding: Finding) -> Finding:
     return finding.hiding(Mask(CASE_DATA | FIGURES))
 
 
-def refusal(raised: Refusal, side: str, where: str | None = None) -> Refusal:
-    """A remedy whose values are hidden cannot be typed, so say who can find them."""
-    cause = without_values(raised.finding)
-    hidden = Finding("hidden_values") if cause.fix != raised.finding.fix else None
-    return Refusal.of("masked", where, cause=cause, side=side, hidden=hidden)
+@contextmanager
+def refusals(context: str | None = None, *, with_place: bool = False) -> Iterator[None]:
+    """Hide the values in any refusal, and drop its choices, which have values and figures too.
+
+    `context` says which cases were being read. A place in a file shows which case is at fault.
+    """
+    try:
+        yield
+    except Refusal as refusal:
+        cause = without_values(refusal.finding)
+        # A fix whose values are hidden cannot be typed, so say who can find them.
+        hidden = Finding("hidden_values") if cause.fix != refusal.finding.fix else None
+        raise Refusal.of(
+            "masked.in_context" if context else "masked",
+            refusal.where if with_place else None,
+            cause=cause,
+            context=context,
+            hidden=hidden,
+        ) from None

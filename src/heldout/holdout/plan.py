@@ -19,6 +19,7 @@ from heldout.core.policy import Policy
 from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.core.wording import quoted
 from heldout.holdout import lasting
+from heldout.holdout.budget import Budget, LastingBudget
 from heldout.holdout.generalization import ROLLBACK, SHIP
 from heldout.holdout.roots import PLAN
 from heldout.readers import cells, encoding
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 
 _FILE_KEYS = frozenset(field.name for field in fields(Files))
+_GATE_KEYS = _FILE_KEYS - {"cases"} | {field.name for field in fields(Policy)}
 _OF_THE_CANDIDATE = (
     "hypothesis",
     "expected_failures",
@@ -84,6 +86,15 @@ class Commands(_Table, frozen=True):
         return [Command.parse(getattr(self, role), role) for role in ("baseline", "candidate")]
 
 
+_TABLES: dict[str, type[_Table]] = {
+    "split": SplitRule,
+    "generalization": LiftRule,
+    "leaks": LeakRule,
+    "ledger": Sharing,
+    "run": Commands,
+}
+
+
 class Plan(_Table, frozen=True):
     """What was decided before any held-out result was seen. Paths start at the plan's folder."""
 
@@ -112,17 +123,11 @@ class Plan(_Table, frozen=True):
         return Policy.of({"gate" if k == "name" else k: v for k, v in options.items()})
 
     @property
-    def most_looks(self) -> int:
-        return lasting.most_looks(self.policy.alpha) if self.lasting else self.looks
-
-    def look_policy(self, used: int = 0, *, closing: bool = False) -> Policy:
-        """The policy of the look after `used` others."""
+    def budget(self) -> Budget:
         policy = self.policy
         if self.lasting:
-            return replace(lasting.policy_of(policy, used + 1, closing=closing), split="heldout")
-        # A tripwire passes unless a drop is shown, so a smaller alpha would loosen it.
-        shares = 1 if policy.rule.test == "tripwire" else self.looks
-        return replace(policy, alpha=policy.alpha / shares, split="heldout")
+            return LastingBudget(policy, lasting.most_looks(policy.alpha))
+        return Budget(policy, self.looks)
 
     def may_become(self, other: "Plan") -> bool:
         """Between lasting looks the candidate changes, and so may what is said of it."""
@@ -168,46 +173,53 @@ def parse(text: str, where: str) -> Plan:
         content = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise Refusal.of("bad_plan.toml", where, error=error) from None
-    try:
-        plan = msgspec.convert(content, Plan)
-        _check(plan)
-    except msgspec.ValidationError as error:
-        problem = str(error).replace("`$.", "`").replace("Object", "the plan", 1)
-        problem = problem.replace("field `", "key `").replace("missing required", "lacks the")
-        raise Refusal.of(
-            "bad_plan", where, problem=problem, value=f"Correct it. {_keys(problem)}".strip()
-        ) from None
-    except Refusal as refusal:
-        raise _with_keys(refusal.within("in_table", where, table="gate")) from None
-    try:
-        _ = plan.run and plan.run.parsed()
-    except Refusal as refusal:
-        raise refusal.within("in_table", where, table="run") from None
+    _require_keys(content, Plan, where)
+    plan = msgspec.convert(content, Plan)
+    if plan.lasting and plan.looks != 1:
+        raise Refusal.of("bad_plan.looks", where)
+    if plan.generalization and plan.generalization.rollback > plan.generalization.ship:
+        raise Refusal.of("bad_plan.rollback", where)
+    with in_table("gate", where):
+        _require_valid_gate(plan)
+    if plan.run:
+        with in_table("run", where):
+            plan.run.parsed()
     return plan
 
 
-def _keys(problem: str) -> str:
-    if "unknown key" not in problem:
-        return ""
-    tables = {
-        "split": SplitRule,
-        "generalization": LiftRule,
-        "leaks": LeakRule,
-        "ledger": Sharing,
-        "run": Commands,
-    }
-    table = next((kind for name, kind in tables.items() if problem.endswith(f"at `{name}`")), Plan)
-    return f"The keys there are {', '.join(table.__struct_fields__)}."
+@contextmanager
+def in_table(table: str, where: str) -> Iterator[None]:
+    """Say of any refusal which table of the plan is at fault, and write its options as keys."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise _with_keys(refusal.within("in_table", where, table=table)) from None
 
 
-def _check(plan: Plan) -> None:
+def _require_keys(content: dict[str, Any], table: type[_Table], where: str, path: str = "") -> None:
+    """Refuse an unknown key, a missing one or a value of the wrong type, by the key's name."""
+    known = {field.name: field for field in msgspec.structs.fields(table)}
+    for key, value in content.items():
+        if key not in known and key in {*_GATE_KEYS, "name"}:
+            raise Refusal.of("bad_plan.gate_key", where, key=key)
+        if key not in known:
+            raise Refusal.of("bad_plan.unknown", where, key=path + key, known=", ".join(known))
+        if key in _TABLES and isinstance(value, dict):
+            _require_keys(value, _TABLES[key], where, f"{key}.")
+        try:
+            msgspec.convert(value, known[key].type)
+        except msgspec.ValidationError as error:
+            raise Refusal.of("bad_plan.value", where, key=path + key, error=error) from None
+    for key in (key for key, field in known.items() if field.required and key not in content):
+        raise Refusal.of("bad_plan.missing", where, key=path + key)
+
+
+def _require_valid_gate(plan: Plan) -> None:
     if misplaced := sorted({"gate", "cases"} & set(plan.gate)):
         raise Refusal.of("bad_plan.key", misplaced=misplaced)
     if plan.lasting:
-        if plan.looks != 1:
-            raise msgspec.ValidationError("lasting takes the place of looks, so give only one")
         lasting.require_valid(plan.policy, corrected=plan.files(Path()).trusted is not None)
-    policy, _ = plan.policy, (plan.look_policy(), plan.reading)
+    policy, _ = plan.policy, (plan.budget.next_policy(), plan.reading)
     if plan.concentrated_gain == "hold" and not (policy.cluster or policy.slice_fields):
         raise Refusal.of("bad_plan.concentrated_gain")
     if policy.shared_cases:
@@ -216,38 +228,38 @@ def _check(plan: Plan) -> None:
         raise Refusal.of("not_for_lasting.range", metric=policy.metric)
     if policy.split not in (None, "heldout"):
         raise Refusal.of("bad_plan.split")
-    if rule := plan.generalization:
-        if not policy.rule.shows_gain:
-            raise Refusal.of("bad_plan.generalization", gate=policy.gate)
-        if rule.rollback > rule.ship:
-            raise msgspec.ValidationError("under [generalization], rollback is above ship")
+    if plan.generalization and not policy.rule.shows_gain:
+        raise Refusal.of("bad_plan.generalization", gate=policy.gate)
 
 
 @contextmanager
 def flags_as_keys() -> Iterator[None]:
-    """For commands whose only policy is the plan: say where a flag that a remedy names goes."""
+    """For commands whose only policy is the plan: say where an option that a fix names goes.
+
+    A refusal loses its choices, which are command lines with flags that these commands lack.
+    """
     try:
         yield
     except Refusal as refusal:
-        if _gate_keys().isdisjoint(option for option, _ in refusal.finding.fixes):
-            raise
+        if _GATE_KEYS.isdisjoint(option for option, _ in refusal.finding.fixes):
+            raise _with_keys(refusal.offering(())) from None
         raise _with_keys(refusal.within("in_plan", refusal.where, plan=PLAN)) from None
 
 
-def _gate_keys() -> set[str]:
-    return {*(field.name for field in fields(Policy)), *_FILE_KEYS} - {"cases"}
-
-
-def _with_keys(refusal: Refusal) -> Refusal:
-    """Return the refusal with each option of the policy written as a key under [gate]."""
-    outside, keys = wording.current_spelling(), _gate_keys()
+def key_spelling() -> wording.Spelling:
+    """Return the caller's spelling, but with each option of the policy as a key under [gate]."""
+    outside = wording.current_spelling()
 
     def spell(option: str, value: wording.Value) -> str:
-        if option not in keys:
+        if option not in _GATE_KEYS:
             return outside(option, value)
         return wording.as_key("name" if option == "gate" else option, value)
 
-    refusal.spelling = spell
+    return spell
+
+
+def _with_keys(refusal: Refusal) -> Refusal:
+    refusal.spelling = key_spelling()
     return refusal
 
 

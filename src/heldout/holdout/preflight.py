@@ -1,6 +1,6 @@
 """All that can be said of a look without reading a held-out score. None of it costs one."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -13,7 +13,7 @@ from heldout.core.policy import Policy
 from heldout.engine.criteria import MustPass
 from heldout.engine.describe import Evaluation
 from heldout.engine.pairing import measure
-from heldout.holdout import evaluation, feasibility, input_loader, masking, outcomes
+from heldout.holdout import evaluation, feasibility, input_loader, masking
 from heldout.holdout import state as events
 from heldout.holdout.filter import as_series
 from heldout.holdout.lasting import Prospect
@@ -33,6 +33,7 @@ def marked(source: Suite | Run) -> pl.Series:
 
 
 def unjudged(state: State, suite: Suite, runs: tuple[Run, ...] = ()) -> list[str]:
+    """Return the must_pass cases that a look would not cover."""
     ids = set(pl.concat([marked(suite), *map(marked, runs)])) & set(suite.rows["id"])
     return sorted(ids - set(state.judged_ids))
 
@@ -46,29 +47,128 @@ def require_rows(state: State, suite: Suite, given: Submission) -> None:
 def require_must_pass(
     state: State, suite: Suite, given: Submission, tuned: Evaluation | None
 ) -> None:
+    """Refuse a candidate that fails a must_pass case which the look would not cover."""
     require_rows(state, suite, given)
-    if tuned and (ruling := MustPass.failure(tuned.decision.evidence)):
-        raise Refusal.of("must_pass_failed_early", message=_clause(ruling.message))
+    if tuned and (failure := MustPass.failure(tuned.decision.evidence)):
+        raise Refusal.of("must_pass_failed_early", **failure.params)
     opened = set(state.seal.ids(held_out=False))
     if not (spent := set(unjudged(state, suite, given.runs)) - opened):
         return
     inputs = given.alone(suite, given.covered(pl.Series(sorted(spent | opened))))
-    try:
-        ruling = MustPass.failure(measure(inputs, replace(state.policy(), split="all")).evidence)
-    except Refusal as refusal:
-        raise masking.refusal(refusal, "among the spent cases") from None
-    if ruling:
-        raise Refusal.of("must_pass_failed_early.spent", message=_clause(ruling.message))
+    with masking.refusals("among the spent cases"):
+        failure = MustPass.failure(measure(inputs, replace(state.policy(), split="all")).evidence)
+    if failure:
+        raise Refusal.of("must_pass_failed_early.spent", **failure.params)
 
 
-def _clause(sentence: str) -> str:
-    return sentence[0].lower() + sentence[1:].rstrip(".")
+def require_ready(
+    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
+) -> None:
+    """Refuse two result files whose look would be settled before any score is read."""
+    require_must_pass(state, suite, given, tuned)
+    judged = as_series(state.judged_ids)
+    for role, run in zip(ROLES, given.runs, strict=True):
+        if (
+            not policy.trust_holes
+            and feasibility.unscored(run, judged, policy, suite, with_flags=False).all()
+        ):
+            raise Refusal.of("no_held_out_scores", role=role)
+        if run.table.metrics is not None and _lacks_targets(state, suite, run, surely=True):
+            raise Refusal.of("scored_without_answers", run.name)
+        if state.plan.budget.one_bit:
+            _require_single_rows(run.only(judged), policy)
+    feasibility.require_feasible(state, policy, suite, given, tuned)
+
+
+def require_no_doubt(doubts: Iterable[Finding], policy: Policy) -> None:
+    """Refuse a look that one of these findings would keep from passing."""
+    for doubt in doubts:
+        if doubt.kind == "doubt" and doubt.code not in policy.accept:
+            raise Refusal.of("cannot_pass.doubt", doubt=doubt, code=doubt.code)
+
+
+def inspect_runs(state: State, suite: Suite, given: Submission) -> Iterator[Finding]:
+    """Yield the answers and fields that only the runs supply, and so could have chosen.
+
+    Raises:
+        Refusal: If such a field decides how much each case weighs.
+    """
+    policy = state.plan.policy
+    grades = policy.oracle or policy.extract or policy.reads_outputs
+    graded = grades and not set(evaluation.ANSWERS) & set(suite.rows.columns)
+    named = [*policy.case_fields, *(evaluation.ANSWERS if graded else ())]
+    for name in dict.fromkeys(named):
+        before, after = (columns.lookup(run.rows, name) for run in given.runs)
+        if columns.lookup(suite.rows, name) is not None or (before is None and after is None):
+            continue
+        binding = {policy.weight: "weight", policy.balance: "balance", policy.cluster: "cluster"}
+        if state.plan.concentrated_gain == "hold":
+            binding |= dict.fromkeys(policy.slice_fields, "slice")
+        if kind := binding.get(name):
+            raise Refusal.of("unsealed_grouping", kind=kind, name=name, cases=state.plan.cases)
+        # The engine holds the candidate's values to the baseline's, wherever that has any.
+        unchecked = before is None or not before.count()
+        key = "unsealed_field.candidate" if unchecked else "unsealed_field"
+        yield Finding(key, name=name, cases=state.plan.cases)
+    answered = _has_targets(given.candidate.only(as_series(state.judged_ids)).rows)
+    if answered and _lacks_targets(state, suite, given.baseline, surely=False):
+        yield Finding("no_targets.baseline")
+
+
+def warnings(
+    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
+) -> Iterator[Finding]:
+    """Yield what `gate --check` adds: whatever makes the look likely to be wasted."""
+    if tuned:
+        yield from map(masking.without_values, tuned.decision.evidence.run_doubts)
+    if given.runs[0].name == given.runs[1].name:
+        yield Finding("same_run")
+    if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
+        yield Finding("no_targets")
+    judged = as_series(state.judged_ids)
+    holes = feasibility.unscored(given.baseline, judged, policy, suite, with_flags=True)
+    if holes.any() and not policy.trust_holes:
+        yield Finding("baseline_holes")
+    if tuned and policy.rule.test == "interval":
+        cases = state.independent
+        prospect = Prospect.of(tuned.decision, cases)
+        if prospect and prospect.chance < 0.5:
+            gain = phrases.change(prospect.gain, tuned.decision.assessed.sample.metric.rate)
+            yield Finding("unlikely_to_pass", gain=gain, cases=cases)
+
+
+def _has_targets(rows: pl.DataFrame) -> bool:
+    return "expected" in rows.columns and cells.as_ids(rows["expected"]).is_not_null().any()
+
+
+def _lacks_targets(state: State, suite: Suite, run: Run, *, surely: bool) -> bool:
+    """Whether the run's own scorer seems to have had only what `unseal --inputs-only` gives."""
+    opened, held = suite.side(False), as_series(state.judged_ids)
+    if input_loader.grades(state.plan.policy, suite) or _has_targets(run.only(held).rows):
+        return False
+    tuned = run.only(opened.rows["id"]).rows
+    if tuned.height and (surely or _has_targets(tuned)):
+        judged = suite.only(held).rows
+        return _has_targets(tuned) and (judged.is_empty() or _has_targets(judged))
+    unsealed = any(isinstance(event, Unsealing) and event.fields for event in state.since)
+    is_log = run.table.format == "Inspect" if surely else run.table.metrics is not None
+    return unsealed and is_log and _has_targets(opened.rows)
+
+
+def _require_single_rows(run: Run, policy: Policy) -> None:
+    """Refuse any repeated row. The engine refuses only those that differ, which tells of scores."""
+    if (
+        policy.trials is None
+        and run.table.aggregate is None
+        and run.rows["id"].is_duplicated().any()
+    ):
+        raise Refusal.of("repeated_held_out_rows", run.name)
 
 
 def scan(
     project: Project, state: State, suite: Suite, runs: Sequence[Data]
 ) -> tuple[set[str], list[Finding]]:
-    """The judged cases that have leaked, now or earlier."""
+    """Return the judged cases that have leaked, now or earlier, and the limits of the scan."""
     known = {case.id for case in state.judged if case.leaked}
     found, notes = _search(project, state, suite, set(state.judged_ids), runs)
     return known | found, notes
@@ -106,65 +206,3 @@ def _search(
     if not scanned.cases or not scanned.files:
         raise Refusal.of("leak_scan_empty", str(project.plan_path))
     return set(scanned.ids), [Finding("leak_scan", line=line) for line in search.notes(scanned)]
-
-
-def require_ready(
-    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
-) -> None:
-    require_must_pass(state, suite, given, tuned)
-    judged = as_series(state.judged_ids)
-    for role, run in zip(ROLES, given.runs, strict=True):
-        if not policy.trust_holes and outcomes.unscored(run, judged, policy, tuned).all():
-            raise Refusal.of("no_held_out_scores.preflight", role=role)
-        if run.table.metrics is not None and _lacks_targets(state, suite, run, surely=True):
-            raise Refusal.of("scored_without_answers", run.name)
-        if state.plan.lasting:
-            _require_single_rows(run.only(judged), policy)
-    feasibility.require_feasible(state, policy, suite, given, tuned)
-
-
-def warnings(
-    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
-) -> Iterator[Finding]:
-    yield from evaluation.unsealed_fields(state, suite, given)
-    if given.runs[0].name == given.runs[1].name:
-        yield Finding("same_run")
-    if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
-        yield Finding("no_targets")
-    holes = outcomes.holes(given.baseline, as_series(state.judged_ids), policy, tuned)
-    if holes.any() and not policy.trust_holes:
-        yield Finding("baseline_holes")
-    if tuned and policy.rule.test == "interval":
-        cases = state.independent
-        prospect = Prospect.of(tuned.decision, cases)
-        if prospect and prospect.chance < 0.5:
-            gain = phrases.change(prospect.gain, tuned.decision.assessed.sample.metric.rate)
-            yield Finding("unlikely_to_pass", gain=gain, cases=cases)
-
-
-def _has_targets(rows: pl.DataFrame) -> bool:
-    return "expected" in rows.columns and cells.as_ids(rows["expected"]).is_not_null().any()
-
-
-def _lacks_targets(state: State, suite: Suite, run: Run, *, surely: bool) -> bool:
-    """Whether the run's own scorer seems to have had only what `unseal --inputs-only` gives."""
-    opened, held = suite.side(False), as_series(state.judged_ids)
-    if input_loader.grades(state.plan.policy, suite) or _has_targets(run.only(held).rows):
-        return False
-    tuned = run.only(opened.rows["id"]).rows
-    if tuned.height and (surely or _has_targets(tuned)):
-        judged = suite.only(held).rows
-        return _has_targets(tuned) and (judged.is_empty() or _has_targets(judged))
-    unsealed = any(isinstance(event, Unsealing) and event.fields for event in state.since)
-    is_log = run.table.format == "Inspect" if surely else run.table.metrics is not None
-    return unsealed and is_log and _has_targets(opened.rows)
-
-
-def _require_single_rows(run: Run, policy: Policy) -> None:
-    """The engine refuses only rows that differ, which a lasting look could not say."""
-    if (
-        policy.trials is None
-        and run.table.aggregate is None
-        and run.rows["id"].is_duplicated().any()
-    ):
-        raise Refusal.of("repeated_held_out_rows", run.name)

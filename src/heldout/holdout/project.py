@@ -13,8 +13,8 @@ from heldout.holdout import state as events
 from heldout.holdout.ledger import Ledger, Remote
 from heldout.holdout.ledger_files import Entry
 from heldout.holdout.plan import Plan
+from heldout.holdout.seal import Store
 from heldout.holdout.state import Event, State
-from heldout.holdout.store import Store
 from heldout.readers import Data
 
 
@@ -78,7 +78,7 @@ class Project:
 
         def step(entries: Sequence[Entry]) -> Event:
             if len(entries) != (len(known.entries) if known else 0):
-                raise overtaken()
+                raise Refusal.of("cycle_changed_meanwhile")
             return event
 
         return self._transact(known, step)
@@ -95,24 +95,15 @@ class Project:
         local = self.read_plan()
         if changed := plan.changes(state.plan, local):
             self.require_latest_plan(state, local)
-            remedy = (
-                "Undo the edit, or open a cycle under it with `heldout next NAME`."
-                if state.phase != "open" or (state.looks and not state.plan.may_become(local))
-                else "Undo the edit, or register it with `heldout seal`."
-            )
-            raise Refusal.of(
-                "plan_edited", str(self.plan_path), changed="; ".join(changed), remedy=remedy
-            )
+            fixed = state.phase != "open" or (state.looks and not state.plan.may_become(local))
+            key = "plan_edited.fixed" if fixed else "plan_edited"
+            raise Refusal.of(key, str(self.plan_path), changed="; ".join(changed))
 
     def require_latest_plan(self, state: State, local: Plan) -> None:
         """For a plan that is not the registered one: a clone that is behind has edited nothing."""
         earlier = (e.plan for e in map(events.of, state.entries) if isinstance(e, events.Sealing))
         if state.plan.ledger is not None and local in earlier:
             raise Refusal.of("plan_outdated", str(self.plan_path), cycle=state.plan.cycle)
-
-
-def overtaken() -> Refusal:
-    return Refusal.of("cycle_changed_meanwhile")
 
 
 def _required(state: State | None) -> State:

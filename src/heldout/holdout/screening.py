@@ -15,7 +15,7 @@ _MAIN = ("better", "no_worse", "inconclusive", "gain_too_small", "worse")  # The
 
 
 def screened_out(state: State, suite: Suite, given: Submission) -> ReportData | None:
-    """The report, unless the candidate is worth a look."""
+    """Return the report of a candidate that is not worth a look, or else None."""
     opened = suite.side(False)
     tuned = evaluation.optimize_side(state, _as_first_screened(state, given), opened, given)
     if tuned is None:
@@ -24,7 +24,7 @@ def screened_out(state: State, suite: Suite, given: Submission) -> ReportData | 
     if lasting.worth_a_look(tuned.decision, state.independent):
         return None
     basis = [tuned.report.id, state.sealing.plan_digest, state.sealing.seal, state.used]
-    return verdict.figureless(
+    return verdict.without_figures(
         state,
         json_digest(basis),
         "not_passed",
@@ -40,7 +40,7 @@ def _as_first_screened(state: State, given: Submission) -> Policy:
     """
     digest = given.optimize_digest(state)
     spent = [look.look - 1 for look in state.looks.values() if look.inputs.get("open") == digest]
-    return state.plan.look_policy(min(spent, default=state.used))
+    return state.plan.budget.next_policy(min(spent, default=state.used))
 
 
 def _reasons(tuned: Evaluation, cases: int) -> tuple[Finding, ...]:
@@ -50,14 +50,14 @@ def _reasons(tuned: Evaluation, cases: int) -> tuple[Finding, ...]:
     reasons = [Finding("screened_out")]
     reasons += [Finding("on_optimize_side", cause=r) for r in failures]
     if prospect and not prospect.promising:
-        needed = prospect.gain_needed()
-        keep = " Keep the change, and add to it." * (prospect.gain > 0 and not failures)
-        holes = ", with the baseline's holes as successes" * decision.evidence.has_baseline_holes
-        message = f"The gain there is {phrases.change(prospect.gain, rate)}{holes}. " + (
-            f"A look at {phrases.count(cases, 'held-out case')} needs about "
-            f"{phrases.change(needed, rate)}.{keep}"
-            if needed is not None
-            else f"No gain is enough for {phrases.count(cases, 'held-out case')}: add cases."
+        needed, has_holes = prospect.gain_needed(), decision.evidence.has_baseline_holes
+        gain = Finding(
+            "optimize_gain.holes" if has_holes else "optimize_gain",
+            gain=phrases.change(prospect.gain, rate),
         )
-        reasons.append(Finding("gain_needed", message=message))
+        if needed is None:
+            return (*reasons, Finding("gain_needed.none", gain=gain, cases=cases))
+        keep = Finding("keep_change") if prospect.gain > 0 and not failures else None
+        size = phrases.change(needed, rate)
+        reasons.append(Finding("gain_needed", gain=gain, cases=cases, needed=size, keep=keep))
     return tuple(reasons)

@@ -1,9 +1,12 @@
 """The stored split, heldout-seal/v1: each case's side and digests, and none of its content."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain
 from json.encoder import encode_basestring_ascii as as_json
+from pathlib import Path
 from typing import Final
 
 import msgspec
@@ -12,9 +15,10 @@ from msgspec import Struct
 
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
-from heldout.holdout import vault
+from heldout.holdout import ledger_files, vault
 from heldout.readers import cells
 from heldout.schema import names
+from heldout.storage import versions
 
 FORMAT: Final = "heldout-seal/v1"
 _LENGTH = 32
@@ -63,13 +67,6 @@ class Seal(Struct, frozen=True, kw_only=True):
         return [case.id for case in self.cases if case.held_out == held_out and not case.retired]
 
 
-def decode(content: bytes, where: str) -> Seal:
-    stored = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
-    if msgspec.json.decode(stored["format"]) != FORMAT:
-        raise Refusal.of("newer_format.seal", where)
-    return msgspec.json.decode(content, type=Seal)
-
-
 def _digests(texts: Iterable[str | None]) -> list[str | None]:
     return [sha256(text.encode()).hexdigest()[:_LENGTH] if text else None for text in texts]
 
@@ -112,3 +109,61 @@ def content_digests(rows: pl.DataFrame, reading: Reading) -> list[str | None]:
         given = [", ".join(filter(None, row)) for row in zip(*pairs, strict=True)]
         digests += _digests([text and f"[{text}]" for text in given])
     return digests
+
+
+def file_digest(content: bytes) -> str:
+    return sha256(content).hexdigest()
+
+
+@dataclass(frozen=True)
+class Store:
+    """The seals and vaults in `.heldout/`. Each is named by its digest, so that edits show."""
+
+    folder: Path
+
+    @property
+    def optimize(self) -> Path:
+        """The open cases of a corpus whose held-out ones are in a vault."""
+        return self.folder / "optimize.jsonl"
+
+    def vault_path(self, name: str) -> Path:
+        return self.folder / f"vault-{name[:12]}.age"
+
+    def _seal_paths(self, name: str) -> tuple[Path, Path]:
+        """The seal, and the user's spare, with which a restored ledger works again."""
+        file = f"seal-{name[:12]}.json"
+        return self.folder / file, ledger_files.state_folder() / "seals" / file
+
+    def read_seal(self, name: str) -> Seal:
+        path, spare = self._seal_paths(name)
+        content = ledger_files.read(path) or ledger_files.read(spare)
+        return versions.load(_checked(content, name, path, "seal"), Seal, FORMAT, str(path))
+
+    def read_vault(self, name: str) -> bytes:
+        path = self.vault_path(name)
+        return _checked(ledger_files.read(path), name, path, "vault")
+
+    def write_seal(self, sealed: Seal) -> str:
+        content = msgspec.json.encode(sealed)
+        path, spare = self._seal_paths(name := file_digest(content))
+        self.write(path, content)
+        with ledger_files.locked(spare.parent / "copy.lock"):
+            ledger_files.replace(spare, content, spare.parent)
+        return name
+
+    def remove_seal(self, name: str) -> None:
+        for path in self._seal_paths(name):
+            with suppress(OSError):
+                path.unlink()
+
+    def write(self, path: Path, content: bytes) -> None:
+        scratch = self.folder / "local"
+        with ledger_files.locked(scratch / "files.lock"):
+            ledger_files.replace(path, content, scratch)
+
+
+def _checked(content: bytes, name: str, path: Path, kind: str) -> bytes:
+    if file_digest(content) != name:
+        key = "stored_file_damaged" if content else "stored_file_damaged.missing"
+        raise Refusal.of(key, str(path), kind=kind)
+    return content

@@ -5,27 +5,24 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Note, in_words
 from heldout.holdout import corpus, feasibility, input_loader, sides, status
 from heldout.holdout import plan as plans
 from heldout.holdout import state as events
+from heldout.holdout.budget import Outlook
 from heldout.holdout.draft import Draft, Request, draft
 from heldout.holdout.filter import ids_are_inputs
 from heldout.holdout.matcher import HoldoutMatcher
 from heldout.holdout.plan import Plan, SplitRule, several
 from heldout.holdout.project import Project
 from heldout.holdout.sides import Balance
-from heldout.holdout.state import State, fewest_cases, independent, judged, shortfall
+from heldout.holdout.state import State, independent, judged, shortfall
 from heldout.holdout.submission import trained_on_digest
 from heldout.readers.source import locate
+from heldout.schema import directions
 from heldout.stats.clusters import MIN_CLUSTERS
 from heldout.storage import files, repository
-
-
-def name_taken(name: str) -> Refusal:
-    return Refusal.of("cycle_name_taken", name=name)
 
 
 def looks_spent(state: State | None, plan: Plan) -> int:
@@ -40,6 +37,8 @@ def checked_draft(project: Project, plan: Plan, state: State | None, request: Re
         raise Refusal.of("nothing_to_redraw")
     if request.hold_new and (state is None or request.redraw is not None):
         raise Refusal.of("new_cases_unused")
+    with plans.in_table("gate", str(project.plan_path)):
+        directions.require_for_checks(plan.policy.checks)
     drafted = draft(project, plan, state, request)
     _require_own_cases(project, plan, drafted)
     trained_on = trained_on_digest(input_loader.trained_on(plan.files(project.base)))
@@ -53,15 +52,15 @@ def _require_amendable(project: Project, plan: Plan, state: State, request: Requ
     changed = "; ".join(plans.changes(old, plan))
     if plan.cycle != old.cycle and plan.cycle in state.names:
         project.require_latest_plan(state, plan)
-        raise name_taken(plan.cycle)
+        raise Refusal.of("cycle_name_taken", name=plan.cycle)
     if plan.split != old.split and request.redraw is None:
         raise Refusal.of("plan_fixed.split", where, changed=changed)
     if old.ledger is not None and plan.ledger != old.ledger:
         raise Refusal.of("plan_fixed.ledger", where)
     budgets = {(each.looks, each.lasting, each.policy.alpha) for each in (plan, old)}
     if looks_spent(state, plan) and len(budgets) > 1:
-        until = "the next generation" if old.lasting else f"all {old.looks:,} are spent"
-        raise Refusal.of("plan_fixed.looks", where, looks=state.used, until=until)
+        key = "plan_fixed.lasting" if old.lasting else "plan_fixed.looks"
+        raise Refusal.of(key, where, spent=state.used, looks=old.looks)
     fixed = state.phase == "open" and state.looks and plan.cycle == old.cycle
     if changed and fixed and not old.may_become(plan):
         raise Refusal.of("plan_fixed", where, changed=changed)
@@ -81,7 +80,7 @@ def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
             raise Refusal.of("already_sealed.elsewhere", str(cases), folder=other.store.folder)
 
 
-def uncommitted(
+def _uncommitted_split(
     project: Project, plan: Plan, state: State | None, request: Request
 ) -> Refusal | None:
     """Why the plan may not draw the split that it asks for, if it may not."""
@@ -92,10 +91,10 @@ def uncommitted(
     return None
 
 
-def hopeless(plan: Plan, drafted: Draft) -> Refusal | None:
+def _why_none_could_pass(plan: Plan, drafted: Draft) -> Refusal | None:
     """Why no candidate could ever pass on this hold-out, if none could."""
     held_out = sum(case.held_out and not case.clone for case in drafted.seal.live)
-    if held_out < (fewest := fewest_cases(plan)):
+    if held_out < (fewest := plan.budget.fewest_cases()):
         return Refusal.of("hold_out_too_small", cases=held_out, fewest=fewest)
     if not drafted.seal.ids(held_out=False):
         return Refusal.of("all_held_out")
@@ -106,7 +105,7 @@ def hopeless(plan: Plan, drafted: Draft) -> Refusal | None:
             "hold_out_too_small.clusters", clusters=clusters, name=name, min_clusters=MIN_CLUSTERS
         )
     if drafted.suite and (plan.policy.require_slice or plan.policy.min_delta):
-        return feasibility.of_plan(plan, drafted.suite.side(True))
+        return feasibility.obstacle_in_cases(plan, drafted.suite.side(True))
     return None
 
 
@@ -149,16 +148,18 @@ def seal(
 ) -> Summary:
     plan, state = project.read_plan(), project.current()
     drafted = checked_draft(project, plan, state, request)
-    obstacle = uncommitted(project, plan, state, request) or hopeless(plan, drafted)
+    obstacle = _uncommitted_split(project, plan, state, request) or _why_none_could_pass(
+        plan, drafted
+    )
     asked = [*by, *filter(None, map(several, (plan.split.group, plan.split.stratify)))]
-    spread = sides.of(drafted.suite, asked) if drafted.suite else []
+    spread = sides.balances(drafted.suite, asked) if drafted.suite else []
     if dry_run:
-        step = str(obstacle) if obstacle else "Run `heldout seal` to register this split."
+        step = str(obstacle) if obstacle else Finding("step.seal").message
         return _summary(project, plan, drafted, state, state, step, spread)
     if obstacle:
         raise obstacle
     after = _register(project, plan, state, drafted, request)
-    return _summary(project, plan, drafted, state, after, status.next_step(after), spread)
+    return _summary(project, plan, drafted, state, after, status.next_step(after).message, spread)
 
 
 def open_next(project: Project, name: str, request: Request) -> Summary:
@@ -167,13 +168,13 @@ def open_next(project: Project, name: str, request: Request) -> Summary:
         raise Refusal.of("bad_plan.cycle")
     state = project.sealed()
     if name in state.names and (name != state.plan.cycle or state.looks or state.phase != "open"):
-        raise name_taken(name)
+        raise Refusal.of("cycle_name_taken", name=name)
     text = plans.renamed(project.plan_path, name)
     plan = plans.parse(text, str(project.plan_path))
     drafted = checked_draft(project, plan, state, request)
     after = _register(project, plan, state, drafted, request)
     files.write_all({str(project.plan_path): text})
-    return _summary(project, plan, drafted, state, after, status.next_step(after), [])
+    return _summary(project, plan, drafted, state, after, status.next_step(after).message, [])
 
 
 def _warnings(
@@ -181,26 +182,25 @@ def _warnings(
 ) -> Iterator[Finding]:
     cluster, group = plan.policy.cluster, several(plan.split.group)
     if group and cluster is None:
-        yield Finding("groups_unclustered")
+        yield Finding("groups_unclustered.seal")
     if cluster is not None and drafted.suite and sides.field(drafted.suite, cluster) is None:
         yield Finding("clusters_unsealed", cluster=cluster, cases=plan.cases)
     elif cluster is not None and not group:
         yield Finding("clusters_ungrouped", cluster=cluster)
     if drafted.suite and plan.policy.pooled:
-        for why in feasibility.doubts(plan, drafted.suite.side(True)):
+        for why in feasibility.too_small_by_name(plan, drafted.suite.side(True)):
             yield Finding("out_of_reach", why=why)
     if drafted.suite and drafted.suite.table.positional:
-        yield Finding("positional_ids.warnings")
+        yield Finding("positional_ids.seal")
     if drafted.altered:
-        cases = phrases.count(drafted.altered, "held-out case was", "held-out cases were")
-        yield Finding("held_out_altered", cases=cases)
+        yield Finding("held_out_altered", cases=drafted.altered)
     if drafted.seal.vault and drafted.suite and ids_are_inputs(drafted.suite):
         yield Finding("ids_are_inputs")
     looked = before and not before.sealing.vaulted and (before.looks or before.earlier_looks)
     if drafted.seal.vault and looked:
         yield Finding("earlier_looks_unverifiable")
     if drafted.seal.vault and corpus.has_plain(project, plan):
-        yield corpus.clear_note(plan)
+        yield Finding("clear_original", cases=plan.cases)
         if drafted.suite is None:
             yield Finding("edits_unread", cases=plan.cases)
 
@@ -257,9 +257,9 @@ def _summary(
     covered = judged(sealed, plan)
     needed = shortfall(covered, plan, used)
     phase = state.phase if state and state.plan.cycle == plan.cycle else "open"
-    outlook = feasibility.Outlook()
+    outlook = Outlook()
     if phase == "open" and not needed:
-        outlook = feasibility.of(plan, independent(covered), used)
+        outlook = plan.budget.outlook(independent(covered), used)
     return Summary(
         cycle=plan.cycle,
         recorded=state is not before,
@@ -270,7 +270,7 @@ def _summary(
         needed=needed,
         state=phase,
         lasting=plan.lasting,
-        looks=plan.most_looks,
+        looks=plan.budget.looks,
         detectable_gain=outlook.gain,
         balance=spread,
         vault=sealed.vault and str(project.store.vault_path(sealed.vault)),

@@ -11,7 +11,7 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heldout.core import split
+from heldout.core import split, wording
 from heldout.core.findings import Refusal
 from heldout.holdout import seal
 from heldout.holdout.corpus import Corpus
@@ -35,13 +35,8 @@ def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
     for name in fields:
         column = field(suite, name)
         if column is None or column.null_count() == len(column):
-            raise Refusal.of(
-                "no_such_field.split",
-                suite.name,
-                key=key,
-                name=name,
-                rows=columns.visible(suite.rows),
-            )
+            known = columns.visible(suite.rows)
+            raise Refusal.of("no_such_field.split", suite.name, key=key, name=name, known=known)
         found.append(column.to_list())
     return [value if any(value) else None for value in zip(*found, strict=True)]
 
@@ -262,10 +257,10 @@ class Balance(Struct, frozen=True, kw_only=True):
     twins: int
 
 
-def of(suite: Suite, asked: Sequence[tuple[str, ...]]) -> list[Balance]:
-    """For the fields asked for, the finest others that cases share, and pairs of those."""
+def balances(suite: Suite, asked: Sequence[tuple[str, ...]]) -> list[Balance]:
+    """Return the balance of the fields asked for, of others that cases share, and of pairs."""
     for fields in asked:
-        values(suite, fields, "--by")
+        values(suite, fields, wording.current_spelling()("by", None))
     shared = sorted(_shared(suite), key=lambda each: -each.values)[:_MOST_FIELDS]
     plain = [each for each in shared if each.fields[0] not in ("input", "expected")]
     pairs = [

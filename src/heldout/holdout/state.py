@@ -12,11 +12,10 @@ from msgspec.structs import replace
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Note
+from heldout.holdout.budget import Outlook
 from heldout.holdout.ledger_files import Entry
 from heldout.holdout.plan import Plan
-from heldout.holdout.seal import Seal, Sealed
-from heldout.holdout.store import Store
-from heldout.stats.power import fewest_to_pass
+from heldout.holdout.seal import Seal, Sealed, Store
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
@@ -107,7 +106,7 @@ Phase = Literal["open", "closed", "void"]
 
 @dataclass
 class State:
-    """The fold of `entries`.
+    """What the ledger's `entries` add up to.
 
     Attributes:
         sealing: The latest seal's event.
@@ -210,11 +209,17 @@ class State:
 
     @property
     def looks_left(self) -> int:
-        return self.plan.most_looks - self.used if self.phase == "open" else 0
+        return self.plan.budget.looks - self.used if self.phase == "open" else 0
 
     def policy(self, *, closing: bool = False) -> Policy:
-        """That of the next look."""
-        return self.plan.look_policy(self.used, closing=closing)
+        """Return the policy of the next look."""
+        return self.plan.budget.next_policy(self.used, closing=closing)
+
+    @property
+    def outlook(self) -> Outlook:
+        if not self.looks_left or self.shortfall:
+            return Outlook()
+        return self.plan.budget.outlook(self.independent, self.used)
 
     def renews(self, plan: Plan) -> bool:
         """Whether sealing this plan would start a new generation of a lasting hold-out."""
@@ -237,20 +242,12 @@ def renewed(seal: Seal) -> Seal:
     return replace(seal, cases=opened)
 
 
-def fewest_cases(plan: Plan, used: int = 0) -> int:
-    """With fewer independent held-out cases than this, no candidate can pass."""
-    policy = plan.look_policy(used)
-    if policy.rule.test == "tripwire" and policy.max_broken is not None:
-        return policy.fewest_cases
-    return max(policy.fewest_cases, fewest_to_pass(policy.alpha))
-
-
 def independent(cases: list[Sealed]) -> int:
     return sum(not case.clone for case in cases)
 
 
 def shortfall(judged: list[Sealed], plan: Plan, used: int) -> int:
-    return max(0, fewest_cases(plan, used) - independent(judged))
+    return max(0, plan.budget.fewest_cases(used) - independent(judged))
 
 
 def _opened(cases: list[Sealed], ids: tuple[str, ...] | None) -> list[Sealed]:

@@ -10,14 +10,14 @@ from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Note, in_words
 from heldout.core.wording import quoted
-from heldout.holdout import corpus, feasibility
+from heldout.holdout import corpus
 from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus
 from heldout.holdout.project import Project
 from heldout.holdout.state import Leak, Look, Peek, Sealing, State, Unsealing
 
 
-class Happening(Struct, frozen=True):
+class HistoryEntry(Struct, frozen=True):
     at: str
     kind: str
     summary: str
@@ -56,7 +56,7 @@ class Status(Struct, frozen=True, kw_only=True):
     verdict: str | None = None
     vault: bool = False
     warnings: list[Note] = []
-    history: list[Happening] = []
+    history: list[HistoryEntry] = []
     next: str
 
 
@@ -64,33 +64,31 @@ def of(project: Project) -> Status:
     state = project.current()
     if state is None:
         plan = project.read_plan()
-        step = "Preview the split with `heldout seal --dry-run`, then run `heldout seal`."
+        step = Finding("step.preview").message
         return Status(
             cycle=plan.cycle,
             state="unsealed",
-            looks=plan.most_looks,
+            looks=plan.budget.looks,
             lasting=plan.lasting,
             next=step,
         )
     held_out = [case for case in state.seal.live if case.held_out]
-    warnings, step = [], next_step(state)
+    warnings, step = [], next_step(state).message
     try:
         project.require_registered_plan(state)
         if state.seal.vault is None:
             warnings += Corpus.read(project, state, None).checked(state)[1]
         elif corpus.has_plain(project, state.plan):
-            warnings.append(corpus.clear_note(state.plan))
+            warnings.append(Finding("clear_original", cases=state.plan.cases))
     except Refusal as refusal:
-        place = f"{refusal.where}: " if refusal.where else ""
-        warnings.append(Finding("changed", place=place, problem=refusal.problem))
+        key = "changed.in_file" if refusal.where else "changed"
+        warnings.append(Finding(key, where=refusal.where, problem=refusal.finding))
         step = refusal.remedy if state.phase == "open" else step
-    outlook = feasibility.Outlook()
-    if state.looks_left and not state.shortfall:
-        outlook = feasibility.of(state.plan, state.independent, state.used)
+    outlook = state.outlook
     return Status(
         cycle=state.plan.cycle,
         state=state.phase,
-        looks=state.plan.most_looks,
+        looks=state.plan.budget.looks,
         looks_left=state.looks_left,
         lasting=state.plan.lasting,
         looks_spent=max(state.used, len(state.looks)),
@@ -110,35 +108,32 @@ def of(project: Project) -> Status:
     )
 
 
-def next_step(state: State) -> str:
-    if not state.looks_left and state.plan.lasting:
-        return feasibility.RENEW
+def next_step(state: State) -> Finding:
+    plan = state.plan
+    if not state.looks_left and plan.lasting:
+        return Finding("step.renew")
     if not state.looks_left:
-        step = "Open another cycle with `heldout next NAME`."
-        fresh = f" It needs fresh held-out cases, so add new cases to {state.plan.cases} first."
-        return step + fresh * bool(state.shortfall)
+        return Finding("step.grow" if state.shortfall else "step.next", cases=plan.cases)
     if not state.shortfall:
-        runs = "--run" if state.plan.run else "BASELINE CANDIDATE"
-        return f"Tune with `heldout compare`, then decide with `heldout gate {runs}`."
-    total = math.ceil(state.shortfall / state.plan.split.fraction)
-    step = (
-        f"A pass takes at least {phrases.count(state.shortfall, 'more fresh held-out case')}: add "
-        f"about {total:,} cases to {state.plan.cases} and run `heldout seal`."
+        return Finding("step.gate", runs="--run" if plan.run else "BASELINE CANDIDATE")
+    has_exposed = len(state.judged) < len(state.seal.ids(held_out=True))
+    return Finding(
+        "step.add_cases",
+        needed=state.shortfall,
+        total=math.ceil(state.shortfall / plan.split.fraction),
+        cases=plan.cases,
+        reuse=Finding("step.reuse") if has_exposed else None,
     )
-    step += " With --new-cases heldout, all of them are held out."
-    if len(state.judged) < len(state.seal.ids(held_out=True)):
-        step += " Or set reuse_exposed = true and seal, for a verdict that is marked exposed."
-    return step
 
 
-def _history(state: State) -> Iterator[Happening]:
+def _history(state: State) -> Iterator[HistoryEntry]:
     before = None
     for entry in state.entries:
         if isinstance(event := events.of(entry), Sealing):
-            yield Happening(entry.at, entry.kind, _sealed(event, before or event))
+            yield HistoryEntry(entry.at, entry.kind, _sealed(event, before or event))
             before = event
         else:
-            yield Happening(entry.at, entry.kind, _summary(event))
+            yield HistoryEntry(entry.at, entry.kind, _summary(event))
 
 
 def _sealed(event: Sealing, before: Sealing) -> str:

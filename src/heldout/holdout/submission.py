@@ -1,31 +1,24 @@
 """The two runs that are handed in for a look, and what can be said of them without any score."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import polars as pl
 
-from heldout.core import phrases
 from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
-from heldout.core.policy import Policy
 from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
-from heldout.holdout import input_loader, outcomes, vault
+from heldout.holdout import digests, input_loader, masking, vault
 from heldout.holdout.filter import as_series
 from heldout.holdout.matcher import HoldoutMatcher
-from heldout.holdout.outcomes import numbers_of, of_columns
 from heldout.holdout.project import Project
 from heldout.holdout.state import Look, State
 from heldout.readers import Data, cells, columns
 from heldout.readers.digests import json_digest
-from heldout.readers.spool import TextSpool
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
-
-_ROW_NUMBERS = re.compile(r"|index|unnamed:_0|_index_level_0_")  # As data frames save them.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +40,8 @@ class Submission(Inputs):
     @classmethod
     def of(cls, project: Project, state: State, first: Run, second: Run) -> Self:
         files = state.plan.files(project.base)
-        labels, trusted = input_loader.labels(files)
+        with masking.refusals(with_place=True):
+            labels, trusted = input_loader.labels(files)
         scope = Scope(trained_on=input_loader.trained_on(files))
         return cls(baseline=first, candidate=second, labels=labels, trusted=trusted, scope=scope)
 
@@ -73,8 +67,8 @@ class Submission(Inputs):
         """
         found = {}
         for role, run in zip(ROLES, self.runs, strict=True):
-            found[f"{role} values"] = _values_digest(run, state.plan.policy)
-        labels = [each and _rows_digest(each.rows) for each in (self.labels, self.trusted)]
+            found[f"{role} values"] = digests.of_values(run, state.plan.policy)
+        labels = [each and digests.of_rows(each.rows) for each in (self.labels, self.trusted)]
         found["files"] = json_digest([labels, sorted(self.scope.trained_on or ())])
         found = {name: _keyed(digest, secret) for name, digest in found.items()}
         if state.plan.lasting:
@@ -87,13 +81,13 @@ class Submission(Inputs):
         if all("baseline values" in look.inputs for look in looks):
             return {}
         return {
-            role: _keyed(_run_digest(run, _rows_digest(run.rows, run.table.reading.aside)), secret)
+            role: _keyed(digests.of_spelling(run), secret)
             for role, run in zip(ROLES, self.runs, strict=True)
         }
 
     def optimize_digest(self, state: State) -> str:
         opened = self.only(as_series(state.seal.ids(held_out=False)))
-        return json_digest([outcomes.digest(r, state.plan.policy) for r in opened.runs])
+        return json_digest([digests.of_outcomes(r, state.plan.policy) for r in opened.runs])
 
     def covered(self, ids: pl.Series) -> pl.Series:
         """Those of the ids that both runs have."""
@@ -109,11 +103,10 @@ class Submission(Inputs):
         self.require_training_ids(state)
         trained = self.scope.trained_on or ()
         judged = as_series([case.id for case in state.judged if case.id not in trained])
-        sides = {"held-out": (judged, "`heldout unseal --inputs-only` gives their inputs.")}
+        sides = {"cases_not_run": judged}
         if state.plan.generalization is not None:
-            opened = as_series(state.seal.ids(held_out=False))
-            sides["optimize"] = (opened, "The plan's [generalization] needs both sides.")
-        for side, (ids, help) in sides.items():
+            sides["cases_not_run.optimize"] = as_series(state.seal.ids(held_out=False))
+        for key, ids in sides.items():
             for run in self.runs:
                 missing = ids.filter(_lacking(run, ids))
                 tolerated = state.plan.policy.trust_holes and (
@@ -121,12 +114,7 @@ class Submission(Inputs):
                 )
                 if len(missing) and not tolerated:
                     raise Refusal.of(
-                        "cases_not_run",
-                        run.name,
-                        missing=len(missing),
-                        ids=phrases.count(len(ids), side + " case"),
-                        other_missing=missing,
-                        help=help,
+                        key, run.name, missing=len(missing), cases=len(ids), ids=missing
                     )
 
 
@@ -134,12 +122,13 @@ def read_runs(project: Project, state: State, *, whole: bool = True, **given: Da
     """Runs in full, by their roles."""
     for data in given.values():
         input_loader.refuse_saved(data)
-    entrance = input_loader.InputLoader(
+    loader = input_loader.InputLoader(
         given.values(), state.plan.files(project.base), HoldoutMatcher(project, state)
     )
-    read = entrance.runs(given, state.plan.policy, keep_text=whole, submitted=True)
+    with masking.refusals(with_place=True):
+        read = loader.runs(given, state.plan.policy, keep_text=whole, submitted=True)
     runs = [_without_refs(run, state) for run in read.values()]
-    for screen in entrance.screens:
+    for screen in loader.screens:
         if screen.project != project:
             _require_apart(screen, state)
     return runs
@@ -180,59 +169,20 @@ def trained_on_digest(ids: Collection[str] | None) -> str | None:
     return None if ids is None else json_digest(sorted(ids))
 
 
-def differing(recorded: Mapping[str, str], digests: Mapping[str, str]) -> list[str]:
+def differing(recorded: Mapping[str, str], submitted: Mapping[str, str]) -> list[str]:
     """The parts of a submission that are not those of a recorded look."""
     return [
         part
         for part in (*ROLES, "files")
-        if all(recorded.get(name) != digests.get(name, "") for name in (part, f"{part} values"))
+        if all(recorded.get(name) != submitted.get(name, "") for name in (part, f"{part} values"))
     ]
 
 
 def outcomes_digest(run: Run, state: State, secret: str | None) -> str:
     """Of the cases that count in this state, so that it holds when the run has grown."""
     ids = as_series([*state.seal.ids(held_out=False), *(case.id for case in state.judged)])
-    return _keyed(outcomes.digest(run.only(ids), state.plan.policy), secret)
+    return _keyed(digests.of_outcomes(run.only(ids), state.plan.policy), secret)
 
 
 def _keyed(digest: str, secret: str | None) -> str:
     return vault.keyed_digest(secret, digest) if secret else digest
-
-
-def _own(rows: pl.DataFrame) -> list[pl.Series]:
-    added = columns.PLACE, columns.GRADER, columns.SHOWN, columns.DOUBT
-    return [column for column in rows if not column.name.startswith(added)]
-
-
-def _rows_digest(rows: pl.DataFrame, aside: TextSpool | None = None) -> str:
-    return of_columns([cells.as_text(column) for column in _own(rows)], aside)
-
-
-def _values_digest(run: Run, policy: Policy) -> str:
-    """The same however the run was saved: 1, 1.0, true and "1" are one score."""
-    spelt = {"id", "text", "items", "value", *outcomes.grouping_columns(run, policy)}
-    values, aside = {}, run.table.reading.aside
-    # A column such as `output` is there once more under the name of its role.
-    copied = {name for role, name in run.table.roles.items() if role in run.rows and role != name}
-    for column in _own(run.rows.drop(copied - spelt - set(run.table.roles), strict=False)):
-        name = cells.normal_name(column.name)
-        if _ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
-            continue
-        if name == "error":
-            value = cells.as_errors(column)
-        elif name == "expected":
-            value = cells.comparable(column).replace("", None)
-        elif column.name in spelt or (numbers := numbers_of(column, aside)) is None:
-            value = cells.as_text(column).replace("", None)
-        else:
-            value = numbers
-        while name in values:  # Two columns may differ only in case or spacing.
-            name += "\0"
-        values[name] = value.alias(name)
-    return _run_digest(run, of_columns([v for v in values.values() if v.count()], aside))
-
-
-def _run_digest(run: Run, rows: str) -> str:
-    table = run.table
-    facts = [table.aggregate, table.trials, table.default_metric, sorted(table.lower_is_better)]
-    return json_digest([rows, facts, table.unlisted is None])

@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 from msgspec import Struct
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import NO_COLUMN
 from heldout.core.report import Outcome
-from heldout.core.wording import listed
-from heldout.holdout import corpus, preflight, status
+from heldout.holdout import corpus, masking, preflight, status
 from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.evaluation import HoldoutEvaluation
@@ -34,7 +33,7 @@ _USUAL = (("input", *names.SUITE_ALIASES["input"]), ("query",))
 
 
 @dataclass(frozen=True)
-class Blinded:
+class HeldOutInputs:
     """Each case with only its id and `fields`. `left_out` are others that a system might need."""
 
     records: list[Record]
@@ -42,15 +41,11 @@ class Blinded:
     left_out: list[str]
 
     @property
-    def warnings(self) -> list[str]:
-        message = (
-            f"The cases also have {listed(self.left_out)}. Only the input is handed out: if a "
-            "system needs more, list all of its fields as input_fields in the plan."
-        )
-        return [message] if self.left_out else []
+    def warnings(self) -> list[Finding]:
+        return [Finding("fields_left_out", fields=self.left_out)] if self.left_out else []
 
 
-def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> Blinded:
+def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> HeldOutInputs:
     records = [_flat(case) for case in cases]
     known, roles = {name for record in records for name in record}, plan.reading.roles
     asked, answer = (_steps(roles.get(role, NO_COLUMN), known) for role in ("input", "expected"))
@@ -77,7 +72,7 @@ def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> Blinded:
         described |= {*several(plan.split.group), *several(plan.split.stratify)}
         left_out = [name for name in allowed if name not in (*described, *names.ID)]
     given = [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
-    return Blinded(given, fields, left_out)
+    return HeldOutInputs(given, fields, left_out)
 
 
 def _flat(case: Record) -> Record:
@@ -184,11 +179,13 @@ def peek(
     given = Submission.read(project, state, baseline, candidate)
     suite = Corpus.read(project, state, key).checked(state)[0]
     trial = HoldoutEvaluation.of_peek(state, suite, given, asked)
-    evaluation = trial.discreetly() if state.plan.lasting else trial.rehearse()
+    evaluation = trial.run_hiding_scores() if state.plan.budget.one_bit else trial.rehearse()
     after = _record(project, state, suite, reason, None if ids is None else tuple(asked))
     if trial.vaulted or evaluation is None:
         try:
-            evaluation = trial.run()
+            # A refusal may quote any held-out case, and not only those that were asked for.
+            with masking.refusals() if ids else nullcontext():
+                evaluation = trial.run()
         except Refusal as refusal:
             raise refusal.within("peek_recorded", refusal.where) from None
     rows = evaluation.rows.filter(pl.col("id").is_in(asked)).select(Result.__struct_fields__)
@@ -197,11 +194,13 @@ def peek(
         state=after.phase,
         opened=len(held_out) - len(after.seal.ids(held_out=True)),
         cases=[Result(*row) for row in rows.iter_rows()],
-        next=status.next_step(after),
+        next=status.next_step(after).message,
     )
 
 
-def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = None) -> Blinded:
+def unseal_inputs(
+    project: Project, key: KeyFile = None, reason: str | None = None
+) -> HeldOutInputs:
     """The id and input of each case that a look needs. Other fields might give an answer away."""
     state = project.sealed()
     suite, records = _held_out(project, state, key)
@@ -210,7 +209,7 @@ def unseal_inputs(project: Project, key: KeyFile = None, reason: str | None = No
         needed = set(state.judged_ids) | set(preflight.marked(suite))
         records = [record for record in records if record["id"] in needed]
     if not records:
-        raise Refusal.of("all_spent", status=status.next_step(state))
+        raise Refusal.of("all_spent", step=status.next_step(state))
     given = inputs_of(project, state.plan, records)
     project.record(state, lambda _: events.Unsealing(fields=given.fields, reason=reason))
     return given

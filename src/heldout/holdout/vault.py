@@ -135,9 +135,4 @@ def _identities(text: str, source: str) -> list[Any]:
     except (pyrage.IdentityError, UnicodeError):
         pass
     public = any(_PUBLIC.match(line) for line in lines)
-    raise Refusal.of(
-        "bad_key",
-        source,
-        value="this is a public key" if public else "this is not a secret key that heldout can use",
-        key_file=KEY_FILE,
-    )
+    raise Refusal.of("bad_key.public" if public else "bad_key", source, key_file=KEY_FILE)

@@ -1,19 +1,19 @@
 """A look's report: everything once the cycle closes, and no figure before."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from msgspec.structs import replace
 
 from heldout import _version
-from heldout.core import phrases
+from heldout.core import phrases, wording
 from heldout.core.findings import Finding
-from heldout.core.report import CycleInfo, Evaluator, Lasting, Note, ReportData, Strata, in_words
+from heldout.core.report import CycleInfo, Evaluator, Note, ReportData, Strata, in_words
 from heldout.engine.describe import Evaluation
 from heldout.holdout import masking, vault
 from heldout.holdout.generalization import CycleVerdict, generalize
-from heldout.holdout.plan import several
+from heldout.holdout.plan import key_spelling, several
 from heldout.holdout.state import State
 from heldout.readers.digests import json_digest
 
@@ -23,7 +23,7 @@ SMALLEST_SLICE = 5
 BlindVerdict = Literal["pass", "not_passed"]
 
 
-def figureless(
+def without_figures(
     state: State,
     identifier: str,
     verdict: BlindVerdict,
@@ -33,31 +33,30 @@ def figureless(
     notes: Sequence[Note] = (),
     screened_out: bool = False,
 ) -> ReportData:
-    """The report of a gate that leaves the cycle open. Of the held-out results it takes one bit."""
-    look = state.used + (not screened_out)
+    """Return the report of a gate that leaves the cycle open. It holds one held-out bit."""
+    look, budget = state.used + (not screened_out), state.plan.budget
     return ReportData(
         id=identifier,
         verdict=verdict,
         split="heldout",
-        reasons=in_words(reasons or [_answer(state, verdict)]),
-        warnings=in_words([*_history(state, leaked), *notes]),
+        reasons=_in_words(reasons or [budget.answer(look, passed=verdict == "pass")]),
+        warnings=_in_words([*_history(state, leaked), *notes]),
+        accepted=_accepted(state, notes),
         exposed=any(case.exposed for case in state.judged),
         cycle=_cycle(state, look, leaked, closed=False),
-        lasting=Lasting(screened_out=screened_out, looks_spent=look)
-        if state.plan.lasting
-        else None,
+        lasting=budget.report_field(look, screened_out=screened_out),
         policy=state.policy().stated(),
         evaluator=Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION),
     )
 
 
-def _answer(state: State, verdict: BlindVerdict) -> Finding:
-    if not state.plan.lasting:
-        left = phrases.count(state.looks_left - 1, "look is", "looks are")
-        return Finding("not_passed", left=left)
-    if verdict == "pass":
-        return Finding("passed")
-    return Finding("not_passed.answer")
+def _in_words(findings: Iterable[Finding | Note]) -> tuple[Note, ...]:
+    with wording.spelling_options(key_spelling()):
+        return in_words(findings)
+
+
+def _accepted(state: State, notes: Iterable[Note], *codes: str) -> tuple[str, ...]:
+    return tuple(sorted({*codes, *(note.code for note in notes)} & set(state.plan.policy.accept)))
 
 
 def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
@@ -97,20 +96,23 @@ class Evaluated:
     closing: bool
 
     def report(self, state: State) -> ReportData | None:
-        """The report of the next look in this state. None if that look is spoilt."""
-        plan, look, held = state.plan, state.used + 1, self.held_out
+        """Return the report of the next look, or None if it is spent on a refusal."""
+        budget, held = state.plan.budget, self.held_out
         outcome = self._outcome(state, held) if held else None
         passed = outcome is not None and outcome.verdict == "pass"
-        if plan.lasting and not self.closing:  # A refusal is one more way of not passing.
-            identifier, bit = self._id(state, dict(self.submitted)), passed
+        closes = budget.closes(state.used + 1, passed=passed, asked=self.closing)
+        if budget.one_bit and not closes:  # A refusal is one more way of not passing.
+            identifier = self._id(state, dict(self.submitted))
         elif held is None or outcome is None:
             return None
-        elif passed or plan.lasting or look >= plan.looks:
+        elif closes:
             return self._in_full(state, held, outcome)
         else:
-            identifier, bit = self._id(state, held.report.id), False
-        verdict: BlindVerdict = "pass" if bit else "not_passed"
-        return figureless(state, identifier, verdict, leaked=len(self.leaked), notes=self.notes)
+            identifier = self._id(state, held.report.id)
+        verdict: BlindVerdict = "pass" if passed else "not_passed"
+        return without_figures(
+            state, identifier, verdict, leaked=len(self.leaked), notes=self.notes
+        )
 
     def _outcome(self, state: State, held: Evaluation) -> CycleVerdict:
         rule = state.plan.generalization
@@ -122,26 +124,31 @@ class Evaluated:
         )
 
     def _in_full(self, state: State, evaluation: Evaluation, outcome: CycleVerdict) -> ReportData:
-        held = evaluation.report
+        held, policy = evaluation.report, evaluation.decision.policy
         look = state.used + 1
         found: list[Finding | Note] = [*_history(state, len(self.leaked)), *self.notes]
         slices = tuple(each for each in held.slices if each.n >= SMALLEST_SLICE)
         if small := len(held.slices) - len(slices):
             found += (Finding("small_slices", slices=small, smallest_slice=SMALLEST_SLICE),)
-        shown = [each.value for each in slices]
-        remarks = [masking.without_case_data(each, shown) for each in evaluation.warnings]
+        public = {each.value for each in slices} | {value for _, value in policy.required_slices}
+        public |= {*policy.slice_fields, evaluation.decision.assessed.sample.metric.name}
+        reasons, warnings = (
+            [masking.without_case_data(each, public) for each in findings]
+            for findings in (evaluation.reasons, evaluation.warnings)
+        )
         return replace(
             held,
             id=self._id(state, held.id),
             verdict=outcome.verdict,
-            reasons=in_words([*outcome.reasons, *evaluation.reasons]),
-            warnings=in_words([*found, *outcome.warnings, *self._optimize_holes(), *remarks]),
+            reasons=_in_words([*outcome.reasons, *reasons]),
+            warnings=_in_words([*found, *outcome.warnings, *self._optimize_holes(), *warnings]),
+            accepted=_accepted(state, self.notes, *held.accepted),
             strata=Strata(self.optimize.report.primary if self.optimize else None, held.primary),
             slices=slices,
             exposed=any(case.exposed for case in state.judged),
             generalization=outcome.generalization,
             cycle=_cycle(state, look, len(self.leaked), closed=True),
-            lasting=Lasting(screened_out=False, looks_spent=look) if state.plan.lasting else None,
+            lasting=state.plan.budget.report_field(look),
         )
 
     def _id(self, state: State, held_out: object) -> str:
@@ -164,11 +171,8 @@ def _history(state: State, leaked: int) -> Iterator[Finding]:
     if exposed := sum(case.exposed for case in state.judged):
         yield Finding("exposed", exposed=exposed, looks=state.earlier_looks)
     if leaked:
-        cases = phrases.count(leaked, "held-out case has", "held-out cases have")
-        yield Finding("leaked", cases=cases)
+        yield Finding("leaked", cases=leaked)
     if state.altered:
-        cases = phrases.count(state.altered, "held-out case was", "held-out cases were")
-        yield Finding("held_out_altered.history", cases=cases)
+        yield Finding("held_out_altered.history", cases=state.altered)
     if state.redraws:
-        times = phrases.count(state.redraws, "time")
-        yield Finding("redrawn", times=times)
+        yield Finding("redrawn", times=state.redraws)
