@@ -12,13 +12,12 @@ from heldout.api.keywords import PolicyKeywords
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.holdout import corpus, gate, sealing, status, unsealing
-from heldout.holdout.draft import Request
 from heldout.holdout.filter import as_series
 from heldout.holdout.gate import Readiness
 from heldout.holdout.matcher import HoldoutMatcher
 from heldout.holdout.project import Project
 from heldout.holdout.roots import PLAN
-from heldout.holdout.sides import chance
+from heldout.holdout.sides import stable_random
 from heldout.readers import Data
 from heldout.report.objects import Report, report_of
 from heldout.schema.case import Case, cases_of, filtered
@@ -69,7 +68,7 @@ class Cycle:
             raise Refusal.of("bad_option.new_cases", new_cases=new_cases)
         if redraw is not None:
             unsealing.require_reason(redraw)
-        request = Request(
+        request = sealing.SealOptions(
             recipients=(recipients,) if isinstance(recipients, str) else tuple(recipients),
             key=self._key,
             seen=seen,
@@ -80,7 +79,7 @@ class Cycle:
 
     def next(self, name: str) -> sealing.Summary:
         """Do as `heldout next`: open another cycle, or a new generation of a lasting one."""
-        return sealing.open_next(self._project, name, Request(key=self._key))
+        return sealing.open_next(self._project, name, sealing.SealOptions(key=self._key))
 
     def status(self) -> status.Status:
         """The fields of `heldout status --format json`."""
@@ -109,7 +108,7 @@ class Cycle:
         ids = [
             case.id
             for case in state.seal.live
-            if (chance("validation", firsts.setdefault(case.group, case.id)) < self._share)
+            if (stable_random("validation", firsts.setdefault(case.group, case.id)) < self._share)
             == validation
             and case.id not in moved
         ]

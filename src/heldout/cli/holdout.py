@@ -370,7 +370,6 @@ def seal(
         format: What to print.
     """
     from heldout.holdout import sealing
-    from heldout.holdout.draft import Request
     from heldout.holdout.project import Project
 
     if redraw != (reason is not None) or (reason is not None and not reason.strip()):
@@ -379,7 +378,7 @@ def seal(
     if not (seen or dry_run) and _on_terminal() and project.current() is None:
         output.note(_QUESTION)
         seen = sys.stdin.readline().strip().lower() in ("y", "yes")
-    request = Request(
+    request = sealing.SealOptions(
         recipients=recipient,
         key=key_file,
         seen=seen,
@@ -437,10 +436,9 @@ def next_(name: str, /, *, key_file: str | None = None, format: PlainFormat = "t
         format: What to print.
     """
     from heldout.holdout import sealing
-    from heldout.holdout.draft import Request
     from heldout.holdout.project import Project
 
-    result = sealing.open_next(Project.find(), name, Request(key=key_file))
+    result = sealing.open_next(Project.find(), name, sealing.SealOptions(key=key_file))
     headline = f"Opened the cycle {result.cycle}. Commit heldout.toml and .heldout/."
     summary(result, format, headline)
     return 0

@@ -37,7 +37,7 @@ class Corpus:
 
     @classmethod
     def read(cls, project: Project, state: State, key: KeyFile, *, records: bool = False) -> Self:
-        """The cases as they are now, with the sides that the seal gives them."""
+        """Return the cases as they are now, with the sides that the seal gives them."""
         if state.seal.vault is None:
             require_no_key(key)
             suite, secret = plain(project, state.plan, records=records), None
@@ -53,7 +53,7 @@ class Corpus:
         return seal.keyed(plain, self.secret)
 
     def checked(self, state: State) -> tuple[Suite, list[Finding]]:
-        """The sealed cases and no others, once the held-out ones are known to be unchanged."""
+        """Return the sealed cases and no others. Refuse if a held-out one has changed."""
         now = dict(zip(self.suite.rows["id"].to_list(), self.digests(state.plan), strict=True))
         live = state.seal.live
         altered = [c for c in live if c.id not in now or now[c.id] != c.content]
@@ -87,7 +87,7 @@ def has_plain(project: Project, plan: Plan) -> bool:
 
 
 def open_side(project: Project, state: State, *, records: bool = False) -> Suite:
-    """The optimize cases, for which nobody needs a key."""
+    """Return the optimize cases, for which nobody needs a key."""
     ids = as_series(state.seal.ids(held_out=False))
     if state.seal.vault is None:
         suite = plain(project, state.plan, records=records)
@@ -101,7 +101,7 @@ def open_records(project: Project, state: State) -> list[Record]:
 
 
 def records_of(suite: Suite) -> list[Record]:
-    """The cases in the file's order as plain JSON, each with its id under `id`."""
+    """Return the cases in the file's order as plain JSON, each with its id under `id`."""
     records: list[Record] = json.loads(json.dumps(_identified(suite), default=str))
     return records
 
@@ -115,7 +115,7 @@ def _identified(suite: Suite) -> list[Record]:
 
 
 def as_stored(suite: Suite, plan: Plan) -> Suite:
-    """The suite as it will be read from a vault. JSON lines with ids of text are so already."""
+    """Return the suite as it will be read back from a vault."""
     table = suite.table
     usual = table.format == json_lines.READER.name and not (table.shards or plan.reading.id_field)
     given = [record.get("id") for record in table.records or ()]
@@ -125,7 +125,7 @@ def as_stored(suite: Suite, plan: Plan) -> Suite:
 
 
 def of_records(records: list[Record], plan: Plan) -> Suite:
-    """A suite of records. Of several with one id, the last counts."""
+    """Return a suite of records. Of several with one id, the last counts."""
     return _stored(list({r["id"]: r for r in records}.values()), plan, records=True)
 
 

@@ -23,7 +23,7 @@ def outcomes(run: Run, policy: Policy) -> pl.DataFrame:
     blank = pl.repeat(None, run.rows.height, dtype=pl.String, eager=True)
     errors = cells.as_errors(run.rows.get_column("error", default=blank))
     found = {"id": run.rows["id"], "failed": errors.is_not_null()}
-    if (column := _recorded_scores(run, policy)) is not None:
+    if (column := recorded_scores(run, policy)) is not None:
         found["score"] = cells.as_numbers(column)[0]
     else:
         outputs = set(names.OUTPUTS) & set(run.rows.columns)
@@ -86,7 +86,7 @@ def grouping_columns(run: Run, policy: Policy) -> list[str]:
     return [column.name for name in named if (column := columns.lookup(run.rows, name)) is not None]
 
 
-def _recorded_scores(run: Run, policy: Policy) -> pl.Series | None:
+def recorded_scores(run: Run, policy: Policy) -> pl.Series | None:
     """Return the column of the main metric, if the run recorded it and it is plain which it is."""
     if policy.oracle or policy.extract:
         return None
@@ -100,7 +100,7 @@ def _recorded_scores(run: Run, policy: Policy) -> pl.Series | None:
 
 
 def _of_columns(given: Sequence[pl.Series], aside: TextSpool | None = None) -> str:
-    """The rows are sorted by each column in turn, in the order of the columns' names."""
+    """Return the rows are sorted by each column in turn, in the order of the columns' names."""
     ordered = sorted(given, key=lambda column: column.name)
     keys: list[pl.Series] = []
     for column in ordered:
@@ -114,7 +114,7 @@ def _of_columns(given: Sequence[pl.Series], aside: TextSpool | None = None) -> s
 
 
 def _as_numbers(column: pl.Series, aside: TextSpool | None = None) -> pl.Series | None:
-    """A column as numbers, if no cell is anything else. Text is not read further than need be."""
+    """Return a column as numbers, or None at the first cell that is anything else."""
     read = []
     for piece in aside.pieces(column) if aside else [column]:
         first = cells.as_ids(piece.drop_nulls().head(20))

@@ -1,4 +1,4 @@
-"""The engine on each side of a seal, with refusals that give nothing away."""
+"""Running the engine on each side of a seal, with refusals that show no held-out value."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -225,7 +225,7 @@ def _with_stand_ins(suite: Suite) -> Suite:
 
 
 def _with_equal_results(run: Run, policy: Policy) -> Run:
-    """Return the run with one value for every number and output. Blanks and junk stay as they are."""
+    """Return the run with one value for every number and output. Blanks and junk stay."""
     kept = {*_STRUCTURE, *digests.grouping_columns(run, policy)}
     top = policy.bounds[1] if policy.bounds else 1.0
     level = []

@@ -6,7 +6,6 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from heldout.engine.units import grouping
 from heldout.core import checks
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
@@ -17,6 +16,7 @@ from heldout.engine.describe import Evaluation
 from heldout.engine.measure import Context, score_runs
 from heldout.engine.paired import Evidence, Grouping, Paired
 from heldout.engine.selection import NO_VALUE, among
+from heldout.engine.units import grouping
 from heldout.holdout import digests
 from heldout.holdout.filter import as_series
 from heldout.holdout.plan import Plan
@@ -75,7 +75,11 @@ def too_small_by_name(plan: Plan, held_out: Suite) -> Iterator[Finding]:
 
 
 def require_feasible(
-    state: State, policy: Policy, suite: Suite, given: Submission | None, tuned: Evaluation | None
+    state: State,
+    policy: Policy,
+    suite: Suite,
+    given: Submission | None,
+    optimize: Evaluation | None,
 ) -> None:
     """Refuse a look that no candidate could pass.
 
@@ -83,7 +87,7 @@ def require_feasible(
     """
     trained = (given and given.scope.trained_on) or ()
     ids = as_series([c.id for c in state.judged if not c.clone and c.id not in trained])
-    metric = tuned.decision.evidence.primary.metric if tuned else None
+    metric = optimize.decision.evidence.primary.metric if optimize else None
     holes = np.zeros(len(ids), dtype=bool)
     if given:
         holes = unscored(given.baseline, ids, policy, suite, with_flags=True)
@@ -94,8 +98,8 @@ def require_feasible(
     if refusal := _obstacle(policy, ids, sources, holes, width):
         raise refusal
     clusters = _clusters(policy, ids, sources)
-    if tuned:
-        require_size(policy, tuned.decision.evidence, len(ids), clusters)
+    if optimize:
+        require_size(policy, optimize.decision.evidence, len(ids), clusters)
     elif given:
         for why in _by_name(policy, len(ids), clusters, [*given.baseline.metrics()]):
             raise Refusal.of("cannot_pass.size", why=why)
@@ -181,8 +185,6 @@ def _field(name: str, ids: pl.Series, sources: list[Suite | Run]) -> pl.Series |
     return None
 
 
-
-
 def _obstacle(
     policy: Policy, ids: pl.Series, sources: list[Suite | Run], holes: Bools, width: float | None
 ) -> Refusal | None:
@@ -214,8 +216,10 @@ def unscored(run: Run, ids: pl.Series, policy: Policy, suite: Suite, *, with_fla
     """
     rows = digests.outcomes(run, policy)
     scored = rows["id"].filter(~rows["failed"])
-    if "score" in rows.columns and (policy.metric or "oracle" not in suite.rows.columns):
-        scored = rows.filter(~pl.col("failed") & pl.col("score").is_not_null())["id"]
+    column = digests.recorded_scores(run, policy)
+    if column is not None and (policy.metric or "oracle" not in suite.rows.columns):
+        numbers, junk = cells.as_numbers(column)
+        scored = rows["id"].filter(~rows["failed"] & (numbers.is_not_null() | junk))
         if with_flags:
             with suppress(Refusal):  # The look raises it again, if it may be told.
                 asked = Policy(metric=policy.metric, trials="mean")

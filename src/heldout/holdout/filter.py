@@ -34,23 +34,23 @@ class SideSealed(Refusal):
 
 @dataclass(frozen=True)
 class HoldoutFilter:
-    """`screens` are the seals that know any of the cases; `bystanders` are the others."""
+    """Removes held-out cases. `screens` are the seals that know any case of the files."""
 
     screens: list["HoldoutMatcher"]
-    bystanders: list["HoldoutMatcher"]
+    unrelated: list["HoldoutMatcher"]
     held_out: pl.Series
     unsealed: pl.Series
 
     @classmethod
     def of(
-        cls, screens: Sequence["HoldoutMatcher"], sightings: Sequence[Sequence["HoldoutMatch"]]
+        cls, screens: Sequence["HoldoutMatcher"], matches: Sequence[Sequence["HoldoutMatch"]]
     ) -> Self:
-        """From what each screen saw in each file. An id found in one file goes from all."""
-        seen = [sighting for file in sightings for sighting in file]
-        related = [any(file[n].related for file in sightings) for n in range(len(screens))]
+        """Combine what each seal matched in each file. An id found in one file goes from all."""
+        seen = [match for file in matches for match in file]
+        related = [any(file[n].related for file in matches) for n in range(len(screens))]
         return cls(
-            [screen for screen, known in zip(screens, related, strict=True) if known],
-            [screen for screen, known in zip(screens, related, strict=True) if not known],
+            [matcher for matcher, known in zip(screens, related, strict=True) if known],
+            [matcher for matcher, known in zip(screens, related, strict=True) if not known],
             pl.concat([as_series([]), *(s.held_out for s in seen)]).unique(),
             pl.concat([as_series([]), *(s.unsealed for s in seen)]).unique(),
         )
@@ -64,17 +64,21 @@ class HoldoutFilter:
 
     def require_own_ids(self, id_field: str | None, name: str) -> None:
         """Before held-out ids are printed: under another id field they could be anything."""
-        usual = {None, *names.ID, *(screen.state.plan.reading.id_field for screen in self.screens)}
-        own = pl.concat([screen.held_out for screen in self.screens])
+        usual = {
+            None,
+            *names.ID,
+            *(matcher.state.plan.reading.id_field for matcher in self.screens),
+        }
+        own = pl.concat([matcher.held_out for matcher in self.screens])
         if id_field not in usual or not self.held_out.is_in(own.implode()).all():
             raise Refusal.of("held_out_under_other_ids", name, name=self.screens[0].name)
 
     def _allowed(self, ids: pl.Series) -> pl.Series:
-        hidden = [self.held_out, self.unsealed, *(screen.held_out for screen in self.screens)]
+        hidden = [self.held_out, self.unsealed, *(matcher.held_out for matcher in self.screens)]
         return ids.filter(~ids.is_in(pl.concat(hidden).implode()))
 
     def run(self, run: Run) -> Run:
-        """The run without a trace of the other cases: its notes and means cover them too."""
+        """Return the run without a trace of the other cases: its notes and means cover them too."""
         kept = run.only(self._allowed(run.ids))
         if run.table.unlisted is None and kept.rows.is_empty():
             raise self._nothing_open(run.name)
@@ -92,7 +96,7 @@ class HoldoutFilter:
         return labels and labels.only(self._allowed(labels.rows["id"]))
 
     def suite_for(self, runs: Sequence[Run]) -> Suite:
-        """The union of screened runs' cases, with the corpus's fields if it has them all."""
+        """Return the union of filtered runs' cases, with the corpus's fields if it has them all."""
         ids = pl.concat(run.ids for run in runs).unique()
         own = self.screens[0].open_cases()
         if own is not None and any(run.table.unlisted is not None for run in runs):
@@ -109,12 +113,12 @@ class HoldoutFilter:
         return Refusal.of("no_open_cases", name, name=self.screens[0].name)
 
     def notes(self, runs: Sequence[Run] = (), suite: Suite | None = None) -> Iterator[Finding]:
-        """From the files before screening. No note counts rows: a file may list only successes."""
-        for screen in self.bystanders:
-            yield Finding("seal_unrelated", seal=screen.name)
+        """Yield notes on the unfiltered files. None counts rows: a file may list only successes."""
+        for matcher in self.unrelated:
+            yield Finding("seal_unrelated", seal=matcher.name)
         if not self:
             return
-        seals = " and ".join(screen.name for screen in self.screens)
+        seals = " and ".join(matcher.name for matcher in self.screens)
         holding = [
             run.name for run in runs if run.table.unlisted is not None or self._holds(run.rows)
         ]

@@ -91,7 +91,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     loader.require_id_field([suite])
     near = Project.above([Path(), locate(cases)[0]])  # Another in the repository may share ids.
     if any(
-        screen.project in near or screen.is_corpus(cases) for screen in loader.withheld().screens
+        matcher.project in near or matcher.is_corpus(cases) for matcher in loader.withheld().screens
     ):
         raise Refusal.of("already_sealed", cases)
     written, warnings = {}, []
@@ -125,7 +125,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
 
 
 def _portable(cases: str) -> str:
-    """A path inside the project is written so that it holds in every clone."""
+    """Return a path inside the project is written so that it holds in every clone."""
     path = Path(os.path.abspath(cases))
     return (
         path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else Path(cases)

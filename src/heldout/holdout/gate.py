@@ -99,7 +99,7 @@ def recompute(
     *,
     same_verdict: bool = True,
 ) -> ReportData:
-    """The report of the look at this place in the ledger, from the submission that it records."""
+    """Return the report of the look at this place in the ledger, computed again."""
     look = _look_at(state, place)
     if look.verdict == "refused":
         raise Refusal.of("look_spoilt")
@@ -193,7 +193,7 @@ def check(
     project: Project, baseline: Data, candidate: Data, options: GateOptions = GateOptions()
 ) -> Readiness:
     """Test the files without a key and without reading a held-out score. Nothing is recorded."""
-    state = _registered(project, options)
+    state = _registered_state(project, options)
     require_look(state)
     if state.seal.vault is None:
         suite, notes = Corpus.read(project, state, None).checked(state)
@@ -205,20 +205,20 @@ def check(
     screened_out = screening.screened_out(state, suite, given) if options.screens(state) else None
     if not screened_out:
         given.require_coverage(state)
-    tuned = evaluation.optimize_side(state, policy, suite, given)
+    optimize = evaluation.optimize_side(state, policy, suite, given)
     if not screened_out:
         notes += preflight.inspect_runs(state, suite, given)
-        preflight.require_ready(state, policy, suite, given, tuned)
+        preflight.require_ready(state, policy, suite, given, optimize)
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, findings=notes)
         # Without the key, the held-out cases cannot be inspected.
         doubts = held.inputs.findings if held.vaulted else held.doubts_before_scoring()
         preflight.require_no_doubt(doubts, policy)
-        notes += preflight.warnings(state, policy, suite, given, tuned)
+        notes += preflight.warnings(state, policy, suite, given, optimize)
     notes += state.outlook.warnings
     return Readiness(
         cycle=state.plan.cycle,
         judged=len(state.judged),
-        optimize=tuned.rows.height if tuned else 0,
+        optimize=optimize.rows.height if optimize else 0,
         looks_left=state.looks_left,
         lasting=state.plan.lasting,
         screened_out=screened_out is not None,
@@ -265,7 +265,7 @@ class GateSession:
     def of(
         cls, project: Project, key: KeyFile, options: GateOptions, *, records: bool = False
     ) -> Self:
-        state = _registered(project, options)
+        state = _registered_state(project, options)
         if state.phase == "void":
             require_look(state)
         cases = Corpus.read(project, state, key, records=records)
@@ -273,7 +273,7 @@ class GateSession:
         return cls(project, state, key, options, suite, cases.secret, notes)
 
     def screen(self, given: Submission) -> Answer | None:
-        """The answer for a candidate that is not worth a look."""
+        """Return the answer for a candidate that is not worth a look."""
         if not self.options.screens(self.state):
             return None
         require_look(self.state)
@@ -293,7 +293,7 @@ class GateSession:
 
         def step(now: State) -> Look | None:
             attempts.clear()
-            if _basis(now) != _basis(state):
+            if _dependencies(now) != _dependencies(state):
                 raise Refusal.of("cycle_changed_meanwhile")
             if _find_look(now, known, closing) is not None:
                 return None
@@ -302,7 +302,7 @@ class GateSession:
             if current is None or now.policy() != state.policy():  # A rival's look halved alpha.
                 current = self._evaluate(now, given, digests, source)
             attempts.append(current.report(now))
-            return _look(now, digests, attempts[0], current)
+            return _look_event(now, digests, attempts[0], current)
 
         after = project.record(state, step)
         place = _find_look(after, known, closing)
@@ -316,13 +316,13 @@ class GateSession:
     ) -> Evaluated:
         suite, policy = self.suite, state.policy(closing=self.options.closing)
         if isinstance(source, ExecutedRuns):
-            tuned = evaluation.optimize_side(state, policy, suite, source.opened)
+            optimize = evaluation.optimize_side(state, policy, suite, source.opened)
             remarks, (found, gaps) = source.notes, source.scan
         else:
             given.require_coverage(state)
             remarks = list(preflight.inspect_runs(state, suite, given))
-            tuned = evaluation.optimize_side(state, policy, suite, given)
-            preflight.require_ready(state, policy, suite, given, tuned)
+            optimize = evaluation.optimize_side(state, policy, suite, given)
+            preflight.require_ready(state, policy, suite, given, optimize)
             found, gaps = preflight.scan(self.project, state, suite, source)
         notes = [*self.notes, *gaps, *remarks, *_other_baseline(state, given, self.secret)]
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, found, notes)
@@ -334,7 +334,7 @@ class GateSession:
             held_out = held.run_for_look(state)
         return Evaluated(
             held_out=held_out,
-            optimize=tuned,
+            optimize=optimize,
             leaked=found,
             notes=in_words(notes),
             submitted=digests,
@@ -343,7 +343,7 @@ class GateSession:
         )
 
 
-def _registered(project: Project, options: GateOptions) -> State:
+def _registered_state(project: Project, options: GateOptions) -> State:
     state = project.sealed()
     project.require_registered_plan(state)
     if options != GateOptions() and not state.plan.lasting:
@@ -351,7 +351,7 @@ def _registered(project: Project, options: GateOptions) -> State:
     return state
 
 
-def _look(
+def _look_event(
     state: State, digests: dict[str, str], findings: ReportData | None, evaluated: Evaluated
 ) -> Look:
     number, passed = state.used + 1, findings is not None and findings.verdict == "pass"
@@ -368,7 +368,7 @@ def _look(
     )
 
 
-def _basis(state: State) -> tuple[Sealing, list[Peek | Leak]]:
+def _dependencies(state: State) -> tuple[Sealing, list[Peek | Leak]]:
     """Return the events that an evaluation depends on. Other looks do not invalidate it."""
     return state.sealing, [event for event in state.since if isinstance(event, Peek | Leak)]
 

@@ -24,7 +24,7 @@ from heldout.holdout.gate import (
 )
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
-from heldout.holdout.sides import chance
+from heldout.holdout.sides import stable_random
 from heldout.holdout.state import Unsealing
 from heldout.holdout.submission import Submission, read_runs
 from heldout.readers import Data, columns
@@ -38,7 +38,7 @@ from heldout.schema.suite import Suite
 _TRIAL_BATCH = 20
 
 # From some cases, and a way to read results, to a run of them.
-Launcher = Callable[[Suite, Callable[[Data], Run]], Run]
+RunSystem = Callable[[Suite, Callable[[Data], Run]], Run]
 
 
 def with_commands(project: Project, key: KeyFile, options: GateOptions) -> Answer:
@@ -49,7 +49,7 @@ def with_commands(project: Project, key: KeyFile, options: GateOptions) -> Answe
     commands = [replace(each, cwd=project.root, private=True) for each in stated.parsed()]
     for command in commands:
         command.check(session.suite.rows["id"].to_list())
-    return _Gate(session, [_of_command(each, stated.timeout) for each in commands]).answer()
+    return _RunningGate(session, [_of_command(each, stated.timeout) for each in commands]).answer()
 
 
 def with_functions(
@@ -60,10 +60,12 @@ def with_functions(
     caller: Caller,
 ) -> Answer:
     session = GateSession.of(project, key, options, records=True)
-    return _Gate(session, [_of_function(function, caller) for function in functions]).answer()
+    return _RunningGate(
+        session, [_of_function(function, caller) for function in functions]
+    ).answer()
 
 
-def _of_command(command: Command, timeout: float | None) -> Launcher:
+def _of_command(command: Command, timeout: float | None) -> RunSystem:
     def run(cases: Suite, read: Callable[[Data], Run]) -> Run:
         batch = {record["id"]: record for record in corpus.records_of(cases)}
         with tempfile.TemporaryDirectory(prefix="heldout-") as folder:
@@ -74,7 +76,7 @@ def _of_command(command: Command, timeout: float | None) -> Launcher:
     return run
 
 
-def _of_function(function: Function, caller: Caller) -> Launcher:
+def _of_function(function: Function, caller: Caller) -> RunSystem:
     def run(cases: Suite, read: Callable[[Data], Run]) -> Run:
         rows: Rows = {}
         caller.call(function, cases_of(cases), rows)
@@ -84,9 +86,9 @@ def _of_function(function: Function, caller: Caller) -> Launcher:
 
 
 @dataclass(frozen=True)
-class _Gate:
+class _RunningGate:
     session: GateSession
-    arms: Sequence[Launcher]
+    arms: Sequence[RunSystem]
 
     @flags_as_keys()
     def answer(self) -> Answer:
@@ -99,7 +101,7 @@ class _Gate:
             held_out = self._run(1, judged)
         except Refusal:  # It has seen the cases by now, so breaking must not be a free signal.
             held_out = _crashed(tried.candidate, judged)
-        given = replace(tried, baseline=baseline, candidate=_extended(tried.candidate, held_out))
+        given = replace(tried, baseline=baseline, candidate=_append(tried.candidate, held_out))
         if not self._needs_optimize_side:  # A trial batch is too small to give that side's lift.
             given, trial = given.only(judged), replace(trial, opened=tried.only(judged))
         return self.session.look(given, trial)
@@ -124,16 +126,16 @@ class _Gate:
             state = then
         require_look(state)
         feasibility.require_feasible(state, policy, suite, None, None)
-        opened = sorted(suite.side(False).rows["id"], key=lambda case: chance("trial", case))
+        opened = sorted(suite.side(False).rows["id"], key=lambda case: stable_random("trial", case))
         batch = set(opened if self._needs_optimize_side else opened[:_TRIAL_BATCH])
-        batch.update(preflight.unjudged(state, suite))
+        batch.update(preflight.must_pass_outside_look(state, suite))
         tried = Submission.of(session.project, state, *(self._try(n, batch) for n in (0, 1)))
         tried.require_training_ids(state)
         if answer := session.screen(tried):
             return answer
-        tuned = evaluation.optimize_side(state, policy, suite, tried)
-        preflight.require_must_pass(state, suite, tried, tuned)
-        feasibility.require_feasible(state, policy, suite, None, tuned)
+        optimize = evaluation.optimize_side(state, policy, suite, tried)
+        preflight.require_must_pass(state, suite, tried, optimize)
+        feasibility.require_feasible(state, policy, suite, None, optimize)
         notes = list(preflight.inspect_runs(state, suite, tried))
         found = [*session.notes, *notes]
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, tried, findings=found)
@@ -146,13 +148,13 @@ class _Gate:
         session.project.record(session.state, lambda _: Unsealing(fields=()))
         judged = as_series(state.judged_ids)
         try:
-            baseline = _extended(tried.baseline, self._run(0, judged))
+            baseline = _append(tried.baseline, self._run(0, judged))
         except Refusal as refusal:
             why = masking.without_values(refusal.finding)
             raise Refusal.of("baseline_broke_held_out", why=why) from None
         if not ended:
             given = replace(tried, baseline=baseline)
-            feasibility.require_feasible(state, policy, suite, given, tuned)
+            feasibility.require_feasible(state, policy, suite, given, optimize)
         return judged, baseline, ExecutedRuns(tried, [*notes, *doubts], scan)
 
     def _run(self, side: int, ids: pl.Series) -> Run:
@@ -174,7 +176,7 @@ class _Gate:
         return run
 
 
-def _extended(run: Run, more: Run) -> Run:
+def _append(run: Run, more: Run) -> Run:
     return joined([run, more], run.name)
 
 

@@ -115,7 +115,7 @@ def _rests_on_holes(held_out: Decision, optimize: Decision, ship: float) -> bool
 
 
 def _collapsed(held: Assessment, tuned: Assessment, share: float) -> bool:
-    """Whether the held-out lift is shown to be under this share of the optimize lift."""
+    """Return whether the held-out lift is shown to be under this share of the optimize lift."""
     upper = -held.inference.loss.lower(held.alpha)
     lower = tuned.inference.gain.lower(tuned.alpha)
     reach = math.hypot(upper - held.gain, share * (tuned.gain - lower))

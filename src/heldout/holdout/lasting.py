@@ -16,7 +16,7 @@ from heldout.engine.decision import Decision
 from heldout.stats.base import root
 
 _SMALLEST_LEVEL = 1e-12
-_SPARE = 2.5  # Standard errors, since the optimize side flatters whatever was tuned on it.
+_SCREEN_MARGIN = 2.5  # Standard errors, since the optimize side flatters whatever was tuned on it.
 
 
 def level(alpha: float, look: int, *, closing: bool = False) -> float:
@@ -46,7 +46,7 @@ def require_valid(policy: Policy, *, corrected: bool) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prospect:
+class Forecast:
     """What the optimize side says of a look. Gains are in the metric's units.
 
     Attributes:
@@ -64,7 +64,7 @@ class Prospect:
     level: float
 
     @classmethod
-    def of(cls, optimize: Decision, held_out_cases: int) -> "Prospect | None":
+    def of(cls, optimize: Decision, held_out_cases: int) -> "Forecast | None":
         """None if no case there has a score in both arms."""
         assessed = (
             optimize.assessed if optimize.policy.trust_holes else optimize.best_case_baseline()
@@ -97,7 +97,7 @@ class Prospect:
 
     @property
     def needed(self) -> float:
-        return _SPARE - float(ndtri(self.level))
+        return _SCREEN_MARGIN - float(ndtri(self.level))
 
     @property
     def promising(self) -> bool:
@@ -109,13 +109,13 @@ class Prospect:
         return float(ndtr(self.statistic + ndtri(self.level)))
 
     def gain_needed(self) -> float | None:
-        """The least gain that would be promising. None if there is none."""
+        """Return the least gain that would be promising. None if there is none."""
         if self._statistic(self.width) < self.needed:
             return None
         return root(lambda gain: self._statistic(gain) - self.needed, self.gain, self.width)
 
 
 def worth_a_look(optimize: Decision, held_out_cases: int) -> bool:
-    """The screen. A candidate that fails a guard, a slice or a must_pass case is not."""
-    prospect = Prospect.of(optimize, held_out_cases)
-    return prospect is not None and prospect.promising and optimize.verdict != "fail"
+    """Return the screen. A candidate that fails a guard, a slice or a must_pass case is not."""
+    forecast = Forecast.of(optimize, held_out_cases)
+    return forecast is not None and forecast.promising and optimize.verdict != "fail"

@@ -54,7 +54,7 @@ class Branch:
         self._entries: list[Entry] = []
 
     def fetch(self) -> list[Entry]:
-        """The verified entries that the branch holds now; none if there is no such branch."""
+        """Return the verified entries that the branch holds now, if it exists."""
         try:
             tip = self._advertised()
             if tip != self.tip:
@@ -140,7 +140,7 @@ class Ledger:
         self._branch = Branch(self._folder.parent, remote) if remote else None
 
     def read(self) -> list[Entry]:
-        """All entries, verified. Without its remote, a shared ledger reads as it was last seen."""
+        """Return all entries, verified. Without its remote, a shared ledger is as last seen."""
         entries = self._load()
         with suppress(ledger_files.Unwritable):
             self._remember(entries)

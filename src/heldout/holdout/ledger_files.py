@@ -54,7 +54,7 @@ def _digest(fields: Mapping[str, Any]) -> str:
 
 
 def next_entry(entries: Sequence[Entry], kind: str, data: Mapping[str, Any], shared: bool) -> Entry:
-    """The entry that comes next, exactly as it will later be read."""
+    """Return the entry that comes next, exactly as it will later be read."""
     fields = {
         "format": FORMAT,
         "kind": kind,
@@ -97,7 +97,7 @@ def _intact(line: bytes) -> Entry | None:
 
 
 def extends(entries: Sequence[Entry], earlier: Sequence[Entry]) -> bool:
-    """Whether one verified chain begins with all of another."""
+    """Return whether one verified chain begins with all of another."""
     if len(earlier) > len(entries):
         return False
     return not earlier or entries[len(earlier) - 1].digest == earlier[-1].digest
@@ -125,7 +125,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def read(path: Path) -> bytes:
-    """A file's content; nothing if there is no such file."""
+    """Return a file's content; nothing if there is no such file."""
     try:
         return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -176,7 +176,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def state_folder() -> Path:
-    """The user's folder for state: under an absolute XDG_STATE_HOME on every system, if set."""
+    """Return the user's state folder. An absolute XDG_STATE_HOME counts on every system."""
     chosen = Path(os.environ.get("XDG_STATE_HOME", ""), "heldout")
     folder = chosen if chosen.is_absolute() else user_state_path("heldout", appauthor=False)
     if not folder.is_absolute():

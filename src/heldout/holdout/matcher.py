@@ -90,12 +90,12 @@ class HoldoutMatcher:
         return cases is not None and "oracle" in cases.rows.columns
 
     def is_corpus(self, data: Data) -> bool:
-        """Whether this names the project's own cases, even if they have moved to a vault."""
+        """Return whether this names the project's own cases, even if they have moved to a vault."""
         own = (self.project.root / self.state.plan.cases, self.project.store.optimize)
         return readers.is_path(data) and os.path.realpath(data) in map(os.path.realpath, own)
 
     def id_field_of(self, table: Table) -> str | None:
-        """How the plan reads a table. A table that has the sealed ids is not read by position."""
+        """Return the plan's id field for a table. One with the sealed ids is not read by position."""
         id_field, live = self.state.plan.reading.id_field, pl.concat([self.held_out, self.open])
         if id_field != columns.POSITION:
             return id_field
@@ -106,6 +106,7 @@ class HoldoutMatcher:
         return id_field
 
     def sight(self, table: Table) -> HoldoutMatch:
+        """Return which of this table's cases the seal holds out, or has yet to give a side."""
         id_field = table.reading.id_field
         if id_field == self.state.plan.reading.id_field == columns.POSITION:
             self._require_whole(table)
@@ -117,7 +118,7 @@ class HoldoutMatcher:
         held |= _among(ids, self.moved)
         if stranger.any():
             held |= self._may_be_held(ids)
-            opened |= stranger & _among(_loosely(ids), _loosely(self.open))
+            opened |= stranger & _among(_normal_ids(ids), _normal_ids(self.open))
         # Under the plan's own id field, a known id is believed. Under another, it may be chance.
         doubted = stranger | (id_field != self.id_field_of(table))
         aside = table.reading.aside or TextSpool()
@@ -146,10 +147,10 @@ class HoldoutMatcher:
         )
 
     def _may_be_held(self, ids: pl.Series) -> pl.Series:
-        """Which are held-out ids, in any spelling that is not an open case's own."""
+        """Return which are held-out ids, in any spelling that is not an open case's own."""
         if ids.is_empty():
             return _among(ids, self.held_out)
-        return _among(_loosely(ids), _loosely(self.held_out)) & ~_among(ids, self.open)
+        return _among(_normal_ids(ids), _normal_ids(self.held_out)) & ~_among(ids, self.open)
 
     def _require_whole(self, table: Table) -> None:
         sides = (len(self.open), len(self.state.seal.ids(held_out=True)))
@@ -183,7 +184,7 @@ class HoldoutMatcher:
     def _recognised(
         self, parts: Iterable[pl.DataFrame], kind: str
     ) -> tuple[pl.Series, pl.Series, pl.Series]:
-        """The rows' digests, those that only held-out cases have, and those of open cases."""
+        """Return the rows' digests, those that only held-out cases have, and open cases' ones."""
         digests: list[str | None] = []
         for rows in parts:
             if kind == "input":
@@ -201,7 +202,7 @@ class HoldoutMatcher:
         )
 
 
-def _loosely(ids: pl.Series) -> pl.Series:
+def _normal_ids(ids: pl.Series) -> pl.Series:
     """Ids without what spreadsheets, data frames and people change: 001, 1.0 and 1e0 are all 1."""
     text = pl.first().str.normalize("NFKC").str.to_lowercase()
     number = text.str.replace_all(r"^'|,(\d{3})", "$1").cast(pl.Float64, strict=False)

@@ -43,7 +43,7 @@ _Similarity = Annotated[float, Meta(gt=0, le=1)]
 _Ratio = Annotated[float, Meta(ge=0, le=100)]
 
 
-def several(given: str | tuple[str, ...]) -> tuple[str, ...]:
+def as_tuple(given: str | tuple[str, ...]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else given
 
 
@@ -154,7 +154,7 @@ class Plan(_Table, frozen=True):
         )
 
     def stated(self) -> dict[str, Any]:
-        """The plan as JSON, without comments, layout or defaults."""
+        """Return the plan as JSON, without comments, layout or defaults."""
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 
     @property
@@ -284,8 +284,8 @@ def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
             yield prefix + key, quoted(value) if isinstance(value, str) else json.dumps(value)[:80]
 
 
-def renamed(path: Path, name: str) -> str:
-    """The plan's text with another cycle name, and its comments as they were."""
+def with_cycle_name(path: Path, name: str) -> str:
+    """Return the plan's text with another cycle name, and its comments as they were."""
     import tomlkit
 
     read(path)  # A faulty plan is refused in our words.

@@ -1,4 +1,4 @@
-"""All that can be said of a look without reading a held-out score. None of it costs one."""
+"""The checks before a look. None tells of a held-out score, so their refusals cost no look."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,8 +16,8 @@ from heldout.engine.pairing import measure
 from heldout.holdout import evaluation, feasibility, input_loader, masking
 from heldout.holdout import state as events
 from heldout.holdout.filter import as_series
-from heldout.holdout.lasting import Prospect
-from heldout.holdout.plan import several
+from heldout.holdout.lasting import Forecast
+from heldout.holdout.plan import as_tuple
 from heldout.holdout.project import Project
 from heldout.holdout.state import State, Unsealing
 from heldout.holdout.submission import Submission
@@ -27,32 +27,32 @@ from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
 
-def marked(source: Suite | Run) -> pl.Series:
+def must_pass_ids(source: Suite | Run) -> pl.Series:
     ids, marks = source.rows["id"], columns.lookup(source.rows, "must_pass")
     return ids.clear() if marks is None else ids.filter(cells.as_numbers(marks)[0] == 1)
 
 
-def unjudged(state: State, suite: Suite, runs: tuple[Run, ...] = ()) -> list[str]:
+def must_pass_outside_look(state: State, suite: Suite, runs: tuple[Run, ...] = ()) -> list[str]:
     """Return the must_pass cases that a look would not cover."""
-    ids = set(pl.concat([marked(suite), *map(marked, runs)])) & set(suite.rows["id"])
+    ids = set(pl.concat([must_pass_ids(suite), *map(must_pass_ids, runs)])) & set(suite.rows["id"])
     return sorted(ids - set(state.judged_ids))
 
 
 def require_rows(state: State, suite: Suite, given: Submission) -> None:
-    ids = pl.Series(unjudged(state, suite, given.runs), dtype=pl.String)
+    ids = pl.Series(must_pass_outside_look(state, suite, given.runs), dtype=pl.String)
     if missing := sorted(set(ids) - set(given.covered(ids))):
         raise Refusal.of("must_pass_not_run", cases=len(missing), missing=missing)
 
 
 def require_must_pass(
-    state: State, suite: Suite, given: Submission, tuned: Evaluation | None
+    state: State, suite: Suite, given: Submission, optimize: Evaluation | None
 ) -> None:
     """Refuse a candidate that fails a must_pass case which the look would not cover."""
     require_rows(state, suite, given)
-    if tuned and (failure := MustPass.failure(tuned.decision.evidence)):
+    if optimize and (failure := MustPass.failure(optimize.decision.evidence)):
         raise Refusal.of("must_pass_failed_early", **failure.params)
     opened = set(state.seal.ids(held_out=False))
-    if not (spent := set(unjudged(state, suite, given.runs)) - opened):
+    if not (spent := set(must_pass_outside_look(state, suite, given.runs)) - opened):
         return
     inputs = given.alone(suite, given.covered(pl.Series(sorted(spent | opened))))
     with masking.refusals("among the spent cases"):
@@ -62,10 +62,10 @@ def require_must_pass(
 
 
 def require_ready(
-    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
+    state: State, policy: Policy, suite: Suite, given: Submission, optimize: Evaluation | None
 ) -> None:
     """Refuse two result files whose look would be settled before any score is read."""
-    require_must_pass(state, suite, given, tuned)
+    require_must_pass(state, suite, given, optimize)
     judged = as_series(state.judged_ids)
     for role, run in zip(ROLES, given.runs, strict=True):
         if (
@@ -77,7 +77,7 @@ def require_ready(
             raise Refusal.of("scored_without_answers", run.name)
         if state.plan.budget.one_bit:
             _require_single_rows(run.only(judged), policy)
-    feasibility.require_feasible(state, policy, suite, given, tuned)
+    feasibility.require_feasible(state, policy, suite, given, optimize)
 
 
 def require_no_doubt(doubts: Iterable[Finding], policy: Policy) -> None:
@@ -116,11 +116,11 @@ def inspect_runs(state: State, suite: Suite, given: Submission) -> Iterator[Find
 
 
 def warnings(
-    state: State, policy: Policy, suite: Suite, given: Submission, tuned: Evaluation | None
+    state: State, policy: Policy, suite: Suite, given: Submission, optimize: Evaluation | None
 ) -> Iterator[Finding]:
     """Yield what `gate --check` adds: whatever makes the look likely to be wasted."""
-    if tuned:
-        yield from map(masking.without_values, tuned.decision.evidence.run_doubts)
+    if optimize:
+        yield from map(masking.without_values, optimize.decision.evidence.run_doubts)
     if given.runs[0].name == given.runs[1].name:
         yield Finding("same_run")
     if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
@@ -129,11 +129,11 @@ def warnings(
     holes = feasibility.unscored(given.baseline, judged, policy, suite, with_flags=True)
     if holes.any() and not policy.trust_holes:
         yield Finding("baseline_holes")
-    if tuned and policy.rule.test == "interval":
+    if optimize and policy.rule.test == "interval":
         cases = state.independent
-        prospect = Prospect.of(tuned.decision, cases)
-        if prospect and prospect.chance < 0.5:
-            gain = phrases.change(prospect.gain, tuned.decision.assessed.sample.metric.rate)
+        forecast = Forecast.of(optimize.decision, cases)
+        if forecast and forecast.chance < 0.5:
+            gain = phrases.change(forecast.gain, optimize.decision.assessed.sample.metric.rate)
             yield Finding("unlikely_to_pass", gain=gain, cases=cases)
 
 
@@ -142,14 +142,14 @@ def _has_targets(rows: pl.DataFrame) -> bool:
 
 
 def _lacks_targets(state: State, suite: Suite, run: Run, *, surely: bool) -> bool:
-    """Whether the run's own scorer seems to have had only what `unseal --inputs-only` gives."""
+    """Return whether the run's scorer seems to have had only `unseal --inputs-only` to go by."""
     opened, held = suite.side(False), as_series(state.judged_ids)
     if input_loader.grades(state.plan.policy, suite) or _has_targets(run.only(held).rows):
         return False
-    tuned = run.only(opened.rows["id"]).rows
-    if tuned.height and (surely or _has_targets(tuned)):
+    optimize = run.only(opened.rows["id"]).rows
+    if optimize.height and (surely or _has_targets(optimize)):
         judged = suite.only(held).rows
-        return _has_targets(tuned) and (judged.is_empty() or _has_targets(judged))
+        return _has_targets(optimize) and (judged.is_empty() or _has_targets(judged))
     unsealed = any(isinstance(event, Unsealing) and event.fields for event in state.since)
     is_log = run.table.format == "Inspect" if surely else run.table.metrics is not None
     return unsealed and is_log and _has_targets(opened.rows)
@@ -198,7 +198,7 @@ def _search(
     own = [project.base / state.plan.cases, *filter(readers.is_path, runs)]
     scanned = leaks.scan(
         {case: text for case, text in texts.items() if case in ids},
-        [project.base / path for path in several(rule.against)],
+        [project.base / path for path in as_tuple(rule.against)],
         threshold=rule.threshold or leaks.THRESHOLD,
         ignore=[locate(path)[0] for path in own],
         others=[text for case, text in texts.items() if case not in ids],

@@ -49,11 +49,11 @@ class Project:
         return plan.read(self.plan_path)
 
     def last_seen(self) -> State | None:
-        """The state without asking any remote. None if nothing was ever sealed."""
+        """Return the state without asking any remote. None if nothing was ever sealed."""
         return State.of(self.store, Ledger(self.store.folder).read())
 
     def current(self) -> State | None:
-        """The state, from the remote if the ledger is shared."""
+        """Return the state, from the remote if the ledger is shared."""
         seen = self.last_seen()
         remote = self._remote(seen)
         return State.of(self.store, Ledger(self.store.folder, remote).read()) if remote else seen

@@ -14,12 +14,12 @@ FOLDER: Final = ".heldout"
 
 
 def starts(inputs: Iterable[Data]) -> list[Path]:
-    """The working directory and each input file."""
+    """Return the working directory and each input file."""
     return [Path(), *(locate(data)[0] for data in inputs if is_path(data))]
 
 
 def above(paths: Iterable[Path]) -> list[Path]:
-    """Those at or above these paths, nearest first. A link counts where it lies and leads."""
+    """Return the projects at or above these paths, or their links' targets, nearest first."""
     ends = [Path(at(path)) for path in paths for at in (os.path.realpath, os.path.abspath)]
     folders = dict.fromkeys(folder for end in ends for folder in (end, *end.parents))
     found = (
@@ -31,7 +31,7 @@ def above(paths: Iterable[Path]) -> list[Path]:
 
 
 def around(inputs: Iterable[Data]) -> list[Path]:
-    """Those above the `starts` or, if there is none, the sealed ones in their git repository."""
+    """Return the projects above the `starts`, or else the sealed ones in their repository."""
     paths = starts(inputs)
     if found := above(paths):
         return found

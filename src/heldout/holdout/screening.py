@@ -17,24 +17,24 @@ _MAIN = ("better", "no_worse", "inconclusive", "gain_too_small", "worse")  # The
 def screened_out(state: State, suite: Suite, given: Submission) -> ReportData | None:
     """Return the report of a candidate that is not worth a look, or else None."""
     opened = suite.side(False)
-    tuned = evaluation.optimize_side(state, _as_first_screened(state, given), opened, given)
-    if tuned is None:
+    optimize = evaluation.optimize_side(state, _as_first_screened(state, given), opened, given)
+    if optimize is None:
         raise Refusal.of("no_optimize_case")
     preflight.require_rows(state, opened, given)
-    if lasting.worth_a_look(tuned.decision, state.independent):
+    if lasting.worth_a_look(optimize.decision, state.independent):
         return None
-    basis = [tuned.report.id, state.sealing.plan_digest, state.sealing.seal, state.used]
+    basis = [optimize.report.id, state.sealing.plan_digest, state.sealing.seal, state.used]
     return verdict.without_figures(
         state,
         json_digest(basis),
         "not_passed",
-        _reasons(tuned, state.independent),
+        _reasons(optimize, state.independent),
         screened_out=True,
     )
 
 
 def _as_first_screened(state: State, given: Submission) -> Policy:
-    """Runs that had a look keep the level that let them through, so that it can be repeated.
+    """Return the policy under which these runs first passed the screen, so that a look can repeat.
 
     Their held-out rows play no part: which free answer comes would tell of those.
     """
@@ -43,21 +43,21 @@ def _as_first_screened(state: State, given: Submission) -> Policy:
     return state.plan.budget.next_policy(min(spent, default=state.used))
 
 
-def _reasons(tuned: Evaluation, cases: int) -> tuple[Finding, ...]:
-    decision = tuned.decision
-    rate, prospect = decision.assessed.sample.metric.rate, lasting.Prospect.of(decision, cases)
+def _reasons(optimize: Evaluation, cases: int) -> tuple[Finding, ...]:
+    decision = optimize.decision
+    rate, forecast = decision.assessed.sample.metric.rate, lasting.Forecast.of(decision, cases)
     failures = [r for r in decision.reasons if decision.verdict == "fail" and r.code not in _MAIN]
     reasons = [Finding("screened_out")]
     reasons += [Finding("on_optimize_side", cause=r) for r in failures]
-    if prospect and not prospect.promising:
-        needed, has_holes = prospect.gain_needed(), decision.evidence.has_baseline_holes
+    if forecast and not forecast.promising:
+        needed, has_holes = forecast.gain_needed(), decision.evidence.has_baseline_holes
         gain = Finding(
             "optimize_gain.holes" if has_holes else "optimize_gain",
-            gain=phrases.change(prospect.gain, rate),
+            gain=phrases.change(forecast.gain, rate),
         )
         if needed is None:
             return (*reasons, Finding("gain_needed.none", gain=gain, cases=cases))
-        keep = Finding("keep_change") if prospect.gain > 0 and not failures else None
+        keep = Finding("keep_change") if forecast.gain > 0 and not failures else None
         size = phrases.change(needed, rate)
         reasons.append(Finding("gain_needed", gain=gain, cases=cases, needed=size, keep=keep))
     return tuple(reasons)

@@ -25,7 +25,7 @@ _LENGTH = 32
 _PART = 1 << 21  # Bytes.
 
 
-class Sealed(Struct, frozen=True, omit_defaults=True, gc=False):
+class SealedCase(Struct, frozen=True, omit_defaults=True, gc=False):
     """One case.
 
     Attributes:
@@ -57,10 +57,10 @@ class Seal(Struct, frozen=True, kw_only=True):
     format: str = FORMAT
     vault: str | None = None
     recipients: tuple[str, ...] = ()
-    cases: list[Sealed]
+    cases: list[SealedCase]
 
     @property
-    def live(self) -> list[Sealed]:
+    def live(self) -> list[SealedCase]:
         return [case for case in self.cases if not case.retired]
 
     def ids(self, held_out: bool) -> list[str]:
@@ -92,7 +92,7 @@ def input_digests(rows: pl.DataFrame) -> list[str | None]:
 
 
 def content_digests(rows: pl.DataFrame, reading: Reading) -> list[str | None]:
-    """Digests that no id, key order, row order or empty cell changes.
+    """Return digests that no id, key order, row order or empty cell changes.
 
     Each is of the JSON of a row's [field, text] pairs, written a column at a time for speed.
     """
@@ -130,13 +130,13 @@ class Store:
         return self.folder / f"vault-{name[:12]}.age"
 
     def _seal_paths(self, name: str) -> tuple[Path, Path]:
-        """The seal, and the user's spare, with which a restored ledger works again."""
+        """Return the seal, and the user's copy, with which a restored ledger works again."""
         file = f"seal-{name[:12]}.json"
         return self.folder / file, ledger_files.state_folder() / "seals" / file
 
     def read_seal(self, name: str) -> Seal:
-        path, spare = self._seal_paths(name)
-        content = ledger_files.read(path) or ledger_files.read(spare)
+        path, copy = self._seal_paths(name)
+        content = ledger_files.read(path) or ledger_files.read(copy)
         return versions.load(_checked(content, name, path, "seal"), Seal, FORMAT, str(path))
 
     def read_vault(self, name: str) -> bytes:
@@ -145,10 +145,10 @@ class Store:
 
     def write_seal(self, sealed: Seal) -> str:
         content = msgspec.json.encode(sealed)
-        path, spare = self._seal_paths(name := file_digest(content))
+        path, copy = self._seal_paths(name := file_digest(content))
         self.write(path, content)
-        with ledger_files.locked(spare.parent / "copy.lock"):
-            ledger_files.replace(spare, content, spare.parent)
+        with ledger_files.locked(copy.parent / "copy.lock"):
+            ledger_files.replace(copy, content, copy.parent)
         return name
 
     def remove_seal(self, name: str) -> None:

@@ -1,45 +1,145 @@
 """Registering a plan and its split: `seal`, and `next`, which does so under a new name."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Note, in_words
-from heldout.holdout import corpus, feasibility, input_loader, sides, status
+from heldout.holdout import corpus, feasibility, input_loader, sides, status, vault
 from heldout.holdout import plan as plans
 from heldout.holdout import state as events
 from heldout.holdout.budget import Outlook
-from heldout.holdout.draft import Draft, Request, draft
-from heldout.holdout.filter import ids_are_inputs
+from heldout.holdout.corpus import Corpus, KeyFile
+from heldout.holdout.filter import as_series, ids_are_inputs
 from heldout.holdout.matcher import HoldoutMatcher
-from heldout.holdout.plan import Plan, SplitRule, several
+from heldout.holdout.plan import Plan, SplitRule, as_tuple
 from heldout.holdout.project import Project
+from heldout.holdout.seal import Seal, file_digest, keyed
 from heldout.holdout.sides import Balance
-from heldout.holdout.state import State, independent, judged, shortfall
+from heldout.holdout.state import State, independent, judged, next_generation, shortfall
 from heldout.holdout.submission import trained_on_digest
 from heldout.readers.source import locate
 from heldout.schema import directions
+from heldout.schema.suite import Suite
 from heldout.stats.clusters import MIN_CLUSTERS
 from heldout.storage import files, repository
 
 
+@dataclass(frozen=True, kw_only=True)
+class SealOptions:
+    """What the user asked of `seal` or `next`, beyond the plan."""
+
+    recipients: tuple[str, ...] = ()
+    key: KeyFile = None
+    seen: bool = False
+    redraw: str | None = None
+    hold_new: bool = False
+
+
+@dataclass(frozen=True)
+class Draft:
+    """`suite` has the new sides, and is None if the cases stayed shut in their vault."""
+
+    seal: Seal
+    suite: Suite | None = None
+    vault: bytes | None = None
+    added: int = 0
+    altered: int = 0
+    trained_on: str | None = None
+
+
+def _draft(project: Project, plan: Plan, state: State | None, options: SealOptions) -> Draft:
+    """Return the seal that the plan and today's corpus would give. Nothing is written."""
+    old = state.seal if state else Seal(cases=[])
+    sides_now = next_generation(old) if state and state.renews(plan) else old
+    given = vault.public_keys(options.recipients) if options.recipients else ()
+    recipients = tuple(given) or old.recipients
+    changes = given or options.redraw or sides_now != old
+    if old.vault and not (changes or _needs_opening(project, plan, old, options)):
+        return _exposed_if_seen(Draft(old), options)
+    cases = _corpus(project, plan, state, options.key, vaulted=bool(recipients))
+    earlier = sides_now.cases
+    if cases.secret and not old.vault:
+        contents = keyed([case.content for case in earlier], cases.secret)
+        inputs = keyed([case.input for case in earlier], cases.secret)
+        earlier = [
+            structs.replace(case, content=content, input=text)
+            for case, content, text in zip(earlier, contents, inputs, strict=True)
+        ]
+    sided = sides.assign(
+        cases, plan, earlier, redraw=options.redraw is not None, hold_new=options.hold_new
+    )
+    sealed = Seal(vault=old.vault, recipients=recipients, cases=sided.cases)
+    suite = cases.suite.with_sides(as_series(sealed.ids(held_out=True)))
+    encrypted = None
+    if cases.secret and (
+        recipients != old.recipients or _held_out_contents(sealed) != _held_out_contents(old)
+    ):
+        encrypted = corpus.close_vault(suite.side(True), cases.secret, recipients)
+        sealed = structs.replace(sealed, vault=file_digest(encrypted))
+    return _exposed_if_seen(Draft(sealed, suite, encrypted, sided.added, sided.altered), options)
+
+
+def _needs_opening(project: Project, plan: Plan, old: Seal, options: SealOptions) -> bool:
+    """Without a key, a cycle can still open on the cases that a vault already has."""
+    if vault.has_key(options.key):
+        return True
+    if not corpus.has_plain(project, plan):
+        return False
+    return not set(corpus.plain(project, plan).rows["id"]) <= {case.id for case in old.live}
+
+
+def _held_out_contents(sealed: Seal) -> set[tuple[str, str | None]]:
+    return {(case.id, case.content) for case in sealed.live if case.held_out}
+
+
+def _exposed_if_seen(drafted: Draft, options: SealOptions) -> Draft:
+    if not options.seen:
+        return drafted
+    cases = [structs.replace(case, exposed=case.held_out) for case in drafted.seal.cases]
+    sealed = structs.replace(drafted.seal, cases=cases)
+    return replace(drafted, seal=sealed)
+
+
+def _corpus(
+    project: Project, plan: Plan, state: State | None, key: KeyFile, *, vaulted: bool
+) -> Corpus:
+    """Once there is a vault, the plan's file only adds cases to it or replaces them."""
+    if state is None or state.seal.vault is None:
+        corpus.require_no_key(key)
+        suite = corpus.plain(project, plan, records=vaulted)
+        if not vaulted:
+            return Corpus(suite)
+        return Corpus(corpus.as_stored(suite, plan), vault.new_secret())
+    secret, hidden = corpus.open_vault(project, state.seal.vault, key)
+    records = []
+    if project.store.optimize.exists() or not corpus.has_plain(project, plan):
+        records = corpus.open_records(project, state)
+    records += hidden
+    if corpus.has_plain(project, plan):
+        records += corpus.records_of(corpus.plain(project, plan, records=True))
+    return Corpus(corpus.of_records(records, plan), secret)
+
+
 def looks_spent(state: State | None, plan: Plan) -> int:
-    """The looks that the fresh cases would have behind them, once this plan is sealed."""
+    """Return the looks that the fresh cases would have behind them, once this plan is sealed."""
     return state.used if state and not state.renews(plan) else 0
 
 
-def checked_draft(project: Project, plan: Plan, state: State | None, request: Request) -> Draft:
+def _checked_draft(
+    project: Project, plan: Plan, state: State | None, options: SealOptions
+) -> Draft:
     if state is not None:
-        _require_amendable(project, plan, state, request)
-    elif request.redraw is not None:
+        _require_amendable(project, plan, state, options)
+    elif options.redraw is not None:
         raise Refusal.of("nothing_to_redraw")
-    if request.hold_new and (state is None or request.redraw is not None):
+    if options.hold_new and (state is None or options.redraw is not None):
         raise Refusal.of("new_cases_unused")
     with plans.in_table("gate", str(project.plan_path)):
         directions.require_for_checks(plan.policy.checks)
-    drafted = draft(project, plan, state, request)
+    drafted = _draft(project, plan, state, options)
     _require_own_cases(project, plan, drafted)
     trained_on = trained_on_digest(input_loader.trained_on(plan.files(project.base)))
     if looks_spent(state, plan) and state and trained_on != state.sealing.trained_on:
@@ -47,13 +147,13 @@ def checked_draft(project: Project, plan: Plan, state: State | None, request: Re
     return replace(drafted, trained_on=trained_on)
 
 
-def _require_amendable(project: Project, plan: Plan, state: State, request: Request) -> None:
+def _require_amendable(project: Project, plan: Plan, state: State, options: SealOptions) -> None:
     old, where = state.plan, str(project.plan_path)
     changed = "; ".join(plans.changes(old, plan))
     if plan.cycle != old.cycle and plan.cycle in state.names:
         project.require_latest_plan(state, plan)
         raise Refusal.of("cycle_name_taken", name=plan.cycle)
-    if plan.split != old.split and request.redraw is None:
+    if plan.split != old.split and options.redraw is None:
         raise Refusal.of("plan_fixed.split", where, changed=changed)
     if old.ledger is not None and plan.ledger != old.ledger:
         raise Refusal.of("plan_fixed.ledger", where)
@@ -70,29 +170,29 @@ def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
     """A second project inside or beside a sealed one would give its cases a second budget."""
     cases = locate(project.base / plan.cases)[0]
     for other in Project.above([project.root, cases]):
-        if other == project or (screen := HoldoutMatcher.of(other)) is None:
+        if other == project or (matcher := HoldoutMatcher.of(other)) is None:
             continue
-        theirs = {c.id for c in screen.state.seal.cases if c.held_out}
-        inputs = {c.input for c in screen.state.seal.cases if c.held_out} - {None}
-        if screen.is_corpus(project.base / plan.cases) or any(
+        theirs = {c.id for c in matcher.state.seal.cases if c.held_out}
+        inputs = {c.input for c in matcher.state.seal.cases if c.held_out} - {None}
+        if matcher.is_corpus(project.base / plan.cases) or any(
             c.id in theirs or c.input in inputs for c in drafted.seal.live
         ):
             raise Refusal.of("already_sealed.elsewhere", str(cases), folder=other.store.folder)
 
 
 def _uncommitted_split(
-    project: Project, plan: Plan, state: State | None, request: Request
+    project: Project, plan: Plan, state: State | None, options: SealOptions
 ) -> Refusal | None:
-    """Why the plan may not draw the split that it asks for, if it may not."""
+    """Return the refusal of a seed or fraction that is not committed, if there is one."""
     rule, usual = plan.split, SplitRule()
     chosen = (rule.seed, rule.fraction) != (usual.seed, usual.fraction)
-    if chosen and (not state or request.redraw) and not repository.is_committed(project.plan_path):
+    if chosen and (not state or options.redraw) and not repository.is_committed(project.plan_path):
         return Refusal.of("plan_not_committed", str(project.plan_path))
     return None
 
 
 def _why_none_could_pass(plan: Plan, drafted: Draft) -> Refusal | None:
-    """Why no candidate could ever pass on this hold-out, if none could."""
+    """Return why no candidate could ever pass on this hold-out, if none could."""
     held_out = sum(case.held_out and not case.clone for case in drafted.seal.live)
     if held_out < (fewest := plan.budget.fewest_cases()):
         return Refusal.of("hold_out_too_small", cases=held_out, fewest=fewest)
@@ -141,38 +241,38 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 def seal(
     project: Project,
-    request: Request,
+    options: SealOptions,
     *,
     dry_run: bool = False,
     by: Sequence[tuple[str, ...]] = (),
 ) -> Summary:
     plan, state = project.read_plan(), project.current()
-    drafted = checked_draft(project, plan, state, request)
-    obstacle = _uncommitted_split(project, plan, state, request) or _why_none_could_pass(
+    drafted = _checked_draft(project, plan, state, options)
+    obstacle = _uncommitted_split(project, plan, state, options) or _why_none_could_pass(
         plan, drafted
     )
-    asked = [*by, *filter(None, map(several, (plan.split.group, plan.split.stratify)))]
+    asked = [*by, *filter(None, map(as_tuple, (plan.split.group, plan.split.stratify)))]
     spread = sides.balances(drafted.suite, asked) if drafted.suite else []
     if dry_run:
         step = str(obstacle) if obstacle else Finding("step.seal").message
         return _summary(project, plan, drafted, state, state, step, spread)
     if obstacle:
         raise obstacle
-    after = _register(project, plan, state, drafted, request)
+    after = _register(project, plan, state, drafted, options)
     return _summary(project, plan, drafted, state, after, status.next_step(after).message, spread)
 
 
-def open_next(project: Project, name: str, request: Request) -> Summary:
+def open_next(project: Project, name: str, options: SealOptions) -> Summary:
     """Open a cycle on the plan and the corpus as they are now, even with too few fresh cases."""
     if not name.strip():
         raise Refusal.of("bad_plan.cycle")
     state = project.sealed()
     if name in state.names and (name != state.plan.cycle or state.looks or state.phase != "open"):
         raise Refusal.of("cycle_name_taken", name=name)
-    text = plans.renamed(project.plan_path, name)
+    text = plans.with_cycle_name(project.plan_path, name)
     plan = plans.parse(text, str(project.plan_path))
-    drafted = checked_draft(project, plan, state, request)
-    after = _register(project, plan, state, drafted, request)
+    drafted = _checked_draft(project, plan, state, options)
+    after = _register(project, plan, state, drafted, options)
     files.write_all({str(project.plan_path): text})
     return _summary(project, plan, drafted, state, after, status.next_step(after).message, [])
 
@@ -180,7 +280,7 @@ def open_next(project: Project, name: str, request: Request) -> Summary:
 def _warnings(
     project: Project, plan: Plan, drafted: Draft, before: State | None
 ) -> Iterator[Finding]:
-    cluster, group = plan.policy.cluster, several(plan.split.group)
+    cluster, group = plan.policy.cluster, as_tuple(plan.split.group)
     if group and cluster is None:
         yield Finding("groups_unclustered.seal")
     if cluster is not None and drafted.suite and sides.field(drafted.suite, cluster) is None:
@@ -206,17 +306,17 @@ def _warnings(
 
 
 def _register(
-    project: Project, plan: Plan, state: State | None, drafted: Draft, request: Request
+    project: Project, plan: Plan, state: State | None, drafted: Draft, options: SealOptions
 ) -> State:
-    """The ledger never names a file that is not there, and no case is opened before it says so."""
+    """Write the files, then the ledger's entry that names them, and only then the open cases."""
     store, sealed = project.store, drafted.seal
     same = state and (state.plan, state.seal, state.sealing.trained_on) == (
         plan,
         sealed,
         drafted.trained_on,
     )
-    if state and same and not request.redraw:
-        store.write_seal(store.read_seal(state.sealing.seal))  # Only the spare may be left.
+    if state and same and not options.redraw:
+        store.write_seal(store.read_seal(state.sealing.seal))  # Only the user's copy may be left.
         after = state
     else:
         if drafted.vault and sealed.vault:
@@ -226,9 +326,9 @@ def _register(
             plan_digest=plan.digest,
             seal=store.write_seal(sealed),
             commit=repository.commit(project.root),
-            seen=request.seen,
+            seen=options.seen,
             altered=drafted.altered,
-            redraw=request.redraw,
+            redraw=options.redraw,
             trained_on=drafted.trained_on,
             vaulted=sealed.vault is not None,
         )

@@ -15,8 +15,8 @@ from heldout.core import split, wording
 from heldout.core.findings import Refusal
 from heldout.holdout import seal
 from heldout.holdout.corpus import Corpus
-from heldout.holdout.plan import Plan, SplitRule, several
-from heldout.holdout.seal import Sealed
+from heldout.holdout.plan import Plan, SplitRule, as_tuple
+from heldout.holdout.seal import SealedCase
 from heldout.readers import cells, columns
 from heldout.schema import names
 from heldout.schema.suite import HELD_OUT, Suite
@@ -30,7 +30,7 @@ def field(suite: Suite, name: str) -> pl.Series | None:
 
 
 def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
-    """Each case's values of these fields together, or None if it has none. `key` asked for them."""
+    """Return each case's values of these fields, or None if it has none. `key` named them."""
     found = []
     for name in fields:
         column = field(suite, name)
@@ -42,7 +42,7 @@ def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
 
 
 def inputs(suite: Suite) -> pl.Series:
-    """The independent input that each case stands for."""
+    """Return the independent input that each case stands for."""
     refs, ids = field(suite, "input_ref"), suite.rows["id"]
     return ids if refs is None else refs.fill_null(ids)
 
@@ -72,7 +72,7 @@ def _links(suite: Suite, rule: SplitRule, text_field: str | None) -> Iterator[Se
     if (refs := inputs(suite)).is_duplicated().any():
         yield refs.to_list()
     if rule.group:
-        yield values(suite, several(rule.group), "group")
+        yield values(suite, as_tuple(rule.group), "group")
     if rule.near_copies:
         from heldout import leaks
 
@@ -89,31 +89,31 @@ _MANY = 10
 class Sides:
     """The cases of a new seal. `altered` counts held-out ones that were edited or removed."""
 
-    cases: list[Sealed]
+    cases: list[SealedCase]
     added: int
     altered: int = 0
 
 
-def chance(*parts: object) -> float:
-    """A number in [0, 1) that these parts always give."""
+def stable_random(*parts: object) -> float:
+    """Return a number in [0, 1) that these parts always give."""
     digest = hashlib.sha256("\n".join(map(str, parts)).encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
 
 
 def assign(
-    corpus: Corpus, plan: Plan, old: Sequence[Sealed], *, redraw: bool, hold_new: bool
+    corpus: Corpus, plan: Plan, old: Sequence[SealedCase], *, redraw: bool, hold_new: bool
 ) -> Sides:
     """With `hold_new`, every new group is held out."""
-    cases = _described(corpus, plan)
-    earlier = _matched(cases, old)
+    cases = _describe(corpus, plan)
+    earlier = _match_earlier(cases, old)
     if old and not redraw:
-        held = _kept(cases, earlier, plan.split, hold_new)
+        held = _keep_sides(cases, earlier, plan.split, hold_new)
     else:
-        strata = values(corpus.suite, several(plan.split.stratify), "stratify")
-        groups = _drawn(cases, strata, plan.split)
+        strata = values(corpus.suite, as_tuple(plan.split.stratify), "stratify")
+        groups = _draw(cases, strata, plan.split)
         held = [case.group in groups for case in cases]
     # A group is exposed if any of its cases is, or is or was open.
-    tainted = {
+    exposed_groups = {
         case.group
         for case, was, now in zip(cases, earlier, held, strict=True)
         if not now or (was is not None and (was.exposed or not was.held_out))
@@ -123,7 +123,7 @@ def assign(
         replace(
             case,
             held_out=now,
-            exposed=now and case.group in tainted,
+            exposed=now and case.group in exposed_groups,
             used=now and was is not None and was.used,
             leaked=case.input in copied or (was is not None and was.leaked),
         )
@@ -140,17 +140,17 @@ def assign(
     )
 
 
-def _described(corpus: Corpus, plan: Plan) -> list[Sealed]:
+def _describe(corpus: Corpus, plan: Plan) -> list[SealedCase]:
     suite = corpus.suite
     ids = suite.rows["id"].to_list()
     clones = (~inputs(suite).is_first_distinct()).to_list()
     related = groups(suite, plan.split, plan.leaks.field)
     texts = seal.keyed(seal.input_digests(suite.rows), corpus.secret)
-    return list(map(Sealed, ids, repeat(False), related, corpus.digests(plan), texts, clones))
+    return list(map(SealedCase, ids, repeat(False), related, corpus.digests(plan), texts, clones))
 
 
-def _drawn(cases: list[Sealed], strata: Sequence[Hashable], rule: SplitRule) -> set[int]:
-    """The held-out groups. With one case a group and no strata, this is the plain split."""
+def _draw(cases: list[SealedCase], strata: Sequence[Hashable], rule: SplitRule) -> set[int]:
+    """Return the held-out groups. With one case a group and no strata, this is the plain split."""
     if not rule.stratify:
         count = max(case.group for case in cases) + 1
         return set(split.draw(count, rule.fraction, rule.seed))
@@ -164,13 +164,13 @@ def _drawn(cases: list[Sealed], strata: Sequence[Hashable], rule: SplitRule) -> 
     pools[""] = [groups[0] for groups in members.values() if len(groups) == 1]
     held = set()
     for name, groups in pools.items():
-        places = split.draw(len(groups), rule.fraction, int(chance(rule.seed, name) * 2**48))
+        places = split.draw(len(groups), rule.fraction, int(stable_random(rule.seed, name) * 2**48))
         held |= {groups[place] for place in places[: len(groups) - 1]}
     return held
 
 
-def _kept(
-    cases: list[Sealed], earlier: list[Sealed | None], rule: SplitRule, hold_new: bool
+def _keep_sides(
+    cases: list[SealedCase], earlier: list[SealedCase | None], rule: SplitRule, hold_new: bool
 ) -> list[bool]:
     """Old cases keep their side. A new one follows its group, and is open if that is torn."""
     side: dict[int, bool] = {}
@@ -179,14 +179,14 @@ def _kept(
             side[case.group] = side.get(case.group, True) and was.held_out
     for case in cases:
         if case.group not in side:
-            side[case.group] = hold_new or chance(rule.seed, case.id) < rule.fraction
+            side[case.group] = hold_new or stable_random(rule.seed, case.id) < rule.fraction
     return [
         was.held_out if was else side[case.group] for case, was in zip(cases, earlier, strict=True)
     ]
 
 
-def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
-    """What each case was in the seal before. Content outranks ids, which may be only positions."""
+def _match_earlier(cases: list[SealedCase], old: Sequence[SealedCase]) -> list[SealedCase | None]:
+    """Return each case's entry in the earlier seal. Content outranks ids, which may shift."""
     if not old:
         return [None] * len(cases)
     by_id = {was.id: was for was in sorted(old, key=lambda was: not was.retired)}
@@ -196,45 +196,47 @@ def _matched(cases: list[Sealed], old: Sequence[Sealed]) -> list[Sealed | None]:
     for was in old:
         if was.input:
             by_input[was.input].append(was)
-    templates = {text for text, asking in by_input.items() if _is_template(asking)}
+    templates = {text for text, same_input in by_input.items() if _is_template(same_input)}
     labelled = {None, *(text for text in templates if _only_labels(by_input[text]))}
     for was in old:
         # Content that is a mere label shows a renamed case only if no id that had it still does.
         if was.content and (was.input not in labelled or was.content not in staying):
             by_content[was.content].append(was)
-    alike = {content: _most_seen(same) for content, same in by_content.items()}
+    alike = {content: _most_exposed(same) for content, same in by_content.items()}
     had = {(was.id, content) for content, same in by_content.items() for was in same}
-    telling = {text: [_most_seen(by_input[text])] for text in by_input.keys() - templates}
+    by_unique_input = {
+        text: [_most_exposed(by_input[text])] for text in by_input.keys() - templates
+    }
 
-    def match(case: Sealed) -> Sealed | None:
+    def match(case: SealedCase) -> SealedCase | None:
         named = by_id.get(case.id)
         if named and not named.retired and named.content == case.content:
             return named
-        asking = telling.get(case.input or "", [])
+        same_input = by_unique_input.get(case.input or "", [])
         if same := alike.get(case.content or ""):
             # Undoing an edit must not undo what has happened to the case since.
             later = [named] if named and (named.id, case.content) in had else []
-            return _most_seen([same, *later, *asking])
+            return _most_exposed([same, *later, *same_input])
         if named and not named.retired and named.input == case.input:
             return named
-        return asking[0] if asking else named
+        return same_input[0] if same_input else named
 
     return [match(case) for case in cases]
 
 
-def _is_template(asking: list[Sealed]) -> bool:
+def _is_template(same_input: list[SealedCase]) -> bool:
     """An input that both sides have, or many unrelated cases, identifies no case."""
-    live = [was for was in asking if not was.retired]
+    live = [was for was in same_input if not was.retired]
     return len({was.held_out for was in live}) > 1 or len({was.group for was in live}) >= _MANY
 
 
-def _only_labels(asking: list[Sealed]) -> bool:
-    """Whether the cases of a template are told apart by their ids, since their content repeats."""
-    live = {was.group: was.content for was in asking if not was.retired}
+def _only_labels(same_input: list[SealedCase]) -> bool:
+    """Return whether only ids tell a template's cases apart, since their content repeats."""
+    live = {was.group: was.content for was in same_input if not was.retired}
     return len(live) >= _MANY and len(set(live.values())) < 0.95 * len(live)
 
 
-def _most_seen(cases: list[Sealed]) -> Sealed:
+def _most_exposed(cases: list[SealedCase]) -> SealedCase:
     return min(cases, key=lambda was: (was.held_out, not was.exposed, not was.used, not was.leaked))
 
 

@@ -15,7 +15,7 @@ from heldout.core.report import Note
 from heldout.holdout.budget import Outlook
 from heldout.holdout.ledger_files import Entry
 from heldout.holdout.plan import Plan
-from heldout.holdout.seal import Seal, Sealed, Store
+from heldout.holdout.seal import Seal, SealedCase, Store
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
@@ -141,7 +141,7 @@ class State:
         return state
 
     def before(self, place: int) -> "State":
-        """The state in which the entry at this place was written."""
+        """Return the state in which the entry at this place was written."""
         state = State.of(self.store, self.entries[:place])
         assert state is not None
         return state
@@ -192,7 +192,7 @@ class State:
         return replace(stored, cases=cases)
 
     @cached_property
-    def judged(self) -> list[Sealed]:
+    def judged(self) -> list[SealedCase]:
         return judged(self.seal, self.plan)
 
     @property
@@ -222,35 +222,35 @@ class State:
         return self.plan.budget.outlook(self.independent, self.used)
 
     def renews(self, plan: Plan) -> bool:
-        """Whether sealing this plan would start a new generation of a lasting hold-out."""
+        """Return whether sealing this plan would start a new generation of a lasting hold-out."""
         return self.plan.lasting and plan.cycle != self.plan.cycle
 
 
-def judged(seal: Seal, plan: Plan) -> list[Sealed]:
-    """The cases that a look under this plan would cover."""
+def judged(seal: Seal, plan: Plan) -> list[SealedCase]:
+    """Return the cases that a look under this plan would cover."""
     return [case for case in seal.cases if _is_judged(case, plan)]
 
 
-def _is_judged(case: Sealed, plan: Plan) -> bool:
+def _is_judged(case: SealedCase, plan: Plan) -> bool:
     return case.held_out and not case.retired and (plan.reuse_exposed or not case.exposed)
 
 
-def renewed(seal: Seal) -> Seal:
-    """The seal of a new generation: every case that a look used is open, and so is its group."""
+def next_generation(seal: Seal) -> Seal:
+    """Return the seal with every case that a look used, and its group, on the optimize side."""
     cases = _opened(seal.cases, tuple(case.id for case in seal.live if case.used))
     opened = [replace(c, held_out=False, exposed=False, used=False) if c.used else c for c in cases]
     return replace(seal, cases=opened)
 
 
-def independent(cases: list[Sealed]) -> int:
+def independent(cases: list[SealedCase]) -> int:
     return sum(not case.clone for case in cases)
 
 
-def shortfall(judged: list[Sealed], plan: Plan, used: int) -> int:
+def shortfall(judged: list[SealedCase], plan: Plan, used: int) -> int:
     return max(0, plan.budget.fewest_cases(used) - independent(judged))
 
 
-def _opened(cases: list[Sealed], ids: tuple[str, ...] | None) -> list[Sealed]:
+def _opened(cases: list[SealedCase], ids: tuple[str, ...] | None) -> list[SealedCase]:
     seen = set(ids or ())
     groups = {c.group for c in cases if not c.retired and (ids is None or c.id in seen)}
     return [

@@ -61,7 +61,7 @@ class Submission(Inputs):
         return replace(self.only(ids), suite=suite.only(ids), scope=scope)
 
     def digests(self, state: State, secret: str | None) -> dict[str, str]:
-        """What makes two submissions the same. No held-out answer goes into it.
+        """Return what makes two submissions the same. No held-out answer goes into it.
 
         "outcomes" and "open" let a lasting look be known by its candidate or optimize side.
         """
@@ -77,7 +77,7 @@ class Submission(Inputs):
         return found
 
     def spelt_digests(self, looks: Iterable[Look], secret: str | None) -> dict[str, str]:
-        """Digests of the cells as they were spelt, if any of these looks recorded no others."""
+        """Return digests of the cells as spelt, if any of these looks recorded no others."""
         if all("baseline values" in look.inputs for look in looks):
             return {}
         return {
@@ -90,7 +90,7 @@ class Submission(Inputs):
         return json_digest([digests.of_outcomes(r, state.plan.policy) for r in opened.runs])
 
     def covered(self, ids: pl.Series) -> pl.Series:
-        """Those of the ids that both runs have."""
+        """Return those of the ids that both runs have."""
         for run in self.runs:
             ids = ids.filter(~_lacking(run, ids))
         return ids
@@ -128,9 +128,9 @@ def read_runs(project: Project, state: State, *, whole: bool = True, **given: Da
     with masking.refusals(with_place=True):
         read = loader.runs(given, state.plan.policy, keep_text=whole, submitted=True)
     runs = [_without_refs(run, state) for run in read.values()]
-    for screen in loader.screens:
-        if screen.project != project:
-            _require_apart(screen, state)
+    for matcher in loader.screens:
+        if matcher.project != project:
+            _require_apart(matcher, state)
     return runs
 
 
@@ -153,7 +153,7 @@ def _without_refs(run: Run, state: State) -> Run:
 
 
 def _lacking(run: Run, ids: pl.Series) -> pl.Series:
-    """Which ids a run was not made on.
+    """Return which ids a run was not made on.
 
     The gaps in a list of successes are its failures, unless it names none of these cases at all.
     """
@@ -170,7 +170,7 @@ def trained_on_digest(ids: Collection[str] | None) -> str | None:
 
 
 def differing(recorded: Mapping[str, str], submitted: Mapping[str, str]) -> list[str]:
-    """The parts of a submission that are not those of a recorded look."""
+    """Return the parts of a submission that are not those of a recorded look."""
     return [
         part
         for part in (*ROLES, "files")

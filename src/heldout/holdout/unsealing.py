@@ -17,7 +17,7 @@ from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.evaluation import HoldoutEvaluation
 from heldout.holdout.filter import as_series
-from heldout.holdout.plan import Plan, flags_as_keys, several
+from heldout.holdout.plan import Plan, as_tuple, flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.state import State
 from heldout.holdout.submission import Submission
@@ -29,7 +29,7 @@ from heldout.schema.suite import Suite
 
 _ANSWERS = frozenset({"expected", "oracle", *names.SUITE_ALIASES["expected"]})
 # Where the plan names no input_fields, the first of these kinds that the cases have.
-_USUAL = (("input", *names.SUITE_ALIASES["input"]), ("query",))
+_INPUT_FIELDS = (("input", *names.SUITE_ALIASES["input"]), ("query",))
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> HeldOutInput
     records = [_flat(case) for case in cases]
     known, roles = {name for record in records for name in record}, plan.reading.roles
     asked, answer = (_steps(roles.get(role, NO_COLUMN), known) for role in ("input", "expected"))
-    allowed = _harmless(records, answer[0] if answer else None)
-    fields = tuple(name.removeprefix("metadata.") for name in several(plan.input_fields))
+    allowed = _fields_without_answers(records, answer[0] if answer else None)
+    fields = tuple(name.removeprefix("metadata.") for name in as_tuple(plan.input_fields))
     if asked:  # Of an object, only the part that the plan names is the input.
         name = ".".join(asked)
         records = [record | {name: paths.reach(record, asked)} for record in records]
@@ -59,8 +59,8 @@ def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> HeldOutInput
             allowed = [each for each in allowed if each != name]
         elif name not in allowed and (answer or len(asked) > 1):
             alone = [{"input": record[name]} | _answer(record, answer) for record in records]
-            allowed += [name] * ("input" in _harmless(alone, None))
-    for usual in _USUAL:
+            allowed += [name] * ("input" in _fields_without_answers(alone, None))
+    for usual in _INPUT_FIELDS:
         fields = fields or tuple(name for name in allowed if normal_name(name) in usual)
     if not set(fields) <= set(allowed) or (not fields and (answer or allowed != ["id"])):
         raise Refusal.of("bad_input_fields", str(project.plan_path), allowed=allowed)
@@ -69,14 +69,14 @@ def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> HeldOutInput
     if not plan.input_fields:
         described = {"id", *fields, *asked[:1], *names.CONTRACT, plan.policy.cluster}
         described |= set(plan.policy.slice_fields)
-        described |= {*several(plan.split.group), *several(plan.split.stratify)}
+        described |= {*as_tuple(plan.split.group), *as_tuple(plan.split.stratify)}
         left_out = [name for name in allowed if name not in (*described, *names.ID)]
     given = [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
     return HeldOutInputs(given, fields, left_out)
 
 
 def _flat(case: Record) -> Record:
-    """The entries of `metadata` are fields like any other."""
+    """Return the entries of `metadata` are fields like any other."""
     nested = case.get("metadata")
     if not isinstance(nested, dict):
         return case
@@ -84,7 +84,7 @@ def _flat(case: Record) -> Record:
 
 
 def _steps(path: str, known: set[str]) -> list[str]:
-    """The field that a name or a dotted path starts in, and the steps into it."""
+    """Return the field that a name or a dotted path starts in, and the steps into it."""
     path = path.removeprefix("metadata.")
     for outer, steps in () if path == NO_COLUMN else [(path, []), *paths.cuts(path)]:
         if field := columns.find(known, outer):
@@ -93,14 +93,14 @@ def _steps(path: str, known: set[str]) -> list[str]:
 
 
 def _answer(record: Record, steps: list[str]) -> Record:
-    """What an input must not hold: the field that the plan names, else those with usual names."""
+    """Return the answer: the field that the plan names, or else those with usual names."""
     if steps:
         return {"expected": paths.reach(record, steps)}
     return {name: value for name, value in record.items() if normal_name(name) in _ANSWERS}
 
 
-def _harmless(records: list[Record], answer: str | None) -> list[str]:
-    """The fields that are no answer, no part of one, and no object that holds either."""
+def _fields_without_answers(records: list[Record], answer: str | None) -> list[str]:
+    """Return the fields that are no answer, no part of one, and no object that holds either."""
     keys: dict[str, set[str]] = {}
     for record in records:
         for name, value in record.items():
@@ -117,15 +117,15 @@ def _harmless(records: list[Record], answer: str | None) -> list[str]:
         # The input may rightly be shaped like the answer, as chat messages are.
         if not (
             whole & inner
-            if normal_name(name) in _USUAL[0] and name != answer
+            if normal_name(name) in _INPUT_FIELDS[0] and name != answer
             else secret & {normal_name(name), *inner}
         )
     )
 
 
 def _repeats_answer(records: list[Record], name: str) -> bool:
-    """Whether a field is the answer under a name of the user's, as a promptfoo variable may be."""
-    return normal_name(name) not in ("id", *_USUAL[0]) and all(
+    """Return whether a field is the answer under another name, as a promptfoo variable may be."""
+    return normal_name(name) not in ("id", *_INPUT_FIELDS[0]) and all(
         record.get("expected") is not None and str(record.get(name)) == str(record["expected"])
         for record in records
     )
@@ -141,7 +141,7 @@ def _keys(value: Any) -> Iterator[str]:
             yield from _keys(inner)
 
 
-class Result(Struct, frozen=True):
+class CaseResult(Struct, frozen=True):
     id: str
     baseline: float | None
     candidate: float | None
@@ -155,7 +155,7 @@ class Peeked(Struct, frozen=True, kw_only=True):
     cycle: str
     state: str
     opened: int
-    cases: list[Result]
+    cases: list[CaseResult]
     next: str
 
 
@@ -169,7 +169,7 @@ def peek(
     ids: Sequence[str] | None,
     key: KeyFile = None,
 ) -> Peeked:
-    """The results of these held-out cases, or with None of all. A wrong file voids nothing."""
+    """Return the results of these held-out cases, or of all. A wrong file voids nothing."""
     require_reason(reason)
     state = project.sealed()
     held_out = state.seal.ids(held_out=True)
@@ -178,22 +178,22 @@ def peek(
     asked = _require_some(sorted(set(held_out if ids is None else ids)))
     given = Submission.read(project, state, baseline, candidate)
     suite = Corpus.read(project, state, key).checked(state)[0]
-    trial = HoldoutEvaluation.of_peek(state, suite, given, asked)
-    evaluation = trial.run_hiding_scores() if state.plan.budget.one_bit else trial.rehearse()
+    peeked = HoldoutEvaluation.of_peek(state, suite, given, asked)
+    evaluation = peeked.run_hiding_scores() if state.plan.budget.one_bit else peeked.rehearse()
     after = _record(project, state, suite, reason, None if ids is None else tuple(asked))
-    if trial.vaulted or evaluation is None:
+    if peeked.vaulted or evaluation is None:
         try:
             # A refusal may quote any held-out case, and not only those that were asked for.
             with masking.refusals() if ids else nullcontext():
-                evaluation = trial.run()
+                evaluation = peeked.run()
         except Refusal as refusal:
             raise refusal.within("peek_recorded", refusal.where) from None
-    rows = evaluation.rows.filter(pl.col("id").is_in(asked)).select(Result.__struct_fields__)
+    rows = evaluation.rows.filter(pl.col("id").is_in(asked)).select(CaseResult.__struct_fields__)
     return Peeked(
         cycle=state.plan.cycle,
         state=after.phase,
         opened=len(held_out) - len(after.seal.ids(held_out=True)),
-        cases=[Result(*row) for row in rows.iter_rows()],
+        cases=[CaseResult(*row) for row in rows.iter_rows()],
         next=status.next_step(after).message,
     )
 
@@ -201,12 +201,12 @@ def peek(
 def unseal_inputs(
     project: Project, key: KeyFile = None, reason: str | None = None
 ) -> HeldOutInputs:
-    """The id and input of each case that a look needs. Other fields might give an answer away."""
+    """Return the id and input of each case that a look needs, and record that."""
     state = project.sealed()
     suite, records = _held_out(project, state, key)
     # Once a cycle has ended, its cases are wanted for a peek or to repeat its look.
     if state.phase == "open":
-        needed = set(state.judged_ids) | set(preflight.marked(suite))
+        needed = set(state.judged_ids) | set(preflight.must_pass_ids(suite))
         records = [record for record in records if record["id"] in needed]
     if not records:
         raise Refusal.of("all_spent", step=status.next_step(state))
@@ -216,7 +216,7 @@ def unseal_inputs(
 
 
 def unseal_answers(project: Project, reason: str, key: KeyFile = None) -> list[Record]:
-    """The held-out cases in full, which is a peek at all of them."""
+    """Return the held-out cases in full, which is a peek at all of them."""
     require_reason(reason)
     state = project.sealed()
     suite, records = _held_out(project, state, key)

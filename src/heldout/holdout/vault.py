@@ -18,7 +18,7 @@ _KEY_BYTES = 1 << 20
 
 
 def new_secret() -> str:
-    """A secret for `keyed_digest`, to be kept inside the vault."""
+    """Return a secret for `keyed_digest`, to be kept inside the vault."""
     return secrets.token_hex(32)
 
 
@@ -40,7 +40,7 @@ def keyed_digests(secret: str, contents: Iterable[str]) -> Iterator[str]:
 
 
 def public_keys(recipients: Sequence[str]) -> list[str]:
-    """Checked public keys, safe to store. Each recipient is a key, or a file of keys."""
+    """Return checked public keys, safe to store. Each recipient is a key, or a file of keys."""
     keys = []
     for number, recipient in enumerate(recipients, 1):
         where = f"recipient {number}"
@@ -57,14 +57,14 @@ def public_keys(recipients: Sequence[str]) -> list[str]:
 
 
 def encrypt(content: bytes, recipients: Sequence[str]) -> bytes:
-    """An age file that the secret key of any one recipient opens."""
+    """Return an age file that the secret key of any one recipient opens."""
     import pyrage
 
     return bytes(pyrage.encrypt(content, [_recipient(key) for key in public_keys(recipients)]))
 
 
 def has_key(key_file: Path | str | None = None) -> bool:
-    """Whether a key was offered at all. CI gives a withheld secret as an empty variable."""
+    """Return whether a key was offered at all. CI gives a withheld secret as an empty variable."""
     return bool(key_file or os.environ.get(KEY, "").strip() or os.environ.get(KEY_FILE))
 
 

@@ -13,7 +13,7 @@ from heldout.core.report import CycleInfo, Evaluator, Note, ReportData, Strata, 
 from heldout.engine.describe import Evaluation
 from heldout.holdout import masking, vault
 from heldout.holdout.generalization import CycleVerdict, generalize
-from heldout.holdout.plan import key_spelling, several
+from heldout.holdout.plan import as_tuple, key_spelling
 from heldout.holdout.state import State
 from heldout.readers.digests import json_digest
 
@@ -69,7 +69,7 @@ def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
         earlier_looks=state.earlier_looks,
         leaked=leaked,
         hypothesis=plan.hypothesis,
-        expected_failures=several(plan.expected_failures),
+        expected_failures=as_tuple(plan.expected_failures),
         expected_lift=plan.expected_lift,
         conflict_of_interest=plan.conflict_of_interest,
         plan_digest=state.sealing.plan_digest,
