@@ -92,3 +92,12 @@ def test_a_guard_with_no_clear_direction_is_refused_at_sealing(cli):
     assert cli("seal").code == 2
     write_plan('[gate]\nguard = "toxicity:0.05:lower"')
     assert cli("seal").code == 0
+
+
+def test_a_lasting_hold_out_can_accept_a_doubt_between_looks(cli):
+    sealed(cli, "lasting = true")
+    assert gate(cli, "memorised.jsonl").code == 1
+    write_plan('lasting = true\n[gate]\naccept = "no_targets"\nmin_cases = 7')
+    assert cli("seal").code == 2
+    write_plan('lasting = true\n[gate]\naccept = "no_targets"')
+    assert (cli("seal").code, status(cli)["looks_spent"]) == (0, 1)

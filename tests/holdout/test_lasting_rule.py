@@ -34,7 +34,7 @@ def test_each_look_has_its_level(given, expected):
 
 
 def prospect(wins, losses, n=500, held_out=500, level=0.025):
-    return lasting.Prospect.of(decided(wins, losses, n, Policy(alpha=level)), held_out)
+    return lasting.Forecast.of(decided(wins, losses, n, Policy(alpha=level)), held_out)
 
 
 @reference("screen")
@@ -51,7 +51,7 @@ def test_the_gain_needed_is_where_the_screen_turns():
 def test_copies_within_a_cluster_add_no_promise():
     gains = np.repeat([1, -1, 0], [60, 15, 425])
     sample = sample_of(np.repeat(gains, 4), clusters=np.repeat(np.arange(500), 4))
-    clustered = lasting.Prospect.of(decide(Evidence(primary=sample), Policy(alpha=0.025)), 2000)
+    clustered = lasting.Forecast.of(decide(Evidence(primary=sample), Policy(alpha=0.025)), 2000)
     assert clustered.statistic == pytest.approx(prospect(60, 15).statistic)
 
 

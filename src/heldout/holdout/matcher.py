@@ -95,7 +95,7 @@ class HoldoutMatcher:
         return readers.is_path(data) and os.path.realpath(data) in map(os.path.realpath, own)
 
     def id_field_of(self, table: Table) -> str | None:
-        """Return the plan's id field for a table. One with the sealed ids is not read by position."""
+        """Return the plan's id field, but `id` in place of position if a table has sealed ids."""
         id_field, live = self.state.plan.reading.id_field, pl.concat([self.held_out, self.open])
         if id_field != columns.POSITION:
             return id_field

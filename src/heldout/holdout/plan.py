@@ -130,11 +130,14 @@ class Plan(_Table, frozen=True):
         return Budget(policy, self.looks)
 
     def may_become(self, other: "Plan") -> bool:
-        """Between lasting looks the candidate changes, and so may what is said of it."""
-        return self.lasting and all(
-            getattr(self, key) == getattr(other, key)
-            for key in self.__struct_fields__
-            if key not in _OF_THE_CANDIDATE
+        """Return whether this edit is allowed between the looks of a lasting hold-out.
+
+        The candidate changes between them, and so may what is said of it and the accepted doubts.
+        """
+        kept = [key for key in self.__struct_fields__ if key not in (*_OF_THE_CANDIDATE, "gate")]
+        same_gate = self.gate | {"accept": None} == other.gate | {"accept": None}
+        return (
+            self.lasting and same_gate and all(getattr(self, k) == getattr(other, k) for k in kept)
         )
 
     @property
