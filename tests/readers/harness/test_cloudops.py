@@ -11,7 +11,7 @@ from mutations import ROUNDS, mutate_value
 from pytest import approx
 
 import heldout
-from support import PUBLIC, ROOT, needs_public, refused
+from support import PUBLIC, ROOT, codes, needs_public, refused
 
 WRONG = {"fault_taxonomy": "Runtime_Fault", "fault_object": "app/x", "root_cause": "oom"}
 
@@ -186,6 +186,18 @@ def test_the_example_plan_seals_the_checkout(cli, real_checkout, general, decisi
         90,
         decision,
     )
+
+
+def test_no_pass_rests_on_predictions_without_a_taxonomy():
+    old, new = (details(f"boutique/{name}", [1] * 30) for name in ("old", "new"))
+    rows = json.loads(Path(old).read_text())
+    for row in rows:
+        del row["top_3_predictions"][0]["fault_taxonomy"]
+    runs, suite = (write(old, rows), new), checkout(30)
+    report = heldout.compare(*runs, cases=suite, oracle="fields")
+    assert codes(report.reasons) == ["no_fault_taxonomy"]
+    report = heldout.compare(*runs, cases=suite, oracle="fields:fields=fault_object,root_cause")
+    assert (report.primary.ties, "no_fault_taxonomy" in codes(report.warnings)) == (30, False)
 
 
 def second_version(folder, hits):
