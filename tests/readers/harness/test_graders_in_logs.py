@@ -8,7 +8,7 @@ import pytest
 from benchmark_files import tau2
 
 import heldout
-from heldout.readers.harness.support import described
+from heldout.readers.harness.grading import describe
 from support import FIXTURES, LOGS, codes, read_json, refused
 
 EDGES = FIXTURES / "harness-edges"
@@ -169,10 +169,10 @@ def test_noise_and_secrets_are_no_part_of_a_grader():
         "script": "C:\\ci\\7\\grade.py",
     }
     wanted = '{"model": "m", "config": {"temperature": 0}, "script": "grade.py"}'
-    assert described(here) == described(there) == wanted
-    assert described("<function f at 0x7f01>") == described("<function f at 0x7f02>")
+    assert describe(here) == describe(there) == wanted
+    assert describe("<function f at 0x7f01>") == describe("<function f at 0x7f02>")
     for one, other in (({"timeout": 3}, {"timeout": 30}), ("a/grade.py", "b/grade.py")):
-        assert described(one) != described(other)
+        assert describe(one) != describe(other)
 
 
 def test_another_inspect_scorer_under_the_same_key():

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from heldout.core.findings import Finding
 from heldout.readers import cells, columns
-from heldout.readers.harness import support
+from heldout.readers.harness import grading, support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -154,11 +154,11 @@ def _score(results: list[_Metric]) -> float | None:
 def _graders(metrics: Metrics) -> dict[str, str]:
     """A threshold shapes only the verdict. A metric that errored may not say what its judge was."""
     sound = {name: results[0] for name, results in metrics.items() if not results[0].error}
-    graders = {name: support.described(metric.grader) for name, metric in sound.items()}
+    graders = {name: grading.describe(metric.grader) for name, metric in sound.items()}
     if sound and len(sound) == len(metrics):
         # Which spans run is up to the system. `_run_graders` has theirs.
         own = {n: m.grader | {"threshold": m.threshold} for n, m in sound.items() if "/" not in n}
-        graders["success"] = support.described(own)
+        graders["success"] = grading.describe(own)
     return graders
 
 
@@ -166,7 +166,7 @@ def _record(case: _Case, metrics: Metrics, case_id: str) -> Record:
     scores: Record = {name: _score(results) for name, results in metrics.items()}
     graded = scores and None not in scores.values()
     return {
-        columns.GRADER: support.by_metric(_graders(metrics)),
+        columns.GRADER: grading.by_metric(_graders(metrics)),
         "id": case_id,
         "input": cells.text_of(case.input) or case.scenario,
         "expected": cells.text_of(case.expected_output),
@@ -211,7 +211,7 @@ def _run_graders(every: Metrics) -> dict[str, str]:
         for name, results in every.items()
     }
     named = {name: judge for name, judge in judges.items() if judge}
-    return named | {"success": support.described(verdicts)}
+    return named | {"success": grading.describe(verdicts)}
 
 
 def _headline(run: _Run, pooled: set[str]) -> dict[str, float]:

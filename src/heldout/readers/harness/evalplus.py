@@ -59,17 +59,17 @@ def _rows(run: _Results, file: str) -> Iterator[support.Placed]:
             yield place, {"id": name, "task_id": name, "trial": trial} | scores
 
 
-def _is_results(file: Source) -> bool:
-    tasks = file.document["eval"]
-    return isinstance(tasks, dict) and any(
-        support.has(support.first(task), "base_status")
-        or (support.has(task, "base") and not task.keys().isdisjoint(("nfiles", "files")))
-        for task in tasks.values()
-    )
-
-
 def detect(source: Source) -> bool:
-    return bool(support.find_files(source, _is_results))
+    tasks = source.document["eval"]
+    return (
+        source.pick not in source.document
+        and isinstance(tasks, dict)
+        and any(
+            support.has(support.first(task), "base_status")
+            or (support.has(task, "base") and not task.keys().isdisjoint(("nfiles", "files")))
+            for task in tasks.values()
+        )
+    )
 
 
 def read(source: Source) -> Table:

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element
+
+from defusedxml import DefusedXmlException, ElementTree
 
 from heldout.core import options
 from heldout.core.findings import Finding, Refusal
@@ -14,13 +16,10 @@ from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 from heldout.schema import names
 
-if TYPE_CHECKING:
-    from xml.etree.ElementTree import Element
-
 _NAME = "JUnit XML"
 _DEEPEST = 100
 _KNOWN = (
-    dict.fromkeys(names.TEXT, "text")
+    dict.fromkeys(("text", "output", "prediction", "completion", "response"), "text")
     | dict.fromkeys(("expected", "target", "expected_output"), "expected")
     | {name: name for name in ("input", *options.USAGE)}
 )
@@ -44,7 +43,7 @@ class _Test:
         return f"{self.group}::{self.name}" if self.group else self.name
 
 
-def _test(element: "Element") -> _Test:
+def _test(element: Element) -> _Test:
     error, skip = element.find("error"), element.find("skipped")
     passed: bool | None = True
     if element.find("failure") is not None or (
@@ -68,10 +67,8 @@ def _test(element: "Element") -> _Test:
     )
 
 
-def _elements(source: Source) -> Iterator["Element"]:
+def _elements(source: Source) -> Iterator[Element]:
     """Each test, and after its tests each suite."""
-    from defusedxml import DefusedXmlException, ElementTree
-
     depth = 0
     with source.open() as stream:
         # The source has already decoded the text, whatever its declaration says.
@@ -94,7 +91,7 @@ def _elements(source: Source) -> Iterator["Element"]:
             ) from None
 
 
-def _without_reruns(tests: list[_Test], suite: "Element") -> list[_Test]:
+def _without_reruns(tests: list[_Test], suite: Element) -> list[_Test]:
     """Return a suite's tests, each by its last attempt.
 
     pytest writes a failed attempt that it ran again like a pass, and leaves it out of `tests`.
@@ -114,7 +111,7 @@ def _without_reruns(tests: list[_Test], suite: "Element") -> list[_Test]:
     return kept
 
 
-def _totals(suite: "Element") -> dict[str, int]:
+def _totals(suite: Element) -> dict[str, int]:
     return {key: int(value) for key, value in suite.items() if re.fullmatch("[0-9]{1,9}", value)}
 
 

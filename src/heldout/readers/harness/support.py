@@ -1,8 +1,6 @@
-"""A log's rows as a table, with the harness's own figures and what the run did not cover."""
+"""What the readers share: finding and typing a log's files, picking a run, building its table."""
 
 import hashlib
-import json
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +24,10 @@ Placed = tuple[Any, Record]
 # Yes/no columns for the rows that were cut off at the token limit, or came from a cache.
 CUT_OFF, CACHED = DOUBT + "output_cut_off", DOUBT + "cached_answer"
 PROMPT = SHOWN + " prompt"  # What the system was sent, with any template and examples.
+
+SHORT = "only some of"
+_NOTE, PART_OF_BENCHMARK = "run_note.log", "run_note.part"
+_OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
 
 # Past this, a stated number of repeats is damage, and the trials that it implies would fill memory.
 MAX_TRIALS = 100_000
@@ -56,7 +58,7 @@ def typed(value: Any, kind: type[T], harness: str, where: str) -> T:
 
 
 def read_json(source: Source, path: Path, kind: type[T], harness: str) -> T:
-    """Another JSON file of the same log."""
+    """Return another JSON file of the same log, as this type."""
     member = Source(path, source.options)
     return typed(jsontext.parse(member.read(), member.name), kind, harness, member.name)
 
@@ -87,55 +89,6 @@ def find_files(source: Source, mark: Callable[[Source], bool], *patterns: str) -
         except Refusal:  # Whichever reader takes the folder will meet this file again.
             continue
     return []
-
-
-# Settings that say how a grader is reached, not how it grades. Some are secrets.
-_PLUMBING = re.compile(
-    r".*(apikey|secret|password|credentials?|accesskey|baseurl|apihost|endpoint).*"
-    r"|(auth|access|api|session|bearer|hf)?token|(extra|default)?headers|env|organization"
-    r"|max(retries|connections|concurrency)|adaptiveconnections|cache|delay|verbose|batch|device"
-)
-_FOLDERS = re.compile(r"^(?:file://)?(?:(?:~?/|[A-Za-z]:[\\/])(?:[^\\/\n]+[\\/])+|\./)?")
-_EMPTY: tuple[object, ...] = (None, "", [], {})
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
-
-
-def _cleaned(value: Any, parent: str = "") -> Any:
-    if isinstance(value, Mapping):
-        kept = {
-            str(key): cleaned
-            for key, inner in value.items()
-            if not _PLUMBING.fullmatch(word := re.sub(r"[\W_]", "", str(key).lower()))
-            # A client's timeout is plumbing. One that a scorer gives the answer's code is not.
-            and not ("timeout" in word and parent == "config")
-            and (cleaned := _cleaned(inner, word)) not in _EMPTY
-        }
-        if kept.keys() == {"model"}:
-            return kept["model"]
-        return dict(sorted(kept.items(), key=lambda item: (item[0] != "model", item[0])))
-    if isinstance(value, list | tuple):
-        return [_cleaned(inner) for inner in value]
-    if isinstance(value, str):
-        text = _ADDRESS.sub(">", value).replace("\r\n", "\n").strip()
-        is_path = text.startswith("file://") or re.fullmatch(r"[^\n*?+^$|]+\.\w{1,6}", text)
-        return _FOLDERS.sub("", text) if is_path else text
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def described(settings: Any) -> str:
-    """Return a grader's settings as text that is equal for equal graders.
-
-    The judge comes first. Key order, empty values, secrets and a machine's folders are left out.
-    """
-    cleaned = _cleaned(settings)
-    if cleaned in _EMPTY:
-        return "default settings"
-    return cleaned if isinstance(cleaned, str) else json.dumps(cleaned, ensure_ascii=False)
-
-
-def by_metric(graders: Mapping[str, str]) -> str | None:
-    """A cell of `columns.GRADER` for a row whose metrics have graders of their own."""
-    return "\0" + json.dumps(graders, sort_keys=True) if graders else None
 
 
 class SeveralRuns(Refusal):
@@ -197,7 +150,7 @@ def score_name(name: str, taken: Collection[str] = ()) -> str:
 
 
 def total(amounts: Iterable[float | None]) -> float | None:
-    """Their sum. Agents that count nothing write 0 or null, and that is no measurement."""
+    """Return the sum, or None: agents that count nothing write 0, which is no measurement."""
     return sum(amount or 0 for amount in amounts) or None
 
 
@@ -205,11 +158,6 @@ def seconds(start: datetime | None, end: datetime | None) -> float | None:
     if start is None or end is None or (start.tzinfo is None) != (end.tzinfo is None):
         return None
     return (end - start).total_seconds()
-
-
-SHORT = "only some of"
-_NOTE = "run_note.log"
-_OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
 
 
 def means(scores: Iterable[Mapping[str, Any]]) -> dict[str, float]:
@@ -223,7 +171,7 @@ def means(scores: Iterable[Mapping[str, Any]]) -> dict[str, float]:
 
 
 def case_means(rows: Iterable[Record]) -> dict[str, float]:
-    """The same, where the harness first averages each case's trials."""
+    """Return each score's mean over the cases, whose trials are averaged first."""
     trials: dict[str, list[Record]] = {}
     for row in rows:
         trials.setdefault(row["id"], []).append(row["scores"])
@@ -261,7 +209,7 @@ def build(
 
 
 def with_headline(table: Table, figures: Mapping[str, Any]) -> Table:
-    """The harness's figure for a metric is also that for its column, which --metric may name."""
+    """Return the table with the harness's own figures, by metric and by that metric's column."""
     stated = means([figures])  # NaN is no figure.
     columns = (table.metrics or {}).items()
     by_column = {column: stated[name] for name, column in columns if name in stated}
@@ -287,4 +235,5 @@ def short_of(table: Table, benchmark: str, size: int) -> Table:
     Such files record no plan, and a part may be run on purpose, so this is no refusal.
     """
     why = Finding("partial.benchmark", benchmark=benchmark, size=size)
-    return with_notes(replace(table, partial=why.says), [Finding("log.part", why=why)])
+    note = Finding(PART_OF_BENCHMARK, remark=Finding("log.part", why=why))
+    return replace(table, partial=why.says, findings=(*table.findings, note))

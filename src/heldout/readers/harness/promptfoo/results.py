@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from heldout.core.findings import Finding
 from heldout.readers import cells
 from heldout.readers.columns import GRADER
-from heldout.readers.harness import support
+from heldout.readers.harness import grading, support
 from heldout.readers.harness.promptfoo import (
     NAME,
     Arm,
@@ -172,7 +172,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
         scores, row.grading_result, response.output, threshold=any(verdict.values())
     )
     result = {
-        GRADER: support.by_metric(checks.graders(assertions, options, verdict)),
+        GRADER: grading.by_metric(checks.graders(assertions, options, verdict)),
         "expected": _expected(test, variables),
         "text": cells.text_of(response.output),
         "error": f"error: {row.error or 'no message'}" if _crashed(row) else None,

@@ -174,13 +174,26 @@ def _attempts(source: Source) -> Iterator[Attempt]:
                 )
 
 
+def _fit_doubts(source: Source, found: list[Attempt]) -> None:
+    """Mark the failures that may hide a judge's error, for the scores that are in use.
+
+    Only a test's last failure is shown. That settles `success`, but no other score.
+    """
+    results, options = [attempt.result for attempt in found], source.options
+    scores = {name for result in results for name in result["scores"]}
+    used = {columns.find(scores, name) for name in options.named} - {None}
+    has_judge = any(result[_JUDGED] for result in results)
+    for result in results:
+        if used - {"success"}:
+            result[_JUDGED] = has_judge and result["scores"]["success"] is False
+        elif options.graded and not used:
+            result[_JUDGED] = False
+
+
 def read(source: Source) -> Table:
     with support.laid_out(NAME, source.name):
         found = list(_older(source) if _is_older(source) else _attempts(source))
-        # Only a test's last failure is shown. That settles `success`, but no other score.
-        if source.options.metric not in (None, "success") and any(a.result[_JUDGED] for a in found):
-            for attempt in found:
-                attempt.result[_JUDGED] = attempt.result["scores"]["success"] is False
+        _fit_doubts(source, found)
         given = {score for attempt in found for score in attempt.result["scores"].values()}
         exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}
         return arm_table(source, found, notes=() if exact else [Finding("promptfoo.rounded")])
