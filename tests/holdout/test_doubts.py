@@ -1,5 +1,6 @@
 """A doubt stops a sealed pass, and one that is known beforehand costs no look."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -101,3 +102,20 @@ def test_a_lasting_hold_out_can_accept_a_doubt_between_looks(cli):
     assert cli("seal").code == 2
     write_plan('lasting = true\n[gate]\naccept = "no_targets"')
     assert (cli("seal").code, status(cli)["looks_spent"]) == (0, 1)
+
+
+def test_a_doubt_that_the_optimize_side_shows_costs_no_look(cli):
+    sealed(cli, "", cases(input=lambda k: f"question {k // 4}", expected=lambda k: k // 4))
+    result = gate(cli, "good.jsonl")
+    assert (result.code, 'accept = "repeated_inputs"' in result.err) == (2, True)
+    assert status(cli)["looks_spent"] == 0
+
+
+def test_a_file_that_the_leak_scan_cannot_finish_costs_no_look(cli):
+    Path("prompts").mkdir()
+    Path("prompts/fine.txt").write_text("Answer briefly.")
+    Path("prompts/cut.txt.gz").write_bytes(gzip.compress(b"some text " * 1000)[:-12])
+    sealed(cli, '[leaks]\nagainst = "prompts"')
+    result = gate(cli, "good.jsonl")
+    assert (result.code, 'accept = "unsearched_file"' in result.err) == (2, True)
+    assert status(cli)["looks_spent"] == 0

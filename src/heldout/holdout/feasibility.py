@@ -17,7 +17,7 @@ from heldout.engine.measure import Context, score_runs
 from heldout.engine.paired import Evidence, Grouping, Paired
 from heldout.engine.selection import NO_VALUE, among
 from heldout.engine.units import grouping
-from heldout.holdout import digests
+from heldout.holdout import digests, sides
 from heldout.holdout.filter import as_series
 from heldout.holdout.plan import Plan
 from heldout.holdout.state import State
@@ -155,9 +155,7 @@ def _too_few(
 
 
 def _independent(held_out: Suite) -> pl.Series:
-    ids = held_out.rows["id"]
-    refs = _field("input_ref", ids, [held_out])
-    return ids if refs is None else ids.filter(refs.fill_null(ids).is_first_distinct())
+    return held_out.rows["id"].filter(sides.inputs(held_out).is_first_distinct())
 
 
 def _clusters(policy: Policy, ids: pl.Series, sources: list[Suite | Run]) -> Ints | None:

@@ -134,16 +134,16 @@ class _RunningGate:
         if answer := session.screen(tried):
             return answer
         optimize = evaluation.optimize_side(state, policy, suite, tried)
-        preflight.require_must_pass(state, suite, tried, optimize)
+        preflight.require_open_cases_pass(state, suite, tried, optimize)
         feasibility.require_feasible(state, policy, suite, None, optimize)
         notes = list(preflight.inspect_runs(state, suite, tried))
-        found = [*session.notes, *notes]
+        scan = preflight.scan(session.project, state, suite, ())
+        found = [*session.notes, *notes, *scan[1]]
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, tried, findings=found)
         doubts = list(held.inputs.findings)
         with suppress(Refusal):  # The runs have no held-out row yet, and may be refused for that.
             doubts = held.doubts_before_scoring()
         preflight.require_no_doubt(() if ended else doubts, policy)
-        scan = preflight.scan(session.project, state, suite, ())
 
         session.project.record(session.state, lambda _: Unsealing(fields=()))
         judged = as_series(state.judged_ids)

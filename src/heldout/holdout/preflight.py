@@ -44,13 +44,16 @@ def require_rows(state: State, suite: Suite, given: Submission) -> None:
         raise Refusal.of("must_pass_not_run", cases=len(missing), missing=missing)
 
 
-def require_must_pass(
+def require_open_cases_pass(
     state: State, suite: Suite, given: Submission, optimize: Evaluation | None
 ) -> None:
-    """Refuse a candidate that fails a must_pass case which the look would not cover."""
+    """Refuse for what the other cases show: a doubt about a whole run, or a failed must_pass."""
     require_rows(state, suite, given)
     if optimize and (failure := MustPass.failure(optimize.decision.evidence)):
         raise Refusal.of("must_pass_failed_early", **failure.params)
+    if optimize and optimize.rows.height >= state.independent:  # A few cases may be unlike the run.
+        doubts = optimize.decision.evidence.run_doubts
+        require_no_doubt(map(masking.without_values, doubts), state.plan.policy)
     opened = set(state.seal.ids(held_out=False))
     if not (spent := set(must_pass_outside_look(state, suite, given.runs)) - opened):
         return
@@ -65,7 +68,7 @@ def require_ready(
     state: State, policy: Policy, suite: Suite, given: Submission, optimize: Evaluation | None
 ) -> None:
     """Refuse two result files whose look would be settled before any score is read."""
-    require_must_pass(state, suite, given, optimize)
+    require_open_cases_pass(state, suite, given, optimize)
     judged = as_series(state.judged_ids)
     for role, run in zip(ROLES, given.runs, strict=True):
         if (
@@ -119,8 +122,6 @@ def warnings(
     state: State, policy: Policy, suite: Suite, given: Submission, optimize: Evaluation | None
 ) -> Iterator[Finding]:
     """Yield what `gate --check` adds: whatever makes the look likely to be wasted."""
-    if optimize:
-        yield from map(masking.without_values, optimize.decision.evidence.run_doubts)
     if given.runs[0].name == given.runs[1].name:
         yield Finding("same_run")
     if any(_lacks_targets(state, suite, run, surely=False) for run in given.runs):
@@ -205,4 +206,4 @@ def _search(
     )
     if not scanned.cases or not scanned.files:
         raise Refusal.of("leak_scan_empty", str(project.plan_path))
-    return set(scanned.ids), [Finding("leak_scan", line=line) for line in search.notes(scanned)]
+    return set(scanned.ids), list(search.notes(scanned))
