@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.calibration.rig import ALPHA, PUBLIC, SCORE, Row, rates
 from heldout.baselines.anchor import Anchor
-from heldout.baselines.comparison import explained
+from heldout.baselines.noise import within_repeats
 from heldout.core.policy import Policy
 from heldout.core.report import Saved
 from heldout.engine.decision import decide
@@ -105,7 +105,7 @@ def flaky_systems(rng, trials):
             runs = 1.0 * draw()
             saved, candidate, n = runs[:, :3], runs[:, 3], len(runs)
             worse = candidate < saved.mean(axis=1)
-            broken = worse & ~explained(saved.ravel(), np.repeat(np.arange(n), 3), candidate)
+            broken = worse & ~within_repeats(saved.ravel(), np.repeat(np.arange(n), 3), candidate)
             # Reruns cannot be had of real systems, so they are drawn at each case's own rate.
             times = flakiness.reruns_needed(int(worse.sum()), ALPHA)
             passes = rng.binomial(times, runs[worse].mean(axis=1), (2, worse.sum()))

@@ -24,8 +24,8 @@ from benchmarks.calibration.rig import (
 from heldout.core.options import RunOptions
 from heldout.core.policy import Policy
 from heldout.engine.paired import Evidence, Paired
+from heldout.runner.confirm import find_broken
 from heldout.runner.looks import MOST_GROWTH, Looks
-from heldout.runner.session import settled
 
 NO_WORSE = Policy(gate="no_worse", margin=0.05)
 
@@ -167,7 +167,7 @@ def reruns(rng, trials):
         first = once(chance)
         worse = first.gains < 0
         fresh = [once(chance[worse]) for _ in range(10)]
-        return settled(first.take(worse), fresh, ALPHA).any(), worse.any()
+        return find_broken(first.take(worse), fresh, ALPHA)[0].any(), worse.any()
 
     ours, naive = rates(trials, trial)
     yield Row("Reruns of 200 flaky cases", "false naming", ours, naive, "no reruns", trials)
@@ -175,7 +175,7 @@ def reruns(rng, trials):
     def named(chance, stored):
         """A case that always passed, or that passed in its one stored run, and now has `chance`."""
         fresh = [Paired.of(SCORE, np.ones(1), 1.0 * (rng.random(1) < chance)) for _ in range(10)]
-        return settled(Paired.of(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0]
+        return find_broken(Paired.of(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0][0]
 
     one = np.ones(1, dtype=int)
     for baseline, stored in (("rerun", None), ("stored", one)):

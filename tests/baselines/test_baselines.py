@@ -104,7 +104,7 @@ def regression_of(old, new, **options):
     return heldout.compare(old, new, gate="regression", **options)
 
 
-def test_a_save_keeps_its_ruler(save):
+def test_a_save_keeps_its_grader(save):
     save(run_of([1] * 30, judge_model=["small"] * 30))
     other = run_of([1] * 30, judge_model=["large"] * 30)
     with refused("different_grader", "'small' in the baseline, 'large' in the candidate"):
@@ -460,7 +460,7 @@ def test_a_name_stays_in_the_folder(cli, name):
 
 def test_what_is_missing_or_damaged_is_refused_by_name(save):
     first, path = (Path(save(failing(k))["path"]) for k in (1, 2))
-    with refused("no_such_baseline", r"no baseline 'mian'.*There is 'main'"):
+    with refused("no_such_baseline", r"no baseline 'mian'.*'main'"):
         heldout.compare("@mian", failing())
     whole = path.read_text()
     for text in ("", whole[:-40], whole.replace("1,1,0", "1,0,0"), "[]"):
@@ -544,3 +544,54 @@ def test_labels_with_no_score_beside_them_can_be_saved_for_f1(save):
     save(rows, rows, flags=["--metric", "macro_f1", "--include-text"])
     report = regression(rows, metric="macro_f1")
     assert (report.verdict, report.primary.baseline) == ("pass", pytest.approx((0.8 + 2 / 3) / 2))
+
+
+def marked(column, value, other, n=100):
+    return run_of([int(k >= 40) for k in range(n)], **{column: [value] * 40 + [other] * (n - 40)})
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+@pytest.mark.parametrize(
+    ("old", "code"),
+    [
+        (marked("finish_reason", "length", "stop"), "output_cut_off"),
+        (marked("judge_status", "timeout", "ok"), "flag_unused"),
+    ],
+)
+def test_saving_washes_no_doubt_away(save, old, code, repeats):
+    assert codes(heldout.compare(old, failing()).reasons) == [code]
+    kept = save(*[old] * repeats, flags=["--accept", code])
+    assert code in [warning["code"] for warning in kept["warnings"]]
+    save("@main", name="copy")
+    for name in ("@main", "@copy"):
+        assert codes(heldout.compare(name, failing()).reasons) == [code]
+        assert heldout.compare(name, failing(), accept=code).verdict == "pass"
+    assert regression(failing()).verdict == "pass"
+
+
+def test_a_save_remembers_the_outputs_that_extract_missed(save):
+    old = [
+        {"id": c["id"], "output": "#" * (k >= 40) + c["expected"]} for k, c in enumerate(suite())
+    ]
+    new = [{"id": case["id"], "output": "#" + case["expected"]} for case in suite()]
+    save(old, flags=[*with_cases(suite()), "--oracle", "exact", "--extract", "#(.*)"])
+    asked = {"cases": suite(), "oracle": "exact", "extract": "#(.*)"}
+    assert codes(heldout.compare("@main", new, **asked).reasons) == ["extract_unmatched"]
+    assert heldout.compare("@main", new, accept="extract_unmatched", **asked).verdict == "pass"
+
+
+def test_a_save_keeps_a_setting_that_may_be_the_grader_s(save):
+    save(run_of([0] * 30, threshold=[0.9] * 30))
+    report = heldout.compare("@main", run_of([1] * 30, threshold=[0.1] * 30))
+    assert codes(report.reasons) == ["ruler_unclear"]
+
+
+def test_a_history_follows_the_weighted_mean(save, cli):
+    save(run_of([1] * 10 + [0] * 30, size=[9] * 10 + [1] * 30), flags=["--weight", "size"])
+    assert history(cli)["saves"][0]["score"] == pytest.approx(90 / 120)
+
+
+def test_a_difference_between_repeats_is_no_doubt(save):
+    inputs = [f"ask {min(k, 97)}" for k in range(100)]
+    repeats = (run_of([score] * 100, input=inputs) for score in (0, 1))
+    assert save(*repeats)["warnings"] == []

@@ -301,3 +301,11 @@ def test_warns_of_an_input_that_a_training_case_shares(world):
 def test_warns_of_flags_that_a_pass_rests_on(world, flags, code, warned):
     result = world.run(*flags.split())
     assert (result.code, warnings(result)) == (code, warned)
+
+
+def test_a_doubt_of_the_engine_leaves_the_verdict_alone(world):
+    for _ in range(20):
+        world.add({"text": "**yes**"}, {"text": "yes"})
+    done = world.run("--out", "report.json")
+    assert (done.code, done.json["verdict"]) == (0, "pass")
+    assert "answer_in_markup" in [each["code"] for each in read_json("report.json")["warnings"]]

@@ -58,7 +58,7 @@ def test_two_records_in_a_single_file_flag(world):
 @pytest.mark.parametrize(
     ("record", "change", "cause"),
     [
-        ("case", {"note": 1}, "unknown field `note`"),
+        ("case", {"note": 1}, "unknown key `note`"),
         ("case", {"id": "case_000000\n"}, "at `id`"),
         ("case", {"input_ref": "ticket:a b"}, "at `input_ref`"),
         ("case", {"layer": "other"}, "at `layer`"),

@@ -297,12 +297,15 @@ def test_an_edited_prompt_does_not_inherit_a_verdict(cli, run):
     assert cli("verify", "r.json").code == 0
 
 
-def test_an_edit_between_batches_is_told(cli, run):
+def test_no_pass_rests_on_batches_of_two_versions(cli, run):
     asked = ["--no-early-stop", "--batches", "2", "--out", "r.json"]
     assert run(*asked, "--max-cases", "60").json["warnings"] == []
     Path("arm.py").write_text(ARM + "# Edited")
-    assert "versions of 'arm.py'" in run(*asked).json["warnings"][0]["message"]
-    assert cli("verify", "r.json").code == 0
+    mixed = run(*asked)
+    assert (mixed.code, mixed.json["reasons"][0]["code"]) == (3, "edited_between_batches")
+    Path("r.json").rename("mixed.json")
+    assert run(*asked, "--accept", "edited_between_batches").code == 0
+    assert cli("verify", "r.json").code == cli("verify", "mixed.json").code == 0
 
 
 def test_a_script_can_be_put_right_before_the_first_look(run):

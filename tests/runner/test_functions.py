@@ -406,10 +406,10 @@ def test_a_changed_prompt_does_not_inherit_a_pass(made):
         run(suite([1], 20), candidate=made("wordy"), work="w")
 
 
-def test_a_run_can_be_finished_after_a_change_which_is_told():
+def test_a_run_that_is_finished_after_a_change_is_in_doubt():
     run(suite(CLEAR), candidate=Agent("terse"), work="w", max_cases=20, no_early_stop=True)
     report = run(suite(CLEAR), candidate=Agent("wordy"), work="w", no_early_stop=True)
-    assert "versions of 'candidate: prompt'." in report.warnings[0].message
+    assert (report.verdict, report.reasons[0].code) == ("insufficient", "edited_between_batches")
 
 
 def test_a_budget_can_be_raised_on_the_line_of_a_lambda():
@@ -505,3 +505,39 @@ def test_a_few_stored_passes_do_not_make_a_flaky_case_a_broken_one(repeats, name
     stored = [{"id": case.id, "trial": n, "score": 1} for case in cases for n in range(repeats)]
     report = run(cases, stored, candidate, gate="regression", trials="mean", confirm_broken=True)
     assert list(report.broken) == ["q0", "q1", "q2"][:named]
+
+
+def test_an_early_pass_waits_for_a_doubt_that_only_the_whole_suite_shows():
+    cases = suite([1], 200, input=lambda k: f"ask {min(k, 100)}")
+    report = run(cases)
+    assert (report.verdict, report.reasons[0].code) == ("insufficient", "repeated_inputs")
+    assert run(cases, accept="repeated_inputs").run.cases_run == 20
+
+
+def test_an_early_pass_must_hold_with_doubtful_rows_at_their_worst():
+    def cut_off(case):
+        return {"score": 0, "finish_reason": "length"}
+
+    report = run(suite([1], 60), baseline=cut_off)
+    assert (report.verdict, report.reasons[0].code) == ("insufficient", "output_cut_off")
+
+
+@pytest.mark.parametrize("option", ["weight", "balance"])
+def test_a_weighted_mean_gets_one_look(option):
+    report = run(suite([1], 100, size=lambda k: 1 + (k >= 70)), **{option: "size"})
+    assert (report.verdict, report.run.cases_run, report.run.looks) == ("pass", 100, 1)
+
+
+@pytest.mark.parametrize(("passes", "verdict"), [(3, "insufficient"), (10, "pass")])
+def test_a_stored_baseline_cannot_excuse_a_case_that_mostly_fails_now(passes, verdict):
+    calls = Counter()
+
+    def candidate(case):
+        calls[case.id] += 1
+        return case.id != "q0" or 1 < calls[case.id] <= 1 + passes
+
+    cases = [heldout.Case(f"q{n}") for n in range(40)]
+    stored = [{"id": case.id, "score": 1} for case in cases]
+    report = run(cases, stored, candidate, gate="regression", max_broken=0, confirm_broken=True)
+    assert report.verdict == verdict
+    assert ("flaky_unconfirmed" in codes(report.reasons)) == (verdict != "pass")

@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from heldout.baselines import anchor
+from heldout.baselines import anchor, doubts, noise
 from heldout.baselines.anchor import Anchor, SuiteEdited
-from heldout.baselines.changes import Changes
-from heldout.baselines.save import saved
+from heldout.baselines.changes import SuiteChanges
+from heldout.baselines.save import as_saved
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Noise
@@ -21,53 +19,18 @@ from heldout.engine.selection import NO_VALUE, among
 from heldout.readers import columns
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
-from heldout.stats.base import Bools, Floats, Ints
-from heldout.stats.flakiness import Flakiness
-
-
-def _flaky(measured: Measured, policy: Policy) -> tuple[Bools | None, Noise | None]:
-    """A crash counts as the worst score. It may be an outage, so it excuses only on trust."""
-    measure, units = measured.runs[0].main, measured.units
-    if measure.pooling:
-        return None, None
-    counted, sign = units.arms[0], measure.metric.sign
-    failed = units.aligned.arms[0].failed[counted.rows]
-    scores = sign * np.where(failed, measure.metric.worst, measure.values[counted.rows])
-    known = ~np.isnan(scores)
-    sound = known & (policy.trust_holes | ~failed)
-    candidate = sign * measured.evidence.primary.candidate
-    found = Flakiness.of(scores[known], counted.unit[known], len(units))
-    return explained(scores[sound], counted.unit[sound], candidate), noise(found, policy.alpha)
-
-
-def explained(repeats: Floats, unit: Ints, candidate: Floats) -> Bools:
-    """The inputs on which the repeats disagree, and the candidate is no worse than their worst."""
-    worst, best = np.full(len(candidate), np.inf), np.full(len(candidate), -np.inf)
-    np.minimum.at(worst, unit, repeats)
-    np.maximum.at(best, unit, repeats)
-    return (worst < best) & (candidate >= worst)
-
-
-def noise(flakiness: Flakiness, alpha: float) -> Noise | None:
-    if not (cases := int(flakiness.repeated.sum())):
-        return None
-    return Noise(
-        cases=cases,
-        flaky=int((flakiness.chance > 0).sum()),
-        differ=float(flakiness.chance.sum() / cases),
-        floor=flakiness.floor(alpha if alpha < 0.5 else 0.05),
-        worse=flakiness.worse,
-    )
+from heldout.stats.base import Bools
 
 
 def measure(inputs: Inputs, policy: Policy) -> Measured:
     """Measure any two runs. A save in either arm, or --shared-cases, adds to the evidence."""
-    runs = {role: saved(run) for role, run in inputs.by_role.items()}
-    saves = {role: run.save for role, run in runs.items() if run and not run.settled}
+    runs = {role: as_saved(run) for role, run in inputs.by_role.items()}
+    saves = {role: run.save for role, run in runs.items() if run and not run.edits_applied}
+    inputs = replace(inputs, recall=doubts.recall)
     if policy.shared_cases and inputs.suite is None and "baseline" not in saves:
         raise Refusal.of("shared_cases_needs_suite")
     if "baseline" in saves or policy.shared_cases:
-        measured = _since_save(_combined_alike(inputs), policy)
+        measured = _measure_unchanged(_with_saved_aggregate(inputs), policy)
     else:
         measured = pairing.measure(inputs, policy)
     if saves:
@@ -81,66 +44,85 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
 
 
 def require_saved_direction(run: Run, metric: str, lower_is_better: bool) -> None:
-    table = saved(run)
-    both = (table, saved(table.anchor) if table and table.anchor else None)
+    saved = as_saved(run)
+    both = (saved, as_saved(saved.anchor) if saved and saved.anchor else None)
     if not lower_is_better and any(t and t.less_is_better == metric for t in both):
         raise Refusal.of("saved_direction", run.name, metric=metric)
 
 
-def _combined_alike(inputs: Inputs) -> Inputs:
-    """Numbered trials are combined as the save's were, unless their own log says how."""
-    run, table = inputs.candidate, saved(inputs.baseline)
-    if table is None or run.table.aggregate or "trial" not in run.rows.columns:
+def _with_saved_aggregate(inputs: Inputs) -> Inputs:
+    """Combine the candidate's numbered trials as the save's were, unless its log says how."""
+    run, saved = inputs.candidate, as_saved(inputs.baseline)
+    if saved is None or run.table.aggregate or "trial" not in run.rows.columns:
         return inputs
-    alike = replace(run.table, aggregate=table.table.aggregate)
+    alike = replace(run.table, aggregate=saved.table.aggregate)
     return replace(inputs, candidate=replace(run, table=alike))
 
 
-def _since_save(inputs: Inputs, policy: Policy, *, doubting: bool = False) -> Measured:
+def _measure_unchanged(
+    inputs: Inputs, policy: Policy, *, keep_unconfirmed: bool = False
+) -> Measured:
     """Measure the cases that are as they were when the baseline ran.
 
-    `doubting` also counts those that only the candidate's own file calls edited.
+    `keep_unconfirmed` also counts those that only the candidate's own file calls edited.
     """
-    baseline, save = inputs.baseline, saved(inputs.baseline)
-    changes = Changes.of(baseline, inputs.candidate, inputs.suite)
-    doubts = bool(changes.edited.unvouched)
-    changes = changes.vouched() if doubting else changes
+    baseline, save = inputs.baseline, as_saved(inputs.baseline)
+    changes = SuiteChanges.of(baseline, inputs.candidate, inputs.suite)
+    unconfirmed = bool(changes.edited.unconfirmed)
+    changes = changes.confirmed_only() if keep_unconfirmed else changes
     if changes.added and not changes.known - changes.removed - changes.unrun:
         raise Refusal.of(
             "save_shares_no_case", baseline.name, known=min(changes.known), added=min(changes.added)
         )
-    measured = pairing.measure(changes.applied(inputs), policy)
-    findings, criteria = list(changes.notes(baseline.name)), list[Criterion]()
-    if save and save.anchor and anchor.watches(policy):
-        older = Changes.of(save.anchor, inputs.candidate, inputs.suite)
-        doubts |= bool(older.edited.unvouched)
-        older = older.vouched() if doubting else older
+    measured = pairing.measure(changes.apply(inputs), policy)
+    findings, criteria = list(changes.findings(baseline.name)), list[Criterion]()
+    if save and save.anchor and anchor.losses_can_add_up(policy):
+        older = SuiteChanges.of(save.anchor, inputs.candidate, inputs.suite)
+        unconfirmed |= bool(older.edited.unconfirmed)
+        older = older.confirmed_only() if keep_unconfirmed else older
         # The candidate owes the anchor no case that the latest save has dropped.
         older = replace(older, removed=older.removed | (older.unrun - changes.known))
-        anchored = _anchor(replace(inputs, baseline=save.anchor), policy, older)
+        anchored = _measure_anchor(replace(inputs, baseline=save.anchor), policy, older)
         criteria.append(Anchor(anchored, save.save))
         if 2 * (shared := len(anchored.primary.baseline)) < len(measured.units):
             findings.append(Finding("anchor_outgrown", shared=shared))
+    doubted = None
+    if unconfirmed and not keep_unconfirmed:
+        doubted = _measure_unchanged(inputs, policy, keep_unconfirmed=True).evidence
     edited = SuiteEdited(
         known=len(changes.known),
         lost=len(changes.edited.ids) + len(changes.removed),
-        unvouched=_since_save(inputs, policy, doubting=True).evidence
-        if doubts > doubting
-        else None,
+        with_unconfirmed=doubted,
         must_pass=_must_pass_failure(inputs, policy, changes),
-        unplaced=_unplaced(inputs, measured.evidence) if save else None,
+        unknown_slice=_unknown_slice(inputs, measured.evidence) if save else None,
     )
-    flaky, noise = _flaky(measured, policy) if save else (None, None)
+    flaky, summary = _find_flaky(measured, policy) if save else (None, None)
     return replace(
         measured,
         findings=(*findings, *measured.findings),
         evidence=replace(measured.evidence, criteria=(*criteria, edited), flaky=flaky),
-        report_fields={"suite_edits": changes.listed, "noise": noise},
+        report_fields={"suite_edits": changes.listed, "noise": summary},
     )
 
 
-def _unplaced(inputs: Inputs, evidence: Evidence) -> str | None:
-    """A save has no slices, so a case that the candidate leaves out would leave its slice too."""
+def _find_flaky(measured: Measured, policy: Policy) -> tuple[Bools | None, Noise | None]:
+    """Return the inputs whose losses the baseline's repeats explain, and its noise.
+
+    A crash of the baseline may be an outage, so it explains a loss only under --trust-holes.
+    """
+    main, units = measured.runs[0].main, measured.units
+    if main.pooling:
+        return None, None
+    repeats = noise.trial_scores(units, main, with_crashes=policy.trust_holes)
+    flaky = noise.within_repeats(*repeats, main.metric.sign * measured.evidence.primary.candidate)
+    return flaky, noise.summarise(noise.measure_flakiness(units, main), policy.alpha)
+
+
+def _unknown_slice(inputs: Inputs, evidence: Evidence) -> str | None:
+    """Return a slice field that is unknown for some of the candidate's holes.
+
+    A save has no slices, so a case that the candidate leaves out would leave its slice too.
+    """
     sample, stated = evidence.primary, inputs.suite.rows.columns if inputs.suite else ()
     for name, grouping in evidence.slices.items():
         members = dict(zip(grouping.values, grouping.members(), strict=True)).get(NO_VALUE)
@@ -151,24 +133,24 @@ def _unplaced(inputs: Inputs, evidence: Evidence) -> str | None:
     return None
 
 
-def _anchor(inputs: Inputs, policy: Policy, changes: Changes) -> Evidence:
-    current = changes.applied(replace(inputs, trusted=None))
+def _measure_anchor(inputs: Inputs, policy: Policy, changes: SuiteChanges) -> Evidence:
+    current = changes.apply(replace(inputs, trusted=None))
     try:
-        evidence = pairing.measure(current, anchor.of_anchor(policy)).evidence
+        evidence = pairing.measure(current, anchor.anchor_policy(policy)).evidence
     except Refusal as refusal:
         raise Refusal.of("anchor_incomparable", inputs.baseline.name, why=refusal.finding) from None
     return replace(evidence, must_pass=None)
 
 
-def _must_pass_failure(inputs: Inputs, policy: Policy, changes: Changes) -> Finding | None:
-    """A must_pass case needs no baseline, so being new or edited does not excuse it."""
+def _must_pass_failure(inputs: Inputs, policy: Policy, changes: SuiteChanges) -> Finding | None:
+    """Return the failure on added or edited must_pass cases, which need no baseline."""
     if not (left_out := changes.added | changes.edited.ids):
         return None
     alone = {"candidate": inputs.candidate}
     aligned = AlignedRuns.of(alone, inputs.suite)
     if not (aligned.must_pass & among(aligned.cases["id"], left_out)).any():
         return None
-    question = replace(anchor.of_anchor(policy), guard=(), slice=(), require_slice=())
+    question = replace(anchor.anchor_policy(policy), guard=(), slice=(), require_slice=())
     scored = score_runs(alone, inputs, question)
     main, aligned = scored.runs[0].main, scored.aligned
     marked = scored.units.any(aligned.must_pass & among(aligned.cases["id"], left_out))
@@ -176,7 +158,7 @@ def _must_pass_failure(inputs: Inputs, policy: Policy, changes: Changes) -> Find
 
 
 def _require_current(inputs: Inputs, measured: Measured) -> None:
-    """A save that stands for the candidate must have been made on the cases that are compared."""
-    edited = Changes.of(inputs.candidate, inputs.baseline, inputs.suite).edited
-    if stale := (edited.ids - edited.unvouched) & set(measured.units.aligned.cases["id"]):
-        raise Refusal.of("save_outdated", inputs.candidate.name, stale=min(stale))
+    """Refuse a save as the candidate if it was made on other versions of the cases."""
+    edited = SuiteChanges.of(inputs.candidate, inputs.baseline, inputs.suite).edited
+    if stale := (edited.ids - edited.unconfirmed) & set(measured.units.aligned.cases["id"]):
+        raise Refusal.of("save_outdated", inputs.candidate.name, case=min(stale))

@@ -7,22 +7,25 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from heldout.readers import cells, columns
+from heldout.schema import names
 
-# By who says so ("cases" or "run") and the part of a case, then by id.
+# By source ("cases" or "run") and part of a case, as in "run expected", then by id.
 Digests = Mapping[str, Mapping[str, str]]
 
 _PARTS = {
     "fingerprint": ("fingerprint",),
-    "question": ("question", "query", "problem", "user_input"),
-    "input": ("input", "prompt"),
+    "question": names.QUESTIONS,
+    "input": names.PROMPTS,
     "choices": ("choices",),
     "expected": ("expected",),
     "oracle": ("oracle",),
 }
-_WITNESSES = (("cases", "cases"), ("run", "run"), ("run", "cases"), ("cases", "run"))
+# The sources to compare, before and after, the most trusted first.
+_SOURCES = (("cases", "cases"), ("run", "run"), ("run", "cases"), ("cases", "run"))
 
 
 def digests(rows: pl.DataFrame, source: str) -> Digests:
+    """Return a digest of each part of each case. Saves store these, so they must not change."""
     found = {}
     for part, usual in _PARTS.items():
         for column in list(filter(None, (columns.find(rows.columns, name) for name in usual)))[:1]:
@@ -35,28 +38,37 @@ def digests(rows: pl.DataFrame, source: str) -> Digests:
     return {key: by_id for key, by_id in found.items() if by_id}
 
 
+def pack(digests: Digests, ids: list[str]) -> dict[str, list[str | None] | str]:
+    """Return digests as a save stores them: in the order of `ids`, or as an equal list's key."""
+    found: dict[str, list[str | None] | str] = {}
+    for key, by_id in digests.items():
+        ordered = [by_id.get(case) for case in ids]
+        found[key] = next((other for other in found if found[other] == ordered), ordered)
+    return found
+
+
 @dataclass
 class Edited:
     """The cases that are no longer what they were.
 
     Attributes:
-        unvouched: Those whose input differs only by the later run's own word. The change under
+        unconfirmed: Those whose new input only the later run shows, and no suite. The change under
             test may have rewritten it.
         stale: Other cases, on whose answer the runs disagree although the suite kept it.
         rewritten: Every input differs, as under a new prompt, so the inputs say nothing.
     """
 
     ids: set[str] = field(default_factory=set)
-    unvouched: set[str] = field(default_factory=set)
+    unconfirmed: set[str] = field(default_factory=set)
     stale: set[str] = field(default_factory=set)
     rewritten: bool = False
 
 
-def edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
-    """Each part is compared by its best witnesses: the suites, the runs, or else one of each."""
-    found, settled = Edited(), False
+def find_edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
+    """Return the edited cases. A part is compared in the suites, the runs, or else one of each."""
+    found, identified = Edited(), False
     for part in _PARTS:
-        for then, now in _WITNESSES:
+        for then, now in _SOURCES:
             old, new = before.get(f"{then} {part}"), after.get(f"{now} {part}")
             # A system may shuffle the choices that it shows.
             if old is None or new is None or (part == "choices" and "run" in (then, now)):
@@ -69,24 +81,24 @@ def edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
             changed = {c for c in differing if c not in old or suite.get(c) != old[c]}
             if (part, now) == ("question", "run"):
                 found.ids |= {c for c in changed if suite.get(c) == new[c]}
-                found.unvouched |= changed
+                found.unconfirmed |= changed
             elif (part, now) != ("input", "run"):
                 found.ids |= changed
-            elif not settled:
-                _by_own_word(found, differing, old, new, suite, len(both))
-            settled |= part in ("fingerprint", "question")
+            elif not identified:
+                _add_input_edits(found, differing, old, new, suite, len(both))
+            identified |= part in ("fingerprint", "question")
             break
     for key in ("run expected", "run fingerprint"):
         old, new = before.get(key, {}), after.get(key, {})
         if old != new:
             found.stale |= {c for c in shared & old.keys() & new.keys() if old[c] != new[c]}
-    found.unvouched -= found.ids
-    found.ids |= found.unvouched
+    found.unconfirmed -= found.ids
+    found.ids |= found.unconfirmed
     found.stale -= found.ids
     return found
 
 
-def _by_own_word(
+def _add_input_edits(
     found: Edited,
     differing: set[str],
     old: Mapping[str, str],
@@ -94,9 +106,11 @@ def _by_own_word(
     suite: Mapping[str, str],
     compared: int,
 ) -> None:
-    vouched = {case for case in differing if suite.get(case) == new[case]}
-    found.ids |= vouched
-    if len(differing) == compared > len(vouched) and set(old.values()).isdisjoint(new.values()):
+    confirmed = {case for case in differing if suite.get(case) == new[case]}
+    found.ids |= confirmed
+    if len(differing) == compared > len(confirmed) and set(old.values()).isdisjoint(new.values()):
         found.rewritten = True
     else:
-        found.unvouched |= {case for case in differing - vouched if suite.get(case) != old[case]}
+        found.unconfirmed |= {
+            case for case in differing - confirmed if suite.get(case) != old[case]
+        }

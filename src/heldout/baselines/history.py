@@ -1,167 +1,38 @@
-"""`baseline history` and `baseline list`.
-
-Many saves of one baseline, each held against its anchor.
-
-A thousand saves must open at once, so these travel as arrays and skip the pairing of tables.
-"""
+"""`baseline history` and `baseline list`: the saves of a baseline, each against its anchor."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from itertools import compress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from heldout.baselines import anchor, comparison, edits, store
+from heldout.baselines import anchor, edits, noise, store
 from heldout.baselines.save import Save
-from heldout.core import options, phrases
-from heldout.core.findings import Refusal
+from heldout.baselines.snapshot import Snapshot, fold_save
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Drift, FlakyCase, History, Point
-from heldout.core.wording import listed, quoted
-from heldout.diagnostics import comparability
 from heldout.engine.decision import decide
+from heldout.engine.measure import Context, score_runs
 from heldout.engine.paired import Arm, Evidence, Paired
 from heldout.engine.ranking import own_interval
-from heldout.metrics.base import MetricInfo
-from heldout.readers import cells, columns
-from heldout.schema import directions, names
-from heldout.schema.run import UNSCORED
-from heldout.stats import scores as trials
-from heldout.stats.base import Bools, Floats, Ints
-from heldout.stats.flakiness import Flakiness, onset
+from heldout.metrics.base import MetricInfo, is_yes_no
+from heldout.readers import columns
+from heldout.schema import directions, names, resolve
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.run import Run
+from heldout.stats.base import Ints
+from heldout.stats.flakiness import onset
 
 
-@dataclass(frozen=True, eq=False)
-class Cases:
-    """One version of a suite. Saves that were made on it share this object."""
-
-    ids: list[str]
-    digests: edits.Digests
-
-
-@lru_cache(4)
-def _shared(earlier: Cases, later: Cases) -> tuple[Ints, Ints]:
-    """Where each has the cases that both have, unedited."""
-    place = {case: n for n, case in enumerate(earlier.ids)}
-    edited = edits.edited(earlier.digests, later.digests, place.keys() & later.ids).ids
-    found = np.array([-1 if c in edited else place.get(c, -1) for c in later.ids], dtype=np.int64)
-    return found[found >= 0], np.flatnonzero(found >= 0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Snapshot:
-    """One save's independent cases.
-
-    Attributes:
-        case: Each trial's index of `ids`.
-        scores: Each trial's. NaN is a hole, and `crashed` marks those that are errors.
-        owed: The trials that a case should have, if the save says.
-        ruler: Equal for saves that were graded alike, by what it is about.
-    """
-
-    metric: MetricInfo
-    cases: Cases
-    case: Ints
-    scores: Floats
-    crashed: Bools
-    owed: int | None
-    aggregate: str | None
-    clusters: Ints | None
-    ruler: dict[str, str]
-
-    @property
-    def ids(self) -> list[str]:
-        return self.cases.ids
-
-    @cached_property
-    def _counts(self) -> tuple[Ints, Ints]:
-        """Each case's trials: those that it should have, and those that have a score."""
-        rows = np.bincount(self.case, minlength=len(self.ids))
-        scored = np.bincount(self.case[~np.isnan(self.scores)], minlength=len(self.ids))
-        return np.where(rows > 0, np.maximum(rows, self.owed or 1), rows.max(initial=1)), scored
-
-    @property
-    def holes(self) -> int:
-        return int((self._counts[0] - self._counts[1]).sum())
-
-    @cached_property
-    def folded(self) -> Floats:
-        """One score a case, with the worst for each hole."""
-        (runs, scored), known, metric = self._counts, ~np.isnan(self.scores), self.metric
-        if self.aggregate not in (None, "mean") and metric.rate:
-            passes = np.bincount(self.case[self.scores == metric.best], minlength=len(runs))
-            share = trials.reduce(str(self.aggregate), passes, runs)
-            return 1 - share if metric.lower_is_better else share
-        totals = trials.totals(self.scores[known], self.case[known], len(runs))
-        if metric.usage:
-            return totals / np.where(scored, scored, np.nan)
-        return (totals + np.where(scored < runs, (runs - scored) * metric.worst, 0.0)) / runs
-
-    def level(self, alpha: float) -> tuple[float | None, float | None, float | None]:
-        """The mean and its interval."""
-        known = ~np.isnan(self.folded)
-        if not known.any():
-            return None, None, None
-        clusters = self.clusters
-        if clusters is not None:
-            clusters = np.unique(clusters[known], return_inverse=True)[1]
-        arm = Arm(self.folded[known])
-        return arm.figure, *own_interval(self.metric, arm, clusters, Policy(alpha=alpha))
-
-    def flakiness(self) -> Flakiness:
-        scores = np.where(self.crashed, self.metric.worst, self.scores)
-        known = ~np.isnan(scores)
-        return Flakiness.of(scores[known], self.case[known], len(self.ids))
-
-    def drift(self, first: "Snapshot", step: int, alpha: float) -> Drift | None:
-        """As the regression gate finds it, but with the interval at alpha itself."""
-        if any(first.ruler[key] != self.ruler[key] for key in first.ruler.keys() & self.ruler):
-            return None
-        before, after = _shared(first.cases, self.cases)
-        clusters = None if self.clusters is None else self.clusters[after]
-        sample = Paired.of(self.metric, first.folded[before], self.folded[after], clusters=clusters)
-        more = not self.metric.lower_is_better
-        question = anchor.of_anchor(
-            Policy(gate="regression", higher_is_better=more, alpha=alpha), step
-        )
-        made = decide(Evidence(primary=sample.take(np.arange(len(after)))), question)
-        return anchor.drift(replace(made, assessed=replace(made.assessed, alpha=alpha)))
-
-
-def drop_began(drifts: Sequence[Drift | None], sign: int) -> int | None:
-    """Of the saves after an anchor, the first of a drift that was shown and still stands."""
-    known = [(n, d) for n, d in enumerate(drifts) if d and d.delta is not None]
-    if not any(drift.verdict == "fail" for _, drift in known):
-        return None
-    best = known[-1][1].upper if sign > 0 else known[-1][1].lower
-    if best is None or sign * best >= 0:
-        return None
-    return known[onset(np.array([0.0, *(sign * (d.delta or 0.0) for _, d in known)])) - 1][0]
-
-
-def never_passed(snapshots: Sequence[Snapshot]) -> list[str]:
-    """The latest save's cases that were tried as they are now, and only ever scored the worst."""
-    latest = snapshots[-1]
-    tried, passed = np.zeros((2, len(latest.ids)), dtype=bool)
-    if latest.metric.bounds is None:
-        return []
-    for each in snapshots:
-        own, now = _shared(each.cases, latest.cases)
-        scored = ~np.isnan(each.scores)
-        for seen, rows in ((tried, scored), (passed, scored & (each.scores != each.metric.worst))):
-            seen[now] |= np.bincount(each.case[rows], minlength=len(each.ids))[own] > 0
-    return [latest.ids[n] for n in np.flatnonzero(tried & ~passed)]
-
-
-class Listed(Struct, frozen=True, kw_only=True):
+class BaselineSummary(Struct, frozen=True, kw_only=True):
     """A baseline and its latest save."""
 
     name: str
     saves: int
-    anchor: str
+    anchor: str | None
     save: str
     saved_at: str
     commit: str | None
@@ -169,20 +40,19 @@ class Listed(Struct, frozen=True, kw_only=True):
     cases: int
 
 
-def listing() -> list[Listed]:
+def listing() -> list[BaselineSummary]:
     found = []
     for baseline in map(store.Baseline.of, store.names()):
-        entries = baseline.entries
-        latest, _ = entries[-1].read()
+        latest, _ = baseline.entries[-1].read()
         found.append(
-            Listed(
+            BaselineSummary(
                 name=baseline.name,
-                saves=len(entries),
-                anchor=entries[baseline.anchor_of(len(entries) - 1, latest)].id,
-                save=entries[-1].id,
+                saves=len(baseline.entries),
+                anchor=baseline.current_anchor(),
+                save=baseline.entries[-1].id,
                 saved_at=latest.saved_at,
                 commit=latest.commit,
-                model=latest.log.model,
+                model=latest.facts.model,
                 cases=len(latest.ids),
             )
         )
@@ -195,168 +65,199 @@ def history(
     metric: str | None = None,
     alpha: float = Policy.alpha,
 ) -> History:
-    baseline, alpha = store.Baseline.existing(name.removeprefix("@")), Policy(alpha=alpha).alpha
+    """Return a baseline's history. `open_ids` gives the cases that no seal holds out."""
+    baseline, policy = store.Baseline.existing(name.removeprefix("@")), Policy(alpha=alpha)
     entries, saves = baseline.entries, [entry.read()[0] for entry in baseline.entries]
     current = baseline.anchor_of(len(saves) - 1, saves[-1])
     every = {case for save in saves for case in save.ids}
     allowed = open_ids(every)
-    column = _column(saves[-1], metric, baseline.name)
-    scale, snapshots = _metric(saves, column, saves[current]), list[Snapshot]()
-    points, at = [], 0
+    column = _choose_column(saves[-1], metric, baseline.name)
+    followed = _describe_metric(saves, column, saves[current])
+    matcher, snapshots, points, at = _Matcher(column), list[Snapshot](), [], 0
     for place, (entry, save) in enumerate(zip(entries, saves, strict=True)):
-        same = place and (save.ids, save.digests) == (
-            saves[place - 1].ids,
-            saves[place - 1].digests,
-        )
-        own = snapshot(save, column, scale, allowed, snapshots[-1].cases if same else None)
+        own = fold_save(save, column, followed, allowed, snapshots[-1] if place else None)
         snapshots.append(own)
         at = place if entry.moves_anchor else at
-        score, lower, upper = own.level(alpha)
+        has_drift = at != place and matcher.graded_alike(saves[at], save)
         points.append(
             Point(
                 save=entry.id,
                 saved_at=save.saved_at,
                 commit=save.commit,
-                model=save.log.model,
+                model=save.facts.model,
                 anchor=at == place,
-                n=len(own.ids),
+                n=len(own.layout.ids),
                 holes=own.holes,
-                score=score,
-                lower=lower,
-                upper=upper,
-                drift=None if at == place else own.drift(snapshots[at], place - at, alpha),
+                drift=_drift(snapshots[at], own, matcher, place - at, alpha) if has_drift else None,
+                **_level(own, policy),
             )
         )
-    began = drop_began([point.drift for point in points[current + 1 :]], scale.sign)
+    began = _find_drop([point.drift for point in points[current + 1 :]], followed.sign)
     return History(
         name=baseline.name,
-        metric=scale.name,
-        rate=scale.rate,
-        lower_is_better=scale.lower_is_better,
-        alpha=alpha,
+        metric=followed.name,
+        rate=followed.rate,
+        lower_is_better=followed.lower_is_better,
+        alpha=policy.alpha,
         anchor=entries[current].id,
         drop_began=None if began is None else entries[current + 1 + began].id,
-        never_passed=tuple(never_passed(snapshots)),
-        warnings=tuple(_warnings(points, sealed=allowed != every)),
+        never_passed=_never_passed(snapshots, matcher),
+        warnings=tuple(each.message for each in _warnings(points, sealed=allowed != every)),
         saves=tuple(points),
-        **_repeats(snapshots, points, alpha),
+        **_latest_noise(snapshots, points, alpha),
     )
 
 
-def _repeats(
+@dataclass
+class _Matcher:
+    """Says what two saves have in common. Most pairs are like the last, so it remembers."""
+
+    column: str
+    _alike: dict[bytes, bool] = field(default_factory=dict)
+    _last: tuple[object, tuple[Ints, Ints]] | None = None
+
+    def shared(self, earlier: Snapshot, later: Snapshot) -> tuple[Ints, Ints]:
+        """Return where each has the inputs that both have, unedited."""
+        asked = [(each.layout.ids, each.save.ids, each.save.digests) for each in (earlier, later)]
+        if self._last is None or self._last[0] != asked:
+            ids, place = later.layout.ids, {case: n for n, case in enumerate(earlier.layout.ids)}
+            digests = earlier.save.digests_by_id(), later.save.digests_by_id()
+            edited = edits.find_edited(*digests, place.keys() & ids).ids
+            found = np.array([-1 if c in edited else place.get(c, -1) for c in ids], np.int64)
+            self._last = asked, (found[found >= 0], np.flatnonzero(found >= 0))
+        return self._last[1]
+
+    def graded_alike(self, first: Save, second: Save) -> bool:
+        """Return whether the engine would compare their scores, with trials combined one way."""
+        if (first.facts.aggregate or "mean") != (second.facts.aggregate or "mean"):
+            return False
+        saves = [each.without_text(*names.CONTRACT) for each in (first, second)]
+        stated = [
+            (s.facts.graders, s.facts.tasks, s.graded, {k: v.values for k, v in s.fields.items()})
+            for s in saves
+        ]
+        if stated[0] == stated[1]:
+            return True
+        if (key := msgspec.json.encode(stated)) not in self._alike:
+            runs = {"baseline": _run_of(saves[0], self.column)}
+            runs["candidate"] = _run_of(saves[1], self.column)
+            policy = Policy(metric=_metric_name(second, self.column), trials="mean", split="all")
+            try:
+                self._alike[key] = bool(score_runs(runs, Context(), policy))
+            except Refusal:
+                self._alike[key] = False
+        return self._alike[key]
+
+
+def _run_of(save: Save, column: str) -> Run:
+    """Return the save as a run with this one metric."""
+    scores = {} if (values := save.values(column)) is None else {column: values}
+    table = structs.replace(save, scores=scores).table("the save", "")
+    return Run(table, table.rows, is_saved=True, graded=save.graded)
+
+
+def _level(snapshot: Snapshot, policy: Policy) -> dict[str, Any]:
+    """Return a save's mean and its interval, on the inputs that have a score."""
+    arm, metric = Arm(snapshot.arm.scores), snapshot.scores.metric
+    own = Paired(metric, arm, arm, snapshot.clusters, weighting=snapshot.layout.weights).measured()
+    if not len(own.candidate):
+        return {"score": None, "lower": None, "upper": None}
+    lower, upper = own_interval(metric, own.after, own.clusters, policy, own.weighting)
+    return {"score": own.figures[1], "lower": lower, "upper": upper}
+
+
+def _drift(first: Snapshot, own: Snapshot, matcher: _Matcher, step: int, alpha: float) -> Drift:
+    """Return the drift as the regression gate finds it, but with the interval at alpha itself."""
+    before, after = matcher.shared(first, own)
+    metric, arm = own.scores.metric, Arm(own.arm.scores)
+    sample = Paired(metric, arm, arm, own.clusters, weighting=own.layout.weights).take(after)
+    sample = replace(sample, before=Arm(first.arm.scores[before]), whole_range=None)
+    policy = Policy(gate="regression", higher_is_better=not metric.lower_is_better, alpha=alpha)
+    made = decide(Evidence(primary=sample), anchor.anchor_policy(policy, step))
+    return anchor.drift_of(replace(made, assessed=replace(made.assessed, alpha=alpha)))
+
+
+def _find_drop(drifts: Sequence[Drift | None], sign: int) -> int | None:
+    """Return, of the saves after an anchor, the first of a drift that is shown and still stands."""
+    known = [(n, d) for n, d in enumerate(drifts) if d and d.delta is not None]
+    if not any(drift.verdict == "fail" for _, drift in known):
+        return None
+    best = known[-1][1].upper if sign > 0 else known[-1][1].lower
+    if best is None or sign * best >= 0:
+        return None
+    return known[onset(np.array([0.0, *(sign * (d.delta or 0.0) for _, d in known)])) - 1][0]
+
+
+def _never_passed(snapshots: Sequence[Snapshot], matcher: _Matcher) -> tuple[str, ...]:
+    """Return the latest save's cases that, as they are now, have only ever scored the worst."""
+    latest, metric = snapshots[-1], snapshots[-1].scores.metric
+    if metric.bounds is None:
+        return ()
+    tried, passed = np.zeros((2, len(latest.layout.ids)), dtype=bool)
+    for each in snapshots:
+        own, now = matcher.shared(each, latest)
+        scores, unit = noise.trial_scores(each.layout.units, each.scores, with_crashes=False)
+        for seen, units in ((tried, unit), (passed, unit[scores != metric.sign * metric.worst])):
+            seen[now] |= np.bincount(units, minlength=len(each.layout.ids))[own] > 0
+    return tuple(latest.layout.ids[n] for n in np.flatnonzero(tried & ~passed))
+
+
+def _latest_noise(
     snapshots: Sequence[Snapshot], points: Sequence[Point], alpha: float
 ) -> dict[str, Any]:
+    """Return the noise and the flaky cases of the latest save that has repeats."""
     for each, point in zip(reversed(snapshots), reversed(points), strict=True):
-        if np.bincount(each.case).max(initial=0) > 1:
+        if np.bincount(each.layout.units.arms[0].unit).max(initial=0) > 1:
             found = each.flakiness()
             order = np.argsort(-found.chance, kind="stable")[: int((found.chance > 0).sum())]
-            cases = tuple(FlakyCase(each.ids[n], float(found.chance[n])) for n in order)
+            cases = tuple(FlakyCase(each.layout.ids[n], float(found.chance[n])) for n in order)
             return {
-                "noise": comparison.noise(found, alpha),
+                "noise": noise.summarise(found, alpha),
                 "noise_save": point.save,
                 "flaky": cases,
             }
     return {"noise": None, "noise_save": None, "flaky": ()}
 
 
-def _warnings(points: Sequence[Point], *, sealed: bool) -> Iterator[str]:
+def _warnings(points: Sequence[Point], *, sealed: bool) -> Iterator[Finding]:
     if sealed:
-        yield (
-            "Some saves are older than the seal, and hold results of held-out cases. Those are "
-            "left out here. Keep the files away from whoever tunes."
-        )
-    if other := sum(point.drift is None and not point.anchor for point in points):
-        yield (
-            f"{phrases.count(other, 'save was', 'saves were')} graded otherwise than the anchor, "
-            "with other --trials or on another version of the task, so there is no drift to show."
-        )
+        yield Finding("saves_before_seal")
+    if saves := sum(point.drift is None and not point.anchor for point in points):
+        yield Finding("saves_graded_otherwise", saves=saves)
 
 
-def _column(latest: Save, metric: str | None, name: str) -> str:
-    graded, wanted = latest.graded, metric or latest.shown.metric
+def _choose_column(latest: Save, metric: str | None, name: str) -> str:
+    graded, wanted = latest.graded, metric or latest.scoring.metric
     if graded and wanted in (graded.asked, graded.name):
         return graded.column
     if wanted and (column := columns.find(latest.scores, wanted)):
         return column
-    raise Refusal.of(
-        "history_metric_missing",
-        f"@{name}",
-        value=f"metric {quoted(wanted)}" if wanted else "main score by case",
-        other_value=f"Pick one of {listed(latest.scores)} with --metric."
-        if latest.scores
-        else "Compare its saves with `heldout compare @NAME:SAVE @NAME`.",
+    key = "history_metric_missing" + ("" if wanted else ".main")
+    key = key if latest.scores else "history_metric_missing.none"
+    raise Refusal.of(key, f"@{name}", metric=wanted, offered=list(latest.scores), name=name)
+
+
+def _metric_name(save: Save, column: str) -> str:
+    return save.graded.name if save.graded and save.graded.column == column else column
+
+
+def _describe_metric(saves: Sequence[Save], column: str, first: Save) -> MetricInfo:
+    """Return the metric as the engine reads it in the latest save, with a range that fits all."""
+    latest = saves[-1]
+    own = latest.scoring if latest.scoring.metric == column else None
+    is_lower = any(
+        s.scoring.metric == column and s.scoring.lower_is_better for s in (first, latest)
     )
-
-
-def _held(save: Save, column: str) -> Floats | None:
-    """`passed` may have become `score` between saves."""
-    usual = {cells.normal_name(name or "") for name in (column, save.shown.metric)}
-    same = save.shown.metric if usual <= set(names.SCORE) else None
-    found = columns.find(save.scores, column) or same
-    return np.array(save.scores[found], dtype=np.float64) if found else None
-
-
-def _metric(saves: Sequence[Save], column: str, anchor: Save) -> MetricInfo:
-    latest, usage = saves[-1], cells.normal_name(column) in options.USAGE
-    own = latest.shown if latest.shown.metric == column else None
-    scores = np.concatenate([held for save in saves if (held := _held(save, column)) is not None])
-    scores = scores[~np.isnan(scores)]
-    bounds = (own and own.range) or latest.log.ranges.get(column)
-    if bounds is None and not usage and ((scores >= 0) & (scores <= 1)).all():
-        bounds = (0.0, 1.0)
-    less = usage or column in latest.log.lower_is_better
-    less |= any(s.shown.metric == column and s.shown.lower_is_better for s in (anchor, latest))
-    less |= directions.is_costly(column) and not (own and own.higher_is_better)
+    is_lower |= directions.is_costly(column) and not (own and own.higher_is_better)
+    aligned = AlignedRuns.of({"baseline": _run_of(latest, column)}, None)
+    source = resolve.recorded(aligned, column, own.range if own else None, is_lower)
+    scores = np.concatenate([np.array(save.values(column) or (), np.float64) for save in saves])
+    is_share = not source.usage and not ((scores < 0) | (scores > 1)).any()
+    bounds = source.bounds or ((0.0, 1.0) if is_share else None)
     return MetricInfo(
-        name=latest.graded.name if latest.graded and latest.graded.column == column else column,
+        name=_metric_name(latest, column),
         bounds=bounds,
-        lower_is_better=less,
-        usage=usage,
-        rate=bounds == (0, 1) and bool(((scores == 0) | (scores == 1)).all()),
+        lower_is_better=source.lower_is_better,
+        usage=source.usage,
+        rate=bounds == (0, 1) and is_yes_no(scores),
     )
-
-
-def snapshot(
-    save: Save, column: str, metric: MetricInfo, allowed: set[str], like: Cases | None = None
-) -> Snapshot:
-    """A save that lacks the metric has no cases. `like` are those of a save on the same suite."""
-    case, scores = save.cases, _held(save, column)
-    kept = np.fromiter(map(allowed.__contains__, save.ids), bool) & (scores is not None)
-    if UNSCORED in save.fields and save.graded and save.graded.column == column:
-        kept[case[save.fields[UNSCORED].column(UNSCORED, len(case)).to_numpy()]] = False
-    if inputs := _by_case(save, "input_ref"):
-        first = {ref: n for n, ref in reversed(list(enumerate(inputs)))}
-        kept &= np.array([first[ref] == n for n, ref in enumerate(inputs)])
-    clusters = _by_case(save, save.shown.cluster)
-    crashed, rows = np.zeros(len(case), dtype=bool), kept[case]
-    crashed[save.errors] = True
-    ruler = {f"grader {name}": by for name, by in save.log.graders.items() if name in ("", column)}
-    ruler |= {f"task {name}": version for name, version in save.log.tasks.items()}
-    for name in filter(comparability.names_ruler, save.fields):
-        if save.fields[name].codes is None:
-            ruler[name] = str(save.fields[name].values)
-    ruler["trials"] = save.log.aggregate or "mean"
-    if save.graded:
-        ruler["oracle"] = str((save.graded.oracle, save.graded.extract))
-    ids = list(compress(save.ids, kept.tolist()))
-    return Snapshot(
-        metric=metric,
-        cases=like if like and like.ids == ids else Cases(ids, save.digests_by_id()),
-        case=(np.cumsum(kept) - 1)[case[rows]],
-        scores=np.zeros(0) if scores is None else np.where(crashed, np.nan, scores)[rows],
-        crashed=crashed[rows],
-        owed=save.log.trials,
-        aggregate=save.log.aggregate,
-        clusters=np.unique(np.array(clusters)[kept], return_inverse=True)[1] if clusters else None,
-        ruler=ruler,
-    )
-
-
-def _by_case(save: Save, field: str | None) -> list[str]:
-    """Each case's value of a field, or else its id. Empty if the save lacks the field."""
-    if field is None or field not in save.fields:
-        return []
-    coded, case, found = save.fields[field], save.cases.tolist(), list(save.ids)
-    for n, code in zip(case, coded.codes or [0] * len(case), strict=True):
-        found[n] = coded.values[code] or found[n]
-    return found

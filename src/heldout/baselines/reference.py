@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from heldout.baselines.save import Save, SavedRun, saved
+from heldout.baselines.save import Save, SavedRun, as_saved
+from heldout.baselines.store import Baseline
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Saved
@@ -26,16 +27,14 @@ class Pinned(os.PathLike[str]):
 
 
 def pinned(text: str, save: Saved | None) -> Data:
-    """A run as the user names it to verify a report, which says what save it used."""
+    """Return a run that was named to verify a report, pinned to the save that the report used."""
     name, _, chosen = text[1:].partition(":")
     same = save and is_saved(text) and name == save.name and save.save.startswith(chosen)
     return Pinned(text, save) if save and same else text
 
 
 def read(take: Callable[[Table], Run], data: Data, policy: Policy) -> Run:
-    """The save, with its anchor. The seals have seen both, and have yet to screen them."""
-    from heldout.baselines.store import Baseline
-
+    """Return the save with its anchor. `take` shows each to the seals; `screened` filters them."""
     text = os.fspath(data)
     name, _, chosen = text[1:].partition(":")
     try:
@@ -64,22 +63,24 @@ def read(take: Callable[[Table], Run], data: Data, policy: Policy) -> Run:
     )
 
     def run_of(kept: Save, name: str, sha256: str) -> SavedRun:
-        return kept.as_run(_grouped(take(kept.table(name, sha256)), policy, kept.fields), used)
+        return kept.as_run(
+            _without_case_fields(take(kept.table(name, sha256)), policy, kept.fields), used
+        )
 
     anchor = run_of(first, f"@{name}:{used.anchor}", digest) if at != place else None
     return replace(run_of(save, text, sha256), anchor=anchor)
 
 
-def _grouped(run: Run, policy: Policy, fields: Iterable[str]) -> Run:
-    """A number that groups the cases was saved as a score, and may now be spelled otherwise."""
+def _without_case_fields(run: Run, policy: Policy, fields: Iterable[str]) -> Run:
+    """Drop any field that groups the cases but was saved as a score: its 1 is now 1.0."""
     scores = [column for column in run.rows.columns if column not in (*fields, "id")]
-    named = (columns.find(scores, name) for name in (policy.cluster, *policy.slice_fields) if name)
+    named = (columns.find(scores, name) for name in policy.case_fields)
     return replace(run, rows=run.rows.drop(c for c in named if c and c not in policy.metrics))
 
 
 def screened(run: Run, screen: Callable[[Run], Run]) -> Run:
-    """The run, and any anchor that it brings, as a seal lets them be seen."""
+    """Return the run, and any anchor that it brings, as a seal lets them be seen."""
     kept = screen(run)
-    if (table := saved(kept)) and table.anchor:
-        return replace(table, anchor=screen(table.anchor))
+    if (saved := as_saved(kept)) and saved.anchor:
+        return replace(saved, anchor=screen(saved.anchor))
     return kept

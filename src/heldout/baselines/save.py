@@ -1,53 +1,33 @@
 """The stored save, heldout-baseline/v1, and the run that it stands for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, Self
 
 import numpy as np
 import polars as pl
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from heldout.baselines.edits import Digests
+from heldout.core.policy import Policy
 from heldout.core.report import Saved
 from heldout.readers import Table, cells, columns
-from heldout.schema.run import Graded, Run
-from heldout.stats.base import Ints
-
-
-@dataclass(frozen=True, kw_only=True)
-class SavedRun(Run):
-    """A saved baseline as a run.
-
-    Attributes:
-        less_is_better: The metric that was saved with --lower-is-better.
-        anchor: The anchor's run, unless this save is the anchor.
-        settled: The caller has dealt with the suite's edits, and asks nothing of the anchor.
-    """
-
-    save: Saved
-    digests: Digests
-    less_is_better: str | None = None
-    anchor: Run | None = None
-    settled: bool = False
-
-
-def saved(run: Run) -> SavedRun | None:
-    return run if isinstance(run, SavedRun) else None
-
+from heldout.schema import names
+from heldout.schema.run import GRADED_OUTPUTS, Graded, Run
 
 SCHEMA: Final = "heldout-baseline/v1"
 
 _Index = Annotated[int, Meta(ge=0)]
 
 
-class Coded(Struct, frozen=True):
+class EncodedColumn(Struct, frozen=True):
     """A column as its distinct values and, unless there is only one, each row's index of them."""
 
     values: list[Any]
     codes: list[_Index] | None = None
 
     @classmethod
-    def of(cls, column: pl.Series) -> "Coded":
+    def of(cls, column: pl.Series) -> Self:
         plain = (cells.as_text(column) if column.dtype.is_nested() else column).to_list()
         index = {value: code for code, value in enumerate(dict.fromkeys(plain))}
         return cls(list(index), [index[value] for value in plain] if len(index) > 1 else None)
@@ -56,7 +36,7 @@ class Coded(Struct, frozen=True):
         return cells.column_of(name, self.values).gather(self.codes or [0] * rows)
 
 
-class Log(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RunFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the runs said of themselves, under the names that `Table` has for it."""
 
     format: str
@@ -69,19 +49,41 @@ class Log(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ranges: dict[str, tuple[float, float]] = {}
     trials: int | None = None
     aggregate: str | None = None
+    balance: str | None = None
     partial: str | None = None
     positional: bool = False
     lost: int = 0
 
 
-class Shown(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How the save was measured, which is how its history is."""
+class ScoringOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The main metric of a save and how it was summed up. Its history follows the same."""
 
     metric: str | None
     range: tuple[float, float] | None = None
     lower_is_better: bool = False
     higher_is_better: bool = False
     cluster: str | None = None
+    weight: str | None = None
+    balance: str | None = None
+
+    @classmethod
+    def of(cls, metric: str | None, policy: Policy) -> Self:
+        options: dict[str, Any] = {name: getattr(policy, name) for name in cls.__struct_fields__}
+        options.update(metric=metric, range=policy.bounds)
+        return cls(**options)
+
+
+class SavedDoubt(Struct, frozen=True, omit_defaults=True):
+    """A doubt that was found when the run was saved.
+
+    Attributes:
+        column: The yes/no field that marks its rows. None if it is about the whole run.
+        metrics: As in `DoubtfulRows`.
+    """
+
+    code: str
+    column: str | None = None
+    metrics: tuple[str, ...] | None = None
 
 
 class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -93,7 +95,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
         case: Each row's index of `ids`. None if each case has one row.
         errors: The rows in which the system crashed.
         scores: Each row's scores and usage. None is a hole.
-        fields: Whatever else each row needs: its trial, its grader and, on request, its output.
+        fields: Whatever else each row needs: its trial, grader, doubts and, on request, output.
         digests: Of each case's parts, in the order of `ids`, or the key of an equal list.
     """
 
@@ -102,19 +104,28 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
     commit: str | None
     anchor: str | None
     runs: int
-    log: Log
-    shown: Shown
+    facts: RunFacts = field(name="log")
+    scoring: ScoringOptions = field(name="shown")
     graded: Graded | None = None
     ids: Annotated[list[str], Meta(min_length=1)]
     case: list[_Index] | None = None
     errors: list[_Index] = []
     scores: dict[str, list[int | float | None]]
-    fields: dict[str, Coded] = {}
+    fields: dict[str, EncodedColumn] = {}
     digests: dict[str, list[str | None] | str] = {}
+    doubts: list[SavedDoubt] = []
 
-    @property
-    def cases(self) -> Ints:
-        return np.arange(len(self.ids)) if self.case is None else np.array(self.case, np.int64)
+    def values(self, column: str) -> list[int | float | None] | None:
+        """Return each row's score, if the save has it. `passed` may have become `score` since."""
+        main = self.scoring.metric or ""
+        is_renamed = {cells.normal_name(column), cells.normal_name(main)} <= set(names.SCORE)
+        return self.scores.get(columns.find(self.scores, column) or (main if is_renamed else ""))
+
+    def without_text(self, *others: str) -> Self:
+        """Return the save without what --include-text keeps, and without these other fields."""
+        dropped = (*GRADED_OUTPUTS, "expected", "oracle", *others)
+        kept = {name: column for name, column in self.fields.items() if name not in dropped}
+        return structs.replace(self, fields=kept)
 
     def digests_by_id(self) -> Digests:
         found = {}
@@ -124,20 +135,21 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return found
 
     def table(self, name: str, sha256: str) -> Table:
-        case, ids = self.cases, pl.Series("id", self.ids, pl.String)
+        ids = pl.Series("id", self.ids, pl.String)
+        case = np.arange(len(ids)) if self.case is None else np.array(self.case, np.int64)
         size = len(case)
         rows = [ids.gather(case), pl.Series(columns.PLACE, np.arange(1, size + 1))]
-        rows += [coded.column(key, size) for key, coded in self.fields.items()]
+        rows += [each.column(key, size) for key, each in self.fields.items()]
         rows += [
-            pl.Series((self.log.metrics or {}).get(key, key), held, pl.Float64, strict=False)
+            pl.Series((self.facts.metrics or {}).get(key, key), held, pl.Float64, strict=False)
             for key, held in self.scores.items()
         ]
         if self.errors:
             rows.append(pl.Series("error", [None] * size, pl.String).scatter(self.errors, "error"))
-        log = structs.asdict(self.log)
-        log["lower_is_better"] = frozenset(self.log.lower_is_better)
+        facts = structs.asdict(self.facts)
+        facts["lower_is_better"] = frozenset(self.facts.lower_is_better)
         return Table(
-            **log,
+            **facts,
             name=name,
             rows=pl.DataFrame(rows),
             unit="row",
@@ -145,7 +157,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
             sha256=sha256,
         )
 
-    def as_run(self, run: Run, save: Saved) -> SavedRun:
+    def as_run(self, run: Run, save: Saved) -> "SavedRun":
         """Return the run of this save's `table`, with all else that the save remembers."""
         return SavedRun(
             run.table,
@@ -153,15 +165,29 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
             is_saved=True,
             save=save,
             digests=self.digests_by_id(),
+            doubts=self.doubts,
             graded=self.graded,
-            less_is_better=self.shown.metric if self.shown.lower_is_better else None,
+            less_is_better=self.scoring.metric if self.scoring.lower_is_better else None,
         )
 
 
-def packed(digests: Digests, ids: list[str]) -> dict[str, list[str | None] | str]:
-    """`Save.digests`."""
-    found: dict[str, list[str | None] | str] = {}
-    for key, by_id in digests.items():
-        held = [by_id.get(case) for case in ids]
-        found[key] = next((other for other in found if found[other] == held), held)
-    return found
+@dataclass(frozen=True, kw_only=True)
+class SavedRun(Run):
+    """A saved baseline as a run.
+
+    Attributes:
+        less_is_better: The metric that was saved with --lower-is-better.
+        anchor: The anchor's run, unless this save is the anchor.
+        edits_applied: The caller has left out the suite's edits, and asks nothing of the anchor.
+    """
+
+    save: Saved
+    digests: Digests
+    doubts: Sequence[SavedDoubt] = ()
+    less_is_better: str | None = None
+    anchor: Run | None = None
+    edits_applied: bool = False
+
+
+def as_saved(run: Run) -> SavedRun | None:
+    return run if isinstance(run, SavedRun) else None

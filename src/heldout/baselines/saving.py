@@ -1,7 +1,7 @@
 """`baseline save`: runs of one system, scored as a comparison would score them, as one save."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,27 +10,26 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from heldout.baselines import comparison, edits, history, store
-from heldout.baselines.changes import Changes, digests_of
-from heldout.baselines.save import SCHEMA, Coded, Log, Save, Shown, packed, saved
+from heldout.baselines import doubts, edits, noise, store
+from heldout.baselines.changes import SuiteChanges, digests_of
+from heldout.baselines.save import SCHEMA, EncodedColumn, RunFacts, Save, ScoringOptions, as_saved
+from heldout.baselines.snapshot import fold_save
 from heldout.core import options
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Measurement, Policy
 from heldout.core.report import Noise, Note, in_words
-from heldout.diagnostics import comparability
 from heldout.engine.measure import Loaded, Scored, score_runs
+from heldout.metrics.base import ScoredRun, Scores
 from heldout.metrics.recorded import of_column
 from heldout.readers import Data, cells, columns, is_path
-from heldout.schema import judgments, names, resolve
-from heldout.schema.resolve import ORACLE
-from heldout.schema.run import CASE, GRADED_OUTPUTS, UNSCORED, Graded, Run, trial_labels
+from heldout.schema import failures, graders, judgments, names, resolve, weights
+from heldout.schema.run import CASE, GRADED_OUTPUTS, UNSCORED, Graded, trial_labels
 from heldout.stats.base import Floats
 from heldout.storage import repository
 
-_ANSWERS = (*names.SUITE_ALIASES["expected"], "label")
-_HIDDEN = (columns.GRADER, UNSCORED, judgments.OPPONENT, judgments.FIRST, judgments.SECOND)
-_MOST_RULERS = 10  # A column with more values than this holds verdicts, and names no grader.
+_INTERNAL = (columns.GRADER, UNSCORED, judgments.OPPONENT, judgments.FIRST, judgments.SECOND)
+_MOST_GRADERS = 10  # A column with more values than this holds verdicts, and names no grader.
 
 
 class SaveResult(Struct, frozen=True, kw_only=True):
@@ -57,66 +56,60 @@ def save(
     anchor: bool,
     with_text: bool,
 ) -> SaveResult:
-    baseline, policy = store.Baseline.of(name.removeprefix("@")), how.asking()
+    """Score runs of one system, and add them to the baseline of this name as one save."""
+    baseline = store.Baseline.of(name.removeprefix("@"))
     _require_distinct(runs, files)
-    results = {f"run {number}": run for number, run in enumerate(runs, 1)}
-    loaded = load(results, files, policy)
+    loaded = load({f"run {n}": run for n, run in enumerate(runs, 1)}, files, how.asking())
     _require_one_system(loaded, files)
-    each = [_measured(loaded, label) for label in results]
-    first, earlier = each[0], None
-    primary = first.runs[0].main
-    if primary.pooling and not with_text and primary.metric.name not in _scores(first):
-        raise Refusal.of("save_needs_outputs", metric=primary.metric.name)
-    if baseline.entries and not anchor:
-        last = len(baseline.entries) - 1
-        earlier = baseline.entries[baseline.anchor_of(last, baseline.entries[last].read()[0])].id
-    graded = _graded(first, loaded.policy)
-    frames = [_rows(part, graded, loaded.policy, with_text) for part in each]
-    held = sorted(set.intersection(*(set(scores.columns) for scores, _ in frames)))
-    scores = pl.concat(scores.select(held) for scores, _ in frames)
-    fields = pl.concat(
-        [_numbered(fields, number, len(each)) for number, (_, fields) in enumerate(frames, 1)],
-        how="diagonal_relaxed",
+    scored, has_main = _score(loaded)
+    main, policy = scored.runs[0].main, loaded.policy
+    graded = _graded(scored.runs[0], policy)
+    numbers, fields = zip(
+        *(_rows(scored, run, policy, with_text) for run in scored.runs), strict=True
     )
-    ids = sorted({case for part in each for case in part.units.aligned.cases["id"]})
-    case = fields["id"].cast(pl.Enum(ids)).to_physical().to_list()
+    metrics = sorted(set.intersection(*(set(each.columns) for each in numbers)))
+    is_graded = graded is not None and graded.name == main.metric.name
+    metric = graded.column if graded and is_graded else columns.find(metrics, main.metric.name)
+    if main.pooling and not with_text and metric is None:
+        raise Refusal.of("save_needs_outputs", metric=main.metric.name)
+    scores = pl.concat(each.select(metrics) for each in numbers)
+    rows = pl.concat(fields, how="diagonal_relaxed")
+    ids, case = scored.aligned.cases["id"].to_list(), rows[CASE].to_list()
     made = Save(
         schema=SCHEMA,
         saved_at=baseline.next_time().isoformat(timespec="microseconds"),
         commit=repository.commit(Path.cwd()),
-        anchor=earlier,
+        anchor=None if anchor else baseline.current_anchor(),
         runs=len(runs),
-        log=_log(each, loaded, held),
-        shown=Shown(
-            metric=_shown(first, graded, loaded, held),
-            range=policy.bounds,
-            lower_is_better=policy.lower_is_better,
-            higher_is_better=policy.higher_is_better,
-            cluster=policy.cluster,
-        ),
+        facts=_facts(scored, loaded, metrics),
+        scoring=ScoringOptions.of(metric if has_main else None, policy),
         graded=graded,
         ids=ids,
         case=None if case == list(range(len(ids))) else case,
-        errors=fields["error"].arg_true().to_list(),
+        errors=rows["error"].arg_true().to_list(),
         scores={column.name: _compact(column) for column in scores},
-        fields={column.name: Coded.of(column) for column in fields.drop("id", "error")},
-        digests=packed(_digests(loaded), ids),
+        fields={column.name: EncodedColumn.of(column) for column in rows.drop(CASE, "error")},
+        digests=edits.pack(_digests(loaded), ids),
+        doubts=list(dict.fromkeys(doubt for doubt, _, _ in doubts.collect(scored))),
     )
-    noise, holes = None, 0
-    if made.shown.metric:
-        own = history.snapshot(made, made.shown.metric, primary.metric, set(ids))
-        noise, holes = comparison.noise(own.flakiness(), policy.alpha), own.holes
+    findings, found = [*loaded.findings, *scored.findings], None
+    if made.scoring.metric:
+        snapshot = fold_save(made, made.scoring.metric, main.metric, set(ids))
+        found = noise.summarise(snapshot.flakiness(), policy.alpha)
+        findings += [Finding("holes", trials=snapshot.holes)] if snapshot.holes else []
+    if not made.digests:
+        findings.append(Finding("edits_unseen"))
     entry = baseline.add(made, moves_anchor=anchor)
     return SaveResult(
         name=baseline.name,
         save=entry.id,
         path=os.path.relpath(entry.path),
-        anchor=earlier is None,
+        anchor=made.anchor is None,
         cases=len(ids),
         runs=len(runs),
-        rate=primary.metric.rate,
-        noise=noise,
-        warnings=[*in_words([*loaded.findings, *_cautions(made, holes)])],
+        rate=main.metric.rate,
+        noise=found,
+        warnings=list(in_words(findings)),
     )
 
 
@@ -125,159 +118,166 @@ def _require_distinct(runs: Sequence[Data], files: Files) -> None:
         raise Refusal.of("nothing_to_save")
     paths = [os.path.realpath(run) for run in runs if is_path(run)]
     if twice := {path for path in paths if paths.count(path) > 1}:
-        raise Refusal.of("run_given_twice.save", twice=twice)
+        raise Refusal.of("run_given_twice.save", path=min(twice))
     if files.labels and len(runs) > 1:
         raise Refusal.of("labels_for_repeats")
 
 
 def _require_one_system(loaded: Loaded, files: Files) -> None:
-    runs = list(loaded.runs.values())
+    first, *others = runs = list(loaded.runs.values())
     if len(models := {run.table.model for run in runs} - {None}) > 1:
-        raise Refusal.of("repeats_of_several_systems", str=sorted(map(str, models)))
-    if any(map(saved, runs)) and (len(runs) > 1 or files.cases is not None):
+        raise Refusal.of("repeats_of_several_systems", models=sorted(map(str, models)))
+    if any(map(as_saved, runs)) and (others or files.cases is not None):
         raise Refusal.of("save_copied_with_changes")
-    for run in runs[1:]:
-        if edited := Changes.of(runs[0], run, None).edited.ids:
-            raise Refusal.of(
-                "repeats_on_other_versions", run.name, edited=min(edited), name=runs[0].name
-            )
+    for run in others:
+        if edited := SuiteChanges.of(first, run, None).edited.ids:
+            case = min(edited)
+            raise Refusal.of("repeats_on_other_versions", run.name, case=case, first=first.name)
 
 
-def _measured(loaded: Loaded, label: str) -> Scored:
-    """One run as the baseline. Holding it against the first shows any other grader or answer."""
-    run, policy = loaded.runs[label], loaded.policy
-    numbered = "trial" in run.rows.columns and run.rows["id"].is_duplicated().any()
-    if policy.trials is None and run.table.aggregate is None and numbered:
+def _score(loaded: Loaded) -> tuple[Scored, bool]:
+    """Return the runs' scores on every case, and whether one metric is the main one.
+
+    Every score is saved, so among several none need be chosen yet. A doubt is saved even if it was
+    accepted, since each comparison answers for what it accepts.
+    """
+    runs, policy = list(loaded.runs.values()), replace(loaded.policy, accept=(), trust_holes=False)
+    repeating = (
+        r for r in runs if "trial" in r.rows.columns and r.rows["id"].is_duplicated().any()
+    )
+    if policy.trials is None and any(run.table.aggregate is None for run in repeating):
         policy = replace(policy, trials="mean")
-    if _has_no_default(run, loaded):
-        policy = replace(policy, metric=next(iter(run.metrics())))
-    alone = score_runs({"baseline": run}, loaded, policy)
-    if label != (first := next(iter(loaded.runs))):
-        repeated = "last" if policy.trials == "last" else "mean"
-        score_runs(loaded.pair(first, label).by_role, loaded, replace(policy, trials=repeated))
-    return alone.whole or alone
+    by_role = loaded.runs if len(runs) > 1 else {"baseline": runs[0]}  # Labels name this role.
+    context, has_main = replace(loaded, recall=doubts.recall), True
+    try:
+        scored = score_runs(by_role, context, policy)
+    except Refusal as refusal:
+        if refusal.code != "several_metrics" or not runs[0].metrics():
+            raise
+        policy, has_main = replace(policy, metric=next(iter(runs[0].metrics()))), False
+        scored = score_runs(by_role, context, policy)
+    return doubts.lasting(scored.whole or scored, policy), has_main
 
 
-def _has_no_default(run: Run, loaded: Loaded) -> bool:
-    """Whether it has several scores and no main one. All are saved, so none need be chosen yet."""
-    policy = loaded.policy
-    stated = {*run.rows.columns, *(loaded.suite.rows.columns if loaded.suite else ())}
-    if policy.metric or policy.oracle or policy.extract or run.table.default_metric:
-        return False
-    offered = [cells.normal_name(name) for name in run.metrics()]
-    if run.table.metrics is not None:
-        return len(offered) > 1
-    raw = {"expected", "text"} <= stated or {"oracle", "items"} & stated
-    usual = [name for name in offered if name in names.SCORE]
-    return "score" not in offered and len(usual or ([] if raw else offered)) > 1
+def _is_graded_now(scores: Scores) -> bool:
+    return not scores.recorded and not scores.pooling
 
 
-def _shown(first: Scored, graded: Graded | None, loaded: Loaded, held: list[str]) -> str | None:
-    if _has_no_default(next(iter(loaded.runs.values())), loaded):
-        return None
-    name = first.runs[0].main.metric.name
-    return graded.column if graded and name == graded.name else columns.find(held, name)
-
-
-def _graded(measured: Scored, policy: Policy) -> Graded | None:
-    scoring = measured.runs[0]
-    if scoring.main.recorded or scoring.main.pooling:
-        return scoring.run.graded
+def _graded(scored: ScoredRun, policy: Policy) -> Graded | None:
+    """Return how heldout graded the outputs, if it did so now or when a copied save was made."""
+    main = scored.main
+    if not _is_graded_now(main):
+        return scored.run.graded
+    versions = {k: str(v) for k, v in sorted(main.method.items()) if k not in ("oracle", "extract")}
     return Graded(
-        asked=policy.metric or ORACLE,
-        name=scoring.main.metric.name,
-        grader=scoring.main.grader,
+        asked=policy.metric or resolve.ORACLE,
+        name=main.metric.name,
+        grader=main.grader,
         oracle=policy.oracle,
         extract=policy.extract,
-        versions={
-            name: str(v)
-            for name, v in sorted(scoring.main.method.items())
-            if name not in ("oracle", "extract")
-        },
+        versions=versions,
     )
 
 
-def _scores(measured: Scored) -> dict[str, Floats]:
-    """Every number that a later comparison could ask for. An answer that is a number is none."""
-    aligned, primary = measured.units.aligned, measured.runs[0].main
-    arm, found = aligned.arms[0], {}
-    offered = [n for n in arm.metrics() if cells.normal_name(n) not in _ANSWERS]
-    known = set(arm.rows.columns) & {*options.USAGE, *names.OUTPUTS} - {*GRADED_OUTPUTS}
+def _numbers(scored: Scored, own: ScoredRun, policy: Policy) -> dict[str, Floats]:
+    """Return every number that a later comparison could ask for. An answer is not one of them."""
+    run, main, found = own.run, own.main, {}
+    alone = replace(scored.aligned, arms=(run,))
+    answers = (*names.SUITE_ALIASES["expected"], *names.GOLD)
+    offered = [name for name in run.metrics() if cells.normal_name(name) not in answers]
+    known = set(run.rows.columns) & {*options.USAGE, *names.OUTPUTS} - {*GRADED_OUTPUTS}
     for name in (*offered, *sorted(known)):
         with suppress(Refusal):  # Only the main metric must be sound.
-            found[name] = of_column(arm, resolve.recorded(aligned, name)).values
-    if primary.recorded and not primary.pooling:
-        found[columns.find(found, primary.metric.name) or primary.metric.name] = primary.values
+            found[name] = of_column(run, resolve.recorded(alone, name)).values
+    if _is_graded_now(main) and (graded := _graded(own, policy)):
+        found[graded.column] = main.values
+    elif not main.pooling:
+        found[columns.find(found, main.metric.name) or main.metric.name] = main.values
     return found
 
 
-def _rows(
-    measured: Scored, graded: Graded | None, policy: Policy, with_text: bool
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The scores and the other fields of each trial that counts."""
-    aligned, primary = measured.units.aligned, measured.runs[0].main
-    arm, scores = aligned.arms[0], _scores(measured)
-    fields = {"id": arm.rows["id"], "error": pl.Series(arm.failed)}
-    if graded and not primary.recorded and not primary.pooling:
-        scores[graded.column] = primary.values
-        if primary.applies is not None:
-            fields[UNSCORED] = pl.Series(~primary.applies[arm.case])
-    for name in filter(None, ("input_ref", "must_pass", policy.cluster)):
+def _fields(
+    scored: Scored, own: ScoredRun, policy: Policy, with_text: bool
+) -> dict[str, pl.Series]:
+    """Return what each row needs beside its numbers."""
+    run, aligned = own.run, scored.aligned
+    fields = {CASE: run.rows[CASE], "error": pl.Series(run.failed)}
+    if _is_graded_now(own.main) and own.main.applies is not None:
+        fields[UNSCORED] = pl.Series(~own.main.applies[run.case])
+    balance = weights.balanced_by(aligned, policy)
+    for name in filter(None, ("input_ref", "must_pass", *policy.case_fields, balance)):
         if name != "id" and (column := aligned.field(name)) is not None:
-            fields[name] = column.gather(arm.case)
+            fields[name] = column.gather(run.case)
     texts = (*GRADED_OUTPUTS, "expected", "oracle") if with_text else ()
-    for column in arm.rows:
-        if column.name in (*_HIDDEN, *texts):
+    for column in (*run.rows, *graders.inner_fields(run.rows, graders.may_be_ruler)):
+        if column.name in (*_INTERNAL, *texts):
             fields[column.name] = column
-        elif comparability.names_ruler(column.name) and column.n_unique() <= _MOST_RULERS:
+        elif _may_name_grader(column):
             fields[column.name] = cells.shortened(cells.comparable(column))
-    labels, counts = trial_labels(arm), arm.rows[CASE].is_first_distinct()
-    if measured.units.aggregate is not None:
-        order = arm.rows.select(pl.int_range(1, pl.len() + 1).over(CASE)).to_series()
-        fields["trial"] = order.cast(pl.String) if labels is None else labels
-        keys = pl.DataFrame({"case": arm.case, "trial": fields["trial"]})
-        counts = keys.to_struct().is_first_distinct()
-    taken = {cells.normal_name(columns.bare(name)) for name in fields} - {"id"}
-    main = cells.normal_name(primary.metric.name)
-    kept = {k: v for k, v in scores.items() if cells.normal_name(k) not in taken - {main}}
-    fields = {k: v for k, v in fields.items() if k not in kept}
-    numbers = (pl.Series(k, v, nan_to_null=True).filter(counts) for k, v in kept.items())
-    return pl.DataFrame([*numbers]), pl.DataFrame(fields).filter(counts)
+    fields |= {columns.DOUBT + k: rows for k, rows in failures.marked(run.table, run.rows).items()}
+    for doubt, doubted, rows in doubts.collect(scored):
+        if doubt.column and doubted and doubted.role == run.role:
+            fields[doubt.column] = pl.Series(rows) | fields.get(doubt.column, False)
+    return fields
 
 
-def _numbered(fields: pl.DataFrame, run: int, runs: int) -> pl.DataFrame:
-    if runs == 1:
-        return fields
-    within = "/" + pl.col("trial") if "trial" in fields.columns else pl.lit("")
-    return fields.with_columns(trial=pl.lit(f"run {run}") + within)
+def _may_name_grader(column: pl.Series) -> bool:
+    if graders.ruler(column.name) or graders.is_setting(column.name):
+        return column.n_unique() <= _MOST_GRADERS
+    return graders.may_be_ruler(column.name) and column.drop_nulls().n_unique() == 1
+
+
+def _rows(
+    scored: Scored, own: ScoredRun, policy: Policy, with_text: bool
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the numbers and the other fields of each trial of one run. Copied rows count once."""
+    run, fields = own.run, _fields(scored, own, policy, with_text)
+    trial = []
+    if len(scored.runs) > 1:
+        trial.append(pl.lit(run.role))
+    if scored.units.aggregate is not None:
+        labels = trial_labels(run)
+        trial.append(pl.int_range(1, pl.len() + 1).over(CASE) if labels is None else pl.lit(labels))
+    if trial:
+        fields["trial"] = run.rows.with_columns(trial=pl.concat_str(trial, separator="/"))["trial"]
+    keys = pl.DataFrame({name: fields[name] for name in (CASE, "trial") if name in fields})
+    counted = keys.to_struct().is_first_distinct()
+    # A number that also groups or grades the cases is kept as a field, unless it is the metric.
+    taken = {cells.normal_name(columns.bare(name)) for name in fields}
+    taken.discard(cells.normal_name(own.main.metric.name))
+    numbers = [
+        pl.Series(name, values, nan_to_null=True).filter(counted)
+        for name, values in _numbers(scored, own, policy).items()
+        if cells.normal_name(name) not in taken
+    ]
+    others = pl.DataFrame(fields).drop([each.name for each in numbers], strict=False)
+    return pl.DataFrame(numbers), others.filter(counted)
 
 
 def _compact(scores: pl.Series) -> list[int | float | None]:
     return [int(s) if s is not None and s.is_integer() and abs(s) < 2**53 else s for s in scores]
 
 
-def _log(each: Sequence[Scored], loaded: Loaded, held: list[str]) -> Log:
-    runs = list(loaded.runs.values())
-    table, aggregate = runs[0].table, each[0].units.aggregate
-    trials = table.trials
+def _facts(scored: Scored, loaded: Loaded, metrics: list[str]) -> RunFacts:
+    runs, aggregate = scored.aligned.arms, scored.units.aggregate
+    table = runs[0].table
+    trials, declared = table.trials, table.metrics
     if len(runs) > 1:
         aggregate = aggregate or "mean"
-        counts = (np.bincount(m.units.aligned.arms[0].case).max(initial=1) for m in each)
-        trials = sum(max(int(n), r.table.trials or 1) for n, r in zip(counts, runs, strict=True))
-    return Log(
+        trials = sum(int(np.bincount(run.case).max(initial=run.table.trials or 1)) for run in runs)
+    return RunFacts(
         format=table.format,
         model=next(filter(None, (run.table.model for run in runs)), None),
         graders={name: by for run in runs for name, by in run.table.graders.items()},
         tasks={name: version for run in runs for name, version in run.table.tasks.items()},
-        metrics=None
-        if table.metrics is None
-        else {n: c for n, c in table.metrics.items() if n in held},
+        metrics=None if declared is None else {n: c for n, c in declared.items() if n in metrics},
         lost=0 if loaded.suite else table.lost,
         default_metric=table.default_metric,
         lower_is_better=sorted(table.lower_is_better),
         ranges=dict(table.ranges),
         trials=trials,
         aggregate=aggregate or table.aggregate,
+        balance=table.balance,
         partial=table.partial,
         positional=table.positional or table.reading.id_field == columns.POSITION,
     )
@@ -289,10 +289,3 @@ def _digests(loaded: Loaded) -> edits.Digests:
         for key, by_id in digests_of(run).items():
             found[key] = {**found.get(key, {}), **by_id}
     return found
-
-
-def _cautions(made: Save, holes: int) -> Iterator[Finding]:
-    if holes:
-        yield Finding("holes", trials=holes)
-    if not made.digests:
-        yield Finding("edits_unseen")

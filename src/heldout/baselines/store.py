@@ -16,19 +16,14 @@ from typing import Self
 import msgspec
 
 from heldout.baselines.save import SCHEMA, Save
-from heldout.core.findings import Refusal
-from heldout.core.wording import listed
-from heldout.storage import files, repository
+from heldout.core.findings import Finding, Refusal
+from heldout.storage import files, repository, versions
 
 FOLDER = ".heldout-baselines"
 
 _NAME = re.compile(r"\w(?:[\w.-]{0,78}\w)?")
 _FILE = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-([0-9a-f]{12})(\.anchor)?\.json")
 _TIME = "%Y%m%dT%H%M%S.%fZ"
-
-
-class _Versioned(msgspec.Struct):
-    schema: str
 
 
 def _id(content: bytes) -> str:
@@ -51,24 +46,21 @@ class Entry:
         raise Refusal.of("save_misnamed", str(path))
 
     def read(self) -> tuple[Save, str]:
-        """The save, and the SHA-256 of its file."""
+        """Return the save, and the SHA-256 of its file."""
         try:
             whole = self.path.read_bytes()
             content = whole.removeprefix(b"\xef\xbb\xbf")
-            if (schema := msgspec.json.decode(content, type=_Versioned).schema) != SCHEMA:
-                raise Refusal.of(
-                    "newer_format.save", str(self.path), schema=schema, other_schema=SCHEMA
-                )
+            save = versions.load(content, Save, SCHEMA, str(self.path), field="schema")
             if _id(content) != self.id:
                 raise ValueError("its content is not what was saved")
-            return msgspec.json.decode(content, type=Save), hashlib.sha256(whole).hexdigest()
-        except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
+            return save, hashlib.sha256(whole).hexdigest()
+        except (OSError, ValueError, RecursionError) as error:
             why = getattr(error, "strerror", None) or error
             raise Refusal.of("save_damaged", str(self.path), why=why) from None
 
 
 def root() -> Path:
-    """At the root of the repository, else in the working folder."""
+    """Return the folder of saves: at the root of the repository, else in the working folder."""
     return (repository.root_of(Path.cwd()) or Path.cwd()) / FOLDER
 
 
@@ -101,30 +93,31 @@ class Baseline:
     def existing(cls, name: str) -> Self:
         if (found := cls.of(name)).entries:
             return found
-        known = f"There {'is' if len(names()) == 1 else 'are'} {listed(names())}. " * bool(names())
-        raise Refusal.of("no_such_baseline", f"@{name}", name=name, value=root(), known=known)
+        known = Finding("known_baselines", names=names()) if names() else None
+        raise Refusal.of("no_such_baseline", f"@{name}", name=name, folder=root(), known=known)
 
     def place(self, save: str) -> int:
-        """The index of the save whose id starts like this."""
+        """Return the index of the save whose id starts like this."""
         found = [n for n, entry in enumerate(self.entries) if save and entry.id.startswith(save)]
         if len(found) != 1:
-            raise Refusal.of(
-                "no_such_save",
-                f"@{self.name}",
-                value="several saves like" if found else "no save",
-                save=save,
-                name=self.name,
-            )
+            key = "no_such_save.several" if found else "no_such_save"
+            raise Refusal.of(key, f"@{self.name}", save=save, name=self.name)
         return found[0]
 
     def anchor_of(self, place: int, save: Save) -> int:
-        """The index of a save's anchor. Losing a file must not move it."""
+        """Return the index of a save's anchor. Losing a file must not move it."""
         if save.anchor and all(entry.id != save.anchor for entry in self.entries):
             raise Refusal.of("anchor_missing", f"@{self.name}", anchor=save.anchor)
         return max((n for n in range(place + 1) if self.entries[n].moves_anchor), default=0)
 
+    def current_anchor(self) -> str | None:
+        """Return the id of the latest save's anchor, if there is a save."""
+        if not self.entries:
+            return None
+        return self.entries[self.anchor_of(len(self.entries) - 1, self.entries[-1].read()[0])].id
+
     def next_time(self) -> datetime:
-        """Now, or just after the latest save if another machine's clock was ahead."""
+        """Return now, or just after the latest save if another machine's clock was ahead."""
         after = (entry.time + timedelta(microseconds=1) for entry in self.entries[-1:])
         return max([datetime.now(UTC), *after])
 

@@ -20,7 +20,7 @@ from heldout.replay.records import (
 )
 from heldout.replay.request import Request
 
-_ARM_FLAGS = {"baseline": "--baseline", "candidate": "--candidate-outputs"}
+_OPTIONS = {"baseline": "baseline", "candidate": "candidate_outputs"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Bundle:
     def read(cls, request: Request) -> Self:
         bundle = cls(
             cases=sorted(read_all(request.cases, Case), key=lambda case: case.record.id),
-            ledger=fold(read_all(request.experiences, Experience)),
+            ledger=_latest_observations(read_all(request.experiences, Experience)),
             outputs={
                 "baseline": read_one(request.baseline, Outputs),
                 "candidate": read_one(request.candidate_outputs, Outputs),
@@ -85,7 +85,7 @@ class Bundle:
                     "replay_other_suite",
                     part.where,
                     suite=part.record.suite,
-                    where=self.cases[0].where,
+                    other=self.cases[0].where,
                     other_suite=self.suite,
                 )
 
@@ -95,8 +95,8 @@ class Bundle:
                 raise Refusal.of(
                     "replay_wrong_variant",
                     outputs.where,
-                    arm_flags=_ARM_FLAGS[arm],
-                    run=arm,
+                    option=_OPTIONS[arm],
+                    role=arm,
                     variant=outputs.record.variant,
                 )
 
@@ -111,7 +111,9 @@ class Bundle:
                 "replay_genome_missing", self.genome.where if self.genome else None, named=named[0]
             )
         if self.genome and candidate.id not in self.genome.record.candidates:
-            raise Refusal.of("replay_genome_lacks_candidate", self.genome.where, case=candidate.id)
+            raise Refusal.of(
+                "replay_genome_lacks_candidate", self.genome.where, candidate=candidate.id
+            )
 
     def _check_training(self) -> None:
         if unknown := sorted(self.training - self.ledger.keys()):
@@ -123,14 +125,14 @@ class Bundle:
             for author in self.authors:
                 if session == author.producer.session:
                     raise Refusal.of(
-                        "replay_self_labelled", labels.where, session=session, case=author.id
+                        "replay_self_labelled", labels.where, session=session, record=author.id
                     )
 
     def _check_cases(self) -> None:
         for first, second in pairwise(self.cases):
             if first.record.id == second.record.id:
                 raise Refusal.of(
-                    "replay_duplicate_case", second.where, case=first.record.id, where=first.where
+                    "replay_duplicate_case", second.where, case=first.record.id, other=first.where
                 )
         for read in self.cases:
             case = read.record
@@ -150,8 +152,8 @@ class Bundle:
                 )
 
 
-def fold(observations: Sequence[Read[Experience]]) -> dict[str, Experience]:
-    """The last observation of each experience. Its source is constant, since its id is."""
+def _latest_observations(observations: Sequence[Read[Experience]]) -> dict[str, Experience]:
+    """Return the last observation of each experience. Its source is constant, since its id is."""
     latest: dict[str, Read[Experience]] = {}
     for read in observations:
         seen = latest.setdefault(read.record.id, read)
@@ -162,9 +164,9 @@ def fold(observations: Sequence[Read[Experience]]) -> dict[str, Experience]:
                 raise Refusal.of(
                     "replay_ledger_conflict",
                     read.where,
-                    case=read.record.id,
+                    experience=read.record.id,
                     name=name,
-                    where=seen.where,
+                    other=seen.where,
                 )
         latest[read.record.id] = max(
             seen, read, key=lambda r: (r.record.observed, canonical(r.raw))
@@ -178,14 +180,14 @@ def _by_arm(records: Sequence[Read[Labels]]) -> dict[str, Read[Labels]]:
         arm = labels.record.variant
         if arm in found:
             raise Refusal.of(
-                "replay_duplicate_labels", labels.where, run=arm, where=found[arm].where
+                "replay_duplicate_labels", labels.where, role=arm, other=found[arm].where
             )
         found[arm] = labels
     return found
 
 
 def judge_of(bundle: Bundle) -> dict[str, Any]:
-    """The evaluator that stands for both arms' labels."""
+    """Return the evaluator that stands for both arms' labels."""
     judges: list[dict[str, Any]] = [read.raw["evaluator"] for read in bundle.labels.values()]
     return min(judges, key=canonical)
 
@@ -202,7 +204,7 @@ def check_labels(bundle: Bundle, eligible: Iterable[Case]) -> None:
             labels = read.record.labels if read else {}
             if leader.id not in labels:
                 raise Refusal.of(
-                    "replay_label_missing", read.where if read else None, case=leader.id, run=arm
+                    "replay_label_missing", read.where if read else None, case=leader.id, role=arm
                 )
             if labels.get(case.id) != labels[leader.id]:
                 raise Refusal.of(
@@ -211,7 +213,7 @@ def check_labels(bundle: Bundle, eligible: Iterable[Case]) -> None:
                     case=leader.id,
                     other_case=case.id,
                     input_ref=case.input_ref,
-                    run=arm,
+                    role=arm,
                 )
     kinds = sorted({read.record.evaluator.kind for read in bundle.labels.values()})
     if len(kinds) > 1 and any(case.oracle.kind == "judge" for case in first.values()):

@@ -19,11 +19,11 @@ def bucket(salt: str, key: str) -> int:
     return int(hashlib.sha256(salted).hexdigest()[:8], 16) % 100
 
 
-def time_of(flag: str, text: str | None) -> datetime:
+def time_of(option: str, text: str | None) -> datetime:
     try:
-        return instant(text, flag)
-    except ValueError as error:
-        raise Refusal.of("bad_option.time", error=str(error)) from None
+        return instant(text, option)
+    except ValueError:
+        raise Refusal.of("bad_option.time", option=option, text=text) from None
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class Draw:
             raise Refusal.of("replay_salt_missing")
         if request.salt_at is None:
             raise Refusal.of("replay_salt_missing.time")
-        at = time_of("--salt-at", request.salt_at)
+        at = time_of("salt_at", request.salt_at)
         for author in bundle.authors:
             if at <= author.instant:
                 raise Refusal.of(
-                    "replay_salt_too_early", salt_at=request.salt_at, case=author.id, at=author.at
+                    "replay_salt_too_early", salt_at=request.salt_at, record=author.id, at=author.at
                 )
         return cls(request.salt_source, at)
 
@@ -53,7 +53,7 @@ class Draw:
         return bucket(self.salt, key) < _HELD_OUT_BUCKETS
 
     def exclusions(self, bundle: Bundle) -> dict[str, list[str]]:
-        """The ids that each counter applies to. The engine counts a case under its first."""
+        """Return the ids that each counter applies to. The engine counts a case under its first."""
         training, keys = bundle.training, bundle.training_keys
         cases = [read.record for read in bundle.cases]
         return {
@@ -63,7 +63,7 @@ class Draw:
         }
 
     def _too_late(self, case: Case, bundle: Bundle) -> bool:
-        """Whether the case could have been written by someone who knew the salt."""
+        """Return whether the case could have been written by someone who knew the salt."""
         if self.at is None:
             return False
         return case.experience is None or bundle.ledger[case.experience].instant > self.at

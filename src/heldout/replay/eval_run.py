@@ -22,7 +22,7 @@ from heldout.stats.binary import two_sided_sign_test
 
 
 @dataclass(frozen=True)
-class Graded:
+class GradedCase:
     """`passed` and `outputs` are by arm. An absent output is empty."""
 
     case: Case
@@ -31,11 +31,11 @@ class Graded:
     outputs: Mapping[str, Mapping[str, Any]]
 
 
-def graded(bundle: Bundle, evaluation: Evaluation) -> list[Graded]:
-    """In id order."""
+def graded_cases(bundle: Bundle, evaluation: Evaluation) -> list[GradedCase]:
+    """Return the selected cases with their grades, in id order."""
     cases = {read.record.id: read for read in bundle.cases}
     return [
-        Graded(
+        GradedCase(
             cases[row["id"]].record,
             cases[row["id"]].raw,
             {arm: row[arm] == 1 for arm in ROLES},
@@ -45,8 +45,8 @@ def graded(bundle: Bundle, evaluation: Evaluation) -> list[Graded]:
     ]
 
 
-def results(
-    selected: Sequence[Graded], primary: Estimate, retrieval: Retrieval | None
+def _results(
+    selected: Sequence[GradedCase], primary: Estimate, retrieval: Retrieval | None
 ) -> dict[str, Any]:
     rates = {"baseline": primary.baseline, "candidate": primary.candidate}
     return {
@@ -64,12 +64,12 @@ def results(
     }
 
 
-def _passes(selected: Iterable[Graded], arm: str) -> int:
+def _passes(selected: Iterable[GradedCase], arm: str) -> int:
     return sum(each.passed[arm] for each in selected)
 
 
 def _mean(values: Sequence[float]) -> float | None:
-    """Exact, so that a sum of large values cannot overflow."""
+    """Return the exact mean, so that a sum of large values cannot overflow."""
     return float(statistics.mean(values)) if values else None
 
 
@@ -77,7 +77,7 @@ def _field_mean(outputs: Iterable[Mapping[str, Any]], field: str) -> float | Non
     return _mean([output[field] for output in outputs if field in output])
 
 
-def _breakdown(selected: Iterable[Graded], field: str) -> dict[str, dict[str, float]]:
+def _breakdown(selected: Iterable[GradedCase], field: str) -> dict[str, dict[str, float]]:
     groups = defaultdict(list)
     for each in selected:
         groups[getattr(each.case, field)].append(each)
@@ -95,7 +95,7 @@ def _cost(outputs: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
     return {f"{field}_mean": _field_mean(outputs, field) for field in ("tokens", "seconds")}
 
 
-def _procedural(procedures: Sequence[Graded]) -> dict[str, Any] | None:
+def _procedural(procedures: Sequence[GradedCase]) -> dict[str, Any] | None:
     if not procedures:
         return None
     found: dict[str, Any] = {"n": len(procedures)}
@@ -118,16 +118,16 @@ _GATE_SOURCE = r"[a-z][a-z0-9-]{0,40}@[0-9a-f]{40,64}"
 
 
 def eval_run(
-    request: Request, bundle: Bundle, findings: ReportData, selected: Sequence[Graded], at: str
+    request: Request, bundle: Bundle, report: ReportData, selected: Sequence[GradedCase], at: str
 ) -> dict[str, Any]:
-    assert findings.primary is not None
+    assert report.primary is not None
     tool = "heldout:replay@1"  # It enters the id, so it changes only if these records do.
     subject = {
         "candidate": bundle.candidate.record.id,
         "genome": bundle.genome.record.id if bundle.genome else None,
         **{f"{arm}_ref": read.record.variant_ref for arm, read in bundle.outputs.items()},
         "split": request.split,
-        "holdout_digest": findings.holdout_digest,
+        "holdout_digest": report.holdout_digest,
         "policy": request.thresholds,
     }
     bound = {
@@ -151,30 +151,28 @@ def eval_run(
         "gate_name": request.gate,
         "tier": evaluator["kind"],
         "evaluator": evaluator,
-        "verdict": findings.verdict,
+        "verdict": report.verdict,
         "training": {"experiences": len(bundle.training), "split_keys": len(bundle.training_keys)},
         "cases": {
-            **findings.selection,
+            **report.selection,
             "distinct_inputs": len(selected),
             "unanchored": sum(each.case.experience is None for each in selected),
         },
         "anchors": sorted({each.case.experience for each in selected if each.case.experience}),
-        "results": results(selected, findings.primary, findings.retrieval),
+        "results": _results(selected, report.primary, report.retrieval),
     }
-    due = request.split == "holdout" and findings.verdict != "insufficient"
-    return run | {"gate": _gate(request, run, findings) if due else None}
+    due = request.split == "holdout" and report.verdict != "insufficient"
+    return run | {"gate": _gate(request, run, report) if due else None}
 
 
-def _gate(request: Request, run: dict[str, Any], findings: ReportData) -> dict[str, Any]:
+def _gate(request: Request, run: dict[str, Any], report: ReportData) -> dict[str, Any]:
     if len(run["anchors"]) > MOST_ANCHORS:
-        raise Refusal.of(
-            "replay_too_many_anchors", anchors=len(run["anchors"]), most_anchors=MOST_ANCHORS
-        )
+        raise Refusal.of("replay_too_many_anchors", anchors=len(run["anchors"]), most=MOST_ANCHORS)
     if not re.fullmatch(_GATE_SOURCE, request.salt_source or ""):
         raise Refusal.of("bad_option.salt_source", salt_source=request.salt_source)
-    primary = findings.primary
+    primary = report.primary
     assert primary is not None
-    summary = f"{findings.verdict} on {primary.n:,} held-out cases. {findings.reasons[0].message}"
+    summary = f"{report.verdict} on {primary.n:,} held-out cases. {report.reasons[0].message}"
     return {
         "gate": run["gate_name"],
         "result": run["verdict"],

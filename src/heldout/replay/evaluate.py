@@ -1,17 +1,17 @@
 """From the files of a request, through the engine, to eval-run/v1 and our own report."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
-from heldout.core import phrases
+from heldout.core import catalogue
 from heldout.core.findings import Finding
+from heldout.core.policy import Policy
 from heldout.core.report import in_words
-from heldout.engine import describe
+from heldout.engine import describe, pairing
 from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
 from heldout.metrics.base import RAW
@@ -20,76 +20,14 @@ from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table, TableBuilder
 from heldout.replay.bundle import Bundle, check_labels, judge_of
 from heldout.replay.draw import Draw, time_of
-from heldout.replay.eval_run import Graded, eval_run, graded
+from heldout.replay.eval_run import eval_run, graded_cases
 from heldout.replay.records import Case, Outputs, Read, canonical
 from heldout.replay.request import Request
+from heldout.replay.weaknesses import find_weaknesses
 from heldout.report.objects import Report, report_of
-from heldout.schema import names
 from heldout.schema.labels import Labels, grader_name
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
-from heldout.stats.binary import sign_test
-
-_MANY_CASES = 5
-
-
-def doubts(
-    request: Request, bundle: Bundle, draw: Draw, selected: Sequence[Graded], now: datetime
-) -> Iterator[Finding]:
-    yield from _empty_baseline(selected)
-    yield from _shared_experience(selected, request)
-    yield from _shared_with_training(selected, bundle)
-    yield from _loosened(request)
-    if draw.at is not None and draw.at > now:
-        yield Finding("future_draw", salt_at=request.salt_at)
-
-
-def _is_blank(output: Mapping[str, Any]) -> bool:
-    return "error" in output or all(output.get(name) in (None, "", []) for name in names.OUTPUTS)
-
-
-def _empty_baseline(selected: Sequence[Graded]) -> Iterator[Finding]:
-    blank = sum(_is_blank(g.outputs["baseline"]) and not g.passed["baseline"] for g in selected)
-    if 2 * blank >= len(selected):
-        yield Finding("empty_baseline", blank=blank, selected=len(selected))
-
-
-def _shared_experience(selected: Sequence[Graded], request: Request) -> Iterator[Finding]:
-    """One experience has many cases, or the pass would not stand with one vote for each."""
-    sizes: Counter[str] = Counter()
-    gains: Counter[str] = Counter()
-    for each in selected:
-        origin = each.case.experience or each.case.split_key
-        sizes[origin] += 1
-        gains[origin] += each.passed["candidate"] - each.passed["baseline"]
-    p = sign_test(sum(g > 0 for g in gains.values()), sum(g < 0 for g in gains.values()))
-    largest, size = sizes.most_common(1)[0]
-    if size >= _MANY_CASES or len(sizes) < request.min_cases or p >= request.max_sign_p:
-        yield Finding(
-            "shared_experience",
-            selected=len(selected),
-            experiences=len(sizes),
-            size=size,
-            largest=largest,
-            p=phrases.p_value(p),
-        )
-
-
-def _shared_with_training(selected: Sequence[Graded], bundle: Bundle) -> Iterator[Finding]:
-    keys = bundle.training_keys
-    trained = {read.record.input_ref for read in bundle.cases if read.record.split_key in keys}
-    if shared := [each.case.id for each in selected if each.case.input_ref in trained]:
-        yield Finding("input_shared_with_training", cases=len(shared), shared=shared)
-
-
-def _loosened(request: Request) -> Iterator[Finding]:
-    looser = {
-        f"--min-cases {request.min_cases}": request.min_cases < Request.min_cases,
-        f"--min-delta {request.min_delta}": request.min_delta < Request.min_delta,
-        f"--max-sign-p {request.max_sign_p}": request.max_sign_p > Request.max_sign_p,
-    }
-    if flags := [flag for flag, loose in looser.items() if loose]:
-        yield Finding("loosened_policy", flags=" and ".join(flags))
 
 
 def _inputs(bundle: Bundle, draw: Draw) -> Inputs:
@@ -164,19 +102,19 @@ def evaluate(
     """
     policy, now = request.policy(), datetime.now(UTC)
     at = f"{now:%Y-%m-%dT%H:%M:%SZ}" if request.at is None else request.at
-    now = min(now, time_of("--at", at))
+    now = min(now, time_of("at", at))
     bundle = Bundle.read(request)
     draw = Draw.of(request, bundle)
     inputs = _inputs(bundle, draw)
     eligible = _eligible(request, bundle, draw, inputs)
     refuse_if_sealed(request.paths, (case.id for case in eligible))
     check_labels(bundle, eligible)
-    evaluation = describe.evaluate(inputs, policy, with_text=with_text)
-    findings, selected = evaluation.report, graded(bundle, evaluation)
-    record = eval_run(request, bundle, findings, selected, at)
+    evaluation = describe.evaluate(inputs, policy, with_text=with_text, measure=_measure)
+    data, selected = evaluation.report, graded_cases(bundle, evaluation)
+    record = eval_run(request, bundle, data, selected, at)
     warnings = list(evaluation.warnings)
-    if findings.verdict == "pass":
-        warnings[:0] = doubts(request, bundle, draw, selected, now)
+    if data.verdict == "pass":
+        warnings[:0] = find_weaknesses(request, bundle, draw, selected, now)
     if request.salt_source is None and request.salt_at is not None:
         warnings.append(Finding("salt_at_unused"))
     named = {
@@ -185,8 +123,15 @@ def evaluate(
         "replay": asdict(request),
         "eval_run": record["id"],
     }
-    report = report_of(findings, evaluation.rows, warnings=in_words(warnings), inputs=named)
+    report = report_of(data, evaluation.rows, warnings=in_words(warnings), inputs=named)
     return Replayed(record, report)
+
+
+def _measure(inputs: Inputs, policy: Policy) -> pairing.Measured:
+    """Measure with every doubt accepted, since the verdict must be that of agent-harness."""
+    doubts = {entry.code for entry in catalogue.entries() if entry.kind == "doubt"}
+    measured = pairing.measure(inputs, replace(policy, accept=tuple(doubts)))
+    return replace(measured, evidence=replace(measured.evidence, unused_weights=None))
 
 
 def _eligible(request: Request, bundle: Bundle, draw: Draw, inputs: Inputs) -> list[Case]:

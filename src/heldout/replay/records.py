@@ -14,8 +14,8 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from heldout.core import validation
 from heldout.core.findings import Refusal
-from heldout.core.wording import quoted
 from heldout.readers import encoding, jsontext
 
 _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?Z"
@@ -63,7 +63,7 @@ _NEEDS = {
 
 
 def instant(text: object, name: str) -> datetime:
-    """The moment that a time names. Raises ValueError, which msgspec gives a place."""
+    """Return the moment that a time names. Raises ValueError, which msgspec gives a place."""
     try:
         if isinstance(text, str) and re.fullmatch(_TIME, text):
             return datetime.fromisoformat(text)
@@ -347,12 +347,12 @@ class Read(Generic[R]):
 
 
 def canonical(value: Any) -> str:
-    """JSON text that does not depend on the order of keys."""
+    """Return JSON text that does not depend on the order of keys."""
     return json.dumps(value, sort_keys=True)
 
 
 def read_all(paths: Iterable[str], kind: type[R]) -> list[Read[R]]:
-    return [_validated(value, kind, where) for path in paths for value, where in _values(path)]
+    return [_validate(value, kind, where) for path in paths for value, where in _values(path)]
 
 
 def read_one(path: str, kind: type[R]) -> Read[R]:
@@ -386,24 +386,23 @@ def _values(path: str) -> Iterator[tuple[Any, str]]:
         yield document, path
 
 
-def _validated(value: Any, kind: type[R], where: str) -> Read[R]:
+def _validate(value: Any, kind: type[R], where: str) -> Read[R]:
     if _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
         raise Refusal.of("bad_json.surrogate", where)
     schema = value.get("schema") if isinstance(value, dict) else None
     if schema != kind.SCHEMA:
-        found = "no schema" if schema is None else f"the schema {quoted(schema)}"
-        raise Refusal.of("replay_wrong_schema", where, schema=kind.SCHEMA, found=found)
-    record = _converted(value, kind, kind.SCHEMA, where)
+        key = "replay_wrong_schema.none" if schema is None else "replay_wrong_schema"
+        raise Refusal.of(key, where, schema=kind.SCHEMA, found=schema)
+    record = _convert(value, kind, kind.SCHEMA, where)
     if isinstance(record, Outputs):
         for case, output in record.outputs.items():
-            _converted(output, Output, f"output for {case}", where)
+            _convert(output, Output, f"output for {case}", where)
     return Read(record, value, where)
 
 
-def _converted(value: Any, kind: type[T], name: str, where: str) -> T:
+def _convert(value: Any, kind: type[T], name: str, where: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        problem = str(error).replace("`$.", "`").replace(" - at ", " at ")
-        problem = problem.replace("`float` that's a multiple of 1.0", "an integer")
-        raise Refusal.of("replay_invalid_record", where, name=name, problem=problem[:400]) from None
+        problem = validation.explain(error)[:400]
+        raise Refusal.of("replay_invalid_record", where, name=name, problem=problem) from None

@@ -1,1 +1,1 @@
-"""`run`: orders the cases, starts the arms, keeps their batches, and lets the engine look."""
+"""`run`: starts both systems on batches of cases, and stops as soon as there is a verdict."""

@@ -1,4 +1,4 @@
-"""One arm's results so far, and getting it to give more."""
+"""One arm's batches so far, and running further ones."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -10,26 +10,28 @@ from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec import structs
 
+from heldout.core import wording
 from heldout.core.findings import Refusal
 from heldout.readers import Data, cells
 from heldout.runner.command import OUT, Command
 from heldout.runner.function import Caller, Rows
-from heldout.runner.joining import joined, placed, repeated
-from heldout.runner.order import Material
-from heldout.runner.systems import System, steady, used
-from heldout.runner.work import Done, Work
+from heldout.runner.joining import join_rounds, joined, with_places
+from heldout.runner.order import Workload
+from heldout.runner.systems import System, mark_written, used
+from heldout.runner.work import BatchRecord, Work
 from heldout.schema.case import cases_of
 from heldout.schema.run import Run
 
 
 @dataclass(frozen=True)
-class Part:
-    """What one start of an arm gave. `strays` counts its rows for cases that were not asked for."""
+class BatchResult:
+    """What one start of an arm gave. `unasked` counts its rows for other cases."""
 
-    done: Done
+    done: BatchRecord
     run: Run | None
-    strays: int = 0
+    unasked: int = 0
 
 
 @dataclass
@@ -40,75 +42,78 @@ class SystemRun:
     system: System | None
     read: Callable[[Data, str], Run]
     work: Work | None
-    parts: list[Part] = field(default_factory=list)
+    results: list[BatchResult] = field(default_factory=list)
 
     def restore(self) -> None:
         for folder, done in self.work.finished(self.role) if self.work else ():
-            self.parts.append(self._part(folder / OUT, done) if done.has_rows else Part(done, None))
+            self.results.append(
+                self._read_batch(folder / OUT, done) if done.has_rows else BatchResult(done, None)
+            )
 
     def used(self) -> dict[str, str]:
         return used(self.system, self.role) if self.work else {}
 
     def missing(self, round: str, ids: Sequence[str]) -> list[str]:
-        settled = {case for p in self.parts if p.done.round == round for case in p.done.ids}
-        return [case for case in ids if case not in settled]
+        finished = {case for p in self.results if p.done.round == round for case in p.done.ids}
+        return [case for case in ids if case not in finished]
 
-    def within(self, rounds: Sequence[str], ids: Sequence[str]) -> list[Part]:
+    def within(self, rounds: Sequence[str], ids: Sequence[str]) -> list[BatchResult]:
         wanted = set(ids)
-        return [p for p in self.parts if p.done.round in rounds and wanted.intersection(p.done.ids)]
+        return [
+            p for p in self.results if p.done.round in rounds and wanted.intersection(p.done.ids)
+        ]
 
-    def results(self, rounds: Sequence[str], ids: Sequence[str]) -> Run:
+    def as_run(self, rounds: Sequence[str], ids: Sequence[str]) -> Run:
         runs = ([p.run for p in self.within([round], ids) if p.run] for round in rounds)
-        return repeated([joined(batches, f"the {self.role}") for batches in runs])
+        return join_rounds([joined(batches, f"the {self.role}") for batches in runs])
 
-    def _part(self, results: Data, done: Done) -> Part:
+    def _read_batch(self, results: Data, done: BatchRecord) -> BatchResult:
         whole = self.read(results, self.role)
         run = whole.only(pl.Series(done.ids, dtype=pl.String))
-        strays = whole.rows.height - run.rows.height
-        renumbered = whole.table.positional and strays and run.rows["id"].n_unique() < len(done.ids)
+        unasked = whole.rows.height - run.rows.height
+        renumbered = (
+            whole.table.positional and unasked and run.rows["id"].n_unique() < len(done.ids)
+        )
         if renumbered or (run.rows.is_empty() and run.table.unlisted is None):
             raise Refusal.of(
-                "batch_other_ids", whole.name, case=whole.rows["id"][0], ids=done.ids[0]
+                "batch_other_ids", whole.name, found=whole.rows["id"][0], asked=done.ids[0]
             )
-        if strays:  # Its notes cover the other cases too, and a seal may hold those out.
-            run = replace(run, table=replace(run.table, notes=(), findings=()))
-        return Part(done, placed(run), strays)
+        if unasked:  # Its notes cover the other cases too, and a seal may hold those out.
+            doubts = (f for f in run.table.findings if f.kind == "doubt")
+            run = replace(run, table=replace(run.table, notes=(), findings=tuple(doubts)))
+        return BatchResult(done, with_places(run), unasked)
 
     def launch(
-        self, round: str, ids: list[str], material: Material, timeout: float | None, stop: Event
+        self, round: str, ids: list[str], workload: Workload, timeout: float | None, stop: Event
     ) -> None:
-        """If the command breaks off, what it finished is kept and the rest is tried once more."""
+        """Run the command. If it breaks off, keep what it finished and try the rest once more."""
         command, work, had_rows = self.system, self.work, False
         assert isinstance(command, Command) and work is not None
         for second in (False, True):
-            batch = {case: material.records[case] for case in ids}
+            batch = {case: workload.records[case] for case in ids}
             before = self.used()
             ended = command.run(batch, work.new_folder(self.role), timeout, stop)
-            part, why = Part(Done(round, ids, has_rows=False), None), None
+            part, why = BatchResult(BatchRecord(round, ids, has_rows=False), None), None
             try:
                 if ended.out.is_dir() and not any(ended.out.iterdir()):
                     raise Refusal.of("batch_empty")
-                part = self._part(ended.out, Done(round, ids))
+                part = self._read_batch(ended.out, BatchRecord(round, ids))
             except Refusal as refusal:
                 why = None if ended.cut else refusal
             if ended.cut or (ended.code and not second) or (why and not (second and had_rows)):
-                part = _as_far_as_it_got(part, cut=ended.cut)
+                part = _finished_cases(part, cut=ended.cut)
             if part.done.ids:
-                part = replace(
-                    part,
-                    done=Done(
-                        round, part.done.ids, part.done.has_rows, steady(before, self.used())
-                    ),
-                )
+                done = structs.replace(part.done, used=mark_written(before, self.used()))
+                part = replace(part, done=done)
                 work.finish(ended.folder, part.done)
-                self.parts.append(part)
+                self.results.append(part)
                 had_rows = not ended.cut
             if not (ids := self.missing(round, ids)):
                 return
         raise command.failure(ended, why)
 
     def call(self, round: str, cases: Sequence[Any], caller: Caller) -> None:
-        """Whatever interrupts it, the cases that were finished are kept."""
+        """Call the function. Whatever interrupts it, the cases that were finished are kept."""
         assert callable(self.system)
         rows: Rows = {}
         before = self.used()
@@ -116,28 +121,28 @@ class SystemRun:
             caller.call(self.system, cases, rows)
         finally:
             if ids := [case.id for case in cases if case.id in rows]:
-                done = Done(round, ids, used=steady(before, self.used()))
+                done = BatchRecord(round, ids, used=mark_written(before, self.used()))
                 self._keep([row for case in ids for row in rows[case]], done)
 
-    def _keep(self, rows: list[dict[str, Any]], done: Done) -> None:
+    def _keep(self, rows: list[dict[str, Any]], done: BatchRecord) -> None:
         if self.work is None:
-            self.parts.append(self._part(rows, done))
+            self.results.append(self._read_batch(rows, done))
             return
         folder = self.work.new_folder(self.role)
         (folder / OUT).mkdir(parents=True)
         line = json.JSONEncoder(default=_plain, skipkeys=True).encode  # It keeps an infinity.
         (folder / OUT / "results.jsonl").write_text("".join(f"{line(row)}\n" for row in rows))
-        part = self._part(folder / OUT, done)
+        part = self._read_batch(folder / OUT, done)
         self.work.finish(folder, done)
-        self.parts.append(part)
+        self.results.append(part)
 
 
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value, enc_hook=str)
 
 
-def _as_far_as_it_got(part: Part, *, cut: bool) -> Part:
-    """Only the cases that have a row. A cut may have fallen between the trials of one."""
+def _finished_cases(part: BatchResult, *, cut: bool) -> BatchResult:
+    """Return only the cases that have a row. A kill may have fallen between the trials of one."""
     run, ids = part.run, []
     if run is not None and run.table.unlisted is not None:
         ids = [] if cut else part.done.ids
@@ -146,47 +151,50 @@ def _as_far_as_it_got(part: Part, *, cut: bool) -> Part:
         least = max(run.table.trials or 1, *counts.values()) if cut else 1
         ids = [case for case in part.done.ids if counts.get(case, 0) >= least]
         run = run.only(pl.Series(ids, dtype=pl.String))
-    return Part(Done(part.done.round, ids), run, part.strays)
+    return BatchResult(BatchRecord(part.done.round, ids), run, part.unasked)
 
 
-def batches(arms: Sequence[SystemRun]) -> list[Done]:
-    return [part.done for arm in arms for part in arm.parts]
+def batches(arms: Sequence[SystemRun]) -> list[BatchRecord]:
+    return [part.done for arm in arms for part in arm.results]
 
 
 def first_error(arm: SystemRun) -> str | None:
-    columns = (p.run.rows["error"] for p in arm.parts if p.run and "error" in p.run.rows.columns)
+    columns = (p.run.rows["error"] for p in arm.results if p.run and "error" in p.run.rows.columns)
     return next((text for each in columns for text in cells.as_errors(each).drop_nulls()), None)
 
 
-def cost(parts: Sequence[Part]) -> float | None:
-    """The sum of the costs that these parts report, if any does."""
+def total_cost(parts: Sequence[BatchResult]) -> float | None:
+    """Return the sum of the costs that these batches report, if any does."""
     columns = (p.run.rows["cost"] for p in parts if p.run and "cost" in p.run.rows.columns)
     known = [costs for column in columns if len(costs := cells.as_numbers(column)[0].drop_nulls())]
     return float(f"{sum(float(costs.sum()) for costs in known):.12g}") if known else None
 
 
-def fill(
+def run_missing(
     arms: Sequence[SystemRun],
     round: str,
     ids: Sequence[str],
-    material: Material,
+    workload: Workload,
     caller: Caller,
     timeout: float | None,
 ) -> None:
     """Have each arm run what it lacks of these cases: commands side by side, functions in turn."""
-    owing = [(arm, missing) for arm in arms if (missing := arm.missing(round, ids))]
-    if all(isinstance(arm.system, Command) for arm, _ in owing):
-        stop = Event()
+    pending = [(arm, missing) for arm in arms if (missing := arm.missing(round, ids))]
+    if all(isinstance(arm.system, Command) for arm, _ in pending):
+        stop, spelling = Event(), wording.current_spelling()
+
+        def launch(arm: SystemRun, missing: list[str]) -> None:
+            with wording.spelling_options(spelling):  # A new thread would write Python keywords.
+                arm.launch(round, missing, workload, timeout, stop)
+
         with ThreadPoolExecutor(len(arms)) as threads, ExitStack() as ending:
             ending.callback(stop.set)
-            started = [
-                threads.submit(a.launch, round, m, material, timeout, stop) for a, m in owing
-            ]
+            started = [threads.submit(launch, *each) for each in pending]
             # One arm's failure does not end the other, whose batch is being paid for.
             for error in list(filter(None, (each.exception() for each in started))):
                 raise error
         return
-    wanted = pl.Series([case for _, missing in owing for case in missing], dtype=pl.String)
-    cases = {case.id: case for case in cases_of(material.suite.only(wanted))}
-    for arm, missing in owing:
+    wanted = pl.Series([case for _, missing in pending for case in missing], dtype=pl.String)
+    cases = {case.id: case for case in cases_of(workload.suite.only(wanted))}
+    for arm, missing in pending:
         arm.call(round, [cases[case] for case in missing], caller)

@@ -15,8 +15,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Self, TypeVar
 
-from heldout.core.findings import Refusal
-from heldout.core.wording import quoted
+from heldout.core.findings import Finding, Refusal
 
 # The cases of a batch, by id, as the suite has them.
 Batch = Mapping[str, Mapping[str, Any]]
@@ -38,21 +37,21 @@ class Ended:
     folder: Path
     code: int
     cut: bool
-    how: str
+    how: Finding
 
     @property
     def out(self) -> Path:
         return self.folder / OUT
 
-    def tail(self) -> str:
-        """The end of its stderr or, if that is empty, of its stdout."""
+    def tail(self) -> Finding:
+        """Return the end of its stderr or, if that is empty, of its stdout."""
         for stream in ("stderr", "stdout"):
             with suppress(OSError), (self.folder / f"{stream}.txt").open("rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
                 text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", file.read().decode(errors="replace"))
                 if lines := [line.strip() for line in text.splitlines() if re.search(r"\w", line)]:
-                    return f"Its {stream} ends: {' | '.join(lines[-_TAIL_LINES:])}"
-        return "It printed nothing."
+                    return Finding("printed", stream=stream, text=" | ".join(lines[-_TAIL_LINES:]))
+        return Finding("printed.nothing")
 
 
 @dataclass(frozen=True)
@@ -93,17 +92,17 @@ class Command:
         listing, lines = self._has("id_list"), self._has("ids")
         for case in ids if listing or lines else ():
             if listing and ("," in case or "\0" in case):
-                problem = "has a comma or a NUL, so {id_list} cannot hold it"
+                key = "bad_command.id_has_comma"
             elif in_script and not _HARMLESS.fullmatch(case):
-                problem = "would reach a shell through {id_list}"
+                key = "bad_command.id_reaches_shell"
             elif "{id_list}" in self.words and re.match(r"-\D", case):
-                problem = "would be taken for an option in {id_list}"
+                key = "bad_command.id_like_option"
             elif lines and len(f"{case}.".splitlines()) > 1:
-                problem = "has a line break, so {ids} cannot hold it"
+                key = "bad_command.id_has_line_break"
             else:
                 continue
-            which = "an id" if self.private else f"the id {quoted(case)}"
-            raise Refusal.of("bad_command.ids", which=which, problem=problem)
+            which = Finding("which_id.hidden") if self.private else Finding("which_id", case=case)
+            raise Refusal.of(key, which=which)
 
     def filled(self, ids: Sequence[str], folder: Path) -> list[str]:
         values = {
@@ -117,7 +116,7 @@ class Command:
     def run(
         self, batch: Batch, folder: Path, timeout: float | None = None, stop: Event | None = None
     ) -> Ended:
-        """Run it once, with its files in a new folder. Nothing that it started outlives a cut.
+        """Run it once, with its files in a new folder. A timeout ends all that it started.
 
         Setting `stop` ends it from another thread, and raises KeyboardInterrupt in this one.
         """
@@ -141,12 +140,8 @@ class Command:
                     start_new_session=True,
                 )
             except (OSError, ValueError) as error:
-                raise Refusal.of(
-                    "command_cannot_start",
-                    role=self.role,
-                    words=self.words[0],
-                    error=getattr(error, "strerror", error),
-                ) from None
+                said = {"program": self.words[0], "error": getattr(error, "strerror", error)}
+                raise Refusal.of("command_cannot_start", role=self.role, **said) from None
         code = None
         try:
             code = _wait(process, timeout, stop or Event())
@@ -154,8 +149,8 @@ class Command:
             if code is None or code < 0:
                 _end(process)
         if code is None:
-            return Ended(folder, -1, True, f"timed out after {timeout:g} s")
-        how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+            return Ended(folder, -1, True, Finding("ended.timeout", seconds=timeout))
+        how = Finding("ended.signal" if code < 0 else "ended.exit", number=abs(code))
         return Ended(folder, code, code < 0, how)
 
     def results(
@@ -165,7 +160,7 @@ class Command:
         read: Callable[[Path], _Read],
         timeout: float | None = None,
     ) -> _Read:
-        """What `read` makes of {out}, whatever the exit code. A cut or refusal is tried again."""
+        """Return what `read` makes of {out}, whatever the exit code. A failure is tried again."""
         for attempt in ("1", "2"):
             ended, why = self.run(batch, folder / attempt, timeout), None
             try:
@@ -176,14 +171,15 @@ class Command:
         raise self.failure(ended, why)
 
     def failure(self, ended: Ended, why: Refusal | None) -> Refusal:
-        """For a second attempt that failed too. `why` is what reading its results raised."""
-        problem = f"the {self.role} command was tried twice, and {ended.how}"
-        if why is not None:
-            problem += " with no usable results"
+        """Return the refusal for a second failure. `why` is what reading the results raised."""
+        how = Finding("ended.unusable", how=ended.how) if why else ended.how
+        said = {"role": self.role, "how": how}
         if self.private:
-            return Refusal.of("command_failed.private", problem=problem)
+            return Refusal.of("command_failed.private", **said)
+        if why is None:
+            return Refusal.of("command_failed", tail=ended.tail(), **said)
         return Refusal.of(
-            "command_failed", problem=problem, value=f"{why or ''} {ended.tail()}".lstrip()
+            "command_failed.why", why.where, why=why.finding, tail=ended.tail(), **said
         )
 
 

@@ -6,8 +6,9 @@ import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Event, Thread
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ Rows = dict[str, list[Record]]
 _Result = TypeVar("_Result")
 
 
-class _Leaving(BaseException):
+class _Exit(BaseException):
     """Carries an exit out of the loop's thread, which the exit itself would end."""
 
 
@@ -36,7 +37,7 @@ class Caller(ExitStack):
 
     def call(self, function: Function, cases: Sequence[Any], rows: Rows) -> None:
         """Put each case's rows under its `id` as they come, so that an interruption loses none."""
-        cases = [replace(case, **_copied(vars(case))) for case in cases]
+        cases = [replace(case, **_copy(vars(case))) for case in cases]
         stop, waiting = Event(), iter(cases)
         workers = min(self._concurrency, len(cases))
         if self._executor is not None:
@@ -49,17 +50,18 @@ class Caller(ExitStack):
             with ThreadPoolExecutor(workers) as threads, ExitStack() as ending:
                 ending.callback(stop.set)
                 _ = self._loop  # Made once, before several threads can ask for it.
-                work = (self._work, function, waiting, rows, stop)
-                for worker in as_completed([threads.submit(*work) for _ in range(workers)]):
+                work = partial(self._work, function, waiting, rows, stop)
+                started = [threads.submit(copy_context().run, work) for _ in range(workers)]
+                for worker in as_completed(started):
                     worker.result()
 
     def _work(self, function: Function, cases: Iterator[Any], rows: Rows, stop: Event) -> None:
         while not stop.is_set() and (case := next(cases, None)) is not None:
-            rows[case.id] = _called(function, case, self._wait)
+            rows[case.id] = _call(function, case, self._wait)
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        """In a thread of its own, since a notebook's thread already runs a loop."""
+        """The event loop, in a thread of its own, since a notebook's thread already runs a loop."""
         loop = asyncio.new_event_loop()
         thread = Thread(target=loop.run_forever, daemon=True)
         thread.start()
@@ -72,17 +74,17 @@ class Caller(ExitStack):
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
-        except _Leaving as leaving:
-            raise leaving.args[0] from None
+        except _Exit as carried:
+            raise carried.args[0] from None
         finally:
             future.cancel()
 
 
-def _copied(value: Any) -> Any:
+def _copy(value: Any) -> Any:
     """A function that appends to a case's messages must not show them to the other arm."""
     if isinstance(value, dict):
-        return {key: _copied(each) for key, each in value.items()}
-    return [_copied(each) for each in value] if isinstance(value, list) else value
+        return {key: _copy(each) for key, each in value.items()}
+    return [_copy(each) for each in value] if isinstance(value, list) else value
 
 
 def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: Rows) -> None:
@@ -99,26 +101,26 @@ def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: 
         for future in futures:
             future.cancel()
     if failure is not None:  # The function's own exceptions came back as rows.
-        raise Refusal.of("executor_failed", failure=_described(failure)) from failure
+        raise Refusal.of("executor_failed", failure=_describe(failure)) from failure
 
 
 def _remotely(function: Function, case: Any, _token: str) -> list[Record]:
-    return _called(function, case, asyncio.run)
+    return _call(function, case, asyncio.run)
 
 
-def _called(function: Function, case: Any, wait: Callable[[Any], Any]) -> list[Record]:
+def _call(function: Function, case: Any, wait: Callable[[Any], Any]) -> list[Record]:
     try:
         result = function(case)
-        return _rows(case, wait(_awaited(result)) if inspect.isawaitable(result) else result)
+        return _rows(case, wait(_await(result)) if inspect.isawaitable(result) else result)
     except Exception as error:
-        return _crashed(case, error)
+        return _error_rows(case, error)
 
 
-async def _awaited(result: Awaitable[Any]) -> Any:
+async def _await(result: Awaitable[Any]) -> Any:
     try:
         return await result
     except (KeyboardInterrupt, SystemExit) as error:
-        raise _Leaving(error) from None
+        raise _Exit(error) from None
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -129,9 +131,9 @@ async def _together(function: Function, cases: Iterator[Any], rows: Rows, worker
     async def work() -> None:
         for case in cases:
             try:
-                rows[case.id] = _rows(case, await _awaited(function(case)))
+                rows[case.id] = _rows(case, await _await(function(case)))
             except Exception as error:
-                rows[case.id] = _crashed(case, error)
+                rows[case.id] = _error_rows(case, error)
 
     tasks = [asyncio.create_task(work()) for _ in range(workers)]
     try:
@@ -141,17 +143,17 @@ async def _together(function: Function, cases: Iterator[Any], rows: Rows, worker
             task.cancel()
 
 
-def _crashed(case: Any, error: Exception) -> list[Record]:
-    """As the first trial, so that any further ones count as absent."""
-    return [{"id": case.id, "trial": 1, "error": _described(error)}]
+def _error_rows(case: Any, error: Exception) -> list[Record]:
+    """Return the error as the first trial, so that any further ones count as absent."""
+    return [{"id": case.id, "trial": 1, "error": _describe(error)}]
 
 
-def _described(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".encode(errors="replace").decode()
 
 
 def _rows(case: Any, result: Any) -> list[Record]:
-    """From a score, a row, or a list of either with one entry for each trial."""
+    """Return the rows for a score, a row, or a list of either with one entry for each trial."""
     if isinstance(result, list):
         return [{"trial": n} | _rows(case, each)[0] for n, each in enumerate(result or [None], 1)]
     return [{**(result if isinstance(result, Mapping) else {"score": result}), "id": case.id}]

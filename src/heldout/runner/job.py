@@ -10,24 +10,24 @@ import msgspec
 from msgspec import Struct, structs
 
 from heldout.core import progress
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, RunOptions
 from heldout.core.policy import Policy
 from heldout.core.report import ReportData
 from heldout.engine.power import USUAL_DISCORDANT, LikelyRun, Spread, likely_run
 from heldout.readers import Data, columns, is_path
 from heldout.report.objects import Report, named_inputs
-from heldout.runner import account
-from heldout.runner import work as admission
+from heldout.runner import reporting, resuming
 from heldout.runner.arms import SystemRun, batches
 from heldout.runner.command import Command
+from heldout.runner.confirm import confirm_broken
 from heldout.runner.function import Caller
-from heldout.runner.order import Loader, Material, Order, digest
-from heldout.runner.session import FIRST, Session, Stage, confirmed
+from heldout.runner.order import Loader, Order, Workload, digest
+from heldout.runner.session import FIRST, Schedule, Session
 from heldout.runner.systems import System, edited, identity
 from heldout.runner.work import Manifest, Work
 
-_REUSING = "Reusing the batches in {}. If either system has changed since, use a new folder."
+_GAINS = (0.0, 0.05, 0.1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,43 +42,43 @@ class Job:
     loader: Loader
     with_text: bool = False
 
-    def material(self) -> Material:
-        material = Material.read(self.loader, self.against, self.files, self.policy, self.with_text)
+    def workload(self) -> Workload:
+        workload = Workload.read(self.loader, self.against, self.files, self.policy, self.with_text)
         for system in self.systems.values():
             if isinstance(system, Command):
-                system.check(material.cases["id"].to_list())
-        return material
+                system.check(workload.cases["id"].to_list())
+        return workload
 
-    def arms(self, material: Material, work: Work | None) -> list[SystemRun]:
-        reading = material.reading
+    def arms(self, workload: Workload, work: Work | None) -> list[SystemRun]:
+        reading = workload.reading
         if reading.id_field == columns.POSITION:  # A position in a batch is not one in the suite.
             reading = replace(reading, id_field=None)
-        read = self.loader.batch_reader(self.files.cases, reading, material.policy)
+        read = self.loader.batch_reader(self.files.cases, reading, workload.policy)
         arms = [SystemRun(role, system, read, work) for role, system in self.systems.items()]
         for arm in arms:
             arm.restore()
         return arms
 
     def run(self, caller: Caller) -> Report:
-        material, how = self.material(), self.how
+        workload, how = self.workload(), self.how
         if how.work is None:
-            session = Session(material, self.arms(material, None), how, caller)
-            return self.conclude(session, admission.draw_seed(how), None, self._named(material))
+            session = Session(workload, self.arms(workload, None), how, caller)
+            return self.conclude(session, resuming.draw_seed(how), None, self._named(workload))
         work = Work(Path(how.work))
         systems = {role: identity(system) for role, system in self.systems.items() if system}
         with work.held():
             found = work.manifest()
-            manifest = admission.admitted(work, found, material, systems, how)
-            session = Session(material, [], how, caller)
+            manifest = resuming.admit(work, found, workload, systems, how)
+            session = Session(workload, [], how, caller)
             judged = found is not None and not found.unjudged and work.has_batches()
             try:
-                session.arms = self.arms(material, work)
+                session.arms = self.arms(workload, work)
                 return self._continue(session, work, manifest, judged)
             except Refusal:
                 if not how.top_up:
                     unread = session.looking or bool(found and found.unread and not session.looked)
                     state = {"unjudged": not (judged or session.looked), "unread": unread}
-                    work.record(msgspec.structs.replace(manifest, **state))
+                    work.record(structs.replace(manifest, **state))
                 raise
 
     def _continue(self, session: Session, work: Work, manifest: Manifest, judged: bool) -> Report:
@@ -87,14 +87,16 @@ class Job:
         for arm in session.arms:
             if changed[arm.role] and not judged:  # It was put right before the first look.
                 work.forget(arm.role)
-                arm.parts.clear()
+                arm.results.clear()
         if batches(session.arms):
-            progress.say(lambda: _REUSING.format(self.how.work), lasting=True)
+            progress.say(
+                lambda: Finding("reusing_batches", folder=self.how.work).message, lasting=True
+            )
         if self.how.top_up:
             if manifest.top_up is None:
                 _require_insufficient(session, manifest)
-            admission.begin_top_up(work, manifest, session.material)
-        named = self._named(session.material, work)
+            resuming.begin_top_up(work, manifest, session.workload)
+        named = self._named(session.workload, work)
         report = self.conclude(session, manifest.seed, manifest, named)
         if judged and batches(session.arms) == kept and (stale := set().union(*changed.values())):
             raise Refusal.of("system_changed", str(work.path), stale=sorted(stale))
@@ -103,21 +105,23 @@ class Job:
     def conclude(
         self, session: Session, seed: int, manifest: Manifest | None, named: dict[str, Any]
     ) -> Report:
-        order, rounds = Order.of(session.material, seed), list(FIRST)
+        order, rounds = Order.of(session.workload, seed), list(FIRST)
         if manifest is not None and self.how.top_up and len(order.ids) == len(manifest.ids):
             rounds += [str(2 + n) for n in range(manifest.fixed.reserve_trials)]
         how = replace(self.how, batches=manifest.fixed.batches) if manifest else self.how
-        reached = session.play(Stage(order, order.looks(session.material.policy, how), rounds))
+        checkpoint = session.run_batches(
+            Schedule(order, order.looks(session.workload.policy, how), rounds)
+        )
         reruns = None
-        if self.how.confirm_broken and reached.stopped != "budget":
-            reached, reruns = confirmed(session, reached)
-        return account.report(session, reached, seed, reruns, named, self.with_text)
+        if self.how.confirm_broken and checkpoint.stopped != "budget":
+            checkpoint, reruns = confirm_broken(session, checkpoint)
+        return reporting.make_report(session, checkpoint, seed, reruns, named, self.with_text)
 
-    def _named(self, material: Material, work: Work | None = None) -> dict[str, Any]:
-        """The report's `inputs`. Cases that were given in memory are saved, for `verify`."""
+    def _named(self, workload: Workload, work: Work | None = None) -> dict[str, Any]:
+        """Return the report's `inputs`. Cases that were given in memory are saved, for `verify`."""
         named = named_inputs(self.against, None, self.files) | {"work": self.how.work}
         if work is not None and not is_path(self.files.cases):
-            records = [{"id": case, **record} for case, record in material.records.items()]
+            records = [{"id": case, **record} for case, record in workload.records.items()]
             path = work.path / f"cases-{digest(records)[:12]}.jsonl"
             work.write(path, msgspec.json.Encoder(enc_hook=str).encode_lines(records))
             named["cases"] = str(path)
@@ -125,12 +129,14 @@ class Job:
 
 
 def _require_insufficient(session: Session, manifest: Manifest) -> None:
-    """The first run is judged again from its batches, so that no stored verdict is believed."""
-    how = admission.as_begun(session.how, manifest)
-    order = Order.of(session.material, manifest.seed, manifest.ids)
+    """Refuse a top-up unless the first run, decided again from its batches, is insufficient."""
+    how = resuming.first_options(session.how, manifest)
+    order = Order.of(session.workload, manifest.seed, manifest.ids)
     first = replace(session, how=how, caller=None)
     with progress.hearing(None):
-        verdict = first.play(Stage(order, order.looks(first.material.policy, how))).decision.verdict
+        verdict = first.run_batches(
+            Schedule(order, order.looks(first.workload.policy, how))
+        ).decision.verdict
     if verdict != "insufficient":
         raise Refusal.of("top_up_after_verdict", how.work, verdict=verdict)
 
@@ -138,7 +144,11 @@ def _require_insufficient(session: Session, manifest: Manifest) -> None:
 def remade(
     saved: ReportData, folder: str | None, files: Files, loader: Loader, *, with_text: bool
 ) -> ReportData:
-    """The question, the order and the levels are the folder's, whatever the report says of them."""
+    """Return a run's report, made again from its work folder.
+
+    The question, the order and the levels are the folder's, whatever the report says of them. Only
+    the accepted doubts are the report's, since those may differ between two starts.
+    """
     assert saved.run is not None
     folder = folder or saved.inputs.get("work")
     work = Work(Path(str(folder)))
@@ -157,18 +167,15 @@ def remade(
         systems=dict.fromkeys(manifest.arms),
         against=against,
         files=files,
-        policy=Policy.of(manifest.policy),
+        policy=Policy.of(manifest.policy | {"accept": saved.policy.get("accept", ())}),
         how=how,
         loader=loader,
         with_text=with_text,
     )
-    material = job.material()
-    admission.require_material(manifest, material, how)
-    session = Session(material, job.arms(material, work), how, None, until=saved.run)
+    workload = job.workload()
+    resuming.require_same_files(manifest, workload, how)
+    session = Session(workload, job.arms(workload, work), how, None, until=saved.run)
     return job.conclude(session, manifest.seed, manifest, saved.inputs)
-
-
-_GAINS = (0.0, 0.05, 0.1)
 
 
 class Preview(Struct, frozen=True, kw_only=True):
@@ -184,15 +191,20 @@ class Preview(Struct, frozen=True, kw_only=True):
 
 
 def preview(job: Job) -> Preview:
-    """Nothing is started or written."""
-    material, folder = job.material(), Path(job.how.work or "WORK")
+    """Return what a run would do. Nothing is started or written."""
+    workload, folder = job.workload(), Path(job.how.work or "WORK")
     kept = Work(folder).manifest() if job.how.work else None
-    seed = kept.seed if kept else admission.draw_seed(job.how)
-    order = Order.of(material, seed)
-    looks, total = order.looks(material.policy, job.how), len(order.ids)
-    policy = material.policy
-    limit = "a floor or ceiling" if policy.limits else "--trusted" if job.files.trusted else None
-    whole = looks.whole or next(iter(policy.pooled), limit)
+    seed = kept.seed if kept else resuming.draw_seed(job.how)
+    order = Order.of(workload, seed)
+    looks, total = order.looks(workload.policy, job.how), len(order.ids)
+    policy = workload.policy
+    reasons = [
+        looks.one_look,
+        *(Finding("one_look.metric", metric=name) for name in policy.pooled),
+        *(Finding("one_look.limit", kind=each.kind, metric=each.metric) for each in policy.limits),
+        Finding("one_look.option", option="trusted") if job.files.trusted else None,
+    ]
+    one_look = next((reason.message for reason in reasons if reason), None)
     spread = Spread(
         source="assumed", discordant=USUAL_DISCORDANT, cluster_size=total / len(order.ends)
     )
@@ -206,6 +218,6 @@ def preview(job: Job) -> Preview:
         order_seed=seed,
         cases_total=total,
         batches=[order.ends[size - 1] for size in looks.sizes],
-        one_look=whole,
-        likely=[] if whole else list(filter(None, likely)),
+        one_look=one_look,
+        likely=[] if one_look else list(filter(None, likely)),
     )

@@ -2,67 +2,64 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 import polars as pl
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns
-from heldout.readers.harness.support import SHORT
 from heldout.readers.table import Table, stack
-from heldout.schema import run as order
-from heldout.schema.run import Run
+from heldout.schema.run import Run, by_id
 
-_AGREED = ("default_metric", "trials", "aggregate")
+_AGREED = ("default_metric", "trials", "aggregate", "balance")
 
 
-def placed(run: Run) -> Run:
-    """The run with each row's place spelled out, and no path in its notes."""
-    table = run.table
-    places = [f"({table.where(place)})" for place in run.rows[columns.PLACE]]
+def with_places(run: Run) -> Run:
+    """Return the run with each row's place spelled out."""
+    places = [f"({run.table.where(place)})" for place in run.rows[columns.PLACE]]
     rows = run.rows.with_columns(pl.Series(columns.PLACE, places, pl.String))
-    notes = tuple(note.replace(table.name, "{out}") for note in table.notes)
-    return Run(replace(table, notes=notes, shards=()), rows)
+    return Run(replace(run.table, shards=()), rows)
 
 
 def joined(batches: Sequence[Run], name: str) -> Run:
-    """Batches of different cases. Those that were not measured alike are refused."""
+    """Return batches of different cases as one run, unless they were measured differently."""
     batches = [
-        run if run.rows[columns.PLACE].dtype == pl.String else placed(run) for run in batches
+        run if run.rows[columns.PLACE].dtype == pl.String else with_places(run) for run in batches
     ]
     tables = [run.table for run in batches]
     said: dict[str, Any] = {}
     for fact, value in chain.from_iterable(map(_facts, tables)):
         if value is not None and said.setdefault(fact, value) != value:
-            raise Refusal.of("batches_differ", name, fact=fact, said=said[fact], value=value)
+            raise Refusal.of("batches_differ", name, fact=fact, before=said[fact], after=value)
     declared = [table.metrics for table in tables if table.metrics is not None]
-    notes = dict.fromkeys(chain(*(table.notes for table in tables)))
+    findings = chain(*(table.findings for table in tables))
     table = replace(
         tables[0],
         name=name,
-        metrics=_merged(declared) if declared else None,
+        metrics=_merge(declared) if declared else None,
         lower_is_better=frozenset().union(*(table.lower_is_better for table in tables)),
-        graders=_merged([table.graders for table in tables]),
-        tasks=_merged([table.tasks for table in tables]),
-        derived=_merged([table.derived for table in tables]),
-        ranges=_merged([table.ranges for table in tables]),
-        roles=_merged([table.roles for table in tables]),
+        graders=_merge([table.graders for table in tables]),
+        tasks=_merge([table.tasks for table in tables]),
+        derived=_merge([table.derived for table in tables]),
+        ranges=_merge([table.ranges for table in tables]),
+        roles=_merge([table.roles for table in tables]),
         sha256=None,
         lost=0,
         headline={},
         planned=(),
-        # A batch is meant to hold only some of a benchmark's cases.
-        notes=tuple(note for note in notes if not note.startswith(SHORT)),
+        notes=tuple(dict.fromkeys(chain(*(table.notes for table in tables)))),
+        findings=tuple(filterfalse(_says_cases_are_missing, findings)),
         default_metric=said.get("default metric"),
         trials=said.get("trials"),
         aggregate=said.get("aggregate"),
+        balance=said.get("balance"),
     )
-    return Run(table, order.by_id(stack([run.rows for run in batches]).rechunk()))
+    return Run(table, by_id(stack([run.rows for run in batches]).rechunk()))
 
 
-def repeated(rounds: Sequence[Run]) -> Run:
-    """Rounds over the same cases, as further trials."""
+def join_rounds(rounds: Sequence[Run]) -> Run:
+    """Return rounds over the same cases, as further trials."""
     if len(rounds) == 1:
         return rounds[0]
     frames = []
@@ -75,11 +72,17 @@ def repeated(rounds: Sequence[Run]) -> Run:
     return Run(replace(whole.table, trials=trials), whole.rows)
 
 
+def _says_cases_are_missing(finding: Finding) -> bool:
+    """A batch is meant to hold only some of a benchmark's cases."""
+    remark = finding.params.get("remark")
+    return isinstance(remark, Finding) and remark.key == "log.part"
+
+
 def _facts(table: Table) -> Iterator[tuple[str, Any]]:
     yield from ((fact.replace("_", " "), getattr(table, fact)) for fact in _AGREED)
     yield from ((f"grader of {name or 'the scores'}", by) for name, by in table.graders.items())
     yield from ((f"version of {name}", version) for name, version in table.tasks.items())
 
 
-def _merged(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _merge(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for mapping in mappings for key, value in mapping.items()}

@@ -36,9 +36,9 @@ class Looks:
         sizes: The units run after each batch: independent inputs, or clusters.
         alpha: What these looks may spend of the policy's alpha.
         levels: The level of each look, unless there is only one.
-        whole: Why there is only one look, after the last batch, if so.
+        one_look: What allows only one look, after the last batch, if anything does.
         unit_size: The inputs in the unit that the average case is in.
-        owed: The units that it takes to include every case marked must_pass.
+        for_must_pass: The units that it takes to include every case marked must_pass.
         for_slices: Those that it takes for each slice to have 20 units, or all of its own.
     """
 
@@ -46,22 +46,16 @@ class Looks:
     sizes: tuple[int, ...]
     alpha: float
     levels: tuple[float, ...]
-    whole: str | None = None
+    one_look: Finding | None = None
     unit_size: float = 1.0
-    owed: int = 0
+    for_must_pass: int = 0
     for_slices: int = 0
 
     @classmethod
     def of(cls, units: int, policy: Policy, how: RunOptions) -> Self:
         if (how.reserve or how.top_up) and policy.rule.test != "interval":
             raise Refusal.of("gate_has_no_top_up", gate=policy.gate)
-        whole = None
-        if how.top_up or how.no_early_stop:
-            whole = "a top-up" if how.top_up else "--no-early-stop"
-        elif policy.rule.test != "interval":
-            whole = f"the {policy.gate} gate"
-        elif policy.method == "t":
-            whole = "--method t"
+        one_look = _one_look_option(policy, how)
         share = RESERVED if how.top_up else 1 - RESERVED if how.reserve else 1
         alpha = policy.alpha if share == 1 else float(f"{policy.alpha * share:.12g}")
         sizes = sequential.look_sizes(units, policy.fewest_cases, how.batches)
@@ -69,30 +63,30 @@ class Looks:
             policy=policy,
             sizes=sizes,
             alpha=alpha,
-            levels=() if whole else sequential.levels(sizes, alpha),
-            whole=whole,
+            levels=() if one_look else sequential.levels(sizes, alpha),
+            one_look=one_look,
         )
 
-    def fitted(self, first: Evidence) -> Self:
-        """With what only the first batch can tell: what kind of scores these are."""
-        return replace(self, whole=self.whole or _one_look(first))
+    def limited_by(self, first: Evidence) -> Self:
+        """Return the looks, cut to one if the kind of scores in the first batch requires it."""
+        return replace(self, one_look=self.one_look or _one_look_evidence(first))
 
     def taken(self, batches: int) -> int:
-        """The looks that so many batches allow."""
-        return int(batches == len(self.sizes)) if self.whole else batches
+        """Return the looks that so many batches allow."""
+        return int(batches == len(self.sizes)) if self.one_look else batches
 
     def at(self, batch: int, evidence: Evidence, *, go_on: bool = False) -> Look:
-        """The look after this batch, counted from 0."""
+        """Return the look after this batch, counted from 0."""
         last = batch == len(self.sizes) - 1
-        level = self.alpha if self.whole else self.levels[batch]
-        asked = replace(self.policy, alpha=level if self.whole else max(level, _LEAST_LEVEL))
+        level = self.alpha if self.one_look else self.levels[batch]
+        asked = replace(self.policy, alpha=level if self.one_look else max(level, _LEAST_LEVEL))
         if last:
             return Look(self._decide(evidence, asked), "complete")
         seen = {f"{name}={v}" for name, group in evidence.slices.items() for v in group.values}
         required = tuple(each for each in asked.require_slice if each in seen)
         complete = len(required) == len(asked.require_slice)
         asked = replace(asked, require_slice=required, slice=tuple(asked.slice_fields))
-        if self.whole or _one_look(evidence) or level < _LEAST_LEVEL:
+        if self.one_look or _one_look_evidence(evidence) or level < _LEAST_LEVEL:
             return Look(self._decide(evidence, asked))
         if self.unit_size > 1:
             evidence = evidence.viewed(lambda sample: replace(sample, unseen=self.unit_size))
@@ -104,7 +98,7 @@ class Looks:
         return Look(decision, "futile" if futile else None)
 
     def _may_pass(self, units: int, decision: Decision) -> bool:
-        """Whether a pass can stand on so many units, whatever the others hold."""
+        """Return whether a pass can stand on so many units, whatever the others hold."""
         evidence = decision.evidence
         # Where only the results mark cases must_pass, any case that is not yet run may be one.
         marked = evidence.must_pass is not None and bool(evidence.must_pass.any())
@@ -114,7 +108,11 @@ class Looks:
             for check, sample in evidence.checks.items()
             if isinstance(check, Guard)
         )
-        needed = (self.owed or marked * self.sizes[-1], self.for_slices, assumes * TO_MEET_THE_RARE)
+        needed = (
+            self.for_must_pass or marked * self.sizes[-1],
+            self.for_slices,
+            assumes * TO_MEET_THE_RARE,
+        )
         slices = (
             r.assessed for r in decision.results if r.assessed and isinstance(r.subject, tuple)
         )
@@ -134,8 +132,8 @@ class Looks:
             last = self.sizes[batch], self.sizes[-1], self.levels[-1]
             return float(sequential.chance(gap, float(np.var(gains)), width, *last))
 
-        hopeful = sample if self.policy.trust_holes else sample.with_baseline_holes_at_best()
-        return chance(1, hopeful) < sequential.FUTILE and chance(-1, sample) < sequential.LIKELY
+        best_case = sample if self.policy.trust_holes else sample.with_baseline_holes_at_best()
+        return chance(1, best_case) < sequential.FUTILE and chance(-1, sample) < sequential.LIKELY
 
 
 def unfinished(decision: Decision, stopped: Stopped) -> Decision:
@@ -151,15 +149,31 @@ def unfinished(decision: Decision, stopped: Stopped) -> Decision:
     return decision.withheld(reason, *doubts)
 
 
-def _one_look(evidence: Evidence) -> str | None:
-    """Return what is asked here, if anything, whose test holds only for a single, whole look."""
+def _one_look_option(policy: Policy, how: RunOptions) -> Finding | None:
+    """Return an option whose test holds only for one look at all the cases, if any is given."""
+    if policy.rule.test != "interval" and not how.no_early_stop:
+        return Finding("one_look.gate", gate=policy.gate)
+    if policy.method == "t":
+        return Finding("one_look.method")
+    given = {
+        "top_up": how.top_up,
+        "no_early_stop": how.no_early_stop,
+        "weight": policy.weight,
+        "balance": policy.balance in policy.case_fields,
+    }
+    option = next((name for name, is_given in given.items() if is_given), None)
+    return Finding("one_look.option", option=option) if option else None
+
+
+def _one_look_evidence(evidence: Evidence) -> Finding | None:
+    """Return a kind of score whose test holds only for one look at all the cases, if any."""
     for sample in (sample for sample in evidence.compared if sample.is_pooled):
-        return sample.metric.name
+        return Finding("one_look.metric", metric=sample.metric.name)
     for limit, sample in evidence.limits.items():
-        return f"the {limit.kind} on {sample.metric.name}"
+        return Finding("one_look.limit", kind=limit.kind, metric=sample.metric.name)
     if evidence.trusted is not None:
-        return "--trusted"
+        return Finding("one_look.option", option="trusted")
     for check, sample in ((None, evidence.primary), *evidence.checks.items()):
         if sample.metric.bounds is None and not (isinstance(check, Guard) and sample.metric.usage):
-            return f"{sample.metric.name}, which has no range,"
+            return Finding("one_look.no_range", metric=sample.metric.name)
     return None

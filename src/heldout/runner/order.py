@@ -12,15 +12,12 @@ import numpy as np
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.core.options import HOLES, Files, Reading, RunOptions
+from heldout.core.options import HOLES, NO_COLUMN, Files, Reading, RunOptions
 from heldout.core.policy import Policy
 from heldout.engine.measure import Inputs, Loaded
 from heldout.engine.selection import CLUSTER, NO_VALUE, select, slice_column
 from heldout.readers import Data
-from heldout.readers.columns import (
-    PLACE,
-    POSITION,
-)
+from heldout.readers.columns import PLACE, POSITION
 from heldout.readers.table import Record
 from heldout.runner.looks import Looks
 from heldout.schema.cases import AlignedRuns
@@ -53,7 +50,7 @@ class Loader(Protocol):
 
 
 @dataclass(frozen=True)
-class Material:
+class Workload:
     """All that is read before anything is run. Under a seal it is the optimize side.
 
     Attributes:
@@ -78,7 +75,7 @@ class Material:
         loaded = loader.load(stored, files, policy, with_text=with_text, to_run=True)
         loaded = replace(loaded, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
         assert loaded.suite is not None
-        return cls(loaded, loaded.suite, _units(loaded), files.into(Reading), loader)
+        return cls(loaded, loaded.suite, _select_cases(loaded), files.into(Reading), loader)
 
     @property
     def policy(self) -> Policy:
@@ -100,7 +97,7 @@ class Material:
             self.loader.require_fields(reading, [inputs.candidate, inputs.baseline, self.suite])
 
     def digests(self, ids: Sequence[str]) -> dict[str, str]:
-        """Of these cases, and of all that was read about them, and how."""
+        """Return digests of these cases, of all that was read about them, and how."""
         loaded, wanted = self.loaded, pl.Series(ids, dtype=pl.String)
         read = {"stored baseline": loaded.runs.get("baseline")}
         found = {"cases": digest({case: self.records.get(case) for case in ids})}
@@ -116,22 +113,19 @@ def digest(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value, enc_hook=str, order="sorted")).hexdigest()
 
 
-def _units(loaded: Loaded) -> pl.DataFrame:
-    """The engine's own selection, made before there are results."""
+def _select_cases(loaded: Loaded) -> pl.DataFrame:
+    """Return `Workload.cases`: the engine's own selection, made before there are results."""
     assert loaded.suite is not None
     aligned, policy = AlignedRuns.of(loaded.runs, loaded.suite), loaded.policy
     for run in (run for run in aligned.arms if run.rows.is_empty() and aligned.cases.height):
         raise Refusal.of("baseline_lacks_cases", run.name, case=aligned.cases["id"][0])
-    # Results may bring the fields of slices. A cluster must be known beforehand.
-    aligned = select(aligned, replace(policy, slice=(), require_slice=()), loaded.scope).aligned
+    # Results may bring the fields of slices and weights. A cluster must be known beforehand.
+    before = replace(policy, slice=(), require_slice=(), weight=None, balance=NO_COLUMN)
+    aligned = select(aligned, before, loaded.scope).aligned
     for name, value in sorted(policy.required_slices):
         if (known := aligned.field(name)) is not None and value not in known.fill_null(NO_VALUE):
-            raise Refusal.of(
-                "no_such_slice.run",
-                name=name,
-                value=value,
-                known=known.drop_nulls().unique().sort(),
-            )
+            offered = known.drop_nulls().unique().sort()
+            raise Refusal.of("no_such_slice.run", name=name, value=value, known=offered)
     cases = aligned.cases
     if cases.is_empty():
         raise Refusal.of("no_case_selected", loaded.suite.name)
@@ -153,12 +147,12 @@ class Order:
     ids: list[str]
     ends: list[int]
     unit_size: float
-    owed: int
+    for_must_pass: int
     for_slices: int
 
     @classmethod
-    def of(cls, material: Material, seed: int, only: Collection[str] | None = None) -> Self:
-        cases = material.cases
+    def of(cls, workload: Workload, seed: int, only: Collection[str] | None = None) -> Self:
+        cases = workload.cases
         if only is not None:
             cases = cases.filter(pl.col("id").is_in(list(only)))
         grouped = cases.group_by("unit").agg("id", pl.n_unique("input"), pl.any("must_pass"))
@@ -168,8 +162,8 @@ class Order:
             ids=list(chain.from_iterable(members[unit] for unit in units)),
             ends=list(accumulate(len(members[unit]) for unit in units)),
             unit_size=weighted_size(grouped["input"].to_numpy().astype(np.float64)),
-            for_slices=_units_for_slices(cases, units, material.policy),
-            owed=max((n for n, unit in enumerate(units, 1) if unit in marked), default=0),
+            for_slices=_units_for_slices(cases, units, workload.policy),
+            for_must_pass=max((n for n, unit in enumerate(units, 1) if unit in marked), default=0),
         )
 
     def first(self, units: int) -> list[str]:
@@ -177,7 +171,12 @@ class Order:
 
     def looks(self, policy: Policy, how: RunOptions) -> Looks:
         looks = Looks.of(len(self.ends), policy, how)
-        return replace(looks, unit_size=self.unit_size, owed=self.owed, for_slices=self.for_slices)
+        return replace(
+            looks,
+            unit_size=self.unit_size,
+            for_must_pass=self.for_must_pass,
+            for_slices=self.for_slices,
+        )
 
 
 def _units_for_slices(cases: pl.DataFrame, order: list[str], policy: Policy) -> int:
@@ -188,8 +187,6 @@ def _units_for_slices(cases: pl.DataFrame, order: list[str], policy: Policy) -> 
     columns = [slice_column(name) for name in policy.slice_fields]
     if not columns or not set(columns) <= set(cases.columns):
         return len(order) if columns else 0
-    placed = cases.join(pl.DataFrame({"unit": order}).with_row_index("place", 1), on="unit")
-    reached = pl.col("place").unique().sort().head(_UNITS_OF_A_SLICE).max()
-    return max(
-        int(placed.group_by(name).agg(reached)["place"].to_numpy().max()) for name in columns
-    )
+    ranked = cases.join(pl.DataFrame({"unit": order}).with_row_index("place", 1), on="unit")
+    enough = pl.col("place").unique().sort().head(_UNITS_OF_A_SLICE).max()
+    return max(int(ranked.group_by(name).agg(enough)["place"].to_numpy().max()) for name in columns)

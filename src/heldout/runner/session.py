@@ -1,37 +1,36 @@
 """Batches and looks in turn, until the engine or a budget ends the run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
-import numpy as np
 import polars as pl
 
 from heldout.baselines.comparison import measure
 from heldout.core import options, phrases, progress
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import RunInfo, RunOptions, Stopped
-from heldout.core.wording import quoted
 from heldout.engine.decision import Decision
 from heldout.engine.measure import Inputs
-from heldout.engine.paired import Evidence, Paired
+from heldout.engine.paired import Evidence
 from heldout.engine.pairing import Measured
 from heldout.readers import cells, columns
-from heldout.runner import arms as arming
-from heldout.runner.arms import SystemRun
+from heldout.runner.arms import SystemRun, batches, first_error, run_missing, total_cost
 from heldout.runner.function import Caller
 from heldout.runner.looks import Looks, unfinished
-from heldout.runner.order import Material, Order
+from heldout.runner.order import Order, Workload
+from heldout.runner.systems import versions
+from heldout.schema import weights
 from heldout.schema.run import Run
-from heldout.stats import flakiness as exact
-from heldout.stats.base import Bools, Ints
-from heldout.stats.flakiness import reruns_needed
+from heldout.stats.base import Bools
 
 FIRST = ("1",)
 
 
 @dataclass(frozen=True)
-class Stage:
+class Schedule:
     """A first run or its top-up. Each of `rounds` runs every case once."""
 
     order: Order
@@ -41,12 +40,15 @@ class Stage:
     def ids(self, batch: int) -> list[str]:
         return self.order.first(self.looks.sizes[batch])
 
+    def with_one_look(self, why: Finding) -> Self:
+        return replace(self, looks=replace(self.looks, one_look=self.looks.one_look or why))
+
 
 @dataclass(frozen=True)
-class Reached:
-    """Where a stage stands after one of its batches."""
+class Checkpoint:
+    """The measurement and the decision after one batch."""
 
-    stage: Stage
+    schedule: Schedule
     batch: int
     inputs: Inputs
     measured: Measured
@@ -64,7 +66,7 @@ class Session:
         looking: A look has begun and not ended.
     """
 
-    material: Material
+    workload: Workload
     arms: list[SystemRun]
     how: RunOptions
     caller: Caller | None
@@ -72,114 +74,149 @@ class Session:
     looked: bool = False
     looking: bool = False
 
-    def play(self, stage: Stage) -> Reached:
-        reached, sizes = None, stage.looks.sizes
+    def run_batches(self, schedule: Schedule) -> Checkpoint:
+        checkpoint, sizes = None, schedule.looks.sizes
         for batch in range(len(sizes)):
-            ids = stage.ids(batch)
-            if (self.until and len(ids) > self.until.cases_run) or not self.fill(stage.rounds, ids):
+            ids = schedule.ids(batch)
+            if (self.until and len(ids) > self.until.cases_run) or not self.fill(
+                schedule.rounds, ids
+            ):
                 break
             if self.how.max_cost is not None and self.cost() is None:
                 raise Refusal.of("cost_not_reported")
-            if not stage.looks.whole or batch in (0, len(sizes) - 1):
-                reached = self.look(stage, batch)
-                stage, self.looked = reached.stage, True
-            assert reached is not None
-            if reached.stopped == "futile":
-                reached = replace(reached, decision=unfinished(reached.decision, "futile"))
-            if reached.stopped:
-                return reached
-            progress.say(partial(self._standing, stage, ids, reached.decision))
-        if reached is None:
+            if not schedule.looks.one_look or batch in (0, len(sizes) - 1):
+                checkpoint = self.look(schedule, batch)
+                schedule, self.looked = checkpoint.schedule, True
+            assert checkpoint is not None
+            if checkpoint.stopped == "futile":
+                checkpoint = replace(checkpoint, decision=unfinished(checkpoint.decision, "futile"))
+            if checkpoint.stopped:
+                return checkpoint
+            progress.say(partial(self._progress_line, schedule, ids, checkpoint.decision))
+        if checkpoint is None:
             if self.caller is None:
                 raise Refusal.of("run_unfinished", cases=len(ids))
             raise Refusal.of("budget_too_small", cases=len(ids))
-        if reached.batch != batch - 1:
-            reached = self.look(stage, batch - 1)
-        return replace(reached, decision=unfinished(reached.decision, "budget"), stopped="budget")
+        if checkpoint.batch != batch - 1:
+            checkpoint = self.look(schedule, batch - 1)
+        return replace(
+            checkpoint, decision=unfinished(checkpoint.decision, "budget"), stopped="budget"
+        )
 
-    def look(self, stage: Stage, batch: int, flaky: Bools | None = None) -> Reached:
-        """`flaky` marks the inputs whose loss did not recur when they were run again."""
-        ids, last = stage.ids(batch), batch == len(stage.looks.sizes) - 1
-        self.looking = True
-        inputs = self.inputs(stage.rounds, ids)
+    def look(
+        self,
+        schedule: Schedule,
+        batch: int,
+        flaky: Bools | None = None,
+        reruns: Sequence[str] = (),
+        doubts: Sequence[Finding] = (),
+    ) -> Checkpoint:
+        """Decide after a batch. `flaky` marks the inputs whose loss did not recur in `reruns`."""
+        ids, last = schedule.ids(batch), batch == len(schedule.looks.sizes) - 1
+        policy, self.looking = self.workload.policy, True
+        inputs = self.inputs(schedule.rounds, ids)
         if inputs.trusted is not None and not last:  # These cases may have no label yet.
-            stage = replace(stage, looks=replace(stage.looks, whole="--trusted"))
+            schedule = schedule.with_one_look(Finding("one_look.option", option="trusted"))
             inputs = replace(inputs, trusted=None)
         if batch == 0:
-            self.material.require_fields(inputs, holes=False)
-        measured = measure(inputs, self.material.policy)
+            self.workload.require_fields(inputs, holes=False)
+        mixed = self._mixed_versions(ids, [*schedule.rounds, *reruns])
+        measured = self._with_doubts(measure(inputs, policy), [*mixed, *doubts])
         if flaky is not None:
             measured = replace(measured, evidence=replace(measured.evidence, flaky=flaky))
+        if field := weights.balanced_by(measured.aligned, policy):
+            schedule = schedule.with_one_look(Finding("one_look.balance", field=field))
         if batch == 0:
-            looks = stage.looks.fitted(measured.evidence)
-            if self.material.loaded.runs and not (looks.whole or last):
-                looks = looks.fitted(self._with_all_stored(inputs))
-            stage = replace(stage, looks=looks)
-        look = stage.looks.at(batch, measured.evidence, go_on=last or self._goes_on(stage, batch))
+            looks = schedule.looks.limited_by(measured.evidence)
+            if self.workload.loaded.runs and not (looks.one_look or last):
+                looks = looks.limited_by(self._on_all_cases(inputs))
+            schedule = replace(schedule, looks=looks)
+        go_on = last or self._goes_on(schedule, batch)
+        look = schedule.looks.at(batch, measured.evidence, go_on=go_on)
+        if look.stopped == "decided" and look.decision.verdict == "pass":
+            # The cases so far may not show a doubt that all of them do, such as copied inputs.
+            with suppress(Refusal):  # The cases that are not yet run lack something.
+                measured = self._with_doubts(measured, self._on_all_cases(inputs).run_doubts)
+            if measured.evidence.run_doubts:
+                look = schedule.looks.at(batch, measured.evidence, go_on=go_on)
         if look.stopped and look.decision.verdict == "pass":
-            self.material.require_fields(inputs, holes=True)
+            self.workload.require_fields(inputs, holes=True)
         self.looking = False
-        return Reached(stage, batch, inputs, measured, look.decision, look.stopped)
+        return Checkpoint(schedule, batch, inputs, measured, look.decision, look.stopped)
 
-    def _with_all_stored(self, inputs: Inputs) -> Evidence:
-        """A stored baseline shows now what its scores are like on the cases still to come."""
-        policy = self.material.policy
+    def _mixed_versions(self, ids: Sequence[str], rounds: Sequence[str]) -> list[Finding]:
+        """Return a doubt if these cases were run with several versions of a file or variable."""
+        records = [each.done for arm in self.arms for each in arm.within(rounds, ids)]
+        changed = [name for name, seen in versions(records).items() if len(seen) > 1]
+        return [Finding("edited_between_batches", changed=changed)] if changed else []
+
+    def _with_doubts(self, measured: Measured, doubts: Iterable[Finding]) -> Measured:
+        """Return the measurement with further doubts about a whole run."""
+        known = {doubt.code for doubt in measured.evidence.run_doubts}
+        new = [doubt for doubt in doubts if doubt.code not in known]
+        standing = (doubt for doubt in new if doubt.code not in self.workload.policy.accept)
+        evidence = replace(measured.evidence, run_doubts=(*measured.evidence.run_doubts, *standing))
+        return replace(measured, findings=(*measured.findings, *new), evidence=evidence)
+
+    def _on_all_cases(self, inputs: Inputs) -> Evidence:
+        """Return the evidence with the cases still to come, which a stored baseline has run."""
+        policy = self.workload.policy
         policy = replace(policy, allow_difference=(*policy.allow_difference, "scale"))
-        return measure(replace(inputs, scope=self.material.loaded.scope), policy).evidence
+        return measure(replace(inputs, scope=self.workload.loaded.scope), policy).evidence
 
-    def _goes_on(self, stage: Stage, batch: int) -> bool:
+    def _goes_on(self, schedule: Schedule, batch: int) -> bool:
         """A run that once went on does not give up at the same look when it is resumed."""
         if self.until is not None:
-            return self.until.stopped != "futile" or len(stage.ids(batch)) < self.until.cases_run
-        return self.how.go_on or not self._owed(stage.rounds, stage.ids(batch + 1))
+            return self.until.stopped != "futile" or len(schedule.ids(batch)) < self.until.cases_run
+        return self.how.go_on or not self._count_missing(schedule.rounds, schedule.ids(batch + 1))
 
     def inputs(self, rounds: Sequence[str], ids: Sequence[str]) -> Inputs:
-        """These cases alone. The others are left out, and are no holes."""
-        loaded, every = self.material.loaded, self.material.cases["id"]
-        runs = {**loaded.runs, **{arm.role: arm.results(rounds, ids) for arm in self.arms}}
+        """Return the inputs for these cases alone. The others are left out, and are no holes."""
+        loaded, every = self.workload.loaded, self.workload.cases["id"]
+        runs = {**loaded.runs, **{arm.role: arm.as_run(rounds, ids) for arm in self.arms}}
         unrun = every.filter(~every.is_in(pl.Series(ids, dtype=pl.String).implode()))
         scope = loaded.scope
         if len(unrun):
             scope = replace(scope, excluded={**scope.excluded, "not_run": unrun.to_list()})
-        return replace(loaded, runs=_comparable(runs), scope=scope).pair(*options.ROLES)
+        return replace(loaded, runs=_with_shared_fields(runs), scope=scope).pair(*options.ROLES)
 
     def fill(self, rounds: Sequence[str], ids: Sequence[str]) -> bool:
-        """Whether the arms have run these cases, after running what the budgets allow."""
-        if not (owed := self._owed(rounds, ids)):
+        """Run what is missing of these cases, and return whether the budgets allowed it."""
+        if not (missing := self._count_missing(rounds, ids)):
             return True
         if self.caller is None or len(ids) > (self.how.max_cases or len(ids)):
             return False
         if self.how.max_cost is not None and (spent := self.cost()) is not None:
-            paid = sum(len(done.ids) for done in arming.batches(self.arms))
-            if spent * (1 + owed / paid) > self.how.max_cost * (1 + 1e-9):
+            paid = sum(len(done.ids) for done in batches(self.arms))
+            if spent * (1 + missing / paid) > self.how.max_cost * (1 + 1e-9):
                 return False
-        sound = [arm for arm in self.arms if not arming.first_error(arm)]
+        sound = [arm for arm in self.arms if not first_error(arm)]
         for round in rounds:
-            arming.fill(self.arms, round, ids, self.material, self.caller, self.how.timeout)
+            run_missing(self.arms, round, ids, self.workload, self.caller, self.how.timeout)
         for arm in sound:
-            if error := arming.first_error(arm):
-                line = f"The {arm.role}'s first error, which is a hole: {quoted(error, 300)}"
+            if error := first_error(arm):
+                line = Finding("first_error", role=arm.role, error=error).message
                 progress.say(partial(str, line), lasting=True)
         return True
 
-    def _owed(self, rounds: Sequence[str], ids: Sequence[str]) -> int:
+    def _count_missing(self, rounds: Sequence[str], ids: Sequence[str]) -> int:
         return sum(len(arm.missing(round, ids)) for arm in self.arms for round in rounds)
 
     def cost(self) -> float | None:
-        return arming.cost([part for arm in self.arms for part in arm.parts])
+        return total_cost([part for arm in self.arms for part in arm.results])
 
-    def _standing(self, stage: Stage, ids: Sequence[str], decision: Decision) -> str:
-        line = f"{len(ids):,} of {len(stage.order.ids):,} cases"
-        if not stage.looks.whole:
+    def _progress_line(self, schedule: Schedule, ids: Sequence[str], decision: Decision) -> str:
+        line = f"{len(ids):,} of {len(schedule.order.ids):,} cases"
+        if not schedule.looks.one_look:
             e = decision.assessed.estimate
             ends = (phrases.signed(end, e.rate) for end in (e.lower, e.upper))
             line += f": {phrases.change(e.delta, e.rate)} ({' to '.join(ends)})"
-        spent = arming.cost([part for arm in self.arms for part in arm.within(stage.rounds, ids)])
+        spent = total_cost([part for arm in self.arms for part in arm.within(schedule.rounds, ids)])
         return line if spent is None else f"{line}, cost {phrases.number(spent)}"
 
 
-def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
-    """An arm that has only crashed so far has shown no fields, so it is lent the other's."""
+def _with_shared_fields(runs: dict[str, Run]) -> dict[str, Run]:
+    """Give an arm that has only crashed so far the other's fields, with no values."""
     bare = {columns.PLACE, "id", "trial"}
     crashed = [role for role, run in runs.items() if set(run.rows.columns) - bare == {"error"}]
     if len(crashed) == len(runs):
@@ -190,51 +227,3 @@ def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
         lent = {name: None for name in other.columns if name not in runs[role].rows.columns}
         runs[role] = replace(runs[role], rows=runs[role].rows.with_columns(**lent))
     return runs
-
-
-def settled(
-    suspects: Paired, reruns: Sequence[Paired], alpha: float, stored: Ints | None = None
-) -> Bools:
-    """A rerun passes if it is nearer to the baseline's first score than to the candidate's.
-
-    No hole clears a suspect. A baseline that cannot be rerun has so many `stored` repeats of each
-    suspect. It is taken to pass always or, on a yes/no score, as often as it did in those. Fewer
-    repeats than reruns cannot show that it was steadier than a candidate that passes over a fifth.
-    """
-    metric, count = suspects.metric, len(reruns)
-    bar = metric.sign * (suspects.baseline + suspects.candidate) / 2
-    before = np.sum(
-        [~(metric.sign * r.with_baseline_holes_at_best().baseline < bar) for r in reruns], axis=0
-    )
-    after = np.sum([metric.sign * r.candidate > bar for r in reruns], axis=0)
-    if stored is not None and metric.rate:
-        before = np.ceil(
-            count * np.abs(suspects.with_baseline_holes_at_best().baseline - metric.worst) - 1e-9
-        )
-    passes = list(zip(before.astype(int).tolist(), after.tolist(), strict=True))
-    named = np.array(exact.broken(passes, count, alpha), dtype=bool)
-    return named if stored is None else named & ((5 * after <= count) | (stored >= count))
-
-
-def confirmed(session: Session, reached: Reached) -> tuple[Reached, list[str]]:
-    """The last look again, knowing which cases broke, and the rounds that showed it."""
-    units, sample = reached.measured.units, reached.measured.evidence.primary
-    worse = sample.gains < 0
-    ids = units.aligned.cases["id"].filter(worse[units.of_case]).to_list()
-    policy = session.material.policy
-    rounds = [f"rerun {n + 1}" for n in range(reruns_needed(int(worse.sum()), policy.alpha))]
-    if not session.fill(rounds, ids):
-        raise Refusal.of("budget_too_small.reruns", rounds=len(rounds), cases=len(ids))
-    flaky = worse.copy()  # Only a case that is run again can be cleared.
-    if ids:
-        reruns = []
-        for round in rounds:
-            inputs = replace(session.inputs([round], ids), trusted=None)
-            inputs = replace(inputs, scope=replace(inputs.scope, may_be_disjoint=True))
-            reruns.append(measure(inputs, policy).evidence.primary)
-        stored = units.arms[0].runs[worse] if len(session.arms) == 1 else None
-        flaky[worse] = ~settled(sample.take(worse), reruns, policy.alpha, stored)
-    again = session.look(reached.stage, reached.batch, flaky)
-    if reached.stopped == "futile":
-        again = replace(again, decision=unfinished(again.decision, "futile"))
-    return replace(again, stopped=reached.stopped), rounds

@@ -15,10 +15,10 @@ from types import CodeType
 from heldout.runner.command import Command
 from heldout.runner.function import Function
 from heldout.runner.order import digest
-from heldout.runner.work import Done
+from heldout.runner.work import BatchRecord
 
 System = Command | Function
-# Values, each with the name of the variable that it was reached through, if any.
+# Values, each with the name of the variable that it was checkpoint through, if any.
 _Pieces = Iterator[tuple[str, object]]
 # The version of what changed while a batch ran. It is taken for the system's own, like a log.
 _WRITTEN = ""
@@ -26,14 +26,14 @@ _FIRST_BYTES = 2**24
 
 
 def identity(system: System) -> str:
-    """A digest of a command's words, or of a function's code and what was bound to it."""
+    """Return a digest of a command's words, or of a function's code and what was bound to it."""
     if isinstance(system, Command):
         return digest(system.words)
     return digest([ascii(piece) for name, piece in _pieces(system, set()) if not name])
 
 
 def used(system: System | None, role: str) -> dict[str, str]:
-    """The version of each file that a command names, or each variable that a function reads."""
+    """Return the version of each file that a command names, or variable that a function reads."""
     found: dict[str, str] = {}
     if not isinstance(system, Command):
         for name, piece in _pieces(system, set()):
@@ -47,19 +47,20 @@ def used(system: System | None, role: str) -> dict[str, str]:
     return found
 
 
-def steady(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
+def mark_written(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
+    """Return the versions after a batch, with a mark for those that changed while it ran."""
     return {name: now if now == before.get(name) else _WRITTEN for name, now in after.items()}
 
 
-def versions(batches: Sequence[Done]) -> dict[str, set[str]]:
+def versions(batches: Sequence[BatchRecord]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for name, version in (pair for done in batches for pair in done.used.items()):
         found.setdefault(name, set()).add(version)
     return {name: seen for name, seen in found.items() if _WRITTEN not in seen}
 
 
-def edited(now: dict[str, str], batches: Sequence[Done]) -> list[str]:
-    """What none of these batches was run with, as it is now."""
+def edited(now: dict[str, str], batches: Sequence[BatchRecord]) -> list[str]:
+    """Return the files and variables whose present version none of these batches was run with."""
     return [
         name for name, seen in versions(batches).items() if name in now and now[name] not in seen
     ]

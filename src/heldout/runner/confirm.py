@@ -1,0 +1,72 @@
+"""--confirm-broken: running the cases that got worse again, to tell broken from flaky."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from heldout.baselines.comparison import measure
+from heldout.core.findings import Finding, Refusal
+from heldout.engine.paired import Paired
+from heldout.runner.looks import unfinished
+from heldout.runner.session import Checkpoint, Session
+from heldout.stats import flakiness
+from heldout.stats.base import Bools, Ints
+
+
+def find_broken(
+    suspects: Paired, reruns: Sequence[Paired], alpha: float, stored: Ints | None = None
+) -> tuple[Bools, Bools]:
+    """Return the suspects that the reruns show to be broken, and those that they leave unclear.
+
+    A rerun passes if it is nearer to the baseline's first score than to the candidate's. No hole
+    or doubtful row clears a suspect.
+
+    A baseline that cannot be rerun has so many `stored` repeats of each suspect. It is taken to
+    pass always or, on a yes/no score, as often as it did in those. Fewer repeats than reruns cannot
+    show that it was steadier than a candidate that passes over a fifth, so such a case is unclear.
+    """
+    metric, count = suspects.metric, len(reruns)
+    bar = metric.sign * (suspects.baseline + suspects.candidate) / 2
+    worst = [rerun.with_doubts_at_worst().with_baseline_holes_at_best() for rerun in reruns]
+    before = np.sum([~(metric.sign * rerun.baseline < bar) for rerun in worst], axis=0)
+    after = np.sum([metric.sign * rerun.candidate > bar for rerun in worst], axis=0)
+    if stored is not None and metric.rate:
+        share = np.abs(suspects.with_baseline_holes_at_best().baseline - metric.worst)
+        before = np.ceil(count * share - 1e-9)
+    passes = list(zip(before.astype(int).tolist(), after.tolist(), strict=True))
+    shown = np.array(flakiness.broken(passes, count, alpha), dtype=bool)
+    unclear = shown & (5 * after > count) & (stored is not None and stored < count)
+    return shown & ~unclear, unclear
+
+
+def confirm_broken(session: Session, last: Checkpoint) -> tuple[Checkpoint, list[str]]:
+    """Return the last look again, knowing which cases broke, and the rounds that showed it."""
+    units, sample = last.measured.units, last.measured.evidence.primary
+    policy, worse = session.workload.policy, sample.gains < 0
+    ids = units.aligned.cases["id"].filter(worse[units.of_case]).to_list()
+    needed = flakiness.reruns_needed(int(worse.sum()), policy.alpha)
+    rounds = [f"rerun {n + 1}" for n in range(needed)]
+    if not session.fill(rounds, ids):
+        raise Refusal.of("budget_too_small.reruns", rounds=needed, cases=len(ids))
+    broken, unclear = np.zeros((2, len(worse)), dtype=bool)
+    if ids:
+        reruns = []
+        for round in rounds:
+            inputs = replace(session.inputs([round], ids), trusted=None)
+            inputs = replace(inputs, scope=replace(inputs.scope, may_be_disjoint=True))
+            reruns.append(measure(inputs, policy).evidence.primary)
+        stored = units.arms[0].runs[worse] if len(session.arms) == 1 else None
+        broken[worse], unclear[worse] = find_broken(
+            sample.take(worse), reruns, policy.alpha, stored
+        )
+    flaky = worse & ~broken
+    again = session.look(last.schedule, last.batch, flaky, rounds)
+    if unclear.any() and again.decision.verdict == "pass":
+        strict = session.look(last.schedule, last.batch, flaky & ~unclear, rounds)
+        if strict.decision.verdict != "pass":
+            doubt = Finding("flaky_unconfirmed", cases=int(unclear.sum()))
+            again = session.look(last.schedule, last.batch, flaky, rounds, [doubt])
+    if last.stopped == "futile":
+        again = replace(again, decision=unfinished(again.decision, "futile"))
+    return replace(again, stopped=last.stopped), rounds
