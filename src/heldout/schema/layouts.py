@@ -155,7 +155,7 @@ def _laid_out(table: Table, layout: Layout) -> Table:
         rows = rows.with_columns(pl.when(pl.n_unique("expected").over("id") == 1).then("expected"))
     table = replace(table, rows=rows, format=layout.name)
     if layout.benchmark and set(rows["id"]) < layout.benchmark:
-        table = support.short_of(table, layout.name, len(layout.benchmark))
+        table = support.mark_short(table, layout.name, len(layout.benchmark))
     if not has_results:  # A test set, all of whose columns describe its cases.
         # Once stored with their ids its records are a plain table, so they must name the input.
         records = table.records and [

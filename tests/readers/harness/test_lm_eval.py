@@ -176,3 +176,19 @@ def test_an_older_results_file_has_the_direction_in_its_configuration():
     config = {"metric_list": [{"metric": "acc", "higher_is_better": False}]}
     run = edited(results={"higher_is_better": {}, "configs": {"toy_mc": config}})
     assert heldout.compare(run, run, metric="acc").primary.lower_is_better
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_a_multiple_choice_question_that_is_its_own_example_is_in_doubt(own):
+    def with_example(rows):
+        for row, other in zip(rows, rows if own else rows[1:] + rows[:1], strict=True):
+            right = other["arguments"][f"gen_args_{other['target']}"]
+            row["example"] = f"{right['arg_0']}{right['arg_1']}\n\n"
+        for row in rows:
+            example = row.pop("example")
+            for request in row["arguments"].values():
+                request["arg_0"] = example + request["arg_0"]
+        return rows
+
+    report = heldout.compare(BASELINE, edited(with_example), metric="acc")
+    assert ("prompt_holds_answer" in codes(report.warnings)) == own

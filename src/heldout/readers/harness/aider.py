@@ -83,6 +83,6 @@ def read(source: Source) -> Table:
         headline=support.means(
             {name: bool(row["scores"][name]) for name in metrics} for row in rows
         ),
-        model=support.the_one((result.model for result in results.values()), "models", source),
+        model=support.require_one((result.model for result in results.values()), "models", source),
         planned=sorted(planned),
     )

@@ -97,7 +97,7 @@ def _result_file(score: Path) -> Path | None:
 def _results(file: Source, category: str, total: int, failures: list[_Failure]) -> list[_Result]:
     """Every case. Most categories number theirs from 0, so that the failures tell the rest."""
     if path := _result_file(file.path):
-        return support.typed(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
+        return support.convert(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
     ids = [f"{category}_{number}" for number in range(total)]
     raw = {each.case(ids): each.model_result_raw or each.model_result for each in failures}
     if not category or category.startswith(("live", "memory", "web")) or raw.keys() - set(ids):
@@ -157,8 +157,8 @@ def read(source: Source) -> Table:
     models, versions, seen, correct = [], [], set(), 0.0
     for file in files:
         first, *others = _lines(file) or [{}]
-        totals = support.typed(first, _Totals, _NAME, file.name)
-        failures = support.typed(others, list[_Failure], _NAME, file.name)
+        totals = support.convert(first, _Totals, _NAME, file.name)
+        failures = support.convert(others, list[_Failure], _NAME, file.name)
         if file.path.name in seen:
             raise Refusal.of("several_runs.bfcl", source.name, path=file.path.name)
         seen.add(file.path.name)
@@ -166,7 +166,7 @@ def read(source: Source) -> Table:
         models += [failure.model_name for failure in failures]
         versions += [named[1]] if (named := _FILE.match(file.path.name)) else []
         correct += totals.accuracy * totals.total_count
-    version = support.the_one(versions, "versions", source)
+    version = support.require_one(versions, "versions", source)
     table = support.build(
         source,
         _NAME,
@@ -174,7 +174,7 @@ def read(source: Source) -> Table:
         metrics={"accuracy": "valid"},
         default_metric="accuracy",
         headline={"accuracy": correct / len(rows)} if rows else {},
-        model=support.the_one(models, "models", source),
+        model=support.require_one(models, "models", source),
         tasks={_NAME: version} if version else {},
         aggregate="mean",
         notes=_notes(rows, len(files)),
@@ -182,5 +182,5 @@ def read(source: Source) -> Table:
     counts = Counter(row["metadata"]["category"] for row in rows)
     for category, count in counts.items():
         if version == "v4" and count < _SIZES.get(category, 0):
-            table = support.short_of(table, category, _SIZES[category])
+            table = support.mark_short(table, category, _SIZES[category])
     return table

@@ -191,7 +191,7 @@ def _traced(source: Source, model: Path, system: str) -> Iterator[support.Placed
         trace = support.read_json(source, path, _Trace, NAME)
         row = case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None)
         times = [t for step in trace.steps for t in (step.model_latency, step.tool_latency)]
-        with support.laid_out(NAME, str(path)):
+        with support.refusing_malformed(NAME, str(path)):
             row |= {"text": _answer(trace), "seconds": support.total(times)}
         yield f"case {quoted(row['id'])}", row
 

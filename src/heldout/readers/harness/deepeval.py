@@ -238,9 +238,9 @@ def _unclear_directions(
 
 
 def read(source: Source) -> Table:
-    run = support.typed(_run(source.document), _Run, _NAME, source.name)
+    run = support.convert(_run(source.document), _Run, _NAME, source.name)
     cases = run.test_cases + run.conversational_test_cases
-    with support.laid_out(_NAME, source.name):
+    with support.refusing_malformed(_NAME, source.name):
         metrics = list(map(_metrics, cases))
         rows = list(map(_record, cases, metrics, _ids(cases)))
     every: Metrics = {}

@@ -73,7 +73,7 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Table:
-    run = support.typed(source.document, _Results, _NAME, source.name)
+    run = support.convert(source.document, _Results, _NAME, source.name)
     rows = list(_rows(run, source.name))
     tested = any(row["plus_status"] is not None for _, row in rows)
     metrics = {name: f"{name}_status" for name in (("base", "plus") if tested else ("base",))}
@@ -90,5 +90,5 @@ def read(source: Source) -> Table:
     )
     for dataset, size in _SIZES.items():
         if 0 < sum(task.startswith(f"{dataset}/") for task in run.eval) < size:
-            table = support.short_of(table, dataset, size)
+            table = support.mark_short(table, dataset, size)
     return table

@@ -172,7 +172,7 @@ def _headline(job: _Job, key: str, rewards: set[str]) -> dict[str, float]:
 def _parts(source: Source) -> tuple[_Job, Path | None]:
     """The job's result, and its folder unless the file was taken out of it."""
     if not source.path.is_dir():
-        job = support.typed(source.document, _Job, _NAME, source.name)
+        job = support.convert(source.document, _Job, _NAME, source.name)
         return job, source.path.parent if source.path.name == "result.json" else None
     path = source.path / "result.json"
     return support.read_json(source, path, _Job, _NAME) if path.is_file() else _Job(), source.path
@@ -219,7 +219,7 @@ def read(source: Source) -> Table:
         metrics={name: f"scores.{name}" for name in sorted(rewards)},
         default_metric="reward" if "reward" in rewards else None,
         headline=_headline(job, key, rewards),
-        model=support.the_one(models, "models", source) or key.rpartition("__")[0],
+        model=support.require_one(models, "models", source) or key.rpartition("__")[0],
         tasks={trial.task_name: trial.task_checksum for trial in kept if trial.task_checksum},
         lost=max(0, job.n_total_trials // (attempts or 1) - len(tasks)) if unfinished else 0,
         trials=attempts,
@@ -227,4 +227,4 @@ def read(source: Source) -> Table:
         notes=[Finding("harbor.shortened")] if shortened else (),
     )
     why = Finding("partial.trials", done=done, trials=job.n_total_trials)
-    return support.stopped(table, why if unfinished else None)
+    return support.mark_stopped(table, why if unfinished else None)

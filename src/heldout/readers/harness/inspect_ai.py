@@ -388,22 +388,22 @@ def _archived(archive: Archive, name: str) -> Iterator[_Sample]:
         try:
             yield _decode_sample(data)
         except (ValueError, RecursionError):  # Inspect writes a bare NaN for "unscored".
-            yield support.typed(jsontext.parse(data, name), _Sample, _NAME, name)
+            yield support.convert(jsontext.parse(data, name), _Sample, _NAME, name)
         progress.advance(f"Reading {name}", done + 1, len(members))
 
 
 @contextmanager
 def _opened(source: Source) -> Iterator[tuple[_Header, Iterable[_Sample]]]:
     if not source.head.startswith(b"PK"):
-        header = support.typed(source.document, _Header, _NAME, source.name)
+        header = support.convert(source.document, _Header, _NAME, source.name)
         samples = source.document.get("samples") or []
-        yield header, support.typed(samples, list[_Sample], _NAME, source.name)
+        yield header, support.convert(samples, list[_Sample], _NAME, source.name)
         return
     with source.open() as stream:
         archive = Archive(stream, source.name)
         first = next(name for name in _HEADERS if name in archive.members)
         stated = jsontext.parse(archive.read(first), source.name)
-        yield support.typed(stated, _Header, _NAME, source.name), _archived(archive, source.name)
+        yield support.convert(stated, _Header, _NAME, source.name), _archived(archive, source.name)
 
 
 def _metrics(header: _Header, table: Table) -> dict[str, str]:
@@ -480,7 +480,7 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
         partial=partial,
         positional=ids == {str(number + 1) for number in range(len(ids))},
     )
-    return support.stopped(support.with_notes(table, notes), status)
+    return support.mark_stopped(support.with_notes(table, notes), status)
 
 
 def _logs(source: Source) -> Iterator[Source]:
@@ -519,7 +519,7 @@ def _chosen(source: Source) -> Path:
 def read(source: Source) -> Table:
     if source.path.is_dir():
         return replace(read(Source(_chosen(source), source.options)), name=source.name)
-    with support.laid_out(_NAME, source.name), _opened(source) as (header, samples):
+    with support.refusing_malformed(_NAME, source.name), _opened(source) as (header, samples):
         return replace(_table(source, header, samples), unpicked=source.pick)
 
 

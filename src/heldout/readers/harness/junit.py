@@ -199,7 +199,7 @@ def read(source: Source) -> Table:
         lost=interrupted + uncollected,
         partial=Finding("partial.uncollected") if uncollected else None,
     )
-    return support.stopped(table, Finding("partial.interrupted") if interrupted else None)
+    return support.mark_stopped(table, Finding("partial.interrupted") if interrupted else None)
 
 
 def detect(source: Source) -> bool:

@@ -6,7 +6,7 @@ a group or a pattern of tasks, and a filter.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -79,23 +79,39 @@ def _response(sample: _Sample) -> str | None:
     return first if isinstance(first, str) else None
 
 
-def _prompt(sample: _Sample) -> str | None:
-    """Return the context of the first request. Older versions write the requests as lists."""
-    requests = sample.arguments
-    first = support.first(list(requests.values()) if isinstance(requests, dict) else requests)
-    context = first.get("arg_0") if isinstance(first, dict) else support.first(first)
-    return cells.text_of(context)
+def _requests(sample: _Sample) -> list[tuple[Any, ...]]:
+    """Return each request's context and continuation. Older versions write them as lists."""
+    given = sample.arguments.values() if isinstance(sample.arguments, dict) else sample.arguments
+    return [
+        (each.get("arg_0"), each.get("arg_1")) if isinstance(each, dict) else tuple(each[:2])
+        for each in (given if isinstance(given, Iterable) else ())
+        if isinstance(each, dict) or (isinstance(each, list) and len(each) > 1)
+    ]
+
+
+def _shows_right_choice(sample: _Sample, question: str | None) -> bool:
+    """Whether an example in the prompt is this very question, followed by its right choice.
+
+    The target is that choice's index, so a check on the table could not find it in the prompt.
+    """
+    requests = {str(index): request for index, request in enumerate(_requests(sample))}
+    context, choice = map(str, requests.get(str(sample.target), ("", "")))
+    if len(requests) < 2 or not question or question not in context:
+        return False
+    return context[context.rindex(question) :] + choice in context
 
 
 def _document(sample: _Sample) -> Record:
     hashes = (sample.doc_hash, sample.target_hash)
     # The prompt is not the input: it holds the template and the examples, which a change may edit.
     asked = (sample.doc.get(name) for name in ("input", "question", "problem", "prompt", "query"))
+    question = next((text for text in asked if isinstance(text, str)), None)
     return {
-        "input": next((text for text in asked if isinstance(text, str)), None),
+        "input": question,
         "expected": cells.text_of(sample.target),
         "fingerprint": ":".join(filter(None, hashes)) or None,
-        support.PROMPT: _prompt(sample),
+        support.PROMPT: next((cells.text_of(context) for context, _ in _requests(sample)), None),
+        columns.DOUBT + "prompt_holds_answer": _shows_right_choice(sample, question),
         "text": _response(sample),
         "scores": {},
         "metadata": sample.doc | {"doc_id": sample.doc_id},
@@ -107,8 +123,7 @@ def _shown(sample: _Sample) -> Record:
     replies = sample.filtered_resps if isinstance(sample.filtered_resps, list) else []
     if replies and isinstance(replies[0], str):
         return {"answer": replies[0]}
-    requests = sample.arguments.values() if isinstance(sample.arguments, dict) else ()
-    choices = [str(each.get("arg_1")).strip() for each in requests if isinstance(each, dict)]
+    choices = [str(choice).strip() for _, choice in _requests(sample)]
     return {"choices": choices} if len(set(choices)) > 1 else {}
 
 
@@ -132,7 +147,7 @@ def _read_samples(source: Source, filters: list[str]) -> _Samples:
     counts: Counter[int] = Counter()
     for line, record in support.lines(source):
         where = f"{source.name} line {line}"
-        sample = support.typed(record, _Sample, _NAME, where)
+        sample = support.convert(record, _Sample, _NAME, where)
         nth = counts[sample.doc_id]
         counts[sample.doc_id] += 1
         unnamed = f"filter-{nth + 1}" if nth else "none"
@@ -339,7 +354,7 @@ def _evaluation(source: Source, words: list[str]) -> tuple[_Evaluation, list[str
 def _load(source: Source, run: _Evaluation, task: str) -> _Samples:
     path = run.files[task]
     member = source if path == source.path else Source(path, source.options)
-    with support.laid_out(_NAME, member.name):
+    with support.refusing_malformed(_NAME, member.name):
         return _read_samples(member, run.results.filters(task))
 
 

@@ -89,7 +89,7 @@ def read(source: Source) -> Table:
     arms: dict[tuple[str, str], list[support.Placed]] = {}
     for path in sorted(folder.glob(_FILES)):
         cell = support.read_json(source, path, _Cell, _NAME)
-        with support.laid_out(_NAME, str(path)):
+        with support.refusing_malformed(_NAME, str(path)):
             row = _record(cell, _trial(path))
         arms.setdefault((cell.run.mode, cell.run.llm), []).append((path.name, row))
     named = {"/".join(arm): arm for arm in arms}
@@ -110,4 +110,4 @@ def read(source: Source) -> Table:
         model=llm,
         lost=1 if aborted else 0,  # It does not say how many.
     )
-    return support.stopped(table, Finding("partial.aborted") if aborted else None)
+    return support.mark_stopped(table, Finding("partial.aborted") if aborted else None)

@@ -83,10 +83,10 @@ def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
 
 
 def read(source: Source) -> Table:
-    report = support.typed(source.document, _Report, _NAME, source.name)
+    report = support.convert(source.document, _Report, _NAME, source.name)
     counters = {name for case in report.cases for name in case.metrics}
     combine = len({name for case in report.cases for name in case.assertions}) > 1
-    with support.laid_out(_NAME, source.name):
+    with support.refusing_malformed(_NAME, source.name):
         rows = [_described(c) | _outcome(c, counters, combine=combine) for c in report.cases]
         headline = support.case_means(rows)
         rows += [_described(c) | {"error": f"error: {c.error_message}"} for c in report.failures]

@@ -44,7 +44,7 @@ def first(value: object) -> Any:
 
 
 @contextmanager
-def laid_out(harness: str, where: str) -> Iterator[None]:
+def refusing_malformed(harness: str, where: str) -> Iterator[None]:
     """Turn a value of the wrong type into a refusal."""
     try:
         yield
@@ -52,15 +52,15 @@ def laid_out(harness: str, where: str) -> Iterator[None]:
         raise Refusal.of("malformed_log", where, harness=harness, error=error) from None
 
 
-def typed(value: Any, kind: type[T], harness: str, where: str) -> T:
-    with laid_out(harness, where):
+def convert(value: Any, kind: type[T], harness: str, where: str) -> T:
+    with refusing_malformed(harness, where):
         return msgspec.convert(value, kind, strict=False)
 
 
 def read_json(source: Source, path: Path, kind: type[T], harness: str) -> T:
     """Return another JSON file of the same log, as this type."""
     member = Source(path, source.options)
-    return typed(jsontext.parse(member.read(), member.name), kind, harness, member.name)
+    return convert(jsontext.parse(member.read(), member.name), kind, harness, member.name)
 
 
 def lines(source: Source) -> Iterator[tuple[int, Record]]:
@@ -121,7 +121,7 @@ def spellings(first: str, second: str) -> set[str]:
     return {first, second, *(mark.join(order) for mark in "/,:@ " for order in orders)}
 
 
-def the_one(values: Iterable[str | None], what: str, source: Source) -> str | None:
+def require_one(values: Iterable[str | None], what: str, source: Source) -> str | None:
     """What all parts of a run say, as far as they say it."""
     stated = sorted({value.strip() for value in values if value})
     if len(stated) > 1:
@@ -194,7 +194,7 @@ def build(
         if source.options.id_field != POSITION:  # Failed or slow cases tend to come last.
             placed = sorted(placed, key=lambda pair: str(pair[1]["id"]))
         facts |= {"headline": {}}
-    with laid_out(format, source.name):
+    with refusing_malformed(format, source.name):
         table = TableBuilder(source.name, source.options).extend(placed).table(format, **facts)
     if not partial and (table.lost or set(table.planned).difference(table.rows["id"])):
         partial = Finding("partial.planned")
@@ -222,14 +222,14 @@ def with_notes(table: Table, notes: Iterable[Finding]) -> Table:
     return replace(table, findings=(*table.findings, *found))
 
 
-def stopped(table: Table, why: Finding | None) -> Table:
+def mark_stopped(table: Table, why: Finding | None) -> Table:
     """Return the table of a run that says it did not finish, if there is such a reason."""
     if why is None:
         return table
     return with_notes(replace(table, partial=why.says), [Finding("log.unfinished", why=why)])
 
 
-def short_of(table: Table, benchmark: str, size: int) -> Table:
+def mark_short(table: Table, benchmark: str, size: int) -> Table:
     """Return the table of a run with fewer cases than its benchmark has.
 
     Such files record no plan, and a part may be run on purpose, so this is no refusal.

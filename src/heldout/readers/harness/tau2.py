@@ -151,7 +151,7 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Table:
     file = support.find_files(source, _is_results, "results.json")[0]
-    run = support.typed(file.document, _Results, _NAME, file.name)
+    run = support.convert(file.document, _Results, _NAME, file.name)
     simulations = run.simulations or run.simulation_index or []
     if not run.simulations and (paths := sorted(file.path.parent.glob("simulations/*.json"))):
         simulations = [support.read_json(source, path, _Simulation, _NAME) for path in paths]

@@ -88,7 +88,7 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Table:
     files = _files(source)
-    runs = [support.typed(file.document, _Results, _NAME, file.name) for file in files]
+    runs = [support.convert(file.document, _Results, _NAME, file.name) for file in files]
     plans = list(map(_plan, files))
     rows: list[support.Placed] = []
     trials = 0
@@ -105,8 +105,8 @@ def read(source: Source) -> Table:
     ran = {row["id"] for _, row in rows}
     lost = max(0, max(plan.dataset_size for plan in plans) - len(planned | ran))
     datasets = (f"{p.dataset_name} {p.dataset_version}" for p in plans if p.dataset_name)
-    dataset = support.the_one(datasets, "datasets", source)
-    agent = support.the_one((plan.agent_name for plan in plans), "agents", source)
+    dataset = support.require_one(datasets, "datasets", source)
+    agent = support.require_one((plan.agent_name for plan in plans), "agents", source)
     stated = [run.accuracy for run in runs if run.accuracy is not None]
     return support.build(
         source,
@@ -115,7 +115,7 @@ def read(source: Source) -> Table:
         metrics={"resolved": "is_resolved"},
         default_metric="resolved",
         headline={"resolved": sum(stated) / len(runs)} if len(stated) == len(runs) else {},
-        model=support.the_one((plan.model_name for plan in plans), "models", source) or agent,
+        model=support.require_one((plan.model_name for plan in plans), "models", source) or agent,
         tasks={"the dataset": dataset} if dataset else {},
         planned=sorted(planned),
         lost=lost,

@@ -18,7 +18,7 @@ from heldout.schema import names
 NAME = "promptfoo"
 
 
-class Arm(NamedTuple):
+class System(NamedTuple):
     """One prompt under one provider. `number` is promptfoo's promptIdx."""
 
     number: int
@@ -40,7 +40,7 @@ class Attempt:
 
     place: int
     position: int
-    arm: Arm
+    arm: System
     description: str | None
     variables: Mapping[str, Any]
     result: Record
@@ -84,7 +84,7 @@ def _ids(attempts: Sequence[Attempt]) -> tuple[list[str], bool]:
     return [str(attempt.position + 1) for attempt in attempts], True
 
 
-def _pick(source: Source, attempts: Sequence[Attempt]) -> Arm | None:
+def _pick(source: Source, attempts: Sequence[Attempt]) -> System | None:
     """The arm that is wanted. A suite needs none, since the arms share their tests."""
     arms = sorted({attempt.arm for attempt in attempts})
     if not arms or (source.pick is None and source.options.role == "suite"):

@@ -80,7 +80,9 @@ def _is_measured(reason: str) -> bool:
     return bool(_MEASURED.search(reason[:60])) and not reason.startswith("Aggregate")
 
 
-def sound(scores: Record, result: Grading | None, output: Any, *, threshold: bool) -> Record:
+def without_broken(
+    scores: Record, result: Grading | None, output: Any, *, threshold: bool
+) -> Record:
     """The scores without those that a broken grader had a part in."""
     if result is None:
         return scores

@@ -16,8 +16,8 @@ from heldout.readers.columns import GRADER
 from heldout.readers.harness import grading, support
 from heldout.readers.harness.promptfoo import (
     NAME,
-    Arm,
     Attempt,
+    System,
     Totals,
     arm_table,
     checks,
@@ -168,7 +168,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
     ran = row.grading_result.leaves() if row.grading_result else []
     # Version 2 has no test in its rows, only the assertions that ran.
     assertions = (test.assertions or [c.assertion for c in ran if c.assertion]) if ran else []
-    sound = checks.sound(
+    sound = checks.without_broken(
         scores, row.grading_result, response.output, threshold=any(verdict.values())
     )
     result = {
@@ -188,7 +188,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
     return Attempt(
         place=place,
         position=-1 if row.test_idx is None else row.test_idx,
-        arm=Arm(number, *pair),
+        arm=System(number, *pair),
         description=cells.text_of(test.description),
         variables=variables,
         metadata=test.metadata or {},
@@ -296,11 +296,11 @@ def _is_summary(value: object, *, alone: bool = True) -> bool:
 
 def read(source: Source) -> Table:
     arms: dict[tuple[str, str], int] = {}
-    with support.laid_out(NAME, source.name):
+    with support.refusing_malformed(NAME, source.name):
         if _is_row(source.first_record):
             found = [
                 _attempt(
-                    support.typed(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
+                    support.convert(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
                 )
                 for line, row in support.lines(source)
             ]
@@ -310,7 +310,7 @@ def read(source: Source) -> Table:
             document = {"results": {"results": document}}
         elif _is_summary(document):
             document = {"results": document}
-        output = support.typed(document, _Output, NAME, source.name)
+        output = support.convert(document, _Output, NAME, source.name)
         defaults = _options(output.config and output.config.default_test)
         repeat = _repeat(defaults, _repeat(output.runtime_options or {}, 1))
         defaults = defaults | {"repeat": repeat}

@@ -9,8 +9,8 @@ from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.harness.promptfoo import (
     NAME,
-    Arm,
     Attempt,
+    System,
     arm_table,
     checks,
     scores_of,
@@ -29,13 +29,13 @@ _PACKED = re.compile(r"\[(PASS|FAIL|ERROR)\] \((-?[0-9.]+)((?:, [^\n]+?: -?[0-9.
 Row = list[str]
 
 
-def _arms(header: Row) -> dict[int, Arm]:
+def _arms(header: Row) -> dict[int, System]:
     """Each arm, by the column at which its block starts."""
-    arms: dict[int, Arm] = {}
+    arms: dict[int, System] = {}
     for column, title in enumerate(header[:-1]):
         named = re.fullmatch(r"\[(.*?)\](?: (.*))?", title.strip(), re.S)
         if named and cells.normal_name(header[column + 1]) == "status":
-            arms[column] = Arm(len(arms), named[1], named[2] or "")
+            arms[column] = System(len(arms), named[1], named[2] or "")
     return arms
 
 
@@ -80,7 +80,7 @@ def _outcome(status: str, score: float | None, named: Record, text: str, reason:
     return {
         "text": None if status == "ERROR" else text,
         "error": "error: the CSV has no message" if status == "ERROR" else None,
-        "scores": checks.sound(scores, check, text, threshold=False),
+        "scores": checks.without_broken(scores, check, text, threshold=False),
         _JUDGED: status == "FAIL" and checks.may_be_a_judges(reason),
     }
 
@@ -111,10 +111,10 @@ def _named(title: str) -> tuple[str, str]:
     return (named[1], named[2]) if named else ("", title)
 
 
-def _packed_arms(header: Row, rows: Iterable[Row]) -> dict[int, Arm]:
+def _packed_arms(header: Row, rows: Iterable[Row]) -> dict[int, System]:
     every = (cell for row in rows for cell in enumerate(row[: len(header)]))
     packed = sorted({n for n, cell in every if _PACKED.match(cell.lstrip())})
-    return {column: Arm(n, *_named(header[column])) for n, column in enumerate(packed)}
+    return {column: System(n, *_named(header[column])) for n, column in enumerate(packed)}
 
 
 def _older(source: Source) -> Iterator[Attempt]:
@@ -191,7 +191,7 @@ def _fit_doubts(source: Source, found: list[Attempt]) -> None:
 
 
 def read(source: Source) -> Table:
-    with support.laid_out(NAME, source.name):
+    with support.refusing_malformed(NAME, source.name):
         found = list(_older(source) if _is_older(source) else _attempts(source))
         _fit_doubts(source, found)
         given = {score for attempt in found for score in attempt.result["scores"].values()}
