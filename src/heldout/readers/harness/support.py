@@ -25,7 +25,6 @@ Placed = tuple[Any, Record]
 CUT_OFF, CACHED = DOUBT + "output_cut_off", DOUBT + "cached_answer"
 PROMPT = SHOWN + " prompt"  # What the system was sent, with any template and examples.
 
-SHORT = "only some of"
 _NOTE, PART_OF_BENCHMARK = "run_note.log", "run_note.part"
 _OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
 
