@@ -25,7 +25,7 @@ Placed = tuple[Any, Record]
 CUT_OFF, CACHED = DOUBT + "output_cut_off", DOUBT + "cached_answer"
 PROMPT = SHOWN + " prompt"  # What the system was sent, with any template and examples.
 
-_NOTE, PART_OF_BENCHMARK = "run_note.log", "run_note.part"
+_NOTE = "run_note.log"
 _OF_THE_CASE = ("id", "input", "expected", "fingerprint", "metadata")
 
 # Past this, a stated number of repeats is damage, and the trials that it implies would fill memory.
@@ -234,5 +234,4 @@ def mark_short(table: Table, benchmark: str, size: int) -> Table:
     Such files record no plan, and a part may be run on purpose, so this is no refusal.
     """
     why = Finding("partial.benchmark", benchmark=benchmark, size=size)
-    note = Finding(PART_OF_BENCHMARK, remark=Finding("log.part", why=why))
-    return replace(table, partial=why.says, findings=(*table.findings, note))
+    return with_notes(replace(table, partial=why.says), [Finding("log.part", why=why)])
