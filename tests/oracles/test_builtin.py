@@ -181,7 +181,7 @@ def test_the_flag_takes_parameters_and_the_expected_answer(oracle, expected, out
         ({"kind": "contains_all", "needles": [""]}, "needles"),
         ({"kind": "numeric"}, "at_least or at_most"),
         ({"kind": "set_match"}, "expected_items or forbidden_items"),
-        ({"kind": "ranked_recall", "expected_items": ["a"]}, "needs `k`"),
+        ({"kind": "ranked_recall", "expected_items": ["a"]}, "lacks the key `k`"),
         ({"kind": "number", "expected": 1, "tolerance": -1}, "tolerance"),
         ({"kind": "fields", "expected": {}}, "no fields"),
         ({"kind": "fields", "expected": {"a": 1}, "fields": ["b"]}, "lacks 'b'"),

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeVar
 from msgspec import Struct
 
 from heldout.core.findings import Refusal
+from heldout.core.validation import explain
 
 _PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
 
@@ -49,8 +50,7 @@ class Options:
         try:
             return msgspec.convert(given, cls)
         except msgspec.ValidationError as error:
-            problem = str(error).replace("`$.", "`")
-            raise Refusal.of("bad_option.type", problem=problem) from None
+            raise Refusal.of("bad_option.type", problem=explain(error)) from None
 
 
 ROLES = ("baseline", "candidate")

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar, get_type_hints
 import msgspec
 
 from heldout.core.findings import Refusal
+from heldout.core.validation import explain
 from heldout.core.wording import listed, quoted
 from heldout.oracles.base import Oracle, Output
 from heldout.oracles.builtin import RECORD_ORACLES, Fields, Number
@@ -153,8 +154,7 @@ class Spec:
                 raise ValueError(
                     f"it has no `{self.oracle.expects}` and no expected answer"
                 ) from None
-            problem = str(error).replace("`$.", "`")
-            raise ValueError(problem.replace("Object missing required field", "it needs")) from None
+            raise ValueError(explain(error)) from None
 
 
 def complete(oracle: type[Oracle], texts: list[str]) -> list[Oracle] | None:
