@@ -72,6 +72,14 @@ def not_passed(report):
         cycle=f.CycleInfo(name="sums-2", look=1, looks=2, closed=False),
         policy=report.policy,
         evaluator=report.evaluator,
+        warnings=(),
+        primary=None,
+        outcomes=None,
+        strata=None,
+        guards=(),
+        slices=(),
+        retrieval=None,
+        holdout_digest=None,
     )
 
 

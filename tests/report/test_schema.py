@@ -35,10 +35,6 @@ def test_results_validate_and_read_back(request, name):
     assert draw(schema.read("saved.json"), "json") == draw(result, "json")
 
 
-def test_even_a_report_without_figures_has_every_field_of_the_contract(not_passed):
-    assert {*CONTRACT, "retrieval", "holdout_digest"} <= set(json.loads(draw(not_passed, "json")))
-
-
 def test_a_fresh_report_and_the_stored_sample_validate():
     logs = [LOGS / "inspect" / f"{arm}.eval" for arm in ("baseline", "candidate")]
     assert errors(compare(*logs, metric="match", include_text=True).to_dict()) == []
@@ -46,8 +42,8 @@ def test_a_fresh_report_and_the_stored_sample_validate():
     assert Report.load(SAMPLE).primary.wins == 9
 
 
-@pytest.mark.parametrize("field", ["schema", "id", "verdict", "split", "reasons"])
-def test_a_report_needs_its_verdict_and_what_names_it(field):
+@pytest.mark.parametrize("field", [*CONTRACT, "retrieval", "holdout_digest"])
+def test_a_report_needs_every_field_of_the_contract(field):
     document = read_json(SAMPLE)
     del document[field]
     assert errors(document) == [f"{field!r} is a required property"]

@@ -456,26 +456,26 @@ class ReportData(Struct, frozen=True, kw_only=True):
     verdict: Literal["pass", "fail", "insufficient", "not_passed"]
     split: Literal["all", "optimize", "heldout"]
     reasons: tuple[Note, ...]
-    warnings: tuple[Note, ...] = ()
+    warnings: tuple[Note, ...]
     accepted: tuple[str, ...] = ()
-    primary: Estimate | None = None
-    outcomes: Outcomes | None = None
-    strata: Strata | None = None
-    guards: tuple[GuardResult, ...] = ()
-    slices: tuple[SliceResult, ...] = ()
+    primary: Estimate | None
+    outcomes: Outcomes | None
+    strata: Strata | None
+    guards: tuple[GuardResult, ...]
+    slices: tuple[SliceResult, ...]
     also: tuple[GuardResult, ...] = ()
     limits: tuple[LimitResult, ...] = ()
     classes: tuple[ClassChange, ...] = ()
     resampling: Resampling | None = None
     preference: Preference | None = None
     other_metrics: tuple[OtherMetric, ...] = ()
-    retrieval: Retrieval | None = None
+    retrieval: Retrieval | None
     judged: Judged | None = None
     grader: Grader | None = None
     judge: Judge | None = None
     trials: str | None = None
     selection: dict[str, int] = {}
-    holdout_digest: str | None = None
+    holdout_digest: str | None
     exposed: bool | None = None
     generalization: Generalization | None = None
     cycle: CycleInfo | None = None
@@ -531,7 +531,7 @@ class Ranking(Struct, frozen=True, kw_only=True):
     id: str
     split: Literal["all", "optimize", "heldout"]
     reasons: tuple[Note, ...]
-    warnings: tuple[Note, ...] = ()
+    warnings: tuple[Note, ...]
     accepted: tuple[str, ...] = ()
     metric: str
     rate: bool
@@ -544,6 +544,6 @@ class Ranking(Struct, frozen=True, kw_only=True):
     resampling: Resampling | None = None
     grader: Grader | None = None
     selection: dict[str, int] = {}
-    holdout_digest: str | None = None
+    holdout_digest: str | None
     policy: dict[str, Any]
     evaluator: Evaluator

@@ -47,6 +47,13 @@ def without_figures(
         lasting=budget.report_field(look, screened_out=screened_out),
         policy=state.policy().stated(),
         evaluator=Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION),
+        primary=None,
+        outcomes=None,
+        strata=None,
+        guards=(),
+        slices=(),
+        retrieval=None,
+        holdout_digest=None,
     )
 
 
