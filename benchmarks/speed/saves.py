@@ -7,9 +7,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from heldout.baselines import saving, store
-from heldout.core.options import Files
-from heldout.core.policy import Measurement
+import heldout
+from heldout.baselines import store
 
 CASES = 500
 
@@ -31,7 +30,7 @@ def _write(size: int, drop: int) -> None:
         | {"cost": round(rng.random() / 100, 6)}
         for n, p in enumerate(chance)
     ]
-    saving.save("main", [rows], Files(), Measurement(), anchor=False, with_text=False)
+    heldout.save_baseline("main", rows)
     baseline = store.Baseline.of("main")
     save, _ = baseline.entries[0].read()
     for number in range(1, size):

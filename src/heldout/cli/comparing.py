@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
 from heldout import report as render
-from heldout.cli import flags, output
+from heldout.cli import flags
 from heldout.cli.flags import CaseOutput, CaseOutputFlags
 from heldout.cli.output import note, show
 from heldout.core import phrases, progress
@@ -23,9 +23,7 @@ from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading, RunOptions
 from heldout.core.policy import Measurement, Policy
 from heldout.report import RankingFormat
-from heldout.report import history as history_report
 from heldout.report.escape import inert
-from heldout.storage.files import write_all
 
 if TYPE_CHECKING:
     from heldout.runner.job import Preview
@@ -200,107 +198,3 @@ def _size(found: "Preview") -> Iterator[str]:
         f"If yes/no scores differ on {found.discordant:.0%} of the cases, the cases run at each "
         f"true difference average about {', '.join(likely)}."
     )
-
-
-baseline = App(
-    name="baseline",
-    help="Save results under a name, to compare with as @NAME, and follow them over time.\n\n"
-    "Example: `heldout baseline save main results.jsonl`",
-)
-
-
-@baseline.command(sort_key=0)
-def save(
-    name: str,
-    /,
-    *runs: str,
-    cases: str | None = None,
-    labels: tuple[str, ...] = (),
-    anchor: bool = False,
-    include_text: bool = False,
-    reading: flags.ReadingFlags = Reading(),
-    measurement: flags.MeasurementFlags = Measurement(),
-    format: render.PlainFormat = "text",
-) -> int:
-    """Save a system's results in .heldout-baselines/, as the latest of @NAME.
-
-    Example: `heldout baseline save main run1.jsonl run2.jsonl --cases cases.jsonl`
-
-    Args:
-        name: The baseline's name, such as main.
-        runs: Result files or folders. Several are repeats of one system.
-        cases: The suite, so that later edits to its cases are noticed.
-        labels: A judge's grades of this run, as the baseline. May repeat.
-        anchor: Measure drift from this save on. Default: only for the first save.
-        include_text: Also keep the outputs, to show them or to grade them again.
-        format: What to print.
-    """
-    from heldout.api.functions import save_baseline
-
-    options = asdict(reading) | asdict(measurement)
-    kept = save_baseline(
-        name, *runs, cases=cases, labels=labels, anchor=anchor, include_text=include_text, **options
-    )
-    runs_of = f" from {kept.runs} runs" if kept.runs > 1 else ""
-    lines = [
-        f"Saved {phrases.count(kept.cases, 'case')}{runs_of} as @{kept.name} (save {kept.save})."
-        + " It is the anchor." * kept.anchor
-    ]
-    if kept.noise:
-        lines.append(f"Two runs of this system {history_report.noise(kept.noise, kept.rate)}.")
-    output.show(kept, format, [*lines, f"Commit {kept.path}"], output.warnings(kept.warnings))
-    return 0
-
-
-@baseline.command(name="list", sort_key=1)
-def listing(*, format: render.PlainFormat = "text") -> int:
-    """List the baselines, each with its latest save.
-
-    Args:
-        format: What to print.
-    """
-    from heldout.baselines import history
-
-    found = history.listing()
-    rows = [("Name", "Saves", "Latest", "Saved (UTC)", "Commit", "Model")]
-    for each in found:
-        when, commit = each.saved_at[:16].replace("T", " "), (each.commit or "")[:7]
-        rows.append((f"@{each.name}", f"{each.saves:,}", each.save, when, commit, each.model or ""))
-    none = ["There are no baselines. Save one with `heldout baseline save NAME RUN`."]
-    output.show({"baselines": found}, format, output.table(rows) if found else none)
-    return 0
-
-
-@baseline.command(sort_key=2)
-def history(
-    name: str,
-    /,
-    *,
-    metric: str | None = None,
-    alpha: float = Measurement.alpha,
-    format: Literal["text", "json", "html"] = "text",
-    out: tuple[str, ...] = (),
-) -> int:
-    """Show each save's score, its drift from the anchor, and flaky and never-passed cases.
-
-    Example: `heldout baseline history main --out history.html`
-
-    Args:
-        name: The baseline's name.
-        metric: The score or usage to follow. Default: the one that the latest save was made with.
-        alpha: The chance that drift is ever shown where there is none.
-        format: What to print.
-        out: Also write it to this .txt, .json or .html file. May repeat.
-    """
-    from heldout.api.loader import open_ids
-    from heldout.baselines.history import history as history_of
-    from heldout.report.html import draw_history
-
-    draw = {"text": history_report.text, "json": render.as_json, "html": draw_history}
-    flags.check_targets(out)
-    for path in (path for path in out if render.format_of(path) not in draw):
-        raise Refusal.of("unknown_output_format.history", path)
-    found = history_of(name, open_ids, metric, alpha)
-    write_all({path: draw[render.format_of(path)](found) for path in out})
-    (output.prose if format == "text" else output.data)(draw[format](found))
-    return 0

@@ -343,6 +343,38 @@ class SliceResult(Estimate, frozen=True, kw_only=True):
     required: bool = False
 
 
+class SuiteResult(Estimate, frozen=True, kw_only=True):
+    """One of several suites, in its own metric's units. Its margin is minus `threshold`.
+
+    Unless it is `required`, a verdict of `insufficient` does not affect the gate.
+    """
+
+    name: str
+    weight: float
+    required: bool
+    verdict: Verdict
+
+
+class Entrant(Struct, frozen=True, kw_only=True):
+    """One of several candidates. `mean` is over the cases that it ran.
+
+    `dropped` says why it left the race: it fell `behind` the leader, or failed a `check`.
+    """
+
+    name: str
+    cases_run: int
+    mean: float | None
+    dropped: Literal["behind", "check"] | None = None
+
+
+class Race(Struct, frozen=True, kw_only=True):
+    """The best of several. The report is about the `leader`, which is the `winner` if it passed."""
+
+    winner: str | None
+    leader: str
+    candidates: tuple[Entrant, ...]
+
+
 class Holes(Struct, frozen=True):
     """One arm's trials that have no score, and its rows for ids outside the suite."""
 
@@ -463,6 +495,8 @@ class ReportData(Struct, frozen=True, kw_only=True):
     strata: Strata | None
     guards: tuple[GuardResult, ...]
     slices: tuple[SliceResult, ...]
+    suites: tuple[SuiteResult, ...] = ()
+    race: Race | None = None
     also: tuple[GuardResult, ...] = ()
     limits: tuple[LimitResult, ...] = ()
     classes: tuple[ClassChange, ...] = ()
