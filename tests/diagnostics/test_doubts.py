@@ -370,7 +370,11 @@ def test_copies_of_an_input_are_not_independent(column):
     assert compared(run(58, 0), run(58, 40)).verdict == "pass"
     # Four inputs are won, and a sign test needs five.
     assert_doubted("repeated_inputs", run(56, 0), run(56, 4))
-    assert_clean_pass(*(rows(score=first(k), **{column: "Describe it."}) for k in (40, 80)))
+
+
+def test_one_prompt_throughout_is_an_instruction_and_one_input_is_a_copy():
+    assert_clean_pass(*(rows(score=first(k), prompt="Describe it.") for k in (40, 80)))
+    assert_doubted("repeated_inputs", *(rows(score=first(k), input="Why?") for k in (40, 80)))
 
 
 def test_one_question_with_other_answers_is_no_copy():
@@ -386,3 +390,14 @@ def test_a_gain_on_questions_that_were_edited():
 
     assert_doubted("inputs_differ", run(30, 0), run(0, 30))
     assert compared(run(30, 0), run(0, 2)).verdict == "pass"
+
+
+def test_a_call_that_failed_quickly_is_no_gain_in_latency():
+    old = rows(latency=lambda i: 5 + i % 3, status_code=200)
+    new = rows(latency=lambda i: (1 if i < 40 else 5) + i % 3, status_code=first(40, 429, 200))
+    assert_doubted("flag_unused", old, new, metric="latency", lower_is_better=True)
+
+
+def test_a_time_that_was_rounded_to_zero_was_measured():
+    old, new = rows(seconds=lambda i: 0.001 + i % 2 / 1000), rows(seconds=lambda i: i % 2 / 1000)
+    assert compared(old, new, metric="seconds").verdict == "pass"

@@ -27,8 +27,9 @@ def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     fields = ("input",) if is_stated else ("input", *names.QUESTIONS, "prompt")
     if inspection.policy.cluster or (text := of_cases(aligned, fields)) is None:
         return
-    if not 1 < text.drop_nulls().n_unique() < text.count():  # One text is an instruction to all.
-        return
+    distinct = text.drop_nulls().n_unique()
+    if distinct == text.count() or (distinct == 1 and text.name != "input"):
+        return  # One prompt or question throughout is an instruction.
     unit = pl.coalesce(name for name in ("input_ref", "id") if name in cases.columns)
     same = pl.struct("text", *{"expected"} & set(cases.columns))
     counted = cases.with_columns(text=text).select(

@@ -53,10 +53,7 @@ def judged_alike(inspection: Inspection) -> Iterator[Found]:
         if not any(shares):
             yield Finding("nothing_judged", metric=name)
         elif abs(shares[0] - shares[1]) > _UNEVEN + 1e-12:
-            # If only relevant documents are judged, the better run always has the larger share.
-            understated = before.judges_irrelevant and shares[0] < shares[1]
-            key = "judged_differs.baseline" if understated else "judged_differs"
-            yield Finding(key, metric=name, baseline=shares[0], candidate=shares[1])
+            yield Finding("judged_differs", metric=name, baseline=shares[0], candidate=shares[1])
 
 
 def own_columns(inspection: Inspection) -> Iterator[Found]:

@@ -13,6 +13,9 @@ from heldout.schema import failures
 from heldout.schema.run import Run
 from heldout.stats.base import Bools
 
+_MANY_BLANKS = 0.1
+_CLOCK_TICK = 0.01  # Seconds. Beside less than this, a 0 is only rounded.
+
 
 def own_notes(inspection: Inspection) -> Iterator[Found]:
     """Yield what each file says of itself, and its rows that are no case."""
@@ -100,18 +103,15 @@ def _cached(inspection: Inspection, arm: Run, rows: Bools) -> Iterator[Found]:
 def unmeasured_usage(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows with no cost or time, or with the 0 that harnesses write in its place."""
     aligned = inspection.aligned
-    spent = {each[0].compared.name: each for each in inspection.by_metric}
-    for each in spent.values():
-        metric = each[0].metric
-        if not (each[0].recorded and metric.lower_is_better and failures.is_usage(metric.name)):
+    for each in {each[0].compared.name: each for each in inspection.by_metric}.values():
+        metric, name = each[0].metric, each[0].metric.name
+        if not (each[0].recorded and metric.lower_is_better and failures.is_usage(name)):
             continue
-        missing = [np.isnan(s.values) & (metric.usage and not s.pooling) for s in each]
-        if "scale" not in inspection.policy.allow_difference and any(0 in s.values for s in each):
-            means = case_means(aligned, (scores.values for scores in each))
-            for rows, arm, scores, other in zip(
-                missing, aligned.arms, each, means[::-1], strict=True
-            ):
-                rows |= (scores.values == 0) & (other[arm.case] > 0)
-        for arm, rows in zip(aligned.arms, missing, strict=True):
-            named = frozenset([metric.name])
-            yield from doubtful("usage_missing", arm, rows, named, metric=metric.name)
+        means = case_means(aligned, (scores.values for scores in each))
+        for arm, scores, other in zip(aligned.arms, each, means[::-1], strict=True):
+            rows = np.isnan(scores.values)
+            # A mean leaves out a few blanks, and says so. Any other figure has a worst value.
+            rows &= metric.usage and not scores.pooling and rows.sum() >= _MANY_BLANKS * len(rows)
+            if "scale" not in inspection.policy.allow_difference:
+                rows |= (scores.values == 0) & (other[arm.case] > _CLOCK_TICK * (name == "seconds"))
+            yield from doubtful("usage_missing", arm, rows, frozenset([name]), metric=name)

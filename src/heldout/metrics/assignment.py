@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.wording import quoted
 from heldout.oracles import Oracle, registry
@@ -29,10 +29,6 @@ def place(aligned: AlignedRuns, cases: pl.DataFrame, case: int) -> str | None:
     return aligned.suite.table.where(
         cases[columns.PLACE][case] if columns.PLACE in cases.columns else None
     )
-
-
-def choose_a_kind() -> str:
-    return f"--oracle KIND, where KIND is one of {', '.join(registry.kinds())}"
 
 
 @dataclass(frozen=True)
@@ -84,21 +80,19 @@ class Assignment:
         except Exception as error:  # A user's oracle may raise anything as it is made.
             what, where = self.subject(case)
             problem = str(error) if isinstance(error, ValueError) else quoted(repr(error), 300)
-            remedy = "Correct the case, or --oracle." if own is None else "Correct the case."
-            if own is None and "expected" not in self.cases.columns:
-                remedy += " Give the right answers with --cases, or with --field expected=COLUMN."
-            raise Refusal.of(
-                "bad_oracle", where, what=what, problem=problem, remedy=remedy
-            ) from error
+            lacks_answers = own is None and "expected" not in self.cases.columns
+            key = "bad_oracle.no_answers" if lacks_answers else "bad_oracle"
+            raise Refusal.of(key, where, what=what, problem=problem) from error
         what, where = self.subject(case)
-        raise Refusal.of("no_oracle", where, what=what, value=choose_a_kind())
+        raise Refusal.of("no_oracle", where, what=what, kinds=", ".join(registry.kinds()))
 
     @cached_property
     def kinds(self) -> set[type[Oracle]]:
         return set(map(type, self.oracles))
 
-    def subject(self, case: int) -> tuple[str, str | None]:
-        return f"case {quoted(self.cases['id'][case])}", place(self.aligned, self.cases, case)
+    def subject(self, case: int) -> tuple[Finding, str | None]:
+        what = Finding("graded_case", case=self.cases["id"][case])
+        return what, place(self.aligned, self.cases, case)
 
     def unselected(self, kind: str) -> "Assignment":
         """The cases that were left out and may have an oracle of this kind."""

@@ -91,7 +91,6 @@ class Scores:
         misfits: Whether the oracle passes next to no output, although many hold the answer.
         in_form: Whether any output has the form of the expected answers, where that is known.
         judged: The share of retrieved documents that have a judgement, and down to what rank.
-        judges_irrelevant: Whether the judgements also name documents that are not relevant.
         retrieval: Recall@k and reciprocal rank, if any case is a ranked_recall case.
     """
 
@@ -108,7 +107,6 @@ class Scores:
     misfits: bool = False
     in_form: bool | None = None
     judged: tuple[float, int | None] | None = None
-    judges_irrelevant: bool = False
     retrieval: "tuple[Scores, Scores] | None" = None
     findings: tuple[Finding, ...] = ()
 

@@ -66,7 +66,7 @@ class Classes:
         found = {cell: self._marked(row) for cell, row in found.items()}
         meanings = _meanings({label for row in found.values() for label in row})
         if binary and not set(meanings.values()) <= YES_NO:
-            raise Refusal.of("f1_needs_yes_no", meanings=sorted(meanings))
+            raise Refusal.of("f1_needs_yes_no", answers=sorted(meanings))
         self.names = sorted(YES_NO if binary else meanings)
         self._spellings: dict[str, list[str]] = defaultdict(list)
         for name in self.names:

@@ -15,7 +15,6 @@ from heldout.core import progress
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Grader
-from heldout.core.wording import quoted
 from heldout.metrics import forms, outputs
 from heldout.metrics.assignment import Assignment
 from heldout.metrics.base import MetricInfo, Scores, is_yes_no
@@ -39,7 +38,9 @@ class Extractor:
         self.pattern, self._workers = policy.extract, workers
         if self.pattern is None:
             return
-        if workers.first.compile([self.pattern], lambda _: ("--extract", None)) == [0]:
+        if workers.first.compile([self.pattern], lambda _: (Finding("extract_option"), None)) == [
+            0
+        ]:
             raise Refusal.of("extract_has_no_group", pattern=self.pattern)
 
     def apply(self, run: Run, texts: list[Any], *, due: bool) -> dict[str, Bools]:
@@ -68,11 +69,11 @@ def _require_flags_apply(assigned: Assignment, policy: Policy, labels: Labels | 
         raise Refusal.of("labels_unused")
     if assigned.default is not None and assigned.default.oracle in assigned.kinds:
         for name in assigned.default.oracle.reads[:1] if policy.oracle else ():
-            outputs.require(assigned.aligned, name, f"the {assigned.default.oracle.kind} oracle")
+            outputs.require(assigned.aligned, name, assigned.default.oracle.kind)
     if policy.extract is not None and assigned.kinds:
         if not any("text" in kind.reads for kind in assigned.kinds):
             raise Refusal.of("extract_unused")
-        outputs.require(assigned.aligned, "text", "--extract")
+        outputs.require(assigned.aligned, "text", Finding("extract_option"))
 
 
 def _compile(assigned: Assignment, workers: RegexPool) -> None:
@@ -232,7 +233,11 @@ def _present(values: list[Any]) -> Bools:
 
 
 def _subject(arm: Run, rows: Ints) -> Subject:
-    return lambda n: (f"case {quoted(arm.rows['id'][int(rows[n])])}", arm.where(int(rows[n])))
+    def subject(index: int) -> tuple[Finding, str]:
+        row = int(rows[index])
+        return Finding("graded_case", case=arm.rows["id"][row]), arm.where(row)
+
+    return subject
 
 
 def _graded_by_user(oracles: list[Oracle], shown: Iterator[Output], subject: Subject) -> list[Any]:
@@ -250,6 +255,6 @@ def _graded_by_user(oracles: list[Oracle], shown: Iterator[Output], subject: Sub
             problem, cause = Finding("raised", error=repr(error)), error
         what, where = subject(len(scores))
         raise Refusal.of(
-            "oracle_broken", where, kind=oracle.kind, problem=problem, case=what
+            "oracle_broken", where, kind=oracle.kind, problem=problem, what=what
         ) from cause
     return scores

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns
 from heldout.schema import case_ids
 from heldout.schema.cases import AlignedRuns
@@ -18,7 +18,7 @@ from heldout.stats.base import Bools
 _ITEMS = msgspec.json.Decoder(list[str | int] | None)
 
 
-def require(aligned: AlignedRuns, name: str, reader: str) -> None:
+def require(aligned: AlignedRuns, name: str, reader: str | Finding) -> None:
     """Refuse a flag that reads a field which neither run has, unless nothing ran at all."""
     working = [arm for arm in aligned.arms if not arm.failed.all()]
     if working and not any(name in arm.rows.columns for arm in aligned.arms):
@@ -27,7 +27,7 @@ def require(aligned: AlignedRuns, name: str, reader: str) -> None:
             working[0].name,
             reader=reader,
             name=name,
-            rows=columns.visible(working[0].rows),
+            fields=columns.visible(working[0].rows),
         )
 
 
@@ -44,7 +44,7 @@ def field(arm: Run, name: str, wanted: Bools) -> list[Any]:
     if name == "turns":
         return numbers.to_list()
     for row in (~numbers.is_in([0.0, 1.0])).arg_true().head(1):
-        raise _malformed(arm, column, row, "true or false")
+        raise _malformed(arm, column, row, "yes_no")
     return numbers.cast(pl.Boolean).to_list()
 
 
@@ -61,7 +61,7 @@ def rankings(arm: Run, wanted: Bools) -> pl.Series:
         try:
             items = _ITEMS.decode(cell or "null")
         except msgspec.DecodeError:
-            raise _malformed(arm, column, row, 'a list of ids, like ["d7", "d2"]') from None
+            raise _malformed(arm, column, row, "items") from None
         lists.append(None if items is None else list(map(str, items)))
     return pl.Series("items", lists, pl.List(pl.String))
 
@@ -92,15 +92,14 @@ def _value(arm: Run, column: pl.Series, row: int, cell: Any) -> float | None:
         return None if math.isnan(cell) else cell
     elif cell is None or type(cell) is int:
         return cell
-    raise _malformed(arm, column, row, "a number")
+    raise _malformed(arm, column, row, "number")
 
 
 def _malformed(arm: Run, column: pl.Series, row: int, wanted: str) -> Refusal:
     return Refusal.of(
-        "malformed_output",
+        f"malformed_output.{wanted}",
         arm.where(row),
         column=column.name,
         case=arm.rows["id"][row],
-        other_column=cells.as_text(column.slice(row, 1))[0],
-        wanted=wanted,
+        cell=cells.as_text(column.slice(row, 1))[0],
     )

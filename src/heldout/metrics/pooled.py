@@ -16,9 +16,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Grader
 from heldout.metrics.base import MetricInfo, Pooling, Scores
 from heldout.readers import cells, digests
-from heldout.readers.columns import (
-    bare,
-)
+from heldout.readers.columns import bare
 from heldout.schema import hints, names
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.resolve import MetricSource
@@ -39,8 +37,8 @@ def quantile(scores: Scores, q: Fraction, cases: int) -> Scores:
     if not 1 <= 100 * q < 100:  # By p0.95 people mean p95.
         raise Refusal.of("bad_quantile", name=name)
     if scores.pooling is not None or metric.rate:
-        kind = "a yes/no score" if metric.rate else "one figure for a whole run"
-        raise Refusal.of("bad_quantile.metric", metric=metric.name, kind=kind, name=name)
+        key = "bad_quantile.yes_no" if metric.rate else "bad_quantile.pooled"
+        raise Refusal.of(key, metric=metric.name, name=name)
     if metric.bounds == (0, 1) and hints.UNBOUNDED.search(metric.name):  # Under a second, so far.
         metric = replace(metric, bounds=None)
     ends = (metric.worst, metric.best) if metric.bounds else (-np.inf, np.inf)[:: metric.sign]
@@ -81,7 +79,7 @@ class OfFunction:
 
     def __init__(self, aligned: AlignedRuns, source: MetricSource, function: Function | None):
         if function is None:
-            raise Refusal.of("function_missing", source=source.name)
+            raise Refusal.of("function_missing", function=source.name)
         self._aligned, self._function = aligned, function
         self._metric = MetricInfo(
             name=source.name,

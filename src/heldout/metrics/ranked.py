@@ -48,7 +48,6 @@ class OfRankings:
             method={"rank measures": json.dumps(ranking.VERSION)},
             recipe={"rank measures": ranking.VERSION},
             judged=(share, measure.cutoff),
-            judges_irrelevant=(self._qrels["grade"] <= 0).any(),
         )
 
 

@@ -77,8 +77,8 @@ def _values(
                 "score_outside_range",
                 arm.where(row),
                 case=arm.rows["id"][row],
-                scores=scores[row],
-                bounds=bounds[0],
-                other_bounds=bounds[1],
+                score=scores[row],
+                low=bounds[0],
+                high=bounds[1],
             )
     return scores

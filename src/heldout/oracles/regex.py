@@ -16,7 +16,7 @@ from typing import IO, Any, Self
 import msgspec
 
 from heldout.core import progress
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 
 DEADLINE = 2.0
 _START_DEADLINE = 8.0
@@ -30,8 +30,8 @@ _REPLIES: dict[str, msgspec.json.Decoder[Any]] = {
 }
 
 Pairs = Sequence[tuple[str, str]]
-# Names what the operation at an index is for, such as "case 'q7'", and gives its place.
-Subject = Callable[[int], tuple[str, str | None]]
+# Names what the operation at an index is for, such as a case, and gives its place.
+Subject = Callable[[int], tuple[Finding | str, str | None]]
 
 
 class Budget:
@@ -84,7 +84,7 @@ class RegexWorker:
             if isinstance(reply, str):
                 what, where = subject(index)
                 raise Refusal.of(
-                    "invalid_pattern", where, patterns=patterns[index], what=what, reply=reply
+                    "invalid_pattern", where, pattern=patterns[index], what=what, error=reply
                 )
         return replies
 
@@ -105,7 +105,7 @@ class RegexWorker:
                 stderr=subprocess.DEVNULL,
             )
         except OSError as error:
-            raise _broken(f"could not be started ({error.strerror or error})") from None
+            raise Refusal.of("regex_worker_failed.start", error=error.strerror or error) from None
         # Threads, because Windows cannot wait on a pipe with a timeout.
         for job, pipe in ((self._feed, process.stdin), (self._drain, process.stdout)):
             thread = threading.Thread(target=job, args=(pipe,), daemon=True)
@@ -114,9 +114,9 @@ class RegexWorker:
         try:
             greeting = self._receive("start", _START_DEADLINE)
         except queue.Empty:
-            raise _broken("did not start in time") from None
+            raise Refusal.of("regex_worker_failed.slow") from None
         if greeting != ["ready"]:
-            raise _broken("gave a malformed reply")
+            raise Refusal.of("regex_worker_failed.reply")
 
     def _feed(self, pipe: IO[bytes]) -> None:
         with suppress(OSError), pipe:  # A dead worker is noticed by whoever awaits its reply.
@@ -146,9 +146,11 @@ class RegexWorker:
             try:
                 replies += self._receive(operation, min(DEADLINE, left))
             except queue.Empty:
-                if left > DEADLINE:
-                    raise _too_slow(pairs[waiting][0], *subject(waiting)) from None
-                raise self._over_budget(*subject(waiting)) from None
+                what, where = subject(waiting)
+                if left <= DEADLINE:
+                    raise self._over_budget(what, where) from None
+                said = {"pattern": pairs[waiting][0], "deadline": DEADLINE, "what": what}
+                raise Refusal.of("pattern_timed_out", where, **said) from None
             except Refusal as broken:
                 what, where = subject(waiting)
                 raise broken.within("at_case", where, case=what) from None
@@ -157,7 +159,7 @@ class RegexWorker:
                 raise self._over_budget(*subject(waiting))
             progress.advance("Running regular expressions", len(replies), len(pairs))
         if len(replies) > len(pairs):
-            raise _broken("gave a malformed reply")
+            raise Refusal.of("regex_worker_failed.reply")
         return replies
 
     def _receive(self, operation: str, seconds: float) -> list[Any]:
@@ -169,7 +171,7 @@ class RegexWorker:
                 raise queue.Empty
             chunks.append(self._output.get(timeout=max(0.0, end - time.monotonic())))
             if not chunks[-1]:
-                raise _broken(f"stopped early (exit status {self._status()})")
+                raise Refusal.of("regex_worker_failed", status=self._status())
             if b"\n" in chunks[-1]:  # An operation ended, so the next one's time starts.
                 end = time.monotonic() + seconds
         data = b"".join(chunks)
@@ -177,7 +179,7 @@ class RegexWorker:
             replies = _REPLIES[operation].decode_lines(data)
             if len(replies) == data.count(b"\n"):
                 return replies
-        raise _broken("gave a malformed reply")
+        raise Refusal.of("regex_worker_failed.reply")
 
     def _status(self) -> int | None:
         with suppress(subprocess.TimeoutExpired):
@@ -187,13 +189,13 @@ class RegexWorker:
     def _require_clean_exit(self, process: subprocess.Popen[bytes]) -> None:
         try:
             if self._output.get(timeout=_START_DEADLINE):
-                raise _broken("gave a malformed reply")
+                raise Refusal.of("regex_worker_failed.reply")
         except queue.Empty:
-            raise _broken("did not stop when asked") from None
+            raise Refusal.of("regex_worker_failed.slow") from None
         if self._status() != 0:
-            raise _broken(f"ended with exit status {process.returncode}")
+            raise Refusal.of("regex_worker_failed", status=process.returncode)
 
-    def _over_budget(self, what: str, where: str | None) -> Refusal:
+    def _over_budget(self, what: Finding | str, where: str | None) -> Refusal:
         seconds = self._budget.seconds
         return Refusal.of("regex_budget_spent", where, seconds=seconds, what=what)
 
@@ -205,14 +207,6 @@ def _batches(operation: str, pairs: Pairs) -> Iterator[bytes]:
         if size >= _BATCH or stop == len(pairs):
             yield json.dumps([operation, pairs[start:stop]]).encode() + b"\n"
             start, size = stop, 0
-
-
-def _too_slow(pattern: str, what: str, where: str | None) -> Refusal:
-    return Refusal.of("pattern_timed_out", where, pattern=pattern, deadline=DEADLINE, what=what)
-
-
-def _broken(problem: str) -> Refusal:
-    return Refusal.of("regex_worker_failed", problem=problem)
 
 
 _PATTERNS_EACH = 3000  # Fewer do not repay starting a process.

@@ -34,7 +34,7 @@ def register(oracle: _Kind) -> _Kind:
         Refusal: If the class is not a complete oracle, or another has its kind.
     """
     if flaw := _flaw(oracle):
-        raise Refusal.of("bad_oracle_class", oracle=_name(oracle), flaw=flaw)
+        raise Refusal.of(f"bad_oracle_class.{flaw}", oracle=_name(oracle))
     if _name(taken := _KINDS.get(oracle.kind, oracle)) != _name(oracle):
         raise Refusal.of("oracle_kind_taken", kind=oracle.kind, taken=_name(taken))
     _KINDS[oracle.kind] = oracle
@@ -47,21 +47,18 @@ def _name(oracle: object) -> str:
 
 def _flaw(oracle: object) -> str | None:
     if not (isinstance(oracle, type) and issubclass(oracle, Oracle)):
-        return "Give a subclass of heldout.oracles.Oracle."
+        return "base"
     kind, reads = getattr(oracle, "kind", None), oracle.reads
     readable = Output.__struct_fields__[:-1]
     rules = {
-        "Give it a grade method.": not inspect.isabstract(oracle),
-        "Give it a kind, made of letters, digits, _, . and -.": isinstance(kind, str)
-        and re.fullmatch(r"[\w.-]+", kind),
-        "Give it a whole number as its version.": type(getattr(oracle, "version", None)) is int,
-        f"Make reads a tuple of some of {', '.join(readable)}.": isinstance(reads, tuple)
-        and reads
-        and all(name in readable for name in reads),
-        "Make it a frozen dataclass.": dataclasses.is_dataclass(oracle)
+        "grade": not inspect.isabstract(oracle),
+        "kind": isinstance(kind, str) and re.fullmatch(r"[\w.-]+", kind),
+        "version": type(getattr(oracle, "version", None)) is int,
+        "reads": isinstance(reads, tuple) and reads and all(name in readable for name in reads),
+        "frozen": dataclasses.is_dataclass(oracle)
         and getattr(vars(oracle).get("__dataclass_params__"), "frozen", False),
     }
-    return next((remedy for remedy, holds in rules.items() if not holds), None)
+    return next((flaw for flaw, holds in rules.items() if not holds), None)
 
 
 @cache

@@ -33,7 +33,7 @@ _RULERS = {
 }
 _ANY_GRADER = (
     f"{_JUDGE}|judging|verifier|validator|checker|critic|reviewer|rater|reward_model|oracle"
-    "|(eval|evaluation|metric|match|matching)(?=_(prompt|method|mode|script|criteria|config))"
+    "|(eval|evaluation|metric|match|matching)(?=_(prompt|method|mode|script|criteria|config)(_|$))"
 )
 _SETTING = (
     "model|llm|temperature|temp|top_[kp]|max_(\\w+_)?tokens|effort|version|revision|hash|config"
