@@ -13,6 +13,8 @@ from scipy.stats import binomtest
 
 import heldout
 from heldout.api import verification
+from heldout.baselines import store
+from heldout.storage import repository
 from support import FIXTURES, LOGS, codes, read_json, refused, run_of, write_jsonl
 
 FOLDER = Path(".heldout-baselines")
@@ -494,11 +496,45 @@ def test_a_full_disk_loses_nothing(save, cli, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_two_branches_merge(save, cli, monkeypatch):
-    def git(*words):
-        who = ["-c", "user.name=a", "-c", "user.email=a@invalid"]
-        return subprocess.check_output(["git", *who, *words], text=True).strip()
+def git(*words):
+    who = ["-c", "user.name=a", "-c", "user.email=a@invalid"]
+    return subprocess.check_output(["git", *who, *words], text=True).strip()
 
+
+def test_saves_and_files_are_read_from_a_ref(save):
+    with refused("ref_unreadable"), store.reading_from("main"):
+        pass
+    git("init", "-qb", "main")
+    save(failing(1))
+    save(failing(1, 2))
+    Path("a *.toml").write_text("old")
+    git("add", ".")
+    git("commit", "-qm", "save")
+    Path("a *.toml").unlink()
+    shutil.rmtree(FOLDER)
+    for name in ("main", "new"):
+        save(failing(*range(50)), name=name)
+    with store.reading_from("main"):
+        report = regression(failing(*range(50)))
+        assert (report.verdict, report.primary.baseline, report.drift.anchor) == (
+            "fail",
+            0.98,
+            0.99,
+        )
+        with refused("no_such_baseline"):
+            heldout.compare("@new", failing())
+    assert regression(failing(*range(50))).verdict == "pass"
+    found = [repository.read_at("main", Path(name)) for name in ("a *.toml", "*", "no/x", FOLDER)]
+    assert found == [b"old", None, None, None]
+    for ref in ("mian", "--all", ""):
+        with refused("ref_unreadable"):
+            repository.read_at(ref, Path("a *.toml"))
+    write_jsonl("@main", failing(*range(50)))
+    with refused("save_shadowed"), store.reading_from("main"):
+        pass
+
+
+def test_two_branches_merge(save, cli, monkeypatch):
     def commit(run, *flags):
         kept = save(run, flags=flags)
         git("add", str(FOLDER))

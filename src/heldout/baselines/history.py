@@ -42,7 +42,7 @@ class BaselineSummary(Struct, frozen=True, kw_only=True):
 
 def listing() -> list[BaselineSummary]:
     found = []
-    for baseline in map(store.Baseline.of, store.names()):
+    for baseline in map(store.Baseline.existing, store.names()):
         latest, _ = baseline.entries[-1].read()
         found.append(
             BaselineSummary(

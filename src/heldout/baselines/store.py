@@ -7,7 +7,9 @@ the order, two branches never write the same file, and the id, a digest, shows a
 import hashlib
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -24,6 +26,20 @@ FOLDER = ".heldout-baselines"
 _NAME = re.compile(r"\w(?:[\w.-]{0,78}\w)?")
 _FILE = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-([0-9a-f]{12})(\.anchor)?\.json")
 _TIME = "%Y%m%dT%H%M%S.%fZ"
+_COMMIT: ContextVar[str | None] = ContextVar("commit", default=None)
+
+
+@contextmanager
+def reading_from(ref: str) -> Iterator[None]:
+    """Read every `@NAME` from a git ref, in this thread. New saves still go to the working tree."""
+    token = _COMMIT.set(repository.resolve(ref, Path.cwd()))
+    try:
+        for path in Path().glob("@*"):  # A real file comes first, so it would stand in for a save.
+            if path.name[1:].partition(":")[0] in names():
+                raise Refusal.of("save_shadowed", path.name, ref=ref)
+        yield
+    finally:
+        _COMMIT.reset(token)
 
 
 def _id(content: bytes) -> str:
@@ -37,18 +53,20 @@ class Entry:
     time: datetime
     id: str
     moves_anchor: bool
+    commit: str | None = None  # To read it from, instead of the working tree.
 
     @classmethod
-    def at(cls, path: Path) -> Self:
+    def at(cls, path: Path, commit: str | None = None) -> Self:
         with suppress(ValueError):
             if parts := _FILE.fullmatch(path.name):
-                return cls(path, datetime.fromisoformat(parts[1]), parts[2], bool(parts[3]))
+                return cls(path, datetime.fromisoformat(parts[1]), parts[2], bool(parts[3]), commit)
         raise Refusal.of("save_misnamed", str(path))
 
     def read(self) -> tuple[Save, str]:
         """Return the save, and the SHA-256 of its file."""
         try:
-            whole = self.path.read_bytes()
+            at_ref = self.commit and repository.read_at(self.commit, self.path)
+            whole = (at_ref or b"") if self.commit else self.path.read_bytes()
             content = whole.removeprefix(b"\xef\xbb\xbf")
             save = versions.load(content, Save, SCHEMA, str(self.path), field="schema")
             if _id(content) != self.id:
@@ -64,9 +82,16 @@ def root() -> Path:
     return (repository.root_of(Path.cwd()) or Path.cwd()) / FOLDER
 
 
+def _list_files(folder: Path, pattern: str, commit: str | None) -> list[Path]:
+    if commit is None:
+        return sorted(folder.glob(pattern))
+    found = repository.files_at(commit, folder)
+    return sorted(p for p in found if p.match(pattern) and p.parents[pattern.count("/")] == folder)
+
+
 def names() -> list[str]:
-    found = sorted(path.name for path in root().glob("*/") if _NAME.fullmatch(path.name))
-    return [name for name in found if any((root() / name).glob("[!.]*.json"))]
+    found = {path.parent.name for path in _list_files(root(), "*/[!.]*.json", _COMMIT.get())}
+    return sorted(filter(_NAME.fullmatch, found))
 
 
 @dataclass(frozen=True)
@@ -78,23 +103,22 @@ class Baseline:
     entries: list[Entry]
 
     @classmethod
-    def of(cls, name: str) -> Self:
+    def of(cls, name: str, commit: str | None = None) -> Self:
         if not _NAME.fullmatch(name):
             raise Refusal.of("bad_baseline_name", name=name)
-        folder, entries = root() / name, []
-        for path in (folder.parent, folder, *sorted(folder.glob("[!.]*.json"))):
-            if path.is_symlink():
-                raise Refusal.of("save_is_link", str(path))
-            if path.parent == folder:
-                entries.append(Entry.at(path))
-        return cls(name, folder, entries)
+        folder = root() / name
+        paths = _list_files(folder, "[!.]*.json", commit)
+        for path in () if commit else filter(Path.is_symlink, (folder.parent, folder, *paths)):
+            raise Refusal.of("save_is_link", str(path))
+        return cls(name, folder, [Entry.at(path, commit) for path in paths])
 
     @classmethod
     def existing(cls, name: str) -> Self:
-        if (found := cls.of(name)).entries:
+        if (found := cls.of(name, _COMMIT.get())).entries:
             return found
         known = Finding("known_baselines", names=names()) if names() else None
-        raise Refusal.of("no_such_baseline", f"@{name}", name=name, folder=root(), known=known)
+        place = f"commit {commit[:12]}" if (commit := _COMMIT.get()) else root()
+        raise Refusal.of("no_such_baseline", f"@{name}", name=name, folder=place, known=known)
 
     def place(self, save: str) -> int:
         """Return the index of the save whose id starts like this."""

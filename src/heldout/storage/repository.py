@@ -100,6 +100,46 @@ def commit(folder: Path) -> str | None:
     return head.decode().strip() if head else None
 
 
+def _read_ref(ref: str, root: Path, *arguments: str) -> bytes:
+    try:
+        return git(root, "--literal-pathspecs", *arguments)
+    except GitFailed as failure:
+        raise Refusal.of("ref_unreadable", ref=ref, why=str(failure)) from None
+
+
+def resolve(ref: str, folder: Path) -> str:
+    """Return the commit that a ref names, in the repository that `folder` is in."""
+    if (root := root_of(folder)) is None:
+        raise Refusal.of("ref_unreadable.no_repository", ref=ref, folder=folder)
+    name = _read_ref(ref, root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    return name.decode().strip()
+
+
+def files_at(ref: str, path: Path) -> dict[Path, str]:
+    """Return the files at or under a path as a ref has them, each with the id of its content."""
+    path = Path(os.path.abspath(path))
+    resolved, root, found = resolve(ref, path.parent), root_of(path.parent) or path, {}
+    listing = _read_ref(ref, root, "ls-tree", "-rz", resolved, "--", str(path.relative_to(root)))
+    for line in filter(None, listing.split(b"\0")):
+        mode, _, content, name = os.fsdecode(line).replace("\t", " ", 1).split(" ", 3)
+        if not mode.startswith("100"):
+            raise Refusal.of("ref_unreadable.link", str(root / name), ref=ref)
+        found[root / name] = content
+    return found
+
+
+def read_at(ref: str, path: Path) -> bytes | None:
+    """Return a file's bytes at a ref, or None if it is absent there.
+
+    Raises:
+        Refusal: If the ref is unknown, or git cannot be asked.
+    """
+    path = Path(os.path.abspath(path))
+    content = files_at(ref, path).get(path)
+    root = root_of(path.parent) or path
+    return content if content is None else _read_ref(ref, root, "cat-file", "blob", content)
+
+
 def sealed_beside(start: Path) -> list[Path]:
     """Return the sealed folders of the repository that `start` is in.
 
