@@ -1,5 +1,5 @@
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from heldout.core import report as c
 from heldout.core import report as f
@@ -62,6 +62,31 @@ def cycle(report):
     )
 
 
+def suite_of(estimate, name, verdict="insufficient", required=False, **figures):
+    stated = asdict(estimate) | {"threshold": -0.05} | figures
+    return f.SuiteResult(**stated, name=name, weight=2.0, required=required, verdict=verdict)
+
+
+@pytest.fixture
+def several(report):
+    """Made-up suites and candidates."""
+    e, nothing = report.primary, dict.fromkeys(("baseline", "candidate", "delta", "lower", "upper"))
+    suites = (
+        suite_of(e, "chat"),
+        suite_of(e, "maths", "pass", required=True),
+        suite_of(e, "legal", required=True),
+        suite_of(e, "gone", n=0, **nothing),
+        suite_of(e, "code", "fail"),
+    )
+    candidates = (
+        f.Entrant(name="terse", cases_run=10, mean=0.2, dropped="behind"),
+        f.Entrant(name="costly", cases_run=20, mean=0.9, dropped="check"),
+        f.Entrant(name="stepwise", cases_run=40, mean=0.8),
+    )
+    race = f.Race(winner=None, leader="stepwise", candidates=candidates)
+    return replace(report, suites=suites, race=race)
+
+
 @pytest.fixture
 def not_passed(report):
     return f.ReportData(
@@ -101,6 +126,12 @@ def with_text_of(report, cycle):
             primary=replace(report.primary, metric=text, method=text),
             guards=(replace(report.guards[0], metric=text, guard=text + ":1%"),) * times,
             slices=(replace(report.slices[0], field=text, value=text),) * times,
+            suites=(suite_of(report.primary, text, metric=text),) * times,
+            race=f.Race(
+                winner=text,
+                leader=text,
+                candidates=(f.Entrant(name=text, cases_run=1, mean=None),) * times,
+            ),
             grader=f.Grader("judge", text),
             cycle=replace(
                 cycle.cycle, name=text, hypothesis=text, expected_failures=(text,) * times

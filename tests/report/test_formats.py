@@ -234,3 +234,24 @@ def test_the_terminal_names_a_broken_case_once(report):
     assert "Regressed: q07" in draw(report, "text")
     drawn = draw(replace(report, broken=("q07",)), "text")
     assert "broken      q07" in drawn and "Regressed:" not in drawn
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_every_format_shows_the_suites_and_when_each_candidate_was_dropped(several, format):
+    drawn = shown(several, format)
+    assert "weighted average of 5 suites" in drawn and "not worse" not in drawn
+    assert re.search("(?s)code .*fail.*legal .*required.*chat .*not shown to be worse", drawn)
+    assert re.search("(?s)stepwise.*costly.*after 20 cases.*terse.*after 10 cases", drawn)
+    assert "winner" not in drawn.replace('name="winner" value=""', "")
+
+
+def test_junit_fails_only_the_suites_that_stop_a_pass(several):
+    (tests,) = junitparser.JUnitXml.fromstring(draw(several, "junit").encode())
+    suites = [test for test in tests if test.classname == "heldout.suite"]
+    assert {test.name: [type(each).__name__ for each in test.result] for test in suites} == {
+        "chat": ["Skipped"],
+        "maths": [],
+        "legal": ["Failure"],
+        "gone": ["Failure"],
+        "code": ["Failure"],
+    }

@@ -41,6 +41,8 @@ def draw(result: Result) -> str:
     )
     properties = {"verdict": result.verdict, "split": result.split, "id": result.id}
     properties.update(view.systems)
+    if result.race:
+        properties |= {"leader": result.race.leader, "winner": result.race.winner or ""}
     if result.accepted:
         properties["accepted"] = ", ".join(result.accepted)
     lines = [
@@ -62,6 +64,9 @@ def _tests(report: ReportData, view: View) -> Iterator[_Test]:
     name = f"{gate}: {report.primary.metric}" if report.primary else gate
     message = " ".join([view.headline, *view.doubts])
     yield _Test("gate", name, report.verdict, message, detail=text.draw(report))
+    for suite in report.suites:
+        found = f"{tables.suite_row(suite).status}; {summarize(suite)}"
+        yield _Test("suite", suite.name, suite.verdict, found, tables.is_binding(suite))
     for guard in report.guards:
         yield _Test("guard", guard.guard, guard.verdict, summarize(guard))
     for other in report.also:

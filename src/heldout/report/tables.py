@@ -19,6 +19,7 @@ from heldout.core.report import (
     Ranking,
     ReportData,
     SliceResult,
+    SuiteResult,
 )
 from heldout.report.cases import guard_name, slice_name, stops_pass
 
@@ -91,6 +92,11 @@ _SLICES_NOTE = (
     "Only a slice that fails or is required affects the verdict. "
     "A fail allows for the number of slices; the intervals do not."
 )
+_SUITES_NOTE = (
+    "Only a suite that fails, is required or has no cases stops a pass. "
+    "One that is not shown to be worse may still be worse."
+)
+_WHY = {"behind": "behind the leader", "check": "failed a check"}
 _Check = TypeVar("_Check", bound=Estimate | LimitResult)
 
 
@@ -115,6 +121,8 @@ def _row(
 
 
 def _whole(report: ReportData) -> str:
+    if len(report.suites) > 1:
+        return "weighted average"
     return {"all": "all cases", "heldout": "held-out"}.get(report.split, report.split)
 
 
@@ -158,6 +166,45 @@ def _slice_row(part: SliceResult) -> Row:
     status = part.verdict + (", required" if part.required else "")
     tone = part.verdict if part.required or part.verdict != "insufficient" else ""
     return _row(slice_name(part), part, status, tone, slice_name(part))
+
+
+def is_binding(suite: SuiteResult) -> bool:
+    """Whether anything but a pass of this suite stops the gate's."""
+    return suite.required or not suite.n
+
+
+def suite_row(suite: SuiteResult) -> Row:
+    way = "rise" if suite.lower_is_better else "fall"
+    margin = f"may {way} {phrases.amount(suite.threshold, suite.rate)}"
+    name = f"{suite.name} ({suite.metric}, weight {phrases.number(suite.weight)}, {margin})"
+    if suite.verdict == "insufficient" and not is_binding(suite):
+        return _row(name, suite, "not shown to be worse")
+    status = suite.verdict + (", required" if suite.required else "")
+    return _row(name, suite, status if suite.n else "no cases", suite.verdict)
+
+
+def _race(report: ReportData) -> Table | None:
+    """Return the candidates: the leader, and then the others by how long they lasted."""
+    if (race := report.race) is None:
+        return None
+    rate, rows = bool(report.primary and report.primary.rate), []
+    for each in sorted(race.candidates, key=lambda c: (c.name != race.leader, -c.cases_run)):
+        status = {race.leader: "leader", race.winner: "winner"}.get(each.name, "not tested")
+        if each.dropped:
+            status = f"dropped after {phrases.count(each.cases_run, 'case')}: {_WHY[each.dropped]}"
+        figures = (f"{each.cases_run:,}", phrases.level(each.mean, rate))
+        span = Span(each.mean, None, None, rate, False)
+        rows.append(Row(each.name, figures, span, status, "main" * (each.name == race.leader)))
+    return Table(
+        title="Candidates",
+        columns=("candidate", "cases run", "mean"),
+        rows=rows,
+        status="outcome",
+        note="Each mean is over the cases that its candidate ran. The leader's tends to flatter "
+        "it, because it was picked for that mean, so go by the interval.",
+        differences=False,
+        plotted=False,
+    )
 
 
 def _level_ends(lower: float | None, upper: float | None, rate: bool) -> str:
@@ -226,7 +273,10 @@ def of_report(report: ReportData) -> list[Table]:
     order = " The most worrying come first." if many else ""
     others = sorted(report.other_metrics, key=_is_no_worse)
     testers = " or ".join(wording.current_spelling()(name, None) for name in ("guard", "also"))
+    suites = sorted(report.suites, key=lambda s: (s.verdict != "fail", not is_binding(s)))
     found = (
+        _race(report),
+        _checks("Suites", "suite", suites, suite_row, _SUITES_NOTE),
         _checks("Metrics that must pass too", "also", report.also, _also_row),
         _checks("Guards", "guard", guards, _guard_row, unmeasured),
         _checks("Floors and ceilings", "limit", report.limits, limit_row),

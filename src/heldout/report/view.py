@@ -73,7 +73,7 @@ def _of_report(report: ReportData, further: bool) -> View:
     return View(
         verdict=report.verdict,
         headline=headline,
-        reasons=[*reasons, *doubts],
+        reasons=[*reasons, *_scope(report), *doubts],
         doubts=doubts,
         warnings=[warning.message for warning in report.warnings],
         systems=list(_systems(report)),
@@ -137,6 +137,20 @@ def _reasons(report: ReportData) -> list[str]:
     )
     rest = [reason.message for reason in others if reason is not passed]
     return [first.message, f"That is so although {although}.", *rest]
+
+
+def _scope(report: ReportData) -> Iterator[str]:
+    """Yield what the figures are about, where that is not simply one candidate on one suite."""
+    if len(report.suites) > 1:
+        yield (
+            f"The figures are the weighted average of {len(report.suites):,} suites, in shares of "
+            "each suite's range."
+        )
+    if race := report.race:
+        yield (
+            f"The figures are about {race.leader}, the leader of {len(race.candidates):,} "
+            "candidates. It is tested against the baseline, not against the others."
+        )
 
 
 def _doubts(result: Result) -> Iterator[str]:
