@@ -54,6 +54,8 @@ FLAGS = [
     ("status_code", 503, 200),
     ("judge_success", False, True),
     ("rater_crashed", True, False),
+    ("api_error", True, False),
+    ("parse_ok", False, True),
     ("used_fallback", 1, 0),
     ("excluded", True, False),
     ("parse_failed", 1, 0),
@@ -74,6 +76,7 @@ CUTS = [
     ("done_reason", "max_output_tokens", None),
     ("truncated", True, False),
     ("hit_token_limit", 1, 0),
+    ("max_tokens_reached", True, False),
     ("meta", {"finish_reason": "length", "why": PAD}, {"finish_reason": "stop", "why": PAD}),
 ]
 
@@ -96,6 +99,7 @@ def test_marked_rows_stop_only_a_pass_that_rests_on_them(code, column, on, off):
     [
         ("judge_failed", True, False, "ungraded"),
         ("judge_error", "no grade", None, "ungraded"),
+        ("judge_error", True, False, "ungraded"),
         ("grading_error", PAD, None, "ungraded"),
         ("skipped", 1, 0, "ungraded"),
         ("status", "Skipped", "ok", "ungraded"),
@@ -401,3 +405,11 @@ def test_a_call_that_failed_quickly_is_no_gain_in_latency():
 def test_a_time_that_was_rounded_to_zero_was_measured():
     old, new = rows(seconds=lambda i: 0.001 + i % 2 / 1000), rows(seconds=lambda i: i % 2 / 1000)
     assert compared(old, new, metric="seconds").verdict == "pass"
+
+
+def test_a_flaw_that_both_runs_have_is_no_doubt_but_a_graders_failure_is():
+    for flaw in ({"has_factual_error": (1, 0)}, {"error_analysis": ("misread", None)}):
+        assert_clean_pass(*(spoilt(k, **flaw) for k in (30, 2)), metric="score")
+    for column in ("rater_failed", "json_parse_error", "worker_timeout"):
+        old, new = (spoilt(k, **{column: (1, 0)}) for k in (30, 2))
+        assert_doubted("flag_unused", old, new, metric="score")

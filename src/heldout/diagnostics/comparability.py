@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 
+import numpy as np
 import polars as pl
 
 from heldout.core.findings import Finding, Refusal
@@ -37,9 +38,7 @@ def same_cases(inspection: Inspection) -> Iterator[Found]:
         t.positional or names.ORDER.fullmatch(t.reading.id_field or "") for t in tables
     )
     for name, inputs in _texts(aligned, positional):
-        if all(arm.one_to_one(aligned.cases.height) for arm in aligned.arms) and inputs[0].equals(
-            inputs[1]
-        ):
+        if _are_same(aligned, inputs):
             continue
         baseline, candidate = (
             arm.rows.select("id", input=given).drop_nulls().unique()
@@ -75,9 +74,16 @@ def same_cases(inspection: Inspection) -> Iterator[Found]:
             yield from doubtful("inputs_differ.edited", arm, rows, column=name)
 
 
+def _are_same(aligned: AlignedRuns, texts: list[pl.Series]) -> bool:
+    first, second = aligned.ends
+    return np.array_equal(first.case, second.case) and texts[0].equals(texts[1])
+
+
 def other_questions(aligned: AlignedRuns) -> str | None:
     """The column, if any, that gives most ids another question in each run."""
     for name, texts in _texts(aligned, positional=True, only=names.SUBJECTS):
+        if _are_same(aligned, texts):
+            continue
         baseline, candidate = (
             arm.rows.select("id", text=text).drop_nulls().unique()
             for arm, text in zip(aligned.arms, texts, strict=True)
@@ -264,7 +270,7 @@ def _in_columns(baseline: Run, candidate: Run) -> Iterator[tuple[str, Finding, s
 
 
 def _column(arm: Run, ruler: str) -> str | None:
-    """The arm's only column for this ruler, whatever it calls it."""
+    """The arm's only column for this grader or version, whatever it calls it."""
     found = [column for column in arm.rows.columns if ruler_name(column) == ruler]
     return found[0] if len(found) == 1 else None
 

@@ -56,12 +56,13 @@ def identical_outputs(inspection: Inspection) -> Iterator[Found]:
         return
     shared = [name for name in first.rows.columns if name in second.rows.columns]
     long_and_same = 0
-    for name in (name for name in shared if hints.holds_output(name) and name != "answer"):
+    has_expected = "expected" in inspection.aligned.cases.columns  # Else `answer` may be that.
+    for name in (n for n in shared if hints.holds_output(n) and (n != "answer" or has_expected)):
         both = _sampled(first, name).join(_sampled(second, name), on=CASE).drop_nulls()
         same = both.filter(pl.col("text") == pl.col("text_right"))
         if same.height < _NEARLY_ALL * both.height:
             return
-        if "expected" in inspection.aligned.cases.columns:  # The right answer is no coincidence.
+        if has_expected:  # The right answer is no coincidence.
             expected = inspection.aligned.cases["expected"].gather(same[CASE])
             same = same.filter(same["text"].ne_missing(cells.shortened(cells.as_ids(expected))))
         long_and_same += same.filter(pl.col("text").str.len_bytes() >= _LONG)["text"].n_unique()
@@ -108,7 +109,8 @@ def _holds_answer(rows: pl.DataFrame) -> Bools:
     """Options and passages hold the answer too. A worked example has it once more, or states it."""
     parts, answer = pl.col("prompt").str.split(pl.col("question")), pl.col("answer")
     later = rows.with_row_index().filter(
-        pl.col("prompt").str.contains(pl.col("question"), literal=True)
+        pl.col("prompt").str.contains(answer, literal=True),
+        pl.col("prompt").str.contains(pl.col("question"), literal=True),
     )
     later = later.with_columns(
         between=pl.when(parts.list.len() > 2).then(parts.list.get(1, null_on_oob=True)),

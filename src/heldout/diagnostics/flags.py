@@ -40,7 +40,7 @@ def _concerns(flag: Flag, run: Run, scores: Scores) -> bool:
 
 
 def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
-    """Return whether a column describes the cases, or only says which answers are wrong."""
+    """Return whether a column describes the cases, or in every run says which answers are wrong."""
     runs = [each for each in inspection.scored if not each.run.is_saved]
     marks = [_flagged(each.run, flag.column) for each in runs]
     values = np.concatenate([each.main.metric.sign * each.main.values for each in runs])
@@ -53,9 +53,11 @@ def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
     if (len(runs) > 1 or of_case) and all(np.array_equal(own, cases[0]) for own in cases):
         is_filler = np.ptp(flagged) == 0 and (not of_case or (rest > flagged[0]).any())
         return not is_filler
-    if not failures.may_be_verdict(flag) or not all(map(len, cases)) or not len(rest):
+    if not all(map(len, cases)):
         return False
-    return bool(flagged.max() < rest.min() and (np.ptp(flagged) > 0) == (np.ptp(rest) > 0))
+    if failures.may_be_verdict(flag) and len(rest):
+        return bool(flagged.max() < rest.min() and (np.ptp(flagged) > 0) == (np.ptp(rest) > 0))
+    return failures.may_fault_answer(flag)
 
 
 def _flagged(run: Run, column: str) -> Bools:

@@ -14,7 +14,7 @@ from heldout.core import options
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
 from heldout.schema import grades, hints, names
-from heldout.schema.graders import RIG, breakdowns, inner_fields, is_reason
+from heldout.schema.graders import RIG, breakdowns, inner_fields, is_reason, names_grader
 
 Kind = Literal["error", "ungraded", "doubt"]
 
@@ -31,7 +31,7 @@ _FAULT = (
     "(err|errors?|errored|exception|crash(ed)?|time_?out|timed_out|traceback|stack_?trace|oom"
     "|rate_limit(ed)?|killed|aborted|no_response)(_(msg|message))?"
 )
-_FAILED = f"({_FAULT}|fail(ed|ure)?|invalid|fallback)"
+_FAILED = f"({_FAULT}|fail(ed|ure)?|invalid|unpars[a-z]+|fallback|default(ed)?)"
 _SKIPPED = "(skip(ped)?(_reason)?|(un|not_)(graded|scored|evaluated|judged|run)|cancell?ed)"
 _CALL = "(api|request|generation|inference|call|connection|network|http|server)"
 # What a name or a status suggests: the words that are set on such a row, and those that are false.
@@ -46,7 +46,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     ),
     "doubt": (
         rf"(?!no_)(\w+_)?({_FAILED}|excluded|ignored)(_\w+)?",
-        f"valid|{RIG}_(ok|valid|parsed|success|succeeded)",
+        f"valid|parsed|({RIG}|parse|parsing)_(ok|valid|parsed|success|succeeded)",
     ),
 }
 _PATTERNS = [
@@ -75,16 +75,20 @@ _HTTP_FAULTS = (
 )
 _HTTP = re.compile(f"(({RIG}|{_CALL}|response)_)?(status|error)(_code)?")
 
+_LIMIT = r"(\w+_)?(length|max_(\w+_)?tokens?|(token|length|output)_limit|context_window)"
+_MET = "(hit|reached|exceeded)"
 # For each doubt: the names of yes/no columns that mark it, and the words of a status that do.
 _MARKS = {
     CUT_OFF: (
-        r"(\w+_)?(truncated|cut_?off|(hit|reached)_(\w+_)?(limit|tokens|length)|limit_(hit|reached))",
-        r"(\w+_)?(length|max_(\w+_)?tokens?|token_limit|truncated|incomplete)(_[a-z]+ed)?",
+        rf"(\w+_)?(truncated|cut_?off|incomplete|{_MET}_{_LIMIT}|{_LIMIT}_{_MET})",
+        rf"truncated|incomplete|{_LIMIT}(_{_MET})?",
     ),
     CACHED: (r"(\w+_)?(cached(_response|_answer)?|from_cache|cache_hit|used_cache)", "hit|cached?"),
 }
 _TELLS_OF = {
-    CUT_OFF: re.compile(r"(\w+_)?((finish|stop|done|end|details)_?reasons?|finish|status)"),
+    CUT_OFF: re.compile(
+        r"(\w+_)?(finish|stop|status|(finish|stop|done|end|exit|termination|details)_?reasons?)"
+    ),
     CACHED: re.compile(r"(\w+_)?cache(_status)?|(response|answer)_source"),
 }
 _TOKENS_USED = re.compile(r"(\w+_)?(output|completion|generated)_tokens")
@@ -250,7 +254,7 @@ def _suggestions(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Ser
     name, found = hints.words(column.name), _suggested(column.name)
     of_grader = re.match(f"{RIG}_", name) is not None
     is_inner = "." in columns.bare(column.name) and not of_grader  # A task's own result may fail.
-    if _HTTP.fullmatch(name) and cells.is_numeric(column):
+    if _HTTP.fullmatch(name) and cells.is_numeric(column) and not _is_yes_no(column):
         codes = cells.as_ids(column)
         yield "ungraded" if of_grader else "error", codes.set(~_is_in(codes, _HTTP_FAULTS), None)
     elif _STATUS.fullmatch(name) and name != "skip_reason":
@@ -277,7 +281,7 @@ def _by_status(
     has_ended = _holds(column, "completed?|done|finished").any()
     breaks = has_ended or (of_grader and not _holds(column, r"pass\w*").any())
     words = {
-        "ungraded": _WORDS["ungraded"][0] + "|pending",
+        "ungraded": _WORDS["ungraded"][0] + "|pending" + r"|unpars\w+" * of_grader,
         "error": _WORDS["error"][0] + "|429" + "|failed|failure|missing|invalid" * breaks,
     }
     for kind in ("ungraded", "error"):
@@ -332,9 +336,15 @@ def _results(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
 
 
 def may_be_verdict(flag: Flag) -> bool:
-    """Return whether a doubt's name could as well say why an answer is wrong."""
-    unread = re.search("pars|valid|exclu|ignor|fallback|reason", hints.words(flag.column))
-    return flag.suggests == "doubt" and not unread
+    """Return whether a doubt's name could as well be a grader's verdict, as `judge_success` is."""
+    return bool(re.fullmatch(f"{RIG}_(ok|success|succeeded)", hints.words(flag.column)))
+
+
+def may_fault_answer(flag: Flag) -> bool:
+    """Return whether a doubt's name could as well be a flaw of the answer: `has_factual_error`."""
+    name = hints.words(flag.column)
+    is_flaw = flag.suggests == "doubt" and re.search("(^|_)(errors?|fail(ed|ure)?)(_|$)", name)
+    return bool(is_flaw) and "pars" not in name and not names_grader(name)
 
 
 def may_describe_case(flag: Flag) -> bool:

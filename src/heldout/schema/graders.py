@@ -17,7 +17,7 @@ RIG = (
 _JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|scoring|annotator|autorater|rubric)"
 JUDGE_MODEL = "judge_model"
 _WHICH = "(model|llm|engine|deployment|provider)(_(name|id|version))?|name|id|version"
-# For each kind of ruler: the columns that name one, and those that do only if they hold one value
+# For each kind of difference: the columns that name one, and those that do only if they hold one value
 # throughout. A `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
 _RULERS = {
     "grader": (
@@ -47,7 +47,7 @@ _OF_A_GRADE = re.compile(
     r"|tokens|cost|usd|latency|seconds|ms|duration|time|timestamp|date|at|confidence|calls|ok"
     r"|error|failed|fallback|(run|call|request|trace)_id)"
 )
-_HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|config|settings)")
+_HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|usage|config|settings)")
 _REASON = re.compile(rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|notes?)")
 # Words for a service that did not answer, and a script's own message in the place of an answer.
 _OUTAGE = (
@@ -66,7 +66,7 @@ def may_hold_facts(column: str) -> bool:
 
 
 def ruler(path: str) -> tuple[str, bool] | None:
-    """The kind of ruler that a field may name, and whether it surely does."""
+    """Return whether a field may name a grader, task or scale, and whether it surely does."""
     found = _ruler(path)
     return found and found[1:]
 
@@ -92,7 +92,7 @@ def _ruler(path: str) -> tuple[str, str, bool] | None:
 
 
 def is_ruler(column: str) -> bool:
-    """Whether a column names a ruler and so is no result, as a plain `judge` may be."""
+    """Return whether a column names a grader or task, and cannot be a result as `judge` may."""
     found = ruler(column)
     return found is not None and (found[1] or "." in columns.bare(column))
 
@@ -103,6 +103,12 @@ def may_be_ruler(column: str) -> bool:
     if column[:1] == "\0" or not _OF_A_GRADER.fullmatch(name):
         return False
     return is_setting(column) or not (is_outcome(name) or _OF_A_GRADE.fullmatch(name))
+
+
+def names_grader(column: str) -> bool:
+    return bool(
+        re.search(f"(^|_)({RIG}|{_ANY_GRADER}|annotation|rating|review)(_|$)", words(column))
+    )
 
 
 def is_setting(column: str) -> bool:
