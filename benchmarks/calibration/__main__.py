@@ -35,6 +35,7 @@ SECTIONS = (
     metrics.f1,
     metrics.corpus_sums,
     metrics.quantiles,
+    metrics.large_suites,
     metrics.floors,
     metrics.pairwise,
 )

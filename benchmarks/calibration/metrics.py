@@ -190,6 +190,24 @@ def quantiles(rng, trials):
     yield Row("p95 at its ceiling, n = 200", "false pass", ours, naive, "under it")
 
 
+def large_suites(rng, trials):
+    """Beyond 10,000 cases, groups of cases are resampled."""
+    metric, trials = MetricInfo(name="macro_f1", bounds=(0.0, 1.0)), max(1, trials // 4)
+    tables = _classifiers(rng, [0.5, 0.3, 0.2], ([0.8, 0.7, 0.6], [0.85, 0.8, 0.6]))
+    found = _drawn(rng, trials, metric, tables, 12_000)
+    yield Row("Macro F1, 3 classes, n = 12,000", "false pass", *found, HIGHER, trials)
+
+    def trial():
+        before, after = np.exp(rng.normal(0, 0.5, 12_000) + rng.normal(0, 0.3, (2, 12_000)))
+        sample = _tail(Fraction(95, 100), before, 1.1 * after)
+        return _holds(sample, guard=("seconds:10%",)), sample.figures[1] < 1.1 * sample.figures[0]
+
+    with _fewer_draws:
+        found = rates(trials, trial)
+    name = "p95 of seconds at its guard's margin of 10%, n = 12,000"
+    yield Row(name, "false pass", *found, "within it", trials)
+
+
 def floors(rng, trials):
     def shown(scores, truth, clusters=None):
         return _holds(

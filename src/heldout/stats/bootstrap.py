@@ -19,6 +19,8 @@ from heldout.stats.base import Bools, Floats, Ints
 SEED = 42
 RESAMPLES = 9_999
 MIN_UNITS = 20
+# Beyond so many units, they are dealt at random into groups, and whole groups are resampled.
+_MOST_UNITS, _GROUPS = 10_000, 500
 _AT_ONCE = 160_000  # Draws held in memory.
 _IN_CACHE = 20_000
 
@@ -84,6 +86,10 @@ def draws(units: int, resamples: int, at_once: int) -> Iterator[Weights]:
         yield weights.reshape(units, count)
 
 
+def resampled_units(units: int) -> int:
+    return _GROUPS if units > _MOST_UNITS else units
+
+
 def resampled(
     tallies: Sequence[Tally], clusters: Ints | None, advance: Callable[[int, int], None]
 ) -> list[Floats]:
@@ -92,8 +98,11 @@ def resampled(
     if due := [tally for tally in dict.fromkeys(tallies) if alone not in tally.drawn]:
         unit = np.arange(due[0].n) if clusters is None else clusters
         units = int(unit.max()) + 1
-        reducers = [t.statistic.reducer(t.rows, unit[t.input], units) for t in due]
         at_once = max(1, _AT_ONCE // max(len(tally.rows) for tally in due))
+        if resampled_units(units) < units:
+            dealt = np.argsort(np.random.PCG64(SEED + 1).random_raw(units), kind="stable") % _GROUPS
+            unit, units, at_once = dealt[unit], _GROUPS, _AT_ONCE // _GROUPS
+        reducers = [t.statistic.reducer(t.rows, unit[t.input], units) for t in due]
         figures, done = np.empty((len(due), RESAMPLES)), 0
         for weights in draws(units, RESAMPLES, at_once):
             start, done = done, done + weights.shape[1]
@@ -106,6 +115,7 @@ def resampled(
 
 def rank(units: int, alpha: float) -> int:
     """Which resample, from the lowest, is the bound. Few units push it outwards, as in a t test."""
+    units = resampled_units(units)
     widened = math.sqrt(units / (units - 1)) * float(stdtrit(units - 1, alpha))
     return math.floor((RESAMPLES + 1) * float(ndtr(widened)))
 
@@ -130,12 +140,12 @@ class Percentile:
         return cls(observed, np.sort(np.where(np.isnan(gains), -np.inf, gains)), units, width)
 
     def p(self, threshold: float) -> float:
-        units = self.units
+        units, drawn = self.units, resampled_units(self.units)
         under = 1 + int(
             (self.gains - self.width * self.leverage / units <= threshold + 1e-12).sum()
         )
-        z = math.sqrt((units - 1) / units) * float(ndtri(under / (len(self.gains) + 1)))
-        p = float(stdtr(units - 1, z))
+        z = math.sqrt((drawn - 1) / drawn) * float(ndtri(under / (len(self.gains) + 1)))
+        p = float(stdtr(drawn - 1, z))
         if not self.width:
             return p
         share = (self.observed - threshold) / (self.width * self.leverage)

@@ -20,6 +20,14 @@ def _membership(row: Ints, column: Ints, shape: tuple[int, int]) -> Any:
     return sparse.csr_array((np.ones(len(row), dtype=np.int32), (row, column)), shape=shape)
 
 
+def _multiplier(counts: Any) -> Callable[[Weights], Ints]:
+    """Return the product with a sparse matrix of counts. BLAS is quicker on a well-filled one."""
+    if 10 * counts.nnz < math.prod(counts.shape):
+        return lambda weights: counts @ weights
+    dense = counts.toarray().astype(np.float64)  # Whole numbers add exactly, in any order.
+    return lambda weights: (dense @ weights).astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Quantile:
     """The ceil(qn)-th smallest of n values."""
@@ -33,9 +41,10 @@ class Quantile:
         # The rank is found among blocks of neighbouring values first, and then within one block.
         size = math.isqrt(len(values))
         blocks = _membership(np.arange(len(values)) // size, unit, (len(values) // size + 1, units))
+        sums_of = _multiplier(blocks)
 
         def reduce(weights: Weights) -> Floats:
-            each, sums = np.arange(weights.shape[1]), blocks @ weights
+            each, sums = np.arange(weights.shape[1]), sums_of(weights)
             ends = sums.cumsum(axis=0)
             wanted = -(-ends[-1] * self.q.numerator // self.q.denominator)
             block = (ends >= wanted).argmax(axis=0)
@@ -120,10 +129,10 @@ class F1:
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
         count, table = len(self.labels), self._by_unit(rows, unit, units)
         classes = np.flatnonzero(np.diff(table.indptr[: count + 1]))
-        table = table[np.concatenate([count + classes, 2 * count + classes])]
+        sums_of = _multiplier(table[np.concatenate([count + classes, 2 * count + classes])])
 
         def reduce(weights: Weights) -> Floats:
-            sums = (table @ weights).T.reshape(weights.shape[1], 2, len(classes))
+            sums = sums_of(weights).T.reshape(weights.shape[1], 2, len(classes))
             if self.micro:
                 sums = sums.sum(axis=2, keepdims=True)
             scores = np.ascontiguousarray(_f1(sums[:, 0], sums[:, 1]))
