@@ -1,6 +1,5 @@
 """Digests of runs, by which the ledger knows a repeated look. None of them may ever change."""
 
-import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -11,8 +10,6 @@ from heldout.readers.digests import frame_digest, json_digest
 from heldout.readers.spool import TextSpool
 from heldout.schema import grades, names
 from heldout.schema.run import Run
-
-_ROW_NUMBERS = re.compile(r"|index|unnamed:_0|_index_level_0_")  # As data frames save them.
 
 
 def outcomes(run: Run, policy: Policy) -> pl.DataFrame:
@@ -50,7 +47,7 @@ def of_values(run: Run, policy: Policy) -> str:
         run.rows.drop(copied - spelt - set(run.table.roles), strict=False)
     ):
         name = cells.normal_name(column.name)
-        if _ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
+        if names.SAVED_ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
             continue
         if name == "error":
             value = cells.as_errors(column)

@@ -25,7 +25,6 @@ from heldout.schema.run import Run
 from heldout.schema.suite import HELD_OUT, Suite
 from heldout.stats.clusters import MIN_CLUSTERS
 
-ANSWERS = ("expected", "oracle")
 _GROUP = "group in the seal"
 _STRUCTURE = (
     "id",
@@ -165,9 +164,10 @@ class HoldoutEvaluation:
     def _without_answers(self) -> Inputs:
         inputs, suite = self.inputs, self.inputs.suite
         assert suite is not None
-        if set(ANSWERS) & set(suite.rows.columns):
+        if set(names.ANSWER_ROLES) & set(suite.rows.columns):
             inputs = _with_runs(
-                inputs, lambda run: replace(run, rows=run.rows.drop(ANSWERS, strict=False))
+                inputs,
+                lambda run: replace(run, rows=run.rows.drop(names.ANSWER_ROLES, strict=False)),
             )
         return replace(inputs, suite=_with_stand_ins(suite))
 
@@ -205,7 +205,7 @@ def _require_decidable(state: State, rehearsed: Evaluation) -> None:
 def _with_stand_ins(suite: Suite) -> Suite:
     """Return the suite with each held-out answer replaced by an open one of the same kind."""
     rows = suite.rows
-    answers = [name for name in ANSWERS if name in rows.columns]
+    answers = [name for name in names.ANSWER_ROLES if name in rows.columns]
     kinds = pl.Series([""] * rows.height)
     if "oracle" in answers:
         stated = cells.as_text(rows["oracle"])

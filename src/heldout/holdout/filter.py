@@ -105,8 +105,8 @@ class HoldoutFilter:
             rows = ids.sort().to_frame().with_row_index(ROW).with_columns(**{HELD_OUT: False})
             return Suite(Table(name="the runs", format="ids", rows=rows.clear()), rows)
         suite = self.suite(own.only(ids))
-        if any({"expected", "oracle"} & set(run.rows.columns) for run in runs):
-            return replace(suite, rows=suite.rows.drop("expected", "oracle", strict=False))
+        if any(set(names.ANSWER_ROLES) & set(run.rows.columns) for run in runs):
+            return replace(suite, rows=suite.rows.drop(names.ANSWER_ROLES, strict=False))
         return suite
 
     def _nothing_open(self, name: str) -> Refusal:

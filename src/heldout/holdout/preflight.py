@@ -13,7 +13,7 @@ from heldout.core.policy import Policy
 from heldout.engine.criteria import MustPass
 from heldout.engine.describe import Evaluation
 from heldout.engine.pairing import measure
-from heldout.holdout import evaluation, feasibility, input_loader, masking
+from heldout.holdout import feasibility, input_loader, masking
 from heldout.holdout import state as events
 from heldout.holdout.filter import as_series
 from heldout.holdout.lasting import Forecast
@@ -23,6 +23,7 @@ from heldout.holdout.state import State, Unsealing
 from heldout.holdout.submission import Submission
 from heldout.readers import Data, cells, columns
 from heldout.readers.source import locate
+from heldout.schema import names
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
@@ -98,8 +99,8 @@ def inspect_runs(state: State, suite: Suite, given: Submission) -> Iterator[Find
     """
     policy = state.plan.policy
     grades = policy.oracle or policy.extract or policy.reads_outputs
-    graded = grades and not set(evaluation.ANSWERS) & set(suite.rows.columns)
-    named = [*policy.case_fields, *(evaluation.ANSWERS if graded else ())]
+    graded = grades and not set(names.ANSWER_ROLES) & set(suite.rows.columns)
+    named = [*policy.case_fields, *(names.ANSWER_ROLES if graded else ())]
     for name in dict.fromkeys(named):
         before, after = (columns.lookup(run.rows, name) for run in given.runs)
         if columns.lookup(suite.rows, name) is not None or (before is None and after is None):

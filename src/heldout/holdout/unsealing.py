@@ -27,7 +27,7 @@ from heldout.readers.table import Record
 from heldout.schema import names
 from heldout.schema.suite import Suite
 
-_ANSWERS = frozenset({"expected", "oracle", *names.SUITE_ALIASES["expected"]})
+_ANSWERS = frozenset({*names.ANSWER_ROLES, *names.SUITE_ALIASES["expected"]})
 # Where the plan names no input_fields, the first of these kinds that the cases have.
 _INPUT_FIELDS = (("input", *names.SUITE_ALIASES["input"]), ("query",))
 

@@ -16,6 +16,10 @@ TEXT = ("text", "output", "prediction", "completion", "response")
 
 OUTPUTS = ("text", "items", "value", "abstained", "completed", "turns", "recovered")
 CONTRACT = ("input", "input_ref", "expected", "oracle", "fingerprint", "must_pass")
+ANSWER_ROLES = ("expected", "oracle")  # What a system must not be given.
+
+# As data frames save them. The digests in a ledger leave these out, so this may never change.
+SAVED_ROW_NUMBERS = re.compile(r"|index|unnamed:_0|_index_level_0_")
 
 RUN_ALIASES = {
     "text": TEXT[1:],
