@@ -1,10 +1,10 @@
 """Users' cases and results as commands and the Python API may see them.
 
-All comes through the door, and held-out cases are gone before anything is computed from them,
-counted or refused.
+Held-out cases are gone before anything is computed from them, counted or refused.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,9 +18,12 @@ from heldout.core.policy import Policy, Side
 from heldout.engine.measure import Loaded
 from heldout.engine.selection import Scope
 from heldout.holdout.filter import as_series
-from heldout.holdout.input_loader import InputLoader, grades, labels, trained_on
+from heldout.holdout.input_loader import InputLoader, Tables, grades, labels, trained_on
 from heldout.readers import Data, Table, columns
+from heldout.readers.questions import Question
 from heldout.readers.source import is_saved
+from heldout.schema import keys
+from heldout.schema.case_ids import NoIdField
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
@@ -43,24 +46,110 @@ def load(
     `to_run` says that the cases have yet to be run: they are kept whole, and a field that the user
     named may be one of the results to come.
     """
-    door = InputLoader([*results.values(), *files.paths], files, within)
+    if to_run:
+        return _load(results, files, policy, Tables(), with_text, within, to_run=True)
+    with loading(results, files, policy, with_text=with_text, within=within) as loaded:
+        return loaded
+
+
+@contextmanager
+def loading(
+    results: Mapping[str, Data],
+    files: Files,
+    policy: Policy,
+    *,
+    with_text: bool = False,
+    within: "HoldoutMatcher | None" = None,
+) -> Iterator[Loaded]:
+    """As `load`. A question about the reading, here or in the block, gets tried choices."""
+    tables = Tables()
+    try:
+        yield _settled(results, files, policy, tables, with_text, within)
+    except Refusal as refusal:
+        from heldout.api.choices import Request, offer
+
+        tables.is_searching = True
+        offer(
+            refusal,
+            Request(results, files, policy),
+            lambda each: _settled(each.results, each.files, each.policy, tables, False, within),
+        )
+        raise
+
+
+def _settled(
+    results: Mapping[str, Data],
+    files: Files,
+    policy: Policy,
+    tables: Tables,
+    with_text: bool,
+    within: "HoldoutMatcher | None",
+) -> Loaded:
+    """Load with the case and the trial that are stated or named, or else that the data force."""
+    read = partial(_load, results, policy=policy, tables=tables, with_text=with_text, within=within)
+    loaded, missing, forced = None, None, set()
+    try:
+        loaded = read(files)
+    except NoIdField as refusal:
+        if files.id_field is not None:
+            raise
+        missing = refusal
+    is_open = loaded and loaded.runs and loaded.sealed_cases is None
+    runs = list(loaded.runs.values()) if loaded and is_open else []
+    if missing or (runs and files.id_field is None and keys.is_id_in_doubt(runs)):
+        tables.is_searching = True
+        inputs = InputLoader([*results.values(), *files.paths], files, within, tables)
+        saves = (reference.read(inputs.taken, d, policy) for d in results.values() if is_saved(d))
+        plain = {label: data for label, data in results.items() if not is_saved(data)}
+        if key := inputs.find_key(plain, files.cases, policy, saves):
+            files, forced = replace(files, id_field=key), {"id"}
+            loaded = read(files)
+    if loaded is None:
+        raise missing or AssertionError
+    is_unstated = policy.trials is None and "trial" not in files.roles and not loaded.sealed_cases
+    if is_unstated and (trial := keys.trial_field(loaded.runs.values())):
+        loaded = read(replace(files, field=(*files.field, f"trial={trial}")))
+        forced.add("trial")
+    marked = {
+        label: replace(run, table=replace(run.table, forced=frozenset(forced)))
+        for label, run in loaded.runs.items()
+    }
+    return replace(loaded, runs=marked)
+
+
+def _load(
+    results: Mapping[str, Data],
+    files: Files,
+    policy: Policy,
+    tables: Tables,
+    with_text: bool,
+    within: "HoldoutMatcher | None",
+    *,
+    to_run: bool = False,
+) -> Loaded:
+    inputs = InputLoader([*results.values(), *files.paths], files, within, tables)
     suite = None
     if files.cases is not None:
-        suite = door.suite(files.cases, metric=policy.metric, keep_records=to_run)
+        suite = inputs.suite(files.cases, metric=policy.metric, keep_records=to_run)
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
-    keep_text = with_text or grades(policy, suite) or (not suite and door.has_oracles())
+    keep_text = with_text or grades(policy, suite) or (not suite and inputs.has_oracles())
     saves = {
-        label: reference.read(door.taken, data, policy)
+        label: reference.read(inputs.taken, data, policy)
         for label, data in results.items()
         if is_saved(data)
     }
     keep_text |= any("oracle" in run.rows.columns for run in saves.values())
     plain = {label: data for label, data in results.items() if label not in saves}
-    read = saves | door.runs(plain, policy, keep_text=keep_text)
+    try:
+        read = saves | inputs.runs(plain, policy, keep_text=keep_text)
+    except Question as question:
+        if inputs.screens:  # Held-out rows may have shaped its answers.
+            question.answers = ()
+        raise
     runs = {label: read[label] for label in results}
     if not to_run:
-        door.require_id_field([*runs.values(), *([suite] if suite else [])])
-    withheld = door.withheld()
+        inputs.require_id_field([*runs.values(), *([suite] if suite else [])])
+    withheld = inputs.withheld()
     withheld.require_open(policy.split)
     warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
     (judged, trusted), scope = labels(files), Scope(trained_on=trained_on(files))
@@ -70,7 +159,7 @@ def load(
         judged, trusted = withheld.labels(judged), withheld.labels(trusted)
         policy = replace(policy, split="optimize")
     elif runs:
-        warnings += tuple(door.unsealed_plans())
+        warnings += tuple(inputs.unsealed_plans())
     if to_run and suite and "baseline" in runs and (saves or policy.shared_cases):
         from heldout.baselines.changes import worth_running
 
@@ -83,7 +172,7 @@ def load(
         scope=scope,
         policy=policy,
         findings=warnings,
-        sealed_cases=len(door.screens[0].state.judged) if door.screens else None,
+        sealed_cases=len(inputs.screens[0].state.judged) if inputs.screens else None,
     )
 
 
@@ -94,19 +183,19 @@ def load_suite(
 
     What the user should be told is in the table's `notes`.
     """
-    door = InputLoader([cases], reading)
-    suite = door.suite(cases, keep_records=keep_records)
-    door.require_id_field([suite])
-    withheld = door.withheld()
+    inputs = InputLoader([cases], reading)
+    suite = inputs.suite(cases, keep_records=keep_records)
+    inputs.require_id_field([suite])
+    withheld = inputs.withheld()
     withheld.require_open(side)
     return _noted(withheld.suite(suite) if withheld else suite, withheld.notes(suite=suite))
 
 
 def load_sides(cases: Data, reading: Reading) -> Suite:
     """A suite with both of its sides, as any seal stores them, for listing ids."""
-    door = InputLoader([cases], reading)
-    suite = _sided(door, cases)
-    if (owner := door.owner(cases)) and owner.state.seal.vault:
+    inputs = InputLoader([cases], reading)
+    suite = _sided(inputs, cases)
+    if (owner := inputs.owner(cases)) and owner.state.seal.vault:
         held_out = as_series(owner.state.seal.ids(held_out=True))
         absent = held_out.filter(~held_out.is_in(suite.rows["id"].implode())).to_frame()
         rows = pl.concat([suite.rows, absent], how="diagonal").sort("id")
@@ -117,13 +206,13 @@ def load_sides(cases: Data, reading: Reading) -> Suite:
     return suite
 
 
-def _sided(door: InputLoader, cases: Data) -> Suite:
-    suite = door.suite(cases)
-    door.require_id_field([suite])
-    withheld = door.withheld()
+def _sided(inputs: InputLoader, cases: Data) -> Suite:
+    suite = inputs.suite(cases)
+    inputs.require_id_field([suite])
+    withheld = inputs.withheld()
     notes = [note for note in withheld.notes(suite=suite) if note.code != "held_out_cases"]
     if withheld:
-        withheld.require_own_ids(door.reading.id_field, suite.name)
+        withheld.require_own_ids(inputs.reading.id_field, suite.name)
         ids = suite.rows["id"]
         sealed = ids.filter(~ids.is_in(withheld.unsealed.implode()))
         suite = suite.only(sealed).with_sides(withheld.held_out)
@@ -143,18 +232,21 @@ def load_protected(
     """
     from heldout.holdout.corpus import Corpus, require_no_key
 
-    door = InputLoader([cases], reading)
-    if (owner := door.owner(cases)) and owner.state.seal.vault:
+    inputs = InputLoader([cases], reading)
+    if (owner := inputs.owner(cases)) and owner.state.seal.vault:
         return Corpus.read(owner.project, owner.state, key).suite, owner
     require_no_key(key)
-    return _sided(door, cases), next(iter(door.withheld().screens), None)
+    return _sided(inputs, cases), next(iter(inputs.withheld().screens), None)
 
 
 def open_ids(ids: Iterable[str]) -> set[str]:
     """Those of some saved cases that no seal holds out."""
-    door, rows = InputLoader([]), as_series(list(ids)).to_frame("id").with_row_index(columns.PLACE)
-    run = door.taken(Table(name="the saves", format="ids", rows=rows))
-    return set((withheld.run(run) if (withheld := door.withheld()) else run).ids)
+    inputs, rows = (
+        InputLoader([]),
+        as_series(list(ids)).to_frame("id").with_row_index(columns.PLACE),
+    )
+    run = inputs.taken(Table(name="the saves", format="ids", rows=rows))
+    return set((withheld.run(run) if (withheld := inputs.withheld()) else run).ids)
 
 
 def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:

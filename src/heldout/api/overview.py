@@ -10,12 +10,13 @@ from msgspec import Struct
 
 from heldout.api import loader
 from heldout.core import options
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Policy
 from heldout.core.report import Grader
-from heldout.diagnostics import comparability, flags, reading
+from heldout.diagnostics import comparability, flags
 from heldout.diagnostics.runs import headline
+from heldout.engine.measure import Loaded
 from heldout.engine.selection import select
 from heldout.engine.units import Units
 from heldout.metrics.base import MetricInfo, ScoredRun, Scores
@@ -26,7 +27,7 @@ from heldout.readers.columns import (
 )
 from heldout.readers.harness.support import SeveralRuns
 from heldout.readers.table import Table
-from heldout.schema import directions, hints, names, outcome, resolve
+from heldout.schema import names, outcome, resolve
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
 from heldout.schema.suite import HELD_OUT
@@ -100,7 +101,8 @@ class Overview(Struct, kw_only=True):
 def overviews(file: str, files: Files, metric: str | None) -> list[Overview]:
     """One for each run in the file, or one for its cases."""
     try:
-        return [_of_run(file, files, metric)]
+        with loader.loading({"run": file}, files, Policy(metric=metric)) as loaded:
+            return [_of_run(loaded, file, files, metric)]
     except SeveralRuns as several:
         if len(several.runs) > _MOST_RUNS:
             raise
@@ -138,8 +140,7 @@ def _of_suite(table: Table, rows: pl.DataFrame, side: str, warnings: list[str]) 
     )
 
 
-def _of_run(file: str, files: Files, metric: str | None) -> Overview:
-    loaded = loader.load({"run": file}, files, Policy(metric=metric))
+def _of_run(loaded: Loaded, file: str, files: Files, metric: str | None) -> Overview:
     run, side = loaded.runs["run"], loaded.policy.split or "all"
     warnings = [*(note.message for note in loaded.findings), *_warnings(run.table)]
     if metric is None and files.cases is None and _holds_cases(run):
@@ -156,7 +157,7 @@ def _of_run(file: str, files: Files, metric: str | None) -> Overview:
     present = counts[counts > 0] if counts.any() else np.zeros(1, dtype=int)
     most = max(int(present.max()), run.table.trials or 1)
     chosen, notes = _choices(aligned, metric)
-    shown = [metric] if metric else _metric_names(run)
+    shown = [metric] if metric else _metric_names(aligned)
     metrics = [
         MetricSummary(name=name)
         if uncounted
@@ -195,10 +196,11 @@ def _choices(aligned: AlignedRuns, metric: str | None) -> tuple[str | None, list
     arm = aligned.arms[0]
     notes = list(flags.of_flags(arm, True))
     chosen, asked = arm.table.default_metric, []
-    if metric is None and chosen is None and (arm.metrics() or not _has_outputs(arm)):
+    if metric is None and (arm.metrics() or not _has_outputs(arm)):
         try:
-            chosen = outcome.chosen(aligned, arm)[0]
-            notes += reading.of_metric(aligned, None)
+            schema = resolve.resolve(aligned, Policy())
+            chosen = schema.main.name
+            notes += schema.findings
         except Refusal as refusal:
             asked = [f"No metric is taken by default: {refusal.problem}. {refusal.remedy}"]
     return chosen, [*dict.fromkeys(note.message for note in notes), *asked]
@@ -212,26 +214,31 @@ def _holds_cases(run: Run) -> bool:
     """Whether a plain table has nothing in it that a system could have produced."""
     results = {"trial", "error", *names.OUTPUTS, *options.USAGE}
     scores = {cells.normal_name(name) for name in run.metrics()} - _OF_A_CASE
-    scores |= {*run.table.nested, *filter(hints.is_outcome, set(run.rows.columns) - {"label"})}
+    found = outcome.search(AlignedRuns.of({"run": run}, None))
+    scores |= {each.name for each in found if each.kind <= outcome.Kind.VERDICT} - {"label"}
     return run.table.metrics is None and not scores and results.isdisjoint(run.rows.columns)
 
 
 def _warnings(table: Table) -> Iterator[str]:
     yield from (note[:1].upper() + note[1:] for note in table.notes)
+    yield from (Finding(each.key, **each.params, role="run").message for each in table.findings)
     if table.partial and table.unlisted is None:
         yield f"It cannot serve as a suite, because {table.partial}."
     if table.positional:
         yield "The ids are only positions, so other runs must take the cases in the same order."
 
 
-def _metric_names(run: Run) -> list[str]:
+def _metric_names(aligned: AlignedRuns) -> list[str]:
+    run = aligned.arms[0]
+    found = (each for each in outcome.search(aligned) if each.kind <= outcome.Kind.VERDICT)
+    derived = [each.name for each in found if not each.labels]
     measured = [
         name
         for name in options.USAGE
         if name in run.rows.columns and run.rows[name].null_count() < run.rows.height
     ]
     counters = [bare(name) for name in run.rows.columns if name.startswith("metrics.")]
-    return list(dict.fromkeys([*run.metrics(), *run.table.nested, *counters, *measured]))
+    return list(dict.fromkeys([*run.metrics(), *derived, *counters, *measured]))
 
 
 def _units(aligned: AlignedRuns, measure: Scores) -> Units:
@@ -250,7 +257,8 @@ def _metric(aligned: AlignedRuns, name: str, chosen: str | None, *, strict: bool
     table = replace(arm.table, reading=replace(arm.table.reading, metric=name))
     aligned = replace(aligned, arms=(replace(arm, table=table),))
     try:
-        measure = of_column(aligned.arms[0], resolve.recorded(aligned, name))
+        source = resolve.recorded(aligned, name)
+        measure = of_column(aligned.arms[0], source)
     except Refusal as refusal:
         if strict:
             raise
@@ -272,7 +280,7 @@ def _metric(aligned: AlignedRuns, name: str, chosen: str | None, *, strict: bool
         default=name == table.default_metric,
         chosen=cells.normal_name(name) == cells.normal_name(chosen or ""),
         lower_is_better=scale.lower_is_better,
-        unsure_direction=directions.is_costly(name) and not scale.lower_is_better,
+        unsure_direction=not (source.is_directed or source.lower_is_better),
     )
 
 

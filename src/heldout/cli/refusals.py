@@ -1,13 +1,16 @@
 """A refusal on the command line: in words on stderr and, on request, as JSON on stdout."""
 
 import json
+import os
 import shlex
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from heldout.cli import output
 from heldout.core.findings import Choice, Refusal
+from heldout.core.options import replaces
 from heldout.core.wording import as_flag
 
 
@@ -25,6 +28,28 @@ def show(refusal: Refusal, words: Sequence[str]) -> None:
             output.data(json.dumps({"verdict": "refused", **said, "choices": choices}) + "\n")
 
 
+def pick(refusal: Refusal, words: Sequence[str]) -> list[str] | None:
+    """Return the command of the choice that the user picks by number. Only a terminal is asked."""
+    command, format = _without_format(words)
+    is_attended = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    # A pipe that was a run cannot be read again.
+    if not refusal.choices or not is_attended or format == "json" or any(map(_is_pipe, command)):
+        return None
+    commands = {str(n): _described(c, command)["args"] for n, c in enumerate(refusal.choices, 1)}
+    while True:
+        output.note(f"Pick a number from 1 to {len(commands)}, or press Enter to stop:")
+        if not (number := sys.stdin.readline().strip()):
+            return None
+        if number in commands:
+            chosen = [*commands[number], *(["--format", format] if format else [])]
+            output.note(f"The command to keep: {shlex.join(['heldout', *chosen])}")
+            return chosen
+
+
+def _is_pipe(word: str) -> bool:
+    return os.path.exists(word) and not (os.path.isfile(word) or os.path.isdir(word))
+
+
 def _without_format(words: Sequence[str]) -> tuple[list[str], str | None]:
     """Return the command without --format, and that flag's value."""
     command, format, rest = [], None, iter(words)
@@ -37,7 +62,13 @@ def _without_format(words: Sequence[str]) -> tuple[list[str], str | None]:
 
 
 def _described(choice: Choice, command: Sequence[str]) -> dict[str, Any]:
-    words = list(command)
+    words, rest = [], iter(command)
+    for word in rest:  # Leave out each flag that the choice gives anew.
+        flag, equals, value = word.partition("=")
+        given = [o for o in choice.options if flag == as_flag(o[0]) and isinstance(o[1], str)]
+        spelled = [word] if equals or not given else [word, value := next(rest, "")]
+        if not any(replaces(option, (option[0], value)) for option in given):
+            words += spelled
     for old, new in choice.runs:
         words[words.index(old)] = new
     added = [word for option in choice.options for word in shlex.split(as_flag(*option))]

@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from heldout.core.findings import Refusal
 from heldout.core.validation import explain
+from heldout.core.wording import Value
+
+Option = tuple[str, Value]
 
 _PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
 
@@ -23,6 +26,13 @@ def format_flag(name: str, value: str, *, quotes: bool = False) -> str:
     word = shlex.quote(value)
     joint = "=" if value.startswith("-") else " "
     return flag(name) + joint + (f"'{word}'" if quotes and word == value else word)
+
+
+def replaces(new: Option, old: Option) -> bool:
+    """Return whether an option takes the place of another, and does not only add to it."""
+    if new[0] in ("guard", "also"):
+        return old == (new[0], str(new[1]).rpartition(":")[0])
+    return new[0] == old[0] and new[0] not in ("field", "score_of")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
-"""The one door through which every command reads users' cases and results.
+"""Every command reads users' cases and results here.
 
 Seals are looked for upwards from the working directory and from each file given. Each ledger is
-read once, and the door notes what each seal recognises in what passes through.
+read once, and the loader notes what each seal recognises in what it reads.
 """
 
 import os
@@ -18,17 +18,37 @@ from heldout.core.options import Files, Reading
 from heldout.core.policy import Policy
 from heldout.holdout import masking, roots
 from heldout.holdout.filter import HoldoutFilter
-from heldout.readers import Data, cells, columns
+from heldout.readers import Data, cells
 from heldout.readers.source import ReadOptions, is_saved, locate
 from heldout.readers.spool import TextSpool
 from heldout.readers.table import Table
-from heldout.schema import loading, roles
+from heldout.schema import keys, loading, long_text, roles
 from heldout.schema.labels import Labels, read_labels
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
 if TYPE_CHECKING:
     from heldout.holdout.matcher import HoldoutMatch, HoldoutMatcher
+
+
+class Tables:
+    """Keeps the raw tables that cannot be read twice and, during a search, all plain ones."""
+
+    def __init__(self) -> None:
+        self.is_searching = False
+        self._kept: dict[object, Table] = {}
+
+    def read(self, data: Data, label: str, options: ReadOptions) -> Table:
+        key = options.role, os.fspath(data) if readers.is_path(data) else id(data)
+        if (table := self._kept.get(key)) is None:
+            options = replace(options, keep_text=options.keep_text or self.is_searching)
+            table = loading.read_raw(data, label, options)
+            # A harness's reader may give other rows under other options.
+            if not _can_be_read_again(data) or (self.is_searching and table.metrics is None):
+                self._kept[key] = table
+        elif not readers.is_path(data):
+            table = replace(table, name=label)
+        return loading.interpret(table, options)
 
 
 class InputLoader:
@@ -39,7 +59,9 @@ class InputLoader:
         inputs: Iterable[Data],
         reading: Reading = Reading(),
         own: "HoldoutMatcher | None" = None,
+        tables: Tables | None = None,
     ) -> None:
+        self._read = tables.read if tables else loading.read
         self._found = [
             own if own and root == own.project.root else _screen_at(root)
             for root in roots.around([own and own.project.root, *inputs])
@@ -62,7 +84,7 @@ class InputLoader:
             if owner.state.seal.vault and not os.path.exists(cases):
                 cases = owner.project.store.optimize
         options = reading.into(ReadOptions, role="suite", metric=metric, keep_records=keep_records)
-        table = self._sighted(loading.read(cases, "cases", options))
+        table = self._sighted(self._read(cases, "cases", options))
         try:
             return Suite.of(table)
         except Refusal as refusal:
@@ -84,7 +106,7 @@ class InputLoader:
         try:
             return Run.of(table)
         except Refusal:
-            if table.reading.keep_text or not any(map(cells.has_digests, table.rows)):
+            if table.reading.keep_text or not table.digested:
                 raise
         # So that it quotes no digest.
         return self.run(data, label, policy, keep_text=True, submitted=submitted)
@@ -123,11 +145,26 @@ class InputLoader:
             keep_unnamed=False,
             aside=TextSpool() if self.screens else None,  # A seal may know a case by any column.
         )
-        table = loading.read(data, label, options)
-        # Only the file can say that it brings oracles of its own, which need the outputs whole.
-        if not options.keep_text and columns.find(table.rows.columns, "oracle"):
-            return loading.read(data, label, replace(options, keep_text=True))
+        table = self._read(data, label, options)
+        if long_text.is_needed(table):
+            return self._read(data, label, replace(options, keep_text=True))
         return table
+
+    def find_key(
+        self, results: Mapping[str, Data], cases: Data | None, policy: Policy, saves: Iterable[Run]
+    ) -> str | None:
+        """Return the field that the files show to be the case, if their names do not settle it.
+
+        Under a seal that can only be a field which holds the seal's open ids.
+        """
+        tables = [self._table(data, label, policy, True) for label, data in results.items()]
+        if cases is not None and not self.screens:
+            tables.append(self._read(cases, "cases", self.reading.into(ReadOptions, role="suite")))
+        if not tables or any(table.rows.is_empty() for table in tables):
+            return None
+        if self.screens:
+            return keys.holding(tables, self.screens[0].open)
+        return keys.search(tables, [run.rows["id"] for run in saves])
 
     def _sighted(self, table: Table) -> Table:
         """Note what the seals find in a table, and give it with the id field to read it by."""

@@ -65,8 +65,8 @@ def _styles(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     return (numeral & text.str.contains(_COMMA_STYLE)), (numeral & text.str.contains(_POINT_STYLE))
 
 
-_YES = ("true", "yes", "y", "pass", "passed", "correct", "success", "resolved")
-_NO = ("false", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved")
+_YES = ("true", "yes", "y", "pass", "passed", "correct", "success", "resolved", *"✅✓✔")
+_NO = ("false", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved", *"❌✗✘")
 _BLANK = ("", "nan", "null", "none", "n/a", "na", "#n/a", "<na>")
 _WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 _DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
@@ -147,7 +147,7 @@ def as_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     if numbers.null_count() == text.null_count():
         return as_numbers(numbers)
     spelled = text.drop_nulls().unique()
-    word = spelled.str.strip_chars().str.to_lowercase()
+    word = _word(spelled)
     value = parse(word).fill_null(
         word.replace_strict(_WORDS, default=None, return_dtype=pl.Float64)
     )
@@ -158,13 +158,18 @@ def as_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     )
 
 
+def _word(text: pl.Series) -> pl.Series:
+    """Return text in lower case. A tick or a cross stands for the few words after it."""
+    return text.str.strip_chars().str.to_lowercase().str.replace(r"^([✅✓✔❌✗✘]).{0,20}$", "$1")
+
+
 def is_numeric(column: pl.Series) -> bool:
     """Whether a column is meant as numbers or yes/no: most of its cells are, even if not all."""
     if column.dtype != pl.String:
         numeric = column.dtype.is_numeric() or column.dtype == pl.Boolean
         return numeric and column.null_count() < len(column)
     given = column.drop_nulls()
-    word = given.gather_every(len(given) // 2000 + 1).str.strip_chars().str.to_lowercase()
+    word = _word(given.gather_every(len(given) // 2000 + 1))
     word = word.filter(~word.is_in(_BLANK))
     return 2 * (word.is_in(list(_WORDS)) | word.str.contains(NUMERAL)).sum() > len(word)
 
@@ -173,6 +178,11 @@ def comparable(column: pl.Series) -> pl.Series:
     """A column as text in which 1.0 is 1, since spreadsheets and data frames keep only one."""
     text = as_text(column)
     return text.str.replace(r"^(-?[0-9]+)\.0$", "$1") if text.str.ends_with(".0").any() else text
+
+
+def as_answers(column: pl.Series) -> pl.Series:
+    """Return a column as text in which letter case and outer spaces make no difference."""
+    return comparable(as_ids(column)).str.to_lowercase()
 
 
 def as_errors(column: pl.Series) -> pl.Series:
@@ -196,13 +206,18 @@ def shared(column: pl.Series) -> pl.Series:
     return distinct.gather(column.cast(pl.Enum(distinct)).to_physical())
 
 
+def is_long(column: pl.Series) -> bool:
+    """Return whether `shortened` may replace any cell."""
+    return column.dtype == pl.String and (column.str.len_bytes() > _SHORT).any()
+
+
 def shortened(column: pl.Series) -> pl.Series:
     """Text with each long cell replaced by its digest. Doing this twice changes nothing more.
 
     Blanks around a cell stay around its digest, so that `as_ids` can still remove them.
     """
     text = as_text(column)
-    if not (text.str.len_bytes() > _SHORT).any():
+    if not is_long(text):
         return text
     # A new column, since a patched one would keep the long text alive in its buffers.
     return pl.Series(text.name, [cell and _short(cell) for cell in text.to_list()], pl.String)

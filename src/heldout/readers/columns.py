@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from heldout.readers import paths
+from heldout.readers import cells, paths
 from heldout.readers.cells import normal_name
 
 PLACE = "\0place"  # Where a row stands in its file. No user's column can have this name.
@@ -15,6 +15,7 @@ SHOWN = "\0shown"  # JSON that only a report shows. No digest covers it.
 # in the catalogue takes `role` and `rows`. No digest of a sealed look covers it.
 DOUBT = "\0doubt "
 POSITION = "@position"
+EQUALS = "=="
 # Objects under these keys are spread into one column per entry, named like `metadata.topic`.
 SPREAD = ("scores", "metrics", "metadata")
 
@@ -49,9 +50,22 @@ def visible(rows: pl.DataFrame) -> list[str]:
 
 
 def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
-    """A field's column. A dotted name also reaches into a column of objects or lists."""
+    """Return a field's column, or None.
+
+    A dotted name reaches into objects and lists, `*.score` lists the `score` of every column that
+    has one, and `OUTPUT==EXPECTED` says whether two fields are equal.
+    """
     if column := find(rows.columns, name, spread=reversed(SPREAD)):
         return rows.get_column(column)
+    if EQUALS in name:
+        said, right = (lookup(rows, side.strip()) for side in name.split(EQUALS, 1))
+        if said is None or right is None:
+            return None
+        return (cells.as_answers(said) == cells.as_answers(right)).alias(name)
+    if name.startswith(f"{paths.EACH}."):
+        each = (lookup(rows, outer + name[1:]) for outer in sorted(visible(rows)))
+        found = [column for column in each if column is not None]
+        return cells.column_of(name, list(map(list, zip(*found, strict=True)))) if found else None
     for outer, steps in paths.cuts(name):
         if column := find(rows.columns, outer, spread=reversed(SPREAD)):
             inner = paths.column(rows.get_column(column), steps)

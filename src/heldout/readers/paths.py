@@ -11,7 +11,9 @@ import polars as pl
 
 from heldout.readers import cells
 
+EACH = "*"  # As a step: every entry of a list.
 _NAMING = ("name", "key", "metric", "type")
+_DEEPEST = 6
 
 
 def cuts(path: str) -> Iterator[tuple[str, list[str]]]:
@@ -47,10 +49,35 @@ def reach(value: Any, steps: Sequence[str]) -> Any:
     step = steps[0]
     if re.fullmatch(r"-?[0-9]{1,9}", step):
         return reach(value[int(step)], steps[1:]) if -len(value) <= int(step) < len(value) else None
-    named = [each for each in value if isinstance(each, dict) and step in map(each.get, _NAMING)]
+    if step == EACH:
+        return [reach(each, steps[1:]) for each in value]
+    named = [each for each in value if step in _names(each)]
     if len(named) == 1:
         return reach(named[0], steps[1:])
     return reach(value[0], steps) if len(value) == 1 else None
+
+
+def _names(entry: Any) -> list[str]:
+    """Return what an entry of a list is called. A name may be an object that holds it."""
+    given = map(entry.get, _NAMING) if isinstance(entry, dict) else ()
+    inner = (name.get("name") if isinstance(name, dict) else name for name in given)
+    return [name for name in inner if isinstance(name, str)]
+
+
+def ends(value: Any, path: str) -> Iterator[str]:
+    """Yield the paths to all that is no object, through lists too."""
+    if path.count(".") > _DEEPEST:
+        return
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from ends(inner, f"{path}.{key}")
+    elif not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        yield path
+    elif all(named := list(map(_names, value))):
+        for entry, (name, *_) in zip(value, named, strict=True):
+            yield from ends(entry, f"{path}.{name}")
+    elif EACH not in path:
+        yield from ends(value[0], f"{path}.{EACH}")
 
 
 def leaves(value: Any, path: str) -> Iterator[tuple[str, str | float]]:

@@ -12,7 +12,6 @@ from heldout.readers import encoding, harness, plain, retrieval
 from heldout.readers.plain import shards
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
-from heldout.schema import picking
 
 _GROUP = "heldout.readers"
 
@@ -78,14 +77,13 @@ def readers() -> tuple[Reader, ...]:
 
 
 def read_table(source: Source) -> Table:
-    """The one run, or the suite, that a file or folder holds."""
+    """Return the table in a file or folder. Its `unpicked` is left for the rows to answer."""
     try:
         if source.path.is_dir() and _reader(source) is None:
             return shards.read(source, _read)
-        table = _read(source)
+        return _read(source)
     except OSError as error:
         raise encoding.unreadable(error, source.name) from None
-    return replace(picking.picked(table, table.unpicked, source.options), unpicked=None)
 
 
 def _reader(source: Source) -> Reader | None:

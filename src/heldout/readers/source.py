@@ -2,20 +2,44 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Literal
 
 import numpy as np
+import polars as pl
 
 from heldout.core import checks, progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
-from heldout.readers import encoding, jsontext, limits
+from heldout.readers import columns, encoding, jsontext, limits
 from heldout.readers.content import Content
 from heldout.readers.spool import TextSpool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """What a reader must know of columns' names to find a table in a file. `schema` supplies it.
+
+    Attributes:
+        ids: The names of a case's id.
+        results: Those of a score or an output.
+        known: All that have a meaning.
+        verbatim: Those whose cells are never respelled.
+        is_flag: Whether a field may mark a failure.
+        may_be_cost: Whether less of a field may be better.
+        shorten: Returns a column without the long text that nothing will read.
+    """
+
+    ids: tuple[str, ...] = ("id",)
+    results: frozenset[str] = frozenset()
+    known: frozenset[str] = frozenset()
+    verbatim: frozenset[str] = frozenset()
+    is_flag: Callable[[str], bool] = bool
+    may_be_cost: Callable[[str], bool] = bool
+    shorten: "Callable[[pl.Series, ReadOptions], pl.Series] | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +67,7 @@ class ReadOptions(Reading):
     fields: tuple[str, ...] = ()
     keep_unnamed: bool = True
     aside: TextSpool | None = None
+    vocabulary: Vocabulary = Vocabulary()
 
     @property
     def measured(self) -> str | None:
@@ -52,7 +77,13 @@ class ReadOptions(Reading):
     @property
     def named(self) -> list[str]:
         """Every field that a flag names."""
-        return list(filter(None, (self.id_field, self.metric, *self.fields, *self.roles.values())))
+        given = filter(None, (self.id_field, self.metric, *self.fields, *self.roles.values()))
+        return [side.strip() for name in given for side in name.split(columns.EQUALS)]
+
+    def id_key(self, keys: Iterable[str]) -> str | None:
+        """Return which of an object's keys holds its id."""
+        wanted = (self.id_field or "id", *self.vocabulary.ids)
+        return next(filter(None, (columns.find(keys, name) for name in wanted)), None)
 
 
 _BLOCK = 1 << 21

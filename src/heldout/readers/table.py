@@ -1,28 +1,22 @@
 """What every reader returns: the rows of one file as columns, and what the file says of them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self
 
 import polars as pl
 
 from heldout.core.findings import Finding, Refusal
-from heldout.readers import cells, limits, paths
-from heldout.readers.columns import (
-    PLACE,
-    SPREAD,
-    bare,
-)
+from heldout.readers import cells, limits
+from heldout.readers.columns import PLACE, SPREAD
 from heldout.readers.source import ReadOptions, Source
-from heldout.schema import hints, names
-from heldout.schema.graders import breakdowns, may_hold_facts
 
 Record = dict[str, Any]
 
 _BATCH = 20_000
-# By which some harnesses' tables know a case.
-_OF_LAYOUTS = ("user_input", "example_id", "reference.")
+_MOST_KEYS = 500  # Under `metadata` or the like, that are all made columns.
 SHARD_BITS = 40
 
 
@@ -58,7 +52,10 @@ class Table:
         reading: How the user wants it read. `readers.read` sets it, so no reader need do so.
         unpicked: The part of FILE#NAME that a reader with `picks` leaves for the rows to answer.
         shards: A folder's files, each with its unit. The high bits of a place index them.
-        nested: The paths of what look like scores inside cells that hold objects.
+        around: What stands beside the rows: the rest of a JSON object, or a folder's settings.
+        under: The key or the sheet that the rows stood under, if the reader chose it.
+        digested: Whether any long text was replaced by its digest.
+        forced: The roles, such as `id`, whose columns the data settled, and no flag or name.
         sha256: Of a run's file or folder, as it was given.
         roles: The file's own name for the id, and for each role that another name stood for.
         copies: Columns that only repeat another under its standard name.
@@ -91,7 +88,10 @@ class Table:
     reading: ReadOptions = field(default_factory=ReadOptions)
     unpicked: str | None = None
     shards: Sequence[tuple[str, str]] = ()
-    nested: tuple[str, ...] = ()
+    around: Mapping[str, Any] = field(default_factory=dict)
+    under: str | None = None
+    digested: bool = False
+    forced: frozenset[str] = frozenset()
     sha256: str | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     copies: frozenset[str] = frozenset()
@@ -131,7 +131,8 @@ class TableBuilder:
         self._options = options
         self._batches: list[pl.DataFrame] = []
         self._height = 0
-        self._nested: list[str] = []
+        self._labels: set[str] = set()
+        self._digested = False
         self._columns: set[str] = set()
         self._records: list[Record] | None = [] if options.keep_records else None
 
@@ -140,7 +141,7 @@ class TableBuilder:
             return
         columns = {PLACE: pl.Series(places)}
         try:
-            for key, values in _spread(records, self._name):
+            for key, values in _spread(records, self._name, self._options):
                 if key in columns:
                     raise Refusal.of("duplicate_column.field", self._name, key=key)
                 columns[key] = cells.column_of(key, values)
@@ -154,8 +155,7 @@ class TableBuilder:
         for name in frame.columns:
             if name.startswith("^") and name.endswith("$"):  # Polars selects columns by these.
                 raise Refusal.of("bad_column_name", self._name, name=name)
-        for column in (column for column in frame if column.name not in self._columns):
-            self._nested += nested_scores(column)
+        self._labels.update(c.name for c in frame if c.name not in self._columns and _is_label(c))
         self._height += frame.height
         self._columns.update(frame.columns)
         limits.require_shape(self._height, len(self._columns) - 1, self._name)
@@ -165,26 +165,12 @@ class TableBuilder:
 
     def _kept(self, column: pl.Series) -> pl.Series:
         """A column without the long text that nothing will read."""
-        options = self._options
-        if options.keep_text or column.dtype != pl.String or column.name.startswith("\0"):
+        shorten = self._options.vocabulary.shorten
+        if shorten is None or self._options.keep_text or column.name in self._labels:
             return column
-        whole, short_name = map(cells.normal_name, (column.name, bare(column.name)))
-        standard = "text" if whole in names.TEXT else whole
-        for named in (*options.named, *(() if options.metric else self._nested)):
-            path = f"{cells.normal_name(named)}.".replace("[", ".")
-            if path.startswith((f"{whole}.", f"{short_name}.", f"{standard}.")):
-                return column
-        known = short_name in names.KNOWN or whole in names.ARM or whole.startswith(_OF_LAYOUTS)
-        unused = not options.keep_unnamed and (whole == "input" or not known)
-        if whole not in names.TEXT and not unused:
-            return column
-        short = cells.shortened(column)
-        if options.aside:
-            options.aside.keep(short, column)
-        if may_hold_facts(column.name):
-            short = column.zip_with(column.str.starts_with("{").fill_null(False), short)
-        broke = breakdowns(column)
-        return short if broke is None else column.zip_with(broke, short)
+        short = shorten(column, self._options)
+        self._digested |= short is not column
+        return short
 
     def extend(self, placed: Iterable[tuple[Any, Record]]) -> "TableBuilder":
         """Add (place, record) pairs."""
@@ -196,31 +182,42 @@ class TableBuilder:
     def table(self, format: str, **facts: Any) -> Table:
         rows = stack(self._batches).rechunk()  # Once, or each later step would make its own copy.
         self._batches = [rows] if self._batches else []
-        facts = {"records": self._records, "nested": tuple(self._nested)} | facts
+        facts = {"records": self._records, "digested": self._digested} | facts
         return Table(name=self._name, format=format, rows=rows, **facts)
 
 
-def nested_scores(column: pl.Series) -> list[str]:
-    """Looked for before long cells are shortened."""
-    of_a_case = cells.normal_name(column.name) in names.CONTRACT or column.name[:1] == "\0"
-    if column.dtype != pl.String or of_a_case:
-        return []
-    objects = (paths.parsed(cell) for cell in column.drop_nulls().head(3) if cell[:1] == "{")
-    leaves = (leaf for value in objects for leaf in paths.leaves(value, bare(column.name)))
-    found = (path for path, value in leaves if isinstance(value, int | float))
-    return [path for path in dict.fromkeys(found) if hints.is_score(path.rpartition(".")[2])][:20]
+def _is_label(column: pl.Series) -> bool:
+    """Return whether a few texts recur. They may name systems, and take little memory."""
+    first = column.head(200)
+    return cells.is_long(first) and first.n_unique() <= min(20, len(first) // 2)
+
+
+def _rare_keys(objects: Sequence[Record], options: ReadOptions) -> set[str]:
+    """Return the keys that stay in their object, as one for each row would make a square table."""
+    counts, words = Counter(chain.from_iterable(objects)), options.vocabulary
+    if len(counts) <= _MOST_KEYS:
+        return set()
+    wanted = words.known | {cells.normal_name(name.rpartition(".")[2]) for name in options.named}
+    rare = (key for key, count in counts.items() if 100 * count < len(objects))
+    return {key for key in rare if cells.normal_name(key) not in wanted and not words.is_flag(key)}
 
 
 def _spread(
-    records: Sequence[Record], name: str, prefix: str = ""
+    records: Sequence[Record], name: str, options: ReadOptions, prefix: str = ""
 ) -> Iterable[tuple[str, list[Any]]]:
-    keys = sorted(set().union(*records), key=str)
+    rare = _rare_keys(records, options) if prefix else set()
+    keys = sorted(set().union(*records) - rare, key=str)
     limits.require_shape(len(records), len(keys), name)
+    if rare:
+        yield (
+            f"{prefix}(rare keys)",
+            [{k: v for k, v in row.items() if k in rare} for row in records],
+        )
     for key in keys:
         values = [record.get(key) for record in records]
         if not prefix and key in SPREAD and dict in (kinds := set(map(type, values))):
             inner = [value if type(value) is dict else {} for value in values]
-            yield from _spread(inner, name, f"{key}.")
+            yield from _spread(inner, name, options, f"{key}.")
             if kinds - {dict, type(None)}:
                 yield key, [None if type(value) is dict else value for value in values]
         elif key != PLACE:

@@ -1,4 +1,4 @@
-"""Finding things in a table by the names that people use: ids, known columns, fields."""
+"""A table's ids and known columns under their standard names, and its cells as numbers."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal
-from heldout.core.options import format_flag
-from heldout.core.wording import listed, quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns, paths
 from heldout.readers.columns import lookup, visible
+from heldout.readers.questions import Answer, Question
 from heldout.readers.table import Table
-from heldout.schema import grades, hints, names
+from heldout.schema import grades, names
 
 
 class NoIdField(Refusal):
@@ -73,44 +72,10 @@ def _id_column(table: Table) -> pl.Series:
     if usual and (len(usual) == 1 or cells.normal_name(usual[0]) == "id"):
         return rows.get_column(usual[0])
     if usual:
-        best = [name for name in _likely_ids(rows) if name in usual] or usual
-        remedy = f"Pick one, as in {format_flag('id_field', best[0])}."
-        raise Refusal.of("several_id_fields", table.name, usual=usual, best=best[0])
-    likely = _likely_ids(rows)
-    if likely and hints.are_totals(cells.as_ids(rows[likely[0]].head(201)).to_list()):
-        remedy = "It looks like a summary. Give the file that has a result for each case."
-    elif likely:
-        remedy = f"If {quoted(columns.bare(likely[0]))} identifies a case, add "
-        remedy += f"{format_flag('id_field', columns.bare(likely[0]))}."
-    else:
-        remedy = (
-            "Name the field that identifies a case with --id-field or, if both runs took the "
-            f"same cases in the same order, add --id-field {columns.POSITION}."
-        )
-    raise NoIdField.of(
-        "no_id_field", table.name, id_field=id_field or "id", rows=visible(rows), remedy=remedy
-    )
-
-
-def _likely_ids(rows: pl.DataFrame) -> list[str]:
-    """The columns that tell rows apart, or cases that each have a few rows, the likeliest first."""
-    found = []
-    for column in rows:
-        rank = hints.rank_as_id(column.name)
-        if (
-            rank is None
-            or column.has_nulls()
-            or rows.is_empty()
-            or column.dtype in (pl.Float64, pl.Boolean)
-        ):
-            continue
-        text = cells.as_text(column.head(200))
-        if rank == hints.UNNAMED and (cells.is_numeric(column) or text[0][:1] in "[{"):
-            continue
-        distinct = column.n_unique()
-        if distinct >= 0.95 * len(column) or (rank < hints.UNNAMED and distinct**2 >= len(column)):
-            found.append((rank, -distinct, text.str.len_bytes().sum(), column.name))
-    return [each[-1] for each in sorted(found)]
+        raise NoIdField.of("several_id_fields", table.name, usual=usual)
+    if id_field is not None:
+        raise NoIdField.of("no_id_field.named", table.name, name=id_field, fields=visible(rows))
+    raise NoIdField.of("no_id_field", table.name, fields=visible(rows))
 
 
 def standardised(
@@ -139,39 +104,19 @@ def numbers(
     `scores` says that --score-of has been applied to it, and so could settle other labels.
     """
     parsed, bad = cells.as_numbers(column)
-    if bad.any():
-        row = bad.arg_true()[0]
-        problem, remedy = _not_a_number(str(column[row]).strip())
-        if scores and not re.match(cells.NUMERAL, str(column[row]).strip()):
-            remedy = grades.remedy(column.filter(bad)) or remedy
-        inner = paths.leaves(paths.parsed(str(column[row])), columns.bare(column.name))
-        if within := [path for path, value in inner if not isinstance(value, str)]:
-            remedy = f"Name a number inside it, in the place of its own name: {listed(within)}."
-        cell = "a long text" if cells.has_digests(column.slice(row, 1)) else quoted(column[row])
-        raise Refusal.of(
-            "not_a_number",
-            table.where(rows[columns.PLACE][row]),
-            column=columns.bare(column.name),
-            case=rows["id"][row],
-            cell=cell,
-            problem=problem,
-            remedy=remedy,
-        )
-    return parsed
-
-
-def _not_a_number(cell: str) -> tuple[str, str]:
-    if re.match(cells.NUMERAL, cell) and "," in cell:
-        return (
-            "is ambiguous: the column does not show whether a comma marks decimals or thousands",
-            "Write numbers with a decimal point and without separators.",
-        )
-    if re.fullmatch(r"[+-]?[0-9]{1,9}(\.[0-9]+)?", cell):
-        return (
-            "is ambiguous in a column of percentages",
-            "Write every number with a % sign, or none.",
-        )
-    return (
-        "is not a finite number or a yes/no",
-        "Correct it, or leave it empty if the case was not graded.",
-    )
+    if not bad.any():
+        return parsed
+    row, name = bad.arg_true()[0], columns.bare(column.name)
+    cell = str(column[row]).strip()
+    variant, answers = "", []
+    if re.match(cells.NUMERAL, cell):
+        is_plain = re.fullmatch(r"[+-]?[0-9]{1,9}(\.[0-9]+)?", cell)
+        variant = ".comma" if "," in cell else ".percent" if is_plain else ""
+    elif inner := [p for p, v in paths.leaves(paths.parsed(cell), name) if not isinstance(v, str)]:
+        variant = ".object"
+        answers = [Answer((("metric", path),), rank=n) for n, path in enumerate(inner) if scores]
+    elif scores and (ways := grades.proposed(column, table.reading)[1]):
+        variant, answers = ".label", [grades.answer(way, n) for n, way in enumerate(ways)]
+    shown = "a long text" if cells.has_digests(column.slice(row, 1)) else column[row]
+    problem = Finding(f"not_a_number{variant}", column=name, case=rows["id"][row], cell=shown)
+    raise Question.about(problem, table.where(rows[columns.PLACE][row]), answers)

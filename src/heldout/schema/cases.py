@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.core.wording import quoted
 from heldout.readers import cells, columns
+from heldout.readers.table import Table
 from heldout.schema.run import CASE, Run, by_id
 from heldout.schema.suite import Suite
 from heldout.stats.base import Bools
@@ -30,7 +30,10 @@ class AlignedRuns:
     @classmethod
     def of(cls, runs: Mapping[str, Run], suite: Suite | None) -> Self:
         """Align runs, given by their roles. Without a suite, the cases are those of any run."""
-        ordered = [replace(run, rows=by_id(run.rows), role=role) for role, run in runs.items()]
+        ordered = [
+            replace(run, table=_with_aggregate(run), rows=by_id(run.rows), role=role)
+            for role, run in runs.items()
+        ]
         cases = suite.rows if suite else _union(ordered)
         aligned = cls(cases, tuple(_on_cases(run, cases["id"]) for run in ordered), suite)
         return replace(aligned, cases=cases.with_columns(aligned._contract()))
@@ -76,7 +79,7 @@ class AlignedRuns:
         """A field of each case as text: from the suite, else the runs, else the id."""
         if (column := columns.lookup(self.cases, name)) is not None:
             return cells.as_ids(column)
-        if (column := self._from_runs(name)) is not None:
+        if (column := self.from_runs(name)) is not None:
             return column
         for arm in self.arms:
             if derived := columns.find(arm.table.derived, name):
@@ -102,7 +105,7 @@ class AlignedRuns:
             if name in ("input_ref", "must_pass"):
                 column = self.field(name)
             else:
-                column = self._from_runs(name, exact=True)
+                column = self.from_runs(name, exact=True)
             if column is not None and (name not in own or name == "input_ref"):
                 added.append(column.alias(name))
             elif column is not None and name == "fingerprint":
@@ -118,7 +121,8 @@ class AlignedRuns:
                 case=self.cases["id"][case],
             )
 
-    def _from_runs(self, name: str, *, exact: bool = False) -> pl.Series | None:
+    def from_runs(self, name: str, *, exact: bool = False) -> pl.Series | None:
+        """Return each case's value of a field of the runs, which must agree on it."""
         found = [
             (arm, cells.as_text(column) if exact else cells.as_ids(column))
             for arm in self.arms
@@ -154,26 +158,24 @@ class AlignedRuns:
 
 
 def _disagreement(name: str, arm: Run, row: int, column: pl.Series, stated: pl.Series) -> Refusal:
-    case = quoted(arm.rows["id"][row])
-    values = f"{quoted(column[row])} here and {quoted(stated[row])} elsewhere"
-    same_cases = "Run both systems on the same version of the same cases."
-    shuffled = " If each run only shuffled the same options, add --field expected=@none."
-    are_letters = {column[row], stated[row]} <= set("ABCDEFGHIJ")
-    problem, remedy = {
-        "expected": (
-            f"the runs disagree on the expected answer of case {case}: {values}",
-            same_cases + shuffled * (are_letters and arm.table.metrics is None),
-        ),
-        "oracle": (f"the runs disagree on the oracle of case {case}", same_cases),
-        "fingerprint": (f"case {case} is a different document in each run", same_cases),
-    }.get(
-        name,
-        (
-            f"{name} of case {case} is {values}",
-            "Use a field that describes the case, not the run, or give it in --cases.",
-        ),
+    case = arm.rows["id"][row]
+    variant = name if name in ("expected", "oracle", "fingerprint") else "field"
+    if column.filter(arm.rows["id"] == case).drop_nulls().n_unique() > 1:
+        key = "id_repeats"  # The file disagrees with itself.
+    elif variant == "expected" and {column[row], stated[row]} <= set("ABCDEFGHIJ"):
+        key = "runs_disagree.letters" if arm.table.metrics is None else "runs_disagree.expected"
+    else:
+        key = f"runs_disagree.{variant}"
+    return Refusal.of(
+        key, arm.where(row), name=name, case=case, here=column[row], there=stated[row]
     )
-    return Refusal.of("runs_disagree", arm.where(row), problem=problem, remedy=remedy)
+
+
+def _with_aggregate(run: Run) -> Table:
+    """Return a run's table. In a plain one, numbered trials are averaged."""
+    is_open = run.table.metrics is None and run.table.aggregate is None
+    is_numbered = is_open and "trial" in run.rows.columns and not run.rows["trial"].has_nulls()
+    return replace(run.table, aggregate="mean") if is_numbered else run.table
 
 
 def _union(runs: list[Run]) -> pl.DataFrame:

@@ -1,16 +1,19 @@
-"""Labels as scores: --score-of."""
+"""Labels and lists as scores."""
 
 import polars as pl
 
-from heldout.core.options import Reading, format_flag
-from heldout.readers import cells
+from heldout.core.findings import Finding
+from heldout.core.options import Reading
+from heldout.readers import cells, paths
+from heldout.readers.questions import Answer
 
-# What a remedy proposes. None of these is assumed.
+Labels = tuple[tuple[str, str], ...]  # Each with what it is worth, as --score-of takes them.
+
+# What a choice proposes. None of these is assumed.
 _USUAL = {
-    "1": "right good ok valid match solved accepted correct_answer ✓ ✔ ✅",
+    "1": "right good ok valid match solved accepted correct_answer",
     "0.5": "partial partially_correct tie draw",
-    "0": "wrong bad poor mismatch unsolved rejected wrong_answer incorrect_answer "
-    "not_attempted ✗ ✘ ❌",
+    "0": "wrong bad poor mismatch unsolved rejected wrong_answer incorrect_answer not_attempted",
     "error": "error errored crash crashed exception timeout timed_out",
     "ungraded": "skip skipped ungraded unscored pending cancelled canceled judge_error unknown",
 }
@@ -20,20 +23,60 @@ _SETS = (
     {"win": "1", "loss": "0", "lose": "0"},
     dict.fromkeys(("refusal", "abstain", "abstained", "no_answer"), "0"),
 )
-MOST = 8
+_MOST = 8
+# A judge's verdict on two answers, and what it is worth to the second.
+_DUEL = {"A>>B": 0.0, "A>B": 0.0, "A=B": 0.5, "B>A": 1.0, "B>>A": 1.0}
 
 
-def scored(column: pl.Series, reading: Reading, *, numbers: bool = True) -> pl.Series:
-    """A column with each label replaced by its score, and each marker of a hole by a blank.
+def scored(
+    column: pl.Series, reading: Reading, *, numbers: bool = True, labels: Labels = ()
+) -> pl.Series:
+    """Return a column with each label's score, a blank for a hole's marker, and each list's mean.
 
     Without `numbers`, as for a column other than the metric, no number becomes another.
     """
+    if labels:
+        reading = Reading(score_of=(*reading.score_of, *map("=".join, labels)))
+    is_list = column.dtype == pl.String and column.drop_nulls().head(1).str.starts_with("[").any()
+    if is_list and (means := _means(column, reading, numbers)) is not None:
+        return means
     spelled: dict[str, str | None] = {
         cell: None if isinstance(score, str) else f"{score!r}"
         for cell, label, score in matches(column, reading)
         if numbers or isinstance(label, str) or isinstance(score, str)
     }
     return cells.as_text(column).replace(spelled) if spelled else column
+
+
+def _entries(column: pl.Series) -> pl.DataFrame:
+    """Return each entry of each cell's list, with its row. An object of one value is that value."""
+    lists = (paths.parsed(cell) for cell in column)
+    found = [
+        (row, cells.text_of(*each.values() if type(each) is dict and len(each) == 1 else [each]))
+        for row, given in enumerate(lists)
+        for each in (given or [None] if isinstance(given, list) else [column[row]])
+    ]
+    return pl.DataFrame(found, {"row": pl.Int64, "entry": pl.String}, orient="row")
+
+
+def _means(column: pl.Series, reading: Reading, numbers: bool) -> pl.Series | None:
+    """Return the mean of each list of scores. One with a hole in it is a hole."""
+    entries = _entries(column)
+    given = entries["entry"]
+    if given.str.starts_with("[").any():
+        return None
+    if column.name == "games.*.score" and given.is_in(list(_DUEL)).any():
+        # Arena-Hard's two games: the system's answer is shown second, and then first.
+        worth = pl.col("entry").replace_strict(_DUEL, default=None)
+        value = pl.when(pl.col("row").is_first_distinct()).then(worth).otherwise(1 - worth)
+        entries = entries.with_columns(entry=value)
+    else:
+        values, bad = cells.as_numbers(scored(given, reading, numbers=numbers))
+        if bad.any():
+            return None
+        entries = entries.with_columns(entry=values)
+    mean = pl.when(~pl.col("entry").has_nulls()).then(pl.col("entry").mean())
+    return entries.group_by("row", maintain_order=True).agg(mean)["entry"].alias(column.name)
 
 
 def marks(column: pl.Series, reading: Reading, hole: str) -> pl.Series | None:
@@ -62,30 +105,31 @@ def matches(column: pl.Series, reading: Reading) -> list[tuple[str, str | float,
     ]
 
 
-def proposed(column: pl.Series) -> dict[str, str] | None:
-    """The usual meaning of each label that is no number, or SCORE. None if these are no labels."""
-    given = column.filter(cells.as_numbers(column)[1])
+def proposed(column: pl.Series, reading: Reading) -> tuple[bool, list[Labels]]:
+    """Return whether a column's labels have usual meanings, and the ways to score them.
+
+    Without usual meanings, each of a few labels may be the one that counts.
+    """
+    rest = scored(column.unique(), reading)
+    given = rest.filter(cells.as_numbers(rest)[1])
     labels = cells.as_ids(given).drop_nulls().unique().sort()
-    if not 0 < len(labels) <= MOST or cells.has_digests(labels):
-        return None
-    words = {label: cells.normal_name(label) for label in labels}
-    if any(len(word) > 40 or word[0] in "[{" for word in words.values()):
-        return None
+    words = {label: cells.normal_name(label) for label in labels.head(_MOST + 1)}
+    if not 0 < len(words) <= _MOST or any(len(w) > 40 or w[0] in "[{\0" for w in words.values()):
+        return False, []
     others = set(words.values()) - set(_MEANINGS)
     usual = _MEANINGS | next((each for each in _SETS if others <= set(each)), {})
-    return {label: usual.get(word, "SCORE") for label, word in words.items()}
+    known = {label: usual[word] for label, word in words.items() if word in usual}
+    unknown = [label for label in words if label not in known]
+    if not unknown:
+        return True, [tuple(known.items())]
+    has_success = "1" in known.values() or (cells.as_numbers(rest)[0] == 1).any()
+    ways = [None] if has_success else unknown if len(words) > 1 and len(unknown) <= 3 else []
+    scores = ({label: str(int(label == best)) for label in unknown} for best in ways)
+    return has_success, [tuple((known | each).items()) for each in scores]
 
 
-def flags(meanings: dict[str, str]) -> str:
-    """A label of the user's own is always in quotes, by which a seal knows what to hide."""
-    given = [
-        format_flag("score_of", f"{label}={score}", quotes=score == "SCORE")
-        for label, score in meanings.items()
-    ]
-    unknown = "SCORE" in meanings.values()
-    return " ".join(given) + (" (SCORE is a number, error or ungraded)" if unknown else "")
-
-
-def remedy(column: pl.Series) -> str | None:
-    meanings = proposed(column)
-    return None if meanings is None else f"Say what each label is worth: {flags(meanings)}."
+def answer(labels: Labels, rank: float = 0) -> Answer:
+    """Return the options that give labels these scores."""
+    pairs = list(map("=".join, labels))
+    says = Finding("with_labels", labels=pairs) if pairs else None
+    return Answer(tuple(("score_of", pair) for pair in pairs), says, rank=rank)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import chain
 
 from heldout.core.options import USAGE as USAGE
-from heldout.readers.columns import POSITION, find
+from heldout.readers.columns import POSITION, bare, find
 
 UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
 UNGRADED = "\0ungraded"  # The column that --field says marks rows with no true score.
@@ -13,6 +14,25 @@ UNGRADED = "\0ungraded"  # The column that --field says marks rows with no true 
 ID = ("id", "case_id", "task_id", "instance_id", "sample_id", "question_id", "query_id", "qid")
 SCORE = ("score", "passed", "pass", "correct", "is_correct", "reward", "resolved", "success")
 TEXT = ("text", "output", "prediction", "completion", "response")
+
+# The result of a table that has none of SCORE, whatever other scores stand beside it.
+OVERALL = ("overall", "overall_score", "final_score", "total_score")
+# More of these is better. Each may end with a number, as in `recall@5` or `rouge1`.
+HIGHER = frozenset(
+    (
+        *SCORE,
+        *OVERALL,
+        *"acc acc_norm accuracy exact_match em match is_match solved succeeded is_success".split(),
+        *"pass_rate success_rate win_rate hit_rate correctness judge_score grade rating".split(),
+        *"f1 f1_score macro_f1 micro_f1 precision recall auc auroc roc_auc iou dice".split(),
+        *"bleu bleu_score chrf rouge rouge_l rougel meteor bertscore bert_score comet".split(),
+        *"hit hits mrr rr map ap ndcg similarity semantic_similarity cosine_similarity".split(),
+        *"quality faithfulness groundedness relevance relevancy answer_relevance".split(),
+        *"answer_relevancy answer_similarity context_relevance helpfulness coherence".split(),
+        *"fluency completeness".split(),
+    )
+)
+HIGHER_ENDINGS = ("accuracy", "precision", "recall", "f1", "correct", "correctness")
 
 OUTPUTS = ("text", "items", "value", "abstained", "completed", "turns", "recovered")
 CONTRACT = ("input", "input_ref", "expected", "oracle", "fingerprint", "must_pass")
@@ -45,9 +65,8 @@ ARM = (
     "run_name",
 )
 
-# Ids of a row that sums up the others. The first kind is known by its name alone, in a last row.
-SURE_TOTALS = ("total", "totals", "grand_total", "average", "avg", "mean", "sum", "overall")
-TOTALS = (*SURE_TOTALS, "summary", "aggregate")
+# What a row that sums up the others is called.
+TOTALS = ("total", "totals", "average", "avg", "mean", "sum", "overall", "summary", "aggregate")
 
 # Every name that means something without a flag.
 KNOWN = frozenset(
@@ -65,6 +84,13 @@ KNOWN = frozenset(
 )
 
 
+@lru_cache(1 << 14)
+def words(column: str) -> str:
+    """Return a name in lower case, with one _ between its words, however they were joined."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", bare(column))
+    return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
+
+
 def id_key(keys: Iterable[str], id_field: str | None) -> str | None:
     """Which of an object's keys holds its id."""
     return next(filter(None, (find(keys, name) for name in (id_field or "id", *ID))), None)
@@ -76,5 +102,4 @@ QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "pro
 # A change may rewrite a query too.
 SUBJECTS = (*(name for name in QUESTIONS if name != "query"), "task", "sentence", "claim")
 ORDER = re.compile(f"(?i){POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
-GOLD = ("expected", "true_label", "gold_label", "label")
 VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome".split())

@@ -1,322 +1,394 @@
-"""The metric of a plain table when --metric names none, and the columns that could be it."""
+"""Which field is the outcome, judged by all the runs together.
 
+An outcome is a number or a yes/no at any depth, the mean of a list, a few labels, or whether one
+column equals another.
+"""
+
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from itertools import permutations
 
+import numpy as np
 import polars as pl
 
-from heldout.core import checks, options
-from heldout.core.findings import Refusal
-from heldout.core.options import HOLES, Reading, format_flag
-from heldout.core.wording import quoted
-from heldout.readers import cells, columns
-from heldout.schema import (
-    case_fields,
-    directions,
-    failures,
-    grades,
-    hints,
-    names,
-    roles,
-    systems,
-)
+from heldout.core.findings import Finding
+from heldout.core.options import USAGE, Option
+from heldout.readers import cells, columns, paths
+from heldout.readers.questions import Answer
+from heldout.schema import directions, failures, grades, hints, long_text, names, systems
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.graders import is_ruler
-from heldout.schema.run import Run
+from heldout.schema.run import CASE, Run
+from heldout.stats.base import Floats
 
-_SAMPLED = 2000
+_SAMPLED = 500  # Cases.
+_MOST_FIELDS = 300
+
+
+class Kind(IntEnum):
+    """How like an outcome a field is, the likeliest first."""
+
+    LISTED = 0  # It has one of the manual's names, or it matches labels with the expected ones.
+    VERDICT = 1  # A yes/no, pass or fail in words, or a name like a score's.
+    SHARE = 2  # Other numbers from 0 to 1, or a few marks.
+    OTHER = 3
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A field that looks like a result. `labels` has the usual meaning of any words in it."""
+    """A field as the metric.
+
+    Attributes:
+        labels: What each of its words is worth.
+        scores: Each run's mean for each case.
+    """
 
     name: str
-    labels: dict[str, str] | None = None
+    kind: Kind
+    scores: list[Floats]
+    labels: grades.Labels = ()
 
     @property
-    def flags(self) -> str:
-        """What makes it the metric."""
-        lower = " --lower-is-better" if directions.is_costly(self.name) else ""
-        labels = f" {grades.flags(self.labels)}" if self.labels else ""
-        return format_flag("metric", self.name) + lower + labels
+    def moves(self) -> bool:
+        """Whether the runs differ in it on any case."""
+        return any((np.abs(each - self.scores[0]) > 0).any() for each in self.scores[1:])
+
+    @property
+    def values(self) -> Floats:
+        both = np.concatenate(self.scores)
+        return np.unique(both[~np.isnan(both)])
+
+    @property
+    def is_yes_no(self) -> bool:
+        return bool(np.isin(self.values, (0, 1)).all())
+
+    @property
+    def is_main(self) -> bool:
+        """Whether its name is that of a case's one result, whatever else was measured."""
+        return names.words(self.name) in (*names.SCORE, *names.OVERALL)
+
+    @property
+    def is_match(self) -> bool:
+        return columns.EQUALS in self.name
+
+    def equals(self, other: "Outcome") -> bool:
+        return np.array_equal(self.scores, other.scores, equal_nan=True)
+
+    def answer(self, rank: float) -> Answer:
+        scoring = grades.answer(self.labels, rank + self.kind)
+        return replace(scoring, options=(("metric", self.name), *scoring.options))
 
 
-def chosen(aligned: AlignedRuns, arm: Run) -> tuple[str, str]:
-    """The name and the column of the one score on offer."""
-    table = arm.table
-    if table.metrics is None and (column := columns.find(arm.rows.columns, "score")):
-        return "score", column
-    offered = arm.metrics()
-    choices = list(offered)
-    if table.metrics is None:
-        usual = [name for name in offered if cells.normal_name(name) in names.SCORE]
-        choices = usual or [name for name in offered if not failures.is_flag(name)]
-    if len(choices) == 1:
-        if table.metrics is None and not usual:
-            _require_score_like(aligned, arm, choices[0], arm.rows[offered[choices[0]]])
-        return choices[0], offered[choices[0]]
-    likely = outcomes(aligned, arm) if table.metrics is None else []
-    varied = (arm.rows[offered[name]].drop_nulls().n_unique() > 1 for name in choices)
-    if choices and (likely or table.metrics is not None or arm.rows.height < 2 or any(varied)):
-        unsure = [name for name in choices if not hints.is_no_score(name)]
-        # What is the same in both runs, as a question's school `grade` is, describes the cases.
-        shares = [Outcome(name) for name in unsure if is_share(arm.rows[offered[name]])]
-        moving = [each for each in likely if _moves(aligned, each.name)]
-        shares = [each for each in shares if not directions.sounds_costly(each.name)]
-        moving = moving or [each for each in shares if _moves(aligned, each.name)]
-        remedy = f"Pick one, as in {_either(moving or likely or map(Outcome, unsure or choices))}."
-        if table.metrics is None and not likely and table.format != "data frame":
-            remedy += " If each is a run, pick one with FILE#NAME."
-        raise Refusal.of("several_metrics", table.name, offered=offered, remedy=remedy)
-    fields = columns.visible(arm.rows)
-    remedy = "Name one with --metric, or grade the outputs with --oracle."
-    said = [] if "text" in fields else list(filter(hints.holds_output, fields))
-    if likely:
-        remedy = f"Name it: {_either(likely)}."
-        holders = {path.rpartition(".")[0] for path in table.nested}
-        if len(holders) > 1 and "#" not in table.name:
-            remedy += " If each of these objects is a run, pick one with FILE#PATH."
-    elif said:
-        remedy = (
-            f"If {quoted(said[0])} holds the outputs, add {format_flag('field', f'text={said[0]}')}"
-        )
-        remedy += " and grade them with --oracle."
-    elif table.metrics is None:
-        remedy += " If the file holds both runs, pick one with FILE#NAME."
-    fields = [name for name in fields if table.roles.get(name) not in set(fields) - {name}]
-    raise Refusal.of("no_score", table.name, fields=fields, remedy=remedy)
+def column_of(arm: Run, name: str) -> pl.Series | None:
+    declared = arm.table.metrics or {}
+    return columns.lookup(arm.rows, declared.get(columns.find(declared, name) or "", name))
 
 
-def _moves(aligned: AlignedRuns, name: str) -> bool:
-    column = columns.find(aligned.arms[0].rows.columns, name, spread=columns.SPREAD)
-    return column is None or _differs(aligned, column)
-
-
-def _either(found: Iterable[Outcome]) -> str:
-    return " or ".join(outcome.flags for outcome in list(found)[:3])
-
-
-def _require_score_like(aligned: AlignedRuns, arm: Run, name: str, column: pl.Series) -> None:
-    """A table's only numeric column may as well be a length, a latency or the answer itself."""
-    values = cells.as_numbers(grades.scored(column, arm.table.reading))[0]
-    beside_text = any(map(hints.holds_output, set(arm.rows.columns) - {column.name}))
-    if hints.is_score(name) and not directions.sounds_costly(name):
-        return
-    others = [each for each in outcomes(aligned, arm, varying=True) if each.name != name]
-    first, second = (each.rows.drop(columns.PLACE) for each in aligned.ends)
-    fixed = values.n_unique() > 1 and not _moves(aligned, name) and not first.equals(second)
-    doubts = (
-        others,
-        fixed and not hints.is_outcome(name),
-        hints.is_no_score(name),
-        directions.sounds_costly(name) and not hints.is_score(name),
-        cells.normal_name(name) in (*names.SUITE_ALIASES["expected"], "label"),
-        beside_text and not is_share(values),
-        (values.abs() > 100).any(),
-        # That the call succeeded says nothing of its answer.
-        beside_text and hints.words(name) == "ok" and (values == 1).all(),
-        beside_text and "status" in hints.words(name) and _says(column, "success"),
-        len(values) > 10 and (values.sort().diff().drop_nulls() == 1).all(),
-    )
-    if not any(doubts):
-        return
-    others = [each for each in others if not hints.holds_output(each.name)]
-    if others:
-        remedy = f"The outcome seems to be in {quoted(others[0].name)}: add {_either(others)}."
-    elif hints.is_no_score(name):
-        remedy = "Add a column of scores, or grade the outputs with --oracle."
-    elif fixed:
-        remedy = (
-            "It is the same in both runs. Grade the outputs with --oracle, and if it holds the "
-            f"right answers, add {format_flag('field', f'expected={name}')}."
-        )
-    else:
-        remedy = (
-            f"If it is, add {Outcome(name).flags}. If it holds answers, add "
-            f"{format_flag('field', f'text={name}')} and grade them with --oracle."
-        )
-    raise Refusal.of(
-        "unclear_score",
-        arm.name,
-        name=name,
-        remedy=remedy,
-        value=" --metric can name any field." if others or hints.is_no_score(name) else "",
-    )
-
-
-def _says(column: pl.Series, word: str) -> bool:
-    return bool((cells.as_ids(column).str.to_lowercase() == word).any())
-
-
-def is_share(column: pl.Series) -> bool:
-    return bool(cells.as_numbers(column)[0].is_between(0, 1).all())
-
-
-def outcomes(aligned: AlignedRuns, arm: Run, *, varying: bool = False) -> list[Outcome]:
-    """The fields that look like results, by their names or their labels, the likeliest first.
-
-    With `varying`, so does any column of a few labels in which the two runs differ.
-    """
-    found = [*_outcomes(aligned, arm, varying), *map(Outcome, arm.table.nested)]
-    return sorted(
-        found,
-        key=lambda each: (
-            cells.normal_name(each.name) not in names.SCORE,
-            not hints.is_outcome(each.name),
-            "status" in hints.words(each.name),
-            not hints.words(each.name.rpartition(".")[2]).startswith(("overall", "final")),
-        ),
-    )
-
-
-def _outcomes(aligned: AlignedRuns, arm: Run, varying: bool) -> Iterator[Outcome]:
-    table, offered = arm.table, arm.metrics().values()
-    for column in arm.rows:
-        name, word = columns.bare(column.name), hints.words(column.name)
-        known = cells.normal_name(name) in names.KNOWN - {*names.SCORE, "value"}
-        if known or name[:1] == "\0" or name in table.roles.values() or failures.is_flag(name):
-            continue
-        if is_ruler(name) or systems.MODEL.fullmatch(word):
-            continue
-        if column.name in offered and hints.is_score(name):
-            yield Outcome(name)
-        elif column.dtype == pl.String and column.head(_SAMPLED).n_unique() <= 2 * grades.MOST:
-            yield from _in_words(aligned, table.reading, column, varying)
-        elif column.name in offered and hints.is_outcome(name) and word != "label":
-            yield Outcome(name)
-
-
-def _in_words(
-    aligned: AlignedRuns, reading: Reading, column: pl.Series, varying: bool
-) -> Iterator[Outcome]:
-    name, word = columns.bare(column.name), hints.words(column.name)
-    both = [arm.rows.get_column(column.name, default=column) for arm in aligned.arms]
-    spelled = pl.concat([cells.as_text(each.unique()) for each in both]).unique().drop_nulls()
-    rest = grades.scored(spelled, reading)
-    numbers, unknown = cells.as_numbers(rest)
-    labels = grades.proposed(rest) or {}
-    marks = [score for score in labels.values() if score not in HOLES]
-    distinct = len(marks) + len(numbers.drop_nulls())
-    if (unknown.any() and not labels) or (
-        "status" in word and distinct < 2 and not _says(rest, "pass")
-    ):
-        return
-    # A gold `label` is the same in both runs.
-    named = hints.is_outcome(name) and (word != "label" or _differs(aligned, column.name))
-    verdicts = distinct > 1 and marks and "SCORE" not in marks
-    if named or verdicts or (varying and labels and _differs(aligned, column.name)):
-        yield Outcome(name, labels)
-
-
-def _differs(aligned: AlignedRuns, column: str) -> bool:
-    """Whether the runs differ in a column that is no name of either."""
-    if any(column not in arm.rows.columns for arm in aligned.arms):
-        return False
-    first, second = (
-        arm.rows.select("id", v=cells.as_ids(arm.rows[column])) for arm in aligned.ends
-    )
-    if max(first["v"].n_unique(), second["v"].n_unique()) < 2 or hints.counts_repeats(column):
-        return False
-    unlike = first.join(second, ["id", "v"], "anti", nulls_equal=True)
-    return not unlike.join(second, "id", "semi").is_empty()
-
-
-def require_settled(aligned: AlignedRuns) -> None:
-    """Before outputs are graded: which column holds them, and which the right answers."""
-    if not any(map(_needs_text, aligned.arms)):
-        return
-    suite = aligned.suite
-    has_answers = suite is not None and not {"expected", "oracle"}.isdisjoint(suite.rows.columns)
-    if suite is not None and not has_answers:
-        roles.require_one(suite.table, suite.rows, "expected", names.SUITE_ALIASES)
-    for arm in aligned.arms:
-        for role in ("text",) if has_answers else ("text", "expected"):
-            roles.require_one(arm.table, arm.rows, role, names.RUN_ALIASES)
-    first = aligned.arms[0]
-    said = list(filter(hints.holds_output, columns.visible(first.rows)))
-    if said and not any("text" in arm.rows.columns for arm in aligned.arms):
-        ways = " or ".join(format_flag("field", f"text={name}") for name in said[:3])
-        raise Refusal.of("no_output_field", first.name, ways=ways)
-    for other in unused_columns(first, "text"):
-        # In a classifier's table, `text` is what was classified.
-        if _same(aligned, "text") and not _same(aligned, other):
-            raise Refusal.of("unclear_output_field", aligned.arms[0].name, other=other)
-
-
-def _needs_text(arm: Run) -> bool:
-    """Not for a judge's labels, for other outputs, or for a `bleu` that the run has recorded."""
-    reading = arm.table.reading
-    if "text" not in arm.rows.columns and not set(names.OUTPUTS).isdisjoint(arm.rows.columns):
-        return False
-    if reading.oracle is not None:
-        return not reading.oracle.startswith("judge")
-    metric = reading.metric or ""
-    return bool(checks.corpus_name(metric)) and not holds(arm, metric)
-
-
-def _same(aligned: AlignedRuns, column: str) -> bool:
-    if any(column not in arm.rows.columns for arm in aligned.arms):
-        return False
-    first, second = (a.rows.select("id", v=cells.as_text(a.rows[column])) for a in aligned.ends)
-    pairs = first.join(second, "id")
-    return bool((pairs["v"] == pairs["v_right"]).all())
-
-
-def unused_columns(arm: Run, role: str) -> list[str]:
-    """Columns with another usual name for a role, and other content than the one that has it."""
-    table, rows = arm.table, arm.rows
-    if table.metrics is not None or role not in rows.columns:
-        return []
-    others = roles.aliases(table, names.RUN_ALIASES).get(role, [])
-    used = cells.as_text(rows[role])
-    return [
-        name
-        for name in others
-        if name != table.roles.get(role)
-        and name in rows.columns
-        and rows[name].null_count() < rows.height
-        and not cells.as_text(rows[name]).equals(used)
-    ]
-
-
-def holds(arm: Run, wanted: str) -> bool:
-    """Whether the run has a metric of this name."""
-    declared = columns.find(arm.table.metrics or {}, wanted)
-    return bool(declared) or columns.lookup(arm.rows, wanted) is not None
+def holds(arm: Run, name: str) -> bool:
+    """Return whether the run has a metric of this name."""
+    return bool(columns.find(arm.table.metrics or {}, name)) or column_of(arm, name) is not None
 
 
 def usual_scores(arm: Run) -> list[str]:
-    """What the run itself calls a score, as opposed to any numeric column."""
+    """Return what the run itself calls a score, as opposed to any numeric column."""
     if arm.table.metrics is not None:
         return [name for name, column in arm.table.metrics.items() if column in arm.rows.columns]
     return [name for name in columns.visible(arm.rows) if cells.normal_name(name) in names.SCORE]
 
 
-def require_no_answers(arm: Run, expected: pl.Series) -> None:
-    """A column picked by FILE#NAME that looks like the expected answers could be either."""
-    if names.UNLABELLED not in arm.rows.columns or not cells.is_numeric(expected):
+def scores_of(aligned: AlignedRuns, name: str, labels: grades.Labels = ()) -> list[Floats] | None:
+    """Return each run's mean for each case, or None if the field is no score in some run."""
+    found, size = [], aligned.cases.height
+    for arm in aligned.arms:
+        if (column := column_of(arm, name)) is None:
+            return None
+        numbers, bad = cells.as_numbers(grades.scored(column, arm.table.reading, labels=labels))
+        if bad.sum() > numbers.count():
+            return None
+        known = numbers.is_not_null().to_numpy()
+        count = np.bincount(arm.case[known], minlength=size)
+        total = np.bincount(arm.case[known], numbers.to_numpy()[known], minlength=size)
+        found.append(total / np.where(count, count, np.nan))
+    return None if np.isnan(found).all() else found
+
+
+def search(aligned: AlignedRuns) -> list[Outcome]:
+    """Return every field that can be the metric, the likeliest first and without copies."""
+    sample = _flattened(aligned)
+    fields = list(dict.fromkeys(name for arm in sample.arms for name in _fields(arm)))
+    pairs = list(_pairs(sample, fields))
+    answers = {side for pair in pairs for side in pair.name.split(columns.EQUALS)}
+    found = [each for name in fields if name not in answers for each in _outcomes(sample, name)]
+    if (
+        sample.cases.height < aligned.cases.height
+    ):  # A few changed cases may lie outside the sample.
+        found = [_in_full(aligned, each) for each in found]
+    totals = {name for arm in aligned.arms for name in arm.table.headline}
+
+    def likelihood(each: Outcome) -> tuple[object, ...]:
+        is_flat, depth = len(each.values) < 2, each.name.lstrip("*.").count(".")
+        hinted = each.is_main, not is_flat, each.name in totals, hints.is_outcome(each.name)
+        return (
+            each.kind,
+            [-hint for hint in hinted],
+            each.is_match,
+            depth,
+            not each.is_yes_no,
+            len(each.name),
+        )
+
+    distinct: list[Outcome] = []
+    for each in sorted([*found, *pairs], key=likelihood):
+        if not any(map(each.equals, distinct)):
+            distinct.append(each)
+    if any(each.kind <= Kind.VERDICT for each in distinct):
+        distinct = [each for each in distinct if each.kind < Kind.OTHER]
+    # What is the same in all runs describes the cases, while something else tells the runs apart.
+    if moving := [each for each in distinct if each.moves and each.kind < Kind.OTHER]:
+        return moving + [each for each in distinct if not each.moves and each.kind == Kind.LISTED]
+    return distinct
+
+
+def _in_full(aligned: AlignedRuns, outcome: Outcome) -> Outcome:
+    if outcome.kind > Kind.LISTED or outcome.moves:
+        return outcome
+    return replace(outcome, scores=scores_of(aligned, outcome.name) or outcome.scores)
+
+
+def only(found: list[Outcome]) -> Outcome | None:
+    """Return the outcome that the manual's names or the evidence leave, if they leave one."""
+    if not found or found[0].labels or found[0].kind == Kind.OTHER:
+        return None
+    best, *rest = found
+    if best.kind != Kind.LISTED:
+        return None if rest else best
+    if best.is_main and not any(each.is_main and each.moves >= best.moves for each in rest):
+        return best if len(best.values) > 1 or not rest else None
+    weakest = Kind.VERDICT if best.is_yes_no else Kind.SHARE
+    rivals = [each for each in rest if each.kind <= weakest and each.moves >= best.moves]
+    if best.is_yes_no and not best.is_match:  # A verdict knows better than two texts do.
+        rivals = [each for each in rivals if not each.is_match]
+    return None if any(len(each.values) > 1 or len(best.values) < 2 for each in rivals) else best
+
+
+def contradict(aligned: AlignedRuns, name: str) -> list[Outcome]:
+    """Return the likelier outcomes, if a column that is named like the score behaves like none.
+
+    It may be a question's worth, or only say that the call ran.
+    """
+    if len(aligned.arms) < 2 or not _has_other_fields(aligned, name):
+        return []
+    if (scores := scores_of(aligned, name)) is None or (
+        named := Outcome(name, Kind.LISTED, scores)
+    ).moves:
+        return []
+    values = named.values
+    is_odd = cells.normal_name(name) == "success" or values.max() > 1
+    if not is_odd and len(values) > 1:
+        return []
+    others = (each for each in search(aligned) if each.kind <= Kind.VERDICT and each.name != name)
+    is_blank = is_odd and len(values) == 1
+    return [each for each in others if each.moves or (is_blank and len(each.values) > 1)]
+
+
+def rivals(aligned: AlignedRuns, name: str) -> list[Outcome]:
+    """Return the other verdicts on the cases, beside the one that was taken."""
+    if not _has_other_fields(aligned, name):
+        return []
+    taken = cells.normal_name(name)
+    found = [each for each in search(aligned) if each.kind <= Kind.VERDICT]
+    return [
+        each for each in found if cells.normal_name(each.name) != taken and len(each.values) > 1
+    ]
+
+
+def _has_other_fields(aligned: AlignedRuns, name: str) -> bool:
+    """Return whether a search could find anything. A plainly named table skips it."""
+    others = (
+        f for f in _fields(aligned.arms[0]) if cells.normal_name(f) != cells.normal_name(name)
+    )
+    first = aligned.arms[0].rows.head(1)
+    return any(
+        hints.is_outcome(field)
+        or hints.GOLD.search(names.words(field))
+        or (field in first.columns and first[field].cast(pl.String).str.starts_with("{").any())
+        for field in others
+    )
+
+
+def _fields(arm: Run) -> Iterator[str]:
+    """Yield the columns that have no other role."""
+    table = arm.table
+    if table.metrics is not None:
+        yield from table.metrics
         return
-    if is_share(expected) or not is_share(arm.rows["score"]):
-        raise Refusal.of("scores_or_answers", arm.name)
+    copies = {role for role, own in table.roles.items() if columns.find(arm.rows.columns, own)}
+    taken = {own for role, own in table.roles.items() if role not in ("text", "expected")}
+    taken |= copies - {*table.roles.values(), *USAGE}
+    taken |= {"id", "trial", "error", *names.CONTRACT, "items"} - {"expected"}
+    for name in columns.visible(arm.rows):
+        is_other = (
+            failures.is_flag(name) or is_ruler(name) or systems.MODEL.fullmatch(names.words(name))
+        )
+        if name not in taken and not is_other:
+            yield name
+
+
+def _flattened(aligned: AlignedRuns) -> AlignedRuns:
+    """Return a sample of the cases, with a column for each value inside an object or a list."""
+    size = aligned.cases.height
+    sample = aligned.keep(np.arange(size) % (size // _SAMPLED + 1) == 0)
+    # Such a table may have been read without its long text, so that is never looked into.
+    is_plain = any(long_text.has_listed_score(arm.rows) for arm in aligned.arms)
+    arms = []
+    for arm in sample.arms:
+        rows = pl.DataFrame([long_text.digested(c) if is_plain else c for c in arm.rows])
+        inner = [column for name in _fields(arm) for column in _inside(rows, name)][:_MOST_FIELDS]
+        arms.append(replace(arm, rows=rows.with_columns(*inner, *_across(inner))))
+    return replace(sample, arms=tuple(arms))
+
+
+def _inside(rows: pl.DataFrame, name: str) -> Iterator[pl.Series]:
+    column = columns.lookup(rows, name)
+    if column is None or column.dtype != pl.String or not column.str.contains(r"^\[?\s*\{").any():
+        return
+    objects = [paths.parsed(cell) for cell in column]
+    first = [each for each in objects if each][:10]
+    found = list(dict.fromkeys(path for each in first for path in paths.ends(each, "")))
+    for path in sorted(filter(None, found), key=lambda p: not hints.is_outcome(p))[:_MOST_FIELDS]:
+        values = [paths.reach(each, path[1:].split(".")) for each in objects]
+        if 2 * sum(value is not None for value in values) >= sum(map(bool, objects)):
+            yield cells.column_of(name + path, values)
+
+
+def _across(inner: Iterable[pl.Series]) -> Iterator[pl.Series]:
+    """Yield the list of each score that several objects of a row hold, as turns do."""
+    turns = defaultdict(list)
+    for column in filter(cells.is_numeric, inner):
+        turns[column.name.partition(".")[2]].append(column)
+    for path, found in turns.items():
+        if len(found) > 1 and hints.is_score(path) and paths.EACH not in path:
+            yield cells.column_of(f"{paths.EACH}.{path}", list(map(list, zip(*found, strict=True))))
+
+
+def _outcomes(sample: AlignedRuns, name: str) -> Iterator[Outcome]:
+    """Yield a field as numbers, or else under each way to score its labels."""
+    is_no_score = hints.is_no_score(name) or directions.is_costly(name) or name in USAGE
+    if (scores := scores_of(sample, name)) is not None:
+        found = Outcome(name, Kind.OTHER, scores)
+        values = found.values
+        if directions.of(name) == "higher":
+            yield replace(found, kind=Kind.LISTED)
+        elif is_no_score and not (found.is_yes_no and directions.is_costly(name)):
+            yield found
+        elif hints.is_outcome(name) or (found.is_yes_no and len(values) > 1):
+            yield replace(found, kind=Kind.VERDICT)
+        elif values[0] >= 0 and (values[-1] <= 1 or (values[-1] <= 10 and len(values) < 11)):
+            yield replace(found, kind=Kind.SHARE)
+        else:
+            yield found
+        return
+    given = [column_of(arm, name) for arm in sample.arms]
+    if is_no_score or hints.holds_output(name) or any(column is None for column in given):
+        return
+    both = pl.concat(cells.as_text(column) for column in given if column is not None)
+    known, ways = grades.proposed(both, sample.arms[0].table.reading)
+    for labels in ways:
+        if (scores := scores_of(sample, name, labels)) is not None:
+            found = Outcome(name, Kind.VERDICT if known else Kind.SHARE, scores, labels)
+            if (len(found.values) > 1 and (known or found.moves)) or hints.is_outcome(name):
+                yield found
+
+
+def _pairs(sample: AlignedRuns, fields: list[str]) -> Iterator[Outcome]:
+    """Yield the columns of answers that equal, in part, a column that all runs agree on."""
+    first, last = sample.ends
+    short: dict[str, list[pl.Series]] = {}
+    for name in fields:
+        given = (columns.lookup(arm.rows, name) for arm in (first, last))
+        both = [cells.as_answers(cells.shortened(c)) for c in given if c is not None and c.count()]
+        if len(both) == 2 and not hints.is_score(name):
+            short[name] = both
+    fixed = {name for name in short if is_same(first, last, name)}
+    for said, right in permutations(list(short)[:60], 2):
+        is_gold = bool(hints.GOLD.search(names.words(right))) and not hints.PREDICTED.search(
+            names.words(right)
+        )
+        is_guess = bool(hints.PREDICTED.search(names.words(said))) or hints.holds_output(said)
+        if right not in fixed or (said in fixed and not (is_gold or is_guess)):
+            continue
+        if cells.is_numeric(short[right][0]) and not (is_gold and is_guess):
+            continue
+        hits = [(a == b).sum() / len(a) for a, b in zip(short[said], short[right], strict=True)]
+        if min(hits) < 0.03 or (min(hits) == 1 and not (is_gold and is_guess)):
+            continue
+        is_label = min(fit(arm, said, right) for arm in sample.arms) >= 0.8
+        kind = Kind.LISTED if is_label and (is_gold or is_guess) else Kind.VERDICT
+        name = f"{said}{columns.EQUALS}{right}"
+        if (scores := scores_of(sample, name)) is not None:
+            yield Outcome(name, kind, scores)
+
+
+def fit(arm: Run, said: str, right: str) -> float:
+    """Return the share of a run's outputs that are numbers, or the expected answer of some case."""
+    given = (columns.lookup(arm.rows, name) for name in (said, right))
+    both = [cells.as_answers(column).drop_nulls() for column in given if column is not None]
+    if len(both) < 2 or both[0].is_empty():
+        return 1.0
+    fits = both[0].is_in(both[1].implode())
+    if cells.is_numeric(both[1]):
+        fits |= ~cells.as_numbers(both[0])[1]
+    return int(fits.sum()) / len(fits)
+
+
+def is_same(first: Run, last: Run, name: str) -> bool:
+    """Return whether two runs have a field, and agree on it in every case."""
+    given = ((arm, columns.lookup(arm.rows, name)) for arm in (first, last))
+    both = [arm.rows.select(CASE, v=cells.as_answers(c)) for arm, c in given if c is not None]
+    if len(both) < 2 or first is last:
+        return len(both) == 2
+    ours, theirs = (each.drop_nulls().unique() for each in both)
+    return ours.join(theirs, CASE, "semi").join(theirs, [CASE, "v"], "anti").is_empty()
+
+
+def gradings(aligned: AlignedRuns) -> Iterator[Answer]:
+    """Yield the oracles that may fit raw outputs to their expected answers."""
+    arm = aligned.arms[0]
+    fields = [name for name in _fields(arm) if name not in ("text", "expected")]
+    said = ["text"] if arm.has("text") else list(filter(hints.holds_output, fields))
+    right = [n for n in fields if hints.GOLD.search(names.words(n)) and not hints.holds_output(n)]
+    stated: list[Option] = [("field", f"text={name}") for name in said[:1] if name != "text"]
+    expected = aligned.cases.get_column("expected", default=None)
+    if expected is None and right and not hints.is_score(right[0]):
+        expected = columns.lookup(arm.rows, right[0])
+        stated.append(("field", f"expected={right[0]}"))
+    if not said or expected is None:
+        return
+    labels = cells.as_ids(expected.head(_SAMPLED)).drop_nulls().unique().sort()
+    ways: list[tuple[Option, ...]] = [(("oracle", "exact"),), (("oracle", "number"),)]
+    if 1 < len(labels) <= 12 and not cells.is_long(labels):  # The last label that an output names.
+        ways.append((*ways[0], ("extract", rf"(?<!\w)({'|'.join(map(re.escape, labels))})(?!\w)")))
+    for way in [*ways, (("oracle", "contains_all"),)]:
+        says = Finding("graded_by.extract" if way[1:] else "graded_by", oracle=way[0][1])
+        yield Answer((*stated, *way), says, rank=Kind.VERDICT + 0.5)
 
 
 def metrics_held(arm: Run) -> dict[str, tuple[str, str]]:
-    """Each metric's name and column, by its name without case and spacing."""
-    table = arm.table
+    """Return each metric's name and column, by its name without case and spacing."""
     offered = arm.metrics()
-    if table.metrics is None:
+    if arm.table.metrics is None:
         offered = {
             name: column
             for name, column in offered.items()
-            if (directions.sounds_costly(name) or not hints.is_no_score(name))
+            if (directions.is_costly(name) or not hints.is_no_score(name))
             and not (failures.is_flag(name) or hints.holds_output(name))
-            and cells.normal_name(name) not in case_fields.ANSWERS
-            and name != table.reading.id_field
+            and name != arm.table.reading.id_field
         }
-    usage = {name: name for name in options.USAGE}
     return {
         cells.normal_name(name): (name, column)
-        for name, column in (offered | usage).items()
+        for name, column in (offered | {name: name for name in USAGE}).items()
         if column in arm.rows.columns
     }

@@ -1,20 +1,30 @@
 """One run out of a table that holds several: FILE#NAME, by rows or by columns."""
 
 import re
-import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal
-from heldout.readers import cells, columns, jsontext
+from heldout.core.findings import Finding, Refusal
+from heldout.readers import cells, columns, jsontext, paths
+from heldout.readers.plain.shards import SHARD
+from heldout.readers.questions import Question, picks
 from heldout.readers.source import ReadOptions
-from heldout.readers.table import Table, TableBuilder, nested_scores
+from heldout.readers.table import Table, TableBuilder
 from heldout.schema import case_ids, failures, hints, judgments, names, roles
 from heldout.schema.graders import is_ruler
 
 _JOINTS = "_.:/ -"
+
+
+def one_run(table: Table) -> Table:
+    """Return the run that FILE#NAME means, and check that a folder's files are all parts of it."""
+    table = picked(table, table.unpicked, table.reading)
+    rows = table.rows  # Judgments are folded over the files, and then have no SHARD.
+    if table.reading.role == "run" and SHARD in rows.columns and rows[SHARD].n_unique() > 1:
+        _require_one_run(roles.assigned(table, table.reading))
+    return replace(table, rows=rows.drop(SHARD, strict=False), unpicked=None)
 
 
 def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
@@ -30,13 +40,8 @@ def picked(table: Table, name: str | None, options: ReadOptions) -> Table:
     holders, own = _holders(table, name), _own_columns(table.rows, name)
     if len(holders) + bool(own) > 1:
         ways = [f"{column.name}={value}" for column, value in holders]
-        raise Refusal.of(
-            "ambiguous_pick",
-            table.name,
-            name=name,
-            value=[*ways, *own],
-            ways=shlex.quote("#" + ways[0]),
-        )
+        problem = Finding("ambiguous_pick", name=name, meanings=[*ways, *own])
+        raise Question.about(problem, table.name.removesuffix(f"#{name}"), picks(ways))
     if holders:
         return _by_rows(table, *holders[0])
     if own:
@@ -68,11 +73,32 @@ def labels(rows: pl.DataFrame) -> list[pl.Series]:
     ]
 
 
-def keys(table: Table) -> pl.DataFrame:
-    """What tells the rows of one run apart: the id, and the trial if there is one."""
+def _require_one_run(table: Table) -> None:
+    """Shards hold different cases or trials of one system. Only equal rows may repeat."""
+    owner = table.rows[SHARD]
+    for label in labels(table.rows):
+        pairs = pl.DataFrame([owner, label.alias("label")]).drop_nulls().unique(maintain_order=True)
+        if (
+            cells.normal_name(label.name) not in ("run", "run_name")
+            and label.name != table.roles.get("trial")
+            and pairs[SHARD].is_unique().all()
+            and pairs["label"].n_unique() > 1
+        ):
+            (first, ours), (second, theirs) = pairs.unique("label", maintain_order=True).rows()[:2]
+            said = {"first": first, "ours": ours, "second": second, "theirs": theirs}
+            raise Refusal.of("shards_differ.label", table.name, label=label.name, **said)
     usual = roles.aliases(table, names.RUN_ALIASES)
     rows = case_ids.standardised(case_ids.identified(table), ["trial"], usual)
-    return rows.select(name for name in ("id", "trial") if name in rows.columns)
+    key = [name for name in ("id", "trial") if name in rows.columns]
+    if rows.n_unique(key) == rows.height:
+        return
+    content = table.rows.drop(columns.PLACE, SHARD).hash_rows()
+    clash = (pl.col(SHARD).n_unique() > 1) & (pl.col("content").n_unique() > 1)
+    twice = rows.select(*key, SHARD, columns.PLACE, content=content).filter(clash.over(key))
+    for case in twice["id"].head(1):
+        places = twice.filter(id=case).unique(SHARD, maintain_order=True)[columns.PLACE]
+        first, second = map(table.place, places[:2])
+        raise Refusal.of("shards_differ.case", table.name, case=case, first=first, second=second)
 
 
 def _holders(table: Table, name: str) -> list[tuple[pl.Series, str]]:
@@ -156,14 +182,25 @@ def _by_columns(table: Table, name: str, own: dict[str, str], options: ReadOptio
         )
     ]
     # A score inside another run's object must not be proposed as this run's.
-    nested = [path for column in taken.values() for path in nested_scores(column)]
-    rows = pl.DataFrame([*kept, *taken.values()])
-    return replace(table, rows=rows, records=None, nested=tuple(nested))
+    kept = [column for column in kept if not _holds_score(column) or _is_wanted(column, options)]
+    return replace(table, rows=pl.DataFrame([*kept, *taken.values()]), records=None)
+
+
+def _holds_score(column: pl.Series) -> bool:
+    first = column.drop_nulls().head(3) if column.dtype == pl.String else ()
+    leaves = (leaf for cell in first for leaf in paths.leaves(paths.parsed(cell), ""))
+    is_own = column.name[:1] == "\0" or cells.normal_name(column.name) in names.CONTRACT
+    return not is_own and any(hints.is_score(p) and not isinstance(v, str) for p, v in leaves)
+
+
+def _is_wanted(column: pl.Series, options: ReadOptions) -> bool:
+    """Return whether a flag other than --metric names it, as --slice may name a school `grade`."""
+    named = (name.partition(".")[0] for name in options.named if name != options.metric)
+    return any(columns.find([column.name], name) for name in named)
 
 
 def _is_score(column: pl.Series, options: ReadOptions) -> bool:
-    """Unless a flag other than --metric names it, as --slice may name a school `grade`."""
-    is_wanted = any(columns.find([column.name], n) for n in options.named if n != options.metric)
+    is_wanted = _is_wanted(column, options)
     is_own = cells.normal_name(column.name) in names.KNOWN or column.name.startswith("metadata.")
     return hints.is_score(column.name) and not (is_wanted or is_own) and cells.is_numeric(column)
 
@@ -183,7 +220,7 @@ def _whole(table: Table, name: str, options: ReadOptions) -> list[pl.Series]:
         except Refusal:
             return [column.alias("text")]
         known = any(cells.normal_name(key) in names.KNOWN for row in objects for key in row)
-        if known or (not options.graded and nested_scores(column)):
+        if known or (not options.graded and _holds_score(column)):
             inner = TableBuilder(table.name, options).extend(enumerate(objects)).table(table.format)
             return [c for c in inner.rows.drop(columns.PLACE) if cells.normal_name(c.name) != "id"]
     if options.graded or not cells.is_numeric(column):

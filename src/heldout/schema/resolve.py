@@ -1,20 +1,24 @@
 """The one step that settles which metrics the runs are compared on, and what each one means."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Literal
 
-from heldout.core import checks, options
-from heldout.core.checks import Check
+from heldout.core import checks
+from heldout.core.checks import Check, Guard
 from heldout.core.findings import Finding, Refusal
-from heldout.core.options import USAGE, format_flag
+from heldout.core.options import NO_COLUMN, USAGE
 from heldout.core.policy import Policy
-from heldout.core.wording import listed, quoted
 from heldout.readers import cells, columns
-from heldout.schema import directions, hints, names, outcome
+from heldout.readers.questions import Answer, Question
+from heldout.schema import directions, hints, names, outcome, roles
 from heldout.schema.cases import AlignedRuns
+from heldout.schema.outcome import Outcome
 from heldout.schema.run import Run
+
+# By a flag or a harness; by one of the manual's names; or as the only one that the data leave.
+Settled = Literal["stated", "named", "forced"]
 
 ORACLE = "oracle"  # As a metric: the grades of the oracles.
 
@@ -28,6 +32,7 @@ class MetricSource:
         quantile: Which quantile of those scores is compared, if not their mean.
         columns: For a column, its name in each run, by role.
         bounds: Its range, if the user or a log declares one.
+        is_directed: Whether a harness, or the manual's list of names, gives its direction.
         asked: The name that the user gave. None if heldout chose the metric.
     """
 
@@ -38,16 +43,22 @@ class MetricSource:
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False
     usage: bool = False
+    is_directed: bool = True
     asked: str | None = None
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The reading of some runs: the main metric, that of each check, and what was chosen."""
+    """The reading of some runs: the main metric, that of each check, and what was chosen.
+
+    Attributes:
+        settled: How the `id`, any `trial`, and the `metric` were settled.
+    """
 
     main: MetricSource
     checks: Mapping[Check, MetricSource] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    settled: Mapping[str, Settled] = field(default_factory=dict)
 
     @property
     def sources(self) -> list[MetricSource]:
@@ -60,9 +71,14 @@ def resolve(aligned: AlignedRuns, policy: Policy, *, has_labels: bool = False) -
     Raises:
         Refusal: If there are two readings, or none.
     """
-    outcome.require_settled(aligned)
+    _require_outputs(aligned)
     name = policy.metric or _implied(aligned, policy, has_labels)
+    how: Settled = "stated"
+    if name is None:
+        name, how = _search(aligned, policy)
     main = _source(aligned, name, policy.bounds, policy.lower_is_better)
+    if how != "stated":
+        main = replace(main, asked=None)
     others = {}
     for check in policy.checks:
         base, quantile = _split(aligned, check.metric)
@@ -70,25 +86,169 @@ def resolve(aligned: AlignedRuns, policy: Policy, *, has_labels: bool = False) -
             others[check] = replace(main, quantile=quantile)
         else:
             others[check] = _source(aligned, check.metric, None, check.lower_is_better)
-    return Schema(main, others)
+    settled = {role: _how(aligned, role) for role in ("id", "trial")} | {"metric": how}
+    return Schema(main, others, tuple(_forced(aligned, main, how)), settled)
+
+
+def _how(aligned: AlignedRuns, role: str) -> Settled:
+    tables = [arm.table for arm in aligned.arms]
+    if any(role in table.forced for table in tables):
+        return "forced"
+    reading = tables[-1].reading
+    is_stated = reading.id_field if role == "id" else role in reading.roles
+    return "stated" if is_stated or tables[-1].metrics is not None else "named"
+
+
+def _forced(aligned: AlignedRuns, main: MetricSource, how: Settled) -> Iterator[Finding]:
+    """Yield the one finding that names all that the data settled."""
+    tables = [arm.table for arm in aligned.arms]
+    parts = [
+        Finding("forced.sheet", name=t.under) for t in tables[-1:] if t.under and t.format == "xlsx"
+    ]
+    for role in ("id", "trial"):
+        taken = (t.roles[role] for t in tables if role in t.forced and role in t.roles)
+        parts += [Finding(f"forced.{role}", name=name) for name in list(taken)[:1]]
+    if how == "forced":
+        parts.append(Finding("forced.metric", name=main.name))
+    if parts:
+        yield Finding("reading_forced", parts=tuple(parts))
+
+
+def _search(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, Settled]:
+    """Return the metric of runs for which none is stated. None is each run's own usual score."""
+    own = [_default(arm) for arm in aligned.arms]
+    if all(own):
+        for arm in aligned.arms if "expected" in aligned.cases.columns else ():
+            _require_no_answers(aligned, arm)
+        name = str(own[-1])
+        is_plain = all(arm.table.metrics is None for arm in aligned.arms)
+        if is_plain and (likelier := outcome.contradict(aligned, name)):
+            named = Answer((("metric", name),), Finding("same_in_both"), rank=len(likelier) + 2)
+            problem = Finding("unclear_score", name=name, other=likelier[0].name)
+            raise Question.about(problem, aligned.arms[0].name, [*_answers(likelier), named])
+        return None, "named" if is_plain else "stated"
+    found = outcome.search(aligned)
+    is_plain = any(arm.table.metrics is None for arm in aligned.arms)
+    best = outcome.only(found) if is_plain else None
+    if best and not (policy.lower_is_better and best.kind == outcome.Kind.LISTED and found[1:]):
+        is_named = best.kind == outcome.Kind.LISTED and not best.is_match
+        return best.name, "named" if is_named else "forced"
+    raise _which_metric(aligned, found)
+
+
+def _default(arm: Run) -> str | None:
+    """Return the score that a run's harness, or the name of a column, says is its result."""
+    usual = outcome.usual_scores(arm)
+    if arm.table.metrics is not None:
+        usual = list(arm.table.metrics)
+    elif column := columns.find(arm.rows.columns, "score"):
+        return column
+    return arm.table.default_metric or (usual[0] if len(usual) == 1 else None)
+
+
+def _answers(found: Iterable[Outcome]) -> list[Answer]:
+    return [each.answer(rank) for rank, each in enumerate(found)]
+
+
+def _which_metric(aligned: AlignedRuns, found: list[Outcome]) -> Question:
+    from heldout.oracles import ranking, registry
+
+    arm, offered = aligned.arms[0], list(dict.fromkeys(each.name for each in found))
+    answers = sorted([*_answers(found), *outcome.gradings(aligned)], key=lambda each: each.rank)
+    is_scored = any(each.kind <= outcome.Kind.VERDICT and not each.is_match for each in found)
+    answered = "expected" in aligned.cases.columns
+    if arm.has("items") and not is_scored:
+        problem = Finding("rankings_unscored", usual=ranking.EXAMPLES)
+        answers = [Answer((("metric", name),)) for name in ("nDCG@10", "RR", "R@10")] + answers
+    elif arm.has("text") and answered and not is_scored:
+        problem = Finding("outputs_unscored", kinds=", ".join(registry.kinds()))
+    elif offered:
+        problem = Finding(
+            "several_metrics" if offered[1:] else "unclear_score.only", offered=offered
+        )
+    else:
+        problem = Finding("no_score", fields=columns.visible(arm.rows))
+    return Question.about(problem, arm.name, answers)
+
+
+def _require_no_answers(aligned: AlignedRuns, arm: Run) -> None:
+    """A column picked by FILE#NAME that looks like the expected answers could be either."""
+    expected = aligned.cases["expected"]
+    if names.UNLABELLED in arm.rows.columns and cells.is_numeric(expected):
+        right, said = (
+            cells.as_numbers(c)[0].is_between(0, 1).all() for c in (expected, arm.rows["score"])
+        )
+        if right or not said:
+            answers = [Answer((option,)) for option in (("oracle", "number"), ("metric", "score"))]
+            raise Question.about(Finding("scores_or_answers"), arm.name, answers)
+
+
+def _require_outputs(aligned: AlignedRuns) -> None:
+    """Before outputs are graded, settle which column holds them, and which the right answers."""
+    if not any(map(_needs_text, aligned.arms)):
+        return
+    suite, (first, last) = aligned.suite, aligned.ends
+    has_answers = suite is not None and not {"expected", "oracle"}.isdisjoint(suite.rows.columns)
+    if suite is not None and not has_answers:
+        roles.require_one(suite.table, suite.rows, "expected", names.SUITE_ALIASES)
+    for arm in aligned.arms:
+        for role in ("text",) if has_answers else ("text", "expected"):
+            roles.require_one(arm.table, arm.rows, role, names.RUN_ALIASES)
+    said = list(filter(hints.holds_output, columns.visible(first.rows)))
+    if said and not any("text" in arm.rows.columns for arm in aligned.arms):
+        raise Question.about(Finding("no_output_field"), first.name, roles.answers("text", said))
+    for other in roles.unused(first.table, first.rows, "text"):
+        # In a classifier's table, `text` is what was classified.
+        if outcome.is_same(first, last, "text") and not outcome.is_same(first, last, other):
+            problem = Finding("unclear_output_field", other=other)
+            raise Question.about(problem, first.name, roles.answers("text", [other]))
+
+
+def _needs_text(arm: Run) -> bool:
+    """Not for a judge's labels, for other outputs, or for a `bleu` that the run has recorded."""
+    reading = arm.table.reading
+    if "text" not in arm.rows.columns and not set(names.OUTPUTS).isdisjoint(arm.rows.columns):
+        return False
+    if reading.oracle is not None:
+        return not reading.oracle.startswith("judge")
+    metric = reading.metric or ""
+    return bool(checks.corpus_name(metric)) and not outcome.holds(arm, metric)
 
 
 def require_directions(schema: Schema, policy: Policy) -> None:
-    """Refuse a metric whose direction is a guess, whatever the result would be."""
-    directions.require_for_checks(policy.checks)
+    """Ask about a metric whose direction nothing gives, whatever the result would be."""
     main = schema.main
-    is_open = main.kind in ("column", "function") and not main.lower_is_better
-    unclear = directions.is_costly(main.name) or _is_tail(main)
-    if is_open and unclear and not policy.higher_is_better:
-        raise Refusal.of("direction_unknown", metric=policy.metric or main.name)
+    if not (_is_directed(main) or policy.higher_is_better):
+        name = policy.metric or main.name
+        answers = (Answer(((f"{way}_is_better", True),), rank=rank) for way, rank in _ways(main))
+        raise Question.about(Finding("direction_unknown", metric=name), None, answers)
     for check, source in schema.checks.items():
-        if check.direction is None and _is_tail(source) and not source.lower_is_better:
-            raise Refusal.of("direction_unknown.check", metric=check.metric)
+        if check.direction is None and not _is_directed(source) and source != main:
+            option = "guard" if isinstance(check, Guard) else "also"
+            answers = (
+                Answer(
+                    ((option, f"{check.text}:{way}"),),
+                    Finding("with_direction", metric=check.metric, direction=way),
+                    rank=rank,
+                )
+                for way, rank in _ways(source)
+            )
+            problem = Finding("direction_unknown.check", metric=check.metric)
+            raise Question.about(problem, None, answers)
+
+
+def _is_directed(source: MetricSource) -> bool:
+    return source.lower_is_better or (source.is_directed and not _is_tail(source))
 
 
 def _is_tail(source: MetricSource) -> bool:
     """An upper quantile is nearly always asked of something that should be small."""
     return bool(source.quantile and 2 * source.quantile > 1)
+
+
+def _ways(source: MetricSource) -> Iterator[tuple[str, float]]:
+    is_costly = directions.is_costly(source.name) or _is_tail(source)
+    return zip(("lower", "higher") if is_costly else ("higher", "lower"), (0, 5.5), strict=True)
 
 
 def _source(
@@ -115,7 +275,7 @@ def _computed(aligned: AlignedRuns, name: str) -> MetricSource | None:
     if known := checks.corpus_name(name):
         return MetricSource(kind="corpus", name=known)
     if checks.is_function(name):
-        return MetricSource(kind="function", name=str(name))
+        return MetricSource(kind="function", name=str(name), is_directed=bool(directions.of(name)))
     has_rankings = any("items" in arm.rows.columns for arm in live)
     if not has_rankings and any(arm.metrics() for arm in live):
         return None
@@ -124,9 +284,7 @@ def _computed(aligned: AlignedRuns, name: str) -> MetricSource | None:
     if ranking.RankMeasure.parse(name):
         return MetricSource(kind="ranking", name=name)
     if has_rankings:
-        offered = live[0].metrics()
-        others = Finding("or_a_column", columns=offered) if offered else None
-        raise Refusal.of("no_such_metric.ranking", name=name, usual=ranking.EXAMPLES, others=others)
+        raise Refusal.of("no_such_metric.ranking", name=name, usual=ranking.EXAMPLES)
     return None
 
 
@@ -137,10 +295,12 @@ def recorded(
     lower_is_better: bool = False,
 ) -> MetricSource:
     """Return a metric that every run holds. Without a name, the one that is their result."""
-    found = [_named(arm, asked) if asked else _default(aligned, arm) for arm in aligned.arms]
+    found = [_named(aligned, arm, asked or str(_default(arm))) for arm in aligned.arms]
     name = _common_name(aligned, [name for name, _ in found])
-    costly = cells.normal_name(name) in USAGE
-    usage = costly and bounds is None
+    if columns.EQUALS in name:
+        _require_comparable(aligned, name)
+    is_declared = any(name in (arm.table.metrics or ()) for arm in aligned.arms)
+    usage = cells.normal_name(name) in USAGE and bounds is None
     stated = [span for arm in aligned.arms if (span := arm.table.ranges.get(name))]
     if bounds is None and stated and not usage:
         bounds = min(low for low, _ in stated), max(high for _, high in stated)
@@ -149,8 +309,11 @@ def recorded(
         name=name,
         columns={arm.role: column for arm, (_, column) in zip(aligned.arms, found, strict=True)},
         bounds=bounds,
-        lower_is_better=_declared_lower(aligned, name) or lower_is_better or costly,
+        lower_is_better=_declared_lower(aligned, name)
+        or lower_is_better
+        or directions.of(name) == "lower",
         usage=usage,
+        is_directed=bool(directions.of(name)) or (is_declared and not directions.is_costly(name)),
         asked=asked,
     )
 
@@ -175,27 +338,22 @@ def _implied(aligned: AlignedRuns, policy: Policy, has_labels: bool) -> str | No
     if has_oracles(aligned) and (has_labels or not scores):
         return ORACLE
     if scores and aligned.suite and ORACLE in aligned.suite.rows.columns and has_oracles(aligned):
-        raise Refusal.of("scores_and_oracles", column=scores[0])
-    if not scores:
-        _refuse_raw_outputs(aligned)
-    for arm in aligned.arms if "expected" in aligned.cases.columns else ():
-        outcome.require_no_answers(arm, aligned.cases["expected"])
+        answers = [Answer((("metric", name),)) for name in (scores[0], ORACLE)]
+        raise Question.about(Finding("scores_and_oracles", column=scores[0]), None, answers)
     return None
 
 
-def _refuse_raw_outputs(aligned: AlignedRuns) -> None:
-    """Beside raw outputs and their answers, a numeric column is as likely metadata as a score."""
-    from heldout.oracles import ranking, registry
-
-    answered = "expected" in aligned.cases.columns
-    for arm in aligned.arms:
-        offered = [*arm.metrics(), *arm.table.nested]
-        others = Finding("or_a_column", columns=offered) if offered else None
-        if arm.has("items") and (answered or not arm.metrics()):
-            raise Refusal.of("rankings_unscored", arm.name, usual=ranking.EXAMPLES, others=others)
-        if arm.has("text") and answered:
-            kinds = ", ".join(registry.kinds())
-            raise Refusal.of("outputs_unscored", arm.name, kinds=kinds, others=others)
+def _require_comparable(aligned: AlignedRuns, name: str) -> None:
+    """Check that the runs expect the same answers, and that each answers in their form."""
+    said, right = (side.strip() for side in name.split(columns.EQUALS, 1))
+    live = tuple(arm for arm in aligned.arms if name not in arm.rows.columns)  # A save has scores.
+    if not live:
+        return
+    if live[0].table.reading.roles.get("expected") != NO_COLUMN:
+        replace(aligned, arms=live).from_runs(right)
+    fits = {arm.name: outcome.fit(arm, said, right) for arm in live}
+    if min(fits.values()) < 0.03 and max(fits.values()) > 0.2:
+        raise Refusal.of("answers_unlike", min(fits, key=fits.__getitem__), said=said, right=right)
 
 
 def _declared_lower(aligned: AlignedRuns, name: str) -> bool:
@@ -213,7 +371,8 @@ def _declared_lower(aligned: AlignedRuns, name: str) -> bool:
     return bool(lower)
 
 
-def _named(arm: Run, wanted: str) -> tuple[str, str]:
+def _named(aligned: AlignedRuns, arm: Run, wanted: str) -> tuple[str, str]:
+    """Return a metric's name, and its column or path in one run."""
     declared = arm.table.metrics or {}
     if name := columns.find(declared, wanted):
         return name, declared[name]
@@ -221,21 +380,16 @@ def _named(arm: Run, wanted: str) -> tuple[str, str]:
         return wanted, column
     if columns.lookup(arm.rows, wanted) is not None:
         return wanted, wanted
-    usage = (name for name in options.USAGE if name in arm.rows.columns)
-    choices = [*arm.metrics(), *arm.table.nested, *usage]
-    remedy = f"Choose from {listed(choices, 30)}." if choices else "Check that the run was scored."
-    role = cells.normal_name(wanted)
-    for name in (
-        name for name in choices if role in options.USAGE and hints.holds_usage(name, role)
-    ):
-        remedy = f"If {quoted(name)} holds it, add {format_flag('field', f'{role}={name}')}."
-        break
-    raise Refusal.of("no_such_metric", arm.name, wanted=wanted, remedy=remedy)
-
-
-def _default(aligned: AlignedRuns, arm: Run) -> tuple[str, str]:
-    declared = arm.table.default_metric
-    return outcome.chosen(aligned, arm) if declared is None else _named(arm, declared)
+    found, name = outcome.search(replace(aligned, arms=(arm,))), names.words(wanted)
+    usage = (role for role in USAGE if role in arm.rows.columns)
+    offered = list(dict.fromkeys([*(each.name for each in found), *arm.metrics(), *usage]))
+    near = [each for each in found if f"_{name}_" in f"_{names.words(each.name)}_"]
+    if name in USAGE:
+        answers = roles.answers(name, (each.name for each in near))
+    else:
+        answers = _answers(near) if wanted == arm.table.reading.metric else []
+    key = "no_such_metric" if offered else "no_such_metric.none"
+    raise Question.about(Finding(key, wanted=wanted, offered=offered), arm.name, answers)
 
 
 def _common_name(aligned: AlignedRuns, found: list[str]) -> str:

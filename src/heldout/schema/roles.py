@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from heldout.core.findings import Refusal
-from heldout.core.options import NO_COLUMN, Reading, format_flag
+from heldout.core.findings import Finding, Refusal
+from heldout.core.options import NO_COLUMN, Reading
 from heldout.readers import cells, columns
+from heldout.readers.questions import Answer, Question
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
 from heldout.schema import case_ids, names
@@ -72,8 +73,31 @@ def require_one(
     """For a role that is needed now: several columns with usual names must not leave it empty."""
     found = aliases(table, usual).get(role, [])
     if role not in rows.columns and len(found) > 1:
-        ways = " or ".join(format_flag("field", f"{role}={name}") for name in found)
-        raise Refusal.of("several_fields_for_role", table.name, found=found, role=role, ways=ways)
+        problem = Finding("several_fields_for_role", found=found, role=role)
+        raise Question.about(problem, table.name, answers(role, found))
+
+
+def answers(role: str, fields: Iterable[str]) -> list[Answer]:
+    """Return the options that give a role to each of some fields."""
+    return [
+        Answer((("field", f"{role}={name}"),), Finding("with_role", role=role, name=name), rank=n)
+        for n, name in enumerate(fields)
+    ]
+
+
+def unused(table: Table, rows: pl.DataFrame, role: str) -> list[str]:
+    """Return the columns with another usual name for a role, and other content than it has."""
+    if table.metrics is not None or role not in rows.columns:
+        return []
+    used = cells.as_text(rows[role])
+    return [
+        name
+        for name in aliases(table, names.RUN_ALIASES).get(role, [])
+        if name != table.roles.get(role)
+        and name in rows.columns
+        and rows[name].count()
+        and not cells.as_text(rows[name]).equals(used)
+    ]
 
 
 def require_found(tables: Sequence[Table], reading: Reading) -> None:

@@ -11,7 +11,6 @@ from msgspec import Struct
 from heldout.core import options
 from heldout.core.findings import Refusal
 from heldout.core.report import Grader
-from heldout.core.wording import quoted
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
 from heldout.schema import case_ids, failures, grades, names, roles, systems
@@ -105,8 +104,6 @@ class Run:
         if table.rows.is_empty() and table.unlisted is None:
             raise Refusal.of("no_results", table.name)
         rows = case_ids.identified(table)
-        if table.metrics is None:
-            table, rows = _without_totals(table, rows)
         table, rows = roles.standardised(table, rows, _KNOWN, names.RUN_ALIASES)
         id_field, own_ids = table.reading.id_field, table.planned or table.positional
         if id_field is not None and own_ids and not rows["id"].equals(table.rows["id"]):
@@ -202,34 +199,6 @@ class Run:
 
 
 _ALIASES = [alias for aliases in names.RUN_ALIASES.values() for alias in aliases]
-
-
-def _without_totals(table: Table, rows: pl.DataFrame) -> tuple[Table, pl.DataFrame]:
-    """A case may be called `sum`, but not `_summary`, and its score is not that of all others."""
-    spelled = [s for word in names.TOTALS for s in (word, word.upper(), word.title())]
-    private = [s for word in (*spelled, "meta", "metadata") for s in (f"_{word}", f"__{word}__")]
-    found = rows["id"].is_in([*spelled, *private])
-    if not found.any() or found.all():
-        return table, rows
-    for row in rows.filter(found).head(5).iter_rows(named=True):
-        said, others = f"{quoted(row['id'])} looks like a summary", rows.filter(~found)
-        if row["id"] in private:
-            table = replace(table, notes=(*table.notes, f"{said}, and is left out."))
-        elif any(_sums_up(row[column.name], column) for column in others.drop(columns.PLACE, "id")):
-            where = table.where(row[columns.PLACE])
-            raise Refusal.of("total_row", where, said=said)
-    kept = rows.filter(~rows["id"].is_in(private))
-    kept = kept.drop(c.name for c in kept if c.is_null().all() and rows[c.name].is_not_null().any())
-    nested = (path for path in table.nested if columns.lookup(kept, path) is not None)
-    return replace(table, nested=tuple(nested)), kept
-
-
-def _sums_up(cell: object, column: pl.Series) -> bool:
-    value, others = cells.as_numbers(pl.Series([cell]))[0][0], cells.as_numbers(column)[0]
-    mean = others.mean()
-    if value is None or not isinstance(mean, float) or (others == value).any():
-        return False
-    return any(abs(value - total) <= 0.0051 for total in (mean, 100 * mean, float(others.sum())))
 
 
 def _with_status(rows: pl.DataFrame, table: Table) -> pl.DataFrame:

@@ -23,7 +23,7 @@ def rows(source: Source, form: Dialect | None = None) -> Iterator[tuple[int, lis
     found = _all_rows(source, form or dialect.of(source) or Dialect())
     first = list(islice(found, SEARCHED))
     if first:
-        yield from first[header_row([row for _, row in first], source.options.id_field) :]
+        yield from first[header_row([row for _, row in first], source.options) :]
         yield from found
 
 

@@ -47,8 +47,8 @@ def of(source: Source) -> Dialect | None:
     for delimiter in declared[1] if declared else ",\t;|":
         if delimiter not in text or not (rows := _sample(text, delimiter)):
             continue
-        named = by_id(rows, source.options.id_field)
-        first, *body = rows[header_row(rows, source.options.id_field) :]
+        named = by_id(rows, source.options)
+        first, *body = rows[header_row(rows, source.options) :]
         if len(first) < 2:
             continue
         fitting = Counter(map(len, body))[len(first)]

@@ -12,7 +12,6 @@ from typing import Any
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.core.options import USAGE
 from heldout.readers import cells, limits
 from heldout.readers.columns import (
     PLACE,
@@ -21,14 +20,13 @@ from heldout.readers.columns import (
 )
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder
-from heldout.schema.directions import sounds_costly
 
 _JSON_TYPES = (str, int, float, bool, type(None))
 _PANDAS_INDEX = "__index_level_0__"
 
 
 def read(data: Any, name: str, options: ReadOptions) -> Table:
-    if options.role == "run" and (table := _of_scores(data, name, options)) is not None:
+    if options.role == "run" and (table := of_scores(data, name, options)) is not None:
         return table
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
@@ -46,7 +44,7 @@ def read(data: Any, name: str, options: ReadOptions) -> Table:
     return builder.table("data frame", unit="row")
 
 
-def _of_scores(data: Any, name: str, options: ReadOptions) -> Table | None:
+def of_scores(data: Any, name: str, options: ReadOptions) -> Table | None:
     """Read a mapping from id to score, a Series, or a list of scores. None for anything else."""
     is_column = len(getattr(data, "shape", ())) == 1
     index = getattr(data, "index", None) if is_column else None  # Only a pandas Series has one.
@@ -65,7 +63,7 @@ def _of_scores(data: Any, name: str, options: ReadOptions) -> Table | None:
         return None
     # A Series is usually named for its system. One named like a cost must not become a score.
     label = str(getattr(data, "name", ""))
-    costly = sounds_costly(label) or label.casefold() in USAGE
+    costly = label and options.vocabulary.may_be_cost(label)
     metric = options.measured or (label if costly else "score")
     key = "id" if options.id_field in (None, POSITION) else options.id_field
     rows = ({key: case, metric: score} for case, score in zip(ids, scores, strict=True))

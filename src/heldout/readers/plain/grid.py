@@ -8,7 +8,6 @@ from dataclasses import replace
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.core.options import USAGE
 from heldout.readers import cells, jsontext, limits
 from heldout.readers.columns import (
     PLACE,
@@ -16,13 +15,12 @@ from heldout.readers.columns import (
 )
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Record, Table, TableBuilder
-from heldout.schema import names
 
 Rows = Iterator[tuple[int, list[str]]]
 
 _UNNAMED = "(column "
 _STRUCTURED = ("oracle", "items", *SPREAD)  # Their cells may hold JSON.
-_VERBATIM = names.KNOWN - {*names.SCORE, *USAGE, "must_pass"}
+SEARCHED = 50  # Rows in which a header is looked for.
 
 
 def column_names(first: Sequence[str], where: str) -> list[str]:
@@ -41,9 +39,9 @@ def needs_records(columns: Sequence[str], options: ReadOptions) -> bool:
 
 def is_verbatim(column: str, options: ReadOptions) -> bool:
     """Whether a column holds ids, inputs or answers, whose spelling is never changed."""
-    name = cells.normal_name(column)
-    given = [cells.normal_name(c) for role, c in options.roles.items() if role in _VERBATIM]
-    return name in {*_VERBATIM, *id_names(options.id_field), *given} or column[:1] == "\0"
+    name, verbatim = cells.normal_name(column), options.vocabulary.verbatim
+    given = [cells.normal_name(c) for role, c in options.roles.items() if role in verbatim]
+    return name in {*verbatim, *id_names(options), *given} or column[:1] == "\0"
 
 
 def build(rows: Rows, source: Source, unit: str) -> TableBuilder:
@@ -72,7 +70,7 @@ def _records(rows: Rows, source: Source, unit: str) -> Iterator[tuple[int, Recor
 
 
 def _ragged(found: int, first: list[str], source: Source, where: str) -> Refusal:
-    if by_id([first], source.options.id_field) is None and source.suffix not in (
+    if by_id([first], source.options) is None and source.suffix not in (
         ".csv",
         ".tsv",
     ):
@@ -83,7 +81,7 @@ def _ragged(found: int, first: list[str], source: Source, where: str) -> Refusal
 def finished(table: Table, options: ReadOptions) -> Table:
     """The table without what spreadsheets and data frames add to it."""
     rows = table.rows
-    ids = [name for name in rows.columns if cells.normal_name(name) in id_names(options.id_field)]
+    ids = [name for name in rows.columns if cells.normal_name(name) in id_names(options)]
     surplus = [
         column.name
         for column in rows
@@ -91,9 +89,6 @@ def finished(table: Table, options: ReadOptions) -> Table:
         and column.name != options.id_field
         and (column.null_count() == len(column) or (ids and _is_index(column)))
     ]
-    for name in ids if rows.height > 1 and len(rows.columns) > 2 else ():
-        if cells.normal_name(last := str(rows[name][-1])).rstrip(":") in names.SURE_TOTALS:
-            raise Refusal.of("total_row.last", table.where(rows[PLACE][-1]), last=last)
     kept = [_one_spelling(column, options) for column in rows if column.name not in surplus]
     records = table.records
     if surplus and records is not None:
@@ -151,33 +146,27 @@ def _one_spelling(column: pl.Series, options: ReadOptions) -> pl.Series:
     return column
 
 
-SEARCHED = 50  # Rows.
+def id_names(options: ReadOptions) -> set[str]:
+    return {*options.vocabulary.ids, cells.normal_name(options.id_field or "id")}
 
 
-_KNOWN = {*names.SCORE, *names.TEXT, *names.OUTPUTS, *names.CONTRACT}
-
-
-def id_names(id_field: str | None) -> set[str]:
-    return {*names.ID, cells.normal_name(id_field or "id")}
-
-
-def by_id(rows: Sequence[Sequence[str]], id_field: str | None) -> int | None:
+def by_id(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
     """The first row that names an id column, unless it is data that happens to say `id`."""
-    ids, widest = id_names(id_field), 0
+    ids, widest = id_names(options), 0
     for index, row in enumerate(rows):
         filled = [cells.normal_name(cell[:200]) for cell in row if cell.strip()]
         if not ids.isdisjoint(filled):
             numbers = any(re.fullmatch(r"[\d.,%_]+", name) for name in filled)
-            known = not _KNOWN.isdisjoint(filled)
+            known = not options.vocabulary.known.isdisjoint({*filled} - ids)
             if index == 0 or (not numbers and (known or len(filled) > widest or widest == 1)):
                 return index
         widest = max(widest, len(filled))
     return None
 
 
-def header_row(rows: Sequence[Sequence[str]], id_field: str | None) -> int:
+def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
     """The header among the first rows that are not empty. Those above it are titles."""
-    if (index := by_id(rows, id_field)) is not None:
+    if (index := by_id(rows, options)) is not None:
         return index
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     # One name beside an unnamed first column is how pandas writes a series.

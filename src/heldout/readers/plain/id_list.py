@@ -27,10 +27,7 @@ def _detect(source: Source) -> bool:
     if source.options.role != "suite" or not source.is_text or source.head.startswith(b"<"):
         return False
     lines = source.head.decode(errors="replace").splitlines()[:2]
-    if any(
-        cells.normal_name(_unquoted(line)) in id_names(source.options.id_field)
-        for line in lines[:1]
-    ):
+    if any(cells.normal_name(_unquoted(line)) in id_names(source.options) for line in lines[:1]):
         return False
     return dialect.of(source) is None
 

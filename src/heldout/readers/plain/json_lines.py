@@ -27,9 +27,8 @@ from heldout.readers.columns import (
     SPREAD,
     bare,
 )
-from heldout.readers.source import Source
+from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
-from heldout.schema import names
 
 _SMALLEST = 1 << 17  # Below this many bytes, compiling the expression costs more than it saves.
 _PARALLEL = 1 << 22
@@ -85,51 +84,12 @@ def json_lines(block: bytes, first: int) -> pl.DataFrame | None:
         sample = [msgspec.json.decode(line) for line in islice(io.BytesIO(block), _SAMPLED)]
     except (ValueError, RecursionError):
         return None
-    frame = _split_at_quotes(block, sample[0]) if sample and b"\\" not in block else None
-    if frame is None:
-        frame = _parsed(block, sample)
+    frame = _parsed(block, sample)
     if frame is None:
         return None
     # The careful path has no type for a column without values, and sorts the keys.
     typed = (c if c.null_count() < len(c) else pl.Series(c.name, [None] * len(c)) for c in frame)
     return _placed(pl.DataFrame(sorted(typed, key=lambda c: c.name.split(".", 1))), first)
-
-
-def _split_at_quotes(block: bytes, row: Any) -> pl.DataFrame | None:
-    """Flat rows with every key and no escapes are CSV whose delimiter is the quote.
-
-    Polars reads them three times as fast that way as it does as JSON.
-    """
-    if type(row) is not dict or not 0 < len(row) <= _WIDEST:
-        return None
-    parts, columns, at = [], [], 0
-    for key, value in row.items():
-        if type(value) not in _VALUES or not _KEY.fullmatch(key):
-            return None
-        pattern, dtype = _VALUES[type(value)]
-        if type(value) is str:
-            parts.append(_member(key, pattern))
-            columns.append(pl.col(str(at + 3)).alias(key))
-            at += 4
-            continue
-        parts.append(_member(key, f"{pattern}|null"))
-        at += 2
-        literal = pl.col(str(at)).str.strip_chars(":,} \r")
-        if type(value) is bool:
-            columns.append(pl.when(literal != "null").then(literal == "true").alias(key))
-        else:
-            columns.append(literal.cast(dtype, strict=False).alias(key))
-    if not _every_line(block, r"\{" + ", ?".join(parts) + r"\}"):
-        return None
-    pieces = pl.scan_csv(
-        block,
-        has_header=False,
-        separator='"',
-        quote_char=None,
-        schema=dict.fromkeys(map(str, range(at + 1)), pl.String),
-        empty_string_is_null=False,
-    )
-    return pieces.select(columns).collect(engine="in-memory")
 
 
 def _parsed(block: bytes, sample: Sequence[Any]) -> pl.DataFrame | None:
@@ -245,16 +205,16 @@ def _detect(source: Source) -> bool:
     if record is None:
         return False
     # A file of one line is one row if it has an id, and otherwise a JSON document.
-    return source.document is None or is_row(record, source.options.id_field)
+    return source.document is None or is_row(record, source.options)
 
 
-def is_row(record: Record, id_field: str | None) -> bool:
+def is_row(record: Record, options: ReadOptions) -> bool:
     """Whether an object is one case, and not a collection that has an id of its own."""
-    key = names.id_key(record, id_field)
+    key = options.id_key(record)
     holds_rows = any(
-        isinstance(rows, list) and rows and type(rows[0]) is dict and is_row(rows[0], id_field)
+        isinstance(rows, list) and rows and type(rows[0]) is dict and is_row(rows[0], options)
         for name, rows in record.items()
-        if name not in names.KNOWN
+        if name not in options.vocabulary.known
     )
     return key is not None and not isinstance(record[key], dict | list) and not holds_rows
 

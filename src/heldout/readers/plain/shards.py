@@ -10,15 +10,15 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from heldout.core.findings import Refusal
 from heldout.core.wording import listed, quoted
 from heldout.readers import cells, columns, limits, plain
 from heldout.readers.plain import json_document, json_lines
-from heldout.readers.source import Source
+from heldout.readers.source import Source, Vocabulary
 from heldout.readers.table import SHARD_BITS, Table, stack
-from heldout.schema import names, picking, roles
 
 # What cannot be results. Every other file in the folder must be read, or the folder is refused.
 _OTHER_SUFFIXES = frozenset(
@@ -31,11 +31,11 @@ _DESCRIPTION = re.compile(
 )
 _LITTER = re.compile(r"\..*|~\$.*|_SUCCESS|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini")
 _AGREED = ("default_metric", "trials", "aggregate", "positional", "unlisted", "unpicked")
-_SHARD = "\0shard"
+SHARD = "\0shard"  # The name of each row's file.
 
 
 def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
-    """Every file at or below a folder. `read_file` leaves picking by rows to the caller."""
+    """Return every file at or below a folder as one table, with the column SHARD."""
     shards: dict[str, Table] = {}
     settings: dict[str, Any] = {}
     skipped = []
@@ -53,23 +53,12 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
         raise Refusal.of("empty_folder", source.name)
     _require_alike(shards, source)
     table = _joined(shards, source)
-    if table.metrics is None and source.options.role == "run":
-        table = json_document.with_rulers(table, settings)
     if skipped:
         note = f"Not read in {source.name}, as they are not results: {listed(skipped)}."
         table = replace(table, notes=(*table.notes, note))
-    owner = pl.concat(
-        [
-            pl.repeat(n, t.rows.height, dtype=pl.UInt32, eager=True)
-            for n, t in enumerate(shards.values())
-        ]
-    )
-    table = replace(table, rows=table.rows.with_columns(owner.alias(_SHARD)))
-    table = picking.picked(table, table.unpicked, source.options)
-    by_shard = len(shards) > 1 and _SHARD in table.rows.columns  # Judgments are folded over them.
-    if source.options.role == "run" and by_shard and table.rows.height:
-        _require_one_run(roles.assigned(table, source.options), list(shards), source)
-    return replace(table, rows=table.rows.drop(_SHARD, strict=False), unpicked=None)
+    owners = pl.Series(SHARD, list(shards), pl.Enum(list(shards)))
+    owners = owners.gather(np.repeat(range(len(shards)), [t.rows.height for t in shards.values()]))
+    return replace(table, rows=table.rows.with_columns(owners), around=settings)
 
 
 def _files(folder: Path, seen: set[str]) -> Iterator[Path]:
@@ -97,7 +86,7 @@ def _is_other(shard: Source) -> bool:
     if not _DESCRIPTION.fullmatch(name.lower()) or not isinstance(shard.document, dict):
         return False
     document = shard.document
-    return not json_lines.is_row(document, shard.options.id_field) and not any(
+    return not json_lines.is_row(document, shard.options) and not any(
         map(json_document.is_rows, document.values())
     )
 
@@ -105,7 +94,7 @@ def _is_other(shard: Source) -> bool:
 def _require_alike(shards: dict[str, Table], source: Source) -> None:
     facts: dict[str, Callable[[Table], Any]] = {
         "format": lambda table: "a plain table" if table.format in plain.TABULAR else table.format,
-        "kind of result": _results,
+        "kind of result": partial(_results, source.options.vocabulary),
     }
     facts |= {fact.replace("_", " "): attrgetter(fact) for fact in _AGREED}
     # A plain table's model is compared row by row, once any FOLDER#NAME has picked one.
@@ -133,12 +122,13 @@ def _stated(fact: str, key: str, table: Table) -> Any:
     return getattr(table, fact).get(key, [])
 
 
-def _results(table: Table) -> list[str]:
-    """The table's usual score columns, else its outputs. Empty if nothing can be told."""
+def _results(vocabulary: Vocabulary, table: Table) -> list[str]:
+    """Return the table's usual score columns, else its outputs. Empty if nothing can be told."""
     if table.metrics is not None:
         return sorted(table.metrics)
-    found = {cells.normal_name(c.name) for c in table.rows if c.null_count() < len(c)}
-    return sorted(found.intersection(names.SCORE) or found.intersection(names.TEXT))
+    filled = {cells.normal_name(c.name) for c in table.rows if c.null_count() < len(c)}
+    found = filled & vocabulary.results
+    return sorted(found - vocabulary.verbatim or found)
 
 
 def _joined(shards: dict[str, Table], source: Source) -> Table:
@@ -171,6 +161,8 @@ def _joined(shards: dict[str, Table], source: Source) -> Table:
         model=", ".join(dict.fromkeys(filter(None, (table.model for table in tables)))) or None,
         graders=_merged([table.graders for table in tables]),
         tasks=_merged([table.tasks for table in tables]),
+        digested=any(table.digested for table in tables),
+        under=None,
         lost=sum(table.lost for table in tables),
         planned=list(dict.fromkeys(chain(*(table.planned for table in tables)))),
         partial=next(filter(None, (table.partial for table in tables)), None),
@@ -189,50 +181,3 @@ def _respelled(table: Table, spellings: dict[str, str]) -> pl.DataFrame:
     if table.metrics is not None or len(set(normal)) < len(normal):
         return table.rows
     return table.rows.rename(lambda column: spellings.setdefault(cells.normal_name(column), column))
-
-
-def _require_one_run(table: Table, shards: list[str], source: Source) -> None:
-    """Shards hold different cases or trials of one system. Only equal rows may repeat."""
-    owner = table.rows[_SHARD]
-    for label in picking.labels(table.rows):
-        pairs = (
-            pl.DataFrame({"shard": owner, "label": label}).drop_nulls().unique(maintain_order=True)
-        )
-        if (
-            cells.normal_name(label.name) not in ("run", "run_name")
-            and label.name != table.roles.get("trial")
-            and pairs["shard"].is_unique().all()
-            and pairs["label"].n_unique() > 1
-        ):
-            (first, ours), (second, theirs) = pairs.unique("label", maintain_order=True).rows()[:2]
-            raise Refusal.of(
-                "shards_differ.label",
-                source.name,
-                label=label.name,
-                ours=ours,
-                shards=shards[first],
-                theirs=theirs,
-                other_shards=shards[second],
-            )
-    key = picking.keys(table)
-    if key.n_unique() == key.height:
-        return
-    rows = key.with_columns(
-        shard=owner,
-        content=table.rows.drop(columns.PLACE, _SHARD).hash_rows(),
-        place=table.rows[columns.PLACE],
-    )
-    clash = (pl.col("shard").n_unique() > 1) & (pl.col("content").n_unique() > 1)
-    twice = rows.filter(clash.over(key.columns))
-    if twice.height:
-        case = twice["id"][0]
-        first, second = twice.filter(pl.col("id") == case).unique("shard", maintain_order=True)[
-            "place"
-        ][:2]
-        raise Refusal.of(
-            "shards_differ.case",
-            source.name,
-            case=case,
-            table=table.place(first),
-            other_table=table.place(second),
-        )

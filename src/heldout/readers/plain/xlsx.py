@@ -1,18 +1,17 @@
 """Excel workbooks. FILE#SHEET picks a sheet, and FILE#SHEET#NAME one run in it."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from heldout.core.findings import Refusal
-from heldout.core.wording import quoted
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import limits
 from heldout.readers.archive import Archive
 from heldout.readers.plain import grid
 from heldout.readers.plain.grid import SEARCHED, by_id, header_row
+from heldout.readers.questions import Question, picks
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
 
@@ -86,26 +85,27 @@ def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
             f"{sheet}#".casefold()
         ):
             return sheet, source.pick[len(sheet) + 1 :] or None
-    filled = {
-        sheet: first
-        for sheet in book.sheet_names
-        if (first := [row for _, row in islice(_rows(book, sheet), SEARCHED)])
-    }
-    id_field = source.options.id_field
-    tables = [sheet for sheet, rows in filled.items() if by_id(rows, id_field) is not None]
-    choices = tables or list(filled)
-    if len(choices) == 1:
-        return choices[0], source.pick
-    if not choices:
+    sheets = {sheet: [row for _, row in _rows(book, sheet)] for sheet in book.sheet_names}
+    filled = sorted(filter(sheets.get, sheets), key=lambda sheet: -len(sheets[sheet]))
+    if not filled:
         raise Refusal.of("empty_file.workbook", source.name)
-    missing = "" if source.pick is None else f"there is no sheet {quoted(source.pick)}; "
-    raise Refusal.of(
-        "which_sheet",
-        source.name,
-        missing=missing,
-        choices=choices,
-        value=shlex.quote(f"{source.path}#{choices[0]}"),
-    )
+    with_ids = [s for s in filled if by_id(sheets[s][:SEARCHED], source.options) is not None]
+    first, *others = with_ids or filled
+    # A summary is much shorter than the sheet of cases, and has other columns.
+    if all(
+        2 * len(sheets[s]) < len(sheets[first]) and _differ(sheets[s], sheets[first])
+        for s in others
+    ):
+        return first, source.pick
+    problem = Finding("which_sheet", sheets=[first, *others])
+    if source.pick is not None:
+        raise Refusal.of("which_sheet.missing", source.name, pick=source.pick, sheets=filled)
+    raise Question.about(problem, source.name, picks([first, *others]))
+
+
+def _differ(rows: list[list[str]], others: list[list[str]]) -> bool:
+    """Return whether two sheets have no header in common."""
+    return not any(row in others[:5] and sum(map(bool, row)) > 1 for row in rows[:5])
 
 
 def _read(source: Source) -> Table:
@@ -125,12 +125,13 @@ def _read(source: Source) -> Table:
         ):
             raise
         raise Refusal.of("damaged_workbook", source.name) from None
-    start = header_row([row for _, row in first], source.options.id_field) if first else 0
+    start = header_row([row for _, row in first], source.options) if first else 0
     if any({"Grader Reason", "Status"} <= {*row} for _, row in first):
         raise Refusal.of("promptfoo_workbook", source.name)
     builder = grid.build(chain(first[start:], rows), source, "row")
     table = grid.finished(builder.table("xlsx", unit="row"), source.options)
-    return replace(grid.with_decimal_points(table, source.options), unpicked=rest)
+    under = sheet if len(book.sheet_names) > 1 and rest == source.pick else None
+    return replace(grid.with_decimal_points(table, source.options), unpicked=rest, under=under)
 
 
 READER = Reader("xlsx", _detect, _read, picks=True)

@@ -1,0 +1,220 @@
+"""What a plain file holds beside its cases: totals, header lines, other events and settings."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from heldout.core.findings import Finding, Refusal
+from heldout.readers import cells, columns, paths
+from heldout.readers.plain.json_document import KEYED
+from heldout.readers.table import Table
+from heldout.schema import directions, hints, names, systems
+from heldout.schema.graders import may_be_ruler, ruler
+
+_FOOTER = 6  # The most rows of totals at the end of a table.
+_TOTAL = re.compile(rf"(?i)(?<![a-z])({'|'.join(names.TOTALS)}|std|median|min|max)(?![a-z])")
+_PRIVATE = rf"(?i)^__?({'|'.join(names.TOTALS)}|meta|metadata)(__)?$"
+_OF_MANY = re.compile(
+    r"stderr|^support$|^(per|by)_(?!case|q|sample|example|item|inst|scen|task|id)"
+)
+_BENCHMARKS = re.compile("mmlu|gsm8k|hellaswag|winogrande|truthfulqa|humaneval|mbpp|gpqa|bbh|arc")
+_GRADER = re.compile(r"(llm_)?(judge|grader|grading|evaluator)(_(model|llm))?(_name|_id)?")
+_TASK = re.compile(r"(task|dataset|benchmark|suite)_(version|revision)")
+_COUNT = re.compile(r"(summary\.)?((total|n|num)_(cases|questions|samples|examples|tasks)|total)")
+_MEANS = ("avg_{}", "mean_{}", "average_{}", "{}_avg", "{}_mean")
+_RATES = ("accuracy", "pass_rate", "success_rate")
+_SETTINGS = ("config", "metadata", "meta", "settings", "args")
+
+
+def set_aside(table: Table) -> Table:
+    """Return a plain table with only its cases as rows, and what surrounds them as its facts."""
+    if table.metrics is not None or table.rows.is_empty():
+        return table
+    if table.format == KEYED:
+        require_cases(table, table.rows["id"])
+    table = _without_totals(_without_other_events(table))
+    if table.around and table.reading.role == "run":
+        table = _with_rulers(_with_totals(_described(table)))
+    return table
+
+
+def require_cases(table: Table, ids: pl.Series) -> None:
+    """Refuse a summary, whose keys name figures over many cases."""
+    rows = table.rows.drop(columns.PLACE, "id", strict=False)
+    if rows.height > 200 or ("score" in rows and rows["score"].dtype in (pl.Boolean, pl.String)):
+        return
+    keys = cells.as_ids(ids).drop_nulls().to_list()
+    # Cases have fields in common. Sections of a summary each have their own.
+    unlike = rows.width > 2 * rows.height > 2 and all(column.count() == 1 for column in rows)
+    named = (_OF_MANY.search(names.words(name)) for name in (*rows.columns, table.under or ""))
+    if unlike or any(named) or 2 * sum(map(_names_a_figure, keys)) >= len(keys):
+        raise Refusal.of("only_totals", table.name, keys=keys)
+
+
+def _names_a_figure(key: str) -> bool:
+    """Return whether a key is like `eval_loss` or `macro avg`. `sample_7` names a case."""
+    if len(key) > 40 or re.search(r"::|\d{3}|(?<!pass)(?<!_at)[_/]\d+$", key):
+        return False
+    hinted = hints.is_score(key) or directions.is_costly(key) or _TOTAL.search(key)
+    return bool(hinted or _BENCHMARKS.fullmatch(key.casefold()))
+
+
+def _only(table: Table, kept: pl.Series, finding: Finding) -> Table:
+    """Return the table with some of its rows, and without the columns that only the others had."""
+    rows = table.rows.filter(kept)
+    rows = rows.drop(c.name for c in rows if not c.count() and table.rows[c.name].count())
+    records = table.records and [table.records[row] for row in kept.arg_true()]
+    return replace(table, rows=rows, records=records, findings=(*table.findings, finding))
+
+
+def _without_other_events(table: Table) -> Table:
+    """Leave out a log's lines that are about no case, and then its events that hold no result."""
+    key = table.reading.id_key(table.rows.columns)
+    if key is None or table.format != "JSONL" or not table.rows[key].has_nulls():
+        return table
+    rows = table.rows
+    bare = rows[key].is_null()
+    theirs = [c for c in rows.drop(columns.PLACE).filter(bare) if c.count()]
+    if any(rows[c.name].filter(~bare).count() for c in theirs if c.name != "type") or bare.all():
+        return table  # These are results that lack their id.
+    table = _only(table, ~bare, Finding("rows_left_out.header", rows=bare.sum()))
+    rows = table.rows
+    if "type" not in rows.columns or rows[key].is_unique().all():
+        return table
+    scored = [kind for (kind,), part in rows.group_by("type") if _holds_score(part)]
+    if len(scored) != 1:
+        return table
+    planned = cells.as_ids(rows[key]).unique().sort().to_list()  # One with no result is absent.
+    kept = rows["type"].eq_missing(scored[0])
+    said = Finding("rows_left_out.events", rows=(~kept).sum(), kind=scored[0])
+    return _only(replace(table, planned=planned), kept, said)
+
+
+def _holds_score(rows: pl.DataFrame) -> bool:
+    first = ((name, cell) for name, cell in rows.row(0, named=True).items() if cell is not None)
+    ends = (path for name, cell in first for path in paths.ends(paths.parsed(str(cell)), name))
+    return any(directions.of(path) == "higher" for path in ends)
+
+
+def _without_totals(table: Table) -> Table:
+    rows, key = table.rows, table.reading.id_key(table.rows.columns)
+    totals = pl.repeat(False, rows.height, eager=True)
+    if key and rows[key].dtype == pl.String:
+        spelled = [s for word in names.TOTALS for s in (word, word.upper(), word.title())]
+        called = rows[key].is_in(spelled).fill_null(False)
+        if table.format == KEYED:
+            totals = rows[key].str.contains(_PRIVATE)
+        for row in called.arg_true().head(_FOOTER):
+            totals[row] = _sums_up(rows[row], rows.filter(~called), labelled=True)
+    for row in range(max(2, rows.height - _FOOTER), rows.height):
+        footer, above = rows[row:], rows[:row]
+        labelled = all(_is_labelled(each, above.tail(50)) for each in footer.iter_slices(1))
+        if (labelled or footer.height == 1) and _sums_up(footer[0], above, labelled=labelled):
+            totals = totals.scatter(range(row, rows.height), True)
+            break
+    last = str(rows[key][-1]).rstrip(":") if key and rows.height > 1 and rows.width > 2 else ""
+    is_sheet = table.format in ("CSV", "TSV", "xlsx")
+    if is_sheet and last.lower() in names.TOTALS[:-2] and not totals[-1]:
+        raise Refusal.of("total_row.last", table.where(rows[columns.PLACE][-1]), last=last)
+    if not totals.any() or totals.all():
+        return table
+    place = table.place(rows[columns.PLACE].filter(totals)[0])
+    return _only(table, ~totals, Finding("rows_left_out", rows=totals.sum(), place=place))
+
+
+def _is_labelled(row: pl.DataFrame, above: pl.DataFrame) -> bool:
+    """Return whether a row is called a total, or lacks the text that tells the others apart."""
+    for column in above:
+        cell = row[column.name][0]
+        if column.dtype == pl.String and not column.has_nulls() and column.n_unique() > 1:
+            if cell is None and (column.is_unique().all() and not hints.holds_output(column.name)):
+                return True
+            if len(cell or "") < 25 and _TOTAL.search(cell or "") and cell not in column:
+                return not re.search(r"\d", cell)
+    return False
+
+
+def _sums_up(row: pl.DataFrame, others: pl.DataFrame, *, labelled: bool) -> bool:
+    """Return whether a row has the others' mean or sum. With no label, that must be no accident."""
+    texts = [c[0] or "" for c in row if c.dtype == pl.String and not cells.is_numeric(c)]
+    if not labelled and (not texts or re.search(r"\d", "".join(texts)) or others.height > 10_000):
+        return False
+    for column in row.drop(columns.PLACE):
+        value = cells.as_numbers(column)[0][0]
+        if value is None or not cells.is_numeric(others[column.name]):
+            continue
+        values = cells.as_numbers(others[column.name])[0].drop_nulls()
+        if values.is_empty() or (values == value).any():
+            continue
+        total = float(values.sum())
+        mean = total / len(values)
+        if labelled and any(abs(value - each) <= 0.0051 for each in (mean, 100 * mean, total)):
+            return True
+        if abs(value - mean) <= 5.1e-5 and round(value, 2) != value and len(values) > 4:
+            return True
+    return False
+
+
+def _entries(around: Mapping[str, Any], sections: tuple[str, ...]) -> dict[str, Any]:
+    parts = [around, *(v for k, v in around.items() if k in sections and isinstance(v, dict))]
+    return {names.words(key): value for part in parts for key, value in part.items()}
+
+
+def _leaves(around: Mapping[str, Any]) -> Iterator[tuple[str, str | float]]:
+    return (leaf for key, value in around.items() for leaf in paths.leaves(value, key))
+
+
+def _described(table: Table) -> Table:
+    """Return the table with what is said around it of the system, the grader and the task."""
+    entries = _entries(table.around, _SETTINGS).items()
+    said = {key: str(value) for key, value in entries if type(value) in (str, int)}
+    model, grader, task = (
+        next((value for key, value in said.items() if name.fullmatch(key)), None)
+        for name in (systems.MODEL, _GRADER, _TASK)
+    )
+    graders, tasks = {"": grader} if grader else {}, {"the dataset": task} if task else {}
+    return replace(table, model=model or None, graders=graders, tasks=tasks)
+
+
+def _with_totals(table: Table) -> Table:
+    """Return the table with the means and the number of cases that are stated around it."""
+    short = [
+        Finding("fewer_rows_than_stated", path=path, stated=value, rows=table.rows.height)
+        for path, value in _leaves(table.around)
+        if _COUNT.fullmatch(path) and type(value) is int and value > table.rows.height
+    ]
+    entries = _entries(table.around, ("metrics", *names.TOTALS)).items()
+    said = {key: value for key, value in entries if type(value) in (int, float)}
+    headline = {}
+    for column in filter(cells.is_numeric, table.rows) if said and not table.unpicked else ():
+        name, values = names.words(column.name), cells.as_numbers(column)[0].drop_nulls()
+        keys = [form.format(name) for form in _MEANS]
+        if type(figure := said.get(name)) is float and not math.isclose(figure, values.sum()):
+            keys.append(name)  # Else it is a count or a sum.
+        if is_rate := values.is_in([0.0, 1.0]).all():
+            keys += [f"{name}_rate", *_RATES * (name in names.SCORE)]
+        for value in [said[key] for key in keys if key in said and abs(said[key]) < 1e15][:1]:
+            share = value / (100 if is_rate and value > 1 else 1)
+            headline[columns.bare(column.name)] = round(share, 12)
+    return replace(table, findings=(*table.findings, *short), headline=headline)
+
+
+def _with_rulers(table: Table) -> Table:
+    """Return the table with a column for each grader or threshold that its settings name."""
+    found = {}
+    for path, value in _leaves(table.around):
+        name = names.words(path)
+        # Beside no other model, an `eval_model` is as likely the one that was evaluated.
+        unclear = table.model in (None, value) and re.search("eval(uation)?_model$", name)
+        if (ruler(path) and not unclear) or may_be_ruler(path):
+            if isinstance(value, str):
+                found[path] = value
+            elif name.endswith("threshold"):  # Other numbers, as a `max_score`, may be results.
+                found[f"metadata.{columns.bare(path)}"] = str(value)
+    known = (*table.graders.values(), *table.tasks.values())
+    new = [pl.lit(v).alias(k) for k, v in found.items() if k not in table.rows and v not in known]
+    return replace(table, rows=table.rows.with_columns(new[:20]))
