@@ -79,7 +79,7 @@ def offer(refusal: Refusal, request: Request, load: Callable[[Request], Loaded])
         refusal.finding = cast(Finding, refusal.finding.params["cause"])
     for number, choice in enumerate(refusal.choices, 1):  # For a Python caller's traceback.
         given = [repr(new) for _, new in choice.runs] + [o.message for o in spelled(choice.options)]
-        refusal.add_note(f"{number}. {choice.says.message} With {', '.join(given)}")
+        refusal.add_note(f"{number}. {choice.says.message} Give: {', '.join(given)}")
 
 
 def _next(

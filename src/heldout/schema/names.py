@@ -29,7 +29,7 @@ HIGHER = frozenset(
         *"hit hits mrr rr map ap ndcg similarity semantic_similarity cosine_similarity".split(),
         *"quality faithfulness groundedness relevance relevancy answer_relevance".split(),
         *"answer_relevancy answer_similarity context_relevance helpfulness coherence".split(),
-        *"fluency completeness".split(),
+        *"fluency completeness stars safe safety ok".split(),
     )
 )
 HIGHER_ENDINGS = ("accuracy", "precision", "recall", "f1", "correct", "correctness")
@@ -102,4 +102,5 @@ QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "pro
 # A change may rewrite a query too.
 SUBJECTS = (*(name for name in QUESTIONS if name != "query"), "task", "sentence", "claim")
 ORDER = re.compile(f"(?i){POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
+GOLD = ("expected", "true_label", "gold_label", "label")
 VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome".split())

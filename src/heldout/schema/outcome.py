@@ -18,7 +18,16 @@ from heldout.core.findings import Finding
 from heldout.core.options import USAGE, Option
 from heldout.readers import cells, columns, paths
 from heldout.readers.questions import Answer
-from heldout.schema import directions, failures, grades, hints, long_text, names, systems
+from heldout.schema import (
+    case_fields,
+    directions,
+    failures,
+    grades,
+    hints,
+    long_text,
+    names,
+    systems,
+)
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.graders import is_ruler
 from heldout.schema.run import CASE, Run
@@ -385,6 +394,7 @@ def metrics_held(arm: Run) -> dict[str, tuple[str, str]]:
             for name, column in offered.items()
             if (directions.is_costly(name) or not hints.is_no_score(name))
             and not (failures.is_flag(name) or hints.holds_output(name))
+            and cells.normal_name(name) not in case_fields.ANSWERS
             and name != arm.table.reading.id_field
         }
     return {
