@@ -81,7 +81,7 @@ def _without_other_events(table: Table) -> Table:
     theirs = [c for c in rows.drop(columns.PLACE).filter(bare) if c.count()]
     if any(rows[c.name].filter(~bare).count() for c in theirs if c.name != "type") or bare.all():
         return table  # These are results that lack their id.
-    table = _only(table, ~bare, Finding("rows_left_out.header", rows=bare.sum()))
+    table = _only(table, ~bare, Finding("rows_left_out.header", file=table.name, rows=bare.sum()))
     rows = table.rows
     if "type" not in rows.columns or rows[key].is_unique().all():
         return table
@@ -90,7 +90,7 @@ def _without_other_events(table: Table) -> Table:
         return table
     planned = cells.as_ids(rows[key]).unique().sort().to_list()  # One with no result is absent.
     kept = rows["type"].eq_missing(scored[0])
-    said = Finding("rows_left_out.events", rows=(~kept).sum(), kind=scored[0])
+    said = Finding("rows_left_out.events", file=table.name, rows=(~kept).sum(), kind=scored[0])
     return _only(replace(table, planned=planned), kept, said)
 
 
@@ -123,7 +123,9 @@ def _without_totals(table: Table) -> Table:
     if not totals.any() or totals.all():
         return table
     place = table.place(rows[columns.PLACE].filter(totals)[0])
-    return _only(table, ~totals, Finding("rows_left_out", rows=totals.sum(), place=place))
+    return _only(
+        table, ~totals, Finding("rows_left_out", file=table.name, rows=totals.sum(), place=place)
+    )
 
 
 def _is_labelled(row: pl.DataFrame, above: pl.DataFrame) -> bool:
@@ -183,7 +185,13 @@ def _described(table: Table) -> Table:
 def _with_totals(table: Table) -> Table:
     """Return the table with the means and the number of cases that are stated around it."""
     short = [
-        Finding("fewer_rows_than_stated", path=path, stated=value, rows=table.rows.height)
+        Finding(
+            "fewer_rows_than_stated",
+            file=table.name,
+            path=path,
+            stated=value,
+            rows=table.rows.height,
+        )
         for path, value in _leaves(table.around)
         if _COUNT.fullmatch(path) and type(value) is int and value > table.rows.height
     ]
