@@ -170,6 +170,8 @@ def verify(
     saved = with_verdict(schema.result_of(document, path), path)
     if "eval_run" in saved.inputs:
         raise Refusal.of("verify_replay", path)
+    if saved.suites:
+        raise Refusal.of("verify_suites", path)
     if saved.cycle is None:
         corpus.require_no_key(key)
     elif cases is not None:

@@ -103,7 +103,7 @@ def _combine(evidence: Evidence, policy: Policy) -> Decision:
     assessed = gates.assess(evidence, policy)
     slices = Slices.of(evidence, policy, assessed.alpha)
     asked: tuple[Criterion, ...] = (
-        criteria.Main(),
+        evidence.main or criteria.Main(),
         criteria.MustPass(),
         *map(criteria.of_check, policy.checks),
         slices,

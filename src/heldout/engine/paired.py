@@ -259,6 +259,7 @@ class Evidence:
         run_doubts: Doubts about a whole run, which stop any pass. None of them was accepted.
         row_doubts: The doubts behind each arm's `doubted`.
         unused_weights: A field that looks like a weight, although nothing was weighed by it.
+        main: What the main metric must do instead of passing the gate, as in one of several suites.
         criteria: What must hold beside what the policy asks, such as a baseline's anchor.
     """
 
@@ -278,6 +279,7 @@ class Evidence:
     run_doubts: tuple[Finding, ...] = ()
     row_doubts: tuple[Finding, ...] = ()
     unused_weights: Weights | None = None
+    main: "Criterion | None" = None
     criteria: "tuple[Criterion, ...]" = ()
 
     @property

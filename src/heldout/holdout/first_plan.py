@@ -12,8 +12,8 @@ from heldout.core.report import Note, in_words
 from heldout.holdout import corpus, plan
 from heldout.holdout.input_loader import InputLoader
 from heldout.holdout.project import Project
-from heldout.holdout.roots import PLAN
-from heldout.readers import columns
+from heldout.holdout.roots import PLAN, is_plan
+from heldout.readers import columns, encoding
 from heldout.readers.source import locate
 from heldout.storage import files
 
@@ -81,10 +81,10 @@ class Started(Struct, frozen=True, kw_only=True):
 
 
 def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) -> Started:
-    """Write a plan in the working directory. Nothing is ever overwritten."""
+    """Write a plan in the working directory. It goes above any [check]; nothing is lost."""
     import tomlkit
 
-    if os.path.lexists(PLAN):
+    if os.path.lexists(PLAN) and (is_plan(Path(PLAN)) or not os.path.isfile(PLAN)):
         raise Refusal.of("plan_exists", PLAN)
     loader = InputLoader([cases], reading)
     suite = loader.suite(cases, keep_records=True)
@@ -109,6 +109,8 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     )
     if lasting:
         written[PLAN] = written[PLAN].replace("# lasting = true", "lasting = true  ")
+    if os.path.isfile(PLAN):
+        written[PLAN] += "\n" + encoding.read_text(Path(PLAN))
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
     if held_out < (fewest := plan.parse(written[PLAN], PLAN).budget.fewest_cases()):

@@ -176,6 +176,7 @@ def parse(text: str, where: str) -> Plan:
         content = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise Refusal.of("bad_plan.toml", where, error=error) from None
+    content.pop("check", None)  # The policy of `heldout check` may change at any time.
     _require_keys(content, Plan, where)
     plan = msgspec.convert(content, Plan)
     if plan.lasting and plan.looks != 1:

@@ -1,6 +1,7 @@
 """Finding the folders that have a plan or a seal. Every command asks, so this loads neither."""
 
 import os
+import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Final
@@ -11,6 +12,16 @@ from heldout.storage import repository
 
 PLAN: Final = "heldout.toml"
 FOLDER: Final = ".heldout"
+
+
+def is_plan(path: Path) -> bool:
+    """Return whether a file holds a plan, sound or not. One with nothing but [check] does not."""
+    try:
+        return os.path.isfile(path) and list(tomllib.loads(path.read_text("utf-8-sig"))) != [
+            "check"
+        ]
+    except (OSError, ValueError, RecursionError):
+        return True
 
 
 def starts(inputs: Iterable[Data]) -> list[Path]:
@@ -25,7 +36,7 @@ def above(paths: Iterable[Path]) -> list[Path]:
     found = (
         Path(os.path.realpath(folder))
         for folder in folders
-        if os.path.isdir(folder / FOLDER) or os.path.isfile(folder / PLAN)
+        if os.path.isdir(folder / FOLDER) or is_plan(folder / PLAN)
     )
     return list(dict.fromkeys(found))
 
