@@ -236,7 +236,7 @@ def test_crashing_is_no_way_to_be_faster(asked):
 def test_an_oracle_that_no_output_meets_passes_nothing(gate):
     answers = ["yes", "no"] * 50
     wrapped = [{"id": n, "expected": a, "text": f"Answer: {a}"} for n, a in enumerate(answers)]
-    report = compare(wrapped, wrapped, oracle="exact", **gate)
+    report = compare(wrapped, wrapped, oracle="exact", accept=["oracle_misfit"], **gate)
     assert (report.verdict, codes(report.reasons)) == ("insufficient", ["nothing_passed"])
     assert compare(wrapped, wrapped, extract=r": (\w+)", oracle="exact", **gate).verdict == "pass"
 
