@@ -8,6 +8,7 @@ import polars as pl
 from heldout.core.findings import Finding
 from heldout.diagnostics.base import Found, Inspection, case_means, doubtful, of_cases
 from heldout.readers import cells, columns
+from heldout.readers.harness.support import PROMPT
 from heldout.schema import hints, names
 from heldout.schema.run import CASE, Run
 from heldout.stats.base import Bools
@@ -90,7 +91,8 @@ def answers_in_prompts(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows whose prompt has their own question, followed by its answer."""
     aligned = inspection.aligned
     for run in aligned.arms:
-        for column in filter(None, (columns.find(run.rows.columns, n) for n in names.PROMPTS)):
+        sent = (PROMPT, *names.PROMPTS)
+        for column in filter(None, (columns.find(run.rows.columns, name) for name in sent)):
             questions = of_cases(aligned, (*names.QUESTIONS, "input"))
             answers = of_cases(aligned, ("expected", *names.SUITE_ALIASES["expected"]))
             if questions is None or answers is None or run.rows[column].dtype != pl.String:

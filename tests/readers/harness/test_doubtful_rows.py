@@ -78,6 +78,40 @@ def test_no_gain_in_time_rests_on_a_cache(write, cells):
     assert compare(*runs).verdict == "pass"
 
 
+def asked(i):
+    return f"Which word follows word number {i} in the list of words?"
+
+
+def with_example(shown):
+    """Each prompt has one worked example, of the case `shown(i)`."""
+
+    def change(i):
+        prompt = f"Q: {asked(shown(i))}\nA: word{shown(i)}\n\nQ: {asked(i)}\nA:"
+        return {
+            "input": asked(i),
+            "target": f"word{i}",
+            "messages": [
+                {"role": "user", "content": prompt},
+                {"role": "assistant", "content": f"word{i}", "source": "generate"},
+                {"role": "user", "content": f"{asked(i)} Check your answer."},
+            ],
+            "vars": {"id": i, "q": asked(i)},
+            "testCase": {"assert": [{"type": "equals", "value": f"word{i}"}]},
+            "prompt": {"label": "plain", "raw": prompt},
+        }
+
+    return change
+
+
+@pytest.mark.parametrize("write", [inspect, promptfoo])
+def test_no_pass_rests_on_a_prompt_that_holds_its_own_answer(write):
+    honest = with_example(lambda i: 99)
+    baseline = write("a", 16, honest)
+    assert compare(baseline, write("b", 36, honest)).verdict == "pass"
+    report = compare(baseline, write("c", 36, with_example(lambda i: i)))
+    assert codes(report.reasons) == ["prompt_holds_answer"]
+
+
 def test_a_judges_cached_reply_is_not_the_systems():
     judged = among(range(40), {"events": [{"event": "span_begin", "type": "scorer"}, READ]})
     runs = inspect("a", 16, judged), inspect("b", 36, judged)
