@@ -17,7 +17,7 @@ RIG = (
 _JUDGE = "(llm_)?(judge|grader|grading|evaluator|scorer|scoring|annotator|autorater|rubric)"
 JUDGE_MODEL = "judge_model"
 _WHICH = "(model|llm|engine|deployment|provider)(_(name|id|version))?|name|id|version"
-# For each kind of difference: the columns that name one, and those that do only if they hold one value
+# For each kind of difference: the columns that name one, and those that do only with one value
 # throughout. A `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
 _RULERS = {
     "grader": (
