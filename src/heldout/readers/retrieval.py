@@ -16,7 +16,6 @@ from heldout.readers.harness import support
 from heldout.readers.plain.json_lines import each_block, looks_packed
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder
-from heldout.schema import names
 
 # Files with a fixed row of fields on each line, read a block at a time
 
@@ -32,7 +31,7 @@ def _opening(source: Source) -> list[str]:
     words = line[1].decode(errors="replace").split() if line else []
     if not words or words[0][0] in '{["' or "," in words[0] or ";" in words[0]:
         return []
-    return [] if cells.normal_name(words[0]) in names.ID else words
+    return [] if cells.normal_name(words[0]) in source.options.vocabulary.ids else words
 
 
 def _is_number(word: str) -> bool:

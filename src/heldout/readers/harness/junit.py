@@ -14,7 +14,6 @@ from heldout.readers import cells, columns
 from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
-from heldout.schema import names
 
 _NAME = "JUnit XML"
 _DEEPEST = 100
@@ -144,7 +143,7 @@ def _tests(source: Source) -> tuple[list[_Test], dict[str, float]]:
     return tests, {"outcome": max(0, theirs) / total}
 
 
-def _numeric(tests: list[_Test]) -> set[str]:
+def _numeric(tests: list[_Test], results: frozenset[str]) -> set[str]:
     """The properties that hold only numbers and yes/no words, and so can be scores."""
     given: dict[str, list[str]] = {}
     for test in tests:
@@ -153,7 +152,7 @@ def _numeric(tests: list[_Test]) -> set[str]:
     return {
         name
         for name, found in given.items()
-        if name in names.SCORE or not cells.as_numbers(cells.column_of("", found))[1].any()
+        if name in results or not cells.as_numbers(cells.column_of("", found))[1].any()
     }
 
 
@@ -184,7 +183,7 @@ def read(source: Source) -> Table:
     listed, headline = _tests(source)
     tests = [test for test in listed if test.id]  # pytest leaves a nameless one if interrupted.
     interrupted = len(listed) - len(tests)
-    numeric = _numeric(tests)
+    numeric = _numeric(tests, source.options.vocabulary.results)
     # Properties are recorded while a test runs, so even their presence tells how it went.
     as_suite = source.options.role == "suite"
     rows = (_case(test) if as_suite else _record(test, numeric) for test in tests)

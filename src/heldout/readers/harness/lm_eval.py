@@ -25,7 +25,6 @@ from heldout.readers import cells, columns
 from heldout.readers.harness import grading, support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
-from heldout.schema import names
 
 # One task's samples file has a row per document and filter
 
@@ -54,6 +53,7 @@ class _Samples:
     filter, what each document adds to it.
     """
 
+    id_fields: tuple[str, ...]
     rows: dict[int, Record] = field(default_factory=dict)
     lines: dict[int, int] = field(default_factory=dict)
     metrics: set[str] = field(default_factory=set)
@@ -62,7 +62,7 @@ class _Samples:
     def own_ids(self) -> list[str] | None:
         """The documents' own ids, if they have any."""
         docs = [row["metadata"] for row in self.rows.values()]
-        for name in names.ID:
+        for name in self.id_fields:
             labels = [cells.text_of(doc.get(name)) for doc in docs]
             if support.identifies(labels, range(len(docs))):
                 return [str(label).strip() for label in labels]
@@ -142,7 +142,7 @@ def _add_scores(found: _Samples, sample: _Sample, record: Record, way: str) -> N
 
 def _read_samples(source: Source, filters: list[str]) -> _Samples:
     """`filters` names them in the order of the rows, for versions whose rows do not."""
-    found = _Samples()
+    found = _Samples(source.options.vocabulary.ids)
     seen: set[tuple[int, str]] = set()
     counts: Counter[int] = Counter()
     for line, record in support.lines(source):

@@ -13,7 +13,6 @@ from heldout.readers.harness import support
 from heldout.readers.jsontext import embedded
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
-from heldout.schema import names
 
 NAME = "promptfoo"
 
@@ -69,12 +68,12 @@ def scores_of(success: bool | None, score: Any, named: Mapping[str, Any]) -> Rec
     return own | {support.score_name(name, own): value for name, value in named.items()}
 
 
-def _ids(attempts: Sequence[Attempt]) -> tuple[list[str], bool]:
+def _ids(attempts: Sequence[Attempt], id_fields: Sequence[str]) -> tuple[list[str], bool]:
     """Each attempt's case id, and whether those are only positions."""
     given = [attempt.given for attempt in attempts]
     candidates: Iterable[list[str | None]] = (
         [attempt.description if name is None else attempt.given.get(name) for attempt in attempts]
-        for name in ("id", None, *names.ID[1:])
+        for name in ("id", None, *id_fields)
     )
     for labels in candidates:
         if support.identifies(labels, given):
@@ -103,8 +102,8 @@ def _pick(source: Source, attempts: Sequence[Attempt]) -> System | None:
     return named[support.choose(source, choices, "pairs of provider and prompt")]
 
 
-def _record(attempt: Attempt, case: str, trial: int) -> Record:
-    inputs = {name: text for name, text in attempt.given.items() if name not in names.ID}
+def _record(attempt: Attempt, case: str, trial: int, id_fields: Sequence[str]) -> Record:
+    inputs = {name: text for name, text in attempt.given.items() if name not in id_fields}
     described = {"description": attempt.description} if attempt.description else {}
     own = {name: value for name, value in attempt.metadata.items() if is_own(name)}
     return attempt.result | {
@@ -136,8 +135,8 @@ def arm_table(
     notes: Iterable[Finding] = (),
     **facts: Any,
 ) -> Table:
-    arm = _pick(source, attempts)
-    ids, positional = _ids(attempts)
+    arm, id_fields = _pick(source, attempts), source.options.vocabulary.ids
+    ids, positional = _ids(attempts, id_fields)
     trials: dict[str, dict[int, int]] = {}
     for position, case in sorted(
         {(a.position, case) for a, case in zip(attempts, ids, strict=True)}
@@ -145,7 +144,7 @@ def arm_table(
         numbered = trials.setdefault(case, {})
         numbered[position] = len(numbered) + 1
     rows = [
-        (attempt.place, _record(attempt, case, trials[case][attempt.position]))
+        (attempt.place, _record(attempt, case, trials[case][attempt.position], id_fields))
         for attempt, case in zip(attempts, ids, strict=True)
         if arm in (None, attempt.arm)
     ]
