@@ -73,7 +73,9 @@ def test_another_reference_is_refused():
 @pytest.mark.parametrize("label", ["Average", None])
 def test_a_row_of_means_is_no_question(label):
     frame = pd.read_csv(RAGAS[1])
-    frame.loc[20] = {"user_input": label, "exact_match": 0.9}
+    frame.loc[20] = {"user_input": label, "exact_match": 18 / 20}
+    assert compare(RAGAS[0], frame, metric="exact_match").primary.n == 20
+    frame.loc[20] = {"user_input": label, "exact_match": 0.7}
     with refused("total_row", "row 21: this row is no case"):
         compare(RAGAS[0], frame, metric="exact_match")
 
