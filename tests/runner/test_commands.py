@@ -14,8 +14,9 @@ import pytest
 from filelock import FileLock
 
 from heldout import Refusal
+from heldout.runner import command
 from heldout.storage import files
-from support import FIXTURES, read_json, write_jsonl
+from support import FIXTURES, read_json, refused, write_jsonl
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the commands use POSIX signals")
 
@@ -108,10 +109,60 @@ def test_a_wrong_command_fails_at_the_first_batch_and_can_be_corrected(run):
     assert len(batches("old")) == 1
 
 
-def test_a_crash_halfway_reruns_only_the_rest(run):
-    assert run(quirks=["crash"]).json["outcomes"]["candidate"]["absent"] == 0
+def test_a_crash_halfway_reruns_only_the_rest_and_no_pass_rests_on_those(cli, run, cases):
+    write_jsonl("cases.jsonl", cases[:20])
+    report = run("--gate", "better", "--min-delta", "0.3", "--out", "r.json", quirks=["crash"]).json
+    assert (report["verdict"], report["reasons"][0]["code"]) == ("insufficient", "second_try")
+    assert report["outcomes"]["candidate"]["absent"] == 0
     first, second = batches("new")
     assert second == first[7:]
+    assert cli("verify", "r.json").code == 0
+    assert run("--min-delta", "0.3", "--accept", "second_try", quirks=["crash"]).code == 0
+
+
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "os._exit(137)"])
+def test_a_line_that_a_kill_cut_off_is_run_again(cli, ending):
+    Path("cut.py").write_text(
+        "import os, sys\n"
+        "text = 'id,score\\n' + ''.join(f'{c},0.95\\n' for c in sys.argv[1].split(','))\n"
+        "first = not os.path.exists('started') and open('started', 'w')\n"
+        "with open(sys.argv[2] + '/r.csv', 'w') as file:\n"
+        "    file.write(text[:-4] if first else text)\n"
+        f"first and {ending}"
+    )
+    cut = shlex.join([sys.executable, "-S", "cut.py", "{id_list}", "{out}"])
+    done = cli(*flags(baseline=["--baseline", cut]), "--no-early-stop", "--format", "json")
+    assert done.json["primary"]["baseline"] == pytest.approx(0.95)
+
+
+def test_nothing_that_a_command_forked_outlives_it(cli):
+    forking = f"sh -c 'sleep 60 & echo $! >> pids; exec \"$@\"' sh {arm('old')}"
+    assert cli(*flags(baseline=["--baseline", forking])).code == 0
+    wait_for(all_gone)
+
+
+def test_a_command_sets_variables_and_the_report_names_it_without_its_keys(cli):
+    checking = f"sh -c 'test $MODEL = small && exec \"$@\"' sh {arm('old')}"
+    keys = "API_KEY=hunter2 URL=https://me:hunter3@host X=sk-Abcdef0123456789Zz"
+    done = cli(*flags(baseline=["--baseline", f"MODEL=small {keys} {checking}"]), "--out", "r.json")
+    names = {role: each["name"] for role, each in read_json("r.json")["provenance"].items()}
+    assert (done.code, names["candidate"]) == (0, "new")
+    assert names["baseline"].startswith("MODEL=small API_KEY=*** URL=https://***@host X=*** sh")
+
+
+def test_on_windows_a_backslash_is_part_of_a_path(monkeypatch):
+    monkeypatch.setattr(command, "_WINDOWS", True)
+    words = command.Command.parse(
+        r'py evals\run.py "C:\My evals\\" {out}\r.jsonl', "candidate"
+    ).words
+    assert words == ("py", r"evals\run.py", r"C:\My evals\\", r"{out}\r.jsonl")
+
+
+def test_on_windows_ids_do_not_reach_the_shell_of_a_cmd_file(monkeypatch):
+    monkeypatch.setattr(command, "_WINDOWS", True)
+    monkeypatch.setattr("shutil.which", lambda name, path: f"{name}.CMD")
+    with refused("bad_command"):
+        command.Command.parse("promptfoo {id_list} {out}", "candidate").check(["a&b"])
 
 
 def test_cases_that_never_get_a_row_are_holes(run):
@@ -134,8 +185,8 @@ def test_a_timeout_ends_the_whole_group(run):
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
 def test_it_resumes_after_a_signal_and_repeats_no_finished_batch(run, ending):
     more = ["--no-early-stop", "--batches", "3"]
-    command = [sys.executable, "-m", "heldout", *flags("hang later"), "--work", "w", *more]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    words = [sys.executable, "-m", "heldout", *flags("hang later"), "--work", "w", *more]
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as process:
         wait_for(lambda: Path("w/baseline/002/done.json").exists() and Path("pids").exists())
         assert "another run is using" in run(*more, quirks=["hang later"]).err
         process.send_signal(getattr(signal, ending))
@@ -190,11 +241,13 @@ def test_a_folder_that_is_not_ours_is_left_alone(run):
 
 
 @pytest.mark.parametrize(
-    ("command", "case", "message"),
+    ("text", "case", "message"),
     [
         ("x {id_list} {out}", "a,b", "has a comma"),
         ("x {id_list} {out}", "--help", "taken for an option"),
         ("sh -c 'x {id_list} {out}'", "a b", "would reach a shell"),
+        ("./ssh box x {id_list} {out}", "a;b", "would reach a shell"),
+        ("x -c 'y {id_list}' {out}", "a;b", "would reach a shell"),
         ("x {ids} {out}", "a\nb", "line break"),
         ("x {ids} > {out}/r.jsonl", "a", "without a shell"),
         ("x {ids}", "a", "has no {out}"),
@@ -202,9 +255,9 @@ def test_a_folder_that_is_not_ours_is_left_alone(run):
         ("./absent {out}", "a", "cannot start"),
     ],
 )
-def test_commands_that_cannot_work(cli, command, case, message):
+def test_commands_that_cannot_work(cli, text, case, message):
     write_jsonl("cases.jsonl", [{"id": case}])
-    done = cli("run", "--cases", "cases.jsonl", "--baseline", command, "--candidate", command)
+    done = cli("run", "--cases", "cases.jsonl", "--baseline", text, "--candidate", text)
     assert (done.code, message in done.err) == (2, True)
 
 
@@ -308,6 +361,25 @@ def test_no_pass_rests_on_batches_of_two_versions(cli, run):
     assert cli("verify", "r.json").code == cli("verify", "mixed.json").code == 0
 
 
+def commit(*files):
+    who = ["-c", "user.name=a", "-c", "user.email=a@example.invalid"]
+    for words in (["init", "-q"], ["add", *files], [*who, "commit", "-qm", "next"]):
+        subprocess.run(["git", *words], check=True)
+
+
+def test_in_a_repository_the_tracked_files_are_part_of_the_systems(run):
+    for name in ("model.py", "new.log", "r.json"):  # The candidate writes its log.
+        Path(name).touch()
+    commit(".")
+    asked = ["--no-early-stop", "--batches", "2", "--out", "r.json"]
+    assert run(*asked, "--max-cases", "60").json["warnings"] == []
+    assert run(*asked, "--max-cases", "60").code == 3
+    Path("model.py").write_text("edited")
+    commit("model.py")
+    assert "change to 'model.py'" in run(*asked, "--max-cases", "60").err
+    assert run(*asked).json["reasons"][0]["code"] == "edited_between_batches"
+
+
 def test_a_script_can_be_put_right_before_the_first_look(run):
     Path("arm.py").write_text(ARM.replace("case[role]", "'oops'"))
     assert "oops" in run().err
@@ -321,7 +393,11 @@ def test_without_work_the_batches_stay_while_they_are_needed(cli, monkeypatch):
 
     monkeypatch.setattr("tempfile.tempdir", os.getcwd())
     assert (cli(*flags()).code, list(Path().glob("heldout-run-*"))) == (0, [])
-    assert cli(*flags(), "--out", "r.json").code == cli("verify", "r.json").code == 0
+    Path("reports").mkdir()
+    assert (
+        cli(*flags(), "--out", "reports/r.json").code == cli("verify", "reports/r.json").code == 0
+    )
+    assert Path(read_json("reports/r.json")["inputs"]["work"]).parent == Path("reports")
     monkeypatch.setattr(files, "write_all", full)
     assert "batches are kept" in cli(*flags(), "--out", "r.md").err
 

@@ -1,7 +1,9 @@
 """`heldout.run` with functions. The arms look their scores up in a case's fields."""
 
 import asyncio
+import contextvars
 import json
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -541,3 +543,81 @@ def test_a_stored_baseline_cannot_excuse_a_case_that_mostly_fails_now(passes, ve
     report = run(cases, stored, candidate, gate="regression", max_broken=0, confirm_broken=True)
     assert report.verdict == verdict
     assert ("flaky_unconfirmed" in codes(report.reasons)) == (verdict != "pass")
+
+
+def exits(case):
+    sys.exit(0)
+
+
+async def exits_in_a_task(case):
+    async def leave():
+        sys.exit(0)
+
+    await asyncio.gather(leave())
+
+
+@pytest.mark.parametrize("candidate", [exits, exits_in_a_task])
+def test_an_exit_is_an_error_hole(candidate):
+    report = run(suite([-1], 20), candidate=candidate)
+    assert (report.verdict, report.outcomes.candidate.error) == ("fail", 20)
+
+
+def test_text_is_an_output_unless_it_is_given_a_score():
+    cases = suite([0], 40, expected=lambda k: ("No", "Yes")[k % 2])
+    arms = (lambda case: case.expected, lambda case: "Yes")
+    with refused("outputs_unscored"):
+        run(cases, *arms)
+    report = run(cases, *arms, oracle="exact", no_early_stop=True)
+    assert (report.primary.baseline, report.primary.candidate) == (1, 0.5)
+    labels = run(cases, lambda c: 0, lambda c: "partial", score_of="partial=0.5")
+    assert labels.primary.candidate == 0.5
+
+
+@pytest.mark.parametrize(
+    ("expected", "result", "asks"),
+    [
+        ([True, False], True, True),
+        (["0", "1"], 1, True),
+        ([1, 42], 42, True),
+        ([1, 42], True, False),
+        (["Yes", "No"], True, False),
+    ],
+)
+def test_a_value_that_could_be_an_answer_is_asked_about(expected, result, asks):
+    cases = suite([0], 20, expected=lambda k: expected[k % 2])
+    for _ in range(2 * asks):
+        with refused("score_or_answer"):
+            run(cases, lambda case: {"score": 0}, lambda case: result, work="w")
+    given = {"score": result} if asks else result
+    assert run(cases, lambda case: {"score": 0}, lambda case: given).primary.candidate == result
+
+
+def test_threads_see_the_callers_context():
+    model = contextvars.ContextVar("model", default=1)
+    model.set(0)
+    with ThreadPoolExecutor(2) as executor:
+        for how in ({"concurrency": 2}, {"executor": executor}):
+            assert run(suite([0], 20), old, lambda case: model.get(), **how).primary.candidate == 0
+
+
+def test_a_shared_client_keeps_its_loop_or_the_run_is_refused():
+    def with_client():
+        lock = asyncio.Lock()  # Like a connection, it is bound to the first loop that waits on it.
+
+        async def use():
+            async with lock:
+                await asyncio.sleep(0)
+
+        async def candidate(case):
+            await asyncio.gather(use(), use())
+            return 1
+
+        return candidate
+
+    ours, theirs = with_client(), with_client()
+    with ThreadPoolExecutor(1) as executor:
+        for how in ({}, {}, {"executor": executor}):
+            assert run(suite([1], 20), candidate=ours, **how).primary.wins == 20
+    asyncio.run(theirs(None))
+    with refused("other_event_loop"):
+        run(suite([1], 20), candidate=theirs)

@@ -228,9 +228,9 @@ def run(
 ) -> Report:
     """Run both systems on as many cases as a verdict takes.
 
-    An arm is a plain or async function from a `Case` to a score or a row, or to a list of those
-    with one for each trial. An exception that it raises is an error hole. However many looks it
-    takes, the chance of a false pass is at most alpha.
+    An arm is a plain or async function from a `Case` to a score, an output as text, or a row; or to
+    a list of those with one for each trial. An exception or an exit is an error hole. However many
+    looks it takes, the chance of a false pass is at most alpha.
 
     Args:
         baseline: The system as it was, or its stored results.
@@ -270,7 +270,7 @@ def run(
         loader=loader,
         with_text=include_text,
     )
-    with Caller(concurrency, executor) as caller, progress.hearing(_log):
+    with Caller(concurrency, executor, files) as caller, progress.hearing(_log):
         return job.run(caller)
 
 

@@ -1,5 +1,6 @@
 """The commands that judge runs: compare, rank, run and baseline."""
 
+import secrets
 import shlex
 import shutil
 import signal
@@ -130,6 +131,7 @@ def run(
         how=how,
         loader=loader,
         with_text=output.with_text,
+        outputs=output.out,
     )
     if dry_run:
         found = preview(job)
@@ -137,12 +139,13 @@ def run(
         lines = ["The first batch would run:", *first]
         show(found, "json" if output.format == "json" else "text", lines, _size(found))
         return 0
-    work, discard = how.work or tempfile.mkdtemp(prefix="heldout-run-"), False
+    # A saved JSON report is verified from its batches, so they lie beside it.
+    saved = next((Path(out) for out in output.out if render.format_of(out) == "json"), None)
+    work, discard = how.work or _new_work_folder(saved), False
     try:
         with ending_children(), _status():
             report = replace(job, how=replace(how, work=work)).run(Caller())
-        # A saved JSON report is verified from its batches.
-        needed = how.work or how.reserve or "json" in map(render.format_of, output.out)
+        needed = how.work or how.reserve or saved
         finished = not needed and report.run and report.run.stopped in ("decided", "complete")
         if finished:
             report.inputs["work"] = None
@@ -153,6 +156,12 @@ def run(
             shutil.rmtree(work, ignore_errors=True)
         elif how.work is None:
             note(f"The finished batches are kept. To use them, add --work {shlex.quote(work)}")
+
+
+def _new_work_folder(report: Path | None) -> str:
+    if report is None:
+        return tempfile.mkdtemp(prefix="heldout-run-")
+    return str(report.with_name(f"{report.stem}.work-{secrets.token_hex(4)}"))
 
 
 @contextmanager

@@ -4,7 +4,9 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -12,17 +14,19 @@ import msgspec
 import polars as pl
 from msgspec import structs
 
-from heldout.core import wording
-from heldout.core.findings import Refusal
-from heldout.readers import Data, cells
+from heldout.core import progress
+from heldout.core.findings import Finding, Refusal
+from heldout.readers import Data, cells, columns
 from heldout.runner.command import OUT, Command
 from heldout.runner.function import Caller, Rows
 from heldout.runner.joining import join_rounds, joined, with_places
 from heldout.runner.order import Workload
-from heldout.runner.systems import System, mark_written, used
+from heldout.runner.systems import Checkout, System, mark_written, used
 from heldout.runner.work import BatchRecord, Work
 from heldout.schema.case import cases_of
 from heldout.schema.run import Run
+
+SECOND_TRY = columns.DOUBT + "second_try"
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class SystemRun:
     system: System | None
     read: Callable[[Data, str], Run]
     work: Work | None
+    checkout: Checkout | None = None
     results: list[BatchResult] = field(default_factory=list)
 
     def restore(self) -> None:
@@ -52,6 +57,18 @@ class SystemRun:
 
     def used(self) -> dict[str, str]:
         return used(self.system, self.role) if self.work else {}
+
+    def tracked(self) -> dict[str, str]:
+        return self.checkout.changed() if self.checkout else {}
+
+    def _watch(self) -> Callable[[BatchRecord], BatchRecord]:
+        """Return a function that gives a batch, begun now, the versions that it was run with."""
+        used, tracked = self.used(), self.tracked()
+        return lambda done: structs.replace(
+            done,
+            used=mark_written(used, self.used()),
+            tracked=mark_written(tracked, self.tracked()) if self.checkout else None,
+        )
 
     def missing(self, round: str, ids: Sequence[str]) -> list[str]:
         finished = {case for p in self.results if p.done.round == round for case in p.done.ids}
@@ -70,7 +87,7 @@ class SystemRun:
     def _read_batch(self, results: Data, done: BatchRecord) -> BatchResult:
         whole = self.read(results, self.role)
         run = whole.only(pl.Series(done.ids, dtype=pl.String))
-        unasked = whole.rows.height - run.rows.height
+        unasked = whole.rows.height - run.rows.height - whole.rows["id"].is_in(done.left).sum()
         renumbered = (
             whole.table.positional and unasked and run.rows["id"].n_unique() < len(done.ids)
         )
@@ -81,7 +98,14 @@ class SystemRun:
         if unasked:  # Its notes cover the other cases too, and a seal may hold those out.
             doubts = (f for f in run.table.findings if f.kind == "doubt")
             run = replace(run, table=replace(run.table, notes=(), findings=tuple(doubts)))
-        return BatchResult(done, with_places(run), unasked)
+        # A start that broke off may have left just the cases that were going badly.
+        if left := [
+            case for p in self.results if p.done.round == done.round for case in p.done.left
+        ]:
+            run = replace(
+                run, rows=run.rows.with_columns(pl.col("id").is_in(left).alias(SECOND_TRY))
+            )
+        return BatchResult(done, with_places(run), int(unasked))
 
     def launch(
         self, round: str, ids: list[str], workload: Workload, timeout: float | None, stop: Event
@@ -91,7 +115,7 @@ class SystemRun:
         assert isinstance(command, Command) and work is not None
         for second in (False, True):
             batch = {case: workload.records[case] for case in ids}
-            before = self.used()
+            with_versions = self._watch()
             ended = command.run(batch, work.new_folder(self.role), timeout, stop)
             part, why = BatchResult(BatchRecord(round, ids, has_rows=False), None), None
             try:
@@ -103,25 +127,27 @@ class SystemRun:
             if ended.cut or (ended.code and not second) or (why and not (second and had_rows)):
                 part = _finished_cases(part, cut=ended.cut)
             if part.done.ids:
-                done = structs.replace(part.done, used=mark_written(before, self.used()))
-                part = replace(part, done=done)
+                part = replace(part, done=with_versions(part.done))
                 work.finish(ended.folder, part.done)
                 self.results.append(part)
                 had_rows = not ended.cut
             if not (ids := self.missing(round, ids)):
                 return
+            if not second:
+                line = Finding("started_again", role=self.role, how=ended.how, cases=len(ids))
+                progress.say(partial(str, line.message), lasting=True)
         raise command.failure(ended, why)
 
     def call(self, round: str, cases: Sequence[Any], caller: Caller) -> None:
         """Call the function. Whatever interrupts it, the cases that were finished are kept."""
         assert callable(self.system)
         rows: Rows = {}
-        before = self.used()
+        with_versions = self._watch()
         try:
             caller.call(self.system, cases, rows)
         finally:
             if ids := [case.id for case in cases if case.id in rows]:
-                done = BatchRecord(round, ids, used=mark_written(before, self.used()))
+                done = with_versions(BatchRecord(round, ids))
                 self._keep([row for case in ids for row in rows[case]], done)
 
     def _keep(self, rows: list[dict[str, Any]], done: BatchRecord) -> None:
@@ -151,22 +177,23 @@ def _finished_cases(part: BatchResult, *, cut: bool) -> BatchResult:
         least = max(run.table.trials or 1, *counts.values()) if cut else 1
         ids = [case for case in part.done.ids if counts.get(case, 0) >= least]
         run = run.only(pl.Series(ids, dtype=pl.String))
-    return BatchResult(BatchRecord(part.done.round, ids), run, part.unasked)
+    left = sorted(set(part.done.ids) - set(ids))
+    return BatchResult(BatchRecord(part.done.round, ids, left=left), run, part.unasked)
 
 
-def batches(arms: Sequence[SystemRun]) -> list[BatchRecord]:
-    return [part.done for arm in arms for part in arm.results]
+def batches(arms: Sequence[SystemRun]) -> list[list[BatchRecord]]:
+    return [[part.done for part in arm.results] for arm in arms if arm.results]
 
 
 def first_error(arm: SystemRun) -> str | None:
-    columns = (p.run.rows["error"] for p in arm.results if p.run and "error" in p.run.rows.columns)
-    return next((text for each in columns for text in cells.as_errors(each).drop_nulls()), None)
+    found = (p.run.rows["error"] for p in arm.results if p.run and "error" in p.run.rows.columns)
+    return next((text for each in found for text in cells.as_errors(each).drop_nulls()), None)
 
 
 def total_cost(parts: Sequence[BatchResult]) -> float | None:
     """Return the sum of the costs that these batches report, if any does."""
-    columns = (p.run.rows["cost"] for p in parts if p.run and "cost" in p.run.rows.columns)
-    known = [costs for column in columns if len(costs := cells.as_numbers(column)[0].drop_nulls())]
+    found = (p.run.rows["cost"] for p in parts if p.run and "cost" in p.run.rows.columns)
+    known = [costs for column in found if len(costs := cells.as_numbers(column)[0].drop_nulls())]
     return float(f"{sum(float(costs.sum()) for costs in known):.12g}") if known else None
 
 
@@ -181,15 +208,13 @@ def run_missing(
     """Have each arm run what it lacks of these cases: commands side by side, functions in turn."""
     pending = [(arm, missing) for arm in arms if (missing := arm.missing(round, ids))]
     if all(isinstance(arm.system, Command) for arm, _ in pending):
-        stop, spelling = Event(), wording.current_spelling()
-
-        def launch(arm: SystemRun, missing: list[str]) -> None:
-            with wording.spelling_options(spelling):  # A new thread would write Python keywords.
-                arm.launch(round, missing, workload, timeout, stop)
-
+        stop = Event()
         with ThreadPoolExecutor(len(arms)) as threads, ExitStack() as ending:
             ending.callback(stop.set)
-            started = [threads.submit(launch, *each) for each in pending]
+            started = [
+                threads.submit(copy_context().run, arm.launch, round, own, workload, timeout, stop)
+                for arm, own in pending
+            ]
             # One arm's failure does not end the other, whose batch is being paid for.
             for error in list(filter(None, (each.exception() for each in started))):
                 raise error

@@ -1,9 +1,11 @@
 """Starting a user's command on a batch of cases. No shell is involved."""
 
+import codecs
 import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from threading import Event
 from typing import Any, Self, TypeVar
@@ -24,10 +27,13 @@ _Read = TypeVar("_Read")
 OUT = "out"
 _PLACEHOLDER = re.compile(r"\{(cases|ids|id_list|out)\}")
 _OPERATOR = re.compile(r"\|\|?|&&|<|[12&]?>>?(&[12]|\{out\}.*)?")
-_SHELL = re.compile(r"((ba|da|z|k|fi|c|tc|a)?sh|pwsh|powershell|cmd|ssh)(\.exe)?")
+_VARIABLE = re.compile(r"[A-Za-z_]\w*=")
+# These join their arguments into one line for a shell.
+_JOINS_WORDS = re.compile(r"(ssh|pwsh|powershell|cmd|wsl)(\.exe)?|.*\.(cmd|bat)", re.IGNORECASE)
 _HARMLESS = re.compile(r"[\w.:/@+=-]+")
 _TAIL_BYTES, _TAIL_LINES = 1_200, 8
 _GRACE = 2.0
+_WINDOWS = sys.platform == "win32"
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Ended:
 
 @dataclass(frozen=True)
 class Command:
-    """An arm's command, split as a shell would split it.
+    """An arm's command, split as a shell would split it. On Windows a backslash is no escape.
 
     Attributes:
         cwd: Where it runs, if not here; `env` likewise.
@@ -71,8 +77,11 @@ class Command:
 
     @classmethod
     def parse(cls, text: str, role: str) -> Self:
+        splitter = shlex.shlex(text.replace("\\\n", ""), posix=True)
+        splitter.whitespace_split, splitter.commenters = True, ""
+        splitter.escape = "" if _WINDOWS else "\\"
         try:
-            words = shlex.split(text.replace("\\\n", ""))
+            words = list(splitter)
         except ValueError as error:
             raise Refusal.of("bad_command.quoting", role=role, error=str(error).lower()) from None
         for word in filter(_OPERATOR.fullmatch, words):
@@ -87,8 +96,9 @@ class Command:
 
     def check(self, ids: Sequence[str]) -> None:
         """Refuse ids that would not reach the command whole, or not as mere text."""
-        shell = any(_SHELL.fullmatch(Path(word).name) for word in self.words)
-        in_script = shell and any("{id_list}" in w and " " in w for w in self.words)
+        words = self._launched(self.words)[0]
+        joined = any(_JOINS_WORDS.fullmatch(Path(word).name) for word in words)
+        in_script = any("{id_list}" in word and (joined or " " in word) for word in words)
         listing, lines = self._has("id_list"), self._has("ids")
         for case in ids if listing or lines else ():
             if listing and ("," in case or "\0" in case):
@@ -113,15 +123,30 @@ class Command:
         }
         return [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in self.words]
 
+    def _launched(self, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+        """Return the arguments to start, and the environment with any leading NAME=VALUE."""
+        variables = list(takewhile(_VARIABLE.match, words[:-1]))
+        env = dict(os.environ if self.env is None else self.env)
+        env.update(word.partition("=")[::2] for word in variables)
+        program, *rest = words[len(variables) :]
+        if _WINDOWS:  # It would find no .cmd, and would not look in `cwd`.
+            wanted = str(Path(self.cwd or "", program).absolute()), program
+            found = (shutil.which(each, path=env.get("PATH")) for each in wanted)
+            program = next(filter(None, found), program)
+        return [program, *rest], env
+
     def run(
         self, batch: Batch, folder: Path, timeout: float | None = None, stop: Event | None = None
     ) -> Ended:
-        """Run it once, with its files in a new folder. A timeout ends all that it started.
+        """Run it once, with its files in a new folder. Nothing that it started outlives it.
 
         Setting `stop` ends it from another thread, and raises KeyboardInterrupt in this one.
         """
         folder, ids = folder.absolute(), list(batch)
         self.check(ids)
+        if stop and stop.is_set():
+            raise KeyboardInterrupt
+        words, env = self._launched(self.filled(ids, folder))
         (folder / OUT).mkdir(parents=True)
         if self._has("cases"):
             lines = (json.dumps({"id": case, **batch[case]}, default=str) + "\n" for case in ids)
@@ -131,23 +156,24 @@ class Command:
         with (folder / "stdout.txt").open("wb") as out, (folder / "stderr.txt").open("wb") as err:
             try:
                 process = subprocess.Popen(
-                    self.filled(ids, folder),
+                    words,
                     stdin=subprocess.DEVNULL,
                     stdout=out,
                     stderr=err,
                     cwd=self.cwd,
-                    env=self.env,
+                    env=env,
                     start_new_session=True,
                 )
             except (OSError, ValueError) as error:
-                said = {"program": self.words[0], "error": getattr(error, "strerror", error)}
+                said = {"program": words[0], "error": getattr(error, "strerror", error)}
                 raise Refusal.of("command_cannot_start", role=self.role, **said) from None
-        code = None
         try:
             code = _wait(process, timeout, stop or Event())
         finally:
-            if code is None or code < 0:
-                _end(process)
+            _end(process)
+        # A shell gives 128 and the signal's number, and Windows an NTSTATUS.
+        if code is None or code < 0 or 128 < code < 160 or code >= 0xC0000000:
+            _drop_torn_lines(folder / OUT)
         if code is None:
             return Ended(folder, -1, True, Finding("ended.timeout", seconds=timeout))
         how = Finding("ended.signal" if code < 0 else "ended.exit", number=abs(code))
@@ -181,6 +207,15 @@ class Command:
         return Refusal.of(
             "command_failed.why", why.where, why=why.finding, tail=ended.tail(), **said
         )
+
+
+def _drop_torn_lines(out: Path) -> None:
+    """Remove each unfinished last line. JSON, XML and binary files show a cut by themselves."""
+    for path in (path for path in out.rglob("*") if path.is_file() and not path.is_symlink()):
+        with path.open("rb") as file:
+            start = file.read(_TAIL_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+        if not start.startswith((b"{", b"[", b"<")) and b"\0" not in start:
+            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
 def _wait(process: "subprocess.Popen[bytes]", timeout: float | None, stop: Event) -> int | None:

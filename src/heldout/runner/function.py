@@ -2,82 +2,116 @@
 
 import asyncio
 import inspect
+import os
+import re
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import replace
-from functools import cached_property, partial
-from threading import Event, Thread
+from functools import cache
+from threading import Event, Lock, Thread
 from typing import Any, TypeVar
 
 from heldout.core.findings import Refusal
+from heldout.core.options import Reading
 from heldout.readers.table import Record
+from heldout.runner import returned
+from heldout.schema.case import Case
 
 Function = Callable[[Any], Any]
 Rows = dict[str, list[Record]]
 _Result = TypeVar("_Result")
 
+# asyncio has no class for these errors.
+_OTHER_LOOP = re.compile(r"Event loop is closed|to a different (event )?loop")
+_STARTING = Lock()
 
-class _Exit(BaseException):
-    """Carries an exit out of the loop's thread, which the exit itself would end."""
+
+class _Interrupt(BaseException):
+    """Carries a KeyboardInterrupt out of the loop's thread."""
 
 
 class Caller(ExitStack):
-    """Calls functions while it is open. One event loop serves them all, as their clients expect."""
+    """Calls functions while it is open. All systems share its limits.
 
-    def __init__(self, concurrency: int = 1, executor: Executor | None = None) -> None:
+    `reading` has the labels that are scores, although a function returns them as text.
+    """
+
+    def __init__(
+        self, concurrency: int = 1, executor: Executor | None = None, reading: Reading = Reading()
+    ) -> None:
         super().__init__()
         if not isinstance(concurrency, int) or concurrency < 1:
             raise Refusal.of("bad_option.concurrency", concurrency=concurrency)
         if executor is not None and concurrency > 1:
             raise Refusal.of("executor_with_concurrency")
-        self._concurrency, self._executor = concurrency, executor
+        self._concurrency, self._executor, self._reading = concurrency, executor, reading
+        self._threads = self.enter_context(ThreadPoolExecutor(concurrency))
+        self._called: list[Function] = []
 
-    def call(self, function: Function, cases: Sequence[Any], rows: Rows) -> None:
-        """Put each case's rows under its `id` as they come, so that an interruption loses none."""
-        cases = [replace(case, **_copy(vars(case))) for case in cases]
+    def call(self, function: Function, cases: Sequence[Case], rows: Rows) -> None:
+        """Put each finished case's rows under its `id`, whatever interrupts the calls."""
+        found: Rows = {}
+        try:
+            self._call_all(function, [replace(case, **_copy(vars(case))) for case in cases], found)
+        finally:
+            done = [(case, found[case.id]) for case in cases if case.id in found]
+            if not any(function is other for other in self._called):
+                returned.require_clear(done)
+                self._called.append(function)
+            rows.update(returned.named(done, self._reading))
+
+    def _call_all(self, function: Function, cases: Sequence[Case], rows: Rows) -> None:
         stop, waiting = Event(), iter(cases)
         workers = min(self._concurrency, len(cases))
+
+        def work() -> None:
+            while not stop.is_set() and (case := next(waiting, None)) is not None:
+                rows[case.id] = _call(function, case)
+
         if self._executor is not None:
             _spread(self._executor, function, cases, rows)
         elif inspect.iscoroutinefunction(function):
-            self._wait(_together(function, waiting, rows, workers))
+            _wait(_together(function, waiting, rows, workers))
         elif workers == 1:
-            self._work(function, waiting, rows, stop)
+            work()
         else:
-            with ThreadPoolExecutor(workers) as threads, ExitStack() as ending:
+            started = [self._threads.submit(copy_context().run, work) for _ in range(workers)]
+            with ExitStack() as ending:
+                ending.callback(wait, started)  # The calls under way are being paid for.
                 ending.callback(stop.set)
-                _ = self._loop  # Made once, before several threads can ask for it.
-                work = partial(self._work, function, waiting, rows, stop)
-                started = [threads.submit(copy_context().run, work) for _ in range(workers)]
                 for worker in as_completed(started):
                     worker.result()
 
-    def _work(self, function: Function, cases: Iterator[Any], rows: Rows, stop: Event) -> None:
-        while not stop.is_set() and (case := next(cases, None)) is not None:
-            rows[case.id] = _call(function, case, self._wait)
 
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        """The event loop, in a thread of its own, since a notebook's thread already runs a loop."""
-        loop = asyncio.new_event_loop()
-        thread = Thread(target=loop.run_forever, daemon=True)
-        thread.start()
-        self.callback(loop.close)
-        self.callback(thread.join)
-        self.callback(loop.call_soon_threadsafe, loop.stop)
-        return loop
+@cache
+def _loop(_process: int) -> asyncio.AbstractEventLoop:
+    """Return the process's one event loop, to which a shared client may stay bound.
 
-    def _wait(self, work: Coroutine[Any, Any, _Result]) -> _Result:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        except _Exit as carried:
-            raise carried.args[0] from None
-        finally:
-            future.cancel()
+    It has a thread of its own, since a notebook's thread already runs a loop.
+    """
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # What awaits that task gets it too.
+                loop.run_forever()
+
+    Thread(target=serve, daemon=True).start()
+    return loop
+
+
+def _wait(work: Coroutine[Any, Any, _Result]) -> _Result:
+    with _STARTING:
+        future = asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+    try:
+        return future.result()
+    except _Interrupt:
+        raise KeyboardInterrupt from None
+    finally:
+        future.cancel()
 
 
 def _copy(value: Any) -> Any:
@@ -90,7 +124,13 @@ def _copy(value: Any) -> Any:
 def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: Rows) -> None:
     # Dask answers a call that it has seen from its cache, so each batch carries a new token.
     token = secrets.token_hex(8)
-    futures = {executor.submit(_remotely, function, case, token): case for case in cases}
+
+    def submit(case: Case) -> "Future[list[Record]]":
+        if isinstance(executor, ThreadPoolExecutor):  # Its threads start with an empty context.
+            return executor.submit(copy_context().run, _call, function, case)
+        return executor.submit(_call, function, case, token)
+
+    futures = {submit(case): case for case in cases}
     failure = None
     try:
         for future in as_completed(futures):
@@ -100,27 +140,25 @@ def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: 
     finally:
         for future in futures:
             future.cancel()
+    if isinstance(failure, Refusal):
+        raise failure
     if failure is not None:  # The function's own exceptions came back as rows.
         raise Refusal.of("executor_failed", failure=_describe(failure)) from failure
 
 
-def _remotely(function: Function, case: Any, _token: str) -> list[Record]:
-    return _call(function, case, asyncio.run)
-
-
-def _call(function: Function, case: Any, wait: Callable[[Any], Any]) -> list[Record]:
+def _call(function: Function, case: Case, _token: str = "") -> list[Record]:
     try:
         result = function(case)
-        return _rows(case, wait(_await(result)) if inspect.isawaitable(result) else result)
-    except Exception as error:
+        return returned.rows(case, _wait(_await(result)) if inspect.isawaitable(result) else result)
+    except (Exception, SystemExit) as error:
         return _error_rows(case, error)
 
 
 async def _await(result: Awaitable[Any]) -> Any:
     try:
         return await result
-    except (KeyboardInterrupt, SystemExit) as error:
-        raise _Exit(error) from None
+    except KeyboardInterrupt:
+        raise _Interrupt from None
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -131,8 +169,8 @@ async def _together(function: Function, cases: Iterator[Any], rows: Rows, worker
     async def work() -> None:
         for case in cases:
             try:
-                rows[case.id] = _rows(case, await _await(function(case)))
-            except Exception as error:
+                rows[case.id] = returned.rows(case, await _await(function(case)))
+            except (Exception, SystemExit) as error:
                 rows[case.id] = _error_rows(case, error)
 
     tasks = [asyncio.create_task(work()) for _ in range(workers)]
@@ -143,17 +181,15 @@ async def _together(function: Function, cases: Iterator[Any], rows: Rows, worker
             task.cancel()
 
 
-def _error_rows(case: Any, error: Exception) -> list[Record]:
+def _error_rows(case: Case, error: BaseException) -> list[Record]:
     """Return the error as the first trial, so that any further ones count as absent."""
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    if any(isinstance(each, RuntimeError) and _OTHER_LOOP.search(str(each)) for each in causes):
+        raise Refusal.of("other_event_loop", error=_describe(error)) from error
     return [{"id": case.id, "trial": 1, "error": _describe(error)}]
 
 
 def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".encode(errors="replace").decode()
-
-
-def _rows(case: Any, result: Any) -> list[Record]:
-    """Return the rows for a score, a row, or a list of either with one entry for each trial."""
-    if isinstance(result, list):
-        return [{"trial": n} | _rows(case, each)[0] for n, each in enumerate(result or [None], 1)]
-    return [{**(result if isinstance(result, Mapping) else {"score": result}), "id": case.id}]

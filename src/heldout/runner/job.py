@@ -1,7 +1,7 @@
 """A run from its request to its report, in a new or a resumed work folder, or in none."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from heldout.runner.confirm import confirm_broken
 from heldout.runner.function import Caller
 from heldout.runner.order import Loader, Order, Workload, digest
 from heldout.runner.session import FIRST, Schedule, Session
-from heldout.runner.systems import System, edited, identity
+from heldout.runner.systems import Checkout, System, edited, identity, names
 from heldout.runner.work import Manifest, Work
 
 _GAINS = (0.0, 0.05, 0.1)
@@ -32,7 +32,12 @@ _GAINS = (0.0, 0.05, 0.1)
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """`systems` has the candidate and, unless there is a stored run `against`, the baseline."""
+    """A run that is asked for.
+
+    Attributes:
+        systems: The candidate and, unless there is a stored run `against`, the baseline.
+        outputs: The files that the report goes to, which are no part of any system.
+    """
 
     systems: Mapping[str, System | None]
     against: Data | None
@@ -41,6 +46,7 @@ class Job:
     how: RunOptions
     loader: Loader
     with_text: bool = False
+    outputs: Sequence[str] = ()
 
     def workload(self) -> Workload:
         workload = Workload.read(self.loader, self.against, self.files, self.policy, self.with_text)
@@ -49,12 +55,20 @@ class Job:
                 system.check(workload.cases["id"].to_list())
         return workload
 
-    def arms(self, workload: Workload, work: Work | None) -> list[SystemRun]:
+    def arms(
+        self, workload: Workload, work: Work | None, commit: str | None = None
+    ) -> list[SystemRun]:
         reading = workload.reading
         if reading.id_field == columns.POSITION:  # A position in a batch is not one in the suite.
             reading = replace(reading, id_field=None)
         read = self.loader.batch_reader(self.files.cases, reading, workload.policy)
-        arms = [SystemRun(role, system, read, work) for role, system in self.systems.items()]
+        own = (self.how.work, self.against, *self.files.paths, *self.outputs)
+        checkout = (
+            Checkout(commit, [str(each) for each in own if is_path(each)]) if commit else None
+        )
+        arms = [
+            SystemRun(role, system, read, work, checkout) for role, system in self.systems.items()
+        ]
         for arm in arms:
             arm.restore()
         return arms
@@ -72,7 +86,7 @@ class Job:
             session = Session(workload, [], how, caller)
             judged = found is not None and not found.unjudged and work.has_batches()
             try:
-                session.arms = self.arms(workload, work)
+                session.arms = self.arms(workload, work, manifest.commit)
                 return self._continue(session, work, manifest, judged)
             except Refusal:
                 if not how.top_up:
@@ -83,7 +97,7 @@ class Job:
 
     def _continue(self, session: Session, work: Work, manifest: Manifest, judged: bool) -> Report:
         kept = batches(session.arms)
-        changed = {arm.role: edited(arm.used(), kept) for arm in session.arms}
+        changed = {arm.role: edited(arm.used(), arm.tracked(), kept) for arm in session.arms}
         for arm in session.arms:
             if changed[arm.role] and not judged:  # It was put right before the first look.
                 work.forget(arm.role)
@@ -115,7 +129,9 @@ class Job:
         reruns = None
         if self.how.confirm_broken and checkpoint.stopped != "budget":
             checkpoint, reruns = confirm_broken(session, checkpoint)
-        return reporting.make_report(session, checkpoint, seed, reruns, named, self.with_text)
+        return reporting.make_report(
+            session, checkpoint, seed, reruns, named, names(self.systems), self.with_text
+        )
 
     def _named(self, workload: Workload, work: Work | None = None) -> dict[str, Any]:
         """Return the report's `inputs`. Cases that were given in memory are saved, for `verify`."""

@@ -1,6 +1,6 @@
 """A run's report: the engine's, with why the run stopped and what that saved."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import msgspec
 from heldout.core import phrases
 from heldout.core.findings import Finding
 from heldout.core.options import RunInfo
-from heldout.core.report import in_words
+from heldout.core.report import Provenance, in_words
 from heldout.engine.describe import describe
 from heldout.readers.digests import json_digest
 from heldout.report.objects import Report, report_of
@@ -23,6 +23,7 @@ def make_report(
     seed: int,
     reruns: Sequence[str] | None,
     named: dict[str, Any],
+    names: Mapping[str, str],
     with_text: bool,
 ) -> Report:
     schedule, ids = checkpoint.schedule, checkpoint.schedule.ids(checkpoint.batch)
@@ -42,6 +43,11 @@ def make_report(
     )
     evaluation = describe(checkpoint.inputs, measured, checkpoint.decision, with_text=with_text)
     found = evaluation.report
+    assert found.provenance is not None
+    origins = {
+        role: msgspec.structs.replace(origin, name=names.get(role, origin.name))
+        for role, origin in msgspec.structs.asdict(found.provenance).items()
+    }
     return report_of(
         found,
         evaluation.rows,
@@ -55,6 +61,7 @@ def make_report(
         warnings=(*found.warnings, *in_words(_limits(session, checkpoint, info))),
         run=info,
         inputs=named,
+        provenance=Provenance(**origins),
     )
 
 
@@ -64,6 +71,8 @@ def _why_stopped(session: Session, checkpoint: Checkpoint, info: RunInfo) -> Ite
         cost = phrases.number((info.cost or 0) * left / info.cases_run, 3)
         key = "ran.some_at_cost" if info.cost else "ran.some"
         yield Finding(key, cases=info.cases_run, total=total, saved=left / total, cost=cost)
+        if info.stopped == "decided":
+            yield Finding("ran.enough")
     elif looks.one_look:
         yield Finding("ran.all_for_one_look", total=total, why=looks.one_look)
     else:

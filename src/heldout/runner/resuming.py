@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
+from pathlib import Path
 
 from msgspec import structs
 
@@ -14,6 +15,7 @@ from heldout.core.policy import Policy
 from heldout.runner.looks import MOST_GROWTH
 from heldout.runner.order import Workload
 from heldout.runner.work import LookOptions, Manifest, Work
+from heldout.storage import repository
 
 # What the remedy for a batch that cannot be read or compared may ask for.
 _REMEDIES = ("score_of", "field", "allow_difference")
@@ -39,6 +41,7 @@ def admit(
         arms=dict(arms),
         digests=workload.digests(ids),
         ids=ids,
+        commit=(found and found.commit) or repository.commit(Path.cwd()),
     )
     if found is not None and (how.top_up or not found.unjudged):
         free = _REMEDIES if found.unread and not how.top_up else ()

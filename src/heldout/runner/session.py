@@ -17,7 +17,7 @@ from heldout.engine.measure import Inputs
 from heldout.engine.paired import Evidence
 from heldout.engine.pairing import Measured
 from heldout.readers import cells, columns
-from heldout.runner.arms import SystemRun, batches, first_error, run_missing, total_cost
+from heldout.runner.arms import SECOND_TRY, SystemRun, batches, first_error, run_missing, total_cost
 from heldout.runner.function import Caller
 from heldout.runner.looks import Looks, unfinished
 from heldout.runner.order import Order, Workload
@@ -146,8 +146,8 @@ class Session:
 
     def _mixed_versions(self, ids: Sequence[str], rounds: Sequence[str]) -> list[Finding]:
         """Return a doubt if these cases were run with several versions of a file or variable."""
-        records = [each.done for arm in self.arms for each in arm.within(rounds, ids)]
-        changed = [name for name, seen in versions(records).items() if len(seen) > 1]
+        records = [[each.done for each in arm.within(rounds, ids)] for arm in self.arms]
+        changed = sorted(name for name, seen in versions(records).items() if len(seen) > 1)
         return [Finding("edited_between_batches", changed=changed)] if changed else []
 
     def _with_doubts(self, measured: Measured, doubts: Iterable[Finding]) -> Measured:
@@ -187,7 +187,7 @@ class Session:
         if self.caller is None or len(ids) > (self.how.max_cases or len(ids)):
             return False
         if self.how.max_cost is not None and (spent := self.cost()) is not None:
-            paid = sum(len(done.ids) for done in batches(self.arms))
+            paid = sum(len(done.ids) for own in batches(self.arms) for done in own)
             if spent * (1 + missing / paid) > self.how.max_cost * (1 + 1e-9):
                 return False
         sound = [arm for arm in self.arms if not first_error(arm)]
@@ -217,7 +217,7 @@ class Session:
 
 def _with_shared_fields(runs: dict[str, Run]) -> dict[str, Run]:
     """Give an arm that has only crashed so far the other's fields, with no values."""
-    bare = {columns.PLACE, "id", "trial"}
+    bare = {columns.PLACE, "id", "trial", SECOND_TRY}
     crashed = [role for role, run in runs.items() if set(run.rows.columns) - bare == {"error"}]
     if len(crashed) == len(runs):
         error = cells.as_text(runs["candidate"].rows["error"])[0]

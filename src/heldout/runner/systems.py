@@ -7,22 +7,53 @@ between two starts of one system.
 import hashlib
 import inspect
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from types import CodeType
 
 from heldout.runner.command import Command
 from heldout.runner.function import Function
 from heldout.runner.order import digest
 from heldout.runner.work import BatchRecord
+from heldout.storage import repository
 
 System = Command | Function
-# Values, each with the name of the variable that it was checkpoint through, if any.
+# Values, each with the name of the variable that it was reached through, if any.
 _Pieces = Iterator[tuple[str, object]]
 # The version of what changed while a batch ran. It is taken for the system's own, like a log.
 _WRITTEN = ""
+_COMMITTED = "as committed"
 _FIRST_BYTES = 2**24
+# In a command, what may be a key: a value that is named so, a login in a URL, or a random string.
+_SECRET = re.compile(
+    r"(?i)(?:(?:key|token|secret|passw(?:or)?d|auth\w*|bearer)[\"']?[=: ]+[\"']?)+(\S+)"
+    r"|://(\S+)@|([\w+-]*(?=[a-z]*\d)[a-z\d]{16}[\w+/-]*)"
+)
+
+
+def names(systems: Mapping[str, System | None]) -> dict[str, str]:
+    """Return a name for each system: a function's own, or the words that set a command apart."""
+    words = {role: _shown(each) for role, each in systems.items() if isinstance(each, Command)}
+    shared = set.intersection(*map(set, words.values())) if len(words) > 1 else set()
+    found = {
+        role: " ".join([word for word in own if word not in shared] or own)
+        for role, own in words.items()
+    }
+    for role, each in systems.items():
+        if callable(each) and getattr(each, "__name__", "").isidentifier():
+            found[role] = each.__name__
+    return found
+
+
+def _shown(command: Command) -> list[str]:
+    def hide(found: re.Match[str]) -> str:
+        return found[0].replace(found[found.lastindex or 0], "***")
+
+    return _SECRET.sub(hide, " ".join(command.words)).split()
 
 
 def identity(system: System) -> str:
@@ -40,11 +71,37 @@ def used(system: System | None, role: str) -> dict[str, str]:
             if name:
                 found[f"{role}: {name}"] = digest([found.get(f"{role}: {name}"), ascii(piece)])
         return found
-    for path in filter(os.path.isfile, (word.rpartition("=")[2] for word in system.words)):
-        with suppress(OSError), open(path, "rb") as file:
-            start = hashlib.sha256(file.read(_FIRST_BYTES)).hexdigest()
-            found[path] = f"{start} {os.path.getsize(path)}"
-    return found
+    named = (word.rpartition("=")[2] for word in system.words)
+    return {path: _version(path) for path in filter(os.path.isfile, named)}
+
+
+def _version(path: str | Path) -> str:
+    with suppress(OSError), open(path, "rb") as file:
+        return f"{hashlib.sha256(file.read(_FIRST_BYTES)).hexdigest()} {os.path.getsize(path)}"
+    return (os.path.isdir(path) and repository.commit(Path(path))) or "absent"  # A submodule.
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """The repository that a run is started in. `ignored` are the run's own inputs and outputs."""
+
+    commit: str
+    ignored: Sequence[str]
+
+    def changed(self) -> dict[str, str]:
+        """Return the version of each tracked file that differs from the commit."""
+        root = repository.root_of(Path.cwd()) or Path.cwd()
+        try:
+            listing = repository.git(root, "diff", "-z", "--name-only", self.commit, "--")
+        except repository.GitFailed:  # This clone lacks the commit.
+            return {"the repository": str(repository.commit(root))}
+        own = [Path(path).resolve() for path in self.ignored]
+        paths = (root / os.fsdecode(name) for name in listing.split(b"\0") if name)
+        return {
+            path.relative_to(root).as_posix(): _version(path)
+            for path in paths
+            if not any(map(path.is_relative_to, own))
+        }
 
 
 def mark_written(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
@@ -52,18 +109,30 @@ def mark_written(before: dict[str, str], after: dict[str, str]) -> dict[str, str
     return {name: now if now == before.get(name) else _WRITTEN for name, now in after.items()}
 
 
-def versions(batches: Sequence[BatchRecord]) -> dict[str, set[str]]:
+def versions(
+    arms: Sequence[Sequence[BatchRecord]], tracked_now: Mapping[str, str] = {}
+) -> dict[str, set[str]]:
+    """Return the versions that these arms' batches were run with, of all but what they write."""
     found: dict[str, set[str]] = {}
-    for name, version in (pair for done in batches for pair in done.used.items()):
+    for name, version in (pair for arm in arms for done in arm for pair in done.used.items()):
         found.setdefault(name, set()).add(version)
-    return {name: seen for name, seen in found.items() if _WRITTEN not in seen}
+    found = {name: seen for name, seen in found.items() if _WRITTEN not in seen}
+    watched = [[done.tracked for done in arm if done.tracked is not None] for arm in arms]
+    for name in set(tracked_now).union(*(each for arm in watched for each in arm)):
+        by_arm = [{each.get(name, _COMMITTED) for each in arm} for arm in watched if arm]
+        if by_arm and {_WRITTEN} not in by_arm:  # A log changes in every batch, and an edit in few.
+            found.setdefault(name, set().union(*by_arm))
+    return found
 
 
-def edited(now: dict[str, str], batches: Sequence[BatchRecord]) -> list[str]:
+def edited(
+    used: Mapping[str, str], tracked: Mapping[str, str], arms: Sequence[Sequence[BatchRecord]]
+) -> list[str]:
     """Return the files and variables whose present version none of these batches was run with."""
-    return [
-        name for name, seen in versions(batches).items() if name in now and now[name] not in seen
-    ]
+    once = {name for arm in arms for done in arm for name in done.tracked or ()}
+    now = {**dict.fromkeys(once, _COMMITTED), **tracked, **used}
+    seen = versions(arms, tracked)
+    return [name for name, version in now.items() if version not in seen.get(name, {version})]
 
 
 def _pieces(value: object, seen: set[int], name: str = "") -> _Pieces:

@@ -42,6 +42,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         top_up: The digests that the one top-up was begun with.
         unjudged: The run was refused before its first look, so its question may still change.
         unread: A later look was refused, so the way of reading the results may still change.
+        commit: What the repository's tracked files are compared with.
     """
 
     format: str = FORMAT
@@ -54,18 +55,24 @@ class Manifest(Struct, frozen=True, kw_only=True):
     top_up: dict[str, str] | None = None
     unjudged: bool = False
     unread: bool = False
+    commit: str | None = None
 
 
 class BatchRecord(Struct, frozen=True):
     """The cases that one start of an arm settled. Any that it gave no row for are holes.
 
-    `used` has the version of each file or variable that the system was seen to use.
+    Attributes:
+        used: The version of each file or variable that the system was seen to use.
+        tracked: That of each tracked file which differed from the manifest's commit.
+        left: The cases that it was asked for and left to a second start.
     """
 
     round: str
     ids: list[str]
     has_rows: bool = True
     used: dict[str, str] = {}
+    tracked: dict[str, str] | None = None
+    left: list[str] = []
 
 
 @dataclass(frozen=True)
