@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
 from benchmarks.calibration.rig import ALPHA, PUBLIC, SCORE, Row, rates
-from heldout.baselines.anchor import Anchor
+from heldout.baselines.anchor import Anchor, SuiteEdited, anchor_policy
 from heldout.baselines.noise import within_repeats
 from heldout.core.policy import Policy
 from heldout.core.report import Saved
@@ -19,13 +20,31 @@ REGRESSION = Policy(gate="regression")
 STEPS, SLIDE, CASES = 19, 0.11, 500
 
 
-def _verdict(latest, candidate, policy, anchor=None, step=1):
-    save = Saved(name="main", save="", saved_at="", commit=None, anchor="", step=step)
-    criteria = ()
-    if anchor is not None and step > 1:
-        criteria = (Anchor(Evidence(primary=Paired.of(RATE, anchor, candidate)), save),)
-    evidence = Evidence(primary=Paired.of(RATE, latest, candidate), criteria=criteria)
-    return decide(evidence, policy).verdict
+def _evidence(baseline, candidate, *criteria):
+    return Evidence(primary=Paired.of(RATE, baseline, candidate), criteria=criteria)
+
+
+def _verdict(versions, step, policy, anchors=()):
+    """The verdict on one version, against the one before it and the versions that are anchors."""
+    criteria = []
+    for at in (at for at in anchors if step - at > 1):
+        save = Saved(name="main", save="", saved_at="", commit=None, anchor="", step=step - at)
+        criteria.append(Anchor(_evidence(versions[at], versions[step]), save))
+    return decide(_evidence(versions[step - 1], versions[step], *criteria), policy).verdict
+
+
+def _verdicts(versions, policy, anchors, *, rising=True):
+    """Yield the verdict on each change, which is then saved."""
+    for step in range(1, len(versions)):
+        yield _verdict(versions, step, policy, anchors)
+        if anchors and rising:
+            back = _evidence(versions[step], versions[anchors[-1]])
+            if decide(back, anchor_policy(REGRESSION, step - anchors[-1])).verdict == "fail":
+                anchors = [*anchors, step]
+
+
+def _against(baseline, candidate):
+    return _verdict([baseline, candidate], 1, REGRESSION)
 
 
 def _versions(rng, loss):
@@ -39,13 +58,9 @@ def _versions(rng, loss):
     return versions
 
 
-def _merged(versions, policy, anchored):
+def _merged(verdicts):
     """How many changes pass before the first that does not."""
-    anchor = versions[0] if anchored else None
-    for step in range(1, len(versions)):
-        if _verdict(versions[step - 1], versions[step], policy, anchor, step) != "pass":
-            return step - 1
-    return STEPS
+    return sum(1 for _ in takewhile("pass".__eq__, verdicts))
 
 
 def slides(rng, trials):
@@ -56,7 +71,7 @@ def slides(rng, trials):
 
         def beyond(policy=policy, margin=margin):
             versions = _versions(rng, loss)
-            return [_merged(versions, policy, anchored) * loss > margin for anchored in (1, 0)]
+            return [_merged(_verdicts(versions, policy, at)) * loss > margin for at in ([0], [])]
 
         ours, naive = rates(trials, beyond)
         scenario = f"{name}, no_worse, margin {100 * margin:g}"
@@ -64,15 +79,11 @@ def slides(rng, trials):
 
     def drifts(loss):
         versions = _versions(rng, loss)
-        found = [False, False]
-        for step, version in enumerate(versions[1:], 1):
-            found[0] = (
-                found[0] or _verdict(version, version, REGRESSION, versions[0], step) != "pass"
-            )
-            found[1] = found[1] or _verdict(versions[0], version, REGRESSION) != "pass"
-            if all(found):
-                break
-        return found
+        ours = any(
+            _verdict([versions[0], *[version] * step], step, REGRESSION, [0]) != "pass"
+            for step, version in enumerate(versions[1:], 1)
+        )
+        return ours, any(_against(versions[0], version) != "pass" for version in versions[1:])
 
     caught, _ = rates(trials, lambda: drifts(loss))
     yield Row(f"{name}, regression", "drift caught", caught, trials=trials)
@@ -81,9 +92,60 @@ def slides(rng, trials):
     yield Row(scenario, "false alarm of drift", ours, naive, "alpha at each step", trials)
 
 
+def rising_anchors(rng, trials):
+    trials, loss = max(trials // 5, 50), SLIDE / STEPS
+    for gain, margin in ((0.15, 0.03), (0.15, 0.05), (0.03, 0.03)):
+        policy = Policy(gate="no_worse", margin=margin)
+
+        def beyond(policy=policy, gain=gain, margin=margin):
+            versions = _versions(rng, loss)
+            versions.insert(0, versions[0] * (rng.random(CASES) > gain / 0.8))
+            each = (_verdicts(versions, policy, [0], rising=rising) for rising in (True, False))
+            return [(_merged(verdicts) - 1) * loss > margin for verdicts in each]
+
+        ours, naive = rates(trials, beyond)
+        scenario = f"{100 * gain:g} points gained, then 11 lost, no_worse, margin {100 * margin:g}"
+        yield Row(scenario, "false pass beyond it", ours, naive, "a fixed anchor", trials)
+
+    def alarms():
+        chance = _flaky_chances(rng)
+        runs = 1.0 * (rng.random((STEPS + 1, CASES)) < chance)
+        verdicts = enumerate(_verdicts(runs, REGRESSION, [0]), 1)
+        ours = any(v != "pass" and _against(runs[n - 1], runs[n]) == "pass" for n, v in verdicts)
+        best = (runs[runs[:n].mean(axis=1).argmax()] for n in range(1, len(runs)))
+        return ours, any(_against(*pair) != "pass" for pair in zip(best, runs[1:], strict=True))
+
+    ours, naive = rates(trials, alarms)
+    scenario = f"One case in five flaky, {STEPS} saves, n = {CASES}, regression"
+    yield Row(scenario, "false alarm of drift", ours, naive, "the best save as anchor", trials)
+
+
+def removed_cases(rng, trials):
+    """A change loses just the margin, and removes some of the cases that it broke."""
+    policy = Policy(gate="no_worse", margin=0.03)
+    for share in (0.5, 1.0):
+
+        def trial(share=share):
+            old = 1.0 * (rng.random(CASES) < 0.8)
+            new = np.abs(old - (rng.random(CASES) < np.where(old > 0, 0.04 / 0.8, 0.01 / 0.2)))
+            gone = (new < old) & (rng.random(CASES) < share)
+            at_worst = _evidence(old, np.where(gone, 0.0, new))
+            edited = SuiteEdited(known=CASES, lost=int(gone.sum()), with_unconfirmed=at_worst)
+            each = (_evidence(old[~gone], new[~gone], *asked) for asked in ([edited], []))
+            return [decide(evidence, policy).verdict == "pass" for evidence in each]
+
+        ours, naive = rates(trials, trial)
+        scenario = f"{share:.0%} of the broken cases removed, n = {CASES}, no_worse, margin 3"
+        yield Row(scenario, "false pass", ours, naive, "left out", trials)
+
+
+def _flaky_chances(rng):
+    return np.where(rng.random(CASES) < 0.2, rng.random(CASES), rng.random(CASES) < 0.8)
+
+
 def _systems(rng):
     """Each as a name, and a way to draw a table of cases by runs."""
-    chance = np.where(rng.random(CASES) < 0.2, rng.random(CASES), rng.random(CASES) < 0.8)
+    chance = _flaky_chances(rng)
     yield f"One case in five flaky, n = {CASES}", lambda: rng.random((CASES, 4)) < chance[:, None]
     real = {}
     for path in sorted(PUBLIC.glob("cruxeval-output-10-samples/*_output.json")):
@@ -111,7 +173,7 @@ def flaky_systems(rng, trials):
             passes = rng.binomial(times, runs[worse].mean(axis=1), (2, worse.sum()))
             named = flakiness.broken([tuple(both) for both in passes.T.tolist()], times, ALPHA)
             return (
-                _verdict(saved.mean(axis=1), candidate, REGRESSION) == "fail",
+                _against(saved.mean(axis=1), candidate) == "fail",
                 candidate.mean() < saved.mean(),
                 broken.mean(),
                 worse.mean(),

@@ -21,20 +21,6 @@ FOLDER = Path(".heldout-baselines")
 REFERENCE = read_json(FIXTURES / "sequential-reference.json")["cases"]
 
 
-@pytest.fixture
-def save(cli):
-    def saved(*runs, name="main", flags=()):
-        paths = [
-            write_jsonl(f"saved{n}.jsonl", run) if isinstance(run, list) else run
-            for n, run in enumerate(runs)
-        ]
-        done = cli("baseline", "save", name, *paths, *flags, "--format", "json")
-        assert done.code == 0, done.err
-        return done.json
-
-    return saved
-
-
 def suite(n=100, **edited):
     rows = [{"id": f"q{k:03d}", "input": f"ask {k}", "expected": f"a{k}"} for k in range(n)]
     return [row | edited.get(row["id"], {}) for row in rows]
@@ -121,9 +107,9 @@ def test_a_save_keeps_its_grader(save):
 def test_a_saved_direction_is_not_forgotten(save, cli):
     for flags in (["--lower-is-better"], []):
         save(run_of([0.2] * 30), flags=flags)
-        with refused("saved_direction", "saved with --lower-is-better"):
-            regression(run_of([0.9] * 30))
         assert history(cli)["lower_is_better"]
+    with refused("saved_direction", "saved with --lower-is-better"):
+        regression(run_of([0.9] * 30))
     for ask in (heldout.compare, lambda *runs: heldout.rank(runs)):
         with refused("saved_direction", "saved with --lower-is-better"):
             ask(run_of([0.9] * 30), "@main")
@@ -136,7 +122,9 @@ def test_suite_edits_are_listed_and_left_out(save, against):
     now = suite(102, q005={"input": "other"}, q006={"expected": "other"})[1:]
     lost = ("q005", "q006", "q100", "q101")
     new = [case | {"score": int(case["id"] not in lost)} for case in now]
-    report = regression_of(against, new, cases=now, max_broken=0, shared_cases=against != "@main")
+    report = regression_of(against, new, cases=now, max_broken=3, shared_cases=against != "@main")
+    strict = regression_of(against, new, cases=now, max_broken=2, shared_cases=against != "@main")
+    assert strict.verdict == ("insufficient" if against == "@main" else "pass")
     assert (report.verdict, report.primary.n) == ("pass", 97)
     edits = {"added": ["q100", "q101"], "edited": ["q005", "q006"], "removed": ["q000"]}
     assert report.to_dict()["suite_edits"] == edits
@@ -162,7 +150,9 @@ def test_a_change_cannot_hide_losses_by_rewriting_their_prompts(save):
     new = [{"score": 1} | case for case in suite(**lost)]
     assert codes(regression(new).reasons) == ["rests_on_edits"]
     assert regression(new, cases=suite()).verdict == "fail"
-    assert regression(new, cases=suite(**lost)).verdict == "pass"
+    assert codes(regression(new, cases=suite(**lost)).reasons) == ["rests_on_edits"]
+    solved = [row | {"score": 1} for row in new]
+    assert regression(solved, cases=suite(**lost), max_broken=0).verdict == "pass"
     everywhere = [row | {"input": "Now " + row["input"]} for row in new]
     assert (regression(everywhere).verdict, regression(everywhere).primary.n) == ("fail", 100)
 
@@ -179,7 +169,7 @@ def test_nor_by_rewriting_their_questions(save, field):
     assert codes(regression(asked(*range(10))).reasons) == ["rests_on_edits"]
     assert (regression(asked(1)).verdict, regression(asked(1)).primary.n) == ("pass", 99)
     now = [{"id": row["id"], field: row[field]} for row in asked(*range(10))]
-    assert regression(asked(*range(10)), cases=now).verdict == "pass"
+    assert regression(asked(*range(10)), cases=now, accept="rests_on_edits").verdict == "pass"
 
 
 def test_a_case_that_the_candidate_leaves_out_cannot_leave_its_slice(save):
@@ -272,7 +262,7 @@ def test_a_history_outlives_its_cases_and_metrics(save, cli):
     other = [case | {"expected": "other"} for case in suite()]
     assert regression(failing(), cases=other).verdict == "insufficient"
     save(run_of([1] * 100, cost=[2] * 100), flags=with_cases(other))
-    assert "anchor_outgrown" in codes(regression(failing(), cases=other).warnings)
+    assert regression(failing(), cases=other).verdict == "pass"
     assert history(cli)["saves"][1]["drift"]["n"] == 0
     assert [point["score"] for point in history(cli, "--metric", "cost")["saves"]] == [None, 2]
     assert cli("baseline", "history", "main", "--metric", "cost", "--format", "html").code == 0

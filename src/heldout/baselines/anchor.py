@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from heldout.core.checks import Guard
+from heldout.core.checks import CoPrimary, Guard
 from heldout.core.findings import Finding
 from heldout.core.policy import Policy
 from heldout.core.report import Drift, Saved
@@ -19,10 +19,11 @@ _STOPS_REGRESSION = ("rests_on_holes", "large_drop")  # Even if no drift is show
 
 @dataclass(frozen=True)
 class Anchor:
-    """The candidate against the anchor, where that is an earlier save than the baseline."""
+    """The candidate against an earlier save. Only the main anchor gives a report its `drift`."""
 
     evidence: Evidence
     save: Saved
+    is_main: bool = True
 
     def evaluate(self, decision: Decision) -> Iterator[Result]:
         unseen = decision.evidence.primary.unseen
@@ -37,9 +38,10 @@ class Anchor:
         question = anchor_policy(policy, self.save.step)
         slices = {f"{name}={value}" for name, by in evidence.slices.items() for value in by.values}
         required = tuple(text for text in question.require_slice if text in slices)
-        question = replace(question, guard=(), require_slice=required)
+        also = tuple(text for text in question.also if CoPrimary.parse(text) in evidence.checks)
+        question = replace(question, guard=(), also=also, require_slice=required)
         made = decide(evidence, question)
-        fields = {"drift": drift_of(made)}
+        fields = {"drift": drift_of(made)} if self.is_main else {}
         first = made.reasons[0]
         unshown = (
             made.verdict == "insufficient"
@@ -66,7 +68,7 @@ class Anchor:
             (result,) = NoWorse(guard).evaluate(alone)
             return result
 
-        for guard in policy.guards:
+        for guard in (each for each in policy.guards if each in evidence.checks):
             if (result := evaluate(guard, evidence)).verdict != "pass":
                 if result.verdict != latest[guard]:
                     yield self._as_drift(result)
@@ -92,7 +94,7 @@ class SuiteEdited:
     Attributes:
         known: How many cases the baseline had.
         lost: How many of those were edited or removed.
-        with_unconfirmed: The evidence with the cases that only the candidate's file calls edited.
+        with_unconfirmed: The evidence if the candidate had failed those.
         must_pass: The candidate's failure on must_pass cases that were left out.
         unknown_slice: A slice field that nothing gives for some of the candidate's holes.
     """

@@ -48,17 +48,20 @@ class SuiteChanges:
             )
         gone = known - current
         removed, unrun = (set[str](), gone) if suite is None else (gone, set[str]())
-        return cls(known, current - known, edited, removed, unrun)
+        # A case that an anchor has is not new. The save lacks it, as one of a cut-off run would.
+        older = (each.ids for each in saved.anchors) if (saved := as_saved(run)) else ()
+        return cls(known, current.difference(known, *older), edited, removed, unrun)
 
-    def confirmed_only(self) -> Self:
-        """Return the changes, less the edits that only the other run's own file shows."""
-        return replace(self, edited=edits.Edited(self.edited.ids - self.edited.unconfirmed))
+    @property
+    def lost(self) -> set[str]:
+        """The cases whose results no longer count."""
+        return self.edited.ids | self.removed
 
     def drop_from(self, run: Run) -> Run:
         """Return the run without its results of edited and removed cases."""
-        if not (gone := self.edited.ids | self.removed):
+        if not self.lost:
             return run
-        kept = run.only(pl.Series(list(set(run.ids) - gone), dtype=pl.String))
+        kept = run.only(pl.Series(list(set(run.ids) - self.lost), dtype=pl.String))
         return replace(kept, table=replace(kept.table, sha256=run.table.sha256))
 
     def apply(self, inputs: Inputs) -> Inputs:
@@ -84,10 +87,10 @@ class SuiteChanges:
             if ids
         )
         if parts:
-            left = len(self.known) - len(self.edited.ids) - len(self.removed)
-            few = left < len(self.added) + len(self.edited.ids)
-            key = "suite_edited.few" if few else "suite_edited"
-            yield Finding(key, name=name, parts=parts, cases=left)
+            left = len(self.known - self.lost)
+            yield Finding("suite_edited", name=name, parts=parts, cases=left)
+            if left < len(self.added):
+                yield Finding("baseline_outgrown", name=name, left=left, added=len(self.added))
         if self.edited.rewritten:
             yield Finding("inputs_differ.save", name=name)
         if self.unrun:

@@ -1,8 +1,9 @@
 """Measuring against a baseline that is older than the suite."""
 
 from dataclasses import replace
+from typing import Any
 
-from heldout.baselines import anchor, doubts, noise
+from heldout.baselines import anchor, doubts, lost_cases, noise
 from heldout.baselines.anchor import Anchor, SuiteEdited
 from heldout.baselines.changes import SuiteChanges
 from heldout.baselines.save import as_saved
@@ -45,8 +46,8 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
 
 def require_saved_direction(run: Run, metric: str, lower_is_better: bool) -> None:
     saved = as_saved(run)
-    both = (saved, as_saved(saved.anchor) if saved and saved.anchor else None)
-    if not lower_is_better and any(t and t.less_is_better == metric for t in both):
+    every = (saved, *saved.anchors) if saved else ()
+    if not lower_is_better and any(each.less_is_better == metric for each in every):
         raise Refusal.of("saved_direction", run.name, metric=metric)
 
 
@@ -59,39 +60,33 @@ def _with_saved_aggregate(inputs: Inputs) -> Inputs:
     return replace(inputs, candidate=replace(run, table=alike))
 
 
-def _measure_unchanged(
-    inputs: Inputs, policy: Policy, *, keep_unconfirmed: bool = False
-) -> Measured:
-    """Measure the cases that are as they were when the baseline ran.
-
-    `keep_unconfirmed` also counts those that only the candidate's own file calls edited.
-    """
+def _measure_unchanged(inputs: Inputs, policy: Policy) -> Measured:
+    """Measure the cases that are as they were when the baseline ran."""
     baseline, save = inputs.baseline, as_saved(inputs.baseline)
     changes = SuiteChanges.of(baseline, inputs.candidate, inputs.suite)
-    unconfirmed = bool(changes.edited.unconfirmed)
-    changes = changes.confirmed_only() if keep_unconfirmed else changes
     if changes.added and not changes.known - changes.removed - changes.unrun:
         raise Refusal.of(
             "save_shares_no_case", baseline.name, known=min(changes.known), added=min(changes.added)
         )
+    inputs = replace(inputs, findings=(*changes.findings(baseline.name), *inputs.findings))
     measured = pairing.measure(changes.apply(inputs), policy)
-    findings, criteria = list(changes.findings(baseline.name)), list[Criterion]()
-    if save and save.anchor and anchor.losses_can_add_up(policy):
-        older = SuiteChanges.of(save.anchor, inputs.candidate, inputs.suite)
-        unconfirmed |= bool(older.edited.unconfirmed)
-        older = older.confirmed_only() if keep_unconfirmed else older
-        # The candidate owes the anchor no case that the latest save has dropped.
-        older = replace(older, removed=older.removed | (older.unrun - changes.known))
-        anchored = _measure_anchor(replace(inputs, baseline=save.anchor), policy, older)
-        criteria.append(Anchor(anchored, save.save))
-        if 2 * (shared := len(anchored.primary.baseline)) < len(measured.units):
-            findings.append(Finding("anchor_outgrown", shared=shared))
+    # --shared-cases asks to leave out what the suite itself shows as changed.
+    lost = changes.lost if save else changes.edited.unconfirmed
+    anchors, at_worst = list[Criterion](), list[Criterion]()
+    for older in save.anchors if save and anchor.losses_can_add_up(policy) else ():
+        against = replace(inputs, baseline=older, trusted=None, findings=())
+        plain, worst = _measure_anchor(against, policy, changes)
+        is_main = save is not None and older.save == save.save
+        anchors.append(Anchor(plain, older.save, is_main))
+        at_worst.append(Anchor(worst, older.save, is_main))
     doubted = None
-    if unconfirmed and not keep_unconfirmed:
-        doubted = _measure_unchanged(inputs, policy, keep_unconfirmed=True).evidence
+    if lost:
+        whole = lost_cases.at_worst(inputs, policy, changes, lost, measured)
+        flaky = _find_flaky(whole, policy)[0] if save else None
+        doubted = replace(whole.evidence, criteria=tuple(at_worst), flaky=flaky)
     edited = SuiteEdited(
         known=len(changes.known),
-        lost=len(changes.edited.ids) + len(changes.removed),
+        lost=len(changes.lost),
         with_unconfirmed=doubted,
         must_pass=_must_pass_failure(inputs, policy, changes),
         unknown_slice=_unknown_slice(inputs, measured.evidence) if save else None,
@@ -99,8 +94,8 @@ def _measure_unchanged(
     flaky, summary = _find_flaky(measured, policy) if save else (None, None)
     return replace(
         measured,
-        findings=(*findings, *measured.findings),
-        evidence=replace(measured.evidence, criteria=(*criteria, edited), flaky=flaky),
+        findings=(*measured.findings, *[Finding("rests_on_edits")] * bool(lost)),
+        evidence=replace(measured.evidence, criteria=(*anchors, edited), flaky=flaky),
         report_fields={"suite_edits": changes.listed, "noise": summary},
     )
 
@@ -133,13 +128,33 @@ def _unknown_slice(inputs: Inputs, evidence: Evidence) -> str | None:
     return None
 
 
-def _measure_anchor(inputs: Inputs, policy: Policy, changes: SuiteChanges) -> Evidence:
-    current = changes.apply(replace(inputs, trusted=None))
+def _measure_anchor(inputs: Inputs, policy: Policy, latest: SuiteChanges) -> list[Evidence]:
+    """Return the evidence against an anchor, without and with the cases lost since `latest`."""
+    changes = SuiteChanges.of(inputs.baseline, inputs.candidate, inputs.suite)
+    # The candidate owes the anchor no case that the latest save has dropped.
+    changes = replace(changes, removed=changes.removed | (changes.unrun - latest.known))
+    current, policy = changes.apply(inputs), anchor.anchor_policy(policy)
     try:
-        evidence = pairing.measure(current, anchor.anchor_policy(policy)).evidence
+        measured = pairing.measure(current, policy)
     except Refusal as refusal:
+        # An anchor is not asked about a metric that is newer than it. A later one is.
+        if (fewer := _without_missing_metrics(current, policy)) != policy:
+            return _measure_anchor(inputs, fewer, latest)
         raise Refusal.of("anchor_incomparable", inputs.baseline.name, why=refusal.finding) from None
-    return replace(evidence, must_pass=None)
+    worst = lost_cases.at_worst(inputs, policy, changes, latest.lost, measured)
+    return [replace(each.evidence, must_pass=None) for each in (measured, worst)]
+
+
+def _without_missing_metrics(inputs: Inputs, policy: Policy) -> Policy:
+    def is_saved(**check: Any) -> bool:
+        try:
+            score_runs(inputs.by_role, inputs, replace(replace(policy, guard=(), also=()), **check))
+        except Refusal as refusal:
+            return refusal.code not in ("no_such_metric", "save_lacks_metric")
+        return True
+
+    guard = tuple(text for text in policy.guard if is_saved(guard=(text,)))
+    return replace(policy, guard=guard, also=tuple(t for t in policy.also if is_saved(also=(t,))))
 
 
 def _must_pass_failure(inputs: Inputs, policy: Policy, changes: SuiteChanges) -> Finding | None:

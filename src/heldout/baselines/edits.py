@@ -54,19 +54,21 @@ class Edited:
     Attributes:
         unconfirmed: Those whose new input only the later run shows, and no suite. The change under
             test may have rewritten it.
+        reworded: Those that the suite asks in other words, and whose answer is the same.
         stale: Other cases, on whose answer the runs disagree although the suite kept it.
         rewritten: Every input differs, as under a new prompt, so the inputs say nothing.
     """
 
     ids: set[str] = field(default_factory=set)
     unconfirmed: set[str] = field(default_factory=set)
+    reworded: set[str] = field(default_factory=set)
     stale: set[str] = field(default_factory=set)
     rewritten: bool = False
 
 
 def find_edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
     """Return the edited cases. A part is compared in the suites, the runs, or else one of each."""
-    found, identified = Edited(), False
+    found, identified, regraded = Edited(), False, set[str]()
     for part in _PARTS:
         for then, now in _SOURCES:
             old, new = before.get(f"{then} {part}"), after.get(f"{now} {part}")
@@ -86,12 +88,14 @@ def find_edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
                 found.ids |= changed
             elif not identified:
                 _add_input_edits(found, differing, old, new, suite, len(both))
+            regraded |= set() if part in ("question", "input") else changed
             identified |= part in ("fingerprint", "question")
             break
     for key in ("run expected", "run fingerprint"):
         old, new = before.get(key, {}), after.get(key, {})
         if old != new:
             found.stale |= {c for c in shared & old.keys() & new.keys() if old[c] != new[c]}
+    found.reworded = found.ids - regraded
     found.unconfirmed -= found.ids
     found.ids |= found.unconfirmed
     found.stale -= found.ids

@@ -1,29 +1,24 @@
 """`baseline history` and `baseline list`: the saves of a baseline, each against its anchor."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-import msgspec
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from heldout.baselines import anchor, edits, noise, store
+from heldout.baselines import noise, store
+from heldout.baselines.drift import Matcher, measure_drift, metric_name, run_of
 from heldout.baselines.save import Save
 from heldout.baselines.snapshot import Snapshot, fold_save
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Drift, FlakyCase, History, Point
-from heldout.engine.decision import decide
-from heldout.engine.measure import Context, score_runs
-from heldout.engine.paired import Arm, Evidence, Paired
+from heldout.engine.paired import Arm, Paired
 from heldout.engine.ranking import own_interval
 from heldout.metrics.base import MetricInfo, is_yes_no
 from heldout.readers import columns
-from heldout.schema import directions, names, resolve
+from heldout.schema import directions, resolve
 from heldout.schema.cases import AlignedRuns
-from heldout.schema.run import Run
-from heldout.stats.base import Ints
 from heldout.stats.flakiness import onset
 
 
@@ -48,7 +43,7 @@ def listing() -> list[BaselineSummary]:
             BaselineSummary(
                 name=baseline.name,
                 saves=len(baseline.entries),
-                anchor=baseline.current_anchor(),
+                anchor=baseline.entries[baseline.anchor_of(len(baseline.entries) - 1, latest)].id,
                 save=baseline.entries[-1].id,
                 saved_at=latest.saved_at,
                 commit=latest.commit,
@@ -73,11 +68,14 @@ def history(
     allowed = open_ids(every)
     column = _choose_column(saves[-1], metric, baseline.name)
     followed = _describe_metric(saves, column, saves[current])
-    matcher, snapshots, points, at = _Matcher(column), list[Snapshot](), [], 0
+    matcher, snapshots, points, at = Matcher(column), list[Snapshot](), [], 0
+    places = {entry.id: place for place, entry in enumerate(entries)}
+    named, moved = {save.anchor for save in saves}, 0
     for place, (entry, save) in enumerate(zip(entries, saves, strict=True)):
         own = fold_save(save, column, followed, allowed, snapshots[-1] if place else None)
         snapshots.append(own)
-        at = place if entry.moves_anchor else at
+        moved = place if entry.moves_anchor else moved
+        at = max(moved, places.get(save.anchor or "", place if entry.id in named else at))
         has_drift = at != place and matcher.graded_alike(saves[at], save)
         points.append(
             Point(
@@ -88,7 +86,9 @@ def history(
                 anchor=at == place,
                 n=len(own.layout.ids),
                 holes=own.holes,
-                drift=_drift(snapshots[at], own, matcher, place - at, alpha) if has_drift else None,
+                drift=measure_drift(snapshots[at], own, matcher, place - at, alpha)
+                if has_drift
+                else None,
                 **_level(own, policy),
             )
         )
@@ -108,54 +108,6 @@ def history(
     )
 
 
-@dataclass
-class _Matcher:
-    """Says what two saves have in common. Most pairs are like the last, so it remembers."""
-
-    column: str
-    _alike: dict[bytes, bool] = field(default_factory=dict)
-    _last: tuple[object, tuple[Ints, Ints]] | None = None
-
-    def shared(self, earlier: Snapshot, later: Snapshot) -> tuple[Ints, Ints]:
-        """Return where each has the inputs that both have, unedited."""
-        asked = [(each.layout.ids, each.save.ids, each.save.digests) for each in (earlier, later)]
-        if self._last is None or self._last[0] != asked:
-            ids, place = later.layout.ids, {case: n for n, case in enumerate(earlier.layout.ids)}
-            digests = earlier.save.digests_by_id(), later.save.digests_by_id()
-            edited = edits.find_edited(*digests, place.keys() & ids).ids
-            found = np.array([-1 if c in edited else place.get(c, -1) for c in ids], np.int64)
-            self._last = asked, (found[found >= 0], np.flatnonzero(found >= 0))
-        return self._last[1]
-
-    def graded_alike(self, first: Save, second: Save) -> bool:
-        """Return whether the engine would compare their scores, with trials combined one way."""
-        if (first.facts.aggregate or "mean") != (second.facts.aggregate or "mean"):
-            return False
-        saves = [each.without_text(*names.CONTRACT) for each in (first, second)]
-        stated = [
-            (s.facts.graders, s.facts.tasks, s.graded, {k: v.values for k, v in s.fields.items()})
-            for s in saves
-        ]
-        if stated[0] == stated[1]:
-            return True
-        if (key := msgspec.json.encode(stated)) not in self._alike:
-            runs = {"baseline": _run_of(saves[0], self.column)}
-            runs["candidate"] = _run_of(saves[1], self.column)
-            policy = Policy(metric=_metric_name(second, self.column), trials="mean", split="all")
-            try:
-                self._alike[key] = bool(score_runs(runs, Context(), policy))
-            except Refusal:
-                self._alike[key] = False
-        return self._alike[key]
-
-
-def _run_of(save: Save, column: str) -> Run:
-    """Return the save as a run with this one metric."""
-    scores = {} if (values := save.values(column)) is None else {column: values}
-    table = structs.replace(save, scores=scores).table("the save", "")
-    return Run(table, table.rows, is_saved=True, graded=save.graded)
-
-
 def _level(snapshot: Snapshot, policy: Policy) -> dict[str, Any]:
     """Return a save's mean and its interval, on the inputs that have a score."""
     arm, metric = Arm(snapshot.arm.scores), snapshot.scores.metric
@@ -164,17 +116,6 @@ def _level(snapshot: Snapshot, policy: Policy) -> dict[str, Any]:
         return {"score": None, "lower": None, "upper": None}
     lower, upper = own_interval(metric, own.after, own.clusters, policy, own.weighting)
     return {"score": own.figures[1], "lower": lower, "upper": upper}
-
-
-def _drift(first: Snapshot, own: Snapshot, matcher: _Matcher, step: int, alpha: float) -> Drift:
-    """Return the drift as the regression gate finds it, but with the interval at alpha itself."""
-    before, after = matcher.shared(first, own)
-    metric, arm = own.scores.metric, Arm(own.arm.scores)
-    sample = Paired(metric, arm, arm, own.clusters, weighting=own.layout.weights).take(after)
-    sample = replace(sample, before=Arm(first.arm.scores[before]), whole_range=None)
-    policy = Policy(gate="regression", higher_is_better=not metric.lower_is_better, alpha=alpha)
-    made = decide(Evidence(primary=sample), anchor.anchor_policy(policy, step))
-    return anchor.drift_of(replace(made, assessed=replace(made.assessed, alpha=alpha)))
 
 
 def _find_drop(drifts: Sequence[Drift | None], sign: int) -> int | None:
@@ -188,7 +129,7 @@ def _find_drop(drifts: Sequence[Drift | None], sign: int) -> int | None:
     return known[onset(np.array([0.0, *(sign * (d.delta or 0.0) for _, d in known)])) - 1][0]
 
 
-def _never_passed(snapshots: Sequence[Snapshot], matcher: _Matcher) -> tuple[str, ...]:
+def _never_passed(snapshots: Sequence[Snapshot], matcher: Matcher) -> tuple[str, ...]:
     """Return the latest save's cases that, as they are now, have only ever scored the worst."""
     latest, metric = snapshots[-1], snapshots[-1].scores.metric
     if metric.bounds is None:
@@ -237,10 +178,6 @@ def _choose_column(latest: Save, metric: str | None, name: str) -> str:
     raise Refusal.of(key, f"@{name}", metric=wanted, offered=list(latest.scores), name=name)
 
 
-def _metric_name(save: Save, column: str) -> str:
-    return save.graded.name if save.graded and save.graded.column == column else column
-
-
 def _describe_metric(saves: Sequence[Save], column: str, first: Save) -> MetricInfo:
     """Return the metric as the engine reads it in the latest save, with a range that fits all."""
     latest = saves[-1]
@@ -249,13 +186,13 @@ def _describe_metric(saves: Sequence[Save], column: str, first: Save) -> MetricI
         s.scoring.metric == column and s.scoring.lower_is_better for s in (first, latest)
     )
     is_lower |= directions.is_costly(column) and not (own and own.higher_is_better)
-    aligned = AlignedRuns.of({"baseline": _run_of(latest, column)}, None)
+    aligned = AlignedRuns.of({"baseline": run_of(latest, column)}, None)
     source = resolve.recorded(aligned, column, own.range if own else None, is_lower)
     scores = np.concatenate([np.array(save.values(column) or (), np.float64) for save in saves])
     is_share = not source.usage and not ((scores < 0) | (scores > 1)).any()
     bounds = source.bounds or ((0.0, 1.0) if is_share else None)
     return MetricInfo(
-        name=_metric_name(latest, column),
+        name=metric_name(latest, column),
         bounds=bounds,
         lower_is_better=source.lower_is_better,
         usage=source.usage,

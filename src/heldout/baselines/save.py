@@ -1,6 +1,6 @@
 """The stored save, heldout-baseline/v1, and the run that it stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Final, Literal, Self
 
@@ -16,6 +16,8 @@ from heldout.schema import names
 from heldout.schema.run import GRADED_OUTPUTS, Graded, Run
 
 SCHEMA: Final = "heldout-baseline/v1"
+# The options of a measurement that a save remembers. The others belong to the question.
+SCORING = ("metric", "oracle", "extract", "range", "lower_is_better", "higher_is_better")
 
 _Index = Annotated[int, Meta(ge=0)]
 
@@ -91,6 +93,9 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     Attributes:
         anchor: The id of the anchor when this was saved. None if this save became it.
+        other_anchors: The saves that a candidate is held against beside the anchor, each with how
+            many changes lie between it and that candidate.
+        options: The reading and scoring options that it was made with.
         ids: Every case that the runs owed. One with no row is a hole.
         case: Each row's index of `ids`. None if each case has one row.
         errors: The rows in which the system crashed.
@@ -103,6 +108,8 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
     saved_at: str
     commit: str | None
     anchor: str | None
+    other_anchors: dict[str, int] = {}
+    options: dict[str, Any] = {}
     runs: int
     facts: RunFacts = field(name="log")
     scoring: ScoringOptions = field(name="shown")
@@ -167,6 +174,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
             digests=self.digests_by_id(),
             doubts=self.doubts,
             graded=self.graded,
+            options=self.options,
             less_is_better=self.scoring.metric if self.scoring.lower_is_better else None,
         )
 
@@ -177,15 +185,16 @@ class SavedRun(Run):
 
     Attributes:
         less_is_better: The metric that was saved with --lower-is-better.
-        anchor: The anchor's run, unless this save is the anchor.
+        anchors: The anchor's run, unless this save is the anchor, and then those of the others.
         edits_applied: The caller has left out the suite's edits, and asks nothing of the anchor.
     """
 
     save: Saved
     digests: Digests
     doubts: Sequence[SavedDoubt] = ()
+    options: Mapping[str, Any]
     less_is_better: str | None = None
-    anchor: Run | None = None
+    anchors: tuple["SavedRun", ...] = ()
     edits_applied: bool = False
 
 

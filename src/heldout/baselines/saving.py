@@ -5,14 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from heldout.baselines import doubts, edits, noise, store
+from heldout.baselines import doubts, drift, edits, noise, store
 from heldout.baselines.changes import SuiteChanges, digests_of
-from heldout.baselines.save import SCHEMA, EncodedColumn, RunFacts, Save, ScoringOptions, as_saved
+from heldout.baselines.save import (
+    SCHEMA,
+    SCORING,
+    EncodedColumn,
+    RunFacts,
+    Save,
+    ScoringOptions,
+    as_saved,
+)
 from heldout.baselines.snapshot import fold_save
 from heldout.core import options
 from heldout.core.findings import Finding, Refusal
@@ -39,6 +48,7 @@ class SaveResult(Struct, frozen=True, kw_only=True):
     save: str
     path: str
     anchor: bool
+    rose: bool  # It became the anchor by being better than the last.
     cases: int
     runs: int
     rate: bool
@@ -79,7 +89,8 @@ def save(
         schema=SCHEMA,
         saved_at=baseline.next_time().isoformat(timespec="microseconds"),
         commit=repository.commit(Path.cwd()),
-        anchor=None if anchor else baseline.current_anchor(),
+        anchor=None,
+        options=_options(files, loaded),
         runs=len(runs),
         facts=_facts(scored, loaded, metrics),
         scoring=ScoringOptions.of(metric if has_main else None, policy),
@@ -92,25 +103,40 @@ def save(
         digests=edits.pack(_digests(loaded), ids),
         doubts=list(dict.fromkeys(doubt for doubt, _, _ in doubts.collect(scored))),
     )
-    findings, found = [*loaded.findings, *scored.findings], None
+    findings, found, snapshot = [*loaded.findings, *scored.findings], None, None
     if made.scoring.metric:
         snapshot = fold_save(made, made.scoring.metric, main.metric, set(ids))
         found = noise.summarise(snapshot.flakiness(), policy.alpha)
         findings += [Finding("holes", trials=snapshot.holes)] if snapshot.holes else []
     if not made.digests:
         findings.append(Finding("edits_unseen"))
-    entry = baseline.add(made, moves_anchor=anchor)
+    if baseline.entries and not anchor:
+        known = len(baseline.entries[-1].read()[0].ids)
+        if 2 * len(ids) < known and policy.split in (None, "all"):
+            raise Refusal.of("save_too_small", f"@{baseline.name}", cases=len(ids), known=known)
+        made = drift.with_anchors(made, snapshot, baseline, policy.alpha)
+    has_risen = made.anchor is None and bool(made.other_anchors)
+    entry = baseline.add(made, moves_anchor=anchor or has_risen)
     return SaveResult(
         name=baseline.name,
         save=entry.id,
         path=os.path.relpath(entry.path),
         anchor=made.anchor is None,
+        rose=has_risen,
         cases=len(ids),
         runs=len(runs),
         rate=main.metric.rate,
         noise=found,
         warnings=list(in_words(findings)),
     )
+
+
+def _options(files: Files, loaded: Loaded) -> dict[str, Any]:
+    """Return the options to remember. A function of the user's cannot be stored."""
+    for copied in filter(None, map(as_saved, loaded.runs.values())):
+        return dict(copied.options)
+    stated = {} if loaded.policy.functions else loaded.policy.stated()
+    return files.stated | {name: stated[name] for name in SCORING if stated.get(name)}
 
 
 def _require_distinct(runs: Sequence[Data], files: Files) -> None:

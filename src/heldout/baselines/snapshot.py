@@ -84,9 +84,8 @@ def fold_save(
 def _without_results(save: Save, column: str) -> Save:
     """Return only what decides a save's layout."""
     scores: dict[str, list[float | None]] = {} if save.values(column) is None else {column: []}
-    return structs.replace(
-        save.without_text(), saved_at="", commit=None, anchor=None, scores=scores, digests={}
-    )
+    undated = structs.replace(save, saved_at="", commit=None, anchor=None, other_anchors={})
+    return structs.replace(undated.without_text(), scores=scores, digests={})
 
 
 def _lay_out(save: Save, column: str, allowed: Collection[str]) -> Layout:

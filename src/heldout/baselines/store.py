@@ -1,6 +1,6 @@
 """The folder of saves: a folder a name, and a file a save, which is never changed afterwards.
 
-A file is called TIME-ID.json, or TIME-ID.anchor.json if it moved the anchor. So names alone give
+A file is called TIME-ID.json, or TIME-ID.anchor.json if it became the anchor. So names alone give
 the order, two branches never write the same file, and the id, a digest, shows any damage.
 """
 
@@ -82,6 +82,12 @@ def root() -> Path:
     return (repository.root_of(Path.cwd()) or Path.cwd()) / FOLDER
 
 
+def commits_behind(save: Save) -> int:
+    """Return how many commits have changed the repository since a save was made."""
+    end = _COMMIT.get() or "HEAD"
+    return repository.commits_since(save.commit, end, root().parent, FOLDER) if save.commit else 0
+
+
 def _list_files(folder: Path, pattern: str, commit: str | None) -> list[Path]:
     if commit is None:
         return sorted(folder.glob(pattern))
@@ -128,17 +134,19 @@ class Baseline:
             raise Refusal.of(key, f"@{self.name}", save=save, name=self.name)
         return found[0]
 
-    def anchor_of(self, place: int, save: Save) -> int:
-        """Return the index of a save's anchor. Losing a file must not move it."""
-        if save.anchor and all(entry.id != save.anchor for entry in self.entries):
-            raise Refusal.of("anchor_missing", f"@{self.name}", anchor=save.anchor)
-        return max((n for n in range(place + 1) if self.entries[n].moves_anchor), default=0)
+    def anchor_place(self, id: str) -> int:
+        """Return the index of an anchor. Losing its file must not move it."""
+        for place in (n for n, entry in enumerate(self.entries) if entry.id == id):
+            return place
+        raise Refusal.of("anchor_missing", f"@{self.name}", anchor=id)
 
-    def current_anchor(self) -> str | None:
-        """Return the id of the latest save's anchor, if there is a save."""
-        if not self.entries:
-            return None
-        return self.entries[self.anchor_of(len(self.entries) - 1, self.entries[-1].read()[0])].id
+    def anchor_of(self, place: int, save: Save) -> int:
+        """Return the index of the anchor that a save names, or of a later one from a merge."""
+        if not save.anchor and place and not self.entries[place].moves_anchor:
+            # It was the first save of a branch, and a merge put others before it.
+            return self.anchor_of(place - 1, self.entries[place - 1].read()[0])
+        moved = (n for n in range(place + 1) if self.entries[n].moves_anchor)
+        return max([self.anchor_place(save.anchor) if save.anchor else 0, *moved])
 
     def next_time(self) -> datetime:
         """Return now, or just after the latest save if another machine's clock was ahead."""

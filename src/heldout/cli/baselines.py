@@ -14,6 +14,8 @@ from heldout.core.policy import Measurement
 from heldout.report import history as history_report
 from heldout.storage.files import write_all
 
+_ROSE = " It is shown to be better than the anchor, and takes its place."
+
 baseline = App(
     name="baseline",
     help="Save results under a name, to compare with as @NAME, and follow them over time.\n\n"
@@ -43,7 +45,7 @@ def save(
         runs: Result files or folders. Several are repeats of one system.
         cases: The suite, so that later edits to its cases are noticed.
         labels: A judge's grades of this run, as the baseline. May repeat.
-        anchor: Measure drift from this save on. Default: only for the first save.
+        anchor: Accept all losses so far, and measure drift from this save on.
         include_text: Also keep the outputs, to show them or to grade them again.
         format: What to print.
     """
@@ -56,7 +58,7 @@ def save(
     runs_of = f" from {kept.runs} runs" if kept.runs > 1 else ""
     lines = [
         f"Saved {phrases.count(kept.cases, 'case')}{runs_of} as @{kept.name} (save {kept.save})."
-        + " It is the anchor." * kept.anchor
+        + (_ROSE if kept.rose else " It is the anchor." * kept.anchor)
     ]
     if kept.noise:
         lines.append(f"Two runs of this system {history_report.noise(kept.noise, kept.rate)}.")

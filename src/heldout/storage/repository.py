@@ -100,6 +100,14 @@ def commit(folder: Path) -> str | None:
     return head.decode().strip() if head else None
 
 
+def commits_since(start: str, end: str, root: Path, ignored: str) -> int:
+    """Return how many commits up to `end` changed anything outside a folder, or 0 if unknown."""
+    span = f"{start}..{end}"
+    return int(
+        _ask(root, "rev-list", "--count", "--end-of-options", span, "--", f":!{ignored}") or 0
+    )
+
+
 def _read_ref(ref: str, root: Path, *arguments: str) -> bytes:
     try:
         return git(root, "--literal-pathspecs", *arguments)

@@ -1,0 +1,123 @@
+"""One save against another: how far it has drifted, and which saves are anchors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+import numpy as np
+from msgspec import structs
+
+from heldout.baselines import anchor, edits
+from heldout.baselines.save import Save
+from heldout.baselines.snapshot import Snapshot, fold_save
+from heldout.baselines.store import Baseline
+from heldout.core.findings import Refusal
+from heldout.core.policy import Policy
+from heldout.core.report import Drift
+from heldout.engine.decision import decide
+from heldout.engine.measure import Context, score_runs
+from heldout.engine.paired import Arm, Evidence, Paired
+from heldout.schema import names
+from heldout.schema.run import GRADED_OUTPUTS, Run
+from heldout.stats.base import Ints
+
+_MOST_UNANCHORED = 0.2  # The share of a save's cases that may be in no anchor.
+
+
+@dataclass
+class Matcher:
+    """Says what two saves have in common. Most pairs are like the last, so it remembers."""
+
+    column: str
+    _alike: dict[bytes, bool] = field(default_factory=dict)
+    _last: tuple[object, tuple[Ints, Ints]] | None = None
+
+    def shared(self, earlier: Snapshot, later: Snapshot) -> tuple[Ints, Ints]:
+        """Return where each has the inputs that both have, unedited."""
+        asked = [(each.layout.ids, each.save.ids, each.save.digests) for each in (earlier, later)]
+        if self._last is None or self._last[0] != asked:
+            ids, place = later.layout.ids, {case: n for n, case in enumerate(earlier.layout.ids)}
+            digests = earlier.save.digests_by_id(), later.save.digests_by_id()
+            edited = edits.find_edited(*digests, place.keys() & ids).ids
+            found = np.array([-1 if c in edited else place.get(c, -1) for c in ids], np.int64)
+            self._last = asked, (found[found >= 0], np.flatnonzero(found >= 0))
+        return self._last[1]
+
+    def graded_alike(self, first: Save, second: Save) -> bool:
+        """Return whether the engine would compare their scores, with trials combined one way."""
+        if (first.facts.aggregate or "mean") != (second.facts.aggregate or "mean"):
+            return False
+        saves = [each.without_text(*names.CONTRACT) for each in (first, second)]
+        stated = [
+            (s.facts.graders, s.facts.tasks, s.graded, {k: v.values for k, v in s.fields.items()})
+            for s in saves
+        ]
+        if stated[0] == stated[1]:
+            return True
+        if (key := msgspec.json.encode(stated)) not in self._alike:
+            runs = {"baseline": run_of(saves[0], self.column)}
+            runs["candidate"] = run_of(saves[1], self.column)
+            policy = Policy(metric=metric_name(second, self.column), trials="mean", split="all")
+            try:
+                self._alike[key] = bool(score_runs(runs, Context(), policy))
+            except Refusal:
+                self._alike[key] = False
+        return self._alike[key]
+
+
+def run_of(save: Save, column: str) -> Run:
+    """Return the save as a run with this one metric."""
+    scores = {} if (values := save.values(column)) is None else {column: values}
+    table = structs.replace(save, scores=scores).table("the save", "")
+    return Run(table, table.rows, is_saved=True, graded=save.graded)
+
+
+def metric_name(save: Save, column: str) -> str:
+    return save.graded.name if save.graded and save.graded.column == column else column
+
+
+def measure_drift(
+    first: Snapshot, own: Snapshot, matcher: Matcher, step: int, alpha: float
+) -> Drift:
+    """Return the drift as the regression gate finds it, but with the interval at alpha itself."""
+    before, after = matcher.shared(first, own)
+    metric, arm = own.scores.metric, Arm(own.arm.scores)
+    sample = Paired(metric, arm, arm, own.clusters, weighting=own.layout.weights).take(after)
+    sample = replace(sample, before=Arm(first.arm.scores[before]), whole_range=None)
+    policy = Policy(gate="regression", higher_is_better=not metric.lower_is_better, alpha=alpha)
+    made = decide(Evidence(primary=sample), anchor.anchor_policy(policy, step))
+    return anchor.drift_of(replace(made, assessed=replace(made.assessed, alpha=alpha)))
+
+
+def with_anchors(made: Save, own: Snapshot | None, baseline: Baseline, alpha: float) -> Save:
+    """Return a baseline's next save with its anchors. `own` is the save on its main metric.
+
+    A save that is shown to be better becomes the anchor. The earlier one stays in force, since a
+    gain in the main metric must not excuse what a guard or a slice has lost.
+    """
+    entries, place = baseline.entries, len(baseline.entries) - 1
+    latest, _ = entries[place].read()
+    at = baseline.anchor_of(place, latest)
+    first, id, step = entries[at].read()[0], entries[at].id, place - at + 1
+    inherited = (latest if latest.anchor == id else first).other_anchors
+    others = {other: steps + 1 for other, steps in inherited.items()}
+    held = [first, *(entries[baseline.anchor_place(other)].read()[0] for other in others)]
+    if at != place and _covers_more(latest, held):
+        others[entries[place].id] = 2
+    if own and (column := made.scoring.metric):
+        matcher, old = Matcher(column), fold_save(first, column, own.scores.metric, set(made.ids))
+        # The save is better if going back to the anchor would be a drift.
+        is_alike = matcher.graded_alike(first, made)
+        if is_alike and measure_drift(own, old, matcher, step, alpha).verdict == "fail":
+            return structs.replace(made, other_anchors={id: step + 1} | others)
+    return structs.replace(made, anchor=id, other_anchors=others)
+
+
+def _covers_more(save: Save, anchors: Sequence[Save]) -> bool:
+    """Return whether a save has a metric, outputs or many cases that no anchor has."""
+    cases, measures = set(save.ids), {*save.scores, *save.fields.keys() & GRADED_OUTPUTS}
+    for each in anchors:
+        shared = cases & set(each.ids)
+        cases -= shared - edits.find_edited(each.digests_by_id(), save.digests_by_id(), shared).ids
+        measures -= {*each.scores, *each.fields}
+    return bool(measures) or len(cases) > _MOST_UNANCHORED * len(save.ids)
