@@ -181,3 +181,21 @@ def test_an_inspect_log_has_its_choices_and_its_messages():
     detail = first("baseline.json", "candidate.json", metric="match").detail
     assert detail.messages == (Message("system", "Pick."), Message("user", "?"))
     assert detail.choices == ("A) Paris", "B) Rome")
+
+
+@pytest.mark.parametrize("name", ["reason", "judge_explanation", "Tone Rationale"])
+def test_a_graders_reason_is_kept_with_its_trial(name):
+    old, new = ([{"id": "a", "tone": score, name: f"gave {score}"}] for score in (1, 0))
+    detail = first(old, new, metric="tone", higher_is_better=True).detail
+    assert (detail.baseline[0].reason, detail.candidate[0].reason) == ("gave 1", "gave 0")
+
+
+def test_an_explanation_that_both_arms_share_is_no_graders_reason():
+    old, new = (run_of([score], text=["x"], explanation=["2 + 2 = 4"]) for score in (1, 0))
+    assert first(old, new).detail is None
+
+
+def test_tied_cases_are_counted_once_however_many_guards_they_count_against():
+    old = run_of([1] * 50, tokens=[100] * 50, cost=[1] * 50)
+    new = run_of([0] * 10 + [1] * 40, tokens=[300] * 45 + [100] * 5, cost=[9] * 30 + [1] * 20)
+    assert compare(old, new, guard=["tokens:10%", "cost:10%"]).guard_ties == 35

@@ -115,7 +115,7 @@ def with_text_of(report, cycle):
     def build(text, times=1):
         notes = (f.Note("note", text),) * (1 + times)
         change = f.Change(text, "loss", 1.0, 0.0, "scored", "scored", {text: text}, *[text] * 4)
-        trials = (c.Trial("scored", 0.0, text, text, text),) * (1 + times)
+        trials = (c.Trial("scored", 0.0, text, text, text, text),) * (1 + times)
         documents = (c.Document(text, 1, None, 2.0),) * times
         detail = c.Detail((c.Message(text, text),), (text,), text, trials, trials, documents)
         told = replace(change, guards={text: (1.0, 2.0)}, detail=detail)
@@ -136,6 +136,7 @@ def with_text_of(report, cycle):
             cycle=replace(
                 cycle.cycle, name=text, hypothesis=text, expected_failures=(text,) * times
             ),
+            hotspots=(f.Hotspot(kind="field", field=text, value=text, losses=3, of=4),) * times,
             changes=(told, change) * times,
             provenance=Provenance(*[Origin(*[text] * 5, {text: text})] * 2),
             policy={"gate": text},

@@ -1,12 +1,15 @@
 """The HTML report in headless Chromium. Only files that these tests write are opened."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from heldout import compare
+from heldout.core.report import History, Point
 from heldout.report import draw
+from heldout.report.html import draw_history
 from support import pair_of, run_of
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -206,3 +209,104 @@ def test_a_notebook_cell_holds_a_working_page(visit):
     frame = visit(compare(*pair_of(30, 10, 0))._repr_html_()).frame_locator("iframe")
     frame.get_by_label("Search").fill("q007")
     assert listed(frame) == ["q007"]
+
+
+def test_the_header_has_the_decision_and_the_next_step(visit, cycle):
+    page = visit(cycle)
+    assert page.inner_text("h1 .label") == "FAIL: ROLL BACK"
+    assert page.inner_text("header .next").startswith("Next: Roll back")
+
+
+def test_a_reason_is_beside_its_output_and_is_searched(visit):
+    old = run_of([1, 1], text=["a", "b"], reason=["fine"] * 2)
+    new = run_of([0, 0], text=["c", "d"], reason=["rude", "too long"])
+    page = visit(compare(old, new, include_text=True))
+    page.get_by_label("Search").fill("rude")
+    arms = page.locator(".outputs > div").all()
+    assert [arm.locator(".text").all_inner_texts() for arm in arms] == [
+        ["a", "fine"],
+        ["c", "rude"],
+    ]
+
+
+@pytest.mark.parametrize(("field", "name"), [("expected", "class c"), ("desk", "desk = c")])
+def test_a_collapsed_group_leads_a_pass_and_a_click_shows_it(visit, field, name):
+    groups = {field: ["a"] * 100 + ["b"] * 100 + ["c"] * 16}
+    old, new = (
+        run_of([0, 1] * 100 + [1, 1, 1, 0] * 4, **groups),
+        run_of([1] * 200 + [0] * 16, **groups),
+    )
+    page = visit(compare(old, new, include_text=True))
+    assert re.search(f"(?s)PASS.*{name}.* 75.0% to 0.0% .not tested", page.inner_text(".verdict"))
+    page.get_by_role("button", name=name).click()
+    assert len(listed(page)) == 12
+
+
+def test_the_page_counts_the_tied_cases_that_it_does_not_list(visit):
+    old, new = (run_of([1] * 469, tokens=[tokens] * 469) for tokens in (100, 181))
+    assert "25 of 469 cases" in visit(compare(old, new, guard="tokens:10%")).inner_text("#changes")
+
+
+def test_a_search_for_an_id_finds_that_case_first(visit):
+    def rows(score):
+        return [{"id": name, "score": score, "input": "see q9"} for name in ("a", "aq9", "q9")]
+
+    page = visit(compare(rows(1), rows(0), include_text=True))
+    page.get_by_label("Search").fill("Q9")
+    assert listed(page) == ["q9", "aq9", "a"]
+
+
+def test_a_text_that_is_cut_short_says_so(visit):
+    old, new = run_of([1], text=["short"]), run_of([0], text=["word " * 130])
+    page = visit(compare(old, new, include_text=True))
+    button, text = page.get_by_role("button", name="Show the rest"), page.locator(".text").last
+    assert button.count() == 0
+    page.set_viewport_size({"width": 320, "height": 700})
+    button.wait_for()
+    assert text.evaluate("text => text.scrollHeight > text.clientHeight")
+    button.click()
+    assert text.evaluate("text => text.scrollHeight === text.clientHeight") and not button.count()
+
+
+def test_slash_works_after_a_pick_and_back_keeps_the_place(visit, crowded):
+    page = visit(crowded)
+    page.get_by_role("table", name="Slices").get_by_role("button", name="bees").click()
+    page.keyboard.press("/")
+    assert page.evaluate("document.activeElement.id") == "search"
+    page.click("#more")
+    page.locator(".case").nth(80).scroll_into_view_if_needed()
+    cases, top = listed(page), page.evaluate("scrollY")
+    visit("<!doctype html><title>Elsewhere</title>")
+    page.go_back()
+    visit.opened.append(page.url)
+    page.wait_for_function("top => Math.abs(scrollY - top) < 2", arg=top)
+    assert listed(page) == cases and len(cases) == 125
+
+
+def test_filters_go_by_data_and_not_by_text(visit):
+    old, new = run_of([1], text=["ok"]), run_of([0], text=['<article class="case improved">'])
+    page = visit(compare(old, new, include_text=True))
+    page.select_option("#direction", "improved")
+    assert listed(page) == []
+
+
+def test_a_history_has_dates_and_a_cost_rises(visit):
+    blank = dict.fromkeys(("commit", "model", "lower", "upper", "drift"))
+    saves = tuple(
+        Point(
+            save=f"s{n}",
+            saved_at=f"2026-0{n}-01T09:00",
+            anchor=n == 1,
+            n=9,
+            holes=0,
+            score=n,
+            **blank,
+        )
+        for n in range(1, 6)
+    )
+    none = {"noise": None, "noise_save": None, "flaky": (), "never_passed": (), "warnings": ()}
+    about = {"name": "m", "metric": "cost", "rate": False, "lower_is_better": True, "alpha": 0.05}
+    page = visit(draw_history(History(**about, anchor="s1", drop_began="s3", saves=saves, **none)))
+    dates = page.locator(".dates text").all_text_contents()
+    assert dates == ["2026-01-01", "2026-03-01", "2026-05-01"]
+    assert "rise began" in page.inner_text("main") and "drop" not in page.inner_text("main")

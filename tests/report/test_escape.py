@@ -57,7 +57,7 @@ def test_ordinary_names_are_left_alone():
 def test_markdown_fits_a_github_comment(with_text_of, letter):
     drawn = draw(with_text_of(letter * 700, times=55), "markdown")
     assert len(drawn.encode()) <= 60_000
-    assert "FAIL." in drawn and "roll back" in drawn
+    assert "FAIL: roll back." in drawn
 
 
 def test_junit_stays_well_formed(hostile):

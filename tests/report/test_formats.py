@@ -7,9 +7,12 @@ import junitparser
 import pytest
 from msgspec.structs import replace
 
-from heldout import compare
+from heldout import compare, rank
+from heldout.core.findings import Finding
 from heldout.core.options import RunInfo
+from heldout.core.report import Note
 from heldout.report import draw
+from heldout.report.next_step import advise
 from heldout.report.plot import Axis
 from heldout.report.tables import Span
 from support import FIXTURES, pair_of, refused, run_of, write_jsonl
@@ -106,7 +109,7 @@ def test_a_thousand_slices_lead_with_those_that_matter(report, format):
 
 def test_the_page_says_how_many_of_the_changes_it_lists():
     page = draw(compare(*pair_of(700, 600, 0)), "html")
-    assert page.count("<article") == 1000
+    assert page.count("<h3 data-text>") == 1000
     assert "600 regressions and 700 improvements" in page
     assert "listed and searched: 500 regressions and 500 improvements" in page
 
@@ -158,7 +161,7 @@ def test_a_comment_shows_the_worst_regressions_only_on_request():
     comment = compare(old, new, include_text=True).to_markdown().partition("<details>")[0]
     assert re.findall(r"ask (\d)", comment) == list("76543")
     assert len(re.findall("start x+ ... x+ end", comment)) == 5
-    assert "ask" not in compare(old, new).to_markdown()
+    assert not re.search(r"ask \d", compare(old, new).to_markdown())
 
 
 @pytest.mark.parametrize("format", SUFFIXES)
@@ -255,3 +258,59 @@ def test_junit_fails_only_the_suites_that_stop_a_pass(several):
         "gone": ["Failure"],
         "code": ["Failure"],
     }
+
+
+@pytest.mark.parametrize(
+    ("counts", "options", "step"),
+    [
+        ((20, 0, 60), {}, "adopt"),
+        ((0, 0, 200), {"gate": "no_worse", "margin": 0.05}, "merge"),
+        ((0, 20, 60), {}, "mend"),
+        ((5, 3, 60), {}, "more_cases"),
+        ((20, 0, 60), {"trained_on": ["nobody"]}, "settle"),
+    ],
+)
+def test_one_next_step_follows_the_verdict_and_names_no_option(counts, options, step):
+    report, expected = compare(*pair_of(*counts), **options), Finding(f"next.{step}").message
+    assert advise(report) == expected
+    assert not re.search("--|=|margin|accept|alpha", expected)
+    assert all(shown(report, format).count(expected) == 1 for format in SUFFIXES)
+
+
+def test_only_a_pass_on_unseen_cases_says_to_ship(report, cycle, not_passed):
+    tuned = replace(report, verdict="pass", split="optimize")
+    steps = {"confirm": tuned, "rollback": cycle, "open_cycle": not_passed}
+    steps["ship"] = replace(not_passed, verdict="pass")
+    steps["remedy"] = replace(report, verdict="insufficient", reasons=(Note("all_zero", ""),))
+    for step, result in steps.items():
+        assert advise(result) == Finding(f"next.{step}").message
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_a_relative_guard_fails_in_its_own_terms(format):
+    old, new = run_of([1] * 200, tokens=[45] * 200), run_of([1] * 200, tokens=[81, 82] * 100)
+    assert "rose by about 81.1%, beyond the margin of 10%" in shown(
+        compare(old, new, guard="tokens:10%"), format
+    )
+
+
+@pytest.mark.parametrize("format", SUFFIXES)
+def test_a_reason_stands_beside_its_output_only_on_request(format):
+    old = run_of([1] * 30, text=["yes"] * 30, reason=["cites the policy"] * 30)
+    new = run_of([0] + [1] * 29, text=["no"] * 30, reason=["invents a refund"] * 30)
+    told = shown(compare(old, new, include_text=True), format)
+    assert re.search("(?s)yes.*cites the policy.*no.*invents a refund", told)
+    assert "refund" not in shown(compare(old, new), format)
+
+
+def test_many_leaders_get_a_short_headline():
+    runs = {f"results/nightly/prompt-variant-{n}": run_of([1, 0] * 20) for n in range(6)}
+    headline, names = draw(rank(runs), "text").splitlines()[:2]
+    assert len(headline) < 90 and "5 others" in headline
+    assert all(name in names for name in runs)
+
+
+def test_a_page_under_a_seal_does_not_claim_to_count_every_case(report):
+    sealed = replace(report, split="optimize", selection={"total": 40, "evaluated": 40})
+    page = shown(sealed, "html")
+    assert "held-out cases are not counted" in page and not re.search("in all|none left", page)

@@ -213,13 +213,17 @@ Direction = Literal["win", "loss", "tie"]
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
-    """One try at a case. `answer` is what was taken from the output to be graded; "" is nothing."""
+    """One try at a case. `answer` is what was taken from the output to be graded; "" is nothing.
+
+    `reason` is what the grader said of it.
+    """
 
     outcome: Outcome
     score: float | None = None
     trial: str | None = None
     output: str | None = None
     answer: str | None = None
+    reason: str | None = None
 
 
 class Message(Struct, frozen=True):
@@ -274,6 +278,28 @@ class Change(Struct, frozen=True, omit_defaults=True):
     candidate_output: str | None = None
     guards: dict[str, tuple[float, float]] = {}
     detail: Detail | None = None
+
+
+HotspotKind = Literal["field", "class", "hole", "error", "answer"]
+
+
+class Hotspot(Struct, frozen=True, kw_only=True):
+    """Something that `losses` of `of` regressions have in common. It is not tested.
+
+    `value` is that of a `field`, an expected `class`, or the candidate's kind of `hole`: `n` cases
+    have it, and `baseline` and `candidate` are their plain means. A candidate's `error` or new
+    `answer` comes only with text, and is counted among the listed regressions.
+    """
+
+    kind: HotspotKind
+    field: str | None = None
+    value: str
+    losses: int
+    of: int
+    wins: int | None = None
+    n: int | None = None
+    baseline: float | None = None
+    candidate: float | None = None
 
 
 SCHEMA: Final = "heldout-report/v1"
@@ -480,7 +506,9 @@ class ReportData(Struct, frozen=True, kw_only=True):
     `evaluated`. `inputs` names the files as they were given and is not part of `id`. `changes`
     lists a limited number of changed cases, regressions first, and never a sealed one;
     `guard_cases` the worst others of a guard that did not pass; and `more_changes`, with text only,
-    the further ones that the page searches. A look that leaves its cycle open has no figures.
+    the further ones that the page searches. `guard_ties` counts the cases with an unchanged score
+    that count against such a guard, listed or not. A look that leaves its cycle open has no
+    figures.
     """
 
     schema: Literal["heldout-report/v1"] = SCHEMA
@@ -525,6 +553,8 @@ class ReportData(Struct, frozen=True, kw_only=True):
     evaluator: Evaluator
     inputs: dict[str, Any] = {}
     provenance: Provenance | None = None
+    hotspots: tuple[Hotspot, ...] = ()
+    guard_ties: int = 0
     changes: tuple[Change, ...] = ()
     guard_cases: tuple[Change, ...] = ()
     more_changes: tuple[Change, ...] = ()

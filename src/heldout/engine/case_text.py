@@ -107,6 +107,7 @@ class _Row:
     score: float
     trial: str | None
     ranking: list[str] | None
+    reason: str | None
     answer: str | None = None
 
     @cached_property
@@ -258,6 +259,7 @@ class Texts:
             scoring.main.values[index].tolist(),
             cells.as_ids(arm.rows["trial"]) if "trial" in arm.rows.columns else blank,
             rankings,
+            _reasons(arm.rows, scoring.main.metric.name),
         )
 
     def _told(self, change: Change, case: _Case, once: bool) -> Change:
@@ -277,6 +279,9 @@ class Texts:
         options = _first([shown.get("choices"), *_usual(case.cells, case_fields.CHOICES)])
         expected = [case.cells.get("expected"), case.cells.get("oracle")]
         trials = [self._trials(case, side) for side in (0, 1)]
+        if change.direction != "tie" and len({t.reason for arm in trials for t in arm}) == 1:
+            # One text for different scores is about the case, and no grader's reason.
+            trials = [[replace(trial, reason=None) for trial in arm] for arm in trials]
         plain = [self._cut(_joined(row.output for row in rows)) for rows in own]
         if all(map(_says_no_more, trials, plain)) and case.grades is None:
             trials = [[], []]
@@ -353,6 +358,7 @@ class Texts:
             row.trial,
             self._cut(_readable(output)),
             self._cut(_first([row.answer, logged])),
+            None if self._graded else self._cut(row.reason or row.shown.get("reason")),
         )
 
     def _cut(self, value: object) -> str | None:
@@ -365,6 +371,12 @@ class Texts:
 
 def _text(row: _Row) -> str | None:
     return cells.text_of(row.cells.get("text"))
+
+
+def _reasons(rows: pl.DataFrame, metric: str) -> list[str | None]:
+    found = (columns.lookup(rows, name) for name in case_fields.reasons(metric))
+    column = _first(each for each in found if each is not None and each.dtype == pl.String)
+    return [None] * rows.height if column is None else cells.as_ids(column).to_list()
 
 
 def _usual(row: dict[str, Any], usual: Iterable[str]) -> list[Any]:
@@ -382,4 +394,4 @@ def _readable(value: object) -> object:
 
 
 def _says_no_more(trials: Sequence[Trial], plain: str | None) -> bool:
-    return [(trial.output, trial.answer) for trial in trials] == [(plain, None)]
+    return [(t.output, t.answer, t.reason) for t in trials] == [(plain, None, None)]

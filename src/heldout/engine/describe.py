@@ -106,7 +106,6 @@ def describe(
     holes, outcomes = zip(*counted, strict=True)
     rows = _rows(units, evidence.primary, list(outcomes), policy)
     listing = None if sealed else Listing(measured, decision, rows)
-    changes, guard_cases, more = listing.listed(with_text=with_text) if listing else ((), (), ())
     reasons = tuple(explanation.reasons(decision))
     told = [reason.params.get("cause") for reason in reasons]
     found = (*measured.findings, *_headlines(inputs, measured, primary, policy))
@@ -142,9 +141,7 @@ def describe(
         provenance=None
         if sealed
         else provenance(inputs.baseline, inputs.candidate, primary.metric),
-        changes=changes,
-        guard_cases=guard_cases,
-        more_changes=more,
+        **(listing.report_fields(with_text=with_text) if listing else {}),
         **added,
     )
     return Evaluation(report, decision, rows, reasons, warnings, listing)

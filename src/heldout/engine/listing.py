@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -11,7 +11,8 @@ import polars as pl
 from msgspec.structs import replace
 
 from heldout.core.checks import CoPrimary, Guard
-from heldout.core.report import Change, Direction
+from heldout.core.report import Change, Direction, Hotspot
+from heldout.engine import hotspots
 from heldout.engine.decision import Decision
 from heldout.engine.measure import Scored
 from heldout.engine.pairing import Measured
@@ -27,8 +28,6 @@ _MOST_BYTES = 24 << 20  # Of the further changes: a larger page is slow to open.
 _STEP = 500
 _SCORES = 6  # The columns of `rows` before the fields.
 
-Changes = tuple[Change, ...]
-
 
 @dataclass(frozen=True)
 class Listing:
@@ -38,19 +37,27 @@ class Listing:
     decision: Decision
     rows: pl.DataFrame
 
-    def listed(self, *, with_text: bool) -> tuple[Changes, Changes, Changes]:
-        """A report's `changes`, `guard_cases` and `more_changes`."""
+    def report_fields(self, *, with_text: bool) -> dict[str, Any]:
+        """Return the fields of a report that tell of single cases, which a sealed one lacks."""
         losses = np.union1d(_least(self._gains, MOST_LISTED), self._of_slices())
         first = np.concatenate([self._in_order(losses), _least(-self._gains, MOST_LISTED)])
         changes = self._at(first)
         taken = {change.id for change in changes}
         worst = (case for guard in self._guards.values() for case in _worst_ids(guard))
         guarded = self._named([case for case in dict.fromkeys(worst) if case not in taken])
-        if not with_text:
-            return tuple(changes), tuple(guarded), ()
         taken.update(change.id for change in guarded)
-        texts = self._texts
-        return texts.add(changes), texts.add(guarded), tuple(self._further(taken))
+        spots, more = [spot for spot, _ in self._hotspots], []
+        if with_text:
+            changes, guarded = (list(self._texts.add(some)) for some in (changes, guarded))
+            more = list(self._further(taken))
+            spots += hotspots.by_output([*changes, *guarded, *more])
+        return {
+            "hotspots": tuple(spots),
+            "guard_ties": self._count_guard_ties(),
+            "changes": tuple(changes),
+            "guard_cases": tuple(guarded),
+            "more_changes": tuple(more),
+        }
 
     def case(self, name: str) -> Change | None:
         """Any selected case, changed or not, with nothing left out of its texts."""
@@ -76,11 +83,21 @@ class Listing:
     def _gains(self) -> Floats:
         return self.rows["gain"].to_numpy()
 
+    @cached_property
+    def _hotspots(self) -> list[tuple[Hotspot, pl.Series]]:
+        return hotspots.by_field(self.measured.units, self.rows)
+
+    def _count_guard_ties(self) -> int:
+        if not self._guards:
+            return 0
+        against = pl.concat(guard.select("id") for guard in self._guards.values()).unique()
+        return against.join(self.rows.filter(pl.col("gain") != 0), "id", "anti").height
+
     def _in_order(self, index: Ints) -> Ints:
         return index[np.argsort(self._gains[index], kind="stable")]
 
     def _of_slices(self) -> Ints:
-        """The largest regressions of each slice that stands in the way of a pass."""
+        """The largest regressions of each hotspot, and of each slice that stops a pass."""
         failing = {result.subject for result in self.decision.results if result.reasons}
         failing = {key for key in failing if isinstance(key, tuple)}
         found = [np.zeros(0, dtype=np.int64)]
@@ -89,6 +106,9 @@ class Listing:
             for value, members in zip(grouping.values, grouping.members(), strict=True):
                 if (name, value) in failing:
                     found.append(members[_least(self._gains[members], share)])
+        for _, has in self._hotspots:
+            members = has.arg_true().to_numpy()
+            found.append(members[_least(self._gains[members], _OF_EACH_CHECK)])
         return np.concatenate(found)
 
     @cached_property
@@ -123,10 +143,12 @@ class Listing:
 
     def _at(self, index: Ints) -> list[Change]:
         found, names = [], self.rows.columns[_SCORES:]
-        for row in self.rows[index].iter_rows():
+        spots = [(spot, has.gather(index)) for spot, has in self._hotspots]
+        for place, row in enumerate(self.rows[index].iter_rows()):
             case, baseline, candidate, gain, before, after, *values = row
             fields = zip(names, values, strict=True)
             given = {name: value for name, value in fields if value is not None}
+            given |= {spot.field: spot.value for spot, has in spots if spot.field and has[place]}
             direction: Direction = "tie" if not gain else "win" if gain > 0 else "loss"
             found.append(Change(case, direction, baseline, candidate, before, after, given))
         return self._marked(found)

@@ -54,7 +54,8 @@ def without_text(result: _Result) -> _Result:
         tuple(replace(change, **blank) for change in listed)
         for listed in (result.changes, result.guard_cases)
     )
-    return replace(result, changes=changes, guard_cases=guarded, more_changes=())
+    spots = tuple(spot for spot in result.hotspots if spot.kind not in ("error", "answer"))
+    return replace(result, hotspots=spots, changes=changes, guard_cases=guarded, more_changes=())
 
 
 def draw(result: Result, format: Format) -> str:

@@ -35,6 +35,7 @@ class Attempt:
     output: str | None
     answer: str | None = None
     failed: bool = False
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,10 +104,12 @@ class ListedCase:
             brief = [each for each in arm.attempts[:most] if each.failed] or arm.attempts[:1]
             for attempt in (shown := arm.attempts if most is None else brief):
                 said = [f"[{attempt.title}]" if attempt.title else None, attempt.output]
-                if any(said):
-                    yield arm.role, " ".join(filter(None, said))
+                if any(said) or attempt.reason:
+                    yield arm.role, " ".join(filter(None, said)) or arm.score
                 if attempt.answer is not None:
                     yield "extracted", attempt.answer or "(nothing)"
+                if attempt.reason:
+                    yield "reason", attempt.reason
             others = ", ".join(each.title for each in arm.attempts[len(shown) :])
             if rest := "; ".join(filter(None, (others, arm.note))):
                 yield "also", rest
@@ -170,11 +173,13 @@ class CaseWriter:
         self._guards: Mapping[str, Estimate] = {each.metric: each for each in others}
         self._sliced = dict.fromkeys((part.field for part in report.slices), _NO_VALUE)
         self._flaky, self._broken = set(report.flaky or ()), set(report.broken or ())
+        self._classes = {spot.value for spot in report.hotspots if spot.kind == "class"}
 
     def case(self, change: Change) -> ListedCase:
         detail = change.detail or Detail()
         fields = self._sliced | change.fields if change.baseline is not None else change.fields
         kind = ["flaky"] * (change.id in self._flaky) + ["broken"] * (change.id in self._broken)
+        kind += [f"class {change.expected}"] * (change.expected in self._classes)
         return ListedCase(
             id=change.id,
             moved=_MOVES[change.direction],
@@ -205,9 +210,8 @@ class CaseWriter:
             output = getattr(change, f"{role}_output")
             return ListedArm(role, score, [] if output is None else [Attempt("", output)])
         if len(trials) == 1:
-            output, answer = trials[0].output, trials[0].answer
-            shown = [Attempt("", output, answer)] * (output is not None or answer is not None)
-            return ListedArm(role, score, shown)
+            only = Attempt("", trials[0].output, trials[0].answer, reason=trials[0].reason)
+            return ListedArm(role, score, [only] * (only != Attempt("", None)))
         more = detail.left_out.get(role)
         note = f"{phrases.count(more, 'more trial')}, none worse than these" if more else ""
         return ListedArm(role, score, [self._attempt(trial) for trial in trials], note)
@@ -217,7 +221,7 @@ class CaseWriter:
         name = name.replace("trial run ", "run ", 1)  # The repeats of a save.
         score = self._score(trial.score, trial.outcome)
         failed = trial.score is None or score == "fail"
-        return Attempt(f"{name}: {score}", trial.output, trial.answer, failed)
+        return Attempt(f"{name}: {score}", trial.output, trial.answer, failed, trial.reason)
 
 
 def _figure(value: float, measured: Estimate | None) -> str:

@@ -18,6 +18,19 @@ def headline(history: History) -> str:
     return f"@{history.name} has {saves}. Its latest {history.metric} is {level}{way}."
 
 
+def onset(history: History) -> str:
+    """Return the words for the save at which it started to get worse."""
+    return "rise began" if history.lower_is_better else "drop began"
+
+
+def dates(history: History) -> dict[int, str]:
+    """Return the labels of the first, middle and last save, by their place."""
+    last = len(history.saves) - 1
+    times = {n: _origin(history.saves[n])[0] for n in (0, last // 2, last)}
+    is_one_day = times[0][:10] == times[last][:10]
+    return {n: time[11:] if n and is_one_day else time[:10] for n, time in times.items()}
+
+
 def noise(found: Noise, rate: bool) -> str:
     return (
         f"differ on {phrases.percent(found.differ)} of cases, and by up to "
@@ -31,7 +44,8 @@ def remarks(history: History) -> Iterator[str]:
     if drift and began:
         yield (
             f"It has drifted from its anchor by {phrases.change(drift.delta, history.rate)}. The "
-            f"drop began at about save {began.save} ({', '.join(filter(None, _origin(began)))})."
+            f"{onset(history)} at about save {began.save} "
+            f"({', '.join(filter(None, _origin(began)))})."
         )
     elif drift:
         yield "No drift from its anchor is shown."
@@ -65,7 +79,7 @@ def rows(history: History) -> list[Sequence[str]]:
                 low, high = (phrases.signed(end, rate) for end in (drift.lower, drift.upper))
                 since += f" ({low} to {high})"
             marks += ["drifted"] * (drift.verdict == "fail")
-        marks += ["drop began"] * (point.save == history.drop_began)
+        marks += [onset(history)] * (point.save == history.drop_began)
         marks += [phrases.count(point.holes, "hole")] * bool(point.holes)
         score, low, high = (phrases.level(v, rate) for v in (point.score, point.lower, point.upper))
         ends = "" if point.lower is None else f"{low} to {high}"

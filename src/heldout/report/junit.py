@@ -41,6 +41,8 @@ def draw(result: Result) -> str:
     )
     properties = {"verdict": result.verdict, "split": result.split, "id": result.id}
     properties.update(view.systems)
+    if view.decision:
+        properties["decision"] = view.decision
     if result.race:
         properties |= {"leader": result.race.leader, "winner": result.race.winner or ""}
     if result.accepted:
@@ -68,7 +70,8 @@ def _tests(report: ReportData, view: View) -> Iterator[_Test]:
         found = f"{tables.suite_row(suite).status}; {summarize(suite)}"
         yield _Test("suite", suite.name, suite.verdict, found, tables.is_binding(suite))
     for guard in report.guards:
-        yield _Test("guard", guard.guard, guard.verdict, summarize(guard))
+        found = summarize(guard, tables.relative_change(guard))
+        yield _Test("guard", guard.guard, guard.verdict, found)
     for other in report.also:
         yield _Test("also", other.metric, other.verdict, summarize(other))
     for row in map(tables.limit_row, report.limits):

@@ -34,7 +34,11 @@ def _texts(case: ListedCase) -> dict[str, str]:
     return {
         "input": next(said, asked.get("input") or asked.get("baseline input", "")),
         "expected": asked.get("expected", ""),
-        **{f"{a.role} output": (a.attempts and a.attempts[0].output) or "" for a in case.arms},
+        **{
+            f"{arm.role} {part}": (arm.attempts and getattr(arm.attempts[0], part)) or ""
+            for arm in case.arms
+            for part in ("output", "reason")
+        },
     }
 
 
@@ -49,8 +53,11 @@ class _Layout:
 
     def blocks(self, view: View) -> Iterator[str]:
         icon = _ICONS.get(view.verdict, _FAILED)
-        yield f"### {icon}{view.label}. {self._sentence(view.headline)}"
+        decision = view.decision and f": {view.decision}"
+        yield f"### {icon}{view.label}{decision}. {self._sentence(view.headline)}"
         yield self._list([self._sentence(reason) for reason in view.reasons])
+        yield view.next_step and f"**Next:** {self._sentence(view.next_step)}"
+        yield self._sentence(view.hotspot)
         yield self._facts(view.cycle)
         if view.overall:
             yield from self._table(view.overall)

@@ -13,6 +13,7 @@ from heldout.core.report import (
     Estimate,
     Grader,
     GuardResult,
+    Hotspot,
     LimitResult,
     OtherMetric,
     RankedPair,
@@ -96,6 +97,13 @@ _SUITES_NOTE = (
     "Only a suite that fails, is required or has no cases stops a pass. "
     "One that is not shown to be worse may still be worse."
 )
+_HOTSPOTS = {
+    "field": "{1} = {0}",
+    "class": "class {0}",
+    "hole": "no score ({0})",
+    "error": "error: {0}",
+    "answer": "new answer: {0}",
+}
 _WHY = {"behind": "behind the leader", "check": "failed a check"}
 _Check = TypeVar("_Check", bound=Estimate | LimitResult)
 
@@ -146,14 +154,18 @@ def overall(report: ReportData) -> Table | None:
     )
 
 
+def relative_change(guard: GuardResult) -> str:
+    """Return the difference as a share of the baseline, in brackets, if the margin is one too."""
+    if Guard.parse(guard.guard).relative and guard.baseline and guard.delta:
+        return f" ({phrases.signed(guard.delta / abs(guard.baseline), rate=True)}%)"
+    return ""
+
+
 def _guard_row(guard: GuardResult) -> Row:
-    """A margin that is a share of the baseline needs the difference as a share too."""
-    asked, share = Guard.parse(guard.guard), ""
+    asked, share = Guard.parse(guard.guard), relative_change(guard)
     margin = phrases.amount(guard.threshold, guard.rate)
     if asked.relative:
         margin = f"{100 * asked.margin:g}%"
-        if guard.baseline and guard.delta:
-            share = f" ({phrases.signed(guard.delta / abs(guard.baseline), rate=True)}%)"
     name = f"{guard.metric} (may {'rise' if guard.lower_is_better else 'fall'} {margin})"
     return _row(name, guard, guard.verdict, guard.verdict, guard_name(guard.metric), share)
 
@@ -247,6 +259,16 @@ def _untested_row(name: str, e: ClassChange | OtherMetric, rate: bool) -> Row:
     return Row(name, figures, Span(e.delta, None, None, rate, False))
 
 
+def hotspot_row(spot: Hotspot, report: ReportData) -> Row:
+    primary, name = report.primary, _HOTSPOTS[spot.kind].format(spot.value, spot.field)
+    rate = bool(primary and primary.rate) or bool(report.classes)
+    listed = " listed" if primary and spot.of < primary.losses and spot.n is None else ""
+    means = (phrases.level(mean, rate) for mean in (spot.baseline, spot.candidate))
+    group = ("", "", "") if spot.n is None else (f"{spot.n:,}", *means)
+    figures = (f"{spot.losses:,} of {spot.of:,}{listed}", *group)
+    return Row(name, figures, Span(None, None, None, rate, False), picks=name)
+
+
 def _is_no_worse(e: OtherMetric) -> bool:
     return e.delta <= 0 if e.lower_is_better is not False else e.delta >= 0
 
@@ -280,6 +302,14 @@ def of_report(report: ReportData) -> list[Table]:
         _checks("Metrics that must pass too", "also", report.also, _also_row),
         _checks("Guards", "guard", guards, _guard_row, unmeasured),
         _checks("Floors and ceilings", "limit", report.limits, limit_row),
+        Table(
+            title="Where the regressions gather (not tested)",
+            columns=("regressions gather in", "regressions", "n", "baseline", "candidate"),
+            rows=[hotspot_row(spot, report) for spot in report.hotspots],
+            note="Found by searching, with no test and no part in the verdict. The figures are "
+            "plain means of the cases' own scores.",
+            plotted=False,
+        ),
         _checks("Slices", "slice", slices, _slice_row, _SLICES_NOTE + order),
         Table(
             title="Classes whose F1 moved",

@@ -34,6 +34,7 @@ def draw(result: Result) -> str:
     named = _BROKEN_CASES if view.gate and "max_broken" in view.gate.takes else _CASES
     blocks: list[Iterable[str]] = [
         [f"{view.label}. {view.headline}", *view.reasons],
+        filter(None, [view.next_step and f"Next: {view.next_step}", view.hotspot]),
         _facts(view.cycle),
         _facts(evidence),
         *(_table(table) for table in view.tables),

@@ -1,14 +1,14 @@
 """What a report says, in words and rows. Each format only escapes this and lays it out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import astuple
 
-from heldout.core import catalogue, phrases
+from heldout.core import phrases
 from heldout.core.policy import GATES, Gate
 from heldout.core.report import Estimate, Grader, Holes, Origin, Ranking, ReportData, Resampling
-from heldout.report import Result, cases, history, tables
+from heldout.report import Result, cases, history, next_step, tables
 from heldout.report.cases import Fact, ListedCase
 from heldout.report.tables import Table
 
@@ -27,6 +27,8 @@ class View:
 
     Attributes:
         doubts: Which doubts stopped a pass, and which were accepted. They end `reasons` too.
+        decision: Ship, hold or roll back, for a cycle that closed.
+        hotspot: Where the regressions gather most, in a sentence.
         systems: Each arm's file and model, as far as they are known.
         figures: The facts that `overall` also holds. A format shows one or the other.
         facts: The rest of what there is to say about the evidence.
@@ -39,6 +41,9 @@ class View:
     reasons: Sequence[str]
     warnings: Sequence[str]
     doubts: Sequence[str]
+    decision: str = ""
+    next_step: str = ""
+    hotspot: str = ""
     systems: Sequence[Fact] = ()
     cycle: Sequence[Fact] = ()
     metric: str = ""
@@ -50,6 +55,7 @@ class View:
     cases: Sequence[ListedCase] = ()
     wins: int = 0
     losses: int = 0
+    guard_ties: int = 0
     recipe: str
     gate: Gate | None = None
 
@@ -70,23 +76,28 @@ def view_of(result: Result, *, further: bool = False) -> View:
 def _of_report(report: ReportData, further: bool) -> View:
     headline, *reasons = _reasons(report)
     primary, doubts = report.primary, list(_doubts(report))
+    decision = report.generalization.decision if report.generalization else ""
     return View(
         verdict=report.verdict,
         headline=headline,
         reasons=[*reasons, *_scope(report), *doubts],
         doubts=doubts,
         warnings=[warning.message for warning in report.warnings],
+        decision=decision.replace("rollback", "roll back"),
+        next_step=next_step.advise(report),
+        hotspot=_hotspot(report),
         systems=list(_systems(report)),
         cycle=list(_cycle(report)),
         metric=_metric(primary) if primary else "",
         overall=tables.overall(report),
         figures=list(_figures(primary)) if primary else (),
         facts=[fact for part in _EVIDENCE for fact in part(report)],
-        selection=_selection(report.selection),
+        selection=_selection(report),
         tables=tables.of_report(report),
         cases=cases.list_cases(report, further=further),
         wins=primary.wins if primary else 0,
         losses=primary.losses if primary else 0,
+        guard_ties=report.guard_ties,
         recipe=", ".join(_recipe(report)),
         gate=GATES.get(str(report.policy.get("gate"))),
     )
@@ -94,6 +105,9 @@ def _of_report(report: ReportData, further: bool) -> View:
 
 def _of_ranking(ranking: Ranking) -> View:
     headline, *reasons = (reason.message for reason in ranking.reasons)
+    if (others := sum(run.top for run in ranking.runs) - 1) > 1:  # Their names take many lines.
+        reasons.insert(0, headline)
+        headline = f"No clear best: these cases cannot tell the first run from {others:,} others."
     clusters = f" in {phrases.count(ranking.clusters, 'cluster')}" if ranking.clusters else ""
     runs = phrases.count(len(ranking.runs), "run")
     doubts = list(_doubts(ranking))
@@ -109,18 +123,19 @@ def _of_ranking(ranking: Ranking) -> View:
             *_grader(ranking.grader),
             *_resampling(ranking.resampling),
         ],
-        selection=_selection(ranking.selection),
+        selection=_selection(ranking),
         tables=list(filter(None, (tables.standings(ranking), tables.pairs(ranking)))),
         recipe=f"{runs}, alpha {ranking.alpha:g}, split {ranking.split}, report {ranking.id[:12]}",
     )
 
 
-def summarize(estimate: Estimate) -> str:
+def summarize(estimate: Estimate, share: str = "") -> str:
     """Return an estimate in one line."""
     rate = estimate.rate
     return (
         f"{phrases.level(estimate.baseline, rate)} -> {phrases.level(estimate.candidate, rate)}, "
-        f"{phrases.change(estimate.delta, rate)} ({phrases.interval(estimate)}), n = {estimate.n:,}"
+        f"{phrases.change(estimate.delta, rate)}{share} "
+        f"({phrases.interval(estimate)}), n = {estimate.n:,}"
     )
 
 
@@ -153,18 +168,20 @@ def _scope(report: ReportData) -> Iterator[str]:
         )
 
 
+def _hotspot(report: ReportData) -> str:
+    if not report.hotspots:
+        return ""
+    row = tables.hotspot_row(report.hotspots[0], report)
+    share, n, before, after = row.figures
+    moved = f", whose {n} cases went from {before} to {after}" if n else ""
+    return f"{share} regressions gather in {row.name}{moved} (not tested)."
+
+
 def _doubts(result: Result) -> Iterator[str]:
-    if isinstance(result, ReportData) and result.verdict == "insufficient":
-        codes = dict.fromkeys(reason.code for reason in result.reasons)
-        if stopping := ", ".join(filter(_is_doubt, codes)):
-            yield f"A pass is withheld while this is in doubt: {stopping}."
+    if isinstance(result, ReportData) and (stopping := ", ".join(next_step.doubts(result))):
+        yield f"A pass is withheld while this is in doubt: {stopping}."
     if result.accepted:
         yield f"Accepted as harmless: {', '.join(result.accepted)}."
-
-
-def _is_doubt(code: str) -> bool:
-    kinds = (entry.kind for entry in catalogue.entries() if entry.code == code)
-    return next((kind for kind in kinds if kind in ("doubt", "reason")), None) == "doubt"
 
 
 def _systems(report: ReportData) -> Iterator[Fact]:
@@ -335,7 +352,8 @@ def _generalization(report: ReportData) -> Iterator[Fact]:
     yield "decision", found.decision.replace("rollback", "roll back")
 
 
-def _selection(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+def _selection(result: Result) -> list[tuple[str, int]]:
+    counts = result.selection
     if "total" not in counts or "evaluated" not in counts:
         return []
     dropped = [
@@ -343,7 +361,10 @@ def _selection(counts: Mapping[str, int]) -> list[tuple[str, int]]:
         for counter, number in counts.items()
         if number and counter not in ("total", "evaluated")
     ]
-    return [("in all", counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
+    # A seal takes its cases out before any are counted.
+    is_one_side = result.split == "optimize" and not counts.get("other_split")
+    total = "on the optimize side; held-out cases are not counted" if is_one_side else "in all"
+    return [(total, counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
 
 
 def _recipe(report: ReportData) -> Iterator[str]:

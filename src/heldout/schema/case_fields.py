@@ -1,5 +1,6 @@
 """What a case asked and expected, under the names and in the shapes that people use for them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import msgspec
 
 from heldout.core.report import Message
 from heldout.readers import cells
+from heldout.schema import names
 
 INPUTS = ("question", "prompt", "query", "problem", "instruction", "messages", "conversation")
 ANSWERS = (
@@ -16,6 +18,22 @@ ANSWERS = (
 CHOICES = ("choices", "options")
 # Where the arms differ in one of these, it is what they produced.
 PRODUCED = ("solution", "answer", "model_answer", "model_output", "generation", "answers")
+_REASONS = ("reason", "explanation", "rationale", "justification", "feedback", "reasoning")
+_GRADERS = ("judge", "grader")
+
+
+def reasons(metric: str) -> list[str]:
+    """Return the names that a grader's reason for this metric may have, the closest first."""
+    owners = dict.fromkeys([metric, re.sub(r"[._]score$", "", metric), *_GRADERS])
+    own = (f"{owner}{joint}{word}" for owner in owners for joint in "_." for word in _REASONS)
+    return [*own, *_REASONS]
+
+
+def may_group(column: str) -> bool:
+    """Return whether a column may be a category, as it names no role and none of a case's texts."""
+    name = cells.normal_name(column)
+    texts = (*INPUTS, *ANSWERS, *CHOICES, *PRODUCED, *names.CONTRACT)
+    return name not in names.KNOWN and name not in texts and not name.endswith(_REASONS)
 
 
 def parsed(value: object) -> Any:
