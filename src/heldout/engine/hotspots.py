@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from heldout.core.findings import Refusal
 from heldout.core.report import Change, Hotspot, HotspotKind, Trial
@@ -15,6 +16,7 @@ from heldout.engine.units import Units
 from heldout.readers import columns
 from heldout.schema import case_fields
 from heldout.schema.cases import AlignedRuns
+from heldout.stats.scores import mean
 
 _FEWEST = 3  # Regressions in a group.
 _SHARE = 0.2  # Of all regressions, unless most of the group regressed.
@@ -50,8 +52,14 @@ def by_field(units: Units, rows: pl.DataFrame) -> list[tuple[Hotspot, pl.Series]
     found.sort(key=lambda each: (each[0], each[1].field or "", each[1].value))
     distinct: dict[object, tuple[Hotspot, pl.Series]] = {}
     for _, spot, values in found:  # Two fields often name one group.
-        distinct.setdefault((spot.n, spot.losses, spot.baseline), (spot, values))
-    return [(spot, values == spot.value) for spot, values in list(distinct.values())[:_MOST]]
+        distinct.setdefault((spot.n, spot.losses, spot.wins), (spot, values))
+    return [_with_means(rows, *each) for each in list(distinct.values())[:_MOST]]
+
+
+def _with_means(rows: pl.DataFrame, spot: Hotspot, values: pl.Series) -> tuple[Hotspot, pl.Series]:
+    has = values == spot.value
+    own = rows.select("baseline", "candidate").filter(has & rows["gain"].is_not_null())
+    return replace(spot, **{arm.name: mean(arm.to_numpy()) for arm in own}), has
 
 
 def _fields(units: Units) -> Iterator[pl.Series]:
@@ -81,12 +89,10 @@ def _is_grouping(sample: AlignedRuns, name: str) -> bool:
 
 
 def _groups(rows: pl.DataFrame, values: pl.Series) -> pl.DataFrame:
-    gain, scores = pl.col("gain"), pl.col("baseline", "candidate")
+    gain = pl.col("gain")
     measured = rows.lazy().with_columns(value=values).drop_nulls(["gain", "value"])
-    # Sums of floats depend on the order in which threads add them, so the last digits go.
-    means = scores.mean().round_sig_figs(9)
     groups = measured.group_by("value").agg(
-        means, n=pl.len(), losses=(gain < 0).sum(), wins=(gain > 0).sum()
+        n=pl.len(), losses=(gain < 0).sum(), wins=(gain > 0).sum()
     )
     return groups.with_columns(pl.col("value").cast(pl.String)).collect()
 

@@ -90,8 +90,9 @@ class Listing:
     def _count_guard_ties(self) -> int:
         if not self._guards:
             return 0
-        against = pl.concat(guard.select("id") for guard in self._guards.values()).unique()
-        return against.join(self.rows.filter(pl.col("gain") != 0), "id", "anti").height
+        against = pl.concat(guard["id"].hash() for guard in self._guards.values())
+        changed = self.rows["id"].hash().filter(self.rows["gain"] != 0)
+        return against.filter(~against.is_in(changed.implode())).n_unique()
 
     def _in_order(self, index: Ints) -> Ints:
         return index[np.argsort(self._gains[index], kind="stable")]
