@@ -6,14 +6,14 @@ branding:
 
 inputs:
   command:
-    description: compare or gate.
+    description: check, compare or gate. On a pull request, check takes its policy and saves from the base.
     default: compare
   baseline:
-    description: The results of the system as it was, or @NAME for a saved baseline.
-    required: true
+    description: For compare and gate, the results of the system as it was, or @NAME for a save.
+    default: ""
   candidate:
-    description: The results of the changed system.
-    required: true
+    description: For compare and gate, the results of the changed system.
+    default: ""
   args:
     description: More flags for the command. Quotes group words; nothing is expanded.
     default: ""

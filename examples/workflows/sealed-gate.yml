@@ -30,6 +30,8 @@ jobs:
     runs-on: ubuntu-latest
     environment: heldout
     steps:
+      # The ledger is pushed with the token that this leaves in the checkout. The harness can read
+      # it too, so it must never run the candidate's text as code.
       - uses: actions/checkout@v7
 
       - name: Take the candidate's prompt
@@ -37,7 +39,7 @@ jobs:
           NUMBER: ${{ inputs.pull-request }}
         run: |
           git fetch --depth 1 origin "refs/pull/$NUMBER/head"
-          git log -1 --format='Candidate: %H' FETCH_HEAD >> "$GITHUB_STEP_SUMMARY"
+          git rev-parse FETCH_HEAD > "$RUNNER_TEMP/commit"
           git show FETCH_HEAD:prompt.txt > candidate.txt
 
       - name: Install heldout
@@ -46,7 +48,8 @@ jobs:
       - name: Run both prompts, and spend the look
         env:
           HELDOUT_KEY: ${{ secrets.HELDOUT_KEY }}
-        run: heldout gate --run --out "$RUNNER_TEMP/gate.md"
+        # With exec, a cancelled job's signal reaches heldout, which removes the held-out cases.
+        run: exec heldout gate --run --out "$RUNNER_TEMP/gate.md"
 
       - name: Post the verdict
         if: ${{ !cancelled() }}
@@ -55,6 +58,7 @@ jobs:
           NUMBER: ${{ inputs.pull-request }}
         run: |
           if [ -f "$RUNNER_TEMP/gate.md" ]; then
+            printf '\nFor commit %s, and for no later one.\n' "$(cat "$RUNNER_TEMP/commit")" >> "$RUNNER_TEMP/gate.md"
             cat "$RUNNER_TEMP/gate.md" >> "$GITHUB_STEP_SUMMARY"
             gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/gate.md"
           fi

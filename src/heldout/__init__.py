@@ -10,6 +10,7 @@ from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_se
 
 if TYPE_CHECKING:
     from heldout.api.cases import load_cases
+    from heldout.api.check import check
     from heldout.api.cycle import Cycle
     from heldout.api.functions import compare, power, rank, run, save_baseline
     from heldout.report.objects import Report
@@ -20,6 +21,7 @@ _LAZY = {
     "Case": "api.cases",
     "Cycle": "api.cycle",
     "Report": "report.objects",
+    "check": "api.check",
     "compare": "api.functions",
     "load_cases": "api.cases",
     "power": "api.functions",
@@ -36,6 +38,7 @@ __all__ = [
     "Refusal",
     "Report",
     "__version__",
+    "check",
     "compare",
     "compute_held_out_set",
     "is_held_out",

@@ -23,6 +23,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from heldout.cli.action import comment, step
 from heldout.cli.action.comment import Thread
+from repositories import commit_all
 from support import ROOT, pair_of, read_json, write_jsonl
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -40,11 +41,15 @@ class StandIn(BaseHTTPRequestHandler):
         sent = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         status, reply = self.route(api, api.requests[-1], sent)
         self.send_response(status)
+        for name, value in api.headers.items():
+            self.send_header(name, value)
         self.send_header("Location", f"{api.address}/elsewhere")
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
 
     def route(self, api, request, sent):
+        if api.hiccups and request.startswith("PATCH"):
+            return api.hiccups.pop(), "later"
         if api.status or self.headers["Authorization"] != f"Bearer {TOKEN}":
             return api.status or 401, "no"
         if request == "GET /v3/user":
@@ -72,6 +77,9 @@ def api(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), StandIn) as server:
         server.address = f"http://127.0.0.1:{server.server_port}/v3"
         server.comments, server.requests, server.status, server.user = [], [], None, BOT
+        server.hiccups, server.headers, server.pauses = [], {}, []
+        clock = SimpleNamespace(sleep=server.pauses.append, time=lambda: 1000)
+        monkeypatch.setattr(comment, "time", clock)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -248,7 +256,82 @@ def test_odd_answers_end_the_attempt_and_no_redirect_is_followed(api, runner, st
     api.status = status
     with pytest.raises(comment.NotPosted):
         comment.post(runner(), THREAD, "text")
-    assert api.requests == ["GET /v3/user"]
+    assert api.requests == ["GET /v3/user"] * (4 if status == 500 else 1)
+
+
+SPENT = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1030"}
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "pause"),
+    [(502, {}, 1), (403, {"Retry-After": "7"}, 7), (403, SPENT, 30), (429, {}, 60)],
+)
+def test_a_passing_error_is_waited_out(api, runner, status, headers, pause):
+    api.user = {"login": "token-owner", "type": "User"}
+    comment.post(runner(), THREAD, "PASS")
+    api.hiccups, api.headers = [status], headers
+    comment.post(runner(), THREAD, "FAIL")
+    assert [posted["body"].split()[-1] for posted in api.comments] == ["FAIL"]
+    assert api.pauses == [pause]
+
+
+def test_a_long_rate_limit_is_not_taken_for_a_missing_permission(api, runner):
+    api.status, api.headers = 403, {"Retry-After": "3000"}
+    with pytest.raises(comment.NotPosted, match="rate limit"):
+        comment.post(runner(), THREAD, "text")
+    assert api.pauses == []
+
+
+CHECK = {"command": "check", "baseline": "", "candidate": ""}
+STRICT = '[check]\ncandidate = "new.jsonl"\ngate = "regression"\n'
+
+
+def based_on(commit):
+    request = {"number": 7, "head": {"sha": "abc123"}, "base": {"sha": commit}}
+    Path("event.json").write_text(json.dumps({"pull_request": request}))
+
+
+def test_check_takes_the_policy_and_the_saves_from_the_base(api, runner, cli):
+    write_runs(0, 20)
+    Path("heldout.toml").write_text(STRICT)
+    cli("baseline", "save", "main", "old.jsonl")
+    based_on(commit_all())
+    shutil.rmtree(".heldout-baselines")
+    assert cli("check", "--save").code == cli("check").code == 0
+    commit_all()
+    assert step.main(runner(**CHECK)) == 1
+    assert "FAIL" in api.comments[0]["body"]
+
+
+def test_the_base_is_what_the_change_was_merged_into(runner, cli):
+    write_runs(0, 20)
+    Path("heldout.toml").write_text(STRICT)
+    cli("check", "--save")
+    based_on(commit_all())
+    cli("baseline", "save", "main", "old.jsonl")
+    commit_all()
+    merged = {"GITHUB_REF": "refs/pull/7/merge", "GITHUB_SHA": commit_all()}
+    assert step.main(runner(**CHECK)) == 0
+    assert step.main(runner(**CHECK) | merged) == 1
+
+
+def test_a_base_that_is_unknown_or_has_no_policy_never_passes(runner, cli):
+    first = commit_all()
+    write_runs(0, 0)
+    Path("heldout.toml").write_text(STRICT)
+    assert cli("check", "--save").code == 0
+    assert step.main(runner(**CHECK)) == 2
+    assert "[action_base_unknown]" in told().summary
+    for base, code in (("0" * 40, "action_base_unknown"), (first, "no_check")):
+        based_on(base)
+        assert step.main(runner(**CHECK)) == 2
+        assert f"[{code}]" in told().summary
+
+
+def test_a_comment_on_a_named_pull_request_says_which_commit_was_judged(runner):
+    commit = commit_all()
+    assert Thread.of(runner(**{"pull-request": "9"})).commit == commit
+    assert Thread.of(runner(**{"pull-request": "7"})).commit == "abc123"
 
 
 @pytest.mark.parametrize("unset", ["GITHUB_API_URL", "GITHUB_REPOSITORY", "HELDOUT_ACTION_TOKEN"])
@@ -275,6 +358,7 @@ def test_actionlint():
     shutil.copy(ROOT / "action.yml", ".")
     for path in WORKFLOWS:  # Against a local action, inputs and outputs are checked too.
         text = path.read_text().replace("uses: OWNER/heldout@COMMIT", "uses: ./")
+        text = text.replace(", queue: max", "")  # GitHub has this key, and actionlint not yet.
         (folder / path.name).write_text(text)
     # actionlint reads only workflows, so the Action's steps are dressed as one.
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}

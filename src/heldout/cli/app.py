@@ -10,7 +10,11 @@ from heldout._version import __version__
 from heldout.core.findings import Refusal
 
 GROUPS = {
-    "Decide whether a change helped": {"comparing": "compare run rank", "baselines": "baseline"},
+    "Decide whether a change helped": {
+        "comparing": "compare run rank",
+        "check": "check",
+        "baselines": "baseline",
+    },
     "Plan and inspect": {"inspecting": "demo show power split", "leaks": "leaks"},
     "Keep a sealed hold-out": {"holdout": "init seal gate status next unseal peek"},
     "Reports and records": {"records": "report verify replay"},

@@ -4,9 +4,11 @@ import hashlib
 import json
 import re
 import shlex
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -15,8 +17,11 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from heldout.core.findings import Refusal
+from heldout.storage import repository
 
 SECONDS = 30
+PAUSES = (1, 4, 15)  # The seconds before each further attempt, unless the API asks for more.
+_LONGEST_PAUSE = 120
 _PAGE = 100
 _PAGES = 100
 
@@ -24,11 +29,11 @@ T = TypeVar("T")
 
 
 class NotPosted(Exception):
-    """Its text is safe to show."""
+    """Its text is safe to show. `wait` has the seconds after which trying again could help."""
 
-    def __init__(self, problem: str, status: int | None = None) -> None:
+    def __init__(self, problem: str, status: int | None = None, wait: float | None = None) -> None:
         super().__init__(problem)
-        self.status = status
+        self.status, self.wait = status, wait
 
 
 class _User(msgspec.Struct):
@@ -42,6 +47,20 @@ class _Comment(msgspec.Struct):
     user: _User | None = None
 
 
+class _Commit(msgspec.Struct):
+    sha: str
+
+
+class _PullRequest(msgspec.Struct):
+    number: int
+    head: _Commit
+    base: _Commit | None = None
+
+
+class _Event(msgspec.Struct):
+    pull_request: _PullRequest | None = None
+
+
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
     """A redirect would carry the token to wherever it points."""
 
@@ -53,11 +72,11 @@ class _Api:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._address = environment.get("GITHUB_API_URL", "").rstrip("/")
         self._token = given(environment, "token")
-        repository = environment.get("GITHUB_REPOSITORY", "")
-        self.issues = f"/repos/{repository}/issues"
+        project = environment.get("GITHUB_REPOSITORY", "")
+        self.issues = f"/repos/{project}/issues"
         if not re.match("https?://", self._address):
             raise NotPosted("GITHUB_API_URL does not name an API")
-        if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository, re.ASCII):
+        if not re.fullmatch(r"[\w.-]+/[\w.-]+", project, re.ASCII):
             raise NotPosted("GITHUB_REPOSITORY does not name a repository")
         if not re.fullmatch("[!-~]+", self._token):
             raise NotPosted("the input `token` holds no token")
@@ -76,12 +95,24 @@ class _Api:
                 return msgspec.json.decode(reply.read(), type=answer)
         except urllib.error.HTTPError as error:
             error.close()
-            problem = f"the API answered {error.code}"
-            if error.code in (401, 403, 404):
-                problem += "; the job needs `pull-requests: write`, which a fork's run never gets"
-            raise NotPosted(problem, error.code) from None
+            raise _refusal_of(error) from None
         except (OSError, ValueError, HTTPException, msgspec.DecodeError) as error:
-            raise NotPosted(f"the API gave no usable answer ({type(error).__name__})") from None
+            wait = 0 if isinstance(error, OSError | HTTPException) else None
+            problem = f"the API gave no usable answer ({type(error).__name__})"
+            raise NotPosted(problem, wait=wait) from None
+
+
+def _refusal_of(error: urllib.error.HTTPError) -> NotPosted:
+    """A rate limit may come as a 403, which otherwise means that a permission is missing."""
+    problem, headers = f"the API answered {error.code}", error.headers
+    after, reset = (headers.get(name, "") for name in ("Retry-After", "X-RateLimit-Reset"))
+    is_spent = headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal()
+    if error.code == 429 or (error.code == 403 and (after or is_spent)):
+        wait = int(after) if after.isdecimal() else int(reset) - time.time() if is_spent else 60
+        return NotPosted(f"{problem}, as its rate limit is reached", wait=wait)
+    if error.code in (401, 403, 404):
+        problem += "; the job needs `pull-requests: write`, which a fork's run never gets"
+    return NotPosted(problem, error.code, wait=0 if error.code >= 500 else None)
 
 
 def _login(api: _Api) -> str | None:
@@ -128,22 +159,53 @@ def command_line(
     environment: Mapping[str, str], reports: list[Path], key: Path | None
 ) -> list[str]:
     """Return the arguments for heldout. No shell reads them."""
-    command = _matching(environment, "command", "compare|gate", "compare or gate")
-    runs = [
-        _matching(environment, arm, ".+", "the path of a result file or folder, or @NAME")
-        for arm in ("baseline", "candidate")
-    ]
+    command = _matching(environment, "command", "check|compare|gate", "check, compare or gate")
+    form = (".+", "the path of a result file or folder, or @NAME")
+    if command == "check":
+        form = ("", "nothing, since check reads it from heldout.toml")
+    runs = [_matching(environment, arm, *form) for arm in ("baseline", "candidate")]
     try:
         flags = shlex.split(given(environment, "args"))
     except ValueError as error:
         raise Refusal.of("action_input.args", error=error) from None
     flags += [f"--sign={key}"] if key else []
-    return [command, *flags, *(f"--out={path}" for path in reports), "--", *runs]
+    flags += [f"--out={path}" for path in reports]
+    if command != "check":
+        return [command, *flags, "--", *runs]
+    is_chosen = any(flag.partition("=")[0] == "--policy-from" for flag in flags)
+    base = None if is_chosen else _base(environment)
+    return [command, *flags, *([f"--policy-from={base}"] if base else [])]
+
+
+def _pull_request(environment: Mapping[str, str]) -> _PullRequest | None:
+    try:
+        content = Path(environment["GITHUB_EVENT_PATH"]).read_bytes()
+        return msgspec.json.decode(content, type=_Event).pull_request
+    except (KeyError, OSError, msgspec.DecodeError):
+        return None
+
+
+def _base(environment: Mapping[str, str]) -> str | None:
+    """Return the commit that a pull request is held against, or None if this is about none."""
+    request = _pull_request(environment)
+    is_change = environment.get("GITHUB_EVENT_NAME", "").startswith(("pull_request", "merge_group"))
+    if not (request or is_change or given(environment, "pull-request")):
+        return None
+    if request is None or request.base is None:
+        raise Refusal.of("action_base_unknown")
+    # The event's base may be older than the one that GitHub merged the change into.
+    if environment.get("GITHUB_REF") == f"refs/pull/{request.number}/merge":
+        with suppress(KeyError, Refusal):
+            return repository.resolve(environment["GITHUB_SHA"] + "^1", Path.cwd())
+    try:
+        return repository.resolve(request.base.sha, Path.cwd())
+    except Refusal:
+        raise Refusal.of("action_base_unknown.not_fetched", base=request.base.sha) from None
 
 
 @dataclass(frozen=True)
 class Thread:
-    """Where the comment goes. `commit` is the pull request's head, if the event names it."""
+    """Where the comment goes. `commit` is the pull request's head, or else the one checked out."""
 
     name: str
     number: int
@@ -157,14 +219,10 @@ class Thread:
         number = _matching(environment, "pull-request", "([1-9][0-9]{0,9})?", "a number")
         if not wanted:
             return None
-        if number:
-            return cls(name, int(number), None)
-        try:
-            event = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes())
-            request = event["pull_request"]
-            return cls(name, int(request["number"]), str(request["head"]["sha"]))
-        except (KeyError, TypeError, ValueError, OSError):
-            return None
+        request = _pull_request(environment)
+        if request and number in ("", str(request.number)):
+            return cls(name, request.number, request.head.sha)
+        return cls(name, int(number), repository.commit(Path.cwd())) if number else None
 
 
 def post(environment: Mapping[str, str], thread: Thread, markdown: str) -> None:
@@ -173,7 +231,19 @@ def post(environment: Mapping[str, str], thread: Thread, markdown: str) -> None:
     known = thread.commit and re.fullmatch("[0-9a-f]+", thread.commit)
     footer = f"\n\nFor commit {thread.commit}.\n" if known else ""
     body = marker + markdown + footer
-    if (existing := _find_own_comment(api, thread.number, marker)) is None:
-        api.call("POST", f"{api.issues}/{thread.number}/comments", _Comment, body)
+    for pause in PAUSES:
+        try:
+            return _write(api, thread.number, marker, body)
+        except NotPosted as error:
+            if error.wait is None or error.wait > _LONGEST_PAUSE:
+                raise
+            time.sleep(max(pause, error.wait))
+    return _write(api, thread.number, marker, body)
+
+
+def _write(api: _Api, number: int, marker: str, body: str) -> None:
+    """Each attempt searches anew, since a request that seemed to fail may have made the comment."""
+    if (existing := _find_own_comment(api, number, marker)) is None:
+        api.call("POST", f"{api.issues}/{number}/comments", _Comment, body)
     else:
         api.call("PATCH", f"{api.issues}/comments/{existing}", _Comment, body)

@@ -1,0 +1,202 @@
+"""`check`: the policy in heldout.toml, applied to the results that it names."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, chdir, contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+
+from heldout.api import loader
+from heldout.api.functions import run_comparison
+from heldout.baselines import saving, store
+from heldout.checking import verdict
+from heldout.checking.config import Config, SuitePolicy, in_suite, options_as_keys
+from heldout.checking.describe import describe
+from heldout.core import phrases
+from heldout.core.findings import Refusal
+from heldout.core.policy import Measurement
+from heldout.readers import Data, is_path
+from heldout.readers.source import is_saved, locate
+from heldout.report.escape import inert
+from heldout.report.objects import Report
+from heldout.runner.command import Command
+from heldout.runner.function import Caller
+from heldout.runner.job import Job
+from heldout.runner.order import Workload
+from heldout.storage import repository
+
+
+def check(
+    folder: str | os.PathLike[str] = ".",
+    *,
+    policy_from: str | None = None,
+    include_text: bool = False,
+) -> Report:
+    """Judge the results that [check] in heldout.toml names, by the policy that it states.
+
+    The process works in the folder of heldout.toml until this returns.
+
+    Args:
+        folder: The folder with heldout.toml, or one inside it.
+        policy_from: A git ref to take [check] and the saved baselines from.
+        include_text: Put inputs and outputs into the report's list of changed cases.
+
+    Raises:
+        Refusal: If the policy or the input cannot be trusted. It says where, why and what to do.
+    """
+    return Check.find(folder, policy_from).judge(with_text=include_text)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A policy and its suites. With a `ref`, the policy and the saves are those of that commit."""
+
+    config: Config
+    suites: Sequence[SuitePolicy]
+    ref: str | None = None
+
+    @classmethod
+    def find(cls, folder: str | os.PathLike[str], ref: str | None = None) -> "Check":
+        with options_as_keys():
+            if not os.path.isdir(folder) or not (config := Config.find(Path(folder), ref)):
+                raise Refusal.of("no_check" if ref is None else "no_check.at_ref", ref=ref)
+            return cls(config, config.suites(), ref)
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that it reads, from the working folder."""
+        named = (path for s in self.suites for path in (s.baseline, s.candidate, *s.files.paths))
+        files = (path for path in named if path and is_path(path) and not is_saved(path))
+        return [os.path.relpath(self.config.folder / path) for path in files]
+
+    def judge(self, *, with_text: bool = False, work: str | None = None) -> Report:
+        """Return one verdict: on the only suite, or on the weighted average of several."""
+        work = work and os.path.abspath(work)
+        with self._working() as temporary:
+            if self.ref is not None:
+                for suite in self.suites:
+                    _require_unedited(suite, self.ref)
+            if len(self.suites) == 1:
+                return _judge_alone(self.suites[0], temporary, work, with_text)
+            policy, judged = self.config.average(), []
+            for suite in self.suites:
+                with in_suite(suite.name):
+                    judged.append(_judge_among(suite, len(self.suites), temporary, with_text))
+            _require_distinct(judged)
+            own = [each.evaluation.decision for each in judged]
+            weights = [suite.weight for suite in self.suites]
+            return describe(judged, verdict.decide_average(own, weights, policy))
+
+    def save(self, *, anchor: bool = False, with_text: bool = False) -> list[saving.SaveResult]:
+        """Save each suite's candidate as its baseline: all of them, or none."""
+        saved, load = [], partial(loader.load, with_text=with_text)
+        with self._working() as temporary, ExitStack() as undo:
+            for suite in self.suites:
+                if not is_saved(suite.baseline) or ":" in suite.baseline:
+                    raise Refusal.of("baseline_not_a_save", name=suite.name, given=suite.baseline)
+            for suite in self.suites:
+                how = Measurement(
+                    **{f.name: getattr(suite.policy, f.name) for f in fields(Measurement)}
+                )
+                with in_suite(suite.name):
+                    runs, files = [_results(suite, temporary, against=None)], suite.files
+                    made = saving.save(
+                        suite.baseline, runs, files, how, load, anchor=anchor, with_text=with_text
+                    )
+                undo.callback(os.remove, made.path)
+                saved.append(made)
+            undo.pop_all()
+        return saved
+
+    @contextmanager
+    def _working(self) -> Iterator[Path]:
+        """Work beside heldout.toml, with the ref's saves. Yields a folder for commands' results."""
+        with options_as_keys(), chdir(self.config.folder), ExitStack() as stack:
+            if self.ref is not None:
+                stack.enter_context(store.reading_from(self.ref))
+            yield Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="heldout-check-")))
+
+
+def describe_saves(saves: Sequence[saving.SaveResult]) -> Iterator[str]:
+    for each in saves:
+        line = f"Saved {phrases.count(each.cases, 'case')} as @{each.name} (save {each.save})."
+        yield line + " It is the anchor." * each.anchor
+    yield f"Commit {store.FOLDER}/."
+    warnings = (note.message for each in saves for note in each.warnings)
+    yield from (inert(f"Warning: {message}") for message in dict.fromkeys(warnings))
+
+
+def _require_unedited(suite: SuitePolicy, ref: str) -> None:
+    """Refuse edits to files that are part of the question. Only a save can follow edited cases."""
+    fixed = [] if is_saved(suite.baseline) else [suite.baseline, suite.files.cases]
+    root, commit = repository.root_of(Path.cwd()), repository.resolve(ref, Path.cwd())
+    for path in (locate(each)[0] for each in (*fixed, suite.files.trained_on) if each):
+        is_inside = root in Path(os.path.abspath(path)).parents
+        diff = ("--literal-pathspecs", "diff", "--name-only", commit, "--", str(path))
+        if is_inside and repository.git(Path(), *diff):
+            raise Refusal.of("check_file_edited", str(path), ref=ref)
+
+
+def _judge_alone(suite: SuitePolicy, temporary: Path, work: str | None, with_text: bool) -> Report:
+    if suite.command is None:
+        return run_comparison(
+            suite.baseline, suite.candidate, suite.files, suite.alone(), with_text=with_text
+        )
+    report = Job(
+        systems={"candidate": Command.parse(suite.command, "candidate")},
+        against=suite.baseline,
+        files=suite.files,
+        policy=suite.alone(),
+        how=replace(suite.how, work=work or str(temporary)),
+        loader=loader,
+        with_text=with_text,
+    ).run(Caller())
+    report.inputs["work"] = work
+    return report
+
+
+def _judge_among(
+    suite: SuitePolicy, count: int, temporary: Path, with_text: bool
+) -> verdict.JudgedSuite:
+    candidate = _results(suite, temporary, against=suite.baseline)
+    runs = {"baseline": suite.baseline, "candidate": candidate}
+    loaded = loader.load(runs, suite.files, suite.policy, with_text=with_text)
+    suite = replace(suite, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
+    return verdict.judge_suite(suite, loaded.pair(*runs), count, with_text=with_text)
+
+
+def _results(suite: SuitePolicy, temporary: Path, against: str | None) -> Data:
+    """Return the candidate's results. A command is run once, on the cases that will be used."""
+    if suite.command is None:
+        return suite.candidate
+    command = Command.parse(suite.command, "candidate")
+    workload = Workload.read(loader, against, suite.files, suite.policy, with_text=False)
+    read = loader.batch_reader(suite.files.cases, workload.reading, workload.policy)
+
+    def readable(out: Path) -> Path:
+        read(out, "candidate")
+        return out
+
+    folder = Path(tempfile.mkdtemp(dir=temporary))
+    return command.results(workload.records, folder, readable, suite.how.timeout)
+
+
+def _require_distinct(judged: Sequence[verdict.JudgedSuite]) -> None:
+    """Refuse the same results in two suites, where they would pass for twice the evidence."""
+
+    def source(suite: SuitePolicy) -> object:
+        return (
+            (suite.command, suite.files.cases)
+            if suite.command
+            else os.path.realpath(suite.candidate)
+        )
+
+    for one, other in combinations(judged, 2):
+        if source(one.suite) == source(other.suite):
+            for case in sorted(set(one.evaluation.rows["id"]) & set(other.evaluation.rows["id"])):
+                raise Refusal.of(
+                    "case_in_two_suites", case=case, one=one.suite.name, other=other.suite.name
+                )

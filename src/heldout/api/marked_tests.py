@@ -1,0 +1,65 @@
+"""What becomes of the tests that the pytest plug-in gathered: a verdict a suite, or a save."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from heldout.api.check import Check, describe_saves
+from heldout.checking.config import Config, SuitePolicy, options_as_keys
+from heldout.core.findings import Refusal
+from heldout.report.escape import inert
+
+# Each test's row by its id. A test that was collected but not run has none.
+Tests = Mapping[str, Mapping[str, Any] | None]
+
+
+def conclude(
+    suites: Mapping[str, Tests], folder: Path, *, ref: str | None, save: bool
+) -> tuple[bool, dict[str, str]]:
+    """Return whether every suite passed or was saved, and what to print under each title."""
+    try:
+        with options_as_keys():
+            config = Config.find(folder, ref) or Config(folder, "", "", {}, {})
+            policies = list(_policies(config, suites))
+            if save and (
+                unrun := sum(not row for each in suites.values() for row in each.values())
+            ):
+                raise Refusal.of("tests_not_run", tests=unrun)
+        if save:
+            return True, {"heldout": "\n".join(describe_saves(Check(config, policies).save()))}
+    except Refusal as refusal:
+        return False, {"heldout": _refused(refusal)}
+    judged = {each.name: _judge(Check(config, [each], ref)) for each in policies}
+    summary = {f"heldout: {inert(name)}": text for name, (_, text) in judged.items()}
+    return all(passed for passed, _ in judged.values()), summary
+
+
+def _policies(config: Config, suites: Mapping[str, Tests]) -> Iterator[SuitePolicy]:
+    """Yield each suite's policy. One that [check] leaves to pytest must have tests."""
+    owed = [name for name in config.tables if not config.names_results(name)]
+    for name in dict.fromkeys([*suites, *owed]) or ["main"]:
+        if name not in suites:
+            raise Refusal.of("no_marked_tests", name=name)
+        applies = name in config.tables or (
+            not config.tables and (name == "main" or not config.names_results(name))
+        )
+        own = config if applies else replace(config, defaults={})
+        has_margin = "margin" in own.table(name)
+        suite = own.suite(name, gate="no_worse" if has_margin else "regression")
+        rows = [{"score": None, **(row or {}), "id": case} for case, row in suites[name].items()]
+        yield replace(suite, candidate=rows, command=None)
+
+
+def _judge(check: Check) -> tuple[bool, str]:
+    try:
+        report = check.judge()
+    except Refusal as refusal:
+        if refusal.code == "no_such_baseline":
+            refusal = refusal.within("save_with_pytest", refusal.where)
+        return False, _refused(refusal)
+    return report.passed, str(report)
+
+
+def _refused(refusal: Refusal) -> str:
+    return inert(f"Refused. {refusal} [{refusal.code}]")

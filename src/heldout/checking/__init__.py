@@ -1,0 +1,1 @@
+"""`heldout check`: the policy in heldout.toml, and one verdict over its suites."""
