@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 import tomlkit
+from repositories import commit_all
 
 import heldout
-from repositories import commit_all
 from support import codes, pair_of, read_json, refused, run_of, write_jsonl
 
 NO_WORSE = {"gate": "no_worse", "margin": 0.05}
@@ -182,7 +182,9 @@ def test_the_average_may_not_rest_on_one_suites_edits(cli, how):
     cases = [{"id": f"q{i:03}", "input": f"question {i}"} for i in range(400)]
     write_jsonl("cases.jsonl", cases)
     write_jsonl("a.jsonl", [case | {"score": 1} for case in cases])
-    a = {"candidate": "a.jsonl", "margin": 0.5} | ({"cases": "cases.jsonl"} if how == "removed" else {})
+    a = {"candidate": "a.jsonl", "margin": 0.5} | (
+        {"cases": "cases.jsonl"} if how == "removed" else {}
+    )
     policy({"a": a, "b": saved("b", 300)}, **NO_WORSE)
     assert cli("check", "--save").code == 0 and heldout.check()
     broken = [case | {"input": "other", "score": 0} for case in cases[:100]] * (how == "edited")
@@ -302,7 +304,9 @@ def test_the_policy_that_a_refusal_prints_works(cli):
 
 
 def test_a_choice_of_readings_is_given_as_keys(cli):
-    old, new = ([{"id": i, "fluency": k * i % 2, "style": i % 3 / 2 / k} for i in range(40)] for k in (1, 2))
+    old, new = (
+        [{"id": i, "fluency": k * i % 2, "style": i % 3 / 2 / k} for i in range(40)] for k in (1, 2)
+    )
     policy(**files("main", old, new))
     said = cli("check", "--format", "json").json
     assert said["choices"] == [] and 'metric = "fluency"' in said["message"]

@@ -20,10 +20,10 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     PublicFormat,
 )
+from repositories import commit_all
 
 from heldout.cli.action import comment, step
 from heldout.cli.action.comment import Thread
-from repositories import commit_all
 from support import ROOT, pair_of, read_json, write_jsonl
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())

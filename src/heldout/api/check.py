@@ -57,6 +57,7 @@ class Check:
     config: Config
     suites: Sequence[SuitePolicy]
     ref: str | None = None
+    saved_by: str = "heldout check --save"
 
     @classmethod
     def find(cls, folder: str | os.PathLike[str], ref: str | None = None) -> "Check":
@@ -117,7 +118,13 @@ class Check:
         with options_as_keys(), chdir(self.config.folder), ExitStack() as stack:
             if self.ref is not None:
                 stack.enter_context(store.reading_from(self.ref))
-            yield Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="heldout-check-")))
+            temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="heldout-check-"))
+            try:
+                yield Path(temporary)
+            except Refusal as refusal:
+                if refusal.code == "no_such_baseline":
+                    raise refusal.within("save_first", refusal.where, how=self.saved_by) from None
+                raise
 
 
 def describe_saves(saves: Sequence[saving.SaveResult]) -> Iterator[str]:

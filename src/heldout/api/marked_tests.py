@@ -30,7 +30,9 @@ def conclude(
             return True, {"heldout": "\n".join(describe_saves(Check(config, policies).save()))}
     except Refusal as refusal:
         return False, {"heldout": _refused(refusal)}
-    judged = {each.name: _judge(Check(config, [each], ref)) for each in policies}
+    judged = {
+        each.name: _judge(Check(config, [each], ref, "pytest --heldout-save")) for each in policies
+    }
     summary = {f"heldout: {inert(name)}": text for name, (_, text) in judged.items()}
     return all(passed for passed, _ in judged.values()), summary
 
@@ -55,8 +57,6 @@ def _judge(check: Check) -> tuple[bool, str]:
     try:
         report = check.judge()
     except Refusal as refusal:
-        if refusal.code == "no_such_baseline":
-            refusal = refusal.within("save_with_pytest", refusal.where)
         return False, _refused(refusal)
     return report.passed, str(report)
 
