@@ -2,6 +2,7 @@
 
 import random
 
+import cycles
 import pytest
 
 from heldout import compare
@@ -62,3 +63,19 @@ def test_regressions_that_fall_at_random_seldom_gather():
         return bool(compare(run_of(old, **fields), run_of(new, **fields)).hotspots)
 
     assert sum(gathers(random.Random(seed)) for seed in range(40)) <= 4
+
+
+def test_a_seal_keeps_its_cases_out_of_every_group(cli):
+    desks = ["open"] * 200
+    for case in cycles.HELD[::2]:
+        desks[cycles.ids().index(case)] = "secret"
+    rows = [{"id": case, "desk": desk} for case, desk in zip(cycles.ids(), desks, strict=True)]
+    cycles.write_runs()
+    cycles.write_run("lost.jsonl", cycles.OPEN)
+    assert ("field", "secret") in [
+        each[:2] for each in found(compare("base.jsonl", "lost.jsonl", cases=rows))
+    ]
+    cycles.sealed(cli, rows=rows)
+    assert not compare("base.jsonl", "lost.jsonl", cases="cases.jsonl").hotspots
+    look = cycles.gate(cli, "lost.jsonl").json
+    assert look["primary"]["losses"] and (look["hotspots"], look["guard_ties"]) == ([], 0)

@@ -32,7 +32,10 @@ from heldout.runner.job import remade
 _MOST = 40
 _CLIP = 80
 # What another revision of the evaluator words, lists or names in its own way.
-_OWN_TO_A_REVISION = "id evaluator reasons warnings method changes guard_cases more_changes".split()
+_OWN_TO_A_REVISION = (
+    *("id", "evaluator", "reasons", "warnings", "method"),
+    *("changes", "guard_cases", "more_changes", "hotspots"),
+)
 
 
 class Difference(Struct, frozen=True):
@@ -63,7 +66,8 @@ def _walk(field: str, saved: Any, made: Any, document: Any, older: bool) -> Iter
     if isinstance(saved, dict) and isinstance(made, dict):
         for key in saved | made:
             inner = f"{field}.{key}".lstrip(".")
-            if older and (key in _OWN_TO_A_REVISION or key not in document):
+            is_guess = field.startswith("other_metrics") and key == "lower_is_better"  # By a name.
+            if older and (key in _OWN_TO_A_REVISION or is_guess or key not in document):
                 continue
             if key in document:
                 yield from _walk(inner, saved.get(key), made.get(key), document[key], older)
