@@ -55,24 +55,25 @@ def _find(data: Data) -> tuple[Baseline, int]:
 
 def with_saved_options(files: Files, policy: Policy, runs: Iterable[Data]) -> tuple[Files, Policy]:
     """Return the options, with those left unstated as the first save among the runs was made."""
-    for baseline, place in map(_find, filter(is_saved, runs)):
-        save, _ = baseline.entries[place].read()
-        reading = Reading.of({k: v for k, v in save.options.items() if k not in SCORING})
-        roles = (f"{k}={v}" for k, v in reading.roles.items() if k not in files.roles)
-        files = replace(
-            files,
-            id_field=files.id_field or reading.id_field,
-            field=(*files.field, *roles),
-            score_of=files.score_of or reading.score_of,
-        )
-        saved = Measurement.of({k: v for k, v in save.options.items() if k in SCORING})
-        metric = saved.metric or (save.graded and save.graded.asked)
-        if policy.metric in (None, metric) and policy.oracle in (None, saved.oracle):
-            unstated = {k: getattr(saved, k) for k in SCORING if not getattr(policy, k)}
-            if policy.lower_is_better or policy.higher_is_better:
-                unstated = {k: v for k, v in unstated.items() if not k.endswith("_is_better")}
-            policy = replace(policy, **unstated)
-        break
+    if (named := next(filter(is_saved, runs), None)) is None:
+        return files, policy
+    baseline, place = _find(named)
+    save, _ = baseline.entries[place].read()
+    reading = Reading.of({k: v for k, v in save.options.items() if k not in SCORING})
+    roles = (f"{k}={v}" for k, v in reading.roles.items() if k not in files.roles)
+    files = replace(
+        files,
+        id_field=files.id_field or reading.id_field,
+        field=(*files.field, *roles),
+        score_of=files.score_of or reading.score_of,
+    )
+    saved = Measurement.of({k: v for k, v in save.options.items() if k in SCORING})
+    metric = saved.metric or (save.graded and save.graded.asked)
+    if policy.metric in (None, metric) and policy.oracle in (None, saved.oracle):
+        unstated = {k: getattr(saved, k) for k in SCORING if not getattr(policy, k)}
+        if policy.lower_is_better or policy.higher_is_better:
+            unstated = {k: v for k, v in unstated.items() if not k.endswith("_is_better")}
+        policy = replace(policy, **unstated)
     return files, policy
 
 

@@ -53,24 +53,27 @@ class Entry:
     time: datetime
     id: str
     moves_anchor: bool
-    commit: str | None = None  # To read it from, instead of the working tree.
+    blob: str | None = None  # Its content in git, to be read instead of the working tree.
 
     @classmethod
-    def at(cls, path: Path, commit: str | None = None) -> Self:
+    def at(cls, path: Path, blob: str | None = None) -> Self:
         with suppress(ValueError):
             if parts := _FILE.fullmatch(path.name):
-                return cls(path, datetime.fromisoformat(parts[1]), parts[2], bool(parts[3]), commit)
+                return cls(path, datetime.fromisoformat(parts[1]), parts[2], bool(parts[3]), blob)
         raise Refusal.of("save_misnamed", str(path))
 
     def read(self) -> tuple[Save, str]:
         """Return the save, and the SHA-256 of its file."""
         try:
-            at_ref = self.commit and repository.read_at(self.commit, self.path)
-            whole = (at_ref or b"") if self.commit else self.path.read_bytes()
+            whole = (
+                repository.read_blob(self.blob, root().parent)
+                if self.blob
+                else self.path.read_bytes()
+            )
             content = whole.removeprefix(b"\xef\xbb\xbf")
             save = versions.load(content, Save, SCHEMA, str(self.path), field="schema")
             if _id(content) != self.id:
-                raise ValueError("its content is not what was saved")
+                raise Refusal.of("save_damaged.changed", str(self.path))
             return save, hashlib.sha256(whole).hexdigest()
         except (OSError, ValueError, RecursionError) as error:
             why = getattr(error, "strerror", None) or error
@@ -88,11 +91,12 @@ def commits_behind(save: Save) -> int:
     return repository.commits_since(save.commit, end, root().parent, FOLDER) if save.commit else 0
 
 
-def _list_files(folder: Path, pattern: str, commit: str | None) -> list[Path]:
+def _list_files(folder: Path, pattern: str, commit: str | None) -> dict[Path, str | None]:
+    """Return the files that match, in the working tree or else in a commit, with their blobs."""
     if commit is None:
-        return sorted(folder.glob(pattern))
-    found = repository.files_at(commit, folder)
-    return sorted(p for p in found if p.match(pattern) and p.parents[pattern.count("/")] == folder)
+        return dict.fromkeys(folder.glob(pattern))
+    depth, found = pattern.count("/"), repository.files_at(commit, root()).items()
+    return {p: blob for p, blob in found if p.match(pattern) and p.parents[depth] == folder}
 
 
 def names() -> list[str]:
@@ -116,7 +120,7 @@ class Baseline:
         paths = _list_files(folder, "[!.]*.json", commit)
         for path in () if commit else filter(Path.is_symlink, (folder.parent, folder, *paths)):
             raise Refusal.of("save_is_link", str(path))
-        return cls(name, folder, [Entry.at(path, commit) for path in paths])
+        return cls(name, folder, [Entry.at(*each) for each in sorted(paths.items())])
 
     @classmethod
     def existing(cls, name: str) -> Self:

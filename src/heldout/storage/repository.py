@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from heldout.core.findings import Refusal
@@ -108,7 +109,9 @@ def commits_since(start: str, end: str, root: Path, ignored: str) -> int:
     )
 
 
-def _read_ref(ref: str, root: Path, *arguments: str) -> bytes:
+def _read_ref(ref: str, path: Path, *arguments: str) -> bytes:
+    if (root := root_of(path)) is None:
+        raise Refusal.of("ref_unreadable.no_repository", ref=ref, path=path)
     try:
         return git(root, "--literal-pathspecs", *arguments)
     except GitFailed as failure:
@@ -117,23 +120,26 @@ def _read_ref(ref: str, root: Path, *arguments: str) -> bytes:
 
 def resolve(ref: str, folder: Path) -> str:
     """Return the commit that a ref names, in the repository that `folder` is in."""
-    if (root := root_of(folder)) is None:
-        raise Refusal.of("ref_unreadable.no_repository", ref=ref, folder=folder)
-    name = _read_ref(ref, root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    name = _read_ref(ref, folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     return name.decode().strip()
 
 
-def files_at(ref: str, path: Path) -> dict[Path, str]:
-    """Return the files at or under a path as a ref has them, each with the id of its content."""
-    path = Path(os.path.abspath(path))
-    resolved, root, found = resolve(ref, path.parent), root_of(path.parent) or path, {}
-    listing = _read_ref(ref, root, "ls-tree", "-rz", resolved, "--", str(path.relative_to(root)))
+@lru_cache(maxsize=64)
+def files_at(commit: str, path: Path) -> dict[Path, str]:
+    """Return the files of a resolved commit at or under an absolute path, each with its blob."""
+    root, found = root_of(path.parent) or path, {}
+    listing = _read_ref(commit, root, "ls-tree", "-rz", commit, "--", str(path.relative_to(root)))
     for line in filter(None, listing.split(b"\0")):
-        mode, _, content, name = os.fsdecode(line).replace("\t", " ", 1).split(" ", 3)
+        mode, _, blob, name = os.fsdecode(line).replace("\t", " ", 1).split(" ", 3)
         if not mode.startswith("100"):
-            raise Refusal.of("ref_unreadable.link", str(root / name), ref=ref)
-        found[root / name] = content
+            raise Refusal.of("ref_unreadable.link", str(root / name), ref=commit)
+        found[root / name] = blob
     return found
+
+
+@lru_cache(maxsize=4)
+def read_blob(blob: str, folder: Path) -> bytes:
+    return _read_ref(blob, folder, "cat-file", "blob", blob)
 
 
 def read_at(ref: str, path: Path) -> bytes | None:
@@ -143,9 +149,8 @@ def read_at(ref: str, path: Path) -> bytes | None:
         Refusal: If the ref is unknown, or git cannot be asked.
     """
     path = Path(os.path.abspath(path))
-    content = files_at(ref, path).get(path)
-    root = root_of(path.parent) or path
-    return content if content is None else _read_ref(ref, root, "cat-file", "blob", content)
+    blob = files_at(resolve(ref, path.parent), path).get(path)
+    return None if blob is None else read_blob(blob, path.parent)
 
 
 def sealed_beside(start: Path) -> list[Path]:
