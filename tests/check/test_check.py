@@ -305,11 +305,11 @@ def test_the_policy_that_a_refusal_prints_works(cli):
 
 def test_a_choice_of_readings_is_given_as_keys(cli):
     old, new = (
-        [{"id": i, "fluency": k * i % 2, "style": i % 3 / 2 / k} for i in range(40)] for k in (1, 2)
+        [{"id": i, "zork": k * i % 2, "blip": i % 3 / 2 / k} for i in range(40)] for k in (1, 2)
     )
-    policy(**files("main", old, new))
+    policy({"a": files("a", old, new), "b": suite("b", 0, 0, 40)})
     said = cli("check", "--format", "json").json
-    assert said["choices"] == [] and 'metric = "fluency"' in said["message"]
+    assert said["choices"] == [] and 'With metric = "zork"' in said["message"]
 
 
 def test_a_plan_and_a_check_share_the_file(cli):

@@ -170,9 +170,9 @@ def _judge_among(
 ) -> verdict.JudgedSuite:
     candidate = _results(suite, temporary, against=suite.baseline)
     runs = {"baseline": suite.baseline, "candidate": candidate}
-    loaded = loader.load(runs, suite.files, suite.policy, with_text=with_text)
-    suite = replace(suite, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
-    return verdict.judge_suite(suite, loaded.pair(*runs), count, with_text=with_text)
+    with loader.loading(runs, suite.files, suite.policy, with_text=with_text) as loaded:
+        suite = replace(suite, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
+        return verdict.judge_suite(suite, loaded.pair(*runs), count, with_text=with_text)
 
 
 def _results(suite: SuitePolicy, temporary: Path, against: str | None) -> Data:

@@ -54,14 +54,14 @@ class SuitePolicy:
 
     name: str
     baseline: str
-    candidate: Data
-    command: str | None
-    weight: float
-    margin: float | None
-    required: bool
-    files: Files
+    candidate: Data = None
+    command: str | None = None
+    weight: float = 1.0
+    margin: float | None = None
+    required: bool = False
+    files: Files = Files()
     policy: Policy
-    how: RunOptions
+    how: RunOptions = RunOptions()
 
     def alone(self) -> Policy:
         """Return what is asked of the suite where it has a verdict to itself."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from itertools import zip_longest
 
 from heldout.baselines import comparison
 from heldout.baselines.anchor import Anchor, SuiteEdited
@@ -15,8 +15,6 @@ from heldout.engine.decision import Criterion, Decision, decide
 from heldout.engine.describe import Evaluation, describe
 from heldout.engine.measure import Inputs
 from heldout.engine.paired import Evidence
-
-_Kind = TypeVar("_Kind")
 
 
 @dataclass(frozen=True)
@@ -35,21 +33,25 @@ class JudgedSuite:
 def judge_suite(suite: SuitePolicy, inputs: Inputs, count: int, *, with_text: bool) -> JudgedSuite:
     """Judge one of `count` suites as `compare` would, with its margin in place of the gate."""
     measured = comparison.measure(inputs, suite.among_others())
-    suites.require_averageable(measured.evidence)
-    width = measured.evidence.primary.width
-    margin = suites.WithinMargin((suite.margin or 0) * width, suite.required, count)
-    decision = decide(held_to(margin, measured.evidence), suite.among_others(width))
+    decision = decide_suite(suite, measured.evidence, count)
     return JudgedSuite(suite, describe(inputs, measured, decision, with_text=with_text))
 
 
-def held_to(main: Criterion, evidence: Evidence) -> Evidence:
+def decide_suite(suite: SuitePolicy, evidence: Evidence, count: int) -> Decision:
+    suites.require_averageable(evidence)
+    width = evidence.primary.width
+    margin = suites.WithinMargin((suite.margin or 0) * width, suite.required, count)
+    return decide(_held_to(margin, evidence), suite.among_others(width))
+
+
+def _held_to(main: Criterion, evidence: Evidence) -> Evidence:
     """Return the evidence with this main criterion, also where a save has it decided again."""
     criteria = []
     for each in evidence.criteria:
         if isinstance(each, Anchor):
-            each = replace(each, evidence=held_to(main, each.evidence))
+            each = replace(each, evidence=_held_to(main, each.evidence))
         elif isinstance(each, SuiteEdited) and each.with_unconfirmed:
-            each = replace(each, with_unconfirmed=held_to(main, each.with_unconfirmed))
+            each = replace(each, with_unconfirmed=_held_to(main, each.with_unconfirmed))
         criteria.append(each)
     return replace(evidence, main=main, criteria=tuple(criteria))
 
@@ -75,17 +77,23 @@ def _as_declared(own: Decision, average: Policy) -> Evidence:
 
 def _average(each: Sequence[Evidence], weights: Sequence[float]) -> Evidence:
     """Return the average, which must also hold against the suites' anchors and their edits."""
-    criteria: list[Criterion] = []
-    anchors = [_criterion(evidence, Anchor) for evidence in each]
-    if saves := [anchor.save for anchor in anchors if anchor]:
-        older = [a.evidence if a else latest for a, latest in zip(anchors, each, strict=True)]
-        criteria.append(Anchor(suites.average(older, weights), max(saves, key=lambda s: s.step)))
-    edits = (_criterion(evidence, SuiteEdited) for evidence in each)
-    if any(doubted := [edit.with_unconfirmed if edit else None for edit in edits]):
+    criteria: list[Criterion] = [*_anchors(each, weights)]
+    edits = ((c.with_unconfirmed for c in e.criteria if isinstance(c, SuiteEdited)) for e in each)
+    if any(doubted := [next(found, None) for found in edits]):
         whole = _average([d or plain for d, plain in zip(doubted, each, strict=True)], weights)
         criteria.append(SuiteEdited(known=0, lost=0, with_unconfirmed=whole))
     return replace(suites.average(each, weights), criteria=tuple(criteria))
 
 
-def _criterion(evidence: Evidence, kind: type[_Kind]) -> _Kind | None:
-    return next((each for each in evidence.criteria if isinstance(each, kind)), None)
+def _anchors(each: Sequence[Evidence], weights: Sequence[float]) -> Iterator[Anchor]:
+    """Yield the average against the suites' main anchors, then against any further ones.
+
+    Where a suite has no such anchor, its latest save stands in.
+    """
+    found = [[c for c in evidence.criteria if isinstance(c, Anchor)] for evidence in each]
+    main = [next((a for a in own if a.is_main), None) for own in found]
+    further = zip_longest(*([a for a in own if not a.is_main] for own in found))
+    for anchors in (main, *further):
+        if oldest := max(filter(None, anchors), key=lambda a: a.save.step, default=None):
+            older = [a.evidence if a else latest for a, latest in zip(anchors, each, strict=True)]
+            yield replace(oldest, evidence=suites.average(older, weights))
