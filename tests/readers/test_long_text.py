@@ -41,7 +41,7 @@ def test_long_names_of_models_are_offered_as_they_are():
     write_jsonl("both.jsonl", rows)
     with support.refused("several_systems") as refused:
         compare("both.jsonl", "both.jsonl")
-    assert f"both.jsonl#{LONG}a" in refused.value.remedy
+    assert f"both.jsonl#{LONG}a" == refused.value.choices[0].runs[0][1]
 
 
 @pytest.mark.parametrize("runs", [("old", "new"), ("both.jsonl#old", "both.jsonl#new")])

@@ -35,14 +35,14 @@ def means(report):
 )
 def test_labels_become_scores_and_holes(score_of):
     old = rows(mark=lambda n: ["good", " Meh", "bad", "-1", "late"][n % 5])
-    report = compare(old, rows(mark="good"), score_of=score_of)
+    report = compare(old, rows(mark="good"), score_of=score_of, higher_is_better=True)
     assert means(report) == pytest.approx((0.3, 1))
     assert (report.outcomes.baseline.ungraded, report.outcomes.baseline.error) == (8, 8)
 
 
 def test_a_number_is_rescored_only_in_the_metric():
     old, new = (rows(score=lambda n, k=k: 5 if n < k else 2, depth=5) for k in (10, 30))
-    report = compare(old, new, score_of={5: 1, 2: 0}, guard="depth:10%")
+    report = compare(old, new, score_of={5: 1, 2: 0}, guard="depth:10%:higher")
     assert means(report) == (0.25, 0.75)
     assert report.guards[0].baseline == 5
 
@@ -109,7 +109,7 @@ def test_a_path_reaches_the_score(path, cell):
     old, new = (
         write_jsonl(f"{k}.jsonl", rows(result=lambda n, k=k: cell(int(n < k)))) for k in (15, 35)
     )
-    assert means(compare(old, new, metric=path)) == (15 / 40, 35 / 40)
+    assert means(compare(old, new, metric=path, higher_is_better=True)) == (15 / 40, 35 / 40)
 
 
 def test_every_flag_that_names_a_field_takes_a_path():
@@ -117,8 +117,13 @@ def test_every_flag_that_names_a_field_takes_a_path():
         about = [{"key": f"k{n}", "tags": [f"t{n % 2}", f"g{n // 2}"]} for n in range(40)]
         return [{"doc": doc, "m": {"x": int(n < count), "y": 1}} for n, doc in enumerate(about)]
 
-    names = {"id_field": "doc.key", "metric": "m.x", "slice": "doc.tags.0", "guard": "m.y:0.5"}
-    report = compare(run(10), run(30), cluster="doc.tags[1]", **names)
+    names = {
+        "id_field": "doc.key",
+        "metric": "m.x",
+        "slice": "doc.tags.0",
+        "guard": "m.y:0.5:higher",
+    }
+    report = compare(run(10), run(30), cluster="doc.tags[1]", higher_is_better=True, **names)
     assert (means(report), report.primary.clusters) == ((0.25, 0.75), 20)
     assert [each.value for each in report.slices] == ["t0", "t1"]
 

@@ -51,7 +51,7 @@ def test_numeric_answers_are_not_scores():
 
 
 def test_systems_are_not_averaged_as_trials():
-    with refused("several_systems", "several systems: model is 'new', 'old'.*both#new"):
+    with refused("several_systems", "model is 'new', 'old'"):
         heldout.compare(write_jsonl("both", long("model")), NEW, trials="mean")
 
 

@@ -41,7 +41,7 @@ def test_a_number_is_never_guessed(written, message):
 
 def test_a_typo_does_not_hand_the_metric_to_another_column():
     rows = [{"id": n, "accuracy": cell, "year": 2020} for n, cell in enumerate(["1", "0", "O"])]
-    with refused("several_metrics"):
+    with refused("not_a_number", "accuracy"):
         heldout.compare(rows, rows)
 
 

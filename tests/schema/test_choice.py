@@ -41,7 +41,7 @@ def test_the_grades_can_guard_a_recorded_metric():
 
 
 def test_a_stray_number_is_not_the_score_of_raw_outputs():
-    with refused("outputs_unscored", "--oracle KIND.*exact.*--metric: 'temperature'"):
+    with refused("outputs_unscored", "--oracle KIND.*exact"):
         heldout.compare(
             rows(text="a", temperature=0), rows(text="a", temperature=1), cases=EXPECTED
         )
@@ -58,7 +58,7 @@ def test_extract_takes_the_last_match_and_no_match_is_a_counted_zero():
     for cases in (EXPECTED, ORACLES, rows(oracle="contains_none:needles=no")):
         report = heldout.compare(rows(text="A: no"), candidate, cases=cases, extract="A: (.*)")
         assert (report.primary.wins, report.outcomes.candidate.total) == (28, 0)
-        assert "in 2 of the candidate's 30 outputs" in " ".join(n.message for n in report.warnings)
+        assert "extract_unmatched" in codes(report.warnings)
 
 
 def test_a_baseline_without_text_cannot_give_a_pass():

@@ -1,8 +1,6 @@
-"""No guess about a plain table is silent, and each remedy works when it is pasted back."""
+"""No guess about a plain table is silent, and each choice works as it is printed."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import polars as pl
@@ -30,7 +28,7 @@ def means(report):
 
 @pytest.fixture(params=["csv", "jsonl"])
 def pasted(cli, request):
-    """Compare, be refused, add the first flags of the remedy, and give the means and exit code."""
+    """Compare, be refused, run the first choice, and give its means and exit code."""
 
     def run(old, new, *flags):
         files = [f"{name}.{request.param}" for name in "ab"]
@@ -39,14 +37,9 @@ def pasted(cli, request):
                 pl.DataFrame(content).write_csv(name)
             else:
                 write_jsonl(name, content)
-        refused = cli("compare", *files, *flags)
+        refused = cli("compare", *files, *flags, "--format", "json")
         assert refused.code == 2, refused.out
-        value = r"""(?:'[^']*'|[^\s',]*[^\s',.])"""
-        one = rf"--(?:lower-is-better|(?:metric|field|id-field|score-of|trials)[ =]{value})"
-        remedy = re.search(rf"{one}(?: {one})*", " ".join(refused.err.split()))
-        assert remedy, refused.err
-        done = cli("compare", *files, *flags, *shlex.split(remedy[0]), "--format", "json")
-        assert done.code != 2, (refused.err, done.err)
+        done = cli(*refused.json["choices"][0]["args"], "--format", "json")
         primary = done.json["primary"]
         return primary["baseline"], primary["candidate"], done.code
 
@@ -64,18 +57,10 @@ def test_the_outcome_in_words_is_preferred_to_a_lone_number(pasted, column, yes,
     assert pasted(old, new) == (0.75, 0.25, 1)
 
 
-def test_labels_of_the_users_own_are_asked_about():
-    old, new = (rows(band=first(k, "hi", "lo"), wc=lambda n, k=k: 2 * n - k) for k in (30, 10))
-    with support.refused(
-        "unclear_score", "--metric band --score-of 'hi=SCORE' --score-of 'lo=SCORE'"
-    ):
-        compare(old, new)
-
-
 @pytest.mark.parametrize("name", ["n_words", "row", "confidence", "latency_ms", "timed_out"])
 def test_a_lone_column_that_is_no_score_is_refused(name):
-    with pytest.raises(Refusal, match=r"may not be a score|no score among"):
-        compare(rows(**{name: 0}), rows(**{name: 1}))
+    with support.refused("no_score" if name == "timed_out" else "unclear_score"):
+        compare(rows(**{name: 0}), rows(**{name: 2}), higher_is_better=True)
 
 
 @pytest.mark.parametrize("name", ["accuracy", "exactMatch", "F1", "judge_score", "word_accuracy"])
@@ -83,24 +68,6 @@ def test_a_lone_column_that_plainly_is_the_score_needs_no_flag(name):
     about = {"topic": first(20, "a", "b"), "label": first(5, "cat", "dog"), "status": "done"}
     report = compare(rows(**{name: first(10)}, **about), rows(**{name: first(30)}, **about))
     assert (report.verdict, report.primary.metric, report.warnings) == ("pass", name, ())
-
-
-def test_a_lone_column_of_another_name_is_taken_and_named():
-    report = compare(rows(zest=first(10)), rows(zest=first(30)))
-    assert (report.verdict, codes(report.warnings)) == ("pass", ["metric_chosen"])
-
-
-def test_the_status_of_a_call_is_no_score():
-    with support.refused("unclear_score"):
-        compare(*[rows(status="success", output="x")] * 2, gate="regression")
-
-
-def test_an_unused_outcome_is_named_and_asked_about_if_it_fell(pasted):
-    old = rows(success=True, accuracy=first(30))
-    report = compare(old, rows(success=True, accuracy=first(31)), gate="regression")
-    assert "'accuracy'" in report.warnings[codes(report.warnings).index("outcome_unused")].message
-    new = rows(success=True, accuracy=first(10))
-    assert pasted(old, new, "--gate", "regression") == (0.75, 0.25, 1)
 
 
 def test_a_metric_that_never_moves_yields_to_a_score_that_fell(pasted):
@@ -121,54 +88,9 @@ def test_outputs_that_nothing_reads_are_not_asked_about():
     assert judged.primary.n == 40
 
 
-def test_a_score_inside_an_object_is_offered():
-    old, new = (rows(seq=lambda n: 3 * n, check=first(k, {"acc": 1}, {"acc": 0})) for k in (9, 30))
-    with support.refused("unclear_score", r"--metric check\.acc"):
-        compare(old, new)
-
-
 def test_labels_in_the_score_column(pasted):
     old = rows(score=lambda n: ["1", "partial", "0", "timeout"][n % 4])
     assert pasted(old, rows(score="1"))[:2] == (0.375, 1)
-
-
-@pytest.mark.parametrize(
-    ("column", "flagged", "fine", "hole"),
-    [
-        ("judge_failed", True, False, "ungraded"),
-        ("isSkipped", "yes", "no", "ungraded"),
-        ("grading_error", "judge said nothing " * 9, None, "ungraded"),
-        ("graded", 0, 1, "ungraded"),
-        ("judge_status", "failed", "ok", "ungraded"),
-        ("status", "Skipped", "ok", "ungraded"),
-        ("status", "timeout", "completed", "error"),
-        ("run_state", "API Error", "done", "error"),
-        ("status_code", 429, 200, "error"),
-        ("judge_success", False, True, "ungraded"),
-        ("judge", {"failed": True, "why": "x" * 80}, {"failed": False}, "ungraded"),
-        ("status", "failed", "completed", "error"),
-        ("failure_reason", "rate limit", None, "error"),
-        ("timed_out", 1, 0, "error"),
-        ("traceback", "File x", "", "error"),
-    ],
-)
-def test_flagged_rows_are_holes(column, flagged, fine, hole):
-    old = rows(correct=lambda n: int(15 <= n < 35), **{column: first(15, flagged, fine)})
-    report = compare(write_jsonl("a.jsonl", old), rows(correct=first(35), **{column: fine}))
-    assert (report.verdict, getattr(report.outcomes.baseline, hole)) == ("insufficient", 15)
-    assert any(column in note.message for note in report.warnings)
-    overruled = compare(old, rows(correct=first(35)), field={hole: "@none"})
-    assert overruled.verdict == "pass"
-
-
-def test_a_middling_filler_is_no_score():
-    old = rows(score=first(15, 0.5, 0.9), timed_out=first(15))
-    assert compare(old, rows(score=0.9)).outcomes.baseline.error == 15
-
-
-def test_a_judges_verdict_is_no_flag():
-    old, new = (rows(score=first(k, 0.9, 0.1), judge_success=first(k)) for k in (10, 30))
-    assert compare(old, new).verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -179,12 +101,6 @@ def test_systems_in_disguise(second):
     both = rows(score=first(16), **one) + rows(score=1, **second)
     with support.refused("several_systems"):
         compare(rows(score=first(20)), both, trials="mean")
-
-
-def test_a_flag_beside_a_nested_score():
-    old = rows(judge=lambda n: {"score": int(15 <= n < 35), "error": "429" if n < 15 else None})
-    report = compare(old, rows(judge=lambda n: {"score": int(n < 35)}), metric="judge.score")
-    assert (report.verdict, report.outcomes.baseline.ungraded) == ("insufficient", 15)
 
 
 def test_flags_leave_alone_what_they_are_not_about():
@@ -247,10 +163,9 @@ def test_several_systems_are_no_repeats(cli, column, values, trials):
     weak, strong = ({column: value} | trials for value in values)
     write_jsonl("a.jsonl", rows(score=first(20)))
     write_jsonl("b c.jsonl", rows(score=first(16), **weak) + rows(score=1, **strong))
-    refused = cli("compare", "a.jsonl", "b c.jsonl", "--trials", "mean")
-    assert refused.code == 2
-    [pick] = shlex.split(re.search(r"as in ('.*?')", refused.err)[1])
-    assert means(compare("a.jsonl", pick)) == (0.5, 0.4)
+    refused = cli("compare", "a.jsonl", "b c.jsonl", "--trials", "mean", "--format", "json").json
+    picks = [choice["args"][2] for choice in refused["choices"][:2]]
+    assert [means(compare("a.jsonl", pick)) for pick in picks] == [(0.5, 0.4), (0.5, 1)]
 
 
 @pytest.mark.parametrize(
@@ -266,9 +181,12 @@ def test_repeats_of_one_system_are_averaged(columns):
     assert means(compare(run, run, trials="mean")) == (0.5, 0.5)
 
 
-def test_repeats_under_an_unknown_name_can_be_declared(pasted):
+def test_repeats_under_an_unknown_name_can_be_declared():
     old, new = (rows(score=first(k), lap="x") + rows(score=0, lap="y") for k in (10, 30))
-    assert pasted(old, new)[:2] == (0.125, 0.375)
+    with support.refused("several_systems") as asked:
+        compare(old, new)
+    assert asked.value.choices[0].options == (("field", "trial=lap"), ("trials", "mean"))
+    assert means(compare(old, new, field="trial=lap")) == (0.125, 0.375)
 
 
 @pytest.mark.parametrize(
@@ -296,15 +214,6 @@ def test_a_summary_is_not_read_as_cases(summary):
 def test_scores_by_id_are_no_summary(key):
     Path("a.json").write_text(json.dumps({key.format(n): n / 40 for n in range(40)}))
     assert compare("a.json", "a.json").primary.n == 40
-
-
-@pytest.mark.parametrize("key", ["problem", "Ticket No", "uid", "thing"])
-def test_a_missing_id_names_the_likely_column(pasted, key):
-    old, new = (
-        rows(key, topic="sums", score=first(k), answer_text=lambda n, k=k: f"{n} {k}")
-        for k in (15, 35)
-    )
-    assert pasted(old, new[::-1]) == (15 / 40, 35 / 40, 0)
 
 
 def test_a_cost_under_another_name(pasted):

@@ -212,11 +212,13 @@ def _has_outputs(arm: Run) -> bool:
 
 def _holds_cases(run: Run) -> bool:
     """Whether a plain table has nothing in it that a system could have produced."""
+    if run.table.metrics is not None or run.table.unlisted is not None:
+        return False
     results = {"trial", "error", *names.OUTPUTS, *options.USAGE}
     scores = {cells.normal_name(name) for name in run.metrics()} - _OF_A_CASE
     found = outcome.search(AlignedRuns.of({"run": run}, None))
     scores |= {each.name for each in found if each.kind <= outcome.Kind.VERDICT} - {"label"}
-    return run.table.metrics is None and not scores and results.isdisjoint(run.rows.columns)
+    return not scores and results.isdisjoint(run.rows.columns)
 
 
 def _warnings(table: Table) -> Iterator[str]:

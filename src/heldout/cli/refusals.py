@@ -31,9 +31,8 @@ def show(refusal: Refusal, words: Sequence[str]) -> None:
 def pick(refusal: Refusal, words: Sequence[str]) -> list[str] | None:
     """Return the command of the choice that the user picks by number. Only a terminal is asked."""
     command, format = _without_format(words)
-    is_attended = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     # A pipe that was a run cannot be read again.
-    if not refusal.choices or not is_attended or format == "json" or any(map(_is_pipe, command)):
+    if not refusal.choices or not _is_attended() or format == "json" or any(map(_is_pipe, command)):
         return None
     commands = {str(n): _described(c, command)["args"] for n, c in enumerate(refusal.choices, 1)}
     while True:
@@ -44,6 +43,10 @@ def pick(refusal: Refusal, words: Sequence[str]) -> list[str] | None:
             chosen = [*commands[number], *(["--format", format] if format else [])]
             output.note(f"The command to keep: {shlex.join(['heldout', *chosen])}")
             return chosen
+
+
+def _is_attended() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
 
 
 def _is_pipe(word: str) -> bool:

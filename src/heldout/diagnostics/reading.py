@@ -56,7 +56,8 @@ def _may_replace(other: Outcome, taken: Outcome) -> bool:
     if other.is_match:
         return other.kind == outcome.Kind.LISTED and len(taken.values) > 5
     ran = cells.normal_name(taken.name) == "success" and not (taken.scores[1] < 1).any()
-    return ran or names.words(other.name.rpartition(".")[2]) in names.VERDICTS
+    is_flat = len(taken.values) < 2
+    return ran or is_flat or names.words(other.name.rpartition(".")[2]) in names.VERDICTS
 
 
 def _fell(scores: Sequence[Floats]) -> bool:

@@ -30,12 +30,14 @@ class Question(Refusal):
     answers: tuple[Answer, ...] = ()
 
     @classmethod
-    def about(cls, problem: Finding, where: str | None, answers: Iterable[Answer]) -> Self:
-        """Return the refusal, whose fix ends with the first answer as an example."""
+    def about(
+        cls, problem: Finding, where: str | None, answers: Iterable[Answer], *, hint: bool = True
+    ) -> Self:
+        """Return the refusal. With `hint`, its fix ends with the first answer."""
         given = tuple(answers)
-        if given and given[0].pick is not None:
+        if hint and given and given[0].pick is not None:
             problem = Finding("example.pick", cause=problem, run=f"{where}#{given[0].pick}")
-        elif given:
+        elif hint and given:
             problem = Finding("example", cause=problem, options=tuple(spelled(given[0].options)))
         question = cls.of(problem, where)
         question.answers = given

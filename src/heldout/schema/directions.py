@@ -12,7 +12,7 @@ from heldout.schema import names
 
 Direction = Literal["higher", "lower"]
 
-_CUTOFF = re.compile(r"(?<=[a-z])(_at)?_?\d+$")
+_CUTOFF = re.compile(r"(?<=[a-z])(_at|_p)?_?\d+$")
 _COSTLY = re.compile(
     "cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex|distance|divergence|deviation"
     "|false_(pos|neg)|penalt|logloss|entropy|misclassif|refus|jailbr|attack|harm|risk"

@@ -47,9 +47,14 @@ UNBOUNDED = re.compile(
 )
 
 
+def _last(path: str) -> str:
+    """Return the last step of a path that says what is measured."""
+    return words(re.sub(r"\.(value|mean)$", "", path).rpartition(".")[2])
+
+
 def is_no_score(column: str) -> bool:
     """Return whether a name says that a column counts or describes something, as a length does."""
-    name = words(column.rpartition(".")[2])
+    name = _last(column)
     if directions.of(column) == "higher":
         return False
     if _SCORE.search(name):  # `word_match` is a score, but `correct_index` is not.
@@ -60,13 +65,13 @@ def is_no_score(column: str) -> bool:
 
 def is_score(column: str) -> bool:
     """Return whether a name sounds like that of a score of which more is better."""
-    sounds = _SCORE.search(words(column)) and not directions.is_costly(column)
+    sounds = _SCORE.search(_last(column)) and not directions.is_costly(column)
     return directions.of(column) == "higher" or bool(sounds and not is_no_score(column))
 
 
 def is_outcome(column: str) -> bool:
     """Return whether a name sounds like that of a score, or of a verdict in words."""
-    last = words(column).rpartition("_")[2]
+    last = _last(column).rpartition("_")[2]
     return is_score(column) or (bool(_VERDICT.fullmatch(last)) and not is_no_score(column))
 
 

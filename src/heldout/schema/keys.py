@@ -58,12 +58,14 @@ def is_id_in_doubt(runs: Sequence[Run]) -> bool:
     ends = [run.rows["id"] for run in (runs[0], runs[-1])]
     if plain and not ends[0].head(9).equals(ends[1].head(9)) and not _paired(*ends):
         return True
-    return any(_has_systems(run.rows) or _merges(run.table, run.rows) for run in plain)
+    return any(_system_of(run.rows) is not None or _merges(run.table, run.rows) for run in plain)
 
 
-def _has_systems(rows: pl.DataFrame) -> bool:
-    first = rows.gather_every(rows.height // _SAMPLED + 1)
-    return any(systems.is_named(column) and column.n_unique() > 1 for column in first)
+def _system_of(rows: pl.DataFrame) -> pl.Series | None:
+    """Return a column that is named like a system's, and that has several values."""
+    sample = rows.gather_every(rows.height // _SAMPLED + 1)
+    found = (c for c in sample if systems.is_named(c) and 1 < c.n_unique() <= len(c) / 2)
+    return next(found, None)
 
 
 def _merges(table: Table, rows: pl.DataFrame) -> bool:
@@ -86,54 +88,56 @@ def search(tables: Sequence[Table], others: Sequence[pl.Series] = ()) -> str | N
     named = [table.reading.id_key(table.rows.columns) for table in tables]
     found = (_key(name, tables, named, others) for name in dict.fromkeys(_fields(tables)))
     keys = sorted(filter(None, found), key=_likelihood)
-    designs = [key for key in keys if key.design]
-    unique = [key for key in keys if key.distinct == 1]
-    own = next((key for key in keys if key.name in named), None)
-    if own and all(named) and (own.design or (own.distinct == 1 and not designs)):
-        return None if len(set(named)) > 1 or not _has_several_ids(tables) else own.name
-    if all(named) and not designs and not any(key.is_text for key in keys if key is not own):
-        return None
     # Where several systems ran the same cases, a field that is unique would pool them.
-    likely = designs or [key for key in unique if key.is_text] or unique
+    designs = [key for key in keys if key.design]
+    unique = [key for key in keys if key.distinct == 1 and not designs]
     texts = [key for key in keys if key.is_text and key.distinct > 0.5]
-    in_order = not others and len({table.rows.height for table in tables}) == 1
+    likely = designs or [key for key in unique if key.is_text] or unique
+    if all(named) and (own := next((k for k in (*designs, *unique) if k.name in named), None)):
+        return None if all(cells.normal_name(str(name)) == "id" for name in named) else own.name
+    if all(named) and not designs and not texts:
+        return None
+    in_order = not others and not designs and len({table.rows.height for table in tables}) == 1
     aligned = in_order and any(all(map(key.ids[0].equals, key.ids)) for key in texts)
-    merged = (
-        all(named) and own is None and tables[0].format != KEYED and not _disjoint(tables, named)
-    )
+    # Rows with one id and several questions may yet belong together, as a conversation's turns do.
+    is_open = all(named) and not designs and tables[0].format != KEYED and _pair(tables, named)
     if likely:
-        best, *rest = likely
-        summaries.require_cases(tables[0], best.ids[0])
-        is_sure = len(tables) + len(others) > 1 or best.is_hinted or not rest
-        is_sure &= best.is_text or best.is_hinted or not texts
-        rivals = (key for key in rest if key.is_hinted >= best.is_hinted)
-        if is_sure and not merged and all(map(best.agrees_with, rivals)):
-            return best.name
-    if aligned and len(tables) > 1 and not designs and not merged:
+        summaries.require_cases(tables[0], likely[0].ids[0])
+    if not is_open and likely and _is_sure(likely, texts):
+        return likely[0].name
+    if not is_open and aligned and len(tables) > 1:
         return columns.POSITION
-    answers = [_answer(key) for key in dict.fromkeys(k.name for k in (*likely, *texts))][:3]
-    if in_order and not designs:
-        order = Answer((("id_field", columns.POSITION),), Finding("by_position"))
-        answers.insert(0 if aligned else len(answers), order)
-    ranked = (Answer(each.options, each.says, rank=2 * n) for n, each in enumerate(answers))
+    fields = list(dict.fromkeys(key.name for key in (*likely, *texts)))[:3]
+    fields.insert(0 if aligned else len(fields), columns.POSITION if in_order else "")
+    answers = [_answer(name, rank) for rank, name in enumerate(filter(None, fields))]
     lacking = next((t for t, name in zip(tables, named, strict=True) if not name), tables[0])
     if all(named):
-        problem = Finding("id_contradicted", name=named[0])
-    else:
-        problem = Finding("no_id_field", fields=columns.visible(lacking.rows))
-    raise Question.about(problem, lacking.name, ranked)
+        raise Question.about(Finding("id_contradicted", name=named[0]), lacking.name, answers)
+    if not likely and (label := _system_of(lacking.rows)) is not None:
+        answers = systems.as_picks(lacking, label)
+    problem = Finding("no_id_field", fields=columns.visible(lacking.rows))
+    raise Question.about(problem, lacking.name, answers)
 
 
-def _answer(name: str) -> Answer:
-    return Answer((("id_field", name),), Finding("by_key", name=name))
+def _is_sure(likely: list[Key], texts: list[Key]) -> bool:
+    """Return whether the first key is the case, or makes the same pairs as that."""
+    best, *rest = likely
+    if (
+        not best.is_hinted
+    ):  # With one run, or with some pairs, an output is as unique as a question.
+        is_alone = len(best.ids) == 1 and rest
+        if is_alone or best.paired < 0.9 or (texts and not best.is_text):
+            return False
+    return all(best.agrees_with(key) for key in rest if key.is_hinted >= best.is_hinted)
 
 
-def _has_several_ids(tables: Sequence[Table]) -> bool:
-    return not all(columns.find(table.rows.columns, "id") for table in tables)
+def _answer(name: str, rank: int) -> Answer:
+    says = Finding("by_position") if name == columns.POSITION else Finding("by_key", name=name)
+    return Answer((("id_field", name),), says, rank=2 * rank)
 
 
-def _disjoint(tables: Sequence[Table], named: Sequence[str | None]) -> bool:
-    return not _paired(*(cells.as_ids(tables[end].rows[str(named[end])]) for end in (0, -1)))
+def _pair(tables: Sequence[Table], named: Sequence[str | None]) -> bool:
+    return _paired(*(cells.as_ids(tables[end].rows[str(named[end])]) for end in (0, -1))) > 0
 
 
 def _likelihood(key: Key) -> tuple[object, ...]:
@@ -157,12 +161,9 @@ def _key(
     is_result = cells.normal_name(name) in (*names.SCORE, *names.USAGE, "trial")
     if is_result or hints.is_score(name) or systems.MODEL.fullmatch(names.words(name)):
         return None
-    given = (
-        columns.lookup(
-            table.rows, name if columns.lookup(table.rows[:1], name) is not None else own or name
-        )
-        for table, own in zip(tables, named, strict=True)
-    )
+    has = [columns.lookup(table.rows[:1], name) is not None for table in tables]
+    used = (name if found else own or name for found, own in zip(has, named, strict=True))
+    given = map(columns.lookup, (table.rows for table in tables), used)
     ids = [cells.as_ids(column) for column in given if column is not None]
     if len(ids) < len(tables) or any(each.has_nulls() for each in ids):
         return None
@@ -203,9 +204,9 @@ def _is_design(table: Table, rows: pl.DataFrame) -> bool:
         return True
     label = systems.label_of(table, rows)
     if label is not None and systems.is_named(label):
-        cells_run = rows.n_unique(["id", label.name])
-        is_full = cells_run > 0.7 * rows["id"].n_unique() * label.n_unique()
-        return is_full and (2 * cells_run > rows.height or bool(_numbering(rows, label)))
+        cases, run = rows["id"].n_unique(), rows.n_unique(["id", label.name])
+        is_full = run >= (0.5 if cases > 4 else 1) * cases * label.n_unique()
+        return is_full and (2 * run > rows.height or bool(_numbering(rows, label)))
     return bool(_numbering(rows))
 
 

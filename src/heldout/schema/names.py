@@ -103,4 +103,4 @@ QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "pro
 SUBJECTS = (*(name for name in QUESTIONS if name != "query"), "task", "sentence", "claim")
 ORDER = re.compile(f"(?i){POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
 GOLD = ("expected", "true_label", "gold_label", "label")
-VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome".split())
+VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome result".split())

@@ -80,6 +80,10 @@ class Outcome:
         return names.words(self.name) in (*names.SCORE, *names.OVERALL)
 
     @property
+    def is_verdict(self) -> bool:
+        return self.is_yes_no and names.words(self.name) in names.VERDICTS
+
+    @property
     def is_match(self) -> bool:
         return columns.EQUALS in self.name
 
@@ -131,23 +135,15 @@ def search(aligned: AlignedRuns) -> list[Outcome]:
     pairs = list(_pairs(sample, fields))
     answers = {side for pair in pairs for side in pair.name.split(columns.EQUALS)}
     found = [each for name in fields if name not in answers for each in _outcomes(sample, name)]
-    if (
-        sample.cases.height < aligned.cases.height
-    ):  # A few changed cases may lie outside the sample.
+    if sample.cases.height < aligned.cases.height:
         found = [_in_full(aligned, each) for each in found]
     totals = {name for arm in aligned.arms for name in arm.table.headline}
 
     def likelihood(each: Outcome) -> tuple[object, ...]:
-        is_flat, depth = len(each.values) < 2, each.name.lstrip("*.").count(".")
-        hinted = each.is_main, not is_flat, each.name in totals, hints.is_outcome(each.name)
-        return (
-            each.kind,
-            [-hint for hint in hinted],
-            each.is_match,
-            depth,
-            not each.is_yes_no,
-            len(each.name),
-        )
+        varies, depth = len(each.values) > 1, each.name.lstrip("*.").count(".")
+        signs = each.is_main, varies, each.name in totals, hints.is_outcome(each.name)
+        plainness = each.is_match, depth, not each.is_yes_no, len(each.name)
+        return each.kind, [not sign for sign in signs], plainness
 
     distinct: list[Outcome] = []
     for each in sorted([*found, *pairs], key=likelihood):
@@ -162,25 +158,41 @@ def search(aligned: AlignedRuns) -> list[Outcome]:
 
 
 def _in_full(aligned: AlignedRuns, outcome: Outcome) -> Outcome:
+    """Return an outcome on all cases, if a few changed ones could lie outside the sample."""
     if outcome.kind > Kind.LISTED or outcome.moves:
         return outcome
     return replace(outcome, scores=scores_of(aligned, outcome.name) or outcome.scores)
 
 
-def only(found: list[Outcome]) -> Outcome | None:
+def only(aligned: AlignedRuns, found: list[Outcome]) -> Outcome | None:
     """Return the outcome that the manual's names or the evidence leave, if they leave one."""
     if not found or found[0].labels or found[0].kind == Kind.OTHER:
         return None
     best, *rest = found
+    first, last = (arm.rows.drop(columns.PLACE) for arm in aligned.ends)
+    may_tie = best.is_main or (best.kind == Kind.LISTED and best.values[-1] <= 1)
+    if not (best.moves or may_tie or first.equals(last)):
+        return None
     if best.kind != Kind.LISTED:
         return None if rest else best
-    if best.is_main and not any(each.is_main and each.moves >= best.moves for each in rest):
-        return best if len(best.values) > 1 or not rest else None
-    weakest = Kind.VERDICT if best.is_yes_no else Kind.SHARE
-    rivals = [each for each in rest if each.kind <= weakest and each.moves >= best.moves]
-    if best.is_yes_no and not best.is_match:  # A verdict knows better than two texts do.
-        rivals = [each for each in rivals if not each.is_match]
-    return None if any(len(each.values) > 1 or len(best.values) < 2 for each in rivals) else best
+    # A tie on whether the answers are right is a result, and no reason to take another metric.
+    rivals = [each for each in rest if each.moves >= best.moves or each.is_yes_no]
+    if best.is_main and len(best.values) > 1:
+        is_graded = not best.is_yes_no  # Then a verdict beside it is as likely the result.
+        return None if any(r.is_main or (is_graded and r.is_verdict) for r in rivals) else best
+    if best.is_yes_no:  # A recorded verdict knows better than a comparison of two texts.
+        rivals = [r for r in rivals if r.kind <= Kind.VERDICT and r.is_match <= best.is_match]
+    varied = (each for each in rivals if len(each.values) > 1 or len(best.values) < 2)
+    return None if any(varied) else best
+
+
+def rivals(aligned: AlignedRuns, name: str) -> list[Outcome]:
+    """Return the other verdicts on the cases, beside the one that was taken and any guard's."""
+    if not _has_other_fields(aligned, name):
+        return []
+    taken = set(map(cells.normal_name, (name, *aligned.arms[-1].table.reading.fields)))
+    found = (each for each in search(aligned) if each.kind <= Kind.VERDICT)
+    return [e for e in found if cells.normal_name(e.name) not in taken and len(e.values) > 1]
 
 
 def contradict(aligned: AlignedRuns, name: str) -> list[Outcome]:
@@ -188,44 +200,29 @@ def contradict(aligned: AlignedRuns, name: str) -> list[Outcome]:
 
     It may be a question's worth, or only say that the call ran.
     """
-    if len(aligned.arms) < 2 or not _has_other_fields(aligned, name):
+    scores = scores_of(aligned, name) if _has_other_fields(aligned, name) else None
+    if scores is None or (named := Outcome(name, Kind.LISTED, scores)).moves:
         return []
-    if (scores := scores_of(aligned, name)) is None or (
-        named := Outcome(name, Kind.LISTED, scores)
-    ).moves:
-        return []
-    values = named.values
-    is_odd = cells.normal_name(name) == "success" or values.max() > 1
-    if not is_odd and len(values) > 1:
-        return []
-    others = (each for each in search(aligned) if each.kind <= Kind.VERDICT and each.name != name)
-    is_blank = is_odd and len(values) == 1
-    return [each for each in others if each.moves or (is_blank and len(each.values) > 1)]
-
-
-def rivals(aligned: AlignedRuns, name: str) -> list[Outcome]:
-    """Return the other verdicts on the cases, beside the one that was taken."""
-    if not _has_other_fields(aligned, name):
-        return []
-    taken = cells.normal_name(name)
-    found = [each for each in search(aligned) if each.kind <= Kind.VERDICT]
-    return [
-        each for each in found if cells.normal_name(each.name) != taken and len(each.values) > 1
-    ]
+    is_flat = len(named.values) == 1
+    if cells.normal_name(name) == "success" or named.values[-1] > 1:
+        return [each for each in rivals(aligned, name) if each.moves or is_flat]
+    return [each for each in rivals(aligned, name) if each.moves and each.is_yes_no] * is_flat
 
 
 def _has_other_fields(aligned: AlignedRuns, name: str) -> bool:
     """Return whether a search could find anything. A plainly named table skips it."""
+    arm = aligned.arms[0]
     others = (
-        f for f in _fields(aligned.arms[0]) if cells.normal_name(f) != cells.normal_name(name)
+        field for field in _fields(arm) if cells.normal_name(field) != cells.normal_name(name)
     )
-    first = aligned.arms[0].rows.head(1)
-    return any(
-        hints.is_outcome(field)
-        or hints.GOLD.search(names.words(field))
-        or (field in first.columns and first[field].cast(pl.String).str.starts_with("{").any())
-        for field in others
-    )
+    first = (cells.as_text(column.head(1)) for column in arm.rows if column.name[:1] != "\0")
+    has_objects = any(cell.str.starts_with("{").any() for cell in first)
+    return has_objects or any(hints.is_outcome(field) or _is_gold(field) for field in others)
+
+
+def _is_gold(name: str) -> bool:
+    words = names.words(name)
+    return bool(hints.GOLD.search(words)) and not hints.PREDICTED.search(words)
 
 
 def _fields(arm: Run) -> Iterator[str]:
@@ -239,10 +236,8 @@ def _fields(arm: Run) -> Iterator[str]:
     taken |= copies - {*table.roles.values(), *USAGE}
     taken |= {"id", "trial", "error", *names.CONTRACT, "items"} - {"expected"}
     for name in columns.visible(arm.rows):
-        is_other = (
-            failures.is_flag(name) or is_ruler(name) or systems.MODEL.fullmatch(names.words(name))
-        )
-        if name not in taken and not is_other:
+        is_model = systems.MODEL.fullmatch(names.words(name))
+        if not (name in taken or is_model or failures.is_flag(name) or is_ruler(name)):
             yield name
 
 
@@ -308,7 +303,8 @@ def _outcomes(sample: AlignedRuns, name: str) -> Iterator[Outcome]:
     for labels in ways:
         if (scores := scores_of(sample, name, labels)) is not None:
             found = Outcome(name, Kind.VERDICT if known else Kind.SHARE, scores, labels)
-            if (len(found.values) > 1 and (known or found.moves)) or hints.is_outcome(name):
+            varies = any(len(np.unique(each)) > 1 for each in scores)  # Else it names the run.
+            if (varies and (known or found.moves)) or hints.is_outcome(name):
                 yield found
 
 
@@ -323,10 +319,8 @@ def _pairs(sample: AlignedRuns, fields: list[str]) -> Iterator[Outcome]:
             short[name] = both
     fixed = {name for name in short if is_same(first, last, name)}
     for said, right in permutations(list(short)[:60], 2):
-        is_gold = bool(hints.GOLD.search(names.words(right))) and not hints.PREDICTED.search(
-            names.words(right)
-        )
-        is_guess = bool(hints.PREDICTED.search(names.words(said))) or hints.holds_output(said)
+        is_gold = _is_gold(right)
+        is_guess = hints.PREDICTED.search(names.words(said)) or hints.holds_output(said)
         if right not in fixed or (said in fixed and not (is_gold or is_guess)):
             continue
         if cells.is_numeric(short[right][0]) and not (is_gold and is_guess):
@@ -368,7 +362,7 @@ def gradings(aligned: AlignedRuns) -> Iterator[Answer]:
     arm = aligned.arms[0]
     fields = [name for name in _fields(arm) if name not in ("text", "expected")]
     said = ["text"] if arm.has("text") else list(filter(hints.holds_output, fields))
-    right = [n for n in fields if hints.GOLD.search(names.words(n)) and not hints.holds_output(n)]
+    right = [n for n in fields if _is_gold(n) and n not in said[:1]]
     stated: list[Option] = [("field", f"text={name}") for name in said[:1] if name != "text"]
     expected = aligned.cases.get_column("expected", default=None)
     if expected is None and right and not hints.is_score(right[0]):
@@ -383,6 +377,19 @@ def gradings(aligned: AlignedRuns) -> Iterator[Answer]:
     for way in [*ways, (("oracle", "contains_all"),)]:
         says = Finding("graded_by.extract" if way[1:] else "graded_by", oracle=way[0][1])
         yield Answer((*stated, *way), says, rank=Kind.VERDICT + 0.5)
+
+
+def runs_within(found: list[Outcome]) -> list[str]:
+    """Return the names of runs that stand side by side, as in `old_score` and `new_score`."""
+    owners = defaultdict(list)
+    for each in (each for each in found if not each.is_match):
+        for cut in re.finditer(r"[_. ]", each.name):
+            start, end = each.name[: cut.start()], each.name[cut.end() :]
+            owner, field = (end, start) if hints.is_score(start) else (start, end)
+            if hints.is_score(field) and not hints.is_score(owner) and owner != paths.EACH:
+                owners[field].append(owner)
+    widest = max(owners.values(), key=len, default=[])
+    return widest if len(widest) > 1 else []
 
 
 def metrics_held(arm: Run) -> dict[str, tuple[str, str]]:

@@ -11,7 +11,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import NO_COLUMN, USAGE
 from heldout.core.policy import Policy
 from heldout.readers import cells, columns
-from heldout.readers.questions import Answer, Question
+from heldout.readers.questions import Answer, Question, picks
 from heldout.schema import directions, hints, names, outcome, roles
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.outcome import Outcome
@@ -129,7 +129,7 @@ def _search(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, Settled]:
         return None, "named" if is_plain else "stated"
     found = outcome.search(aligned)
     is_plain = any(arm.table.metrics is None for arm in aligned.arms)
-    best = outcome.only(found) if is_plain else None
+    best = outcome.only(aligned, found) if is_plain else None
     if best and not (policy.lower_is_better and best.kind == outcome.Kind.LISTED and found[1:]):
         is_named = best.kind == outcome.Kind.LISTED and not best.is_match
         return best.name, "named" if is_named else "forced"
@@ -156,6 +156,8 @@ def _which_metric(aligned: AlignedRuns, found: list[Outcome]) -> Question:
     arm, offered = aligned.arms[0], list(dict.fromkeys(each.name for each in found))
     answers = sorted([*_answers(found), *outcome.gradings(aligned)], key=lambda each: each.rank)
     is_scored = any(each.kind <= outcome.Kind.VERDICT and not each.is_match for each in found)
+    if len(aligned.arms) == 2 and aligned.arms[1].name == arm.name:  # One file, given twice.
+        answers = [*picks(outcome.runs_within(found)), *answers]
     answered = "expected" in aligned.cases.columns
     if arm.has("items") and not is_scored:
         problem = Finding("rankings_unscored", usual=ranking.EXAMPLES)
@@ -221,7 +223,7 @@ def require_directions(schema: Schema, policy: Policy) -> None:
     if not (_is_directed(main) or policy.higher_is_better):
         name = policy.metric or main.name
         answers = (Answer(((f"{way}_is_better", True),), rank=rank) for way, rank in _ways(main))
-        raise Question.about(Finding("direction_unknown", metric=name), None, answers)
+        raise Question.about(Finding("direction_unknown", metric=name), None, answers, hint=False)
     for check, source in schema.checks.items():
         if check.direction is None and not _is_directed(source) and source != main:
             option = "guard" if isinstance(check, Guard) else "also"
@@ -234,7 +236,7 @@ def require_directions(schema: Schema, policy: Policy) -> None:
                 for way, rank in _ways(source)
             )
             problem = Finding("direction_unknown.check", metric=check.metric)
-            raise Question.about(problem, None, answers)
+            raise Question.about(problem, None, answers, hint=False)
 
 
 def _is_directed(source: MetricSource) -> bool:
@@ -299,7 +301,10 @@ def recorded(
     name = _common_name(aligned, [name for name, _ in found])
     if columns.EQUALS in name:
         _require_comparable(aligned, name)
-    is_declared = any(name in (arm.table.metrics or ()) for arm in aligned.arms)
+    is_declared = any(
+        column in (arm.table.metrics or {}).values()
+        for arm, (_, column) in zip(aligned.arms, found, strict=True)
+    )
     usage = cells.normal_name(name) in USAGE and bounds is None
     stated = [span for arm in aligned.arms if (span := arm.table.ranges.get(name))]
     if bounds is None and stated and not usage:
@@ -385,7 +390,7 @@ def _named(aligned: AlignedRuns, arm: Run, wanted: str) -> tuple[str, str]:
     offered = list(dict.fromkeys([*(each.name for each in found), *arm.metrics(), *usage]))
     near = [each for each in found if f"_{name}_" in f"_{names.words(each.name)}_"]
     if name in USAGE:
-        answers = roles.answers(name, (each.name for each in near))
+        answers = roles.answers(name, (each for each in offered if name in names.words(each)))
     else:
         answers = _answers(near) if wanted == arm.table.reading.metric else []
     key = "no_such_metric" if offered else "no_such_metric.none"

@@ -11,6 +11,7 @@ import polars as pl
 from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns, paths
 from heldout.readers.plain.json_document import KEYED
+from heldout.readers.plain.shards import SHARD
 from heldout.readers.table import Table
 from heldout.schema import directions, hints, names, systems
 from heldout.schema.graders import may_be_ruler, ruler
@@ -35,7 +36,8 @@ def set_aside(table: Table) -> Table:
     if table.metrics is not None or table.rows.is_empty():
         return table
     if table.format == KEYED:
-        require_cases(table, table.rows["id"])
+        for rows in table.rows.partition_by(SHARD) if SHARD in table.rows else [table.rows]:
+            require_cases(replace(table, rows=rows.drop(SHARD, strict=False)), rows["id"])
     table = _without_totals(_without_other_events(table))
     if table.around and table.reading.role == "run":
         table = _with_rulers(_with_totals(_described(table)))
@@ -45,7 +47,8 @@ def set_aside(table: Table) -> Table:
 def require_cases(table: Table, ids: pl.Series) -> None:
     """Refuse a summary, whose keys name figures over many cases."""
     rows = table.rows.drop(columns.PLACE, "id", strict=False)
-    if rows.height > 200 or ("score" in rows and rows["score"].dtype in (pl.Boolean, pl.String)):
+    values = cells.as_numbers(rows["score"])[0] if "score" in rows else pl.Series([0.5])
+    if rows.height > 200 or "text" in rows or values.drop_nulls().is_in([0.0, 1.0]).all():
         return
     keys = cells.as_ids(ids).drop_nulls().to_list()
     # Cases have fields in common. Sections of a summary each have their own.

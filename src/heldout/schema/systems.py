@@ -35,14 +35,20 @@ def require_one(table: Table, rows: pl.DataFrame) -> None:
         return
     inner = (c for c in columns.inside(rows, column.name, MODEL.search) if c.n_unique() > 1)
     label = cells.as_ids(next(inner, column))
-    name, values = columns.bare(label.name), label.drop_nulls().unique().sort().head(_MOST)
-    prefix = "" if _is_usual(label) and "#" not in table.name else f"{name}="
-    answers = list(picks(prefix + value for value in values) if table.sha256 else ())
+    name, values = columns.bare(label.name), label.drop_nulls().unique().sort()
+    answers = as_picks(table, label)
     if not is_named(column):
         numbers = "trial" not in rows.columns and rows.n_unique(["id", column.name]) == rows.height
         trial = ("field", f"trial={name if numbers else NO_COLUMN}"), ("trials", "mean")
         answers.append(Answer(trial, Finding("as_repeats", column=name), rank=2))
     raise Question.about(Finding("several_systems", name=name, values=values), table.name, answers)
+
+
+def as_picks(table: Table, label: pl.Series) -> list[Answer]:
+    """Return a pick for each system that a column names. Rows in memory have none."""
+    values = cells.as_ids(label).drop_nulls().unique(maintain_order=True).head(_MOST)
+    prefix = "" if _is_usual(label) and "#" not in table.name else f"{columns.bare(label.name)}="
+    return list(picks(prefix + value for value in values)) if table.sha256 else []
 
 
 def label_of(table: Table, rows: pl.DataFrame) -> pl.Series | None:

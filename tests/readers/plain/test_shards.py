@@ -47,7 +47,7 @@ def test_a_run_is_picked_across_shards():
         ('{"id": "q000", "score": 0}', "a.jsonl line 1 and another on b.jsonl line 1"),
         ('{"id": "z", "score": 0, "model": "n"}', "model is 'm' in 'a.jsonl' but 'n'"),
         ('{"id": "z", "passed": true}', "not parts of one run"),
-        ('{"accuracy": 0.5}', "b.jsonl: this looks like a summary"),
+        ('{"accuracy": 0.5}', "are not parts of one run"),
     ],
 )
 def test_nothing_is_skipped_or_mixed(second, message):

@@ -91,11 +91,10 @@ def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
         raise Refusal.of("empty_file.workbook", source.name)
     with_ids = [s for s in filled if by_id(sheets[s][:SEARCHED], source.options) is not None]
     first, *others = with_ids or filled
-    # A summary is much shorter than the sheet of cases, and has other columns.
-    if all(
-        2 * len(sheets[s]) < len(sheets[first]) and _differ(sheets[s], sheets[first])
-        for s in others
-    ):
+    rivals = (
+        s for s in others if source.options.role == "suite" or _is_like(sheets[s], sheets[first])
+    )
+    if not any(rivals):
         return first, source.pick
     problem = Finding("which_sheet", sheets=[first, *others])
     if source.pick is not None:
@@ -103,9 +102,10 @@ def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
     raise Question.about(problem, source.name, picks([first, *others]))
 
 
-def _differ(rows: list[list[str]], others: list[list[str]]) -> bool:
-    """Return whether two sheets have no header in common."""
-    return not any(row in others[:5] and sum(map(bool, row)) > 1 for row in rows[:5])
+def _is_like(rows: list[list[str]], longest: list[list[str]]) -> bool:
+    """Return whether a sheet may hold cases too. A summary is much shorter, with other columns."""
+    has_header = any(row in longest[:5] and sum(map(bool, row)) > 1 for row in rows[:5])
+    return has_header or 2 * len(rows) >= len(longest)
 
 
 def _read(source: Source) -> Table:

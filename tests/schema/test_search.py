@@ -1,0 +1,297 @@
+"""A reading is forced by the data, or asked for once. All tables are synthetic."""
+
+import io
+import json
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from heldout import compare
+from heldout.schema.loading import read_run
+from support import codes, refused, write_jsonl
+
+RIGHT = (40, 0.5, 0.8)
+
+
+def rows(key="id", n=40, **columns):
+    return [
+        {key: f"q{i:03}"} | {name: c(i) if callable(c) else c for name, c in columns.items()}
+        for i in range(n)
+    ]
+
+
+def first(count):
+    return lambda i: int(i < count)
+
+
+def pair(make, suffix=".jsonl"):
+    """Return two files, from a function of the yes/no score: 20 and 32 of 40 are right."""
+    for name, count in (("old", 20), ("new", 32)):
+        if suffix == ".jsonl":
+            write_jsonl(name + suffix, make(first(count)))
+        else:
+            Path(name + suffix).write_text(json.dumps(make(first(count))))
+    return "old" + suffix, "new" + suffix
+
+
+def figures(report):
+    return report.primary.n, approx(report.primary.baseline), approx(report.primary.candidate)
+
+
+@pytest.fixture
+def chosen(cli):
+    """Be refused, and return the figures that each choice gives when it is run as printed."""
+
+    def run(*words):
+        asked = cli("compare", *words, "--format", "json").json
+        assert 0 < len(asked["choices"]) <= 6
+        found = []
+        for choice in asked["choices"]:
+            main = cli(*choice["args"], "--format", "json").json["primary"]
+            assert set(choice) == {"args", "says", "metric", "n", "baseline"}
+            assert all(choice[name] == main[name] for name in ("metric", "n", "baseline"))
+            found.append((main["n"], approx(main["baseline"]), approx(main["candidate"])))
+        return found
+
+    return run
+
+
+def kind(i):
+    return f"categoria {chr(97 + i % 12)}"
+
+
+FORCED = {
+    "a key in another language": lambda right: rows("pregunta", correct=right),
+    "a key beside a count of the rows": lambda right: [
+        row | {"idx": n}
+        for n, row in enumerate(rows("Ticket No", correct=right)[:: 1 - 2 * right(25)])
+    ],
+    "an id that is new in each run": lambda right: rows(
+        "question", id=lambda i: f"{right(25)}-{i}", correct=right
+    ),
+    "a key inside an object": lambda right: [
+        {"doc": {"slug": f"s{i}"}, "correct": right(i)} for i in range(40)
+    ],
+    "a question that is asked twice": lambda right: [
+        {"question": f"why {i % 39}", "correct": right(i)} for i in range(40)
+    ],
+    "a predicted class": lambda right: rows(
+        tipo_esperado=kind,
+        prediccion=lambda i: kind(i + 1 - right(i)).upper(),
+        confianza=lambda i: 0.9 - right(25) / 3 + i / 999,
+    ),
+    "an extracted answer beside the response": lambda right: rows(
+        gold="4", response=lambda i: f"It is {3 + right(i)}.", pred=lambda i: 3 + right(i)
+    ),
+    "trials that a seed numbers": lambda right: [
+        row
+        for seed in (7, 8)
+        for row in rows(seed=seed, score=lambda i, s=seed: right((i + s) % 40))
+    ],
+}
+NAMED = {
+    "a score at any depth": lambda right: rows(s=lambda i: {"value": {"acc": right(i)}}),
+    "a named entry of a list": lambda right: rows(
+        stats=lambda i: [{"name": {"name": n}, "mean": v} for n, v in (("k", 4), ("em", right(i)))]
+    ),
+    "the one score that differs": lambda right: rows(f1=lambda i: i / 99, fluency=right),
+    "ticks and crosses": lambda right: rows(correct=lambda i: "❌✅"[right(i)]),
+    "a verdict beside times": lambda right: rows(
+        symbolic_correct=right, latency=lambda i: i + right(25) * 99
+    ),
+    "a log of events": lambda right: [
+        {"spec": {"name": "quiz"}},
+        *rows("sample_id", type="sampling", data={"sampled": "x"}),
+        *rows("sample_id", type="match", data=lambda i: {"correct": bool(right(i))}),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", [*FORCED, *NAMED])
+def test_the_only_reading_is_taken_and_a_forced_one_is_named(name):
+    report = compare(*pair((FORCED | NAMED)[name]))
+    assert figures(report) == RIGHT
+    assert codes(report.warnings).count("reading_forced") == (name in FORCED)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda table: {"run": {"model": "m", "details": table}, "by_topic": [{"topic": "x"}]},
+        lambda table: {"chat_0": table[:5], "chat_1": table[5:20], "chat_2": table[20:]},
+        lambda table: {"results": table, "failures": [row for row in table if not row["correct"]]},
+        lambda table: [row["correct"] for row in table],
+    ],
+)
+def test_rows_are_found_in_any_shape_of_json(shape):
+    files = pair(lambda right: shape(rows("question", correct=right)), ".json")
+    assert figures(compare(*files)) == RIGHT
+
+
+def test_lists_of_passes_and_of_failures_are_not_taken_for_the_whole_run(chosen):
+    def make(right):
+        table = rows(correct=right)
+        return {
+            name: [r for r in table if r["correct"] == n] for n, name in enumerate(("no", "yes"))
+        }
+
+    assert chosen(*pair(make, ".json"))[0] == RIGHT
+
+
+ASKED = {
+    "no key": lambda right: [{"correct": right(i)} for i in range(40)],
+    "labels": lambda right: rows(band=lambda i: ("worse", "better")[right(i)]),
+    "a question's worth": lambda right: rows(
+        score=lambda i: 2 + i % 3, standard_answer=["B"], model_answer=lambda i: ["CB"[right(i)]]
+    ),
+    "a call that ran": lambda right: rows(success=True, label=lambda i: ("FAIL", "PASS")[right(i)]),
+    "an unlisted name": lambda right: rows(zest=right),
+    "an answer in prose": lambda right: rows(
+        target="(B)", prediction=lambda i: f"Not (A), so ({'CB'[right(i)]})."
+    ),
+    "a tie on accuracy": lambda right: rows(accuracy=first(9), fluency=right),
+}
+
+
+@pytest.mark.parametrize("name", ASKED)
+def test_otherwise_the_first_choice_is_the_likeliest(chosen, name):
+    assert chosen(*pair(ASKED[name]))[0] == RIGHT
+
+
+def test_the_mean_of_turns_and_of_a_list(chosen):
+    def turns(right):
+        return rows(
+            one=lambda i: {"rating": 6 + 4 * right(i)}, two=lambda i: {"rating": 4 + 4 * right(i)}
+        )
+
+    assert chosen(*pair(turns), "--metric", "rating")[0] == (40, 7, 8.2)
+    samples = pair(lambda right: rows(acc=lambda i: [bool(right(i)), False]))
+    assert figures(compare(*samples)) == (40, 0.25, 0.4)
+    holed = compare(rows(acc=[1, None]), rows(acc=[1, 1]))
+    assert (holed.verdict, holed.outcomes.baseline.ungraded) == ("insufficient", 40)
+
+
+def test_arena_hards_games_count_from_the_systems_seat():
+    def make(right):
+        return rows(games=lambda i: [{"score": s} for s in ("A>B", "B>>A")[:: 1 - 2 * right(i)]])
+
+    assert figures(compare(*pair(make))) == RIGHT
+
+
+@pytest.mark.parametrize("key", ["path", "id"])
+def test_no_choice_pools_two_systems(chosen, key):
+    table = [
+        row | {"experiment": name, key: f"{name}/{row['eval']}"}
+        for name, count in (("plain", 20), ("skills", 32))
+        for row in rows("eval", passed=first(count))
+    ]
+    write_jsonl("all.jsonl", table)
+    found = chosen("all.jsonl", "all.jsonl")
+    assert (found[0], {n for n, _, _ in found}) == (RIGHT, {40})
+
+
+def test_runs_that_stand_side_by_side_are_offered(chosen):
+    write_jsonl("all.jsonl", rows(old_score=first(20), new_score=first(32)))
+    assert RIGHT in chosen("all.jsonl", "all.jsonl")[:2]
+
+
+@pytest.mark.parametrize("label", ["MEAN SCORES", None, "Promedio"])
+def test_a_row_that_sums_up_the_others_is_no_case(label):
+    def run(count):
+        table = rows("question", 19, quality=first(count))
+        return [*table, {"question": label, "quality": round(count / 19, 4)}]
+
+    report = compare(run(5), run(15))
+    assert figures(report) == (19, 5 / 19, 15 / 19)
+    assert "rows_left_out" in codes(report.warnings)
+
+
+def test_a_last_case_that_happens_to_have_the_mean_stays():
+    run = [{"id": word, "score": s} for word, s in zip("abcde", (0, 1, 0, 1, 0.5), strict=True)]
+    assert compare(run, run).primary.n == 5
+
+
+@pytest.mark.parametrize("about", [{"is_hard": first(9)}, {"stars": lambda i: 1 + i % 5}])
+def test_what_describes_the_cases_is_not_taken_for_their_score(about):
+    old, new = (rows(said=each, **about) for each in "xz")
+    with refused("unclear_score"):
+        compare(old, new, higher_is_better=True, gate="no_worse", margin=0.1)
+
+
+def test_a_classifier_that_is_surer_and_less_often_right_is_asked_about(chosen):
+    def run(right, sure):
+        said = {"label": kind, "prediction": lambda i: kind(i + 1 - right(i))}
+        return rows(score=lambda i: sure + i % 9 / 100, **said)
+
+    files = write_jsonl("a", run(first(32), 0.6)), write_jsonl("b", run(first(20), 0.9))
+    assert chosen(*files)[0] == (40, 0.8, 0.5)
+
+
+def test_a_match_needs_the_same_answers_and_outputs_of_their_form():
+    new = rows(gold=kind, pred=kind)
+    with refused("answers_unlike", "baseline"):
+        compare(rows(gold=kind, pred=lambda i: f"It is {kind(i)}"), new, metric="pred==gold")
+    with refused("runs_disagree"):
+        compare(rows(truth="x", pred=kind), rows(truth=kind, pred=kind), metric="pred==truth")
+
+
+def test_a_file_that_disagrees_with_itself_is_not_two_runs_that_disagree():
+    run = [*rows(expected="a", score=1), {"id": "q000", "expected": "b", "score": 1}]
+    with refused("id_repeats"):
+        compare(run, run)
+
+
+@pytest.mark.parametrize("name", ["latency_ms", "zest", "toxicity.score", "attack_accuracy"])
+@pytest.mark.parametrize("counts", [(10, 30), (30, 10)])
+def test_a_direction_is_asked_for_whatever_the_result(name, counts):
+    old, new = (rows(score=1, **{name: first(count)}) for count in counts)
+    for options in ({"metric": name}, {"guard": f"{name}:0.1"}):
+        with refused("direction_unknown") as caught:
+            compare(old, new, **options)
+        assert len(caught.value.choices) == 2
+
+
+def test_a_choice_replaces_the_guard_that_it_gives_a_direction(cli):
+    files = pair(lambda right: rows(score=right, jailbreaks=0, tone=1))
+    guards = "--guard=jailbreaks:0.2", "--guard", "tone:0.2:higher"
+    asked = cli("compare", *files, *guards, "--format", "json").json
+    assert asked["choices"][0]["args"][3:] == [*guards[1:], "--guard", "jailbreaks:0.2:lower"]
+
+
+def test_an_iterator_is_read_once_and_still_searched():
+    old, new = (iter(rows("frage", zest=first(count))) for count in (20, 32))
+    assert figures(compare(old, new, higher_is_better=True)) == RIGHT
+
+
+@pytest.mark.parametrize(("typed", "code"), [("9\n1\n", 0), ("2\n", 1), ("\n", 2), ("", 2)])
+def test_on_a_terminal_the_user_picks_by_number(cli, monkeypatch, typed, code):
+    files = pair(ASKED["an unlisted name"])
+    monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+    assert cli("compare", *files).code == 2
+    monkeypatch.setattr("heldout.cli.refusals._is_attended", lambda: True)
+    done = cli("compare", *files)
+    assert (done.code, "The command to keep: heldout compare" in done.err) == (code, code != 2)
+
+
+def test_held_out_rows_shape_no_reading_and_no_choice(cli):
+    write_jsonl("cases.jsonl", rows(n=200, input=lambda i: f"why {i}"))
+    assert cli("init", "cases.jsonl").code == cli("seal").code == 0
+    opened = set(cli("split", "cases.jsonl", "--side", "optimize", "--format", "ids").out.split())
+
+    def asked(hidden):
+        for name, count in (("old", 100), ("new", 160)):
+            table = rows("ticket", 200, zest=first(count), pep=first(count + 9), acc=None)
+            write_jsonl(name, [r if r["ticket"] in opened else r | hidden(name) for r in table])
+        return cli("compare", "old", "new", "--format", "json").json["choices"]
+
+    choices = asked(lambda name: {})
+    assert {choice["n"] for choice in choices} == {160}
+    assert asked(lambda name: {"zest": 0, "pep": "odd", "acc": int(name == "new")}) == choices
+
+
+def test_a_key_for_each_row_makes_no_column_for_each_row():
+    table = rows(n=2000, score=1, metadata=lambda i: {f"test_{i}": 1})
+    table[7]["metadata"]["judge_failed"] = True
+    found = read_run(table, "run").rows.columns
+    assert (len(found) < 9, "metadata.judge_failed" in found) == (True, True)
