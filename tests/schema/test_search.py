@@ -9,7 +9,8 @@ from pytest import approx
 
 from heldout import compare
 from heldout.schema.loading import read_run
-from support import codes, refused, write_jsonl
+from heldout.schema.names import HIGHER, USAGE
+from support import ROOT, codes, refused, write_jsonl
 
 RIGHT = (40, 0.5, 0.8)
 
@@ -295,3 +296,8 @@ def test_a_key_for_each_row_makes_no_column_for_each_row():
     table[7]["metadata"]["judge_failed"] = True
     found = read_run(table, "run").rows.columns
     assert (len(found) < 9, "metadata.judge_failed" in found) == (True, True)
+
+
+def test_the_manual_lists_every_name_that_has_a_direction():
+    manual = (ROOT / "docs" / "files.md").read_text("utf-8").partition("### Directions")[2]
+    assert [name for name in (*HIGHER, *USAGE) if f"`{name}`" not in manual] == []

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from heldout.baselines import reference
+from heldout.baselines import doubts, reference
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, Reading
 from heldout.core.policy import Policy, Side
@@ -127,6 +127,8 @@ def _load(
     *,
     to_run: bool = False,
 ) -> Loaded:
+    stated = files
+    files, policy = reference.with_saved_options(files, policy, results.values())
     inputs = InputLoader([*results.values(), *files.paths], files, within, tables)
     suite = None
     if files.cases is not None:
@@ -148,7 +150,7 @@ def _load(
         raise
     runs = {label: read[label] for label in results}
     if not to_run:
-        inputs.require_id_field([*runs.values(), *([suite] if suite else [])])
+        inputs.require_id_field([*runs.values(), *([suite] if suite else [])], stated)
     withheld = inputs.withheld()
     withheld.require_open(policy.split)
     warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
@@ -172,6 +174,7 @@ def _load(
         scope=scope,
         policy=policy,
         findings=warnings,
+        recall=doubts.recall,
         sealed_cases=len(inputs.screens[0].state.judged) if inputs.screens else None,
     )
 

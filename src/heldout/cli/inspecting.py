@@ -290,7 +290,7 @@ def split(
         suite = load_suite(cases, reading, keep_records=format == "jsonl", side=side)
     else:
         suite = load_sides(cases, reading)
-    for note in suite.table.notes:
+    for note in (*suite.table.notes, *(each.message for each in suite.table.findings)):
         output.note(f"Warning: {note}")
     suite = filtered(suite, wanted)
     if format == "jsonl":

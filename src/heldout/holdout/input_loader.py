@@ -174,14 +174,18 @@ class InputLoader:
         self._sightings.append([screen.sight(table) for screen in self.screens])
         return table
 
-    def require_id_field(self, read: Sequence[Run | Suite]) -> None:
-        """A file without a named field may use its usual one, but some file must have it."""
+    def require_id_field(self, read: Sequence[Run | Suite], stated: Reading | None = None) -> None:
+        """A file without a named field may use its usual one, but some file must have it.
+
+        `stated` leaves out the fields that only a saved baseline names.
+        """
+        reading = stated or self.reading
         # A seal's own cases serve if no others are given, and have the fields that its plan names.
         planned = {field for s in self.withheld().screens for field in s.state.plan.reading.field}
         sealed = {field for field in planned if field.startswith(("input", "expected"))}
-        wanted = tuple(field for field in self.reading.field if field not in sealed)
+        wanted = tuple(field for field in reading.field if field not in sealed)
         roles.require_found([each.table for each in read], Reading(field=wanted))
-        name = self.reading.id_field
+        name = reading.id_field
         if name is not None and read and all(each.table.reading.id_field is None for each in read):
             raise Refusal.of("no_such_id_field", read[0].name, name=name)
 

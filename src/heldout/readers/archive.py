@@ -40,29 +40,34 @@ class Archive:
         try:
             self._zip = zipfile.ZipFile(stream)
         except _DAMAGE:
-            raise self._damaged("its list of members is missing") from None
+            raise Refusal.of("damaged_archive.index", self._name) from None
         self.members = {member.filename: member for member in self._zip.infolist()}
         total = sum(member.file_size for member in self.members.values())
         self._size = stream.seek(0, 2)
         if total > (most := limits.unpacked(self._size)):
-            raise limits.exceeded(f"this zip file unpacks to more than {limits.size(most)}", name)
+            raise Refusal.of(
+                "too_large.unpacked", name, limit=limits.size(most), kind="this zip file"
+            )
 
     def read(self, name: str) -> bytes:
         member = self.members[name]
         if member.file_size > limits.DOCUMENT:
-            raise limits.exceeded(
-                f"a member unpacks to more than {limits.size(limits.DOCUMENT)}", self._name
+            raise Refusal.of(
+                "too_large.unpacked",
+                self._name,
+                limit=limits.size(limits.DOCUMENT),
+                kind="a member",
             )
         # zipfile unpacks bzip2 and LZMA without a bound, whatever size the member declares.
         if member.compress_type not in _METHODS or member.compress_size > self._size:
-            raise self._damaged("a member is not packed with Deflate or Zstandard")
+            raise Refusal.of("damaged_archive.method", self._name)
         try:
             if member.compress_type == _ZSTANDARD:
                 return self._read_zstandard(member)
             with self._zip.open(member) as content:
                 return content.read(member.file_size + 1)
         except _DAMAGE:
-            raise self._damaged("a member does not unpack") from None
+            raise Refusal.of("damaged_archive.member", self._name) from None
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
         """zipfile's own way is slower, and stops after one frame where Inspect writes several."""
@@ -75,6 +80,3 @@ class Archive:
         if len(data) != member.file_size or zlib.crc32(data) != member.CRC:
             raise zipfile.BadZipFile
         return data
-
-    def _damaged(self, symptom: str) -> Refusal:
-        return Refusal.of("damaged_archive", self._name, symptom=symptom)

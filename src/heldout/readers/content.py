@@ -58,7 +58,7 @@ class Content:
         for piece in pieces:
             copy.write(piece)
             if copy.tell() > limits.CONTENT:
-                raise limits.exceeded(f"it holds more than {limits.size(limits.CONTENT)}", name)
+                raise Refusal.of("too_large.content", name, limit=limits.size(limits.CONTENT))
         self._copy = copy
 
 
@@ -98,20 +98,17 @@ def _unpacked(stream: IO[bytes], name: str) -> Iterator[bytes]:
             while piece := packed.read1(_CHUNK):
                 size += len(piece)
                 if size > limits.unpacked(stream.tell()):
-                    raise limits.exceeded(
-                        f"this gzip file unpacks to over {limits.EXPANSION} times its size, "
-                        f"or over {limits.size(limits.CONTENT)}",
+                    raise Refusal.of(
+                        "too_large.gzip",
                         name,
-                        "If it really is a results file, unpack it first.",
+                        limit=limits.size(limits.CONTENT),
+                        times=limits.EXPANSION,
                     )
                 line += piece.count(b"\n")
                 yield piece
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise Refusal.of(
-            "damaged_archive.gzip",
-            f"{name} line {line}",
-            value="cut off" if isinstance(error, EOFError) else "damaged",
-        ) from None
+        key = "damaged_archive.gzip_cut" if isinstance(error, EOFError) else "damaged_archive.gzip"
+        raise Refusal.of(key, f"{name} line {line}") from None
 
 
 _HASH_CHUNK = 1 << 22

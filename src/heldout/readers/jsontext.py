@@ -13,35 +13,24 @@ import msgspec
 import numpy as np
 
 from heldout.core.findings import Refusal
-from heldout.core.wording import quoted
 from heldout.readers import limits
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-class _Flaw(Exception):
-    """A problem and its remedy."""
-
-
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise _Flaw(
-            f"the key {quoted(key)} appears twice in one object",
-            "Keep one, since a reader would silently drop the other.",
-        )
+        raise Refusal.of("bad_json.key_twice", key=key)
     return found
 
 
 def _finite(kind: Callable[[str], float], text: str) -> float:
     value = kind(text)
     if not math.isfinite(float(text)):
-        raise _Flaw(
-            f"{quoted(text)} is enormous or not a finite number",
-            "Correct the program that wrote it.",
-        )
+        raise Refusal.of("bad_json.number", text=text)
     return value
 
 
@@ -94,21 +83,19 @@ def embedded(cell: Any) -> Any:
 
 def _parse_carefully(data: bytes, name: str, line: int | None, **hooks: Any) -> Any:
     where = name if line is None else f"{name} line {line}"
-    deep = limits.exceeded(f"the JSON is nested more than {limits.NESTING} deep", where)
+    deep = Refusal.of("too_large.nesting", where, limit=limits.NESTING)
     try:
         value = json.loads(data.decode(), object_pairs_hook=_object, **hooks)
     except json.JSONDecodeError as error:
         raise _invalid(error, name, line) from None
-    except _Flaw as flaw:
-        raise Refusal.of(
-            "bad_json.value", where, args=flaw.args[0], other_args=flaw.args[1]
-        ) from None
+    except Refusal as refusal:
+        raise Refusal.of(refusal.finding, where) from None
     except UnicodeDecodeError:
         raise Refusal.of("bad_encoding.json", where) from None
     except RecursionError:
         raise deep from None
     except ValueError:
-        raise limits.exceeded("a number has thousands of digits", where) from None
+        raise Refusal.of("too_large.number", where) from None
     if too_deep(data):
         raise deep
     return value
@@ -118,7 +105,7 @@ def _invalid(error: json.JSONDecodeError, name: str, line: int | None) -> Refusa
     where = f"{name} line {line or error.lineno}"
     rest = error.doc[error.pos :].rstrip()
     if error.msg == "Extra data" and rest.startswith("{"):
-        return Refusal.of("bad_json.second_row", where, colno=error.colno)
+        return Refusal.of("bad_json.second_row", where, column=error.colno)
     cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.\\+-]{0,6}", rest)
-    problem = "the JSON is cut off" if cut else f"this is not valid JSON ({error.msg})"
-    return Refusal.of("bad_json", where, problem=problem, colno=error.colno)
+    key = "bad_json.cut_off" if cut else "bad_json"
+    return Refusal.of(key, where, error=error.msg, column=error.colno)

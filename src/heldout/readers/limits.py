@@ -23,14 +23,8 @@ def size(count: int) -> str:
     return f"{count >> 20:,} MiB"
 
 
-def exceeded(what: str, where: str, remedy: str = "Check that this is a results file.") -> Refusal:
-    return Refusal.of("too_large", where, what=what, remedy=remedy)
-
-
 def require_shape(rows: int, columns: int, where: str) -> None:
-    if rows > ROWS:
-        raise exceeded(f"there are more than {ROWS:,} rows", where)
-    if columns > COLUMNS:
-        raise exceeded(f"there are more than {COLUMNS:,} columns", where)
-    if rows * columns > CELLS:
-        raise exceeded(f"there are more than {CELLS:,} cells", where)
+    found = {"rows": (rows, ROWS), "columns": (columns, COLUMNS), "cells": (rows * columns, CELLS)}
+    for unit, (count, limit) in found.items():
+        if count > limit:
+            raise Refusal.of("too_large.table", where, limit=f"{limit:,}", unit=unit)

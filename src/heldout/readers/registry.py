@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.readers import encoding, harness, plain, retrieval
 from heldout.readers.plain import shards
 from heldout.readers.source import Source
@@ -55,14 +55,14 @@ def _may_declare(folder: str) -> bool:
 _WRAPPED = re.compile(rb'```|(?:(?:#|//)[^\n]*\n)+\s*\[?\s*\{\s*"')
 _LFS = b"version https://git-lfs"
 _UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": ("an old or password-protected Office file", "Save it as xlsx or CSV."),
-    b"PK\x03\x04": ("a zip file, but no workbook or Inspect log", "Unpack it, or save it as xlsx."),
-    b"\x1f\x8b": ("packed with gzip twice", "Unpack it first."),
-    b"BZh": ("packed with bzip2", "Unpack it first."),
-    b"\xfd7zXZ": ("packed with xz", "Unpack it first."),
-    b"\x28\xb5\x2f\xfd": ("packed with Zstandard", "Unpack it first."),
-    b"ARROW1": ("an Arrow file", "Save it as Parquet."),
-    _LFS: ("a Git LFS pointer", "Fetch the content with `git lfs pull`."),
+    b"\xd0\xcf\x11\xe0": Finding("unsupported_format.office"),
+    b"PK\x03\x04": Finding("unsupported_format.zip"),
+    b"\x1f\x8b": Finding("unsupported_format.packed", packer="gzip twice"),
+    b"BZh": Finding("unsupported_format.packed", packer="bzip2"),
+    b"\xfd7zXZ": Finding("unsupported_format.packed", packer="xz"),
+    b"\x28\xb5\x2f\xfd": Finding("unsupported_format.packed", packer="Zstandard"),
+    b"ARROW1": Finding("unsupported_format.arrow"),
+    _LFS: Finding("unsupported_format.lfs"),
 }
 
 
@@ -105,8 +105,8 @@ def _read(source: Source) -> Table:
 
 
 def _unknown(source: Source) -> Refusal:
-    for start, (kind, remedy) in _UNSUPPORTED.items():
+    for start, finding in _UNSUPPORTED.items():
         if source.head.startswith(start):
-            return Refusal.of("unsupported_format", source.name, kind=kind, remedy=remedy)
+            return Refusal.of(finding, source.name)
     formats = ", ".join(dict.fromkeys(reader.name for reader in readers()))
     return UnknownFormat.of("unknown_format", source.name, formats=formats)

@@ -121,11 +121,7 @@ class Source:
     def read(self) -> bytes:
         """The whole content."""
         if self.size > limits.DOCUMENT:
-            raise limits.exceeded(
-                f"more than {limits.size(limits.DOCUMENT)} must be parsed in one piece",
-                self.name,
-                "Save it as JSONL, or as a folder of shards.",
-            )
+            raise Refusal.of("too_large.document", self.name, limit=limits.size(limits.DOCUMENT))
         with self.open() as stream:
             return stream.read()
 
@@ -137,9 +133,10 @@ class Source:
                 last = line + _line_feeds(block)
                 rest = stream.readline(limits.RECORD + 1)
                 if len(block) - block.rfind(b"\n") - 1 + len(rest) > limits.RECORD:
-                    raise limits.exceeded(
-                        f"this line is longer than {limits.size(limits.RECORD)}",
+                    raise Refusal.of(
+                        "too_large.line",
                         f"{self.name} line {last}",
+                        limit=limits.size(limits.RECORD),
                     )
                 block += rest
                 yield line, block

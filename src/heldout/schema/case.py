@@ -33,7 +33,7 @@ def filtered(suite: Suite, where: Mapping[str, Any]) -> Suite:
         column = columns.lookup(rows, name)
         if column is None:
             raise Refusal.of(
-                "no_such_field.case", suite.name, name=name, rows=columns.visible(rows)
+                "no_such_field.case", suite.name, name=name, fields=columns.visible(rows)
             )
         many = isinstance(wanted, Collection) and not isinstance(wanted, str)
         values = pl.Series(

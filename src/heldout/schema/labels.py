@@ -46,7 +46,7 @@ def read_labels(files: Sequence[readers.Data], reading: Reading = Reading()) -> 
     graded = pl.concat(map(_graded, tables))
     distinct = graded.unique(["id", "arm", "label"], maintain_order=True)
     for row in distinct.filter(~pl.struct("id", "arm").is_first_distinct()).iter_rows(named=True):
-        raise Refusal.of("conflicting_labels", row["where"], case=row["id"], run=row["arm"])
+        raise Refusal.of("conflicting_labels", row["where"], case=row["id"], arm=row["arm"])
     rows = distinct.group_by("id").agg(
         pl.col("label").filter(pl.col("arm") == arm).first().alias(arm) for arm in ROLES
     )
@@ -87,9 +87,7 @@ def _graded(table: Table) -> pl.DataFrame:
     if {"arm", "label"} <= set(rows.columns):
         arms = cells.as_ids(rows["arm"]).str.to_lowercase()
         for row in (~arms.is_in(ROLES).fill_null(False)).arg_true().head(1):
-            raise Refusal.of(
-                "bad_labels.arm", table.where(rows[columns.PLACE][row]), arms=arms[row]
-            )
+            raise Refusal.of("bad_labels.arm", table.where(rows[columns.PLACE][row]), arm=arms[row])
         parts = [(arms, rows["label"])]
     else:
         parts = [

@@ -156,6 +156,7 @@ def _which_metric(aligned: AlignedRuns, found: list[Outcome]) -> Question:
     arm, offered = aligned.arms[0], list(dict.fromkeys(each.name for each in found))
     answers = sorted([*_answers(found), *outcome.gradings(aligned)], key=lambda each: each.rank)
     is_scored = any(each.kind <= outcome.Kind.VERDICT and not each.is_match for each in found)
+    is_scored |= bool(arm.table.metrics)
     if len(aligned.arms) == 2 and aligned.arms[1].name == arm.name:  # One file, given twice.
         answers = [*picks(outcome.runs_within(found)), *answers]
     answered = "expected" in aligned.cases.columns
@@ -406,8 +407,8 @@ def _common_name(aligned: AlignedRuns, found: list[str]) -> str:
     other = next(n for n, name in enumerate(found) if name != found[0])
     raise Refusal.of(
         "different_metrics",
-        found=found[0],
-        name=aligned.arms[0].name,
-        other_found=found[other],
-        other_name=aligned.arms[other].name,
+        metric=found[0],
+        run=aligned.arms[0].name,
+        other_metric=found[other],
+        other_run=aligned.arms[other].name,
     )

@@ -112,5 +112,5 @@ def require_found(tables: Sequence[Table], reading: Reading) -> None:
                 tables[0].name,
                 role=role,
                 name=name,
-                rows=columns.visible(tables[0].rows),
+                fields=columns.visible(tables[0].rows),
             )

@@ -106,4 +106,4 @@ def _distinct(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     case = twice["id"][0]
     first, second = twice.filter(pl.col("id") == case)[columns.PLACE].head(2)
-    raise Refusal.of("duplicate_case", table.where(second), case=case, table=table.place(first))
+    raise Refusal.of("duplicate_case", table.where(second), case=case, place=table.place(first))

@@ -46,14 +46,8 @@ def _all_rows(source: Source, form: Dialect) -> Iterator[tuple[int, list[str]]]:
                 yield line, row
             line = reader.line_num + 1
     except (csv.Error, UnicodeDecodeError) as error:
-        cut = "end of data" in str(error)
-        raise Refusal.of(
-            "bad_csv",
-            f"{source.name} line {line}",
-            value="the file is cut off inside a quoted cell"
-            if cut
-            else f"this is not valid CSV ({error})",
-        ) from None
+        key = "bad_csv.open_quote" if "end of data" in str(error) else "bad_csv"
+        raise Refusal.of(key, f"{source.name} line {line}", error=error) from None
 
 
 def _uniformly(source: Source, form: Dialect) -> TableBuilder | None:

@@ -40,7 +40,7 @@ def read(data: Any, name: str, options: ReadOptions) -> Table:
         else:
             builder = TableBuilder(name, options).extend(enumerate(_records(data, name), 1))
     except RecursionError:
-        raise limits.exceeded(f"a value is nested more than {limits.NESTING} deep", name) from None
+        raise Refusal.of("too_large.nesting", name, limit=limits.NESTING) from None
     return builder.table("data frame", unit="row")
 
 
@@ -125,7 +125,7 @@ def _from_pandas(data: Any, name: str) -> pl.DataFrame:
     if any(data.index.names):
         data = data.reset_index(drop=bool(set(data.index.names) & set(data.columns)))
     if len(set(map(str, data.columns))) < len(data.columns):
-        raise Refusal.of("duplicate_column.pandas", name)
+        raise Refusal.of("duplicate_column.frame", name)
     columns = []
     for key, column in data.items():
         if type(column.dtype).__module__.startswith("numpy") and column.dtype.kind in "biuf":
@@ -189,8 +189,11 @@ def _read(source: Source) -> Table:
             limits.require_shape(height, width, source.name)
             # A constant column is a few bytes in the file, however many cells it has.
             if height * width > (most := limits.unpacked(source.size)):
-                raise limits.exceeded(
-                    f"this Parquet file unpacks to more than {limits.size(most)}", source.name
+                raise Refusal.of(
+                    "too_large.unpacked",
+                    source.name,
+                    limit=limits.size(most),
+                    kind="this Parquet file",
                 )
             frame = scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:

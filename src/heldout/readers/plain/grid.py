@@ -75,7 +75,7 @@ def _ragged(found: int, first: list[str], source: Source, where: str) -> Refusal
         ".tsv",
     ):
         return Refusal.of("not_a_table", source.name)
-    return Refusal.of("ragged_row", where, first=len(first), found=found)
+    return Refusal.of("ragged_row", where, wanted=len(first), found=found)
 
 
 def finished(table: Table, options: ReadOptions) -> Table:
@@ -124,8 +124,8 @@ def with_decimal_points(table: Table, options: ReadOptions, *, semicolons: bool 
             raise Refusal.of(
                 "ambiguous_number",
                 table.where(table.rows[PLACE][row]),
-                column=column[row],
-                other_column=column.name,
+                cell=column[row],
+                column=column.name,
             )
     return replace(table, rows=table.rows.with_columns(respelled))
 

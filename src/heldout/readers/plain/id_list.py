@@ -47,7 +47,7 @@ def _read(source: Source) -> Table:
     if ids[0].startswith("# ") or 3 * ids.str.contains(r"\S\s+\S+\s+\S|\s=\s").sum() > len(ids):
         raise Refusal.of("not_cases", source.name)
     if _starts_with_heading(ids, source.suffix):
-        raise Refusal.of("ambiguous_header", table.where(table.rows[0, 0]), ids=ids[0])
+        raise Refusal.of("ambiguous_header", table.where(table.rows[0, 0]), line=ids[0])
     return table
 
 

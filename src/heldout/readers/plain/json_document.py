@@ -144,7 +144,7 @@ def _keyed(source: Source, document: Record) -> Iterator[tuple[str, Record]]:
     values = [value for value in document.values() if value is not None]
     kinds = set(map(type, values))
     if (len(kinds) > 1 and kinds & {dict, list}) or {"name", "version"} <= document.keys():
-        raise Refusal.of("not_a_table.json", source.name, document=document)
+        raise Refusal.of("not_a_table.json", source.name, keys=document)
     field = "expected" if source.options.role == "suite" else _field_of(values)
     for key, value in document.items():
         repeated = isinstance(value, list) and field == "score"

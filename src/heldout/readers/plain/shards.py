@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from heldout.core.findings import Refusal
-from heldout.core.wording import listed, quoted
+from heldout.core.findings import Finding, Refusal
+from heldout.core.wording import quoted
 from heldout.readers import cells, columns, limits, plain
 from heldout.readers.plain import json_document, json_lines
 from heldout.readers.source import Source, Vocabulary
@@ -54,8 +54,8 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
     _require_alike(shards, source)
     table = _joined(shards, source)
     if skipped:
-        note = f"Not read in {source.name}, as they are not results: {listed(skipped)}."
-        table = replace(table, notes=(*table.notes, note))
+        note = Finding("run_note.left_out", folder=source.name, files=skipped)
+        table = replace(table, findings=(*table.findings, note))
     owners = pl.Series(SHARD, list(shards), pl.Enum(list(shards)))
     owners = owners.gather(np.repeat(range(len(shards)), [t.rows.height for t in shards.values()]))
     return replace(table, rows=table.rows.with_columns(owners), around=settings)
@@ -110,11 +110,11 @@ def _require_alike(shards: dict[str, Table], source: Source) -> None:
                 raise Refusal.of(
                     "shards_differ.fact",
                     source.name,
-                    stated=stated[0][0],
-                    name=name,
+                    first=stated[0][0],
+                    second=name,
                     fact=fact,
-                    other_stated=stated[0][1],
-                    value=value,
+                    ours=stated[0][1],
+                    theirs=value,
                 )
 
 
@@ -167,6 +167,7 @@ def _joined(shards: dict[str, Table], source: Source) -> Table:
         planned=list(dict.fromkeys(chain(*(table.planned for table in tables)))),
         partial=next(filter(None, (table.partial for table in tables)), None),
         derived=_merged([table.derived for table in tables]),
+        findings=tuple({repr(vars(f)): f for table in tables for f in table.findings}.values()),
         notes=tuple(dict.fromkeys(chain(*(table.notes for table in tables)))),
     )
 

@@ -44,11 +44,7 @@ def _require_bounded(source: Source) -> None:
             width = max(map(_column_number, letters), default=1)
             height = max((int(match[1]) for match in _ROW.finditer(data)), default=1)
             if width * height > limits.SHEET_CELLS:
-                raise limits.exceeded(
-                    f"a sheet spans more than {limits.SHEET_CELLS:,} cells",
-                    source.name,
-                    "Delete stray cells far from the table, or save it as CSV.",
-                )
+                raise Refusal.of("too_large.sheet", source.name, limit=f"{limits.SHEET_CELLS:,}")
 
 
 def _column_number(letters: bytes) -> int:
