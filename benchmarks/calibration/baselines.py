@@ -81,7 +81,7 @@ def slides(rng, trials):
         versions = _versions(rng, loss)
         ours = any(
             _verdict([versions[0], *[version] * step], step, REGRESSION, [0]) != "pass"
-            for step, version in enumerate(versions[1:], 1)
+            for step, version in enumerate(versions[2:], 2)
         )
         return ours, any(_against(versions[0], version) != "pass" for version in versions[1:])
 
