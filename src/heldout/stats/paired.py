@@ -106,13 +106,13 @@ def infer(
 
 
 def _weighted(values: Floats, span: Span, weights: Floats, clusters: Ints | None) -> Inference:
-    """Bound a weighted mean. The unseen worst unit weighs as much as the heaviest case."""
-    sizes, sums, count, unseen = weights, weights * values, None, float(weights.max())
+    """Bound a weighted mean. The unseen worst unit weighs as much as the heaviest one seen."""
+    sizes, sums, count = weights, weights * values, None
     if clusters is not None:
         sizes, sums = (clustering.totals(each, clusters)[1] for each in (sizes, sums))
         if (count := len(sizes)) < clustering.MIN_CLUSTERS:
             return Inference("none", UNKNOWN, UNKNOWN, clusters=count, limit="few_clusters")
-        unseen = max(unseen, clustering.weighted_size(sizes))
+    unseen = float(sizes.max())
     units, repeats = np.unique(sums + 1j * sizes, return_counts=True)  # Equal units, once each.
     test = Gaffke(units.real, units.imag, repeats.astype(np.float64), span[0], unseen)
     se = float(np.linalg.norm(sums - sizes * sums.sum() / sizes.sum()) / sizes.sum())
