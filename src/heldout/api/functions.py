@@ -111,10 +111,10 @@ def run_comparison(
     within: "HoldoutMatcher | None" = None,
 ) -> Report:
     results = {"baseline": baseline, "candidate": candidate}
-    loaded = loader.load(results, files, policy, with_text=with_text, within=within)
-    evaluation = evaluate(
-        loaded.pair(*results), loaded.policy, with_text=with_text, measure=comparison.measure
-    )
+    with loader.loading(results, files, policy, with_text=with_text, within=within) as loaded:
+        evaluation = evaluate(
+            loaded.pair(*results), loaded.policy, with_text=with_text, measure=comparison.measure
+        )
     named = named_inputs(baseline, candidate, files)
     listing = evaluation.listing if with_text else None  # It keeps both runs in memory.
     return report_of(evaluation.report, evaluation.rows, listing, inputs=named)
@@ -144,9 +144,9 @@ def rank(
     policy = Measurement.of(given).asking()
     if len(named) < 2:
         raise Refusal.of("too_few_runs")
-    loaded = loader.load({str(name): run for name, run in named.items()}, files, policy)
-    shared, scope = on_shared_cases(loaded.runs, loaded.suite, loaded.scope)
-    ranked = ranking.rank(shared, replace(loaded, scope=scope), loaded.policy)
+    with loader.loading({str(name): run for name, run in named.items()}, files, policy) as loaded:
+        shared, scope = on_shared_cases(loaded.runs, loaded.suite, loaded.scope)
+        ranked = ranking.rank(shared, replace(loaded, scope=scope), loaded.policy)
     for each in shared.values():
         comparison.require_saved_direction(each, ranked.metric, ranked.lower_is_better)
     return RankingReport(**msgspec.structs.asdict(ranked))
