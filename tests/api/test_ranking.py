@@ -89,7 +89,7 @@ def test_runs_that_say_nothing_do_not_hide_a_difference_between_the_others():
 
 def test_a_guess_about_any_run_is_not_silent():
     runs = [[{"id": n, "closeness": n % k} for n in range(40)] for k in (3, 4)]
-    assert "metric_chosen" in codes(rank(runs).warnings)
+    assert "reading_forced" in codes(rank(runs, higher_is_better=True).warnings)
 
 
 def test_rounding_does_not_tell_runs_apart():

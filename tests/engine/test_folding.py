@@ -61,11 +61,12 @@ def test_run_ids_are_not_trial_numbers():
     assert compare(run_of([1] * 5), run, trials="mean").primary.candidate == 1
 
 
-def test_undeclared_repeats_may_lack_a_whole_case_but_not_a_trial():
+def test_a_missing_case_or_numbered_trial_is_a_hole():
     whole = repeated([1, 1, 1], [1, 1, 1])
     assert compare(whole, repeated([1, 1, 1])).primary.candidate == 0.5
-    with refused("missing_trials", "2 of 3 trials"):
-        compare(whole, repeated([1, 1, 1], [1, 1, "-"]))
+    assert compare(whole, repeated([1, 1, 1], [1, 1, "-"])).primary.candidate == pytest.approx(
+        5 / 6
+    )
 
 
 def test_a_repeated_row_does_not_stand_in_for_a_missing_case():

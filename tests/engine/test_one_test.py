@@ -123,7 +123,7 @@ def test_a_function_without_a_range_allows_for_a_collapse(top, assumed):
     def average(rows):
         return top * np.mean([row["score"] for row in rows])
 
-    report = compare(*steady(20), metric=average)
+    report = compare(*steady(20), metric=average, higher_is_better=True)
     assert (report.verdict, report.primary.assumed_range) == ("insufficient", approx(assumed))
 
 

@@ -68,7 +68,7 @@ def marked(rng, cost=1.0, tone=0):
 )
 def test_sixty_cases_with_a_judges_marks_and_two_guards(change, expected):
     run = marked(np.random.default_rng(0))
-    assert decided(run(), run(**change), guard=["cost:10%", "tone:0.3"]) == expected
+    assert decided(run(), run(**change), guard=["cost:10%", "tone:0.3:higher"]) == expected
 
 
 def test_a_guard_that_holds_says_what_it_could_have_missed():

@@ -51,8 +51,12 @@ def test_explicit_trials_fold_clones_but_never_different_oracles():
         compare(baseline, candidate, cases=cases, trials="mean", metric="score")
 
 
+def unnumbered(*cases):
+    return [{"id": row["id"], "score": row["score"]} for row in trials_of(*cases)]
+
+
 def test_identical_repeats_collapse_and_differing_ones_need_an_aggregate():
-    same, differing = trials_of([1, 1], [0, 0]), trials_of([1, 0], [0, 0])
+    same, differing = unnumbered([1, 1], [0, 0]), unnumbered([1, 0], [0, 0])
     assert compare(same, same).primary.n == 2
     with refused("conflicting_rows", "row 2: case 'q0' also appears on row 1.*--trials"):
         compare(same, differing)
@@ -81,8 +85,8 @@ def test_a_dropped_trial_is_a_hole_not_a_smaller_denominator(baseline):
 
 
 def test_dropped_trials_do_not_pass_for_identical_repeats():
-    with refused("missing_trials", "1 of 2 trials"):
-        compare(trials_of([1, 1], [0, 0]), trials_of([1, 1], ["-", 1]))
+    report = compare(trials_of([1, 1], [0, 0]), trials_of([1, 1], ["-", 1]))
+    assert (report.primary.candidate, report.outcomes.candidate.absent) == (0.75, 1)
 
 
 def test_cases_may_have_different_numbers_of_trials():

@@ -346,7 +346,8 @@ def test_what_cannot_be_resampled_is_insufficient(arms, asked, code):
 )
 def test_a_question_with_no_valid_method_is_refused(asked, problem):
     with pytest.raises(Refusal, match=problem):
-        heldout.compare(*classifier(), **asked)
+        more = {"higher_is_better": "lower_is_better" not in asked}
+        heldout.compare(*classifier(), **asked, **more)
 
 
 def accuracy(rows):
@@ -421,7 +422,7 @@ def test_a_broken_function_is_named(result, problem):
         return result(rows)
 
     with support.refused("function_broken", rf"function my_metric\(\) {problem}"):
-        heldout.compare(*classifier(), metric=my_metric)
+        heldout.compare(*classifier(), metric=my_metric, higher_is_better=True)
 
 
 def test_a_ranking_by_f1_agrees_with_its_comparisons():

@@ -93,6 +93,7 @@ def test_several_primaries(case):
         arms[0][name] = [wins <= n < wins + losses for n in range(100)]
         arms[1][name] = [n < wins for n in range(100)]
     for first, second in ("ab", "ba"):
-        report = heldout.compare(run(**arms[0]), run(**arms[1]), metric=first, also=second)
+        asked = {"metric": first, "also": f"{second}:higher", "higher_is_better": True}
+        report = heldout.compare(run(**arms[0]), run(**arms[1]), **asked)
         assert report.verdict == case["expected"]["verdict"]
         assert max(report.primary.p, report.also[0].p) == pytest.approx(case["expected"]["p"])

@@ -90,7 +90,7 @@ class Measurement(Options):
         range: LOW:HIGH, the metric's possible scores. Default: 0:1 if every score lies in it,
             or else assumed from zero and the scores seen.
         lower_is_better: Smaller values of the metric are better.
-        higher_is_better: Larger values are better, although the metric is named like a cost.
+        higher_is_better: Larger values of the metric are better.
         oracle: Grade each output against its case's expected answer with this oracle.
         extract: A regular expression; group 1 of its last match is what gets graded.
         cluster: A field that groups related cases, such as those from one repository.
