@@ -31,6 +31,8 @@ SECTIONS = (
     lasting.years,
     lasting.adaptive_author,
     baselines.slides,
+    baselines.rising_anchors,
+    baselines.removed_cases,
     baselines.flaky_systems,
     metrics.f1,
     metrics.corpus_sums,

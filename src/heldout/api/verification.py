@@ -54,6 +54,10 @@ def is_older(report: ReportData) -> bool:
 def between(saved: ReportData, document: Any, made: ReportData) -> list[Difference]:
     """Return what differs. `document` is the saved JSON, which shows what the report lacks."""
     first, second = (json.loads(render.as_json(each)) for each in (saved, made))
+    document = dict(document)
+    for report in (each for each in (first, second, document) if "warnings" in each):
+        # How old a save is depends on when one asks.
+        report["warnings"] = [each for each in report["warnings"] if each["code"] != "save_behind"]
     for report in (first, second):
         del report["inputs"], report["provenance"]
         if report["grader"] and report["grader"]["kind"] == "recorded":

@@ -41,14 +41,20 @@ def noise(found: Noise, rate: bool) -> str:
 def remarks(history: History) -> Iterator[str]:
     drift = history.saves[-1].drift
     began = next((point for point in history.saves if point.save == history.drop_began), None)
-    if drift and began:
-        yield (
-            f"It has drifted from its anchor by {phrases.change(drift.delta, history.rate)}. The "
-            f"{onset(history)} at about save {began.save} "
-            f"({', '.join(filter(None, _origin(began)))})."
+    if drift and drift.delta is not None:
+        was, now = (phrases.level(each, history.rate) for each in (drift.anchor, drift.candidate))
+        gap = (
+            f"{phrases.amount(drift.delta, history.rate)} {'over' if drift.delta > 0 else 'under'}"
         )
-    elif drift:
-        yield "No drift from its anchor is shown."
+        yield (
+            f"It stands {gap if drift.delta else 'level with'} its anchor, at {now} against "
+            f"{was} on the {phrases.count(drift.n, 'case')} that they share."
+        )
+        if began:
+            origin = ", ".join(filter(None, _origin(began)))
+            yield f"It has drifted. The {onset(history)} at about save {began.save} ({origin})."
+        elif drift.delta and (drift.delta > 0) == history.lower_is_better:
+            yield "That may be drift or chance: these cases cannot tell."
     if history.noise:
         yield f"Two runs of save {history.noise_save} {noise(history.noise, history.rate)}."
     if history.flaky:

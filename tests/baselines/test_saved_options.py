@@ -1,0 +1,62 @@
+"""What a save remembers of how it was made."""
+
+import subprocess
+from pathlib import Path
+
+import heldout
+from support import codes, run_of, write_jsonl
+
+
+def test_a_save_is_compared_as_it_was_read_and_scored(save, cli):
+    def answers(right):
+        return [{"n": f"q{k}", "gold": k, "reply": f"#{k * (k < right)}."} for k in range(1, 41)]
+
+    reading = ["--id-field", "n", "--field", "expected=gold", "--field", "text=reply"]
+    save(answers(21), flags=[*reading, "--oracle", "number", "--extract", r"#(\d+)"])
+    save("@main", name="copy")
+    new = write_jsonl("new.jsonl", answers(41))
+    for name in ("@main", "@copy"):
+        made = heldout.compare(name, new).primary
+        assert (made.baseline, made.candidate) == (0.5, 1)
+    assert cli("compare", "@main", new, "--out", "report.json").code == 0
+    assert cli("verify", "report.json", "@main", new).code == 0
+    usual = [{"id": f"q{k}", "expected": k, "output": f"#{k}"} for k in range(1, 41)]
+    assert heldout.compare("@main", usual).primary.candidate == 1
+
+
+def test_a_saved_direction_holds_for_its_own_metric_alone(save):
+    save(run_of([0.2] * 30, accuracy=[0] * 30), flags=["--metric", "score", "--lower-is-better"])
+    new = run_of([0.9] * 30, accuracy=[1] * 30)
+    assert heldout.compare("@main", new).verdict == "fail"
+    assert heldout.compare("@main", new, metric="accuracy").verdict == "pass"
+
+
+def test_a_report_says_how_old_its_save_is_and_still_verifies(save, cli):
+    def commit(times):
+        for _ in range(times):
+            with Path("prompt.txt").open("a") as prompt:
+                prompt.write("more")
+            for words in (["add", "prompt.txt"], ["commit", "-qm", "edit"]):
+                subprocess.run(
+                    ["git", "-c", "user.name=a", "-c", "user.email=a@b", *words], check=True
+                )
+
+    subprocess.run(["git", "init", "-q"], check=True)
+    commit(1)
+    save(run_of([0] * 30))
+    new = write_jsonl("new.jsonl", run_of([1] * 30))
+    assert codes(heldout.compare("@main", new).warnings) == []
+    commit(10)
+    (note,) = heldout.compare("@main", new).warnings
+    assert (note.code, "10 commits" in note.message) == ("save_behind", True)
+    cli("compare", "@main", new, "--out", "report.json")
+    commit(1)
+    assert cli("verify", "report.json", "@main", new).code == 0
+
+
+def test_a_history_leads_with_where_the_score_stands(save, cli):
+    for passing in range(34, 26, -1):
+        save(run_of([int(k < passing) for k in range(40)]))
+    said = " ".join(cli("baseline", "history", "main").out.split())
+    assert "17.5 points under its anchor" in said
+    assert "No drift" not in said
