@@ -199,3 +199,8 @@ def test_tied_cases_are_counted_once_however_many_guards_they_count_against():
     old = run_of([1] * 50, tokens=[100] * 50, cost=[1] * 50)
     new = run_of([0] * 10 + [1] * 40, tokens=[300] * 45 + [100] * 5, cost=[9] * 30 + [1] * 20)
     assert compare(old, new, guard=["tokens:10%", "cost:10%"]).guard_ties == 35
+
+
+def test_a_harness_gives_its_graders_reason():
+    runs = (LOGS / "promptfoo" / f"{role}.jsonl" for role in ("baseline", "candidate"))
+    assert first(*runs).detail.candidate[0].reason == 'Expected output to contain "38"'

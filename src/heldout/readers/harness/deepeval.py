@@ -31,6 +31,7 @@ class _Metric(Struct, rename="camel"):
     evaluation_model: str | None = None
     strict_mode: bool | None = None
     verbose_logs: str | None = None
+    reason: Any = None
     conditions: list[str] = []  # Of a case's expectations, which are read as one more metric.
 
     @property
@@ -165,7 +166,9 @@ def _graders(metrics: Metrics) -> dict[str, str]:
 def _record(case: _Case, metrics: Metrics, case_id: str) -> Record:
     scores: Record = {name: _score(results) for name, results in metrics.items()}
     graded = scores and None not in scores.values()
+    said = (f"{name}: {m.reason}" for name, own in metrics.items() for m in own if m.reason)
     return {
+        columns.SHOWN: {"reason": "\n".join(said)},
         columns.GRADER: grading.by_metric(_graders(metrics)),
         "id": case_id,
         "input": cells.text_of(case.input) or case.scenario,

@@ -310,12 +310,12 @@ def _is_cut_off(sample: _Sample) -> bool:
     )
 
 
-def _answer(sample: _Sample, metric: str | None) -> str | None:
-    """What the metric's scorer took for the answer. Other scorers may have taken another."""
+def _scorer_text(sample: _Sample, metric: str | None, part: str) -> str | None:
+    """Return the answer or explanation of the metric's scorer. Other scorers may have another."""
     scores = sample.scores or {}
     own = [scores[metric]] if metric in scores else scores.values()
-    answers = {score.answer for score in own if isinstance(score.answer, str)}
-    return answers.pop() if len(answers) == 1 else None
+    texts = {text for score in own if isinstance(text := getattr(score, part), str)}
+    return texts.pop() if len(texts) == 1 else None
 
 
 def _shown(sample: _Sample, metric: str | None) -> Record:
@@ -323,7 +323,8 @@ def _shown(sample: _Sample, metric: str | None) -> Record:
     shown = {
         "messages": [{"role": m.role, "content": _content(m.content, sample)} for m in messages],
         "choices": sample.choices,
-        "answer": _answer(sample, metric),
+        "answer": _scorer_text(sample, metric, "answer"),
+        "reason": _scorer_text(sample, metric, "explanation"),
     }
     return {key: value for key, value in shown.items() if value}
 

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from heldout.core.findings import Finding
 from heldout.readers import cells
-from heldout.readers.columns import GRADER
+from heldout.readers.columns import GRADER, SHOWN
 from heldout.readers.harness import grading, support
 from heldout.readers.harness.promptfoo import (
     NAME,
@@ -173,6 +173,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
     )
     result = {
         GRADER: grading.by_metric(checks.graders(assertions, options, verdict)),
+        SHOWN: {"reason": row.grading_result and row.grading_result.reason},
         "expected": _expected(test, variables),
         "text": cells.text_of(response.output),
         "error": f"error: {row.error or 'no message'}" if _crashed(row) else None,
