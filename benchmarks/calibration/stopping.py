@@ -173,18 +173,23 @@ def reruns(rng, trials):
     yield Row("Reruns of 200 flaky cases", "false naming", ours, naive, "no reruns", trials)
 
     def named(chance, stored):
-        """A case that always passed, or that passed in its one stored run, and now has `chance`."""
+        """A case that always passed, or that passed in its one stored run, and now has `chance`.
+
+        It is called broken, or is left unclear, which stops a pass.
+        """
         fresh = [Paired.of(SCORE, np.ones(1), 1.0 * (rng.random(1) < chance)) for _ in range(10)]
-        return find_broken(Paired.of(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)[0][0]
+        return np.ravel(
+            find_broken(Paired.of(SCORE, np.ones(1), np.zeros(1)), fresh, ALPHA, stored)
+        )
 
     one = np.ones(1, dtype=int)
     for baseline, stored in (("rerun", None), ("stored", one)):
-        cleared = 1 - rates(trials, partial(named, 0.1, stored))
+        cleared = 1 - sum(rates(trials, partial(named, 0.1, stored)))
         scenario = (
             f"`--confirm-broken` clears a case that fell from always to 10%, baseline {baseline}"
         )
-        yield Row(scenario, "false pass", cleared, trials=trials, limit=stored is not None)
-    wrongly = rates(trials, partial(named, 0.5, one))
+        yield Row(scenario, "false pass", cleared, trials=trials)
+    wrongly = rates(trials, partial(named, 0.5, one))[0]
     scenario = "`--confirm-broken` on a case that passes half the time, baseline stored"
     yield Row(scenario, "false naming", wrongly, trials=trials, limit=True)
 

@@ -340,6 +340,37 @@ def test_against_a_saved_baseline_added_cases_are_not_paid_for(cli, run, cases):
     assert cli("verify", "r.json").code == 0
 
 
+def test_a_save_may_be_given_as_the_baseline_or_be_completed_by_its_command(cli, run, cases):
+    write_jsonl("old.jsonl", [{"id": case["id"], "score": 0.5} for case in cases[:60]])
+    assert cli("baseline", "save", "main", "old.jsonl").code == 0
+    assert cli(*flags(baseline=["--baseline", "@main"])).code == 0
+    both = ["--baseline", arm("old"), "--against", "@main"]
+    report = run("--no-early-stop", "--batches", "2", "--out", "r.json", baseline=both).json
+    assert (report["primary"]["n"], report["primary"]["baseline"]) == (100, pytest.approx(0.3))
+    assert sorted(sum(batches("old"), [])) == sorted(case["id"] for case in cases[60:])
+    assert cli("verify", "r.json").code == 0
+
+
+def test_a_race_resumes_and_verifies(cli, run, cases):
+    write_jsonl("cases.jsonl", [c | {"near": c["n"] % 4 > 0, "poor": 0} for c in cases])
+    more = ["--candidate", arm("near"), "--candidate", arm("poor"), "--order-seed", "1"]
+    short = run(*more, "--max-cases", "20", "--out", "short.json").json
+    assert (short["run"]["stopped"], short["race"]["winner"]) == ("budget", None)
+    race = run(*more, "--concurrency", "1", "--out", "r.json").json["race"]
+    assert race["winner"] == "new"
+    for each in race["candidates"]:
+        ran = sum(batches(each["name"]), [])
+        assert each["cases_run"] == len(ran) == len(set(ran))
+    assert race["candidates"][2] == {
+        "name": "poor",
+        "cases_run": 20,
+        "mean": 0,
+        "dropped": "behind",
+    }
+    assert cli("verify", "short.json").code == cli("verify", "r.json").code == 0
+    assert "differs in the candidate-3" in run(*more[:2]).err
+
+
 def test_an_edited_prompt_does_not_inherit_a_verdict(cli, run):
     Path("prompt.txt").write_text("terse")
     quirks = ["--prompt=prompt.txt", "new.log"]  # The command itself appends to its log.

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Executor
 from dataclasses import fields, replace
 from functools import partial
@@ -20,9 +20,10 @@ from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading, RunOptions
 from heldout.core.policy import Measurement, Policy, PowerOptions
-from heldout.engine import ranking
+from heldout.engine import race, ranking
 from heldout.engine.describe import evaluate
 from heldout.readers import Data, is_path
+from heldout.readers.source import is_saved, locate
 from heldout.report.escape import inert
 from heldout.report.objects import RankingReport, Report, named_inputs, report_of
 from heldout.schema.case import Case
@@ -50,7 +51,8 @@ def compare(
 
     Args:
         baseline: The results of the system as it was.
-        candidate: The results of the changed system.
+        candidate: The results of the changed system; or a mapping from names to the results of
+            several, the best of which is judged.
         cases: The suite. It owns the denominator. Default: every case of either run.
         labels: A judge's grades for cases with the judge oracle: a file, or a list of paths.
         trusted: Trusted labels for a random subset of cases, to correct a judge's bias.
@@ -110,6 +112,8 @@ def run_comparison(
     with_text: bool = False,
     within: "HoldoutMatcher | None" = None,
 ) -> Report:
+    if _holds_runs(candidate):
+        return _compare_several(baseline, candidate, files, policy, with_text, within)
     results = {"baseline": baseline, "candidate": candidate}
     with loader.loading(results, files, policy, with_text=with_text, within=within) as loaded:
         evaluation = evaluate(
@@ -118,6 +122,37 @@ def run_comparison(
     named = named_inputs(baseline, candidate, files)
     listing = evaluation.listing if with_text else None  # It keeps both runs in memory.
     return report_of(evaluation.report, evaluation.rows, listing, inputs=named)
+
+
+def _holds_runs(data: Data) -> bool:
+    """Return whether this is a mapping from names to runs, and not one from ids to scores."""
+    values = list(data.values()) if isinstance(data, Mapping) else []
+    if all(isinstance(value, str) for value in values):
+        is_distinct = len(set(values)) == len(values)
+        return is_distinct and any(is_saved(v) or os.path.exists(locate(v)[0]) for v in values)
+    return all(is_path(value) or isinstance(value, Sized) for value in values)
+
+
+def _compare_several(
+    baseline: Data,
+    candidates: Mapping[str, Data],
+    files: Files,
+    policy: Policy,
+    with_text: bool,
+    within: "HoldoutMatcher | None",
+) -> Report:
+    if len(candidates) > 1:
+        race.require_fit(policy, files)
+    labels = {str(name): f"candidate {name}" for name in candidates}
+    results = {"baseline": baseline} | dict(zip(labels.values(), candidates.values(), strict=True))
+    with loader.loading(results, files, policy, with_text=with_text, within=within) as loaded:
+        pairs = {name: loaded.pair("baseline", label) for name, label in labels.items()}
+        found = race.best_of(pairs, loaded.policy, comparison.measure, with_text=with_text)
+    assert found.report.race is not None
+    paths = {name: named_inputs(None, results[each])["candidate"] for name, each in labels.items()}
+    named = named_inputs(baseline, paths[found.report.race.leader], files)
+    named["candidates"] = list(paths.values())
+    return report_of(found.report, found.rows, found.listing if with_text else None, inputs=named)
 
 
 def rank(
@@ -138,7 +173,7 @@ def rank(
     Raises:
         Refusal: If the input cannot be trusted.
     """
-    named = runs if isinstance(runs, Mapping) else _name_runs([runs] if is_path(runs) else runs)
+    named = runs if isinstance(runs, Mapping) else name_runs([runs] if is_path(runs) else runs)
     given = dict(options)
     files = _files(given, cases=cases, trained_on=_as_rows(trained_on))
     policy = Measurement.of(given).asking()
@@ -218,9 +253,10 @@ def save_baseline(
 
 def run(
     baseline: Callable[[Case], Any] | Data,
-    candidate: Callable[[Case], Any],
+    candidate: Callable[[Case], Any] | Mapping[str, Callable[[Case], Any]],
     *,
     cases: Data,
+    against: Data | None = None,
     concurrency: int = 1,
     executor: Executor | None = None,
     include_text: bool = False,
@@ -234,9 +270,10 @@ def run(
 
     Args:
         baseline: The system as it was, or its stored results.
-        candidate: The changed system.
+        candidate: The changed system; or a mapping from names to several, which then race.
         cases: The suite: a path, a data frame, or a list of dicts or of `Case`s.
-        concurrency: The most calls at a time.
+        against: The baseline's stored results, so that its function runs only on what they lack.
+        concurrency: The most calls at a time, over all systems.
         executor: Makes the calls instead, such as a process pool or Dask's `get_executor()`.
         include_text: Put inputs and outputs into the report's list of changed cases.
         **options: The other flags of `heldout run`, with underscores: `work`, `order_seed`,
@@ -248,9 +285,15 @@ def run(
     # Here, since a plain comparison would take a twentieth longer to start.
     from heldout.runner.function import Caller
     from heldout.runner.job import Job
+    from heldout.runner.systems import candidate_roles
 
-    if not callable(candidate):
+    named = candidate if isinstance(candidate, Mapping) else {}
+    functions: list[Any] = list(named.values()) or [candidate]
+    if not all(map(callable, functions)):
         raise Refusal.of("candidate_not_function")
+    if against is not None and not callable(baseline):
+        raise Refusal.of("one_baseline")
+    candidates = dict(zip(candidate_roles(len(functions)), functions, strict=True))
     rest: dict[str, Any] = dict(options)
     given = {field.name: rest.pop(field.name, None) for field in fields(RunOptions)}
     how = RunOptions.of(given | {"work": given["work"] and os.fspath(given["work"])})
@@ -262,8 +305,9 @@ def run(
         cases = [_row(case) if isinstance(case, Case) else case for case in cases]
     files = _all_files(rest, cases=cases)
     job = Job(
-        systems=({"baseline": baseline} if callable(baseline) else {}) | {"candidate": candidate},
-        against=None if callable(baseline) else baseline,
+        systems=({"baseline": baseline} if callable(baseline) else {}) | candidates,
+        names=dict(zip(candidates, map(str, named), strict=False)),
+        against=against if callable(baseline) else baseline,
         files=files,
         policy=Policy.of(rest),
         how=how,
@@ -286,7 +330,7 @@ def _row(case: Case) -> dict[str, Any]:
     )
 
 
-def _name_runs(runs: Sequence[Data]) -> dict[str, Data]:
+def name_runs(runs: Sequence[Data]) -> dict[str, Data]:
     """Return the runs, named by the parts of their paths that tell them apart."""
     parts = [
         PurePath(os.fspath(run)).parts if is_path(run) else (f"run {number}",)

@@ -38,7 +38,7 @@ def compare(
     baseline: str,
     candidate: str,
     /,
-    *,
+    *more: str,
     files: _FileFlags = Files(),
     policy: _PolicyFlags = Policy(),
     output: CaseOutputFlags = CaseOutput(),
@@ -51,13 +51,15 @@ def compare(
     Args:
         baseline: The results of the system as it was. FILE#NAME picks one run of several.
         candidate: The results of the changed system.
+        more: Further candidates. The best is judged, allowing for their number.
         case: Print the case with this id in full, in place of the report.
     """
-    from heldout.api.functions import run_comparison
+    from heldout.api.functions import name_runs, run_comparison
 
-    output.check([baseline, candidate, *files.paths])
+    output.check([baseline, candidate, *more, *files.paths])
     with_text = output.with_text or case is not None
-    report = run_comparison(baseline, candidate, files, policy, with_text=with_text)
+    given = name_runs([candidate, *more]) if more else candidate
+    report = run_comparison(baseline, given, files, policy, with_text=with_text)
     return output.deliver(report, files.paths, case)
 
 
@@ -91,10 +93,11 @@ def rank(
 
 def run(
     *,
-    candidate: Annotated[str, Parameter(group="Systems")],
+    candidate: Annotated[tuple[str, ...], Parameter(group="Systems")],
     baseline: _SystemFlag = None,
     against: _SystemFlag = None,
     how: Annotated[RunOptions, Parameter(name="*", group="Running")] = RunOptions(),
+    concurrency: Annotated[int, Parameter(group="Running")] = 2,
     dry_run: Annotated[bool, Parameter(group="Running")] = False,
     files: _FileFlags = Files(),
     policy: _PolicyFlags = Policy(),
@@ -108,23 +111,31 @@ def run(
     Example: `heldout run --cases cases.jsonl --against old.jsonl --candidate './new {cases} {out}'`
 
     Args:
-        candidate: The command that runs the changed system on a batch.
-        baseline: The command that runs the system as it was.
-        against: Its stored results, instead of a command.
+        candidate: The command that runs the changed system on a batch. Repeat it to race several.
+        baseline: The command that runs the system as it was, or a save such as @main.
+        against: Its stored results. A command given too runs only on the cases that they lack.
+        concurrency: The most commands that run at a time.
         dry_run: Print the first commands and the likely size, and run nothing.
     """
     from heldout.api import loader
+    from heldout.readers.source import is_saved
     from heldout.runner.command import Command
     from heldout.runner.function import Caller
     from heldout.runner.job import Job, preview
+    from heldout.runner.systems import candidate_roles, names
     from heldout.runner.work import Work
 
-    if (baseline is None) == (against is None):
+    if against is None and is_saved(baseline):
+        baseline, against = None, baseline
+    if is_saved(baseline) or (baseline is None and against is None):
         raise Refusal.of("one_baseline")
     output.check([against, *files.paths])
-    commands = {"baseline": baseline, "candidate": candidate}
+    roles = zip(candidate_roles(len(candidate)), candidate, strict=True)
+    candidates = {role: Command.parse(text, role) for role, text in roles}
+    first = {} if baseline is None else {"baseline": Command.parse(baseline, "baseline")}
     job = Job(
-        systems={r: Command.parse(text, r) for r, text in commands.items() if text is not None},
+        systems=first | candidates,
+        names=names(candidates) if len(candidates) > 1 else {},
         against=against,
         files=files,
         policy=policy,
@@ -135,16 +146,16 @@ def run(
     )
     if dry_run:
         found = preview(job)
-        first = (f"  {role}: {command}" for role, command in found.commands.items())
-        lines = ["The first batch would run:", *first]
+        commands = (f"  {role}: {command}" for role, command in found.commands.items())
+        lines = ["The first batch would run:", *commands]
         show(found, "json" if output.format == "json" else "text", lines, _size(found))
         return 0
     # A saved JSON report is verified from its batches, so they lie beside it.
     saved = next((Path(out) for out in output.out if render.format_of(out) == "json"), None)
     work, discard = how.work or _new_work_folder(saved), False
     try:
-        with ending_children(), _status():
-            report = replace(job, how=replace(how, work=work)).run(Caller())
+        with ending_children(), _status(), Caller(concurrency) as caller:
+            report = replace(job, how=replace(how, work=work)).run(caller)
         needed = how.work or how.reserve or saved
         finished = not needed and report.run and report.run.stopped in ("decided", "complete")
         if finished:
@@ -201,6 +212,7 @@ def _size(found: "Preview") -> Iterator[str]:
     yield f"At most {found.cases_total:,} cases, in {batches} that end at: {ends}."
     if found.one_look:
         yield f"All of them are run, as {found.one_look} allows only one look."
+    if not found.likely:
         return
     likely = (f"{each.cases_run:,} at {phrases.change(each.gain, True)}" for each in found.likely)
     yield (

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import zip_longest
 from threading import Event
 from typing import Any
 
@@ -21,11 +22,13 @@ from heldout.runner.command import OUT, Command
 from heldout.runner.function import Caller, Rows
 from heldout.runner.joining import join_rounds, joined, with_places
 from heldout.runner.order import Workload
+from heldout.runner.stored import Gaps
 from heldout.runner.systems import Checkout, System, mark_written, used
 from heldout.runner.work import BatchRecord, Work
 from heldout.schema.case import cases_of
 from heldout.schema.run import Run
 
+FIRST = ("1",)
 SECOND_TRY = columns.DOUBT + "second_try"
 
 
@@ -40,13 +43,20 @@ class BatchResult:
 
 @dataclass
 class SystemRun:
-    """`read` turns a folder or rows into a run. Without a `system`, there is only what is kept."""
+    """One system and its batches.
+
+    Attributes:
+        system: None if there is only what is kept.
+        read: Turns a folder or rows into a run.
+        gaps: For a baseline that is also stored, all that its first round has to run.
+    """
 
     role: str
     system: System | None
     read: Callable[[Data, str], Run]
     work: Work | None
     checkout: Checkout | None = None
+    gaps: Gaps | None = None
     results: list[BatchResult] = field(default_factory=list)
 
     def restore(self) -> None:
@@ -74,14 +84,35 @@ class SystemRun:
         finished = {case for p in self.results if p.done.round == round for case in p.done.ids}
         return [case for case in ids if case not in finished]
 
+    def fills_gaps(self, rounds: Sequence[str]) -> bool:
+        return self.gaps is not None and FIRST[0] in rounds
+
+    def _own(
+        self, rounds: Sequence[str], ids: Sequence[str]
+    ) -> tuple[Sequence[str], Sequence[str]]:
+        """Return the rounds and the cases that this arm runs, when these are asked for."""
+        if self.gaps is None or not self.fills_gaps(rounds):
+            return rounds, ids
+        repeats = (f"repeat {n + 1}" for n in range(1, self.gaps.repeats))
+        return [*rounds, *repeats], [case for case in ids if case in self.gaps.ids]
+
+    def owed(self, rounds: Sequence[str], ids: Sequence[str]) -> list[tuple[str, list[str]]]:
+        """Return each round that is unfinished, with its missing cases."""
+        rounds, ids = self._own(rounds, ids)
+        return [(round, missing) for round in rounds if (missing := self.missing(round, ids))]
+
     def within(self, rounds: Sequence[str], ids: Sequence[str]) -> list[BatchResult]:
-        wanted = set(ids)
+        rounds, wanted = self._own(rounds, ids)[0], set(ids)
         return [
             p for p in self.results if p.done.round in rounds and wanted.intersection(p.done.ids)
         ]
 
     def as_run(self, rounds: Sequence[str], ids: Sequence[str]) -> Run:
-        runs = ([p.run for p in self.within([round], ids) if p.run] for round in rounds)
+        parts = self.within(rounds, ids)
+        runs = (
+            [p.run for p in parts if p.run and p.done.round == round]
+            for round in self._own(rounds, ids)[0]
+        )
         return join_rounds([joined(batches, f"the {self.role}") for batches in runs])
 
     def _read_batch(self, results: Data, done: BatchRecord) -> BatchResult:
@@ -199,27 +230,37 @@ def total_cost(parts: Sequence[BatchResult]) -> float | None:
 
 def run_missing(
     arms: Sequence[SystemRun],
-    round: str,
+    rounds: Sequence[str],
     ids: Sequence[str],
     workload: Workload,
     caller: Caller,
     timeout: float | None,
 ) -> None:
     """Have each arm run what it lacks of these cases: commands side by side, functions in turn."""
-    pending = [(arm, missing) for arm in arms if (missing := arm.missing(round, ids))]
-    if all(isinstance(arm.system, Command) for arm, _ in pending):
-        stop = Event()
-        with ThreadPoolExecutor(len(arms)) as threads, ExitStack() as ending:
-            ending.callback(stop.set)
-            started = [
-                threads.submit(copy_context().run, arm.launch, round, own, workload, timeout, stop)
-                for arm, own in pending
-            ]
-            # One arm's failure does not end the other, whose batch is being paid for.
-            for error in list(filter(None, (each.exception() for each in started))):
-                raise error
-        return
-    wanted = pl.Series([case for _, missing in pending for case in missing], dtype=pl.String)
-    cases = {case.id: case for case in cases_of(workload.suite.only(wanted))}
-    for arm, missing in pending:
-        arm.call(round, [cases[case] for case in missing], caller)
+    for step in zip_longest(*(arm.owed(rounds, ids) for arm in arms)):
+        pending = [(arm, owed[0], owed[1]) for arm, owed in zip(arms, step, strict=True) if owed]
+        if all(isinstance(arm.system, Command) for arm, _, _ in pending):
+            _launch_all(pending, workload, caller.commands, timeout)
+            continue
+        wanted = pl.Series([case for _, _, own in pending for case in own], dtype=pl.String)
+        cases = {case.id: case for case in cases_of(workload.suite.only(wanted))}
+        for arm, round, own in pending:
+            arm.call(round, [cases[case] for case in own], caller)
+
+
+def _launch_all(
+    pending: Sequence[tuple[SystemRun, str, list[str]]],
+    workload: Workload,
+    at_once: int,
+    timeout: float | None,
+) -> None:
+    stop = Event()
+    with ThreadPoolExecutor(at_once) as threads, ExitStack() as ending:
+        ending.callback(stop.set)
+        started = [
+            threads.submit(copy_context().run, arm.launch, round, own, workload, timeout, stop)
+            for arm, round, own in pending
+        ]
+        # One arm's failure does not end the others, whose batches are being paid for.
+        for error in list(filter(None, (each.exception() for each in started))):
+            raise error

@@ -47,7 +47,7 @@ def confirm_broken(session: Session, last: Checkpoint) -> tuple[Checkpoint, list
     ids = units.aligned.cases["id"].filter(worse[units.of_case]).to_list()
     needed = flakiness.reruns_needed(int(worse.sum()), policy.alpha)
     rounds = [f"rerun {n + 1}" for n in range(needed)]
-    if not session.fill(rounds, ids):
+    if not session.fill(rounds, ids, [last.leader]):
         raise Refusal.of("budget_too_small.reruns", rounds=needed, cases=len(ids))
     broken, unclear = np.zeros((2, len(worse)), dtype=bool)
     if ids:

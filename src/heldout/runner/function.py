@@ -36,13 +36,19 @@ class _Interrupt(BaseException):
 class Caller(ExitStack):
     """Calls functions while it is open. All systems share its limits.
 
+    `concurrency` is the most calls at a time, or `commands`: by default one call, or two commands.
     `reading` has the labels that are scores, although a function returns them as text.
     """
 
     def __init__(
-        self, concurrency: int = 1, executor: Executor | None = None, reading: Reading = Reading()
+        self,
+        concurrency: int | None = None,
+        executor: Executor | None = None,
+        reading: Reading = Reading(),
     ) -> None:
         super().__init__()
+        self.commands = concurrency or 2
+        concurrency = 1 if concurrency is None else concurrency
         if not isinstance(concurrency, int) or concurrency < 1:
             raise Refusal.of("bad_option.concurrency", concurrency=concurrency)
         if executor is not None and concurrency > 1:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,17 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, RunOptions
 from heldout.core.policy import Policy
 from heldout.core.report import ReportData
+from heldout.engine import race
 from heldout.engine.power import USUAL_DISCORDANT, LikelyRun, Spread, likely_run
 from heldout.readers import Data, columns, is_path
 from heldout.report.objects import Report, named_inputs
 from heldout.runner import reporting, resuming
-from heldout.runner.arms import SystemRun, batches
+from heldout.runner.arms import FIRST, SystemRun, batches
 from heldout.runner.command import Command
 from heldout.runner.confirm import confirm_broken
 from heldout.runner.function import Caller
 from heldout.runner.order import Loader, Order, Workload, digest
-from heldout.runner.session import FIRST, Schedule, Session
+from heldout.runner.session import Schedule, Session
 from heldout.runner.systems import Checkout, System, edited, identity, names
 from heldout.runner.work import Manifest, Work
 
@@ -35,7 +36,9 @@ class Job:
     """A run that is asked for.
 
     Attributes:
-        systems: The candidate and, unless there is a stored run `against`, the baseline.
+        systems: The candidates, under their `candidate_roles`, and the baseline. With a stored run
+            `against`, that one is optional, and is run only on what the stored run lacks.
+        names: For a race, each candidate's name by its role.
         outputs: The files that the report goes to, which are no part of any system.
     """
 
@@ -47,9 +50,26 @@ class Job:
     loader: Loader
     with_text: bool = False
     outputs: Sequence[str] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def candidates(self) -> list[str]:
+        return [role for role in self.systems if role != "baseline"]
 
     def workload(self) -> Workload:
-        workload = Workload.read(self.loader, self.against, self.files, self.policy, self.with_text)
+        if len(self.candidates) > 1:
+            unfit = {
+                name: getattr(self.how, name) for name in ("reserve", "top_up", "confirm_broken")
+            }
+            race.require_fit(self.policy, self.files, **unfit)
+        workload = Workload.read(
+            self.loader,
+            self.against,
+            self.files,
+            self.policy,
+            self.with_text,
+            runs_baseline="baseline" in self.systems,
+        )
         for system in self.systems.values():
             if isinstance(system, Command):
                 system.check(workload.cases["id"].to_list())
@@ -70,6 +90,7 @@ class Job:
             SystemRun(role, system, read, work, checkout) for role, system in self.systems.items()
         ]
         for arm in arms:
+            arm.gaps = workload.gaps if arm.role == "baseline" else None
             arm.restore()
         return arms
 
@@ -82,7 +103,7 @@ class Job:
         systems = {role: identity(system) for role, system in self.systems.items() if system}
         with work.held():
             found = work.manifest()
-            manifest = resuming.admit(work, found, workload, systems, how)
+            manifest = resuming.admit(work, found, workload, systems, self.names, how)
             session = Session(workload, [], how, caller)
             judged = found is not None and not found.unjudged and work.has_batches()
             try:
@@ -123,14 +144,17 @@ class Job:
         if manifest is not None and self.how.top_up and len(order.ids) == len(manifest.ids):
             rounds += [str(2 + n) for n in range(manifest.fixed.reserve_trials)]
         how = replace(self.how, batches=manifest.fixed.batches) if manifest else self.how
-        checkpoint = session.run_batches(
-            Schedule(order, order.looks(session.workload.policy, how), rounds)
-        )
-        reruns = None
+        looks = order.looks(session.workload.policy, how, len(self.candidates))
+        outcome = session.run_race(Schedule(order, looks, rounds, self.candidates))
+        checkpoint, reruns = outcome.heat, None
         if self.how.confirm_broken and checkpoint.stopped != "budget":
             checkpoint, reruns = confirm_broken(session, checkpoint)
+        if looks.candidates > 1:
+            checkpoint = replace(checkpoint, decision=race.without_fail(checkpoint.decision))
+        shown = names(self.systems) | dict(self.names)
+        entrants = reporting.entrants(session, checkpoint, outcome.gave_way, self.names)
         return reporting.make_report(
-            session, checkpoint, seed, reruns, named, names(self.systems), self.with_text
+            session, checkpoint, seed, reruns, named, shown, entrants, self.with_text
         )
 
     def _named(self, workload: Workload, work: Work | None = None) -> dict[str, Any]:
@@ -171,7 +195,7 @@ def remade(
     if not folder or (manifest := work.manifest()) is None:
         raise Refusal.of("work_folder_missing", folder)
     against = saved.inputs.get("baseline")
-    if ("baseline" in manifest.arms) == (against is not None):
+    if ("stored baseline" in manifest.digests) != (against is not None):
         raise Refusal.of("work_folder_other_baseline", folder)
     how = RunOptions(
         work=folder,
@@ -187,10 +211,13 @@ def remade(
         how=how,
         loader=loader,
         with_text=with_text,
+        names=manifest.names,
     )
     workload = job.workload()
     resuming.require_same_files(manifest, workload, how)
-    session = Session(workload, job.arms(workload, work), how, None, until=saved.run)
+    cases_run = (each.cases_run for each in saved.race.candidates) if saved.race else ()
+    reach = dict(zip(job.candidates, cases_run, strict=False))
+    session = Session(workload, job.arms(workload, work), how, None, saved.run, reach)
     return job.conclude(session, manifest.seed, manifest, saved.inputs)
 
 
@@ -212,7 +239,7 @@ def preview(job: Job) -> Preview:
     kept = Work(folder).manifest() if job.how.work else None
     seed = kept.seed if kept else resuming.draw_seed(job.how)
     order = Order.of(workload, seed)
-    looks, total = order.looks(workload.policy, job.how), len(order.ids)
+    looks, total = order.looks(workload.policy, job.how, len(job.candidates)), len(order.ids)
     policy = workload.policy
     reasons = [
         looks.one_look,
@@ -235,5 +262,5 @@ def preview(job: Job) -> Preview:
         cases_total=total,
         batches=[order.ends[size - 1] for size in looks.sizes],
         one_look=one_look,
-        likely=[] if one_look else list(filter(None, likely)),
+        likely=[] if one_look or looks.candidates > 1 else list(filter(None, likely)),
     )

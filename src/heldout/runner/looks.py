@@ -1,5 +1,6 @@
 """Deciding on a sample that grows a batch at a time, with one alpha for all of the looks."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,6 +10,7 @@ from heldout.core.checks import Guard
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import RunOptions, Stopped
 from heldout.core.policy import Policy
+from heldout.engine import race
 from heldout.engine.decision import Decision, decide
 from heldout.engine.paired import Evidence, Paired
 from heldout.stats import clusters, sequential
@@ -34,7 +36,8 @@ class Looks:
 
     Attributes:
         sizes: The units run after each batch: independent inputs, or clusters.
-        alpha: What these looks may spend of the policy's alpha.
+        alpha: What these looks may spend of the policy's alpha, on each candidate.
+        candidates: How many there were at the start.
         levels: The level of each look, unless there is only one.
         one_look: What allows only one look, after the last batch, if anything does.
         unit_size: The inputs in the unit that the average case is in.
@@ -46,24 +49,27 @@ class Looks:
     sizes: tuple[int, ...]
     alpha: float
     levels: tuple[float, ...]
+    candidates: int = 1
     one_look: Finding | None = None
     unit_size: float = 1.0
     for_must_pass: int = 0
     for_slices: int = 0
 
     @classmethod
-    def of(cls, units: int, policy: Policy, how: RunOptions) -> Self:
+    def of(cls, units: int, policy: Policy, how: RunOptions, candidates: int = 1) -> Self:
         if (how.reserve or how.top_up) and policy.rule.test != "interval":
             raise Refusal.of("gate_has_no_top_up", gate=policy.gate)
         one_look = _one_look_option(policy, how)
         share = RESERVED if how.top_up else 1 - RESERVED if how.reserve else 1
         alpha = policy.alpha if share == 1 else float(f"{policy.alpha * share:.12g}")
+        alpha /= candidates
         sizes = sequential.look_sizes(units, policy.fewest_cases, how.batches)
         return cls(
             policy=policy,
             sizes=sizes,
             alpha=alpha,
             levels=() if one_look else sequential.levels(sizes, alpha),
+            candidates=candidates,
             one_look=one_look,
         )
 
@@ -75,8 +81,26 @@ class Looks:
         """Return the looks that so many batches allow."""
         return int(batches == len(self.sizes)) if self.one_look else batches
 
-    def at(self, batch: int, evidence: Evidence, *, go_on: bool = False) -> Look:
-        """Return the look after this batch, counted from 0."""
+    def rivals(self, batch: int, samples: Mapping[str, Paired], leader: str) -> dict[str, Paired]:
+        """Return the other candidates that stay in the race after this batch."""
+        units, total = self.sizes[batch], self.sizes[-1]
+        return {
+            name: sample
+            for name, sample in samples.items()
+            if name != leader
+            and units < total
+            and (self.one_look or not race.is_behind(sample, samples[leader], units, total))
+        }
+
+    def at(
+        self,
+        batch: int,
+        evidence: Evidence,
+        *,
+        go_on: bool = False,
+        rivals: Collection[Paired] = (),
+    ) -> Look:
+        """Return the look at the leader after this batch, counted from 0."""
         last = batch == len(self.sizes) - 1
         level = self.alpha if self.one_look else self.levels[batch]
         asked = replace(self.policy, alpha=level if self.one_look else max(level, _LEAST_LEVEL))
@@ -91,10 +115,11 @@ class Looks:
         if self.unit_size > 1:
             evidence = evidence.viewed(lambda sample: replace(sample, unseen=self.unit_size))
         decision = self._decide(evidence, asked)
-        complete &= self._may_pass(self.sizes[batch], decision)
-        if decision.verdict == "fail" or (decision.verdict == "pass" and complete):
+        complete &= not rivals and self._may_pass(self.sizes[batch], decision)
+        fails = decision.verdict == "fail" if self.candidates == 1 else race.fails_a_check(decision)
+        if fails or (decision.verdict == "pass" and complete):
             return Look(decision, "decided")
-        futile = not go_on and self._is_futile(batch, evidence.primary)
+        futile = not go_on and all(self._is_futile(batch, s) for s in (evidence.primary, *rivals))
         return Look(decision, "futile" if futile else None)
 
     def _may_pass(self, units: int, decision: Decision) -> bool:
@@ -133,7 +158,8 @@ class Looks:
             return float(sequential.chance(gap, float(np.var(gains)), width, *last))
 
         best_case = sample if self.policy.trust_holes else sample.with_baseline_holes_at_best()
-        return chance(1, best_case) < sequential.FUTILE and chance(-1, sample) < sequential.LIKELY
+        may_fail = self.candidates == 1 and chance(-1, sample) >= sequential.LIKELY
+        return chance(1, best_case) < sequential.FUTILE and not may_fail
 
 
 def unfinished(decision: Decision, stopped: Stopped) -> Decision:

@@ -20,6 +20,7 @@ from heldout.readers import Data
 from heldout.readers.columns import PLACE, POSITION
 from heldout.readers.table import Record
 from heldout.runner.looks import Looks
+from heldout.runner.stored import Gaps, with_gaps
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
@@ -57,6 +58,7 @@ class Workload:
         suite: The cases, with their records.
         cases: A row for each selected case: its `id`, its `input`, its `unit`, `must_pass`, and
             its value of each slice field that the suite has.
+        gaps: What the baseline is run on, if it is also stored.
     """
 
     loaded: Loaded
@@ -64,18 +66,29 @@ class Workload:
     cases: pl.DataFrame
     reading: Reading
     loader: Loader
+    gaps: Gaps | None = None
 
     @classmethod
     def read(
-        cls, loader: Loader, against: Data | None, files: Files, policy: Policy, with_text: bool
+        cls,
+        loader: Loader,
+        against: Data | None,
+        files: Files,
+        policy: Policy,
+        with_text: bool,
+        *,
+        runs_baseline: bool = False,
     ) -> Self:
         if files.cases is None:
             raise Refusal.of("no_cases_to_run")
         stored = {} if against is None else {"baseline": against}
         loaded = loader.load(stored, files, policy, with_text=with_text, to_run=True)
         loaded = replace(loaded, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
+        gaps = None
+        if stored and runs_baseline:
+            loaded, gaps = with_gaps(loaded)
         assert loaded.suite is not None
-        return cls(loaded, loaded.suite, _select_cases(loaded), files.into(Reading), loader)
+        return cls(loaded, loaded.suite, _select_cases(loaded), files.into(Reading), loader, gaps)
 
     @property
     def policy(self) -> Policy:
@@ -169,8 +182,8 @@ class Order:
     def first(self, units: int) -> list[str]:
         return self.ids[: self.ends[units - 1]]
 
-    def looks(self, policy: Policy, how: RunOptions) -> Looks:
-        looks = Looks.of(len(self.ends), policy, how)
+    def looks(self, policy: Policy, how: RunOptions, candidates: int = 1) -> Looks:
+        looks = Looks.of(len(self.ends), policy, how, candidates)
         return replace(
             looks,
             unit_size=self.unit_size,

@@ -26,7 +26,12 @@ def draw_seed(how: RunOptions) -> int:
 
 
 def admit(
-    work: Work, found: Manifest | None, workload: Workload, arms: Mapping[str, str], how: RunOptions
+    work: Work,
+    found: Manifest | None,
+    workload: Workload,
+    arms: Mapping[str, str],
+    names: Mapping[str, str],
+    how: RunOptions,
 ) -> Manifest:
     """Return the manifest of this run. Refuse a folder that was made for another."""
     if how.top_up and (found is None or not found.fixed.reserve):
@@ -41,6 +46,7 @@ def admit(
         arms=dict(arms),
         digests=workload.digests(ids),
         ids=ids,
+        names=dict(names),
         commit=(found and found.commit) or repository.commit(Path.cwd()),
     )
     if found is not None and (how.top_up or not found.unjudged):
@@ -75,7 +81,7 @@ def begin_top_up(work: Work, manifest: Manifest, workload: Workload) -> None:
     digests = workload.digests(ids)
     if manifest.top_up not in (None, digests):
         raise Refusal.of("top_up_final.other_cases", str(work.path))
-    can_rerun = "baseline" in manifest.arms and workload.policy.trials == "mean"
+    can_rerun = not workload.loaded.runs and workload.policy.trials == "mean"
     if len(ids) == len(manifest.ids) and not can_rerun:
         raise Refusal.of("top_up_adds_nothing")
     if len(ids) > MOST_GROWTH * len(manifest.ids):

@@ -39,14 +39,19 @@ def names(systems: Mapping[str, System | None]) -> dict[str, str]:
     """Return a name for each system: a function's own, or the words that set a command apart."""
     words = {role: _shown(each) for role, each in systems.items() if isinstance(each, Command)}
     shared = set.intersection(*map(set, words.values())) if len(words) > 1 else set()
-    found = {
-        role: " ".join([word for word in own if word not in shared] or own)
-        for role, own in words.items()
-    }
+    found: dict[str, str] = {}
+    for role, own in words.items():
+        name = " ".join([word for word in own if word not in shared] or own)
+        found[role] = f"{name} ({role})" if name in found.values() else name
     for role, each in systems.items():
         if callable(each) and getattr(each, "__name__", "").isidentifier():
             found[role] = each.__name__
     return found
+
+
+def candidate_roles(count: int) -> list[str]:
+    """Return the roles of so many candidates, which also name their parts of a work folder."""
+    return ["candidate"] if count == 1 else [f"candidate-{n + 1}" for n in range(count)]
 
 
 def _shown(command: Command) -> list[str]:

@@ -43,6 +43,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         unjudged: The run was refused before its first look, so its question may still change.
         unread: A later look was refused, so the way of reading the results may still change.
         commit: What the repository's tracked files are compared with.
+        names: For a race, each candidate's name by its role.
     """
 
     format: str = FORMAT
@@ -56,6 +57,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     unjudged: bool = False
     unread: bool = False
     commit: str | None = None
+    names: dict[str, str] = {}
 
 
 class BatchRecord(Struct, frozen=True):
