@@ -13,6 +13,7 @@ from pathlib import Path
 
 import gepa
 
+import heldout
 from heldout import Case, Cycle
 
 START = "Route the ticket to a queue."
@@ -63,10 +64,14 @@ def main() -> int:
         reflection_lm=reflect,
         max_metric_calls=400,
     )
-    # GEPA's best validation score is the best of many, and flattered. This verdict is not.
-    prompt = found.best_candidate["system_prompt"]
+    # Race GEPA's prompts on the whole open side, since the hold-out can afford a look at only one.
+    prompts = {f"prompt {n}": each["system_prompt"] for n, each in enumerate(found.candidates)}
+    systems = {name: system(prompt) for name, prompt in prompts.items()}
+    raced = heldout.run(system(START), systems, cases="tickets.jsonl")
+    # The leader's score there is the best of many, and flattered. The gate's verdict is not.
+    prompt = prompts[raced.race.leader]
     report = cycle.gate(system(START), system(prompt))
-    print(prompt, report, sep="\n\n")
+    print(raced, prompt, report, sep="\n\n")
     return 0 if report.verdict == "pass" else 1
 
 

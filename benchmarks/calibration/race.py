@@ -122,7 +122,7 @@ def as_entered(rng, field):
 
 
 def races(rng, trials):
-    """No 21 of these systems lie within 6 points of one, so a field of 20 is wider, or is made so."""
+    """No 21 of these systems lie within 12 points, so a field of 20 is wider, or is made so."""
     if not MMLU.exists():
         return
     trials //= 5

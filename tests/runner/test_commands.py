@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -347,7 +348,7 @@ def test_a_save_may_be_given_as_the_baseline_or_be_completed_by_its_command(cli,
     both = ["--baseline", arm("old"), "--against", "@main"]
     report = run("--no-early-stop", "--batches", "2", "--out", "r.json", baseline=both).json
     assert (report["primary"]["n"], report["primary"]["baseline"]) == (100, pytest.approx(0.3))
-    assert sorted(sum(batches("old"), [])) == sorted(case["id"] for case in cases[60:])
+    assert sorted(chain(*batches("old"))) == sorted(case["id"] for case in cases[60:])
     assert cli("verify", "r.json").code == 0
 
 
@@ -359,7 +360,7 @@ def test_a_race_resumes_and_verifies(cli, run, cases):
     race = run(*more, "--concurrency", "1", "--out", "r.json").json["race"]
     assert race["winner"] == "new"
     for each in race["candidates"]:
-        ran = sum(batches(each["name"]), [])
+        ran = list(chain(*batches(each["name"])))
         assert each["cases_run"] == len(ran) == len(set(ran))
     assert race["candidates"][2] == {
         "name": "poor",

@@ -95,9 +95,9 @@ def make_report(
 
 def _why_stopped(session: Session, checkpoint: Checkpoint, info: RunInfo) -> Iterator[Finding]:
     looks, total = checkpoint.schedule.looks, info.cases_total
-    if looks.candidates > 1:
-        calls = sum(cases for cases, _ in session.standings.values())
-        yield Finding("ran.race", calls=calls, share=calls / (looks.candidates * total))
+    if looks.candidates > 1 and not looks.one_look:
+        share = sum(cases for cases, _ in session.standings.values()) / (looks.candidates * total)
+        yield Finding("ran.race", cases=info.cases_run, total=total, share=share)
     elif left := total - info.cases_run:
         cost = phrases.number((info.cost or 0) * left / info.cases_run, 3)
         key = "ran.some_at_cost" if info.cost else "ran.some"
