@@ -1,13 +1,14 @@
 """A lasting hold-out: a simulated year of changes, and an author who builds on the answers."""
 
 from bisect import bisect_left
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from benchmarks.calibration.rig import ALPHA, BETTER, Row, decided, rates
+from benchmarks.calibration.rig import ALPHA, BETTER, SCORE, Row, decided, rates
 from heldout.core.policy import Policy
-from heldout.holdout import lasting
+from heldout.engine.paired import Paired
+from heldout.holdout import last_pass, lasting
 
 WEEKS, LOOKS, FLIPPED, BLOCK = 52, 30, 0.04, 101
 
@@ -22,12 +23,13 @@ def _decided(counts, policy):
     return decided.__wrapped__(counts[0, 1], counts[1, 0], counts.sum(), policy)
 
 
-def year(rng, n, mean, sd):
+def year(rng, opened, n, mean, sd):
     """The true gain that was shipped, the releases, and whether any of them was false.
 
-    A change is kept if the optimize side rises. Both sides have n cases, and start at 50%.
+    A change is kept if the optimize side rises. That has `opened` cases and the held-out side
+    n, and both start at 50%.
     """
-    tuned, held = (np.diag(rng.multinomial(n, [0.5, 0.5])) for _ in range(2))
+    tuned, held = (np.diag(rng.multinomial(size, [0.5, 0.5])) for size in (opened, n))
     accuracy = shipped = 0.5
     look, releases, false = 1, 0, False
     for gain in np.clip(rng.normal(mean, sd, WEEKS), -FLIPPED, FLIPPED):
@@ -51,12 +53,36 @@ def year(rng, n, mean, sd):
 
 def years(rng, trials):
     count = max(10, trials // 10)
-    for n in (500, 2000):
-        gain, releases, _ = rates(count, lambda n=n: year(rng, n, 0.002, 0.01))
-        name = f"Lasting, a year of weekly changes, n = {n:,}, in {releases:.1f} releases"
+    for opened, n in ((480, 120), (1600, 400), (2000, 2000)):
+        gain, releases, _ = rates(count, partial(year, rng, opened, n, 0.002, 0.01))
+        forecast = lasting.releases_a_year(n, ALPHA)
+        name = (
+            f"Lasting, a year of weekly changes, {opened:,} + {n:,} cases, "
+            f"in {releases:.1f} releases (forecast {forecast:.1f})"
+        )
         yield Row(name, "points shipped", gain, trials=count)
-    false = rates(count, lambda: year(rng, 2000, 0, 0))[2]
-    yield Row("Lasting, a year of changes that gain nothing", "false pass", false, trials=count)
+    for opened, n in ((480, 120), (2000, 2000)):
+        false = rates(count, partial(year, rng, opened, n, 0, 0))[2]
+        name = f"Lasting, a year of changes that gain nothing, {opened:,} + {n:,} cases"
+        yield Row(name, "false pass", false, trials=count)
+    yield from _later_baselines(rng, trials)
+
+
+def _later_baselines(rng, trials, n=480, flaky=0.2):
+    """What passed was the luckiest of some runs of a system with some flaky cases."""
+    noisy, count = int(n * flaky), max(10, trials // 4)
+
+    def refused(runs, lost):
+        scores = np.ones((runs + 1, n))
+        scores[:, :noisy] = rng.random((runs + 1, noisy)) < 0.5
+        scores[-1, n - lost :] = 0
+        passed = scores[scores[:-1].sum(axis=1).argmax()]
+        return last_pass.shown_drop(Paired.of(SCORE, passed, scores[-1])) is not None
+
+    for runs, lost in ((1, 0), (20, 0), (1, n // 20), (1, n // 10)):
+        name = f"Lasting, a baseline {lost / n:.0%} under the last pass, the best of {runs}"
+        measure = "refused" if lost else "false alarm"
+        yield Row(name, measure, rates(count, partial(refused, runs, lost)), trials=count)
 
 
 @cache

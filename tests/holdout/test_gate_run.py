@@ -1,9 +1,14 @@
 """A gate that runs both systems itself."""
 
 import json
+import os
 import shlex
+import shutil
+import subprocess
 import sys
 import tempfile
+import time
+import zlib
 from pathlib import Path
 
 import pytest
@@ -11,7 +16,12 @@ from cycles import HELD, OPEN, cases, ledger, sealed, status
 from pyrage import x25519
 
 from heldout import Cycle
-from support import refused
+from heldout.holdout import ledger_files, unsealing
+from heldout.holdout.plan import Plan
+from heldout.holdout.project import Project
+from heldout.schema.loading import read_suite
+from heldout.storage import private
+from support import FIXTURES, refused
 
 SCRIPT = """
 import json, os, signal, sys, time
@@ -22,7 +32,19 @@ with open("calls.txt", "a") as log:
     print(mode, len(cases), "HELDOUT_KEY" in os.environ, file=log)
 print(cases)
 print(cases, file=sys.stderr)
-if mode == "broken" or (mode == "signals" and hidden):
+if mode == "outage" and hidden:
+    open("down", "w").close()
+if mode == "killed" and hidden:
+    os.kill(os.getppid(), signal.SIGKILL)
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+    try:
+        os.makedirs(out, exist_ok=True)
+        print(cases, file=open(out + "/late.txt", "w"), flush=True)
+    finally:
+        open("done", "w").close()
+    sys.exit()
+if mode == "broken" or (mode == "signals" and hidden) or os.path.exists("down"):
     sys.exit(1)
 if mode == "cancelled" and hidden:
     os.kill(os.getppid(), signal.SIGTERM)
@@ -32,7 +54,12 @@ if mode == "hangs" or (mode == "stalls" and hidden):
 with open(out + "/results.jsonl", "w") as file:
     for case in cases:
         score = case["expected"] if mode == "leaks" and hidden else int(mode != "old")
-        print(json.dumps({{"id": case["id"], "score": score}}), file=file)
+        row = {{"id": case["id"], "score": score}}
+        if mode == "reads":
+            row["score"] = int(case["id"] not in open("data.txt").read() + os.getenv("BAD", ""))
+        if mode == "copies":
+            row = {{"id": case["id"], "text": case.get("expected", "none")}}
+        print(json.dumps(row), file=file)
 """
 
 
@@ -52,7 +79,7 @@ def project(cli, monkeypatch, tmp_path_factory):
         Path("cases.jsonl").unlink()
 
     yield make
-    assert not list(scratch.iterdir())
+    assert not [path for path in scratch.iterdir() if path.is_dir() or path.stat().st_size]
 
 
 def run(cli, *flags):
@@ -147,11 +174,10 @@ def test_a_faulty_leak_scan_is_refused_before_any_held_out_case_is_run(cli, proj
     assert len(ledger()) == 1
 
 
-def test_status_and_verify_know_that_the_gate_runs_the_systems(cli, project):
+def test_status_knows_that_the_gate_runs_the_systems(cli, project):
     project("new")
     assert "`heldout gate --run`" in status(cli)["next"]
     assert run(cli, "--out", "gate.json").code == 0
-    assert "kept no result" in cli("verify", "gate.json").err
     assert "add new cases to cases.jsonl first" in status(cli)["next"]
 
 
@@ -160,3 +186,131 @@ def test_nothing_is_run_for_a_cycle_that_files_have_closed(cli, project):
     assert cli("gate", "base.jsonl", "good.jsonl").code == 0
     assert "is closed" in run(cli).err
     assert not Path("calls.txt").exists()
+
+
+ANY_BASELINE = 'lasting = true\n[gate]\naccept = "worse_than_last_pass"'
+
+
+def test_only_what_is_known_before_a_look_makes_it_a_repeat(cli, project, monkeypatch):
+    Path("data.txt").write_text("")
+    project("reads", ANY_BASELINE)
+    first = run(cli, "--out", "gate.json").json
+    Path("calls.txt").write_text("")
+    assert run(cli, "--out", "gate.json").json == first
+    assert calls() == ["old 160 False", "reads 160 False"]
+    for spent, word in enumerate(("in no case", HELD[0]), 2):
+        Path("data.txt").write_text(word)
+        assert run(cli).json["lasting"]["looks_spent"] == spent
+    monkeypatch.setenv("BAD", OPEN[0])
+    assert run(cli).json["lasting"]["looks_spent"] == 4
+
+
+def test_a_changed_system_does_not_get_the_pass_that_closed_the_cycle(cli, project):
+    Path("data.txt").write_text("")
+    project("reads")
+    report = run(cli).json
+    Path("data.txt").write_text(" ".join(HELD))
+    assert run(cli).json["code"] == "cycle_closed"
+    assert cli("gate", "--last", "--format=json").json == report
+
+
+@pytest.mark.parametrize("candidate", ["new", "signals"])
+def test_kept_results_give_the_report_again_to_the_keys_holder_alone(
+    cli, project, monkeypatch, candidate
+):
+    project(candidate)
+    assert cli("gate", "--last", "--format=json").json["code"] == "no_look_yet"
+    report = run(cli).json
+    assert cli("gate", "--last", "--format=json").json == report
+    (kept,) = (ledger_files.state_folder() / "results").glob("[0-9]*")
+    assert kept.read_bytes().startswith(b"age-encryption.org")
+    monkeypatch.delenv("HELDOUT_KEY")
+    assert cli("gate", "--last", "--format=json").json["code"] == "no_key"
+    kept.unlink()
+    assert cli("gate", "--last", "--format=json").json["code"] == "results_not_kept"
+
+
+def test_the_results_of_functions_are_kept_too(cli):
+    sealed(cli)
+    report = Cycle().gate(lambda case: 0, lambda case: case.id != HELD[0])
+    assert Cycle().last_report().to_dict() == report.to_dict()
+    assert report.primary.wins == 39
+
+
+def test_an_outage_spends_no_look(cli, project):
+    project("outage")
+    assert (run(cli).json["code"], status(cli)["looks_left"]) == ("outage", 1)
+
+
+def test_an_outage_that_begins_halfway_spends_no_look(cli):
+    sealed(cli)
+    budget = [1] * 40  # The trial batch, and half of the held-out cases.
+    with refused("outage"):
+        Cycle().gate(lambda case: 0, lambda case: budget.pop())
+    assert status(cli)["looks_left"] == 1
+
+
+def test_a_check_runs_only_optimize_cases_and_records_nothing(cli, project):
+    project("new")
+    assert run(cli, "--check").json["judged"] == 40
+    assert (calls(), len(ledger())) == (["old 20 False", "new 20 False"], 1)
+
+
+def test_a_temporary_folder_that_cannot_be_written_is_a_refusal(cli, project, monkeypatch):
+    project("new")
+    monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("evaluate.py"))
+    assert run(cli).json["code"] == "cannot_write"
+
+
+def test_a_command_whose_outputs_heldout_grades_cannot_copy_the_answers(cli, project):
+    project("copies", '[gate]\noracle = "exact"', baseline="copies")
+    primary = run(cli).json["primary"]
+    assert (primary["baseline"], primary["candidate"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("case", "field", "given"),
+    [
+        ({"target": "x", "topic": "a"}, [], {"topic": "a"}),
+        ({"metadata": {"expected": "x", "topic": "a"}}, [], {"metadata": {"topic": "a"}}),
+        ({"gold_sql": "x", "topic": "a"}, ["expected=gold_sql"], {"topic": "a"}),
+        ({"doc": {"key": "x", "text": "a"}}, ["expected=doc.key"], {"doc": {"text": "a"}}),
+        ({"expected": "x", "copy": "x"}, [], {}),
+        ({"key": "x", "copy": "x"}, ["expected=key"], {}),
+    ],
+)
+def test_commands_get_every_field_but_the_answer(case, field, given):
+    plan, known = (
+        Plan("one", "cases", gate={"oracle": "exact", "field": field}),
+        {"id": "1", "input": "q"},
+    )
+    suite = read_suite([known | case], plan.reading, keep_records=True)
+    assert unsealing.for_commands(plan, suite) == {"1": known | given}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGKILL")
+def test_what_a_killed_gate_decrypted_is_removed_and_cannot_be_written_back(project):
+    project("killed")
+    scratch = Path(tempfile.gettempdir())
+    words = [sys.executable, "-m", "heldout", "gate", "--run"]
+    subprocess.run(words, env=os.environ | {"TMPDIR": str(scratch)}, check=False)
+    try:
+        assert list(scratch.rglob("cases.jsonl"))
+        with private.folder() as in_use:
+            private.remove_abandoned()
+            assert in_use.is_dir()
+    finally:
+        Path("go").touch()
+    while not Path("done").exists():
+        time.sleep(0.05)
+    assert not [path for path in scratch.iterdir() if path.is_dir()]
+
+
+def test_the_stored_results_still_give_their_report(cli):
+    sample = FIXTURES / "formats" / "results-v1"
+    shutil.copytree(sample / "project", ".", dirs_exist_ok=True)
+    shutil.copytree(sample / "results", ledger_files.state_folder() / "results")
+    assert Cycle().last_report().primary.wins == 20
+    state = Project.find().sealed()
+    scores = json.loads(zlib.decompress(state.looks[min(state.looks)].optimize.scores))
+    assert list(scores.values()) == [1] * 80

@@ -30,6 +30,8 @@ from heldout.holdout.project import Project
 from support import FIXTURES, write_jsonl
 
 LASTING = "lasting = true"
+# For tests that go on against the first baseline after a pass.
+ANY_BASELINE = f'{LASTING}\n[gate]\naccept = "worse_than_last_pass"'
 
 
 def winning(count, name=None):
@@ -42,7 +44,7 @@ def looks():
 
 
 def test_each_look_halves_the_level_and_leaves_the_cycle_open(cli):
-    sealed(cli, LASTING)
+    sealed(cli, ANY_BASELINE)
     # k wins and no loss have p = 2^-k; the levels are 1/40, 1/80, 1/160 and 1/320.
     found = [gate(cli, winning(count)) for count in (6, 5, 7, 9)]
     assert [result.code for result in found] == [0, 1, 1, 0]
@@ -58,7 +60,7 @@ def test_the_screen_is_free_and_needs_only_the_optimize_side(cli):
     result = gate(cli, "small.jsonl", "--out", "screen.json")
     assert (result.code, result.json["verdict"]) == (1, "not_passed")
     assert result.json["lasting"] == {"screened_out": True, "looks_spent": 0}
-    assert "needs about" in result.json["reasons"][-1]["message"]
+    assert result.json["reasons"][-1]["code"] == "gain_needed"
     assert gate(cli, "small.jsonl", "--check").json["screened_out"]
     assert not looks()
     gate(cli, "good.jsonl")
@@ -81,12 +83,12 @@ def test_the_screen_can_be_overridden_but_not_skipped_by_leaving_rows_out(cli):
 
 
 def test_a_look_repeats_for_free_although_the_screen_has_tightened(cli):
-    sealed(cli, LASTING)
-    write_run("edge.jsonl", OPEN[::2] + OPEN[1::2][:58] + HELD)
+    sealed(cli, ANY_BASELINE)
+    write_run("edge.jsonl", OPEN[::2] + OPEN[1::2][:40] + HELD)
     first = gate(cli, "edge.jsonl", "--out", "look.json")
     for count in (1, 2, 3):
         gate(cli, winning(count))
-    write_run("like.jsonl", OPEN[::2] + OPEN[1::2][1:59] + HELD)
+    write_run("like.jsonl", OPEN[::2] + OPEN[1::2][1:41] + HELD)
     assert gate(cli, "like.jsonl").json["lasting"]["screened_out"]
     assert (first.code, gate(cli, "edge.jsonl").json, len(looks())) == (0, first.json, 4)
     assert cli("verify", "look.json", "base.jsonl", "edge.jsonl").code == 0
@@ -157,11 +159,40 @@ def test_the_closing_look_shows_the_figures_at_the_level_that_is_left(cli):
     assert cli("verify", "last.json", "base.jsonl", winning(6)).code == 0
 
 
-def test_a_look_against_another_baseline_is_marked(cli):
+def test_a_baseline_that_is_worse_than_the_last_pass_is_refused_for_free(cli):
     sealed(cli, LASTING)
-    assert codes(gate(cli, winning(6)).json) == []
-    assert codes(gate(cli, "good.jsonl", "--no-screen", baseline=winning(6)).json) == []
-    assert codes(gate(cli, winning(12)).json) == ["other_baseline"]
+    assert gate(cli, winning(6)).code == 0
+    held = write_run("held.jsonl", HELD, HELD)
+    lesser = write_run("lesser.jsonl", OPEN[20:] + HELD)
+    for words in (
+        ["good.jsonl"],
+        ["good.jsonl", "--check"],
+        [held, "--no-screen"],
+        [lesser, "--close"],
+    ):
+        refusal = gate(cli, *words).json
+        assert (refusal["code"], "worse_than_last_pass" in refusal["message"]) == (
+            "cannot_pass",
+            True,
+        )
+    assert len(looks()) == 1
+
+
+def test_a_noisy_rerun_of_the_last_pass_draws_no_warning(cli):
+    sealed(cli, LASTING)
+    passed = write_run("passed.jsonl", OPEN[:110] + HELD[:20])
+    assert gate(cli, passed, baseline="worse.jsonl").code == 0
+    rerun = write_run("rerun.jsonl", OPEN[12:118] + HELD[3:22])
+    result = gate(cli, "good.jsonl", baseline=rerun)
+    assert (result.code, codes(result.json)) == (0, [])
+
+
+def test_the_ledger_shows_no_two_equal_runs(cli):
+    sealed(cli, LASTING)
+    gate(cli, "base.jsonl", "--no-screen")
+    gate(cli, "memorised.jsonl")
+    digests = [digest for look in looks() for digest in look["inputs"].values()]
+    assert len(set(digests)) == len(digests) > 4
 
 
 @pytest.mark.parametrize("vaulted", [False, True])
@@ -239,9 +270,10 @@ def test_what_cannot_keep_small_levels_is_refused_at_the_seal(cli, plan, named):
 
 def test_status_says_when_new_cases_are_due(cli):
     write_jsonl("cases.jsonl", cases())
-    cli("init", "cases.jsonl", "--lasting")
-    cli("seal")
-    write_run("base.jsonl", [])
+    forecast = cli("init", "cases.jsonl", "--lasting", "--format=json").json["releases_a_year"]
+    assert forecast["expected"] < forecast["doubled"] < forecast["half_held_out"]
+    assert cli("seal", "--format=json").json["releases_a_year"] == forecast
+    write_run("base.jsonl", HELD)
     due = status(cli)["renew_in"]
     for count in range(due):
         assert "renewal_due" not in codes(status(cli))
@@ -275,7 +307,7 @@ def _job(candidate, killed_after=None):
 
 
 def test_racing_gates_each_take_a_level_of_their_own(cli):
-    sealed(cli, LASTING)
+    sealed(cli, ANY_BASELINE)
     # Six wins pass at the first level only.
     runs = [write_run(f"r{n}.jsonl", OPEN + HELD[::2] + HELD[1::2][n : n + 6]) for n in range(3)]
     _at_once(*map(_job, runs))

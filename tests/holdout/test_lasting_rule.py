@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from benchmarks.calibration import lasting as simulated
-from benchmarks.calibration.rig import decided, sample_of
+from benchmarks.calibration.rig import decided, passes, sample_of
 from heldout.core.policy import Policy
 from heldout.engine.decision import decide
 from heldout.engine.paired import Evidence
@@ -33,26 +34,43 @@ def test_each_look_has_its_level(given, expected):
         assert (decision.verdict == "pass") == then["passed"]
 
 
-def prospect(wins, losses, n=500, held_out=500, level=0.025):
-    return lasting.Forecast.of(decided(wins, losses, n, Policy(alpha=level)), held_out)
+def tenths(wins, losses, n=500, held_out=500):
+    return lasting.tenths(decided(wins, losses, n, Policy(alpha=0.025)), held_out)
 
 
-@reference("screen")
-def test_the_screen(given, expected):
-    found = prospect(*(given[k] for k in ("wins", "losses", "n_optimize", "n_heldout", "level")))
-    assert {name: getattr(found, name) for name in expected} == pytest.approx(expected, abs=1e-9)
-
-
-def test_the_gain_needed_is_where_the_screen_turns():
-    wins = 20 + int(500 * prospect(25, 20).gain_needed())
-    assert (prospect(wins, 20).promising, prospect(wins + 1, 20).promising) == (False, True)
+@pytest.mark.parametrize(
+    ("wins", "losses", "held_out"),
+    [(0, 0, 99), (25, 20, 500), (40, 15, 300), (46, 0, 120), (5, 60, 99)],
+)
+def test_the_forecast_is_the_chance_that_the_sign_test_passes(wins, losses, held_out):
+    won, lost = np.mgrid[: held_out + 1, : held_out + 1]
+    shown = stats.binom.sf(won - 1, won + lost, 0.5) < 0.025
+    chances = stats.binom.pmf(won, held_out, wins / 500)
+    chances *= stats.binom.pmf(lost, held_out - won, losses / (500 - wins))
+    assert tenths(wins, losses, 500, held_out) == min(9, int(10 * chances[shown].sum()))
 
 
 def test_copies_within_a_cluster_add_no_promise():
-    gains = np.repeat([1, -1, 0], [60, 15, 425])
+    gains = np.repeat([1, -1, 0], [40, 20, 440])
     sample = sample_of(np.repeat(gains, 4), clusters=np.repeat(np.arange(500), 4))
-    clustered = lasting.Forecast.of(decide(Evidence(primary=sample), Policy(alpha=0.025)), 2000)
-    assert clustered.statistic == pytest.approx(prospect(60, 15).statistic)
+    clustered = lasting.tenths(decide(Evidence(primary=sample), Policy(alpha=0.025)), 2000)
+    assert clustered == pytest.approx(tenths(40, 20), abs=1)
+    assert clustered < tenths(40, 20, 500, 2000)
+
+
+@pytest.mark.parametrize("gain", [0.04, 0.06, 0.08])
+def test_the_forecast_for_graded_scores_is_near_the_share_of_looks_that_pass(gain):
+    rng, policy = np.random.default_rng(1), Policy(alpha=0.025)
+    gains = gain + np.linspace(-0.4, 0.4, 400)
+    share = np.mean([passes(sample_of(rng.choice(gains, 120)), policy) for _ in range(300)])
+    forecast = lasting.tenths(decide(Evidence(primary=sample_of(gains)), policy), 120)
+    assert forecast + 0.5 == pytest.approx(10 * share, abs=1.5)
+
+
+def test_the_releases_that_are_forecast_are_near_those_of_a_simulated_year():
+    rng = np.random.default_rng(1)
+    releases = np.mean([simulated.year(rng, 1600, 400, 0.002, 0.01)[1] for _ in range(20)])
+    assert lasting.releases_a_year(400, 0.05) == pytest.approx(releases, abs=0.6)
 
 
 def test_the_last_look_can_still_be_tested():

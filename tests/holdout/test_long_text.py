@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from cycles import HELD, OPEN, cases, ids, ledger, sealed
+from cycles import HELD, OPEN, cases, ids, sealed
 
 from heldout.holdout.project import Project
 from heldout.holdout.submission import Submission
@@ -59,11 +59,14 @@ DIGESTS = {
 }
 
 
-def test_a_look_records_the_digests_that_stored_ledgers_have(cli):
+def test_a_submission_has_the_digests_that_stored_ledgers_have(cli):
     sealed(cli)
-    cli("gate", *runs(lambda k: {n: v for more in COLUMNS.values() for n, v in more(k).items()}))
-    look = ledger()[-1]["data"]
-    assert {name: digest[:12] for name, digest in look["inputs"].items()} == DIGESTS
+    files = runs(lambda k: {n: v for more in COLUMNS.values() for n, v in more(k).items()})
+    project = Project.find()
+    found = Submission.read(project, project.sealed(), *files, whole=False).digests(
+        project.sealed(), None
+    )
+    assert {name: found[name][:12] for name in DIGESTS} == DIGESTS
 
 
 def test_its_report_verifies(cli):

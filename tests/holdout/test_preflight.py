@@ -109,7 +109,7 @@ def test_a_quantile_that_takes_more_cases_is_seen_before_the_look(cli, plan, hop
 
 @pytest.mark.parametrize("among", [ids(), HELD], ids=["both sides", "held out alone"])
 def test_a_column_that_is_named_like_a_quantile_takes_no_more_cases(cli, among):
-    sealed(cli, '[gate]\nmetric = "score@p99"')
+    sealed(cli, '[gate]\nmetric = "score@p99"\nhigher_is_better = true')
     for name, score in (("base.jsonl", 0), ("new.jsonl", 1)):
         write_jsonl(name, [{"id": case, "score@p99": score} for case in among])
     assert gate(cli, "new.jsonl").code == 0

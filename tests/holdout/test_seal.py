@@ -17,6 +17,7 @@ from cycles import (
     sealed,
     status,
     write_plan,
+    write_run,
     write_runs,
 )
 
@@ -316,3 +317,20 @@ def test_the_preview_asks_for_no_stratum_of_must_pass_cases(cli):
     )
     write_plan()
     assert "Never tested" not in cli("seal", "--dry-run").out
+
+
+def test_a_formatter_does_not_damage_the_seal(cli):
+    sealed(cli)
+    (path,) = Path(".heldout").glob("seal-*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=2) + "\n")
+    assert gate(cli, "good.jsonl").code == 0
+
+
+@pytest.mark.parametrize(("asked", "fresh"), [("question", len(HELD[10:])), ("another", len(HELD))])
+def test_held_out_cases_that_a_save_covers_count_as_seen(cli, asked, fresh):
+    rows = [{"id": case, "input": f"{asked} {int(case[1:])}"} for case in OPEN + HELD[:10]]
+    write_jsonl("earlier.jsonl", rows)
+    write_run("saved.jsonl", OPEN, OPEN + HELD[:10])
+    assert cli("baseline", "save", "main", "saved.jsonl", "--cases", "earlier.jsonl").code == 0
+    summary = sealed(cli)
+    assert (summary["judged"], "seen_in_save" in codes(summary)) == (fresh, fresh < len(HELD))

@@ -11,7 +11,7 @@ from heldout.api.functions import run_comparison
 from heldout.api.keywords import PolicyKeywords
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
-from heldout.holdout import corpus, gate, sealing, status, unsealing
+from heldout.holdout import corpus, gate, gate_run, sealing, status, unsealing
 from heldout.holdout.filter import as_series
 from heldout.holdout.gate import Readiness
 from heldout.holdout.matcher import HoldoutMatcher
@@ -20,6 +20,7 @@ from heldout.holdout.roots import PLAN
 from heldout.holdout.sides import stable_random
 from heldout.readers import Data
 from heldout.report.objects import Report, report_of
+from heldout.runner.function import Caller
 from heldout.schema.case import Case, cases_of, filtered
 
 
@@ -159,12 +160,14 @@ class Cycle:
             return report_of(gate.gate(self._project, *arms, self._key, options).findings)
         if not all(map(callable, arms)):
             raise Refusal.of("mixed_systems")
-        from heldout.holdout import gate_run
-        from heldout.runner.function import Caller
-
         with Caller(concurrency) as caller:
-            answer = gate_run.with_functions(self._project, self._key, options, arms, caller)
+            session = gate.GateSession.of(self._project, self._key, options, records=True)
+            answer = gate_run.RunningGate.of_functions(session, arms, caller).answer()
         return report_of(answer.findings)
+
+    def last_report(self) -> Report:
+        """Do as `heldout gate --last`: give the latest look's report again, and spend nothing."""
+        return report_of(gate_run.last_report(self._project, self._key))
 
     def peek(
         self, baseline: Data, candidate: Data, *, reason: str, cases: Sequence[str] | None = None

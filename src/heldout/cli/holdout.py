@@ -16,6 +16,7 @@ from heldout.core.options import Reading
 from heldout.report import PlainFormat
 
 if TYPE_CHECKING:
+    from heldout.holdout.budget import Releases
     from heldout.holdout.gate import Readiness
     from heldout.holdout.sealing import Summary
     from heldout.holdout.sides import Balance
@@ -56,6 +57,7 @@ def init(
         started,
         format,
         [wrote] if lasting else [wrote, offer],
+        _releases(started.releases_a_year),
         output.warnings(started.warnings),
         [step],
     )
@@ -71,6 +73,18 @@ def _can_show(gain: float | None) -> list[tuple[str, str]]:
         return []
     size = phrases.amount(gain, True)
     return [("can show", f"a gain of {size}, if yes/no scores differ on 20% of cases")]
+
+
+def _releases(releases: "Releases | None") -> list[str]:
+    if releases is None:
+        return []
+    rows = [("as planned", releases.expected), ("with twice the cases", releases.doubled)]
+    if releases.half_held_out is not None:
+        rows.insert(1, ("with fraction = 0.5", releases.half_held_out))
+    return [
+        "Releases to expect in a year, if weekly changes add up to 24 points:",
+        *output.table([(name, f"about {count:.1f}") for name, count in rows]),
+    ]
 
 
 def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[list[str]]:
@@ -124,8 +138,15 @@ def summary(
     rows += _can_show(result.detectable_gain)
     if result.vault:
         rows.append(("vault", result.vault))
-    blocks = output.table(rows), *_balance(result, by), output.warnings(result.warnings)
-    output.show(result, format, [headline], *blocks, [f"Next: {result.next}"])
+    blocks = output.table(rows), _releases(result.releases_a_year), *_balance(result, by)
+    output.show(
+        result,
+        format,
+        [headline],
+        *blocks,
+        output.warnings(result.warnings),
+        [f"Next: {result.next}"],
+    )
 
 
 def status_lines(result: "Status", format: PlainFormat) -> None:
@@ -169,6 +190,7 @@ def gate(
     *,
     run: bool = False,
     check: bool = False,
+    last: bool = False,
     no_screen: Annotated[bool, Parameter(negative=())] = False,
     close: bool = False,
     key_file: str | None = None,
@@ -181,38 +203,47 @@ def gate(
     Args:
         baseline: The results of the system as it was, with the held-out cases.
         candidate: The results of the changed system.
-        run: In place of the two files, run the plan's commands, and keep no held-out result.
-        check: Only test that the files would be accepted. No held-out score is read.
+        run: In place of the two files, run the plan's commands, and show no held-out result.
+        check: Only try all that comes before the look. No held-out score is read.
+        last: In place of the two files, give the latest look's report again.
         no_screen: For a lasting hold-out, look even if the optimize side shows too little.
         close: For a lasting hold-out, take the closing look, which shows the figures.
         key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
     """
+    from heldout.cli.comparing import ending_children
     from heldout.holdout import gate as looks
+    from heldout.holdout.gate_run import RunningGate, last_report
     from heldout.holdout.project import Project
 
     runs = [each for each in (baseline, candidate) if each is not None]
-    if len(runs) != (0 if run else 2) or (run and check):
+    if len(runs) != (0 if run or last else 2) or (last and (run or check or close or no_screen)):
         raise Refusal.of("gate_arguments")
     project, options = Project.find(runs), looks.GateOptions(closing=close, screen=not no_screen)
     if check:
-        if output.out or output.sign or key_file or output.format not in ("text", "json"):
+        if output.out or output.sign or output.format not in ("text", "json"):
             raise Refusal.of("gate_arguments.check")
-        ready = looks.check(project, baseline, candidate, options)
+        if key_file and not run:
+            raise Refusal.of("gate_arguments.key")
+        if run:
+            with ending_children():
+                ready = RunningGate.of_commands(project, key_file, options).check()
+        else:
+            ready = looks.check(project, baseline, candidate, options)
         lines = [_readiness(ready)], warnings(ready.warnings)
         show(ready, "json" if output.format == "json" else "text", *lines)
         return 0
     paths = project.read_plan().files(project.base).paths
     output.check([*runs, *paths])
-    if run:
-        from heldout.cli.comparing import ending_children
-        from heldout.holdout import gate_run
-
+    if last:
+        answer = looks.Answer(last_report(project, key_file))
+    elif run:
         with ending_children():  # A job that is cancelled must still remove the private folder.
-            answer = gate_run.with_commands(project, key_file, options)
+            answer = RunningGate.of_commands(project, key_file, options, output.out).answer()
     else:
         answer = looks.gate(project, baseline, candidate, key_file, options)
     if answer.replayed:
-        note("These runs were judged before. This is that report; no look was spent.")
+        what = "systems" if run else "runs"
+        note(f"These {what} were judged before. This is that report; no look was spent.")
     return output.deliver(answer.findings, paths)
 
 

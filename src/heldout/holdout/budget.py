@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from msgspec import Struct
+
 from heldout.core import phrases
 from heldout.core.findings import Finding
 from heldout.core.policy import Policy
@@ -14,6 +16,19 @@ from heldout.stats.power import detectable_gain, fewest_to_pass, rough_gap
 _DISCORDANT = 0.2  # The share of cases on which the arms are assumed to differ.
 _LARGE_GAIN = 0.15  # Few changes gain this much.
 _RENEWAL_FACTOR = 1.5  # New cases are due once a look needs so many times the first one's gain.
+
+
+class Releases(Struct, frozen=True, kw_only=True):
+    """How many looks a year of weekly changes may be expected to pass, on yes/no scores.
+
+    Attributes:
+        half_held_out: With half of all cases held out. None if that is no better.
+        doubled: With twice as many held-out cases.
+    """
+
+    expected: float
+    half_held_out: float | None
+    doubled: float
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,10 @@ class Budget:
     def report_field(self, spent: int, *, screened_out: bool = False) -> Lasting | None:
         return None
 
+    def releases(self, held_out: int, total: int, used: int = 0) -> Releases | None:
+        """Return what a year affords with so many independent cases, if the hold-out lasts."""
+        return None
+
     def fewest_cases(self, used: int = 0) -> int:
         """Return how many independent held-out cases it takes before any candidate can pass."""
         policy = self.next_policy(used)
@@ -93,6 +112,17 @@ class LastingBudget(Budget):
 
     def report_field(self, spent: int, *, screened_out: bool = False) -> Lasting:
         return Lasting(screened_out=screened_out, looks_spent=spent)
+
+    def releases(self, held_out: int, total: int, used: int = 0) -> Releases | None:
+        if not held_out or not self.policy.rule.shows_gain:
+            return None
+        expected, half, doubled = (
+            round(lasting.releases_a_year(cases, self.policy.alpha, used), 1)
+            for cases in (held_out, total // 2, 2 * held_out)
+        )
+        return Releases(
+            expected=expected, half_held_out=half if half > expected else None, doubled=doubled
+        )
 
     def outlook(self, cases: int, used: int) -> Outlook:
         outlook = super().outlook(cases, used)

@@ -10,6 +10,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Reading
 from heldout.core.report import Note, in_words
 from heldout.holdout import corpus, plan
+from heldout.holdout.budget import Releases
 from heldout.holdout.input_loader import InputLoader
 from heldout.holdout.project import Project
 from heldout.holdout.roots import PLAN, is_plan
@@ -77,6 +78,7 @@ class Started(Struct, frozen=True, kw_only=True):
     extracted: bool
     total: int
     held_out: int
+    releases_a_year: Releases | None
     warnings: list[Note]
 
 
@@ -113,7 +115,8 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
         written[PLAN] += "\n" + encoding.read_text(Path(PLAN))
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
-    if held_out < (fewest := plan.parse(written[PLAN], PLAN).budget.fewest_cases()):
+    budget = plan.parse(written[PLAN], PLAN).budget
+    if held_out < (fewest := budget.fewest_cases()):
         warnings.append(Finding("too_few_cases.start", cases=held_out, fewest=fewest))
     files.write_all(written)
     return Started(
@@ -122,6 +125,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
         extracted=extracted,
         total=total,
         held_out=held_out,
+        releases_a_year=budget.releases(held_out, total),
         warnings=[*in_words(warnings)],
     )
 

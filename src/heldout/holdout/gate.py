@@ -1,6 +1,6 @@
 """Spending a look, which is recorded in the ledger before the caller learns its answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from heldout import _version
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Evaluator, Note, ReportData, in_words
-from heldout.engine.describe import provenance
+from heldout.engine.describe import Evaluation, provenance
 from heldout.holdout import (
     corpus,
     evaluation,
     input_loader,
+    last_pass,
     preflight,
     screening,
     status,
@@ -26,39 +27,17 @@ from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.state import Leak, Look, Peek, Sealing, State
-from heldout.holdout.submission import Submission, differing, outcomes_digest
+from heldout.holdout.submission import Submission, differing, new_salt, salted
 from heldout.holdout.verdict import Evaluated
 from heldout.readers import Data
 from heldout.report.objects import named_inputs
 from heldout.schema.suite import Suite
 
 
-def _repeatable_looks(state: State) -> dict[int, Look]:
+def repeatable_looks(state: State) -> dict[int, Look]:
     """Return this cycle's looks that can be repeated. A new seal gives the same runs a new look."""
     sealed_at = 0 if state.phase == "closed" else len(state.entries) - len(state.since)
     return {place: look for place, look in state.looks.items() if place >= sealed_at}
-
-
-def _find_look(state: State, digests: dict[str, str], closing: bool) -> int | None:
-    """Return the place in the ledger of an earlier look at the same inputs."""
-    for place, look in reversed(_repeatable_looks(state).items()):
-        if (look.closed or not closing) and not differing(look.inputs, digests):
-            return place
-    return None
-
-
-def _other_baseline(state: State, given: Submission, secret: str | None) -> Iterator[Finding]:
-    """In a lasting hold-out, gains add up only if each is over the candidate that last passed."""
-    history = list(enumerate(map(events.of, state.entries))) if state.plan.lasting else []
-    for place, look in reversed(history):
-        if not (isinstance(look, Look) and look.verdict == "pass" and "outcomes" in look.inputs):
-            continue
-        then = state.before(place)
-        if then.sealing.vaulted != state.sealing.vaulted:  # Its digests are of another kind.
-            return
-        if look.inputs["outcomes"] != outcomes_digest(given.baseline, then, secret):
-            yield Finding("other_baseline", look=look.look, cycle=look.cycle)
-        return
 
 
 def state_of_look(state: State, place: int) -> State:
@@ -71,14 +50,15 @@ def state_of_look(state: State, place: int) -> State:
 def again(
     project: Project, state: State, place: int, given: Submission, key: KeyFile
 ) -> ReportData:
-    """Return the answer to a look that is repeated.
+    """Return the answer to a look that is repeated."""
+    return recorded_answer(state, place) or recompute(project, state, place, given, key)
 
-    An open look's bit is read back where the hold-out lasts or the evaluator has changed, since
-    judging the same runs by another test would be a second chance.
-    """
-    look, then = _look_at(state, place), state_of_look(state, place)
-    if look.closed or look.report is None or not (then.plan.budget.one_bit or is_older(look)):
-        return recompute(project, state, place, given, key)
+
+def recorded_answer(state: State, place: int) -> ReportData | None:
+    """Return the report of a look that left its cycle open, which the ledger holds in full."""
+    look, then = look_at(state, place), state_of_look(state, place)
+    if look.closed or look.report is None:
+        return None
     bit: verdict.BlindVerdict = "pass" if look.verdict == "pass" else "not_passed"
     found = verdict.without_figures(
         then, look.report, bit, leaked=len(look.leaked), notes=look.notes
@@ -100,7 +80,7 @@ def recompute(
     same_verdict: bool = True,
 ) -> ReportData:
     """Return the report of the look at this place in the ledger, computed again."""
-    look = _look_at(state, place)
+    look = look_at(state, place)
     if look.verdict == "refused":
         raise Refusal.of("look_spoilt")
     then = state_of_look(state, place)
@@ -125,7 +105,7 @@ def recompute(
     raise refusal.within("no_look_spent")
 
 
-def _look_at(state: State, place: int) -> Look:
+def look_at(state: State, place: int) -> Look:
     look = events.of(state.entries[place])
     assert isinstance(look, Look)
     return look
@@ -168,11 +148,15 @@ class ExecutedRuns:
         opened: Their optimize side, on which nothing from the held-out side has left a mark.
         notes: About that side's fields.
         scan: What the leak scan found before the candidate could change any file.
+        salt: That of the look, under which their results are kept.
+        systems: The digest by which a repeat is known before any held-out case is run.
     """
 
     opened: Submission
     notes: list[Finding]
     scan: tuple[set[str], list[Finding]]
+    salt: str
+    systems: str | None
 
 
 Source = Sequence[Data] | ExecutedRuns  # Where two runs came from.
@@ -202,28 +186,47 @@ def check(
     whole = input_loader.grades(state.plan.policy, suite)
     given = Submission.read(project, state, baseline, candidate, whole=whole)
     policy = state.policy(closing=options.closing)
-    screened_out = screening.screened_out(state, suite, given) if options.screens(state) else None
-    if not screened_out:
-        given.require_coverage(state)
-    optimize = evaluation.optimize_side(state, policy, suite, given)
-    if not screened_out:
-        notes += preflight.inspect_runs(state, suite, given)
-        preflight.require_ready(state, policy, suite, given, optimize)
-        held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, findings=notes)
-        # Without the key, the held-out cases cannot be inspected.
-        doubts = held.inputs.findings if held.vaulted else held.doubts_before_scoring()
-        preflight.require_no_doubt(doubts, policy)
-        notes += preflight.warnings(state, policy, suite, given, optimize)
-    notes += state.outlook.warnings
+    if options.screens(state) and (screened_out := screening.screened_out(state, suite, given)):
+        opened = given.covered(suite.side(False).rows["id"])
+        return readiness(state, len(opened), screened_out, notes)
+    optimize, found = _checked_files(state, suite, given, closing=options.closing)
+    notes += found
+    held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, findings=notes)
+    # Without the key, the held-out cases cannot be inspected.
+    doubts = held.inputs.findings if held.vaulted else held.doubts_before_scoring()
+    preflight.require_no_doubt(doubts, policy)
+    notes += preflight.warnings(state, policy, suite, given, optimize)
+    return readiness(state, optimize.rows.height if optimize else 0, notes=notes)
+
+
+def readiness(
+    state: State,
+    optimize: int,
+    screened_out: ReportData | None = None,
+    notes: Iterable[Finding] = (),
+) -> Readiness:
+    reasons = screened_out.reasons[1:] if screened_out else ()
     return Readiness(
         cycle=state.plan.cycle,
         judged=len(state.judged),
-        optimize=optimize.rows.height if optimize else 0,
+        optimize=optimize,
         looks_left=state.looks_left,
         lasting=state.plan.lasting,
         screened_out=screened_out is not None,
-        warnings=[*(screened_out.reasons[1:] if screened_out else ()), *in_words(notes)],
+        warnings=[*reasons, *in_words([*notes, *state.outlook.warnings])],
     )
+
+
+def _checked_files(
+    state: State, suite: Suite, given: Submission, *, closing: bool
+) -> tuple[Evaluation | None, list[Finding]]:
+    """Return the optimize side and what was found, unless no held-out score could give a pass."""
+    policy = state.policy(closing=closing)
+    given.require_coverage(state)
+    found = list(preflight.inspect_runs(state, suite, given))
+    optimize = evaluation.optimize_side(state, policy, suite, given)
+    preflight.require_ready(state, policy, suite, given, optimize)
+    return optimize, [*found, *last_pass.check(state, optimize, closing=closing)]
 
 
 @flags_as_keys()
@@ -281,11 +284,27 @@ class GateSession:
         return Answer(findings) if findings else None
 
     def look(self, given: Submission, source: Source) -> Answer:
+        """Spend a look, unless two files repeat one. Runs that the gate made never do."""
         project, state, closing = self.project, self.state, self.options.closing
         digests = given.digests(state, self.secret)
-        known = digests | given.spelt_digests(_repeatable_looks(state).values(), self.secret)
+        known = digests | given.spelt_digests(repeatable_looks(state).values(), self.secret)
+        if state.plan.lasting:
+            digests["open"] = given.optimize_digest(state)
+        executed = source if isinstance(source, ExecutedRuns) else None
+        if executed and executed.systems:
+            digests["systems"] = executed.systems
+        digests = salted(digests, executed.salt if executed else new_salt())
+
+        def find(now: State) -> int | None:
+            for place, look in reversed(repeatable_looks(now).items()):
+                # Whether executed runs equal earlier ones would be a free fact about their cases.
+                same = look.inputs == digests if executed else not differing(look.inputs, known)
+                if same and (look.closed or not closing):
+                    return place
+            return None
+
         evaluated = None
-        if _find_look(state, known, closing) is None:
+        if find(state) is None:
             require_look(state)
             evaluated = self._evaluate(state, given, digests, source)
         # What each attempt made of the ledger. A lost race for a shared one brings another attempt.
@@ -295,7 +314,7 @@ class GateSession:
             attempts.clear()
             if _dependencies(now) != _dependencies(state):
                 raise Refusal.of("cycle_changed_meanwhile")
-            if _find_look(now, known, closing) is not None:
+            if find(now) is not None:
                 return None
             require_look(now)
             current = evaluated
@@ -305,7 +324,7 @@ class GateSession:
             return _look_event(now, digests, attempts[0], current)
 
         after = project.record(state, step)
-        place = _find_look(after, known, closing)
+        place = find(after)
         assert place is not None
         findings = next(iter(attempts), None) or again(project, after, place, given, self.key)
         return Answer(findings, replayed=not attempts)
@@ -317,14 +336,12 @@ class GateSession:
         suite, policy = self.suite, state.policy(closing=self.options.closing)
         if isinstance(source, ExecutedRuns):
             optimize = evaluation.optimize_side(state, policy, suite, source.opened)
-            remarks, (found, gaps) = source.notes, source.scan
+            remarks, (found, gaps) = list(source.notes), source.scan
+            remarks += last_pass.check(state, optimize, closing=self.options.closing)
         else:
-            given.require_coverage(state)
-            remarks = list(preflight.inspect_runs(state, suite, given))
-            optimize = evaluation.optimize_side(state, policy, suite, given)
-            preflight.require_ready(state, policy, suite, given, optimize)
+            optimize, remarks = _checked_files(state, suite, given, closing=self.options.closing)
             found, gaps = preflight.scan(self.project, state, suite, source)
-        notes = [*self.notes, *gaps, *remarks, *_other_baseline(state, given, self.secret)]
+        notes = [*self.notes, *gaps, *remarks]
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, found, notes)
         if isinstance(source, ExecutedRuns):
             held_out = held.run_unless_refused()
@@ -355,6 +372,7 @@ def _look_event(
     state: State, digests: dict[str, str], findings: ReportData | None, evaluated: Evaluated
 ) -> Look:
     number, passed = state.used + 1, findings is not None and findings.verdict == "pass"
+    kept = evaluated.optimize if passed and state.plan.lasting else None
     return Look(
         cycle=state.plan.cycle,
         look=number,
@@ -365,6 +383,7 @@ def _look_event(
         leaked=tuple(sorted(evaluated.leaked)),
         notes=tuple(evaluated.notes),
         evaluator=_version.EVALUATOR_REVISION,
+        optimize=last_pass.scores_of(kept) if kept else None,
     )
 
 

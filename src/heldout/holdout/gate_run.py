@@ -1,39 +1,49 @@
 """A gate that runs both systems itself, so that nobody holds a held-out case or result."""
 
 import os
-import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
+from typing import Self
 
 import polars as pl
 
 from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
-from heldout.holdout import corpus, evaluation, feasibility, masking, preflight, vault
+from heldout.core.report import ReportData
+from heldout.holdout import (
+    digests,
+    evaluation,
+    feasibility,
+    gate,
+    kept_results,
+    last_pass,
+    masking,
+    preflight,
+    system_files,
+    unsealing,
+    vault,
+)
 from heldout.holdout.corpus import KeyFile
 from heldout.holdout.filter import as_series
-from heldout.holdout.gate import (
-    Answer,
-    ExecutedRuns,
-    GateOptions,
-    GateSession,
-    before_look,
-    require_look,
-)
+from heldout.holdout.gate import Answer, ExecutedRuns, GateOptions, GateSession, Readiness
+from heldout.holdout.kept_results import Batch, Results
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.sides import stable_random
-from heldout.holdout.state import Unsealing
-from heldout.holdout.submission import Submission, read_runs
+from heldout.holdout.state import State, Unsealing
+from heldout.holdout.submission import Submission, is_recorded, new_salt, read_runs
 from heldout.readers import Data, columns
+from heldout.readers.digests import json_digest
+from heldout.readers.table import Record
 from heldout.runner.command import Command
 from heldout.runner.function import Caller, Function, Rows
 from heldout.runner.joining import joined
 from heldout.schema.case import cases_of
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
+from heldout.storage import private
 
 _TRIAL_BATCH = 20
 
@@ -41,145 +51,273 @@ _TRIAL_BATCH = 20
 RunSystem = Callable[[Suite, Callable[[Data], Run]], Run]
 
 
-def with_commands(project: Project, key: KeyFile, options: GateOptions) -> Answer:
-    """Run the commands of the registered plan, from the plan's folder."""
-    session = GateSession.of(project, key, options, records=True)
-    if (stated := session.state.plan.run) is None:
-        raise Refusal.of("plan_has_no_commands", str(project.plan_path))
-    commands = [replace(each, cwd=project.root, private=True) for each in stated.parsed()]
-    for command in commands:
-        command.check(session.suite.rows["id"].to_list())
-    return _RunningGate(session, [_of_command(each, stated.timeout) for each in commands]).answer()
-
-
-def with_functions(
-    project: Project,
-    key: KeyFile,
-    options: GateOptions,
-    functions: Sequence[Function],
-    caller: Caller,
-) -> Answer:
-    session = GateSession.of(project, key, options, records=True)
-    return _RunningGate(
-        session, [_of_function(function, caller) for function in functions]
-    ).answer()
-
-
-def _of_command(command: Command, timeout: float | None) -> RunSystem:
-    def run(cases: Suite, read: Callable[[Data], Run]) -> Run:
-        batch = {record["id"]: record for record in corpus.records_of(cases)}
-        with tempfile.TemporaryDirectory(prefix="heldout-") as folder:
-            env = {k: v for k, v in os.environ.items() if k not in (vault.KEY, vault.KEY_FILE)}
-            env |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
-            return replace(command, env=env).results(batch, Path(folder, "batch"), read, timeout)
-
-    return run
-
-
-def _of_function(function: Function, caller: Caller) -> RunSystem:
-    def run(cases: Suite, read: Callable[[Data], Run]) -> Run:
-        rows: Rows = {}
-        caller.call(function, cases_of(cases), rows)
-        return read([row for each in rows.values() for row in each])
-
-    return run
+@contextmanager
+def _temporary_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        why = error.strerror or type(error).__name__
+        raise Refusal.of("cannot_write.private", error=why) from None
 
 
 @dataclass(frozen=True)
-class _RunningGate:
+class RunningGate:
+    """Two systems, and the gate that will run them.
+
+    Attributes:
+        files: Gives a version of each file that makes them up. None for functions, whose state
+            cannot be known, so that a look at them is never a repeat.
+    """
+
     session: GateSession
     arms: Sequence[RunSystem]
+    files: Callable[[], dict[str, str]] | None = None
+
+    @classmethod
+    def of_commands(
+        cls, project: Project, key: KeyFile, options: GateOptions, reports: Sequence[str] = ()
+    ) -> Self:
+        """Return the gate of the registered plan's commands. `reports` are the gate's outputs."""
+        session = GateSession.of(project, key, options, records=True)
+        if (stated := session.state.plan.run) is None:
+            raise Refusal.of("plan_has_no_commands", str(project.plan_path))
+        commands = [replace(each, cwd=project.root, private=True) for each in stated.parsed()]
+        for command in commands:
+            command.check(session.suite.rows["id"].to_list())
+        cases = unsealing.for_commands(session.state.plan, session.suite)
+        arms = [partial(_run_command, each, stated.timeout, cases) for each in commands]
+        words = [word for command in commands for word in command.words]
+        return cls(session, arms, partial(system_files.versions, project.root, words, reports))
+
+    @classmethod
+    def of_functions(
+        cls, session: GateSession, functions: Sequence[Function], caller: Caller
+    ) -> Self:
+        return cls(session, [partial(_run_function, each, caller) for each in functions])
+
+    @flags_as_keys()
+    @gate.before_look()
+    @_temporary_files()
+    def check(self) -> Readiness:
+        """Try all that comes before a look, on optimize cases alone. Nothing is recorded."""
+        session = self.session
+        gate.require_look(session.state)
+        trial = self._trial(session.state)
+        if answer := session.screen(trial.runs):
+            return gate.readiness(session.state, len(trial.ids), answer.findings)
+        executed = self._checked(trial)
+        notes = [*session.notes, *executed.notes, *executed.scan[1]]
+        return gate.readiness(session.state, len(trial.ids), notes=notes)
 
     @flags_as_keys()
     def answer(self) -> Answer:
-        prepared = self._prepare()
-        if isinstance(prepared, Answer):
-            return prepared
-        judged, baseline, trial = prepared
-        tried = trial.opened
-        try:
-            held_out = self._run(1, judged)
-        except Refusal:  # It has seen the cases by now, so breaking must not be a free signal.
-            held_out = _crashed(tried.candidate, judged)
-        given = replace(tried, baseline=baseline, candidate=_append(tried.candidate, held_out))
-        if not self._needs_optimize_side:  # A trial batch is too small to give that side's lift.
-            given, trial = given.only(judged), replace(trial, opened=tried.only(judged))
-        return self.session.look(given, trial)
-
-    @property
-    def _needs_optimize_side(self) -> bool:
-        plan = self.session.state.plan
-        return plan.lasting or plan.generalization is not None
-
-    @before_look()
-    def _prepare(self) -> Answer | tuple[pl.Series, Run, ExecutedRuns]:
-        """Do all that comes before the candidate sees a held-out case.
-
-        Returns:
-            The screen's answer; or else the ids to judge, the baseline's run and the trial runs.
-        """
+        """Run both systems and spend a look, unless they are screened out or a repeat."""
         session, state = self.session, self.session.state
-        suite, policy = session.suite, state.policy(closing=session.options.closing)
-        # A closed cycle can only repeat a last look of this kind, and so runs the cases of that.
-        ended = state.phase == "closed"
-        if ended and Unsealing(fields=()) in (then := state.before(max(state.looks))).since:
-            state = then
-        require_look(state)
+        with gate.before_look(), _temporary_files():
+            looks = gate.repeatable_looks(state) if self.files and state.phase != "void" else {}
+            looks = {place: look for place, look in looks.items() if "systems" in look.inputs}
+            if not looks:
+                gate.require_look(state)
+            trial = self._trial(
+                state.before(max(state.looks)) if state.phase == "closed" else state
+            )
+        for place, look in reversed(looks.items()):
+            same = is_recorded(look.inputs, "systems", trial.systems)
+            if same and (look.closed or not session.options.closing):
+                return Answer(report_of_look(session.project, state, place, session.key), True)
+        with gate.before_look(), _temporary_files():
+            gate.require_look(state)
+            if answer := session.screen(trial.runs):
+                return answer
+            executed = self._checked(trial)
+            session.project.record(state, lambda _: Unsealing(fields=()))
+            baseline, before = self._baseline_held_out(trial)
+            candidate, after = self._candidate_held_out(trial)
+            results = Results(optimize=trial.batches, baseline=before, candidate=after)
+            kept_results.write(state, executed.salt, results)
+        given = replace(trial.runs, baseline=baseline, candidate=candidate)
+        executed = replace(executed, opened=_for_look(state, trial.runs))
+        return session.look(_for_look(state, given), executed)
+
+    def _trial(self, state: State) -> "_Trial":
+        """Run open cases, which shows that both systems work before they see any other."""
+        session, suite = self.session, self.session.suite
+        policy = state.policy(closing=session.options.closing)
         feasibility.require_feasible(state, policy, suite, None, None)
         opened = sorted(suite.side(False).rows["id"], key=lambda case: stable_random("trial", case))
-        batch = set(opened if self._needs_optimize_side else opened[:_TRIAL_BATCH])
-        batch.update(preflight.must_pass_outside_look(state, suite))
-        tried = Submission.of(session.project, state, *(self._try(n, batch) for n in (0, 1)))
-        tried.require_training_ids(state)
-        if answer := session.screen(tried):
-            return answer
+        batch = opened if _needs_optimize_side(state) else opened[:_TRIAL_BATCH]
+        ids = as_series(sorted({*batch, *preflight.must_pass_outside_look(state, suite)}))
+        files = self.files() if self.files else {}
+        (baseline, before), (candidate, after) = (self._try(side, ids) for side in (0, 1))
+        runs = Submission.of(session.project, state, baseline, candidate)
+        runs.require_training_ids(state)
+        # What the commands have just written, such as a log, is no part of them. The results count,
+        # since they may show a change that no file does, as of the environment.
+        unchanged = sorted(files.items() & (self.files() if self.files else {}).items())
+        systems = json_digest([unchanged, digests.of_outcomes(candidate, policy)])
+        return _Trial(ids, runs, (before, after), vault.keyed_digest(session.secret or "", systems))
+
+    def _checked(self, trial: "_Trial") -> ExecutedRuns:
+        """Refuse a look that the trial already shows could not pass."""
+        session, tried = self.session, trial.runs
+        state, suite, closing = session.state, session.suite, session.options.closing
+        policy = state.policy(closing=closing)
         optimize = evaluation.optimize_side(state, policy, suite, tried)
         preflight.require_open_cases_pass(state, suite, tried, optimize)
         feasibility.require_feasible(state, policy, suite, None, optimize)
         notes = list(preflight.inspect_runs(state, suite, tried))
+        notes += last_pass.check(state, optimize, closing=closing)
         scan = preflight.scan(session.project, state, suite, ())
         found = [*session.notes, *notes, *scan[1]]
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, tried, findings=found)
         doubts = list(held.inputs.findings)
         with suppress(Refusal):  # The runs have no held-out row yet, and may be refused for that.
             doubts = held.doubts_before_scoring()
-        preflight.require_no_doubt(() if ended else doubts, policy)
+        preflight.require_no_doubt(doubts, policy)
+        systems = trial.systems if self.files else None
+        return ExecutedRuns(tried, [*notes, *doubts], scan, new_salt(), systems)
 
-        session.project.record(session.state, lambda _: Unsealing(fields=()))
-        judged = as_series(state.judged_ids)
+    def _baseline_held_out(self, trial: "_Trial") -> tuple[Run, Batch]:
+        state, suite = self.session.state, self.session.suite
         try:
-            baseline = _append(tried.baseline, self._run(0, judged))
+            run, batch = self._run(0, as_series(state.judged_ids))
+            run = _append(trial.runs.baseline, run)
         except Refusal as refusal:
             why = masking.without_values(refusal.finding)
             raise Refusal.of("baseline_broke_held_out", why=why) from None
-        if not ended:
-            given = replace(tried, baseline=baseline)
-            feasibility.require_feasible(state, policy, suite, given, optimize)
-        return judged, baseline, ExecutedRuns(tried, [*notes, *doubts], scan)
+        policy = state.policy(closing=self.session.options.closing)
+        optimize = evaluation.optimize_side(state, policy, suite, trial.runs)
+        given = replace(trial.runs, baseline=run)
+        feasibility.require_feasible(state, policy, suite, given, optimize)
+        return run, batch
 
-    def _run(self, side: int, ids: pl.Series) -> Run:
-        session, role = self.session, ROLES[side]
+    def _candidate_held_out(self, trial: "_Trial") -> tuple[Run, Batch | None]:
+        """Return the candidate's whole run. Breaking on these cases alone is no free signal."""
+        tried, judged = trial.runs.candidate, as_series(self.session.state.judged_ids)
+        try:
+            run, batch = self._run(1, judged)
+            whole = _append(tried, run)
+        except Refusal:
+            self._require_no_outage(trial)
+            return _with_errors(tried, judged), None
+        if self._holes(run, judged).any():
+            self._require_no_outage(trial)
+        return whole, batch
+
+    def _require_no_outage(self, trial: "_Trial") -> None:
+        """Refuse if the candidate now also breaks on open cases that it has just completed."""
+        completed = trial.ids.filter(~self._holes(trial.runs.candidate, trial.ids))
+        ids = completed.head(_TRIAL_BATCH)
+        with suppress(Refusal):
+            if not self._holes(self._run(1, ids)[0], ids).all():
+                return
+        raise Refusal.of("outage")
+
+    def _holes(self, run: Run, ids: pl.Series) -> pl.Series:
+        policy, suite = self.session.state.policy(), self.session.suite
+        return pl.Series(feasibility.unscored(run, ids, policy, suite, with_flags=True))
+
+    def _run(self, side: int, ids: pl.Series) -> tuple[Run, Batch]:
+        session, batches = self.session, []
 
         def read(data: Data) -> Run:
-            return read_runs(session.project, session.state, **{role: data})[0].only(ids)
+            run = _read(session.project, session.state, side, ids, data)
+            batches.append(Batch.of(ids.to_list(), data))
+            return run
 
-        return joined([self.arms[side](session.suite.only(ids), read)], f"the {role}")
+        return self.arms[side](session.suite.only(ids), read), batches[-1]
 
-    def _try(self, side: int, batch: set[str]) -> Run:
-        """Return a run of open cases, which shows that a system works before it sees any other."""
-        ids, policy = as_series(sorted(batch)), self.session.state.policy()
-        run = self._run(side, ids)
+    def _try(self, side: int, ids: pl.Series) -> tuple[Run, Batch]:
+        run, batch = self._run(side, ids)
         if run.table.unlisted is None and not ids.is_in(run.rows["id"].implode()).all():
             raise Refusal.of("trial_batch_failed.absent", role=ROLES[side])
-        if feasibility.unscored(run, ids, policy, self.session.suite, with_flags=True).all():
+        if self._holes(run, ids).all():
             raise Refusal.of("trial_batch_failed", role=ROLES[side])
-        return run
+        return run, batch
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Both systems on open cases. `systems` is a digest of all that is known of them by then."""
+
+    ids: pl.Series
+    runs: Submission
+    batches: tuple[Batch, Batch]
+    systems: str
+
+
+def report_of_look(project: Project, state: State, place: int, key: KeyFile) -> ReportData:
+    """Return a look's report again, from the ledger or from the results that were kept."""
+    recorded = gate.recorded_answer(state, place)
+    return recorded or gate.recompute(project, state, place, kept(project, state, place, key), key)
+
+
+def last_report(project: Project, key: KeyFile) -> ReportData:
+    state = project.sealed()
+    if not state.looks:
+        raise Refusal.of("no_look_yet", name=state.plan.cycle)
+    return report_of_look(project, state, max(state.looks), key)
+
+
+@_temporary_files()
+def kept(project: Project, state: State, place: int, key: KeyFile) -> Submission:
+    """Return the runs that the gate itself made for the look at this place in the ledger."""
+    then = gate.state_of_look(state, place)
+    results = kept_results.read(then, gate.look_at(state, place), key)
+
+    def read(side: int, batch: Batch) -> Run:
+        with masking.refusals():
+            return batch.read(partial(_read, project, then, side, as_series(batch.ids)))
+
+    baseline, candidate = (read(side, batch) for side, batch in enumerate(results.optimize))
+    baseline = _append(baseline, read(0, results.baseline))
+    if results.candidate is None:
+        candidate = _with_errors(candidate, as_series(results.baseline.ids))
+    else:
+        candidate = _append(candidate, read(1, results.candidate))
+    return _for_look(then, Submission.of(project, then, baseline, candidate))
+
+
+def _run_command(
+    command: Command,
+    timeout: float | None,
+    records: dict[str, Record],
+    cases: Suite,
+    read: Callable[[Data], Run],
+) -> Run:
+    batch = {case: records[case] for case in cases.in_file_order()["id"]}
+    with private.folder() as folder:
+        env = {k: v for k, v in os.environ.items() if k not in (vault.KEY, vault.KEY_FILE)}
+        env |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder))
+        return replace(command, env=env).results(batch, folder / "batch", read, timeout)
+
+
+def _run_function(
+    function: Function, caller: Caller, cases: Suite, read: Callable[[Data], Run]
+) -> Run:
+    rows: Rows = {}
+    caller.call(function, cases_of(cases), rows)
+    return read([row for each in rows.values() for row in each])
+
+
+def _read(project: Project, state: State, side: int, ids: pl.Series, data: Data) -> Run:
+    (run,) = read_runs(project, state, **{ROLES[side]: data})
+    return joined([run.only(ids)], f"the {ROLES[side]}")
+
+
+def _needs_optimize_side(state: State) -> bool:
+    return state.plan.lasting or state.plan.generalization is not None
+
+
+def _for_look(state: State, given: Submission) -> Submission:
+    """Return the runs without a mere trial batch, which is too small to give that side's lift."""
+    return given if _needs_optimize_side(state) else given.only(as_series(state.judged_ids))
 
 
 def _append(run: Run, more: Run) -> Run:
     return joined([run, more], run.name)
 
 
-def _crashed(like: Run, ids: pl.Series) -> Run:
+def _with_errors(run: Run, ids: pl.Series) -> Run:
     rows = ids.to_frame().with_columns(pl.lit("").alias(columns.PLACE), error=pl.lit("no results"))
-    return replace(like, rows=rows)
+    return _append(run, replace(run, rows=rows))

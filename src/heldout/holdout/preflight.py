@@ -13,10 +13,9 @@ from heldout.core.policy import Policy
 from heldout.engine.criteria import MustPass
 from heldout.engine.describe import Evaluation
 from heldout.engine.pairing import measure
-from heldout.holdout import feasibility, input_loader, masking
+from heldout.holdout import feasibility, input_loader, lasting, masking
 from heldout.holdout import state as events
 from heldout.holdout.filter import as_series
-from heldout.holdout.lasting import Forecast
 from heldout.holdout.plan import as_tuple
 from heldout.holdout.project import Project
 from heldout.holdout.state import State, Unsealing
@@ -132,10 +131,9 @@ def warnings(
     if holes.any() and not policy.trust_holes:
         yield Finding("baseline_holes")
     if optimize and policy.rule.test == "interval":
-        cases = state.independent
-        forecast = Forecast.of(optimize.decision, cases)
-        if forecast and forecast.chance < 0.5:
-            gain = phrases.change(forecast.gain, optimize.decision.assessed.sample.metric.rate)
+        cases, basis = state.independent, lasting.forecast_basis(optimize.decision)
+        if basis.n and lasting.tenths(optimize.decision, cases) < 5:
+            gain = phrases.change(basis.gain, basis.sample.metric.rate)
             yield Finding("unlikely_to_pass", gain=gain, cases=cases)
 
 

@@ -7,7 +7,7 @@ from heldout.core.report import ReportData
 from heldout.engine.describe import Evaluation
 from heldout.holdout import evaluation, lasting, preflight, verdict
 from heldout.holdout.state import State
-from heldout.holdout.submission import Submission
+from heldout.holdout.submission import Submission, is_recorded
 from heldout.readers.digests import json_digest
 from heldout.schema.suite import Suite
 
@@ -39,25 +39,23 @@ def _as_first_screened(state: State, given: Submission) -> Policy:
     Their held-out rows play no part: which free answer comes would tell of those.
     """
     digest = given.optimize_digest(state)
-    spent = [look.look - 1 for look in state.looks.values() if look.inputs.get("open") == digest]
+    looks = state.looks.values()
+    spent = [look.look - 1 for look in looks if is_recorded(look.inputs, "open", digest)]
     return state.plan.budget.next_policy(min(spent, default=state.used))
 
 
 def _reasons(optimize: Evaluation, cases: int) -> tuple[Finding, ...]:
     decision = optimize.decision
-    rate, forecast = decision.assessed.sample.metric.rate, lasting.Forecast.of(decision, cases)
+    basis, tenths = lasting.forecast_basis(decision), lasting.tenths(decision, cases)
     failures = [r for r in decision.reasons if decision.verdict == "fail" and r.code not in _MAIN]
     reasons = [Finding("screened_out")]
     reasons += [Finding("on_optimize_side", cause=r) for r in failures]
-    if forecast and not forecast.promising:
-        needed, has_holes = forecast.gain_needed(), decision.evidence.has_baseline_holes
+    if basis.n and tenths < lasting.SCREEN_TENTHS:
         gain = Finding(
-            "optimize_gain.holes" if has_holes else "optimize_gain",
-            gain=phrases.change(forecast.gain, rate),
+            "optimize_gain.holes" if decision.evidence.has_baseline_holes else "optimize_gain",
+            gain=phrases.change(basis.gain, basis.sample.metric.rate),
         )
-        if needed is None:
-            return (*reasons, Finding("gain_needed.none", gain=gain, cases=cases))
-        keep = Finding("keep_change") if forecast.gain > 0 and not failures else None
-        size = phrases.change(needed, rate)
-        reasons.append(Finding("gain_needed", gain=gain, cases=cases, needed=size, keep=keep))
+        keep = Finding("keep_change") if basis.gain > 0 and not failures else None
+        key = "gain_needed" if tenths else "gain_needed.seldom"
+        reasons.append(Finding(key, gain=gain, cases=cases, tenths=tenths, keep=keep))
     return tuple(reasons)

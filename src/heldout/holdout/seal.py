@@ -1,5 +1,6 @@
 """The stored split, heldout-seal/v1: each case's side and digests, and none of its content."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -137,6 +138,9 @@ class Store:
     def read_seal(self, name: str) -> Seal:
         path, copy = self._seal_paths(name)
         content = ledger_files.read(path) or ledger_files.read(copy)
+        if file_digest(content) != name:  # A formatter's spaces and line ends are no edit.
+            with suppress(ValueError, RecursionError):
+                content = msgspec.json.format(content.removeprefix(BOM_UTF8), indent=-1)
         return versions.load(_checked(content, name, path, "seal"), Seal, FORMAT, str(path))
 
     def read_vault(self, name: str) -> bytes:

@@ -1,16 +1,18 @@
 """Registering a plan and its split: `seal`, and `next`, which does so under a new name."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from msgspec import Struct, structs
 
+from heldout.baselines import edits
+from heldout.baselines import store as saves
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Note, in_words
 from heldout.holdout import corpus, feasibility, input_loader, sides, status, vault
 from heldout.holdout import plan as plans
 from heldout.holdout import state as events
-from heldout.holdout.budget import Outlook
+from heldout.holdout.budget import Outlook, Releases
 from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.filter import as_series, ids_are_inputs
 from heldout.holdout.matcher import HoldoutMatcher
@@ -40,7 +42,10 @@ class SealOptions:
 
 @dataclass(frozen=True)
 class Draft:
-    """`suite` has the new sides, and is None if the cases stayed shut in their vault."""
+    """`suite` has the new sides, and is None if the cases stayed shut in their vault.
+
+    `saved` has the newly held-out cases that each saved baseline covers, by its name.
+    """
 
     seal: Seal
     suite: Suite | None = None
@@ -48,6 +53,7 @@ class Draft:
     added: int = 0
     altered: int = 0
     trained_on: str | None = None
+    saved: Mapping[str, set[str]] = field(default_factory=dict)
 
 
 def _draft(project: Project, plan: Plan, state: State | None, options: SealOptions) -> Draft:
@@ -79,7 +85,29 @@ def _draft(project: Project, plan: Plan, state: State | None, options: SealOptio
     ):
         encrypted = corpus.close_vault(suite.side(True), cases.secret, recipients)
         sealed = structs.replace(sealed, vault=file_digest(encrypted))
-    return _exposed_if_seen(Draft(sealed, suite, encrypted, sided.added, sided.altered), options)
+    fresh = {case.id for case in sealed.live if case.held_out and not case.exposed}
+    saved = _saved_cases(project, suite, fresh - set(old.ids(held_out=True)))
+    drafted = Draft(sealed, suite, encrypted, sided.added, sided.altered, saved=saved)
+    return _exposed_if_seen(drafted, options)
+
+
+def _saved_cases(project: Project, suite: Suite, ids: set[str]) -> dict[str, set[str]]:
+    """Return those of these cases whose results each saved baseline holds, by its name.
+
+    A case that asks something else is another suite's, with the same id.
+    """
+    found: dict[str, set[str]] = {}
+    folder = (repository.root_of(project.root) or project.root) / saves.FOLDER
+    if not (paths := sorted(folder.glob("*/[!.]*.json")) if ids else []):
+        return found
+    digests = edits.digests(suite.only(as_series(sorted(ids))).rows, "cases")
+    asked = {key: digests[key] for key in digests.keys() & {"cases input", "cases question"}}
+    for path in paths:
+        save = saves.Entry.at(path).read()[0]
+        shared = ids & set(save.ids)
+        if covered := shared - edits.find_edited(save.digests_by_id(), asked, shared).ids:
+            found.setdefault(path.parent.name, set()).update(covered)
+    return found
 
 
 def _needs_opening(project: Project, plan: Plan, old: Seal, options: SealOptions) -> bool:
@@ -96,9 +124,16 @@ def _held_out_contents(sealed: Seal) -> set[tuple[str, str | None]]:
 
 
 def _exposed_if_seen(drafted: Draft, options: SealOptions) -> Draft:
-    if not options.seen:
+    if not (options.seen or drafted.saved):
         return drafted
-    cases = [structs.replace(case, exposed=case.held_out) for case in drafted.seal.cases]
+    saved = set().union(*drafted.saved.values())
+    groups = {case.group for case in drafted.seal.live if case.id in saved}
+    cases = [
+        structs.replace(case, exposed=case.held_out)
+        if options.seen or (case.group in groups and not case.retired)
+        else case
+        for case in drafted.seal.cases
+    ]
     sealed = structs.replace(drafted.seal, cases=cases)
     return replace(drafted, seal=sealed)
 
@@ -220,6 +255,7 @@ class Summary(Struct, frozen=True, kw_only=True):
         looks: Those that the plan affords in all.
         detectable_gain: For yes/no scores on which the arms differ one time in five, the least
             gain that a look shows four times in five.
+        releases_a_year: For a lasting hold-out.
     """
 
     cycle: str
@@ -233,6 +269,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     lasting: bool
     looks: int
     detectable_gain: float | None
+    releases_a_year: Releases | None
     balance: list[Balance]
     vault: str | None
     warnings: list[Note]
@@ -292,6 +329,8 @@ def _warnings(
             yield Finding("out_of_reach", why=why)
     if drafted.suite and drafted.suite.table.positional:
         yield Finding("positional_ids.seal")
+    for name, ids in drafted.saved.items():
+        yield Finding("seen_in_save", name=name, cases=len(ids))
     if drafted.altered:
         yield Finding("held_out_altered", cases=drafted.altered)
     if drafted.seal.vault and drafted.suite and ids_are_inputs(drafted.suite):
@@ -357,9 +396,10 @@ def _summary(
     covered = judged(sealed, plan)
     needed = shortfall(covered, plan, used)
     phase = state.phase if state and state.plan.cycle == plan.cycle else "open"
-    outlook = Outlook()
+    outlook, releases = Outlook(), None
     if phase == "open" and not needed:
         outlook = plan.budget.outlook(independent(covered), used)
+        releases = plan.budget.releases(independent(covered), independent(sealed.live), used)
     return Summary(
         cycle=plan.cycle,
         recorded=state is not before,
@@ -372,6 +412,7 @@ def _summary(
         lasting=plan.lasting,
         looks=plan.budget.looks,
         detectable_gain=outlook.gain,
+        releases_a_year=releases,
         balance=spread,
         vault=sealed.vault and str(project.store.vault_path(sealed.vault)),
         warnings=[*in_words([*_warnings(project, plan, drafted, before), *outlook.warnings])],

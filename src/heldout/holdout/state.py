@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import msgspec
 from msgspec import Struct
@@ -42,13 +42,25 @@ class Sealing(_Event, frozen=True, kw_only=True, tag="seal"):
     vaulted: bool = False
 
 
+SCORES_FORMAT: Final = "heldout-scores/v1"
+
+
+class OptimizeScores(Struct, frozen=True, kw_only=True):
+    """A candidate's main metric on the optimize side. `scores` is JSON by id, through zlib."""
+
+    format: str
+    metric: str
+    scores: bytes
+
+
 class Look(_Event, frozen=True, kw_only=True, tag="look"):
     """A look was spent.
 
     Attributes:
-        inputs: Digests of each run, and of the files that go with them.
+        inputs: Digests of each run, and of the files that go with them, and their `salt`.
         notes: Warnings about the corpus and the leak scan as they were then.
         evaluator: The revision that judged it.
+        optimize: For a pass of a lasting hold-out, what later baselines are held against.
     """
 
     cycle: str
@@ -60,6 +72,7 @@ class Look(_Event, frozen=True, kw_only=True, tag="look"):
     leaked: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
     evaluator: int = 1
+    optimize: OptimizeScores | None = None
 
 
 class Peek(_Event, frozen=True, kw_only=True, tag="peek"):

@@ -1,5 +1,6 @@
 """The two runs that are handed in for a look, and what can be said of them without any score."""
 
+import secrets
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -19,6 +20,9 @@ from heldout.readers import Data, cells, columns
 from heldout.readers.digests import json_digest
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
+
+# The parts of a submission, each with the name of its digest.
+_PARTS = {"baseline": "baseline values", "candidate": "candidate values", "files": "files"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,24 +65,20 @@ class Submission(Inputs):
         return replace(self.only(ids), suite=suite.only(ids), scope=scope)
 
     def digests(self, state: State, secret: str | None) -> dict[str, str]:
-        """Return what makes two submissions the same. No held-out answer goes into it.
-
-        "outcomes" and "open" let a lasting look be known by its candidate or optimize side.
-        """
+        """Return what makes two submissions the same. The ledger gets these only `salted`."""
         found = {}
         for role, run in zip(ROLES, self.runs, strict=True):
             found[f"{role} values"] = digests.of_values(run, state.plan.policy)
         labels = [each and digests.of_rows(each.rows) for each in (self.labels, self.trusted)]
         found["files"] = json_digest([labels, sorted(self.scope.trained_on or ())])
-        found = {name: _keyed(digest, secret) for name, digest in found.items()}
-        if state.plan.lasting:
-            found["outcomes"] = outcomes_digest(self.candidate, state, secret)
-            found["open"] = self.optimize_digest(state)
-        return found
+        # Unsalted looks show their own digests, so a salted one must not follow from those.
+        for part, name in _PARTS.items():
+            found[f"salted {part}"] = json_digest([part, found[name]])
+        return {name: _keyed(digest, secret) for name, digest in found.items()}
 
     def spelt_digests(self, looks: Iterable[Look], secret: str | None) -> dict[str, str]:
         """Return digests of the cells as spelt, if any of these looks recorded no others."""
-        if all("baseline values" in look.inputs for look in looks):
+        if all(role not in look.inputs for look in looks for role in ROLES):
             return {}
         return {
             role: _keyed(digests.of_spelling(run), secret)
@@ -169,19 +169,28 @@ def trained_on_digest(ids: Collection[str] | None) -> str | None:
     return None if ids is None else json_digest(sorted(ids))
 
 
+def new_salt() -> str:
+    return secrets.token_hex(16)
+
+
+def salted(submitted: Mapping[str, str], salt: str) -> dict[str, str]:
+    """Return digests for the ledger. They do not show which arms or looks had equal results."""
+    names = submitted.keys() - _PARTS.values()
+    return {"salt": salt} | {name: json_digest([salt, submitted[name]]) for name in names}
+
+
+def is_recorded(recorded: Mapping[str, str], name: str, digest: str) -> bool:
+    """Return whether a look's inputs have this digest. The oldest looks have no salt."""
+    salt = recorded.get("salt")
+    return recorded.get(name) == (json_digest([salt, digest]) if salt else digest)
+
+
 def differing(recorded: Mapping[str, str], submitted: Mapping[str, str]) -> list[str]:
     """Return the parts of a submission that are not those of a recorded look."""
+    found = {name for name, digest in submitted.items() if is_recorded(recorded, name, digest)}
     return [
-        part
-        for part in (*ROLES, "files")
-        if all(recorded.get(name) != submitted.get(name, "") for name in (part, f"{part} values"))
+        part for part, name in _PARTS.items() if found.isdisjoint((part, name, f"salted {part}"))
     ]
-
-
-def outcomes_digest(run: Run, state: State, secret: str | None) -> str:
-    """Of the cases that count in this state, so that it holds when the run has grown."""
-    ids = as_series([*state.seal.ids(held_out=False), *(case.id for case in state.judged)])
-    return _keyed(digests.of_outcomes(run.only(ids), state.plan.policy), secret)
 
 
 def _keyed(digest: str, secret: str | None) -> str:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import NO_COLUMN
 from heldout.core.report import Outcome
-from heldout.holdout import corpus, masking, preflight, status
+from heldout.holdout import corpus, input_loader, masking, preflight, status
 from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.evaluation import HoldoutEvaluation
@@ -73,6 +73,45 @@ def inputs_of(project: Project, plan: Plan, cases: list[Record]) -> HeldOutInput
         left_out = [name for name in allowed if name not in (*described, *names.ID)]
     given = [{k: record[k] for k in ("id", *fields) if k in record} for record in records]
     return HeldOutInputs(given, fields, left_out)
+
+
+def for_commands(plan: Plan, suite: Suite) -> dict[str, Record]:
+    """Return the cases by id as `gate --run` hands them out: without answers, if heldout grades."""
+    cases, policy = corpus.records_of(suite), plan.policy
+    is_recorded = policy.metric not in (None, "oracle", *policy.pooled)
+    if not is_recorded and (input_loader.grades(policy, suite) or policy.reads_outputs):
+        known = {name for case in cases for name in _flat(case)}
+        answer = _steps(plan.reading.roles.get("expected", NO_COLUMN), known)
+        # Under the name `expected`, the answer's copies in other fields are found too.
+        stated = [
+            {"expected": paths.reach(_flat(case), answer)} if answer else {} for case in cases
+        ]
+        for steps in (answer, ["metadata", *answer]) if answer else ():
+            cases = [_without(case, steps) for case in cases]
+        records = [_flat(case) | each for case, each in zip(cases, stated, strict=True)]
+        allowed = {"metadata", *_fields_without_answers(records, None)}
+        cases = [_only(case, allowed) for case in cases]
+    return {case["id"]: case for case in cases}
+
+
+def _without(value: Any, steps: list[str]) -> Any:
+    """Return a value without what lies at a path, or without all that the path may lead into."""
+    if not isinstance(value, dict) or steps[0] not in value:
+        return value
+    inner = value[steps[0]]
+    if steps[1:] and isinstance(inner, dict):
+        return value | {steps[0]: _without(inner, steps[1:])}
+    if steps[0] == "metadata" and steps[1:]:
+        return value
+    return {name: each for name, each in value.items() if name != steps[0]}
+
+
+def _only(case: Record, allowed: set[str]) -> Record:
+    return {
+        name: _only(value, allowed) if name == "metadata" and isinstance(value, dict) else value
+        for name, value in case.items()
+        if name in allowed
+    }
 
 
 def _flat(case: Record) -> Record:

@@ -1,0 +1,93 @@
+"""What `gate --run` keeps of a look, heldout-results/v1, so that its report can be made again.
+
+The file is in the user's state folder. Even its size tells of held-out outputs, so it must stay out
+of the project.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Final, Self
+
+import msgspec
+from msgspec import Struct
+
+from heldout.core.findings import Refusal
+from heldout.holdout import ledger_files, vault
+from heldout.holdout.corpus import KeyFile
+from heldout.holdout.state import Look, State
+from heldout.readers import Data, is_path
+from heldout.schema.run import Run
+from heldout.storage import private, versions
+
+FORMAT: Final = "heldout-results/v1"
+
+
+class Batch(Struct, frozen=True, omit_defaults=True):
+    """What a system gave for some cases: the `files` under {out}, or a function's JSON `rows`."""
+
+    ids: list[str]
+    files: dict[str, bytes] = {}
+    rows: str | None = None
+
+    @classmethod
+    def of(cls, ids: list[str], results: Data) -> Self:
+        if not is_path(results):
+            return cls(ids, rows=json.dumps(results, default=_plain, skipkeys=True))
+        paths = filter(Path.is_file, Path(results).rglob("*"))
+        return cls(ids, {p.relative_to(results).as_posix(): p.read_bytes() for p in paths})
+
+    def read(self, read: Callable[[Data], Run]) -> Run:
+        if self.rows is not None:
+            return read(json.loads(self.rows))
+        with private.folder() as folder:
+            for name, content in self.files.items():
+                if not Path(os.path.abspath(folder / name)).is_relative_to(folder):
+                    raise Refusal.of("results_damaged")
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+            return read(folder)
+
+
+def _plain(value: Any) -> Any:
+    """Return NumPy's numbers and arrays as Python's, and anything else as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+class Results(Struct, frozen=True, kw_only=True):
+    """Each arm's batches. The candidate has none for the held-out cases if it broke on them."""
+
+    format: str = FORMAT
+    optimize: tuple[Batch, Batch]
+    baseline: Batch
+    candidate: Batch | None
+
+
+def _path(salt: str) -> Path:
+    """The salt comes from the ledger, which others may write, so it is no file name as it is."""
+    return ledger_files.state_folder() / "results" / salt.encode().hex()
+
+
+def write(state: State, salt: str, results: Results) -> None:
+    """Keep the results of the look that will have this salt, encrypted as the vault is."""
+    content, path = zlib.compress(msgspec.json.encode(results), 1), _path(salt)
+    if state.seal.vault:
+        content = vault.encrypt(content, state.seal.recipients)
+    with ledger_files.locked(path.parent / "results.lock"):
+        path.parent.chmod(0o700)
+        ledger_files.replace(path, content, path.parent)
+
+
+def read(then: State, look: Look, key: KeyFile) -> Results:
+    """Return the results of a look that was taken in the state `then`."""
+    path = _path(look.inputs.get("salt", "none"))
+    if not (content := ledger_files.read(path)):
+        raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle)
+    if then.seal.vault:
+        content = vault.decrypt(content, str(path), key)
+    try:
+        return versions.load(zlib.decompress(content), Results, FORMAT, str(path))
+    except (zlib.error, ValueError):
+        raise Refusal.of("results_damaged", str(path)) from None
