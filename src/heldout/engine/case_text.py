@@ -352,13 +352,14 @@ class Texts:
             apart = self._apart(case)
             output = written(row.ranking, case.grades, self._depth) if apart else None
         logged = None if self._graded else row.shown.get("answer")
+        reason = None if self._graded else row.reason or row.shown.get("reason") or None
         return Trial(
             row.outcome,
             row.score if row.outcome == "scored" else None,
             row.trial,
             self._cut(_readable(output)),
             self._cut(_first([row.answer, logged])),
-            None if self._graded else self._cut(row.reason or row.shown.get("reason")),
+            None if reason == output else self._cut(reason),  # Some scorers only repeat it.
         )
 
     def _cut(self, value: object) -> str | None:
