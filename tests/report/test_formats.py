@@ -242,7 +242,7 @@ def test_the_terminal_names_a_broken_case_once(report):
 @pytest.mark.parametrize("format", SUFFIXES)
 def test_every_format_shows_the_suites_and_when_each_candidate_was_dropped(several, format):
     drawn = shown(several, format)
-    assert "weighted average of 5 suites" in drawn and "not worse" not in drawn
+    assert "in shares of each suite" in drawn and "not worse" not in drawn
     assert re.search("(?s)code .*fail.*legal .*required.*chat .*not shown to be worse", drawn)
     assert re.search("(?s)stepwise.*costly.*after 20 cases.*terse.*after 10 cases", drawn)
     assert "winner" not in drawn.replace('name="winner" value=""', "")
@@ -314,3 +314,8 @@ def test_a_page_under_a_seal_does_not_claim_to_count_every_case(report):
     sealed = replace(report, split="optimize", selection={"total": 40, "evaluated": 40})
     page = shown(sealed, "html")
     assert "held-out cases are not counted" in page and not re.search("in all|none left", page)
+
+
+def test_a_suite_whose_whole_interval_is_a_loss_is_not_called_unshown(several):
+    fell = replace(several.suites[0], delta=-0.06, lower=-0.1, upper=-0.02)
+    assert re.search(r"chat .* insufficient\n", draw(replace(several, suites=(fell,)), "text"))

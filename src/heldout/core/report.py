@@ -288,9 +288,11 @@ class Hotspot(Struct, frozen=True, kw_only=True):
 
     `value` is that of a `field`, an expected `class`, or the candidate's kind of `hole`: `n` cases
     have it, and `baseline` and `candidate` are their plain means. A candidate's `error` or new
-    `answer` comes only with text, and is counted among the listed regressions.
+    `answer` comes only with text, and is counted among the listed regressions. With several
+    suites, every figure is about one `suite`.
     """
 
+    suite: str | None = None
     kind: HotspotKind
     field: str | None = None
     value: str

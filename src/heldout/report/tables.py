@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from heldout.core import phrases, wording
@@ -94,8 +94,8 @@ _SLICES_NOTE = (
     "A fail allows for the number of slices; the intervals do not."
 )
 _SUITES_NOTE = (
-    "Only a suite that fails, is required or has no cases stops a pass. "
-    "One that is not shown to be worse may still be worse."
+    "The average is in shares of each suite's range. Only a required suite must be shown to be "
+    "within its margin. One that is not shown to be worse may still be worse."
 )
 _HOTSPOTS = {
     "field": "{1} = {0}",
@@ -186,13 +186,20 @@ def is_binding(suite: SuiteResult) -> bool:
 
 
 def suite_row(suite: SuiteResult) -> Row:
-    way = "rise" if suite.lower_is_better else "fall"
-    margin = f"may {way} {phrases.amount(suite.threshold, suite.rate)}"
-    name = f"{suite.name} ({suite.metric}, weight {phrases.number(suite.weight)}, {margin})"
-    if suite.verdict == "insufficient" and not is_binding(suite):
-        return _row(name, suite, "not shown to be worse")
-    status = suite.verdict + (", required" if suite.required else "")
-    return _row(name, suite, status if suite.n else "no cases", suite.verdict)
+    status, tone = suite.verdict + (", required" if suite.required else ""), str(suite.verdict)
+    best_case = -(suite.lower or 0) if suite.lower_is_better else suite.upper or 0
+    if suite.verdict == "insufficient" and not is_binding(suite) and best_case >= 0:
+        status, tone = "not shown to be worse", ""
+    name = f"{suite.name} ({suite.metric})"
+    row = _row(name, suite, status if suite.n else "no cases", tone, f"suite = {suite.name}")
+    asked = phrases.number(suite.weight), phrases.size(suite.threshold, suite.rate)
+    return replace(row, figures=(*asked, *row.figures))
+
+
+def _suites(report: ReportData) -> Table | None:
+    suites = sorted(report.suites, key=lambda s: (s.verdict != "fail", not is_binding(s)))
+    table = _checks("Suites", "suite", suites, suite_row, _SUITES_NOTE)
+    return table and replace(table, columns=("suite", "weight", "margin", *table.columns[1:]))
 
 
 def _race(report: ReportData) -> Table | None:
@@ -260,13 +267,15 @@ def _untested_row(name: str, e: ClassChange | OtherMetric, rate: bool) -> Row:
 
 
 def hotspot_row(spot: Hotspot, report: ReportData) -> Row:
-    primary, name = report.primary, _HOTSPOTS[spot.kind].format(spot.value, spot.field)
-    rate = bool(primary and primary.rate) or bool(report.classes)
-    listed = " listed" if primary and spot.of < primary.losses and spot.n is None else ""
+    name = _HOTSPOTS[spot.kind].format(spot.value, spot.field)
+    whole = next((suite for suite in report.suites if suite.name == spot.suite), report.primary)
+    rate = bool(whole and whole.rate) or bool(report.classes)
+    listed = " listed" if whole and spot.of < whole.losses and spot.n is None else ""
     means = (phrases.level(mean, rate) for mean in (spot.baseline, spot.candidate))
     group = ("", "", "") if spot.n is None else (f"{spot.n:,}", *means)
     figures = (f"{spot.losses:,} of {spot.of:,}{listed}", *group)
-    return Row(name, figures, Span(None, None, None, rate, False), picks=name)
+    title = f"{name} of {spot.suite}" if spot.suite else name
+    return Row(title, figures, Span(None, None, None, rate, False), picks=name)
 
 
 def _is_no_worse(e: OtherMetric) -> bool:
@@ -295,10 +304,9 @@ def of_report(report: ReportData) -> list[Table]:
     order = " The most worrying come first." if many else ""
     others = sorted(report.other_metrics, key=_is_no_worse)
     testers = " or ".join(wording.current_spelling()(name, None) for name in ("guard", "also"))
-    suites = sorted(report.suites, key=lambda s: (s.verdict != "fail", not is_binding(s)))
     found = (
         _race(report),
-        _checks("Suites", "suite", suites, suite_row, _SUITES_NOTE),
+        _suites(report),
         _checks("Metrics that must pass too", "also", report.also, _also_row),
         _checks("Guards", "guard", guards, _guard_row, unmeasured),
         _checks("Floors and ceilings", "limit", report.limits, limit_row),

@@ -80,7 +80,7 @@ def _of_report(report: ReportData, further: bool) -> View:
     return View(
         verdict=report.verdict,
         headline=headline,
-        reasons=[*reasons, *_scope(report), *doubts],
+        reasons=[*reasons, *_leader(report), *doubts],
         doubts=doubts,
         warnings=[warning.message for warning in report.warnings],
         decision=decision.replace("rollback", "roll back"),
@@ -154,13 +154,8 @@ def _reasons(report: ReportData) -> list[str]:
     return [first.message, f"That is so although {although}.", *rest]
 
 
-def _scope(report: ReportData) -> Iterator[str]:
-    """Yield what the figures are about, where that is not simply one candidate on one suite."""
-    if len(report.suites) > 1:
-        yield (
-            f"The figures are the weighted average of {len(report.suites):,} suites, in shares of "
-            "each suite's range."
-        )
+def _leader(report: ReportData) -> Iterator[str]:
+    """Yield which of several candidates the figures are about."""
     if race := report.race:
         yield (
             f"The figures are about {race.leader}, the leader of {len(race.candidates):,} "
