@@ -130,7 +130,7 @@ def removed_cases(rng, trials):
             new = np.abs(old - (rng.random(CASES) < np.where(old > 0, 0.04 / 0.8, 0.01 / 0.2)))
             gone = (new < old) & (rng.random(CASES) < share)
             at_worst = _evidence(old, np.where(gone, 0.0, new))
-            edited = SuiteEdited(known=CASES, lost=int(gone.sum()), with_unconfirmed=at_worst)
+            edited = SuiteEdited(known=CASES, lost=int(gone.sum()), with_lost_cases=at_worst)
             each = (_evidence(old[~gone], new[~gone], *asked) for asked in ([edited], []))
             return [decide(evidence, policy).verdict == "pass" for evidence in each]
 

@@ -1,6 +1,7 @@
 import hashlib
 import shutil
 import subprocess
+import sys
 import traceback
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from pyrage import x25519
 from heldout.core.findings import Refusal
 from heldout.holdout import corpus, vault
 from heldout.holdout.project import Project
-from support import FIXTURES
+from support import FIXTURES, refused
 
 TEXT = b'{"id": "q1", "expected": "the held-out answer"}\n'
 
@@ -155,3 +156,10 @@ def test_the_stored_sample_opens_and_a_newer_format_does_not():
     public = str(x25519.Identity.from_str(secret).to_public())
     newer = vault.encrypt(b'{"format": "heldout-vault/v2"}\n', [public])
     assert "Upgrade heldout" in refusal(opened, newer)
+
+
+def test_without_its_library_a_vault_says_what_to_install(monkeypatch):
+    _, public = age_pair()
+    monkeypatch.setitem(sys.modules, "pyrage", None)
+    with refused("pyrage_missing"):
+        vault.encrypt(TEXT, [public])

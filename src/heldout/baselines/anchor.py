@@ -94,14 +94,14 @@ class SuiteEdited:
     Attributes:
         known: How many cases the baseline had.
         lost: How many of those were edited or removed.
-        with_unconfirmed: The evidence if the candidate had failed those.
+        with_lost_cases: The evidence if the candidate had failed those.
         must_pass: The candidate's failure on must_pass cases that were left out.
         unknown_slice: A slice field that nothing gives for some of the candidate's holes.
     """
 
     known: int
     lost: int
-    with_unconfirmed: Evidence | None = None
+    with_lost_cases: Evidence | None = None
     must_pass: Finding | None = None
     unknown_slice: str | None = None
 
@@ -114,7 +114,7 @@ class SuiteEdited:
         if 2 * self.lost > self.known and policy.min_cases is None:
             left = self.known - self.lost
             yield Result.of("insufficient", "too_few_remain", left=left, known=self.known)
-        doubted = None if "rests_on_edits" in policy.accept else self.with_unconfirmed
+        doubted = None if "rests_on_edits" in policy.accept else self.with_lost_cases
         if passed and doubted and decide(doubted, policy).verdict != "pass":
             doubt = Finding("rests_on_edits")
             yield Result.of("insufficient", "unsettled", cause=doubt, code=doubt.code)

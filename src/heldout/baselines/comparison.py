@@ -87,7 +87,7 @@ def _measure_unchanged(inputs: Inputs, policy: Policy) -> Measured:
     edited = SuiteEdited(
         known=len(changes.known),
         lost=len(changes.lost),
-        with_unconfirmed=doubted,
+        with_lost_cases=doubted,
         must_pass=_must_pass_failure(inputs, policy, changes),
         unknown_slice=_unknown_slice(inputs, measured.evidence) if save else None,
     )

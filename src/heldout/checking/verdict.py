@@ -50,8 +50,8 @@ def _held_to(main: Criterion, evidence: Evidence) -> Evidence:
     for each in evidence.criteria:
         if isinstance(each, Anchor):
             each = replace(each, evidence=_held_to(main, each.evidence))
-        elif isinstance(each, SuiteEdited) and each.with_unconfirmed:
-            each = replace(each, with_unconfirmed=_held_to(main, each.with_unconfirmed))
+        elif isinstance(each, SuiteEdited) and each.with_lost_cases:
+            each = replace(each, with_lost_cases=_held_to(main, each.with_lost_cases))
         criteria.append(each)
     return replace(evidence, main=main, criteria=tuple(criteria))
 
@@ -78,10 +78,10 @@ def _as_declared(own: Decision, average: Policy) -> Evidence:
 def _average(each: Sequence[Evidence], weights: Sequence[float]) -> Evidence:
     """Return the average, which must also hold against the suites' anchors and their edits."""
     criteria: list[Criterion] = [*_anchors(each, weights)]
-    edits = ((c.with_unconfirmed for c in e.criteria if isinstance(c, SuiteEdited)) for e in each)
+    edits = ((c.with_lost_cases for c in e.criteria if isinstance(c, SuiteEdited)) for e in each)
     if any(doubted := [next(found, None) for found in edits]):
         whole = _average([d or plain for d, plain in zip(doubted, each, strict=True)], weights)
-        criteria.append(SuiteEdited(known=0, lost=0, with_unconfirmed=whole))
+        criteria.append(SuiteEdited(known=0, lost=0, with_lost_cases=whole))
     return replace(suites.average(each, weights), criteria=tuple(criteria))
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,7 @@ def public_keys(recipients: Sequence[str]) -> list[str]:
 
 def encrypt(content: bytes, recipients: Sequence[str]) -> bytes:
     """Return an age file that the secret key of any one recipient opens."""
-    import pyrage
-
+    pyrage = _library()
     return bytes(pyrage.encrypt(content, [_recipient(key) for key in public_keys(recipients)]))
 
 
@@ -70,8 +70,7 @@ def has_key(key_file: Path | str | None = None) -> bool:
 
 def decrypt(vault: bytes, where: str, key_file: Path | str | None = None) -> bytes:
     """Open a vault with `key_file`, or else with the keys that the environment gives."""
-    import pyrage
-
+    pyrage = _library()
     if not has_key(key_file):
         raise Refusal.of("no_key", where, key=KEY, key_file=KEY_FILE)
     identities = [i for source, text in _offered(key_file) for i in _identities(text, source)]
@@ -82,6 +81,14 @@ def decrypt(vault: bytes, where: str, key_file: Path | str | None = None) -> byt
     if unmatched:
         raise Refusal.of("wrong_key", where)
     raise Refusal.of("vault_damaged", where)
+
+
+def _library() -> Any:
+    """Return pyrage, which is not installed where it has no wheel."""
+    try:
+        return import_module("pyrage")
+    except ImportError:
+        raise Refusal.of("pyrage_missing") from None
 
 
 def _offered(key_file: Path | str | None) -> list[tuple[str, str]]:
@@ -112,8 +119,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _recipient(line: str) -> Any:
-    import pyrage
-
+    pyrage = _library()
     if not _PUBLIC.match(line):
         return None
     kind = pyrage.ssh if line.startswith("ssh-") else pyrage.x25519
@@ -124,8 +130,7 @@ def _recipient(line: str) -> Any:
 
 
 def _identities(text: str, source: str) -> list[Any]:
-    import pyrage
-
+    pyrage = _library()
     lines = _lines(text)
     try:
         if "PRIVATE KEY-----" in text:
