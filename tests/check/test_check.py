@@ -216,6 +216,12 @@ def test_saves_are_all_made_or_none(cli):
     assert not list(Path().glob(".heldout-baselines/*/*"))
 
 
+@pytest.mark.parametrize("keys", [{"baseline": "a.jsonl"}, {"baseline": "@b"}, {"labels": "l.csv"}])
+def test_no_save_is_made_that_would_not_be_the_suites_baseline(cli, keys):
+    policy({"a": saved("a", 1, **keys), "b": saved("b", 1)})
+    assert "[baseline_not_a_save]" in cli("check", "--save").err
+
+
 def commanded(passing, n=400):
     Path("system.py").write_text(
         "import json, sys\n"

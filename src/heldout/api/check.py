@@ -17,6 +17,7 @@ from heldout.checking.config import Config, SuitePolicy, in_suite, options_as_ke
 from heldout.checking.describe import describe
 from heldout.core import phrases
 from heldout.core.findings import Refusal
+from heldout.core.options import Files
 from heldout.core.policy import Measurement
 from heldout.readers import Data, is_path
 from heldout.readers.source import is_saved, locate
@@ -96,14 +97,14 @@ class Check:
         saved, load = [], partial(loader.load, with_text=with_text)
         with self._working() as temporary, ExitStack() as undo:
             for suite in self.suites:
-                if not is_saved(suite.baseline) or ":" in suite.baseline:
-                    raise Refusal.of("baseline_not_a_save", name=suite.name, given=suite.baseline)
+                _require_savable(suite, self.suites)
             for suite in self.suites:
                 how = Measurement(
                     **{f.name: getattr(suite.policy, f.name) for f in fields(Measurement)}
                 )
                 with in_suite(suite.name):
-                    runs, files = [_results(suite, temporary, against=None)], suite.files
+                    files = suite.files.into(Files, cases=suite.files.cases)
+                    runs = [_results(replace(suite, files=files), temporary, against=None)]
                     made = saving.save(
                         suite.baseline, runs, files, how, load, anchor=anchor, with_text=with_text
                     )
@@ -134,6 +135,15 @@ def describe_saves(saves: Sequence[saving.SaveResult]) -> Iterator[str]:
     yield f"Commit {store.FOLDER}/."
     warnings = (note.message for each in saves for note in each.warnings)
     yield from (inert(f"Warning: {message}") for message in dict.fromkeys(warnings))
+
+
+def _require_savable(suite: SuitePolicy, suites: Sequence[SuitePolicy]) -> None:
+    if not is_saved(suite.baseline) or ":" in suite.baseline:
+        raise Refusal.of("baseline_not_a_save", name=suite.name, given=suite.baseline)
+    if sum(each.baseline == suite.baseline for each in suites) > 1:
+        raise Refusal.of("baseline_not_a_save.shared", given=suite.baseline)
+    if suite.files.labels:
+        raise Refusal.of("baseline_not_a_save.labels", name=suite.name)
 
 
 def _require_unedited(suite: SuitePolicy, ref: str) -> None:

@@ -65,7 +65,7 @@ def describe(judged: Sequence[JudgedSuite], average: Decision) -> Report:
 def _said_of_the_average(average: Decision, judged: Sequence[JudgedSuite]) -> Decision:
     """Return the decision with reasons that say what they are about, and which suites fell."""
     fell = [each.suite.name for each in judged if each.evaluation.decision.assessed.gain < 0]
-    about = {
+    about: dict[str, Any] = {
         "suites": len(judged),
         "fell": Finding("suites_behind", names=fell) if fell else None,
         "held": Finding("no_suite_worse") if average.adding(judged).verdict == "pass" else None,
@@ -74,6 +74,7 @@ def _said_of_the_average(average: Decision, judged: Sequence[JudgedSuite]) -> De
     for result in average.results:
         said = [Finding("on_average", cause=first, **about) for first in result.reasons[:1]]
         results.append(replace(result, reasons=(*said, *result.reasons[1:])))
+        about |= {"fell": None, "held": None} if said else {}
     return replace(average, results=tuple(results))
 
 

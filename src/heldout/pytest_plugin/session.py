@@ -1,46 +1,17 @@
-"""The pytest plug-in: marked tests are a suite's cases, and its verdict decides the session.
-
-Every session loads this module, so the rest of heldout is imported only to judge or to save.
-"""
+"""A session under --heldout or --heldout-save."""
 
 import json
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+from heldout.pytest_plugin import recorded_by
+
 _CASE = pytest.StashKey[tuple[str, str]]()  # A marked test's suite, and its id there.
-_RECORDED = pytest.StashKey[dict[str, Any]]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    add = parser.getgroup("heldout").addoption
-    add("--heldout", action="store_true", help="Compare each marked suite with its saved baseline.")
-    add("--heldout-save", action="store_true", help="Save each marked suite as its baseline.")
-    add(
-        "--heldout-policy-from", metavar="REF", help="Take the policy and the saves from a git ref."
-    )
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "heldout(suite='main'): this test is a case of that suite.")
-    judging, saving = config.option.heldout, config.option.heldout_save
-    if judging and saving:
-        raise pytest.UsageError("Give --heldout or --heldout-save, not both.")
-    if config.option.heldout_policy_from is not None and not judging:
-        raise pytest.UsageError("--heldout-policy-from needs --heldout.")
-    if (judging or saving) and not (config.option.collectonly or config.option.setuponly):
-        config.pluginmanager.register(_Session(config))
-
-
-@pytest.fixture
-def heldout_record(request: pytest.FixtureRequest) -> Callable[..., None]:
-    """Record the case's `score`, `text`, `cost` or any other field of a result row."""
-    recorded: dict[str, Any] = request.node.stash.setdefault(_RECORDED, {})
-    return recorded.update
-
-
-class _Session:
+class MarkedTests:
     """Gathers a row for each marked test. Under xdist, workers send theirs inside their reports."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -86,7 +57,7 @@ class _Session:
         if (output := getattr(self.config, "workeroutput", None)) is not None:
             output["heldout"] = list(self.collected)
             return
-        from heldout.api.marked_tests import conclude
+        from heldout.api.marked_tests import conclude  # Workers need no Polars.
 
         suites: dict[str, dict[str, dict[str, Any] | None]] = {}
         for suite, case in sorted(self.collected | set(self.rows)):
@@ -98,7 +69,7 @@ class _Session:
             if not passed:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         for title, text in self.summary.items():
             terminalreporter.section(title)
             terminalreporter.line(text.rstrip())
@@ -108,7 +79,7 @@ def _row(
     item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
 ) -> dict[str, Any] | None:
     """Return what one phase of a test says of its case, if anything."""
-    recorded, raised = item.stash.setdefault(_RECORDED, {}), call.excinfo
+    recorded, raised = recorded_by(item), call.excinfo
     if report.skipped and not hasattr(report, "wasxfail"):
         recorded["score"] = None
         return recorded
