@@ -171,7 +171,8 @@ def test_compare_takes_several_files(cli):
 @pytest.mark.parametrize("graded", [False, True])
 def test_the_baseline_runs_only_on_what_its_save_lacks(graded, repeats):
     def answering(text):
-        return lambda case: calls.update([(text, case.id)]) or (text if graded else text == "yes")
+        result = text if graded else {"passed": text == "yes"}
+        return lambda case: calls.update([(text, case.id)]) or result
 
     cases, calls = (
         [{"id": f"q{n}", "input": f"ask {n}", "expected": "yes"} for n in range(50)],
@@ -189,3 +190,10 @@ def test_the_baseline_runs_only_on_what_its_save_lacks(graded, repeats):
     assert (report.verdict, report.primary.n, report.primary.wins) == ("pass", 50, 31)
     assert report.outcomes.baseline.total == 0
     assert codes(report.warnings) == ["baseline_completed"]
+
+
+def test_beside_a_save_the_baselines_function_is_rerun_to_confirm_a_loss():
+    heldout.save_baseline("main", [{"id": case["id"], "score": 1} for case in CASES], cases=CASES)
+    options = {"against": "@main", "gate": "regression", "max_broken": 0, "confirm_broken": True}
+    report = race(lambda case: case.id != "q1", lambda c: c.id not in ("q1", "q2"), **options)
+    assert (report.flaky, report.broken) == (("q1",), ("q2",))

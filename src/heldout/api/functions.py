@@ -314,7 +314,7 @@ def run(
         loader=loader,
         with_text=include_text,
     )
-    with Caller(concurrency, executor, files) as caller, progress.hearing(_log):
+    with Caller(concurrency, executor) as caller, progress.hearing(_log):
         return job.run(caller)
 
 

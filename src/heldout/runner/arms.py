@@ -1,7 +1,7 @@
 """One arm's batches so far, and running further ones."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import copy_context
@@ -169,13 +169,15 @@ class SystemRun:
                 progress.say(partial(str, line.message), lasting=True)
         raise command.failure(ended, why)
 
-    def call(self, round: str, cases: Sequence[Any], caller: Caller) -> None:
+    def call(
+        self, round: str, cases: Sequence[Any], caller: Caller, labels: Container[object]
+    ) -> None:
         """Call the function. Whatever interrupts it, the cases that were finished are kept."""
         assert callable(self.system)
         rows: Rows = {}
         with_versions = self._watch()
         try:
-            caller.call(self.system, cases, rows)
+            caller.call(self.system, cases, rows, labels)
         finally:
             if ids := [case.id for case in cases if case.id in rows]:
                 done = with_versions(BatchRecord(round, ids))
@@ -245,7 +247,7 @@ def run_missing(
         wanted = pl.Series([case for _, _, own in pending for case in own], dtype=pl.String)
         cases = {case.id: case for case in cases_of(workload.suite.only(wanted))}
         for arm, round, own in pending:
-            arm.call(round, [cases[case] for case in own], caller)
+            arm.call(round, [cases[case] for case in own], caller, workload.reading.scores)
 
 
 def _launch_all(

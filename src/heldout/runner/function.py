@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Coroutine, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
@@ -15,7 +15,6 @@ from threading import Event, Lock, Thread
 from typing import Any, TypeVar
 
 from heldout.core.findings import Refusal
-from heldout.core.options import Reading
 from heldout.readers.table import Record
 from heldout.runner import returned
 from heldout.schema.case import Case
@@ -37,15 +36,9 @@ class Caller(ExitStack):
     """Calls functions while it is open. All systems share its limits.
 
     `concurrency` is the most calls at a time, or `commands`: by default one call, or two commands.
-    `reading` has the labels that are scores, although a function returns them as text.
     """
 
-    def __init__(
-        self,
-        concurrency: int | None = None,
-        executor: Executor | None = None,
-        reading: Reading = Reading(),
-    ) -> None:
+    def __init__(self, concurrency: int | None = None, executor: Executor | None = None) -> None:
         super().__init__()
         self.commands = concurrency or 2
         concurrency = 1 if concurrency is None else concurrency
@@ -53,12 +46,17 @@ class Caller(ExitStack):
             raise Refusal.of("bad_option.concurrency", concurrency=concurrency)
         if executor is not None and concurrency > 1:
             raise Refusal.of("executor_with_concurrency")
-        self._concurrency, self._executor, self._reading = concurrency, executor, reading
+        self._concurrency, self._executor = concurrency, executor
         self._threads = self.enter_context(ThreadPoolExecutor(concurrency))
         self._called: list[Function] = []
 
-    def call(self, function: Function, cases: Sequence[Case], rows: Rows) -> None:
-        """Put each finished case's rows under its `id`, whatever interrupts the calls."""
+    def call(
+        self, function: Function, cases: Sequence[Case], rows: Rows, labels: Container[object] = ()
+    ) -> None:
+        """Put each finished case's rows under its `id`, whatever interrupts the calls.
+
+        `labels` are the texts that stand for scores.
+        """
         found: Rows = {}
         try:
             self._call_all(function, [replace(case, **_copy(vars(case))) for case in cases], found)
@@ -67,7 +65,7 @@ class Caller(ExitStack):
             if not any(function is other for other in self._called):
                 returned.require_clear(done)
                 self._called.append(function)
-            rows.update(returned.named(done, self._reading))
+            rows.update(returned.named(done, labels))
 
     def _call_all(self, function: Function, cases: Sequence[Case], rows: Rows) -> None:
         stop, waiting = Event(), iter(cases)

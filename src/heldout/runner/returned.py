@@ -1,11 +1,10 @@
 """What a function returned, as rows. Text is an output, and a number or a yes/no is a score."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from heldout.core.findings import Refusal
-from heldout.core.options import Reading
 from heldout.readers.table import Record
 from heldout.schema.case import Case
 
@@ -30,9 +29,9 @@ def require_clear(done: _Done) -> None:
         raise Refusal.of("score_or_answer")
 
 
-def named(done: _Done, reading: Reading) -> dict[str, list[Record]]:
+def named(done: _Done, labels: Container[object]) -> dict[str, list[Record]]:
     """Return the rows by case, with each bare value as a `score` or as a `text`."""
-    labels, has_scores = reading.scores, bool(_bare_scores(done))
+    has_scores = bool(_bare_scores(done))
 
     def field(case: Case, value: object) -> str:
         if not isinstance(value, str) or value.strip().lower() in labels:

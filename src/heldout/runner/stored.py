@@ -11,6 +11,7 @@ from heldout.baselines.save import as_saved
 from heldout.engine.measure import Loaded, score_runs
 from heldout.readers import cells, columns
 from heldout.runner.joining import joined
+from heldout.schema.outcome import usual_scores
 from heldout.schema.run import CASE, GRADED_OUTPUTS, UNSCORED, Run
 
 
@@ -52,6 +53,9 @@ def completed(loaded: Loaded, fresh: Run) -> Run:
     stored = loaded.runs["baseline"]
     rows = _graded(fresh, loaded) if stored.graded and not stored.has_outputs else fresh.rows
     spelled = {name: columns.find(stored.rows.columns, name) for name in rows.columns}
+    usual = usual_scores(fresh), usual_scores(stored)
+    if fresh.table.metrics is None and all(len(each) == 1 for each in usual):  # `passed`, `score`.
+        spelled[usual[0][0]] = usual[1][0]
     rows = rows.rename({name: to for name, to in spelled.items() if to and to not in rows.columns})
     if labels := _trials(stored):
         place = pl.int_range(pl.len()).over("id")
