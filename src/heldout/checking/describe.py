@@ -53,6 +53,12 @@ def describe(judged: Sequence[JudgedSuite], average: Decision) -> Report:
         saves={name: r.saves["baseline"] for name, r in reports.items() if "baseline" in r.saves},
         policy=average.policy.stated(),
         evaluator=evaluator(),
+        hotspots=tuple(
+            structs.replace(spot, suite=each.suite.name)
+            for each in worst_first
+            for spot in each.evaluation.report.hotspots
+        ),
+        guard_ties=sum(report.guard_ties for report in reports.values()),
         changes=tuple(sorted(changes, key=lambda change: change.direction != "loss")),
         guard_cases=tuple(_named(c, name) for name, r in reports.items() for c in r.guard_cases),
         **_lists(reports),
