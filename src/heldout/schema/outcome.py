@@ -134,6 +134,8 @@ def search(aligned: AlignedRuns) -> list[Outcome]:
     fields = list(dict.fromkeys(name for arm in sample.arms for name in _fields(arm)))
     pairs = list(_pairs(sample, fields))
     answers = {side for pair in pairs for side in pair.name.split(columns.EQUALS)}
+    if "expected" in aligned.cases.columns:  # An output of "Yes" is then an answer, and no score.
+        answers.add("text")
     found = [each for name in fields if name not in answers for each in _outcomes(sample, name)]
     if sample.cases.height < aligned.cases.height:
         found = [_in_full(aligned, each) for each in found]
