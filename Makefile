@@ -30,8 +30,8 @@ bench: $(VENV)/.installed-bench
 
 $(HARNESSES)/.installed:
 	$(PYTHON) -m venv $(HARNESSES)
-	$(HARNESSES)/bin/pip install --quiet inspect-ai==0.3.298 lm-eval==0.4.13 pytest
-	npm install --prefix $(HARNESSES) --omit=optional --no-audit --no-fund promptfoo@0.120.27
+	$(HARNESSES)/bin/pip install --quiet inspect-ai==0.3.299 lm-eval==0.4.13 pytest
+	npm install --prefix $(HARNESSES) --omit=optional --no-audit --no-fund promptfoo@0.126.0
 	touch $@
 
 $(VENV)/.installed: pyproject.toml

@@ -75,3 +75,12 @@ def test_colour_on_a_terminal_unless_declined(no_color):
     assert (b"\x1b[" in os.read(leader, 4096)) == (not no_color)
     os.close(leader)
     os.close(follower)
+
+
+def test_the_best_of_several_verifies_from_the_files_that_it_names(cli):
+    for name, passes in (("old", 20), ("a", 25), ("b", 40)):
+        write_jsonl(f"{name}.jsonl", [{"id": n, "score": n < passes} for n in range(40)])
+    assert cli("compare", "old.jsonl", "a.jsonl", "b.jsonl", "--out", "r.json").code == 0
+    assert cli("verify", "r.json").code == cli("verify", "r.json", "old.jsonl", "b.jsonl").code == 0
+    write_jsonl("a.jsonl", [{"id": n, "score": 0} for n in range(40)])
+    assert cli("verify", "r.json").code == 1

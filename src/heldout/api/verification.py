@@ -192,6 +192,8 @@ def verify(
             return between(saved, document, _run(saved, path, work or baseline, cases))
         if saved.cycle and not saved.inputs and baseline is None:
             raise Refusal.of("verify_gate_run", path)
+        if saved.race and work is None:
+            return between(saved, document, _race(saved, path, baseline, candidate, cases))
         if baseline is None or candidate is None or work is not None:
             raise Refusal.of("verify_needs_runs", path)
         if saved.cycle is None:
@@ -237,6 +239,23 @@ def _comparison(
     )
     files, policy = _files(saved, path, cases), Policy.of(saved.policy)
     return run_comparison(*runs, files, policy, with_text=_has_text(saved))
+
+
+def _race(
+    saved: ReportData, path: str, baseline: str | None, leader: str | None, cases: str | None
+) -> ReportData:
+    """The runs are where the report names them, unless the baseline or the leader is given."""
+    assert saved.race is not None
+    paths = saved.inputs.get("candidates") or ()
+    runs = {each.name: run for each, run in zip(saved.race.candidates, paths, strict=False)}
+    if leader is not None and leader not in paths:
+        runs[saved.race.leader] = leader
+    baseline = baseline or saved.inputs.get("baseline")
+    if not (runs and isinstance(baseline, str) and all(isinstance(r, str) for r in runs.values())):
+        raise Refusal.of("verify_inputs_unnamed", path)
+    stored = reference.pinned(baseline, saved.saves.get("baseline"))
+    files, policy = _files(saved, path, cases), Policy.of(saved.policy)
+    return run_comparison(stored, runs, files, policy, with_text=_has_text(saved))
 
 
 def _run(saved: ReportData, path: str, work: str | None, cases: str | None) -> ReportData:
