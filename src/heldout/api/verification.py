@@ -18,7 +18,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Policy
 from heldout.core.report import Note, ReportData, in_words
-from heldout.holdout import corpus, gate, screening
+from heldout.holdout import corpus, gate, gate_run, screening
 from heldout.holdout import state as events
 from heldout.holdout.corpus import KeyFile
 from heldout.holdout.filter import SideSealed
@@ -99,17 +99,23 @@ def _same(field: str, saved: Any, made: Any) -> bool:
 
 
 def of_look(
-    project: Project, saved: ReportData, document: Any, baseline: str, candidate: str, key: KeyFile
+    project: Project, saved: ReportData, document: Any, runs: tuple[str, ...], key: KeyFile
 ) -> list[Difference]:
-    """Only the runs that a look records are ever evaluated, and only under its own plan."""
+    """Only the runs that a look records are ever evaluated, and only under its own plan.
+
+    Without `runs`, they are those that the gate made and kept.
+    """
     state = project.sealed()
     if saved.lasting and saved.lasting.screened_out:
-        return _of_screen(project, state, saved, document, baseline, candidate)
+        return _of_screen(project, state, saved, document, *runs)
     for place, look in enumerate(map(events.of, state.entries)):
         if not isinstance(look, events.Look) or not _is_of(saved, look):
             continue
         then = gate.state_of_look(state, place)
-        given = Submission.read(project, then, baseline, candidate)
+        if runs:
+            given = Submission.read(project, then, runs[0], runs[1])
+        else:
+            given = gate_run.kept(project, state, place, key)
         secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
         digests = given.digests(then, secret) | given.spelt_digests([look], secret)
         others = [Difference.of(name, "differs.input") for name in differing(look.inputs, digests)]
@@ -191,7 +197,9 @@ def verify(
                 raise Refusal.of("verify_run_batches", path)
             return between(saved, document, _run(saved, path, work or baseline, cases))
         if saved.cycle and not saved.inputs and baseline is None:
-            raise Refusal.of("verify_gate_run", path)
+            if saved.lasting and saved.lasting.screened_out:
+                raise Refusal.of("verify_gate_run", path)
+            return of_look(Project.find([path]), saved, document, (), key)
         if saved.race and work is None:
             return between(saved, document, _race(saved, path, baseline, candidate, cases))
         if baseline is None or candidate is None or work is not None:
@@ -199,7 +207,7 @@ def verify(
         if saved.cycle is None:
             return between(saved, document, _comparison(saved, path, baseline, candidate, cases))
         project = Project.find([path, baseline, candidate])
-        return of_look(project, saved, document, baseline, candidate, key)
+        return of_look(project, saved, document, (baseline, candidate), key)
 
     try:
         found = _in_closest_spelling(recompute)

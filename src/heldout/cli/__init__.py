@@ -31,7 +31,9 @@ def program() -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     from heldout.cli import app, output, refusals
+    from heldout.storage import private
 
+    private.remove_abandoned()
     words: list[str] | None = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with wording.spelling_options(wording.as_flag):

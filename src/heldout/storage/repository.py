@@ -161,9 +161,12 @@ def sealed_beside(start: Path) -> list[Path]:
     """
     if (root := root_of(start)) is None:
         return []
-    ledgers = [f":(glob){'*/' * depth}{_LEDGER}" for depth in range(1, _NEAR_ROOT + 1)]
-    listing = _ask(root, "ls-files", "-z", "--cached", "--", *ledgers) or b""
-    found = [root / os.fsdecode(name) for name in listing.split(b"\0") if name]
+    patterns = ["*/" * depth + _LEDGER for depth in range(1, _NEAR_ROOT + 1)]
+    listing = _ask(root, "ls-files", "-z", "--cached", "--", *(f":(glob){p}" for p in patterns))
+    if listing is None:  # Git is missing or distrusts the folder, so untracked seals count too.
+        found = [path for pattern in patterns for path in root.glob(pattern)]
+    else:
+        found = [root / os.fsdecode(name) for name in listing.split(b"\0") if name]
     folders = [start, *start.parents]
     for folder in filter(os.path.isdir, folders[: folders.index(root) + 1]):
         found += folder.glob(f"*/{_LEDGER}")
