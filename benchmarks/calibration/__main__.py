@@ -5,7 +5,16 @@ import zlib
 
 import numpy as np
 
-from benchmarks.calibration import baselines, combined, lasting, metrics, single, stopping, weights
+from benchmarks.calibration import (
+    baselines,
+    combined,
+    lasting,
+    metrics,
+    race,
+    single,
+    stopping,
+    weights,
+)
 
 SECTIONS = (
     single.yes_no_worst,
@@ -28,6 +37,7 @@ SECTIONS = (
     combined.judges,
     combined.rankings,
     *stopping.SECTIONS,
+    *race.SECTIONS,
     lasting.years,
     lasting.adaptive_author,
     baselines.slides,
