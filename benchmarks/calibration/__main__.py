@@ -13,6 +13,7 @@ from benchmarks.calibration import (
     race,
     single,
     stopping,
+    suites,
     weights,
 )
 
@@ -26,6 +27,7 @@ SECTIONS = (
     single.clusters,
     single.repeats,
     weights.weighted,
+    *suites.SECTIONS,
     combined.margins,
     combined.guards,
     combined.beyond_the_range,
