@@ -230,6 +230,13 @@ def test_kept_results_give_the_report_again_to_the_keys_holder_alone(
     assert cli("gate", "--last", "--format=json").json["code"] == "results_not_kept"
 
 
+def test_another_machine_gets_a_closing_report_by_running_the_same_systems(cli, project):
+    project("new")
+    report = run(cli).json
+    shutil.rmtree(ledger_files.state_folder() / "results")
+    assert run(cli).json == report
+
+
 def test_the_results_of_functions_are_kept_too(cli):
     sealed(cli)
     report = Cycle().gate(lambda case: 0, lambda case: case.id != HELD[0])

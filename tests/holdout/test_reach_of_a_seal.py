@@ -77,7 +77,7 @@ def test_new_cases_that_share_one_prompt_are_split_like_any_others(cli, answers)
     def scans(count):
         return cases(count, input=lambda k: "Is it signed?", expected=lambda k: k % answers)
 
-    sealed(cli, "", scans(200))
+    sealed(cli, '[gate]\naccept = "repeated_inputs"', scans(200))
     gate(cli, "good.jsonl")
     write_jsonl("cases.jsonl", scans(500))
     cli("next", "two")

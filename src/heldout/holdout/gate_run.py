@@ -33,7 +33,7 @@ from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.sides import stable_random
 from heldout.holdout.state import State, Unsealing
-from heldout.holdout.submission import Submission, is_recorded, new_salt, read_runs
+from heldout.holdout.submission import Submission, differing, is_recorded, new_salt, read_runs
 from heldout.readers import Data, columns
 from heldout.readers.digests import json_digest
 from heldout.readers.table import Record
@@ -124,20 +124,39 @@ class RunningGate:
         for place, look in reversed(looks.items()):
             same = is_recorded(look.inputs, "systems", trial.systems)
             if same and (look.closed or not session.options.closing):
-                return Answer(report_of_look(session.project, state, place, session.key), True)
+                return Answer(self._repeated(place, trial), replayed=True)
         with gate.before_look(), _temporary_files():
             gate.require_look(state)
             if answer := session.screen(trial.runs):
                 return answer
             executed = self._checked(trial)
-            session.project.record(state, lambda _: Unsealing(fields=()))
-            baseline, before = self._baseline_held_out(trial)
-            candidate, after = self._candidate_held_out(trial)
-            results = Results(optimize=trial.batches, baseline=before, candidate=after)
+            given, results = self._with_held_out(trial)
             kept_results.write(state, executed.salt, results)
-        given = replace(trial.runs, baseline=baseline, candidate=candidate)
-        executed = replace(executed, opened=_for_look(state, trial.runs))
-        return session.look(_for_look(state, given), executed)
+        return session.look(given, replace(executed, opened=_for_look(state, trial.runs)))
+
+    @_temporary_files()
+    def _repeated(self, place: int, trial: "_Trial") -> ReportData:
+        """Return the report of a look at these very systems.
+
+        If it closed the cycle on another machine, they are run again, and must do as they did.
+        """
+        session, state = self.session, self.session.state
+        look, then = gate.look_at(state, place), gate.state_of_look(state, place)
+        if not look.closed or kept_results.exist(look):
+            return report_of_look(session.project, state, place, session.key)
+        given, _ = replace(self, session=replace(session, state=then))._with_held_out(trial)
+        if differing(look.inputs, given.digests(then, session.secret)):
+            raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle)
+        return gate.recompute(session.project, state, place, given, session.key)
+
+    def _with_held_out(self, trial: "_Trial") -> tuple[Submission, Results]:
+        """Run the held-out cases, which is recorded. Return the runs to judge, and what to keep."""
+        state = self.session.state
+        self.session.project.record(state, lambda _: Unsealing(fields=()))
+        baseline, before = self._baseline_held_out(trial)
+        candidate, after = self._candidate_held_out(trial)
+        given = _for_look(state, replace(trial.runs, baseline=baseline, candidate=candidate))
+        return given, Results(optimize=trial.batches, baseline=before, candidate=after)
 
     def _trial(self, state: State) -> "_Trial":
         """Run open cases, which shows that both systems work before they see any other."""
@@ -196,11 +215,11 @@ class RunningGate:
         tried, judged = trial.runs.candidate, as_series(self.session.state.judged_ids)
         try:
             run, batch = self._run(1, judged)
-            whole = _append(tried, run)
+            whole, has_holes = _append(tried, run), self._holes(run, judged).any()
         except Refusal:
             self._require_no_outage(trial)
             return _with_errors(tried, judged), None
-        if self._holes(run, judged).any():
+        if has_holes:
             self._require_no_outage(trial)
         return whole, batch
 

@@ -80,6 +80,10 @@ def write(state: State, salt: str, results: Results) -> None:
         ledger_files.replace(path, content, path.parent)
 
 
+def exist(look: Look) -> bool:
+    return _path(look.inputs["salt"]).exists()
+
+
 def read(then: State, look: Look, key: KeyFile) -> Results:
     """Return the results of a look that was taken in the state `then`."""
     path = _path(look.inputs.get("salt", "none"))
