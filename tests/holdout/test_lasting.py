@@ -178,6 +178,15 @@ def test_a_baseline_that_is_worse_than_the_last_pass_is_refused_for_free(cli):
     assert len(looks()) == 1
 
 
+def test_a_pass_that_left_no_scores_still_retires_its_baseline(cli):
+    sealed(cli, LASTING)
+    passed = write_run("held.jsonl", HELD[::2] + HELD[1::2][:6], HELD)
+    assert gate(cli, passed, "--no-screen").code == 0
+    assert gate(cli, "good.jsonl").json["code"] == "cannot_pass"
+    result = gate(cli, "good.jsonl", "--no-screen", baseline=passed)
+    assert (result.code, codes(result.json)) == (0, ["other_baseline"])
+
+
 def test_a_noisy_rerun_of_the_last_pass_draws_no_warning(cli):
     sealed(cli, LASTING)
     passed = write_run("passed.jsonl", OPEN[:110] + HELD[:20])

@@ -340,6 +340,8 @@ class GateSession:
             remarks += last_pass.check(state, optimize, closing=self.options.closing)
         else:
             optimize, remarks = _checked_files(state, suite, given, closing=self.options.closing)
+            if not self.options.closing:
+                remarks += last_pass.check_replaced(state, given, self.secret)
             found, gaps = preflight.scan(self.project, state, suite, source)
         notes = [*self.notes, *gaps, *remarks]
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, found, notes)

@@ -14,6 +14,7 @@ from heldout.engine.describe import Evaluation
 from heldout.engine.paired import Arm, Paired
 from heldout.holdout import state as events
 from heldout.holdout.state import Look, OptimizeScores, State
+from heldout.holdout.submission import Submission, differing
 from heldout.storage import versions
 
 # What passed was lucky on the optimize side, or the screen would not have picked it. So an honest
@@ -74,3 +75,14 @@ def check(state: State, optimize: Evaluation | None, *, closing: bool) -> Iterat
     if (drop := shown_drop(pair)) is not None:
         size = phrases.amount(drop, sample.metric.rate)
         yield Finding("worse_than_last_pass", role=role, size=size, **which)
+
+
+def check_replaced(state: State, given: Submission, secret: str | None) -> Iterator[Finding]:
+    """Yield a doubt if a pass left no scores, and the baseline is the very run that it beat.
+
+    This reads held-out rows, so it is only for result files.
+    """
+    if (look := find(state)) is None or look.optimize or look.closed:
+        return
+    if "baseline" not in differing(look.inputs, given.digests(state, secret)):
+        yield Finding("worse_than_last_pass.replaced", look=look.look, cycle=look.cycle)
