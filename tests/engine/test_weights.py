@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from heldout import compare, rank
+from heldout import compare, power, rank
 from support import refused
 
 # Each group's wins, losses and cases; the groups' weights; the margin; gain, p and both bounds.
@@ -119,3 +119,10 @@ def test_a_steady_small_drop_in_a_heavy_group_fails_the_regression_gate():
     moves = np.append(rng.normal(-0.04, 0.01, 30), rng.normal(0, 0.01, 300))
     new = [row | {"score": 0.5 + move} for row, move in zip(old, moves, strict=True)]
     assert compare(old, new, balance="topic", gate="regression").verdict == "fail"
+
+
+def test_power_does_not_size_a_weighted_mean_as_a_plain_one():
+    with refused("power_weighted"):
+        power(*heavy_cases_lost(), weight="weight")
+    with refused("power_weighted"):
+        power(gain=0.05, discordant=0.2, balance="topic")

@@ -301,3 +301,10 @@ def test_a_key_for_each_row_makes_no_column_for_each_row():
 def test_the_manual_lists_every_name_that_has_a_direction():
     manual = (ROOT / "docs" / "files.md").read_text("utf-8").partition("### Directions")[2]
     assert [name for name in (*HIGHER, *USAGE) if f"`{name}`" not in manual] == []
+
+
+def test_a_choice_puts_its_flags_before_the_end_of_the_flags(cli):
+    files = pair(lambda right: rows(jailbreaks=right))
+    choice = cli("compare", "--format", "json", "--", *files).json["choices"][0]["args"]
+    assert choice[-3:] == ["--", *files]
+    assert cli(*choice).code != 2

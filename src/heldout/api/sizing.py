@@ -121,8 +121,8 @@ class Power(Struct, frozen=True, kw_only=True):
 def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: PowerOptions) -> Power:
     _require_consistent(pilots, files, policy, rates)
     results = dict(zip(ROLES, pilots, strict=False))
-    loaded = loader.load(results, files, policy)
-    sample = _pilot(loaded) if pilots else None
+    with loader.loading(results, files, policy) as loaded:
+        sample = _pilot(loaded) if pilots else None
     spread = stated(rates, policy) if sample is None else measured(sample, policy, rates)
     withheld = loaded.suite is not None and not loaded.suite.rows[HELD_OUT].any()
     sealed = loaded.sealed_cases if withheld else None
@@ -181,6 +181,8 @@ def _require_consistent(
     for fault, found in faults.items():
         if found:
             raise Refusal.of(f"power_options.{fault}")
+    if not pilots and (policy.weight or policy.balance):
+        raise Refusal.of("power_weighted")
 
 
 def _pilot(loaded: Loaded) -> Paired:
@@ -192,6 +194,8 @@ def _pilot(loaded: Loaded) -> Paired:
     sample = evaluation.decision.assessed.sample
     if sample.is_pooled:
         raise Refusal.of("power_not_a_mean", metric=sample.metric.name)
+    if sample.weighting is not None:
+        raise Refusal.of("power_weighted")
     if not sample.gains.any():
         raise Refusal.of("pilot_without_change")
     return sample

@@ -75,4 +75,6 @@ def _described(choice: Choice, command: Sequence[str]) -> dict[str, Any]:
     for old, new in choice.runs:
         words[words.index(old)] = new
     added = [word for option in choice.options for word in shlex.split(as_flag(*option))]
-    return {"args": [*words, *added], "says": choice.says.message, **choice.figures}
+    end = words.index("--") if "--" in words else len(words)  # No flag is read after that.
+    words[end:end] = added
+    return {"args": words, "says": choice.says.message, **choice.figures}

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, XMLParser, iterparse
 
 from defusedxml import DefusedXmlException, ElementTree
+from msgspec import Struct
+from msgspec.structs import replace
 
 from heldout.core import options
 from heldout.core.findings import Finding, Refusal
@@ -24,8 +25,7 @@ _KNOWN = (
 )
 
 
-@dataclass(frozen=True)
-class _Test:
+class _Test(Struct, frozen=True):
     """`passed` is None for a test that was skipped or that errored."""
 
     group: str
@@ -60,7 +60,8 @@ def _test(element: Element) -> _Test:
         seconds=element.get("time"),
         properties={
             item.get("name", ""): item.get("value", item.text or "")
-            for item in element.iterfind("properties/property")
+            for group in element.findall("properties")
+            for item in group.findall("property")
         },
         rerun=any(child.tag in ("flakyFailure", "flakyError") for child in element),
     )
@@ -71,9 +72,12 @@ def _elements(source: Source) -> Iterator[Element]:
     depth = 0
     with source.open() as stream:
         # The source has already decoded the text, whatever its declaration says.
-        parser = ElementTree.XMLParser(encoding="utf-8", forbid_dtd=True)
+        careful = ElementTree.XMLParser(encoding="utf-8", forbid_dtd=True)
         try:
-            for event, element in ElementTree.iterparse(stream, ("start", "end"), parser):
+            # Entities can be declared only before the root. Past it the quick parser is safe.
+            next(ElementTree.iterparse(stream, ("start",), careful))
+            stream.seek(0)
+            for event, element in iterparse(stream, ("start", "end"), XMLParser(encoding="utf-8")):
                 depth += 1 if event == "start" else -1
                 if depth > _DEEPEST:
                     raise Refusal.of("bad_xml.deep", source.name, deepest=_DEEPEST)

@@ -1,10 +1,11 @@
 """Excel workbooks. FILE#SHEET picks a sheet, and FILE#SHEET#NAME one run in it."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain, islice
+from functools import cache, partial
 from typing import TYPE_CHECKING
+
+import polars as pl
 
 from heldout.core.findings import Finding, Refusal
 from heldout.readers import limits
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from fastexcel import ExcelReader
 
 _WORKBOOK = "xl/workbook.xml"
-_COLUMN = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]+)[0-9]""")
-_ROW = re.compile(rb"""\sr\s*=\s*["'][A-Za-z]*([0-9]{1,12})""")
+_REFERENCE = r"""\sr\s*=\s*["'][A-Za-z]*[0-9]{1,12}"""  # Of a cell, such as r="B7", or of a row.
 
 
 def _detect(source: Source) -> bool:
@@ -40,48 +40,48 @@ def _require_bounded(source: Source) -> None:
                 raise Refusal.of("bad_xml.workbook", source.name)
             if b"sheetData" not in data:
                 continue
-            letters = {match[1].upper() for match in _COLUMN.finditer(data)}
-            width = max(map(_column_number, letters), default=1)
-            height = max((int(match[1]) for match in _ROW.finditer(data)), default=1)
+            text = pl.Series([data.decode(errors="replace")])
+            places = text.str.extract_all(_REFERENCE).explode().drop_nulls()
+            letters = places.str.extract("([A-Za-z]*)[0-9]+$").str.to_uppercase().unique()
+            width = max([1, *map(_column_number, letters)])
+            height = max(places.str.extract("([0-9]+)$").cast(pl.Int64).unique(), default=1)
             if width * height > limits.SHEET_CELLS:
                 raise Refusal.of("too_large.sheet", source.name, limit=f"{limits.SHEET_CELLS:,}")
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters[:8])))
+def _column_number(letters: str) -> int:
+    return sum((ord(each) - 64) * 26**place for place, each in enumerate(reversed(letters[:8])))
 
 
-def _rows(book: "ExcelReader", sheet: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, as text."""
-    # As text, a number has only nine decimals, so the sheet is also read as numbers.
-    texts = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
-    numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    for line, (text, number) in enumerate(
-        zip(texts.iter_rows(), numbers.iter_rows(), strict=True), 1
-    ):
-        row = list(map(_cell, text, number))
-        if "".join(row).strip():
-            yield line, row
+def _rows(book: "ExcelReader", sheet: str) -> list[tuple[int, list[str]]]:
+    """The rows that are not empty, as text, with their numbers."""
+    load = partial(book.load_sheet, sheet, header_row=None, skip_rows=0)
+    texts, numbers = load(dtypes="string").to_polars(), load(dtypes="float").to_polars()
+    rows = zip(*map(_in_full, texts, numbers), strict=True)
+    return [(line, list(row)) for line, row in enumerate(rows, 1) if "".join(row).strip()]
 
 
-def _cell(text: str | None, number: float | None) -> str:
-    if (
-        number is not None
-        and not number.is_integer()
-        and text == f"{number:.9f}".rstrip("0").rstrip(".")
-    ):
-        return repr(number)
-    return text or ""
+def _in_full(texts: pl.Series, numbers: pl.Series) -> list[str]:
+    """A column as text, with the digits that its numbers have beyond the ninth decimal."""
+    column: list[str] = texts.fill_null("").to_list()
+    is_cut = (texts.cast(pl.Float64, strict=False) != numbers) | (numbers.abs() < 1e-4)
+    places = (is_cut & (numbers != numbers.floor())).arg_true()
+    for place, number in zip(places, numbers.gather(places), strict=True):
+        if column[place] == f"{number:.9f}".rstrip("0").rstrip("."):
+            column[place] = repr(number)
+    return column
 
 
-def _sheet(book: "ExcelReader", source: Source) -> tuple[str, str | None]:
+def _sheet(
+    book: "ExcelReader", rows: Callable[[str], list[tuple[int, list[str]]]], source: Source
+) -> tuple[str, str | None]:
     """The sheet that is meant, and what is left of NAME."""
     for sheet in sorted(book.sheet_names, key=len, reverse=True):
         if source.pick is not None and f"{source.pick}#".casefold().startswith(
             f"{sheet}#".casefold()
         ):
             return sheet, source.pick[len(sheet) + 1 :] or None
-    sheets = {sheet: [row for _, row in _rows(book, sheet)] for sheet in book.sheet_names}
+    sheets = {sheet: [row for _, row in rows(sheet)] for sheet in book.sheet_names}
     filled = sorted(filter(sheets.get, sheets), key=lambda sheet: -len(sheets[sheet]))
     if not filled:
         raise Refusal.of("empty_file.workbook", source.name)
@@ -110,9 +110,9 @@ def _read(source: Source) -> Table:
     _require_bounded(source)
     try:
         book = fastexcel.read_excel(source.read())
-        sheet, rest = _sheet(book, source)
-        rows = _rows(book, sheet)
-        first = list(islice(rows, SEARCHED))
+        rows_of = cache(partial(_rows, book))
+        sheet, rest = _sheet(book, rows_of, source)
+        rows = rows_of(sheet)
     except BaseException as error:
         # A panic in the Rust library arrives as a BaseException of a class that has no home.
         if (
@@ -121,10 +121,11 @@ def _read(source: Source) -> Table:
         ):
             raise
         raise Refusal.of("damaged_workbook", source.name) from None
+    first = rows[:SEARCHED]
     start = header_row([row for _, row in first], source.options) if first else 0
     if any({"Grader Reason", "Status"} <= {*row} for _, row in first):
         raise Refusal.of("promptfoo_workbook", source.name)
-    builder = grid.build(chain(first[start:], rows), source, "row")
+    builder = grid.build(iter(rows[start:]), source, "row")
     table = grid.finished(builder.table("xlsx", unit="row"), source.options)
     under = sheet if len(book.sheet_names) > 1 and rest == source.pick else None
     return replace(grid.with_decimal_points(table, source.options), unpicked=rest, under=under)
