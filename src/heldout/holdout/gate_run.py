@@ -315,7 +315,7 @@ def _run_function(
     function: Function, caller: Caller, cases: Suite, read: Callable[[Data], Run]
 ) -> Run:
     rows: Rows = {}
-    caller.call(function, cases_of(cases), rows)
+    caller.call(function, cases_of(cases), rows, cases.table.reading.scores)
     return read([row for each in rows.values() for row in each])
 
 
