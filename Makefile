@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n auto -q -rs
 
-# The recipes of docs/run.md against the real harnesses, with mock models. Needs npm.
+# The recipes of docs/run.md against the real harnesses, with mock models. Needs Node 22.22 or later.
 test-harnesses: $(VENV)/.installed-test $(HARNESSES)/.installed
 	HELDOUT_HARNESSES=$(HARNESSES)/bin:$(HARNESSES)/node_modules/.bin \
 		$(BIN)/pytest -q tests/runner/test_harnesses.py
@@ -31,7 +31,7 @@ bench: $(VENV)/.installed-bench
 $(HARNESSES)/.installed:
 	$(PYTHON) -m venv $(HARNESSES)
 	$(HARNESSES)/bin/pip install --quiet inspect-ai==0.3.299 lm-eval==0.4.13 pytest
-	npm install --prefix $(HARNESSES) --omit=optional --no-audit --no-fund promptfoo@0.126.0
+	npm install --prefix $(HARNESSES) --ignore-scripts --no-audit --no-fund promptfoo@0.126.0
 	touch $@
 
 $(VENV)/.installed: pyproject.toml
