@@ -38,8 +38,8 @@ def chosen_metric(inspection: Inspection) -> Iterator[Found]:
     if inspection.policy.metric is not None or not main.recorded or not is_plain:
         return
     name = main.metric.name
-    scores = outcome.scores_of(aligned, name)
     others = outcome.rivals(aligned, name)
+    scores = outcome.scores_of(aligned, name) if others else None
     if scores and len(scores) == 2 and not main.metric.lower_is_better and not _fell(scores):
         taken = Outcome(name, outcome.Kind.LISTED, scores)
         for other in (each for each in others if _may_replace(each, taken)):

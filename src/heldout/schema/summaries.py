@@ -113,11 +113,13 @@ def _without_totals(table: Table) -> Table:
             totals = rows[key].str.contains(_PRIVATE)
         for row in called.arg_true().head(_FOOTER):
             totals[row] = _sums_up(rows[row], rows.filter(~called), labelled=True)
-    for row in range(max(2, rows.height - _FOOTER), rows.height):
-        footer, above = rows[row:], rows[:row]
-        labelled = all(_is_labelled(each, above.tail(50)) for each in footer.iter_slices(1))
-        if (labelled or footer.height == 1) and _sums_up(footer[0], above, labelled=labelled):
+    for row in reversed(range(max(2, rows.height - _FOOTER), rows.height)):
+        labelled = _is_labelled(rows[row], rows[:row].tail(50))
+        if (labelled or row + 1 == rows.height) and _sums_up(
+            rows[row], rows[:row], labelled=labelled
+        ):
             totals = totals.scatter(range(row, rows.height), True)
+        if not labelled:
             break
     last = str(rows[key][-1]).rstrip(":") if key and rows.height > 1 and rows.width > 2 else ""
     is_sheet = table.format in ("CSV", "TSV", "xlsx")
@@ -135,8 +137,10 @@ def _is_labelled(row: pl.DataFrame, above: pl.DataFrame) -> bool:
     """Return whether a row is called a total, or lacks the text that tells the others apart."""
     for column in above:
         cell = row[column.name][0]
-        if column.dtype == pl.String and not column.has_nulls() and column.n_unique() > 1:
-            if cell is None and (column.is_unique().all() and not hints.holds_output(column.name)):
+        if column.dtype == pl.String and column.null_count() < _FOOTER and column.n_unique() > 1:
+            if cell is None and (
+                column.drop_nulls().is_unique().all() and not hints.holds_output(column.name)
+            ):
                 return True
             if len(cell or "") < 25 and _TOTAL.search(cell or "") and cell not in column:
                 return not re.search(r"\d", cell)
@@ -145,8 +149,7 @@ def _is_labelled(row: pl.DataFrame, above: pl.DataFrame) -> bool:
 
 def _sums_up(row: pl.DataFrame, others: pl.DataFrame, *, labelled: bool) -> bool:
     """Return whether a row has the others' mean or sum. With no label, that must be no accident."""
-    texts = [c[0] or "" for c in row if c.dtype == pl.String and not cells.is_numeric(c)]
-    if not labelled and (not texts or re.search(r"\d", "".join(texts)) or others.height > 10_000):
+    if not labelled and (others.height > 10_000 or not _has_only_words(row)):
         return False
     for column in row.drop(columns.PLACE):
         value = cells.as_numbers(column)[0][0]
@@ -162,6 +165,12 @@ def _sums_up(row: pl.DataFrame, others: pl.DataFrame, *, labelled: bool) -> bool
         if abs(value - mean) <= 5.1e-5 and round(value, 2) != value and len(values) > 4:
             return True
     return False
+
+
+def _has_only_words(row: pl.DataFrame) -> bool:
+    """Return whether a row has text, and no digit in it, as an id or a question often has."""
+    texts = [c[0] or "" for c in row if c.dtype == pl.String and not cells.is_numeric(c)]
+    return bool(texts) and not re.search(r"\d", "".join(texts))
 
 
 def _entries(around: Mapping[str, Any], sections: tuple[str, ...]) -> dict[str, Any]:
