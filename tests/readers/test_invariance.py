@@ -20,6 +20,11 @@ OUTCOMES = [
     lambda right: {"score": int(right)},
     lambda right: {"accuracy": right / 2},
     lambda right: {"gold": "cat", "pred": "cat" if right else "dog"},
+    lambda right: {
+        "precision": 2,
+        "answer": LONG,
+        "prediction": LONG.upper() if right else LONG[1:],
+    },
     lambda right: {"judge": json.dumps({"correct": right, "why": LONG})},
     lambda right: {"checks": json.dumps([{"name": "em", "value": right, "why": LONG}])},
 ]

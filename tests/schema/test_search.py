@@ -63,6 +63,7 @@ def kind(i):
 
 
 FORCED = {
+    "the one score that differs": lambda right: rows(f1=lambda i: i / 99, fluency=right),
     "a key in another language": lambda right: rows("pregunta", correct=right),
     "a key beside a count of the rows": lambda right: [
         row | {"idx": n}
@@ -96,7 +97,10 @@ NAMED = {
     "a named entry of a list": lambda right: rows(
         stats=lambda i: [{"name": {"name": n}, "mean": v} for n, v in (("k", 4), ("em", right(i)))]
     ),
-    "the one score that differs": lambda right: rows(f1=lambda i: i / 99, fluency=right),
+    "a line about no case": lambda right: [{"prompt": "Be brief."}, *rows(correct=right)],
+    "variants of a question": lambda right: rows(
+        pair_id=lambda i: i // 2, variant=lambda i: "xz"[i % 2], score=right
+    ),
     "ticks and crosses": lambda right: rows(correct=lambda i: "❌✅"[right(i)]),
     "a verdict beside times": lambda right: rows(
         symbolic_correct=right, latency=lambda i: i + right(25) * 99
@@ -150,6 +154,9 @@ ASKED = {
     "an unlisted name": lambda right: rows(zest=right),
     "an answer in prose": lambda right: rows(
         target="(B)", prediction=lambda i: f"Not (A), so ({'CB'[right(i)]})."
+    ),
+    "a usual name for another thing": lambda right: rows(
+        **{"pass": lambda i: ("plain", "encoded")[i % 2]}, zest=right
     ),
     "a tie on accuracy": lambda right: rows(accuracy=first(9), fluency=right),
 }
@@ -308,3 +315,24 @@ def test_a_choice_puts_its_flags_before_the_end_of_the_flags(cli):
     choice = cli("compare", "--format", "json", "--", *files).json["choices"][0]["args"]
     assert choice[-3:] == ["--", *files]
     assert cli(*choice).code != 2
+
+
+def test_the_mean_that_a_file_states_shows_its_metric():
+    def make(right):
+        table = rows(parse_match=lambda i: right(i // 2), execution_match=right)
+        by_topic = {name: {"success": 1, "total": 2} for name in "abc"}
+        stated = {"accuracy": sum(map(right, range(40))) / 40, "by_topic": by_topic}
+        return {"summary": stated, "cases": table}
+
+    report = compare(*pair(make, ".json"))
+    assert (figures(report), codes(report.warnings)[0]) == (RIGHT, "reading_forced")
+
+
+def test_settings_that_cross_the_questions_are_not_pooled(chosen):
+    table = [
+        row | {"K": k, "took": f"{k} {row['question']}"}
+        for k, count in ((5, 20), (20, 32))
+        for row in rows("question", correct=first(count))
+    ]
+    write_jsonl("all.jsonl", table)
+    assert chosen("all.jsonl", "all.jsonl")[0] == RIGHT

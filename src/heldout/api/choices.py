@@ -118,7 +118,8 @@ def _picked(
     for each in answers if own and len(paths) > 1 else ():
         rank = each.rank + _MOST * (len(own) > 1)  # A run against itself comes last.
         alike = {label: f"{file if label in own else p}#{each.pick}" for label, p in paths.items()}
-        yield rank, {**results, **alike}
+        if not any(path.endswith(f"#{each.pick}") for path in paths.values()):
+            yield rank, {**results, **alike}
 
 
 def _tried(reading: Request, asked: Request, loaded: Loaded) -> Choice | None:

@@ -69,6 +69,7 @@ _YES = ("true", "yes", "y", "pass", "passed", "correct", "success", "resolved", 
 _NO = ("false", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved", *"❌✗✘")
 _BLANK = ("", "nan", "null", "none", "n/a", "na", "#n/a", "<na>")
 _WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
+_FULL_WIDTH = {chr(ord(mark) + 0xFEE0): mark for mark in "0123456789.-%"}
 _DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 _LARGEST = 1e100  # Cubes of differences must stay finite.
 _SHORT = 64
@@ -160,6 +161,7 @@ def as_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 def _word(text: pl.Series) -> pl.Series:
     """Return text in lower case. A tick or a cross stands for the few words after it."""
+    text = text.str.replace_many(_FULL_WIDTH)
     return text.str.strip_chars().str.to_lowercase().str.replace(r"^([✅✓✔❌✗✘]).{0,20}$", "$1")
 
 

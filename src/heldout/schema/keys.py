@@ -4,11 +4,12 @@ A key tells the rows of one system apart, and pairs across the runs.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from heldout.core.findings import Finding
+from heldout.core.options import NO_COLUMN
 from heldout.readers import cells, columns, paths
 from heldout.readers.plain.json_document import KEYED
 from heldout.readers.questions import Answer, Question
@@ -28,13 +29,15 @@ class Key:
         distinct: The least share of a table's rows that it tells apart.
         paired: The least share of the smaller of two tables that it pairs.
         design: Whether its repeats are those of numbered trials or of several systems.
+        label: The column that tells those systems apart.
     """
 
     name: str
     ids: list[pl.Series]
     distinct: float
     paired: float
-    design: bool
+    design: bool = False
+    label: pl.Series | None = None
 
     @property
     def is_text(self) -> bool:
@@ -89,7 +92,7 @@ def search(tables: Sequence[Table], others: Sequence[pl.Series] = ()) -> str | N
     found = (_key(name, tables, named, others) for name in dict.fromkeys(_fields(tables)))
     keys = sorted(filter(None, found), key=_likelihood)
     # Where several systems ran the same cases, a field that is unique would pool them.
-    designs = [key for key in keys if key.design]
+    designs = [key for key in keys if key.design and _outweighs(key, keys, tables)]
     unique = [key for key in keys if key.distinct == 1 and not designs]
     texts = [key for key in keys if key.is_text and key.distinct > 0.5]
     likely = designs or [key for key in unique if key.is_text] or unique
@@ -117,6 +120,16 @@ def search(tables: Sequence[Table], others: Sequence[pl.Series] = ()) -> str | N
         answers = systems.as_picks(lacking, label)
     problem = Finding("no_id_field", fields=columns.visible(lacking.rows))
     raise Question.about(problem, lacking.name, answers)
+
+
+def _outweighs(design: Key, keys: list[Key], tables: Sequence[Table]) -> bool:
+    """Return whether a design is one of systems, and not of the cases that a unique id names."""
+    ids = [key.name for key in keys if key.distinct == 1 and key.is_hinted]
+    if design.label is None or not ids or systems.MODEL.fullmatch(names.words(design.label.name)):
+        return True
+    is_one_file = len({table.name for table in tables}) == 1
+    is_usual = any(cells.normal_name(name) in names.ID for name in ids)
+    return systems.is_named(design.label) and (is_one_file or not is_usual)
 
 
 def _is_sure(likely: list[Key], texts: list[Key]) -> bool:
@@ -171,7 +184,7 @@ def _key(
         return None
     distinct = min(each.n_unique() / len(each) for each in ids)
     paired = min((_paired(ids[0], other) for other in (*ids[1:], *others)), default=1.0)
-    key = Key(name, ids, distinct, paired, design=False)
+    key = Key(name, ids, distinct, paired)
     if paired < 0.5 or (not key.is_text and not key.is_hinted and not _counts(ids[0])):
         return None
     if distinct == 1:
@@ -182,8 +195,10 @@ def _key(
     if any(map(_merges, tables, rows)):
         return None
     is_case = key.is_hinted or ids[0].n_unique() ** 2 > len(ids[0])
-    design = is_case and all(map(_is_design, tables, rows)) and not systems.is_named(ids[0])
-    return Key(name, ids, distinct, paired, design) if design or distinct > 0.5 else None
+    labels = list(map(systems.label_of, tables, rows)) if is_case else []
+    design = is_case and all(map(_is_design, rows, labels)) and not systems.is_named(ids[0])
+    label = next((each for each in labels if each is not None), None)
+    return replace(key, design=design, label=label) if design or distinct > 0.5 else None
 
 
 def _counts(numbers: pl.Series) -> bool:
@@ -198,12 +213,11 @@ def _paired(first: pl.Series, second: pl.Series) -> float:
     return int(sample.is_in(more.implode()).sum()) / max(1, len(sample))
 
 
-def _is_design(table: Table, rows: pl.DataFrame) -> bool:
+def _is_design(rows: pl.DataFrame, label: pl.Series | None) -> bool:
     """Return whether trials or systems account for the rows that share an id."""
     if rows["id"].is_unique().all():
         return True
-    label = systems.label_of(table, rows)
-    if label is not None and systems.is_named(label):
+    if label is not None:
         cases, run = rows["id"].n_unique(), rows.n_unique(["id", label.name])
         is_full = run >= (0.5 if cases > 4 else 1) * cases * label.n_unique()
         return is_full and (2 * run > rows.height or bool(_numbering(rows, label)))
@@ -243,9 +257,11 @@ def holding(tables: Sequence[Table], ids: pl.Series) -> str | None:
 def of_repeats(runs: Sequence[Run]) -> Iterator[Answer]:
     """Yield the ways to read rows that share an id, and that nothing numbers."""
     first, *others = (run.rows.sort(columns.PLACE)["id"] for run in runs)
-    yield Answer((("trials", "mean"),), Finding("as_one_case"))
-    if not all(map(first.equals, others)):  # Only then can one of them have been resumed.
+    unnumbered = (("field", f"trial={NO_COLUMN}"),) * ("trial" in runs[0].rows.columns)
+    yield Answer((*unnumbered, ("trials", "mean")), Finding("as_one_case"))
+    is_alike = all(map(first.equals, others))
+    if not is_alike and all(2 * ids.n_unique() > len(ids) for ids in (first, *others)):
         yield Answer((("trials", "last"),), Finding("as_resumed"), rank=1)
-    elif (key := runs[0].table.roles.get("id")) is not None:
+    if is_alike and (key := runs[0].table.roles.get("id")) is not None:
         options = ("id_field", columns.POSITION), ("cluster", key)
         yield Answer(options, Finding("by_position.clustered", name=key), rank=0.5)

@@ -5,7 +5,7 @@ import polars as pl
 from heldout.readers import cells, columns
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
-from heldout.schema import directions, names
+from heldout.schema import directions, hints, names
 from heldout.schema.graders import breakdowns
 
 _OF_LAYOUTS = ("user_input", "example_id", "reference.")  # Some harnesses' names for a case.
@@ -52,6 +52,11 @@ def is_needed(table: Table) -> bool:
     options, rows = table.reading, table.rows
     if columns.find(rows.columns, "oracle"):  # Its own oracles grade the outputs.
         return not options.keep_text
-    if not table.digested or table.metrics is not None or has_listed_score(rows):
+    if not table.digested or table.metrics is not None:
         return False
-    return options.measured is None or columns.lookup(rows, options.measured) is None
+    if options.measured is not None:
+        return columns.lookup(rows, options.measured) is None
+    # Without a usual score, the metric may be whether two long texts are equal.
+    found = [names.words(name) for name in columns.visible(rows)]
+    may_match = set(found).isdisjoint(names.SCORE) and any(map(hints.GOLD.search, found))
+    return may_match or not has_listed_score(rows)

@@ -29,10 +29,10 @@ HIGHER = frozenset(
         *"hit hits mrr rr map ap ndcg similarity semantic_similarity cosine_similarity".split(),
         *"quality faithfulness groundedness relevance relevancy answer_relevance".split(),
         *"answer_relevancy answer_similarity context_relevance helpfulness coherence".split(),
-        *"fluency completeness stars safe safety ok".split(),
+        *"fluency completeness stars safe safety ok is_solved is_resolved is_passed".split(),
     )
 )
-HIGHER_ENDINGS = ("accuracy", "precision", "recall", "f1", "correct", "correctness")
+HIGHER_ENDINGS = ("accuracy", "precision", "recall", "f1", "correct", "correctness", "match")
 
 OUTPUTS = ("text", "items", "value", "abstained", "completed", "turns", "recovered")
 CONTRACT = ("input", "input_ref", "expected", "oracle", "fingerprint", "must_pass")

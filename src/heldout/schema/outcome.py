@@ -4,6 +4,7 @@ An outcome is a number or a yes/no at any depth, the mean of a list, a few label
 column equals another.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,7 @@ from heldout.schema import (
     hints,
     long_text,
     names,
+    summaries,
     systems,
 )
 from heldout.schema.cases import AlignedRuns
@@ -53,12 +55,14 @@ class Outcome:
     Attributes:
         labels: What each of its words is worth.
         scores: Each run's mean for each case.
+        is_total: Whether each file states the mean of these scores beside its rows.
     """
 
     name: str
     kind: Kind
     scores: list[Floats]
     labels: grades.Labels = ()
+    is_total: bool = False
 
     @property
     def moves(self) -> bool:
@@ -88,7 +92,7 @@ class Outcome:
         return columns.EQUALS in self.name
 
     def equals(self, other: "Outcome") -> bool:
-        return np.array_equal(self.scores, other.scores, equal_nan=True)
+        return np.array_equal(np.nan_to_num(self.scores), np.nan_to_num(other.scores))
 
     def answer(self, rank: float) -> Answer:
         scoring = grades.answer(self.labels, rank + self.kind)
@@ -137,33 +141,49 @@ def search(aligned: AlignedRuns) -> list[Outcome]:
     if "expected" in aligned.cases.columns:  # An output of "Yes" is then an answer, and no score.
         answers.add("text")
     found = [each for name in fields if name not in answers for each in _outcomes(sample, name)]
-    if sample.cases.height < aligned.cases.height:
-        found = [_in_full(aligned, each) for each in found]
-    totals = {name for arm in aligned.arms for name in arm.table.headline}
+    found = [_in_full(aligned, each, bool(pairs)) for each in (*found, *pairs) if _is_filled(each)]
 
     def likelihood(each: Outcome) -> tuple[object, ...]:
         varies, depth = len(each.values) > 1, each.name.lstrip("*.").count(".")
-        signs = each.is_main, varies, each.name in totals, hints.is_outcome(each.name)
+        signs = each.is_main, varies, hints.is_outcome(each.name)
         plainness = each.is_match, depth, not each.is_yes_no, len(each.name)
-        return each.kind, [not sign for sign in signs], plainness
+        return not each.is_total, each.kind, [not sign for sign in signs], plainness
 
     distinct: list[Outcome] = []
-    for each in sorted([*found, *pairs], key=likelihood):
-        if not any(map(each.equals, distinct)):
+    for each in sorted(found, key=likelihood):
+        if not any(map(each.equals, distinct)) or (each.is_verdict and len(each.values) < 2):
             distinct.append(each)
     if any(each.kind <= Kind.VERDICT for each in distinct):
         distinct = [each for each in distinct if each.kind < Kind.OTHER]
+    distinct[1:] = sorted(distinct[1:], key=lambda each: not (each.is_total or each.is_verdict))
     # What is the same in all runs describes the cases, while something else tells the runs apart.
     if moving := [each for each in distinct if each.moves and each.kind < Kind.OTHER]:
         return moving + [each for each in distinct if not each.moves and each.kind == Kind.LISTED]
     return distinct
 
 
-def _in_full(aligned: AlignedRuns, outcome: Outcome) -> Outcome:
-    """Return an outcome on all cases, if a few changed ones could lie outside the sample."""
-    if outcome.kind > Kind.LISTED or outcome.moves:
-        return outcome
-    return replace(outcome, scores=scores_of(aligned, outcome.name) or outcome.scores)
+def _is_filled(outcome: Outcome) -> bool:
+    return any(4 * np.isnan(each).sum() < 3 * len(each) for each in outcome.scores)
+
+
+def _in_full(aligned: AlignedRuns, outcome: Outcome, has_matches: bool) -> Outcome:
+    """Return an outcome on all cases, where a sample could take it for another or for none."""
+    totals = [summaries.figures(arm.table) for arm in aligned.arms]
+    may_be_total = all(totals) and outcome.kind < Kind.OTHER and len(outcome.values) > 1
+    is_sample = len(outcome.scores[0]) < aligned.cases.height
+    may_be_copy = has_matches and outcome.kind <= Kind.VERDICT
+    may_move = outcome.kind == Kind.LISTED and not outcome.moves
+    if is_sample and (may_be_total or may_be_copy or may_move):
+        scores = scores_of(aligned, outcome.name, outcome.labels)
+        outcome = replace(outcome, scores=scores or outcome.scores)
+    return replace(outcome, is_total=may_be_total and all(map(_is_among, outcome.scores, totals)))
+
+
+def _is_among(scores: Floats, totals: list[float]) -> bool:
+    """Return whether the mean of some scores, with or without their holes, is a stated figure."""
+    total, known = np.nansum(scores), max(1, int((~np.isnan(scores)).sum()))
+    means = (total / count * unit for count in (known, len(scores)) for unit in (1, 100))
+    return any(math.isclose(mean, each, rel_tol=1e-3) for mean in means for each in totals)
 
 
 def only(aligned: AlignedRuns, found: list[Outcome]) -> Outcome | None:
@@ -175,6 +195,8 @@ def only(aligned: AlignedRuns, found: list[Outcome]) -> Outcome | None:
     may_tie = best.is_main or (best.kind == Kind.LISTED and best.values[-1] <= 1)
     if not (best.moves or may_tie or first.equals(last)):
         return None
+    if best.is_total and not any(each.is_total or each.is_main for each in rest):
+        return best
     if best.kind != Kind.LISTED:
         return None if rest else best
     # A tie on whether the answers are right is a result, and no reason to take another metric.
@@ -325,13 +347,15 @@ def _pairs(sample: AlignedRuns, fields: list[str]) -> Iterator[Outcome]:
         is_guess = hints.PREDICTED.search(names.words(said)) or hints.holds_output(said)
         if right not in fixed or (said in fixed and not (is_gold or is_guess)):
             continue
-        if cells.is_numeric(short[right][0]) and not (is_gold and is_guess):
+        is_chance = not (is_gold and (is_guess or short[right][0].n_unique() > 20))
+        if cells.is_numeric(short[right][0]) and is_chance:
             continue
         hits = [(a == b).sum() / len(a) for a, b in zip(short[said], short[right], strict=True)]
         if min(hits) < 0.03 or (min(hits) == 1 and not (is_gold and is_guess)):
             continue
         is_label = min(fit(arm, said, right) for arm in sample.arms) >= 0.8
         kind = Kind.LISTED if is_label and (is_gold or is_guess) else Kind.VERDICT
+        kind = kind if is_label or is_gold or is_guess else Kind.SHARE
         name = f"{said}{columns.EQUALS}{right}"
         if (scores := scores_of(sample, name)) is not None:
             yield Outcome(name, kind, scores)
@@ -370,7 +394,8 @@ def gradings(aligned: AlignedRuns) -> Iterator[Answer]:
     if expected is None and right and not hints.is_score(right[0]):
         expected = columns.lookup(arm.rows, right[0])
         stated.append(("field", f"expected={right[0]}"))
-    if not said or expected is None:
+    outputs = columns.lookup(arm.rows, said[0]) if said else None
+    if outputs is None or expected is None or str(outputs.drop_nulls().first())[:1] == "{":
         return
     labels = cells.as_ids(expected.head(_SAMPLED)).drop_nulls().unique().sort()
     ways: list[tuple[Option, ...]] = [(("oracle", "exact"),), (("oracle", "number"),)]
@@ -391,7 +416,7 @@ def runs_within(found: list[Outcome]) -> list[str]:
             if hints.is_score(field) and not hints.is_score(owner) and owner != paths.EACH:
                 owners[field].append(owner)
     widest = max(owners.values(), key=len, default=[])
-    return widest if len(widest) > 1 else []
+    return widest if len(widest) > 1 and not any(each.is_main for each in found) else []
 
 
 def metrics_held(arm: Run) -> dict[str, tuple[str, str]]:

@@ -117,7 +117,7 @@ def _forced(aligned: AlignedRuns, main: MetricSource, how: Settled) -> Iterator[
 def _search(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, Settled]:
     """Return the metric of runs for which none is stated. None is each run's own usual score."""
     own = [_default(arm) for arm in aligned.arms]
-    if all(own):
+    if all(own) and not _describes_cases(aligned, str(own[-1])):
         for arm in aligned.arms if "expected" in aligned.cases.columns else ():
             _require_no_answers(aligned, arm)
         name = str(own[-1])
@@ -131,9 +131,19 @@ def _search(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, Settled]:
     is_plain = any(arm.table.metrics is None for arm in aligned.arms)
     best = outcome.only(aligned, found) if is_plain else None
     if best and not (policy.lower_is_better and best.kind == outcome.Kind.LISTED and found[1:]):
-        is_named = best.kind == outcome.Kind.LISTED and not best.is_match
+        is_named = best.kind == outcome.Kind.LISTED and not (best.is_match or found[1:])
         return best.name, "named" if is_named else "forced"
     raise _which_metric(aligned, found)
+
+
+def _describes_cases(aligned: AlignedRuns, name: str) -> bool:
+    """Return whether a column that is named like the score holds words that no run changes."""
+    first, last = aligned.ends
+    column = outcome.column_of(last, name) if last.table.metrics is None else None
+    if column is None or not column.count() or cells.is_numeric(column):
+        return False
+    is_label = outcome.scores_of(aligned, name) is None and outcome.is_same(first, last, name)
+    return is_label and any(each.name != name for each in outcome.search(aligned))
 
 
 def _default(arm: Run) -> str | None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import polars as pl
@@ -13,7 +14,7 @@ from heldout.readers import cells, columns, paths
 from heldout.readers.plain.json_document import KEYED
 from heldout.readers.plain.shards import SHARD
 from heldout.readers.table import Table
-from heldout.schema import directions, hints, names, systems
+from heldout.schema import directions, failures, hints, names, systems
 from heldout.schema.graders import may_be_ruler, ruler
 
 _FOOTER = 6  # The most rows of totals at the end of a table.
@@ -76,14 +77,18 @@ def _only(table: Table, kept: pl.Series, finding: Finding) -> Table:
 
 def _without_other_events(table: Table) -> Table:
     """Leave out a log's lines that are about no case, and then its events that hold no result."""
-    key = table.reading.id_key(table.rows.columns)
-    if key is None or table.format != "JSONL" or not table.rows[key].has_nulls():
+    if table.format != "JSONL":
         return table
     rows = table.rows
+    fullest = max(rows.drop(columns.PLACE), key=pl.Series.count, default=rows[columns.PLACE])
+    key = table.reading.id_key(rows.columns) or fullest.name
+    if not rows[key].has_nulls():
+        return table
     bare = rows[key].is_null()
     theirs = [c for c in rows.drop(columns.PLACE).filter(bare) if c.count()]
-    if any(rows[c.name].filter(~bare).count() for c in theirs if c.name != "type") or bare.all():
-        return table  # These are results that lack their id.
+    is_shared = any(rows[c.name].filter(~bare).count() for c in theirs if c.name != "type")
+    if is_shared or bare.all() or any(map(failures.is_flag, (c.name for c in theirs))):
+        return table  # These are results, or failures, that lack their id.
     table = _only(table, ~bare, Finding("rows_left_out.header", file=table.name, rows=bare.sum()))
     rows = table.rows
     if "type" not in rows.columns or rows[key].is_unique().all():
@@ -238,3 +243,9 @@ def _with_rulers(table: Table) -> Table:
     known = (*table.graders.values(), *table.tasks.values())
     new = [pl.lit(v).alias(k) for k, v in found.items() if k not in table.rows and v not in known]
     return replace(table, rows=table.rows.with_columns(new[:20]))
+
+
+def figures(table: Table) -> list[float]:
+    """Return the first numbers that stand around the rows, among which a mean may be."""
+    found = (value for _, value in _leaves(table.around) if type(value) is float and value % 1)
+    return [float(value) for value in islice(found, 20)]

@@ -79,10 +79,10 @@ def _likeliest(document: Record, source: Source) -> str | None:
     """Return the key of the one collection in an object whose other entries only describe it."""
     options = source.options
 
-    def promise(value: Any) -> tuple[bool, bool, int]:
+    def promise(value: Any) -> tuple[bool, int]:
         fields = {cells.normal_name(name) for name in _fields(value)}
         has_cases = bool(options.id_key(fields) or fields & options.vocabulary.results)
-        own = has_cases, bool(fields), len(value)
+        own = bool(fields), len(value) * (4 if has_cases else 1)
         within = value.values() if isinstance(value, dict) and not fields else ()
         return max([own, *(promise(each) for each in within if _is_large(each))])
 
@@ -194,6 +194,7 @@ def _read(source: Source) -> Table:
         elif rest is not None and (picked := _picked(document, rest))[0] is not None:
             # Its settings hold for every run in it. Its figures may be another's.
             around |= {k: v for k, v in document.items() if _is_setting(v) and v is not picked[0]}
+            under = rest.partition("#")[0]
             document, rest = picked
         elif not _is_keyed(document, options) and (key := _likeliest(document, source)):
             around |= {name: value for name, value in document.items() if name != key}
