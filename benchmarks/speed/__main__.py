@@ -12,14 +12,19 @@ from benchmarks.speed import seals
 from benchmarks.speed.running import overhead
 from benchmarks.speed.timing import Timing, in_turn
 from benchmarks.speed.workloads import (
+    CHECK,
+    FEATURE_CASES,
+    FEATURES,
     GROWTH_SIZES,
     GROWTHS,
     HISTORY,
     LEAK_ROWS,
     LEAKS,
+    PLAIN,
     RACES,
     RANKED_RUNS,
     SAVES,
+    SUITES,
     Figures,
     ranking,
 )
@@ -70,6 +75,25 @@ def grow(name: str, root: Path, repeats: int) -> None:
     print_growth(name, small, large)
 
 
+def feature(name: str, root: Path, repeats: int) -> None:
+    folder = prepared("forms", FEATURE_CASES, root)
+    own, plain = in_turn([(FEATURES[name], folder), (PLAIN, folder)], repeats)
+    if own.figures["n"] != FEATURE_CASES:
+        sys.exit(f"{name}: not every case was counted")
+    print(
+        f"{name:14} {own.seconds:.2f} s, {own.megabytes:,.0f} MB; a plain comparison "
+        f"{plain.seconds:.2f} s; time {own.seconds / plain.seconds:.1f}x",
+        flush=True,
+    )
+
+
+def check(name: str, root: Path, repeats: int) -> None:
+    [timing] = in_turn([(CHECK, prepared("suites", SUITES, root))], repeats)
+    if timing.figures["suites"] != SUITES:
+        sys.exit(f"{name}: not every suite was judged")
+    print(f"{name:14} {timing.seconds:.2f} s, {timing.megabytes:,.0f} MB", flush=True)
+
+
 def search(name: str, root: Path, repeats: int) -> None:
     folders = [prepared("copies", rows, root) for rows in LEAK_ROWS]
     timings = in_turn([(LEAKS, folder) for folder in folders], repeats)
@@ -113,6 +137,7 @@ def print_growth(name: str, small: Timing, large: Timing) -> None:
 
 MEASURES = dict.fromkeys(RACES, race) | dict.fromkeys(GROWTHS, grow)
 MEASURES |= {"leaks": search, "rank": rank, "run": overhead, "history": history}
+MEASURES |= dict.fromkeys(FEATURES, feature) | {"check": check}
 MEASURES |= seals.MEASURES
 
 

@@ -11,6 +11,7 @@ import polars as pl
 
 from benchmarks.speed.copies import copies
 from benchmarks.speed.corpora import labels, translations
+from benchmarks.speed.features import forms, suites
 from benchmarks.speed.saves import saves
 
 PASS_RATES = {"baseline": 0.60, "candidate": 0.63}
@@ -159,6 +160,6 @@ def inspect(folder: Path, size: int) -> None:
 
 
 if __name__ == "__main__":
-    tables = (scores, topics, runs, essays, graded, labels, translations)
+    tables = (scores, topics, runs, essays, graded, labels, translations, forms, suites)
     writers = {writer.__name__: writer for writer in (*tables, trec, inspect, copies, saves)}
     writers[sys.argv[1]](Path(sys.argv[3]), int(sys.argv[2]))

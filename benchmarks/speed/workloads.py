@@ -120,6 +120,19 @@ GROWTHS = {
     "grow-slices": _compare(f"{_JSONL} --slice topic"),
 }
 
+FEATURE_CASES = 100_000
+PLAIN = _compare(_JSONL)
+FEATURES = {
+    "p95": _compare(f"{_JSONL} --guard seconds@p95:10%"),
+    "classes": _compare(f"{_JSONL} --metric macro_f1"),
+    "balance": _compare(f"{_JSONL} --balance topic"),
+    "junit": _compare("baseline.xml candidate.xml"),
+    "xlsx": _compare("baseline.xlsx candidate.xlsx"),
+}
+
+SUITES = 20
+CHECK = _ours("check", lambda report: {"suites": len(report["suites"])})
+
 RANKED_RUNS = (10, 100)
 
 
