@@ -21,7 +21,7 @@ from heldout.holdout import (
     last_pass,
     masking,
     preflight,
-    system_files,
+    unfinished,
     unsealing,
     vault,
 )
@@ -32,8 +32,9 @@ from heldout.holdout.kept_results import Batch, Results
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.sides import stable_random
-from heldout.holdout.state import State, Unsealing
+from heldout.holdout.state import State
 from heldout.holdout.submission import Submission, differing, is_recorded, new_salt, read_runs
+from heldout.holdout.system_files import SystemFiles
 from heldout.readers import Data, columns
 from heldout.readers.digests import json_digest
 from heldout.readers.table import Record
@@ -65,13 +66,13 @@ class RunningGate:
     """Two systems, and the gate that will run them.
 
     Attributes:
-        files: Gives a version of each file that makes them up. None for functions, whose state
-            cannot be known, so that a look at them is never a repeat.
+        files: What makes them up. None for functions, whose state cannot be known, so that a look
+            at them is never a repeat.
     """
 
     session: GateSession
     arms: Sequence[RunSystem]
-    files: Callable[[], dict[str, str]] | None = None
+    files: SystemFiles | None = None
 
     @classmethod
     def of_commands(
@@ -87,7 +88,7 @@ class RunningGate:
         cases = unsealing.for_commands(session.state.plan, session.suite)
         arms = [partial(_run_command, each, stated.timeout, cases) for each in commands]
         words = [word for command in commands for word in command.words]
-        return cls(session, arms, partial(system_files.versions, project.root, words, reports))
+        return cls(session, arms, SystemFiles(project.root, words, reports))
 
     @classmethod
     def of_functions(
@@ -122,17 +123,45 @@ class RunningGate:
                 state.before(max(state.looks)) if state.phase == "closed" else state
             )
         for place, look in reversed(looks.items()):
-            same = is_recorded(look.inputs, "systems", trial.systems)
+            same = trial.systems and is_recorded(look.inputs, "systems", trial.systems)
             if same and (look.closed or not session.options.closing):
                 return Answer(self._repeated(place, trial), replayed=True)
+        return self._look(trial)
+
+    def _in_state(self, state: State) -> Self:
+        return replace(self, session=replace(self.session, state=state))
+
+    def _look(self, trial: "_Trial") -> Answer:
+        session, state = self.session, self.session.state
         with gate.before_look(), _temporary_files():
             gate.require_look(state)
             if answer := session.screen(trial.runs):
                 return answer
             executed = self._checked(trial)
-            given, results = self._with_held_out(trial)
-            kept_results.write(state, executed.salt, results)
+            after = unfinished.give_up(session.project, state, trial.files)
+        if after is not state:  # The next look has another level, so the checks are made again.
+            return self._in_state(after)._look(trial)
+        with gate.before_look(), _temporary_files():
+            unfinished.begin(session.project, state, trial.files, executed.salt)
+            with self._noting_failure(trial, executed.salt):
+                given, results = self._with_held_out(trial)
+                kept_results.write(state, executed.salt, results, closing=session.options.closing)
         return session.look(given, replace(executed, opened=_for_look(state, trial.runs)))
+
+    @contextmanager
+    def _noting_failure(self, trial: "_Trial", salt: str) -> Iterator[None]:
+        try:
+            with _temporary_files():
+                yield
+        except Refusal as refusal:
+            if self.files is None:
+                raise
+            files = trial.files | {"after": self._digest(self.files.versions())}
+            unfinished.note_end(self.session.project, self.session.state, files, salt)
+            raise refusal.within("run_to_finish", refusal.where) from None
+
+    def _digest(self, value: object) -> str:
+        return vault.keyed_digest(self.session.secret or "", json_digest(value))
 
     @_temporary_files()
     def _repeated(self, place: int, trial: "_Trial") -> ReportData:
@@ -144,15 +173,15 @@ class RunningGate:
         look, then = gate.look_at(state, place), gate.state_of_look(state, place)
         if not look.closed or kept_results.exist(look):
             return report_of_look(session.project, state, place, session.key)
-        given, _ = replace(self, session=replace(session, state=then))._with_held_out(trial)
+        unfinished.begin(session.project, state, {}, "")
+        given, _ = self._in_state(then)._with_held_out(trial)
         if differing(look.inputs, given.digests(then, session.secret)):
             raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle)
         return gate.recompute(session.project, state, place, given, session.key)
 
     def _with_held_out(self, trial: "_Trial") -> tuple[Submission, Results]:
-        """Run the held-out cases, which is recorded. Return the runs to judge, and what to keep."""
+        """Run the held-out cases. Return the runs to judge, and what to keep."""
         state = self.session.state
-        self.session.project.record(state, lambda _: Unsealing(fields=()))
         baseline, before = self._baseline_held_out(trial)
         candidate, after = self._candidate_held_out(trial)
         given = _for_look(state, replace(trial.runs, baseline=baseline, candidate=candidate))
@@ -166,15 +195,17 @@ class RunningGate:
         opened = sorted(suite.side(False).rows["id"], key=lambda case: stable_random("trial", case))
         batch = opened if _needs_optimize_side(state) else opened[:_TRIAL_BATCH]
         ids = as_series(sorted({*batch, *preflight.must_pass_outside_look(state, suite)}))
-        files = self.files() if self.files else {}
+        found = self.files.versions() if self.files else []
         (baseline, before), (candidate, after) = (self._try(side, ids) for side in (0, 1))
         runs = Submission.of(session.project, state, baseline, candidate)
         runs.require_training_ids(state)
-        # What the commands have just written, such as a log, is no part of them. The results count,
-        # since they may show a change that no file does, as of the environment.
-        unchanged = sorted(files.items() & (self.files() if self.files else {}).items())
-        systems = json_digest([unchanged, digests.of_outcomes(candidate, policy)])
-        return _Trial(ids, runs, (before, after), vault.keyed_digest(session.secret or "", systems))
+        if self.files is None:
+            return _Trial(ids, runs, (before, after), {}, None)
+        own = self.files.without_written(found)
+        files = {"before": self._digest(found), "own": self._digest(own)}
+        # The results count, since they may show a change that no file does, as of the environment.
+        systems = self._digest([own, digests.of_outcomes(candidate, policy)])
+        return _Trial(ids, runs, (before, after), files, systems)
 
     def _checked(self, trial: "_Trial") -> ExecutedRuns:
         """Refuse a look that the trial already shows could not pass."""
@@ -186,6 +217,7 @@ class RunningGate:
         feasibility.require_feasible(state, policy, suite, None, optimize)
         notes = list(preflight.inspect_runs(state, suite, tried))
         notes += last_pass.check(state, optimize, closing=closing)
+        notes += unfinished.check(state, trial.files)
         scan = preflight.scan(session.project, state, suite, ())
         found = [*session.notes, *notes, *scan[1]]
         held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, tried, findings=found)
@@ -193,8 +225,7 @@ class RunningGate:
         with suppress(Refusal):  # The runs have no held-out row yet, and may be refused for that.
             doubts = held.doubts_before_scoring()
         preflight.require_no_doubt(doubts, policy)
-        systems = trial.systems if self.files else None
-        return ExecutedRuns(tried, [*notes, *doubts], scan, new_salt(), systems)
+        return ExecutedRuns(tried, [*notes, *doubts], scan, new_salt(), trial.systems)
 
     def _baseline_held_out(self, trial: "_Trial") -> tuple[Run, Batch]:
         state, suite = self.session.state, self.session.suite
@@ -257,12 +288,18 @@ class RunningGate:
 
 @dataclass(frozen=True)
 class _Trial:
-    """Both systems on open cases. `systems` is a digest of all that is known of them by then."""
+    """Both systems on open cases.
+
+    Attributes:
+        files: Digests of their files, with and without those that the commands wrote.
+        systems: A digest of all that is known of them by then. Functions have neither.
+    """
 
     ids: pl.Series
     runs: Submission
     batches: tuple[Batch, Batch]
-    systems: str
+    files: dict[str, str]
+    systems: str | None
 
 
 def report_of_look(project: Project, state: State, place: int, key: KeyFile) -> ReportData:

@@ -1,7 +1,7 @@
 """What `gate --run` keeps of a look, heldout-results/v1, so that its report can be made again.
 
-The file is in the user's state folder. Even its size tells of held-out outputs, so it must stay out
-of the project.
+The file is in the user's state folder. Its size would tell of held-out outputs, so an encrypted one
+is filled with zeros to a size that follows from the optimize side.
 """
 
 import json
@@ -23,6 +23,8 @@ from heldout.schema.run import Run
 from heldout.storage import private, versions
 
 FORMAT: Final = "heldout-results/v1"
+_LEAST_ROOM = 1 << 16  # Bytes.
+_HEADROOM = 3  # A held-out case's results may be so many times the size of an optimize case's.
 
 
 class Batch(Struct, frozen=True, omit_defaults=True):
@@ -70,11 +72,28 @@ def _path(salt: str) -> Path:
     return ledger_files.state_folder() / "results" / salt.encode().hex()
 
 
-def write(state: State, salt: str, results: Results) -> None:
-    """Keep the results of the look that will have this salt, encrypted as the vault is."""
-    content, path = zlib.compress(msgspec.json.encode(results), 1), _path(salt)
+def _packed(value: object) -> bytes:
+    return zlib.compress(msgspec.json.encode(value), 1)
+
+
+def _room(results: Results) -> int:
+    """Return the bytes to set aside for the results, whatever the held-out ones are."""
+    tried = len(results.optimize[0].ids)
+    cases = tried + _HEADROOM * len(results.baseline.ids)
+    return _LEAST_ROOM + len(_packed(results.optimize)) * cases // tried
+
+
+def write(state: State, salt: str, results: Results, *, closing: bool) -> None:
+    """Keep the results of the look that will have this salt, encrypted as the vault is.
+
+    A look that cannot close its cycle has its report in the ledger, so there results that are too
+    large are dropped.
+    """
+    content, path = _packed(results), _path(salt)
     if state.seal.vault:
-        content = vault.encrypt(content, state.seal.recipients)
+        room, may_close = _room(results), closing or not state.plan.lasting
+        content = content if len(content) <= room or may_close else b""
+        content = vault.encrypt(content.ljust(room, b"\0"), state.seal.recipients)
     with ledger_files.locked(path.parent / "results.lock"):
         path.parent.chmod(0o700)
         ledger_files.replace(path, content, path.parent)
@@ -87,10 +106,10 @@ def exist(look: Look) -> bool:
 def read(then: State, look: Look, key: KeyFile) -> Results:
     """Return the results of a look that was taken in the state `then`."""
     path = _path(look.inputs.get("salt", "none"))
-    if not (content := ledger_files.read(path)):
-        raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle)
-    if then.seal.vault:
+    if (content := ledger_files.read(path)) and then.seal.vault:
         content = vault.decrypt(content, str(path), key)
+    if not content or not any(content):
+        raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle)
     try:
         return versions.load(zlib.decompress(content), Results, FORMAT, str(path))
     except (zlib.error, ValueError):

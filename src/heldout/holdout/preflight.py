@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
+from msgspec import structs
 
 from heldout import readers
 from heldout.core import phrases
@@ -205,4 +206,5 @@ def _search(
     )
     if not scanned.cases or not scanned.files:
         raise Refusal.of("leak_scan_empty", str(project.plan_path))
-    return set(scanned.ids), list(search.notes(scanned))
+    # The notes may be shown for free, so none may depend on what was found.
+    return set(scanned.ids), list(search.notes(structs.replace(scanned, leaks=[])))

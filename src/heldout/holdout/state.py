@@ -85,11 +85,13 @@ class Peek(_Event, frozen=True, kw_only=True, tag="peek"):
 class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
     """These fields of the held-out cases were handed out, for a harness to run.
 
-    With no fields named, the gate itself ran both systems on the whole cases.
+    With no fields named, the gate itself ran both systems on the whole cases. `inputs` then has
+    digests of their files, and the `salt` of the look that the run is for.
     """
 
     fields: tuple[str, ...]
     reason: str | None = None
+    inputs: dict[str, str] = {}
 
 
 class Leak(_Event, frozen=True, kw_only=True, tag="leak"):
@@ -129,6 +131,7 @@ class State:
         used: The looks spent on the cases that are still fresh, whatever the cycle was called.
         earlier_looks: The looks of earlier cycles.
         altered: The held-out cases edited or removed since the draw.
+        unfinished: The gate's latest run on held-out cases, if it has led to no look.
     """
 
     store: Store
@@ -142,6 +145,7 @@ class State:
     earlier_looks: int = 0
     altered: int = 0
     redraws: int = 0
+    unfinished: Unsealing | None = None
 
     @classmethod
     def of(cls, store: Store, entries: Sequence[Entry]) -> "State | None":
@@ -175,6 +179,11 @@ class State:
             self.looks[place] = event
             self.used = 0 if event.closed else self.used + 1
             self.phase = "closed" if event.closed else self.phase
+            salt = self.unfinished and self.unfinished.inputs["salt"]
+            if event.closed or event.inputs.get("salt") == salt:
+                self.unfinished = None
+        elif isinstance(event, Unsealing) and "salt" in event.inputs:
+            self.unfinished = event
         elif isinstance(event, Peek) and self.phase == "open":
             self.phase = "void"
 

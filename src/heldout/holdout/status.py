@@ -155,4 +155,6 @@ def _summary(event: Look | Leak | Peek | Unsealing) -> str:
     if isinstance(event, Peek):
         cases = "every case" if event.cases is None else phrases.count(len(event.cases), "case")
         return f"{cases}: {quoted(event.reason)}"
-    return f"the fields {', '.join(event.fields)}" if event.fields else "for the gate's own run"
+    if event.fields:
+        return f"the fields {', '.join(event.fields)}"
+    return ": ".join(filter(None, ["for the gate's own run", event.reason]))

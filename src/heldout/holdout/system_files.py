@@ -6,48 +6,95 @@ whereas one too few would give a changed system the verdict of the old one.
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from heldout.core.findings import Refusal
 from heldout.holdout.roots import FOLDER
 from heldout.storage import repository
 
-_LARGE = 1 << 24  # Bytes. A larger file is known by its size and time.
+_LARGE = 1 << 24  # Bytes.
+
+Versions = list[tuple[str, str]]  # Each file's path from the plan's folder, and its version.
 
 
-def versions(root: Path, words: Iterable[str], reports: Iterable[str]) -> dict[str, str]:
-    """Return a version of each file of the project, and of each that a command's words name.
+@dataclass(frozen=True)
+class SystemFiles:
+    """The project's files, and whatever the commands' `words` name, less the gate's `reports`."""
 
-    The files in `reports` are the gate's own output, and are left out.
-    """
-    named = (root / word.rpartition("=")[2] for word in words)
-    outputs, found = {os.path.realpath(path) for path in reports}, {}
-    for path in filter(os.path.isfile, {*_project_files(root), *named}):
-        if FOLDER not in path.parts and os.path.realpath(path) not in outputs:
-            with suppress(OSError, ValueError):
-                found[os.path.relpath(path, root)] = _version(path)
-    return found
+    root: Path
+    words: Sequence[str] = ()
+    reports: Sequence[str] = ()
+
+    def versions(self) -> Versions:
+        """Return each file's digest, or its size and times if it is large or in a folder afar."""
+        top = repository.root_of(self.root)
+        near, named = Path(os.path.realpath(top or self.root)), self._named()
+        paths = set(self._files([self.root, *_listed_by_git(top)], _is_tooling))
+        paths |= set(self._files(named, _is_cache))
+        outputs, found = {os.path.realpath(path) for path in self.reports}, {}
+        for path in paths:
+            if (real := os.path.realpath(path)) not in outputs:
+                with suppress(OSError, ValueError):
+                    is_read = path in named or Path(real).is_relative_to(near)
+                    found[os.path.relpath(path, self.root)] = _version(path, is_read=is_read)
+        return sorted(found.items())
+
+    def without_written(self, before: Versions) -> Versions:
+        """Return those versions, less what has been written since, such as a log.
+
+        A file that a command names stays: the command may have read it before it wrote it.
+        """
+        now, named = set(self.versions()), self._named()
+        return [each for each in before if each in now or self._path(each[0]) in named]
+
+    def _path(self, name: str) -> Path:
+        return Path(os.path.normpath(self.root / name))
+
+    def _named(self) -> list[Path]:
+        paths = (self._path(word.rpartition("=")[2]) for word in self.words)
+        return [path for path in paths if not self.root.is_relative_to(path)]
+
+    def _files(self, starts: list[Path], skips: Callable[[Path], bool]) -> Iterator[Path]:
+        """Yield the files at and under these paths. A link is followed unless it leads back up."""
+        for start in starts:
+            if os.path.isfile(start):
+                yield start
+            for folder, inner, names in os.walk(start, followlinks=True):
+                if _leads_up(Path(folder)):
+                    inner.clear()
+                    continue
+                inner[:] = [name for name in inner if not skips(Path(folder, name))]
+                yield from filter(os.path.isfile, (Path(folder, name) for name in names))
 
 
-def _version(path: Path) -> str:
-    if (stat := path.stat()).st_size > _LARGE:
-        return f"{stat.st_size} {stat.st_mtime_ns}"
+def _version(path: Path, *, is_read: bool) -> str:
+    if (stat := path.stat()).st_size > _LARGE or not is_read:
+        return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def _project_files(root: Path) -> Iterator[Path]:
-    """Yield the files under the plan's folder, and those of its repository that git lists."""
-    for folder, inner, names in os.walk(root):
-        inner[:] = [name for name in inner if not _is_tooling(Path(folder, name))]
-        yield from (Path(folder, name) for name in names)
-    if top := repository.root_of(root):
+def _listed_by_git(top: Path | None) -> Iterator[Path]:
+    if top:
         with suppress(repository.GitFailed, Refusal):
             listing = repository.git(top, "ls-files", "-z", "-co", "--exclude-standard")
-            yield from (top / os.fsdecode(name) for name in listing.split(b"\0"))
+            names = (Path(os.fsdecode(name)) for name in listing.split(b"\0") if name)
+            yield from (top / name for name in names if FOLDER not in name.parts)
+
+
+def _leads_up(folder: Path) -> bool:
+    """Return whether this is a link to a folder that holds it, or holds the way to it."""
+    if not folder.is_symlink():
+        return False
+    return any(each.resolve().is_relative_to(folder.resolve()) for each in folder.parents)
+
+
+def _is_cache(folder: Path) -> bool:
+    return folder.name in (".git", "__pycache__")
 
 
 def _is_tooling(folder: Path) -> bool:
-    installed = folder.name in (".git", "__pycache__", "node_modules")
-    return installed or os.path.exists(folder / "pyvenv.cfg")
+    installed = folder.name in (FOLDER, "node_modules") or os.path.exists(folder / "pyvenv.cfg")
+    return installed or _is_cache(folder)

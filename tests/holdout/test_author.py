@@ -1,0 +1,240 @@
+"""An author who may edit only the rules of a synthetic keyword classifier, and reads everything."""
+
+import gzip
+import json
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from cycles import HELD, OPEN, cases, codes, ledger, sealed, status
+from pyrage import x25519
+
+from heldout.holdout import ledger_files, system_files
+from heldout.leaks.search import PLACES
+
+# A rule is a word and a label. Some labels stand for what a prompt can do to a real harness.
+CLASSIFIER = """
+import json, os, pathlib, signal, sys
+path, cases, out = map(pathlib.Path, sys.argv[1:])
+files = sorted(path.rglob("*.txt")) if path.is_dir() else [path]
+text = "".join(each.read_text() for each in files)
+if "#tidy" in text:
+    path.write_text(text.replace("#tidy", ""))
+rules = dict(line.split()[:2] for line in text.splitlines() if " " in line)
+quota = pathlib.Path(os.environ["SERVER"], "quota")
+with open(out / "results.jsonl", "w") as file:
+    for case in map(json.loads, open(cases)):
+        label = next((rules[word] for word in case["input"].split() if word in rules), "none")
+        if label == "QUOTA" or (case["id"] == os.getenv("OUTAGE_AT") and "new" in path.name):
+            quota.touch()
+        if label == "CRASH" or quota.exists():
+            pathlib.Path("error.log").write_text("failed") if os.getenv("OUTAGE_AT") else None
+            os.kill(os.getpid(), signal.SIGTERM)
+        if label == "STOP":
+            os.kill(os.getppid(), signal.SIGTERM)
+        if label.isdigit():
+            label = os.urandom(int(label)).hex()
+        print(json.dumps({"id": case["id"], "text": label}), file=file)
+"""
+PRESENT, ABSENT = f"word{int(HELD[0][1:])}", "walrus"
+
+
+def text_of(k):
+    return f"topic{k % 10} word{k} " + " ".join(f"w{k * 7919 * n % 100003}" for n in range(1, 15))
+
+
+def knowing(topics):
+    return "".join(f"topic{k} label{k}\n" for k in range(topics))
+
+
+@pytest.fixture
+def gate(cli, monkeypatch, tmp_path_factory):
+    """Seal the project. Give a function that writes both rule files, and runs the gate."""
+    server, key = tmp_path_factory.mktemp("server"), x25519.Identity.generate()
+    monkeypatch.setenv("SERVER", str(server))
+    monkeypatch.setenv("HELDOUT_KEY", str(key))
+
+    def run(new=None, *flags, old=None):
+        (server / "quota").unlink(missing_ok=True)
+        for name, rules in (("new.txt", new), ("old.txt", old)):
+            if rules is not None:
+                Path(name).write_text(rules)
+        return cli("gate", "--run", "--format=json", *flags)
+
+    def make(plan="lasting = true", more="", candidate="new.txt", vault=True):
+        Path("classify.py").write_text(CLASSIFIER)
+        Path("old.txt").write_text(knowing(1))
+        plan += f'\n[gate]\noracle = "exact"\n{more}\n[run]\n'
+        for role, rules in (("baseline", "old.txt"), ("candidate", candidate)):
+            words = shlex.join([sys.executable, "-S", "classify.py", rules]) + " {cases} {out}"
+            plan += f"{role} = {json.dumps(words)}\n"
+        rows = cases(input=text_of, expected=lambda k: f"label{k % 10}")
+        sealed(cli, plan, rows, *(["--recipient", key.to_public()] if vault else []))
+        if vault:
+            Path("cases.jsonl").unlink()
+        return run
+
+    return make
+
+
+def trap(label):
+    """Return rules that do as the label says on one held-out case, and on no open one."""
+    return f"{PRESENT} {label}\n" + knowing(10).replace(f"topic{int(HELD[0][1:]) % 10} ", "x ")
+
+
+POSIX = pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught there")
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "vault"),
+    [
+        (trap("QUOTA"), "", True),
+        (trap("QUOTA"), "", False),
+        (knowing(10), f"{PRESENT} CRASH\n", True),
+        pytest.param(trap("STOP"), "", True, marks=POSIX),
+    ],
+    ids=["outage", "no vault", "baseline", "gate stopped"],
+)
+def test_a_run_that_ends_without_an_answer_costs_a_look_once_the_files_change(
+    cli, gate, new, old, vault
+):
+    run = gate(vault=vault)
+    for guess in range(2):
+        assert run(f"{new}guess{guess} x\n", old=old).code in (2, 130)
+        assert status(cli)["looks_spent"] == guess
+    assert codes(cli("gate", "--last", "--format=json").json) == ["run_abandoned"]
+    report = run(knowing(10), old="").json
+    assert (report["verdict"], report["cycle"]["look"]) == ("pass", 3)
+
+
+@pytest.mark.parametrize("plan", ["lasting = true", "looks = 1"])
+@pytest.mark.parametrize("fresh_checkout", [False, True])
+def test_an_honest_outage_costs_nothing(gate, monkeypatch, plan, fresh_checkout):
+    run = gate(plan)
+    with monkeypatch.context() as down:
+        down.setenv("OUTAGE_AT", HELD[5])
+        assert run(knowing(10)).json["code"] == "outage"
+    if fresh_checkout:
+        Path("error.log").unlink()
+    report = run().json
+    assert (report["verdict"], report["cycle"]["look"]) == ("pass", 1)
+
+
+def test_a_candidate_that_is_screened_out_does_not_give_up_an_unfinished_run(cli, gate):
+    run = gate()
+    assert run(trap("QUOTA")).json["code"] == "outage"
+    assert run(knowing(1)).json["lasting"] == {"screened_out": True, "looks_spent": 0}
+    assert "run_to_give_up" in codes(run(knowing(10), "--check").json)
+    assert status(cli)["looks_spent"] == 0
+
+
+def test_the_last_look_is_not_given_up_unasked(cli, gate):
+    run = gate("looks = 1")
+    assert run(trap("QUOTA")).json["code"] == "outage"
+    entries = ledger()
+    assert (run(knowing(10)).json["code"], ledger()) == ("cannot_pass", entries)
+    plan = Path("heldout.toml")
+    plan.write_text(plan.read_text().replace("[gate]", '[gate]\naccept = "changed_after_run"'))
+    assert cli("seal").code == 0
+    report = run().json
+    assert (report["verdict"], report["accepted"]) == ("pass", ["changed_after_run"])
+
+
+def test_a_check_does_not_confirm_a_guess_at_a_case(gate):
+    Path("new.txt").write_text("x")
+    run = gate(more='[leaks]\nagainst = "new.txt"')
+    right, wrong = (
+        run(knowing(10) + f"# {text_of(k)}\n" * (PLACES + 1), "--check")
+        for k in (int(HELD[0][1:]), 777)
+    )
+    assert (right.code, right) == (0, wrong)
+
+
+def test_a_damaged_file_under_the_leak_scan_is_refused_before_any_held_out_case_is_run(gate):
+    Path("prompts").mkdir()
+    Path("prompts/cut.txt.gz").write_bytes(gzip.compress(b"some text " * 1000)[:-12])
+    result = gate(more='[leaks]\nagainst = ["new.txt", "prompts"]')(knowing(10))
+    assert (result.code, "unsearched_file" in result.out, len(ledger())) == (2, True, 1)
+
+
+def test_looks_that_do_not_pass_leave_the_same_traces(gate):
+    run, traces = gate(), set()
+    for rule in (f"{ABSENT} 900", f"{PRESENT} 900", f"{PRESENT} 900000", f"{PRESENT} CRASH"):
+        known = set(ledger_files.state_folder().glob("results/[0-9]*"))
+        result = run(f"{rule}\n", "--no-screen", old="")
+        (kept,) = set(ledger_files.state_folder().glob("results/[0-9]*")) - known
+        entry = json.dumps(ledger()[-1])
+        words = re.sub(r"[0-9a-f]{32,}|[0-9.]+", "", result.out + result.err + entry)
+        # The header of an age file varies at random, by under 500 bytes.
+        traces.add((result.code, words, len(kept.read_bytes().partition(b"\n--- ")[2])))
+    assert len(traces) == 1
+
+
+def _in_own_file(rules):
+    Path("new.txt").write_text(rules + "#tidy")
+
+
+def _behind_a_link(rules):
+    for name, text in (("a", knowing(10)), ("b", WORSE)):
+        Path(name).mkdir(exist_ok=True)
+        Path(name, "rules.txt").write_text(text)
+    Path("new").unlink(missing_ok=True)
+    Path("new").symlink_to("b" if rules == WORSE else "a")
+
+
+def _in_folder(name):
+    def write(rules):
+        Path(name).mkdir(parents=True, exist_ok=True)
+        Path(name, "rules.txt").write_text(rules)
+
+    return write
+
+
+# As `knowing(10)` on the optimize side, and never right on the other.
+WORSE = "".join(f"word{int(case[1:])} label{int(case[1:]) % 10}\n" for case in OPEN)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "write"),
+    [
+        ("new.txt", _in_own_file),
+        pytest.param("new", _behind_a_link, marks=POSIX),
+        ("new", _in_folder("new/node_modules")),
+        ("new", _in_folder("new/.heldout")),
+        ("../outside", _in_folder("../outside")),
+    ],
+    ids=["rewritten", "link", "node_modules", ".heldout", "outside"],
+)
+def test_changed_rules_do_not_get_an_earlier_pass(gate, monkeypatch, candidate, write):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    run = gate(candidate=candidate)
+    write(knowing(10))
+    assert run().code == 0
+    write(WORSE)
+    assert run().code == 2
+
+
+@POSIX
+def test_a_large_file_with_its_old_size_and_time_is_another_version(monkeypatch):
+    monkeypatch.setattr(system_files, "_LARGE", 1)
+    path, seen = Path("rules.txt"), []
+    for rules in ("a b", "a c"):
+        path.with_suffix(".new").write_text(rules)
+        path.with_suffix(".new").replace(path)
+        os.utime(path, (1, 1))
+        seen.append(system_files.SystemFiles(Path.cwd()).versions())
+    assert seen[0] != seen[1]
+
+
+@pytest.mark.parametrize("vault", [True, False])
+def test_an_honest_team_releases_again_and_again_but_not_over_an_older_baseline(gate, vault):
+    run = gate(vault=vault)
+    for look, (old, new) in enumerate([(0, 4), (4, 10)], 1):
+        report = run(knowing(new), old=knowing(old)).json
+        assert (report["verdict"], report["cycle"]["look"], codes(report)) == ("pass", look, [])
+        assert run().json == report
+    assert "worse_than_last_pass" in run(knowing(7), old="").out
