@@ -313,7 +313,7 @@ def test_marks_on_a_shifted_or_longer_scale(old, new):
     assert compared(marks(*old), marks(*new), allow_difference="scale").verdict == "pass"
 
 
-@pytest.mark.parametrize(("old", "new"), [((1, 4), (2, 5)), ((1, 5), (3, 5)), ((1, 4), (1, 5))])
+@pytest.mark.parametrize(("old", "new"), [((1, 3), (2, 5)), ((1, 5), (3, 5)), ((1, 4), (1, 5))])
 def test_a_gain_in_marks_is_no_other_scale(old, new):
     assert compared(marks(*old), marks(*new)).verdict == "pass"
 

@@ -56,6 +56,7 @@ DIAGNOSTICS = (
     Diagnostic(runs.unmeasured_usage, of_pair=True),
     Diagnostic(flags.holes_by_flag),
     Diagnostic(flags.possible_failures),
+    Diagnostic(flags.odd_grades),
     Diagnostic(flags.zeros_among_marks, of_pair=True),
     Diagnostic(reading.shared_repeats, of_pair=True),
     Diagnostic(reading.unused_columns),

@@ -18,6 +18,7 @@ from heldout.schema.cases import AlignedRuns
 from heldout.schema.graders import (
     JUDGE_MODEL,
     inner_fields,
+    is_grader,
     is_setting,
     may_be_ruler,
     ruler,
@@ -26,6 +27,7 @@ from heldout.schema.graders import (
 from heldout.schema.run import CASE, Run
 
 _SAMPLED = 5000
+_FEW_GRADERS = 3
 
 
 def same_cases(inspection: Inspection) -> Iterator[Found]:
@@ -165,7 +167,8 @@ def same_grader(inspection: Inspection) -> Iterator[Found]:
     for kind, what, before, after in _in_columns(*arms):
         yield from unless_allowed(kind, _unlike(what, before, after) * (kind != "task"), policy)
     measured = {each[0].metric.name for each in inspection.by_metric}
-    for difference in _settings(*arms, measured):
+    scores_vary = all(len(each.known) and np.ptp(each.known) for each in inspection.main)
+    for difference in _settings(*arms, measured, scores_vary):
         key = "grader_differs" if "grader" in policy.allow_difference else "ruler_unclear"
         yield Finding(key, difference=difference)
 
@@ -232,11 +235,6 @@ def _graders(arm: Run, metric: str) -> pl.DataFrame:
     return rows.group_by(CASE).agg(pl.col("id").first(), pl.col("by").unique(), rows=pl.len())
 
 
-def names_ruler(column: str) -> bool:
-    """Return whether a column names a grader, a grader's setting or a task's version."""
-    return ruler(column) is not None or is_setting(column)
-
-
 def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
     """One run's grader of a metric and its task version, as far as its file says."""
     table = run.table
@@ -281,18 +279,26 @@ def _judge(arm: Run, other: Run) -> str | None:
     return ", ".join(_values(arm, column, other) if column else ()) or None
 
 
-def _settings(baseline: Run, candidate: Run, metrics: set[str]) -> Iterator[Finding]:
+def _settings(
+    baseline: Run, candidate: Run, metrics: set[str], scores_vary: bool
+) -> Iterator[Finding]:
     """Yield the other columns that may name a grader or its setting, and that differ."""
-    arms = [replace(arm, rows=arm.rows.head(_SAMPLED)) for arm in (baseline, candidate)]
-    arms = [replace(a, rows=a.rows.with_columns(inner_fields(a.rows, may_be_ruler))) for a in arms]
-    compared = {what.params["column"] for _, what, *_ in _in_columns(*arms)} | metrics
-    for column in filter(may_be_ruler, arms[0].rows.columns):
+    compared = {what.params["column"] for _, what, *_ in _in_columns(baseline, candidate)} | metrics
+    arms = []
+    for arm in (baseline, candidate):
+        rows = arm.rows.head(_SAMPLED)
+        inner = inner_fields(rows, may_be_ruler, skip=["text"])
+        arms.append(replace(arm, rows=rows.with_columns({c.name: c for c in inner}.values())))
+    for column in (c for c in arms[0].rows.columns if may_be_ruler(c) or is_grader(c)):
         other = columns.find(arms[1].rows.columns, column)
         is_result = baseline.table.metrics and column in baseline.table.metrics.values()
         if other is None or is_result or columns.bare(column) in compared:
             continue
         before, after = _values(arms[0], column, arms[1]), _values(arms[1], other, arms[0])
-        if before and after and (len(before) == len(after) == 1 or is_setting(column)):
+        fewer, more = sorted((len(before), len(after)))
+        # Verdicts would vary in both runs, so a second value in one of them is a second grader.
+        is_mixed = fewer == 1 < more <= _FEW_GRADERS and is_grader(column) and scores_vary
+        if is_mixed or (fewer and may_be_ruler(column) and (more == 1 or is_setting(column))):
             what = Finding("what.column", column=columns.bare(column))
             yield from _unlike(what, ", ".join(before), ", ".join(after))
 

@@ -9,13 +9,15 @@ from heldout.core.findings import Finding
 from heldout.diagnostics.base import Found, Inspection, case_means, doubtful, of_cases
 from heldout.readers import cells, columns
 from heldout.readers.harness.support import PROMPT
-from heldout.schema import hints, names
+from heldout.schema import graders, hints, names
 from heldout.schema.run import CASE, Run
 from heldout.stats.base import Bools
 
 _MANY_COPIES = 0.1  # From this share of the cases on, copies also overstate n.
 _SAMPLED = 2000
 _LONG = 40  # Bytes that two models do not write alike by chance. A digest has more.
+_PROSE = 20  # Bytes.
+_SAID = ("text", "content")
 _FEWEST_LONG = 10
 _NEARLY_ALL = 0.9
 _STATED_ANSWER = r"(?im)(?:answer|solution|^A)(?: is:?| ?:)\s*(.+?)\.?\s*$"
@@ -26,7 +28,10 @@ def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     aligned, cases = inspection.aligned, inspection.aligned.cases
     is_stated = "input" in aligned.arms[-1].table.reading.roles or "input_ref" in cases.columns
     fields = ("input",) if is_stated else ("input", *names.QUESTIONS, "prompt")
-    if inspection.policy.cluster or (text := of_cases(aligned, fields)) is None:
+    if inspection.policy.cluster:
+        return
+    if (text := of_cases(aligned, fields)) is None:
+        yield from () if is_stated else _repeated_texts(inspection)
         return
     distinct = text.drop_nulls().n_unique()
     if distinct == text.count() or (distinct == 1 and text.name != "input"):
@@ -49,17 +54,52 @@ def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     yield from doubtful("repeated_inputs.won", run, won[run.case], metrics, column=text.name)
 
 
+def _repeated_texts(inspection: Inspection) -> Iterator[Found]:
+    """Yield a doubt if many cases share all their long text, and such copies always score alike."""
+    aligned, size = inspection.aligned, inspection.aligned.cases.height
+    if not all(arm.one_to_one(size) for arm in aligned.arms):
+        return
+    first, second = (arm.rows for arm in aligned.arms)
+    shared = [c for c in first if c.name in second and _is_prose(c) and c.equals(second[c.name])]
+    in_suite = [c for c in aligned.cases if _is_prose(c) and c.name not in first]
+    if not (texts := [c for c in (*shared, *in_suite) if c.n_unique() > 1]):
+        return
+    scores = [pl.Series(f"\0{n}", each.values) for n, each in enumerate(inspection.main)]
+    distinct = pl.DataFrame(texts).n_unique()
+    if size - distinct < _MANY_COPIES * size or pl.DataFrame(scores).n_unique() == 1:
+        return
+    if pl.DataFrame([*texts, *scores]).n_unique() == distinct:
+        column = columns.bare(max(texts, key=pl.Series.n_unique).name)
+        yield Finding("repeated_inputs.many", copies=size - distinct, column=column)
+
+
+def _is_prose(column: pl.Series) -> bool:
+    """Return whether a column's cells are mostly too long to be categories, and are no grader's."""
+    if column.dtype != pl.String or column.name[:1] == "\0" or column.name in ("id", "oracle"):
+        return False
+    if graders.names_grader(column.name) or graders.is_reason(column.name):
+        return False
+    return 2 * (column.head(_SAMPLED).str.len_bytes() >= _PROSE).sum() > min(len(column), _SAMPLED)
+
+
 def identical_outputs(inspection: Inspection) -> Iterator[Found]:
     """Yield a doubt if two models wrote the same long outputs, as one cache would."""
     first, second = inspection.aligned.arms
     models = first.table.model, second.table.model
     if None in models or models[0] == models[1]:
         return
-    shared = [name for name in first.rows.columns if name in second.rows.columns]
-    long_and_same = 0
+    before, after = map(_sampled, (first, second))
+    shared = [name for name in before.columns if name in after.columns]
     has_expected = "expected" in inspection.aligned.cases.columns  # Else `answer` may be that.
-    for name in (n for n in shared if hints.holds_output(n) and (n != "answer" or has_expected)):
-        both = _sampled(first, name).join(_sampled(second, name), on=CASE).drop_nulls()
+    outputs = [n for n in shared if _names_output(n) and (n != "answer" or has_expected)]
+    is_sure = bool(outputs) and _is_output(first)
+    alike = _NEARLY_ALL if outputs else 1.0
+    if not outputs:  # Any text may be the output, but it takes the same score on every case.
+        inputs = (*names.CONTRACT, *names.PROMPTS, *names.QUESTIONS, *names.SUBJECTS)
+        outputs = [n for n in shared if _is_prose(before[n]) and hints.words(n) not in inputs]
+    long_and_same = 0
+    for name in outputs:
+        both = _by_case(before, name).join(_by_case(after, name), on=CASE).drop_nulls()
         same = both.filter(pl.col("text") == pl.col("text_right"))
         if same.height < _NEARLY_ALL * both.height:
             return
@@ -67,13 +107,24 @@ def identical_outputs(inspection: Inspection) -> Iterator[Found]:
             expected = inspection.aligned.cases["expected"].gather(same[CASE])
             same = same.filter(same["text"].ne_missing(cells.shortened(cells.as_ids(expected))))
         long_and_same += same.filter(pl.col("text").str.len_bytes() >= _LONG)["text"].n_unique()
-    if long_and_same >= _FEWEST_LONG and (_is_output(first) or _scored_alike(inspection)):
+    if long_and_same >= _FEWEST_LONG and (is_sure or _scored_alike(inspection, alike)):
         yield Finding("identical_outputs", baseline=models[0], candidate=models[1])
 
 
-def _sampled(run: Run, name: str) -> pl.DataFrame:
-    rows = run.rows.select(CASE, text=name).head(_SAMPLED)
-    texts = rows.with_columns(text=cells.shortened(cells.as_ids(rows["text"])))
+def _names_output(path: str) -> bool:
+    return hints.holds_output(path) or (path.startswith("text.") and path.endswith(_SAID))
+
+
+def _sampled(run: Run) -> pl.DataFrame:
+    """Return the first rows. Of a provider's whole response, only what the model said is kept."""
+    rows = run.rows.head(_SAMPLED)
+    whole = rows.select(name for name in ["text"] if name in rows)
+    said = {c.name: c for c in graders.inner_fields(whole, lambda name: name.endswith(_SAID))}
+    return rows.drop("text").with_columns(said.values()) if said else rows
+
+
+def _by_case(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    texts = rows.select(CASE, text=cells.shortened(cells.as_ids(rows[name])))
     return texts.group_by(CASE).min()
 
 
@@ -82,9 +133,11 @@ def _is_output(run: Run) -> bool:
     return run.table.metrics is not None or "text" in run.table.roles or not run.has("text")
 
 
-def _scored_alike(inspection: Inspection) -> bool:
+def _scored_alike(inspection: Inspection, share: float) -> bool:
+    """Return whether this share of the cases has one score in both runs, and not by being easy."""
     before, after = case_means(inspection.aligned, (each.values for each in inspection.main))
-    return bool((before == after).mean() >= _NEARLY_ALL)
+    unusual = (before != np.median(before)).sum()
+    return bool((before == after).mean() >= share and (share < 1 or unusual >= _FEWEST_LONG))
 
 
 def answers_in_prompts(inspection: Inspection) -> Iterator[Found]:

@@ -1,18 +1,24 @@
 """Checks on rows whose score may be only a filler for a failure."""
 
+import difflib
+import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import polars as pl
 
 from heldout.core.findings import Finding
 from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
 from heldout.metrics.base import Scores
 from heldout.readers import cells, columns
-from heldout.schema import failures
+from heldout.schema import failures, graders, hints, names
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.failures import Flag, ungraded_by
 from heldout.schema.run import Run
 from heldout.stats.base import Bools, Floats
+
+_FEW_LABELS = 20
+_ALIKE = 0.8
 
 
 def possible_failures(inspection: Inspection) -> Iterator[Found]:
@@ -53,8 +59,11 @@ def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
     if (len(runs) > 1 or of_case) and all(np.array_equal(own, cases[0]) for own in cases):
         is_filler = np.ptp(flagged) == 0 and (not of_case or (rest > flagged[0]).any())
         return not is_filler
-    if not all(map(len, cases)):
-        return False
+    if not all(map(len, cases)):  # Rows that have an answer can have a flawed one.
+        answered = (
+            _has_output(each.run)[rows].all() for each, rows in zip(runs, marks, strict=True)
+        )
+        return failures.may_fault_answer(flag) and all(answered)
     if failures.may_be_verdict(flag) and len(rest):
         return bool(flagged.max() < rest.min() and (np.ptp(flagged) > 0) == (np.ptp(rest) > 0))
     return failures.may_fault_answer(flag)
@@ -63,6 +72,62 @@ def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
 def _flagged(run: Run, column: str) -> Bools:
     marks = (flag.marks.is_not_null().to_numpy() for flag in run.flags if flag.column == column)
     return np.asarray(np.logical_or.reduce([np.zeros(run.rows.height, dtype=bool), *marks]))
+
+
+def _has_output(run: Run) -> Bools:
+    outputs = [column for column in run.rows if hints.holds_output(column.name)]
+    given = (cells.as_ids(column).is_not_null().to_numpy() for column in outputs)
+    return np.asarray(np.logical_or.reduce([np.zeros(run.rows.height, dtype=bool), *given]))
+
+
+def odd_grades(inspection: Inspection) -> Iterator[Found]:
+    """Yield the lowest scores on which a grader's own column is unlike that of its other grades.
+
+    Whatever the column is called, it is blank there, or has a yes or no that no other run has.
+    """
+    runs = [each for each in inspection.scored if each.run.table.metrics is None]
+    for scored in runs:
+        run, scores, metric = scored.run, scored.main, scored.main.metric
+        is_trusted = inspection.policy.trust_holes and run.role == "baseline"
+        is_settled = is_trusted or "ungraded" in run.table.reading.roles
+        if is_settled or not scores.recorded or failures.is_usage(metric.name):
+            continue
+        values = metric.sign * scores.values
+        lowest = values == np.nanmin(values, initial=np.inf)
+        higher = ~lowest & ~np.isnan(values)
+        known = {metric.name, *(flag.column for flag in run.flags), *run.table.reading.named}
+        others = [_of_grader(each.run) for each in runs if each is not scored]
+        for name, column in _of_grader(run).items():
+            if name in known or not higher.any():
+                continue
+            rows = _unusual(column, higher, [each[name] for each in others if name in each])
+            if (answered := _has_output(run)).any():  # No grader is asked about a blank.
+                rows &= answered
+            if (lowest & ~rows).any():  # Else it is the verdict itself.
+                rows, metrics = rows & lowest, frozenset([metric.name])
+                yield from doubtful("flag_unused.column", run, rows, metrics, column=name)
+
+
+def _of_grader(run: Run) -> dict[str, pl.Series]:
+    """Return the fields that are named after a grader, and hold no score."""
+
+    def is_wanted(name: str) -> bool:
+        is_named = re.search("(^|_)(re)?(grad|judg)", hints.words(name)) and name[:1] != "\0"
+        return bool(is_named) and not hints.is_outcome(name) and not failures.is_usage(name)
+
+    own = [column for column in run.rows if is_wanted(column.name)]
+    inner = graders.inner_fields(run.rows, is_wanted, skip=["text"])
+    return {columns.bare(c.name): c for c in (*own, *inner) if is_wanted(c.name)}
+
+
+def _unusual(column: pl.Series, higher: Bools, others: list[pl.Series]) -> Bools:
+    """Return the rows whose cell is blank, or a yes or no, as that of no higher score is."""
+    if not failures.is_yes_no(column):
+        blank = cells.as_ids(column).is_null().to_numpy()
+        return np.asarray(blank & (not blank[higher].any()))
+    own, *rest = (cells.as_numbers(each)[0].to_numpy() for each in (column, *others))
+    usual = np.concatenate([own[higher], *rest])
+    return np.asarray(~np.isin(own, usual) & ~np.isnan(own) & bool(rest))
 
 
 def zeros_among_marks(inspection: Inspection) -> Iterator[Found]:
@@ -87,6 +152,20 @@ def holes_by_flag(inspection: Inspection) -> Iterator[Found]:
         used = set().union(*(failures.labels_used(arm.table, arm.rows) for arm in arms))
         if idle := [each if isinstance(each, str) else f"{each:g}" for each in given.keys() - used]:
             yield Finding("label_unused", labels=sorted(idle))
+            for arm in arms:
+                yield from _meant_rows(arm, [each for each in idle if each in given])
+
+
+def _meant_rows(run: Run, labels: list[str]) -> Iterator[Found]:
+    """Yield the rows that have an unused label in another spelling, or in another column."""
+    for column in (c for c in run.rows if c.dtype == pl.String and c.name not in names.KNOWN):
+        if column.n_unique() > _FEW_LABELS:
+            continue
+        text = column.str.to_lowercase()
+        values = set(text.drop_nulls().unique()) - set(run.table.reading.scores)
+        near = [v for each in labels for v in difflib.get_close_matches(each, values, 1, _ALIKE)]
+        rows = text.is_in(near).fill_null(False).to_numpy() & ~run.failed
+        yield from doubtful("label_unused.near", run, rows, column=column.name, values=near)
 
 
 def of_flags(run: Run, is_recorded: bool) -> Iterator[Finding]:

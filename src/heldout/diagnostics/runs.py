@@ -1,6 +1,6 @@
 """Checks on what a run says of itself: its notes, its own figure, its marked rows and its usage."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -8,6 +8,7 @@ import polars as pl
 from heldout.core import phrases
 from heldout.core.findings import Finding
 from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
+from heldout.metrics.base import ScoredRun
 from heldout.readers import cells, columns
 from heldout.schema import failures
 from heldout.schema.run import Run
@@ -54,6 +55,36 @@ def headline(run: Run, metric: str, rate: bool, ours: float | None) -> Iterator[
         ours = next(iter(with_holes), None)
     if ours is not None and not any(agrees(mean, theirs) for mean in (ours, *with_holes)):
         yield Finding("headline_differs", ours=phrases.level(ours, rate), **said)
+
+
+def unlike_headline(inspection: Inspection, logged: Sequence[Run]) -> Iterator[Found]:
+    """Yield as many of the candidate's wins as would explain a file's own, less flattering figure.
+
+    `logged` are the runs before any cases were selected.
+    """
+    metric, main = inspection.main[0].metric, inspection.main
+    if len(logged) != 2 or not main[0].recorded or main[0].pooling or metric.bounds is None:
+        return
+    for side, (whole, run) in enumerate(zip(logged, inspection.aligned.arms, strict=True)):
+        table = whole.table
+        theirs = table.headline.get(columns.find(table.headline, metric.name) or metric.name)
+        is_mean = table.aggregate in (None, "mean") and not (table.balance or table.reading.scores)
+        if theirs is None or not is_mean or not metric.bounds[0] <= theirs <= metric.bounds[1]:
+            continue
+        means = [mean for each in _means(whole, metric.name) for mean in each]
+        toward = metric.sign * (-1 if side else 1)
+        gap = min((toward * (theirs - mean) for mean in means), default=0.0)
+        if gap <= 0 or any(agrees(mean, theirs) for mean in means):
+            continue
+        before, after = case_means(inspection.aligned, (each.values for each in main))
+        order = np.argsort((metric.sign * (before - after))[run.case], kind="stable")
+        room = np.abs((metric.worst if side else metric.best) - main[side].values[order])
+        rows = np.zeros(len(order), dtype=bool)
+        rows[order[: np.searchsorted(np.nancumsum(room), gap * len(order) - 1e-9) + 1]] = True
+        figure = phrases.level(theirs, metric.rate)
+        yield from doubtful(
+            "headline_differs.rows", run, rows, frozenset([metric.name]), theirs=figure
+        )
 
 
 def _means(run: Run, metric: str) -> tuple[list[float], list[float]]:
@@ -111,7 +142,27 @@ def unmeasured_usage(inspection: Inspection) -> Iterator[Found]:
         for arm, scores, other in zip(aligned.arms, each, means[::-1], strict=True):
             rows = np.isnan(scores.values)
             # A mean leaves out a few blanks, and says so. Any other figure has a worst value.
-            rows &= metric.usage and not scores.pooling and rows.sum() >= _MANY_BLANKS * len(rows)
+            is_mean = metric.usage and not scores.pooling
+            rows &= is_mean and rows.sum() >= _MANY_BLANKS * len(rows)
             if "scale" not in inspection.policy.allow_difference:
                 rows |= (scores.values == 0) & (other[arm.case] > _CLOCK_TICK * (name == "seconds"))
             yield from doubtful("usage_missing", arm, rows, frozenset([name]), metric=name)
+        lacking = np.isnan(means[1]) & ~np.isnan(means[0])
+        absent = lacking & (np.bincount(aligned.arms[1].case, minlength=len(lacking)) == 0)
+        if is_mean and absent.any() and lacking.mean() >= _MANY_BLANKS:
+            yield Finding("usage_missing.absent", metric=name, cases=int(absent.sum()))
+
+
+def usage_of_retries(tried: ScoredRun, kept: ScoredRun) -> Iterator[Found]:
+    """Yield the rows whose cost or time leaves out what their earlier attempts took."""
+    for every, last in {
+        a.metric.name: (a, b) for a, b in zip(tried.scores, kept.scores, strict=True)
+    }.values():
+        if failures.is_usage(name := last.metric.name) and last.recorded:
+            spent, counted = (
+                np.bincount(scored.run.case, np.nan_to_num(scores.values))[kept.run.case]
+                for scored, scores in ((tried, every), (kept, last))
+            )
+            yield from doubtful(
+                "retried.usage", kept.run, spent > counted, frozenset([name]), metric=name
+            )

@@ -12,6 +12,7 @@ from heldout.schema import failures
 from heldout.stats.base import Bools, Floats
 
 _FEW = 5
+_FEWEST_MARKS, _MOST_MARKS = 4, 11
 _TOPS = (1, 10)  # Of the usual scales below that of percentages.
 _APART = 3  # Scores on the next usual scale are at least so many times as large.
 _OTHER_UNITS = 300  # Seconds against milliseconds, with room for a real change.
@@ -72,7 +73,9 @@ def same_scale(inspection: Inspection) -> Iterator[Found]:
         elif top := _top_of_some(np.concatenate(arms)):
             some = Finding("differs.some_rows", metric=metric.name, top=top, high=max(ends))
             yield from unless_allowed("scale", [some], policy)
-        elif metric.bounds is None and (_leaves_shares(*arms) or _are_other_marks(*arms)):
+        elif metric.bounds is None and any(
+            differ(*arms) for differ in (_leaves_shares, _are_other_marks, _are_relabelled)
+        ):
             if "scale" in policy.allow_difference:
                 yield from unless_allowed("scale", [spans], policy)
             else:
@@ -119,6 +122,16 @@ def _are_other_marks(before: Floats, after: Floats) -> bool:
     is_shifted = np.ptp(short) == np.ptp(long)
     is_longer = ends[3] >= 1.4 * ends[1] and (long > ends[1]).sum() > min(9, len(long) / 4)
     return bool(is_shifted or is_longer)
+
+
+def _are_relabelled(before: Floats, after: Floats) -> bool:
+    """Return whether the arms use equally many evenly spaced marks, each with an end of its own."""
+    marks = [np.unique(scores) for scores in (before, after)]
+    if len(marks[0]) != len(marks[1]) or not _FEWEST_MARKS <= len(marks[0]) <= _MOST_MARKS:
+        return False
+    is_even = all(_are_whole(each) and np.ptp(np.diff(each)) == 0 for each in marks)
+    low, high = sorted((before, after), key=np.max)
+    return is_even and min((low < high.min()).sum(), (high > low.max()).sum()) >= _FEW
 
 
 def _are_whole(scores: Floats) -> bool:

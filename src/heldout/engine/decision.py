@@ -135,7 +135,7 @@ def _unless_doubted(decision: Decision) -> Decision:
     ]
     for view, reasons in steps:
         if (worse := evidence.viewed(view)) is not evidence:
-            evidence = worse
+            evidence = replace(worse, trusted=worse.trusted and view(worse.trusted))
             if _combine(_with_limits_measured(evidence), policy).verdict != "pass":
                 return decision.withheld(*reasons)
     worse = evidence.with_baseline_holes_at_best()

@@ -1,13 +1,14 @@
 """From what was read to scored runs: align, select, resolve, score, check and fold."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from heldout import diagnostics
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.diagnostics.base import DoubtfulRows, Found
+from heldout.diagnostics.base import DoubtfulRows, Found, Inspection
+from heldout.diagnostics.runs import unlike_headline, usage_of_retries
 from heldout.engine import repeats
 from heldout.engine.selection import Scope, Selection, select
 from heldout.engine.units import Units
@@ -97,7 +98,7 @@ def score_runs(runs: Mapping[str, Run], context: Context, policy: Policy) -> Sco
     """
     matched = dict(zip(runs, judgments.against_one_opponent([*runs.values()]), strict=True))
     selection = select(AlignedRuns.of(matched, context.suite), policy, context.scope)
-    whole = _score(selection, context, policy)
+    whole = _score(selection, context, policy, [*matched.values()])
     if (applies := whole.runs[0].main.applies) is None:
         return whole
     # A rank measure in a mixed suite has its own n. The guards keep every case.
@@ -109,16 +110,24 @@ def score_runs(runs: Mapping[str, Run], context: Context, policy: Policy) -> Sco
     )
 
 
-def _score(selection: Selection, context: Context, policy: Policy) -> Scored:
+def _score(
+    selection: Selection,
+    context: Context,
+    policy: Policy,
+    logged: Sequence[Run] = (),
+    tried: ScoredRun | None = None,
+) -> Scored:
+    """`logged` are the runs before selection, and `tried` is the last one with its retries."""
     aligned = selection.aligned
     found = diagnostics.before_scoring(aligned, policy)
     schema = resolve(aligned, policy, has_labels=context.labels is not None)
     runs = score(aligned, schema, policy, context.labels)
     if policy.trials == "last":
-        return _score(
-            repeats.without_retries(selection, runs), context, replace(policy, trials=None)
-        )
+        settled = repeats.without_retries(selection, runs)
+        return _score(settled, context, replace(policy, trials=None), tried=runs[-1])
     found += diagnostics.after_scoring(aligned, runs, policy)
+    found += unlike_headline(Inspection(aligned, policy, runs), logged)
+    found += usage_of_retries(tried, runs[-1]) if tried else ()
     found += context.recall(aligned) if context.recall else ()
     doubtful = [each for each in found if isinstance(each, DoubtfulRows)]
     return Scored(

@@ -17,12 +17,13 @@ from heldout.engine.measure import Inputs, Scored, score_runs
 from heldout.engine.paired import Arm, Evidence, Paired, Weights
 from heldout.engine.selection import NO_VALUE, among, slice_column
 from heldout.engine.units import OUTCOMES, Units, grouping
-from heldout.metrics.base import Scores, is_yes_no
+from heldout.metrics.base import MetricInfo, Scores, is_yes_no
 from heldout.schema import weights
 from heldout.schema.resolve import require_directions
 from heldout.stats.base import Bools, Floats
 
 _NO_OUTPUT = (OUTCOMES.index("error"), OUTCOMES.index("absent"))
+_OF_GRADING = ("answer_in_markup", "extract_unmatched", "judge_may_have_failed", "zeros")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,4 +218,21 @@ def _trusted(scored: Scored, judged: Paired, labels: pl.DataFrame, forfeited: Bo
     holes = [known & np.isin(each, _NO_OUTPUT) for each in outcomes]
     candidate[holes[1] | (known & forfeited)] = metric.worst
     best_case = np.where(holes[0], metric.best, baseline) if holes[0].any() else None
-    return Paired.of(metric, baseline, candidate, best_case)
+    sample = Paired.of(metric, baseline, candidate, best_case)
+    before, after = (
+        _with_doubts(scored, side, arm, metric)
+        for side, arm in enumerate((sample.before, sample.after))
+    )
+    return replace(sample, before=before, after=after)
+
+
+def _with_doubts(scored: Scored, side: int, labels: Arm, metric: MetricInfo) -> Arm:
+    """A trusted label settles a doubt about the grading, but none about the output it was given."""
+    run, cases = scored.runs[side].run, np.zeros(scored.aligned.cases.height, dtype=bool)
+    for doubt in scored.doubtful:
+        if doubt.concerns(run, metric) and doubt.finding.code not in _OF_GRADING:
+            cases[run.case[doubt.rows]] = True
+    if not (inputs := scored.units.any(cases) & ~np.isnan(labels.scores)).any():
+        return labels
+    best, worst = (Arm(np.where(inputs, end, labels.scores)) for end in (metric.best, metric.worst))
+    return replace(labels, doubted=(best, worst))

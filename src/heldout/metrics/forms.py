@@ -12,9 +12,11 @@ from heldout.stats.base import Bools, Floats, Ints
 
 UNMATCHED, MARKUP = "extract_unmatched", "answer_in_markup"
 
-# Tags, code fences, LaTeX commands and emphasis anywhere; quotes and brackets only at the ends.
+# Thoughts, control tokens, tags, code fences, LaTeX commands and emphasis anywhere. Bullets, quotes
+# and brackets only at the ends.
 _MARKUP = (
-    r"""</?[a-z_]+>|```[a-z]*\n|\\(boxed|text\w*|math\w*)|\\[()\[\]]|[*`${}]"""
+    r"""(?s:<think\w*>.*</think\w*>)|<\|\w+\|>|\p{Cf}|^\s*[-•]\s"""
+    r"""|</?[a-z_]+>|```[a-z]*\n|\\(boxed|text\w*|math\w*)|\\[()\[\]]|[*`${}]"""
     r"""|^[\s#>_"'\p{Pi}\p{Pf}(\[]+|[\s_"'\p{Pi}\p{Pf})\].!。]+$"""
 )
 _NEXT_TO_NONE = 0.05

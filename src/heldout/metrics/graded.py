@@ -65,6 +65,8 @@ def _require_flags_apply(assigned: Assignment, policy: Policy, labels: Labels | 
     if Judge in assigned.kinds and labels is None:
         what, where = assigned.subject([*map(type, assigned.oracles)].index(Judge))
         raise Refusal.of("labels_missing", where, what=what)
+    if labels is not None:
+        labels.require_grades()
     if labels is not None and Judge not in assigned.kinds | assigned.unselected("judge").kinds:
         raise Refusal.of("labels_unused")
     if assigned.default is not None and assigned.default.oracle in assigned.kinds:

@@ -39,7 +39,10 @@ class OfRankings:
     def score(self, run: Run) -> Scores:
         measure, applies = self._measure, self._applies
         rankings = outputs.rankings(run, applies[run.case] & ~run.failed)
-        values, share = measure.score(rankings, run.case, self._qrels)
+        values, judged, ranked = measure.score(rankings, run.case, self._qrels)
+        # Where only relevant documents are listed, one with no judgement is simply not relevant.
+        is_pooled = np.isin(run.case, self._qrels.filter(pl.col("grade") <= 0)["case"].unique())
+        unjudged = is_pooled & (judged == 0) & (ranked > 0) & (run.role != "candidate")
         return Scores(
             MetricInfo(name=str(measure), bounds=(0.0, 1.0), rate=measure.family == "Success"),
             np.where(rankings.is_null().to_numpy(), np.nan, values),
@@ -47,7 +50,8 @@ class OfRankings:
             None if applies.all() else applies,
             method={"rank measures": json.dumps(ranking.VERSION)},
             recipe={"rank measures": ranking.VERSION},
-            judged=(share, measure.cutoff),
+            misread={"judged_differs.rows": unjudged},
+            judged=(int(judged.sum()) / max(1, int(ranked.sum())), measure.cutoff),
         )
 
 

@@ -127,8 +127,10 @@ class RankMeasure:
         rel = f"(rel={self.rel})" if self.rel != 1 else ""
         return self.family + rel + (f"@{self.cutoff}" if self.cutoff else "")
 
-    def score(self, rankings: pl.Series, case: Ints, qrels: pl.DataFrame) -> tuple[Floats, float]:
-        """Each ranking's score, and the share of their documents that have a judgement.
+    def score(
+        self, rankings: pl.Series, case: Ints, qrels: pl.DataFrame
+    ) -> tuple[Floats, Ints, Ints]:
+        """Return each ranking's score, and how many documents it has with a judgement, and in all.
 
         Args:
             rankings: Lists of documents, best first. A repeat takes a rank and earns nothing.
@@ -145,7 +147,8 @@ class RankMeasure:
         scores = _FORMULAS[self.family](
             found.at_least(least), ideal.at_least(least), case, self.cutoff or np.inf
         )
-        return scores, judged.height / max(1, int(rankings.list.len().sum()))
+        known = np.bincount(judged["list"].to_numpy(), minlength=len(case))
+        return scores, known, rankings.list.len().fill_null(0).to_numpy().astype(np.int64)
 
 
 def _ideal(qrels: pl.DataFrame, cases: int) -> Graded:

@@ -14,7 +14,7 @@ from heldout.core import options
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
 from heldout.schema import grades, hints, names
-from heldout.schema.graders import RIG, breakdowns, inner_fields, is_reason, names_grader
+from heldout.schema.graders import RIG, breakdowns, endings, inner_fields, is_reason, names_grader
 
 Kind = Literal["error", "ungraded", "doubt"]
 
@@ -28,16 +28,17 @@ _EXACT: dict[str, Kind] = {
 _EXACT_STATUS: dict[str, Kind] = {"skipped": "ungraded", "timeout": "error", "429": "error"}
 
 _FAULT = (
-    "(err|errors?|errored|exception|crash(ed)?|time_?out|timed_out|traceback|stack_?trace|oom"
+    "(err|errors?|errored|exceptions?|crash(e[ds])?|time_?outs?|timed_out|traceback|stack_?trace|oom"
     "|rate_limit(ed)?|killed|aborted|no_response)(_(msg|message))?"
 )
-_FAILED = f"({_FAULT}|fail(ed|ure)?|invalid|unpars[a-z]+|fallback|default(ed)?)"
+_FAILED = f"({_FAULT}|fail(ed|ures?)?|invalid|unpars[a-z]+|fallback|default(ed)?|imputed)"
 _SKIPPED = "(skip(ped)?(_reason)?|(un|not_)(graded|scored|evaluated|judged|run)|cancell?ed)"
 _CALL = "(api|request|generation|inference|call|connection|network|http|server)"
 # What a name or a status suggests: the words that are set on such a row, and those that are false.
 _WORDS: dict[Kind, tuple[str, str]] = {
     "ungraded": (
-        rf"{RIG}_(\w+_)?({_FAILED}|skipped|missing|unavailable|refused)|{_SKIPPED}|invalidated",
+        rf"{RIG}_(\w+_)?({_FAILED}|skipped|missing|unavailable|refused)|{_SKIPPED}|invalidated"
+        rf"|(needs?|awaiting|pending)_(re_?)?{RIG}",
         f"graded|judged|scored|evaluated|{RIG}_(ran|completed)|(judge|grader)_(ok|valid|parsed)",
     ),
     "error": (
@@ -50,7 +51,11 @@ _WORDS: dict[Kind, tuple[str, str]] = {
     ),
 }
 _PATTERNS = [
-    (kind, bool(negated), re.compile(f"((is|was|has|had)_)?({pattern})(_flag|_occurred)?"))
+    (
+        kind,
+        bool(negated),
+        re.compile(f"((is|was|has|had|n|num)_)?({pattern})(_flag|_occurred|_count)?"),
+    )
     for kind, both in _WORDS.items()
     for negated, pattern in enumerate(both)
 ]
@@ -58,6 +63,8 @@ _STATUS = re.compile(r"(\w+_)?(status|state|outcome|result|verdict|reason|mode|t
 _WRONG_ANSWER = re.compile(
     rf"((is|n|num|result)_)?fail(ed|ure)?(_tests)?|(\w+_)?(tests?|syntax|compil\w+|assertion)_{_FAILED}"
 )
+_MISTAKES = re.compile("(n_|num_)?errors|error_count")  # These may be in the answer.
+_COUNT = re.compile("^n(um)?_|_count$")
 _HTTP_FAULTS = (
     "400",
     "401",
@@ -80,10 +87,11 @@ _MET = "(hit|reached|exceeded)"
 # For each doubt: the names of yes/no columns that mark it, and the words of a status that do.
 _MARKS = {
     CUT_OFF: (
-        rf"(\w+_)?(truncated|cut_?off|incomplete|{_MET}_{_LIMIT}|{_LIMIT}_{_MET})",
+        rf"(\w+_)?(truncat(ed|ion)|clipped|cut_?off|incomplete|({_MET}|stopped)_({_LIMIT}|limit)"
+        rf"|{_LIMIT}_{_MET})",
         rf"truncated|incomplete|{_LIMIT}(_{_MET})?",
     ),
-    CACHED: (r"(\w+_)?(cached(_response|_answer)?|from_cache|cache_hit|used_cache)", "hit|cached?"),
+    CACHED: (r"(\w+_)?(cached(_response|_answer)?|cache(_hit)?)", "hit|cached?"),
 }
 _TELLS_OF = {
     CUT_OFF: re.compile(
@@ -91,8 +99,14 @@ _TELLS_OF = {
     ),
     CACHED: re.compile(r"(\w+_)?cache(_status)?|(response|answer)_source"),
 }
+# Under any other name, a column tells of it if it has a few values, and these are among them.
+_SHOWN_BY = {
+    CUT_OFF: (r"stop(ped)?|eos(_token)?|end_turn|max_(\w+_)?tokens|token_limit", 6),
+    CACHED: ("cached?", 3),
+}
+_SAMPLED = 500
 _TOKENS_USED = re.compile(r"(\w+_)?(output|completion|generated)_tokens")
-_TOKEN_LIMIT = re.compile(r"max_((output|completion|new)_)?tokens")
+_TOKEN_LIMIT = re.compile(r"(\w+_)?max_((output|completion|new)_)?tokens")
 
 
 @dataclass(frozen=True)
@@ -116,7 +130,8 @@ def is_flag(column: str) -> bool:
     """Return whether a name is plainly that of a flag, and so of no score."""
     if re.fullmatch("(http_)?(status|error)_code|http_status", hints.words(column)):
         return True
-    return (found := _suggested(column)) is not None and found[0] != "doubt"
+    found = None if _COUNT.search(hints.words(column)) else _suggested(column)
+    return found is not None and found[0] != "doubt"
 
 
 def is_usage(metric: str) -> bool:
@@ -167,26 +182,42 @@ def _own_marks(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
     fields = {hints.words(c.name): c for c in (*rows, *inner_fields(rows, _may_mark))}
     for name, column in fields.items():
         for key, (yes_no, word) in _MARKS.items():
-            if re.fullmatch(yes_no, name) and _is_yes_no(column):
-                yield key, cells.as_numbers(column)[0] == 1
-            elif _TELLS_OF[key].fullmatch(name) and column.dtype == pl.String:
+            if re.fullmatch(yes_no, name) and is_yes_no(column):
+                if key != CUT_OFF or not _is_setting(name, column):
+                    yield key, cells.as_numbers(column)[0] == 1
+            elif column.dtype == pl.String and _tells_of(key, name, column):
                 yield key, _holds(column, word)
-    used, limits = (list(filter(p.fullmatch, fields)) for p in (_TOKENS_USED, _TOKEN_LIMIT))
-    if used and limits:
+    own = {name: c for name, c in fields.items() if not names_grader(name)}
+    used, limits = (list(filter(p.fullmatch, own)) for p in (_TOKENS_USED, _TOKEN_LIMIT))
+    if used := [name for name in used if name not in limits and limits]:
         spent, limit = (cells.as_numbers(fields[each[0]])[0] for each in (used, limits))
         yield CUT_OFF, (spent >= limit) & (limit > 0)
 
 
+def _is_setting(name: str, column: pl.Series) -> bool:
+    """A `truncation` that is the same in every row only says whether that was allowed."""
+    return name.endswith("truncation") and column.n_unique() == 1
+
+
+def _tells_of(key: str, name: str, column: pl.Series) -> bool:
+    if _TELLS_OF[key].fullmatch(name):
+        return True
+    shown_by, most = _SHOWN_BY[key]
+    if name in names.KNOWN or name[:1] == "\0" or hints.holds_output(name):
+        return False
+    return column.head(_SAMPLED).n_unique() <= most and _holds(column.unique(), shown_by).any()
+
+
 def _may_mark(name: str) -> bool:
-    return any(
-        re.fullmatch(_MARKS[key][0], name) or _TELLS_OF[key].fullmatch(name) for key in _MARKS
-    )
+    patterns = *_TELLS_OF.values(), _TOKENS_USED, _TOKEN_LIMIT
+    is_mark = any(re.fullmatch(each[0], name) for each in _MARKS.values())
+    return is_mark or any(pattern.fullmatch(name) for pattern in patterns)
 
 
 def _stated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
     if names.UNGRADED in rows.columns:
         name, column = table.roles["ungraded"], rows[names.UNGRADED]
-        negated = (_suggested(name) or ("", False))[1] and _is_yes_no(column)
+        negated = (_suggested(name) or ("", False))[1] and is_yes_no(column)
         marks = _set(column, name, negated=True) if negated else cells.as_errors(column)
         yield Flag(name, "ungraded", marks, stated=True)
     if not table.reading.scores:
@@ -206,7 +237,7 @@ def _unstated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
     """Yield the holes that an exact name marks, and a doubt for what any other suggests."""
     taken = {"error", *table.roles.values()}
     settled = {"error", "ungraded"} & set(table.reading.roles)
-    inner = inner_fields(rows, _may_flag, table.reading.measured)
+    inner = inner_fields(rows, _may_flag)
     for column in (*rows, *inner):
         name = columns.bare(column.name)
         is_taken = column.name != "metadata.error" and not taken.isdisjoint((column.name, name))
@@ -229,7 +260,7 @@ def _exact(table: Table, rows: pl.DataFrame, name: str, kind: Kind, marks: pl.Se
     else:
         holes = marks.is_not_null() & (_EXACT.get(name) == kind)
     if name in names.RUN_ALIASES["error"]:  # Beside a plain no, it may say why an answer is wrong.
-        return holes & ("error" not in rows.columns or not _is_yes_no(rows["error"]))
+        return holes & ("error" not in rows.columns or not is_yes_no(rows["error"]))
     for column in _results(table, rows) if kind == "error" and holes.any() else ():
         earned = cells.as_numbers(grades.scored(column, table.reading))[0] > 0
         holes &= ~earned.fill_null(False)  # It was won before the time ran out.
@@ -237,14 +268,14 @@ def _exact(table: Table, rows: pl.DataFrame, name: str, kind: Kind, marks: pl.Se
 
 
 def _may_flag(name: str) -> bool:
-    return name.endswith(("error", "exception", "status")) or is_flag(name)
+    is_graders = names_grader(name) and _suggested(name) is not None
+    return name.endswith(("error", "errors", "exception", "status")) or is_flag(name) or is_graders
 
 
 def _suggested(column: str) -> tuple[Kind, bool] | None:
     """Return the kind of hole that a name suggests, and whether it is false on such rows."""
-    whole, last = hints.words(column), hints.words(column.rpartition(".")[2])
     for kind, negated, pattern in _PATTERNS:
-        if pattern.fullmatch(whole) or pattern.fullmatch(last):
+        if any(map(pattern.fullmatch, endings(columns.bare(column)))):
             return kind, negated
     return None
 
@@ -252,9 +283,12 @@ def _suggested(column: str) -> tuple[Kind, bool] | None:
 def _suggestions(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Series]]:
     """Yield the rows that a column may flag: by its name, a status or a service's message."""
     name, found = hints.words(column.name), _suggested(column.name)
-    of_grader = re.match(f"{RIG}_", name) is not None
+    ends = endings(columns.bare(column.name))
+    of_grader = any(re.match(f"{RIG}_", each) for each in ends)
     is_inner = "." in columns.bare(column.name) and not of_grader  # A task's own result may fail.
-    if _HTTP.fullmatch(name) and cells.is_numeric(column) and not _is_yes_no(column):
+    is_answer = table.reading.graded and name == "answer"
+    broke = None if is_answer else breakdowns(grades.scored(column, table.reading))
+    if any(map(_HTTP.fullmatch, ends)) and cells.is_numeric(column) and not is_yes_no(column):
         codes = cells.as_ids(column)
         yield "ungraded" if of_grader else "error", codes.set(~_is_in(codes, _HTTP_FAULTS), None)
     elif _STATUS.fullmatch(name) and name != "skip_reason":
@@ -262,12 +296,15 @@ def _suggestions(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Ser
             yield from _by_status(table, column, of_grader)
     elif found and not is_inner and not _WRONG_ANSWER.fullmatch(name):
         kind, negated = found
-        if _is_yes_no(column) or not (negated or cells.is_numeric(column)):  # No limit or count.
-            yield kind, _set(column, name, negated=negated)
+        if _MISTAKES.fullmatch(name):
+            kind = "doubt"
+        if is_yes_no(column) or not (negated or cells.is_numeric(column)):
+            is_outage = kind == "doubt" and broke is not None
+            yield "error" if is_outage else kind, _set(column, name, negated=negated)
             return
-    if table.reading.graded and name == "answer":
-        return
-    if (broke := breakdowns(grades.scored(column, table.reading))) is not None:
+        if kind != "doubt" and not negated and (_COUNT.search(name) or name.endswith("s")):
+            yield kind, _labelled((cells.as_numbers(column)[0] > 0).fill_null(False), name)
+    if broke is not None:
         yield "doubt" if is_reason(name) else "error", _labelled(broke, name)
 
 
@@ -282,7 +319,9 @@ def _by_status(
     breaks = has_ended or (of_grader and not _holds(column, r"pass\w*").any())
     words = {
         "ungraded": _WORDS["ungraded"][0] + "|pending" + r"|unpars\w+" * of_grader,
-        "error": _WORDS["error"][0] + "|429" + "|failed|failure|missing|invalid" * breaks,
+        "error": _WORDS["error"][0]
+        + f"|429|error_{_FAULT}"
+        + "|failed|failure|missing|invalid" * breaks,
     }
     for kind in ("ungraded", "error"):
         yield "ungraded" if of_grader else kind, column.set(~_holds(column, words[kind]), None)
@@ -300,7 +339,7 @@ def _is_in(column: pl.Series, values: Iterable[str]) -> pl.Series:
 
 
 def _set(column: pl.Series, name: str, *, negated: bool) -> pl.Series:
-    if _is_yes_no(column):
+    if is_yes_no(column):
         return _labelled((cells.as_numbers(column)[0] == int(not negated)).fill_null(False), name)
     messages = cells.as_errors(column)
     is_whole = cells.normal_name(column.name) in names.KNOWN  # Others may be shortened.
@@ -311,7 +350,7 @@ def _labelled(rows: pl.Series, name: str) -> pl.Series:
     return rows.replace_strict({True: name, False: None}, return_dtype=pl.String)
 
 
-def _is_yes_no(column: pl.Series) -> bool:
+def is_yes_no(column: pl.Series) -> bool:
     if not cells.is_numeric(column):
         return False
     numbers, bad = cells.as_numbers(column)
@@ -343,7 +382,7 @@ def may_be_verdict(flag: Flag) -> bool:
 def may_fault_answer(flag: Flag) -> bool:
     """Return whether a doubt's name could as well be a flaw of the answer: `has_factual_error`."""
     name = hints.words(flag.column)
-    is_flaw = flag.suggests == "doubt" and re.search("(^|_)(errors?|fail(ed|ure)?)(_|$)", name)
+    is_flaw = flag.suggests == "doubt" and re.search("(^|_)(errors?|fail(ed|ures?)?)(_|$)", name)
     return bool(is_flaw) and "pars" not in name and not names_grader(name)
 
 

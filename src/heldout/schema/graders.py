@@ -1,13 +1,14 @@
 """The columns that name a grader or its settings, or that tell of its failure."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import polars as pl
 
 from heldout.readers import columns, paths
-from heldout.schema.hints import holds_output, is_outcome, words
+from heldout.schema import names
+from heldout.schema.hints import is_outcome, words
 
 # What grades a system or runs it, and may fail by itself.
 RIG = (
@@ -32,20 +33,25 @@ _RULERS = {
     "scale": ("(?!)", "pass(ing)?_(threshold|score)|max_(score|points)|score_(max|scale)|out_of"),
 }
 _ANY_GRADER = (
-    f"{_JUDGE}|judging|verifier|validator|checker|critic|reviewer|rater|reward_model|oracle"
+    f"({_JUDGE}|judging|verifier|validator|checker|critic|reviewer|rater|reward_model|oracle"
+    "|assessor|labell?er|marker(?=_model))s?|(evaluat|rat|assess|label?l|verifi|review)ed_by"
+    "|evaluations(?=_model)"
     "|(eval|evaluation|metric|match|matching)(?=_(prompt|method|mode|script|criteria|config)(_|$))"
 )
 _SETTING = (
     "model|llm|temperature|temp|top_[kp]|max_(\\w+_)?tokens|effort|version|revision|hash|config"
     "|settings|params|mode|method|strictness|template|rubric|criteria"
 )
-_OF_A_GRADER = re.compile(rf"(\w+_)?({_ANY_GRADER})(_\w+)?|(\w+_)?(threshold|tolerance)|cutoff")
-_OF_A_SETTING = re.compile(rf"(\w+_)?({_SETTING}|threshold|tolerance)(_name|_id)?")
+_OF_A_GRADER = re.compile(
+    rf"(\w+_)?({_ANY_GRADER})(_\w+)?|(\w+_)?(threshold|tolerance|[ar]tol|pass_mark)"
+    r"|((pass|score|match|similarity)_)?cutoff"
+)
+_OF_A_SETTING = re.compile(rf"(\w+_)?({_SETTING}|threshold|tolerance|cutoff|pass_mark)(_name|_id)?")
 # What a grader gave or spent, and when.
 _OF_A_GRADE = re.compile(
     r"(\w+_)?(reason\w*|explanation|rationale|feedback|comment|notes?|output|response|raw|answer"
     r"|tokens|cost|usd|latency|seconds|ms|duration|time|timestamp|date|at|confidence|calls|ok"
-    r"|error|failed|fallback|(run|call|request|trace)_id)"
+    r"|errors?|failed|failures?|fallback|(run|job|batch|session|call|request|trace)(_(id|name))?)"
 )
 _HOLDER = re.compile(rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|usage|config|settings)")
 _REASON = re.compile(rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|notes?)")
@@ -55,9 +61,11 @@ _OUTAGE = (
     r"|(request|read|api).?(timed.?out|timeout)|(code|status|http|error)\W*(429|50[023]|529)\b"
     r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable|^429\b"
 )
-_OF_A_FAULT = re.compile(r"(?!expected)(\w+_)?(error|exception|status|failure)(_[a-z]+)?")
+_OF_A_FAULT = re.compile(r"(?!expected)(\w+_)?(errors?|exception|status|failure)(_[a-z]+)?")
+_OF_A_CASE = (*names.CONTRACT, *names.OUTPUTS[1:], *names.SUITE_ALIASES["expected"])
 _JUDGE_BROKE = r"^\W{0,3}(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
-_BROKE = r"(?i)^\W{0,3}(\w{1,12}[ _]?){0,2}(error|exception|failed)( code)?[:\]]"
+_BROKE = r"(?i)^\W{0,3}([\w.]{1,12}[ _]?){0,2}(error|exception|failed)( code)?[:\]]"
+_SHAPES = 50
 
 
 def may_hold_facts(column: str) -> bool:
@@ -116,28 +124,38 @@ def is_setting(column: str) -> bool:
     return all(pattern.fullmatch(words(column)) for pattern in (_OF_A_GRADER, _OF_A_SETTING))
 
 
-def inner_fields(
-    rows: pl.DataFrame, wanted: Callable[[str], object], metric: str | None = None
-) -> Iterator[pl.Series]:
-    """Yield the wanted fields of objects that may hold facts, such as the one around the metric.
+def is_grader(column: str) -> bool:
+    """Return whether a name is just that of a grader, as `verifier` is."""
+    return column[:1] != "\0" and bool(re.fullmatch(_ANY_GRADER, words(column)))
 
-    `wanted` is given a field's name after that of its object, and then alone.
+
+def inner_fields(
+    rows: pl.DataFrame, wanted: Callable[[str], object], skip: Iterable[str] = ()
+) -> Iterator[pl.Series]:
+    """Yield the wanted fields of objects at any depth, other than a case's input and answer.
+
+    `wanted` is given the words of a field's whole path, of its last two steps, and of its last.
     """
-    holders = list(filter(may_hold_facts, rows.columns))
-    if metric and "." in metric and not columns.find(rows.columns, metric, spread=columns.SPREAD):
-        holders.append(metric.rpartition(".")[0])
-    for outer in dict.fromkeys(holders):
-        objects = columns.lookup(rows, outer)
-        if objects is None or objects.dtype != pl.String or not objects.str.starts_with("{").any():
+    skipped = {*_OF_A_CASE, *skip}
+    for column in rows:
+        if column.dtype != pl.String or column.name in skipped or column.name[:1] == "\0":
             continue
+        objects = column.filter(column.str.starts_with("{") | column.str.starts_with("[{"))
         # A field that only some rows have changes their number of colons.
         shapes = objects.filter(objects.str.count_matches(":", literal=True).is_first_distinct())
-        parsed = (paths.parsed(cell) for cell in shapes.drop_nulls().head(50) if cell[:1] == "{")
-        found = {path for each in parsed for path, _ in paths.leaves(each, columns.bare(outer))}
-        for path in sorted(found):
-            is_wanted = wanted(words(path)) or wanted(words(path.rpartition(".")[2]))
-            if is_wanted and (inner := columns.lookup(rows, path)) is not None:
-                yield inner
+        outer = columns.bare(column.name)
+        found = {p for cell in shapes.head(_SHAPES) for p in paths.ends(paths.parsed(cell), outer)}
+        for path in sorted(found - {outer} - set(rows.columns)):
+            if any(map(wanted, endings(path))):
+                inner = columns.lookup(rows, path.replace(f".{paths.EACH}", ".-1"))
+                if inner is not None:
+                    yield inner.alias(path.replace(f".{paths.EACH}", ""))
+
+
+def endings(path: str) -> tuple[str, ...]:
+    """Return the words of a whole path, of its last two steps, and of its last."""
+    steps = path.split(".")
+    return tuple(dict.fromkeys(words("_".join(steps[start:])) for start in (0, -2, -1)))
 
 
 def breakdowns(column: pl.Series) -> pl.Series | None:
@@ -147,12 +165,10 @@ def breakdowns(column: pl.Series) -> pl.Series | None:
         return None
     if _OF_A_FAULT.fullmatch(name):
         found = column.str.contains(_OUTAGE)
-    elif is_reason(name) or holds_output(name):
-        found = column.str.contains(_BROKE)
-        if found.any():
-            found &= column.str.contains(_OUTAGE + f"|{_JUDGE_BROKE}" * is_reason(name))
-    else:
+    elif name in (*_OF_A_CASE, *names.ID, *names.PROMPTS, *names.QUESTIONS):
         return None
+    elif (found := column.str.contains(_BROKE)).any():
+        found &= column.str.contains(_OUTAGE + f"|{_JUDGE_BROKE}" * is_reason(name))
     return found.fill_null(False) if found.any() else None
 
 

@@ -27,14 +27,22 @@ _ALIASES = {
 
 @dataclass(frozen=True)
 class Labels:
-    """`rows` has the columns id, baseline and candidate: grades from 0 to 1, or null.
+    """`rows` has the columns id, baseline and candidate: numbers, or null.
 
-    `source` names the files, and stands in for a grader that they do not name.
+    `source` names the files, and stands in for a grader that they do not name. `beyond_one` is the
+    place, case and value of the first label outside 0 to 1, which only a trusted label may be.
     """
 
     rows: pl.DataFrame
     grader: str | None
     source: str = "labels"
+    beyond_one: tuple[str, str, float] | None = None
+
+    def require_grades(self) -> None:
+        """Refuse a label that is outside 0 to 1."""
+        if self.beyond_one:
+            where, case, label = self.beyond_one
+            raise Refusal.of("bad_labels.value", where, case=case, label=label)
 
     def only(self, ids: pl.Series) -> Self:
         return replace(self, rows=self.rows.filter(pl.col("id").is_in(ids.implode())))
@@ -51,7 +59,9 @@ def read_labels(files: Sequence[readers.Data], reading: Reading = Reading()) -> 
         pl.col("label").filter(pl.col("arm") == arm).first().alias(arm) for arm in ROLES
     )
     grader = " and ".join(graded["grader"].drop_nulls().unique().sort())
-    return Labels(rows, grader or None, " and ".join(Path(table.name).name for table in tables))
+    source = " and ".join(Path(table.name).name for table in tables)
+    outside = graded.filter(~pl.col("label").is_between(0, 1)).select("where", "id", "label")
+    return Labels(rows, grader or None, source, outside.row(0) if outside.height else None)
 
 
 def _table(data: readers.Data, options: ReadOptions) -> Table:
@@ -97,10 +107,7 @@ def _graded(table: Table) -> pl.DataFrame:
         raise Refusal.of("bad_labels.empty", table.name)
     grader = cells.as_ids(rows["grader"]) if "grader" in rows.columns else pl.lit(None, pl.String)
     where = pl.Series([table.where(place) for place in rows[columns.PLACE]], dtype=pl.String)
-    graded = pl.concat(
+    return pl.concat(
         rows.select("id", arm=arm, label=_numbers(table, rows, label), grader=grader, where=where)
         for arm, label in parts
     ).drop_nulls("label")
-    for row in graded.filter(~pl.col("label").is_between(0, 1)).iter_rows(named=True):
-        raise Refusal.of("bad_labels.value", row["where"], case=row["id"], label=row["label"])
-    return graded
