@@ -3,6 +3,9 @@
 All tables are synthetic.
 """
 
+import json
+from pathlib import Path
+
 import pytest
 
 from heldout import compare
@@ -69,8 +72,18 @@ FLAGS = [
     ("model_answer", "[API ERROR] overloaded", "x"),
     ("judge_reasoning", "Error: quota exceeded" + PAD, "Right."),
     ("reason", "Judge failed: invalid JSON", None),
+    ("needs_regrade", True, False),
+    ("judge_gave_up", True, False),
+    ("judge_errors", 2, 0),
+    ("judge_output", "", "Looks right."),
+    ("grading", {"ok": False}, {"ok": True}),
+    ("call", {"http": {"code": 503}}, {"http": {"code": 200}}),
+    ("log", "openai.RateLimitError: Error code: 429", ""),
 ]
 CUTS = [
+    ("ended_by", "maxTokens", "endTurn"),
+    ("llm", {"candidates": [{"finishReason": "MAX_TOKENS"}]}, {"candidates": []}),
+    ("choices", [{"finish_reason": "length", "text": PAD}], [{"finish_reason": "stop"}]),
     ("finish_reason", "length", "stop"),
     ("stopReason", "MAX_TOKENS", "STOP"),
     ("done_reason", "max_output_tokens", None),
@@ -179,7 +192,12 @@ def test_outputs_that_used_up_their_tokens_were_cut_off():
 
 @pytest.mark.parametrize(
     ("column", "on", "off"),
-    [("cached", True, False), ("cache", "HIT", "MISS"), ("cache_hit", 1, 0)],
+    [
+        ("cached", True, False),
+        ("cache", "HIT", "MISS"),
+        ("cache_hit", 1, 0),
+        ("response", {"cached": True}, {"cached": False}),
+    ],
 )
 @pytest.mark.parametrize("metric", ["seconds", "latency_ms"])
 def test_cached_answers_save_no_time_but_keep_their_scores(column, on, off, metric):
@@ -216,7 +234,19 @@ def answers(form, count, passing):
     return rows(expected=lambda i: f"Town{i}", text=text)
 
 
-@pytest.mark.parametrize("form", ["**%s**", "%s.", "`%s`", r"$\boxed{%s}$", '"%s"', "<b>%s</b>"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "**%s**",
+        "%s.",
+        "`%s`",
+        r"$\boxed{%s}$",
+        '"%s"',
+        "<b>%s</b>",
+        "<think>So.</think>%s",
+        "%s<|im_end|>",
+    ],
+)
 def test_answers_in_markup_are_in_doubt(form):
     assert_doubted("answer_in_markup", answers(form, 40, 90), answers(form, 0, 90), oracle="exact")
     assert compared(answers(form, 3, 50), answers(form, 0, 90), oracle="exact").verdict == "pass"
@@ -305,7 +335,15 @@ def marks(low, high):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [((0, 4), (1, 5)), ((0, 9), (1, 10)), ((0, 1), (0, 2)), ((1, 3), (1, 5)), ((1, 5), (1, 10))],
+    [
+        ((0, 4), (1, 5)),
+        ((0, 9), (1, 10)),
+        ((0, 1), (0, 2)),
+        ((1, 3), (1, 5)),
+        ((1, 5), (1, 10)),
+        ((1, 4), (2, 5)),
+        ((0, 10), (1, 11)),
+    ],
 )
 def test_marks_on_a_shifted_or_longer_scale(old, new):
     assert_doubted("scale_unclear", marks(*old), marks(*new))
@@ -346,6 +384,8 @@ def test_zeros_among_marks_from_1_to_5():
         ("judge_persona", "harsh", "kind"),
         ("eval_prompt", "Be hard." + PAD, "Be soft." + PAD),
         ("config", {"judge": {"temperature": 0}}, {"judge": {"temperature": 1}}),
+        ("args", {"stages": {"grader": {"model": "x"}}}, {"stages": {"grader": {"model": "y"}}}),
+        ("pass_mark", 3, 2),
         ("rubric", lambda i: f"Names {i} and why", lambda i: f"Names {i}"),
     ],
 )
@@ -413,3 +453,134 @@ def test_a_flaw_that_both_runs_have_is_no_doubt_but_a_graders_failure_is():
     for column in ("rater_failed", "json_parse_error", "worker_timeout"):
         old, new = (spoilt(k, **{column: (1, 0)}) for k in (30, 2))
         assert_doubted("flag_unused", old, new, metric="score")
+
+
+def test_a_cut_off_output_inside_a_whole_response():
+    def reply(reason):
+        return {"choices": [{"finish_reason": reason, "message": {"content": PAD}}]}
+
+    for column in ("response", "raw"):
+        old, new = (spoilt(k, **{column: (reply("length"), reply("stop"))}) for k in (25, 0))
+        assert_doubted("output_cut_off", old, new)
+    used = {"usage": ({"completion_tokens": 64}, {"completion_tokens": 9})}
+    limit = {"request": ({"max_tokens": 64},) * 2}
+    assert_doubted("output_cut_off", spoilt(25, **used, **limit), spoilt(0, **used, **limit))
+
+
+def test_a_graders_column_that_tells_of_the_answer_or_the_case_is_no_doubt():
+    for column in (
+        lambda k: {"judge_reasoning": first(k, "", "Wrong town.")},
+        lambda k: {"judge_reasoning": first(k, "Right.", "")},
+        lambda k: {"judge_grounded": lambda i: i < k or i % 2 == 0},
+        lambda k: {"grading_notes": first(50, "Mind the units.", None)},
+        lambda k: {"evaluator_run": f"run-{k}"},
+        lambda k: {"output": {"threshold": k}},
+        lambda k: {"errors": first(k, [], ["age is required"])},
+    ):
+        assert_clean_pass(*(rows(score=first(k), **column(k)) for k in (40, 80)), metric="score")
+
+
+def test_errors_beside_an_answer_are_about_the_answer():
+    old, new = (spoilt(k, errors=(["no age"], []), output=("x", "y")) for k in (25, 0))
+    assert_clean_pass(old, new)
+    assert_doubted("flag_unused", *(spoilt(k, errors=(["worker died"], [])) for k in (25, 0)))
+
+
+def test_a_second_judge_on_some_rows():
+    old, new = rows(score=first(40), judge="x"), rows(score=first(80), judge=first(50, "x", "y"))
+    assert_doubted("ruler_unclear", old, new, metric="score")
+
+
+@pytest.mark.parametrize("column", ["answer", "draft"])
+def test_two_models_with_the_same_text_under_any_name(column):
+    def run(model, passing=70):
+        return rows(model=model, score=first(passing), **{column: lambda i: f"{i}{PAD}"})
+
+    assert_doubted("identical_outputs", run("large"), run("small"), gate="regression")
+    assert_clean_pass(run("large"), run("small", 71), gate="regression")
+
+
+def test_copies_of_a_text_under_any_name_unless_they_score_unlike():
+    def run(score):
+        return rows(60, score=score, ticket=lambda i: f"{i % 6}{PAD}")
+
+    assert_doubted("repeated_inputs", *(run(lambda i, k=k: int(i % 6 < k)) for k in (2, 4)))
+    assert_clean_pass(run(first(20)), run(first(40)))
+
+
+def test_a_prompt_that_repeats_its_own_last_question():
+    def run(passing, shift):
+        def prompt(i):
+            return (
+                f"Q: What is {i + shift} + 100?\nA: {i + shift + 100}\n\nQ: What is {i} + 100?\nA:"
+            )
+
+        return rows(prompt=prompt, expected=lambda i: str(i + 100), score=first(passing))
+
+    assert_doubted("prompt_holds_answer", run(40, 1), run(90, 0))
+    assert compared(run(40, 1), run(90, 2)).verdict == "pass"
+
+
+def costs(passing, n=300):
+    return rows(n, score=first(passing), cost=lambda i: 1 + i % 5 / 100)
+
+
+def test_absent_rows_pass_no_guard_on_cost():
+    assert_doubted("usage_missing", costs(100), costs(290, 240), guard="cost:10%")
+    assert compared(costs(100), costs(290, 297), guard="cost:10%").verdict == "pass"
+
+
+def test_what_earlier_attempts_cost_is_not_forgotten():
+    options = {"trials": "last", "guard": "cost:10%"}
+    many, few = (rows(n, error="timeout", cost=5) + costs(290) for n in (90, 2))
+    assert_doubted("retried", costs(100), many, **options)
+    assert compared(costs(100), few, **options).verdict == "pass"
+    assert compared(costs(100), many, trials="last").verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("stated", "verdict"),
+    [
+        ((0.78, 0.8), "insufficient"),
+        ((0.4, 0.42), "insufficient"),
+        ((0.45, 0.75), "pass"),
+        ((0.1, 0.95), "pass"),
+    ],
+)
+def test_a_pass_must_hold_on_the_figures_that_the_files_state(stated, verdict):
+    files = [Path("old.json"), Path("new.json")]
+    for file, passing, accuracy in zip(files, (40, 80), stated, strict=True):
+        file.write_text(json.dumps({"accuracy": accuracy, "results": rows(correct=first(passing))}))
+    assert compare(*files).verdict == verdict
+    assert compare(*files, accept=["headline_differs"]).verdict == "pass"
+
+
+def test_a_misspelled_label_leaves_its_rows_in_doubt():
+    options = {"score_of": {"judge_dwon": "ungraded"}, "metric": "score"}
+    old, new = (spoilt(k, status=("judge_down", "ok")) for k in (25, 0))
+    assert_doubted("label_unused", old, new, **options)
+    assert compared(spoilt(25, status=("ok", "ok")), new, **options).verdict == "pass"
+
+
+def test_rankings_of_the_baseline_that_nobody_judged():
+    old, new = rows(40, items=["x", "y"]), rows(40, items=["b", "a"])
+    pooled, listed = rows(40, expected={"a": 1, "b": 0}), rows(40, expected=["a"])
+    assert_doubted("judged_differs", old, new, cases=pooled, metric="RR")
+    assert compared(old, new, cases=listed, metric="RR").verdict == "pass"
+
+
+def test_trusted_labels_do_not_settle_cut_off_outputs():
+    trusted = rows(400, baseline=first(100, 0, 1), candidate=1)[::2]
+    many, few = (rows(400, score=first(100, 0, 1), truncated=first(k)) for k in (100, 4))
+    assert_doubted("output_cut_off", many, rows(400, score=1), trusted=trusted)
+    assert compared(few, rows(400, score=1), trusted=trusted).verdict == "pass"
+
+
+def test_trusted_marks_from_1_to_5():
+    old, new = rows(240, score=lambda i: 1 + i % 3), rows(240, score=lambda i: 3 + i % 3)
+    trusted = rows(120, baseline=lambda i: 1 + i % 3, candidate=lambda i: 2 + i % 3)
+    # The judge's gain is always 2, so it has no weight: the labels' means are 2 and 3.
+    found = compared(old, new, range=(1, 5), trusted=trusted).primary
+    assert (found.baseline, found.candidate, found.delta) == pytest.approx((2, 3, 1))
+    with refused("trusted_on_other_scale"):
+        compared(old, new, range=(1, 5), trusted=rows(120, baseline=2, candidate=7))

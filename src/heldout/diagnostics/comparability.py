@@ -287,7 +287,7 @@ def _settings(
     arms = []
     for arm in (baseline, candidate):
         rows = arm.rows.head(_SAMPLED)
-        inner = inner_fields(rows, may_be_ruler, skip=["text"])
+        inner = inner_fields(rows, may_be_ruler, in_outputs=False)
         arms.append(replace(arm, rows=rows.with_columns({c.name: c for c in inner}.values())))
     for column in (c for c in arms[0].rows.columns if may_be_ruler(c) or is_grader(c)):
         other = columns.find(arms[1].rows.columns, column)

@@ -16,10 +16,10 @@ from heldout.stats.base import Bools
 _MANY_COPIES = 0.1  # From this share of the cases on, copies also overstate n.
 _SAMPLED = 2000
 _LONG = 40  # Bytes that two models do not write alike by chance. A digest has more.
-_PROSE = 20  # Bytes.
 _SAID = ("text", "content")
 _FEWEST_LONG = 10
 _NEARLY_ALL = 0.9
+_LAST_LINE = r"(?m)^(.{12,})(?:\n.{0,11})*\s*\z"
 _STATED_ANSWER = r"(?im)(?:answer|solution|^A)(?: is:?| ?:)\s*(.+?)\.?\s*$"
 
 
@@ -27,7 +27,7 @@ def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     """Yield the cases that count as independent although they have the input of another."""
     aligned, cases = inspection.aligned, inspection.aligned.cases
     is_stated = "input" in aligned.arms[-1].table.reading.roles or "input_ref" in cases.columns
-    fields = ("input",) if is_stated else ("input", *names.QUESTIONS, "prompt")
+    fields = ("input",) if is_stated else ("input", *names.QUESTIONS, "prompt", "inputs")
     if inspection.policy.cluster:
         return
     if (text := of_cases(aligned, fields)) is None:
@@ -79,7 +79,7 @@ def _is_prose(column: pl.Series) -> bool:
         return False
     if graders.names_grader(column.name) or graders.is_reason(column.name):
         return False
-    return 2 * (column.head(_SAMPLED).str.len_bytes() >= _PROSE).sum() > min(len(column), _SAMPLED)
+    return 2 * (column.head(_SAMPLED).str.len_bytes() >= _LONG).sum() > min(len(column), _SAMPLED)
 
 
 def identical_outputs(inspection: Inspection) -> Iterator[Found]:
@@ -120,7 +120,9 @@ def _sampled(run: Run) -> pl.DataFrame:
     rows = run.rows.head(_SAMPLED)
     whole = rows.select(name for name in ["text"] if name in rows)
     said = {c.name: c for c in graders.inner_fields(whole, lambda name: name.endswith(_SAID))}
-    return rows.drop("text").with_columns(said.values()) if said else rows
+    return (
+        rows.drop(set(names.TEXT) & set(rows.columns)).with_columns(said.values()) if said else rows
+    )
 
 
 def _by_case(rows: pl.DataFrame, name: str) -> pl.DataFrame:
@@ -144,20 +146,26 @@ def answers_in_prompts(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows whose prompt has their own question, followed by its answer."""
     aligned = inspection.aligned
     for run in aligned.arms:
-        sent = (PROMPT, *names.PROMPTS)
-        for column in filter(None, (columns.find(run.rows.columns, name) for name in sent)):
-            questions = of_cases(aligned, (*names.QUESTIONS, "input"))
+        for prompts in (column for column in run.rows if _is_prompt(column)):
             answers = of_cases(aligned, ("expected", *names.SUITE_ALIASES["expected"]))
-            if questions is None or answers is None or run.rows[column].dtype != pl.String:
-                continue
-            rows = pl.DataFrame(
-                {
-                    "prompt": run.rows[column],
-                    "question": questions[run.case],
-                    "answer": answers[run.case],
-                }
-            )
-            yield from doubtful("prompt_holds_answer", run, _holds_answer(rows))
+            if answers is None:
+                return
+            given = of_cases(aligned, (*names.QUESTIONS, "input"))
+            questions = _last_lines(prompts, run) if given is None else given[run.case]
+            rows = {"prompt": prompts, "question": questions, "answer": answers[run.case]}
+            yield from doubtful("prompt_holds_answer", run, _holds_answer(pl.DataFrame(rows)))
+
+
+def _is_prompt(column: pl.Series) -> bool:
+    name = hints.words(column.name)
+    is_sent = name.endswith("_prompt") and not graders.names_grader(name)
+    return column.dtype == pl.String and (column.name == PROMPT or name in names.PROMPTS or is_sent)
+
+
+def _last_lines(prompts: pl.Series, run: Run) -> pl.Series:
+    """Return each prompt's last full line as its question, unless another case ends with it too."""
+    lines = pl.DataFrame({"line": prompts.str.extract(_LAST_LINE), "case": run.case})
+    return lines.select(pl.when(pl.col("case").n_unique().over("line") == 1).then("line"))["line"]
 
 
 def _holds_answer(rows: pl.DataFrame) -> Bools:

@@ -19,6 +19,7 @@ from heldout.stats.base import Bools, Floats
 
 _FEW_LABELS = 20
 _ALIKE = 0.8
+_BLANK, _FILLED = -1.0, 2.0
 
 
 def possible_failures(inspection: Inspection) -> Iterator[Found]:
@@ -86,48 +87,49 @@ def odd_grades(inspection: Inspection) -> Iterator[Found]:
     Whatever the column is called, it is blank there, or has a yes or no that no other run has.
     """
     runs = [each for each in inspection.scored if each.run.table.metrics is None]
-    for scored in runs:
-        run, scores, metric = scored.run, scored.main, scored.main.metric
+    metric, fields = inspection.main[0].metric, [_of_grader(each.run) for each in runs]
+    if not any(fields) or not inspection.main[0].recorded or failures.is_usage(metric.name):
+        return
+    values = [metric.sign * each.main.values for each in runs]
+    worst = min(np.nanmin(each, initial=np.inf) for each in values)
+    for side, run in enumerate(each.run for each in runs):
         is_trusted = inspection.policy.trust_holes and run.role == "baseline"
-        is_settled = is_trusted or "ungraded" in run.table.reading.roles
-        if is_settled or not scores.recorded or failures.is_usage(metric.name):
+        if is_trusted or "ungraded" in run.table.reading.roles:
             continue
-        values = metric.sign * scores.values
-        lowest = values == np.nanmin(values, initial=np.inf)
-        higher = ~lowest & ~np.isnan(values)
         known = {metric.name, *(flag.column for flag in run.flags), *run.table.reading.named}
-        others = [_of_grader(each.run) for each in runs if each is not scored]
-        for name, column in _of_grader(run).items():
-            if name in known or not higher.any():
-                continue
-            rows = _unusual(column, higher, [each[name] for each in others if name in each])
-            if (answered := _has_output(run)).any():  # No grader is asked about a blank.
-                rows &= answered
-            if (lowest & ~rows).any():  # Else it is the verdict itself.
-                rows, metrics = rows & lowest, frozenset([metric.name])
-                yield from doubtful("flag_unused.column", run, rows, metrics, column=name)
+        lowest, answered = values[side] == worst, _has_output(run)
+        for name in (name for name in fields[side] if name not in known):
+            states = {n: _states(own[name]) for n, own in enumerate(fields) if name in own}
+            usual = np.concatenate([own[values[n] > worst] for n, own in states.items()])
+            elsewhere = [own for n, own in states.items() if n != side]
+            is_new = ~np.isin(states[side], np.concatenate([[], *elsewhere])) & bool(elsewhere)
+            rows = ~np.isin(states[side], usual) & (is_new | (states[side] == _BLANK))
+            rows &= (states[side] != _FILLED) & (answered | ~answered.any())
+            if len(usual) and (lowest & ~rows).any():  # Else it is the verdict itself.
+                metrics = frozenset([metric.name])
+                yield from doubtful("flag_unused.column", run, rows & lowest, metrics, column=name)
 
 
 def _of_grader(run: Run) -> dict[str, pl.Series]:
     """Return the fields that are named after a grader, and hold no score."""
 
     def is_wanted(name: str) -> bool:
-        is_named = re.search("(^|_)(re)?(grad|judg)", hints.words(name)) and name[:1] != "\0"
+        is_named = (
+            re.search("(^|_)(re)?(grad|judg|eval|scorer|verdict)", hints.words(name))
+            and name[:1] != "\0"
+        )
         return bool(is_named) and not hints.is_outcome(name) and not failures.is_usage(name)
 
     own = [column for column in run.rows if is_wanted(column.name)]
-    inner = graders.inner_fields(run.rows, is_wanted, skip=["text"])
+    inner = graders.inner_fields(run.rows, is_wanted, in_outputs=False)
     return {columns.bare(c.name): c for c in (*own, *inner) if is_wanted(c.name)}
 
 
-def _unusual(column: pl.Series, higher: Bools, others: list[pl.Series]) -> Bools:
-    """Return the rows whose cell is blank, or a yes or no, as that of no higher score is."""
-    if not failures.is_yes_no(column):
-        blank = cells.as_ids(column).is_null().to_numpy()
-        return np.asarray(blank & (not blank[higher].any()))
-    own, *rest = (cells.as_numbers(each)[0].to_numpy() for each in (column, *others))
-    usual = np.concatenate([own[higher], *rest])
-    return np.asarray(~np.isin(own, usual) & ~np.isnan(own) & bool(rest))
+def _states(column: pl.Series) -> Floats:
+    """Return each cell's yes or no, or else whether it is blank or filled."""
+    if failures.is_yes_no(column):
+        return cells.as_numbers(column)[0].fill_null(_BLANK).to_numpy()
+    return np.where(cells.as_ids(column).is_null().to_numpy(), _BLANK, _FILLED)
 
 
 def zeros_among_marks(inspection: Inspection) -> Iterator[Found]:
@@ -162,7 +164,7 @@ def _meant_rows(run: Run, labels: list[str]) -> Iterator[Found]:
         if column.n_unique() > _FEW_LABELS:
             continue
         text = column.str.to_lowercase()
-        values = set(text.drop_nulls().unique()) - set(run.table.reading.scores)
+        values = set(text.drop_nulls().unique()) - (run.table.reading.scores.keys() - labels)
         near = [v for each in labels for v in difflib.get_close_matches(each, values, 1, _ALIKE)]
         rows = text.is_in(near).fill_null(False).to_numpy() & ~run.failed
         yield from doubtful("label_unused.near", run, rows, column=column.name, values=near)

@@ -80,7 +80,7 @@ _HTTP_FAULTS = (
     "504",
     "529",
 )
-_HTTP = re.compile(f"(({RIG}|{_CALL}|response)_)?(status|error)(_code)?")
+_HTTP = re.compile(f"(({RIG}|{_CALL}|response)_)?(status|error)(_code)?|http_code")
 
 _LIMIT = r"(\w+_)?(length|max_(\w+_)?tokens?|(token|length|output)_limit|context_window)"
 _MET = "(hit|reached|exceeded)"
@@ -97,13 +97,13 @@ _TELLS_OF = {
     CUT_OFF: re.compile(
         r"(\w+_)?(finish|stop|status|(finish|stop|done|end|exit|termination|details)_?reasons?)"
     ),
-    CACHED: re.compile(r"(\w+_)?cache(_status)?|(response|answer)_source"),
+    CACHED: re.compile(
+        r"(\w+_)?cache(_status)?|((response|answer)_)?(source|origin)|served_(by|from)"
+    ),
 }
-# Under any other name, a column tells of it if it has a few values, and these are among them.
-_SHOWN_BY = {
-    CUT_OFF: (r"stop(ped)?|eos(_token)?|end_turn|max_(\w+_)?tokens|token_limit", 6),
-    CACHED: ("cached?", 3),
-}
+# Under any other name, a column says why outputs ended if one of its few values is among these.
+_ENDINGS = r"stop(ped)?|eos(_token)?|end_turn|max_(\w+_)?tokens|token_limit"
+_FEW_ENDINGS = 6
 _SAMPLED = 500
 _TOKENS_USED = re.compile(r"(\w+_)?(output|completion|generated)_tokens")
 _TOKEN_LIMIT = re.compile(r"(\w+_)?max_((output|completion|new)_)?tokens")
@@ -202,10 +202,10 @@ def _is_setting(name: str, column: pl.Series) -> bool:
 def _tells_of(key: str, name: str, column: pl.Series) -> bool:
     if _TELLS_OF[key].fullmatch(name):
         return True
-    shown_by, most = _SHOWN_BY[key]
-    if name in names.KNOWN or name[:1] == "\0" or hints.holds_output(name):
+    if key != CUT_OFF or name in names.KNOWN or hints.holds_output(name):
         return False
-    return column.head(_SAMPLED).n_unique() <= most and _holds(column.unique(), shown_by).any()
+    is_few = column.head(_SAMPLED).n_unique() <= _FEW_ENDINGS
+    return is_few and _holds(column.unique(), _ENDINGS).any()
 
 
 def _may_mark(name: str) -> bool:
@@ -268,8 +268,9 @@ def _exact(table: Table, rows: pl.DataFrame, name: str, kind: Kind, marks: pl.Se
 
 
 def _may_flag(name: str) -> bool:
-    is_graders = names_grader(name) and _suggested(name) is not None
-    return name.endswith(("error", "errors", "exception", "status")) or is_flag(name) or is_graders
+    if name.endswith(("error", "errors", "exception", "status")) or _HTTP.fullmatch(name):
+        return True
+    return is_flag(name) or (names_grader(name) and _suggested(name) is not None)
 
 
 def _suggested(column: str) -> tuple[Kind, bool] | None:
@@ -330,8 +331,10 @@ def _by_status(
 def _holds(column: pl.Series, pattern: str) -> pl.Series:
     """Return the cells that are these words, however they are joined and capitalised."""
     spelled = column.unique().drop_nulls()
-    words = spelled.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
-    return _is_in(column, spelled.filter(words.str.contains(f"^({pattern})$")))
+    words = spelled.str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
+    parted = words.str.replace_all("([a-z])([A-Z])", "${1}_${2}")
+    whole = f"(?i)^({pattern})$"
+    return _is_in(column, spelled.filter(words.str.contains(whole) | parted.str.contains(whole)))
 
 
 def _is_in(column: pl.Series, values: Iterable[str]) -> pl.Series:

@@ -1,14 +1,14 @@
 """The columns that name a grader or its settings, or that tell of its failure."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import polars as pl
 
 from heldout.readers import columns, paths
 from heldout.schema import names
-from heldout.schema.hints import is_outcome, words
+from heldout.schema.hints import holds_output, is_outcome, words
 
 # What grades a system or runs it, and may fail by itself.
 RIG = (
@@ -34,7 +34,7 @@ _RULERS = {
 }
 _ANY_GRADER = (
     f"({_JUDGE}|judging|verifier|validator|checker|critic|reviewer|rater|reward_model|oracle"
-    "|assessor|labell?er|marker(?=_model))s?|(evaluat|rat|assess|label?l|verifi|review)ed_by"
+    "|assessor|referee|labell?er|marker(?=_model))s?|(evaluat|rat|assess|label?l|verifi|review)ed_by"
     "|evaluations(?=_model)"
     "|(eval|evaluation|metric|match|matching)(?=_(prompt|method|mode|script|criteria|config)(_|$))"
 )
@@ -130,15 +130,16 @@ def is_grader(column: str) -> bool:
 
 
 def inner_fields(
-    rows: pl.DataFrame, wanted: Callable[[str], object], skip: Iterable[str] = ()
+    rows: pl.DataFrame, wanted: Callable[[str], object], *, in_outputs: bool = True
 ) -> Iterator[pl.Series]:
     """Yield the wanted fields of objects at any depth, other than a case's input and answer.
 
     `wanted` is given the words of a field's whole path, of its last two steps, and of its last.
     """
-    skipped = {*_OF_A_CASE, *skip}
     for column in rows:
-        if column.dtype != pl.String or column.name in skipped or column.name[:1] == "\0":
+        if column.dtype != pl.String or column.name in _OF_A_CASE or column.name[:1] == "\0":
+            continue
+        if not in_outputs and (holds_output(column.name) or column.name in names.TEXT):
             continue
         objects = column.filter(column.str.starts_with("{") | column.str.starts_with("[{"))
         # A field that only some rows have changes their number of colons.
