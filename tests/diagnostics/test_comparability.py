@@ -29,7 +29,7 @@ def with_column(run, name, value):
     ],
 )
 @pytest.mark.parametrize("padding", ["", " and so on" * 20])
-def test_a_column_that_names_another_ruler_is_refused(column, kind, padding):
+def test_a_column_that_names_other_grading_is_refused(column, kind, padding):
     before, after = pair_of(20, 0, 20)
     runs = with_column(before, column, "one" + padding), with_column(after, column, "two" + padding)
     assert f"--allow-difference {kind}" in refusal(*runs)
@@ -39,7 +39,7 @@ def test_a_column_that_names_another_ruler_is_refused(column, kind, padding):
     assert compare(runs[0], with_column(after, column, "one" + padding)).verdict == "pass"
 
 
-def test_a_judges_verdicts_are_no_ruler():
+def test_a_judges_verdicts_name_no_grader():
     runs = [[r | {"judge": ["bad", "good"][r["score"]]} for r in run] for run in pair_of(20, 0, 20)]
     assert compare(*runs).verdict == "pass"
 

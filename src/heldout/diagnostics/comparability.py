@@ -17,12 +17,12 @@ from heldout.schema import names
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.graders import (
     JUDGE_MODEL,
+    grading_kind,
+    grading_name,
     inner_fields,
     is_grader,
     is_setting,
-    may_be_ruler,
-    ruler,
-    ruler_name,
+    may_name_grading,
 )
 from heldout.schema.run import CASE, Run
 
@@ -244,7 +244,7 @@ def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
         "task": [f"{task} {version}" for task, version in sorted(table.tasks.items())],
     }
     for column in run.rows:
-        kind, sure = ruler(column.name) or ("", False)
+        kind, sure = grading_kind(column.name) or ("", False)
         if sure:
             found[kind] = found[kind] or sorted(cells.as_ids(column).drop_nulls().unique())
     return ", ".join(found["grader"]) or None, ", ".join(found["task"]) or None
@@ -252,10 +252,10 @@ def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
 
 def _in_columns(baseline: Run, candidate: Run) -> Iterator[tuple[str, Finding, str, str]]:
     """What plain tables say of their graders and versions, on the cases that both have."""
-    for column in filter(ruler, baseline.rows.columns):
-        kind, sure = ruler(column) or ("", False)
+    for column in filter(grading_kind, baseline.rows.columns):
+        kind, sure = grading_kind(column) or ("", False)
         other = columns.find(candidate.rows.columns, column)
-        if other is None and (name := ruler_name(column)) and _column(baseline, name):
+        if other is None and (name := grading_name(column)) and _column(baseline, name):
             other = _column(candidate, name)
         is_verdict = kind == "grader" and not sure and cells.is_numeric(baseline.rows[column])
         if other is None or is_verdict:
@@ -267,9 +267,9 @@ def _in_columns(baseline: Run, candidate: Run) -> Iterator[tuple[str, Finding, s
             yield kind, what, ", ".join(before), ", ".join(after)
 
 
-def _column(arm: Run, ruler: str) -> str | None:
+def _column(arm: Run, name: str) -> str | None:
     """The arm's only column for this grader or version, whatever it calls it."""
-    found = [column for column in arm.rows.columns if ruler_name(column) == ruler]
+    found = [column for column in arm.rows.columns if grading_name(column) == name]
     return found[0] if len(found) == 1 else None
 
 
@@ -287,9 +287,9 @@ def _settings(
     arms = []
     for arm in (baseline, candidate):
         rows = arm.rows.head(_SAMPLED)
-        inner = inner_fields(rows, may_be_ruler, in_outputs=False)
+        inner = inner_fields(rows, may_name_grading, in_outputs=False)
         arms.append(replace(arm, rows=rows.with_columns({c.name: c for c in inner}.values())))
-    for column in (c for c in arms[0].rows.columns if may_be_ruler(c) or is_grader(c)):
+    for column in (c for c in arms[0].rows.columns if may_name_grading(c) or is_grader(c)):
         other = columns.find(arms[1].rows.columns, column)
         is_result = baseline.table.metrics and column in baseline.table.metrics.values()
         if other is None or is_result or columns.bare(column) in compared:
@@ -298,7 +298,8 @@ def _settings(
         fewer, more = sorted((len(before), len(after)))
         # Verdicts would vary in both runs, so a second value in one of them is a second grader.
         is_mixed = fewer == 1 < more <= _FEW_GRADERS and is_grader(column) and scores_vary
-        if is_mixed or (fewer and may_be_ruler(column) and (more == 1 or is_setting(column))):
+        is_mixed &= not any(value.startswith(("{", "[")) for value in before)
+        if is_mixed or (fewer and may_name_grading(column) and (more == 1 or is_setting(column))):
             what = Finding("what.column", column=columns.bare(column))
             yield from _unlike(what, ", ".join(before), ", ".join(after))
 

@@ -20,7 +20,7 @@ JUDGE_MODEL = "judge_model"
 _WHICH = "(model|llm|engine|deployment|provider)(_(name|id|version))?|name|id|version"
 # For each kind of difference: the columns that name one, and those that do only with one value
 # throughout. A `judge` may as well be its verdict, and a `judge_prompt` may quote the output.
-_RULERS = {
+_GRADING = {
     "grader": (
         f"{_JUDGE}(_config)?_({_WHICH})(_name|_id)?|eval(uation)?_(model|llm)|models?_judge"
         "|(judged|graded|scored)_by|metric_version",
@@ -73,39 +73,39 @@ def may_hold_facts(column: str) -> bool:
     return bool(_HOLDER.fullmatch(words(column)))
 
 
-def ruler(path: str) -> tuple[str, bool] | None:
+def grading_kind(path: str) -> tuple[str, bool] | None:
     """Return whether a field may name a grader, task or scale, and whether it surely does."""
-    found = _ruler(path)
+    found = _match_grading(path)
     return found and found[1:]
 
 
-def ruler_name(path: str) -> str | None:
+def grading_name(path: str) -> str | None:
     """One name for the ways to say one thing: `config.grader_llm` is a `judge_model`."""
-    if (found := _ruler(path)) is None:
+    if (found := _match_grading(path)) is None:
         return None
     name = re.sub(f"^{_JUDGE}(_config)?", "judge", found[0])
     return JUDGE_MODEL if re.search("(_model|_llm)(_name|_id)?$|_by$|_judge$", name) else name
 
 
 @lru_cache(1 << 14)
-def _ruler(path: str) -> tuple[str, str, bool] | None:
+def _match_grading(path: str) -> tuple[str, str, bool] | None:
     steps = columns.bare(path).split(".") if path[:1] != "\0" else []
     if re.fullmatch(r"eval(uation)?\.model", ".".join(steps[-2:])):  # The one that was evaluated.
         return None
     for name in (words("_".join(steps[start:])) for start in range(len(steps))):
-        for kind, (surely, maybe) in _RULERS.items():
+        for kind, (surely, maybe) in _GRADING.items():
             if re.fullmatch(f"{surely}|{maybe}", name):
                 return name, kind, bool(re.fullmatch(surely, name))
     return None
 
 
-def is_ruler(column: str) -> bool:
+def names_grading(column: str) -> bool:
     """Return whether a column names a grader or task, and cannot be a result as `judge` may."""
-    found = ruler(column)
+    found = grading_kind(column)
     return found is not None and (found[1] or "." in columns.bare(column))
 
 
-def may_be_ruler(column: str) -> bool:
+def may_name_grading(column: str) -> bool:
     """Return whether a name is of any grader or its setting, and not of what a grader gave."""
     name = words(column)
     if column[:1] == "\0" or not _OF_A_GRADER.fullmatch(name):
@@ -175,3 +175,6 @@ def breakdowns(column: pl.Series) -> pl.Series | None:
 
 def is_reason(column: str) -> bool:
     return bool(_REASON.fullmatch(words(column)))
+
+
+ruler, is_ruler, may_be_ruler = grading_kind, names_grading, may_name_grading
