@@ -584,3 +584,20 @@ def test_trusted_marks_from_1_to_5():
     assert (found.baseline, found.candidate, found.delta) == pytest.approx((2, 3, 1))
     with refused("trusted_on_other_scale"):
         compared(old, new, range=(1, 5), trusted=rows(120, baseline=2, candidate=7))
+
+
+def test_a_finish_reason_among_the_attributes_of_a_pydantic_evals_case():
+    def report(name, cut):
+        cases = [
+            {
+                "name": f"q{i}",
+                "assertions": {"Right": {"value": i >= cut}},
+                "attributes": {"finish_reason": "length" if i < cut else "stop"},
+                "task_duration": 1,
+            }
+            for i in range(60)
+        ]
+        Path(name).write_text(json.dumps({"cases": cases}))
+        return name
+
+    assert codes(compare(report("a.json", 20), report("b.json", 0)).reasons) == ["output_cut_off"]

@@ -141,6 +141,10 @@ def inner_fields(
             continue
         if not in_outputs and (holds_output(column.name) or column.name in names.TEXT):
             continue
+        if column.name == "text" and any(
+            column.equals(rows[n]) for n in names.TEXT[1:] if n in rows
+        ):
+            continue  # It is a copy of that column.
         objects = column.filter(column.str.starts_with("{") | column.str.starts_with("[{"))
         # A field that only some rows have changes their number of colons.
         shapes = objects.filter(objects.str.count_matches(":", literal=True).is_first_distinct())

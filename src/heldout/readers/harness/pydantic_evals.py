@@ -28,6 +28,7 @@ class _Case(Struct):
     expected_output: Any = None
     output: Any = None
     metadata: Any = None
+    attributes: dict[str, Any] = {}
     assertions: dict[str, _Result] = {}
     scores: dict[str, _Result] = {}
     metrics: dict[str, float | None] = {}
@@ -73,6 +74,10 @@ def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
     tokens = [counted[name] or 0 for name in ("input_tokens", "output_tokens") if name in counted]
     return {
         columns.GRADER: grading.by_metric(graders),
+        support.CUT_OFF: any(
+            name.endswith("_reason") and value in ("length", "max_tokens")
+            for name, value in case.attributes.items()
+        ),
         "text": cells.text_of(case.output),
         "scores": scores,
         "tokens": counted.pop("tokens", sum(tokens) if tokens else None),
