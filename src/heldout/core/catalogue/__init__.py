@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 # refusal: no verdict. doubt: stops a pass that depends on it. note: changes nothing.
 # reason: says why a verdict was reached. part: a phrase inside another finding.
@@ -29,28 +29,18 @@ class Entry:
 
 
 @cache
-def _files() -> list[Path]:
-    """Return the files with the engine's first, since most commands need no other."""
-    return sorted(Path(__file__).parent.glob("*.toml"), key=lambda p: (p.stem != "engine", p))
+def _sources() -> dict[str, str]:
+    """Return each entry's TOML by its key. Parsing them all would slow every command."""
+    paths = sorted(Path(__file__).parent.glob("*.toml"))
+    tables = (each for path in paths for each in f"\n{path.read_text('utf-8')}".split("\n[")[1:])
+    return {table.partition("]")[0].partition(".")[2].strip('"'): f"[{table}" for table in tables}
 
 
 @cache
-def _read(path: Path) -> dict[str, Entry]:
-    kinds = tomllib.loads(path.read_text("utf-8"))
-    return {
-        key: Entry(key, kind, **texts)  # type: ignore[arg-type]
-        for kind, table in kinds.items()
-        for key, texts in table.items()
-    }
-
-
 def entry(key: str) -> Entry:
-    for path in _files():
-        if found := _read(path).get(key):
-            return found
-    raise KeyError(f"the catalogue has no finding {key!r}")
+    [(kind, table)] = tomllib.loads(_sources()[key]).items()
+    return Entry(key, cast(Kind, kind), **table[key])
 
 
 def entries() -> Iterator[Entry]:
-    for path in _files():
-        yield from _read(path).values()
+    return map(entry, _sources())
