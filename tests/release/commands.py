@@ -166,6 +166,15 @@ STORED = {
         _FIRST_LOOK,
         "gate old.jsonl new.jsonl --out passed.json",
     ],
+    # A metric whose name has no listed direction. The reports lie apart from the usual ones.
+    "undirected": [
+        "PLAN looks = 2",
+        "RENAME",
+        "compare old.jsonl new.jsonl --metric closeness --out kept/compare.json",
+        f"{RUN.replace('score', 'closeness')} --max-cases 30",
+        "seal",
+        "gate old.jsonl same.jsonl --out kept/open.json",
+    ],
 }
 
 
@@ -206,6 +215,10 @@ def play(lines):
             Path("heldout.toml").unlink()
         elif line.startswith("PLAN"):
             Path("heldout.toml").write_text(PLAN.replace("looks = 2", line.removeprefix("PLAN ")))
+        elif line == "RENAME":
+            for path in (*Path().glob("*.jsonl"), *Path().glob("heldout.toml")):
+                path.write_text(path.read_text().replace('"score"', '"closeness"'))
+            Path("kept").mkdir(exist_ok=True)
         elif line.startswith("GROW"):
             project(int(line.split()[1]))
         else:

@@ -185,3 +185,20 @@ def test_a_half_finished_run_resumes_without_running_a_case_again():
     assert call(commands.RUN)["out"]["verdict"] == "pass"
     asked = [case for path in Path("work/baseline").glob("*/ids.txt") for case in path.open()]
     assert len(set(asked)) == len(asked) > 30
+
+
+def test_a_question_that_was_fixed_without_a_direction_keeps_the_one_that_it_had():
+    inputs.project(200)
+    commands.play(["RENAME"])
+    assert (
+        call("compare old.jsonl new.jsonl --metric closeness")["out"]["code"] == "direction_unknown"
+    )
+    shutil.copytree(SECOND / "undirected", ".", dirs_exist_ok=True, ignore=lambda *_: [".heldout"])
+    assert call("verify kept/compare.json old.jsonl new.jsonl")["code"] == 3
+    resume = commands.RUN.replace("score", "closeness")
+    assert [call(f"{resume} --out run.json")["code"], call(resume)["code"]] == [0, 0]
+    assert call("verify run.json")["code"] == 0
+    shutil.copytree(SECOND / "undirected" / ".heldout", ".heldout")
+    assert call("verify kept/open.json old.jsonl same.jsonl")["code"] == 3
+    assert call("gate old.jsonl new.jsonl --out closed.json")["code"] == 0
+    assert call("verify closed.json old.jsonl new.jsonl")["code"] == 0

@@ -245,7 +245,7 @@ def _comparison(
         reference.pinned(baseline, saved.saves.get("baseline")),
         reference.pinned(candidate, saved.saves.get("candidate")),
     )
-    files, policy = _files(saved, path, cases), Policy.of(saved.policy)
+    files, policy = _files(saved, path, cases), Policy.stored(saved.policy)
     return run_comparison(*runs, files, policy, with_text=_has_text(saved))
 
 
@@ -262,7 +262,7 @@ def _race(
     if not (runs and isinstance(baseline, str) and all(isinstance(r, str) for r in runs.values())):
         raise Refusal.of("verify_inputs_unnamed", path)
     stored = reference.pinned(baseline, saved.saves.get("baseline"))
-    files, policy = _files(saved, path, cases), Policy.of(saved.policy)
+    files, policy = _files(saved, path, cases), Policy.stored(saved.policy)
     return run_comparison(stored, runs, files, policy, with_text=_has_text(saved))
 
 

@@ -185,6 +185,11 @@ class Policy(Measurement):
     require_slice: tuple[str, ...] = ()
     shared_cases: bool = False
 
+    @staticmethod
+    def stored(options: Mapping[str, Any]) -> "Policy":
+        """Return the policy that a report or a work folder states."""
+        return (Policy if "weight" in options else UndirectedPolicy).of(options)
+
     def __post_init__(self) -> None:
         self._check_numbers()
         self._check_gate()
@@ -327,6 +332,18 @@ class Policy(Measurement):
         if not -1e100 < low < high < 1e100:
             raise Refusal.of("bad_option.range", range=self.range)
         return low, high
+
+
+class UndirectedPolicy(Policy):
+    """A policy that 0.2 or earlier fixed: more is better, unless a name sounds like a cost."""
+
+    @classmethod
+    def like(cls, policy: Policy) -> Policy:
+        return cls(**{option.name: getattr(policy, option.name) for option in fields(policy)})
+
+    def stated(self) -> dict[str, object]:
+        """As those versions wrote it, with no weight, so that `stored` knows it again."""
+        return {k: v for k, v in super().stated().items() if (k, v) != ("weight", None)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heldout.core.findings import Refusal
-from heldout.core.policy import Policy
+from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.core.report import Note
 from heldout.holdout.budget import Outlook
 from heldout.holdout.ledger_files import Entry
@@ -132,6 +132,7 @@ class State:
         earlier_looks: The looks of earlier cycles.
         altered: The held-out cases edited or removed since the draw.
         unfinished: The gate's latest run on held-out cases, if it has led to no look.
+        undirected: Whether 0.2 or earlier spent a look of this cycle, and so fixed its plan.
     """
 
     store: Store
@@ -146,6 +147,7 @@ class State:
     altered: int = 0
     redraws: int = 0
     unfinished: Unsealing | None = None
+    undirected: bool = False
 
     @classmethod
     def of(cls, store: Store, entries: Sequence[Entry]) -> "State | None":
@@ -161,6 +163,7 @@ class State:
         """Return the state in which the entry at this place was written."""
         state = State.of(self.store, self.entries[:place])
         assert state is not None
+        state.undirected |= any(map(_is_undirected, map(of, self.entries[place : place + 1])))
         return state
 
     def _apply(self, place: int, event: Event) -> None:
@@ -174,9 +177,10 @@ class State:
                 self.used = 0 if was_lasting else self.used
                 self.names.append(event.plan.cycle)
                 self.earlier_looks += len(self.looks)
-                self.phase, self.looks = "open", {}
+                self.phase, self.looks, self.undirected = "open", {}, False
         elif isinstance(event, Look):
             self.looks[place] = event
+            self.undirected |= _is_undirected(event)
             self.used = 0 if event.closed else self.used + 1
             self.phase = "closed" if event.closed else self.phase
             salt = self.unfinished and self.unfinished.inputs["salt"]
@@ -235,7 +239,8 @@ class State:
 
     def policy(self, *, closing: bool = False) -> Policy:
         """Return the policy of the next look."""
-        return self.plan.budget.next_policy(self.used, closing=closing)
+        policy = self.plan.budget.next_policy(self.used, closing=closing)
+        return UndirectedPolicy.like(policy) if self.undirected else policy
 
     @property
     def outlook(self) -> Outlook:
@@ -246,6 +251,10 @@ class State:
     def renews(self, plan: Plan) -> bool:
         """Return whether sealing this plan would start a new generation of a lasting hold-out."""
         return self.plan.lasting and plan.cycle != self.plan.cycle
+
+
+def _is_undirected(event: Event) -> bool:
+    return isinstance(event, Look) and event.evaluator < 3
 
 
 def judged(seal: Seal, plan: Plan) -> list[SealedCase]:

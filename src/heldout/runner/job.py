@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from heldout.core import progress
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, RunOptions
-from heldout.core.policy import Policy
+from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.core.report import ReportData
 from heldout.engine import race
 from heldout.engine.power import USUAL_DISCORDANT, LikelyRun, Spread, likely_run
@@ -103,6 +103,8 @@ class Job:
         systems = {role: identity(system) for role, system in self.systems.items() if system}
         with work.held():
             found = work.manifest()
+            if found and isinstance(Policy.stored(found.policy), UndirectedPolicy):
+                workload = replace(self, policy=UndirectedPolicy.like(self.policy)).workload()
             manifest = resuming.admit(work, found, workload, systems, self.names, how)
             session = Session(workload, [], how, caller)
             judged = found is not None and not found.unjudged and work.has_batches()
@@ -207,7 +209,7 @@ def remade(
         systems=dict.fromkeys(manifest.arms),
         against=against,
         files=files,
-        policy=Policy.of(manifest.policy | {"accept": saved.policy.get("accept", ())}),
+        policy=Policy.stored(manifest.policy | {"accept": saved.policy.get("accept", ())}),
         how=how,
         loader=loader,
         with_text=with_text,

@@ -9,7 +9,7 @@ from heldout.core import checks
 from heldout.core.checks import Check, Guard
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import NO_COLUMN, USAGE
-from heldout.core.policy import Policy
+from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.readers import cells, columns
 from heldout.readers.questions import Answer, Question, picks
 from heldout.schema import directions, hints, names, outcome, roles
@@ -231,12 +231,12 @@ def _needs_text(arm: Run) -> bool:
 def require_directions(schema: Schema, policy: Policy) -> None:
     """Ask about a metric whose direction nothing gives, whatever the result would be."""
     main = schema.main
-    if not (_is_directed(main) or policy.higher_is_better):
+    if not (_is_directed(main, policy) or policy.higher_is_better):
         name = policy.metric or main.name
         answers = (Answer(((f"{way}_is_better", True),), rank=rank) for way, rank in _ways(main))
         raise Question.about(Finding("direction_unknown", metric=name), None, answers, hint=False)
     for check, source in schema.checks.items():
-        if check.direction is None and not _is_directed(source) and source != main:
+        if check.direction is None and not _is_directed(source, policy) and source != main:
             option = "guard" if isinstance(check, Guard) else "also"
             answers = (
                 Answer(
@@ -250,8 +250,9 @@ def require_directions(schema: Schema, policy: Policy) -> None:
             raise Question.about(problem, None, answers, hint=False)
 
 
-def _is_directed(source: MetricSource) -> bool:
-    return source.lower_is_better or (source.is_directed and not _is_tail(source))
+def _is_directed(source: MetricSource, policy: Policy) -> bool:
+    is_assumed = isinstance(policy, UndirectedPolicy) and not directions.is_costly(source.name)
+    return source.lower_is_better or ((source.is_directed or is_assumed) and not _is_tail(source))
 
 
 def _is_tail(source: MetricSource) -> bool:
