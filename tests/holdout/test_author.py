@@ -14,6 +14,7 @@ from pyrage import x25519
 
 from heldout.holdout import ledger_files, system_files
 from heldout.leaks.search import PLACES
+from support import write_jsonl
 
 # A rule is a word and a label. Some labels stand for what a prompt can do to a real harness.
 CLASSIFIER = """
@@ -22,7 +23,7 @@ path, cases, out = map(pathlib.Path, sys.argv[1:])
 files = sorted(path.rglob("*.txt")) if path.is_dir() else [path]
 text = "".join(each.read_text() for each in files)
 if "#tidy" in text:
-    path.write_text(text.replace("#tidy", ""))
+    files[0].write_text(text.replace("#tidy", ""))
 rules = dict(line.split()[:2] for line in text.splitlines() if " " in line)
 quota = pathlib.Path(os.environ["SERVER"], "quota")
 with open(out / "results.jsonl", "w") as file:
@@ -153,6 +154,16 @@ def test_a_check_does_not_confirm_a_guess_at_a_case(gate):
     assert (right.code, right) == (0, wrong)
 
 
+def test_a_guess_among_the_open_cases_is_not_confirmed(gate):
+    run, path = gate(more='[leaks]\nagainst = "new.txt"'), Path(".heldout/optimize.jsonl")
+    rows, answers = list(map(json.loads, path.read_text().splitlines())), []
+    for k in (int(HELD[0][1:]), 777):
+        guess = " ".join(text_of(k).split()[1:12])
+        write_jsonl(path, [row | {"input": f"{guess} {row['input']}"} for row in rows])
+        answers.append(run(knowing(10), "--check"))
+    assert (answers[0].code, answers[0]) == (0, answers[1])
+
+
 def test_a_damaged_file_under_the_leak_scan_is_refused_before_any_held_out_case_is_run(gate):
     Path("prompts").mkdir()
     Path("prompts/cut.txt.gz").write_bytes(gzip.compress(b"some text " * 1000)[:-12])
@@ -173,10 +184,6 @@ def test_looks_that_do_not_pass_leave_the_same_traces(gate):
     assert len(traces) == 1
 
 
-def _in_own_file(rules):
-    Path("new.txt").write_text(rules + "#tidy")
-
-
 def _behind_a_link(rules):
     for name, text in (("a", knowing(10)), ("b", WORSE)):
         Path(name).mkdir(exist_ok=True)
@@ -185,10 +192,10 @@ def _behind_a_link(rules):
     Path("new").symlink_to("b" if rules == WORSE else "a")
 
 
-def _in_folder(name):
+def _in_folder(name, mark=""):
     def write(rules):
         Path(name).mkdir(parents=True, exist_ok=True)
-        Path(name, "rules.txt").write_text(rules)
+        Path(name, "rules.txt").write_text(rules + mark)
 
     return write
 
@@ -200,7 +207,7 @@ WORSE = "".join(f"word{int(case[1:])} label{int(case[1:]) % 10}\n" for case in O
 @pytest.mark.parametrize(
     ("candidate", "write"),
     [
-        ("new.txt", _in_own_file),
+        ("new", _in_folder("new", "#tidy")),
         pytest.param("new", _behind_a_link, marks=POSIX),
         ("new", _in_folder("new/node_modules")),
         ("new", _in_folder("new/.heldout")),

@@ -201,7 +201,7 @@ class RunningGate:
         runs.require_training_ids(state)
         if self.files is None:
             return _Trial(ids, runs, (before, after), {}, None)
-        own = self.files.without_written(found)
+        own = self.files.without_logs(found)
         files = {"before": self._digest(found), "own": self._digest(own)}
         # The results count, since they may show a change that no file does, as of the environment.
         systems = self._digest([own, digests.of_outcomes(candidate, policy)])
@@ -291,7 +291,7 @@ class _Trial:
     """Both systems on open cases.
 
     Attributes:
-        files: Digests of their files, with and without those that the commands wrote.
+        files: Digests of their files, with and without their logs.
         systems: A digest of all that is known of them by then. Functions have neither.
     """
 

@@ -206,5 +206,6 @@ def _search(
     )
     if not scanned.cases or not scanned.files:
         raise Refusal.of("leak_scan_empty", str(project.plan_path))
-    # The notes may be shown for free, so none may depend on what was found.
-    return set(scanned.ids), list(search.notes(structs.replace(scanned, leaks=[])))
+    # A note may be shown for free, so none counts the cases that match a file or an open case.
+    blind = structs.replace(scanned, leaks=[], templated=0)
+    return set(scanned.ids), list(search.notes(blind))

@@ -29,7 +29,7 @@ class SystemFiles:
     reports: Sequence[str] = ()
 
     def versions(self) -> Versions:
-        """Return each file's digest, or its size and times if it is large or in a folder afar."""
+        """Return each file's digest, or its size and times if it is large or lies elsewhere."""
         top = repository.root_of(self.root)
         near, named = Path(os.path.realpath(top or self.root)), self._named()
         paths = set(self._files([self.root, *_listed_by_git(top)], _is_tooling))
@@ -42,13 +42,16 @@ class SystemFiles:
                     found[os.path.relpath(path, self.root)] = _version(path, is_read=is_read)
         return sorted(found.items())
 
-    def without_written(self, before: Versions) -> Versions:
-        """Return those versions, less what has been written since, such as a log.
+    def without_logs(self, before: Versions) -> Versions:
+        """Return those versions, less the files that have only grown since, and that no word names.
 
-        A file that a command names stays: the command may have read it before it wrote it.
+        Any other file that the commands wrote, they may have read first.
         """
-        now, named = set(self.versions()), self._named()
-        return [each for each in before if each in now or self._path(each[0]) in named]
+        named, logs = self._named(), set()
+        for name, version in set(before) - set(self.versions()):
+            if (path := self._path(name)) not in named and _starts_with(path, version):
+                logs.add(name)
+        return [each for each in before if each[0] not in logs]
 
     def _path(self, name: str) -> Path:
         return Path(os.path.normpath(self.root / name))
@@ -73,7 +76,18 @@ class SystemFiles:
 def _version(path: Path, *, is_read: bool) -> str:
     if (stat := path.stat()).st_size > _LARGE or not is_read:
         return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return _of_content(path.read_bytes())
+
+
+def _of_content(content: bytes) -> str:
+    return f"{len(content)} {hashlib.sha256(content).hexdigest()}"
+
+
+def _starts_with(path: Path, version: str) -> bool:
+    size = int(version.partition(" ")[0])
+    with suppress(OSError), path.open("rb") as file:
+        return _of_content(file.read(min(size, _LARGE))) == version
+    return False
 
 
 def _listed_by_git(top: Path | None) -> Iterator[Path]:
