@@ -75,6 +75,7 @@ FLAGS = [
     ("needs_regrade", True, False),
     ("judge_gave_up", True, False),
     ("judge_errors", 2, 0),
+    ("judge_tokens", None, 50),
     ("judge_output", "", "Looks right."),
     ("grading", {"ok": False}, {"ok": True}),
     ("call", {"http": {"code": 503}}, {"http": {"code": 200}}),
@@ -141,6 +142,7 @@ def test_the_exact_names_of_the_manual_make_holes(column, on, off, hole):
         ("failure_reason", "off by one", None),
         ("compile_error", True, False),
         ("tests_failed", 1, 0),
+        ("eval_format", False, True),
         ("cached_tokens", 1024, 0),
     ],
 )

@@ -231,7 +231,7 @@ def test_crashing_is_no_way_to_be_faster(asked):
     fast = run_of([1] * 60, seconds=[1 + n % 7 / 7 for n in range(60)], error=errors)
     for candidate in (fast, fast[24:]):
         report = compare(slow, candidate, **asked)
-        assert (report.verdict, codes(report.reasons)) == ("insufficient", ["rests_on_holes"])
+        assert (report.verdict, codes(report.reasons)[0]) == ("insufficient", "rests_on_holes")
     as_often = [row | {"error": error} for row, error in zip(slow, errors[::-1], strict=True)]
     assert compare(as_often, fast, metric="seconds", min_cases=10).verdict == "pass"
 

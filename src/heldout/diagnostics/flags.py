@@ -19,6 +19,8 @@ from heldout.stats.base import Bools, Floats
 
 _FEW_LABELS = 20
 _ALIKE = 0.8
+_OF_JUDGE = re.compile("(^|_)(re)?(grad|judg)")
+_OF_GRADER = re.compile(f"{_OF_JUDGE.pattern}|(^|_)(eval|scorer|verdict)")
 _BLANK, _FILLED = -1.0, 2.0
 
 
@@ -111,14 +113,10 @@ def odd_grades(inspection: Inspection) -> Iterator[Found]:
 
 
 def _of_grader(run: Run) -> dict[str, pl.Series]:
-    """Return the fields that are named after a grader, and hold no score."""
+    """Return the fields that are named after a grader."""
 
     def is_wanted(name: str) -> bool:
-        is_named = (
-            re.search("(^|_)(re)?(grad|judg|eval|scorer|verdict)", hints.words(name))
-            and name[:1] != "\0"
-        )
-        return bool(is_named) and not hints.is_outcome(name) and not failures.is_usage(name)
+        return name[:1] != "\0" and bool(_OF_GRADER.search(hints.words(name)))
 
     own = [column for column in run.rows if is_wanted(column.name)]
     inner = graders.inner_fields(run.rows, is_wanted, in_outputs=False)
@@ -126,8 +124,9 @@ def _of_grader(run: Run) -> dict[str, pl.Series]:
 
 
 def _states(column: pl.Series) -> Floats:
-    """Return each cell's yes or no, or else whether it is blank or filled."""
-    if failures.is_yes_no(column):
+    """Return each cell's yes or no, if that may be a flag, or else whether it is blank."""
+    is_flag = _OF_JUDGE.search(hints.words(column.name)) and not hints.is_outcome(column.name)
+    if is_flag and failures.is_yes_no(column):
         return cells.as_numbers(column)[0].fill_null(_BLANK).to_numpy()
     return np.where(cells.as_ids(column).is_null().to_numpy(), _BLANK, _FILLED)
 
