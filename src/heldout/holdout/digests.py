@@ -97,7 +97,7 @@ def recorded_scores(run: Run, policy: Policy) -> pl.Series | None:
 
 
 def _of_columns(given: Sequence[pl.Series], aside: TextSpool | None = None) -> str:
-    """Return the rows are sorted by each column in turn, in the order of the columns' names."""
+    """Return a digest of the rows, sorted by each column in turn, in the order of their names."""
     ordered = sorted(given, key=lambda column: column.name)
     keys: list[pl.Series] = []
     for column in ordered:

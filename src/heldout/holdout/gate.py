@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from heldout import _version
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Evaluator, Note, ReportData, in_words
-from heldout.engine.describe import Evaluation, provenance
+from heldout.engine.describe import provenance
 from heldout.holdout import (
     corpus,
     evaluation,
@@ -189,7 +189,7 @@ def check(
     if options.screens(state) and (screened_out := screening.screened_out(state, suite, given)):
         opened = given.covered(suite.side(False).rows["id"])
         return readiness(state, len(opened), screened_out, notes)
-    optimize, found = _checked_files(state, suite, given, closing=options.closing)
+    optimize, found = preflight.check_files(state, suite, given, closing=options.closing)
     notes += found
     held = evaluation.HoldoutEvaluation.of_look(state, policy, suite, given, findings=notes)
     # Without the key, the held-out cases cannot be inspected.
@@ -215,18 +215,6 @@ def readiness(
         screened_out=screened_out is not None,
         warnings=[*reasons, *in_words([*notes, *state.outlook.warnings])],
     )
-
-
-def _checked_files(
-    state: State, suite: Suite, given: Submission, *, closing: bool
-) -> tuple[Evaluation | None, list[Finding]]:
-    """Return the optimize side and what was found, unless no held-out score could give a pass."""
-    policy = state.policy(closing=closing)
-    given.require_coverage(state)
-    found = list(preflight.inspect_runs(state, suite, given))
-    optimize = evaluation.optimize_side(state, policy, suite, given)
-    preflight.require_ready(state, policy, suite, given, optimize)
-    return optimize, [*found, *last_pass.check(state, optimize, closing=closing)]
 
 
 @flags_as_keys()
@@ -333,14 +321,15 @@ class GateSession:
     def _evaluate(
         self, state: State, given: Submission, digests: dict[str, str], source: Source
     ) -> Evaluated:
-        suite, policy = self.suite, state.policy(closing=self.options.closing)
+        suite, closing = self.suite, self.options.closing
+        policy = state.policy(closing=closing)
         if isinstance(source, ExecutedRuns):
             optimize = evaluation.optimize_side(state, policy, suite, source.opened)
             remarks, (found, gaps) = list(source.notes), source.scan
-            remarks += last_pass.check(state, optimize, closing=self.options.closing)
+            remarks += last_pass.check(state, optimize, closing=closing)
         else:
-            optimize, remarks = _checked_files(state, suite, given, closing=self.options.closing)
-            if not self.options.closing:
+            optimize, remarks = preflight.check_files(state, suite, given, closing=closing)
+            if not closing:
                 remarks += last_pass.check_replaced(state, given, self.secret)
             found, gaps = preflight.scan(self.project, state, suite, source)
         notes = [*self.notes, *gaps, *remarks]
@@ -358,7 +347,7 @@ class GateSession:
             notes=in_words(notes),
             submitted=digests,
             secret=self.secret,
-            closing=self.options.closing,
+            closing=closing,
         )
 
 

@@ -18,7 +18,6 @@ from heldout.holdout import (
     feasibility,
     gate,
     kept_results,
-    last_pass,
     masking,
     preflight,
     unfinished,
@@ -141,7 +140,7 @@ class RunningGate:
             after = unfinished.give_up(session.project, state, trial.files)
         if after is not state:  # The next look has another level, so the checks are made again.
             return self._in_state(after)._look(trial)
-        with gate.before_look(), _temporary_files():
+        with gate.before_look():
             unfinished.begin(session.project, state, trial.files, executed.salt)
             with self._noting_failure(trial, executed.salt):
                 given, results = self._with_held_out(trial)
@@ -212,11 +211,8 @@ class RunningGate:
         session, tried = self.session, trial.runs
         state, suite, closing = session.state, session.suite, session.options.closing
         policy = state.policy(closing=closing)
-        optimize = evaluation.optimize_side(state, policy, suite, tried)
-        preflight.require_open_cases_pass(state, suite, tried, optimize)
+        optimize, notes = preflight.check_open_side(state, suite, tried, closing=closing)
         feasibility.require_feasible(state, policy, suite, None, optimize)
-        notes = list(preflight.inspect_runs(state, suite, tried))
-        notes += last_pass.check(state, optimize, closing=closing)
         notes += unfinished.check(state, trial.files)
         scan = preflight.scan(session.project, state, suite, ())
         found = [*session.notes, *notes, *scan[1]]

@@ -91,7 +91,8 @@ def write(state: State, salt: str, results: Results, *, closing: bool) -> None:
     """
     content, path = _packed(results), _path(salt)
     if state.seal.vault:
-        room, may_close = _room(results), closing or not state.plan.lasting
+        room = _room(results)
+        may_close = state.plan.budget.closes(state.used + 1, passed=True, asked=closing)
         content = content if len(content) <= room or may_close else b""
         content = vault.encrypt(content.ljust(room, b"\0"), state.seal.recipients)
     with ledger_files.locked(path.parent / "results.lock"):

@@ -14,7 +14,7 @@ from heldout.core.policy import Policy
 from heldout.engine.criteria import MustPass
 from heldout.engine.describe import Evaluation
 from heldout.engine.pairing import measure
-from heldout.holdout import feasibility, input_loader, lasting, masking
+from heldout.holdout import evaluation, feasibility, input_loader, last_pass, lasting, masking
 from heldout.holdout import state as events
 from heldout.holdout.filter import as_series
 from heldout.holdout.plan import as_tuple
@@ -45,7 +45,7 @@ def require_rows(state: State, suite: Suite, given: Submission) -> None:
         raise Refusal.of("must_pass_not_run", cases=len(missing), missing=missing)
 
 
-def require_open_cases_pass(
+def _require_open_cases_pass(
     state: State, suite: Suite, given: Submission, optimize: Evaluation | None
 ) -> None:
     """Refuse for what the other cases show: a doubt about a whole run, or a failed must_pass."""
@@ -65,11 +65,23 @@ def require_open_cases_pass(
         raise Refusal.of("must_pass_failed_early.spent", **failure.params)
 
 
-def require_ready(
-    state: State, policy: Policy, suite: Suite, given: Submission, optimize: Evaluation | None
-) -> None:
-    """Refuse two result files whose look would be settled before any score is read."""
-    require_open_cases_pass(state, suite, given, optimize)
+def check_open_side(
+    state: State, suite: Suite, given: Submission, *, closing: bool
+) -> tuple[Evaluation | None, list[Finding]]:
+    """Return the optimize side and what was found, unless that side rules out a pass."""
+    found = list(_inspect_runs(state, suite, given))
+    optimize = evaluation.optimize_side(state, state.policy(closing=closing), suite, given)
+    _require_open_cases_pass(state, suite, given, optimize)
+    return optimize, [*found, *last_pass.check(state, optimize, closing=closing)]
+
+
+def check_files(
+    state: State, suite: Suite, given: Submission, *, closing: bool
+) -> tuple[Evaluation | None, list[Finding]]:
+    """As `check_open_side`, and refuse two files whose held-out rows could not give a pass."""
+    given.require_coverage(state)
+    optimize, found = check_open_side(state, suite, given, closing=closing)
+    policy = state.policy(closing=closing)
     judged = as_series(state.judged_ids)
     for role, run in zip(ROLES, given.runs, strict=True):
         if (
@@ -82,6 +94,7 @@ def require_ready(
         if state.plan.budget.one_bit:
             _require_single_rows(run.only(judged), policy)
     feasibility.require_feasible(state, policy, suite, given, optimize)
+    return optimize, found
 
 
 def require_no_doubt(doubts: Iterable[Finding], policy: Policy) -> None:
@@ -91,7 +104,7 @@ def require_no_doubt(doubts: Iterable[Finding], policy: Policy) -> None:
             raise Refusal.of("cannot_pass.doubt", doubt=doubt, code=doubt.code)
 
 
-def inspect_runs(state: State, suite: Suite, given: Submission) -> Iterator[Finding]:
+def _inspect_runs(state: State, suite: Suite, given: Submission) -> Iterator[Finding]:
     """Yield the answers and fields that only the runs supply, and so could have chosen.
 
     Raises:

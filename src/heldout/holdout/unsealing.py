@@ -115,7 +115,7 @@ def _only(case: Record, allowed: set[str]) -> Record:
 
 
 def _flat(case: Record) -> Record:
-    """Return the entries of `metadata` are fields like any other."""
+    """Return the case with the entries of its `metadata` as fields like any other."""
     nested = case.get("metadata")
     if not isinstance(nested, dict):
         return case
