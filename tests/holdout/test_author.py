@@ -124,6 +124,12 @@ def test_an_honest_outage_costs_nothing(gate, monkeypatch, plan, fresh_checkout)
     assert (report["verdict"], report["cycle"]["look"]) == ("pass", 1)
 
 
+def test_the_same_files_get_three_free_tries(cli, gate):
+    run = gate()
+    for spent in (0, 0, 0, 1):
+        assert (run(trap("QUOTA")).json["code"], status(cli)["looks_spent"]) == ("outage", spent)
+
+
 def test_a_candidate_that_is_screened_out_does_not_give_up_an_unfinished_run(cli, gate):
     run = gate()
     assert run(trap("QUOTA")).json["code"] == "outage"
@@ -138,10 +144,10 @@ def test_the_last_look_is_not_given_up_unasked(cli, gate):
     entries = ledger()
     assert (run(knowing(10)).json["code"], ledger()) == ("cannot_pass", entries)
     plan = Path("heldout.toml")
-    plan.write_text(plan.read_text().replace("[gate]", '[gate]\naccept = "changed_after_run"'))
+    plan.write_text(plan.read_text().replace("[gate]", '[gate]\naccept = "unfinished_run"'))
     assert cli("seal").code == 0
     report = run().json
-    assert (report["verdict"], report["accepted"]) == ("pass", ["changed_after_run"])
+    assert (report["verdict"], report["accepted"]) == ("pass", ["unfinished_run"])
 
 
 def test_a_check_does_not_confirm_a_guess_at_a_case(gate):

@@ -157,7 +157,7 @@ class RunningGate:
                 raise
             files = trial.files | {"after": self._digest(self.files.versions())}
             unfinished.note_end(self.session.project, self.session.state, files, salt)
-            raise refusal.within("run_to_finish", refusal.where) from None
+            raise refusal.within("run_to_finish", refusal.where, tries=unfinished.TRIES) from None
 
     def _digest(self, value: object) -> str:
         return vault.keyed_digest(self.session.secret or "", json_digest(value))

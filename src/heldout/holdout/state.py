@@ -132,6 +132,7 @@ class State:
         earlier_looks: The looks of earlier cycles.
         altered: The held-out cases edited or removed since the draw.
         unfinished: The gate's latest run on held-out cases, if it has led to no look.
+        tries: How many runs in a row have led to none.
         undirected: Whether 0.2 or earlier spent a look of this cycle, and so fixed its plan.
     """
 
@@ -147,6 +148,7 @@ class State:
     altered: int = 0
     redraws: int = 0
     unfinished: Unsealing | None = None
+    tries: int = 0
     undirected: bool = False
 
     @classmethod
@@ -185,9 +187,10 @@ class State:
             self.phase = "closed" if event.closed else self.phase
             salt = self.unfinished and self.unfinished.inputs["salt"]
             if event.closed or event.inputs.get("salt") == salt:
-                self.unfinished = None
+                self.unfinished, self.tries = None, 0
         elif isinstance(event, Unsealing) and "salt" in event.inputs:
             self.unfinished = event
+            self.tries += event.reason is None  # With a reason, it is the end of the same run.
         elif isinstance(event, Peek) and self.phase == "open":
             self.phase = "void"
 
