@@ -25,6 +25,8 @@ permissions:
   contents: write # To push the look to the ledger's branch.
   pull-requests: write
 
+concurrency: heldout-gate # A run that overlaps another would cost it a look.
+
 jobs:
   gate:
     runs-on: ubuntu-latest
