@@ -152,6 +152,28 @@ def test_a_suite_without_results_stops_a_pass(cli):
     assert "'gone'" in cli("check").err
 
 
+@pytest.mark.parametrize("less_is_better", [False, True])
+def test_a_gain_that_only_the_average_shows_is_not_lost_in_small_steps(cli, less_is_better):
+    def score(good):
+        passing, keys = (100 - good, {"lower_is_better": True}) if less_is_better else (good, {})
+        tables = {f"s{i}": saved(f"s{i}", passing, 100, **keys) for i in range(8)}
+        policy(tables, gate="no_worse", margin=0.025)
+
+    def anchors():
+        return {each["anchor"] for each in cli("check", "--save", "--format", "json").json["saves"]}
+
+    score(70)
+    assert anchors() == {True}
+    assert anchors() == {False}
+    score(74)  # Four wins and no loss: p = 1/16 in each suite, and 2**-32 in all eight.
+    assert anchors() == {True}
+    score(73)
+    assert heldout.check().passed
+    assert anchors() == {False}
+    score(72)
+    assert heldout.check().reasons[0].code == "drift_inconclusive"
+
+
 def test_results_may_not_count_in_two_suites():
     policy({"a": (both := suite("a", 4, 0, 40)), "b": both})
     with refused("case_in_two_suites"):

@@ -59,6 +59,7 @@ class Check:
     suites: Sequence[SuitePolicy]
     ref: str | None = None
     saved_by: str = "heldout check --save"
+    is_averaged: bool = True  # Under pytest, each suite has its own verdict.
 
     @classmethod
     def find(cls, folder: str | os.PathLike[str], ref: str | None = None) -> "Check":
@@ -94,7 +95,7 @@ class Check:
 
     def save(self, *, anchor: bool = False, with_text: bool = False) -> list[saving.SaveResult]:
         """Save each suite's candidate as its baseline: all of them, or none."""
-        saved, load = [], partial(loader.load, with_text=with_text)
+        drafts, saved, load = [], [], partial(loader.load, with_text=with_text)
         with self._working() as temporary, ExitStack() as undo:
             for suite in self.suites:
                 _require_savable(suite, self.suites)
@@ -105,13 +106,23 @@ class Check:
                 with in_suite(suite.name):
                     files = suite.files.into(Files, cases=suite.files.cases)
                     runs = [_results(replace(suite, files=files), temporary, against=None)]
-                    made = saving.save(
+                    made = saving.draft(
                         suite.baseline, runs, files, how, load, anchor=anchor, with_text=with_text
                     )
-                undo.callback(os.remove, made.path)
-                saved.append(made)
+                drafts.append(made)
+            weights = [suite.weight for suite in self.suites]
+            gained = self.is_averaged and saving.gained_on_average(drafts, weights)
+            for made in drafts:
+                saved.append(made.write(gained=gained))
+                undo.callback(os.remove, saved[-1].path)
             undo.pop_all()
         return saved
+
+    def saved_ids(self) -> dict[str, list[str]]:
+        """Return the cases of each baseline's latest save, by its `@NAME`."""
+        with self._working():
+            latest = {name: store.Baseline.existing(name).entries[-1] for name in store.names()}
+            return {f"@{name}": entry.read()[0].ids for name, entry in latest.items()}
 
     @contextmanager
     def _working(self) -> Iterator[Path]:

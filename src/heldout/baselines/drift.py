@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from heldout.baselines.store import Baseline
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Drift
+from heldout.engine import suites
 from heldout.engine.decision import decide
 from heldout.engine.measure import Context, score_runs
 from heldout.engine.paired import Arm, Evidence, Paired
@@ -80,20 +82,57 @@ def measure_drift(
     first: Snapshot, own: Snapshot, matcher: Matcher, step: int, alpha: float
 ) -> Drift:
     """Return the drift as the regression gate finds it, but with the interval at alpha itself."""
+    return _drift(_pair(first, own, matcher), step, alpha)
+
+
+def _pair(first: Snapshot, own: Snapshot, matcher: Matcher) -> Evidence:
     before, after = matcher.shared(first, own)
     metric, arm = own.scores.metric, Arm(own.arm.scores)
     sample = Paired(metric, arm, arm, own.clusters, weighting=own.layout.weights).take(after)
-    sample = replace(sample, before=Arm(first.arm.scores[before]), whole_range=None)
-    policy = Policy(gate="regression", higher_is_better=not metric.lower_is_better, alpha=alpha)
-    made = decide(Evidence(primary=sample), anchor.anchor_policy(policy, step))
+    return Evidence(primary=replace(sample, before=Arm(first.arm.scores[before]), whole_range=None))
+
+
+def _drift(evidence: Evidence, step: int, alpha: float) -> Drift:
+    higher_is_better = not evidence.primary.metric.lower_is_better
+    policy = Policy(gate="regression", higher_is_better=higher_is_better, alpha=alpha)
+    made = decide(evidence, anchor.anchor_policy(policy, step))
     return anchor.drift_of(replace(made, assessed=replace(made.assessed, alpha=alpha)))
 
 
-def with_anchors(made: Save, own: Snapshot | None, baseline: Baseline, alpha: float) -> Save:
-    """Return a baseline's next save with its anchors. `own` is the save on its main metric.
+@dataclass(frozen=True)
+class WayBack:
+    """The change from a new save back to its anchor, which lies `step` changes before it."""
 
-    A save that is shown to be better becomes the anchor. The earlier one stays in force, since a
-    gain in the main metric must not excuse what a guard or a slice has lost.
+    evidence: Evidence
+    step: int
+    alpha: float
+
+    @classmethod
+    def on_average(cls, ways: Sequence[Self], weights: Sequence[float]) -> Self:
+        evidence = suites.average([way.evidence for way in ways], weights)
+        return cls(evidence, max(way.step for way in ways), min(way.alpha for way in ways))
+
+    def is_a_loss(self) -> bool:
+        """Return whether going back would be a drift, which shows the save to be better."""
+        return _drift(self.evidence, self.step, self.alpha).verdict == "fail"
+
+
+def as_anchor(made: Save, step: int) -> Save:
+    """Return a better save as the anchor.
+
+    The earlier one stays in force, since a gain must not excuse what a guard or a slice has lost.
+    """
+    assert made.anchor is not None
+    others = {made.anchor: step + 1} | made.other_anchors
+    return structs.replace(made, anchor=None, other_anchors=others)
+
+
+def with_anchors(
+    made: Save, own: Snapshot | None, baseline: Baseline, alpha: float
+) -> tuple[Save, WayBack | None]:
+    """Return a baseline's next save with the anchors so far, and the way back if they compare.
+
+    `own` is the save on its main metric.
     """
     entries, place = baseline.entries, len(baseline.entries) - 1
     latest, _ = entries[place].read()
@@ -104,13 +143,12 @@ def with_anchors(made: Save, own: Snapshot | None, baseline: Baseline, alpha: fl
     held = [first, *(entries[baseline.anchor_place(other)].read()[0] for other in others)]
     if at != place and _covers_more(latest, held):
         others[entries[place].id] = 2
+    back = None
     if own and (column := made.scoring.metric):
         matcher, old = Matcher(column), fold_save(first, column, own.scores.metric, set(made.ids))
-        # The save is better if going back to the anchor would be a drift.
-        is_alike = matcher.graded_alike(first, made)
-        if is_alike and measure_drift(own, old, matcher, step, alpha).verdict == "fail":
-            return structs.replace(made, other_anchors={id: step + 1} | others)
-    return structs.replace(made, anchor=id, other_anchors=others)
+        if matcher.graded_alike(first, made) and len(matcher.shared(own, old)[0]):
+            back = WayBack(_pair(own, old, matcher), step, alpha)
+    return structs.replace(made, anchor=id, other_anchors=others), back
 
 
 def _covers_more(save: Save, anchors: Sequence[Save]) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,38 @@ class SaveResult(Struct, frozen=True, kw_only=True):
     warnings: list[Note]
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A save that is not yet written. With `resets`, the user has made it the only anchor."""
+
+    baseline: store.Baseline
+    made: Save
+    back: drift.WayBack | None
+    resets: bool
+    rate: bool
+    noise: Noise | None
+    warnings: list[Note]
+
+    def write(self, *, gained: bool = False) -> SaveResult:
+        """Add it to the baseline, as the anchor if it is better or the suites together `gained`."""
+        made, rose = self.made, False
+        if self.back and (gained or self.back.is_a_loss()):
+            made, rose = drift.as_anchor(made, self.back.step), True
+        entry = self.baseline.add(made, moves_anchor=self.resets or rose)
+        return SaveResult(
+            name=self.baseline.name,
+            save=entry.id,
+            path=os.path.relpath(entry.path),
+            anchor=made.anchor is None,
+            rose=rose,
+            cases=len(made.ids),
+            runs=made.runs,
+            rate=self.rate,
+            noise=self.noise,
+            warnings=self.warnings,
+        )
+
+
 def save(
     name: str,
     runs: Sequence[Data],
@@ -67,6 +99,20 @@ def save(
     with_text: bool,
 ) -> SaveResult:
     """Score runs of one system, and add them to the baseline of this name as one save."""
+    return draft(name, runs, files, how, load, anchor=anchor, with_text=with_text).write()
+
+
+def draft(
+    name: str,
+    runs: Sequence[Data],
+    files: Files,
+    how: Measurement,
+    load: Callable[[Mapping[str, Data], Files, Policy], Loaded],
+    *,
+    anchor: bool,
+    with_text: bool,
+) -> Draft:
+    """Score runs of one system as the next save of the baseline of this name."""
     baseline = store.Baseline.of(name.removeprefix("@"))
     _require_distinct(runs, files)
     loaded = load({f"run {n}": run for n, run in enumerate(runs, 1)}, files, how.asking())
@@ -110,25 +156,19 @@ def save(
         findings += [Finding("holes", trials=snapshot.holes)] if snapshot.holes else []
     if not made.digests:
         findings.append(Finding("edits_unseen"))
+    back = None
     if baseline.entries and not anchor:
         known = len(baseline.entries[-1].read()[0].ids)
         if 2 * len(ids) < known and policy.split in (None, "all"):
             raise Refusal.of("save_too_small", f"@{baseline.name}", cases=len(ids), known=known)
-        made = drift.with_anchors(made, snapshot, baseline, policy.alpha)
-    has_risen = made.anchor is None and bool(made.other_anchors)
-    entry = baseline.add(made, moves_anchor=anchor or has_risen)
-    return SaveResult(
-        name=baseline.name,
-        save=entry.id,
-        path=os.path.relpath(entry.path),
-        anchor=made.anchor is None,
-        rose=has_risen,
-        cases=len(ids),
-        runs=len(runs),
-        rate=main.metric.rate,
-        noise=found,
-        warnings=list(in_words(findings)),
-    )
+        made, back = drift.with_anchors(made, snapshot, baseline, policy.alpha)
+    return Draft(baseline, made, back, anchor, main.metric.rate, found, list(in_words(findings)))
+
+
+def gained_on_average(drafts: Sequence[Draft], weights: Sequence[float]) -> bool:
+    """Return whether the suites' weighted average is shown to be above that of their anchors."""
+    ways = [(each.back, weight) for each, weight in zip(drafts, weights, strict=True) if each.back]
+    return len(ways) > 1 and drift.WayBack.on_average(*zip(*ways, strict=True)).is_a_loss()
 
 
 def _options(files: Files, loaded: Loaded) -> dict[str, Any]:
