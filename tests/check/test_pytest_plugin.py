@@ -1,12 +1,15 @@
 """The pytest plug-in, in sessions of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from repositories import commit_all
+
+import heldout
 
 TESTS = """
 import os, pytest
@@ -75,6 +78,29 @@ def test_tests_that_do_not_run_are_holes(saved):
     assert session("--heldout", "-k", "plain")[0] == 1
     assert session("--heldout", "evals/test_support.py::test_answer[c01]")[0] == 1
     assert "[tests_not_run]" in session("--heldout-save", "-k", "c1")[1]
+
+
+def test_a_saved_suite_that_is_not_collected_stops_the_session():
+    Path("test_support.py").write_text(TESTS)
+    Path("test_other.py").write_text(TESTS.replace('"support"', '"other"'))
+    commit_all()
+    assert session("--heldout-save")[0] == 0
+    heldout.save_baseline("release", "@other")
+    heldout.save_baseline("unrelated", [{"id": "q1", "score": 1}])
+    base = commit_all()
+    code, said = session("--heldout", "test_other.py")
+    assert code == 1 and "'support'" in said and "[no_marked_tests]" in said, said
+    Path("test_support.py").unlink()
+    shutil.rmtree(".heldout-baselines/support")
+    assert "[no_marked_tests]" in session("--heldout", "--heldout-policy-from", base)[1]
+    assert session("--heldout")[0] == 0
+
+
+def test_a_policy_in_the_working_folder_holds_below_the_root_of_pytest(saved):
+    Path("pytest.ini").touch()
+    Path("evals/heldout.toml").write_text('[check]\nguard = "cost:10%"\n')
+    code, said = session("--heldout", cwd="evals", COST="2")
+    assert code == 1 and "FAIL." in said, said
 
 
 def test_under_xdist(saved):

@@ -62,10 +62,10 @@ class MarkedTests:
         suites: dict[str, dict[str, dict[str, Any] | None]] = {}
         for suite, case in sorted(self.collected | set(self.rows)):
             suites.setdefault(suite, {})[case] = self.rows.get((suite, case))
-        option, folder = self.config.option, self.config.rootpath
+        option, start = self.config.option, self.config.invocation_params.dir
         if session.exitstatus not in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.USAGE_ERROR):
             ref, save = option.heldout_policy_from, option.heldout_save
-            passed, self.summary = conclude(suites, folder, ref=ref, save=save)
+            passed, self.summary = conclude(suites, self.config.rootpath, start, ref=ref, save=save)
             if not passed:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
