@@ -98,8 +98,16 @@ def test_a_failing_exit_code_with_results_is_normal(run):
 
 
 def test_no_results_are_retried_once(run):
-    assert run(quirks=["stumble"]).code == 0
-    assert [len(batches(role)) for role in ("old", "new")] == [1, 2]
+    assert run(baseline=["--baseline", arm("old", "stumble")]).code == 0
+    assert [len(batches(role)) for role in ("old", "new")] == [2, 1]
+
+
+def test_no_pass_rests_on_a_batch_that_gave_nothing_at_first(cli, run, cases):
+    write_jsonl("cases.jsonl", cases[:20])
+    report = run("--out", "r.json", quirks=["stumble"]).json
+    assert (report["verdict"], report["reasons"][0]["code"]) == ("insufficient", "second_try")
+    assert cli("verify", "r.json").code == 0
+    assert run("--accept", "second_try", quirks=["stumble"]).code == 0
 
 
 def test_a_wrong_command_fails_at_the_first_batch_and_can_be_corrected(run):

@@ -130,9 +130,8 @@ class SystemRun:
             doubts = (f for f in run.table.findings if f.kind == "doubt")
             run = replace(run, table=replace(run.table, notes=(), findings=tuple(doubts)))
         # A start that broke off may have left just the cases that were going badly.
-        if left := [
-            case for p in self.results if p.done.round == done.round for case in p.done.left
-        ]:
+        earlier = (c for p in self.results if p.done.round == done.round for c in p.done.left)
+        if left := done.ids if done.again else list(earlier):
             run = replace(
                 run, rows=run.rows.with_columns(pl.col("id").is_in(left).alias(SECOND_TRY))
             )
@@ -152,7 +151,8 @@ class SystemRun:
             try:
                 if ended.out.is_dir() and not any(ended.out.iterdir()):
                     raise Refusal.of("batch_empty")
-                part = self._read_batch(ended.out, BatchRecord(round, ids))
+                again = second and self.role != "baseline"
+                part = self._read_batch(ended.out, BatchRecord(round, ids, again=again))
             except Refusal as refusal:
                 why = None if ended.cut else refusal
             if ended.cut or (ended.code and not second) or (why and not (second and had_rows)):
@@ -211,7 +211,7 @@ def _finished_cases(part: BatchResult, *, cut: bool) -> BatchResult:
         ids = [case for case in part.done.ids if counts.get(case, 0) >= least]
         run = run.only(pl.Series(ids, dtype=pl.String))
     left = sorted(set(part.done.ids) - set(ids))
-    return BatchResult(BatchRecord(part.done.round, ids, left=left), run, part.unasked)
+    return BatchResult(structs.replace(part.done, ids=ids, left=left), run, part.unasked)
 
 
 def batches(arms: Sequence[SystemRun]) -> list[list[BatchRecord]]:

@@ -67,6 +67,7 @@ class BatchRecord(Struct, frozen=True):
         used: The version of each file or variable that the system was seen to use.
         tracked: That of each tracked file which differed from the manifest's commit.
         left: The cases that it was asked for and left to a second start.
+        again: It is a candidate's second start, even if the first left nothing to keep.
     """
 
     round: str
@@ -75,6 +76,7 @@ class BatchRecord(Struct, frozen=True):
     used: dict[str, str] = {}
     tracked: dict[str, str] | None = None
     left: list[str] = []
+    again: bool = False
 
 
 @dataclass(frozen=True)
