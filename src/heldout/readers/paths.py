@@ -14,6 +14,7 @@ from heldout.readers import cells
 EACH = "*"  # As a step: every entry of a list.
 _NAMING = ("name", "key", "metric", "type")
 _DEEPEST = 6
+_PLACE = r"-?[0-9]{1,9}"
 
 
 def cuts(path: str) -> Iterator[tuple[str, list[str]]]:
@@ -47,7 +48,7 @@ def reach(value: Any, steps: Sequence[str]) -> Any:
     if not isinstance(value, list):
         return None
     step = steps[0]
-    if re.fullmatch(r"-?[0-9]{1,9}", step):
+    if re.fullmatch(_PLACE, step):
         return reach(value[int(step)], steps[1:]) if -len(value) <= int(step) < len(value) else None
     if step == EACH:
         return [reach(each, steps[1:]) for each in value]
@@ -92,13 +93,17 @@ def leaves(value: Any, path: str) -> Iterator[tuple[str, str | float]]:
 def column(outer: pl.Series, steps: Sequence[str]) -> pl.Series:
     """The end of a path in each cell, as text."""
     outer = inner = cells.as_text(outer)
-    if all(step.replace("_", "a").isalnum() for step in steps):
+    if all(step.replace("_", "a").isalnum() or step == "-1" for step in steps):
         for step in steps:
-            inner = inner.str.json_path_match(f"$['{step}']")
+            is_place = re.fullmatch(_PLACE, step)
+            inner = inner.str.json_path_match(f"$[{int(step)}]" if is_place else f"$['{step}']")
     else:
         inner = outer.clear(len(outer))
     # Polars follows plain keys through strict JSON. The cells that it left are walked here.
-    left = (inner.is_null() & outer.str.contains(r"^[\[{]")).arg_true()
+    may_hold = outer.str.contains(r"^[\[{]")
+    if re.fullmatch("[A-Za-z_]+", steps[-1]):
+        may_hold &= outer.str.contains(steps[-1], literal=True)
+    left = (inner.is_null() & may_hold).arg_true()
     if not len(left):
         return inner
     found = [cells.text_of(reach(cell, steps)) for cell in outer.gather(left)]
