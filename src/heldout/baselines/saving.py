@@ -275,7 +275,7 @@ def _fields(
         if name != "id" and (column := aligned.field(name)) is not None:
             fields[name] = column.gather(run.case)
     texts = (*GRADED_OUTPUTS, "expected", "oracle") if with_text else ()
-    for column in (*run.rows, *graders.inner_fields(run.rows, graders.may_be_ruler)):
+    for column in (*run.rows, *graders.inner_fields(run.rows, graders.may_name_grading)):
         if column.name in (*_INTERNAL, *texts):
             fields[column.name] = column
         elif _may_name_grader(column):
@@ -288,9 +288,9 @@ def _fields(
 
 
 def _may_name_grader(column: pl.Series) -> bool:
-    if graders.ruler(column.name) or graders.is_setting(column.name):
+    if graders.grading_kind(column.name) or graders.is_setting(column.name):
         return column.n_unique() <= _MOST_GRADERS
-    return graders.may_be_ruler(column.name) and column.drop_nulls().n_unique() == 1
+    return graders.may_name_grading(column.name) and column.drop_nulls().n_unique() == 1
 
 
 def _rows(

@@ -179,6 +179,3 @@ def breakdowns(column: pl.Series) -> pl.Series | None:
 
 def is_reason(column: str) -> bool:
     return bool(_REASON.fullmatch(words(column)))
-
-
-ruler, is_ruler, may_be_ruler = grading_kind, names_grading, may_name_grading

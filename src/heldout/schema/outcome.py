@@ -31,7 +31,7 @@ from heldout.schema import (
     systems,
 )
 from heldout.schema.cases import AlignedRuns
-from heldout.schema.graders import is_ruler
+from heldout.schema.graders import names_grading
 from heldout.schema.run import CASE, Run
 from heldout.stats.base import Floats
 
@@ -261,7 +261,7 @@ def _fields(arm: Run) -> Iterator[str]:
     taken |= {"id", "trial", "error", *names.CONTRACT, "items"} - {"expected"}
     for name in columns.visible(arm.rows):
         is_model = systems.MODEL.fullmatch(names.words(name))
-        if not (name in taken or is_model or failures.is_flag(name) or is_ruler(name)):
+        if not (name in taken or is_model or failures.is_flag(name) or names_grading(name)):
             yield name
 
 

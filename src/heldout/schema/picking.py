@@ -13,7 +13,7 @@ from heldout.readers.questions import Question, picks
 from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table, TableBuilder
 from heldout.schema import case_ids, failures, hints, judgments, names, roles
-from heldout.schema.graders import is_ruler
+from heldout.schema.graders import names_grading
 
 _JOINTS = "_.:/ -"
 
@@ -145,7 +145,7 @@ def _own_columns(rows: pl.DataFrame, name: str) -> dict[str, str]:
         own = {
             column: field
             for column, field in own.items()
-            if cells.normal_name(field) in names.KNOWN or _is_mark(field) or is_ruler(field)
+            if cells.normal_name(field) in names.KNOWN or _is_mark(field) or names_grading(field)
         }
         own[whole] = ""
     return {c: field for c, field in own.items() if cells.normal_name(c) not in names.ID}

@@ -14,7 +14,7 @@ from heldout.core.report import Grader
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
 from heldout.schema import case_ids, failures, grades, names, roles, systems
-from heldout.schema.graders import is_ruler, may_hold_facts, ruler
+from heldout.schema.graders import grading_kind, may_hold_facts, names_grading
 from heldout.stats.base import Bools, Ints
 
 CASE = "\0case"  # Once runs are aligned, the index of each row's case.
@@ -116,7 +116,7 @@ class Run:
             table = replace(table, model=systems.model_of(rows))
         if table.metrics is None:
             holders = filter(may_hold_facts, rows.columns)
-            inner = (c for outer in holders for c in columns.inside(rows, outer, ruler))
+            inner = (c for outer in holders for c in columns.inside(rows, outer, grading_kind))
             rows = rows.with_columns(inner)
         return cls(replace(case_ids.emptied(table), records=None), rows)
 
@@ -193,7 +193,7 @@ class Run:
         return found
 
     def _is_numeric(self, column: pl.Series) -> bool:
-        if column.name.startswith(("\0", "metadata.")) or is_ruler(column.name):
+        if column.name.startswith(("\0", "metadata.")) or names_grading(column.name):
             return False
         return cells.is_numeric(grades.scored(column, self.table.reading))
 

@@ -15,7 +15,7 @@ from heldout.readers.plain.json_document import KEYED
 from heldout.readers.plain.shards import SHARD
 from heldout.readers.table import Table
 from heldout.schema import directions, failures, hints, names, systems
-from heldout.schema.graders import may_be_ruler, ruler
+from heldout.schema.graders import grading_kind, may_name_grading
 
 _FOOTER = 6  # The most rows of totals at the end of a table.
 _TOTAL = re.compile(rf"(?i)(?<![a-z])({'|'.join(names.TOTALS)}|std|median|min|max)(?![a-z])")
@@ -41,7 +41,7 @@ def set_aside(table: Table) -> Table:
             require_cases(replace(table, rows=rows.drop(SHARD, strict=False)), rows["id"])
     table = _without_totals(_without_other_events(table))
     if table.around and table.reading.role == "run":
-        table = _with_rulers(_with_totals(_described(table)))
+        table = _with_grading(_with_totals(_described(table)))
     return table
 
 
@@ -228,14 +228,14 @@ def _with_totals(table: Table) -> Table:
     return replace(table, findings=(*table.findings, *short), headline=headline)
 
 
-def _with_rulers(table: Table) -> Table:
+def _with_grading(table: Table) -> Table:
     """Return the table with a column for each grader or threshold that its settings name."""
     found = {}
     for path, value in _leaves(table.around):
         name = names.words(path)
         # Beside no other model, an `eval_model` is as likely the one that was evaluated.
         unclear = table.model in (None, value) and re.search("eval(uation)?_model$", name)
-        if (ruler(path) and not unclear) or may_be_ruler(path):
+        if (grading_kind(path) and not unclear) or may_name_grading(path):
             if isinstance(value, str):
                 found[path] = value
             elif name.endswith("threshold"):  # Other numbers, as a `max_score`, may be results.
