@@ -63,7 +63,7 @@ class Point(Struct, frozen=True, kw_only=True):
     """One save of a history. `[lower, upper]` bounds its own score, at level 1 - 2 alpha.
 
     `drift` holds it against its anchor. Its verdict is `fail` if it has drifted, which is tested at
-    a stricter level than that of its interval. It is null for an anchor, and under another ruler.
+    a stricter level than that of its interval. It is null for an anchor, and under another grader.
     """
 
     save: str

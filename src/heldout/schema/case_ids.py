@@ -68,7 +68,7 @@ def _id_column(table: Table) -> pl.Series:
     if id_field is not None and (chosen := lookup(rows, id_field)) is not None:
         return chosen
     usual = [column for name in names.ID if (column := columns.find(rows.columns, name))]
-    # One --id-field serves every file of a command; the door checks that one has it.
+    # One --id-field serves every file of a command; the loader checks that one has it.
     if usual and (len(usual) == 1 or cells.normal_name(usual[0]) == "id"):
         return rows.get_column(usual[0])
     if usual:
