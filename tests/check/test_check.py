@@ -274,6 +274,51 @@ def test_among_several_a_command_runs_every_case(cli):
     assert report and (report.suites[0].n, report.suites[0].wins) == (400, 340)
 
 
+def test_among_several_a_second_start_of_a_command_is_in_doubt(cli):
+    tables = {"a": commanded(40), "b": saved("b", 300)}
+    policy(tables, gate="regression")
+    assert cli("check", "--save").code == 0
+    stumble = "import os\nif not os.path.exists('up'):\n    os.mkdir('up')\n    raise OSError\n"
+    Path("system.py").write_text(stumble + Path("system.py").read_text())
+    report = heldout.check()
+    assert report.verdict == "insufficient" and "second_try" in codes(report.reasons)
+    Path("up").rmdir()
+    policy(tables, gate="regression", accept="second_try")
+    assert heldout.check().passed
+
+
+@pytest.mark.parametrize(
+    "first", [[], [{"must_pass": False}], [{"w": 0.001}], [{"topic": "other"}]]
+)
+def test_a_change_cannot_loosen_its_gate_through_the_cases(cli, first):
+    cases = [{"id": f"q{i:03}", "must_pass": i == 0, "w": 1, "topic": "t"} for i in range(100)]
+    write_jsonl("cases.jsonl", cases)
+    keys = {"cases": "cases.jsonl", "weight": "w", "slice": "topic", "gate": "regression"}
+    policy(**saved("main", 80, 100), **keys)
+    cli("check", "--save")
+    base = commit_all()
+    added = cases[1] | {"id": "new", "w": 0.5}
+    write_jsonl("cases.jsonl", [cases[0], cases[1] | {"must_pass": True}, *cases[2:], added])
+    assert heldout.check(policy_from=base).passed
+    write_jsonl("cases.jsonl", [*(cases[0] | edit for edit in first), *cases[1:]])
+    with refused("check_file_edited"):
+        heldout.check(policy_from=base)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+@pytest.mark.parametrize("baseline", ["link.jsonl", "linked/old.jsonl"])
+def test_a_change_cannot_edit_a_baseline_behind_a_link(baseline):
+    Path("runs").mkdir()
+    write_jsonl("runs/old.jsonl", run_of([1] * 100))
+    Path("link.jsonl").symlink_to("runs/old.jsonl"), Path("linked").symlink_to("runs")
+    policy(**saved("main", 50, 100), baseline=baseline, gate="regression")
+    base = commit_all()
+    assert heldout.check(policy_from=base).verdict == "fail"
+    write_jsonl("runs/old.jsonl", run_of([0] * 100))
+    with refused("check_file_edited"):
+        heldout.check(policy_from=base)
+
+
 def test_a_change_cannot_loosen_its_own_gate(cli):
     policy(**saved("main", 300), **NO_WORSE)
     cli("check", "--save")

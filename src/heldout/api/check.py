@@ -9,6 +9,8 @@ from functools import partial
 from itertools import combinations
 from pathlib import Path
 
+import polars as pl
+
 from heldout.api import loader
 from heldout.api.functions import run_comparison
 from heldout.baselines import saving, store
@@ -16,10 +18,10 @@ from heldout.checking import verdict
 from heldout.checking.config import Config, SuitePolicy, in_suite, options_as_keys
 from heldout.checking.describe import describe
 from heldout.core import phrases
-from heldout.core.findings import Refusal
+from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Measurement
-from heldout.readers import Data, is_path
+from heldout.readers import Data, cells, columns, is_path
 from heldout.readers.source import is_saved, locate
 from heldout.report.escape import inert
 from heldout.report.objects import Report
@@ -81,7 +83,7 @@ class Check:
         with self._working() as temporary:
             if self.ref is not None:
                 for suite in self.suites:
-                    _require_unedited(suite, self.ref)
+                    _require_unedited(suite, self.ref, temporary)
             if len(self.suites) == 1:
                 return _judge_alone(self.suites[0], temporary, work, with_text)
             policy, judged = self.config.average(), []
@@ -105,7 +107,7 @@ class Check:
                 )
                 with in_suite(suite.name):
                     files = suite.files.into(Files, cases=suite.files.cases)
-                    runs = [_results(replace(suite, files=files), temporary, against=None)]
+                    runs = [_results(replace(suite, files=files), temporary, against=None)[0]]
                     made = saving.draft(
                         suite.baseline, runs, files, how, load, anchor=anchor, with_text=with_text
                     )
@@ -157,15 +159,46 @@ def _require_savable(suite: SuitePolicy, suites: Sequence[SuitePolicy]) -> None:
         raise Refusal.of("baseline_not_a_save.labels", name=suite.name)
 
 
-def _require_unedited(suite: SuitePolicy, ref: str) -> None:
+def _require_unedited(suite: SuitePolicy, ref: str, temporary: Path) -> None:
     """Refuse edits to files that are part of the question. Only a save can follow edited cases."""
     fixed = [] if is_saved(suite.baseline) else [suite.baseline, suite.files.cases]
-    root, commit = repository.root_of(Path.cwd()), repository.resolve(ref, Path.cwd())
     for path in (locate(each)[0] for each in (*fixed, suite.files.trained_on) if each):
-        is_inside = root in Path(os.path.abspath(path)).parents
-        diff = ("--literal-pathspecs", "diff", "--name-only", commit, "--", str(path))
-        if is_inside and repository.git(Path(), *diff):
+        if _is_edited(path, ref):
             raise Refusal.of("check_file_edited", str(path), ref=ref)
+    if suite.files.cases and _is_edited(locate(suite.files.cases)[0], ref):
+        _require_same_marks(suite, suite.files.cases, ref, Path(tempfile.mkdtemp(dir=temporary)))
+
+
+def _is_edited(path: Path, ref: str) -> bool:
+    """Return whether a file, a link on the way to it or the link's target differs from the ref."""
+    root, commit = repository.root_of(Path.cwd()), repository.resolve(ref, Path.cwd())
+    ways = (path, Path(os.path.realpath(path)), *filter(Path.is_symlink, path.parents))
+    inside = [str(way) for way in ways if root in Path(os.path.abspath(way)).parents]
+    diff = ("--literal-pathspecs", "diff", "--name-only", commit, "--", *inside)
+    return bool(inside and repository.git(Path(), *diff))
+
+
+def _require_same_marks(suite: SuitePolicy, cases: str, ref: str, folder: Path) -> None:
+    """Refuse edited cases that drop a must_pass mark, or weigh or group a case differently."""
+    path, part = locate(cases)
+    if not path.is_file() or not (content := repository.read_at(ref, path.resolve())):
+        return
+    (copy := folder / path.name).write_bytes(content)
+    both = (f"{copy}#{part}" if part else copy, cases)
+    before, now = (loader.load_suite(each, suite.files.into(Files)).rows for each in both)
+    for field in ("must_pass", *suite.policy.case_fields):
+        old, new = _marks(before, field), _marks(now, field)
+        owed = old.keys() if field == "must_pass" else old.keys() & now["id"]
+        for case in sorted(case for case in owed if old[case] != new.get(case)):
+            raise Refusal.of("check_file_edited.field", str(path), case=case, field=field, ref=ref)
+
+
+def _marks(cases: pl.DataFrame, field: str) -> dict[str, object]:
+    """Return a field's value for each case that has one. Only a true must_pass counts."""
+    if (column := columns.lookup(cases, field)) is None:
+        return {}
+    values = cells.as_numbers(column)[0] if field == "must_pass" else cells.as_ids(column)
+    return {case: value for case, value in zip(cases["id"], values, strict=True) if value}
 
 
 def _judge_alone(suite: SuitePolicy, temporary: Path, work: str | None, with_text: bool) -> Report:
@@ -189,17 +222,20 @@ def _judge_alone(suite: SuitePolicy, temporary: Path, work: str | None, with_tex
 def _judge_among(
     suite: SuitePolicy, count: int, temporary: Path, with_text: bool
 ) -> verdict.JudgedSuite:
-    candidate = _results(suite, temporary, against=suite.baseline)
+    candidate, doubts = _results(suite, temporary, against=suite.baseline)
     runs = {"baseline": suite.baseline, "candidate": candidate}
     with loader.loading(runs, suite.files, suite.policy, with_text=with_text) as loaded:
         suite = replace(suite, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
-        return verdict.judge_suite(suite, loaded.pair(*runs), count, with_text=with_text)
+        inputs = replace(loaded.pair(*runs), findings=(*loaded.findings, *doubts))
+        return verdict.judge_suite(suite, inputs, count, with_text=with_text)
 
 
-def _results(suite: SuitePolicy, temporary: Path, against: str | None) -> Data:
-    """Return the candidate's results. A command is run once, on the cases that will be used."""
+def _results(
+    suite: SuitePolicy, temporary: Path, against: str | None
+) -> tuple[Data, list[Finding]]:
+    """Return the candidate's results, and any doubt about how its command made them."""
     if suite.command is None:
-        return suite.candidate
+        return suite.candidate, []
     command = Command.parse(suite.command, "candidate")
     workload = Workload.read(loader, against, suite.files, suite.policy, with_text=False)
     read = loader.batch_reader(suite.files.cases, workload.reading, workload.policy)
@@ -209,7 +245,9 @@ def _results(suite: SuitePolicy, temporary: Path, against: str | None) -> Data:
         return out
 
     folder = Path(tempfile.mkdtemp(dir=temporary))
-    return command.results(workload.records, folder, readable, suite.how.timeout)
+    out = command.results(workload.records, folder, readable, suite.how.timeout)
+    doubt = Finding("second_try", role="candidate", rows=len(workload.records))
+    return out, [doubt] if len(os.listdir(folder)) > 1 else []  # Each start has a folder.
 
 
 def _require_distinct(judged: Sequence[verdict.JudgedSuite]) -> None:
