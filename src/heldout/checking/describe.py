@@ -94,6 +94,7 @@ def _result(judged: JudgedSuite) -> SuiteResult:
         weight=suite.weight,
         required=suite.required,
         verdict=margin.shown_verdict if decision.verdict == "pass" else decision.verdict,
+        stops_pass=decision.verdict != "pass",
     )
 
 

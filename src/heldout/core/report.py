@@ -374,13 +374,14 @@ class SliceResult(Estimate, frozen=True, kw_only=True):
 class SuiteResult(Estimate, frozen=True, kw_only=True):
     """One of several suites, in its own metric's units. Its margin is minus `threshold`.
 
-    Unless it is `required`, a verdict of `insufficient` does not affect the gate.
+    A verdict of `insufficient` affects the gate only if the suite is `required` or `stops_pass`.
     """
 
     name: str
     weight: float
     required: bool
     verdict: Verdict
+    stops_pass: bool = False
 
 
 class Entrant(Struct, frozen=True, kw_only=True):

@@ -182,7 +182,7 @@ def _slice_row(part: SliceResult) -> Row:
 
 def is_binding(suite: SuiteResult) -> bool:
     """Whether anything but a pass of this suite stops the gate's."""
-    return suite.required or not suite.n
+    return suite.required or suite.stops_pass or not suite.n
 
 
 def suite_row(suite: SuiteResult) -> Row:
