@@ -8,7 +8,9 @@ HARNESSES = $(CURDIR)/build/harnesses
 demo: $(VENV)/.installed
 	$(BIN)/heldout demo
 
+# Many tests start a process, which would compile the source anew if Python may not cache it.
 test: $(VENV)/.installed-test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto -q -rs
 
 # The recipes of docs/run.md against the real harnesses, with mock models. Needs Node 22.22 or later.
