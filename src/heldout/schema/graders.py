@@ -137,7 +137,11 @@ def inner_fields(
     `wanted` is given the words of a field's whole path, of its last two steps, and of its last.
     """
     for column in rows:
-        if column.dtype != pl.String or column.name in _OF_A_CASE or column.name[:1] == "\0":
+        if (
+            column.dtype != pl.String
+            or column.name in ("id", *_OF_A_CASE)
+            or column.name[:1] == "\0"
+        ):
             continue
         if not in_outputs and (holds_output(column.name) or column.name in names.TEXT):
             continue
