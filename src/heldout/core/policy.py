@@ -201,7 +201,7 @@ class Policy(Measurement):
             if not required.partition("=")[2]:
                 raise Refusal.of("bad_option.require_slice", required=required)
         if self.accept:
-            doubts = sorted({each.code for each in catalogue.entries() if each.kind == "doubt"})
+            doubts = sorted(catalogue.doubt_codes())
             for code in sorted(set(self.accept) - set(doubts)):
                 raise Refusal.of("unknown_doubt", code=code, doubts=", ".join(doubts))
         _ = self.bounds, self.checks, self.functions  # Parsing refuses what is malformed.

@@ -129,8 +129,7 @@ def evaluate(
 
 def _measure(inputs: Inputs, policy: Policy) -> pairing.Measured:
     """Measure with every doubt accepted, since the verdict must be that of agent-harness."""
-    doubts = {entry.code for entry in catalogue.entries() if entry.kind == "doubt"}
-    measured = pairing.measure(inputs, replace(policy, accept=tuple(doubts)))
+    measured = pairing.measure(inputs, replace(policy, accept=tuple(catalogue.doubt_codes())))
     return replace(measured, evidence=replace(measured.evidence, unused_weights=None))
 
 

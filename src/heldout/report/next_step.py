@@ -33,10 +33,7 @@ def _situation(report: ReportData) -> str:
 
 def doubts(report: ReportData) -> list[str]:
     """Return the codes of the doubts that stopped a pass."""
+    if report.verdict != "insufficient":
+        return []
     codes = dict.fromkeys(reason.code for reason in report.reasons)
-    return list(filter(_is_doubt, codes)) if report.verdict == "insufficient" else []
-
-
-def _is_doubt(code: str) -> bool:
-    kinds = (entry.kind for entry in catalogue.entries() if entry.code == code)
-    return next((kind for kind in kinds if kind in ("doubt", "reason")), None) == "doubt"
+    return [code for code in codes if code in catalogue.doubt_codes()]

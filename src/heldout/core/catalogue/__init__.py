@@ -44,3 +44,9 @@ def entry(key: str) -> Entry:
 
 def entries() -> Iterator[Entry]:
     return map(entry, _sources())
+
+
+@cache
+def doubt_codes() -> frozenset[str]:
+    """Return the code of every doubt. Only their entries are parsed."""
+    return frozenset(entry(k).code for k, toml in _sources().items() if toml.startswith("[doubt."))
