@@ -241,14 +241,13 @@ def save_baseline(
     Raises:
         Refusal: If the input cannot be trusted. Nothing is saved then.
     """
-    from heldout.baselines.saving import save
+    from heldout.baselines.saving import draft
 
     given = dict(options)
     files = _files(given, cases=cases, labels=_as_files(labels))
     load = partial(loader.load, with_text=include_text)
-    return save(
-        name, runs, files, Measurement.of(given), load, anchor=anchor, with_text=include_text
-    )
+    how = Measurement.of(given)
+    return draft(name, runs, files, how, load, anchor=anchor, with_text=include_text).write()
 
 
 def run(

@@ -88,20 +88,6 @@ class Draft:
         )
 
 
-def save(
-    name: str,
-    runs: Sequence[Data],
-    files: Files,
-    how: Measurement,
-    load: Callable[[Mapping[str, Data], Files, Policy], Loaded],
-    *,
-    anchor: bool,
-    with_text: bool,
-) -> SaveResult:
-    """Score runs of one system, and add them to the baseline of this name as one save."""
-    return draft(name, runs, files, how, load, anchor=anchor, with_text=with_text).write()
-
-
 def draft(
     name: str,
     runs: Sequence[Data],

@@ -2,17 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from heldout.core.findings import Finding
-from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
+from heldout.diagnostics.base import Found, Inspection, doubtful
 from heldout.metrics.base import Scores
 from heldout.readers import cells, columns
 from heldout.schema import failures, graders, hints, names
-from heldout.schema.cases import AlignedRuns
 from heldout.schema.failures import Flag, ungraded_by
 from heldout.schema.run import Run
 from heldout.stats.base import Bools, Floats
@@ -187,12 +186,3 @@ def _holes(run: Run, is_recorded: bool) -> Iterator[Finding]:
     for flag in (flag for flag in made if not flag.stated):
         rows = flag.marks.count()
         yield Finding(f"flag_used.{flag.kind}", role=run.role, column=flag.column, rows=rows)
-
-
-def mean_gain(aligned: AlignedRuns, scores: Iterable[Floats]) -> tuple[float, float]:
-    """Return the mean gain on the cases that both arms have, and its standard error."""
-    before, after = case_means(aligned, scores)
-    gains = (after - before)[~np.isnan(after - before)]
-    if len(gains) < 2:
-        return 0.0, 0.0
-    return float(gains.mean()), float(gains.std() / np.sqrt(len(gains)))
