@@ -27,7 +27,7 @@ from heldout.core.policy import Policy
 from heldout.core.report import Holes
 from heldout.engine.decision import decide
 from heldout.engine.paired import Arm, Evidence, Grouping, Paired
-from heldout.engine.ranking import Field, order
+from heldout.engine.ranking import Competitors, order
 from heldout.holdout.generalization import generalize
 
 
@@ -280,7 +280,7 @@ def rankings(rng, trials):
     def trial():
         scores = 1.0 * (rng.random((5, 200)) < rng.random(200))
         arms = {str(number): Arm(run) for number, run in enumerate(scores)}
-        pairs = order(Field(SCORE, arms), dict.fromkeys(arms, Holes()), Policy()).pairs
+        pairs = order(Competitors(SCORE, arms), dict.fromkeys(arms, Holes()), Policy()).pairs
         return any(pair.distinct for pair in pairs), any(pair.p < ALPHA for pair in pairs)
 
     name = "Five equal runs, any pair told apart, n = 200"

@@ -151,8 +151,8 @@ def test_the_budget_bounds_all_operations_together(workers):
 def test_every_worker_draws_on_the_one_budget(workers, monkeypatch):
     monkeypatch.setattr("heldout.oracles.regex._PATTERNS_EACH", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
-    spend = regex.Budget.spend
-    monkeypatch.setattr(regex.Budget, "spend", lambda budget, _: spend(budget, 10))
+    spend = regex.TimeBudget.spend
+    monkeypatch.setattr(regex.TimeBudget, "spend", lambda budget, _: spend(budget, 10))
     # Each of three workers answers three times: it compiles, then searches for each arm.
     assert compare(["a", "b", "c"], regex_budget=95).primary.n == 3
     with refused("regex_budget_spent", "budget of 85 seconds"):

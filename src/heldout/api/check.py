@@ -50,11 +50,11 @@ def check(
     Raises:
         Refusal: If the policy or the input cannot be trusted. It says where, why and what to do.
     """
-    return Check.find(folder, policy_from).judge(with_text=include_text)
+    return PolicyCheck.find(folder, policy_from).judge(with_text=include_text)
 
 
 @dataclass(frozen=True)
-class Check:
+class PolicyCheck:
     """A policy and its suites. With a `ref`, the policy and the saves are those of that commit."""
 
     config: Config
@@ -64,7 +64,7 @@ class Check:
     is_averaged: bool = True  # Under pytest, each suite has its own verdict.
 
     @classmethod
-    def find(cls, folder: str | os.PathLike[str], ref: str | None = None) -> "Check":
+    def find(cls, folder: str | os.PathLike[str], ref: str | None = None) -> "PolicyCheck":
         with options_as_keys():
             if not os.path.isdir(folder) or not (config := Config.find(Path(folder), ref)):
                 raise Refusal.of("no_check" if ref is None else "no_check.at_ref", ref=ref)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from heldout.api.check import Check, describe_saves
+from heldout.api.check import PolicyCheck, describe_saves
 from heldout.baselines import store
 from heldout.checking.config import Config, SuitePolicy, options_as_keys
 from heldout.core.findings import Refusal
@@ -32,7 +32,7 @@ def conclude(
                 unrun := sum(not row for each in suites.values() for row in each.values())
             ):
                 raise Refusal.of("tests_not_run", tests=unrun)
-        check = Check(config, policies, ref, "pytest --heldout-save", is_averaged=False)
+        check = PolicyCheck(config, policies, ref, "pytest --heldout-save", is_averaged=False)
         if save:
             return True, {"heldout": "\n".join(describe_saves(check.save()))}
         _require_collected(check)
@@ -59,7 +59,7 @@ def _policies(config: Config, suites: Mapping[str, Tests]) -> Iterator[SuitePoli
         yield replace(suite, candidate=rows, command=None)
 
 
-def _require_collected(check: Check) -> None:
+def _require_collected(check: PolicyCheck) -> None:
     """Refuse to pass over a save of this project's tests. A copy of a judged save is none."""
     saved, folder = check.saved_ids(), check.config.folder.resolve()
     judged = {suite.baseline.partition(":")[0] for suite in check.suites}
@@ -74,7 +74,7 @@ def _require_collected(check: Check) -> None:
             raise Refusal.of("no_marked_tests.saved", name=name[1:], folder=store.FOLDER)
 
 
-def _judge(check: Check) -> tuple[bool, str]:
+def _judge(check: PolicyCheck) -> tuple[bool, str]:
     try:
         report = check.judge()
     except Refusal as refusal:

@@ -57,7 +57,7 @@ class MetricSummary(Struct, kw_only=True):
     problem: str | None = None
 
 
-class Field(Struct):
+class FieldSummary(Struct):
     name: str
     distinct: int
 
@@ -70,7 +70,7 @@ class Repeats(Struct):
     aggregate: str | None
 
 
-class Holes(Struct):
+class HoleSummary(Struct):
     error: int
     absent: int
     unknown: int
@@ -92,9 +92,9 @@ class Overview(Struct, kw_only=True):
     grader: str | None = None
     task: str | None = None
     repeats: Repeats | None = None
-    holes: Holes | None = None
+    holes: HoleSummary | None = None
     metrics: list[MetricSummary] = []
-    fields: list[Field]
+    fields: list[FieldSummary]
     warnings: list[str] = []
 
 
@@ -178,7 +178,7 @@ def _of_run(loaded: Loaded, file: str, files: Files, metric: str | None) -> Over
         rows=arm.rows.height,
         ids=aligned.cases["id"].head(3).to_list(),
         repeats=Repeats(int(present.min()), most, run.table.aggregate if most > 1 else None),
-        holes=Holes(int(arm.failed.sum()), _absent(aligned), arm.unknown),
+        holes=HoleSummary(int(arm.failed.sum()), _absent(aligned), arm.unknown),
         columns=dict(run.table.roles),
         labels=list(files.score_of),
         model=run.table.model,
@@ -186,7 +186,7 @@ def _of_run(loaded: Loaded, file: str, files: Files, metric: str | None) -> Over
         task=task,
         metrics=metrics,
         fields=_fields(arm.rows, {"trial", "error", *options.USAGE, *run.metrics().values()})
-        + [Field(name, of(arm.rows["id"]).n_unique()) for name, of in run.table.derived.items()],
+        + [FieldSummary(name, of(arm.rows["id"]).n_unique()) for name, of in run.table.derived.items()],
         warnings=[*warnings, *notes],
     )
 
@@ -286,9 +286,9 @@ def _metric(aligned: AlignedRuns, name: str, chosen: str | None, *, strict: bool
     )
 
 
-def _fields(rows: pl.DataFrame, results: set[str]) -> list[Field]:
+def _fields(rows: pl.DataFrame, results: set[str]) -> list[FieldSummary]:
     return [
-        Field(bare(column.name), cells.as_text(column).drop_nulls().n_unique())
+        FieldSummary(bare(column.name), cells.as_text(column).drop_nulls().n_unique())
         for column in rows
         if column.name not in ("id", *results)
         and not column.name.startswith(("\0", "scores.", "metrics."))

@@ -57,7 +57,7 @@ class SaveResult(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Draft:
+class SaveDraft:
     """A save that is not yet written. With `resets`, the user has made it the only anchor."""
 
     baseline: store.Baseline
@@ -97,7 +97,7 @@ def draft(
     *,
     anchor: bool,
     with_text: bool,
-) -> Draft:
+) -> SaveDraft:
     """Score runs of one system as the next save of the baseline of this name."""
     baseline = store.Baseline.of(name.removeprefix("@"))
     _require_distinct(runs, files)
@@ -148,10 +148,10 @@ def draft(
         if 2 * len(ids) < known and policy.split in (None, "all"):
             raise Refusal.of("save_too_small", f"@{baseline.name}", cases=len(ids), known=known)
         made, back = drift.with_anchors(made, snapshot, baseline, policy.alpha)
-    return Draft(baseline, made, back, anchor, main.metric.rate, found, list(in_words(findings)))
+    return SaveDraft(baseline, made, back, anchor, main.metric.rate, found, list(in_words(findings)))
 
 
-def gained_on_average(drafts: Sequence[Draft], weights: Sequence[float]) -> bool:
+def gained_on_average(drafts: Sequence[SaveDraft], weights: Sequence[float]) -> bool:
     """Return whether the suites' weighted average is shown to be above that of their anchors."""
     ways = [(each.back, weight) for each, weight in zip(drafts, weights, strict=True) if each.back]
     return len(ways) > 1 and drift.WayBack.on_average(*zip(*ways, strict=True)).is_a_loss()

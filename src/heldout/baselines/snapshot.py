@@ -23,7 +23,7 @@ from heldout.stats.flakiness import Flakiness
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class SaveLayout:
     """How the rows of a save fold into inputs, whatever their scores.
 
     Attributes:
@@ -41,7 +41,7 @@ class Snapshot:
     """A save on one metric. If it lacks the metric, it has no inputs."""
 
     save: Save
-    layout: Layout
+    layout: SaveLayout
     scores: Scores
 
     @cached_property
@@ -88,7 +88,7 @@ def _without_results(save: Save, column: str) -> Save:
     return structs.replace(undated.without_text(), scores=scores, digests={})
 
 
-def _lay_out(save: Save, column: str, allowed: Collection[str]) -> Layout:
+def _lay_out(save: Save, column: str, allowed: Collection[str]) -> SaveLayout:
     table, options = structs.replace(save, scores={}).table("the save", ""), save.scoring
     policy = Policy(
         split="all", cluster=options.cluster, weight=options.weight, balance=options.balance
@@ -109,4 +109,4 @@ def _lay_out(save: Save, column: str, allowed: Collection[str]) -> Layout:
     )
     units = Units.of(aligned, [ScoredRun(run, blank)], policy)
     rows = run.rows[columns.PLACE].to_numpy() - 1
-    return Layout(units, units.column("id").to_list(), rows, units.weights(policy))
+    return SaveLayout(units, units.column("id").to_list(), rows, units.weights(policy))

@@ -48,7 +48,7 @@ def _id(content: bytes) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class SaveFile:
     path: Path
     time: datetime
     id: str
@@ -110,7 +110,7 @@ class Baseline:
 
     name: str
     folder: Path
-    entries: list[Entry]
+    entries: list[SaveFile]
 
     @classmethod
     def of(cls, name: str, commit: str | None = None) -> Self:
@@ -120,7 +120,7 @@ class Baseline:
         paths = _list_files(folder, "[!.]*.json", commit)
         for path in () if commit else filter(Path.is_symlink, (folder.parent, folder, *paths)):
             raise Refusal.of("save_is_link", str(path))
-        return cls(name, folder, [Entry.at(*each) for each in sorted(paths.items())])
+        return cls(name, folder, [SaveFile.at(*each) for each in sorted(paths.items())])
 
     @classmethod
     def existing(cls, name: str) -> Self:
@@ -157,7 +157,7 @@ class Baseline:
         after = (entry.time + timedelta(microseconds=1) for entry in self.entries[-1:])
         return max([datetime.now(UTC), *after])
 
-    def add(self, save: Save, *, moves_anchor: bool) -> Entry:
+    def add(self, save: Save, *, moves_anchor: bool) -> SaveFile:
         content = msgspec.json.encode(save) + b"\n"
         time, id = datetime.fromisoformat(save.saved_at).strftime(_TIME), _id(content)
         path = self.folder / f"{time}-{id}{'.anchor' * moves_anchor}.json"
@@ -168,4 +168,4 @@ class Baseline:
             raise Refusal.of(
                 "cannot_write.save", str(self.folder), error=error.strerror or error
             ) from None
-        return Entry.at(path)
+        return SaveFile.at(path)

@@ -1,7 +1,7 @@
 """The command that applies the repository's own policy."""
 
 from heldout.cli.comparing import ending_children
-from heldout.cli.flags import CaseOutput, CaseOutputFlags
+from heldout.cli.flags import CaseDestination, CaseDestinationFlags
 from heldout.cli.output import note, show
 from heldout.core.findings import Refusal
 
@@ -21,7 +21,7 @@ def check(
     save: bool = False,
     anchor: bool = False,
     work: str | None = None,
-    output: CaseOutputFlags = CaseOutput(),
+    output: CaseDestinationFlags = CaseDestination(),
 ) -> int:
     """Judge every suite by the policy in heldout.toml, and give one verdict.
 
@@ -34,14 +34,14 @@ def check(
         anchor: With --save: measure drift from these saves on.
         work: For one suite with a command: a folder that keeps its batches, to resume or verify.
     """
-    from heldout.api.check import Check, describe_saves
+    from heldout.api.check import PolicyCheck, describe_saves
 
     if save and (output.out or output.sign or output.format not in ("text", "json")):
         raise Refusal.of("bad_usage.save_has_no_report")
     if anchor and not save:
         raise Refusal.of("bad_usage.anchor_needs_save")
     try:
-        found = Check.find(".", policy_from)
+        found = PolicyCheck.find(".", policy_from)
     except Refusal as refusal:
         if refusal.finding.key == "no_check":
             for line in _FIRST_POLICY.splitlines():

@@ -17,7 +17,7 @@ from cyclopts import Parameter
 
 from heldout import report as render
 from heldout.cli import flags
-from heldout.cli.flags import CaseOutput, CaseOutputFlags
+from heldout.cli.flags import CaseDestination, CaseDestinationFlags
 from heldout.cli.output import note, show
 from heldout.core import phrases, progress
 from heldout.core.findings import Refusal
@@ -41,7 +41,7 @@ def compare(
     *more: str,
     files: _FileFlags = Files(),
     policy: _PolicyFlags = Policy(),
-    output: CaseOutputFlags = CaseOutput(),
+    output: CaseDestinationFlags = CaseDestination(),
     case: Annotated[str | None, Parameter(group="Output", allow_leading_hyphen=True)] = None,
 ) -> int:
     """Judge a candidate's results against a baseline's: pass, fail or insufficient.
@@ -101,7 +101,7 @@ def run(
     dry_run: Annotated[bool, Parameter(group="Running")] = False,
     files: _FileFlags = Files(),
     policy: _PolicyFlags = Policy(),
-    output: CaseOutputFlags = CaseOutput(),
+    output: CaseDestinationFlags = CaseDestination(),
 ) -> int:
     """Run both systems on as many cases as a verdict takes, and no more.
 

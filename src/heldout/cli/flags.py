@@ -95,7 +95,7 @@ def _json_files(out: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output:
+class Destination:
     """Where a verdict goes. Call `check` before any work, and `deliver` after it.
 
     Attributes:
@@ -137,7 +137,7 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaseOutput(Output):
+class CaseDestination(Destination):
     """The same, for a report that lists its cases.
 
     Attributes:
@@ -157,8 +157,8 @@ class CaseOutput(Output):
         return deliver(report, self.format, self.out, include_text=text, sign=sign, case=case)
 
 
-OutputFlags = Annotated[Output, Parameter(name="*", group="Output")]
-CaseOutputFlags = Annotated[CaseOutput, Parameter(name="*", group="Output")]
+DestinationFlags = Annotated[Destination, Parameter(name="*", group="Output")]
+CaseDestinationFlags = Annotated[CaseDestination, Parameter(name="*", group="Output")]
 ReadingFlags = Annotated[Reading, Parameter(name="*", allow_leading_hyphen=True)]
 MeasurementFlags = Annotated[
     Measurement, Parameter(name="*", group="Measurement", allow_leading_hyphen=True)

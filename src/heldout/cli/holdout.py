@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from heldout.cli import flags, output
-from heldout.cli.flags import Output, OutputFlags
+from heldout.cli.flags import Destination, DestinationFlags
 from heldout.cli.output import note, show, warnings
 from heldout.core import phrases
 from heldout.core.findings import Refusal
@@ -194,7 +194,7 @@ def gate(
     no_screen: Annotated[bool, Parameter(negative=())] = False,
     close: bool = False,
     key_file: str | None = None,
-    output: OutputFlags = Output(),  # noqa: B008, RUF100
+    output: DestinationFlags = Destination(),  # noqa: B008, RUF100
 ) -> int:
     """Spend a look at the held-out cases: ship, hold or roll back. The plan is the only policy.
 
@@ -235,7 +235,7 @@ def gate(
     paths = project.read_plan().files(project.base).paths
     output.check([*runs, *paths])
     if last:
-        answer = looks.Answer(last_report(project, key_file))
+        answer = looks.GateAnswer(last_report(project, key_file))
     elif run:
         with ending_children():  # A job that is cancelled must still remove the private folder.
             answer = RunningGate.of_commands(project, key_file, options, output.out).answer()

@@ -176,12 +176,12 @@ def replay(*words: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fals
 def _run(arguments: argparse.Namespace) -> int:
     from heldout.api.loader import refuse_if_sealed
     from heldout.replay.evaluate import evaluate
-    from heldout.replay.request import Request
+    from heldout.replay.request import ReplayRequest
 
     given = vars(arguments)
     given.pop("format", None)
     out = given.pop("out", ())
-    request = Request(**given)
+    request = ReplayRequest(**given)
     flags.check_targets(out, request.paths)
     replayed = evaluate(
         request, refuse_if_sealed, with_text=flags.wants_text("json", out, include_text=False)

@@ -44,7 +44,7 @@ _Heat = TypeVar("_Heat", bound=Heat)
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[_Heat]):
+class RaceResult(Generic[_Heat]):
     """The heat that the report is about, and the leaders that gave way in any heat."""
 
     heat: _Heat
@@ -102,7 +102,7 @@ def _gives_way(decision: Decision) -> bool:
 
 def run_heats(
     candidates: Sequence[str], run_heat: Callable[[Sequence[str]], _Heat]
-) -> Outcome[_Heat]:
+) -> RaceResult[_Heat]:
     """Race the candidates, and again without the leader for as long as a check stops it."""
     heats: list[_Heat] = []
     gave_way: list[str] = []
@@ -110,10 +110,10 @@ def run_heats(
         heats.append(last := run_heat(remaining))
         if not _gives_way(last.decision):
             if last.decision.verdict == "pass" or last.decision.reasons[0].code == "budget":
-                return Outcome(last, gave_way)
+                return RaceResult(last, gave_way)
             break
         gave_way.append(last.leader)
-    return Outcome(next((h for h in heats if not fails_a_check(h.decision)), heats[0]), gave_way)
+    return RaceResult(next((h for h in heats if not fails_a_check(h.decision)), heats[0]), gave_way)
 
 
 def without_fail(decision: Decision) -> Decision:

@@ -26,7 +26,7 @@ from heldout.stats.multiple import holm
 
 
 @dataclass(frozen=True)
-class Field:
+class Competitors:
     """Runs by name, on the same inputs. `recorded` says that rounding may lie between them."""
 
     metric: MetricInfo
@@ -54,7 +54,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Order:
+class Standings:
     runs: tuple[Standing, ...]
     pairs: tuple[RankedPair, ...]
     reasons: tuple[Finding, ...]
@@ -72,7 +72,7 @@ def rank(runs: Mapping[str, Run], context: Context, policy: Policy) -> Ranking:
     require_directions(scored.schema, policy)
     progress.advance("Comparing", 1, 2)
     main, units = [run.main for run in scored.runs], scored.units
-    field = Field(
+    field = Competitors(
         main[0].compared,
         dict(zip(names, pairing.arms_of(scored, main), strict=True)),
         units.clusters.codes if units.clusters else None,
@@ -113,7 +113,7 @@ def rank(runs: Mapping[str, Run], context: Context, policy: Policy) -> Ranking:
     )
 
 
-def _measured_by_all(field: Field) -> Field:
+def _measured_by_all(field: Competitors) -> Competitors:
     """Return the runs on the inputs that every one of them measured."""
     metric, size = field.metric, len(next(iter(field.arms.values())).scores)
     for name, arm in field.arms.items() if size and not metric.usage else ():
@@ -133,8 +133,8 @@ def _measured_by_all(field: Field) -> Field:
 
 
 def order(
-    field: Field, holes: Mapping[str, Holes], policy: Policy, doubts: Sequence[Finding] = ()
-) -> Order:
+    field: Competitors, holes: Mapping[str, Holes], policy: Policy, doubts: Sequence[Finding] = ()
+) -> Standings:
     """Return the standings. Under any of these `doubts`, no run is told from another."""
     means, sign = {name: field.alone(name).figures[1] for name in field.arms}, field.metric.sign
     names = sorted(means, key=lambda name: (-sign * means[name], name))
@@ -170,7 +170,7 @@ def order(
         summary = Finding("clear_best", best=best, others=len(runs) - 1)
     why = why_no_pass(tested[0][0], policy.fewest_cases)
     unsettled = (Finding("unsettled", cause=doubt, code=doubt.code) for doubt in doubts)
-    return Order(tuple(runs), pairs, (summary, *filter(None, [why]), *unsettled))
+    return Standings(tuple(runs), pairs, (summary, *filter(None, [why]), *unsettled))
 
 
 def _test(sample: Paired, policy: Policy) -> tuple[Assessment, float]:

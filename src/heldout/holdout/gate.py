@@ -26,7 +26,7 @@ from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
-from heldout.holdout.state import Leak, Look, Peek, Sealing, State
+from heldout.holdout.state import LeakFound, Look, Peek, Sealing, State
 from heldout.holdout.submission import Submission, differing, new_salt, salted
 from heldout.holdout.verdict import Evaluated
 from heldout.readers import Data
@@ -135,7 +135,7 @@ class Readiness(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Answer:
+class GateAnswer:
     findings: ReportData
     replayed: bool = False
 
@@ -159,7 +159,7 @@ class ExecutedRuns:
     systems: str | None
 
 
-Source = Sequence[Data] | ExecutedRuns  # Where two runs came from.
+RunSource = Sequence[Data] | ExecutedRuns  # Where two runs came from.
 
 
 @contextmanager
@@ -224,7 +224,7 @@ def gate(
     candidate: Data,
     key: KeyFile = None,
     options: GateOptions = GateOptions(),
-) -> Answer:
+) -> GateAnswer:
     """Judge two result files, and spend a look unless they are screened out or a repeat."""
     with before_look():
         session = GateSession.of(project, key, options)
@@ -237,7 +237,7 @@ def gate(
         metric, hidden = findings.primary.metric, session.secret is not None
         origin = provenance(given.baseline, given.candidate, metric, hidden=hidden)
         findings = replace(findings, provenance=origin)
-    return Answer(findings, answer.replayed)
+    return GateAnswer(findings, answer.replayed)
 
 
 @dataclass(frozen=True)
@@ -263,15 +263,15 @@ class GateSession:
         suite, notes = cases.checked(state)
         return cls(project, state, key, options, suite, cases.secret, notes)
 
-    def screen(self, given: Submission) -> Answer | None:
+    def screen(self, given: Submission) -> GateAnswer | None:
         """Return the answer for a candidate that is not worth a look."""
         if not self.options.screens(self.state):
             return None
         require_look(self.state)
         findings = screening.screened_out(self.state, self.suite, given)
-        return Answer(findings) if findings else None
+        return GateAnswer(findings) if findings else None
 
-    def look(self, given: Submission, source: Source) -> Answer:
+    def look(self, given: Submission, source: RunSource) -> GateAnswer:
         """Spend a look, unless two files repeat one. Runs that the gate made never do."""
         project, state, closing = self.project, self.state, self.options.closing
         digests = given.digests(state, self.secret)
@@ -315,11 +315,11 @@ class GateSession:
         place = find(after)
         assert place is not None
         findings = next(iter(attempts), None) or again(project, after, place, given, self.key)
-        return Answer(findings, replayed=not attempts)
+        return GateAnswer(findings, replayed=not attempts)
 
     @before_look()
     def _evaluate(
-        self, state: State, given: Submission, digests: dict[str, str], source: Source
+        self, state: State, given: Submission, digests: dict[str, str], source: RunSource
     ) -> Evaluated:
         suite, closing = self.suite, self.options.closing
         policy = state.policy(closing=closing)
@@ -378,9 +378,9 @@ def _look_event(
     )
 
 
-def _dependencies(state: State) -> tuple[Sealing, list[Peek | Leak]]:
+def _dependencies(state: State) -> tuple[Sealing, list[Peek | LeakFound]]:
     """Return the events that an evaluation depends on. Other looks do not invalidate it."""
-    return state.sealing, [event for event in state.since if isinstance(event, Peek | Leak)]
+    return state.sealing, [event for event in state.since if isinstance(event, Peek | LeakFound)]
 
 
 def require_look(state: State) -> None:

@@ -26,7 +26,7 @@ from heldout.holdout import (
 )
 from heldout.holdout.corpus import KeyFile
 from heldout.holdout.filter import as_series
-from heldout.holdout.gate import Answer, ExecutedRuns, GateOptions, GateSession, Readiness
+from heldout.holdout.gate import GateAnswer, ExecutedRuns, GateOptions, GateSession, Readiness
 from heldout.holdout.kept_results import Batch, Results
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
@@ -110,7 +110,7 @@ class RunningGate:
         return gate.readiness(session.state, len(trial.ids), notes=notes)
 
     @flags_as_keys()
-    def answer(self) -> Answer:
+    def answer(self) -> GateAnswer:
         """Run both systems and spend a look, unless they are screened out or a repeat."""
         session, state = self.session, self.session.state
         with gate.before_look(), _temporary_files():
@@ -124,13 +124,13 @@ class RunningGate:
         for place, look in reversed(looks.items()):
             same = trial.systems and is_recorded(look.inputs, "systems", trial.systems)
             if same and (look.closed or not session.options.closing):
-                return Answer(self._repeated(place, trial), replayed=True)
+                return GateAnswer(self._repeated(place, trial), replayed=True)
         return self._look(trial)
 
     def _in_state(self, state: State) -> Self:
         return replace(self, session=replace(self.session, state=state))
 
-    def _look(self, trial: "_Trial") -> Answer:
+    def _look(self, trial: "_Trial") -> GateAnswer:
         session, state = self.session, self.session.state
         with gate.before_look(), _temporary_files():
             gate.require_look(state)

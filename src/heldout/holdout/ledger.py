@@ -18,7 +18,7 @@ from typing import Any
 
 from heldout.core.findings import Finding, Refusal
 from heldout.holdout import ledger_files
-from heldout.holdout.ledger_files import Entry
+from heldout.holdout.ledger_files import LedgerEntry
 from heldout.storage import repository
 from heldout.storage.repository import GitFailed
 
@@ -51,9 +51,9 @@ class Branch:
         self.tip: str | None = None
         self._project = project
         self._ref = f"refs/heads/{remote.branch}"
-        self._entries: list[Entry] = []
+        self._entries: list[LedgerEntry] = []
 
-    def fetch(self) -> list[Entry]:
+    def fetch(self) -> list[LedgerEntry]:
         """Return the verified entries that the branch holds now, if it exists."""
         try:
             tip = self._advertised()
@@ -66,7 +66,7 @@ class Branch:
             ) from None
         return list(self._entries)
 
-    def push(self, entries: Sequence[Entry]) -> None:
+    def push(self, entries: Sequence[LedgerEntry]) -> None:
         """Offer these entries on top of `tip`. Only the next fetch tells whether they landed."""
         blob = self._line("hash-object", "-w", "--stdin", stdin=ledger_files.encode(entries))
         tree = self._line("mktree", stdin=f"100644 blob {blob}\t{ledger_files.FILE}\n".encode())
@@ -90,7 +90,7 @@ class Branch:
         found = re.search(rf"^([0-9a-f]+)\t{re.escape(self._ref)}$", listing, re.MULTILINE)
         return found[1] if found else None
 
-    def _download(self, tip: str) -> list[Entry]:
+    def _download(self, tip: str) -> list[LedgerEntry]:
         with suppress(repository.GitFailed):
             return self._verified(tip)
         options = "--quiet --no-tags --no-write-fetch-head --no-recurse-submodules --no-auto-gc"
@@ -99,7 +99,7 @@ class Branch:
         self._git("fetch", *options.split(), "--refmap=", "--", self.remote.name, self._ref)
         return self._verified(tip)
 
-    def _verified(self, tip: str) -> list[Entry]:
+    def _verified(self, tip: str) -> list[LedgerEntry]:
         where = str(self.remote)
         if self._line("ls-tree", "--full-tree", "--name-only", tip) != ledger_files.FILE:
             raise Refusal.of("ledger_branch_foreign", where, file=ledger_files.FILE)
@@ -122,7 +122,7 @@ class Branch:
         return {digest.decode() for digest in added}
 
 
-Step = Callable[[list[Entry]], tuple[str, Mapping[str, Any]] | None]
+Step = Callable[[list[LedgerEntry]], tuple[str, Mapping[str, Any]] | None]
 
 LOST_RACES = 40
 FAILED_PUSHES = 4
@@ -139,14 +139,14 @@ class Ledger:
         self._bookmark = ledger_files.Bookmark(self._folder)
         self._branch = Branch(self._folder.parent, remote) if remote else None
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[LedgerEntry]:
         """Return all entries, verified. Without its remote, a shared ledger is as last seen."""
         entries = self._load()
         with suppress(ledger_files.Unwritable):
             self._remember(entries)
         return entries
 
-    def transact(self, step: Step) -> list[Entry]:
+    def transact(self, step: Step) -> list[LedgerEntry]:
         """Append the (kind, data) that `step` makes of the entries, if any, and give them all.
 
         `step` runs under the lock, and again whenever another clone pushed first. On return,
@@ -157,7 +157,7 @@ class Ledger:
             self._remember(entries)
         return entries
 
-    def _append(self, step: Step) -> list[Entry]:
+    def _append(self, step: Step) -> list[LedgerEntry]:
         entries = self._load()
         if ledger_files.is_shared(entries):
             raise Refusal.of("ledger_remote_unnamed", str(self._file))
@@ -166,7 +166,7 @@ class Ledger:
             ledger_files.replace(self._file, ledger_files.encode(entries), self._scratch)
         return entries
 
-    def _push(self, step: Step, branch: Branch) -> list[Entry]:
+    def _push(self, step: Step, branch: Branch) -> list[LedgerEntry]:
         entries = self._load()
         for _ in range(LOST_RACES):
             self._remember(entries)
@@ -181,7 +181,7 @@ class Ledger:
                 return offered
         raise Refusal.of("ledger_busy.shared", str(branch.remote), lost_races=LOST_RACES)
 
-    def _offer(self, offered: list[Entry], branch: Branch) -> list[Entry]:
+    def _offer(self, offered: list[LedgerEntry], branch: Branch) -> list[LedgerEntry]:
         """Push until the branch moves, by our entry or a rival's, and give what it then holds."""
         base, taken = branch.tip, False
         for attempt in range(FAILED_PUSHES):
@@ -198,18 +198,18 @@ class Ledger:
                 return entries
         raise Refusal.of("ledger_push_rejected", str(branch.remote), failure=cause)
 
-    def _stored(self) -> list[Entry]:
+    def _stored(self) -> list[LedgerEntry]:
         remedy = Finding("restore.file")
         if first := self._bookmark.get():
             remedy = Finding("restore.from_copy", copy=ledger_files.copy_path(first))
         return ledger_files.decode(ledger_files.read(self._file), str(self._file), remedy)
 
-    def _copies(self, entries: list[Entry]) -> dict[Path, list[Entry]]:
+    def _copies(self, entries: list[LedgerEntry]) -> dict[Path, list[LedgerEntry]]:
         firsts = [self._bookmark.get(), entries[0].digest if entries else None]
         paths = [*(ledger_files.copy_path(first) for first in firsts if first), self._fetched]
         return {path: ledger_files.read_copy(path) for path in paths} | {self._file: self._stored()}
 
-    def _current(self) -> list[Entry]:
+    def _current(self) -> list[LedgerEntry]:
         if self._branch and (entries := self._branch.fetch()):
             return entries
         stored = self._stored()
@@ -217,7 +217,7 @@ class Ledger:
             return stored
         return [] if self._branch else max(self._copies(stored).values(), key=len)
 
-    def _load(self) -> list[Entry]:
+    def _load(self) -> list[LedgerEntry]:
         entries = self._current()
         copies = self._copies(entries)
         if not all(ledger_files.extends(entries, seen) for seen in copies.values()):
@@ -227,7 +227,7 @@ class Ledger:
                 raise self._rolled_back(entries, seen, path)
         return entries
 
-    def _remember(self, entries: list[Entry]) -> None:
+    def _remember(self, entries: list[LedgerEntry]) -> None:
         if not entries:
             return
         paths = [ledger_files.copy_path(entries[0].digest)]
@@ -238,7 +238,7 @@ class Ledger:
                 raise self._rolled_back(entries, ledger_files.read_copy(path), path)
         self._bookmark.set(entries[0].digest)
 
-    def _rolled_back(self, entries: list[Entry], seen: list[Entry], copy: Path) -> Refusal:
+    def _rolled_back(self, entries: list[LedgerEntry], seen: list[LedgerEntry], copy: Path) -> Refusal:
         if not entries:
             problem = Finding("rollback.gone")
         elif ledger_files.extends(seen, entries):

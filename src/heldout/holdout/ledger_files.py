@@ -24,7 +24,7 @@ FORMAT = "heldout-ledger/v1"
 _STATED_FORMAT = re.compile(rb'"format":"(heldout-ledger/v[1-9]\d{0,8})"')
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class LedgerEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One event.
 
     Attributes:
@@ -53,7 +53,7 @@ def _digest(fields: Mapping[str, Any]) -> str:
     return hashlib.sha256(_canonical({k: fields[k] for k in fields if k != "digest"})).hexdigest()
 
 
-def next_entry(entries: Sequence[Entry], kind: str, data: Mapping[str, Any], shared: bool) -> Entry:
+def next_entry(entries: Sequence[LedgerEntry], kind: str, data: Mapping[str, Any], shared: bool) -> LedgerEntry:
     """Return the entry that comes next, exactly as it will later be read."""
     fields = {
         "format": FORMAT,
@@ -64,16 +64,16 @@ def next_entry(entries: Sequence[Entry], kind: str, data: Mapping[str, Any], sha
         "nonce": secrets.token_hex(16),
         "previous": entries[-1].digest if entries else None,
     }
-    return msgspec.convert(fields | {"digest": _digest(fields)}, Entry)
+    return msgspec.convert(fields | {"digest": _digest(fields)}, LedgerEntry)
 
 
-def encode(entries: Sequence[Entry]) -> bytes:
+def encode(entries: Sequence[LedgerEntry]) -> bytes:
     return b"".join(_canonical(msgspec.structs.asdict(entry)) + b"\n" for entry in entries)
 
 
-def decode(content: bytes, where: str, remedy: Finding) -> list[Entry]:
+def decode(content: bytes, where: str, remedy: Finding) -> list[LedgerEntry]:
     """Return the verified entries. `remedy` is what to do about damage."""
-    entries: list[Entry] = []
+    entries: list[LedgerEntry] = []
     for number, line in enumerate(content.splitlines(), 1):
         place = f"{where}, line {number}"
         entry = _intact(line)
@@ -87,23 +87,23 @@ def decode(content: bytes, where: str, remedy: Finding) -> list[Entry]:
     return entries
 
 
-def _intact(line: bytes) -> Entry | None:
+def _intact(line: bytes) -> LedgerEntry | None:
     try:
         fields = json.loads(line)
-        entry = msgspec.convert(fields, Entry)
+        entry = msgspec.convert(fields, LedgerEntry)
         return entry if _canonical(fields) == line and _digest(fields) == entry.digest else None
     except (ValueError, RecursionError, msgspec.ValidationError):
         return None
 
 
-def extends(entries: Sequence[Entry], earlier: Sequence[Entry]) -> bool:
+def extends(entries: Sequence[LedgerEntry], earlier: Sequence[LedgerEntry]) -> bool:
     """Return whether one verified chain begins with all of another."""
     if len(earlier) > len(entries):
         return False
     return not earlier or entries[len(earlier) - 1].digest == earlier[-1].digest
 
 
-def is_shared(entries: Sequence[Entry]) -> bool:
+def is_shared(entries: Sequence[LedgerEntry]) -> bool:
     return any(entry.shared for entry in entries)
 
 
@@ -189,11 +189,11 @@ def copy_path(first_digest: str) -> Path:
     return state_folder() / "ledgers" / f"{first_digest}.jsonl"
 
 
-def read_copy(path: Path) -> list[Entry]:
+def read_copy(path: Path) -> list[LedgerEntry]:
     return decode(read(path), str(path), Finding("restore.copy"))
 
 
-def advance(path: Path, entries: Sequence[Entry]) -> bool:
+def advance(path: Path, entries: Sequence[LedgerEntry]) -> bool:
     """Bring a copy up to these entries, never back. False if it holds another history."""
     if extends(read_copy(path), entries):
         return True

@@ -195,7 +195,7 @@ def record(project: Project, suite: Suite, suspects: Collection[str]) -> set[str
     found = _search(project, state, suite, held_out, ())[0] & set(suspects)
     known = {case.id for case in state.seal.live if case.leaked}
     if found - known:
-        project.record_after(state, events.Leak(cases=tuple(sorted(found - known))))
+        project.record_after(state, events.LeakFound(cases=tuple(sorted(found - known))))
     return (found | known) & set(suspects)
 
 

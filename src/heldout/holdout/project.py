@@ -11,7 +11,7 @@ from heldout.core.findings import Refusal
 from heldout.holdout import plan, roots
 from heldout.holdout import state as events
 from heldout.holdout.ledger import Ledger, Remote
-from heldout.holdout.ledger_files import Entry
+from heldout.holdout.ledger_files import LedgerEntry
 from heldout.holdout.plan import Plan
 from heldout.holdout.seal import Store
 from heldout.holdout.state import Event, State
@@ -76,7 +76,7 @@ class Project:
     def record_after(self, known: State | None, event: Event) -> State:
         """Append an event that holds only if nothing else was recorded since `known`."""
 
-        def step(entries: Sequence[Entry]) -> Event:
+        def step(entries: Sequence[LedgerEntry]) -> Event:
             if len(entries) != (len(known.entries) if known else 0):
                 raise Refusal.of("cycle_changed_meanwhile")
             return event
@@ -84,7 +84,7 @@ class Project:
         return self._transact(known, step)
 
     def _transact(
-        self, known: State | None, step: Callable[[Sequence[Entry]], Event | None]
+        self, known: State | None, step: Callable[[Sequence[LedgerEntry]], Event | None]
     ) -> State:
         entries = Ledger(self.store.folder, self._remote(known)).transact(
             lambda entries: events.stored(event) if (event := step(entries)) else None

@@ -41,7 +41,7 @@ class SealOptions:
 
 
 @dataclass(frozen=True)
-class Draft:
+class SealDraft:
     """`suite` has the new sides, and is None if the cases stayed shut in their vault.
 
     `saved` has the newly held-out cases that each saved baseline covers, by its name.
@@ -56,7 +56,7 @@ class Draft:
     saved: Mapping[str, set[str]] = field(default_factory=dict)
 
 
-def _draft(project: Project, plan: Plan, state: State | None, options: SealOptions) -> Draft:
+def _draft(project: Project, plan: Plan, state: State | None, options: SealOptions) -> SealDraft:
     """Return the seal that the plan and today's corpus would give. Nothing is written."""
     old = state.seal if state else Seal(cases=[])
     sides_now = next_generation(old) if state and state.renews(plan) else old
@@ -64,7 +64,7 @@ def _draft(project: Project, plan: Plan, state: State | None, options: SealOptio
     recipients = tuple(given) or old.recipients
     changes = given or options.redraw or sides_now != old
     if old.vault and not (changes or _needs_opening(project, plan, old, options)):
-        return _exposed_if_seen(Draft(old), options)
+        return _exposed_if_seen(SealDraft(old), options)
     cases = _corpus(project, plan, state, options.key, vaulted=bool(recipients))
     earlier = sides_now.cases
     if cases.secret and not old.vault:
@@ -87,7 +87,7 @@ def _draft(project: Project, plan: Plan, state: State | None, options: SealOptio
         sealed = structs.replace(sealed, vault=file_digest(encrypted))
     fresh = {case.id for case in sealed.live if case.held_out and not case.exposed}
     saved = _saved_cases(project, suite, fresh - set(old.ids(held_out=True)))
-    drafted = Draft(sealed, suite, encrypted, sided.added, sided.altered, saved=saved)
+    drafted = SealDraft(sealed, suite, encrypted, sided.added, sided.altered, saved=saved)
     return _exposed_if_seen(drafted, options)
 
 
@@ -103,7 +103,7 @@ def _saved_cases(project: Project, suite: Suite, ids: set[str]) -> dict[str, set
     digests = edits.digests(suite.only(as_series(sorted(ids))).rows, "cases")
     asked = {key: digests[key] for key in digests.keys() & {"cases input", "cases question"}}
     for path in paths:
-        save = saves.Entry.at(path).read()[0]
+        save = saves.SaveFile.at(path).read()[0]
         shared = ids & set(save.ids)
         if covered := shared - edits.find_edited(save.digests_by_id(), asked, shared).ids:
             found.setdefault(path.parent.name, set()).update(covered)
@@ -123,7 +123,7 @@ def _held_out_contents(sealed: Seal) -> set[tuple[str, str | None]]:
     return {(case.id, case.content) for case in sealed.live if case.held_out}
 
 
-def _exposed_if_seen(drafted: Draft, options: SealOptions) -> Draft:
+def _exposed_if_seen(drafted: SealDraft, options: SealOptions) -> SealDraft:
     if not (options.seen or drafted.saved):
         return drafted
     saved = set().union(*drafted.saved.values())
@@ -165,7 +165,7 @@ def looks_spent(state: State | None, plan: Plan) -> int:
 
 def _checked_draft(
     project: Project, plan: Plan, state: State | None, options: SealOptions
-) -> Draft:
+) -> SealDraft:
     if state is not None:
         _require_amendable(project, plan, state, options)
     elif options.redraw is not None:
@@ -201,7 +201,7 @@ def _require_amendable(project: Project, plan: Plan, state: State, options: Seal
         raise Refusal.of("plan_fixed", where, changed=changed)
 
 
-def _require_own_cases(project: Project, plan: Plan, drafted: Draft) -> None:
+def _require_own_cases(project: Project, plan: Plan, drafted: SealDraft) -> None:
     """A second project inside or beside a sealed one would give its cases a second budget."""
     cases = locate(project.base / plan.cases)[0]
     for other in Project.above([project.root, cases]):
@@ -226,7 +226,7 @@ def _uncommitted_split(
     return None
 
 
-def _why_none_could_pass(plan: Plan, drafted: Draft) -> Refusal | None:
+def _why_none_could_pass(plan: Plan, drafted: SealDraft) -> Refusal | None:
     """Return why no candidate could ever pass on this hold-out, if none could."""
     held_out = sum(case.held_out and not case.clone for case in drafted.seal.live)
     if held_out < (fewest := plan.budget.fewest_cases()):
@@ -315,7 +315,7 @@ def open_next(project: Project, name: str, options: SealOptions) -> Summary:
 
 
 def _warnings(
-    project: Project, plan: Plan, drafted: Draft, before: State | None
+    project: Project, plan: Plan, drafted: SealDraft, before: State | None
 ) -> Iterator[Finding]:
     cluster, group = plan.policy.cluster, as_tuple(plan.split.group)
     if group and cluster is None:
@@ -345,7 +345,7 @@ def _warnings(
 
 
 def _register(
-    project: Project, plan: Plan, state: State | None, drafted: Draft, options: SealOptions
+    project: Project, plan: Plan, state: State | None, drafted: SealDraft, options: SealOptions
 ) -> State:
     """Write the files, then the ledger's entry that names them, and only then the open cases."""
     store, sealed = project.store, drafted.seal
@@ -386,7 +386,7 @@ def _register(
 def _summary(
     project: Project,
     plan: Plan,
-    drafted: Draft,
+    drafted: SealDraft,
     before: State | None,
     state: State | None,
     step: str,

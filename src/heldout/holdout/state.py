@@ -13,7 +13,7 @@ from heldout.core.findings import Refusal
 from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.core.report import Note
 from heldout.holdout.budget import Outlook
-from heldout.holdout.ledger_files import Entry
+from heldout.holdout.ledger_files import LedgerEntry
 from heldout.holdout.plan import Plan
 from heldout.holdout.seal import Seal, SealedCase, Store
 
@@ -94,13 +94,13 @@ class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
     inputs: dict[str, str] = {}
 
 
-class Leak(_Event, frozen=True, kw_only=True, tag="leak"):
+class LeakFound(_Event, frozen=True, kw_only=True, tag="leak"):
     """`heldout leaks` found these held-out cases in the plan's paths."""
 
     cases: tuple[str, ...]
 
 
-Event = Sealing | Look | Peek | Unsealing | Leak
+Event = Sealing | Look | Peek | Unsealing | LeakFound
 
 
 def stored(event: Event) -> tuple[str, dict[str, Any]]:
@@ -108,7 +108,7 @@ def stored(event: Event) -> tuple[str, dict[str, Any]]:
     return data.pop("kind"), data
 
 
-def of(entry: Entry) -> Event:
+def of(entry: LedgerEntry) -> Event:
     try:
         event: Event = msgspec.convert(entry.data | {"kind": entry.kind}, Event)
     except msgspec.ValidationError:
@@ -137,7 +137,7 @@ class State:
     """
 
     store: Store
-    entries: Sequence[Entry]
+    entries: Sequence[LedgerEntry]
     sealing: Sealing
     since: list[Event] = field(default_factory=list)
     phase: Phase = "open"
@@ -152,7 +152,7 @@ class State:
     undirected: bool = False
 
     @classmethod
-    def of(cls, store: Store, entries: Sequence[Entry]) -> "State | None":
+    def of(cls, store: Store, entries: Sequence[LedgerEntry]) -> "State | None":
         state = None
         for place, event in enumerate(map(of, entries)):
             if state is None and isinstance(event, Sealing):
@@ -205,7 +205,7 @@ class State:
         stored = self.store.read_seal(self.sealing.seal)
         cases = stored.cases
         for event in self.since:
-            if isinstance(event, Look | Leak) and (
+            if isinstance(event, Look | LeakFound) and (
                 found := set(event.leaked if isinstance(event, Look) else event.cases)
             ):
                 cases = [replace(c, leaked=True) if c.id in found else c for c in cases]

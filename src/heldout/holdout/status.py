@@ -14,7 +14,7 @@ from heldout.holdout import corpus
 from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus
 from heldout.holdout.project import Project
-from heldout.holdout.state import Leak, Look, Peek, Sealing, State, Unsealing
+from heldout.holdout.state import LeakFound, Look, Peek, Sealing, State, Unsealing
 
 
 class HistoryEntry(Struct, frozen=True):
@@ -147,10 +147,10 @@ def _sealed(event: Sealing, before: Sealing) -> str:
     return ", ".join([f"cycle {quoted(event.plan.cycle)}", *filter(remarks.get, remarks)])
 
 
-def _summary(event: Look | Leak | Peek | Unsealing) -> str:
+def _summary(event: Look | LeakFound | Peek | Unsealing) -> str:
     if isinstance(event, Look):
         return f"look {event.look} of {quoted(event.cycle)}: {event.verdict.replace('_', ' ')}"
-    if isinstance(event, Leak):
+    if isinstance(event, LeakFound):
         return phrases.count(len(event.cases), "held-out case")
     if isinstance(event, Peek):
         cases = "every case" if event.cases is None else phrases.count(len(event.cases), "case")

@@ -20,7 +20,7 @@ _PIECE = 1 << 19  # Documents joined at a time.
 
 
 @dataclass(frozen=True)
-class Graded:
+class Relevance:
     """Documents with a grade, sorted by their list and then by their rank in it, from 1."""
 
     lists: int
@@ -28,9 +28,9 @@ class Graded:
     rank: Ints
     grade: Floats
 
-    def at_least(self, grade: float) -> "Graded":
+    def at_least(self, grade: float) -> "Relevance":
         kept = self.grade >= grade
-        return Graded(self.lists, self.list[kept], self.rank[kept], self.grade[kept])
+        return Relevance(self.lists, self.list[kept], self.rank[kept], self.grade[kept])
 
     def total(self, values: Floats | None = None) -> Floats:
         """The sum of the values in each list; without values, the count."""
@@ -45,42 +45,42 @@ def _ratio(part: Floats, whole: Floats) -> Floats:
     return np.asarray(np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0))
 
 
-def _discounted(graded: Graded, cutoff: float) -> Floats:
+def _discounted(graded: Relevance, cutoff: float) -> Floats:
     gains = (graded.rank <= cutoff) * graded.grade / np.log2(graded.rank + 1)
     return graded.total(gains.astype(np.float64))
 
 
-def _ndcg(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
+def _ndcg(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
     best = _discounted(ideal, cutoff)[case]
     return np.minimum(_ratio(_discounted(found, cutoff), best), 1)
 
 
-def _precision(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
+def _precision(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
     return found.total() / cutoff
 
 
-def _recall(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
+def _recall(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
     return _ratio(found.total(), ideal.total()[case])
 
 
-def _r_precision(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
+def _r_precision(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
     relevant = ideal.total()[case]
     return _ratio(found.total(np.where(found.rank <= relevant[found.list], 1.0, 0.0)), relevant)
 
 
-def _reciprocal_rank(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
+def _reciprocal_rank(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
     return found.total((found.ordinal() == 1) / found.rank)
 
 
-def _average_precision(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
+def _average_precision(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
     return _ratio(found.total(found.ordinal() / found.rank), ideal.total()[case])
 
 
-def _success(found: Graded, ideal: Graded, case: Ints, cutoff: float) -> Floats:
+def _success(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
     return np.minimum(found.total(), 1)
 
 
-_FORMULAS: dict[str, Callable[[Graded, Graded, Ints, float], Floats]] = {
+_FORMULAS: dict[str, Callable[[Relevance, Relevance, Ints, float], Floats]] = {
     "nDCG": _ndcg,
     "P": _precision,
     "R": _recall,
@@ -141,7 +141,7 @@ class RankMeasure:
             rankings = rankings.list.head(self.cutoff)
         judged = _judged(rankings, case, qrels)
         first = judged.unique(["list", "document"], keep="first", maintain_order=True)
-        found = Graded(len(case), *(first[name].to_numpy() for name in ("list", "rank", "grade")))
+        found = Relevance(len(case), *(first[name].to_numpy() for name in ("list", "rank", "grade")))
         ideal = _ideal(qrels, int(case.max(initial=0)) + 1)
         least = np.finfo(np.float64).tiny if self.family == "nDCG" else self.rel
         scores = _FORMULAS[self.family](
@@ -151,10 +151,10 @@ class RankMeasure:
         return scores, known, rankings.list.len().fill_null(0).to_numpy().astype(np.int64)
 
 
-def _ideal(qrels: pl.DataFrame, cases: int) -> Graded:
+def _ideal(qrels: pl.DataFrame, cases: int) -> Relevance:
     best = qrels.sort("case", "grade", descending=[False, True])
     case, grade = best["case"].to_numpy(), best["grade"].to_numpy()
-    return Graded(cases, case, Graded(cases, case, case, grade).ordinal(), grade)
+    return Relevance(cases, case, Relevance(cases, case, case, grade).ordinal(), grade)
 
 
 def _judged(rankings: pl.Series, case: Ints, qrels: pl.DataFrame) -> pl.DataFrame:

@@ -34,7 +34,7 @@ Pairs = Sequence[tuple[str, str]]
 Subject = Callable[[int], tuple[Finding | str, str | None]]
 
 
-class Budget:
+class TimeBudget:
     """The seconds that all of an evaluation's workers may spend, added together."""
 
     def __init__(self, seconds: float) -> None:
@@ -53,7 +53,7 @@ class RegexWorker:
     fails in any way.
     """
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: TimeBudget) -> None:
         self._budget = budget
         self._process: subprocess.Popen[bytes] | None = None
         self._threads: list[threading.Thread] = []
@@ -217,7 +217,7 @@ class RegexPool:
     """Gives each pattern to one worker, which keeps it compiled. Refuses as a worker does."""
 
     def __init__(self, budget: float) -> None:
-        self._budget = Budget(budget)
+        self._budget = TimeBudget(budget)
         self._stack = ExitStack()
         # Entered first and so left last: its threads end only when their workers are gone.
         self._threads = self._stack.enter_context(ThreadPoolExecutor(_MOST_WORKERS))

@@ -8,17 +8,17 @@ from typing import Any, Self
 from heldout.core.findings import Refusal
 from heldout.replay.records import (
     Candidate,
-    Case,
+    CaseRecord,
     Experience,
     Genome,
-    Labels,
+    LabelsRecord,
     Outputs,
     Read,
     canonical,
     read_all,
     read_one,
 )
-from heldout.replay.request import Request
+from heldout.replay.request import ReplayRequest
 
 _OPTIONS = {"baseline": "baseline", "candidate": "candidate_outputs"}
 
@@ -27,23 +27,23 @@ _OPTIONS = {"baseline": "baseline", "candidate": "candidate_outputs"}
 class Bundle:
     """`cases` are in id order; `outputs` and `labels` are by arm, and `ledger` by id."""
 
-    cases: Sequence[Read[Case]]
+    cases: Sequence[Read[CaseRecord]]
     ledger: Mapping[str, Experience]
     outputs: Mapping[str, Read[Outputs]]
-    labels: Mapping[str, Read[Labels]]
+    labels: Mapping[str, Read[LabelsRecord]]
     candidate: Read[Candidate]
     genome: Read[Genome] | None
 
     @classmethod
-    def read(cls, request: Request) -> Self:
+    def read(cls, request: ReplayRequest) -> Self:
         bundle = cls(
-            cases=sorted(read_all(request.cases, Case), key=lambda case: case.record.id),
+            cases=sorted(read_all(request.cases, CaseRecord), key=lambda case: case.record.id),
             ledger=_latest_observations(read_all(request.experiences, Experience)),
             outputs={
                 "baseline": read_one(request.baseline, Outputs),
                 "candidate": read_one(request.candidate_outputs, Outputs),
             },
-            labels=_by_arm(read_all(request.labels, Labels)),
+            labels=_by_arm(read_all(request.labels, LabelsRecord)),
             candidate=read_one(request.candidate, Candidate),
             genome=None if request.genome is None else read_one(request.genome, Genome),
         )
@@ -77,7 +77,7 @@ class Bundle:
         return {self.ledger[experience].key for experience in self.training}
 
     def _check_suite(self) -> None:
-        parts: list[Read[Case] | Read[Outputs] | Read[Labels]]
+        parts: list[Read[CaseRecord] | Read[Outputs] | Read[LabelsRecord]]
         parts = [*self.cases, *self.outputs.values(), *self.labels.values()]
         for part in parts:
             if part.record.suite != self.suite:
@@ -174,8 +174,8 @@ def _latest_observations(observations: Sequence[Read[Experience]]) -> dict[str, 
     return {name: read.record for name, read in latest.items()}
 
 
-def _by_arm(records: Sequence[Read[Labels]]) -> dict[str, Read[Labels]]:
-    found: dict[str, Read[Labels]] = {}
+def _by_arm(records: Sequence[Read[LabelsRecord]]) -> dict[str, Read[LabelsRecord]]:
+    found: dict[str, Read[LabelsRecord]] = {}
     for labels in records:
         arm = labels.record.variant
         if arm in found:
@@ -192,9 +192,9 @@ def judge_of(bundle: Bundle) -> dict[str, Any]:
     return min(judges, key=canonical)
 
 
-def check_labels(bundle: Bundle, eligible: Iterable[Case]) -> None:
+def check_labels(bundle: Bundle, eligible: Iterable[CaseRecord]) -> None:
     """Refuse missing and conflicting labels among the cases, in id order, that nothing excludes."""
-    first: dict[str, Case] = {}
+    first: dict[str, CaseRecord] = {}
     for case in eligible:
         leader = first.setdefault(case.input_ref, case)
         if leader.oracle.kind != "judge" or case.oracle.kind != "judge":

@@ -7,8 +7,8 @@ from typing import Self
 
 from heldout.core.findings import Refusal
 from heldout.replay.bundle import Bundle
-from heldout.replay.records import Case, instant
-from heldout.replay.request import Request
+from heldout.replay.records import CaseRecord, instant
+from heldout.replay.request import ReplayRequest
 
 PUBLIC_SALT = "estate-experience/v1/split"
 _HELD_OUT_BUCKETS = 20
@@ -34,7 +34,7 @@ class Draw:
     at: datetime | None = None
 
     @classmethod
-    def of(cls, request: Request, bundle: Bundle) -> Self:
+    def of(cls, request: ReplayRequest, bundle: Bundle) -> Self:
         if request.salt_source is None and request.split == "dev":
             return cls()
         if not request.salt_source:
@@ -62,7 +62,7 @@ class Draw:
             "after_draw": [case.id for case in cases if self._too_late(case, bundle)],
         }
 
-    def _too_late(self, case: Case, bundle: Bundle) -> bool:
+    def _too_late(self, case: CaseRecord, bundle: Bundle) -> bool:
         """Return whether the case could have been written by someone who knew the salt."""
         if self.at is None:
             return False

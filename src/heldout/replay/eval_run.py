@@ -15,8 +15,8 @@ from heldout.core.report import Estimate, ReportData, Retrieval
 from heldout.engine.describe import Evaluation
 from heldout.readers.digests import json_digest
 from heldout.replay.bundle import Bundle, judge_of
-from heldout.replay.records import Case, canonical
-from heldout.replay.request import Request
+from heldout.replay.records import CaseRecord, canonical
+from heldout.replay.request import ReplayRequest
 from heldout.report.escape import inert
 from heldout.stats.binary import two_sided_sign_test
 
@@ -25,7 +25,7 @@ from heldout.stats.binary import two_sided_sign_test
 class GradedCase:
     """`passed` and `outputs` are by arm. An absent output is empty."""
 
-    case: Case
+    case: CaseRecord
     raw: dict[str, Any]
     passed: Mapping[str, bool]
     outputs: Mapping[str, Mapping[str, Any]]
@@ -118,7 +118,7 @@ _GATE_SOURCE = r"[a-z][a-z0-9-]{0,40}@[0-9a-f]{40,64}"
 
 
 def eval_run(
-    request: Request, bundle: Bundle, report: ReportData, selected: Sequence[GradedCase], at: str
+    request: ReplayRequest, bundle: Bundle, report: ReportData, selected: Sequence[GradedCase], at: str
 ) -> dict[str, Any]:
     assert report.primary is not None
     tool = "heldout:replay@1"  # It enters the id, so it changes only if these records do.
@@ -165,7 +165,7 @@ def eval_run(
     return run | {"gate": _gate(request, run, report) if due else None}
 
 
-def _gate(request: Request, run: dict[str, Any], report: ReportData) -> dict[str, Any]:
+def _gate(request: ReplayRequest, run: dict[str, Any], report: ReportData) -> dict[str, Any]:
     if len(run["anchors"]) > MOST_ANCHORS:
         raise Refusal.of("replay_too_many_anchors", anchors=len(run["anchors"]), most=MOST_ANCHORS)
     if not re.fullmatch(_GATE_SOURCE, request.salt_source or ""):

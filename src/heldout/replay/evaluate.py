@@ -21,8 +21,8 @@ from heldout.readers.table import Table, TableBuilder
 from heldout.replay.bundle import Bundle, check_labels, judge_of
 from heldout.replay.draw import Draw, time_of
 from heldout.replay.eval_run import eval_run, graded_cases
-from heldout.replay.records import Case, Outputs, Read, canonical
-from heldout.replay.request import Request
+from heldout.replay.records import CaseRecord, Outputs, Read, canonical
+from heldout.replay.request import ReplayRequest
 from heldout.replay.weaknesses import find_weaknesses
 from heldout.report.objects import Report, report_of
 from heldout.schema.labels import Labels, grader_name
@@ -51,7 +51,7 @@ def _suite(bundle: Bundle) -> Suite:
         case.raw | {key: canonical(case.raw[key]) for key in ("oracle", "ext") if key in case.raw}
         for case in bundle.cases
     )
-    return Suite.of(_table(f"suite {bundle.suite}", Case.SCHEMA, rows))
+    return Suite.of(_table(f"suite {bundle.suite}", CaseRecord.SCHEMA, rows))
 
 
 def _run(read: Read[Outputs]) -> Run:
@@ -90,7 +90,7 @@ class Replayed:
 
 
 def evaluate(
-    request: Request,
+    request: ReplayRequest,
     refuse_if_sealed: Callable[[Sequence[Data], Iterable[str]], None],
     *,
     with_text: bool = False,
@@ -133,7 +133,7 @@ def _measure(inputs: Inputs, policy: Policy) -> pairing.Measured:
     return replace(measured, evidence=replace(measured.evidence, unused_weights=None))
 
 
-def _eligible(request: Request, bundle: Bundle, draw: Draw, inputs: Inputs) -> list[Case]:
+def _eligible(request: ReplayRequest, bundle: Bundle, draw: Draw, inputs: Inputs) -> list[CaseRecord]:
     excluded = set[str]().union(*inputs.scope.excluded.values())
     return [
         read.record

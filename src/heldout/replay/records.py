@@ -109,7 +109,7 @@ class Producer(_Closed, kw_only=True):
     session: Session
 
 
-class Evaluator(_Closed, kw_only=True):
+class EvaluatorRecord(_Closed, kw_only=True):
     """Who gave labels. The kinds `self` and `oracle` may not."""
 
     kind: Literal["owner", "independent_model", "llm_judge", "self", "oracle"]
@@ -121,7 +121,7 @@ class Evaluator(_Closed, kw_only=True):
         _require(self.kind not in ("self", "oracle"), f"labels cannot be of kind {self.kind}")
 
 
-class Oracle(_Closed, kw_only=True):
+class OracleRecord(_Closed, kw_only=True):
     """The form of an oracle, checked on every case. What it means is up to `heldout.oracles`."""
 
     kind: str
@@ -148,14 +148,14 @@ class Oracle(_Closed, kw_only=True):
             _require_distinct(getattr(self, name), name)
 
 
-class Case(Record, kw_only=True):
+class CaseRecord(Record, kw_only=True):
     SCHEMA = "eval-case/v1"
     id: CaseId
     suite: Slug
     experience: ExperienceId | None
     split_key: Key
     input_ref: Ref
-    oracle: Oracle
+    oracle: OracleRecord
     layer: Literal["extraction", "retrieval", "behavioural", "procedural", "system"]
     category: Literal[
         "static_state_recall",
@@ -167,7 +167,7 @@ class Case(Record, kw_only=True):
     ]
 
 
-class Output(_Closed, kw_only=True):
+class OutputRecord(_Closed, kw_only=True):
     text: Annotated[str, _length(0, 20_000)] | UnsetType = UNSET
     items: Annotated[list[Annotated[str, _length(0, 400)]], _length(0, 256)] | UnsetType = UNSET
     value: float | UnsetType = UNSET
@@ -191,11 +191,11 @@ class Outputs(_Dated, kw_only=True):
     outputs: dict[CaseId, dict[str, Any]]
 
 
-class Labels(_Dated, kw_only=True):
+class LabelsRecord(_Dated, kw_only=True):
     SCHEMA = "eval-labels/v1"
     suite: Slug
     variant: Variant
-    evaluator: Evaluator
+    evaluator: EvaluatorRecord
     labels: dict[CaseId, Literal["pass", "fail"]]
 
 
@@ -267,7 +267,7 @@ class Genome(_Dated, kw_only=True):
         _require(self.parent_genome != self.id, "the genome is its own parent_genome")
 
 
-class Source(_Closed, kw_only=True):
+class SourceRecord(_Closed, kw_only=True):
     kind: Slug
     key: Key
     account: Annotated[str, _length(1, 64)] | UnsetType = UNSET
@@ -277,7 +277,7 @@ class Source(_Closed, kw_only=True):
         return f"{self.kind}|{self.key}"
 
 
-class Outcome(_Closed, kw_only=True):
+class OutcomeRecord(_Closed, kw_only=True):
     immediate: Any
     matured: Any
     regression: Any
@@ -287,13 +287,13 @@ class Experience(_Dated, kw_only=True):
     SCHEMA = "estate-experience/v1"
     id: ExperienceId
     observed_at: str
-    source: Source
+    source: SourceRecord
     split_key: Key | UnsetType = UNSET
     variant: Ref | UnsetType = UNSET
     producer: Producer
     repo: Any
     task_kind: Any
-    outcome: Outcome
+    outcome: OutcomeRecord
     started_at: str | None = None
     recipe: Any = None
     base_sha: Any = None
@@ -396,7 +396,7 @@ def _validate(value: Any, kind: type[R], where: str) -> Read[R]:
     record = _convert(value, kind, kind.SCHEMA, where)
     if isinstance(record, Outputs):
         for case, output in record.outputs.items():
-            _convert(output, Output, f"output for {case}", where)
+            _convert(output, OutputRecord, f"output for {case}", where)
     return Read(record, value, where)
 
 

@@ -9,7 +9,7 @@ from heldout.core.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ReplayRequest:
     """The command's flags, under their own names."""
 
     cases: Sequence[str]

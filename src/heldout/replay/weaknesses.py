@@ -10,7 +10,7 @@ from heldout.core.findings import Finding
 from heldout.replay.bundle import Bundle
 from heldout.replay.draw import Draw
 from heldout.replay.eval_run import GradedCase
-from heldout.replay.request import Request
+from heldout.replay.request import ReplayRequest
 from heldout.schema import names
 from heldout.stats.binary import sign_test
 
@@ -18,7 +18,7 @@ _MANY_CASES = 5
 
 
 def find_weaknesses(
-    request: Request, bundle: Bundle, draw: Draw, selected: Sequence[GradedCase], now: datetime
+    request: ReplayRequest, bundle: Bundle, draw: Draw, selected: Sequence[GradedCase], now: datetime
 ) -> Iterator[Finding]:
     yield from _empty_baseline(selected)
     yield from _shared_experience(selected, request)
@@ -38,7 +38,7 @@ def _empty_baseline(selected: Sequence[GradedCase]) -> Iterator[Finding]:
         yield Finding("empty_baseline", blank=blank, selected=len(selected))
 
 
-def _shared_experience(selected: Sequence[GradedCase], request: Request) -> Iterator[Finding]:
+def _shared_experience(selected: Sequence[GradedCase], request: ReplayRequest) -> Iterator[Finding]:
     """Warn if one experience has many cases, or the pass would fall with one vote for each."""
     sizes: Counter[str] = Counter()
     gains: Counter[str] = Counter()
@@ -66,11 +66,11 @@ def _shared_with_training(selected: Sequence[GradedCase], bundle: Bundle) -> Ite
         yield Finding("input_shared_with_training", cases=len(shared), shared=shared)
 
 
-def _loosened(request: Request) -> Iterator[Finding]:
+def _loosened(request: ReplayRequest) -> Iterator[Finding]:
     is_looser = {
-        "min_cases": request.min_cases < Request.min_cases,
-        "min_delta": request.min_delta < Request.min_delta,
-        "max_sign_p": request.max_sign_p > Request.max_sign_p,
+        "min_cases": request.min_cases < ReplayRequest.min_cases,
+        "min_delta": request.min_delta < ReplayRequest.min_delta,
+        "max_sign_p": request.max_sign_p > ReplayRequest.max_sign_p,
     }
     spell = wording.current_spelling()
     if options := [spell(k, str(v)) for k, v in request.thresholds.items() if is_looser[k]]:

@@ -28,7 +28,7 @@ _UNRANKED = {"absent": "query not in the run", "ungraded": "no ranking"}
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TrialView:
     """One trial. `title` is empty for an arm's only one; `answer` is what was graded."""
 
     title: str
@@ -42,7 +42,7 @@ class Attempt:
 class ListedArm:
     role: str
     score: str
-    attempts: Sequence[Attempt] = ()
+    attempts: Sequence[TrialView] = ()
     note: str = ""
 
 
@@ -208,20 +208,20 @@ class CaseWriter:
         trials: Sequence[Trial] = getattr(detail, role)
         if not trials:
             output = getattr(change, f"{role}_output")
-            return ListedArm(role, score, [] if output is None else [Attempt("", output)])
+            return ListedArm(role, score, [] if output is None else [TrialView("", output)])
         if len(trials) == 1:
-            only = Attempt("", trials[0].output, trials[0].answer, reason=trials[0].reason)
-            return ListedArm(role, score, [only] * (only != Attempt("", None)))
+            only = TrialView("", trials[0].output, trials[0].answer, reason=trials[0].reason)
+            return ListedArm(role, score, [only] * (only != TrialView("", None)))
         more = detail.left_out.get(role)
         note = f"{phrases.count(more, 'more trial')}, none worse than these" if more else ""
         return ListedArm(role, score, [self._attempt(trial) for trial in trials], note)
 
-    def _attempt(self, trial: Trial) -> Attempt:
+    def _attempt(self, trial: Trial) -> TrialView:
         name = "unnumbered trial" if trial.trial is None else f"trial {trial.trial}"
         name = name.replace("trial run ", "run ", 1)  # The repeats of a save.
         score = self._score(trial.score, trial.outcome)
         failed = trial.score is None or score == "fail"
-        return Attempt(f"{name}: {score}", trial.output, trial.answer, failed, trial.reason)
+        return TrialView(f"{name}: {score}", trial.output, trial.answer, failed, trial.reason)
 
 
 def _figure(value: float, measured: Estimate | None) -> str:

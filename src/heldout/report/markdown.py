@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from heldout.core import phrases
 from heldout.report import Result, escape
 from heldout.report.cases import Fact, ListedCase
-from heldout.report.tables import FEW, Table
+from heldout.report.tables import FEW, ReportTable
 from heldout.report.view import View, view_of
 
 # GitHub takes comments of 65,536 characters. The rest is for whatever a poster adds.
@@ -89,7 +89,7 @@ class _Layout:
             [f"**{name.capitalize()}:** {self._sentence(value)}" for name, value in facts]
         )
 
-    def _table(self, table: Table) -> Iterator[str]:
+    def _table(self, table: ReportTable) -> Iterator[str]:
         shown = min(self.items, FEW) if table.differences else self.items
         rows = []
         for row in table.rows[:shown]:

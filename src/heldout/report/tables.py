@@ -57,7 +57,7 @@ class Row:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class ReportTable:
     """Rows, the most telling first when there are many.
 
     Attributes:
@@ -141,13 +141,13 @@ def list_sides(report: ReportData) -> list[tuple[str, Estimate]]:
     return [(name, estimate) for name, estimate in both if estimate and name != whole]
 
 
-def overall(report: ReportData) -> Table | None:
+def overall(report: ReportData) -> ReportTable | None:
     """Return the estimate that decided, beside each side of the split."""
     if (primary := report.primary) is None:
         return None
     rows = [_row(name, estimate) for name, estimate in list_sides(report)]
     decided = _row(_whole(report), primary, tone="main")
-    return Table(
+    return ReportTable(
         title="The difference",
         columns=_columns("cases", primary),
         rows=[*rows, decided] if report.cycle else [decided, *rows],
@@ -196,13 +196,13 @@ def suite_row(suite: SuiteResult) -> Row:
     return replace(row, figures=(*asked, *row.figures))
 
 
-def _suites(report: ReportData) -> Table | None:
+def _suites(report: ReportData) -> ReportTable | None:
     suites = sorted(report.suites, key=lambda s: (s.verdict != "fail", not is_binding(s)))
     table = _checks("Suites", "suite", suites, suite_row, _SUITES_NOTE)
     return table and replace(table, columns=("suite", "weight", "margin", *table.columns[1:]))
 
 
-def _race(report: ReportData) -> Table | None:
+def _race(report: ReportData) -> ReportTable | None:
     """Return the candidates: the leader, and then the others by how long they lasted."""
     if (race := report.race) is None:
         return None
@@ -214,7 +214,7 @@ def _race(report: ReportData) -> Table | None:
         figures = (f"{each.cases_run:,}", phrases.level(each.mean, rate))
         span = Span(each.mean, None, None, rate, False)
         rows.append(Row(each.name, figures, span, status, "main" * (each.name == race.leader)))
-    return Table(
+    return ReportTable(
         title="Candidates",
         columns=("candidate", "cases run", "mean"),
         rows=rows,
@@ -245,11 +245,11 @@ def limit_row(e: LimitResult) -> Row:
 
 def _checks(
     title: str, name: str, results: Sequence[_Check], row: Callable[[_Check], Row], note: str = ""
-) -> Table | None:
+) -> ReportTable | None:
     """Return the table of one kind of check, whose first column is headed `name`."""
     if not results:
         return None
-    return Table(
+    return ReportTable(
         title=title,
         columns=_columns(name, results[0]),
         rows=[row(result) for result in results],
@@ -290,7 +290,7 @@ def _concern(part: SliceResult, many: bool) -> tuple[bool, bool, bool, float]:
     return part.verdict != "fail", not stops_pass(part), many and not part.required, gain
 
 
-def of_report(report: ReportData) -> list[Table]:
+def of_report(report: ReportData) -> list[ReportTable]:
     """Return the tables that have rows. Those that can stop a pass come first."""
     guards = sorted(report.guards, key=lambda guard: _WORST_FIRST.index(guard.verdict))
     unmeasured = " ".join(
@@ -310,7 +310,7 @@ def of_report(report: ReportData) -> list[Table]:
         _checks("Metrics that must pass too", "also", report.also, _also_row),
         _checks("Guards", "guard", guards, _guard_row, unmeasured),
         _checks("Floors and ceilings", "limit", report.limits, limit_row),
-        Table(
+        ReportTable(
             title="Where the regressions gather (not tested)",
             columns=("regressions gather in", "regressions", "n", "baseline", "candidate"),
             rows=[hotspot_row(spot, report) for spot in report.hotspots],
@@ -319,13 +319,13 @@ def of_report(report: ReportData) -> list[Table]:
             plotted=False,
         ),
         _checks("Slices", "slice", slices, _slice_row, _SLICES_NOTE + order),
-        Table(
+        ReportTable(
             title="Classes whose F1 moved",
             columns=("class", *_UNTESTED_COLUMNS),
             rows=[_untested_row(each.label, each, rate=False) for each in report.classes],
             note="Each class's own F1, with no test.",
         ),
-        Table(
+        ReportTable(
             title="Other metrics (not tested)",
             columns=("not tested", *_UNTESTED_COLUMNS),
             rows=[_untested_row(each.metric, each, each.rate) for each in others],
@@ -336,7 +336,7 @@ def of_report(report: ReportData) -> list[Table]:
     return [table for table in found if table and table.rows]
 
 
-def standings(ranking: Ranking) -> Table:
+def standings(ranking: Ranking) -> ReportTable:
     holes = any(run.holes.total for run in ranking.runs)
     ranked = ranking.grader == Grader("oracle", ranking.metric) and not ranking.resampling
     words = phrases.unranked if ranked else phrases.holes
@@ -355,7 +355,7 @@ def standings(ranking: Ranking) -> Table:
         )
     figure = "value" if ranking.resampling else "mean"
     interval = f"{phrases.coverage(ranking.alpha)} interval"
-    return Table(
+    return ReportTable(
         title="Runs",
         columns=("run", "rank", figure, interval, *["missing" if ranked else "holes"] * holes),
         rows=rows,
@@ -377,12 +377,12 @@ def _pair_row(pair: RankedPair) -> Row:
     )
 
 
-def pairs(ranking: Ranking) -> Table | None:
+def pairs(ranking: Ranking) -> ReportTable | None:
     if not ranking.pairs:
         return None
     place = {run.name: number for number, run in enumerate(ranking.runs)}
     ordered = sorted(ranking.pairs, key=lambda p: (place.get(p.ahead, 0), place.get(p.behind, 0)))
-    return Table(
+    return ReportTable(
         title="Pairs",
         columns=("pair", "difference", f"{phrases.confidence(ordered[0])} interval", "Holm p"),
         rows=[_pair_row(pair) for pair in ordered],

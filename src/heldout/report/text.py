@@ -76,7 +76,7 @@ def _shorten(name: str) -> str:
     return " vs ".join(p if len(p) <= 2 * half + 3 else f"{p[:half]}...{p[-half:]}" for p in parts)
 
 
-def _table(table: tables.Table) -> Iterator[str]:
+def _table(table: tables.ReportTable) -> Iterator[str]:
     shown = tables.FEW if table.differences else _RUNS
     rows = table.rows[:shown]
     names = [_shorten(inert(row.name)) for row in rows]

@@ -10,7 +10,7 @@ from heldout.core.policy import GATES, Gate
 from heldout.core.report import Estimate, Grader, Holes, Origin, Ranking, ReportData, Resampling
 from heldout.report import Result, cases, history, next_step, tables
 from heldout.report.cases import Fact, ListedCase
-from heldout.report.tables import Table
+from heldout.report.tables import ReportTable
 
 IDS = 20  # The most broken cases, and flaky ones, that are named.
 # The reasons of a main check that passed, and what each says after "although".
@@ -47,11 +47,11 @@ class View:
     systems: Sequence[Fact] = ()
     cycle: Sequence[Fact] = ()
     metric: str = ""
-    overall: Table | None = None
+    overall: ReportTable | None = None
     figures: Sequence[Fact] = ()
     facts: Sequence[Fact] = ()
     selection: Sequence[tuple[str, int]] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     cases: Sequence[ListedCase] = ()
     wins: int = 0
     losses: int = 0

@@ -23,7 +23,7 @@ _LEAST_LEVEL = 2e-12
 
 
 @dataclass(frozen=True)
-class Look:
+class InterimLook:
     """The decision on the units so far, and whether the run ends with it."""
 
     decision: Decision
@@ -99,28 +99,28 @@ class Looks:
         *,
         go_on: bool = False,
         rivals: Collection[Paired] = (),
-    ) -> Look:
+    ) -> InterimLook:
         """Return the look at the leader after this batch, counted from 0."""
         last = batch == len(self.sizes) - 1
         level = self.alpha if self.one_look else self.levels[batch]
         asked = replace(self.policy, alpha=level if self.one_look else max(level, _LEAST_LEVEL))
         if last:
-            return Look(self._decide(evidence, asked), "complete")
+            return InterimLook(self._decide(evidence, asked), "complete")
         seen = {f"{name}={v}" for name, group in evidence.slices.items() for v in group.values}
         required = tuple(each for each in asked.require_slice if each in seen)
         complete = len(required) == len(asked.require_slice)
         asked = replace(asked, require_slice=required, slice=tuple(asked.slice_fields))
         if self.one_look or _one_look_evidence(evidence) or level < _LEAST_LEVEL:
-            return Look(self._decide(evidence, asked))
+            return InterimLook(self._decide(evidence, asked))
         if self.unit_size > 1:
             evidence = evidence.viewed(lambda sample: replace(sample, unseen=self.unit_size))
         decision = self._decide(evidence, asked)
         complete &= not rivals and self._may_pass(self.sizes[batch], decision)
         fails = decision.verdict == "fail" if self.candidates == 1 else race.fails_a_check(decision)
         if fails or (decision.verdict == "pass" and complete):
-            return Look(decision, "decided")
+            return InterimLook(decision, "decided")
         futile = not go_on and all(self._is_futile(batch, s) for s in (evidence.primary, *rivals))
-        return Look(decision, "futile" if futile else None)
+        return InterimLook(decision, "futile" if futile else None)
 
     def _may_pass(self, units: int, decision: Decision) -> bool:
         """Return whether a pass can stand on so many units, whatever the others hold."""

@@ -91,7 +91,7 @@ class Session:
     looked: bool = False
     looking: bool = False
 
-    def run_race(self, schedule: Schedule) -> race.Outcome[Checkpoint]:
+    def run_race(self, schedule: Schedule) -> race.RaceResult[Checkpoint]:
         """Run until the end. When a leader gives way, those that it had outrun are back in."""
         return race.run_heats(
             schedule.candidates, lambda each: self.run_batches(replace(schedule, candidates=each))

@@ -21,7 +21,7 @@ _MOST_LINES = 11
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     verdict: str
     code: int
     markdown: str
@@ -62,7 +62,7 @@ def _signing_key(environment: Mapping[str, str]) -> Iterator[Path | None]:
         yield key
 
 
-def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
+def _run(environment: Mapping[str, str], key: Path | None) -> StepResult:
     # A new folder, so that no report of an earlier step can stand in for this one's.
     folder = Path(tempfile.mkdtemp(prefix="heldout-", dir=environment.get("RUNNER_TEMP")))
     report, page = folder / "report.json", folder / "report.md"
@@ -86,18 +86,18 @@ def _run(environment: Mapping[str, str], key: Path | None) -> Outcome:
         return _no_verdict(code, *last)
     if report.exists() and page.exists() and code in flags.EXIT_CODES.values():
         verdict = json.loads(report.read_bytes())["verdict"]
-        return Outcome(verdict, code, page.read_text(encoding="utf-8"), report)
+        return StepResult(verdict, code, page.read_text(encoding="utf-8"), report)
     if code == 0:
         raise Refusal.of("action_no_report")
     return _no_verdict(BUG, f"heldout stopped with exit code {code}. The job's log says more.")
 
 
-def _no_verdict(code: int, *why: str) -> Outcome:
+def _no_verdict(code: int, *why: str) -> StepResult:
     verdict = "refused" if code == REFUSED else "error"
     # In an indented block, nothing is markup or a mention.
     lines = (part for line in why[:_MOST_LINES] for part in textwrap.wrap(inert(line)[:4000], 96))
     block = "\n".join(f"    {line}" for line in lines)
-    return Outcome(verdict, code, f"### heldout: {verdict}, no verdict\n\n{block}\n")
+    return StepResult(verdict, code, f"### heldout: {verdict}, no verdict\n\n{block}\n")
 
 
 def _append(path: str | None, text: str) -> None:
