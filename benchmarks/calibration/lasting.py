@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.calibration.rig import ALPHA, BETTER, SCORE, Row, decided, rates
 from heldout.core.policy import Policy
 from heldout.engine.paired import Paired
-from heldout.holdout import last_pass, lasting
+from heldout.holdout import budget, last_pass
 
 WEEKS, LOOKS, FLIPPED, BLOCK = 52, 30, 0.04, 101
 
@@ -39,9 +39,9 @@ def year(rng, opened, n, mean, sd):
             continue
         tuned, held = tried, _changed(rng, held, *np.clip(chances, 0, 1))
         accuracy += gain
-        policy = lasting.policy_of(BETTER, look)
+        policy = budget.policy_of(BETTER, look)
         # The screen uses no test, so the optimize side may take the quickest.
-        if not lasting.worth_a_look(_decided(tuned, Policy(alpha=policy.alpha)), n):
+        if not budget.worth_a_look(_decided(tuned, Policy(alpha=policy.alpha)), n):
             continue
         if _decided(held, policy).verdict == "pass":
             false |= accuracy <= shipped
@@ -55,7 +55,7 @@ def years(rng, trials):
     count = max(10, trials // 10)
     for opened, n in ((480, 120), (1600, 400), (2000, 2000)):
         gain, releases, _ = rates(count, partial(year, rng, opened, n, 0.002, 0.01))
-        forecast = lasting.releases_a_year(n, ALPHA)
+        forecast = budget.releases_a_year(n, ALPHA)
         name = (
             f"Lasting, a year of weekly changes, {opened:,} + {n:,} cases, "
             f"in {releases:.1f} releases (forecast {forecast:.1f})"
@@ -116,7 +116,7 @@ def _false_passes(rng, trials, probes, policy_of):
 
 def adaptive_author(rng, trials):
     for probes in (0, 1, 4, 20):
-        ours = _false_passes(rng, trials, probes, lambda look: lasting.policy_of(BETTER, look))
+        ours = _false_passes(rng, trials, probes, lambda look: budget.policy_of(BETTER, look))
         naive = _false_passes(rng, trials, probes, lambda _: Policy(alpha=ALPHA / LOOKS))
         name = f"Lasting, {LOOKS} looks, {probes} of them probes for a null candidate"
         yield Row(name, "false pass", ours, naive, f"alpha / {LOOKS}, kept open", trials)

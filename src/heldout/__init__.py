@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from heldout.api.cycle import Cycle
     from heldout.api.functions import compare, power, rank, run, save_baseline
     from heldout.report.objects import Report
-    from heldout.schema.case import Case
+    from heldout.schema.suite import Case
 
 # These load on first use, so that importing the package does not import Polars or SciPy.
 _LAZY = {
-    "Case": "api.cases",
+    "Case": "schema.suite",
     "Cycle": "api.cycle",
     "Report": "report.objects",
     "check": "api.check",

@@ -7,13 +7,13 @@ from cycles import HELD, OPEN, cases, ids, sealed
 
 from heldout.holdout.project import Project
 from heldout.holdout.submission import Submission
-from heldout.readers import cells, spool
+from heldout.readers import cells, digests
 from support import write_jsonl
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(spool, "_PIECE", 5_000)
+    monkeypatch.setattr(digests, "_PIECE", 5_000)
 
 
 def long(k):

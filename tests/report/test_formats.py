@@ -12,9 +12,9 @@ from heldout.core.findings import Finding
 from heldout.core.options import RunInfo
 from heldout.core.report import Note
 from heldout.report import draw
-from heldout.report.next_step import advise
-from heldout.report.plot import Axis
+from heldout.report.html import Axis
 from heldout.report.tables import Span
+from heldout.report.view import advise
 from support import FIXTURES, pair_of, refused, run_of, write_jsonl
 
 SUFFIXES = {"text": "txt", "markdown": "md", "html": "html", "junit": "xml"}

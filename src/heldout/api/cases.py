@@ -9,7 +9,7 @@ from heldout.core.findings import Refusal
 from heldout.core.options import Reading
 from heldout.core.policy import Policy, Side
 from heldout.readers import Data
-from heldout.schema.case import Case, cases_of, filtered
+from heldout.schema.suite import Case, cases_of, filtered
 
 
 def load_cases(

@@ -21,7 +21,7 @@ from heldout.holdout.sides import stable_random
 from heldout.readers import Data
 from heldout.report.objects import Report, report_of
 from heldout.runner.function import Caller
-from heldout.schema.case import Case, cases_of, filtered
+from heldout.schema.suite import Case, cases_of, filtered
 
 
 class Cycle:

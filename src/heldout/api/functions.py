@@ -26,7 +26,7 @@ from heldout.readers import Data, is_path
 from heldout.readers.source import is_saved, locate
 from heldout.report.escape import inert
 from heldout.report.objects import RankingReport, Report, named_inputs, report_of
-from heldout.schema.case import Case
+from heldout.schema.suite import Case
 
 if TYPE_CHECKING:
     from heldout.baselines.saving import SaveResult

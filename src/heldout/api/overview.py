@@ -20,7 +20,7 @@ from heldout.engine.measure import Loaded
 from heldout.engine.selection import select
 from heldout.engine.units import Units
 from heldout.metrics.base import MetricInfo, ScoredRun, Scores
-from heldout.metrics.recorded import of_column
+from heldout.metrics.scoring import of_column
 from heldout.readers import cells
 from heldout.readers.columns import (
     bare,
@@ -186,7 +186,10 @@ def _of_run(loaded: Loaded, file: str, files: Files, metric: str | None) -> Over
         task=task,
         metrics=metrics,
         fields=_fields(arm.rows, {"trial", "error", *options.USAGE, *run.metrics().values()})
-        + [FieldSummary(name, of(arm.rows["id"]).n_unique()) for name, of in run.table.derived.items()],
+        + [
+            FieldSummary(name, of(arm.rows["id"]).n_unique())
+            for name, of in run.table.derived.items()
+        ],
         warnings=[*warnings, *notes],
     )
 

@@ -26,7 +26,7 @@ from heldout.api.verification import Difference, Verification
 from heldout.core.findings import Refusal
 from heldout.core.report import ReportData
 from heldout.holdout.input_loader import InputLoader
-from heldout.readers import content, encoding
+from heldout.readers import content
 from heldout.readers.source import locate
 from heldout.storage import versions
 
@@ -70,7 +70,7 @@ def _public(key: Ed25519PublicKey) -> SSlibKey:
 def _key_text(path: str, option: str) -> bytes:
     if "PRIVATE KEY" in path or not path:  # No message may quote a key.
         raise Refusal.of("key_not_a_path", option=option)
-    return encoding.read_text(path).encode()
+    return content.read_text(path).encode()
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ def check(report: str, signer: str) -> ReceiptCheck:
     if not Path(path).is_file():
         return failure("receipt", "differs.no_receipt")
     try:
-        envelope = Envelope.from_dict(json.loads(encoding.read_text(path)))
+        envelope = Envelope.from_dict(json.loads(content.read_text(path)))
         fingerprint = next(iter(envelope.verify(keys, 1)))
         statement = msgspec.json.decode(envelope.payload, type=Statement)
     except VerificationError:

@@ -7,9 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from heldout.baselines import noise, store
-from heldout.baselines.drift import Matcher, measure_drift, metric_name, run_of
+from heldout.baselines.drift import Matcher, Snapshot, fold_save, measure_drift, metric_name, run_of
 from heldout.baselines.save import Save
-from heldout.baselines.snapshot import Snapshot, fold_save
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Drift, FlakyCase, History, Point
@@ -17,7 +16,7 @@ from heldout.engine.paired import Arm, Paired
 from heldout.engine.ranking import own_interval
 from heldout.metrics.base import MetricInfo, is_yes_no
 from heldout.readers import columns
-from heldout.schema import directions, resolve
+from heldout.schema import names, resolve
 from heldout.schema.cases import AlignedRuns
 from heldout.stats.flakiness import onset
 
@@ -185,7 +184,7 @@ def _describe_metric(saves: Sequence[Save], column: str, first: Save) -> MetricI
     is_lower = any(
         s.scoring.metric == column and s.scoring.lower_is_better for s in (first, latest)
     )
-    is_lower |= directions.is_costly(column) and not (own and own.higher_is_better)
+    is_lower |= names.is_costly(column) and not (own and own.higher_is_better)
     aligned = AlignedRuns.of({"baseline": run_of(latest, column)}, None)
     source = resolve.recorded(aligned, column, own.range if own else None, is_lower)
     scores = np.concatenate([np.array(save.values(column) or (), np.float64) for save in saves])

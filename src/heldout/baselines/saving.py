@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from heldout.baselines import doubts, drift, edits, noise, store
 from heldout.baselines.changes import SuiteChanges, digests_of
+from heldout.baselines.drift import fold_save
 from heldout.baselines.save import (
     SCHEMA,
     SCORING,
@@ -22,7 +23,6 @@ from heldout.baselines.save import (
     ScoringOptions,
     as_saved,
 )
-from heldout.baselines.snapshot import fold_save
 from heldout.core import options
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
@@ -30,7 +30,7 @@ from heldout.core.policy import Measurement, Policy
 from heldout.core.report import Noise, Note, in_words
 from heldout.engine.measure import Loaded, Scored, score_runs
 from heldout.metrics.base import ScoredRun, Scores
-from heldout.metrics.recorded import of_column
+from heldout.metrics.scoring import of_column
 from heldout.readers import Data, cells, columns, is_path
 from heldout.schema import failures, graders, judgments, names, resolve, weights
 from heldout.schema.run import CASE, GRADED_OUTPUTS, UNSCORED, Graded, trial_labels
@@ -148,7 +148,9 @@ def draft(
         if 2 * len(ids) < known and policy.split in (None, "all"):
             raise Refusal.of("save_too_small", f"@{baseline.name}", cases=len(ids), known=known)
         made, back = drift.with_anchors(made, snapshot, baseline, policy.alpha)
-    return SaveDraft(baseline, made, back, anchor, main.metric.rate, found, list(in_words(findings)))
+    return SaveDraft(
+        baseline, made, back, anchor, main.metric.rate, found, list(in_words(findings))
+    )
 
 
 def gained_on_average(drafts: Sequence[SaveDraft], weights: Sequence[float]) -> bool:

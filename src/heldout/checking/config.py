@@ -17,7 +17,7 @@ from heldout.core.findings import Choice, Finding, Refusal
 from heldout.core.options import Files, Options, RunOptions
 from heldout.core.policy import Policy
 from heldout.holdout.roots import PLAN
-from heldout.readers import Data, encoding
+from heldout.readers import Data, content
 from heldout.storage import repository
 
 _Text = Annotated[str, Meta(min_length=1)]
@@ -97,9 +97,9 @@ class Config:
             path = folder / PLAN
             where = (f"{ref}:" if ref else "") + (PLAN if folder == Path.cwd() else str(path))
             if ref is None:
-                text = encoding.read_text(path) if path.is_file() else ""
+                text = content.read_text(path) if path.is_file() else ""
             else:
-                text = encoding.decode(repository.read_at(ref, path) or b"", where)
+                text = content.decode(repository.read_at(ref, path) or b"", where)
             if found := cls._parse(folder, where, text):
                 return found
             if folder == root:

@@ -276,7 +276,7 @@ def split(
         where: FIELD=VALUE; show only such cases, on the sides that the full corpus gives them.
     """
     from heldout.api.loader import load_sides, load_suite
-    from heldout.schema.case import filtered
+    from heldout.schema.suite import filtered
 
     if format in ("ids", "jsonl") and side is None:
         raise Refusal.of("split_needs_side", format=format)

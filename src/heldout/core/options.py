@@ -9,8 +9,24 @@ from typing import Any, Literal, Self, TypeVar
 from msgspec import Struct
 
 from heldout.core.findings import Refusal
-from heldout.core.validation import explain
 from heldout.core.wording import Value
+
+_PLAINER = {
+    " - at `$.": " at `",
+    "`$.": "`",
+    "`float` that's a multiple of 1.0": "an integer",
+    "Object missing required field": "it lacks the key",
+    "Object contains unknown field": "it has the unknown key",
+}
+
+
+def explain(error: Exception) -> str:
+    """Return the error's text, with its place as a plain path. msgspec gives nothing but text."""
+    text = str(error)
+    for theirs, ours in _PLAINER.items():
+        text = text.replace(theirs, ours)
+    return text
+
 
 Option = tuple[str, Value]
 

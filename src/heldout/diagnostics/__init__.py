@@ -7,16 +7,7 @@ from dataclasses import dataclass
 from heldout.core.findings import Finding
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.diagnostics import (
-    comparability,
-    copies,
-    flags,
-    grading,
-    preferences,
-    reading,
-    runs,
-    scales,
-)
+from heldout.diagnostics import comparability, copies, flags, preferences, reading, runs, scales
 from heldout.diagnostics.base import Found, Inspection
 from heldout.metrics.base import ScoredRun
 from heldout.schema.cases import AlignedRuns
@@ -45,12 +36,12 @@ DIAGNOSTICS = (
     Diagnostic(comparability.same_grader, of_pair=True),
     Diagnostic(scales.no_markers),
     Diagnostic(scales.same_scale, of_pair=True),
-    Diagnostic(grading.outputs_in_form, of_pair=True),
-    Diagnostic(grading.oracle_fits),
-    Diagnostic(grading.misread_outputs),
-    Diagnostic(grading.nothing_passed),
-    Diagnostic(grading.judged_alike, of_pair=True),
-    Diagnostic(grading.own_columns),
+    Diagnostic(reading.outputs_in_form, of_pair=True),
+    Diagnostic(reading.oracle_fits),
+    Diagnostic(reading.misread_outputs),
+    Diagnostic(reading.nothing_passed),
+    Diagnostic(reading.judged_alike, of_pair=True),
+    Diagnostic(reading.own_columns),
     Diagnostic(preferences.both_orders, of_pair=True),
     Diagnostic(runs.marked_rows),
     Diagnostic(runs.unmeasured_usage, of_pair=True),

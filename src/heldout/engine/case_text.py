@@ -18,7 +18,7 @@ from heldout.core.policy import Policy
 from heldout.core.report import Change, Detail, Document, Message, Outcome, Trial
 from heldout.engine.measure import Scored
 from heldout.metrics import outputs
-from heldout.metrics.assignment import Assignment
+from heldout.metrics.outputs import Assignment
 from heldout.metrics.ranked import judgements
 from heldout.oracles import Output
 from heldout.oracles.builtin import Fields, Number

@@ -12,7 +12,7 @@ from heldout.core.checks import Check
 from heldout.core.findings import Finding
 from heldout.core.policy import Policy
 from heldout.core.report import Verdict
-from heldout.engine import criteria, gates, questions
+from heldout.engine import criteria, gates
 from heldout.engine.assessment import Assessment, Result
 from heldout.engine.paired import Evidence, Paired
 from heldout.engine.slices import Slices
@@ -88,7 +88,7 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
     Raises:
         Refusal: If the policy asks what could not fail, or cannot be tested on these scores.
     """
-    questions.require_answerable(evidence, policy)
+    gates.require_answerable(evidence, policy)
     decision = _combine(evidence, policy)
     if decision.verdict == "pass":
         decision = _unless_doubted(decision)

@@ -15,7 +15,7 @@ from heldout.engine import resampling
 from heldout.engine.describe import Evaluation, evaluate
 from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope, select
-from heldout.holdout import digests, feasibility, masking
+from heldout.holdout import feasibility, masking, submission
 from heldout.holdout.state import State
 from heldout.holdout.submission import Submission
 from heldout.readers import cells, columns
@@ -226,7 +226,7 @@ def _with_stand_ins(suite: Suite) -> Suite:
 
 def _with_equal_results(run: Run, policy: Policy) -> Run:
     """Return the run with one value for every number and output. Blanks and junk stay."""
-    kept = {*_STRUCTURE, *digests.grouping_columns(run, policy)}
+    kept = {*_STRUCTURE, *submission.grouping_columns(run, policy)}
     top = policy.bounds[1] if policy.bounds else 1.0
     level = []
     for column in run.rows:

@@ -17,7 +17,7 @@ from heldout.engine.measure import Context, score_runs
 from heldout.engine.paired import Evidence, Grouping, Paired
 from heldout.engine.selection import NO_VALUE, among
 from heldout.engine.units import grouping
-from heldout.holdout import digests, sides
+from heldout.holdout import sides, submission
 from heldout.holdout.filter import as_series
 from heldout.holdout.plan import Plan
 from heldout.holdout.state import State
@@ -212,9 +212,9 @@ def unscored(run: Run, ids: pl.Series, policy: Policy, suite: Suite, *, with_fla
     `with_flags` also counts rows that another column marks, such as a status of timeout. Whether
     such a mark counts can depend on the row's score, so it is not for a candidate's held-out rows.
     """
-    rows = digests.outcomes(run, policy)
+    rows = submission.outcomes(run, policy)
     scored = rows["id"].filter(~rows["failed"])
-    column = digests.recorded_scores(run, policy)
+    column = submission.recorded_scores(run, policy)
     if column is not None and (policy.metric or "oracle" not in suite.rows.columns):
         numbers, junk = cells.as_numbers(column)
         scored = rows["id"].filter(~rows["failed"] & (numbers.is_not_null() | junk))

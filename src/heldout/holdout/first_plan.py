@@ -14,7 +14,7 @@ from heldout.holdout.budget import Releases
 from heldout.holdout.input_loader import InputLoader
 from heldout.holdout.project import Project
 from heldout.holdout.roots import PLAN, is_plan
-from heldout.readers import columns, encoding
+from heldout.readers import columns, content
 from heldout.readers.source import locate
 from heldout.storage import files
 
@@ -112,7 +112,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     if lasting:
         written[PLAN] = written[PLAN].replace("# lasting = true", "lasting = true  ")
     if os.path.isfile(PLAN):
-        written[PLAN] += "\n" + encoding.read_text(Path(PLAN))
+        written[PLAN] += "\n" + content.read_text(Path(PLAN))
     total = suite.rows.height
     held_out = len(split.held_out_positions(total))
     budget = plan.parse(written[PLAN], PLAN).budget

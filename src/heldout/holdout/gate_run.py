@@ -13,20 +13,20 @@ from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
 from heldout.core.report import ReportData
 from heldout.holdout import (
-    digests,
     evaluation,
     feasibility,
     gate,
     kept_results,
     masking,
     preflight,
+    submission,
     unfinished,
     unsealing,
     vault,
 )
 from heldout.holdout.corpus import KeyFile
 from heldout.holdout.filter import as_series
-from heldout.holdout.gate import GateAnswer, ExecutedRuns, GateOptions, GateSession, Readiness
+from heldout.holdout.gate import ExecutedRuns, GateAnswer, GateOptions, GateSession, Readiness
 from heldout.holdout.kept_results import Batch, Results
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
@@ -40,9 +40,8 @@ from heldout.readers.table import Record
 from heldout.runner.command import Command
 from heldout.runner.function import Caller, Function, Rows
 from heldout.runner.joining import joined
-from heldout.schema.case import cases_of
 from heldout.schema.run import Run
-from heldout.schema.suite import Suite
+from heldout.schema.suite import Suite, cases_of
 from heldout.storage import private
 
 _TRIAL_BATCH = 20
@@ -203,7 +202,7 @@ class RunningGate:
         own = self.files.without_logs(found)
         files = {"before": self._digest(found), "own": self._digest(own)}
         # The results count, since they may show a change that no file does, as of the environment.
-        systems = self._digest([own, digests.of_outcomes(candidate, policy)])
+        systems = self._digest([own, submission.of_outcomes(candidate, policy)])
         return _Trial(ids, runs, (before, after), files, systems)
 
     def _checked(self, trial: "_Trial") -> ExecutedRuns:

@@ -19,10 +19,10 @@ from heldout.core.policy import Policy
 from heldout.holdout import masking, roots
 from heldout.holdout.filter import HoldoutFilter
 from heldout.readers import Data, cells
+from heldout.readers.digests import TextSpool
 from heldout.readers.source import ReadOptions, is_saved, locate
-from heldout.readers.spool import TextSpool
 from heldout.readers.table import Table
-from heldout.schema import keys, loading, long_text, roles
+from heldout.schema import keys, loading, roles
 from heldout.schema.labels import Labels, read_labels
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
@@ -146,7 +146,7 @@ class InputLoader:
             aside=TextSpool() if self.screens else None,  # A seal may know a case by any column.
         )
         table = self._read(data, label, options)
-        if long_text.is_needed(table):
+        if loading.is_needed(table):
             return self._read(data, label, replace(options, keep_text=True))
         return table
 

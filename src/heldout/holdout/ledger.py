@@ -238,7 +238,9 @@ class Ledger:
                 raise self._rolled_back(entries, ledger_files.read_copy(path), path)
         self._bookmark.set(entries[0].digest)
 
-    def _rolled_back(self, entries: list[LedgerEntry], seen: list[LedgerEntry], copy: Path) -> Refusal:
+    def _rolled_back(
+        self, entries: list[LedgerEntry], seen: list[LedgerEntry], copy: Path
+    ) -> Refusal:
         if not entries:
             problem = Finding("rollback.gone")
         elif ledger_files.extends(seen, entries):

@@ -53,7 +53,9 @@ def _digest(fields: Mapping[str, Any]) -> str:
     return hashlib.sha256(_canonical({k: fields[k] for k in fields if k != "digest"})).hexdigest()
 
 
-def next_entry(entries: Sequence[LedgerEntry], kind: str, data: Mapping[str, Any], shared: bool) -> LedgerEntry:
+def next_entry(
+    entries: Sequence[LedgerEntry], kind: str, data: Mapping[str, Any], shared: bool
+) -> LedgerEntry:
     """Return the entry that comes next, exactly as it will later be read."""
     fields = {
         "format": FORMAT,

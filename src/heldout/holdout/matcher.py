@@ -15,7 +15,7 @@ from heldout.holdout.filter import as_series
 from heldout.holdout.project import Project
 from heldout.holdout.state import State
 from heldout.readers import Data, cells, columns
-from heldout.readers.spool import TextSpool
+from heldout.readers.digests import TextSpool
 from heldout.readers.table import Table
 from heldout.schema import case_ids, names
 from heldout.schema.suite import Suite

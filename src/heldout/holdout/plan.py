@@ -18,11 +18,11 @@ from heldout.core.options import USAGE, Files, Reading
 from heldout.core.policy import Policy
 from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.core.wording import quoted
-from heldout.holdout import lasting
+from heldout.holdout import budget
 from heldout.holdout.budget import Budget, LastingBudget
 from heldout.holdout.generalization import ROLLBACK, SHIP
 from heldout.holdout.roots import PLAN
-from heldout.readers import cells, encoding
+from heldout.readers import cells, content
 
 if TYPE_CHECKING:
     from heldout.runner.command import Command
@@ -126,7 +126,7 @@ class Plan(_Table, frozen=True):
     def budget(self) -> Budget:
         policy = self.policy
         if self.lasting:
-            return LastingBudget(policy, lasting.most_looks(policy.alpha))
+            return LastingBudget(policy, budget.most_looks(policy.alpha))
         return Budget(policy, self.looks)
 
     def may_become(self, other: "Plan") -> bool:
@@ -168,7 +168,7 @@ class Plan(_Table, frozen=True):
 def read(path: Path) -> Plan:
     if not path.is_file():
         raise Refusal.of("no_plan.file", str(path))
-    return parse(encoding.read_text(path), str(path))
+    return parse(content.read_text(path), str(path))
 
 
 def parse(text: str, where: str) -> Plan:
@@ -222,7 +222,7 @@ def _require_valid_gate(plan: Plan) -> None:
     if misplaced := sorted({"gate", "cases"} & set(plan.gate)):
         raise Refusal.of("bad_plan.key", misplaced=misplaced)
     if plan.lasting:
-        lasting.require_valid(plan.policy, corrected=plan.files(Path()).trusted is not None)
+        budget.require_valid(plan.policy, corrected=plan.files(Path()).trusted is not None)
     policy, _ = plan.policy, (plan.budget.next_policy(), plan.reading)
     if plan.concentrated_gain == "hold" and not (policy.cluster or policy.slice_fields):
         raise Refusal.of("bad_plan.concentrated_gain")
@@ -293,6 +293,6 @@ def with_cycle_name(path: Path, name: str) -> str:
     import tomlkit
 
     read(path)  # A faulty plan is refused in our words.
-    document = tomlkit.parse(encoding.read_text(path))
+    document = tomlkit.parse(content.read_text(path))
     document["cycle"] = name
     return document.as_string()

@@ -14,7 +14,7 @@ from heldout.core.policy import Policy
 from heldout.engine.criteria import MustPass
 from heldout.engine.describe import Evaluation
 from heldout.engine.pairing import measure
-from heldout.holdout import evaluation, feasibility, input_loader, last_pass, lasting, masking
+from heldout.holdout import budget, evaluation, feasibility, input_loader, last_pass, masking
 from heldout.holdout import state as events
 from heldout.holdout.filter import as_series
 from heldout.holdout.plan import as_tuple
@@ -145,8 +145,8 @@ def warnings(
     if holes.any() and not policy.trust_holes:
         yield Finding("baseline_holes")
     if optimize and policy.rule.test == "interval":
-        cases, basis = state.independent, lasting.forecast_basis(optimize.decision)
-        if basis.n and lasting.tenths(optimize.decision, cases) < 5:
+        cases, basis = state.independent, budget.forecast_basis(optimize.decision)
+        if basis.n and budget.tenths(optimize.decision, cases) < 5:
             gain = phrases.change(basis.gain, basis.sample.metric.rate)
             yield Finding("unlikely_to_pass", gain=gain, cases=cases)
 

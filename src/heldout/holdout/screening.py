@@ -5,7 +5,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import ReportData
 from heldout.engine.describe import Evaluation
-from heldout.holdout import evaluation, lasting, preflight, verdict
+from heldout.holdout import budget, evaluation, preflight, verdict
 from heldout.holdout.state import State
 from heldout.holdout.submission import Submission, is_recorded
 from heldout.readers.digests import json_digest
@@ -21,7 +21,7 @@ def screened_out(state: State, suite: Suite, given: Submission) -> ReportData | 
     if optimize is None:
         raise Refusal.of("no_optimize_case")
     preflight.require_rows(state, opened, given)
-    if lasting.worth_a_look(optimize.decision, state.independent):
+    if budget.worth_a_look(optimize.decision, state.independent):
         return None
     basis = [optimize.report.id, state.sealing.plan_digest, state.sealing.seal, state.used]
     return verdict.without_figures(
@@ -46,11 +46,11 @@ def _as_first_screened(state: State, given: Submission) -> Policy:
 
 def _reasons(optimize: Evaluation, cases: int) -> tuple[Finding, ...]:
     decision = optimize.decision
-    basis, tenths = lasting.forecast_basis(decision), lasting.tenths(decision, cases)
+    basis, tenths = budget.forecast_basis(decision), budget.tenths(decision, cases)
     failures = [r for r in decision.reasons if decision.verdict == "fail" and r.code not in _MAIN]
     reasons = [Finding("screened_out")]
     reasons += [Finding("on_optimize_side", cause=r) for r in failures]
-    if basis.n and tenths < lasting.SCREEN_TENTHS:
+    if basis.n and tenths < budget.SCREEN_TENTHS:
         gain = Finding(
             "optimize_gain.holes" if decision.evidence.has_baseline_holes else "optimize_gain",
             gain=phrases.change(basis.gain, basis.sample.metric.rate),

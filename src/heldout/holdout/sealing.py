@@ -23,7 +23,7 @@ from heldout.holdout.sides import Balance
 from heldout.holdout.state import State, independent, judged, next_generation, shortfall
 from heldout.holdout.submission import trained_on_digest
 from heldout.readers.source import locate
-from heldout.schema import directions
+from heldout.schema import names
 from heldout.schema.suite import Suite
 from heldout.stats.clusters import MIN_CLUSTERS
 from heldout.storage import files, repository
@@ -173,7 +173,7 @@ def _checked_draft(
     if options.hold_new and (state is None or options.redraw is not None):
         raise Refusal.of("new_cases_unused")
     with plans.in_table("gate", str(project.plan_path)):
-        directions.require_for_checks(plan.policy.checks)
+        names.require_for_checks(plan.policy.checks)
     drafted = _draft(project, plan, state, options)
     _require_own_cases(project, plan, drafted)
     trained_on = trained_on_digest(input_loader.trained_on(plan.files(project.base)))

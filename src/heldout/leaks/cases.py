@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.leaks import passages
+from heldout.leaks import sources
 from heldout.leaks.arrays import Hashes, Ints, Lookup, Mask
 from heldout.leaks.words import Words
 from heldout.readers import cells, columns
@@ -33,7 +33,7 @@ def text_field(suite: Suite, field: str | None = None) -> str:
     if usual:
         raise Refusal.of("leaks_text_field.several", suite.name, fields=usual)
     # In a file without a header, the first case stands where the names should.
-    known = [name for name in columns.visible(rows) if passages.is_name(name)]
+    known = [name for name in columns.visible(rows) if sources.is_name(name)]
     raise Refusal.of("leaks_text_field", suite.name, field=field or "input", fields=known)
 
 
@@ -58,7 +58,7 @@ def texts_of(suite: Suite, field: str | None = None) -> dict[str, str]:
     column = columns.lookup(rows, text_field(suite, field))
     assert isinstance(column, pl.Series)
     return {
-        case: passages.text_of(cell or "")
+        case: sources.text_of(cell or "")
         for case, cell in zip(rows["id"], cells.as_text(column), strict=True)
     }
 

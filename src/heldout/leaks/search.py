@@ -12,8 +12,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import CASE_DATA, Mask
 from heldout.leaks import sources
 from heldout.leaks.index import THRESHOLD, Index, Kind
-from heldout.leaks.passages import LEAST_WORDS, Passage
-from heldout.leaks.sources import File, Skipped
+from heldout.leaks.sources import LEAST_WORDS, File, Passage, Skipped
 
 PLACES = 100  # The most that are listed for one case.
 

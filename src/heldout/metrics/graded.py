@@ -16,8 +16,8 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Grader
 from heldout.metrics import forms, outputs
-from heldout.metrics.assignment import Assignment
 from heldout.metrics.base import MetricInfo, Scores, is_yes_no
+from heldout.metrics.outputs import Assignment
 from heldout.oracles import Oracle, Output, registry
 from heldout.oracles.builtin import Exact, Judge, RankedRecall, Regex
 from heldout.oracles.regex import RegexPool, Subject

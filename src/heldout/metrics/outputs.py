@@ -1,19 +1,123 @@
-"""An arm's raw outputs, in the types that oracles and rank measures take."""
+"""What grading needs: each case's oracle, and an arm's outputs in the types that it takes."""
 
 import math
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from heldout.core.findings import Finding, Refusal
+from heldout.core.policy import Policy
+from heldout.core.wording import quoted
+from heldout.oracles import Oracle, registry
+from heldout.oracles.builtin import Regex
+from heldout.oracles.registry import Spec, complete
 from heldout.readers import cells, columns
 from heldout.schema import case_ids
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
 from heldout.stats.base import Bools
+
+
+def text_column(cases: pl.DataFrame, name: str) -> pl.Series:
+    if name in cases.columns:
+        return cells.as_text(cases[name])
+    return pl.repeat(None, cases.height, dtype=pl.String, eager=True)
+
+
+def place(aligned: AlignedRuns, cases: pl.DataFrame, case: int) -> str | None:
+    if aligned.suite is None:
+        return None
+    return aligned.suite.table.where(
+        cases[columns.PLACE][case] if columns.PLACE in cases.columns else None
+    )
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The oracle of each of `cases`. `default` is the flag's, for cases without their own."""
+
+    aligned: AlignedRuns
+    cases: pl.DataFrame
+    default: Spec | None
+
+    @classmethod
+    def of(cls, aligned: AlignedRuns, policy: Policy) -> Self:
+        if policy.oracle is None:
+            default = None if policy.extract is None else Spec.parse("exact", in_case=False)
+            return cls(aligned, aligned.cases, default)
+        try:
+            default = Spec.parse(policy.oracle, in_case=False)
+        except ValueError as error:
+            raise Refusal.of("bad_option.oracle", oracle=policy.oracle, error=error) from None
+        if not text_column(aligned.every_case, "oracle").has_nulls():
+            raise Refusal.of("oracle_unused")
+        return cls(aligned, aligned.cases, default)
+
+    @cached_property
+    def oracles(self) -> list[Oracle]:
+        own, expected = (text_column(self.cases, name) for name in ("oracle", "expected"))
+        oracles = np.empty(self.cases.height, dtype=object)
+        due = np.ones(self.cases.height, dtype=bool)
+        named = own.str.extract(r'"kind": ?"([a-z_]+)"')
+        for kind in registry.BUILT_IN:
+            cases = (named == kind.kind).arg_true().to_numpy()
+            if len(cases) and (found := complete(kind, own.gather(cases).to_list())):
+                oracles[cases], due[cases] = np.fromiter(found, object), False
+        built: dict[tuple[str | None, str | None], Oracle] = {}
+        rest = np.flatnonzero(due)
+        stated = zip(own.gather(rest).to_list(), expected.gather(rest).to_list(), strict=True)
+        for case, key in zip(rest.tolist(), stated, strict=True):
+            if key not in built:
+                built[key] = self._build(case, *key)
+            oracles[case] = built[key]
+        return list(oracles)
+
+    def _build(self, case: int, own: str | None, expected: str | None) -> Oracle:
+        try:
+            if spec := self.default if own is None else Spec.parse(own, in_case=True):
+                return spec.build(expected)
+        except Refusal:
+            raise
+        except Exception as error:  # A user's oracle may raise anything as it is made.
+            what, where = self.subject(case)
+            problem = str(error) if isinstance(error, ValueError) else quoted(repr(error), 300)
+            lacks_answers = own is None and "expected" not in self.cases.columns
+            key = "bad_oracle.no_answers" if lacks_answers else "bad_oracle"
+            raise Refusal.of(key, where, what=what, problem=problem) from error
+        what, where = self.subject(case)
+        raise Refusal.of("no_oracle", where, what=what, kinds=", ".join(registry.kinds()))
+
+    @cached_property
+    def kinds(self) -> set[type[Oracle]]:
+        return set(map(type, self.oracles))
+
+    def subject(self, case: int) -> tuple[Finding, str | None]:
+        what = Finding("graded_case", case=self.cases["id"][case])
+        return what, place(self.aligned, self.cases, case)
+
+    def unselected(self, kind: str) -> "Assignment":
+        """The cases that were left out and may have an oracle of this kind."""
+        cases = self.aligned.every_case
+        if cases.height == self.cases.height:
+            return Assignment(self.aligned, cases.clear(), None)
+        by_flag = self.default is not None and self.default.oracle.kind == kind
+        may_be = text_column(cases, "oracle").str.contains(kind, literal=True).fill_null(by_flag)
+        others = cases.filter(may_be & ~cases["id"].is_in(self.cases["id"].implode()))
+        return Assignment(self.aligned, others, self.default)
+
+    def patterns(self) -> dict[str, int]:
+        """Each distinct pattern, with the first case that has it."""
+        found: dict[str, int] = {}
+        for case, oracle in enumerate(self.oracles if Regex in self.kinds else ()):
+            if type(oracle) is Regex:
+                found.setdefault(oracle.pattern, case)
+        return found
+
 
 _ITEMS = msgspec.json.Decoder(list[str | int] | None)
 

@@ -10,8 +10,8 @@ import polars as pl
 from heldout.core.findings import Refusal
 from heldout.core.report import Grader
 from heldout.metrics import outputs
-from heldout.metrics.assignment import Assignment, place, text_column
 from heldout.metrics.base import MetricInfo, Scores
+from heldout.metrics.outputs import Assignment, place, text_column
 from heldout.oracles import ranking
 from heldout.oracles.builtin import RankedRecall
 from heldout.oracles.ranking import RankMeasure

@@ -141,7 +141,9 @@ class RankMeasure:
             rankings = rankings.list.head(self.cutoff)
         judged = _judged(rankings, case, qrels)
         first = judged.unique(["list", "document"], keep="first", maintain_order=True)
-        found = Relevance(len(case), *(first[name].to_numpy() for name in ("list", "rank", "grade")))
+        found = Relevance(
+            len(case), *(first[name].to_numpy() for name in ("list", "rank", "grade"))
+        )
         ideal = _ideal(qrels, int(case.max(initial=0)) + 1)
         least = np.finfo(np.float64).tiny if self.family == "nDCG" else self.rel
         scores = _FORMULAS[self.family](

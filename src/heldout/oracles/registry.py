@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar, get_type_hints
 import msgspec
 
 from heldout.core.findings import Refusal
-from heldout.core.validation import explain
+from heldout.core.options import explain
 from heldout.core.wording import listed, quoted
 from heldout.oracles.base import Oracle, Output
 from heldout.oracles.builtin import RECORD_ORACLES, Fields, Number

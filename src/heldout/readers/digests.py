@@ -1,4 +1,4 @@
-"""Digests of columns and of JSON.
+"""Digests of columns and of JSON, and the long text that a table holds only as digests.
 
 Columns are hashed as bytes in a fixed layout, so that no digest depends on a library's own hashing
 or float formatting. Ledgers store these digests, so they must never change.
@@ -6,7 +6,10 @@ or float formatting. Ledgers store these digests, so they must never change.
 
 import hashlib
 import json
+import weakref
 from collections.abc import Callable, Iterator
+from functools import cmp_to_key
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -81,3 +84,61 @@ def frame_digest(frame: pl.DataFrame, parts: Parts = _slices) -> str:
 
 def json_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, allow_nan=False).encode()).hexdigest()
+
+
+_PIECE = 1 << 21  # Bytes of text in memory at a time.
+
+
+class TextSpool:
+    """The text behind each digest of `cells.shortened`, in a temporary file with no name."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(_PIECE)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._places: dict[str, tuple[int, int]] = {}
+        self._size = 0
+
+    def keep(self, short: pl.Series, whole: pl.Series) -> None:
+        self._file.seek(self._size)
+        replaced = short != whole
+        for digest, text in zip(short.filter(replaced), whole.filter(replaced), strict=True):
+            if digest.strip() not in self._places:
+                size = self._file.write(text.strip().encode())
+                self._places[digest.strip()] = self._size, size
+                self._size += size
+
+    def holds(self, column: pl.Series) -> bool:
+        """Whether a column may have digests to restore. One that is a case's id stays its id."""
+        is_text = column.dtype == pl.String and column.name != "id"
+        return bool(self._places) and is_text and column.str.contains("\0", literal=True).any()
+
+    def whole(self, cell: str) -> str:
+        if (place := self._places.get(digest := cell.strip())) is None:
+            return cell
+        self._file.seek(place[0])
+        return cell.replace(digest, self._file.read(place[1]).decode())
+
+    def frames(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """The rows as the file had them, a few at a time if they are long."""
+        if not (shortened := [column.name for column in rows if self.holds(column)]):
+            yield rows
+            return
+        for part in rows.iter_slices(1 + _PIECE * len(self._places) // self._size):
+            yield part.with_columns(
+                pl.Series(name, [cell and self.whole(cell) for cell in part[name]], pl.String)
+                for name in shortened
+            )
+
+    def pieces(self, column: pl.Series) -> Iterator[pl.Series]:
+        return (part.to_series() for part in self.frames(column.to_frame()))
+
+    def ranks(self, column: pl.Series) -> pl.Series:
+        """What to sort by, to have the rows in the order of the column's whole text."""
+        if not self.holds(column):
+            return column
+
+        def order(first: str, second: str) -> int:
+            return -1 if self.whole(first) < self.whole(second) else 1
+
+        distinct = sorted(column.drop_nulls().unique(), key=cmp_to_key(order))
+        return column.replace_strict(distinct, range(len(distinct)), default=None)

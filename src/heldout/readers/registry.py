@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from heldout.core.findings import Finding, Refusal
-from heldout.readers import encoding, harness, plain, retrieval
+from heldout.readers import content, harness, plain, retrieval
 from heldout.readers.plain import shards
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
@@ -83,7 +83,7 @@ def read_table(source: Source) -> Table:
             return shards.read(source, _read)
         return _read(source)
     except OSError as error:
-        raise encoding.unreadable(error, source.name) from None
+        raise content.unreadable(error, source.name) from None
 
 
 def _reader(source: Source) -> Reader | None:

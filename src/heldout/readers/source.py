@@ -14,9 +14,9 @@ import polars as pl
 from heldout.core import checks, progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
-from heldout.readers import columns, encoding, jsontext, limits
+from heldout.readers import columns, content, jsontext, limits
 from heldout.readers.content import Content
-from heldout.readers.spool import TextSpool
+from heldout.readers.digests import TextSpool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,7 +189,7 @@ class Source:
         try:
             return Content(self.path, self.name)
         except OSError as error:
-            raise encoding.unreadable(error, self.name) from None
+            raise content.unreadable(error, self.name) from None
 
     @cached_property
     def _opening(self) -> tuple[dict[str, Any] | None, bool]:

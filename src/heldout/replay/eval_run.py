@@ -118,7 +118,11 @@ _GATE_SOURCE = r"[a-z][a-z0-9-]{0,40}@[0-9a-f]{40,64}"
 
 
 def eval_run(
-    request: ReplayRequest, bundle: Bundle, report: ReportData, selected: Sequence[GradedCase], at: str
+    request: ReplayRequest,
+    bundle: Bundle,
+    report: ReportData,
+    selected: Sequence[GradedCase],
+    at: str,
 ) -> dict[str, Any]:
     assert report.primary is not None
     tool = "heldout:replay@1"  # It enters the id, so it changes only if these records do.

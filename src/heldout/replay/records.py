@@ -14,9 +14,10 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from heldout.core import validation
+from heldout.core import options
 from heldout.core.findings import Refusal
-from heldout.readers import encoding, jsontext
+from heldout.readers import jsontext
+from heldout.readers.content import unreadable
 
 _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?Z"
 _FEWEST_WORDS = 4
@@ -367,7 +368,7 @@ def _content(path: str) -> bytes:
         with open(path, "rb") as stream:
             content = stream.read(MOST_BYTES + 1)
     except OSError as error:
-        raise encoding.unreadable(error, path) from None
+        raise unreadable(error, path) from None
     if len(content) > MOST_BYTES:
         raise Refusal.of("too_large.record", path)
     return content.removeprefix(codecs.BOM_UTF8)
@@ -404,5 +405,5 @@ def _convert(value: Any, kind: type[T], name: str, where: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        problem = validation.explain(error)[:400]
+        problem = options.explain(error)[:400]
         raise Refusal.of("replay_invalid_record", where, name=name, problem=problem) from None

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from heldout.core import validation
+from heldout.core import options
 from heldout.core.findings import Refusal
 from heldout.core.report import Ranking, ReportData
-from heldout.readers import encoding, jsontext
+from heldout.readers import content, jsontext
 from heldout.report import Result
 from heldout.storage import versions
 
@@ -49,7 +49,7 @@ def read(path: str | os.PathLike[str]) -> Result:
 
 def document(path: str | os.PathLike[str]) -> Any:
     """Return a saved file's JSON, just as it stands."""
-    text = encoding.read_text(path)
+    text = content.read_text(path)
     try:
         return jsontext.parse_finite(text.encode(), os.fspath(path))
     except Refusal as error:
@@ -61,7 +61,7 @@ def result_of(document: Any, where: str) -> Result:
     try:
         result = msgspec.convert(document, _kind(document, where))
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise Refusal.of("report_damaged", where, problem=validation.explain(error)) from None
+        raise Refusal.of("report_damaged", where, problem=options.explain(error)) from None
     if not result.reasons:
         raise Refusal.of("report_damaged.reasons", where)
     return result

@@ -5,12 +5,48 @@ from dataclasses import dataclass
 
 from msgspec.structs import astuple
 
-from heldout.core import phrases
+from heldout.core import catalogue, phrases
+from heldout.core.findings import Finding
 from heldout.core.policy import GATES, Gate
 from heldout.core.report import Estimate, Grader, Holes, Origin, Ranking, ReportData, Resampling
-from heldout.report import Result, cases, history, next_step, tables
+from heldout.report import Result, cases, history, tables
 from heldout.report.cases import Fact, ListedCase
 from heldout.report.tables import ReportTable
+
+
+def advise(report: ReportData) -> str:
+    """Return one step, going only by what the report already shows."""
+    return Finding(f"next.{_situation(report)}").message
+
+
+def _situation(report: ReportData) -> str:
+    if report.generalization:
+        return report.generalization.decision
+    if report.cycle:
+        return "ship" if report.verdict == "pass" else "open_cycle"
+    if report.verdict == "pass":
+        if report.split == "optimize":
+            return "confirm"
+        return "merge" if report.policy.get("gate") in ("regression", "no_worse") else "adopt"
+    if report.verdict == "fail":
+        return "mend"
+    codes = [reason.code for reason in report.reasons]
+    if doubts(report):
+        return "settle"
+    if {"futile", "budget"} & set(codes):
+        return "improve" if "futile" in codes else "resume"
+    if "new_clusters" in codes or "too_few_clusters" in codes:
+        return "more_clusters"
+    return "more_cases" if "cases_needed" in codes or "too_few_cases" in codes else "remedy"
+
+
+def doubts(report: ReportData) -> list[str]:
+    """Return the codes of the doubts that stopped a pass."""
+    if report.verdict != "insufficient":
+        return []
+    codes = dict.fromkeys(reason.code for reason in report.reasons)
+    return [code for code in codes if code in catalogue.doubt_codes()]
+
 
 IDS = 20  # The most broken cases, and flaky ones, that are named.
 # The reasons of a main check that passed, and what each says after "although".
@@ -84,7 +120,7 @@ def _of_report(report: ReportData, further: bool) -> View:
         doubts=doubts,
         warnings=[warning.message for warning in report.warnings],
         decision=decision.replace("rollback", "roll back"),
-        next_step=next_step.advise(report),
+        next_step=advise(report),
         hotspot=_hotspot(report),
         systems=list(_systems(report)),
         cycle=list(_cycle(report)),
@@ -173,7 +209,7 @@ def _hotspot(report: ReportData) -> str:
 
 
 def _doubts(result: Result) -> Iterator[str]:
-    if isinstance(result, ReportData) and (stopping := ", ".join(next_step.doubts(result))):
+    if isinstance(result, ReportData) and (stopping := ", ".join(doubts(result))):
         yield f"A pass is withheld while this is in doubt: {stopping}."
     if result.accepted:
         yield f"Accepted as harmless: {', '.join(result.accepted)}."

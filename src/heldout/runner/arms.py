@@ -25,8 +25,8 @@ from heldout.runner.order import Workload
 from heldout.runner.stored import Gaps
 from heldout.runner.systems import Checkout, System, mark_written, used
 from heldout.runner.work import BatchRecord, Work
-from heldout.schema.case import cases_of
 from heldout.schema.run import Run
+from heldout.schema.suite import cases_of
 
 FIRST = ("1",)
 SECOND_TRY = columns.DOUBT + "second_try"

@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Container, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
@@ -16,8 +16,57 @@ from typing import Any, TypeVar
 
 from heldout.core.findings import Refusal
 from heldout.readers.table import Record
-from heldout.runner import returned
-from heldout.schema.case import Case
+from heldout.schema.suite import Case
+
+# Cases with their rows. A value that came without a row stands under _BARE.
+_Done = Sequence[tuple[Case, list[Record]]]
+_BARE = "\0returned"
+_YES_NO = {"true": 1.0, "false": 0.0}
+
+
+def rows_of(case: Case, result: Any) -> list[Record]:
+    """Return the rows for a value, a row, or a list of either with one entry for each trial."""
+    if isinstance(result, list):
+        return [{"trial": n} | rows_of(case, each)[0] for n, each in enumerate(result or [None], 1)]
+    return [{**(result if isinstance(result, Mapping) else {_BARE: result}), "id": case.id}]
+
+
+def require_clear(done: _Done) -> None:
+    """Refuse numbers or yes/no values that could as well be answers to these cases."""
+    given = [_number(value) for value in _bare_scores(done)]
+    expected = [_number(case.expected) for case, _ in done if case.expected is not None]
+    if given and expected and None not in expected and (_shares(expected) or not _shares(given)):
+        raise Refusal.of("score_or_answer")
+
+
+def named_rows(done: _Done, labels: Container[object]) -> dict[str, list[Record]]:
+    """Return the rows by case, with each bare value as a `score` or as a `text`."""
+    has_scores = bool(_bare_scores(done))
+
+    def field(case: Case, value: object) -> str:
+        if not isinstance(value, str) or value.strip().lower() in labels:
+            return "score"
+        return "score" if has_scores and case.expected is None else "text"  # Such as "timeout".
+
+    return {
+        case.id: [{field(case, v) if k == _BARE else k: v for k, v in row.items()} for row in own]
+        for case, own in done
+    }
+
+
+def _bare_scores(done: _Done) -> list[object]:
+    values = (row.get(_BARE) for _, own in done for row in own)
+    return [value for value in values if not isinstance(value, str | None)]
+
+
+def _number(value: object) -> float | None:
+    text = str(value).lower()
+    return float(text) if re.fullmatch(r"-?\d*\.?\d+(e-?\d+)?", text) else _YES_NO.get(text)
+
+
+def _shares(values: Sequence[float | None]) -> bool:
+    return all(value is None or 0 <= value <= 1 for value in values)
+
 
 Function = Callable[[Any], Any]
 Rows = dict[str, list[Record]]
@@ -63,9 +112,9 @@ class Caller(ExitStack):
         finally:
             done = [(case, found[case.id]) for case in cases if case.id in found]
             if not any(function is other for other in self._called):
-                returned.require_clear(done)
+                require_clear(done)
                 self._called.append(function)
-            rows.update(returned.named(done, labels))
+            rows.update(named_rows(done, labels))
 
     def _call_all(self, function: Function, cases: Sequence[Case], rows: Rows) -> None:
         stop, waiting = Event(), iter(cases)
@@ -153,7 +202,7 @@ def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: 
 def _call(function: Function, case: Case, _token: str = "") -> list[Record]:
     try:
         result = function(case)
-        return returned.rows(case, _wait(_await(result)) if inspect.isawaitable(result) else result)
+        return rows_of(case, _wait(_await(result)) if inspect.isawaitable(result) else result)
     except (Exception, SystemExit) as error:
         return _error_rows(case, error)
 
@@ -173,7 +222,7 @@ async def _together(function: Function, cases: Iterator[Any], rows: Rows, worker
     async def work() -> None:
         for case in cases:
             try:
-                rows[case.id] = returned.rows(case, await _await(function(case)))
+                rows[case.id] = rows_of(case, await _await(function(case)))
             except (Exception, SystemExit) as error:
                 rows[case.id] = _error_rows(case, error)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from heldout.schema import directions
+from heldout.schema import names
 from heldout.schema.names import words as words
 
 
@@ -55,7 +55,7 @@ def _last(path: str) -> str:
 def is_no_score(column: str) -> bool:
     """Return whether a name says that a column counts or describes something, as a length does."""
     name = _last(column)
-    if directions.of(column) == "higher":
+    if names.of(column) == "higher":
         return False
     if _SCORE.search(name):  # `word_match` is a score, but `correct_index` is not.
         last = name.rpartition("_")[2]
@@ -65,8 +65,8 @@ def is_no_score(column: str) -> bool:
 
 def is_score(column: str) -> bool:
     """Return whether a name sounds like that of a score of which more is better."""
-    sounds = _SCORE.search(_last(column)) and not directions.is_costly(column)
-    return directions.of(column) == "higher" or bool(sounds and not is_no_score(column))
+    sounds = _SCORE.search(_last(column)) and not names.is_costly(column)
+    return names.of(column) == "higher" or bool(sounds and not is_no_score(column))
 
 
 def is_outcome(column: str) -> bool:

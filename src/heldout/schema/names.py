@@ -1,11 +1,15 @@
-"""The columns that have a meaning, and the usual other names for them."""
+"""The exact names that have a meaning: columns' roles, and metrics' directions."""
 
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
+from typing import Literal
 
+from heldout.core.checks import Check, quantile
+from heldout.core.findings import Refusal
 from heldout.core.options import USAGE as USAGE
+from heldout.readers import columns
 from heldout.readers.columns import POSITION, bare, find
 
 UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
@@ -104,3 +108,43 @@ SUBJECTS = (*(name for name in QUESTIONS if name != "query"), "task", "sentence"
 ORDER = re.compile(f"(?i){POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
 GOLD = ("expected", "true_label", "gold_label", "label")
 VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome result".split())
+
+
+Direction = Literal["higher", "lower"]
+
+_CUTOFF = re.compile(r"(?<=[a-z])(_at|_p)?_?\d+$")
+_COSTLY = re.compile(
+    "cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex|distance|divergence|deviation"
+    "|false_(pos|neg)|penalt|logloss|entropy|misclassif|refus|jailbr|attack|harm|risk"
+    "|(?<![a-z])(usd|ms|secs?|seconds|(run)?time|calls|steps|turns|errors?|loss|nll|ppl|[wct]er"
+    "|r?mse|mae|bias|failures?|violations?|failed|wrong|incorrect|timeouts?|unsafe|retries"
+    "|^rank$)(?![a-z])"
+)
+
+
+def of(metric: str) -> Direction | None:
+    """Return the direction of a name that the manual lists, also at the end of a path."""
+    if columns.EQUALS in metric:
+        return "higher"
+    *outer, last = map(words, re.split("[./]", re.sub(r"\.(value|mean)$", "", metric)))
+    if last in USAGE:
+        return "lower"
+    owner, _, ending = last.rpartition("_")
+    is_listed = last in HIGHER or _CUTOFF.sub("", last) in HIGHER
+    is_listed |= bool(re.fullmatch(r"[PR]@\d+", metric))
+    if not is_listed and ending in HIGHER_ENDINGS and owner not in ("not", "non"):
+        is_listed, outer = True, [*outer, owner]
+    # The `score` of a `toxicity` is no score in the manual's sense.
+    return "higher" if is_listed and not any(map(_COSTLY.search, outer)) else None
+
+
+def is_costly(metric: str) -> bool:
+    """Return whether a name suggests that less is better. That is a doubt, and no direction."""
+    return of(metric) is None and _COSTLY.search(words(metric)) is not None
+
+
+def require_for_checks(checks: Iterable[Check]) -> None:
+    """Before any run is seen, refuse a guard that sounds like a cost and states no direction."""
+    for check in checks:
+        if check.direction is None and is_costly(quantile(check.metric)[0]):
+            raise Refusal.of("direction_unknown.check", metric=check.metric)

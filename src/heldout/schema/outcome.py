@@ -19,17 +19,7 @@ from heldout.core.findings import Finding
 from heldout.core.options import USAGE, Option
 from heldout.readers import cells, columns, paths
 from heldout.readers.questions import Answer
-from heldout.schema import (
-    case_fields,
-    directions,
-    failures,
-    grades,
-    hints,
-    long_text,
-    names,
-    summaries,
-    systems,
-)
+from heldout.schema import case_fields, failures, grades, hints, loading, names, summaries, systems
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.graders import names_grading
 from heldout.schema.run import CASE, Run
@@ -270,10 +260,10 @@ def _flattened(aligned: AlignedRuns) -> AlignedRuns:
     size = aligned.cases.height
     sample = aligned.keep(np.arange(size) % (size // _SAMPLED + 1) == 0)
     # Such a table may have been read without its long text, so that is never looked into.
-    is_plain = any(long_text.has_listed_score(arm.rows) for arm in aligned.arms)
+    is_plain = any(loading.has_listed_score(arm.rows) for arm in aligned.arms)
     arms = []
     for arm in sample.arms:
-        rows = pl.DataFrame([long_text.digested(c) if is_plain else c for c in arm.rows])
+        rows = pl.DataFrame([loading.digested(c) if is_plain else c for c in arm.rows])
         inner = [column for name in _fields(arm) for column in _inside(rows, name)][:_MOST_FIELDS]
         arms.append(replace(arm, rows=rows.with_columns(*inner, *_across(inner))))
     return replace(sample, arms=tuple(arms))
@@ -304,13 +294,13 @@ def _across(inner: Iterable[pl.Series]) -> Iterator[pl.Series]:
 
 def _outcomes(sample: AlignedRuns, name: str) -> Iterator[Outcome]:
     """Yield a field as numbers, or else under each way to score its labels."""
-    is_no_score = hints.is_no_score(name) or directions.is_costly(name) or name in USAGE
+    is_no_score = hints.is_no_score(name) or names.is_costly(name) or name in USAGE
     if (scores := scores_of(sample, name)) is not None:
         found = Outcome(name, Kind.OTHER, scores)
         values = found.values
-        if directions.of(name) == "higher":
+        if names.of(name) == "higher":
             yield replace(found, kind=Kind.LISTED)
-        elif is_no_score and not (found.is_yes_no and directions.is_costly(name)):
+        elif is_no_score and not (found.is_yes_no and names.is_costly(name)):
             yield found
         elif hints.is_outcome(name) or (found.is_yes_no and len(values) > 1):
             yield replace(found, kind=Kind.VERDICT)
@@ -426,7 +416,7 @@ def metrics_held(arm: Run) -> dict[str, tuple[str, str]]:
         offered = {
             name: column
             for name, column in offered.items()
-            if (directions.is_costly(name) or not hints.is_no_score(name))
+            if (names.is_costly(name) or not hints.is_no_score(name))
             and not (failures.is_flag(name) or hints.holds_output(name))
             and cells.normal_name(name) not in case_fields.ANSWERS
             and name != arm.table.reading.id_field

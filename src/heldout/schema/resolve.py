@@ -12,7 +12,7 @@ from heldout.core.options import NO_COLUMN, USAGE
 from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.readers import cells, columns
 from heldout.readers.questions import Answer, Question, picks
-from heldout.schema import directions, hints, names, outcome, roles
+from heldout.schema import hints, names, outcome, roles
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.outcome import Outcome
 from heldout.schema.run import Run
@@ -251,7 +251,7 @@ def require_directions(schema: Schema, policy: Policy) -> None:
 
 
 def _is_directed(source: MetricSource, policy: Policy) -> bool:
-    is_assumed = isinstance(policy, UndirectedPolicy) and not directions.is_costly(source.name)
+    is_assumed = isinstance(policy, UndirectedPolicy) and not names.is_costly(source.name)
     return source.lower_is_better or ((source.is_directed or is_assumed) and not _is_tail(source))
 
 
@@ -261,7 +261,7 @@ def _is_tail(source: MetricSource) -> bool:
 
 
 def _ways(source: MetricSource) -> Iterator[tuple[str, float]]:
-    is_costly = directions.is_costly(source.name) or _is_tail(source)
+    is_costly = names.is_costly(source.name) or _is_tail(source)
     return zip(("lower", "higher") if is_costly else ("higher", "lower"), (0, 5.5), strict=True)
 
 
@@ -289,7 +289,7 @@ def _computed(aligned: AlignedRuns, name: str) -> MetricSource | None:
     if known := checks.corpus_name(name):
         return MetricSource(kind="corpus", name=known)
     if checks.is_function(name):
-        return MetricSource(kind="function", name=str(name), is_directed=bool(directions.of(name)))
+        return MetricSource(kind="function", name=str(name), is_directed=bool(names.of(name)))
     has_rankings = any("items" in arm.rows.columns for arm in live)
     if not has_rankings and any(arm.metrics() for arm in live):
         return None
@@ -328,9 +328,9 @@ def recorded(
         bounds=bounds,
         lower_is_better=_declared_lower(aligned, name)
         or lower_is_better
-        or directions.of(name) == "lower",
+        or names.of(name) == "lower",
         usage=usage,
-        is_directed=bool(directions.of(name)) or (is_declared and not directions.is_costly(name)),
+        is_directed=bool(names.of(name)) or (is_declared and not names.is_costly(name)),
         asked=asked,
     )
 

@@ -14,7 +14,7 @@ from heldout.readers import cells, columns, paths
 from heldout.readers.plain.json_document import KEYED
 from heldout.readers.plain.shards import SHARD
 from heldout.readers.table import Table
-from heldout.schema import directions, failures, hints, names, systems
+from heldout.schema import failures, hints, names, systems
 from heldout.schema.graders import grading_kind, may_name_grading
 
 _FOOTER = 6  # The most rows of totals at the end of a table.
@@ -63,7 +63,7 @@ def _names_a_figure(key: str) -> bool:
     """Return whether a key is like `eval_loss` or `macro avg`. `sample_7` names a case."""
     if len(key) > 40 or re.search(r"::|\d{3}|(?<!pass)(?<!_at)[_/]\d+$", key):
         return False
-    hinted = hints.is_score(key) or directions.is_costly(key) or _TOTAL.search(key)
+    hinted = hints.is_score(key) or names.is_costly(key) or _TOTAL.search(key)
     return bool(hinted or _BENCHMARKS.fullmatch(key.casefold()))
 
 
@@ -105,7 +105,7 @@ def _without_other_events(table: Table) -> Table:
 def _holds_score(rows: pl.DataFrame) -> bool:
     first = ((name, cell) for name, cell in rows.row(0, named=True).items() if cell is not None)
     ends = (path for name, cell in first for path in paths.ends(paths.parsed(str(cell)), name))
-    return any(directions.of(path) == "higher" for path in ends)
+    return any(names.of(path) == "higher" for path in ends)
 
 
 def _without_totals(table: Table) -> Table:

@@ -9,7 +9,7 @@ from heldout.core.options import NO_COLUMN
 from heldout.readers import cells, columns
 from heldout.readers.questions import Answer, Question, picks
 from heldout.readers.table import Table
-from heldout.schema import directions, failures, hints, names
+from heldout.schema import failures, hints, names
 
 MODEL = re.compile(r"(model|llm|system|agent)(_(name|id|name_or_path))?")
 _STRETCH = 10_000
@@ -77,7 +77,7 @@ def is_named(column: pl.Series) -> bool:
     name = names.words(column.name)
     if not hints.SYSTEM.search(name) or hints.counts_repeats(name) or hints.holds_output(name):
         return _is_usual(column)
-    measured = directions.is_costly(name) or column.head(1000).n_unique() > _MOST
+    measured = names.is_costly(name) or column.head(1000).n_unique() > _MOST
     return bool(hints.SYSTEM.fullmatch(name.rpartition("_")[2])) or not (
         measured and cells.is_numeric(column)
     )
@@ -104,7 +104,7 @@ def _may_name(table: Table, column: pl.Series) -> bool:
         return False
     if is_named(column):
         return True
-    if table.reading.roles.get("trial") == NO_COLUMN or directions.is_costly(name):
+    if table.reading.roles.get("trial") == NO_COLUMN or names.is_costly(name):
         return False
     if not cells.is_numeric(column):
         return True

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
-from heldout.readers import encoding
+from heldout.readers import content
 
 SECONDS = 60.0
 
@@ -176,4 +176,4 @@ def sealed_beside(start: Path) -> list[Path]:
 def is_committed(path: Path) -> bool:
     """Whether the last commit holds this text, whatever the index has been told to overlook."""
     stored = _ask(path.parent, "cat-file", "blob", f"HEAD:./{path.name}")
-    return bool(stored) and encoding.decode(stored or b"", str(path)) == encoding.read_text(path)
+    return bool(stored) and content.decode(stored or b"", str(path)) == content.read_text(path)

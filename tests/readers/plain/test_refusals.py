@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 
 from heldout.core.findings import Refusal
-from heldout.readers import encoding, limits
+from heldout.readers import limits
+from heldout.readers.content import read_text
 from heldout.schema import loading
 from support import refused, run_of, write_jsonl
 
@@ -187,4 +188,4 @@ def test_lists_of_documents_keyed_by_id_are_rankings():
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_read_text(codec):
-    assert read("a = '\u00e9'\r\n".encode(codec), reader=encoding.read_text) == "a = '\u00e9'\n"
+    assert read("a = '\u00e9'\r\n".encode(codec), reader=read_text) == "a = '\u00e9'\n"

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from heldout.core.findings import Finding
 from heldout.readers import cells, columns
-from heldout.readers.harness import grading, support
+from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -155,11 +155,11 @@ def _score(results: list[_Metric]) -> float | None:
 def _graders(metrics: Metrics) -> dict[str, str]:
     """A threshold shapes only the verdict. A metric that errored may not say what its judge was."""
     sound = {name: results[0] for name, results in metrics.items() if not results[0].error}
-    graders = {name: grading.describe(metric.grader) for name, metric in sound.items()}
+    graders = {name: support.describe(metric.grader) for name, metric in sound.items()}
     if sound and len(sound) == len(metrics):
         # Which spans run is up to the system. `_run_graders` has theirs.
         own = {n: m.grader | {"threshold": m.threshold} for n, m in sound.items() if "/" not in n}
-        graders["success"] = grading.describe(own)
+        graders["success"] = support.describe(own)
     return graders
 
 
@@ -169,7 +169,7 @@ def _record(case: _Case, metrics: Metrics, case_id: str) -> Record:
     said = (f"{name}: {m.reason}" for name, own in metrics.items() for m in own if m.reason)
     return {
         columns.SHOWN: {"reason": "\n".join(said)},
-        columns.GRADER: grading.by_metric(_graders(metrics)),
+        columns.GRADER: support.by_metric(_graders(metrics)),
         "id": case_id,
         "input": cells.text_of(case.input) or case.scenario,
         "expected": cells.text_of(case.expected_output),
@@ -214,7 +214,7 @@ def _run_graders(every: Metrics) -> dict[str, str]:
         for name, results in every.items()
     }
     named = {name: judge for name, judge in judges.items() if judge}
-    return named | {"success": grading.describe(verdicts)}
+    return named | {"success": support.describe(verdicts)}
 
 
 def _headline(run: _Run, pooled: set[str]) -> dict[str, float]:

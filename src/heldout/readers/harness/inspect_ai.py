@@ -17,7 +17,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
 from heldout.readers import cells, columns, jsontext
 from heldout.readers.archive import Archive
-from heldout.readers.harness import grading, support
+from heldout.readers.harness import support
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Record, Table
 
@@ -143,7 +143,7 @@ class _Header(Struct):
             if result.params is not None:  # These follow a later `inspect score`.
                 options[result.scorer or result.name] = result.params
         return {
-            support.score_name(name): grading.describe(
+            support.score_name(name): support.describe(
                 self._settings(name, kinds.get(name, name), given)
             )
             for name, given in options.items()
@@ -167,7 +167,7 @@ class _Header(Struct):
 def _model(model: Any) -> Any:
     """One spelling for a model given by name, as an object or as a role."""
     if isinstance(model, list):
-        return sorted(map(_model, model), key=grading.describe)
+        return sorted(map(_model, model), key=support.describe)
     if not isinstance(model, dict):
         return model
     return {"model": model.get("model"), "config": model.get("config")}
@@ -342,7 +342,7 @@ def _record(sample: _Sample, options: ReadOptions, *, score_on_error: bool) -> R
     # Full marks in spite of an error were earned. Any lower score may be the error's doing.
     survived = score_on_error and bool(scores) and all(score == 1 for score in scores.values())
     hidden = {
-        columns.GRADER: grading.by_metric(_judges(sample)),
+        columns.GRADER: support.by_metric(_judges(sample)),
         columns.SHOWN: options.keep_text and _shown(sample, options.metric),
         support.PROMPT: _prompt(sample),
         support.CUT_OFF: _is_cut_off(sample),
@@ -473,7 +473,7 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
             for name, scorer in scorers.items()
             if (grader := graders.get(scorer) or graders.get(scorer.rpartition("/")[0]))
         },
-        tasks={spec.task: grading.describe(spec.task_version)} if versioned else {},
+        tasks={spec.task: support.describe(spec.task_version)} if versioned else {},
         planned=planned,
         lost=max(0, lost),
         trials=epochs,

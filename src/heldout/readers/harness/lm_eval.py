@@ -22,7 +22,7 @@ from heldout.core.checks import corpus_name
 from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
 from heldout.readers import cells, columns
-from heldout.readers.harness import grading, support
+from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -215,7 +215,7 @@ class _Results(Struct):
         version = self.versions.get(task)
         if version in (None, "N/A", "Yaml"):  # What lm-eval writes for a task that states none.
             return None
-        return grading.describe(version).removesuffix(".0")
+        return support.describe(version).removesuffix(".0")
 
     def grader(self, task: str, metric: str) -> str | None:
         """How METRIC,FILTER is scored. The prompt and the examples belong to the system."""
@@ -226,7 +226,7 @@ class _Results(Struct):
         options = _metric_entry(config, name)
         filters = (f.get("filter") for f in _entries(config, "filter_list") if f.get("name") == way)
         steps = next(filters, None)
-        return grading.describe(
+        return support.describe(
             {key: options[key] for key in options.keys() - _OF_THE_TOTAL}
             | {"filter": None if steps == [{"function": "take_first"}] else steps}
             | {"process_results": config.get("process_results")}

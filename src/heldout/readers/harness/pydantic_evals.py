@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from heldout.core.wording import quoted
 from heldout.readers import cells, columns
-from heldout.readers.harness import grading, support
+from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -66,14 +66,14 @@ def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
     results = case.assertions | case.scores
     scores = {support.score_name(name): result.value for name, result in results.items()}
     settings = {n: {"by": r.source, "version": r.evaluator_version} for n, r in results.items()}
-    graders = {support.score_name(name): grading.describe(settings[name]) for name in results}
+    graders = {support.score_name(name): support.describe(settings[name]) for name in results}
     if combine and case.assertions and not case.evaluator_failures:
-        graders.setdefault(_ALL, grading.describe({n: settings[n] for n in case.assertions}))
+        graders.setdefault(_ALL, support.describe({n: settings[n] for n in case.assertions}))
         scores.setdefault(_ALL, all(result.value for result in case.assertions.values()))
     counted = dict.fromkeys(counters, 0.0) | case.metrics  # One that stayed at zero is absent.
     tokens = [counted[name] or 0 for name in ("input_tokens", "output_tokens") if name in counted]
     return {
-        columns.GRADER: grading.by_metric(graders),
+        columns.GRADER: support.by_metric(graders),
         support.CUT_OFF: any(
             name.endswith("_reason") and value in ("length", "max_tokens")
             for name, value in case.attributes.items()

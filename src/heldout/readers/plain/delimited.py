@@ -1,26 +1,96 @@
 """CSV and TSV. Every cell is read as text, so that no id is mistaken for a number."""
 
+import importlib.util
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
+from typing import Any
 
 from heldout.core.findings import Refusal
-from heldout.readers import cells
-from heldout.readers.columns import (
-    PLACE,
-)
-from heldout.readers.plain import dialect, grid, json_lines
-from heldout.readers.plain.dialect import Dialect, csv
-from heldout.readers.plain.grid import SEARCHED, header_row
+from heldout.readers import cells, limits
+from heldout.readers.columns import PLACE
+from heldout.readers.plain import grid, json_lines
+from heldout.readers.plain.grid import SEARCHED, by_id, header_row
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table, TableBuilder
 
 
+def _own_csv() -> Any:
+    """Load a copy of the csv module's core, whose limit on a cell is not the calling program's."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(limits.RECORD)
+    return module
+
+
+csv = _own_csv()
+DECLARATION = re.compile(r'"?sep=([,;\t|])"?\s*$', re.IGNORECASE)  # A first line for Excel.
+
+_STRAY_QUOTE = re.compile(rb'(?:^|\t)"(?!(?:[^"\t\n]|"")*+"(?:\t|\r?$))', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`padded` files put a space after each delimiter. Some TSV files quote nothing."""
+
+    delimiter: str = ","
+    padded: bool = False
+    quoting: bool = True
+
+
+def of(source: Source) -> Dialect | None:
+    """The dialect that the start of a file shows, or None if it has a single column."""
+    text = source.head.decode(errors="ignore")
+    declared = DECLARATION.match(text.partition("\n")[0])
+    best: tuple[tuple[bool, int, int], Dialect] | None = None
+    for delimiter in declared[1] if declared else ",\t;|":
+        if delimiter not in text or not (rows := _sample(text, delimiter)):
+            continue
+        named = by_id(rows, source.options)
+        first, *body = rows[header_row(rows, source.options) :]
+        if len(first) < 2:
+            continue
+        fitting = Counter(map(len, body))[len(first)]
+        if named is None and 2 * fitting < len(body) - 1:
+            continue
+        rank = (named is not None, fitting, len(first))
+        if best is None or rank > best[0]:
+            best = rank, Dialect(delimiter, all(cell.startswith(" ") for cell in first[1:]))
+    if best and best[1].delimiter == "\t" and _quotes_nothing(source):
+        return Dialect("\t", quoting=False)
+    return best[1] if best else None
+
+
+def _sample(text: str, delimiter: str) -> list[list[str]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        rows.extend(islice((row for row in reader if "".join(row).strip()), SEARCHED))
+    return [[cell.replace('"', "") for cell in row] for row in rows]
+
+
+def _quotes_nothing(source: Source) -> bool:
+    """Whether each line is a whole row, though some cell opens a quote that it does not close."""
+    if not any(b'"' in block and _STRAY_QUOTE.search(block) for _, block in source.blocks()):
+        return False
+    widths: set[int] = set()
+    for _, block in source.blocks():
+        widths.update(line.count(b"\t") for line in block.split(b"\n") if line.strip())
+        if len(widths) > 1 or not block.endswith(b"\n"):
+            return False
+    return True
+
+
 def rows(source: Source, form: Dialect | None = None) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, from the header on, with the line on which it starts."""
-    found = _all_rows(source, form or dialect.of(source) or Dialect())
+    found = _all_rows(source, form or of(source) or Dialect())
     first = list(islice(found, SEARCHED))
     if first:
         yield from first[header_row([row for _, row in first], source.options) :]
@@ -41,7 +111,7 @@ def _all_rows(source: Source, form: Dialect) -> Iterator[tuple[int, list[str]]]:
     line = 1
     try:
         for row in reader:
-            declares = line == 1 and dialect.DECLARATION.match(form.delimiter.join(row))
+            declares = line == 1 and DECLARATION.match(form.delimiter.join(row))
             if "".join(row).strip() and not declares:
                 yield line, row
             line = reader.line_num + 1
@@ -69,7 +139,7 @@ def _uniformly(source: Source, form: Dialect) -> TableBuilder | None:
 
 
 def _read(source: Source) -> Table:
-    form = dialect.of(source) or Dialect()
+    form = of(source) or Dialect()
     builder = _uniformly(source, form) or grid.build(rows(source, form), source, "line")
     table = grid.finished(builder.table("TSV" if form.delimiter == "\t" else "CSV"), source.options)
     _require_ending(source, form, table)
@@ -98,7 +168,7 @@ def _require_ending(source: Source, form: Dialect, table: Table) -> None:
 def _detect(source: Source) -> bool:
     if not source.is_text or source.head.startswith((b"<", b"#!")):
         return False
-    return source.options.role == "suite" or source.suffix == ".csv" or bool(dialect.of(source))
+    return source.options.role == "suite" or source.suffix == ".csv" or bool(of(source))
 
 
 READER = Reader("CSV", _detect, _read)

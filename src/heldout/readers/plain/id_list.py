@@ -7,7 +7,7 @@ import polars as pl
 
 from heldout.core.findings import Refusal
 from heldout.readers import cells
-from heldout.readers.plain import dialect
+from heldout.readers.plain import delimited
 from heldout.readers.plain.grid import id_names
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder
@@ -29,7 +29,7 @@ def _detect(source: Source) -> bool:
     lines = source.head.decode(errors="replace").splitlines()[:2]
     if any(cells.normal_name(_unquoted(line)) in id_names(source.options) for line in lines[:1]):
         return False
-    return dialect.of(source) is None
+    return delimited.of(source) is None
 
 
 def _records(source: Source) -> Iterator[tuple[int, Record]]:

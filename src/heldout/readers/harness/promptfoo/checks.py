@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.readers.harness import grading, support
+from heldout.readers.harness import support
 from heldout.readers.table import Record
 
 _JUDGED = re.compile(
@@ -125,7 +125,7 @@ def _settings(assertion: Record, options: Record) -> Record:
         own["model"] = _provider(assertion.get("provider") or options.get("provider"))
         own |= {key: own.get(key) or options.get(key) for key in ("rubricPrompt", "factuality")}
     inner = [_settings(each, options) for each in _inner(assertion)]
-    return own | {"assert": sorted(inner, key=grading.describe)}
+    return own | {"assert": sorted(inner, key=support.describe)}
 
 
 def _inner(assertion: Record) -> list[Record]:
@@ -137,12 +137,12 @@ def graders(assertions: list[Record], options: Record, verdict: Record) -> dict[
     """By named metric, and under "" for the whole test. `verdict` is how it combines them."""
     found: dict[str, list[str]] = {}
     for check in assertions:
-        found.setdefault("", []).append(grading.describe(_settings(check, options)))
+        found.setdefault("", []).append(support.describe(_settings(check, options)))
         for each in (check, *_inner(check)):
             if name := _metric(each):
-                found.setdefault(name, []).append(grading.describe(_settings(each, options)))
+                found.setdefault(name, []).append(support.describe(_settings(each, options)))
     if found and any(verdict.values()):
-        found[""].append(grading.describe(verdict))
+        found[""].append(support.describe(verdict))
     return {name: "; ".join(sorted(texts)) for name, texts in found.items()}
 
 
@@ -153,4 +153,4 @@ def judges(assertions: list[Record], options: Record) -> Iterator[tuple[str, str
             if model := _settings(each, options).get("model"):
                 for metric in {"success", "score", _metric(check), _metric(each)}:
                     if metric:
-                        yield metric, grading.describe(model)
+                        yield metric, support.describe(model)

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from heldout.core.findings import Finding
 from heldout.readers import cells
 from heldout.readers.columns import GRADER, SHOWN
-from heldout.readers.harness import grading, support
+from heldout.readers.harness import support
 from heldout.readers.harness.promptfoo import (
     NAME,
     Attempt,
@@ -172,7 +172,7 @@ def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: 
         scores, row.grading_result, response.output, threshold=any(verdict.values())
     )
     result = {
-        GRADER: grading.by_metric(checks.graders(assertions, options, verdict)),
+        GRADER: support.by_metric(checks.graders(assertions, options, verdict)),
         SHOWN: {"reason": row.grading_result and row.grading_result.reason},
         "expected": _expected(test, variables),
         "text": cells.text_of(response.output),
