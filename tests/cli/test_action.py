@@ -23,7 +23,7 @@ from cryptography.hazmat.primitives.serialization import (
 from repositories import commit_all
 
 from heldout.cli.action import comment, step
-from heldout.cli.action.comment import Thread
+from heldout.cli.action.inputs import Thread
 from support import ROOT, pair_of, read_json, write_jsonl
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 import heldout
 from heldout import _version
-from heldout.core.options import Reading, flag
+from heldout.core.options import Reading
+from heldout.core.wording import as_flag
 from heldout.holdout.ledger import Ledger
 from heldout.holdout.verdict import Evaluated
 from support import write_jsonl
@@ -63,7 +64,7 @@ def test_a_comparison_in_a_cycle_reads_the_ledger_once(cli, opened):
 @pytest.mark.parametrize("command", ["compare", "rank", "power", "show", "split", "init"])
 def test_every_way_of_reading_is_a_flag(cli, command):
     shown = cli(command, "--help").out
-    assert [field.name for field in fields(Reading) if flag(field.name) not in shown] == []
+    assert [field.name for field in fields(Reading) if as_flag(field.name) not in shown] == []
 
 
 @pytest.mark.parametrize("name", ['a "b" \\ é', "x\x1b\x7f\ny", "{top}"])

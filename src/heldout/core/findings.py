@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from heldout.core import catalogue, wording
 from heldout.core.wording import Mask, Spelling, Value
@@ -110,8 +109,7 @@ def _is_empty(value: object) -> bool:
     return value is None or (isinstance(value, tuple) and not value)
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """One way on from a refusal, which has been tried.
 
     Attributes:
@@ -123,7 +121,7 @@ class Choice:
     says: Finding
     options: tuple[tuple[str, Value], ...] = ()
     runs: tuple[tuple[str, str], ...] = ()
-    figures: Mapping[str, Any] = field(default_factory=dict)
+    figures: Mapping[str, Any] = {}
 
 
 class Refusal(Exception):

@@ -1,11 +1,11 @@
 """Options that flags, plan keys and Python arguments all fill in the same way."""
 
 import math
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from heldout.core.findings import Refusal
@@ -33,17 +33,6 @@ Option = tuple[str, Value]
 _PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def format_flag(name: str, value: str, *, quotes: bool = False) -> str:
-    """A flag with its value, as a shell must be given it."""
-    word = shlex.quote(value)
-    joint = "=" if value.startswith("-") else " "
-    return flag(name) + joint + (f"'{word}'" if quotes and word == value else word)
-
-
 def replaces(new: Option, old: Option) -> bool:
     """Return whether an option takes the place of another, and does not only add to it."""
     if new[0] in ("guard", "also"):
@@ -56,8 +45,6 @@ class Options:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
         """Options from untyped keys and values, such as a plan's table or keyword arguments."""
-        import msgspec
-
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(options) - set(known)):
             raise Refusal.of("unknown_option", unknown=unknown, known=", ".join(known))
@@ -122,7 +109,7 @@ class Reading(Options):
         for text in self.field:
             role, _, column = (part.strip() for part in text.partition("="))
             if column and (own := {"id": "id_field", "score": "metric"}.get(role)):
-                raise Refusal.of("bad_option.own_flag", role=role, own=format_flag(own, column))
+                raise Refusal.of("bad_option.own_flag", role=role, own=(own, column))
             if role not in FIELD_ROLES or not column:
                 raise Refusal.of("bad_option.field", text=text, field_roles=", ".join(FIELD_ROLES))
             if found.setdefault(role, column) != column:

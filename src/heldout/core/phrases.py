@@ -60,15 +60,11 @@ def coverage(alpha: float) -> str:
     return f"{100 - float(f'{outside:.{2 if outside < 10 else 3}g}'):.14g}%"
 
 
-def confidence(estimate: Estimate) -> str:
-    return coverage(estimate.alpha)
-
-
 def interval(estimate: Estimate) -> str:
     if estimate.lower is None or estimate.upper is None:
         return "no interval"
     low, high = signed(estimate.lower, estimate.rate), signed(estimate.upper, estimate.rate)
-    return f"{confidence(estimate)} interval {low} to {high}"
+    return f"{coverage(estimate.alpha)} interval {low} to {high}"
 
 
 def tally(e: Estimate) -> str:

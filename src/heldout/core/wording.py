@@ -20,8 +20,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 HIDDEN = "[hidden]"
 CASE_DATA = frozenset({"data", "list", "raw"})
@@ -95,8 +94,7 @@ def spelling_options(spelling: Spelling) -> Iterator[None]:
         _spelling.reset(token)
 
 
-@dataclass(frozen=True)
-class Mask:
+class Mask(NamedTuple):
     """The types of parameter that are hidden. Values that are `public` stay."""
 
     types: frozenset[str] = frozenset()

@@ -1,10 +1,10 @@
 """A listed case in words: what was asked, what each arm made of it, and which documents moved."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 import msgspec
+from msgspec import Struct
 
 from heldout.core import phrases
 from heldout.core.report import (
@@ -27,8 +27,7 @@ _NO_VALUE = "(none)"  # The slice of the cases that lack the field.
 _UNRANKED = {"absent": "query not in the run", "ungraded": "no ranking"}
 
 
-@dataclass(frozen=True)
-class TrialView:
+class TrialView(Struct, frozen=True):
     """One trial. `title` is empty for an arm's only one; `answer` is what was graded."""
 
     title: str
@@ -38,16 +37,14 @@ class TrialView:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
-class ListedArm:
+class ListedArm(Struct, frozen=True):
     role: str
     score: str
     attempts: Sequence[TrialView] = ()
     note: str = ""
 
 
-@dataclass(frozen=True)
-class GuardLoss:
+class GuardLoss(Struct, frozen=True):
     """A guard that the case counts against, and by how much."""
 
     guard: str
@@ -55,8 +52,7 @@ class GuardLoss:
     size: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class ListedCase:
+class ListedCase(Struct, frozen=True, kw_only=True):
     """A listed case. All after `arms` is empty unless the report has its text.
 
     Attributes:

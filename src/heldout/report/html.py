@@ -5,7 +5,6 @@ import hashlib
 import html
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from itertools import pairwise
@@ -14,6 +13,7 @@ from typing import Any, Self
 import jinja2
 import msgspec
 from markupsafe import Markup
+from msgspec import Struct
 
 from heldout.core import phrases
 from heldout.core.report import History, ReportData
@@ -21,14 +21,15 @@ from heldout.report import Result, cases, escape, history, tables
 from heldout.report.tables import Span
 from heldout.report.view import View, view_of
 
+_MOST_ROWS = 1000
+_FIRST_CASES = 100  # The others are not parsed until they are asked for.
 _MARGIN = 6.0  # Room for the outer tick labels.
 _MOST_TICKS = 5
 _LONG_LABEL = 6
 _FARTHEST = 1e300
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(Struct, frozen=True):
     """A scale with round ticks that covers some spans, and zero if they are differences."""
 
     low: float
@@ -78,10 +79,6 @@ def _multiples(step: float, low: float, high: float) -> range:
 
 def _clamp(value: float) -> float:
     return max(-_FARTHEST, min(value, _FARTHEST))
-
-
-_MOST_ROWS = 1000
-_FIRST_CASES = 100  # The others are not parsed until they are asked for.
 
 
 def draw(result: Result) -> str:

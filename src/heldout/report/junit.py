@@ -4,7 +4,8 @@ Insufficient evidence is a failure wherever it stops a pass, since a skipped tes
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from heldout.core.findings import Refusal
 from heldout.core.report import ReportData
@@ -13,8 +14,7 @@ from heldout.report.cases import slice_name
 from heldout.report.view import View, summarize, view_of
 
 
-@dataclass(frozen=True)
-class _Test:
+class _Test(Struct, frozen=True):
     group: str
     name: str
     verdict: str

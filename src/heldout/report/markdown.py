@@ -1,7 +1,8 @@
 """A report for a pull request or a job summary, in GitHub's Markdown."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from heldout.core import phrases
 from heldout.report import Result, escape
@@ -42,8 +43,7 @@ def _texts(case: ListedCase) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(Struct, frozen=True):
     """How much is shown: a list's items, a sentence's and a cell's characters, and whole cases."""
 
     items: int

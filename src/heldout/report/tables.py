@@ -3,8 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from heldout.core import phrases, wording
 from heldout.core.checks import Guard
@@ -25,8 +27,7 @@ from heldout.core.report import (
 from heldout.report.cases import guard_name, slice_name, stops_pass
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Struct, frozen=True):
     """What a row's plot shows: a value, its interval, and the threshold it is held against."""
 
     value: float | None
@@ -41,8 +42,7 @@ class Span:
         return cls(e.delta, e.lower, e.upper, e.rate, e.lower_is_better, e.threshold)
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True):
     """A name, its figures, and what the gate made of them. `tone` only chooses a style.
 
     `picks` is the label or guard by which a page can find the row's cases.
@@ -56,8 +56,7 @@ class Row:
     picks: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReportTable:
+class ReportTable(Struct, frozen=True, kw_only=True):
     """Rows, the most telling first when there are many.
 
     Attributes:
@@ -384,7 +383,7 @@ def pairs(ranking: Ranking) -> ReportTable | None:
     ordered = sorted(ranking.pairs, key=lambda p: (place.get(p.ahead, 0), place.get(p.behind, 0)))
     return ReportTable(
         title="Pairs",
-        columns=("pair", "difference", f"{phrases.confidence(ordered[0])} interval", "Holm p"),
+        columns=("pair", "difference", f"{phrases.coverage(ordered[0].alpha)} interval", "Holm p"),
         rows=[_pair_row(pair) for pair in ordered],
         status="finding",
         note="Holm's p is two-sided and allows for the number of pairs; the intervals do not.",

@@ -1,8 +1,8 @@
 """What a report says, in words and rows. Each format only escapes this and lays it out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from heldout.core import catalogue, phrases
@@ -13,41 +13,6 @@ from heldout.report import Result, cases, history, tables
 from heldout.report.cases import Fact, ListedCase
 from heldout.report.tables import ReportTable
 
-
-def advise(report: ReportData) -> str:
-    """Return one step, going only by what the report already shows."""
-    return Finding(f"next.{_situation(report)}").message
-
-
-def _situation(report: ReportData) -> str:
-    if report.generalization:
-        return report.generalization.decision
-    if report.cycle:
-        return "ship" if report.verdict == "pass" else "open_cycle"
-    if report.verdict == "pass":
-        if report.split == "optimize":
-            return "confirm"
-        return "merge" if report.policy.get("gate") in ("regression", "no_worse") else "adopt"
-    if report.verdict == "fail":
-        return "mend"
-    codes = [reason.code for reason in report.reasons]
-    if doubts(report):
-        return "settle"
-    if {"futile", "budget"} & set(codes):
-        return "improve" if "futile" in codes else "resume"
-    if "new_clusters" in codes or "too_few_clusters" in codes:
-        return "more_clusters"
-    return "more_cases" if "cases_needed" in codes or "too_few_cases" in codes else "remedy"
-
-
-def doubts(report: ReportData) -> list[str]:
-    """Return the codes of the doubts that stopped a pass."""
-    if report.verdict != "insufficient":
-        return []
-    codes = dict.fromkeys(reason.code for reason in report.reasons)
-    return [code for code in codes if code in catalogue.doubt_codes()]
-
-
 IDS = 20  # The most broken cases, and flaky ones, that are named.
 # The reasons of a main check that passed, and what each says after "although".
 _ALTHOUGH = {
@@ -57,8 +22,7 @@ _ALTHOUGH = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class View:
+class View(Struct, frozen=True, kw_only=True):
     """A report or a ranking, with users' text still unescaped.
 
     Attributes:
@@ -175,6 +139,40 @@ def summarize(estimate: Estimate, share: str = "") -> str:
     )
 
 
+def advise(report: ReportData) -> str:
+    """Return one step, going only by what the report already shows."""
+    return Finding(f"next.{_situation(report)}").message
+
+
+def _situation(report: ReportData) -> str:
+    if report.generalization:
+        return report.generalization.decision
+    if report.cycle:
+        return "ship" if report.verdict == "pass" else "open_cycle"
+    if report.verdict == "pass":
+        if report.split == "optimize":
+            return "confirm"
+        return "merge" if report.policy.get("gate") in ("regression", "no_worse") else "adopt"
+    if report.verdict == "fail":
+        return "mend"
+    codes = [reason.code for reason in report.reasons]
+    if _stopping_doubts(report):
+        return "settle"
+    if {"futile", "budget"} & set(codes):
+        return "improve" if "futile" in codes else "resume"
+    if "new_clusters" in codes or "too_few_clusters" in codes:
+        return "more_clusters"
+    return "more_cases" if "cases_needed" in codes or "too_few_cases" in codes else "remedy"
+
+
+def _stopping_doubts(report: ReportData) -> list[str]:
+    """Return the codes of the doubts that stopped a pass."""
+    if report.verdict != "insufficient":
+        return []
+    codes = dict.fromkeys(reason.code for reason in report.reasons)
+    return [code for code in codes if code in catalogue.doubt_codes()]
+
+
 def _reasons(report: ReportData) -> list[str]:
     """Return the reasons. A main result that passed beside a failed check is no second verdict."""
     first, *others = report.reasons
@@ -209,7 +207,7 @@ def _hotspot(report: ReportData) -> str:
 
 
 def _doubts(result: Result) -> Iterator[str]:
-    if isinstance(result, ReportData) and (stopping := ", ".join(doubts(result))):
+    if isinstance(result, ReportData) and (stopping := ", ".join(_stopping_doubts(result))):
         yield f"A pass is withheld while this is in doubt: {stopping}."
     if result.accepted:
         yield f"Accepted as harmless: {', '.join(result.accepted)}."
@@ -278,7 +276,7 @@ def _grading(report: ReportData) -> Iterator[Fact]:
     alone = phrases.change(judge.uncorrected_delta, _is_rate(report))
     trusted = phrases.count(judge.n, "trusted case")
     yield "correction", f"made with {trusted}; the judge alone says {alone}"
-    level = f"{phrases.confidence(primary)} interval " if primary else ""
+    level = f"{phrases.coverage(primary.alpha)} interval " if primary else ""
     for role, arm in (("baseline", judge.baseline), ("candidate", judge.candidate)):
         share, low, high = map(phrases.percent, (arm.agreement, arm.lower, arm.upper))
         kappa = "" if arm.kappa is None else f", kappa {arm.kappa:.2f}"

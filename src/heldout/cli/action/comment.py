@@ -3,21 +3,19 @@
 import hashlib
 import json
 import re
-import shlex
 import time
 import urllib.error
 import urllib.request
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from http.client import HTTPException
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from heldout.core.findings import Refusal
-from heldout.storage import repository
+from heldout.cli.action.inputs import (
+    Thread,
+    given,
+)
 
 SECONDS = 30
 PAUSES = (1, 4, 15)  # The seconds before each further attempt, unless the API asks for more.
@@ -45,20 +43,6 @@ class _Comment(msgspec.Struct):
     id: int
     body: str | None = None
     user: _User | None = None
-
-
-class _Commit(msgspec.Struct):
-    sha: str
-
-
-class _PullRequest(msgspec.Struct):
-    number: int
-    head: _Commit
-    base: _Commit | None = None
-
-
-class _Event(msgspec.Struct):
-    pull_request: _PullRequest | None = None
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
@@ -139,90 +123,6 @@ def _find_own_comment(api: _Api, number: int, marker: str) -> int | None:
         if len(comments) < _PAGE:
             return None
     raise NotPosted("the pull request has too many comments to search")
-
-
-PREFIX = "HELDOUT_ACTION_"
-
-
-def given(environment: Mapping[str, str], name: str) -> str:
-    return environment.get(PREFIX + name.upper().replace("-", "_"), "").strip()
-
-
-def _matching(environment: Mapping[str, str], name: str, pattern: str, wanted: str) -> str:
-    value = given(environment, name)
-    if not re.fullmatch(pattern, value):
-        raise Refusal.of("action_input", name=name, value=value, wanted=wanted)
-    return value
-
-
-def command_line(
-    environment: Mapping[str, str], reports: list[Path], key: Path | None
-) -> list[str]:
-    """Return the arguments for heldout. No shell reads them."""
-    command = _matching(environment, "command", "check|compare|gate", "check, compare or gate")
-    form = (".+", "the path of a result file or folder, or @NAME")
-    if command == "check":
-        form = ("", "nothing, since check reads it from heldout.toml")
-    runs = [_matching(environment, arm, *form) for arm in ("baseline", "candidate")]
-    try:
-        flags = shlex.split(given(environment, "args"))
-    except ValueError as error:
-        raise Refusal.of("action_input.args", error=error) from None
-    flags += [f"--sign={key}"] if key else []
-    flags += [f"--out={path}" for path in reports]
-    if command != "check":
-        return [command, *flags, "--", *runs]
-    is_chosen = any(flag.partition("=")[0] == "--policy-from" for flag in flags)
-    base = None if is_chosen else _base(environment)
-    return [command, *flags, *([f"--policy-from={base}"] if base else [])]
-
-
-def _pull_request(environment: Mapping[str, str]) -> _PullRequest | None:
-    try:
-        content = Path(environment["GITHUB_EVENT_PATH"]).read_bytes()
-        return msgspec.json.decode(content, type=_Event).pull_request
-    except (KeyError, OSError, msgspec.DecodeError):
-        return None
-
-
-def _base(environment: Mapping[str, str]) -> str | None:
-    """Return the commit that a pull request is held against, or None if this is about none."""
-    request = _pull_request(environment)
-    is_change = environment.get("GITHUB_EVENT_NAME", "").startswith(("pull_request", "merge_group"))
-    if not (request or is_change or given(environment, "pull-request")):
-        return None
-    if request is None or request.base is None:
-        raise Refusal.of("action_base_unknown")
-    # The event's base may be older than the one that GitHub merged the change into.
-    if environment.get("GITHUB_REF") == f"refs/pull/{request.number}/merge":
-        with suppress(KeyError, Refusal):
-            return repository.resolve(environment["GITHUB_SHA"] + "^1", Path.cwd())
-    try:
-        return repository.resolve(request.base.sha, Path.cwd())
-    except Refusal:
-        raise Refusal.of("action_base_unknown.not_fetched", base=request.base.sha) from None
-
-
-@dataclass(frozen=True)
-class Thread:
-    """Where the comment goes. `commit` is the pull request's head, or else the one checked out."""
-
-    name: str
-    number: int
-    commit: str | None
-
-    @classmethod
-    def of(cls, environment: Mapping[str, str]) -> Self | None:
-        """None if no comment is wanted, or there is no pull request."""
-        wanted = _matching(environment, "comment", "true|false", "true or false") == "true"
-        name = _matching(environment, "name", "[^\n]{1,200}", "one short line")
-        number = _matching(environment, "pull-request", "([1-9][0-9]{0,9})?", "a number")
-        if not wanted:
-            return None
-        request = _pull_request(environment)
-        if request and number in ("", str(request.number)):
-            return cls(name, request.number, request.head.sha)
-        return cls(name, int(number), repository.commit(Path.cwd())) if number else None
 
 
 def post(environment: Mapping[str, str], thread: Thread, markdown: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from heldout.cli import BUG, REFUSED, flags, output
 from heldout.cli.action import comment
-from heldout.cli.action.comment import PREFIX, Thread, command_line, given
+from heldout.cli.action.inputs import PREFIX, Thread, command_line, given
 from heldout.core import wording
 from heldout.core.findings import Refusal
 from heldout.report.escape import inert

@@ -6,18 +6,16 @@ any dot, so `"code.variant"` gives one code a second wording. `core.wording` has
 
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 # refusal: no verdict. doubt: stops a pass that depends on it. note: changes nothing.
 # reason: says why a verdict was reached. part: a phrase inside another finding.
 Kind = Literal["refusal", "doubt", "note", "reason", "part"]
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     key: str
     kind: Kind
     says: str
