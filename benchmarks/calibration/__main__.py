@@ -32,7 +32,7 @@ SECTIONS = (
     combined.guards,
     combined.beyond_the_range,
     combined.slices,
-    combined.tripwires,
+    combined.regression_gate,
     combined.retrieval_guards,
     combined.lift_ratio,
     combined.looks,

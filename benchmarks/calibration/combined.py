@@ -134,7 +134,7 @@ def slices(rng, trials):
         yield Row(name, measure, *rates(trials // 10, quiet), trials=trials // 10)
 
 
-def tripwires(rng, trials):
+def regression_gate(rng, trials):
     """Graded scores, where a drop is tested less cautiously than a gain."""
     grouping = Grouping([str(number) for number in range(10)], np.repeat(np.arange(10), 30))
 

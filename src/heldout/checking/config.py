@@ -65,14 +65,14 @@ class SuitePolicy:
 
     def alone(self) -> Policy:
         """Return what is asked of the suite where it has a verdict to itself."""
-        if self.required and self.policy.rule.test == "tripwire":
+        if self.required and self.policy.rule.seeks_drop:
             return replace(self.policy, gate="no_worse", margin=self.margin)
         return self.policy
 
     def among_others(self, width: float = 1.0) -> Policy:
         """Return what is asked of its guards, slices and anchor, given the width of its range."""
         policy = replace(self.policy, max_broken=None)
-        if policy.rule.test == "tripwire" and not self.required:
+        if policy.rule.seeks_drop and not self.required:
             return policy
         margin = (self.margin or 0) * width or NO_MARGIN
         return replace(policy, gate="no_worse", min_delta=0.0, margin=margin)

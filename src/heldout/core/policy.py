@@ -38,6 +38,11 @@ class Gate:
         """Whether a pass means that the interval lies above zero."""
         return self.test == "interval" and "min_delta" in self.takes
 
+    @property
+    def seeks_drop(self) -> bool:
+        """Whether the gate passes unless it finds a drop, so that caution would loosen it."""
+        return self.test == "tripwire"
+
 
 _SIGNS = Gate(
     test="signs",

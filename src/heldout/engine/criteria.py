@@ -61,7 +61,7 @@ class NoWorse:
 
     def evaluate(self, decision: "Decision") -> Iterator[Result]:
         guard, policy = self.guard, decision.policy
-        sample, lenient = decision.evidence.checks[guard], policy.rule.test == "tripwire"
+        sample, lenient = decision.evidence.checks[guard], policy.rule.seeks_drop
         assessed = Assessment.of(sample, -guard.margin, decision.assessed.alpha, policy.method)
         if lenient:
             assessed = assessed.watching_for_drops()

@@ -166,10 +166,7 @@ def _unused_weight(decision: Decision) -> Finding | None:
     weighted = gates.assess(evidence, policy)
     if weighted.gain >= plain.gain or weighted.gain > min(0.0, plain.threshold):
         return None
-    if (
-        policy.rule.test == "tripwire"
-        and gates.answer(weighted, evidence, policy).verdict == "pass"
-    ):
+    if policy.rule.seeks_drop and gates.answer(weighted, evidence, policy).verdict == "pass":
         return None
     before, after = (phrases.level(x, plain.sample.metric.rate) for x in weighted.sample.figures)
     return Finding("weight_unused", field=weights.field, baseline=before, candidate=after)

@@ -32,7 +32,7 @@ def assess(evidence: Evidence, policy: Policy) -> Assessment:
         assessed = Assessment.corrected(evidence.primary, evidence.trusted, threshold, alpha)
     else:
         assessed = Assessment.of(evidence.primary, threshold, alpha, policy.method)
-    if policy.rule.test == "tripwire":
+    if policy.rule.seeks_drop:
         assessed = assessed.watching_for_drops()
     return replace(assessed, primaries=1 + len(set(policy.also))) if policy.also else assessed
 

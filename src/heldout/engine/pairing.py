@@ -52,7 +52,7 @@ def measure(inputs: Inputs, policy: Policy) -> Measured:
     lost = whole.units.any(among(whole.aligned.cases["id"], inputs.scope.forfeited))
     checks = {check: _paired(whole, check, policy, lost) for check in policy.checks}
     primaries = [primary, *(each for check, each in checks.items() if isinstance(check, CoPrimary))]
-    counts_crashes = policy.rule.test == "tripwire" or any(each.metric.usage for each in primaries)
+    counts_crashes = policy.rule.seeks_drop or any(each.metric.usage for each in primaries)
     holes = units.outcomes(baseline.main, 0)[0] if primary.before.best_case else Holes()
     retrieval = None
     if baseline.retrieval and candidate.retrieval:

@@ -53,7 +53,7 @@ class RaceResult(Generic[_Heat]):
 
 def require_fit(policy: Policy, files: Files, **others: object) -> None:
     """Refuse what has no meaning for several candidates. `others` are further such options."""
-    if policy.rule.test == "tripwire":  # One of many would slip through by luck.
+    if policy.rule.seeks_drop:  # One of many would slip through by luck.
         raise Refusal.of("not_for_race.gate", gate=policy.gate)
     given = {"labels": files.labels, "trusted": files.trusted is not None, **others}
     for option in (option for option, is_given in given.items() if is_given):
