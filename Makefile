@@ -13,7 +13,7 @@ test: $(VENV)/.installed-test
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto -q -rs
 
-# The recipes of docs/run.md against the real harnesses, with mock models. Needs Node 22.22 or later.
+# The recipes of examples/run against the real harnesses, with mock models. Needs Node 22.22 or later.
 test-harnesses: $(VENV)/.installed-test $(HARNESSES)/.installed
 	HELDOUT_HARNESSES=$(HARNESSES)/bin:$(HARNESSES)/node_modules/.bin \
 		$(BIN)/pytest -q tests/runner/test_harnesses.py

@@ -1,4 +1,4 @@
-"""The recipes of docs/run.md, against the real harnesses. `make test-harnesses` installs them."""
+"""The recipes of examples/run, against the real harnesses. `make test-harnesses` installs them."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def test_recipe(title, cli, monkeypatch):
     shutil.copytree(ROOT / "examples" / "run" / harness, ".", dirs_exist_ok=True)
     lines = (resources.files("heldout") / "demo_data" / "cases.jsonl").read_text().splitlines()
     Path("cases.jsonl").write_text("\n".join(lines[:100]))
-    page = (ROOT / "docs" / "run.md").read_text(encoding="utf-8")
+    page = (ROOT / "examples" / "run" / "README.md").read_text(encoding="utf-8")
     recipe = re.search(rf"^# examples/run/{title}\nheldout ((?:.*\\\n)*.*)", page, re.MULTILINE)
     words = shlex.split(recipe[1].replace("\\\n", ""))
     done = cli(*words, "--work", "w", "--order-seed", "1", "--format", "json", "--out", "r.json")
