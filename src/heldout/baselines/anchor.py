@@ -121,7 +121,7 @@ class SuiteEdited:
 
 
 def _allows_loss(policy: Policy) -> bool:
-    return policy.margin is not None or policy.rule.test == "tripwire"
+    return policy.margin is not None or policy.rule.seeks_drop
 
 
 def losses_can_add_up(policy: Policy) -> bool:
@@ -134,7 +134,7 @@ def anchor_policy(policy: Policy, step: int = 1) -> Policy:
     policy = replace(policy, floor=(), ceiling=())
     if policy.margin is None:
         policy = replace(policy, slice=(), require_slice=())
-    if policy.rule.test != "tripwire":
+    if not policy.rule.seeks_drop:
         return policy
     alpha = max(drift_level(policy.alpha, step), _LEAST_ALPHA)
     return replace(policy, max_broken=None, alpha=alpha)

@@ -150,7 +150,7 @@ class Budget:
     def next_policy(self, used: int = 0, *, closing: bool = False) -> Policy:
         """Return the policy of the look after `used` others."""
         # The regression gate passes unless a drop is shown, so a smaller alpha would loosen it.
-        shares = 1 if self.policy.rule.test == "tripwire" else self.looks
+        shares = 1 if self.policy.rule.seeks_drop else self.looks
         return replace(self.policy, alpha=self.policy.alpha / shares, split="heldout")
 
     def closes(self, look: int, *, passed: bool, asked: bool) -> bool:
@@ -171,7 +171,7 @@ class Budget:
     def fewest_cases(self, used: int = 0) -> int:
         """Return how many independent held-out cases it takes before any candidate can pass."""
         policy = self.next_policy(used)
-        if policy.rule.test == "tripwire" and policy.max_broken is not None:
+        if policy.rule.seeks_drop and policy.max_broken is not None:
             return policy.fewest_cases
         return max(policy.fewest_cases, fewest_to_pass(policy.alpha))
 
