@@ -464,10 +464,10 @@ def test_what_is_missing_or_damaged_is_refused_by_name(save):
         regression(failing())
     path.write_text(json.dumps(json.loads(whole), indent=2), newline="\r\n")
     assert regression(failing()).verdict == "pass"
-    with refused("no_such_save", "it has no save ''"):
+    with refused("no_such_save"):
         heldout.compare("@main:", failing())
     undated = path.rename(path.with_name("99999999" + path.name[8:]))
-    with refused("save_misnamed"):
+    with refused("save_damaged"):
         regression(failing())
     undated.rename(path)
     first.unlink()

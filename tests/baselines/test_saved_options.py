@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 import heldout
 from support import codes, run_of, write_jsonl
 
@@ -60,3 +62,20 @@ def test_a_history_leads_with_where_the_score_stands(save, cli):
     said = " ".join(cli("baseline", "history", "main").out.split())
     assert "17.5 points under its anchor" in said
     assert "No drift" not in said
+
+
+def test_a_save_remembers_how_its_cases_are_related(save):
+    # Five wins in one cluster are one win: 2 ** -5 for independent cases, and no evidence here.
+    save(run_of([0] * 200, repo=[k // 5 for k in range(200)]), flags=["--cluster", "repo"])
+    new = run_of([1] * 5 + [0] * 195)
+    report = heldout.compare("@main", new)
+    assert (report.verdict, report.primary.clusters) == ("insufficient", 40)
+    assert heldout.compare("@main", new, cluster="id").verdict == "pass"
+
+
+@pytest.mark.parametrize(("option", "mean"), [("weight", 90 / 120), ("balance", 1 / 2)])
+def test_a_save_remembers_how_its_cases_are_weighed(save, option, mean):
+    save(run_of([0] * 40, size=[9] * 10 + [1] * 30), flags=[f"--{option}", "size"])
+    new = run_of([1] * 10 + [0] * 30)
+    assert heldout.compare("@main", new).primary.candidate == pytest.approx(mean)
+    assert heldout.compare("@main", new, balance="@none").primary.candidate == 1 / 4

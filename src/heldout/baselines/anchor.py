@@ -8,9 +8,8 @@ from heldout.core.findings import Finding
 from heldout.core.policy import Policy
 from heldout.core.report import Drift, Saved
 from heldout.engine.assessment import Result
-from heldout.engine.criteria import NoWorse
 from heldout.engine.decision import Decision, decide
-from heldout.engine.paired import Evidence, Paired
+from heldout.engine.paired import Evidence
 from heldout.stats.flakiness import drift_level
 
 _LEAST_ALPHA = 2e-12
@@ -26,74 +25,60 @@ class Anchor:
     is_main: bool = True
 
     def evaluate(self, decision: Decision) -> Iterator[Result]:
-        unseen = decision.evidence.primary.unseen
+        policy, unseen = decision.policy, decision.evidence.primary.unseen
         evidence = self.evidence.viewed(lambda sample: replace(sample, unseen=unseen))
-        if _allows_loss(decision.policy):
-            yield self._evaluate_main(evidence, decision.policy)
-        elif decision.verdict == "pass" and evidence.run_doubts:
-            yield self._in_doubt(evidence.run_doubts[0])
-        yield from self._evaluate_guards(evidence, decision)
+        said = ["pass", decision.verdict]
+        if _allows_loss(policy):
+            main = self._evaluate_main(evidence, policy)
+            said.append(main.verdict)
+            yield main
+        if guards := tuple(text for text in policy.guard if Guard.parse(text) in evidence.checks):
+            # A guard's margin takes the gate's own alpha, however many saves there have been.
+            question = replace(anchor_policy(policy), alpha=policy.alpha, guard=guards, also=())
+            alone = Evidence(
+                primary=evidence.primary,
+                main=_NotAsked(),
+                checks={guard: evidence.checks[guard] for guard in question.guards},
+                run_doubts=evidence.run_doubts,
+                row_doubts=evidence.row_doubts,
+            )
+            made = decide(alone, replace(question, slice=(), require_slice=()))
+            if made.verdict not in said:
+                yield self._as_drift(made)
 
     def _evaluate_main(self, evidence: Evidence, policy: Policy) -> Result:
         question = anchor_policy(policy, self.save.step)
         slices = {f"{name}={value}" for name, by in evidence.slices.items() for value in by.values}
         required = tuple(text for text in question.require_slice if text in slices)
         also = tuple(text for text in question.also if CoPrimary.parse(text) in evidence.checks)
-        question = replace(question, guard=(), also=also, require_slice=required)
-        made = decide(evidence, question)
-        fields = {"drift": drift_of(made)} if self.is_main else {}
-        first = made.reasons[0]
-        unshown = (
-            made.verdict == "insufficient"
-            and first.code not in _STOPS_REGRESSION
-            and first.kind != "doubt"
-        )
-        if made.verdict == "pass" or (unshown and policy.margin is None):
+        made = decide(evidence, replace(question, guard=(), also=also, require_slice=required))
+        first, fields = made.reasons[0], {"drift": drift_of(made)} if self.is_main else {}
+        stops = made.verdict == "fail" or first.code in _STOPS_REGRESSION or first.kind == "doubt"
+        if made.verdict == "pass" or (policy.margin is None and not stops):
             return Result("pass", report_fields=fields)
-        result = self._as_drift(Result(made.verdict, made.reasons))
+        result = replace(self._as_drift(made), report_fields=fields)
         if first.code == "inconclusive":
-            result = replace(result, assessed=made.assessed, subject="the anchor")
-        return replace(result, report_fields=fields)
+            return replace(result, assessed=made.assessed, subject="the anchor")
+        return result
 
-    def _evaluate_guards(self, evidence: Evidence, decision: Decision) -> Iterator[Result]:
-        """A guard's margin takes the gate's own alpha, however many saves there have been."""
-        policy = decision.policy
-        latest = {result.subject: result.shown_verdict for result in decision.results}
-        doubted = evidence.viewed(Paired.with_doubts_at_worst)
-        worst = doubted.viewed(lambda each: each.without_crashes(policy.trust_holes))
-        worst = worst if policy.trust_holes else worst.with_baseline_holes_at_best()
-
-        def evaluate(guard: Guard, seen: Evidence) -> Result:
-            alone = replace(decision, evidence=seen, side_tests=len(policy.guards))
-            (result,) = NoWorse(guard).evaluate(alone)
-            return result
-
-        for guard in (each for each in policy.guards if each in evidence.checks):
-            if (result := evaluate(guard, evidence)).verdict != "pass":
-                if result.verdict != latest[guard]:
-                    yield self._as_drift(result)
-            elif doubted is not evidence and evaluate(guard, doubted).verdict != "pass":
-                yield self._in_doubt(evidence.row_doubts[0])
-            elif worst is not doubted and evaluate(guard, worst).verdict != "pass":
-                reason = Finding("rests_on_holes.anchor", metric=guard.metric)
-                yield self._as_drift(Result("insufficient", (reason,)))
-
-    def _in_doubt(self, doubt: Finding) -> Result:
-        return self._as_drift(Result.of("insufficient", "unsettled", cause=doubt, code=doubt.code))
-
-    def _as_drift(self, result: Result) -> Result:
-        save, key = self.save, "drift" if result.verdict == "fail" else "drift_inconclusive"
+    def _as_drift(self, made: Decision) -> Result:
+        save, key = self.save, "drift" if made.verdict == "fail" else "drift_inconclusive"
         said = {"anchor": save.anchor, "steps": save.step, "name": save.name}
-        return Result.of(result.verdict, key, why=result.reasons[0], **said)
+        return Result.of(made.verdict, key, why=made.reasons[0], **said)
+
+
+class _NotAsked:
+    """Stands in for the main metric where only the guards are tested."""
+
+    def evaluate(self, _: Decision) -> tuple[Result, ...]:
+        return ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SuiteEdited:
-    """What a pass must stand up to where the suite has changed since the baseline ran.
+    """What a pass must stand up to where `lost` of the baseline's `known` cases have changed.
 
     Attributes:
-        known: How many cases the baseline had.
-        lost: How many of those were edited or removed.
         with_lost_cases: The evidence if the candidate had failed those.
         must_pass: The candidate's failure on must_pass cases that were left out.
         unknown_slice: A slice field that nothing gives for some of the candidate's holes.

@@ -7,18 +7,13 @@ from typing import Self
 import polars as pl
 
 from heldout.baselines import edits
-from heldout.baselines.save import as_saved
+from heldout.baselines.comparison import as_saved
 from heldout.core.findings import Finding, Refusal
-from heldout.core.report import SuiteEdits
 from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
-
-
-def digests_of(run: Run) -> edits.Digests:
-    return saved.digests if (saved := as_saved(run)) else edits.digests(run.rows, "run")
 
 
 @dataclass(frozen=True)
@@ -43,9 +38,8 @@ class SuiteChanges:
         known = set(run.ids) if run.table.unlisted is None else current
         edited = edits.find_edited(digests_of(run), now, known & current)
         if other and edited.stale:
-            raise Refusal.of(
-                "runs_on_other_versions", run=run.name, other=other.name, case=min(edited.stale)
-            )
+            runs = {"run": run.name, "other": other.name}
+            raise Refusal.of("runs_on_other_versions", case=min(edited.stale), **runs)
         gone = known - current
         removed, unrun = (set[str](), gone) if suite is None else (gone, set[str]())
         # A case that an anchor has is not new. The save lacks it, as one of a cut-off run would.
@@ -57,6 +51,11 @@ class SuiteChanges:
         """The cases whose results no longer count."""
         return self.edited.ids | self.removed
 
+    @property
+    def by_kind(self) -> dict[str, tuple[str, ...]]:
+        kinds = {"added": self.added, "edited": self.edited.ids, "removed": self.removed}
+        return {kind: tuple(sorted(ids)) for kind, ids in kinds.items() if ids}
+
     def drop_from(self, run: Run) -> Run:
         """Return the run without its results of edited and removed cases."""
         if not self.lost:
@@ -64,43 +63,36 @@ class SuiteChanges:
         kept = run.only(pl.Series(list(set(run.ids) - self.lost), dtype=pl.String))
         return replace(kept, table=replace(kept.table, sha256=run.table.sha256))
 
-    def apply(self, inputs: Inputs) -> Inputs:
-        """Return the inputs with these changes to the baseline's cases left out, and counted."""
-        baseline, scope = self.drop_from(inputs.baseline), self.narrow(inputs.scope)
-        return replace(inputs, baseline=baseline, scope=scope)
-
     def narrow(self, scope: Scope) -> Scope:
+        """Return the scope with the added and the edited cases left out, and counted."""
         kinds = {"added": self.added, "edited": self.edited.ids}
         own = {kind: {*ids, *scope.excluded.get(kind, ())} for kind, ids in kinds.items() if ids}
         return replace(scope, excluded=own | dict(scope.excluded) | own)
 
-    @property
-    def listed(self) -> SuiteEdits:
-        kinds = (self.added, self.edited.ids, self.removed)
-        return SuiteEdits(*(tuple(sorted(ids)) for ids in kinds))
+    def apply(self, inputs: Inputs) -> Inputs:
+        baseline, scope = self.drop_from(inputs.baseline), self.narrow(inputs.scope)
+        return replace(inputs, baseline=baseline, scope=scope)
 
     def findings(self, name: str) -> Iterator[Finding]:
-        kinds = {"added": self.added, "edited": self.edited.ids, "removed": self.removed}
-        parts = tuple(
-            Finding(f"suite_edit.{kind}", count=len(ids), ids=sorted(ids))
-            for kind, ids in kinds.items()
-            if ids
-        )
-        if parts:
-            left = len(self.known - self.lost)
-            yield Finding("suite_edited", name=name, parts=parts, cases=left)
-            if left < len(self.added):
-                yield Finding("baseline_outgrown", name=name, left=left, added=len(self.added))
+        kinds, left = self.by_kind.items(), len(self.known - self.lost)
+        if parts := [Finding("suite_edit", count=len(v), how=k, ids=list(v)) for k, v in kinds]:
+            yield Finding("suite_edited", name=name, parts=tuple(parts), cases=left)
+        if left < len(self.added):
+            yield Finding("baseline_outgrown", name=name, left=left, added=len(self.added))
         if self.edited.rewritten:
             yield Finding("inputs_differ.save", name=name)
         if self.unrun:
             yield Finding("saved_cases_unrun", unrun=len(self.unrun), name=name)
 
 
+def digests_of(run: Run) -> edits.Digests:
+    return saved.digests if (saved := as_saved(run)) else edits.digests(run.rows, "run")
+
+
 def worth_running(baseline: Run, suite: Suite, scope: Scope) -> Scope:
     """Return the scope less the added and edited cases, except those that must pass."""
-    changes, cases = SuiteChanges.of(baseline, None, suite), suite.rows
-    marked = set(cases["id"].filter(AlignedRuns.of({}, suite).must_pass))
+    changes = SuiteChanges.of(baseline, None, suite)
+    marked = set(suite.rows["id"].filter(AlignedRuns.of({}, suite).must_pass))
     edited = edits.Edited(changes.edited.ids - marked)
     return replace(changes, added=changes.added - marked, edited=edited).narrow(scope)
 
@@ -114,6 +106,4 @@ def on_shared_cases(
         for other in runs.values() if as_saved(run) else ():
             changes = SuiteChanges.of(run, other, suite)
             current[name], scope = changes.drop_from(current[name]), changes.narrow(scope)
-        if saved := as_saved(current[name]):
-            current[name] = replace(saved, edits_applied=True)
     return current, scope

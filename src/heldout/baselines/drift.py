@@ -1,21 +1,21 @@
-"""One save against another: their scores on each input, the drift, and which saves are anchors."""
+"""Saves against each other on one metric: the drift between them, and which are anchors."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec import structs
 
-from heldout.baselines import anchor, edits, noise
+from heldout.baselines import edits
+from heldout.baselines.anchor import anchor_policy, drift_of
 from heldout.baselines.save import Save
 from heldout.baselines.store import Baseline
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Drift, Grader
-from heldout.engine import suites
 from heldout.engine.decision import decide
 from heldout.engine.measure import Context, score_runs
 from heldout.engine.paired import Arm, Evidence, Paired, Weights
@@ -27,225 +27,145 @@ from heldout.schema import names
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import GRADED_OUTPUTS, UNSCORED, Run
 from heldout.stats.base import Ints
-from heldout.stats.flakiness import Flakiness
-
-
-@dataclass(frozen=True, eq=False)
-class SaveLayout:
-    """How the rows of a save fold into inputs, whatever their scores.
-
-    Attributes:
-        rows: The place in the save of each row of `units`.
-    """
-
-    units: Units
-    ids: list[str]
-    rows: Ints
-    weights: Weights | None
-
-
-@dataclass(frozen=True, eq=False)
-class Snapshot:
-    """A save on one metric. If it lacks the metric, it has no inputs."""
-
-    save: Save
-    layout: SaveLayout
-    scores: Scores
-
-    @cached_property
-    def arm(self) -> Arm:
-        return self.layout.units.fold(self.scores, 0)
-
-    @property
-    def clusters(self) -> Ints | None:
-        return self.layout.units.clusters.codes if self.layout.units.clusters else None
-
-    @property
-    def holes(self) -> int:
-        return self.layout.units.outcomes(self.scores, 0)[0].total
-
-    def flakiness(self) -> Flakiness:
-        return noise.measure_flakiness(self.layout.units, self.scores)
-
-
-def fold_save(
-    save: Save,
-    column: str,
-    metric: MetricInfo,
-    allowed: Collection[str],
-    previous: Snapshot | None = None,
-) -> Snapshot:
-    """Return a save's scores in one column, on the `allowed` cases.
-
-    A history of a thousand saves must open at once, so the `previous` layout serves where it can.
-    """
-    values = save.values(column)
-    bare = _without_results(save, column)
-    if previous and bare == _without_results(previous.save, column):
-        layout = previous.layout
-    else:
-        layout = _lay_out(bare, column, () if values is None else allowed)
-    scores = np.array(values or (), dtype=np.float64)[layout.rows]
-    return Snapshot(save, layout, Scores(metric, scores, Grader("recorded", save.facts.format)))
-
-
-def _without_results(save: Save, column: str) -> Save:
-    """Return only what decides a save's layout."""
-    scores: dict[str, list[float | None]] = {} if save.values(column) is None else {column: []}
-    undated = structs.replace(save, saved_at="", commit=None, anchor=None, other_anchors={})
-    return structs.replace(undated.without_text(), scores=scores, digests={})
-
-
-def _lay_out(save: Save, column: str, allowed: Collection[str]) -> SaveLayout:
-    table, options = structs.replace(save, scores={}).table("the save", ""), save.scoring
-    policy = Policy(
-        split="all", cluster=options.cluster, weight=options.weight, balance=options.balance
-    )
-    aligned = AlignedRuns.of({"baseline": Run(table, table.rows)}, None)
-    aligned = select(aligned, policy, Scope()).aligned
-    cases, run = aligned.cases, aligned.arms[0]
-    kept = np.fromiter((case in allowed for case in cases["id"].to_list()), bool)
-    if UNSCORED in save.fields and save.graded and save.graded.column == column:
-        kept[run.case[run.rows[UNSCORED].to_numpy()]] = False
-    if "input_ref" in cases.columns:  # The first clone of an input stands for it.
-        kept &= cases["input_ref"].fill_null(cases["id"]).is_first_distinct().to_numpy()
-    aligned = aligned.keep(kept)
-    run = aligned.arms[0]
-    # The rows were checked for conflicts when they were saved, so any scores will do here.
-    blank = Scores(
-        MetricInfo(name=column, rate=True), np.zeros(len(run.case)), Grader("recorded", "")
-    )
-    units = Units.of(aligned, [ScoredRun(run, blank)], policy)
-    rows = run.rows[columns.PLACE].to_numpy() - 1
-    return SaveLayout(units, units.column("id").to_list(), rows, units.weights(policy))
-
 
 _MOST_UNANCHORED = 0.2  # The share of a save's cases that may be in no anchor.
 
 
-@dataclass
-class Matcher:
-    """Says what two saves have in common. Most pairs are like the last, so it remembers."""
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A save's scores, folded into the inputs `ids`. If it lacks the metric, it has no inputs."""
 
-    column: str
-    _alike: dict[bytes, bool] = field(default_factory=dict)
-    _last: tuple[object, tuple[Ints, Ints]] | None = None
+    save: Save
+    units: Units
+    ids: list[str]
+    weights: Weights | None
+    scores: Scores
 
-    def shared(self, earlier: Snapshot, later: Snapshot) -> tuple[Ints, Ints]:
+    @cached_property
+    def sample(self) -> Paired:
+        """Its score on each input, against a baseline that scores 0."""
+        arm, clusters = Arm(self.units.fold(self.scores, 0).scores), self.units.clusters
+        zeros, codes = Arm(np.zeros(len(self.ids))), clusters.codes if clusters else None
+        return Paired(self.scores.metric, zeros, arm, codes, weighting=self.weights)
+
+    @property
+    def holes(self) -> int:
+        return self.units.outcomes(self.scores, 0)[0].total
+
+
+class SaveScorer:
+    """Folds and pairs saves by one `column` of scores, on the `allowed` cases.
+
+    A history of a thousand saves must open at once, and most saves differ from the last only in
+    their scores. So each method keeps what it last worked out about the cases.
+    """
+
+    def __init__(self, column: str, metric: MetricInfo, allowed: Collection[str]) -> None:
+        self.column, self.metric, self.allowed = column, metric, allowed
+        self._folded: tuple[object, Snapshot] | None = None
+        self._shared: tuple[object, tuple[Ints, Ints]] | None = None
+        self._alike: dict[bytes, bool] = {}
+
+    def fold(self, save: Save) -> Snapshot:
+        values = save.values(self.column)
+        cases = structs.replace(save.without_text(), scores={}, digests={}, other_anchors={})
+        cases = structs.replace(cases, saved_at="", commit=None, anchor=None)
+        allowed = () if values is None else self.allowed
+        if self._folded is None or self._folded[0] != (cases, allowed):
+            self._folded = (cases, allowed), self._fold_cases(cases, allowed)
+        blank = self._folded[1]
+        rows = blank.units.aligned.arms[0].rows[columns.PLACE].to_numpy() - 1
+        scores = replace(blank.scores, values=np.array(values or (), np.float64)[rows])
+        return replace(blank, save=save, scores=scores)
+
+    def _fold_cases(self, save: Save, allowed: Collection[str]) -> Snapshot:
+        """Return a snapshot with blank scores. The real ones were checked when they were saved."""
+        table, how = save.table(), save.scoring
+        policy = Policy(split="all", cluster=how.cluster, weight=how.weight, balance=how.balance)
+        aligned = AlignedRuns.of({"baseline": Run(table, table.rows)}, None)
+        aligned = select(aligned, policy, Scope()).aligned
+        cases, run = aligned.cases, aligned.arms[0]
+        kept = np.fromiter((case in allowed for case in cases["id"].to_list()), bool)
+        if UNSCORED in save.fields and save.graded and save.graded.column == self.column:
+            kept[run.case[run.rows[UNSCORED].to_numpy()]] = False
+        if "input_ref" in cases.columns:  # The first clone of an input stands for it.
+            kept &= cases["input_ref"].fill_null(cases["id"]).is_first_distinct().to_numpy()
+        aligned = aligned.keep(kept)
+        run = aligned.arms[0]
+        blank = Scores(
+            replace(self.metric, rate=True), np.zeros(len(run.case)), Grader("recorded", "")
+        )
+        units = Units.of(aligned, [ScoredRun(run, blank)], policy)
+        ids = units.column("id").to_list()
+        return Snapshot(save, units, ids, units.weights(policy), replace(blank, metric=self.metric))
+
+    def shared(self, first: Snapshot, second: Snapshot) -> tuple[Ints, Ints]:
         """Return where each has the inputs that both have, unedited."""
-        asked = [(each.layout.ids, each.save.ids, each.save.digests) for each in (earlier, later)]
-        if self._last is None or self._last[0] != asked:
-            ids, place = later.layout.ids, {case: n for n, case in enumerate(earlier.layout.ids)}
-            digests = earlier.save.digests_by_id(), later.save.digests_by_id()
-            edited = edits.find_edited(*digests, place.keys() & ids).ids
-            found = np.array([-1 if c in edited else place.get(c, -1) for c in ids], np.int64)
-            self._last = asked, (found[found >= 0], np.flatnonzero(found >= 0))
-        return self._last[1]
+        asked = [(each.ids, each.save.ids, each.save.digests) for each in (first, second)]
+        if self._shared is None or self._shared[0] != asked:
+            place = {case: n for n, case in enumerate(first.ids)}
+            digests = first.save.digests_by_id(), second.save.digests_by_id()
+            edited = edits.find_edited(*digests, place.keys() & second.ids).ids
+            found = np.array([-1 if c in edited else place.get(c, -1) for c in second.ids], int)
+            self._shared = asked, (found[found >= 0], np.flatnonzero(found >= 0))
+        return self._shared[1]
 
-    def graded_alike(self, first: Save, second: Save) -> bool:
+    def pair(self, first: Snapshot, second: Snapshot) -> Evidence | None:
+        """Return the change from one save to another, unless they were graded differently."""
+        if not self._graded_alike(first.save, second.save):
+            return None
+        before, after = self.shared(first, second)
+        earlier = Arm(first.sample.candidate[before])
+        return Evidence(
+            primary=replace(second.sample.take(after), before=earlier, whole_range=None)
+        )
+
+    def _graded_alike(self, *saves: Save) -> bool:
         """Return whether the engine would compare their scores, with trials combined one way."""
-        if (first.facts.aggregate or "mean") != (second.facts.aggregate or "mean"):
+        if len({each.facts.aggregate or "mean" for each in saves}) > 1:
             return False
-        saves = [each.without_text(*names.CONTRACT) for each in (first, second)]
+        bare = [each.without_text(*names.CONTRACT) for each in saves]
         stated = [
             (s.facts.graders, s.facts.tasks, s.graded, {k: v.values for k, v in s.fields.items()})
-            for s in saves
+            for s in bare
         ]
         if stated[0] == stated[1]:
             return True
         if (key := msgspec.json.encode(stated)) not in self._alike:
-            runs = {"baseline": run_of(saves[0], self.column)}
-            runs["candidate"] = run_of(saves[1], self.column)
-            policy = Policy(metric=metric_name(second, self.column), trials="mean", split="all")
+            first, second = (each.run_of(self.column) for each in bare)
+            policy = Policy(metric=saves[1].metric_name(self.column), trials="mean", split="all")
             try:
-                self._alike[key] = bool(score_runs(runs, Context(), policy))
+                score_runs({"baseline": first, "candidate": second}, Context(), policy)
+                self._alike[key] = True
             except Refusal:
                 self._alike[key] = False
         return self._alike[key]
 
 
-def run_of(save: Save, column: str) -> Run:
-    """Return the save as a run with this one metric."""
-    scores = {} if (values := save.values(column)) is None else {column: values}
-    table = structs.replace(save, scores=scores).table("the save", "")
-    return Run(table, table.rows, is_saved=True, graded=save.graded)
-
-
-def metric_name(save: Save, column: str) -> str:
-    return save.graded.name if save.graded and save.graded.column == column else column
-
-
-def measure_drift(
-    first: Snapshot, own: Snapshot, matcher: Matcher, step: int, alpha: float
-) -> Drift:
-    """Return the drift as the regression gate finds it, but with the interval at alpha itself."""
-    return _drift(_pair(first, own, matcher), step, alpha)
-
-
-def _pair(first: Snapshot, own: Snapshot, matcher: Matcher) -> Evidence:
-    before, after = matcher.shared(first, own)
-    metric, arm = own.scores.metric, Arm(own.arm.scores)
-    sample = Paired(metric, arm, arm, own.clusters, weighting=own.layout.weights).take(after)
-    return Evidence(primary=replace(sample, before=Arm(first.arm.scores[before]), whole_range=None))
-
-
-def _drift(evidence: Evidence, step: int, alpha: float) -> Drift:
-    higher_is_better = not evidence.primary.metric.lower_is_better
-    policy = Policy(gate="regression", higher_is_better=higher_is_better, alpha=alpha)
-    made = decide(evidence, anchor.anchor_policy(policy, step))
-    return anchor.drift_of(replace(made, assessed=replace(made.assessed, alpha=alpha)))
-
-
-@dataclass(frozen=True)
-class WayBack:
-    """The change from a new save back to its anchor, which lies `step` changes before it."""
+class Change(NamedTuple):
+    """The change between two saves that lie `step` changes apart."""
 
     evidence: Evidence
     step: int
     alpha: float
 
-    @classmethod
-    def on_average(cls, ways: Sequence[Self], weights: Sequence[float]) -> Self:
-        evidence = suites.average([way.evidence for way in ways], weights)
-        return cls(evidence, max(way.step for way in ways), min(way.alpha for way in ways))
-
-    def is_a_loss(self) -> bool:
-        """Return whether going back would be a drift, which shows the save to be better."""
-        return _drift(self.evidence, self.step, self.alpha).verdict == "fail"
+    def drift(self) -> Drift:
+        """Return the drift as the regression gate finds it, but with the interval at alpha."""
+        higher_is_better = not self.evidence.primary.metric.lower_is_better
+        policy = Policy(gate="regression", higher_is_better=higher_is_better, alpha=self.alpha)
+        made = decide(self.evidence, anchor_policy(policy, self.step))
+        return drift_of(replace(made, assessed=replace(made.assessed, alpha=self.alpha)))
 
 
-def as_anchor(made: Save, step: int) -> Save:
-    """Return a better save as the anchor.
-
-    The earlier one stays in force, since a gain must not excuse what a guard or a slice has lost.
-    """
-    assert made.anchor is not None
-    others = {made.anchor: step + 1} | made.other_anchors
-    return structs.replace(made, anchor=None, other_anchors=others)
-
-
-def with_anchors(
-    made: Save, own: Snapshot | None, baseline: Baseline, alpha: float
-) -> tuple[Save, WayBack | None]:
-    """Return a baseline's next save with the anchors so far, and the way back if they compare.
-
-    `own` is the save on its main metric.
-    """
-    entries, place = baseline.entries, len(baseline.entries) - 1
-    latest, _ = entries[place].read()
-    at = baseline.anchor_of(place, latest)
-    first, id, step = entries[at].read()[0], entries[at].id, place - at + 1
-    inherited = (latest if latest.anchor == id else first).other_anchors
-    others = {other: steps + 1 for other, steps in inherited.items()}
-    held = [first, *(entries[baseline.anchor_place(other)].read()[0] for other in others)]
-    if at != place and _covers_more(latest, held):
-        others[entries[place].id] = 2
-    back = None
-    if own and (column := made.scoring.metric):
-        matcher, old = Matcher(column), fold_save(first, column, own.scores.metric, set(made.ids))
-        if matcher.graded_alike(first, made) and len(matcher.shared(own, old)[0]):
-            back = WayBack(_pair(own, old, matcher), step, alpha)
-    return structs.replace(made, anchor=id, other_anchors=others), back
+def with_anchors(save: Save, baseline: Baseline) -> Save:
+    """Return a baseline's next save with the anchors that are in force."""
+    latest = baseline.entries[-1]
+    anchor, _ = baseline.anchor_of(latest)
+    others = baseline.other_anchors(latest, anchor)
+    steps = {file.id: step + 1 for file, step in others}
+    if anchor != latest and _covers_more(latest.save, [anchor.save, *(f.save for f, _ in others)]):
+        steps[latest.id] = 2
+    return structs.replace(save, anchor=anchor.id, other_anchors=steps)
 
 
 def _covers_more(save: Save, anchors: Sequence[Save]) -> bool:

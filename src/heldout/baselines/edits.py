@@ -38,15 +38,6 @@ def digests(rows: pl.DataFrame, source: str) -> Digests:
     return {key: by_id for key, by_id in found.items() if by_id}
 
 
-def pack(digests: Digests, ids: list[str]) -> dict[str, list[str | None] | str]:
-    """Return digests as a save stores them: in the order of `ids`, or as an equal list's key."""
-    found: dict[str, list[str | None] | str] = {}
-    for key, by_id in digests.items():
-        ordered = [by_id.get(case) for case in ids]
-        found[key] = next((other for other in found if found[other] == ordered), ordered)
-    return found
-
-
 @dataclass
 class Edited:
     """The cases that are no longer what they were.
@@ -81,13 +72,17 @@ def find_edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
                 continue  # The run puts its cases in other words than the suite does.
             suite = after.get(f"cases {part}", {})
             changed = {c for c in differing if c not in old or suite.get(c) != old[c]}
+            confirmed = {c for c in changed if suite.get(c) == new.get(c)}
             if (part, now) == ("question", "run"):
-                found.ids |= {c for c in changed if suite.get(c) == new[c]}
+                found.ids |= confirmed
                 found.unconfirmed |= changed
             elif (part, now) != ("input", "run"):
                 found.ids |= changed
             elif not identified:
-                _add_input_edits(found, differing, old, new, suite, len(both))
+                found.ids |= confirmed
+                is_all_new = set(old.values()).isdisjoint(new.values())
+                found.rewritten = is_all_new and len(differing) == len(both) > len(confirmed)
+                found.unconfirmed |= set() if found.rewritten else changed
             regraded |= set() if part in ("question", "input") else changed
             identified |= part in ("fingerprint", "question")
             break
@@ -100,21 +95,3 @@ def find_edited(before: Digests, after: Digests, shared: set[str]) -> Edited:
     found.ids |= found.unconfirmed
     found.stale -= found.ids
     return found
-
-
-def _add_input_edits(
-    found: Edited,
-    differing: set[str],
-    old: Mapping[str, str],
-    new: Mapping[str, str],
-    suite: Mapping[str, str],
-    compared: int,
-) -> None:
-    confirmed = {case for case in differing if suite.get(case) == new[case]}
-    found.ids |= confirmed
-    if len(differing) == compared > len(confirmed) and set(old.values()).isdisjoint(new.values()):
-        found.rewritten = True
-    else:
-        found.unconfirmed |= {
-            case for case in differing - confirmed if suite.get(case) != old[case]
-        }

@@ -1,8 +1,13 @@
 """Telling flaky cases from broken ones, by the repeats that a save holds."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from heldout.core.policy import Policy
 from heldout.core.report import Noise
+from heldout.engine.paired import Evidence
+from heldout.engine.pairing import Measured
 from heldout.engine.units import Units
 from heldout.metrics.base import Scores
 from heldout.stats.base import Bools, Floats, Ints
@@ -33,8 +38,20 @@ def within_repeats(repeats: Floats, unit: Ints, candidate: Floats) -> Bools:
     return (worst < best) & (candidate >= worst)
 
 
-def summarise(flakiness: Flakiness, alpha: float) -> Noise | None:
+def with_flaky(measured: Measured, policy: Policy) -> Evidence:
+    """Return the evidence with the inputs marked whose losses the baseline's repeats explain.
+
+    A crash of the baseline may be an outage, so it explains a loss only under --trust-holes.
+    """
+    main, evidence = measured.runs[0].main, measured.evidence
+    repeats = trial_scores(measured.units, main, with_crashes=policy.trust_holes)
+    flaky = within_repeats(*repeats, main.metric.sign * evidence.primary.candidate)
+    return replace(evidence, flaky=flaky)
+
+
+def summarise(units: Units, scores: Scores, alpha: float) -> Noise | None:
     """Return how much two runs of the system differ, or None if no case was repeated."""
+    flakiness = measure_flakiness(units, scores)
     if not (cases := int(flakiness.repeated.sum())):
         return None
     return Noise(

@@ -1,7 +1,5 @@
-"""The stored save, heldout-baseline/v1, and the run that it stands for."""
+"""The stored save, heldout-baseline/v1, and the table that it stands for."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, Final, Literal, Self
 
 import numpy as np
@@ -9,14 +7,12 @@ import polars as pl
 from msgspec import Meta, Struct, field, structs
 
 from heldout.baselines.edits import Digests
-from heldout.core.policy import Policy
-from heldout.core.report import Saved
 from heldout.readers import Table, cells, columns
 from heldout.schema import names
 from heldout.schema.run import GRADED_OUTPUTS, Graded, Run
 
 SCHEMA: Final = "heldout-baseline/v1"
-# The options of a measurement that a save remembers. The others belong to the question.
+# The options that say how a save was scored. They hold only for the metric that it was saved with.
 SCORING = ("metric", "oracle", "extract", "range", "lower_is_better", "higher_is_better")
 
 _Index = Annotated[int, Meta(ge=0)]
@@ -58,7 +54,7 @@ class RunFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class ScoringOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The main metric of a save and how it was summed up. Its history follows the same."""
+    """A save's main metric and how it was summed up. Comparisons and its history do the same."""
 
     metric: str | None
     range: tuple[float, float] | None = None
@@ -68,24 +64,13 @@ class ScoringOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     weight: str | None = None
     balance: str | None = None
 
-    @classmethod
-    def of(cls, metric: str | None, policy: Policy) -> Self:
-        options: dict[str, Any] = {name: getattr(policy, name) for name in cls.__struct_fields__}
-        options.update(metric=metric, range=policy.bounds)
-        return cls(**options)
-
 
 class SavedDoubt(Struct, frozen=True, omit_defaults=True):
-    """A doubt that was found when the run was saved.
-
-    Attributes:
-        column: The yes/no field that marks its rows. None if it is about the whole run.
-        metrics: As in `DoubtfulRows`.
-    """
+    """A doubt about the rows that a yes/no `column` marks or, without one, about the whole run."""
 
     code: str
     column: str | None = None
-    metrics: tuple[str, ...] | None = None
+    metrics: frozenset[str] | None = None
 
 
 class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -141,7 +126,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
             found[key] = {case: digest for case, digest in each if digest}
         return found
 
-    def table(self, name: str, sha256: str) -> Table:
+    def table(self, name: str = "the save", sha256: str = "") -> Table:
         ids = pl.Series("id", self.ids, pl.String)
         case = np.arange(len(ids)) if self.case is None else np.array(self.case, np.int64)
         size = len(case)
@@ -164,39 +149,11 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
             sha256=sha256,
         )
 
-    def as_run(self, run: Run, save: Saved) -> "SavedRun":
-        """Return the run of this save's `table`, with all else that the save remembers."""
-        return SavedRun(
-            run.table,
-            run.rows,
-            is_saved=True,
-            save=save,
-            digests=self.digests_by_id(),
-            doubts=self.doubts,
-            graded=self.graded,
-            options=self.options,
-            less_is_better=self.scoring.metric if self.scoring.lower_is_better else None,
-        )
+    def run_of(self, column: str) -> Run:
+        """Return the save as a run with this one metric."""
+        scores = {} if (values := self.values(column)) is None else {column: values}
+        table = structs.replace(self, scores=scores).table()
+        return Run(table, table.rows, is_saved=True, graded=self.graded)
 
-
-@dataclass(frozen=True, kw_only=True)
-class SavedRun(Run):
-    """A saved baseline as a run.
-
-    Attributes:
-        less_is_better: The metric that was saved with --lower-is-better.
-        anchors: The anchor's run, unless this save is the anchor, and then those of the others.
-        edits_applied: The caller has left out the suite's edits, and asks nothing of the anchor.
-    """
-
-    save: Saved
-    digests: Digests
-    doubts: Sequence[SavedDoubt] = ()
-    options: Mapping[str, Any]
-    less_is_better: str | None = None
-    anchors: tuple["SavedRun", ...] = ()
-    edits_applied: bool = False
-
-
-def as_saved(run: Run) -> SavedRun | None:
-    return run if isinstance(run, SavedRun) else None
+    def metric_name(self, column: str) -> str:
+        return self.graded.name if self.graded and self.graded.column == column else column

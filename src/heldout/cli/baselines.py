@@ -73,13 +73,14 @@ def listing(*, format: render.PlainFormat = "text") -> int:
     Args:
         format: What to print.
     """
-    from heldout.baselines import history
+    from heldout.baselines import store
 
-    found = history.listing()
-    rows = [("Name", "Saves", "Latest", "Saved (UTC)", "Commit", "Model")]
+    found = [store.Baseline.existing(name).summary() for name in store.names()]
+    rows = [["Name", "Saves", "Latest", "Saved (UTC)", "Commit", "Model"]]
     for each in found:
-        when, commit = each.saved_at[:16].replace("T", " "), (each.commit or "")[:7]
-        rows.append((f"@{each.name}", f"{each.saves:,}", each.save, when, commit, each.model or ""))
+        when, commit = each["saved_at"][:16].replace("T", " "), (each["commit"] or "")[:7]
+        name, saves = f"@{each['name']}", f"{each['saves']:,}"
+        rows.append([name, saves, each["save"], when, commit, each["model"] or ""])
     none = ["There are no baselines. Save one with `heldout baseline save NAME RUN`."]
     output.show({"baselines": found}, format, output.table(rows) if found else none)
     return 0

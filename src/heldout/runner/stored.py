@@ -7,7 +7,7 @@ import polars as pl
 
 from heldout.baselines import edits
 from heldout.baselines.changes import SuiteChanges
-from heldout.baselines.save import as_saved
+from heldout.baselines.comparison import as_saved
 from heldout.engine.measure import Loaded, score_runs
 from heldout.readers import cells, columns
 from heldout.runner.joining import joined

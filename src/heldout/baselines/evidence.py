@@ -1,0 +1,213 @@
+"""The evidence against a baseline that is older than the suite, and against its anchors.
+
+Edited and removed cases are in no figure, yet a pass must hold with them. So where there are any,
+the runs are measured a second time with those cases at their worst.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from heldout.baselines import noise
+from heldout.baselines.anchor import Anchor, SuiteEdited, anchor_policy, losses_can_add_up
+from heldout.baselines.changes import SuiteChanges
+from heldout.baselines.comparison import as_saved, recall_doubts, require_saved_direction
+from heldout.baselines.edits import Edited
+from heldout.core.findings import Finding, Refusal
+from heldout.core.policy import Policy
+from heldout.core.report import SuiteEdits
+from heldout.diagnostics.base import DoubtfulRows, Found
+from heldout.engine import pairing
+from heldout.engine.criteria import must_pass_failure
+from heldout.engine.measure import Inputs, score_runs
+from heldout.engine.paired import Evidence
+from heldout.engine.pairing import Measured
+from heldout.engine.selection import NO_VALUE, among
+from heldout.readers import cells, columns
+from heldout.schema.cases import AlignedRuns
+from heldout.schema.run import Run, by_id
+from heldout.schema.suite import HELD_OUT, Suite
+from heldout.stats.base import Bools
+
+
+def measure_with_saves(inputs: Inputs, policy: Policy) -> Measured:
+    """Measure two runs of which one is a save, or that are compared on their shared cases."""
+    runs = {role: as_saved(run) for role, run in inputs.by_role.items()}
+    saves = {role: run.save for role, run in runs.items() if run}
+    if "baseline" in saves or (policy.shared_cases and inputs.suite):
+        measured = _measure_unchanged(inputs, policy)
+    elif policy.shared_cases:
+        raise Refusal.of("shared_cases_needs_suite")
+    else:
+        measured = pairing.measure(inputs, policy)
+    if "candidate" in saves:
+        edited = SuiteChanges.of(inputs.candidate, inputs.baseline, inputs.suite).edited
+        if stale := (edited.ids - edited.unconfirmed) & set(measured.aligned.cases["id"]):
+            raise Refusal.of("save_outdated", inputs.candidate.name, case=min(stale))
+    metric = measured.runs[0].main.metric
+    for run in inputs.by_role.values():
+        require_saved_direction(run, metric.name, metric.lower_is_better)
+    return replace(measured, report_fields={**measured.report_fields, "saves": saves})
+
+
+def _measure_unchanged(inputs: Inputs, policy: Policy) -> Measured:
+    """Measure the cases that are as they were when the baseline ran."""
+    baseline, candidate, save = inputs.baseline, inputs.candidate, as_saved(inputs.baseline)
+    if save and not candidate.table.aggregate and "trial" in candidate.rows.columns:
+        # Numbered trials are combined as the save's were, unless their log says how.
+        alike = replace(candidate.table, aggregate=save.table.aggregate)
+        inputs = replace(inputs, candidate=replace(candidate, table=alike))
+    changes = SuiteChanges.of(baseline, candidate, inputs.suite)
+    if changes.added and not changes.known - changes.removed - changes.unrun:
+        examples = {"known": min(changes.known), "added": min(changes.added)}
+        raise Refusal.of("save_shares_no_case", baseline.name, **examples)
+    inputs = replace(inputs, findings=(*changes.findings(baseline.name), *inputs.findings))
+    measured = pairing.measure(changes.apply(inputs), policy)
+    # --shared-cases asks to leave out what the suite itself shows as changed.
+    lost = changes.lost if save else changes.edited.unconfirmed
+    worst = _measure_at_worst(inputs, policy, changes, lost, measured)
+    evidence, at_worst, summary = measured.evidence, worst.evidence, None
+    if save:
+        if not (main := measured.runs[0].main).pooling:
+            evidence, at_worst = (noise.with_flaky(each, policy) for each in (measured, worst))
+            summary = noise.summarise(measured.units, main, policy.alpha)
+        for older in save.anchors if losses_can_add_up(policy) else ():
+            against = replace(inputs, baseline=older, trusted=None, findings=())
+            both = _measure_anchor(against, policy, changes)
+            anchor, doubted = (Anchor(each, older.save, older.save == save.save) for each in both)
+            evidence = replace(evidence, criteria=(*evidence.criteria, anchor))
+            at_worst = replace(at_worst, criteria=(*at_worst.criteria, doubted))
+    edited = SuiteEdited(
+        known=len(changes.known),
+        lost=len(changes.lost),
+        with_lost_cases=at_worst if lost else None,
+        must_pass=_must_pass_failure(inputs, policy, changes.added | changes.edited.ids),
+        unknown_slice=_unknown_slice(inputs, evidence) if save else None,
+    )
+    return replace(
+        measured,
+        findings=(*measured.findings, *[Finding("rests_on_edits")] * bool(lost)),
+        evidence=replace(evidence, criteria=(*evidence.criteria, edited)),
+        report_fields={"suite_edits": SuiteEdits(**changes.by_kind), "noise": summary},
+    )
+
+
+def _measure_anchor(inputs: Inputs, policy: Policy, latest: SuiteChanges) -> list[Evidence]:
+    """Return the evidence against an anchor, without and with the cases lost since `latest`."""
+    changes = SuiteChanges.of(inputs.baseline, inputs.candidate, inputs.suite)
+    # The candidate owes the anchor no case that the latest save has dropped.
+    changes = replace(changes, removed=changes.removed | (changes.unrun - latest.known))
+    current, policy = changes.apply(inputs), anchor_policy(policy)
+    try:
+        measured = pairing.measure(current, policy)
+    except Refusal as refusal:
+        # An anchor is not asked about a metric that is newer than it. A later one is.
+        if (fewer := _without_missing_metrics(current, policy)) != policy:
+            return _measure_anchor(inputs, fewer, latest)
+        raise Refusal.of("anchor_incomparable", inputs.baseline.name, why=refusal.finding) from None
+    worst = _measure_at_worst(inputs, policy, changes, latest.lost, measured)
+    return [replace(each.evidence, must_pass=None) for each in (measured, worst)]
+
+
+def _without_missing_metrics(inputs: Inputs, policy: Policy) -> Policy:
+    def is_saved(**check: Any) -> bool:
+        try:
+            score_runs(inputs.by_role, inputs, replace(replace(policy, guard=(), also=()), **check))
+        except Refusal as refusal:
+            return refusal.code not in ("no_such_metric", "save_lacks_metric")
+        return True
+
+    guard = tuple(text for text in policy.guard if is_saved(guard=(text,)))
+    return replace(policy, guard=guard, also=tuple(t for t in policy.also if is_saved(also=(t,))))
+
+
+def _measure_at_worst(
+    inputs: Inputs, policy: Policy, changes: SuiteChanges, lost: set[str], without: Measured
+) -> Measured:
+    """Return the measurement with the `lost` cases put back. `without` is the one that lacks them.
+
+    The candidate keeps any result that it has on a case that was removed, or only reworded.
+    """
+    edited, removed = changes.edited.ids & lost, changes.removed & lost
+    if not edited and not removed:
+        return without
+    # The answers that the baseline was graded against are gone, so it may be graded too low now.
+    regraded = (each for each in without.runs[0].scores if not each.recorded and not each.stored)
+    metrics, doubt = frozenset(each.metric.name for each in regraded), Finding("rests_on_edits")
+
+    def recall(aligned: AlignedRuns) -> Iterator[Found]:
+        yield from recall_doubts(aligned)
+        yield DoubtfulRows(doubt, "baseline", among(aligned.arms[0].rows["id"], lost), metrics)
+
+    old, scope = inputs.baseline, inputs.scope
+    answers = pl.when(~pl.col("id").is_in(edited)).then(pl.col("^(expected|oracle)$")).name.keep()
+    kept = (removed | changes.edited.reworded).intersection(inputs.candidate.rows["id"])
+    forfeited = {*scope.forfeited, *(edited | removed) - kept}
+    excluded = {**scope.excluded, "edited": set(scope.excluded.get("edited", ())) - edited}
+    restored = replace(
+        inputs,
+        baseline=replace(old, rows=old.rows.with_columns(answers)),
+        suite=inputs.suite and _with_removed(inputs.suite, old, removed, policy),
+        scope=replace(scope, forfeited=forfeited, excluded=excluded),
+        recall=recall,
+    )
+    rest = replace(
+        changes, edited=Edited(changes.edited.ids - lost), removed=changes.removed - lost
+    )
+    try:
+        found = pairing.measure(rest.apply(restored), policy)
+    except Refusal:  # Then nothing shows that a pass holds.
+        return replace(without, evidence=replace(without.evidence, run_doubts=(doubt,)))
+    return replace(found, evidence=replace(found.evidence, crashed=without.evidence.crashed))
+
+
+def _with_removed(suite: Suite, save: Run, removed: set[str], policy: Policy) -> Suite:
+    """Return the suite with a row for each removed case, grouped and weighed as in the save.
+
+    Any answer will do for such a case, so it takes that of the first.
+    """
+    rows, known = suite.rows, suite.rows.columns
+    back = pl.DataFrame([pl.Series("id", sorted(removed), pl.String)])
+    for name in policy.case_fields:
+        column, saved = columns.find(known, name), columns.find(save.rows.columns, name)
+        if column and saved and column != "id":
+            rows = rows.with_columns(cells.as_ids(rows[column]))
+            values = pl.DataFrame({"id": save.rows["id"], column: cells.as_ids(save.rows[saved])})
+            back = back.join(values.unique("id"), "id", "left")
+    first = rows.head(1).select(name for name in ("expected", "oracle") if name in known)
+    back = back.join(first, how="cross") if first.width else back
+    if HELD_OUT in known:
+        back = back.with_columns(pl.lit(policy.split == "heldout").alias(HELD_OUT))
+    return replace(suite, rows=by_id(pl.concat([rows, back], how="diagonal")))
+
+
+def _must_pass_failure(inputs: Inputs, policy: Policy, left_out: set[str]) -> Finding | None:
+    """Return the failure on added or edited must_pass cases, which need no baseline."""
+
+    def marked(aligned: AlignedRuns) -> Bools:
+        return aligned.must_pass & among(aligned.cases["id"], left_out)
+
+    alone = {"candidate": inputs.candidate}
+    if not left_out or not marked(AlignedRuns.of(alone, inputs.suite)).any():
+        return None
+    question = replace(anchor_policy(policy), guard=(), slice=(), require_slice=())
+    scored = score_runs(alone, inputs, question)
+    main, inputs_marked = scored.runs[0].main, scored.units.any(marked(scored.aligned))
+    return must_pass_failure(main.compared, scored.units.fold(main, 0).scores, inputs_marked)
+
+
+def _unknown_slice(inputs: Inputs, evidence: Evidence) -> str | None:
+    """Return a slice field that is unknown for some of the candidate's holes.
+
+    A save has no slices, so a case that the candidate leaves out would leave its slice too.
+    """
+    sample, stated = evidence.primary, inputs.suite.rows.columns if inputs.suite else ()
+    if sample.after.best_case is None:
+        return None
+    holes = sample.after.best_case.scores != sample.candidate
+    for name, by in evidence.slices.items():
+        if not columns.find(stated, name) and NO_VALUE in (by.values[n] for n in by.codes[holes]):
+            return name
+    return None
