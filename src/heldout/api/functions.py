@@ -15,7 +15,6 @@ from heldout.api import loader
 from heldout.api.keywords import CompareKeywords, PowerKeywords, RunKeywords, ScoringKeywords
 from heldout.api.sizing import Power, size_up
 from heldout.baselines import comparison
-from heldout.baselines.changes import on_shared_cases
 from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading, RunOptions
@@ -173,6 +172,8 @@ def rank(
     Raises:
         Refusal: If the input cannot be trusted.
     """
+    from heldout.baselines.changes import on_shared_cases
+
     named = runs if isinstance(runs, Mapping) else name_runs([runs] if is_path(runs) else runs)
     given = dict(options)
     files = _files(given, cases=cases, trained_on=_as_rows(trained_on))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from heldout.baselines import doubts, reference
+from heldout.baselines import comparison
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, Reading
 from heldout.core.policy import Policy, Side
@@ -99,7 +99,7 @@ def _settled(
     if missing or (runs and files.id_field is None and keys.is_id_in_doubt(runs)):
         tables.is_searching = True
         inputs = InputLoader([*results.values(), *files.paths], files, within, tables)
-        saves = (reference.read(inputs.taken, d, policy) for d in results.values() if is_saved(d))
+        saves = _read_saves(results, inputs, policy).values()
         plain = {label: data for label, data in results.items() if not is_saved(data)}
         if key := inputs.find_key(plain, files.cases, policy, saves):
             files, forced = replace(files, id_field=key), {"id"}
@@ -128,18 +128,17 @@ def _load(
     to_run: bool = False,
 ) -> Loaded:
     stated = files
-    files, policy = reference.with_saved_options(files, policy, results.values())
+    if first_save := next(filter(is_saved, results.values()), None):
+        from heldout.baselines.reference import with_saved_options
+
+        files, policy = with_saved_options(files, policy, first_save)
     inputs = InputLoader([*results.values(), *files.paths], files, within, tables)
     suite = None
     if files.cases is not None:
         suite = inputs.suite(files.cases, metric=policy.metric, keep_records=to_run)
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
     keep_text = with_text or grades(policy, suite) or (not suite and inputs.has_oracles())
-    saves = {
-        label: reference.read(inputs.taken, data, policy)
-        for label, data in results.items()
-        if is_saved(data)
-    }
+    saves = _read_saves(results, inputs, policy)
     keep_text |= any("oracle" in run.rows.columns for run in saves.values())
     plain = {label: data for label, data in results.items() if label not in saves}
     try:
@@ -156,7 +155,7 @@ def _load(
     warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
     (judged, trusted), scope = labels(files), Scope(trained_on=trained_on(files))
     if withheld:
-        runs = {label: reference.screened(run, withheld.run) for label, run in runs.items()}
+        runs = {k: comparison.screen_with_anchors(run, withheld.run) for k, run in runs.items()}
         suite = withheld.suite(suite) if suite else withheld.suite_for(list(runs.values()))
         judged, trusted = withheld.labels(judged), withheld.labels(trusted)
         policy = replace(policy, split="optimize")
@@ -174,9 +173,17 @@ def _load(
         scope=scope,
         policy=policy,
         findings=warnings,
-        recall=doubts.recall,
+        recall=comparison.recall_doubts,
         sealed_cases=len(inputs.screens[0].state.judged) if inputs.screens else None,
     )
+
+
+def _read_saves(results: Mapping[str, Data], inputs: InputLoader, policy: Policy) -> dict[str, Run]:
+    if not (named := {label: data for label, data in results.items() if is_saved(data)}):
+        return {}
+    from heldout.baselines import reference
+
+    return {label: reference.read(inputs.taken, data, policy) for label, data in named.items()}
 
 
 def load_suite(

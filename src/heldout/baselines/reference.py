@@ -1,12 +1,12 @@
 """`@NAME` and `@NAME:SAVE`, where a run is taken."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from heldout.baselines.comparison import SavedRun, screen_with_anchors
+from heldout.baselines.comparison import SavedRun
 from heldout.baselines.save import SCORING
 from heldout.baselines.store import Baseline, SaveFile, commits_behind
 from heldout.core.findings import Finding, Refusal
@@ -17,7 +17,6 @@ from heldout.readers import Data, Table, columns
 from heldout.readers.source import is_saved
 from heldout.schema.run import Run
 
-screened = screen_with_anchors
 _MANY_COMMITS = 10  # A pull request's own few commits are no news.
 
 
@@ -39,10 +38,8 @@ def pinned(text: str, save: Saved | None) -> Data:
     return Pinned(text, save) if save and same else text
 
 
-def with_saved_options(files: Files, policy: Policy, runs: Iterable[Data]) -> tuple[Files, Policy]:
-    """Return the options, with those left unstated as the first save among the runs was made."""
-    if (named := next(filter(is_saved, runs), None)) is None:
-        return files, policy
+def with_saved_options(files: Files, policy: Policy, named: Data) -> tuple[Files, Policy]:
+    """Return the options, with those that were left unstated as this save was made."""
     save = _find(named)[1].save
     reading = Reading.of({k: v for k, v in save.options.items() if k not in SCORING})
     roles = (f"{k}={v}" for k, v in reading.roles.items() if k not in files.roles)
