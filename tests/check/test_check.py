@@ -274,16 +274,14 @@ def test_among_several_a_command_runs_every_case(cli):
     assert report and (report.suites[0].n, report.suites[0].wins) == (400, 340)
 
 
-def test_among_several_a_second_start_of_a_command_is_in_doubt(cli):
+def test_among_several_a_command_gets_no_second_chance(cli):
     tables = {"a": commanded(40), "b": saved("b", 300)}
     policy(tables, gate="regression")
     assert cli("check", "--save").code == 0
     stumble = "import os\nif not os.path.exists('up'):\n    os.mkdir('up')\n    raise OSError\n"
     Path("system.py").write_text(stumble + Path("system.py").read_text())
-    report = heldout.check()
-    assert report.verdict == "insufficient" and "second_try" in codes(report.reasons)
-    Path("up").rmdir()
-    policy(tables, gate="regression", accept="second_try")
+    with refused("command_failed"):
+        heldout.check()
     assert heldout.check().passed
 
 

@@ -33,7 +33,7 @@ if "hang" in quirks or ("hang later" in quirks and starts == 2):
     with open("pids", "a") as pids:
         print(os.getpid(), child.pid, file=pids)
     time.sleep(60)
-if "dead" in quirks or ("stumble" in quirks and starts == 1):
+if "dead" in quirks or starts <= quirks.count("stumble"):
     sys.exit("no such model")
 if "crash" in quirks and starts == 1:
     cases = cases[:7]
@@ -108,6 +108,14 @@ def test_no_pass_rests_on_a_batch_that_gave_nothing_at_first(cli, run, cases):
     assert (report["verdict"], report["reasons"][0]["code"]) == ("insufficient", "second_try")
     assert cli("verify", "r.json").code == 0
     assert run("--accept", "second_try", quirks=["stumble"]).code == 0
+
+
+def test_nor_on_one_that_gave_results_only_when_the_run_was_resumed(cli, run, cases):
+    write_jsonl("cases.jsonl", cases[:20])
+    assert run(quirks=["stumble"] * 2).json["code"] == "command_failed"
+    report = run("--out", "r.json", quirks=["stumble"] * 2).json
+    assert (report["verdict"], report["reasons"][0]["code"]) == ("insufficient", "second_try")
+    assert cli("verify", "r.json").code == 0
 
 
 def test_a_wrong_command_fails_at_the_first_batch_and_can_be_corrected(run):
@@ -252,11 +260,11 @@ def test_a_folder_that_is_not_ours_is_left_alone(run):
 @pytest.mark.parametrize(
     ("text", "case", "message"),
     [
-        ("x {id_list} {out}", "a,b", "has a comma"),
-        ("x {id_list} {out}", "--help", "taken for an option"),
-        ("sh -c 'x {id_list} {out}'", "a b", "would reach a shell"),
-        ("./ssh box x {id_list} {out}", "a;b", "would reach a shell"),
-        ("x -c 'y {id_list}' {out}", "a;b", "would reach a shell"),
+        ("x {id_list} {out}", "a,b", "no comma"),
+        ("x {id_list} {out}", "--help", "no leading dash"),
+        ("sh -c 'x {id_list} {out}'", "a b", "would interpret"),
+        ("./ssh box x {id_list} {out}", "a;b", "would interpret"),
+        ("x -c 'y {id_list}' {out}", "a;b", "would interpret"),
         ("x {ids} {out}", "a\nb", "line break"),
         ("x {ids} > {out}/r.jsonl", "a", "without a shell"),
         ("x {ids}", "a", "has no {out}"),

@@ -18,17 +18,17 @@ from heldout.checking import verdict
 from heldout.checking.config import Config, SuitePolicy, in_suite, options_as_keys
 from heldout.checking.describe import describe
 from heldout.core import phrases
-from heldout.core.findings import Finding, Refusal
+from heldout.core.findings import Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Measurement
 from heldout.readers import Data, cells, columns, is_path
 from heldout.readers.source import is_saved, locate
 from heldout.report.escape import inert
 from heldout.report.objects import Report
-from heldout.runner.command import Command
+from heldout.runner.command import OUT, Command
 from heldout.runner.function import Caller
 from heldout.runner.job import Job
-from heldout.runner.order import Workload
+from heldout.runner.workload import Workload
 from heldout.storage import repository
 
 
@@ -107,7 +107,7 @@ class PolicyCheck:
                 )
                 with in_suite(suite.name):
                     files = suite.files.into(Files, cases=suite.files.cases)
-                    runs = [_results(replace(suite, files=files), temporary, against=None)[0]]
+                    runs = [_results(replace(suite, files=files), temporary, None)]
                     made = saving.draft(
                         suite.baseline, runs, files, how, load, anchor=anchor, with_text=with_text
                     )
@@ -222,32 +222,22 @@ def _judge_alone(suite: SuitePolicy, temporary: Path, work: str | None, with_tex
 def _judge_among(
     suite: SuitePolicy, count: int, temporary: Path, with_text: bool
 ) -> verdict.JudgedSuite:
-    candidate, doubts = _results(suite, temporary, against=suite.baseline)
-    runs = {"baseline": suite.baseline, "candidate": candidate}
+    runs = {"baseline": suite.baseline, "candidate": _results(suite, temporary, suite.baseline)}
     with loader.loading(runs, suite.files, suite.policy, with_text=with_text) as loaded:
         suite = replace(suite, policy=replace(loaded.policy, split=loaded.policy.split or "all"))
-        inputs = replace(loaded.pair(*runs), findings=(*loaded.findings, *doubts))
-        return verdict.judge_suite(suite, inputs, count, with_text=with_text)
+        return verdict.judge_suite(suite, loaded.pair(*runs), count, with_text=with_text)
 
 
-def _results(
-    suite: SuitePolicy, temporary: Path, against: str | None
-) -> tuple[Data, list[Finding]]:
-    """Return the candidate's results, and any doubt about how its command made them."""
+def _results(suite: SuitePolicy, temporary: Path, against: str | None) -> Data:
+    """Return the candidate's results. A command makes them in one run on every case."""
     if suite.command is None:
-        return suite.candidate, []
+        return suite.candidate
     command = Command.parse(suite.command, "candidate")
-    workload = Workload.read(loader, against, suite.files, suite.policy, with_text=False)
-    read = loader.batch_reader(suite.files.cases, workload.reading, workload.policy)
-
-    def readable(out: Path) -> Path:
-        read(out, "candidate")
-        return out
-
+    workload = Workload(loader, against, suite.files, suite.policy)
     folder = Path(tempfile.mkdtemp(dir=temporary))
-    out = command.results(workload.records, folder, readable, suite.how.timeout)
-    doubt = Finding("second_try", role="candidate", rows=len(workload.records))
-    return out, [doubt] if len(os.listdir(folder)) > 1 else []  # Each start has a folder.
+    records, timeout = workload.records, suite.how.timeout
+    command.results(records, folder, lambda out: workload.read_batch(out, "candidate"), timeout)
+    return folder / OUT
 
 
 def _require_distinct(judged: Sequence[verdict.JudgedSuite]) -> None:

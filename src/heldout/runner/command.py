@@ -16,38 +16,35 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from threading import Event
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from heldout.core.findings import Finding, Refusal
 
 # The cases of a batch, by id, as the suite has them.
-Batch = Mapping[str, Mapping[str, Any]]
+Records = Mapping[str, Mapping[str, Any]]
 _Read = TypeVar("_Read")
 
 OUT = "out"
-_PLACEHOLDER = re.compile(r"\{(cases|ids|id_list|out)\}")
-_OPERATOR = re.compile(r"\|\|?|&&|<|[12&]?>>?(&[12]|\{out\}.*)?")
-_VARIABLE = re.compile(r"[A-Za-z_]\w*=")
-# These join their arguments into one line for a shell.
-_JOINS_WORDS = re.compile(r"(ssh|pwsh|powershell|cmd|wsl)(\.exe)?|.*\.(cmd|bat)", re.IGNORECASE)
-_HARMLESS = re.compile(r"[\w.:/@+=-]+")
+_OPERATOR = r"\|\|?|&&|<|[12&]?>>?(&[12]|\{out\}.*)?"
+# These programs join their arguments into one line for a shell.
+_JOINS_WORDS = r"(?i)(ssh|pwsh|powershell|cmd|wsl)(\.exe)?|.*\.(cmd|bat)"
 _TAIL_BYTES, _TAIL_LINES = 1_200, 8
-_GRACE = 2.0
+_GRACE_SECONDS = 2.0
 _WINDOWS = sys.platform == "win32"
 
 
-@dataclass(frozen=True)
-class Ended:
-    """How a command ended. `cut` says that a timeout or a signal did it."""
+class Ended(NamedTuple):
+    """How a command ended. If a timeout or a signal cut it off, its `code` is negative."""
 
     folder: Path
     code: int
-    cut: bool
     how: Finding
 
-    @property
-    def out(self) -> Path:
-        return self.folder / OUT
+    def read(self, read: Callable[[Path], _Read]) -> _Read:
+        """Return what `read` makes of the folder {out}."""
+        if (out := self.folder / OUT).is_dir() and not any(out.iterdir()):
+            raise Refusal.of("batch_empty")
+        return read(out)
 
     def tail(self) -> Finding:
         """Return the end of its stderr or, if that is empty, of its stdout."""
@@ -62,12 +59,7 @@ class Ended:
 
 @dataclass(frozen=True)
 class Command:
-    """An arm's command, split as a shell would split it. On Windows a backslash is no escape.
-
-    Attributes:
-        cwd: Where it runs, if not here; `env` likewise.
-        private: Keep what it prints and writes out of every message.
-    """
+    """A system's command. If it is `private`, no message shows what it printed or wrote."""
 
     role: str
     words: tuple[str, ...]
@@ -77,55 +69,48 @@ class Command:
 
     @classmethod
     def parse(cls, text: str, role: str) -> Self:
+        """Split a command as a shell would. On Windows a backslash is no escape."""
         splitter = shlex.shlex(text.replace("\\\n", ""), posix=True)
         splitter.whitespace_split, splitter.commenters = True, ""
         splitter.escape = "" if _WINDOWS else "\\"
         try:
-            words = list(splitter)
+            words = tuple(splitter)
         except ValueError as error:
             raise Refusal.of("bad_command.quoting", role=role, error=str(error).lower()) from None
-        for word in filter(_OPERATOR.fullmatch, words):
+        for word in (word for word in words if re.fullmatch(_OPERATOR, word)):
             raise Refusal.of("bad_command.shell", role=role, word=word)
-        command = cls(role, tuple(words))
-        if not command._has("out"):
+        if not any("{out}" in word for word in words):
             raise Refusal.of("bad_command.no_out", role=role)
-        return command
-
-    def _has(self, name: str) -> bool:
-        return any(f"{{{name}}}" in word for word in self.words)
+        return cls(role, words)
 
     def check(self, ids: Sequence[str]) -> None:
         """Refuse ids that would not reach the command whole, or not as mere text."""
-        words = self._launched(self.words)[0]
-        joined = any(_JOINS_WORDS.fullmatch(Path(word).name) for word in words)
-        in_script = any("{id_list}" in word and (joined or " " in word) for word in words)
-        listing, lines = self._has("id_list"), self._has("ids")
-        for case in ids if listing or lines else ():
-            if listing and ("," in case or "\0" in case):
-                key = "bad_command.id_has_comma"
-            elif in_script and not _HARMLESS.fullmatch(case):
-                key = "bad_command.id_reaches_shell"
-            elif "{id_list}" in self.words and re.match(r"-\D", case):
-                key = "bad_command.id_like_option"
-            elif lines and len(f"{case}.".splitlines()) > 1:
-                key = "bad_command.id_has_line_break"
-            else:
-                continue
+        words, line = self._program(self.words)[0], " ".join(self.words)
+        has_shell = any(re.fullmatch(_JOINS_WORDS, Path(word).name) for word in words)
+        unsafe = {
+            "[,\0]": "{id_list}" in line,
+            r"^-\D": "{id_list}" in words,
+            r"[^\w.:/@+=-]": any("{id_list}" in w and (has_shell or " " in w) for w in words),
+            "[\n-\r\x1c-\x1e\x85\u2028\u2029]": "{ids}" in line,
+        }
+        pattern = "|".join(pattern for pattern, applies in unsafe.items() if applies)
+        for case in (case for case in ids if pattern and re.search(pattern, case)):
             which = Finding("which_id.hidden") if self.private else Finding("which_id", case=case)
-            raise Refusal.of(key, which=which)
+            raise Refusal.of("bad_command.id", which=which)
 
     def filled(self, ids: Sequence[str], folder: Path) -> list[str]:
+        """Return its words with the placeholders of a batch filled in."""
         values = {
-            "cases": str(folder / "cases.jsonl"),
-            "ids": str(folder / "ids.txt"),
-            "id_list": ",".join(ids),
-            "out": str(folder / OUT),
+            "{cases}": str(folder / "cases.jsonl"),
+            "{ids}": str(folder / "ids.txt"),
+            "{id_list}": ",".join(ids),
+            "{out}": str(folder / OUT),
         }
-        return [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in self.words]
+        return [re.sub(r"\{\w+\}", lambda m: values.get(m[0], m[0]), word) for word in self.words]
 
-    def _launched(self, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    def _program(self, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         """Return the arguments to start, and the environment with any leading NAME=VALUE."""
-        variables = list(takewhile(_VARIABLE.match, words[:-1]))
+        variables = list(takewhile(re.compile(r"[A-Za-z_]\w*=").match, words[:-1]))
         env = dict(os.environ if self.env is None else self.env)
         env.update(word.partition("=")[::2] for word in variables)
         program, *rest = words[len(variables) :]
@@ -135,78 +120,63 @@ class Command:
             program = next(filter(None, found), program)
         return [program, *rest], env
 
-    def run(
-        self, batch: Batch, folder: Path, timeout: float | None = None, stop: Event | None = None
-    ) -> Ended:
+    def run(self, batch: Records, folder: Path, timeout: float | None, stop: Event) -> Ended:
         """Run it once, with its files in a new folder. Nothing that it started outlives it.
 
         Setting `stop` ends it from another thread, and raises KeyboardInterrupt in this one.
         """
-        folder, ids = folder.absolute(), list(batch)
+        folder, ids, line = folder.absolute(), list(batch), " ".join(self.words)
         self.check(ids)
-        if stop and stop.is_set():
+        if stop.is_set():
             raise KeyboardInterrupt
-        words, env = self._launched(self.filled(ids, folder))
+        words, env = self._program(self.filled(ids, folder))
         (folder / OUT).mkdir(parents=True)
-        if self._has("cases"):
+        if "{cases}" in line:
             lines = (json.dumps({"id": case, **batch[case]}, default=str) + "\n" for case in ids)
             (folder / "cases.jsonl").write_text("".join(lines), "utf-8")
-        if self._has("ids"):
+        if "{ids}" in line:
             (folder / "ids.txt").write_text("".join(f"{case}\n" for case in ids), "utf-8")
         with (folder / "stdout.txt").open("wb") as out, (folder / "stderr.txt").open("wb") as err:
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
             try:
                 process = subprocess.Popen(
-                    words,
-                    stdin=subprocess.DEVNULL,
-                    stdout=out,
-                    stderr=err,
-                    cwd=self.cwd,
-                    env=env,
-                    start_new_session=True,
+                    words, cwd=self.cwd, env=env, start_new_session=True, **streams
                 )
             except (OSError, ValueError) as error:
                 said = {"program": words[0], "error": getattr(error, "strerror", error)}
                 raise Refusal.of("command_cannot_start", role=self.role, **said) from None
         try:
-            code = _wait(process, timeout, stop or Event())
+            code = _wait(process, timeout, stop)
         finally:
-            _end(process)
-        # A shell gives 128 and the signal's number, and Windows an NTSTATUS.
+            _end_group(process)
+        # After a signal a shell gives 128 and its number, and Windows an NTSTATUS.
         if code is None or code < 0 or 128 < code < 160 or code >= 0xC0000000:
             _drop_torn_lines(folder / OUT)
         if code is None:
-            return Ended(folder, -1, True, Finding("ended.timeout", seconds=timeout))
+            return Ended(folder, -1, Finding("ended.timeout", seconds=timeout))
         how = Finding("ended.signal" if code < 0 else "ended.exit", number=abs(code))
-        return Ended(folder, code, code < 0, how)
+        return Ended(folder, code, how)
 
     def results(
-        self,
-        batch: Batch,
-        folder: Path,
-        read: Callable[[Path], _Read],
-        timeout: float | None = None,
+        self, batch: Records, folder: Path, read: Callable[[Path], _Read], timeout: float | None
     ) -> _Read:
-        """Return what `read` makes of {out}, whatever the exit code. A failure is tried again."""
-        for attempt in ("1", "2"):
-            ended, why = self.run(batch, folder / attempt, timeout), None
-            try:
-                if not ended.cut:
-                    return read(ended.out)
-            except Refusal as refusal:
-                why = refusal
-        raise self.failure(ended, why)
+        """Return what `read` makes of one run, whatever its exit code. It gets no second chance."""
+        ended = self.run(batch, folder, timeout, Event())
+        if ended.code < 0:
+            raise self.failure(ended, None)
+        try:
+            return ended.read(read)
+        except Refusal as refusal:
+            raise self.failure(ended, refusal) from None
 
     def failure(self, ended: Ended, why: Refusal | None) -> Refusal:
-        """Return the refusal for a second failure. `why` is what reading the results raised."""
-        how = Finding("ended.unusable", how=ended.how) if why else ended.how
-        said = {"role": self.role, "how": how}
+        """Return the refusal for a run that left no results. `why` is what reading them raised."""
         if self.private:
-            return Refusal.of("command_failed.private", **said)
-        if why is None:
-            return Refusal.of("command_failed", tail=ended.tail(), **said)
-        return Refusal.of(
-            "command_failed.why", why.where, why=why.finding, tail=ended.tail(), **said
-        )
+            return Refusal.of("command_failed.private", role=self.role, how=ended.how)
+        said = {"role": self.role, "how": ended.how, "tail": ended.tail()}
+        if why is None or ended.code < 0:
+            return Refusal.of("command_failed", **said)
+        return Refusal.of("command_failed.why", why.where, why=why.finding, **said)
 
 
 def _drop_torn_lines(out: Path) -> None:
@@ -218,7 +188,8 @@ def _drop_torn_lines(out: Path) -> None:
             os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
-def _wait(process: "subprocess.Popen[bytes]", timeout: float | None, stop: Event) -> int | None:
+def _wait(process: "subprocess.Popen[Any]", timeout: float | None, stop: Event) -> int | None:
+    """Return the exit code, or None after the timeout."""
     began = time.monotonic()
     while timeout is None or time.monotonic() - began < timeout:
         with suppress(subprocess.TimeoutExpired):
@@ -228,8 +199,8 @@ def _wait(process: "subprocess.Popen[bytes]", timeout: float | None, stop: Event
     return None
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    """Ask the whole group to end, then make it."""
+def _end_group(process: "subprocess.Popen[Any]") -> None:
+    """Ask the whole process group to end, then make it."""
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
         return
@@ -237,4 +208,4 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, request)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE)
+            process.wait(_GRACE_SECONDS)

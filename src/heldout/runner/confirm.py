@@ -53,20 +53,28 @@ def confirm_broken(session: Session, last: Checkpoint) -> tuple[Checkpoint, list
     if ids:
         reruns = []
         for round in rounds:
-            inputs = replace(session.inputs([round], ids), trusted=None)
-            inputs = replace(inputs, scope=replace(inputs.scope, may_be_disjoint=True))
+            inputs = session.inputs([round], ids, last.leader)
+            inputs = replace(
+                inputs, trusted=None, scope=replace(inputs.scope, may_be_disjoint=True)
+            )
             reruns.append(measure(inputs, policy).evidence.primary)
         stored = units.arms[0].runs[worse] if len(session.arms) == 1 else None
         broken[worse], unclear[worse] = find_broken(
             sample.take(worse), reruns, policy.alpha, stored
         )
+    every = [*last.schedule.rounds, *rounds]
+    mixed = session.mixed_versions(every, last.schedule.ids(last.batch), last.leader)
+
+    def decide(flaky: Bools, *doubts: Finding) -> Checkpoint:
+        measured = session.with_doubts(last.measured, [*mixed, *doubts])
+        evidence = replace(measured.evidence, flaky=flaky)
+        decision = last.schedule.looks.at(last.batch, evidence).decision
+        decision = unfinished(decision, "futile") if last.stopped == "futile" else decision
+        return replace(last, measured=replace(measured, evidence=evidence), decision=decision)
+
     flaky = worse & ~broken
-    again = session.look(last.schedule, last.batch, flaky, rounds)
-    if unclear.any() and again.decision.verdict == "pass":
-        strict = session.look(last.schedule, last.batch, flaky & ~unclear, rounds)
-        if strict.decision.verdict != "pass":
-            doubt = Finding("flaky_unconfirmed", cases=int(unclear.sum()))
-            again = session.look(last.schedule, last.batch, flaky, rounds, [doubt])
-    if last.stopped == "futile":
-        again = replace(again, decision=unfinished(again.decision, "futile"))
-    return replace(again, stopped=last.stopped), rounds
+    if (again := decide(flaky)).decision.verdict == "pass":
+        session.workload.require_fields([last.inputs.candidate, last.inputs.baseline], holes=True)
+        if decide(flaky & ~unclear).decision.verdict != "pass":
+            again = decide(flaky, Finding("flaky_unconfirmed", cases=int(unclear.sum())))
+    return again, rounds

@@ -6,74 +6,24 @@ import os
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Container, Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import cache
-from threading import Event, Lock, Thread
-from typing import Any, TypeVar
+from threading import Lock, Thread
+from typing import Any
 
 from heldout.core.findings import Refusal
 from heldout.readers.table import Record
 from heldout.schema.suite import Case
 
-# Cases with their rows. A value that came without a row stands under _BARE.
-_Done = Sequence[tuple[Case, list[Record]]]
-_BARE = "\0returned"
-_YES_NO = {"true": 1.0, "false": 0.0}
-
-
-def rows_of(case: Case, result: Any) -> list[Record]:
-    """Return the rows for a value, a row, or a list of either with one entry for each trial."""
-    if isinstance(result, list):
-        return [{"trial": n} | rows_of(case, each)[0] for n, each in enumerate(result or [None], 1)]
-    return [{**(result if isinstance(result, Mapping) else {_BARE: result}), "id": case.id}]
-
-
-def require_clear(done: _Done) -> None:
-    """Refuse numbers or yes/no values that could as well be answers to these cases."""
-    given = [_number(value) for value in _bare_scores(done)]
-    expected = [_number(case.expected) for case, _ in done if case.expected is not None]
-    if given and expected and None not in expected and (_shares(expected) or not _shares(given)):
-        raise Refusal.of("score_or_answer")
-
-
-def named_rows(done: _Done, labels: Container[object]) -> dict[str, list[Record]]:
-    """Return the rows by case, with each bare value as a `score` or as a `text`."""
-    has_scores = bool(_bare_scores(done))
-
-    def field(case: Case, value: object) -> str:
-        if not isinstance(value, str) or value.strip().lower() in labels:
-            return "score"
-        return "score" if has_scores and case.expected is None else "text"  # Such as "timeout".
-
-    return {
-        case.id: [{field(case, v) if k == _BARE else k: v for k, v in row.items()} for row in own]
-        for case, own in done
-    }
-
-
-def _bare_scores(done: _Done) -> list[object]:
-    values = (row.get(_BARE) for _, own in done for row in own)
-    return [value for value in values if not isinstance(value, str | None)]
-
-
-def _number(value: object) -> float | None:
-    text = str(value).lower()
-    return float(text) if re.fullmatch(r"-?\d*\.?\d+(e-?\d+)?", text) else _YES_NO.get(text)
-
-
-def _shares(values: Sequence[float | None]) -> bool:
-    return all(value is None or 0 <= value <= 1 for value in values)
-
-
 Function = Callable[[Any], Any]
 Rows = dict[str, list[Record]]
-_Result = TypeVar("_Result")
 
+_BARE = "\0returned"  # The field of a value that came without a row, until its meaning is known.
 # asyncio has no class for these errors.
-_OTHER_LOOP = re.compile(r"Event loop is closed|to a different (event )?loop")
+_OTHER_LOOP = r"Event loop is closed|to a different (event )?loop"
 _STARTING = Lock()
 
 
@@ -89,54 +39,135 @@ class Caller(ExitStack):
 
     def __init__(self, concurrency: int | None = None, executor: Executor | None = None) -> None:
         super().__init__()
-        self.commands = concurrency or 2
-        concurrency = 1 if concurrency is None else concurrency
-        if not isinstance(concurrency, int) or concurrency < 1:
+        if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
             raise Refusal.of("bad_option.concurrency", concurrency=concurrency)
-        if executor is not None and concurrency > 1:
+        self.commands, self._calls, self._executor = concurrency or 2, concurrency or 1, executor
+        if executor is not None and self._calls > 1:
             raise Refusal.of("executor_with_concurrency")
-        self._concurrency, self._executor = concurrency, executor
-        self._threads = self.enter_context(ThreadPoolExecutor(concurrency))
+        self._threads = self.enter_context(ThreadPoolExecutor(self._calls))
         self._called: list[Function] = []
 
     def call(
-        self, function: Function, cases: Sequence[Case], rows: Rows, labels: Container[object] = ()
+        self, function: Function, cases: Sequence[Case], rows: Rows, labels: Container[object]
     ) -> None:
-        """Put each finished case's rows under its `id`, whatever interrupts the calls.
+        """Put each finished case's rows under its id, whatever interrupts the calls.
 
         `labels` are the texts that stand for scores.
         """
         found: Rows = {}
+        copies = [replace(case, **_copy(vars(case))) for case in cases]
         try:
-            self._call_all(function, [replace(case, **_copy(vars(case))) for case in cases], found)
+            if self._executor is None and inspect.iscoroutinefunction(function):
+                _wait(_call_together(function, iter(copies), found, min(self._calls, len(cases))))
+            elif self._executor is None and self._calls == 1:
+                for case in copies:
+                    found[case.id] = _call(function, case)
+            else:
+                _call_through(self._executor or self._threads, function, copies, found)
         finally:
-            done = [(case, found[case.id]) for case in cases if case.id in found]
+            done = [case for case in cases if case.id in found]
+            values = (row.get(_BARE) for own in found.values() for row in own)
+            scores = [value for value in values if not isinstance(value, str | None)]
             if not any(function is other for other in self._called):
-                require_clear(done)
+                _require_no_answers(scores, done)
                 self._called.append(function)
-            rows.update(named_rows(done, labels))
+            for case in done:
+                # Beside scores, with no answer to grade it by, a text like "timeout" is a label.
+                may_be_output = not scores or case.expected is not None
+                rows[case.id] = [_name_value(row, labels, may_be_output) for row in found[case.id]]
 
-    def _call_all(self, function: Function, cases: Sequence[Case], rows: Rows) -> None:
-        stop, waiting = Event(), iter(cases)
-        workers = min(self._concurrency, len(cases))
 
-        def work() -> None:
-            while not stop.is_set() and (case := next(waiting, None)) is not None:
-                rows[case.id] = _call(function, case)
+def _copy(value: Any) -> Any:
+    """Copy lists and dicts, so that what one system adds to a case's messages stays its own."""
+    if isinstance(value, dict):
+        return {key: _copy(each) for key, each in value.items()}
+    return [_copy(each) for each in value] if isinstance(value, list) else value
 
-        if self._executor is not None:
-            _spread(self._executor, function, cases, rows)
-        elif inspect.iscoroutinefunction(function):
-            _wait(_together(function, waiting, rows, workers))
-        elif workers == 1:
-            work()
-        else:
-            started = [self._threads.submit(copy_context().run, work) for _ in range(workers)]
-            with ExitStack() as ending:
-                ending.callback(wait, started)  # The calls under way are being paid for.
-                ending.callback(stop.set)
-                for worker in as_completed(started):
-                    worker.result()
+
+def _require_no_answers(scores: Sequence[object], cases: Sequence[Case]) -> None:
+    """Refuse numbers or yes/no values that could as well be answers to these cases."""
+
+    def number(value: object) -> float | None:
+        text = {"true": "1", "false": "0"}.get(str(value).lower(), str(value).lower())
+        return float(text) if re.fullmatch(r"-?\d*\.?\d+(e-?\d+)?", text) else None
+
+    given = list(map(number, scores))
+    expected = [number(case.expected) for case in cases if case.expected is not None]
+    are_shares = [all(0 <= (value or 0) <= 1 for value in each) for each in (expected, given)]
+    if given and expected and None not in expected and (are_shares[0] or not are_shares[1]):
+        raise Refusal.of("score_or_answer")
+
+
+def _name_value(row: Record, labels: Container[object], may_be_output: bool) -> Record:
+    """Return the row with any bare value as its `score` or as its `text`."""
+    value = row.get(_BARE)
+    is_text = may_be_output and isinstance(value, str) and value.strip().lower() not in labels
+    name = "text" if is_text else "score"
+    return {name if key == _BARE else key: each for key, each in row.items()}
+
+
+def _call_through(executor: Executor, function: Function, cases: list[Case], rows: Rows) -> None:
+    if isinstance(executor, ThreadPoolExecutor):  # Its threads start with an empty context.
+        futures = {executor.submit(copy_context().run, _call, function, c): c for c in cases}
+    else:  # Dask answers a call that it has seen from its cache, so each batch has a new token.
+        token = secrets.token_hex(8)
+        futures = {executor.submit(_call, function, case, token): case for case in cases}
+    try:
+        for future in as_completed(futures):
+            future.result()
+    except Refusal:
+        raise
+    except Exception as error:  # The function's own exceptions came back as rows.
+        raise Refusal.of("executor_failed", failure=_describe(error)) from error
+    finally:  # The calls under way are being paid for.
+        for future in as_completed([each for each in futures if not each.cancel()]):
+            if future.exception() is None:
+                rows[futures[future].id] = future.result()
+
+
+async def _call_together(function: Function, cases: Iterator[Case], rows: Rows, count: int) -> None:
+    async def work() -> None:
+        for case in cases:
+            try:
+                rows[case.id] = _rows_of(case, await _await(function(case)))
+            except (Exception, SystemExit) as error:
+                rows[case.id] = _error_rows(case, error)
+
+    tasks = [asyncio.create_task(work()) for _ in range(count)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _call(function: Function, case: Case, _token: str = "") -> list[Record]:
+    try:
+        result = function(case)
+        return _rows_of(case, _wait(_await(result)) if inspect.isawaitable(result) else result)
+    except (Exception, SystemExit) as error:
+        return _error_rows(case, error)
+
+
+def _rows_of(case: Case, result: Any) -> list[Record]:
+    """Return the rows for a value, a row, or a list of either with one entry for each trial."""
+    if isinstance(result, list):
+        return [{"trial": n} | _rows_of(case, one)[0] for n, one in enumerate(result or [None], 1)]
+    return [{**(result if isinstance(result, Mapping) else {_BARE: result}), "id": case.id}]
+
+
+def _error_rows(case: Case, error: BaseException) -> list[Record]:
+    """Return the error as the first trial, so that any further ones count as absent."""
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    if any(isinstance(each, RuntimeError) and re.search(_OTHER_LOOP, str(each)) for each in causes):
+        raise Refusal.of("other_event_loop", error=_describe(error)) from error
+    return [{"id": case.id, "trial": 1, "error": _describe(error)}]
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".encode(errors="replace").decode()
 
 
 @cache
@@ -156,7 +187,8 @@ def _loop(_process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _wait(work: Coroutine[Any, Any, _Result]) -> _Result:
+def _wait(work: Coroutine[Any, Any, Any]) -> Any:
+    """Return the result of a coroutine, which runs on the process's loop."""
     with _STARTING:
         future = asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
     try:
@@ -165,46 +197,6 @@ def _wait(work: Coroutine[Any, Any, _Result]) -> _Result:
         raise KeyboardInterrupt from None
     finally:
         future.cancel()
-
-
-def _copy(value: Any) -> Any:
-    """A function that appends to a case's messages must not show them to the other arm."""
-    if isinstance(value, dict):
-        return {key: _copy(each) for key, each in value.items()}
-    return [_copy(each) for each in value] if isinstance(value, list) else value
-
-
-def _spread(executor: Executor, function: Function, cases: Sequence[Any], rows: Rows) -> None:
-    # Dask answers a call that it has seen from its cache, so each batch carries a new token.
-    token = secrets.token_hex(8)
-
-    def submit(case: Case) -> "Future[list[Record]]":
-        if isinstance(executor, ThreadPoolExecutor):  # Its threads start with an empty context.
-            return executor.submit(copy_context().run, _call, function, case)
-        return executor.submit(_call, function, case, token)
-
-    futures = {submit(case): case for case in cases}
-    failure = None
-    try:
-        for future in as_completed(futures):
-            if (error := future.exception()) is None:
-                rows[futures[future].id] = future.result()
-            failure = failure or error
-    finally:
-        for future in futures:
-            future.cancel()
-    if isinstance(failure, Refusal):
-        raise failure
-    if failure is not None:  # The function's own exceptions came back as rows.
-        raise Refusal.of("executor_failed", failure=_describe(failure)) from failure
-
-
-def _call(function: Function, case: Case, _token: str = "") -> list[Record]:
-    try:
-        result = function(case)
-        return rows_of(case, _wait(_await(result)) if inspect.isawaitable(result) else result)
-    except (Exception, SystemExit) as error:
-        return _error_rows(case, error)
 
 
 async def _await(result: Awaitable[Any]) -> Any:
@@ -216,33 +208,3 @@ async def _await(result: Awaitable[Any]) -> Any:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise RuntimeError("what it awaited was cancelled") from None
-
-
-async def _together(function: Function, cases: Iterator[Any], rows: Rows, workers: int) -> None:
-    async def work() -> None:
-        for case in cases:
-            try:
-                rows[case.id] = rows_of(case, await _await(function(case)))
-            except (Exception, SystemExit) as error:
-                rows[case.id] = _error_rows(case, error)
-
-    tasks = [asyncio.create_task(work()) for _ in range(workers)]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-
-
-def _error_rows(case: Case, error: BaseException) -> list[Record]:
-    """Return the error as the first trial, so that any further ones count as absent."""
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    if any(isinstance(each, RuntimeError) and _OTHER_LOOP.search(str(each)) for each in causes):
-        raise Refusal.of("other_event_loop", error=_describe(error)) from error
-    return [{"id": case.id, "trial": 1, "error": _describe(error)}]
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".encode(errors="replace").decode()

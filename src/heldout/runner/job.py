@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,16 @@ from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.core.report import ReportData
 from heldout.engine import race
 from heldout.engine.power import USUAL_DISCORDANT, LikelyRun, Spread, likely_run
-from heldout.readers import Data, columns, is_path
+from heldout.readers import Data, is_path
 from heldout.report.objects import Report, named_inputs
-from heldout.runner import reporting, resuming
-from heldout.runner.arms import FIRST, SystemRun, batches
+from heldout.runner import resuming, systems
+from heldout.runner.arms import SystemRun
 from heldout.runner.command import Command
-from heldout.runner.confirm import confirm_broken
 from heldout.runner.function import Caller
-from heldout.runner.order import Loader, Order, Workload, digest
-from heldout.runner.session import Schedule, Session
-from heldout.runner.systems import Checkout, System, edited, identity, names
-from heldout.runner.work import Manifest, Work
+from heldout.runner.reporting import conclude
+from heldout.runner.session import Session
+from heldout.runner.work import Manifest, Work, digest
+from heldout.runner.workload import Loader, Schedule, Workload
 
 _GAINS = (0.0, 0.05, 0.1)
 
@@ -36,13 +36,12 @@ class Job:
     """A run that is asked for.
 
     Attributes:
-        systems: The candidates, under their `candidate_roles`, and the baseline. With a stored run
-            `against`, that one is optional, and is run only on what the stored run lacks.
+        systems: By role. Beside a stored run `against`, a baseline runs only on what that lacks.
         names: For a race, each candidate's name by its role.
         outputs: The files that the report goes to, which are no part of any system.
     """
 
-    systems: Mapping[str, System | None]
+    systems: Mapping[str, systems.System | None]
     against: Data | None
     files: Files
     policy: Policy
@@ -50,137 +49,100 @@ class Job:
     loader: Loader
     with_text: bool = False
     outputs: Sequence[str] = ()
-    names: Mapping[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
 
     @property
     def candidates(self) -> list[str]:
         return [role for role in self.systems if role != "baseline"]
 
-    def workload(self) -> Workload:
+    def read(self) -> Workload:
         if len(self.candidates) > 1:
-            unfit = {
-                name: getattr(self.how, name) for name in ("reserve", "top_up", "confirm_broken")
-            }
+            unfit = {k: getattr(self.how, k) for k in ("reserve", "top_up", "confirm_broken")}
             race.require_fit(self.policy, self.files, **unfit)
-        workload = Workload.read(
-            self.loader,
-            self.against,
-            self.files,
-            self.policy,
-            self.with_text,
-            runs_baseline="baseline" in self.systems,
-        )
+        how = {"with_text": self.with_text, "runs_baseline": "baseline" in self.systems}
+        workload = Workload(self.loader, self.against, self.files, self.policy, **how)
         for system in self.systems.values():
             if isinstance(system, Command):
-                system.check(workload.cases["id"].to_list())
+                system.check(workload.ids)
         return workload
 
-    def arms(
-        self, workload: Workload, work: Work | None, commit: str | None = None
-    ) -> list[SystemRun]:
-        reading = workload.reading
-        if reading.id_field == columns.POSITION:  # A position in a batch is not one in the suite.
-            reading = replace(reading, id_field=None)
-        read = self.loader.batch_reader(self.files.cases, reading, workload.policy)
-        own = (self.how.work, self.against, *self.files.paths, *self.outputs)
-        checkout = (
-            Checkout(commit, [str(each) for each in own if is_path(each)]) if commit else None
-        )
-        arms = [
-            SystemRun(role, system, read, work, checkout) for role, system in self.systems.items()
-        ]
-        for arm in arms:
-            arm.gaps = workload.gaps if arm.role == "baseline" else None
-            arm.restore()
-        return arms
-
     def run(self, caller: Caller) -> Report:
-        workload, how = self.workload(), self.how
-        if how.work is None:
-            session = Session(workload, self.arms(workload, None), how, caller)
-            return self.conclude(session, resuming.draw_seed(how), None, self._named(workload))
-        work = Work(Path(how.work))
-        systems = {role: identity(system) for role, system in self.systems.items() if system}
-        with work.held():
-            found = work.manifest()
+        if self.how.work is None:
+            return self._conclude(self._session(self.read(), caller), None, self._named_inputs())
+        with Work(Path(self.how.work)).held() as work:
+            job, found = self, work.manifest()
             if found and isinstance(Policy.stored(found.policy), UndirectedPolicy):
-                workload = replace(self, policy=UndirectedPolicy.like(self.policy)).workload()
-            manifest = resuming.admit(work, found, workload, systems, self.names, how)
-            session = Session(workload, [], how, caller)
-            judged = found is not None and not found.unjudged and work.has_batches()
-            try:
-                session.arms = self.arms(workload, work, manifest.commit)
-                return self._continue(session, work, manifest, judged)
-            except Refusal:
-                if not how.top_up:
-                    unread = session.looking or bool(found and found.unread and not session.looked)
-                    state = {"unjudged": not (judged or session.looked), "unread": unread}
-                    work.record(structs.replace(manifest, **state))
-                raise
+                job = replace(job, policy=UndirectedPolicy.like(job.policy))
+            if job.how.top_up:
+                job = replace(job, how=resuming.top_up_options(job.how, found))
+            return job._run_in(work, found, caller)
 
-    def _continue(self, session: Session, work: Work, manifest: Manifest, judged: bool) -> Report:
-        kept = batches(session.arms)
-        changed = {arm.role: edited(arm.used(), arm.tracked(), kept) for arm in session.arms}
+    def _run_in(self, work: Work, found: Manifest | None, caller: Caller) -> Report:
+        """Run in a folder. After a refusal, it records what may change before the next start."""
+        workload = self.read()
+        arms = {role: systems.identity(system) for role, system in self.systems.items() if system}
+        manifest = resuming.admit(work, found, workload, arms, self.names, self.how)
+        session = self._session(workload, caller, work, manifest.commit)
+        was_judged = found is not None and not found.unjudged and work.has_batches()
+        try:
+            return self._resume(session, work, manifest, was_judged)
+        except Refusal:
+            if not self.how.top_up:
+                is_judged = was_judged or bool(session.standings)
+                unread = session.looking or bool(found and found.unread and not session.standings)
+                work.record(structs.replace(manifest, unjudged=not is_judged, unread=unread))
+            raise
+
+    def _resume(self, session: Session, work: Work, manifest: Manifest, was_judged: bool) -> Report:
         for arm in session.arms:
-            if changed[arm.role] and not judged:  # It was put right before the first look.
+            arm.restore()
+        kept, stale = [[b.record for b in arm.batches] for arm in session.arms], set()
+        for arm in session.arms:
+            edited = systems.edited(*arm.versions(), kept)
+            if was_judged:
+                stale.update(edited)
+            elif edited:  # It was put right before the first look.
                 work.forget(arm.role)
-                arm.results.clear()
-        if batches(session.arms):
-            progress.say(
-                lambda: Finding("reusing_batches", folder=self.how.work).message, lasting=True
-            )
+                arm.batches.clear()
+        if reused := len(session.batches):
+            progress.say(lambda: Finding("reusing_batches", folder=work.path).message, lasting=True)
         if self.how.top_up:
-            if manifest.top_up is None:
-                _require_insufficient(session, manifest)
-            resuming.begin_top_up(work, manifest, session.workload)
-        named = self._named(session.workload, work)
-        report = self.conclude(session, manifest.seed, manifest, named)
-        if judged and batches(session.arms) == kept and (stale := set().union(*changed.values())):
-            raise Refusal.of("system_changed", str(work.path), stale=sorted(stale))
-        return report
-
-    def conclude(
-        self, session: Session, seed: int, manifest: Manifest | None, named: dict[str, Any]
-    ) -> Report:
-        order, rounds = Order.of(session.workload, seed), list(FIRST)
-        if manifest is not None and self.how.top_up and len(order.ids) == len(manifest.ids):
-            rounds += [str(2 + n) for n in range(manifest.fixed.reserve_trials)]
-        how = replace(self.how, batches=manifest.fixed.batches) if manifest else self.how
-        looks = order.looks(session.workload.policy, how, len(self.candidates))
-        outcome = session.run_race(Schedule(order, looks, rounds, self.candidates))
-        checkpoint, reruns = outcome.heat, None
-        if self.how.confirm_broken and checkpoint.stopped != "budget":
-            checkpoint, reruns = confirm_broken(session, checkpoint)
-        if looks.candidates > 1:
-            checkpoint = replace(checkpoint, decision=race.without_fail(checkpoint.decision))
-        shown = names(self.systems) | dict(self.names)
-        entrants = reporting.entrants(session, checkpoint, outcome.gave_way, self.names)
-        return reporting.make_report(
-            session, checkpoint, seed, reruns, named, shown, entrants, self.with_text
-        )
-
-    def _named(self, workload: Workload, work: Work | None = None) -> dict[str, Any]:
-        """Return the report's `inputs`. Cases that were given in memory are saved, for `verify`."""
-        named = named_inputs(self.against, None, self.files) | {"work": self.how.work}
-        if work is not None and not is_path(self.files.cases):
-            records = [{"id": case, **record} for case, record in workload.records.items()]
+            resuming.begin_top_up(work, manifest, session)
+        named = self._named_inputs()
+        if not is_path(self.files.cases):  # `verify` needs them in a file.
+            records = [{"id": case, **each} for case, each in session.workload.records.items()]
             path = work.path / f"cases-{digest(records)[:12]}.jsonl"
             work.write(path, msgspec.json.Encoder(enc_hook=str).encode_lines(records))
             named["cases"] = str(path)
-        return named
+        report = self._conclude(session, manifest, named)
+        if stale and len(session.batches) == reused:
+            raise Refusal.of("system_changed", self.how.work, stale=sorted(stale))
+        return report
 
+    def _session(
+        self,
+        workload: Workload,
+        caller: Caller | None,
+        work: Work | None = None,
+        commit: str | None = None,
+    ) -> Session:
+        own = filter(is_path, (self.how.work, self.against, *self.files.paths, *self.outputs))
+        tracked = partial(systems.changed_since, commit, list(map(str, own)))
+        arms = [SystemRun(*each, workload, work, tracked) for each in self.systems.items()]
+        return Session(workload, arms, self.how, caller)
 
-def _require_insufficient(session: Session, manifest: Manifest) -> None:
-    """Refuse a top-up unless the first run, decided again from its batches, is insufficient."""
-    how = resuming.first_options(session.how, manifest)
-    order = Order.of(session.workload, manifest.seed, manifest.ids)
-    first = replace(session, how=how, caller=None)
-    with progress.hearing(None):
-        verdict = first.run_batches(
-            Schedule(order, order.looks(first.workload.policy, how))
-        ).decision.verdict
-    if verdict != "insufficient":
-        raise Refusal.of("top_up_after_verdict", how.work, verdict=verdict)
+    def _named_inputs(self) -> dict[str, Any]:
+        return named_inputs(self.against, None, self.files) | {"work": self.how.work}
+
+    def _conclude(
+        self, session: Session, manifest: Manifest | None, inputs: dict[str, Any]
+    ) -> Report:
+        seed = resuming.choose_seed(self.how, manifest)
+        schedule = Schedule.of(session.workload, seed, self.how, self.candidates)
+        if manifest and self.how.top_up and len(schedule.order) == len(manifest.ids):
+            rounds = [str(n + 1) for n in range(1 + self.how.reserve_trials)]
+            schedule = replace(schedule, rounds=rounds)
+        return conclude(session, schedule, self.names, inputs, with_text=self.with_text)
 
 
 def remade(
@@ -192,17 +154,17 @@ def remade(
     the accepted doubts are the report's, since those may differ between two starts.
     """
     assert saved.run is not None
-    folder = folder or saved.inputs.get("work")
+    folder, against = folder or saved.inputs.get("work"), saved.inputs.get("baseline")
     work = Work(Path(str(folder)))
     if not folder or (manifest := work.manifest()) is None:
         raise Refusal.of("work_folder_missing", folder)
-    against = saved.inputs.get("baseline")
     if ("stored baseline" in manifest.digests) != (against is not None):
-        raise Refusal.of("work_folder_other_baseline", folder)
+        raise Refusal.of("work_folder_other_run", folder, changed="the stored baseline")
     how = RunOptions(
         work=folder,
         top_up=saved.run.topped_up and manifest.top_up is not None,
         confirm_broken=saved.run.reruns is not None,
+        go_on=saved.run.stopped == "budget",
         **structs.asdict(manifest.fixed),
     )
     job = Job(
@@ -215,12 +177,15 @@ def remade(
         with_text=with_text,
         names=manifest.names,
     )
-    workload = job.workload()
-    resuming.require_same_files(manifest, workload, how)
-    cases_run = (each.cases_run for each in saved.race.candidates) if saved.race else ()
-    reach = dict(zip(job.candidates, cases_run, strict=False))
-    session = Session(workload, job.arms(workload, work), how, None, saved.run, reach)
-    return job.conclude(session, manifest.seed, manifest, saved.inputs)
+    workload, digests = job.read(), (how.top_up and manifest.top_up) or manifest.digests
+    resuming.require_same(digests, workload.digests(workload.ids), folder)
+    session = job._session(workload, None, work)
+    reported = (each.cases_run for each in saved.race.candidates) if saved.race else ()
+    session.reported = dict.fromkeys(job.candidates, saved.run.cases_run)
+    session.reported |= zip(job.candidates, reported, strict=False)
+    for arm in session.arms:
+        arm.restore()
+    return job._conclude(session, manifest, saved.inputs)
 
 
 class Preview(Struct, frozen=True, kw_only=True):
@@ -237,32 +202,23 @@ class Preview(Struct, frozen=True, kw_only=True):
 
 def preview(job: Job) -> Preview:
     """Return what a run would do. Nothing is started or written."""
-    workload, folder = job.workload(), Path(job.how.work or "WORK")
-    kept = Work(folder).manifest() if job.how.work else None
-    seed = kept.seed if kept else resuming.draw_seed(job.how)
-    order = Order.of(workload, seed)
-    looks, total = order.looks(workload.policy, job.how, len(job.candidates)), len(order.ids)
-    policy = workload.policy
-    reasons = [
-        looks.one_look,
-        *(Finding("one_look.metric", metric=name) for name in policy.pooled),
-        *(Finding("one_look.limit", kind=each.kind, metric=each.metric) for each in policy.limits),
-        Finding("one_look.option", option="trusted") if job.files.trusted else None,
-    ]
-    one_look = next((reason.message for reason in reasons if reason), None)
-    spread = Spread(
-        source="assumed", discordant=USUAL_DISCORDANT, cluster_size=total / len(order.ends)
-    )
+    workload, folder = job.read(), Path(job.how.work or "WORK")
+    seed = resuming.choose_seed(job.how, Work(folder).manifest() if job.how.work else None)
+    schedule, policy = Schedule.of(workload, seed, job.how, job.candidates), workload.policy
+    pooled = (Finding("one_look.metric", metric=name) for name in policy.pooled)
+    one_look, total = schedule.looks.one_look or next(pooled, None), len(schedule.order)
+    size = total / schedule.looks.sizes[-1]
+    spread = Spread(source="assumed", discordant=USUAL_DISCORDANT, cluster_size=size)
     likely = (likely_run(gain, total, spread, policy, job.how.batches) for gain in _GAINS)
     return Preview(
         commands={
-            role: shlex.join(system.filled(order.first(looks.sizes[0]), folder / role / "001"))
+            role: shlex.join(system.filled(schedule.ids(0), folder / role / "001"))
             for role, system in job.systems.items()
             if isinstance(system, Command)
         },
         order_seed=seed,
         cases_total=total,
-        batches=[order.ends[size - 1] for size in looks.sizes],
-        one_look=one_look,
-        likely=[] if one_look or looks.candidates > 1 else list(filter(None, likely)),
+        batches=schedule.ends,
+        one_look=one_look.message if one_look else None,
+        likely=[] if one_look or len(job.candidates) > 1 else list(filter(None, likely)),
     )

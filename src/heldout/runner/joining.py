@@ -1,4 +1,4 @@
-"""The batches of one arm as one run."""
+"""The batches of one system as one run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from heldout.readers.table import Table, stack
 from heldout.schema.run import Run, by_id
 
 _AGREED = ("default_metric", "trials", "aggregate", "balance")
+_BY_NAME = ("graders", "tasks", "derived", "ranges", "roles")
 
 
 def with_places(run: Run) -> Run:
@@ -34,26 +35,20 @@ def joined(batches: Sequence[Run], name: str) -> Run:
             raise Refusal.of("batches_differ", name, fact=fact, before=said[fact], after=value)
     declared = [table.metrics for table in tables if table.metrics is not None]
     findings = chain(*(table.findings for table in tables))
+    merged: dict[str, Any] = {fact: said.get(fact.replace("_", " ")) for fact in _AGREED}
+    merged |= {fact: _merge([getattr(table, fact) for table in tables]) for fact in _BY_NAME}
     table = replace(
         tables[0],
         name=name,
         metrics=_merge(declared) if declared else None,
         lower_is_better=frozenset().union(*(table.lower_is_better for table in tables)),
-        graders=_merge([table.graders for table in tables]),
-        tasks=_merge([table.tasks for table in tables]),
-        derived=_merge([table.derived for table in tables]),
-        ranges=_merge([table.ranges for table in tables]),
-        roles=_merge([table.roles for table in tables]),
         sha256=None,
         lost=0,
         headline={},
         planned=(),
         notes=tuple(dict.fromkeys(chain(*(table.notes for table in tables)))),
         findings=tuple(filterfalse(_says_cases_are_missing, findings)),
-        default_metric=said.get("default metric"),
-        trials=said.get("trials"),
-        aggregate=said.get("aggregate"),
-        balance=said.get("balance"),
+        **merged,
     )
     return Run(table, by_id(stack([run.rows for run in batches]).rechunk()))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,23 +22,22 @@ MOST_GROWTH = 10
 _LEAST_LEVEL = 2e-12
 
 
-@dataclass(frozen=True)
-class InterimLook:
+class InterimLook(NamedTuple):
     """The decision on the units so far, and whether the run ends with it."""
 
     decision: Decision
     stopped: Stopped | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Looks:
     """All that is fixed before the first case is run.
 
     Attributes:
         sizes: The units run after each batch: independent inputs, or clusters.
         alpha: What these looks may spend of the policy's alpha, on each candidate.
-        candidates: How many there were at the start.
         levels: The level of each look, unless there is only one.
+        candidates: How many there were at the start.
         one_look: What allows only one look, after the last batch, if anything does.
         unit_size: The inputs in the unit that the average case is in.
         for_must_pass: The units that it takes to include every case marked must_pass.
@@ -64,22 +63,11 @@ class Looks:
         alpha = policy.alpha if share == 1 else float(f"{policy.alpha * share:.12g}")
         alpha /= candidates
         sizes = sequential.look_sizes(units, policy.fewest_cases, how.batches)
-        return cls(
-            policy=policy,
-            sizes=sizes,
-            alpha=alpha,
-            levels=() if one_look else sequential.levels(sizes, alpha),
-            candidates=candidates,
-            one_look=one_look,
-        )
+        levels = () if one_look else sequential.levels(sizes, alpha)
+        return cls(policy, sizes, alpha, levels, candidates, one_look)
 
-    def limited_by(self, first: Evidence) -> Self:
-        """Return the looks, cut to one if the kind of scores in the first batch requires it."""
-        return replace(self, one_look=self.one_look or _one_look_evidence(first))
-
-    def taken(self, batches: int) -> int:
-        """Return the looks that so many batches allow."""
-        return int(batches == len(self.sizes)) if self.one_look else batches
+    def with_one_look(self, why: Finding | None) -> Self:
+        return replace(self, one_look=self.one_look or why)
 
     def rivals(self, batch: int, samples: Mapping[str, Paired], leader: str) -> dict[str, Paired]:
         """Return the other candidates that stay in the race after this batch."""
@@ -110,7 +98,7 @@ class Looks:
         required = tuple(each for each in asked.require_slice if each in seen)
         complete = len(required) == len(asked.require_slice)
         asked = replace(asked, require_slice=required, slice=tuple(asked.slice_fields))
-        if self.one_look or _one_look_evidence(evidence) or level < _LEAST_LEVEL:
+        if self.one_look or why_one_look(evidence) or level < _LEAST_LEVEL:
             return InterimLook(self._decide(evidence, asked))
         if self.unit_size > 1:
             evidence = evidence.viewed(lambda sample: replace(sample, unseen=self.unit_size))
@@ -181,6 +169,8 @@ def _one_look_option(policy: Policy, how: RunOptions) -> Finding | None:
         return Finding("one_look.gate", gate=policy.gate)
     if policy.method == "t":
         return Finding("one_look.method")
+    for limit in policy.limits:
+        return Finding("one_look.limit", kind=limit.kind, metric=limit.metric)
     given = {
         "top_up": how.top_up,
         "no_early_stop": how.no_early_stop,
@@ -191,14 +181,10 @@ def _one_look_option(policy: Policy, how: RunOptions) -> Finding | None:
     return Finding("one_look.option", option=option) if option else None
 
 
-def _one_look_evidence(evidence: Evidence) -> Finding | None:
+def why_one_look(evidence: Evidence) -> Finding | None:
     """Return a kind of score whose test holds only for one look at all the cases, if any."""
     for sample in (sample for sample in evidence.compared if sample.is_pooled):
         return Finding("one_look.metric", metric=sample.metric.name)
-    for limit, sample in evidence.limits.items():
-        return Finding("one_look.limit", kind=limit.kind, metric=sample.metric.name)
-    if evidence.trusted is not None:
-        return Finding("one_look.option", option="trusted")
     for check, sample in ((None, evidence.primary), *evidence.checks.items()):
         if sample.metric.bounds is None and not (isinstance(check, Guard) and sample.metric.usage):
             return Finding("one_look.no_range", metric=sample.metric.name)

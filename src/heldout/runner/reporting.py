@@ -1,6 +1,6 @@
-"""A run's report: the engine's, with why the run stopped and what that saved."""
+"""A run to its end, and its report: the engine's, with why the run stopped and what that saved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,91 +10,88 @@ from heldout.core import phrases
 from heldout.core.findings import Finding
 from heldout.core.options import RunInfo
 from heldout.core.report import Entrant, Provenance, in_words
+from heldout.engine import race
 from heldout.engine.describe import describe
-from heldout.engine.race import with_race
 from heldout.readers.digests import json_digest
 from heldout.report.objects import Report, report_of
-from heldout.runner import arms
+from heldout.runner import systems
+from heldout.runner.arms import total_cost
+from heldout.runner.confirm import confirm_broken
 from heldout.runner.session import Checkpoint, Session
+from heldout.runner.workload import Schedule
 
 
-def entrants(
-    session: Session, last: Checkpoint, gave_way: Sequence[str], names: Mapping[str, str]
-) -> list[Entrant]:
-    """Return how far each of the named candidates came."""
-    return [
-        Entrant(
-            name=name,
-            cases_run=session.standings[role][0],
-            mean=session.standings[role][1],
-            dropped=None
-            if role in last.schedule.candidates and (role == last.leader or role not in gave_way)
-            else ("check" if role in gave_way else "behind"),
-        )
-        for role, name in names.items()
-    ]
-
-
-def make_report(
+def conclude(
     session: Session,
-    checkpoint: Checkpoint,
-    seed: int,
-    reruns: Sequence[str] | None,
-    named: dict[str, Any],
-    names: Mapping[str, str],
-    entrants: Sequence[Entrant],
+    schedule: Schedule,
+    entrants: Mapping[str, str],
+    inputs: dict[str, Any],
+    *,
     with_text: bool,
 ) -> Report:
-    schedule, ids = checkpoint.schedule, checkpoint.schedule.ids(checkpoint.batch)
-    furthest = schedule.order.ids[: max(cases for cases, _ in session.standings.values())]
+    """Run what a verdict takes, and return the report. `entrants` name a race's candidates."""
+    outcome = race.run_heats(
+        schedule.candidates, lambda each: session.run_batches(replace(schedule, candidates=each))
+    )
+    last, looks, reruns = outcome.heat, outcome.heat.schedule.looks, None
+    if session.how.confirm_broken and last.stopped != "budget":
+        last, reruns = confirm_broken(session, last)
+    if looks.candidates > 1:
+        last = replace(last, decision=race.without_fail(last.decision))
+    furthest = schedule.order[: max(cases for cases, _ in session.standings.values())]
     rounds = [*schedule.rounds, *(reruns or ())]
-    parts = {arm.role: arm.within(rounds, furthest) for arm in session.arms}
+    batches = {arm.role: arm.within(rounds, furthest) for arm in session.arms}
     info = RunInfo(
-        cases_run=len(ids),
-        cases_total=len(schedule.order.ids),
-        looks=schedule.looks.taken(checkpoint.batch + 1),
-        order_seed=seed,
-        stopped=checkpoint.stopped or "budget",
-        cost=arms.total_cost([part for own in parts.values() for part in own]),
+        cases_run=schedule.ends[last.batch],
+        cases_total=len(schedule.order),
+        looks=int(last.stopped == "complete") if looks.one_look else last.batch + 1,
+        order_seed=schedule.seed,
+        stopped=last.stopped or "budget",
+        cost=total_cost(batch for own in batches.values() for batch in own),
         topped_up=session.how.top_up,
         reruns=None if reruns is None else len(reruns),
     )
-    measured = replace(
-        checkpoint.measured, findings=(*checkpoint.measured.findings, *_unasked(parts))
-    )
-    evaluation = describe(checkpoint.inputs, measured, checkpoint.decision, with_text=with_text)
+    strays = (role for role, own in batches.items() if any(batch.has_strays for batch in own))
+    findings = (*last.measured.findings, *(Finding("not_asked", role=role) for role in strays))
+    measured = replace(last.measured, findings=findings)
+    evaluation = describe(last.inputs, measured, last.decision, with_text=with_text)
     found = evaluation.report
     assert found.provenance is not None
-    baseline, candidate = (
-        msgspec.structs.replace(origin, name=names.get(role, origin.name))
-        for role, origin in (
-            ("baseline", found.provenance.baseline),
-            (checkpoint.leader, found.provenance.candidate),
-        )
-    )
+    names = systems.names({arm.role: arm.system for arm in session.arms}) | dict(entrants)
     if session.workload.gaps:  # A receipt holds the stored run's name beside its digest.
-        baseline = found.provenance.baseline
+        names.pop("baseline", None)
+    origins = {"baseline": found.provenance.baseline, last.leader: found.provenance.candidate}
+    named = (
+        msgspec.structs.replace(o, name=names.get(role, o.name)) for role, o in origins.items()
+    )
     if entrants:
-        found = with_race(found, names[checkpoint.leader], entrants)
+        field = [_entrant(session, outcome, *each) for each in entrants.items()]
+        found = race.with_race(found, names[last.leader], field)
+    why = Finding("stopped", why=tuple(_why_stopped(session, last, info)))
     return report_of(
         found,
         evaluation.rows,
-        id=json_digest(
-            [found.id, msgspec.to_builtins(info), schedule.looks.sizes, schedule.looks.alpha]
-        ),
-        reasons=(
-            *found.reasons,
-            *in_words([Finding("stopped", why=tuple(_why_stopped(session, checkpoint, info)))]),
-        ),
-        warnings=(*found.warnings, *in_words(_limits(session, checkpoint, info))),
+        id=json_digest([found.id, msgspec.to_builtins(info), looks.sizes, looks.alpha]),
+        reasons=(*found.reasons, *in_words([why])),
+        warnings=(*found.warnings, *in_words(_limits(session, last, info))),
         run=info,
-        inputs=named,
-        provenance=Provenance(baseline, candidate),
+        inputs=inputs,
+        provenance=Provenance(*named),
     )
 
 
-def _why_stopped(session: Session, checkpoint: Checkpoint, info: RunInfo) -> Iterator[Finding]:
-    looks, total = checkpoint.schedule.looks, info.cases_total
+def _entrant(
+    session: Session, result: race.RaceResult[Checkpoint], role: str, name: str
+) -> Entrant:
+    (cases, mean), last = session.standings[role], result.heat
+    if role in result.gave_way and role != last.leader:
+        return Entrant(name=name, cases_run=cases, mean=mean, dropped="check")
+    is_in = role in last.schedule.candidates
+    return Entrant(name=name, cases_run=cases, mean=mean, dropped=None if is_in else "behind")
+
+
+def _why_stopped(session: Session, last: Checkpoint, info: RunInfo) -> Iterator[Finding]:
+    looks, total = last.schedule.looks, info.cases_total
     if looks.candidates > 1 and not looks.one_look:
         share = sum(cases for cases, _ in session.standings.values()) / (looks.candidates * total)
         yield Finding("ran.race", cases=info.cases_run, total=total, share=share)
@@ -107,39 +104,25 @@ def _why_stopped(session: Session, checkpoint: Checkpoint, info: RunInfo) -> Ite
     elif looks.one_look:
         yield Finding("ran.all_for_one_look", total=total, why=looks.one_look)
     else:
-        yield Finding("ran.all", total=total)
-        if looks.for_must_pass > looks.sizes[0]:
-            yield Finding("waited.must_pass")
-        elif looks.for_slices > looks.sizes[0]:
-            yield Finding("waited.slices")
-    found = checkpoint.decision.assessed.estimate
-    if (
-        info.looks
-        and found.p is not None
-        and found.alpha <= found.p < looks.policy.alpha / looks.candidates
-    ):
+        waited = max(looks.for_must_pass, looks.for_slices) > looks.sizes[0]
+        yield Finding("ran.all_after_waiting" if waited else "ran.all", total=total)
+    found, whole_alpha = last.decision.assessed.estimate, looks.policy.alpha / looks.candidates
+    if info.looks and found.p is not None and found.alpha <= found.p < whole_alpha:
         yield Finding("level_of_look", level=f"{found.alpha:.3g}")
     can_top_up = looks.policy.rule.test == "interval" and looks.candidates == 1
     if info.stopped in ("futile", "budget"):
         yield Finding(f"to_continue.{info.stopped}")
     elif info.topped_up:
         yield Finding("to_continue.final")
-    elif checkpoint.decision.verdict == "insufficient" and can_top_up:
+    elif last.decision.verdict == "insufficient" and can_top_up:
         yield Finding("to_continue.top_up" if session.how.reserve else "to_continue.unreserved")
 
 
-def _limits(session: Session, checkpoint: Checkpoint, info: RunInfo) -> Iterator[Finding]:
-    policy = checkpoint.decision.policy
-    if info.stopped == "decided" and checkpoint.decision.verdict == "pass" and policy.slice:
+def _limits(session: Session, last: Checkpoint, info: RunInfo) -> Iterator[Finding]:
+    if info.stopped == "decided" and last.decision.verdict == "pass" and last.decision.policy.slice:
         yield Finding("slices_unfinished")
-    gaps, ids = session.workload.gaps, checkpoint.schedule.ids(checkpoint.batch)
-    if gaps and (cases := len(gaps.ids.intersection(ids))):
+    gaps = session.workload.gaps
+    if gaps and (cases := len(gaps.ids.intersection(last.schedule.ids(last.batch)))):
         yield Finding("baseline_completed", cases=cases)
     if info.reruns is not None and len(session.arms) == 1:
         yield Finding("baseline_not_rerun")
-
-
-def _unasked(parts: dict[str, list[arms.BatchResult]]) -> Iterator[Finding]:
-    for role, own in parts.items():
-        if any(part.unasked for part in own):  # No count: a seal may hold those cases out.
-            yield Finding("not_asked", role=role)

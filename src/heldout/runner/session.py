@@ -1,59 +1,32 @@
 """Batches and looks in turn, until the engine or a budget ends the run."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from threading import Event
 
 import polars as pl
 
 from heldout.baselines.comparison import measure
 from heldout.core import phrases, progress
 from heldout.core.findings import Finding, Refusal
-from heldout.core.options import RunInfo, RunOptions, Stopped
+from heldout.core.options import RunOptions, Stopped
 from heldout.engine import race
 from heldout.engine.decision import Decision
 from heldout.engine.measure import Inputs
-from heldout.engine.paired import Evidence, Paired
+from heldout.engine.paired import Evidence
 from heldout.engine.pairing import Measured
 from heldout.readers import cells, columns
-from heldout.runner.arms import (
-    FIRST,
-    SECOND_TRY,
-    SystemRun,
-    batches,
-    first_error,
-    run_missing,
-    total_cost,
-)
+from heldout.runner import systems
+from heldout.runner.arms import SECOND_TRY, Batch, SystemRun, first_error, total_cost
 from heldout.runner.function import Caller
-from heldout.runner.looks import Looks, unfinished
-from heldout.runner.order import Order, Workload
-from heldout.runner.stored import completed
-from heldout.runner.systems import versions
+from heldout.runner.looks import unfinished, why_one_look
+from heldout.runner.workload import Schedule, Workload
 from heldout.schema import weights
 from heldout.schema.run import Run
-from heldout.stats.base import Bools
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """A first run or its top-up. Each of `rounds` runs every case once.
-
-    `candidates` has the roles of those that are still in the race.
-    """
-
-    order: Order
-    looks: Looks
-    rounds: Sequence[str] = FIRST
-    candidates: Sequence[str] = ("candidate",)
-
-    def ids(self, batch: int) -> list[str]:
-        return self.order.first(self.looks.sizes[batch])
-
-    def with_one_look(self, why: Finding) -> Self:
-        return replace(self, looks=replace(self.looks, one_look=self.looks.one_look or why))
 
 
 @dataclass(frozen=True)
@@ -71,12 +44,11 @@ class Checkpoint:
 
 @dataclass
 class Session:
-    """The arms of a run, and how far they may go.
+    """The systems of a run, and how far they may go.
 
     Attributes:
         caller: None if nothing may be run, so that only kept batches are read.
-        until: What a report says of its run, to go no further than it did.
-        reach: For a race, the cases that this report says each candidate ran.
+        reported: To verify a report, the cases that it says each candidate ran.
         standings: The most cases that each candidate was measured on, and its mean on those.
         looking: A look has begun and not ended.
     """
@@ -85,118 +57,99 @@ class Session:
     arms: list[SystemRun]
     how: RunOptions
     caller: Caller | None
-    until: RunInfo | None = None
-    reach: Mapping[str, int] = field(default_factory=dict)
+    reported: dict[str, int] = field(default_factory=dict)
     standings: dict[str, tuple[int, float | None]] = field(default_factory=dict)
-    looked: bool = False
     looking: bool = False
 
-    def run_race(self, schedule: Schedule) -> race.RaceResult[Checkpoint]:
-        """Run until the end. When a leader gives way, those that it had outrun are back in."""
-        return race.run_heats(
-            schedule.candidates, lambda each: self.run_batches(replace(schedule, candidates=each))
-        )
+    @property
+    def batches(self) -> list[Batch]:
+        return [batch for arm in self.arms for batch in arm.batches]
 
     def run_batches(self, schedule: Schedule) -> Checkpoint:
-        checkpoint, sizes = None, schedule.looks.sizes
-        for batch in range(len(sizes)):
+        """Run and look until there is a reason to stop, and return the last look."""
+        last, count = None, len(schedule.ends)
+        for batch in range(count):
             ids = schedule.ids(batch)
-            if self.until and len(ids) > self._reported(schedule.candidates):
-                break
             if not self.fill(schedule.rounds, ids, schedule.candidates):
                 break
-            if self.how.max_cost is not None and self.cost() is None:
+            if self.how.max_cost is not None and total_cost(self.batches) is None:
                 raise Refusal.of("cost_not_reported")
-            if not schedule.looks.one_look or batch in (0, len(sizes) - 1):
-                checkpoint = self.look(schedule, batch)
-                schedule, self.looked = checkpoint.schedule, True
-            assert checkpoint is not None
-            if checkpoint.stopped == "futile":
-                checkpoint = replace(checkpoint, decision=unfinished(checkpoint.decision, "futile"))
-            if checkpoint.stopped:
-                return checkpoint
-            progress.say(partial(self._progress_line, schedule, ids, checkpoint.decision))
-        if checkpoint is None:
-            if self.caller is None:
-                raise Refusal.of("run_unfinished", cases=len(ids))
-            raise Refusal.of("budget_too_small", cases=len(ids))
-        if checkpoint.batch != batch - 1:
-            checkpoint = self.look(schedule, batch - 1)
-        return replace(
-            checkpoint, decision=unfinished(checkpoint.decision, "budget"), stopped="budget"
-        )
+            # Even with one look, the first batch is measured, so that a mistake shows at once.
+            if last is None or not schedule.looks.one_look or batch == count - 1:
+                last = self.look(schedule, batch)
+                schedule = last.schedule
+            if last.stopped:
+                return last
+            progress.say(partial(self._progress_line, schedule, ids, last.decision))
+        if last is None:
+            key = "budget_too_small" if self.caller else "run_unfinished"
+            raise Refusal.of(key, cases=len(ids))
+        if last.batch != batch - 1:
+            last = self.look(schedule, batch - 1)
+        return replace(last, decision=unfinished(last.decision, "budget"), stopped="budget")
 
-    def look(
-        self,
-        schedule: Schedule,
-        batch: int,
-        flaky: Bools | None = None,
-        reruns: Sequence[str] = (),
-        doubts: Sequence[Finding] = (),
-    ) -> Checkpoint:
-        """Decide after a batch. `flaky` marks the inputs whose loss did not recur in `reruns`."""
-        ids, last = schedule.ids(batch), batch == len(schedule.looks.sizes) - 1
-        policy, self.looking = self.workload.policy, True
-        samples = self._samples(schedule, ids)
-        leader = race.leader_of(samples) if samples else schedule.candidates[0]
-        inputs = self.inputs(schedule.rounds, ids, leader)
-        if inputs.trusted is not None and not last:  # These cases may have no label yet.
-            schedule = schedule.with_one_look(Finding("one_look.option", option="trusted"))
-            inputs = replace(inputs, trusted=None)
+    def look(self, schedule: Schedule, batch: int) -> Checkpoint:
+        """Decide about the leader after a batch, and drop the candidates that are far behind."""
+        ids, is_last = schedule.ids(batch), batch == len(schedule.ends) - 1
+        policy, looks, self.looking = self.workload.policy, schedule.looks, True
+        pairs = {role: self.inputs(schedule.rounds, ids, role) for role in schedule.candidates}
+        if not is_last:  # These cases may have no trusted label yet.
+            pairs = {role: replace(each, trusted=None) for role, each in pairs.items()}
         if batch == 0:
-            self.workload.require_fields(inputs, holes=False)
-        mixed = self._mixed_versions(ids, [*schedule.rounds, *reruns], leader)
-        measured = self._with_doubts(measure(inputs, policy), [*mixed, *doubts])
-        if flaky is not None:
-            measured = replace(measured, evidence=replace(measured.evidence, flaky=flaky))
+            runs = [run for each in pairs.values() for run in (each.candidate, each.baseline)]
+            self.workload.require_fields(runs, holes=False)
+        everyone = {role: measure(each, policy) for role, each in pairs.items()}
+        samples = {role: each.evidence.primary for role, each in everyone.items()}
+        leader = race.leader_of(samples)
+        inputs, mixed = pairs[leader], self.mixed_versions(schedule.rounds, ids, leader)
+        measured = self.with_doubts(everyone[leader], mixed)
         if by := weights.balanced_by(measured.aligned, policy):
-            schedule = schedule.with_one_look(Finding("one_look.balance", field=by))
+            looks = looks.with_one_look(Finding("one_look.balance", field=by))
         if batch == 0:
-            looks = schedule.looks.limited_by(measured.evidence)
-            if self.workload.loaded.runs and not (looks.one_look or last):
-                looks = looks.limited_by(self._on_all_cases(inputs))
-            schedule = replace(schedule, looks=looks)
-        for role, sample in (samples or {leader: measured.evidence.primary}).items():
-            if len(ids) > self.standings.get(role, (0, None))[0]:
-                self.standings[role] = len(ids), race.mean_of(sample)
-        rivals = schedule.looks.rivals(batch, samples, leader)
+            looks = looks.with_one_look(why_one_look(measured.evidence))
+            if self.workload.loaded.runs and not (looks.one_look or is_last):
+                looks = looks.with_one_look(why_one_look(self._on_all_cases(inputs)))
+        rivals = looks.rivals(batch, samples, leader)
         living = [role for role in schedule.candidates if role == leader or role in rivals]
-        schedule = replace(schedule, candidates=living)
-        go_on = last or self._goes_on(schedule, batch)
-        decide = partial(schedule.looks.at, batch, go_on=go_on, rivals=rivals.values())
-        look = decide(measured.evidence)
-        if look.stopped == "decided" and look.decision.verdict == "pass":
+        # A run that once went on does not give up at the same look when it is resumed.
+        go_on = self.how.go_on or is_last
+        go_on = go_on or not self._count_missing(schedule.rounds, schedule.ids(batch + 1), living)
+        decide = partial(looks.at, batch, go_on=go_on, rivals=rivals.values())
+        decision, stopped = decide(measured.evidence)
+        if stopped == "decided" and decision.verdict == "pass":
             # The cases so far may not show a doubt that all of them do, such as copied inputs.
             with suppress(Refusal):  # The cases that are not yet run lack something.
-                measured = self._with_doubts(measured, self._on_all_cases(inputs).run_doubts)
+                measured = self.with_doubts(measured, self._on_all_cases(inputs).run_doubts)
             if measured.evidence.run_doubts:
-                look = decide(measured.evidence)
-        if look.stopped and look.decision.verdict == "pass":
-            self.workload.require_fields(inputs, holes=True)
-        self.looking = False
-        return Checkpoint(schedule, batch, leader, inputs, measured, look.decision, look.stopped)
+                decision, stopped = decide(measured.evidence)
+        if stopped and decision.verdict == "pass":
+            self.workload.require_fields([inputs.candidate, inputs.baseline], holes=True)
+        for role, sample in samples.items():
+            if len(ids) > self.standings.get(role, (0, None))[0]:
+                self.standings[role] = len(ids), race.mean_of(sample)
+        self.looking, schedule = False, replace(schedule, looks=looks, candidates=living)
+        decision = unfinished(decision, stopped) if stopped == "futile" else decision
+        return Checkpoint(schedule, batch, leader, inputs, measured, decision, stopped)
 
-    def _samples(self, schedule: Schedule, ids: Sequence[str]) -> dict[str, Paired]:
-        """Return each candidate's scores beside the baseline's, if there are several to rank."""
-        several = schedule.candidates if len(schedule.candidates) > 1 else ()
-        inputs = {role: self.inputs(schedule.rounds, ids, role) for role in several}
-        return {
-            r: measure(each, self.workload.policy).evidence.primary for r, each in inputs.items()
-        }
+    def inputs(self, rounds: Sequence[str], ids: Sequence[str], candidate: str) -> Inputs:
+        """Return the inputs for these cases alone. The others are left out, and are no holes."""
+        loaded, every = self.workload.loaded, self.workload.cases["id"]
+        runs = {arm.role: arm.as_run(rounds, ids) for arm in self._with_baseline([candidate])}
+        unrun = every.filter(~every.is_in(pl.Series(ids, dtype=pl.String).implode()))
+        excluded = {"not_run": unrun.to_list()} if len(unrun) else {}
+        scope = replace(loaded.scope, excluded={**loaded.scope.excluded, **excluded})
+        runs = _with_shared_fields({**loaded.runs, **runs})
+        return replace(loaded, runs=runs, scope=scope).pair("baseline", candidate)
 
-    def _with_baseline(self, candidates: Sequence[str]) -> list[SystemRun]:
-        return [arm for arm in self.arms if arm.role in ("baseline", *candidates)]
-
-    def _mixed_versions(
-        self, ids: Sequence[str], rounds: Sequence[str], leader: str
-    ) -> list[Finding]:
+    def mixed_versions(self, rounds: Sequence[str], ids: Sequence[str], role: str) -> list[Finding]:
         """Return a doubt if these cases were run with several versions of a file or variable."""
-        arms = self._with_baseline([leader])
-        records = [[each.done for each in arm.within(rounds, ids)] for arm in arms]
-        changed = sorted(name for name, seen in versions(records).items() if len(seen) > 1)
+        records = [
+            [b.record for b in arm.within(rounds, ids)] for arm in self._with_baseline([role])
+        ]
+        changed = sorted(name for name, seen in systems.versions(records).items() if len(seen) > 1)
         return [Finding("edited_between_batches", changed=changed)] if changed else []
 
-    def _with_doubts(self, measured: Measured, doubts: Iterable[Finding]) -> Measured:
+    def with_doubts(self, measured: Measured, doubts: Iterable[Finding]) -> Measured:
         """Return the measurement with further doubts about a whole run."""
         known = {doubt.code for doubt in measured.evidence.run_doubts}
         new = [doubt for doubt in doubts if doubt.code not in known]
@@ -204,59 +157,31 @@ class Session:
         evidence = replace(measured.evidence, run_doubts=(*measured.evidence.run_doubts, *standing))
         return replace(measured, findings=(*measured.findings, *new), evidence=evidence)
 
-    def _on_all_cases(self, inputs: Inputs) -> Evidence:
-        """Return the evidence with the cases still to come, which a stored baseline has run."""
-        policy = self.workload.policy
-        policy = replace(policy, allow_difference=(*policy.allow_difference, "scale"))
-        return measure(replace(inputs, scope=self.workload.loaded.scope), policy).evidence
-
-    def _goes_on(self, schedule: Schedule, batch: int) -> bool:
-        """A run that once went on does not give up at the same look when it is resumed."""
-        living = schedule.candidates
-        if self.until is not None:
-            is_further = len(schedule.ids(batch)) < self._reported(living)
-            return is_further or self.until.stopped == "budget"
-        missing = self._count_missing(schedule.rounds, schedule.ids(batch + 1), living)
-        return self.how.go_on or not missing
-
-    def _reported(self, candidates: Sequence[str]) -> int:
-        assert self.until is not None
-        return min(self.reach.get(role, self.until.cases_run) for role in candidates)
-
-    def inputs(
-        self, rounds: Sequence[str], ids: Sequence[str], candidate: str = "candidate"
-    ) -> Inputs:
-        """Return the inputs for these cases alone. The others are left out, and are no holes."""
-        loaded, every = self.workload.loaded, self.workload.cases["id"]
-        runs = dict(loaded.runs)
-        for arm in self._with_baseline([candidate]):
-            if not arm.fills_gaps(rounds):
-                runs[arm.role] = arm.as_run(rounds, ids)
-            elif arm.within(rounds, ids):
-                runs[arm.role] = completed(loaded, arm.as_run(rounds, ids))
-        unrun = every.filter(~every.is_in(pl.Series(ids, dtype=pl.String).implode()))
-        scope = loaded.scope
-        if len(unrun):
-            scope = replace(scope, excluded={**scope.excluded, "not_run": unrun.to_list()})
-        return replace(loaded, runs=_with_shared_fields(runs), scope=scope).pair(
-            "baseline", candidate
-        )
-
     def fill(self, rounds: Sequence[str], ids: Sequence[str], candidates: Sequence[str]) -> bool:
         """Run what is missing of these cases, and return whether the budgets allowed it."""
         if not (missing := self._count_missing(rounds, ids, candidates)):
             return True
         if self.caller is None or len(ids) > (self.how.max_cases or len(ids)):
             return False
-        if self.how.max_cost is not None and (spent := self.cost()) is not None:
-            paid = sum(len(done.ids) for own in batches(self.arms) for done in own)
+        if self.how.max_cost is not None and (spent := total_cost(self.batches)) is not None:
+            paid = sum(len(batch.record.ids) for batch in self.batches)
             if spent * (1 + missing / paid) > self.how.max_cost * (1 + 1e-9):
                 return False
-        sound = [arm for arm in self.arms if not first_error(arm)]
         arms = self._with_baseline(candidates)
-        run_missing(arms, rounds, ids, self.workload, self.caller, self.how.timeout)
+        sound, stop = [arm for arm in arms if not first_error(arm.batches)], Event()
+        if any(callable(arm.system) for arm in arms):
+            for arm in arms:
+                arm.call(rounds, ids, self.caller)
+        else:
+            with ThreadPoolExecutor(self.caller.commands) as threads, ExitStack() as ending:
+                ending.callback(stop.set)
+                launches = (partial(a.launch, rounds, ids, self.how.timeout, stop) for a in arms)
+                started = [threads.submit(copy_context().run, launch) for launch in launches]
+                wait(started)  # One failure does not end the others, which are being paid for.
+            for each in started:
+                each.result()
         for arm in sound:
-            if error := first_error(arm):
+            if error := first_error(arm.batches):
                 line = Finding("first_error", role=arm.role, error=error).message
                 progress.say(partial(str, line), lasting=True)
         return True
@@ -264,26 +189,35 @@ class Session:
     def _count_missing(
         self, rounds: Sequence[str], ids: Sequence[str], candidates: Sequence[str]
     ) -> int:
-        arms = self._with_baseline(candidates)
-        return sum(len(missing) for arm in arms for _, missing in arm.owed(rounds, ids))
+        """Return the results that are yet to come. So are any beyond what a report says was run."""
+        if any(len(ids) > self.reported.get(role, len(ids)) for role in candidates):
+            return len(ids)
+        owed = (arm.owed(rounds, ids) for arm in self._with_baseline(candidates))
+        return sum(len(missing) for each in owed for missing in each.values())
 
-    def cost(self) -> float | None:
-        return total_cost([part for arm in self.arms for part in arm.results])
+    def _with_baseline(self, candidates: Sequence[str]) -> list[SystemRun]:
+        return [arm for arm in self.arms if arm.role in ("baseline", *candidates)]
+
+    def _on_all_cases(self, inputs: Inputs) -> Evidence:
+        """Return the evidence with the cases still to come, which a stored baseline has run."""
+        policy = self.workload.policy
+        policy = replace(policy, allow_difference=(*policy.allow_difference, "scale"))
+        return measure(replace(inputs, scope=self.workload.loaded.scope), policy).evidence
 
     def _progress_line(self, schedule: Schedule, ids: Sequence[str], decision: Decision) -> str:
-        line = f"{len(ids):,} of {len(schedule.order.ids):,} cases"
+        line = f"{len(ids):,} of {len(schedule.order):,} cases"
         if schedule.looks.candidates > 1:
             line += f", {len(schedule.candidates)} of {schedule.looks.candidates} candidates left"
         if not schedule.looks.one_look:
             e = decision.assessed.estimate
             ends = (phrases.signed(end, e.rate) for end in (e.lower, e.upper))
             line += f": {phrases.change(e.delta, e.rate)} ({' to '.join(ends)})"
-        spent = total_cost([part for arm in self.arms for part in arm.within(schedule.rounds, ids)])
+        spent = total_cost(b for arm in self.arms for b in arm.within(schedule.rounds, ids))
         return line if spent is None else f"{line}, cost {phrases.number(spent)}"
 
 
 def _with_shared_fields(runs: dict[str, Run]) -> dict[str, Run]:
-    """Give an arm that has only crashed so far the other's fields, with no values."""
+    """Give a system that has only crashed so far the other's fields, with no values."""
     bare = {columns.PLACE, "id", "trial", SECOND_TRY}
     crashed = [role for role, run in runs.items() if set(run.rows.columns) - bare == {"error"}]
     if len(crashed) == len(runs):

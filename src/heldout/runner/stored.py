@@ -1,7 +1,8 @@
 """A stored baseline, completed by its command on the cases that it lacks or that were edited."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,20 +14,19 @@ from heldout.readers import cells, columns
 from heldout.runner.joining import joined
 from heldout.schema.outcome import usual_scores
 from heldout.schema.run import CASE, GRADED_OUTPUTS, UNSCORED, Run
+from heldout.schema.suite import Suite
 
 
-@dataclass(frozen=True)
-class Gaps:
+class Gaps(NamedTuple):
     """The cases to run the baseline on, and how often the stored ones were run."""
 
     ids: frozenset[str]
     repeats: int
 
 
-def with_gaps(loaded: Loaded) -> tuple[Loaded, Gaps]:
+def with_gaps(loaded: Loaded, suite: Suite) -> tuple[Loaded, Gaps]:
     """Return what was read as if the stored baseline had planned to run today's cases."""
-    stored, suite = loaded.runs["baseline"], loaded.suite
-    assert suite is not None
+    stored = loaded.runs["baseline"]
     changes = SuiteChanges.of(stored, None, suite)
     gaps = frozenset(changes.added | changes.edited.ids)
     stored = replace(changes, removed=set()).drop_from(stored)
@@ -70,10 +70,7 @@ def completed(loaded: Loaded, fresh: Run) -> Run:
 
 
 def _trials(run: Run) -> Sequence[str]:
-    has_trials = "trial" in run.rows.columns
-    return (
-        cells.as_ids(run.rows["trial"]).drop_nulls().unique().sort().to_list() if has_trials else ()
-    )
+    return sorted(set(cells.as_ids(run.rows["trial"]).drop_nulls())) if run.has("trial") else ()
 
 
 def _graded(fresh: Run, loaded: Loaded) -> pl.DataFrame:

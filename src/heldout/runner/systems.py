@@ -10,15 +10,13 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import CodeType
 
 from heldout.runner.command import Command
 from heldout.runner.function import Function
-from heldout.runner.order import digest
-from heldout.runner.work import BatchRecord
+from heldout.runner.work import BatchRecord, digest
 from heldout.storage import repository
 
 System = Command | Function
@@ -86,27 +84,16 @@ def _version(path: str | Path) -> str:
     return (os.path.isdir(path) and repository.commit(Path(path))) or "absent"  # A submodule.
 
 
-@dataclass(frozen=True)
-class Checkout:
-    """The repository that a run is started in. `ignored` are the run's own inputs and outputs."""
-
-    commit: str
-    ignored: Sequence[str]
-
-    def changed(self) -> dict[str, str]:
-        """Return the version of each tracked file that differs from the commit."""
-        root = repository.root_of(Path.cwd()) or Path.cwd()
-        try:
-            listing = repository.git(root, "diff", "-z", "--name-only", self.commit, "--")
-        except repository.GitFailed:  # This clone lacks the commit.
-            return {"the repository": str(repository.commit(root))}
-        own = [Path(path).resolve() for path in self.ignored]
-        paths = (root / os.fsdecode(name) for name in listing.split(b"\0") if name)
-        return {
-            path.relative_to(root).as_posix(): _version(path)
-            for path in paths
-            if not any(map(path.is_relative_to, own))
-        }
+def changed_since(commit: str | None, ignored: Sequence[str]) -> dict[str, str]:
+    """Return the version of each tracked file that differs from a commit, if there is one."""
+    root = repository.root_of(Path.cwd()) or Path.cwd()
+    try:
+        listing = repository.git(root, "diff", "-z", "--name-only", commit, "--") if commit else b""
+    except repository.GitFailed:  # This clone lacks the commit.
+        return {"the repository": str(repository.commit(root))}
+    own = [Path(path).resolve() for path in ignored]
+    changed = (os.fsdecode(name) for name in listing.split(b"\0") if name)
+    return {n: _version(root / n) for n in changed if not any(map((root / n).is_relative_to, own))}
 
 
 def mark_written(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:

@@ -1,17 +1,18 @@
 """The work folder: what was asked, and every batch that has finished.
 
 run.json                       the question and the order's seed, fixed before any result
-ROLE/NNN/out/                  what one start of an arm wrote
+ROLE/NNN/out/                  what one start of a system wrote
 ROLE/NNN/done.json             the cases that it settled; written last
 """
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Self, TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -61,13 +62,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
 
 class BatchRecord(Struct, frozen=True):
-    """The cases that one start of an arm settled. Any that it gave no row for are holes.
+    """The cases that one start of a system settled. Any that it gave no row for are holes.
 
     Attributes:
         used: The version of each file or variable that the system was seen to use.
         tracked: That of each tracked file which differed from the manifest's commit.
         left: The cases that it was asked for and left to a second start.
-        again: It is a candidate's second start, even if the first left nothing to keep.
     """
 
     round: str
@@ -76,7 +76,6 @@ class BatchRecord(Struct, frozen=True):
     used: dict[str, str] = {}
     tracked: dict[str, str] | None = None
     left: list[str] = []
-    again: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Work:
     path: Path
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> Iterator[Self]:
         """Lock the folder. A failed write is a refusal, after which the run can resume."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -92,13 +91,12 @@ class Work:
             if found and _MANIFEST not in found:
                 raise Refusal.of("work_folder_foreign", str(self.path))
             with FileLock(self.path / _LOCK, timeout=0):
-                yield
+                yield self
         except Timeout:
             raise Refusal.of("work_folder_busy", str(self.path)) from None
         except OSError as error:
-            raise Refusal.of(
-                "cannot_write.work", str(self.path), error=error.strerror or error
-            ) from None
+            why = error.strerror or error
+            raise Refusal.of("cannot_write.work", str(self.path), error=why) from None
 
     def manifest(self) -> Manifest | None:
         path = self.path / _MANIFEST
@@ -116,7 +114,7 @@ class Work:
                 yield folder, _read(folder / _DONE, BatchRecord)
 
     def has_batches(self) -> bool:
-        return any(self.path.glob(f"*/*/{_DONE}"))
+        return any(_read(path, BatchRecord).ids for path in self.path.glob(f"*/*/{_DONE}"))
 
     def new_folder(self, role: str) -> Path:
         """Return an unused path. After kill -9, a command may still write to an earlier one."""
@@ -136,6 +134,11 @@ class Work:
     def _folders(self, role: str) -> list[Path]:
         numbered = (each for each in (self.path / role).glob("*") if each.name.isdecimal())
         return sorted(numbered, key=lambda folder: int(folder.name))
+
+
+def digest(value: Any) -> str:
+    """Return a value's digest. Work folders store these, so they must not change."""
+    return hashlib.sha256(msgspec.json.encode(value, enc_hook=str, order="sorted")).hexdigest()
 
 
 def _read(path: Path, kind: type[_Stored]) -> _Stored:
