@@ -86,6 +86,10 @@ def trap(label):
     return f"{PRESENT} {label}\n" + knowing(10).replace(f"topic{int(HELD[0][1:]) % 10} ", "x ")
 
 
+def is_blocked(result):
+    return result.json["code"] == "cannot_pass" and "unfinished_run" in result.json["message"]
+
+
 POSIX = pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught there")
 
 
@@ -99,16 +103,13 @@ POSIX = pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be ca
     ],
     ids=["outage", "no vault", "baseline", "gate stopped"],
 )
-def test_a_run_that_ends_without_an_answer_costs_a_look_once_the_files_change(
-    cli, gate, new, old, vault
-):
+def test_what_a_run_without_an_answer_told_cannot_be_used(cli, gate, new, old, vault):
     run = gate(vault=vault)
-    for guess in range(2):
-        assert run(f"{new}guess{guess} x\n", old=old).code in (2, 130)
-        assert status(cli)["looks_spent"] == guess
-    assert codes(cli("gate", "--last", "--format=json").json) == ["run_abandoned"]
-    report = run(knowing(10), old="").json
-    assert (report["verdict"], report["cycle"]["look"]) == ("pass", 3)
+    assert run(new, old=old).code in (2, 130)
+    entries = ledger()
+    for flags in ([], ["--check"], ["--no-screen"], ["--close"]):
+        assert is_blocked(run(knowing(10), *flags, old=""))
+    assert (ledger(), status(cli)["looks_spent"]) == (entries, 0)
 
 
 @pytest.mark.parametrize("plan", ["lasting = true", "looks = 1"])
@@ -124,21 +125,22 @@ def test_an_honest_outage_costs_nothing(gate, monkeypatch, plan, fresh_checkout)
     assert (report["verdict"], report["cycle"]["look"]) == ("pass", 1)
 
 
-def test_the_same_files_get_three_free_tries(cli, gate):
+def test_the_same_files_get_one_more_try(cli, gate):
     run = gate()
-    for spent in (0, 0, 0, 1):
-        assert (run(trap("QUOTA")).json["code"], status(cli)["looks_spent"]) == ("outage", spent)
+    assert [run(trap("QUOTA")).json["code"] for _ in range(2)] == ["outage", "outage"]
+    assert (is_blocked(run()), status(cli)["looks_spent"]) == (True, 0)
 
 
-def test_a_candidate_that_is_screened_out_does_not_give_up_an_unfinished_run(cli, gate):
+def test_restored_files_finish_an_unfinished_run(gate, monkeypatch):
     run = gate()
-    assert run(trap("QUOTA")).json["code"] == "outage"
-    assert run(knowing(1)).json["lasting"] == {"screened_out": True, "looks_spent": 0}
-    assert "run_to_give_up" in codes(run(knowing(10), "--check").json)
-    assert status(cli)["looks_spent"] == 0
+    with monkeypatch.context() as down:
+        down.setenv("OUTAGE_AT", HELD[5])
+        assert run(knowing(10)).json["code"] == "outage"
+    assert is_blocked(run(knowing(9)))
+    assert run(knowing(10)).json["verdict"] == "pass"
 
 
-def test_the_last_look_is_not_given_up_unasked(cli, gate):
+def test_the_plan_can_accept_an_unfinished_run(cli, gate):
     run = gate("looks = 1")
     assert run(trap("QUOTA")).json["code"] == "outage"
     entries = ledger()
@@ -239,7 +241,7 @@ def test_a_large_file_with_its_old_size_and_time_is_another_version(monkeypatch)
         path.with_suffix(".new").write_text(rules)
         path.with_suffix(".new").replace(path)
         os.utime(path, (1, 1))
-        seen.append(system_files.SystemFiles(Path.cwd()).versions())
+        seen.append(system_files.SystemFiles(Path.cwd()).found)
     assert seen[0] != seen[1]
 
 

@@ -153,7 +153,7 @@ def test_a_changed_held_out_case_is_refused_until_it_is_recorded(cli, change):
     rows = [row for row in cases() if row["id"] != HELD[0]]
     edited = [{"id": HELD[0], "input": "easier"}] if change == "edited" else []
     write_jsonl("cases.jsonl", rows + edited)
-    assert f"{change} after sealing: '{HELD[0]}'" in gate(cli, "good.jsonl").err
+    assert f"removed after sealing: '{HELD[0]}'" in gate(cli, "good.jsonl").err
     cli("seal")
     assert "held_out_altered" in codes(gate(cli, "good.jsonl").json)
 

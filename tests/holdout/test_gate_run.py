@@ -16,7 +16,7 @@ from cycles import HELD, OPEN, cases, ledger, sealed, status
 from pyrage import x25519
 
 from heldout import Cycle
-from heldout.holdout import ledger_files, unsealing
+from heldout.holdout import answers, ledger_files
 from heldout.holdout.plan import Plan
 from heldout.holdout.project import Project
 from heldout.schema.loading import read_suite
@@ -32,8 +32,11 @@ with open("calls.txt", "a") as log:
     print(mode, len(cases), "HELDOUT_KEY" in os.environ, file=log)
 print(cases)
 print(cases, file=sys.stderr)
-if mode == "outage" and hidden:
+if hidden and (mode == "outage" or (mode == "recovers" and not os.path.exists("was-down"))):
     open("down", "w").close()
+    open("was-down", "w").close()
+if mode == "appends" or (mode == "edited" and hidden):
+    print("more", file=open("data.txt", "a"), flush=True)
 if mode == "killed" and hidden:
     os.kill(os.getppid(), signal.SIGKILL)
     while not os.path.exists("go"):
@@ -46,6 +49,10 @@ if mode == "killed" and hidden:
     sys.exit()
 if mode == "broken" or (mode == "signals" and hidden) or os.path.exists("down"):
     sys.exit(1)
+if mode == "flaky" and hidden and not os.path.exists("crashed"):
+    sys.exit(open("crashed", "w").close() or 1)
+if mode == "slow" and hidden:
+    time.sleep(1.1)
 if mode == "cancelled" and hidden:
     os.kill(os.getppid(), signal.SIGTERM)
     time.sleep(60)
@@ -55,7 +62,7 @@ with open(out + "/results.jsonl", "w") as file:
     for case in cases:
         score = case["expected"] if mode == "leaks" and hidden else int(mode != "old")
         row = {{"id": case["id"], "score": score}}
-        if mode == "reads":
+        if mode in ("reads", "appends", "edited"):
             row["score"] = int(case["id"] not in open("data.txt").read() + os.getenv("BAD", ""))
         if mode == "copies":
             row = {{"id": case["id"], "text": case.get("expected", "none")}}
@@ -161,7 +168,7 @@ def test_a_function_that_fails_a_marked_case_or_always_raises_costs_nothing(cli)
     sealed(cli, "", cases(must_pass=lambda k: f"q{k:03d}" == OPEN[-1]))
     with refused("must_pass_failed_early"):
         Cycle().gate(lambda case: 0, lambda case: case.id != OPEN[-1])
-    with refused("trial_batch_failed"):
+    with refused("rehearsal_failed"):
         Cycle().gate(lambda case: 0, lambda case: 1 / 0)
     assert len(ledger()) == 1
 
@@ -195,9 +202,8 @@ def test_only_what_is_known_before_a_look_makes_it_a_repeat(cli, project, monkey
     Path("data.txt").write_text("")
     project("reads", ANY_BASELINE)
     first = run(cli, "--out", "gate.json").json
-    Path("calls.txt").write_text("")
     assert run(cli, "--out", "gate.json").json == first
-    assert calls() == ["old 160 False", "reads 160 False"]
+    assert calls()[4:] == ["old 160 False", "reads 160 False"]
     for spent, word in enumerate(("in no case", HELD[0]), 2):
         Path("data.txt").write_text(word)
         assert run(cli).json["lasting"]["looks_spent"] == spent
@@ -249,9 +255,54 @@ def test_an_outage_spends_no_look(cli, project):
     assert (run(cli).json["code"], status(cli)["looks_left"]) == ("outage", 1)
 
 
+def test_the_same_files_finish_an_outage_whatever_the_commands_wrote(cli, project):
+    project("recovers")
+    assert run(cli).json["code"] == "outage"
+    Path("down").unlink()
+    assert run(cli, "--check").code == 0
+    assert run(cli).json["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(("plan", "verdict"), [("", "insufficient"), ("second_try", "pass")])
+def test_a_candidate_gets_no_second_start_on_held_out_cases(cli, project, plan, verdict):
+    project("flaky", f'[gate]\naccept = "{plan}"' if plan else "")
+    assert run(cli).json["verdict"] == verdict
+    assert calls().count("flaky 40 False") == 1 + bool(plan)
+
+
+def test_neither_the_ledger_nor_its_commits_show_how_long_a_gate_took(
+    cli, project, tmp_path_factory
+):
+    remote = str(tmp_path_factory.mktemp("remote"))
+    for command in (["init", "--bare", remote], ["init"], ["remote", "add", "origin", remote]):
+        subprocess.run(["git", *command], check=True, capture_output=True)
+    project("slow", "[ledger]")
+    assert run(cli).code == 0
+    _, unsealed, look = status(cli)["history"]
+    assert (unsealed["kind"], look["kind"], look["at"]) == ("unseal", "look", unsealed["at"])
+    words = ["git", "-C", remote, "log", "-2", "--format=%at %ct", "heldout-ledger"]
+    assert len(set(subprocess.check_output(words).split())) == 1
+
+
+def test_an_edit_to_a_file_that_the_harness_appends_to_gets_no_earlier_pass(cli, project):
+    Path("data.txt").write_text("")
+    project("appends")
+    report = run(cli).json
+    assert (report["verdict"], run(cli).json, run(cli).json) == ("pass", report, report)
+    with open("data.txt", "a") as file:
+        file.write(" ".join(HELD))
+    assert run(cli).json["code"] == "cycle_closed"
+
+
+def test_an_edit_made_while_the_gate_ran_gets_no_earlier_pass(cli, project):
+    Path("data.txt").write_text("")
+    project("edited")
+    assert (run(cli).code, run(cli).json["code"]) == (0, "cycle_closed")
+
+
 def test_an_outage_that_begins_halfway_spends_no_look(cli):
     sealed(cli)
-    budget = [1] * 40  # The trial batch, and half of the held-out cases.
+    budget = [1] * 40  # The rehearsal, and half of the held-out cases.
     with refused("outage"):
         Cycle().gate(lambda case: 0, lambda case: budget.pop())
     assert status(cli)["looks_left"] == 1
@@ -292,7 +343,7 @@ def test_commands_get_every_field_but_the_answer(case, field, given):
         {"id": "1", "input": "q"},
     )
     suite = read_suite([known | case], plan.reading, keep_records=True)
-    assert unsealing.for_commands(plan, suite) == {"1": known | given}
+    assert answers.for_commands(plan, suite) == {"1": known | given}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGKILL")

@@ -16,7 +16,6 @@ from heldout.holdout.filter import as_series
 from heldout.holdout.gate import Readiness
 from heldout.holdout.matcher import HoldoutMatcher
 from heldout.holdout.project import Project
-from heldout.holdout.roots import PLAN
 from heldout.holdout.sides import stable_random
 from heldout.readers import Data
 from heldout.report.objects import Report, report_of
@@ -47,7 +46,7 @@ class Cycle:
             raise Refusal.of("bad_option.validation", validation=validation)
         projects = Project.above([Path(folder)]) if os.path.exists(folder) else []
         if not projects:
-            raise Refusal.of("no_plan", os.fspath(folder), plan=PLAN)
+            raise Refusal.of("no_plan", os.fspath(folder))
         self._project = projects[0]
         self._key = None if key_file is None else Path(key_file)
         self._share = validation
@@ -67,20 +66,14 @@ class Cycle:
         """Do as `heldout seal`; `redraw` is the reason. If nothing changed, nothing is recorded."""
         if new_cases not in ("split", "heldout"):
             raise Refusal.of("bad_option.new_cases", new_cases=new_cases)
-        if redraw is not None:
-            unsealing.require_reason(redraw)
-        request = sealing.SealOptions(
-            recipients=(recipients,) if isinstance(recipients, str) else tuple(recipients),
-            key=self._key,
-            seen=seen,
-            redraw=redraw,
-            hold_new=new_cases == "heldout",
-        )
-        return sealing.seal(self._project, request, dry_run=dry_run)
+        unsealing.require_reason(redraw)
+        keys = (recipients,) if isinstance(recipients, str) else tuple(recipients)
+        options = sealing.SealOptions(self._key, keys, seen, redraw, new_cases == "heldout")
+        return sealing.seal(self._project, options, dry_run=dry_run)
 
     def next(self, name: str) -> sealing.Summary:
         """Do as `heldout next`: open another cycle, or a new generation of a lasting one."""
-        return sealing.open_next(self._project, name, sealing.SealOptions(key=self._key))
+        return sealing.open_next(self._project, name, self._key)
 
     def status(self) -> status.Status:
         """The fields of `heldout status --format json`."""
@@ -97,22 +90,15 @@ class Cycle:
         return self._open(validation=True)
 
     def _matcher(self) -> HoldoutMatcher:
-        return HoldoutMatcher.of(self._project) or HoldoutMatcher(
-            self._project, self._project.sealed()
-        )
+        return HoldoutMatcher(self._project, self._project.last_seen() or self._project.sealed())
 
     def _open(self, *, validation: bool) -> list[Case]:
         matcher = self._matcher()
-        state, moved = matcher.state, set(matcher.moved)
-        suite = corpus.open_side(self._project, state, records=True)
-        firsts: dict[int, str] = {}
-        ids = [
-            case.id
-            for case in state.seal.live
-            if (stable_random("validation", firsts.setdefault(case.group, case.id)) < self._share)
-            == validation
-            and case.id not in moved
-        ]
+        cases, moved = matcher.state.seal.live, set(matcher.moved)
+        firsts = {case.group: case.id for case in reversed(cases)}
+        chosen = {g for g in firsts if stable_random("validation", firsts[g]) < self._share}
+        ids = [c.id for c in cases if (c.group in chosen) == validation and c.id not in moved]
+        suite = corpus.open_side(self._project, matcher.state, records=True)
         return cases_of(filtered(suite.only(as_series(ids)), {}))
 
     def compare(self, baseline: Data, candidate: Data, **options: Unpack[PolicyKeywords]) -> Report:
@@ -129,17 +115,16 @@ class Cycle:
 
     def held_out_inputs(self) -> list[dict[str, Any]]:
         """Each held-out case's `id` and input fields, to run both systems on. This is recorded."""
-        given = unsealing.unseal_inputs(self._project, self._key)
-        for finding in given.warnings:
+        records, findings = unsealing.unseal_inputs(self._project, self._key)
+        for finding in findings:
             warnings.warn(finding.message, stacklevel=2)
-        return given.records
+        return records
 
     def check(
         self, baseline: Data, candidate: Data, *, screen: bool = True, close: bool = False
     ) -> Readiness:
         """The fields of `heldout gate --check --format json`. No look is spent."""
-        options = gate.GateOptions(closing=close, screen=screen)
-        return gate.check(self._project, baseline, candidate, options)
+        return gate.check(self._project, baseline, candidate, gate.GateOptions(None, close, screen))
 
     def gate(
         self,
@@ -155,15 +140,15 @@ class Cycle:
         A function, plain or async, takes a `Case` with its answer and gives a score or a row.
         `concurrency` cases run at once. `screen` and `close` are for a lasting hold-out.
         """
-        options, arms = gate.GateOptions(closing=close, screen=screen), (baseline, candidate)
+        options, arms = gate.GateOptions(self._key, close, screen), (baseline, candidate)
         if not any(map(callable, arms)):
-            return report_of(gate.gate(self._project, *arms, self._key, options).findings)
+            return report_of(gate.gate(self._project, *arms, options).report)
         if not all(map(callable, arms)):
             raise Refusal.of("mixed_systems")
         with Caller(concurrency) as caller:
-            session = gate.GateSession.of(self._project, self._key, options, records=True)
-            answer = gate_run.RunningGate.of_functions(session, arms, caller).answer()
-        return report_of(answer.findings)
+            session = gate.GateSession(self._project, options, records=True)
+            answer = gate_run.RunningGate(session, gate_run.Functions(arms, caller)).answer()
+        return report_of(answer.report)
 
     def last_report(self) -> Report:
         """Do as `heldout gate --last`: give the latest look's report again, and spend nothing."""
@@ -174,6 +159,4 @@ class Cycle:
     ) -> unsealing.Peeked:
         """Do as `heldout peek`, for these ids or else all. It makes an open cycle invalid."""
         ids = [cases] if isinstance(cases, str) else cases
-        return unsealing.peek(
-            self._project, baseline, candidate, reason=reason, ids=ids, key=self._key
-        )
+        return unsealing.peek(self._project, (baseline, candidate), reason, ids, self._key)

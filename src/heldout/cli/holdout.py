@@ -1,3 +1,5 @@
+"""The commands of the sealed cycle."""
+
 import json
 import os
 import sys
@@ -9,18 +11,19 @@ from cyclopts import Parameter
 
 from heldout.cli import flags, output
 from heldout.cli.flags import Destination, DestinationFlags
-from heldout.cli.output import note, show, warnings
+from heldout.cli.output import note, show, table, warnings
 from heldout.core import phrases
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
+from heldout.core.wording import count
 from heldout.report import PlainFormat
 
 if TYPE_CHECKING:
     from heldout.holdout.budget import Releases
-    from heldout.holdout.gate import Readiness
     from heldout.holdout.sealing import Summary
-    from heldout.holdout.sides import Balance
-    from heldout.holdout.status import Status
+
+_FEW = 10  # Cases to a value.
+_MOST = 2  # Fields to a table, besides those asked for.
 
 
 def init(
@@ -45,330 +48,24 @@ def init(
     from heldout.holdout import first_plan
 
     started = first_plan.start(cases, cycle, reading, lasting=lasting)
-    total = phrases.count(started.total, "case")
-    wrote = (
-        f"Wrote {started.plan}, and the log's {total} to {started.cases}."
-        if started.extracted
-        else f"Wrote {started.plan} for the {total} in {started.cases}."
-    )
+    total = count(started.total, "case")
+    lines = [f"Wrote {started.plan} for the {total} in {started.cases}."]
+    if started.extracted:
+        lines = [f"Wrote {started.plan}, and the log's {total} to {started.cases}."]
+    if not lasting:
+        lines += [
+            "It affords one look. To gate many changes over months, set lasting = true in it."
+        ]
     step = "Next: edit the plan, preview the split with `heldout seal --dry-run`, then seal it."
-    offer = "It affords one look. To gate many changes over months, set lasting = true in it."
-    output.show(
+    show(
         started,
         format,
-        [wrote] if lasting else [wrote, offer],
+        lines,
         _releases(started.releases_a_year),
-        output.warnings(started.warnings),
+        warnings(started.warnings),
         [step],
     )
     return 0
-
-
-_FEW = 10  # Cases to a value.
-_MOST = 2  # Fields to a table, besides those asked for.
-
-
-def _can_show(gain: float | None) -> list[tuple[str, str]]:
-    if gain is None:
-        return []
-    size = phrases.amount(gain, True)
-    return [("can show", f"a gain of {size}, if yes/no scores differ on 20% of cases")]
-
-
-def _releases(releases: "Releases | None") -> list[str]:
-    if releases is None:
-        return []
-    rows = [("as planned", releases.expected), ("with twice the cases", releases.doubled)]
-    if releases.half_held_out is not None:
-        rows.insert(1, ("with fraction = 0.5", releases.half_held_out))
-    return [
-        "Releases to expect in a year, if weekly changes add up to 24 points:",
-        *output.table([(name, f"about {count:.1f}") for name, count in rows]),
-    ]
-
-
-def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[list[str]]:
-    """What is worth changing about the split, and what was asked about it."""
-    cases = result.optimize + result.held_out
-    drawn = result.recorded or result.added < cases
-    redraw = " That now takes `heldout seal --redraw`." * drawn
-    asked = [each for each in result.balance if set(each.fields) in map(set, by)]
-    others = [each for each in result.balance if each not in asked]
-    # A value that few cases have marks near copies, and one that many have is a kind of case.
-    alike = [each for each in others if each.values * _FEW >= cases and each.twins]
-    kinds = [each for each in others if each.values * _FEW < cases and len(each.fields) == 1]
-    missed = [each for each in kinds if each.untested]
-
-    if shown := [*asked, *sorted(alike, key=lambda each: -each.values)[:_MOST]]:
-        rows = [(f"same {_named(e)}", f"{e.twins:,} of {result.held_out:,}") for e in shown]
-        lines = ["Held-out cases that match an optimize case:", *output.table(rows)]
-        if first := next((each for each in shown if each.twins), None):
-            lines.append(
-                "If learning one such case gives away the other, keep them on one side: set "
-                f"group = {json.dumps(first.fields, ensure_ascii=False)} under [split].{redraw}"
-            )
-        yield lines
-    if shown := [*asked, *missed[:_MOST]]:
-        rows = [(_named(each), f"{each.untested:,} of {each.values:,} values") for each in shown]
-        lines = ["Never tested, because no held-out case has them:", *output.table(rows)]
-        if first := next((each for each in shown if each.untested), None):
-            lines.append(
-                "To test each value that several cases have, set "
-                f"stratify = {json.dumps(first.fields, ensure_ascii=False)} under [split].{redraw}"
-            )
-        yield lines
-
-
-def _named(balance: "Balance") -> str:
-    return " and ".join(balance.fields)
-
-
-def summary(
-    result: "Summary", format: PlainFormat, headline: str, by: Collection[tuple[str, ...]] = ()
-) -> None:
-    fresh = f", of which {result.judged:,} are fresh" if result.judged != result.held_out else ""
-    rows = [
-        ("optimize", phrases.count(result.optimize, "case")),
-        ("held out", phrases.count(result.held_out, "case") + fresh),
-    ]
-    if 0 < result.added < result.optimize + result.held_out:
-        rows.append(("new", phrases.count(result.added, "case")))
-    looks = "lasting: each at half the level of the last" if result.lasting else f"{result.looks:,}"
-    rows.append(("looks", looks if result.state == "open" else "none left"))
-    rows += _can_show(result.detectable_gain)
-    if result.vault:
-        rows.append(("vault", result.vault))
-    blocks = output.table(rows), _releases(result.releases_a_year), *_balance(result, by)
-    output.show(
-        result,
-        format,
-        [headline],
-        *blocks,
-        output.warnings(result.warnings),
-        [f"Next: {result.next}"],
-    )
-
-
-def status_lines(result: "Status", format: PlainFormat) -> None:
-    verdict = (result.verdict or "").replace("_", " ")
-    looks = phrases.count(result.looks, "look")
-    left = f"with {result.looks_left:,} of {looks} left"
-    if result.lasting:
-        left = f"and lasting, with {phrases.count(result.looks_spent, 'look')} spent"
-    headline = {
-        "unsealed": "is not sealed yet",
-        "open": f"is open{' ' if result.lasting else ', '}{left}",
-        "closed": f"is closed: {verdict}",
-        "void": "is invalid, because held-out cases were peeked at",
-    }[result.state]
-    exposed = f", {result.exposed:,} of them exposed" if result.exposed else ""
-    vault = ", in a vault" if result.vault else ""
-    rows = [
-        ("optimize", phrases.count(result.optimize, "case")),
-        ("held out", phrases.count(result.held_out, "case") + exposed + vault),
-    ]
-    if result.lasting and result.level is not None:
-        rows.append(("next look", f"at alpha {result.level:.3g}"))
-    rows += _can_show(result.detectable_gain)
-    if result.renew_in:
-        rows.append(("new cases", f"due after {phrases.count(result.renew_in, 'more look')}"))
-    output.show(
-        result,
-        format,
-        [f"The cycle {result.cycle} {headline}."],
-        output.table(rows if result.history else []),
-        output.table([(event.at, event.kind, event.summary) for event in result.history[-10:]]),
-        output.warnings(result.warnings),
-        [f"Next: {result.next}"],
-    )
-
-
-def gate(
-    baseline: str | None = None,
-    candidate: str | None = None,
-    /,
-    *,
-    run: bool = False,
-    check: bool = False,
-    last: bool = False,
-    no_screen: Annotated[bool, Parameter(negative=())] = False,
-    close: bool = False,
-    key_file: str | None = None,
-    output: DestinationFlags = Destination(),  # noqa: B008, RUF100
-) -> int:
-    """Spend a look at the held-out cases: ship, hold or roll back. The plan is the only policy.
-
-    Example: `heldout gate old.jsonl new.jsonl --out gate.json`
-
-    Args:
-        baseline: The results of the system as it was, with the held-out cases.
-        candidate: The results of the changed system.
-        run: In place of the two files, run the plan's commands, and show no held-out result.
-        check: Only try all that comes before the look. No held-out score is read.
-        last: In place of the two files, give the latest look's report again.
-        no_screen: For a lasting hold-out, look even if the optimize side shows too little.
-        close: For a lasting hold-out, take the closing look, which shows the figures.
-        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
-    """
-    from heldout.cli.comparing import ending_children
-    from heldout.holdout import gate as looks
-    from heldout.holdout.gate_run import RunningGate, last_report
-    from heldout.holdout.project import Project
-
-    runs = [each for each in (baseline, candidate) if each is not None]
-    if len(runs) != (0 if run or last else 2) or (last and (run or check or close or no_screen)):
-        raise Refusal.of("gate_arguments")
-    project, options = Project.find(runs), looks.GateOptions(closing=close, screen=not no_screen)
-    if check:
-        if output.out or output.sign or output.format not in ("text", "json"):
-            raise Refusal.of("gate_arguments.check")
-        if key_file and not run:
-            raise Refusal.of("gate_arguments.key")
-        if run:
-            with ending_children():
-                ready = RunningGate.of_commands(project, key_file, options).check()
-        else:
-            ready = looks.check(project, baseline, candidate, options)
-        lines = [_readiness(ready)], warnings(ready.warnings)
-        show(ready, "json" if output.format == "json" else "text", *lines)
-        return 0
-    paths = project.read_plan().files(project.base).paths
-    output.check([*runs, *paths])
-    if last:
-        answer = looks.GateAnswer(last_report(project, key_file))
-    elif run:
-        with ending_children():  # A job that is cancelled must still remove the private folder.
-            answer = RunningGate.of_commands(project, key_file, options, output.out).answer()
-    else:
-        answer = looks.gate(project, baseline, candidate, key_file, options)
-    if answer.replayed:
-        what = "systems" if run else "runs"
-        note(f"These {what} were judged before. This is that report; no look was spent.")
-    return output.deliver(answer.findings, paths)
-
-
-def _readiness(ready: "Readiness") -> str:
-    if ready.screened_out:
-        return "The gate would screen this candidate out, and spend no look."
-    left = "" if ready.lasting else f"; {ready.looks_left:,} left"
-    return (
-        f"Ready. A look would judge {phrases.count(ready.judged, 'held-out case')}, beside "
-        f"{ready.optimize:,} on the optimize side. No look was spent{left}."
-    )
-
-
-def unseal(
-    *,
-    inputs_only: bool = False,
-    reason: str | None = None,
-    out: str | None = None,
-    key_file: str | None = None,
-    format: Literal["jsonl", "json"] = "jsonl",
-) -> int:
-    """Hand the held-out inputs to a harness. This is recorded; with the answers it is a peek.
-
-    Example: `heldout unseal --inputs-only --out inputs.jsonl`
-
-    Args:
-        inputs_only: Give each case's id and input, or the plan's input_fields, and nothing else.
-        reason: Why. Without --inputs-only it is required, and the cycle becomes invalid.
-        out: Write to this new file instead of printing.
-        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
-        format: One case a line, or one list.
-    """
-    from heldout.holdout import unsealing
-    from heldout.holdout.project import Project
-
-    if out is not None and (os.path.lexists(out) or not os.access(Path(out).parent, os.W_OK)):
-        raise Refusal.of("cannot_write.exists", out)
-    if inputs_only:
-        given = unsealing.unseal_inputs(Project.find(), key_file, reason)
-        records = given.records
-        for finding in given.warnings:
-            output.note(f"Warning: {finding.message}")
-    elif reason is not None:
-        records = unsealing.unseal_answers(Project.find(), reason, key_file)
-    else:
-        raise Refusal.of("unseal_answers")
-    content = "".join(
-        json.dumps(each) + "\n" for each in (records if format == "jsonl" else [records])
-    )
-    if out is None:
-        output.data(content)
-    else:
-        _write(out, content)
-    cases = phrases.count(len(records), "held-out case")
-    output.note(
-        f"Recorded that the inputs of {cases} were unsealed. Keep them away from whoever tunes."
-        if inputs_only
-        else f"Recorded a peek at {cases}. They are on the optimize side now."
-    )
-    return 0
-
-
-def _write(path: str, content: str) -> None:
-    """In place and for the owner alone: held-out text goes through no temporary file."""
-    try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content.encode())
-    except OSError as error:
-        raise Refusal.of("cannot_write.unsealed", path, error=error.strerror) from None
-
-
-def peek(
-    baseline: str,
-    candidate: str,
-    /,
-    *,
-    reason: str,
-    case: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = (),
-    all: bool = False,
-    key_file: str | None = None,
-    format: PlainFormat = "text",
-) -> int:
-    """Show held-out results. This is recorded, and makes an open cycle invalid.
-
-    The cases seen, with their groups, are on the optimize side from then on.
-
-    Example: `heldout peek old.jsonl new.jsonl --case q17 --reason "the grader may be broken"`
-
-    Args:
-        baseline: The results of the system as it was.
-        candidate: The results of the changed system.
-        reason: Why you need to see them.
-        case: The ids of held-out cases. May repeat.
-        all: Show every held-out case.
-        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
-        format: What to print.
-    """
-    from heldout.holdout import unsealing as peeks
-    from heldout.holdout.project import Project
-
-    if all == bool(case):
-        raise Refusal.of("peek_arguments")
-    project = Project.find([baseline, candidate])
-    seen = peeks.peek(project, baseline, candidate, reason=reason, ids=case or None, key=key_file)
-    rows = [
-        (c.id, _score(c.baseline, c.baseline_outcome), _score(c.candidate, c.candidate_outcome))
-        for c in seen.cases
-    ]
-    void = f" The cycle {seen.cycle} is invalid." if seen.state == "void" else ""
-    moved = phrases.count(seen.opened, "case is", "cases are")
-    output.show(
-        seen,
-        format,
-        output.table([("case", "baseline", "candidate"), *rows]),
-        [f"The peek is recorded, and {moved} now on the optimize side.{void}"],
-        [f"Next: {seen.next}"],
-    )
-    return 0
-
-
-def _score(score: float | None, outcome: str) -> str:
-    return phrases.level(score, False) if outcome == "scored" else outcome
-
-
-_QUESTION = "Has anyone who will tune already studied results on these cases? [y/N]"
 
 
 def seal(
@@ -407,50 +104,25 @@ def seal(
         raise Refusal.of("redraw_needs_reason")
     project = Project.find()
     if not (seen or dry_run) and _on_terminal() and project.current() is None:
-        output.note(_QUESTION)
+        note("Has anyone who will tune already studied results on these cases? [y/N]")
         seen = sys.stdin.readline().strip().lower() in ("y", "yes")
-    request = sealing.SealOptions(
-        recipients=recipient,
-        key=key_file,
-        seen=seen,
-        redraw=reason,
-        hold_new=new_cases == "heldout",
-    )
+    options = sealing.SealOptions(key_file, recipient, seen, reason, new_cases == "heldout")
     fields = [tuple(name.strip() for name in names.split(",")) for names in by]
-    result = sealing.seal(project, request, dry_run=dry_run, by=fields)
+    result = sealing.seal(project, options, dry_run=dry_run, by=fields)
     if dry_run:
         headline = f"A preview of the cycle {result.cycle}. Nothing was recorded."
-    elif result.state != "open":
-        ended = "is closed" if result.state == "closed" else "is invalid, and has no look left"
-        done = (
-            "The sides are recorded for the next." if result.recorded else "Nothing was recorded."
-        )
-        headline = f"The cycle {result.cycle} {ended}. {done}"
-    elif result.recorded:
+    elif result.recorded and result.state == "open":
         headline = f"Sealed the cycle {result.cycle}. Commit heldout.toml and .heldout/."
     else:
-        headline = f"The cycle {result.cycle} is already sealed. Nothing was recorded."
-    summary(result, format, headline, fields)
+        phase = {"open": "already sealed", "closed": "closed", "void": "invalid"}[result.state]
+        done = "The sides are recorded for the next" if result.recorded else "Nothing was recorded"
+        headline = f"The cycle {result.cycle} is {phase}. {done}."
+    _show_summary(result, format, headline, fields)
     return 0
 
 
 def _on_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def status(*, format: PlainFormat = "text") -> int:
-    """Show the cycle's state, its history and the next step.
-
-    Example: `heldout status`
-
-    Args:
-        format: What to print.
-    """
-    from heldout.holdout.project import Project
-    from heldout.holdout.status import of
-
-    status_lines(of(Project.find()), format)
-    return 0
 
 
 def next_(name: str, /, *, key_file: str | None = None, format: PlainFormat = "text") -> int:
@@ -469,7 +141,275 @@ def next_(name: str, /, *, key_file: str | None = None, format: PlainFormat = "t
     from heldout.holdout import sealing
     from heldout.holdout.project import Project
 
-    result = sealing.open_next(Project.find(), name, sealing.SealOptions(key=key_file))
+    result = sealing.open_next(Project.find(), name, key_file)
     headline = f"Opened the cycle {result.cycle}. Commit heldout.toml and .heldout/."
-    summary(result, format, headline)
+    _show_summary(result, format, headline)
     return 0
+
+
+def _show_summary(
+    result: "Summary", format: PlainFormat, headline: str, by: Collection[tuple[str, ...]] = ()
+) -> None:
+    fresh = f", of which {result.judged:,} are fresh" if result.judged != result.held_out else ""
+    rows = [("optimize", count(result.optimize, "case"))]
+    rows.append(("held out", count(result.held_out, "case") + fresh))
+    if 0 < result.added < result.optimize + result.held_out:
+        rows.append(("new", count(result.added, "case")))
+    looks = "lasting: each at half the level of the last" if result.lasting else f"{result.looks:,}"
+    rows.append(("looks", looks if result.state == "open" else "none left"))
+    rows += _can_show(result.detectable_gain)
+    if result.vault:
+        rows.append(("vault", result.vault))
+    blocks = table(rows), _releases(result.releases_a_year), *_balance(result, by)
+    show(result, format, [headline], *blocks, warnings(result.warnings), [f"Next: {result.next}"])
+
+
+def _can_show(gain: float | None) -> Iterator[tuple[str, str]]:
+    if gain is not None:
+        size = phrases.amount(gain, True)
+        yield "can show", f"a gain of {size}, if yes/no scores differ on 20% of cases"
+
+
+def _releases(releases: "Releases | None") -> Iterator[str]:
+    if releases is not None:
+        rows = [("as planned", releases.expected), ("with twice the cases", releases.doubled)]
+        if releases.half_held_out is not None:
+            rows.insert(1, ("with fraction = 0.5", releases.half_held_out))
+        yield "Releases to expect in a year, if weekly changes add up to 24 points:"
+        yield from table([(name, f"about {number:.1f}") for name, number in rows])
+
+
+def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[list[str]]:
+    """Yield what is worth changing about the split, and what was asked about it."""
+    cases = result.optimize + result.held_out
+    asked = [each for each in result.balance if set(each.fields) in map(set, by)]
+    others = [each for each in result.balance if each not in asked]
+    # A value that few cases have marks near copies, and one that many have is a kind of case.
+    alike = [each for each in others if each.values * _FEW >= cases and each.twins]
+    kinds = [each for each in others if each.values * _FEW < cases and len(each.fields) == 1]
+
+    def advise(why: str, key: str, choices: list[tuple[str, ...]]) -> Iterator[str]:
+        drawn = result.recorded or result.added < cases
+        redraw = " That now takes `heldout seal --redraw`." if drawn else ""
+        for fields in choices[:1]:
+            named = json.dumps(fields, ensure_ascii=False)
+            yield f"{why} set {key} = {named} under [split].{redraw}"
+
+    if shown := [*asked, *sorted(alike, key=lambda each: -each.values)[:_MOST]]:
+        rows = [
+            ("same " + " and ".join(e.fields), f"{e.twins:,} of {result.held_out:,}") for e in shown
+        ]
+        why = "If learning one such case gives away the other, keep them on one side:"
+        advice = advise(why, "group", [each.fields for each in shown if each.twins])
+        yield ["Held-out cases that match an optimize case:", *table(rows), *advice]
+    if shown := [*asked, *[each for each in kinds if each.untested][:_MOST]]:
+        rows = [(" and ".join(e.fields), f"{e.untested:,} of {e.values:,} values") for e in shown]
+        why = "To test each value that several cases have,"
+        advice = advise(why, "stratify", [each.fields for each in shown if each.untested])
+        yield ["Never tested, because no held-out case has them:", *table(rows), *advice]
+
+
+def status(*, format: PlainFormat = "text") -> int:
+    """Show the cycle's state, its history and the next step.
+
+    Example: `heldout status`
+
+    Args:
+        format: What to print.
+    """
+    from heldout.holdout.project import Project
+    from heldout.holdout.status import of
+
+    result = of(Project.find())
+    left = f", with {result.looks_left:,} of {count(result.looks, 'look')} left"
+    spent = f" and lasting, with {count(result.looks_spent, 'look')} spent"
+    phase = {
+        "unsealed": "not sealed yet",
+        "open": f"open{spent if result.lasting else left}",
+        "closed": f"closed: {result.verdict}".replace("_", " "),
+        "void": "invalid, because held-out cases were peeked at",
+    }[result.state]
+    held_out = count(result.held_out, "case")
+    held_out += f", {result.exposed:,} of them exposed" if result.exposed else ""
+    held_out += ", in a vault" if result.vault else ""
+    rows = [("optimize", count(result.optimize, "case")), ("held out", held_out)]
+    if result.lasting and result.level is not None:
+        rows.append(("next look", f"at alpha {result.level:.3g}"))
+    rows += _can_show(result.detectable_gain)
+    if result.renew_in:
+        rows.append(("new cases", f"due after {count(result.renew_in, 'more look')}"))
+    history = [(event.at, event.kind, event.summary) for event in result.history[-10:]]
+    blocks = table(rows if history else []), table(history), warnings(result.warnings)
+    show(
+        result, format, [f"The cycle {result.cycle} is {phase}."], *blocks, [f"Next: {result.next}"]
+    )
+    return 0
+
+
+def gate(
+    baseline: str | None = None,
+    candidate: str | None = None,
+    /,
+    *,
+    run: bool = False,
+    check: bool = False,
+    last: bool = False,
+    no_screen: Annotated[bool, Parameter(negative=())] = False,
+    close: bool = False,
+    key_file: str | None = None,
+    output: DestinationFlags = Destination(),
+) -> int:
+    """Spend a look at the held-out cases: ship, hold or roll back. The plan is the only policy.
+
+    Example: `heldout gate old.jsonl new.jsonl --out gate.json`
+
+    Args:
+        baseline: The results of the system as it was, with the held-out cases.
+        candidate: The results of the changed system.
+        run: In place of the two files, run the plan's commands, and show no held-out result.
+        check: Only try all that comes before the look. No held-out score is read.
+        last: In place of the two files, give the latest look's report again.
+        no_screen: For a lasting hold-out, look even if the optimize side shows too little.
+        close: For a lasting hold-out, take the closing look, which shows the figures.
+        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+    """
+    from heldout.cli.comparing import ending_children
+    from heldout.holdout import gate as looks
+    from heldout.holdout.gate_run import RunningGate, last_report
+    from heldout.holdout.project import Project
+
+    runs = [each for each in (baseline, candidate) if each is not None]
+    if len(runs) != (0 if run or last else 2) or (last and (run or check or close or no_screen)):
+        raise Refusal.of("gate_arguments")
+    project, options = Project.find(runs), looks.GateOptions(key_file, close, not no_screen)
+    if check:
+        if (
+            output.out
+            or output.sign
+            or output.format not in ("text", "json")
+            or (key_file and runs)
+        ):
+            raise Refusal.of("gate_arguments.check")
+        if run:
+            with ending_children():
+                ready = RunningGate.of_commands(project, options).check()
+        else:
+            ready = looks.check(project, baseline, candidate, options)
+        left = "" if ready.lasting else f"; {ready.looks_left:,} left"
+        said = (
+            f"Ready. A look would judge {count(ready.judged, 'held-out case')}, beside "
+            f"{ready.optimize:,} on the optimize side. No look was spent{left}."
+        )
+        if ready.screened_out:
+            said = "The gate would screen this candidate out, and spend no look."
+        show(ready, "json" if output.format == "json" else "text", [said], warnings(ready.warnings))
+        return 0
+    paths = project.read_plan().files(project.base).paths
+    output.check([*runs, *paths])
+    if last:
+        report, replayed = last_report(project, key_file), False
+    elif run:
+        with ending_children():  # A job that is cancelled must still remove the private folder.
+            report, replayed = RunningGate.of_commands(project, options, output.out).answer()
+    else:
+        report, replayed = looks.gate(project, baseline, candidate, options)
+    if replayed:
+        what = "systems" if run else "runs"
+        note(f"These {what} were judged before. This is that report; no look was spent.")
+    return output.deliver(report, paths)
+
+
+def unseal(
+    *,
+    inputs_only: bool = False,
+    reason: str | None = None,
+    out: str | None = None,
+    key_file: str | None = None,
+    format: Literal["jsonl", "json"] = "jsonl",
+) -> int:
+    """Hand the held-out inputs to a harness. This is recorded; with the answers it is a peek.
+
+    Example: `heldout unseal --inputs-only --out inputs.jsonl`
+
+    Args:
+        inputs_only: Give each case's id and input, or the plan's input_fields, and nothing else.
+        reason: Why. Without --inputs-only it is required, and the cycle becomes invalid.
+        out: Write to this new file instead of printing.
+        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+        format: One case a line, or one list.
+    """
+    from heldout.holdout import unsealing
+    from heldout.holdout.project import Project
+
+    if out is not None and (os.path.lexists(out) or not os.access(Path(out).parent, os.W_OK)):
+        raise Refusal.of("cannot_write.exists", out)
+    if inputs_only:
+        records, findings = unsealing.unseal_inputs(Project.find(), key_file, reason)
+        for finding in findings:
+            note(f"Warning: {finding.message}")
+        done = "that the inputs of {} were unsealed. Keep them away from whoever tunes"
+    elif reason is not None:
+        records = unsealing.unseal_answers(Project.find(), key_file, reason)
+        done = "a peek at {}. They are on the optimize side now"
+    else:
+        raise Refusal.of("unseal_answers")
+    lines = records if format == "jsonl" else [records]
+    content = "".join(json.dumps(each) + "\n" for each in lines)
+    if out is None:
+        output.data(content)
+    else:
+        try:  # In place and for the owner alone: held-out text goes through no temporary file.
+            with open(out, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(content.encode())
+        except OSError as error:
+            raise Refusal.of("cannot_write", out, error=error.strerror) from None
+    note(f"Recorded {done.format(count(len(records), 'held-out case'))}.")
+    return 0
+
+
+def peek(
+    baseline: str,
+    candidate: str,
+    /,
+    *,
+    reason: str,
+    case: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = (),
+    all: bool = False,
+    key_file: str | None = None,
+    format: PlainFormat = "text",
+) -> int:
+    """Show held-out results. This is recorded, and makes an open cycle invalid.
+
+    The cases seen, with their groups, are on the optimize side from then on.
+
+    Example: `heldout peek old.jsonl new.jsonl --case q17 --reason "the grader may be broken"`
+
+    Args:
+        baseline: The results of the system as it was.
+        candidate: The results of the changed system.
+        reason: Why you need to see them.
+        case: The ids of held-out cases. May repeat.
+        all: Show every held-out case.
+        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
+        format: What to print.
+    """
+    from heldout.holdout import unsealing
+    from heldout.holdout.project import Project
+
+    if all == bool(case):
+        raise Refusal.of("peek_arguments")
+    runs = baseline, candidate
+    seen = unsealing.peek(Project.find(runs), runs, reason, case or None, key_file)
+    rows = [("case", "baseline", "candidate")]
+    for c in seen.cases:
+        scores = _score(c.baseline, c.baseline_outcome), _score(c.candidate, c.candidate_outcome)
+        rows.append((c.id, *scores))
+    void = f" The cycle {seen.cycle} is invalid." if seen.state == "void" else ""
+    moved = count(seen.opened, "case is", "cases are")
+    said = f"The peek is recorded, and {moved} now on the optimize side.{void}"
+    show(seen, format, table(rows), [said], [f"Next: {seen.next}"])
+    return 0
+
+
+def _score(score: float | None, outcome: str) -> str:
+    return phrases.level(score, False) if outcome == "scored" else outcome

@@ -5,14 +5,14 @@ that an author can reach, so no slower schedule holds the chance of any false pa
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from heldout.core import phrases
-from heldout.core.findings import Finding, Refusal
+from heldout.core.findings import Finding
 from heldout.core.policy import Policy
 from heldout.core.report import Lasting
 from heldout.engine.assessment import Assessment
@@ -26,11 +26,9 @@ SCREEN_TENTHS = 9  # A look is taken when it would pass so many times in ten.
 # A year in which a change is tried each week, and kept if the optimize side rises.
 _YEARLY_GAIN = 0.24
 _FLIPPED_PER_GAIN = 5.0  # Kept changes flip five cases for each one that they gain.
-
-
-def level(alpha: float, look: int, *, closing: bool = False) -> float:
-    """A closing look has no look after it, so it takes all that is left."""
-    return math.ldexp(alpha, closing - look)
+_DISCORDANT = 0.2  # The share of cases on which the arms are assumed to differ.
+_LARGE_GAIN = 0.15  # Few changes gain this much.
+_RENEWAL_FACTOR = 1.5  # New cases are due once a look needs so many times the first one's gain.
 
 
 def most_looks(alpha: float) -> int:
@@ -38,20 +36,9 @@ def most_looks(alpha: float) -> int:
 
 
 def policy_of(policy: Policy, look: int, *, closing: bool = False) -> Policy:
-    alpha = level(policy.alpha, min(look, most_looks(policy.alpha)), closing=closing)
-    return replace(policy, alpha=alpha)
-
-
-def require_valid(policy: Policy, *, corrected: bool) -> None:
-    """Refuse whatever is not known to keep a small level. `corrected`: by trusted labels."""
-    if policy.rule.test != "interval":
-        raise Refusal.of("not_for_lasting.gate", gate=policy.gate)
-    if policy.method == "t":
-        raise Refusal.of("not_for_lasting.method")
-    if corrected:
-        raise Refusal.of("not_for_lasting.trusted")
-    for metric in policy.pooled:
-        raise Refusal.of("not_for_lasting.bootstrap", metric=metric)
+    """Return a lasting look's policy. None follows a closing look, so it takes all that is left."""
+    halvings = min(look, most_looks(policy.alpha)) - closing
+    return replace(policy, alpha=math.ldexp(policy.alpha, -halvings))
 
 
 def tenths(optimize: Decision, held_out_cases: int) -> int:
@@ -92,7 +79,7 @@ def releases_a_year(held_out_cases: int, alpha: float, used: int = 0) -> float:
     """Return about how many looks a year of weekly changes would pass, on yes/no scores."""
     left, releases = _YEARLY_GAIN, 0
     for look in range(used + 1, most_looks(alpha) + 1):
-        needed = _gain_for_a_look(held_out_cases, level(alpha, look))
+        needed = _gain_for_a_look(held_out_cases, alpha / 2**look)
         if needed > left:  # The year's gain varies, so it may reach one more look, or one fewer.
             return max(0.0, releases + left / needed - 0.5)
         left, releases = left - needed, releases + 1
@@ -107,45 +94,28 @@ def _gain_for_a_look(cases: int, alpha: float) -> float:
     return root(surplus, 1e-6, 1.0)
 
 
-_DISCORDANT = 0.2  # The share of cases on which the arms are assumed to differ.
-_LARGE_GAIN = 0.15  # Few changes gain this much.
-_RENEWAL_FACTOR = 1.5  # New cases are due once a look needs so many times the first one's gain.
-
-
-class Releases(Struct, frozen=True, kw_only=True):
-    """How many looks a year of weekly changes may be expected to pass, on yes/no scores.
-
-    Attributes:
-        half_held_out: With half of all cases held out. None if that is no better.
-        doubled: With twice as many held-out cases.
-    """
+class Releases(Struct, frozen=True):
+    """How many looks a year of weekly changes may be expected to pass, on yes/no scores."""
 
     expected: float
-    half_held_out: float | None
-    doubled: float
+    half_held_out: float | None  # With half of all cases held out, if that is better.
+    doubled: float  # With twice as many held-out cases.
 
 
-@dataclass(frozen=True)
-class Outlook:
-    """`gain` is for yes/no scores. `renew_in` counts the looks until new cases are due."""
-
-    gain: float | None = None
-    renew_in: int | None = None
+class Outlook(NamedTuple):
+    gain: float | None = None  # The least that a look is likely to show, for yes/no scores.
+    renew_in: int | None = None  # The looks until new cases are due.
     warnings: tuple[Finding, ...] = ()
 
 
-@dataclass(frozen=True)
 class Budget:
-    """So many looks, each at an equal share of alpha. A pass closes the cycle.
+    """So many looks, each at an equal share of alpha. A pass closes the cycle."""
 
-    Attributes:
-        one_bit: Whether nothing but a look's pass or not passed may depend on held-out scores.
-            Then no refusal that a score causes is free, or even shown.
-    """
+    # Whether only a look's pass or not passed may depend on held-out scores, and so no refusal.
+    one_bit = False
 
-    policy: Policy
-    looks: int
-    one_bit: ClassVar[bool] = False
+    def __init__(self, policy: Policy, looks: int) -> None:
+        self.policy, self.looks = policy, looks
 
     def next_policy(self, used: int = 0, *, closing: bool = False) -> Policy:
         """Return the policy of the look after `used` others."""
@@ -185,8 +155,10 @@ class Budget:
         if threshold and Melded(cases, 0, cases).p(threshold) >= policy.alpha:
             warning = Finding("min_delta_out_of_reach", threshold=threshold, cases=cases)
         elif gain is None or gain >= _LARGE_GAIN:
-            size = phrases.amount(gain or _DISCORDANT, True)
-            warning = Finding("low_power" if gain else "low_power.over", cases=cases, gain=size)
+            size = (
+                phrases.amount(gain, True) if gain else f"over {phrases.amount(_DISCORDANT, True)}"
+            )
+            warning = Finding("low_power", cases=cases, gain=size)
         return Outlook(gain, warnings=(warning,) if warning else ())
 
 
@@ -194,6 +166,9 @@ class LastingBudget(Budget):
     """Each look at half the level of the last. The cycle stays open until it is asked to close."""
 
     one_bit = True
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy, most_looks(policy.alpha))
 
     def next_policy(self, used: int = 0, *, closing: bool = False) -> Policy:
         return replace(policy_of(self.policy, used + 1, closing=closing), split="heldout")
@@ -214,9 +189,7 @@ class LastingBudget(Budget):
             round(releases_a_year(cases, self.policy.alpha, used), 1)
             for cases in (held_out, total // 2, 2 * held_out)
         )
-        return Releases(
-            expected=expected, half_held_out=half if half > expected else None, doubled=doubled
-        )
+        return Releases(expected, half if half > expected else None, doubled)
 
     def outlook(self, cases: int, used: int) -> Outlook:
         outlook = super().outlook(cases, used)

@@ -15,7 +15,6 @@ from heldout.holdout.plan import Plan
 from heldout.holdout.project import Project
 from heldout.holdout.seal import Seal
 from heldout.holdout.state import State
-from heldout.readers import Data
 from heldout.readers.plain import json_lines
 from heldout.readers.source import locate
 from heldout.readers.table import Record
@@ -43,26 +42,37 @@ class Corpus:
             suite, secret = plain(project, state.plan, records=records), None
         else:
             secret, hidden = open_vault(project, state.seal.vault, key)
-            stored = [*open_records(project, state), *hidden]
+            opened = _with_ids(open_side(project, state, records=True))
             with masking.refusals("in the vault"):
-                suite = of_records(stored, state.plan)
+                suite = _suite_of([*opened, *hidden], state.plan)
         return cls(suite.with_sides(as_series(state.seal.ids(held_out=True))), secret)
 
+    @classmethod
+    def to_seal(
+        cls, project: Project, plan: Plan, state: State | None, key: KeyFile, vaulted: bool
+    ) -> Self:
+        """Return the cases for a new seal. The plan's file adds to a vault's, or replaces some."""
+        if state is None or state.seal.vault is None:
+            require_no_key(key)
+            suite = plain(project, plan, records=vaulted)
+            return cls(_as_stored(suite, plan), secrets.token_hex(32)) if vaulted else cls(suite)
+        secret, records = open_vault(project, state.seal.vault, key)
+        if project.store.optimize.exists() or not has_plain(project, plan):
+            records = _with_ids(open_side(project, state, records=True)) + records
+        if has_plain(project, plan):
+            records += records_of(plain(project, plan, records=True))
+        return cls(_suite_of(records, plan), secret)
+
     def digests(self, plan: Plan) -> Sequence[str | None]:
-        plain = seal.content_digests(self.suite.rows, plan.reading)
-        return seal.keyed(plain, self.secret)
+        return seal.keyed(seal.content_digests(self.suite.rows, plan.reading), self.secret)
 
     def checked(self, state: State) -> tuple[Suite, list[Finding]]:
         """Return the sealed cases and no others. Refuse if a held-out one has changed."""
         now = dict(zip(self.suite.rows["id"].to_list(), self.digests(state.plan), strict=True))
         live = state.seal.live
         altered = [c for c in live if c.id not in now or now[c.id] != c.content]
-        for key, ids in (
-            ("corpus_changed.removed", [c.id for c in altered if c.held_out and c.id not in now]),
-            ("corpus_changed", [c.id for c in altered if c.held_out]),
-        ):
-            if ids:
-                raise Refusal.of(key, self.suite.name, cases=len(ids), ids=ids)
+        if ids := [case.id for case in altered if case.held_out]:
+            raise Refusal.of("corpus_changed", self.suite.name, cases=len(ids), ids=ids)
         notes = []
         if altered:
             key = "optimize_altered.lift_ratio" if state.plan.generalization else "optimize_altered"
@@ -92,21 +102,18 @@ def open_side(project: Project, state: State, *, records: bool = False) -> Suite
     if state.seal.vault is None:
         suite = plain(project, state.plan, records=records)
     else:
-        suite = _stored(project.store.optimize, state.plan, records)
+        path, reading = project.store.optimize, state.plan.reading
+        suite = loading.read_suite(path, reading, id_field=None, keep_records=records)
     return suite.only(ids).with_sides(ids.clear())
-
-
-def open_records(project: Project, state: State) -> list[Record]:
-    return _identified(open_side(project, state, records=True))
 
 
 def records_of(suite: Suite) -> list[Record]:
     """Return the cases in the file's order as plain JSON, each with its id under `id`."""
-    records: list[Record] = json.loads(json.dumps(_identified(suite), default=str))
+    records: list[Record] = json.loads(json.dumps(_with_ids(suite), default=str))
     return records
 
 
-def _identified(suite: Suite) -> list[Record]:
+def _with_ids(suite: Suite) -> list[Record]:
     ordered = replace(suite, rows=suite.in_file_order())
     return [
         record if record.get("id") == case else {"id": case} | record | {"id": case}
@@ -114,42 +121,38 @@ def _identified(suite: Suite) -> list[Record]:
     ]
 
 
-def as_stored(suite: Suite, plan: Plan) -> Suite:
+def _as_stored(suite: Suite, plan: Plan) -> Suite:
     """Return the suite as it will be read back from a vault."""
     table = suite.table
     usual = table.format == json_lines.READER.name and not (table.shards or plan.reading.id_field)
     given = [record.get("id") for record in table.records or ()]
     if usual and given == suite.in_file_order()["id"].to_list():
         return suite
-    return of_records(records_of(suite), plan)
+    return _suite_of(records_of(suite), plan)
 
 
-def of_records(records: list[Record], plan: Plan) -> Suite:
+def _suite_of(records: list[Record], plan: Plan) -> Suite:
     """Return a suite of records. Of several with one id, the last counts."""
-    return _stored(list({r["id"]: r for r in records}.values()), plan, records=True)
-
-
-def _stored(cases: Data, plan: Plan, records: bool) -> Suite:
-    """Cases that we wrote, and so have their id under `id`."""
-    return loading.read_suite(cases, plan.reading, id_field=None, keep_records=records)
+    cases = list({record["id"]: record for record in records}.values())
+    return loading.read_suite(cases, plan.reading, id_field=None, keep_records=True)
 
 
 def as_lines(records: list[Record]) -> bytes:
-    """As `json.dumps` writes each. One call is far quicker, so a mark stands for each line feed."""
+    """Return JSON lines. One call of `json.dumps` is far quicker, so a mark stands for each end."""
     mark = secrets.token_hex(16)
     text = json.dumps([item for record in records for item in (record, mark)], default=str)
     return f"{text[1:-1]}, ".replace(f', "{mark}", ', "\n").encode() if records else b""
 
 
 def write_open_side(project: Project, suite: Suite, sealed: Seal) -> None:
-    records = _identified(suite.only(as_series(sealed.ids(held_out=False))))
+    records = _with_ids(suite.only(as_series(sealed.ids(held_out=False))))
     project.store.write(project.store.optimize, as_lines(records))
 
 
 def close_vault(suite: Suite, secret: str, recipients: tuple[str, ...]) -> bytes:
-    """JSON lines, encrypted: one that names the format and holds the secret, then the cases."""
+    """Return encrypted JSON lines: one with the format and the secret, then the cases."""
     header = {"format": VAULT_FORMAT, "secret": secret}
-    return vault.encrypt(as_lines([header, *_identified(suite)]), recipients)
+    return vault.encrypt(as_lines([header, *_with_ids(suite)]), recipients)
 
 
 def open_vault(project: Project, name: str, key: KeyFile) -> tuple[str, list[Record]]:

@@ -1,9 +1,9 @@
 """Running the engine on each side of a seal, with refusals that show no held-out value."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import polars as pl
 
@@ -11,13 +11,11 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import HOLES, ROLES
 from heldout.core.policy import Policy
 from heldout.diagnostics import before_scoring
-from heldout.engine import resampling
 from heldout.engine.describe import Evaluation, evaluate
-from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope, select
-from heldout.holdout import feasibility, masking, submission
+from heldout.holdout import masking
 from heldout.holdout.state import State
-from heldout.holdout.submission import Submission
+from heldout.holdout.submission import Submission, grouping_columns
 from heldout.readers import cells, columns
 from heldout.schema import grades, judgments, names
 from heldout.schema.cases import AlignedRuns
@@ -26,82 +24,69 @@ from heldout.schema.suite import HELD_OUT, Suite
 from heldout.stats.clusters import MIN_CLUSTERS
 
 _GROUP = "group in the seal"
-_STRUCTURE = (
-    "id",
-    "trial",
-    *HOLES,
-    *names.CONTRACT,
-    columns.PLACE,
-    columns.GRADER,
-    names.UNLABELLED,
-)
+_NO_RESULT = {"id", "trial", *HOLES, *names.CONTRACT}
+_NO_RESULT |= {columns.PLACE, columns.GRADER, names.UNLABELLED}
 
 
-def optimize_side(
-    state: State, policy: Policy, suite: Suite, given: Submission
-) -> Evaluation | None:
-    """Evaluate the open cases that both runs have, or all of them if the lift ratio binds."""
-    ids = suite.side(False).rows["id"]
-    ids = ids if state.plan.generalization else given.covered(ids)
-    if ids.is_empty():
-        return None
-    inputs = given.alone(suite, ids)
-    return evaluate(inputs, replace(policy, split="optimize", require_slice=()))
+@dataclass
+class PendingLook:
+    """Two runs on their way to a look, and what the checks have found so far."""
+
+    state: State
+    suite: Suite
+    given: Submission
+    closing: bool = False
+    findings: list[Finding] = field(default_factory=list)  # Any doubt among them stops a pass.
+    leaked: Collection[str] = ()
+    rehearsed: Submission | None = None  # The runs before any held-out row could affect them.
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.state.policy(closing=self.closing)
+
+    @cached_property
+    def optimize(self) -> Evaluation | None:
+        """The open cases that both runs have, or all of them if the lift ratio binds."""
+        given, ids = self.rehearsed or self.given, self.suite.side(False).rows["id"]
+        ids = ids if self.state.plan.generalization else given.covered(ids)
+        if ids.is_empty():
+            return None
+        policy = replace(self.policy, split="optimize", require_slice=())
+        return evaluate(given.alone(self.suite, ids), policy)
+
+    def held_out(self) -> "HeldOutSide":
+        state = self.state
+        spent = set(state.seal.ids(held_out=True)) - set(state.judged_ids)
+        scope = Scope(
+            excluded={"exposed": spent} if spent else {},
+            trained_on=self.given.scope.trained_on,
+            forfeited=self.leaked,
+            own_split=True,
+            sealed=True,
+        )
+        doubts = [each for each in self.findings if each.kind == "doubt"]
+        groups = {case.id: case.group for case in state.judged}
+        distinct = len(set(groups.values()))
+        grouped = self.policy.cluster is None and distinct < state.independent
+        if grouped and distinct < MIN_CLUSTERS:
+            doubts.append(Finding("groups_unclustered.few", fewest=MIN_CLUSTERS))
+        inputs = replace(self.given, suite=self.suite, scope=scope, findings=tuple(doubts))
+        return HeldOutSide(inputs, self.policy, bool(state.seal.vault), groups if grouped else None)
 
 
 @dataclass(frozen=True)
-class HoldoutEvaluation:
-    """One evaluation of held-out cases.
+class HeldOutSide:
+    """What the engine needs to evaluate held-out cases.
 
     Attributes:
         groups: Each judged case's group, if the split kept some together but the plan names no
             clusters. A pass must then also hold with each group as one cluster.
     """
 
-    inputs: Inputs
+    inputs: Submission
     policy: Policy
     vaulted: bool
     groups: Mapping[str, int] | None = None
-
-    @classmethod
-    def of_look(
-        cls,
-        state: State,
-        policy: Policy,
-        suite: Suite,
-        given: Submission,
-        leaked: Collection[str] = (),
-        findings: Iterable[Finding] = (),
-    ) -> Self:
-        """Return the evaluation of the judged cases. Any doubt among `findings` stops a pass."""
-        spent = set(state.seal.ids(held_out=True)) - set(state.judged_ids)
-        scope = Scope(
-            excluded={"exposed": spent} if spent else {},
-            trained_on=given.scope.trained_on,
-            forfeited=leaked,
-            own_split=True,
-            sealed=True,
-        )
-        doubts = [each for each in findings if each.kind == "doubt"]
-        groups = {case.id: case.group for case in state.judged}
-        distinct = len(set(groups.values()))
-        grouped = policy.cluster is None and distinct < state.independent
-        if grouped and distinct < MIN_CLUSTERS:
-            doubts.append(Finding("groups_unclustered.few", fewest=MIN_CLUSTERS))
-        inputs = replace(given, suite=suite, scope=scope, findings=tuple(doubts))
-        return cls(inputs, policy, state.seal.vault is not None, groups if grouped else None)
-
-    @classmethod
-    def of_peek(cls, state: State, suite: Suite, given: Submission, ids: list[str]) -> Self:
-        others = set(state.seal.ids(held_out=True)) - set(ids)
-        scope = Scope(excluded={"not_asked": others}, own_split=True)
-        inputs = replace(given, suite=suite, scope=scope, trusted=None)
-        policy = replace(
-            state.policy(), guard=(), also=(), floor=(), ceiling=(), slice=(), require_slice=()
-        )
-        if policy.pooled:  # A few cases alone do not show which classes there are.
-            policy = replace(policy, split="all")
-        return cls(inputs, policy, state.seal.vault is not None)
 
     def run(self) -> Evaluation:
         """Evaluate the real cases. A refusal from here may quote held-out results and answers."""
@@ -111,17 +96,25 @@ class HoldoutEvaluation:
         findings = (*self.inputs.findings, Finding("groups_unclustered"))
         return evaluate(replace(self.inputs, findings=findings), self.policy)
 
+    def _passes_by_group(self) -> bool:
+        if self.groups is None or (suite := self.inputs.suite) is None:
+            return True
+        groups = suite.rows["id"].replace_strict(self.groups, default=-1).alias(_GROUP)
+        inputs = replace(self.inputs, suite=replace(suite, rows=suite.rows.with_columns(groups)))
+        with suppress(Refusal):
+            return evaluate(inputs, replace(self.policy, cluster=_GROUP)).decision.verdict == "pass"
+        return False
+
     def run_unless_refused(self) -> Evaluation | None:
-        try:
+        with suppress(Refusal):
             return self.run()
-        except Refusal:
-            return None
+        return None
 
-    def rehearse(self) -> Evaluation:
-        """Raise, with values hidden, every refusal that costs no look. Else return an evaluation.
+    def run_hiding_answers(self) -> Evaluation:
+        """Raise, with values hidden, every refusal that tells nothing of a vault's answers.
 
-        Under a vault that is one against stand-in answers: whatever is refused then is the files'
-        own fault, and cannot confirm a guess. Without a vault it is the real one.
+        Under a vault the evaluation is against stand-in answers: whatever is refused then is the
+        files' own fault, and cannot confirm a guess. Without a vault it is the real one.
         """
         with self._masked():
             return evaluate(self._without_answers(), self.policy) if self.vaulted else self.run()
@@ -129,95 +122,52 @@ class HoldoutEvaluation:
     def run_hiding_scores(self) -> Evaluation | None:
         """As `run_unless_refused`, but raise what is refused even when all results are equal."""
         if (evaluation := self.run_unless_refused()) is None:
-            inputs = _with_runs(self.inputs, lambda run: _with_equal_results(run, self.policy))
+            inputs = self.inputs.with_runs(lambda run: _with_equal_results(run, self.policy))
             policy = replace(self.policy, guard=(), floor=(), ceiling=())
-            replace(self, inputs=inputs, policy=policy).rehearse()
+            replace(self, inputs=inputs, policy=policy).run_hiding_answers()
         return evaluation
 
-    def run_for_look(self, state: State) -> Evaluation | None:
-        """Raise the files' own faults. Return None for any other refusal, which costs the look."""
-        if state.plan.budget.one_bit:
-            return self.run_hiding_scores()
-        rehearsed = self.rehearse()
-        _require_decidable(state, rehearsed)
-        return self.run_unless_refused() if self.vaulted else rehearsed
-
     def doubts_before_scoring(self) -> list[Finding]:
-        """Return the doubts that would stop any pass, and that rest on no score or output.
-
-        Raises:
-            Refusal: From the diagnostics that read no score, with its values hidden.
-        """
+        """Return the doubts that the diagnostics find without reading a score or an output."""
         inputs = self._without_answers() if self.vaulted else self.inputs
         with self._masked():
-            runs = judgments.against_one_opponent([inputs.baseline, inputs.candidate])
-            blind = (replace(run, rows=run.rows.drop(names.OUTPUTS, strict=False)) for run in runs)
+            runs = judgments.against_one_opponent([*inputs.runs])
+            blind = (_without(run, names.OUTPUTS) for run in runs)
             aligned = AlignedRuns.of(dict(zip(ROLES, blind, strict=True)), inputs.suite)
             selection = select(aligned, self.policy, replace(inputs.scope, may_be_disjoint=True))
             found = [*selection.findings, *before_scoring(selection.aligned, self.policy)]
-        hidden = [masking.without_values(each) for each in found if isinstance(each, Finding)]
-        return [each for each in (*inputs.findings, *hidden) if each.kind == "doubt"]
+        doubts = [each for each in found if isinstance(each, Finding) and each.kind == "doubt"]
+        return list(map(masking.without_values, doubts))
 
     def _masked(self) -> AbstractContextManager[None]:
         return masking.refusals("on the held-out side", with_place=not self.vaulted)
 
-    def _without_answers(self) -> Inputs:
+    def _without_answers(self) -> Submission:
         inputs, suite = self.inputs, self.inputs.suite
         assert suite is not None
         if set(names.ANSWER_ROLES) & set(suite.rows.columns):
-            inputs = _with_runs(
-                inputs,
-                lambda run: replace(run, rows=run.rows.drop(names.ANSWER_ROLES, strict=False)),
-            )
+            inputs = inputs.with_runs(lambda run: _without(run, names.ANSWER_ROLES))
         return replace(inputs, suite=_with_stand_ins(suite))
 
-    def _passes_by_group(self) -> bool:
-        if self.groups is None or (suite := self.inputs.suite) is None:
-            return True
-        groups = suite.rows["id"].replace_strict(self.groups, default=-1).alias(_GROUP)
-        inputs = replace(self.inputs, suite=replace(suite, rows=suite.rows.with_columns(groups)))
-        clustered = HoldoutEvaluation(inputs, replace(self.policy, cluster=_GROUP), self.vaulted)
-        evaluation = clustered.run_unless_refused()
-        return evaluation is not None and evaluation.decision.verdict == "pass"
 
-
-def _with_runs(inputs: Inputs, change: Callable[[Run], Run]) -> Inputs:
-    return replace(inputs, baseline=change(inputs.baseline), candidate=change(inputs.candidate))
-
-
-def _require_decidable(state: State, rehearsed: Evaluation) -> None:
-    """Refuse a look whose verdict would be settled by the files' shape, not by the candidate."""
-    findings, fewest = rehearsed.report, state.plan.budget.fewest_cases()
-    clusters = findings.primary.clusters if findings.primary else None
-    if findings.selection["evaluated"] < fewest or (clusters or MIN_CLUSTERS) < MIN_CLUSTERS:
-        raise Refusal.of("too_few_held_out", fewest=fewest, min_clusters=MIN_CLUSTERS)
-    evidence, policy = rehearsed.decision.evidence, rehearsed.decision.policy
-    feasibility.require_size(
-        policy, evidence, len(evidence.primary.gains), evidence.primary.clusters
-    )
-    if policy.rule.test == "interval" and any(map(resampling.has_rare_class, evidence.resampled)):
-        raise Refusal.of("cannot_pass.rare_class", fewest_in_class=resampling.FEWEST_IN_CLASS)
-    for arm in () if state.plan.policy.trust_holes else ROLES:
-        if not (rehearsed.rows[f"{arm}_outcome"] == "scored").any():
-            raise Refusal.of("no_held_out_scores", role=arm)
+def _without(run: Run, dropped: Collection[str]) -> Run:
+    return replace(run, rows=run.rows.drop(dropped, strict=False))
 
 
 def _with_stand_ins(suite: Suite) -> Suite:
     """Return the suite with each held-out answer replaced by an open one of the same kind."""
     rows = suite.rows
-    answers = [name for name in names.ANSWER_ROLES if name in rows.columns]
     kinds = pl.Series([""] * rows.height)
-    if "oracle" in answers:
+    if "oracle" in rows.columns:
         stated = cells.as_text(rows["oracle"])
         kinds = stated.str.json_path_match("$.kind").fill_null(stated).fill_null("")
-    opened = ~pl.col(HELD_OUT)
+    opened, answers = ~pl.col(HELD_OUT), pl.selectors.by_name(names.ANSWER_ROLES, require_all=False)
     stand_ins = (
         pl.when(opened)
-        .then(pl.col(name))
+        .then(answers)
         .when(opened.any().over("\0kind"))
-        .then(pl.col(name).filter(opened).first().over("\0kind"))
-        .otherwise(pl.col(name).filter(opened).first())
-        for name in answers
+        .then(answers.filter(opened).first().over("\0kind"))
+        .otherwise(answers.filter(opened).first())
     )
     rows = rows.with_columns(kinds.alias("\0kind")).with_columns(stand_ins)
     # A fingerprint is a digest of the case with its answer, which a run could match by guessing.
@@ -226,18 +176,16 @@ def _with_stand_ins(suite: Suite) -> Suite:
 
 def _with_equal_results(run: Run, policy: Policy) -> Run:
     """Return the run with one value for every number and output. Blanks and junk stay."""
-    kept = {*_STRUCTURE, *submission.grouping_columns(run, policy)}
-    top = policy.bounds[1] if policy.bounds else 1.0
-    level = []
+    kept = {*_NO_RESULT, *grouping_columns(run, policy)}
+    top = pl.lit(str(policy.bounds[1] if policy.bounds else 1.0))
+    equal = []
     for column in run.rows:
         if column.name in kept:
-            level.append(column)
+            equal.append(column)
         elif column.name not in names.OUTPUTS:
             numbers, junk = cells.as_numbers(grades.scored(column, run.table.reading))
-            cell = (
-                pl.when(junk).then(pl.lit("?")).when(numbers.is_not_null()).then(pl.lit(str(top)))
-            )
-            level.append(pl.select(cell.alias(column.name)).to_series())
+            cell = pl.when(junk).then(pl.lit("?")).when(numbers.is_not_null()).then(top)
+            equal.append(pl.select(cell.alias(column.name)).to_series())
         elif column.name in ("text", "items"):
-            level.append(pl.Series(column.name, ["[]"] * len(column), dtype=pl.String))
-    return replace(run, rows=pl.DataFrame(level))
+            equal.append(pl.Series(column.name, ["[]"] * len(column), dtype=pl.String))
+    return replace(run, rows=pl.DataFrame(equal))

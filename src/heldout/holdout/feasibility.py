@@ -1,6 +1,6 @@
 """Looks that no candidate could pass. They are refused without reading a held-out score."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,199 +11,122 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.engine import resampling
 from heldout.engine.assessment import Assessment
-from heldout.engine.decision import Decision, decide
-from heldout.engine.describe import Evaluation
+from heldout.engine.decision import decide
 from heldout.engine.measure import Context, score_runs
-from heldout.engine.paired import Evidence, Grouping, Paired
+from heldout.engine.paired import Evidence, Paired
 from heldout.engine.selection import NO_VALUE, among
 from heldout.engine.units import grouping
-from heldout.holdout import sides, submission
-from heldout.holdout.filter import as_series
-from heldout.holdout.plan import Plan
-from heldout.holdout.state import State
-from heldout.holdout.submission import Submission
+from heldout.holdout import submission
 from heldout.metrics.base import MetricInfo
 from heldout.readers import cells, columns
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 from heldout.stats import levels
-from heldout.stats.base import Bools, Ints
+from heldout.stats.base import Bools
+
+# What the test of the main metric depends on.
+_OF_THE_TEST = "gate alpha min_cases trust_holes min_delta margin max_broken method".split()
 
 
-def _best_case(
-    policy: Policy,
-    holes: Bools,
-    width: float | None,
-    clusters: Ints | None,
-    slices: Mapping[str, Grouping],
-) -> Decision:
-    """Return the decision on a candidate that wins every case, by the whole `width` of the range.
+class BestCase:
+    """A candidate that wins every independent one of these cases, by the metric's whole range.
 
-    `holes` marks the independent cases for which the baseline has no score.
-    Without a range, or under t, no threshold is out of reach. Guards are taken to pass.
+    The cases' fields come from the first of `sources` that has them. `evidence` is about any
+    cases, and only says what kinds the metrics are. Without it, the policy's names must tell.
     """
-    if width is None or policy.method == "t":
-        width = 1e6 * max(1.0, abs(policy.threshold))
-    spread = 1e-6 * width if policy.method == "t" else 0.0  # t needs differences that vary.
-    kept = ("gate", "alpha", "min_cases", "trust_holes", "min_delta", "margin", "max_broken")
-    required = [text for text in policy.require_slice if text.partition("=")[0] in slices]
-    asked = Policy(
-        **{name: getattr(policy, name) for name in kept},
-        method=policy.method,
-        require_slice=tuple(required),
-    )
-    sample = Paired.of(
-        MetricInfo(name="score", bounds=(0.0, width)),
-        baseline=np.zeros(len(holes)),
-        candidate=width - spread * np.arange(len(holes)) / max(1, len(holes)),
-        baseline_best_case=np.where(holes, width, 0.0) if holes.any() else None,
-        clusters=clusters,
-    )
-    return decide(Evidence(primary=sample, slices=slices, sealed=True), asked)
 
+    def __init__(
+        self,
+        policy: Policy,
+        ids: pl.Series,
+        sources: Sequence[Suite | Run],
+        evidence: Evidence | None = None,
+    ) -> None:
+        self.policy, self.ids, self.sources, self.evidence = policy, ids, sources, evidence
+        values = self._field(policy.cluster) if policy.cluster else None
+        self.clusters = None if values is None else grouping(values.fill_null("alone " + ids)).codes
 
-def obstacle_in_cases(plan: Plan, held_out: Suite) -> Refusal | None:
-    """Return why no candidate could pass, if the cases alone show it."""
-    policy, ids = plan.budget.next_policy(), _independent(held_out)
-    return _obstacle(policy, ids, [held_out], np.zeros(len(ids), dtype=bool), _width(policy))
-
-
-def too_small_by_name(plan: Plan, held_out: Suite) -> Iterator[Finding]:
-    """Yield the metrics that need more cases, unless the runs have a column of the same name."""
-    policy, ids = plan.budget.next_policy(), _independent(held_out)
-    return _by_name(policy, len(ids), _clusters(policy, ids, [held_out]), [])
-
-
-def require_feasible(
-    state: State,
-    policy: Policy,
-    suite: Suite,
-    given: Submission | None,
-    optimize: Evaluation | None,
-) -> None:
-    """Refuse a look that no candidate could pass.
-
-    `given` is None before the held-out side is run. Under a vault, `suite` may lack that side.
-    """
-    trained = (given and given.scope.trained_on) or ()
-    ids = as_series([c.id for c in state.judged if not c.clone and c.id not in trained])
-    metric = optimize.decision.evidence.primary.metric if optimize else None
-    holes = np.zeros(len(ids), dtype=bool)
-    if given:
-        holes = unscored(given.baseline, ids, policy, suite, with_flags=True)
-    if holes.any() and metric and metric.bounds is None and not metric.usage:
-        raise Refusal.of("cannot_pass.holes", metric=metric.name)
-    sources = [suite, *(given.runs if given else ())]
-    width = metric.width if metric else _width(policy)
-    if refusal := _obstacle(policy, ids, sources, holes, width):
-        raise refusal
-    clusters = _clusters(policy, ids, sources)
-    if optimize:
-        require_size(policy, optimize.decision.evidence, len(ids), clusters)
-    elif given:
-        for why in _by_name(policy, len(ids), clusters, [*given.baseline.metrics()]):
-            raise Refusal.of("cannot_pass.size", why=why)
-
-
-def require_size(policy: Policy, evidence: Evidence, n: int, clusters: Ints | None) -> None:
-    """Refuse too few cases for a metric or limit. The evidence only says what kinds those are."""
-    resampled = [sample.metric for sample in evidence.resampled]
-    limited = {limit: sample.metric for limit, sample in evidence.limits.items()}
-    for why in _too_few(policy, n, clusters, resampled, limited):
-        raise Refusal.of("cannot_pass.size", why=why)
-
-
-def _by_name(
-    policy: Policy, n: int, clusters: Ints | None, offered: list[str]
-) -> Iterator[Finding]:
-    pooled = {
-        name: MetricInfo(name=name, quantile=checks.quantile(name)[1])
-        for name in policy.pooled
-        if not columns.find(offered, name)
-    }
-    compared = [
-        policy.metric,
-        *(each.metric for each in policy.checks if each not in policy.limits),
-    ]
-    limited = {limit: pooled[limit.metric] for limit in policy.limits if limit.metric in pooled}
-    return _too_few(policy, n, clusters, [pooled[m] for m in compared if m in pooled], limited)
-
-
-def _too_few(
-    policy: Policy,
-    n: int,
-    clusters: Ints | None,
-    resampled: list[MetricInfo],
-    limited: dict[checks.Limit, MetricInfo],
-) -> Iterator[Finding]:
-    def perfect(metric: MetricInfo) -> Paired:
-        return Paired.of(metric, np.zeros(n), np.full(n, metric.best), clusters=clusters)
-
-    alpha = policy.alpha
-    yield from filter(None, (resampling.too_small(perfect(each), alpha) for each in resampled))
-    for limit, metric in limited.items():
-        if metric.quantile:
-            share = metric.quantile if limit.lower_is_better else 1 - metric.quantile
-            shown = levels.of_quantile(np.ones(n), float(share)).above(0.0, alpha)
-        elif metric.bounds and metric not in resampled:
-            shown = Assessment.alone(perfect(metric), limit.value, alpha, policy.method).above
-        else:
-            continue
-        if not shown:
-            asked = {"kind": limit.kind, "limit": limit.value, "metric": metric.name}
-            yield Finding("limit_out_of_reach", cases=n, **asked)
-
-
-def _independent(held_out: Suite) -> pl.Series:
-    return held_out.rows["id"].filter(sides.inputs(held_out).is_first_distinct())
-
-
-def _clusters(policy: Policy, ids: pl.Series, sources: list[Suite | Run]) -> Ints | None:
-    values = _field(policy.cluster, ids, sources) if policy.cluster else None
-    return None if values is None else grouping(values.fill_null("alone " + ids)).codes
-
-
-def _width(policy: Policy) -> float | None:
-    if policy.bounds:
-        return policy.bounds[1] - policy.bounds[0]
-    return 1.0 if policy.oracle and policy.metric is None else None
-
-
-def _field(name: str, ids: pl.Series, sources: list[Suite | Run]) -> pl.Series | None:
-    """These cases' values, from the first source that has the field for any of them."""
-    for source in sources:
-        if (column := columns.lookup(source.rows, name)) is None:
-            if name in source.table.derived:
-                return source.table.derived[name](ids)
-            continue
-        known = pl.DataFrame({"id": source.rows["id"], "value": cells.as_ids(column)}).unique("id")
-        values = ids.to_frame().join(known, "id", "left", maintain_order="left")["value"]
-        if values.null_count() < len(values):
-            return values
-    return None
-
-
-def _obstacle(
-    policy: Policy, ids: pl.Series, sources: list[Suite | Run], holes: Bools, width: float | None
-) -> Refusal | None:
-    slices = {}
-    for name, value in sorted(policy.required_slices):
-        if (values := _field(name, ids, sources)) is None:
-            continue
-        slices[name] = grouping(values.fill_null(NO_VALUE))
-        if value not in slices[name].values:
-            return Refusal.of("cannot_pass.slice", name=name, value=value)
-    best = _best_case(policy, holes, width, _clusters(policy, ids, sources), slices)
-    if best.verdict == "pass":
+    def _field(self, name: str) -> pl.Series | None:
+        for source in self.sources:
+            if (column := columns.lookup(source.rows, name)) is not None:
+                known = pl.DataFrame({"id": source.rows["id"], "value": cells.as_ids(column)})
+                values = self.ids.replace_strict(*known.unique("id"), default=None)
+                if values.count():
+                    return values
+            elif name in source.table.derived:
+                return source.table.derived[name](self.ids)
         return None
-    reason = best.reasons[0]
-    if reason.code == "rests_on_holes":
-        return Refusal.of("cannot_pass.many_holes")
-    if reason.code == "slice_required":
-        return Refusal.of("cannot_pass.small_slice", why=reason)
-    if policy.threshold > 0 and not reason.code.startswith("too_few"):
-        return Refusal.of("cannot_pass.min_delta", cases=len(ids), min_delta=policy.threshold)
-    return Refusal.of("cannot_pass")
+
+    def require_pass(self, holes: Bools | bool = False) -> None:
+        """Refuse unless it passes, with these holes in the baseline. Guards are taken to pass."""
+        policy, n = self.policy, len(self.ids)
+        slices, required = {}, []
+        for name, value in sorted(policy.required_slices):
+            if (values := self._field(name)) is not None:
+                slices[name] = grouping(values.fill_null(NO_VALUE))
+                required.append(f"{name}={value}")
+                if value not in slices[name].values:
+                    raise Refusal.of("cannot_pass.slice", name=name, value=value)
+        width = self._width()
+        spread = 1e-6 * width if policy.method == "t" else 0.0  # t needs differences that vary.
+        sample = Paired.of(
+            MetricInfo(name="score", bounds=(0.0, width)),
+            baseline=np.zeros(n),
+            candidate=width - spread * np.arange(n) / max(1, n),
+            baseline_best_case=np.where(holes, width, 0.0) if np.any(holes) else None,
+            clusters=self.clusters,
+        )
+        test = {name: getattr(policy, name) for name in _OF_THE_TEST}
+        asked = Policy(**test, require_slice=tuple(required))
+        best = decide(Evidence(primary=sample, slices=slices, sealed=True), asked)
+        if best.verdict == "pass":
+            return
+        reason = best.reasons[0]
+        if reason.code == "rests_on_holes":
+            raise Refusal.of("cannot_pass.holes")
+        if policy.threshold > 0 and not reason.code.startswith(("too_few", "slice_required")):
+            raise Refusal.of("cannot_pass.min_delta", cases=n, min_delta=policy.threshold)
+        raise Refusal.of("cannot_pass", why=reason)
+
+    def _width(self) -> float:
+        """Return the width of the range. Without one, or under t, no threshold is out of reach."""
+        policy, width = self.policy, None
+        if self.evidence:
+            width = self.evidence.primary.metric.width
+        elif policy.bounds:
+            width = policy.bounds[1] - policy.bounds[0]
+        elif policy.oracle and policy.metric is None:
+            width = 1.0
+        return width if width and policy.method != "t" else 1e6 * max(1.0, abs(policy.threshold))
+
+    def too_few_cases(self, offered: Sequence[str] = ()) -> Iterator[Finding]:
+        """Yield the metrics and limits that take more cases. `offered` are a run's own columns."""
+        policy, n = self.policy, len(self.ids)
+        if self.evidence:
+            resampled = [sample.metric for sample in self.evidence.resampled]
+            limited = {limit: sample.metric for limit, sample in self.evidence.limits.items()}
+        else:
+            names = [name for name in policy.pooled if not columns.find(offered, name)]
+            pooled = {m: MetricInfo(name=m, quantile=checks.quantile(m)[1]) for m in names}
+            compared = [check.metric for check in policy.checks if check not in policy.limits]
+            resampled = [pooled[name] for name in (policy.metric, *compared) if name in pooled]
+            limited = {each: pooled[each.metric] for each in policy.limits if each.metric in pooled}
+
+        def perfect(metric: MetricInfo) -> Paired:
+            return Paired.of(metric, np.zeros(n), np.full(n, metric.best), clusters=self.clusters)
+
+        alpha = policy.alpha
+        yield from filter(None, (resampling.too_small(perfect(each), alpha) for each in resampled))
+        for limit, metric in limited.items():
+            shown = True
+            if metric.quantile:
+                share = metric.quantile if limit.lower_is_better else 1 - metric.quantile
+                shown = levels.of_quantile(np.ones(n), float(share)).above(0.0, alpha)
+            elif metric.bounds and metric not in resampled:
+                shown = Assessment.alone(perfect(metric), limit.value, alpha, policy.method).above
+            if not shown:
+                asked = {"kind": limit.kind, "limit": limit.value, "metric": metric.name}
+                yield Finding("limit_out_of_reach", cases=n, **asked)
 
 
 def unscored(run: Run, ids: pl.Series, policy: Policy, suite: Suite, *, with_flags: bool) -> Bools:
@@ -222,8 +145,7 @@ def unscored(run: Run, ids: pl.Series, policy: Policy, suite: Suite, *, with_fla
             with suppress(Refusal):  # The look raises it again, if it may be told.
                 asked = Policy(metric=policy.metric, trials="mean")
                 (alone,) = score_runs({"run": run}, Context(), asked).runs
-                scored = alone.run.rows["id"].filter(
-                    ~np.isnan(alone.main.values) & ~alone.run.failed
-                )
+                is_hole = np.isnan(alone.main.values) | alone.run.failed
+                scored = alone.run.rows["id"].filter(~is_hole)
     holes = ~among(ids, scored)
     return holes if run.table.unlisted is None else holes & among(ids, rows["id"])

@@ -32,7 +32,7 @@ _TEMPLATE = """\
 # conflict_of_interest = "The author of the change also wrote the cases."
 
 # looks = 1                 # Each of K looks is tested at alpha / K.
-# lasting = true            # In place of looks, for many changes over months: each look answers
+{lasting}            # In place of looks, for many changes over months: each look answers
                             # only pass or not passed, and the cycle stays open.
 # reuse_exposed = false     # Also judge cases that an earlier figure covered, and say so.
 # concentrated_gain = "hold"  # No pass for a gain that is mostly in one slice or cluster.
@@ -92,25 +92,22 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     suite = loader.suite(cases, keep_records=True)
     loader.require_id_field([suite])
     near = Project.above([Path(), locate(cases)[0]])  # Another in the repository may share ids.
-    if any(
-        matcher.project in near or matcher.is_corpus(cases) for matcher in loader.withheld().screens
-    ):
-        raise Refusal.of("already_sealed", cases)
+    for matcher in loader.withheld().screens:
+        if matcher.project in near or matcher.is_corpus(cases):
+            raise Refusal.of("already_sealed", cases, folder=matcher.name)
     written, warnings = {}, []
     if suite.table.positional or reading.id_field == columns.POSITION:
-        warnings.append(Finding("positional_ids.start"))
+        warnings.append(Finding("positional_ids.cycle"))
     extracted = suite.table.metrics is not None
     if extracted:
         if os.path.lexists(EXTRACTED):
-            raise Refusal.of("plan_exists.cases", EXTRACTED, cases=EXTRACTED)
+            raise Refusal.of("plan_exists.cases", EXTRACTED)
         written[EXTRACTED] = corpus.as_lines(corpus.records_of(suite)).decode()
         warnings.append(Finding("results_exist"))
     path = EXTRACTED if extracted else _portable(cases)
-    written[PLAN] = _TEMPLATE.format(
-        top=tomlkit.dumps({"cycle": cycle, "cases": path}), reading=tomlkit.dumps(reading.stated)
-    )
-    if lasting:
-        written[PLAN] = written[PLAN].replace("# lasting = true", "lasting = true  ")
+    top, stated = tomlkit.dumps({"cycle": cycle, "cases": path}), tomlkit.dumps(reading.stated)
+    switch = "lasting = true  " if lasting else "# lasting = true"
+    written[PLAN] = _TEMPLATE.format(top=top, lasting=switch, reading=stated)
     if os.path.isfile(PLAN):
         written[PLAN] += "\n" + content.read_text(Path(PLAN))
     total = suite.rows.height
@@ -131,8 +128,6 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
 
 
 def _portable(cases: str) -> str:
-    """Return a path inside the project is written so that it holds in every clone."""
-    path = Path(os.path.abspath(cases))
-    return (
-        path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else Path(cases)
-    ).as_posix()
+    """Return the path so that, if it is inside the project, it holds in every clone."""
+    path, here = Path(os.path.abspath(cases)), Path.cwd()
+    return (path.relative_to(here) if path.is_relative_to(here) else Path(cases)).as_posix()

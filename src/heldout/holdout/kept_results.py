@@ -62,7 +62,7 @@ class Results(Struct, frozen=True, kw_only=True):
     """Each arm's batches. The candidate has none for the held-out cases if it broke on them."""
 
     format: str = FORMAT
-    optimize: tuple[Batch, Batch]
+    optimize: list[Batch]
     baseline: Batch
     candidate: Batch | None
 
@@ -76,13 +76,6 @@ def _packed(value: object) -> bytes:
     return zlib.compress(msgspec.json.encode(value), 1)
 
 
-def _room(results: Results) -> int:
-    """Return the bytes to set aside for the results, whatever the held-out ones are."""
-    tried = len(results.optimize[0].ids)
-    cases = tried + _HEADROOM * len(results.baseline.ids)
-    return _LEAST_ROOM + len(_packed(results.optimize)) * cases // tried
-
-
 def write(state: State, salt: str, results: Results, *, closing: bool) -> None:
     """Keep the results of the look that will have this salt, encrypted as the vault is.
 
@@ -91,7 +84,9 @@ def write(state: State, salt: str, results: Results, *, closing: bool) -> None:
     """
     content, path = _packed(results), _path(salt)
     if state.seal.vault:
-        room = _room(results)
+        tried = len(results.optimize[0].ids)
+        cases = tried + _HEADROOM * len(results.baseline.ids)
+        room = _LEAST_ROOM + len(_packed(results.optimize)) * cases // tried
         may_close = state.plan.budget.closes(state.used + 1, passed=True, asked=closing)
         content = content if len(content) <= room or may_close else b""
         content = vault.encrypt(content.ljust(room, b"\0"), state.seal.recipients)

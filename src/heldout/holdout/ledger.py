@@ -13,15 +13,21 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from heldout.core.findings import Finding, Refusal
 from heldout.holdout import ledger_files
-from heldout.holdout.ledger_files import LedgerEntry
+from heldout.holdout.ledger_files import LedgerEntry, extends, is_shared
 from heldout.storage import repository
 from heldout.storage.repository import GitFailed
 
+LOST_RACES = 40
+FAILED_PUSHES = 4
+Step = Callable[[list[LedgerEntry]], tuple[str, Mapping[str, Any]] | None]
+
+_AUTHOR = "heldout <heldout@invalid>"
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*(?<!\.lock)"
 
 
@@ -34,10 +40,9 @@ class Remote:
 
     def __post_init__(self) -> None:
         # An address could hold a password or name a program, so it is neither used nor echoed.
-        if not re.fullmatch(_PART, self.name):
+        is_branch = re.fullmatch(f"{_PART}(/{_PART})*", self.branch) and self.branch != "HEAD"
+        if not (is_branch and re.fullmatch(_PART, self.name)):
             raise Refusal.of("ledger_remote_name")
-        if not re.fullmatch(f"{_PART}(/{_PART})*", self.branch) or self.branch == "HEAD":
-            raise Refusal.of("ledger_branch_name")
 
     def __str__(self) -> str:
         return f"branch {self.branch} of remote {self.name}"
@@ -60,19 +65,20 @@ class Branch:
             if tip != self.tip:
                 self._entries = self._download(tip) if tip else []
                 self.tip = tip
-        except repository.GitFailed as failure:
-            raise Refusal.of(
-                "ledger_unreachable", str(self.remote), failure=failure, remote=self.remote.name
-            ) from None
+        except GitFailed as failure:
+            where, name = str(self.remote), self.remote.name
+            raise Refusal.of("ledger_unreachable", where, failure=failure, remote=name) from None
         return list(self._entries)
 
     def push(self, entries: Sequence[LedgerEntry]) -> None:
         """Offer these entries on top of `tip`. Only the next fetch tells whether they landed."""
         blob = self._line("hash-object", "-w", "--stdin", stdin=ledger_files.encode(entries))
         tree = self._line("mktree", stdin=f"100644 blob {blob}\t{ledger_files.FILE}\n".encode())
-        parent = ["-p", self.tip] if self.tip else []
-        message = f"Record entry {len(entries)}\n".encode()
-        commit = self._line("commit-tree", "--no-gpg-sign", *parent, tree, stdin=message)
+        # The commit bears the entry's time, so that it does not show how long a gate took.
+        seconds = int(datetime.fromisoformat(entries[-1].at).timestamp())
+        parent, us = f"parent {self.tip}\n" if self.tip else "", f"{_AUTHOR} {seconds} +0000"
+        text = f"tree {tree}\n{parent}author {us}\ncommitter {us}\n\nRecord entry {len(entries)}\n"
+        commit = self._line("hash-object", "-t", "commit", "-w", "--stdin", stdin=text.encode())
         options = "--quiet --no-verify --no-follow-tags --no-signed --recurse-submodules=no"
         self._git("push", *options.split(), "--", self.remote.name, f"{commit}:{self._ref}")
 
@@ -91,7 +97,7 @@ class Branch:
         return found[1] if found else None
 
     def _download(self, tip: str) -> list[LedgerEntry]:
-        with suppress(repository.GitFailed):
+        with suppress(GitFailed):
             return self._verified(tip)
         options = "--quiet --no-tags --no-write-fetch-head --no-recurse-submodules --no-auto-gc"
         if self._line("rev-parse", "--is-shallow-repository") == "true":
@@ -103,10 +109,8 @@ class Branch:
         where = str(self.remote)
         if self._line("ls-tree", "--full-tree", "--name-only", tip) != ledger_files.FILE:
             raise Refusal.of("ledger_branch_foreign", where, file=ledger_files.FILE)
-        remedy = Finding("restore.branch")
-        entries = ledger_files.decode(
-            self._git("cat-file", "blob", f"{tip}:{ledger_files.FILE}"), where, remedy
-        )
+        content = self._git("cat-file", "blob", f"{tip}:{ledger_files.FILE}")
+        entries = ledger_files.decode(content, where, Finding("restore.branch"))
         if not entries or not self._ever_recorded(tip) <= {entry.digest for entry in entries}:
             raise Refusal.of("ledger_rolled_back.commit", where)
         return entries
@@ -115,23 +119,20 @@ class Branch:
         """Branch protection allows a plain commit that drops entries; the history shows it."""
         for first in self._line("rev-list", "--max-parents=0", tip, "--").split():
             if re.match(rb"tree \w+\nparent ", self._git("cat-file", "commit", first)):
-                raise repository.GitFailed("only a part of the branch's history could be fetched")
+                raise GitFailed("only a part of the branch's history could be fetched")
         commits = self._git("rev-list", tip, "--")
         patches = self._git("diff-tree", "--stdin", "--root", "-m", "-U0", "--text", stdin=commits)
         added = re.findall(rb'^\+\{.*"digest":"([0-9a-f]{64})","format":', patches, re.MULTILINE)
         return {digest.decode() for digest in added}
 
 
-Step = Callable[[list[LedgerEntry]], tuple[str, Mapping[str, Any]] | None]
-
-LOST_RACES = 40
-FAILED_PUSHES = 4
-
-
 class Ledger:
     """The ledger of a `.heldout` folder, kept there or on a branch of a git remote."""
 
-    def __init__(self, folder: Path | str, remote: Remote | None = None) -> None:
+    def __init__(
+        self, folder: Path | str, remote: Remote | None = None, at: datetime | None = None
+    ) -> None:
+        self._at = at or datetime.now(UTC)  # The time of any new entry.
         self._folder = Path(folder).absolute()
         self._file = self._folder / ledger_files.FILE
         self._scratch = self._folder / "local"
@@ -159,10 +160,10 @@ class Ledger:
 
     def _append(self, step: Step) -> list[LedgerEntry]:
         entries = self._load()
-        if ledger_files.is_shared(entries):
+        if is_shared(entries):
             raise Refusal.of("ledger_remote_unnamed", str(self._file))
         if event := step(list(entries)):
-            entries.append(ledger_files.next_entry(entries, *event, shared=False))
+            entries.append(ledger_files.next_entry(entries, *event, shared=False, at=self._at))
             ledger_files.replace(self._file, ledger_files.encode(entries), self._scratch)
         return entries
 
@@ -172,11 +173,11 @@ class Ledger:
             self._remember(entries)
             if not (event := step(list(entries))):
                 return entries
-            offered = [*entries, ledger_files.next_entry(entries, *event, shared=True)]
+            offered = [*entries, ledger_files.next_entry(entries, *event, shared=True, at=self._at)]
             entries = self._offer(offered, branch)
-            if ledger_files.extends(entries, offered):
+            if extends(entries, offered):
                 # Committed with the seal, this tells a new clone that the branch must exist.
-                if not ledger_files.is_shared(self._stored()):
+                if not is_shared(self._stored()):
                     ledger_files.replace(self._file, ledger_files.encode(offered), self._scratch)
                 return offered
         raise Refusal.of("ledger_busy.shared", str(branch.remote), lost_races=LOST_RACES)
@@ -213,17 +214,17 @@ class Ledger:
         if self._branch and (entries := self._branch.fetch()):
             return entries
         stored = self._stored()
-        if not ledger_files.is_shared(stored):
+        if not is_shared(stored):
             return stored
         return [] if self._branch else max(self._copies(stored).values(), key=len)
 
     def _load(self) -> list[LedgerEntry]:
         entries = self._current()
         copies = self._copies(entries)
-        if not all(ledger_files.extends(entries, seen) for seen in copies.values()):
+        if not all(extends(entries, seen) for seen in copies.values()):
             entries = self._current()  # Readers take no lock, so a writer may have come between.
         for path, seen in sorted(copies.items(), key=lambda copy: -len(copy[1])):
-            if not ledger_files.extends(entries, seen):
+            if not extends(entries, seen):
                 raise self._rolled_back(entries, seen, path)
         return entries
 
@@ -243,14 +244,14 @@ class Ledger:
     ) -> Refusal:
         if not entries:
             problem = Finding("rollback.gone")
-        elif ledger_files.extends(seen, entries):
+        elif extends(seen, entries):
             problem = Finding("rollback.shortened", last=len(entries), seen=len(seen))
         else:
             problem = Finding("rollback.rewritten")
-        if self._branch and (self._branch.tip or ledger_files.is_shared(seen)):
+        if self._branch and (self._branch.tip or is_shared(seen)):
             where = str(self._branch.remote)
             return Refusal.of("ledger_rolled_back.shared", where, problem=problem, copy=copy)
-        related = ledger_files.extends(entries, seen[:1])
+        related = extends(entries, seen[:1])
         other = None if related else Finding("if_other_project", bookmark=self._bookmark.path)
         where = str(self._file)
         return Refusal.of("ledger_rolled_back", where, problem=problem, copy=copy, other=other)

@@ -8,7 +8,7 @@ import secrets
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +20,18 @@ from heldout.storage import files, versions
 
 FILE = "ledger.jsonl"
 FORMAT = "heldout-ledger/v1"
-
-_STATED_FORMAT = re.compile(rb'"format":"(heldout-ledger/v[1-9]\d{0,8})"')
+LOCK_SECONDS = 600
 
 
 class LedgerEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """One event.
-
-    Attributes:
-        at: When it was recorded, in UTC, by the writer's clock.
-        shared: Whether it was written to a git remote.
-        nonce: Random, so that two writers of the same event never make the same entry.
-        previous: The digest of the entry before, or None for the first.
-        digest: SHA-256 of all the other fields.
-    """
-
     format: str
     kind: str
     data: dict[str, Any]
-    at: str
-    shared: bool
-    nonce: str
-    previous: str | None
-    digest: str
+    at: str  # In UTC, by the writer's clock.
+    shared: bool  # Whether it was written to a git remote.
+    nonce: str  # Random, so that two writers of the same event never make the same entry.
+    previous: str | None  # The digest of the entry before.
+    digest: str  # SHA-256 of all the other fields.
 
 
 def _canonical(fields: Mapping[str, Any]) -> bytes:
@@ -54,14 +43,14 @@ def _digest(fields: Mapping[str, Any]) -> str:
 
 
 def next_entry(
-    entries: Sequence[LedgerEntry], kind: str, data: Mapping[str, Any], shared: bool
+    entries: Sequence[LedgerEntry], kind: str, data: Mapping[str, Any], shared: bool, at: datetime
 ) -> LedgerEntry:
     """Return the entry that comes next, exactly as it will later be read."""
     fields = {
         "format": FORMAT,
         "kind": kind,
         "data": json.loads(json.dumps(dict(data))),
-        "at": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "at": at.strftime("%Y-%m-%dT%H:%M:%SZ"),
         "shared": shared,
         "nonce": secrets.token_hex(16),
         "previous": entries[-1].digest if entries else None,
@@ -80,7 +69,7 @@ def decode(content: bytes, where: str, remedy: Finding) -> list[LedgerEntry]:
         place = f"{where}, line {number}"
         entry = _intact(line)
         if entry is None or entry.format != FORMAT:
-            if stated := _STATED_FORMAT.search(line):
+            if stated := re.search(rb'"format":"(heldout-ledger/v[1-9]\d{0,8})"', line):
                 versions.require_known(stated[1].decode(), FORMAT, place)
             raise Refusal.of("ledger_damaged", place, remedy=remedy)
         if entry.previous != (entries[-1].digest if entries else None):
@@ -109,9 +98,6 @@ def is_shared(entries: Sequence[LedgerEntry]) -> bool:
     return any(entry.shared for entry in entries)
 
 
-LOCK_SECONDS = 600
-
-
 class Unwritable(Refusal):
     """A full disk, or a folder that is not ours to write."""
 
@@ -121,9 +107,8 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unwritable.of(
-            "cannot_write.ledger", str(path), error=error.strerror or type(error).__name__
-        ) from None
+        why = error.strerror or type(error).__name__
+        raise Unwritable.of("cannot_write.ledger", str(path), error=why) from None
 
 
 def read(path: Path) -> bytes:
@@ -141,6 +126,12 @@ def replace(path: Path, content: bytes, scratch: Path) -> None:
     with _writing(path):
         files.replace(path, content, scratch / f"{path.name}.draft")
         _sync_folder(path.parent)
+
+
+def write(path: Path, content: bytes, scratch: Path | None = None) -> None:
+    """As `replace`, but take a lock for it. By default `scratch` is the file's own folder."""
+    with locked((scratch or path.parent) / "files.lock"):
+        replace(path, content, scratch or path.parent)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -220,5 +211,4 @@ class Bookmark:
 
     def set(self, first_digest: str) -> None:
         if self.get() != first_digest:
-            with locked(self.path.parent / "bookmark.lock"):
-                replace(self.path, f"{first_digest}\n".encode(), self.path.parent)
+            write(self.path, f"{first_digest}\n".encode())

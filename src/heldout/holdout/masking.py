@@ -28,10 +28,5 @@ def refusals(context: str | None = None, *, with_place: bool = False) -> Iterato
         cause = without_values(refusal.finding)
         # A fix whose values are hidden cannot be typed, so say who can find them.
         hidden = Finding("hidden_values") if cause.fix != refusal.finding.fix else None
-        raise Refusal.of(
-            "masked.in_context" if context else "masked",
-            refusal.where if with_place else None,
-            cause=cause,
-            context=context,
-            hidden=hidden,
-        ) from None
+        where, context = refusal.where if with_place else None, context and f"{context}, "
+        raise Refusal.of("masked", where, cause=cause, context=context, hidden=hidden) from None

@@ -18,10 +18,8 @@ from heldout.core.options import USAGE, Files, Reading
 from heldout.core.policy import Policy
 from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.core.wording import quoted
-from heldout.holdout import budget
 from heldout.holdout.budget import Budget, LastingBudget
 from heldout.holdout.generalization import ROLLBACK, SHIP
-from heldout.holdout.roots import PLAN
 from heldout.readers import cells, content
 
 if TYPE_CHECKING:
@@ -30,13 +28,7 @@ if TYPE_CHECKING:
 
 _FILE_KEYS = frozenset(field.name for field in fields(Files))
 _GATE_KEYS = _FILE_KEYS - {"cases"} | {field.name for field in fields(Policy)}
-_OF_THE_CANDIDATE = (
-    "hypothesis",
-    "expected_failures",
-    "expected_lift",
-    "conflict_of_interest",
-    "run",
-)
+_STATEMENTS = ("hypothesis", "expected_failures", "expected_lift", "conflict_of_interest")
 _Name = Annotated[str, Meta(min_length=1)]
 _Names = _Name | tuple[_Name, ...]
 _Similarity = Annotated[float, Meta(gt=0, le=1)]
@@ -86,15 +78,6 @@ class Commands(_Table, frozen=True):
         return [Command.parse(getattr(self, role), role) for role in ("baseline", "candidate")]
 
 
-_TABLES: dict[str, type[_Table]] = {
-    "split": SplitRule,
-    "generalization": LiftRule,
-    "leaks": LeakRule,
-    "ledger": Sharing,
-    "run": Commands,
-}
-
-
 class Plan(_Table, frozen=True):
     """What was decided before any held-out result was seen. Paths start at the plan's folder."""
 
@@ -124,21 +107,16 @@ class Plan(_Table, frozen=True):
 
     @property
     def budget(self) -> Budget:
-        policy = self.policy
-        if self.lasting:
-            return LastingBudget(policy, budget.most_looks(policy.alpha))
-        return Budget(policy, self.looks)
+        return LastingBudget(self.policy) if self.lasting else Budget(self.policy, self.looks)
 
     def may_become(self, other: "Plan") -> bool:
         """Return whether this edit is allowed between the looks of a lasting hold-out.
 
         The candidate changes between them, and so may what is said of it and the accepted doubts.
         """
-        kept = [key for key in self.__struct_fields__ if key not in (*_OF_THE_CANDIDATE, "gate")]
-        same_gate = self.gate | {"accept": None} == other.gate | {"accept": None}
-        return (
-            self.lasting and same_gate and all(getattr(self, k) == getattr(other, k) for k in kept)
-        )
+        kept = [key for key in self.__struct_fields__ if key not in (*_STATEMENTS, "run", "gate")]
+        same = all(getattr(self, key) == getattr(other, key) for key in kept)
+        return self.lasting and same and self.gate | {"accept": 0} == other.gate | {"accept": 0}
 
     @property
     def reading(self) -> Reading:
@@ -167,7 +145,7 @@ class Plan(_Table, frozen=True):
 
 def read(path: Path) -> Plan:
     if not path.is_file():
-        raise Refusal.of("no_plan.file", str(path))
+        raise Refusal.of("no_plan", str(path))
     return parse(content.read_text(path), str(path))
 
 
@@ -177,8 +155,12 @@ def parse(text: str, where: str) -> Plan:
     except (ValueError, RecursionError) as error:
         raise Refusal.of("bad_plan.toml", where, error=error) from None
     content.pop("check", None)  # The policy of `heldout check` may change at any time.
-    _require_keys(content, Plan, where)
-    plan = msgspec.convert(content, Plan)
+    for key in sorted(content.keys() & {*_GATE_KEYS, "name"} - set(Plan.__struct_fields__)):
+        raise Refusal.of("bad_plan.gate_key", where, key=key)
+    try:
+        plan = msgspec.convert(content, Plan)
+    except msgspec.ValidationError as error:
+        raise Refusal.of("bad_plan.value", where, error=str(error).replace("$.", "")) from None
     if plan.lasting and plan.looks != 1:
         raise Refusal.of("bad_plan.looks", where)
     if plan.generalization and plan.generalization.rollback > plan.generalization.ship:
@@ -200,37 +182,27 @@ def in_table(table: str, where: str) -> Iterator[None]:
         raise _with_keys(refusal.within("in_table", where, table=table)) from None
 
 
-def _require_keys(content: dict[str, Any], table: type[_Table], where: str, path: str = "") -> None:
-    """Refuse an unknown key, a missing one or a value of the wrong type, by the key's name."""
-    known = {field.name: field for field in msgspec.structs.fields(table)}
-    for key, value in content.items():
-        if key not in known and key in {*_GATE_KEYS, "name"}:
-            raise Refusal.of("bad_plan.gate_key", where, key=key)
-        if key not in known:
-            raise Refusal.of("bad_plan.unknown", where, key=path + key, known=", ".join(known))
-        if key in _TABLES and isinstance(value, dict):
-            _require_keys(value, _TABLES[key], where, f"{key}.")
-        try:
-            msgspec.convert(value, known[key].type)
-        except msgspec.ValidationError as error:
-            raise Refusal.of("bad_plan.value", where, key=path + key, error=error) from None
-    for key in (key for key, field in known.items() if field.required and key not in content):
-        raise Refusal.of("bad_plan.missing", where, key=path + key)
-
-
 def _require_valid_gate(plan: Plan) -> None:
     if misplaced := sorted({"gate", "cases"} & set(plan.gate)):
         raise Refusal.of("bad_plan.key", misplaced=misplaced)
+    policy, files = plan.policy, plan.files(Path())
+    files.into(Reading)  # It refuses a faulty reading.
     if plan.lasting:
-        budget.require_valid(plan.policy, corrected=plan.files(Path()).trusted is not None)
-    policy, _ = plan.policy, (plan.budget.next_policy(), plan.reading)
+        # None of these is known to keep the small levels of later looks.
+        unranged = not policy.range and cells.normal_name(policy.metric or "") in USAGE
+        unfit = {
+            f"the {policy.gate} gate": policy.rule.test != "interval",
+            "the method t": policy.method == "t",
+            "the correction by trusted labels": files.trusted is not None,
+            f"the bootstrap for {', '.join(policy.pooled)}": policy.pooled,
+            f"{policy.metric} as the main metric, with no range,": unranged,
+        }
+        for what in filter(unfit.get, unfit):
+            raise Refusal.of("not_for_lasting", what=what)
+    plan.budget.next_policy()  # It refuses an alpha that is too small to share out.
     if plan.concentrated_gain == "hold" and not (policy.cluster or policy.slice_fields):
         raise Refusal.of("bad_plan.concentrated_gain")
-    if policy.shared_cases:
-        raise Refusal.of("bad_plan.shared_cases")
-    if plan.lasting and not policy.range and cells.normal_name(policy.metric or "") in USAGE:
-        raise Refusal.of("not_for_lasting.range", metric=policy.metric)
-    if policy.split not in (None, "heldout"):
+    if policy.shared_cases or policy.split not in (None, "heldout"):
         raise Refusal.of("bad_plan.split")
     if plan.generalization and not policy.rule.shows_gain:
         raise Refusal.of("bad_plan.generalization", gate=policy.gate)
@@ -247,7 +219,7 @@ def flags_as_keys() -> Iterator[None]:
     except Refusal as refusal:
         if _GATE_KEYS.isdisjoint(option for option, _ in refusal.finding.fixes):
             raise _with_keys(refusal.offering(())) from None
-        raise _with_keys(refusal.within("in_plan", refusal.where, plan=PLAN)) from None
+        raise _with_keys(refusal.within("in_plan", refusal.where)) from None
 
 
 def key_spelling() -> wording.Spelling:
@@ -267,24 +239,23 @@ def _with_keys(refusal: Refusal) -> Refusal:
     return refusal
 
 
-def changes(old: Plan, new: Plan) -> list[str]:
-    """Each key that differs, with both values."""
+def changes(old: Plan, new: Plan) -> str:
+    """Return each key that differs, with both values, in words."""
     before, after = dict(_flat(old.stated())), dict(_flat(new.stated()))
-    return [
+    return "; ".join(
         f"{key} was {before.get(key, 'not set')} and is {after.get(key, 'not set')}"
         for key in sorted(before.keys() | after.keys())
         if before.get(key) != after.get(key)
-    ]
+    )
 
 
 def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in table.items():
         if isinstance(value, dict) and value:
             yield from _flat(value, f"{prefix}{key}.")
-        elif value == {}:  # An empty [generalization] or [ledger] switches its rule on.
-            if key != "split":
-                yield f"[{prefix}{key}]", "there"
-        else:
+        elif value == {} and key != "split":  # An empty [ledger], say, switches its rule on.
+            yield f"[{prefix}{key}]", "there"
+        elif value != {}:
             yield prefix + key, quoted(value) if isinstance(value, str) else json.dumps(value)[:80]
 
 
@@ -292,6 +263,8 @@ def with_cycle_name(path: Path, name: str) -> str:
     """Return the plan's text with another cycle name, and its comments as they were."""
     import tomlkit
 
+    if not name.strip():
+        raise Refusal.of("bad_plan.blank")
     read(path)  # A faulty plan is refused in our words.
     document = tomlkit.parse(content.read_text(path))
     document["cycle"] = name

@@ -17,9 +17,7 @@ FOLDER: Final = ".heldout"
 def is_plan(path: Path) -> bool:
     """Return whether a file holds a plan, sound or not. One with nothing but [check] does not."""
     try:
-        return os.path.isfile(path) and list(tomllib.loads(path.read_text("utf-8-sig"))) != [
-            "check"
-        ]
+        return os.path.isfile(path) and [*tomllib.loads(path.read_text("utf-8-sig"))] != ["check"]
     except (OSError, ValueError, RecursionError):
         return True
 

@@ -2,10 +2,10 @@
 
 from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
-from heldout.core.policy import Policy
 from heldout.core.report import ReportData
-from heldout.engine.describe import Evaluation
-from heldout.holdout import budget, evaluation, preflight, verdict
+from heldout.engine.decision import Decision
+from heldout.holdout import budget, preflight, verdict
+from heldout.holdout.evaluation import PendingLook
 from heldout.holdout.state import State
 from heldout.holdout.submission import Submission, is_recorded
 from heldout.readers.digests import json_digest
@@ -15,47 +15,32 @@ _MAIN = ("better", "no_worse", "inconclusive", "gain_too_small", "worse")  # The
 
 
 def screened_out(state: State, suite: Suite, given: Submission) -> ReportData | None:
-    """Return the report of a candidate that is not worth a look, or else None."""
-    opened = suite.side(False)
-    optimize = evaluation.optimize_side(state, _as_first_screened(state, given), opened, given)
-    if optimize is None:
-        raise Refusal.of("no_optimize_case")
-    preflight.require_rows(state, opened, given)
-    if budget.worth_a_look(optimize.decision, state.independent):
-        return None
-    basis = [optimize.report.id, state.sealing.plan_digest, state.sealing.seal, state.used]
-    return verdict.without_figures(
-        state,
-        json_digest(basis),
-        "not_passed",
-        _reasons(optimize, state.independent),
-        screened_out=True,
-    )
+    """Return the report of a candidate that is not worth a look, or else None.
 
-
-def _as_first_screened(state: State, given: Submission) -> Policy:
-    """Return the policy under which these runs first passed the screen, so that a look can repeat.
-
-    Their held-out rows play no part: which free answer comes would tell of those.
+    Runs that have had a look are screened at its level, so that it can be repeated. They are known
+    by their optimize side alone, or the free answer would tell of their held-out rows.
     """
-    digest = given.optimize_digest(state)
-    looks = state.looks.values()
-    spent = [look.look - 1 for look in looks if is_recorded(look.inputs, "open", digest)]
-    return state.plan.budget.next_policy(min(spent, default=state.used))
+    look, digest = PendingLook(state, suite.side(False), given), given.optimize_digest(state)
+    earlier = [e.look - 1 for e in state.looks.values() if is_recorded(e.inputs, "open", digest)]
+    look.policy = state.plan.budget.next_policy(min(earlier, default=state.used))
+    if look.optimize is None:
+        raise Refusal.of("no_optimize_case")
+    preflight.require_must_pass_rows(look)
+    if budget.worth_a_look(look.optimize.decision, state.independent):
+        return None
+    basis = [look.optimize.report.id, state.sealing.plan_digest, state.sealing.seal, state.used]
+    reasons = _reasons(look.optimize.decision, state.independent)
+    return verdict.without_figures(state, json_digest(basis), passed=False, screened_out=reasons)
 
 
-def _reasons(optimize: Evaluation, cases: int) -> tuple[Finding, ...]:
-    decision = optimize.decision
+def _reasons(decision: Decision, cases: int) -> list[Finding]:
     basis, tenths = budget.forecast_basis(decision), budget.tenths(decision, cases)
     failures = [r for r in decision.reasons if decision.verdict == "fail" and r.code not in _MAIN]
-    reasons = [Finding("screened_out")]
-    reasons += [Finding("on_optimize_side", cause=r) for r in failures]
+    reasons = [Finding("screened_out"), *(Finding("on_optimize_side", cause=r) for r in failures)]
     if basis.n and tenths < budget.SCREEN_TENTHS:
-        gain = Finding(
-            "optimize_gain.holes" if decision.evidence.has_baseline_holes else "optimize_gain",
-            gain=phrases.change(basis.gain, basis.sample.metric.rate),
-        )
+        gain = phrases.change(basis.gain, basis.sample.metric.rate)
+        holes = Finding("holes_as_successes") if decision.evidence.has_baseline_holes else None
         keep = Finding("keep_change") if basis.gain > 0 and not failures else None
         key = "gain_needed" if tenths else "gain_needed.seldom"
-        reasons.append(Finding(key, gain=gain, cases=cases, tenths=tenths, keep=keep))
-    return tuple(reasons)
+        reasons.append(Finding(key, gain=gain, holes=holes, cases=cases, tenths=tenths, keep=keep))
+    return reasons

@@ -27,29 +27,16 @@ _PART = 1 << 21  # Bytes.
 
 
 class SealedCase(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One case.
-
-    Attributes:
-        group: Cases with one number are related.
-        content: A digest of every field but the id, if there is any.
-        input: A digest of the input alone.
-        clone: Another case stands for the same input_ref.
-        exposed: Its results were seen, or its looks are spent.
-        used: A look of a lasting hold-out has covered it, so the next generation cannot.
-        leaked: It was found in the plan's paths, and scores worst for every candidate.
-        retired: It has left the corpus, and is kept so that it cannot return as new.
-    """
-
     id: str
     held_out: bool
-    group: int
-    content: str | None = None
-    input: str | None = None
-    clone: bool = False
-    exposed: bool = False
-    used: bool = False
-    leaked: bool = False
-    retired: bool = False
+    group: int  # Cases with one number are related.
+    content: str | None = None  # A digest of every field but the id, if there is any.
+    input: str | None = None  # A digest of the input alone.
+    clone: bool = False  # Another case stands for the same input_ref.
+    exposed: bool = False  # Its results were seen, or its looks are spent.
+    used: bool = False  # A lasting hold-out's look has covered it, so the next generation cannot.
+    leaked: bool = False  # It was found in the plan's paths, and scores worst for every candidate.
+    retired: bool = False  # It has left the corpus, and is kept so that it cannot return as new.
 
 
 class Seal(Struct, frozen=True, kw_only=True):
@@ -80,7 +67,7 @@ def keyed(digests: Sequence[str | None], secret: str | None) -> Sequence[str | N
 
 
 def _parts(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """Few enough rows that copies of their text do not matter."""
+    """Yield so few rows at a time that copies of their text do not matter."""
     return rows.iter_slices(1 + _PART * rows.height // int(1 + rows.estimated_size()))
 
 
@@ -151,8 +138,7 @@ class Store:
         content = msgspec.json.encode(sealed)
         path, copy = self._seal_paths(name := file_digest(content))
         self.write(path, content)
-        with ledger_files.locked(copy.parent / "copy.lock"):
-            ledger_files.replace(copy, content, copy.parent)
+        ledger_files.write(copy, content)
         return name
 
     def remove_seal(self, name: str) -> None:
@@ -161,13 +147,10 @@ class Store:
                 path.unlink()
 
     def write(self, path: Path, content: bytes) -> None:
-        scratch = self.folder / "local"
-        with ledger_files.locked(scratch / "files.lock"):
-            ledger_files.replace(path, content, scratch)
+        ledger_files.write(path, content, self.folder / "local")
 
 
 def _checked(content: bytes, name: str, path: Path, kind: str) -> bytes:
     if file_digest(content) != name:
-        key = "stored_file_damaged" if content else "stored_file_damaged.missing"
-        raise Refusal.of(key, str(path), kind=kind)
+        raise Refusal.of("stored_file_damaged", str(path), kind=kind)
     return content

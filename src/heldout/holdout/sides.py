@@ -2,24 +2,22 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations, repeat
+from collections.abc import Hashable, Sequence
+from itertools import repeat
 
-import msgspec
 import polars as pl
-from msgspec import Struct
 from msgspec.structs import replace
 
-from heldout.core import split, wording
+from heldout.core import split
 from heldout.core.findings import Refusal
 from heldout.holdout import seal
 from heldout.holdout.corpus import Corpus
 from heldout.holdout.plan import Plan, SplitRule, as_tuple
 from heldout.holdout.seal import SealedCase
 from heldout.readers import cells, columns
-from heldout.schema import names
-from heldout.schema.suite import HELD_OUT, Suite
+from heldout.schema.suite import Suite
+
+_MANY = 10  # So many unrelated cases with one input make it a template.
 
 
 def field(suite: Suite, name: str) -> pl.Series | None:
@@ -41,59 +39,6 @@ def values(suite: Suite, fields: Sequence[str], key: str) -> list[Hashable]:
     return [value if any(value) else None for value in zip(*found, strict=True)]
 
 
-def inputs(suite: Suite) -> pl.Series:
-    """Return the independent input that each case stands for."""
-    refs, ids = field(suite, "input_ref"), suite.rows["id"]
-    return ids if refs is None else refs.fill_null(ids)
-
-
-def groups(suite: Suite, rule: SplitRule, text_field: str | None) -> list[int]:
-    """Each case's group, numbered in the order of the groups' first ids."""
-    parents = list(range(suite.rows.height))
-
-    def root(case: int) -> int:
-        while parents[case] != case:
-            parents[case] = parents[parents[case]]
-            case = parents[case]
-        return case
-
-    if not (links := list(_links(suite, rule, text_field))):
-        return parents
-    for keys in links:
-        first: dict[Hashable, int] = {}
-        for case, key in enumerate(keys):
-            if key is not None and (other := first.setdefault(key, case)) != case:
-                parents[root(case)] = root(other)
-    numbers: dict[int, int] = {}
-    return [numbers.setdefault(root(case), len(numbers)) for case in range(len(parents))]
-
-
-def _links(suite: Suite, rule: SplitRule, text_field: str | None) -> Iterator[Sequence[Hashable]]:
-    if (refs := inputs(suite)).is_duplicated().any():
-        yield refs.to_list()
-    if rule.group:
-        yield values(suite, as_tuple(rule.group), "group")
-    if rule.near_copies:
-        from heldout import leaks
-
-        threshold = leaks.THRESHOLD if rule.near_copies is True else rule.near_copies
-        sets = leaks.groups(leaks.texts_of(suite, text_field), threshold=threshold)
-        number = {case: n for n, members in enumerate(sets) for case in members}
-        yield [number.get(case) for case in suite.rows["id"]]
-
-
-_MANY = 10
-
-
-@dataclass(frozen=True)
-class Sides:
-    """The cases of a new seal. `altered` counts held-out ones that were edited or removed."""
-
-    cases: list[SealedCase]
-    added: int
-    altered: int = 0
-
-
 def stable_random(*parts: object) -> float:
     """Return a number in [0, 1) that these parts always give."""
     digest = hashlib.sha256("\n".join(map(str, parts)).encode()).digest()
@@ -102,58 +47,84 @@ def stable_random(*parts: object) -> float:
 
 def assign(
     corpus: Corpus, plan: Plan, old: Sequence[SealedCase], *, redraw: bool, hold_new: bool
-) -> Sides:
-    """With `hold_new`, every new group is held out."""
+) -> tuple[list[SealedCase], int, int]:
+    """Return the cases with their sides, how many are new, and how many held-out ones changed.
+
+    With `hold_new`, every new group is held out.
+    """
     cases = _describe(corpus, plan)
-    earlier = _match_earlier(cases, old)
+    earlier = _match_earlier(cases, old) if old else [None] * len(cases)
     if old and not redraw:
         held = _keep_sides(cases, earlier, plan.split, hold_new)
     else:
         strata = values(corpus.suite, as_tuple(plan.split.stratify), "stratify")
         groups = _draw(cases, strata, plan.split)
         held = [case.group in groups for case in cases]
+    rows = list(zip(cases, earlier, held, strict=True))
     # A group is exposed if any of its cases is, or is or was open.
-    exposed_groups = {
-        case.group
-        for case, was, now in zip(cases, earlier, held, strict=True)
-        if not now or (was is not None and (was.exposed or not was.held_out))
+    exposed = {
+        c.group for c, was, now in rows if not now or (was and (was.exposed or not was.held_out))
     }
     copied = {was.input for was in old if was.leaked} - {None}
     sided = [
         replace(
             case,
             held_out=now,
-            exposed=now and case.group in exposed_groups,
+            exposed=now and case.group in exposed,
             used=now and was is not None and was.used,
             leaked=case.input in copied or (was is not None and was.leaked),
         )
-        for case, was, now in zip(cases, earlier, held, strict=True)
+        for case, was, now in rows
     ]
-    surviving = {
-        was for case, was in zip(cases, earlier, strict=True) if was and was.content == case.content
-    }
+    surviving = {was for case, was, _ in rows if was and was.content == case.content}
     gone = [was for was in old if was not in surviving]
-    return Sides(
-        [*sided, *(replace(was, retired=True) for was in gone)],
-        added=earlier.count(None),
-        altered=sum(was.held_out and not was.retired for was in gone),
-    )
+    altered = sum(was.held_out and not was.retired for was in gone)
+    return [*sided, *(replace(was, retired=True) for was in gone)], earlier.count(None), altered
 
 
 def _describe(corpus: Corpus, plan: Plan) -> list[SealedCase]:
-    suite = corpus.suite
-    ids = suite.rows["id"].to_list()
-    clones = (~inputs(suite).is_first_distinct()).to_list()
-    related = groups(suite, plan.split, plan.leaks.field)
+    suite, ids = corpus.suite, corpus.suite.rows["id"]
+    refs = field(suite, "input_ref")
+    refs = ids if refs is None else refs.fill_null(ids)
+    links: list[Sequence[Hashable]] = [refs.to_list()] if refs.is_duplicated().any() else []
+    if plan.split.group:
+        links.append(values(suite, as_tuple(plan.split.group), "group"))
+    if similarity := plan.split.near_copies:
+        from heldout import leaks
+
+        threshold = leaks.THRESHOLD if similarity is True else similarity
+        sets = leaks.groups(leaks.texts_of(suite, plan.leaks.field), threshold=threshold)
+        number = {case: n for n, members in enumerate(sets) for case in members}
+        links.append([number.get(case) for case in ids])
+    groups = _groups(len(ids), links) if links else range(len(ids))
     texts = seal.keyed(seal.input_digests(suite.rows), corpus.secret)
-    return list(map(SealedCase, ids, repeat(False), related, corpus.digests(plan), texts, clones))
+    clones = (~refs.is_first_distinct()).to_list()
+    return list(map(SealedCase, ids, repeat(False), groups, corpus.digests(plan), texts, clones))
+
+
+def _groups(cases: int, links: list[Sequence[Hashable]]) -> list[int]:
+    """Number the groups of cases that share a key in any of the links, by their first cases."""
+    parents = list(range(cases))
+
+    def root(case: int) -> int:
+        while parents[case] != case:
+            parents[case] = parents[parents[case]]
+            case = parents[case]
+        return case
+
+    for keys in links:
+        first: dict[Hashable, int] = {}
+        for case, key in enumerate(keys):
+            if key is not None:
+                parents[root(case)] = root(first.setdefault(key, case))
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(root(case), len(numbers)) for case in range(cases)]
 
 
 def _draw(cases: list[SealedCase], strata: Sequence[Hashable], rule: SplitRule) -> set[int]:
     """Return the held-out groups. With one case a group and no strata, this is the plain split."""
     if not rule.stratify:
-        count = max(case.group for case in cases) + 1
-        return set(split.draw(count, rule.fraction, rule.seed))
+        return set(split.draw(max(case.group for case in cases) + 1, rule.fraction, rule.seed))
     tallies: dict[int, Counter[Hashable]] = defaultdict(Counter)
     for case, value in zip(cases, strata, strict=True):
         tallies[case.group][value] += 1
@@ -170,7 +141,7 @@ def _draw(cases: list[SealedCase], strata: Sequence[Hashable], rule: SplitRule) 
 
 
 def _keep_sides(
-    cases: list[SealedCase], earlier: list[SealedCase | None], rule: SplitRule, hold_new: bool
+    cases: list[SealedCase], earlier: Sequence[SealedCase | None], rule: SplitRule, hold_new: bool
 ) -> list[bool]:
     """Old cases keep their side. A new one follows its group, and is open if that is torn."""
     side: dict[int, bool] = {}
@@ -187,8 +158,6 @@ def _keep_sides(
 
 def _match_earlier(cases: list[SealedCase], old: Sequence[SealedCase]) -> list[SealedCase | None]:
     """Return each case's entry in the earlier seal. Content outranks ids, which may shift."""
-    if not old:
-        return [None] * len(cases)
     by_id = {was.id: was for was in sorted(old, key=lambda was: not was.retired)}
     contents = {case.id: case.content for case in cases}
     staying = {was.content for was in old if contents.get(was.id) == was.content}
@@ -238,82 +207,3 @@ def _only_labels(same_input: list[SealedCase]) -> bool:
 
 def _most_exposed(cases: list[SealedCase]) -> SealedCase:
     return min(cases, key=lambda was: (was.held_out, not was.exposed, not was.used, not was.leaked))
-
-
-_MOST_FIELDS = 12
-_PAIRED = 4
-_MOST_PAIRS = 2
-
-
-class Balance(Struct, frozen=True, kw_only=True):
-    """How the values of some fields, taken together, fall on the sides.
-
-    Attributes:
-        untested: The values that no held-out case has.
-        twins: The held-out cases whose value an optimize case has too.
-    """
-
-    fields: tuple[str, ...]
-    values: int
-    untested: int
-    twins: int
-
-
-def balances(suite: Suite, asked: Sequence[tuple[str, ...]]) -> list[Balance]:
-    """Return the balance of the fields asked for, of others that cases share, and of pairs."""
-    for fields in asked:
-        values(suite, fields, wording.current_spelling()("by", None))
-    shared = sorted(_shared(suite), key=lambda each: -each.values)[:_MOST_FIELDS]
-    plain = [each for each in shared if each.fields[0] not in ("input", "expected")]
-    pairs = [
-        pair
-        for first, second in combinations(plain[:_PAIRED], 2)
-        if first.values < (pair := _balance(suite, first.fields + second.fields)).values
-        and pair.twins
-    ]
-    pairs = sorted(pairs, key=lambda pair: -pair.twins)[:_MOST_PAIRS]
-    found = [*(_balance(suite, fields) for fields in asked), *pairs, *shared]
-    return list({frozenset(each.fields): each for each in found}.values())
-
-
-def _shared(suite: Suite) -> Iterator[Balance]:
-    known: list[pl.Series] = []
-    for name in sorted(_fields(suite), key=lambda name: "." in name):
-        column = field(suite, name)
-        if column is None or any(column.equals(other) for other in known):
-            continue
-        known.append(column)
-        in_id = suite.rows.select(pl.col("id").str.ends_with(pl.lit("/" + column)).all()).item()
-        if in_id:  # It only numbers the cases of a folder.
-            continue
-        if 1 < column.drop_nulls().n_unique() < column.count():
-            yield _balance(suite, (name,))
-
-
-def _fields(suite: Suite) -> Iterator[str]:
-    """Every field, and in place of a small object its entries. Standard names come first."""
-    for name in sorted(columns.visible(suite.rows), key=lambda name: name not in names.CONTRACT):
-        column = columns.lookup(suite.rows, name)
-        if column is None or cells.normal_name(name) in (*names.ID, "must_pass"):
-            continue
-        try:
-            inner = msgspec.json.decode(str(column[0]), type=dict[str, str])
-        except msgspec.DecodeError:
-            inner = {}
-        yield from [f"{name}.{key}" for key in inner] if 0 < len(inner) <= 5 else [name]
-
-
-def _balance(suite: Suite, fields: tuple[str, ...]) -> Balance:
-    keys = {str(n): field(suite, name) for n, name in enumerate(fields)}
-    counts = (
-        pl.DataFrame({**keys, "held": suite.rows[HELD_OUT]})
-        .filter(pl.any_horizontal(pl.col(list(keys)).is_not_null()))
-        .group_by(list(keys))
-        .agg(pl.col("held").sum(), open=(~pl.col("held")).any())
-    )
-    return Balance(
-        fields=fields,
-        values=counts.height,
-        untested=int((counts["held"] == 0).sum()),
-        twins=int(counts.filter("open")["held"].sum()),
-    )

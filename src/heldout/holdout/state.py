@@ -1,11 +1,11 @@
-"""Where a cycle stands. It is never stored: it follows from the ledger's entries."""
+"""Where a cycle stands. It is never stored: it follows from the events in the ledger."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any, Final, Literal
+from typing import Literal
 
 import msgspec
+import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from heldout.core.findings import Refusal
 from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.core.report import Note
 from heldout.holdout.budget import Outlook
+from heldout.holdout.filter import as_series
 from heldout.holdout.ledger_files import LedgerEntry
 from heldout.holdout.plan import Plan
 from heldout.holdout.seal import Seal, SealedCase, Store
@@ -23,26 +24,17 @@ class _Event(Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown
 
 
 class Sealing(_Event, frozen=True, kw_only=True, tag="seal"):
-    """A plan and a split were registered. A new cycle name in the plan opens that cycle.
-
-    Attributes:
-        altered: How many held-out cases were edited or removed since the seal before.
-        redraw: The reason, if the sides were drawn again.
-        trained_on: A digest of the ids in the plan's trained_on file.
-    """
+    """A plan and a split were registered. A new cycle name in the plan opens that cycle."""
 
     plan: Plan
     plan_digest: str
     seal: str
     commit: str | None
     seen: bool = False
-    altered: int = 0
-    redraw: str | None = None
-    trained_on: str | None = None
+    altered: int = 0  # The held-out cases that were edited or removed since the seal before.
+    redraw: str | None = None  # The reason, if the sides were drawn again.
+    trained_on: str | None = None  # A digest of the ids in the plan's trained_on file.
     vaulted: bool = False
-
-
-SCORES_FORMAT: Final = "heldout-scores/v1"
 
 
 class OptimizeScores(Struct, frozen=True, kw_only=True):
@@ -54,25 +46,18 @@ class OptimizeScores(Struct, frozen=True, kw_only=True):
 
 
 class Look(_Event, frozen=True, kw_only=True, tag="look"):
-    """A look was spent.
-
-    Attributes:
-        inputs: Digests of each run, and of the files that go with them, and their `salt`.
-        notes: Warnings about the corpus and the leak scan as they were then.
-        evaluator: The revision that judged it.
-        optimize: For a pass of a lasting hold-out, what later baselines are held against.
-    """
+    """A look was spent."""
 
     cycle: str
     look: int
-    inputs: dict[str, str]
+    inputs: dict[str, str]  # Digests of the runs and of the files that go with them, and a `salt`.
     report: str | None
     verdict: Literal["pass", "fail", "insufficient", "not_passed", "refused"]
     closed: bool
     leaked: tuple[str, ...] = ()
-    notes: tuple[Note, ...] = ()
-    evaluator: int = 1
-    optimize: OptimizeScores | None = None
+    notes: tuple[Note, ...] = ()  # About the cases and the leak scan as they were then.
+    evaluator: int = 1  # The revision that judged it.
+    optimize: OptimizeScores | None = None  # After a lasting pass, what baselines must match.
 
 
 class Peek(_Event, frozen=True, kw_only=True, tag="peek"):
@@ -85,8 +70,8 @@ class Peek(_Event, frozen=True, kw_only=True, tag="peek"):
 class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
     """These fields of the held-out cases were handed out, for a harness to run.
 
-    With no fields named, the gate itself ran both systems on the whole cases. `inputs` then has
-    digests of their files, and the `salt` of the look that the run is for.
+    With no fields named, the gate itself ran both systems. `inputs` then has a digest of their
+    files, and the `salt` of the look that the run is for.
     """
 
     fields: tuple[str, ...]
@@ -103,11 +88,6 @@ class LeakFound(_Event, frozen=True, kw_only=True, tag="leak"):
 Event = Sealing | Look | Peek | Unsealing | LeakFound
 
 
-def stored(event: Event) -> tuple[str, dict[str, Any]]:
-    data = msgspec.to_builtins(event)
-    return data.pop("kind"), data
-
-
 def of(entry: LedgerEntry) -> Event:
     try:
         event: Event = msgspec.convert(entry.data | {"kind": entry.kind}, Event)
@@ -116,83 +96,63 @@ def of(entry: LedgerEntry) -> Event:
     return event
 
 
-Phase = Literal["open", "closed", "void"]
-
-
-@dataclass
 class State:
-    """What the ledger's `entries` add up to.
+    """What the ledger's entries add up to, with any `drafts` as if they were recorded too."""
 
-    Attributes:
-        sealing: The latest seal's event.
-        since: The events after it.
-        names: Every cycle so far.
-        looks: This cycle's looks, by their place in `entries`.
-        used: The looks spent on the cases that are still fresh, whatever the cycle was called.
-        earlier_looks: The looks of earlier cycles.
-        altered: The held-out cases edited or removed since the draw.
-        unfinished: The gate's latest run on held-out cases, if it has led to no look.
-        tries: How many runs in a row have led to none.
-        undirected: Whether 0.2 or earlier spent a look of this cycle, and so fixed its plan.
-    """
-
-    store: Store
-    entries: Sequence[LedgerEntry]
-    sealing: Sealing
-    since: list[Event] = field(default_factory=list)
-    phase: Phase = "open"
-    names: list[str] = field(default_factory=list)
-    looks: dict[int, Look] = field(default_factory=dict)
-    used: int = 0
-    earlier_looks: int = 0
-    altered: int = 0
-    redraws: int = 0
-    unfinished: Unsealing | None = None
-    tries: int = 0
-    undirected: bool = False
-
-    @classmethod
-    def of(cls, store: Store, entries: Sequence[LedgerEntry]) -> "State | None":
-        state = None
-        for place, event in enumerate(map(of, entries)):
-            if state is None and isinstance(event, Sealing):
-                state = cls(store, entries, event)
-            if state is not None:
-                state._apply(place, event)
-        return state
-
-    def before(self, place: int) -> "State":
-        """Return the state in which the entry at this place was written."""
-        state = State.of(self.store, self.entries[:place])
-        assert state is not None
-        state.undirected |= any(map(_is_undirected, map(of, self.entries[place : place + 1])))
-        return state
+    def __init__(self, store: Store, entries: Sequence[LedgerEntry], *drafts: Event) -> None:
+        self.store, self.entries = store, entries
+        self.history = [*map(of, entries), *drafts]
+        self.phase: Literal["open", "closed", "void"] = "open"
+        self.sealings: list[Sealing] = []
+        self.since: list[Event] = []  # The events after the latest seal.
+        self.all_looks: dict[int, Look] = {}  # By their place in the ledger.
+        self.looks: dict[int, Look] = {}  # Those of this cycle.
+        self.used = 0  # The looks spent on cases that are still fresh, in whichever cycle.
+        self.unfinished: list[Unsealing] = []  # The gate's own runs that have led to no look.
+        for place, event in enumerate(self.history):
+            self._apply(place, event)
+        # Releases up to 0.2 asked for no metric's direction, and a look has fixed such a plan.
+        self.undirected = any(look.evaluator < 3 for look in self.looks.values())
 
     def _apply(self, place: int, event: Event) -> None:
         self.since.append(event)
         if isinstance(event, Sealing):
-            was_lasting = self.plan.lasting
-            self.sealing, self.since = event, []
-            self.altered += event.altered
-            self.redraws += event.redraw is not None
-            if event.plan.cycle not in self.names:
-                self.used = 0 if was_lasting else self.used
-                self.names.append(event.plan.cycle)
-                self.earlier_looks += len(self.looks)
-                self.phase, self.looks, self.undirected = "open", {}, False
+            if self.sealings and not self.has_had(event.plan.cycle):
+                self.phase, self.looks, self.used = "open", {}, self.used_under(event.plan)
+            self.sealings.append(event)
+            self.since = []
         elif isinstance(event, Look):
-            self.looks[place] = event
-            self.undirected |= _is_undirected(event)
+            self.looks[place] = self.all_looks[place] = event
             self.used = 0 if event.closed else self.used + 1
             self.phase = "closed" if event.closed else self.phase
-            salt = self.unfinished and self.unfinished.inputs["salt"]
-            if event.closed or event.inputs.get("salt") == salt:
-                self.unfinished, self.tries = None, 0
+            salts = [run.inputs["salt"] for run in self.unfinished]
+            if event.closed or event.inputs.get("salt") in salts[-1:]:
+                self.unfinished = []
         elif isinstance(event, Unsealing) and "salt" in event.inputs:
-            self.unfinished = event
-            self.tries += event.reason is None  # With a reason, it is the end of the same run.
+            self.unfinished.append(event)
         elif isinstance(event, Peek) and self.phase == "open":
             self.phase = "void"
+
+    def before(self, place: int) -> "State":
+        """Return the state in which the entry at this place was written."""
+        state = State(self.store, self.entries[:place])
+        state.undirected |= place in self.all_looks and self.all_looks[place].evaluator < 3
+        return state
+
+    def has_had(self, cycle: str) -> bool:
+        return any(sealing.plan.cycle == cycle for sealing in self.sealings)
+
+    def renews(self, plan: Plan) -> bool:
+        """Return whether sealing this plan would start a new generation of a lasting hold-out."""
+        return self.plan.lasting and plan.cycle != self.plan.cycle
+
+    def used_under(self, plan: Plan) -> int:
+        """Return the looks that the fresh cases would have behind them once this plan is sealed."""
+        return 0 if self.renews(plan) else self.used
+
+    @property
+    def sealing(self) -> Sealing:
+        return self.sealings[-1]
 
     @property
     def plan(self) -> Plan:
@@ -205,36 +165,44 @@ class State:
         stored = self.store.read_seal(self.sealing.seal)
         cases = stored.cases
         for event in self.since:
-            if isinstance(event, Look | LeakFound) and (
-                found := set(event.leaked if isinstance(event, Look) else event.cases)
-            ):
-                cases = [replace(c, leaked=True) if c.id in found else c for c in cases]
-            if isinstance(event, Look) and self.plan.lasting:
-                cases = [
-                    replace(c, used=True) if not c.used and _is_judged(c, self.plan) else c
-                    for c in cases
-                ]
-            if isinstance(event, Look) and event.closed:
-                cases = [replace(c, exposed=True) if c.held_out else c for c in cases]
-            elif isinstance(event, Peek):
-                cases = _opened(cases, event.cases)
+            if isinstance(event, Peek):
+                cases = _open_groups(cases, event.cases)
+            elif isinstance(event, LeakFound):
+                cases = _mark_leaked(cases, event.cases)
+            elif isinstance(event, Look):
+                cases = _mark_leaked(cases, event.leaked)
+                if self.plan.lasting:
+                    cases = [replace(c, used=True) if self._judges(c) else c for c in cases]
+                if event.closed:
+                    cases = [replace(c, exposed=True) if c.held_out else c for c in cases]
         return replace(stored, cases=cases)
+
+    def next_generation(self) -> Seal:
+        """Return the seal with every case that a look used, and its group, on the optimize side."""
+        cases = _open_groups(self.seal.cases, [case.id for case in self.seal.live if case.used])
+        opened = {"held_out": False, "exposed": False, "used": False}
+        return replace(self.seal, cases=[replace(c, **opened) if c.used else c for c in cases])
+
+    def _judges(self, case: SealedCase) -> bool:
+        return case.held_out and not case.retired and (self.plan.reuse_exposed or not case.exposed)
 
     @cached_property
     def judged(self) -> list[SealedCase]:
-        return judged(self.seal, self.plan)
+        """The cases that a look would cover."""
+        return list(filter(self._judges, self.seal.cases))
 
-    @property
-    def judged_ids(self) -> list[str]:
-        return [case.id for case in self.judged]
+    @cached_property
+    def judged_ids(self) -> pl.Series:
+        return as_series([case.id for case in self.judged])
 
-    @property
+    @cached_property
     def independent(self) -> int:
-        return independent(self.judged)
+        return sum(not case.clone for case in self.judged)
 
     @property
     def shortfall(self) -> int:
-        return shortfall(self.judged, self.plan, self.used)
+        """How many more independent held-out cases it takes before any candidate can pass."""
+        return max(0, self.plan.budget.fewest_cases(self.used) - self.independent)
 
     @property
     def looks_left(self) -> int:
@@ -245,46 +213,20 @@ class State:
         policy = self.plan.budget.next_policy(self.used, closing=closing)
         return UndirectedPolicy.like(policy) if self.undirected else policy
 
-    @property
+    @cached_property
     def outlook(self) -> Outlook:
         if not self.looks_left or self.shortfall:
             return Outlook()
         return self.plan.budget.outlook(self.independent, self.used)
 
-    def renews(self, plan: Plan) -> bool:
-        """Return whether sealing this plan would start a new generation of a lasting hold-out."""
-        return self.plan.lasting and plan.cycle != self.plan.cycle
+
+def _mark_leaked(cases: list[SealedCase], ids: Collection[str]) -> list[SealedCase]:
+    found = set(ids)
+    return [replace(c, leaked=True) if c.id in found else c for c in cases] if found else cases
 
 
-def _is_undirected(event: Event) -> bool:
-    return isinstance(event, Look) and event.evaluator < 3
-
-
-def judged(seal: Seal, plan: Plan) -> list[SealedCase]:
-    """Return the cases that a look under this plan would cover."""
-    return [case for case in seal.cases if _is_judged(case, plan)]
-
-
-def _is_judged(case: SealedCase, plan: Plan) -> bool:
-    return case.held_out and not case.retired and (plan.reuse_exposed or not case.exposed)
-
-
-def next_generation(seal: Seal) -> Seal:
-    """Return the seal with every case that a look used, and its group, on the optimize side."""
-    cases = _opened(seal.cases, tuple(case.id for case in seal.live if case.used))
-    opened = [replace(c, held_out=False, exposed=False, used=False) if c.used else c for c in cases]
-    return replace(seal, cases=opened)
-
-
-def independent(cases: list[SealedCase]) -> int:
-    return sum(not case.clone for case in cases)
-
-
-def shortfall(judged: list[SealedCase], plan: Plan, used: int) -> int:
-    return max(0, plan.budget.fewest_cases(used) - independent(judged))
-
-
-def _opened(cases: list[SealedCase], ids: tuple[str, ...] | None) -> list[SealedCase]:
+def _open_groups(cases: list[SealedCase], ids: Collection[str] | None) -> list[SealedCase]:
+    """Return the cases with the groups of these ids, or else all, on the optimize side."""
     seen = set(ids or ())
     groups = {c.group for c in cases if not c.retired and (ids is None or c.id in seen)}
     return [

@@ -6,15 +6,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Note, in_words
-from heldout.core.wording import quoted
+from heldout.core.wording import count, quoted
 from heldout.holdout import corpus
-from heldout.holdout import state as events
 from heldout.holdout.corpus import Corpus
 from heldout.holdout.project import Project
-from heldout.holdout.state import LeakFound, Look, Peek, Sealing, State, Unsealing
+from heldout.holdout.state import LeakFound, Look, Peek, Sealing, State
 
 
 class HistoryEntry(Struct, frozen=True):
@@ -26,34 +24,25 @@ class HistoryEntry(Struct, frozen=True):
 class Status(Struct, frozen=True, kw_only=True):
     """Where a cycle stands.
 
-    Attributes:
-        looks_left: The looks that these cases still afford in this cycle. A lasting hold-out
-            needs new cases long before these run out.
-        level: The alpha of the next look.
-        detectable_gain: The least gain that it shows four times in five, for yes/no scores on
-            which the arms differ one time in five.
-        renew_in: For a lasting hold-out, the looks until new cases are due.
-        judged: The held-out cases that a look would cover.
-        needed: How many more of them it takes before any candidate can pass.
-        verdict: That of the cycle's latest look.
-        next: What to do.
+    `detectable_gain` is the least gain that the next look shows four times in five, for yes/no
+    scores on which the systems differ one time in five.
     """
 
     cycle: str
     state: Literal["unsealed", "open", "closed", "void"]
-    looks: int
-    looks_left: int = 0
+    looks: int  # Those that the plan affords in all.
+    looks_left: int = 0  # A lasting hold-out needs new cases long before these run out.
     lasting: bool = False
     looks_spent: int = 0
-    level: float | None = None
+    level: float | None = None  # The alpha of the next look.
     detectable_gain: float | None = None
-    renew_in: int | None = None
+    renew_in: int | None = None  # For a lasting hold-out, the looks until new cases are due.
     optimize: int = 0
     held_out: int = 0
     exposed: int = 0
-    judged: int = 0
-    needed: int = 0
-    verdict: str | None = None
+    judged: int = 0  # The held-out cases that a look would cover.
+    needed: int = 0  # How many more of them it takes before any candidate can pass.
+    verdict: str | None = None  # That of the cycle's latest look.
     vault: bool = False
     warnings: list[Note] = []
     history: list[HistoryEntry] = []
@@ -62,47 +51,41 @@ class Status(Struct, frozen=True, kw_only=True):
 
 def of(project: Project) -> Status:
     state = project.current()
+    plan = state.plan if state else project.read_plan()
     if state is None:
-        plan = project.read_plan()
-        step = Finding("step.preview").message
+        looks, step = plan.budget.looks, Finding("step.seal").message
         return Status(
-            cycle=plan.cycle,
-            state="unsealed",
-            looks=plan.budget.looks,
-            lasting=plan.lasting,
-            next=step,
+            cycle=plan.cycle, state="unsealed", looks=looks, lasting=plan.lasting, next=step
         )
-    held_out = [case for case in state.seal.live if case.held_out]
     warnings, step = [], next_step(state).message
     try:
         project.require_registered_plan(state)
         if state.seal.vault is None:
             warnings += Corpus.read(project, state, None).checked(state)[1]
-        elif corpus.has_plain(project, state.plan):
-            warnings.append(Finding("clear_original", cases=state.plan.cases))
+        elif corpus.has_plain(project, plan):
+            warnings.append(Finding("clear_original", cases=plan.cases))
     except Refusal as refusal:
-        key = "changed.in_file" if refusal.where else "changed"
-        warnings.append(Finding(key, where=refusal.where, problem=refusal.finding))
+        where = f"{refusal.where}: " if refusal.where else None
+        warnings.append(Finding("changed", where=where, problem=refusal.finding))
         step = refusal.remedy if state.phase == "open" else step
-    outlook = state.outlook
     return Status(
-        cycle=state.plan.cycle,
+        cycle=plan.cycle,
         state=state.phase,
-        looks=state.plan.budget.looks,
+        looks=plan.budget.looks,
         looks_left=state.looks_left,
-        lasting=state.plan.lasting,
+        lasting=plan.lasting,
         looks_spent=max(state.used, len(state.looks)),
         level=state.policy().alpha if state.looks_left else None,
-        detectable_gain=outlook.gain,
-        renew_in=outlook.renew_in,
-        optimize=len(state.seal.live) - len(held_out),
-        held_out=len(held_out),
-        exposed=sum(case.exposed for case in held_out),
+        detectable_gain=state.outlook.gain,
+        renew_in=state.outlook.renew_in,
+        optimize=len(state.seal.ids(held_out=False)),
+        held_out=len(state.seal.ids(held_out=True)),
+        exposed=sum(case.held_out and case.exposed for case in state.seal.live),
         judged=len(state.judged),
         needed=state.shortfall,
-        verdict=next((look.verdict for look in reversed(state.looks.values())), None),
+        verdict=state.looks[max(state.looks)].verdict if state.looks else None,
         vault=state.seal.vault is not None,
-        warnings=[*in_words([*warnings, *outlook.warnings])],
+        warnings=[*in_words([*warnings, *state.outlook.warnings])],
         history=list(_history(state)),
         next=step,
     )
@@ -117,44 +100,38 @@ def next_step(state: State) -> Finding:
     if not state.shortfall:
         return Finding("step.gate", runs="--run" if plan.run else "BASELINE CANDIDATE")
     has_exposed = len(state.judged) < len(state.seal.ids(held_out=True))
+    total = math.ceil(state.shortfall / plan.split.fraction)
+    reuse = Finding("step.reuse") if has_exposed else None
     return Finding(
-        "step.add_cases",
-        needed=state.shortfall,
-        total=math.ceil(state.shortfall / plan.split.fraction),
-        cases=plan.cases,
-        reuse=Finding("step.reuse") if has_exposed else None,
+        "step.add_cases", needed=state.shortfall, total=total, cases=plan.cases, reuse=reuse
     )
 
 
 def _history(state: State) -> Iterator[HistoryEntry]:
-    before = None
-    for entry in state.entries:
-        if isinstance(event := events.of(entry), Sealing):
-            yield HistoryEntry(entry.at, entry.kind, _sealed(event, before or event))
-            before = event
+    before = state.sealings[0]
+    for entry, event in zip(state.entries, state.history, strict=True):
+        if isinstance(event, Sealing):
+            summary, before = _describe_sealing(event, before), event
+        elif isinstance(event, Look):
+            summary = (
+                f"look {event.look} of {quoted(event.cycle)}: {event.verdict.replace('_', ' ')}"
+            )
+        elif isinstance(event, LeakFound):
+            summary = count(len(event.cases), "held-out case")
+        elif isinstance(event, Peek):
+            cases = "every case" if event.cases is None else count(len(event.cases), "case")
+            summary = f"{cases}: {quoted(event.reason)}"
         else:
-            yield HistoryEntry(entry.at, entry.kind, _summary(event))
+            fields = ", ".join(event.fields)
+            summary = f"the fields {fields}" if fields else "for the gate's own run"
+        yield HistoryEntry(entry.at, entry.kind, summary)
 
 
-def _sealed(event: Sealing, before: Sealing) -> str:
-    same = event.plan.cycle == before.plan.cycle
+def _describe_sealing(event: Sealing, before: Sealing) -> str:
     remarks = {
-        "with an edited plan": same and event.plan != before.plan,
+        "with an edited plan": event.plan.cycle == before.plan.cycle and event.plan != before.plan,
         "into a vault": event.vaulted and not before.vaulted,
         "with results already seen": event.seen,
         f"drawn again: {quoted(event.redraw)}": event.redraw,
     }
     return ", ".join([f"cycle {quoted(event.plan.cycle)}", *filter(remarks.get, remarks)])
-
-
-def _summary(event: Look | LeakFound | Peek | Unsealing) -> str:
-    if isinstance(event, Look):
-        return f"look {event.look} of {quoted(event.cycle)}: {event.verdict.replace('_', ' ')}"
-    if isinstance(event, LeakFound):
-        return phrases.count(len(event.cases), "held-out case")
-    if isinstance(event, Peek):
-        cases = "every case" if event.cases is None else phrases.count(len(event.cases), "case")
-        return f"{cases}: {quoted(event.reason)}"
-    if event.fields:
-        return f"the fields {', '.join(event.fields)}"
-    return ": ".join(filter(None, ["for the gate's own run", event.reason]))

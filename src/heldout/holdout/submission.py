@@ -1,8 +1,9 @@
 """The two runs that are handed in for a look, and the digests by which the ledger knows them."""
 
 import secrets
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import polars as pl
@@ -23,6 +24,135 @@ from heldout.schema import grades, names
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
+# The parts of a submission, each with the name of its digest.
+_PARTS = {"baseline": "baseline values", "candidate": "candidate values", "files": "files"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission(Inputs):
+    """Both runs in full, and the files that the registered plan adds to them."""
+
+    @property
+    def runs(self) -> tuple[Run, Run]:
+        return self.baseline, self.candidate
+
+    @classmethod
+    def read(
+        cls, project: Project, state: State, baseline: Data, candidate: Data, *, whole: bool = True
+    ) -> Self:
+        runs = read_runs(project, state, whole=whole, baseline=baseline, candidate=candidate)
+        return cls.of(project, state, *runs)
+
+    @classmethod
+    def of(cls, project: Project, state: State, first: Run, second: Run) -> Self:
+        files = state.plan.files(project.base)
+        with masking.refusals(with_place=True):
+            labels, trusted = input_loader.labels(files)
+        scope = Scope(trained_on=input_loader.trained_on(files))
+        return cls(baseline=first, candidate=second, labels=labels, trusted=trusted, scope=scope)
+
+    def with_runs(self, change: Callable[[Run], Run]) -> Self:
+        return replace(self, baseline=change(self.baseline), candidate=change(self.candidate))
+
+    def only(self, ids: pl.Series) -> Self:
+        trusted = self.trusted and self.trusted.only(ids)
+        return replace(
+            self.with_runs(lambda run: run.only(ids)),
+            labels=self.labels and self.labels.only(ids),
+            trusted=trusted if trusted and trusted.rows.height else None,
+        )
+
+    def alone(self, suite: Suite, ids: pl.Series) -> Self:
+        """Return these cases for the engine, as if there were no others."""
+        scope = Scope(sealed=True, own_split=True)
+        return replace(self.only(ids), suite=suite.only(ids), scope=scope)
+
+    def digests(self, state: State, secret: str | None) -> dict[str, str]:
+        """Return what makes two submissions the same. The ledger gets these only `salted`."""
+        policy = state.plan.policy
+        found = {_PARTS[role]: _values_digest(run, policy) for role, run in self.by_role.items()}
+        labels = [each and _spelling_digest(each.rows) for each in (self.labels, self.trusted)]
+        found["files"] = json_digest([labels, sorted(self.scope.trained_on or ())])
+        # Unsalted looks show their own digests, so a salted one must not follow from those.
+        for part, name in _PARTS.items():
+            found[f"salted {part}"] = json_digest([part, found[name]])
+        return {name: vault.keyed_digest(secret, digest) for name, digest in found.items()}
+
+    def spelt_digests(self, looks: Iterable[Look], secret: str | None) -> dict[str, str]:
+        """Return digests of the cells as spelt, if any of these looks recorded no others."""
+        if all(role not in look.inputs for look in looks for role in ROLES):
+            return {}
+        spelt = {
+            role: _run_digest(run, _spelling_digest(run.rows, run.table.reading.aside))
+            for role, run in self.by_role.items()
+        }
+        return {role: vault.keyed_digest(secret, digest) for role, digest in spelt.items()}
+
+    def optimize_digest(self, state: State) -> str:
+        opened = self.only(as_series(state.seal.ids(held_out=False)))
+        return json_digest([outcomes_digest(r, state.plan.policy) for r in opened.runs])
+
+    def covered(self, ids: pl.Series) -> pl.Series:
+        """Return those of the ids that both runs have."""
+        for run in self.runs:
+            ids = ids.filter(~_lacking(run, ids))
+        return ids
+
+    def require_training_ids(self, state: State) -> None:
+        if trained_on_digest(self.scope.trained_on) != state.sealing.trained_on:
+            raise Refusal.of("trained_on_edited")
+
+    def require_coverage(self, state: State) -> None:
+        self.require_training_ids(state)
+        trained = self.scope.trained_on or ()
+        sides = {"cases_not_run": as_series([c.id for c in state.judged if c.id not in trained])}
+        if state.plan.generalization is not None:
+            sides["cases_not_run.optimize"] = as_series(state.seal.ids(held_out=False))
+        for (key, ids), run in product(sides.items(), self.runs):
+            missing = ids.filter(_lacking(run, ids))
+            has_some = len(missing) < len(ids) or run.table.unlisted is not None
+            if len(missing) and not (has_some and state.plan.policy.trust_holes):
+                raise Refusal.of(key, run.name, missing=len(missing), cases=len(ids), ids=missing)
+
+
+def read_runs(project: Project, state: State, *, whole: bool = True, **given: Data) -> list[Run]:
+    """Return the runs in full. Unless `whole`, long text that nothing grades is set aside."""
+    for data in given.values():
+        input_loader.refuse_saved(data)
+    own = HoldoutMatcher(project, state)
+    loader = input_loader.InputLoader(given.values(), state.plan.files(project.base), own)
+    with masking.refusals(with_place=True):
+        read = loader.runs(given, state.plan.policy, keep_text=whole, submitted=True)
+    for other in loader.screens:  # One project's look or peek must not show what another holds out.
+        if other.project != project and {c.id for c in state.seal.live} & set(other.held_out):
+            raise Refusal.of("other_seal_applies", other.name)
+    return [_without_refs(run, state) for run in read.values()]
+
+
+def _without_refs(run: Run, state: State) -> Run:
+    """Only the corpus says which cases are one input. A run could merge its losses into one."""
+    rows, groups = run.rows, {case.id: case.group for case in state.seal.live}
+    while name := columns.find(rows.columns, "input_ref", spread=columns.SPREAD):
+        first = dict(groups)
+        for case, ref in zip(rows["id"], cells.as_ids(rows[name]), strict=True):
+            if ref and case in groups and first.setdefault(ref, groups[case]) != groups[case]:
+                raise Refusal.of("input_ref_joins_cases", run.name)
+        rows = rows.drop(name)
+    return replace(run, rows=rows)
+
+
+def _lacking(run: Run, ids: pl.Series) -> pl.Series:
+    """Return which ids a run was not made on.
+
+    The gaps in a list of successes are its failures, unless it names none of these cases at all.
+    """
+    present = run.rows["id"]
+    if run.table.unlisted is not None and run.table.planned:
+        present = as_series(list(run.table.planned))
+    elif run.table.unlisted is not None and ids.is_in(present.implode()).any():
+        present = ids
+    return ~ids.is_in(present.implode())
+
 
 def outcomes(run: Run, policy: Policy) -> pl.DataFrame:
     """Return each row's `id`, whether it `failed`, and its recorded `score` or else its outputs.
@@ -40,24 +170,18 @@ def outcomes(run: Run, policy: Policy) -> pl.DataFrame:
     return pl.DataFrame(found)
 
 
-def of_outcomes(run: Run, policy: Policy) -> str:
-    return _of_columns(outcomes(run, policy).get_columns(), run.table.reading.aside)
+def outcomes_digest(run: Run, policy: Policy) -> str:
+    return _columns_digest(outcomes(run, policy).get_columns(), run.table.reading.aside)
 
 
-def of_spelling(run: Run) -> str:
-    """Return a digest of the cells as they are spelt, which is all that the oldest looks have."""
-    return _of_run(run, of_rows(run.rows, run.table.reading.aside))
-
-
-def of_values(run: Run, policy: Policy) -> str:
+def _values_digest(run: Run, policy: Policy) -> str:
     """Return a digest that is the same however the run was saved: 1, 1.0 and true are one score."""
     spelt = {"id", "text", "items", "value", *grouping_columns(run, policy)}
     values, aside = {}, run.table.reading.aside
     # A column such as `output` is there once more under the name of its role.
     copied = {name for role, name in run.table.roles.items() if role in run.rows and role != name}
-    for column in _users_columns(
-        run.rows.drop(copied - spelt - set(run.table.roles), strict=False)
-    ):
+    rows = run.rows.drop(copied - spelt - set(run.table.roles), strict=False)
+    for column in _users_columns(rows):
         name = cells.normal_name(column.name)
         if names.SAVED_ROW_NUMBERS.fullmatch(name) and column.name not in (*spelt, policy.metric):
             continue
@@ -72,14 +196,15 @@ def of_values(run: Run, policy: Policy) -> str:
         while name in values:  # Two columns may differ only in case or spacing.
             name += "\0"
         values[name] = value.alias(name)
-    return _of_run(run, _of_columns([v for v in values.values() if v.count()], aside))
+    return _run_digest(run, _columns_digest([v for v in values.values() if v.count()], aside))
 
 
-def of_rows(rows: pl.DataFrame, aside: TextSpool | None = None) -> str:
-    return _of_columns([cells.as_text(column) for column in _users_columns(rows)], aside)
+def _spelling_digest(rows: pl.DataFrame, aside: TextSpool | None = None) -> str:
+    """Return a digest of the cells as they are spelt, which is all that the oldest looks have."""
+    return _columns_digest([cells.as_text(column) for column in _users_columns(rows)], aside)
 
 
-def _of_run(run: Run, rows: str) -> str:
+def _run_digest(run: Run, rows: str) -> str:
     table = run.table
     facts = [table.aggregate, table.trials, table.default_metric, sorted(table.lower_is_better)]
     return json_digest([rows, facts, table.unlisted is None])
@@ -108,7 +233,7 @@ def recorded_scores(run: Run, policy: Policy) -> pl.Series | None:
     return None if column is None else grades.scored(column, run.table.reading)
 
 
-def _of_columns(given: Sequence[pl.Series], aside: TextSpool | None = None) -> str:
+def _columns_digest(given: Sequence[pl.Series], aside: TextSpool | None = None) -> str:
     """Return a digest of the rows, sorted by each column in turn, in the order of their names."""
     ordered = sorted(given, key=lambda column: column.name)
     keys: list[pl.Series] = []
@@ -134,150 +259,6 @@ def _as_numbers(column: pl.Series, aside: TextSpool | None = None) -> pl.Series 
     return None if junk.any() else found
 
 
-# The parts of a submission, each with the name of its digest.
-_PARTS = {"baseline": "baseline values", "candidate": "candidate values", "files": "files"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Submission(Inputs):
-    """Both runs in full, and the files that the registered plan adds to them."""
-
-    @property
-    def runs(self) -> tuple[Run, Run]:
-        return self.baseline, self.candidate
-
-    @classmethod
-    def read(
-        cls, project: Project, state: State, baseline: Data, candidate: Data, *, whole: bool = True
-    ) -> Self:
-        """Unless `whole`, long text that nothing grades is set aside."""
-        runs = read_runs(project, state, whole=whole, baseline=baseline, candidate=candidate)
-        return cls.of(project, state, *runs)
-
-    @classmethod
-    def of(cls, project: Project, state: State, first: Run, second: Run) -> Self:
-        files = state.plan.files(project.base)
-        with masking.refusals(with_place=True):
-            labels, trusted = input_loader.labels(files)
-        scope = Scope(trained_on=input_loader.trained_on(files))
-        return cls(baseline=first, candidate=second, labels=labels, trusted=trusted, scope=scope)
-
-    def only(self, ids: pl.Series) -> Self:
-        trusted = self.trusted and self.trusted.only(ids)
-        return replace(
-            self,
-            baseline=self.baseline.only(ids),
-            candidate=self.candidate.only(ids),
-            labels=self.labels and self.labels.only(ids),
-            trusted=trusted if trusted and trusted.rows.height else None,
-        )
-
-    def alone(self, suite: Suite, ids: pl.Series) -> Self:
-        """For the engine: these cases, as if there were no others."""
-        scope = Scope(sealed=True, own_split=True)
-        return replace(self.only(ids), suite=suite.only(ids), scope=scope)
-
-    def digests(self, state: State, secret: str | None) -> dict[str, str]:
-        """Return what makes two submissions the same. The ledger gets these only `salted`."""
-        found = {}
-        for role, run in zip(ROLES, self.runs, strict=True):
-            found[f"{role} values"] = of_values(run, state.plan.policy)
-        labels = [each and of_rows(each.rows) for each in (self.labels, self.trusted)]
-        found["files"] = json_digest([labels, sorted(self.scope.trained_on or ())])
-        # Unsalted looks show their own digests, so a salted one must not follow from those.
-        for part, name in _PARTS.items():
-            found[f"salted {part}"] = json_digest([part, found[name]])
-        return {name: _keyed(digest, secret) for name, digest in found.items()}
-
-    def spelt_digests(self, looks: Iterable[Look], secret: str | None) -> dict[str, str]:
-        """Return digests of the cells as spelt, if any of these looks recorded no others."""
-        if all(role not in look.inputs for look in looks for role in ROLES):
-            return {}
-        return {
-            role: _keyed(of_spelling(run), secret)
-            for role, run in zip(ROLES, self.runs, strict=True)
-        }
-
-    def optimize_digest(self, state: State) -> str:
-        opened = self.only(as_series(state.seal.ids(held_out=False)))
-        return json_digest([of_outcomes(r, state.plan.policy) for r in opened.runs])
-
-    def covered(self, ids: pl.Series) -> pl.Series:
-        """Return those of the ids that both runs have."""
-        for run in self.runs:
-            ids = ids.filter(~_lacking(run, ids))
-        return ids
-
-    def require_training_ids(self, state: State) -> None:
-        if trained_on_digest(self.scope.trained_on) != state.sealing.trained_on:
-            raise Refusal.of("trained_on_edited")
-
-    def require_coverage(self, state: State) -> None:
-        self.require_training_ids(state)
-        trained = self.scope.trained_on or ()
-        judged = as_series([case.id for case in state.judged if case.id not in trained])
-        sides = {"cases_not_run": judged}
-        if state.plan.generalization is not None:
-            sides["cases_not_run.optimize"] = as_series(state.seal.ids(held_out=False))
-        for key, ids in sides.items():
-            for run in self.runs:
-                missing = ids.filter(_lacking(run, ids))
-                tolerated = state.plan.policy.trust_holes and (
-                    len(missing) < len(ids) or run.table.unlisted is not None
-                )
-                if len(missing) and not tolerated:
-                    raise Refusal.of(
-                        key, run.name, missing=len(missing), cases=len(ids), ids=missing
-                    )
-
-
-def read_runs(project: Project, state: State, *, whole: bool = True, **given: Data) -> list[Run]:
-    """Runs in full, by their roles."""
-    for data in given.values():
-        input_loader.refuse_saved(data)
-    loader = input_loader.InputLoader(
-        given.values(), state.plan.files(project.base), HoldoutMatcher(project, state)
-    )
-    with masking.refusals(with_place=True):
-        read = loader.runs(given, state.plan.policy, keep_text=whole, submitted=True)
-    runs = [_without_refs(run, state) for run in read.values()]
-    for matcher in loader.screens:
-        if matcher.project != project:
-            _require_apart(matcher, state)
-    return runs
-
-
-def _require_apart(other: HoldoutMatcher, state: State) -> None:
-    """One project's look or peek must not show what another holds out."""
-    if {case.id for case in state.seal.live} & set(other.held_out):
-        raise Refusal.of("other_seal_applies", other.name)
-
-
-def _without_refs(run: Run, state: State) -> Run:
-    """Only the corpus says which cases are one input. A run could merge its losses into one."""
-    rows, groups = run.rows, {case.id: case.group for case in state.seal.live}
-    while name := columns.find(rows.columns, "input_ref", spread=columns.SPREAD):
-        first = dict(groups)
-        for case, ref in zip(rows["id"], cells.as_ids(rows[name]), strict=True):
-            if ref and case in groups and first.setdefault(ref, groups[case]) != groups[case]:
-                raise Refusal.of("input_ref_joins_cases", run.name)
-        rows = rows.drop(name)
-    return replace(run, rows=rows)
-
-
-def _lacking(run: Run, ids: pl.Series) -> pl.Series:
-    """Return which ids a run was not made on.
-
-    The gaps in a list of successes are its failures, unless it names none of these cases at all.
-    """
-    present = run.rows["id"]
-    if run.table.unlisted is not None and run.table.planned:
-        present = as_series(list(run.table.planned))
-    elif run.table.unlisted is not None and ids.is_in(present.implode()).any():
-        present = ids
-    return ~ids.is_in(present.implode())
-
-
 def trained_on_digest(ids: Collection[str] | None) -> str | None:
     return None if ids is None else json_digest(sorted(ids))
 
@@ -301,10 +282,4 @@ def is_recorded(recorded: Mapping[str, str], name: str, digest: str) -> bool:
 def differing(recorded: Mapping[str, str], submitted: Mapping[str, str]) -> list[str]:
     """Return the parts of a submission that are not those of a recorded look."""
     found = {name for name, digest in submitted.items() if is_recorded(recorded, name, digest)}
-    return [
-        part for part, name in _PARTS.items() if found.isdisjoint((part, name, f"salted {part}"))
-    ]
-
-
-def _keyed(digest: str, secret: str | None) -> str:
-    return vault.keyed_digest(secret, digest) if secret else digest
+    return [part for part in _PARTS if found.isdisjoint((part, _PARTS[part], f"salted {part}"))]

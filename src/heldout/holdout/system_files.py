@@ -1,93 +1,97 @@
-"""The files that make up the plan's two systems, by which `gate --run` knows a repeated look.
+"""The files that make up the plan's two systems, by which `gate --run` knows them again.
 
 A command may read any file, so every file of the project counts. One too many only costs a look,
-whereas one too few would give a changed system the verdict of the old one.
+whereas one too few would give a changed system the verdict of the old one. The commands may write
+files too, such as logs. So the gate notes how it left each file, to tell that from an edit.
 """
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from heldout.core.findings import Refusal
+from heldout.holdout import ledger_files
 from heldout.holdout.roots import FOLDER
+from heldout.readers.digests import json_digest
 from heldout.storage import repository
 
 _LARGE = 1 << 24  # Bytes.
 
-Versions = list[tuple[str, str]]  # Each file's path from the plan's folder, and its version.
+Versions = dict[str, str]  # By each file's path from the plan's folder. A size comes first in each.
 
 
-@dataclass(frozen=True)
 class SystemFiles:
-    """The project's files, and whatever the commands' `words` name, less the gate's `reports`."""
+    """The project's files, and whatever the commands' `words` name, less the gate's `reports`.
 
-    root: Path
-    words: Sequence[str] = ()
-    reports: Sequence[str] = ()
+    Attributes:
+        found: The files as they are before this gate runs anything.
+        original: As they were before earlier gates' commands wrote any, if nobody else has.
+    """
 
-    def versions(self) -> Versions:
-        """Return each file's digest, or its size and times if it is large or lies elsewhere."""
-        top = repository.root_of(self.root)
-        near, named = Path(os.path.realpath(top or self.root)), self._named()
-        paths = set(self._files([self.root, *_listed_by_git(top)], _is_tooling))
-        paths |= set(self._files(named, _is_cache))
-        outputs, found = {os.path.realpath(path) for path in self.reports}, {}
-        for path in paths:
-            if (real := os.path.realpath(path)) not in outputs:
-                with suppress(OSError, ValueError):
-                    is_read = path in named or Path(real).is_relative_to(near)
-                    found[os.path.relpath(path, self.root)] = _version(path, is_read=is_read)
-        return sorted(found.items())
+    def __init__(self, root: Path, words: Sequence[str] = (), reports: Sequence[str] = ()) -> None:
+        self._root, self._reports = root, {os.path.realpath(path) for path in reports}
+        paths = (Path(os.path.normpath(root / word.rpartition("=")[2])) for word in words)
+        self._named = [path for path in paths if not root.is_relative_to(path)]
+        self._note = ledger_files.state_folder() / "systems" / json_digest(str(root))
+        self.found = self.original = self._versions()
+        with suppress(ValueError):
+            first, left = json.loads(ledger_files.read(self._note))
+            names = {*first, *left, *self.found}
+            if all(self.found.get(name) in (first.get(name), left.get(name)) for name in names):
+                self.original = first
 
-    def without_logs(self, before: Versions) -> Versions:
-        """Return those versions, less the files that have only grown since, and that no word names.
+    def note_as_left(self) -> None:
+        with suppress(Refusal):  # Without the note, what the commands wrote counts as an edit.
+            ledger_files.write(self._note, json.dumps([self.original, self._versions()]).encode())
 
-        Any other file that the commands wrote, they may have read first.
+    def after_rehearsal(self) -> Versions:
+        """Return `original` if only logs differ from it, and else the files as they were found.
+
+        A log has just grown again, and no command names it. Any other file may have been edited
+        while an earlier gate ran, or be one that the commands wrote and then read.
         """
-        named, logs = self._named(), set()
-        for name, version in set(before) - set(self.versions()):
-            if (path := self._path(name)) not in named and _starts_with(path, version):
-                logs.add(name)
-        return [each for each in before if each[0] not in logs]
+        now, named = self._versions(), {os.path.relpath(path, self._root) for path in self._named}
+        for name, _ in self.found.items() ^ self.original.items():
+            if name in named or _size(now, name) <= _size(self.found, name):
+                return self.found
+        return self.original
 
-    def _path(self, name: str) -> Path:
-        return Path(os.path.normpath(self.root / name))
-
-    def _named(self) -> list[Path]:
-        paths = (self._path(word.rpartition("=")[2]) for word in self.words)
-        return [path for path in paths if not self.root.is_relative_to(path)]
-
-    def _files(self, starts: list[Path], skips: Callable[[Path], bool]) -> Iterator[Path]:
-        """Yield the files at and under these paths. A link is followed unless it leads back up."""
-        for start in starts:
-            if os.path.isfile(start):
-                yield start
-            for folder, inner, names in os.walk(start, followlinks=True):
-                if _leads_up(Path(folder)):
-                    inner.clear()
-                    continue
-                inner[:] = [name for name in inner if not skips(Path(folder, name))]
-                yield from filter(os.path.isfile, (Path(folder, name) for name in names))
+    def _versions(self) -> Versions:
+        """Return each file's digest, or its times if it is large or lies elsewhere."""
+        top, found = repository.root_of(self._root), {}
+        near = Path(os.path.realpath(top or self._root))
+        state = os.path.realpath(ledger_files.state_folder()) + os.sep
+        project = _walk([self._root, *_listed_by_git(top)], _is_tooling)
+        for path in {*project, *_walk(self._named, _is_cache)}:
+            if (real := os.path.realpath(path)) in self._reports or real.startswith(state):
+                continue
+            with suppress(OSError, ValueError):
+                stat, is_near = path.stat(), path in self._named or Path(real).is_relative_to(near)
+                version = f"{stat.st_mtime_ns} {stat.st_ctime_ns}"
+                if is_near and stat.st_size <= _LARGE:
+                    version = hashlib.sha256(path.read_bytes()).hexdigest()
+                found[os.path.relpath(path, self._root)] = f"{stat.st_size} {version}"
+        return found
 
 
-def _version(path: Path, *, is_read: bool) -> str:
-    if (stat := path.stat()).st_size > _LARGE or not is_read:
-        return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-    return _of_content(path.read_bytes())
+def _size(versions: Versions, name: str) -> int:
+    return int(versions.get(name, "0").partition(" ")[0])
 
 
-def _of_content(content: bytes) -> str:
-    return f"{len(content)} {hashlib.sha256(content).hexdigest()}"
-
-
-def _starts_with(path: Path, version: str) -> bool:
-    size = int(version.partition(" ")[0])
-    with suppress(OSError), path.open("rb") as file:
-        return _of_content(file.read(min(size, _LARGE))) == version
-    return False
+def _walk(starts: list[Path], skips: Callable[[Path], bool]) -> Iterator[Path]:
+    """Yield the files at and under these paths. A link is followed unless it leads back up."""
+    for start in starts:
+        if os.path.isfile(start):
+            yield start
+        for folder, inner, names in os.walk(start, followlinks=True):
+            if _leads_up(Path(folder)):
+                inner.clear()
+                continue
+            inner[:] = [name for name in inner if not skips(Path(folder, name))]
+            yield from filter(os.path.isfile, (Path(folder, name) for name in names))
 
 
 def _listed_by_git(top: Path | None) -> Iterator[Path]:
@@ -100,9 +104,8 @@ def _listed_by_git(top: Path | None) -> Iterator[Path]:
 
 def _leads_up(folder: Path) -> bool:
     """Return whether this is a link to a folder that holds it, or holds the way to it."""
-    if not folder.is_symlink():
-        return False
-    return any(each.resolve().is_relative_to(folder.resolve()) for each in folder.parents)
+    holders = (each.resolve() for each in folder.parents)
+    return folder.is_symlink() and any(each.is_relative_to(folder.resolve()) for each in holders)
 
 
 def _is_cache(folder: Path) -> bool:

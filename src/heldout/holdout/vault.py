@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -13,23 +12,17 @@ from heldout.core.findings import Refusal
 KEY = "HELDOUT_KEY"
 KEY_FILE = "HELDOUT_KEY_FILE"
 
-_PUBLIC = re.compile(r"age1[0-9a-z]+$|ssh-(ed25519|rsa) ")
 _SECRET = re.compile("AGE-SECRET-KEY-|AGE-PLUGIN-|PRIVATE KEY-----", re.IGNORECASE)
 _KEY_BYTES = 1 << 20
 
 
-def new_secret() -> str:
-    """Return a secret for `keyed_digest`, to be kept inside the vault."""
-    return secrets.token_hex(32)
-
-
-def keyed_digest(secret: str, content: str) -> str:
-    """HMAC-SHA-256: without the secret, a guess at the content cannot be confirmed."""
-    return next(keyed_digests(secret, [content]))
+def keyed_digest(secret: str | None, digest: str) -> str:
+    """Return the HMAC-SHA-256 under any secret, without which no guess can then be confirmed."""
+    return next(keyed_digests(secret, [digest])) if secret else digest
 
 
 def keyed_digests(secret: str, contents: Iterable[str]) -> Iterator[str]:
-    """`keyed_digest` of each. Hashing the key only once is much quicker."""
+    """Yield the `keyed_digest` of each. Hashing the key only once is much quicker."""
     from cryptography.hazmat.primitives.hashes import SHA256
     from cryptography.hazmat.primitives.hmac import HMAC
 
@@ -52,15 +45,12 @@ def public_keys(recipients: Sequence[str]) -> list[str]:
             if _recipient(line) is None:
                 raise Refusal.of("bad_recipient", where)
             keys.append(" ".join(line.split()[:2]))  # An SSH key's comment names a person.
-    if not keys:
-        raise Refusal.of("no_recipient")
     return list(dict.fromkeys(keys))
 
 
 def encrypt(content: bytes, recipients: Sequence[str]) -> bytes:
     """Return an age file that the secret key of any one recipient opens."""
-    pyrage = _library()
-    return bytes(pyrage.encrypt(content, [_recipient(key) for key in public_keys(recipients)]))
+    return bytes(_library().encrypt(content, [_recipient(key) for key in public_keys(recipients)]))
 
 
 def has_key(key_file: Path | str | None = None) -> bool:
@@ -72,15 +62,13 @@ def decrypt(vault: bytes, where: str, key_file: Path | str | None = None) -> byt
     """Open a vault with `key_file`, or else with the keys that the environment gives."""
     pyrage = _library()
     if not has_key(key_file):
-        raise Refusal.of("no_key", where, key=KEY, key_file=KEY_FILE)
+        raise Refusal.of("no_key", where)
     identities = [i for source, text in _offered(key_file) for i in _identities(text, source)]
     try:
         return bytes(pyrage.decrypt(vault, identities))
     except (pyrage.DecryptError, OSError) as error:
         unmatched = "no matching key" in str(error).lower()
-    if unmatched:
-        raise Refusal.of("wrong_key", where)
-    raise Refusal.of("vault_damaged", where)
+    raise Refusal.of("wrong_key" if unmatched else "vault_damaged", where)
 
 
 def _library() -> Any:
@@ -92,14 +80,14 @@ def _library() -> Any:
 
 
 def _offered(key_file: Path | str | None) -> list[tuple[str, str]]:
-    """Each source of keys, by a name that is safe to show, with its text."""
+    """Return each source of keys, by a name that is safe to show, with its text."""
     offered = []
     if not key_file and (text := os.environ.get(KEY, "").strip()):
         offered.append((KEY, text))
     if path := key_file or os.environ.get(KEY_FILE):
         source = "the key file" if key_file else KEY_FILE
         if (content := _text_of(path)) is None:
-            raise Refusal.of("key_file_unreadable", source, key=KEY)
+            raise Refusal.of("key_file_unreadable", source)
         offered.append((source, content))
     return offered
 
@@ -120,7 +108,7 @@ def _lines(text: str) -> list[str]:
 
 def _recipient(line: str) -> Any:
     pyrage = _library()
-    if not _PUBLIC.match(line):
+    if not re.match(r"age1[0-9a-z]+$|ssh-(ed25519|rsa) ", line):
         return None
     kind = pyrage.ssh if line.startswith("ssh-") else pyrage.x25519
     try:
@@ -139,5 +127,4 @@ def _identities(text: str, source: str) -> list[Any]:
             return [pyrage.x25519.Identity.from_str(line) for line in lines]
     except (pyrage.IdentityError, UnicodeError):
         pass
-    public = any(_PUBLIC.match(line) for line in lines)
-    raise Refusal.of("bad_key.public" if public else "bad_key", source, key_file=KEY_FILE)
+    raise Refusal.of("bad_key", source)

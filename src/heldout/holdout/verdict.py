@@ -1,52 +1,51 @@
 """A look's report: everything once the cycle closes, and no figure before."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from msgspec.structs import replace
 
 from heldout import _version
 from heldout.core import phrases, wording
 from heldout.core.findings import Finding
-from heldout.core.report import CycleInfo, Evaluator, Note, ReportData, Strata, in_words
-from heldout.engine.describe import Evaluation
+from heldout.core.report import CycleInfo, Note, ReportData, Strata, in_words
+from heldout.engine.describe import Evaluation, evaluator
 from heldout.holdout import masking, vault
+from heldout.holdout.evaluation import PendingLook
 from heldout.holdout.generalization import CycleVerdict, generalize
 from heldout.holdout.plan import as_tuple, key_spelling
 from heldout.holdout.state import State
 from heldout.readers.digests import json_digest
 
-# A smaller slice all but shows its cases' own results.
-SMALLEST_SLICE = 5
-
-BlindVerdict = Literal["pass", "not_passed"]
+SMALLEST_SLICE = 5  # A smaller slice all but shows its cases' own results.
 
 
 def without_figures(
     state: State,
     identifier: str,
-    verdict: BlindVerdict,
-    reasons: tuple[Finding, ...] = (),
     *,
+    passed: bool,
     leaked: int = 0,
     notes: Sequence[Note] = (),
-    screened_out: bool = False,
+    screened_out: Sequence[Finding] = (),
 ) -> ReportData:
-    """Return the report of a gate that leaves the cycle open. It holds one held-out bit."""
+    """Return the report of a gate that leaves the cycle open. It holds one held-out bit.
+
+    `screened_out` has the reasons why no look was spent, if none was.
+    """
     look, budget = state.used + (not screened_out), state.plan.budget
     return ReportData(
         id=identifier,
-        verdict=verdict,
+        verdict="pass" if passed else "not_passed",
         split="heldout",
-        reasons=_in_words(reasons or [budget.answer(look, passed=verdict == "pass")]),
+        reasons=_in_words(screened_out or [budget.answer(look, passed=passed)]),
         warnings=_in_words([*_history(state, leaked), *notes]),
         accepted=_accepted(state, notes),
         exposed=any(case.exposed for case in state.judged),
         cycle=_cycle(state, look, leaked, closed=False),
-        lasting=budget.report_field(look, screened_out=screened_out),
+        lasting=budget.report_field(look, screened_out=bool(screened_out)),
         policy=state.policy().stated(),
-        evaluator=Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION),
+        evaluator=evaluator(),
         primary=None,
         outcomes=None,
         strata=None,
@@ -55,6 +54,76 @@ def without_figures(
         retrieval=None,
         holdout_digest=None,
     )
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """A look whose held-out side has been evaluated."""
+
+    look: PendingLook
+    held_out: Evaluation | None  # None if it was refused for a cause that may not be told.
+    notes: Sequence[Note]  # About the files, never about the scores.
+    digests: Mapping[str, str]
+    secret: str | None
+
+    def report(self) -> ReportData | None:
+        """Return its report, or None if the look is spent on a refusal."""
+        state, held = self.look.state, self.held_out
+        budget, outcome = state.plan.budget, self._outcome(held) if held else None
+        passed = outcome is not None and outcome.verdict == "pass"
+        closes = budget.closes(state.used + 1, passed=passed, asked=self.look.closing)
+        if budget.one_bit and not closes:  # A refusal is one more way of not passing.
+            identifier = self._id(dict(self.digests))
+        elif held is None or outcome is None:
+            return None
+        elif closes:
+            return self._in_full(held, outcome)
+        else:
+            identifier = self._id(held.report.id)
+        leaked = len(self.look.leaked)
+        return without_figures(state, identifier, passed=passed, leaked=leaked, notes=self.notes)
+
+    def _outcome(self, held: Evaluation) -> CycleVerdict:
+        plan, optimize = self.look.state.plan, self.look.optimize
+        binding = (rule.ship, rule.rollback) if (rule := plan.generalization) else None
+        tuned = optimize.decision if optimize else None
+        return generalize(held.decision, tuned, binding, plan.concentrated_gain == "hold")
+
+    def _in_full(self, evaluation: Evaluation, outcome: CycleVerdict) -> ReportData:
+        state, policy, leaked = self.look.state, self.look.policy, len(self.look.leaked)
+        held, tuned = evaluation.report, self.look.optimize.report if self.look.optimize else None
+        found: list[Finding | Note] = [*_history(state, leaked), *self.notes]
+        slices = tuple(each for each in held.slices if each.n >= SMALLEST_SLICE)
+        if small := len(held.slices) - len(slices):
+            found.append(Finding("small_slices", slices=small, smallest_slice=SMALLEST_SLICE))
+        found += outcome.warnings
+        if tuned and (holes := tuned.outcomes) and holes.baseline.total + holes.candidate.total:
+            before, after = phrases.holes(holes.baseline), phrases.holes(holes.candidate)
+            found.append(Finding("optimize_holes", baseline=before, candidate=after))
+        public = {each.value for each in slices} | {value for _, value in policy.required_slices}
+        public |= {*policy.slice_fields, evaluation.decision.assessed.sample.metric.name}
+        reasons = [masking.without_case_data(each, public) for each in evaluation.reasons]
+        found += [masking.without_case_data(each, public) for each in evaluation.warnings]
+        return replace(
+            held,
+            id=self._id(held.id),
+            verdict=outcome.verdict,
+            reasons=_in_words([*outcome.reasons, *reasons]),
+            warnings=_in_words(found),
+            accepted=_accepted(state, self.notes, *held.accepted),
+            strata=Strata(tuned.primary if tuned else None, held.primary),
+            slices=slices,
+            exposed=any(case.exposed for case in state.judged),
+            generalization=outcome.generalization,
+            cycle=_cycle(state, state.used + 1, leaked, closed=True),
+            lasting=state.plan.budget.report_field(state.used + 1),
+        )
+
+    def _id(self, held_out: object) -> str:
+        state, optimize = self.look.state, self.look.optimize
+        sides, sealing = [held_out, optimize and optimize.report.id], state.sealing
+        basis = [sealing.plan_digest, sealing.seal, state.used + 1, _version.EVALUATOR_REVISION]
+        return vault.keyed_digest(self.secret, json_digest([sides, *basis]))
 
 
 def _in_words(findings: Iterable[Finding | Note]) -> tuple[Note, ...]:
@@ -73,7 +142,7 @@ def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
         look=look,
         looks=0 if plan.lasting else plan.looks,
         closed=closed,
-        earlier_looks=state.earlier_looks,
+        earlier_looks=len(state.all_looks) - len(state.looks),
         leaked=leaked,
         hypothesis=plan.hypothesis,
         expected_failures=as_tuple(plan.expected_failures),
@@ -84,102 +153,13 @@ def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluated:
-    """Both sides of one submission.
-
-    Attributes:
-        held_out: None if it was refused for a cause that may not be told.
-        notes: About the files, never about the scores.
-        submitted: The digests of the runs.
-    """
-
-    held_out: Evaluation | None
-    optimize: Evaluation | None
-    leaked: Collection[str]
-    notes: Sequence[Note]
-    submitted: Mapping[str, str]
-    secret: str | None
-    closing: bool
-
-    def report(self, state: State) -> ReportData | None:
-        """Return the report of the next look, or None if it is spent on a refusal."""
-        budget, held = state.plan.budget, self.held_out
-        outcome = self._outcome(state, held) if held else None
-        passed = outcome is not None and outcome.verdict == "pass"
-        closes = budget.closes(state.used + 1, passed=passed, asked=self.closing)
-        if budget.one_bit and not closes:  # A refusal is one more way of not passing.
-            identifier = self._id(state, dict(self.submitted))
-        elif held is None or outcome is None:
-            return None
-        elif closes:
-            return self._in_full(state, held, outcome)
-        else:
-            identifier = self._id(state, held.report.id)
-        verdict: BlindVerdict = "pass" if passed else "not_passed"
-        return without_figures(
-            state, identifier, verdict, leaked=len(self.leaked), notes=self.notes
-        )
-
-    def _outcome(self, state: State, held: Evaluation) -> CycleVerdict:
-        rule = state.plan.generalization
-        return generalize(
-            held.decision,
-            self.optimize.decision if self.optimize else None,
-            (rule.ship, rule.rollback) if rule else None,
-            state.plan.concentrated_gain == "hold",
-        )
-
-    def _in_full(self, state: State, evaluation: Evaluation, outcome: CycleVerdict) -> ReportData:
-        held, policy = evaluation.report, evaluation.decision.policy
-        look = state.used + 1
-        found: list[Finding | Note] = [*_history(state, len(self.leaked)), *self.notes]
-        slices = tuple(each for each in held.slices if each.n >= SMALLEST_SLICE)
-        if small := len(held.slices) - len(slices):
-            found += (Finding("small_slices", slices=small, smallest_slice=SMALLEST_SLICE),)
-        public = {each.value for each in slices} | {value for _, value in policy.required_slices}
-        public |= {*policy.slice_fields, evaluation.decision.assessed.sample.metric.name}
-        reasons, warnings = (
-            [masking.without_case_data(each, public) for each in findings]
-            for findings in (evaluation.reasons, evaluation.warnings)
-        )
-        return replace(
-            held,
-            id=self._id(state, held.id),
-            verdict=outcome.verdict,
-            reasons=_in_words([*outcome.reasons, *reasons]),
-            warnings=_in_words([*found, *outcome.warnings, *self._optimize_holes(), *warnings]),
-            accepted=_accepted(state, self.notes, *held.accepted),
-            strata=Strata(self.optimize.report.primary if self.optimize else None, held.primary),
-            slices=slices,
-            exposed=any(case.exposed for case in state.judged),
-            generalization=outcome.generalization,
-            cycle=_cycle(state, look, len(self.leaked), closed=True),
-            lasting=state.plan.budget.report_field(look),
-        )
-
-    def _id(self, state: State, held_out: object) -> str:
-        sides, sealing = [held_out, self.optimize and self.optimize.report.id], state.sealing
-        basis = [sealing.plan_digest, sealing.seal, state.used + 1, _version.EVALUATOR_REVISION]
-        digest = json_digest([sides, *basis])
-        return vault.keyed_digest(self.secret, digest) if self.secret else digest
-
-    def _optimize_holes(self) -> Iterator[Finding]:
-        outcomes = self.optimize.report.outcomes if self.optimize else None
-        if outcomes and outcomes.baseline.total + outcomes.candidate.total:
-            yield Finding(
-                "optimize_holes",
-                baseline=phrases.holes(outcomes.baseline),
-                candidate=phrases.holes(outcomes.candidate),
-            )
-
-
 def _history(state: State, leaked: int) -> Iterator[Finding]:
+    """Yield what has happened to the held-out cases, which every report must say."""
     if exposed := sum(case.exposed for case in state.judged):
-        yield Finding("exposed", exposed=exposed, looks=state.earlier_looks)
+        yield Finding("exposed", exposed=exposed, looks=len(state.all_looks) - len(state.looks))
     if leaked:
         yield Finding("leaked", cases=leaked)
-    if state.altered:
-        yield Finding("held_out_altered.history", cases=state.altered)
-    if state.redraws:
-        yield Finding("redrawn", times=state.redraws)
+    if altered := sum(sealing.altered for sealing in state.sealings):
+        yield Finding("held_out_altered", cases=altered)
+    if redraws := sum(sealing.redraw is not None for sealing in state.sealings):
+        yield Finding("redrawn", times=redraws)
