@@ -84,10 +84,9 @@ class Commands:
             env |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder))
             command = replace(self._commands[arm], env=env)
             if not once:
-                return command.results(batch, folder / "batch", read, self._timeout)
-            if (ended := command.run(batch, folder / "batch", self._timeout)).cut:
-                raise command.failure(ended, None)
-            return read(ended.out)
+                with suppress(Refusal):
+                    return command.results(batch, folder / "first", read, self._timeout)
+            return command.results(batch, folder / "last", read, self._timeout)
 
 
 class Functions:
