@@ -19,7 +19,7 @@ from heldout.readers import columns
 from heldout.readers.content import unreadable
 from heldout.readers.jsontext import embedded
 from heldout.readers.plain import delimited, json_lines
-from heldout.readers.registry import UnknownFormat, read_table
+from heldout.readers.registry import read_table
 from heldout.readers.source import ReadOptions, Source, locate
 
 # A cell and a whole file are texts in their own right. A line, and any other part, only helps to
@@ -278,7 +278,9 @@ def _delimited(source: Source, file: File, field: str | None) -> Iterator[Passag
 def _table(source: Source, file: File, field: str | None) -> Iterator[Passage]:
     try:
         table = read_table(source)
-    except UnknownFormat:
+    except Refusal as refusal:
+        if refusal.code != "unknown_format":
+            raise
         raise Refusal.of("leaks_unreadable", file.name) from None
     rows, places = table.rows.drop(columns.PLACE), table.rows[columns.PLACE]
     numbered = places.dtype.is_integer()

@@ -17,57 +17,34 @@ else:
 
 _ZSTANDARD = 93
 _LOCAL_HEADER = struct.Struct("<26xHH")
-_DAMAGE = (
-    zstd.ZstdError,
-    zipfile.BadZipFile,
-    zlib.error,
-    struct.error,
-    EOFError,
-    RuntimeError,
-    ValueError,
-    OverflowError,
-    OSError,
-)
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD)
 
 
 class Archive:
     """A zip file. Of members with the same name, the last one counts."""
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream = stream
-        self._name = name
+        self._stream, self._name = stream, name
         try:
             self._zip = zipfile.ZipFile(stream)
-        except _DAMAGE:
-            raise Refusal.of("damaged_archive.index", self._name) from None
+        except Exception:  # Damage shows as any of a dozen kinds of error.
+            raise Refusal.of("damaged_archive", name, kind="zip") from None
         self.members = {member.filename: member for member in self._zip.infolist()}
-        total = sum(member.file_size for member in self.members.values())
-        self._size = stream.seek(0, 2)
-        if total > (most := limits.unpacked(self._size)):
-            raise Refusal.of(
-                "too_large.unpacked", name, limit=limits.size(most), kind="this zip file"
-            )
+        size = sum(member.file_size for member in self.members.values())
+        limits.require_unpacked(size, stream.seek(0, io.SEEK_END), name)
 
     def read(self, name: str) -> bytes:
         member = self.members[name]
-        if member.file_size > limits.DOCUMENT:
-            raise Refusal.of(
-                "too_large.unpacked",
-                self._name,
-                limit=limits.size(limits.DOCUMENT),
-                kind="a member",
-            )
+        limits.require(member.file_size, limits.DOCUMENT, "bytes in a member", self._name)
         # zipfile unpacks bzip2 and LZMA without a bound, whatever size the member declares.
-        if member.compress_type not in _METHODS or member.compress_size > self._size:
-            raise Refusal.of("damaged_archive.method", self._name)
+        if member.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            raise Refusal.of("unsupported_format.packed", self._name, packer="bzip2 or LZMA")
         try:
             if member.compress_type == _ZSTANDARD:
                 return self._read_zstandard(member)
             with self._zip.open(member) as content:
                 return content.read(member.file_size + 1)
-        except _DAMAGE:
-            raise Refusal.of("damaged_archive.member", self._name) from None
+        except Exception:
+            raise Refusal.of("damaged_archive", self._name, kind="zip") from None
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
         """zipfile's own way is slower, and stops after one frame where Inspect writes several."""

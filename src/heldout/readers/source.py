@@ -1,26 +1,32 @@
 """A file to be read: its bytes, and the views that readers share while detecting its format."""
 
+import io
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple, TypeVar
 
-import numpy as np
 import polars as pl
 
 from heldout.core import checks, progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
-from heldout.readers import columns, content, jsontext, limits
-from heldout.readers.content import Content
+from heldout.readers import cells, columns, content, jsontext, limits
 from heldout.readers.digests import TextSpool
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, kw_only=True)
-class Vocabulary:
+_BLOCK = 1 << 22
+_JSON = rb'\{|\[\s*(?:[\[\]{"0-9-]|true|false|null|\Z)'
+
+
+class Vocabulary(NamedTuple):
     """What a reader must know of columns' names to find a table in a file. `schema` supplies it.
 
     Attributes:
@@ -80,25 +86,30 @@ class ReadOptions(Reading):
         given = filter(None, (self.id_field, self.metric, *self.fields, *self.roles.values()))
         return [side.strip() for name in given for side in name.split(columns.EQUALS)]
 
+    @cached_property
+    def id_names(self) -> set[str]:
+        return {*self.vocabulary.ids, cells.normal_name(self.id_field or "id")}
+
     def id_key(self, keys: Iterable[str]) -> str | None:
         """Return which of an object's keys holds its id."""
         wanted = (self.id_field or "id", *self.vocabulary.ids)
         return next(filter(None, (columns.find(keys, name) for name in wanted)), None)
 
 
-_BLOCK = 1 << 21
-_MANY_LINES = 10_000
-_JSON = re.compile(rb'\{|\[\s*(?:[\[\]{"0-9-]|true|false|null|\Z)')
-
-
 def locate(spec: str | os.PathLike[str]) -> tuple[Path, str | None]:
-    """The path and the NAME of FILE#NAME. A file whose own name has a # in it comes first."""
+    """Return the path and the NAME of FILE#NAME. A file with a # in its name comes first."""
     text = os.fspath(spec)
     if not os.path.exists(text):
         for cut in (index for index, char in enumerate(text) if char == "#"):
             if os.path.exists(text[:cut]):
                 return Path(text[:cut]), text[cut + 1 :]
     return Path(text), None
+
+
+def is_saved(data: object) -> bool:
+    """Return whether this is the @NAME of a saved baseline. A file of that name comes first."""
+    name = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
+    return name.startswith("@") and not os.path.lexists(locate(name)[0])
 
 
 class Source:
@@ -115,48 +126,56 @@ class Source:
             raise Refusal.of("no_such_file", self.name or "''")
 
     def open(self) -> IO[bytes]:
-        """The content, unpacked if it is gzip. Text comes as UTF-8 without a byte-order mark."""
-        return self._content.open()
+        """Open the content, unpacked. Text comes as UTF-8 without a byte-order mark."""
+        held = self._content.held
+        return self.path.open("rb") if held is None else io.BytesIO(held)
 
     def read(self) -> bytes:
-        """The whole content."""
-        if self.size > limits.DOCUMENT:
-            raise Refusal.of("too_large.document", self.name, limit=limits.size(limits.DOCUMENT))
+        """Return the whole content."""
+        limits.require(self.size, limits.DOCUMENT, "bytes to parse in one piece", self.name)
         with self.open() as stream:
             return stream.read()
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
-        """The text in pieces that end at line ends, each with the number of its first line."""
-        line, done, size = 1, 0, _BLOCK
+        """Yield the text in pieces that end at line ends, each after its first line's number."""
+        first = 1
         with self.open() as stream:
-            while block := stream.read(size):
-                last = line + _line_feeds(block)
+            while block := stream.read(_BLOCK):
+                last = first + jsontext.count(block, "\n")
                 rest = stream.readline(limits.RECORD + 1)
-                if len(block) - block.rfind(b"\n") - 1 + len(rest) > limits.RECORD:
-                    raise Refusal.of(
-                        "too_large.line",
-                        f"{self.name} line {last}",
-                        limit=limits.size(limits.RECORD),
-                    )
-                block += rest
-                yield line, block
-                # Each block has a fixed cost. Short lines take little memory, so take more of them.
-                size = _BLOCK * (2 if last - line > _MANY_LINES else 1)
-                line, done = last + 1, done + len(block)
-                progress.advance(f"Reading {self.name}", min(done, self.size), self.size)
+                size = len(block) - block.rfind(b"\n") - 1 + len(rest)
+                limits.require(size, limits.RECORD, "bytes in a line", f"{self.name} line {last}")
+                yield first, block + rest
+                first = last + 1
+                progress.advance(f"Reading {self.name}", stream.tell(), self.size)
 
-    @property
+    def map_blocks(self, parse: Callable[[int, bytes], T]) -> Iterator[tuple[int, bytes, T]]:
+        """Yield each of `blocks` with what `parse` makes of it, a few being parsed at a time."""
+        if self.size <= _BLOCK:
+            yield from ((*block, parse(*block)) for block in self.blocks())
+            return
+        workers = min(4, pl.thread_pool_size())
+        with ThreadPoolExecutor(workers) as pool:
+            started = ((*block, pool.submit(parse, *block)) for block in self.blocks())
+            window = deque(islice(started, workers))
+            while window:
+                first, block, parsed = window.popleft()
+                window.extend(islice(started, 1))
+                yield first, block, parsed.result()
+
+    @cached_property
     def size(self) -> int:
-        return self._content.size
+        with self.open() as stream:
+            return stream.seek(0, io.SEEK_END)
 
     @property
     def piped(self) -> str | None:
         """The SHA-256 of what came through a pipe."""
-        return None if self.path.is_dir() else self._content.piped
+        return self._content.piped
 
     @property
     def is_text(self) -> bool:
-        return not self.path.is_dir() and self._content.is_text
+        return self._content.is_text
 
     @property
     def suffix(self) -> str:
@@ -166,70 +185,42 @@ class Source:
     @cached_property
     def head(self) -> bytes:
         """The start of the content, without leading blanks. Empty for a folder."""
-        if self.path.is_dir():
-            return b""
         with self.open() as stream:
-            return _skip_blanks(stream)[1] + stream.read(1 << 16)
+            return stream.read(1 << 16).lstrip()
 
     @cached_property
     def first_record(self) -> dict[str, Any] | None:
         """The first line, if it is a whole JSON object."""
-        return self._opening[0]
+        if not self.head.startswith(b"{"):
+            return None
+        (number, line), *following = self._first_lines
+        try:
+            record: dict[str, Any] = jsontext.parse(line, self.name, number)
+        except Refusal:
+            if line.rstrip().endswith(b"}") and following and following[0][1].startswith(b"{"):
+                raise  # JSONL whose first line is at fault.
+            return None
+        return record
 
     @cached_property
     def document(self) -> Any:
         """The parsed content if it is one JSON value, else None. Broken JSON is refused."""
-        record, alone = self._opening
-        if record is not None:
-            return record if alone else None
-        return jsontext.parse(self.read(), self.name) if _JSON.match(self.head) else None
+        if self.first_record is not None:
+            return self.first_record if len(self._first_lines) == 1 else None
+        return jsontext.parse(self.read(), self.name) if re.match(_JSON, self.head) else None
 
     @cached_property
-    def _content(self) -> Content:
+    def _first_lines(self) -> list[tuple[int, bytes]]:
+        """The first two that are not blank, with their numbers."""
+        with self.open() as stream:
+            lines = enumerate(iter(partial(stream.readline, limits.RECORD), b""), 1)
+            return list(islice((pair for pair in lines if not pair[1].isspace()), 2))
+
+    @cached_property
+    def _content(self) -> content.Content:
+        if self.path.is_dir():
+            return content.Content(b"", is_text=False)
         try:
-            return Content(self.path, self.name)
+            return content.load(self.path, self.name)
         except OSError as error:
             raise content.unreadable(error, self.name) from None
-
-    @cached_property
-    def _opening(self) -> tuple[dict[str, Any] | None, bool]:
-        if not self.head.startswith(b"{"):
-            return None, False
-        with self.open() as stream:
-            number, line = _skip_blanks(stream)
-            line += stream.readline(limits.RECORD)
-            if len(line) > limits.RECORD:
-                return None, False
-            following = _skip_blanks(stream)[1]
-        try:
-            return jsontext.parse(line, self.name, number), not following
-        except Refusal:
-            if following == b"{" and line.rstrip().endswith(b"}"):
-                raise  # JSONL whose first line is at fault.
-            return None, False
-
-
-def _line_feeds(block: bytes) -> int:
-    """Several times as fast as bytes.count, and other threads run meanwhile."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-
-
-def _skip_blanks(stream: IO[bytes]) -> tuple[int, bytes]:
-    """Read up to the first byte that is not blank. Gives its line, counted from here, and it."""
-    line = 1
-    while chunk := stream.read(1 << 16):
-        rest = chunk.lstrip()
-        line += chunk.count(b"\n", 0, len(chunk) - len(rest))
-        if rest:
-            stream.seek(1 - len(rest), os.SEEK_CUR)
-            return line, rest[:1]
-    return line, b""
-
-
-def is_saved(data: object) -> bool:
-    """A real file comes first."""
-    return (
-        isinstance(data, str | os.PathLike)
-        and os.fspath(data)[:1] == "@"
-        and not os.path.lexists(locate(data)[0])
-    )

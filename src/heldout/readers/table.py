@@ -1,7 +1,7 @@
 """What every reader returns: the rows of one file as columns, and what the file says of them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, Self
@@ -26,7 +26,7 @@ class Table:
 
     Attributes:
         name: The file as the user named it.
-        rows: The columns, and `names.PLACE`: a number of `unit`s, or a description.
+        rows: The columns, and `columns.PLACE`: a number of `unit`s, or a description.
         records: The rows as the file had them, if the source asked for them to be kept.
         metrics: A harness log's scores, by name, with their columns. None means a plain table,
             in which any numeric or yes/no column can be a score.
@@ -36,7 +36,7 @@ class Table:
         headline: The harness's own mean of each metric.
         model: The system that was run, if the file says.
         graders: What graded each metric, or under "" all of them: a judge's model, its prompt and
-            its settings, as text that is equal for equal graders. `names.GRADER` says it by row.
+            its settings, as text that is equal for equal graders. `columns.GRADER` says it by row.
         tasks: The version of each task or dataset, by its name.
         planned: Ids that the harness meant to run, whether or not they have rows.
         lost: How many cases the log says it meant to run, but neither holds nor names.
@@ -127,69 +127,89 @@ class TableBuilder:
     """Turns records into columns a batch at a time, so that no file is held as objects."""
 
     def __init__(self, name: str, options: ReadOptions) -> None:
-        self._name = name
-        self._options = options
+        self._name, self._options = name, options
         self._batches: list[pl.DataFrame] = []
         self._height = 0
-        self._labels: set[str] = set()
+        self._may_shorten: dict[str, bool] = {}  # Settled for each column by its first batch.
         self._digested = False
-        self._columns: set[str] = set()
         self._records: list[Record] | None = [] if options.keep_records else None
 
-    def add(self, records: Sequence[Record], places: Sequence[int] | Sequence[str]) -> None:
-        if not records:
-            return
-        columns = {PLACE: pl.Series(places)}
-        try:
-            for key, values in _spread(records, self._name, self._options):
-                if key in columns:
-                    raise Refusal.of("duplicate_column.field", self._name, key=key)
-                columns[key] = cells.column_of(key, values)
-            frame = pl.DataFrame(columns)
-        except (UnicodeEncodeError, RecursionError):
-            raise Refusal.of("bad_json.unicode", self._name) from None
-        self.add_frame(frame, records)
-
-    def add_frame(self, frame: pl.DataFrame, records: Iterable[Record] = ()) -> None:
-        """Add columns that are typed as `cells` describes, with `names.PLACE` among them."""
-        for name in frame.columns:
-            if name.startswith("^") and name.endswith("$"):  # Polars selects columns by these.
-                raise Refusal.of("bad_column_name", self._name, name=name)
-        self._labels.update(c.name for c in frame if c.name not in self._columns and _is_label(c))
-        self._height += frame.height
-        self._columns.update(frame.columns)
-        limits.require_shape(self._height, len(self._columns) - 1, self._name)
-        if self._records is not None:
-            self._records.extend(records)
-        self._batches.append(pl.DataFrame([cells.shared(self._kept(column)) for column in frame]))
-
-    def _kept(self, column: pl.Series) -> pl.Series:
-        """A column without the long text that nothing will read."""
-        shorten = self._options.vocabulary.shorten
-        if shorten is None or self._options.keep_text or column.name in self._labels:
-            return column
-        short = shorten(column, self._options)
-        self._digested |= short is not column
-        return short
-
-    def extend(self, placed: Iterable[tuple[Any, Record]]) -> "TableBuilder":
+    def extend(self, placed: Iterable[tuple[Any, Record]]) -> Self:
         """Add (place, record) pairs."""
         pairs = iter(placed)
         while batch := list(islice(pairs, _BATCH)):
             self.add([record for _, record in batch], [place for place, _ in batch])
         return self
 
+    def add(self, records: Sequence[Record], places: Sequence[int] | Sequence[str]) -> None:
+        try:
+            columns = list(columns_of(records, self._name, self._options))
+        except (UnicodeEncodeError, RecursionError):
+            raise Refusal.of("bad_json.unicode", self._name) from None
+        if records:
+            self.add_columns([pl.Series(PLACE, places), *columns], records)
+
+    def add_columns(self, columns: Sequence[pl.Series], records: Iterable[Record] = ()) -> None:
+        """Add columns that are typed as `cells` describes, with `PLACE` first."""
+        require_names([column.name for column in columns], self._name)
+        self._batches.append(pl.DataFrame([cells.shared(self._shorten(c)) for c in columns]))
+        self._height += len(columns[0])
+        limits.require_shape(self._height, len(self._may_shorten) - 1, self._name)
+        if self._records is not None:
+            self._records.extend(records)
+
     def table(self, format: str, **facts: Any) -> Table:
+        """Return the table. `facts` are those that `Table` lists."""
         rows = stack(self._batches).rechunk()  # Once, or each later step would make its own copy.
         self._batches = [rows] if self._batches else []
         facts = {"records": self._records, "digested": self._digested} | facts
         return Table(name=self._name, format=format, rows=rows, **facts)
+
+    def _shorten(self, column: pl.Series) -> pl.Series:
+        """Return a column without the long text that nothing will read."""
+        if column.name not in self._may_shorten:
+            self._may_shorten[column.name] = not (self._options.keep_text or _is_label(column))
+        shorten = self._options.vocabulary.shorten
+        short = column
+        if shorten and self._may_shorten[column.name]:
+            short = shorten(column, self._options)
+        self._digested |= short is not column
+        return short
 
 
 def _is_label(column: pl.Series) -> bool:
     """Return whether a few texts recur. They may name systems, and take little memory."""
     first = column.head(200)
     return cells.is_long(first) and first.n_unique() <= min(20, len(first) // 2)
+
+
+def require_names(names: Sequence[str], where: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise Refusal.of("duplicate_column", where, repeated=repeated)
+    for name in names:
+        if name.startswith("^") and name.endswith("$"):  # Polars selects columns by these.
+            raise Refusal.of("bad_column_name", where, name=name)
+
+
+def columns_of(
+    records: Sequence[Record], name: str, options: ReadOptions, prefix: str = ""
+) -> Iterator[pl.Series]:
+    """Yield a column for each key, and for each entry of an object under a key in `SPREAD`."""
+    rare = _rare_keys(records, options) if prefix else set()
+    keys = sorted(set().union(*records) - rare - {PLACE}, key=str)
+    limits.require_shape(len(records), len(keys), name)
+    if rare:
+        together = [{key: row[key] for key in row if key in rare} for row in records]
+        yield cells.column_of(f"{prefix}(rare keys)", together)
+    for key in keys:
+        values = [record.get(key) for record in records]
+        if not prefix and key in SPREAD and dict in set(map(type, values)):
+            objects = [value if type(value) is dict else {} for value in values]
+            yield from columns_of(objects, name, options, f"{key}.")
+            values = [None if type(value) is dict else value for value in values]
+            if values.count(None) == len(values):
+                continue
+        yield cells.column_of(f"{prefix}{key}", values)
 
 
 def _rare_keys(objects: Sequence[Record], options: ReadOptions) -> set[str]:
@@ -202,43 +222,14 @@ def _rare_keys(objects: Sequence[Record], options: ReadOptions) -> set[str]:
     return {key for key in rare if cells.normal_name(key) not in wanted and not words.is_flag(key)}
 
 
-def _spread(
-    records: Sequence[Record], name: str, options: ReadOptions, prefix: str = ""
-) -> Iterable[tuple[str, list[Any]]]:
-    rare = _rare_keys(records, options) if prefix else set()
-    keys = sorted(set().union(*records) - rare, key=str)
-    limits.require_shape(len(records), len(keys), name)
-    if rare:
-        yield (
-            f"{prefix}(rare keys)",
-            [{k: v for k, v in row.items() if k in rare} for row in records],
-        )
-    for key in keys:
-        values = [record.get(key) for record in records]
-        if not prefix and key in SPREAD and dict in (kinds := set(map(type, values))):
-            inner = [value if type(value) is dict else {} for value in values]
-            yield from _spread(inner, name, options, f"{key}.")
-            if kinds - {dict, type(None)}:
-                yield key, [None if type(value) is dict else value for value in values]
-        elif key != PLACE:
-            yield f"{prefix}{key}", values
-
-
 def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Frames on top of each other. A column whose type differs between them becomes text."""
+    """Return frames on top of each other. A column whose type differs between them becomes text."""
     if not frames:
         return pl.DataFrame(schema={PLACE: pl.Int64, "id": pl.String})
-    kinds: dict[str, set[pl.DataType]] = {}
-    for frame in frames:
-        for name, dtype in frame.schema.items():
-            if dtype != pl.Null:
-                kinds.setdefault(name, set()).add(dtype)
-    mixed = {name for name, dtypes in kinds.items() if len(dtypes) > 1}
+    typed = {pair for frame in frames for pair in frame.schema.items() if pair[1] != pl.Null}
+    mixed = {name for name, count in Counter(name for name, _ in typed).items() if count > 1}
     if mixed:
-        frames = [
-            frame.with_columns(cells.as_text(column) for column in frame if column.name in mixed)
-            for frame in frames
-        ]
+        frames = [f.with_columns(cells.as_text(c) for c in f if c.name in mixed) for f in frames]
     return pl.concat(frames, how="diagonal_relaxed")
 
 

@@ -36,9 +36,17 @@ BAD = {
     "line 1: the key 'id' appears twice": b'{"id": "b", "id": "c"}\n' + ROW,
     "line 2: the key 'k' appears twice": ROW + b'{"id": "\\u003a", "m": {"k": 0, "k": 1}}\n',
     "line 2: a second row": ROW + ROW.strip() + ROW + b"\n" + ROW,
+    "line 2: a comma stands before": ROW + b'{"id": "b", "score": 1, }\n',
+    "line 2: .* like a row of units": b"id,score,seconds\n,%,s\na,1,3\nb,0,2\n",
+    "line 2: .* second row of a header": b"id,Results,\n,score,seconds\na,1,3\nb,0,2\n",
+    "line 2: this row has words above": b"About,,Results\nname,kind,mark\na,x,1\nb,x,0\n",
     "line 3: the JSON is cut off": ROW * 2 + b'{"id": "b", "score": tr',
-    "line 2: a value is nested": ROW + b'{"id": "b", "x": ' + b"[" * 300 + b"]" * 300 + b"}\n",
-    "file: a value is nested": b"[" * 100_000,
+    "line 2: there are more than 200 levels": ROW
+    + b'{"id": "b", "x": '
+    + b"[" * 300
+    + b"]" * 300
+    + b"}\n",
+    "file: there are more than 200 levels": b"[" * 100_000,
     "thousands of digits": ROW + b'{"id": "b", "score": ' + b"9" * 9000 + b"}\n",
     "surrogate": ROW + b'{"id": "\\ud800", "score": 1}\n',
     "two spellings": ROW + b'{"id": "b", "Score": 1}\n',
@@ -52,8 +60,8 @@ BAD = {
     "line 3: the text is cut off inside": "id,score,text\na,1,x\nb,1,”".encode()[:-1],
     "not all UTF-8, UTF-16 or Windows-1252": b"id,score\n\xef\xf0\xe8\xe2\xe5\xf2,1\n",
     "line 2: the text is cut off": "id,score\na,1\n".encode("utf-16")[:-1],
-    r"line \d+: this gzip file is cut off": gzip.compress(ROW * 50)[:-6],
-    "header repeats 'score'": b"id,score,score\na,1,0\n",
+    "this gzip file is cut off": gzip.compress(ROW * 50)[:-6],
+    "column is called 'score'": b"id,score,score\na,1,0\n",
     "line 3: the last row, 'Total'": b"id,score\na,1\nTotal,1\n",
     "line 2: '1.234' under 'tokens' is ambiguous": b"id;score;tokens\na;0,5;1.234\nb;1;80\n",
     "more than 10,000 columns": b"id" + b",c" * 10_001 + b"\n",
@@ -103,7 +111,7 @@ def test_a_bomb_is_refused(monkeypatch, pack):
 @pytest.mark.parametrize(
     ("limit", "content", "message"),
     [
-        ("RECORD", ROW * 2 + b'{"id": "' + b"x" * 500, "line 3: this line is longer"),
+        ("RECORD", ROW * 2 + b'{"id": "' + b"x" * 500, "line 3: .* bytes in a line"),
         ("DOCUMENT", b"[" + b" " * 500 + b"]", "in one piece"),
         ("ROWS", ROW * 101, "more than 100 rows"),
         ("CELLS", ROW * 60, "more than 100 cells"),

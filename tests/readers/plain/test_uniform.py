@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heldout.core.findings import Refusal
-from heldout.readers import columns, source
+from heldout.readers import TableBuilder, columns, source
 from heldout.readers.plain import json_lines
 from heldout.schema import loading
 from support import refused
@@ -23,7 +23,7 @@ NOISE = ["", '"', ",", "\n", "\r", " ", "}", "-", "0", ".5", ', "a": 1', "\\ud80
 
 def outcome(smallest, block):
     with (
-        mock.patch.object(json_lines, "_SMALLEST", smallest),
+        mock.patch.object(json_lines, "SMALLEST", smallest),
         mock.patch.object(source, "_BLOCK", block),
     ):
         try:
@@ -92,13 +92,15 @@ def test_both_paths_agree_on_flat_jsonl_without_escapes(data):
 
 @pytest.fixture(autouse=True)
 def _small_blocks_take_it_too(monkeypatch):
-    monkeypatch.setattr(json_lines, "_SMALLEST", 1 << 15)
+    monkeypatch.setattr(json_lines, "SMALLEST", 1 << 15)
 
 
-def test_regular_blocks_take_the_fast_path():
-    block = b'{"id": "a", "score": 0.5, "metadata": {"k": true}}\n' * 2000
-    assert json_lines.json_lines(block, 7).row(1) == (8, "a", True, 0.5)
-    assert json_lines.delimited(b'a,"x,""y"\r\n', 7, ["id", "t"], ",").rows() == [(7, "a", 'x,"y')]
+def test_regular_files_take_the_fast_path(monkeypatch):
+    monkeypatch.setattr(TableBuilder, "add", None)
+    Path("a").write_text('{"id": "a", "score": 0.5, "metadata": {"k": true}}\n' * 2000)
+    Path("b").write_bytes(b"id,t\r\n" + b'a,"x,""y"\r\n' * 4000)
+    assert loading.read("a", "run", source.ReadOptions()).rows.row(1) == (2, "a", True, 0.5)
+    assert loading.read("b", "run", source.ReadOptions()).rows.row(1) == (3, "a", 'x,"y')
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,6 @@ def test_a_fault_deep_in_a_regular_file_is_named(line, message):
 
 def test_a_column_may_change_its_type_in_a_later_block(monkeypatch):
     monkeypatch.setattr(source, "_BLOCK", 1 << 16)
-    monkeypatch.setattr(json_lines, "_PARALLEL", 0)
     lines = [f'{{"id": {n}, "score": 1}}\n' for n in range(9000)]
     Path("file").write_text("".join(lines) + '{"id": "007", "score": 0.5}\n')
     rows = loading.read_run("file", "run").rows

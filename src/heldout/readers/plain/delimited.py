@@ -6,169 +6,168 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import NamedTuple
+
+import polars as pl
 
 from heldout.core.findings import Refusal
 from heldout.readers import cells, limits
 from heldout.readers.columns import PLACE
 from heldout.readers.plain import grid, json_lines
-from heldout.readers.plain.grid import SEARCHED, by_id, header_row
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table, TableBuilder
 
+# A copy of the csv module's core, whose limit on a cell is not the calling program's.
+_spec = importlib.util.find_spec("_csv")
+assert _spec and _spec.loader
+csv = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(csv)
+csv.field_size_limit(limits.RECORD)
 
-def _own_csv() -> Any:
-    """Load a copy of the csv module's core, whose limit on a cell is not the calling program's."""
-    spec = importlib.util.find_spec("_csv")
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(limits.RECORD)
-    return module
-
-
-csv = _own_csv()
-DECLARATION = re.compile(r'"?sep=([,;\t|])"?\s*$', re.IGNORECASE)  # A first line for Excel.
-
-_STRAY_QUOTE = re.compile(rb'(?:^|\t)"(?!(?:[^"\t\n]|"")*+"(?:\t|\r?$))', re.MULTILINE)
+_DECLARATION = r'(?i)"?sep=([,;\t|])"?\s*$'  # A first line for Excel.
+_STRAY_QUOTE = rb'(?m)(?:^|\t)"(?!(?:[^"\t\n]|"")*+"(?:\t|\r?$))'
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """`padded` files put a space after each delimiter. Some TSV files quote nothing."""
+class Dialect(NamedTuple):
+    """The options of `csv.reader`."""
 
     delimiter: str = ","
-    padded: bool = False
-    quoting: bool = True
-
-
-def of(source: Source) -> Dialect | None:
-    """The dialect that the start of a file shows, or None if it has a single column."""
-    text = source.head.decode(errors="ignore")
-    declared = DECLARATION.match(text.partition("\n")[0])
-    best: tuple[tuple[bool, int, int], Dialect] | None = None
-    for delimiter in declared[1] if declared else ",\t;|":
-        if delimiter not in text or not (rows := _sample(text, delimiter)):
-            continue
-        named = by_id(rows, source.options)
-        first, *body = rows[header_row(rows, source.options) :]
-        if len(first) < 2:
-            continue
-        fitting = Counter(map(len, body))[len(first)]
-        if named is None and 2 * fitting < len(body) - 1:
-            continue
-        rank = (named is not None, fitting, len(first))
-        if best is None or rank > best[0]:
-            best = rank, Dialect(delimiter, all(cell.startswith(" ") for cell in first[1:]))
-    if best and best[1].delimiter == "\t" and _quotes_nothing(source):
-        return Dialect("\t", quoting=False)
-    return best[1] if best else None
-
-
-def _sample(text: str, delimiter: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-    rows: list[list[str]] = []
-    with suppress(csv.Error):
-        rows.extend(islice((row for row in reader if "".join(row).strip()), SEARCHED))
-    return [[cell.replace('"', "") for cell in row] for row in rows]
-
-
-def _quotes_nothing(source: Source) -> bool:
-    """Whether each line is a whole row, though some cell opens a quote that it does not close."""
-    if not any(b'"' in block and _STRAY_QUOTE.search(block) for _, block in source.blocks()):
-        return False
-    widths: set[int] = set()
-    for _, block in source.blocks():
-        widths.update(line.count(b"\t") for line in block.split(b"\n") if line.strip())
-        if len(widths) > 1 or not block.endswith(b"\n"):
-            return False
-    return True
-
-
-def rows(source: Source, form: Dialect | None = None) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, from the header on, with the line on which it starts."""
-    found = _all_rows(source, form or of(source) or Dialect())
-    first = list(islice(found, SEARCHED))
-    if first:
-        yield from first[header_row([row for _, row in first], source.options) :]
-        yield from found
-
-
-def _all_rows(source: Source, form: Dialect) -> Iterator[tuple[int, list[str]]]:
-    lines = chain.from_iterable(
-        io.StringIO(block.decode(), newline="\n") for _, block in source.blocks()
-    )
-    reader = csv.reader(
-        lines,
-        delimiter=form.delimiter,
-        skipinitialspace=form.padded,
-        quoting=csv.QUOTE_MINIMAL if form.quoting else csv.QUOTE_NONE,
-        strict=True,
-    )
-    line = 1
-    try:
-        for row in reader:
-            declares = line == 1 and DECLARATION.match(form.delimiter.join(row))
-            if "".join(row).strip() and not declares:
-                yield line, row
-            line = reader.line_num + 1
-    except (csv.Error, UnicodeDecodeError) as error:
-        key = "bad_csv.open_quote" if "end of data" in str(error) else "bad_csv"
-        raise Refusal.of(key, f"{source.name} line {line}", error=error) from None
-
-
-def _uniformly(source: Source, form: Dialect) -> TableBuilder | None:
-    """The whole file through Polars, if its header is on line 1 and nothing in it needs care."""
-    line, first = next(rows(source, form), (0, []))
-    columns = grid.column_names(first, source.name)
-    if line != 1 or form.padded or not form.quoting or grid.needs_records(columns, source.options):
-        return None
-    builder = TableBuilder(source.name, source.options)
-    parse = partial(json_lines.delimited, columns=columns, delimiter=form.delimiter)
-    for line, _, frame in json_lines.each_block(source, parse):
-        if frame is None:
-            return None
-        frame = frame.slice(line == 1)
-        if (frame[columns[0]].fill_null("") == first[0]).any():  # The header again, perhaps.
-            return None
-        builder.add_frame(frame)
-    return builder
-
-
-def _read(source: Source) -> Table:
-    form = of(source) or Dialect()
-    builder = _uniformly(source, form) or grid.build(rows(source, form), source, "line")
-    table = grid.finished(builder.table("TSV" if form.delimiter == "\t" else "CSV"), source.options)
-    _require_ending(source, form, table)
-    return grid.with_decimal_points(table, source.options, semicolons=form.delimiter == ";")
-
-
-def _require_ending(source: Source, form: Dialect, table: Table) -> None:
-    """Refuse a last line that has no line end and stops where no other row does."""
-    with source.open() as stream:
-        stream.seek(max(0, source.size - 3))
-        tail = stream.read().decode(errors="replace")
-    if table.rows.height < 2 or not (tail.endswith(form.delimiter) or re.search(r"\d\.\Z", tail)):
-        return
-    last = grid.column_names(next(rows(source, form))[1], source.name)[-1]
-    if last not in table.rows.columns or cells.normal_name(last) == "error":
-        return
-    earlier = cells.as_text(table.rows[last]).head(-1)
-    if tail.endswith(form.delimiter):
-        unlike = not earlier.has_nulls()
-    else:
-        unlike = cells.is_numeric(earlier) and not grid.is_verbatim(last, source.options)
-    if unlike:
-        raise Refusal.of("bad_csv.cut_off", table.where(table.rows[PLACE][-1]), last=last)
+    skipinitialspace: bool = False
+    quoting: int = csv.QUOTE_MINIMAL
 
 
 def _detect(source: Source) -> bool:
     if not source.is_text or source.head.startswith((b"<", b"#!")):
         return False
-    return source.options.role == "suite" or source.suffix == ".csv" or bool(of(source))
+    return source.options.role == "suite" or source.suffix == ".csv" or bool(delimiter_of(source))
+
+
+def _read(source: Source) -> Table:
+    form = _dialect(source)
+    builder = _read_quickly(source, form) or grid.build(rows(source, form), source, "line")
+    table = builder.table("TSV" if form.delimiter == "\t" else "CSV")
+    _require_ending(source, form, table)
+    return grid.tidy(table, source.options, semicolons=form.delimiter == ";")
+
+
+def delimiter_of(source: Source) -> str | None:
+    """Return the delimiter that the start of a file shows, or None if it has a single column."""
+    text = source.head.decode(errors="ignore")
+    declared = re.match(_DECLARATION, text.partition("\n")[0])
+    ranks = {}
+    for delimiter in filter(text.count, declared[1] if declared else ",\t;|"):
+        sample = _sample(source, delimiter)
+        names_id = grid.row_with_id(sample, source.options) is not None
+        header, *body = sample[grid.header_row(sample, source.options) :] or [[]]
+        fitting = Counter(map(len, body))[len(header)]
+        if len(header) > 1 and (names_id or 2 * fitting >= len(body) - 1):
+            ranks[delimiter] = names_id, fitting, len(header)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _sample(source: Source, delimiter: str) -> list[list[str]]:
+    """Return the first rows that are not empty, as far as they can be parsed."""
+    lines = io.StringIO(source.head.decode(errors="ignore"), newline="")
+    filled = (row for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip())
+    sample: list[list[str]] = []
+    with suppress(csv.Error):
+        sample.extend(islice(filled, grid.SEARCHED))
+    return [[cell.replace('"', "") for cell in row] for row in sample]
+
+
+def _dialect(source: Source) -> Dialect:
+    if (delimiter := delimiter_of(source)) is None:
+        return Dialect()
+    if delimiter == "\t" and _quotes_nothing(source):
+        return Dialect(delimiter, quoting=csv.QUOTE_NONE)
+    sample = _sample(source, delimiter)
+    header = sample[grid.header_row(sample, source.options)]
+    return Dialect(delimiter, all(cell.startswith(" ") for cell in header[1:]))
+
+
+def _quotes_nothing(source: Source) -> bool:
+    """Return whether each line is a whole row, though some cell leaves a quote open."""
+    if not any(b'"' in block and re.search(_STRAY_QUOTE, block) for _, block in source.blocks()):
+        return False
+    with source.open() as lines:
+        shapes = {(line.count(b"\t"), line.endswith(b"\n")) for line in lines if line.strip()}
+    return len(shapes) == 1
+
+
+def rows(source: Source, form: Dialect | None = None) -> grid.Rows:
+    """Yield each row that is not empty, from the header on, after the line on which it starts."""
+    return grid.from_header(_all_rows(source, form or _dialect(source)), source.options)
+
+
+def _all_rows(source: Source, form: Dialect) -> Iterator[tuple[int, list[str]]]:
+    blocks = (io.StringIO(block.decode(), newline="\n") for _, block in source.blocks())
+    reader = csv.reader(chain.from_iterable(blocks), strict=True, **form._asdict())
+    line = 1
+    try:
+        for row in reader:
+            declares = line == 1 and re.match(_DECLARATION, form.delimiter.join(row))
+            if "".join(row).strip() and not declares:
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        key = "bad_csv.open_quote" if "end of data" in str(error) else "bad_csv"
+        raise Refusal.of(key, f"{source.name} line {line}", error=error) from None
+
+
+def _read_quickly(source: Source, form: Dialect) -> TableBuilder | None:
+    """Return the whole file through Polars, if its header is on line 1 and nothing needs care."""
+    if source.size < json_lines.SMALLEST or form != Dialect(form.delimiter):
+        return None
+    line, header = next(rows(source, form), (0, []))
+    names = grid.column_names(header, source.name)
+    if line != 1 or source.options.keep_records or grid.structured(names):
+        return None
+    builder = TableBuilder(source.name, source.options)
+    for line, _, frame in source.map_blocks(partial(_parse_quickly, names, form.delimiter)):
+        if frame is None or header[0] in frame[names[0]].fill_null(""):  # Perhaps a header again.
+            return None
+        numbers = json_lines.line_numbers(max(line, 2), frame.height)
+        builder.add_columns([numbers, *map(frame.get_column, sorted(names))])
+    return builder
+
+
+def _parse_quickly(
+    names: list[str], delimiter: str, line: int, block: bytes
+) -> pl.DataFrame | None:
+    """Return the rows, if each has exactly these columns, is on one line and is not blank."""
+    mark = rf"\x{ord(delimiter):02x}"
+    cell = rf'(?:[^"\r\n{mark}]*|"(?:[^"\r\n]|"")*")'
+    blank = rf'(?m)^[\s\x1c-\x1f"{mark}&&[^\n]]*\n'
+    block = block if block.endswith(b"\n") else block + b"\n"
+    if not json_lines.matches_every_line(block, mark.join([cell] * len(names)), but_not=blank):
+        return None
+    frame = pl.read_csv(
+        b"\n" + block,  # Polars would try to unpack text that starts like a zlib stream.
+        has_header=False,
+        skip_lines=2 if line == 1 else 1,
+        separator=delimiter,
+        schema=dict.fromkeys(names, pl.String),
+        raise_if_empty=False,
+    )
+    return pl.DataFrame([column.replace("", None) for column in frame]) if b'"' in block else frame
+
+
+def _require_ending(source: Source, form: Dialect, table: Table) -> None:
+    """Refuse a last line that has no line end and stops where no other row does."""
+    with source.open() as stream:
+        stream.seek(max(0, source.size - 2))
+        tail = stream.read().decode(errors="replace")
+    ends_empty = tail.endswith(form.delimiter)
+    if table.rows.height < 2 or not (ends_empty or re.fullmatch(r"\d\.", tail)):
+        return
+    last = grid.column_names(next(rows(source, form))[1], source.name)[-1]
+    if last not in table.rows.columns or cells.normal_name(last) == "error":
+        return
+    earlier = table.rows[last].head(-1)
+    if not earlier.has_nulls() if ends_empty else grid.holds_numbers(earlier, source.options):
+        raise Refusal.of("bad_csv.cut_off", table.where(table.rows[PLACE][-1]), last=last)
 
 
 READER = Reader("CSV", _detect, _read)

@@ -1,12 +1,9 @@
 """A folder of files as one run or one suite."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import chain
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +12,25 @@ import polars as pl
 
 from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
-from heldout.readers import cells, columns, limits, plain
+from heldout.readers import cells, content, limits, plain
+from heldout.readers.columns import PLACE
 from heldout.readers.plain import json_document, json_lines
 from heldout.readers.source import Source, Vocabulary
 from heldout.readers.table import SHARD_BITS, Table, stack
+
+SHARD = "\0shard"  # The name of each row's file.
 
 # What cannot be results. Every other file in the folder must be read, or the folder is refused.
 _OTHER_SUFFIXES = frozenset(
     ".md .rst .log .out .err .yaml .yml .toml .ini .cfg .lock .py .pyc .sh .ipynb .html .pdf .png "
     ".jpg .jpeg .svg .crc .md5 .sha256".split()
 )
-_OTHER_NAMES = re.compile(r"(?:readme|licen[cs]e|notes|log|stdout|stderr)(?:\.txt)?", re.IGNORECASE)
-_DESCRIPTION = re.compile(
-    r"(?:.*[_.-])?(?:config|metadata|meta|summary|manifest|args|params|info|state|metrics)\.json"
+_OTHER_NAMES = r"(?:readme|licen[cs]e|notes|log|stdout|stderr)(?:\.txt)?"
+_SETTINGS = (
+    r"(.*[_.-])?(config|metadata|meta|summary|manifest|args|params|info|state|metrics)\.json"
 )
-_LITTER = re.compile(r"\..*|~\$.*|_SUCCESS|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini")
+_LITTER = r"\..*|~\$.*|_SUCCESS|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini"
 _AGREED = ("default_metric", "trials", "aggregate", "positional", "unlisted", "unpicked")
-SHARD = "\0shard"  # The name of each row's file.
 
 
 def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
@@ -39,146 +38,118 @@ def read(source: Source, read_file: Callable[[Source], Table]) -> Table:
     shards: dict[str, Table] = {}
     settings: dict[str, Any] = {}
     skipped = []
-    for path in _files(source.path, set()):
+    for path in sorted(content.files_below(source.path, _LITTER, set()), key=_natural_order):
         name = path.relative_to(source.path).as_posix()
         shard = Source(path, source.options)
-        if _is_other(shard):
+        if _holds_results(shard):
+            shard.pick = source.pick
+            shards[name] = read_file(shard)
+        else:
             skipped.append(name)
             if shard.suffix == ".json" and path.parent == source.path:
                 settings |= shard.document
-        else:
-            shard.pick = source.pick
-            shards[name] = read_file(shard)
     if not shards:
         raise Refusal.of("empty_folder", source.name)
     _require_alike(shards, source)
-    table = _joined(shards, source)
-    if skipped:
-        note = Finding("run_note.left_out", folder=source.name, files=skipped)
-        table = replace(table, findings=(*table.findings, note))
-    owners = pl.Series(SHARD, list(shards), pl.Enum(list(shards)))
-    owners = owners.gather(np.repeat(range(len(shards)), [t.rows.height for t in shards.values()]))
-    return replace(table, rows=table.rows.with_columns(owners), around=settings)
+    table = _join(shards, source.name)
+    notes = [Finding("run_note.left_out", folder=source.name, files=skipped)] if skipped else []
+    return replace(table, around=settings, findings=(*table.findings, *notes))
 
 
-def _files(folder: Path, seen: set[str]) -> Iterator[Path]:
-    """In natural order, so that part-10 follows part-9."""
-    seen.add(os.path.realpath(folder))
-    for path in sorted(folder.iterdir(), key=lambda path: _natural(path.name)):
-        if _LITTER.fullmatch(path.name):
-            continue
-        if not path.is_dir():
-            yield path
-        elif os.path.realpath(path) not in seen:
-            yield from _files(path, seen)
+def _natural_order(path: Path) -> list[tuple[str, str]]:
+    """Return a key by which part-10 follows part-9."""
+    return [(re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), p), p) for p in path.parts]
 
 
-def _natural(name: str) -> tuple[str, str]:
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name
-
-
-def _is_other(shard: Source) -> bool:
-    name = shard.path.name
-    if not shard.path.is_file():
-        raise Refusal.of("not_a_file", shard.name)
-    if shard.suffix in _OTHER_SUFFIXES or _OTHER_NAMES.fullmatch(name):
-        return True
-    if not _DESCRIPTION.fullmatch(name.lower()) or not isinstance(shard.document, dict):
+def _holds_results(file: Source) -> bool:
+    name = file.path.name.lower()
+    if not file.path.is_file():
+        raise Refusal.of("not_a_file", file.name)
+    if file.suffix in _OTHER_SUFFIXES or re.fullmatch(_OTHER_NAMES, name):
         return False
-    document = shard.document
-    return not json_lines.is_row(document, shard.options) and not any(
-        map(json_document.is_rows, document.values())
-    )
+    if not re.fullmatch(_SETTINGS, name) or not isinstance(file.document, dict):
+        return True
+    has_rows = any(map(json_document.is_rows, file.document.values()))
+    return has_rows or json_lines.is_row(file.document, file.options)
 
 
 def _require_alike(shards: dict[str, Table], source: Source) -> None:
-    facts: dict[str, Callable[[Table], Any]] = {
-        "format": lambda table: "a plain table" if table.format in plain.TABULAR else table.format,
-        "kind of result": partial(_results, source.options.vocabulary),
-    }
-    facts |= {fact.replace("_", " "): attrgetter(fact) for fact in _AGREED}
-    # A plain table's model is compared row by row, once any FOLDER#NAME has picked one.
-    facts["model"] = lambda table: (table.metrics is not None and table.model) or []
-    for key in sorted({key for table in shards.values() for key in table.graders}):
-        facts[f"grader of {quoted(key)}" if key else "grader"] = partial(_stated, "graders", key)
-    for key in sorted({key for table in shards.values() for key in table.tasks}):
-        facts[f"version of {quoted(key)}"] = partial(_stated, "tasks", key)
-    for fact, of in facts.items():
-        stated = [(name, of(table)) for name, table in shards.items() if of(table) != []]
-        for name, value in stated:
-            if value != stated[0][1]:
-                raise Refusal.of(
-                    "shards_differ.fact",
-                    source.name,
-                    first=stated[0][0],
-                    second=name,
-                    fact=fact,
-                    ours=stated[0][1],
-                    theirs=value,
-                )
+    """Refuse shards that state a fact differently."""
+    stated: dict[str, tuple[str, Any]] = {}
+    for name, table in shards.items():
+        for fact, value in _facts(table, source.options.vocabulary).items():
+            first, ours = stated.setdefault(fact, (name, value))
+            if value != ours:
+                differs = {"first": first, "second": name, "ours": ours, "theirs": value}
+                raise Refusal.of("shards_differ.fact", source.name, fact=fact, **differs)
 
 
-def _stated(fact: str, key: str, table: Table) -> Any:
-    return getattr(table, fact).get(key, [])
-
-
-def _results(vocabulary: Vocabulary, table: Table) -> list[str]:
-    """Return the table's usual score columns, else its outputs. Empty if nothing can be told."""
-    if table.metrics is not None:
-        return sorted(table.metrics)
+def _facts(table: Table, words: Vocabulary) -> dict[str, Any]:
+    """Return what a shard states, and all others must state alike."""
+    facts: dict[str, Any] = {}
+    facts["format"] = "a plain table" if table.format in plain.TABULAR else table.format
     filled = {cells.normal_name(c.name) for c in table.rows if c.null_count() < len(c)}
-    found = filled & vocabulary.results
-    return sorted(found - vocabulary.verbatim or found)
+    scores_or_outputs = (filled & words.results) - words.verbatim or filled & words.results
+    if results := scores_or_outputs if table.metrics is None else table.metrics:
+        facts["kind of result"] = sorted(results)
+    facts |= {fact.replace("_", " "): getattr(table, fact) for fact in _AGREED}
+    # A plain table's model is compared row by row, once any FOLDER#NAME has picked one.
+    if table.metrics is not None and table.model:
+        facts["model"] = table.model
+    for metric, grader in table.graders.items():
+        facts[f"grader of {quoted(metric)}" if metric else "grader"] = grader
+    return facts | {f"version of {quoted(task)}": each for task, each in table.tasks.items()}
 
 
-def _joined(shards: dict[str, Table], source: Source) -> Table:
+def _join(shards: dict[str, Table], name: str) -> Table:
     tables = list(shards.values())
-    limits.require_shape(sum(table.rows.height for table in tables), 1, source.name)
-    numbered = all(table.rows[columns.PLACE].dtype.is_integer() for table in tables)
-    spellings: dict[str, str] = {}
-    frames = []
-    for index, (name, table) in enumerate(shards.items()):
-        places = table.rows[columns.PLACE]
-        if numbered:
-            places = places.cast(pl.Int64) + (index << SHARD_BITS)
-        else:
-            places = pl.Series(
-                columns.PLACE, [f"{name} {table.place(p)}" for p in places], pl.String
-            )
-        frames.append(_respelled(table, spellings).with_columns(places))
-    declared = [table.metrics for table in tables if table.metrics is not None]
-    records = [table.records for table in tables if table.records is not None]
+    numbered = all(table.rows[PLACE].dtype.is_integer() for table in tables)
+
+    def each(fact: str) -> list[Any]:
+        return [getattr(table, fact) for table in tables]
+
+    def merged(fact: str) -> dict[str, Any]:
+        return {key: value for mapping in each(fact) for key, value in (mapping or {}).items()}
+
+    limits.require_shape(sum(map(len, each("rows"))), 1, name)
     return replace(
         tables[0],
-        name=source.name,
-        format=" and ".join(sorted({table.format for table in tables})),
-        rows=stack(frames),
-        shards=[(name, table.unit) for name, table in shards.items()] if numbered else (),
-        records=list(chain(*records)) if len(records) == len(tables) else None,
-        metrics=_merged(declared) if declared else None,
-        lower_is_better=frozenset().union(*(table.lower_is_better for table in tables)),
+        name=name,
+        format=" and ".join(sorted(set(each("format")))),
+        rows=_stack(shards, numbered),
+        shards=list(zip(shards, each("unit"), strict=True)) if numbered else (),
+        records=None if None in each("records") else list(chain(*each("records"))),
+        metrics=None if tables[0].metrics is None else merged("metrics"),
+        lower_is_better=frozenset(chain(*each("lower_is_better"))),
         headline=tables[0].headline if len(tables) == 1 else {},  # A shard's mean is not the run's.
-        model=", ".join(dict.fromkeys(filter(None, (table.model for table in tables)))) or None,
-        graders=_merged([table.graders for table in tables]),
-        tasks=_merged([table.tasks for table in tables]),
-        digested=any(table.digested for table in tables),
+        model=", ".join(dict.fromkeys(filter(None, each("model")))) or None,
+        graders=merged("graders"),
+        tasks=merged("tasks"),
+        derived=merged("derived"),
+        digested=any(each("digested")),
         under=None,
-        lost=sum(table.lost for table in tables),
-        planned=list(dict.fromkeys(chain(*(table.planned for table in tables)))),
-        partial=next(filter(None, (table.partial for table in tables)), None),
-        derived=_merged([table.derived for table in tables]),
-        findings=tuple({repr(vars(f)): f for table in tables for f in table.findings}.values()),
-        notes=tuple(dict.fromkeys(chain(*(table.notes for table in tables)))),
+        lost=sum(each("lost")),
+        planned=list(dict.fromkeys(chain(*each("planned")))),
+        partial=next(filter(None, each("partial")), None),
+        findings=tuple({repr(vars(found)): found for found in chain(*each("findings"))}.values()),
+        notes=tuple(dict.fromkeys(chain(*each("notes")))),
     )
 
 
-def _merged(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    return {key: value for mapping in mappings for key, value in mapping.items()}
-
-
-def _respelled(table: Table, spellings: dict[str, str]) -> pl.DataFrame:
-    """A plain table's rows, with each column's name spelled as in the first shard to have it."""
-    normal = [cells.normal_name(column) for column in table.rows.columns]
-    if table.metrics is not None or len(set(normal)) < len(normal):
-        return table.rows
-    return table.rows.rename(lambda column: spellings.setdefault(cells.normal_name(column), column))
+def _stack(shards: dict[str, Table], numbered: bool) -> pl.DataFrame:
+    """Return all rows. A plain table's columns are spelled as in the first shard to have them."""
+    spellings: dict[str, str] = {}
+    frames = []
+    for index, (name, table) in enumerate(shards.items()):
+        rows, normal = table.rows, list(map(cells.normal_name, table.rows.columns))
+        if table.metrics is None and len(set(normal)) == len(normal):
+            rows = rows.rename(lambda own: spellings.setdefault(cells.normal_name(own), own))
+        if numbered:
+            places = rows[PLACE].cast(pl.Int64) + (index << SHARD_BITS)
+        else:
+            places = pl.Series(PLACE, [f"{name} {table.place(p)}" for p in rows[PLACE]], pl.String)
+        frames.append(rows.with_columns(places))
+    owners = np.repeat(range(len(frames)), list(map(len, frames)))
+    return stack(frames).with_columns(
+        pl.Series(SHARD, list(shards), pl.Enum([*shards])).gather(owners)
+    )

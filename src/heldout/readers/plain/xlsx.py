@@ -1,9 +1,8 @@
 """Excel workbooks. FILE#SHEET picks a sheet, and FILE#SHEET#NAME one run in it."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -11,23 +10,43 @@ from heldout.core.findings import Finding, Refusal
 from heldout.readers import limits
 from heldout.readers.archive import Archive
 from heldout.readers.plain import grid
-from heldout.readers.plain.grid import SEARCHED, by_id, header_row
 from heldout.readers.questions import Question, picks
 from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
 
-if TYPE_CHECKING:
-    from fastexcel import ExcelReader
+Sheet = dict[int, list[str]]  # The rows that are not empty, as text, by their numbers.
 
-_WORKBOOK = "xl/workbook.xml"
 _REFERENCE = r"""\sr\s*=\s*["'][A-Za-z]*[0-9]{1,12}"""  # Of a cell, such as r="B7", or of a row.
 
 
 def _detect(source: Source) -> bool:
-    if not source.head.startswith(b"PK"):
-        return False
     with source.open() as stream:
-        return _WORKBOOK in Archive(stream, source.name).members
+        is_zip = source.head.startswith(b"PK")
+        return is_zip and "xl/workbook.xml" in Archive(stream, source.name).members
+
+
+def _read(source: Source) -> Table:
+    import fastexcel
+
+    _require_bounded(source)
+    pick = f"{source.pick or ''}#".casefold()
+    try:
+        book = fastexcel.read_excel(source.read())
+        picked = [name for name in book.sheet_names if pick.startswith(f"{name}#".casefold())]
+        wanted = [max(picked, key=len)] if picked else book.sheet_names
+        sheets = {name: _load(book, name) for name in wanted}
+    except (KeyboardInterrupt, Refusal):
+        raise
+    except BaseException:  # A panic in the Rust library is no Exception.
+        raise Refusal.of("damaged_workbook", source.name) from None
+    name = wanted[0] if picked else _choose(sheets, source)
+    if any({"Grader Reason", "Status"} <= {*row} for row in _top(sheets[name])):
+        raise Refusal.of("promptfoo_workbook", source.name)
+    rows = grid.from_header(iter(sheets[name].items()), source.options)
+    table = grid.tidy(grid.build(rows, source, "row").table("xlsx", unit="row"), source.options)
+    if source.pick and picked:
+        return replace(table, unpicked=source.pick[len(name) + 1 :] or None)
+    return replace(table, unpicked=source.pick, under=name if len(sheets) > 1 else None)
 
 
 def _require_bounded(source: Source) -> None:
@@ -38,31 +57,28 @@ def _require_bounded(source: Source) -> None:
             data = archive.read(name)
             if name.endswith((".xml", ".rels")) and b"<!ENTITY" in data:
                 raise Refusal.of("bad_xml.workbook", source.name)
-            if b"sheetData" not in data:
-                continue
-            text = pl.Series([data.decode(errors="replace")])
+            text = pl.Series([data.decode(errors="replace") if b"sheetData" in data else ""])
             places = text.str.extract_all(_REFERENCE).explode().drop_nulls()
             letters = places.str.extract("([A-Za-z]*)[0-9]+$").str.to_uppercase().unique()
             width = max([1, *map(_column_number, letters)])
             height = max(places.str.extract("([0-9]+)$").cast(pl.Int64).unique(), default=1)
-            if width * height > limits.SHEET_CELLS:
-                raise Refusal.of("too_large.sheet", source.name, limit=f"{limits.SHEET_CELLS:,}")
+            unit = "cells from A1 to the farthest one in use"
+            limits.require(width * height, limits.SHEET_CELLS, unit, source.name)
 
 
 def _column_number(letters: str) -> int:
     return sum((ord(each) - 64) * 26**place for place, each in enumerate(reversed(letters[:8])))
 
 
-def _rows(book: "ExcelReader", sheet: str) -> list[tuple[int, list[str]]]:
-    """The rows that are not empty, as text, with their numbers."""
-    load = partial(book.load_sheet, sheet, header_row=None, skip_rows=0)
+def _load(book: Any, name: str) -> Sheet:
+    load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
     texts, numbers = load(dtypes="string").to_polars(), load(dtypes="float").to_polars()
-    rows = zip(*map(_in_full, texts, numbers), strict=True)
-    return [(line, list(row)) for line, row in enumerate(rows, 1) if "".join(row).strip()]
+    rows = zip(*map(_with_all_digits, texts, numbers), strict=True)
+    return {number: list(row) for number, row in enumerate(rows, 1) if "".join(row).strip()}
 
 
-def _in_full(texts: pl.Series, numbers: pl.Series) -> list[str]:
-    """A column as text, with the digits that its numbers have beyond the ninth decimal."""
+def _with_all_digits(texts: pl.Series, numbers: pl.Series) -> list[str]:
+    """Return a column as text, with the digits that its numbers have beyond the ninth decimal."""
     column: list[str] = texts.fill_null("").to_list()
     is_cut = (texts.cast(pl.Float64, strict=False) != numbers) | (numbers.abs() < 1e-4)
     places = (is_cut & (numbers != numbers.floor())).arg_true()
@@ -72,63 +88,30 @@ def _in_full(texts: pl.Series, numbers: pl.Series) -> list[str]:
     return column
 
 
-def _sheet(
-    book: "ExcelReader", rows: Callable[[str], list[tuple[int, list[str]]]], source: Source
-) -> tuple[str, str | None]:
-    """The sheet that is meant, and what is left of NAME."""
-    for sheet in sorted(book.sheet_names, key=len, reverse=True):
-        if source.pick is not None and f"{source.pick}#".casefold().startswith(
-            f"{sheet}#".casefold()
-        ):
-            return sheet, source.pick[len(sheet) + 1 :] or None
-    sheets = {sheet: [row for _, row in rows(sheet)] for sheet in book.sheet_names}
-    filled = sorted(filter(sheets.get, sheets), key=lambda sheet: -len(sheets[sheet]))
+def _top(sheet: Sheet, count: int = grid.SEARCHED) -> list[list[str]]:
+    return list(sheet.values())[:count]
+
+
+def _choose(sheets: dict[str, Sheet], source: Source) -> str:
+    """Return the longest sheet, of those with ids if any has them, unless another is like it."""
+    filled = sorted(filter(sheets.get, sheets), key=lambda name: -len(sheets[name]))
     if not filled:
-        raise Refusal.of("empty_file.workbook", source.name)
-    with_ids = [s for s in filled if by_id(sheets[s][:SEARCHED], source.options) is not None]
+        raise Refusal.of("empty_file", source.name)
+    with_ids = [s for s in filled if grid.row_with_id(_top(sheets[s]), source.options) is not None]
     first, *others = with_ids or filled
-    rivals = (
-        s for s in others if source.options.role == "suite" or _is_like(sheets[s], sheets[first])
-    )
-    if not any(rivals):
-        return first, source.pick
-    problem = Finding("which_sheet", sheets=[first, *others])
+    is_suite = source.options.role == "suite"
+    if not any(is_suite or _is_like(sheets[name], sheets[first]) for name in others):
+        return first
     if source.pick is not None:
         raise Refusal.of("which_sheet.missing", source.name, pick=source.pick, sheets=filled)
+    problem = Finding("which_sheet", sheets=[first, *others])
     raise Question.about(problem, source.name, picks([first, *others]))
 
 
-def _is_like(rows: list[list[str]], longest: list[list[str]]) -> bool:
+def _is_like(sheet: Sheet, longest: Sheet) -> bool:
     """Return whether a sheet may hold cases too. A summary is much shorter, with other columns."""
-    has_header = any(row in longest[:5] and sum(map(bool, row)) > 1 for row in rows[:5])
-    return has_header or 2 * len(rows) >= len(longest)
-
-
-def _read(source: Source) -> Table:
-    import fastexcel
-
-    _require_bounded(source)
-    try:
-        book = fastexcel.read_excel(source.read())
-        rows_of = cache(partial(_rows, book))
-        sheet, rest = _sheet(book, rows_of, source)
-        rows = rows_of(sheet)
-    except BaseException as error:
-        # A panic in the Rust library arrives as a BaseException of a class that has no home.
-        if (
-            not isinstance(error, fastexcel.FastExcelError)
-            and type(error).__name__ != "PanicException"
-        ):
-            raise
-        raise Refusal.of("damaged_workbook", source.name) from None
-    first = rows[:SEARCHED]
-    start = header_row([row for _, row in first], source.options) if first else 0
-    if any({"Grader Reason", "Status"} <= {*row} for _, row in first):
-        raise Refusal.of("promptfoo_workbook", source.name)
-    builder = grid.build(iter(rows[start:]), source, "row")
-    table = grid.finished(builder.table("xlsx", unit="row"), source.options)
-    under = sheet if len(book.sheet_names) > 1 and rest == source.pick else None
-    return replace(grid.with_decimal_points(table, source.options), unpicked=rest, under=under)
+    has_header = any(row in _top(longest, 5) and sum(map(bool, row)) > 1 for row in _top(sheet, 5))
+    return has_header or 2 * len(sheet) >= len(longest)
 
 
 READER = Reader("xlsx", _detect, _read, picks=True)
