@@ -170,5 +170,5 @@ def test_a_plain_table_loads_no_harness_reader():
         "print(*(name for name in sys.modules if name.startswith('heldout.readers.harness.')))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    shared = {"support"}
+    shared = {"detection", "support"}
     assert {name.rpartition(".")[2] for name in loaded} == shared

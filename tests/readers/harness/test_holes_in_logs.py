@@ -68,12 +68,12 @@ def test_vitals_numbers_its_plan_and_reports_percent():
         heldout.compare(vitals("a.json", 0, cases=4), vitals("b.json", 4, cases=4))
 
 
-def test_vitals_own_figure_is_explained_where_partial_credit_is_the_best_grade():
+def test_vitals_own_figure_is_left_out_where_partial_credit_is_the_best_grade():
     whole = vitals("a.json", 3)
     partial = save("b.json", json.loads(Path(whole).read_text().replace('"C"', '"P"')))
     report = heldout.compare(whole, partial)
     assert report.primary.candidate == 0.25
-    assert str(report.warnings).count("by the best grade") == 1
+    assert "headline_differs" not in codes(report.warnings)
 
 
 def test_an_eval_set_offers_each_task_and_model():

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 import heldout
-from heldout.readers.harness import swebench
+from heldout.readers.harness import detection
 from heldout.readers.source import ReadOptions, Source
 from support import codes, refused
 
@@ -87,7 +87,7 @@ def test_lists_with_an_entry_for_each_attempt_are_not_taken_as_solved_once():
 @pytest.mark.parametrize("mark", [{"n_resolved": 2}, {"results": [{"task_id": IDS[0]}]}])
 def test_terminal_bench_is_not_taken_for_it(mark):
     source = Source(report("results.json", IDS[:2], IDS[2:], **mark), ReadOptions())
-    assert not swebench.detect(source)
+    assert not detection.is_swebench(source)
 
 
 def test_two_reports_with_instances_still_pending(cases):

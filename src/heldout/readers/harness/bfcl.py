@@ -9,14 +9,11 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from heldout.core.findings import Finding, Refusal
-from heldout.core.wording import quoted
-from heldout.readers.harness import support
+from heldout.readers.harness import detection, support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
-_NAME = "BFCL"
 _FILE = re.compile(r"(?:BFCL_(v[0-9]+)_)?(.+)_score\.json")
-_SCORES = "**/*_score.json"
 _CRASH = "Error during inference"
 # The cases in each category of version 4, which scores a part of them under --partial-eval.
 _SIZES = {
@@ -43,11 +40,11 @@ class _Totals(Struct):
     total_count: Annotated[int, Meta(le=support.MAX_TRIALS)]
 
 
-class _Failure(Struct):
+class _Failure(support.Fields):
     id: str | int
+    prompt_id: Any = support.at("prompt.id")
     model_name: str | None = None
     test_category: str | None = None
-    prompt: Any = None
     model_result: Any = None
     model_result_raw: Any = None
 
@@ -55,8 +52,8 @@ class _Failure(Struct):
         """Before version 4, `id` was often a position from 1."""
         if isinstance(self.id, str):
             return self.id
-        if support.has(self.prompt, "id"):
-            return str(self.prompt["id"])
+        if self.prompt_id is not None:
+            return str(self.prompt_id)
         return ids[self.id - 1] if 0 < self.id <= len(ids) else str(self.id)
 
 
@@ -68,10 +65,9 @@ class _Result(Struct):
     output_token_count: Any = None
 
 
-def _lines(file: Source) -> list[Record]:
-    if isinstance(file.document, list):
-        return file.document
-    return [record for _, record in support.lines(file)]
+def _records(file: Source) -> list[Record]:
+    is_list = isinstance(file.document, list)
+    return file.document if is_list else [record for _, record in support.lines(file)]
 
 
 def _numbers(value: Any) -> Iterator[float]:
@@ -83,7 +79,7 @@ def _numbers(value: Any) -> Iterator[float]:
 
 
 def _result_file(score: Path) -> Path | None:
-    """Beside the score file, or at the same place under result/ as it has under score/."""
+    """Look beside the score file, and at the same place under result/ as it has under score/."""
     name, folder = score.name.replace("_score.json", "_result.json"), score.absolute().parent
     folders = [folder] + [
         top.with_name(top.name.replace("score", "result")) / folder.relative_to(top)
@@ -95,9 +91,9 @@ def _result_file(score: Path) -> Path | None:
 
 
 def _results(file: Source, category: str, total: int, failures: list[_Failure]) -> list[_Result]:
-    """Every case. Most categories number theirs from 0, so that the failures tell the rest."""
+    """Return every case. Most categories number theirs from 0, so the failures tell the rest."""
     if path := _result_file(file.path):
-        return support.convert(_lines(Source(path, file.options)), list[_Result], _NAME, str(path))
+        return support.convert(_records(Source(path, file.options)), list[_Result], str(path))
     ids = [f"{category}_{number}" for number in range(total)]
     raw = {each.case(ids): each.model_result_raw or each.model_result for each in failures}
     if not category or category.startswith(("live", "memory", "web")) or raw.keys() - set(ids):
@@ -106,20 +102,19 @@ def _results(file: Source, category: str, total: int, failures: list[_Failure]) 
 
 
 def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[Record]:
-    if len(failures) != (wrong := totals.total_count - totals.correct_count):
-        raise Refusal.of(
-            "log_incomplete.bfcl_count", file.name, failures=wrong, listed=len(failures)
-        )
+    listed, wrong = len(failures), totals.total_count - totals.correct_count
+    if listed != wrong:
+        raise Refusal.of("log_incomplete.bfcl_count", file.name, failures=wrong, listed=listed)
     named = _FILE.match(file.path.name)
-    stated = next(filter(None, (failure.test_category for failure in failures)), None)
-    category = stated or (named[2] if named else "")
+    stated = (failure.test_category for failure in failures if failure.test_category)
+    category = next(stated, named[2] if named else "")
     results = _results(file, category, totals.total_count, failures)
     ids = [each.id or f"{category}_{number}" for number, each in enumerate(results)]
     failed = Counter(failure.case(ids) for failure in failures)
     if len(ids) != totals.total_count or failed - Counter(ids):
         raise Refusal.of("log_inconsistent.bfcl", file.name, ids=len(ids))
     for case, each in zip(ids, results, strict=True):
-        failed[case] -= 1
+        failed[case] -= 1  # An id may be listed twice, and have failed only once.
         crashed = isinstance(each.result, str) and each.result.startswith(_CRASH)
         yield {
             "id": case,
@@ -131,56 +126,42 @@ def _rows(file: Source, totals: _Totals, failures: list[_Failure]) -> Iterator[R
         }
 
 
-def _notes(rows: list[Record], categories: int) -> Iterator[Finding]:
-    if categories > 1:
-        yield Finding("bfcl.pooled")
-    if any(row["valid"] and row["error"] for row in rows):
-        yield Finding("bfcl.crashes")
-    if len({row["id"] for row in rows}) < len(rows):
-        yield Finding("bfcl.repeated_id")
-
-
-def _is_score(file: Source) -> bool:
-    totals = file.first_record or support.first(file.document)
-    return support.has(totals, "accuracy", "correct_count", "total_count") and "id" not in totals
-
-
-def detect(source: Source) -> bool:
-    return bool(support.find_files(source, _is_score, _SCORES))
-
-
 def read(source: Source) -> Table:
-    files = support.find_files(source, _is_score, _SCORES)
+    files = detection.bfcl_files(source)
     if len(files) > 1:  # That category repeats the cases of others, and is no part of the score.
         files = [file for file in files if "format_sensitivity" not in file.path.name]
+    names = [file.path.name for file in files]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise Refusal.of("several_runs.bfcl", source.name, path=repeated[0])
     rows: list[Record] = []
-    models, versions, seen, correct = [], [], set(), 0.0
+    models, correct = [], 0.0
     for file in files:
-        first, *others = _lines(file) or [{}]
-        totals = support.convert(first, _Totals, _NAME, file.name)
-        failures = support.convert(others, list[_Failure], _NAME, file.name)
-        if file.path.name in seen:
-            raise Refusal.of("several_runs.bfcl", source.name, path=file.path.name)
-        seen.add(file.path.name)
+        first, *others = _records(file) or [{}]
+        totals = support.convert(first, _Totals, file.name)
+        failures = support.convert(others, list[_Failure], file.name)
         rows += _rows(file, totals, failures)
         models += [failure.model_name for failure in failures]
-        versions += [named[1]] if (named := _FILE.match(file.path.name)) else []
         correct += totals.accuracy * totals.total_count
+    versions = (named[1] for named in map(_FILE.match, names) if named)
     version = support.require_one(versions, "versions", source)
+    remarks = {
+        "bfcl.pooled": len(files) > 1,
+        "bfcl.crashes": any(row["valid"] and row["error"] for row in rows),
+        "bfcl.repeated_id": len({row["id"] for row in rows}) < len(rows),
+    }
     table = support.build(
         source,
-        _NAME,
-        ((f"id {quoted(row['id'])}", row) for row in rows),
+        "BFCL",
+        support.place_by_id("id", rows),
         metrics={"accuracy": "valid"},
         default_metric="accuracy",
         headline={"accuracy": correct / len(rows)} if rows else {},
         model=support.require_one(models, "models", source),
-        tasks={_NAME: version} if version else {},
+        tasks={"BFCL": version} if version else {},
         aggregate="mean",
-        notes=_notes(rows, len(files)),
+        notes=[Finding(key) for key, applies in remarks.items() if applies],
     )
-    counts = Counter(row["metadata"]["category"] for row in rows)
-    for category, count in counts.items():
+    for category, count in Counter(row["metadata"]["category"] for row in rows).items():
         if version == "v4" and count < _SIZES.get(category, 0):
             table = support.mark_short(table, category, _SIZES[category])
     return table

@@ -7,6 +7,7 @@ CATEGORY/N/N.json, and the scorer evaluation_[v2_]CATEGORY_details.json.
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,17 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType, structs
 
 from heldout.core.findings import Finding, Refusal
-from heldout.core.wording import quoted
 from heldout.readers import cells, columns
-from heldout.readers.harness import support
+from heldout.readers.harness import detection, support
+from heldout.readers.harness.detection import CLOUDOPS_SYSTEMS
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table, TableBuilder
 
-NAME = "Cloud-OpsBench"
-SYSTEMS = ("boutique", "trainticket")
-
-_LOWER_IS_BETTER = frozenset(
-    {"steps", "iac", "rar", "ztdr", "mtti", "translation_loss", "RAR", "invalid_actions"}
-)
+_NAME = "Cloud-OpsBench"
+_LOWER_IS_BETTER = frozenset("steps iac rar ztdr mtti translation_loss RAR invalid_actions".split())
+_FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")
+_FIRST_NAMES = {"Accuracy @1": "a1", "Accuracy @3": "a3"}
+_FIRST_NAMES |= {f"Partial {title}": f"partial_{name}" for title, name in _FIRST_NAMES.items()}
 
 
 class Triple(Struct):
@@ -34,106 +34,20 @@ class Triple(Struct):
     root_cause: str | None = None
 
 
-def case(case_id: str, truth: Triple | None) -> Record:
-    """The row of the case SYSTEM/CATEGORY/N."""
-    parts = dict(zip(("system", "fault_category", "case_name"), case_id.split("/"), strict=False))
-    triple = structs.asdict(truth) if truth and any(structs.astuple(truth)) else {}
-    return {"id": case_id, "expected": triple or None, "metadata": parts | triple}
-
-
-def run_table(source: Source, format: str, rows: list[support.Placed], **facts: Any) -> Table:
-    scored = {name for _, row in rows for name in row.get("scores", ())}
-    if source.options.role == "suite":
-        facts["partial"] = Finding("partial.cloudops")
-    return support.build(
-        source,
-        format,
-        rows,
-        default_metric=next((name for name in ("a1", "JRA") if name in scored), None),
-        lower_is_better=_LOWER_IS_BETTER,
-        **facts,
-    )
-
-
-# The checkout
-
-
 class _Metadata(Struct):
     result: Triple
     namespace: str | None = None
     query: str | None = None
 
 
-def _benchmark(source: Source) -> Path:
-    inner = source.path / "benchmark"
-    return inner if inner.is_dir() else source.path
-
-
-def _packed(root: Path) -> Iterator[Path]:
-    """RAR archives of a system, a category or a case, beside which its cases are not unpacked."""
-    for system in SYSTEMS:
-        for depth in ("", "/*", "/*/*"):
-            for archive in sorted(root.glob(f"{system}{depth}.rar")):
-                folder = archive.with_name(archive.name.partition(".")[0])
-                if not any(folder.rglob("metadata.json")):
-                    yield archive
-
-
-def _is_checkout(source: Source) -> bool:
-    if next(_packed(_benchmark(source)), None):
-        return True
-    first = next(_benchmark(source).glob("*/*/[0-9]*/metadata.json"), None)
-    return first is not None and b'"fault_taxonomy"' in Source(first, source.options).head
-
-
-def _cases(source: Source, root: Path, folders: list[Path]) -> Iterator[support.Placed]:
-    for folder in folders:
-        found = support.read_json(source, folder / "metadata.json", _Metadata, NAME)
-        row = case(folder.relative_to(root).as_posix(), found.result)
-        if row["expected"] is None or not all(row["expected"].values()):
-            raise Refusal.of("malformed_log.cloudops_case", str(folder / "metadata.json"))
-        # The query is a symptom that many faults share. The real input is the cluster's snapshot.
-        row["metadata"] |= {"namespace": found.namespace, "query": found.query}
-        yield f"case {row['id']}", row
-
-
-def _read_checkout(source: Source) -> Table:
-    if source.options.role != "suite":
-        raise Refusal.of("not_results.checkout", source.name)
-    root = _benchmark(source)
-    for archive in _packed(root):
-        if source.pick is None or archive.relative_to(root).parts[0].startswith(source.pick):
-            raise Refusal.of("log_incomplete.packed", str(archive))
-    folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
-    if source.pick is not None:
-        system = support.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
-        folders = [folder for folder in folders if folder.parts[-3] == system]
-    builder = TableBuilder(source.name, source.options)
-    return builder.extend(_cases(source, root, folders)).table(NAME)
-
-
-# The agent's and the scorer's files, which name the system only in their path
-
-_DETAILS = "evaluation_*_details.json"
-_FENCES = (r"```json\s*(.*?)```", r"```(.*?)```")
-_FIRST_NAMES = {"Accuracy @1": "a1", "Accuracy @3": "a3"}
-_FIRST_NAMES |= {f"Partial {title}": f"partial_{name}" for title, name in _FIRST_NAMES.items()}
-
-
-class _Scored(Struct):
+class _Scored(support.Fields):
     case_name: str | int
     ground_truth: Triple | None = None
-    top_3_predictions: list[Any] | None = None
-    metrics: dict[str, float | bool | None] | None = None
+    top_3_predictions: list[Any] = []
+    metrics: dict[str, float | bool | None] = {}
     error: str | None = None
     tool_call_count: int = 0  # Only version 2 has these two.
     final_answer_step_count: int = 0
-
-    @property
-    def is_hole(self) -> bool:
-        """Version 2 scores the steps of an agent that worked, even if its answer is unreadable."""
-        worked = self.tool_call_count + self.final_answer_step_count
-        return bool(self.error) and not (self.error == "unparsed_final_answer" and worked)
 
 
 class _Summary(Struct):
@@ -154,46 +68,72 @@ class _Trace(Struct):
     system_name: str | None = None
     steps: list[_Step] = []
 
-    @property
-    def is_second(self) -> bool:
-        """The agents of version 2 no longer copy the truth into their files."""
-        return self.system_name is not None and self.ground_truth is UNSET
+
+def case(case_id: str, truth: Triple | None, **fields: Any) -> Record:
+    """Return the row of the case SYSTEM/CATEGORY/N."""
+    parts = dict(zip(("system", "fault_category", "case_name"), case_id.split("/"), strict=False))
+    triple = structs.asdict(truth) if truth and any(structs.astuple(truth)) else {}
+    return {"id": case_id, "expected": triple or None, "metadata": parts | triple | fields}
 
 
-def _predictions(answer: str) -> list[Any] | None:
-    """The scorer takes a code fence or the whole answer. It does not look for JSON in prose."""
-    fenced = next(filter(None, (re.search(fence, answer, re.S) for fence in _FENCES)), None)
-    try:
-        found = json.loads((fenced[1] if fenced else answer).strip())
-    except (ValueError, RecursionError):
-        return None
-    listed = found.get("top_3_predictions") if isinstance(found, dict) else None
-    return listed if isinstance(listed, list) else None
+def run_table(source: Source, format: str, rows: list[support.Placed], **facts: Any) -> Table:
+    scored = {name for _, row in rows for name in row.get("scores", ())}
+    facts["default_metric"] = next((name for name in ("a1", "JRA") if name in scored), None)
+    if source.options.role == "suite":
+        facts["partial"] = Finding("partial.cloudops")
+    return support.build(source, format, rows, lower_is_better=_LOWER_IS_BETTER, **facts)
 
 
-def _answer(trace: _Trace) -> str:
-    """The answer that the benchmark's scorer would take. Without one, the case has failed."""
+def _read_case(source: Source, folder: Path) -> Record:
+    found = support.read_json(source, folder / "metadata.json", _Metadata)
+    if not all(structs.astuple(found.result)):
+        raise Refusal.of("malformed_log.cloudops_case", str(folder / "metadata.json"))
+    # The query is a symptom that many faults share. The real input is the cluster's snapshot.
+    name = "/".join(folder.parts[-3:])
+    return case(name, found.result, namespace=found.namespace, query=found.query)
+
+
+def _read_checkout(source: Source, root: Path) -> Table:
+    if source.options.role != "suite":
+        raise Refusal.of("not_results.checkout", source.name)
+    for archive in detection.cloudops_archives(root):
+        is_unpacked = any(archive.with_name(archive.name.partition(".")[0]).rglob("metadata.json"))
+        if not is_unpacked and archive.relative_to(root).parts[0].startswith(source.pick or ""):
+            raise Refusal.of("log_incomplete.packed", str(archive))
+    folders = sorted(p for p in root.glob("*/*/[0-9]*") if p.name.isdigit() and p.is_dir())
+    if source.pick is not None:
+        system = support.choose(source, {folder.parts[-3]: () for folder in folders}, "systems")
+        folders = [folder for folder in folders if folder.parts[-3] == system]
+    rows = support.place_by_id("case", (_read_case(source, folder) for folder in folders))
+    return TableBuilder(source.name, source.options).extend(rows).table(_NAME)
+
+
+def _predictions(trace: _Trace) -> list[Any]:
+    """Return the list that the scorer would take, from a code fence or else a whole answer."""
+    # The agents of version 2 no longer copy the truth into their files.
+    is_second = trace.system_name is not None and trace.ground_truth is UNSET
     said = [trace.final_answer]
     for step in reversed(trace.steps):
-        said += [step.final_answer, None if trace.is_second else step.raw_model_output]
-    for text in said:
-        if (found := _predictions(cells.text_of(text) or "")) is not None:
-            return json.dumps({"top_3_predictions": found})
-    return json.dumps({"top_3_predictions": []})
+        said += [step.final_answer, None if is_second else step.raw_model_output]
+    for answer in filter(None, map(cells.text_of, said)):
+        fenced = next(filter(None, (re.search(fence, answer, re.S) for fence in _FENCES)), None)
+        try:
+            found = json.loads((fenced[1] if fenced else answer).strip())
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(listed := support.dig(found, "top_3_predictions"), list):
+            return listed
+    return []
 
 
-def _traces(model: Path) -> Iterator[Path]:
-    return (p for p in model.glob("*/[0-9]*/[0-9]*.json") if p.stem == p.parent.name)
-
-
-def _traced(source: Source, model: Path, system: str) -> Iterator[support.Placed]:
-    for path in sorted(_traces(model)):
-        trace = support.read_json(source, path, _Trace, NAME)
-        row = case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None)
-        times = [t for step in trace.steps for t in (step.model_latency, step.tool_latency)]
-        with support.refusing_malformed(NAME, str(path)):
-            row |= {"text": _answer(trace), "seconds": support.total(times)}
-        yield f"case {quoted(row['id'])}", row
+def _read_traces(source: Source, model: Path, system: str) -> Iterator[Record]:
+    for path in sorted(detection.cloudops_traces(model)):
+        trace = support.read_json(source, path, _Trace)
+        times = [time for step in trace.steps for time in (step.model_latency, step.tool_latency)]
+        yield case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None) | {
+            "text": json.dumps({"top_3_predictions": _predictions(trace)}),
+            "seconds": support.total(times),
+        }
 
 
 def _category(path: Path, scored: _Scored) -> str:
@@ -205,119 +145,83 @@ def _category(path: Path, scored: _Scored) -> str:
     return "codedefect" if "code_defect" in taxonomy else taxonomy.partition("_")[0]
 
 
-def _scored(source: Source, path: Path, system: str) -> Iterator[support.Placed]:
-    for number, scored in enumerate(support.read_json(source, path, list[_Scored], NAME), 1):
-        case_id = f"{system}/{_category(path, scored)}/{scored.case_name}"
-        result = {
-            "text": json.dumps({"top_3_predictions": scored.top_3_predictions or []}),
-            "scores": scored.metrics or {},
-            "error": f"error: {scored.error}" if scored.is_hole else None,
-        }
-        yield f"{path.name} row {number}", case(case_id, scored.ground_truth) | result
+def _read_details(source: Source, path: Path, system: str) -> Iterator[support.Placed]:
+    for number, scored in enumerate(support.read_json(source, path, list[_Scored]), 1):
+        # Version 2 scores the steps of an agent that worked, even if its answer is unreadable.
+        worked = scored.tool_call_count + scored.final_answer_step_count
+        is_hole = scored.error and not (scored.error == "unparsed_final_answer" and worked)
+        row = case(f"{system}/{_category(path, scored)}/{scored.case_name}", scored.ground_truth)
+        row["text"] = json.dumps({"top_3_predictions": scored.top_3_predictions})
+        row |= {"scores": scored.metrics, "error": f"error: {scored.error}" if is_hole else None}
+        yield f"{path.name} row {number}", row
 
 
-def _headline(source: Source, files: list[Path]) -> dict[str, float]:
-    """The scorer's summaries, each weighed by its cases. Version 2 counts only those that ran."""
-    sums: dict[str, float] = {}
+def _headline(source: Source, details: list[Path]) -> dict[str, float]:
+    """Return the scorer's summaries, weighed by their cases. Version 2 counts those that ran."""
+    sums: dict[str, float] = defaultdict(float)
     total = 0
-    for file in files:
+    for file in details:
         path = file.with_name(file.name.replace("_details.json", "_summary.json"))
         if path == file or not path.is_file():
             return {}
-        summary = support.read_json(source, path, _Summary, NAME)
-        total += (count := summary.counts.get("run_cases", summary.counts.get("total_cases", 0)))
+        summary = support.read_json(source, path, _Summary)
+        count = summary.counts.get("run_cases", summary.counts.get("total_cases", 0))
+        total += count
         for title, mean in summary.metrics.items():
-            name = _FIRST_NAMES.get(title, title)
-            sums[name] = sums.get(name, 0) + mean * count
+            sums[_FIRST_NAMES.get(title, title)] += mean * count
     return {name: weighed / total for name, weighed in sums.items()} if total else {}
 
 
-def _details(model: Path) -> list[Path]:
-    """A folder that both versions have scored is read by the later."""
-    return sorted(model.glob("evaluation_v2_*_details.json")) or sorted(model.glob(_DETAILS))
-
-
-def _grades_taxonomy(source: Source) -> bool:
+def _doubt_missing_taxonomy(source: Source, rows: list[support.Placed]) -> None:
+    """Mark the answers if the oracle grades a fault_taxonomy, and none of them has one."""
     oracle = source.options.oracle or ""
-    return source.options.graded and ("fields=" not in oracle or "fault_taxonomy" in oracle)
-
-
-def _table(
-    source: Source, rows: list[support.Placed], files: list[Path], model: Path, **facts: Any
-) -> Table:
-    second = any("JRA" in row.get("scores", ()) for _, row in rows)
+    is_graded = source.options.graded and ("fields=" not in oracle or "fault_taxonomy" in oracle)
     answered = [row for _, row in rows if '"root_cause"' in row["text"]]
-    if _grades_taxonomy(source) and not any("fault_taxonomy" in row["text"] for row in answered):
+    if is_graded and not any("fault_taxonomy" in row["text"] for row in answered):
         for row in answered:
             row[columns.DOUBT + "no_fault_taxonomy"] = True
-    return run_table(
-        source,
-        NAME,
-        rows,
-        headline=_headline(source, files),
-        model=model.name if model.parent.name in SYSTEMS else None,
-        graders={"": f"version {1 + second} of the benchmark's scorer"} if files else {},
-        **facts,
-    )
 
 
-def _is_model(folder: Path) -> bool:
-    if any(folder.glob(_DETAILS)):
-        return True
-    first = next(_traces(folder), None)
-    return first is not None and b'"final_answer"' in first.read_bytes()
-
-
-def _models(root: Path) -> list[Path]:
-    """The model folders at or under a folder: itself, a system's, or every system's."""
-    if _is_model(root):
-        return [root]
-    systems = [root] if root.name in SYSTEMS else [root / name for name in SYSTEMS]
-    return sorted(model for system in systems for model in system.glob("*/") if _is_model(model))
-
-
-def _system(source: Source, model: Path) -> str:
-    """The system of a model folder that was given directly."""
-    if model.parent.name in SYSTEMS:
-        return support.choose(source, {model.parent.name: [model.name]}, "systems")
+def _models_by_system(source: Source) -> dict[str, Path]:
+    """Return the run's folder for each system. Only the path or #SYSTEM says which that is."""
+    path = Path(os.path.abspath(source.path))
+    if path.is_dir() and (models := detection.cloudops_models(path)) != [path]:
+        name = support.choose(source, {model.name: () for model in models}, "models")
+        return {model.parent.name: model for model in models if model.name == name}
+    model = path if path.is_dir() else path.parent
+    if model.parent.name in CLOUDOPS_SYSTEMS:
+        return {support.choose(source, {model.parent.name: [model.name]}, "systems"): model}
     if not source.pick:
         raise Refusal.of("malformed_log.system", source.name)
-    return source.pick
+    return {source.pick: model}
 
 
 def read(source: Source) -> Table:
-    if _is_checkout(source):
-        return _read_checkout(source)
-    path = Path(os.path.abspath(source.path))
-    if path.is_file():
-        rows = list(_scored(source, source.path, _system(source, path.parent)))
-        return _table(source, rows, [source.path], path.parent)
-    models = _models(path)
-    if models == [path]:
-        systems = {_system(source, path): path}
-    else:
-        name = support.choose(source, {model.name: () for model in models}, "models")
-        systems = {model.parent.name: model for model in models if model.name == name}
-    details = [(s, file) for s, model in systems.items() for file in _details(model)]
-    if details:
-        rows = [row for system, file in details for row in _scored(source, file, system)]
-    else:
-        rows = [row for system, model in systems.items() for row in _traced(source, model, system)]
-    started = [
-        f"{system}/{case.parent.name}/{case.name}"
-        for system, model in systems.items()
-        for case in model.glob("*/[0-9]*/")
-        if case.name.isdigit()
-    ]
-    return _table(
-        source, rows, [file for _, file in details], min(systems.values()), planned=started
+    if root := detection.cloudops_checkout(source.path):
+        return _read_checkout(source, root)
+    models = _models_by_system(source)
+    details: dict[Path, str] = {}
+    started = []
+    for system, model in models.items():
+        files = [source.path]
+        if source.path.is_dir():  # A folder that both versions have scored is read by the later.
+            patterns = ("evaluation_v2_*_details.json", "evaluation_*_details.json")
+            files = detection.first_matches(model, *patterns)
+            folders = (folder for folder in model.glob("*/[0-9]*/") if folder.name.isdigit())
+            started += [f"{system}/{folder.parent.name}/{folder.name}" for folder in folders]
+        details |= dict.fromkeys(files, system)
+    rows = [row for file, system in details.items() for row in _read_details(source, file, system)]
+    for system, model in models.items() if not details else ():
+        rows += support.place_by_id("case", _read_traces(source, model, system))
+    _doubt_missing_taxonomy(source, rows)
+    version = 2 if any("JRA" in row.get("scores", ()) for _, row in rows) else 1
+    model = min(models.values())
+    return run_table(
+        source,
+        _NAME,
+        rows,
+        headline=_headline(source, list(details)),
+        model=model.name if model.parent.name in CLOUDOPS_SYSTEMS else None,
+        graders={"": f"version {version} of the benchmark's scorer"} if details else {},
+        planned=started,
     )
-
-
-def detect(source: Source) -> bool:
-    if source.path.is_dir():
-        return _is_checkout(source) or bool(_models(Path(os.path.abspath(source.path))))
-    first = support.first(source.document)
-    if not support.has(first, "case_name"):
-        return False
-    return "agent_path" in first or ("metrics" in first and b'"top_3_predictions"' in source.head)

@@ -7,12 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from heldout.core.findings import Refusal
-from heldout.core.wording import quoted
 from heldout.readers.harness import support
 from heldout.readers.source import Source
-from heldout.readers.table import Table
+from heldout.readers.table import Record, Table
 
-_NAME = "EvalPlus"
 _PASSES = ("pass", "success")
 _FAILS = ("fail", "failed", "timeout", "timed out")
 _SIZES = {"HumanEval": 164, "Mbpp": 378}  # Mbpp had 399 before its version 0.2.0.
@@ -23,24 +21,17 @@ class _Sample(Struct):
     plus_status: str | None = None
 
 
-class _Older(Struct):
-    """A task as older versions write it: a status and details for each sample."""
+class _OlderTask(Struct):
+    """Each list has a status and details for each sample."""
 
     base: list[tuple[str, Any]]
     plus: list[tuple[str, Any]] | None = None
 
 
 class _Results(Struct):
-    eval: dict[str, list[_Sample] | _Older]
+    eval: dict[str, list[_Sample] | _OlderTask]
     hash: str | None = None
     pass_at_k: dict[str, dict[str, float]] = {}
-
-
-def _samples(task: list[_Sample] | _Older) -> list[_Sample]:
-    if isinstance(task, list):
-        return task
-    pairs = zip_longest(task.base, task.plus or (), fillvalue=(None, None))
-    return [_Sample(base[0], plus[0]) for base, plus in pairs]
 
 
 def _passed(status: str | None, where: str) -> bool | None:
@@ -50,40 +41,28 @@ def _passed(status: str | None, where: str) -> bool | None:
     return word in _PASSES if word else None
 
 
-def _rows(run: _Results, file: str) -> Iterator[support.Placed]:
-    for name, task in run.eval.items():
-        for trial, sample in enumerate(_samples(task)):
-            place, statuses = f"key {quoted(name)}", (sample.base_status, sample.plus_status)
-            base, plus = (_passed(status, f"{file} {place}") for status in statuses)
+def _rows(run: _Results, where: str) -> Iterator[Record]:
+    for name, samples in run.eval.items():
+        if isinstance(samples, _OlderTask):
+            pairs = zip_longest(samples.base, samples.plus or (), fillvalue=(None, None))
+            samples = [_Sample(base[0], plus[0]) for base, plus in pairs]
+        for trial, sample in enumerate(samples):
+            base, plus = _passed(sample.base_status, where), _passed(sample.plus_status, where)
             scores = {"base_status": base, "plus_status": None if plus is None else base and plus}
-            yield place, {"id": name, "task_id": name, "trial": trial} | scores
-
-
-def detect(source: Source) -> bool:
-    tasks = source.document["eval"]
-    return (
-        source.pick not in source.document
-        and isinstance(tasks, dict)
-        and any(
-            support.has(support.first(task), "base_status")
-            or (support.has(task, "base") and not task.keys().isdisjoint(("nfiles", "files")))
-            for task in tasks.values()
-        )
-    )
+            yield {"id": name, "task_id": name, "trial": trial} | scores
 
 
 def read(source: Source) -> Table:
-    run = support.convert(source.document, _Results, _NAME, source.name)
+    run = support.convert(source.document, _Results, source.name)
     rows = list(_rows(run, source.name))
-    tested = any(row["plus_status"] is not None for _, row in rows)
-    metrics = {name: f"{name}_status" for name in (("base", "plus") if tested else ("base",))}
+    metrics = ["base", "plus"] if any(row["plus_status"] is not None for row in rows) else ["base"]
     table = support.build(
         source,
-        _NAME,
-        rows,
-        metrics=metrics,
-        default_metric="plus" if tested else "base",
-        headline={name: of["pass@1"] for name, of in run.pass_at_k.items() if "pass@1" in of},
+        "EvalPlus",
+        support.place_by_id("key", rows),
+        metrics={name: f"{name}_status" for name in metrics},
+        default_metric=metrics[-1],
+        headline={name: figures.get("pass@1") for name, figures in run.pass_at_k.items()},
         tasks={"the dataset": run.hash} if run.hash else {},
         planned=list(run.eval),
         aggregate="mean",

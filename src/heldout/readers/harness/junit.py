@@ -1,7 +1,7 @@
 """JUnit XML, as pytest writes it. Its host names, messages and paths are never read."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, XMLParser, iterparse
 
@@ -16,7 +16,6 @@ from heldout.readers.harness import support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
-_NAME = "JUnit XML"
 _DEEPEST = 100
 _KNOWN = (
     dict.fromkeys(("text", "output", "prediction", "completion", "response"), "text")
@@ -25,50 +24,42 @@ _KNOWN = (
 )
 
 
-class _Test(Struct, frozen=True):
+class _Test(Struct):
     """`passed` is None for a test that was skipped or that errored."""
 
+    id: str
     group: str
     name: str
     passed: bool | None
     errored: bool
-    in_teardown: bool
     seconds: str | None
     properties: dict[str, str]
     rerun: bool
 
-    @property
-    def id(self) -> str:
-        return f"{self.group}::{self.name}" if self.group else self.name
-
 
 def _test(element: Element) -> _Test:
-    error, skip = element.find("error"), element.find("skipped")
+    tags, skip = {child.tag for child in element}, element.find("skipped")
     passed: bool | None = True
-    if element.find("failure") is not None or (
-        skip is not None and skip.get("type") == "pytest.xfail"
-    ):
+    if "failure" in tags or (skip is not None and skip.get("type") == "pytest.xfail"):
         passed = False
-    elif error is not None or skip is not None or element.get("status") in ("notrun", "disabled"):
+    elif tags & {"error", "skipped"} or element.get("status") in ("notrun", "disabled"):
         passed = None
+    group, name = element.get("classname", ""), element.get("name", "")
+    items = (item for each in element.findall("properties") for item in each.findall("property"))
     return _Test(
-        group=element.get("classname", ""),
-        name=element.get("name", ""),
+        id=f"{group}::{name}" if group else name,
+        group=group,
+        name=name,
         passed=passed,
-        errored=error is not None and passed is None,
-        in_teardown=error is not None and "on teardown" in error.get("message", ""),
+        errored="error" in tags and passed is None,
         seconds=element.get("time"),
-        properties={
-            item.get("name", ""): item.get("value", item.text or "")
-            for group in element.findall("properties")
-            for item in group.findall("property")
-        },
-        rerun=any(child.tag in ("flakyFailure", "flakyError") for child in element),
+        properties={item.get("name", ""): item.get("value", item.text or "") for item in items},
+        rerun=bool(tags & {"flakyFailure", "flakyError"}),
     )
 
 
 def _elements(source: Source) -> Iterator[Element]:
-    """Each test, and after its tests each suite."""
+    """Yield each test, and after its tests each suite."""
     depth = 0
     with source.open() as stream:
         # The source has already decoded the text, whatever its declaration says.
@@ -87,22 +78,12 @@ def _elements(source: Source) -> Iterator[Element]:
         except DefusedXmlException:
             raise Refusal.of("bad_xml.entities", source.name) from None
         except ElementTree.ParseError as error:
-            raise Refusal.of(
-                "bad_xml",
-                f"{source.name} line {error.position[0]}",
-                error=str(error).partition(":")[0],
-            ) from None
+            where, problem = f"{source.name} line {error.position[0]}", str(error).partition(":")[0]
+            raise Refusal.of("bad_xml", where, error=problem) from None
 
 
-def _without_reruns(tests: list[_Test], suite: Element) -> list[_Test]:
-    """Return a suite's tests, each by its last attempt.
-
-    pytest writes a failed attempt that it ran again like a pass, and leaves it out of `tests`.
-    That total also counts subtests, so in pytest's own suites it may err either way.
-    """
-    stated = _totals(suite).get("tests", len(tests))
-    if stated == len(tests) or (stated > len(tests) and suite.get("name") != "pytest"):
-        return tests
+def _without_reruns(tests: list[_Test]) -> list[_Test]:
+    """Return each test by its last attempt. pytest writes the failed ones before it like passes."""
     kept: list[_Test] = []
     latest: dict[str, int] = {}
     for test in tests:
@@ -114,50 +95,48 @@ def _without_reruns(tests: list[_Test], suite: Element) -> list[_Test]:
     return kept
 
 
-def _totals(suite: Element) -> dict[str, int]:
-    return {key: int(value) for key, value in suite.items() if re.fullmatch("[0-9]{1,9}", value)}
-
-
-def _tests(source: Source) -> tuple[list[_Test], dict[str, float]]:
-    """The tests, and the pass rate that the suites' own totals give."""
+def _tests(source: Source) -> tuple[list[_Test], float | None]:
+    """Return the tests, and the pass rate that the suites' own totals give."""
     tests: list[_Test] = []
     stated: Counter[str] = Counter()
-    found: Counter[str] = Counter()
-    unclear, start = False, 0
+    unclear, start, marks, skipped = False, 0, 0, 0
     for element in _elements(source):
         if element.tag == "testsuite":
             # An outer suite may or may not count the tests of those inside it.
             unclear |= element.find("testsuite") is not None or element.get("failures") is None
-            stated.update(_totals(element))
-            tests[start:] = _without_reruns(tests[start:], element)
+            totals = {key: int(n) for key, n in element.items() if re.fullmatch("[0-9]{1,9}", n)}
+            stated.update(totals)
+            # `tests` leaves out reruns. pytest's also counts subtests, so it may err either way.
+            extra = len(tests) - start - totals["tests"] if "tests" in totals else 0
+            if extra > 0 or (extra and element.get("name") == "pytest"):
+                tests[start:] = _without_reruns(tests[start:])
             start = len(tests)
             continue
-        test = _test(element)
-        found["marks"] += sum(child.tag in ("failure", "error") for child in element)
-        found["skipped"] += element.find("skipped") is not None
+        test, error = _test(element), element.find("error")
+        marks += sum(child.tag in ("failure", "error") for child in element)
+        skipped += element.find("skipped") is not None
         # pytest lists a test that failed a second time if its teardown fails too.
-        if not (test.in_teardown and tests and tests[-1].id == test.id):
+        in_teardown = error is not None and "on teardown" in error.get("message", "")
+        if not (in_teardown and tests and tests[-1].id == test.id):
             tests.append(test)
     bad, passed = stated["failures"] + stated["errors"], sum(bool(test.passed) for test in tests)
     # Writers count subtests, teardowns and skips in their own ways, but each failure has a mark.
-    explained = bad in (found["marks"], len(tests) - passed - found["skipped"])
-    total, theirs = stated["tests"], stated["tests"] - bad - found["skipped"]
+    explained = bad in (marks, len(tests) - passed - skipped)
+    total, theirs = stated["tests"], stated["tests"] - bad - skipped
     if not total or unclear or (explained and (total, theirs) != (len(tests), passed)):
-        return tests, {}
-    return tests, {"outcome": max(0, theirs) / total}
+        return tests, None
+    return tests, max(0, theirs) / total
 
 
 def _numeric(tests: list[_Test], results: frozenset[str]) -> set[str]:
-    """The properties that hold only numbers and yes/no words, and so can be scores."""
-    given: dict[str, list[str]] = {}
+    """Return the properties that hold only numbers and yes/no words, and so can be scores."""
+    given = defaultdict(list)
     for test in tests:
         for name, value in test.properties.items():
-            given.setdefault(name, []).append(value)
-    return {
-        name
-        for name, found in given.items()
-        if name in results or not cells.as_numbers(cells.column_of("", found))[1].any()
-    }
+            given[name].append(value)
+    others = given.keys() - results
+    texts = {name for name in others if cells.as_numbers(cells.column_of("", given[name]))[1].any()}
+    return given.keys() - texts
 
 
 def _case(test: _Test) -> Record:
@@ -166,7 +145,7 @@ def _case(test: _Test) -> Record:
     return {"id": test.id, "metadata": {name: text or None for name, text in fields.items()}}
 
 
-def _record(test: _Test, numeric: set[str]) -> Record:
+def _row(test: _Test, numeric: set[str]) -> Record:
     row: Record = _case(test) | {
         "error": "error: outside the test's body" if test.errored else None,
         "seconds": None if test.passed is None else test.seconds,
@@ -184,26 +163,22 @@ def _record(test: _Test, numeric: set[str]) -> Record:
 
 
 def read(source: Source) -> Table:
-    listed, headline = _tests(source)
+    listed, rate = _tests(source)
     tests = [test for test in listed if test.id]  # pytest leaves a nameless one if interrupted.
     interrupted = len(listed) - len(tests)
     numeric = _numeric(tests, source.options.vocabulary.results)
     # Properties are recorded while a test runs, so even their presence tells how it went.
     as_suite = source.options.role == "suite"
-    rows = (_case(test) if as_suite else _record(test, numeric) for test in tests)
+    rows = (_case(test) if as_suite else _row(test, numeric) for test in tests)
     uncollected = any(test.errored and not test.group for test in tests)
     table = support.build(
         source,
-        _NAME,
+        "JUnit XML",
         enumerate(rows, 1),
         unit="test",
         default_metric="outcome",
-        headline=headline,
+        headline={"outcome": rate},
         lost=interrupted + uncollected,
         partial=Finding("partial.uncollected") if uncollected else None,
     )
-    return support.mark_stopped(table, Finding("partial.interrupted") if interrupted else None)
-
-
-def detect(source: Source) -> bool:
-    return bool(re.search(rb"<(!DOCTYPE\s+)?testsuites?[\s>/\[]", source.head))
+    return support.mark_stopped(table, Finding("partial.interrupted")) if interrupted else table

@@ -4,110 +4,71 @@ import re
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import field
 
 from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells
-from heldout.readers.harness import cloudops, support
+from heldout.readers.harness import cloudops, detection, support
+from heldout.readers.harness.support import Fields, at
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
-_NAME = "OpenSRE"
-_FILES = "*__*__*__*.json"
+
+class _Result(Fields):
+    case_id: str = field(name="case.case_id")
+    mode: str = field(name="run.mode")
+    llm: str = field(name="run.llm")
+    seen_shape: bool | None = at("case.seen_shape")
+    truth: cloudops.Triple | None = at("case.metadata.ground_truth")
+    ok: bool = at("run.ok", True)
+    error: str | None = at("run.error")
+    predictions: Any = at("run.final_diagnosis.top_3_predictions")
+    latency_ms: float | None = at("run.latency_ms")
+    tokens_in: int = at("run.tokens_in", 0)
+    tokens_out: int = at("run.tokens_out", 0)
+    cost: float | None = at("run.cost_usd")
+    scores: dict[str, float | bool | None] = at("score.metrics", {})
 
 
-class _Metadata(Struct):
-    ground_truth: cloudops.Triple | None = None
+class _Report(Fields):
+    aborted: bool = False
 
 
-class _Case(Struct):
-    case_id: str
-    seen_shape: bool | None = None
-    metadata: _Metadata | None = None
-
-
-class _Run(Struct):
-    mode: str
-    llm: str
-    ok: bool = True
-    error: str | None = None
-    final_diagnosis: dict[str, Any] | None = None
-    latency_ms: float | None = None
-    tokens_in: int | None = None
-    tokens_out: int | None = None
-    cost_usd: float | None = None
-
-
-class _Score(Struct):
-    metrics: dict[str, float | bool | None] = {}
-
-
-class _Cell(Struct):
-    case: _Case
-    run: _Run
-    score: _Score | None = None
-
-
-class _Report(Struct):
-    aborted: bool | None = None
-
-
-def _folder(source: Source) -> Path:
-    inner = source.path / "cases"
-    return inner if inner.is_dir() else source.path
-
-
-def detect(source: Source) -> bool:
-    first = next(_folder(source).glob(_FILES), None)
-    return first is not None and b'"benchmark_name"' in first.read_bytes()
-
-
-def _trial(path: Path) -> int:
-    if index := re.search(r"__([0-9]{1,4})$", path.stem):
-        return int(index[1])
-    raise Refusal.of("malformed_log.run_index", str(path))
-
-
-def _record(cell: _Cell, trial: int) -> Record:
-    run = cell.run
-    row = cloudops.case(cell.case.case_id, (cell.case.metadata or _Metadata()).ground_truth)
-    row["metadata"]["seen_shape"] = cell.case.seen_shape
-    diagnosis = run.final_diagnosis or {}
-    return row | {
-        "trial": trial,
-        "text": cells.text_of({"top_3_predictions": diagnosis.get("top_3_predictions") or []}),
-        "scores": cell.score.metrics if cell.score else {},
-        "error": None if run.ok else f"error: {run.error or 'the run failed'}",
-        "seconds": None if run.latency_ms is None else run.latency_ms / 1000,
-        "tokens": support.total((run.tokens_in, run.tokens_out)),
-        "cost": support.total([run.cost_usd]),
+def _row(result: _Result, path: Path) -> Record:
+    if not (index := re.search(r"__([0-9]{1,4})$", path.stem)):
+        raise Refusal.of("malformed_log.run_index", str(path))
+    return cloudops.case(result.case_id, result.truth, seen_shape=result.seen_shape) | {
+        "trial": int(index[1]),
+        "text": cells.text_of({"top_3_predictions": result.predictions or []}),
+        "scores": result.scores,
+        "error": None if result.ok else f"error: {result.error or 'the run failed'}",
+        "seconds": None if result.latency_ms is None else result.latency_ms / 1000,
+        "tokens": support.total((result.tokens_in, result.tokens_out)),
+        "cost": result.cost or None,
     }
 
 
 def read(source: Source) -> Table:
-    folder = _folder(source)
-    arms: dict[tuple[str, str], list[support.Placed]] = {}
-    for path in sorted(folder.glob(_FILES)):
-        cell = support.read_json(source, path, _Cell, _NAME)
-        with support.refusing_malformed(_NAME, str(path)):
-            row = _record(cell, _trial(path))
-        arms.setdefault((cell.run.mode, cell.run.llm), []).append((path.name, row))
-    named = {"/".join(arm): arm for arm in arms}
-    choices = {name: support.spellings(*arm) for name, arm in named.items()}
-    mode, llm = named[support.choose(source, choices, "modes and models")]
-    rows = arms[mode, llm]
-    report = folder / ".." / "report.json"
-    aborted = report.is_file() and support.read_json(source, report, _Report, _NAME).aborted
-    everyone = [row for arm in arms.values() for _, row in arm]
+    paths = detection.opensre_files(source)
+    runs: dict[str, list[support.Placed]] = {}
+    models, choices = {}, {}
+    for path in paths:
+        result = support.read_json(source, path, _Result)
+        name = f"{result.mode}/{result.llm}"
+        runs.setdefault(name, []).append((path.name, _row(result, path)))
+        models[name], choices[name] = result.llm, support.spellings(result.mode, result.llm)
+    name = support.choose(source, choices, "modes and models")
+    aborted = support.read_optional(source, paths[0].parent / "../report.json", _Report).aborted
+    every = [row for run in runs.values() for _, row in run]
     table = cloudops.run_table(
         source,
-        _NAME,
-        rows,
-        headline=support.case_means(row for _, row in rows),
-        planned=sorted({row["id"] for row in everyone}),
-        trials=len({row["trial"] for row in everyone}),
+        "OpenSRE",
+        runs[name],
+        headline=support.case_means(row for _, row in runs[name]),
+        planned=sorted({row["id"] for row in every}),
+        trials=len({row["trial"] for row in every}),
         aggregate="mean",
-        model=llm,
-        lost=1 if aborted else 0,  # It does not say how many.
+        model=models[name],
+        lost=int(aborted),  # It does not say how many.
     )
-    return support.mark_stopped(table, Finding("partial.aborted") if aborted else None)
+    return support.mark_stopped(table, Finding("partial.aborted")) if aborted else table

@@ -7,11 +7,10 @@ from msgspec import Struct
 
 from heldout.core.wording import quoted
 from heldout.readers import cells, columns
-from heldout.readers.harness import support
+from heldout.readers.harness import graders, support
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
-_NAME = "pydantic-evals"
 _ALL = "all_assertions"
 
 
@@ -28,7 +27,7 @@ class _Case(Struct):
     expected_output: Any = None
     output: Any = None
     metadata: Any = None
-    attributes: dict[str, Any] = {}
+    attributes: Record = {}
     assertions: dict[str, _Result] = {}
     scores: dict[str, _Result] = {}
     metrics: dict[str, float | None] = {}
@@ -37,19 +36,19 @@ class _Case(Struct):
     error_message: str | None = None
 
 
-class _Report(Struct):
+class _Report(support.Fields):
     cases: list[_Case]
     failures: list[_Case] = []
-    experiment_metadata: dict[str, Any] | None = None
+    model: Any = support.at("experiment_metadata.model")
 
 
 def _repeat(case: _Case) -> tuple[int, int]:
-    """Which repeat this is, and of how many."""
+    """Return which repeat this is, and of how many."""
     numbered = re.search(r" \[([0-9]{1,5})/([0-9]{1,5})\]$", case.name)
     return (int(numbered[1]), int(numbered[2])) if numbered and case.source_case_name else (1, 1)
 
 
-def _described(case: _Case) -> Record:
+def _case(case: _Case) -> Record:
     inputs, metadata = case.inputs, case.metadata
     if isinstance(inputs, dict) and len(inputs) == 1:
         (inputs,) = inputs.values()
@@ -62,22 +61,20 @@ def _described(case: _Case) -> Record:
     }
 
 
-def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
+def _row(case: _Case, counters: set[str], *, combine: bool) -> Record:
     results = case.assertions | case.scores
     scores = {support.score_name(name): result.value for name, result in results.items()}
     settings = {n: {"by": r.source, "version": r.evaluator_version} for n, r in results.items()}
-    graders = {support.score_name(name): support.describe(settings[name]) for name in results}
+    used = {support.score_name(name): graders.describe(settings[name]) for name in results}
     if combine and case.assertions and not case.evaluator_failures:
-        graders.setdefault(_ALL, support.describe({n: settings[n] for n in case.assertions}))
+        used.setdefault(_ALL, graders.describe({name: settings[name] for name in case.assertions}))
         scores.setdefault(_ALL, all(result.value for result in case.assertions.values()))
     counted = dict.fromkeys(counters, 0.0) | case.metrics  # One that stayed at zero is absent.
     tokens = [counted[name] or 0 for name in ("input_tokens", "output_tokens") if name in counted]
-    return {
-        columns.GRADER: support.by_metric(graders),
-        support.CUT_OFF: any(
-            name.endswith("_reason") and value in ("length", "max_tokens")
-            for name, value in case.attributes.items()
-        ),
+    reasons = [value for name, value in case.attributes.items() if name.endswith("_reason")]
+    return _case(case) | {
+        columns.GRADER: graders.by_metric(used),
+        support.CUT_OFF: "length" in reasons or "max_tokens" in reasons,
         "text": cells.text_of(case.output),
         "scores": scores,
         "tokens": counted.pop("tokens", sum(tokens) if tokens else None),
@@ -88,31 +85,21 @@ def _outcome(case: _Case, counters: set[str], *, combine: bool) -> Record:
 
 
 def read(source: Source) -> Table:
-    report = support.convert(source.document, _Report, _NAME, source.name)
+    report = support.convert(source.document, _Report, source.name)
     counters = {name for case in report.cases for name in case.metrics}
     combine = len({name for case in report.cases for name in case.assertions}) > 1
-    with support.refusing_malformed(_NAME, source.name):
-        rows = [_described(c) | _outcome(c, counters, combine=combine) for c in report.cases]
-        headline = support.case_means(rows)
-        rows += [_described(c) | {"error": f"error: {c.error_message}"} for c in report.failures]
+    rows = [_row(case, counters, combine=combine) for case in report.cases]
+    headline = support.case_means(rows) | {_ALL: None}
+    rows += [_case(case) | {"error": f"error: {case.error_message}"} for case in report.failures]
     cases = report.cases + report.failures
     repeats = max((_repeat(case)[1] for case in cases), default=1)
     return support.build(
         source,
-        _NAME,
+        "pydantic-evals",
         zip((f"case {quoted(case.name)}" for case in cases), rows, strict=True),
-        headline={name: mean for name, mean in headline.items() if name != _ALL},
+        headline=headline,
         lower_is_better=frozenset(n for n in counters if n.endswith("_tokens") or n == "requests"),
-        model=cells.text_of((report.experiment_metadata or {}).get("model")),
+        model=cells.text_of(report.model),
         trials=repeats if repeats > 1 else None,
         positional=any(re.fullmatch(r"Case [0-9]+", row["id"]) for row in rows),
     )
-
-
-def detect(source: Source) -> bool:
-    report = source.document
-    if not isinstance(report["cases"], list):
-        return False
-    if not report["cases"]:
-        return "failures" in report
-    return support.has(report["cases"][0], "assertions", "task_duration")

@@ -1,184 +1,125 @@
 """tau2-bench's results: one file, or a results.json beside a folder of simulations."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
-
-from msgspec import Struct, field, structs
 
 from heldout.core.findings import Finding
 from heldout.core.wording import quoted
 from heldout.readers import cells
-from heldout.readers.harness import support
+from heldout.readers.harness import detection, support
+from heldout.readers.harness.support import Fields, at, dig
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
-_NAME = "tau2-bench"
-_REWARD = "reward_info.reward"
 _LEFT_OUT = "infrastructure_error"
-_NOT_THE_AGENT = (_LEFT_OUT, "user_error", "unexpected_error")
 
 
-class _Party(Struct):
-    llm: str | None = None
+class _Criteria(Fields):
+    actions: list[Record] = []
+    communicate_info: list[Any] = []
+    nl_assertions: list[Any] = []
+    env_assertions: list[Record] = []
+    reward_basis: tuple[str, ...] = ("DB", "COMMUNICATE")
 
 
-class _Environment(Struct):
-    domain_name: str | None = None
-
-
-class _Info(Struct):
-    num_trials: support.Repeats | None = None
-    agent_info: _Party = field(default_factory=_Party)
-    user_info: _Party = field(default_factory=_Party)
-    environment_info: _Environment = field(default_factory=_Environment)
-
-
-class _Action(Struct):
-    name: str | None = None
-    arguments: Any = None
-    compare_args: list[str] | None = None
-
-
-class _Assertion(Struct):
-    env_type: str | None = None
-    func_name: str | None = None
-    arguments: Any = None
-    assert_value: bool = True
-
-
-class _Criteria(Struct):
-    actions: list[_Action] | None = None
-    communicate_info: list[Any] | None = None
-    nl_assertions: list[Any] | None = None
-    env_assertions: list[_Assertion] | None = None
-    reward_basis: list[str] = field(default_factory=lambda: ["DB", "COMMUNICATE"])
-
-
-class _Scenario(Struct):
-    instructions: Any = None
-
-
-class _Task(Struct):
+class _Task(Fields):
     id: str | int
-    user_scenario: _Scenario | None = None
+    instructions: Any = at("user_scenario.instructions")
     evaluation_criteria: _Criteria | None = None
 
 
-class _Reward(Struct):
-    reward: float | None = None
-
-
-class _Message(Struct):
-    role: Any = None
-    raw_data: Any = None
-
-
-class _Simulation(Struct):
+class _Simulation(Fields):
     task_id: str | int
     trial: int | None = None
-    reward_info: _Reward | None = None
-    reward: float | None = None  # In the index of a folder of simulations.
+    reward: float | None = at("reward_info.reward")
+    indexed_reward: float | None = at("reward")  # In the index of a folder of simulations.
     termination_reason: str | None = None
     agent_cost: float | None = None
     duration: float | None = None
-    messages: list[_Message] | None = None
-
-    @property
-    def has_cut_reply(self) -> bool:
-        """A message keeps the provider's whole response or, in older versions, its one choice."""
-        raw = (m.raw_data for m in self.messages or () if m.role == "assistant")
-        choices = (support.first(r.get("choices")) or r for r in raw if isinstance(r, dict))
-        return any(isinstance(c, dict) and c.get("finish_reason") == "length" for c in choices)
+    messages: list[Record] = []
 
     @property
     def score(self) -> float | None:
-        return self.reward_info.reward if self.reward_info else self.reward
+        return self.indexed_reward if self.reward is None else self.reward
 
 
-class _Results(Struct):
-    info: _Info
+class _Results(Fields):
+    trials: support.Repeats | None = at("info.num_trials")
+    agent: str | None = at("info.agent_info.llm")
+    customer: str | None = at("info.user_info.llm")
+    domain: str | None = at("info.environment_info.domain_name")
     tasks: list[_Task] = []
     simulations: list[_Simulation] = []
-    simulation_index: list[_Simulation] | None = None
+    simulation_index: list[_Simulation] = []
 
 
-def _record(simulation: _Simulation, task: _Task | None) -> Record:
+def _row(simulation: _Simulation, instructions: Any) -> Record:
     reward, ending = simulation.score, simulation.termination_reason
-    if ending == _LEFT_OUT or (ending in _NOT_THE_AGENT and not reward):
+    if ending == _LEFT_OUT or (ending in ("user_error", "unexpected_error") and not reward):
         reward = None
-    scenario = task.user_scenario if task else None
+    # A message keeps the provider's whole response or, in older versions, its one choice.
+    raw = (each.get("raw_data") for each in simulation.messages if each.get("role") == "assistant")
+    reasons = [dig(dig(reply, "choices.0") or reply, "finish_reason") for reply in raw]
     return {
         "id": str(simulation.task_id),
         "task_id": str(simulation.task_id),
         "trial": simulation.trial,
-        "input": cells.text_of(scenario.instructions) if scenario else None,
-        _REWARD: reward,
+        "input": cells.text_of(instructions),
+        "reward_info.reward": reward,
         "success": None if reward is None else abs(reward - 1) <= 1e-6,
         "cost": simulation.agent_cost,
         "seconds": simulation.duration,
         "agent_cost": simulation.agent_cost,
         "duration": simulation.duration,
-        support.CUT_OFF: ending == "context_window_exceeded" or simulation.has_cut_reply,
+        support.CUT_OFF: ending == "context_window_exceeded" or "length" in reasons,
     }
 
 
-def _versions(name: str, criteria: _Criteria) -> Iterator[tuple[str, str]]:
-    """Yield what a task demands, without the fields that come and go between releases."""
-    actions, basis = criteria.actions or [], sorted(criteria.reward_basis)
-    calls = [[action.name, action.arguments] for action in actions]
-    compared = [action.compare_args for action in actions if "ACTION" in basis]
-    assertions = [structs.astuple(each) for each in criteria.env_assertions or ()]
-    for what, demands in (
-        ("task", [calls, criteria.communicate_info or [], criteria.nl_assertions or []]),
-        ("the reward of task", [basis, compared, assertions]),
-    ):
-        text = re.sub(r'"|\.0\b', "", cells.text_of(demands) or "")  # 1.0 is 1.
-        yield f"{what} {name}", support.digest(text)
-
-
-def _is_results(file: Source) -> bool:
-    run = support.document_with(file, b'"info"')
-    return support.has(run, "info") and (
-        support.has(run["info"], "agent_info", "user_info")
-        or support.has(support.first(run.get("simulations")), "task_id", "reward_info")
-    )
-
-
-def detect(source: Source) -> bool:
-    return bool(support.find_files(source, _is_results, "results.json"))
+def _versions(task: str, criteria: _Criteria) -> dict[str, str]:
+    """Return digests of what a task demands, without the fields that vary between releases."""
+    basis = sorted(criteria.reward_basis)
+    calls = [[action.get("name"), action.get("arguments")] for action in criteria.actions]
+    compared = [action.get("compare_args") for action in criteria.actions if "ACTION" in basis]
+    assertions = [
+        [*map(each.get, ("env_type", "func_name", "arguments")), each.get("assert_value", True)]
+        for each in criteria.env_assertions
+    ]
+    demands = {
+        f"task {task}": [calls, criteria.communicate_info, criteria.nl_assertions],
+        f"the reward of task {task}": [basis, compared, assertions],
+    }
+    texts = {what: str(cells.text_of(demand)) for what, demand in demands.items()}
+    # 1.0 is 1, and so is "1".
+    return {what: support.digest(re.sub(r'"|\.0\b', "", text)) for what, text in texts.items()}
 
 
 def read(source: Source) -> Table:
-    file = support.find_files(source, _is_results, "results.json")[0]
-    run = support.convert(file.document, _Results, _NAME, file.name)
-    simulations = run.simulations or run.simulation_index or []
-    if not run.simulations and (paths := sorted(file.path.parent.glob("simulations/*.json"))):
-        simulations = [support.read_json(source, path, _Simulation, _NAME) for path in paths]
-    tasks = {str(task.id): task for task in run.tasks}
-    rows = [_record(each, tasks.get(str(each.task_id))) for each in simulations]
+    file = detection.tau2_files(source)[0]
+    run = support.convert(file.document, _Results, file.name)
+    paths = sorted(file.path.parent.glob("simulations/*.json"))
+    apart = (support.read_json(source, path, _Simulation) for path in paths)
+    simulations = run.simulations or list(apart) or run.simulation_index
+    instructions = {str(task.id): task.instructions for task in run.tasks}
+    rows = (_row(each, instructions.get(str(each.task_id))) for each in simulations)
     counted = [each for each in simulations if each.termination_reason != _LEFT_OUT]
-    domain, customer = run.info.environment_info.domain_name, run.info.user_info.llm
-    versions = {
-        what: version
-        for name, task in tasks.items()
-        if task.evaluation_criteria
-        for what, version in _versions(name, task.evaluation_criteria)
-    }
-    short = len(counted) < len(tasks) * (run.info.num_trials or 1)
+    versions = {"domain": run.domain} if run.domain else {}
+    for task in run.tasks:
+        if task.evaluation_criteria:
+            versions |= _versions(str(task.id), task.evaluation_criteria)
+    is_short = len(counted) < len(instructions) * (run.trials or 1)
     return support.build(
         source,
-        _NAME,
+        "tau2-bench",
         enumerate(rows, 1),
         unit="simulation",
-        metrics={"reward": _REWARD, "success": "success"},
+        metrics={"reward": "reward_info.reward", "success": "success"},
         default_metric="reward",
         headline=support.means({"reward": each.score} for each in counted),
-        model=run.info.agent_info.llm,
-        graders={"": f"the customer played by {quoted(customer, 200)}"} if customer else {},
-        tasks=versions | ({"domain": domain} if domain else {}),
-        planned=list(tasks),
-        trials=run.info.num_trials,
+        model=run.agent,
+        graders={"": f"the customer played by {quoted(run.customer, 200)}"} if run.customer else {},
+        tasks=versions,
+        planned=list(instructions),
+        trials=run.trials,
         aggregate="mean",
-        notes=[Finding("tau2.left_out")] if short else (),
+        notes=[Finding("tau2.left_out")] if is_short else (),
     )

@@ -1,11 +1,10 @@
-"""promptfoo's rows as one arm's table. JSON, JSONL and CSV give a case the same id."""
+"""promptfoo's results as one system's table. JSON, JSONL and CSV give a case the same id."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import groupby
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from heldout.core.findings import Finding
 from heldout.readers import cells
@@ -13,8 +12,6 @@ from heldout.readers.harness import support
 from heldout.readers.jsontext import embedded
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
-
-NAME = "promptfoo"
 
 
 class System(NamedTuple):
@@ -26,151 +23,134 @@ class System(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """What promptfoo counted for one arm. `score` is a sum."""
+    """What promptfoo counted for one system. `score` is a sum."""
 
-    runs: int
-    passed: int
-    score: float | None
+    runs: int = 0
+    passed: int = 0
+    score: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Attempt:
-    """One arm's go at one test. Each repeat of a test has a `position` of its own."""
+class Attempt(Struct):
+    """One system's go at one test. Each repeat of a test has a `position` of its own."""
 
     place: int
     position: int
-    arm: System
+    system: System
     description: str | None
-    variables: Mapping[str, Any]
+    variables: Record
     result: Record
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-    judges: frozenset[tuple[str, str]] = frozenset()
+    metadata: Record = {}
+    judges: list[tuple[str, str]] = []  # Each judge's model, after a metric in which it has a part.
     repeat: int = 1  # How often its test was to be run, as far as the file says.
 
-    @cached_property
-    def given(self) -> dict[str, str]:
-        """The test's own variables, spelt the same whether they came from JSON or from CSV."""
-        texts = {name: _spelt(value) for name, value in self.variables.items() if is_own(name)}
-        return {name: text for name, text in texts.items() if text}
+
+def own_variables(attempt: Attempt) -> dict[str, str]:
+    """Return the test's own variables, spelt the same whether they came from JSON or from CSV."""
+    texts = {
+        name: cells.text_of(embedded(value)) for name, value in _own(attempt.variables).items()
+    }
+    spelt = {name: (text or "").replace("\r\n", "\n").strip() for name, text in texts.items()}
+    return {name: text for name, text in spelt.items() if text}
 
 
-def is_own(name: str) -> bool:
-    """Whether the user wrote this variable or field, rather than promptfoo during the run."""
-    return not name.startswith("_") and name not in ("sessionId", "sessionIds")
+def _own(fields: Record) -> Record:
+    """Return the fields that the user wrote, rather than promptfoo during the run."""
+    added = ("sessionId", "sessionIds")
+    return {name: value for name, value in fields.items() if name[:1] != "_" and name not in added}
 
 
-def _spelt(value: Any) -> str:
-    return (cells.text_of(embedded(value)) or "").replace("\r\n", "\n").strip()
-
-
-def scores_of(success: bool | None, score: Any, named: Mapping[str, Any]) -> Record:
-    own = {"success": success, "score": score}
-    return own | {support.score_name(name, own): value for name, value in named.items()}
-
-
-def _ids(attempts: Sequence[Attempt], id_fields: Sequence[str]) -> tuple[list[str], bool]:
-    """Each attempt's case id, and whether those are only positions."""
-    given = [attempt.given for attempt in attempts]
-    candidates: Iterable[list[str | None]] = (
-        [attempt.description if name is None else attempt.given.get(name) for attempt in attempts]
-        for name in ("id", None, *id_fields)
-    )
-    for labels in candidates:
-        if support.identifies(labels, given):
-            return [str(label).strip() for label in labels], False
-    if any(given):
-        return [support.digest(variables) for variables in given], False
-    return [str(attempt.position + 1) for attempt in attempts], True
-
-
-def _pick(source: Source, attempts: Sequence[Attempt]) -> System | None:
-    """The arm that is wanted. A suite needs none, since the arms share their tests."""
-    arms = sorted({attempt.arm for attempt in attempts})
-    if not arms or (source.pick is None and source.options.role == "suite"):
+def choose_system(source: Source, attempts: Sequence[Attempt]) -> System | None:
+    """Return the system that is wanted. A suite needs none, since all share their tests."""
+    systems = sorted({attempt.system for attempt in attempts})
+    if not systems or (source.pick is None and source.options.role == "suite"):
         return None
-    labels = [f"{arm.provider}/{arm.prompt}" for arm in arms]
+    labels = [f"{system.provider}/{system.prompt}" for system in systems]
     counts = Counter(labels)
     choices, named = {}, {}
-    for arm, label in zip(arms, labels, strict=True):
+    for system, label in zip(systems, labels, strict=True):
         # A prompt without a label goes by its whole text, which is no name to type.
         usable = counts[label] == 1 and len(label) <= 80 and label.isprintable()
-        name = label if usable else str(arm.number)
+        name = label if usable else str(system.number)
         name = name if name not in named else f"{name}/{label}"
-        named[name] = arm
-        choices[name] = support.spellings(arm.provider, arm.prompt)
-        choices[name] |= {str(arm.number), f"[{arm.provider}] {arm.prompt}"}
+        named[name] = system
+        choices[name] = support.spellings(system.provider, system.prompt)
+        choices[name] |= {str(system.number), f"[{system.provider}] {system.prompt}"}
     return named[support.choose(source, choices, "pairs of provider and prompt")]
 
 
-def _record(attempt: Attempt, case: str, trial: int, id_fields: Sequence[str]) -> Record:
-    inputs = {name: text for name, text in attempt.given.items() if name not in id_fields}
+def _ids(
+    attempts: Sequence[Attempt], given: list[dict[str, str]], keys: Iterable[str]
+) -> list[str]:
+    """Return each attempt's case id, or none if only their positions tell the tests apart."""
+    for key in ("id", None, *keys):
+        labels = [own.get(key) for own in given] if key else [each.description for each in attempts]
+        if support.identifies(labels, given):
+            return [str(label).strip() for label in labels]
+    return list(map(support.digest, given)) if any(given) else []
+
+
+def _row(attempt: Attempt, given: dict[str, str], id_fields: Sequence[str]) -> Record:
+    inputs = {name: text for name, text in given.items() if name not in id_fields}
     described = {"description": attempt.description} if attempt.description else {}
-    own = {name: value for name, value in attempt.metadata.items() if is_own(name)}
     return attempt.result | {
-        "id": case,
-        "trial": trial,
         "input": next(iter(inputs.values())) if len(inputs) == 1 else inputs or None,
-        "metadata": described | attempt.given | own,
+        "metadata": described | given | _own(attempt.metadata),
     }
 
 
-def _headline(rows: list[Record], totals: Totals | None) -> dict[str, float]:
+def _headline(scores: list[Record], totals: Totals) -> Record:
     """promptfoo's named figures leave out errors, and its two own count them as 0."""
-    # It also counts a broken grader's 0, which no row holds here.
-    broken = {name for row in rows for name, score in row["scores"].items() if score is None}
-    named = support.means(row["scores"] for row in rows)
-    headline = {name: named[name] for name in named.keys() - broken - {"success", "score"}}
-    if totals and totals.runs:
+    headline: Record = support.means(scores) | {"success": None, "score": None}
+    if totals.runs:
         headline["success"] = totals.passed / totals.runs
-        if totals.score is not None and "score" not in broken:
-            headline["score"] = totals.score / totals.runs
-    return headline
+        headline["score"] = totals.score and totals.score / totals.runs
+    # It also counts a broken grader's 0, which no row holds here.
+    broken = {name for row in scores for name in row if row[name] is None} - {"success"}
+    return headline | dict.fromkeys(broken)
 
 
-def arm_table(
+def system_table(
     source: Source,
     attempts: Sequence[Attempt],
-    *,
-    totals: Mapping[int, Totals] | None = None,
-    notes: Iterable[Finding] = (),
+    system: System | None,
+    totals: Totals = Totals(),
+    notes: Sequence[Finding] = (),
     **facts: Any,
 ) -> Table:
-    arm, id_fields = _pick(source, attempts), source.options.vocabulary.ids
-    ids, positional = _ids(attempts, id_fields)
-    trials: dict[str, dict[int, int]] = {}
-    for position, case in sorted(
-        {(a.position, case) for a, case in zip(attempts, ids, strict=True)}
-    ):
-        numbered = trials.setdefault(case, {})
-        numbered[position] = len(numbered) + 1
-    rows = [
-        (attempt.place, _record(attempt, case, trials[case][attempt.position], id_fields))
-        for attempt, case in zip(attempts, ids, strict=True)
-        if arm in (None, attempt.arm)
-    ]
+    """Return one system's table. The tests of all systems decide the ids and the plan."""
+    id_fields, given = source.options.vocabulary.ids, list(map(own_variables, attempts))
+    own_ids = _ids(attempts, given, id_fields)
+    ids = own_ids or [str(attempt.position + 1) for attempt in attempts]
+    trials: dict[str, dict[int, int]] = defaultdict(dict)  # By case, and then by position.
+    for position, case in sorted({(a.position, i) for a, i in zip(attempts, ids, strict=True)}):
+        trials[case][position] = len(trials[case]) + 1
+    rows: list[support.Placed] = []
+    repeats = {}
+    judges: dict[str, set[str]] = defaultdict(set)
+    for attempt, variables, case in zip(attempts, given, ids, strict=True):
+        repeats[case] = attempt.repeat
+        if system in (None, attempt.system):
+            named = {"id": case, "trial": trials[case][attempt.position]}
+            rows.append((attempt.place, _row(attempt, variables, id_fields) | named))
+            for metric, model in attempt.judges:
+                judges[metric].add(model)
+    stated = set(repeats.values())  # Tests with repeats of their own share no number.
     # Tests that are written twice, or that cannot be told apart, do not have the stated number.
-    repeats = {case: attempt.repeat for attempt, case in zip(attempts, ids, strict=True)}
-    if positional or any(len(trials[case]) > repeat for case, repeat in repeats.items()):
-        repeats = {case: len(runs) for case, runs in trials.items()}
-        stated = None
-    else:  # Tests with repeats of their own share no number.
-        stated = max(repeats.values()) if len(set(repeats.values())) == 1 else None
-    records, counted = [row for _, row in rows], (totals or {}).get(arm.number) if arm else None
-    judges = sorted({judge for a in attempts if arm in (None, a.arm) for judge in a.judges})
-    by_metric = groupby(judges, key=lambda judge: judge[0])
-    broken = sum(row["scores"]["score"] is None and not row["error"] for row in records)
+    if not own_ids or any(len(trials[case]) > repeat for case, repeat in repeats.items()):
+        repeats, stated = {case: len(numbers) for case, numbers in trials.items()}, {1}
+    broken = sum(row["scores"]["score"] is None and not row["error"] for _, row in rows)
     return support.build(
         source,
-        NAME,
+        "promptfoo",
         rows,
         default_metric="success",
-        headline=_headline(records, counted),
-        model=arm.provider or None if arm else None,
-        graders={metric: ", ".join(model for _, model in used) for metric, used in by_metric},
-        lost=max(0, counted.runs - sum(repeats.values())) if counted else 0,
+        headline=_headline([row["scores"] for _, row in rows], totals),
+        model=system.provider or None if system else None,
+        graders={metric: ", ".join(sorted(models)) for metric, models in sorted(judges.items())},
+        lost=max(0, totals.runs - sum(repeats.values())),
         notes=[*notes, Finding("promptfoo.grader_broke", tests=broken)] if broken else notes,
         planned=list(trials),
-        trials=None if stated == 1 else stated,
-        positional=positional,
+        trials=max(stated) if len(stated) == 1 < max(stated) else None,
+        positional=bool(attempts) and not own_ids,
         **facts,
     )

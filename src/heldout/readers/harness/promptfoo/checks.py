@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, field
 
-from heldout.readers.harness import support
+from heldout.readers.harness import graders, support
 from heldout.readers.table import Record
 
 _JUDGED = re.compile(
@@ -37,12 +38,12 @@ class Grading(Struct, rename="camel"):
     passed: bool | None = field(name="pass", default=None)
     score: Any = None
     reason: Any = None
-    assertion: dict[str, Any] | None = None
-    metadata: dict[str, Any] | None = None
+    assertion: Record | None = None
+    metadata: Record | None = None
     component_results: "list[Grading | None] | None" = None
 
     def parts(self) -> "Iterator[Grading]":
-        """Itself, and all below it."""
+        """Yield itself, and all below it."""
         yield self
         for part in filter(None, self.component_results or ()):
             yield from part.parts()
@@ -70,87 +71,88 @@ def _broke(check: Grading, output: Any) -> bool:
 
 
 def may_be_a_judges(reason: str) -> bool:
-    """Whether a failure's reason is free text, which a judge's verdict and its error both are."""
-    known = _UNJUDGED.match(reason) or _BROKE.match(reason) or _is_measured(reason)
-    return bool(reason.strip()) and not known
+    """Return whether a failure's reason is free text, like a judge's verdict or its error."""
+    # An aggregate score may have a broken judge's 0 in it.
+    is_measured = _MEASURED.search(reason[:60]) and not reason.startswith("Aggregate")
+    return bool(reason.strip()) and not (
+        is_measured or _UNJUDGED.match(reason) or _BROKE.match(reason)
+    )
 
 
-def _is_measured(reason: str) -> bool:
-    """An aggregate score may have a broken judge's 0 in it."""
-    return bool(_MEASURED.search(reason[:60])) and not reason.startswith("Aggregate")
+def name_scores(success: bool, score: float | None, named: Record) -> Record:
+    own = {"success": success, "score": score}
+    return own | {support.score_name(name, own): value for name, value in named.items()}
 
 
-def without_broken(
-    scores: Record, result: Grading | None, output: Any, *, threshold: bool
-) -> Record:
-    """The scores without those that a broken grader had a part in."""
-    if result is None:
-        return scores
-    if any((part.metadata or {}).get("graderError") for part in result.parts()):
-        return dict.fromkeys(scores)
-    leaves = result.leaves()
-    broken = [check for check in leaves if _broke(check, output)]
-    if not broken:
-        return scores
-    nested = any(part.component_results for part in list(result.parts())[1:])
-    if nested:
-        return dict.fromkeys(scores)
-    others = {_metric(check.assertion) for check in leaves} - {_metric(c.assertion) for c in broken}
-    if not threshold and sum(check.passed is False for check in leaves) > sum(
-        not c.passed for c in broken
-    ):
-        others.add("success")  # It failed whatever the broken one would have said.
-    return {name: score if name in others else None for name, score in scores.items()}
-
-
-def _metric(assertion: dict[str, Any] | None) -> str | None:
-    name = (assertion or {}).get("metric")
+def _metric(assertion: Record | None) -> str | None:
+    name = support.dig(assertion, "metric")
     return support.score_name(name, ("success", "score")) if isinstance(name, str) else None
 
 
-def _provider(given: Any) -> Any:
-    """One spelling for a provider given by id, with settings, or as an object that was loaded."""
+def without_broken(
+    scores: Record, result: Grading | None, output: Any, has_threshold: bool
+) -> Record:
+    """Return the scores, with None for those that a broken grader had a part in."""
+    if result is None:
+        return scores
+    parts, leaves = list(result.parts()), result.leaves()
+    broken = [check for check in leaves if _broke(check, output)]
+    is_nested = any(part.component_results for part in parts[1:])
+    if (broken and is_nested) or any(support.dig(part.metadata, "graderError") for part in parts):
+        return dict.fromkeys(scores)
+    if not broken:
+        return scores
+    sound = {_metric(check.assertion) for check in leaves} - {_metric(c.assertion) for c in broken}
+    failures = sum(check.passed is False for check in leaves)
+    if not has_threshold and failures > sum(not check.passed for check in broken):
+        sound.add("success")  # It failed whatever the broken one would have said.
+    return {name: score if name in sound else None for name, score in scores.items()}
+
+
+def _spell_provider(given: Any) -> Any:
+    """Return one spelling for a provider given by id, with settings, or as a loaded object."""
     if not isinstance(given, dict):
         return given
     if name := given.get("id") or given.get("modelName") or given.get("label"):
         return {"model": name, "config": given.get("config")}
-    return {kind: _provider(each) for kind, each in given.items()}
-
-
-def _settings(assertion: Record, options: Record) -> Record:
-    own = {k: v for k, v in assertion.items() if k not in ("metric", "provider", "assert")}
-    if own.get("weight") == 1:
-        del own["weight"]
-    if _JUDGED.search(str(assertion.get("type"))):
-        own["model"] = _provider(assertion.get("provider") or options.get("provider"))
-        own |= {key: own.get(key) or options.get(key) for key in ("rubricPrompt", "factuality")}
-    inner = [_settings(each, options) for each in _inner(assertion)]
-    return own | {"assert": sorted(inner, key=support.describe)}
+    return {kind: _spell_provider(each) for kind, each in given.items()}
 
 
 def _inner(assertion: Record) -> list[Record]:
     inner = assertion.get("assert")
-    return [each for each in inner if isinstance(each, dict)] if isinstance(inner, list) else []
+    return list(filter(support.has, inner)) if isinstance(inner, list) else []
 
 
-def graders(assertions: list[Record], options: Record, verdict: Record) -> dict[str, str]:
-    """By named metric, and under "" for the whole test. `verdict` is how it combines them."""
-    found: dict[str, list[str]] = {}
+def _settings(assertion: Record, options: Record) -> Record:
+    own = {key: value for key, value in assertion.items() if key not in ("metric", "provider")}
+    if own.get("weight") == 1:
+        del own["weight"]
+    if _JUDGED.search(str(assertion.get("type"))):
+        own["model"] = _spell_provider(assertion.get("provider") or options.get("provider"))
+        own |= {key: own.get(key) or options.get(key) for key in ("rubricPrompt", "factuality")}
+    inner = [_settings(each, options) for each in _inner(assertion)]
+    return own | {"assert": sorted(inner, key=graders.describe)}
+
+
+def describe_graders(
+    assertions: list[Record], options: Record, verdict: Record
+) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """Return a test's graders, by named metric and all under "", and its `Attempt.judges`.
+
+    `verdict` is how the test combines its assertions.
+    """
+    found, judges = defaultdict(list), []
     for check in assertions:
-        found.setdefault("", []).append(support.describe(_settings(check, options)))
         for each in (check, *_inner(check)):
+            settings = _settings(each, options)
+            text = graders.describe(settings)
+            if each is check:
+                found[""].append(text)
             if name := _metric(each):
-                found.setdefault(name, []).append(support.describe(_settings(each, options)))
+                found[name].append(text)
+            if model := settings.get("model"):
+                metrics = filter(None, ("success", "score", _metric(check), name))
+                judges += [(metric, graders.describe(model)) for metric in metrics]
     if found and any(verdict.values()):
-        found[""].append(support.describe(verdict))
-    return {name: "; ".join(sorted(texts)) for name, texts in found.items()}
-
-
-def judges(assertions: list[Record], options: Record) -> Iterator[tuple[str, str]]:
-    """Each judge model that is named, with a metric in which it has a part."""
-    for check in assertions:
-        for each in (check, *_inner(check)):
-            if model := _settings(each, options).get("model"):
-                for metric in {"success", "score", _metric(check), _metric(each)}:
-                    if metric:
-                        yield metric, support.describe(model)
+        found[""].append(graders.describe(verdict))
+    return {name: "; ".join(sorted(texts)) for name, texts in found.items()}, judges

@@ -3,26 +3,17 @@
 import re
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from msgspec import Struct, field
-
 from heldout.core.findings import Finding
 from heldout.readers import cells
 from heldout.readers.columns import GRADER, SHOWN
-from heldout.readers.harness import support
-from heldout.readers.harness.promptfoo import (
-    NAME,
-    Attempt,
-    System,
-    Totals,
-    arm_table,
-    checks,
-    scores_of,
-)
+from heldout.readers.harness import detection, graders, promptfoo, support
+from heldout.readers.harness.promptfoo import Attempt, System, Totals, checks
+from heldout.readers.harness.support import Fields, at, dig
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -30,300 +21,201 @@ _OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS")  # Not every provider's 
 _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 
 
-class _Named(Struct):
-    id: str | None = None
-    label: str | None = None
-    display: str | None = None  # A prompt's label in older versions.
-    raw: Any = None
-
-
-class _Test(Struct, rename="camel"):
-    description: str | int | None = None
-    vars: dict[str, Any] | None = None
-    metadata: dict[str, Any] | None = None
-    assertions: list[Record] | None = field(name="assert", default=None)
-    options: Record | None = None
-    threshold: Any = None
-    assert_scoring_function: Any = None
-
-
-class _Tokens(Struct):
-    prompt: int | None = None
-    completion: int | None = None
-    total: int | None = None
-
-
-class _Response(Struct, rename="camel"):
-    output: Any = None
-    token_usage: _Tokens | None = None
-    cached: bool | None = None
-    finish_reason: Any = None
-
-
-class _Row(Struct, rename="camel"):
+class _Row(Fields, rename="camel"):
     success: bool
-    prompt: _Named
-    provider: _Named = field(default_factory=_Named)
     score: float | None = None
-    named_scores: dict[str, float | None] | None = None
-    prompt_idx: int | None = None
-    test_idx: int | None = None
-    vars: dict[str, Any] | None = None
-    test_case: _Test = field(default_factory=_Test)
-    response: _Response | None = None
+    named_scores: dict[str, float | None] = {}
     grading_result: checks.Grading | None = None
     error: str | None = None
     failure_reason: int | None = None
     cost: float | None = None
     latency_ms: float | None = None
+    prompt_idx: int | None = None
+    test_idx: int = -1
+    vars: Record = {}
+    provider_id: str = at("provider.id", "")
+    provider_label: str = at("provider.label", "")
+    prompt_label: str = at("prompt.label", "")
+    prompt_display: str = at("prompt.display", "")  # The label, in older versions.
+    prompt: Any = at("prompt.raw")
+    description: str | int | None = at("testCase.description")
+    test_vars: Record = at("testCase.vars", {})
+    metadata: Record = at("testCase.metadata", {})
+    assertions: list[Record] = at("testCase.assert", [])
+    options: Record = at("testCase.options", {})
+    threshold: Any = at("testCase.threshold")
+    scoring: Any = at("testCase.assertScoringFunction")
+    output: Any = at("response.output")
+    cached: bool | None = at("response.cached")
+    finish_reason: Any = at("response.finishReason")
+    tokens: int = at("response.tokenUsage.total", 0)
+    tokens_in: int = at("response.tokenUsage.prompt", 0)
+    tokens_out: int = at("response.tokenUsage.completion", 0)
 
 
-class _Totals(Struct, rename="camel"):
-    score: float | None = None
-    test_pass_count: int = 0
-    test_fail_count: int = 0
-    test_error_count: int = 0
+class _Column(Fields):
+    """One system's totals."""
 
-
-class _Column(Struct):
     label: str | None = None
     display: str | None = None
     provider: Any = None
-    metrics: _Totals | None = None
+    metrics: Any = None
+    score: float | None = at("metrics.score")
+    passed: int = at("metrics.testPassCount", 0)
+    failed: int = at("metrics.testFailCount", 0)
+    errors: int = at("metrics.testErrorCount", 0)
 
 
-class _Head(Struct):
-    prompts: list[_Column | str] = []
+class _Output(Fields, rename="camel"):
+    rows: list[_Row] = at("results.results", [])
+    columns: list[_Column | str] = at("results.prompts", [])
+    older_columns: list[_Column | str] = at("results.table.head.prompts", [])
+    passed: int = at("results.stats.successes", 0)
+    failed: int = at("results.stats.failures", 0)
+    errors: int = at("results.stats.errors", 0)
+    tests: Any = at("config.tests")
+    default_options: Any = at("config.defaultTest.options")
+    runtime_options: Record = {}
 
 
-class _Grid(Struct):
-    head: _Head
-
-
-class _Stats(Struct):
-    successes: int = 0
-    failures: int = 0
-    errors: int = 0
-
-
-class _Results(Struct):
-    results: list[_Row]
-    prompts: list[_Column] = []
-    table: _Grid | None = None  # Version 2 has the columns here.
-    stats: _Stats = field(default_factory=_Stats)
-
-
-class _Config(Struct, rename="camel"):
-    tests: Any = None
-    default_test: Any = None
-
-
-class _Output(Struct, rename="camel"):
-    results: _Results
-    config: _Config | None = None
-    runtime_options: dict[str, Any] | None = None
-
-
-def _expected(test: _Test, variables: Mapping[str, Any]) -> str | None:
-    """The value of the test's one `equals` assertion, if no code or template engine is needed.
+def _expected(assertions: list[Record], variables: Record) -> str | None:
+    """Return the value of the one `equals` assertion, if no code or template engine is needed.
 
     promptfoo's own rendering of it is missing from the rows that errored.
     """
-    wanted = [c.get("value") for c in test.assertions or () if c.get("type") == "equals"]
+    wanted = [check.get("value") for check in assertions if check.get("type") == "equals"]
     text = cells.text_of(wanted[0]) if len(wanted) == 1 else None
     if variable := re.fullmatch(r"\{\{\s*(\w+)\s*\}\}", text or ""):
         text = cells.text_of(variables.get(variable[1]))
     return None if not text or re.search(r"\{[{%]|^(file://|package:)", text) else text
 
 
-def _crashed(row: _Row) -> bool:
-    if row.failure_reason is None:  # Older versions.
-        return bool(row.error) and row.grading_result is None
-    return row.failure_reason == _ERROR
-
-
-def _options(test: Any) -> Record:
-    options = test.get("options") if isinstance(test, dict) else None
-    return options if isinstance(options, dict) else {}
-
-
-def _repeat(options: Record, otherwise: int) -> int:
+def _repeat(options: Any, otherwise: int) -> int:
     """Return how often a test is to be run. promptfoo ignores any but a positive whole number."""
-    repeat = options.get("repeat")
+    repeat = dig(options, "repeat")
     return repeat if type(repeat) is int and 0 < repeat < support.MAX_TRIALS else otherwise
 
 
-def _attempt(row: _Row, place: int, arms: dict[tuple[str, str], int], defaults: Record) -> Attempt:
-    test, response = row.test_case, row.response or _Response()
-    used = response.token_usage or _Tokens()
-    variables = test.vars or row.vars or {}
-    pair = (
-        row.provider.label or row.provider.id or "",
-        row.prompt.label or row.prompt.display or "",
+def _attempt(place: int, row: _Row, system: System, defaults: Record) -> Attempt:
+    variables, options = row.test_vars or row.vars, defaults | row.options
+    grading, verdict = row.grading_result, {"threshold": row.threshold, "scoring": row.scoring}
+    # Version 2 has no test in its rows, only the assertions that ran, and no failureReason.
+    ran = [check.assertion for check in grading.leaves() if check.assertion] if grading else []
+    used, judges = checks.describe_graders(
+        row.assertions or ran if grading else [], options, verdict
     )
-    number = arms.setdefault(pair, len(arms)) if row.prompt_idx is None else row.prompt_idx
-    scores = scores_of(row.success, row.score, row.named_scores or {})
-    verdict = {"threshold": test.threshold, "scoring": test.assert_scoring_function}
-    options = defaults | (test.options or {})
-    ran = row.grading_result.leaves() if row.grading_result else []
-    # Version 2 has no test in its rows, only the assertions that ran.
-    assertions = (test.assertions or [c.assertion for c in ran if c.assertion]) if ran else []
-    sound = checks.without_broken(
-        scores, row.grading_result, response.output, threshold=any(verdict.values())
+    crashed = (
+        row.error and not grading if row.failure_reason is None else row.failure_reason == _ERROR
     )
+    scores = checks.name_scores(row.success, row.score, row.named_scores)
     result = {
-        GRADER: support.by_metric(checks.graders(assertions, options, verdict)),
-        SHOWN: {"reason": row.grading_result and row.grading_result.reason},
-        "expected": _expected(test, variables),
-        "text": cells.text_of(response.output),
-        "error": f"error: {row.error or 'no message'}" if _crashed(row) else None,
-        "scores": sound,
-        support.CUT_OFF: response.finish_reason in _OUT_OF_TOKENS,
-        support.PROMPT: cells.text_of(row.prompt.raw),
-        support.CACHED: response.cached,
-        "tokens": used.total or support.total((used.prompt, used.completion)),
+        GRADER: graders.by_metric(used),
+        SHOWN: {"reason": grading and grading.reason},
+        "expected": _expected(row.assertions, variables),
+        "text": cells.text_of(row.output),
+        "error": f"error: {row.error or 'no message'}" if crashed else None,
+        "scores": checks.without_broken(scores, grading, row.output, any(verdict.values())),
+        support.CUT_OFF: row.finish_reason in _OUT_OF_TOKENS,
+        support.PROMPT: cells.text_of(row.prompt),
+        support.CACHED: row.cached,
+        "tokens": row.tokens or support.total((row.tokens_in, row.tokens_out)),
         # What a reply from the cache cost, and how long it took, say nothing about the system.
-        "cost": None if response.cached else row.cost,
-        "seconds": None if response.cached or row.latency_ms is None else row.latency_ms / 1000,
+        "cost": None if row.cached else row.cost,
+        "seconds": None if row.cached or row.latency_ms is None else row.latency_ms / 1000,
     }
+    description, repeat = (
+        cells.text_of(row.description),
+        _repeat(options, defaults.get("repeat", 1)),
+    )
     return Attempt(
-        place=place,
-        position=-1 if row.test_idx is None else row.test_idx,
-        arm=System(number, *pair),
-        description=cells.text_of(test.description),
-        variables=variables,
-        metadata=test.metadata or {},
-        result=result,
-        judges=frozenset(checks.judges(assertions, options)),
-        repeat=_repeat(options, defaults.get("repeat", 1)),
+        place, row.test_idx, system, description, variables, result, row.metadata, judges, repeat
     )
 
 
-def _placed(found: Iterable[Attempt]) -> Iterator[Attempt]:
-    """Older rows do not say which test they belong to, so the arms' are matched by variables."""
-    seen: Counter[tuple[int, str]] = Counter()
+def _attempts(rows: Iterable[tuple[int, _Row]], defaults: Record) -> list[Attempt]:
+    """Older rows do not number their systems or their tests, which are matched by variables."""
+    numbers: dict[tuple[str, str], int] = {}
     positions: dict[tuple[str, int], int] = {}
-    for attempt in found:
-        if attempt.position >= 0:
-            yield attempt
-            continue
-        test = support.digest(attempt.given)
-        seen[attempt.arm.number, test] += 1
-        key = (test, seen[attempt.arm.number, test])
-        yield replace(attempt, position=positions.setdefault(key, len(positions) + 1))
+    seen: Counter[tuple[int, str]] = Counter()
+    found = []
+    for place, row in rows:
+        names = row.provider_label or row.provider_id, row.prompt_label or row.prompt_display
+        number = (
+            numbers.setdefault(names, len(numbers)) if row.prompt_idx is None else row.prompt_idx
+        )
+        attempt = _attempt(place, row, System(number, *names), defaults)
+        if attempt.position < 0:
+            test = support.digest(promptfoo.own_variables(attempt))
+            seen[number, test] += 1
+            attempt.position = positions.setdefault((test, seen[number, test]), len(positions) + 1)
+        found.append(attempt)
+    return found
 
 
-def _totals(results: _Results, found: list[Attempt]) -> dict[int, Totals]:
-    """promptfoo's own counts for each arm, by its number."""
-    arms = {attempt.arm for attempt in found}
-    listed = results.prompts or (results.table.head.prompts if results.table else [])
-    columns = {n: column for n, column in enumerate(listed) if isinstance(column, _Column)}
-    totals = {}
-    for arm in arms:
-        fitting = [
-            column.metrics
-            for n, column in columns.items()
-            if (
-                n == arm.number
-                if results.results[0].prompt_idx is not None
-                else (column.label or column.display) == arm.prompt
-                and column.provider in (None, arm.provider)
-            )
-        ]
-        stats = results.stats
-        if len(fitting) == 1 and (own := fitting[0]):
-            runs = own.test_pass_count + own.test_fail_count + own.test_error_count
-            totals[arm.number] = Totals(runs, own.test_pass_count, own.score)
-        elif len(arms) == 1 and len(listed) <= 1:
-            runs = stats.successes + stats.failures + stats.errors
-            totals[arm.number] = Totals(runs, stats.successes, None)
-    return totals
+def _totals(output: _Output, system: System, is_alone: bool) -> Totals:
+    """Return promptfoo's own counts for a system."""
+    listed = output.columns or output.older_columns
+    columns = {number: each for number, each in enumerate(listed) if isinstance(each, _Column)}
+    if output.rows[0].prompt_idx is None:
+        labelled = (c for c in columns.values() if (c.label or c.display) == system.prompt)
+        fitting = [column for column in labelled if column.provider in (None, system.provider)]
+    else:
+        fitting = [column for number, column in columns.items() if number == system.number]
+    if len(fitting) == 1 and (own := fitting[0]).metrics is not None:
+        return Totals(own.passed + own.failed + own.errors, own.passed, own.score)
+    if is_alone and len(listed) <= 1:
+        return Totals(output.passed + output.failed + output.errors, output.passed)
+    return Totals()
 
 
-def _is_filtered(output: _Output) -> bool:
-    options = (output.runtime_options or {}).items()
-    return any(re.match("filter(?!Providers|Targets|Prompts)", key) and on for key, on in options)
-
-
-def _shortfall(output: _Output, found: list[Attempt], repeat: int) -> tuple[Finding | None, int]:
-    """Return why the rows do not cover the tests, and how many tests are missing from the end."""
-    if _is_filtered(output):
-        return Finding("partial.filtered"), 0
-    tests = output.config.tests if output.config else None
-    if not isinstance(tests, list):
-        return None, 0
-    *starts, whole = accumulate((_repeat(_options(test), repeat) for test in tests), initial=0)
-    ran = len({attempt.position for attempt in found})
-    if ran >= whole:
-        return None, 0
-    # A filter that went unrecorded picks tests from further down.
-    in_order = not any(_is_other(tests[bisect(starts, a.position) - 1], a) for a in found)
-    unreached = sum(start >= ran for start in starts) if in_order else 0
-    return Finding("partial.test_runs", ran=ran, whole=whole), unreached
-
-
-def _is_other(test: Any, attempt: Attempt) -> bool:
+def _is_other_test(test: Any, attempt: Attempt) -> bool:
     """Variables that are lists or files are expanded before a test runs."""
-    if not isinstance(test, dict):
-        return False
-    written = test["vars"] if isinstance(test.get("vars"), dict) else {}
-    return cells.text_of(test.get("description")) not in (None, attempt.description) or any(
+    written = test["vars"] if support.has(dig(test, "vars")) else {}
+    return cells.text_of(dig(test, "description")) not in (None, attempt.description) or any(
         attempt.variables.get(name, value) != value
         for name, value in written.items()
         if not isinstance(value, list) and not re.search("file://|{{", str(value))
     )
 
 
-def _is_row(value: object) -> bool:
-    return support.has(value, "success", "prompt", "provider") and not value.keys().isdisjoint(
-        ("promptIdx", "namedScores", "gradingResult")
+def _shortfall(output: _Output, found: list[Attempt], repeat: int) -> tuple[Finding | None, int]:
+    """Return why the rows do not cover the tests, and how many tests are missing from the end."""
+    switched_on = (key for key, value in output.runtime_options.items() if value)
+    if any(re.match("filter(?!Providers|Targets|Prompts)", key) for key in switched_on):
+        return Finding("partial.filtered"), 0
+    tests = output.tests if isinstance(output.tests, list) else []
+    *starts, whole = accumulate(
+        (_repeat(dig(test, "options"), repeat) for test in tests), initial=0
     )
-
-
-def _is_output(document: object) -> bool:
-    if isinstance(document, list):  # The rows alone, as `jq .results.results` gives them.
-        return _is_row(support.first(document))
-    return _is_summary(document) or (
-        isinstance(document, dict) and _is_summary(document.get("results"), alone=False)
-    )
-
-
-def _is_summary(value: object, *, alone: bool = True) -> bool:
-    """What `promptfoo.evaluate` returns, and an output file holds under `results`."""
-    if not support.has(value, "version", "results", "stats"):
-        return False
-    return not alone or _is_row(support.first(value["results"]))
+    ran = len({attempt.position for attempt in found})
+    if ran >= whole:
+        return None, 0
+    # A filter that went unrecorded picks tests from further down.
+    in_order = not any(_is_other_test(tests[bisect(starts, a.position) - 1], a) for a in found)
+    unreached = sum(start >= ran for start in starts) if in_order else 0
+    return Finding("partial.test_runs", ran=ran, whole=whole), unreached
 
 
 def read(source: Source) -> Table:
-    arms: dict[tuple[str, str], int] = {}
-    with support.refusing_malformed(NAME, source.name):
-        if _is_row(source.first_record):
-            found = [
-                _attempt(
-                    support.convert(row, _Row, NAME, f"{source.name} line {line}"), line, arms, {}
-                )
-                for line, row in support.lines(source)
-            ]
-            return arm_table(source, list(_placed(found)))
-        document = source.document
-        if isinstance(document, list):
-            document = {"results": {"results": document}}
-        elif _is_summary(document):
-            document = {"results": document}
-        output = support.convert(document, _Output, NAME, source.name)
-        defaults = _options(output.config and output.config.default_test)
-        repeat = _repeat(defaults, _repeat(output.runtime_options or {}, 1))
-        defaults = defaults | {"repeat": repeat}
-        numbered = enumerate(output.results.results, 1)
-        found = list(_placed(_attempt(row, n, arms, defaults) for n, row in numbered))
-        partial, unreached = _shortfall(output, found, repeat)
-        # promptfoo records few of its filters, so a filtered run looks like an interrupted one.
-        notes = [Finding("log.part", why=partial)] if partial else []
-        totals = _totals(output.results, found)
-        table = arm_table(source, found, totals=totals, notes=notes, unit="result", partial=partial)
-        return replace(table, lost=table.lost or unreached)
-
-
-def detect(source: Source) -> bool:
-    return _is_row(source.first_record) or _is_output(source.document)
+    if detection.is_promptfoo_row(source.first_record):
+        lines = support.lines(source)
+        rows = ((n, support.convert(row, _Row, f"{source.name} line {n}")) for n, row in lines)
+        found = _attempts(rows, {})
+        return promptfoo.system_table(source, found, promptfoo.choose_system(source, found))
+    document = source.document
+    while not support.has(dig(document, "results"), "results"):  # A summary, or the rows alone.
+        document = {"results": document}
+    output = support.convert(document, _Output, source.name)
+    defaults = output.default_options if support.has(output.default_options) else {}
+    repeat = _repeat(defaults, _repeat(output.runtime_options, 1))
+    found = _attempts(enumerate(output.rows, 1), defaults | {"repeat": repeat})
+    system = promptfoo.choose_system(source, found)
+    is_alone = all(attempt.system == system for attempt in found)
+    totals = _totals(output, system, is_alone) if system else Totals()
+    partial, unreached = _shortfall(output, found, repeat)
+    # promptfoo records few of its filters, so a filtered run looks like an interrupted one.
+    notes = [Finding("log.part", why=partial)] if partial else []
+    table = promptfoo.system_table(
+        source, found, system, totals, notes, unit="result", partial=partial
+    )
+    return replace(table, lost=table.lost or unreached)

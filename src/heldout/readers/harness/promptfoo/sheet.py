@@ -1,96 +1,64 @@
-"""promptfoo's CSV: a row per test, and a block of columns per arm. Headers repeat."""
+"""promptfoo's CSV: a row per test, and a block of columns per system. Headers repeat."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterator
 
 from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns
-from heldout.readers.harness import support
-from heldout.readers.harness.promptfoo import (
-    NAME,
-    Attempt,
-    System,
-    arm_table,
-    checks,
-    scores_of,
-)
+from heldout.readers.harness import detection, promptfoo
+from heldout.readers.harness.promptfoo import Attempt, System, checks
 from heldout.readers.jsontext import embedded
 from heldout.readers.plain import delimited
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
-_STATUS = {"PASS": True, "FAIL": False, "ERROR": False, "": None}
 _JUDGED = columns.DOUBT + "judge_may_have_failed"
 # pandas tells repeated headers apart as Status.1, Status.2 and so on.
 _RENUMBERED = re.compile(r"^(Status|Score|Grader Reason|Metric: .*\D)\.[1-9][0-9]*$")
-_PACKED = re.compile(r"\[(PASS|FAIL|ERROR)\] \((-?[0-9.]+)((?:, [^\n]+?: -?[0-9.]+)*)\)(.*)", re.S)
-
-Row = list[str]
-
-
-def _arms(header: Row) -> dict[int, System]:
-    """Each arm, by the column at which its block starts."""
-    arms: dict[int, System] = {}
-    for column, title in enumerate(header[:-1]):
-        named = re.fullmatch(r"\[(.*?)\](?: (.*))?", title.strip(), re.S)
-        if named and cells.normal_name(header[column + 1]) == "status":
-            arms[column] = System(len(arms), named[1], named[2] or "")
-    return arms
-
-
-def _header(lines: Iterator[tuple[int, Row]]) -> Row | None:
-    rows = ([_RENUMBERED.sub(r"\1", title) for title in row] for _, row in islice(lines, 20))
-    return next((row for row in rows if _arms(row) or {"Grader Reason", "Status"} <= {*row}), None)
-
-
-def _unguarded(cell: str) -> str:
-    """A cell without the apostrophe that keeps a spreadsheet from taking it for a formula."""
-    return cell[1:] if re.match(r"'\s*[=+\-@]", cell) else cell
+_PACKED = re.compile(detection.PROMPTFOO_CELL)
 
 
 def _number(cell: str, where: str) -> float | None:
     try:
         return float(cell.replace(",", ".")) if cell.strip() else None
     except ValueError:
-        raise Refusal.of("malformed_log.promptfoo_score", where, cell=cell) from None
+        raise Refusal.of("malformed_log.promptfoo_cell", where, cell=cell, what="a score") from None
 
 
-def _result(titles: Row, block: Row, where: str) -> Record | None:
-    """One arm's cells of a row. None if it did not run this test."""
-    status = block[1].strip().upper()
-    if status not in _STATUS:
-        raise Refusal.of("malformed_log.promptfoo_status", where, status=block[1])
-    if not status:
+def _result(status: str, score: float | None, named: Record, text: str, reason: str) -> Record:
+    scores = checks.name_scores(status == "PASS", score, named)
+    check = checks.Grading(passed=status != "FAIL", reason=reason, assertion={"value": reason})
+    return {
+        "text": None if status == "ERROR" else text,
+        "error": "error: the CSV has no message" if status == "ERROR" else None,
+        "scores": checks.without_broken(scores, check, text, has_threshold=False),
+        _JUDGED: status == "FAIL" and checks.may_be_a_judges(reason),
+    }
+
+
+def _read_block(titles: list[str], block: list[str], where: str) -> Record | None:
+    """Return one system's result, or None if it did not run this test."""
+    if not (status := block[1].strip().upper()):
         return None
+    if status not in ("PASS", "FAIL", "ERROR"):
+        raise Refusal.of("malformed_log.promptfoo_cell", where, cell=block[1], what="a status")
     score, named, reason = None, {}, ""
     for title, cell in zip(titles[2:], block[2:], strict=True):
         if cells.normal_name(title) == "score":
             score = _number(cell, where)
         elif metric := re.fullmatch(r"metric:\s*(.+)", title.strip(), re.I):
             named[metric[1]] = _number(cell, where)
-        elif cells.normal_name(title) == cells.normal_name("Grader Reason"):
+        elif cells.normal_name(title) == "grader_reason":
             reason = cell
-    return _outcome(status, score, named, block[0], reason)
+    return _result(status, score, named, block[0], reason)
 
 
-def _outcome(status: str, score: float | None, named: Record, text: str, reason: str) -> Record:
-    scores = scores_of(_STATUS[status], score, named)
-    check = checks.Grading(passed=status != "FAIL", reason=reason, assertion={"value": reason})
-    return {
-        "text": None if status == "ERROR" else text,
-        "error": "error: the CSV has no message" if status == "ERROR" else None,
-        "scores": checks.without_broken(scores, check, text, threshold=False),
-        _JUDGED: status == "FAIL" and checks.may_be_a_judges(reason),
-    }
-
-
-def _packed(cell: str, where: str) -> Record | None:
-    """Older versions write a whole result in one cell."""
+def _read_packed(cell: str, where: str) -> Record | None:
+    """As `_read_block`, for older versions, which write a whole result in one cell."""
     if not cell.strip():
         return None
     if not (parts := _PACKED.fullmatch(cell.lstrip().replace("\r\n", "\n"))):
-        raise Refusal.of("malformed_log.promptfoo_cell", where, cell=cell)
+        raise Refusal.of("malformed_log.promptfoo_cell", where, cell=cell, what="a result")
     status, score, pairs, rest = parts.groups()
     named = {n: _number(v, where) for n, v in re.findall(r", (.+?): (-?[0-9.]+)(?=,|$)", pairs)}
     text, *reason = re.split(r"\s*\n\s*(?:Pass|Fail) Reason: ", rest, maxsplit=1)
@@ -100,105 +68,64 @@ def _packed(cell: str, where: str) -> Record | None:
         if not reason and text.strip() in ("", cause.strip()):
             status = "ERROR"
         text, reason = text if ruled else cause, reason or [cause]
-    return _outcome(status, _number(score, where), named, text.strip(), "".join(reason))
+    return _result(status, _number(score, where), named, text.strip(), "".join(reason))
 
 
-def _named(title: str) -> tuple[str, str]:
-    """A column's provider and prompt. The oldest versions write the prompt's whole object."""
+def _system(number: int, title: str) -> System:
+    """Return the system in a column's title. The oldest versions write the prompt's object."""
     if isinstance(prompt := embedded(title), dict):
-        return str(prompt.get("provider", "")), str(prompt.get("label") or prompt.get("display"))
-    named = re.fullmatch(r"\[(.*?)\] (.*)", title, re.S)
-    return (named[1], named[2]) if named else ("", title)
-
-
-def _packed_arms(header: Row, rows: Iterable[Row]) -> dict[int, System]:
-    every = (cell for row in rows for cell in enumerate(row[: len(header)]))
-    packed = sorted({n for n, cell in every if _PACKED.match(cell.lstrip())})
-    return {column: System(n, *_named(header[column])) for n, column in enumerate(packed)}
-
-
-def _older(source: Source) -> Iterator[Attempt]:
-    (_, header), *lines = delimited.rows(source)
-    arms = _packed_arms(header, (row for _, row in lines))
-    for position, (line, row) in enumerate(lines):
-        where = f"{source.name} line {line}"
-        _require_whole(row, header, where)
-        variables = {title.strip(): row[n] for n, title in enumerate(header) if n not in arms}
-        description = variables.pop("Description", None)
-        for column, arm in arms.items():
-            if result := _packed(row[column], where):
-                yield Attempt(
-                    place=line,
-                    position=position,
-                    arm=arm,
-                    description=description,
-                    variables=variables,
-                    result=result,
-                )
-
-
-def _is_older(source: Source) -> bool:
-    if not re.search(rb"\[(PASS|FAIL|ERROR)\] \(", source.head):
-        return False
-    opening = [row for _, row in islice(delimited.rows(source), 2)]
-    return len(opening) == 2 and bool(_packed_arms(opening[0], opening[1:]))
-
-
-def _require_whole(row: Row, header: Row, where: str) -> None:
-    if len(row) < len(header) or any(row[len(header) :]):
-        raise Refusal.of("ragged_row.promptfoo", where, row=len(row), header=len(header))
+        label = prompt.get("label") or prompt.get("display")
+        return System(number, str(prompt.get("provider", "")), str(label))
+    named = re.fullmatch(r"\[(.*?)\](?: (.*))?", title.strip(), re.S)
+    return System(number, named[1], named[2] or "") if named else System(number, "", title)
 
 
 def _attempts(source: Source) -> Iterator[Attempt]:
-    lines = iter(delimited.rows(source))
-    header = _header(lines) or []
-    arms = _arms(header)
-    if not arms:
+    is_packed, lines = detection.is_packed_csv(source), iter(delimited.rows(source))
+    titles = next(row for _, row in lines if is_packed or detection.is_promptfoo_header(row))
+    header, rows = [_RENUMBERED.sub(r"\1", title) for title in titles], list(lines)
+    if is_packed:
+        every = (cell for _, row in rows for cell in enumerate(row[: len(header)]))
+        starts = sorted({column for column, cell in every if _PACKED.match(cell.lstrip())})
+    else:
+        starts = detection.promptfoo_blocks(header)
+    if not starts:
         raise Refusal.of("malformed_log.promptfoo_header", source.name)
-    starts = [*arms, len(header)]
-    described = header[0].strip().casefold() == "description"
-    for position, (line, written) in enumerate(lines):
+    systems = [_system(number, header[start]) for number, start in enumerate(starts)]
+    of_test = [n for n in range(len(header) if is_packed else starts[0]) if n not in starts]
+    first = header[0].strip()
+    described = first if first.casefold() == "description" and not is_packed else "Description"
+    for position, (line, row) in enumerate(rows):
         where = f"{source.name} line {line}"
-        _require_whole(written, header, where)
-        row = [_unguarded(cell) for cell in written]
-        variables = {header[n].strip(): row[n] for n in range(described, starts[0])}
-        for (start, arm), end in zip(arms.items(), starts[1:], strict=True):
-            if result := _result(header[start:end], row[start:end], where):
-                yield Attempt(
-                    place=line,
-                    position=position,
-                    arm=arm,
-                    description=row[0] if described else None,
-                    variables=variables,
-                    result=result,
-                )
-
-
-def _fit_doubts(source: Source, found: list[Attempt]) -> None:
-    """Mark the failures that may hide a judge's error, for the scores that are in use.
-
-    Only a test's last failure is shown. That settles `success`, but no other score.
-    """
-    results, options = [attempt.result for attempt in found], source.options
-    scores = {name for result in results for name in result["scores"]}
-    used = {columns.find(scores, name) for name in options.named} - {None}
-    has_judge = any(result[_JUDGED] for result in results)
-    for result in results:
-        if used - {"success"}:
-            result[_JUDGED] = has_judge and result["scores"]["success"] is False
-        elif options.graded and not used:
-            result[_JUDGED] = False
+        if len(row) < len(header) or any(row[len(header) :]):
+            raise Refusal.of("ragged_row.promptfoo", where, row=len(row), header=len(header))
+        if not is_packed:  # An apostrophe keeps a spreadsheet from taking a cell for a formula.
+            row = [re.sub(r"^'(?=\s*[=+\-@])", "", cell) for cell in row]
+        variables = {header[column].strip(): row[column] for column in of_test}
+        description = variables.pop(described, None)
+        for system, start, end in zip(systems, starts, [*starts[1:], len(header)], strict=True):
+            if is_packed:
+                result = _read_packed(row[start], where)
+            else:
+                result = _read_block(header[start:end], row[start:end], where)
+            if result:
+                yield Attempt(line, position, system, description, variables, result)
 
 
 def read(source: Source) -> Table:
-    with support.refusing_malformed(NAME, source.name):
-        found = list(_older(source) if _is_older(source) else _attempts(source))
-        _fit_doubts(source, found)
-        given = {score for attempt in found for score in attempt.result["scores"].values()}
-        exact = given <= {None, 0, 0.25, 0.5, 0.75, 1}
-        return arm_table(source, found, notes=() if exact else [Finding("promptfoo.rounded")])
-
-
-def detect(source: Source) -> bool:
-    likely = re.search(rb"(?i)status\W{1,6}score|Grader Reason", source.head)
-    return bool(likely and _header(iter(delimited.rows(source)))) or _is_older(source)
+    found = list(_attempts(source))
+    results = [attempt.result for attempt in found]
+    scores = {name for result in results for name in result["scores"]}
+    used = {columns.find(scores, name) for name in source.options.named} - {None}
+    has_judge = any(result[_JUDGED] for result in results)
+    for result in results:
+        # Only a test's last failure is shown. That settles `success`, but no other score.
+        if used - {"success"}:
+            result[_JUDGED] = has_judge and result["scores"]["success"] is False
+        elif source.options.graded and not used:
+            result[_JUDGED] = False
+    given = {score for result in results for score in result["scores"].values()}
+    notes = [] if given <= {None, 0, 0.25, 0.5, 0.75, 1} else [Finding("promptfoo.rounded")]
+    return promptfoo.system_table(
+        source, found, promptfoo.choose_system(source, found), notes=notes
+    )
