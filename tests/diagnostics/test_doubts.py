@@ -559,7 +559,7 @@ def test_a_pass_must_hold_on_the_figures_that_the_files_state(stated, verdict):
 
 def test_a_misspelled_label_leaves_its_rows_in_doubt():
     options = {"score_of": {"judge_dwon": "ungraded"}, "metric": "score"}
-    old, new = (spoilt(k, status=("judge_down", "ok")) for k in (25, 0))
+    old, new = (spoilt(k, status=("judge_down", "ok")) for k in (25, 1))
     assert_doubted("label_unused", old, new, **options)
     assert compared(spoilt(25, status=("ok", "ok")), new, **options).verdict == "pass"
 

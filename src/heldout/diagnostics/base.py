@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,8 @@ from heldout.core.findings import Finding
 from heldout.core.options import USAGE
 from heldout.core.policy import Policy
 from heldout.metrics.base import MetricInfo, ScoredRun, Scores
-from heldout.readers import cells, columns
+from heldout.readers import cells
+from heldout.schema import failures
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import Run
 from heldout.stats.base import Bools, Floats
@@ -34,6 +36,11 @@ class Inspection:
     def by_metric(self) -> list[tuple[Scores, ...]]:
         """Each run's scores, for the main metric and then for that of each further check."""
         return list(zip(*(run.scores for run in self.scored), strict=True))
+
+    @cached_property
+    def marks(self) -> list[dict[str, pl.Series]]:
+        """Each run's rows that were cut off, cached or the like, by the doubt's key."""
+        return [failures.marked(arm.table, arm.rows) for arm in self.aligned.arms]
 
     def of_pair(self, first: int, second: int) -> Self:
         arms = self.aligned.arms[first], self.aligned.arms[second]
@@ -82,19 +89,3 @@ def case_means(aligned: AlignedRuns, scores: Iterable[Floats]) -> list[Floats]:
         total = np.bincount(arm.case[known], values[known], minlength=size)
         means.append(total / np.where(count > 0, count, np.nan))
     return means
-
-
-def of_cases(aligned: AlignedRuns, names: Iterable[str]) -> pl.Series | None:
-    """Return the first of these fields that the cases or the last run has, as each case's text."""
-    run = aligned.arms[-1]
-    for name in names:
-        if column := columns.find(aligned.cases.columns, name):
-            return cells.as_ids(aligned.cases[column])
-        if column := columns.find(run.rows.columns, name):
-            text = cells.as_ids(run.rows[column])
-            if run.one_to_one(aligned.cases.height):
-                return text
-            rows = pl.DataFrame({"case": run.case, column: text}).group_by("case").min()
-            cases = pl.DataFrame({"case": np.arange(aligned.cases.height)})
-            return cases.join(rows, "case", "left", maintain_order="left")[column]
-    return None

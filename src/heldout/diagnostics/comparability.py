@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -10,167 +9,154 @@ import polars as pl
 
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
-from heldout.diagnostics.base import Found, Inspection, doubtful
+from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
-from heldout.schema import names
+from heldout.schema import graders, names
 from heldout.schema.cases import AlignedRuns
-from heldout.schema.graders import (
-    JUDGE_MODEL,
-    grading_kind,
-    grading_name,
-    inner_fields,
-    is_grader,
-    is_setting,
-    may_name_grading,
-)
 from heldout.schema.run import CASE, Run
 
 _SAMPLED = 5000
 _FEW_GRADERS = 3
+_FEWEST_SORTED = 3  # Scores off the median. Fewer may all stand at one end by chance.
 
 
-def same_cases(inspection: Inspection) -> Iterator[Found]:
+def check_inputs(inspection: Inspection) -> Iterator[Found]:
     """Refuse an input that moved to another id, and doubt the cases whose question changed."""
-    aligned = inspection.aligned
-    if "fingerprint" in aligned.cases.columns:
-        return
-    tables = [arm.table for arm in aligned.arms]
-    positional = any(
-        t.positional or names.ORDER.fullmatch(t.reading.id_field or "") for t in tables
-    )
-    for name, inputs in _texts(aligned, positional):
-        if _are_same(aligned, inputs):
-            continue
-        baseline, candidate = (
-            arm.rows.select("id", input=given).drop_nulls().unique()
-            for arm, given in zip(aligned.arms, inputs, strict=True)
-        )
-        agreed = baseline.join(candidate, on=["id", "input"])
-        before, after = (
-            arm.join(agreed, on="id", how="anti").join(other, on="id", how="semi")
-            for arm, other in ((baseline, candidate), (candidate, baseline))
-        )
-        known = cells.normal_name(name) in (*names.PROMPTS, *names.QUESTIONS)
-        moved = before.filter(pl.col("input").is_in(after["input"].implode())).sort("id")
+    aligned, positional = inspection.aligned, _is_positional(inspection.aligned)
+    for name, before, after, _ in _changed_texts(aligned, positional):
+        usual = cells.normal_name(name)
+        known = usual in (*names.PROMPTS, *names.QUESTIONS)
+        moved = before.filter(pl.col("text").is_in(after["text"].implode())).sort("id")
         if moved.height and (known or 2 * moved.height > before.height):
             case, text = moved.row(0)
-            other = after.filter(pl.col("input") == text)["id"].min()
+            other = after.filter(pl.col("text") == text)["id"].min()
             raise Refusal.of("ids_shuffled", column=name, case=case, other=other)
-        if before.is_empty() or not known:
-            continue
         changed = before["id"].unique()
-        if positional and cells.normal_name(name) in names.QUESTIONS:
-            raise Refusal.of(
-                "rows_out_of_order", column=name, cases=len(changed), case=changed.min()
-            )
+        if changed.is_empty() or not known:
+            continue
+        if positional and usual in names.QUESTIONS:
+            first = changed.min()
+            raise Refusal.of("rows_out_of_order", column=name, cases=len(changed), case=first)
         # A change may rewrite prompts, but has no reason to touch a question or a few inputs.
-        is_edit = cells.normal_name(name) in names.SUBJECTS or (
-            name == "input" and 2 * len(changed) < aligned.cases.height
-        )
-        if not is_edit or "task" in inspection.policy.allow_difference:
+        is_few = name == "input" and 2 * len(changed) < aligned.cases.height
+        if (usual in names.SUBJECTS or is_few) and "task" not in inspection.policy.allow_difference:
+            for arm in aligned.arms:
+                rows = arm.rows["id"].is_in(changed.implode()).to_numpy()
+                yield from doubtful("inputs_differ.edited", arm, rows, column=name)
+        else:
             yield Finding("inputs_differ", column=name, cases=len(changed))
-            continue
-        for arm in aligned.arms:
-            rows = arm.rows["id"].is_in(changed.implode()).to_numpy()
-            yield from doubtful("inputs_differ.edited", arm, rows, column=name)
 
 
-def _are_same(aligned: AlignedRuns, texts: list[pl.Series]) -> bool:
+def _is_positional(aligned: AlignedRuns) -> bool:
+    tables = (arm.table for arm in aligned.arms)
+    return any(t.positional or names.ORDER.fullmatch(t.reading.id_field or "") for t in tables)
+
+
+def _changed_texts(
+    aligned: AlignedRuns, any_text: bool, only: tuple[str, ...] = ()
+) -> Iterator[tuple[str, pl.DataFrame, pl.DataFrame, int]]:
+    """Yield each input's name, both runs' ids and texts where they differ, and how many ids agree.
+
+    With `any_text`, a text that tells the rows apart counts as an input under any name.
+    """
     first, second = aligned.ends
-    return np.array_equal(first.case, second.case) and texts[0].equals(texts[1])
-
-
-def other_questions(aligned: AlignedRuns) -> str | None:
-    """The column, if any, that gives most ids another question in each run."""
-    for name, texts in _texts(aligned, positional=True, only=names.SUBJECTS):
-        if _are_same(aligned, texts):
-            continue
-        baseline, candidate = (
-            arm.rows.select("id", text=text).drop_nulls().unique()
-            for arm, text in zip(aligned.arms, texts, strict=True)
-        )
-        agreed = baseline.join(candidate, on=["id", "text"])["id"].n_unique()
-        if 2 * agreed < baseline.join(candidate, on="id", how="semi")["id"].n_unique():
-            return name
-    return None
-
-
-def _texts(
-    aligned: AlignedRuns, positional: bool, only: tuple[str, ...] = ()
-) -> Iterator[tuple[str, list[pl.Series]]]:
-    """Both arms' inputs and, where only their order pairs rows, any text that tells them apart."""
-    first, second = (arm.rows for arm in aligned.arms)
-    for column in first.columns:
+    for column in first.rows.columns if "fingerprint" not in aligned.cases.columns else ():
         name = cells.normal_name(columns.bare(column))
-        if only and name not in only:
-            continue
         known = name in (*names.PROMPTS, *names.QUESTIONS)
-        may_tell = positional and name not in names.KNOWN and not column.startswith("\0")
-        if not (known or may_tell) or (other := columns.find(second.columns, column)) is None:
+        may_tell = any_text and name not in names.KNOWN and not column.startswith("\0")
+        other = columns.find(second.rows.columns, column)
+        if other is None or not (known or may_tell) or (only and name not in only):
             continue
-        both = [first[column], second[other]]
-        if column != "input" and (
-            cells.is_numeric(both[0]) or (not known and any(map(_repeats, both)))
-        ):
+        both = [first.rows[column], second.rows[other]]
+        is_label = not known and any(c.n_unique() < 0.9 * len(c) for c in both)
+        if column != "input" and (is_label or cells.is_numeric(both[0])):
             continue
         if any(map(cells.has_digests, both)):  # One arm may have been read with its text whole.
             both = list(map(cells.shortened, both))
-        yield columns.bare(column), list(map(cells.as_ids, both))
+        both = list(map(cells.as_ids, both))
+        if np.array_equal(first.case, second.case) and both[0].equals(both[1]):
+            continue
+        old, new = (
+            arm.rows.select("id", text=text).drop_nulls().unique()
+            for arm, text in zip(aligned.ends, both, strict=True)
+        )
+        agreed = old.join(new, on=["id", "text"]).unique("id")
+        before = old.join(agreed, on="id", how="anti").join(new, on="id", how="semi")
+        after = new.join(agreed, on="id", how="anti").join(old, on="id", how="semi")
+        yield columns.bare(column), before, after, agreed.height
 
 
-def _repeats(column: pl.Series) -> bool:
-    return column.dtype != pl.String or column.n_unique() < 0.9 * len(column)
+def check_order(inspection: Inspection) -> Iterator[Found]:
+    """Yield a doubt if runs that are paired by position are both sorted by score, and that matters.
+
+    Sorting hides every loss behind a win. So the gain must also stand with the worst of one run
+    paired with the best of the other.
+    """
+    aligned, policy = inspection.aligned, inspection.policy
+    if not _is_positional(aligned) or (policy.rule.seeks_drop and policy.max_broken is None):
+        return
+    order = aligned.cases["id"].cast(pl.Int64, strict=False).arg_sort().to_numpy()
+    means = np.array(case_means(aligned, (each.values for each in inspection.main)))[:, order]
+    before, after = inspection.main[0].metric.sign * means[:, ~np.isnan(means).any(axis=0)]
+    steps = np.diff([before, after])
+    if not steps.size or (steps.min() < 0 < steps.max()):
+        return
+    if min((each != np.median(each)).sum() for each in (before, after)) >= _FEWEST_SORTED:
+        gains = after - before[::-1]
+        if gains.mean() - 2 * gains.std() / np.sqrt(len(gains)) <= policy.threshold:
+            yield Finding("positional_ids.sorted")
 
 
-def all_cases_named(inspection: Inspection) -> None:
-    """Cases that both runs lack, and neither names, would vanish instead of counting as absent."""
-    aligned = inspection.aligned
-    first, second = (arm.table for arm in aligned.arms)
-    if first.lost and second.lost and aligned.suite is None:
+def require_cases_named(inspection: Inspection) -> None:
+    """Refuse two unfinished runs that do not name what they lack, which would then vanish."""
+    first, second = (arm.table for arm in inspection.aligned.arms)
+    if first.lost and second.lost and inspection.aligned.suite is None:
         raise Refusal.of("both_runs_unfinished", f"{first.name} and {second.name}")
 
 
-def same_task(inspection: Inspection) -> Iterator[Found]:
-    aligned, (first, second) = inspection.aligned, inspection.aligned.ends
+def check_task(inspection: Inspection) -> Iterator[Found]:
+    """Refuse runs on different versions of a task."""
+    first, second = inspection.aligned.ends
     found = []
     for task in sorted(first.table.tasks.keys() & second.table.tasks.keys()):
         what = Finding("what.task", task=task)
-        found += _unlike(what, first.table.tasks[task], second.table.tasks[task])
-    if "fingerprint" not in aligned.cases.columns and (name := other_questions(aligned)):
-        found.append(Finding("differs.questions", column=name))
-    for kind, what, before, after in _in_columns(first, second):
-        found += _unlike(what, before, after) if kind == "task" else ()
+        found += _difference(what, first.table.tasks[task], second.table.tasks[task])
+    for name, before, _, agreed in _changed_texts(inspection.aligned, True, names.SUBJECTS):
+        if agreed < before["id"].n_unique():
+            found.append(Finding("differs.questions", column=name))
+    for kind, _, differences in _stated_differences(first, second):
+        found += differences if kind == "task" else []
     return unless_allowed("task", found, inspection.policy)
 
 
-def same_grader(inspection: Inspection) -> Iterator[Found]:
+def check_grader(inspection: Inspection) -> Iterator[Found]:
     """Refuse scores that were given by different graders, or by one with different settings."""
     policy, arms = inspection.policy, inspection.aligned.ends
     first, second = (arm.table for arm in arms)
+    found = []
     for then, now in inspection.by_metric:
-        for name in (n for n in then.method if now.method.get(n, then.method[n]) != then.method[n]):
-            what = Finding("what.method", name=name)
+        for name in (name for name in then.method if name in now.method):
             ways = (each.method[name] or "none" for each in (then, now))
-            yield from unless_allowed("grader", _unlike(what, *ways), policy)
-    recorded = (each[0] for each in inspection.by_metric if each[0].recorded)
-    if not (graded := [each.metric.name for each in recorded if not each.metric.usage]):
-        return
+            found += _difference(Finding("what.method", name=name), *ways)
+    recorded = (each[0].metric for each in inspection.by_metric if each[0].recorded)
+    graded = [metric.name for metric in recorded if not metric.usage]
     for name in graded:
-        before, after = (_of(table.graders, name, table) for table in (first, second))
+        before, after = (_grader_of(name, table.graders, table) for table in (first, second))
         if (before is None) != (after is None) and first.metrics is None and second.metrics is None:
-            before, after = before or _judge(*arms), after or _judge(*arms[::-1])
+            before, after = before or _judge_in_rows(*arms), after or _judge_in_rows(*arms[::-1])
         own = first.model != second.model and all(map(_is_own, (before, after), (first, second)))
         what = Finding("what.own_grader" if own else "what.grader", metric=name)
-        yield from unless_allowed("grader", _unlike(what, before, after), policy)
-    yield from unless_allowed("grader", _by_case(graded, *arms), policy)
-    for kind, what, before, after in _in_columns(*arms):
-        yield from unless_allowed(kind, _unlike(what, before, after) * (kind != "task"), policy)
-    measured = {each[0].metric.name for each in inspection.by_metric}
-    scores_vary = all(len(each.known) and np.ptp(each.known) for each in inspection.main)
-    for difference in _settings(*arms, measured, scores_vary):
-        key = "grader_differs" if "grader" in policy.allow_difference else "ruler_unclear"
-        yield Finding(key, difference=difference)
+        found += _difference(what, before, after) + _difference_by_case(name, *arms)
+    yield from unless_allowed("grader", found, policy)
+    if not graded:
+        return
+    refused = set[str]()
+    for kind, column, differences in _stated_differences(*arms):
+        refused.add(column)
+        yield from unless_allowed(kind, differences, policy) if kind != "task" else ()
+    key = "grader_differs" if "grader" in policy.allow_difference else "ruler_unclear"
+    yield from (Finding(key, difference=each) for each in _other_settings(inspection, refused))
 
 
 def unless_allowed(kind: str, differences: Iterable[Finding], policy: Policy) -> Iterator[Finding]:
@@ -181,53 +167,50 @@ def unless_allowed(kind: str, differences: Iterable[Finding], policy: Policy) ->
         yield Finding(f"{kind}_differs", difference=difference)
 
 
-def _of(graders: Mapping[str, str], metric: str, table: Table) -> str | None:
-    """A metric's grader: under its own name, else under the scorer that gave it, else under ""."""
+def _difference(what: Finding, before: str | None, after: str | None) -> list[Finding]:
+    """Return the finding that two values differ, if both are given and they do."""
+    if not before or not after or before == after:
+        return []
+    if "\0" in before + after:  # Long text, of which only a digest was kept.
+        return [Finding("differs.long", what=what)]
+    same = len(list(takewhile(bool, map(str.__eq__, before, after))))
+    before, after = (text if same < 60 else "..." + text[same - 30 :] for text in (before, after))
+    return [Finding("differs", what=what, before=before, after=after)]
+
+
+def _grader_of(metric: str, known: Mapping[str, str], table: Table) -> str | None:
+    """Return a metric's grader: under its own name, under the scorer that gave it, or under ""."""
     declared = table.metrics or {}
     column = columns.bare(declared.get(columns.find(declared, metric) or "", metric))
-    found = (columns.find(graders, name) for name in (metric, column, column.rpartition("/")[0]))
-    return graders.get(next(filter(None, found), ""))
+    found = (columns.find(known, name) for name in (metric, column, column.rpartition("/")[0]))
+    return known.get(next(filter(None, found), ""))
 
 
 def _is_own(grader: str | None, table: Table) -> bool:
     return bool(table.model and (grader == table.model or f'"{table.model}"' in (grader or "")))
 
 
-def _unlike(what: Finding, before: str | None, after: str | None) -> list[Finding]:
-    if before is None or after is None or before == after:
-        return []
-    if "\0" in before + after:  # Long text, of which only a digest was kept.
-        return [Finding("differs.long", what=what)]
-    same = sum(1 for _ in takewhile(bool, map(str.__eq__, before, after)))
-    before, after = (text if same < 60 else "..." + text[same - 30 :] for text in (before, after))
-    return [Finding("differs", what=what, before=before, after=after)]
-
-
-def _by_case(metrics: list[str], baseline: Run, candidate: Run) -> Iterator[Finding]:
-    """For logs in which each case has graders of its own."""
+def _difference_by_case(metric: str, baseline: Run, candidate: Run) -> list[Finding]:
+    """Return the first difference between logs in which each case has graders of its own."""
     if any(columns.GRADER not in arm.rows.columns for arm in (baseline, candidate)):
-        return
-    for metric in metrics:
-        both = _graders(baseline, metric).join(_graders(candidate, metric), on=CASE)
-        # Each of a case's graders should be in the other run too, unless that has graded less.
-        new, gone = (
-            (pl.col(own).list.set_difference(other).list.len() > 0) & (pl.col(full) >= pl.col(part))
-            for own, other, full, part in (
-                ("by_right", "by", "rows", "rows_right"),
-                ("by", "by_right", "rows_right", "rows"),
-            )
-        )
-        for row in both.filter(new | gone).sort(CASE).head(1).iter_rows(named=True):
-            before, after = (" and ".join(sorted(row[by])) for by in ("by", "by_right"))
-            yield from _unlike(Finding("what.case", case=row["id"]), before, after)
-            return
+        return []
+    both = _graders_by_case(baseline, metric).join(_graders_by_case(candidate, metric), on=CASE)
+    before, after = pl.col("by"), pl.col("by_right")
+    # Each of a case's graders should be in the other run too, unless that has graded fewer rows.
+    growth = pl.col("rows_right").cast(pl.Int64) - pl.col("rows")
+    new = (after.list.set_difference(before).list.len() > 0) & (growth <= 0)
+    gone = (before.list.set_difference(after).list.len() > 0) & (growth >= 0)
+    for row in both.filter(new | gone).sort(CASE).iter_rows(named=True):
+        listed = (" and ".join(sorted(row[by])) for by in ("by", "by_right"))
+        return _difference(Finding("what.case", case=row["id"]), *listed)
+    return []
 
 
-def _graders(arm: Run, metric: str) -> pl.DataFrame:
-    """Each case's graders of a metric, and the number of rows that they graded."""
+def _graders_by_case(arm: Run, metric: str) -> pl.DataFrame:
+    """Return each case's graders of a metric, and the number of rows that they graded."""
     column = cells.as_text(arm.rows[columns.GRADER])
     meanings = {
-        cell: _of(json.loads(cell[1:]), metric, arm.table) if cell[:1] == "\0" else cell
+        cell: _grader_of(metric, json.loads(cell[1:]), arm.table) if cell[:1] == "\0" else cell
         for cell in column.drop_nulls().unique()
     }
     by = column.replace_strict(meanings, default=None, return_dtype=pl.String)
@@ -236,75 +219,88 @@ def _graders(arm: Run, metric: str) -> pl.DataFrame:
 
 
 def stated(run: Run, metric: str | None) -> tuple[str | None, str | None]:
-    """One run's grader of a metric and its task version, as far as its file says."""
-    table = run.table
-    grader = _of(table.graders, metric or "", table)
+    """Return one run's grader of a metric and its task version, as far as its file says."""
+    grader = _grader_of(metric or "", run.table.graders, run.table)
     found = {
         "grader": [grader] if grader else [],
-        "task": [f"{task} {version}" for task, version in sorted(table.tasks.items())],
+        "task": [f"{task} {version}" for task, version in sorted(run.table.tasks.items())],
     }
     for column in run.rows:
-        kind, sure = grading_kind(column.name) or ("", False)
-        if sure:
-            found[kind] = found[kind] or sorted(cells.as_ids(column).drop_nulls().unique())
+        if (said := graders.grading_kind(column.name)) and said.is_sure and not found[said.kind]:
+            found[said.kind] = sorted(cells.as_ids(column).drop_nulls().unique())
     return ", ".join(found["grader"]) or None, ", ".join(found["task"]) or None
 
 
-def _in_columns(baseline: Run, candidate: Run) -> Iterator[tuple[str, Finding, str, str]]:
-    """What plain tables say of their graders and versions, on the cases that both have."""
-    for column in filter(grading_kind, baseline.rows.columns):
-        kind, sure = grading_kind(column) or ("", False)
-        other = columns.find(candidate.rows.columns, column)
-        if other is None and (name := grading_name(column)) and _column(baseline, name):
-            other = _column(candidate, name)
-        is_verdict = kind == "grader" and not sure and cells.is_numeric(baseline.rows[column])
+def _stated_differences(baseline: Run, candidate: Run) -> Iterator[tuple[str, str, list[Finding]]]:
+    """Yield each column that names a grader, task or scale: its kind, its name, how it differs."""
+    for column in baseline.rows:
+        if (said := graders.grading_kind(column.name)) is None:
+            continue
+        other = columns.find(candidate.rows.columns, column.name)
+        if other is None and _only_column(baseline, said.name):
+            other = _only_column(candidate, said.name)
+        is_verdict = said.kind == "grader" and not said.is_sure and cells.is_numeric(column)
         if other is None or is_verdict:
             continue
-        before, after = _values(baseline, column, candidate), _values(candidate, other, baseline)
-        sure = sure and len(before) <= max(8, baseline.rows.height / 2)  # Not the id of each call.
-        if before and after and (sure or len(before) == len(after) == 1):
-            what = Finding("what.column", column=columns.bare(column))
-            yield kind, what, ", ".join(before), ", ".join(after)
+        before = _values(baseline.rows, column.name, candidate.rows)
+        after = _values(candidate.rows, other, baseline.rows)
+        is_sure = said.is_sure and len(before) <= max(8, len(column) / 2)  # Not each call's id.
+        if is_sure or len(before) == len(after) == 1:
+            name = columns.bare(column.name)
+            yield said.kind, name, _column_difference(name, before, after)
 
 
-def _column(arm: Run, name: str) -> str | None:
-    """The arm's only column for this grader or version, whatever it calls it."""
-    found = [column for column in arm.rows.columns if grading_name(column) == name]
+def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Finding]:
+    """Yield the other fields that may name a grader or its setting, and that differ."""
+    arms, metric = inspection.aligned.ends, inspection.main[0].metric.name
+    results = {each[0].metric.name for each in inspection.by_metric}
+    results.update(map(columns.bare, (arms[0].table.metrics or {}).values()))
+    scores_vary = all(len(each.known) and np.ptp(each.known) for each in inspection.main)
+
+    def may_grade(name: str) -> bool:
+        return graders.may_name_grading(name, metric if arms[0].table.metrics is None else "")
+
+    def with_inner(rows: pl.DataFrame) -> pl.DataFrame:
+        inner = graders.inner_fields(
+            rows.drop([*filter(graders.is_output, rows.columns)]), may_grade
+        )
+        return rows.with_columns({column.name: column for column in inner}.values())
+
+    old, new = (with_inner(arm.rows.head(_SAMPLED)) for arm in arms)
+    for name in (name for name in old.columns if may_grade(name) or graders.is_grader(name)):
+        other = columns.find(new.columns, name)
+        if other is None or columns.bare(name) in results | refused:
+            continue
+        before, after = _values(old, name, new), _values(new, other, old)
+        fewer, more = sorted((len(before), len(after)))
+        # Verdicts would vary in both runs, so a second value in one of them is a second grader.
+        is_mixed = fewer == 1 < more <= _FEW_GRADERS and graders.is_grader(name) and scores_vary
+        is_mixed &= not any(value.startswith(("{", "[")) for value in before)
+        is_system = before == [arms[0].table.model] and not graders.names_grader(name)
+        if is_mixed or (
+            may_grade(name) and not is_system and (more == 1 or graders.is_setting(name))
+        ):
+            yield from _column_difference(name, before, after)
+
+
+def _column_difference(column: str, before: list[str], after: list[str]) -> list[Finding]:
+    what = Finding("what.column", column=columns.bare(column))
+    return _difference(what, ", ".join(before), ", ".join(after))
+
+
+def _only_column(arm: Run, name: str) -> str | None:
+    """Return the run's only column for this grader or version, whatever it calls it."""
+    found = [c for c in arm.rows.columns if (said := graders.grading_kind(c)) and said.name == name]
     return found[0] if len(found) == 1 else None
 
 
-def _judge(arm: Run, other: Run) -> str | None:
-    """The judge that a column names, where the other file names its own above the rows."""
-    column = _column(arm, JUDGE_MODEL)
-    return ", ".join(_values(arm, column, other) if column else ()) or None
+def _judge_in_rows(arm: Run, other: Run) -> str | None:
+    """Return the judge that a column names, where the other file names its own above the rows."""
+    column = _only_column(arm, graders.JUDGE_MODEL)
+    return ", ".join(_values(arm.rows, column, other.rows)) if column else None
 
 
-def _settings(
-    baseline: Run, candidate: Run, metrics: set[str], scores_vary: bool
-) -> Iterator[Finding]:
-    """Yield the other columns that may name a grader or its setting, and that differ."""
-    compared = {what.params["column"] for _, what, *_ in _in_columns(baseline, candidate)} | metrics
-    arms = []
-    for arm in (baseline, candidate):
-        rows = arm.rows.head(_SAMPLED)
-        inner = inner_fields(rows, may_name_grading, in_outputs=False)
-        arms.append(replace(arm, rows=rows.with_columns({c.name: c for c in inner}.values())))
-    for column in (c for c in arms[0].rows.columns if may_name_grading(c) or is_grader(c)):
-        other = columns.find(arms[1].rows.columns, column)
-        is_result = baseline.table.metrics and column in baseline.table.metrics.values()
-        if other is None or is_result or columns.bare(column) in compared:
-            continue
-        before, after = _values(arms[0], column, arms[1]), _values(arms[1], other, arms[0])
-        fewer, more = sorted((len(before), len(after)))
-        # Verdicts would vary in both runs, so a second value in one of them is a second grader.
-        is_mixed = fewer == 1 < more <= _FEW_GRADERS and is_grader(column) and scores_vary
-        is_mixed &= not any(value.startswith(("{", "[")) for value in before)
-        if is_mixed or (fewer and may_name_grading(column) and (more == 1 or is_setting(column))):
-            what = Finding("what.column", column=columns.bare(column))
-            yield from _unlike(what, ", ".join(before), ", ".join(after))
-
-
-def _values(arm: Run, column: str, other: Run) -> list[str]:
-    shared = arm.rows[CASE].is_in(other.rows[CASE].implode())
-    values = cells.as_ids(cells.comparable(arm.rows[column].filter(shared)))
-    return sorted(cells.shortened(values.drop_nulls().unique()).unique())
+def _values(rows: pl.DataFrame, column: str, other: pl.DataFrame) -> list[str]:
+    """Return a column's distinct values, on the cases that the other run has too."""
+    shared = rows[column].filter(rows[CASE].is_in(other[CASE].implode()))
+    return sorted(cells.shortened(cells.as_ids(cells.comparable(shared)).unique()).drop_nulls())

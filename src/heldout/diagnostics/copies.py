@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from heldout.core.findings import Finding
-from heldout.diagnostics.base import Found, Inspection, case_means, doubtful, of_cases
+from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
 from heldout.readers import cells, columns
 from heldout.readers.harness.support import PROMPT
-from heldout.schema import graders, hints, names
+from heldout.schema import case_fields, graders, hints, names
+from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import CASE, Run
 from heldout.stats.base import Bools
 
@@ -23,28 +24,37 @@ _LAST_LINE = r"(?m)^(.{12,})(?:\n.{0,11})*\s*\z"
 _STATED_ANSWER = r"(?im)(?:answer|solution|^A)(?: is:?| ?:)\s*(.+?)\.?\s*$"
 
 
-def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
-    """Yield the cases that count as independent although they have the input of another."""
-    aligned, cases = inspection.aligned, inspection.aligned.cases
+def find_repeated_inputs(inspection: Inspection) -> Iterator[Found]:
+    """Yield the cases that count as independent, although they have the input of another.
+
+    Spacing and letter case make no other input. --cluster does tell such copies apart.
+    """
+    aligned, cases, cluster = (
+        inspection.aligned,
+        inspection.aligned.cases,
+        inspection.policy.cluster,
+    )
     is_stated = "input" in aligned.arms[-1].table.reading.roles or "input_ref" in cases.columns
     fields = ("input",) if is_stated else ("input", *names.QUESTIONS, "prompt", "inputs")
-    if inspection.policy.cluster:
+    if cluster and cluster not in fields:
         return
-    if (text := of_cases(aligned, fields)) is None:
-        yield from () if is_stated else _repeated_texts(inspection)
+    if (given := _case_field(aligned, (cluster,) if cluster else fields)) is None:
+        yield from () if is_stated or cluster else _repeated_texts(inspection)
         return
+    text = given.str.replace_all(r"\s+", "").str.to_lowercase()
     distinct = text.drop_nulls().n_unique()
     if distinct == text.count() or (distinct == 1 and text.name != "input"):
         return  # One prompt or question throughout is an instruction.
-    unit = pl.coalesce(name for name in ("input_ref", "id") if name in cases.columns)
+    unit = pl.col("given") if cluster else pl.coalesce(c for c in ("input_ref", "id") if c in cases)
     same = pl.struct("text", *{"expected"} & set(cases.columns))
-    counted = cases.with_columns(text=text).select(
+    counted = cases.with_columns(text=text, given=given).select(
         first=unit.is_first_distinct(),
         copy=pl.col("text").is_not_null() & (unit != unit.first().over(same)),
     )
     copies = counted.filter("first")["copy"]
     if copies.sum() >= _MANY_COPIES * len(copies):
-        yield Finding("repeated_inputs.many", copies=copies.sum(), column=text.name)
+        variant = "many" if distinct == given.drop_nulls().n_unique() else "respaced"
+        yield Finding(f"repeated_inputs.{variant}", copies=copies.sum(), column=text.name)
         return
     # A few copies matter only where they repeat a win, so the baseline gets its best there.
     before, after = case_means(aligned, (each.values for each in inspection.main))
@@ -52,6 +62,26 @@ def repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     won = counted["copy"].to_numpy() & (metric.sign * (after - before) > 0)
     metrics = frozenset([metric.name])
     yield from doubtful("repeated_inputs.won", run, won[run.case], metrics, column=text.name)
+
+
+def _case_field(aligned: AlignedRuns, wanted: tuple[str, ...]) -> pl.Series | None:
+    """Return the first of these fields that the cases or the last run has, as each case's text."""
+    run, size = aligned.arms[-1], aligned.cases.height
+    for name in wanted:
+        if column := columns.find(aligned.cases.columns, name):
+            return cells.as_ids(aligned.cases[column])
+        if column := columns.find(run.rows.columns, name):
+            text = cells.as_ids(run.rows[column])
+            if run.one_to_one(size):
+                return text
+            least = _by_case(run.rows, text)
+            return text.clear(size).scatter(least[CASE], least["text"])
+    return None
+
+
+def _by_case(rows: pl.DataFrame, text: pl.Series) -> pl.DataFrame:
+    """Return one text for each case, whatever the order of its rows."""
+    return rows.select(CASE, text=text).group_by(CASE).min().sort(CASE)
 
 
 def _repeated_texts(inspection: Inspection) -> Iterator[Found]:
@@ -77,37 +107,40 @@ def _is_prose(column: pl.Series) -> bool:
     """Return whether a column's cells are mostly too long to be categories, and are no grader's."""
     if column.dtype != pl.String or column.name[:1] == "\0" or column.name in ("id", "oracle"):
         return False
-    if graders.names_grader(column.name) or graders.is_reason(column.name):
-        return False
-    return 2 * (column.head(_SAMPLED).str.len_bytes() >= _LONG).sum() > min(len(column), _SAMPLED)
+    is_long = 2 * (column.head(_SAMPLED).str.len_bytes() >= _LONG).sum() > len(column[:_SAMPLED])
+    return is_long and not (graders.names_grader(column.name) or graders.is_reason(column.name))
 
 
-def identical_outputs(inspection: Inspection) -> Iterator[Found]:
+def find_identical_outputs(inspection: Inspection) -> Iterator[Found]:
     """Yield a doubt if two models wrote the same long outputs, as one cache would."""
-    first, second = inspection.aligned.arms
+    (first, second), cases = inspection.aligned.arms, inspection.aligned.cases
     models = first.table.model, second.table.model
     if None in models or models[0] == models[1]:
         return
-    before, after = map(_sampled, (first, second))
+    before, after = _first_rows(first), _first_rows(second)
     shared = [name for name in before.columns if name in after.columns]
-    has_expected = "expected" in inspection.aligned.cases.columns  # Else `answer` may be that.
-    outputs = [n for n in shared if _names_output(n) and (n != "answer" or has_expected)]
-    is_sure = bool(outputs) and _is_output(first)
-    alike = _NEARLY_ALL if outputs else 1.0
+    # Where nothing else is expected, `answer` may be that. A plain table's `text` may be the input.
+    outputs = [n for n in shared if _names_output(n) and (n != "answer" or "expected" in cases)]
+    is_sure = (
+        first.table.metrics is not None or "text" in first.table.roles or not first.has("text")
+    )
+    alike = _NEARLY_ALL
     if not outputs:  # Any text may be the output, but it takes the same score on every case.
         inputs = (*names.CONTRACT, *names.PROMPTS, *names.QUESTIONS, *names.SUBJECTS)
-        outputs = [n for n in shared if _is_prose(before[n]) and hints.words(n) not in inputs]
+        outputs = [n for n in shared if _is_prose(before[n]) and names.words(n) not in inputs]
+        is_sure, alike = False, 1.0
     long_and_same = 0
     for name in outputs:
-        both = _by_case(before, name).join(_by_case(after, name), on=CASE).drop_nulls()
+        old, new = (_by_case(r, cells.shortened(cells.as_ids(r[name]))) for r in (before, after))
+        both = old.join(new, on=CASE).drop_nulls()
         same = both.filter(pl.col("text") == pl.col("text_right"))
         if same.height < _NEARLY_ALL * both.height:
             return
-        if has_expected:  # The right answer is no coincidence.
-            expected = inspection.aligned.cases["expected"].gather(same[CASE])
+        if "expected" in cases:  # The right answer is no coincidence.
+            expected = cases["expected"].gather(same[CASE])
             same = same.filter(same["text"].ne_missing(cells.shortened(cells.as_ids(expected))))
         long_and_same += same.filter(pl.col("text").str.len_bytes() >= _LONG)["text"].n_unique()
-    if long_and_same >= _FEWEST_LONG and (is_sure or _scored_alike(inspection, alike)):
+    if long_and_same >= _FEWEST_LONG and (is_sure or _score_alike(inspection, alike)):
         yield Finding("identical_outputs", baseline=models[0], candidate=models[1])
 
 
@@ -115,51 +148,49 @@ def _names_output(path: str) -> bool:
     return hints.holds_output(path) or (path.startswith("text.") and path.endswith(_SAID))
 
 
-def _sampled(run: Run) -> pl.DataFrame:
-    """Return the first rows. Of a provider's whole response, only what the model said is kept."""
+def _first_rows(run: Run) -> pl.DataFrame:
+    """Return a sample. Of a provider's whole response, only what the model said is kept."""
     rows = run.rows.head(_SAMPLED)
     whole = rows.select(name for name in ["text"] if name in rows)
     said = {c.name: c for c in graders.inner_fields(whole, lambda name: name.endswith(_SAID))}
-    return (
-        rows.drop(set(names.TEXT) & set(rows.columns)).with_columns(said.values()) if said else rows
-    )
+    return rows.drop(names.TEXT, strict=False).with_columns(said.values()) if said else rows
 
 
-def _by_case(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-    texts = rows.select(CASE, text=cells.shortened(cells.as_ids(rows[name])))
-    return texts.group_by(CASE).min()
-
-
-def _is_output(run: Run) -> bool:
-    """A plain table's `text` may as well be the input."""
-    return run.table.metrics is not None or "text" in run.table.roles or not run.has("text")
-
-
-def _scored_alike(inspection: Inspection, share: float) -> bool:
+def _score_alike(inspection: Inspection, share: float) -> bool:
     """Return whether this share of the cases has one score in both runs, and not by being easy."""
     before, after = case_means(inspection.aligned, (each.values for each in inspection.main))
     unusual = (before != np.median(before)).sum()
     return bool((before == after).mean() >= share and (share < 1 or unusual >= _FEWEST_LONG))
 
 
-def answers_in_prompts(inspection: Inspection) -> Iterator[Found]:
+def find_answers_in_prompts(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows whose prompt has their own question, followed by its answer."""
     aligned = inspection.aligned
     for run in aligned.arms:
-        for prompts in (column for column in run.rows if _is_prompt(column)):
-            answers = of_cases(aligned, ("expected", *names.SUITE_ALIASES["expected"]))
+        for prompts in filter(_is_prompt, run.rows):
+            answers = _case_field(aligned, ("expected", *names.SUITE_ALIASES["expected"]))
             if answers is None:
                 return
-            given = of_cases(aligned, (*names.QUESTIONS, "input"))
+            if names.words(prompts.name) == "messages":
+                prompts = pl.Series(map(_as_sent, prompts), dtype=pl.String)
+            given = _case_field(aligned, (*names.QUESTIONS, "input"))
             questions = _last_lines(prompts, run) if given is None else given[run.case]
             rows = {"prompt": prompts, "question": questions, "answer": answers[run.case]}
             yield from doubtful("prompt_holds_answer", run, _holds_answer(pl.DataFrame(rows)))
 
 
 def _is_prompt(column: pl.Series) -> bool:
-    name = hints.words(column.name)
+    name = names.words(column.name)
     is_sent = name.endswith("_prompt") and not graders.names_grader(name)
-    return column.dtype == pl.String and (column.name == PROMPT or name in names.PROMPTS or is_sent)
+    is_named = column.name == PROMPT or name in (*names.PROMPTS, "messages")
+    return column.dtype == pl.String and (is_sent or is_named)
+
+
+def _as_sent(conversation: str | None) -> str:
+    """Return a conversation's text up to the user's last turn. What follows is the reply."""
+    turns = case_fields.messages(conversation)
+    last = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=-1)
+    return "\n".join(turn.text for turn in turns[: last + 1])
 
 
 def _last_lines(prompts: pl.Series, run: Run) -> pl.Series:

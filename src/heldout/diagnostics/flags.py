@@ -1,8 +1,9 @@
 """Checks on rows whose score may be only a filler for a failure."""
 
 import difflib
-import re
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,20 +11,21 @@ import polars as pl
 from heldout.core.findings import Finding
 from heldout.diagnostics.base import Found, Inspection, doubtful
 from heldout.metrics.base import Scores
-from heldout.readers import cells, columns
+from heldout.readers import cells, columns, paths
 from heldout.schema import failures, graders, hints, names
-from heldout.schema.failures import Flag, ungraded_by
+from heldout.schema.failures import Flag
 from heldout.schema.run import Run
-from heldout.stats.base import Bools, Floats
+from heldout.stats.base import Bools
 
+_BY_CHANCE = 0.001
+_NEXT_TO_NO_TIME = 0.05  # Of the baseline's median.
+_SAMPLED = 1000
+_DEEPEST = 6
 _FEW_LABELS = 20
 _ALIKE = 0.8
-_OF_JUDGE = re.compile("(^|_)(re)?(grad|judg)")
-_OF_GRADER = re.compile(f"{_OF_JUDGE.pattern}|(^|_)(eval|scorer|verdict)")
-_BLANK, _FILLED = -1.0, 2.0
 
 
-def possible_failures(inspection: Inspection) -> Iterator[Found]:
+def find_named_flags(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows that a column may flag as failed, unless the data give it another meaning."""
     for scored in inspection.scored:
         run = scored.run
@@ -50,7 +52,10 @@ def _concerns(flag: Flag, run: Run, scores: Scores) -> bool:
 def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
     """Return whether a column describes the cases, or in every run says which answers are wrong."""
     runs = [each for each in inspection.scored if not each.run.is_saved]
-    marks = [_flagged(each.run, flag.column) for each in runs]
+    marks = [
+        _any_given(each.run, [own.marks for own in each.run.flags if own.column == flag.column])
+        for each in runs
+    ]
     values = np.concatenate([each.main.metric.sign * each.main.values for each in runs])
     on, known = np.concatenate(marks), ~np.isnan(values)
     flagged, rest = values[on & known], values[~on & known]
@@ -62,75 +67,126 @@ def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
         is_filler = np.ptp(flagged) == 0 and (not of_case or (rest > flagged[0]).any())
         return not is_filler
     if not all(map(len, cases)):  # Rows that have an answer can have a flawed one.
-        answered = (
-            _has_output(each.run)[rows].all() for each, rows in zip(runs, marks, strict=True)
-        )
-        return failures.may_fault_answer(flag) and all(answered)
+        answered = np.concatenate([_has_output(each.run) for each in runs])
+        return failures.may_fault_answer(flag) and bool(answered[on].all())
     if failures.may_be_verdict(flag) and len(rest):
         return bool(flagged.max() < rest.min() and (np.ptp(flagged) > 0) == (np.ptp(rest) > 0))
     return failures.may_fault_answer(flag)
 
 
-def _flagged(run: Run, column: str) -> Bools:
-    marks = (flag.marks.is_not_null().to_numpy() for flag in run.flags if flag.column == column)
-    return np.asarray(np.logical_or.reduce([np.zeros(run.rows.height, dtype=bool), *marks]))
-
-
 def _has_output(run: Run) -> Bools:
-    outputs = [column for column in run.rows if hints.holds_output(column.name)]
-    given = (cells.as_ids(column).is_not_null().to_numpy() for column in outputs)
+    return _any_given(run, [cells.as_ids(c) for c in run.rows if hints.holds_output(c.name)])
+
+
+def _any_given(run: Run, some: list[pl.Series]) -> Bools:
+    """Return the rows on which any of these columns has a value."""
+    given = (column.is_not_null().to_numpy() for column in some)
     return np.asarray(np.logical_or.reduce([np.zeros(run.rows.height, dtype=bool), *given]))
 
 
-def odd_grades(inspection: Inspection) -> Iterator[Found]:
-    """Yield the lowest scores on which a grader's own column is unlike that of its other grades.
+def find_unnamed_flags(inspection: Inspection) -> Iterator[Found]:
+    """Yield the rows on which a field of any name has a value that goes only with a filler.
 
-    Whatever the column is called, it is blank there, or has a yes or no that no other run has.
+    The filler is the worst score, which harms a baseline. For a time it is next to none, which
+    helps a candidate.
     """
-    runs = [each for each in inspection.scored if each.run.table.metrics is None]
-    metric, fields = inspection.main[0].metric, [_of_grader(each.run) for each in runs]
-    if not any(fields) or not inspection.main[0].recorded or failures.is_usage(metric.name):
+    metric, arms = inspection.main[0].metric, inspection.aligned.arms
+    if failures.is_time(metric.name) and len(inspection.main[0].known):
+        key, harmless = "cached_answer.column", "baseline"
+        limit = _NEXT_TO_NO_TIME * np.median(inspection.main[0].known)
+        extreme = [each.values < limit for each in inspection.main]
+    elif not failures.is_usage(metric.name):
+        key, harmless = "flag_unused.column", "candidate"
+        worst = min(np.min(metric.sign * each.known, initial=np.inf) for each in inspection.main)
+        extreme = [metric.sign * each.values == worst for each in inspection.main]
+    else:
         return
-    values = [metric.sign * each.main.values for each in runs]
-    worst = min(np.nanmin(each, initial=np.inf) for each in values)
-    for side, run in enumerate(each.run for each in runs):
+    for side, run in enumerate(arms):
         is_trusted = inspection.policy.trust_holes and run.role == "baseline"
-        if is_trusted or "ungraded" in run.table.reading.roles:
+        is_settled = is_trusted or {"error", "ungraded"} & set(run.table.reading.roles)
+        if run.role == harmless or is_settled or run.table.metrics is not None:
             continue
-        known = {metric.name, *(flag.column for flag in run.flags), *run.table.reading.named}
-        lowest, answered = values[side] == worst, _has_output(run)
-        for name in (name for name in fields[side] if name not in known):
-            states = {n: _states(own[name]) for n, own in enumerate(fields) if name in own}
-            usual = np.concatenate([own[values[n] > worst] for n, own in states.items()])
-            elsewhere = [own for n, own in states.items() if n != side]
-            is_new = ~np.isin(states[side], np.concatenate([[], *elsewhere])) & bool(elsewhere)
-            rows = ~np.isin(states[side], usual) & (is_new | (states[side] == _BLANK))
-            rows &= (states[side] != _FILLED) & (answered | ~answered.any())
-            if len(usual) and (lowest & ~rows).any():  # Else it is the verdict itself.
-                metrics = frozenset([metric.name])
-                yield from doubtful("flag_unused.column", run, rows & lowest, metrics, column=name)
+        for name in _possible_flags(run, extreme[side], metric.name):
+            rows = _flagged_rows(inspection, name, extreme, side)
+            for marks in inspection.marks[side].values():  # Those have a doubt of their own.
+                rows = rows & ~marks.to_numpy()
+            yield from doubtful(key, run, rows, frozenset([metric.name]), column=columns.bare(name))
 
 
-def _of_grader(run: Run) -> dict[str, pl.Series]:
-    """Return the fields that are named after a grader."""
-
-    def is_wanted(name: str) -> bool:
-        return name[:1] != "\0" and bool(_OF_GRADER.search(hints.words(name)))
-
-    own = [column for column in run.rows if is_wanted(column.name)]
-    inner = graders.inner_fields(run.rows, is_wanted, in_outputs=False)
-    return {columns.bare(c.name): c for c in (*own, *inner) if is_wanted(c.name)}
-
-
-def _states(column: pl.Series) -> Floats:
-    """Return each cell's yes or no, if that may be a flag, or else whether it is blank."""
-    is_flag = _OF_JUDGE.search(hints.words(column.name)) and not hints.is_outcome(column.name)
-    if is_flag and failures.is_yes_no(column):
-        return cells.as_numbers(column)[0].fill_null(_BLANK).to_numpy()
-    return np.where(cells.as_ids(column).is_null().to_numpy(), _BLANK, _FILLED)
+def _possible_flags(run: Run, extreme: Bools, metric: str) -> Iterator[str]:
+    """Yield the unused fields that have a value only on this run's extreme rows."""
+    reading = run.table.reading
+    used = {metric, *reading.named, *run.table.roles.values(), *(f.column for f in run.flags)}
+    for column in run.rows if extreme.any() else ():
+        name = columns.bare(column.name)
+        if name[:1] == "\0" or column.dtype.is_nested() or column.name in names.KNOWN:
+            continue
+        if len(graders.objects_in(column)):
+            yield from sorted(_odd_paths(column, extreme) - used)
+        elif name not in used and (graders.names_grader(name) or failures.has_few_values(column)):
+            varies = not graders.is_constant(column)
+            if varies and column.filter(~extreme).n_unique() < column.n_unique():
+                yield column.name
 
 
-def zeros_among_marks(inspection: Inspection) -> Iterator[Found]:
+def _odd_paths(column: pl.Series, extreme: Bools) -> set[str]:
+    """Return the paths into objects at which a sample has a value only on the extreme rows.
+
+    Following every path through every row would take too long.
+    """
+
+    def count_values(rows: Bools) -> Counter[tuple[str, Any]]:
+        sample = column.filter(rows).gather_every(int(rows.sum()) // _SAMPLED + 1)
+        outer = columns.bare(column.name)
+        return Counter(leaf for cell in sample for leaf in _leaves(paths.parsed(cell), outer))
+
+    odd, usual = count_values(extreme), count_values(~extreme)
+    return {path for path, value in odd.keys() - usual.keys() if odd[path, value] > 1 or not value}
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield each plain value with its path. Of a list, only the last entry counts."""
+    if not isinstance(value, dict | list):
+        yield path, value
+    elif path.count(".") < _DEEPEST:
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value[-1:], -1):
+            yield from _leaves(inner, f"{path}.{step}")
+
+
+def _flagged_rows(inspection: Inspection, name: str, extreme: list[Bools], side: int) -> Bools:
+    """Return one run's rows with a value of this field that goes only with extreme scores."""
+    run, main = inspection.aligned.arms[side], inspection.main[side]
+    labels = pl.concat(_as_labels(arm, name) for arm in inspection.aligned.arms)
+    is_own = np.repeat(np.arange(len(extreme)) == side, list(map(len, extreme)))
+    is_extreme = np.concatenate(extreme)
+    is_scored = ~np.isnan(np.concatenate([each.values for each in inspection.main]))
+    usual = labels.filter(is_scored & ~is_extreme).unique()
+    odd = is_extreme & ~labels.is_in(usual.implode()).to_numpy()
+    is_verdict = np.array_equal(odd, is_extreme) and not failures.is_usage(main.metric.name)
+    if is_verdict or usual.is_empty():
+        return np.zeros_like(extreme[side])
+    own, rows = labels.filter(is_own), odd[is_own]
+    is_graders = main.recorded and graders.names_grader(name)
+    # What another run has too is an attribute of the cases, or a class of wrong answers.
+    is_alone = len(extreme) > 1 and not odd[~is_own].any() and failures.has_few_values(own)
+    is_chance = extreme[side].mean() ** rows.sum() > _BY_CHANCE and not is_graders
+    if is_alone and not is_chance and not failures.describes_answer(name, own.filter(rows)):
+        return rows
+    # A grader that wrote or spent nothing did not run, unless there was no output to grade.
+    is_blank = own.is_in(["", "0.0"] if failures.is_usage(name) else [""]).to_numpy()
+    answered = _has_output(run)
+    return np.asarray(rows & is_blank & is_graders & (answered | ~answered.any()))
+
+
+def _as_labels(run: Run, name: str) -> pl.Series:
+    """Return a field as text that is alike in every file format, with "" for a blank."""
+    if (column := columns.lookup(run.rows, name)) is None:
+        return pl.repeat("", run.rows.height, eager=True)
+    numbers, bad = cells.as_numbers(column)
+    return (cells.as_ids(column) if bad.any() else numbers.cast(pl.String)).fill_null("")
+
+
+def find_zeros_among_marks(inspection: Inspection) -> Iterator[Found]:
     """Yield the baseline's zeros, where a script may have written 0 for a failed grade."""
     before, after = inspection.main
     metric, top = before.metric, after.known.max(initial=0)
@@ -143,20 +199,20 @@ def zeros_among_marks(inspection: Inspection) -> Iterator[Found]:
         yield from doubtful("zeros.marks", run, zeros, frozenset([metric.name]), top=both.max())
 
 
-def holes_by_flag(inspection: Inspection) -> Iterator[Found]:
+def report_holes(inspection: Inspection) -> Iterator[Found]:
     """Yield the columns that made holes, and the labels of --score-of that no cell has."""
     for scored in inspection.scored:
-        yield from _holes(scored.run, scored.main.recorded)
+        yield from _hole_notes(scored.run, scored.main.recorded)
     arms = inspection.aligned.arms
     if given := arms[0].table.reading.scores:
         used = set().union(*(failures.labels_used(arm.table, arm.rows) for arm in arms))
         if idle := [each if isinstance(each, str) else f"{each:g}" for each in given.keys() - used]:
             yield Finding("label_unused", labels=sorted(idle))
             for arm in arms:
-                yield from _meant_rows(arm, [each for each in idle if each in given])
+                yield from _near_labels(arm, [each for each in idle if each in given])
 
 
-def _meant_rows(run: Run, labels: list[str]) -> Iterator[Found]:
+def _near_labels(run: Run, labels: list[str]) -> Iterator[Found]:
     """Yield the rows that have an unused label in another spelling, or in another column."""
     for column in (c for c in run.rows if c.dtype == pl.String and c.name not in names.KNOWN):
         if column.n_unique() > _FEW_LABELS:
@@ -170,15 +226,15 @@ def _meant_rows(run: Run, labels: list[str]) -> Iterator[Found]:
 
 def of_flags(run: Run, is_recorded: bool) -> Iterator[Finding]:
     """Yield what each flag of one run would do in a comparison."""
-    yield from _holes(run, is_recorded)
+    yield from _hole_notes(run, is_recorded)
     for flag in (flag for flag in run.flags if flag.kind == "doubt"):
         rows = flag.marks.count()
         yield Finding("flag_unused.column", role=run.role, column=flag.column, rows=rows)
 
 
-def _holes(run: Run, is_recorded: bool) -> Iterator[Finding]:
+def _hole_notes(run: Run, is_recorded: bool) -> Iterator[Finding]:
     metric = run.table.reading.measured or "score"
-    made = ungraded_by(run.flags, run.rows, metric) if is_recorded else []
+    made = failures.ungraded_by(run.flags, run.rows, metric) if is_recorded else []
     errors = [flag for flag in run.flags if flag.kind == "error"]
     own = run.rows.get_column("error", default=None)
     if errors and (own is None or cells.as_errors(own).count() < run.errors.count()):

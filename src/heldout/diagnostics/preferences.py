@@ -35,7 +35,7 @@ def summary(aligned: AlignedRuns) -> Preference | None:
     )
 
 
-def both_orders(inspection: Inspection) -> Iterator[Found]:
+def check_judging_order(inspection: Inspection) -> Iterator[Found]:
     """Yield a doubt if one system was shown first more often than chance explains, or else a note.
 
     Where both orders are the rule, a pair that lacks one is a hole.

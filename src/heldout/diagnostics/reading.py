@@ -13,8 +13,10 @@ from heldout.schema import names, outcome, roles
 from heldout.schema.outcome import Outcome
 from heldout.stats.base import Floats
 
+_UNEVEN = 0.1  # The gap between the runs' judged shares that is worth telling.
 
-def shared_repeats(inspection: Inspection) -> Iterator[Found]:
+
+def report_repeated_ids(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows that repeat a question which serves as the id."""
     for arm in inspection.aligned.arms if inspection.policy.trials is None else ():
         table, repeats = arm.table, int((arm.case[1:] == arm.case[:-1]).sum())
@@ -24,7 +26,7 @@ def shared_repeats(inspection: Inspection) -> Iterator[Found]:
             )
 
 
-def unused_columns(inspection: Inspection) -> Iterator[Found]:
+def report_unused_columns(inspection: Inspection) -> Iterator[Found]:
     """Yield the columns that could have held the outputs or the answers that were graded."""
     for run in (scored.run for scored in inspection.scored if scored.reads_text):
         for role in ("text", "expected"):
@@ -32,7 +34,7 @@ def unused_columns(inspection: Inspection) -> Iterator[Found]:
                 yield Finding("column_unused", role=role, other=other)
 
 
-def chosen_metric(inspection: Inspection) -> Iterator[Found]:
+def check_chosen_metric(inspection: Inspection) -> Iterator[Found]:
     """Yield the other verdicts on the cases. Ask if one plainly fell while the metric did not."""
     aligned, main = inspection.aligned, inspection.main[0]
     is_plain = all(a.table.metrics is None and names.UNLABELLED not in a.rows for a in aligned.arms)
@@ -68,46 +70,12 @@ def _fell(scores: Sequence[Floats]) -> bool:
     return len(gains) > 1 and bool(gains.mean() < -2 * gains.std() / np.sqrt(len(gains)))
 
 
-_UNEVEN = 0.1  # The gap between the arms' judged shares that is worth telling.
-
-
-def outputs_in_form(inspection: Inspection) -> None:
-    """Refuse a baseline whose outputs are in another form, which would lose to anything."""
+def check_form(inspection: Inspection) -> Iterator[Found]:
+    """Refuse a baseline whose outputs are in another form, and note rankings judged unevenly."""
     for before, after in inspection.by_metric:
-        if before.in_form is False and after.in_form:
+        if before.in_form is False and after.in_form:  # It would lose to anything.
             raise Refusal.of("baseline_not_classes", inspection.aligned.arms[0].name)
-
-
-def oracle_fits(inspection: Inspection) -> Iterator[Found]:
-    """Refuse an oracle that passes next to none of a run's outputs, though many hold the answer."""
-    for scored in (each for each in inspection.scored if any(s.misfits for s in each.scores)):
-        if "oracle_misfit" not in inspection.policy.accept:
-            raise Refusal.of("oracle_misfit", scored.run.name, role=scored.run.role)
-        yield Finding("oracle_misfit.accepted", role=scored.run.role)
-
-
-def misread_outputs(inspection: Inspection) -> Iterator[Found]:
-    """Yield the outputs that scored 0 for their form, and may yet be right."""
-    for scored in inspection.scored:
-        for name, scores in {each.metric.name: each for each in scored.scores}.items():
-            for key, rows in scores.misread.items():
-                yield from doubtful(key, scored.run, rows, frozenset([name]))
-
-
-def nothing_passed(inspection: Inspection) -> Iterator[Found]:
-    """Yield grades that are all 0. For the main metric, the decision itself stops the pass."""
-    for each in inspection.by_metric:
-        graded_now = all("oracles" in scores.recipe for scores in each)
-        known = np.concatenate([scores.known for scores in each]) if graded_now else np.zeros(0)
-        if len(known) and not known.any():
-            is_main = each[0].metric == inspection.main[0].metric
-            yield Finding("nothing_passed" if is_main else "nothing_passed.guard")
-
-
-def judged_alike(inspection: Inspection) -> Iterator[Found]:
-    """Unjudged documents count as not relevant, which understates the run that finds more."""
-    for before, after in inspection.by_metric if inspection.aligned.cases.height else ():
-        if before.judged is None or after.judged is None:
+        if before.judged is None or after.judged is None or not inspection.aligned.cases.height:
             continue
         shares, name = (before.judged[0], after.judged[0]), before.metric.name
         if not any(shares):
@@ -116,8 +84,25 @@ def judged_alike(inspection: Inspection) -> Iterator[Found]:
             yield Finding("judged_differs", metric=name, baseline=shares[0], candidate=shares[1])
 
 
-def own_columns(inspection: Inspection) -> Iterator[Found]:
-    """A column that is named like a figure of the whole run may be mistaken for that figure."""
+def check_grades(inspection: Inspection) -> Iterator[Found]:
+    """Yield the outputs that failed for their form. Refuse an oracle that fails nearly all so."""
+    for scored in inspection.scored:
+        if any(scores.misfits for scores in scored.scores):
+            if "oracle_misfit" not in inspection.policy.accept:
+                raise Refusal.of("oracle_misfit", scored.run.name, role=scored.run.role)
+            yield Finding("oracle_misfit.accepted", role=scored.run.role)
+        for name, scores in {each.metric.name: each for each in scored.scores}.items():
+            for key, rows in scores.misread.items():
+                yield from doubtful(key, scored.run, rows, frozenset([name]))
+    for each in (each for each in inspection.by_metric if all("oracles" in s.recipe for s in each)):
+        known = np.concatenate([scores.known for scores in each])
+        if len(known) and not known.any():  # For the main metric, the decision stops the pass.
+            is_main = each[0].metric == inspection.main[0].metric
+            yield Finding("nothing_passed" if is_main else "nothing_passed.guard")
+
+
+def check_own_columns(inspection: Inspection) -> Iterator[Found]:
+    """Yield the columns that are named like a figure of the whole run, and may be taken for it."""
     aligned = inspection.aligned
     for each in inspection.by_metric:
         if not (each[0].recorded and checks.corpus_name(name := each[0].metric.name)):

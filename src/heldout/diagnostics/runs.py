@@ -18,20 +18,27 @@ _MANY_BLANKS = 0.1
 _CLOCK_TICK = 0.01  # Seconds. Beside less than this, a 0 is only rounded.
 
 
-def own_notes(inspection: Inspection) -> Iterator[Found]:
+def report_notes(inspection: Inspection) -> Iterator[Found]:
     """Yield what each file says of itself, and its rows that are no case."""
-    for arm in inspection.aligned.arms:
+    aligned = inspection.aligned
+    most_rows = max(arm.rows.height for arm in aligned.arms)
+    for arm in aligned.arms:
         for note in arm.table.notes:
             yield Finding("run_note", role=arm.role, note=note)
-        yield from (Finding(each.key, **each.params, role=arm.role) for each in arm.table.findings)
+        # Rows that a file lacks count as holes only if the suite or another run names their cases.
+        is_fullest = aligned.suite is None and arm.rows.height == most_rows
+        for each in arm.table.findings:
+            is_lost = each.key == "fewer_rows_than_stated" and is_fullest
+            key = "fewer_rows_than_stated.unnamed" if is_lost else each.key
+            yield Finding(key, **each.params, role=arm.role)
         if arm.unknown:
             yield Finding("unknown_ids", role=arm.role, rows=arm.unknown)
-    if any(arm.table.positional for arm in inspection.aligned.arms):
+    if any(arm.table.positional for arm in aligned.arms):
         yield Finding("positional_ids")
 
 
 def agrees(ours: float, theirs: float) -> bool:
-    """Up to the decimals to which the harness may have rounded."""
+    """Return whether figures are equal, up to the decimals to which a harness may have rounded."""
     places = next((n for n in (2, 3) if round(theirs, n) == theirs), 4)
     return abs(ours - theirs) <= 0.5 * 10.0**-places * (1 + 1e-9)
 
@@ -88,7 +95,7 @@ def unlike_headline(inspection: Inspection, logged: Sequence[Run]) -> Iterator[F
 
 
 def _means(run: Run, metric: str) -> tuple[list[float], list[float]]:
-    """A run's mean over its cases and over its rows: without its holes, and with 0 for each."""
+    """Return a run's means by case and by row: without its holes, and with 0 for each."""
     declared = run.table.metrics or {}
     column = declared.get(columns.find(declared, metric) or "") or columns.find(
         run.rows.columns, metric, spread=columns.SPREAD
@@ -106,10 +113,9 @@ def _means(run: Run, metric: str) -> tuple[list[float], list[float]]:
     return [m for m in scored if isinstance(m, float)], [m for m in filled if isinstance(m, float)]
 
 
-def marked_rows(inspection: Inspection) -> Iterator[Found]:
+def find_marked_rows(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows that a reader, or a column of the table, marks as doubtful."""
-    arms = inspection.aligned.arms
-    marks = [failures.marked(arm.table, arm.rows) for arm in arms]
+    arms, marks = inspection.aligned.arms, inspection.marks
     # A limit that every output meets is part of the task, as one token is for a choice.
     by_design = all(failures.CUT_OFF in own and own[failures.CUT_OFF].all() for own in marks)
     for arm, own in zip(arms, marks, strict=True):
@@ -131,7 +137,7 @@ def _cached(inspection: Inspection, arm: Run, rows: Bools) -> Iterator[Found]:
         yield from doubtful("cached_answer.repeats", arm, rows & repeated)
 
 
-def unmeasured_usage(inspection: Inspection) -> Iterator[Found]:
+def find_unmeasured_usage(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows with no cost or time, or with the 0 that harnesses write in its place."""
     aligned = inspection.aligned
     for each in {each[0].compared.name: each for each in inspection.by_metric}.values():

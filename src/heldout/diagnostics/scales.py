@@ -19,7 +19,7 @@ _OTHER_UNITS = 300  # Seconds against milliseconds, with room for a real change.
 _FLOAT32 = 2.0**-23
 
 
-def no_markers(inspection: Inspection) -> None:
+def require_no_markers(inspection: Inspection) -> None:
     """Refuse a lone value off the scale, such as a judge's -1, which says that grading failed."""
     for each in inspection.by_metric:
         metric = each[0].metric
@@ -53,7 +53,7 @@ def _marker(scores: Floats, lower_is_better: bool) -> float:
     return high[0] if is_lone and high[0] in (99, 999, 9999) else np.nan
 
 
-def same_scale(inspection: Inspection) -> Iterator[Found]:
+def check_scale(inspection: Inspection) -> Iterator[Found]:
     """Refuse scores that are plainly on two scales, and doubt those that may be."""
     policy = inspection.policy
     for each in inspection.by_metric:
