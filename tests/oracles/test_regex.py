@@ -1,9 +1,11 @@
+import itertools
 import os
 import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -24,9 +26,9 @@ from heldout import cli
 from heldout.oracles import regex
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-started, popen, search = [], subprocess.Popen, regex.RegexWorker.search
+started, popen, search = [], subprocess.Popen, regex.RegexPool.wait
 subprocess.Popen = lambda *a, **k: started.append(popen(*a, **k)) or started[-1]
-regex.RegexWorker.search = lambda *a: print("searching", flush=True) or search(*a)
+regex.RegexPool.wait = lambda *a: print("searching", flush=True) or search(*a)
 try:
     sys.exit(cli.main(sys.argv[1:]))
 finally:
@@ -117,13 +119,11 @@ def test_many_patterns_are_shared_out_and_one_hang_ends_every_worker(workers, mo
 
 
 def test_a_repeated_pattern_is_validated_once(workers, monkeypatch):
-    sent, batches = [], regex._batches
-    monkeypatch.setattr(regex, "_batches", lambda *a: sent.append(a) or batches(*a))
-    compare(["a", "b"] * 5, split="optimize")
-    assert sorted(pair[0] for name, pairs in sent if name == "compile" for pair in pairs) == [
-        "a",
-        "b",
-    ]
+    sent, send = [], regex._Worker.send
+    monkeypatch.setattr(regex._Worker, "send", lambda *a: sent.append(a[1:]) or send(*a))
+    compare(["a", "b"] * 5)
+    compiled = [pair[0] for name, pairs in sent if name == "compile" for pair in pairs]
+    assert compiled == ["a", "b"]
 
 
 def test_texts_larger_than_a_pipe_go_there_and_back(workers):
@@ -151,12 +151,12 @@ def test_the_budget_bounds_all_operations_together(workers):
 def test_every_worker_draws_on_the_one_budget(workers, monkeypatch):
     monkeypatch.setattr("heldout.oracles.regex._PATTERNS_EACH", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
-    spend = regex.TimeBudget.spend
-    monkeypatch.setattr(regex.TimeBudget, "spend", lambda budget, _: spend(budget, 10))
-    # Each of three workers answers three times: it compiles, then searches for each arm.
+    clock = SimpleNamespace(monotonic=itertools.count(0, 10).__next__, sleep=lambda _: None)
+    monkeypatch.setattr(regex, "time", clock)
+    # Each wait takes 10 seconds. Three patterns are compiled, and then searched for in each arm.
     assert compare(["a", "b", "c"], regex_budget=95).primary.n == 3
-    with refused("regex_budget_spent", "budget of 85 seconds"):
-        compare(["a", "b", "c"], regex_budget=85)
+    with refused("regex_budget_spent", "budget of 25 seconds"):
+        compare(["a", "b", "c"], regex_budget=25)
 
 
 def test_a_worker_that_cannot_start_refuses(workers, monkeypatch):
@@ -166,25 +166,25 @@ def test_a_worker_that_cannot_start_refuses(workers, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("script", "message"),
+    "script",
     [
-        ("raise SystemExit(3)", r"stopped early \(exit status 3\)"),
-        ("print('hello')", "malformed"),
-        (READY, r"stopped early \(exit status 0\), at case 'q0'"),
-        (READY + "print('true')", "malformed"),
-        (READY + "sys.stdout.write('0\\n0\\n')", "malformed"),
-        (READY + "time.sleep(9)", "timed out.*case 'q0'"),
-        (READY + "print(0, end='', flush=True); time.sleep(9)", "timed out"),
-        (COMPILED + "print(1)", "malformed"),
-        (COMPILED + "print()", "malformed"),
-        (COMPILED + "sys.stdout.buffer.write(b'\\xff\\n')", "malformed"),
-        (COMPILED + "print('true', flush=True); input(); print('true'); sys.exit(4)", "status 4"),
+        "raise SystemExit(3)",
+        "print('hello')",
+        READY,
+        READY + "print('true')",
+        READY + "sys.stdout.write('0\\n0\\n')",
+        READY + "time.sleep(9)",
+        READY + "print(0, end='', flush=True); time.sleep(9)",
+        COMPILED + "print(1)",
+        COMPILED + "print()",
+        COMPILED + "sys.stdout.buffer.write(b'\\xff\\n')",
+        COMPILED + "print('true', flush=True); input(); print('true'); sys.exit(4)",
     ],
 )
-def test_no_failure_of_the_worker_becomes_a_grade(workers, monkeypatch, script, message):
+def test_no_failure_of_the_worker_becomes_a_grade(workers, monkeypatch, script):
     Path("worker.py").write_text(script)
     monkeypatch.setattr(regex, "_HELPER", Path("worker.py"))
     if "sleep" in script:
         monkeypatch.setattr(regex, "DEADLINE", 0.2)
-    with pytest.raises(Refusal, match=message):
+    with refused("pattern_timed_out" if "sleep" in script else "regex_worker_failed"):
         compare(["a"])

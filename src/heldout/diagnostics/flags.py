@@ -107,9 +107,10 @@ def find_unnamed_flags(inspection: Inspection) -> Iterator[Found]:
         if run.role == harmless or is_settled or run.table.metrics is not None:
             continue
         for name in _possible_flags(run, extreme[side], metric.name):
-            rows = _flagged_rows(inspection, name, extreme, side)
-            for marks in inspection.marks[side].values():  # Those have a doubt of their own.
-                rows = rows & ~marks.to_numpy()
+            # These rows have a doubt of their own.
+            told = _any_given(run, [flag.marks for flag in run.flags])
+            told = np.logical_or.reduce([told, *map(np.asarray, inspection.marks[side].values())])
+            rows = _flagged_rows(inspection, name, extreme, side) & ~told
             yield from doubtful(key, run, rows, frozenset([metric.name]), column=columns.bare(name))
 
 
@@ -171,7 +172,7 @@ def _flagged_rows(inspection: Inspection, name: str, extreme: list[Bools], side:
     is_alone = len(extreme) > 1 and not odd[~is_own].any() and failures.has_few_values(own)
     is_chance = extreme[side].mean() ** rows.sum() > _BY_CHANCE and not is_graders
     if is_alone and not is_chance and not failures.describes_answer(name, own.filter(rows)):
-        return rows
+        return np.asarray(rows)
     # A grader that wrote or spent nothing did not run, unless there was no output to grade.
     is_blank = own.is_in(["", "0.0"] if failures.is_usage(name) else [""]).to_numpy()
     answered = _has_output(run)

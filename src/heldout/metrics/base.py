@@ -1,15 +1,16 @@
 """What scoring one run gives: its scores row by row, before repeats and clones are folded."""
 
-from collections.abc import Mapping
+import numbers
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from heldout.core.checks import Check
-from heldout.core.findings import Finding
+from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Grader
 from heldout.readers import cells
 from heldout.schema import names
@@ -169,6 +170,25 @@ class ScoredRun:
                 column = column if bad.any() else numbers
             found[name] = column
         return pl.DataFrame(found)
+
+
+def call_for_number(
+    function: Callable[[Any], object],
+    given: object,
+    refuse: Callable[[Finding], Refusal],
+    *,
+    is_share: bool = False,
+) -> float:
+    """Return the number that a user's function gives, or refuse with what it did instead."""
+    try:
+        result = function(given)
+        if isinstance(result, numbers.Real | np.bool_) and (
+            not is_share or 0 <= float(result) <= 1
+        ):
+            return float(result)
+    except (Exception, SystemExit) as error:
+        raise refuse(Finding("raised", error=repr(error))) from error
+    raise refuse(Finding("returned", value=repr(result)))
 
 
 def is_yes_no(values: Floats) -> bool:

@@ -24,7 +24,9 @@ _MANY = 0.25
 _SAMPLED = 400
 
 
-def differ_in_markup(outputs: Sequence[str | None], answers: Sequence[str | None]) -> Bools:
+def differ_in_markup(
+    outputs: Sequence[str | None], answers: Sequence[str | None] | pl.Series
+) -> Bools:
     """Return which outputs equal their answer, apart from markup and letter case."""
     said, right = (_plain(pl.Series(texts, dtype=pl.String)) for texts in (outputs, answers))
     return ((said == right) & (right != "")).fill_null(False).to_numpy()

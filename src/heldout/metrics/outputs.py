@@ -14,7 +14,6 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.wording import quoted
 from heldout.oracles import Oracle, registry
-from heldout.oracles.builtin import Regex
 from heldout.oracles.registry import Spec, complete
 from heldout.readers import cells, columns
 from heldout.schema import case_ids
@@ -30,11 +29,9 @@ def text_column(cases: pl.DataFrame, name: str) -> pl.Series:
 
 
 def place(aligned: AlignedRuns, cases: pl.DataFrame, case: int) -> str | None:
-    if aligned.suite is None:
-        return None
-    return aligned.suite.table.where(
-        cases[columns.PLACE][case] if columns.PLACE in cases.columns else None
-    )
+    """Return where a case stands in the suite's file, if there is one."""
+    line = cases[columns.PLACE][case] if columns.PLACE in cases.columns else None
+    return aligned.suite.table.where(line) if aligned.suite else None
 
 
 @dataclass(frozen=True)
@@ -78,9 +75,12 @@ class Assignment:
         return list(oracles)
 
     def _build(self, case: int, own: str | None, expected: str | None) -> Oracle:
+        if own is None and self.default is None:
+            what, where = self.subject(case)
+            raise Refusal.of("no_oracle", where, what=what, kinds=", ".join(registry.kinds()))
         try:
-            if spec := self.default if own is None else Spec.parse(own, in_case=True):
-                return spec.build(expected)
+            spec = self.default if own is None else None
+            return (spec or Spec.parse(own or "", in_case=True)).build(expected)
         except Refusal:
             raise
         except Exception as error:  # A user's oracle may raise anything as it is made.
@@ -89,8 +89,6 @@ class Assignment:
             lacks_answers = own is None and "expected" not in self.cases.columns
             key = "bad_oracle.no_answers" if lacks_answers else "bad_oracle"
             raise Refusal.of(key, where, what=what, problem=problem) from error
-        what, where = self.subject(case)
-        raise Refusal.of("no_oracle", where, what=what, kinds=", ".join(registry.kinds()))
 
     @cached_property
     def kinds(self) -> set[type[Oracle]]:
@@ -101,7 +99,7 @@ class Assignment:
         return what, place(self.aligned, self.cases, case)
 
     def unselected(self, kind: str) -> "Assignment":
-        """The cases that were left out and may have an oracle of this kind."""
+        """Return the cases that were left out and may have an oracle of this kind."""
         cases = self.aligned.every_case
         if cases.height == self.cases.height:
             return Assignment(self.aligned, cases.clear(), None)
@@ -109,14 +107,6 @@ class Assignment:
         may_be = text_column(cases, "oracle").str.contains(kind, literal=True).fill_null(by_flag)
         others = cases.filter(may_be & ~cases["id"].is_in(self.cases["id"].implode()))
         return Assignment(self.aligned, others, self.default)
-
-    def patterns(self) -> dict[str, int]:
-        """Each distinct pattern, with the first case that has it."""
-        found: dict[str, int] = {}
-        for case, oracle in enumerate(self.oracles if Regex in self.kinds else ()):
-            if type(oracle) is Regex:
-                found.setdefault(oracle.pattern, case)
-        return found
 
 
 _ITEMS = msgspec.json.Decoder(list[str | int] | None)
@@ -126,22 +116,19 @@ def require(aligned: AlignedRuns, name: str, reader: str | Finding) -> None:
     """Refuse a flag that reads a field which neither run has, unless nothing ran at all."""
     working = [arm for arm in aligned.arms if not arm.failed.all()]
     if working and not any(name in arm.rows.columns for arm in aligned.arms):
-        raise Refusal.of(
-            "output_field_missing",
-            working[0].name,
-            reader=reader,
-            name=name,
-            fields=columns.visible(working[0].rows),
-        )
+        where, fields = working[0].name, columns.visible(working[0].rows)
+        raise Refusal.of("output_field_missing", where, reader=reader, name=name, fields=fields)
 
 
 def field(arm: Run, name: str, wanted: Bools) -> list[Any]:
-    """An output field of each row. None where it is missing or the row is not `wanted`."""
+    """Return an output field of each row: None where it is missing or the row is not `wanted`."""
     if name == "items":
         return rankings(arm, wanted).to_list()
     column = _column(arm, name, wanted)
     if name == "text":
-        return _texts(arm, column)
+        if cells.has_digests(column):
+            raise Refusal.of("outputs_not_kept", arm.name)
+        return cells.as_text(column).to_list()
     if name == "value":
         return [_value(arm, column, row, cell) for row, cell in enumerate(column.to_list())]
     numbers = case_ids.numbers(arm.table, arm.rows, column)
@@ -153,12 +140,10 @@ def field(arm: Run, name: str, wanted: Bools) -> list[Any]:
 
 
 def rankings(arm: Run, wanted: Bools) -> pl.Series:
-    """Each row's `items` as a list of text."""
+    """Return each row's `items` as a list of text."""
     column = _column(arm, "items", wanted)
-    if (
-        column.dtype == pl.List(pl.String)
-        and not column.list.eval(pl.element().is_null()).list.any().any()
-    ):
+    is_typed = column.dtype == pl.List(pl.String)
+    if is_typed and not column.list.eval(pl.element().is_null()).list.any().any():
         return column
     lists: list[list[str] | None] = []
     for row, cell in enumerate(cells.as_text(column).to_list()):
@@ -171,19 +156,8 @@ def rankings(arm: Run, wanted: Bools) -> pl.Series:
 
 
 def _column(arm: Run, name: str, wanted: Bools) -> pl.Series:
-    if name not in arm.rows.columns:
-        return pl.repeat(None, arm.rows.height, dtype=pl.String, eager=True).alias(name)
-    if wanted.all():
-        return arm.rows[name]
-    index = pl.Series(np.arange(len(wanted))).set(pl.Series(~wanted), None)
-    return arm.rows[name].gather(index)
-
-
-def _texts(arm: Run, column: pl.Series) -> list[Any]:
-    text = cells.as_text(column)
-    if cells.has_digests(text):
-        raise Refusal.of("outputs_not_kept", arm.name)
-    return text.to_list()
+    column = arm.rows[name] if name in arm.rows.columns else text_column(arm.rows, name).alias(name)
+    return column if wanted.all() else column.zip_with(pl.Series(wanted), column.clear(len(column)))
 
 
 def _value(arm: Run, column: pl.Series, row: int, cell: Any) -> float | None:
@@ -200,10 +174,5 @@ def _value(arm: Run, column: pl.Series, row: int, cell: Any) -> float | None:
 
 
 def _malformed(arm: Run, column: pl.Series, row: int, wanted: str) -> Refusal:
-    return Refusal.of(
-        f"malformed_output.{wanted}",
-        arm.where(row),
-        column=column.name,
-        case=arm.rows["id"][row],
-        cell=cells.as_text(column.slice(row, 1))[0],
-    )
+    said = {"case": arm.rows["id"][row], "cell": cells.as_text(column.slice(row, 1))[0]}
+    return Refusal.of(f"malformed_output.{wanted}", arm.where(row), column=column.name, **said)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -14,7 +13,7 @@ import polars as pl
 from heldout.core.checks import Function
 from heldout.core.findings import Finding, Refusal
 from heldout.core.report import Grader
-from heldout.metrics.base import MetricInfo, Pooling, Scores
+from heldout.metrics.base import MetricInfo, Pooling, Scores, call_for_number
 from heldout.readers import cells, digests
 from heldout.readers.columns import bare
 from heldout.schema import hints, names
@@ -31,7 +30,7 @@ _ANSWERS = (*names.TEXT, "expected", *names.SUITE_ALIASES["expected"])
 
 
 def quantile(scores: Scores, q: Fraction, cases: int) -> Scores:
-    """A quantile of a per-case metric. Without a range, a hole lies beyond every value."""
+    """Return a quantile of a per-case metric. With no range, a hole lies beyond every value."""
     metric = scores.metric
     name = f"{metric.name}@p{float(100 * q):.12g}"
     if not 1 <= 100 * q < 100:  # By p0.95 people mean p95.
@@ -55,15 +54,11 @@ class _OfRows:
     records: list[Row]
 
     def figure(self, records: list[Row]) -> float:
-        cause = None
-        try:
-            figure: object = self.function.call(records)
-            if isinstance(figure, numbers.Real):
-                return float(figure) if abs(float(figure)) < 1e100 else math.nan
-            problem = Finding("returned", value=repr(figure))
-        except (Exception, SystemExit) as error:
-            problem, cause = Finding("raised", error=repr(error)), error
-        raise Refusal.of("function_broken", function=self.function.name, problem=problem) from cause
+        figure = call_for_number(self.function.call, records, self.refuse)
+        return figure if abs(figure) < 1e100 else math.nan
+
+    def refuse(self, problem: Finding) -> Refusal:
+        return Refusal.of("function_broken", function=self.function.name, problem=problem)
 
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
         if rows.max() >= len(self.records):
@@ -99,8 +94,7 @@ class OfFunction:
         low, high = metric.bounds or (-math.inf, math.inf)
         if figure is not None and not low <= figure <= high:
             variant = "no_number" if math.isnan(figure) else "range"
-            problem = Finding(f"returned.{variant}", figure=figure, role=run.role)
-            raise Refusal.of("function_broken", function=function.name, problem=problem)
+            raise table.refuse(Finding(f"returned.{variant}", figure=figure, role=run.role))
         return Scores(
             metric,
             np.zeros(run.rows.height),
@@ -117,7 +111,7 @@ def _written(records: list[Row]) -> list[str]:
 
 
 def _records(aligned: AlignedRuns, arm: Run) -> Iterator[Row]:
-    """Each row with the fields of its case, and objects such as `metadata` whole again."""
+    """Yield each row with the fields of its case, and objects such as `metadata` whole again."""
     own = set(arm.rows.columns) - ({"expected"} if aligned.suite else set())
     cases = aligned.cases[arm.case]
     columns = {c.name: c for c in (*arm.rows, *(c for c in cases if c.name not in own))}
@@ -135,7 +129,7 @@ def _records(aligned: AlignedRuns, arm: Run) -> Iterator[Row]:
 
 
 def _typed(columns: list[pl.Series]) -> list[pl.Series]:
-    """Numbers that a file had as text, as numbers: outputs and answers only all together."""
+    """Return numbers that were text as numbers. Outputs and answers change only all together."""
     answers = [c for c in columns if cells.normal_name(c.name) in _ANSWERS]
     as_text = any(c.cast(pl.Float64, strict=False).null_count() > c.null_count() for c in answers)
     typed = []

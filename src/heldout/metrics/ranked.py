@@ -34,7 +34,7 @@ class OfRankings:
         self._measure = measure
         self._qrels, self._applies = judgements(aligned)
         if len(self._applies) and not self._applies.any():
-            raise Refusal.of("no_judgements", measure=measure)
+            raise Refusal.of("no_judgements", measure=str(measure))
 
     def score(self, run: Run) -> Scores:
         measure, applies = self._measure, self._applies
@@ -56,7 +56,7 @@ class OfRankings:
 
 
 def judgements(aligned: AlignedRuns) -> tuple[pl.DataFrame, Bools]:
-    """Every judgement (case, document, grade), and the cases that are about retrieval."""
+    """Return every judgement (case, document, grade), and the cases that are about retrieval."""
     cases = aligned.cases
     own, expected = (text_column(cases, name) for name in ("oracle", "expected"))
     answers = expected.to_list()
@@ -89,10 +89,6 @@ def _relevant(aligned: AlignedRuns, case: int, expected: str) -> dict[str, float
     try:
         found = _RELEVANT.decode(expected)
     except msgspec.DecodeError:
-        raise Refusal.of(
-            "malformed_judgements",
-            place(aligned, aligned.cases, case),
-            case=aligned.cases["id"][case],
-            expected=expected,
-        ) from None
+        where, id = place(aligned, aligned.cases, case), aligned.cases["id"][case]
+        raise Refusal.of("malformed_judgements", where, case=id, expected=expected) from None
     return found if isinstance(found, dict) else dict.fromkeys(map(str, found), 1.0)

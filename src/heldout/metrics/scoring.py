@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -81,15 +81,10 @@ def _values(
     given = grades.scored(given, table.reading, numbers=primary)
     scores: Floats = case_ids.numbers(table, arm.rows, given, scores=True).to_numpy() + 0.0
     if bounds is not None:
-        for row in np.flatnonzero((scores < bounds[0]) | (scores > bounds[1]))[:1].tolist():
-            raise Refusal.of(
-                "score_outside_range",
-                arm.where(row),
-                case=arm.rows["id"][row],
-                score=scores[row],
-                low=bounds[0],
-                high=bounds[1],
-            )
+        low, high = bounds
+        for row in np.flatnonzero((scores < low) | (scores > high))[:1].tolist():
+            said = {"case": arm.rows["id"][row], "score": scores[row]}
+            raise Refusal.of("score_outside_range", arm.where(row), **said, low=low, high=high)
     return scores
 
 
@@ -144,15 +139,14 @@ def _score_each(
     for run in (run for run in live if run.is_saved and not run.has_outputs):
         raise Refusal.of("save_lacks_metric", run.name)
     with ExitStack() as resources:
-        metric = cache(
-            lambda: _metric(replace(aligned, arms=live), source, policy, labels, resources)
-        )
-
-        def score(run: Run) -> Scores:
-            graded = run.stored(source.name)
-            return of_save(run, graded, aligned) if graded else metric().score(run)
-
-        return list(map(score, aligned.arms))
+        found = {}
+        if live:
+            metric = _metric(replace(aligned, arms=live), source, policy, labels, resources)
+            found = {run.role: metric.score(run) for run in live}
+    for run in aligned.arms:
+        if graded := run.stored(source.name):
+            found[run.role] = of_save(run, graded, aligned)
+    return [found[run.role] for run in aligned.arms]
 
 
 def _metric(
@@ -172,7 +166,7 @@ def _metric(
         return ranked.OfRankings(aligned, source.name)
     workers = resources.enter_context(RegexPool(policy.regex_budget))
     if source.kind == "corpus":
-        return corpus.METRICS[source.name](aligned, source.name, graded.Extractor(policy, workers))
+        return corpus.OfCorpus(aligned, source.name, policy.extract, workers)
     return graded.OfOracles(aligned, policy, labels, workers)
 
 

@@ -1,9 +1,7 @@
 """Rank measures, spelled as ir_measures spells them and computed as trec_eval computes them."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -16,89 +14,12 @@ EXAMPLES = "nDCG@10, R@10, P@10, RR, RR@10, AP, AP(rel=2), Rprec or Success@10"
 
 _SPELLING = re.compile(r"([A-Za-z]+)(?:\(([^()]*)\))?(?:@(.*))?")
 _TREC_EVAL = re.compile(r"^(ndcg|map|P|recall|success)(?:_cut)?[_.]([0-9]+)$")
+_FAMILIES = {name.lower(): name for name in ("nDCG", "P", "R", "Rprec", "RR", "AP", "Success")}
+_FAMILIES |= {"precision": "P", "recall": "R", "mrr": "RR", "map": "AP"}
 _PIECE = 1 << 19  # Documents joined at a time.
 
 
-@dataclass(frozen=True)
-class Relevance:
-    """Documents with a grade, sorted by their list and then by their rank in it, from 1."""
-
-    lists: int
-    list: Ints
-    rank: Ints
-    grade: Floats
-
-    def at_least(self, grade: float) -> "Relevance":
-        kept = self.grade >= grade
-        return Relevance(self.lists, self.list[kept], self.rank[kept], self.grade[kept])
-
-    def total(self, values: Floats | None = None) -> Floats:
-        """The sum of the values in each list; without values, the count."""
-        return np.bincount(self.list, values, self.lists).astype(np.float64)
-
-    def ordinal(self) -> Ints:
-        """Each document's number among those of its list, from 1."""
-        return np.arange(1, len(self.list) + 1) - np.searchsorted(self.list, self.list)
-
-
-def _ratio(part: Floats, whole: Floats) -> Floats:
-    return np.asarray(np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0))
-
-
-def _discounted(graded: Relevance, cutoff: float) -> Floats:
-    gains = (graded.rank <= cutoff) * graded.grade / np.log2(graded.rank + 1)
-    return graded.total(gains.astype(np.float64))
-
-
-def _ndcg(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
-    best = _discounted(ideal, cutoff)[case]
-    return np.minimum(_ratio(_discounted(found, cutoff), best), 1)
-
-
-def _precision(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
-    return found.total() / cutoff
-
-
-def _recall(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
-    return _ratio(found.total(), ideal.total()[case])
-
-
-def _r_precision(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
-    relevant = ideal.total()[case]
-    return _ratio(found.total(np.where(found.rank <= relevant[found.list], 1.0, 0.0)), relevant)
-
-
-def _reciprocal_rank(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
-    return found.total((found.ordinal() == 1) / found.rank)
-
-
-def _average_precision(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
-    return _ratio(found.total(found.ordinal() / found.rank), ideal.total()[case])
-
-
-def _success(found: Relevance, ideal: Relevance, case: Ints, cutoff: float) -> Floats:
-    return np.minimum(found.total(), 1)
-
-
-_FORMULAS: dict[str, Callable[[Relevance, Relevance, Ints, float], Floats]] = {
-    "nDCG": _ndcg,
-    "P": _precision,
-    "R": _recall,
-    "Rprec": _r_precision,
-    "RR": _reciprocal_rank,
-    "AP": _average_precision,
-    "Success": _success,
-}
-_FAMILIES = {family.lower(): family for family in _FORMULAS} | {
-    "precision": "P",
-    "recall": "R",
-    "mrr": "RR",
-    "map": "AP",
-}
-
-
-@dataclass(frozen=True)
-class RankMeasure:
+class RankMeasure(NamedTuple):
     """A measure over the first `cutoff` documents, of which grades from `rel` up are relevant."""
 
     family: str
@@ -107,7 +28,7 @@ class RankMeasure:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """The measure, or None if the text names no family. A misspelled one is refused."""
+        """Return the measure, or None if the text names none. A misspelled one is refused."""
         spelled = _TREC_EVAL.sub(r"\1@\2", text.strip()).replace("recip_rank", "RR")
         match = _SPELLING.fullmatch(spelled)
         family = _FAMILIES.get(match[1].lower()) if match else None
@@ -139,42 +60,50 @@ class RankMeasure:
         """
         if self.cutoff is not None:
             rankings = rankings.list.head(self.cutoff)
-        judged = _judged(rankings, case, qrels)
-        first = judged.unique(["list", "document"], keep="first", maintain_order=True)
-        found = Relevance(
-            len(case), *(first[name].to_numpy() for name in ("list", "rank", "grade"))
-        )
-        ideal = _ideal(qrels, int(case.max(initial=0)) + 1)
-        least = np.finfo(np.float64).tiny if self.family == "nDCG" else self.rel
-        scores = _FORMULAS[self.family](
-            found.at_least(least), ideal.at_least(least), case, self.cutoff or np.inf
-        )
-        known = np.bincount(judged["list"].to_numpy(), minlength=len(case))
-        return scores, known, rankings.list.len().fill_null(0).to_numpy().astype(np.int64)
+        lengths = rankings.list.len().fill_null(0).to_numpy().astype(np.int64)
+        judged = _judged(rankings, lengths, case, qrels)
+        is_relevant = pl.col("grade") > 0 if self.family == "nDCG" else pl.col("grade") >= self.rel
+        found = judged.unique(["list", "document"], keep="first", maintain_order=True)
+        ideal = qrels.filter(is_relevant).sort("case", "grade", descending=[False, True])
+        scores = self._measure(found.filter(is_relevant), ideal, case)
+        return scores, np.bincount(judged["list"].to_numpy(), minlength=len(case)), lengths
+
+    def _measure(self, found: pl.DataFrame, ideal: pl.DataFrame, case: Ints) -> Floats:
+        """Return the scores, from the relevant documents that were found and from all of them."""
+        lists, rank, grade = (found[name].to_numpy() for name in ("list", "rank", "grade"))
+        owner, cutoff = ideal["case"].to_numpy(), self.cutoff or np.inf
+        nth, ideal_rank, cases = _ordinal(lists), _ordinal(owner), int(case.max(initial=0)) + 1
+        ideal_gain = (ideal_rank <= cutoff) * ideal["grade"].to_numpy() / np.log2(ideal_rank + 1)
+        relevant = np.bincount(owner, minlength=cases)[case]
+        # What each relevant document that was found earns, and what a list's sum is divided by.
+        formulas: dict[str, tuple[Any, Any]] = {
+            "nDCG": (grade / np.log2(rank + 1), np.bincount(owner, ideal_gain, cases)[case]),
+            "P": (None, cutoff),
+            "R": (None, relevant),
+            "Rprec": (rank <= relevant[lists], relevant),
+            "RR": ((nth == 1) / rank, 1),
+            "AP": (nth / rank, relevant),
+            "Success": (nth == 1, 1),
+        }
+        earned, whole = formulas[self.family]
+        sums = np.bincount(lists, earned, len(case))
+        return np.asarray(np.minimum(sums / np.where(whole > 0, whole, np.inf), 1))
 
 
-def _ideal(qrels: pl.DataFrame, cases: int) -> Relevance:
-    best = qrels.sort("case", "grade", descending=[False, True])
-    case, grade = best["case"].to_numpy(), best["grade"].to_numpy()
-    return Relevance(cases, case, Relevance(cases, case, case, grade).ordinal(), grade)
+def _ordinal(groups: Ints) -> Ints:
+    """Return each entry's number within its group, from 1. The groups are sorted."""
+    return np.arange(1, len(groups) + 1) - np.searchsorted(groups, groups)
 
 
-def _judged(rankings: pl.Series, case: Ints, qrels: pl.DataFrame) -> pl.DataFrame:
-    """The ranked documents that have a grade, with their list and rank."""
-    lengths = rankings.list.len().fill_null(0).to_numpy().astype(np.int64)
-    pieces = 1 + int(lengths.sum()) // _PIECE
+def _judged(rankings: pl.Series, lengths: Ints, case: Ints, qrels: pl.DataFrame) -> pl.DataFrame:
+    """Return the ranked documents that have a grade, with their list and rank."""
     found = []
-    for lists in np.array_split(np.flatnonzero(lengths), pieces):
+    for lists in np.array_split(np.flatnonzero(lengths), 1 + int(lengths.sum()) // _PIECE):
         sizes = lengths[lists]
         owner = np.repeat(lists, sizes)
-        ranked = pl.DataFrame(
-            {
-                "list": owner,
-                "case": case[owner],
-                "rank": np.arange(1, len(owner) + 1) - np.repeat(np.cumsum(sizes) - sizes, sizes),
-                "document": rankings.gather(lists).explode(),
-            }
-        )
+        rank = np.arange(1, len(owner) + 1) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        documents = rankings.gather(lists).explode()
+        ranked = {"list": owner, "case": case[owner], "rank": rank, "document": documents}
         near = qrels.filter(pl.col("case").is_in(pl.Series(case[lists]).implode()))
-        found.append(ranked.join(near, on=["case", "document"], maintain_order="left"))
+        found.append(pl.DataFrame(ranked).join(near, ["case", "document"], maintain_order="left"))
     return pl.concat(found)
