@@ -469,6 +469,96 @@ def test_a_cut_off_output_inside_a_whole_response():
     assert_doubted("output_cut_off", spoilt(25, **used, **limit), spoilt(0, **used, **limit))
 
 
+@pytest.mark.parametrize(
+    ("column", "on", "off"),
+    [
+        ("suspect", True, False),
+        ("finished", "no", "yes"),
+        ("zustand", "abgebrochen", "fertig"),
+        ("x", 7, None),
+        ("eval", {"pending": True}, {"pending": False}),
+        ("calls", [{"q": 1}, {"q": 2}], [{"q": 1}]),
+        ("note", "judge timed out", ""),
+        ("judge_tokens", 0, 50),
+    ],
+)
+def test_a_flag_of_any_name_is_told_by_the_scores_beside_it(column, on, off):
+    marks = {column: (on, off)}
+    assert_doubted("flag_unused", spoilt(25, **marks), spoilt(0, **marks), metric="score")
+    assert compared(spoilt(12, 50, **marks), spoilt(0, **marks), metric="score").verdict == "pass"
+
+
+def test_a_value_that_has_another_explanation_is_no_flag():
+    def assert_clean(old, new):
+        assert_clean_pass(spoilt(25, x=old), spoilt(new, x=old), metric="score")
+
+    assert_clean((True, False), 2)  # A class of wrong answers.
+    for column in (
+        lambda k: first(25, "hard", "easy"),  # An attribute of the cases.
+        lambda k: lambda i: "good" if k <= i < 90 else f"bad{k}",  # The verdict again.
+        lambda k: lambda i: k > 0 and i <= k,  # It stands beside a success too.
+        lambda k: lambda i: k > 0 and i < 3,  # Three failures may share it by chance.
+        lambda k: f"system {k}",
+    ):
+        old, new = (rows(score=lambda i, k=k: int(k <= i < 90), x=column(k)) for k in (25, 0))
+        assert_clean_pass(old, new, metric="score")
+
+
+def test_rows_that_a_field_sets_apart_and_that_took_no_time():
+    def run(time, fast, hits):
+        return rows(seconds=lambda i: fast if i < hits else time + i % 5 / 10, x=first(hits))
+
+    assert_doubted("cached_answer", run(2, 0, 0), run(3, 0.05, 80), metric="seconds")
+    assert compared(run(2, 0, 0), run(2, 0.5, 80), metric="seconds").verdict == "pass"
+
+
+def test_a_setting_of_any_name_that_stands_with_the_grade():
+    def run(passing, outer, level):
+        return rows(**{outer: lambda i: {"score": int(i < passing), "level": level}})
+
+    old, new = run(40, "arbiter", "harsh"), run(80, "arbiter", "kind")
+    assert_doubted("ruler_unclear", old, new, metric="arbiter.score")
+    assert_clean_pass(old, run(80, "arbiter", "harsh"), metric="arbiter.score")
+    assert_clean_pass(run(40, "result", "a"), run(80, "result", "b"), metric="result.score")
+
+
+def test_copies_that_differ_only_in_spacing_and_case():
+    def question(i):
+        return ("why", "Why")[i % 2] + " " * (1 + i // 3) + f"is {i % 3} so?"
+
+    runs = [rows(60, question=question, score=lambda i, k=k: int(i % 3 < k)) for k in (2, 3)]
+    assert_doubted("repeated_inputs", *runs)
+    assert_doubted("repeated_inputs", *runs, cluster="question")
+
+
+def test_runs_that_are_sorted_by_score_and_paired_by_position():
+    def run(passing, step=1):
+        return [{"score": int(i * step % 100 < passing)} for i in range(100)]
+
+    # Paired the other way round, these are 46 wins and 40 losses; or 60 and 20.
+    assert_doubted("positional_ids", run(40), run(46), id_field="@position")
+    assert compared(run(40), run(80), id_field="@position").verdict == "pass"
+    assert compared(run(40, 37), run(46, 37), id_field="@position").verdict == "pass"
+
+
+def test_rows_that_both_files_count_and_lack():
+    files = [Path("old.json"), Path("new.json")]
+    for file, passing in zip(files, (40, 80), strict=True):
+        file.write_text(json.dumps({"total": 500, "results": rows(correct=first(passing))}))
+    assert set(codes(compare(*files).reasons)) == {"fewer_rows_than_stated"}
+    assert compare(*files, cases=rows()).verdict == "pass"
+
+
+def test_an_output_that_is_no_yes_or_no_earns_no_pass_under_f1():
+    def run(alarm):
+        return rows(
+            200, expected=first(100), text=lambda i: alarm if 100 <= i < 160 else int(i < 100)
+        )
+
+    assert_doubted("unknown_classes", run(1), run("maybe"), metric="f1")
+    assert compared(run(1), run(0), metric="f1").verdict == "pass"
+
+
 def test_a_graders_column_that_tells_of_the_answer_or_the_case_is_no_doubt():
     for column in (
         lambda k: {"judge_reasoning": first(k, "", "Wrong town.")},

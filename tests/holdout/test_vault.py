@@ -117,9 +117,7 @@ def test_no_refusal_repeats_a_key(monkeypatch):
         assert secret[20:40] not in message
 
 
-@pytest.mark.parametrize(
-    "recipients", [[""], ["age1abc"], ["ssh-ed25519 AAAA"], ["a\0"], ["."]]
-)
+@pytest.mark.parametrize("recipients", [[""], ["age1abc"], ["ssh-ed25519 AAAA"], ["a\0"], ["."]])
 def test_bad_recipients(recipients):
     assert "recipient" in refusal(vault.encrypt, TEXT, recipients)
 

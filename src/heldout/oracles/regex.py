@@ -47,7 +47,12 @@ class _Worker:
         self._unread: list[bytes] = []
         self._writer, self._reader = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._reader.submit(self._read, cast(IO[bytes], self.process.stdout))
-        self.is_ready = False
+
+    def await_start(self) -> None:
+        with suppress(queue.Empty):
+            if self.receive(str, 1, _START_DEADLINE) == ["ready"]:
+                return
+        raise Refusal.of("regex_worker_failed")
 
     def send(self, operation: str, pairs: Pairs) -> None:
         """Write the pairs in the background. A dead worker is noticed when its reply is due."""
@@ -142,6 +147,7 @@ class RegexPool:
         many = len(pairs) // _PATTERNS_EACH if operation == "compile" else 1
         while pairs and len(self._workers) < min(many or 1, os.cpu_count() or 1, _MOST_WORKERS):
             self._workers.append(_Worker())
+            self._workers[-1].await_start()
         shares: list[list[int]] = [[] for _ in self._workers]
         for index, (pattern, _) in enumerate(pairs):  # A worker keeps its own patterns compiled.
             shares[hash(pattern) % len(shares)].append(index)
@@ -175,12 +181,6 @@ class RegexPool:
 
     def _receive(self, request: _Request, done: int) -> list[Any]:
         worker, index, replies = request.worker, request.share[done], []
-        with suppress(queue.Empty):
-            worker.is_ready = worker.is_ready or worker.receive(str, 1, _START_DEADLINE) == [
-                "ready"
-            ]
-        if not worker.is_ready:
-            raise Refusal.of("regex_worker_failed")
         began, seconds, due = time.monotonic(), min(DEADLINE, self._left), len(request.share) - done
         try:
             with suppress(queue.Empty):

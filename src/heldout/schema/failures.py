@@ -329,6 +329,12 @@ def is_usage(metric: str) -> bool:
     return bool(hints.UNBOUNDED.search(metric) or "token" in metric.casefold())
 
 
+def may_weigh(name: str) -> bool:
+    """Return whether a number could be a weight, and is not plainly a size, a place or a result."""
+    plain = "(^|_)(len|length|chars?|words|size|[a-z]?ids?|idx|index|row|seed|year|date)(_|$)"
+    return not (re.search(plain, words(name)) or is_usage(name) or hints.is_score(name))
+
+
 def is_time(metric: str) -> bool:
     return is_usage(metric) and not re.search("cost|price|usd|token", words(metric))
 

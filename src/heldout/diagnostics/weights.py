@@ -1,0 +1,63 @@
+"""The search for a number that says how much each case counts, although nothing weighs by it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from heldout.diagnostics.base import case_means
+from heldout.readers import cells, columns
+from heldout.schema import failures, names
+from heldout.schema.cases import AlignedRuns
+from heldout.stats.base import Floats
+
+_BEYOND_CHANCE = 3  # Standard errors.
+
+
+def find_unused(aligned: AlignedRuns, gains: Floats) -> tuple[str, Floats] | None:
+    """Return the field of the cases that would lower their mean gain most, as a weight.
+
+    Unless it is called a weight, it must lie on the losses more than chance explains.
+    """
+    known, found = ~np.isnan(gains), []
+    for name, weights in _numbers_of_cases(aligned) if known.any() else ():
+        given, gain = weights[known], gains[known]
+        if given.min() < 0 or np.ptp(given) == 0:
+            continue
+        shift = np.average(gain, weights=given) - gain.mean()
+        by_chance = gain.std() * given.std() / given.mean() / np.sqrt(len(gain))
+        if _is_called_weight(name) or (given.min() > 0 and shift < -_BEYOND_CHANCE * by_chance):
+            found.append((shift, name, weights))
+    return min(found, key=lambda each: each[:2])[1:] if found else None
+
+
+def _is_called_weight(name: str) -> bool:
+    return cells.normal_name(name).endswith("weight")
+
+
+def _numbers_of_cases(aligned: AlignedRuns) -> Iterator[tuple[str, Floats]]:
+    """Yield the numbers that the suite has, or that the runs agree on. A blank is 1."""
+    frames = aligned.cases, *(arm.rows for arm in aligned.arms)
+    for name in dict.fromkeys(name for frame in frames for name in columns.visible(frame)):
+        if name in names.KNOWN or not (_is_called_weight(name) or failures.may_weigh(name)):
+            continue
+        in_suite, *in_runs = (_numbers(frame, name) for frame in frames)
+        if in_suite is not None:
+            yield name, np.nan_to_num(in_suite, nan=1.0)
+            continue
+        arms = zip(aligned.arms, in_runs, strict=True)
+        if any(own is None for own in in_runs) and not _is_called_weight(name):
+            continue
+        means = case_means(
+            aligned, (np.full(len(a.case), np.nan) if n is None else n for a, n in arms)
+        )
+        least, most = np.fmin.reduce(means), np.fmax.reduce(means)
+        if np.allclose(least, most, equal_nan=True):
+            yield name, np.nan_to_num(least, nan=1.0)
+
+
+def _numbers(rows: pl.DataFrame, name: str) -> Floats | None:
+    column = columns.lookup(rows, name)
+    if column is None or not cells.is_numeric(column):
+        return None
+    return cells.as_numbers(column)[0].to_numpy()
