@@ -559,6 +559,34 @@ def test_an_output_that_is_no_yes_or_no_earns_no_pass_under_f1():
     assert compared(run(1), run(0), metric="f1").verdict == "pass"
 
 
+@pytest.mark.parametrize("name", ["importance", "w"])
+def test_a_weight_of_any_name_that_would_reverse_the_gain(name):
+    def runs(name, old, new=None):
+        before = rows(score=lambda i: int(i < 10 or i >= 50), **{name: old})
+        return before, rows(score=lambda i: int(i >= 10), **{name: new or old})
+
+    # Weighted, 150 of 190 fell to 90 of 190.
+    heavy = first(10, 10, 1)
+    assert_doubted("weight_unused", *runs(name, heavy), metric="score")
+    assert_clean_pass(*runs(name, heavy, first(10, 9, 1)), metric="score")
+    assert_clean_pass(*runs(name, first(50, 3, 1)), metric="score")
+    assert_clean_pass(*runs("prompt_length", heavy), metric="score")
+
+
+def test_a_worked_example_among_messages_but_not_the_reply():
+    def run(passing, shift):
+        def messages(i):
+            turns = [f"What is {i + shift} + 100?", i + shift + 100, f"What is {i} + 100?"]
+            said = enumerate([*turns, f"Answer: {i + 100}"])
+            return [{"role": ("user", "assistant")[n % 2], "content": str(t)} for n, t in said]
+
+        case = {"question": lambda i: f"What is {i} + 100?", "expected": lambda i: str(i + 100)}
+        return rows(messages=messages, score=first(passing), **case)
+
+    assert_doubted("prompt_holds_answer", run(40, 1), run(90, 0))
+    assert_clean_pass(run(40, 1), run(90, 2))
+
+
 def test_a_graders_column_that_tells_of_the_answer_or_the_case_is_no_doubt():
     for column in (
         lambda k: {"judge_reasoning": first(k, "", "Wrong town.")},

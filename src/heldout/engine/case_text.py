@@ -41,7 +41,7 @@ def extracted(
     if policy.extract is not None:
         with RegexPool(policy.regex_budget) as workers:
             whole = [text for _, text in outputs]
-            texts = workers.first.extract(policy.extract, whole, lambda _: ("--extract", None))
+            texts = workers.extract(policy.extract, whole, lambda _: ("--extract", None))
     found: list[str | None] = []
     for (case, _), text in zip(outputs, texts, strict=True):
         oracle = oracles[case]

@@ -12,13 +12,12 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
 from heldout.core.report import Holes
-from heldout.diagnostics import preferences, scales
+from heldout.diagnostics import preferences, scales, weights
 from heldout.engine.measure import Inputs, Scored, score_runs
 from heldout.engine.paired import Arm, Evidence, Paired, Weights
 from heldout.engine.selection import NO_VALUE, among, slice_column
 from heldout.engine.units import OUTCOMES, Units, grouping
 from heldout.metrics.base import MetricInfo, Scores, is_yes_no
-from heldout.schema import weights
 from heldout.schema.resolve import require_directions
 from heldout.stats.base import Bools, Floats
 
@@ -126,9 +125,9 @@ def weights_for(scored: Scored, scores: Scores, policy: Policy) -> Weights | Non
 
 
 def _unused_weights(scored: Scored, primary: Paired, policy: Policy) -> Weights | None:
-    found = (
-        None if primary.weighting or primary.is_pooled else weights.unused(scored.aligned, policy)
-    )
+    if policy.balance or primary.weighting or primary.is_pooled:
+        return None
+    found = weights.find_unused(scored.aligned, primary.gains[scored.units.of_case])
     return Weights.of(found[0], found[1][scored.units.first]) if found else None
 
 

@@ -138,10 +138,6 @@ class RegexPool:
             for worker in self._workers:
                 worker.kill()
 
-    @property
-    def first(self) -> Self:
-        return self
-
     def submit(self, operation: str, pairs: Pairs, subject: Subject) -> list[Any]:
         """Start an operation on each pattern and text. Return a list that `wait` will fill."""
         many = len(pairs) // _PATTERNS_EACH if operation == "compile" else 1

@@ -16,6 +16,7 @@ from heldout.schema.graders import breakdowns
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
+_LONGEST_LIST = 1 << 14  # Bytes. Longer lists of objects are traces, which would fill the memory.
 _OF_LAYOUTS = ("user_input", "example_id", "reference.")  # Some harnesses' names for a case.
 
 
@@ -44,6 +45,9 @@ def digested(column: pl.Series) -> pl.Series:
     if not cells.is_long(column):
         return column
     kept = column.str.starts_with("{").fill_null(False)
+    if column.name not in ("input", *names.TEXT):  # Such as `choices` or `messages`.
+        is_listed = column.str.starts_with("[{") & (column.str.len_bytes() <= _LONGEST_LIST)
+        kept |= is_listed.fill_null(False)
     if (broke := breakdowns(column)) is not None:
         kept |= broke
     short = cells.shortened(column)
