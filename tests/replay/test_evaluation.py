@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from heldout.replay.draw import PUBLIC_SALT, Draw, bucket
+from heldout.replay.evaluate import HELD_OUT_BUCKETS, PUBLIC_SALT, bucket
 from support import read_json, write_jsonl
 
 YES, NO = {"text": "yes"}, {"text": "no"}
@@ -33,7 +33,7 @@ def warnings(result):
     ],
 )
 def test_split_vectors(salt, key, number, held_out):
-    assert (bucket(salt, key), Draw(salt).holds_out(key)) == (number, held_out)
+    assert (bucket(salt, key), bucket(salt, key) < HELD_OUT_BUCKETS) == (number, held_out)
 
 
 def test_a_clean_pass_and_its_gate_block(world):

@@ -21,10 +21,10 @@ JUDGE = {"kind": "judge"}
         (b'{"a": NaN}', "not a finite number"),
         (b'{"a": 1e999}', "not a finite number"),
         (b'{"a": ' + b"9" * 400 + b"}", "enormous"),
-        (b'{"a": ' + b"9" * 5000 + b"}", "thousands of digits"),
+        (b'{"a": ' + b"9" * 5000 + b"}", "enormous"),
         (b'{"\\ud800": 1}', "surrogate"),
-        (b"[" * 400 + b"]" * 400, "nested"),
-        (b"[" * 100_000 + b"]" * 100_000, "nested"),
+        (b"[" * 400 + b"]" * 400, "nesting"),
+        (b"[" * 100_000 + b"]" * 100_000, "nesting"),
         (b"7", "no schema"),
         (b'{"schema": "eval-outputs/v2"}', "the schema 'eval-outputs/v2'"),
         (b"[]", "0 records"),
@@ -160,7 +160,7 @@ def test_another_suite(world, part):
 
 
 def test_outputs_of_the_wrong_variant(world):
-    assert "takes the candidate variant" in world.refusal("--candidate-outputs", "baseline.json")
+    assert "given as the candidate's" in world.refusal("--candidate-outputs", "baseline.json")
 
 
 @pytest.mark.parametrize("change", [{"split_key": "other"}, {"variant": "git:a"}])
@@ -197,8 +197,8 @@ def test_two_label_records_for_one_arm(world):
     [
         ({"session": "author"}, "producer of lc_lesson"),
         ({"session": "breeder"}, "producer of gen_lesson"),
-        ({"kind": "self"}, "cannot be of kind self"),
-        ({"kind": "oracle"}, "cannot be of kind oracle"),
+        ({"kind": "self"}, "at `evaluator.kind`"),
+        ({"kind": "oracle"}, "at `evaluator.kind`"),
     ],
 )
 def test_labels_that_are_not_independent_even_if_unused(world, evaluator, cause):

@@ -8,7 +8,7 @@ from support import FIXTURES, read_json
 
 SCENARIOS = sorted(path.parent for path in FIXTURES.glob("replay/*/expected.json"))
 CAUSES = {
-    "arms-swapped": "--baseline takes the baseline variant",
+    "arms-swapped": "given as the baseline's",
     "case-moved-across-split": "could move the case across the split",
     "clone-missing-output": "outputs or labels (a missing one differs too)",
     "clone-other-label": "labels. Keep one of them",

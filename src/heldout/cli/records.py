@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from cyclopts import Parameter
@@ -11,10 +12,11 @@ from msgspec.structs import asdict, replace
 
 from heldout import report as render
 from heldout.cli import REFUSED, flags, output
-from heldout.core import progress
+from heldout.core import progress, wording
 from heldout.core.findings import Refusal
 from heldout.core.policy import SIGN_GATES
 from heldout.core.report import ReportData
+from heldout.replay import THRESHOLDS
 from heldout.report import Format, PlainFormat, without_text
 
 if TYPE_CHECKING:
@@ -173,24 +175,22 @@ def replay(*words: Annotated[str, Parameter(allow_leading_hyphen=True, show=Fals
         return REFUSED
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(given: argparse.Namespace) -> int:
     from heldout.api.loader import refuse_if_sealed
-    from heldout.replay.evaluate import evaluate
-    from heldout.replay.request import ReplayRequest
+    from heldout.replay import evaluate
 
-    given = vars(arguments)
-    given.pop("format", None)
-    out = given.pop("out", ())
-    request = ReplayRequest(**given)
-    flags.check_targets(out, request.paths)
-    replayed = evaluate(
-        request, refuse_if_sealed, with_text=flags.wants_text("json", out, include_text=False)
-    )
-    flags.save(replayed.report, out)
-    output.data(render.as_json(json.loads(json.dumps(replayed.record, sort_keys=True))))
-    for warning in replayed.report.warnings:
+    out = given.out
+    del given.out, given.format
+    single = filter(None, (given.baseline, given.candidate_outputs, given.candidate, given.genome))
+    paths = [*given.cases, *given.experiences, *single, *given.labels]
+    flags.check_targets(out, paths)
+    with_text = flags.wants_text("json", out, include_text=False)
+    record, report = evaluate.replay(given, partial(refuse_if_sealed, paths), with_text=with_text)
+    flags.save(report, out)
+    output.data(render.as_json(json.loads(json.dumps(record, sort_keys=True))))
+    for warning in report.warnings:
         output.note(f"heldout: warning ({warning.code}). {warning.message}")
-    return flags.EXIT_CODES[replayed.report.verdict]
+    return flags.EXIT_CODES[report.verdict]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -200,19 +200,18 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> _Parser:
     """The evaluator's callers rely on argparse's habits, such as a repeated flag's last value."""
-    parser = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    parser = _Parser(add_help=False)
     for flag in ("--cases", "--experiences"):
         parser.add_argument(flag, nargs="+", required=True)
     for flag in ("--baseline", "--candidate-outputs", "--candidate"):
         parser.add_argument(flag, required=True)
     for flag in ("--genome", "--salt-source", "--salt-at", "--at"):
         parser.add_argument(flag)
-    parser.add_argument("--labels", nargs="*")
-    parser.add_argument("--split", choices=("holdout", "dev"))
-    parser.add_argument("--gate", choices=SIGN_GATES)
-    parser.add_argument("--min-cases", type=int)
-    parser.add_argument("--min-delta", type=float)
-    parser.add_argument("--max-sign-p", type=float)
-    parser.add_argument("--out", action="append")
+    parser.add_argument("--labels", nargs="*", default=[])
+    parser.add_argument("--split", choices=("holdout", "dev"), default="holdout")
+    parser.add_argument("--gate", choices=SIGN_GATES, default="offline_eval")
+    for name, default in THRESHOLDS.items():
+        parser.add_argument(wording.as_flag(name), type=type(default), default=default)
+    parser.add_argument("--out", action="append", default=[])
     parser.add_argument("--format", choices=("json",))
     return parser

@@ -1,18 +1,16 @@
-"""The six kinds of input record. A field that no result depends on, and whose inner form is the
-producer's own business, is `Any`: it must be present or absent as stated, and may hold anything.
-"""
+"""The six kinds of input record, and how they are read."""
 
 import codecs
 import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+from operator import attrgetter
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from heldout.core import options
 from heldout.core.findings import Refusal
@@ -20,23 +18,19 @@ from heldout.readers import jsontext
 from heldout.readers.content import unreadable
 
 _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?Z"
-_FEWEST_WORDS = 4
-
-
-def _whole(pattern: str) -> Meta:
-    return Meta(pattern=rf"^{pattern}\Z")
+MOST_BYTES = 64 << 20
 
 
 def _length(least: int, most: int) -> Meta:
     return Meta(min_length=least, max_length=most)
 
 
-Slug = Annotated[str, _whole("[a-z0-9][a-z0-9._-]{0,79}")]
-Ref = Annotated[str, _whole(r"[a-z][a-z0-9-]{0,31}:\S{1,480}")]
-CaseId = Annotated[str, _whole("case_[A-Za-z0-9_-]{6,64}")]
-ExperienceId = Annotated[str, _whole("exp_[A-Za-z0-9_-]{6,64}")]
-CandidateId = Annotated[str, _whole("lc_[A-Za-z0-9_-]{6,64}")]
-GenomeId = Annotated[str, _whole("gen_[A-Za-z0-9_-]{6,64}")]
+Slug = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]{0,79}\Z")]
+Ref = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9-]{0,31}:\S{1,480}\Z")]
+CaseId = Annotated[str, Meta(pattern=r"^case_[A-Za-z0-9_-]{6,64}\Z")]
+ExperienceId = Annotated[str, Meta(pattern=r"^exp_[A-Za-z0-9_-]{6,64}\Z")]
+CandidateId = Annotated[str, Meta(pattern=r"^lc_[A-Za-z0-9_-]{6,64}\Z")]
+GenomeId = Annotated[str, Meta(pattern=r"^gen_[A-Za-z0-9_-]{6,64}\Z")]
 Key = Annotated[str, _length(1, 400)]
 Keys = Annotated[list[Key], _length(1, 256)]
 Model = Annotated[str, _length(0, 80)]
@@ -63,7 +57,7 @@ _NEEDS = {
 }
 
 
-def instant(text: object, name: str) -> datetime:
+def instant(text: object, name: str = "it") -> datetime:
     """Return the moment that a time names. Raises ValueError, which msgspec gives a place."""
     try:
         if isinstance(text, str) and re.fullmatch(_TIME, text):
@@ -78,32 +72,35 @@ def _require(holds: bool, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _require_distinct(values: list[str] | UnsetType, name: str) -> None:
-    _require(values is UNSET or len(set(values)) == len(values), f"{name} repeats an entry")
+def _require_distinct(record: Struct, *names: str) -> None:
+    for name in names:
+        values = attrgetter(name)(record)
+        _require(len(set(values)) == len(values), f"{name} repeats an entry")
 
 
-class _Closed(Struct, forbid_unknown_fields=True, kw_only=True):
-    pass
+class _Closed(Struct, forbid_unknown_fields=True):
+    """An object with no other keys than its fields. One that is `Any` need only be there."""
 
 
 class Record(_Closed, kw_only=True):
+    """Ids and the clone rule use `raw`, the record as it was read, in which 1 and 1.0 differ."""
+
     SCHEMA: ClassVar[str]
+    UNREAD: ClassVar[list[str]] = []  # Optional keys that may hold anything.
     schema: str
-    ext: dict[Slug, dict[str, Any]] | UnsetType = UNSET
+    ext: dict[Slug, dict[str, Any]] = {}
+    raw: dict[str, Any] = field(name="(raw)", default_factory=dict)
+    where: str = field(name="(where)", default="")
 
 
 class _Dated(Record, kw_only=True):
     at: str
 
     def __post_init__(self) -> None:
-        _ = self.instant
-
-    @property
-    def instant(self) -> datetime:
-        return instant(self.at, "at")
+        instant(self.at, "at")
 
 
-class Producer(_Closed, kw_only=True):
+class Producer(_Closed):
     lane: Slug
     runtime: Runtime
     model: Model | None
@@ -111,15 +108,10 @@ class Producer(_Closed, kw_only=True):
 
 
 class EvaluatorRecord(_Closed, kw_only=True):
-    """Who gave labels. The kinds `self` and `oracle` may not."""
-
-    kind: Literal["owner", "independent_model", "llm_judge", "self", "oracle"]
+    kind: Literal["owner", "independent_model", "llm_judge"]  # Neither `self` nor `oracle`.
     runtime: Runtime
     session: Session
     model: Model | None = None
-
-    def __post_init__(self) -> None:
-        _require(self.kind not in ("self", "oracle"), f"labels cannot be of kind {self.kind}")
 
 
 class OracleRecord(_Closed, kw_only=True):
@@ -127,13 +119,13 @@ class OracleRecord(_Closed, kw_only=True):
 
     kind: str
     expected: Annotated[str, _length(0, 2000)] | UnsetType = UNSET
-    needles: Keys | UnsetType = UNSET
+    needles: Keys = []
     pattern: Key | UnsetType = UNSET
     expected_abstain: bool | UnsetType = UNSET
     at_least: float | UnsetType = UNSET
     at_most: float | UnsetType = UNSET
-    expected_items: Keys | UnsetType = UNSET
-    forbidden_items: Keys | UnsetType = UNSET
+    expected_items: Keys = []
+    forbidden_items: Keys = []
     min_recall: Share | UnsetType = UNSET
     min_precision: Share | UnsetType = UNSET
     k: Positive | UnsetType = UNSET
@@ -143,10 +135,9 @@ class OracleRecord(_Closed, kw_only=True):
     def __post_init__(self) -> None:
         _require(self.kind in _NEEDS, f"the kind is none of {', '.join(_NEEDS)}")
         for group in _NEEDS[self.kind]:
-            given = any(getattr(self, name) is not UNSET for name in group)
+            given = any(getattr(self, name) not in (UNSET, []) for name in group)
             _require(given, f"the {self.kind} oracle needs {' or '.join(group)}")
-        for name in ("needles", "expected_items", "forbidden_items"):
-            _require_distinct(getattr(self, name), name)
+        _require_distinct(self, "needles", "expected_items", "forbidden_items")
 
 
 class CaseRecord(Record, kw_only=True):
@@ -168,7 +159,7 @@ class CaseRecord(Record, kw_only=True):
     ]
 
 
-class OutputRecord(_Closed, kw_only=True):
+class _Output(_Closed, kw_only=True):
     text: Annotated[str, _length(0, 20_000)] | UnsetType = UNSET
     items: Annotated[list[Annotated[str, _length(0, 400)]], _length(0, 256)] | UnsetType = UNSET
     value: float | UnsetType = UNSET
@@ -182,7 +173,7 @@ class OutputRecord(_Closed, kw_only=True):
 
 
 class Outputs(_Dated, kw_only=True):
-    """Each of `outputs` is checked as an `Output` on its own, so that a refusal names its case."""
+    """Each of `outputs` is checked as an `_Output` on its own, so that a refusal names its case."""
 
     SCHEMA = "eval-outputs/v1"
     producer: Producer
@@ -202,6 +193,7 @@ class LabelsRecord(_Dated, kw_only=True):
 
 class Candidate(_Dated, kw_only=True):
     SCHEMA = "learning-candidate/v1"
+    UNREAD = ["confidence", "context", "protected", "consequential"]
     id: CandidateId
     producer: Producer
     evidence: Annotated[list[ExperienceId], _length(1, 256)]
@@ -212,28 +204,21 @@ class Candidate(_Dated, kw_only=True):
     future_decision: str
     scope: Any
     destination: Any
-    promotion_class: Annotated[str, _whole("P[0-8]")]
+    promotion_class: Annotated[str, Meta(pattern=r"^P[0-8]\Z")]
     valid_from: str
     valid_until: str | None = None
-    confidence: Any = None
-    context: Any = None
-    protected: Any = None
-    consequential: Any = None
     supersedes: Any = None
     contradicts: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_distinct(self.evidence, "evidence")
-        decision, claim = (
-            re.findall(r"\w+", text.casefold()) for text in (self.future_decision, self.claim)
-        )
-        _require(len(decision) >= _FEWEST_WORDS, "future_decision has fewer than four words")
+        _require_distinct(self, "evidence")
+        decision = re.findall(r"\w+", self.future_decision.casefold())
+        claim = re.findall(r"\w+", self.claim.casefold())
+        _require(len(decision) >= 4, "future_decision has fewer than four words")
         _require(decision != claim, "future_decision only repeats the claim")
-        _require(
-            (self.destination is None) == (self.kind == "episodic"),
-            "destination must be null if, and only if, the kind is episodic",
-        )
+        fits = (self.destination is None) == (self.kind == "episodic")
+        _require(fits, "destination must be null if, and only if, the kind is episodic")
         start = instant(self.valid_from, "valid_from")
         if self.valid_until is not None:
             end = instant(self.valid_until, "valid_until")
@@ -251,6 +236,7 @@ class TrainingEvidence(_Closed, kw_only=True):
 
 class Genome(_Dated, kw_only=True):
     SCHEMA = "candidate-genome/v1"
+    UNREAD = ["evaluation", "objectives"]
     id: GenomeId
     producer: Producer
     candidates: Annotated[list[CandidateId], _length(1, 64)]
@@ -258,13 +244,10 @@ class Genome(_Dated, kw_only=True):
     parent: Any
     parent_genome: GenomeId | None
     changes: Any
-    evaluation: Any = None
-    objectives: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_distinct(self.candidates, "candidates")
-        _require_distinct(self.training_evidence.experiences, "training_evidence.experiences")
+        _require_distinct(self, "candidates", "training_evidence.experiences")
         _require(self.parent_genome != self.id, "the genome is its own parent_genome")
 
 
@@ -286,6 +269,10 @@ class OutcomeRecord(_Closed, kw_only=True):
 
 class Experience(_Dated, kw_only=True):
     SCHEMA = "estate-experience/v1"
+    UNREAD = (
+        "recipe base_sha result_sha trajectory_ref joins feedback failure_keys memory_used "
+        "skills_used cost"
+    ).split()
     id: ExperienceId
     observed_at: str
     source: SourceRecord
@@ -296,33 +283,16 @@ class Experience(_Dated, kw_only=True):
     task_kind: Any
     outcome: OutcomeRecord
     started_at: str | None = None
-    recipe: Any = None
-    base_sha: Any = None
-    result_sha: Any = None
-    trajectory_ref: Any = None
-    joins: Any = None
-    feedback: Any = None
-    failure_keys: Any = None
-    memory_used: Any = None
-    skills_used: Any = None
-    cost: Any = None
 
     def __post_init__(self) -> None:
         derived = "exp_" + hashlib.sha256(self.source.name.encode()).hexdigest()[:16]
         _require(self.id == derived, f"the id does not follow from the source, as {derived} does")
-        _require(self.instant <= self.observed, "at is after observed_at")
+        at = instant(self.at, "at")
+        _require(at <= instant(self.observed_at, "observed_at"), "at is after observed_at")
         if self.started_at is not None:
-            _require(
-                instant(self.started_at, "started_at") <= self.instant, "started_at is after at"
-            )
-        _require(
-            self.outcome.matured is None or self.outcome.immediate == "merged",
-            "only an outcome that was merged can have matured",
-        )
-
-    @property
-    def observed(self) -> datetime:
-        return instant(self.observed_at, "observed_at")
+            _require(instant(self.started_at, "started_at") <= at, "started_at is after at")
+        if self.outcome.matured is not None:
+            _require(self.outcome.immediate == "merged", "only a merged outcome can have matured")
 
     @property
     def key(self) -> str:
@@ -330,21 +300,7 @@ class Experience(_Dated, kw_only=True):
         return self.source.name if self.split_key is UNSET else self.split_key
 
 
-MOST_BYTES = 64 << 20
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
 R = TypeVar("R", bound=Record)
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Read(Generic[R]):
-    """A record. Ids and the clone rule use `raw`, in which 1 and 1.0 still differ."""
-
-    record: R
-    raw: dict[str, Any]
-    where: str
 
 
 def canonical(value: Any) -> str:
@@ -352,18 +308,19 @@ def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def read_all(paths: Iterable[str], kind: type[R]) -> list[Read[R]]:
+def read_all(paths: Iterable[str], kind: type[R]) -> list[R]:
     return [_validate(value, kind, where) for path in paths for value, where in _values(path)]
 
 
-def read_one(path: str, kind: type[R]) -> Read[R]:
+def read_one(path: str, kind: type[R]) -> R:
     found = read_all([path], kind)
     if len(found) != 1:
         raise Refusal.of("replay_record_count", path, found=len(found), schema=kind.SCHEMA)
     return found[0]
 
 
-def _content(path: str) -> bytes:
+def _values(path: str) -> Iterator[tuple[Any, str]]:
+    """Yield each JSON value of a file, with its place."""
     try:
         with open(path, "rb") as stream:
             content = stream.read(MOST_BYTES + 1)
@@ -371,39 +328,32 @@ def _content(path: str) -> bytes:
         raise unreadable(error, path) from None
     if len(content) > MOST_BYTES:
         raise Refusal.of("too_large.record", path)
-    return content.removeprefix(codecs.BOM_UTF8)
-
-
-def _values(path: str) -> Iterator[tuple[Any, str]]:
-    content = _content(path)
+    content = content.removeprefix(codecs.BOM_UTF8)
     if path.endswith(".jsonl"):
         for number, line in enumerate(content.splitlines(), 1):
             if line.strip():
                 yield jsontext.parse_finite(line, path, number), f"{path} line {number}"
     elif isinstance(document := jsontext.parse_finite(content, path), list):
-        for number, value in enumerate(document, 1):
-            yield value, f"{path} record {number}"
+        yield from ((value, f"{path} record {number}") for number, value in enumerate(document, 1))
     else:
         yield document, path
 
 
-def _validate(value: Any, kind: type[R], where: str) -> Read[R]:
-    if _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
+def _validate(value: Any, kind: type[R], where: str) -> R:
+    if re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
         raise Refusal.of("bad_json.surrogate", where)
     schema = value.get("schema") if isinstance(value, dict) else None
     if schema != kind.SCHEMA:
         key = "replay_wrong_schema.none" if schema is None else "replay_wrong_schema"
         raise Refusal.of(key, where, schema=kind.SCHEMA, found=schema)
-    record = _convert(value, kind, kind.SCHEMA, where)
-    if isinstance(record, Outputs):
-        for case, output in record.outputs.items():
-            _convert(output, OutputRecord, f"output for {case}", where)
-    return Read(record, value, where)
-
-
-def _convert(value: Any, kind: type[T], name: str, where: str) -> T:
+    name = kind.SCHEMA
     try:
-        return msgspec.convert(value, kind)
+        record = msgspec.convert({key: value[key] for key in value if key not in kind.UNREAD}, kind)
+        for case, output in record.outputs.items() if isinstance(record, Outputs) else ():
+            name = f"output for {case}"
+            msgspec.convert(output, _Output)
     except msgspec.ValidationError as error:
         problem = options.explain(error)[:400]
         raise Refusal.of("replay_invalid_record", where, name=name, problem=problem) from None
+    record.raw, record.where = value, where
+    return record
