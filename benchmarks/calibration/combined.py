@@ -24,10 +24,9 @@ from benchmarks.calibration.rig import (
 )
 from benchmarks.calibration.single import marks, reciprocal_ranks
 from heldout.core.policy import Policy
-from heldout.core.report import Holes
 from heldout.engine.decision import decide
-from heldout.engine.paired import Arm, Evidence, Grouping, Paired
-from heldout.engine.ranking import Competitors, order
+from heldout.engine.paired import Evidence, Grouping, Paired
+from heldout.engine.ranking import compare_pairs
 from heldout.holdout.generalization import generalize
 
 
@@ -279,8 +278,9 @@ def judges(rng, trials):
 def rankings(rng, trials):
     def trial():
         scores = 1.0 * (rng.random((5, 200)) < rng.random(200))
-        arms = {str(number): Arm(run) for number, run in enumerate(scores)}
-        pairs = order(Competitors(SCORE, arms), dict.fromkeys(arms, Holes()), Policy()).pairs
+        best_first = sorted(scores, key=lambda run: -run.mean())
+        runs = {str(place): Paired.of(SCORE, 0 * run, run) for place, run in enumerate(best_first)}
+        pairs = compare_pairs(runs, Policy())[0]
         return any(pair.distinct for pair in pairs), any(pair.p < ALPHA for pair in pairs)
 
     name = "Five equal runs, any pair told apart, n = 200"

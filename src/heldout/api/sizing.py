@@ -12,74 +12,16 @@ from heldout.core.findings import Refusal
 from heldout.core.options import ROLES, Files
 from heldout.core.policy import Policy, PowerOptions
 from heldout.core.split import HELD_OUT_FRAC
-from heldout.engine.describe import evaluate
+from heldout.engine.decision import decide
 from heldout.engine.measure import Loaded
 from heldout.engine.paired import Paired
-from heldout.engine.power import (
-    LikelyRun,
-    Reach,
-    cases_needed,
-    likely_run,
-    measured,
-    reach_of,
-    stated,
-)
+from heldout.engine.power import LikelyRun, Reach, cases_needed, find_spread, likely_run, reach_of
 from heldout.readers import Data
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.suite import HELD_OUT, Suite
-from heldout.stats import clusters, power
 from heldout.stats.base import Floats
-from heldout.stats.clusters import weighted_size
-
-
-def _cluster_sizes(
-    loaded: Loaded,
-    sample: Paired | None,
-    sealed: int | None,
-    policy: Policy,
-    rates: PowerOptions,
-) -> tuple[Floats | None, Floats | None]:
-    """Return the cluster sizes of the whole suite and of its held-out side; without any, ones."""
-    if loaded.suite is not None:
-        whole = _sizes(loaded.suite, loaded, policy)
-        if sealed is None:
-            return whole, _sizes(loaded.suite.side(held_out=True), loaded, policy)
-        size = weighted_size(whole)
-        return _even(int(whole.sum()) + sealed, size), _even(sealed, size)
-    size = rates.cluster_size or 1.0
-    n = rates.n
-    if sample is not None:
-        own = np.ones(len(sample.gains))
-        if sample.clusters is not None:
-            own = clusters.totals(sample.gains, sample.clusters)[0]
-        size = weighted_size(own)
-        if n is None:
-            return own, _even(_held_out(len(sample.gains)), max(1, size * HELD_OUT_FRAC))
-    if n is None:
-        return None, None
-    return _even(n, size), _even(_held_out(n), size)
-
-
-def _held_out(n: int) -> int:
-    return max(1, round(HELD_OUT_FRAC * n))
-
-
-def _even(n: int, size: float) -> Floats:
-    count = max(1, round(n / size))
-    return np.full(count, n / count) if n else np.empty(0)
-
-
-def _sizes(suite: Suite, loaded: Loaded, policy: Policy) -> Floats:
-    """Return each cluster's number of independent inputs."""
-    aligned = AlignedRuns.of(loaded.runs, suite)
-    rows = suite.rows.select("id")
-    inputs = aligned.field("input_ref")
-    rows = rows.with_columns(input=rows["id"] if inputs is None else inputs.fill_null(rows["id"]))
-    if policy.cluster is None:
-        return np.ones(rows["input"].n_unique())
-    values = aligned.required_field(policy.cluster, "--cluster")
-    counts = rows.with_columns(cluster=values).unique("input").group_by("cluster").len()
-    return np.sort(counts["len"].to_numpy().astype(np.float64))
+from heldout.stats.clusters import totals, weighted_size
+from heldout.stats.power import is_exact
 
 
 class Power(Struct, frozen=True, kw_only=True):
@@ -120,43 +62,39 @@ class Power(Struct, frozen=True, kw_only=True):
 
 def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: PowerOptions) -> Power:
     _require_consistent(pilots, files, policy, rates)
-    results = dict(zip(ROLES, pilots, strict=False))
-    with loader.loading(results, files, policy) as loaded:
-        sample = _pilot(loaded) if pilots else None
-    spread = stated(rates, policy) if sample is None else measured(sample, policy, rates)
+    with loader.loading(dict(zip(ROLES, pilots, strict=False)), files, policy) as loaded:
+        pilot = _measure_pilot(loaded) if pilots else None
+    spread = find_spread(pilot, policy, rates)
     withheld = loaded.suite is not None and not loaded.suite.rows[HELD_OUT].any()
     sealed = loaded.sealed_cases if withheld else None
-    whole, held_out = _cluster_sizes(loaded, sample, sealed, policy, rates)
-    if whole is not None and policy.cluster is not None:
-        spread = replace(spread, cluster_size=weighted_size(whole))
+    sizes = _cluster_sizes(loaded, pilot, sealed, rates)
+    if sizes and policy.cluster is not None:
+        spread = replace(spread, cluster_size=weighted_size(sizes[0]))
     gain = 0.0 if rates.gain is None and policy.margin is not None else rates.gain
     cases = None if gain is None else cases_needed(gain, spread, policy, rates)
-    reaches = [
-        None if sizes is None else reach_of(sizes, spread, policy, rates)
-        for sizes in (whole, held_out)
-    ]
-    largest = max([cases or 0, *(reach.cases for reach in reaches if reach)])
-    to_run = cases if whole is None else round(whole.sum()) - (sealed or 0)
-    independent = policy.cluster is None and rates.cluster_size is None
+    reaches = [reach_of(own, spread, policy, rates) for own in sizes]
+    suite, held_out = reaches if reaches else (None, None)
+    largest = max(cases or 0, suite.cases if suite else 0)
+    to_run = suite.cases - (sealed or 0) if suite else cases
+    is_graded = spread.discordant is None
+    is_clustered = policy.cluster is not None or rates.cluster_size is not None
     return Power(
         cases=cases,
         corpus=cases and math.ceil((cases - 0.5) / HELD_OUT_FRAC),
-        suite=reaches[0],
-        held_out=reaches[1],
+        suite=suite,
+        held_out=held_out,
         gain=gain,
         threshold=policy.threshold,
         discordant=spread.discordant,
-        sd=spread.sd if spread.discordant is None else None,
-        range=spread.width if spread.discordant is None else None,
+        sd=spread.sd if is_graded else None,
+        range=spread.width if is_graded else None,
         range_assumed=spread.assumed,
         source=spread.source,
-        design_effect=spread.design_effect,
+        design_effect=1 + (spread.cluster_size - 1) * spread.icc,
         alpha=policy.alpha,
         looks=rates.looks,
         power=rates.power,
-        exact=spread.discordant is not None
-        and independent
-        and power.is_exact(largest, policy.threshold),
+        exact=not (is_graded or is_clustered) and is_exact(largest, policy.threshold),
         run=likely_run(gain or 0.0, to_run, spread, policy) if to_run else None,
     )
 
@@ -185,13 +123,12 @@ def _require_consistent(
         raise Refusal.of("power_weighted")
 
 
-def _pilot(loaded: Loaded) -> Paired:
+def _measure_pilot(loaded: Loaded) -> Paired:
     """Noise is measured on the optimize side, so that sizing a hold-out does not look at it."""
     side = loaded.policy.split or ("optimize" if loaded.suite else "all")
-    evaluation = evaluate(
-        loaded.pair(*ROLES), replace(loaded.policy, split=side), measure=comparison.measure
-    )
-    sample = evaluation.decision.assessed.sample
+    policy = replace(loaded.policy, split=side)
+    measured = comparison.measure(loaded.pair(*ROLES), policy)
+    sample = decide(measured.evidence, policy).assessed.sample
     if sample.is_pooled:
         raise Refusal.of("power_not_a_mean", metric=sample.metric.name)
     if sample.weighting is not None:
@@ -199,3 +136,43 @@ def _pilot(loaded: Loaded) -> Paired:
     if not sample.gains.any():
         raise Refusal.of("pilot_without_change")
     return sample
+
+
+def _cluster_sizes(
+    loaded: Loaded, pilot: Paired | None, sealed: int | None, rates: PowerOptions
+) -> list[Floats]:
+    """Return the cluster sizes of the whole suite and of its held-out side, if they are known."""
+    if loaded.suite is not None:
+        whole = _count_inputs(loaded.suite, loaded)
+        if sealed is None:
+            return [whole, _count_inputs(loaded.suite.side(held_out=True), loaded)]
+        return [_divide(n, weighted_size(whole)) for n in (int(whole.sum()) + sealed, sealed)]
+    size = rates.cluster_size or 1.0
+    if pilot is not None:
+        n = len(pilot.gains)
+        own = np.ones(n) if pilot.clusters is None else totals(pilot.gains, pilot.clusters)[0]
+        size = weighted_size(own)
+        if rates.n is None:
+            return [own, _divide(_held_out(n), max(1, size * HELD_OUT_FRAC))]
+    return [_divide(n, size) for n in (rates.n, _held_out(rates.n))] if rates.n else []
+
+
+def _held_out(n: int) -> int:
+    return max(1, round(HELD_OUT_FRAC * n))
+
+
+def _divide(n: int, size: float) -> Floats:
+    """Return n cases as equal clusters of about this size."""
+    count = max(1, round(n / size))
+    return np.full(count, n / count) if n else np.empty(0)
+
+
+def _count_inputs(suite: Suite, loaded: Loaded) -> Floats:
+    """Return each cluster's number of independent inputs. Without clusters, each is 1."""
+    aligned, ids = AlignedRuns.of(loaded.runs, suite), suite.rows["id"]
+    refs, cluster = aligned.field("input_ref"), loaded.policy.cluster
+    inputs = ids if refs is None else refs.fill_null(ids)
+    if cluster is None:
+        return np.ones(inputs.n_unique())
+    values = aligned.required_field(cluster, "--cluster").filter(inputs.is_first_distinct())
+    return np.sort(values.unique_counts().to_numpy().astype(np.float64))

@@ -3,19 +3,20 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, Self
+
+from msgspec import Struct
 
 from heldout.core.findings import Refusal
 
 # Computed over a whole run from its outputs and the expected answers.
 CORPUS = ("f1", "macro_f1", "micro_f1", "bleu", "chrf")
-_QUANTILE = re.compile(r"(.+)@[pP]([0-9]{1,9}(?:\.[0-9]{1,9})?)")
+_QUANTILE = r"(.+)@[pP]([0-9]{1,9}(?:\.[0-9]{1,9})?)"
 
 
 def number(text: str) -> float:
-    """A finite number, or NaN, which fails every comparison."""
+    """Return a finite number, or NaN, which fails every comparison."""
     try:
         value = float(text)
     except ValueError:
@@ -24,8 +25,8 @@ def number(text: str) -> float:
 
 
 def quantile(metric: str) -> tuple[str, Fraction | None]:
-    """`seconds@p95` as `seconds` and 0.95. Any other name stays whole."""
-    match = _QUANTILE.fullmatch(metric)
+    """Return `seconds@p95` as `seconds` and 0.95. Any other name stays whole."""
+    match = re.fullmatch(_QUANTILE, metric)
     return (match[1], Fraction(match[2]) / 100) if match else (metric, None)
 
 
@@ -47,7 +48,7 @@ class Function(str):
 
     @classmethod
     def of(cls, given: Any) -> Any:
-        """A function, or (function or name, value, ...), as an option's text. Others stay."""
+        """Return a function, or (function or name, value, ...), as an option's text."""
         call, *rest = given if isinstance(given, tuple) and given else (given,)
         if isinstance(call, str) and rest:
             return ":".join(map(str, given))
@@ -68,8 +69,7 @@ def _split_direction(text: str) -> tuple[str, str | None]:
     return (rest, last) if last in ("lower", "higher") and ":" in text else (str(text), None)
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     """What is asked of a metric beside the main one.
 
     Attributes:
@@ -86,8 +86,7 @@ class Check:
         return self.direction == "lower"
 
 
-@dataclass(frozen=True)
-class CoPrimary(Check):
+class CoPrimary(Check, frozen=True):
     """A metric that must pass the gate too."""
 
     @classmethod
@@ -98,8 +97,7 @@ class CoPrimary(Check):
         return cls(str(text), metric, direction)
 
 
-@dataclass(frozen=True)
-class Guard(Check):
+class Guard(Check, frozen=True):
     """A metric that may worsen by less than `margin`: a share of the baseline if `relative`."""
 
     margin: float
@@ -116,8 +114,7 @@ class Guard(Check):
         return cls(str(text), metric, direction, margin / 100 if relative else margin, relative)
 
 
-@dataclass(frozen=True)
-class Limit(Check):
+class Limit(Check, frozen=True):
     """A value that the candidate alone must be shown to be above (a floor) or below."""
 
     value: float

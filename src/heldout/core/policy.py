@@ -258,6 +258,10 @@ class Policy(Measurement):
         return GATES[self.gate]
 
     @property
+    def side(self) -> Side:
+        return self.split or "all"
+
+    @property
     def threshold(self) -> float:
         """What the gain must exceed."""
         return self.min_delta if self.margin is None else -self.margin

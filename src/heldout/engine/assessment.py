@@ -14,11 +14,9 @@ from heldout.core import phrases
 from heldout.core.checks import Check
 from heldout.core.findings import Finding
 from heldout.core.report import Estimate, Verdict
-from heldout.engine import resampling
 from heldout.engine.paired import Paired
-from heldout.stats import judge, levels
-from heldout.stats.base import Floats
-from heldout.stats.paired import SPARSE, Inference, infer, with_drop_test, with_weighted_drop_test
+from heldout.stats import levels
+from heldout.stats.paired import SPARSE, Inference, infer, with_drop_test
 from heldout.stats.scores import tally, varies
 
 
@@ -27,12 +25,10 @@ class Assessment:
     """Inference on a sample's gain. `threshold` is a gain too: more is better on every metric.
 
     Attributes:
-        sample: The inputs that have a score in both arms.
-        left_out: How many do not.
+        sample: The inputs that have a score in both arms; `left_out` counts the others.
         means: The arms' means where they are not the sample's own, as after a correction.
         blocked: Why the sample can show nothing, if that is known from the start.
         unproven: Why it can show no gain, although it can show a loss.
-        method: "t" if the user chose it.
         watching: Whether the paired t may show a drop too.
         margin_of: The baseline's figure, where the threshold is a share of it.
         own_figure: Whether the gain is the candidate's own figure, as for a floor.
@@ -47,7 +43,6 @@ class Assessment:
     means: tuple[float, float] | None = None
     blocked: Finding | None = None
     unproven: Finding | None = None
-    method: str | None = None
     watching: bool = False
     margin_of: float | None = None
     own_figure: bool = False
@@ -56,57 +51,58 @@ class Assessment:
     @classmethod
     def of(cls, sample: Paired, threshold: float, alpha: float, method: str | None = None) -> Self:
         if sample.is_pooled:
-            inference, blocked = resampling.inferred(sample, alpha)
+            from heldout.engine import resampling
+
+            inference, blocked = resampling.infer(sample, alpha)
             rare = resampling.rare_class(sample)
             return cls(sample, inference, threshold, alpha, 0, sample.figures, blocked, rare)
-        measured = sample.measured()
-        left_out = len(sample.gains) - len(measured.gains)
-        inference = infer(
-            measured.gains,
-            (-sample.width, sample.width),
-            binary=measured.binary,
-            clusters=measured.clusters,
-            weights=measured.weights,
-            unseen=sample.unseen,
-            method=method,
-        )
-        return cls(measured, inference, threshold, alpha, left_out, method=method)
+        kept, span = sample.measured(), (-sample.width, sample.width)
+        inference = infer(kept.gains, span, binary=kept.binary, method=method, **_design(kept))
+        return cls(kept, inference, threshold, alpha, len(sample.gains) - len(kept.gains))
 
     @classmethod
     def alone(cls, sample: Paired, limit: float, alpha: float, method: str | None = None) -> Self:
-        """The candidate's own figure, against a floor or, where less is better, a ceiling."""
-        sample, sign = sample.alone(), sample.metric.sign
-        metric, measured = sample.metric, sample.measured()
+        """Assess the candidate's own figure against a floor or, if less is better, a ceiling."""
+        sample, metric, bar = sample.alone(), sample.metric, sample.metric.sign * limit
         if sample.is_pooled and metric.quantile:
             values = np.where(np.isnan(sample.gains), -np.inf, sample.gains)
             share = metric.quantile if metric.lower_is_better else 1 - metric.quantile
             inference = levels.of_quantile(values, float(share))
-            return cls(sample, inference, sign * limit, alpha, 0, sample.figures, own_figure=True)
+            return cls(sample, inference, bar, alpha, means=sample.figures, own_figure=True)
         if sample.is_pooled:
-            return replace(cls.of(sample, sign * limit, alpha), own_figure=True)
-        low, high = sorted(sign * end for end in sample.range)
-        inference = levels.of_mean(
-            measured.gains, (low, high), measured.clusters, method, measured.weights
-        )
-        blocked = None
-        if left_out := len(sample.gains) - len(measured.gains):  # They may be the slow ones.
-            blocked = Finding("holes_without_range.limit", cases=left_out)
-        return cls(
-            measured, inference, sign * limit, alpha, left_out, blocked=blocked, own_figure=True
-        )
+            return replace(cls.of(sample, bar, alpha), own_figure=True)
+        kept, (low, high) = sample.measured(), sorted(metric.sign * end for end in sample.range)
+        inference = levels.of_mean(kept.gains, (low, high), kept.clusters, method, kept.weights)
+        left_out = len(sample.gains) - len(kept.gains)  # They may be the slow ones.
+        blocked = Finding("holes_without_range.limit", cases=left_out) if left_out else None
+        return cls(kept, inference, bar, alpha, left_out, blocked=blocked, own_figure=True)
+
+    @classmethod
+    def corrected(cls, sample: Paired, trusted: Paired, threshold: float, alpha: float) -> Self:
+        """Assess the gain that trusted labels would show, from a judge's and a random subset's."""
+        from heldout.stats import judge
+
+        known = ~np.isnan(trusted.gains)
+        labels, judged, rest = trusted.take(known), sample.take(known), sample.take(~known)
+        lean, inference = judge.correct(labels.gains, judged.gains, rest.gains, sample.width)
+        baseline = judge.estimate(labels.baseline, judged.baseline, rest.baseline, lean)
+        candidate = judge.estimate(labels.candidate, judged.candidate, rest.candidate, lean)
+        used = sample if known.sum() >= judge.FEWEST_TO_COMBINE else labels
+        return cls(used, inference, threshold, alpha, means=(baseline, candidate))
 
     def watching_for_drops(self) -> Self:
-        """The assessment for a check that passes unless a drop is shown."""
+        """Return the assessment for a check that passes unless a drop is shown."""
         sample = self.sample
         if self.means is not None or _is_one_run_against_several(sample):
             return self
-        inference = _with_drop_test(self.inference, sample.gains, sample, binary=sample.binary)
-        return replace(self, inference=inference, watching=True)
+        tested = sample.gains, sample.clusters, sample.weights, sample.binary
+        return replace(self, inference=with_drop_test(self.inference, *tested), watching=True)
 
-    def relative(self, share: float) -> Self:
-        """Against a margin that is a share of the baseline's figure, itself only an estimate.
+    def relative(self, share: float, method: str | None) -> Self:
+        """Return the assessment against a margin that is a share of the baseline's figure.
 
-        So the test must also hold with each case's own share of its baseline as the margin.
+        That figure is only an estimate, so the test must also hold with each case's own share of
+        its baseline as the margin.
         """
         sample, level = self.sample, self.sample.figures[0]
         if not math.isfinite(level):
@@ -115,44 +111,21 @@ class Assessment:
             return replace(self, blocked=Finding("all_zero"), threshold=0.0)
         moving = share if level >= 0 else -share
         if sample.is_pooled:
-            shifted = resampling.inferred(sample, self.alpha, share=moving)[0]
+            from heldout.engine import resampling
+
+            shifted = resampling.infer(sample, self.alpha, share=moving)[0]
         else:
             gains = sample.gains + moving * (sample.baseline - level) * varies(sample.baseline)
             corners = [
                 sample.metric.sign * (after - before) + moving * (before - level)
                 for before, after in itertools.product(sample.range, repeat=2)
             ]
-            span, groups = (min(corners), max(corners)), sample.clusters
-            shifted = infer(
-                gains,
-                span,
-                clusters=groups,
-                weights=sample.weights,
-                unseen=sample.unseen,
-                method=self.method,
-            )
+            shifted = infer(gains, (min(corners), max(corners)), method=method, **_design(sample))
             if self.watching:
-                shifted = _with_drop_test(shifted, gains, sample, binary=False)
+                shifted = with_drop_test(shifted, gains, sample.clusters, sample.weights)
         inference = self.inference if shifted.limit else self.inference.widened(shifted)
-        threshold = -share * abs(level)
-        return replace(self, inference=inference, threshold=threshold, margin_of=abs(level))
-
-    @classmethod
-    def corrected(cls, sample: Paired, trusted: Paired, threshold: float, alpha: float) -> Self:
-        """The difference that trusted labels would show, from a judge's and a random subset's."""
-        known = ~np.isnan(trusted.gains)
-        lean, inference = judge.correct(
-            trusted.gains[known], sample.gains[known], sample.gains[~known], sample.width
-        )
-        baseline, candidate = (
-            judge.estimate(labels[known], scores[known], scores[~known], lean)
-            for labels, scores in (
-                (trusted.baseline, sample.baseline),
-                (trusted.candidate, sample.candidate),
-            )
-        )
-        used = sample if known.sum() >= judge.FEWEST_TO_COMBINE else trusted.take(known)
-        return cls(used, inference, threshold, alpha, means=(baseline, candidate))
+        size = abs(level)
+        return replace(self, inference=inference, threshold=-share * size, margin_of=size)
 
     @property
     def n(self) -> int:
@@ -191,26 +164,27 @@ class Assessment:
         return self.sample.range if used and self.sample.metric.bounds is None else None
 
     def size(self, gain: float) -> str:
-        """A gain without its sign, in the terms of the margin."""
+        """Return a gain without its sign, in the terms of the margin."""
         if self.margin_of:
             return f"{phrases.number(100 * abs(gain) / self.margin_of, 3)}%"
         return phrases.amount(gain, self.sample.metric.rate)
 
     @property
     def above(self) -> bool:
+        """Whether the gain is shown to be over the threshold."""
         return self.p < self.alpha and not self.unproven
 
     def below(self, tests: int = 1) -> bool:
-        """Whether the gain is shown to be under the threshold, allowing for so many tests."""
+        """Return whether the gain is shown to be under the threshold, among so many tests."""
         return self.inference.below(self.threshold, self.alpha / tests / self.primaries)
 
     @cached_property
     def gain(self) -> float:
-        if self.means is not None:
-            before, after = self.means
-            same = math.isfinite(before) and math.isclose(before, after, rel_tol=1e-13)
-            return 0.0 if same else self.sample.metric.sign * (after - before)
-        return self.sample.mean(self.sample.gains) if self.n else math.nan
+        if self.means is None:
+            return self.sample.mean(self.sample.gains)
+        before, after = self.means
+        same = math.isfinite(before) and math.isclose(before, after, rel_tol=1e-13)
+        return 0.0 if same else self.sample.metric.sign * (after - before)
 
     @property
     def best_case_gain(self) -> float:
@@ -221,26 +195,26 @@ class Assessment:
 
     @cached_property
     def estimate(self) -> Estimate:
-        sample, metric = self.sample, self.sample.metric
-        means = self.means or sample.figures
-        lower, upper = self.in_units
-        gains = sample.gains
+        sample, metric, gains = self.sample, self.sample.metric, self.sample.gains
+        figures = (*(self.means or sample.figures), metric.sign * self.gain, *self.in_units)
+        known = (figure + 0.0 if math.isfinite(figure) else None for figure in figures)
+        baseline, candidate, delta, lower, upper = known
         if metric.quantile:  # A case with no value counts as the worst.
             holes = np.isnan(sample.baseline) * 1.0 - np.isnan(sample.candidate)
             gains = np.where(np.isnan(gains), holes, gains)
         wins, losses = tally(gains)
         return Estimate(
             metric=metric.name,
-            n=self.n,
-            baseline=_finite(means[0]),
-            candidate=_finite(means[1]),
-            delta=_finite(metric.sign * self.gain),
-            lower=_finite(lower),
-            upper=_finite(upper),
+            n=len(gains),
+            baseline=baseline,
+            candidate=candidate,
+            delta=delta,
+            lower=lower,
+            upper=upper,
             p=self.p,
             wins=wins,
             losses=losses,
-            ties=self.n - wins - losses,
+            ties=len(gains) - wins - losses,
             clusters=self.inference.clusters,
             method=self.inference.method,
             df=self.inference.df,
@@ -254,16 +228,12 @@ class Assessment:
         )
 
     def fields(self) -> dict[str, Any]:
-        """The estimate's fields, to build a guard's or a slice's result from."""
+        """Return the estimate's fields, to build a guard's or a slice's result from."""
         return msgspec.structs.asdict(self.estimate)
 
 
-def _with_drop_test(
-    inference: Inference, gains: Floats, sample: Paired, *, binary: bool
-) -> Inference:
-    if sample.weighting:
-        return with_weighted_drop_test(inference, gains, sample.weighting.values, sample.clusters)
-    return with_drop_test(inference, gains, binary=binary, clusters=sample.clusters)
+def _design(sample: Paired) -> dict[str, Any]:
+    return {"clusters": sample.clusters, "weights": sample.weights, "unseen": sample.unseen}
 
 
 def _is_one_run_against_several(sample: Paired) -> bool:
@@ -273,19 +243,14 @@ def _is_one_run_against_several(sample: Paired) -> bool:
     return bool(np.isin(sample.candidate, (0, 1)).all())
 
 
-def _finite(value: float) -> float | None:
-    return value + 0.0 if math.isfinite(value) else None
-
-
 @dataclass(frozen=True)
 class Result:
     """What one criterion found, and what that means for the gate.
 
     Attributes:
-        subject: The check, the slice's field and value, or a name for what was tested. None for
-            the main metric.
+        subject: A check, a slice's field and value, or a name for what was tested. The main
+            metric has none.
         own_verdict: Its own verdict, where that does not bind the gate, as for an optional slice.
-        report_fields: What it adds to the report.
     """
 
     verdict: Verdict
@@ -302,3 +267,8 @@ class Result:
     @property
     def shown_verdict(self) -> Verdict:
         return self.own_verdict or self.verdict
+
+
+def unsettled(doubt: Finding) -> Finding:
+    """Return a doubt as the reason why there is no pass."""
+    return Finding("unsettled", cause=doubt, code=doubt.code)

@@ -1,155 +1,106 @@
-"""The criteria that a policy names: the main metric, further ones, guards, limits and must-pass."""
+"""What a policy asks beside the main metric: further ones, guards, limits, must-pass and slices."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from heldout.core import phrases
 from heldout.core.checks import Check, Guard, Limit
 from heldout.core.findings import Finding, Refusal
+from heldout.core.policy import Policy
 from heldout.core.report import Verdict
 from heldout.engine import gates
-from heldout.engine.assessment import Assessment, Result
+from heldout.engine.assessment import Assessment, Result, unsettled
 from heldout.engine.paired import Evidence
 from heldout.metrics.base import MetricInfo
-from heldout.stats.base import Bools, Floats
+from heldout.stats.base import Bools, Floats, Ints
+from heldout.stats.multiple import tarone
 
 if TYPE_CHECKING:
-    from heldout.engine.decision import Criterion, Decision
+    from heldout.engine.decision import Decision
+
+_ALSO = {"pass": "also_passed", "fail": "also_failed", "insufficient": "also_inconclusive"}
 
 
-def of_check(check: Check) -> "Criterion":
+def judge_check(check: Check, decision: "Decision") -> Result:
+    """Return the result of a guard, a floor, a ceiling, or a further metric that must pass."""
     if isinstance(check, Guard):
-        return NoWorse(check)
-    return WithinLimit(check) if isinstance(check, Limit) else AlsoPasses(check)
+        return _judge_guard(check, decision)
+    if isinstance(check, Limit):
+        return _judge_limit(check, decision)
+    own = Evidence(primary=decision.evidence.checks[check], retrieval=decision.evidence.retrieval)
+    assessed = gates.assess(own, decision.policy)
+    verdict, why = gates.answer(assessed, own, decision.policy)
+    reason = Finding(_ALSO[verdict], metric=own.primary.metric.name, why=why)
+    return Result(verdict, (reason,), assessed, check)
 
 
-class Main:
-    """The gate's own question, about the main metric."""
-
-    def evaluate(self, decision: "Decision") -> Iterator[Result]:
-        result = gates.answer(decision.assessed, decision.evidence, decision.policy)
-        yield replace(result, assessed=decision.assessed)
-
-
-@dataclass(frozen=True)
-class AlsoPasses:
-    """The gate's own question, about a further metric."""
-
-    check: Check
-
-    def evaluate(self, decision: "Decision") -> Iterator[Result]:
-        sample, policy = decision.evidence.checks[self.check], decision.policy
-        own = Evidence(primary=sample, retrieval=decision.evidence.retrieval)
-        assessed = gates.assess(own, policy)
-        result = gates.answer(assessed, own, policy)
-        key = {"pass": "also_passed", "fail": "also_failed"}.get(
-            result.verdict, "also_inconclusive"
-        )
-        reason = Finding(key, metric=sample.metric.name, why=result.reasons[0])
-        yield Result(result.verdict, (reason,), assessed, self.check)
-
-
-@dataclass(frozen=True)
-class NoWorse:
-    """A guard. Under `regression` it too passes unless its loss is shown, or plain to see."""
-
-    guard: Guard
-
-    def evaluate(self, decision: "Decision") -> Iterator[Result]:
-        guard, policy = self.guard, decision.policy
-        sample, lenient = decision.evidence.checks[guard], policy.rule.seeks_drop
-        assessed = Assessment.of(sample, -guard.margin, decision.assessed.alpha, policy.method)
-        if lenient:
-            assessed = assessed.watching_for_drops()
-        if guard.relative:
-            assessed = assessed.relative(guard.margin)
-        verdict = _own_verdict(assessed, decision)
-        if verdict == "pass":
-            yield Result(verdict, (), assessed, guard)
-            return
-        why = (_why_unreadable if lenient else gates.why_no_pass)(assessed, policy.fewest_cases)
-        if verdict == "fail":
-            key = "guard_failed"
-        elif why or not lenient:
-            key = "guard_inconclusive"
-        elif gates.exceeds(-assessed.gain, -assessed.threshold):
+def _judge_guard(guard: Guard, decision: "Decision") -> Result:
+    """Under `regression` a guard too passes unless its loss is shown, or plain to see."""
+    policy, sample = decision.policy, decision.evidence.checks[guard]
+    assessed = Assessment.of(sample, -guard.margin, decision.assessed.alpha, policy.method)
+    if policy.rule.seeks_drop:
+        assessed = assessed.watching_for_drops()
+    if guard.relative:
+        assessed = assessed.relative(guard.margin, policy.method)
+    verdict = _side_verdict(assessed, decision)
+    if verdict == "pass":
+        return Result(verdict, (), assessed, guard)
+    key = "guard_failed" if verdict == "fail" else "guard_inconclusive"
+    why = gates.why_no_pass(assessed, policy.fewest_cases)
+    if policy.rule.seeks_drop and verdict != "fail":
+        why = _why_unreadable(assessed, policy.fewest_cases)
+        if not why and gates.exceeds(-assessed.gain, -assessed.threshold):
             key = "guard_inconclusive.plain_loss"
-        else:
+        elif not why:
             verdict, key, why = "pass", "guard_held", gates.missed(assessed)
-        reason = Finding(
-            key,
-            metric=sample.metric.name,
-            moved="rose" if sample.metric.lower_is_better else "fell",
-            size=assessed.size(assessed.gain),
-            margin=f"{100 * guard.margin:g}%" if guard.relative else assessed.size(guard.margin),
-            why=why,
-            holes=_holes_in_tail(assessed),
-        )
-        yield Result(verdict, (reason,), assessed, guard)
+    reason = Finding(
+        key,
+        metric=sample.metric.name,
+        moved="rose" if sample.metric.lower_is_better else "fell",
+        size=assessed.size(assessed.gain),
+        margin=f"{100 * guard.margin:g}%" if guard.relative else assessed.size(guard.margin),
+        why=why,
+        holes=_holes_in_tail(assessed),
+    )
+    return Result(verdict, (reason,), assessed, guard)
 
 
-@dataclass(frozen=True)
-class WithinLimit:
-    """A floor or a ceiling: the candidate alone, against a fixed value."""
-
-    limit: Limit
-
-    def evaluate(self, decision: "Decision") -> Iterator[Result]:
-        limit, policy = self.limit, decision.policy
-        sample = decision.evidence.checks[limit]
-        assessed = Assessment.alone(sample, limit.value, decision.assessed.alpha, policy.method)
-        verdict, metric = _own_verdict(assessed, decision), sample.metric
-        if verdict == "pass":
-            yield Result(verdict, (), assessed, limit)
-            return
-        figure, holes = assessed.estimate.candidate, _holes_in_tail(assessed)
-        seen = Finding("seen", figure=phrases.level(figure, metric.rate), cases=assessed.n)
-        cause = gates.why_no_pass(assessed, policy.fewest_cases)
-        reason = Finding(
-            limit.kind + ("_failed" if verdict == "fail" else "_inconclusive"),
-            metric=metric.name,
-            about=None if figure is None else Finding("about", figure=seen.params["figure"]),
-            limit=phrases.level(limit.value, metric.rate),
-            why=cause or seen,
-            holes=None if cause and verdict != "fail" else holes,
-        )
-        yield Result(verdict, (reason,), assessed, limit)
+def _why_unreadable(assessed: Assessment, fewest: int) -> Finding | None:
+    """Return why the figures say nothing of a loss. Too few to resample still give figures."""
+    only_small = assessed.blocked is not None and assessed.blocked.code == "too_few_cases"
+    has_figures = only_small and math.isfinite(assessed.gain)
+    blocked = None if has_figures else gates.obstacle(assessed, fewest)
+    return blocked or gates.nothing_scored(assessed.sample)
 
 
-class MustPass:
-    """The candidate gets every case right that is marked must_pass."""
-
-    def evaluate(self, decision: "Decision") -> Iterator[Result]:
-        if reason := self.failure(decision.evidence):
-            yield Result("fail", (reason,))
-
-    @staticmethod
-    def failure(evidence: Evidence) -> Finding | None:
-        if evidence.must_pass is None:
-            return None
-        scores = evidence.labelled.candidate
-        return must_pass_failure(evidence.primary.metric, scores, evidence.must_pass)
-
-
-def must_pass_failure(metric: MetricInfo, scores: Floats, marked: Bools) -> Finding | None:
-    if not marked.any():
-        return None
-    if metric.bounds is None or not metric.per_case:
-        raise Refusal.of("must_pass_needs_range", metric=metric.name)
-    failed = int((scores[marked] != metric.best).sum())
-    return Finding("must_pass_failed", cases=failed) if failed else None
+def _judge_limit(limit: Limit, decision: "Decision") -> Result:
+    policy, sample = decision.policy, decision.evidence.checks[limit]
+    assessed = Assessment.alone(sample, limit.value, decision.assessed.alpha, policy.method)
+    verdict, metric = _side_verdict(assessed, decision), sample.metric
+    if verdict == "pass":
+        return Result(verdict, (), assessed, limit)
+    figure = phrases.level(assessed.estimate.candidate, metric.rate)
+    cause = gates.why_no_pass(assessed, policy.fewest_cases)
+    reason = Finding(
+        limit.kind + ("_failed" if verdict == "fail" else "_inconclusive"),
+        metric=metric.name,
+        about=None if assessed.estimate.candidate is None else Finding("about", figure=figure),
+        limit=phrases.level(limit.value, metric.rate),
+        why=cause or Finding("seen", figure=figure, cases=assessed.n),
+        holes=None if cause and verdict != "fail" else _holes_in_tail(assessed),
+    )
+    return Result(verdict, (reason,), assessed, limit)
 
 
-def _own_verdict(assessed: Assessment, decision: "Decision") -> Verdict:
+def _side_verdict(assessed: Assessment, decision: "Decision") -> Verdict:
     """Passing takes the full alpha, since all must pass. Failing is corrected for their number."""
     if assessed.below(decision.side_tests):
         return "fail"
-    shown = assessed.above and not gates.obstacle(assessed, decision.policy.fewest_cases)
-    return "pass" if shown else "insufficient"
+    return "pass" if gates.is_shown(assessed, decision.policy) else "insufficient"
 
 
 def _holes_in_tail(assessed: Assessment) -> Finding | None:
@@ -158,10 +109,103 @@ def _holes_in_tail(assessed: Assessment) -> Finding | None:
     return Finding("holes_in_tail", cases=holes) if holes else None
 
 
-def _why_unreadable(assessed: Assessment, fewest: int) -> Finding | None:
-    """Return why the figures say nothing of a loss. Too few to resample still give figures."""
-    only_small = assessed.blocked is not None and assessed.blocked.code == "too_few_cases"
-    blocked = (
-        None if only_small and math.isfinite(assessed.gain) else gates.obstacle(assessed, fewest)
+def judge_must_pass(evidence: Evidence) -> Finding | None:
+    """Return the candidate's failure on the cases that are marked must_pass, if it fails any."""
+    if evidence.must_pass is None:
+        return None
+    return must_pass_failure(
+        evidence.primary.metric, evidence.labelled.candidate, evidence.must_pass
     )
-    return blocked or gates.nothing_scored(assessed)
+
+
+def must_pass_failure(metric: MetricInfo, scores: Floats, marked: Bools) -> Finding | None:
+    if marked.any() and (metric.bounds is None or not metric.per_case):
+        raise Refusal.of("must_pass_needs_range", metric=metric.name)
+    failed = int((scores[marked] != metric.best).sum())
+    return Finding("must_pass_failed", cases=failed) if failed else None
+
+
+class NoWorse(NamedTuple):
+    guard: Guard
+
+    def evaluate(self, decision: "Decision") -> Iterator[Result]:
+        yield judge_check(self.guard, decision)
+
+
+class MustPass:
+    failure = staticmethod(judge_must_pass)
+
+
+def judge_slices(evidence: Evidence, policy: Policy, alpha: float) -> tuple[list[Result], int]:
+    """Return each slice's result, and how many slices, guards and limits share alpha for failing.
+
+    A drop is corrected only for the slices that could have shown one, so that many quiet slices
+    cannot hide a lost one. Graded scores nearly always move a little, so a slice with large changes
+    is corrected only for the others that have such.
+    """
+    for name, value in sorted(policy.required_slices):
+        if value not in (values := evidence.slices[name].values):
+            raise Refusal.of("no_such_slice", name=name, value=value, values=values)
+    slices = {}
+    for name, grouping in evidence.slices.items():
+        for value, members in zip(grouping.values, grouping.members(), strict=True):
+            is_required = (name, value) in policy.required_slices
+            bar = policy.threshold if is_required else min(0.0, policy.threshold)
+            slices[name, value] = _assess_slice(evidence, members, bar, alpha, policy)
+    least = [_least_p_values(assessed) for assessed, _ in slices.values()]
+    others = len(policy.guards) + len(policy.limits)
+    tests = [max(1, others + tarone([own[kind] for own in least], alpha)) for kind in (0, 1)]
+    results = []
+    for (key, (assessed, passes)), own in zip(slices.items(), least, strict=True):
+        levels = [alpha / count for count, p in zip(tests, own, strict=True) if p < alpha / count]
+        results.append(_judge_slice(key, assessed, passes, max(levels, default=0), policy))
+    return results, tests[0]
+
+
+def _assess_slice(
+    evidence: Evidence, members: Ints, threshold: float, alpha: float, policy: Policy
+) -> tuple[Assessment, bool]:
+    """With few clusters or no trusted label, a slice can show a drop, but it cannot pass."""
+    sample = evidence.primary.take(members)
+    trusted = evidence.trusted and evidence.trusted.take(members)
+    if trusted and len(trusted.measured().gains):
+        assessed = Assessment.corrected(sample, trusted, threshold, alpha)
+        return assessed, gates.is_shown(assessed, policy)
+    assessed = Assessment.of(sample, threshold, alpha, policy.method)
+    if assessed.inference.limit == "few_clusters":
+        return Assessment.of(replace(sample, clusters=None), threshold, alpha, policy.method), False
+    return assessed, trusted is None and gates.is_shown(assessed, policy)
+
+
+def _least_p_values(assessed: Assessment) -> tuple[float, float]:
+    """Return the sign test's p-value if all changes had been losses; and if the large ones had."""
+    sample = assessed.sample
+    if not sample.metric.per_case or assessed.is_corrected:
+        return 0.5**assessed.n, 0.5**assessed.n  # Its cases' own scores do not tell.
+    sizes = np.abs(sample.gains - max(0.0, assessed.threshold))
+    unchanged, small = (int((sizes <= most).sum()) for most in (0, gates.LARGE_DROP * sample.width))
+    return 0.5 ** (assessed.n - unchanged), 0.5 ** (assessed.n - small)
+
+
+def _judge_slice(
+    key: tuple[str, str], assessed: Assessment, passes: bool, level: float, policy: Policy
+) -> Result:
+    """A drop that is shown at `level` fails the gate. A required slice must pass it by itself."""
+    bar = assessed.threshold
+    views = [assessed, assessed.watching_for_drops()] if level and assessed.gain < bar else []
+    failed = next((view for view in views if view.inference.below(bar, level)), None)
+    own: Verdict = "fail" if failed else "pass" if passes else "insufficient"
+    assessed, verdict = failed or assessed, own
+    if failed and assessed.gain < 0:
+        code = "slice_regressed"
+    elif key in policy.required_slices and own != "pass":
+        code = "slice_required"
+    elif bar < 0 and any(view.inference.below(0.0, level) for view in views):
+        code = "slice_dropped"
+        verdict = "pass" if code in policy.accept else "insufficient"
+    else:
+        return Result("pass", (), assessed, key, own)
+    sizes = {"drop": assessed.size(assessed.gain), "margin": assessed.size(bar)}
+    reason = Finding(code, field=key[0], value=key[1], cases=assessed.n, **sizes)
+    is_doubted = reason.kind == "doubt" and verdict != "pass"
+    return Result(verdict, (unsettled(reason) if is_doubted else reason,), assessed, key, own)

@@ -1,21 +1,19 @@
 """The one combiner: the worst of the criteria decides, and no pass rests on a doubt."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 
 from heldout.core import phrases
-from heldout.core.checks import Check
 from heldout.core.findings import Finding
 from heldout.core.policy import Policy
 from heldout.core.report import Verdict
 from heldout.engine import criteria, gates
-from heldout.engine.assessment import Assessment, Result
+from heldout.engine.assessment import Assessment, Result, unsettled
 from heldout.engine.paired import Evidence, Paired
-from heldout.engine.slices import Slices
 
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "insufficient", "pass")
 
@@ -24,7 +22,7 @@ _MOST_DOUBTFUL_USAGE = 0.1
 
 
 class Criterion(Protocol):
-    """One thing that must hold for a pass: the main metric, a guard, the slices, the anchor."""
+    """Something that a feature asks of a pass beyond the policy, such as a baseline's anchor."""
 
     def evaluate(self, decision: "Decision") -> Iterable[Result]:
         """Return its results. `decision` has the evidence, and the earlier criteria's results."""
@@ -83,15 +81,11 @@ class Decision:
 
 
 def decide(evidence: Evidence, policy: Policy) -> Decision:
-    """Return the verdict.
-
-    Raises:
-        Refusal: If the policy asks what could not fail, or cannot be tested on these scores.
-    """
+    """Return the verdict. A question that could not fail, or cannot be tested, is refused."""
     gates.require_answerable(evidence, policy)
     decision = _combine(evidence, policy)
     if decision.verdict == "pass":
-        decision = _unless_doubted(decision)
+        decision = _check_doubts(decision)
     final = decision.adding(evidence.criteria)
     if decision.verdict == "pass" != final.verdict:  # Why it would have passed is beside the point.
         silent = (replace(result, reasons=()) for result in decision.results)
@@ -100,48 +94,49 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
 
 
 def _combine(evidence: Evidence, policy: Policy) -> Decision:
+    """Return the results of all that the policy asks, with the main metric's first."""
     assessed = gates.assess(evidence, policy)
-    slices = Slices.of(evidence, policy, assessed.alpha)
-    asked: tuple[Criterion, ...] = (
-        evidence.main or criteria.Main(),
-        criteria.MustPass(),
-        *map(criteria.of_check, policy.checks),
-        slices,
-    )
-    return Decision(evidence, policy, assessed, slices.tests[0]).adding(asked)
+    slices, side_tests = criteria.judge_slices(evidence, policy, assessed.alpha)
+    decision = Decision(evidence, policy, assessed, side_tests)
+    if evidence.main:
+        results = list(evidence.main.evaluate(decision))
+    else:
+        verdict, reason = gates.answer(assessed, evidence, policy)
+        results = [Result(verdict, (reason,), assessed)]
+    if failure := criteria.judge_must_pass(evidence):
+        results.append(Result("fail", (failure,)))
+    results += [criteria.judge_check(check, decision) for check in policy.checks]
+    return replace(decision, results=(*results, *slices))
 
 
-def _unless_doubted(decision: Decision) -> Decision:
+def _check_doubts(decision: Decision) -> Decision:
     """Return a pass only if it holds when all that is unknown is taken at its worst.
 
     Each step adds to those before it, so that two doubts cannot share a pass between them.
     """
     evidence, policy = decision.evidence, decision.policy
-    if stopping := [*_vacuous(evidence, policy), *map(_unsettled, evidence.run_doubts)]:
+    if stopping := [*_why_vacuous(evidence, policy), *map(unsettled, evidence.run_doubts)]:
         return decision.withheld(*stopping)
-    if doubt := _unused_weight(decision):
+    if doubt := _doubt_unused_weights(decision):
         if doubt.code not in policy.accept:
-            return decision.withheld(_unsettled(doubt))
+            return decision.withheld(unsettled(doubt))
         decision = replace(decision, notes=(doubt,))
-    if _too_much_usage_in_doubt(evidence):
-        return decision.withheld(*map(_unsettled, evidence.row_doubts))
+    if any(map(_has_much_usage_in_doubt, (evidence.primary, *evidence.checks.values()))):
+        return decision.withheld(*map(unsettled, evidence.row_doubts))
+    without_crashes = partial(Paired.without_crashes, trust_holes=policy.trust_holes)
     steps: list[tuple[Callable[[Paired], Paired], Iterable[Finding]]] = [
-        (Paired.with_doubts_at_worst, map(_unsettled, evidence.row_doubts)),
+        (Paired.with_doubts_at_worst, map(unsettled, evidence.row_doubts)),
         (Paired.with_candidate_holes_wrong, [Finding("rests_on_holes.empty_outputs")]),
-        (
-            lambda each: each.without_crashes(policy.trust_holes),
-            [Finding("rests_on_holes.crashes")],
-        ),
+        (without_crashes, [Finding("rests_on_holes.crashes")]),
     ]
     for view, reasons in steps:
         if (worse := evidence.viewed(view)) is not evidence:
             evidence = replace(worse, trusted=worse.trusted and view(worse.trusted))
-            if _combine(_with_limits_measured(evidence), policy).verdict != "pass":
+            if not _passes_again(evidence, policy):
                 return decision.withheld(*reasons)
-    worse = evidence.with_baseline_holes_at_best()
-    if worse is evidence or _combine(_with_limits_measured(worse), policy).verdict == "pass":
+    worse, unrun = evidence.with_baseline_holes_at_best(), evidence.unrun
+    if worse is evidence or _passes_again(worse, policy):
         return decision
-    unrun = evidence.unrun
     # Cases that only the candidate ran may have been added since. They must not cover up a loss.
     covers = unrun is not None and _loses(evidence.primary.take(~unrun))
     if (policy.trust_holes and not covers) or (policy.rule.test == "signs" and not evidence.sealed):
@@ -152,11 +147,18 @@ def _unless_doubted(decision: Decision) -> Decision:
     return decision.withheld(Finding(f"rests_on_holes.{kind}"))
 
 
-def _unsettled(doubt: Finding) -> Finding:
-    return Finding("unsettled", cause=doubt, code=doubt.code)
+def _why_vacuous(evidence: Evidence, policy: Policy) -> list[Finding]:
+    """Return why the scores that passed say nothing of the candidate, if they do not."""
+    sample, crashes = evidence.primary, gates.more_crashes(evidence, policy.alpha)
+    if policy.rule.test == "signs":
+        return []
+    if evidence.graded and not (sample.baseline.any() or sample.candidate.any()):
+        return [Finding("nothing_passed.verdict")]
+    name = sample.metric.name
+    return [Finding("rests_on_holes.more_crashes", crashes=crashes, metric=name)] if crashes else []
 
 
-def _unused_weight(decision: Decision) -> Finding | None:
+def _doubt_unused_weights(decision: Decision) -> Finding | None:
     """Return a doubt if a field that looks like a weight would put the gain on the other side."""
     weights, plain = decision.evidence.unused_weights, decision.assessed
     if weights is None or plain.is_corrected:
@@ -166,43 +168,28 @@ def _unused_weight(decision: Decision) -> Finding | None:
     weighted = gates.assess(evidence, policy)
     if weighted.gain >= plain.gain or weighted.gain > min(0.0, plain.threshold):
         return None
-    if policy.rule.seeks_drop and gates.answer(weighted, evidence, policy).verdict == "pass":
+    if policy.rule.seeks_drop and gates.answer(weighted, evidence, policy)[0] == "pass":
         return None
     before, after = (phrases.level(x, plain.sample.metric.rate) for x in weighted.sample.figures)
     return Finding("weight_unused", field=weights.field, baseline=before, candidate=after)
 
 
-def _too_much_usage_in_doubt(evidence: Evidence) -> bool:
+def _has_much_usage_in_doubt(sample: Paired) -> bool:
     """Cost and time have no worst value, so a pass may leave out only a few of the candidate's."""
-    for sample in (evidence.primary, *evidence.checks.values()):
-        if sample.metric.usage and sample.after.doubted:
-            left_out = np.isnan(sample.with_doubts_at_worst().gains)
-            if left_out.mean() >= _MOST_DOUBTFUL_USAGE:
-                return True
-    return False
+    if not (sample.metric.usage and sample.after.doubted):
+        return False
+    return bool(np.isnan(sample.with_doubts_at_worst().gains).mean() >= _MOST_DOUBTFUL_USAGE)
 
 
-def _with_limits_measured(evidence: Evidence) -> Evidence:
-    """A limit on cost or time that has passed is tested again on the cases that are left."""
-    limits = evidence.limits
-    kept: dict[Check, Paired] = {
-        limit: each.alone().measured() for limit, each in limits.items() if each.metric.usage
-    }
-    return replace(evidence, checks={**evidence.checks, **kept}) if kept else evidence
-
-
-def _vacuous(evidence: Evidence, policy: Policy) -> Iterator[Finding]:
-    """Yield why the scores that passed say nothing of the candidate, if they do not."""
-    if policy.rule.test == "signs":
-        return
-    sample = evidence.primary
-    if evidence.graded and not (sample.baseline.any() or sample.candidate.any()):
-        yield Finding("nothing_passed.verdict")
-    elif crashes := gates.more_crashes(evidence, policy.alpha):
-        yield Finding("rests_on_holes.more_crashes", crashes=crashes, metric=sample.metric.name)
+def _passes_again(evidence: Evidence, policy: Policy) -> bool:
+    """A limit on cost or time has passed once, and is now tested on the cases that are left."""
+    checks = dict(evidence.checks)
+    for limit, sample in evidence.limits.items():
+        checks[limit] = sample.alone().measured() if sample.metric.usage else sample
+    return _combine(replace(evidence, checks=checks), policy).verdict == "pass"
 
 
 def _loses(sample: Paired) -> bool:
     if sample.is_pooled:
         return sample.metric.sign * (sample.figures[1] - sample.figures[0]) < 0
-    return bool(len(sample.gains) and sample.mean(sample.gains) < 0)
+    return sample.mean(sample.gains) < 0

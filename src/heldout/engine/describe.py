@@ -8,54 +8,31 @@ from typing import Any
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec import UNSET
 
 from heldout import _version
-from heldout.core import progress
+from heldout.core import progress, report
 from heldout.core.checks import CoPrimary, Guard, Limit
 from heldout.core.findings import Finding
+from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.core.report import (
-    Agreement,
-    Estimate,
-    Evaluator,
-    Grader,
-    GuardResult,
-    Judge,
-    Judged,
-    LimitResult,
-    Origin,
-    Outcomes,
-    Provenance,
-    ReportData,
-    SliceResult,
-    Strata,
-    in_words,
-)
+from heldout.core.report import ReportData, in_words
 from heldout.diagnostics import comparability, preferences
 from heldout.diagnostics.runs import headline
-from heldout.engine import explanation, identity, pairing, resampling
+from heldout.engine import explanation, gates, identity, pairing
 from heldout.engine.assessment import Assessment
 from heldout.engine.decision import Decision, decide
-from heldout.engine.gates import retrieval_means
 from heldout.engine.listing import Listing
 from heldout.engine.measure import Inputs, Scored
 from heldout.engine.other_metrics import other_metrics
-from heldout.engine.paired import Paired
 from heldout.engine.pairing import Measured
 from heldout.engine.selection import CLUSTER, slice_column
-from heldout.engine.units import OUTCOMES, Codes, Units
+from heldout.engine.units import OUTCOMES, Units
 from heldout.readers.digests import frame_digest, ids_digest
 from heldout.schema.run import Run
 from heldout.schema.suite import HELD_OUT
-from heldout.stats.judge import agreement
 from heldout.stats.scores import mean
 
 _LONGEST_ORIGIN = 300
-
-
-def evaluator() -> Evaluator:
-    return Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION)
 
 
 @dataclass(frozen=True)
@@ -80,12 +57,8 @@ def evaluate(
     with_text: bool = False,
     measure: Callable[[Inputs, Policy], Measured] = pairing.measure,
 ) -> Evaluation:
-    """Measure, decide and describe.
-
-    Raises:
-        Refusal: If the inputs cannot be trusted.
-    """
-    policy = replace(policy, split=policy.split or "all")
+    """Measure, decide and describe. Untrustworthy input is refused."""
+    policy = replace(policy, split=policy.side)
     progress.advance("Comparing", 0, 3)
     measured = measure(inputs, policy)
     progress.advance("Comparing", 1, 3)
@@ -101,50 +74,44 @@ def describe(
 ) -> Evaluation:
     """Return the report. `with_text` puts inputs and outputs into the listed changes."""
     units, evidence, policy = measured.units, measured.evidence, decision.policy
-    primary, side, sealed = decision.assessed.estimate, policy.split or "all", inputs.scope.sealed
-    counted = (units.outcomes(run.main, arm) for arm, run in enumerate(measured.runs))
-    holes, outcomes = zip(*counted, strict=True)
-    rows = _rows(units, evidence.primary, list(outcomes), policy)
+    primary, sealed = decision.assessed.estimate, inputs.scope.sealed
+    rows, holes = _tabulate(measured, policy)
     listing = None if sealed else Listing(measured, decision, rows)
     reasons = tuple(explanation.reasons(decision))
     told = [reason.params.get("cause") for reason in reasons]
-    found = (*measured.findings, *_headlines(inputs, measured, primary, policy))
+    found = (*measured.findings, *_compare_headlines(inputs, measured, primary, policy))
     warnings = (*explanation.assumptions(decision), *(each for each in found if each not in told))
-    added = _added_fields(measured, decision)
+    added = _optional_fields(measured, decision, sealed)
     # Each side of a resampled metric would take a bootstrap of its own.
-    by_side = inputs.suite and side == "all" and not evidence.resampled
+    by_side = inputs.suite and policy.side == "all" and not evidence.resampled
     before, after = (run.judged for run in measured.runs)
-    report = ReportData(
+    origins = None if sealed else provenance(inputs.baseline, inputs.candidate, primary.metric)
+    data = ReportData(
         id=_report_id(inputs, measured, policy, added),
         verdict=decision.verdict,
-        split=side,
         reasons=in_words(reasons),
         warnings=in_words(warnings),
         accepted=accepted(policy, *warnings, *reasons),
         primary=primary,
-        outcomes=Outcomes(*holes),
-        strata=_strata(units, decision) if by_side else None,
-        **_results(decision),
-        resampling=resampling.summary(evidence.resampled),
-        classes=resampling.classes(evidence, smallest=5 if sealed else 1),
+        outcomes=holes,
+        strata=_assess_sides(units, decision) if by_side else None,
         preference=preferences.summary(measured.aligned),
         other_metrics=other_metrics(measured, policy),
-        retrieval=retrieval_means(evidence.retrieval),
-        judged=Judged(before[0], after[0], before[1]) if before and after else None,
-        grader=grader_of(measured),
-        judge=_judge(decision),
+        retrieval=gates.retrieval_means(evidence),
+        judged=report.Judged(before[0], after[0], before[1]) if before and after else None,
+        judge=_check_judge(decision),
         trials=units.aggregate,
-        selection=selection_of(measured),
-        holdout_digest=ids_digest(rows["id"]),
-        policy=policy.stated(),
-        evaluator=evaluator(),
-        provenance=None
-        if sealed
-        else provenance(inputs.baseline, inputs.candidate, primary.metric),
+        provenance=origins,
+        **recipe(measured, policy),
+        **_list_results(decision),
         **(listing.report_fields(with_text=with_text) if listing else {}),
         **added,
     )
-    return Evaluation(report, decision, rows, reasons, warnings, listing)
+    return Evaluation(data, decision, rows, reasons, warnings, listing)
+
+
+def evaluator() -> report.Evaluator:
+    return report.Evaluator(_version.EVALUATOR_NAME, _version.EVALUATOR_REVISION)
 
 
 def accepted(policy: Policy, *findings: Finding) -> tuple[str, ...]:
@@ -152,22 +119,44 @@ def accepted(policy: Policy, *findings: Finding) -> tuple[str, ...]:
     return tuple(sorted({finding.code for finding in findings} & set(policy.accept)))
 
 
-def selection_of(scored: Scored) -> dict[str, int]:
-    clones = scored.aligned.cases.height - len(scored.units)
-    return scored.selection.counts | {"clones": clones, "evaluated": len(scored.units)}
-
-
-def grader_of(scored: Scored) -> Grader:
-    """Return who gave the scores. A judge is named even if it graded only a further metric."""
+def recipe(scored: Scored, policy: Policy) -> dict[str, Any]:
+    """Return the fields that say how a report or a ranking was made, and on which cases."""
     graders = [scores.grader for run in scored.runs[::-1] for scores in run.scores]
     if graders[0].kind == "recorded":
         formats = dict.fromkeys(run.main.grader.name for run in scored.runs)
-        graders[0] = Grader("recorded", ", ".join(formats))
-    return next((grader for grader in graders if grader.kind == "judge"), graders[0])
+        graders[0] = report.Grader("recorded", ", ".join(formats))
+    size, inputs = scored.aligned.cases.height, len(scored.units)
+    return {
+        "split": policy.side,
+        # A judge is named even if it graded only a further metric.
+        "grader": next((grader for grader in graders if grader.kind == "judge"), graders[0]),
+        "selection": scored.selection.counts | {"clones": size - inputs, "evaluated": inputs},
+        "holdout_digest": ids_digest(scored.units.column("id")),
+        "policy": policy.stated(),
+        "evaluator": evaluator(),
+    }
 
 
-def _added_fields(measured: Measured, decision: Decision) -> dict[str, Any]:
-    """Return the fields that a saved baseline, or reruns of the cases that got worse, add."""
+def _tabulate(measured: Measured, policy: Policy) -> tuple[pl.DataFrame, report.Outcomes]:
+    """Return one row per input, with the fields that the policy groups by; and each arm's holes."""
+    units, sample = measured.units, measured.evidence.primary
+    scores = {"baseline": sample.baseline, "candidate": sample.candidate, "gain": sample.gains}
+    rows = pl.DataFrame({"id": units.column("id"), **scores}, nan_to_null=True)
+    kinds, holes = pl.Series(OUTCOMES, dtype=pl.Enum(OUTCOMES)), []
+    for side, role in enumerate(ROLES):
+        counts, outcomes = units.outcomes(measured.runs[side].main, side)
+        rows = rows.with_columns(kinds.gather(outcomes).alias(f"{role}_outcome"))
+        holes.append(counts)
+    if sample.weighting:
+        rows = rows.with_columns(weight=sample.weighting.values)
+    fields = {name: slice_column(name) for name in policy.slice_fields}
+    fields |= {} if policy.cluster is None else {policy.cluster: CLUSTER}
+    more = (units.column(fields[name]).alias(name) for name in fields if name not in rows.columns)
+    return rows.with_columns(more), report.Outcomes(*holes)
+
+
+def _optional_fields(measured: Measured, decision: Decision, sealed: bool) -> dict[str, Any]:
+    """Return the fields that a saved baseline, reruns of lost cases, or the bootstrap add."""
     found, evidence = dict(measured.report_fields), measured.evidence
     for result in decision.results:
         found |= result.report_fields
@@ -175,130 +164,99 @@ def _added_fields(measured: Measured, decision: Decision) -> dict[str, Any]:
         ids, worse = measured.units.column("id"), evidence.labelled.gains < 0
         found["flaky"] = tuple(ids.filter(worse & evidence.flaky))
         found["broken"] = tuple(ids.filter(worse & ~evidence.flaky))
+    if evidence.resampled:
+        from heldout.engine import resampling
+
+        found["resampling"] = resampling.summary(evidence.resampled)
+        found["classes"] = resampling.classes(evidence.compared, smallest=5 if sealed else 1)
     return found
 
 
 def _report_id(inputs: Inputs, measured: Measured, policy: Policy, added: dict[str, Any]) -> str:
     labels = None
     if trusted := measured.evidence.trusted:
-        columns = {"baseline": trusted.baseline, "candidate": trusted.candidate}
-        labels = frame_digest(pl.DataFrame(columns, nan_to_null=True))
+        scores = {"baseline": trusted.baseline, "candidate": trusted.candidate}
+        labels = frame_digest(pl.DataFrame(scores, nan_to_null=True))
     bound = msgspec.to_builtins([added.get(name) for name in ("saves", "suite_edits", "broken")])
     scope = [inputs.scope.sealed, sorted(inputs.scope.forfeited)]
     return identity.report_id(measured, policy, labels, scope, bound)
 
 
-def _results(decision: Decision) -> dict[str, Any]:
+def _list_results(decision: Decision) -> dict[str, Any]:
     """Return the report's `guards`, `also`, `limits` and `slices`."""
     found: dict[str, list[Any]] = {"guards": [], "also": [], "limits": [], "slices": []}
     for result in decision.results:
-        subject, verdict = result.subject, result.shown_verdict
+        subject = result.subject
         if result.assessed is None or subject is None or isinstance(subject, str):
             continue
-        figures = result.assessed.fields()
+        own: dict[str, Any] = result.assessed.fields() | {"verdict": result.shown_verdict}
         if isinstance(subject, Guard | CoPrimary):
-            guard = GuardResult(**figures, guard=subject.text, verdict=verdict)
-            found["guards" if isinstance(subject, Guard) else "also"].append(guard)
+            kind = "guards" if isinstance(subject, Guard) else "also"
+            found[kind].append(report.GuardResult(**own, guard=subject.text))
         elif isinstance(subject, Limit):
-            own = {name: figures[name] for name in LimitResult.__struct_fields__ if name in figures}
             low, high = result.assessed.sample.metric.bounds or (-math.inf, math.inf)
             own |= {end: own[end] and min(high, max(low, own[end])) for end in ("lower", "upper")}
-            limit = LimitResult(**own, kind=subject.kind, limit=subject.value, verdict=verdict)
-            found["limits"].append(limit)
+            own = {name: own[name] for name in report.LimitResult.__struct_fields__ if name in own}
+            own |= {"kind": subject.kind, "limit": subject.value}
+            found["limits"].append(report.LimitResult(**own))
         elif isinstance(subject, tuple):
-            field, value, required = *subject, subject in decision.policy.required_slices
-            own = {"field": field, "value": value, "verdict": verdict, "required": required}
-            found["slices"].append(SliceResult(**figures, **own))
+            own["required"] = subject in decision.policy.required_slices
+            found["slices"].append(report.SliceResult(**own, field=subject[0], value=subject[1]))
     return {name: tuple(results) for name, results in found.items()}
 
 
-def _judge(decision: Decision) -> Judge | None:
+def _check_judge(decision: Decision) -> report.Judge | None:
     trusted, judged = decision.evidence.trusted, decision.evidence.primary
     if trusted is None:
         return None
-    known, middle = ~np.isnan(trusted.gains), sum(judged.range) / 2
-    baseline, candidate = (
-        Agreement(*agreement(a[known] >= middle, b[known] >= middle, decision.assessed.alpha))
-        for a, b in ((trusted.baseline, judged.baseline), (trusted.candidate, judged.candidate))
-    )
-    return Judge(int(known.sum()), baseline, candidate, judged.metric.sign * mean(judged.gains))
+    from heldout.stats.judge import agreement
+
+    known, middle, alpha = ~np.isnan(trusted.gains), sum(judged.range) / 2, decision.assessed.alpha
+    arms = (trusted.baseline, judged.baseline), (trusted.candidate, judged.candidate)
+    passes = ((labels[known] >= middle, scores[known] >= middle) for labels, scores in arms)
+    before, after = (report.Agreement(*agreement(*each, alpha)) for each in passes)
+    return report.Judge(int(known.sum()), before, after, judged.metric.sign * mean(judged.gains))
 
 
-def _headlines(
-    inputs: Inputs, measured: Measured, e: Estimate, policy: Policy
+def _compare_headlines(
+    inputs: Inputs, measured: Measured, primary: report.Estimate, policy: Policy
 ) -> Iterator[Finding]:
-    whole = policy.trials is None and measured.selection.counts["total"] == e.n
-    logged = inputs.by_role
-    for scored, ours in zip(measured.runs, (e.baseline, e.candidate), strict=True):
-        run = replace(logged[scored.run.role], role=scored.run.role)
+    """Yield where a log's own figure differs from ours, if ours is on the same cases and trials."""
+    whole = policy.trials is None and measured.selection.counts["total"] == primary.n
+    for scored, ours in zip(measured.runs, (primary.baseline, primary.candidate), strict=True):
+        run = replace(inputs.by_role[scored.run.role], role=scored.run.role)
         as_logged = ours if whole and inputs.trusted is None and not scored.run.unknown else None
         for each in scored.scores:
+            metric, own = each.metric, as_logged if each is scored.main else None
             if each.recorded:
-                own = as_logged if each is scored.main and not each.pooling else None
-                yield from headline(run, each.metric.name, each.metric.rate, own)
-            elif each.pooling and each is scored.main and as_logged is not None:
-                yield from headline(run, each.metric.name, False, as_logged)
+                yield from headline(run, metric.name, metric.rate, None if each.pooling else own)
+            elif each.pooling and own is not None:
+                yield from headline(run, metric.name, False, own)
 
 
-def _strata(units: Units, decision: Decision) -> Strata:
+def _assess_sides(units: Units, decision: Decision) -> report.Strata:
     """An input is held out only if none of its cases is open."""
     is_open = units.any(~units.aligned.cases[HELD_OUT].to_numpy())
-    sample, whole = decision.evidence.primary, decision.assessed
-    asked = whole.threshold, whole.alpha, decision.policy.method
-    return Strata(
-        *(
-            Assessment.of(sample.take(side), *asked).estimate if side.any() else None
-            for side in (is_open, ~is_open)
-        )
-    )
-
-
-def _rows(units: Units, sample: Paired, outcomes: list[Codes], policy: Policy) -> pl.DataFrame:
-    """Return one row per independent input, with the fields that the policy groups by."""
-    kinds = pl.Series(OUTCOMES, dtype=pl.Enum(OUTCOMES))
-    frame = pl.DataFrame(
-        {
-            "id": units.column("id"),
-            "baseline": sample.baseline,
-            "candidate": sample.candidate,
-            "gain": sample.gains,
-            "baseline_outcome": kinds.gather(outcomes[0]),
-            "candidate_outcome": kinds.gather(outcomes[1]),
-        },
-        nan_to_null=True,
-    )
-    if sample.weighting:
-        frame = frame.with_columns(weight=sample.weighting.values)
-    fields = {name: slice_column(name) for name in policy.slice_fields}
-    if policy.cluster is not None:
-        fields[policy.cluster] = CLUSTER
-    return frame.with_columns(
-        units.column(column).alias(name)
-        for name, column in fields.items()
-        if name not in frame.columns
-    )
+    asked = decision.assessed.threshold, decision.assessed.alpha, decision.policy.method
+    sides = (decision.evidence.primary.take(side) for side in (is_open, ~is_open))
+    found = (Assessment.of(side, *asked).estimate if len(side.gains) else None for side in sides)
+    return report.Strata(*found)
 
 
 def provenance(
     baseline: Run, candidate: Run, metric: str = "", *, hidden: bool = False
-) -> Provenance:
+) -> report.Provenance:
     """`hidden` leaves out what could confirm a guess at a held-out value: digests and graders."""
-
-    def origin(run: Run) -> Origin:
-        table = run.table
-        return Origin(
-            table.name,
-            None if hidden else table.sha256,
-            table.format,
-            _brief(table.model),
-            None if hidden else _brief(comparability.stated(run, metric)[0]),
-            dict(table.roles) or UNSET,
-        )
-
-    return Provenance(origin(baseline), origin(candidate))
+    origins = []
+    for run in (baseline, candidate):
+        table, model = run.table, _shorten(run.table.model)
+        sha256, roles = None if hidden else table.sha256, dict(table.roles) or msgspec.UNSET
+        grader = None if hidden else _shorten(comparability.stated(run, metric)[0])
+        origins.append(report.Origin(table.name, sha256, table.format, model, grader, roles))
+    return report.Provenance(*origins)
 
 
-def _brief(text: str | None) -> str | None:
+def _shorten(text: str | None) -> str | None:
     if not text or "\0" in text:  # Long text, of which only a digest was kept.
         return None
     return text if len(text) <= _LONGEST_ORIGIN else text[: _LONGEST_ORIGIN - 3] + "..."

@@ -4,7 +4,7 @@ None of it may suggest an easier question, since the result is known by now.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,12 +13,10 @@ from heldout.core.checks import Check
 from heldout.core.findings import Finding
 from heldout.engine.assessment import Assessment
 from heldout.engine.decision import Decision
-from heldout.engine.paired import Evidence
+from heldout.engine.paired import Evidence, Grouping
 from heldout.stats import clusters
-from heldout.stats.base import Floats, Ints
 from heldout.stats.binary import sign_test
 from heldout.stats.paired import SPARSE
-from heldout.stats.power import rough_cases
 from heldout.stats.scores import tally
 
 _OPEN = ("inconclusive", "large_drop", "too_few_cases", "too_few_clusters")
@@ -32,32 +30,27 @@ def reasons(decision: Decision) -> Iterator[Finding]:
         yield from result.reasons
         if decision.verdict != "insufficient" or result.verdict != "insufficient":
             continue
-        if result.assessed and result.subject is not None:
-            is_metric = isinstance(result.subject, Check)
-            subject = result.assessed.sample.metric.name if is_metric else "that slice"
-            subject = result.subject if isinstance(result.subject, str) else subject
-            yield from _open_question(result.assessed, fewest, subject)
-        elif result.reasons[0].code in _OPEN:
-            yield from _open_question(decision.assessed, fewest)
-        elif result.reasons[0].code in _STOPPED:  # An early level says nothing of a final size.
-            yield from filter(None, [_possible(decision.assessed, None)])
+        assessed, subject, code = result.assessed, result.subject, result.reasons[0].code
+        if assessed is None or subject is None:
+            assessed, subject = decision.assessed, None
+        if assessed.n and not assessed.blocked:
+            yield from filter(None, _explain(assessed, subject, code, fewest))
 
 
-def _open_question(assessed: Assessment, fewest: int, subject: str | None = None) -> list[Finding]:
-    """`subject` names any question but the main one."""
-    if not assessed.n or assessed.blocked:
-        return []
-    found = [_possible(assessed, subject), _needed(assessed, fewest, subject)]
-    if subject is None:
-        found = [
-            _shown(assessed),
-            *found,
-            Finding("new_clusters") if assessed.is_clustered else None,
-        ]
-    return list(filter(None, found))
+def _explain(assessed: Assessment, subject: object, code: str, fewest: int) -> list[Finding | None]:
+    """Return what is known of an open question. Only the main one has no `subject`."""
+    if subject is not None:
+        name = subject if isinstance(subject, str) else assessed.sample.metric.name
+        name = "that slice" if isinstance(subject, tuple) else name
+        return [_word_interval(assessed, name), _cases_needed(assessed, fewest, name)]
+    if code not in _OPEN:  # The level of an early stop says nothing of a final size.
+        return [_word_interval(assessed, None)] if code in _STOPPED else []
+    known = [_count_changes(assessed), _word_interval(assessed, None)]
+    more = Finding("new_clusters") if assessed.is_clustered else None
+    return [*known, _cases_needed(assessed, fewest, None), more]
 
 
-def _shown(assessed: Assessment) -> Finding | None:
+def _count_changes(assessed: Assessment) -> Finding | None:
     """Return the wins and losses, and whether the sign test puts them beyond chance."""
     sample = assessed.sample
     if sample.is_pooled or sample.weighting or assessed.is_corrected:
@@ -81,14 +74,13 @@ def _shown(assessed: Assessment) -> Finding | None:
     return Finding(f"shown.{variant}", unit=unit, won=won, lost=losses, seen=seen, rare=rare)
 
 
-def _possible(assessed: Assessment, subject: str | None) -> Finding | None:
+def _word_interval(assessed: Assessment, subject: str | None) -> Finding | None:
     """Return the interval in words, if there is one."""
-    if not assessed.n or assessed.blocked or not math.isfinite(sum(assessed.interval)):
+    if not math.isfinite(sum(assessed.interval)):
         return None
     if assessed.own_figure:
-        low, high = (
-            phrases.level(x, assessed.sample.metric.rate) for x in sorted(assessed.in_units)
-        )
+        rate = assessed.sample.metric.rate
+        low, high = (phrases.level(end, rate) for end in sorted(assessed.in_units))
         return Finding("still_possible.figure", subject=subject, low=low, high=high)
     low, high = (
         f"{assessed.size(end)} {'better' if end > 0 else 'worse'}" if end else "equal"
@@ -98,8 +90,10 @@ def _possible(assessed: Assessment, subject: str | None) -> Finding | None:
     return Finding(key, subject=subject, low=low, high=high)
 
 
-def _needed(assessed: Assessment, fewest: int, subject: str | None) -> Finding | None:
+def _cases_needed(assessed: Assessment, fewest: int, subject: str | None) -> Finding | None:
     """Return the size that settles the question four times in five, on whichever side it leans."""
+    from heldout.stats.power import rough_cases
+
     inference, sample, threshold = assessed.inference, assessed.sample, assessed.threshold
     if inference.limit or (sample.is_pooled and inference.se is None):
         return None
@@ -123,16 +117,16 @@ def _needed(assessed: Assessment, fewest: int, subject: str | None) -> Finding |
         changed = max(1, int(np.count_nonzero(sample.gains)))
         needed = max(needed, math.ceil(SPARSE * units / changed))
     growth = max(needed / units, fewest / assessed.n, 1.1)
-    size = f"{math.ceil(_rounded_up(growth * assessed.n)):,} cases"
+    size = f"{math.ceil(_round_up(growth * assessed.n)):,} cases"
     if assessed.is_clustered:
-        size = f"{math.ceil(_rounded_up(growth * units)):,} clusters like these"
+        size = f"{math.ceil(_round_up(growth * units)):,} clusters like these"
     elif assessed.is_corrected:
-        size = f"{_rounded_up(growth):,.10g} times the cases and trusted labels"
+        size = f"{_round_up(growth):,.10g} times the cases and trusted labels"
     key = "cases_needed.subject" if subject else "cases_needed"
     return Finding(key, subject=subject, premise=premise, size=size, outcome=outcome)
 
 
-def _rounded_up(value: float) -> float:
+def _round_up(value: float) -> float:
     """Return the value rounded up to two significant digits."""
     step = 10.0 ** (math.floor(math.log10(value)) - 1)
     return float(f"{math.ceil(value / step - 1e-9) * step:.2g}")
@@ -145,18 +139,16 @@ def assumptions(decision: Decision) -> Iterator[Finding]:
     tested = [decision.assessed, *sides]
     if any(not each.inference.padding for each in tested):
         yield Finding("usual_assumptions")
-    spans = {
+    policy, weighting = decision.policy, decision.assessed.sample.weighting
+    if weighting and not (policy.weight or policy.balance):
+        yield Finding("balanced", field=weighting.field)
+    ranges = {
         each.sample.metric.name: " to ".join(map(phrases.number, each.assumed_range))
         for each in tested
         if each.assumed_range
     }
-    if decision.assessed.sample.weighting and not (
-        decision.policy.weight or decision.policy.balance
-    ):
-        yield Finding("balanced", field=decision.assessed.sample.weighting.field)
-    if spans:
-        ranges = ", and ".join(f"{name} runs from {span}" for name, span in spans.items())
-        yield Finding("assumed_range", ranges=ranges)
+    if said := [f"{name} runs from {ends}" for name, ends in ranges.items()]:
+        yield Finding("assumed_range", ranges=", and ".join(said))
     for each in tested:
         if each.left_out and each.sample.metric.usage and not each.own_figure:
             name = each.sample.metric.name
@@ -167,23 +159,19 @@ def assumptions(decision: Decision) -> Iterator[Finding]:
 def concentration(evidence: Evidence) -> Iterator[Finding]:
     """Yield each cluster or slice with most of the gain, and far more than its size explains."""
     sample = evidence.primary
-    if sample.is_pooled or (sample.clusters is None and not evidence.slices):
+    groupings = {f"slice {name} =": each for name, each in evidence.slices.items()}
+    if sample.clusters is not None and evidence.cluster_names:
+        groupings = {"cluster": Grouping(evidence.cluster_names, sample.clusters), **groupings}
+    if sample.is_pooled or not groupings:
         return
-    gains = np.nan_to_num(sample.gains) * (sample.weighting.values if sample.weighting else 1)
-    if sample.clusters is not None:
-        yield from _concentrated(gains, sample.clusters, evidence.cluster_names, "cluster")
-    for name, grouping in evidence.slices.items():
-        yield from _concentrated(gains, grouping.codes, grouping.values, f"slice {name} =")
-
-
-def _concentrated(
-    gains: Floats, codes: Ints, values: Sequence[str], kind: str
-) -> Iterator[Finding]:
-    if not len(values) or np.count_nonzero(gains) < 2 or gains.sum() <= 1e-9:
-        return
-    sums = np.maximum(0, np.bincount(codes, weights=gains))
-    top = int(sums.argmax())
-    share, size = float(sums[top] / sums.sum()), float((codes == top).mean())
-    if share > max(0.5, min(1.5 * size, (1 + size) / 2)) and size < 1:
-        part = "All" if share > 0.999 else f"{share:.0%}"
-        yield Finding("concentrated_gain", part=part, kind=kind, value=values[top], size=size)
+    gains = np.where(np.isnan(sample.gains), 0.0, sample.gains)
+    gains *= sample.weighting.values if sample.weighting else 1
+    for kind, by in groupings.items() if np.count_nonzero(gains) > 1 and gains.sum() > 1e-9 else ():
+        sums = np.maximum(0, np.bincount(by.codes, weights=gains))
+        top = int(sums.argmax())
+        share, size = float(sums[top] / sums.sum()), float((by.codes == top).mean())
+        if share > max(0.5, min(1.5 * size, (1 + size) / 2)) and size < 1:
+            part = "All" if share > 0.999 else f"{share:.0%}"
+            yield Finding(
+                "concentrated_gain", part=part, kind=kind, value=by.values[top], size=size
+            )

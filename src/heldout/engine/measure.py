@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 
 from heldout import diagnostics
 from heldout.core.findings import Finding, Refusal
@@ -20,6 +21,7 @@ from heldout.schema.labels import Labels
 from heldout.schema.resolve import Schema, resolve
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
+from heldout.stats.base import Bools
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,7 @@ class Scored:
 
     Attributes:
         doubtful: The rows that a pass may not rest on. Accepted doubts are not among them.
+        forfeited: The inputs on which the last run gets the worst score.
         whole: The same on all selected cases, where the main metric applies to fewer.
     """
 
@@ -82,7 +85,8 @@ class Scored:
     runs: tuple[ScoredRun, ...]
     units: Units
     findings: tuple[Finding, ...]
-    doubtful: tuple[DoubtfulRows, ...] = ()
+    doubtful: tuple[DoubtfulRows, ...]
+    forfeited: Bools
     whole: "Scored | None" = None
 
     @property
@@ -91,23 +95,19 @@ class Scored:
 
 
 def score_runs(runs: Mapping[str, Run], context: Context, policy: Policy) -> Scored:
-    """Return runs, given by their roles, with their scores.
-
-    Raises:
-        Refusal: If the inputs cannot be trusted.
-    """
+    """Return runs, given by their roles, with their scores. Untrustworthy input is refused."""
     matched = dict(zip(runs, judgments.against_one_opponent([*runs.values()]), strict=True))
     selection = select(AlignedRuns.of(matched, context.suite), policy, context.scope)
     whole = _score(selection, context, policy, [*matched.values()])
     if (applies := whole.runs[0].main.applies) is None:
         return whole
     # A rank measure in a mixed suite has its own n. The guards keep every case.
-    if (whole.aligned.must_pass & ~applies).any():
-        name = whole.runs[0].main.metric.name
-        raise Refusal.of("must_pass_unranked", name=name)
-    return replace(
-        _score(whole.selection.only(applies, "not_retrieval"), context, policy), whole=whole
-    )
+    aligned, counts, findings = whole.selection
+    if (aligned.must_pass & ~applies).any():
+        raise Refusal.of("must_pass_unranked", name=whole.runs[0].main.metric.name)
+    counts = counts | {"not_retrieval": int((~applies).sum())}
+    ranked = _score(Selection(aligned.keep(applies), counts, findings), context, policy)
+    return replace(ranked, whole=whole)
 
 
 def _score(
@@ -118,29 +118,30 @@ def _score(
     tried: ScoredRun | None = None,
 ) -> Scored:
     """`logged` are the runs before selection, and `tried` is the last one with its retries."""
-    aligned = selection.aligned
+    aligned, counts, notes = selection
     found = diagnostics.before_scoring(aligned, policy)
     schema = resolve(aligned, policy, has_labels=context.labels is not None)
     runs = score(aligned, schema, policy, context.labels)
     if policy.trials == "last":
-        settled = repeats.without_retries(selection, runs)
-        return _score(settled, context, replace(policy, trials=None), tried=runs[-1])
+        arms, retries = zip(*map(repeats.drop_retries, runs), strict=True)
+        selection = Selection(replace(aligned, arms=arms), counts, [*chain(notes, *retries)])
+        return _score(selection, context, replace(policy, trials=None), tried=runs[-1])
     found += diagnostics.after_scoring(aligned, runs, policy)
     found += unlike_headline(Inspection(aligned, policy, runs), logged)
     found += usage_of_retries(tried, runs[-1]) if tried else ()
     found += context.recall(aligned) if context.recall else ()
     doubtful = [each for each in found if isinstance(each, DoubtfulRows)]
+    units = Units.of(aligned, runs, policy)
     return Scored(
         selection=selection,
         schema=schema,
         runs=runs,
-        units=Units.of(aligned, runs, policy),
+        units=units,
         findings=(
-            *context.findings,
-            *selection.findings,
-            *schema.findings,
+            *chain(context.findings, notes, schema.findings),
             *(finding for run in runs for scores in run.scores for finding in scores.findings),
             *(each.finding if isinstance(each, DoubtfulRows) else each for each in found),
         ),
         doubtful=tuple(each for each in doubtful if each.finding.code not in policy.accept),
+        forfeited=units.named(context.scope.forfeited),
     )

@@ -6,16 +6,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from msgspec import Struct
 
 from heldout.core.checks import Check, Limit
 from heldout.core.findings import Finding
 from heldout.metrics.base import MetricInfo
 from heldout.stats.base import Bools, Floats, Ints
-from heldout.stats.bootstrap import Tally
 from heldout.stats.scores import mean
 
 if TYPE_CHECKING:
     from heldout.engine.decision import Criterion
+    from heldout.stats.bootstrap import Tally
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,16 @@ class Arm:
     """One run's score on each input. A hole has the worst score, or NaN if there is none.
 
     Attributes:
-        tally: For a metric that is no mean, what its figure is computed from. The scores then only
-            show which cases changed.
+        tally: What a figure such as F1 is computed from. The scores then only show what changed.
         best_case: The arm with the best score in each hole. None without holes.
-        completed: Its cost or time without that of crashed trials, if any of those has a figure.
+        completed: The arm without the cost or time of crashed trials, if any of those has a figure.
         doubted: The arm with its doubtful rows at their best, and at their worst.
     """
 
     scores: Floats
-    tally: Tally | None = None
+    tally: "Tally | None" = None
     best_case: "Arm | None" = None
-    completed: Floats | None = None
+    completed: "Arm | None" = None
     doubted: "tuple[Arm, Arm] | None" = None
 
     def take(self, index: Bools | Ints) -> "Arm":
@@ -41,30 +41,17 @@ class Arm:
             self.scores[index],
             self.tally and self.tally.take(index),
             self.best_case and self.best_case.take(index),
-            None if self.completed is None else self.completed[index],
+            self.completed and self.completed.take(index),
             self.doubted and (self.doubted[0].take(index), self.doubted[1].take(index)),
         )
 
     @cached_property
     def figure(self) -> float:
         """The metric over all inputs."""
-        if self.tally:
-            return self.tally.value
-        return mean(self.scores) if len(self.scores) else np.nan
-
-    @cached_property
-    def levels(self) -> frozenset[float] | None:
-        """Its distinct scores, if it has at most two."""
-        low, high = self.scores.min(initial=np.inf), self.scores.max(initial=-np.inf)
-        is_binary = ((self.scores == low) | (self.scores == high)).all()
-        return frozenset({low, high} - {np.inf, -np.inf}) if is_binary else None
-
-    def without_crashes(self) -> "Arm":
-        return self if self.completed is None else Arm(self.completed)
+        return self.tally.value if self.tally else mean(self.scores)
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(Struct, frozen=True):
     """What each input counts for, and the field that says so."""
 
     field: str
@@ -72,9 +59,21 @@ class Weights:
 
     @classmethod
     def of(cls, field: str, values: Floats) -> Self | None:
-        """Return None if all count alike."""
+        """Return the weights with a mean of 1, or None if all count alike."""
         uneven = len(values) and np.ptp(values) > 1e-12 * values.max()
         return cls(field, values / values.mean()) if uneven else None
+
+
+class Grouping(Struct, frozen=True):
+    """The value of a field for each input: `codes` index `values`."""
+
+    values: Sequence[str]
+    codes: Ints
+
+    def members(self) -> list[Ints]:
+        """Return the inputs that have each value."""
+        sizes = np.bincount(self.codes, minlength=len(self.values))
+        return np.split(np.argsort(self.codes, kind="stable"), np.cumsum(sizes))[:-1]
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,7 @@ class Paired:
 
     Attributes:
         clusters: The number of each input's cluster.
-        unseen: The size of the cluster that the suite's average case is in, if these inputs are
-            only a part of the suite.
+        unseen: For a part of a suite, the size of the cluster that the suite's average case is in.
         whole_range: The `range` of the sample that this one is a part of.
     """
 
@@ -121,16 +119,6 @@ class Paired:
     def is_pooled(self) -> bool:
         """Whether the metric is a figure of the whole run, and so is resampled."""
         return self.after.tally is not None
-
-    def take(self, index: Bools | Ints) -> "Paired":
-        clusters = self.clusters
-        if clusters is not None:
-            clusters = np.unique(clusters[index], return_inverse=True)[1]
-        arms = self.before.take(index), self.after.take(index)
-        weighting = self.weighting and Weights.of(
-            self.weighting.field, self.weighting.values[index]
-        )
-        return Paired(self.metric, *arms, clusters, self.unseen, self.range, weighting)
 
     @property
     def weights(self) -> Floats | None:
@@ -175,19 +163,20 @@ class Paired:
     @cached_property
     def binary(self) -> bool:
         """Whether every case is won, lost or tied outright, as when scores are ends of a range."""
-        if self.is_pooled or self.weighting or (bounds := self.metric.bounds) is None:
+        if self.is_pooled or self.weighting or self.metric.bounds is None:
             return False
         if self.metric.duel:
             return bool(np.isin(self.gains, (-1, 0, 1)).all())
-        arms = self.before, self.after
-        return all(arm.levels is not None and arm.levels <= {*bounds} for arm in arms)
+        low, high = self.metric.bounds
+        return all(((arm == low) | (arm == high)).all() for arm in (self.baseline, self.candidate))
 
-    @property
-    def candidate_is_all_holes(self) -> bool:
-        if self.after.best_case is None or not self.metric.per_case:
-            return False
-        gaps = np.abs(self.after.best_case.scores - self.candidate)
-        return bool((gaps >= self.width * (1 - 1e-12)).all())
+    def take(self, index: Bools | Ints) -> "Paired":
+        clusters, weights = self.clusters, self.weighting
+        if clusters is not None:
+            clusters = np.unique(clusters[index], return_inverse=True)[1]
+        weights = weights and Weights.of(weights.field, weights.values[index])
+        arms = self.before.take(index), self.after.take(index)
+        return Paired(self.metric, *arms, clusters, self.unseen, self.range, weights)
 
     def measured(self) -> "Paired":
         """Return the inputs that have a score in both arms. A tally has its own way with holes."""
@@ -196,47 +185,31 @@ class Paired:
 
     def alone(self) -> "Paired":
         """Return the candidate against an arm that scores 0, so that the gain is its own figure."""
-        zeros = Arm(np.zeros(len(self.candidate)))
-        return replace(self, before=zeros, whole_range=self.range)
+        return replace(self, before=Arm(np.zeros(len(self.candidate))), whole_range=self.range)
 
-    def _with(self, before: Arm, after: Arm) -> "Paired":
-        unchanged = before is self.before and after is self.after
-        return self if unchanged else replace(self, before=before, after=after)
+    def _with(self, before: Arm | None, after: Arm | None) -> "Paired":
+        """Return the sample with the arms that are given, or this very one if neither is."""
+        if before is None and after is None:
+            return self
+        return replace(self, before=before or self.before, after=after or self.after)
 
     # Each of these takes something that is unknown at its worst for the candidate.
 
     def with_baseline_holes_at_best(self) -> "Paired":
-        return self._with(self.before.best_case or self.before, self.after)
+        return self._with(self.before.best_case, None)
 
     def with_candidate_holes_wrong(self) -> "Paired":
         """Under F1 or BLEU, an empty output can score better than a wrong one."""
         wrong = self.after.tally and self.after.tally.mistaken
-        return self._with(self.before, replace(self.after, tally=wrong) if wrong else self.after)
+        return self._with(None, wrong and replace(self.after, tally=wrong))
 
     def without_crashes(self, trust_holes: bool = False) -> "Paired":
         """With `trust_holes` the baseline's crashes are its own fault, and still count."""
-        before = self.before if trust_holes else self.before.without_crashes()
-        return self._with(before, self.after.without_crashes())
+        return self._with(None if trust_holes else self.before.completed, self.after.completed)
 
     def with_doubts_at_worst(self) -> "Paired":
-        before, after = self.before, self.after
-        return self._with(
-            before.doubted[0] if before.doubted else before,
-            after.doubted[1] if after.doubted else after,
-        )
-
-
-@dataclass(frozen=True)
-class Grouping:
-    """The value of a field for each input: `codes` index `values`."""
-
-    values: Sequence[str]
-    codes: Ints
-
-    def members(self) -> list[Ints]:
-        order = np.argsort(self.codes, kind="stable")
-        sizes = np.bincount(self.codes, minlength=len(self.values))
-        return np.split(order, np.cumsum(sizes)[:-1]) if len(sizes) else []
+        before, after = self.before.doubted, self.after.doubted
+        return self._with(before and before[0], after and after[1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -245,7 +218,6 @@ class Evidence:
 
     Attributes:
         checks: The sample for each guard, further metric, floor and ceiling of the policy.
-        cluster_names: The value of each cluster number, for messages.
         must_pass: The inputs that the candidate must get right.
         retrieval: Recall@k and reciprocal rank of the ranked_recall inputs, if there are any.
         trusted: Trusted labels for the primary metric, NaN where there are none.
@@ -268,7 +240,7 @@ class Evidence:
     slices: Mapping[str, Grouping] = field(default_factory=dict)
     cluster_names: Sequence[str] = ()
     must_pass: Bools | None = None
-    retrieval: tuple[Paired, Paired] | None = None
+    retrieval: tuple[Paired, ...] = ()
     trusted: Paired | None = None
     unrun: Bools | None = None
     only_crashes: bool = True
@@ -304,7 +276,7 @@ class Evidence:
 
     @property
     def resampled(self) -> list[Paired]:
-        """Those that take the bootstrap. A limit on a quantile has an exact test."""
+        """The samples that take the bootstrap. A limit on a quantile has an exact test."""
         limits = (sample for sample in self.limits.values() if not sample.metric.quantile)
         return [sample for sample in (*self.compared, *limits) if sample.is_pooled]
 
@@ -314,18 +286,14 @@ class Evidence:
 
     def viewed(self, view: Callable[[Paired], Paired]) -> Self:
         """Return the evidence with each sample changed, or this very one if none changes."""
-        samples = [self.primary, *self.checks.values()]
-        primary, *others = changed = list(map(view, samples))
-        if all(new is old for new, old in zip(changed, samples, strict=True)):
+        primary, checks = view(self.primary), {k: view(each) for k, each in self.checks.items()}
+        if primary is self.primary and all(checks[k] is self.checks[k] for k in checks):
             return self
-        return replace(self, primary=primary, checks=dict(zip(self.checks, others, strict=True)))
+        return replace(self, primary=primary, checks=checks)
 
     def with_baseline_holes_at_best(self) -> Self:
         if not self.has_baseline_holes:
             return self
         view = Paired.with_baseline_holes_at_best
-        return replace(
-            self.viewed(view),
-            retrieval=self.retrieval and (view(self.retrieval[0]), view(self.retrieval[1])),
-            trusted=self.trusted and view(self.trusted),
-        )
+        retrieval, trusted = tuple(map(view, self.retrieval)), self.trusted and view(self.trusted)
+        return replace(self.viewed(view), retrieval=retrieval, trusted=trusted)

@@ -28,20 +28,19 @@ class Spread:
     cluster_size: float = 1.0
 
     def reach(self, policy: Policy) -> float:
-        """How far under the threshold the unseen worst case lies. The t test allows for none."""
+        """Return how far under the threshold the unseen worst case lies. Under t there is none."""
         return 0.0 if policy.method == "t" else max(0.0, self.width + policy.threshold)
 
     def of_units(self, size: float, gain: float) -> float:
-        """The standard deviation of the mean of a cluster of this size, at this true gain."""
+        """Return the standard deviation of a cluster's mean, at this size and true gain."""
         variance = self.sd**2 if self.discordant is None else max(0.0, self.discordant - gain**2)
         return math.sqrt(variance * (1 + (size - 1) * self.icc) / size)
 
-    @property
-    def design_effect(self) -> float:
-        return 1 + (self.cluster_size - 1) * self.icc
 
-
-def stated(rates: PowerOptions, policy: Policy) -> Spread:
+def find_spread(pilot: Paired | None, policy: Policy, rates: PowerOptions) -> Spread:
+    """Return the noise that a pilot shows, or else the stated one, or else a usual one."""
+    if pilot is not None:
+        return _measure_spread(pilot, policy, rates)
     spread = Spread(source="stated", icc=rates.icc or 0, cluster_size=rates.cluster_size or 1)
     if rates.sd is not None:
         largest = max(rates.sd, abs(rates.gain or 0), abs(policy.threshold))
@@ -54,7 +53,7 @@ def stated(rates: PowerOptions, policy: Policy) -> Spread:
     return replace(spread, discordant=rates.discordant)
 
 
-def measured(sample: Paired, policy: Policy, rates: PowerOptions) -> Spread:
+def _measure_spread(sample: Paired, policy: Policy, rates: PowerOptions) -> Spread:
     gains = sample.gains
     sd = float(gains.std(ddof=1)) if len(gains) > 1 else 0.0
     spread = Spread(source="pilot", sd=sd, width=sample.width, assumed=not sample.metric.bounds)

@@ -6,8 +6,8 @@ them, however and whenever it is made, can then raise the chance of a false pass
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Generic, Protocol, TypeVar
+from dataclasses import replace
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import numpy as np
@@ -43,8 +43,7 @@ class Heat(Protocol):
 _Heat = TypeVar("_Heat", bound=Heat)
 
 
-@dataclass(frozen=True)
-class RaceResult(Generic[_Heat]):
+class RaceResult(NamedTuple, Generic[_Heat]):
     """The heat that the report is about, and the leaders that gave way in any heat."""
 
     heat: _Heat
@@ -139,8 +138,7 @@ def with_race(report: ReportData, leader: str, entrants: Sequence[Entrant]) -> R
     )
 
 
-@dataclass(frozen=True)
-class _Finished:
+class _Finished(NamedTuple):
     leader: str
     decision: Decision
 
@@ -153,26 +151,24 @@ def best_of(
     with_text: bool,
 ) -> Evaluation:
     """Judge the best of several finished runs, each given by name with the one baseline."""
-    policy = replace(policy, split=policy.split or "all")
+    policy = replace(policy, split=policy.side)
     asked = replace(policy, alpha=policy.alpha / len(pairs))
     measured = {name: measure(inputs, policy) for name, inputs in pairs.items()}
     samples = {name: each.evidence.primary for name, each in measured.items()}
 
-    def decided(name: str) -> _Finished:
-        return _Finished(name, replace(decide(measured[name].evidence, asked), policy=policy))
+    def judge(names: Sequence[str]) -> _Finished:
+        best = leader_of({name: samples[name] for name in names})
+        return _Finished(best, replace(decide(measured[best].evidence, asked), policy=policy))
 
-    outcome = run_heats(
-        list(pairs), lambda names: decided(leader_of({n: samples[n] for n in names}))
-    )
-    leader, decision = outcome.heat.leader, outcome.heat.decision
-    if decision.verdict == "fail" and any(decided(n).decision.verdict != "fail" for n in pairs):
+    (leader, decision), gave_way = run_heats(list(pairs), judge)
+    if decision.verdict == "fail" and any(judge([n]).decision.verdict != "fail" for n in pairs):
         decision = without_fail(decision)
     entrants = [
         Entrant(
             name=name,
             cases_run=measured[name].aligned.cases.height,
             mean=mean_of(sample),
-            dropped="check" if name in outcome.gave_way and name != leader else None,
+            dropped="check" if name in gave_way and name != leader else None,
         )
         for name, sample in samples.items()
     ]

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,7 @@ from heldout.schema.cases import AlignedRuns
 from heldout.schema.suite import HELD_OUT
 from heldout.stats.base import Bools
 
-CLUSTER = "\0cluster"
-WEIGHT, BALANCE = "\0weight", "\0balance"
+CLUSTER, WEIGHT, BALANCE = "\0cluster", "\0weight", "\0balance"
 NO_VALUE = "(none)"
 
 
@@ -45,16 +45,10 @@ class Scope:
     sealed: bool = False
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     aligned: AlignedRuns
     counts: dict[str, int]
     findings: list[Finding]
-
-    def only(self, kept: Bools, counter: str) -> "Selection":
-        """The selection with the other cases left out under this counter."""
-        counts = self.counts | {counter: int((~kept).sum())}
-        return Selection(self.aligned.keep(kept), counts, self.findings)
 
 
 def among(values: pl.Series, others: Collection[str] | pl.Series) -> Bools:
@@ -65,27 +59,27 @@ def among(values: pl.Series, others: Collection[str] | pl.Series) -> Bools:
 
 
 def select(aligned: AlignedRuns, policy: Policy, scope: Scope) -> Selection:
-    named: dict[str, tuple[str | None, str]] = {
-        slice_column(name): (name, "slice") for name in policy.slice_fields
-    }
-    named |= {CLUSTER: (policy.cluster, "cluster"), WEIGHT: (policy.weight, "weight")}
-    named[BALANCE] = weights.balanced_by(aligned, policy), "balance"
+    """Return the cases that count, with a column for each field that groups or weighs them."""
+    fields = [
+        *((slice_column(name), name, "slice") for name in policy.slice_fields),
+        (CLUSTER, policy.cluster, "cluster"),
+        (WEIGHT, policy.weight, "weight"),
+        (BALANCE, weights.balanced_by(aligned, policy), "balance"),
+    ]
     cases = aligned.cases.with_columns(
         aligned.required_field(name, wording.current_spelling()(option, None)).alias(column)
-        for column, (name, option) in named.items()
+        for column, name, option in fields
         if name is not None
     )
-    reasons = _other_side(cases, policy, scope)
-    findings = []
+    reasons, findings = _find_other_side(cases, policy, scope), []
     if scope.trained_on is not None:
-        trained = _training(cases, scope.trained_on)
+        trained = _find_trained(cases, scope.trained_on)
         forfeited = among(cases["id"], scope.forfeited)  # Dropping these would reward a leak.
         reasons |= {counter: dropped & ~forfeited for counter, dropped in trained.items()}
         if not trained["excluded_training"].any():
             findings.append(Finding("trained_on_unmatched"))
     reasons |= {counter: among(cases["id"], ids) for counter, ids in scope.excluded.items()}
-    counts = {"total": cases.height}
-    kept = np.ones(cases.height, dtype=bool)
+    counts, kept = {"total": cases.height}, np.ones(cases.height, dtype=bool)
     for counter, dropped in reasons.items():
         counts[counter] = int((kept & dropped).sum())
         kept &= ~dropped
@@ -97,29 +91,27 @@ def select(aligned: AlignedRuns, policy: Policy, scope: Scope) -> Selection:
     return Selection(selected, counts, findings)
 
 
-def _other_side(cases: pl.DataFrame, policy: Policy, scope: Scope) -> dict[str, Bools]:
-    if policy.split in (None, "all"):
+def _inputs(cases: pl.DataFrame) -> pl.Series:
+    return cases.get_column("input_ref", default=cases["id"]).fill_null(cases["id"])
+
+
+def _find_other_side(cases: pl.DataFrame, policy: Policy, scope: Scope) -> dict[str, Bools]:
+    if policy.side == "all":
         return {}
     if HELD_OUT not in cases.columns:
         raise Refusal.of("split_needs_suite", split=policy.split)
-    held_out = cases[HELD_OUT].to_numpy()
-    if policy.split == "optimize":
-        return {"other_split": held_out}
-    if scope.own_split or "input_ref" not in cases.columns:
-        return {"other_split": ~held_out}
-    inputs = cases["input_ref"].fill_null(cases["id"])
-    return {
-        "other_split": ~held_out,
-        "shared_with_optimize": among(inputs, inputs.filter(~held_out)),
-    }
+    other = cases[HELD_OUT].to_numpy() == (policy.side == "optimize")
+    if policy.side == "optimize" or scope.own_split or "input_ref" not in cases.columns:
+        return {"other_split": other}
+    shared = among(_inputs(cases), _inputs(cases).filter(other))
+    return {"other_split": other, "shared_with_optimize": shared}
 
 
-def _training(cases: pl.DataFrame, trained_on: Collection[str]) -> dict[str, Bools]:
-    trained = among(cases["id"], trained_on)
-    if "input_ref" in cases.columns:
-        inputs = cases["input_ref"].fill_null(cases["id"])
-        trained = trained | among(inputs, trained_on)
-        trained = trained | among(inputs, inputs.filter(trained))
+def _find_trained(cases: pl.DataFrame, trained_on: Collection[str]) -> dict[str, Bools]:
+    """Return the cases that were tuned on, with their clones; and those of the same clusters."""
+    inputs = _inputs(cases)
+    named = among(cases["id"], trained_on) | among(inputs, trained_on)
+    trained = among(inputs, inputs.filter(named))
     if CLUSTER not in cases.columns:
         return {"excluded_training": trained}
     related = among(cases[CLUSTER], cases[CLUSTER].filter(trained))
@@ -127,29 +119,24 @@ def _training(cases: pl.DataFrame, trained_on: Collection[str]) -> dict[str, Boo
 
 
 def _require_shared_case(aligned: AlignedRuns) -> None:
+    ids = aligned.cases["id"]
     for first, second in itertools.pairwise(aligned.arms):
-        present = np.zeros(aligned.cases.height, dtype=bool)
+        present = np.zeros(len(ids), dtype=bool)
         present[first.case] = True
-        if present[second.case].any():
-            continue
-        before, after = (
-            Finding("has_id", run=arm.name, case=arm.rows["id"][0])
-            if arm.rows.height
-            else Finding("has_id.none", run=arm.name)
-            for arm in (first, second)
-        )
-        selected = {"cases": aligned.cases.height, "case": aligned.cases["id"][0]}
-        raise Refusal.of("no_shared_case", before=before, after=after, **selected)
+        if not present[second.case].any():
+            old, new = (
+                Finding("has_id", run=run.name, case=run.rows["id"][0])
+                if run.rows.height
+                else Finding("has_id.none", run=run.name)
+                for run in (first, second)
+            )
+            raise Refusal.of("no_shared_case", before=old, after=new, cases=len(ids), case=ids[0])
 
 
 def _require_clusters(aligned: AlignedRuns, name: str) -> None:
-    """Only a case that neither arm completed may lack a cluster. It then stands alone."""
+    """Only a case that neither run completed may lack a cluster. It then stands alone."""
     blank = aligned.cases[CLUSTER].is_null().to_numpy()
-    for arm in aligned.arms if blank.any() else ():
-        for row in np.flatnonzero(blank[arm.case] & ~arm.failed)[:1].tolist():
-            raise Refusal.of(
-                "cluster_missing",
-                aligned.suite.name if aligned.suite else arm.where(row),
-                case=arm.rows["id"][row],
-                name=name,
-            )
+    for run in aligned.arms if blank.any() else ():
+        for row in np.flatnonzero(blank[run.case] & ~run.failed)[:1].tolist():
+            where = aligned.suite.name if aligned.suite else run.where(row)
+            raise Refusal.of("cluster_missing", where, case=run.rows["id"][row], name=name)

@@ -1,12 +1,13 @@
 """Each independent input once: clones and repeats folded, holes named."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from heldout.core.findings import Refusal
@@ -14,27 +15,42 @@ from heldout.core.policy import Policy
 from heldout.core.report import Holes
 from heldout.engine import repeats
 from heldout.engine.paired import Arm, Grouping, Weights
-from heldout.engine.selection import BALANCE, CLUSTER, WEIGHT
-from heldout.metrics.base import MetricInfo, Pooling, ScoredRun, Scores
+from heldout.engine.selection import BALANCE, CLUSTER, WEIGHT, among
+from heldout.metrics.base import MetricInfo, ScoredRun, Scores
 from heldout.readers import cells
 from heldout.schema import weights
 from heldout.schema.cases import AlignedRuns
-from heldout.stats import scores as trials
+from heldout.schema.run import has_repeats
 from heldout.stats.base import Bools, Floats, Ints
-from heldout.stats.bootstrap import Tally
-
-Codes = NDArray[np.int8]
+from heldout.stats.scores import draws, reduce, totals
 
 OUTCOMES = ("scored", "error", "absent", "ungraded")
+SCORED, ERROR, ABSENT, UNGRADED = range(len(OUTCOMES))
 
 
-@dataclass(frozen=True)
-class Trials:
-    """The rows of one arm that count, the input of each, and each input's number of trials."""
+class Trials(Struct, frozen=True):
+    """The rows of one run that count, the input of each, and each input's number of trials."""
 
     rows: Ints
     unit: Ints
     runs: Ints
+
+    def count(self, marked: Bools) -> Ints:
+        """Return how many of each input's trials are marked, given a mark for every row."""
+        return np.bincount(self.unit[marked[self.rows]], minlength=len(self.runs))
+
+    def sums(self, values: Floats) -> Floats:
+        """Return the sum of each input's trials, given a value or NaN for every row."""
+        values = values[self.rows]
+        known = ~np.isnan(values)
+        return totals(values[known], self.unit[known], len(self.runs))
+
+    def means(self, values: Floats) -> Floats:
+        """Return each input's mean over the values that it has, or NaN if it has none."""
+        if len(values) == len(self.rows) == len(self.runs) == self.runs.sum():
+            return values.astype(np.float64)
+        count = self.count(~np.isnan(values))
+        return self.sums(values) / np.where(count, count, np.nan)
 
 
 @dataclass(frozen=True)
@@ -50,74 +66,67 @@ class Units:
     @classmethod
     def of(cls, aligned: AlignedRuns, scored: Sequence[ScoredRun], policy: Policy) -> Self:
         size = aligned.cases.height
-        leader = _leaders(aligned.cases, needs_all=policy.trials == "all")
+        leader = _find_leaders(aligned.cases, needs_all=policy.trials == "all")
         leads = leader == np.arange(size)
-        of_case = (np.cumsum(leads) - 1)[leader]
         aggregate = repeats.declared_aggregate(aligned, policy)
-        counts = [np.bincount(arm.case, minlength=size) for arm in aligned.arms]
-        kept = []
-        for side, arm in enumerate(aligned.arms):
-            counted = np.ones(len(arm.case), dtype=bool)
-            if counts[side].max(initial=0) > 1 or not leads.all():
+        kept = [np.ones(len(run.case), dtype=bool) for run in aligned.arms]
+        for side, run in enumerate(aligned.arms):
+            if has_repeats(run.case) or not leads.all():
                 signatures = scored[side].outputs().hash_rows().to_numpy()
-                counted = repeats.distinct_rows(arm, signatures, declared=aggregate is not None)
+                kept[side] = repeats.distinct_rows(run, signatures, declared=bool(aggregate))
                 if policy.trials is None:
-                    _require_same_outputs(aligned, side, leader, signatures * counted)
-            kept.append(counted)
-        if aggregate is None:
-            repeats.require_whole(aligned, counts)
-            runs = [np.ones(size, dtype=np.int64)] * len(scored)
-            if leads.all() and all(arm.one_to_one(size) for arm in aligned.arms):
-                each = Trials(leader, leader, runs[0])  # Nothing to fold, so one index serves all.
-                return cls(aligned, leader, leader, None, (each,) * len(scored))
-        else:
-            counts = [
-                np.bincount(arm.case[counted], minlength=size)
-                for arm, counted in zip(aligned.arms, kept, strict=True)
-            ]
-            runs = repeats.planned_runs(aligned, counts)
-            repeats.require_no_strays(aligned, counts, runs)
-            if aggregate in ("all", "any", "majority"):
-                repeats.require_even(aligned, counts, runs, aggregate)
+                    _require_same_outputs(aligned, side, leader, signatures * kept[side])
+        planned = repeats.plan_trials(aligned, kept, aggregate)
+        if aggregate is None and leads.all() and all(run.one_to_one(size) for run in aligned.arms):
+            each = Trials(leader, leader, planned[0])  # Nothing to fold, so one index serves all.
+            return cls(aligned, leader, leader, None, (each,) * len(scored))
         # An explicit --trials pools an input's clones as further trials. Else they are copies.
-        pooled = leads | (policy.trials is not None)
+        pooled, of_case = leads | (policy.trials is not None), (np.cumsum(leads) - 1)[leader]
         arms = []
-        for arm, counted, planned in zip(aligned.arms, kept, runs, strict=True):
-            rows = np.flatnonzero(counted & pooled[arm.case])
-            total = np.bincount(of_case, weights=planned * pooled).astype(np.int64)
-            arms.append(Trials(rows, of_case[arm.case[rows]], total))
+        for run, counted, runs in zip(aligned.arms, kept, planned, strict=True):
+            rows = np.flatnonzero(counted & pooled[run.case])
+            total = np.bincount(of_case, weights=runs * pooled).astype(np.int64)
+            arms.append(Trials(rows, of_case[run.case[rows]], total))
         units = cls(aligned, np.flatnonzero(leads), of_case, aggregate, tuple(arms))
-        units._require_reducible(scored[0].main.metric)
+        if aggregate not in (None, "mean"):
+            units._require_countable(scored[0].main.metric)
         return units
 
     def __len__(self) -> int:
         return len(self.first)
 
     def column(self, name: str) -> pl.Series:
-        """A column of the cases, for the case that stands for each input."""
+        """Return a column of the cases, for the case that stands for each input."""
         column = self.aligned.cases[name]
         return column if len(self) == len(column) else column.gather(self.first)
 
     def shared(self, values: pl.Series, what: str) -> pl.Series:
-        """Each input's value, from one per case. Clones that differ in it are refused."""
+        """Return each input's value, from one per case. Clones that differ in it are refused."""
         if len(self) == len(values):
             return values
         leader = self.first[self.of_case]
         for case in values.ne_missing(values.gather(leader)).arg_true().head(1):
-            raise Refusal.of(
-                "conflicting_clones", what=what, **_clones(self.aligned.cases, leader, case)
-            )
+            clones = _name_clones(self.aligned.cases, leader, case)
+            raise Refusal.of("conflicting_clones", what=what, **clones)
         return values.gather(self.first)
+
+    def any(self, cases: Bools) -> Bools:
+        """Return the inputs that have one of these cases."""
+        found = np.zeros(len(self), dtype=bool)
+        found[self.of_case[cases]] = True
+        return found
+
+    def named(self, ids: Collection[str]) -> Bools:
+        """Return the inputs that have a case with one of these ids."""
+        return self.any(among(self.aligned.cases["id"], ids))
 
     @cached_property
     def clusters(self) -> Grouping | None:
         """Each input's cluster. One that has none stands alone."""
         if CLUSTER not in self.aligned.cases.columns:
             return None
-        values = self.column(CLUSTER)
-        return grouping(
-            values.fill_null("\0" + self.column("id")) if values.has_nulls() else values
-        )
+        names = self.column(CLUSTER)
+        return grouping(names.fill_null("\0" + self.column("id")) if names.has_nulls() else names)
 
     def weights(self, policy: Policy) -> Weights | None:
         """Return what each input counts for. Under both options, weights count within a value."""
@@ -138,146 +147,80 @@ class Units:
             return Weights(field, values / values.mean())
         return Weights.of(field, values)
 
-    def any(self, cases: Bools) -> Bools:
-        """The inputs that have one of these cases."""
-        found = np.zeros(len(self), dtype=bool)
-        found[self.of_case[cases]] = True
-        return found
-
     def fold(
         self, scores: Scores, side: int, forfeited: Bools | None = None, worst: float = np.nan
     ) -> Arm:
         """Return one run's score on each input. The `forfeited` ones get the score `worst`."""
-        metric, forfeited = scores.metric, forfeited if np.any(forfeited) else None
-        values, completed = self._fold(scores, side, metric.worst), None
-        counted, failed = self.arms[side], self.aligned.arms[side].failed
-        if metric.usage and not scores.pooling and not np.isnan(scores.values[failed]).all():
-            # What a crashed trial cost counts in a mean, where it has a figure.
-            spent = scores.values[counted.rows]
-            known = ~np.isnan(spent)
-            values, completed = self._means(spent[known], counted.unit[known]), values
-        for each in () if forfeited is None else (values, completed):
-            if each is not None:
-                each[forfeited] = worst
-        best = self._with_best_holes(scores, side)
-        if scores.pooling is None:
-            return Arm(values, None, None if best is None else Arm(best), completed)
-        low, high = self._tallies(scores, scores.pooling, side, forfeited)
-        return Arm(values, low, Arm(values if best is None else best, high) if high else None)
+        metric, trials, failed = scores.metric, self.arms[side], self.aligned.arms[side].failed
+        lost = np.zeros(len(self), dtype=bool) if forfeited is None else forfeited
+        if self._is_whole(scores, side) and not (scores.pooling or lost.any()):
+            return Arm(scores.values.astype(np.float64))
+        values = np.where(failed, np.nan, scores.values)
+        folded = np.where(lost, worst, self._reduce(values, metric, trials, metric.worst))
+        holed = trials.count(~np.isnan(values)) < trials.runs
+        if scores.applies is not None:
+            holed &= scores.applies[self.first]
+        best = None
+        if metric.bounds and holed.any():
+            best = Arm(self._reduce(values, metric, trials, metric.best))
+        if scores.pooling:
+            from heldout.engine.resampling import tally_run
 
-    def _tallies(
-        self, scores: Scores, pooling: Pooling, side: int, forfeited: Bools | None
-    ) -> tuple[Tally, Tally | None]:
-        """Return a run's tally with its holes at their worst and, if it has any, at their best.
+            low, high = tally_run(self, side, scores.pooling, ~np.isnan(values), lost)
+            return Arm(folded, low, high and Arm(best.scores if best else folded, high))
+        if metric.usage and not np.isnan(scores.values[failed]).all():
+            spent = np.where(lost, worst, trials.means(scores.values))  # With crashed trials.
+            return Arm(spent, None, best, completed=Arm(folded))
+        return Arm(folded, None, best)
 
-        Every trial counts in the figure, and an input's trials are resampled together.
-        """
-        arm, counted = self.aligned.arms[side], self.arms[side]
-        for unit in np.flatnonzero(counted.runs != counted.runs.max(initial=0))[:1].tolist():
-            raise Refusal.of(
-                "uneven_trials.pooled",
-                arm.name,
-                metric=pooling.metric.name,
-                case=self.column("id")[unit],
-                runs=counted.runs[unit],
-                most=counted.runs.max(),
-            )
-        kept = ~np.isnan(scores.values[counted.rows]) & ~arm.failed[counted.rows]
-        if forfeited is not None:
-            kept &= ~forfeited[counted.unit]
-        lacking = counted.runs - np.bincount(counted.unit[kept], minlength=len(self))
-        holes = np.repeat(np.arange(len(self)), lacking)
-        inputs = np.concatenate([counted.unit[kept], holes])
-        starts = arm.rows.height + len(self.of_case) * np.arange(3)
-        rows = (np.concatenate([counted.rows[kept], start + self.first[holes]]) for start in starts)
-        low, high, wrong = (Tally(pooling.table, each, inputs, len(self)) for each in rows)
-        if not len(holes):
-            return low, None
-        return replace(low, mistaken=wrong) if pooling.mistakes else low, high
-
-    def outcomes(self, measure: Scores, side: int) -> tuple[Holes, Codes]:
-        """An arm's holes, counted by trial, and each input's outcome as an index of OUTCOMES."""
-        arm, counted = self.aligned.arms[side], self.arms[side]
-        outcome = np.zeros(len(self), dtype=np.int8)
-        if self._is_whole(measure, side):
-            return Holes(unknown=arm.unknown), outcome
-        failed = arm.failed[counted.rows]
-        ungraded = np.isnan(measure.values[counted.rows]) & ~failed
-        absent = counted.runs - np.bincount(counted.unit, minlength=len(self))
-        outcome[counted.unit[ungraded]] = OUTCOMES.index("ungraded")
-        outcome[absent > 0] = OUTCOMES.index("absent")
-        outcome[counted.unit[failed]] = OUTCOMES.index("error")
-        holes = Holes(int(failed.sum()), int(absent.sum()), int(ungraded.sum()), arm.unknown)
+    def outcomes(self, scores: Scores, side: int) -> tuple[Holes, NDArray[np.int8]]:
+        """Return a run's holes, counted by trial, and each input's index in OUTCOMES."""
+        run, trials = self.aligned.arms[side], self.arms[side]
+        outcome = np.full(len(self), SCORED, dtype=np.int8)
+        if self._is_whole(scores, side):
+            return Holes(unknown=run.unknown), outcome
+        errors, ungraded = map(trials.count, (run.failed, np.isnan(scores.values) & ~run.failed))
+        absent = trials.runs - np.bincount(trials.unit, minlength=len(self))
+        for kind, counts in ((UNGRADED, ungraded), (ABSENT, absent), (ERROR, errors)):
+            outcome[counts > 0] = kind
+        holes = Holes(int(errors.sum()), int(absent.sum()), int(ungraded.sum()), run.unknown)
         return holes, outcome
 
-    def _is_whole(self, measure: Scores, side: int) -> bool:
-        """Whether an arm has one row for each input, in their order, and a score in every row."""
-        arm = self.aligned.arms[side]
+    def _is_whole(self, scores: Scores, side: int) -> bool:
+        """Return whether a run has one row for each input, and a score in every row."""
+        run = self.aligned.arms[side]
         plain = self.aggregate is None and len(self) == len(self.of_case)
-        holed = arm.failed.any() or np.isnan(measure.values).any()
-        return plain and arm.one_to_one(len(self)) and not holed
+        holed = run.failed.any() or np.isnan(scores.values).any()
+        return plain and run.one_to_one(len(self)) and not holed
 
-    def _scored(self, measure: Scores, side: int) -> tuple[Floats, Ints]:
-        counted = self.arms[side]
-        scores = measure.values[counted.rows]
-        scored = ~np.isnan(scores) & ~self.aligned.arms[side].failed[counted.rows]
-        return scores[scored], counted.unit[scored]
-
-    def _with_best_holes(self, measure: Scores, side: int) -> Floats | None:
-        if measure.metric.bounds is None or self._is_whole(measure, side):
-            return None
-        scored = np.bincount(self._scored(measure, side)[1], minlength=len(self))
-        holed = scored < self.arms[side].runs
-        if measure.applies is not None:
-            holed &= measure.applies[self.first]
-        return self._fold(measure, side, measure.metric.best) if holed.any() else None
-
-    def _fold(self, measure: Scores, side: int, fill: float) -> Floats:
-        """Each input's score in one arm, with `fill` as the score of every hole."""
-        if self._is_whole(measure, side):
-            return measure.values.astype(np.float64)
-        metric, runs = measure.metric, self.arms[side].runs
-        scores, unit = self._scored(measure, side)
-        if runs.max(initial=1) == 1:
-            folded = np.full(len(self), fill)
-            folded[unit] = scores
-            return folded
+    def _reduce(self, values: Floats, metric: MetricInfo, trials: Trials, fill: float) -> Floats:
+        """Return each input's score, from one for every row. Each hole scores `fill`."""
+        if trials.runs.max(initial=1) == 1:
+            folded = np.full(len(self), np.nan)
+            folded[trials.unit] = values[trials.rows]
+            return np.where(np.isnan(folded), fill, folded)
         if metric.usage:
-            return self._means(scores, unit)
-        scored = np.bincount(unit, minlength=len(self))
-        if self.aggregate in (None, "mean") or not metric.rate:
-            filled = np.where(scored < runs, (runs - scored) * fill, 0.0)
-            return (trials.totals(scores, unit, len(self)) + filled) / runs
-        passes = np.bincount(unit[scores == metric.best], minlength=len(self))
-        passes = passes + (runs - scored) * (fill == metric.best)
-        share = trials.reduce(str(self.aggregate), passes, runs)
+            return trials.means(values)
+        holes = trials.runs - trials.count(~np.isnan(values))
+        if self.aggregate is None or self.aggregate == "mean" or not metric.rate:
+            return (trials.sums(values) + np.where(holes > 0, holes * fill, 0.0)) / trials.runs
+        passes = trials.count(values == metric.best) + holes * (fill == metric.best)
+        share = reduce(self.aggregate, passes, trials.runs)
         return 1 - share if metric.lower_is_better else share
 
-    def _means(self, values: Floats, unit: Ints) -> Floats:
-        """Each input's mean over the values that it has, or NaN if it has none."""
-        count = np.bincount(unit, minlength=len(self))
-        return trials.totals(values, unit, len(self)) / np.where(count, count, np.nan)
-
-    def _require_reducible(self, metric: MetricInfo) -> None:
-        if self.aggregate in (None, "mean"):
-            return
+    def _require_countable(self, metric: MetricInfo) -> None:
+        """Check that there are passes for the aggregate to count, and enough trials to draw."""
         if not metric.rate:
             raise Refusal.of("trials_need_yes_no", aggregate=self.aggregate, metric=metric.name)
-        needed = trials.draws(str(self.aggregate)) or 1
-        for arm, counted in zip(self.aligned.arms, self.arms, strict=True):
-            for unit in np.flatnonzero(counted.runs < needed)[:1].tolist():
-                raise Refusal.of(
-                    "too_few_trials",
-                    arm.name,
-                    aggregate=self.aggregate,
-                    needed=needed,
-                    case=self.column("id")[unit],
-                    runs=counted.runs[unit],
-                )
+        needed = draws(str(self.aggregate)) or 1
+        for run, trials in zip(self.aligned.arms, self.arms, strict=True):
+            for unit in np.flatnonzero(trials.runs < needed)[:1].tolist():
+                has = {"case": self.column("id")[unit], "runs": trials.runs[unit], "needed": needed}
+                raise Refusal.of("too_few_trials", run.name, aggregate=self.aggregate, **has)
 
 
-def _leaders(cases: pl.DataFrame, *, needs_all: bool) -> Ints:
-    """For each case, the first with the same input. Their oracles differ only if all must pass."""
+def _find_leaders(cases: pl.DataFrame, *, needs_all: bool) -> Ints:
+    """Return each case's first clone. Their oracles may differ only if all of them must pass."""
     if "input_ref" not in cases.columns:
         return np.arange(cases.height)
     inputs = cases.select(input=pl.coalesce("input_ref", "id")).with_row_index("case")
@@ -285,22 +228,21 @@ def _leaders(cases: pl.DataFrame, *, needs_all: bool) -> Ints:
     for name in () if needs_all else {"oracle", "expected"} & set(cases.columns):
         column = cells.as_text(cases[name])
         for case in column.ne_missing(column.gather(leader)).arg_true().head(1):
-            raise Refusal.of("conflicting_clones.answers", **_clones(cases, leader, case))
+            raise Refusal.of("conflicting_clones.answers", **_name_clones(cases, leader, case))
     return leader.astype(np.int64)
 
 
 def _require_same_outputs(
-    aligned: AlignedRuns, side: int, leader: Ints, signatures: repeats.Signatures
+    aligned: AlignedRuns, side: int, leader: Ints, signatures: NDArray[np.uint64]
 ) -> None:
-    arm = aligned.arms[side]
-    outputs = np.zeros(len(leader), dtype=np.uint64)
-    np.add.at(outputs, arm.case, signatures)
+    run, outputs = aligned.arms[side], np.zeros(len(leader), dtype=np.uint64)
+    np.add.at(outputs, run.case, signatures)
     for case in np.flatnonzero(outputs != outputs[leader])[:1].tolist():
-        clones = _clones(aligned.cases, leader, case)
-        raise Refusal.of("conflicting_clones.outputs", arm.name, what=arm.role, **clones)
+        clones = _name_clones(aligned.cases, leader, case)
+        raise Refusal.of("conflicting_clones.outputs", run.name, what=run.role, **clones)
 
 
-def _clones(cases: pl.DataFrame, leader: Ints, case: int) -> dict[str, str]:
+def _name_clones(cases: pl.DataFrame, leader: Ints, case: int) -> dict[str, str]:
     """Return a case, the first with the same input, and the input_ref that they share."""
     first = int(leader[case])
     shared = cases["input_ref"][case] or cases["input_ref"][first]

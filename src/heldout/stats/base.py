@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
@@ -24,8 +24,7 @@ class Bound(Protocol):
         """The lower confidence bound at level 1 - alpha."""
 
 
-@dataclass(frozen=True)
-class Weakest:
+class Weakest(Struct, frozen=True):
     """Claims only what all of its parts claim."""
 
     parts: tuple[Bound, ...]
@@ -37,8 +36,7 @@ class Weakest:
         return min(part.lower(alpha) for part in self.parts)
 
 
-@dataclass(frozen=True)
-class Strongest:
+class Strongest(Struct, frozen=True):
     """Claims what any of its parts claims."""
 
     parts: tuple[Bound, ...]
@@ -50,8 +48,7 @@ class Strongest:
         return max(part.lower(alpha) for part in self.parts)
 
 
-@dataclass(frozen=True)
-class Known:
+class Known(Struct, frozen=True):
     """A mean that is taken to be at least `floor`, with nothing known beyond that."""
 
     floor: float

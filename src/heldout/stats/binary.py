@@ -5,10 +5,10 @@ to zero this is Gaffke's test in closed form, and above zero it is slightly more
 """
 
 import math
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
 import numpy as np
+from msgspec import Struct
 from scipy.special import betainc, betaincinv
 
 from heldout.stats.base import Floats, invert
@@ -43,8 +43,7 @@ def clopper_pearson(passes: int, n: int, alpha: float) -> tuple[float, float]:
     return lower, upper
 
 
-@dataclass(frozen=True)
-class Melded:
+class Melded(Struct, frozen=True):
     """Inference on (wins - losses) / n, times `scale`."""
 
     wins: int

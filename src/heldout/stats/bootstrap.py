@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
@@ -62,10 +63,9 @@ class Tally:
         place = np.full(self.n, -1)
         place[chosen] = np.arange(len(chosen))
         kept = place[self.input] >= 0
+        rows, inputs = self.rows[kept], place[self.input[kept]]
         mistaken = self.mistaken and self.mistaken.take(index)
-        return Tally(
-            self.statistic, self.rows[kept], place[self.input[kept]], len(chosen), mistaken
-        )
+        return Tally(self.statistic, rows, inputs, len(chosen), mistaken)
 
 
 def draws(units: int, resamples: int, at_once: int) -> Iterator[Weights]:
@@ -120,8 +120,7 @@ def rank(units: int, alpha: float) -> int:
     return math.floor((RESAMPLES + 1) * float(ndtr(widened)))
 
 
-@dataclass(frozen=True)
-class Percentile:
+class Percentile(Struct, frozen=True):
     """A bound from resampled gains, in ascending order.
 
     By the `width` of the range, it allows for a rare kind of case that no unit happens to show.
@@ -132,23 +131,21 @@ class Percentile:
     gains: Floats
     units: int
     width: float
-    leverage: float = 1.0
+    leverage: float
 
     @classmethod
-    def of(cls, observed: float, gains: Floats, units: int, width: float) -> Self:
+    def of(cls, gain: float, gains: Floats, units: int, width: float, leverage: float = 1) -> Self:
         """A gain that holes leave open (infinity minus infinity) counts against the claim."""
-        return cls(observed, np.sort(np.where(np.isnan(gains), -np.inf, gains)), units, width)
+        return cls(gain, np.sort(np.where(np.isnan(gains), -np.inf, gains)), units, width, leverage)
 
     def p(self, threshold: float) -> float:
-        units, drawn = self.units, resampled_units(self.units)
-        under = 1 + int(
-            (self.gains - self.width * self.leverage / units <= threshold + 1e-12).sum()
-        )
+        units, drawn, reach = self.units, resampled_units(self.units), self.width * self.leverage
+        under = 1 + int((self.gains - reach / units <= threshold + 1e-12).sum())
         z = math.sqrt((drawn - 1) / drawn) * float(ndtri(under / (len(self.gains) + 1)))
         p = float(stdtr(drawn - 1, z))
         if not self.width:
             return p
-        share = (self.observed - threshold) / (self.width * self.leverage)
+        share = (self.observed - threshold) / reach
         return max(p, min(1.0, max(0.0, 1 - share)) ** units)
 
     def lower(self, alpha: float) -> float:

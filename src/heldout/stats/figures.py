@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from heldout.stats.base import Floats, Ints
 from heldout.stats.bootstrap import Reducer, Weights
@@ -28,8 +28,7 @@ def _multiplier(counts: Any) -> Callable[[Weights], Ints]:
     return lambda weights: (dense @ weights).astype(np.int64)
 
 
-@dataclass(frozen=True)
-class Quantile:
+class Quantile(Struct, frozen=True):
     """The ceil(qn)-th smallest of n values."""
 
     values: Floats
@@ -55,8 +54,7 @@ class Quantile:
         return reduce
 
 
-@dataclass(frozen=True)
-class OfSums:
+class OfSums(Struct, frozen=True):
     """A function of the column sums of a table of counts, as BLEU is."""
 
     counts: Ints
@@ -71,8 +69,7 @@ class OfSums:
         )
 
 
-@dataclass(frozen=True)
-class F1:
+class F1(Struct, frozen=True, dict=True):
     """F1 over the classes that some row expects, with 0/0 as 0.
 
     Attributes:

@@ -1,19 +1,18 @@
 """How much runs of one system differ, and where a series of them began to fall."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import comb
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from heldout.stats.base import Bools, Floats, Ints
 from heldout.stats.multiple import holm
 
 
-@dataclass(frozen=True)
-class Flakiness:
+class Flakiness(Struct, frozen=True):
     """Each case's repeats, taken as independent. A case with fewer than two has zeros.
 
     Attributes:

@@ -6,10 +6,10 @@ preprint by Vlassis and Thomas (arXiv 2607.08415) reports a proof for units of e
 """
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from heldout.stats.base import Floats, invert
 
@@ -18,8 +18,7 @@ _FEW = 64  # Units, up to which the recurrence is quicker than the integral.
 _STEP, _FIRST_NODES, _DOUBLINGS = 0.25, 52, 8
 
 
-@dataclass(frozen=True)
-class Gaffke:
+class Gaffke(Struct, frozen=True):
     """A lower bound on the mean per case, from `counts` units of each sum and size.
 
     Attributes:

@@ -1,9 +1,10 @@
 """A judge's labels checked against trusted ones: agreement, and the PPI++ corrected difference."""
 
 import math
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from scipy.special import ndtri
 
 from heldout.stats.base import Bools, Floats, root
@@ -39,8 +40,7 @@ def estimate(trusted: Floats, judged: Floats, rest: Floats, lean: float) -> floa
     return float((trusted - lean * judged).mean()) + (lean * float(rest.mean()) if lean else 0.0)
 
 
-@dataclass(frozen=True)
-class _Corrected:
+class _Corrected(Struct, frozen=True):
     """Adds, in quadrature, the reach of the residuals' bound and that of the judge's own mean."""
 
     centre: float

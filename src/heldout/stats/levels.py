@@ -1,9 +1,10 @@
 """Bounds on one arm's own figure, for floors and ceilings. More is better throughout."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from scipy.special import bdtrc
 
 from heldout.stats.base import Floats, Ints
@@ -11,8 +12,7 @@ from heldout.stats.binary import clopper_pearson
 from heldout.stats.paired import Inference, Span, infer
 
 
-@dataclass(frozen=True)
-class _ClopperPearson:
+class _ClopperPearson(Struct, frozen=True):
     """Gaffke's test in closed form, for n scores: `passes` at `high`, and the rest at `low`."""
 
     passes: int
@@ -46,8 +46,7 @@ def of_mean(
     return replace(found, method=found.method.replace("paired ", ""))
 
 
-@dataclass(frozen=True)
-class _Counted:
+class _Counted(Struct, frozen=True):
     """The binomial test that more than `share` of the values reach a threshold, or exceed it."""
 
     ascending: Floats

@@ -1,9 +1,10 @@
 """The tests of a mean: values in, two one-sided bounds out."""
 
-from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from heldout.stats import clusters as clustering
 from heldout.stats.base import UNKNOWN, Bound, Floats, Ints, Known, Strongest, Weakest
@@ -12,14 +13,14 @@ from heldout.stats.gaffke import Gaffke
 from heldout.stats.scores import StudentT, mean, tally, varies
 
 Span = tuple[float, float]
+Limit = Literal["no_cases", "few_clusters"]
 
 TO_MEET_THE_RARE = 150  # So many units lack a kind that is 1 in 50 less than 5% of the time.
 SPARSE = 10  # With fewer changed cases than this, t alone raises too many false alarms.
 _PLAIN_DROP = 0.1
 
 
-@dataclass(frozen=True)
-class Inference:
+class Inference(Struct, frozen=True):
     """What values, usually paired differences, say about their true mean.
 
     Attributes:
@@ -40,7 +41,7 @@ class Inference:
     clusters: int | None = None
     df: float | None = None
     se: float | None = None
-    limit: Literal["no_cases", "few_clusters"] | None = None
+    limit: Limit | None = None
 
     def above(self, threshold: float, alpha: float) -> bool:
         return self.gain.p(threshold) < alpha
@@ -56,6 +57,10 @@ class Inference:
         gain, loss = Weakest((self.gain, other.gain)), Weakest((self.loss, other.loss))
         ends = (*self.span, *other.span)
         return replace(self, gain=gain, loss=loss, span=(min(ends), max(ends)))
+
+
+def unbounded(limit: Limit | None, clusters: int | None = None) -> Inference:
+    return Inference("none", UNKNOWN, UNKNOWN, clusters=clusters, limit=limit)
 
 
 def infer(
@@ -80,7 +85,7 @@ def infer(
         method: "t" for the paired t or the jackknife, where the values vary enough for them.
     """
     if not len(values):
-        return Inference("none", UNKNOWN, UNKNOWN, limit="no_cases")
+        return unbounded("no_cases")
     if weights is not None:
         return _weighted(values, span, weights / weights.mean(), clusters)
     by_t = method == "t" and varies(values)
@@ -89,16 +94,15 @@ def infer(
     sizes, sums = clustering.totals(values, clusters)
     count = len(sizes)
     if count < clustering.MIN_CLUSTERS:
-        return Inference("none", UNKNOWN, UNKNOWN, clusters=count, limit="few_clusters")
+        return unbounded("few_clusters", count)
     if count == len(values) and (by_t or unseen <= 1):
         return replace(infer(values, span, binary=binary, method=method), clusters=count)
     if by_t and _changed_clusters(values, clusters) >= clustering.MIN_CLUSTERS:
         plain = _of_cases(values, span, binary) if binary else _paired_t(values, span)
         gain = clustering.jackknife(sizes, sums)
         name = f"cluster jackknife, {plain.method}"
-        return Inference(name, gain, gain.negated(), span, 0, count, gain.df, gain.se).widened(
-            plain
-        )
+        clustered = Inference(name, gain, gain.negated(), span, 0, count, gain.df, gain.se)
+        return clustered.widened(plain)
     unseen = max(unseen, clustering.weighted_size(sizes))
     test = Gaffke(sums, sizes, np.ones(count), span[0], unseen)
     padding, se = unseen * count / len(values), clustering.jackknife(sizes, sums).se
@@ -111,7 +115,7 @@ def _weighted(values: Floats, span: Span, weights: Floats, clusters: Ints | None
     if clusters is not None:
         sizes, sums = (clustering.totals(each, clusters)[1] for each in (sizes, sums))
         if (count := len(sizes)) < clustering.MIN_CLUSTERS:
-            return Inference("none", UNKNOWN, UNKNOWN, clusters=count, limit="few_clusters")
+            return unbounded("few_clusters", count)
     unseen = float(sizes.max())
     units, repeats = np.unique(sums + 1j * sizes, return_counts=True)  # Equal units, once each.
     test = Gaffke(units.real, units.imag, repeats.astype(np.float64), span[0], unseen)
@@ -138,8 +142,7 @@ def _changed_clusters(values: Floats, clusters: Ints) -> int:
     return int(np.count_nonzero(np.bincount(clusters[values != 0])))
 
 
-@dataclass(frozen=True)
-class _Signs:
+class _Signs(Struct, frozen=True):
     """A sign test as a second opinion on whether a mean is above zero. It says nothing of size."""
 
     chance: float
@@ -152,52 +155,54 @@ class _Signs:
 
 
 def with_drop_test(
-    inference: Inference, differences: Floats, *, binary: bool, clusters: Ints | None
+    inference: Inference,
+    differences: Floats,
+    clusters: Ints | None,
+    weights: Floats | None,
+    binary: bool = False,
 ) -> Inference:
-    """Let the paired t show a drop too, with the signs where few cases changed.
+    """Return the inference with t tests that may show a drop too.
 
     Where a check passes unless a drop is shown, allowing for an unseen gain would favour a pass.
     """
-    if inference.limit or not inference.padding or mean(differences) >= 0:
-        return inference
-    if inference.clusters == len(differences):  # Each case is a cluster of its own.
-        clusters = None
-    if binary and clusters is None:  # The sign test needs no help.
-        return inference
-    if clusters is not None and _changed_clusters(differences, clusters) < clustering.MIN_CLUSTERS:
-        return inference
-    losses = -differences
-    signs = _Signs(sign_test(*tally(losses)))
     tests: list[Bound] = []
-    if not binary and np.count_nonzero(losses) >= SPARSE and varies(losses):
-        tests.append(_by_t(losses, clusters))
-    elif signs.chance < _PLAIN_DROP:
-        tests.append(Weakest((_by_t(losses, clusters), signs)))
-    if signs.chance < _PLAIN_DROP:
-        # One large loss can hide many small ones from t. Cutting it down only understates the drop.
-        usual = max(float(differences.max()), float(np.median(np.abs(losses[losses != 0]))))
-        tests.append(Weakest((_by_t(losses.clip(max=usual), clusters), signs)))
+    if weights is not None and not inference.limit:
+        tests = _weighted_drop_tests(-differences, weights, clusters)
+    elif not inference.limit and inference.padding and mean(differences) < 0:
+        each_alone = inference.clusters == len(differences)
+        tests = _drop_tests(-differences, None if each_alone else clusters, binary)
     if not tests:
         return inference
     loss = Strongest((inference.loss, *tests))
     return replace(inference, method=f"{inference.method}, the drop by t", loss=loss)
 
 
-def with_weighted_drop_test(
-    inference: Inference, differences: Floats, weights: Floats, clusters: Ints | None
-) -> Inference:
-    """Let a weighted t show a drop too. Alone it errs often, so the weighted signs must agree."""
-    losses = -differences
-    if inference.limit or weights @ losses <= 0:
-        return inference
-    signs = _Signs(_weighted(np.sign(losses), (-1, 1), weights, clusters).gain.p(0.0))
+def _drop_tests(losses: Floats, clusters: Ints | None, binary: bool) -> list[Bound]:
+    """Return the paired t, with which the signs must agree where few cases changed."""
+    if binary and clusters is None:  # The sign test needs no help.
+        return []
+    if clusters is not None and _changed_clusters(losses, clusters) < clustering.MIN_CLUSTERS:
+        return []
+    signs = _Signs(sign_test(*tally(losses)))
+    by_t = _by_t(losses, clusters)
+    stands_alone = not binary and np.count_nonzero(losses) >= SPARSE and varies(losses)
     if signs.chance >= _PLAIN_DROP:
-        return inference
+        return [by_t] if stands_alone else []
+    # One large loss can hide many small ones from t. Cutting it down only understates the drop.
+    usual = max(-float(losses.min()), float(np.median(np.abs(losses[losses != 0]))))
+    clipped = Weakest((_by_t(losses.clip(max=usual), clusters), signs))
+    return [by_t if stands_alone else Weakest((by_t, signs)), clipped]
+
+
+def _weighted_drop_tests(losses: Floats, weights: Floats, clusters: Ints | None) -> list[Bound]:
+    """Return a weighted t. Alone it errs often, so the weighted signs must agree."""
+    if weights @ losses <= 0:
+        return []
+    signs = _Signs(_weighted(np.sign(losses), (-1, 1), weights, clusters).gain.p(0.0))
     units = np.arange(len(losses)) if clusters is None else clusters
     sizes, sums = (clustering.totals(each, units)[1] for each in (weights, weights * losses))
     by_t = clustering.jackknife(sizes, sums) if varies(losses) else Known(float(losses.min()))
-    loss = Strongest((inference.loss, Weakest((by_t, signs))))
-    return replace(inference, method=f"{inference.method}, the drop by t", loss=loss)
+    return [Weakest((by_t, signs))] if signs.chance < _PLAIN_DROP else []
 
 
 def _by_t(values: Floats, clusters: Ints | None) -> Bound:

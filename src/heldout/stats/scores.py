@@ -1,18 +1,18 @@
 """Summaries of differences, and the paired t."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 from scipy.special import stdtr, stdtrit
 
 from heldout.stats.base import Floats, Ints
 
 
 def mean(values: Floats) -> float:
-    """The mean, whatever the order of the values."""
-    return float(np.sort(values).sum() / len(values))
+    """Return the mean, whatever the order of the values, or NaN if there are none."""
+    return float(np.sort(values).sum() / len(values)) if len(values) else math.nan
 
 
 def tally(differences: Floats) -> tuple[int, int]:
@@ -28,8 +28,7 @@ def varies(values: Floats) -> bool:
     return high - low > 1e-9 * max(-low, high)
 
 
-@dataclass(frozen=True)
-class StudentT:
+class StudentT(Struct, frozen=True):
     """A mean with its standard error."""
 
     centre: float
