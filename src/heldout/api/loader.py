@@ -5,7 +5,7 @@ Held-out cases are gone before anything is computed from them, counted or refuse
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,18 +18,34 @@ from heldout.core.policy import Policy, Side
 from heldout.engine.measure import Loaded
 from heldout.engine.selection import Scope
 from heldout.holdout.filter import as_series
-from heldout.holdout.input_loader import InputLoader, Tables, grades, labels, trained_on
+from heldout.holdout.input_loader import InputLoader, grades, labels, trained_on
 from heldout.readers import Data, Table, columns
 from heldout.readers.questions import Question
 from heldout.readers.source import is_saved
-from heldout.schema import keys
 from heldout.schema.case_ids import NoIdField
-from heldout.schema.run import Run
+from heldout.schema.run import Run, is_id_in_doubt, trial_field
 from heldout.schema.suite import Suite
 
 if TYPE_CHECKING:
     from heldout.holdout.corpus import KeyFile
     from heldout.holdout.matcher import HoldoutMatcher
+
+
+@dataclass(frozen=True)
+class Request:
+    """Runs by label, and all that goes with them.
+
+    Attributes:
+        within: A seal that applies too.
+        tables: The raw tables read so far, which serve every other reading that is tried.
+    """
+
+    results: Mapping[str, Data]
+    files: Files
+    policy: Policy
+    with_text: bool = False
+    within: "HoldoutMatcher | None" = None
+    tables: dict[object, Table] = field(default_factory=dict)
 
 
 def load(
@@ -38,17 +54,12 @@ def load(
     policy: Policy,
     *,
     with_text: bool = False,
-    within: "HoldoutMatcher | None" = None,
     to_run: bool = False,
 ) -> Loaded:
-    """Read any number of runs, by label, and the files that go with them. `within` applies too.
-
-    `to_run` says that the cases have yet to be run: they are kept whole, and a field that the user
-    named may be one of the results to come.
-    """
+    """Read any number of runs, by label, and the files that go with them."""
     if to_run:
-        return _load(results, files, policy, Tables(), with_text, within, to_run=True)
-    with loading(results, files, policy, with_text=with_text, within=within) as loaded:
+        return load_to_run(results, files, policy, with_text=with_text)
+    with loading(results, files, policy, with_text=with_text) as loaded:
         return loaded
 
 
@@ -62,117 +73,107 @@ def loading(
     within: "HoldoutMatcher | None" = None,
 ) -> Iterator[Loaded]:
     """As `load`. A question about the reading, here or in the block, gets tried choices."""
-    tables = Tables()
+    request = Request(results, files, policy, with_text, within)
     try:
-        yield _settled(results, files, policy, tables, with_text, within)
+        yield settle(request)
     except Refusal as refusal:
-        from heldout.api.choices import Request, offer
+        from heldout.api.choices import offer
 
-        tables.is_searching = True
-        offer(
-            refusal,
-            Request(results, files, policy),
-            lambda each: _settled(each.results, each.files, each.policy, tables, False, within),
-        )
+        offer(refusal, request)
         raise
 
 
-def _settled(
-    results: Mapping[str, Data],
-    files: Files,
-    policy: Policy,
-    tables: Tables,
-    with_text: bool,
-    within: "HoldoutMatcher | None",
+def load_to_run(
+    results: Mapping[str, Data], files: Files, policy: Policy, *, with_text: bool
 ) -> Loaded:
+    """Read cases that have yet to be run, whole, and any stored baseline. Nothing is searched."""
+    from heldout.baselines.changes import worth_running
+
+    loaded = _read(Request(results, files, policy, with_text), to_run=True)
+    is_shared = loaded.policy.shared_cases or any(map(is_saved, results.values()))
+    if loaded.suite and "baseline" in results and is_shared:
+        scope = worth_running(loaded.runs["baseline"], loaded.suite, loaded.scope)
+        return replace(loaded, scope=scope)
+    return loaded
+
+
+def settle(request: Request) -> Loaded:
     """Load with the case and the trial that are stated or named, or else that the data force."""
-    read = partial(_load, results, policy=policy, tables=tables, with_text=with_text, within=within)
-    loaded, missing, forced = None, None, set()
+    files, forced = request.files, set()
     try:
-        loaded = read(files)
-    except NoIdField as refusal:
-        if files.id_field is not None:
+        loaded = _read(request)
+        may_search = files.id_field is None and loaded.sealed_cases is None
+        is_in_doubt = may_search and is_id_in_doubt(list(loaded.runs.values()))
+        key = _find_key(request) if is_in_doubt else None
+    except NoIdField:
+        if files.id_field is not None or (key := _find_key(request)) is None:
             raise
-        missing = refusal
-    is_open = loaded and loaded.runs and loaded.sealed_cases is None
-    runs = list(loaded.runs.values()) if loaded and is_open else []
-    if missing or (runs and files.id_field is None and keys.is_id_in_doubt(runs)):
-        tables.is_searching = True
-        inputs = InputLoader([*results.values(), *files.paths], files, within, tables)
-        saves = _read_saves(results, inputs, policy).values()
-        plain = {label: data for label, data in results.items() if not is_saved(data)}
-        if key := inputs.find_key(plain, files.cases, policy, saves):
-            files, forced = replace(files, id_field=key), {"id"}
-            loaded = read(files)
-    if loaded is None:
-        raise missing or AssertionError
-    is_unstated = policy.trials is None and "trial" not in files.roles and not loaded.sealed_cases
-    if is_unstated and (trial := keys.trial_field(loaded.runs.values())):
-        loaded = read(replace(files, field=(*files.field, f"trial={trial}")))
-        forced.add("trial")
-    marked = {
+    if key:
+        files, forced = replace(files, id_field=key), {"id"}
+        loaded = _read(replace(request, files=files))
+    may_search = not (request.policy.trials or "trial" in files.roles or loaded.sealed_cases)
+    if may_search and (trial := trial_field(loaded.runs.values())):
+        files = replace(files, field=(*files.field, f"trial={trial}"))
+        loaded, forced = _read(replace(request, files=files)), {*forced, "trial"}
+    runs = {
         label: replace(run, table=replace(run.table, forced=frozenset(forced)))
         for label, run in loaded.runs.items()
     }
-    return replace(loaded, runs=marked)
+    return replace(loaded, runs=runs)
 
 
-def _load(
-    results: Mapping[str, Data],
-    files: Files,
-    policy: Policy,
-    tables: Tables,
-    with_text: bool,
-    within: "HoldoutMatcher | None",
-    *,
-    to_run: bool = False,
-) -> Loaded:
-    stated = files
+def _find_key(request: Request) -> str | None:
+    results, files, policy = request.results, request.files, request.policy
+    inputs = InputLoader([*results.values(), *files.paths], files, request.within, request.tables)
+    saves = _read_saves(results, inputs, policy)
+    plain = {label: data for label, data in results.items() if label not in saves}
+    return inputs.find_key(plain, files.cases, policy, saves.values())
+
+
+def _read(request: Request, *, to_run: bool = False) -> Loaded:
+    """Read a request as it is stated. With `to_run`, a named field may be of results to come."""
+    results, files, policy = request.results, request.files, request.policy
     if first_save := next(filter(is_saved, results.values()), None):
         from heldout.baselines.reference import with_saved_options
 
         files, policy = with_saved_options(files, policy, first_save)
-    inputs = InputLoader([*results.values(), *files.paths], files, within, tables)
+    inputs = InputLoader([*results.values(), *files.paths], files, request.within, request.tables)
     suite = None
     if files.cases is not None:
         suite = inputs.suite(files.cases, metric=policy.metric, keep_records=to_run)
+    read = _read_saves(results, inputs, policy)
+    plain = {label: data for label, data in results.items() if label not in read}
+    is_graded = grades(policy, suite) or any("oracle" in run.rows for run in read.values())
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
-    keep_text = with_text or grades(policy, suite) or (not suite and inputs.has_oracles())
-    saves = _read_saves(results, inputs, policy)
-    keep_text |= any("oracle" in run.rows.columns for run in saves.values())
-    plain = {label: data for label, data in results.items() if label not in saves}
+    is_graded |= not suite and any(seal.has_oracles() for seal in inputs.screens)
     try:
-        read = saves | inputs.runs(plain, policy, keep_text=keep_text)
+        read |= inputs.runs(plain, policy, keep_text=request.with_text or is_graded)
     except Question as question:
         if inputs.screens:  # Held-out rows may have shaped its answers.
             question.answers = ()
         raise
     runs = {label: read[label] for label in results}
     if not to_run:
-        inputs.require_id_field([*runs.values(), *([suite] if suite else [])], stated)
+        inputs.require_id_field([*runs.values(), *([suite] if suite else [])], request.files)
     withheld = inputs.withheld()
     withheld.require_open(policy.split)
-    warnings = tuple(withheld.notes(list(runs.values()), suite) if runs or suite else ())
-    (judged, trusted), scope = labels(files), Scope(trained_on=trained_on(files))
+    findings = list(withheld.notes(list(runs.values()), suite) if runs or suite else ())
+    judged, trusted = labels(files)
     if withheld:
         runs = {k: comparison.screen_with_anchors(run, withheld.run) for k, run in runs.items()}
         suite = withheld.suite(suite) if suite else withheld.suite_for(list(runs.values()))
         judged, trusted = withheld.labels(judged), withheld.labels(trusted)
         policy = replace(policy, split="optimize")
-    elif runs:
-        warnings += tuple(inputs.unsealed_plans())
-    if to_run and suite and "baseline" in runs and (saves or policy.shared_cases):
-        from heldout.baselines.changes import worth_running
-
-        scope = worth_running(runs["baseline"], suite, scope)
+    elif runs and inputs.has_unsealed_plan:
+        findings.append(Finding("plan_unsealed"))
     return Loaded(
         runs=runs,
         suite=suite,
         labels=judged,
         trusted=trusted,
-        scope=scope,
+        scope=Scope(trained_on=trained_on(files)),
         policy=policy,
-        findings=warnings,
+        findings=tuple(findings),
         recall=comparison.recall_doubts,
         sealed_cases=len(inputs.screens[0].state.judged) if inputs.screens else None,
     )
@@ -198,25 +199,24 @@ def load_suite(
     inputs.require_id_field([suite])
     withheld = inputs.withheld()
     withheld.require_open(side)
-    return _noted(withheld.suite(suite) if withheld else suite, withheld.notes(suite=suite))
+    return _with_notes(withheld.suite(suite) if withheld else suite, withheld.notes(suite=suite))
 
 
 def load_sides(cases: Data, reading: Reading) -> Suite:
     """A suite with both of its sides, as any seal stores them, for listing ids."""
     inputs = InputLoader([cases], reading)
-    suite = _sided(inputs, cases)
+    suite = _read_sides(inputs, cases)
     if (owner := inputs.owner(cases)) and owner.state.seal.vault:
         held_out = as_series(owner.state.seal.ids(held_out=True))
         absent = held_out.filter(~held_out.is_in(suite.rows["id"].implode())).to_frame()
         rows = pl.concat([suite.rows, absent], how="diagonal").sort("id")
         if absent.height:
-            note = "The held-out cases are in a vault, so they have an id and no other field."
-            suite = replace(suite, table=replace(suite.table, notes=(*suite.table.notes, note)))
+            suite = _with_notes(suite, [Finding("cases_in_vault")])
         return replace(suite, rows=rows).with_sides(held_out)
     return suite
 
 
-def _sided(inputs: InputLoader, cases: Data) -> Suite:
+def _read_sides(inputs: InputLoader, cases: Data) -> Suite:
     suite = inputs.suite(cases)
     inputs.require_id_field([suite])
     withheld = inputs.withheld()
@@ -226,11 +226,12 @@ def _sided(inputs: InputLoader, cases: Data) -> Suite:
         ids = suite.rows["id"]
         sealed = ids.filter(~ids.is_in(withheld.unsealed.implode()))
         suite = suite.only(sealed).with_sides(withheld.held_out)
-    return _noted(suite, notes)
+    return _with_notes(suite, notes)
 
 
-def _noted(suite: Suite, notes: Iterable[Finding]) -> Suite:
-    return replace(suite, table=replace(suite.table, notes=tuple(n.message for n in notes)))
+def _with_notes(suite: Suite, notes: Iterable[Finding]) -> Suite:
+    said = (*suite.table.notes, *(note.message for note in notes))
+    return replace(suite, table=replace(suite.table, notes=said))
 
 
 def load_protected(
@@ -246,15 +247,13 @@ def load_protected(
     if (owner := inputs.owner(cases)) and owner.state.seal.vault:
         return Corpus.read(owner.project, owner.state, key).suite, owner
     require_no_key(key)
-    return _sided(inputs, cases), next(iter(inputs.withheld().screens), None)
+    return _read_sides(inputs, cases), next(iter(inputs.withheld().screens), None)
 
 
 def open_ids(ids: Iterable[str]) -> set[str]:
     """Those of some saved cases that no seal holds out."""
-    inputs, rows = (
-        InputLoader([]),
-        as_series(list(ids)).to_frame("id").with_row_index(columns.PLACE),
-    )
+    inputs = InputLoader([])
+    rows = as_series(list(ids)).to_frame("id").with_row_index(columns.PLACE)
     run = inputs.taken(Table(name="the saves", format="ids", rows=rows))
     return set((withheld.run(run) if (withheld := inputs.withheld()) else run).ids)
 

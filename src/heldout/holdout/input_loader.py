@@ -5,7 +5,7 @@ read once, and the loader notes what each seal recognises in what it reads.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from heldout import readers
 from heldout.core import checks
-from heldout.core.findings import Finding, Refusal
+from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading
 from heldout.core.policy import Policy
 from heldout.holdout import masking, roots
@@ -22,7 +22,7 @@ from heldout.readers import Data, cells
 from heldout.readers.digests import TextSpool
 from heldout.readers.source import ReadOptions, is_saved, locate
 from heldout.readers.table import Table
-from heldout.schema import keys, loading, roles
+from heldout.schema import loading, roles
 from heldout.schema.labels import Labels, read_labels
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
@@ -31,51 +31,50 @@ if TYPE_CHECKING:
     from heldout.holdout.matcher import HoldoutMatch, HoldoutMatcher
 
 
-class Tables:
-    """Keeps the raw tables that cannot be read twice and, during a search, all plain ones."""
-
-    def __init__(self) -> None:
-        self.is_searching = False
-        self._kept: dict[object, Table] = {}
-
-    def read(self, data: Data, label: str, options: ReadOptions) -> Table:
-        key = options.role, os.fspath(data) if readers.is_path(data) else id(data)
-        if (table := self._kept.get(key)) is None:
-            options = replace(options, keep_text=options.keep_text or self.is_searching)
-            table = loading.read_raw(data, label, options)
-            # A harness's reader may give other rows under other options.
-            if not _can_be_read_again(data) or (self.is_searching and table.metrics is None):
-                self._kept[key] = table
-        elif not readers.is_path(data):
-            table = replace(table, name=label)
-        return loading.interpret(table, options)
+_SMALL = 20_000  # Rows. A table of more is kept only if it may well be searched.
 
 
 class InputLoader:
-    """Reads one command's files. `own` is a seal that applies too, and has been read already."""
+    """Reads one command's files.
+
+    `own` is a seal that applies too, and has been read already. `tables` keeps raw tables for
+    another loader of the same files.
+    """
 
     def __init__(
         self,
         inputs: Iterable[Data],
         reading: Reading = Reading(),
         own: "HoldoutMatcher | None" = None,
-        tables: Tables | None = None,
+        tables: dict[object, Table] | None = None,
     ) -> None:
-        self._read = tables.read if tables else loading.read
-        self._found = [
-            own if own and root == own.project.root else _screen_at(root)
+        found = [
+            own if own and root == own.project.root else _seal_at(root)
             for root in roots.around([own and own.project.root, *inputs])
         ]
-        self.screens = list(filter(None, self._found))
-        self.reading, self._own = reading, own
-        self._sightings: list[list[HoldoutMatch]] = []
+        self.screens = list(filter(None, found))
+        # Before the first seal, or in a clone that lacks it, nothing is withheld.
+        self.has_unsealed_plan = not all(found)
+        self.reading, self._own, self._tables = reading, own, tables
+        self._matches: list[list[HoldoutMatch]] = []
+
+    def _read(self, data: Data, label: str, options: ReadOptions) -> Table:
+        key = options.role, os.fspath(data) if readers.is_path(data) else id(data)
+        if self._tables and key in self._tables:
+            table = self._tables[key]
+            return loading.interpret(
+                table if readers.is_path(data) else replace(table, name=label), options
+            )
+        table = loading.read_raw(data, label, options)
+        # A harness's reader may give other rows under other options.
+        is_whole = table.metrics is None and not table.digested
+        is_worth_keeping = is_whole and (options.keep_text or table.rows.height < _SMALL)
+        if self._tables is not None and (is_worth_keeping or not _can_be_read_again(data)):
+            self._tables[key] = table
+        return loading.interpret(table, options)
 
     def owner(self, cases: Data) -> "HoldoutMatcher | None":
         return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
-
-    def has_oracles(self) -> bool:
-        """Whether a seal's own cases, which serve if no others are given, would grade outputs."""
-        return any(screen.has_oracles() for screen in self.screens)
 
     def suite(self, cases: Data, *, metric: str | None = None, keep_records: bool = False) -> Suite:
         reading = self.reading
@@ -84,7 +83,7 @@ class InputLoader:
             if owner.state.seal.vault and not os.path.exists(cases):
                 cases = owner.project.store.optimize
         options = reading.into(ReadOptions, role="suite", metric=metric, keep_records=keep_records)
-        table = self._sighted(self._read(cases, "cases", options))
+        table = self._show_to_seals(self._read(cases, "cases", options))
         try:
             return Suite.of(table)
         except Refusal as refusal:
@@ -102,7 +101,7 @@ class InputLoader:
         """
         table = self._table(data, label, policy, keep_text)
         own = self._own if submitted else None
-        table = table.by(own.id_field_of(table)) if own else self._sighted(table)
+        table = table.by(own.id_field_of(table)) if own else self._show_to_seals(table)
         try:
             return Run.of(table)
         except Refusal:
@@ -130,7 +129,7 @@ class InputLoader:
 
     def taken(self, table: Table) -> Run:
         """A run that is already a table, as a saved baseline is."""
-        return Run.of(self._sighted(table))
+        return Run.of(self._show_to_seals(table))
 
     def _table(self, data: Data, label: str, policy: Policy, keep_text: bool) -> Table:
         fields = tuple(filter(None, [*policy.metrics, policy.cluster, *policy.slice_fields]))
@@ -157,6 +156,8 @@ class InputLoader:
 
         Under a seal that can only be a field which holds the seal's open ids.
         """
+        from heldout.schema import keys  # A plainly named table never needs it.
+
         tables = [self._table(data, label, policy, True) for label, data in results.items()]
         if cases is not None and not self.screens:
             tables.append(self._read(cases, "cases", self.reading.into(ReadOptions, role="suite")))
@@ -166,12 +167,12 @@ class InputLoader:
             return keys.holding(tables, self.screens[0].open)
         return keys.search(tables, [run.rows["id"] for run in saves])
 
-    def _sighted(self, table: Table) -> Table:
+    def _show_to_seals(self, table: Table) -> Table:
         """Note what the seals find in a table, and give it with the id field to read it by."""
         for screen in self.screens:
             if table.reading.id_field == screen.state.plan.reading.id_field:
                 table = table.by(screen.id_field_of(table))
-        self._sightings.append([screen.sight(table) for screen in self.screens])
+        self._matches.append([screen.sight(table) for screen in self.screens])
         return table
 
     def require_id_field(self, read: Sequence[Run | Suite], stated: Reading | None = None) -> None:
@@ -190,15 +191,10 @@ class InputLoader:
             raise Refusal.of("no_such_id_field", read[0].name, name=name)
 
     def withheld(self) -> HoldoutFilter:
-        return HoldoutFilter.of(self.screens, self._sightings)
-
-    def unsealed_plans(self) -> Iterator[Finding]:
-        """Before the first seal, or in a clone that lacks it, nothing is withheld."""
-        if not all(self._found):
-            yield Finding("plan_unsealed")
+        return HoldoutFilter.of(self.screens, self._matches)
 
 
-def _screen_at(root: Path) -> "HoldoutMatcher | None":
+def _seal_at(root: Path) -> "HoldoutMatcher | None":
     """Most comparisons meet no project, and so need not load what reads one."""
     from heldout.holdout.matcher import HoldoutMatcher
     from heldout.holdout.project import Project

@@ -39,6 +39,24 @@ def identified(table: Table) -> pl.DataFrame:
     return rows.with_columns(ids)
 
 
+def field(rows: pl.DataFrame, name: str) -> pl.Series | None:
+    """Return a field that may be the id. `A+B` is the values of two fields together."""
+    if (column := lookup(rows, name)) is not None or "+" not in name:
+        return column
+    parts = [lookup(rows, part) for part in name.split("+")]
+    found = [cells.as_ids(part) for part in parts if part is not None]
+    if len(found) < len(parts):
+        return None
+    return pl.select(pl.concat_str(found, separator=" + ").alias(name)).to_series()
+
+
+def share_paired(first: pl.Series, second: pl.Series) -> float:
+    """Return the share of the fewer ids that the other run has too, in any form of Unicode."""
+    fewer, more = sorted((first, second), key=len)
+    sample = fewer.gather_every(len(fewer) // 2000 + 1).str.normalize("NFKC")
+    return int(sample.is_in(more.str.normalize("NFKC").implode()).sum()) / max(1, len(sample))
+
+
 def _require_one_spelling(table: Table) -> None:
     """Of `Score` and `score`, one would be read and the other silently left."""
     seen: dict[str, str] = {}

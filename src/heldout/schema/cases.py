@@ -30,8 +30,9 @@ class AlignedRuns:
     @classmethod
     def of(cls, runs: Mapping[str, Run], suite: Suite | None) -> Self:
         """Align runs, given by their roles. Without a suite, the cases are those of any run."""
+        first = suite or next(iter(runs.values()), None)
         ordered = [
-            replace(run, table=_with_aggregate(run), rows=by_id(run.rows), role=role)
+            replace(run, table=_with_aggregate(run), rows=by_id(_respell(run, first)), role=role)
             for role, run in runs.items()
         ]
         cases = suite.rows if suite else _union(ordered)
@@ -176,6 +177,19 @@ def _with_aggregate(run: Run) -> Table:
     is_open = run.table.metrics is None and run.table.aggregate is None
     is_numbered = is_open and "trial" in run.rows.columns and not run.rows["trial"].has_nulls()
     return replace(run.table, aggregate="mean") if is_numbered else run.table
+
+
+def _respell(run: Run, first: Suite | Run | None) -> pl.DataFrame:
+    """Return a run's rows. A question that is the id pairs however its accents are encoded."""
+    own = run.rows["id"]
+    if first is None or run.table.reading.id_field is None or own.equals(known := first.rows["id"]):
+        return run.rows
+    lone = (a.filter(~a.is_in(b.implode())).to_frame() for a, b in ((own, known), (known, own)))
+    ours, theirs = (
+        ids.unique().with_columns(key=pl.col("id").str.normalize("NFKC")) for ids in lone
+    )
+    pairs = ours.join(theirs, "key").unique("key", keep="none")
+    return run.rows.with_columns(own.replace(pairs["id"], pairs["id_right"]))
 
 
 def _union(runs: list[Run]) -> pl.DataFrame:

@@ -5,41 +5,34 @@ import re
 from heldout.schema import names
 from heldout.schema.names import words as words
 
-
-def _any_of(choices: str) -> re.Pattern[str]:
-    return re.compile(f"(?<![a-z])({choices})(?![a-z])")
-
-
-_SCORE = _any_of(
+_SCORE = (
     r"scores?|acc|accura\w+|correct\w*|pass(e[ds])?|success\w*|rewards?|(re)?solved|match\w*|f1"
     r"|hits?|wins?|right|rating|grade|quality|similarity|relevan\w+|faithful\w*|helpful\w*"
 )
-_NO_SCORE = _any_of(
+_NO_SCORE = (
     r"len|length|chars?|words|lines|size|idx|index|[pqu]?ids?|row|line|position|year|date|timestamp"
     r"|seed|temperature|conf|confidence|prob|probability|logprobs?|difficulty|level|weight|step"
     r"|threshold|version|max|limit|gold|expected|reference|truth|cached?|code|unnamed|column"
     r"|n|no|num|number|count|total|answer|option|choice|letter|reason(ing)?|explanation"
 )
-_VERDICT = _any_of(
-    r"grad(ed?|ing)|verdict|results?|outcome|status|judge?(ment)?|label|eval(uation)?"
-)
-_OUTPUT = re.compile(
+_VERDICT = r"grad(ed?|ing)|verdict|results?|outcome|status|judge?(ment)?|label|eval(uation)?"
+_OUTPUT = (
     "((model|llm|agent|generated|predicted|actual|final|system)_)?"
-    "(pred|predicted|answer|actual|generation|hypothesis|response|output|text|label|sql)"
+    "(pred|predicted|prediction|answer|actual|generation|hypothesis|response|output|text|label|sql)"
 )
-GOLD = _any_of(r"expected|gold(en)?|truth|true|gt|target|ref(erence)?|correct|label|answer|actual")
-PREDICTED = _any_of(r"pred\w*|model|llm|generated|extracted|parsed|output|response|selected")
-CASE = _any_of(
-    r"u?id|key|name|case|test|task|item|problem|example|question|query|input|prompt|text|idx|index"
+_GOLD = r"expected|gold(en)?|truth|true|gt|target|ref(erence)?|correct|label|answer|actual"
+_PREDICTED = r"pred\w*|model|llm|generated|extracted|parsed|output|response|selected"
+_CASE = (
+    "u?id|key|name|case|test|task|item|problem|example|question|query|input|prompt|text|idx|index"
 )
-SYSTEM = _any_of(
+_REPEAT = (
+    r"(.+_)?(trial|epoch|repeat|repetition|rep|replicate|attempt|seed|run|rollout|sample|round"
+    r"|iter|iteration|time|timestamp|date|at)(_(id|idx|index|no|num|number))?"
+)
+SYSTEM = (
     r"model|llm|system|agent|solver|policy|arm|variant|method|approach|strategy|config(uration)?"
     r"|setting|condition|experiment|pipeline|provider|engine|backend|checkpoint|retriever|mode"
     r"|version|template|temperature|shots?|top_[kp]|effort"
-)
-_REPEAT = _any_of(
-    r"trial|epoch|repeat|repetition|rep|replicate|attempt|seed|run|rollout|sample|iter(ation)?"
-    r"|round|time|timestamp|date|at"
 )
 # Times and prices have no top, although all that were seen may be under 1.
 UNBOUNDED = re.compile(
@@ -47,38 +40,55 @@ UNBOUNDED = re.compile(
 )
 
 
-def _last(path: str) -> str:
+def has_word(choices: str, name: str) -> bool:
+    return bool(re.search(f"(?<![a-z])({choices})(?![a-z])", words(name)))
+
+
+def ends_in(choices: str, name: str) -> bool:
+    return bool(re.fullmatch(choices, words(name).rpartition("_")[2]))
+
+
+def _measured(path: str) -> str:
     """Return the last step of a path that says what is measured."""
     return words(re.sub(r"\.(value|mean)$", "", path).rpartition(".")[2])
 
 
 def is_no_score(column: str) -> bool:
     """Return whether a name says that a column counts or describes something, as a length does."""
-    name = _last(column)
+    name = _measured(column)
     if names.of(column) == "higher":
         return False
-    if _SCORE.search(name):  # `word_match` is a score, but `correct_index` is not.
-        last = name.rpartition("_")[2]
-        return bool(_NO_SCORE.fullmatch(last) or name.startswith(("max_", "confidence_")))
-    return bool(_NO_SCORE.search(name))
+    if has_word(_SCORE, name):  # `word_match` is a score, but `correct_index` is not.
+        return ends_in(_NO_SCORE, name) or name.startswith(("max_", "confidence_"))
+    return has_word(_NO_SCORE, name)
 
 
 def is_score(column: str) -> bool:
     """Return whether a name sounds like that of a score of which more is better."""
-    sounds = _SCORE.search(_last(column)) and not names.is_costly(column)
-    return names.of(column) == "higher" or bool(sounds and not is_no_score(column))
+    sounds = has_word(_SCORE, _measured(column)) and not names.is_costly(column)
+    return names.of(column) == "higher" or (sounds and not is_no_score(column))
 
 
 def is_outcome(column: str) -> bool:
     """Return whether a name sounds like that of a score, or of a verdict in words."""
-    last = _last(column).rpartition("_")[2]
-    return is_score(column) or (bool(_VERDICT.fullmatch(last)) and not is_no_score(column))
+    return is_score(column) or (ends_in(_VERDICT, _measured(column)) and not is_no_score(column))
 
 
 def holds_output(column: str) -> bool:
-    return words(column) != "label" and bool(_OUTPUT.fullmatch(words(column)))
+    return words(column) != "label" and bool(re.fullmatch(_OUTPUT, words(column)))
+
+
+def is_prediction(column: str) -> bool:
+    return has_word(_PREDICTED, column) or holds_output(column)
+
+
+def is_gold(column: str) -> bool:
+    return has_word(_GOLD, column) and not has_word(_PREDICTED, column)
+
+
+def is_case(column: str) -> bool:
+    return ends_in(_CASE, column)
 
 
 def counts_repeats(column: str) -> bool:
-    name = re.sub(r"_(id|idx|index|no|num|number)$", "", words(column))
-    return bool(_REPEAT.fullmatch(name.rpartition("_")[2]))
+    return bool(re.fullmatch(_REPEAT, words(column)))

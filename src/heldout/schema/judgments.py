@@ -13,7 +13,6 @@ import polars as pl
 from heldout.core.findings import Refusal
 from heldout.core.wording import listed, quoted
 from heldout.readers import cells, columns
-from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
 from heldout.schema import case_ids, failures, names
 from heldout.schema.run import Run
@@ -101,12 +100,12 @@ _LAYOUTS = (
 )
 
 
-def picked(table: Table, name: str | None, options: ReadOptions) -> Table | None:
+def picked(table: Table, name: str | None) -> Table | None:
     """The run of the system that `name` means, or None if this is no table of judgments."""
     for layout in _LAYOUTS if table.metrics is None else ():
         own = [columns.find(table.rows.columns, column) for column in layout.columns]
         if all(own):
-            return _run(replace(table, reading=options), layout, list(filter(None, own)), name)
+            return _run(table, layout, list(filter(None, own)), name)
     return None
 
 

@@ -9,7 +9,6 @@ import polars as pl
 from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns
 from heldout.readers.harness import support
-from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
 from heldout.schema import case_ids, names, roles
 from heldout.schema.run import Run
@@ -122,15 +121,12 @@ def _columns(table: Table, pattern: str) -> list[pl.Series]:
     return [table.rows.get_column(name) for name in sorted(found) if name[:1] not in "\0"]
 
 
-def applied(table: Table, options: ReadOptions) -> Table:
-    """A plain table as the harness that saved it means it. Any other table is left as it is."""
-    if table.metrics is not None or table.rows.is_empty():
-        return table
-    for layout in LAYOUTS:
-        if all(_columns(table, mark) for mark in layout.marks) and not _columns(
-            table, layout.unless
-        ):
-            return _laid_out(replace(table, reading=options), layout)
+def applied(table: Table) -> Table:
+    """Return a plain table as the harness that saved it means it. Any other is left as it is."""
+    for layout in LAYOUTS if table.metrics is None and table.rows.height else ():
+        is_marked = all(_columns(table, mark) for mark in layout.marks)
+        if is_marked and not _columns(table, layout.unless):
+            return _laid_out(table, layout)
     return table
 
 
@@ -165,7 +161,7 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     if as_suite:
         about = [c for c in ("id", "input", "expected", columns.PLACE) if c in rows.columns]
         return replace(table, rows=rows.select(about), metrics={}, records=None)
-    model = Run.of(roles.assigned(table, table.reading)).table.model  # Refuses several systems.
+    model = Run.of(roles.assigned(table)).table.model  # Refuses several systems.
     # A question may be asked twice. A whole round of them may as well be another system's.
     repeats = layout.repeats or 3 * rows["id"].n_unique() > 2 * rows.height
     aggregate = "mean" if repeats else None

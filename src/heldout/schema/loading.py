@@ -11,7 +11,7 @@ from heldout.readers.plain import frames
 from heldout.readers.registry import read_table
 from heldout.readers.source import ReadOptions, Source, Vocabulary
 from heldout.readers.table import Table
-from heldout.schema import failures, hints, layouts, names, picking, roles, summaries
+from heldout.schema import case_ids, failures, hints, layouts, names, picking, roles, summaries
 from heldout.schema.graders import breakdowns
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
@@ -26,7 +26,7 @@ def shorten(column: pl.Series, options: ReadOptions) -> pl.Series:
         return column
     whole, own = map(cells.normal_name, (column.name, columns.bare(column.name)))
     standard = "text" if whole in names.TEXT else whole
-    for named in options.named:
+    for named in (part for name in options.named for part in (name, *name.split("+"))):
         path = f"{cells.normal_name(named)}.".replace("[", ".")
         if path.startswith((f"{whole}.", f"{own}.", f"{standard}.", "*.")):
             return column
@@ -70,7 +70,7 @@ def is_needed(table: Table) -> bool:
         return columns.lookup(rows, options.measured) is None
     # Without a usual score, the metric may be whether two long texts are equal.
     found = [names.words(name) for name in columns.visible(rows)]
-    may_match = set(found).isdisjoint(names.SCORE) and any(map(hints.GOLD.search, found))
+    may_match = set(found).isdisjoint(names.SCORE) and any(map(hints.is_gold, found))
     return may_match or not has_listed_score(rows)
 
 
@@ -101,7 +101,12 @@ def interpret(table: Table, options: ReadOptions) -> Table:
     """Return the one run or the suite in a raw table, with the roles that the user stated."""
     options = replace(options, vocabulary=VOCABULARY)
     table = summaries.set_aside(replace(table, reading=options))
-    return roles.assigned(layouts.applied(picking.one_run(table), options), options)
+    if (
+        "+" in (key := options.id_field or "")
+        and (ids := case_ids.field(table.rows, key)) is not None
+    ):
+        table = replace(table, rows=table.rows.with_columns(ids))
+    return roles.assigned(layouts.applied(picking.one_run(table)))
 
 
 def read(data: Data, label: str, options: ReadOptions) -> Table:

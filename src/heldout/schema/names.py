@@ -95,6 +95,10 @@ def words(column: str) -> str:
     return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
 
 
+def is_model(column: str) -> bool:
+    return bool(re.fullmatch(r"(model|llm|system|agent)(_(name|id|name_or_path))?", words(column)))
+
+
 def id_key(keys: Iterable[str], id_field: str | None) -> str | None:
     """Which of an object's keys holds its id."""
     return next(filter(None, (find(keys, name) for name in (id_field or "id", *ID))), None)

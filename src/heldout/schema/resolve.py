@@ -17,9 +17,6 @@ from heldout.schema.cases import AlignedRuns
 from heldout.schema.outcome import Outcome
 from heldout.schema.run import Run
 
-# By a flag or a harness; by one of the manual's names; or as the only one that the data leave.
-Settled = Literal["stated", "named", "forced"]
-
 ORACLE = "oracle"  # As a metric: the grades of the oracles.
 
 
@@ -49,16 +46,11 @@ class MetricSource:
 
 @dataclass(frozen=True)
 class Schema:
-    """The reading of some runs: the main metric, that of each check, and what was chosen.
-
-    Attributes:
-        settled: How the `id`, any `trial`, and the `metric` were settled.
-    """
+    """The reading of some runs: the main metric, that of each check, and what was forced."""
 
     main: MetricSource
     checks: Mapping[Check, MetricSource] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
-    settled: Mapping[str, Settled] = field(default_factory=dict)
 
     @property
     def sources(self) -> list[MetricSource]:
@@ -72,12 +64,10 @@ def resolve(aligned: AlignedRuns, policy: Policy, *, has_labels: bool = False) -
         Refusal: If there are two readings, or none.
     """
     _require_outputs(aligned)
-    name = policy.metric or _implied(aligned, policy, has_labels)
-    how: Settled = "stated"
-    if name is None:
-        name, how = _search(aligned, policy)
+    stated = policy.metric or _implied(aligned, policy, has_labels)
+    name, is_forced = (stated, False) if stated else _choose(aligned, policy)
     main = _source(aligned, name, policy.bounds, policy.lower_is_better)
-    if how != "stated":
+    if not stated:
         main = replace(main, asked=None)
     others = {}
     for check in policy.checks:
@@ -86,64 +76,73 @@ def resolve(aligned: AlignedRuns, policy: Policy, *, has_labels: bool = False) -
             others[check] = replace(main, quantile=quantile)
         else:
             others[check] = _source(aligned, check.metric, None, check.lower_is_better)
-    settled = {role: _how(aligned, role) for role in ("id", "trial")} | {"metric": how}
-    return Schema(main, others, tuple(_forced(aligned, main, how)), settled)
+    parts = [*_forced_rows(aligned), *[Finding("forced.metric", name=main.name)] * is_forced]
+    return Schema(main, others, (Finding("reading_forced", parts=tuple(parts)),) if parts else ())
 
 
-def _how(aligned: AlignedRuns, role: str) -> Settled:
+def _forced_rows(aligned: AlignedRuns) -> Iterator[Finding]:
+    """Yield the sheet, the case and the trial, where the data settled them."""
     tables = [arm.table for arm in aligned.arms]
-    if any(role in table.forced for table in tables):
-        return "forced"
-    reading = tables[-1].reading
-    is_stated = reading.id_field if role == "id" else role in reading.roles
-    return "stated" if is_stated or tables[-1].metrics is not None else "named"
-
-
-def _forced(aligned: AlignedRuns, main: MetricSource, how: Settled) -> Iterator[Finding]:
-    """Yield the one finding that names all that the data settled."""
-    tables = [arm.table for arm in aligned.arms]
-    parts = [
-        Finding("forced.sheet", name=t.under) for t in tables[-1:] if t.under and t.format == "xlsx"
-    ]
+    if tables and tables[-1].under and tables[-1].format == "xlsx":
+        yield Finding("forced.sheet", name=tables[-1].under)
     for role in ("id", "trial"):
-        taken = (t.roles[role] for t in tables if role in t.forced and role in t.roles)
-        parts += [Finding(f"forced.{role}", name=name) for name in list(taken)[:1]]
-    if how == "forced":
-        parts.append(Finding("forced.metric", name=main.name))
-    if parts:
-        yield Finding("reading_forced", parts=tuple(parts))
+        if taken := [t.roles[role] for t in tables if role in t.forced and role in t.roles]:
+            yield Finding(f"forced.{role}", name=taken[0])
 
 
-def _search(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, Settled]:
-    """Return the metric of runs for which none is stated. None is each run's own usual score."""
+def _choose(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, bool]:
+    """Return the metric of runs for which none is stated, and whether only the data settled it.
+
+    None is each run's own usual score.
+    """
     own = [_default(arm) for arm in aligned.arms]
-    if all(own) and not _describes_cases(aligned, str(own[-1])):
+    is_plain = [arm.table.metrics is None for arm in aligned.arms]
+    if all(own) and not (all(is_plain) and _describes_cases(aligned, str(own[-1]))):
         for arm in aligned.arms if "expected" in aligned.cases.columns else ():
             _require_no_answers(aligned, arm)
-        name = str(own[-1])
-        is_plain = all(arm.table.metrics is None for arm in aligned.arms)
-        if is_plain and (likelier := outcome.contradict(aligned, name)):
-            named = Answer((("metric", name),), Finding("same_in_both"), rank=len(likelier) + 2)
-            problem = Finding("unclear_score", name=name, other=likelier[0].name)
-            raise Question.about(problem, aligned.arms[0].name, [*_answers(likelier), named])
-        return None, "named" if is_plain else "stated"
-    found = outcome.search(aligned)
-    is_plain = any(arm.table.metrics is None for arm in aligned.arms)
-    best = outcome.only(aligned, found) if is_plain else None
-    if best and not (policy.lower_is_better and best.kind == outcome.Kind.LISTED and found[1:]):
-        is_named = best.kind == outcome.Kind.LISTED and not (best.is_match or found[1:])
-        return best.name, "named" if is_named else "forced"
-    raise _which_metric(aligned, found)
+        if all(is_plain):
+            _require_no_likelier(aligned, str(own[-1]))
+        return None, False
+    from heldout.schema import metric_search  # A plainly named table never needs it.
+
+    found = metric_search.outcomes(aligned)
+    best = metric_search.forced(aligned, found) if any(is_plain) else None
+    is_listed = best is not None and best.kind == outcome.Kind.LISTED
+    if best and not (policy.lower_is_better and is_listed and found[1:]):
+        return best.name, not is_listed or best.is_match or len(found) > 1
+    answers = [*_answers(found), *metric_search.gradings(aligned)]
+    if not found or found[0].kind > outcome.Kind.VERDICT:
+        answers += metric_search.own_outcomes(aligned)
+    answers.sort(key=lambda each: each.rank)
+    if len(aligned.arms) == 2 and aligned.arms[0].name == aligned.arms[1].name:
+        answers = [*picks(metric_search.runs_within(found)), *answers]
+    raise _ask_for_metric(aligned, found, answers)
 
 
 def _describes_cases(aligned: AlignedRuns, name: str) -> bool:
     """Return whether a column that is named like the score holds words that no run changes."""
-    first, last = aligned.ends
-    column = outcome.column_of(last, name) if last.table.metrics is None else None
+    column = outcome.column_of(aligned.arms[-1], name)
     if column is None or not column.count() or cells.is_numeric(column):
         return False
-    is_label = outcome.scores_of(aligned, name) is None and outcome.is_same(first, last, name)
+    is_label = outcome.scores_of(aligned, name) is None and outcome.is_same(aligned, name)
     return is_label and any(each.name != name for each in outcome.search(aligned))
+
+
+def _require_no_likelier(aligned: AlignedRuns, name: str) -> None:
+    """Ask if a score that no run changes may be a question's worth, or only say that a call ran."""
+    may_ask = outcome.has_other_fields(aligned.arms[0], name)
+    scores = outcome.scores_of(aligned, name) if may_ask else None
+    if scores is None or (named := Outcome(name, outcome.Kind.LISTED, scores)).moves:
+        return
+    rivals = outcome.rivals(aligned, name)
+    if cells.normal_name(name) == "success" or named.values[-1] > 1:
+        likelier = [each for each in rivals if each.moves or not named.varies]
+    else:
+        likelier = [each for each in rivals if each.moves and each.is_yes_no and not named.varies]
+    if likelier:
+        own = Answer((("metric", name),), Finding("same_in_both"), rank=len(likelier) + 2)
+        problem = Finding("unclear_score", name=name, other=likelier[0].name)
+        raise Question.about(problem, aligned.arms[0].name, [*_answers(likelier), own])
 
 
 def _default(arm: Run) -> str | None:
@@ -160,15 +159,12 @@ def _answers(found: Iterable[Outcome]) -> list[Answer]:
     return [each.answer(rank) for rank, each in enumerate(found)]
 
 
-def _which_metric(aligned: AlignedRuns, found: list[Outcome]) -> Question:
+def _ask_for_metric(aligned: AlignedRuns, found: list[Outcome], answers: list[Answer]) -> Question:
     from heldout.oracles import ranking, registry
 
     arm, offered = aligned.arms[0], list(dict.fromkeys(each.name for each in found))
-    answers = sorted([*_answers(found), *outcome.gradings(aligned)], key=lambda each: each.rank)
     is_scored = any(each.kind <= outcome.Kind.VERDICT and not each.is_match for each in found)
     is_scored |= bool(arm.table.metrics)
-    if len(aligned.arms) == 2 and aligned.arms[1].name == arm.name:  # One file, given twice.
-        answers = [*picks(outcome.runs_within(found)), *answers]
     answered = "expected" in aligned.cases.columns
     if arm.has("items") and not is_scored:
         problem = Finding("rankings_unscored", usual=ranking.EXAMPLES)
@@ -200,7 +196,7 @@ def _require_outputs(aligned: AlignedRuns) -> None:
     """Before outputs are graded, settle which column holds them, and which the right answers."""
     if not any(map(_needs_text, aligned.arms)):
         return
-    suite, (first, last) = aligned.suite, aligned.ends
+    suite, first = aligned.suite, aligned.arms[0]
     has_answers = suite is not None and not {"expected", "oracle"}.isdisjoint(suite.rows.columns)
     if suite is not None and not has_answers:
         roles.require_one(suite.table, suite.rows, "expected", names.SUITE_ALIASES)
@@ -212,7 +208,7 @@ def _require_outputs(aligned: AlignedRuns) -> None:
         raise Question.about(Finding("no_output_field"), first.name, roles.answers("text", said))
     for other in roles.unused(first.table, first.rows, "text"):
         # In a classifier's table, `text` is what was classified.
-        if outcome.is_same(first, last, "text") and not outcome.is_same(first, last, other):
+        if outcome.is_same(aligned, "text") and not outcome.is_same(aligned, other):
             problem = Finding("unclear_output_field", other=other)
             raise Question.about(problem, first.name, roles.answers("text", [other]))
 
@@ -368,7 +364,7 @@ def _require_comparable(aligned: AlignedRuns, name: str) -> None:
         return
     if live[0].table.reading.roles.get("expected") != NO_COLUMN:
         replace(aligned, arms=live).from_runs(right)
-    fits = {arm.name: outcome.fit(arm, said, right) for arm in live}
+    fits = {arm.name: outcome.share_in_form(arm, said, right) for arm in live}
     if min(fits.values()) < 0.03 and max(fits.values()) > 0.2:
         raise Refusal.of("answers_unlike", min(fits, key=fits.__getitem__), said=said, right=right)
 

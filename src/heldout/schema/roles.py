@@ -9,17 +9,16 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import NO_COLUMN, Reading
 from heldout.readers import cells, columns
 from heldout.readers.questions import Answer, Question
-from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
 from heldout.schema import case_ids, names
 
 _OF_A_CASE = ("input", "expected", "trial")
 
 
-def assigned(table: Table, options: ReadOptions) -> Table:
+def assigned(table: Table) -> Table:
     """The table as the user wants it read. A column that --field names also keeps its own name."""
-    wanted, rows = options.roles, table.rows
-    if options.role == "suite":
+    wanted, rows = table.reading.roles, table.rows
+    if table.reading.role == "suite":
         wanted = {role: name for role, name in wanted.items() if role in _OF_A_CASE}
     elif "text" in wanted and wanted["text"] == wanted.get("expected"):
         del wanted["expected"]  # The suite's `answer` is the right one, and a run's is its own.
@@ -37,7 +36,7 @@ def assigned(table: Table, options: ReadOptions) -> Table:
         rows = rows.drop(c for c in rows.columns if cells.normal_name(c) == role)
         if column is not None:
             rows = rows.with_columns(column.alias(role))
-    return replace(table, rows=rows, reading=options, roles=found)
+    return replace(table, rows=rows, roles=found)
 
 
 def aliases(table: Table, usual: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:

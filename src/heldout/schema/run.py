@@ -1,5 +1,6 @@
 """One arm's results."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self, cast
@@ -237,3 +238,20 @@ def trial_columns(arm: Run) -> list[str]:
         return ["trial"]
     others = roles.aliases(arm.table, names.RUN_ALIASES).get("trial", [])
     return [name for name in others if len(others) > 1 and name in arm.rows.columns]
+
+
+def trial_field(runs: Iterable[Run]) -> str | None:
+    """Return the one column that numbers the trials of all runs that repeat their cases."""
+    plain = (run.rows for run in runs if run.table.metrics is None and "trial" not in run.rows)
+    found = {systems.trial_of(rows) for rows in plain if systems.has_repeats(rows)}
+    return found.pop() if len(found) == 1 else None
+
+
+def is_id_in_doubt(runs: Sequence[Run]) -> bool:
+    """Return whether the data may contradict a column that is named like the id."""
+    if not (plain := [run for run in runs if run.table.metrics is None and not run.is_saved]):
+        return False
+    first, last = runs[0].rows["id"], runs[-1].rows["id"]
+    if not first.head(9).equals(last.head(9)) and not case_ids.share_paired(first, last):
+        return True
+    return any(systems.named_in(r.rows) or systems.mixes_questions(r.table, r.rows) for r in plain)

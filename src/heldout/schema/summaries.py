@@ -14,19 +14,17 @@ from heldout.readers import cells, columns, paths
 from heldout.readers.plain.json_document import KEYED
 from heldout.readers.plain.shards import SHARD
 from heldout.readers.table import Table
-from heldout.schema import failures, hints, names, systems
+from heldout.schema import failures, hints, names
 from heldout.schema.graders import grading_kind, may_name_grading
 
 _FOOTER = 6  # The most rows of totals at the end of a table.
-_TOTAL = re.compile(rf"(?i)(?<![a-z])({'|'.join(names.TOTALS)}|std|median|min|max)(?![a-z])")
-_PRIVATE = rf"(?i)^__?({'|'.join(names.TOTALS)}|meta|metadata)(__)?$"
-_OF_MANY = re.compile(
-    r"stderr|^support$|^(per|by)_(?!case|q|sample|example|item|inst|scen|task|id)"
-)
-_BENCHMARKS = re.compile("mmlu|gsm8k|hellaswag|winogrande|truthfulqa|humaneval|mbpp|gpqa|bbh|arc")
-_GRADER = re.compile(r"(llm_)?(judge|grader|grading|evaluator)(_(model|llm))?(_name|_id)?")
-_TASK = re.compile(r"(task|dataset|benchmark|suite)_(version|revision)")
-_COUNT = re.compile(r"(summary\.)?((total|n|num)_(cases|questions|samples|examples|tasks)|total)")
+_TOTALS = "|".join(names.TOTALS)
+_FIGURES = f"{_TOTALS}|std|median|min|max"
+_OF_MANY = r"stderr|^support$|^(per|by)_(?!case|q|sample|example|item|inst|scen|task|id)"
+_BENCHMARKS = "mmlu|gsm8k|hellaswag|winogrande|truthfulqa|humaneval|mbpp|gpqa|bbh|arc"
+_GRADER = r"(llm_)?(judge|grader|grading|evaluator)(_(model|llm))?(_name|_id)?"
+_TASK = r"(task|dataset|benchmark|suite)_(version|revision)"
+_COUNT = r"(summary\.)?((total|n|num)_(cases|questions|samples|examples|tasks)|total)"
 _MEANS = ("avg_{}", "mean_{}", "average_{}", "{}_avg", "{}_mean")
 _RATES = ("accuracy", "pass_rate", "success_rate")
 _SETTINGS = ("config", "metadata", "meta", "settings", "args")
@@ -41,7 +39,7 @@ def set_aside(table: Table) -> Table:
             require_cases(replace(table, rows=rows.drop(SHARD, strict=False)), rows["id"])
     table = _without_totals(_without_other_events(table))
     if table.around and table.reading.role == "run":
-        table = _with_grading(_with_totals(_described(table)))
+        table = _with_settings(_with_totals(table))
     return table
 
 
@@ -54,7 +52,7 @@ def require_cases(table: Table, ids: pl.Series) -> None:
     keys = cells.as_ids(ids).drop_nulls().to_list()
     # Cases have fields in common. Sections of a summary each have their own.
     unlike = rows.width > 2 * rows.height > 2 and all(column.count() == 1 for column in rows)
-    named = (_OF_MANY.search(names.words(name)) for name in (*rows.columns, table.under or ""))
+    named = (re.search(_OF_MANY, names.words(name)) for name in (*rows.columns, table.under or ""))
     if unlike or any(named) or 2 * sum(map(_names_a_figure, keys)) >= len(keys):
         raise Refusal.of("only_totals", table.name, keys=keys)
 
@@ -63,8 +61,8 @@ def _names_a_figure(key: str) -> bool:
     """Return whether a key is like `eval_loss` or `macro avg`. `sample_7` names a case."""
     if len(key) > 40 or re.search(r"::|\d{3}|(?<!pass)(?<!_at)[_/]\d+$", key):
         return False
-    hinted = hints.is_score(key) or names.is_costly(key) or _TOTAL.search(key)
-    return bool(hinted or _BENCHMARKS.fullmatch(key.casefold()))
+    hinted = hints.is_score(key) or names.is_costly(key) or hints.has_word(_FIGURES, key)
+    return hinted or bool(re.fullmatch(_BENCHMARKS, key.casefold()))
 
 
 def _only(table: Table, kept: pl.Series, finding: Finding) -> Table:
@@ -109,73 +107,65 @@ def _holds_score(rows: pl.DataFrame) -> bool:
 
 
 def _without_totals(table: Table) -> Table:
+    """Leave out the rows that sum up the others: a footer, or any whose id calls it a total."""
     rows, key = table.rows, table.reading.id_key(table.rows.columns)
+    ids = rows[key] if key and rows[key].dtype == pl.String else pl.Series([""])
     totals = pl.repeat(False, rows.height, eager=True)
-    if key and rows[key].dtype == pl.String:
-        spelled = [s for word in names.TOTALS for s in (word, word.upper(), word.title())]
-        called = rows[key].is_in(spelled).fill_null(False)
-        if table.format == KEYED:
-            totals = rows[key].str.contains(_PRIVATE)
-        for row in called.arg_true().head(_FOOTER):
-            totals[row] = _sums_up(rows[row], rows.filter(~called), labelled=True)
+    if table.format == KEYED:
+        totals |= ids.str.contains(f"(?i)^__?({_TOTALS}|meta|metadata)(__)?$")
+    called = ids.is_in([s for word in names.TOTALS for s in (word, word.upper(), word.title())])
+    for row in called.arg_true().head(_FOOTER):
+        totals[row] = _sums_up(rows[row], rows.filter(~called.fill_null(False)), is_labelled=True)
     for row in reversed(range(max(2, rows.height - _FOOTER), rows.height)):
-        labelled = _is_labelled(rows[row], rows[:row].tail(50))
-        if (labelled or row + 1 == rows.height) and _sums_up(
-            rows[row], rows[:row], labelled=labelled
-        ):
+        is_labelled = _is_labelled(rows[row], rows[:row].tail(50))
+        is_last = row + 1 == rows.height
+        if (is_labelled or is_last) and _sums_up(rows[row], rows[:row], is_labelled):
             totals = totals.scatter(range(row, rows.height), True)
-        if not labelled:
+        if not is_labelled:
             break
-    last = str(rows[key][-1]).rstrip(":") if key and rows.height > 1 and rows.width > 2 else ""
-    is_sheet = table.format in ("CSV", "TSV", "xlsx")
+    last = str(ids[-1]).rstrip(":")
+    is_sheet = table.format in ("CSV", "TSV", "xlsx") and rows.height > 1 and rows.width > 2
     if is_sheet and last.lower() in names.TOTALS[:-2] and not totals[-1]:
         raise Refusal.of("total_row.last", table.where(rows[columns.PLACE][-1]), last=last)
     if not totals.any() or totals.all():
         return table
     place = table.place(rows[columns.PLACE].filter(totals)[0])
-    return _only(
-        table, ~totals, Finding("rows_left_out", file=table.name, rows=totals.sum(), place=place)
-    )
+    said = Finding("rows_left_out", file=table.name, rows=totals.sum(), place=place)
+    return _only(table, ~totals, said)
 
 
 def _is_labelled(row: pl.DataFrame, above: pl.DataFrame) -> bool:
     """Return whether a row is called a total, or lacks the text that tells the others apart."""
-    for column in above:
-        cell = row[column.name][0]
-        if column.dtype == pl.String and column.null_count() < _FOOTER and column.n_unique() > 1:
-            if cell is None and (
-                column.drop_nulls().is_unique().all() and not hints.holds_output(column.name)
-            ):
+    texts = (c for c in above if c.dtype == pl.String and c.null_count() < _FOOTER)
+    for column in (column for column in texts if column.n_unique() > 1):
+        if (cell := row[column.name][0]) is None:
+            if column.drop_nulls().is_unique().all() and not hints.holds_output(column.name):
                 return True
-            if len(cell or "") < 25 and _TOTAL.search(cell or "") and cell not in column:
-                return not re.search(r"\d", cell)
+        elif len(cell) < 25 and hints.has_word(_FIGURES, cell) and cell not in column:
+            return not re.search(r"\d", cell)
     return False
 
 
-def _sums_up(row: pl.DataFrame, others: pl.DataFrame, *, labelled: bool) -> bool:
+def _sums_up(row: pl.DataFrame, others: pl.DataFrame, is_labelled: bool) -> bool:
     """Return whether a row has the others' mean or sum. With no label, that must be no accident."""
-    if not labelled and (others.height > 10_000 or not _has_only_words(row)):
+    values = row.drop(columns.PLACE).row(0)
+    words = "".join(v for v in values if isinstance(v, str) and not re.match(cells.NUMERAL, v))
+    may_be_case = not words or re.search(r"\d", words)  # An id or a question often has a digit.
+    if not is_labelled and (may_be_case or others.height > 10_000):
         return False
     for column in row.drop(columns.PLACE):
+        if column.dtype == pl.String and not re.match(cells.NUMERAL, column[0] or ""):
+            continue
         value = cells.as_numbers(column)[0][0]
-        if value is None or not cells.is_numeric(others[column.name]):
+        above = cells.as_numbers(others[column.name])[0].drop_nulls()
+        if value is None or above.is_empty() or value in above:
             continue
-        values = cells.as_numbers(others[column.name])[0].drop_nulls()
-        if values.is_empty() or (values == value).any():
-            continue
-        total = float(values.sum())
-        mean = total / len(values)
-        if labelled and any(abs(value - each) <= 0.0051 for each in (mean, 100 * mean, total)):
+        mean = float(above.sum()) / len(above)
+        if is_labelled and any(abs(value - k * mean) <= 0.0051 for k in (1, 100, len(above))):
             return True
-        if abs(value - mean) <= 5.1e-5 and round(value, 2) != value and len(values) > 4:
+        if abs(value - mean) <= 5.1e-5 and round(value, 2) != value and len(above) > 4:
             return True
     return False
-
-
-def _has_only_words(row: pl.DataFrame) -> bool:
-    """Return whether a row has text, and no digit in it, as an id or a question often has."""
-    texts = [c[0] or "" for c in row if c.dtype == pl.String and not cells.is_numeric(c)]
-    return bool(texts) and not re.search(r"\d", "".join(texts))
 
 
 def _entries(around: Mapping[str, Any], sections: tuple[str, ...]) -> dict[str, Any]:
@@ -187,30 +177,37 @@ def _leaves(around: Mapping[str, Any]) -> Iterator[tuple[str, str | float]]:
     return (leaf for key, value in around.items() for leaf in paths.leaves(value, key))
 
 
-def _described(table: Table) -> Table:
+def _with_settings(table: Table) -> Table:
     """Return the table with what is said around it of the system, the grader and the task."""
     entries = _entries(table.around, _SETTINGS).items()
-    said = {key: str(value) for key, value in entries if type(value) in (str, int)}
-    model, grader, task = (
-        next((value for key, value in said.items() if name.fullmatch(key)), None)
-        for name in (systems.MODEL, _GRADER, _TASK)
-    )
-    graders, tasks = {"": grader} if grader else {}, {"the dataset": task} if task else {}
-    return replace(table, model=model or None, graders=graders, tasks=tasks)
+    said = {key: str(value) for key, value in entries if type(value) in (str, int) and value != ""}
+    model = next((value for key, value in said.items() if names.is_model(key)), None)
+    graders = {"": said[key] for key in reversed(said) if re.fullmatch(_GRADER, key)}
+    tasks = {"the dataset": said[key] for key in reversed(said) if re.fullmatch(_TASK, key)}
+    found = {}  # Any other grader or threshold becomes a column.
+    for path, value in _leaves(table.around):
+        name = names.words(path)
+        # Beside no other model, an `eval_model` is as likely the one that was evaluated.
+        unclear = model in (None, value) and re.search("eval(uation)?_model$", name)
+        if (grading_kind(path) and not unclear) or may_name_grading(path):
+            if isinstance(value, str):
+                found[path] = value
+            elif name.endswith("threshold"):  # Other numbers, as a `max_score`, may be results.
+                found[f"metadata.{columns.bare(path)}"] = str(value)
+    known = (*graders.values(), *tasks.values())
+    new = [pl.lit(v).alias(k) for k, v in found.items() if k not in table.rows and v not in known]
+    rows = table.rows.with_columns(new[:20])
+    return replace(table, rows=rows, model=model, graders=graders, tasks=tasks)
 
 
 def _with_totals(table: Table) -> Table:
     """Return the table with the means and the number of cases that are stated around it."""
+    height = table.rows.height
+    counts = ((p, n) for p, n in _leaves(table.around) if type(n) is int and n > height)
     short = [
-        Finding(
-            "fewer_rows_than_stated",
-            file=table.name,
-            path=path,
-            stated=value,
-            rows=table.rows.height,
-        )
-        for path, value in _leaves(table.around)
-        if _COUNT.fullmatch(path) and type(value) is int and value > table.rows.height
+        Finding("fewer_rows_than_stated", file=table.name, path=path, stated=count, rows=height)
+        for path, count in counts
+        if re.fullmatch(_COUNT, path)
     ]
     entries = _entries(table.around, ("metrics", *names.TOTALS)).items()
     said = {key: value for key, value in entries if type(value) in (int, float)}
@@ -226,23 +223,6 @@ def _with_totals(table: Table) -> Table:
             share = value / (100 if is_rate and value > 1 else 1)
             headline[columns.bare(column.name)] = round(share, 12)
     return replace(table, findings=(*table.findings, *short), headline=headline)
-
-
-def _with_grading(table: Table) -> Table:
-    """Return the table with a column for each grader or threshold that its settings name."""
-    found = {}
-    for path, value in _leaves(table.around):
-        name = names.words(path)
-        # Beside no other model, an `eval_model` is as likely the one that was evaluated.
-        unclear = table.model in (None, value) and re.search("eval(uation)?_model$", name)
-        if (grading_kind(path) and not unclear) or may_name_grading(path):
-            if isinstance(value, str):
-                found[path] = value
-            elif name.endswith("threshold"):  # Other numbers, as a `max_score`, may be results.
-                found[f"metadata.{columns.bare(path)}"] = str(value)
-    known = (*table.graders.values(), *table.tasks.values())
-    new = [pl.lit(v).alias(k) for k, v in found.items() if k not in table.rows and v not in known]
-    return replace(table, rows=table.rows.with_columns(new[:20]))
 
 
 def figures(table: Table) -> list[float]:

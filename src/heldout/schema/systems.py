@@ -1,17 +1,21 @@
-"""Whose results a table holds. Rows of several systems must not be averaged as repeats of one."""
+"""Why rows share an id: they are trials of one system, or the results of several.
 
-import re
+Rows of several systems must not be averaged as repeats of one. All rows here are in id order.
+"""
+
+from collections.abc import Sequence
 
 import polars as pl
 
 from heldout.core.findings import Finding
 from heldout.core.options import NO_COLUMN
 from heldout.readers import cells, columns
+from heldout.readers.plain.json_document import KEYED
 from heldout.readers.questions import Answer, Question, picks
 from heldout.readers.table import Table
 from heldout.schema import failures, hints, names
 
-MODEL = re.compile(r"(model|llm|system|agent)(_(name|id|name_or_path))?")
+SAMPLED = 2000  # Rows.
 _STRETCH = 10_000
 _MOST = 20  # Values of a setting.
 _FEWEST = 5  # Cases, for a pattern in a column to be no accident.
@@ -19,112 +23,150 @@ _FEWEST = 5  # Cases, for a pattern in a column to be no accident.
 
 def model_of(rows: pl.DataFrame) -> str | None:
     """Return the one system that a plain table names."""
-    named = [column for column in rows if MODEL.fullmatch(names.words(column.name))]
+    named = (column.drop_nulls() for column in rows if names.is_model(column.name))
     for column in sorted(named, key=lambda column: "model" not in column.name.lower()):
-        given = column.drop_nulls()
-        if len(given) and (given == given[0]).all():
-            name = cells.as_ids(given.head(1))[0]
-            if name and len(name) <= 200 and "\0" not in name:
-                return str(name)
+        name = cells.as_ids(column.head(1))[0] if len(column) else None
+        if name and len(name) <= 200 and "\0" not in name and (column == column[0]).all():
+            return str(name)
     return None
 
 
-def require_one(table: Table, rows: pl.DataFrame) -> None:
-    """Ask which system is meant, if there are several. `rows` are in the order of their ids."""
-    if table.metrics is not None or (column := label_of(table, rows)) is None:
-        return
-    inner = (c for c in columns.inside(rows, column.name, MODEL.search) if c.n_unique() > 1)
-    label = cells.as_ids(next(inner, column))
-    name, values = columns.bare(label.name), label.drop_nulls().unique().sort()
-    answers = as_picks(table, label)
-    if not is_named(column):
-        numbers = "trial" not in rows.columns and rows.n_unique(["id", column.name]) == rows.height
-        trial = ("field", f"trial={name if numbers else NO_COLUMN}"), ("trials", "mean")
-        answers.append(Answer(trial, Finding("as_repeats", column=name), rank=2))
-    raise Question.about(Finding("several_systems", name=name, values=values), table.name, answers)
-
-
-def as_picks(table: Table, label: pl.Series) -> list[Answer]:
-    """Return a pick for each system that a column names. Rows in memory have none."""
-    values = cells.as_ids(label).drop_nulls().unique(maintain_order=True).head(_MOST)
-    prefix = "" if _is_usual(label) and "#" not in table.name else f"{columns.bare(label.name)}="
-    return list(picks(prefix + value for value in values)) if table.sha256 else []
-
-
-def label_of(table: Table, rows: pl.DataFrame) -> pl.Series | None:
-    """Return the column that tells apart systems which each have a row for the same cases."""
-    if not (rows["id"] == rows["id"].shift()).any():
-        return None
-    # A design shows in any long stretch of the rows.
-    starts = range(0, rows.height, max(_STRETCH, rows.height // 4))
-    sample = pl.concat([rows.slice(start, _STRETCH) for start in starts])
-    for column in sorted(rows, key=lambda c: (not is_named(c), -c.head(_STRETCH).n_unique())):
-        name, usual = column.name, _is_usual(column)
-        part = rows if usual else sample
-        if part[name].drop_nulls().n_unique() < 2 or not _may_name(table, part[name]):
-            continue
-        keys = part.select(key for key in ("id", "trial") if key in part.columns)
-        labelled = keys.with_columns(label=cells.as_ids(part[name]))
-        # Trials that are numbered through do not make two models one.
-        repeats, named = labelled.n_unique() > keys.n_unique(), is_named(column)
-        if (repeats and usual) or ((repeats or named) and _crosses(labelled, named)):
-            return column
-    return None
-
-
-def is_named(column: pl.Series) -> bool:
-    """`model_answer` and `agent_steps` are what a system did, where `model_size` says which."""
-    name = names.words(column.name)
-    if not hints.SYSTEM.search(name) or hints.counts_repeats(name) or hints.holds_output(name):
-        return _is_usual(column)
-    measured = names.is_costly(name) or column.head(1000).n_unique() > _MOST
-    return bool(hints.SYSTEM.fullmatch(name.rpartition("_")[2])) or not (
-        measured and cells.is_numeric(column)
-    )
-
-
-def _is_usual(column: pl.Series) -> bool:
+def is_usual(column: pl.Series) -> bool:
+    """Return whether a column has an exact name for the system. A run's number counts repeats."""
     name = cells.normal_name(column.name)
     return name in names.ARM and not (name == "run" and cells.is_numeric(column))
 
 
-def _may_name(table: Table, column: pl.Series) -> bool:
+def is_named(column: pl.Series) -> bool:
+    """Return whether a name says which system ran, as `model_size` does and `agent_steps` not."""
+    name = column.name
+    if is_usual(column) or hints.ends_in(hints.SYSTEM, name):
+        return True
+    if not hints.has_word(hints.SYSTEM, name) or hints.holds_output(name):
+        return False
+    is_measured = names.is_costly(name) or column.head(1000).n_unique() > _MOST
+    return not hints.counts_repeats(name) and not (is_measured and cells.is_numeric(column))
+
+
+def named_in(rows: pl.DataFrame) -> list[pl.Series]:
+    """Return the columns that are named like a system's, and whose several values recur."""
+    sample = rows.gather_every(rows.height // SAMPLED + 1)
+    return [rows[c.name] for c in sample if is_named(c) and 1 < c.n_unique() <= len(c) / 2]
+
+
+def mixes_questions(table: Table, rows: pl.DataFrame) -> bool:
+    """Return whether rows with one id ask different questions. Numbered trials may."""
+    if table.format != KEYED and columns.find(rows.columns, "trial"):
+        return False
+    first = rows.head(SAMPLED)
+    asked = (name for name in first.columns if cells.normal_name(name) in names.SUBJECTS)
+    return any(first.n_unique(["id", name]) > first["id"].n_unique() for name in asked)
+
+
+def has_repeats(rows: pl.DataFrame) -> bool:
+    return (rows["id"] == rows["id"].shift()).any()
+
+
+def trial_of(rows: pl.DataFrame, settings: Sequence[pl.Series] = ()) -> str | None:
+    """Return the column that numbers the rows of each case, under each setting."""
+    keys = ["id", *(column.name for column in settings)]
+    most = rows.group_by(keys).len()["len"].max()
+    for column in (c for c in rows if hints.counts_repeats(c.name) and c.name not in keys):
+        fits = column.n_unique() == most and not column.has_nulls()
+        if fits and rows.n_unique([*keys, column.name]) == rows.height:
+            return column.name
+    return None
+
+
+def settings_of(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
+    """Return the columns that tell apart systems which each have a row for the same cases."""
+    if not has_repeats(rows):
+        return []
+    # A design shows in any long stretch of the rows.
+    starts = range(0, rows.height, max(_STRETCH, rows.height // 4))
+    sample = pl.concat([rows.slice(start, _STRETCH) for start in starts])
+    found: list[pl.Series] = []
+    for column in sorted(rows, key=lambda c: (not is_named(c), -c.head(_STRETCH).n_unique())):
+        part = rows if is_usual(column) else sample
+        label = part[column.name]
+        if label.drop_nulls().n_unique() < 2 or not _may_be_setting(table, label):
+            continue
+        keys = [key for key in ("id", "trial", *(c.name for c in found)) if key in part.columns]
+        splits = part.n_unique([*keys, label.name]) > part.n_unique(keys)
+        # Trials that are numbered through do not make two models one.
+        is_needed = splits or (is_named(label) and not found)
+        if (splits and is_usual(label)) or (is_needed and _crosses(part["id"], label)):
+            found.append(column)
+    return found
+
+
+def _may_be_setting(table: Table, column: pl.Series) -> bool:
     """Return whether a column could say which system a row is from, and not how it did."""
     name = columns.bare(column.name)
-    if name[:1] == "\0" or name in (table.roles.get("trial"), table.roles.get("id")):
+    if name[:1] == "\0" or name in (*map(table.roles.get, ("id", "trial")), table.reading.metric):
         return False
-    if _is_usual(column):
+    if is_usual(column):
         return True
-    if cells.normal_name(name) in names.KNOWN - {"input", "prompt"} or name == table.reading.metric:
-        return False
     if hints.counts_repeats(name):  # Labels that differ only in a number or a hash count repeats.
         stems = cells.as_text(column.unique()).str.replace_all(r"[0-9a-f]*[0-9][0-9a-fTZ]*", "")
-        return stems.n_unique() > 1
-    if (hints.is_outcome(name) and names.words(name) != "label") or failures.is_flag(name):
+        return stems.n_unique() > 1 and cells.normal_name(name) not in names.KNOWN
+    is_result = (hints.is_outcome(name) and names.words(name) != "label") or failures.is_flag(name)
+    if is_result or cells.normal_name(name) in names.KNOWN - {"input", "prompt"}:
         return False
     if is_named(column):
         return True
     if table.reading.roles.get("trial") == NO_COLUMN or names.is_costly(name):
         return False
-    if not cells.is_numeric(column):
-        return True
     # Numbers that count up from 0 or 1 are those of repeats, or else yes/no results.
     values = cells.as_numbers(column)[0].drop_nulls().unique().sort()
     counting = values.head(1).is_in([0.0, 1.0]).all() and (values.diff().drop_nulls() == 1).all()
-    return not counting and not values.is_between(0, 1).all()
+    return not (cells.is_numeric(column) and (counting or values.is_between(0, 1).all()))
 
 
-def _crosses(labelled: pl.DataFrame, named: bool) -> bool:
+def _crosses(ids: pl.Series, label: pl.Series) -> bool:
     """Return whether the same few labels recur for most cases, as in an experiment's design.
 
     An answer varies among repeats too, but by chance: not equally often in every case.
     """
-    cases = labelled["id"].n_unique()
+    cases, labelled = ids.n_unique(), pl.DataFrame({"id": ids, "label": cells.as_ids(label)})
     counts = labelled.drop_nulls("label").group_by("id", "label").len()
     shared = (counts.group_by("id").len()["len"] > 1).sum()
-    per_label = counts.height / counts["label"].n_unique()
-    if named:
+    per_label = counts.height / max(1, counts["label"].n_unique())
+    if is_named(label):
         return bool(shared) and (per_label > 1 or cases == 1) and 5 * shared >= cases
     even = counts.select(pl.col("len") == pl.col("len").mode().min().over("label")).mean().item()
-    recurs = shared >= 0.8 * cases and per_label >= cases / 2
-    return bool(cases >= _FEWEST and recurs and even >= 0.9)
+    return bool(
+        cases >= _FEWEST and shared >= 0.8 * cases and per_label >= cases / 2 and even >= 0.9
+    )
+
+
+def require_one(table: Table, rows: pl.DataFrame) -> None:
+    """Ask which system is meant, if there are several."""
+    if table.metrics is not None or not (settings := settings_of(table, rows)):
+        return
+    first, *others = settings
+    inner = columns.inside(rows, first.name, lambda path: "model" in path or names.is_model(path))
+    label = cells.as_ids(next((column for column in inner if column.n_unique() > 1), first))
+    name, values = columns.bare(label.name), label.drop_nulls().unique().sort()
+    answers = as_picks(table, [label, *others])
+    if not (others or is_named(first) or cells.is_numeric(first)):  # Such words may name no system.
+        key = table.roles.get("id", "id")
+        cluster = [("cluster", key)] if "id" in table.roles else []
+        as_cases = Finding("as_cases", column=name, key=key)
+        answers.append(
+            Answer(
+                (("id_field", f"{key}+{name}"), *cluster), as_cases, rank=1.5 if cluster else 2.5
+            )
+        )
+        numbers = "trial" not in rows.columns and rows.n_unique(["id", first.name]) == rows.height
+        trial = ("field", f"trial={name if numbers else NO_COLUMN}"), ("trials", "mean")
+        answers.append(Answer(trial, Finding("as_repeats", column=name), rank=2))
+    raise Question.about(Finding("several_systems", name=name, values=values), table.name, answers)
+
+
+def as_picks(table: Table, settings: Sequence[pl.Series]) -> list[Answer]:
+    """Return a pick for each system that some columns name together. Rows in memory have none."""
+    is_plain = len(settings) == 1 and is_usual(settings[0]) and "#" not in table.name
+    parts = [("" if is_plain else f"{columns.bare(c.name)}=") + cells.as_ids(c) for c in settings]
+    found = pl.select(pl.concat_str(parts, separator="#")).to_series().drop_nulls()
+    return picks(found.unique(maintain_order=True).head(_MOST)) if table.sha256 else []
