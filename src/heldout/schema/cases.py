@@ -149,13 +149,19 @@ class AlignedRuns:
         for arm, column in found:
             stated = merged.gather(arm.case)
             differs = (column != stated).fill_null(False)
-            if differs.any() and exact:  # 27 and 27.0 are the same answer.
-                ours, theirs = (c.cast(pl.Decimal(38, 10), strict=False) for c in (column, stated))
-                differs &= column.str.strip_chars() != stated.str.strip_chars()
-                differs = (differs & (ours != theirs).fill_null(True)).fill_null(False)
+            if differs.any() and exact:
+                differs &= (_as_answer(column) != _as_answer(stated)).fill_null(False)
             if differs.any():
                 raise _disagreement(name, arm, int(differs.arg_true()[0]), column, stated)
         return merged
+
+
+def _as_answer(text: pl.Series) -> pl.Series:
+    """Return text without what a spreadsheet changes: 27.0 is 27, and TRUE is true."""
+    text = (
+        text.str.strip_chars().str.replace("(?i)^true$", "true").str.replace("(?i)^false$", "false")
+    )
+    return text.cast(pl.Decimal(38, 10), strict=False).cast(pl.String).fill_null(text)
 
 
 def _disagreement(name: str, arm: Run, row: int, column: pl.Series, stated: pl.Series) -> Refusal:

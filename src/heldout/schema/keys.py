@@ -64,8 +64,7 @@ def search(tables: Sequence[Table], others: Sequence[pl.Series] = ()) -> str | N
     if all(named) and not designs and not texts:
         return None
     likely = designs or [key for key in unique if key.is_text] or unique
-    if likely:
-        summaries.require_cases(tables[0], likely[0].ids[0])
+    summaries.require_cases(tables[0], likely[0].ids[0] if likely else None)
     by_order = not others and not designs and len({table.rows.height for table in tables}) == 1
     in_step = by_order and _is_in_step(tables, fields, keys)
     # Rows with one id and several questions may yet belong together, as a conversation's turns do.
@@ -133,9 +132,11 @@ def _keys(fields: list[Key], tables: Sequence[Table], others: Sequence[pl.Series
     parts = [k for k in fields if k.distinct < 1 and (k.is_hinted or not is_counted)]
     parts = [k for k in parts if k.ids[0].n_unique() > 1 and not systems.is_named(k.ids[0])]
     for first, second in combinations(sorted(parts, key=_likelihood)[:5], 2):
+        # Any two measures tell rows apart. Without names to say so, a key fills a grid.
+        is_grid = first.distinct * second.distinct * len(first.ids[0]) < 2
         for key in _key(f"{first.name}+{second.name}", tables, others):
             pair = _with_design(key, tables) if key.is_hinted else key
-            if pair.is_design or pair.distinct == 1:
+            if pair.is_design or (pair.distinct == 1 and (is_grid or pair.is_hinted)):
                 keys.append(pair)
     return keys
 

@@ -95,7 +95,7 @@ def _is_verdict(found: Outcome) -> bool:
 
 
 def _likelihood(each: Outcome) -> tuple[object, ...]:
-    signs = _is_main(each), each.varies, hints.is_outcome(each.name)
+    signs = _is_main(each), each.varies, hints.is_outcome(each.name), names.is_costly(each.name)
     depth = each.name.lstrip("*.").count(".")
     plainness = each.is_match, depth, not each.is_yes_no, len(each.name)
     return not each.is_total, each.kind, [not sign for sign in signs], plainness
@@ -157,8 +157,13 @@ def _kind(found: Outcome) -> Kind:
     name, values = found.name, found.values
     if names.of(name) == "higher":
         return Kind.LISTED
-    is_harm = found.is_yes_no and names.is_costly(name)
-    if (hints.is_no_score(name) or names.is_costly(name) or name in USAGE) and not is_harm:
+    is_count = hints.is_no_score(name) or name in USAGE or bool(hints.UNBOUNDED.search(name))
+    if names.is_costly(name):  # Whether a harm was done, or a rate of errors.
+        if found.is_yes_no:
+            return Kind.VERDICT if found.varies else Kind.OTHER
+        is_rate = (values % 1).any() and np.median(values) <= 1
+        return Kind.SHARE if is_rate and not is_count else Kind.OTHER
+    if is_count:
         return Kind.OTHER
     if hints.is_outcome(name) or (found.is_yes_no and found.varies):
         return Kind.VERDICT
@@ -190,10 +195,12 @@ def _matches(sample: AlignedRuns, fields: list[str]) -> Iterator[Outcome]:
     fixed = {name for name in answers if outcome.is_same(sample, name)}
     for said, right in permutations(list(answers)[:60], 2):
         is_gold, is_guess = hints.is_gold(right), hints.is_prediction(said)
-        if right not in fixed or (said in fixed and not (is_gold or is_guess)):
+        is_reversed = hints.is_gold(said) and not is_gold
+        if right not in fixed or (said in fixed and (is_reversed or not (is_gold or is_guess))):
             continue
-        is_chance = not (is_gold and (is_guess or answers[right][0].n_unique() > 20))
-        if cells.is_numeric(answers[right][0]) and is_chance:
+        # Few numbers are often equal by chance, so then both names must say what they are.
+        is_varied = answers[right][0].n_unique() > 20
+        if is_gold + is_guess + is_varied < 2 and cells.is_numeric(answers[right][0]):
             continue
         hits = min(
             (a == b).sum() / len(a) for a, b in zip(answers[said], answers[right], strict=True)
@@ -267,11 +274,15 @@ def _are_files(aligned: AlignedRuns) -> bool:
 def runs_within(found: list[Outcome]) -> list[str]:
     """Return the names of runs that stand side by side, as in `old_score` and `new_score`."""
     owners = defaultdict(list)
-    for each in (each for each in found if not each.is_match):
-        for cut in re.finditer(r"[_. ]", each.name):
-            start, end = each.name[: cut.start()], each.name[cut.end() :]
+    for name in (each.name for each in found):
+        if columns.EQUALS in name:  # Several systems' answers, beside the expected ones.
+            owners[name.partition(columns.EQUALS)[2]].append(name)
+            continue
+        for cut in re.finditer(r"[_. ]", name):
+            start, end = name[: cut.start()], name[cut.end() :]
             owner, field = (end, start) if hints.is_score(start) else (start, end)
-            if hints.is_score(field) and not hints.is_score(owner) and owner != paths.EACH:
+            is_measure = hints.is_score(field) or names.is_costly(field)
+            if is_measure and not hints.is_score(owner) and owner != paths.EACH:
                 owners[field].append(owner)
     widest = max(owners.values(), key=len, default=[])
     return widest if len(widest) > 1 and not any(map(_is_main, found)) else []

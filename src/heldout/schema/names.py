@@ -26,17 +26,17 @@ HIGHER = frozenset(
     (
         *SCORE,
         *OVERALL,
-        *"acc acc_norm accuracy exact_match em match is_match solved succeeded is_success".split(),
+        *"acc acc_norm accuracy exact_match em match solved succeeded".split(),
         *"pass_rate success_rate win_rate hit_rate correctness judge_score grade rating".split(),
-        *"f1 f1_score macro_f1 micro_f1 precision recall auc auroc roc_auc iou dice".split(),
-        *"bleu bleu_score chrf rouge rouge_l rougel meteor bertscore bert_score comet".split(),
+        *"f1 macro_f1 micro_f1 precision recall auc auroc roc_auc iou dice".split(),
+        *"bleu chrf rouge rouge_l rougel meteor bertscore bert_score comet".split(),
         *"hit hits mrr rr map ap ndcg similarity semantic_similarity cosine_similarity".split(),
         *"quality faithfulness groundedness relevance relevancy answer_relevance".split(),
         *"answer_relevancy answer_similarity context_relevance helpfulness coherence".split(),
-        *"fluency completeness stars safe safety ok is_solved is_resolved is_passed".split(),
+        *"fluency completeness stars safe safety ok".split(),
     )
 )
-HIGHER_ENDINGS = ("accuracy", "precision", "recall", "f1", "correct", "correctness", "match")
+HIGHER_ENDINGS = ("acc", "accuracy", "precision", "recall", "f1", "correct", "correctness", "match")
 
 OUTPUTS = ("text", "items", "value", "abstained", "completed", "turns", "recovered")
 CONTRACT = ("input", "input_ref", "expected", "oracle", "fingerprint", "must_pass")
@@ -116,8 +116,8 @@ VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome resu
 
 Direction = Literal["higher", "lower"]
 
-_CUTOFF = re.compile(r"(?<=[a-z])(_at|_p)?_?\d+$")
-_COSTLY = re.compile(
+_AROUND = r"^is_|_score$|(?<=[a-z])(_at|_p)?_?\d+$"  # As in `is_safe`, `em_score` or `recall@5`.
+_COSTLY = (
     "cost|price|tokens|latenc|duration|elapsed|toxic|hallucin|perplex|distance|divergence|deviation"
     "|false_(pos|neg)|penalt|logloss|entropy|misclassif|refus|jailbr|attack|harm|risk"
     "|(?<![a-z])(usd|ms|secs?|seconds|(run)?time|calls|steps|turns|errors?|loss|nll|ppl|[wct]er"
@@ -134,17 +134,17 @@ def of(metric: str) -> Direction | None:
     if last in USAGE:
         return "lower"
     owner, _, ending = last.rpartition("_")
-    is_listed = last in HIGHER or _CUTOFF.sub("", last) in HIGHER
-    is_listed |= bool(re.fullmatch(r"[PR]@\d+", metric))
+    is_listed = last in HIGHER or re.sub(_AROUND, "", last) in HIGHER
+    is_listed |= bool(re.fullmatch(r"(?i)[PR](@|_at_)\d+", metric))
     if not is_listed and ending in HIGHER_ENDINGS and owner not in ("not", "non"):
         is_listed, outer = True, [*outer, owner]
     # The `score` of a `toxicity` is no score in the manual's sense.
-    return "higher" if is_listed and not any(map(_COSTLY.search, outer)) else None
+    return "higher" if is_listed and not any(re.search(_COSTLY, o) for o in outer) else None
 
 
 def is_costly(metric: str) -> bool:
     """Return whether a name suggests that less is better. That is a doubt, and no direction."""
-    return of(metric) is None and _COSTLY.search(words(metric)) is not None
+    return of(metric) is None and re.search(_COSTLY, words(metric)) is not None
 
 
 def require_for_checks(checks: Iterable[Check]) -> None:

@@ -114,8 +114,9 @@ def _choose(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, bool]:
     if not found or found[0].kind > outcome.Kind.VERDICT:
         answers += metric_search.own_outcomes(aligned)
     answers.sort(key=lambda each: each.rank)
-    if len(aligned.arms) == 2 and aligned.arms[0].name == aligned.arms[1].name:
-        answers = [*picks(metric_search.runs_within(found)), *answers]
+    is_one_file = len(aligned.arms) == 2 and aligned.arms[0].name == aligned.arms[1].name
+    if is_one_file and (runs := picks(metric_search.runs_within(found))):
+        answers = [*runs, *(each._replace(rank=each.rank + 2) for each in answers)]
     raise _ask_for_metric(aligned, found, answers)
 
 

@@ -13,6 +13,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells, columns, paths
 from heldout.readers.plain.json_document import KEYED
 from heldout.readers.plain.shards import SHARD
+from heldout.readers.questions import Question, picks
 from heldout.readers.table import Table
 from heldout.schema import failures, hints, names
 from heldout.schema.graders import grading_kind, may_name_grading
@@ -36,25 +37,29 @@ def set_aside(table: Table) -> Table:
         return table
     if table.format == KEYED:
         for rows in table.rows.partition_by(SHARD) if SHARD in table.rows else [table.rows]:
-            require_cases(replace(table, rows=rows.drop(SHARD, strict=False)), rows["id"])
+            require_cases(replace(table, rows=rows), rows["id"])
     table = _without_totals(_without_other_events(table))
     if table.around and table.reading.role == "run":
         table = _with_settings(_with_totals(table))
     return table
 
 
-def require_cases(table: Table, ids: pl.Series) -> None:
-    """Refuse a summary, whose keys name figures over many cases."""
-    rows = table.rows.drop(columns.PLACE, "id", strict=False)
+def require_cases(table: Table, ids: pl.Series | None) -> None:
+    """Refuse a summary: a row for each system, or keys that name figures over many cases."""
+    rows = table.rows.drop(columns.PLACE, SHARD, "id", strict=False)
     values = cells.as_numbers(rows["score"])[0] if "score" in rows else pl.Series([0.5])
     if rows.height > 200 or "text" in rows or values.drop_nulls().is_in([0.0, 1.0]).all():
         return
-    keys = cells.as_ids(ids).drop_nulls().to_list()
+    models = [c for c in rows if names.is_model(c.name) and 1 < c.n_unique() == rows.height]
+    if ids is None and not models:
+        return
+    keys = cells.as_ids(models[0] if ids is None else ids).drop_nulls().to_list()
     # Cases have fields in common. Sections of a summary each have their own.
     unlike = rows.width > 2 * rows.height > 2 and all(column.count() == 1 for column in rows)
     named = (re.search(_OF_MANY, names.words(name)) for name in (*rows.columns, table.under or ""))
-    if unlike or any(named) or 2 * sum(map(_names_a_figure, keys)) >= len(keys):
-        raise Refusal.of("only_totals", table.name, keys=keys)
+    if models or unlike or any(named) or 2 * sum(map(_names_a_figure, keys)) >= len(keys):
+        runs = picks(keys if models and table.format == KEYED else ())
+        raise Question.about(Finding("only_totals", keys=keys), table.name, runs, hint=False)
 
 
 def _names_a_figure(key: str) -> bool:
@@ -182,8 +187,11 @@ def _with_settings(table: Table) -> Table:
     entries = _entries(table.around, _SETTINGS).items()
     said = {key: str(value) for key, value in entries if type(value) in (str, int) and value != ""}
     model = next((value for key, value in said.items() if names.is_model(key)), None)
-    graders = {"": said[key] for key in reversed(said) if re.fullmatch(_GRADER, key)}
-    tasks = {"the dataset": said[key] for key in reversed(said) if re.fullmatch(_TASK, key)}
+    grader, task = (
+        next((value for key, value in said.items() if re.fullmatch(name, key)), None)
+        for name in (_GRADER, _TASK)
+    )
+    graders, tasks = {"": grader} if grader else {}, {"the dataset": task} if task else {}
     found = {}  # Any other grader or threshold becomes a column.
     for path, value in _leaves(table.around):
         name = names.words(path)
@@ -194,7 +202,7 @@ def _with_settings(table: Table) -> Table:
                 found[path] = value
             elif name.endswith("threshold"):  # Other numbers, as a `max_score`, may be results.
                 found[f"metadata.{columns.bare(path)}"] = str(value)
-    known = (*graders.values(), *tasks.values())
+    known = grader, task
     new = [pl.lit(v).alias(k) for k, v in found.items() if k not in table.rows and v not in known]
     rows = table.rows.with_columns(new[:20])
     return replace(table, rows=rows, model=model, graders=graders, tasks=tasks)

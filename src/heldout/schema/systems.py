@@ -120,7 +120,7 @@ def _may_be_setting(table: Table, column: pl.Series) -> bool:
     # Numbers that count up from 0 or 1 are those of repeats, or else yes/no results.
     values = cells.as_numbers(column)[0].drop_nulls().unique().sort()
     counting = values.head(1).is_in([0.0, 1.0]).all() and (values.diff().drop_nulls() == 1).all()
-    return not (cells.is_numeric(column) and (counting or values.is_between(0, 1).all()))
+    return not (cells.is_numeric(column) and counting)
 
 
 def _crosses(ids: pl.Series, label: pl.Series) -> bool:
