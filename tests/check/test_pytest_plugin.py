@@ -96,11 +96,15 @@ def test_a_saved_suite_that_is_not_collected_stops_the_session():
     assert session("--heldout")[0] == 0
 
 
-def test_a_policy_in_the_working_folder_holds_below_the_root_of_pytest(saved):
+def test_the_policy_above_the_tests_holds_wherever_pytest_starts(saved):
     Path("pytest.ini").touch()
     Path("evals/heldout.toml").write_text('[check]\nguard = "cost:10%"\n')
-    code, said = session("--heldout", cwd="evals", COST="2")
-    assert code == 1 and "FAIL." in said, said
+    for folder in ("evals", "."):
+        code, said = session("--heldout", cwd=folder, COST="2")
+        assert code == 1 and "FAIL." in said, said
+    Path("heldout.toml").write_text("[check]\n")
+    Path("test_other.py").write_text(TESTS)
+    assert "[several_policies]" in session("--heldout")[1]
 
 
 def test_under_xdist(saved):

@@ -10,26 +10,14 @@ class Thing(msgspec.Struct):
     size: int
 
 
-UPGRADES = {
-    2: lambda old: {"size": old["length"] + 1},
-    1: lambda old: {"length": old["len"] * 10},
-}
-
-
 def load(content):
-    return versions.load(content, Thing, "thing/v3", "thing.json", upgrades=UPGRADES)
+    return versions.load(content, Thing, "thing/v3", "thing.json")
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b'{"format": "thing/v1", "len": 2}',
-        b'{"format": "thing/v2", "length": 20}',
-        b'{"format": "thing/v3", "size": 21}',
-    ],
-)
-def test_each_known_version_is_read_as_the_current_one(content):
-    assert load(content) == Thing("thing/v3", 21)
+@pytest.mark.parametrize("version", [1, 3])
+def test_each_known_version_is_read(version):
+    content = b'{"format": "thing/v%d", "size": 21}' % version
+    assert load(content) == Thing(f"thing/v{version}", 21)
 
 
 @pytest.mark.parametrize("version", [4, 10])

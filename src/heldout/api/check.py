@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import combinations
+from os.path import realpath
 from pathlib import Path
 
 import polars as pl
@@ -60,8 +60,7 @@ class PolicyCheck:
     config: Config
     suites: Sequence[SuitePolicy]
     ref: str | None = None
-    saved_by: str = "heldout check --save"
-    is_averaged: bool = True  # Under pytest, each suite has its own verdict.
+    under_pytest: bool = False  # There each suite has its own verdict, and there is no average.
 
     @classmethod
     def find(cls, folder: str | os.PathLike[str], ref: str | None = None) -> "PolicyCheck":
@@ -80,7 +79,7 @@ class PolicyCheck:
     def judge(self, *, with_text: bool = False, work: str | None = None) -> Report:
         """Return one verdict: on the only suite, or on the weighted average of several."""
         work = work and os.path.abspath(work)
-        with self._working() as temporary:
+        with self.working() as temporary:
             if self.ref is not None:
                 for suite in self.suites:
                     _require_unedited(suite, self.ref, temporary)
@@ -98,36 +97,26 @@ class PolicyCheck:
     def save(self, *, anchor: bool = False, with_text: bool = False) -> list[saving.SaveResult]:
         """Save each suite's candidate as its baseline: all of them, or none."""
         drafts, saved, load = [], [], partial(loader.load, with_text=with_text)
-        with self._working() as temporary, ExitStack() as undo:
+        draft = partial(saving.draft, load=load, anchor=anchor, with_text=with_text)
+        with self.working() as temporary, ExitStack() as undo:
             for suite in self.suites:
                 _require_savable(suite, self.suites)
             for suite in self.suites:
-                how = Measurement(
-                    **{f.name: getattr(suite.policy, f.name) for f in fields(Measurement)}
-                )
+                how = {f.name: getattr(suite.policy, f.name) for f in fields(Measurement)}
+                files = suite.files.into(Files, cases=suite.files.cases)
                 with in_suite(suite.name):
-                    files = suite.files.into(Files, cases=suite.files.cases)
-                    runs = [_results(replace(suite, files=files), temporary, None)]
-                    made = saving.draft(
-                        suite.baseline, runs, files, how, load, anchor=anchor, with_text=with_text
-                    )
-                drafts.append(made)
+                    runs = [_results(replace(suite, files=files), temporary, against=None)]
+                    drafts.append(draft(suite.baseline, runs, files, Measurement(**how)))
             weights = [suite.weight for suite in self.suites]
-            gained = self.is_averaged and saving.gained_on_average(drafts, weights)
+            gained = not self.under_pytest and saving.gained_on_average(drafts, weights)
             for made in drafts:
                 saved.append(made.write(gained=gained))
                 undo.callback(os.remove, saved[-1].path)
             undo.pop_all()
         return saved
 
-    def saved_ids(self) -> dict[str, list[str]]:
-        """Return the cases of each baseline's latest save, by its `@NAME`."""
-        with self._working():
-            latest = {name: store.Baseline.existing(name).entries[-1] for name in store.names()}
-            return {f"@{name}": entry.read()[0].ids for name, entry in latest.items()}
-
     @contextmanager
-    def _working(self) -> Iterator[Path]:
+    def working(self) -> Iterator[Path]:
         """Work beside heldout.toml, with the ref's saves. Yields a folder for commands' results."""
         with options_as_keys(), chdir(self.config.folder), ExitStack() as stack:
             if self.ref is not None:
@@ -137,7 +126,8 @@ class PolicyCheck:
                 yield Path(temporary)
             except Refusal as refusal:
                 if refusal.code == "no_such_baseline":
-                    raise refusal.within("save_first", refusal.where, how=self.saved_by) from None
+                    how = "pytest --heldout-save" if self.under_pytest else "heldout check --save"
+                    raise refusal.within("save_first", refusal.where, how=how) from None
                 raise
 
 
@@ -172,7 +162,7 @@ def _require_unedited(suite: SuitePolicy, ref: str, temporary: Path) -> None:
 def _is_edited(path: Path, ref: str) -> bool:
     """Return whether a file, a link on the way to it or the link's target differs from the ref."""
     root, commit = repository.root_of(Path.cwd()), repository.resolve(ref, Path.cwd())
-    ways = (path, Path(os.path.realpath(path)), *filter(Path.is_symlink, path.parents))
+    ways = (path, Path(realpath(path)), *filter(Path.is_symlink, path.parents))
     inside = [str(way) for way in ways if root in Path(os.path.abspath(way)).parents]
     diff = ("--literal-pathspecs", "diff", "--name-only", commit, "--", *inside)
     return bool(inside and repository.git(Path(), *diff))
@@ -242,17 +232,10 @@ def _results(suite: SuitePolicy, temporary: Path, against: str | None) -> Data:
 
 def _require_distinct(judged: Sequence[verdict.JudgedSuite]) -> None:
     """Refuse the same results in two suites, where they would pass for twice the evidence."""
-
-    def source(suite: SuitePolicy) -> object:
-        return (
-            (suite.command, suite.files.cases)
-            if suite.command
-            else os.path.realpath(suite.candidate)
-        )
-
-    for one, other in combinations(judged, 2):
-        if source(one.suite) == source(other.suite):
-            for case in sorted(set(one.evaluation.rows["id"]) & set(other.evaluation.rows["id"])):
-                raise Refusal.of(
-                    "case_in_two_suites", case=case, one=one.suite.name, other=other.suite.name
-                )
+    seen: dict[object, str] = {}
+    for each in judged:
+        suite = each.suite
+        source = (suite.command, suite.files.cases) if suite.command else realpath(suite.candidate)
+        for case in each.evaluation.rows["id"]:
+            if (first := seen.setdefault((source, case), suite.name)) != suite.name:
+                raise Refusal.of("case_in_two_suites", case=case, one=first, other=suite.name)

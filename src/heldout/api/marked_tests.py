@@ -10,77 +10,79 @@ from heldout.baselines import store
 from heldout.checking.config import Config, SuitePolicy, options_as_keys
 from heldout.core.findings import Refusal
 from heldout.report.escape import inert
-from heldout.storage import repository
 
-# Each test's row by its id. A test that was collected but not run has none.
-Tests = Mapping[str, Mapping[str, Any] | None]
+# Each suite's rows, by the ids of its tests. A test that was collected but not run has none.
+Suites = Mapping[str, Mapping[str, Mapping[str, Any] | None]]
 
 
 def conclude(
-    suites: Mapping[str, Tests], root: Path, start: Path, *, ref: str | None, save: bool
+    suites: Suites, top: Path, root: Path, start: Path, *, ref: str | None, save: bool
 ) -> tuple[bool, dict[str, str]]:
     """Return whether every suite passed or was saved, and what to print under each title.
 
-    `root` is pytest's root folder, and `start` the one that it was started in.
+    The ids are paths from `top`. pytest has the folder `root`, and was started in `start`.
     """
     try:
         with options_as_keys():
-            config = Config.find(start if root in start.parents else root, ref)
+            config = _find_config(suites, top, start if root in start.parents else root, ref)
             config = config or Config(root, "", "", {}, {})
             policies = list(_policies(config, suites))
-            if save and (
-                unrun := sum(not row for each in suites.values() for row in each.values())
-            ):
+            unrun = sum(not row for rows in suites.values() for row in rows.values())
+            if save and unrun:
                 raise Refusal.of("tests_not_run", tests=unrun)
-        check = PolicyCheck(config, policies, ref, "pytest --heldout-save", is_averaged=False)
+        check = PolicyCheck(config, policies, ref, under_pytest=True)
         if save:
             return True, {"heldout": "\n".join(describe_saves(check.save()))}
-        _require_collected(check)
+        _require_collected(check, top, start)
     except Refusal as refusal:
-        return False, {"heldout": _refused(refusal)}
-    judged = {each.name: _judge(replace(check, suites=[each])) for each in policies}
-    summary = {f"heldout: {inert(name)}": text for name, (_, text) in judged.items()}
-    return all(passed for passed, _ in judged.values()), summary
+        return False, {"heldout": _describe(refusal)}
+    passed, summary = True, {}
+    for suite in policies:
+        try:
+            report = replace(check, suites=[suite]).judge()
+            passed, text = passed and report.passed, str(report)
+        except Refusal as refusal:
+            passed, text = False, _describe(refusal)
+        summary[f"heldout: {inert(suite.name)}"] = text
+    return passed, summary
 
 
-def _policies(config: Config, suites: Mapping[str, Tests]) -> Iterator[SuitePolicy]:
+def _find_config(suites: Suites, top: Path, start: Path, ref: str | None) -> Config | None:
+    """Return the policy above the tests, wherever pytest started, or else that above `start`."""
+    folders = {(top / case.partition("::")[0]).parent for rows in suites.values() for case in rows}
+    found = {c.folder: c for c in (Config.find(folder, ref) for folder in folders) if c}
+    if len(found) > 1:
+        raise Refusal.of("several_policies", folders=sorted(map(str, found)))
+    return next(iter(found.values()), None) or Config.find(start, ref)
+
+
+def _policies(config: Config, suites: Suites) -> Iterator[SuitePolicy]:
     """Yield each suite's policy. One that [check] leaves to pytest must have tests."""
     owed = [name for name in config.tables if not config.names_results(name)]
     for name in dict.fromkeys([*suites, *owed]) or ["main"]:
         if name not in suites:
             raise Refusal.of("no_marked_tests", name=name)
-        applies = name in config.tables or (
-            not config.tables and (name == "main" or not config.names_results(name))
-        )
-        own = config if applies else replace(config, defaults={})
-        has_margin = "margin" in own.table(name)
-        suite = own.suite(name, gate="no_worse" if has_margin else "regression")
+        is_default = not config.tables and (name == "main" or not config.names_results(name))
+        own = config if is_default or name in config.tables else replace(config, defaults={})
+        suite = own.suite(name, gate="no_worse" if "margin" in own.table(name) else "regression")
         rows = [{"score": None, **(row or {}), "id": case} for case, row in suites[name].items()]
         yield replace(suite, candidate=rows, command=None)
 
 
-def _require_collected(check: PolicyCheck) -> None:
+def _require_collected(check: PolicyCheck, top: Path, start: Path) -> None:
     """Refuse to pass over a save of this project's tests. A copy of a judged save is none."""
-    saved, folder = check.saved_ids(), check.config.folder.resolve()
-    judged = {suite.baseline.partition(":")[0] for suite in check.suites}
+    with check.working():
+        saved = {name: store.Baseline.existing(name).entries[-1].save.ids for name in store.names()}
+    config, judged = check.config, (suite.baseline[1:].partition(":")[0] for suite in check.suites)
     covered = {case for name in judged for case in saved.get(name, ())}
-    root = repository.root_of(folder) or folder
+    ours = {config.folder.resolve(), start}
     for name, ids in saved.items():
-        tests = (root / case.partition("::")[0] for case in ids if ".py::" in case)
-        is_ours = any(folder in test.parents for test in tests)
-        is_of_check = name[1:] in (check.config.tables or ["main"])
-        is_of_check = is_of_check and check.config.names_results(name[1:])
+        tests = (top / case.partition("::")[0] for case in ids if ".py::" in case)
+        is_ours = any(ours.intersection(test.parents) for test in tests)
+        is_of_check = name in (config.tables or ["main"]) and config.names_results(name)
         if is_ours and covered.isdisjoint(ids) and not is_of_check:
-            raise Refusal.of("no_marked_tests.saved", name=name[1:], folder=store.FOLDER)
+            raise Refusal.of("no_marked_tests.saved", name=name, folder=store.FOLDER)
 
 
-def _judge(check: PolicyCheck) -> tuple[bool, str]:
-    try:
-        report = check.judge()
-    except Refusal as refusal:
-        return False, _refused(refusal)
-    return report.passed, str(report)
-
-
-def _refused(refusal: Refusal) -> str:
+def _describe(refusal: Refusal) -> str:
     return inert(f"Refused. {refusal} [{refusal.code}]")

@@ -4,6 +4,7 @@ from heldout.cli.comparing import ending_children
 from heldout.cli.flags import CaseDestination, CaseDestinationFlags
 from heldout.cli.output import note, show
 from heldout.core.findings import Refusal
+from heldout.report import PlainFormat
 
 _FIRST_POLICY = """\
 # A heldout.toml to start from. It takes the flags of `heldout compare` as keys.
@@ -53,11 +54,8 @@ def check(
     with ending_children():
         if save:
             saves = found.save(anchor=anchor, with_text=output.include_text)
-            show(
-                {"saves": saves},
-                "json" if output.format == "json" else "text",
-                describe_saves(saves),
-            )
+            format: PlainFormat = "json" if output.format == "json" else "text"
+            show({"saves": saves}, format, describe_saves(saves))
             return 0
         report = found.judge(with_text=output.with_text, work=work)
     return output.deliver(report, found.paths)

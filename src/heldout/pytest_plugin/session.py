@@ -15,7 +15,7 @@ class MarkedTests:
     """Gathers a row for each marked test. Under xdist, workers send theirs inside their reports."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self.config = config
+        self.config, self.start = config, config.invocation_params.dir
         # Ids start at the repository, since pytest's root depends on where it was started.
         folders = (config.rootpath, *config.rootpath.parents)
         self.root = next((up for up in folders if (up / ".git").exists()), config.rootpath)
@@ -62,10 +62,10 @@ class MarkedTests:
         suites: dict[str, dict[str, dict[str, Any] | None]] = {}
         for suite, case in sorted(self.collected | set(self.rows)):
             suites.setdefault(suite, {})[case] = self.rows.get((suite, case))
-        option, start = self.config.option, self.config.invocation_params.dir
+        option, folders = self.config.option, (self.root, self.config.rootpath, self.start)
         if session.exitstatus not in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.USAGE_ERROR):
             ref, save = option.heldout_policy_from, option.heldout_save
-            passed, self.summary = conclude(suites, self.config.rootpath, start, ref=ref, save=save)
+            passed, self.summary = conclude(suites, *folders, ref=ref, save=save)
             if not passed:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

@@ -26,11 +26,11 @@ _ENVIRONMENT = {
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS_REQUIRE": "never",
     "GIT_NO_REPLACE_OBJECTS": "1",
-    "GIT_AUTHOR_NAME": "heldout",
-    "GIT_AUTHOR_EMAIL": "heldout@invalid",
-    "GIT_COMMITTER_NAME": "heldout",
-    "GIT_COMMITTER_EMAIL": "heldout@invalid",
+    **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "heldout"),
+    **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "heldout@invalid"),
 }
+_LEDGER = ".heldout/ledger.jsonl"
+_NEAR_ROOT = 3
 
 
 class GitFailed(Exception):
@@ -81,11 +81,8 @@ def _without_addresses(said: bytes) -> str:
     return quoted(" ".join("<address>" if re.search("://|@", w) else w for w in words), 300)
 
 
-_LEDGER = ".heldout/ledger.jsonl"
-_NEAR_ROOT = 3
-
-
 def _ask(folder: Path, *arguments: str) -> bytes | None:
+    """Return git's answer, or None if it has none or is missing."""
     try:
         return git(folder, *arguments)
     except (GitFailed, Refusal):
@@ -103,17 +100,13 @@ def commit(folder: Path) -> str | None:
 
 def commits_since(start: str, end: str, root: Path, ignored: str) -> int:
     """Return how many commits up to `end` changed anything outside a folder, or 0 if unknown."""
-    span = f"{start}..{end}"
-    return int(
-        _ask(root, "rev-list", "--count", "--end-of-options", span, "--", f":!{ignored}") or 0
-    )
+    span = ("--end-of-options", f"{start}..{end}")
+    return int(_ask(root, "rev-list", "--count", *span, "--", f":!{ignored}") or 0)
 
 
 def _read_ref(ref: str, path: Path, *arguments: str) -> bytes:
-    if (root := root_of(path)) is None:
-        raise Refusal.of("ref_unreadable.no_repository", ref=ref, path=path)
     try:
-        return git(root, "--literal-pathspecs", *arguments)
+        return git(root_of(path) or path, "--literal-pathspecs", *arguments)
     except GitFailed as failure:
         raise Refusal.of("ref_unreadable", ref=ref, why=str(failure)) from None
 
@@ -143,11 +136,7 @@ def read_blob(blob: str, folder: Path) -> bytes:
 
 
 def read_at(ref: str, path: Path) -> bytes | None:
-    """Return a file's bytes at a ref, or None if it is absent there.
-
-    Raises:
-        Refusal: If the ref is unknown, or git cannot be asked.
-    """
+    """Return a file's bytes at a ref, or None if it is absent there. An unknown ref is refused."""
     path = Path(os.path.abspath(path))
     blob = files_at(resolve(ref, path.parent), path).get(path)
     return None if blob is None else read_blob(blob, path.parent)
