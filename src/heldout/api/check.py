@@ -17,7 +17,6 @@ from heldout.baselines import saving, store
 from heldout.checking import verdict
 from heldout.checking.config import Config, SuitePolicy, in_suite, options_as_keys
 from heldout.checking.describe import describe
-from heldout.core import phrases
 from heldout.core.findings import Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Measurement
@@ -132,9 +131,7 @@ class PolicyCheck:
 
 
 def describe_saves(saves: Sequence[saving.SaveResult]) -> Iterator[str]:
-    for each in saves:
-        line = f"Saved {phrases.count(each.cases, 'case')} as @{each.name} (save {each.save})."
-        yield line + " It is the anchor." * each.anchor
+    yield from map(str, saves)
     yield f"Commit {store.FOLDER}/."
     warnings = (note.message for each in saves for note in each.warnings)
     yield from (inert(f"Warning: {message}") for message in dict.fromkeys(warnings))
@@ -193,9 +190,8 @@ def _marks(cases: pl.DataFrame, field: str) -> dict[str, object]:
 
 def _judge_alone(suite: SuitePolicy, temporary: Path, work: str | None, with_text: bool) -> Report:
     if suite.command is None:
-        return run_comparison(
-            suite.baseline, suite.candidate, suite.files, suite.alone(), with_text=with_text
-        )
+        runs = suite.baseline, suite.candidate
+        return run_comparison(*runs, suite.files, suite.alone(), with_text=with_text)
     report = Job(
         systems={"candidate": Command.parse(suite.command, "candidate")},
         against=suite.baseline,

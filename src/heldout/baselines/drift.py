@@ -92,12 +92,10 @@ class SaveScorer:
             kept &= cases["input_ref"].fill_null(cases["id"]).is_first_distinct().to_numpy()
         aligned = aligned.keep(kept)
         run = aligned.arms[0]
-        blank = Scores(
-            replace(self.metric, rate=True), np.zeros(len(run.case)), Grader("recorded", "")
-        )
-        units = Units.of(aligned, [ScoredRun(run, blank)], policy)
-        ids = units.column("id").to_list()
-        return Snapshot(save, units, ids, units.weights(policy), replace(blank, metric=self.metric))
+        blank = Scores(self.metric, np.zeros(len(run.case)), Grader("recorded", ""))
+        as_rate = replace(blank, metric=replace(self.metric, rate=True))  # It suits any --trials.
+        units = Units.of(aligned, [ScoredRun(run, as_rate)], policy)
+        return Snapshot(save, units, units.column("id").to_list(), units.weights(policy), blank)
 
     def shared(self, first: Snapshot, second: Snapshot) -> tuple[Ints, Ints]:
         """Return where each has the inputs that both have, unedited."""
@@ -115,10 +113,8 @@ class SaveScorer:
         if not self._graded_alike(first.save, second.save):
             return None
         before, after = self.shared(first, second)
-        earlier = Arm(first.sample.candidate[before])
-        return Evidence(
-            primary=replace(second.sample.take(after), before=earlier, whole_range=None)
-        )
+        earlier, later = Arm(first.sample.candidate[before]), second.sample.take(after)
+        return Evidence(primary=replace(later, before=earlier, whole_range=None))
 
     def _graded_alike(self, *saves: Save) -> bool:
         """Return whether the engine would compare their scores, with trials combined one way."""

@@ -153,9 +153,8 @@ def _measure_at_worst(
         scope=replace(scope, forfeited=forfeited, excluded=excluded),
         recall=recall,
     )
-    rest = replace(
-        changes, edited=Edited(changes.edited.ids - lost), removed=changes.removed - lost
-    )
+    rest = replace(changes, edited=Edited(changes.edited.ids - lost))
+    rest = replace(rest, removed=changes.removed - lost)
     try:
         found = pairing.measure(rest.apply(restored), policy)
     except Refusal:  # Then nothing shows that a pass holds.

@@ -15,12 +15,15 @@ from heldout.baselines.save import Save
 from heldout.baselines.store import Baseline
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
+from heldout.core.phrases import count
 from heldout.core.policy import Measurement, Policy
 from heldout.core.report import Noise, Note, in_words
 from heldout.diagnostics.base import DoubtfulRows
 from heldout.engine import suites
 from heldout.engine.measure import Loaded, Scored, score_runs
 from heldout.readers import Data, is_path
+
+_ROSE = " It is shown to be better than the anchor, and takes its place."
 
 
 class SaveResult(Struct, frozen=True, kw_only=True):
@@ -36,6 +39,11 @@ class SaveResult(Struct, frozen=True, kw_only=True):
     rate: bool
     noise: Noise | None
     warnings: list[Note]
+
+    def __str__(self) -> str:
+        runs = f" from {self.runs} runs" * (self.runs > 1)
+        role = _ROSE if self.rose else " It is the anchor." * self.anchor
+        return f"Saved {count(self.cases, 'case')}{runs} as @{self.name} (save {self.save}).{role}"
 
 
 @dataclass
@@ -177,9 +185,8 @@ def _with_lasting_doubts(scored: Scored, policy: Policy) -> Scored:
     if len(scored.runs) > 1:
         rows = []
         for own in scored.runs:
-            found = diagnostics.after_scoring(
-                replace(scored.aligned, arms=(own.run,)), [own], policy
-            )
+            alone = replace(scored.aligned, arms=(own.run,))
+            found = diagnostics.after_scoring(alone, [own], policy)
             rows += [each for each in found if isinstance(each, DoubtfulRows)]
     whole = (each for each in scored.findings if each.kind == "doubt" and each not in of_rows)
     kept = (each for each in whole if each.key != "in_pair" or each.code == "ruler_unclear")

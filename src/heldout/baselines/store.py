@@ -58,9 +58,8 @@ class SaveFile:
     def content(self) -> tuple[Save, str]:
         """The save, and the SHA-256 of its file."""
         try:
-            whole = (
-                repository.read_blob(self.blob, Path.cwd()) if self.blob else self.path.read_bytes()
-            )
+            blob, path = self.blob, self.path
+            whole = repository.read_blob(blob, _root().parent) if blob else path.read_bytes()
             content = whole.removeprefix(codecs.BOM_UTF8)
             save = versions.load(content, Save, SCHEMA, str(self.path), field="schema")
             if _id_of(content) != self.id:

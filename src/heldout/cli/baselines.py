@@ -7,14 +7,11 @@ from cyclopts import App
 
 from heldout import report as render
 from heldout.cli import flags, output
-from heldout.core import phrases
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
 from heldout.core.policy import Measurement
 from heldout.report import history as history_report
 from heldout.storage.files import write_all
-
-_ROSE = " It is shown to be better than the anchor, and takes its place."
 
 baseline = App(
     name="baseline",
@@ -55,11 +52,7 @@ def save(
     kept = save_baseline(
         name, *runs, cases=cases, labels=labels, anchor=anchor, include_text=include_text, **options
     )
-    runs_of = f" from {kept.runs} runs" if kept.runs > 1 else ""
-    lines = [
-        f"Saved {phrases.count(kept.cases, 'case')}{runs_of} as @{kept.name} (save {kept.save})."
-        + (_ROSE if kept.rose else " It is the anchor." * kept.anchor)
-    ]
+    lines = [str(kept)]
     if kept.noise:
         lines.append(f"Two runs of this system {history_report.noise(kept.noise, kept.rate)}.")
     output.show(kept, format, [*lines, f"Commit {kept.path}"], output.warnings(kept.warnings))

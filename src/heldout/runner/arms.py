@@ -51,9 +51,8 @@ class SystemRun:
 
     def restore(self) -> None:
         for folder, record in self.work.finished(self.role) if self.work else ():
-            self.batches.append(
-                self._read(record, folder / OUT) if record.has_rows else Batch(record)
-            )
+            batch = self._read(record, folder / OUT) if record.has_rows else Batch(record)
+            self.batches.append(batch)
 
     def versions(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return the present versions of what the system uses, and of the tracked files."""
@@ -87,13 +86,10 @@ class SystemRun:
         batches, loaded = self.within(rounds, ids), self.workload.loaded
         if self._fills_gaps(rounds) and not batches:
             return loaded.runs["baseline"]
-        by_round = [
-            joined(
-                [b.run for b in batches if b.run and b.record.round == round], f"the {self.role}"
-            )
-            for round in self._plan(rounds, ids)
-        ]
-        run = join_rounds(by_round)
+        by_round: dict[str, list[Run]] = {round: [] for round in self._plan(rounds, ids)}
+        for batch in batches:
+            by_round[batch.record.round] += filter(None, [batch.run])
+        run = join_rounds([joined(each, f"the {self.role}") for each in by_round.values()])
         return stored.completed(loaded, run) if self._fills_gaps(rounds) else run
 
     def launch(
@@ -116,7 +112,7 @@ class SystemRun:
                 is_final = (had_rows or not why) if is_second else not (ended.code or why)
                 if ended.code < 0 or not is_final:
                     batch = _finished_part(batch, is_cut=ended.code < 0)
-                if batch.record.ids or self.role != "baseline":
+                if batch.record.ids or self.role != "baseline":  # An empty try counts too.
                     self._keep(batch, ended.folder, before)
                 had_rows, missing = bool(batch.record.ids) and ended.code >= 0, batch.record.left
                 if not missing:
@@ -137,14 +133,13 @@ class SystemRun:
                 caller.call(self.system, ordered, rows, self.workload.reading.scores)
             finally:
                 if rows:
-                    results = [row for own in rows.values() for row in own]
+                    results: Data = [row for own in rows.values() for row in own]
                     folder = _write_rows(results, self.work, self.role) if self.work else None
-                    record = BatchRecord(round, list(rows))
-                    self._keep(
-                        self._read(record, folder / OUT if folder else results), folder, before
-                    )
+                    results = folder / OUT if folder else results
+                    self._keep(self._read(BatchRecord(round, list(rows)), results), folder, before)
 
     def _keep(self, batch: Batch, folder: Path | None, before: Iterable[dict[str, str]]) -> None:
+        """Add a batch, with the versions that it ran with. `before` are those at its start."""
         used, tracked = map(systems.mark_written, before, self.versions())
         record = structs.replace(batch.record, used=used, tracked=tracked)
         if self.work and folder:

@@ -54,14 +54,12 @@ def confirm_broken(session: Session, last: Checkpoint) -> tuple[Checkpoint, list
         reruns = []
         for round in rounds:
             inputs = session.inputs([round], ids, last.leader)
-            inputs = replace(
-                inputs, trusted=None, scope=replace(inputs.scope, may_be_disjoint=True)
-            )
-            reruns.append(measure(inputs, policy).evidence.primary)
+            scope = replace(inputs.scope, may_be_disjoint=True)
+            measured = measure(replace(inputs, trusted=None, scope=scope), policy)
+            reruns.append(measured.evidence.primary)
         stored = units.arms[0].runs[worse] if len(session.arms) == 1 else None
-        broken[worse], unclear[worse] = find_broken(
-            sample.take(worse), reruns, policy.alpha, stored
-        )
+        suspects = sample.take(worse)
+        broken[worse], unclear[worse] = find_broken(suspects, reruns, policy.alpha, stored)
     every = [*last.schedule.rounds, *rounds]
     mixed = session.mixed_versions(every, last.schedule.ids(last.batch), last.leader)
 

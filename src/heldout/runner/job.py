@@ -97,6 +97,8 @@ class Job:
         for arm in session.arms:
             arm.restore()
         kept, stale = [[b.record for b in arm.batches] for arm in session.arms], set()
+        if was_judged:  # The verdict rests on no start that left nothing.
+            kept = [[record for record in own if record.ids] for own in kept]
         for arm in session.arms:
             edited = systems.edited(*arm.versions(), kept)
             if was_judged:

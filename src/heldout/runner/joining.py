@@ -25,9 +25,7 @@ def with_places(run: Run) -> Run:
 
 def joined(batches: Sequence[Run], name: str) -> Run:
     """Return batches of different cases as one run, unless they were measured differently."""
-    batches = [
-        run if run.rows[columns.PLACE].dtype == pl.String else with_places(run) for run in batches
-    ]
+    batches = [r if r.rows[columns.PLACE].dtype == pl.String else with_places(r) for r in batches]
     tables = [run.table for run in batches]
     said: dict[str, Any] = {}
     for fact, value in chain.from_iterable(map(_facts, tables)):

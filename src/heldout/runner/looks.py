@@ -126,11 +126,9 @@ class Looks:
             self.for_slices,
             assumes * TO_MEET_THE_RARE,
         )
-        slices = (
-            r.assessed for r in decision.results if r.assessed and isinstance(r.subject, tuple)
-        )
+        slices = (each.assessed for each in decision.results if isinstance(each.subject, tuple))
         bar = min(0.0, self.policy.threshold)
-        return units >= max(needed) and not any(each.gain < bar for each in slices)
+        return units >= max(needed) and not any(each and each.gain < bar for each in slices)
 
     def _decide(self, evidence: Evidence, asked: Policy) -> Decision:
         return replace(decide(evidence, asked), policy=self.policy)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import msgspec
+from msgspec import structs, to_builtins
 
 from heldout.core import phrases
 from heldout.core.findings import Finding
@@ -61,9 +61,7 @@ def conclude(
     if session.workload.gaps:  # A receipt holds the stored run's name beside its digest.
         names.pop("baseline", None)
     origins = {"baseline": found.provenance.baseline, last.leader: found.provenance.candidate}
-    named = (
-        msgspec.structs.replace(o, name=names.get(role, o.name)) for role, o in origins.items()
-    )
+    named = (structs.replace(old, name=names.get(role, old.name)) for role, old in origins.items())
     if entrants:
         field = [_entrant(session, outcome, *each) for each in entrants.items()]
         found = race.with_race(found, names[last.leader], field)
@@ -71,7 +69,7 @@ def conclude(
     return report_of(
         found,
         evaluation.rows,
-        id=json_digest([found.id, msgspec.to_builtins(info), looks.sizes, looks.alpha]),
+        id=json_digest([found.id, to_builtins(info), looks.sizes, looks.alpha]),
         reasons=(*found.reasons, *in_words([why])),
         warnings=(*found.warnings, *in_words(_limits(session, last, info))),
         run=info,

@@ -143,9 +143,8 @@ class Session:
 
     def mixed_versions(self, rounds: Sequence[str], ids: Sequence[str], role: str) -> list[Finding]:
         """Return a doubt if these cases were run with several versions of a file or variable."""
-        records = [
-            [b.record for b in arm.within(rounds, ids)] for arm in self._with_baseline([role])
-        ]
+        arms = self._with_baseline([role])
+        records = [[batch.record for batch in arm.within(rounds, ids)] for arm in arms]
         changed = sorted(name for name, seen in systems.versions(records).items() if len(seen) > 1)
         return [Finding("edited_between_batches", changed=changed)] if changed else []
 

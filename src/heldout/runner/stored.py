@@ -59,9 +59,8 @@ def completed(loaded: Loaded, fresh: Run) -> Run:
     rows = rows.rename({name: to for name, to in spelled.items() if to and to not in rows.columns})
     if labels := _trials(stored):
         place = pl.int_range(pl.len()).over("id")
-        rows = rows.with_columns(
-            trial=place.replace_strict(dict(enumerate(labels)), default=pl.format("new {}", place))
-        )
+        label = place.replace_strict(dict(enumerate(labels)), default=pl.format("new {}", place))
+        rows = rows.with_columns(trial=label)
     # How trials and tasks are combined is the stored run's to say. A grader must be the same.
     table = replace(fresh.table, trials=None, aggregate=None, balance=None, default_metric=None)
     both = joined([stored, Run(table, rows)], stored.name)
