@@ -53,10 +53,10 @@ def test_a_recorded_look_does_not_repeat_after_a_peek(cli):
     assert status(cli)["exposed"] == 0
 
 
-def test_a_check_counts_the_cases_and_notices_one_file_given_twice(cli):
+def test_a_check_counts_the_cases_and_warns_of_low_power(cli):
     sealed(cli)
     for candidate, optimize, warnings in (
-        ("base.jsonl", len(OPEN), ["same_run", "unlikely_to_pass"]),
+        ("base.jsonl", len(OPEN), ["unlikely_to_pass"]),
         (write_run("all.jsonl", ids()), len(OPEN), []),
         (write_run("held.jsonl", HELD, HELD), 0, []),
     ):

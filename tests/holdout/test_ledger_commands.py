@@ -137,7 +137,7 @@ def test_a_full_disk_gives_no_answer_and_costs_no_look(cli):
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))"
     code, out, err = gate_after(limit, "worse.jsonl")
     assert (code, out) == (2, "")
-    assert "the ledger cannot be written" in err
+    assert "[cannot_write]" in err
     assert cycles.gate(cli, "good.jsonl").code == 0
 
 

@@ -93,7 +93,7 @@ def test_moved_dropped_or_repeated_entries_show_on_any_machine(order, monkeypatc
     lines = FILE.read_bytes().splitlines(keepends=True)
     FILE.write_bytes(b"".join(lines[int(n)] for n in order))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
-    assert "chain is broken" in refusal().problem
+    assert refusal().code == "ledger_damaged"
 
 
 def test_every_edited_byte_shows_on_any_machine(monkeypatch, tmp_path):

@@ -256,7 +256,7 @@ def test_a_folder_is_not_taken_for_a_remote():
 def test_names_are_only_names():
     names = "--upload-pack=x -o ext::x ../x /x a:b +a a..b a.lock a* @{u} https://u:hunter2@invalid"
     for name in [*names.split(), "", "a b", "a\n"]:
-        for field in ("name", "branch"):
+        for field in ("remote", "branch"):
             with pytest.raises(Refusal) as caught:
                 Remote(**{field: name})
             assert "hunter2" not in str(caught.value)

@@ -78,8 +78,8 @@ def test_seal_refuses_a_question_that_no_candidate_could_pass(cli, plan, named):
     assert (result.code, named in result.err) == (2, True)
 
 
-def test_a_min_delta_on_an_unknown_scale_is_warned_of_and_then_refused(cli):
-    assert "min_delta_out_of_reach" in codes(sealed(cli, "[gate]\nmin_delta = 0.95"))
+def test_a_min_delta_on_an_unknown_scale_is_refused_once_the_runs_show_it(cli):
+    sealed(cli, "[gate]\nmin_delta = 0.95")
     assert "min_delta" in refused(cli, "good.jsonl")
 
 

@@ -146,9 +146,10 @@ class Cycle:
         if not all(map(callable, arms)):
             raise Refusal.of("mixed_systems")
         with Caller(concurrency) as caller:
-            session = gate.GateSession(self._project, options, records=True)
-            answer = gate_run.RunningGate(session, gate_run.Functions(arms, caller)).answer()
-        return report_of(answer.report)
+            functions = gate_run.Functions(arms, caller)
+            return report_of(
+                gate_run.RunningGate(self._project, options, functions).answer().report
+            )
 
     def last_report(self) -> Report:
         """Do as `heldout gate --last`: give the latest look's report again, and spend nothing."""

@@ -53,9 +53,7 @@ def init(
     if started.extracted:
         lines = [f"Wrote {started.plan}, and the log's {total} to {started.cases}."]
     if not lasting:
-        lines += [
-            "It affords one look. To gate many changes over months, set lasting = true in it."
-        ]
+        lines.append("It affords one look. To gate many changes over months, set lasting = true.")
     step = "Next: edit the plan, preview the split with `heldout seal --dry-run`, then seal it."
     show(
         started,
@@ -196,14 +194,12 @@ def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[lis
             yield f"{why} set {key} = {named} under [split].{redraw}"
 
     if shown := [*asked, *sorted(alike, key=lambda each: -each.values)[:_MOST]]:
-        rows = [
-            ("same " + " and ".join(e.fields), f"{e.twins:,} of {result.held_out:,}") for e in shown
-        ]
+        rows = [(f"same {each.name}", f"{each.twins:,} of {result.held_out:,}") for each in shown]
         why = "If learning one such case gives away the other, keep them on one side:"
         advice = advise(why, "group", [each.fields for each in shown if each.twins])
         yield ["Held-out cases that match an optimize case:", *table(rows), *advice]
     if shown := [*asked, *[each for each in kinds if each.untested][:_MOST]]:
-        rows = [(" and ".join(e.fields), f"{e.untested:,} of {e.values:,} values") for e in shown]
+        rows = [(each.name, f"{each.untested:,} of {each.values:,} values") for each in shown]
         why = "To test each value that several cases have,"
         advice = advise(why, "stratify", [each.fields for each in shown if each.untested])
         yield ["Never tested, because no held-out case has them:", *table(rows), *advice]
@@ -240,9 +236,8 @@ def status(*, format: PlainFormat = "text") -> int:
         rows.append(("new cases", f"due after {count(result.renew_in, 'more look')}"))
     history = [(event.at, event.kind, event.summary) for event in result.history[-10:]]
     blocks = table(rows if history else []), table(history), warnings(result.warnings)
-    show(
-        result, format, [f"The cycle {result.cycle} is {phase}."], *blocks, [f"Next: {result.next}"]
-    )
+    headline = f"The cycle {result.cycle} is {phase}."
+    show(result, format, [headline], *blocks, [f"Next: {result.next}"])
     return 0
 
 
@@ -281,7 +276,8 @@ def gate(
     runs = [each for each in (baseline, candidate) if each is not None]
     if len(runs) != (0 if run or last else 2) or (last and (run or check or close or no_screen)):
         raise Refusal.of("gate_arguments")
-    project, options = Project.find(runs), looks.GateOptions(key_file, close, not no_screen)
+    project = Project.find(runs)
+    options = looks.GateOptions(key_file, close, not no_screen, output.out)
     if check:
         if (
             output.out
@@ -292,7 +288,7 @@ def gate(
             raise Refusal.of("gate_arguments.check")
         if run:
             with ending_children():
-                ready = RunningGate.of_commands(project, options).check()
+                ready = RunningGate(project, options).check()
         else:
             ready = looks.check(project, baseline, candidate, options)
         left = "" if ready.lasting else f"; {ready.looks_left:,} left"
@@ -310,7 +306,7 @@ def gate(
         report, replayed = last_report(project, key_file), False
     elif run:
         with ending_children():  # A job that is cancelled must still remove the private folder.
-            report, replayed = RunningGate.of_commands(project, options, output.out).answer()
+            report, replayed = RunningGate(project, options).answer()
     else:
         report, replayed = looks.gate(project, baseline, candidate, options)
     if replayed:

@@ -26,6 +26,10 @@ class Balance(Struct, frozen=True, kw_only=True):
     untested: int  # The values that no held-out case has.
     twins: int  # The held-out cases whose value an optimize case has too.
 
+    @property
+    def name(self) -> str:
+        return " and ".join(self.fields)
+
 
 def balances(suite: Suite, asked: Sequence[tuple[str, ...]]) -> list[Balance]:
     """Return the balance of the fields asked for, of others that cases share, and of pairs."""

@@ -18,7 +18,6 @@ from heldout.core.report import Lasting
 from heldout.engine.assessment import Assessment
 from heldout.engine.decision import Decision
 from heldout.stats.base import root
-from heldout.stats.binary import Melded
 from heldout.stats.power import detectable_gain, fewest_to_pass, is_exact, power_curve, rough_gap
 
 _SMALLEST_LEVEL = 1e-12
@@ -150,16 +149,11 @@ class Budget:
         policy = self.next_policy(used)
         if not policy.rule.shows_gain or policy.range:
             return Outlook()
-        threshold, warning = policy.threshold, None
-        gain = detectable_gain(cases, _DISCORDANT, policy.alpha, threshold=threshold)
-        if threshold and Melded(cases, 0, cases).p(threshold) >= policy.alpha:
-            warning = Finding("min_delta_out_of_reach", threshold=threshold, cases=cases)
-        elif gain is None or gain >= _LARGE_GAIN:
-            size = (
-                phrases.amount(gain, True) if gain else f"over {phrases.amount(_DISCORDANT, True)}"
-            )
-            warning = Finding("low_power", cases=cases, gain=size)
-        return Outlook(gain, warnings=(warning,) if warning else ())
+        gain = detectable_gain(cases, _DISCORDANT, policy.alpha, threshold=policy.threshold)
+        if gain is not None and gain < _LARGE_GAIN:
+            return Outlook(gain)
+        size = ("" if gain else "over ") + phrases.amount(gain or _DISCORDANT, True)
+        return Outlook(gain, warnings=(Finding("low_power", cases=cases, gain=size),))
 
 
 class LastingBudget(Budget):

@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     from heldout.holdout.matcher import HoldoutMatch, HoldoutMatcher
 
 
-def as_series(ids: list[str]) -> pl.Series:
+def as_series(ids: Sequence[str | None]) -> pl.Series:
     return pl.Series("id", ids, dtype=pl.String)
+
+
+def is_among(values: pl.Series, *others: pl.Series) -> pl.Series:
+    return values.is_in(pl.concat(others).implode()).fill_null(False)
 
 
 def ids_are_inputs(suite: Suite) -> bool:
@@ -51,8 +55,8 @@ class HoldoutFilter:
         return cls(
             [matcher for matcher, known in zip(screens, related, strict=True) if known],
             [matcher for matcher, known in zip(screens, related, strict=True) if not known],
-            pl.concat([as_series([]), *(s.held_out for s in seen)]).unique(),
-            pl.concat([as_series([]), *(s.unsealed for s in seen)]).unique(),
+            pl.concat([as_series([]), *(match.held_out for match in seen)]).unique(),
+            pl.concat([as_series([]), *(match.unsealed for match in seen)]).unique(),
         )
 
     def __bool__(self) -> bool:
@@ -63,19 +67,15 @@ class HoldoutFilter:
             raise SideSealed.of("side_sealed", self.screens[0].name, side=side)
 
     def require_own_ids(self, id_field: str | None, name: str) -> None:
-        """Before held-out ids are printed: under another id field they could be anything."""
-        usual = {
-            None,
-            *names.ID,
-            *(matcher.state.plan.reading.id_field for matcher in self.screens),
-        }
-        own = pl.concat([matcher.held_out for matcher in self.screens])
-        if id_field not in usual or not self.held_out.is_in(own.implode()).all():
+        """Refuse to print held-out ids under another id field, where they could be anything."""
+        planned = [matcher.state.plan.reading.id_field for matcher in self.screens]
+        are_own = is_among(self.held_out, *(matcher.held_out for matcher in self.screens)).all()
+        if id_field not in (None, *names.ID, *planned) or not are_own:
             raise Refusal.of("held_out_under_other_ids", name, name=self.screens[0].name)
 
     def _allowed(self, ids: pl.Series) -> pl.Series:
-        hidden = [self.held_out, self.unsealed, *(matcher.held_out for matcher in self.screens)]
-        return ids.filter(~ids.is_in(pl.concat(hidden).implode()))
+        sealed = (matcher.held_out for matcher in self.screens)
+        return ids.filter(~is_among(ids, self.held_out, self.unsealed, *sealed))
 
     def run(self, run: Run) -> Run:
         """Return the run without a trace of the other cases: its notes and means cover them too."""
@@ -101,7 +101,7 @@ class HoldoutFilter:
         own = self.screens[0].open_cases()
         if own is not None and any(run.table.unlisted is not None for run in runs):
             return self.suite(own)
-        if own is None or not ids.is_in(own.rows["id"].implode()).all():
+        if own is None or not is_among(ids, own.rows["id"]).all():
             rows = ids.sort().to_frame().with_row_index(ROW).with_columns(**{HELD_OUT: False})
             return Suite(Table(name="the runs", format="ids", rows=rows.clear()), rows)
         suite = self.suite(own.only(ids))
@@ -119,20 +119,17 @@ class HoldoutFilter:
         if not self:
             return
         seals = " and ".join(matcher.name for matcher in self.screens)
-        holding = [
-            run.name for run in runs if run.table.unlisted is not None or self._holds(run.rows)
-        ]
+        holding = [r.name for r in runs if r.table.unlisted is not None or self._holds(r.rows)]
         if holding:
-            files = ", ".join(dict.fromkeys(holding))
-            yield Finding("held_out_results", seals=seals, files=files)
+            yield Finding("held_out_results", seals=seals, files=", ".join(dict.fromkeys(holding)))
         elif suite is not None and not runs and self._holds(suite.rows):
             yield Finding("held_out_cases", suite=suite.name, seals=seals)
         frames = [run.rows["id"] for run in runs] + ([suite.rows["id"]] if suite else [])
-        known = pl.concat([self.held_out, self.unsealed, *(s.open for s in self.screens)])
-        if len(self.held_out) and not pl.concat(frames).is_in(known.implode()).all():
+        known = [self.held_out, self.unsealed, *(matcher.open for matcher in self.screens)]
+        if len(self.held_out) and not is_among(pl.concat(frames), *known).all():
             yield Finding("seal_overlap", seals=seals)
         if len(self.unsealed):
             yield Finding("unsealed_cases", cases=len(self.unsealed))
 
     def _holds(self, rows: pl.DataFrame) -> bool:
-        return bool(rows["id"].is_in(self.held_out.implode()).any())
+        return bool(is_among(rows["id"], self.held_out).any())

@@ -101,7 +101,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     extracted = suite.table.metrics is not None
     if extracted:
         if os.path.lexists(EXTRACTED):
-            raise Refusal.of("plan_exists.cases", EXTRACTED)
+            raise Refusal.of("plan_exists", EXTRACTED)
         written[EXTRACTED] = corpus.as_lines(corpus.records_of(suite)).decode()
         warnings.append(Finding("results_exist"))
     path = EXTRACTED if extracted else _portable(cases)

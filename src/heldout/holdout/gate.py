@@ -1,6 +1,6 @@
 """Spending a look, which is recorded in the ledger before the caller learns its answer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -29,6 +29,7 @@ class GateOptions(NamedTuple):
     key: KeyFile = None
     closing: bool = False
     screen: bool = True
+    reports: Sequence[str] = ()  # The files that the answer will be written to.
 
 
 class GateAnswer(NamedTuple):
@@ -91,7 +92,7 @@ def gate(project: Project, baseline: Data, candidate: Data, options: GateOptions
         session = GateSession(project, options)
         given = session.read(baseline, candidate)
         answer = session.screen(given)
-    report, replayed = answer or _look_at_files(session, given, (baseline, candidate))
+    report, replayed = answer or _look_at_files(session, given, baseline, candidate)
     report = replace(report, inputs=named_inputs(baseline, candidate))
     if report.primary:  # While figures are hidden, so is all that a run says of itself.
         origin = provenance(*given.runs, report.primary.metric, hidden=session.secret is not None)
@@ -99,9 +100,7 @@ def gate(project: Project, baseline: Data, candidate: Data, options: GateOptions
     return GateAnswer(report, replayed)
 
 
-def _look_at_files(
-    session: "GateSession", given: Submission, files: tuple[Data, Data]
-) -> GateAnswer:
+def _look_at_files(session: "GateSession", given: Submission, *files: Data) -> GateAnswer:
     digests = given.digests(session.state, session.secret)
     known = digests | given.spelt_digests(session.state.looks.values(), session.secret)
 
@@ -154,9 +153,8 @@ class GateSession:
         return Submission.read(self.project, self.state, baseline, candidate, whole=whole)
 
     def pending(self, given: Submission, state: State | None = None) -> PendingLook:
-        return PendingLook(
-            state or self.state, self.suite, given, self.options.closing, [*self.notes]
-        )
+        state = state or self.state
+        return PendingLook(state, self.suite, given, self.options.closing, [*self.notes])
 
     def screen(self, given: Submission) -> GateAnswer | None:
         """Return the answer for a candidate that is not worth a look."""

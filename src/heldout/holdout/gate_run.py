@@ -40,6 +40,7 @@ from heldout.holdout.submission import (
 from heldout.holdout.system_files import SystemFiles
 from heldout.readers import Data, columns
 from heldout.readers.digests import json_digest
+from heldout.runner.command import Command
 from heldout.runner.function import Caller, Function, Rows
 from heldout.runner.joining import joined
 from heldout.schema.run import Run
@@ -63,18 +64,19 @@ def _temporary_files() -> Iterator[None]:
 
 
 class Commands:
-    """The two commands of the registered plan. `reports` are the files that the gate will write."""
+    """The two commands of the registered plan."""
 
-    def __init__(self, session: GateSession, reports: Sequence[str]) -> None:
+    def __init__(self, session: GateSession) -> None:
         plan, root = session.state.plan, session.project.root
         if plan.run is None:
             raise Refusal.of("plan_has_no_commands", str(session.project.plan_path))
-        self._commands = [replace(each, cwd=root, private=True) for each in plan.run.parsed()]
+        parsed = (Command.parse(getattr(plan.run, role), role) for role in ROLES)
+        self._commands = [replace(each, cwd=root, private=True) for each in parsed]
         for command in self._commands:
             command.check(session.suite.rows["id"].to_list())
         self._timeout, self._records = plan.run.timeout, answers.for_commands(plan, session.suite)
         words = [word for command in self._commands for word in command.words]
-        self.files: SystemFiles | None = SystemFiles(root, words, reports)
+        self.files = SystemFiles(root, words, session.options.reports)
 
     def run(self, arm: int, cases: Suite, read: Read, *, once: bool) -> Run:
         """Return the results. Unless `once`, a command that leaves none is started again."""
@@ -104,19 +106,14 @@ class Functions:
 
 
 class RunningGate:
-    """A gate and the two systems that it runs: first on open cases, in a rehearsal."""
+    """A gate that runs two functions, or else the plan's commands, first in a rehearsal."""
 
-    def __init__(self, session: GateSession, systems: Commands | Functions) -> None:
-        self._session, self._systems, self._files = session, systems, systems.files
+    def __init__(self, project: Project, options: GateOptions, functions: Functions | None = None):
+        self._session = GateSession(project, options, records=True)
+        self._systems = functions or Commands(self._session)
+        self._files = self._systems.files
         self._rehearsal_ids = as_series([])
         self._rehearsal: list[Batch] = []
-
-    @classmethod
-    def of_commands(
-        cls, project: Project, options: GateOptions, reports: Sequence[str] = ()
-    ) -> "RunningGate":
-        session = GateSession(project, options, records=True)
-        return cls(session, Commands(session, reports))
 
     @flags_as_keys()
     def check(self) -> Readiness:
@@ -138,9 +135,8 @@ class RunningGate:
         with self._running():
             if not self._files or session.find_repeat(state, lambda e: "systems" in e) is None:
                 gate.require_look(state)
-            look = self._rehearse(
-                state.before(max(state.looks)) if state.phase == "closed" else state
-            )
+            is_closed = state.phase == "closed"
+            look = self._rehearse(state.before(max(state.looks)) if is_closed else state)
             systems = self._identify(look)
             repeat = session.find_repeat(state, lambda e: is_recorded(e, "systems", systems or ""))
             if systems and repeat is not None:

@@ -7,15 +7,18 @@ A shared ledger lives on a git branch, and a push that is not a fast-forward los
 are built from objects alone, so the user's index, work tree and branches stay as they are.
 """
 
+import os
 import random
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from heldout.core.findings import Finding, Refusal
 from heldout.holdout import ledger_files
@@ -31,21 +34,20 @@ _AUTHOR = "heldout <heldout@invalid>"
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*(?<!\.lock)"
 
 
-@dataclass(frozen=True)
-class Remote:
-    """A remote that the clone already has, by name, and the branch that holds the ledger."""
+class Remote(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A plan's [ledger]: the name of a remote that the clone has, and the ledger's branch."""
 
-    name: str = "origin"
+    remote: str = "origin"
     branch: str = "heldout-ledger"
 
     def __post_init__(self) -> None:
         # An address could hold a password or name a program, so it is neither used nor echoed.
         is_branch = re.fullmatch(f"{_PART}(/{_PART})*", self.branch) and self.branch != "HEAD"
-        if not (is_branch and re.fullmatch(_PART, self.name)):
+        if not (is_branch and re.fullmatch(_PART, self.remote)):
             raise Refusal.of("ledger_remote_name")
 
     def __str__(self) -> str:
-        return f"branch {self.branch} of remote {self.name}"
+        return f"branch {self.branch} of remote {self.remote}"
 
 
 class Branch:
@@ -54,7 +56,7 @@ class Branch:
     def __init__(self, project: Path, remote: Remote) -> None:
         self.remote = remote
         self.tip: str | None = None
-        self._project = project
+        self._project, self._name = project, remote.remote
         self._ref = f"refs/heads/{remote.branch}"
         self._entries: list[LedgerEntry] = []
 
@@ -66,8 +68,8 @@ class Branch:
                 self._entries = self._download(tip) if tip else []
                 self.tip = tip
         except GitFailed as failure:
-            where, name = str(self.remote), self.remote.name
-            raise Refusal.of("ledger_unreachable", where, failure=failure, remote=name) from None
+            where = str(self.remote)
+            raise Refusal.of("ledger_unreachable", where, why=failure, remote=self._name) from None
         return list(self._entries)
 
     def push(self, entries: Sequence[LedgerEntry]) -> None:
@@ -80,7 +82,7 @@ class Branch:
         text = f"tree {tree}\n{parent}author {us}\ncommitter {us}\n\nRecord entry {len(entries)}\n"
         commit = self._line("hash-object", "-t", "commit", "-w", "--stdin", stdin=text.encode())
         options = "--quiet --no-verify --no-follow-tags --no-signed --recurse-submodules=no"
-        self._git("push", *options.split(), "--", self.remote.name, f"{commit}:{self._ref}")
+        self._git("push", *options.split(), "--", self._name, f"{commit}:{self._ref}")
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         return repository.git(self._project, *arguments, stdin=stdin)
@@ -90,9 +92,9 @@ class Branch:
 
     def _advertised(self) -> str | None:
         # Git would take an unknown name for a folder, and run the hooks that it found there.
-        if self.tip is None and self.remote.name not in self._line("remote").split():
-            raise Refusal.of("ledger_remote_missing", str(self._project), remote=self.remote.name)
-        listing = self._line("ls-remote", "--heads", "--", self.remote.name, self._ref)
+        if self.tip is None and self._name not in self._line("remote").split():
+            raise Refusal.of("ledger_remote_missing", str(self._project), remote=self._name)
+        listing = self._line("ls-remote", "--heads", "--", self._name, self._ref)
         found = re.search(rf"^([0-9a-f]+)\t{re.escape(self._ref)}$", listing, re.MULTILINE)
         return found[1] if found else None
 
@@ -102,7 +104,7 @@ class Branch:
         options = "--quiet --no-tags --no-write-fetch-head --no-recurse-submodules --no-auto-gc"
         if self._line("rev-parse", "--is-shallow-repository") == "true":
             options += " --depth=1000000"  # --unshallow would fetch every other branch's past too.
-        self._git("fetch", *options.split(), "--refmap=", "--", self.remote.name, self._ref)
+        self._git("fetch", *options.split(), "--refmap=", "--", self._name, self._ref)
         return self._verified(tip)
 
     def _verified(self, tip: str) -> list[LedgerEntry]:
@@ -111,19 +113,16 @@ class Branch:
             raise Refusal.of("ledger_branch_foreign", where, file=ledger_files.FILE)
         content = self._git("cat-file", "blob", f"{tip}:{ledger_files.FILE}")
         entries = ledger_files.decode(content, where, Finding("restore.branch"))
-        if not entries or not self._ever_recorded(tip) <= {entry.digest for entry in entries}:
-            raise Refusal.of("ledger_rolled_back.commit", where)
-        return entries
-
-    def _ever_recorded(self, tip: str) -> set[str]:
-        """Branch protection allows a plain commit that drops entries; the history shows it."""
+        # Branch protection allows a plain commit that drops entries, but the history shows it.
         for first in self._line("rev-list", "--max-parents=0", tip, "--").split():
             if re.match(rb"tree \w+\nparent ", self._git("cat-file", "commit", first)):
                 raise GitFailed("only a part of the branch's history could be fetched")
         commits = self._git("rev-list", tip, "--")
         patches = self._git("diff-tree", "--stdin", "--root", "-m", "-U0", "--text", stdin=commits)
         added = re.findall(rb'^\+\{.*"digest":"([0-9a-f]{64})","format":', patches, re.MULTILINE)
-        return {digest.decode() for digest in added}
+        if not entries or not set(added) <= {entry.digest.encode() for entry in entries}:
+            raise Refusal.of("ledger_rolled_back.commit", where)
+        return entries
 
 
 class Ledger:
@@ -137,7 +136,9 @@ class Ledger:
         self._file = self._folder / ledger_files.FILE
         self._scratch = self._folder / "local"
         self._fetched = self._scratch / "fetched.jsonl"
-        self._bookmark = ledger_files.Bookmark(self._folder)
+        # It names the ledger that was last seen here, so that deleting the folder is noticed.
+        name = sha256(os.fsencode(os.path.normcase(self._folder.resolve()))).hexdigest()
+        self._bookmark = ledger_files.state_folder() / "folders" / name
         self._branch = Branch(self._folder.parent, remote) if remote else None
 
     def read(self) -> list[LedgerEntry]:
@@ -148,7 +149,7 @@ class Ledger:
         return entries
 
     def transact(self, step: Step) -> list[LedgerEntry]:
-        """Append the (kind, data) that `step` makes of the entries, if any, and give them all.
+        """Append the (kind, data) that `step` makes of the entries, if any, and return them all.
 
         `step` runs under the lock, and again whenever another clone pushed first. On return,
         every entry is on disk, in the user's state folder and on the remote.
@@ -180,10 +181,10 @@ class Ledger:
                 if not is_shared(self._stored()):
                     ledger_files.replace(self._file, ledger_files.encode(offered), self._scratch)
                 return offered
-        raise Refusal.of("ledger_busy.shared", str(branch.remote), lost_races=LOST_RACES)
+        raise Refusal.of("ledger_busy", str(branch.remote))
 
     def _offer(self, offered: list[LedgerEntry], branch: Branch) -> list[LedgerEntry]:
-        """Push until the branch moves, by our entry or a rival's, and give what it then holds."""
+        """Push until the branch moves, by our entry or a rival's, and return its entries."""
         base, taken = branch.tip, False
         for attempt in range(FAILED_PUSHES):
             cause = "the push went somewhere other than where git fetches from"
@@ -199,14 +200,18 @@ class Ledger:
                 return entries
         raise Refusal.of("ledger_push_rejected", str(branch.remote), failure=cause)
 
+    def _last_seen(self) -> str | None:
+        content = ledger_files.read(self._bookmark).strip()
+        return content.decode() if re.fullmatch(rb"[0-9a-f]{64}", content) else None
+
     def _stored(self) -> list[LedgerEntry]:
         remedy = Finding("restore.file")
-        if first := self._bookmark.get():
+        if first := self._last_seen():
             remedy = Finding("restore.from_copy", copy=ledger_files.copy_path(first))
         return ledger_files.decode(ledger_files.read(self._file), str(self._file), remedy)
 
     def _copies(self, entries: list[LedgerEntry]) -> dict[Path, list[LedgerEntry]]:
-        firsts = [self._bookmark.get(), entries[0].digest if entries else None]
+        firsts = [self._last_seen(), entries[0].digest if entries else None]
         paths = [*(ledger_files.copy_path(first) for first in firsts if first), self._fetched]
         return {path: ledger_files.read_copy(path) for path in paths} | {self._file: self._stored()}
 
@@ -237,21 +242,16 @@ class Ledger:
         for path in paths:
             if not ledger_files.advance(path, entries):
                 raise self._rolled_back(entries, ledger_files.read_copy(path), path)
-        self._bookmark.set(entries[0].digest)
+        if self._last_seen() != entries[0].digest:
+            ledger_files.write(self._bookmark, f"{entries[0].digest}\n".encode())
 
     def _rolled_back(
         self, entries: list[LedgerEntry], seen: list[LedgerEntry], copy: Path
     ) -> Refusal:
-        if not entries:
-            problem = Finding("rollback.gone")
-        elif extends(seen, entries):
-            problem = Finding("rollback.shortened", last=len(entries), seen=len(seen))
-        else:
-            problem = Finding("rollback.rewritten")
+        how = "rewritten" if not extends(seen, entries) else "shortened" if entries else "gone"
         if self._branch and (self._branch.tip or is_shared(seen)):
             where = str(self._branch.remote)
-            return Refusal.of("ledger_rolled_back.shared", where, problem=problem, copy=copy)
+            return Refusal.of("ledger_rolled_back.shared", where, how=how, copy=copy)
         related = extends(entries, seen[:1])
-        other = None if related else Finding("if_other_project", bookmark=self._bookmark.path)
-        where = str(self._file)
-        return Refusal.of("ledger_rolled_back", where, problem=problem, copy=copy, other=other)
+        other = None if related else Finding("if_other_project", bookmark=self._bookmark)
+        return Refusal.of("ledger_rolled_back", str(self._file), how=how, copy=copy, other=other)

@@ -7,7 +7,7 @@ import re
 import secrets
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -68,30 +68,27 @@ def decode(content: bytes, where: str, remedy: Finding) -> list[LedgerEntry]:
     for number, line in enumerate(content.splitlines(), 1):
         place = f"{where}, line {number}"
         entry = _intact(line)
-        if entry is None or entry.format != FORMAT:
+        previous = entries[-1].digest if entries else None
+        if entry is None or entry.format != FORMAT or entry.previous != previous:
             if stated := re.search(rb'"format":"(heldout-ledger/v[1-9]\d{0,8})"', line):
                 versions.require_known(stated[1].decode(), FORMAT, place)
             raise Refusal.of("ledger_damaged", place, remedy=remedy)
-        if entry.previous != (entries[-1].digest if entries else None):
-            raise Refusal.of("ledger_chain_broken", place, remedy=remedy)
         entries.append(entry)
     return entries
 
 
 def _intact(line: bytes) -> LedgerEntry | None:
-    try:
+    with suppress(ValueError, RecursionError, msgspec.ValidationError):
         fields = json.loads(line)
         entry = msgspec.convert(fields, LedgerEntry)
-        return entry if _canonical(fields) == line and _digest(fields) == entry.digest else None
-    except (ValueError, RecursionError, msgspec.ValidationError):
-        return None
+        if _canonical(fields) == line and _digest(fields) == entry.digest:
+            return entry
+    return None
 
 
 def extends(entries: Sequence[LedgerEntry], earlier: Sequence[LedgerEntry]) -> bool:
     """Return whether one verified chain begins with all of another."""
-    if len(earlier) > len(entries):
-        return False
-    return not earlier or entries[len(earlier) - 1].digest == earlier[-1].digest
+    return [each.digest for each in entries[: len(earlier)]] == [each.digest for each in earlier]
 
 
 def is_shared(entries: Sequence[LedgerEntry]) -> bool:
@@ -118,7 +115,7 @@ def read(path: Path) -> bytes:
     except (FileNotFoundError, NotADirectoryError):
         return b""
     except OSError as error:
-        raise Refusal.of("ledger_unreadable", str(path), error=error.strerror) from None
+        raise Refusal.of("cannot_write.ledger", str(path), error=error.strerror) from None
 
 
 def replace(path: Path, content: bytes, scratch: Path) -> None:
@@ -164,7 +161,7 @@ def locked(path: Path) -> Iterator[None]:
             try:
                 stack.enter_context(FileLock(path, timeout=LOCK_SECONDS))
             except Timeout:
-                raise Refusal.of("ledger_busy", str(path), lock_seconds=LOCK_SECONDS) from None
+                raise Refusal.of("ledger_busy", str(path)) from None
         yield
 
 
@@ -196,19 +193,3 @@ def advance(path: Path, entries: Sequence[LedgerEntry]) -> bool:
             return extends(kept, entries)
         replace(path, encode(entries), path.parent)
     return True
-
-
-class Bookmark:
-    """Which ledger was last seen in a folder, so that deleting the folder is noticed."""
-
-    def __init__(self, folder: Path) -> None:
-        name = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()
-        self.path = state_folder() / "folders" / name
-
-    def get(self) -> str | None:
-        content = read(self.path).strip()
-        return content.decode() if re.fullmatch(rb"[0-9a-f]{64}", content) else None
-
-    def set(self, first_digest: str) -> None:
-        if self.get() != first_digest:
-            write(self.path, f"{first_digest}\n".encode())

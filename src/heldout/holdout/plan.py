@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,11 +20,8 @@ from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.core.wording import quoted
 from heldout.holdout.budget import Budget, LastingBudget
 from heldout.holdout.generalization import ROLLBACK, SHIP
+from heldout.holdout.ledger import Remote
 from heldout.readers import cells, content
-
-if TYPE_CHECKING:
-    from heldout.runner.command import Command
-
 
 _FILE_KEYS = frozenset(field.name for field in fields(Files))
 _GATE_KEYS = _FILE_KEYS - {"cases"} | {field.name for field in fields(Policy)}
@@ -62,20 +59,10 @@ class LeakRule(_Table, frozen=True):
     threshold: _Similarity | None = None
 
 
-class Sharing(_Table, frozen=True):
-    remote: str = "origin"
-    branch: str = "heldout-ledger"
-
-
 class Commands(_Table, frozen=True):
     baseline: _Name
     candidate: _Name
     timeout: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
-
-    def parsed(self) -> list["Command"]:
-        from heldout.runner.command import Command
-
-        return [Command.parse(getattr(self, role), role) for role in ("baseline", "candidate")]
 
 
 class Plan(_Table, frozen=True):
@@ -96,7 +83,7 @@ class Plan(_Table, frozen=True):
     gate: dict[str, Any] = {}
     generalization: LiftRule | None = None
     leaks: LeakRule = LeakRule()
-    ledger: Sharing | None = None
+    ledger: Remote | None = None
     run: Commands | None = None
 
     @property
@@ -156,20 +143,17 @@ def parse(text: str, where: str) -> Plan:
         raise Refusal.of("bad_plan.toml", where, error=error) from None
     content.pop("check", None)  # The policy of `heldout check` may change at any time.
     for key in sorted(content.keys() & {*_GATE_KEYS, "name"} - set(Plan.__struct_fields__)):
-        raise Refusal.of("bad_plan.gate_key", where, key=key)
+        raise Refusal.of("bad_plan.misplaced", where, key=key)
     try:
         plan = msgspec.convert(content, Plan)
     except msgspec.ValidationError as error:
         raise Refusal.of("bad_plan.value", where, error=str(error).replace("$.", "")) from None
     if plan.lasting and plan.looks != 1:
-        raise Refusal.of("bad_plan.looks", where)
+        raise Refusal.of("bad_plan.conflict", where, first="lasting", second="looks")
     if plan.generalization and plan.generalization.rollback > plan.generalization.ship:
-        raise Refusal.of("bad_plan.rollback", where)
+        raise Refusal.of("bad_plan.conflict", where, first="rollback", second="a lower ship")
     with in_table("gate", where):
         _require_valid_gate(plan)
-    if plan.run:
-        with in_table("run", where):
-            plan.run.parsed()
     return plan
 
 
@@ -179,12 +163,14 @@ def in_table(table: str, where: str) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise _with_keys(refusal.within("in_table", where, table=table)) from None
+        placed = refusal.within("in_table", where, table=table)
+        placed.spelling = key_spelling()
+        raise placed from None
 
 
 def _require_valid_gate(plan: Plan) -> None:
     if misplaced := sorted({"gate", "cases"} & set(plan.gate)):
-        raise Refusal.of("bad_plan.key", misplaced=misplaced)
+        raise Refusal.of("bad_plan.misplaced", key=misplaced[0])
     policy, files = plan.policy, plan.files(Path())
     files.into(Reading)  # It refuses a faulty reading.
     if plan.lasting:
@@ -205,21 +191,24 @@ def _require_valid_gate(plan: Plan) -> None:
     if policy.shared_cases or policy.split not in (None, "heldout"):
         raise Refusal.of("bad_plan.split")
     if plan.generalization and not policy.rule.shows_gain:
-        raise Refusal.of("bad_plan.generalization", gate=policy.gate)
+        raise Refusal.of(
+            "bad_plan.conflict", first=f"the {policy.gate} gate", second="[generalization]"
+        )
 
 
 @contextmanager
 def flags_as_keys() -> Iterator[None]:
-    """For commands whose only policy is the plan: say where an option that a fix names goes.
+    """Say where in the plan an option goes, for commands that have no other policy.
 
     A refusal loses its choices, which are command lines with flags that these commands lack.
     """
     try:
         yield
     except Refusal as refusal:
-        if _GATE_KEYS.isdisjoint(option for option, _ in refusal.finding.fixes):
-            raise _with_keys(refusal.offering(())) from None
-        raise _with_keys(refusal.within("in_plan", refusal.where)) from None
+        if any(option in _GATE_KEYS for option, _ in refusal.finding.fixes):
+            refusal = refusal.within("in_plan", refusal.where)
+        refusal.spelling = key_spelling()
+        raise refusal.offering(()) from None
 
 
 def key_spelling() -> wording.Spelling:
@@ -232,11 +221,6 @@ def key_spelling() -> wording.Spelling:
         return wording.as_key("name" if option == "gate" else option, value)
 
     return spell
-
-
-def _with_keys(refusal: Refusal) -> Refusal:
-    refusal.spelling = key_spelling()
-    return refusal
 
 
 def changes(old: Plan, new: Plan) -> str:

@@ -79,7 +79,7 @@ def require_feasible(look: PendingLook, baseline: Run | None) -> None:
         holes = unscored(baseline, ids, look.policy, look.suite, with_flags=True)
         metric = evidence.primary.metric if evidence else None
         if holes.any() and metric and metric.bounds is None and not metric.usage:
-            raise Refusal.of("cannot_pass.no_range", metric=metric.name)
+            raise Refusal.of("cannot_pass.holes")  # No range gives them a score.
     best.require_pass(holes)
     for why in best.too_few_cases([*look.given.baseline.metrics()]):
         raise Refusal.of("cannot_pass", why=why)
@@ -146,9 +146,8 @@ def _unsealed_fields(look: PendingLook) -> Iterator[Finding]:
     binding = {policy.weight: "weight", policy.balance: "balance", policy.cluster: "cluster"}
     if plan.concentrated_gain == "hold":
         binding |= dict.fromkeys(policy.slice_fields, "slice")
-    for name in dict.fromkeys(
-        [*policy.case_fields, *(names.ANSWER_ROLES if lacks_answers else ())]
-    ):
+    answers = names.ANSWER_ROLES if lacks_answers else ()
+    for name in dict.fromkeys([*policy.case_fields, *answers]):
         before, after = (columns.lookup(run.rows, name) for run in look.given.runs)
         if columns.lookup(rows, name) is not None or (before is None and after is None):
             continue
@@ -183,10 +182,8 @@ def _lacks_targets(look: PendingLook, run: Run, *, surely: bool) -> bool:
 
 def warnings(look: PendingLook) -> Iterator[Finding]:
     """Yield what `gate --check` adds: whatever makes the look likely to be wasted."""
-    state, policy, (baseline, candidate) = look.state, look.policy, look.given.runs
-    if baseline.name == candidate.name:
-        yield Finding("same_run")
-    if any(_lacks_targets(look, run, surely=False) for run in (baseline, candidate)):
+    state, policy, baseline = look.state, look.policy, look.given.baseline
+    if any(_lacks_targets(look, run, surely=False) for run in look.given.runs):
         yield Finding("no_targets")
     holes = unscored(baseline, state.judged_ids, policy, look.suite, with_flags=True)
     if holes.any() and not policy.trust_holes:

@@ -30,8 +30,8 @@ class Project:
 
     @classmethod
     def find(cls, inputs: Iterable[Data] = ()) -> Self:
-        for project in cls.above(roots.starts(inputs)):
-            return project
+        if found := cls.above(roots.starts(inputs)):
+            return found[0]
         raise Refusal.of("no_plan")
 
     @property
@@ -67,11 +67,11 @@ class Project:
 
     def _remote(self, known: State | None) -> Remote | None:
         # Once a ledger is shared, the registered plan says where, so no edit can swap it.
-        sharing = (known.plan if known else self.read_plan()).ledger
-        if known and sharing is None:
-            with suppress(Refusal):
-                sharing = self.read_plan().ledger
-        return Remote(sharing.remote, sharing.branch) if sharing else None
+        if known is None:
+            return self.read_plan().ledger
+        with suppress(Refusal):
+            return known.plan.ledger or self.read_plan().ledger
+        return None
 
     def record(
         self, known: State | None, step: Callable[[State], Event | None], at: datetime | None = None

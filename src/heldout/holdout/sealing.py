@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from heldout.baselines import edits
 from heldout.baselines import store as saves
 from heldout.core.findings import Finding, Refusal
+from heldout.core.options import ROLES
 from heldout.core.report import Note, in_words
 from heldout.holdout import corpus, input_loader, sides, status, vault
 from heldout.holdout import plan as plans
@@ -24,6 +25,7 @@ from heldout.holdout.seal import Seal, SealedCase, file_digest, keyed
 from heldout.holdout.state import Sealing, State
 from heldout.holdout.submission import trained_on_digest
 from heldout.readers.source import locate
+from heldout.runner.command import Command
 from heldout.schema import names
 from heldout.schema.suite import Suite
 from heldout.storage import files, repository
@@ -121,6 +123,9 @@ class SealDraft:
         plan, state, options, where = self.plan, self.before, self.options, self.where
         with plans.in_table("gate", where):
             names.require_for_checks(plan.policy.checks)
+        with plans.in_table("run", where):
+            for role in ROLES if plan.run else ():
+                Command.parse(getattr(plan.run, role), role)
         if options.hold_new and (state is None or options.redraw):
             raise Refusal.of("new_cases_unused")
         if state is None:
@@ -136,9 +141,8 @@ class SealDraft:
         if old.ledger is not None and plan.ledger != old.ledger:
             raise Refusal.of("plan_fixed.ledger", where)
         budgets = {(each.looks, each.lasting, each.policy.alpha) for each in (plan, old)}
-        if state.used_under(plan) and (
-            len(budgets) > 1 or self.trained_on != state.sealing.trained_on
-        ):
+        same_terms = len(budgets) == 1 and self.trained_on == state.sealing.trained_on
+        if state.used_under(plan) and not same_terms:
             raise Refusal.of("plan_fixed.looks", where, spent=state.used)
         fixed = state.phase == "open" and state.looks and plan.cycle == old.cycle
         if changed and fixed and not old.may_become(plan):
@@ -194,9 +198,8 @@ class SealDraft:
                 - edits.find_edited(save.digests_by_id(), asked, shared).ids
                 - seen
             ):
-                self.findings.append(
-                    Finding("seen_in_save", name=path.parent.name, cases=len(covered))
-                )
+                name = path.parent.name
+                self.findings.append(Finding("seen_in_save", name=name, cases=len(covered)))
                 seen |= covered
         groups = {case.group for case in self.seal.live if case.id in seen}
         cases = [

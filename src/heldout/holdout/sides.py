@@ -62,9 +62,8 @@ def assign(
         held = [case.group in groups for case in cases]
     rows = list(zip(cases, earlier, held, strict=True))
     # A group is exposed if any of its cases is, or is or was open.
-    exposed = {
-        c.group for c, was, now in rows if not now or (was and (was.exposed or not was.held_out))
-    }
+    exposed = {case.group for case, _, now in rows if not now}
+    exposed |= {case.group for case, was, _ in rows if was and (was.exposed or not was.held_out)}
     copied = {was.input for was in old if was.leaked} - {None}
     sided = [
         replace(
@@ -151,9 +150,7 @@ def _keep_sides(
     for case in cases:
         if case.group not in side:
             side[case.group] = hold_new or stable_random(rule.seed, case.id) < rule.fraction
-    return [
-        was.held_out if was else side[case.group] for case, was in zip(cases, earlier, strict=True)
-    ]
+    return [was.held_out if was else side[c.group] for c, was in zip(cases, earlier, strict=True)]
 
 
 def _match_earlier(cases: list[SealedCase], old: Sequence[SealedCase]) -> list[SealedCase | None]:
@@ -173,15 +170,13 @@ def _match_earlier(cases: list[SealedCase], old: Sequence[SealedCase]) -> list[S
             by_content[was.content].append(was)
     alike = {content: _most_exposed(same) for content, same in by_content.items()}
     had = {(was.id, content) for content, same in by_content.items() for was in same}
-    by_unique_input = {
-        text: [_most_exposed(by_input[text])] for text in by_input.keys() - templates
-    }
+    by_own_input = {text: [_most_exposed(by_input[text])] for text in by_input.keys() - templates}
 
     def match(case: SealedCase) -> SealedCase | None:
         named = by_id.get(case.id)
         if named and not named.retired and named.content == case.content:
             return named
-        same_input = by_unique_input.get(case.input or "", [])
+        same_input = by_own_input.get(case.input or "", [])
         if same := alike.get(case.content or ""):
             # Undoing an edit must not undo what has happened to the case since.
             later = [named] if named and (named.id, case.content) in had else []

@@ -53,10 +53,8 @@ def of(project: Project) -> Status:
     state = project.current()
     plan = state.plan if state else project.read_plan()
     if state is None:
-        looks, step = plan.budget.looks, Finding("step.seal").message
-        return Status(
-            cycle=plan.cycle, state="unsealed", looks=looks, lasting=plan.lasting, next=step
-        )
+        looks, lasting, step = plan.budget.looks, plan.lasting, Finding("step.seal").message
+        return Status(cycle=plan.cycle, state="unsealed", looks=looks, lasting=lasting, next=step)
     warnings, step = [], next_step(state).message
     try:
         project.require_registered_plan(state)
@@ -93,18 +91,14 @@ def of(project: Project) -> Status:
 
 def next_step(state: State) -> Finding:
     plan = state.plan
-    if not state.looks_left and plan.lasting:
-        return Finding("step.renew")
     if not state.looks_left:
-        return Finding("step.grow" if state.shortfall else "step.next", cases=plan.cases)
+        return Finding("step.renew" if plan.lasting else "step.next", cases=plan.cases)
     if not state.shortfall:
         return Finding("step.gate", runs="--run" if plan.run else "BASELINE CANDIDATE")
     has_exposed = len(state.judged) < len(state.seal.ids(held_out=True))
-    total = math.ceil(state.shortfall / plan.split.fraction)
+    needed, total = state.shortfall, math.ceil(state.shortfall / plan.split.fraction)
     reuse = Finding("step.reuse") if has_exposed else None
-    return Finding(
-        "step.add_cases", needed=state.shortfall, total=total, cases=plan.cases, reuse=reuse
-    )
+    return Finding("step.add_cases", needed=needed, total=total, cases=plan.cases, reuse=reuse)
 
 
 def _history(state: State) -> Iterator[HistoryEntry]:
@@ -113,9 +107,8 @@ def _history(state: State) -> Iterator[HistoryEntry]:
         if isinstance(event, Sealing):
             summary, before = _describe_sealing(event, before), event
         elif isinstance(event, Look):
-            summary = (
-                f"look {event.look} of {quoted(event.cycle)}: {event.verdict.replace('_', ' ')}"
-            )
+            verdict = event.verdict.replace("_", " ")
+            summary = f"look {event.look} of {quoted(event.cycle)}: {verdict}"
         elif isinstance(event, LeakFound):
             summary = count(len(event.cases), "held-out case")
         elif isinstance(event, Peek):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 from msgspec import Struct
@@ -51,18 +52,15 @@ def peek(
         raise Refusal.of("no_such_held_out_case", others=sorted(asked - held_out))
     scope = Scope(excluded={"not_asked": held_out - asked}, own_split=True)
     inputs = replace(Submission.read(project, state, *runs), suite=suite, scope=scope, trusted=None)
-    policy = replace(state.policy(), guard=(), also=(), floor=(), ceiling=())
-    # A few cases alone do not show which classes a pooled metric has.
-    policy = replace(
-        policy, slice=(), require_slice=(), split="all" if policy.pooled else "heldout"
-    )
+    others: Any = dict.fromkeys(("guard", "also", "floor", "ceiling", "slice", "require_slice"), ())
+    policy = replace(state.policy(), **others)
+    if policy.pooled:  # A few cases alone do not show which classes there are.
+        policy = replace(policy, split="all")
     side = HeldOutSide(inputs, policy, state.seal.vault is not None)
-    evaluation = (
-        side.run_hiding_scores() if state.plan.budget.one_bit else side.run_hiding_answers()
-    )
-    after = _record_peek(
-        project, state, suite, reason, None if ids is None else tuple(sorted(asked))
-    )
+    one_bit = state.plan.budget.one_bit
+    evaluation = side.run_hiding_scores() if one_bit else side.run_hiding_answers()
+    event = Peek(reason=reason, cases=None if ids is None else tuple(sorted(asked)))
+    after = _record_peek(project, state, suite, event)
     if side.vaulted or evaluation is None:
         try:
             # A refusal may quote any held-out case, and not only those that were asked for.
@@ -100,7 +98,7 @@ def unseal_inputs(
 def unseal_answers(project: Project, key: KeyFile, reason: str) -> list[Record]:
     """Return the held-out cases in full, which is a peek at all of them."""
     state, suite = _open(project, key, reason)
-    _record_peek(project, state, suite, reason, None)
+    _record_peek(project, state, suite, Peek(reason=reason, cases=None))
     return corpus.records_of(suite.side(True))
 
 
@@ -117,10 +115,8 @@ def _open(project: Project, key: KeyFile, reason: str | None) -> tuple[State, Su
     return state, Corpus.read(project, state, key, records=True).checked(state)[0]
 
 
-def _record_peek(
-    project: Project, state: State, suite: Suite, reason: str, ids: tuple[str, ...] | None
-) -> State:
-    after = project.record_after(state, Peek(reason=reason, cases=ids))
+def _record_peek(project: Project, state: State, suite: Suite, event: Peek) -> State:
+    after = project.record_after(state, event)
     if after.seal.vault:
         corpus.write_open_side(project, suite, after.seal)
     return after
