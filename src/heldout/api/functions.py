@@ -285,7 +285,7 @@ def run(
     # Here, since a plain comparison would take a twentieth longer to start.
     from heldout.runner.function import Caller
     from heldout.runner.job import Job
-    from heldout.runner.systems import candidate_roles
+    from heldout.runner.systems import by_role
 
     named = candidate if isinstance(candidate, Mapping) else {}
     functions: list[Any] = list(named.values()) or [candidate]
@@ -293,7 +293,6 @@ def run(
         raise Refusal.of("candidate_not_function")
     if against is not None and not callable(baseline):
         raise Refusal.of("one_baseline")
-    candidates = dict(zip(candidate_roles(len(functions)), functions, strict=True))
     rest: dict[str, Any] = dict(options)
     given = {field.name: rest.pop(field.name, None) for field in fields(RunOptions)}
     how = RunOptions.of(given | {"work": given["work"] and os.fspath(given["work"])})
@@ -305,8 +304,8 @@ def run(
         cases = [_row(case) if isinstance(case, Case) else case for case in cases]
     files = _all_files(rest, cases=cases)
     job = Job(
-        systems=({"baseline": baseline} if callable(baseline) else {}) | candidates,
-        names=dict(zip(candidates, map(str, named), strict=False)),
+        systems=by_role(baseline if callable(baseline) else None, functions),
+        names=list(map(str, named)),
         against=against if callable(baseline) else baseline,
         files=files,
         policy=Policy.of(rest),

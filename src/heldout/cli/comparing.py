@@ -119,10 +119,9 @@ def run(
     """
     from heldout.api import loader
     from heldout.readers.source import is_saved
-    from heldout.runner.command import Command
     from heldout.runner.function import Caller
     from heldout.runner.job import Job, preview
-    from heldout.runner.systems import candidate_roles, names
+    from heldout.runner.systems import by_role
     from heldout.runner.work import Work
 
     if against is None and is_saved(baseline):
@@ -130,12 +129,8 @@ def run(
     if is_saved(baseline) or (baseline is None and against is None):
         raise Refusal.of("one_baseline")
     output.check([against, *files.paths])
-    roles = zip(candidate_roles(len(candidate)), candidate, strict=True)
-    candidates = {role: Command.parse(text, role) for role, text in roles}
-    first = {} if baseline is None else {"baseline": Command.parse(baseline, "baseline")}
     job = Job(
-        systems=first | candidates,
-        names=names(candidates) if len(candidates) > 1 else {},
+        systems=by_role(baseline, candidate),
         against=against,
         files=files,
         policy=policy,

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class Job:
 
     Attributes:
         systems: By role. Beside a stored run `against`, a baseline runs only on what that lacks.
-        names: For a race, each candidate's name by its role.
+        names: The candidates' names in a race. Commands are named by the words that differ.
         outputs: The files that the report goes to, which are no part of any system.
     """
 
@@ -49,11 +49,18 @@ class Job:
     loader: Loader
     with_text: bool = False
     outputs: Sequence[str] = ()
-    names: dict[str, str] = field(default_factory=dict)
+    names: Sequence[str] = ()
 
     @property
     def candidates(self) -> list[str]:
         return [role for role in self.systems if role != "baseline"]
+
+    @property
+    def entrants(self) -> dict[str, str]:
+        """Each candidate's name by its role, if this is a race."""
+        if self.names or len(self.candidates) == 1:
+            return dict(zip(self.candidates, self.names, strict=False))
+        return systems.names({role: self.systems[role] for role in self.candidates})
 
     def read(self) -> Workload:
         if len(self.candidates) > 1:
@@ -81,7 +88,7 @@ class Job:
         """Run in a folder. After a refusal, it records what may change before the next start."""
         workload = self.read()
         arms = {role: systems.identity(system) for role, system in self.systems.items() if system}
-        manifest = resuming.admit(work, found, workload, arms, self.names, self.how)
+        manifest = resuming.admit(work, found, workload, arms, self.entrants, self.how)
         session = self._session(workload, caller, work, manifest.commit)
         was_judged = found is not None and not found.unjudged and work.has_batches()
         try:
@@ -144,7 +151,7 @@ class Job:
         if manifest and self.how.top_up and len(schedule.order) == len(manifest.ids):
             rounds = [str(n + 1) for n in range(1 + self.how.reserve_trials)]
             schedule = replace(schedule, rounds=rounds)
-        return conclude(session, schedule, self.names, inputs, with_text=self.with_text)
+        return conclude(session, schedule, self.entrants, inputs, with_text=self.with_text)
 
 
 def remade(
@@ -177,7 +184,7 @@ def remade(
         how=how,
         loader=loader,
         with_text=with_text,
-        names=manifest.names,
+        names=list(manifest.names.values()),
     )
     workload, digests = job.read(), (how.top_up and manifest.top_up) or manifest.digests
     resuming.require_same(digests, workload.digests(workload.ids), folder)

@@ -33,6 +33,16 @@ _SECRET = re.compile(
 )
 
 
+def by_role(
+    baseline: str | Function | None, candidates: Sequence[str | Function]
+) -> dict[str, System]:
+    """Return the systems by their roles, which also name their parts of a work folder."""
+    given = {} if baseline is None else {"baseline": baseline}
+    for number, each in enumerate(candidates, 1):
+        given["candidate" if len(candidates) == 1 else f"candidate-{number}"] = each
+    return {r: Command.parse(s, r) if isinstance(s, str) else s for r, s in given.items()}
+
+
 def names(systems: Mapping[str, System | None]) -> dict[str, str]:
     """Return a name for each system: a function's own, or the words that set a command apart."""
     words = {role: _shown(each) for role, each in systems.items() if isinstance(each, Command)}
@@ -45,11 +55,6 @@ def names(systems: Mapping[str, System | None]) -> dict[str, str]:
         if callable(each) and getattr(each, "__name__", "").isidentifier():
             found[role] = each.__name__
     return found
-
-
-def candidate_roles(count: int) -> list[str]:
-    """Return the roles of so many candidates, which also name their parts of a work folder."""
-    return ["candidate"] if count == 1 else [f"candidate-{n + 1}" for n in range(count)]
 
 
 def _shown(command: Command) -> list[str]:
