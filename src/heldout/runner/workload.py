@@ -33,14 +33,8 @@ _UNITS_OF_A_SLICE = 20
 class Loader(Protocol):
     """How a run reads users' files, so that any seal applies. `api.loader` is one."""
 
-    def load(
-        self,
-        results: Mapping[str, Data],
-        files: Files,
-        policy: Policy,
-        *,
-        with_text: bool,
-        to_run: bool,
+    def load_to_run(
+        self, results: Mapping[str, Data], files: Files, policy: Policy, *, with_text: bool
     ) -> Loaded: ...
 
     def batch_reader(
@@ -72,7 +66,7 @@ class Workload:
         if files.cases is None:
             raise Refusal.of("no_cases_to_run")
         stored = {} if against is None else {"baseline": against}
-        loaded = loader.load(stored, files, policy, with_text=with_text, to_run=True)
+        loaded = loader.load_to_run(stored, files, policy, with_text=with_text)
         assert loaded.suite is not None
         self.suite = loaded.suite
         self.gaps: Gaps | None = None
