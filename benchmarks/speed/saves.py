@@ -32,7 +32,7 @@ def _write(size: int, drop: int) -> None:
     ]
     heldout.save_baseline("main", rows)
     baseline = store.Baseline.of("main")
-    save, _ = baseline.entries[0].read()
+    save = baseline.entries[0].save
     for number in range(1, size):
         if number == drop:
             chance[np.flatnonzero(chance == 1)[-60:]] = 0

@@ -49,16 +49,9 @@ class Request:
 
 
 def load(
-    results: Mapping[str, Data],
-    files: Files,
-    policy: Policy,
-    *,
-    with_text: bool = False,
-    to_run: bool = False,
+    results: Mapping[str, Data], files: Files, policy: Policy, *, with_text: bool = False
 ) -> Loaded:
     """Read any number of runs, by label, and the files that go with them."""
-    if to_run:
-        return load_to_run(results, files, policy, with_text=with_text)
     with loading(results, files, policy, with_text=with_text) as loaded:
         return loaded
 
@@ -87,14 +80,7 @@ def load_to_run(
     results: Mapping[str, Data], files: Files, policy: Policy, *, with_text: bool
 ) -> Loaded:
     """Read cases that have yet to be run, whole, and any stored baseline. Nothing is searched."""
-    from heldout.baselines.changes import worth_running
-
-    loaded = _read(Request(results, files, policy, with_text), to_run=True)
-    is_shared = loaded.policy.shared_cases or any(map(is_saved, results.values()))
-    if loaded.suite and "baseline" in results and is_shared:
-        scope = worth_running(loaded.runs["baseline"], loaded.suite, loaded.scope)
-        return replace(loaded, scope=scope)
-    return loaded
+    return _read(Request(results, files, policy, with_text), to_run=True)
 
 
 def settle(request: Request) -> Loaded:

@@ -51,9 +51,6 @@ class SaveFile:
     def save(self) -> Save:
         return self.content[0]
 
-    def read(self) -> tuple[Save, str]:
-        return self.content
-
     @cached_property
     def content(self) -> tuple[Save, str]:
         """The save, and the SHA-256 of its file."""

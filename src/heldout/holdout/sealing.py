@@ -191,7 +191,7 @@ class SealDraft:
         asked = {key: digests[key] for key in digests.keys() & {"cases input", "cases question"}}
         seen: set[str] = set()
         for path in paths:
-            save = saves.SaveFile.at(path).read()[0]
+            save = saves.SaveFile.at(path).save
             shared = ids & set(save.ids)
             if (
                 covered := shared

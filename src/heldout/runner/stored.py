@@ -43,9 +43,7 @@ def with_gaps(loaded: Loaded, suite: Suite) -> tuple[Loaded, Gaps]:
         stored = replace(saved, digests=digests)
         runs = {label.partition("/")[0] for label in _trials(saved) if label.startswith("run ")}
         repeats = max(1, len(runs))
-    excluded = {k: v for k, v in loaded.scope.excluded.items() if k not in ("added", "edited")}
-    scope = replace(loaded.scope, excluded=excluded)
-    return replace(loaded, runs={"baseline": stored}, scope=scope), Gaps(gaps, repeats)
+    return replace(loaded, runs={"baseline": stored}), Gaps(gaps, repeats)
 
 
 def completed(loaded: Loaded, fresh: Run) -> Run:

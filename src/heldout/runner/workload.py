@@ -9,6 +9,7 @@ from typing import Protocol, Self
 import numpy as np
 import polars as pl
 
+from heldout.baselines.changes import worth_running
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import HOLES, NO_COLUMN, Files, Reading, RunOptions
 from heldout.core.policy import Policy
@@ -74,6 +75,9 @@ class Workload:
         self.loaded = replace(loaded, policy=self.policy)
         if stored and runs_baseline:
             self.loaded, self.gaps = with_gaps(self.loaded, self.suite)
+        elif stored and (loaded.runs["baseline"].is_saved or policy.shared_cases):
+            scope = worth_running(loaded.runs["baseline"], self.suite, loaded.scope)
+            self.loaded = replace(self.loaded, scope=scope)
         self.cases = self._select_cases()
         self.ids: list[str] = self.cases["id"].to_list()
         self.reading, self._loader = files.into(Reading), loader
