@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from heldout import compare
+from heldout import compare, save_baseline
 from support import codes, refused, write_jsonl
 
 PAD = " and so on" * 12
@@ -488,11 +488,27 @@ def test_a_flag_of_any_name_is_told_by_the_scores_beside_it(column, on, off):
     assert compared(spoilt(12, 50, **marks), spoilt(0, **marks), metric="score").verdict == "pass"
 
 
-def test_a_value_that_has_another_explanation_is_no_flag():
-    def assert_clean(old, new):
-        assert_clean_pass(spoilt(25, x=old), spoilt(new, x=old), metric="score")
+def test_a_yes_that_goes_only_with_failures_is_a_flag_although_both_runs_have_it():
+    assert_doubted("flag_unused", *(spoilt(k, x=(True, False)) for k in (25, 2)), metric="score")
 
-    assert_clean((True, False), 2)  # A class of wrong answers.
+
+def test_a_flag_of_any_name_outlasts_a_save():
+    save_baseline("main", spoilt(25, x=(True, False)), metric="score")
+    report = compare("@main", spoilt(0, x=(True, False)), metric="score")
+    assert codes(report.reasons) == ["flag_unused"]
+
+
+def test_several_classes_in_another_order_are_in_doubt():
+    def run(said):
+        return rows(200, expected=first(100, "a, b", "a"), text=first(100, said, "a"))
+
+    assert_doubted("classes_alike", run("b, a"), run("a, b"), metric="macro_f1")
+
+
+def test_a_value_that_has_another_explanation_is_no_flag():
+    for marks in ({"x": (False, True)}, {"x": ("late", "fine")}, {"hallucinated": (True, False)}):
+        assert_clean_pass(spoilt(25, **marks), spoilt(2, **marks), metric="score")
+    assert_clean_pass(spoilt(25, 50, x=(1, 0)), spoilt(25, 90, x=(1, 0)), metric="score")
     for column in (
         lambda k: first(25, "hard", "easy"),  # An attribute of the cases.
         lambda k: lambda i: "good" if k <= i < 90 else f"bad{k}",  # The verdict again.

@@ -255,7 +255,6 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
     arms, metric = inspection.aligned.ends, inspection.main[0].metric.name
     results = {each[0].metric.name for each in inspection.by_metric}
     results.update(map(columns.bare, (arms[0].table.metrics or {}).values()))
-    scores_vary = all(len(each.known) and np.ptp(each.known) for each in inspection.main)
 
     def may_grade(name: str) -> bool:
         return graders.may_name_grading(name, metric if arms[0].table.metrics is None else "")
@@ -274,7 +273,8 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
         before, after = _values(old, name, new), _values(new, other, old)
         fewer, more = sorted((len(before), len(after)))
         # Verdicts would vary in both runs, so a second value in one of them is a second grader.
-        is_mixed = fewer == 1 < more <= _FEW_GRADERS and graders.is_grader(name) and scores_vary
+        is_mixed = fewer == 1 < more <= _FEW_GRADERS and graders.is_grader(name)
+        is_mixed &= all(len(np.unique(each.known)) > 1 for each in inspection.main)
         is_mixed &= not any(value.startswith(("{", "[")) for value in before)
         is_system = before == [arms[0].table.model] and not graders.names_grader(name)
         if is_mixed or (

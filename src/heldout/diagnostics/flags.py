@@ -168,10 +168,13 @@ def _flagged_rows(inspection: Inspection, name: str, extreme: list[Bools], side:
         return np.zeros_like(extreme[side])
     own, rows = labels.filter(is_own), odd[is_own]
     is_graders = main.recorded and graders.names_grader(name)
-    # What another run has too is an attribute of the cases, or a class of wrong answers.
-    is_alone = len(extreme) > 1 and not odd[~is_own].any() and failures.has_few_values(own)
+    # What another run has too is a class of wrong answers, unless it is a yes on other rows.
+    others = odd[~is_own]
+    is_raised = set(labels.filter(odd).unique()) == {"1.0"} and set(usual) <= {"0.0", ""}
+    is_apart = not others.any() or (is_raised and not np.array_equal(rows, others))
+    is_flag = len(others) and is_apart and failures.has_few_values(own)
     is_chance = extreme[side].mean() ** rows.sum() > _BY_CHANCE and not is_graders
-    if is_alone and not is_chance and not failures.describes_answer(name, own.filter(rows)):
+    if is_flag and not is_chance and not failures.describes_answer(name, own.filter(rows)):
         return np.asarray(rows)
     # A grader that wrote or spent nothing did not run, unless there was no output to grade.
     is_blank = own.is_in(["", "0.0"] if failures.is_usage(name) else [""]).to_numpy()

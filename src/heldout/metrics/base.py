@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -120,9 +121,10 @@ class Scores:
     def compared(self) -> MetricInfo:
         return (self.pooling or self).metric
 
-    @property
+    @cached_property
     def known(self) -> Floats:
-        return self.values[~np.isnan(self.values)]
+        holes = np.isnan(self.values)
+        return self.values[~holes] if holes.any() else self.values
 
 
 class Metric(Protocol):

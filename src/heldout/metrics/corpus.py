@@ -122,7 +122,10 @@ class _Classes:
         truth, said = (_ones(rows, counted) for rows in sides)
         metric = MetricInfo(name=self._name, bounds=(0.0, 1.0))
         right = np.array([a == b for a, b in zip(owed, predicted, strict=True)], bool)
-        misread = {forms.MARKUP: forms.differ_in_markup(texts, self._answers[run.case]) & ~right}
+        answers = self._answers[run.case]
+        misread = {forms.MARKUP: forms.differ_in_markup(texts, answers) & ~right}
+        if self._answers.str.contains("[,;|]").any():
+            misread["classes_alike.order"] = forms.differ_in_order(texts, answers) & ~right
         strays = [bool(row) and names.isdisjoint(row) for row in predicted]
         if self._is_binary and run.role != "baseline":  # As a no, it may be right by accident.
             misread["unknown_classes.binary"] = np.array(strays, bool) & ~misread[forms.MARKUP]

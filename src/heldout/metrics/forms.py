@@ -33,17 +33,29 @@ def differ_in_markup(
 
 
 def _plain(texts: pl.Series) -> pl.Series:
-    once = texts.str.to_lowercase().str.replace_all(_MARKUP, "")
-    return once.str.replace_all(_MARKUP, "")  # Brackets may stand inside emphasis.
+    plain = texts.str.to_lowercase()
+    if len(marked := plain.str.contains(_MARKUP).arg_true()):
+        once = plain.gather(marked).str.replace_all(_MARKUP, "")
+        plain.scatter(marked, once.str.replace_all(_MARKUP, ""))  # Brackets may be in emphasis.
+    return plain
+
+
+def differ_in_order(outputs: Sequence[str | None], answers: pl.Series) -> Bools:
+    """Return which outputs list the same parts as their answer, as "b, a" does for "a, b"."""
+    said, right = (
+        texts.str.replace_all(r"\s*[,;|]\s*", ",").str.split(",").list.sort()
+        for texts in (pl.Series(outputs, dtype=pl.String), answers)
+    )
+    return (said == right).fill_null(False).to_numpy()
 
 
 def near_misses(oracles: Sequence[Oracle], case: Ints, texts: list[str], grades: Floats) -> Bools:
     """Return the rows that `exact` failed only for markup or letter case."""
-    wrong = np.flatnonzero(grades == 0)
-    graders = map(oracles.__getitem__, case[wrong].tolist())
-    answers = [oracle.expected if type(oracle) is Exact else None for oracle in graders]
+    failed = np.flatnonzero(grades == 0)
+    graders = zip(failed.tolist(), map(oracles.__getitem__, case[failed].tolist()), strict=True)
+    answers = {row: oracle.expected for row, oracle in graders if type(oracle) is Exact}
     found = np.zeros(len(grades), dtype=bool)
-    found[wrong] = differ_in_markup([texts[row] for row in wrong.tolist()], answers)
+    found[list(answers)] = differ_in_markup([texts[row] for row in answers], [*answers.values()])
     return found
 
 

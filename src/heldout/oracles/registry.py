@@ -6,10 +6,9 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, Self, TypeVar, get_type_hints
+from typing import Any, NamedTuple, Self, TypeVar, get_type_hints
 
 import msgspec
 
@@ -77,13 +76,12 @@ def kinds() -> list[str]:
     return sorted(_KINDS)
 
 
-def find(kind: object) -> type[Oracle] | None:
-    """Plug-ins are imported only when a kind is not already known."""
-    if not isinstance(kind, str):
-        return None
-    if kind not in _KINDS:
-        _load_plugins()
-    return _KINDS.get(kind)
+def _find(kind: object) -> type[Oracle]:
+    """Return the oracle of a kind. Plug-ins are imported only when it is not already known."""
+    if isinstance(kind, str) and (kind in _KINDS or kind in kinds()):
+        return _KINDS[kind]
+    problem = "it names no kind" if kind is None else f"there is no kind {quoted(kind)}"
+    raise ValueError(f"{problem}; the kinds are {', '.join(kinds())}")
 
 
 _decode = msgspec.json.Decoder().decode
@@ -91,15 +89,13 @@ _decode = msgspec.json.Decoder().decode
 
 @cache
 def _parameters(oracle: type[Oracle]) -> dict[str, Any]:
-    """Each parameter's type."""
-
+    """Return each parameter's type."""
     hints = get_type_hints(oracle, include_extras=True)
     declared: Any = oracle
-    return {field.name: hints[field.name] for field in fields(declared)}
+    return {field.name: hints[field.name] for field in dataclasses.fields(declared)}
 
 
-@dataclass(slots=True)
-class Spec:
+class Spec(NamedTuple):
     """A kind and its parameters, which may still lack the one that `expected` fills."""
 
     oracle: type[Oracle]
@@ -115,18 +111,15 @@ class Spec:
         if not text.lstrip().startswith("{"):
             kind, _, rest = text.partition(":")
             oracle = _find(kind.strip())
-            return cls(oracle, dict(_settings(oracle, rest)))
+            return cls(oracle, _settings(oracle, rest))
         try:
             given = _decode(text)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"it is not valid JSON ({error})") from None
         oracle = _find(given.pop("kind", None))
-        known = _parameters(oracle)
-        if not given.keys() <= known.keys():
-            for name in sorted(given.keys() - known.keys()):
-                if not (in_case and oracle in RECORD_ORACLES and _is_foreign(name, given[name])):
-                    raise _unknown(oracle, name)
-                del given[name]
+        for name in sorted(given.keys() - _parameters(oracle).keys()):
+            if not (in_case and oracle in RECORD_ORACLES and _is_foreign(name, given.pop(name))):
+                raise _unknown(oracle, name)
         return cls(oracle, given)
 
     @property
@@ -135,27 +128,24 @@ class Spec:
         return name not in self.given and name in _parameters(self.oracle)
 
     def build(self, expected: str | None) -> Oracle:
-        """The oracle of a case with this expected answer.
+        """Return the oracle of a case with this expected answer.
 
         Raises:
             ValueError: If a parameter is missing or wrong.
         """
-        given = self.given
+        given, name = self.given, self.oracle.expects
         if expected is not None and self.takes_expected:
-            name = self.oracle.expects
-            given = given | {name: _typed(name, expected, _parameters(self.oracle)[name])}
+            given = given | {name: _convert(self.oracle, name, expected)}
         try:
             return msgspec.convert(given, self.oracle, strict=False)
         except msgspec.ValidationError as error:
-            if str(error) == f"Object missing required field `{self.oracle.expects}`":
-                raise ValueError(
-                    f"it has no `{self.oracle.expects}` and no expected answer"
-                ) from None
+            if str(error) == f"Object missing required field `{name}`":
+                raise ValueError(f"it has no `{name}` and no expected answer") from None
             raise ValueError(explain(error)) from None
 
 
 def complete(oracle: type[Oracle], texts: list[str]) -> list[Oracle] | None:
-    """Many JSON objects of one kind at once. None if any is not whole and plainly right."""
+    """Return the oracles of many JSON objects at once, or None unless all are whole and right."""
     own: list[Any] = [
         (name, msgspec.Raw) if name == oracle.expects else (name, msgspec.Raw, None)
         for name in _parameters(oracle)
@@ -171,20 +161,13 @@ def complete(oracle: type[Oracle], texts: list[str]) -> list[Oracle] | None:
         return None
 
 
-def _find(kind: object) -> type[Oracle]:
-    if oracle := find(kind):
-        return oracle
-    problem = "it names no kind" if kind is None else f"there is no kind {quoted(kind)}"
-    raise ValueError(f"{problem}; the kinds are {', '.join(kinds())}")
-
-
 def _unknown(oracle: type[Oracle], name: str) -> ValueError:
     known = listed(_parameters(oracle)) or "none"
     return ValueError(f"{oracle.kind} has no parameter {quoted(name)}; it takes {known}")
 
 
 def _is_foreign(name: str, value: object) -> bool:
-    """agent-harness's records may carry another kind's parameter, if its type is right."""
+    """Return whether a parameter is another kind's, which agent-harness's records may carry."""
     for other in RECORD_ORACLES:
         if name in _parameters(other):
             with suppress(msgspec.ValidationError):
@@ -194,24 +177,24 @@ def _is_foreign(name: str, value: object) -> bool:
     return False
 
 
-def _settings(oracle: type[Oracle], text: str) -> Iterator[tuple[str, Any]]:
-    seen = set()
+def _settings(oracle: type[Oracle], text: str) -> dict[str, Any]:
+    """Return the parameters that are written as NAME=VALUE,NAME=VALUE."""
+    given: dict[str, Any] = {}
     for setting in re.split(r",\s*(?=\w+=)", text) if text else ():
         name, equals, value = setting.partition("=")
-        name = name.strip()
-        if not equals or name in seen:
+        if not equals or (name := name.strip()) in given:
             raise ValueError("each parameter must be given once, as NAME=VALUE")
         if name not in _parameters(oracle):
             raise _unknown(oracle, name)
-        seen.add(name)
-        yield name, _typed(name, value, _parameters(oracle)[name], separator=",")
+        given[name] = _convert(oracle, name, value, separator=",")
+    return given
 
 
-def _typed(name: str, text: str, wanted: Any, separator: str | None = None) -> Any:
-    """Cells and flags are text. This is the first reading of it that has the parameter's type."""
+def _convert(oracle: type[Oracle], name: str, text: str, separator: str | None = None) -> Any:
+    """Return the first reading of a cell or a flag that has a parameter's type."""
     for reading in _readings(text, separator):
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(reading, wanted, strict=False)
+            return msgspec.convert(reading, _parameters(oracle)[name], strict=False)
     raise ValueError(f"{quoted(text)} cannot serve as `{name}`")
 
 
