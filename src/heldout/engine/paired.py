@@ -201,7 +201,7 @@ class Paired:
     def with_candidate_holes_wrong(self) -> "Paired":
         """Under F1 or BLEU, an empty output can score better than a wrong one."""
         wrong = self.after.tally and self.after.tally.mistaken
-        return self._with(None, wrong and replace(self.after, tally=wrong))
+        return self._with(None, replace(self.after, tally=wrong) if wrong else None)
 
     def without_crashes(self, trust_holes: bool = False) -> "Paired":
         """With `trust_holes` the baseline's crashes are its own fault, and still count."""

@@ -167,7 +167,7 @@ class Units:
             from heldout.engine.resampling import tally_run
 
             low, high = tally_run(self, side, scores.pooling, ~np.isnan(values), lost)
-            return Arm(folded, low, high and Arm(best.scores if best else folded, high))
+            return Arm(folded, low, Arm(best.scores if best else folded, high) if high else None)
         if metric.usage and not np.isnan(scores.values[failed]).all():
             spent = np.where(lost, worst, trials.means(scores.values))  # With crashed trials.
             return Arm(spent, None, best, completed=Arm(folded))
