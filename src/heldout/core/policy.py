@@ -19,15 +19,15 @@ class Gate:
     """One question.
 
     Attributes:
-        test: What decides. An "interval" must clear the threshold; a "tripwire" passes unless a
-            drop is shown, so caution loosens it; "signs" is agent-harness's exact policy.
+        test: What decides. An "interval" must clear the threshold; a "drop" must not be found;
+            "signs" is agent-harness's exact policy.
         takes: Which of the options that only some gates have apply to this one.
         fewest_cases: The default of --min-cases.
         guards_retrieval: Mean recall and reciprocal rank may not drop.
         wording: How to read the plotted interval.
     """
 
-    test: Literal["interval", "tripwire", "signs"] = "interval"
+    test: Literal["interval", "drop", "signs"] = "interval"
     takes: tuple[str, ...]
     fewest_cases: int = 20
     guards_retrieval: bool = False
@@ -41,7 +41,7 @@ class Gate:
     @property
     def seeks_drop(self) -> bool:
         """Whether the gate passes unless it finds a drop, so that caution would loosen it."""
-        return self.test == "tripwire"
+        return self.test == "drop"
 
 
 _SIGNS = Gate(
@@ -60,7 +60,7 @@ GATES = {
         wording="That is the margin, and a pass needs the whole interval on its better side.",
     ),
     "regression": Gate(
-        test="tripwire",
+        test="drop",
         takes=("max_broken", "method"),
         fewest_cases=1,
         wording="The gate looks for a drop: an interval wholly on the worse side of zero. "

@@ -1,9 +1,8 @@
 """What a policy asks beside the main metric: further ones, guards, limits, must-pass and slices."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -125,13 +124,6 @@ def must_pass_failure(metric: MetricInfo, scores: Floats, marked: Bools) -> Find
     return Finding("must_pass_failed", cases=failed) if failed else None
 
 
-class NoWorse(NamedTuple):
-    guard: Guard
-
-    def evaluate(self, decision: "Decision") -> Iterator[Result]:
-        yield judge_check(self.guard, decision)
-
-
 class MustPass:
     failure = staticmethod(judge_must_pass)
 
@@ -192,15 +184,16 @@ def _judge_slice(
 ) -> Result:
     """A drop that is shown at `level` fails the gate. A required slice must pass it by itself."""
     bar = assessed.threshold
-    views = [assessed, assessed.watching_for_drops()] if level and assessed.gain < bar else []
-    failed = next((view for view in views if view.inference.below(bar, level)), None)
-    own: Verdict = "fail" if failed else "pass" if passes else "insufficient"
-    assessed, verdict = failed or assessed, own
-    if failed and assessed.gain < 0:
+    watched = assessed.watching_for_drops() if level and assessed.gain < bar else None
+    own: Verdict = "pass" if passes else "insufficient"
+    if watched and watched.inference.below(bar, level):
+        own, assessed = "fail", assessed if assessed.inference.below(bar, level) else watched
+    verdict: Verdict = own
+    if own == "fail" and assessed.gain < 0:
         code = "slice_regressed"
     elif key in policy.required_slices and own != "pass":
         code = "slice_required"
-    elif bar < 0 and any(view.inference.below(0.0, level) for view in views):
+    elif watched and bar < 0 and watched.inference.below(0.0, level):
         code = "slice_dropped"
         verdict = "pass" if code in policy.accept else "insufficient"
     else:

@@ -26,8 +26,10 @@ def report_id(scored: Scored, policy: Policy, *more: Any) -> str:
         outputs = (threads.map if len(units) > _FEW else map)(_digest_outputs, whole.runs)
         comparable = [each if each.dtype == pl.List else cells.comparable(each) for each in content]
         cases = frame_digest(pl.DataFrame(comparable))
+        plans = {id(trials): trials.runs for trials in units.arms}  # Most runs share one.
+        planned = {key: frame_digest(pl.DataFrame({"trials": runs})) for key, runs in plans.items()}
         runs = {
-            run.run.role: [digest, run.recipe, frame_digest(pl.DataFrame({"trials": trials.runs}))]
+            run.run.role: [digest, run.recipe, planned[id(trials)]]
             for run, digest, trials in zip(whole.runs, outputs, units.arms, strict=True)
         }
     asked = policy.stated() | {"min_cases": policy.fewest_cases}

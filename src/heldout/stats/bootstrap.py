@@ -23,7 +23,7 @@ MIN_UNITS = 20
 # Beyond so many units, they are dealt at random into groups, and whole groups are resampled.
 _MOST_UNITS, _GROUPS = 10_000, 500
 _AT_ONCE = 160_000  # Draws held in memory.
-_IN_CACHE = 20_000
+_IN_CACHE = 16_000
 
 # From how often each unit was drawn, one resample a column, to each resample's figure.
 Weights = NDArray[np.int32]
@@ -69,21 +69,21 @@ class Tally:
 
 
 def draws(units: int, resamples: int, at_once: int) -> Iterator[Weights]:
-    """How often each unit is drawn, for so many resamples at a time."""
+    """Yield how often each unit is drawn, for so many resamples at a time."""
     generator, size = np.random.PCG64(SEED), np.uint64(units)
     step = max(1, _IN_CACHE // units)
     for start in range(0, resamples, at_once):
-        count = min(at_once, resamples - start)
-        weights = np.zeros(units * count, dtype=np.int32)
-        for first in range(0, count, step):
-            raw = generator.random_raw((min(step, count - first), units))
+        weights = np.zeros((min(at_once, resamples - start), units), dtype=np.int32)
+        for first in range(0, len(weights), step):
+            part = weights[first : first + step]
+            raw = generator.random_raw(part.shape)
             whole = raw // size  # NumPy divides much faster than it takes a remainder.
+            if step > 1:  # This moves each resample's remainders into its own row.
+                whole -= np.arange(len(part), dtype=np.uint64)[:, None]
             whole *= size
             raw -= whole
-            raw *= np.uint64(count)
-            raw += np.arange(first, first + len(raw), dtype=np.uint64)[:, None]
-            np.add.at(weights, raw.view(np.int64).ravel(), np.int32(1))
-        yield weights.reshape(units, count)
+            np.add.at(part.ravel(), raw.view(np.int64).ravel(), np.int32(1))
+        yield np.ascontiguousarray(weights.T)
 
 
 def resampled_units(units: int) -> int:
