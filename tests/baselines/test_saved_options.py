@@ -1,12 +1,13 @@
 """What a save remembers of how it was made."""
 
+import json
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import heldout
-from support import codes, run_of, write_jsonl
+from support import codes, read_json, run_of, write_jsonl
 
 
 def test_a_save_is_compared_as_it_was_read_and_scored(save, cli):
@@ -71,6 +72,20 @@ def test_a_save_remembers_how_its_cases_are_related(save):
     report = heldout.compare("@main", new)
     assert (report.verdict, report.primary.clusters) == ("insufficient", 40)
     assert heldout.compare("@main", new, cluster="id").verdict == "pass"
+
+
+def test_a_work_folder_of_an_earlier_release_keeps_its_question_about_clusters(save):
+    def run(**options):
+        return heldout.run("@main", lambda case: 1, cases=rows, work="w", **options)
+
+    rows = run_of([0] * 40, repo=[k // 2 for k in range(40)])
+    save(rows, flags=["--cluster", "repo"])
+    run(cluster="id")
+    manifest = read_json("w/run.json")
+    del manifest["policy"]["weight"]  # Those releases had no weights, and took no saved clusters.
+    manifest["policy"]["cluster"] = None
+    Path("w/run.json").write_text(json.dumps(manifest))
+    assert run().policy["cluster"] is None
 
 
 @pytest.mark.parametrize(("option", "mean"), [("weight", 90 / 120), ("balance", 1 / 2)])

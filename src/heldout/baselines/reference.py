@@ -11,7 +11,7 @@ from heldout.baselines.save import SCORING
 from heldout.baselines.store import Baseline, SaveFile, commits_behind
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files, Reading
-from heldout.core.policy import Measurement, Policy
+from heldout.core.policy import Measurement, Policy, UndirectedPolicy
 from heldout.core.report import Saved
 from heldout.readers import Data, Table, columns
 from heldout.readers.source import is_saved
@@ -56,6 +56,8 @@ def with_saved_options(files: Files, policy: Policy, named: Data) -> tuple[Files
         if policy.lower_is_better or policy.higher_is_better:
             unstated = {k: v for k, v in unstated.items() if not k.endswith("_is_better")}
         policy = replace(policy, **unstated)
+    if isinstance(policy, UndirectedPolicy):  # An earlier release fixed this question as it is.
+        return files, policy
     # How cases are related and weighed holds for any metric, but only a mean can be weighted.
     if not (policy.weight or policy.balance or policy.metric in policy.pooled):
         policy = replace(policy, weight=save.scoring.weight, balance=save.scoring.balance)
