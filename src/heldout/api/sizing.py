@@ -124,7 +124,7 @@ def _require_consistent(
 
 
 def _measure_pilot(loaded: Loaded) -> Paired:
-    """Noise is measured on the optimize side, so that sizing a hold-out does not look at it."""
+    """Return the pilot's sample, from the optimize side, so that no held-out score is read."""
     side = loaded.policy.split or ("optimize" if loaded.suite else "all")
     policy = replace(loaded.policy, split=side)
     measured = comparison.measure(loaded.pair(*ROLES), policy)

@@ -1,8 +1,9 @@
 """One verdict over several suites: their average must pass, and no suite may stand in its way."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 from heldout.baselines import comparison
 from heldout.baselines.anchor import Anchor, SuiteEdited
@@ -17,8 +18,7 @@ from heldout.engine.measure import Inputs
 from heldout.engine.paired import Evidence
 
 
-@dataclass(frozen=True)
-class JudgedSuite:
+class JudgedSuite(NamedTuple):
     """A suite and its own decision, which is one criterion of the check."""
 
     suite: SuitePolicy

@@ -8,14 +8,15 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from msgspec import Struct, structs
+
 from heldout.core import catalogue, checks
 from heldout.core.checks import Check, CoPrimary, Function, Guard, Limit
 from heldout.core.findings import Refusal
 from heldout.core.options import NO_COLUMN, Options
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gate:
+class Gate(Struct, frozen=True, kw_only=True):
     """One question.
 
     Attributes:
@@ -40,7 +41,7 @@ class Gate:
 
     @property
     def seeks_drop(self) -> bool:
-        """Whether the gate passes unless it finds a drop, so that caution would loosen it."""
+        """Whether the gate passes unless it finds a drop. Caution would then loosen it."""
         return self.test == "drop"
 
 
@@ -68,7 +69,7 @@ GATES = {
     ),
     "offline_eval": _SIGNS,
     "replay": _SIGNS,
-    "retrieval_regression": replace(_SIGNS, guards_retrieval=True),
+    "retrieval_regression": structs.replace(_SIGNS, guards_retrieval=True),
 }
 
 SIGN_GATES = tuple(name for name, gate in GATES.items() if gate.test == "signs")
@@ -83,6 +84,10 @@ Method = Literal["gaffke", "bounded", "t"]
 
 _NAME_METRICS = ("guard", "also", "floor", "ceiling")
 TRIALS = r"mean|all|any|majority|pass[@^][1-9][0-9]{0,5}"
+
+
+def _is_of_outputs(metric: str) -> bool:
+    return bool(checks.corpus_name(metric)) or checks.is_function(metric)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +141,7 @@ class Measurement(Options):
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
-        """A function may stand for a metric's name: `metric=f`, `guard=[(f, 0.02)]`."""
+        """Return the options. A function may stand for a metric: `guard=[(f, 0.02)]`."""
         plain = dict(options)
         carrying: dict[str, Any] = {}
         if isinstance(metric := Function.of(plain.get("metric")), Function):
@@ -154,7 +159,7 @@ class Measurement(Options):
         return replace(super().of(plain), **carrying)
 
     def asking(self, *, margin: float | None = None, min_delta: float = 0.0) -> "Policy":
-        """The policy that asks for a gain or, given a margin, for no loss beyond it."""
+        """Return the policy that asks for a gain or, given a margin, for no loss beyond it."""
         gate = "better" if margin is None else "no_worse"
         return Policy.of(asdict(self) | {"gate": gate, "margin": margin, "min_delta": min_delta})
 
@@ -223,24 +228,20 @@ class Policy(Measurement):
         }
         for name, (holds, allowed) in rules.items():
             if not holds:
-                raise Refusal.of(
-                    "bad_option.number", option=name, value=getattr(self, name), allowed=allowed
-                )
+                value = getattr(self, name)
+                raise Refusal.of("bad_option.number", option=name, value=value, allowed=allowed)
 
     def _check_gate(self) -> None:
-        for other, gate in GATES.items():
-            for name in (name for name in gate.takes if name not in self.rule.takes):
-                if getattr(self, name) != getattr(Policy, name):
-                    raise Refusal.of(
-                        "option_not_for_gate", option=name, gate=self.gate, other=other
-                    )
+        for other, name in ((other, name) for other in GATES for name in GATES[other].takes):
+            if name not in self.rule.takes and getattr(self, name) != getattr(Policy, name):
+                raise Refusal.of("option_not_for_gate", option=name, gate=self.gate, other=other)
         if "margin" in self.rule.takes and self.margin is None:
             raise Refusal.of("margin_missing", gate=self.gate)
         if self.rule.shows_gain and self.min_delta < 0:
             raise Refusal.of("negative_min_delta", min_delta=-self.min_delta)
 
     def stated(self) -> dict[str, object]:
-        """The policy as JSON, in one spelling."""
+        """Return the policy as JSON, in one spelling."""
         stated = {}
         for option in fields(self):
             value = getattr(self, option.name)
@@ -297,16 +298,12 @@ class Policy(Measurement):
     @cached_property
     def pooled(self) -> list[str]:
         """The metrics that are figures of a whole run, unless the runs have columns so named."""
-        return [
-            name
-            for name in self.metrics
-            if checks.corpus_name(name) or checks.is_function(name) or checks.quantile(name)[1]
-        ]
+        return [name for name in self.metrics if _is_of_outputs(name) or checks.quantile(name)[1]]
 
     @property
     def reads_outputs(self) -> bool:
         """Whether a metric may be computed from the outputs, which must then be kept whole."""
-        return any(checks.corpus_name(name) or checks.is_function(name) for name in self.metrics)
+        return any(map(_is_of_outputs, self.metrics))
 
     @cached_property
     def functions(self) -> dict[str, Function]:
@@ -351,7 +348,7 @@ class UndirectedPolicy(Policy):
         return cls(**{option.name: getattr(policy, option.name) for option in fields(policy)})
 
     def stated(self) -> dict[str, object]:
-        """As those versions wrote it, with no weight, so that `stored` knows it again."""
+        """Return it as those versions wrote it, with no weight, so that `stored` knows it again."""
         return {k: v for k, v in super().stated().items() if (k, v) != ("weight", None)}
 
 
@@ -392,8 +389,7 @@ class PowerOptions(Options):
         }
         for name, (low, high) in limits.items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise Refusal.of(
-                    "bad_option.out_of_range", option=name, value=value, low=low, high=high
-                )
+                ends = {"low": low, "high": high}
+                raise Refusal.of("bad_option.out_of_range", option=name, value=value, **ends)
         if self.discordant is not None and self.sd is not None:
             raise Refusal.of("power_options.two_spreads")

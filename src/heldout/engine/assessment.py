@@ -237,7 +237,7 @@ def _design(sample: Paired) -> dict[str, Any]:
 
 
 def _is_one_run_against_several(sample: Paired) -> bool:
-    """One yes/no run less the mean of a few is skewed, and there t raises too many false alarms."""
+    """Return whether one yes/no run meets the mean of a few. That skew gives t false alarms."""
     if not sample.metric.rate or sample.binary or np.count_nonzero(sample.gains) < SPARSE:
         return False
     return bool(np.isin(sample.candidate, (0, 1)).all())

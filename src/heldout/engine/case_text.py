@@ -80,7 +80,7 @@ class Texts:
     whole: bool = False
 
     def add(self, changes: Sequence[Change], *, once: bool = False) -> list[Change]:
-        """With `once`, outputs that the detail has are not also given as plain text."""
+        """Return the changes with texts. With `once`, outputs in the detail are not repeated."""
         if not changes:
             return []
         units, aligned = self.scored.units, self.scored.aligned

@@ -38,7 +38,7 @@ def judge_check(check: Check, decision: "Decision") -> Result:
 
 
 def _judge_guard(guard: Guard, decision: "Decision") -> Result:
-    """Under `regression` a guard too passes unless its loss is shown, or plain to see."""
+    """Judge a guard. Under `regression` it passes unless its loss is shown, or plain to see."""
     policy, sample = decision.policy, decision.evidence.checks[guard]
     assessed = Assessment.of(sample, -guard.margin, decision.assessed.alpha, policy.method)
     if policy.rule.seeks_drop:
@@ -157,7 +157,7 @@ def judge_slices(evidence: Evidence, policy: Policy, alpha: float) -> tuple[list
 def _assess_slice(
     evidence: Evidence, members: Ints, threshold: float, alpha: float, policy: Policy
 ) -> tuple[Assessment, bool]:
-    """With few clusters or no trusted label, a slice can show a drop, but it cannot pass."""
+    """Assess a slice, and say if it passes. With few clusters or no trusted label it cannot."""
     sample = evidence.primary.take(members)
     trusted = evidence.trusted and evidence.trusted.take(members)
     if trusted and len(trusted.measured().gains):
@@ -182,7 +182,7 @@ def _least_p_values(assessed: Assessment) -> tuple[float, float]:
 def _judge_slice(
     key: tuple[str, str], assessed: Assessment, passes: bool, level: float, policy: Policy
 ) -> Result:
-    """A drop that is shown at `level` fails the gate. A required slice must pass it by itself."""
+    """Fail on a drop that is shown at `level`. A required slice must also pass by itself."""
     bar = assessed.threshold
     watched = assessed.watching_for_drops() if level and assessed.gain < bar else None
     own: Verdict = "pass" if passes else "insufficient"

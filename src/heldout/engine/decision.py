@@ -130,10 +130,9 @@ def _check_doubts(decision: Decision) -> Decision:
         (without_crashes, [Finding("rests_on_holes.crashes")]),
     ]
     for view, reasons in steps:
-        if (worse := evidence.viewed(view)) is not evidence:
-            evidence = replace(worse, trusted=worse.trusted and view(worse.trusted))
-            if not _passes_again(evidence, policy):
-                return decision.withheld(*reasons)
+        before, evidence = evidence, evidence.viewed(view)
+        if evidence is not before and not _passes_again(evidence, policy):
+            return decision.withheld(*reasons)
     worse, unrun = evidence.with_baseline_holes_at_best(), evidence.unrun
     if worse is evidence or _passes_again(worse, policy):
         return decision
@@ -175,14 +174,14 @@ def _doubt_unused_weights(decision: Decision) -> Finding | None:
 
 
 def _has_much_usage_in_doubt(sample: Paired) -> bool:
-    """Cost and time have no worst value, so a pass may leave out only a few of the candidate's."""
+    """Return whether too many are doubted to leave out, since usage has no worst value."""
     if not (sample.metric.usage and sample.after.doubted):
         return False
     return bool(np.isnan(sample.with_doubts_at_worst().gains).mean() >= _MOST_DOUBTFUL_USAGE)
 
 
 def _passes_again(evidence: Evidence, policy: Policy) -> bool:
-    """A limit on cost or time has passed once, and is now tested on the cases that are left."""
+    """Return whether a pass still holds. A limit on usage takes only the cases that are left."""
     checks = dict(evidence.checks)
     for limit, sample in evidence.limits.items():
         checks[limit] = sample.alone().measured() if sample.metric.usage else sample

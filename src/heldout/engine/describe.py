@@ -235,7 +235,7 @@ def _compare_headlines(
 
 
 def _assess_sides(units: Units, decision: Decision) -> report.Strata:
-    """An input is held out only if none of its cases is open."""
+    """Return each side's estimate. An input is held out only if all of its cases are."""
     is_open = units.any(~units.aligned.cases[HELD_OUT].to_numpy())
     asked = decision.assessed.threshold, decision.assessed.alpha, decision.policy.method
     sides = (decision.evidence.primary.take(side) for side in (is_open, ~is_open))
@@ -246,7 +246,7 @@ def _assess_sides(units: Units, decision: Decision) -> report.Strata:
 def provenance(
     baseline: Run, candidate: Run, metric: str = "", *, hidden: bool = False
 ) -> report.Provenance:
-    """`hidden` leaves out what could confirm a guess at a held-out value: digests and graders."""
+    """Return the runs' origins. `hidden` omits digests and graders, which can confirm a guess."""
     origins = []
     for run in (baseline, candidate):
         table, model = run.table, _shorten(run.table.model)

@@ -180,7 +180,7 @@ def _by_signs(assessed: Assessment, evidence: Evidence, policy: Policy) -> Answe
 
 
 def _exact_mean(scores: Floats) -> Fraction:
-    """Recalls and reciprocal ranks are ratios of small integers, so add them as such."""
+    """Return the mean of ratios of small integers, such as recalls, without rounding."""
     values, counts = np.unique(scores, return_counts=True)
     ratios = (Fraction(value).limit_denominator(10**7) for value in values.tolist())
     return Fraction(sum(r * n for r, n in zip(ratios, counts.tolist(), strict=True)), len(scores))
@@ -240,7 +240,7 @@ def _span(sample: Paired) -> tuple[float, float]:
 
 
 def _require_room(sample: Paired, margin: float, option: str, prefix: str = "") -> None:
-    """Without a range, scores that are never negative can lose no more than the largest of them."""
+    """Refuse a margin that allows any loss. Positive scores can lose at most their largest."""
     metric, room = sample.metric, sample.metric.width
     if room is None and metric.per_case and not metric.lower_is_better:
         least, most = _span(sample)

@@ -117,7 +117,7 @@ def _score(
     logged: Sequence[Run] = (),
     tried: ScoredRun | None = None,
 ) -> Scored:
-    """`logged` are the runs before selection, and `tried` is the last one with its retries."""
+    """Score a selection. `logged` are the whole runs, and `tried` the last with its retries."""
     aligned, counts, notes = selection
     found = diagnostics.before_scoring(aligned, policy)
     schema = resolve(aligned, policy, has_labels=context.labels is not None)

@@ -199,12 +199,12 @@ class Paired:
         return self._with(self.before.best_case, None)
 
     def with_candidate_holes_wrong(self) -> "Paired":
-        """Under F1 or BLEU, an empty output can score better than a wrong one."""
+        """Return holes as wrong outputs, which F1 or BLEU can score below empty ones."""
         wrong = self.after.tally and self.after.tally.mistaken
         return self._with(None, replace(self.after, tally=wrong) if wrong else None)
 
     def without_crashes(self, trust_holes: bool = False) -> "Paired":
-        """With `trust_holes` the baseline's crashes are its own fault, and still count."""
+        """Return usage without crashed trials. Under `trust_holes` the baseline's still count."""
         return self._with(None if trust_holes else self.before.completed, self.after.completed)
 
     def with_doubts_at_worst(self) -> "Paired":
@@ -289,11 +289,11 @@ class Evidence:
         primary, checks = view(self.primary), {k: view(each) for k, each in self.checks.items()}
         if primary is self.primary and all(checks[k] is self.checks[k] for k in checks):
             return self
-        return replace(self, primary=primary, checks=checks)
+        trusted = self.trusted and view(self.trusted)
+        return replace(self, primary=primary, checks=checks, trusted=trusted)
 
     def with_baseline_holes_at_best(self) -> Self:
+        view = Paired.with_baseline_holes_at_best
         if not self.has_baseline_holes:
             return self
-        view = Paired.with_baseline_holes_at_best
-        retrieval, trusted = tuple(map(view, self.retrieval)), self.trusted and view(self.trusted)
-        return replace(self.viewed(view), retrieval=retrieval, trusted=trusted)
+        return replace(self.viewed(view), retrieval=tuple(map(view, self.retrieval)))

@@ -152,7 +152,7 @@ def _ended_in(scored: Scored, side: int, *outcomes: int) -> Bools:
 
 
 def _count_crashes(scored: Scored) -> tuple[int, int]:
-    """Cases that the baseline never ran must not offset the candidate's crashes."""
+    """Return `Evidence.crashed`. Cases that the baseline never ran offset no crash."""
     before, after = (_ended_in(scored, side, ERROR, ABSENT) for side in (0, 1))
     return int((_ended_in(scored, 0, ERROR) & ~after).sum()), int((after & ~before).sum())
 

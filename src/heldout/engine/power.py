@@ -72,7 +72,7 @@ def _measure_spread(sample: Paired, policy: Policy, rates: PowerOptions) -> Spre
 
 
 def _at_least(discordant: float, rates: PowerOptions) -> float:
-    """A gain takes at least as many changed cases."""
+    """Return the share of cases that change, which is at least the gain."""
     return min(1.0, max(discordant, rates.gain or 0))
 
 

@@ -97,7 +97,7 @@ def _count_rounds(run: Run, counts: Ints, labels: pl.Series | None) -> int:
 
 
 def _require_every_trial(aligned: AlignedRuns, run: Run, counts: Ints, planned: Ints) -> None:
-    """Undeclared repeats collapse only if they agree, and a missing trial agrees with nothing."""
+    """Refuse a missing trial among undeclared repeats, which count as one only if all agree."""
     if (labels := trial_labels(run)) is not None and labels.n_unique() > 1:
         for case in np.flatnonzero((counts > 0) & (counts < planned))[:1].tolist():
             has = {"count": counts[case], "planned": planned[case]}
@@ -105,7 +105,7 @@ def _require_every_trial(aligned: AlignedRuns, run: Run, counts: Ints, planned: 
 
 
 def _require_no_strays(aligned: AlignedRuns, side: int, counts: list[Ints], planned: Ints) -> None:
-    """A few cases with a row too many must not leave every other case a trial short."""
+    """Refuse a few cases with a row too many, which would leave every other a trial short."""
     run, count = aligned.arms[side], counts[side]
     other = max(counts[:side] + counts[side + 1 :] or [count], key=np.sum)
     most, present = count.max(initial=0), count > 0

@@ -134,7 +134,7 @@ def _require_shared_case(aligned: AlignedRuns) -> None:
 
 
 def _require_clusters(aligned: AlignedRuns, name: str) -> None:
-    """Only a case that neither run completed may lack a cluster. It then stands alone."""
+    """Refuse a case without a cluster, unless neither run completed it. It then stands alone."""
     blank = aligned.cases[CLUSTER].is_null().to_numpy()
     for run in aligned.arms if blank.any() else ():
         for row in np.flatnonzero(blank[run.case] & ~run.failed)[:1].tolist():

@@ -18,10 +18,10 @@ class Bound(Protocol):
     """One-sided inference on a mean. `p(x) < alpha` exactly when `lower(alpha) > x`."""
 
     def p(self, threshold: float) -> float:
-        """The p-value against "the mean is at most `threshold`"."""
+        """Return the p-value against "the mean is at most `threshold`"."""
 
     def lower(self, alpha: float) -> float:
-        """The lower confidence bound at level 1 - alpha."""
+        """Return the lower confidence bound at level 1 - alpha."""
 
 
 class Weakest(Struct, frozen=True):
@@ -64,7 +64,7 @@ UNKNOWN = Known(-np.inf)
 
 
 def root(rising: Callable[[float], float], low: float, high: float) -> float:
-    """Where a rising function crosses zero, by the Illinois method.
+    """Return where a rising function crosses zero, by the Illinois method.
 
     scipy.optimize has this, but takes longer to import than most comparisons take to run.
     """

@@ -19,7 +19,7 @@ _EXACT_UP_TO = 2000
 
 @lru_cache(maxsize=1 << 16)
 def sign_test(wins: int, losses: int) -> float:
-    """One-sided: the chance of at least `wins` heads in `wins + losses` fair tosses."""
+    """Return the chance of at least `wins` heads in `wins + losses` fair tosses."""
     if wins == 0:
         return 1.0
     tosses = wins + losses
@@ -37,7 +37,7 @@ def two_sided_sign_test(wins: int, losses: int) -> float:
 
 
 def clopper_pearson(passes: int, n: int, alpha: float) -> tuple[float, float]:
-    """Exact bounds on a share, each at level 1 - alpha."""
+    """Return exact bounds on a share, each at level 1 - alpha."""
     lower = float(betaincinv(passes, n - passes + 1, alpha)) if passes else 0.0
     upper = float(betaincinv(passes + 1, n - passes, 1 - alpha)) if passes < n else 1.0
     return lower, upper
@@ -60,14 +60,14 @@ class Melded(Struct, frozen=True):
 
 @cache
 def _nodes() -> tuple[Floats, Floats]:
-    """Gauss-Legendre nodes and weights on [0, 1]."""
+    """Return Gauss-Legendre nodes and weights on [0, 1]."""
     nodes, weights = np.polynomial.legendre.leggauss(64)
     return (nodes + 1) / 2, weights / 2
 
 
 @lru_cache(maxsize=1 << 16)
 def _p(wins: int, losses: int, n: int, x: float) -> float:
-    """P(Q (2B - 1) <= x), where Q is the share of discordant pairs and B the wins' part of it."""
+    """Return P(Q (2B - 1) <= x), for the share Q of discordant pairs and the wins' part B."""
     if x == 0:
         return sign_test(wins, losses)
     if x >= 1 or (x > 0 and wins == 0):
@@ -91,13 +91,13 @@ def _p(wins: int, losses: int, n: int, x: float) -> float:
 
 @lru_cache(maxsize=1 << 10)
 def _span(a: int, b: int) -> tuple[float, float]:
-    """Where Beta(a, b) has all of its mass but the tails."""
+    """Return where Beta(a, b) has all of its mass but the tails."""
     return float(betaincinv(a, b, _TAIL)), 1 - float(betaincinv(b, a, _TAIL))
 
 
 @lru_cache(maxsize=1 << 10)
 def _grid(a: int, b: int, start: float, stop: float) -> tuple[Floats, Floats, float, float]:
-    """For integrals over Beta(a, b): doubled nodes, weights, their sum, and the mass they cover."""
+    """Return doubled nodes, weights, their sum and their mass, to integrate over Beta(a, b)."""
     nodes, weights = _nodes()
     q = start + (stop - start) * nodes
     log_density = (a - 1) * np.log(q) + (b - 1) * np.log1p(-q)

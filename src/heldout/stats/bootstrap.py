@@ -34,7 +34,7 @@ class Statistic(Protocol):
     """A table with what each output adds to a figure, and the way from its rows to the figure."""
 
     def reducer(self, rows: Ints, unit: Ints, units: int) -> Reducer:
-        """The figure of these rows, which are drawn together wherever they share a unit."""
+        """Return the figure of these rows, which are drawn together wherever they share a unit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ def resampled_units(units: int) -> int:
 def resampled(
     tallies: Sequence[Tally], clusters: Ints | None, advance: Callable[[int, int], None]
 ) -> list[Floats]:
-    """Each tally's figure on the same resamples of its inputs, or of their clusters."""
+    """Return each tally's figure on the same resamples of its inputs, or of their clusters."""
     alone = clusters is None
     if due := [tally for tally in dict.fromkeys(tallies) if alone not in tally.drawn]:
         unit = np.arange(due[0].n) if clusters is None else clusters
@@ -114,7 +114,7 @@ def resampled(
 
 
 def rank(units: int, alpha: float) -> int:
-    """Which resample, from the lowest, is the bound. Few units push it outwards, as in a t test."""
+    """Return which resample, from the lowest, is the bound. Few units push it out, as with t."""
     units = resampled_units(units)
     widened = math.sqrt(units / (units - 1)) * float(stdtrit(units - 1, alpha))
     return math.floor((RESAMPLES + 1) * float(ndtr(widened)))
@@ -135,7 +135,7 @@ class Percentile(Struct, frozen=True):
 
     @classmethod
     def of(cls, gain: float, gains: Floats, units: int, width: float, leverage: float = 1) -> Self:
-        """A gain that holes leave open (infinity minus infinity) counts against the claim."""
+        """Return the bound. A gain that holes leave open (NaN) counts against the claim."""
         return cls(gain, np.sort(np.where(np.isnan(gains), -np.inf, gains)), units, width, leverage)
 
     def p(self, threshold: float) -> float:

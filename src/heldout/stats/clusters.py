@@ -11,14 +11,14 @@ MIN_CLUSTERS = 5
 
 
 def totals(differences: Floats, clusters: Ints) -> tuple[Floats, Floats]:
-    """The size and the sum of each cluster that has a case."""
+    """Return the size and the sum of each cluster that has a case."""
     sizes = np.bincount(clusters)
     sums = np.bincount(clusters, weights=differences)
     return sizes[sizes > 0].astype(np.float64), sums[sizes > 0].astype(np.float64)
 
 
 def weighted_size(sizes: Floats) -> float:
-    """The size of the cluster that the average case is in."""
+    """Return the size of the cluster that the average case is in."""
     return float((sizes**2).sum() / sizes.sum()) if len(sizes) else 1.0
 
 
@@ -29,7 +29,7 @@ def degrees_of_freedom(sizes: Floats) -> float:
 
 
 def jackknife(sizes: Floats, sums: Floats) -> StudentT:
-    """Inference on the mean over new clusters. Needs at least two."""
+    """Return inference on the mean over new clusters. It needs at least two."""
     n = sizes.sum()
     centre = float(sums.sum() / n)
     se = math.sqrt((((sums - sizes * centre) / (n - sizes)) ** 2).sum())

@@ -14,7 +14,7 @@ from heldout.stats.bootstrap import Reducer, Weights
 
 
 def _membership(row: Ints, column: Ints, shape: tuple[int, int]) -> Any:
-    """A sparse matrix of how many entries lie in each row and column."""
+    """Return a sparse matrix of how many entries lie in each row and column."""
     from scipy import sparse
 
     return sparse.csr_array((np.ones(len(row), dtype=np.int32), (row, column)), shape=shape)
@@ -92,7 +92,7 @@ class F1(Struct, frozen=True, dict=True):
         return sparse.hstack([self.expected, hits, mistakes], format="csr", dtype=np.int32)
 
     def by_class(self, rows: Ints) -> dict[str, tuple[int, float]]:
-        """How many of these rows expect each class, and its own F1."""
+        """Return how many of these rows expect each class, and its own F1."""
         sizes, hits, mistakes = self._marks[rows].sum(axis=0).reshape(3, -1)
         found = zip(self.labels, sizes.tolist(), _f1(hits, mistakes).tolist(), strict=True)
         return {label: (size, score) for label, size, score in found if size}
@@ -102,7 +102,7 @@ class F1(Struct, frozen=True, dict=True):
         return (members @ self._marks[rows]).T.tocsr()
 
     def class_sizes(self, rows: Ints, unit: Ints, units: int) -> Ints:
-        """How many units expect each class that any expects."""
+        """Return how many units expect each class that any expects."""
         sizes = np.diff(self._by_unit(rows, unit, units).indptr[: len(self.labels) + 1])
         return np.asarray(sizes[sizes > 0])
 
@@ -112,7 +112,7 @@ class F1(Struct, frozen=True, dict=True):
         return {self.labels[n] for n in np.flatnonzero((sizes == 0) & (mistakes > 0))}
 
     def swings(self, rows: Ints, unit: Ints, units: int) -> tuple[Floats, Floats]:
-        """How far one unit of each class moves the figure: up if it is hit, down if missed."""
+        """Return how far one unit of each class moves the figure: up if hit, down if missed."""
         sizes, hits, mistakes = self._marks[rows].sum(axis=0).reshape(3, -1)
         hits, mistakes = hits[sizes > 0], mistakes[sizes > 0]
         more = sizes[sizes > 0] / self.class_sizes(rows, unit, units)

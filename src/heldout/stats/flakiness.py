@@ -36,7 +36,7 @@ class Flakiness(Struct, frozen=True):
         return cls(runs > 1, (runs > 1) * (1 - agreeing / pairs), 2 * squares * runs / pairs)
 
     def floor(self, alpha: float) -> float:
-        """The difference between two single runs' means that noise exceeds with chance alpha."""
+        """Return the difference of two single runs' means that noise exceeds with chance alpha."""
         spread = np.sqrt(self.variance.sum()) / self.repeated.sum()
         return float(-NormalDist().inv_cdf(alpha) * spread)
 
@@ -47,12 +47,12 @@ class Flakiness(Struct, frozen=True):
 
 
 def drift_level(alpha: float, step: int) -> float:
-    """The level of the `step`-th comparison with an anchor. Over all steps they sum to alpha."""
+    """Return the level of the `step`-th comparison with an anchor. Together they sum to alpha."""
     return alpha / (step * (step + 1))
 
 
 def onset(series: Floats) -> int:
-    """The first point that is lower, in the best fit of: level, a step or a slope down, level."""
+    """Return the first lower point in the best fit of: level, a step or a slope down, level."""
     size, centred = len(series), series - series.mean()
     best = (-np.inf, size - 1)
     for first in range(1, size):
@@ -70,7 +70,7 @@ _USUAL = 10
 
 
 def reruns_needed(suspects: int, alpha: float) -> int:
-    """Ten, or as many more as it takes for an always-to-never break to be named."""
+    """Return ten, or as many more as it takes for an always-to-never break to be named."""
     reruns = _USUAL
     while comb(2 * reruns, reruns) * alpha < suspects:
         reruns += 1
@@ -78,7 +78,7 @@ def reruns_needed(suspects: int, alpha: float) -> int:
 
 
 def fisher(baseline: int, candidate: int, reruns: int) -> float:
-    """The chance that the baseline has so many of the passes, if the arms are alike."""
+    """Return the chance that the baseline has so many of the passes, if the arms are alike."""
     passes = baseline + candidate
     most = min(reruns, passes)
     ways = sum(comb(reruns, i) * comb(reruns, passes - i) for i in range(baseline, most + 1))
@@ -86,5 +86,5 @@ def fisher(baseline: int, candidate: int, reruns: int) -> float:
 
 
 def broken(passes: Sequence[tuple[int, int]], reruns: int, alpha: float) -> list[bool]:
-    """From each suspect's passes in both arms. Any is wrongly named with a chance under alpha."""
+    """Return which suspects broke, from both arms' passes. The family's error is under alpha."""
     return [p <= alpha for p in holm([fisher(*both, reruns) for both in passes])]

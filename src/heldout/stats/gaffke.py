@@ -34,13 +34,13 @@ class Gaffke(Struct, frozen=True):
 
     @classmethod
     def of(cls, values: Floats, worst: float) -> Self:
-        """The test on single cases. After one sort, its cost does not depend on their number."""
+        """Return the test on single cases. After one sort, its cost is the same for any n."""
         distinct, repeats = np.unique(values, return_counts=True)
         sums, counts = _merge(distinct, repeats.astype(np.float64))
         return cls(sums, np.ones(len(sums)), counts, worst)
 
     def negated(self, best: float) -> "Gaffke":
-        """The test on the negated values, given the most that a case can have."""
+        """Return the test on the negated values, given the most that a case can have."""
         return Gaffke(-self.sums, self.sizes, self.counts, -best, self.unseen)
 
     def _centred(self, threshold: float) -> tuple[Floats, Floats]:
@@ -106,7 +106,7 @@ def chance_of_no_gain(y: Floats, counts: Floats) -> float:
 
 
 def _by_recurrence(y: list[float]) -> float:
-    """The chance that the exponentials of the negative values outlast those of the positive."""
+    """Return the chance that the negative values' exponentials outlast the positive ones'."""
     ahead = [value for value in y if value > 0]
     chances = [1.0] + [0.0] * len(ahead)
     for behind in (-value for value in y if value < 0):

@@ -18,7 +18,7 @@ FEWEST_TO_COMBINE = 100
 def agreement(
     trusted: Bools, judge: Bools, alpha: float
 ) -> tuple[float, float, float, float | None]:
-    """The share of equal labels, its Clopper-Pearson bounds, and Cohen's kappa if defined."""
+    """Return the share of equal labels, its exact bounds, and Cohen's kappa if defined."""
     n, same = len(trusted), int((trusted == judge).sum())
     lower, upper = clopper_pearson(same, n, alpha)
     a, b = float(trusted.mean()), float(judge.mean())
@@ -27,7 +27,7 @@ def agreement(
 
 
 def weight(trusted: Floats, judged: Floats, rest: Floats) -> float:
-    """PPI++'s lambda: how far to lean on the judge's differences."""
+    """Return PPI++'s lambda: how far to lean on the judge's differences."""
     variance = float(np.concatenate([judged, rest]).var(ddof=1)) if len(rest) else 0.0
     if variance == 0:
         return 0.0
@@ -36,7 +36,7 @@ def weight(trusted: Floats, judged: Floats, rest: Floats) -> float:
 
 
 def estimate(trusted: Floats, judged: Floats, rest: Floats, lean: float) -> float:
-    """The corrected mean. `trusted` and `judged` are of the same cases, `rest` of the others."""
+    """Return the corrected mean. `trusted` and `judged` are of the same cases, `rest` not."""
     return float((trusted - lean * judged).mean()) + (lean * float(rest.mean()) if lean else 0.0)
 
 
@@ -70,7 +70,7 @@ class _Corrected(Struct, frozen=True):
 
 
 def correct(trusted: Floats, judged: Floats, rest: Floats, width: float) -> tuple[float, Inference]:
-    """Lambda, and inference on the trusted difference, from scores in a range of this width."""
+    """Return lambda, and inference on the trusted difference, for a range of this width."""
     span = (-width, width)
     if len(trusted) < FEWEST_TO_COMBINE or not len(rest):
         alone = infer(trusted, span, binary=bool(np.isin(trusted, (-width, 0, width)).all()))

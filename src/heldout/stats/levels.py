@@ -67,7 +67,7 @@ class _Counted(Struct, frozen=True):
 
 
 def of_quantile(values: Floats, share: float) -> Inference:
-    """Exact bounds on the highest value that this share of all cases reaches."""
+    """Return exact bounds on the highest value that this share of all cases reaches."""
     ascending = np.sort(values)
     gain, loss = _Counted(ascending, share, False), _Counted(-ascending[::-1], 1 - share, True)
     return Inference("exact binomial", gain, loss)

@@ -53,7 +53,7 @@ class Inference(Struct, frozen=True):
         return self.gain.lower(alpha), -self.loss.lower(alpha)
 
     def widened(self, other: "Inference") -> "Inference":
-        """Claims only what the other claims too."""
+        """Return an inference that claims only what the other claims too."""
         gain, loss = Weakest((self.gain, other.gain)), Weakest((self.loss, other.loss))
         ends = (*self.span, *other.span)
         return replace(self, gain=gain, loss=loss, span=(min(ends), max(ends)))

@@ -19,12 +19,12 @@ _EXACT_MARGIN = 5_000
 
 
 def fewest_to_pass(alpha: float) -> int:
-    """The fewest wins, with no loss, that the sign test passes."""
+    """Return the fewest wins, with no loss, that the sign test passes."""
     return math.floor(-math.log2(alpha)) + 1
 
 
 def _passes(gap: float, sd: float, reach: float, n: float, alpha: float, power: float) -> float:
-    """Positive if n units pass with this chance, when their true mean is `gap` over the threshold.
+    """Return a positive number if n units, `gap` over the threshold, pass with this chance.
 
     The test is run on an ideal sample whose mean is as unlucky as that chance allows. `reach` is
     how far under the threshold the unseen worst unit lies. The t tests have none.
@@ -43,7 +43,7 @@ def rough_cases(gap: float, sd: float, alpha: float, power: float = 0.8, reach: 
 
 
 def rough_gap(n: float, sd: float, alpha: float, power: float = 0.8, reach: float = 0.0) -> float:
-    """The inverse of `rough_cases`."""
+    """Return about how far above its threshold a mean must be for n units to show it."""
     unit = (sd + reach) / math.sqrt(n) or 1.0
     return unit * root(lambda x: _passes(x * unit, sd, reach, max(n, 2), alpha, power), 0, 1e3)
 
@@ -53,7 +53,7 @@ def is_exact(n: float, threshold: float) -> bool:
 
 
 def binomial(n: int, rate: float) -> tuple[Ints, Floats]:
-    """The counts that a binomial can realistically give, and their probabilities."""
+    """Return the counts that a binomial can realistically give, and their probabilities."""
     reach = 7 * math.sqrt(n * rate * (1 - rate)) + 10
     counts = np.arange(max(0, int(n * rate - reach)), min(n, int(n * rate + reach)) + 1)
     ways = gammaln(n + 1) - gammaln(counts + 1) - gammaln(n - counts + 1)
@@ -67,7 +67,7 @@ def _at_least(wins: Ints, tosses: Ints, rate: float) -> Floats:
 
 
 def _critical(changed: Ints, n: int, alpha: float, threshold: float) -> Ints:
-    """For each number of discordant pairs, the fewest wins among them that pass."""
+    """Return, for each number of discordant pairs, the fewest wins among them that pass."""
     guess = (changed + n * threshold - ndtri(alpha) * np.sqrt(changed)) / 2
     wins = np.clip(guess.astype(np.int64), 0, changed + 1)
     if threshold == 0:
@@ -88,7 +88,7 @@ def _critical(changed: Ints, n: int, alpha: float, threshold: float) -> Ints:
 def power_curve(
     n: int, discordant: float, alpha: float, threshold: float = 0.0
 ) -> Callable[[float], float]:
-    """The exact chance that n yes/no cases pass, as a function of the true gain."""
+    """Return the exact chance that n yes/no cases pass, as a function of the true gain."""
     changed, chances = binomial(n, discordant)
     critical = _critical(changed, n, alpha, threshold)
 
@@ -102,7 +102,7 @@ def power_curve(
 def cases_needed(
     gain: float, discordant: float, alpha: float, power: float = 0.8, threshold: float = 0.0
 ) -> int:
-    """The fewest yes/no cases that pass with this chance."""
+    """Return the fewest yes/no cases that pass with this chance."""
     sd = math.sqrt(discordant - gain**2)
     rough = rough_cases(gain - threshold, sd, alpha, power, 1 + threshold)
     if not is_exact(rough, threshold):
@@ -124,7 +124,7 @@ def cases_needed(
 def detectable_gain(
     n: int, discordant: float, alpha: float, power: float = 0.8, threshold: float = 0.0
 ) -> float | None:
-    """The smallest true gain that n yes/no cases pass with this chance. None if there is none."""
+    """Return the smallest true gain that n yes/no cases pass with this chance, if any."""
     if n < 1:
         return None
     if not is_exact(n, threshold):

@@ -16,12 +16,12 @@ def mean(values: Floats) -> float:
 
 
 def tally(differences: Floats) -> tuple[int, int]:
-    """The wins and the losses."""
+    """Return the wins and the losses."""
     return int(np.count_nonzero(differences > 0)), int(np.count_nonzero(differences < 0))
 
 
 def varies(values: Floats) -> bool:
-    """Whether the values differ by more than rounding."""
+    """Return whether the values differ by more than rounding."""
     if len(values) < 2:
         return False
     low, high = float(values.min()), float(values.max())
@@ -37,7 +37,7 @@ class StudentT(Struct, frozen=True):
 
     @classmethod
     def of(cls, differences: Floats) -> Self:
-        """The ordinary paired t. The differences must vary."""
+        """Return the ordinary paired t. The differences must vary."""
         n, ordered = len(differences), np.sort(differences)
         return cls(float(ordered.sum() / n), float(ordered.std(ddof=1)) / math.sqrt(n), n - 1)
 
@@ -54,12 +54,12 @@ class StudentT(Struct, frozen=True):
 
 
 def draws(aggregate: str) -> int | None:
-    """The K of pass@K or pass^K."""
+    """Return the K of pass@K or pass^K."""
     return int(aggregate[5:]) if aggregate.startswith("pass") else None
 
 
 def totals(scores: Floats, cases: Ints, count: int) -> Floats:
-    """Each case's sum, added in order of size so that the order of rows cannot change it."""
+    """Return each case's sum, added in order of size so that the order of rows cannot change it."""
     if (scores != np.rint(scores)).any():
         order = np.argsort(scores)
         scores, cases = scores[order], cases[order]
@@ -67,7 +67,7 @@ def totals(scores: Floats, cases: Ints, count: int) -> Floats:
 
 
 def reduce(aggregate: str, passes: Ints, runs: Ints) -> Floats:
-    """One score per case from its passes and runs, by all, any, majority, pass@K or pass^K."""
+    """Return each case's score from its passes and runs: all, any, majority, pass@K or pass^K."""
     k = draws(aggregate)
     if k is None:
         met = {"all": passes == runs, "any": passes > 0, "majority": 2 * passes > runs}

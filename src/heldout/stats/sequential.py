@@ -19,12 +19,12 @@ _POINTS = 801
 
 
 def shuffled(keys: Iterable[str], seed: int) -> list[str]:
-    """An order that only the seed decides. Adding a key moves no other past another."""
+    """Return an order that only the seed decides. Adding a key moves no other past another."""
     return sorted(keys, key=lambda key: hashlib.sha256(f"{seed}:{key}".encode()).digest())
 
 
 def look_sizes(total: int, fewest: int = 20, most: int | None = None) -> tuple[int, ...]:
-    """The units seen at each look. `most` keeps only so many looks, evenly chosen."""
+    """Return the units seen at each look. `most` keeps only so many looks, evenly chosen."""
     sizes, n = [], max(20, fewest, math.ceil(total / 50))
     while 10 * n <= 9 * total:
         sizes.append(n)
@@ -36,7 +36,7 @@ def look_sizes(total: int, fewest: int = 20, most: int | None = None) -> tuple[i
 
 @lru_cache(maxsize=64)
 def levels(sizes: tuple[int, ...], alpha: float) -> tuple[float, ...]:
-    """The one-sided level of each look, such that all of them together spend alpha."""
+    """Return the one-sided level of each look, such that all of them together spend alpha."""
     if len(sizes) == 1:
         return (alpha,)
     simpson = np.where(np.arange(_POINTS) % 2, 4.0, 2.0)
@@ -65,7 +65,7 @@ def _bar(at: Floats, mass: Floats, step: float, spent: float, most: float) -> fl
 def chance(
     gap: Floats | float, variance: float, width: float, n: int, total: int, level: float
 ) -> Floats:
-    """The chance that the last look, at this level, passes, if n units are `gap` above the bar."""
+    """Return the chance that the last look passes at this level, if n units are `gap` ahead."""
     needed = -ndtri(level) * math.sqrt((variance + width**2 / total) / total)
     spread = math.sqrt((variance + width**2 / n) * (1 / n - 1 / total))
     return np.asarray(ndtr((gap - needed) / spread))
@@ -74,7 +74,7 @@ def chance(
 def expected_units(
     sizes: Sequence[int], alpha: float, gap: float, sd: float, width: float, *, binary: bool
 ) -> float:
-    """The mean number of units run if the true gain is `gap` above the bar: a normal model."""
+    """Return the mean number of units run at a true gain `gap` above the bar (normal model)."""
     paths = 20_000
     draws = np.random.default_rng(0)
     bars = levels(tuple(sizes), alpha)
