@@ -13,13 +13,11 @@ import msgspec
 
 from heldout.api import loader
 from heldout.api.keywords import CompareKeywords, PowerKeywords, RunKeywords, ScoringKeywords
-from heldout.api.sizing import Power, size_up
 from heldout.baselines import comparison
 from heldout.core import progress
 from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading, RunOptions
 from heldout.core.policy import Measurement, Policy, PowerOptions
-from heldout.engine import race, ranking
 from heldout.engine.describe import evaluate
 from heldout.readers import Data, is_path
 from heldout.readers.source import is_saved, locate
@@ -28,6 +26,7 @@ from heldout.report.objects import RankingReport, Report, named_inputs, report_o
 from heldout.schema.suite import Case
 
 if TYPE_CHECKING:
+    from heldout.api.sizing import Power
     from heldout.baselines.saving import SaveResult
     from heldout.holdout.matcher import HoldoutMatcher
 
@@ -140,6 +139,8 @@ def _compare_several(
     with_text: bool,
     within: "HoldoutMatcher | None",
 ) -> Report:
+    from heldout.engine import race
+
     if len(candidates) > 1:
         race.require_fit(policy, files)
     labels = {str(name): f"candidate {name}" for name in candidates}
@@ -173,6 +174,7 @@ def rank(
         Refusal: If the input cannot be trusted.
     """
     from heldout.baselines.changes import on_shared_cases
+    from heldout.engine import ranking
 
     named = runs if isinstance(runs, Mapping) else name_runs([runs] if is_path(runs) else runs)
     given = dict(options)
@@ -194,7 +196,7 @@ def power(
     margin: float | None = None,
     min_delta: float = 0.0,
     **options: Unpack[PowerKeywords],
-) -> Power:
+) -> "Power":
     """How many cases a question needs, and how small a gain a suite can detect.
 
     Args:
@@ -210,6 +212,8 @@ def power(
     Raises:
         Refusal: If the question has no answer, or the input cannot be trusted.
     """
+    from heldout.api.sizing import size_up
+
     given = dict(options)
     files, rates = _files(given, cases=cases), _take(given, PowerOptions)
     policy = Measurement.of(given).asking(margin=margin, min_delta=min_delta)

@@ -11,7 +11,7 @@ from heldout.baselines.store import Baseline
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import FlakyCase, History, Point
-from heldout.engine.ranking import own_interval
+from heldout.engine.ranking import bound_own_figure
 from heldout.metrics.base import MetricInfo, is_yes_no
 from heldout.readers import columns
 from heldout.schema import names, resolve
@@ -73,8 +73,7 @@ def _points(
         evidence = None if anchor == place else scorer.pair(snapshots[anchor], own)
         sample, score, lower, upper = own.sample.measured(), None, None, None
         if len(sample.candidate):
-            score, grouped = sample.figures[1], (sample.clusters, policy, sample.weighting)
-            lower, upper = own_interval(sample.metric, sample.after, *grouped)
+            score, (lower, upper) = sample.figures[1], bound_own_figure(sample, policy)
         point = Point(
             save=entry.id,
             saved_at=own.save.saved_at,

@@ -13,7 +13,7 @@ from heldout.core import phrases
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import ROLES
 from heldout.engine import resampling
-from heldout.engine.criteria import MustPass
+from heldout.engine.criteria import judge_must_pass
 from heldout.engine.describe import Evaluation
 from heldout.engine.pairing import measure
 from heldout.holdout import budget, input_loader, last_pass, masking
@@ -35,7 +35,7 @@ def check_open_side(look: PendingLook) -> None:
     state, given = look.state, look.given
     look.findings += _unsealed_fields(look)
     optimize, marked = look.optimize, require_must_pass_rows(look)
-    if optimize and (failure := MustPass.failure(optimize.decision.evidence)):
+    if optimize and (failure := judge_must_pass(optimize.decision.evidence)):
         raise Refusal.of("must_pass_failed_early", **failure.params)
     if optimize and optimize.rows.height >= state.independent:  # A few cases may be unlike the run.
         require_accepted(map(masking.without_values, optimize.decision.evidence.run_doubts), state)
@@ -44,7 +44,7 @@ def check_open_side(look: PendingLook) -> None:
         inputs = given.alone(look.suite, given.covered(as_series(sorted(spent | opened))))
         with masking.refusals("among the spent cases"):
             evidence = measure(inputs, replace(look.policy, split="all")).evidence
-        if failure := MustPass.failure(evidence):
+        if failure := judge_must_pass(evidence):
             raise Refusal.of("must_pass_failed_early", **failure.params)
     look.findings += last_pass.check(look)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,9 @@ from heldout.readers import cells
 from heldout.schema import names
 from heldout.schema.run import Run
 from heldout.stats.base import Bools, Floats
-from heldout.stats.bootstrap import Statistic
+
+if TYPE_CHECKING:
+    from heldout.stats.bootstrap import Statistic
 
 # A reader may put a row's whole output here, as text, to have clones compared on all of it.
 RAW = "\0raw"
@@ -74,7 +76,7 @@ class Pooling:
     """
 
     metric: MetricInfo
-    table: Statistic
+    table: "Statistic"
     mistakes: bool = False
 
 

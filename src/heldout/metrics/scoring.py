@@ -11,7 +11,6 @@ from heldout.core.checks import Check, Limit
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
 from heldout.core.report import Grader
-from heldout.metrics import pooled
 from heldout.metrics.base import Metric, MetricInfo, ScoredRun, Scores, is_yes_no
 from heldout.readers import cells, columns
 from heldout.schema import case_ids, grades
@@ -114,6 +113,8 @@ def score(
         each = [_directed(scores, check) for scores in each] if check else each
         if source.quantile is None:
             return each
+        from heldout.metrics import pooled
+
         return [pooled.quantile(scores, source.quantile, aligned.cases.height) for scores in each]
 
     main = for_check(schema.main, None)
@@ -157,6 +158,8 @@ def _metric(
     resources: ExitStack,
 ) -> Metric:
     if source.kind == "function":
+        from heldout.metrics import pooled
+
         return pooled.OfFunction(aligned, source, policy.functions.get(source.name))
     # Oracles take a while to load, and most runs bring their own scores.
     from heldout.metrics import corpus, graded, ranked
