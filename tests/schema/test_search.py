@@ -2,6 +2,9 @@
 
 import io
 import json
+import subprocess
+import sys
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -62,6 +65,11 @@ def kind(i):
     return f"categoria {chr(97 + i % 12)}"
 
 
+def spell(text, is_decomposed):
+    decomposed = unicodedata.normalize("NFD", text).replace(" ?", "\N{NO-BREAK SPACE}?")
+    return decomposed if is_decomposed else text
+
+
 FORCED = {
     "the one score that differs": lambda right: rows(f1=lambda i: i / 99, fluency=right),
     "a key in another language": lambda right: rows("pregunta", correct=right),
@@ -86,6 +94,20 @@ FORCED = {
     "an extracted answer beside the response": lambda right: rows(
         gold="4", response=lambda i: f"It is {3 + right(i)}.", pred=lambda i: 3 + right(i)
     ),
+    "a key of two fields": lambda right: [
+        {"left_id": i // 2, "right_id": (i + 1) // 2, "correct": right(i)}
+        for i in range(40)[:: 1 - 2 * right(25)]
+    ],
+    "expected labels in one order": lambda right: [
+        {"label": "ab"[i % 3 == 0], "correct": right(i)} for i in range(40)
+    ],
+    "numbers beside an unusual name for the answer": lambda right: rows(
+        solution=lambda i: 3 * i, generated_answer=lambda i: 3 * i + 1 - right(i)
+    ),
+    "questions whose accents and spaces are encoded otherwise": lambda right: [
+        {"question": spell(f"Où est la rue {i} ?", right(25)), "correct": right(i)}
+        for i in range(40)[:: 1 - 2 * right(25)]
+    ],
     "trials that a seed numbers": lambda right: [
         row
         for seed in (7, 8)
@@ -100,6 +122,10 @@ NAMED = {
     "a line about no case": lambda right: [{"prompt": "Be brief."}, *rows(correct=right)],
     "variants of a question": lambda right: rows(
         pair_id=lambda i: i // 2, variant=lambda i: "xz"[i % 2], score=right
+    ),
+    "a listed name with _score after it": lambda right: rows(relevance_score=right),
+    "an answer that a spreadsheet wrote in capitals": lambda right: rows(
+        expected=("true", "TRUE")[right(25)], correct=right
     ),
     "ticks and crosses": lambda right: rows(correct=lambda i: "❌✅"[right(i)]),
     "a verdict beside times": lambda right: rows(
@@ -158,6 +184,16 @@ ASKED = {
     "a usual name for another thing": lambda right: rows(
         **{"pass": lambda i: ("plain", "encoded")[i % 2]}, zest=right
     ),
+    "a name of its own in each run": lambda right: rows(**{f"v{right(25)}_correct": right}),
+    "a list under another name in each run": lambda right: rows(
+        **{"infos": lambda i: [{"r": right(i)}] * 2}
+        if right(25)
+        else {"accs": lambda i: [right(i)]}
+    ),
+    "an outcome of one group of cases": lambda right: [
+        *rows(group="attack", blocked=right),
+        *({"id": f"plain{i}", "group": "benign"} for i in range(40)),
+    ],
     "a tie on accuracy": lambda right: rows(accuracy=first(9), fluency=right),
 }
 
@@ -336,3 +372,58 @@ def test_settings_that_cross_the_questions_are_not_pooled(chosen):
     ]
     write_jsonl("all.jsonl", table)
     assert chosen("all.jsonl", "all.jsonl")[0] == RIGHT
+
+
+def test_each_choice_names_all_the_settings_of_one_system(chosen):
+    table = [
+        {"left_id": i // 2, "right_id": (i + 1) // 2, "style": style, "heat": heat}
+        | {"correct": int(i < count)}
+        for style, heat, count in (("a", 0.2, 20), ("a", 0.7, 32), ("b", 0.2, 1), ("b", 0.7, 2))
+        for i in range(40)
+    ]
+    write_jsonl("all.jsonl", table)
+    found = chosen("all.jsonl", "all.jsonl")
+    assert (found[0], {n for n, _, _ in found}) == (RIGHT, {40})
+
+
+def test_variants_of_each_question_may_be_cases_and_then_count_as_a_cluster(cli):
+    def make(right):
+        return [
+            {"question": f"why {i // 2}", "form": ("plain", "coded")[i % 2], "correct": right(i)}
+            for i in range(40)
+        ]
+
+    choices = cli("compare", *pair(make), "--format", "json").json["choices"]
+    [whole] = [choice["args"] for choice in choices if choice["n"] == 40]
+    main = cli(*whole, "--format", "json").json["primary"]
+    assert (main["baseline"], main["candidate"], main["clusters"]) == (0.5, 0.8, 20)
+
+
+def test_repeats_that_nothing_numbers_are_not_taken_for_cases():
+    def run(count):
+        said = (row | {"said": f"{count} {n}"} for n in range(3) for row in rows("question"))
+        return [row | {"correct": int(n % 40 < count)} for n, row in enumerate(said)]
+
+    with refused("no_id_field") as asked:
+        compare(run(20), run(32))
+    assert asked.value.choices[0].figures["n"] == 40
+
+
+def test_a_row_for_each_system_is_a_summary():
+    board = [{"model": name, "f1": f1} for name, f1 in (("a", 0.5), ("b", 0.7), ("c", 0.2))]
+    with refused("only_totals"):
+        compare(board, board)
+
+
+def test_answers_of_several_systems_side_by_side_are_offered_as_runs(chosen):
+    said = {f"v{n}": lambda i, n=n: kind(i + (i >= n)) for n in (20, 32)}
+    write_jsonl("all.jsonl", rows(gold=kind, **said))
+    assert chosen("all.jsonl", "all.jsonl")[0] == RIGHT
+
+
+def test_a_plainly_named_table_loads_none_of_the_search():
+    files = pair(lambda right: rows(score=right, topic=kind))
+    code = f"import sys, heldout; heldout.compare(*{files}); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    search = {"heldout.schema.keys", "heldout.schema.metric_search", "heldout.api.choices"}
+    assert ("heldout.schema.resolve" in loaded, search & set(loaded.split())) == (True, set())

@@ -3,6 +3,7 @@
 import heapq
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count, permutations
 from typing import Any, NamedTuple, cast
@@ -33,6 +34,7 @@ class _Draft(NamedTuple):
     request: Request
     options: tuple[Option, ...] = ()
     says: tuple[Finding, ...] = ()
+    is_picked: bool = False
 
 
 def offer(refusal: Refusal, request: Request) -> None:
@@ -69,14 +71,15 @@ def _answer(refusal: Refusal, draft: _Draft) -> Iterator[_Draft]:
         answers = picks(run.removeprefix(f"{file}#") for run in refusal.runs)
     elif refusal.code == "conflicting_rows" and request.policy.trials is None:
         answers = list(keys.of_repeats(list(settle(request).runs.values())))
-    for answer in (a for a in answers if a.within or not set(a.options) <= set(draft.options)):
-        try:
-            yield _with_options(draft, answer)
-        except Refusal:  # It contradicts what the user stated.
-            continue
     names = [each.pick for each in answers if each.pick is not None][: 2 * _MOST]
     for rank, results in _pick(request.results, {str(refusal.where), file}, file, names):
-        yield draft._replace(rank=draft.rank + rank, request=replace(request, results=results))
+        picked = replace(request, results=results)
+        yield draft._replace(rank=draft.rank + rank, request=picked, is_picked=True)
+    if names and draft.is_picked:  # One run is one system, so the other may not pool several.
+        return
+    for answer in (a for a in answers if a.within or not set(a.options) <= set(draft.options)):
+        with suppress(Refusal):  # It contradicts what the user stated.
+            yield _with_options(draft, answer)
 
 
 def _with_options(draft: _Draft, answer: Answer) -> _Draft:
@@ -89,7 +92,7 @@ def _with_options(draft: _Draft, answer: Answer) -> _Draft:
         request = replace(request, results={k: f"{path}#{name}" for (k, path), name in picked})
     kept = (old for old in draft.options if not any(replaces(new, old) for new in answer.options))
     says = (*draft.says, answer.says) if answer.says else draft.says
-    return _Draft(draft.rank + answer.rank, request, (*kept, *answer.options), says)
+    return _Draft(draft.rank + answer.rank, request, (*kept, *answer.options), says, draft.is_picked)
 
 
 def _with_option(options: Any, option: Option) -> Any:

@@ -60,11 +60,9 @@ class InputLoader:
 
     def _read(self, data: Data, label: str, options: ReadOptions) -> Table:
         key = options.role, os.fspath(data) if readers.is_path(data) else id(data)
-        if self._tables and key in self._tables:
-            table = self._tables[key]
-            return loading.interpret(
-                table if readers.is_path(data) else replace(table, name=label), options
-            )
+        if self._tables and (kept := self._tables.get(key)):
+            name = kept.name if readers.is_path(data) else label
+            return loading.interpret(replace(kept, name=name), options)
         table = loading.read_raw(data, label, options)
         # A harness's reader may give other rows under other options.
         is_whole = table.metrics is None and not table.digested
@@ -214,11 +212,9 @@ def grades(policy: Policy, suite: Suite | None) -> bool:
 
 
 def labels(files: Files) -> tuple[Labels | None, Labels | None]:
-    """A judge's grades, and the trusted ones."""
-    return (
-        read_labels(files.labels, files) if files.labels else None,
-        None if files.trusted is None else read_labels([files.trusted], files),
-    )
+    """Return a judge's grades, and the trusted ones."""
+    judged = read_labels(files.labels, files) if files.labels else None
+    return judged, None if files.trusted is None else read_labels([files.trusted], files)
 
 
 def trained_on(files: Files) -> set[str] | None:

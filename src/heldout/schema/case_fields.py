@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from heldout.core.report import Message
-from heldout.readers import cells
+from heldout.readers import cells, paths
 from heldout.schema import names
 
 INPUTS = ("question", "prompt", "query", "problem", "instruction", "messages", "conversation")
@@ -37,13 +35,8 @@ def may_group(column: str) -> bool:
 
 
 def parsed(value: object) -> Any:
-    """A cell's JSON object or list, if it holds one."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return msgspec.json.decode(value) if value.lstrip()[:1] in ("[", "{") else None
-    except (msgspec.DecodeError, RecursionError):
-        return None
+    """Return a cell's object or list, if it holds one."""
+    return paths.parsed(value.lstrip()) if isinstance(value, str) else value
 
 
 def messages(value: object) -> list[Message]:

@@ -19,21 +19,18 @@ class NoIdField(Refusal):
 
 
 def identified(table: Table) -> pl.DataFrame:
-    """The rows with a text column `id` that has no blanks."""
+    """Return the rows with a text column `id` that has no blanks."""
     rows = table.rows
     _require_one_spelling(table)
     if rows.is_empty():
         return rows.with_columns(id=pl.lit(None, pl.String))
     if table.reading.id_field == columns.POSITION:
         return rows.with_columns(id=pl.int_range(1, pl.len() + 1).cast(pl.String))
-    source = _id_column(table)
+    source = id_column(table)
     ids = cells.as_ids(source).alias("id")
     if ids.has_nulls():
-        raise Refusal.of(
-            "blank_id",
-            table.where(rows[columns.PLACE].filter(ids.is_null())[0]),
-            source=source.name,
-        )
+        where = table.where(rows[columns.PLACE].filter(ids.is_null())[0])
+        raise Refusal.of("blank_id", where, source=source.name)
     if cells.normal_name(source.name) in names.ID and source.name in rows.columns:
         rows = rows.drop(source.name)
     return rows.with_columns(ids)
@@ -61,27 +58,20 @@ def _require_one_spelling(table: Table) -> None:
     """Of `Score` and `score`, one would be read and the other silently left."""
     seen: dict[str, str] = {}
     for column in table.rows.columns if table.metrics is None else ():
-        name = cells.normal_name(column)
-        if name in names.KNOWN and seen.setdefault(name, column) != column:
-            raise Refusal.of(
-                "duplicate_column.spelling", table.name, seen=seen[name], column=column
-            )
+        first = seen.setdefault(cells.normal_name(column), column)
+        if first != column and cells.normal_name(column) in names.KNOWN:
+            raise Refusal.of("duplicate_column.spelling", table.name, seen=first, column=column)
 
 
 def emptied(table: Table) -> Table:
-    """The table without its rows, and without the user's id field unless they had it."""
+    """Return the table without its rows, and without the user's id field unless they had it."""
     id_field = table.reading.id_field
     found = id_field in (None, columns.POSITION) or lookup(table.rows, id_field or "") is not None
     return replace(table.by(id_field if found else None), rows=table.rows.clear())
 
 
-def id_source(table: Table) -> str:
-    """The name of the field that `identified` takes."""
-    id_field = table.reading.id_field
-    return id_field if id_field == columns.POSITION else columns.bare(_id_column(table).name)
-
-
-def _id_column(table: Table) -> pl.Series:
+def id_column(table: Table) -> pl.Series:
+    """Return the field that the user named as the id, else the one with a usual name."""
     rows, id_field = table.rows, table.reading.id_field
     if id_field is not None and (chosen := lookup(rows, id_field)) is not None:
         return chosen
@@ -89,35 +79,28 @@ def _id_column(table: Table) -> pl.Series:
     # One --id-field serves every file of a command; the loader checks that one has it.
     if usual and (len(usual) == 1 or cells.normal_name(usual[0]) == "id"):
         return rows.get_column(usual[0])
-    if usual:
-        raise NoIdField.of("several_id_fields", table.name, usual=usual)
-    if id_field is not None:
+    if id_field is not None and not usual:
         raise NoIdField.of("no_id_field.named", table.name, name=id_field, fields=visible(rows))
-    raise NoIdField.of("no_id_field", table.name, fields=visible(rows))
+    raise NoIdField.of("no_id_field", table.name, fields=usual or visible(rows))
 
 
 def standardised(
     rows: pl.DataFrame, known: Iterable[str], aliases: Mapping[str, Iterable[str]]
 ) -> pl.DataFrame:
-    """The rows with known columns under their standard names. An alias also keeps its own."""
+    """Return the rows with known columns under their standard names. An alias keeps its own too."""
     for name in known:
+        others = list(filter(None, (columns.find(rows.columns, a) for a in aliases.get(name, ()))))
         if column := columns.find(rows.columns, name):
             rows = rows.rename({column: name})
-            continue
-        others = [
-            column
-            for alias in aliases.get(name, ())
-            if (column := columns.find(rows.columns, alias))
-        ]
-        if len(others) == 1:
-            rows = rows.with_columns(rows.get_column(others[0]).alias(name))
+        elif len(others) == 1:
+            rows = rows.with_columns(rows[others[0]].alias(name))
     return rows
 
 
 def numbers(
     table: Table, rows: pl.DataFrame, column: pl.Series, *, scores: bool = False
 ) -> pl.Series:
-    """A column of `rows` as numbers, null where blank. Anything else in it is refused.
+    """Return a column of `rows` as numbers, null where blank. Anything else in it is refused.
 
     `scores` says that --score-of has been applied to it, and so could settle other labels.
     """

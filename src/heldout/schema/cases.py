@@ -66,15 +66,11 @@ class AlignedRuns:
         """Only these cases."""
         if mask.all():
             return self
-        index = np.cumsum(mask) - 1
-        arms = tuple(
-            replace(
-                arm,
-                rows=arm.rows.with_columns(pl.Series(CASE, index[arm.case])).filter(mask[arm.case]),
-            )
-            for arm in self.arms
-        )
-        return replace(self, cases=self.cases.filter(mask), arms=arms)
+        index, arms = np.cumsum(mask) - 1, []
+        for arm in self.arms:
+            renumbered = arm.rows.with_columns(pl.Series(CASE, index[arm.case]))
+            arms.append(replace(arm, rows=renumbered.filter(mask[arm.case])))
+        return replace(self, cases=self.cases.filter(mask), arms=tuple(arms))
 
     def field(self, name: str) -> pl.Series | None:
         """A field of each case as text: from the suite, else the runs, else the id."""
@@ -103,37 +99,25 @@ class AlignedRuns:
             own |= {"expected", "oracle"}
         added = []
         for name in ("expected", "oracle", "fingerprint", "input_ref", "must_pass"):
-            if name in ("input_ref", "must_pass"):
-                column = self.field(name)
-            else:
-                column = self.from_runs(name, exact=True)
+            is_field = name in ("input_ref", "must_pass")
+            column = self.field(name) if is_field else self.from_runs(name, exact=True)
             if column is not None and (name not in own or name == "input_ref"):
                 added.append(column.alias(name))
-            elif column is not None and name == "fingerprint":
-                self._require_same_documents(column)
+            elif column is not None and name == "fingerprint" and self.suite:
+                for case in (
+                    self.cases["id"].filter(column != cells.as_text(self.cases[name])).head(1)
+                ):
+                    raise Refusal.of("runs_disagree.fingerprint", self.suite.name, case=case)
         return added
-
-    def _require_same_documents(self, fingerprints: pl.Series) -> None:
-        differs = fingerprints != cells.as_text(self.cases["fingerprint"])
-        for case in differs.fill_null(False).arg_true().head(1):
-            raise Refusal.of(
-                "runs_disagree.suite",
-                self.suite.name if self.suite else None,
-                case=self.cases["id"][case],
-            )
 
     def from_runs(self, name: str, *, exact: bool = False) -> pl.Series | None:
         """Return each case's value of a field of the runs, which must agree on it."""
-        found = [
-            (arm, cells.as_text(column) if exact else cells.as_ids(column))
-            for arm in self.arms
-            if (
-                column := arm.rows.get_column(name, default=None)
-                if exact
-                else columns.lookup(arm.rows, name)
-            )
-            is not None
-        ]
+        found = []
+        for arm in self.arms:
+            if exact and name in arm.rows.columns:
+                found.append((arm, cells.as_text(arm.rows[name])))
+            elif not exact and (own := columns.lookup(arm.rows, name)) is not None:
+                found.append((arm, cells.as_ids(own)))
         if not found:
             return None
         whole = all(arm.one_to_one(self.cases.height) for arm, _ in found)
@@ -195,7 +179,8 @@ def _respell(run: Run, first: Suite | Run | None) -> pl.DataFrame:
         ids.unique().with_columns(key=pl.col("id").str.normalize("NFKC")) for ids in lone
     )
     pairs = ours.join(theirs, "key").unique("key", keep="none")
-    return run.rows.with_columns(own.replace(pairs["id"], pairs["id_right"]))
+    copies = (column for column in run.rows if column.equals(own))  # Such as the question itself.
+    return run.rows.with_columns(c.replace(pairs["id"], pairs["id_right"]) for c in copies)
 
 
 def _union(runs: list[Run]) -> pl.DataFrame:

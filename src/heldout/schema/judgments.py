@@ -6,12 +6,12 @@ A run has a row for each case, turn and opponent. The engine settles which oppon
 import hashlib
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.core.wording import listed, quoted
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
 from heldout.schema import case_ids, failures, names
@@ -30,8 +30,7 @@ _ASKED = ("input", "prompt", "question", "instruction")
 _CARRIED = ("input", "input_ref", "must_pass", *names.SUITE_ALIASES["input"])
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     """`results` gives a row for each judgment: _A was shown first, and _RESULT is its result."""
 
     name: str | None
@@ -56,16 +55,9 @@ def _winner(table: Table, rows: pl.DataFrame, column: str, sides: list[str]) -> 
     result = pl.select(pl.coalesce(named, by_place, pl.when(tied).then(0.0))).to_series()
     unclear = (named != by_place).fill_null(False)
     for row in (unclear | (result.is_null() & ~word.is_in(_FAILED))).arg_true().head(1):
-        what = "could be a system's name or its place" if unclear[row] else "names neither system"
-        raise Refusal.of(
-            "bad_judgment.winner",
-            table.where(rows[columns.PLACE][row]),
-            column=column,
-            said=said[row],
-            what=what,
-            sides=sides[0],
-            other_sides=sides[1],
-        )
+        key = "bad_judgment.unclear" if unclear[row] else "bad_judgment.winner"
+        where = table.where(rows[columns.PLACE][row])
+        raise Refusal.of(key, where, column=column, said=said[row], a=sides[0], b=sides[1])
     return result
 
 
@@ -83,11 +75,8 @@ def _alpaca_eval(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFra
     """A preference runs from 1 to 2, and 0 is a draw. The order was drawn, and is not recorded."""
     preference = case_ids.numbers(table, rows, rows[own[2]]).replace(0.0, 1.5)
     for row in (~preference.is_between(1, 2)).arg_true().head(1):
-        raise Refusal.of(
-            "bad_judgment.preference",
-            table.where(rows[columns.PLACE][row]),
-            preference=preference[row],
-        )
+        where = table.where(rows[columns.PLACE][row])
+        raise Refusal.of("bad_judgment.preference", where, preference=preference[row])
     return rows.with_columns((3 - 2 * preference).alias(_RESULT), pl.lit(False).alias(_ORDERED))
 
 
@@ -119,41 +108,31 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
         return None  # One of its columns is wanted, as in any other table.
     if options.role == "suite":
         if options.id_field is None and layout is _ALPACA_EVAL:
-            table = replace(table, rows=_identified(table, layout))
+            table = replace(table, rows=_with_ids(table, layout))
         return replace(table, metrics={})
     if name is None and layout is _ALPACA_EVAL and second.n_unique() == 1:
         name = second[0]
     if name is None or name not in systems:
-        raise Refusal.of(
-            "pick_judged_system",
-            table.name,
-            value="it holds pairwise judgments"
-            if name is None
-            else f"it never judges {quoted(name)}",
-            systems=systems,
-        )
+        key = "pick_judged_system" if name is None else "pick_judged_system.unknown"
+        raise Refusal.of(key, table.name, name=name, systems=systems)
     if len(alike := [each for each in systems if _spelling(each) == _spelling(name)]) > 1:
         raise Refusal.of("systems_look_alike", table.name, alike=alike)
     if options.id_field == columns.POSITION and len(systems) > 2:
         raise Refusal.of("judgments_need_ids", table.name)
-    rows = _identified(table, layout).with_columns(
+    rows = _with_ids(table, layout).with_columns(
         first.alias(_A), second.alias(_B), pl.lit(True).alias(_ORDERED)
     )
     for row in (first.is_null() | second.is_null()).arg_true().head(1):
-        raise Refusal.of(
-            "bad_judgment.systems",
-            table.where(rows[columns.PLACE][row]),
-            own=own[0],
-            other_own=own[1],
-        )
+        where = table.where(rows[columns.PLACE][row])
+        raise Refusal.of("bad_judgment.systems", where, a=own[0], b=own[1])
     involved = (pl.col(_A) == name) | (pl.col(_B) == name)
-    failed, doubted = _flagged(table, rows)
+    failed, doubted = _find_failures(table, rows)
     rows = rows.with_columns(failed.alias(_FAILURE), doubted.alias(_DOUBTED)).filter(involved)
     _require_case_ids(table, rows)
     judged = layout.results(table, rows, own)
     judged = judged.with_columns(pl.when(~pl.col(_FAILURE)).then(_RESULT).alias(_RESULT))
     judges = _judges(judged)
-    folded = _folded(judged.with_columns(judges), name, layout)
+    folded = _fold(judged.with_columns(judges), name, layout)
     if len(in_doubt := rows.filter(_DOUBTED)["id"]):
         folded = folded.with_columns(pl.col("id").is_in(in_doubt.implode()).alias(_DOUBTED))
     return replace(
@@ -187,7 +166,7 @@ def _spelling(system: str) -> str:
     return unicodedata.normalize("NFKC", system).casefold().rstrip(".")
 
 
-def _flagged(table: Table, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+def _find_failures(table: Table, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
     """Return the judgments that a column marks as failed, and those that it may."""
     failed = doubted = pl.repeat(False, rows.height, eager=True)
     if error := columns.find(rows.columns, "error"):
@@ -200,7 +179,7 @@ def _flagged(table: Table, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
     return failed, doubted
 
 
-def _identified(table: Table, layout: _Layout) -> pl.DataFrame:
+def _with_ids(table: Table, layout: _Layout) -> pl.DataFrame:
     """AlpacaEval knows a case only by its instruction, of which only a digest may be left."""
     instruction = columns.find(table.rows.columns, "instruction")
     named = table.reading.id_field or any(columns.find(table.rows.columns, n) for n in names.ID)
@@ -223,7 +202,7 @@ def _judges(rows: pl.DataFrame) -> pl.Series:
     return pl.repeat("", rows.height, eager=True).alias(_JUDGE)
 
 
-def _folded(judged: pl.DataFrame, name: str, layout: _Layout) -> pl.DataFrame:
+def _fold(judged: pl.DataFrame, name: str, layout: _Layout) -> pl.DataFrame:
     """One score from every judgment of a pair. A judge's failure stands unless it tried again."""
     turn = columns.find(judged.columns, "turn")
     leads, result, place = pl.col(_A) == name, pl.col(_RESULT), pl.col(columns.PLACE).min()
@@ -294,14 +273,8 @@ def against_one_opponent(runs: Sequence[Run]) -> list[Run]:
         return [_against(run, other) for run, other in zip(runs, systems[::-1], strict=True)]
     shared = sorted(set.intersection(*met))
     if len(shared) != 1:
-        others = f"several opponents, {listed(shared)}" if shared else "no opponent"
-        raise Refusal.of(
-            "no_common_opponent",
-            judged[0].name,
-            systems=systems,
-            value="were not judged against each other, and " if len(runs) == 2 else "",
-            others=others,
-        )
+        key = "no_common_opponent.several" if shared else "no_common_opponent"
+        raise Refusal.of(key, judged[0].name, systems=systems, shared=shared)
     return [_against(run, shared[0]) if OPPONENT in run.rows.columns else run for run in runs]
 
 

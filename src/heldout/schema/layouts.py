@@ -1,8 +1,9 @@
 """Formats that are only a table with other names, saved in any kind of file or frame."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,65 +14,28 @@ from heldout.readers.table import Table
 from heldout.schema import case_ids, names, roles
 from heldout.schema.run import Run
 
-_MT_BENCH = frozenset(map(str, range(81, 161)))
 
-
-@dataclass(frozen=True, kw_only=True)
-class Layout:
+class Layout(NamedTuple):
     """Columns are given as patterns for their names, in lower case and with _ for a space.
 
     Attributes:
-        marks: The table has a column for each of these.
-        unless: A column that the harness never writes.
+        marks: The table has a column for each of these, and none for `unless`.
         case: The columns that identify a case. The first pattern that finds any counts.
-        replaces_id: Whether they do so even in a table with a usual id column.
-        repeats: Whether the harness itself writes several rows for a case.
         roles: The columns with a standard meaning. One that fits several columns is left out.
         metrics: Those that may hold a score. A group in the pattern gives its shorter name.
-        lower_is_better: The metrics that are so.
-        benchmark: The ids of all its cases, if they are always the same.
-        more: What else the harness knows of its rows.
+        repeats: Whether a case has several rows, so that a column `id` does not identify it.
     """
 
     name: str
     marks: tuple[str, ...]
-    unless: str = ""
     case: tuple[str, ...]
-    replaces_id: bool = False
-    repeats: bool = False
-    roles: Mapping[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str]
     metrics: str
+    unless: str = ""
     lower_is_better: str = ""
-    benchmark: frozenset[str] = frozenset()
-    more: Callable[[Table], Table] = lambda table: table
+    repeats: bool = False
 
 
-def _turns_and_judges(table: Table) -> Table:
-    """MT-Bench's judge gives 1 to 10, and -1 stands for a verdict that could not be parsed."""
-    given, turn, judge = (_columns(table, name)[0] for name in ("score", "turn", "judge"))
-    score = case_ids.numbers(table, table.rows, given)
-    score = score.set((score == -1).fill_null(False), None)
-    turns = cells.as_ids(turn).drop_nulls().unique().sort()
-    judges = cells.as_ids(judge).str.replace(r"""^[\[(]\s*["']([^"']+)["'].*""", "$1")
-    whole = not table.partial and score.count() >= len(turns) * table.rows["id"].n_unique()
-    judged = " and ".join(f"turn {number}" for number in turns)
-    # The first turns are judged first, so a run that was cut off may have every question.
-    halved = len(turns) == 1 and set(table.rows["id"]) <= _MT_BENCH
-    unfinished = [Finding("one_turn_only", turn=turns[0])] if halved else []
-    scale = pl.concat([score, pl.Series([1.0, 10.0])]).drop_nulls().sort()
-    return replace(
-        table,
-        rows=table.rows.with_columns(score),
-        default_metric="score",
-        graders={"": ", ".join(judges.drop_nulls().unique().sort())},
-        tasks={"MT-Bench": judged},
-        trials=len(turns),
-        ranges={} if whole else {"score": (scale[0], scale[-1])},  # Holes need a worst score.
-        findings=(*table.findings, *unfinished),
-    )
-
-
-_SUMMARY = r"(?i)^((grand )?totals?|average|avg|mean|overall):?$"
 _RAGAS = Layout(
     name="Ragas",
     marks=("user_input", "response|reference|retrieved_contexts"),
@@ -84,36 +48,30 @@ _RAGAS_METRIC = (
     r"faithfulness|answer_(relevancy|correctness|similarity)|(noise_sensitivity|factual_correctness).*"
     r"|.*context_(precision|recall|relevancy|entity_recall|utilization).*"
 )
-LAYOUTS = (
-    _RAGAS,
-    replace(_RAGAS, marks=("user_input|question", _RAGAS_METRIC)),  # Older, or with columns cut.
-    Layout(
-        name="LangSmith",
-        marks=(r"example_id|input\..+", r"feedback\..+|execution_time", r"(feedback|outputs)\..+"),
-        unless="|".join(names.SCORE),
-        case=("example_id", r"input\..+"),  # `id` is the run, and get_test_results has no other.
-        replaces_id=True,
-        repeats=True,
-        roles={
-            "input": r"inputs?\..+",
-            "text": r"outputs\..+",
-            "expected": r"reference\..+",
-            "seconds": "execution_time",
-        },
-        metrics=r"feedback\.(.+)",
-    ),
-    Layout(
-        name="MT-Bench",
-        marks=("question_id", "turn", "judge", "score", "tstamp|judgment"),
-        case=("question_id",),
-        replaces_id=True,
-        repeats=True,
-        roles={"trial": "turn"},  # The two turns of a question are one observation.
-        metrics="score",
-        benchmark=_MT_BENCH,
-        more=_turns_and_judges,
-    ),
+_OLDER_RAGAS = _RAGAS._replace(marks=("user_input|question", _RAGAS_METRIC))
+_LANGSMITH = Layout(
+    name="LangSmith",
+    marks=(r"example_id|input\..+", r"feedback\..+|execution_time", r"(feedback|outputs)\..+"),
+    unless="|".join(names.SCORE),
+    case=("example_id", r"input\..+"),  # `id` is the run, and get_test_results has no other.
+    repeats=True,
+    roles={
+        "input": r"inputs?\..+",
+        "text": r"outputs\..+",
+        "expected": r"reference\..+",
+        "seconds": "execution_time",
+    },
+    metrics=r"feedback\.(.+)",
 )
+_MT_BENCH = Layout(
+    name="MT-Bench",
+    marks=("question_id", "turn", "judge", "score", "tstamp|judgment"),
+    case=("question_id",),
+    repeats=True,
+    roles={"trial": "turn"},  # The two turns of a question are one observation.
+    metrics="score",
+)
+_MT_BENCH_IDS = frozenset(map(str, range(81, 161)))
 
 
 def _columns(table: Table, pattern: str) -> list[pl.Series]:
@@ -123,22 +81,23 @@ def _columns(table: Table, pattern: str) -> list[pl.Series]:
 
 def applied(table: Table) -> Table:
     """Return a plain table as the harness that saved it means it. Any other is left as it is."""
-    for layout in LAYOUTS if table.metrics is None and table.rows.height else ():
+    is_plain = table.metrics is None and table.rows.height
+    for layout in (_RAGAS, _OLDER_RAGAS, _LANGSMITH, _MT_BENCH) if is_plain else ():
         is_marked = all(_columns(table, mark) for mark in layout.marks)
         if is_marked and not _columns(table, layout.unless):
-            return _laid_out(table, layout)
+            return _apply(table, layout)
     return table
 
 
-def _laid_out(table: Table, layout: Layout) -> Table:
+def _apply(table: Table, layout: Layout) -> Table:
     lower = frozenset(column.name for column in _columns(table, layout.lower_is_better))
     table = replace(table, lower_is_better=table.lower_is_better | lower)
     case = next(filter(None, (_columns(table, pattern) for pattern in layout.case)))
     metrics = dict(_metrics(table, layout))
-    as_suite, has_results = table.reading.role == "suite", metrics or layout.replaces_id
+    as_suite, has_results = table.reading.role == "suite", metrics or layout.repeats
     if _has_own_ids(table, layout, case) or not (has_results or as_suite):
         return table
-    if case[0].name != names.id_key(table.rows.columns, None):
+    if case[0].name != table.by(None).reading.id_key(table.rows.columns):
         _require_cases(table, case)
         others = table.rows.drop(column.name for column in _columns(table, "id"))
         table = replace(table, rows=others.with_columns(_ids(case)))
@@ -150,13 +109,10 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     if "expected" in rows.columns:  # One question may have been asked of several documents.
         rows = rows.with_columns(pl.when(pl.n_unique("expected").over("id") == 1).then("expected"))
     table = replace(table, rows=rows, format=layout.name)
-    if layout.benchmark and set(rows["id"]) < layout.benchmark:
-        table = support.mark_short(table, layout.name, len(layout.benchmark))
-    if not has_results:  # A test set, all of whose columns describe its cases.
-        # Once stored with their ids its records are a plain table, so they must name the input.
-        records = table.records and [
-            {"input": row.get(case[0].name)} | row for row in table.records
-        ]
+    if layout is _MT_BENCH and set(rows["id"]) < _MT_BENCH_IDS:
+        table = support.mark_short(table, layout.name, len(_MT_BENCH_IDS))
+    if not has_results:  # A test set. Once stored, its records are a plain table with an `input`.
+        records = table.records and [{"input": r.get(case[0].name)} | r for r in table.records]
         return replace(table, records=records)
     if as_suite:
         about = [c for c in ("id", "input", "expected", columns.PLACE) if c in rows.columns]
@@ -164,32 +120,51 @@ def _laid_out(table: Table, layout: Layout) -> Table:
     model = Run.of(roles.assigned(table)).table.model  # Refuses several systems.
     # A question may be asked twice. A whole round of them may as well be another system's.
     repeats = layout.repeats or 3 * rows["id"].n_unique() > 2 * rows.height
-    aggregate = "mean" if repeats else None
-    table = layout.more(replace(table, metrics=metrics, model=model, aggregate=aggregate))
+    table = replace(table, metrics=metrics, model=model, aggregate="mean" if repeats else None)
+    if layout is _MT_BENCH:
+        table = _with_turns_and_judges(table)
     means = {name: cells.as_numbers(table.rows[c])[0].mean() for name, c in metrics.items()}
     return support.with_headline(table, means)
 
 
 def _has_own_ids(table: Table, layout: Layout, case: list[pl.Series]) -> bool:
-    """Whether the user has said what a case is, so that the table is a plain one."""
-    id_field, usual = table.reading.id_field, names.id_key(table.rows.columns, None)
-    if id_field == columns.POSITION:
-        return True
+    """Return whether the user has said what a case is, so that the table is a plain one."""
+    id_field, usual = table.reading.id_field, table.by(None).reading.id_key(table.rows.columns)
     if id_field is not None and (named := columns.lookup(table.rows, id_field)) is not None:
-        return not (layout.replaces_id and named.name == case[0].name == usual)
-    return usual is not None and not layout.replaces_id
+        return not (layout.repeats and named.name == case[0].name == usual)
+    return id_field == columns.POSITION or (usual is not None and not layout.repeats)
 
 
 def _require_cases(table: Table, case: list[pl.Series]) -> None:
-    """People add a row of means to such a table, under a label or under none."""
+    """Refuse a row of means that was added to such a table, under a label or under none."""
     given = pl.select(pl.coalesce(map(cells.as_ids, case))).to_series()
-    for row in given.str.contains(_SUMMARY).fill_null(True).arg_true().head(1):
-        raise Refusal.of(
-            "total_row.layout",
-            table.where(table.rows[columns.PLACE][row]),
-            name=case[0].name,
-            given=given[row] or "",
-        )
+    is_total = given.str.contains(f"(?i)^(grand )?({'|'.join(names.TOTALS)}):?$").fill_null(True)
+    for row in is_total.arg_true().head(1):
+        where = table.where(table.rows[columns.PLACE][row])
+        raise Refusal.of("total_row.layout", where, name=case[0].name, given=given[row] or "")
+
+
+def _with_turns_and_judges(table: Table) -> Table:
+    """MT-Bench's judge gives 1 to 10, and -1 stands for a verdict that could not be parsed."""
+    given, turn, judge = (_columns(table, name)[0] for name in ("score", "turn", "judge"))
+    score = case_ids.numbers(table, table.rows, given).replace(-1.0, None)
+    turns = cells.as_ids(turn).drop_nulls().unique().sort()
+    judges = cells.as_ids(judge).str.replace(r"""^[\[(]\s*["']([^"']+)["'].*""", "$1")
+    whole = not table.partial and score.count() >= len(turns) * table.rows["id"].n_unique()
+    # The first turns are judged first, so a run that was cut off may have every question.
+    halved = len(turns) == 1 and set(table.rows["id"]) <= _MT_BENCH_IDS
+    unfinished = [Finding("one_turn_only", turn=turns[0])] if halved else []
+    scale = pl.concat([score, pl.Series([1.0, 10.0])]).drop_nulls().sort()
+    return replace(
+        table,
+        rows=table.rows.with_columns(score),
+        default_metric="score",
+        graders={"": ", ".join(judges.drop_nulls().unique().sort())},
+        tasks={"MT-Bench": " and ".join(f"turn {number}" for number in turns)},
+        trials=len(turns),
+        ranges={} if whole else {"score": (scale[0], scale[-1])},  # Holes need a worst score.
+        findings=(*table.findings, *unfinished),
+    )
 
 
 def _ids(case: list[pl.Series]) -> list[pl.Series]:
@@ -202,7 +177,7 @@ def _ids(case: list[pl.Series]) -> list[pl.Series]:
     return [pl.Series("id", [support.digest(row) for row in zip(*parts, strict=True)])]
 
 
-def _metrics(table: Table, layout: Layout) -> Iterable[tuple[str, str]]:
+def _metrics(table: Table, layout: Layout) -> Iterator[tuple[str, str]]:
     for column in _columns(table, layout.metrics):
         name = cells.normal_name(column.name)
         usual = name in names.SCORE or name not in names.KNOWN

@@ -77,12 +77,8 @@ def _contests(other: Outcome, best: Outcome) -> bool:
         return _is_main(other) or (_is_verdict(other) and not best.is_yes_no)
     if best.varies and not other.varies:
         return False
-    if not best.is_yes_no:
-        return True
-    if best.is_match:
-        return other.kind <= Kind.VERDICT
-    # A recorded verdict knows better than a comparison of two texts, or than any other yes/no.
-    return not other.is_match and (hints.is_outcome(other.name) or not best.varies)
+    # A recorded yes/no knows better than a comparison of two texts.
+    return not best.is_yes_no or (other.kind <= Kind.VERDICT and other.is_match <= best.is_match)
 
 
 def _is_main(found: Outcome) -> bool:
@@ -274,7 +270,7 @@ def _are_files(aligned: AlignedRuns) -> bool:
 def runs_within(found: list[Outcome]) -> list[str]:
     """Return the names of runs that stand side by side, as in `old_score` and `new_score`."""
     owners = defaultdict(list)
-    for name in (each.name for each in found):
+    for name in (each.name for each in found if each.kind < Kind.OTHER):
         if columns.EQUALS in name:  # Several systems' answers, beside the expected ones.
             owners[name.partition(columns.EQUALS)[2]].append(name)
             continue

@@ -10,7 +10,7 @@ from heldout.core.checks import Check, quantile
 from heldout.core.findings import Refusal
 from heldout.core.options import USAGE as USAGE
 from heldout.readers import columns
-from heldout.readers.columns import POSITION, bare, find
+from heldout.readers.columns import POSITION, bare
 
 UNLABELLED = "\0unlabelled"  # Marks a `score` that only FILE#NAME called one.
 UNGRADED = "\0ungraded"  # The column that --field says marks rows with no true score.
@@ -57,35 +57,15 @@ SUITE_ALIASES = {
 }
 
 # A column of this name says which system a row belongs to.
-ARM = (
-    "model",
-    "model_name",
-    "model_id",
-    "model_name_or_path",
-    "system",
-    "arm",
-    "variant",
-    "run",
-    "run_name",
-)
+ARM = tuple("model model_name model_id model_name_or_path system arm variant run run_name".split())
 
 # What a row that sums up the others is called.
 TOTALS = ("total", "totals", "average", "avg", "mean", "sum", "overall", "summary", "aggregate")
 
 # Every name that means something without a flag.
 KNOWN = frozenset(
-    (
-        *ID,
-        *SCORE,
-        *TEXT,
-        *OUTPUTS,
-        *USAGE,
-        *CONTRACT,
-        "trial",
-        "error",
-        *chain(*RUN_ALIASES.values(), *SUITE_ALIASES.values()),
-    )
-)
+    chain(ID, SCORE, OUTPUTS, USAGE, CONTRACT, RUN_ALIASES, *RUN_ALIASES.values())
+).union(*SUITE_ALIASES.values())
 
 
 @lru_cache(1 << 14)
@@ -97,11 +77,6 @@ def words(column: str) -> str:
 
 def is_model(column: str) -> bool:
     return bool(re.fullmatch(r"(model|llm|system|agent)(_(name|id|name_or_path))?", words(column)))
-
-
-def id_key(keys: Iterable[str], id_field: str | None) -> str | None:
-    """Which of an object's keys holds its id."""
-    return next(filter(None, (find(keys, name) for name in (id_field or "id", *ID))), None)
 
 
 # A change may rewrite these. It has no reason to touch the others.

@@ -12,11 +12,13 @@ from heldout.core.options import NO_COLUMN, USAGE
 from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.readers import cells, columns
 from heldout.readers.questions import Answer, Question, picks
+from heldout.readers.table import Table
 from heldout.schema import hints, names, outcome, roles
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.outcome import Outcome
 from heldout.schema.run import Run
 
+Bounds = tuple[float, float] | None
 ORACLE = "oracle"  # As a metric: the grades of the oracles.
 
 
@@ -37,7 +39,7 @@ class MetricSource:
     name: str
     quantile: Fraction | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
-    bounds: tuple[float, float] | None = None
+    bounds: Bounds = None
     lower_is_better: bool = False
     usage: bool = False
     is_directed: bool = True
@@ -148,11 +150,9 @@ def _require_no_likelier(aligned: AlignedRuns, name: str) -> None:
 
 def _default(arm: Run) -> str | None:
     """Return the score that a run's harness, or the name of a column, says is its result."""
-    usual = outcome.usual_scores(arm)
-    if arm.table.metrics is not None:
-        usual = list(arm.table.metrics)
-    elif column := columns.find(arm.rows.columns, "score"):
+    if arm.table.metrics is None and (column := columns.find(arm.rows.columns, "score")):
         return column
+    usual = list(arm.table.metrics or outcome.usual_scores(arm))
     return arm.table.default_metric or (usual[0] if len(usual) == 1 else None)
 
 
@@ -173,16 +173,15 @@ def _ask_for_metric(aligned: AlignedRuns, found: list[Outcome], answers: list[An
     elif arm.has("text") and answered and not is_scored:
         problem = Finding("outputs_unscored", kinds=", ".join(registry.kinds()))
     elif offered:
-        problem = Finding(
-            "several_metrics" if offered[1:] else "unclear_score.only", offered=offered
-        )
+        key = "several_metrics" if offered[1:] else "unclear_score.only"
+        problem = Finding(key, offered=offered)
     else:
         problem = Finding("no_score", fields=columns.visible(arm.rows))
     return Question.about(problem, arm.name, answers)
 
 
 def _require_no_answers(aligned: AlignedRuns, arm: Run) -> None:
-    """A column picked by FILE#NAME that looks like the expected answers could be either."""
+    """Ask about a column, picked by FILE#NAME, that could hold scores or answers."""
     expected = aligned.cases["expected"]
     if names.UNLABELLED in arm.rows.columns and cells.is_numeric(expected):
         right, said = (
@@ -215,7 +214,7 @@ def _require_outputs(aligned: AlignedRuns) -> None:
 
 
 def _needs_text(arm: Run) -> bool:
-    """Not for a judge's labels, for other outputs, or for a `bleu` that the run has recorded."""
+    """Return whether text will be graded: not by a judge's labels, nor for a recorded `bleu`."""
     reading = arm.table.reading
     if "text" not in arm.rows.columns and not set(names.OUTPUTS).isdisjoint(arm.rows.columns):
         return False
@@ -228,52 +227,42 @@ def _needs_text(arm: Run) -> bool:
 def require_directions(schema: Schema, policy: Policy) -> None:
     """Ask about a metric whose direction nothing gives, whatever the result would be."""
     main = schema.main
-    if not (_is_directed(main, policy) or policy.higher_is_better):
-        name = policy.metric or main.name
-        answers = (Answer(((f"{way}_is_better", True),), rank=rank) for way, rank in _ways(main))
-        raise Question.about(Finding("direction_unknown", metric=name), None, answers, hint=False)
+    if (ways := _open_directions(main, policy)) and not policy.higher_is_better:
+        answers = [Answer(((f"{way}_is_better", True),), rank=rank) for way, rank in ways]
+        problem = Finding("direction_unknown", metric=policy.metric or main.name)
+        raise Question.about(problem, None, answers, hint=False)
     for check, source in schema.checks.items():
-        if check.direction is None and not _is_directed(source, policy) and source != main:
-            option = "guard" if isinstance(check, Guard) else "also"
-            answers = (
-                Answer(
-                    ((option, f"{check.text}:{way}"),),
-                    Finding("with_direction", metric=check.metric, direction=way),
-                    rank=rank,
-                )
-                for way, rank in _ways(source)
-            )
+        if (
+            check.direction is None
+            and source != main
+            and (ways := _open_directions(source, policy))
+        ):
+            option, answers = "guard" if isinstance(check, Guard) else "also", []
+            for way, rank in ways:
+                says = Finding("with_direction", metric=check.metric, direction=way)
+                answers.append(Answer(((option, f"{check.text}:{way}"),), says, rank=rank))
             problem = Finding("direction_unknown.check", metric=check.metric)
             raise Question.about(problem, None, answers, hint=False)
 
 
-def _is_directed(source: MetricSource, policy: Policy) -> bool:
-    is_assumed = isinstance(policy, UndirectedPolicy) and not names.is_costly(source.name)
-    return source.lower_is_better or ((source.is_directed or is_assumed) and not _is_tail(source))
-
-
-def _is_tail(source: MetricSource) -> bool:
-    """An upper quantile is nearly always asked of something that should be small."""
-    return bool(source.quantile and 2 * source.quantile > 1)
-
-
-def _ways(source: MetricSource) -> Iterator[tuple[str, float]]:
-    is_costly = names.is_costly(source.name) or _is_tail(source)
-    return zip(("lower", "higher") if is_costly else ("higher", "lower"), (0, 5.5), strict=True)
+def _open_directions(source: MetricSource, policy: Policy) -> list[tuple[str, float]]:
+    """Return both directions with their ranks as answers, or none if the metric has its own."""
+    # An upper quantile is nearly always asked of something that should be small.
+    is_tail = source.quantile is not None and 2 * source.quantile > 1
+    is_costly = is_tail or names.is_costly(source.name)
+    is_assumed = isinstance(policy, UndirectedPolicy) and not is_costly
+    if source.lower_is_better or is_assumed or (source.is_directed and not is_tail):
+        return []
+    return [("lower", 0), ("higher", 5.5)] if is_costly else [("higher", 0), ("lower", 5.5)]
 
 
 def _source(
-    aligned: AlignedRuns,
-    name: str | None,
-    bounds: tuple[float, float] | None,
-    lower_is_better: bool,
+    aligned: AlignedRuns, name: str | None, bounds: Bounds, lower_is_better: bool
 ) -> MetricSource:
-    if name is None:
-        return recorded(aligned, None, bounds, lower_is_better)
-    name, quantile = _split(aligned, name)
-    if (source := _computed(aligned, name)) is None:
-        return replace(recorded(aligned, name, bounds, lower_is_better), quantile=quantile)
-    return replace(source, quantile=quantile, bounds=bounds, lower_is_better=lower_is_better)
+    name, quantile = _split(aligned, name) if name else (None, None)
+    if name and (source := _computed(aligned, name)):
+        return replace(source, quantile=quantile, bounds=bounds, lower_is_better=lower_is_better)
+    return replace(recorded(aligned, name, bounds, lower_is_better), quantile=quantile)
 
 
 def _computed(aligned: AlignedRuns, name: str) -> MetricSource | None:
@@ -300,32 +289,26 @@ def _computed(aligned: AlignedRuns, name: str) -> MetricSource | None:
 
 
 def recorded(
-    aligned: AlignedRuns,
-    asked: str | None,
-    bounds: tuple[float, float] | None = None,
-    lower_is_better: bool = False,
+    aligned: AlignedRuns, asked: str | None, bounds: Bounds = None, lower_is_better: bool = False
 ) -> MetricSource:
     """Return a metric that every run holds. Without a name, the one that is their result."""
-    found = [_named(aligned, arm, asked or str(_default(arm))) for arm in aligned.arms]
-    name = _common_name(aligned, [name for name, _ in found])
+    tables = [arm.table for arm in aligned.arms]
+    found = {arm.role: _find(aligned, arm, asked or str(_default(arm))) for arm in aligned.arms}
+    name = _common_name(tables, [name for name, _ in found.values()])
+    own = {role: column for role, (_, column) in found.items()}
     if columns.EQUALS in name:
         _require_comparable(aligned, name)
-    is_declared = any(
-        column in (arm.table.metrics or {}).values()
-        for arm, (_, column) in zip(aligned.arms, found, strict=True)
-    )
+    is_declared = any(own[a.role] in (a.table.metrics or {}).values() for a in aligned.arms)
     usage = cells.normal_name(name) in USAGE and bounds is None
-    stated = [span for arm in aligned.arms if (span := arm.table.ranges.get(name))]
+    stated = [table.ranges[name] for table in tables if name in table.ranges]
     if bounds is None and stated and not usage:
         bounds = min(low for low, _ in stated), max(high for _, high in stated)
     return MetricSource(
         kind="column",
         name=name,
-        columns={arm.role: column for arm, (_, column) in zip(aligned.arms, found, strict=True)},
+        columns=own,
         bounds=bounds,
-        lower_is_better=_declared_lower(aligned, name)
-        or lower_is_better
-        or names.of(name) == "lower",
+        lower_is_better=_is_lower(tables, name) or lower_is_better,
         usage=usage,
         is_directed=bool(names.of(name)) or (is_declared and not names.is_costly(name)),
         asked=asked,
@@ -370,22 +353,16 @@ def _require_comparable(aligned: AlignedRuns, name: str) -> None:
         raise Refusal.of("answers_unlike", min(fits, key=fits.__getitem__), said=said, right=right)
 
 
-def _declared_lower(aligned: AlignedRuns, name: str) -> bool:
-    """Two logs of one harness that disagree on a metric's direction hold two different metrics."""
-    lower = [arm.table for arm in aligned.arms if name in arm.table.lower_is_better]
-    for other in (arm.table for arm in aligned.arms if name not in arm.table.lower_is_better):
-        for table in (table for table in lower if table.format == other.format):
-            raise Refusal.of(
-                "direction_conflict.logs",
-                name=name,
-                table=table.name,
-                other=other.name,
-                format=table.format,
-            )
-    return bool(lower)
+def _is_lower(tables: list[Table], name: str) -> bool:
+    """Return whether a log or the manual says that less is better. Logs of a harness must agree."""
+    lower = {table.format: table.name for table in tables if name in table.lower_is_better}
+    for table in (t for t in tables if t.format in lower and name not in t.lower_is_better):
+        said = {"table": lower[table.format], "other": table.name, "format": table.format}
+        raise Refusal.of("direction_conflict.logs", name=name, **said)
+    return bool(lower) or names.of(name) == "lower"
 
 
-def _named(aligned: AlignedRuns, arm: Run, wanted: str) -> tuple[str, str]:
+def _find(aligned: AlignedRuns, arm: Run, wanted: str) -> tuple[str, str]:
     """Return a metric's name, and its column or path in one run."""
     declared = arm.table.metrics or {}
     if name := columns.find(declared, wanted):
@@ -406,17 +383,12 @@ def _named(aligned: AlignedRuns, arm: Run, wanted: str) -> tuple[str, str]:
     raise Question.about(Finding(key, wanted=wanted, offered=offered), arm.name, answers)
 
 
-def _common_name(aligned: AlignedRuns, found: list[str]) -> str:
+def _common_name(tables: list[Table], found: list[str]) -> str:
+    """Return the one name of the runs' metrics. Any two usual names of a score are `score`."""
     normal = {cells.normal_name(name) for name in found}
-    if len(normal) == 1:
-        return normal.pop() if normal <= set(names.SCORE) else found[0]
     if normal <= set(names.SCORE):
-        return "score"
-    other = next(n for n, name in enumerate(found) if name != found[0])
-    raise Refusal.of(
-        "different_metrics",
-        metric=found[0],
-        run=aligned.arms[0].name,
-        other_metric=found[other],
-        other_run=aligned.arms[other].name,
-    )
+        return normal.pop() if len(normal) == 1 else "score"
+    if len(normal) > 1:
+        own = [f"{name} in {table.name}" for name, table in zip(found, tables, strict=True)]
+        raise Refusal.of("different_metrics", metrics=own)
+    return found[0]

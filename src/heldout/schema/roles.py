@@ -16,7 +16,7 @@ _OF_A_CASE = ("input", "expected", "trial")
 
 
 def assigned(table: Table) -> Table:
-    """The table as the user wants it read. A column that --field names also keeps its own name."""
+    """Return the table with the roles that --field states. A column keeps its own name too."""
     wanted, rows = table.reading.roles, table.rows
     if table.reading.role == "suite":
         wanted = {role: name for role, name in wanted.items() if role in _OF_A_CASE}
@@ -40,7 +40,7 @@ def assigned(table: Table) -> Table:
 
 
 def aliases(table: Table, usual: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:
-    """The columns that could have each role by a usual name, where --field settles neither."""
+    """Return the columns that could have each role by a usual name, unless --field settles it."""
     stated = {role: name for role, name in table.roles.items() if role in table.reading.roles}
     free = [c for c in table.rows.columns if columns.bare(c) not in stated.values()]
     return {
@@ -53,14 +53,16 @@ def aliases(table: Table, usual: Mapping[str, Iterable[str]]) -> dict[str, list[
 def standardised(
     table: Table, rows: pl.DataFrame, known: Sequence[str], usual: Mapping[str, Iterable[str]]
 ) -> tuple[Table, pl.DataFrame]:
-    """The rows with known columns under their standard names, and the table with what was taken."""
+    """Return the table with the roles that names gave, and the rows under the standard names."""
     others = aliases(table, usual)
     taken = {
         role: found[0]
         for role, found in others.items()
         if len(found) == 1 and not columns.find(rows.columns, role)
     }
-    if rows.height and (source := case_ids.id_source(table)) != "id":
+    if table.reading.id_field == columns.POSITION:
+        taken["id"] = columns.POSITION
+    elif rows.height and (source := columns.bare(case_ids.id_column(table).name)) != "id":
         taken["id"] = source
     rows = case_ids.standardised(rows, known, others)
     return replace(table, roles={**table.roles, **taken}), rows
@@ -69,7 +71,7 @@ def standardised(
 def require_one(
     table: Table, rows: pl.DataFrame, role: str, usual: Mapping[str, Iterable[str]]
 ) -> None:
-    """For a role that is needed now: several columns with usual names must not leave it empty."""
+    """Ask which column has a role that is needed now, if several have a usual name for it."""
     found = aliases(table, usual).get(role, [])
     if role not in rows.columns and len(found) > 1:
         problem = Finding("several_fields_for_role", found=found, role=role)
@@ -88,28 +90,19 @@ def unused(table: Table, rows: pl.DataFrame, role: str) -> list[str]:
     """Return the columns with another usual name for a role, and other content than it has."""
     if table.metrics is not None or role not in rows.columns:
         return []
+    others = (rows[n] for n in aliases(table, names.RUN_ALIASES).get(role, []) if n in rows.columns)
     used = cells.as_text(rows[role])
-    return [
-        name
-        for name in aliases(table, names.RUN_ALIASES).get(role, [])
-        if name != table.roles.get(role)
-        and name in rows.columns
-        and rows[name].count()
-        and not cells.as_text(rows[name]).equals(used)
-    ]
+    return [c.name for c in others if c.count() and not cells.as_text(c).equals(used)]
 
 
 def require_found(tables: Sequence[Table], reading: Reading) -> None:
-    """One --field serves every file of a command, so one of them must have its column."""
+    """Check that some file has the column of each --field, which serves all files of a command."""
     has_runs = any(table.reading.role == "run" for table in tables)
     for role, name in reading.roles.items() if tables else ():
         needed = name != NO_COLUMN and (has_runs or role in ("input", "expected"))
         found = (cells.normal_name(table.roles.get(role, "")) for table in tables)
         if needed and cells.normal_name(columns.bare(name)) not in found:
+            fields = columns.visible(tables[0].rows)
             raise Refusal.of(
-                "no_such_field.role",
-                tables[0].name,
-                role=role,
-                name=name,
-                fields=columns.visible(tables[0].rows),
+                "no_such_field.role", tables[0].name, role=role, name=name, fields=fields
             )

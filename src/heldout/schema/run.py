@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import chain
 from typing import Self, cast
 
 import numpy as np
@@ -113,9 +114,8 @@ class Run:
             rows = _with_status(rows, table)
         rows = by_id(rows)
         systems.require_one(table, rows)
-        if table.metrics is None and table.model is None:
-            table = replace(table, model=systems.model_of(rows))
         if table.metrics is None:
+            table = replace(table, model=table.model or systems.model_of(rows))
             holders = filter(may_hold_facts, rows.columns)
             inner = (c for outer in holders for c in columns.inside(rows, outer, grading_kind))
             rows = rows.with_columns(inner)
@@ -185,7 +185,8 @@ class Run:
         """The scores on offer, by name, with their columns. Cost, tokens and seconds are not."""
         if self.table.metrics is not None:
             return dict(self.table.metrics)
-        taken = ("id", *_KNOWN, *_ALIASES, *map(cells.normal_name, self.table.roles.values()))
+        taken = ["id", *_KNOWN, *chain(*names.RUN_ALIASES.values())]
+        taken += map(cells.normal_name, self.table.roles.values())
         found = {}
         for column in self.rows:
             name = cells.normal_name(columns.bare(column.name))
@@ -197,9 +198,6 @@ class Run:
         if column.name.startswith(("\0", "metadata.")) or names_grading(column.name):
             return False
         return cells.is_numeric(grades.scored(column, self.table.reading))
-
-
-_ALIASES = [alias for aliases in names.RUN_ALIASES.values() for alias in aliases]
 
 
 def _with_status(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
