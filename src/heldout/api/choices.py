@@ -92,7 +92,9 @@ def _with_options(draft: _Draft, answer: Answer) -> _Draft:
         request = replace(request, results={k: f"{path}#{name}" for (k, path), name in picked})
     kept = (old for old in draft.options if not any(replaces(new, old) for new in answer.options))
     says = (*draft.says, answer.says) if answer.says else draft.says
-    return _Draft(draft.rank + answer.rank, request, (*kept, *answer.options), says, draft.is_picked)
+    return _Draft(
+        draft.rank + answer.rank, request, (*kept, *answer.options), says, draft.is_picked
+    )
 
 
 def _with_option(options: Any, option: Option) -> Any:
