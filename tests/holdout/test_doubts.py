@@ -119,3 +119,16 @@ def test_a_file_that_the_leak_scan_cannot_finish_costs_no_look(cli):
     result = gate(cli, "good.jsonl")
     assert (result.code, 'accept = "unsearched_file"' in result.err) == (2, True)
     assert status(cli)["looks_spent"] == 0
+
+
+@pytest.mark.parametrize(
+    ("split", "accept", "code"),
+    [("", "", 2), ("", 'accept = "clusters_ungrouped"', 0), ('group = "user"', "", 0)],
+)
+def test_a_cluster_on_both_sides_costs_no_look(cli, split, accept, code):
+    plan = f'[split]\n{split}\n[gate]\ncluster = "user"\n{accept}'
+    sealed(cli, plan, cases(user=lambda k: f"u{k // 4}"))
+    write_run("base.jsonl", [])
+    result = gate(cli, write_run("new.jsonl", ids()))
+    assert (result.code, "clusters_ungrouped" in result.err) == (code, code == 2)
+    assert status(cli)["looks_spent"] == int(code == 0)

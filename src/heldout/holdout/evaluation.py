@@ -70,6 +70,8 @@ class PendingLook:
         grouped = self.policy.cluster is None and distinct < state.independent
         if grouped and distinct < MIN_CLUSTERS:
             doubts.append(Finding("groups_unclustered.few", fewest=MIN_CLUSTERS))
+        if self.policy.cluster and _spans_sides(self.suite, self.policy.cluster):
+            doubts.append(Finding("clusters_ungrouped.look", cluster=self.policy.cluster))
         inputs = replace(self.given, suite=self.suite, scope=scope, findings=tuple(doubts))
         return HeldOutSide(inputs, self.policy, bool(state.seal.vault), groups if grouped else None)
 
@@ -148,6 +150,12 @@ class HeldOutSide:
         if set(names.ANSWER_ROLES) & set(suite.rows.columns):
             inputs = inputs.with_runs(lambda run: _without(run, names.ANSWER_ROLES))
         return replace(inputs, suite=_with_stand_ins(suite))
+
+
+def _spans_sides(suite: Suite, field: str) -> bool:
+    """Return whether a value of a field occurs among both the held-out and the open cases."""
+    values, held = columns.lookup(suite.rows, field), suite.rows[HELD_OUT]
+    return values is not None and values.filter(held).is_in(values.filter(~held).implode()).any()
 
 
 def _without(run: Run, dropped: Collection[str]) -> Run:
