@@ -1,156 +1,25 @@
 """The cases, arranged so that all four kinds of copy are found in one pass.
 
-Near copies are pairs whose sets of words have a Jaccard similarity at or above a threshold.
-The search is prefix filtering, which misses nothing. Put each set's words in one order, rarest
-first. If a set of n words shares at least a of them with another, the first k that they share lie
-among its first n - a + k. Deal the words into k - 1 classes, and two of those k fall in one class.
-So only sets that have such a pair in common need comparing, and pairs of rare words are very rare.
+A match pairs the number of a `case` with that of a searched `text`.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from heldout.core.findings import Refusal
-from heldout.leaks.arrays import (
-    ODD,
-    Hashes,
-    Ints,
-    Lookup,
-    chunked_ranges,
-    distinct,
-    offsets,
-    ranges,
-)
-from heldout.leaks.cases import ENOUGH, Template
-from heldout.leaks.sources import QuoteIndex, quotable
-from heldout.leaks.words import Words
-
-_SLACK = 1e-9  # Keeps rounding from tightening a filter. The last test is exact.
-_SHIFT = 32
-_LOW = (1 << _SHIFT) - 1
-
-
-@dataclass(frozen=True)
-class _Sets:
-    """`members` has text << 32 | rank, sorted, for the words that some case has too."""
-
-    sizes: Ints
-    members: Ints
-    starts: Ints
-    known: Ints
-    bits: Hashes
-
-
-class NearIndex:
-    def __init__(self, cases: Words, threshold: float) -> None:
-        self._threshold = threshold
-        terms = pl.DataFrame({"term": cases.terms(), "case": cases.text}).unique()
-        counts = terms.group_by("term").len().sort("len", "term")
-        self._ranks = Lookup(counts["term"].to_numpy())
-        self._cases = sets = self._sets(cases)
-
-        # Where all cases use the same few words, as grids of digits do, the sets tell nothing.
-        usable = np.flatnonzero(sets.sizes)
-        if cases.count >= ENOUGH:
-            rarest = counts["len"].to_numpy()[sets.members[sets.starts[usable]] & _LOW]
-            usable = usable[2 * rarest <= cases.count]
-
-        classes = self._classes(sets.sizes[usable])
-        self._tiers = []
-        for count in distinct(classes).tolist():
-            chosen = usable[classes == count]
-            owners, keys = map(np.concatenate, zip(*self._keys(sets, chosen, count), strict=True))
-            sizes = sets.sizes[chosen]
-            self._tiers.append((count, sizes.min(), sizes.max(), owners, Lookup(keys)))
-
-    def search(self, words: Words) -> Iterator[tuple[Ints, Ints, NDArray[np.float64]]]:
-        """Yield cases, texts and their similarities, in chunks. A pair may come more than once."""
-        sets = self._sets(words)
-        possible = sets.known >= self._needed(sets.sizes)
-        for count, least, most, owners, lookup in self._tiers:
-            fits = (sets.sizes >= self._needed(least)) & (self._needed(sets.sizes) <= most)
-            for texts, keys in self._keys(sets, np.flatnonzero(possible & fits), count):
-                for probe, key in lookup.matches(keys):
-                    yield from self._verify(sets, owners[key], texts[probe])
-
-    def _needed(self, sizes: Ints) -> Ints:
-        """Return the fewest words that sets of these sizes share with any near copy."""
-        return np.maximum(1, np.ceil(self._threshold * sizes - _SLACK)).astype(np.int64)
-
-    def _classes(self, sizes: Ints) -> Ints:
-        """More classes for longer texts, so that their pairs grow only with their length."""
-        needed = self._needed(sizes)
-        wanted = np.clip((sizes - needed) // 3, 1, np.maximum(1, needed - 1))
-        return np.where(needed > 1, 1 << np.log2(wanted).astype(np.int64), 0)
-
-    def _sets(self, words: Words) -> _Sets:
-        terms = pl.DataFrame({"term": words.terms(), "text": words.text}).unique()
-        text, hashes = terms["text"].to_numpy(), terms["term"].to_numpy()
-        ranks = self._ranks.positions(hashes)
-        members = np.sort((text << _SHIFT | ranks)[ranks >= 0])
-        known = np.bincount(members >> _SHIFT, minlength=words.count)
-        bits = np.zeros(words.count, dtype=np.uint64)
-        np.bitwise_xor.at(bits, text, np.uint64(1) << (hashes >> np.uint64(58)))
-        sizes = np.bincount(text, minlength=words.count)
-        return _Sets(sizes, members, offsets(known)[:-1], known, bits)
-
-    def _keys(self, sets: _Sets, chosen: Ints, classes: int) -> Iterator[tuple[Ints, Hashes]]:
-        """Yield each pair of one class in a set's prefix; with no classes, each word there."""
-        known = sets.known[chosen]  # Words that no case has are the rarest, and pair with nothing.
-        prefix = np.minimum(known, known - self._needed(sets.sizes[chosen]) + classes + 1)
-        which, at = ranges(sets.starts[chosen], prefix)
-        ranks = sets.members[at] & _LOW
-        if not classes:
-            yield chosen[which], ranks.astype(np.uint64) * ODD
-            return
-        groups = which * classes + ranks % classes
-        order = np.argsort(groups, kind="stable")
-        groups, which, ranks = groups[order], which[order], ranks[order]
-        following = np.arange(1, len(groups) + 1)
-        later = np.searchsorted(groups, groups, "right") - following
-        for first, second in chunked_ranges(following, later):
-            pairs = ranks[first] << _SHIFT | ranks[second]
-            yield chosen[which[first]], pairs.astype(np.uint64) * ODD
-
-    def _verify(
-        self, sets: _Sets, case: Ints, text: Ints
-    ) -> Iterator[tuple[Ints, Ints, NDArray[np.float64]]]:
-        cases, threshold = self._cases, self._threshold
-        mine, theirs = cases.sizes[case], sets.sizes[text]
-        # Each bit that differs, like each word by which the sizes do, is a word that one lacks.
-        apart = np.maximum(np.bitwise_count(cases.bits[case] ^ sets.bits[text]), abs(mine - theirs))
-        close = apart <= (mine + theirs) * (1 - threshold) / (1 + threshold) + _SLACK
-        pairs = distinct(text[close] << _SHIFT | case[close])
-        text, case = pairs >> _SHIFT, pairs & _LOW
-        shared = np.zeros(len(pairs), dtype=np.int64)
-        for which, at in chunked_ranges(cases.starts[case], cases.sizes[case]):
-            wanted = text[which] << _SHIFT | cases.members[at] & _LOW
-            found = sets.members.take(np.searchsorted(sets.members, wanted), mode="clip") == wanted
-            shared += np.bincount(which[found], minlength=len(pairs))
-        similarity = shared / (cases.sizes[case] + sets.sizes[text] - shared)
-        near = similarity >= threshold
-        yield case[near], text[near], similarity[near]
-
+from heldout.leaks.words import ENOUGH, Template, Words
+from heldout.stats.base import Bools
 
 Kind = Literal["exact", "normalized", "near", "quoted"]
+Frames = Iterator[pl.DataFrame]
 
 THRESHOLD = 0.8
-
-_MATCH = pl.Schema(
-    {
-        "case": pl.Int64,
-        "text": pl.Int64,
-        "kind": pl.String,
-        "similarity": pl.Float64,
-        "from_line": pl.Int64,
-        "to_line": pl.Int64,
-    }
-)
+# The least that a quote has. A word is as wide as its characters and a space.
+LEAST_WORDS, _LEAST_WIDTH = 4, 20
+_SLACK = 1e-9  # Keeps rounding from tightening a filter. The last test is exact.
 
 
 def require_threshold(threshold: float) -> None:
@@ -168,80 +37,163 @@ class Index:
 
     def __init__(self, cases: Sequence[str], threshold: float, others: Sequence[str] = ()) -> None:
         require_threshold(threshold)
-        full = Words.of(cases)
         self._template = Template([*cases, *others])
+        full = Words.of(cases)
         covered = self._template.covers(full)
         own = full.only(~covered)
-        self.templated = own.sizes < full.sizes
-        self.quotable = quotable(full) & (own.sizes > 0)
-        self.sizes = full.sizes
-
-        self._exact = Lookup(_hashes(cases))
-        self._full = Lookup(full.whole())
-        self._own = Lookup(own.whole())
+        self.sizes, self.templated = full.sizes, own.sizes < full.sizes
+        self.quotable = _is_quotable(full) & (own.sizes > 0)
+        self._exact, self._full, self._own = _hash(cases), full.whole(), own.whole()
         self._near = NearIndex(own, threshold)
         self._full_quotes = QuoteIndex(full, self.quotable)
-        self._own_quotes = QuoteIndex(own, self.templated)
-        self._mostly_template = self.templated & ~quotable(own)
+        self._own_quotes = QuoteIndex(own, self.templated & _is_quotable(own))
+        self._mostly_template = self.templated & ~_is_quotable(own)
         self._open_ended = self.quotable & self._mostly_template
         self._open_ended[self._open_ended] = ~covered[full.ends[self._open_ended] - 1]
 
-    def search(self, texts: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """Yield matches, in chunks. A pair may match in several ways. Quotes have lines, from 0."""
+    def search(self, texts: Sequence[str]) -> Frames:
+        """Yield matches, with `kind` and `similarity`. Quotes have lines, counted from 0."""
+        usual = {"similarity": 1.0, "from_line": 0, "to_line": 0}
+        for kind, found in self._search(texts):
+            lacking = {name: value for name, value in usual.items() if name not in found}
+            yield found.with_columns(**lacking).select("case", "text", *usual, kind=pl.lit(kind))
+
+    def _search(self, texts: Sequence[str]) -> Iterator[tuple[Kind, pl.DataFrame]]:
         full = Words.of(texts)
         own = full.only(~self._template.covers(full))
-        for text, case in self._exact.matches(_hashes(texts)):
-            yield _matches(case, text, "exact")
-        for case, text in _equal(self._full, full):
-            yield _matches(case, text, "normalized")
-        for matches in self._find_similar(own):
-            # The same word or two in the slots of two templates is chance.
-            templated = (own.sizes < full.sizes)[matches["text"].to_numpy()]
-            yield matches.filter(~(templated & self._mostly_template[matches["case"].to_numpy()]))
-        yield from self._find_quotes(full, own)
-
-    def _find_similar(self, own: Words) -> Iterator[pl.DataFrame]:
-        for case, text in _equal(self._own, own):
-            yield _matches(case, text, "normalized")
-        for case, text, similarity in self._near.search(own):
-            yield _matches(case, text, "near", similarity)
-
-    def _find_quotes(self, full: Words, own: Words) -> Iterator[pl.DataFrame]:
-        for case, first, last in self._full_quotes.search(full):
+        yield from (("exact", found) for found in _join(_hash(texts), self._exact))
+        yield from (("normalized", found) for found in _join(full.whole(), self._full))
+        # The same word or two in the slots of two templates is chance.
+        is_chance = at(own.sizes < full.sizes, "text") & at(self._mostly_template, "case")
+        yield from (("normalized", f.remove(is_chance)) for f in _join(own.whole(), self._own))
+        yield from (("near", found.remove(is_chance)) for found in self._near.search(own))
+        for found in self._full_quotes.search(full):
             # "Translate into French: cat" is not quoted by "Translate into French: cat food".
-            real = ~(self._open_ended[case] & _opens_longer_line(full, first, last))
-            yield _quotes(full, case[real], first[real], last[real])
-        for words in (full,) if own is full else (full, own):
-            for case, first, last in self._own_quotes.search(words):
-                yield _quotes(words, case, first, last)
+            yield "quoted", found.remove(at(self._open_ended, "case") & pl.col("opens_line"))
+        for words in {full, own}:
+            yield from (("quoted", found) for found in self._own_quotes.search(words))
 
 
-def _hashes(texts: Sequence[str]) -> Hashes:
-    return pl.Series(texts, dtype=pl.String).hash().to_numpy()
+def at(flags: Bools, column: str) -> pl.Expr:
+    """Return the flag of each row's case or text."""
+    return pl.lit(pl.Series(flags)).gather(column)
 
 
-def _equal(cases: Lookup, words: Words) -> Iterator[tuple[Ints, Ints]]:
-    filled = np.flatnonzero(words.sizes)
-    for text, case in cases.matches(words.whole()[filled]):
-        yield case, filled[text]
+def _hash(texts: Sequence[str]) -> pl.DataFrame:
+    hashes = pl.Series(texts, dtype=pl.String).hash()
+    return pl.DataFrame({"text": np.arange(len(texts)), "hash": hashes})
 
 
-def _opens_longer_line(words: Words, first: Ints, last: Ints) -> Any:
-    text = words.text[first]
-    goes_on = (last + 1 < words.ends[text]) & (
-        words.line.take(last + 1, mode="clip") == words.line[last]
-    )
-    return (first == words.starts[text]) & goes_on
+def _join(texts: pl.DataFrame, cases: pl.DataFrame) -> Frames:
+    """Yield the pairs of rows with one `hash`, in chunks, since there may be very many."""
+    if texts.height and cases.height:
+        pairs = texts.lazy().join(cases.lazy().rename({"text": "case"}), on="hash", suffix="_case")
+        yield from pairs.collect_batches(chunk_size=1 << 18)
 
 
-def _quotes(words: Words, case: Ints, first: Ints, last: Ints) -> pl.DataFrame:
-    return _matches(case, words.text[first], "quoted").with_columns(
-        from_line=words.line[first], to_line=words.line[last]
-    )
+def _is_quotable(words: Words) -> Bools:
+    """Return which texts are too long to turn up in another by chance."""
+    widths = np.bincount(words.text, words.frame["width"], minlength=words.count)
+    return (words.sizes >= LEAST_WORDS) & (widths >= _LEAST_WIDTH)
 
 
-def _matches(case: Ints, text: Ints, kind: Kind, similarity: Any = 1.0) -> pl.DataFrame:
-    found = pl.DataFrame({"case": case, "text": text}).with_columns(
-        kind=pl.lit(kind), similarity=similarity, from_line=None, to_line=None
-    )
-    return found.cast(_MATCH)
+class QuoteIndex:
+    """Looks for each case's rarest run of words, and then at what surrounds it."""
+
+    def __init__(self, cases: Words, wanted: Bools) -> None:
+        runs = cases.runs_of(LEAST_WORDS).filter(at(wanted, "text"))
+        runs = runs.with_columns(uses=pl.len().over("hash"))
+        rarest = runs.group_by("text").agg(pl.col("start", "hash").get(pl.col("uses").arg_min()))
+        case = rarest["text"].to_numpy()
+        first, size = cases.starts[case], cases.sizes[case]
+        whole, before = cases.runs(first, size)["hash"], rarest["start"] - first
+        self._anchors = rarest.select("text", "hash", before=before, size=size, whole=whole)
+
+    def search(self, words: Words) -> Frames:
+        """Yield quotes. One that `opens_line` starts its text, and its line goes on after it."""
+        for found in _join(words.runs_of(LEAST_WORDS), self._anchors) if len(self._anchors) else ():
+            text, size = found["text"].to_numpy(), found["size"].to_numpy()
+            first = (found["start"] - found["before"]).to_numpy()
+            last, end = first + size - 1, words.ends[text]
+            is_quote = (first >= words.starts[text]) & (last < end)
+            spans = words.runs(first[is_quote], size[is_quote])
+            is_quote[is_quote] = spans["hash"] == found["whole"].filter(is_quote)
+            lines = [words.line.take(word, mode="clip") for word in (first, last, last + 1)]
+            opens = (first == words.starts[text]) & (last + 1 < end) & (lines[1] == lines[2])
+            found = found.with_columns(from_line=lines[0], to_line=lines[1], opens_line=opens)
+            yield found.filter(is_quote)
+
+
+class NearIndex:
+    """Finds the texts whose sets of words have a Jaccard similarity at or above a threshold.
+
+    The search is prefix filtering, which misses nothing. Put each set's words in one order, rarest
+    first. If a set of n words shares at least a of them with another, the first k that they share
+    lie among its first n - a + k. Deal the words into k - 1 classes, and two of those k fall in one
+    class. So only sets with such a pair in common need comparing, and pairs of rare words are rare.
+    """
+
+    def __init__(self, cases: Words, threshold: float) -> None:
+        self._threshold = threshold
+        # The fewest words that a set shares with any near copy.
+        self._needed = (threshold * pl.col("size") - _SLACK).ceil().clip(1).cast(pl.Int64)
+        terms = cases.terms()
+        self._ranks = terms.group_by("term").len("uses").sort("uses", "term").with_row_index("rank")
+        self._cases = usable = self._sets(terms, cases.count)
+        if (
+            cases.count >= ENOUGH
+        ):  # Sets of the same few words, as in grids of digits, tell nothing.
+            uses = pl.lit(self._ranks["uses"]).gather(pl.col("ranks").list.first())
+            usable = usable.filter(2 * uses <= cases.count)
+        # More classes for longer texts, so that their pairs grow only with their length.
+        wanted = ((pl.col("size") - self._needed) // 3).clip(1, (self._needed - 1).clip(1))
+        classes = pl.when(self._needed > 1).then(2 ** wanted.log(2).floor()).otherwise(0)
+        self._tiers = [
+            (count, sets["size"], self._keys(sets, count))
+            for (count,), sets in usable.group_by(classes.cast(pl.Int64))
+        ]
+
+    def search(self, words: Words) -> Frames:
+        """Yield matches with their `similarity`. A pair may come more than once."""
+        size, other = pl.col("size"), pl.col("size_case")
+        sets = self._sets(words.terms(), words.count)
+        sets = sets.filter(pl.col("ranks").list.len() >= self._needed)
+        # Each bit that differs is a word that one of the two sets lacks.
+        apart = (pl.col("bits") ^ pl.col("bits_case")).bitwise_count_ones()
+        most_apart = (size + other) * (1 - self._threshold) / (1 + self._threshold) + _SLACK
+        is_close = pl.max_horizontal(apart, (size - other).abs()) <= most_apart
+        shared = pl.col("ranks").list.set_intersection("ranks_case").list.len()
+        for classes, sizes, keys in self._tiers:
+            fits = (size >= self._threshold * sizes.min() - _SLACK) & (self._needed <= sizes.max())
+            for found in _join(self._keys(sets.filter(fits), classes), keys):
+                pairs = found.filter(is_close).select("case", "text").unique().join(sets, on="text")
+                pairs = pairs.join(self._cases, left_on="case", right_on="text", suffix="_case")
+                pairs = pairs.with_columns(shared=shared)
+                similarity = pl.col("shared") / (size + other - pl.col("shared"))
+                yield pairs.with_columns(similarity=similarity).filter(
+                    similarity >= self._threshold
+                )
+
+    def _sets(self, terms: pl.DataFrame, count: int) -> pl.DataFrame:
+        """Return each text's `size`, its words as 64 `bits`, and the `ranks` of the cases' words."""
+        text, bits = terms["text"].to_numpy(), np.zeros(count, np.uint64)
+        np.bitwise_xor.at(bits, text, 1 << (terms["term"].to_numpy() % 64))
+        known = terms.join(self._ranks, on="term")
+        # NumPy sorts the two as one number many times as fast as Polars sorts each list.
+        ordered = np.sort(known["text"].to_numpy() << 32 | known["rank"].to_numpy())
+        ranks = pl.DataFrame({"text": ordered >> 32, "ranks": ordered & 0xFFFFFFFF})
+        sets = ranks.set_sorted("text").group_by("text").agg("ranks")
+        return sets.with_columns(size=np.bincount(text)[sets["text"]], bits=bits[sets["text"]])
+
+    def _keys(self, sets: pl.DataFrame, classes: int) -> pl.DataFrame:
+        """Return a `hash` for each pair of one class in a prefix, or without classes each word."""
+        rank, later = pl.col("ranks"), pl.col("later")
+        # Words that no case has are the rarest of all, and pair with nothing.
+        prefix = rank.list.head(rank.list.len() - self._needed + classes + 1)
+        words = sets.with_columns(prefix).explode("ranks")
+        if not classes:
+            return words.select("text", "size", "bits", hash=rank)
+        words = words.with_columns(group=pl.col("text") * classes + rank % classes)
+        pairs = words.lazy().join(words.lazy().select("group", later=rank), on="group")
+        keys = pairs.filter(rank < later).select("text", "size", "bits", hash=rank * 2**32 + later)
+        return keys.collect()

@@ -2,26 +2,25 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import get_args
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from heldout.core import progress
 from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import CASE_DATA, Mask
-from heldout.leaks import sources
-from heldout.leaks.index import THRESHOLD, Index, Kind
-from heldout.leaks.sources import LEAST_WORDS, File, Passage, Skipped
+from heldout.leaks import sources, words
+from heldout.leaks.index import LEAST_WORDS, THRESHOLD, Index, Kind, at
+from heldout.leaks.sources import File, Passages, Skipped
 
 PLACES = 100  # The most that are listed for one case.
 
-_BATCH = 2_000_000  # Characters.
-_PASSAGE = pl.Schema(
-    {"words": pl.String, "role": pl.String, "first": pl.Int64, "last": pl.Int64, "file": pl.Int64}
-)
-_OTHER_FORMS = ("leaks_unreadable", "unsupported_format")  # Such files are whole, but not read.
-_ORDER: tuple[Kind, ...] = ("exact", "normalized", "near", "quoted")
+_BATCH = 3_000_000  # Characters.
+_PASSAGE = {"words": str, "role": str, "first": int, "last": int, "file": int}
+_KINDS = get_args(Kind)  # The best first.
 
 
 class Leak(msgspec.Struct, frozen=True):
@@ -68,46 +67,33 @@ def scan(
     ignore: Iterable[str | os.PathLike[str]] = (),
     others: Iterable[str] = (),
 ) -> Scan:
-    """Look for cases, given as texts by id, in files and folders.
+    """Look for cases, given as texts by id, in files and folders, but for those to `ignore`.
 
-    Args:
-        cases: The texts to look for.
-        paths: Tables, text files and folders of them.
-        threshold: The least similarity of a near copy.
-        field: Search only this field, in the rows that have it.
-        ignore: Files and folders to pass over, such as the cases' own.
-        others: Texts of further cases, which help to tell what is template.
-
-    Raises:
-        Refusal: If one of `paths` itself cannot be read.
+    Only `field` is searched in the rows that have it. `others` are the texts of further cases,
+    which help to tell what is template. One of `paths` that cannot be read is refused.
     """
     search = _Search(cases, threshold, others)
     named = [os.fspath(path) for path in paths]
     overlap = 8 * max(map(len, cases.values()), default=0)  # Escapes lengthen a quote.
-    files: list[File] = []
     skipped: list[Skipped] = []
-    failed = 0
-    found = list(sources.walk(named, ignore, skipped))
-    for number, name in enumerate(found):
-        files.append(File(name))
+    files = [File(name, field) for name in sources.walk(named, ignore, skipped)]
+    read = len(files) + len(skipped)
+    for number, file in enumerate(files):
         try:
-            search.add(sources.read(files[-1], field, overlap), number)
+            search.add(file.passages(overlap), number)
         except Refusal as refusal:
             finding = refusal.finding.hiding(Mask(CASE_DATA))  # The file may hold sealed text.
-            if name in named:
-                raise Refusal.of(finding, name) from None
-            skipped.append(Skipped(name, finding.says, finding.code not in _OTHER_FORMS))
-            failed += 1
-        progress.advance("Searching", number + 1, len(found))
-    leaks = [
-        Leak(case, kind, similarity, f"{files[file].name} {files[file].unit} {place}")
-        for case, kind, similarity, file, place in search.found()
-    ]
+            if finding.code == "unknown_format":
+                finding = Finding("leaks_unreadable")
+            if file.name in named:
+                raise Refusal.of(finding, file.name) from None
+            is_whole = finding.code in ("leaks_unreadable", "unsupported_format")
+            skipped.append(Skipped(file.name, finding.says, damaged=not is_whole))
+        progress.advance("Searching", number + 1, len(files))
+    found = search.result(lambda file, place: f"{files[file].name} {files[file].unit} {place}")
+    lacking = [file.name for file in files if field and file.has_field is False]
     return msgspec.structs.replace(
-        search.summary(leaks),
-        files=len(files) - failed,
-        skipped=skipped,
-        without_field=[file.name for file in files if field and file.has_field is False],
+        found, files=read - len(skipped), skipped=skipped, without_field=lacking
     )
 
 
@@ -115,13 +101,9 @@ def scan_cases(
     cases: Mapping[str, str], against: Mapping[str, str], *, threshold: float = THRESHOLD
 ) -> Scan:
     """Look for cases among other cases. A leak's source is `case ID`."""
-    search = _Search(cases, threshold, against.values())
+    search, ids = _Search(cases, threshold, against.values()), list(against)
     search.add(((text, "cell", row, row) for row, text in enumerate(against.values())), 0)
-    ids = list(against)
-    found = search.found()
-    return search.summary(
-        [Leak(case, kind, s, f"case {ids[row]}") for case, kind, s, _, row in found]
-    )
+    return search.result(lambda _, row: f"case {ids[row]}")
 
 
 def groups(cases: Mapping[str, str], *, threshold: float = THRESHOLD) -> list[list[str]]:
@@ -129,25 +111,18 @@ def groups(cases: Mapping[str, str], *, threshold: float = THRESHOLD) -> list[li
 
     With each on one side of a split, `scan_cases` finds nothing between the sides.
     """
+    from scipy.sparse import coo_array, csgraph
+
     ids = _ids_by_text(cases)
-    texts = list(ids)
-    index = Index(texts, threshold)
-    parents = list(range(len(texts)))
-
-    def root(at: int) -> int:
-        while parents[at] != at:
-            parents[at] = parents[parents[at]]
-            at = parents[at]
-        return at
-
-    step = max(1, _BATCH * len(texts) // max(1, sum(map(len, texts))))
-    for start in range(0, len(texts), step):
-        for matches in index.search(texts[start : start + step]):
-            for case, text in matches.select("case", "text").iter_rows():
-                parents[root(case)] = root(start + text)
+    index, labels = Index(list(ids), threshold), np.arange(len(ids))
+    for start, texts in words.pieces(list(ids)):
+        for matches in index.search(texts):
+            links = labels[matches["case"]], labels[matches["text"] + start]
+            graph = coo_array((np.ones(len(matches)), links), shape=(len(ids), len(ids)))
+            labels = csgraph.connected_components(graph)[1][labels]
     members: dict[int, list[str]] = {}
-    for at, text in enumerate(texts):
-        members.setdefault(root(at), []).extend(ids[text])
+    for label, same in zip(labels, ids.values(), strict=True):
+        members.setdefault(label, []).extend(same)
     return sorted(sorted(group) for group in members.values() if len(group) > 1)
 
 
@@ -163,50 +138,44 @@ class _Search:
     """Takes passages as they come, and keeps only each case's best matches."""
 
     def __init__(self, cases: Mapping[str, str], threshold: float, others: Iterable[str]) -> None:
-        self._cases = cases
-        self._threshold = threshold
-        self._ids = _ids_by_text(cases)
+        self._cases, self._threshold, self._ids = cases, threshold, _ids_by_text(cases)
         self._index = Index(list(self._ids), threshold, list(others))
         self._waiting: list[tuple[str, str, int, int, int]] = []
         self._size = 0
         self._kept: list[pl.DataFrame] = []
-        self._fresh = 0
 
-    def add(self, passages: Iterable[Passage], file: int) -> None:
+    def add(self, passages: Passages, file: int) -> None:
         for passage in passages:
             self._waiting.append((*passage, file))
             self._size += len(passage[0]) + 10
             if self._size > _BATCH:
-                self._flush()
+                self._search_waiting()
 
-    def found(self) -> Iterator[tuple[str, Kind, float, int, int]]:
-        """Yield each id, kind, similarity, file and place: cases in order, best match first."""
-        self._flush()
-        places: dict[int, list[tuple[Kind, float, int, int, int]]] = {}
-        rows = _best(self._kept).drop("rank").iter_rows() if self._kept else ()
-        for case, kind, similarity, file, first, last in rows:
-            listed = places.setdefault(case, [])
+    def result(self, name_place: Callable[[int, int], str]) -> Scan:
+        """Return the cases in order, best match first. A place is a file and a line or a row."""
+        self._search_waiting()
+        texts = list(self._ids)
+        places: dict[str, dict[tuple[int, int, int], tuple[Kind, float, str]]] = {}
+        rows = _best(self._kept).iter_rows() if self._kept else ()
+        for case, kind, similarity, file, first, last, _ in rows:
+            listed = places.setdefault(texts[case], {})
             # A line and the paragraph around it are one copy.
-            if len(listed) < PLACES and not any(
-                file == other and first <= end and start <= last for *_, other, start, end in listed
-            ):
-                listed.append((kind, similarity, file, first, last))
-        numbers = {text: number for number, text in enumerate(self._ids)}
-        for name, text in self._cases.items():
-            for kind, similarity, file, first, _ in places.get(numbers.get(text, -1), ()):
-                yield name, kind, similarity, file, first
-
-    def summary(self, leaks: list[Leak]) -> Scan:
-        counts = pl.Series([len(ids) for ids in self._ids.values()], dtype=pl.Int64).to_numpy()
+            overlaps = (
+                file == other and first <= end and start <= last for other, start, end in listed
+            )
+            if len(listed) < PLACES and not any(overlaps):
+                listed[file, first, last] = kind, similarity, name_place(file, first)
+        found = ((case, places.get(text, {})) for case, text in self._cases.items())
+        counts = np.array(list(map(len, self._ids.values())))
         return Scan(
-            leaks=leaks,
+            leaks=[Leak(case, *match) for case, listed in found for match in listed.values()],
             threshold=self._threshold,
             cases=int(counts.sum()),
             short=int(counts[~self._index.quotable].sum()),
             templated=int(counts[self._index.templated].sum()),
         )
 
-    def _flush(self) -> None:
+    def _search_waiting(self) -> None:
         passages = pl.DataFrame(self._waiting, schema=_PASSAGE, orient="row")
         self._waiting, self._size = [], 0
         passages = passages.filter(pl.int_range(pl.len()).over("words", "role") < PLACES)
@@ -214,51 +183,36 @@ class _Search:
         passages = passages.join(texts, on="words").drop("words")
         for matches in self._index.search(texts["words"].to_list()):
             self._kept.append(self._place(matches.join(passages, on="text")))
-            self._fresh += self._kept[-1].height
-            if self._fresh > 1_000_000 or len(self._kept) > 1_000:
-                self._kept, self._fresh = [_best(self._kept)], 0
+            if sum(map(len, self._kept[1:])) > 1_000_000 or len(self._kept) > 1_000:
+                self._kept = [_best(self._kept)]
 
     def _place(self, matches: pl.DataFrame) -> pl.DataFrame:
         """Return the matches that count in their passages' roles, with their places and ranks."""
         role, kind, first = pl.col("role"), pl.col("kind"), pl.col("first")
         quote, whole = kind == "quoted", role.is_in(["cell", "file"])
-        long = pl.lit(pl.Series(self._index.sizes >= LEAST_WORDS)).gather("case")
-        by_line = quote & (role != "cell")
-        rank = kind.replace_strict(_ORDER, range(len(_ORDER)), return_dtype=pl.Int64)
-        # Within a longer text, a whole quote says more than the likeness of its surroundings.
-        behind = ~quote & (kind != "exact") & ~whole | (kind == "near") & (role == "file")
         counts = (
             whole
             | (role == "block") & quote
             | (role == "label") & (kind == "exact")
-            | role.is_in(["line", "part"]) & ~quote & long
+            | role.is_in(["line", "part"]) & ~quote & at(self._index.sizes >= LEAST_WORDS, "case")
         )
+        # Within a longer text, a whole quote says more than the likeness of its surroundings.
+        behind = ~quote & (kind != "exact") & ~whole | (kind == "near") & (role == "file")
+        rank = kind.cast(pl.Enum(_KINDS)).to_physical() + len(_KINDS) * (behind | (role == "part"))
+        by_line = pl.when(quote & (role != "cell"))
         return matches.filter(counts).select(
-            "case",
-            "kind",
-            "similarity",
-            "file",
-            first=pl.when(by_line).then(first + pl.col("from_line")).otherwise(first),
-            last=pl.when(by_line).then(first + pl.col("to_line")).otherwise("last"),
-            rank=pl.when(behind | (role == "part")).then(rank + len(_ORDER)).otherwise(rank),
+            *("case", "kind", "similarity", "file"),
+            first=by_line.then(first + pl.col("from_line")).otherwise(first),
+            last=by_line.then(first + pl.col("to_line")).otherwise("last"),
+            rank=rank,
         )
 
 
 def _best(found: list[pl.DataFrame]) -> pl.DataFrame:
-    order = (
-        "case",
-        "rank",
-        -pl.col("similarity"),
-        "file",
-        pl.col("last") - pl.col("first"),
-        "first",
-    )
-    return (
-        pl.concat(found)
-        .sort(order)
-        .unique(("case", "file", "first"), keep="first", maintain_order=True)
-        .filter(pl.int_range(pl.len()).over("case") < 2 * PLACES)
-    )
+    length = pl.col("last") - pl.col("first")
+    ordered = pl.concat(found).sort("case", "rank", -pl.col("similarity"), "file", length, "first")
+    different = ordered.unique(("case", "file", "first"), keep="first", maintain_order=True)
+    return different.filter(pl.int_range(pl.len()).over("case") < 2 * PLACES)
 
 
 def notes(scan: Scan) -> Iterator[Finding]:

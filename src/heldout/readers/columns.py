@@ -21,7 +21,7 @@ SPREAD = ("scores", "metrics", "metadata")
 
 
 def find(columns: Iterable[str], name: str, *, spread: Iterable[str] = ()) -> str | None:
-    """The column that a name means: itself, else its one match up to case and spacing."""
+    """Return the column that a name means: itself, else its one match up to case and spacing."""
     spellings = _spellings(tuple(columns))
     for wanted in (name, *(f"{prefix}.{name}" for prefix in spread)):
         near = spellings.get(normal_name(wanted), [])
@@ -39,13 +39,13 @@ def _spellings(columns: tuple[str, ...]) -> dict[str, list[str]]:
 
 
 def bare(column: str) -> str:
-    """A spread column's name as its author wrote it."""
+    """Return a spread column's name as its author wrote it."""
     prefix, _, rest = column.partition(".")
     return rest if rest and prefix in SPREAD else column
 
 
 def visible(rows: pl.DataFrame) -> list[str]:
-    """The columns as the user would name them."""
+    """Return the columns as the user would name them."""
     return [bare(column) for column in rows.columns if not column.startswith("\0")]
 
 
@@ -75,7 +75,7 @@ def lookup(rows: pl.DataFrame, name: str) -> pl.Series | None:
 
 
 def inside(rows: pl.DataFrame, outer: str, wanted: Callable[[str], object]) -> Iterator[pl.Series]:
-    """The fields of text with a wanted path, as the first objects in a column show them."""
+    """Yield the fields of text with a wanted path, as the first objects in a column show them."""
     column = rows.get_column(outer)
     first = column.drop_nulls().head(20) if column.dtype == pl.String else ()
     objects = (paths.parsed(cell) for cell in first if cell[:1] == "{")

@@ -18,14 +18,14 @@ _PLACE = r"-?[0-9]{1,9}"
 
 
 def cuts(path: str) -> Iterator[tuple[str, list[str]]]:
-    """Each way to read a path as a column's name and the steps into it, the longest name first."""
+    """Yield each way to read a path as a column's name and steps into it, longest name first."""
     steps = re.sub(r"\[(-?\d+)\]", r".\1", path).split(".")
     for cut in range(len(steps) - 1, 0, -1):
         yield ".".join(steps[:cut]), steps[cut:]
 
 
 def parsed(cell: str | None) -> Any:
-    """A cell's object or list, in JSON or as pandas writes Python's own into a CSV file."""
+    """Return a cell's object or list, from JSON or as pandas writes Python's own into CSV."""
     for parse in (json.loads, ast.literal_eval) if cell and cell[0] in "[{" else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(str(cell))
@@ -33,7 +33,7 @@ def parsed(cell: str | None) -> Any:
 
 
 def reach(value: Any, steps: Sequence[str]) -> Any:
-    """What lies at the end of a path, or None.
+    """Return what lies at the end of a path, or None.
 
     A step into a list is a position or the name of one of its objects. A list of one is passed.
     """
@@ -82,7 +82,7 @@ def ends(value: Any, path: str) -> Iterator[str]:
 
 
 def leaves(value: Any, path: str) -> Iterator[tuple[str, str | float]]:
-    """An object's texts, numbers and yes/no values, with the paths to them."""
+    """Yield an object's texts, numbers and yes/no values, with the paths to them."""
     if isinstance(value, dict) and path.count(".") < 4:
         for key, inner in value.items():
             yield from leaves(inner, f"{path}.{key}")
@@ -91,7 +91,7 @@ def leaves(value: Any, path: str) -> Iterator[tuple[str, str | float]]:
 
 
 def column(outer: pl.Series, steps: Sequence[str]) -> pl.Series:
-    """The end of a path in each cell, as text."""
+    """Return the end of a path in each cell, as text."""
     outer = inner = cells.as_text(outer)
     if all(step.replace("_", "a").isalnum() or step == "-1" for step in steps):
         for step in steps:
