@@ -149,7 +149,7 @@ class NearIndex:
         wanted = ((pl.col("size") - self._needed) // 3).clip(1, (self._needed - 1).clip(1))
         classes = pl.when(self._needed > 1).then(2 ** wanted.log(2).floor()).otherwise(0)
         self._tiers = [
-            (count, sets["size"], self._keys(sets, count))
+            (count, sets["size"].to_numpy(), self._keys(sets, count))
             for (count,), sets in usable.group_by(classes.cast(pl.Int64))
         ]
 
@@ -175,7 +175,7 @@ class NearIndex:
                 )
 
     def _sets(self, terms: pl.DataFrame, count: int) -> pl.DataFrame:
-        """Return each text's `size`, its words as 64 `bits`, and the `ranks` of the cases' words."""
+        """Return each text's `size`, its words as 64 `bits`, and the `ranks` of known words."""
         text, bits = terms["text"].to_numpy(), np.zeros(count, np.uint64)
         np.bitwise_xor.at(bits, text, 1 << (terms["term"].to_numpy() % 64))
         known = terms.join(self._ranks, on="term")

@@ -121,7 +121,7 @@ def groups(cases: Mapping[str, str], *, threshold: float = THRESHOLD) -> list[li
             graph = coo_array((np.ones(len(matches)), links), shape=(len(ids), len(ids)))
             labels = csgraph.connected_components(graph)[1][labels]
     members: dict[int, list[str]] = {}
-    for label, same in zip(labels, ids.values(), strict=True):
+    for label, same in zip(labels.tolist(), ids.values(), strict=True):
         members.setdefault(label, []).extend(same)
     return sorted(sorted(group) for group in members.values() if len(group) > 1)
 

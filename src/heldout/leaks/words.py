@@ -38,8 +38,8 @@ _SAMPLE = 2_000  # Cases from which a template is learnt.
 class Words:
     """The words of `count` texts, end to end.
 
-    `frame` has each one's `text`, its `line` there (from 0), its `hash` (which means nothing outside
-    this process), its `width`, and whether it is one character of a `phonetic` script.
+    `frame` has each one's `text`, its `line` there (from 0), its `hash` (only valid in this
+    process), its `width`, and whether it is one character of a `phonetic` script.
     """
 
     def __init__(self, count: int, frame: pl.DataFrame) -> None:

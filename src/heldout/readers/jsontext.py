@@ -1,5 +1,6 @@
 """The one strict JSON parser. No key may repeat. NaN, which harnesses write, is allowed."""
 
+import gc
 import json
 import math
 import re
@@ -14,9 +15,6 @@ import numpy as np
 
 from heldout.core.findings import Refusal
 from heldout.readers import limits
-
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def parse(data: bytes, name: str, line: int | None = None) -> Any:
@@ -48,9 +46,9 @@ def is_faithful(data: bytes, decoded: Any) -> bool:
 
     A lost key takes its colon with it, so it is enough to write the value again and count.
     """
-    if b"\\" in data and re.search(rb"\\u003[aA]", data):
+    if b"\\u003" in data and re.search(rb"\\u003[aA]", data):
         return False
-    return count(data, ":") == count(msgspec.json.encode(decoded), ":") and not _is_too_deep(data)
+    return not _is_deep(decoded) and count(data, ":") == count(msgspec.json.encode(decoded), ":")
 
 
 def count(data: bytes, character: str) -> int:
@@ -58,22 +56,21 @@ def count(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def _is_too_deep(data: bytes) -> bool:
-    if len(data) <= limits.NESTING:
-        return False
-    if b"\\" in data:
-        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = data.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
-    steps = np.frombuffer(re.sub(rb'"[^"]*"?', b"", marks), np.int8)
-    return bool(steps.cumsum(dtype=np.int32).max(initial=0) > limits.NESTING)
+def _is_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.NESTING):
+        if not (level := gc.get_referents(*level)):  # All that these lists and objects hold.
+            return False
+    return True
 
 
 def _parse_carefully(data: bytes, name: str, line: int | None, **hooks: Any) -> Any:
     where = name if line is None else f"{name} line {line}"
     try:
-        if _is_too_deep(data):
-            raise Refusal.of("too_large", limit=limits.NESTING, unit="levels of nesting")
-        return json.loads(data.decode(), object_pairs_hook=_object, **hooks)
+        if not _is_deep(value := json.loads(data.decode(), object_pairs_hook=_object, **hooks)):
+            return value
+    except RecursionError:
+        pass
     except json.JSONDecodeError as error:
         raise _invalid(error, f"{name} line {line or error.lineno}") from None
     except Refusal as refusal:
@@ -82,6 +79,7 @@ def _parse_carefully(data: bytes, name: str, line: int | None, **hooks: Any) -> 
         raise Refusal.of("bad_encoding.json", where) from None
     except ValueError:
         raise Refusal.of("too_large.number", where) from None
+    raise Refusal.of("too_large", where, limit=limits.NESTING, unit="levels of nesting")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

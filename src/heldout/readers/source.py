@@ -23,6 +23,7 @@ from heldout.readers.digests import TextSpool
 T = TypeVar("T")
 
 _BLOCK = 1 << 22
+_MOST_LINES = 10_000  # In which a quote is waited for to close.
 _JSON = rb'\{|\[\s*(?:[\[\]{"0-9-]|true|false|null|\Z)'
 
 
@@ -136,27 +137,37 @@ class Source:
         with self.open() as stream:
             return stream.read()
 
-    def blocks(self) -> Iterator[tuple[int, bytes]]:
-        """Yield the text in pieces that end at line ends, each after its first line's number."""
+    def blocks(self, *, quoted: bool = False) -> Iterator[tuple[int, bytes]]:
+        """Yield the text in pieces that end at line ends, each after its first line's number.
+
+        With `quoted`, a piece goes on until its double quotes are closed.
+        """
         first = 1
         with self.open() as stream:
             while block := stream.read(_BLOCK):
                 last = first + jsontext.count(block, "\n")
-                rest = stream.readline(limits.RECORD + 1)
-                size = len(block) - block.rfind(b"\n") - 1 + len(rest)
+                rest = [stream.readline(limits.RECORD + 1)]
+                size = len(block) - block.rfind(b"\n") - 1 + len(rest[0])
                 limits.require(size, limits.RECORD, "bytes in a line", f"{self.name} line {last}")
-                yield first, block + rest
-                first = last + 1
+                is_open = quoted and jsontext.count(block + rest[0], '"') % 2 == 1
+                while is_open and len(rest) < _MOST_LINES:
+                    rest.append(stream.readline(limits.RECORD))
+                    is_open = rest[-1].count(b'"') % 2 == 0
+                yield first, b"".join([block, *rest])
+                first = last + len(rest)
                 progress.advance(f"Reading {self.name}", stream.tell(), self.size)
 
-    def map_blocks(self, parse: Callable[[int, bytes], T]) -> Iterator[tuple[int, bytes, T]]:
+    def map_blocks(
+        self, parse: Callable[[int, bytes], T], *, quoted: bool = False
+    ) -> Iterator[tuple[int, bytes, T]]:
         """Yield each of `blocks` with what `parse` makes of it, a few being parsed at a time."""
+        blocks = self.blocks(quoted=quoted)
         if self.size <= _BLOCK:
-            yield from ((*block, parse(*block)) for block in self.blocks())
+            yield from ((*block, parse(*block)) for block in blocks)
             return
         workers = min(4, pl.thread_pool_size())
         with ThreadPoolExecutor(workers) as pool:
-            started = ((*block, pool.submit(parse, *block)) for block in self.blocks())
+            started = ((*block, pool.submit(parse, *block)) for block in blocks)
             window = deque(islice(started, workers))
             while window:
                 first, block, parsed = window.popleft()

@@ -98,9 +98,9 @@ def _small_blocks_take_it_too(monkeypatch):
 def test_regular_files_take_the_fast_path(monkeypatch):
     monkeypatch.setattr(TableBuilder, "add", None)
     Path("a").write_text('{"id": "a", "score": 0.5, "metadata": {"k": true}}\n' * 2000)
-    Path("b").write_bytes(b"id,t\r\n" + b'a,"x,""y"\r\n' * 4000)
+    Path("b").write_bytes(b"id,t\r\n" + b'a,"x,\n\n""y"\r\n' * 4000)
     assert loading.read("a", "run", source.ReadOptions()).rows.row(1) == (2, "a", True, 0.5)
-    assert loading.read("b", "run", source.ReadOptions()).rows.row(1) == (3, "a", 'x,"y')
+    assert loading.read("b", "run", source.ReadOptions()).rows.row(1) == (5, "a", 'x,\n\n"y')
 
 
 @pytest.mark.parametrize(
@@ -138,3 +138,25 @@ def test_a_block_that_starts_like_a_zlib_stream_is_text(monkeypatch, start):
     ):
         Path("file").write_bytes(text.encode())
         assert loading.read_run("file", "run").rows["id"].to_list() == ids
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "",
+        "\t",
+        "\n",
+        "\\x",
+        "\\ud800",
+        "\\ud83d\\ude00",
+        '\\"',
+        '\\\\"',
+        '", "text": "',
+        '"}{"a": "',
+    ],
+)
+def test_both_paths_agree_on_long_text(fault):
+    long = "word " * 100
+    line = '{{"id": "a", "text": "{}"}}\n'.format
+    Path("file").write_text(line(long) * 50 + line(long + fault + long))
+    assert outcome(0, 1 << 20) == outcome(1 << 30, 1 << 20)

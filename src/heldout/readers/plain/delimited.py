@@ -122,36 +122,45 @@ def _read_quickly(source: Source, form: Dialect) -> TableBuilder | None:
         return None
     line, header = next(rows(source, form), (0, []))
     names = grid.column_names(header, source.name)
-    if line != 1 or source.options.keep_records or grid.structured(names):
+    if line != 1 or len(names) < 2 or source.options.keep_records or grid.structured(names):
         return None
     builder = TableBuilder(source.name, source.options)
-    for line, _, frame in source.map_blocks(partial(_parse_quickly, names, form.delimiter)):
-        if frame is None or header[0] in frame[names[0]].fill_null(""):  # Perhaps a header again.
+    parse = partial(_parse_quickly, header, names, form.delimiter)
+    for _, _, columns in source.map_blocks(parse, quoted=True):
+        if columns is None:
             return None
-        numbers = json_lines.line_numbers(max(line, 2), frame.height)
-        builder.add_columns([numbers, *map(frame.get_column, sorted(names))])
+        builder.add_columns(columns)
     return builder
 
 
 def _parse_quickly(
-    names: list[str], delimiter: str, line: int, block: bytes
-) -> pl.DataFrame | None:
-    """Return the rows, if each has exactly these columns, is on one line and is not blank."""
+    header: list[str], names: list[str], delimiter: str, line: int, block: bytes
+) -> list[pl.Series] | None:
+    """Return the columns, if each row has exactly these, and is neither blank nor the header."""
     mark = rf"\x{ord(delimiter):02x}"
-    cell = rf'(?:[^"\r\n{mark}]*|"(?:[^"\r\n]|"")*")'
-    blank = rf'(?m)^[\s\x1c-\x1f"{mark}&&[^\n]]*\n'
-    block = block if block.endswith(b"\n") else block + b"\n"
-    if not json_lines.matches_every_line(block, mark.join([cell] * len(names)), but_not=blank):
+    cell = rf'(?:[^"\r\n{mark}]*|"(?:[^"]|"")*")'
+    if not json_lines.matches_every_line(
+        pl.Series([block.decode()]), mark.join([cell] * len(names))
+    ):
         return None
     frame = pl.read_csv(
-        b"\n" + block,  # Polars would try to unpack text that starts like a zlib stream.
+        b"\n" + block.removesuffix(b"\n") + b"\n",  # Polars would unpack what starts like zlib.
         has_header=False,
-        skip_lines=2 if line == 1 else 1,
+        skip_lines=1,
         separator=delimiter,
         schema=dict.fromkeys(names, pl.String),
-        raise_if_empty=False,
     )
-    return pl.DataFrame([column.replace("", None) for column in frame]) if b'"' in block else frame
+    places = json_lines.line_numbers(line, frame.height)
+    if b'"' in block:
+        frame = frame.select(pl.all().replace("", None))
+        breaks = frame.select(pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)))
+        places += breaks.to_series().cum_sum() - breaks.to_series()
+    if line == 1:
+        frame, places = frame[1:], places[1:]
+    is_blank = pl.all_horizontal(~pl.all().fill_null("").str.contains(r"[^\s\x1c-\x1f]"))
+    if frame.select((is_blank | (pl.first().fill_null("") == header[0])).any()).item():
+        return None
+    return [places, *map(frame.get_column, sorted(names))]
 
 
 def _require_ending(source: Source, form: Dialect, table: Table) -> None:

@@ -22,6 +22,7 @@ from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
 
 SMALLEST = 1 << 17  # Below this many bytes, compiling the expression costs more than it saves.
+_LONG = 200  # Bytes of text that are quicker to cut out than to match.
 _WIDEST = 60
 _SAMPLED = 40
 
@@ -80,13 +81,15 @@ def batches(source: Source) -> Iterator[tuple[list[Record], Sequence[int]]]:
 
 
 def _parse_carefully(name: str, first: int, block: bytes) -> tuple[list[Record], Sequence[int]]:
-    lines = block.rstrip().split(b"\n")
+    lines = io.BytesIO(block.rstrip()).readlines()
     with suppress(ValueError, RecursionError):
         records = list(map(_decode, lines))
         if jsontext.is_faithful(block, records):
             return records, range(first, first + len(records))
     values = {
-        n: jsontext.parse(line, name, n) for n, line in enumerate(lines, first) if line.strip()
+        n: jsontext.parse(line.rstrip(), name, n)
+        for n, line in enumerate(lines, first)
+        if line.strip()
     }
     return [require_object(row, f"{name} line {n}") for n, row in values.items()], list(values)
 
@@ -96,12 +99,15 @@ def _parse_quickly(first: int, block: bytes) -> list[pl.Series] | None:
     if len(block) < SMALLEST:
         return None
     try:
-        shape = _shape_of(list(map(_decode, islice(io.BytesIO(block), _SAMPLED))), SPREAD)
-    except (ValueError, RecursionError):
+        lines = list(islice(io.BytesIO(block), _SAMPLED))
+        shape, text = _shape_of(list(map(_decode, lines)), SPREAD), pl.Series([block.decode()])
+        if sum(map(len, lines)) > 2 * _LONG * len(lines):
+            text = _without_long_strings(text)
+        if shape is None or not matches_every_line(text, shape[0]):
+            return None
+        frame = pl.read_ndjson(block, schema=shape[1]).unnest(pl.selectors.struct(), separator=".")
+    except (ValueError, RecursionError, pl.exceptions.PolarsError):
         return None
-    if shape is None or not matches_every_line(block, shape[0]):
-        return None
-    frame = pl.read_ndjson(block, schema=shape[1]).unnest(pl.selectors.struct(), separator=".")
     # The careful path has no type for a column without values, and sorts the keys.
     typed = (c if c.null_count() < len(c) else pl.Series(c.name, [None] * len(c)) for c in frame)
     return [line_numbers(first, frame.height), *sorted(typed, key=lambda c: c.name.split(".", 1))]
@@ -132,13 +138,16 @@ def _shape_of(sample: list[Record], spread: Sequence[str]) -> tuple[str, pl.Sche
     return rf"\{{{members[0]}{optional}\}}", schema
 
 
-def matches_every_line(block: bytes, line: str, but_not: str | None = None) -> bool:
-    """Return whether each line of a block matches an expression, and nothing matches `but_not`."""
-    text = pl.Series([block.decode()])
+def _without_long_strings(text: pl.Series) -> pl.Series:
+    """Return JSON with `x` for long text between quotes. Polars checks that, but for surrogates."""
+    pieces = text.str.split('"').explode()
+    is_needed = pieces.str.ends_with("\\") | pieces.str.contains(r"\\u[dD]")
+    return pieces.set((pieces.str.len_bytes() > _LONG) & ~is_needed, "x").str.join('"')
+
+
+def matches_every_line(text: pl.Series, line: str) -> bool:
     try:
-        if but_not is not None and text.str.contains(but_not).item():
-            return False
-        return bool(text.str.contains(rf"\A(?:{line}\r?(?:\n|\z))+\z").item())
+        return text.str.contains(rf"\A(?:{line}\r?(?:\n|\z))+\z").all()
     except pl.exceptions.PolarsError:  # The expression is too large.
         return False
 
