@@ -41,6 +41,7 @@ class RunFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: str | None = None
     graders: dict[str, str] = {}
     tasks: dict[str, str] = {}
+    limits: str | None = None
     metrics: dict[str, str] | None = None
     default_metric: str | None = None
     lower_is_better: list[str] = []

@@ -254,7 +254,7 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
     """Yield the other fields that may name a grader or its setting, and that differ."""
     arms, metric = inspection.aligned.ends, inspection.main[0].metric.name
     results = {each[0].metric.name for each in inspection.by_metric}
-    results.update(map(columns.bare, (arms[0].table.metrics or {}).values()))
+    declared = set(map(columns.bare, (arms[0].table.metrics or {}).values()))
 
     def may_grade(name: str) -> bool:
         return graders.may_name_grading(name, metric if arms[0].table.metrics is None else "")
@@ -272,6 +272,8 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
             continue
         before, after = _values(old, name, new), _values(new, other, old)
         fewer, more = sorted((len(before), len(after)))
+        if columns.bare(name) in declared and (more > 1 or not graders.is_setting(name)):
+            continue  # In some logs, such as pytest's, any number is read as a score.
         # Verdicts would vary in both runs, so a second value in one of them is a second grader.
         is_mixed = fewer == 1 < more <= _FEW_GRADERS and graders.is_grader(name)
         is_mixed &= all(len(np.unique(each.known)) > 1 for each in inspection.main)

@@ -118,12 +118,15 @@ def find_marked_rows(inspection: Inspection) -> Iterator[Found]:
     arms, marks = inspection.aligned.arms, inspection.marks
     # A limit that every output meets is part of the task, as one token is for a choice.
     by_design = all(failures.CUT_OFF in own and own[failures.CUT_OFF].all() for own in marks)
+    # Under equal limits of time or steps, to run out of them is the system's own failure.
+    is_even = all(arm.table.limits and arm.table.limits == arms[0].table.limits for arm in arms)
+    harmless = {failures.CUT_OFF: by_design, "stopped_at_limit": is_even}
     for arm, own in zip(arms, marks, strict=True):
         for key, column in own.items():
             rows = column.to_numpy() & ~arm.failed
             if key == failures.CACHED:
                 yield from _cached(inspection, arm, rows)
-            elif not (key == failures.CUT_OFF and by_design):
+            elif not harmless.get(key):
                 yield from doubtful(key, arm, rows)
 
 

@@ -107,8 +107,17 @@ class Flag(NamedTuple):
 
 def flags(table: Table, rows: pl.DataFrame) -> list[Flag]:
     """Return every flag that is set on some row, beside the column `error`."""
-    found = [*_stated(table, rows), *(_unstated(table, rows) if table.metrics is None else ())]
-    return [flag for flag in found if flag.marks.count()]
+    found = list(_unstated(table, rows))
+    if table.metrics is not None:  # A log says which rows are holes, but not all that a grader saw.
+        of_grades = (flag for flag in found if "ungraded" in (flag.kind, flag.suggests))
+        found = [flag._replace(kind="doubt", suggests="ungraded") for flag in of_grades]
+    return [flag for flag in (*_stated(table, rows), *found) if flag.marks.count()]
+
+
+def _users_columns(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the columns that users name: all of a plain table, or a log's scores and fields."""
+    is_plain = table.metrics is None
+    return rows if is_plain else rows.select(c for c in rows if columns.bare(c.name) != c.name)
 
 
 def _stated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
@@ -136,7 +145,8 @@ def _unstated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
     """Yield the holes that an exact name marks, and a doubt for what any other suggests."""
     taken = {"error", *table.roles.values()}
     settled = {"error", "ungraded"} & set(table.reading.roles)
-    for column in (*rows, *graders.inner_fields(rows, _may_flag)):
+    own = _users_columns(table, rows)
+    for column in (*own, *graders.inner_fields(own, _may_flag)):
         name = columns.bare(column.name)
         if name[:1] == "\0" or (column.name != "metadata.error" and taken & {column.name, name}):
             continue
@@ -266,7 +276,7 @@ def marked(table: Table, rows: pl.DataFrame) -> dict[str, pl.Series]:
     by_reader = (column for column in rows if column.name.startswith(columns.DOUBT))
     marks = [(column.name.removeprefix(columns.DOUBT), column) for column in by_reader]
     found: dict[str, pl.Series] = {}
-    for key, column in (*marks, *(_cut_off_or_cached(rows) if table.metrics is None else ())):
+    for key, column in (*marks, *_cut_off_or_cached(_users_columns(table, rows))):
         found[key] = column.cast(pl.Boolean).fill_null(False) | found.get(key, False)
     return found
 

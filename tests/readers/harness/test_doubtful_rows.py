@@ -1,10 +1,13 @@
 """Rows that a log marks as cut off, cached or unclear. The logs are synthetic, of 40 cases."""
 
+from functools import partial
+from pathlib import Path
+
 import pytest
 from benchmark_files import aider, harbor, save, tau2, terminal_bench
 
-from heldout import compare
-from support import codes
+from heldout import compare, save_baseline
+from support import codes, read_json
 
 
 def inspect(name, passes, change=lambda *_: {}, **spec):
@@ -17,7 +20,7 @@ def inspect(name, passes, change=lambda *_: {}, **spec):
         | change(i)
         for i in range(40)
     ]
-    spec |= {"task": "quiz", "dataset": {}, "config": {}}
+    spec |= {"task": "quiz", "dataset": {}}
     return save(f"{name}.json", {"status": "success", "eval": spec, "samples": samples})
 
 
@@ -39,6 +42,43 @@ def promptfoo(name, passes, change=lambda *_: {}):
     return save(f"{name}.jsonl", rows)
 
 
+def junit(name, passes, change=lambda *_: {}):
+    tests = ""
+    for i in range(40):
+        noted = {"seconds": 100 - passes + i / 10} | change(i)
+        items = "".join(f'<property name="{key}" value="{noted[key]}"/>' for key in noted)
+        failure = "" if i < passes else "<failure/>"
+        tests += f'<testcase name="q{i}"><properties>{items}</properties>{failure}</testcase>'
+    Path(f"{name}.xml").write_text(f"<testsuite>{tests}</testsuite>")
+    return f"{name}.xml"
+
+
+def deepeval(name, passes, change=lambda *_: {}):
+    cases = [
+        {
+            "name": f"q{i}",
+            "metricsData": [{"name": "Match", "score": int(i < passes)}],
+            "completionTime": 100 - passes + i / 10,
+        }
+        | change(i)
+        for i in range(40)
+    ]
+    return save(f"{name}.json", {"testCases": cases, "metricsScores": []})
+
+
+def pydantic_evals(name, passes, change=lambda *_: {}):
+    cases = [
+        {
+            "name": f"q{i}",
+            "assertions": {"right": {"value": i < passes}},
+            "task_duration": 100 - passes + i / 10,
+        }
+        | change(i)
+        for i in range(40)
+    ]
+    return save(f"{name}.json", {"cases": cases})
+
+
 def among(cases, cells):
     return lambda i, *_: cells if i in cases else {}
 
@@ -53,6 +93,10 @@ CUT_OFF = [
     (tau2, {"termination_reason": "context_window_exceeded"}),
     (tau2, {"messages": [{"role": "assistant", "raw_data": LENGTH}]}),
     (tau2, {"messages": [{"role": "assistant", "raw_data": {"choices": [LENGTH]}}]}),
+    (junit, LENGTH),
+    (junit, {"truncated": True}),
+    (deepeval, {"metadata": LENGTH}),
+    (pydantic_evals, {"attributes": LENGTH}),
     (aider, {"num_exhausted_context_windows": 1}),
 ]
 
@@ -65,12 +109,99 @@ def test_no_pass_rests_on_outputs_that_were_cut_off(write, cells):
     assert compare(write("c", 16, change=among([20], cells)), candidate).verdict == "pass"
 
 
+def limited_inspect(name, passes, limit, stopped, kind="time", stated=True):
+    change = among(stopped, {"limit": {"type": kind, "limit": float(limit)}})
+    return inspect(name, passes, change, config={f"{kind}_limit": limit} if stated else {})
+
+
+def limited_tau2(name, passes, limit, stopped):
+    path = tau2(name, passes, change=among(stopped, {"termination_reason": "max_steps"}))
+    run = read_json(path)
+    return save(path, run | {"info": run["info"] | {"max_steps": limit}})
+
+
+def limited_terminal_bench(name, passes, limit, stopped):
+    save(f"{name}/tb.lock", {"run_config": {"global_agent_timeout_sec": limit}})
+    return terminal_bench(name, passes, change=among(stopped, {"failure_mode": "agent_timeout"}))
+
+
+def limited_harbor(name, passes, limit, stopped):
+    raised = {"exception_info": {"exception_type": "AgentTimeoutError"}}
+    harbor(name, passes, change=among(stopped, raised))
+    save(f"{name}/config.json", {"agents": [{"override_timeout_sec": limit}]})
+    return name
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        *(partial(limited_inspect, kind=kind) for kind in ("time", "message", "working", "cost")),
+        limited_tau2,
+        limited_terminal_bench,
+        limited_harbor,
+    ],
+)
+def test_no_pass_rests_on_a_tighter_limit_for_the_baseline(write):
+    baseline = write("a", 16, 10, range(16, 40))
+    looser, alike = write("b", 36, 100, ()), write("c", 36, 10, range(36, 40))
+    assert codes(compare(baseline, looser).reasons) == ["stopped_at_limit"]
+    assert compare(baseline, alike).verdict == "pass"
+    assert compare(write("d", 16, 10, [20]), looser).verdict == "pass"
+
+
+def test_a_limit_that_only_the_baselines_samples_show():
+    baseline = limited_inspect("a", 16, 10, range(16, 40), stated=False)
+    assert codes(compare(baseline, inspect("b", 36)).reasons) == ["stopped_at_limit"]
+
+
+def test_a_save_remembers_its_limits():
+    save_baseline("main", limited_inspect("a", 16, 10, range(16, 40)))
+    assert compare("@main", limited_inspect("b", 36, 10, ())).verdict == "pass"
+    assert compare("@main", limited_inspect("c", 36, 100, ())).verdict == "insufficient"
+
+
+@pytest.mark.parametrize(
+    ("write", "cells"),
+    [
+        (junit, {"judge_failed": True}),
+        (inspect, {"metadata": {"judge_error": "timed out"}}),
+        (deepeval, {"metadata": {"grader_crashed": True}}),
+    ],
+)
+def test_no_pass_rests_on_a_field_that_flags_a_failed_grade(write, cells):
+    report = compare(write("a", 16, among(range(16, 40), cells)), write("b", 36))
+    assert (report.primary.baseline, codes(report.reasons)) == (0.4, ["flag_unused"])
+    assert compare(write("c", 16, among([20], cells)), write("b", 36)).verdict == "pass"
+
+
+def test_a_graders_setting_among_pytests_numbers_is_compared():
+    def graded(name, passes, temperature):
+        return junit(name, passes, lambda _: {"judge_temperature": temperature})
+
+    assert compare(graded("a", 16, 0.2), graded("b", 36, 0.2)).verdict == "pass"
+    assert codes(compare(graded("a", 16, 0.2), graded("b", 36, 0.9)).reasons) == ["ruler_unclear"]
+
+
+def test_pytests_model_property_names_the_system():
+    def by(model):
+        return lambda i: {"model": model, "output": f"A long answer to question {i}. " * 9}
+
+    report = compare(junit("a", 16, by("small")), junit("b", 36, by("large")))
+    assert codes(report.reasons) == ["identical_outputs"]
+
+
 READ = {"event": "model", "model": "toy", "cache": "read"}
 
 
 @pytest.mark.parametrize(
     ("write", "cells"),
-    [(inspect, {"events": [READ]}), (promptfoo, {"response": {"cached": True}})],
+    [
+        (inspect, {"events": [READ]}),
+        (promptfoo, {"response": {"cached": True}}),
+        (junit, {"cached": True}),
+        (deepeval, {"metadata": {"cache_hit": True}}),
+        (pydantic_evals, {"attributes": {"cache_hit": True}}),
+    ],
 )
 def test_no_gain_in_time_rests_on_a_cache(write, cells):
     runs = write("a", 16), write("b", 36, change=among(range(20), cells))

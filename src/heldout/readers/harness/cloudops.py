@@ -67,6 +67,8 @@ class _Trace(Struct):
     ground_truth: Triple | UnsetType | None = UNSET
     system_name: str | None = None
     steps: list[_Step] = []
+    max_steps: int | None = None
+    stop_reason: str | None = None
 
 
 def case(case_id: str, truth: Triple | None, **fields: Any) -> Record:
@@ -133,6 +135,8 @@ def _read_traces(source: Source, model: Path, system: str) -> Iterator[Record]:
         yield case(f"{system}/{path.parts[-3]}/{path.stem}", trace.ground_truth or None) | {
             "text": json.dumps({"top_3_predictions": _predictions(trace)}),
             "seconds": support.total(times),
+            support.STOPPED: trace.stop_reason == "max_steps",
+            support.LIMIT: f"{trace.max_steps} steps" if trace.max_steps else None,
         }
 
 

@@ -57,6 +57,18 @@ class _Job(Fields):
 
 class _Config(Fields):
     n_attempts: support.Repeats = 1
+    timeout_multiplier: float = 1.0
+    agent_timeout_multiplier: float | None = None
+    agents: list[Record] = []
+
+    @property
+    def limits(self) -> list[str]:
+        """How the job changed the time that each task allows."""
+        times = self.agent_timeout_multiplier or self.timeout_multiplier
+        own = (
+            each.get(f"{key}_timeout_sec") for each in self.agents for key in ("override", "max")
+        )
+        return [f"times {times}", *(f"{seconds} seconds" for seconds in own if seconds)]
 
 
 def _outcome(rewards: Record, exceptions: list[str]) -> Record:
@@ -66,6 +78,7 @@ def _outcome(rewards: Record, exceptions: list[str]) -> Record:
         "scores": {support.score_name(name): value for name, value in rewards.items()},
         "error": exceptions[0] if crashed else None,
         support.CUT_OFF: any(map(_OUT_OF_TOKENS.match, exceptions)),
+        support.STOPPED: "AgentTimeoutError" in exceptions and rewards.get("reward") != 1,
     }
 
 
@@ -126,14 +139,14 @@ def read(source: Source) -> Table:
         folder, job = source.path, support.read_optional(source, source.path / "result.json", _Job)
     else:
         folder, job = source.path.parent, support.convert(source.document, _Job, source.name)
-    trials, attempts = {trial.trial_name: trial for trial in job.trial_results}, None
+    trials, config = {trial.trial_name: trial for trial in job.trial_results}, None
     if source.path in (folder, folder / "result.json"):  # Else it was taken out of its job.
         for path in sorted(folder.glob("*/result.json")):
             trial = support.read_json(source, path, _Trial)
             trials[trial.trial_name] = trial
         if (folder / "config.json").is_file():
-            attempts = support.read_json(source, folder / "config.json", _Config).n_attempts
-    runs = _runs(job, trials)
+            config = support.read_json(source, folder / "config.json", _Config)
+    runs, attempts = _runs(job, trials), config.n_attempts if config else None
     done, planned = sum(map(len, runs.values())), job.n_total_trials
     if not done or (done < planned and (attempts is None or len(runs) > 1)):
         raise Refusal.of("log_incomplete.harbor", source.name, done=done, trials=planned)
@@ -154,6 +167,7 @@ def read(source: Source) -> Table:
         headline={name: stated.get(name if len(rewards) > 1 else "mean") for name in rewards},
         model=model or key.rpartition("__")[0],
         tasks={trial.task_name: trial.task_checksum for trial in kept if trial.task_checksum},
+        limits=(config or _Config()).limits,
         lost=max(0, planned // (attempts or 1) - len(tasks)) if done < planned else 0,
         trials=attempts,
         aggregate="mean",

@@ -59,6 +59,7 @@ class _Header(Fields):
     scorers: list[_Scorer] = at("eval.scorers", [])
     dataset_size: int = at("eval.dataset.samples", 0)
     sample_ids: list[str | int] = at("eval.dataset.sample_ids", [])
+    config: Record = at("eval.config", {})
     epochs: int = at("eval.config.epochs", 0)
     reducers: list[str] = at("eval.config.epochs_reducer", [])
     score_on_error: bool = at("eval.config.score_on_error", False)
@@ -225,6 +226,10 @@ def _row(sample: _Sample, options: ReadOptions, *, score_on_error: bool) -> Reco
         support.PROMPT: "\n".join(sample.text(message.content) for message in sent),
         support.CUT_OFF: stop_reason in _OUT_OF_TOKENS or limit in ("token", "context"),
     }
+    if sample.limit and not hidden[support.CUT_OFF]:
+        # A solver may set a limit of its own. An operator stops a sample at any time.
+        size = sample.total_time if limit == "operator" else sample.limit.get("limit")
+        hidden |= {support.STOPPED: True, support.LIMIT: graders.describe([f"{limit}_limit", size])}
     return {name: cell for name, cell in hidden.items() if cell} | {
         "id": str(sample.id),
         "trial": sample.epoch,
@@ -348,6 +353,7 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
             yield f"sample {quoted(sample.id)} epoch {sample.epoch}", row
 
     version = header.task_version
+    limits = {key: size for key, size in header.config.items() if size and key.endswith("_limit")}
     table = support.build(
         source,
         "Inspect",
@@ -355,6 +361,7 @@ def _table(source: Source, header: _Header, samples: Iterable[_Sample]) -> Table
         headline=_headline(header),
         model=header.model,
         tasks={} if version is None else {header.task: graders.describe(version)},
+        limits=map(graders.describe, limits.items()),
         trials=header.epochs if 0 < header.epochs < support.MAX_TRIALS else None,
         aggregate=_aggregate(header),
     )

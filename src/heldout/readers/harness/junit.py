@@ -171,6 +171,7 @@ def read(source: Source) -> Table:
     as_suite = source.options.role == "suite"
     rows = (_case(test) if as_suite else _row(test, numeric) for test in tests)
     uncollected = any(test.errored and not test.group for test in tests)
+    models = {test.properties.get("model") for test in tests} - {None}
     table = support.build(
         source,
         "JUnit XML",
@@ -178,6 +179,7 @@ def read(source: Source) -> Table:
         unit="test",
         default_metric="outcome",
         headline={"outcome": rate},
+        model=models.pop() if len(models) == 1 else None,
         lost=interrupted + uncollected,
         partial=Finding("partial.uncollected") if uncollected else None,
     )

@@ -75,6 +75,7 @@ def _row(case: _Case, counters: set[str], *, combine: bool) -> Record:
     return _case(case) | {
         columns.GRADER: graders.by_metric(used),
         support.CUT_OFF: "length" in reasons or "max_tokens" in reasons,
+        support.CACHED: True in map(case.attributes.get, ("cached", "cache_hit")),
         "text": cells.text_of(case.output),
         "scores": scores,
         "tokens": counted.pop("tokens", sum(tokens) if tokens else None),

@@ -24,6 +24,9 @@ Placed = tuple[Any, Record]  # A row, after its place in the file.
 
 # Yes/no columns for the rows that were cut off at the token limit, or came from a cache.
 CUT_OFF, CACHED = DOUBT + "output_cut_off", DOUBT + "cached_answer"
+# Likewise for a limit on time, steps or cost, which is in doubt unless both runs had the same.
+STOPPED = DOUBT + "stopped_at_limit"
+LIMIT = "\0limit"  # Text that a row adds to the limits of its run.
 PROMPT = SHOWN + " prompt"  # What the system was sent, with any template and examples.
 _NOTE = "run_note.log"  # The diagnostics add its `role`.
 
@@ -206,6 +209,7 @@ def build(
     *,
     notes: Iterable[Finding] = (),
     partial: Finding | None = None,
+    limits: Iterable[str] = (),
     **facts: Any,
 ) -> Table:
     """Return the table of a log. Read as a suite, it keeps nothing about how the run went."""
@@ -220,9 +224,11 @@ def build(
         partial = Finding("partial.planned")
     unmarked = [c.name for c in table.rows if c.name.startswith(DOUBT) and not c.cast(bool).any()]
     scores = {bare(column): column for column in table.rows.columns if column.startswith("scores.")}
+    limits = {*limits, *table.rows.get_column(LIMIT, default=())}
     table = replace(
         table,
-        rows=table.rows.drop(unmarked),
+        rows=table.rows.drop(*unmarked, LIMIT, strict=False),
+        limits=", ".join(sorted(filter(None, limits))) or None,
         partial=partial.says if partial else None,
         metrics=facts.get("metrics", scores),
     )

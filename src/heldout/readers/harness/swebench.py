@@ -57,7 +57,8 @@ def _facts_of_lists(source: Source, rows: dict[str, Record]) -> Record:
 
 
 def read(source: Source) -> Table:
-    rows, facts = source.document, {}
+    rows = source.document
+    facts: Record = {}
     if successes := detection.swebench_successes(source.document):
         rows = _rows_of_lists(source, successes)
         facts = _facts_of_lists(source, rows) | {"partial": Finding("partial.successes")}

@@ -48,6 +48,8 @@ class _Results(Fields):
     agent: str | None = at("info.agent_info.llm")
     customer: str | None = at("info.user_info.llm")
     domain: str | None = at("info.environment_info.domain_name")
+    max_steps: int | None = at("info.max_steps")
+    max_errors: int | None = at("info.max_errors")
     tasks: list[_Task] = []
     simulations: list[_Simulation] = []
     simulation_index: list[_Simulation] = []
@@ -72,6 +74,8 @@ def _row(simulation: _Simulation, instructions: Any) -> Record:
         "agent_cost": simulation.agent_cost,
         "duration": simulation.duration,
         support.CUT_OFF: ending == "context_window_exceeded" or "length" in reasons,
+        support.STOPPED: ending in ("max_steps", "too_many_errors", "timeout"),
+        support.LIMIT: f"{simulation.duration} seconds" if ending == "timeout" else None,
     }
 
 
@@ -118,6 +122,7 @@ def read(source: Source) -> Table:
         model=run.agent,
         graders={"": f"the customer played by {quoted(run.customer, 200)}"} if run.customer else {},
         tasks=versions,
+        limits=[f"{run.max_steps} steps and {run.max_errors} errors"] if run.max_steps else (),
         planned=list(instructions),
         trials=run.trials,
         aggregate="mean",

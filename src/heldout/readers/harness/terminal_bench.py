@@ -1,7 +1,8 @@
-"""Terminal-Bench's results.json, with the run_metadata.json beside it."""
+"""Terminal-Bench's results.json, with the run_metadata.json and tb.lock beside it."""
 
 import re
 from datetime import datetime
+from pathlib import Path
 
 from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
@@ -43,10 +44,16 @@ class _Plan(support.Fields):
     n_attempts: int = 1
 
 
-def _read_plan(file: Source) -> _Plan:
-    is_in_place = file.path.name.startswith("results.json")  # Else the plan may be another run's.
-    path = file.path.with_name("run_metadata.json")
-    return support.read_optional(file, path if is_in_place else None, _Plan)
+class _Timeout(support.Fields):
+    """How a run changed the time that each task allows."""
+
+    multiplier: float = support.at("run_config.global_timeout_multiplier", 1.0)
+    seconds: float | None = support.at("run_config.global_agent_timeout_sec")
+
+
+def _beside(file: Source, name: str) -> Path | None:
+    """Beside a file that was renamed, another may be of another run."""
+    return file.path.with_name(name) if file.path.name.startswith("results.json") else None
 
 
 def _row(trial: _Trial) -> Record:
@@ -60,6 +67,7 @@ def _row(trial: _Trial) -> Record:
         "is_resolved": trial.is_resolved,
         "error": mode if crashed else None,
         support.CUT_OFF: mode in ("context_length_exceeded", "output_length_exceeded"),
+        support.STOPPED: mode == "agent_timeout" and not trial.is_resolved,
         "tokens": support.total((trial.total_input_tokens, trial.total_output_tokens)),
         "seconds": support.seconds(trial.agent_started_at, trial.agent_ended_at),
     }
@@ -68,7 +76,8 @@ def _row(trial: _Trial) -> Record:
 def read(source: Source) -> Table:
     files = detection.terminal_bench_files(source)
     runs = [support.convert(file.document, _Results, file.name) for file in files]
-    plans = list(map(_read_plan, files))
+    plans = [support.read_optional(f, _beside(f, "run_metadata.json"), _Plan) for f in files]
+    timeouts = [support.read_optional(f, _beside(f, "tb.lock"), _Timeout) for f in files]
     rows: list[support.Placed] = []
     planned: set[str] = set()
     trials = 0
@@ -95,6 +104,7 @@ def read(source: Source) -> Table:
         headline={"resolved": sum(stated) / len(runs)} if len(stated) == len(runs) else {},
         model=support.require_one((plan.model_name for plan in plans), "models", source) or agent,
         tasks={"the dataset": dataset} if dataset else {},
+        limits=(f"{each.seconds} seconds, times {each.multiplier}" for each in timeouts),
         planned=sorted(planned),
         lost=max(0, max(plan.dataset_size for plan in plans) - len(known)),
         trials=trials,
