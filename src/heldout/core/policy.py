@@ -232,9 +232,10 @@ class Policy(Measurement):
                 raise Refusal.of("bad_option.number", option=name, value=value, allowed=allowed)
 
     def _check_gate(self) -> None:
-        for other, name in ((other, name) for other in GATES for name in GATES[other].takes):
-            if name not in self.rule.takes and getattr(self, name) != getattr(Policy, name):
-                raise Refusal.of("option_not_for_gate", option=name, gate=self.gate, other=other)
+        for key, other in GATES.items():
+            for name in (name for name in other.takes if name not in self.rule.takes):
+                if getattr(self, name) != getattr(Policy, name):
+                    raise Refusal.of("option_not_for_gate", option=name, gate=self.gate, other=key)
         if "margin" in self.rule.takes and self.margin is None:
             raise Refusal.of("margin_missing", gate=self.gate)
         if self.rule.shows_gain and self.min_delta < 0:
