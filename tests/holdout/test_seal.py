@@ -80,7 +80,7 @@ def test_init_takes_the_cases_and_no_result_from_a_log(cli):
         ("[gate]\nname = 'regression'\n[generalization]", "[generalization]"),
         ("[generalization]\nship = 0.2", "rollback does not go with"),
         ("[split]\ngroup = 'nothing'", "no case has that field"),
-        ("[split", "not valid TOML"),
+        ("[split", "[bad_plan]"),
         ("[gate]\nmin_cases = 41", "too small ever to pass"),
         ("[gate]\ncluster = 'team'", "4 clusters"),
         ("[split]\nseed = 7", "committed in git"),

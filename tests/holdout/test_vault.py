@@ -130,7 +130,7 @@ def test_any_changed_or_missing_byte_is_refused(monkeypatch):
         for damaged in (sealed[:at], sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :]):
             with pytest.raises(Refusal):
                 vault.decrypt(damaged, "vault")
-    assert "the vault is damaged" in refusal(vault.decrypt, sealed[:-1], "vault")
+    assert "edited or damaged" in refusal(vault.decrypt, sealed[:-1], "vault")
 
 
 def test_keyed_digest_is_hmac_sha256():

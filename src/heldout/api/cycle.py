@@ -11,7 +11,7 @@ from heldout.api.functions import run_comparison
 from heldout.api.keywords import PolicyKeywords
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy
-from heldout.holdout import corpus, gate, gate_run, sealing, status, unsealing
+from heldout.holdout import corpus, gate, gate_run, recorded_look, sealing, status, unsealing
 from heldout.holdout.filter import as_series
 from heldout.holdout.gate import Readiness
 from heldout.holdout.matcher import HoldoutMatcher
@@ -43,7 +43,7 @@ class Cycle:
         validation: float = 0.25,
     ) -> None:
         if not 0 <= validation < 1:
-            raise Refusal.of("bad_option.validation", validation=validation)
+            raise Refusal.of("bad_option.cycle", name="validation", value=validation)
         projects = Project.above([Path(folder)]) if os.path.exists(folder) else []
         if not projects:
             raise Refusal.of("no_plan", os.fspath(folder))
@@ -65,7 +65,7 @@ class Cycle:
     ) -> sealing.Summary:
         """Do as `heldout seal`; `redraw` is the reason. If nothing changed, nothing is recorded."""
         if new_cases not in ("split", "heldout"):
-            raise Refusal.of("bad_option.new_cases", new_cases=new_cases)
+            raise Refusal.of("bad_option.cycle", name="new_cases", value=new_cases)
         unsealing.require_reason(redraw)
         keys = (recipients,) if isinstance(recipients, str) else tuple(recipients)
         options = sealing.SealOptions(self._key, keys, seen, redraw, new_cases == "heldout")
@@ -153,7 +153,7 @@ class Cycle:
 
     def last_report(self) -> Report:
         """Do as `heldout gate --last`: give the latest look's report again, and spend nothing."""
-        return report_of(gate_run.last_report(self._project, self._key))
+        return report_of(recorded_look.last_report(self._project, self._key))
 
     def peek(
         self, baseline: Data, candidate: Data, *, reason: str, cases: Sequence[str] | None = None

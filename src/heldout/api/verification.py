@@ -18,13 +18,13 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Files
 from heldout.core.policy import Policy
 from heldout.core.report import Note, ReportData, in_words
-from heldout.holdout import corpus, gate, gate_run, screening
-from heldout.holdout import state as events
+from heldout.holdout import corpus, screening
 from heldout.holdout.corpus import KeyFile
 from heldout.holdout.filter import SideSealed
 from heldout.holdout.project import Project
-from heldout.holdout.state import State
-from heldout.holdout.submission import Submission, differing
+from heldout.holdout.recorded_look import RecordedLook
+from heldout.holdout.state import Look, State
+from heldout.holdout.submission import Submission
 from heldout.report import schema
 from heldout.report.objects import with_verdict
 from heldout.runner.job import remade
@@ -108,31 +108,23 @@ def of_look(
     state = project.sealed()
     if saved.lasting and saved.lasting.screened_out:
         return _of_screen(project, state, saved, document, *runs)
-    for place, look in enumerate(map(events.of, state.entries)):
-        if not isinstance(look, events.Look) or not _is_of(saved, look):
+    for place, look in state.all_looks.items():
+        if not _is_of(saved, look):
             continue
-        then = gate.state_of_look(state, place)
-        if runs:
-            given = Submission.read(project, then, runs[0], runs[1])
-        else:
-            given = gate_run.kept(project, state, place, key)
-        secret = then.seal.vault and corpus.open_vault(project, then.seal.vault, key)[0]
-        digests = given.digests(then, secret) | given.spelt_digests([look], secret)
-        others = [Difference.of(name, "differs.input") for name in differing(look.inputs, digests)]
-        if others:
-            return others
-        if gate.is_older(look) and not look.closed:
-            recorded = gate.again(project, state, place, given, key)
-            return between(saved, document, recorded)
-        is_remade = look.report != saved.id
-        made = gate.recompute(project, state, place, given, key, same_verdict=is_remade)
+        recorded = RecordedLook(project, state, place, key)
+        given = Submission.read(project, recorded.then, *runs) if runs else recorded.kept()
+        if others := recorded.differing(given):
+            return [Difference.of(name, "differs.input") for name in others]
+        if recorded.is_older and not look.closed:
+            return between(saved, document, recorded.report(given))
+        made = recorded.recompute(given, same_verdict=look.report != saved.id)
         if not look.closed and made.verdict != look.verdict:
             return [Difference.of("verdict", "differs.open_look")]
         return between(saved, document, made)
     return [Difference.of("id", "differs.no_look")]
 
 
-def _is_of(saved: ReportData, look: events.Look) -> bool:
+def _is_of(saved: ReportData, look: Look) -> bool:
     """An older evaluator's closing look has another id when its report is made again."""
     assert saved.cycle is not None
     same_look = (look.cycle, look.look) == (saved.cycle.name, saved.cycle.look)

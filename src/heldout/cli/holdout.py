@@ -270,8 +270,9 @@ def gate(
     """
     from heldout.cli.comparing import ending_children
     from heldout.holdout import gate as looks
-    from heldout.holdout.gate_run import RunningGate, last_report
+    from heldout.holdout.gate_run import RunningGate
     from heldout.holdout.project import Project
+    from heldout.holdout.recorded_look import last_report
 
     runs = [each for each in (baseline, candidate) if each is not None]
     if len(runs) != (0 if run or last else 2) or (last and (run or check or close or no_screen)):

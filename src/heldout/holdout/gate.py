@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from heldout import _version
 from heldout.core.findings import Finding, Refusal
-from heldout.core.report import Evaluator, Note, ReportData, in_words
+from heldout.core.report import Note, ReportData, in_words
 from heldout.engine.describe import Evaluation, provenance
 from heldout.holdout import corpus, input_loader, last_pass, preflight, screening, status, verdict
 from heldout.holdout.corpus import Corpus, KeyFile
 from heldout.holdout.evaluation import PendingLook
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
+from heldout.holdout.recorded_look import RecordedLook
 from heldout.holdout.state import LeakFound, Look, Peek, State
 from heldout.holdout.submission import Submission, differing, new_salt, salted
 from heldout.readers import Data
@@ -102,7 +103,6 @@ def gate(project: Project, baseline: Data, candidate: Data, options: GateOptions
 
 def _look_at_files(session: "GateSession", given: Submission, *files: Data) -> GateAnswer:
     digests = given.digests(session.state, session.secret)
-    known = digests | given.spelt_digests(session.state.looks.values(), session.secret)
 
     @before_look()
     def evaluate(state: State) -> tuple[PendingLook, Evaluation | None]:
@@ -118,7 +118,7 @@ def _look_at_files(session: "GateSession", given: Submission, *files: Data) -> G
         preflight.require_decidable(look, tried)
         return look, side.run_unless_refused() if side.vaulted else tried
 
-    return session.spend(given, digests, new_salt(), evaluate, lambda e: not differing(e, known))
+    return session.spend(given, digests, new_salt(), evaluate, lambda e: not differing(e, digests))
 
 
 class GateSession:
@@ -218,7 +218,8 @@ class GateSession:
 
         after = self.project.record(self.state, step, self.began)
         if repeat is not None:
-            return GateAnswer(again(self.project, after, repeat, given, self.options.key), True)
+            recorded = RecordedLook(self.project, after, repeat, self.options.key)
+            return GateAnswer(recorded.report(given), replayed=True)
         if report is None:
             raise Refusal.of("look_spoilt")
         return GateAnswer(report)
@@ -238,56 +239,3 @@ def require_look(state: State) -> None:
         raise Refusal.of("cycle_closed", name=name, step=step)
     if state.shortfall:
         raise Refusal.of("too_few_held_out", name=name, cases=len(state.judged), step=step)
-
-
-def is_older(look: Look) -> bool:
-    return look.evaluator < _version.EVALUATOR_REVISION
-
-
-def state_of_look(state: State, place: int) -> State:
-    then = state.before(place)
-    if state.sealing.vaulted and not then.sealing.vaulted:
-        raise Refusal.of("look_predates_vault")
-    return then
-
-
-def again(
-    project: Project, state: State, place: int, given: Submission, key: KeyFile
-) -> ReportData:
-    """Return the answer to a look that is repeated."""
-    return recorded_answer(state, place) or recompute(project, state, place, given, key)
-
-
-def recorded_answer(state: State, place: int) -> ReportData | None:
-    """Return the report of a look that left its cycle open, which the ledger holds in full."""
-    look, then = state.all_looks[place], state_of_look(state, place)
-    if look.closed or look.report is None:
-        return None
-    report = verdict.without_figures(
-        then, look.report, passed=look.verdict == "pass", leaked=len(look.leaked), notes=look.notes
-    )
-    return replace(report, evaluator=Evaluator(_version.EVALUATOR_NAME, look.evaluator))
-
-
-def recompute(
-    project: Project,
-    state: State,
-    place: int,
-    given: Submission,
-    key: KeyFile,
-    *,
-    same_verdict: bool = True,
-) -> ReportData:
-    """Return the report of the look at this place in the ledger, computed again."""
-    look, then = state.all_looks[place], state_of_look(state, place)
-    if look.verdict == "refused":
-        raise Refusal.of("look_spoilt")
-    cases = Corpus.read(project, then, key if then.seal.vault else None)
-    anew = PendingLook(then, cases.checked(then)[0], given, look.closed, leaked=look.leaked)
-    held_out = anew.held_out().run_unless_refused()
-    report = verdict.Evaluated(anew, held_out, look.notes, look.inputs, cases.secret).report()
-    same_id = report is not None and (report.id == look.report or is_older(look))
-    if report and same_id and (report.verdict == look.verdict or not same_verdict):
-        return report
-    cause = "look_not_repeatable.evaluator" if is_older(look) else "look_not_repeatable"
-    raise Refusal.of(cause, look=look.look, cycle=look.cycle, revision=look.evaluator)

@@ -18,31 +18,22 @@ from heldout.core.options import ROLES
 from heldout.core.report import ReportData
 from heldout.engine.describe import Evaluation
 from heldout.holdout import answers, gate, kept_results, last_pass, masking, preflight, vault
-from heldout.holdout.corpus import KeyFile
 from heldout.holdout.evaluation import PendingLook
 from heldout.holdout.feasibility import unscored
 from heldout.holdout.filter import as_series
 from heldout.holdout.gate import GateAnswer, GateOptions, GateSession, Readiness
-from heldout.holdout.kept_results import Batch, Results
+from heldout.holdout.kept_results import Batch, Results, append, for_look, read_batch, with_errors
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
+from heldout.holdout.recorded_look import RecordedLook
 from heldout.holdout.sides import stable_random
 from heldout.holdout.state import State, Unsealing
-from heldout.holdout.submission import (
-    Submission,
-    differing,
-    is_recorded,
-    new_salt,
-    outcomes_digest,
-    read_runs,
-    salted,
-)
+from heldout.holdout.submission import Submission, is_recorded, new_salt, outcomes_digest, salted
 from heldout.holdout.system_files import SystemFiles
-from heldout.readers import Data, columns
+from heldout.readers import Data
 from heldout.readers.digests import json_digest
 from heldout.runner.command import Command
 from heldout.runner.function import Caller, Function, Rows
-from heldout.runner.joining import joined
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite, cases_of
 from heldout.storage import private
@@ -52,15 +43,6 @@ _REHEARSAL_CASES = 20
 _TRIES = 2
 
 Read = Callable[[Data], Run]
-
-
-@contextmanager
-def _temporary_files() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        why = error.strerror or type(error).__name__
-        raise Refusal.of("cannot_write.private", error=why) from None
 
 
 class Commands:
@@ -150,7 +132,7 @@ class RunningGate:
             kept_results.write(state, salt, results, closing=look.closing)
 
         def evaluate(now: State) -> tuple[PendingLook, Evaluation | None]:
-            final = replace(look, state=now, given=given, rehearsed=_for_look(now, look.given))
+            final = replace(look, state=now, given=given, rehearsed=for_look(now, look.given))
             final.findings = [*look.findings, *last_pass.check(final)]  # A rival may have passed.
             return final, final.held_out().run_unless_refused()
 
@@ -159,7 +141,7 @@ class RunningGate:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with gate.before_look(), _temporary_files():
+        with gate.before_look(), kept_results.temporary_files():
             preflight.require_accepted(self._unfinished(self._session.state), self._session.state)
             try:
                 yield
@@ -202,7 +184,7 @@ class RunningGate:
         """Run open cases, which shows that both systems work before they see any other."""
         suite, runs = self._session.suite, []
         opened = sorted(suite.side(False).rows["id"], key=partial(stable_random, "trial"))
-        chosen = opened if _needs_optimize_side(state) else opened[:_REHEARSAL_CASES]
+        chosen = opened if state.plan.needs_optimize_side else opened[:_REHEARSAL_CASES]
         marked = preflight.must_pass_outside_look(state, suite)
         ids = self._rehearsal_ids = as_series(sorted({*chosen, *marked}))
         for arm, role in enumerate(ROLES):
@@ -229,35 +211,33 @@ class RunningGate:
 
         If it closed the cycle on another machine, they are run again, and must do as they did.
         """
-        session, state, key = self._session, self._session.state, self._session.options.key
-        look, then = state.all_looks[place], gate.state_of_look(state, place)
-        if not look.closed or kept_results.exist(look):
-            return _report_of_look(session.project, state, place, key)
+        session = self._session
+        recorded = RecordedLook(session.project, session.state, place, session.options.key)
+        if not recorded.look.closed or kept_results.exist(recorded.look):
+            return recorded.report()
         self._record_start(None)
-        given, _ = self._run_held_out(replace(rehearsed, state=then))
-        if differing(look.inputs, given.digests(then, session.secret)):
-            raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle)
-        return gate.recompute(session.project, state, place, given, key)
+        given, _ = self._run_held_out(replace(rehearsed, state=recorded.then))
+        return recorded.report(None if recorded.differing(given) else given)
 
     def _run_held_out(self, look: PendingLook) -> tuple[Submission, Results]:
         """Return the runs to judge, and what to keep of them."""
         judged, rehearsed = look.state.judged_ids, look.given
         try:
             run, before = self._run(0, judged)
-            baseline = _append(rehearsed.baseline, run)
+            baseline = append(rehearsed.baseline, run)
         except Refusal as refusal:
             why = masking.without_values(refusal.finding)
             raise Refusal.of("baseline_broke_held_out", why=why) from None
         preflight.require_feasible(look, baseline)
         # Breaking on these cases alone is no free signal, and a second start no second chance.
-        candidate, after, broke = _with_errors(rehearsed.candidate, judged), None, True
+        candidate, after, broke = with_errors(rehearsed.candidate, judged), None, True
         with suppress(Refusal):
             run, batch = self._run(1, judged, once="second_try" not in look.policy.accept)
             broke = self._holes(run, judged).any()
-            candidate, after = _append(rehearsed.candidate, run), batch
+            candidate, after = append(rehearsed.candidate, run), batch
         if broke:
             self._require_no_outage(rehearsed.candidate)
-        given = _for_look(look.state, replace(rehearsed, baseline=baseline, candidate=candidate))
+        given = for_look(look.state, replace(rehearsed, baseline=baseline, candidate=candidate))
         return given, Results(optimize=self._rehearsal, baseline=before, candidate=after)
 
     def _require_no_outage(self, rehearsed: Run) -> None:
@@ -277,63 +257,8 @@ class RunningGate:
         session, batches = self._session, []
 
         def read(data: Data) -> Run:
-            run = _read(session.project, session.state, arm, ids, data)
+            run = read_batch(session.project, session.state, ROLES[arm], ids, data)
             batches.append(Batch.of(ids.to_list(), data))
             return run
 
         return self._systems.run(arm, session.suite.only(ids), read, once=once), batches[-1]
-
-
-def last_report(project: Project, key: KeyFile) -> ReportData:
-    state = project.sealed()
-    if not state.looks:
-        raise Refusal.of("no_look_yet", name=state.plan.cycle)
-    return _report_of_look(project, state, max(state.looks), key)
-
-
-def _report_of_look(project: Project, state: State, place: int, key: KeyFile) -> ReportData:
-    """Return a look's report again, from the ledger or from the results that were kept."""
-    recorded = gate.recorded_answer(state, place)
-    return recorded or gate.recompute(project, state, place, kept(project, state, place, key), key)
-
-
-@_temporary_files()
-def kept(project: Project, state: State, place: int, key: KeyFile) -> Submission:
-    """Return the runs that the gate itself made for the look at this place in the ledger."""
-    then = gate.state_of_look(state, place)
-    results = kept_results.read(then, state.all_looks[place], key)
-
-    def read(arm: int, batch: Batch) -> Run:
-        with masking.refusals():
-            return batch.read(partial(_read, project, then, arm, as_series(batch.ids)))
-
-    baseline, candidate = (read(arm, batch) for arm, batch in enumerate(results.optimize))
-    baseline = _append(baseline, read(0, results.baseline))
-    if results.candidate is None:
-        candidate = _with_errors(candidate, as_series(results.baseline.ids))
-    else:
-        candidate = _append(candidate, read(1, results.candidate))
-    return _for_look(then, Submission.of(project, then, baseline, candidate))
-
-
-def _read(project: Project, state: State, arm: int, ids: pl.Series, data: Data) -> Run:
-    (run,) = read_runs(project, state, **{ROLES[arm]: data})
-    return joined([run.only(ids)], f"the {ROLES[arm]}")
-
-
-def _needs_optimize_side(state: State) -> bool:
-    return state.plan.lasting or state.plan.generalization is not None
-
-
-def _for_look(state: State, given: Submission) -> Submission:
-    """Return the runs without a short rehearsal, which is too small to give that side's lift."""
-    return given if _needs_optimize_side(state) else given.only(state.judged_ids)
-
-
-def _append(run: Run, more: Run) -> Run:
-    return joined([run, more], run.name)
-
-
-def _with_errors(run: Run, ids: pl.Series) -> Run:
-    rows = ids.to_frame().with_columns(pl.lit("").alias(columns.PLACE), error=pl.lit("no results"))
-    return _append(run, replace(run, rows=rows))

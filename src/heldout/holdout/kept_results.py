@@ -1,4 +1,4 @@
-"""What `gate --run` keeps of a look, heldout-results/v1, so that its report can be made again.
+"""The batches that `gate --run` makes, kept as heldout-results/v1 to make its report again.
 
 The file is in the user's state folder. Its size would tell of held-out outputs, so an encrypted one
 is filled with zeros to a size that follows from the optimize side.
@@ -7,24 +7,43 @@ is filled with zeros to a size that follows from the optimize side.
 import json
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, Self
 
 import msgspec
+import polars as pl
 from msgspec import Struct
 
 from heldout.core.findings import Refusal
-from heldout.holdout import ledger_files, vault
+from heldout.core.options import ROLES
+from heldout.holdout import ledger_files, masking, vault
 from heldout.holdout.corpus import KeyFile
+from heldout.holdout.filter import as_series
+from heldout.holdout.project import Project
 from heldout.holdout.state import Look, State
-from heldout.readers import Data, is_path
+from heldout.holdout.submission import Submission, read_runs
+from heldout.readers import Data, columns, is_path
+from heldout.runner.joining import joined
 from heldout.schema.run import Run
 from heldout.storage import private, versions
 
 FORMAT: Final = "heldout-results/v1"
 _LEAST_ROOM = 1 << 16  # Bytes.
 _HEADROOM = 3  # A held-out case's results may be so many times the size of an optimize case's.
+
+
+@contextmanager
+def temporary_files() -> Iterator[None]:
+    """Refuse if the folder in which batches are run and read cannot be written."""
+    try:
+        yield
+    except OSError as error:
+        why = error.strerror or type(error).__name__
+        raise Refusal.of("cannot_write.private", error=why) from None
 
 
 class Batch(Struct, frozen=True, omit_defaults=True):
@@ -47,7 +66,7 @@ class Batch(Struct, frozen=True, omit_defaults=True):
         with private.folder() as folder:
             for name, content in self.files.items():
                 if not Path(os.path.abspath(folder / name)).is_relative_to(folder):
-                    raise Refusal.of("results_damaged")
+                    raise ValueError("a kept file lies outside its folder")
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
             return read(folder)
@@ -99,14 +118,44 @@ def exist(look: Look) -> bool:
     return _path(look.inputs["salt"]).exists()
 
 
-def read(then: State, look: Look, key: KeyFile) -> Results:
-    """Return the results of a look that was taken in the state `then`."""
+@temporary_files()
+def read(project: Project, then: State, look: Look, key: KeyFile) -> Submission:
+    """Return the runs that the gate itself made for a look, which was taken in the state `then`."""
     path = _path(look.inputs.get("salt", "none"))
     if (content := ledger_files.read(path)) and then.seal.vault:
         content = vault.decrypt(content, str(path), key)
-    if not content or not any(content):
-        raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle)
+
+    def run_of(role: str, batch: Batch) -> Run:
+        with masking.refusals():
+            return batch.read(partial(read_batch, project, then, role, as_series(batch.ids)))
+
     try:
-        return versions.load(zlib.decompress(content), Results, FORMAT, str(path))
+        results = versions.load(zlib.decompress(content), Results, FORMAT, str(path))
+        baseline, candidate = map(run_of, ROLES, results.optimize)
+        baseline = append(baseline, run_of("baseline", results.baseline))
+        if results.candidate is None:
+            candidate = with_errors(candidate, as_series(results.baseline.ids))
+        else:
+            candidate = append(candidate, run_of("candidate", results.candidate))
     except (zlib.error, ValueError):
-        raise Refusal.of("results_damaged", str(path)) from None
+        raise Refusal.of("results_not_kept", look=look.look, cycle=look.cycle) from None
+    return for_look(then, Submission.of(project, then, baseline, candidate))
+
+
+def read_batch(project: Project, state: State, role: str, ids: pl.Series, data: Data) -> Run:
+    (run,) = read_runs(project, state, **{role: data})
+    return joined([run.only(ids)], f"the {role}")
+
+
+def append(run: Run, more: Run) -> Run:
+    return joined([run, more], run.name)
+
+
+def with_errors(run: Run, ids: pl.Series) -> Run:
+    rows = ids.to_frame().with_columns(pl.lit("").alias(columns.PLACE), error=pl.lit("no results"))
+    return append(run, replace(run, rows=rows))
+
+
+def for_look(state: State, given: Submission) -> Submission:
+    """Return the runs without a short rehearsal, which is too small to give that side's lift."""
+    return given if state.plan.needs_optimize_side else given.only(state.judged_ids)

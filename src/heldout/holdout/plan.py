@@ -96,6 +96,11 @@ class Plan(_Table, frozen=True):
     def budget(self) -> Budget:
         return LastingBudget(self.policy) if self.lasting else Budget(self.policy, self.looks)
 
+    @property
+    def needs_optimize_side(self) -> bool:
+        """Whether a gate weighs the whole optimize side, in a screen or in the lift ratio."""
+        return self.lasting or self.generalization is not None
+
     def may_become(self, other: "Plan") -> bool:
         """Return whether this edit is allowed between the looks of a lasting hold-out.
 
@@ -139,14 +144,11 @@ def read(path: Path) -> Plan:
 def parse(text: str, where: str) -> Plan:
     try:
         content = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Refusal.of("bad_plan.toml", where, error=error) from None
-    content.pop("check", None)  # The policy of `heldout check` may change at any time.
-    for key in sorted(content.keys() & {*_GATE_KEYS, "name"} - set(Plan.__struct_fields__)):
-        raise Refusal.of("bad_plan.misplaced", where, key=key)
-    try:
+        content.pop("check", None)  # The policy of `heldout check` may change at any time.
+        for key in sorted(content.keys() & {*_GATE_KEYS, "name"} - set(Plan.__struct_fields__)):
+            raise Refusal.of("bad_plan.misplaced", where, key=key)
         plan = msgspec.convert(content, Plan)
-    except msgspec.ValidationError as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise Refusal.of("bad_plan.value", where, error=str(error).replace("$.", "")) from None
     if plan.lasting and plan.looks != 1:
         raise Refusal.of("bad_plan.conflict", where, first="lasting", second="looks")

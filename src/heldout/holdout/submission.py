@@ -1,7 +1,7 @@
 """The two runs that are handed in for a look, and the digests by which the ledger knows them."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
@@ -9,7 +9,6 @@ from typing import Self
 import polars as pl
 
 from heldout.core.findings import Refusal
-from heldout.core.options import ROLES
 from heldout.core.policy import Policy
 from heldout.engine.measure import Inputs
 from heldout.engine.selection import Scope
@@ -17,7 +16,7 @@ from heldout.holdout import input_loader, masking, vault
 from heldout.holdout.filter import as_series
 from heldout.holdout.matcher import HoldoutMatcher
 from heldout.holdout.project import Project
-from heldout.holdout.state import Look, State
+from heldout.holdout.state import State
 from heldout.readers import Data, cells, columns
 from heldout.readers.digests import TextSpool, frame_digest, json_digest
 from heldout.schema import grades, names
@@ -76,17 +75,10 @@ class Submission(Inputs):
         # Unsalted looks show their own digests, so a salted one must not follow from those.
         for part, name in _PARTS.items():
             found[f"salted {part}"] = json_digest([part, found[name]])
+        if any("baseline" in look.inputs for look in state.all_looks.values()):
+            for role, run in self.by_role.items():
+                found[role] = _run_digest(run, _spelling_digest(run.rows, run.table.reading.aside))
         return {name: vault.keyed_digest(secret, digest) for name, digest in found.items()}
-
-    def spelt_digests(self, looks: Iterable[Look], secret: str | None) -> dict[str, str]:
-        """Return digests of the cells as spelt, if any of these looks recorded no others."""
-        if all(role not in look.inputs for look in looks for role in ROLES):
-            return {}
-        spelt = {
-            role: _run_digest(run, _spelling_digest(run.rows, run.table.reading.aside))
-            for role, run in self.by_role.items()
-        }
-        return {role: vault.keyed_digest(secret, digest) for role, digest in spelt.items()}
 
     def optimize_digest(self, state: State) -> str:
         opened = self.only(as_series(state.seal.ids(held_out=False)))
@@ -105,14 +97,15 @@ class Submission(Inputs):
     def require_coverage(self, state: State) -> None:
         self.require_training_ids(state)
         trained = self.scope.trained_on or ()
-        sides = {"cases_not_run": as_series([c.id for c in state.judged if c.id not in trained])}
+        sides = {"held-out": as_series([c.id for c in state.judged if c.id not in trained])}
         if state.plan.generalization is not None:
-            sides["cases_not_run.optimize"] = as_series(state.seal.ids(held_out=False))
-        for (key, ids), run in product(sides.items(), self.runs):
+            sides["optimize"] = as_series(state.seal.ids(held_out=False))
+        for (side, ids), run in product(sides.items(), self.runs):
             missing = ids.filter(_lacking(run, ids))
             has_some = len(missing) < len(ids) or run.table.unlisted is not None
             if len(missing) and not (has_some and state.plan.policy.trust_holes):
-                raise Refusal.of(key, run.name, missing=len(missing), cases=len(ids), ids=missing)
+                counts = {"missing": len(missing), "cases": len(ids)}
+                raise Refusal.of("cases_not_run", run.name, side=side, ids=missing, **counts)
 
 
 def read_runs(project: Project, state: State, *, whole: bool = True, **given: Data) -> list[Run]:
@@ -269,7 +262,7 @@ def new_salt() -> str:
 
 def salted(submitted: Mapping[str, str], salt: str) -> dict[str, str]:
     """Return digests for the ledger. They do not show which arms or looks had equal results."""
-    names = submitted.keys() - _PARTS.values()
+    names = submitted.keys() - {*_PARTS, *_PARTS.values()}
     return {"salt": salt} | {name: json_digest([salt, submitted[name]]) for name in names}
 
 

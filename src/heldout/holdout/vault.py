@@ -68,7 +68,7 @@ def decrypt(vault: bytes, where: str, key_file: Path | str | None = None) -> byt
         return bytes(pyrage.decrypt(vault, identities))
     except (pyrage.DecryptError, OSError) as error:
         unmatched = "no matching key" in str(error).lower()
-    raise Refusal.of("wrong_key" if unmatched else "vault_damaged", where)
+    raise Refusal.of("wrong_key" if unmatched else "stored_file_damaged", where, kind="vault")
 
 
 def _library() -> Any:

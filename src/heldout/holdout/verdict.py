@@ -1,6 +1,6 @@
 """A look's report: everything once the cycle closes, and no figure before."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -23,9 +23,8 @@ SMALLEST_SLICE = 5  # A smaller slice all but shows its cases' own results.
 def without_figures(
     state: State,
     identifier: str,
-    *,
     passed: bool,
-    leaked: int = 0,
+    leaked: Collection[str] = (),
     notes: Sequence[Note] = (),
     screened_out: Sequence[Finding] = (),
 ) -> ReportData:
@@ -80,8 +79,7 @@ class Evaluated:
             return self._in_full(held, outcome)
         else:
             identifier = self._id(held.report.id)
-        leaked = len(self.look.leaked)
-        return without_figures(state, identifier, passed=passed, leaked=leaked, notes=self.notes)
+        return without_figures(state, identifier, passed, self.look.leaked, self.notes)
 
     def _outcome(self, held: Evaluation) -> CycleVerdict:
         plan, optimize = self.look.state.plan, self.look.optimize
@@ -90,7 +88,7 @@ class Evaluated:
         return generalize(held.decision, tuned, binding, plan.concentrated_gain == "hold")
 
     def _in_full(self, evaluation: Evaluation, outcome: CycleVerdict) -> ReportData:
-        state, policy, leaked = self.look.state, self.look.policy, len(self.look.leaked)
+        state, policy, leaked = self.look.state, self.look.policy, self.look.leaked
         held, tuned = evaluation.report, self.look.optimize.report if self.look.optimize else None
         found: list[Finding | Note] = [*_history(state, leaked), *self.notes]
         slices = tuple(each for each in held.slices if each.n >= SMALLEST_SLICE)
@@ -135,7 +133,7 @@ def _accepted(state: State, notes: Iterable[Note], *codes: str) -> tuple[str, ..
     return tuple(sorted({*codes, *(note.code for note in notes)} & set(state.plan.policy.accept)))
 
 
-def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
+def _cycle(state: State, look: int, leaked: Collection[str], *, closed: bool) -> CycleInfo:
     plan = state.plan
     return CycleInfo(
         name=plan.cycle,
@@ -143,7 +141,7 @@ def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
         looks=0 if plan.lasting else plan.looks,
         closed=closed,
         earlier_looks=len(state.all_looks) - len(state.looks),
-        leaked=leaked,
+        leaked=len(leaked),
         hypothesis=plan.hypothesis,
         expected_failures=as_tuple(plan.expected_failures),
         expected_lift=plan.expected_lift,
@@ -153,12 +151,12 @@ def _cycle(state: State, look: int, leaked: int, *, closed: bool) -> CycleInfo:
     )
 
 
-def _history(state: State, leaked: int) -> Iterator[Finding]:
+def _history(state: State, leaked: Collection[str]) -> Iterator[Finding]:
     """Yield what has happened to the held-out cases, which every report must say."""
     if exposed := sum(case.exposed for case in state.judged):
         yield Finding("exposed", exposed=exposed, looks=len(state.all_looks) - len(state.looks))
     if leaked:
-        yield Finding("leaked", cases=leaked)
+        yield Finding("leaked", cases=len(leaked))
     if altered := sum(sealing.altered for sealing in state.sealings):
         yield Finding("held_out_altered", cases=altered)
     if redraws := sum(sealing.redraw is not None for sealing in state.sealings):
