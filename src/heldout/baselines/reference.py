@@ -58,8 +58,7 @@ def with_saved_options(files: Files, policy: Policy, named: Data) -> tuple[Files
         policy = replace(policy, **unstated)
     if isinstance(policy, UndirectedPolicy):  # An earlier release fixed this question as it is.
         return files, policy
-    # How cases are related and weighed holds for any metric, but only a mean can be weighted.
-    if not (policy.weight or policy.balance or policy.metric in policy.pooled):
+    if not (policy.weight or policy.balance):  # These, like the clusters, hold for any metric.
         policy = replace(policy, weight=save.scoring.weight, balance=save.scoring.balance)
     return files, replace(policy, cluster=policy.cluster or save.scoring.cluster)
 

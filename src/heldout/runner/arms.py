@@ -56,7 +56,7 @@ class SystemRun:
 
     def versions(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return the present versions of what the system uses, and of the tracked files."""
-        return systems.used(self.system, self.role) if self.work else {}, self.tracked()
+        return systems.used_versions(self.system, self.role) if self.work else {}, self.tracked()
 
     def _fills_gaps(self, rounds: Sequence[str]) -> bool:
         return self.role == "baseline" and self.workload.gaps is not None and FIRST[0] in rounds
@@ -90,7 +90,7 @@ class SystemRun:
         for batch in batches:
             by_round[batch.record.round] += filter(None, [batch.run])
         run = join_rounds([joined(each, f"the {self.role}") for each in by_round.values()])
-        return stored.completed(loaded, run) if self._fills_gaps(rounds) else run
+        return stored.complete(loaded, run) if self._fills_gaps(rounds) else run
 
     def launch(
         self, rounds: Sequence[str], ids: Sequence[str], timeout: float | None, stop: Event

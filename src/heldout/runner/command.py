@@ -98,7 +98,7 @@ class Command:
             which = Finding("which_id.hidden") if self.private else Finding("which_id", case=case)
             raise Refusal.of("bad_command.id", which=which)
 
-    def filled(self, ids: Sequence[str], folder: Path) -> list[str]:
+    def fill_in(self, ids: Sequence[str], folder: Path) -> list[str]:
         """Return its words with the placeholders of a batch filled in."""
         values = {
             "{cases}": str(folder / "cases.jsonl"),
@@ -129,7 +129,7 @@ class Command:
         self.check(ids)
         if stop.is_set():
             raise KeyboardInterrupt
-        words, env = self._program(self.filled(ids, folder))
+        words, env = self._program(self.fill_in(ids, folder))
         (folder / OUT).mkdir(parents=True)
         if "{cases}" in line:
             lines = (json.dumps({"id": case, **batch[case]}, default=str) + "\n" for case in ids)

@@ -8,7 +8,7 @@ import numpy as np
 from heldout.baselines.comparison import measure
 from heldout.core.findings import Finding, Refusal
 from heldout.engine.paired import Paired
-from heldout.runner.looks import unfinished
+from heldout.runner.looks import as_unfinished
 from heldout.runner.session import Checkpoint, Session
 from heldout.stats import flakiness
 from heldout.stats.base import Bools, Ints
@@ -67,7 +67,7 @@ def confirm_broken(session: Session, last: Checkpoint) -> tuple[Checkpoint, list
         measured = session.with_doubts(last.measured, [*mixed, *doubts])
         evidence = replace(measured.evidence, flaky=flaky)
         decision = last.schedule.looks.at(last.batch, evidence).decision
-        decision = unfinished(decision, "futile") if last.stopped == "futile" else decision
+        decision = as_unfinished(decision, "futile") if last.stopped == "futile" else decision
         return replace(last, measured=replace(measured, evidence=evidence), decision=decision)
 
     flaky = worse & ~broken

@@ -76,7 +76,7 @@ class Job:
     def run(self, caller: Caller) -> Report:
         if self.how.work is None:
             return self._conclude(self._session(self.read(), caller), None, self._named_inputs())
-        with Work(Path(self.how.work)).held() as work:
+        with Work(Path(self.how.work)).locked() as work:
             job, found = self, work.manifest()
             if found and isinstance(Policy.stored(found.policy), UndirectedPolicy):
                 job = replace(job, policy=UndirectedPolicy.like(job.policy))
@@ -107,7 +107,7 @@ class Job:
         if was_judged:  # The verdict rests on no start that left nothing.
             kept = [[record for record in own if record.ids] for own in kept]
         for arm in session.arms:
-            edited = systems.edited(*arm.versions(), kept)
+            edited = systems.find_edited(*arm.versions(), kept)
             if was_judged:
                 stale.update(edited)
             elif edited:  # It was put right before the first look.
@@ -221,7 +221,7 @@ def preview(job: Job) -> Preview:
     likely = (likely_run(gain, total, spread, policy, job.how.batches) for gain in _GAINS)
     return Preview(
         commands={
-            role: shlex.join(system.filled(schedule.ids(0), folder / role / "001"))
+            role: shlex.join(system.fill_in(schedule.ids(0), folder / role / "001"))
             for role, system in job.systems.items()
             if isinstance(system, Command)
         },

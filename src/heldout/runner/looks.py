@@ -148,7 +148,7 @@ class Looks:
         return chance(1, best_case) < sequential.FUTILE and not may_fail
 
 
-def unfinished(decision: Decision, stopped: Stopped) -> Decision:
+def as_unfinished(decision: Decision, stopped: Stopped) -> Decision:
     """Return the decision of a run that gave up, or ran out of budget, and so has shown nothing."""
     waiting = Finding("early_pass_waits", cases=TO_MEET_THE_RARE)
     reason = Finding(

@@ -23,7 +23,7 @@ from heldout.readers import cells, columns
 from heldout.runner import systems
 from heldout.runner.arms import SECOND_TRY, Batch, SystemRun, first_error, total_cost
 from heldout.runner.function import Caller
-from heldout.runner.looks import unfinished, why_one_look
+from heldout.runner.looks import as_unfinished, why_one_look
 from heldout.runner.workload import Schedule, Workload
 from heldout.schema import weights
 from heldout.schema.run import Run
@@ -86,7 +86,7 @@ class Session:
             raise Refusal.of(key, cases=len(ids))
         if last.batch != batch - 1:
             last = self.look(schedule, batch - 1)
-        return replace(last, decision=unfinished(last.decision, "budget"), stopped="budget")
+        return replace(last, decision=as_unfinished(last.decision, "budget"), stopped="budget")
 
     def look(self, schedule: Schedule, batch: int) -> Checkpoint:
         """Decide about the leader after a batch, and drop the candidates that are far behind."""
@@ -128,7 +128,7 @@ class Session:
             if len(ids) > self.standings.get(role, (0, None))[0]:
                 self.standings[role] = len(ids), race.mean_of(sample)
         self.looking, schedule = False, replace(schedule, looks=looks, candidates=living)
-        decision = unfinished(decision, stopped) if stopped == "futile" else decision
+        decision = as_unfinished(decision, stopped) if stopped == "futile" else decision
         return Checkpoint(schedule, batch, leader, inputs, measured, decision, stopped)
 
     def inputs(self, rounds: Sequence[str], ids: Sequence[str], candidate: str) -> Inputs:
@@ -145,7 +145,7 @@ class Session:
         """Return a doubt if these cases were run with several versions of a file or variable."""
         arms = self._with_baseline([role])
         records = [[batch.record for batch in arm.within(rounds, ids)] for arm in arms]
-        changed = sorted(name for name, seen in systems.versions(records).items() if len(seen) > 1)
+        changed = sorted(k for k, seen in systems.versions_seen(records).items() if len(seen) > 1)
         return [Finding("edited_between_batches", changed=changed)] if changed else []
 
     def with_doubts(self, measured: Measured, doubts: Iterable[Finding]) -> Measured:

@@ -46,10 +46,10 @@ def with_gaps(loaded: Loaded, suite: Suite) -> tuple[Loaded, Gaps]:
     return replace(loaded, runs={"baseline": stored}), Gaps(gaps, repeats)
 
 
-def completed(loaded: Loaded, fresh: Run) -> Run:
+def complete(loaded: Loaded, fresh: Run) -> Run:
     """Return the stored baseline with the fresh results, in the stored ones' form."""
     stored = loaded.runs["baseline"]
-    rows = _graded(fresh, loaded) if stored.graded and not stored.has_outputs else fresh.rows
+    rows = _with_grades(fresh, loaded) if stored.graded and not stored.has_outputs else fresh.rows
     spelled = {name: columns.find(stored.rows.columns, name) for name in rows.columns}
     usual = usual_scores(fresh), usual_scores(stored)
     if fresh.table.metrics is None and all(len(each) == 1 for each in usual):  # `passed`, `score`.
@@ -70,7 +70,7 @@ def _trials(run: Run) -> Sequence[str]:
     return sorted(set(cells.as_ids(run.rows["trial"]).drop_nulls())) if run.has("trial") else ()
 
 
-def _graded(fresh: Run, loaded: Loaded) -> pl.DataFrame:
+def _with_grades(fresh: Run, loaded: Loaded) -> pl.DataFrame:
     """Return the rows with their grades in place of their outputs, as a save keeps them."""
     graded, policy = loaded.runs["baseline"].graded, loaded.policy
     assert graded is not None

@@ -45,7 +45,7 @@ def by_role(
 
 def names(systems: Mapping[str, System | None]) -> dict[str, str]:
     """Return a name for each system: a function's own, or the words that set a command apart."""
-    words = {role: _shown(each) for role, each in systems.items() if isinstance(each, Command)}
+    words = {r: _words_without_secrets(s) for r, s in systems.items() if isinstance(s, Command)}
     shared = set.intersection(*map(set, words.values())) if len(words) > 1 else set()
     found: dict[str, str] = {}
     for role, own in words.items():
@@ -57,7 +57,7 @@ def names(systems: Mapping[str, System | None]) -> dict[str, str]:
     return found
 
 
-def _shown(command: Command) -> list[str]:
+def _words_without_secrets(command: Command) -> list[str]:
     def hide(found: re.Match[str]) -> str:
         return found[0].replace(found[found.lastindex or 0], "***")
 
@@ -71,7 +71,7 @@ def identity(system: System) -> str:
     return digest([ascii(piece) for name, piece in _pieces(system, set()) if not name])
 
 
-def used(system: System | None, role: str) -> dict[str, str]:
+def used_versions(system: System | None, role: str) -> dict[str, str]:
     """Return the version of each file that a command names, or variable that a function reads."""
     found: dict[str, str] = {}
     if not isinstance(system, Command):
@@ -106,7 +106,7 @@ def mark_written(before: dict[str, str], after: dict[str, str]) -> dict[str, str
     return {name: now if now == before.get(name) else _WRITTEN for name, now in after.items()}
 
 
-def versions(
+def versions_seen(
     arms: Sequence[Sequence[BatchRecord]], tracked_now: Mapping[str, str] = {}
 ) -> dict[str, set[str]]:
     """Return the versions that these arms' batches were run with, of all but what they write."""
@@ -122,31 +122,31 @@ def versions(
     return found
 
 
-def edited(
+def find_edited(
     used: Mapping[str, str], tracked: Mapping[str, str], arms: Sequence[Sequence[BatchRecord]]
 ) -> list[str]:
     """Return the files and variables whose present version none of these batches was run with."""
     once = {name for arm in arms for done in arm for name in done.tracked or ()}
     now = {**dict.fromkeys(once, _COMMITTED), **tracked, **used}
-    seen = versions(arms, tracked)
+    seen = versions_seen(arms, tracked)
     return [name for name, version in now.items() if version not in seen.get(name, {version})]
 
 
 def _pieces(value: object, seen: set[int], name: str = "") -> _Pieces:
-    """Text and fractions may be a prompt or a temperature. A whole number may be a counter."""
+    """Yield a function's code, texts and fractions. A whole number may be a mere counter."""
     if isinstance(value, str | float):
         yield name, value
     elif isinstance(value, CodeType):
         yield name, (value.co_code, value.co_names)
-        yield from _given(value.co_consts, seen, name)
+        yield from _bound_pieces(value.co_consts, seen, name)
     elif callable(value) and not isinstance(value, type) and id(value) not in seen:
         seen.add(id(value))
         yield name, getattr(value, "__qualname__", type(value).__qualname__)
         if isinstance(value, partial):
-            yield from _given((value.func, *value.args, *value.keywords.items()), seen, name)
+            yield from _bound_pieces((value.func, *value.args, *value.keywords.items()), seen, name)
         elif inspect.isfunction(value):
             defaults = (value.__defaults__, *(value.__kwdefaults__ or {}).values())
-            yield from _given((value.__code__, defaults), seen, name)
+            yield from _bound_pieces((value.__code__, defaults), seen, name)
             yield from _variables(value, seen, name)
         else:
             yield from _pieces(value.__func__, seen, name) if inspect.ismethod(value) else ()
@@ -154,10 +154,11 @@ def _pieces(value: object, seen: set[int], name: str = "") -> _Pieces:
                 yield from _pieces(each, seen, name or key) if not callable(each) else ()
 
 
-def _given(value: object, seen: set[int], name: str) -> _Pieces:
+def _bound_pieces(value: object, seen: set[int], name: str) -> _Pieces:
+    """Yield the pieces of constants and arguments, among which whole numbers count too."""
     if isinstance(value, tuple):
         for each in value:
-            yield from _given(each, seen, name)
+            yield from _bound_pieces(each, seen, name)
     else:
         yield from [(name, value)] if isinstance(value, int) else _pieces(value, seen, name)
 

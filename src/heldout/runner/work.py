@@ -83,7 +83,7 @@ class Work:
     path: Path
 
     @contextmanager
-    def held(self) -> Iterator[Self]:
+    def locked(self) -> Iterator[Self]:
         """Lock the folder. A failed write is a refusal, after which the run can resume."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
