@@ -480,6 +480,7 @@ def test_a_cut_off_output_inside_a_whole_response():
         ("calls", [{"q": 1}, {"q": 2}], [{"q": 1}]),
         ("note", "judge timed out", ""),
         ("judge_tokens", 0, 50),
+        ("judge", {}, {"why": "fine"}),
     ],
 )
 def test_a_flag_of_any_name_is_told_by_the_scores_beside_it(column, on, off):
@@ -514,6 +515,8 @@ def test_a_value_that_has_another_explanation_is_no_flag():
         lambda k: lambda i: "good" if k <= i < 90 else f"bad{k}",  # The verdict again.
         lambda k: lambda i: k > 0 and i <= k,  # It stands beside a success too.
         lambda k: lambda i: k > 0 and i < 3,  # Three failures may share it by chance.
+        lambda k: lambda i: "E" if i < k else "ABCD"[i % 4],  # The output again.
+        lambda k: first(25, "hard", "easy") if k else None,  # Only one file has the attribute.
         lambda k: f"system {k}",
     ):
         old, new = (rows(score=lambda i, k=k: int(k <= i < 90), x=column(k)) for k in (25, 0))
@@ -536,6 +539,7 @@ def test_a_setting_of_any_name_that_stands_with_the_grade():
     assert_doubted("ruler_unclear", old, new, metric="arbiter.score")
     assert_clean_pass(old, run(80, "arbiter", "harsh"), metric="arbiter.score")
     assert_clean_pass(run(40, "result", "a"), run(80, "result", "b"), metric="result.score")
+    assert_clean_pass(run(40, "stats", 3), run(80, "stats", 4), metric="stats.score")
 
 
 def test_copies_that_differ_only_in_spacing_and_case():

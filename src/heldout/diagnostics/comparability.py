@@ -256,8 +256,9 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
     results = {each[0].metric.name for each in inspection.by_metric}
     declared = set(map(columns.bare, (arms[0].table.metrics or {}).values()))
 
-    def may_grade(name: str) -> bool:
-        return graders.may_name_grading(name, metric if arms[0].table.metrics is None else "")
+    def may_grade(name: str, is_number: bool = False) -> bool:
+        is_beside = graders.stands_with(name, metric, is_number=is_number)
+        return graders.may_name_grading(name) or (is_beside and arms[0].table.metrics is None)
 
     def with_inner(rows: pl.DataFrame) -> pl.DataFrame:
         inner = graders.inner_fields(
@@ -279,9 +280,8 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
         is_mixed &= all(len(np.unique(each.known)) > 1 for each in inspection.main)
         is_mixed &= not any(value.startswith(("{", "[")) for value in before)
         is_system = before == [arms[0].table.model] and not graders.names_grader(name)
-        if is_mixed or (
-            may_grade(name) and not is_system and (more == 1 or graders.is_setting(name))
-        ):
+        is_fixed = graders.is_setting(name) or (more == 1 and not is_system)
+        if is_mixed or (is_fixed and may_grade(name, cells.is_numeric(old[name]))):
             yield from _column_difference(name, before, after)
 
 

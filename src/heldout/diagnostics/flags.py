@@ -19,6 +19,7 @@ from heldout.stats.base import Bools
 
 _BY_CHANCE = 0.001
 _NEXT_TO_NO_TIME = 0.05  # Of the baseline's median.
+_MOST_NORMS = 2  # Such as `stop` and `tool_calls`, or a no and a blank.
 _SAMPLED = 1000
 _DEEPEST = 6
 _FEW_LABELS = 20
@@ -147,8 +148,8 @@ def _odd_paths(column: pl.Series, extreme: Bools) -> set[str]:
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     """Yield each plain value with its path. Of a list, only the last entry counts."""
-    if not isinstance(value, dict | list):
-        yield path, value
+    if not value or not isinstance(value, dict | list):
+        yield path, value or None
     elif path.count(".") < _DEEPEST:
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value[-1:], -1):
             yield from _leaves(inner, f"{path}.{step}")
@@ -168,11 +169,14 @@ def _flagged_rows(inspection: Inspection, name: str, extreme: list[Bools], side:
         return np.zeros_like(extreme[side])
     own, rows = labels.filter(is_own), odd[is_own]
     is_graders = main.recorded and graders.names_grader(name)
-    # What another run has too is a class of wrong answers, unless it is a yes on other rows.
-    others = odd[~is_own]
-    is_raised = set(labels.filter(odd).unique()) == {"1.0"} and set(usual) <= {"0.0", ""}
+    # A flag departs from one norm. What another run has too is a class of wrong answers, unless it
+    # is a yes on other rows. A label that only one file has may be an attribute of the cases.
+    others, norms = odd[~is_own], set(usual.head(_FEW_LABELS))
+    is_raised = set(labels.filter(odd).unique()) == {"1.0"} and norms <= {"0.0", ""}
     is_apart = not others.any() or (is_raised and not np.array_equal(rows, others))
-    is_flag = len(others) and is_apart and failures.has_few_values(own)
+    is_comparable = norms <= {"0.0", "1.0", ""} or (labels.filter(~is_own) != "").any()
+    has_norm = len(norms) <= _MOST_NORMS and failures.has_few_values(own)
+    is_flag = len(others) and is_apart and is_comparable and has_norm
     is_chance = extreme[side].mean() ** rows.sum() > _BY_CHANCE and not is_graders
     if is_flag and not is_chance and not failures.describes_answer(name, own.filter(rows)):
         return np.asarray(rows)
@@ -187,7 +191,8 @@ def _as_labels(run: Run, name: str) -> pl.Series:
     if (column := columns.lookup(run.rows, name)) is None:
         return pl.repeat("", run.rows.height, eager=True)
     numbers, bad = cells.as_numbers(column)
-    return (cells.as_ids(column) if bad.any() else numbers.cast(pl.String)).fill_null("")
+    labels = cells.as_ids(column) if bad.any() else numbers.cast(pl.String)
+    return labels.replace(["{}", "[]"], "").fill_null("")
 
 
 def find_zeros_among_marks(inspection: Inspection) -> Iterator[Found]:

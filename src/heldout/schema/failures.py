@@ -52,7 +52,7 @@ _FLAGS: dict[tuple[Kind, bool], str] = {
     ("doubt", False): rf"(?!no_)(\w+_)?({_FAILED}|excluded|ignored)(_\w+)?",
     ("doubt", True): f"valid|parsed|({RIG}|parse|parsing)_(ok|valid|parsed|success|succeeded)",
 }
-_STATUS = r"(\w+_)?(status|state|outcome|result|verdict|reason|mode|type|category|code)"
+_STATUS = r"(\w+_)?(status|state|outcome|result|verdict|reason|mode|type|class|category|code)"
 _HTTP = f"(({RIG}|{_CALL}|response)_)?(status|error)(_code)?|http_code"
 _WRONG_ANSWER = (
     r"((is|n|num|result)_)?fail(ed|ure)?(_tests)?|(\w+_)?(tests?|syntax|compil\w+|assertion)_\w+"
@@ -378,7 +378,8 @@ def describes_answer(name: str, labels: pl.Series) -> bool:
         return False
     is_result = graders.is_output(name) or graders.is_reason(name) or hints.is_score(name)
     is_flaw = any(re.search(_OF_AN_ANSWER, words(text)) for text in (name, *said))
-    return is_result or is_flaw or is_usage(name)
+    is_count = re.fullmatch(_MISTAKES, graders.endings(name)[-1])
+    return is_result or is_flaw or bool(is_count) or is_usage(name)
 
 
 def has_few_values(column: pl.Series) -> bool:

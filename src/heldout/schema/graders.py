@@ -51,7 +51,7 @@ _OF_A_GRADE = (
     r"|tokens|cost|usd|latency|seconds|ms|duration|time|timestamp|date|at|confidence|calls|ok"
     r"|errors?|failed|failures?|fallback|(run|job|batch|session|call|request|trace)(_(id|name))?)"
 )
-_OF_A_SYSTEM = r"(\w+_)?(results?|outputs?|response|runs?|model|system|agent|test|task)"
+_OF_A_SYSTEM = r"(\w+_)?(results?|outputs?|response|runs?|model|system|agent|test|task|eval|final)"
 _HOLDER = rf"{RIG}(_\w+)?|{_JUDGE}|(\w+_)?(results?|info|meta|usage|config|settings)"
 _REASON = rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|notes?)"
 
@@ -99,17 +99,27 @@ def names_grading(column: str) -> bool:
     return found is not None and (found.is_sure or "." in columns.bare(column))
 
 
-def may_name_grading(column: str, metric: str = "") -> bool:
-    """Return whether a name is of any grader or its setting, and not of what a grader gave.
+def may_name_grading(column: str) -> bool:
+    """Return whether a name is of any grader or its setting, and not of what a grader gave."""
+    if column[:1] == "\0" or not re.fullmatch(_OF_A_GRADER, words(column)):
+        return False
+    return is_setting(column) or not _is_result(column)
 
-    What stands with the metric counts under any name, as `x.level` does with `x.score`.
+
+def stands_with(column: str, metric: str, *, is_number: bool = False) -> bool:
+    """Return whether a field may be a setting of the metric's grader, as `x.mode` of `x.score`.
+
+    A number must be named like a setting, since it may as well be another result.
     """
     name = words(column)
     owner = words(metric.rpartition(".")[0]) or words(metric).rpartition("_score")[0]
-    is_beside = owner and name.startswith(f"{owner}_") and not re.fullmatch(_OF_A_SYSTEM, owner)
-    if column[:1] == "\0" or not (is_beside or re.fullmatch(_OF_A_GRADER, name)):
+    if not name.startswith(f"{owner}_") or re.fullmatch(_OF_A_SYSTEM, owner):
         return False
-    return is_setting(column) or not (is_outcome(name) or re.fullmatch(_OF_A_GRADE, name))
+    return bool(re.fullmatch(_SETTING, name)) or not (is_number or _is_result(name))
+
+
+def _is_result(column: str) -> bool:
+    return is_outcome(column) or bool(re.fullmatch(_OF_A_GRADE, words(column)))
 
 
 def is_setting(column: str) -> bool:
