@@ -72,6 +72,7 @@ def spell(text, is_decomposed):
 
 FORCED = {
     "the one score that differs": lambda right: rows(f1=lambda i: i / 99, fluency=right),
+    "a verdict beside a call that always ran": lambda right: rows(success=True, correct=right),
     "a key in another language": lambda right: rows("pregunta", correct=right),
     "a key beside a count of the rows": lambda right: [
         row | {"idx": n}
@@ -95,7 +96,7 @@ FORCED = {
         gold="4", response=lambda i: f"It is {3 + right(i)}.", pred=lambda i: 3 + right(i)
     ),
     "a key of two fields": lambda right: [
-        {"left_id": i // 2, "right_id": (i + 1) // 2, "correct": right(i)}
+        {"left_id": i % 30, "right_id": i % 31, "correct": right(i)}
         for i in range(40)[:: 1 - 2 * right(25)]
     ],
     "expected labels in one order": lambda right: [
@@ -376,7 +377,7 @@ def test_settings_that_cross_the_questions_are_not_pooled(chosen):
 
 def test_each_choice_names_all_the_settings_of_one_system(chosen):
     table = [
-        {"left_id": i // 2, "right_id": (i + 1) // 2, "style": style, "heat": heat}
+        {"left_id": i % 30, "right_id": i % 31, "style": style, "heat": heat}
         | {"correct": int(i < count)}
         for style, heat, count in (("a", 0.2, 20), ("a", 0.7, 32), ("b", 0.2, 1), ("b", 0.7, 2))
         for i in range(40)
@@ -427,3 +428,12 @@ def test_a_plainly_named_table_loads_none_of_the_search():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     search = {"heldout.schema.keys", "heldout.schema.metric_search", "heldout.api.choices"}
     assert ("heldout.schema.resolve" in loaded, search & set(loaded.split())) == (True, set())
+
+
+@pytest.mark.parametrize(
+    "about",
+    [lambda i: {"problem": f"p{i % 8}", "gen_idx": i // 8}, lambda i: {"aufgabe": f"p{i % 4}"}],
+)
+def test_a_few_cases_that_were_each_run_often_are_never_taken_for_many(about):
+    with refused("no_id_field"):
+        compare(*pair(lambda right: [about(i) | {"correct": right(i)} for i in range(40)]))

@@ -65,7 +65,7 @@ def loading(
     with_text: bool = False,
     within: "HoldoutMatcher | None" = None,
 ) -> Iterator[Loaded]:
-    """As `load`. A question about the reading, here or in the block, gets tried choices."""
+    """Load as `load` does. A question about the reading, also in the block, gets tried choices."""
     request = Request(results, files, policy, with_text, within)
     try:
         yield settle(request)
@@ -170,13 +170,13 @@ def _read_saves(results: Mapping[str, Data], inputs: InputLoader, policy: Policy
         return {}
     from heldout.baselines import reference
 
-    return {label: reference.read(inputs.taken, data, policy) for label, data in named.items()}
+    return {label: reference.read(inputs.run_of, data, policy) for label, data in named.items()}
 
 
 def load_suite(
     cases: Data, reading: Reading, *, keep_records: bool = False, side: Side | None = None
 ) -> Suite:
-    """A suite. Under a seal it has only the optimize cases, and any other `side` is refused.
+    """Return a suite. Under a seal it has only the optimize cases, and other sides are refused.
 
     What the user should be told is in the table's `notes`.
     """
@@ -189,7 +189,7 @@ def load_suite(
 
 
 def load_sides(cases: Data, reading: Reading) -> Suite:
-    """A suite with both of its sides, as any seal stores them, for listing ids."""
+    """Return a suite with both of its sides, as any seal stores them, for listing ids."""
     inputs = InputLoader([cases], reading)
     suite = _read_sides(inputs, cases)
     if (owner := inputs.owner(cases)) and owner.state.seal.vault:
@@ -223,7 +223,7 @@ def _with_notes(suite: Suite, notes: Iterable[Finding]) -> Suite:
 def load_protected(
     cases: Data, reading: Reading, key: "KeyFile"
 ) -> "tuple[Suite, HoldoutMatcher | None]":
-    """Both sides in full, for code that prints no held-out text, and any seal that gave the sides.
+    """Return both sides in full, for code that prints no held-out text, and any seal over them.
 
     A vault is decrypted in memory, with the key file or the environment.
     """
@@ -237,15 +237,15 @@ def load_protected(
 
 
 def open_ids(ids: Iterable[str]) -> set[str]:
-    """Those of some saved cases that no seal holds out."""
+    """Return those of some saved cases that no seal holds out."""
     inputs = InputLoader([])
     rows = as_series(list(ids)).to_frame("id").with_row_index(columns.PLACE)
-    run = inputs.taken(Table(name="the saves", format="ids", rows=rows))
+    run = inputs.run_of(Table(name="the saves", format="ids", rows=rows))
     return set((withheld.run(run) if (withheld := inputs.withheld()) else run).ids)
 
 
 def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:
-    """For code that reads records of its own: refuse them if a seal holds out any of their ids."""
+    """Refuse records that were read elsewhere, if a seal holds out any of their ids."""
     screens = InputLoader(paths).screens
     given = as_series(list(ids) if screens else [])
     for screen in screens:

@@ -93,7 +93,7 @@ class InputLoader:
     def run(
         self, data: Data, label: str, policy: Policy, *, keep_text: bool, submitted: bool = False
     ) -> Run:
-        """A run from which `withheld` has yet to take the held-out cases.
+        """Return a run from which `withheld` has yet to take the held-out cases.
 
         A `submitted` one stays in full, as the plan of `own` reads it: a look or peek is recorded.
         """
@@ -116,7 +116,7 @@ class InputLoader:
         keep_text: bool,
         submitted: bool = False,
     ) -> dict[str, Run]:
-        """Runs by label. Oracles that one of them brings grade the outputs of all."""
+        """Return runs by label. Oracles that one of them brings grade the outputs of all."""
         take = partial(self.run, policy=policy, submitted=submitted)
         read = {label: take(data, label, keep_text=keep_text) for label, data in results.items()}
         if any("oracle" in run.rows.columns for run in read.values()):
@@ -125,8 +125,8 @@ class InputLoader:
                     read[label] = take(results[label], label, keep_text=True)
         return read
 
-    def taken(self, table: Table) -> Run:
-        """A run that is already a table, as a saved baseline is."""
+    def run_of(self, table: Table) -> Run:
+        """Return the run in a table that is already read, as a saved baseline is."""
         return Run.of(self._show_to_seals(table))
 
     def _table(self, data: Data, label: str, policy: Policy, keep_text: bool) -> Table:
@@ -174,7 +174,7 @@ class InputLoader:
         return table
 
     def require_id_field(self, read: Sequence[Run | Suite], stated: Reading | None = None) -> None:
-        """A file without a named field may use its usual one, but some file must have it.
+        """Check that some file has each field that a flag names. Others may use a usual one.
 
         `stated` leaves out the fields that only a saved baseline names.
         """
@@ -193,7 +193,7 @@ class InputLoader:
 
 
 def _seal_at(root: Path) -> "HoldoutMatcher | None":
-    """Most comparisons meet no project, and so need not load what reads one."""
+    """Return a project's seal. Most comparisons meet none, and need not load what reads one."""
     from heldout.holdout.matcher import HoldoutMatcher
     from heldout.holdout.project import Project
 
@@ -201,12 +201,12 @@ def _seal_at(root: Path) -> "HoldoutMatcher | None":
 
 
 def _can_be_read_again(data: Data) -> bool:
-    """Rows in memory may be an iterator, and a path may be a pipe."""
+    """Return whether this is a file or a folder, and neither a pipe nor rows in memory."""
     return readers.is_path(data) and ((path := locate(data)[0]).is_file() or path.is_dir())
 
 
 def grades(policy: Policy, suite: Suite | None) -> bool:
-    """Whether outputs will be graded, and so must be kept whole."""
+    """Return whether outputs will be graded, and so must be kept whole."""
     own = suite is not None and "oracle" in suite.rows.columns
     return bool(policy.oracle or policy.extract or "oracle" in policy.metrics or own)
 

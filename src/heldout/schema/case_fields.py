@@ -40,7 +40,7 @@ def parsed(value: object) -> Any:
 
 
 def messages(value: object) -> list[Message]:
-    """A list of messages in the usual layouts, or an object that holds only such a list."""
+    """Return a list of messages in the usual layouts, also if an object holds only that."""
     found = parsed(value)
     if isinstance(found, dict) and len(found) == 1:
         found = parsed(*found.values())
@@ -68,7 +68,7 @@ def _part(part: object) -> str:
 
 
 def choices(value: object) -> list[str]:
-    """Each with its own label, or else with the letter that a multiple-choice answer would be."""
+    """Return a question's options, each with its own label or else with its letter."""
     found = parsed(value)
     if isinstance(found, dict) and all(type(found.get(key)) is list for key in ("label", "text")):
         found = dict(zip(map(str, found["label"]), found["text"], strict=False))

@@ -55,7 +55,7 @@ def share_paired(first: pl.Series, second: pl.Series) -> float:
 
 
 def _require_one_spelling(table: Table) -> None:
-    """Of `Score` and `score`, one would be read and the other silently left."""
+    """Refuse `Score` beside `score`, since one would be read and the other silently left."""
     seen: dict[str, str] = {}
     for column in table.rows.columns if table.metrics is None else ():
         first = seen.setdefault(cells.normal_name(column), column)

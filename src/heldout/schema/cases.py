@@ -63,7 +63,7 @@ class AlignedRuns:
         return (marks == 1).fill_null(False).to_numpy()
 
     def keep(self, mask: Bools) -> Self:
-        """Only these cases."""
+        """Return the runs on only these cases."""
         if mask.all():
             return self
         index, arms = np.cumsum(mask) - 1, []
@@ -73,7 +73,7 @@ class AlignedRuns:
         return replace(self, cases=self.cases.filter(mask), arms=tuple(arms))
 
     def field(self, name: str) -> pl.Series | None:
-        """A field of each case as text: from the suite, else the runs, else the id."""
+        """Return a field of each case as text: from the suite, else the runs, else the id."""
         if (column := columns.lookup(self.cases, name)) is not None:
             return cells.as_ids(column)
         if (column := self.from_runs(name)) is not None:
@@ -93,7 +93,7 @@ class AlignedRuns:
         return column
 
     def _contract(self) -> list[pl.Series]:
-        """What the runs say of each case that the suite does not. They must agree on it."""
+        """Return what the runs say of each case that the suite does not. They must agree on it."""
         own = set(self.cases.columns)
         if own & {"expected", "oracle"}:
             own |= {"expected", "oracle"}

@@ -80,7 +80,7 @@ def _means(column: pl.Series, reading: Reading, numbers: bool) -> pl.Series | No
 
 
 def marks(column: pl.Series, reading: Reading, hole: str) -> pl.Series | None:
-    """The cells that the user says mark this kind of hole, with null in place of the others."""
+    """Return the cells that the user says mark this kind of hole, and null for the others."""
     marks = [cell for cell, _, score in matches(column, reading) if score == hole]
     if not marks:
         return None
@@ -89,7 +89,7 @@ def marks(column: pl.Series, reading: Reading, hole: str) -> pl.Series | None:
 
 
 def matches(column: pl.Series, reading: Reading) -> list[tuple[str, str | float, str | float]]:
-    """Each spelling in the column of a label that the user named, with that label and its score."""
+    """Return each spelling in the column of a label that the user named, with label and score."""
     if not (scores := reading.scores):
         return []
     if column.dtype.is_numeric():

@@ -40,7 +40,7 @@ class _Layout(NamedTuple):
 
 
 def _winner(table: Table, rows: pl.DataFrame, column: str, sides: list[str]) -> pl.Series:
-    """1 where the first of the two systems won, -1 where the second did, and null for a failure."""
+    """Return 1 where the first system won, -1 where the second did, and null for a failure."""
     said = cells.as_ids(rows[column]).fill_null("")
     word = said.str.to_lowercase()
     places = [cells.normal_name(side) for side in sides]
@@ -72,7 +72,7 @@ def _mt_bench(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
 
 
 def _alpaca_eval(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
-    """A preference runs from 1 to 2, and 0 is a draw. The order was drawn, and is not recorded."""
+    """Return results from preferences of 1 to 2, where 0 is a draw. No order is recorded."""
     preference = case_ids.numbers(table, rows, rows[own[2]]).replace(0.0, 1.5)
     for row in (~preference.is_between(1, 2)).arg_true().head(1):
         where = table.where(rows[columns.PLACE][row])
@@ -90,7 +90,7 @@ _LAYOUTS = (
 
 
 def picked(table: Table, name: str | None) -> Table | None:
-    """The run of the system that `name` means, or None if this is no table of judgments."""
+    """Return the run of the system that `name` means, or None if these are no judgments."""
     for layout in _LAYOUTS if table.metrics is None else ():
         own = [columns.find(table.rows.columns, column) for column in layout.columns]
         if all(own):
@@ -149,7 +149,7 @@ def _run(table: Table, layout: _Layout, own: list[str], name: str | None) -> Tab
 
 
 def _require_case_ids(table: Table, rows: pl.DataFrame) -> None:
-    """With an id for each judgment, the two orders of a pair would count as two cases."""
+    """Refuse an id for each judgment, by which a pair's two orders would be two cases."""
     if table.reading.id_field not in (None, columns.POSITION) or rows["id"].is_duplicated().any():
         return
     for column in rows.columns:
@@ -180,7 +180,7 @@ def _find_failures(table: Table, rows: pl.DataFrame) -> tuple[pl.Series, pl.Seri
 
 
 def _with_ids(table: Table, layout: _Layout) -> pl.DataFrame:
-    """AlpacaEval knows a case only by its instruction, of which only a digest may be left."""
+    """Return the rows with ids. AlpacaEval knows a case only by its instruction."""
     instruction = columns.find(table.rows.columns, "instruction")
     named = table.reading.id_field or any(columns.find(table.rows.columns, n) for n in names.ID)
     if layout is not _ALPACA_EVAL or named or instruction is None:
@@ -194,7 +194,7 @@ def _with_ids(table: Table, layout: _Layout) -> pl.DataFrame:
 
 
 def _judges(rows: pl.DataFrame) -> pl.Series:
-    """MT-Bench writes [model, prompt], and the prompt goes with the question."""
+    """Return each row's judge. Of MT-Bench's [model, prompt], the prompt goes with the question."""
     for name in ("judge", "annotator", "judge_model"):
         if column := columns.find(rows.columns, name):
             text = cells.as_ids(rows[column])
@@ -203,7 +203,7 @@ def _judges(rows: pl.DataFrame) -> pl.Series:
 
 
 def _fold(judged: pl.DataFrame, name: str, layout: _Layout) -> pl.DataFrame:
-    """One score from every judgment of a pair. A judge's failure stands unless it tried again."""
+    """Return one score for each pair. A judge's failure stands unless it tried again."""
     turn = columns.find(judged.columns, "turn")
     leads, result, place = pl.col(_A) == name, pl.col(_RESULT), pl.col(columns.PLACE).min()
     keys = ["id", _TURN, OPPONENT]
@@ -243,7 +243,7 @@ def _fold(judged: pl.DataFrame, name: str, layout: _Layout) -> pl.DataFrame:
 
 
 def _of_cases(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
-    """The columns that describe a case, such as its category, and not one judgment of it."""
+    """Return the columns that describe a case, such as its category, and not one judgment."""
     if table.reading.id_field in set(table.rows.columns) - set(rows.columns):
         rows = rows.with_columns(pl.col("id").alias(str(table.reading.id_field)))
     free = [
@@ -263,7 +263,7 @@ def _of_cases(table: Table, rows: pl.DataFrame, own: list[str]) -> pl.DataFrame:
 
 
 def against_one_opponent(runs: Sequence[Run]) -> list[Run]:
-    """Two systems' judgments against each other, or else everyone's against one reference."""
+    """Return two systems' judgments against each other, or else all against one reference."""
     judged = [run for run in runs if OPPONENT in run.rows.columns and run.rows.height]
     if not judged:
         return list(runs)

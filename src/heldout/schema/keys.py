@@ -29,6 +29,7 @@ class Key(NamedTuple):
         paired: The least share of the smaller of two tables that it pairs.
         is_design: Whether numbered trials or several systems account for its repeats.
         settings: The columns that tell those systems apart.
+        may_pool: Whether it is two fields, of which the second may only count repeats.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Key(NamedTuple):
     paired: float
     is_design: bool = False
     settings: Sequence[pl.Series] = ()
+    may_pool: bool = False
 
     @property
     def is_hinted(self) -> bool:
@@ -57,8 +59,8 @@ def search(tables: Sequence[Table], others: Sequence[pl.Series] = ()) -> str | N
     keys = sorted(_keys(fields, tables, others), key=_likelihood)
     # Where several systems ran the same cases, a field that is unique would pool them.
     designs = [key for key in keys if key.is_design and _outweighs(key, keys, tables)]
-    unique = [key for key in keys if key.distinct == 1]
-    texts = [key for key in keys if key.is_text and key.distinct > 0.5]
+    unique = [key for key in keys if key.distinct == 1 and not key.may_pool]
+    texts = [key for key in keys if key.is_text and key.distinct > 0.5 and not key.may_pool]
     if all(named) and (own := [key.name for key in designs or unique if key.name in named]):
         return None if all(cells.normal_name(str(name)) == "id" for name in named) else own[0]
     if all(named) and not designs and not texts:
@@ -88,8 +90,11 @@ def search(tables: Sequence[Table], others: Sequence[pl.Series] = ()) -> str | N
 
 
 def _answer(name: str, rank: int) -> Answer:
-    says = Finding("by_position") if name == columns.POSITION else Finding("by_key", name=name)
-    return Answer((("id_field", name),), says, rank=rank)
+    if name == columns.POSITION:
+        return Answer((("id_field", name),), Finding("by_position"), rank=rank)
+    first, _, second = name.partition("+")
+    cluster = [("cluster", first)] if second and hints.is_case(first) else []
+    return Answer((("id_field", name), *cluster), Finding("by_key", name=name), rank=rank)
 
 
 def _fields(tables: Sequence[Table]) -> Iterator[str]:
@@ -128,16 +133,16 @@ def _keys(fields: list[Key], tables: Sequence[Table], others: Sequence[pl.Series
     keys = [_with_design(key, tables) for key in fields if _may_be_case(key, tables)]
     if any(key.is_design or (key.is_text and key.distinct > 0.9) for key in keys):
         return keys
-    is_counted = any(key.distinct == 1 for key in keys)
-    parts = [k for k in fields if k.distinct < 1 and (k.is_hinted or not is_counted)]
-    parts = [k for k in parts if k.ids[0].n_unique() > 1 and not systems.is_named(k.ids[0])]
-    for first, second in combinations(sorted(parts, key=_likelihood)[:5], 2):
+    parts = [k for k in fields if k.distinct < 1 and k.ids[0].n_unique() > 1]
+    parts = sorted((k for k in parts if not systems.is_named(k.ids[0])), key=_likelihood)
+    for first, second in combinations(parts[:5], 2):
         # Any two measures tell rows apart. Without names to say so, a key fills a grid.
         is_grid = first.distinct * second.distinct * len(first.ids[0]) < 2
         for key in _key(f"{first.name}+{second.name}", tables, others):
-            pair = _with_design(key, tables) if key.is_hinted else key
-            if pair.is_design or (pair.distinct == 1 and (is_grid or pair.is_hinted)):
-                keys.append(pair)
+            if key.is_hinted and (design := _with_design(key, tables)).settings:
+                keys.append(design)
+            elif key.distinct == 1 and (is_grid or key.is_hinted):
+                keys.append(key._replace(may_pool=not key.is_hinted or second.distinct <= 0.5))
     return keys
 
 
@@ -178,12 +183,20 @@ def _with_design(key: Key, tables: Sequence[Table]) -> Key:
 def _likelihood(key: Key) -> tuple[object, ...]:
     usual = cells.normal_name(key.name.rpartition(".")[2]) in names.ID
     size = key.ids[0].head(50).str.len_bytes().sum()
-    return -round(key.paired, 1), not usual, not key.is_hinted, -key.distinct, size, key.name
+    return (
+        key.may_pool,
+        -round(key.paired, 1),
+        not usual,
+        not key.is_hinted,
+        -key.distinct,
+        size,
+        key.name,
+    )
 
 
 def _outweighs(design: Key, keys: list[Key], tables: Sequence[Table]) -> bool:
     """Return whether a design is one of systems, and not of the cases that a unique id names."""
-    ids = [key.name for key in keys if key.distinct == 1 and key.is_hinted]
+    ids = [key.name for key in keys if key.distinct == 1 and key.is_hinted and not key.may_pool]
     if not design.settings or not ids or any(names.is_model(c.name) for c in design.settings):
         return True
     is_one_file = len({table.name for table in tables}) == 1
@@ -195,7 +208,7 @@ def _is_sure(likely: list[Key], texts: list[Key]) -> bool:
     """Return whether the first key is the case, or makes the same pairs as that."""
     best, *rest = likely
     # With one run, or with some pairs, an output is as unique as a question.
-    is_weak = (len(best.ids) == 1 and bool(rest)) or best.paired < 0.9 or "+" in best.name
+    is_weak = (len(best.ids) == 1 and bool(rest)) or best.paired < 0.9
     if not best.is_hinted and (is_weak or (texts and not best.is_text)):
         return False
     for key in (k for k in rest if k.is_hinted >= best.is_hinted and k.paired >= best.paired):
@@ -211,9 +224,9 @@ def _is_in_step(tables: Sequence[Table], fields: list[Key], keys: list[Key]) -> 
     if any(key.is_text and key.distinct > 0.5 for key in same):
         return True
     # Expected labels show the order too, unless the rows may be repeats or several systems.
-    may_repeat = any(key.distinct <= 0.5 for key in keys) or any(
-        systems.is_named(c) and c.n_unique() > 1 for c in tables[0].rows
-    )
+    is_even = (k.distinct < 1 and k.ids[0].unique_counts().std() == 0 for k in fields)
+    is_system = (systems.is_named(c) and c.n_unique() > 1 for c in tables[0].rows)
+    may_repeat = any(key.distinct <= 0.5 for key in keys) or any(is_even) or any(is_system)
     shuffled = (key for key in same if key.ids[0].rle().len() > 10 + key.ids[0].n_unique())
     return not may_repeat and any(shuffled)
 

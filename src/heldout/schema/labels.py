@@ -83,7 +83,7 @@ def _record_table(source: Source, record: dict[str, Any]) -> Table:
 
 
 def grader_name(evaluator: dict[str, Any]) -> str:
-    """An agent-harness evaluator, as a report names it."""
+    """Return what a report calls an evaluator of agent-harness."""
     return " ".join(str(evaluator[key]) for key in ("kind", "model") if evaluator.get(key))
 
 
@@ -92,7 +92,7 @@ def _numbers(table: Table, rows: pl.DataFrame, labels: pl.Series) -> pl.Series:
 
 
 def _graded(table: Table) -> pl.DataFrame:
-    """A row per case and arm that has a label."""
+    """Return a row for each case and arm that has a label."""
     rows = case_ids.standardised(case_ids.identified(table), _KNOWN, _ALIASES)
     if {"arm", "label"} <= set(rows.columns):
         arms = cells.as_ids(rows["arm"]).str.to_lowercase()

@@ -145,7 +145,7 @@ def _require_cases(table: Table, case: list[pl.Series]) -> None:
 
 
 def _with_turns_and_judges(table: Table) -> Table:
-    """MT-Bench's judge gives 1 to 10, and -1 stands for a verdict that could not be parsed."""
+    """Return MT-Bench's table. Its judge gives 1 to 10, or -1 for a verdict that it lost."""
     given, turn, judge = (_columns(table, name)[0] for name in ("score", "turn", "judge"))
     score = case_ids.numbers(table, table.rows, given).replace(-1.0, None)
     turns = cells.as_ids(turn).drop_nulls().unique().sort()
@@ -168,7 +168,7 @@ def _with_turns_and_judges(table: Table) -> Table:
 
 
 def _ids(case: list[pl.Series]) -> list[pl.Series]:
-    """A case's own text is its id, without the blanks and encodings of accents that may vary."""
+    """Return the ids: a case's own text, without the blanks and encodings that may vary."""
     if len(case) == 1 and not case[0].name.casefold().startswith("input"):
         text = cells.as_ids(case[0]).str.replace_all(r"\s+", " ").str.normalize("NFC")
         return [text, text.alias("id")]

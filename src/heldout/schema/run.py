@@ -27,7 +27,7 @@ _WORD = 8
 
 
 def by_id(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows sorted by id. Those with the same id keep their order."""
+    """Return the rows sorted by id. Those with the same id keep their order."""
     if rows["id"].is_sorted():
         return rows
     if rows.height <= _FEW:
@@ -38,7 +38,7 @@ def by_id(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _order(ids: pl.Series) -> pl.Series:
-    """Numbers sort several times as fast as text, which then only has to break their ties."""
+    """Return the order of ids. Numbers sort much faster than text, which only breaks their ties."""
     lead = _leading_bytes(ids)
     distinct = cast(int, lead.approx_n_unique())
     if distinct > 0.9 * len(ids):
@@ -50,7 +50,7 @@ def _order(ids: pl.Series) -> pl.Series:
 
 
 def _leading_bytes(ids: pl.Series) -> pl.Series:
-    """The first bytes in which ids can differ, as a number that sorts as they do."""
+    """Return the first bytes in which ids can differ, as a number that sorts as they do."""
     first, last = (str(end).encode() for end in (ids.min(), ids.max()))
     shared = next((n for n, byte in enumerate(first) if byte != last[n]), len(first))
     sizes = ids.str.len_bytes().to_numpy()
@@ -175,14 +175,14 @@ class Run:
         return graded if graded.grader.kind == "judge" or not self.has_outputs else None
 
     def only(self, ids: pl.Series) -> Self:
-        """The run as if it had been made on these cases alone."""
+        """Return the run as if it had been made on these cases alone."""
         planned = pl.Series(self.table.planned, dtype=pl.String)
         kept = planned.filter(planned.is_in(ids.implode())).to_list()
         table = replace(self.table, planned=kept, headline={}, around={}, sha256=None)
         return replace(self, table=table, rows=self.rows.filter(pl.col("id").is_in(ids.implode())))
 
     def metrics(self) -> dict[str, str]:
-        """The scores on offer, by name, with their columns. Cost, tokens and seconds are not."""
+        """Return the column of each score by its name. Cost, tokens and seconds are no scores."""
         if self.table.metrics is not None:
             return dict(self.table.metrics)
         taken = ["id", *_KNOWN, *chain(*names.RUN_ALIASES.values())]
@@ -201,7 +201,7 @@ class Run:
 
 
 def _with_status(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """A status of "error" is a crash, like a message in the column `error`."""
+    """Return the rows with each status of "error" as a crash, in the column `error`."""
     if (column := columns.find(rows.columns, "status")) is None:
         return rows
     status = cells.as_ids(rows[column]).str.to_lowercase()
@@ -218,7 +218,7 @@ def has_repeats(case: Ints) -> bool:
 
 
 def trial_labels(arm: Run) -> pl.Series | None:
-    """The rows' trial numbers, if all have one."""
+    """Return the rows' trial numbers, if all have one."""
     found = trial_columns(arm)
     if len(found) > 1:
         if not has_repeats(arm.case):
@@ -231,7 +231,7 @@ def trial_labels(arm: Run) -> pl.Series | None:
 
 
 def trial_columns(arm: Run) -> list[str]:
-    """`trial`, or else the several columns that have other names for it."""
+    """Return `trial`, or else the several columns that have other names for it."""
     if "trial" in arm.rows.columns:
         return ["trial"]
     others = roles.aliases(arm.table, names.RUN_ALIASES).get("trial", [])

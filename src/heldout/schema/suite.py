@@ -54,7 +54,7 @@ class Suite:
         return self.table.name
 
     def with_sides(self, held_out: pl.Series) -> Self:
-        """The suite with exactly these ids held out."""
+        """Return the suite with exactly these ids held out."""
         side = pl.col("id").is_in(held_out.implode()).alias(HELD_OUT)
         return replace(self, rows=self.rows.with_columns(side))
 
@@ -68,7 +68,7 @@ class Suite:
         return self.rows.sort(ROW)
 
     def records(self) -> list[Record]:
-        """Each row of `rows` as its file had it, if it was read with `keep_records`."""
+        """Return each row as its file had it, if that was read with `keep_records`."""
         if self.table.records is not None:
             return [self.table.records[row] for row in self.rows[ROW].to_list()]
         records = []
@@ -84,7 +84,7 @@ class Suite:
 
 
 def _cases_of_run(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
-    """What a file of results says about its cases, without anything about how they went."""
+    """Return what a file of results says about its cases, without how they went."""
     results = {"trial", "error", *names.SCORE, *names.TEXT, *names.OUTPUTS, *options.USAGE}
     kept = [
         column
@@ -125,7 +125,7 @@ class Case:
 
 
 def filtered(suite: Suite, where: Mapping[str, Any]) -> Suite:
-    """The cases with these values, in the file's order."""
+    """Return the cases with these values, in the file's order."""
     rows = suite.in_file_order()
     for name, wanted in where.items():
         column = columns.lookup(rows, name)
@@ -159,7 +159,7 @@ def cases_of(suite: Suite) -> list[Case]:
 
 
 def _at(record: Record, name: str) -> Any:
-    """The value of a field that the user named, perhaps by a dotted path."""
+    """Return the value of a field that the user named, perhaps by a dotted path."""
     if key := columns.find(record, name):
         return record[key]
     steps = next(([*first.split("."), *rest] for first, rest in paths.cuts(name)), [name])
@@ -168,14 +168,14 @@ def _at(record: Record, name: str) -> Any:
 
 
 def _take(fields: dict[str, Any], name: str, named: tuple[str, ...]) -> Any:
-    """A known field's value. Under another name it also stays among the metadata."""
+    """Return a known field's value. Under another name it also stays among the metadata."""
     key, own = _key(tuple(fields), name, named)
     return None if key is None else fields.pop(key) if own else fields[key]
 
 
 @lru_cache(maxsize=256)
 def _key(fields: tuple[str, ...], name: str, named: tuple[str, ...]) -> tuple[str | None, bool]:
-    """The one field that stands for a name, if any, and whether it has that very name.
+    """Return the one field that stands for a name, if any, and whether it has that very name.
 
     Those `named` for another role do not count, or an answer could be given as the input.
     """

@@ -135,9 +135,8 @@ def _crosses(ids: pl.Series, label: pl.Series) -> bool:
     if is_named(label):
         return bool(shared) and (per_label > 1 or cases == 1) and 5 * shared >= cases
     even = counts.select(pl.col("len") == pl.col("len").mode().min().over("label")).mean().item()
-    return bool(
-        cases >= _FEWEST and shared >= 0.8 * cases and per_label >= cases / 2 and even >= 0.9
-    )
+    recurs = shared >= 0.8 * cases and per_label >= cases / 2
+    return bool(cases >= _FEWEST and recurs and even >= 0.9)
 
 
 def require_one(table: Table, rows: pl.DataFrame) -> None:
@@ -151,13 +150,9 @@ def require_one(table: Table, rows: pl.DataFrame) -> None:
     answers = as_picks(table, [label, *others])
     if not (others or is_named(first) or cells.is_numeric(first)):  # Such words may name no system.
         key = table.roles.get("id", "id")
-        cluster = [("cluster", key)] if "id" in table.roles else []
+        both = [("id_field", f"{key}+{name}"), *[("cluster", key)] * (key != "id")]
         as_cases = Finding("as_cases", column=name, key=key)
-        answers.append(
-            Answer(
-                (("id_field", f"{key}+{name}"), *cluster), as_cases, rank=1.5 if cluster else 2.5
-            )
-        )
+        answers.append(Answer(tuple(both), as_cases, rank=1.5 if both[1:] else 2.5))
         numbers = "trial" not in rows.columns and rows.n_unique(["id", first.name]) == rows.height
         trial = ("field", f"trial={name if numbers else NO_COLUMN}"), ("trials", "mean")
         answers.append(Answer(trial, Finding("as_repeats", column=name), rank=2))
