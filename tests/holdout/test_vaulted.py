@@ -125,3 +125,9 @@ def test_a_ragas_test_set_keeps_its_inputs_in_a_vault_and_is_warned_of(cli, reci
     assert "ids_are_inputs" in [note["code"] for note in summary["warnings"]]
     assert all(case.input == case.id for case in Cycle().train)
     assert gate(cli, "good.jsonl").code == 0
+
+
+def test_a_check_without_the_key_does_not_doubt_what_it_cannot_see(cli, recipient):
+    Path("tuned.txt").write_text("\n".join(HELD[:4]) + "\n")
+    sealed(cli, '[gate]\ntrained_on = "tuned.txt"', None, *recipient)
+    assert gate(cli, "good.jsonl", "--check").code == 0

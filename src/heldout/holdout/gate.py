@@ -68,7 +68,7 @@ def check(project: Project, baseline: Data, candidate: Data, options: GateOption
     look = session.pending(session.read(baseline, candidate))
     if not (screened_out := session.screen(look.given)):
         preflight.check_files(look)
-        preflight.require_no_doubt(look, has_held_out=not session.state.seal.vault)
+        preflight.require_no_doubt(look)
         look.findings += preflight.warnings(look)
     return readiness(look, screened_out)
 

@@ -204,7 +204,7 @@ class RunningGate:
         preflight.require_feasible(look, None)
         preflight.scan_for_leaks(self._session.project, look)
         look.findings += self._unfinished(look.state)
-        preflight.require_no_doubt(look, has_held_out=False)
+        preflight.require_no_doubt(look, rehearsal=True)
 
     def _repeat(self, place: int, rehearsed: PendingLook) -> ReportData:
         """Return the report of a look at these very systems.

@@ -90,6 +90,7 @@ def require_decidable(look: PendingLook, tried: Evaluation) -> None:
     evidence, policy = tried.decision.evidence, look.policy
     if tried.rows.height < look.state.plan.budget.fewest_cases():
         raise Refusal.of("cannot_pass", why=None)
+    BestCase(policy, tried.rows["id"], [look.suite]).require_pass()
     for why in BestCase(policy, tried.rows["id"], [look.suite], evidence).too_few_cases():
         raise Refusal.of("cannot_pass", why=why)
     if policy.rule.test == "interval" and any(map(resampling.has_rare_class, evidence.resampled)):
@@ -99,15 +100,16 @@ def require_decidable(look: PendingLook, tried: Evaluation) -> None:
             raise Refusal.of("no_held_out_scores", role=role)
 
 
-def require_no_doubt(look: PendingLook, *, has_held_out: bool = True) -> None:
+def require_no_doubt(look: PendingLook, *, rehearsal: bool = False) -> None:
     """Add the doubts that rest on no held-out score. Refuse if any would stop a pass.
 
-    Without the held-out rows or cases, the diagnostics may refuse for that very lack.
+    A `rehearsal` has no held-out row, and the diagnostics may refuse it for that very lack.
     """
     side = look.held_out()
     look.findings += [each for each in side.inputs.findings if each not in look.findings]
-    with nullcontext() if has_held_out else suppress(Refusal):
-        look.findings += side.doubts_before_scoring()
+    if look.suite.side(True).rows.height:  # Without the key, a vault's cases cannot be inspected.
+        with suppress(Refusal) if rehearsal else nullcontext():
+            look.findings += side.doubts_before_scoring()
     require_accepted(look.findings, look.state)
 
 
