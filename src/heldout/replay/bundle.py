@@ -7,7 +7,7 @@ from typing import Any
 
 from heldout.core.findings import Refusal
 from heldout.replay import records
-from heldout.replay.records import CaseRecord, Experience, canonical, read_all, read_one
+from heldout.replay.records import CaseRecord, Experience, canonical, instant, read_all, read_one
 
 
 class Bundle:
@@ -72,9 +72,7 @@ class Bundle:
     def _check_cases(self, cases: list[CaseRecord]) -> None:
         for first, case in pairwise(cases):
             if first.id == case.id:
-                raise Refusal.of(
-                    "replay_duplicate_case", case.where, case=case.id, other=first.where
-                )
+                raise Refusal.of("replay_duplicate_case", case.where, id=case.id, other=first.where)
         for case in cases:
             anchor = self.ledger.get(case.experience or "")
             if case.experience and anchor is None:
@@ -91,12 +89,11 @@ class Bundle:
             if first.oracle.kind != "judge" or case.oracle.kind != "judge":
                 continue
             for arm in self.outputs:
-                if arm not in self.labels or first.id not in self.labels[arm].labels:
+                given = self.labels[arm].labels if arm in self.labels else {}
+                if first.id not in given:
                     raise Refusal.of("replay_label_missing", case=first.id, role=arm)
-                if self.labels[arm].labels.get(case.id) != self.labels[arm].labels[first.id]:
-                    raise Refusal.of(
-                        "conflicting_clones.labels", cases=[first.id, case.id], role=arm
-                    )
+                if given.get(case.id) != given[first.id]:
+                    raise Refusal.of("conflicting_clones.labels", ids=[first.id, case.id], role=arm)
             if len(kinds) > 1:
                 raise Refusal.of("replay_other_evaluators", kinds=" and ".join(kinds))
 
@@ -109,7 +106,5 @@ def _latest_observations(observations: list[Experience]) -> dict[str, Experience
             continue
         if (seen.key, seen.variant) != (each.key, each.variant):
             raise Refusal.of("replay_ledger_conflict", each.where, id=each.id, other=seen.where)
-        latest[each.id] = max(
-            seen, each, key=lambda e: (records.instant(e.observed_at), canonical(e.raw))
-        )
+        latest[each.id] = max(seen, each, key=lambda e: (instant(e.observed_at), canonical(e.raw)))
     return latest

@@ -137,10 +137,9 @@ def _table(name: str, format: str, rows: Iterable[Json]) -> Table:
 
 
 def _suite(bundle: Bundle) -> Suite:
-    given = (case.raw for case in bundle.cases.values())
-    rows = (
-        raw | {key: canonical(raw[key]) for key in raw.keys() & {"oracle", "ext"}} for raw in given
-    )
+    rows = [case.raw.copy() for case in bundle.cases.values()]
+    for row in rows:
+        row |= {key: canonical(row[key]) for key in ("oracle", "ext") if key in row}
     return Suite.of(_table(f"suite {bundle.suite}", CaseRecord.SCHEMA, rows))
 
 

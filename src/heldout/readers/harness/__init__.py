@@ -4,7 +4,6 @@ A format is a test in `detection`, and a module whose `read` returns the table. 
 imported only for a log of its own, so that a plain table does not wait for any of them.
 """
 
-from collections.abc import Callable
 from importlib import import_module
 
 import msgspec
@@ -16,9 +15,7 @@ from heldout.readers.source import Source
 from heldout.readers.table import Reader, Table
 
 
-def _reader(
-    name: str, module: str, test: Callable[[Source], object], picks: bool = False
-) -> Reader:
+def _reader(name: str, module: str, test: detection.Test, picks: bool = False) -> Reader:
     def read(source: Source) -> Table:
         try:
             table: Table = import_module(f"{__name__}.{module}").read(source)

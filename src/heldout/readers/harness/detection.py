@@ -20,6 +20,8 @@ LM_EVAL_TIME = r"(\d{4}-\d\d-\d\dT[\d.-]*\d)"
 LM_EVAL_SAMPLES = rf"samples_(.+)_{LM_EVAL_TIME}\.jsonl(?:\.gz)?"
 CLOUDOPS_SYSTEMS = ("boutique", "trainticket")
 
+Test = Callable[[Source], object]
+
 _SMALL = 1 << 22  # A file under this size is parsed without a look at its start.
 
 
@@ -33,9 +35,7 @@ def _first_holds(paths: Iterable[Path], word: bytes) -> bool:
     return any(word in path.read_bytes() for path in islice(paths, 1))
 
 
-def _files(
-    source: Source, fits: Callable[[Source], bool], word: bytes, *globs: str
-) -> list[Source]:
+def _files(source: Source, fits: Test, word: bytes, *globs: str) -> list[Source]:
     """Return the file if it fits or, of a folder, the files of the first glob that leads to one.
 
     `word` stands near the start of every file that fits.
@@ -120,9 +120,8 @@ def is_packed_csv(source: Source) -> bool:
 
 
 def lm_eval_samples(folder: Path) -> list[Path]:
-    paths = (
-        path for depth in ("", "*/", "*/*/") for path in first_matches(folder, f"{depth}samples_*")
-    )
+    patterns = ("samples_*", "*/samples_*", "*/*/samples_*")
+    paths = (path for pattern in patterns for path in first_matches(folder, pattern))
     return sorted(path for path in paths if re.fullmatch(LM_EVAL_SAMPLES, path.name))
 
 

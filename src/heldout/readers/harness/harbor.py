@@ -65,9 +65,8 @@ class _Config(Fields):
     def limits(self) -> list[str]:
         """How the job changed the time that each task allows."""
         times = self.agent_timeout_multiplier or self.timeout_multiplier
-        own = (
-            each.get(f"{key}_timeout_sec") for each in self.agents for key in ("override", "max")
-        )
+        keys = ("override_timeout_sec", "max_timeout_sec")
+        own = (agent.get(key) for agent in self.agents for key in keys)
         return [f"times {times}", *(f"{seconds} seconds" for seconds in own if seconds)]
 
 

@@ -74,23 +74,11 @@ class _Header(Fields):
         return self.commit == _VITALS or "vitals" in self.packages
 
 
-class _Task(Struct):
-    task_id: str
-    name: str | None = None
-    model: str | None = None
-
-
 class _EvalSet(Struct):
-    tasks: list[_Task] = []
+    tasks: list[Record] = []
 
 
 # Samples are decoded straight from bytes, for speed, so these follow the log's own nesting.
-
-
-class _Score(Struct):
-    value: Any = None
-    answer: Any = None
-    explanation: Any = None
 
 
 class _Message(Struct):
@@ -131,8 +119,8 @@ class _Sample(Struct):
     target: str | list[str] = ""
     messages: list[_Message] | None = None
     output: _Output | None = None
-    scores: dict[str, _Score] | None = None
-    score: _Score | None = None  # Logs of version 1.
+    scores: dict[str, Record] | None = None
+    score: Record | None = None  # Logs of version 1.
     metadata: Record | None = None
     error: Record | None = None
     model_usage: dict[str, _Usage] = {}
@@ -164,12 +152,12 @@ def _scores(sample: _Sample) -> Record:
     given = sample.scores or ({"score": sample.score} if sample.score else {})
     scores: Record = {}
     for scorer, score in given.items():
-        if isinstance(score.value, dict):
-            scores |= {f"{scorer}/{key}": _grade(value) for key, value in score.value.items()}
+        if isinstance(value := score.get("value"), dict):
+            scores |= {f"{scorer}/{key}": _grade(value[key]) for key in value}
         else:
             # Older versions score a judge's reply that holds no grade as incorrect.
-            ungraded = str(score.explanation).startswith("Grade not found in model output")
-            scores[score_name(scorer)] = None if ungraded else _grade(score.value)
+            ungraded = str(score.get("explanation")).startswith("Grade not found in model output")
+            scores[score_name(scorer)] = None if ungraded else _grade(value)
     return dict.fromkeys(scores) if sample.invalidation else scores
 
 
@@ -198,19 +186,16 @@ def _shown(sample: _Sample, metric: str | None) -> Record:
     scores = sample.scores or {}
     own = [scores[metric]] if metric in scores else scores.values()
     for key, part in (("answer", "answer"), ("reason", "explanation")):
-        texts = {text for score in own if isinstance(text := getattr(score, part), str)}
+        texts = {text for score in own if isinstance(text := score.get(part), str)}
         shown[key] = texts.pop() if len(texts) == 1 else None
     return {key: value for key, value in shown.items() if value}
 
 
 def _row(sample: _Sample, options: ReadOptions, *, score_on_error: bool) -> Record:
     output = sample.output or _Output()
-    reply, stop_reason = output.completion, None
-    if output.choices:
-        reply, stop_reason = (
-            reply or output.choices[0].message.content,
-            output.choices[0].stop_reason,
-        )
+    choice = output.choices[0] if output.choices else None
+    reply = output.completion or (choice.message.content if choice else output.completion)
+    is_cut_off = choice and choice.stop_reason in _OUT_OF_TOKENS
     usage = sample.model_usage.values()
     costs = [used.total_cost for used in usage if used.total_cost is not None]
     tokens = [used.total_tokens or used.input_tokens + used.output_tokens for used in usage]
@@ -224,7 +209,7 @@ def _row(sample: _Sample, options: ReadOptions, *, score_on_error: bool) -> Reco
     hidden = _model_calls(sample) | {
         columns.SHOWN: options.keep_text and _shown(sample, options.metric),
         support.PROMPT: "\n".join(sample.text(message.content) for message in sent),
-        support.CUT_OFF: stop_reason in _OUT_OF_TOKENS or limit in ("token", "context"),
+        support.CUT_OFF: is_cut_off or limit in ("token", "context"),
     }
     if sample.limit and not hidden[support.CUT_OFF]:
         # A solver may set a limit of its own. An operator stops a sample at any time.
@@ -408,24 +393,21 @@ def _open_log(log: Source) -> Iterator[tuple[_Header, Iterable[_Sample]]]:
 def _choose_log(source: Source) -> Source:
     """Return the log of one task and model of an eval set. A retry replaces the attempt before."""
     manifest = support.read_optional(source, source.path / "eval-set.json", _EvalSet)
-    tasks = {task.task_id: (task.name, task.model) for task in manifest.tasks}
+    tasks = {
+        str(t.get("task_id")): (str(t.get("name")), str(t.get("model"))) for t in manifest.tasks
+    }
     attempts = defaultdict(list)
     for log in detection.inspect_logs(source):
         with _open_log(log) as (header, _):
-            tasks[header.task_id] = header.task, header.model
+            tasks[header.task_id] = header.task, str(header.model)
             attempts[header.task_id].append((header.created, header.status == "success", log.path))
     counts = Counter(tasks.values())
-    choices, task_ids = {}, {}
-    for task_id, (task, model) in tasks.items():
-        name = f"{task},{model}" if counts[task, model] == 1 else task_id
-        choices[name], task_ids[name] = (
-            {task_id, *support.spellings(str(task), str(model))},
-            task_id,
-        )
+    named = {",".join(pair) if counts[pair] == 1 else key: key for key, pair in tasks.items()}
+    choices = {name: {key, *support.spellings(*tasks[key])} for name, key in named.items()}
     name = support.choose(source, choices, "tasks or models of an eval set")
-    if task_ids[name] not in attempts:
+    if named[name] not in attempts:
         raise Refusal.of("log_incomplete.eval_set", source.name, name=name)
-    return Source(max(attempts[task_ids[name]])[2], source.options)
+    return Source(max(attempts[named[name]])[2], source.options)
 
 
 def read(source: Source) -> Table:

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from heldout.core.checks import corpus_name
 from heldout.core.findings import Finding, Refusal
@@ -54,6 +54,34 @@ class _Sample(Struct):
         ]
 
 
+class _Config(support.Fields):
+    """How a task is scored. Its prompt and its examples belong to the system."""
+
+    metric_list: list[Record] = []
+    filter_list: list[Record] = []
+    process_results: Any = None
+
+    def options(self, metric: str) -> Record:
+        """Return a metric's options. Under `!function`, its source stands in place of its name."""
+        for entry in self.metric_list:
+            if entry.get("metric") == metric:
+                return entry
+        # A function that returns a dict gives metrics of other names than its own.
+        functions = [each for each in self.metric_list if _FUNCTION.search(str(each.get("metric")))]
+        own = [each for each in functions if f"def {metric}(" in str(each["metric"])] or functions
+        return own[0] | {"function": [each["metric"] for each in own]} if own else {}
+
+    def describe(self, score: str) -> str:
+        filters = (each for each in self.filter_list if each.get("name") == _filter(score))
+        steps = next(filters, {}).get("filter")
+        return graders.describe(
+            self.options(_metric(score))
+            | dict.fromkeys(("metric", "aggregation", "higher_is_better"))
+            | {"filter": None if steps == [{"function": "take_first"}] else steps}
+            | {"process_results": self.process_results}
+        )
+
+
 class _Task(Struct):
     """One samples file. `rows` and `lines` are by doc_id.
 
@@ -61,21 +89,25 @@ class _Task(Struct):
     document adds to them.
     """
 
+    config: _Config | None
     rows: dict[int, Record] = {}
     lines: dict[int, int] = {}
     scores: set[str] = set()
     corpus: dict[str, dict[int, Any]] = {}
 
 
-class _Results(Struct):
+Tasks = dict[str, _Task]
+
+
+class _Results(support.Fields):
     results: dict[str, Record] = {}
     group_subtasks: dict[str, list[str]] = {}
     higher_is_better: dict[str, dict[str, bool | None]] = {}
-    counts: dict[str, dict[str, int | None]] = field(name="n-samples", default_factory=dict)
+    counts: dict[str, dict[str, int | None]] = support.at("n-samples", {})
     versions: Record = {}
     configs: dict[str, Record] = {}
-    config: Record = {}
     model_name: str | None = None
+    model_kind: Any = support.at("config.model")
 
     def members(self, group: str) -> set[str]:
         """Return the tasks under a group, at any depth. A task is its own only member."""
@@ -85,39 +117,6 @@ class _Results(Struct):
                 found.add(name)
                 waiting += self.group_subtasks.get(name, ())
         return {name for name in found if not self.group_subtasks.get(name)}
-
-    def entries(self, task: str, key: str) -> list[Record]:
-        listed = self.configs.get(task, {}).get(key)
-        return list(filter(support.has, listed)) if isinstance(listed, list) else []
-
-    def options(self, task: str, metric: str) -> Record:
-        """Return a metric's options. Under `!function`, its source stands in place of its name."""
-        entries = self.entries(task, "metric_list")
-        for entry in entries:
-            if entry.get("metric") == metric:
-                return entry
-        # A function that returns a dict gives metrics of other names than its own.
-        functions = [entry for entry in entries if _FUNCTION.search(str(entry.get("metric")))]
-        own = [
-            entry for entry in functions if f"def {metric}(" in str(entry["metric"])
-        ] or functions
-        return own[0] | {"function": [entry["metric"] for entry in own]} if own else {}
-
-    def grader(self, task: str, score: str) -> str:
-        """Return how a score is given. The prompt and the examples belong to the system."""
-        filters = (f for f in self.entries(task, "filter_list") if f.get("name") == _filter(score))
-        steps = next(filters, {}).get("filter")
-        return graders.describe(
-            self.options(task, _metric(score))
-            | dict.fromkeys(("metric", "aggregation", "higher_is_better"))
-            | {"filter": None if steps == [{"function": "take_first"}] else steps}
-            | {"process_results": self.configs[task].get("process_results")}
-        )
-
-    def is_lower_better(self, task: str, metric: str) -> bool:
-        """Older versions state a direction only in the task's configuration."""
-        configured = self.options(task, metric).get("higher_is_better")
-        return self.higher_is_better.get(task, {}).get(metric, configured) is False
 
 
 @dataclass
@@ -186,46 +185,36 @@ def _shown(sample: _Sample) -> Record:
     return {"choices": choices} if len(set(choices)) > 1 else {}
 
 
-def _samples(run: _Run, name: str) -> Iterator[tuple[int, _Sample, Record]]:
-    """Yield each line of a task, which is one document under one filter, with its record."""
-    source = run.source
+def _read_task(run: _Run, name: str) -> _Task:
+    """Return a task from its file, which has a line for each document under each filter."""
+    source, config = run.source, run.results.configs.get(name)
     file = source if run.files[name] == source.path else Source(run.files[name], source.options)
+    task = _Task(support.convert(config, _Config, source.name) if config else None)
     # Older versions do not name a line's filter, but keep the order of the results file.
-    stated = run.results.results.get(name, ())
-    filters = list(dict.fromkeys(_filter(score) for score in stated if "," in score)) or ["none"]
+    stated = dict.fromkeys(map(_filter, run.results.results.get(name, ())))
+    ordered = dict(enumerate(filter(None, stated))) or {0: "none"}
     seen: dict[int, list[str]] = defaultdict(list)
     for line, record in support.lines(file):
         where = f"{file.name} line {line}"
         sample = support.convert(record, _Sample, where)
-        nth = len(seen[sample.doc_id])
-        sample.filter = sample.filter or (
-            filters[nth] if nth < len(filters) else f"filter-{nth + 1}"
-        )
-        if sample.filter in seen[sample.doc_id]:
-            raise Refusal.of(
-                "log_inconsistent.lm_eval", where, doc_id=sample.doc_id, way=sample.filter
-            )
-        seen[sample.doc_id].append(sample.filter)
-        yield line, sample, record
-
-
-def _read_task(run: _Run, name: str) -> _Task:
-    task = _Task()
-    for line, sample, record in _samples(run, name):
-        if (row := task.rows.get(sample.doc_id)) is None:
-            row = task.rows[sample.doc_id] = _row(sample)
-            task.lines[sample.doc_id] = line
-            if run.source.options.keep_text and (shown := _shown(sample)):
-                row[columns.SHOWN] = shown
+        number, earlier = sample.doc_id, seen[sample.doc_id]
+        way = sample.filter or ordered.get(len(earlier), f"filter-{len(earlier) + 1}")
+        if way in earlier:
+            raise Refusal.of("log_inconsistent.lm_eval", where, doc_id=number, way=way)
+        if not earlier:
+            task.rows[number], task.lines[number] = _row(sample), line
+        row = task.rows[number]
+        if source.options.keep_text and not earlier and _shown(sample):
+            row[columns.SHOWN] = _shown(sample)
         elif columns.SHOWN in row and row[columns.SHOWN] != _shown(sample):
             del row[columns.SHOWN]  # The filters disagree on the answer.
+        earlier.append(way)
         for metric in sample.metrics or record.keys() - _Sample.__struct_fields__:
-            value = record.get(metric)
-            if isinstance(value, list | dict):
-                task.corpus.setdefault(f"{metric},{sample.filter}", {})[sample.doc_id] = value
+            if isinstance(value := record.get(metric), list | dict):
+                task.corpus.setdefault(f"{metric},{way}", {})[number] = value
                 continue
             # What a document holds under `perplexity` is its log-likelihood, where more is better.
-            score = f"{'loglikelihood' if metric == 'perplexity' else metric},{sample.filter}"
+            score = f"{'loglikelihood' if metric == 'perplexity' else metric},{way}"
             task.scores.add(score)
             row["scores"][score] = value
     return task
@@ -275,7 +264,7 @@ def _choose_run(source: Source) -> tuple[_Run, list[str]]:
     return runs[0], left
 
 
-def _keep_filter(run: _Run, tasks: dict[str, _Task], words: list[str]) -> None:
+def _keep_filter(run: _Run, tasks: Tasks, words: list[str]) -> None:
     """Drop the scores of every other filter than the one that the words name."""
     offered = {_filter(score) for task in tasks.values() for score in (*task.scores, *task.corpus)}
     if unknown := [word for word in words if word not in offered]:
@@ -287,9 +276,11 @@ def _keep_filter(run: _Run, tasks: dict[str, _Task], words: list[str]) -> None:
     for task in tasks.values():
         task.scores = {score for score in task.scores if _filter(score) in words}
         task.corpus = {score: of for score, of in task.corpus.items() if _filter(score) in words}
+        for row in task.rows.values():
+            row["scores"] = {key: row["scores"][key] for key in row["scores"].keys() & task.scores}
 
 
-def _choose_tasks(run: _Run, words: list[str]) -> tuple[str, dict[str, _Task]]:
+def _choose_tasks(run: _Run, words: list[str]) -> tuple[str, Tasks]:
     """Return the task or group whose figures in the results file apply, and its tasks."""
     source, naming = run.source, [word for word in words if run.tasks(word)]
     named = {task for word in naming for task in run.tasks(word)}
@@ -313,7 +304,7 @@ def _choose_tasks(run: _Run, words: list[str]) -> tuple[str, dict[str, _Task]]:
     return fitting[0], {fitting[0]: tasks[fitting[0]]}
 
 
-def _use_corpus_pairs(source: Source, tasks: dict[str, _Task]) -> dict[str, str]:
+def _use_corpus_pairs(source: Source, tasks: Tasks) -> dict[str, str]:
     """Give each row the answer and the filtered reply from which lm-eval computed BLEU or F1.
 
     Returns the full name of each such metric that was asked for.
@@ -345,9 +336,7 @@ def _own_ids(source: Source, task: _Task) -> list[str] | None:
     return None
 
 
-def _shortfall(
-    results: _Results, label: str, tasks: dict[str, _Task]
-) -> tuple[Finding | None, int]:
+def _shortfall(results: _Results, label: str, tasks: Tasks) -> tuple[Finding | None, int]:
     """Return why the rows do not cover the dataset, and how many that were run are missing."""
     ran = {name: counts.get("effective") or 0 for name, counts in results.counts.items()}
     if results.group_subtasks.get(label) and (missing := results.members(label) - tasks.keys()):
@@ -357,17 +346,14 @@ def _shortfall(
         held = len(task.rows)
         if held < ran.get(name, 0):
             return Finding("partial.documents_run", held=held, ran=ran[name]), ran[name] - held
-        whole = max(
-            results.counts.get(name, {}).get("original") or 0, max(task.rows, default=-1) + 1
-        )
+        stated = results.counts.get(name, {}).get("original") or 0
+        whole = max(stated, max(task.rows, default=-1) + 1)
         if held < whole:
             limited = Finding("partial.samples", ran=held, whole=whole)
     return limited, 0
 
 
-def _weighs_tasks_equally(
-    results: _Results, label: str, tasks: dict[str, _Task], score: str
-) -> bool:
+def _weighs_tasks_equally(results: _Results, label: str, tasks: Tasks, score: str) -> bool:
     """Return whether a group has `weight_by_size: false`, which only its own figure shows."""
     means = support.means({name: of.get(score)} for name, of in results.results.items())
     sizes = {name: len(task.rows) for name, task in tasks.items() if name in means}
@@ -377,7 +363,7 @@ def _weighs_tasks_equally(
     return abs(means[label] - fmean(own)) + 1e-9 < abs(means[label] - fmean(own, sizes.values()))
 
 
-def _add_task_field(tasks: dict[str, _Task]) -> str:
+def _add_task_field(tasks: Tasks) -> str:
     """Return the field that holds each row's task. Documents may have a `task` of their own."""
     fields = [(name, row["metadata"]) for name, task in tasks.items() for row in task.rows.values()]
     key = "task" if all(own.get("task", name) == name for name, own in fields) else "lm_eval_task"
@@ -386,9 +372,27 @@ def _add_task_field(tasks: dict[str, _Task]) -> str:
     return key
 
 
-def _graders(results: _Results, tasks: dict[str, _Task], score: str) -> str:
-    scored = (name for name, task in tasks.items() if score in task.scores)
-    return "; ".join(sorted({results.grader(n, score) for n in scored if results.configs.get(n)}))
+def _grader(tasks: Tasks, score: str) -> str:
+    configs = (task.config for task in tasks.values() if score in task.scores)
+    return "; ".join(sorted({config.describe(score) for config in configs if config}))
+
+
+def _is_lower_better(results: _Results, tasks: Tasks, metric: str) -> bool:
+    for name, task in tasks.items():
+        # Older versions state a direction only in the task's configuration.
+        configured = task.config and task.config.options(metric).get("higher_is_better")
+        if results.higher_is_better.get(name, {}).get(metric, configured) is False:
+            return True
+    return False
+
+
+def _rows(source: Source, tasks: Tasks, *, pooled: bool) -> Iterator[support.Placed]:
+    for name, task in tasks.items():
+        ids = _own_ids(source, task) or map(str, task.rows)
+        of_task = f" of task {quoted(name)}" if name else ""
+        for case, line, row in zip(ids, task.lines.values(), task.rows.values(), strict=True):
+            row["metadata"].setdefault("task", name or None)
+            yield f"line {line}{of_task}", row | {"id": f"{name}/{case}" if pooled else case}
 
 
 def read(source: Source) -> Table:
@@ -405,41 +409,27 @@ def read(source: Source) -> Table:
     stated = [name for name, score in metrics.items() if score in reported]
     used = [score for name, score in metrics.items() if source.options.metric in (name, score)]
     is_balanced = any(_weighs_tasks_equally(results, label, tasks, each) for each in used or scores)
-    balance = _add_task_field(tasks) if pooled and is_balanced else None
-    rows, positional = [], False
-    for name, task in tasks.items():
-        ids = _own_ids(source, task)
-        positional |= ids is None and not all(row["fingerprint"] for row in task.rows.values())
-        for case, (number, row) in zip(ids or task.rows, task.rows.items(), strict=True):
-            row["id"] = f"{name}/{case}" if pooled else str(case)
-            row["metadata"].setdefault("task", name or None)
-            row["scores"] = {
-                key: value for key, value in row["scores"].items() if key in task.scores
-            }
-            of_task = f" of task {quoted(name)}" if name else ""
-            rows.append((f"line {task.lines[number]}{of_task}", row))
     partial, lost = _shortfall(results, label, tasks)
     # These are what lm-eval writes for a task that states no version.
     versioned = (name for name in tasks if results.versions.get(name) not in (None, "N/A", "Yaml"))
-    lower = (
-        n for n, task in product(spellings, tasks) if results.is_lower_better(task, _metric(n))
-    )
-    described = {name: _graders(results, tasks, score) for name, score in metrics.items()}
-    kind = results.config.get("model")
+    lower = (name for name in spellings if _is_lower_better(results, tasks, _metric(name)))
+    described = {name: _grader(tasks, score) for name, score in metrics.items()}
+    unnamed = (task for task in tasks.values() if _own_ids(source, task) is None)
+    kind = results.model_kind
     return support.build(
         source,
         "lm-eval",
-        rows,
+        _rows(source, tasks, pooled=pooled),
         metrics={name: f"scores.{score}" for name, score in metrics.items()},
         headline={name: reported.get(score) for name, score in spellings.items()},
         lower_is_better=frozenset(lower),
         default_metric=stated[0] if pooled and len(stated) == 1 < len(metrics) else None,
-        balance=balance,
+        balance=_add_task_field(tasks) if pooled and is_balanced else None,
         model=results.model_name or (kind if isinstance(kind, str) else None),
         graders={name: grader for name, grader in described.items() if grader},
         tasks={n: graders.describe(results.versions[n]).removesuffix(".0") for n in versioned},
         lost=lost,
         partial=partial,
-        positional=positional,
+        positional=any(not row["fingerprint"] for task in unnamed for row in task.rows.values()),
         notes=[Finding("lm_eval.missing", why=partial)] if lost else (),
     )

@@ -1,7 +1,7 @@
 """promptfoo's results as one system's table. JSON, JSONL and CSV give a case the same id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -28,6 +28,9 @@ class Totals(NamedTuple):
     runs: int = 0
     passed: int = 0
     score: float | None = None
+
+
+Counts = dict[System, Totals]
 
 
 class Attempt(Struct):
@@ -59,7 +62,7 @@ def _own(fields: Record) -> Record:
     return {name: value for name, value in fields.items() if name[:1] != "_" and name not in added}
 
 
-def choose_system(source: Source, attempts: Sequence[Attempt]) -> System | None:
+def _choose_system(source: Source, attempts: list[Attempt]) -> System | None:
     """Return the system that is wanted. A suite needs none, since all share their tests."""
     systems = sorted({attempt.system for attempt in attempts})
     if not systems or (source.pick is None and source.options.role == "suite"):
@@ -78,9 +81,7 @@ def choose_system(source: Source, attempts: Sequence[Attempt]) -> System | None:
     return named[support.choose(source, choices, "pairs of provider and prompt")]
 
 
-def _ids(
-    attempts: Sequence[Attempt], given: list[dict[str, str]], keys: Iterable[str]
-) -> list[str]:
+def _ids(attempts: list[Attempt], given: list[dict[str, str]], keys: Sequence[str]) -> list[str]:
     """Return each attempt's case id, or none if only their positions tell the tests apart."""
     for key in ("id", None, *keys):
         labels = [own.get(key) for own in given] if key else [each.description for each in attempts]
@@ -110,14 +111,11 @@ def _headline(scores: list[Record], totals: Totals) -> Record:
 
 
 def system_table(
-    source: Source,
-    attempts: Sequence[Attempt],
-    system: System | None,
-    totals: Totals = Totals(),
-    notes: Sequence[Finding] = (),
-    **facts: Any,
+    source: Source, attempts: list[Attempt], notes: list[Finding], counts: Counts, **facts: Any
 ) -> Table:
-    """Return one system's table. The tests of all systems decide the ids and the plan."""
+    """Return the chosen system's table. The tests of all systems decide the ids and the plan."""
+    system = _choose_system(source, attempts)
+    totals = counts.get(system, Totals()) if system else Totals()
     id_fields, given = source.options.vocabulary.ids, list(map(own_variables, attempts))
     own_ids = _ids(attempts, given, id_fields)
     ids = own_ids or [str(attempt.position + 1) for attempt in attempts]

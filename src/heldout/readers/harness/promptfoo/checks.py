@@ -74,9 +74,8 @@ def may_be_a_judges(reason: str) -> bool:
     """Return whether a failure's reason is free text, like a judge's verdict or its error."""
     # An aggregate score may have a broken judge's 0 in it.
     is_measured = _MEASURED.search(reason[:60]) and not reason.startswith("Aggregate")
-    return bool(reason.strip()) and not (
-        is_measured or _UNJUDGED.match(reason) or _BROKE.match(reason)
-    )
+    is_known = is_measured or _UNJUDGED.match(reason) or _BROKE.match(reason)
+    return bool(reason.strip()) and not is_known
 
 
 def name_scores(success: bool, score: float | None, named: Record) -> Record:

@@ -101,12 +101,11 @@ def _attempt(place: int, row: _Row, system: System, defaults: Record) -> Attempt
     grading, verdict = row.grading_result, {"threshold": row.threshold, "scoring": row.scoring}
     # Version 2 has no test in its rows, only the assertions that ran, and no failureReason.
     ran = [check.assertion for check in grading.leaves() if check.assertion] if grading else []
-    used, judges = checks.describe_graders(
-        row.assertions or ran if grading else [], options, verdict
-    )
-    crashed = (
-        row.error and not grading if row.failure_reason is None else row.failure_reason == _ERROR
-    )
+    assertions = (row.assertions or ran) if grading else []
+    used, judges = checks.describe_graders(assertions, options, verdict)
+    crashed = row.failure_reason == _ERROR
+    if row.failure_reason is None:
+        crashed = bool(row.error) and not grading
     scores = checks.name_scores(row.success, row.score, row.named_scores)
     result = {
         GRADER: graders.by_metric(used),
@@ -123,12 +122,16 @@ def _attempt(place: int, row: _Row, system: System, defaults: Record) -> Attempt
         "cost": None if row.cached else row.cost,
         "seconds": None if row.cached or row.latency_ms is None else row.latency_ms / 1000,
     }
-    description, repeat = (
-        cells.text_of(row.description),
-        _repeat(options, defaults.get("repeat", 1)),
-    )
     return Attempt(
-        place, row.test_idx, system, description, variables, result, row.metadata, judges, repeat
+        place=place,
+        position=row.test_idx,
+        system=system,
+        description=cells.text_of(row.description),
+        variables=variables,
+        result=result,
+        metadata=row.metadata,
+        judges=judges,
+        repeat=_repeat(options, defaults.get("repeat", 1)),
     )
 
 
@@ -140,9 +143,8 @@ def _attempts(rows: Iterable[tuple[int, _Row]], defaults: Record) -> list[Attemp
     found = []
     for place, row in rows:
         names = row.provider_label or row.provider_id, row.prompt_label or row.prompt_display
-        number = (
-            numbers.setdefault(names, len(numbers)) if row.prompt_idx is None else row.prompt_idx
-        )
+        number = numbers.setdefault(names, len(numbers))
+        number = number if row.prompt_idx is None else row.prompt_idx
         attempt = _attempt(place, row, System(number, *names), defaults)
         if attempt.position < 0:
             test = support.digest(promptfoo.own_variables(attempt))
@@ -152,20 +154,21 @@ def _attempts(rows: Iterable[tuple[int, _Row]], defaults: Record) -> list[Attemp
     return found
 
 
-def _totals(output: _Output, system: System, is_alone: bool) -> Totals:
-    """Return promptfoo's own counts for a system."""
+def _totals(output: _Output, systems: set[System]) -> dict[System, Totals]:
+    """Return promptfoo's own counts. Older versions have only a label to match a column by."""
     listed = output.columns or output.older_columns
     columns = {number: each for number, each in enumerate(listed) if isinstance(each, _Column)}
-    if output.rows[0].prompt_idx is None:
-        labelled = (c for c in columns.values() if (c.label or c.display) == system.prompt)
-        fitting = [column for column in labelled if column.provider in (None, system.provider)]
-    else:
-        fitting = [column for number, column in columns.items() if number == system.number]
-    if len(fitting) == 1 and (own := fitting[0]).metrics is not None:
-        return Totals(own.passed + own.failed + own.errors, own.passed, own.score)
-    if is_alone and len(listed) <= 1:
-        return Totals(output.passed + output.failed + output.errors, output.passed)
-    return Totals()
+    totals = {}
+    for system in systems:
+        fitting = [columns[system.number]] if system.number in columns else []
+        if output.rows[0].prompt_idx is None:
+            labelled = (c for c in columns.values() if (c.label or c.display) == system.prompt)
+            fitting = [column for column in labelled if column.provider in (None, system.provider)]
+        if len(fitting) == 1 and (own := fitting[0]).metrics is not None:
+            totals[system] = Totals(own.passed + own.failed + own.errors, own.passed, own.score)
+        elif len(systems) == 1 and len(listed) <= 1:
+            totals[system] = Totals(output.passed + output.failed + output.errors, output.passed)
+    return totals
 
 
 def _is_other_test(test: Any, attempt: Attempt) -> bool:
@@ -184,9 +187,8 @@ def _shortfall(output: _Output, found: list[Attempt], repeat: int) -> tuple[Find
     if any(re.match("filter(?!Providers|Targets|Prompts)", key) for key in switched_on):
         return Finding("partial.filtered"), 0
     tests = output.tests if isinstance(output.tests, list) else []
-    *starts, whole = accumulate(
-        (_repeat(dig(test, "options"), repeat) for test in tests), initial=0
-    )
+    repeats = (_repeat(dig(test, "options"), repeat) for test in tests)
+    *starts, whole = accumulate(repeats, initial=0)
     ran = len({attempt.position for attempt in found})
     if ran >= whole:
         return None, 0
@@ -200,8 +202,7 @@ def read(source: Source) -> Table:
     if detection.is_promptfoo_row(source.first_record):
         lines = support.lines(source)
         rows = ((n, support.convert(row, _Row, f"{source.name} line {n}")) for n, row in lines)
-        found = _attempts(rows, {})
-        return promptfoo.system_table(source, found, promptfoo.choose_system(source, found))
+        return promptfoo.system_table(source, _attempts(rows, {}), [], {})
     document = source.document
     while not support.has(dig(document, "results"), "results"):  # A summary, or the rows alone.
         document = {"results": document}
@@ -209,13 +210,9 @@ def read(source: Source) -> Table:
     defaults = output.default_options if support.has(output.default_options) else {}
     repeat = _repeat(defaults, _repeat(output.runtime_options, 1))
     found = _attempts(enumerate(output.rows, 1), defaults | {"repeat": repeat})
-    system = promptfoo.choose_system(source, found)
-    is_alone = all(attempt.system == system for attempt in found)
-    totals = _totals(output, system, is_alone) if system else Totals()
     partial, unreached = _shortfall(output, found, repeat)
     # promptfoo records few of its filters, so a filtered run looks like an interrupted one.
     notes = [Finding("log.part", why=partial)] if partial else []
-    table = promptfoo.system_table(
-        source, found, system, totals, notes, unit="result", partial=partial
-    )
+    totals = _totals(output, {attempt.system for attempt in found})
+    table = promptfoo.system_table(source, found, notes, totals, unit="result", partial=partial)
     return replace(table, lost=table.lost or unreached)

@@ -126,6 +126,4 @@ def read(source: Source) -> Table:
             result[_JUDGED] = False
     given = {score for result in results for score in result["scores"].values()}
     notes = [] if given <= {None, 0, 0.25, 0.5, 0.75, 1} else [Finding("promptfoo.rounded")]
-    return promptfoo.system_table(
-        source, found, promptfoo.choose_system(source, found), notes=notes
-    )
+    return promptfoo.system_table(source, found, notes, {})
