@@ -84,3 +84,14 @@ def test_a_floor_cannot_rest_on_a_judge_that_trusted_labels_correct():
     assert compare(judged, judged, **asked).verdict == "pass"
     with refused("trusted_with_limit"):
         compare(judged, judged, floor="score:0.9", **asked)
+
+
+def test_a_plain_comparison_loads_no_method_that_it_does_not_use():
+    code = "import sys, heldout; heldout.compare([0] * 30, [1] * 30); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    names = {name.removeprefix("heldout.") for name in loaded.decode().split()}
+    assert "engine.decision" in names
+    assert not names & {f"engine.{name}" for name in ("ranking", "race", "power", "resampling")}
+    assert not names & {
+        f"stats.{n}" for n in ("power", "bootstrap", "figures", "judge", "flakiness")
+    }

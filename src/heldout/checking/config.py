@@ -100,10 +100,8 @@ class Config:
                 text = content.read_text(path) if path.is_file() else ""
             else:
                 text = content.decode(repository.read_at(ref, path) or b"", where)
-            if found := cls._parse(folder, where, text):
+            if (found := cls._parse(folder, where, text)) or folder == root:
                 return found
-            if folder == root:
-                break
         return None
 
     @classmethod

@@ -25,15 +25,15 @@ _NAMED_BY = dict.fromkeys(("guards", "also", "limits"), "metric") | {"slices": "
 
 def describe(judged: Sequence[JudgedSuite], average: Decision) -> Report:
     """Return the report. Its verdict is the worst of the average's and the suites'."""
-    decision = _said_of_the_average(average, judged).adding(judged)
+    decision = _word_for_average(average, judged).adding(judged)
     reports = {each.suite.name: each.evaluation.report for each in judged}
-    results = tuple(map(_result, judged))
+    results = tuple(map(_summarise, judged))
     reasons = list(explanation.reasons(decision))
     if any(reason.code == "drift" for reason in reasons):
         reasons.append(Finding("drift.check"))
     asked = {s.name: [s.weight, s.threshold, s.required, reports[s.name].id] for s in results}
     worst_first = sorted(judged, key=lambda s: WORST_FIRST.index(s.evaluation.decision.verdict))
-    changes = (change for each in worst_first for change in _changes(each, len(judged)))
+    changes = (change for each in worst_first for change in _list_changes(each, len(judged)))
     own_accepted = (code for report in reports.values() for code in report.accepted)
     added = {key: value for r in average.results for key, value in r.report_fields.items()}
     report = ReportData(
@@ -41,10 +41,10 @@ def describe(judged: Sequence[JudgedSuite], average: Decision) -> Report:
         verdict=decision.verdict,
         split="all" if len(sides := {r.split for r in reports.values()}) > 1 else sides.pop(),
         reasons=in_words(reasons),
-        warnings=in_words([*decision.notes, *_warnings(judged)]),
+        warnings=in_words([*decision.notes, *_merge_warnings(judged)]),
         accepted=tuple(sorted({*own_accepted, *accepted(average.policy, *decision.notes)})),
         primary=average.assessed.estimate,
-        outcomes=Outcomes(_holes(reports, "baseline"), _holes(reports, "candidate")),
+        outcomes=Outcomes(*(_count_holes(reports, role) for role in ("baseline", "candidate"))),
         strata=None,
         suites=results,
         retrieval=None,
@@ -60,15 +60,15 @@ def describe(judged: Sequence[JudgedSuite], average: Decision) -> Report:
         ),
         guard_ties=sum(report.guard_ties for report in reports.values()),
         changes=tuple(sorted(changes, key=lambda change: change.direction != "loss")),
-        guard_cases=tuple(_named(c, name) for name, r in reports.items() for c in r.guard_cases),
-        **_lists(reports),
+        guard_cases=tuple(_in_suite(c, s) for s, own in reports.items() for c in own.guard_cases),
+        **_join_lists(reports),
         **added,
     )
     rows = (each.evaluation.rows.with_columns(suite=pl.lit(each.suite.name)) for each in judged)
     return report_of(report, pl.concat(rows, how="diagonal_relaxed"))
 
 
-def _said_of_the_average(average: Decision, judged: Sequence[JudgedSuite]) -> Decision:
+def _word_for_average(average: Decision, judged: Sequence[JudgedSuite]) -> Decision:
     """Return the decision with reasons that say what they are about, and which suites fell."""
     fell = [each.suite.name for each in judged if each.evaluation.decision.assessed.gain < 0]
     about: dict[str, Any] = {
@@ -84,7 +84,7 @@ def _said_of_the_average(average: Decision, judged: Sequence[JudgedSuite]) -> De
     return replace(average, results=tuple(results))
 
 
-def _result(judged: JudgedSuite) -> SuiteResult:
+def _summarise(judged: JudgedSuite) -> SuiteResult:
     suite, decision = judged.suite, judged.evaluation.decision
     margin = next(result for result in decision.results if result.subject == suites.SUBJECT)
     assert margin.assessed is not None
@@ -98,7 +98,7 @@ def _result(judged: JudgedSuite) -> SuiteResult:
     )
 
 
-def _warnings(judged: Sequence[JudgedSuite]) -> Iterator[Finding]:
+def _merge_warnings(judged: Sequence[JudgedSuite]) -> Iterator[Finding]:
     """Yield each warning once, with the suites that have it."""
     found: dict[str, tuple[Finding, list[str]]] = {}
     for each in judged:
@@ -107,12 +107,12 @@ def _warnings(judged: Sequence[JudgedSuite]) -> Iterator[Finding]:
     return (Finding("in_suites", cause=warning, names=names) for warning, names in found.values())
 
 
-def _holes(reports: dict[str, ReportData], role: str) -> Holes:
+def _count_holes(reports: dict[str, ReportData], role: str) -> Holes:
     each = (structs.astuple(getattr(report.outcomes, role)) for report in reports.values())
     return Holes(*map(sum, zip(*each, strict=True)))
 
 
-def _lists(reports: dict[str, ReportData]) -> dict[str, Any]:
+def _join_lists(reports: dict[str, ReportData]) -> dict[str, Any]:
     return {
         kind: tuple(
             structs.replace(entry, **{field: f"{name}/{getattr(entry, field)}"})
@@ -123,14 +123,14 @@ def _lists(reports: dict[str, ReportData]) -> dict[str, Any]:
     }
 
 
-def _changes(judged: JudgedSuite, count: int) -> Iterator[Change]:
+def _list_changes(judged: JudgedSuite, count: int) -> Iterator[Change]:
     most = max(_FEWEST_LISTED, MOST_LISTED // count)
     for direction in ("loss", "win"):
         listed = [each for each in judged.evaluation.report.changes if each.direction == direction]
         kept = listed[:most] + [each for each in listed[most:] if each.guards][:most]
-        yield from (_named(each, judged.suite.name) for each in kept)
+        yield from (_in_suite(each, judged.suite.name) for each in kept)
 
 
-def _named(change: Change, suite: str) -> Change:
+def _in_suite(change: Change, suite: str) -> Change:
     fields = change.fields | {"suite": suite}
     return structs.replace(change, id=f"{suite}/{change.id}", fields=fields)

@@ -41,17 +41,17 @@ def decide_suite(suite: SuitePolicy, evidence: Evidence, count: int) -> Decision
     suites.require_averageable(evidence)
     width = evidence.primary.width
     margin = suites.WithinMargin((suite.margin or 0) * width, suite.required, count)
-    return decide(_held_to(margin, evidence), suite.among_others(width))
+    return decide(_hold_to(margin, evidence), suite.among_others(width))
 
 
-def _held_to(main: Criterion, evidence: Evidence) -> Evidence:
+def _hold_to(main: Criterion, evidence: Evidence) -> Evidence:
     """Return the evidence with this main criterion, also where a save has it decided again."""
     criteria = []
     for each in evidence.criteria:
         if isinstance(each, Anchor):
-            each = replace(each, evidence=_held_to(main, each.evidence))
+            each = replace(each, evidence=_hold_to(main, each.evidence))
         elif isinstance(each, SuiteEdited) and each.with_lost_cases:
-            each = replace(each, with_lost_cases=_held_to(main, each.with_lost_cases))
+            each = replace(each, with_lost_cases=_hold_to(main, each.with_lost_cases))
         criteria.append(each)
     return replace(evidence, main=main, criteria=tuple(criteria))
 
@@ -59,10 +59,10 @@ def _held_to(main: Criterion, evidence: Evidence) -> Evidence:
 def decide_average(own: Sequence[Decision], weights: Sequence[float], policy: Policy) -> Decision:
     """Return the gate's decision on the weighted average of the suites that `own` decided."""
     policy = replace(policy, trust_holes=all(each.policy.trust_holes for each in own))
-    return decide(_average([_as_declared(each, policy) for each in own], weights), policy)
+    return decide(_average([_drop_accepted(each, policy) for each in own], weights), policy)
 
 
-def _as_declared(own: Decision, average: Policy) -> Evidence:
+def _drop_accepted(own: Decision, average: Policy) -> Evidence:
     """Return a suite's evidence without what its policy, unlike the average's, calls harmless."""
     evidence, policy = own.evidence, own.policy
     if "weight_unused" in policy.accept:
@@ -77,7 +77,7 @@ def _as_declared(own: Decision, average: Policy) -> Evidence:
 
 def _average(each: Sequence[Evidence], weights: Sequence[float]) -> Evidence:
     """Return the average, which must also hold against the suites' anchors and their edits."""
-    criteria: list[Criterion] = [*_anchors(each, weights)]
+    criteria: list[Criterion] = [*_average_anchors(each, weights)]
     edits = ((c.with_lost_cases for c in e.criteria if isinstance(c, SuiteEdited)) for e in each)
     if any(doubted := [next(found, None) for found in edits]):
         whole = _average([d or plain for d, plain in zip(doubted, each, strict=True)], weights)
@@ -85,7 +85,7 @@ def _average(each: Sequence[Evidence], weights: Sequence[float]) -> Evidence:
     return replace(suites.average(each, weights), criteria=tuple(criteria))
 
 
-def _anchors(each: Sequence[Evidence], weights: Sequence[float]) -> Iterator[Anchor]:
+def _average_anchors(each: Sequence[Evidence], weights: Sequence[float]) -> Iterator[Anchor]:
     """Yield the average against the suites' main anchors, then against any further ones.
 
     Where a suite has no such anchor, its latest save stands in.

@@ -124,10 +124,6 @@ def must_pass_failure(metric: MetricInfo, scores: Floats, marked: Bools) -> Find
     return Finding("must_pass_failed", cases=failed) if failed else None
 
 
-class MustPass:
-    failure = staticmethod(judge_must_pass)
-
-
 def judge_slices(evidence: Evidence, policy: Policy, alpha: float) -> tuple[list[Result], int]:
     """Return each slice's result, and how many slices, guards and limits share alpha for failing.
 

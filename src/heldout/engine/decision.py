@@ -60,10 +60,10 @@ class Decision:
         return tuple(reason for result in self.deciding for reason in result.reasons)
 
     def adding(self, criteria: Iterable[Criterion]) -> "Decision":
+        """Return the decision with these criteria too. Each sees the results of those before."""
         decision = self
         for criterion in criteria:
-            if results := tuple(criterion.evaluate(decision)):
-                decision = replace(decision, results=decision.results + results)
+            decision = replace(decision, results=(*decision.results, *criterion.evaluate(decision)))
         return decision
 
     def withheld(self, *reasons: Finding) -> "Decision":

@@ -166,7 +166,9 @@ def concentration(evidence: Evidence) -> Iterator[Finding]:
         return
     gains = np.where(np.isnan(sample.gains), 0.0, sample.gains)
     gains *= sample.weighting.values if sample.weighting else 1
-    for kind, by in groupings.items() if np.count_nonzero(gains) > 1 and gains.sum() > 1e-9 else ():
+    if np.count_nonzero(gains) < 2 or gains.sum() <= 1e-9:
+        return
+    for kind, by in groupings.items():
         sums = np.maximum(0, np.bincount(by.codes, weights=gains))
         top = int(sums.argmax())
         share, size = float(sums[top] / sums.sum()), float((by.codes == top).mean())

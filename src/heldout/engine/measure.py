@@ -6,7 +6,6 @@ from itertools import chain
 
 from heldout import diagnostics
 from heldout.core.findings import Finding, Refusal
-from heldout.core.options import ROLES
 from heldout.core.policy import Policy
 from heldout.diagnostics.base import DoubtfulRows, Found, Inspection
 from heldout.diagnostics.runs import unlike_headline, usage_of_retries
@@ -49,7 +48,7 @@ class Inputs(Context):
 
     @property
     def by_role(self) -> dict[str, Run]:
-        return dict(zip(ROLES, (self.baseline, self.candidate), strict=True))
+        return {"baseline": self.baseline, "candidate": self.candidate}
 
 
 @dataclass(frozen=True, kw_only=True)

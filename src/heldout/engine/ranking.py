@@ -16,11 +16,9 @@ from heldout.engine import describe, identity, pairing, resampling
 from heldout.engine.assessment import Assessment, unsettled
 from heldout.engine.gates import why_no_pass
 from heldout.engine.measure import Context, Scored, score_runs
-from heldout.engine.paired import Arm, Paired, Weights
-from heldout.metrics.base import MetricInfo
+from heldout.engine.paired import Arm, Paired
 from heldout.schema.resolve import require_directions
 from heldout.schema.run import Run
-from heldout.stats.base import Ints
 from heldout.stats.levels import of_mean
 from heldout.stats.multiple import holm
 
@@ -133,12 +131,6 @@ def bound_own_figure(sample: Paired, policy: Policy) -> tuple[float | None, floa
         lower, upper = inference.interval(policy.alpha)
     low, high = own.metric.bounds or (-math.inf, math.inf)
     return (max(low, lower), min(high, upper)) if math.isfinite(lower + upper) else (None, None)
-
-
-def own_interval(
-    metric: MetricInfo, arm: Arm, clusters: Ints | None, policy: Policy, weighting: Weights | None
-) -> tuple[float | None, float | None]:
-    return bound_own_figure(Paired(metric, arm, arm, clusters, weighting=weighting), policy)
 
 
 def _assumptions(pair: RankedPair, runs: int, inputs: int, policy: Policy) -> Iterator[Finding]:

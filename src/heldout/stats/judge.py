@@ -64,9 +64,8 @@ class _Corrected(Struct, frozen=True):
         furthest = self.residual_mean - (self.centre - threshold)
         if furthest >= self.residual_mean:
             return level(furthest)
-        return level(
-            root(lambda x: self._at(x, level(x)) - threshold, furthest, self.residual_mean)
-        )
+        bound = root(lambda x: self._at(x, level(x)) - threshold, furthest, self.residual_mean)
+        return level(bound)
 
 
 def correct(trusted: Floats, judged: Floats, rest: Floats, width: float) -> tuple[float, Inference]:

@@ -29,11 +29,7 @@ class _ClopperPearson(Struct, frozen=True):
 
 
 def of_mean(
-    scores: Floats,
-    span: Span,
-    clusters: Ints | None,
-    method: str | None,
-    weights: Floats | None = None,
+    scores: Floats, span: Span, clusters: Ints | None, method: str | None, weights: Floats | None
 ) -> Inference:
     """Bound the mean of scores that lie within `span`."""
     (low, high), n = span, len(scores)

@@ -11,7 +11,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
     adjusted = np.empty(len(order))
     adjusted[order] = np.minimum(1, np.maximum.accumulate(scaled))
-    return [float(p) for p in adjusted]
+    return list(adjusted.tolist())
 
 
 def tarone(least: Sequence[float], alpha: float) -> int:
@@ -20,7 +20,4 @@ def tarone(least: Sequence[float], alpha: float) -> int:
     That is the smallest k for which at most k of them could reach alpha / k (Tarone, 1990).
     """
     ascending = sorted(least)
-    return next(
-        (k for k, p in enumerate(ascending) if p >= alpha / max(k, 1)),
-        len(ascending),
-    )
+    return next((k for k, p in enumerate(ascending) if p >= alpha / max(k, 1)), len(ascending))
