@@ -74,3 +74,16 @@ def test_pandas_json_with_the_ids_as_its_index():
 def test_trec_evals_names_for_measures():
     names = {"ndcg_cut_10": "nDCG@10", "P_5": "P@5", "recip_rank": "RR", "recall.100": "R@100"}
     assert {name: str(RankMeasure.parse(name)) for name in names} == names
+
+
+@pytest.mark.parametrize("other", ["cafe\u0301 noir", "caf\xe9\xa0noir"])
+def test_ids_and_fields_that_look_the_same_are_the_same(other):
+    def run(name, score):
+        return [{"id": f"{name} {n}", "topic": name, "score": score} for n in range(20)]
+
+    usual = "caf\xe9 noir"
+    for cases in (None, [{"id": row["id"]} for row in run(other, 0)]):
+        report = compare(run(usual, 0), run(other, 1), cases=cases, slice=["topic"])
+        assert (report.primary.n, report.primary.wins) == (20, 20)
+    both = run(usual, 0) + run(other, 1)  # A file that has both spellings tells them apart.
+    assert compare(both, both[::-1]).primary.n == 40

@@ -133,8 +133,9 @@ class AlignedRuns:
         for arm, column in found:
             stated = merged.gather(arm.case)
             differs = (column != stated).fill_null(False)
-            if differs.any() and exact:
-                differs &= (_as_answer(column) != _as_answer(stated)).fill_null(False)
+            if differs.any():
+                alike = _as_answer if exact else cells.as_seen
+                differs &= (alike(column) != alike(stated)).fill_null(False)
             if differs.any():
                 raise _disagreement(name, arm, int(differs.arg_true()[0]), column, stated)
         return merged
@@ -142,9 +143,8 @@ class AlignedRuns:
 
 def _as_answer(text: pl.Series) -> pl.Series:
     """Return text without what a spreadsheet changes: 27.0 is 27, and TRUE is true."""
-    text = (
-        text.str.strip_chars().str.replace("(?i)^true$", "true").str.replace("(?i)^false$", "false")
-    )
+    text = cells.as_seen(text).str.strip_chars()
+    text = text.str.replace("(?i)^true$", "true").str.replace("(?i)^false$", "false")
     return text.cast(pl.Decimal(38, 10), strict=False).cast(pl.String).fill_null(text)
 
 
@@ -170,14 +170,13 @@ def _with_aggregate(run: Run) -> Table:
 
 
 def _respell(run: Run, first: Suite | Run | None) -> pl.DataFrame:
-    """Return a run's rows. A question that is the id pairs however its accents are encoded."""
+    """Return a run's rows. An id pairs however its accents and spaces are encoded."""
     own = run.rows["id"]
-    if first is None or run.table.reading.id_field is None or own.equals(known := first.rows["id"]):
+    known = first.rows["id"] if first else own
+    if own.equals(known) or not pl.concat([own, known]).str.contains(r"[^ -~]").any():
         return run.rows
-    lone = (a.filter(~a.is_in(b.implode())).to_frame() for a, b in ((own, known), (known, own)))
-    ours, theirs = (
-        ids.unique().with_columns(key=pl.col("id").str.normalize("NFKC")) for ids in lone
-    )
+    lone = (a.filter(~a.is_in(b.implode())).unique() for a, b in ((own, known), (known, own)))
+    ours, theirs = (ids.to_frame().with_columns(key=cells.as_seen(ids)) for ids in lone)
     pairs = ours.join(theirs, "key").unique("key", keep="none")
     copies = (column for column in run.rows if column.equals(own))  # Such as the question itself.
     return run.rows.with_columns(c.replace(pairs["id"], pairs["id_right"]) for c in copies)
