@@ -131,11 +131,11 @@ def _read(request: Request, *, to_run: bool = False) -> Loaded:
     plain = {label: data for label, data in results.items() if label not in read}
     is_graded = grades(policy, suite) or any("oracle" in run.rows for run in read.values())
     # Without --cases a seal's own corpus may serve, and its cases may have oracles.
-    is_graded |= not suite and any(seal.has_oracles() for seal in inputs.screens)
+    is_graded |= not suite and any(seal.has_oracles() for seal in inputs.matchers)
     try:
         read |= inputs.runs(plain, policy, keep_text=request.with_text or is_graded)
     except Question as question:
-        if inputs.screens:  # Held-out rows may have shaped its answers.
+        if inputs.matchers:  # Held-out rows may have shaped its answers.
             question.answers = ()
         raise
     runs = {label: read[label] for label in results}
@@ -161,7 +161,7 @@ def _read(request: Request, *, to_run: bool = False) -> Loaded:
         policy=policy,
         findings=tuple(findings),
         recall=comparison.recall_doubts,
-        sealed_cases=len(inputs.screens[0].state.judged) if inputs.screens else None,
+        sealed_cases=len(inputs.matchers[0].state.judged) if inputs.matchers else None,
     )
 
 
@@ -233,7 +233,7 @@ def load_protected(
     if (owner := inputs.owner(cases)) and owner.state.seal.vault:
         return Corpus.read(owner.project, owner.state, key).suite, owner
     require_no_key(key)
-    return _read_sides(inputs, cases), next(iter(inputs.withheld().screens), None)
+    return _read_sides(inputs, cases), next(iter(inputs.withheld().matchers), None)
 
 
 def open_ids(ids: Iterable[str]) -> set[str]:
@@ -246,11 +246,11 @@ def open_ids(ids: Iterable[str]) -> set[str]:
 
 def refuse_if_sealed(paths: Sequence[Data], ids: Iterable[str]) -> None:
     """Refuse records that were read elsewhere, if a seal holds out any of their ids."""
-    screens = InputLoader(paths).screens
-    given = as_series(list(ids) if screens else [])
-    for screen in screens:
-        if given.is_in(screen.held_out.implode()).any():
-            raise Refusal.of("records_sealed", screen.name)
+    matchers = InputLoader(paths).matchers
+    given = as_series(list(ids) if matchers else [])
+    for matcher in matchers:
+        if given.is_in(matcher.held_out.implode()).any():
+            raise Refusal.of("records_sealed", matcher.name)
 
 
 def batch_reader(cases: Data, reading: Reading, policy: Policy) -> Callable[[Data, str], Run]:

@@ -134,7 +134,7 @@ def _inputs(report: ReportData, paths: dict[str, str | None]) -> Iterator[tuple[
     yield from ((origin.name, origin.sha256) for origin in origins)
     runs = [origin.name for origin in origins if origin.name and os.path.exists(origin.name)]
     if any(origin.sha256 for origin in origins) or not (
-        report.cycle or InputLoader([*runs, *paths]).screens
+        report.cycle or InputLoader([*runs, *paths]).matchers
     ):
         yield from paths.items()
 

@@ -1,8 +1,8 @@
 """What the seals that apply keep out of one command's files, and how the user is told."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -36,45 +36,33 @@ class SideSealed(Refusal):
     """A split that takes in held-out cases was asked for."""
 
 
-@dataclass(frozen=True)
 class HoldoutFilter:
-    """Removes held-out cases. `screens` are the seals that know any case of the files."""
+    """Removes what the seals matched in each file. An id found in one file goes from all."""
 
-    screens: list["HoldoutMatcher"]
-    unrelated: list["HoldoutMatcher"]
-    held_out: pl.Series
-    unsealed: pl.Series
-
-    @classmethod
-    def of(
-        cls, screens: Sequence["HoldoutMatcher"], matches: Sequence[Sequence["HoldoutMatch"]]
-    ) -> Self:
-        """Combine what each seal matched in each file. An id found in one file goes from all."""
-        seen = [match for file in matches for match in file]
-        related = [any(file[n].related for file in matches) for n in range(len(screens))]
-        return cls(
-            [matcher for matcher, known in zip(screens, related, strict=True) if known],
-            [matcher for matcher, known in zip(screens, related, strict=True) if not known],
-            pl.concat([as_series([]), *(match.held_out for match in seen)]).unique(),
-            pl.concat([as_series([]), *(match.unsealed for match in seen)]).unique(),
-        )
+    def __init__(self, seals: Sequence["HoldoutMatcher"], files: list[list["HoldoutMatch"]]):
+        # Those that know any case of the files.
+        self.matchers = [s for n, s in enumerate(seals) if any(file[n].related for file in files)]
+        self.unrelated = [seal for seal in seals if seal not in self.matchers]
+        matches, none = [match for file in files for match in file], as_series([])
+        self.held_out = pl.concat([none, *(match.held_out for match in matches)]).unique()
+        self.unsealed = pl.concat([none, *(match.unsealed for match in matches)]).unique()
 
     def __bool__(self) -> bool:
-        return bool(self.screens)
+        return bool(self.matchers)
 
     def require_open(self, side: Side | None) -> None:
         if self and side in ("heldout", "all"):
-            raise SideSealed.of("side_sealed", self.screens[0].name, side=side)
+            raise SideSealed.of("side_sealed", self.matchers[0].name, side=side)
 
     def require_own_ids(self, id_field: str | None, name: str) -> None:
         """Refuse to print held-out ids under another id field, where they could be anything."""
-        planned = [matcher.state.plan.reading.id_field for matcher in self.screens]
-        are_own = is_among(self.held_out, *(matcher.held_out for matcher in self.screens)).all()
+        planned = [matcher.state.plan.reading.id_field for matcher in self.matchers]
+        are_own = is_among(self.held_out, *(matcher.held_out for matcher in self.matchers)).all()
         if id_field not in (None, *names.ID, *planned) or not are_own:
-            raise Refusal.of("held_out_under_other_ids", name, name=self.screens[0].name)
+            raise Refusal.of("held_out_under_other_ids", name, name=self.matchers[0].name)
 
     def _allowed(self, ids: pl.Series) -> pl.Series:
-        sealed = (matcher.held_out for matcher in self.screens)
+        sealed = (matcher.held_out for matcher in self.matchers)
         return ids.filter(~is_among(ids, self.held_out, self.unsealed, *sealed))
 
     def run(self, run: Run) -> Run:
@@ -98,7 +86,7 @@ class HoldoutFilter:
     def suite_for(self, runs: Sequence[Run]) -> Suite:
         """Return the union of filtered runs' cases, with the corpus's fields if it has them all."""
         ids = pl.concat(run.ids for run in runs).unique()
-        own = self.screens[0].open_cases()
+        own = self.matchers[0].open_cases()
         if own is not None and any(run.table.unlisted is not None for run in runs):
             return self.suite(own)
         if own is None or not is_among(ids, own.rows["id"]).all():
@@ -110,7 +98,7 @@ class HoldoutFilter:
         return suite
 
     def _nothing_open(self, name: str) -> Refusal:
-        return Refusal.of("no_open_cases", name, name=self.screens[0].name)
+        return Refusal.of("no_open_cases", name, name=self.matchers[0].name)
 
     def notes(self, runs: Sequence[Run] = (), suite: Suite | None = None) -> Iterator[Finding]:
         """Yield notes on the unfiltered files. None counts rows: a file may list only successes."""
@@ -118,14 +106,14 @@ class HoldoutFilter:
             yield Finding("seal_unrelated", seal=matcher.name)
         if not self:
             return
-        seals = " and ".join(matcher.name for matcher in self.screens)
+        seals = " and ".join(matcher.name for matcher in self.matchers)
         holding = [r.name for r in runs if r.table.unlisted is not None or self._holds(r.rows)]
         if holding:
             yield Finding("held_out_results", seals=seals, files=", ".join(dict.fromkeys(holding)))
         elif suite is not None and not runs and self._holds(suite.rows):
             yield Finding("held_out_cases", suite=suite.name, seals=seals)
         frames = [run.rows["id"] for run in runs] + ([suite.rows["id"]] if suite else [])
-        known = [self.held_out, self.unsealed, *(matcher.open for matcher in self.screens)]
+        known = [self.held_out, self.unsealed, *(matcher.open for matcher in self.matchers)]
         if len(self.held_out) and not is_among(pl.concat(frames), *known).all():
             yield Finding("seal_overlap", seals=seals)
         if len(self.unsealed):

@@ -92,7 +92,7 @@ def start(cases: str, cycle: str, reading: Reading, *, lasting: bool = False) ->
     suite = loader.suite(cases, keep_records=True)
     loader.require_id_field([suite])
     near = Project.above([Path(), locate(cases)[0]])  # Another in the repository may share ids.
-    for matcher in loader.withheld().screens:
+    for matcher in loader.withheld().matchers:
         if matcher.project in near or matcher.is_corpus(cases):
             raise Refusal.of("already_sealed", cases, folder=matcher.name)
     written, warnings = {}, []

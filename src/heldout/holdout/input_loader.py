@@ -52,7 +52,7 @@ class InputLoader:
             own if own and root == own.project.root else _seal_at(root)
             for root in roots.around([own and own.project.root, *inputs])
         ]
-        self.screens = list(filter(None, found))
+        self.matchers = list(filter(None, found))
         # Before the first seal, or in a clone that lacks it, nothing is withheld.
         self.has_unsealed_plan = not all(found)
         self.reading, self._own, self._tables = reading, own, tables
@@ -72,7 +72,7 @@ class InputLoader:
         return loading.interpret(table, options)
 
     def owner(self, cases: Data) -> "HoldoutMatcher | None":
-        return next((screen for screen in self.screens if screen.is_corpus(cases)), None)
+        return next((matcher for matcher in self.matchers if matcher.is_corpus(cases)), None)
 
     def suite(self, cases: Data, *, metric: str | None = None, keep_records: bool = False) -> Suite:
         reading = self.reading
@@ -131,7 +131,7 @@ class InputLoader:
 
     def _table(self, data: Data, label: str, policy: Policy, keep_text: bool) -> Table:
         fields = tuple(filter(None, [*policy.metrics, policy.cluster, *policy.slice_fields]))
-        sealed_by = set(filter(None, (s.state.plan.reading.id_field for s in self.screens)))
+        sealed_by = set(filter(None, (s.state.plan.reading.id_field for s in self.matchers)))
         options = self.reading.into(
             ReadOptions,
             metric=policy.metric,
@@ -140,7 +140,7 @@ class InputLoader:
             oracle=policy.oracle,
             fields=(*fields, *sorted(sealed_by - {self.reading.id_field})),
             keep_unnamed=False,
-            aside=TextSpool() if self.screens else None,  # A seal may know a case by any column.
+            aside=TextSpool() if self.matchers else None,  # A seal may know a case by any column.
         )
         table = self._read(data, label, options)
         if loading.is_needed(table):
@@ -157,20 +157,20 @@ class InputLoader:
         from heldout.schema import keys  # A plainly named table never needs it.
 
         tables = [self._table(data, label, policy, True) for label, data in results.items()]
-        if cases is not None and not self.screens:
+        if cases is not None and not self.matchers:
             tables.append(self._read(cases, "cases", self.reading.into(ReadOptions, role="suite")))
         if not tables or any(table.rows.is_empty() for table in tables):
             return None
-        if self.screens:
-            return keys.holding(tables, self.screens[0].open)
+        if self.matchers:
+            return keys.holding(tables, self.matchers[0].open)
         return keys.search(tables, [run.rows["id"] for run in saves])
 
     def _show_to_seals(self, table: Table) -> Table:
         """Note what the seals find in a table, and give it with the id field to read it by."""
-        for screen in self.screens:
-            if table.reading.id_field == screen.state.plan.reading.id_field:
-                table = table.by(screen.id_field_of(table))
-        self._matches.append([screen.sight(table) for screen in self.screens])
+        for matcher in self.matchers:
+            if table.reading.id_field == matcher.state.plan.reading.id_field:
+                table = table.by(matcher.id_field_of(table))
+        self._matches.append([matcher.match(table) for matcher in self.matchers])
         return table
 
     def require_id_field(self, read: Sequence[Run | Suite], stated: Reading | None = None) -> None:
@@ -180,7 +180,7 @@ class InputLoader:
         """
         reading = stated or self.reading
         # A seal's own cases serve if no others are given, and have the fields that its plan names.
-        planned = {field for s in self.withheld().screens for field in s.state.plan.reading.field}
+        planned = {field for s in self.withheld().matchers for field in s.state.plan.reading.field}
         sealed = {field for field in planned if field.startswith(("input", "expected"))}
         wanted = tuple(field for field in reading.field if field not in sealed)
         roles.require_found([each.table for each in read], Reading(field=wanted))
@@ -189,7 +189,7 @@ class InputLoader:
             raise Refusal.of("no_such_id_field", read[0].name, name=name)
 
     def withheld(self) -> HoldoutFilter:
-        return HoldoutFilter.of(self.screens, self._matches)
+        return HoldoutFilter(self.matchers, self._matches)
 
 
 def _seal_at(root: Path) -> "HoldoutMatcher | None":

@@ -95,7 +95,7 @@ class HoldoutMatcher:
             return id_field if len(ids) == len(live) > ids.n_unique() else "id"
         return id_field
 
-    def sight(self, table: Table) -> HoldoutMatch:
+    def match(self, table: Table) -> HoldoutMatch:
         """Return which of this table's cases the seal holds out, or has yet to give a side."""
         id_field, aside = table.reading.id_field, table.reading.aside or TextSpool()
         if id_field == self.state.plan.reading.id_field == columns.POSITION:

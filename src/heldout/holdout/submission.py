@@ -116,7 +116,8 @@ def read_runs(project: Project, state: State, *, whole: bool = True, **given: Da
     loader = input_loader.InputLoader(given.values(), state.plan.files(project.base), own)
     with masking.refusals(with_place=True):
         read = loader.runs(given, state.plan.policy, keep_text=whole, submitted=True)
-    for other in loader.screens:  # One project's look or peek must not show what another holds out.
+    # One project's look or peek must not show what another holds out.
+    for other in loader.matchers:
         if other.project != project and {c.id for c in state.seal.live} & set(other.held_out):
             raise Refusal.of("other_seal_applies", other.name)
     return [_without_refs(run, state) for run in read.values()]
