@@ -200,7 +200,10 @@ def _last_lines(prompts: pl.Series, run: Run) -> pl.Series:
 
 
 def _holds_answer(rows: pl.DataFrame) -> Bools:
-    """Options and passages hold the answer too. A worked example has it once more, or states it."""
+    """Return the prompts that state their answer, or have it once more than their last question.
+
+    Options and passages hold the answer too, but they come with the question each time.
+    """
     parts, answer = pl.col("prompt").str.split(pl.col("question")), pl.col("answer")
     later = rows.with_row_index().filter(
         pl.col("prompt").str.contains(answer, literal=True),

@@ -98,8 +98,9 @@ def find_unnamed_flags(inspection: Inspection) -> Iterator[Found]:
         extreme = [each.values < limit for each in inspection.main]
     elif not failures.is_usage(metric.name):
         key, harmless = "flag_unused.column", "candidate"
-        worst = min(np.min(metric.sign * each.known, initial=np.inf) for each in inspection.main)
-        extreme = [metric.sign * each.values == worst for each in inspection.main]
+        ends = [end(s.known) for s in inspection.main if len(s.known) for end in (np.min, np.max)]
+        worst = min(ends, key=lambda end: metric.sign * end, default=np.nan)
+        extreme = [each.values == worst for each in inspection.main]
     else:
         return
     for side, run in enumerate(arms):

@@ -55,7 +55,10 @@ def check_chosen_metric(inspection: Inspection) -> Iterator[Found]:
 
 
 def _may_replace(other: Outcome, taken: Outcome) -> bool:
-    """A `score` may be how sure a classifier was, and a `success` may only be that of the call."""
+    """Return whether another outcome may be the one that counts.
+
+    A `score` may be how sure a classifier was, and a `success` may only be that of the call.
+    """
     if other.is_match:
         return other.kind == outcome.Kind.LISTED and len(taken.values) > 5
     ran = cells.normal_name(taken.name) == "success" and not (taken.scores[1] < 1).any()

@@ -37,7 +37,7 @@ def report_notes(inspection: Inspection) -> Iterator[Found]:
         yield Finding("positional_ids")
 
 
-def agrees(ours: float, theirs: float) -> bool:
+def _agree(ours: float, theirs: float) -> bool:
     """Return whether figures are equal, up to the decimals to which a harness may have rounded."""
     places = next((n for n in (2, 3) if round(theirs, n) == theirs), 4)
     return abs(ours - theirs) <= 0.5 * 10.0**-places * (1 + 1e-9)
@@ -48,19 +48,18 @@ def headline(run: Run, metric: str, rate: bool, ours: float | None) -> Iterator[
 
     `ours` is the run's figure in the report, if that covers the whole run as the log has it.
     """
-    table = run.table
-    theirs = table.headline.get(columns.find(table.headline, metric) or metric)
+    table, theirs = run.table, _stated_mean(run, metric)
     if theirs is None or (ours is not None and abs(ours - theirs) <= 1e-9):
         return
     scored, with_holes = _means(run, metric)
     said = {"format": table.format, "theirs": phrases.level(theirs, rate), "role": run.role}
-    if any(agrees(mean, theirs) for mean in scored):
+    if any(_agree(mean, theirs) for mean in scored):
         if ours is not None and not any(abs(ours - mean) <= 1e-9 for mean in scored):
             yield Finding("headline_differs.holes", ours=phrases.level(ours, rate), **said)
         return
     if ours is None and table.aggregate in (None, "mean"):
         ours = next(iter(with_holes), None)
-    if ours is not None and not any(agrees(mean, theirs) for mean in (ours, *with_holes)):
+    if ours is not None and not any(_agree(mean, theirs) for mean in (ours, *with_holes)):
         yield Finding("headline_differs", ours=phrases.level(ours, rate), **said)
 
 
@@ -73,15 +72,14 @@ def unlike_headline(inspection: Inspection, logged: Sequence[Run]) -> Iterator[F
     if len(logged) != 2 or not main[0].recorded or main[0].pooling or metric.bounds is None:
         return
     for side, (whole, run) in enumerate(zip(logged, inspection.aligned.arms, strict=True)):
-        table = whole.table
-        theirs = table.headline.get(columns.find(table.headline, metric.name) or metric.name)
+        table, theirs = whole.table, _stated_mean(whole, metric.name)
         is_mean = table.aggregate in (None, "mean") and not (table.balance or table.reading.scores)
         if theirs is None or not is_mean or not metric.bounds[0] <= theirs <= metric.bounds[1]:
             continue
         means = [mean for each in _means(whole, metric.name) for mean in each]
         toward = metric.sign * (-1 if side else 1)
         gap = min((toward * (theirs - mean) for mean in means), default=0.0)
-        if gap <= 0 or any(agrees(mean, theirs) for mean in means):
+        if gap <= 0 or any(_agree(mean, theirs) for mean in means):
             continue
         before, after = case_means(inspection.aligned, (each.values for each in main))
         order = np.argsort((metric.sign * (before - after))[run.case], kind="stable")
@@ -92,6 +90,10 @@ def unlike_headline(inspection: Inspection, logged: Sequence[Run]) -> Iterator[F
         yield from doubtful(
             "headline_differs.rows", run, rows, frozenset([metric.name]), theirs=figure
         )
+
+
+def _stated_mean(run: Run, metric: str) -> float | None:
+    return run.table.headline.get(columns.find(run.table.headline, metric) or metric)
 
 
 def _means(run: Run, metric: str) -> tuple[list[float], list[float]]:
@@ -125,13 +127,13 @@ def find_marked_rows(inspection: Inspection) -> Iterator[Found]:
         for key, column in own.items():
             rows = column.to_numpy() & ~arm.failed
             if key == failures.CACHED:
-                yield from _cached(inspection, arm, rows)
+                yield from _doubt_cached(inspection, arm, rows)
             elif not harmless.get(key):
                 yield from doubtful(key, arm, rows)
 
 
-def _cached(inspection: Inspection, arm: Run, rows: Bools) -> Iterator[Found]:
-    """A cached answer is a true answer, but its time and cost are not, and it is no new trial."""
+def _doubt_cached(inspection: Inspection, arm: Run, rows: Bools) -> Iterator[Found]:
+    """Yield cached rows for their time and cost, and as repeats. The answers themselves count."""
     metrics = {each[0].metric.name for each in inspection.by_metric}
     if spent := frozenset(filter(failures.is_usage, metrics)):
         yield from doubtful("cached_answer", arm, rows, spent)

@@ -152,7 +152,7 @@ def rounding_noise(gains: Floats, baseline: Floats, stored: Sequence[Floats]) ->
 
 
 def _resolution(arms: Sequence[Floats], scores: Floats) -> Floats:
-    """How far rounding, to decimals or to 32 bits, can have moved each of the scores."""
+    """Return how far rounding, to decimals or to 32 bits, can have moved each score."""
     if all(map(_are_whole, arms)):
         return np.zeros(len(scores))
     fewer, more = sorted(map(_decimals, arms))
@@ -162,6 +162,6 @@ def _resolution(arms: Sequence[Floats], scores: Floats) -> Floats:
 
 
 def _decimals(scores: Floats) -> int:
-    """Sums such as 0.1 + 0.2 are off in their last digits, which does not count."""
+    """Return how many decimals the scores have, apart from the error of sums like 0.1 + 0.2."""
     exact = (n for n in range(12) if np.allclose(scores, scores.round(n), rtol=1e-14, atol=0))
     return next(exact, 17)

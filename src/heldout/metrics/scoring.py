@@ -1,7 +1,6 @@
 """Scoring each run alone, on every metric of a schema."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
 
@@ -60,6 +59,7 @@ def of_save(run: Run, graded: Graded, aligned: AlignedRuns) -> Scores:
 def _values(
     arm: Run, column: str, bounds: tuple[float, float] | None, usage: bool, *, primary: bool
 ) -> Floats:
+    """Return a column's scores, with NaN where a row crashed or was not graded."""
     table = arm.table
     if column == "error":
         raise Refusal.of("error_is_no_metric", table.name)
@@ -139,38 +139,32 @@ def _score_each(
     live = tuple(run for run in aligned.arms if not run.stored(source.name))
     for run in (run for run in live if run.is_saved and not run.has_outputs):
         raise Refusal.of("save_lacks_metric", run.name)
-    with ExitStack() as resources:
-        found = {}
-        if live:
-            metric = _metric(replace(aligned, arms=live), source, policy, labels, resources)
-            found = {run.role: metric.score(run) for run in live}
-    for run in aligned.arms:
-        if graded := run.stored(source.name):
-            found[run.role] = of_save(run, graded, aligned)
-    return [found[run.role] for run in aligned.arms]
+    graded = _score_outputs(replace(aligned, arms=live), source, policy, labels) if live else []
+    saves = (run.stored(source.name) for run in aligned.arms)
+    return [
+        of_save(run, saved, aligned) if saved else graded.pop(0)
+        for run, saved in zip(aligned.arms, saves, strict=True)
+    ]
 
 
-def _metric(
-    aligned: AlignedRuns,
-    source: MetricSource,
-    policy: Policy,
-    labels: Labels | None,
-    resources: ExitStack,
-) -> Metric:
-    if source.kind == "function":
-        from heldout.metrics import pooled
-
-        return pooled.OfFunction(aligned, source, policy.functions.get(source.name))
-    # Oracles take a while to load, and most runs bring their own scores.
-    from heldout.metrics import corpus, graded, ranked
+def _score_outputs(
+    aligned: AlignedRuns, source: MetricSource, policy: Policy, labels: Labels | None
+) -> list[Scores]:
+    # These take a while to load, and most runs bring their own scores.
+    from heldout.metrics import corpus, graded, pooled, ranked
     from heldout.oracles.regex import RegexPool
 
-    if source.kind == "ranking":
-        return ranked.OfRankings(aligned, source.name)
-    workers = resources.enter_context(RegexPool(policy.regex_budget))
-    if source.kind == "corpus":
-        return corpus.OfCorpus(aligned, source.name, policy.extract, workers)
-    return graded.OfOracles(aligned, policy, labels, workers)
+    metric: Metric
+    with RegexPool(policy.regex_budget) as workers:
+        if source.kind == "function":
+            metric = pooled.OfFunction(aligned, source, policy.functions.get(source.name))
+        elif source.kind == "ranking":
+            metric = ranked.OfRankings(aligned, source.name)
+        elif source.kind == "corpus":
+            metric = corpus.OfCorpus(aligned, source.name, policy.extract, workers)
+        else:
+            metric = graded.OfOracles(aligned, policy, labels, workers)
+        return list(map(metric.score, aligned.arms))
 
 
 def _on_one_scale(each: Sequence[Scores]) -> list[Scores]:
@@ -185,7 +179,7 @@ def _on_one_scale(each: Sequence[Scores]) -> list[Scores]:
 
 
 def _directed(scores: Scores, check: Check) -> Scores:
-    """A hole must count against a floor or a ceiling, whichever way the metric itself points."""
+    """Return the scores in a check's direction, since a hole must count against any limit."""
     if not isinstance(check, Limit) and (scores.metric.per_case or not check.direction):
         return scores
     metric = replace(scores.metric, lower_is_better=check.lower_is_better)
@@ -206,11 +200,8 @@ def _require_options_apply(
     aligned: AlignedRuns, kinds: set[str], policy: Policy, labels: Labels | None
 ) -> None:
     grades, reads = "oracle" in kinds, "corpus" in kinds
-    given = {
-        "oracle": policy.oracle,
-        "extract": None if reads else policy.extract,
-        "labels": labels,
-    }
+    extract = None if reads else policy.extract
+    given = {"oracle": policy.oracle, "extract": extract, "labels": labels}
     for option in (option for option, value in given.items() if value is not None and not grades):
         variant = "metric" if policy.metric else "recorded"
         raise Refusal.of(f"nothing_to_grade.{variant}", option=option, metric=policy.metric)

@@ -1,4 +1,4 @@
-"""The ten oracles that agent-harness's records also have."""
+"""The built-in oracles."""
 
 import json
 import math
@@ -148,7 +148,7 @@ class RankedRecall(Oracle):
         return len(expected.intersection(items[: self.k])) / len(expected)
 
     def reciprocal_rank(self, items: Sequence[str]) -> float:
-        """Over the whole list, not only its first k."""
+        """Return the reciprocal rank over the whole list, not only its first k."""
         expected = set(self.expected_items)
         return next((1 / rank for rank, item in enumerate(items, 1) if item in expected), 0.0)
 
@@ -180,18 +180,9 @@ class Judge(Oracle):
         raise TypeError("a judge's grades come from its labels")
 
 
-RECORD_ORACLES: tuple[type[Oracle], ...] = (
-    Exact,
-    ContainsAll,
-    ContainsNone,
-    Regex,
-    Abstain,
-    Numeric,
-    SetMatch,
-    RankedRecall,
-    Procedure,
-    Judge,
-)
+# Those that agent-harness's records also have.
+RECORD_ORACLES: tuple[type[Oracle], ...] = (Exact, ContainsAll, ContainsNone, Regex, Abstain)
+RECORD_ORACLES += (Numeric, SetMatch, RankedRecall, Procedure, Judge)
 
 
 _SEPARATOR = r"(?:,|\{,\}|\\,|[\u00a0\u2009\u202f])"
@@ -230,20 +221,17 @@ def _numbers(text: str) -> list[re.Match[str]]:
     return list(_NUMBER.finditer(_FRACTION.sub(r"\1/\2", text)))
 
 
-def _last(text: str) -> Fraction | None:
-    for line in reversed(text.splitlines()):
-        if found := _numbers(line):
-            return _value(found[-1])
-    return None
-
-
 def _only(text: str) -> Fraction | None:
     found = _numbers(text)
     return _value(found[0]) if len(found) == 1 else None
 
 
 def _answer(output: Output) -> Fraction | None:
-    return _only(output.text) if output.extracted else _last(output.text)
+    """Return the only number in what --extract took, or else the last one in the text."""
+    if output.extracted:
+        return _only(output.text)
+    found = next(filter(None, map(_numbers, reversed(output.text.splitlines()))), None)
+    return _value(found[-1]) if found else None
 
 
 @dataclass(frozen=True)
@@ -268,7 +256,7 @@ class Number(Oracle):
         raise ValueError("expected is not one number, nor a solution that ends with one")
 
     def found(self, output: Output) -> str | None:
-        """The number that is graded."""
+        """Return the number that is graded."""
         answer = _answer(output)
         return None if answer is None else str(Decimal(answer.numerator) / answer.denominator)
 
@@ -301,19 +289,14 @@ class Fields(Oracle):
             raise ValueError(f"expected lacks {listed(missing)}")
 
     def found(self, output: Output) -> str | None:
-        """The predictions that are graded."""
+        """Return the predictions that are graded."""
         graded = _predictions(output.text, self.fields or self.expected)[: self.k]
         return json.dumps(graded, ensure_ascii=False) if graded else None
 
     def grade(self, output: Output) -> float:
         wanted = {name: _normal(self.expected[name]) for name in self.fields or self.expected}
-        return any(
-            isinstance(prediction, dict)
-            and all(
-                name in prediction and _normal(prediction[name]) == wanted[name] for name in wanted
-            )
-            for prediction in _predictions(output.text, wanted)[: self.k]
-        )
+        objects = (p for p in _predictions(output.text, wanted)[: self.k] if isinstance(p, dict))
+        return any({n: _normal(each[n]) for n in wanted if n in each} == wanted for each in objects)
 
 
 def _normal(value: object) -> str:
@@ -325,7 +308,7 @@ def _normal(value: object) -> str:
 
 
 def _predictions(text: str, names: Collection[str]) -> list[Any]:
-    """A list that calls itself predictions, else the first JSON value that has the fields."""
+    """Return a list that calls itself predictions, else the first JSON value with the fields."""
     values = [value for part in _parts(text) for value in _values(part)]
     for value in values:
         for key, inner in value.items() if isinstance(value, dict) else ():
@@ -349,7 +332,7 @@ def _holding(value: object, names: Collection[str]) -> list[Any]:
 
 
 def _parts(text: str) -> list[str]:
-    """The first code fence, preferring one tagged json, and then the whole text."""
+    """Return the first code fence, preferring one tagged json, and then the whole text."""
     fences = text.split("```")[1:-1:2]
     tagged = [fence for fence in fences if fence[:4].lower() == "json"]
     return [*(tagged or fences)[:1], text]

@@ -16,7 +16,7 @@ _compiled = cache(re.compile)
 
 
 def _compile(pattern: str, text: str) -> bytes:
-    """The number of groups, or why the pattern is invalid."""
+    """Return the number of groups, or why the pattern is invalid."""
     try:
         return b"%d\n" % _compiled(pattern).groups
     except (re.error, OverflowError, RecursionError, ValueError) as error:

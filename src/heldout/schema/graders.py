@@ -162,13 +162,14 @@ def objects_in(column: pl.Series) -> pl.Series:
 
 
 def is_constant(column: pl.Series) -> bool:
-    return column.is_empty() or bool(column.eq_missing(column.head(1)).all())
+    first = column.head(1)
+    return all(part.eq_missing(first).all() for part in (column.head(100), column) if len(first))
 
 
 def _worth_searching(column: pl.Series) -> pl.Series:
     """Return less of a column if it has only one value, or only labels too short for a message."""
-    is_short = not (column.str.len_bytes() >= _SHORTEST_MESSAGE).any()
-    return column.head(1) if is_short or is_constant(column) else column
+    is_idle = is_constant(column) or not (column.str.len_bytes() >= _SHORTEST_MESSAGE).any()
+    return column.head(1) if is_idle else column
 
 
 def inner_fields(rows: pl.DataFrame, wanted: Callable[[str], object]) -> Iterator[pl.Series]:
