@@ -25,7 +25,6 @@ from heldout.core.policy import Policy
 from heldout.engine.paired import Arm, Paired
 from heldout.metrics.base import MetricInfo
 from heldout.readers import columns
-from heldout.readers.source import ReadOptions
 from heldout.readers.table import Table
 from heldout.schema import judgments
 from heldout.stats import bootstrap
@@ -258,7 +257,7 @@ def pairwise(rng, trials):
             for first, second in orders
         )
         table = Table(name="judged", format="CSV", rows=rows.with_row_index(columns.PLACE))
-        scores = judgments.picked(table, "new", ReadOptions()).rows[judgments.METRIC].to_numpy()
+        scores = judgments.picked(table, "new").rows[judgments.METRIC].to_numpy()
         return np.mean([passes(Paired.of(duel, 1 - s, s)) for s in scores.reshape(trials, n)])
 
     both, one = rate(("new", "old"), ("old", "new")), rate(("new", "old"))
