@@ -195,6 +195,9 @@ ASKED = {
         *rows(group="attack", blocked=right),
         *({"id": f"plain{i}", "group": "benign"} for i in range(40)),
     ],
+    "a count of the tests that passed": lambda right: rows(
+        passed=lambda i: 4 * right(i), pass_rate=right
+    ),
     "a tie on accuracy": lambda right: rows(accuracy=first(9), fluency=right),
 }
 

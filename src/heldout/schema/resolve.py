@@ -132,19 +132,22 @@ def _describes_cases(aligned: AlignedRuns, name: str) -> bool:
 
 
 def _require_no_likelier(aligned: AlignedRuns, name: str) -> None:
-    """Ask if a score that no run changes may be a question's worth, or only say that a call ran."""
+    """Ask if a named score may be a question's worth, a count of tests, or say that a call ran."""
     may_ask = outcome.has_other_fields(aligned.arms[0], name)
-    scores = outcome.scores_of(aligned, name) if may_ask else None
-    if scores is None or (named := Outcome(name, outcome.Kind.LISTED, scores)).moves:
+    if not may_ask or (scores := outcome.scores_of(aligned, name)) is None:
         return
-    rivals = outcome.rivals(aligned, name)
-    if cells.normal_name(name) == "success" or named.values[-1] > 1:
-        likelier = [each for each in rivals if each.moves or not named.varies]
+    named, normal = Outcome(name, outcome.Kind.LISTED, scores), cells.normal_name(name)
+    is_count = normal not in ("score", "reward") and named.values[-1] > 1
+    likelier = outcome.rivals(aligned, name) if is_count or not named.moves else []
+    if normal == "success" or named.values[-1] > 1:
+        likelier = [each for each in likelier if each.moves or is_count or not named.varies]
     else:
-        likelier = [each for each in rivals if each.moves and each.is_yes_no and not named.varies]
+        likelier = [each for each in likelier if each.moves and each.is_yes_no and not named.varies]
     if likelier:
-        own = Answer((("metric", name),), Finding("same_in_both"), rank=len(likelier) + 2)
-        problem = Finding("unclear_score", name=name, other=likelier[0].name)
+        says = None if is_count else Finding("same_in_both")
+        own = Answer((("metric", name),), says, rank=min(3, len(likelier) + 2))
+        key = "unclear_score.count" if is_count else "unclear_score"
+        problem = Finding(key, name=name, other=likelier[0].name)
         raise Question.about(problem, aligned.arms[0].name, [*_answers(likelier), own])
 
 
