@@ -59,7 +59,8 @@ def count(data: bytes, character: str) -> int:
 def _is_deep(value: Any) -> bool:
     level = [value]
     for _ in range(limits.NESTING):
-        if not (level := gc.get_referents(*level)):  # All that these lists and objects hold.
+        level = gc.get_referents(*level)  # All that these lists and objects hold.
+        if not level:
             return False
     return True
 
