@@ -19,6 +19,7 @@ Frames = Iterator[pl.DataFrame]
 THRESHOLD = 0.8
 # The least that a quote has. A word is as wide as its characters and a space.
 LEAST_WORDS, _LEAST_WIDTH = 4, 20
+_COMPARED = 1 << 21  # Words at a time.
 _SLACK = 1e-9  # Keeps rounding from tightening a filter. The last test is exact.
 
 
@@ -140,9 +141,7 @@ class NearIndex:
         terms = cases.terms()
         self._ranks = terms.group_by("term").len("uses").sort("uses", "term").with_row_index("rank")
         self._cases = usable = self._sets(terms, cases.count)
-        if (
-            cases.count >= ENOUGH
-        ):  # Sets of the same few words, as in grids of digits, tell nothing.
+        if cases.count >= ENOUGH:  # Sets of only common words, as in grids of digits, tell nothing.
             uses = pl.lit(self._ranks["uses"]).gather(pl.col("ranks").list.first())
             usable = usable.filter(2 * uses <= cases.count)
         # More classes for longer texts, so that their pairs grow only with their length.
@@ -162,17 +161,18 @@ class NearIndex:
         apart = (pl.col("bits") ^ pl.col("bits_case")).bitwise_count_ones()
         most_apart = (size + other) * (1 - self._threshold) / (1 + self._threshold) + _SLACK
         is_close = pl.max_horizontal(apart, (size - other).abs()) <= most_apart
-        shared = pl.col("ranks").list.set_intersection("ranks_case").list.len()
         for classes, sizes, keys in self._tiers:
             fits = (size >= self._threshold * sizes.min() - _SLACK) & (self._needed <= sizes.max())
             for found in _join(self._keys(sets.filter(fits), classes), keys):
-                pairs = found.filter(is_close).select("case", "text").unique().join(sets, on="text")
-                pairs = pairs.join(self._cases, left_on="case", right_on="text", suffix="_case")
-                pairs = pairs.with_columns(shared=shared)
-                similarity = pl.col("shared") / (size + other - pl.col("shared"))
-                yield pairs.with_columns(similarity=similarity).filter(
-                    similarity >= self._threshold
-                )
+                pairs = found.filter(is_close).select("case", "text").unique()
+                for few in pairs.iter_slices(1 + _COMPARED // sizes.max()):
+                    yield self._compare(few.join(sets, on="text"))
+
+    def _compare(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        pairs = pairs.join(self._cases, left_on="case", right_on="text", suffix="_case")
+        shared = pairs["ranks"].list.set_intersection(pairs["ranks_case"]).list.len()
+        similarity = shared / (pairs["size"] + pairs["size_case"] - shared)
+        return pairs.with_columns(similarity=similarity).filter(similarity >= self._threshold)
 
     def _sets(self, terms: pl.DataFrame, count: int) -> pl.DataFrame:
         """Return each text's `size`, its words as 64 `bits`, and the `ranks` of known words."""

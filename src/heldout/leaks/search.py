@@ -77,7 +77,7 @@ def scan(
     overlap = 8 * max(map(len, cases.values()), default=0)  # Escapes lengthen a quote.
     skipped: list[Skipped] = []
     files = [File(name, field) for name in sources.walk(named, ignore, skipped)]
-    read = len(files) + len(skipped)
+    searched = len(files)
     for number, file in enumerate(files):
         try:
             search.add(file.passages(overlap), number)
@@ -89,12 +89,11 @@ def scan(
                 raise Refusal.of(finding, file.name) from None
             is_whole = finding.code in ("leaks_unreadable", "unsupported_format")
             skipped.append(Skipped(file.name, finding.says, damaged=not is_whole))
+            searched -= 1
         progress.advance("Searching", number + 1, len(files))
     found = search.result(lambda file, place: f"{files[file].name} {files[file].unit} {place}")
     lacking = [file.name for file in files if field and file.has_field is False]
-    return msgspec.structs.replace(
-        found, files=read - len(skipped), skipped=skipped, without_field=lacking
-    )
+    return msgspec.structs.replace(found, files=searched, skipped=skipped, without_field=lacking)
 
 
 def scan_cases(
@@ -160,9 +159,7 @@ class _Search:
         for case, kind, similarity, file, first, last, _ in rows:
             listed = places.setdefault(texts[case], {})
             # A line and the paragraph around it are one copy.
-            overlaps = (
-                file == other and first <= end and start <= last for other, start, end in listed
-            )
+            overlaps = (start <= last and first <= end for of, start, end in listed if of == file)
             if len(listed) < PLACES and not any(overlaps):
                 listed[file, first, last] = kind, similarity, name_place(file, first)
         found = ((case, places.get(text, {})) for case, text in self._cases.items())
@@ -201,7 +198,7 @@ class _Search:
         rank = kind.cast(pl.Enum(_KINDS)).to_physical() + len(_KINDS) * (behind | (role == "part"))
         by_line = pl.when(quote & (role != "cell"))
         return matches.filter(counts).select(
-            *("case", "kind", "similarity", "file"),
+            pl.col("case", "kind", "similarity", "file"),
             first=by_line.then(first + pl.col("from_line")).otherwise(first),
             last=by_line.then(first + pl.col("to_line")).otherwise("last"),
             rank=rank,

@@ -88,15 +88,14 @@ class File:
         if not source.is_text or source.pick is not None:
             yield from self._of_table(source)
             return
+        is_json = source.suffix == ".json"
         try:
             if source.suffix in (".csv", ".tsv"):
                 yield from self._of_delimited(source)
-            elif source.first_record is not None and not (
-                source.suffix == ".json" and source.document
-            ):
+            elif source.first_record is not None and not (is_json and source.document):
                 for records, lines in json_lines.batches(source):
                     yield from self._of_records(zip(lines, records, strict=True))
-            elif source.suffix == ".json" and isinstance(source.document, list):
+            elif is_json and isinstance(source.document, list):
                 self.unit = "row"
                 yield from self._of_records(enumerate(source.document, 1))
         except Refusal:

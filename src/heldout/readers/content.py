@@ -133,14 +133,18 @@ def sha256(path: Path) -> str | None:
     """
     try:
         if path.is_file():
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+            return _file_digest(path)
         files = filter(Path.is_file, files_below(path, r"\..*", set()))
         names = sorted(file.relative_to(path).as_posix() for file in files)
+        listing = "".join(f"{_file_digest(path / name)}  {name}\n" for name in names)
     except OSError:
         return None
-    listing = "".join(f"{sha256(path / name)}  {name}\n" for name in names)
     return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

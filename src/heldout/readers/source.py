@@ -205,10 +205,12 @@ class Source:
         if not self.head.startswith(b"{"):
             return None
         (number, line), *following = self._first_lines
+        if len(line) == limits.RECORD:
+            return None
         try:
             record: dict[str, Any] = jsontext.parse(line, self.name, number)
         except Refusal:
-            if line.rstrip().endswith(b"}") and following and following[0][1].startswith(b"{"):
+            if line.rstrip().endswith(b"}") and following and re.match(rb"\s*\{", following[0][1]):
                 raise  # JSONL whose first line is at fault.
             return None
         return record

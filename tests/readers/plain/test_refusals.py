@@ -197,3 +197,8 @@ def test_lists_of_documents_keyed_by_id_are_rankings():
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_read_text(codec):
     assert read("a = '\u00e9'\r\n".encode(codec), reader=read_text) == "a = '\u00e9'\n"
+
+
+def test_a_word_as_the_first_score_is_no_second_header():
+    rows = read(b",id,score\nx,a,timeout\ny,b,1\nz,c,0\n").rows
+    assert rows["score"].to_list() == ["timeout", "1", "0"]

@@ -139,9 +139,8 @@ def _parse_quickly(
     """Return the columns, if each row has exactly these, and is neither blank nor the header."""
     mark = rf"\x{ord(delimiter):02x}"
     cell = rf'(?:[^"\r\n{mark}]*|"(?:[^"]|"")*")'
-    if not json_lines.matches_every_line(
-        pl.Series([block.decode()]), mark.join([cell] * len(names))
-    ):
+    row = mark.join([cell] * len(names))
+    if not json_lines.matches_every_line(pl.Series([block.decode()]), row):
         return None
     frame = pl.read_csv(
         b"\n" + block.removesuffix(b"\n") + b"\n",  # Polars would unpack what starts like zlib.

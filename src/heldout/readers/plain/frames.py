@@ -156,7 +156,7 @@ def _native(value: Any, *, sparse: bool = False) -> Any:
     return float(value) if isinstance(value, float) else str(value)
 
 
-def _read_parquet(source: Source) -> Table:
+def _read_file(source: Source) -> Table:
     try:
         with source.open() as stream:
             scan = pl.scan_parquet(stream if source.size > limits.DOCUMENT else stream.read())
@@ -170,6 +170,4 @@ def _read_parquet(source: Source) -> Table:
     return _build(frame, source.name, source.options).table("Parquet", unit="row")
 
 
-READER = Reader(
-    "Parquet", lambda file: file.head[:4] == b"PAR1" and not file.is_text, _read_parquet
-)
+READER = Reader("Parquet", lambda file: file.head[:4] == b"PAR1" and not file.is_text, _read_file)

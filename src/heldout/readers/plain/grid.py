@@ -17,6 +17,7 @@ Rows = Iterator[tuple[int, list[str]]]  # Those that are not empty, each after i
 
 SEARCHED = 50  # Rows in which a header is looked for.
 _UNNAMED = ("(column ", "Unnamed: ")  # Ours, and pandas'.
+_FIRST_UNNAMED = ("(column 1)", "Unnamed: 0")
 
 
 def from_header(rows: Rows, options: ReadOptions) -> Rows:
@@ -104,7 +105,7 @@ def tidy(table: Table, options: ReadOptions, *, semicolons: bool = False) -> Tab
 def _is_index(column: pl.Series) -> bool:
     """Return whether this is the unnamed first column of row numbers that pandas and R write."""
     numbers = column.cast(pl.Int64, strict=False).drop_nulls()
-    return column.name in ("(column 1)", "Unnamed: 0") and numbers.n_unique() == len(column)
+    return column.name in _FIRST_UNNAMED and numbers.n_unique() == len(column)
 
 
 def _is_verbatim(name: str, options: ReadOptions) -> bool:
@@ -131,7 +132,8 @@ def _require_one_header(table: Table, options: ReadOptions) -> None:
     """Refuse a first row of words above the numbers, if it has no id or the header has gaps."""
     first = table.rows.head(1)
     lacks_id = any(c.has_nulls() for c in first if cells.normal_name(c.name) in options.id_names)
-    if lacks_id or any(c.name.startswith(_UNNAMED) and not _is_index(c) for c in first):
+    unnamed = (c for c in first if c.name.startswith(_UNNAMED) and c.name not in _FIRST_UNNAMED)
+    if lacks_id or any(not column.has_nulls() for column in unnamed):
         numeric = (c for c in table.rows.slice(1, SEARCHED) if holds_numbers(c, options))
         above = [cells.as_numbers(first[column.name]) for column in numeric]
         if any(is_word[0] for _, is_word in above) and all(n[0] is None for n, _ in above):

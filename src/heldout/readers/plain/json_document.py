@@ -11,7 +11,7 @@ from heldout.readers import cells, paths
 from heldout.readers.plain import frames, json_lines
 from heldout.readers.questions import Question, picks
 from heldout.readers.source import ReadOptions, Source
-from heldout.readers.table import Reader, Record, Table, TableBuilder, require_object
+from heldout.readers.table import Reader, Record, Table, TableBuilder, require_names, require_object
 
 KEYED = "JSON by id"
 
@@ -39,9 +39,8 @@ def _is_keyed(document: Record, options: ReadOptions) -> bool:
     if all(isinstance(value, dict) for value in values):
         inner = [value for each in values[:5] for value in each.values()]
         sections = len(values) < 5 and not _fields(document) and any(map(_is_large, inner + values))
-        return not sections and (
-            len(values) > 1 or not options.vocabulary.known.isdisjoint(*values)
-        )
+        is_result = not options.vocabulary.known.isdisjoint(values[0])
+        return not sections and (len(values) > 1 or is_result)
     if not all(isinstance(value, list) for value in values) or len(values) == 1:
         return False
     lists = {key: rows for key, rows in document.items() if is_rows(rows)}
@@ -66,32 +65,29 @@ def _are_trials(key: str, rows: list[Record]) -> bool:
 def _share_cases(first: list[Record], second: list[Record]) -> bool:
     """Return whether some text tells the rows of each list apart, and pairs most of them."""
     for key in _fields(first) & _fields(second):
-        ours, theirs = (
-            {r[key] for r in rows if type(r.get(key)) is str} for rows in (first, second)
-        )
-        shared = len(ours & theirs)
-        if shared > 2 and 2 * shared > min(len(first), len(second)):
+        ours = {row[key] for row in first if type(row.get(key)) is str}
+        shared = ours.intersection(row[key] for row in second if type(row.get(key)) is str)
+        if len(shared) > 2 and 2 * len(shared) > min(len(first), len(second)):
             return True
     return False
 
 
-def _likeliest(document: Record, source: Source) -> str | None:
+def _find_collection(document: Record, source: Source) -> str | None:
     """Return the key of the one collection in an object whose other entries only describe it."""
     options = source.options
 
-    def promise(value: Any) -> tuple[bool, int]:
+    def weigh(value: Any) -> tuple[bool, int]:
         fields = {cells.normal_name(name) for name in _fields(value)}
         has_cases = bool(options.id_key(fields) or fields & options.vocabulary.results)
         own = bool(fields), len(value) * (4 if has_cases else 1)
         within = value.values() if isinstance(value, dict) and not fields else ()
-        return max([own, *(promise(each) for each in within if _is_large(each))])
+        return max([own, *(weigh(each) for each in within if _is_large(each))])
 
     found = {key: value for key, value in document.items() if isinstance(value, dict | list)}
-    if not found or (
-        {"name", "version"} <= document.keys() and not any(map(is_rows, found.values()))
-    ):
+    is_manifest = {"name", "version"} <= document.keys()  # Such as package.json.
+    if not found or (is_manifest and not any(map(is_rows, found.values()))):
         return None
-    best = max(found, key=lambda key: promise(found[key]))
+    best = max(found, key=lambda key: weigh(found[key]))
     fields = _fields(found[best])
     alike = [key for key, value in found.items() if 2 * len(_fields(value) & fields) > len(fields)]
     rivals = [key for key in alike if key != best and not _is_within(found[key], found[best])]
@@ -112,35 +108,29 @@ def _from_columns(document: Record, source: Source) -> list[Record] | None:
     """Return the rows of a table that is stored by column, as pandas may store one."""
     columns, data = document.get("columns"), document.get("data")
     if isinstance(columns, list) and isinstance(data, list) and not is_rows(data):
-        if len(set(map(str, columns))) < len(columns) or any(
-            type(row) is not list or len(row) != len(columns) for row in data
-        ):
-            raise Refusal.of("malformed_table.rows", source.name)
-        return [dict(zip(map(str, columns), row, strict=True)) for row in data]
+        require_names(names := list(map(str, columns)), source.name)
+        if any(type(row) is not list or len(row) != len(names) for row in data):
+            raise Refusal.of("malformed_table", source.name)
+        return [dict(zip(names, row, strict=True)) for row in data]
     words, key = source.options.vocabulary, source.options.id_key(document)
     results = (name for name in document if cells.normal_name(name) in words.results)
     first = document.get(key or next(results, ""))
-    if not isinstance(first, list | dict) or any(
-        type(c) is not type(first) for c in document.values()
-    ):
+    if not isinstance(first, list | dict) or len(set(map(type, document.values()))) > 1:
         return None
     if isinstance(first, dict):  # Without an id column, the ids are pandas' index.
-        if any(column.keys() != first.keys() for column in document.values()) or any(
-            cells.normal_name(row) in words.known for row in first
-        ):
+        is_ragged = any(column.keys() != first.keys() for column in document.values())
+        if is_ragged or not words.known.isdisjoint(map(cells.normal_name, first)):
             return None
-        return [
-            {name: column[row] for name, column in document.items()} | ({} if key else {"id": row})
-            for row in first
-        ]
+        by_index = document if key else document | {"id": dict(zip(first, first, strict=True))}
+        return [{name: column[row] for name, column in by_index.items()} for row in first]
     if key is None and (len(document) == 1 or is_rows(first)):
         return None
     if any(len(column) != len(first) for column in document.values()):
-        raise Refusal.of("malformed_table.columns", source.name)
+        raise Refusal.of("malformed_table", source.name)
     return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
 
 
-def _keyed(source: Source, document: Record) -> Iterator[tuple[str, Record]]:
+def _rows_by_id(source: Source, document: Record) -> Iterator[tuple[str, Record]]:
     values = [value for value in document.values() if value is not None]
     kinds = set(map(type, values))
     if (len(kinds) > 1 and kinds & {dict, list}) or {"name", "version"} <= document.keys():
@@ -166,7 +156,7 @@ def _field_of(values: list[Any]) -> str:
     return "score"
 
 
-def _picked(document: Record, name: str) -> tuple[Any, str | None]:
+def _pick(document: Record, name: str) -> tuple[Any, str | None]:
     """Return the part of an object that NAME starts with, if any, and the rest of NAME."""
     key, _, rest = (name, "", "") if name in document else name.partition("#")
     if isinstance(document.get(key), dict | list):
@@ -191,17 +181,17 @@ def _read(source: Source) -> Table:
             document = [document]
         elif (rows := _from_columns(document, source)) is not None:
             document = rows
-        elif rest is not None and (picked := _picked(document, rest))[0] is not None:
+        elif rest is not None and (picked := _pick(document, rest))[0] is not None:
             # Its settings hold for every run in it. Its figures may be another's.
             around |= {k: v for k, v in document.items() if _is_setting(v) and v is not picked[0]}
             under = rest.partition("#")[0]
             document, rest = picked
-        elif not _is_keyed(document, options) and (key := _likeliest(document, source)):
+        elif not _is_keyed(document, options) and (key := _find_collection(document, source)):
             around |= {name: value for name, value in document.items() if name != key}
             document, under = document[key], key
         else:
             break
-    return replace(_table(source, document), unpicked=rest, around=around, under=under)
+    return replace(_build(source, document), unpicked=rest, around=around, under=under)
 
 
 def _is_setting(value: Any) -> bool:
@@ -210,21 +200,18 @@ def _is_setting(value: Any) -> bool:
     return isinstance(value, str)
 
 
-def _table(source: Source, document: Any) -> Table:
+def _build(source: Source, document: Any) -> Table:
     builder = TableBuilder(source.name, source.options)
     if isinstance(document, dict):
-        return builder.extend(_keyed(source, document)).table(KEYED)
+        return builder.extend(_rows_by_id(source, document)).table(KEYED)
     if source.options.role == "suite" and all(type(row) in (str, int) for row in document):
         document = [{"id": row} for row in document]
-    elif document is source.document and (
-        scores := frames.of_scores(document, source.name, source.options)
-    ):
+    scores = document is source.document and frames.of_scores(document, source.name, source.options)
+    if scores:
         return replace(scores, format="JSON")
-    rows = (
-        (number, require_object(row, f"{source.name} row {number}"))
-        for number, row in enumerate(document, 1)
-    )
-    return builder.extend(rows).table("JSON", unit="row")
+    for number, row in enumerate(document, 1) if not is_rows(document) else ():
+        require_object(row, f"{source.name} row {number}")
+    return builder.extend(enumerate(document, 1)).table("JSON", unit="row")
 
 
 READER = Reader("JSON", lambda source: source.document is not None, _read, picks=True)

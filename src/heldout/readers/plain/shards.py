@@ -149,7 +149,5 @@ def _stack(shards: dict[str, Table], numbered: bool) -> pl.DataFrame:
         else:
             places = pl.Series(PLACE, [f"{name} {table.place(p)}" for p in rows[PLACE]], pl.String)
         frames.append(rows.with_columns(places))
-    owners = np.repeat(range(len(frames)), list(map(len, frames)))
-    return stack(frames).with_columns(
-        pl.Series(SHARD, list(shards), pl.Enum([*shards])).gather(owners)
-    )
+    names = pl.Series(SHARD, list(shards), pl.Enum(list(shards)))
+    return stack(frames).with_columns(names[np.repeat(range(len(frames)), list(map(len, frames)))])
