@@ -149,6 +149,23 @@ def test_no_pass_rests_on_a_tighter_limit_for_the_baseline(write):
     assert compare(write("d", 16, 10, [20]), looser).verdict == "pass"
 
 
+def test_no_pass_rests_on_fewer_steps_for_a_cloudops_agent():
+    truth = {"fault_taxonomy": "Startup", "fault_object": "cart", "root_cause": "bad image"}
+
+    def agent(name, passes, steps):
+        for i in range(40):
+            answer = {"top_3_predictions": [truth]} if i < passes else None
+            ending = "final_answer" if answer else "max_steps"
+            trace = {"final_answer": answer, "max_steps": steps, "stop_reason": ending}
+            save(f"boutique/{name}/startup/{i}/{i}.json", trace | {"ground_truth": truth})
+        return f"boutique/{name}"
+
+    baseline = agent("a", 16, 5)
+    assert compare(baseline, agent("b", 36, 5), oracle="fields").verdict == "pass"
+    report = compare(baseline, agent("c", 36, 50), oracle="fields")
+    assert set(codes(report.reasons)) == {"stopped_at_limit"}
+
+
 def test_a_limit_that_only_the_baselines_samples_show():
     baseline = limited_inspect("a", 16, 10, range(16, 40), stated=False)
     assert codes(compare(baseline, inspect("b", 36)).reasons) == ["stopped_at_limit"]

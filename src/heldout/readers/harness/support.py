@@ -63,7 +63,7 @@ def at(path: str, default: Any = None) -> Any:
 
 
 class Malformed(Exception):
-    """A file holds a value of the wrong type. The reader's table of formats words the refusal."""
+    """A file holds a value of the wrong type. `READERS` adds the harness's name to it."""
 
     def __init__(self, error: Exception, where: str) -> None:
         super().__init__(error)

@@ -4,7 +4,6 @@ import re
 from datetime import datetime
 from pathlib import Path
 
-from heldout.core.findings import Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import detection, support
 from heldout.readers.source import Source
@@ -41,7 +40,7 @@ class _Plan(support.Fields):
     dataset_version: str | None = None
     dataset_size: int = 0
     task_ids: list[str] = []
-    n_attempts: int = 1
+    n_attempts: support.Repeats = 1
 
 
 class _Timeout(support.Fields):
@@ -88,8 +87,6 @@ def read(source: Source) -> Table:
             rows.append((place, _row(trial) | {"trial": attempt and trials + int(attempt[1])}))
         trials += max([1, plan.n_attempts, *(int(attempt[2]) for attempt in attempts if attempt)])
         planned.update(plan.task_ids, run.resolved_ids, run.unresolved_ids)
-    if trials > support.MAX_TRIALS:
-        raise Refusal.of("malformed_log.attempts", source.name, trials=trials)
     known = planned | {row["id"] for _, row in rows}
     datasets = (f"{p.dataset_name} {p.dataset_version}" for p in plans if p.dataset_name)
     dataset = support.require_one(datasets, "datasets", source)
