@@ -87,3 +87,9 @@ def test_ids_and_fields_that_look_the_same_are_the_same(other):
         assert (report.primary.n, report.primary.wins) == (20, 20)
     both = run(usual, 0) + run(other, 1)  # A file that has both spellings tells them apart.
     assert compare(both, both[::-1]).primary.n == 40
+
+
+def test_whole_ids_that_pandas_wrote_as_floats_pair():
+    pd.DataFrame({"id": [1.0, 2.0, 10.0], "score": 1}).to_csv("new.csv", index=False)
+    report = compare([{"id": n, "score": 0} for n in (1, 2, 10)], "new.csv")
+    assert (report.primary.n, report.primary.wins) == (3, 3)

@@ -170,13 +170,13 @@ def _with_aggregate(run: Run) -> Table:
 
 
 def _respell(run: Run, first: Suite | Run | None) -> pl.DataFrame:
-    """Return a run's rows. An id pairs however its accents and spaces are encoded."""
+    """Return a run's rows. Ids pair however accents and spaces are encoded, and 1.0 with 1."""
     own = run.rows["id"]
     known = first.rows["id"] if first else own
-    if own.equals(known) or not pl.concat([own, known]).str.contains(r"[^ -~]").any():
+    if own.equals(known) or not pl.concat([own, known]).str.contains(r"[^ -~]|\.0$").any():
         return run.rows
     lone = (a.filter(~a.is_in(b.implode())).unique() for a, b in ((own, known), (known, own)))
-    ours, theirs = (ids.to_frame().with_columns(key=cells.as_seen(ids)) for ids in lone)
+    ours, theirs = (c.to_frame().with_columns(key=cells.as_seen(cells.comparable(c))) for c in lone)
     pairs = ours.join(theirs, "key").unique("key", keep="none")
     copies = (column for column in run.rows if column.equals(own))  # Such as the question itself.
     return run.rows.with_columns(c.replace(pairs["id"], pairs["id_right"]) for c in copies)
