@@ -440,3 +440,10 @@ def test_a_plainly_named_table_loads_none_of_the_search():
 def test_a_few_cases_that_were_each_run_often_are_never_taken_for_many(about):
     with refused("no_id_field"):
         compare(*pair(lambda right: [about(i) | {"correct": right(i)} for i in range(40)]))
+
+
+def test_two_different_measures_are_never_offered_as_one():
+    old, new = (rows(**{name: lambda i: i / 40}) for name in ("precision", "recall"))
+    with refused("no_score") as asked:
+        compare(write_jsonl("a", old), write_jsonl("b", new))
+    assert asked.value.choices == ()

@@ -261,7 +261,12 @@ def own_outcomes(aligned: AlignedRuns) -> Iterator[Answer]:
     alone = [outcomes(replace(aligned, arms=(arm,)))[:1] for arm in aligned.arms]
     found = [each for own in alone for each in own if each.kind < Kind.OTHER and not each.labels]
     own = tuple(each.name for each in found if not names.is_costly(each.name))
-    if len(own) == len(alone) and len(set(own)) > 1 and _are_files(aligned):
+    gold = (name.partition(columns.EQUALS)[2] for name in own if columns.EQUALS in name)
+    # `bleu` and `rouge` are two measures, where `old_f1` and `new_f1` are one.
+    graded = (e.name for e in found if e.kind == Kind.LISTED and not e.is_yes_no)
+    is_one = len({names.words(name).rpartition("_")[2] for name in graded}) < 2
+    is_one &= all(outcome.is_same(aligned, name) for name in gold)
+    if is_one and len(own) == len(alone) and len(set(own)) > 1 and _are_files(aligned):
         yield Answer(says=Finding("own_outcomes", names=own), rank=found[0].kind, within=own)
 
 
