@@ -170,7 +170,8 @@ def _suggestions(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Ser
     of_grader = any(re.match(f"{RIG}_", each) for each in ends)
     is_inner = "." in columns.bare(column.name) and not of_grader  # A task's own result may fail.
     is_answer = table.reading.graded and name == "answer"
-    broke = None if is_answer else graders.breakdowns(grades.scored(column, table.reading))
+    unlabelled = grades.scored(column, table.reading) if table.reading.scores else column
+    broke = None if is_answer else graders.breakdowns(unlabelled)
     is_code = any(re.fullmatch(_HTTP, each) for each in ends) and cells.is_numeric(column)
     if is_code and not is_yes_no(column):
         codes = cells.as_numbers(column)[0]
