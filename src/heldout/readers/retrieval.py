@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import dropwhile, pairwise
 
@@ -49,26 +50,27 @@ def _read_fields(source: Source, fields: tuple[str, ...], number: str) -> Iterat
     if fields == _QRELS_FIELDS:  # Only a run may have further fields.
         schema["more"], is_wrong = pl.String, is_wrong | pl.col("more").is_not_null()
 
-    def split(first: int, block: bytes) -> pl.DataFrame:
+    def split(first: int, block: bytes, *, ignore_errors: bool = False) -> pl.DataFrame:
         return pl.read_csv(
             " ".join(schema).encode() + b"\n" + block,
             separator=" ",
             quote_char=None,
             schema=schema,
             truncate_ragged_lines=True,
-            ignore_errors=True,
+            ignore_errors=ignore_errors,
         ).with_row_index("line", first)
 
     def parse(first: int, block: bytes) -> pl.DataFrame:
         if any(blank in block for blank in b"\t\v\f\r"):
             block = block.translate(bytes.maketrans(b"\t\v\f\r", b"    "))
-        rows = split(first, block)
-        if not rows.select((is_wrong | pl.col("query").str.starts_with("#")).any()).item():
-            return rows
+        with suppress(pl.exceptions.PolarsError):
+            rows = split(first, block)
+            if not rows.select((is_wrong | pl.col("query").str.starts_with("#")).any()).item():
+                return rows
         # Read it again without comments, blank lines and the spaces that align fields.
         text = pl.Series([block.decode()]).str.replace_all("  +", " ")
         block = text.str.replace_all(r"(?m)^ ?#.*|^ ", "").item().encode()
-        rows = split(first, block).drop_nulls("query")
+        rows = split(first, block, ignore_errors=True).drop_nulls("query")
         for line in rows.filter(is_wrong)["line"].head(1):
             found, where = block.split(b"\n")[line - first].decode(), f"{source.name} line {line}"
             raise Refusal.of("malformed_trec.fields", where, text=found, fields=", ".join(fields))
