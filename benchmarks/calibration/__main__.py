@@ -1,4 +1,4 @@
-"""Print the table of docs/methods.md. Exits with 1 if a default misses its level."""
+"""Print docs/error-rates.md. Exits with 1 if a default misses its level."""
 
 import argparse
 import zlib
@@ -16,6 +16,27 @@ from benchmarks.calibration import (
     suites,
     weights,
 )
+
+INTRODUCTION = """\
+# Measured error rates
+
+`make calibrate` prints this page. It feeds scores with a known truth to the gates that ship, and
+fails if an error rate of any default exceeds 5% by three standard errors. [Methods](methods.md)
+explains the tests, and the scenarios are in [benchmarks/calibration](../benchmarks/calibration).
+
+- A row is enumerated ("exact"), or takes 5,000 seeded trials, which gives a standard error of 0.3
+  points at 5%. Slower rows take from 500 to 2,500, and resampled metrics draw 999 resamples.
+- A "limit" is a rate that does not fail the command: one that only an opt-in gives, or one where
+  an [assumed range is untrue](methods.md#the-range).
+- Data are synthetic unless marked real. Those rows need published results in
+  `$HELDOUT_PUBLIC_DATA`: NIST's TREC Robust 2003, SWE-bench, GSM8K, CRUXEval, BBH, MMLU-Pro and
+  tau-bench. An early stop's false passes are counted as if no run gave up.
+- In a simulated year, each of 52 changes flips 4% of the cases, gains Normal(0.2, sd 1) points,
+  and is kept if the optimize side rises. A probe is a true gain at the pass mark, whose answer
+  tells how some cases lean.
+
+| Scenario | Rate of | heldout, % | Naive rule, % |
+|---|---|---|---|"""
 
 SECTIONS = (
     single.yes_no_worst,
@@ -73,7 +94,7 @@ def main():
     parser.add_argument("only", nargs="*", help="names of sections; default: all")
     options = parser.parse_args()
     chosen = [s for s in SECTIONS if not options.only or s.__name__ in options.only]
-    print("| Scenario | Rate of | heldout, % | Naive rule, % |\n|---|---|---|---|")
+    print(INTRODUCTION)
     held = True
     for section in chosen:
         for row in measure(section, options.trials):

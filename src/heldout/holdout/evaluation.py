@@ -70,8 +70,10 @@ class PendingLook:
         grouped = self.policy.cluster is None and distinct < state.independent
         if grouped and distinct < MIN_CLUSTERS:
             doubts.append(Finding("groups_unclustered.few", fewest=MIN_CLUSTERS))
-        if self.policy.cluster and _spans_sides(self.suite, self.policy.cluster):
-            doubts.append(Finding("clusters_ungrouped.look", cluster=self.policy.cluster))
+        # Shared clusters would tie the screen's free answers to the held-out cases.
+        cluster = self.policy.cluster if state.plan.lasting else None
+        if cluster and _spans_sides(self.suite, cluster):
+            doubts.append(Finding("clusters_ungrouped.look", cluster=cluster))
         inputs = replace(self.given, suite=self.suite, scope=scope, findings=tuple(doubts))
         return HeldOutSide(inputs, self.policy, bool(state.seal.vault), groups if grouped else None)
 
