@@ -105,6 +105,7 @@ POSIX = pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be ca
 )
 def test_what_a_run_without_an_answer_told_cannot_be_used(cli, gate, new, old, vault):
     run = gate(vault=vault)
+    assert run(trap("QUOTA")).json["code"] == "outage"  # A cycle's first is excused.
     assert run(new, old=old).code in (2, 130)
     entries = ledger()
     for flags in ([], ["--check"], ["--no-screen"], ["--close"]):
@@ -125,9 +126,16 @@ def test_an_honest_outage_costs_nothing(gate, monkeypatch, plan, fresh_checkout)
     assert (report["verdict"], report["cycle"]["look"]) == ("pass", 1)
 
 
+def test_a_first_outage_may_be_mended_by_an_edit(gate):
+    run = gate()
+    assert run(trap("QUOTA")).json["code"] == "outage"
+    report = run(knowing(10)).json
+    assert (report["verdict"], report["cycle"]["look"], report["accepted"]) == ("pass", 1, [])
+
+
 def test_the_same_files_get_one_more_try(cli, gate):
     run = gate()
-    assert [run(trap("QUOTA")).json["code"] for _ in range(2)] == ["outage", "outage"]
+    assert [run(trap("QUOTA")).json["code"] for _ in range(3)] == ["outage"] * 3
     assert (is_blocked(run()), status(cli)["looks_spent"]) == (True, 0)
 
 
@@ -135,14 +143,14 @@ def test_restored_files_finish_an_unfinished_run(gate, monkeypatch):
     run = gate()
     with monkeypatch.context() as down:
         down.setenv("OUTAGE_AT", HELD[5])
-        assert run(knowing(10)).json["code"] == "outage"
+        assert [run(knowing(10)).json["code"] for _ in range(2)] == ["outage"] * 2
     assert is_blocked(run(knowing(9)))
     assert run(knowing(10)).json["verdict"] == "pass"
 
 
 def test_the_plan_can_accept_an_unfinished_run(cli, gate):
     run = gate("looks = 1")
-    assert run(trap("QUOTA")).json["code"] == "outage"
+    assert [run(trap("QUOTA")).json["code"] for _ in range(2)] == ["outage"] * 2
     entries = ledger()
     assert (run(knowing(10)).json["code"], ledger()) == ("cannot_pass", entries)
     plan = Path("heldout.toml")

@@ -122,11 +122,16 @@ def test_a_file_that_the_leak_scan_cannot_finish_costs_no_look(cli):
 
 
 @pytest.mark.parametrize(
-    ("split", "accept", "code"),
-    [("", "", 2), ("", 'accept = "clusters_ungrouped"', 0), ('group = "user"', "", 0)],
+    ("head", "accept", "code"),
+    [
+        ("", "", 0),
+        ("lasting = true", "", 2),
+        ("lasting = true", 'accept = "clusters_ungrouped"', 0),
+        ('lasting = true\n[split]\ngroup = "user"', "", 0),
+    ],
 )
-def test_a_cluster_on_both_sides_costs_no_look(cli, split, accept, code):
-    plan = f'[split]\n{split}\n[gate]\ncluster = "user"\n{accept}'
+def test_a_lasting_hold_out_needs_each_cluster_on_one_side(cli, head, accept, code):
+    plan = f'{head}\n[gate]\ncluster = "user"\n{accept}'
     sealed(cli, plan, cases(user=lambda k: f"u{k // 4}"))
     write_run("base.jsonl", [])
     result = gate(cli, write_run("new.jsonl", ids()))

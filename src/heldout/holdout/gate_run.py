@@ -2,7 +2,8 @@
 
 A run on held-out cases may end without a look, as by an outage or a killed gate. That it did can
 tell of those cases, and a system can choose it. So the run is recorded beforehand, and only the
-same files may finish it: whoever learnt something from it cannot put that to use.
+same files may finish it: whoever learnt something from it cannot put that to use. Mending an outage
+may take an edit, such as a new key, so a cycle's first one is excused. That tells one bit at most.
 """
 
 import os
@@ -27,7 +28,7 @@ from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.recorded_look import RecordedLook
 from heldout.holdout.sides import stable_random
-from heldout.holdout.state import State, Unsealing
+from heldout.holdout.state import OUTAGE, State, Unsealing
 from heldout.holdout.submission import Submission, is_recorded, new_salt, outcomes_digest, salted
 from heldout.holdout.system_files import SystemFiles
 from heldout.readers import Data
@@ -128,7 +129,8 @@ class RunningGate:
                 return screened_out
             self._require_ready(look)
             self._record_start(salt)
-            given, results = self._run_held_out(look)
+            with self._excusing_first_outage():
+                given, results = self._run_held_out(look)
             kept_results.write(state, salt, results, closing=look.closing)
 
         def evaluate(now: State) -> tuple[PendingLook, Evaluation | None]:
@@ -148,6 +150,18 @@ class RunningGate:
             finally:
                 if self._files:
                     self._files.note_as_left()
+
+    @contextmanager
+    def _excusing_first_outage(self) -> Iterator[None]:
+        def step(now: State) -> Unsealing | None:
+            return None if now.had_outage or len(now.unfinished) != 1 else OUTAGE
+
+        try:
+            yield
+        except Refusal as refusal:
+            if refusal.code in ("outage", "baseline_broke_held_out"):
+                self._session.project.record(self._session.state, step, self._session.began)
+            raise
 
     def _digest(self, value: object) -> str:
         return vault.keyed_digest(self._session.secret, json_digest(value))

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from heldout.core import wording
 from heldout.core.findings import Refusal
-from heldout.core.options import USAGE, Files, Reading
+from heldout.core.options import USAGE, Files, Reading, explain
 from heldout.core.policy import Policy
 from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED
 from heldout.core.wording import quoted
@@ -149,7 +149,7 @@ def parse(text: str, where: str) -> Plan:
             raise Refusal.of("bad_plan.misplaced", where, key=key)
         plan = msgspec.convert(content, Plan)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise Refusal.of("bad_plan.value", where, error=str(error).replace("$.", "")) from None
+        raise Refusal.of("bad_plan.value", where, error=explain(error)) from None
     if plan.lasting and plan.looks != 1:
         raise Refusal.of("bad_plan.conflict", where, first="lasting", second="looks")
     if plan.generalization and plan.generalization.rollback > plan.generalization.ship:

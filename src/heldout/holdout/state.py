@@ -71,12 +71,15 @@ class Unsealing(_Event, frozen=True, kw_only=True, tag="unseal"):
     """These fields of the held-out cases were handed out, for a harness to run.
 
     With no fields named, the gate itself ran both systems. `inputs` then has a digest of their
-    files, and the `salt` of the look that the run is for.
+    files, and the `salt` of the look that the run is for. `OUTAGE` follows a run that had one.
     """
 
     fields: tuple[str, ...]
     reason: str | None = None
     inputs: dict[str, str] = {}
+
+
+OUTAGE = Unsealing(fields=(), reason="the run ended in an outage")
 
 
 class LeakFound(_Event, frozen=True, kw_only=True, tag="leak"):
@@ -109,6 +112,7 @@ class State:
         self.looks: dict[int, Look] = {}  # Those of this cycle.
         self.used = 0  # The looks spent on cases that are still fresh, in whichever cycle.
         self.unfinished: list[Unsealing] = []  # The gate's own runs that have led to no look.
+        self.had_outage = False  # In this cycle.
         for place, event in enumerate(self.history):
             self._apply(place, event)
         # Releases up to 0.2 asked for no metric's direction, and a look has fixed such a plan.
@@ -119,6 +123,7 @@ class State:
         if isinstance(event, Sealing):
             if self.sealings and not self.has_had(event.plan.cycle):
                 self.phase, self.looks, self.used = "open", {}, self.used_under(event.plan)
+                self.had_outage = False
             self.sealings.append(event)
             self.since = []
         elif isinstance(event, Look):
@@ -130,6 +135,8 @@ class State:
                 self.unfinished = []
         elif isinstance(event, Unsealing) and "salt" in event.inputs:
             self.unfinished.append(event)
+        elif event == OUTAGE:
+            self.unfinished, self.had_outage = [], True
         elif isinstance(event, Peek) and self.phase == "open":
             self.phase = "void"
 

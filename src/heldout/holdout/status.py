@@ -116,7 +116,7 @@ def _history(state: State) -> Iterator[HistoryEntry]:
             summary = f"{cases}: {quoted(event.reason)}"
         else:
             fields = ", ".join(event.fields)
-            summary = f"the fields {fields}" if fields else "for the gate's own run"
+            summary = f"the fields {fields}" if fields else event.reason or "for the gate's own run"
         yield HistoryEntry(entry.at, entry.kind, summary)
 
 
