@@ -24,6 +24,7 @@ _SETS = (
     dict.fromkeys(("refusal", "abstain", "abstained", "no_answer"), "0"),
 )
 _MOST = 8
+_SAMPLED = 200
 # A judge's verdict on two answers, and what it is worth to the second.
 _DUEL = {"A>>B": 0.0, "A>B": 0.0, "A=B": 0.5, "B>A": 1.0, "B>>A": 1.0}
 
@@ -61,6 +62,8 @@ def _entries(column: pl.Series) -> pl.DataFrame:
 
 def _means(column: pl.Series, reading: Reading, numbers: bool) -> pl.Series | None:
     """Return the mean of each list of scores. One with a hole in it is a hole."""
+    if len(column) > _SAMPLED and _means(column.head(_SAMPLED), reading, numbers) is None:
+        return None  # Conversations and the like take long to parse.
     entries = _entries(column)
     given = entries["entry"]
     if given.str.starts_with("[").any():

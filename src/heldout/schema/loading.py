@@ -50,6 +50,8 @@ def digested(column: pl.Series) -> pl.Series:
         kept |= is_listed.fill_null(False)
     if (broke := breakdowns(column)) is not None:
         kept |= broke
+    if kept.all():
+        return column
     short = cells.shortened(column)
     return column.zip_with(kept, short) if kept.any() else short
 
