@@ -72,7 +72,11 @@ def spell(text, is_decomposed):
 
 FORCED = {
     "the one score that differs": lambda right: rows(f1=lambda i: i / 99, fluency=right),
-    "a verdict beside a call that always ran": lambda right: rows(success=True, correct=right),
+    "a verdict beside a call that always ran": lambda right: [
+        row
+        for t in (0, 1)
+        for row in rows(trial=t, success=True, correct=lambda i, t=t: right((i + t) % 40))
+    ],
     "a key in another language": lambda right: rows("pregunta", correct=right),
     "a key beside a count of the rows": lambda right: [
         row | {"idx": n}

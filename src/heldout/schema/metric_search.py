@@ -74,9 +74,9 @@ def _contests(other: Outcome, best: Outcome) -> bool:
     if other.moves < best.moves and not other.is_yes_no:
         return False
     if _is_main(best) and best.varies:
-        if best.is_yes_no:  # A `success` that is always true only says that the call ran.
-            return _is_main(other) and other.varies
-        return _is_main(other) or _is_verdict(other)
+        # A `success` that is always true only says that the call ran.
+        is_verdict = _is_verdict(other) and names.words(other.name) != "success"
+        return (_is_main(other) and other.varies) or (is_verdict and not best.is_yes_no)
     if best.varies and not other.varies:
         return False
     # A recorded yes/no knows better than a comparison of two texts.
