@@ -7,7 +7,7 @@ import pytest
 from benchmark_files import aider, harbor, save, tau2, terminal_bench
 
 from heldout import compare, save_baseline
-from support import codes, read_json
+from support import codes, read_json, refused
 
 
 def inspect(name, passes, change=lambda *_: {}, **spec):
@@ -181,6 +181,7 @@ def test_a_save_remembers_its_limits():
     ("write", "cells"),
     [
         (junit, {"judge_failed": True}),
+        (pydantic_evals, {"attributes": {"judge_failed": True}}),
         (inspect, {"metadata": {"judge_error": "timed out"}}),
         (deepeval, {"metadata": {"grader_crashed": True}}),
     ],
@@ -274,3 +275,25 @@ def test_no_pass_rests_on_swe_benchs_ambiguous_failures():
 
     runs = report("a.json", 16, ambiguous_failure_ids=ids[16:]), report("b.json", 36)
     assert codes(compare(*runs).reasons) == ["ambiguous_failure"]
+
+
+def test_a_judge_among_pydantic_evals_attributes_is_compared():
+    def graded(name, passes, judge):
+        return pydantic_evals(name, passes, lambda i: {"attributes": {"judge_model": judge, "n": i}})
+
+    assert compare(graded("a", 16, "strict"), graded("b", 36, "strict")).verdict == "pass"
+    report = compare(graded("a", 16, "strict"), graded("b", 36, "lenient"))
+    assert codes(report.reasons) == ["ruler_unclear"]
+
+
+@pytest.mark.parametrize(
+    ("write", "cells"),
+    [
+        (promptfoo, {"response": '{"finishReason": "length"}'}),
+        (promptfoo, {"testCase": ["llm-rubric"]}),
+        (tau2, {"reward_info": 1.0}),
+    ],
+)
+def test_an_object_of_another_type_does_not_hide_what_it_says(write, cells):
+    with refused("malformed_log"):
+        compare(write("a", 16, change=among(range(16, 40), cells)), write("b", 36))

@@ -42,7 +42,7 @@ class _Totals(Struct):
 
 class _Failure(support.Fields):
     id: str | int
-    prompt_id: Any = support.at("prompt.id")
+    prompt: Any = None
     model_name: str | None = None
     test_category: str | None = None
     model_result: Any = None
@@ -52,8 +52,8 @@ class _Failure(support.Fields):
         """Before version 4, `id` was often a position from 1."""
         if isinstance(self.id, str):
             return self.id
-        if self.prompt_id is not None:
-            return str(self.prompt_id)
+        if support.has(self.prompt, "id"):
+            return str(self.prompt["id"])
         return ids[self.id - 1] if 0 < self.id <= len(ids) else str(self.id)
 
 

@@ -76,6 +76,8 @@ def _row(case: _Case, counters: set[str], *, combine: bool) -> Record:
         columns.GRADER: graders.by_metric(used),
         support.CUT_OFF: "length" in reasons or "max_tokens" in reasons,
         support.CACHED: True in map(case.attributes.get, ("cached", "cache_hit")),
+        # They may name a judge or flag a row, as metadata does, but are no part of the case.
+        "metadata.task_attributes": case.attributes or None,
         "text": cells.text_of(case.output),
         "scores": scores,
         "tokens": counted.pop("tokens", sum(tokens) if tokens else None),

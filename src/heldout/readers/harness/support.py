@@ -79,13 +79,22 @@ def _declared(kind: Any) -> tuple[msgspec.structs.FieldInfo, ...]:
     return msgspec.structs.fields(kind) if is_fields else ()
 
 
+def _reach(value: Any, path: str) -> Any:
+    """As `dig`, but refuse a step that is neither an object nor null, since that is damage."""
+    for step in path.split("."):
+        if not isinstance(value, dict | None):
+            raise msgspec.ValidationError(f"Expected `object` around `{step}` - at `$.{path}`")
+        value = None if value is None else value.get(step)
+    return value
+
+
 def _gather(value: Any, kind: Any) -> Any:
     """Return JSON with each of its `Fields` under its path as a key, where msgspec looks for it."""
     if not isinstance(value, list | dict) or not (fields := _declared(kind)):
         return value
     if isinstance(value, list):
         return [_gather(entry, kind) for entry in value]
-    found = {each.encode_name: _gather(dig(value, each.encode_name), each.type) for each in fields}
+    found = {f.encode_name: _gather(_reach(value, f.encode_name), f.type) for f in fields}
     return {path: inner for path, inner in found.items() if inner is not None}
 
 

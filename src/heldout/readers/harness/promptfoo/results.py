@@ -74,7 +74,7 @@ class _Output(Fields, rename="camel"):
     failed: int = at("results.stats.failures", 0)
     errors: int = at("results.stats.errors", 0)
     tests: Any = at("config.tests")
-    default_options: Any = at("config.defaultTest.options")
+    default_test: Any = at("config.defaultTest")  # It may be the name of a file.
     runtime_options: Record = {}
 
 
@@ -207,7 +207,8 @@ def read(source: Source) -> Table:
     while not support.has(dig(document, "results"), "results"):  # A summary, or the rows alone.
         document = {"results": document}
     output = support.convert(document, _Output, source.name)
-    defaults = output.default_options if support.has(output.default_options) else {}
+    options = dig(output.default_test, "options")
+    defaults = options if support.has(options) else {}
     repeat = _repeat(defaults, _repeat(output.runtime_options, 1))
     found = _attempts(enumerate(output.rows, 1), defaults | {"repeat": repeat})
     partial, unreached = _shortfall(output, found, repeat)
