@@ -71,7 +71,25 @@ def test_a_save_remembers_how_its_cases_are_related(save):
     new = run_of([1] * 5 + [0] * 195)
     report = heldout.compare("@main", new)
     assert (report.verdict, report.primary.clusters) == ("insufficient", 40)
-    assert heldout.compare("@main", new, cluster="id").verdict == "pass"
+    assert heldout.compare("@main", new, cluster="@none").verdict == "pass"
+
+
+def test_a_report_that_does_without_saved_clusters_takes_trusted_labels_and_verifies(save, cli):
+    save(run_of([0] * 100, repo=[k // 5 for k in range(100)]), flags=["--cluster", "repo"])
+    rows = run_of([1] * 100)
+    labels = [{"id": row["id"], "baseline": 0, "candidate": 1} for row in rows[::2]]
+    asked = ["@main", write_jsonl("new.jsonl", rows)]
+    trusted = ["--trusted", write_jsonl("labels.jsonl", labels)]
+    assert cli("compare", *asked, *trusted, "--format", "json").json["code"] == "trusted_needs_range"
+    assert cli("compare", *asked, *trusted, "--cluster", "@none", "--out", "report.json").code == 0
+    assert cli("verify", "report.json", *asked).code == 0
+
+
+def test_doing_without_saved_clusters_does_not_count_copies_as_cases(save):
+    about = {"repo": [k // 5 for k in range(100)], "input": [f"Add {k % 4}." for k in range(100)]}
+    save(run_of([0] * 100, **about), flags=["--cluster", "repo"])
+    report = heldout.compare("@main", run_of([1] * 100, **about), cluster="@none")
+    assert codes(report.reasons) == ["repeated_inputs"]
 
 
 def test_a_work_folder_of_an_earlier_release_keeps_its_question_about_clusters(save):
@@ -80,10 +98,9 @@ def test_a_work_folder_of_an_earlier_release_keeps_its_question_about_clusters(s
 
     rows = run_of([0] * 40, repo=[k // 2 for k in range(40)])
     save(rows, flags=["--cluster", "repo"])
-    run(cluster="id")
+    run(cluster="@none")
     manifest = read_json("w/run.json")
     del manifest["policy"]["weight"]  # Those releases had no weights, and took no saved clusters.
-    manifest["policy"]["cluster"] = None
     Path("w/run.json").write_text(json.dumps(manifest))
     assert run().policy["cluster"] is None
 

@@ -10,7 +10,7 @@ from heldout.baselines.comparison import SavedRun
 from heldout.baselines.save import SCORING
 from heldout.baselines.store import Baseline, SaveFile, commits_behind
 from heldout.core.findings import Finding, Refusal
-from heldout.core.options import Files, Reading
+from heldout.core.options import NO_COLUMN, Files, Reading
 from heldout.core.policy import Measurement, Policy, UndirectedPolicy
 from heldout.core.report import Saved
 from heldout.readers import Data, Table, columns
@@ -56,11 +56,15 @@ def with_saved_options(files: Files, policy: Policy, named: Data) -> tuple[Files
         if policy.lower_is_better or policy.higher_is_better:
             unstated = {k: v for k, v in unstated.items() if not k.endswith("_is_better")}
         policy = replace(policy, **unstated)
-    if isinstance(policy, UndirectedPolicy):  # An earlier release fixed this question as it is.
-        return files, policy
-    if not (policy.weight or policy.balance):  # These, like the clusters, hold for any metric.
+    # Clusters and weights hold for any metric, unless a report or an earlier release fixed them.
+    is_fixed = isinstance(named, Pinned) or isinstance(policy, UndirectedPolicy)
+    if policy.cluster == NO_COLUMN:
+        policy = replace(policy, cluster=None)
+    elif not is_fixed:
+        policy = replace(policy, cluster=policy.cluster or save.scoring.cluster)
+    if not (is_fixed or policy.weight or policy.balance):
         policy = replace(policy, weight=save.scoring.weight, balance=save.scoring.balance)
-    return files, replace(policy, cluster=policy.cluster or save.scoring.cluster)
+    return files, policy
 
 
 def read(take: Callable[[Table], Run], named: Data, policy: Policy) -> Run:
