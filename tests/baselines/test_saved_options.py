@@ -80,7 +80,9 @@ def test_a_report_that_does_without_saved_clusters_takes_trusted_labels_and_veri
     labels = [{"id": row["id"], "baseline": 0, "candidate": 1} for row in rows[::2]]
     asked = ["@main", write_jsonl("new.jsonl", rows)]
     trusted = ["--trusted", write_jsonl("labels.jsonl", labels)]
-    assert cli("compare", *asked, *trusted, "--format", "json").json["code"] == "trusted_needs_range"
+    assert (
+        cli("compare", *asked, *trusted, "--format", "json").json["code"] == "trusted_needs_range"
+    )
     assert cli("compare", *asked, *trusted, "--cluster", "@none", "--out", "report.json").code == 0
     assert cli("verify", "report.json", *asked).code == 0
 
@@ -111,3 +113,11 @@ def test_a_save_remembers_how_its_cases_are_weighed(save, option, mean):
     new = run_of([1] * 10 + [0] * 30)
     assert heldout.compare("@main", new).primary.candidate == pytest.approx(mean)
     assert heldout.compare("@main", new, balance="@none").primary.candidate == 1 / 4
+
+
+@pytest.mark.parametrize("option", ["cluster", "weight", "balance"])
+def test_an_anchor_from_before_the_cases_were_grouped_still_counts(save, option):
+    save(run_of([1] * 100))
+    slid = [1] * 50 + [0] * 50
+    save(run_of(slid, repo=[1 + k // 2 for k in range(100)]), flags=[f"--{option}", "repo"])
+    assert codes(heldout.compare("@main", run_of(slid), gate="regression").reasons)[0] == "drift"

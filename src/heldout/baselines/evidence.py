@@ -74,7 +74,8 @@ def _measure_unchanged(inputs: Inputs, policy: Policy) -> Measured:
             evidence, at_worst = (noise.with_flaky(each, policy) for each in (measured, worst))
             summary = noise.summarise(measured.units, main, policy.alpha)
         for older in save.anchors if losses_can_add_up(policy) else ():
-            against = replace(inputs, baseline=older, trusted=None, findings=())
+            grouped = _with_fields_of(save, older, policy)
+            against = replace(inputs, baseline=grouped, trusted=None, findings=())
             both = _measure_anchor(against, policy, changes)
             anchor, doubted = (Anchor(each, older.save, older.save == save.save) for each in both)
             evidence = replace(evidence, criteria=(*evidence.criteria, anchor))
@@ -92,6 +93,15 @@ def _measure_unchanged(inputs: Inputs, policy: Policy) -> Measured:
         evidence=replace(evidence, criteria=(*evidence.criteria, edited)),
         report_fields={"suite_edits": SuiteEdits(**changes.by_kind), "noise": summary},
     )
+
+
+def _with_fields_of(latest: Run, anchor: Run, policy: Policy) -> Run:
+    """Return an anchor with the clusters and weights that only the latest save has."""
+    named = filter(None, (policy.cluster, policy.weight, policy.balance))
+    lacking = (name for name in named if not columns.find(anchor.rows.columns, name))
+    lent = {columns.find(latest.rows.columns, name) for name in lacking}
+    by_case = latest.rows.select("id", *filter(None, lent)).unique("id")
+    return replace(anchor, rows=anchor.rows.join(by_case, "id", "left", maintain_order="left"))
 
 
 def _measure_anchor(inputs: Inputs, policy: Policy, latest: SuiteChanges) -> list[Evidence]:

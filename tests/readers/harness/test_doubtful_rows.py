@@ -279,7 +279,9 @@ def test_no_pass_rests_on_swe_benchs_ambiguous_failures():
 
 def test_a_judge_among_pydantic_evals_attributes_is_compared():
     def graded(name, passes, judge):
-        return pydantic_evals(name, passes, lambda i: {"attributes": {"judge_model": judge, "n": i}})
+        return pydantic_evals(
+            name, passes, lambda i: {"attributes": {"judge_model": judge, "n": i}}
+        )
 
     assert compare(graded("a", 16, "strict"), graded("b", 36, "strict")).verdict == "pass"
     report = compare(graded("a", 16, "strict"), graded("b", 36, "lenient"))
