@@ -11,8 +11,9 @@ from heldout.core.split import HELD_OUT_FRAC, HELD_OUT_SEED, compute_held_out_se
 if TYPE_CHECKING:
     from heldout.api.cases import load_cases
     from heldout.api.check import check
+    from heldout.api.compare import compare
     from heldout.api.cycle import Cycle
-    from heldout.api.functions import compare, power, rank, run, save_baseline
+    from heldout.api.functions import power, rank, run, save_baseline
     from heldout.report.objects import Report
     from heldout.schema.suite import Case
 
@@ -22,12 +23,9 @@ _LAZY = {
     "Cycle": "api.cycle",
     "Report": "report.objects",
     "check": "api.check",
-    "compare": "api.functions",
+    "compare": "api.compare",
     "load_cases": "api.cases",
-    "power": "api.functions",
-    "rank": "api.functions",
-    "run": "api.functions",
-    "save_baseline": "api.functions",
+    **dict.fromkeys(("power", "rank", "run", "save_baseline"), "api.functions"),
 }
 
 __all__ = [

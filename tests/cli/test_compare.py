@@ -50,7 +50,7 @@ def test_a_range_may_start_below_zero(cli):
 
 
 def test_a_bug_is_not_a_verdict(cli, monkeypatch):
-    monkeypatch.setattr("heldout.api.functions.evaluate", None)
+    monkeypatch.setattr("heldout.api.compare.evaluate", None)
     result = cli("compare", *files(9, 1, 30))
     assert (result.code, result.out) == (70, "")
 

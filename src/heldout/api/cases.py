@@ -1,15 +1,15 @@
-"""A suite's cases as Python objects, for whoever runs them."""
+"""A suite's cases and their sides, for `load_cases` and `heldout split`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from heldout.api import loader
-from heldout.core.findings import Refusal
-from heldout.core.options import Reading
+from heldout.core.options import Reading, require
 from heldout.core.policy import Policy, Side
 from heldout.readers import Data
-from heldout.schema.suite import Case, cases_of, filtered
+from heldout.schema.suite import Case, Suite, cases_of, filtered
 
 
 def load_cases(
@@ -37,12 +37,27 @@ def load_cases(
         Refusal: If the file cannot be trusted, or a filter names a field that no case has.
     """
     side = Policy.of({"split": split}).split
-    if limit is not None and limit < 0:
-        raise Refusal.of("bad_option.limit", limit=limit)
+    require("limit", limit, (limit or 0) >= 0, "0 or more")
     how = Reading.of(reading | {"id_field": id_field})
-    suite = loader.load_suite(path, how, keep_records=True, side=side)
+    suite = select_cases(path, how, side, where or {}, partial(warnings.warn, stacklevel=3))
+    return cases_of(suite)[:limit]
+
+
+def select_cases(
+    path: Data,
+    reading: Reading,
+    side: Side | None,
+    where: Mapping[str, Any],
+    warn: Callable[[str], None],
+    *,
+    only_ids: bool = False,
+) -> Suite:
+    """Return the cases of a side that match `where`. A seal shows held-out ids, but no content."""
+    if only_ids and not where:
+        suite = loader.load_sides(path, reading)
+    else:
+        suite = loader.load_suite(path, reading, keep_records=not only_ids, side=side)
     for note in (*suite.table.notes, *(each.message for each in suite.table.findings)):
-        warnings.warn(note, stacklevel=2)
-    if side in ("optimize", "heldout"):
-        suite = suite.side(side == "heldout")
-    return cases_of(filtered(suite, where or {}))[:limit]
+        warn(note)
+    suite = filtered(suite, where)
+    return suite.side(side == "heldout") if side in ("optimize", "heldout") else suite

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from heldout.api import loader
-from heldout.api.functions import run_comparison
+from heldout.api.compare import run_comparison
 from heldout.baselines import saving, store
 from heldout.checking import verdict
 from heldout.checking.config import Config, SuitePolicy, in_suite, options_as_keys

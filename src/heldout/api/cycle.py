@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-from heldout.api.functions import run_comparison
+from heldout.api.compare import run_comparison
 from heldout.api.keywords import PolicyKeywords
 from heldout.core.findings import Refusal
 from heldout.core.policy import Policy

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,12 +57,8 @@ class ReceiptCheck(Verification, frozen=True):
     inputs: list[Subject] = []
 
 
-def beside(report: str) -> str:
-    return report + ".receipt"
-
-
 def _public(key: Ed25519PublicKey) -> SSlibKey:
-    """Named by its fingerprint, as `ssh-keygen -l` prints it."""
+    """Return the key, named by its fingerprint, as `ssh-keygen -l` prints it."""
     digest = base64.b64encode(serialization.ssh_key_fingerprint(key, SHA256()))
     return SSlibKey.from_crypto(key, "SHA256:" + digest.decode().rstrip("="))
 
@@ -100,26 +96,17 @@ class Signer:
             raise Refusal.of("signing_key.type", path)
         return cls(CryptoSigner(key, _public(key.public_key())))
 
-    def signing(
-        self, report: ReportData, inputs: Sequence[str]
-    ) -> Callable[[str, str], tuple[str, str]]:
-        """Return a function from a saved report's path and text to those of its receipt."""
+    def receipt(self, report: ReportData, inputs: Sequence[str], path: str, text: str) -> str:
+        """Return the receipt of a report that is saved at `path`, as `text`."""
         self.hash_inputs(inputs)
-        made_from = [
-            Subject(name, {"sha256": digest})
-            for name, digest in _inputs(report, {path: self.seen[path] for path in inputs})
-            if name and digest
-        ]
+        digests = [(Path(path).name, hashlib.sha256(text.encode()).hexdigest())]
+        digests += _input_digests(report, {each: self.seen[each] for each in inputs})
+        subjects = [Subject(name, {"sha256": digest}) for name, digest in digests]
         predicate = {"id": report.id, "verdict": report.verdict, "evaluator": report.evaluator}
-
-        def sign(path: str, text: str) -> tuple[str, str]:
-            own = Subject(Path(path).name, {"sha256": hashlib.sha256(text.encode()).hexdigest()})
-            statement = Statement(_STATEMENT, [own, *made_from], PREDICATE, predicate)
-            envelope = Envelope(json.dumps(msgspec.to_builtins(statement)).encode(), _PAYLOAD, {})
-            envelope.sign(self.key)
-            return beside(path), json.dumps(envelope.to_dict()) + "\n"
-
-        return sign
+        statement = Statement(_STATEMENT, subjects, PREDICATE, predicate)
+        envelope = Envelope(json.dumps(msgspec.to_builtins(statement)).encode(), _PAYLOAD, {})
+        envelope.sign(self.key)
+        return json.dumps(envelope.to_dict()) + "\n"
 
 
 def _passphrase(path: str) -> bytes:
@@ -128,15 +115,15 @@ def _passphrase(path: str) -> bytes:
     return getpass.getpass("Passphrase of the signing key: ").encode()
 
 
-def _inputs(report: ReportData, paths: dict[str, str | None]) -> Iterator[tuple[str, str | None]]:
-    """Where a seal hides the runs' digests it hides all, since a digest can confirm a guess."""
+def _input_digests(report: ReportData, others: dict[str, str | None]) -> list[tuple[str, str]]:
+    """Return each file's digest. A seal that hides the runs' hides all: one can confirm a guess."""
     origins = msgspec.structs.astuple(report.provenance) if report.provenance else ()
-    yield from ((origin.name, origin.sha256) for origin in origins)
-    runs = [origin.name for origin in origins if origin.name and os.path.exists(origin.name)]
-    if any(origin.sha256 for origin in origins) or not (
-        report.cycle or InputLoader([*runs, *paths]).matchers
-    ):
-        yield from paths.items()
+    digests = [(origin.name, origin.sha256) for origin in origins]
+    runs = [name for name, _ in digests if name and os.path.exists(name)]
+    is_shown = any(digest for _, digest in digests)
+    if is_shown or not (report.cycle or InputLoader([*runs, *others]).matchers):
+        digests += others.items()
+    return [(name, digest) for name, digest in digests if name and digest]
 
 
 def _read_public_keys(path: str) -> list[Key]:
@@ -149,10 +136,9 @@ def _read_public_keys(path: str) -> list[Key]:
         keys = [serialization.load_ssh_public_key(x) for x in lines if x.startswith(b"ssh-ed25519")]
     except (ValueError, UnsupportedAlgorithm):
         keys = []
-    found: list[Key] = [_public(key) for key in keys if isinstance(key, Ed25519PublicKey)]
-    if found:
-        return found
-    raise Refusal.of("verifying_key.type", path)
+    if not keys:
+        raise Refusal.of("verifying_key.type", path)
+    return [_public(key) for key in keys if isinstance(key, Ed25519PublicKey)]
 
 
 def check(report: str, signer: str) -> ReceiptCheck:
@@ -161,7 +147,7 @@ def check(report: str, signer: str) -> ReceiptCheck:
     def failure(field: str, key: str) -> ReceiptCheck:
         return ReceiptCheck("", False, [Difference.of(field, key, path=path)], [])
 
-    keys, path = _read_public_keys(signer), beside(report)
+    keys, path = _read_public_keys(signer), f"{report}.receipt"
     if not (digest := Path(report).is_file() and content.sha256(Path(report))):
         raise Refusal.of("receipt_unreadable", report)
     if not Path(path).is_file():

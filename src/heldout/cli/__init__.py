@@ -1,7 +1,7 @@
 """The command line: the only place that prints or exits.
 
-Each command is a function that returns the exit code. It imports the engine inside itself, so that
---help and --version stay quick.
+Each command is a function that returns the exit code, or None for 0. It imports the engine inside
+itself, so that --help and --version stay quick.
 """
 
 import gc
@@ -42,8 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                     with output.showing_progress():
                         return app.run(words)
                 except Refusal as refusal:
-                    refusals.show(refusal, words)
-                    words = refusals.pick(refusal, words)
+                    words = refusals.answer(refusal, words)
             return REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED

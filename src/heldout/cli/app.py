@@ -1,6 +1,6 @@
 """The table of commands, and parsing."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from importlib import import_module
 
 from cyclopts import App, CycloptsError, Group, Parameter
@@ -9,17 +9,23 @@ from heldout._interrupts import load_polars
 from heldout._version import __version__
 from heldout.core.findings import Refusal
 
+# The commands of each module, under their title in the help. A command is a function of its name.
 GROUPS = {
     "Decide whether a change helped": {
-        "comparing": "compare run rank",
+        "comparing": "compare rank",
+        "running": "run",
         "check": "check",
         "baselines": "baseline",
     },
-    "Plan and inspect": {"inspecting": "demo show power split", "leaks": "leaks"},
+    "Plan and inspect": {
+        "demo": "demo",
+        "inspecting": "show split",
+        "power": "power",
+        "leaks": "leaks",
+    },
     "Keep a sealed hold-out": {"holdout": "init seal gate status next unseal peek"},
     "Reports and records": {"records": "report verify replay"},
 }
-# Each command's title in the help, and the module that has a function of its name.
 COMMANDS = {
     name: (title, module)
     for title, modules in GROUPS.items()
@@ -36,12 +42,13 @@ def build(names: Collection[str] = COMMANDS) -> App:
         help_epilogue="Exit codes: 0 pass, 1 fail, 2 refused, 3 insufficient, 70 a bug of ours.",
         version=__version__,
         group_commands=Group("Other", sort_key=len(GROUPS)),
-        default_parameter=Parameter(negative=(), show_default=_shown),
+        default_parameter=Parameter(negative=(), show_default=_describe_default),
     )
     groups = {title: Group(title, sort_key=place) for place, title in enumerate(GROUPS)}
     for place, name in enumerate(names):
         title, module = COMMANDS[name]
-        app.command(_function(module, name), name=name)
+        functions = vars(import_module(f"heldout.cli.{module}"))
+        app.command(functions.get(name) or functions[f"{name}_"], name=name)  # As with next_.
         app[name].sort_key, app[name].group = place, groups[title]
         app[name].default_parameter = app.default_parameter
     if len(names) > 1:
@@ -49,13 +56,7 @@ def build(names: Collection[str] = COMMANDS) -> App:
     return app
 
 
-def _function(module: str, name: str) -> Callable[..., int]:
-    """Return a command's function. One that is named like a builtin ends with an underscore."""
-    functions = vars(import_module(f"heldout.cli.{module}"))
-    return functions.get(f"{name}_") or functions[name]  # type: ignore[no-any-return]
-
-
-def _shown(default: object) -> str | None:
+def _describe_default(default: object) -> str | None:
     return None if default is None or default is False or default == () else str(default)
 
 

@@ -7,6 +7,7 @@ from cyclopts import App
 
 from heldout import report as render
 from heldout.cli import flags, output
+from heldout.core import phrases
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
 from heldout.core.policy import Measurement
@@ -31,8 +32,8 @@ def save(
     include_text: bool = False,
     reading: flags.ReadingFlags = Reading(),
     measurement: flags.MeasurementFlags = Measurement(),
-    format: render.PlainFormat = "text",
-) -> int:
+    format: flags.FormatFlag = "text",
+) -> None:
     """Save a system's results in .heldout-baselines/, as the latest of @NAME.
 
     Example: `heldout baseline save main run1.jsonl run2.jsonl --cases cases.jsonl`
@@ -44,7 +45,6 @@ def save(
         labels: A judge's grades of this run, as the baseline. May repeat.
         anchor: Accept all losses so far, and measure drift from this save on.
         include_text: Also keep the outputs, to show them or to grade them again.
-        format: What to print.
     """
     from heldout.api.functions import save_baseline
 
@@ -54,18 +54,13 @@ def save(
     )
     lines = [str(kept)]
     if kept.noise:
-        lines.append(f"Two runs of this system {history_report.noise(kept.noise, kept.rate)}.")
+        lines.append(f"Two runs of this system {phrases.noise(kept.noise, kept.rate)}.")
     output.show(kept, format, [*lines, f"Commit {kept.path}"], output.warnings(kept.warnings))
-    return 0
 
 
 @baseline.command(name="list", sort_key=1)
-def listing(*, format: render.PlainFormat = "text") -> int:
-    """List the baselines, each with its latest save.
-
-    Args:
-        format: What to print.
-    """
+def listing(*, format: flags.FormatFlag = "text") -> None:
+    """List the baselines, each with its latest save."""
     from heldout.baselines import store
 
     found = [store.Baseline.existing(name).summary() for name in store.names()]
@@ -76,7 +71,6 @@ def listing(*, format: render.PlainFormat = "text") -> int:
         rows.append([name, saves, each["save"], when, commit, each["model"] or ""])
     none = ["There are no baselines. Save one with `heldout baseline save NAME RUN`."]
     output.show({"baselines": found}, format, output.table(rows) if found else none)
-    return 0
 
 
 @baseline.command(sort_key=2)
@@ -88,7 +82,7 @@ def history(
     alpha: float = Measurement.alpha,
     format: Literal["text", "json", "html"] = "text",
     out: tuple[str, ...] = (),
-) -> int:
+) -> None:
     """Show each save's score, its drift from the anchor, and flaky and never-passed cases.
 
     Example: `heldout baseline history main --out history.html`
@@ -105,10 +99,9 @@ def history(
     from heldout.report.html import draw_history
 
     draw = {"text": history_report.text, "json": render.as_json, "html": draw_history}
-    flags.check_targets(out)
+    flags.Destination(out=out).check()
     for path in (path for path in out if render.format_of(path) not in draw):
         raise Refusal.of("unknown_output_format.history", path)
     found = history_of(name, open_ids, metric, alpha)
     write_all({path: draw[render.format_of(path)](found) for path in out})
     (output.prose if format == "text" else output.data)(draw[format](found))
-    return 0

@@ -1,10 +1,9 @@
 """The command that applies the repository's own policy."""
 
-from heldout.cli.comparing import ending_children
 from heldout.cli.flags import CaseDestination, CaseDestinationFlags
 from heldout.cli.output import note, show
+from heldout.cli.running import ending_children
 from heldout.core.findings import Refusal
-from heldout.report import PlainFormat
 
 _FIRST_POLICY = """\
 # A heldout.toml to start from. It takes the flags of `heldout compare` as keys.
@@ -37,7 +36,7 @@ def check(
     """
     from heldout.api.check import PolicyCheck, describe_saves
 
-    if save and (output.out or output.sign or output.format not in ("text", "json")):
+    if save and output.wants_report:
         raise Refusal.of("bad_usage.save_has_no_report")
     if anchor and not save:
         raise Refusal.of("bad_usage.anchor_needs_save")
@@ -54,8 +53,7 @@ def check(
     with ending_children():
         if save:
             saves = found.save(anchor=anchor, with_text=output.include_text)
-            format: PlainFormat = "json" if output.format == "json" else "text"
-            show({"saves": saves}, format, describe_saves(saves))
+            show({"saves": saves}, output.format, describe_saves(saves))
             return 0
         report = found.judge(with_text=output.with_text, work=work)
     return output.deliver(report, found.paths)

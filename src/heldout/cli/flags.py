@@ -1,7 +1,7 @@
-"""Where a report goes: the terminal, files and a receipt. And the exit code of its verdict."""
+"""The flags that several commands share. Those of the output also save and print a report."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,86 +12,15 @@ from cyclopts import Parameter
 from heldout import report as render
 from heldout.cli import output
 from heldout.core.findings import Refusal
-from heldout.core.options import Reading
-from heldout.core.policy import Measurement
+from heldout.core.options import Files, Reading
+from heldout.core.policy import Measurement, Policy
 from heldout.core.report import ReportData
-from heldout.storage import files
+from heldout.storage.files import write_all
 
 if TYPE_CHECKING:
     from heldout.api.receipts import Signer
 
-
 EXIT_CODES = {"pass": 0, "fail": 1, "not_passed": 1, "insufficient": 3}
-
-# From a JSON report's path and text to those of its receipt.
-Signing = Callable[[str, str], tuple[str, str]]
-
-
-def check_targets(paths: Sequence[str], inputs: Sequence[str | None] = ()) -> None:
-    """Refuse an --out that could not be written, or would replace an input, before any work."""
-    for path in paths:
-        render.format_of(path)
-        target = Path(path)
-        if target.is_dir() or not target.parent.is_dir():
-            raise Refusal.of("cannot_write.report", path)
-        sources = [source.partition("#")[0] for source in inputs if source] + list(inputs)
-        if target.exists() and any(s and Path(s).exists() and target.samefile(s) for s in sources):
-            raise Refusal.of("output_replaces_input", path)
-
-
-def wants_text(format: render.Format, out: Sequence[str], include_text: bool) -> bool:
-    """Whether to read inputs and outputs: on request, or because an HTML page shows them."""
-    return include_text or "html" in (format, *map(render.format_of, out))
-
-
-def _draw(result: render.Result, format: render.Format, include_text: bool) -> str:
-    """HTML shows whatever text a result has. The other formats do so only on request."""
-    shows_text = include_text or format == "html"
-    return render.draw(result if shows_text else render.without_text(result), format)
-
-
-def _draw_files(result: render.Result, out: Sequence[str], include_text: bool) -> dict[str, str]:
-    return {path: _draw(result, render.format_of(path), include_text) for path in out}
-
-
-def save(result: render.Result, out: Sequence[str]) -> None:
-    """Write a result to every file, or to none."""
-    files.write_all(_draw_files(result, out, include_text=False))
-
-
-def deliver(
-    result: render.Result,
-    format: render.Format,
-    out: Sequence[str],
-    *,
-    include_text: bool = False,
-    sign: Signing | None = None,
-    case: str | None = None,
-) -> int:
-    """Save a result, print it or one of its cases, and give its exit code."""
-    printed = (
-        _draw(result, format, include_text) if case is None else _draw_case(result, format, case)
-    )
-    contents = _draw_files(result, out, include_text)
-    if sign:
-        contents |= dict(sign(path, contents[path]) for path in _json_files(out))
-    files.write_all(contents)
-    (output.prose if format == "text" else output.data)(printed)
-    return EXIT_CODES[result.verdict] if isinstance(result, ReportData) else 0
-
-
-def _draw_case(result: render.Result, format: render.Format, name: str) -> str:
-    from heldout.report.objects import case_of  # It loads Polars, which --help must not.
-    from heldout.report.text import draw_case
-
-    if format not in ("text", "json") or not isinstance(result, ReportData):
-        raise Refusal.of("case_format")
-    change = case_of(result, name)
-    return draw_case(result, change) if format == "text" else render.as_json(change)
-
-
-def _json_files(out: Sequence[str]) -> list[str]:
-    return [path for path in out if render.format_of(path) == "json"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,31 +38,79 @@ class Destination:
     # A key that is given in place of its file starts with a hyphen, and must not be echoed.
     sign: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
 
-    def check(self, inputs: Sequence[str | None]) -> None:
-        """Refuse a target that cannot be written, or a key that cannot sign."""
-        check_targets(self.out, [*inputs, self.sign] if self._signer else inputs)
+    @property
+    def json_files(self) -> list[str]:
+        return [path for path in self.out if render.format_of(path) == "json"]
+
+    @property
+    def wants_report(self) -> bool:
+        """Whether anything is asked that only a report can give."""
+        return bool(self.out or self.sign) or self.format not in ("text", "json")
+
+    @property
+    def with_text(self) -> bool:
+        """Whether inputs and outputs must be read, because some format shows them."""
+        return any(map(self._shows_text, (self.format, *map(render.format_of, self.out))))
+
+    def check(self, inputs: Sequence[str | None] = ()) -> None:
+        """Refuse a file that cannot be written or would replace an input, and a useless key."""
         if self._signer:
             self._signer.hash_inputs(filter(None, inputs))
+        named = [name for name in (*inputs, self.sign) if name]
+        sources = list(filter(os.path.exists, [*named, *(n.partition("#")[0] for n in named)]))
+        for path in self.out:
+            render.format_of(path)
+            if os.path.isdir(path) or not Path(path).parent.is_dir():
+                raise Refusal.of("cannot_write.report", path)
+            if os.path.exists(path) and any(map(Path(path).samefile, sources)):
+                raise Refusal.of("output_replaces_input", path)
 
-    def deliver(self, report: ReportData, inputs: Sequence[str | None] = ()) -> int:
-        """`inputs` are the files besides the two runs, which a receipt vouches for too."""
-        return deliver(report, self.format, self.out, sign=self._signing(report, inputs))
+    def deliver(
+        self, result: render.Result, inputs: Sequence[str | None] = (), case: str | None = None
+    ) -> int:
+        """Save a result, print it or one of its cases, and return its exit code."""
+        printed = self._draw(result, self.format) if case is None else self._draw_case(result, case)
+        self.save(result, inputs)
+        (output.prose if self.format == "text" else output.data)(printed)
+        return EXIT_CODES[result.verdict] if isinstance(result, ReportData) else 0
 
-    def _signing(self, report: ReportData, inputs: Sequence[str | None]) -> Signing | None:
-        return self._signer.signing(report, list(filter(None, inputs))) if self._signer else None
+    def save(self, result: render.Result, inputs: Sequence[str | None] = ()) -> None:
+        """Write every file, or none. A receipt also vouches for `inputs`, besides the two runs."""
+        contents = {path: self._draw(result, render.format_of(path)) for path in self.out}
+        if self._signer and isinstance(result, ReportData):
+            named = list(filter(None, inputs))
+            for path in self.json_files:
+                receipt = self._signer.receipt(result, named, path, contents[path])
+                contents[f"{path}.receipt"] = receipt
+        write_all(contents)
+
+    def _shows_text(self, format: render.Format) -> bool:
+        return format == "html"
+
+    def _draw(self, result: render.Result, format: render.Format) -> str:
+        shown = result if self._shows_text(format) else render.without_text(result)
+        return render.draw(shown, format)
+
+    def _draw_case(self, result: render.Result, name: str) -> str:
+        from heldout.report.objects import case_of  # It loads Polars, which --help must not.
+        from heldout.report.text import draw_case
+
+        if self.format not in ("text", "json") or not isinstance(result, ReportData):
+            raise Refusal.of("case_format")
+        change = case_of(result, name)
+        return draw_case(result, change) if self.format == "text" else render.as_json(change)
 
     @cached_property
     def _signer(self) -> "Signer | None":
         if self.sign is None:
             return None
-        from heldout.api import receipts
+        from heldout.api.receipts import Signer
 
-        if not (reports := _json_files(self.out)):
+        if not self.json_files:
             raise Refusal.of("nothing_to_sign")
-        for path in map(receipts.beside, reports):
-            if os.path.isdir(path):
-                raise Refusal.of("cannot_write.receipt", path)
-        return receipts.Signer.load(self.sign)
+        for path in filter(os.path.isdir, (f"{path}.receipt" for path in self.json_files)):
+            raise Refusal.of("cannot_write.receipt", path)
+        return Signer.load(self.sign)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,20 +123,18 @@ class CaseDestination(Destination):
 
     include_text: bool = False
 
-    @property
-    def with_text(self) -> bool:
-        return wants_text(self.format, self.out, self.include_text)
+    def _shows_text(self, format: render.Format) -> bool:
+        return self.include_text or format == "html"
 
-    def deliver(
-        self, report: ReportData, inputs: Sequence[str | None] = (), case: str | None = None
-    ) -> int:
-        sign, text = self._signing(report, inputs), self.include_text
-        return deliver(report, self.format, self.out, include_text=text, sign=sign, case=case)
 
+_WHOLE = Parameter(name="*", allow_leading_hyphen=True)  # Each field is a flag.
+_KEY_FILE = "A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE."
 
 DestinationFlags = Annotated[Destination, Parameter(name="*", group="Output")]
 CaseDestinationFlags = Annotated[CaseDestination, Parameter(name="*", group="Output")]
-ReadingFlags = Annotated[Reading, Parameter(name="*", allow_leading_hyphen=True)]
-MeasurementFlags = Annotated[
-    Measurement, Parameter(name="*", group="Measurement", allow_leading_hyphen=True)
-]
+ReadingFlags = Annotated[Reading, _WHOLE]
+FileFlags = Annotated[Files, _WHOLE, Parameter(group="Inputs")]
+MeasurementFlags = Annotated[Measurement, _WHOLE, Parameter(group="Measurement")]
+PolicyFlags = Annotated[Policy, _WHOLE, Parameter(group="Policy")]
+FormatFlag = Annotated[render.PlainFormat, Parameter(help="What to print.")]
+KeyFileFlag = Annotated[str | None, Parameter(help=_KEY_FILE)]

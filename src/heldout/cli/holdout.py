@@ -12,6 +12,7 @@ from cyclopts import Parameter
 from heldout.cli import flags, output
 from heldout.cli.flags import Destination, DestinationFlags
 from heldout.cli.output import note, show, table, warnings
+from heldout.cli.running import ending_children
 from heldout.core import phrases
 from heldout.core.findings import Refusal
 from heldout.core.options import Reading
@@ -33,8 +34,8 @@ def init(
     cycle: str = "cycle-1",
     lasting: bool = False,
     reading: flags.ReadingFlags = Reading(),
-    format: PlainFormat = "text",
-) -> int:
+    format: flags.FormatFlag = "text",
+) -> None:
     """Write heldout.toml, the plan of a cycle, in this folder.
 
     Example: `heldout init cases.jsonl`
@@ -43,7 +44,6 @@ def init(
         cases: The full corpus, or a harness log of all of it, whose cases go to cases.jsonl.
         cycle: The first cycle's name.
         lasting: Plan a hold-out for many changes, whose looks answer only pass or not passed.
-        format: What to print.
     """
     from heldout.holdout import first_plan
 
@@ -55,15 +55,8 @@ def init(
     if not lasting:
         lines.append("It affords one look. To gate many changes over months, set lasting = true.")
     step = "Next: edit the plan, preview the split with `heldout seal --dry-run`, then seal it."
-    show(
-        started,
-        format,
-        lines,
-        _releases(started.releases_a_year),
-        warnings(started.warnings),
-        [step],
-    )
-    return 0
+    releases = _describe_releases(started.releases_a_year)
+    show(started, format, lines, releases, warnings(started.warnings), [step])
 
 
 def seal(
@@ -76,8 +69,8 @@ def seal(
     reason: str | None = None,
     recipient: tuple[str, ...] = (),
     key_file: str | None = None,
-    format: PlainFormat = "text",
-) -> int:
+    format: flags.FormatFlag = "text",
+) -> None:
     """Register the plan, store each case's side, and open the cycle.
 
     Run it again when the corpus has grown: every old case keeps its side.
@@ -93,7 +86,6 @@ def seal(
         reason: Why, for --redraw. It is recorded.
         recipient: Encrypt the held-out cases to this age or SSH public key, or file. May repeat.
         key_file: A secret key, to add to a vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
-        format: What to print.
     """
     from heldout.holdout import sealing
     from heldout.holdout.project import Project
@@ -116,14 +108,13 @@ def seal(
         done = "The sides are recorded for the next" if result.recorded else "Nothing was recorded"
         headline = f"The cycle {result.cycle} is {phase}. {done}."
     _show_summary(result, format, headline, fields)
-    return 0
 
 
 def _on_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def next_(name: str, /, *, key_file: str | None = None, format: PlainFormat = "text") -> int:
+def next_(name: str, /, *, key_file: str | None = None, format: flags.FormatFlag = "text") -> None:
     """Open the next cycle, on the plan and the corpus as they are now.
 
     Held-out cases that went into an earlier figure are left out of it. After a lasting cycle,
@@ -134,7 +125,6 @@ def next_(name: str, /, *, key_file: str | None = None, format: PlainFormat = "t
     Args:
         name: The new cycle's name. It is written into heldout.toml.
         key_file: A secret key, to add to a vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
-        format: What to print.
     """
     from heldout.holdout import sealing
     from heldout.holdout.project import Project
@@ -142,7 +132,6 @@ def next_(name: str, /, *, key_file: str | None = None, format: PlainFormat = "t
     result = sealing.open_next(Project.find(), name, key_file)
     headline = f"Opened the cycle {result.cycle}. Commit heldout.toml and .heldout/."
     _show_summary(result, format, headline)
-    return 0
 
 
 def _show_summary(
@@ -155,20 +144,20 @@ def _show_summary(
         rows.append(("new", count(result.added, "case")))
     looks = "lasting: each at half the level of the last" if result.lasting else f"{result.looks:,}"
     rows.append(("looks", looks if result.state == "open" else "none left"))
-    rows += _can_show(result.detectable_gain)
+    rows += _describe_reach(result.detectable_gain)
     if result.vault:
         rows.append(("vault", result.vault))
-    blocks = table(rows), _releases(result.releases_a_year), *_balance(result, by)
+    blocks = table(rows), _describe_releases(result.releases_a_year), *_describe_balance(result, by)
     show(result, format, [headline], *blocks, warnings(result.warnings), [f"Next: {result.next}"])
 
 
-def _can_show(gain: float | None) -> Iterator[tuple[str, str]]:
+def _describe_reach(gain: float | None) -> Iterator[tuple[str, str]]:
     if gain is not None:
         size = phrases.amount(gain, True)
         yield "can show", f"a gain of {size}, if yes/no scores differ on 20% of cases"
 
 
-def _releases(releases: "Releases | None") -> Iterator[str]:
+def _describe_releases(releases: "Releases | None") -> Iterator[str]:
     if releases is not None:
         rows = [("as planned", releases.expected), ("with twice the cases", releases.doubled)]
         if releases.half_held_out is not None:
@@ -177,7 +166,7 @@ def _releases(releases: "Releases | None") -> Iterator[str]:
         yield from table([(name, f"about {number:.1f}") for name, number in rows])
 
 
-def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[list[str]]:
+def _describe_balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[list[str]]:
     """Yield what is worth changing about the split, and what was asked about it."""
     cases = result.optimize + result.held_out
     asked = [each for each in result.balance if set(each.fields) in map(set, by)]
@@ -205,13 +194,10 @@ def _balance(result: "Summary", by: Collection[tuple[str, ...]]) -> Iterator[lis
         yield ["Never tested, because no held-out case has them:", *table(rows), *advice]
 
 
-def status(*, format: PlainFormat = "text") -> int:
+def status(*, format: flags.FormatFlag = "text") -> None:
     """Show the cycle's state, its history and the next step.
 
     Example: `heldout status`
-
-    Args:
-        format: What to print.
     """
     from heldout.holdout.project import Project
     from heldout.holdout.status import of
@@ -231,14 +217,13 @@ def status(*, format: PlainFormat = "text") -> int:
     rows = [("optimize", count(result.optimize, "case")), ("held out", held_out)]
     if result.lasting and result.level is not None:
         rows.append(("next look", f"at alpha {result.level:.3g}"))
-    rows += _can_show(result.detectable_gain)
+    rows += _describe_reach(result.detectable_gain)
     if result.renew_in:
         rows.append(("new cases", f"due after {count(result.renew_in, 'more look')}"))
     history = [(event.at, event.kind, event.summary) for event in result.history[-10:]]
     blocks = table(rows if history else []), table(history), warnings(result.warnings)
     headline = f"The cycle {result.cycle} is {phase}."
     show(result, format, [headline], *blocks, [f"Next: {result.next}"])
-    return 0
 
 
 def gate(
@@ -249,9 +234,9 @@ def gate(
     run: bool = False,
     check: bool = False,
     last: bool = False,
-    no_screen: Annotated[bool, Parameter(negative=())] = False,
+    no_screen: bool = False,
     close: bool = False,
-    key_file: str | None = None,
+    key_file: flags.KeyFileFlag = None,
     output: DestinationFlags = Destination(),
 ) -> int:
     """Spend a look at the held-out cases: ship, hold or roll back. The plan is the only policy.
@@ -266,9 +251,7 @@ def gate(
         last: In place of the two files, give the latest look's report again.
         no_screen: For a lasting hold-out, look even if the optimize side shows too little.
         close: For a lasting hold-out, take the closing look, which shows the figures.
-        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
     """
-    from heldout.cli.comparing import ending_children
     from heldout.holdout import gate as looks
     from heldout.holdout.gate_run import RunningGate
     from heldout.holdout.project import Project
@@ -280,12 +263,7 @@ def gate(
     project = Project.find(runs)
     options = looks.GateOptions(key_file, close, not no_screen, output.out)
     if check:
-        if (
-            output.out
-            or output.sign
-            or output.format not in ("text", "json")
-            or (key_file and runs)
-        ):
+        if output.wants_report or (key_file and runs):
             raise Refusal.of("gate_arguments.check")
         if run:
             with ending_children():
@@ -299,7 +277,7 @@ def gate(
         )
         if ready.screened_out:
             said = "The gate would screen this candidate out, and spend no look."
-        show(ready, "json" if output.format == "json" else "text", [said], warnings(ready.warnings))
+        show(ready, output.format, [said], warnings(ready.warnings))
         return 0
     paths = project.read_plan().files(project.base).paths
     output.check([*runs, *paths])
@@ -321,9 +299,9 @@ def unseal(
     inputs_only: bool = False,
     reason: str | None = None,
     out: str | None = None,
-    key_file: str | None = None,
+    key_file: flags.KeyFileFlag = None,
     format: Literal["jsonl", "json"] = "jsonl",
-) -> int:
+) -> None:
     """Hand the held-out inputs to a harness. This is recorded; with the answers it is a peek.
 
     Example: `heldout unseal --inputs-only --out inputs.jsonl`
@@ -332,7 +310,6 @@ def unseal(
         inputs_only: Give each case's id and input, or the plan's input_fields, and nothing else.
         reason: Why. Without --inputs-only it is required, and the cycle becomes invalid.
         out: Write to this new file instead of printing.
-        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
         format: One case a line, or one list.
     """
     from heldout.holdout import unsealing
@@ -343,7 +320,7 @@ def unseal(
     if inputs_only:
         records, findings = unsealing.unseal_inputs(Project.find(), key_file, reason)
         for finding in findings:
-            note(f"Warning: {finding.message}")
+            output.warn(finding.message)
         done = "that the inputs of {} were unsealed. Keep them away from whoever tunes"
     elif reason is not None:
         records = unsealing.unseal_answers(Project.find(), key_file, reason)
@@ -361,7 +338,6 @@ def unseal(
         except OSError as error:
             raise Refusal.of("cannot_write", out, error=error.strerror) from None
     note(f"Recorded {done.format(count(len(records), 'held-out case'))}.")
-    return 0
 
 
 def peek(
@@ -372,9 +348,9 @@ def peek(
     reason: str,
     case: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = (),
     all: bool = False,
-    key_file: str | None = None,
-    format: PlainFormat = "text",
-) -> int:
+    key_file: flags.KeyFileFlag = None,
+    format: flags.FormatFlag = "text",
+) -> None:
     """Show held-out results. This is recorded, and makes an open cycle invalid.
 
     The cases seen, with their groups, are on the optimize side from then on.
@@ -387,8 +363,6 @@ def peek(
         reason: Why you need to see them.
         case: The ids of held-out cases. May repeat.
         all: Show every held-out case.
-        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
-        format: What to print.
     """
     from heldout.holdout import unsealing
     from heldout.holdout.project import Project
@@ -398,15 +372,14 @@ def peek(
     runs = baseline, candidate
     seen = unsealing.peek(Project.find(runs), runs, reason, case or None, key_file)
     rows = [("case", "baseline", "candidate")]
-    for c in seen.cases:
-        scores = _score(c.baseline, c.baseline_outcome), _score(c.candidate, c.candidate_outcome)
-        rows.append((c.id, *scores))
+    for each in seen.cases:
+        before = _describe_score(each.baseline, each.baseline_outcome)
+        rows.append((each.id, before, _describe_score(each.candidate, each.candidate_outcome)))
     void = f" The cycle {seen.cycle} is invalid." if seen.state == "void" else ""
     moved = count(seen.opened, "case is", "cases are")
     said = f"The peek is recorded, and {moved} now on the optimize side.{void}"
     show(seen, format, table(rows), [said], [f"Next: {seen.next}"])
-    return 0
 
 
-def _score(score: float | None, outcome: str) -> str:
+def _describe_score(score: float | None, outcome: str) -> str:
     return phrases.level(score, False) if outcome == "scored" else outcome

@@ -18,7 +18,6 @@ from heldout.report.escape import inert
 
 _COLOURS = {"PASS.": 32, "FAIL.": 31, "NOT PASSED.": 31, "INSUFFICIENT.": 33, "Warning:": 33}
 
-
 table = layout.align
 
 
@@ -63,7 +62,7 @@ def _style(line: str) -> str:
     return line
 
 
-def show(result: Any, format: report.PlainFormat, *blocks: Iterable[str]) -> None:
+def show(result: Any, format: report.Format, *blocks: Iterable[str]) -> None:
     """Print a result as JSON, or else these paragraphs of lines."""
     if format == "json":
         data(report.as_json(result))
@@ -73,6 +72,10 @@ def show(result: Any, format: report.PlainFormat, *blocks: Iterable[str]) -> Non
 
 def note(line: str) -> None:
     _write(sys.stderr, inert(line) + "\n")
+
+
+def warn(message: str) -> None:
+    note(f"Warning: {message}")
 
 
 def warnings(notes: Iterable[Note]) -> list[str]:

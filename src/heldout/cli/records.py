@@ -17,7 +17,7 @@ from heldout.core.findings import Refusal
 from heldout.core.policy import SIGN_GATES
 from heldout.core.report import ReportData
 from heldout.replay import THRESHOLDS
-from heldout.report import Format, PlainFormat, without_text
+from heldout.report import Format, without_text
 
 if TYPE_CHECKING:
     from heldout.api.receipts import ReceiptCheck
@@ -48,12 +48,13 @@ def report(
     """
     from heldout.report import schema
 
-    flags.check_targets(out, [saved])
+    destination = flags.CaseDestination(format=format, out=out, include_text=include_text)
+    destination.check([saved])
     result = schema.read(saved)
     lists_cases = not isinstance(result, ReportData) or result.changes
     if include_text and lists_cases and without_text(result) == result:
         raise Refusal.of("report_has_no_text", saved)
-    return flags.deliver(result, format, out, include_text=include_text, case=case)
+    return destination.deliver(result, case=case)
 
 
 def verify(
@@ -65,8 +66,8 @@ def verify(
     signer: str | None = None,
     work: str | None = None,
     cases: str | None = None,
-    key_file: str | None = None,
-    format: PlainFormat = "text",
+    key_file: flags.KeyFileFlag = None,
+    format: flags.FormatFlag = "text",
 ) -> int:
     """Recompute a saved report or check its receipt, and exit 1 if anything differs.
 
@@ -82,8 +83,6 @@ def verify(
         signer: A public SSH key that must have signed the report's receipt. Needs no runs.
         work: The work folder of a report of run, if it is not where the report says.
         cases: The suite of a compare report, if it is not where the report says.
-        key_file: A secret key for the vault. Default: HELDOUT_KEY or HELDOUT_KEY_FILE.
-        format: What to print.
     """
     recomputes = signer is None or any((baseline, work, cases, key_file))
     result: Verification | None = None
@@ -92,25 +91,24 @@ def verify(
         from heldout.api import receipts
 
         result = receipt = receipts.check(report, signer)
-        blocks += _of_receipt(receipt, report, recomputes=recomputes)
+        blocks += _describe_receipt(receipt, report, recomputes=recomputes)
     if recomputes and (result is None or result.verified):
         from heldout.api import verification
 
-        made = verification.verify(
-            report, baseline, candidate, work=work, cases=cases, key=key_file
-        )
+        runs = (run for run in (baseline, candidate) if run is not None)
+        made = verification.verify(report, *runs, work=work, cases=cases, key=key_file)
         result = made if signer is None else replace(receipt, **asdict(made))
-        blocks = _of_recomputed(made) + blocks
+        blocks = _describe_recomputed(made) + blocks
     assert result is not None
     output.show(result, format, *blocks)
     return 0 if result.verified else 1 if result.differences else 3
 
 
-def _differences(result: "Verification") -> list[str]:
+def _list_differences(result: "Verification") -> list[str]:
     return list(output.table([(each.field, each.message) for each in result.differences]))
 
 
-def _of_recomputed(result: "Verification") -> list[list[str]]:
+def _describe_recomputed(result: "Verification") -> list[list[str]]:
     report = f"report {result.report[:12]}"
     if result.verified:
         headline = f"Verified: these files give {report}, in every field."
@@ -118,12 +116,12 @@ def _of_recomputed(result: "Verification") -> list[list[str]]:
         headline = f"Not verified: {report} differs from what these files give."
     else:
         headline = f"Not confirmed: these files give the verdict and figures of {report}, no more."
-    return [[headline], _differences(result), [note.message for note in result.warnings]]
+    return [[headline], _list_differences(result), [note.message for note in result.warnings]]
 
 
-def _of_receipt(result: "ReceiptCheck", path: str, *, recomputes: bool) -> list[list[str]]:
+def _describe_receipt(result: "ReceiptCheck", path: str, *, recomputes: bool) -> list[list[str]]:
     if not result.verified:
-        return [[f"Not verified: this key does not vouch for {path}."], _differences(result)]
+        return [[f"Not verified: this key does not vouch for {path}."], _list_differences(result)]
     signed = f"the key {result.signer} signed report {result.report[:12]}"
     rows = [(each.name, f"sha256 {each.digest.get('sha256')}") for each in result.inputs]
     return [
@@ -179,14 +177,14 @@ def _run(given: argparse.Namespace) -> int:
     from heldout.api.loader import refuse_if_sealed
     from heldout.replay import evaluate
 
-    out = given.out
+    destination = flags.Destination(out=tuple(given.out))
     del given.out, given.format
     single = filter(None, (given.baseline, given.candidate_outputs, given.candidate, given.genome))
     paths = [*given.cases, *given.experiences, *single, *given.labels]
-    flags.check_targets(out, paths)
-    with_text = flags.wants_text("json", out, include_text=False)
-    record, report = evaluate.replay(given, partial(refuse_if_sealed, paths), with_text=with_text)
-    flags.save(report, out)
+    destination.check(paths)
+    check_seals = partial(refuse_if_sealed, paths)
+    record, report = evaluate.replay(given, check_seals, with_text=destination.with_text)
+    destination.save(report)
     output.data(render.as_json(json.loads(json.dumps(record, sort_keys=True))))
     for warning in report.warnings:
         output.note(f"heldout: warning ({warning.code}). {warning.message}")

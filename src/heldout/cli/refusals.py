@@ -14,10 +14,10 @@ from heldout.core.options import replaces
 from heldout.core.wording import as_flag
 
 
-def show(refusal: Refusal, words: Sequence[str]) -> None:
-    """Print a refusal of the command that these words make."""
+def answer(refusal: Refusal, words: Sequence[str]) -> list[str] | None:
+    """Print the refusal of a command. Return the command of any choice that the user then picks."""
     command, format = _without_format(words)
-    choices = [_described(choice, command) for choice in refusal.choices]
+    choices = [_describe(choice, command) for choice in refusal.choices]
     output.note(f"heldout: refused. {refusal} [{refusal.code}]")
     for number, choice in enumerate(choices, 1):
         output.note(f"  {number}. {choice['says']}")
@@ -26,21 +26,16 @@ def show(refusal: Refusal, words: Sequence[str]) -> None:
         said = {"code": refusal.code, "message": str(refusal), "where": refusal.where}
         with suppress(Refusal):  # It may be stdout that cannot be written.
             output.data(json.dumps({"verdict": "refused", **said, "choices": choices}) + "\n")
-
-
-def pick(refusal: Refusal, words: Sequence[str]) -> list[str] | None:
-    """Return the command of the choice that the user picks by number. Only a terminal is asked."""
-    command, format = _without_format(words)
     # A pipe that was a run cannot be read again.
-    if not refusal.choices or not _is_attended() or format == "json" or any(map(_is_pipe, command)):
+    if not choices or not _is_attended() or format == "json" or any(map(_is_pipe, command)):
         return None
-    commands = {str(n): _described(c, command)["args"] for n, c in enumerate(refusal.choices, 1)}
+    commands = {str(number): choice["args"] for number, choice in enumerate(choices, 1)}
     while True:
         output.note(f"Pick a number from 1 to {len(commands)}, or press Enter to stop:")
-        if not (number := sys.stdin.readline().strip()):
+        if not (picked := sys.stdin.readline().strip()):
             return None
-        if number in commands:
-            chosen = [*commands[number], *(["--format", format] if format else [])]
+        if picked in commands:
+            chosen = [*commands[picked], *(["--format", format] if format else [])]
             output.note(f"The command to keep: {shlex.join(['heldout', *chosen])}")
             return chosen
 
@@ -64,7 +59,8 @@ def _without_format(words: Sequence[str]) -> tuple[list[str], str | None]:
     return command, format
 
 
-def _described(choice: Choice, command: Sequence[str]) -> dict[str, Any]:
+def _describe(choice: Choice, command: Sequence[str]) -> dict[str, Any]:
+    """Return a choice as JSON, with the whole command line that takes it."""
     words, rest = [], iter(command)
     for word in rest:  # Leave out each flag that the choice gives anew.
         flag, equals, value = word.partition("=")

@@ -1,16 +1,27 @@
 """Options that flags, plan keys and Python arguments all fill in the same way."""
 
 import math
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, fields
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from heldout.core.checks import number
 from heldout.core.findings import Refusal
 from heldout.core.wording import Value
 
+ROLES = ("baseline", "candidate")
+USAGE = ("tokens", "seconds", "cost")
+HOLES = ("error", "ungraded")
+FIELD_ROLES = ("trial", *HOLES, "input", "expected", "text", *USAGE)
+NO_COLUMN = "@none"
+Option = tuple[str, Value]
+
+_PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
+_Kind = TypeVar("_Kind", bound="Reading")
 _PLAINER = {
     " - at `$.": " at `",
     "`$.": "`",
@@ -28,59 +39,55 @@ def explain(error: Exception) -> str:
     return text
 
 
-Option = tuple[str, Value]
-
-_PAIRS = ("field", "score_of")  # Their KEY=VALUE pairs may come as a mapping.
-
-
 def replaces(new: Option, old: Option) -> bool:
     """Return whether an option takes the place of another, and does not only add to it."""
     if new[0] in ("guard", "also"):
         return old == (new[0], str(new[1]).rpartition(":")[0])
-    return new[0] == old[0] and new[0] not in ("field", "score_of")
+    return new[0] == old[0] and new[0] not in _PAIRS
+
+
+def require(option: str, value: object, is_valid: bool, allowed: str) -> None:
+    """Refuse an option's value, unless it is valid. `allowed` ends the words "It must be"."""
+    if not is_valid:
+        raise Refusal.of("bad_option.number", option=option, value=value, allowed=allowed)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     @classmethod
+    def take(cls, keywords: dict[str, Any]) -> Self:
+        """Return these options, and remove them from keywords that hold others too."""
+        return cls.of({field.name: keywords.pop(field.name, None) for field in fields(cls)})
+
+    @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
-        """Options from untyped keys and values, such as a plan's table or keyword arguments."""
+        """Return options from untyped keys and values, such as a plan's table or keywords."""
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(options) - set(known)):
             raise Refusal.of("unknown_option", unknown=unknown, known=", ".join(known))
-        given = {
-            key: value.tolist() if hasattr(value, "dtype") else value
-            for key, value in options.items()
-            if value is not None
-        }
-        for field in fields(cls):
-            if field.default == () and isinstance(given.get(field.name), str):
-                given[field.name] = (given[field.name],)
-            elif field.name in _PAIRS and isinstance(pairs := given.get(field.name), Mapping):
-                given[field.name] = tuple(f"{key}={value}" for key, value in pairs.items())
-        if isinstance(given.get("range"), tuple | list):
-            given["range"] = ":".join(map(str, given["range"]))
+        stated = (field for field in fields(cls) if options.get(field.name) is not None)
+        given = {field.name: _as_field(field, options[field.name]) for field in stated}
         try:
             return msgspec.convert(given, cls)
         except msgspec.ValidationError as error:
             raise Refusal.of("bad_option.type", problem=explain(error)) from None
 
 
-ROLES = ("baseline", "candidate")
-USAGE = ("tokens", "seconds", "cost")
-HOLES = ("error", "ungraded")
-FIELD_ROLES = ("trial", *HOLES, "input", "expected", "text", *USAGE)
-NO_COLUMN = "@none"
-
-_Kind = TypeVar("_Kind", bound="Reading")
+def _as_field(field: "Field[Any]", value: Any) -> Any:
+    """Return a value in the form that the field's flag gives it."""
+    if hasattr(value, "dtype"):
+        value = value.tolist()
+    if field.default == () and isinstance(value, str):
+        return (value,)
+    if field.name in _PAIRS and isinstance(value, Mapping):
+        return tuple(f"{key}={each}" for key, each in value.items())
+    if field.name == "range" and isinstance(value, tuple | list):
+        return ":".join(map(str, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _number_or_word(text: str) -> str | float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    return number if abs(number) <= 1e100 else text.strip().lower()
+    return number(text) if abs(number(text)) <= 1e100 else text.strip().lower()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,10 +221,10 @@ class RunOptions(Options):
 
     def __post_init__(self) -> None:
         for name in ("batches", "max_cases", "max_cost", "timeout", "reserve_trials"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise Refusal.of("bad_option.not_positive", option=name, value=value)
-        if self.order_seed is not None and not 0 <= self.order_seed < 2**63:
-            raise Refusal.of("bad_option.order_seed", order_seed=self.order_seed)
+            value = getattr(self, name)
+            require(name, value, value is None or 0 < value < math.inf, "above 0")
+        seed = self.order_seed or 0
+        require("order_seed", seed, 0 <= seed < 2**63, "from 0 to 2^63 - 1")
         if self.reserve_trials != 1 and not (self.reserve or self.top_up):
             raise Refusal.of("reserve_trials_unused")
         if self.top_up and self.work is None:

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from heldout.core.report import Estimate, Holes
+from heldout.core.report import Estimate, Holes, Noise
 from heldout.core.wording import count as count
 
 
@@ -65,6 +65,11 @@ def interval(estimate: Estimate) -> str:
         return "no interval"
     low, high = signed(estimate.lower, estimate.rate), signed(estimate.upper, estimate.rate)
     return f"{coverage(estimate.alpha)} interval {low} to {high}"
+
+
+def noise(found: Noise, rate: bool) -> str:
+    """What two runs of one system do."""
+    return f"differ on {percent(found.differ)} of cases, and by up to {amount(found.floor, rate)}"
 
 
 def tally(e: Estimate) -> str:

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from heldout.core import catalogue, checks
 from heldout.core.checks import Check, CoPrimary, Function, Guard, Limit
 from heldout.core.findings import Refusal
-from heldout.core.options import NO_COLUMN, Options
+from heldout.core.options import NO_COLUMN, Options, require
 
 
 class Gate(Struct, frozen=True, kw_only=True):
@@ -227,9 +227,7 @@ class Policy(Measurement):
             "regex_budget": (0 < self.regex_budget < math.inf, "a positive number of seconds"),
         }
         for name, (holds, allowed) in rules.items():
-            if not holds:
-                value = getattr(self, name)
-                raise Refusal.of("bad_option.number", option=name, value=value, allowed=allowed)
+            require(name, getattr(self, name), holds, allowed)
 
     def _check_gate(self) -> None:
         for key, other in GATES.items():
@@ -389,8 +387,7 @@ class PowerOptions(Options):
             "power": (0.5, 0.999),
         }
         for name, (low, high) in limits.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                ends = {"low": low, "high": high}
-                raise Refusal.of("bad_option.out_of_range", option=name, value=value, **ends)
+            value = getattr(self, name)
+            require(name, value, value is None or low <= value <= high, f"from {low:g} to {high:g}")
         if self.discordant is not None and self.sd is not None:
             raise Refusal.of("power_options.two_spreads")

@@ -1,4 +1,8 @@
-"""Progress of long work. The library announces it; only the command line listens."""
+"""Progress of long work. The library announces it, and whoever started the work may listen.
+
+The share done of a task tells nothing of the results. The lines of a run do, so they have a
+listener of their own, which a sealed gate never sets.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

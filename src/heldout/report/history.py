@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from heldout.core import phrases
-from heldout.core.report import History, Noise, Point
+from heldout.core.report import History, Point
 from heldout.core.wording import listed
 from heldout.report.layout import align, paragraphs
 
@@ -31,13 +31,6 @@ def dates(history: History) -> dict[int, str]:
     return {n: time[11:] if n and is_one_day else time[:10] for n, time in times.items()}
 
 
-def noise(found: Noise, rate: bool) -> str:
-    return (
-        f"differ on {phrases.percent(found.differ)} of cases, and by up to "
-        f"{phrases.amount(found.floor, rate)}"
-    )
-
-
 def remarks(history: History) -> Iterator[str]:
     drift = history.saves[-1].drift
     began = next((point for point in history.saves if point.save == history.drop_began), None)
@@ -56,7 +49,8 @@ def remarks(history: History) -> Iterator[str]:
         elif drift.delta and (drift.delta > 0) == history.lower_is_better:
             yield "That may be drift or chance: these cases cannot tell."
     if history.noise:
-        yield f"Two runs of save {history.noise_save} {noise(history.noise, history.rate)}."
+        noise = phrases.noise(history.noise, history.rate)
+        yield f"Two runs of save {history.noise_save} {noise}."
     if history.flaky:
         cases = phrases.count(len(history.flaky), "case is", "cases are")
         yield f"{cases} flaky, most of all {listed((case.id for case in history.flaky), 5)}."

@@ -11,7 +11,6 @@ from heldout.core.findings import Refusal
 from heldout.core.options import Files
 from heldout.core.report import Change, Ranking, ReportData
 from heldout.readers import Data
-from heldout.report import schema
 from heldout.storage import files
 
 if TYPE_CHECKING:
@@ -67,7 +66,9 @@ class Report(ReportData, _Displayable, frozen=True, kw_only=True, dict=True):
         Raises:
             Refusal: If the file is not a report, or comes from a newer version of heldout.
         """
-        saved = with_verdict(schema.read(path), os.fspath(path))
+        from heldout.report import schema  # A plain comparison does not need it.
+
+        saved = schema.with_verdict(schema.read(path), os.fspath(path))
         return cls(**msgspec.structs.asdict(saved))
 
     def __repr__(self) -> str:
@@ -112,12 +113,6 @@ class RankingReport(Ranking, _Displayable, frozen=True, kw_only=True):
         return f"<RankingReport {self.id[:12]}: {len(self.runs)} runs>"
 
 
-def with_verdict(saved: render.Result, path: str) -> ReportData:
-    if not isinstance(saved, ReportData):
-        raise Refusal.of("ranking_has_no_verdict", path)
-    return saved
-
-
 def report_of(
     data: ReportData,
     rows: "pl.DataFrame | None" = None,
@@ -144,21 +139,22 @@ def case_of(report: ReportData, name: str) -> Change:
     raise Refusal.of("no_such_case.sealed" if report.cycle else "no_such_case.listed", name=name)
 
 
+def name_of(data: Data) -> str | None:
+    """Return a file's name as it was given. Rows in memory have none."""
+    return os.fspath(data) if readers.is_path(data) else None
+
+
 def named_inputs(baseline: Data, candidate: Data, files: Files | None = None) -> dict[str, Any]:
-    """Return a report's `inputs`: the files as they were named. Rows in memory have no name."""
-
-    def name(data: Data) -> str | None:
-        return os.fspath(data) if readers.is_path(data) else None
-
-    given = {"baseline": name(baseline), "candidate": name(candidate)}
+    """Return a report's `inputs`: the files as they were named."""
+    given = {"baseline": name_of(baseline), "candidate": name_of(candidate)}
     if files is None:
         return given
     return {
         **given,
-        "cases": name(files.cases),
+        "cases": name_of(files.cases),
         "id_field": files.id_field,
         **{key: list(value) for key, value in files.stated.items() if isinstance(value, tuple)},
-        "labels": [name(labels) for labels in files.labels],
-        "trusted": name(files.trusted),
-        "trained_on": name(files.trained_on),
+        "labels": [name_of(labels) for labels in files.labels],
+        "trusted": name_of(files.trusted),
+        "trained_on": name_of(files.trained_on),
     }

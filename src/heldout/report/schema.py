@@ -67,6 +67,12 @@ def result_of(document: Any, where: str) -> Result:
     return result
 
 
+def with_verdict(saved: Result, path: str) -> ReportData:
+    if not isinstance(saved, ReportData):
+        raise Refusal.of("ranking_has_no_verdict", path)
+    return saved
+
+
 def _kind(document: object, where: str) -> type[Result]:
     stated = document.get("schema") if isinstance(document, dict) else None
     for name, kind in KINDS.items():

@@ -9,7 +9,7 @@ from heldout.core import catalogue, phrases
 from heldout.core.findings import Finding
 from heldout.core.policy import GATES, Gate
 from heldout.core.report import Estimate, Grader, Holes, Origin, Ranking, ReportData, Resampling
-from heldout.report import Result, cases, history, tables
+from heldout.report import Result, cases, tables
 from heldout.report.cases import Fact, ListedCase
 from heldout.report.tables import ReportTable
 
@@ -331,7 +331,7 @@ def _history(report: ReportData) -> Iterator[Fact]:
         since = f"{phrases.change(drift.delta, rate)} since the anchor"
         yield "drift", f"{since} ({ends}), n = {drift.n:,}"
     if noise := report.noise:
-        yield "noise", f"two baseline runs {history.noise(noise, rate)}"
+        yield "noise", f"two baseline runs {phrases.noise(noise, rate)}"
     for label, ids in (("broken", report.broken), ("flaky", report.flaky)):
         if ids:
             more = f" and {len(ids) - IDS:,} more" if len(ids) > IDS else ""

@@ -12,10 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from heldout.cli.action.inputs import (
-    Thread,
-    given,
-)
+from heldout.cli.action.inputs import Thread, given
 
 SECONDS = 30
 PAUSES = (1, 4, 15)  # The seconds before each further attempt, unless the API asks for more.
