@@ -14,19 +14,12 @@ _INTRODUCTION = """\
 google/flan-t5-base answered 600 questions about synthetic customer notes, under three prompts. \
 The answers are real, and so are the verdicts.
 """
+_INSTRUCTED = "compare terse.jsonl instructed.jsonl --cases cases.jsonl"
+_POLITE = "compare instructed.jsonl polite.jsonl --cases cases.jsonl"
 _STEPS = (
-    (
-        "Do instructions beat a terse prompt?",
-        "compare terse.jsonl instructed.jsonl --cases cases.jsonl",
-    ),
-    (
-        "On every kind of note? A gain overall can hide a loss.",
-        "compare terse.jsonl instructed.jsonl --cases cases.jsonl --slice style",
-    ),
-    (
-        "Does adding please and thank you help?",
-        "compare instructed.jsonl polite.jsonl --cases cases.jsonl",
-    ),
+    ("Do instructions beat a terse prompt?", _INSTRUCTED),
+    ("On every kind of note? A gain overall can hide a loss.", f"{_INSTRUCTED} --slice style"),
+    ("Does adding please and thank you help?", _POLITE),
     ("Now as a cycle, as if nobody had seen those results.", "init cases.jsonl"),
     ("Seal it before any tuning.", "seal"),
     ("While tuning, only the optimize side can be seen.", "compare terse.jsonl instructed.jsonl"),

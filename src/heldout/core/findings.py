@@ -49,7 +49,8 @@ class Finding:
         """The options that the fix names, each with its value."""
         found = wording.PLACEHOLDER.finditer(catalogue.entry(self.key).fix)
         own = [self._option(match) for match in found if match["option"]]
-        return own + [fix for inner in self._inner() for fix in inner.fixes]
+        inner = (value for value in self.params.values() if isinstance(value, Finding))
+        return own + [fix for finding in inner for fix in finding.fixes]
 
     def hiding(self, mask: Mask) -> "Finding":
         """Return the finding with the parameters of some types hidden, at any depth."""
@@ -62,9 +63,6 @@ class Finding:
         hidden = Finding(self.key, **{name: hide(value) for name, value in self.params.items()})
         hidden.mask = Mask(mask.types | self.mask.types, mask.public)
         return hidden
-
-    def _inner(self) -> list["Finding"]:
-        return [value for value in self.params.values() if isinstance(value, Finding)]
 
     def _option(self, match: re.Match[str]) -> tuple[str, Value]:
         name, value = match["option"].replace("-", "_"), match["value"]

@@ -1,9 +1,12 @@
 """Figures as a colleague would write them. Reasons and every renderer share these."""
 
+from collections.abc import Callable
 from decimal import Decimal
 
 from heldout.core.report import Estimate, Holes, Noise
 from heldout.core.wording import count as count
+
+_Writer = Callable[[float | None, bool], str]
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -60,11 +63,15 @@ def coverage(alpha: float) -> str:
     return f"{100 - float(f'{outside:.{2 if outside < 10 else 3}g}'):.14g}%"
 
 
-def interval(estimate: Estimate) -> str:
-    if estimate.lower is None or estimate.upper is None:
+def ends(lower: float | None, upper: float | None, rate: bool, write: _Writer = signed) -> str:
+    """The ends of an interval: of a difference or, with `level` to write them, of a mean."""
+    return f"{write(lower, rate)} to {write(upper, rate)}"
+
+
+def interval(e: Estimate) -> str:
+    if e.lower is None or e.upper is None:
         return "no interval"
-    low, high = signed(estimate.lower, estimate.rate), signed(estimate.upper, estimate.rate)
-    return f"{coverage(estimate.alpha)} interval {low} to {high}"
+    return f"{coverage(e.alpha)} interval {ends(e.lower, e.upper, e.rate)}"
 
 
 def noise(found: Noise, rate: bool) -> str:
@@ -82,20 +89,15 @@ def p_value(p: float) -> str:
 
 
 def holes(counts: Holes) -> str:
-    parts = [
-        count(counts.error, "error") if counts.error else "",
-        f"{counts.absent:,} absent" if counts.absent else "",
-        f"{counts.ungraded:,} ungraded" if counts.ungraded else "",
-    ]
-    return ", ".join(filter(None, parts)) or "none"
+    errors = [count(counts.error, "error")] if counts.error else []
+    others = {"absent": counts.absent, "ungraded": counts.ungraded}
+    return ", ".join(errors + [f"{n:,} {kind}" for kind, n in others.items() if n]) or "none"
 
 
 def unranked(counts: Holes) -> str:
     """The holes of a retrieval run."""
     kinds = {"not in the run": counts.absent, "failed": counts.error, "unranked": counts.ungraded}
-    parts = (
-        f"{count(number, 'query', 'queries')} {why}" for why, number in kinds.items() if number
-    )
+    parts = (f"{count(n, 'query', 'queries')} {why}" for why, n in kinds.items() if n)
     return ", ".join(parts) or "none"
 
 

@@ -7,39 +7,33 @@ listener of their own, which a sealed gate never sets.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
-Listener = Callable[[str, int, int], None]
-Hearer = Callable[[str, bool], None]
-
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-_hearer: ContextVar[Hearer | None] = ContextVar("hearer", default=None)
+_on_share: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("share", default=None)
+_on_line: ContextVar[Callable[[str, bool], None] | None] = ContextVar("line", default=None)
 
 
 def advance(task: str, done: int, total: int) -> None:
     """Announce that `done` of `total` units of a task are finished."""
-    if listener := _listener.get():
+    if listener := _on_share.get():
         listener(task, done, total)
-
-
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
 
 
 def say(line: Callable[[], str], *, lasting: bool = False) -> None:
     """Tell where a run stands. The line is made only if someone hears; a `lasting` one stays."""
-    if hearer := _hearer.get():
-        hearer(line(), lasting)
+    if listener := _on_line.get():
+        listener(line(), lasting)
 
 
 @contextmanager
-def hearing(hearer: Hearer | None) -> Iterator[None]:
-    token = _hearer.set(hearer)
+def _subscribe(event: ContextVar[Any], listener: Callable[..., None] | None) -> Iterator[None]:
+    token = event.set(listener)
     try:
         yield
     finally:
-        _hearer.reset(token)
+        event.reset(token)
+
+
+listening = partial(_subscribe, _on_share)  # To `advance`.
+hearing = partial(_subscribe, _on_line)  # To `say`.

@@ -12,301 +12,11 @@ from msgspec import UNSET, Struct, UnsetType
 from heldout.core.findings import Finding
 from heldout.core.options import RunInfo
 
-
-class Noise(Struct, frozen=True, kw_only=True):
-    """How two single runs of one system differ, from the repeats of `cases` cases.
-
-    `differ` is the share of cases on which they do, `floor` the difference in the mean that noise
-    exceeds with a chance of alpha, and `worse` how many cases get worse by noise alone.
-    """
-
-    cases: int
-    flaky: int
-    differ: float
-    floor: float
-    worse: float
-
-
-class Saved(Struct, frozen=True, kw_only=True):
-    """The save that @NAME stood for. It is the `step`-th, counting its `anchor` as the first."""
-
-    name: str
-    save: str
-    saved_at: str
-    commit: str | None
-    anchor: str
-    step: int
-
-
-class SuiteEdits(Struct, frozen=True):
-    """The ids of the cases that changed since the baseline ran. None of them is compared."""
-
-    added: tuple[str, ...] = ()
-    edited: tuple[str, ...] = ()
-    removed: tuple[str, ...] = ()
-
-
-class Drift(Struct, frozen=True, kw_only=True):
-    """A run against the anchor, on the cases that they share. The interval is at 1 - 2 alpha."""
-
-    n: int
-    anchor: float | None
-    candidate: float | None
-    delta: float | None
-    lower: float | None
-    upper: float | None
-    alpha: float
-    verdict: Literal["pass", "fail", "insufficient"]
-
-
-class Point(Struct, frozen=True, kw_only=True):
-    """One save of a history. `[lower, upper]` bounds its own score, at level 1 - 2 alpha.
-
-    `drift` holds it against its anchor. Its verdict is `fail` if it has drifted, which is tested at
-    a stricter level than that of its interval. It is null for an anchor, and under another grader.
-    """
-
-    save: str
-    saved_at: str
-    commit: str | None
-    model: str | None
-    anchor: bool
-    n: int
-    holes: int
-    score: float | None
-    lower: float | None
-    upper: float | None
-    drift: Drift | None
-
-
-class FlakyCase(Struct, frozen=True):
-    """`flakiness` is the chance that two runs of the system disagree on the case."""
-
-    id: str
-    flakiness: float
-
-
-class History(Struct, frozen=True, kw_only=True):
-    """A baseline's saves, oldest first: heldout-history/v1.
-
-    `drop_began` estimates the first save of a drift that still stands. `noise` and `flaky` come
-    from the latest save with repeats, `noise_save`.
-    """
-
-    schema: Literal["heldout-history/v1"] = "heldout-history/v1"
-    name: str
-    metric: str
-    rate: bool
-    lower_is_better: bool
-    alpha: float
-    anchor: str
-    drop_began: str | None
-    noise: Noise | None
-    noise_save: str | None
-    flaky: tuple[FlakyCase, ...]
-    never_passed: tuple[str, ...]
-    warnings: tuple[str, ...]
-    saves: tuple[Point, ...]
-
-
-class Lasting(Struct, frozen=True, kw_only=True):
-    """A gate on a lasting hold-out.
-
-    Attributes:
-        screened_out: The optimize side settled it, so no held-out result was read.
-        looks_spent: The looks of this generation, with this one if it was a look.
-    """
-
-    screened_out: bool
-    looks_spent: int
-
-
-class LimitResult(Struct, frozen=True, kw_only=True):
-    """A floor or a ceiling. `[lower, upper]` bounds the candidate's own figure, at 1 - 2 alpha."""
-
-    metric: str
-    kind: Literal["floor", "ceiling"]
-    limit: float
-    n: int
-    candidate: float | None
-    lower: float | None
-    upper: float | None
-    p: float
-    clusters: int | None
-    method: str
-    alpha: float
-    rate: bool
-    left_out: int
-    assumed_range: tuple[float, float] | None = None
-    verdict: Literal["pass", "fail", "insufficient"]
-
-
-class ClassChange(Struct, frozen=True):
-    """A class whose own F1 moved. `n` cases expect it. The change is not tested."""
-
-    label: str
-    n: int
-    baseline: float
-    candidate: float
-    delta: float
-
-
-class Resampling(Struct, frozen=True):
-    """How the bootstrap drew. `signatures` has sacreBLEU's settings, by metric."""
-
-    seed: int
-    resamples: int
-    signatures: dict[str, str]
-
-
-class Preference(Struct, frozen=True, kw_only=True):
-    """Pairwise judgments: of the arms against each other, or else of each `against` a third.
-
-    `position_bias` runs from -1 (the judge always picks the second answer) to 1 (always the
-    first). It is null if the order is unknown or never varies.
-    """
-
-    against: str | None
-    pairs: int
-    both_orders: int
-    position_bias: float | None
-
-
-class OtherMetric(Struct, frozen=True, kw_only=True):
-    """A metric that both runs hold and nothing tested, on the `n` cases that have it in both.
-
-    `lower_is_better` is null where neither the log nor the name settles it.
-    """
-
-    metric: str
-    n: int
-    baseline: float
-    candidate: float
-    delta: float
-    rate: bool
-    lower_is_better: bool | None
-    tested: bool = False
-
-
-class Origin(Struct, frozen=True):
-    """One arm's results. A field is null where the file does not say, or a seal hides it.
-
-    `sha256` is of the file as it was given. A folder's is of the lines that `sha256sum` prints for
-    its files, in the order of their paths. `columns` names those read under another name, if any.
-    """
-
-    name: str | None = None
-    sha256: str | None = None
-    format: str | None = None
-    model: str | None = None
-    grader: str | None = None
-    columns: dict[str, str] | UnsetType = UNSET
-
-
-class Provenance(Struct, frozen=True):
-    baseline: Origin
-    candidate: Origin
-
-
+SCHEMA: Final = "heldout-report/v1"
+Verdict = Literal["pass", "fail", "insufficient"]
 Outcome = Literal["scored", "error", "absent", "ungraded"]
 Direction = Literal["win", "loss", "tie"]
-
-
-class Trial(Struct, frozen=True, omit_defaults=True):
-    """One try at a case. `answer` is what was taken from the output to be graded; "" is nothing.
-
-    `reason` is what the grader said of it.
-    """
-
-    outcome: Outcome
-    score: float | None = None
-    trial: str | None = None
-    output: str | None = None
-    answer: str | None = None
-    reason: str | None = None
-
-
-class Message(Struct, frozen=True):
-    role: str
-    text: str
-
-
-class Document(Struct, frozen=True):
-    """A document's rank in each arm, from 1, and its grade. Null is not retrieved, or unjudged."""
-
-    id: str
-    baseline: int | None
-    candidate: int | None
-    grade: float | None
-
-
-class Detail(Struct, frozen=True, omit_defaults=True):
-    """What explains a case beyond its plain texts.
-
-    `messages` is the input, if that is a conversation. `candidate_input` is there if the arms were
-    given different inputs. An arm's trials come worst first. `documents` are those that moved
-    within the first `depth` ranks. `left_out` counts what each list was too long to hold.
-    """
-
-    messages: tuple[Message, ...] = ()
-    choices: tuple[str, ...] = ()
-    candidate_input: str | None = None
-    baseline: tuple[Trial, ...] = ()
-    candidate: tuple[Trial, ...] = ()
-    documents: tuple[Document, ...] | None = None
-    depth: int | None = None
-    left_out: dict[str, int] = {}
-
-
-class Change(Struct, frozen=True, omit_defaults=True):
-    """A listed case. The texts and `detail` are present only on request.
-
-    In `changes` it is a win or a loss, and has both scores. `guards` has its baseline and candidate
-    values on each guard that did not pass and on which it got worse.
-    """
-
-    id: str
-    direction: Direction
-    baseline: float | None
-    candidate: float | None
-    baseline_outcome: Outcome
-    candidate_outcome: Outcome
-    fields: dict[str, str] = {}
-    input: str | None = None
-    expected: str | None = None
-    baseline_output: str | None = None
-    candidate_output: str | None = None
-    guards: dict[str, tuple[float, float]] = {}
-    detail: Detail | None = None
-
-
 HotspotKind = Literal["field", "class", "hole", "error", "answer"]
-
-
-class Hotspot(Struct, frozen=True, kw_only=True):
-    """Something that `losses` of `of` regressions have in common. It is not tested.
-
-    `value` is that of a `field`, an expected `class`, or the candidate's kind of `hole`: `n` cases
-    have it, and `baseline` and `candidate` are their plain means. A candidate's `error` or new
-    `answer` comes only with text, and is counted among the listed regressions. With several
-    suites, every figure is about one `suite`.
-    """
-
-    suite: str | None = None
-    kind: HotspotKind
-    field: str | None = None
-    value: str
-    losses: int
-    of: int
-    wins: int | None = None
-    n: int | None = None
-    baseline: float | None = None
-    candidate: float | None = None
-
-
-SCHEMA: Final = "heldout-report/v1"
-
-Verdict = Literal["pass", "fail", "insufficient"]
 
 
 class Note(Struct, frozen=True):
@@ -382,6 +92,73 @@ class SuiteResult(Estimate, frozen=True, kw_only=True):
     required: bool
     verdict: Verdict
     stops_pass: bool = False
+
+
+class LimitResult(Struct, frozen=True, kw_only=True):
+    """A floor or a ceiling. `[lower, upper]` bounds the candidate's own figure, at 1 - 2 alpha."""
+
+    metric: str
+    kind: Literal["floor", "ceiling"]
+    limit: float
+    n: int
+    candidate: float | None
+    lower: float | None
+    upper: float | None
+    p: float
+    clusters: int | None
+    method: str
+    alpha: float
+    rate: bool
+    left_out: int
+    assumed_range: tuple[float, float] | None = None
+    verdict: Verdict
+
+
+class ClassChange(Struct, frozen=True):
+    """A class whose own F1 moved. `n` cases expect it. The change is not tested."""
+
+    label: str
+    n: int
+    baseline: float
+    candidate: float
+    delta: float
+
+
+class OtherMetric(Struct, frozen=True, kw_only=True):
+    """A metric that both runs hold and nothing tested, on the `n` cases that have it in both.
+
+    `lower_is_better` is null where neither the log nor the name settles it.
+    """
+
+    metric: str
+    n: int
+    baseline: float
+    candidate: float
+    delta: float
+    rate: bool
+    lower_is_better: bool | None
+    tested: bool = False
+
+
+class Hotspot(Struct, frozen=True, kw_only=True):
+    """Something that `losses` of `of` regressions have in common. It is not tested.
+
+    `value` is that of a `field`, an expected `class`, or the candidate's kind of `hole`: `n` cases
+    have it, and `baseline` and `candidate` are their plain means. A candidate's `error` or new
+    `answer` comes only with text, and is counted among the listed regressions. With several
+    suites, every figure is about one `suite`.
+    """
+
+    suite: str | None = None
+    kind: HotspotKind
+    field: str | None = None
+    value: str
+    losses: int
+    of: int
+    wins: int | None = None
+    n: int | None = None
+    baseline: float | None = None
+    candidate: float | None = None
 
 
 class Entrant(Struct, frozen=True, kw_only=True):
@@ -473,6 +250,27 @@ class Judge(Struct, frozen=True):
     uncorrected_delta: float
 
 
+class Preference(Struct, frozen=True, kw_only=True):
+    """Pairwise judgments: of the arms against each other, or else of each `against` a third.
+
+    `position_bias` runs from -1 (the judge always picks the second answer) to 1 (always the
+    first). It is null if the order is unknown or never varies.
+    """
+
+    against: str | None
+    pairs: int
+    both_orders: int
+    position_bias: float | None
+
+
+class Resampling(Struct, frozen=True):
+    """How the bootstrap drew. `signatures` has sacreBLEU's settings, by metric."""
+
+    seed: int
+    resamples: int
+    signatures: dict[str, str]
+
+
 class Generalization(Struct, frozen=True):
     optimize_lift: float | None
     held_out_lift: float | None
@@ -497,9 +295,155 @@ class CycleInfo(Struct, frozen=True, kw_only=True):
     seal_digest: str | None = None
 
 
+class Lasting(Struct, frozen=True, kw_only=True):
+    """A gate on a lasting hold-out.
+
+    Attributes:
+        screened_out: The optimize side settled it, so no held-out result was read.
+        looks_spent: The looks of this generation, with this one if it was a look.
+    """
+
+    screened_out: bool
+    looks_spent: int
+
+
+class Saved(Struct, frozen=True, kw_only=True):
+    """The save that @NAME stood for. It is the `step`-th, counting its `anchor` as the first."""
+
+    name: str
+    save: str
+    saved_at: str
+    commit: str | None
+    anchor: str
+    step: int
+
+
+class SuiteEdits(Struct, frozen=True):
+    """The ids of the cases that changed since the baseline ran. None of them is compared."""
+
+    added: tuple[str, ...] = ()
+    edited: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
+class Drift(Struct, frozen=True, kw_only=True):
+    """A run against the anchor, on the cases that they share. The interval is at 1 - 2 alpha."""
+
+    n: int
+    anchor: float | None
+    candidate: float | None
+    delta: float | None
+    lower: float | None
+    upper: float | None
+    alpha: float
+    verdict: Verdict
+
+
+class Noise(Struct, frozen=True, kw_only=True):
+    """How two single runs of one system differ, from the repeats of `cases` cases.
+
+    `differ` is the share of cases on which they do, `floor` the difference in the mean that noise
+    exceeds with a chance of alpha, and `worse` how many cases get worse by noise alone.
+    """
+
+    cases: int
+    flaky: int
+    differ: float
+    floor: float
+    worse: float
+
+
+class Origin(Struct, frozen=True):
+    """One arm's results. A field is null where the file does not say, or a seal hides it.
+
+    `sha256` is of the file as it was given. A folder's is of the lines that `sha256sum` prints for
+    its files, in the order of their paths. `columns` names those read under another name, if any.
+    """
+
+    name: str | None = None
+    sha256: str | None = None
+    format: str | None = None
+    model: str | None = None
+    grader: str | None = None
+    columns: dict[str, str] | UnsetType = UNSET
+
+
+class Provenance(Struct, frozen=True):
+    baseline: Origin
+    candidate: Origin
+
+
 class Evaluator(Struct, frozen=True):
     name: str
     revision: int
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    """One try at a case. `answer` is what was taken from the output to be graded; "" is nothing.
+
+    `reason` is what the grader said of it.
+    """
+
+    outcome: Outcome
+    score: float | None = None
+    trial: str | None = None
+    output: str | None = None
+    answer: str | None = None
+    reason: str | None = None
+
+
+class Message(Struct, frozen=True):
+    role: str
+    text: str
+
+
+class Document(Struct, frozen=True):
+    """A document's rank in each arm, from 1, and its grade. Null is not retrieved, or unjudged."""
+
+    id: str
+    baseline: int | None
+    candidate: int | None
+    grade: float | None
+
+
+class Detail(Struct, frozen=True, omit_defaults=True):
+    """What explains a case beyond its plain texts.
+
+    `messages` is the input, if that is a conversation. `candidate_input` is there if the arms were
+    given different inputs. An arm's trials come worst first. `documents` are those that moved
+    within the first `depth` ranks. `left_out` counts what each list was too long to hold.
+    """
+
+    messages: tuple[Message, ...] = ()
+    choices: tuple[str, ...] = ()
+    candidate_input: str | None = None
+    baseline: tuple[Trial, ...] = ()
+    candidate: tuple[Trial, ...] = ()
+    documents: tuple[Document, ...] | None = None
+    depth: int | None = None
+    left_out: dict[str, int] = {}
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """A listed case. The texts and `detail` are present only on request.
+
+    In `changes` it is a win or a loss, and has both scores. `guards` has its baseline and candidate
+    values on each guard that did not pass and on which it got worse.
+    """
+
+    id: str
+    direction: Direction
+    baseline: float | None
+    candidate: float | None
+    baseline_outcome: Outcome
+    candidate_outcome: Outcome
+    fields: dict[str, str] = {}
+    input: str | None = None
+    expected: str | None = None
+    baseline_output: str | None = None
+    candidate_output: str | None = None
+    guards: dict[str, tuple[float, float]] = {}
+    detail: Detail | None = None
 
 
 class ReportData(Struct, frozen=True, kw_only=True):
@@ -614,3 +558,53 @@ class Ranking(Struct, frozen=True, kw_only=True):
     holdout_digest: str | None
     policy: dict[str, Any]
     evaluator: Evaluator
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """One save of a history. `[lower, upper]` bounds its own score, at level 1 - 2 alpha.
+
+    `drift` holds it against its anchor. Its verdict is `fail` if it has drifted, which is tested at
+    a stricter level than that of its interval. It is null for an anchor, and under another grader.
+    """
+
+    save: str
+    saved_at: str
+    commit: str | None
+    model: str | None
+    anchor: bool
+    n: int
+    holes: int
+    score: float | None
+    lower: float | None
+    upper: float | None
+    drift: Drift | None
+
+
+class FlakyCase(Struct, frozen=True):
+    """`flakiness` is the chance that two runs of the system disagree on the case."""
+
+    id: str
+    flakiness: float
+
+
+class History(Struct, frozen=True, kw_only=True):
+    """A baseline's saves, oldest first: heldout-history/v1.
+
+    `drop_began` estimates the first save of a drift that still stands. `noise` and `flaky` come
+    from the latest save with repeats, `noise_save`.
+    """
+
+    schema: Literal["heldout-history/v1"] = "heldout-history/v1"
+    name: str
+    metric: str
+    rate: bool
+    lower_is_better: bool
+    alpha: float
+    anchor: str
+    drop_began: str | None
+    noise: Noise | None
+    noise_save: str | None
+    flaky: tuple[FlakyCase, ...]
+    never_passed: tuple[str, ...]
+    warnings: tuple[str, ...]
+    saves: tuple[Point, ...]

@@ -17,7 +17,7 @@ Doubled braces stand for themselves. A seal hides parameters by these types.
 import json
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -42,10 +42,14 @@ def quoted(value: object, limit: int = 80) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "...")
 
 
+def joined(items: Sequence[str], total: int) -> str:
+    """Return the first items of a list, and how many more it has."""
+    return ", ".join(items) + (f" and {total - len(items):,} more" if total > len(items) else "")
+
+
 def listed(values: Iterable[object], limit: int = 12) -> str:
     items = list(values)
-    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(quoted(item) for item in items[:limit]) + more
+    return joined([quoted(item) for item in items[:limit]], len(items))
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -62,9 +66,9 @@ def as_flag(option: str, value: Value = None) -> str:
 
 def as_keyword(option: str, value: Value = None) -> str:
     """Return an option as a Python keyword argument."""
-    return (
-        f"`{option}`" if value is None else f"{option}={True if value is True else _typed(value)}"
-    )
+    if value is None:
+        return f"`{option}`"
+    return f"{option}={True if value is True else _typed(value)}"
 
 
 def as_key(option: str, value: Value = None) -> str:

@@ -1,23 +1,14 @@
 """A listed case in words: what was asked, what each arm made of it, and which documents moved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
 import msgspec
 from msgspec import Struct
 
 from heldout.core import phrases
-from heldout.core.report import (
-    Change,
-    Detail,
-    Document,
-    Estimate,
-    Grader,
-    Outcome,
-    ReportData,
-    SliceResult,
-    Trial,
-)
+from heldout.core import report as stored
+from heldout.core.report import Change, Detail, Estimate, ReportData
 
 Fact = tuple[str, str]
 
@@ -93,7 +84,10 @@ class ListedCase(Struct, frozen=True, kw_only=True):
         yield from self.asked
         for (name, grade, before, after), _ in self.documents[:most]:
             graded = grade if grade == "unjudged" else f"grade {grade}"
-            yield "document", f"{name} ({graded}): {_ranked(before)} -> {_ranked(after)}"
+            yield (
+                "document",
+                f"{name} ({graded}): {_describe_rank(before)} -> {_describe_rank(after)}",
+            )
         if self.documents_note and (most is None or not self.documents):
             yield "documents", self.documents_note
         for arm in self.arms:
@@ -111,11 +105,11 @@ class ListedCase(Struct, frozen=True, kw_only=True):
                 yield "also", rest
 
 
-def _ranked(rank: str) -> str:
+def _describe_rank(rank: str) -> str:
     return f"rank {rank}" if rank[0].isdigit() else rank
 
 
-def slice_name(part: SliceResult) -> str:
+def slice_name(part: stored.SliceResult) -> str:
     return f"{part.field} = {part.value}"
 
 
@@ -123,7 +117,7 @@ def guard_name(metric: str) -> str:
     return f"guard {metric}"
 
 
-def stops_pass(part: SliceResult) -> bool:
+def stops_pass(part: stored.SliceResult) -> bool:
     """Whether a slice stands in the way of a pass."""
     return part.verdict == "fail" or (part.required and part.verdict != "pass")
 
@@ -133,7 +127,7 @@ def is_retrieval(report: ReportData) -> bool:
     if report.provenance and "trec" in str(report.provenance.candidate.format).lower():
         return True
     measure = report.primary.metric if report.primary else ""
-    return report.judged is not None and report.grader == Grader("oracle", measure)
+    return report.judged is not None and report.grader == stored.Grader("oracle", measure)
 
 
 def list_cases(report: ReportData, *, further: bool = False) -> list[ListedCase]:
@@ -141,9 +135,8 @@ def list_cases(report: ReportData, *, further: bool = False) -> list[ListedCase]
     changes = [*report.changes, *report.guard_cases, *report.more_changes * further]
     writer = CaseWriter(report)
     cases = [writer.case(change) for change in changes]
-    checks: dict[str, list[ListedCase]] = {
-        slice_name(s): [] for s in report.slices if stops_pass(s)
-    }
+    stopping = map(slice_name, filter(stops_pass, report.slices))
+    checks: dict[str, list[ListedCase]] = {name: [] for name in stopping}
     guards: dict[str, list[tuple[float, ListedCase]]] = {}
     for case in cases:
         for label in case.labels if case.regressed else ():
@@ -165,8 +158,7 @@ class CaseWriter:
 
     def __init__(self, report: ReportData) -> None:
         self._primary, self._ranked = report.primary, is_retrieval(report)
-        others = (*report.guards, *report.also)
-        self._guards: Mapping[str, Estimate] = {each.metric: each for each in others}
+        self._guards = {each.metric: each for each in (*report.guards, *report.also)}
         self._sliced = dict.fromkeys((part.field for part in report.slices), _NO_VALUE)
         self._flaky, self._broken = set(report.flaky or ()), set(report.broken or ())
         self._classes = {spot.value for spot in report.hotspots if spot.kind == "class"}
@@ -176,16 +168,18 @@ class CaseWriter:
         fields = self._sliced | change.fields if change.baseline is not None else change.fields
         kind = ["flaky"] * (change.id in self._flaky) + ["broken"] * (change.id in self._broken)
         kind += [f"class {change.expected}"] * (change.expected in self._classes)
+        earlier = detail.left_out.get("messages")
+        omitted = [("earlier", f"{phrases.count(earlier, 'message')} left out")] if earlier else []
         return ListedCase(
             id=change.id,
             moved=_MOVES[change.direction],
             labels=[*(f"{name} = {value}" for name, value in fields.items()), *kind],
             marks=[self._mark(name, *values) for name, values in change.guards.items()],
             arms=(self._arm("baseline", change, detail), self._arm("candidate", change, detail)),
-            messages=list(_messages(detail)),
-            asked=list(_asked(change, detail)),
-            documents=[_document(each) for each in detail.documents or ()],
-            documents_note=_documents_note(detail),
+            messages=[*omitted, *((each.role, each.text) for each in detail.messages)],
+            asked=list(_describe_question(change, detail)),
+            documents=[_describe_document(each) for each in detail.documents or ()],
+            documents_note=_introduce_documents(detail),
         )
 
     def _mark(self, guard: str, before: float, after: float) -> GuardLoss:
@@ -193,7 +187,7 @@ class CaseWriter:
         text = f"{guard} {_figure(before, measured)} -> {_figure(after, measured)}"
         return GuardLoss(guard_name(guard), text, abs(after - before))
 
-    def _score(self, value: float | None, outcome: Outcome) -> str:
+    def _score(self, value: float | None, outcome: stored.Outcome) -> str:
         why = _UNRANKED.get(outcome, outcome) if self._ranked else outcome
         if value is None:
             return "no score" if outcome == "scored" else why
@@ -201,7 +195,7 @@ class CaseWriter:
 
     def _arm(self, role: str, change: Change, detail: Detail) -> ListedArm:
         score = self._score(getattr(change, role), getattr(change, f"{role}_outcome"))
-        trials: Sequence[Trial] = getattr(detail, role)
+        trials: Sequence[stored.Trial] = getattr(detail, role)
         if not trials:
             output = getattr(change, f"{role}_output")
             return ListedArm(role, score, [] if output is None else [TrialView("", output)])
@@ -212,7 +206,7 @@ class CaseWriter:
         note = f"{phrases.count(more, 'more trial')}, none worse than these" if more else ""
         return ListedArm(role, score, [self._attempt(trial) for trial in trials], note)
 
-    def _attempt(self, trial: Trial) -> TrialView:
+    def _attempt(self, trial: stored.Trial) -> TrialView:
         name = "unnumbered trial" if trial.trial is None else f"trial {trial.trial}"
         name = name.replace("trial run ", "run ", 1)  # The repeats of a save.
         score = self._score(trial.score, trial.outcome)
@@ -226,14 +220,8 @@ def _figure(value: float, measured: Estimate | None) -> str:
     return phrases.number(value)
 
 
-def _messages(detail: Detail) -> Iterator[Fact]:
-    if earlier := detail.left_out.get("messages"):
-        yield "earlier", f"{phrases.count(earlier, 'message')} left out"
-    yield from ((message.role, message.text) for message in detail.messages)
-
-
-def _variables(text: str) -> str:
-    """An input that is an object of texts, such as a template's variables, has one on each line."""
+def _list_variables(text: str) -> str:
+    """Return an input that is an object of texts, such as a template's, with one on each line."""
     try:
         found = msgspec.json.decode(text, type=dict[str, str]) if text.startswith("{") else {}
     except (msgspec.DecodeError, UnicodeError):
@@ -241,12 +229,12 @@ def _variables(text: str) -> str:
     return "\n".join(f"{name}: {value}" for name, value in found.items()) or text
 
 
-def _asked(change: Change, detail: Detail) -> Iterator[Fact]:
+def _describe_question(change: Change, detail: Detail) -> Iterator[Fact]:
     if change.input is not None and not detail.messages:
         label = "input" if detail.candidate_input is None else "baseline input"
-        yield label, _variables(change.input)
+        yield label, _list_variables(change.input)
     if detail.candidate_input is not None:
-        yield "candidate input", _variables(detail.candidate_input)
+        yield "candidate input", _list_variables(detail.candidate_input)
     if detail.choices:
         more = [f"and {number:,} more"] if (number := detail.left_out.get("choices")) else []
         yield "choices", "\n".join([*detail.choices, *more])
@@ -254,7 +242,7 @@ def _asked(change: Change, detail: Detail) -> Iterator[Fact]:
         yield "expected", change.expected
 
 
-def _document(document: Document) -> tuple[tuple[str, str, str, str], str]:
+def _describe_document(document: stored.Document) -> tuple[tuple[str, str, str, str], str]:
     ranks = (document.baseline, document.candidate)
     before, after = ("not retrieved" if rank is None else f"{rank:,}" for rank in ranks)
     grade = "unjudged" if document.grade is None else phrases.number(document.grade)
@@ -263,7 +251,7 @@ def _document(document: Document) -> tuple[tuple[str, str, str, str], str]:
     return (document.id, grade, before, after), tone
 
 
-def _documents_note(detail: Detail) -> str:
+def _introduce_documents(detail: Detail) -> str:
     if detail.documents is None:
         return ""
     within = f" in the top {detail.depth:,}" if detail.depth else ""

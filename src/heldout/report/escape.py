@@ -1,33 +1,26 @@
 """Users' text, made unable to act on whatever displays it."""
 
-import html
 import re
 
 # Control characters, line separators, marks that reorder or hide text, and what XML forbids.
-_ACTIVE = re.compile(
+_ACTIVE = (
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff"
     "\ufffe\uffff]"
 )
-_MARKUP = re.compile(r"[\\`*\[\]|~$]|_(?![^\W_])|(?<![^\W_])_|^[-+](?!\d)|^#|#$")
+_MARKUP = r"[\\`*\[\]|~$]|_(?![^\W_])|(?<![^\W_])_|^[-+](?!\d)|^#|#$"
 # GitHub finds mentions, references, links and emoji after it has undone Markdown's escapes.
-_LINKED = re.compile(
-    r"(?<![a-z])@|@(?!\d+(?:[ ,:]|$))|#(?=\w)|:(?=//|[\w+-]+:)|www(?=\.)|gh-(?=\d)", re.IGNORECASE
-)
+_LINKED = r"(?i)(?<![a-z])@|@(?!\d+(?:[ ,:]|$))|#(?=\w)|:(?=//|[\w+-]+:)|www(?=\.)|gh-(?=\d)"
 _WORD_JOINER = "\u2060"
 
 
-def _spelled(match: re.Match[str]) -> str:
+def _spell_out(match: re.Match[str]) -> str:
     return match[0].encode("unicode_escape").decode()
 
 
 def inert(text: str) -> str:
     """Return one line with no terminal escape, and nothing that a CI runner takes as a command."""
-    visible = re.sub(r"##(?=(?:vso|teamcity)?\[)", r"#\\#", _ACTIVE.sub(_spelled, text))
+    visible = re.sub(r"##(?=(?:vso|teamcity)?\[)", r"#\\#", re.sub(_ACTIVE, _spell_out, text))
     return re.sub(r"^(\s*):(?=:)", r"\1:\\", visible)
-
-
-def clipped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def excerpt(text: str, limit: int) -> str:
@@ -39,17 +32,18 @@ def excerpt(text: str, limit: int) -> str:
 
 def markdown(text: str) -> str:
     """Return one line that GitHub shows as it is: no markup, link, mention or table cell."""
-    apart = _LINKED.sub(rf"\g<0>{_WORD_JOINER}", inert(text).strip())
-    escaped = re.sub(r"^\d+(?=[.)](?: |$))", r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", apart))
+    import html  # Slow to import, and a text report does not need it.
+
+    apart = re.sub(_LINKED, rf"\g<0>{_WORD_JOINER}", inert(text).strip())
+    escaped = re.sub(r"^\d+(?=[.)](?: |$))", r"\g<0>\\", re.sub(_MARKUP, r"\\\g<0>", apart))
     return html.escape(escaped, quote=False).replace(_WORD_JOINER, "&#8288;")
 
 
 def markup(text: str) -> str:
     """Return HTML or XML text that keeps its line breaks, on one line that is safe in a CI log."""
-    visible = _ACTIVE.sub(
-        lambda match: match[0] if match[0] in "\n\t" else _spelled(match),
-        text.replace("\r\n", "\n"),
-    )
+    import html
+
+    visible = re.sub(rf"(?![\n\t]){_ACTIVE}", _spell_out, text.replace("\r\n", "\n"))
     escaped = html.escape(visible).replace("\n", "&#10;")
     return escaped.replace("##", "#&#35;").replace("::", ":&#58;")
 

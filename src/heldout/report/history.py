@@ -36,9 +36,7 @@ def remarks(history: History) -> Iterator[str]:
     began = next((point for point in history.saves if point.save == history.drop_began), None)
     if drift and drift.delta is not None:
         was, now = (phrases.level(each, history.rate) for each in (drift.anchor, drift.candidate))
-        gap = (
-            f"{phrases.amount(drift.delta, history.rate)} {'over' if drift.delta > 0 else 'under'}"
-        )
+        gap = phrases.amount(drift.delta, history.rate) + (" over" if drift.delta > 0 else " under")
         yield (
             f"It stands {gap if drift.delta else 'level with'} its anchor, at {now} against "
             f"{was} on the {phrases.count(drift.n, 'case')} that they share."
@@ -76,16 +74,13 @@ def rows(history: History) -> list[Sequence[str]]:
         if drift := point.drift:
             since = phrases.signed(drift.delta, rate)
             if drift.lower is not None:
-                low, high = (phrases.signed(end, rate) for end in (drift.lower, drift.upper))
-                since += f" ({low} to {high})"
+                since += f" ({phrases.ends(drift.lower, drift.upper, rate)})"
             marks += ["drifted"] * (drift.verdict == "fail")
         marks += [onset(history)] * (point.save == history.drop_began)
         marks += [phrases.count(point.holes, "hole")] * bool(point.holes)
-        score, low, high = (phrases.level(v, rate) for v in (point.score, point.lower, point.upper))
-        ends = "" if point.lower is None else f"{low} to {high}"
-        found.append(
-            (point.save, *_origin(point), f"{point.n:,}", score, ends, since, ", ".join(marks))
-        )
+        ends = phrases.ends(point.lower, point.upper, rate, phrases.level)
+        own = f"{point.n:,}", phrases.level(point.score, rate), "" if point.lower is None else ends
+        found.append((point.save, *_origin(point), *own, since, ", ".join(marks)))
     return found
 
 

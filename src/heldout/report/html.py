@@ -11,15 +11,16 @@ from itertools import pairwise
 from typing import Any, Self
 
 import jinja2
-import msgspec
 from markupsafe import Markup
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from heldout.core import phrases
+from heldout.core.policy import GATES
 from heldout.core.report import History, ReportData
 from heldout.report import Result, cases, escape, history, tables
 from heldout.report.tables import Span
-from heldout.report.view import View, view_of
+from heldout.report.view import view_of
 
 _MOST_ROWS = 1000
 _FIRST_CASES = 100  # The others are not parsed until they are asked for.
@@ -82,21 +83,49 @@ def _clamp(value: float) -> float:
 
 
 def draw(result: Result) -> str:
-    view = view_of(result, further=True)
+    view, gate = view_of(result, further=True), GATES.get(str(result.policy.get("gate")))
+    suite = result.inputs.get("cases") if isinstance(result, ReportData) else None
+    compared = [*view.systems, ("cases", suite), ("metric", view.metric)]
+    guards = sorted({mark.guard for case in view.cases for mark in case.marks})
+    labels = sorted({label for case in view.cases for label in case.labels})
     return _page(
         "page.html",
+        result=result,
         view=view,
-        primary=result.primary if isinstance(result, ReportData) else None,
-        question=view.gate.wording if view.gate else "",
-        compared=_compared(result, view),
-        record=_record(result),
-        filters=_filters(view),
+        primary=view.primary,
+        question=gate.wording if gate else "",
+        compared=[(role, name) for role, name in compared if name],
+        record=[(name, value) for name, value in _list_record(result) if value],
+        filters={name: number for number, name in enumerate(dict.fromkeys([*guards, *labels]))},
     )
+
+
+def _list_record(result: Result) -> Iterator[tuple[str, object]]:
+    """Yield the footer's facts, some of which may be empty."""
+    if isinstance(result, ReportData) and result.provenance:
+        for role, origin in asdict(result.provenance).items():
+            digest = origin.sha256 and f"sha256 {origin.sha256}"
+            grader = origin.grader and f"graded by {origin.grader}"
+            yield role, ", ".join(filter(None, (origin.format, grader, digest)))
+    stated = (
+        f"{key} = {', '.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+        for key, value in result.policy.items()
+        if value
+    )
+    yield "policy", "; ".join(stated)
+    if result.grader and result.grader.kind == "recorded":
+        yield "scores", "as recorded in the runs"
+    yield "evaluator", f"{result.evaluator.name}, revision {result.evaluator.revision}"
+    yield "report id", result.id
+    yield "case ids digest", result.holdout_digest
+    if isinstance(result, ReportData) and result.cycle:
+        yield "plan digest", result.cycle.plan_digest
+        yield "seal digest", result.cycle.seal_digest
 
 
 def draw_history(shown: History) -> str:
     saves = shown.saves
-    spans = [tables.Span(p.score, p.lower, p.upper, shown.rate, False) for p in saves]
+    spans = [Span(p.score, p.lower, p.upper, shown.rate) for p in saves]
     anchors = [place for place, point in enumerate(saves) if point.anchor]
     return _page(
         "history.html",
@@ -159,44 +188,3 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(phrases=phrases, Axis=Axis, few=tables.FEW, most=_MOST_ROWS)
     environment.globals.update(first_cases=_FIRST_CASES, document_columns=cases.DOCUMENT_COLUMNS)
     return environment
-
-
-def _compared(result: Result, view: View) -> list[tuple[str, str]]:
-    suite = result.inputs.get("cases") if isinstance(result, ReportData) else None
-    named = [*view.systems, ("cases", str(suite or "")), ("metric", view.metric)]
-    return [(role, name) for role, name in named if name]
-
-
-def _origins(result: Result) -> Iterator[tuple[str, str | None]]:
-    if isinstance(result, ReportData) and result.provenance:
-        for role, origin in msgspec.structs.asdict(result.provenance).items():
-            digest = origin.sha256 and f"sha256 {origin.sha256}"
-            grader = origin.grader and f"graded by {origin.grader}"
-            yield role, ", ".join(filter(None, (origin.format, grader, digest)))
-
-
-def _record(result: Result) -> list[tuple[str, str]]:
-    cycle = result.cycle if isinstance(result, ReportData) else None
-    stated = (
-        f"{key} = {', '.join(map(str, value)) if isinstance(value, list | tuple) else value}"
-        for key, value in result.policy.items()
-        if value
-    )
-    record = {
-        **dict(_origins(result)),
-        "policy": "; ".join(stated),
-        "scores": result.grader and result.grader.kind == "recorded" and "as recorded in the runs",
-        "evaluator": f"{result.evaluator.name}, revision {result.evaluator.revision}",
-        "report id": result.id,
-        "case ids digest": result.holdout_digest,
-        "plan digest": cycle and cycle.plan_digest,
-        "seal digest": cycle and cycle.seal_digest,
-    }
-    return [(name, str(value)) for name, value in record.items() if value]
-
-
-def _filters(view: View) -> dict[str, int]:
-    """Return the labels and guards by which listed cases can be filtered, each with a number."""
-    guards = sorted({mark.guard for case in view.cases for mark in case.marks})
-    labels = sorted({label for case in view.cases for label in case.labels})
-    return {name: number for number, name in enumerate(dict.fromkeys([*guards, *labels]))}

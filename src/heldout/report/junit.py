@@ -5,36 +5,19 @@ Insufficient evidence is a failure wherever it stops a pass, since a skipped tes
 
 from collections.abc import Iterator
 
-from msgspec import Struct
-
 from heldout.core.findings import Refusal
 from heldout.core.report import ReportData
 from heldout.report import Result, escape, tables, text
 from heldout.report.cases import slice_name
-from heldout.report.view import View, summarize, view_of
-
-
-class _Test(Struct, frozen=True):
-    group: str
-    name: str
-    verdict: str
-    message: str
-    binding: bool = True
-    detail: str = ""
-
-    @property
-    def outcome(self) -> str | None:
-        if self.verdict == "pass":
-            return None
-        return "failure" if self.binding or self.verdict == "fail" else "skipped"
+from heldout.report.view import describe_doubts, summarize, view_of
 
 
 def draw(result: Result) -> str:
     if not isinstance(result, ReportData):
         raise Refusal.of("ranking_has_no_verdict.junit")
     view = view_of(result)
-    tests = list(_tests(result, view))
-    outcomes = [test.outcome for test in tests]
+    tests = list(_list_tests(result, " ".join([view.headline, *describe_doubts(result)])))
+    outcomes = [outcome for outcome, _ in tests]
     counts = (
         f'name="heldout" tests="{len(tests)}" failures="{outcomes.count("failure")}" '
         f'errors="0" skipped="{outcomes.count("skipped")}"'
@@ -54,46 +37,48 @@ def draw(result: Result) -> str:
         "    <properties>",
         *(f'      <property name="{k}" value="{_xml(v)}"/>' for k, v in properties.items()),
         "    </properties>",
-        *(line for test in tests for line in _element(test)),
+        *(element for _, element in tests),
         "  </testsuite>",
         "</testsuites>",
     ]
     return escape.ascii_only("\n".join(lines) + "\n")
 
 
-def _tests(report: ReportData, view: View) -> Iterator[_Test]:
+def _list_tests(report: ReportData, headline: str) -> Iterator[tuple[str, str]]:
     gate = str(report.policy.get("gate", "verdict"))
     name = f"{gate}: {report.primary.metric}" if report.primary else gate
-    message = " ".join([view.headline, *view.doubts])
-    yield _Test("gate", name, report.verdict, message, detail=text.draw(report))
+    yield _test("gate", name, report.verdict, headline, detail=text.draw(report))
     for suite in report.suites:
         found = f"{tables.suite_row(suite).status}; {summarize(suite)}"
-        yield _Test("suite", suite.name, suite.verdict, found, tables.is_binding(suite))
+        yield _test("suite", suite.name, suite.verdict, found, tables.is_binding(suite))
     for guard in report.guards:
         found = summarize(guard, tables.relative_change(guard))
-        yield _Test("guard", guard.guard, guard.verdict, found)
+        yield _test("guard", guard.guard, guard.verdict, found)
     for other in report.also:
-        yield _Test("also", other.metric, other.verdict, summarize(other))
+        yield _test("also", other.metric, other.verdict, summarize(other))
     for row in map(tables.limit_row, report.limits):
-        yield _Test("limit", row.name, row.status, "n = {}: {} ({})".format(*row.figures))
+        yield _test("limit", row.name, row.status, "n = {}: {} ({})".format(*row.figures))
     for part in report.slices:
-        yield _Test("slice", slice_name(part), part.verdict, summarize(part), part.required)
+        yield _test("slice", slice_name(part), part.verdict, summarize(part), part.required)
+
+
+def _test(
+    group: str, name: str, verdict: str, found: str, binding: bool = True, detail: str = ""
+) -> tuple[str, str]:
+    """Return a test's outcome and its element."""
+    message = _xml(escape.inert(f"{verdict.replace('_', ' ')}: {found}"))
+    detail = _xml(detail or found)
+    if verdict == "pass":
+        outcome, body = "passed", f"<system-out>{detail}</system-out>"
+    elif binding or verdict == "fail":
+        outcome = "failure"
+        body = f'<failure type="{verdict}" message="{message}">{detail}</failure>'
+    else:
+        outcome, body = "skipped", f'<skipped message="{message}"/>'
+    start = f'<testcase classname="heldout.{group}" name="{_xml(escape.inert(name))}">'
+    return outcome, f"    {start}\n      {body}\n    </testcase>"
 
 
 def _xml(value: str) -> str:
     # Jenkins and GitLab publish any file that a test's output names as [[ATTACHMENT|path]].
     return escape.markup(value.replace("[[ATTACHMENT|", "[\\[ATTACHMENT|"))
-
-
-def _element(test: _Test) -> Iterator[str]:
-    message = _xml(escape.inert(f"{test.verdict.replace('_', ' ')}: {test.message}"))
-    detail = _xml(test.detail or test.message)
-    name = _xml(escape.inert(test.name))
-    yield f'    <testcase classname="heldout.{test.group}" name="{name}">'
-    if test.outcome == "failure":
-        yield f'      <failure type="{test.verdict}" message="{message}">{detail}</failure>'
-    elif test.outcome == "skipped":
-        yield f'      <skipped message="{message}"/>'
-    else:
-        yield f"      <system-out>{detail}</system-out>"
-    yield "    </testcase>"

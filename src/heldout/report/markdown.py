@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from heldout.core import phrases
 from heldout.report import Result, escape
-from heldout.report.cases import Fact, ListedCase
+from heldout.report.cases import Fact, ListedCase, TrialView
 from heldout.report.tables import FEW, ReportTable
 from heldout.report.view import View, view_of
 
@@ -24,23 +24,35 @@ def draw(result: Result) -> str:
     return next(page for page in pages if len(page.encode()) <= MOST_BYTES)
 
 
-def _grid(header: Sequence[str], aligned: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, aligned, *rows))
+def _grid(rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
+def _inline(text: str, limit: int) -> str:
+    """Return a user's text as one line of Markdown, cut off at so many characters."""
+    line = escape.inert(text)
+    return escape.markdown(line if len(line) <= limit else line[: limit - 3] + "...")
+
+
+def _excerpt(text: str, limit: int) -> str:
+    return _inline(escape.excerpt(text, limit), 2 * limit)
 
 
 def _texts(case: ListedCase) -> dict[str, str]:
-    """A case's cells: the last message stands for a conversation, the worst trial for an arm."""
+    """Return a case's cells: the last message stands for its input, the worst trial for an arm."""
     asked = dict(case.asked)
-    said = (text for _, text in case.messages[-1:])
-    return {
-        "input": next(said, asked.get("input") or asked.get("baseline input", "")),
+    given = asked.get("input") or asked.get("baseline input", "")
+    texts = {
+        "input": case.messages[-1][1] if case.messages else given,
         "expected": asked.get("expected", ""),
-        **{
-            f"{arm.role} {part}": (arm.attempts and getattr(arm.attempts[0], part)) or ""
-            for arm in case.arms
-            for part in ("output", "reason")
-        },
     }
+    for arm in case.arms:
+        worst = arm.attempts[0] if arm.attempts else TrialView("", None)
+        texts |= {
+            f"{arm.role} output": worst.output or "",
+            f"{arm.role} reason": worst.reason or "",
+        }
+    return texts
 
 
 class _Layout(Struct, frozen=True):
@@ -74,40 +86,31 @@ class _Layout(Struct, frozen=True):
         yield f"<sub>heldout: {self._sentence(view.recipe)}</sub>"
 
     def _sentence(self, text: str) -> str:
-        return escape.markdown(escape.clipped(escape.inert(text), self.sentence))
+        return _inline(text, self.sentence)
 
     def _cell(self, text: str) -> str:
-        return escape.markdown(escape.clipped(escape.inert(text), self.cell))
+        return _inline(text, self.cell)
 
     def _list(self, items: Sequence[str]) -> str:
         most = max(self.items, 12)
         more = [f"and {len(items) - most:,} more in the JSON report"] * (len(items) > most)
         return "\n".join(f"- {item}" for item in (*items[:most], *more))
 
-    def _facts(self, facts: Sequence[Fact]) -> str:
-        return self._list(
-            [f"**{name.capitalize()}:** {self._sentence(value)}" for name, value in facts]
-        )
+    def _facts(self, facts: Iterable[Fact]) -> str:
+        items = [f"**{name.capitalize()}:** {self._sentence(text)}" for name, text in facts]
+        return self._list(items)
 
     def _table(self, table: ReportTable) -> Iterator[str]:
         shown = min(self.items, FEW) if table.differences else self.items
-        rows = []
+        has_status = bool(table.status)
+        rows = [[*table.columns, *[table.status] * has_status]]
+        rows.append([":--", *["--:"] * (len(table.columns) - 1), *[":--"] * has_status])
         for row in table.rows[:shown]:
             name = self._cell(row.name)
+            name = f"**{name}**" if row.tone == "main" and name else name
             status = f"**{row.status}**" if row.tone in ("fail", "insufficient") else row.status
-            rows.append(
-                [
-                    f"**{name}**" if row.tone == "main" and name else name,
-                    *map(escape.markdown, row.figures),
-                    *[status] * bool(table.status),
-                ]
-            )
-        extra = bool(table.status)
-        yield _grid(
-            [*table.columns, *[table.status] * extra],
-            [":--", *["--:"] * (len(table.columns) - 1), *[":--"] * extra],
-            rows,
-        )
+            rows.append([name, *map(escape.markdown, row.figures), *[status] * has_status])
+        yield _grid(rows)
         yield self._sentence(f"{table.rest(shown)} {table.note}")
 
     def _worst(self, view: View) -> Iterator[str]:
@@ -117,17 +120,12 @@ class _Layout(Struct, frozen=True):
         for case in cases:
             about = ", ".join([case.scores, *(mark.text for mark in case.marks), *case.labels])
             yield f"**{self._cell(case.id) or 'Case'}**: {self._sentence(about)}"
-            room = self.sentence // 3
+            texts = [
+                (label, _excerpt(text, self.sentence // 3)) for label, text in case.facts(_ITEMS)
+            ]
             yield self._list(
-                [
-                    f"**{self._cell(label.capitalize())}:** {self._excerpt(text, room)}"
-                    for label, text in case.facts(_ITEMS)
-                ]
+                [f"**{self._cell(label.capitalize())}:** {text}" for label, text in texts]
             )
-
-    @staticmethod
-    def _excerpt(text: str, limit: int) -> str:
-        return escape.markdown(escape.clipped(escape.inert(escape.excerpt(text, limit)), 2 * limit))
 
     def _cases(self, view: View) -> Iterator[str]:
         if not (cases := [case for case in view.cases if case.moved != "tied"][: self.items]):
@@ -135,19 +133,15 @@ class _Layout(Struct, frozen=True):
         texts = [_texts(case) for case in cases]
         shown = [name for name in texts[0] if any(each[name] for each in texts)]
         header = ["case", "change", "baseline", "candidate", *shown]
-        rows = (
-            [
-                self._cell(case.id),
-                case.moved,
-                *(arm.score for arm in case.arms),
-                *(self._excerpt(own[name], self.cell) for name in shown),
-            ]
-            for case, own in zip(cases, texts, strict=True)
-        )
+        rows = [header, [":--"] * len(header)]
+        for case, own in zip(cases, texts, strict=True):
+            excerpts = [_excerpt(own[name], self.cell) for name in shown]
+            scores = [arm.score for arm in case.arms]
+            rows.append([self._cell(case.id), case.moved, *scores, *excerpts])
         counts = phrases.count(view.losses, "regression"), phrases.count(view.wins, "improvement")
         part = f" (the first {len(cases):,})" if len(cases) < view.wins + view.losses else ""
         yield f"<details><summary>{counts[0]}, {counts[1]}{part}</summary>"
-        yield _grid(header, [":--"] * len(header), rows)
+        yield _grid(rows)
         yield "</details>"
 
 

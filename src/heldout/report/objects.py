@@ -98,11 +98,9 @@ class Report(ReportData, _Displayable, frozen=True, kw_only=True, dict=True):
         Raises:
             Refusal: For a cycle's report, whose cases are sealed, and for a loaded report.
         """
-        if self.cycle:
-            raise Refusal.of("no_rows.sealed")
         rows: pl.DataFrame | None = self.__dict__.get("_rows")
         if rows is None:
-            raise Refusal.of("no_rows")
+            raise Refusal.of("no_rows.sealed" if self.cycle else "no_rows")
         return rows.clone()
 
 
@@ -121,9 +119,8 @@ def report_of(
 ) -> Report:
     """Return a report with its per-case rows, which are dropped where the cases are sealed."""
     report = Report(**msgspec.structs.asdict(data) | changed)
-    report.__dict__["_rows"] = None if report.cycle else rows
-    if listing and not report.cycle:
-        report.__dict__["_listing"] = listing
+    if not report.cycle:
+        report.__dict__.update(_rows=rows, _listing=listing)
     return report
 
 

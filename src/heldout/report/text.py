@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from heldout.core.report import Change, ReportData
+from heldout.core import phrases, wording
+from heldout.core.policy import GATES
+from heldout.core.report import Change, Estimate, ReportData
 from heldout.report import Result, tables
 from heldout.report.cases import CaseWriter, Fact, ListedCase
 from heldout.report.escape import excerpt, inert
@@ -26,20 +28,19 @@ def draw(result: Result) -> str:
         *_systems(view),
         *([("metric", view.metric)] if view.metric else []),
         *([("split", result.split.replace("heldout", "held-out"))] if one_side else []),
-        *view.figures,
+        *(_figures(view.primary) if view.primary else []),
         *view.facts,
         *view.left_out,
         *((name, summarize(estimate)) for name, estimate in sides),
     ]
-    named = _BROKEN_CASES if view.gate and "max_broken" in view.gate.takes else _CASES
     blocks: list[Iterable[str]] = [
         [f"{view.label}. {view.headline}", *view.reasons],
         filter(None, [view.next_step and f"Next: {view.next_step}", view.hotspot]),
         _facts(view.cycle),
         _facts(evidence),
         *(_table(table) for table in view.tables),
-        [] if _all_named(result, view) else _regressions(view, named),
-        *_texts(view),
+        _regressions(result, view) if isinstance(result, ReportData) else [],
+        *map(_excerpts, [case for case in view.cases if case.has_text][:_CASES]),
         [f"Warning: {warning}" for warning in view.warnings],
         [view.recipe],
     ]
@@ -51,7 +52,7 @@ def draw_case(report: ReportData, change: Change) -> str:
     case, view = CaseWriter(report).case(change), view_of(report)
     about = [*_systems(view), ("metric", view.metric), *(("in", label) for label in case.labels)]
     texts = [[f"  {label}", *_indent(text)] for label, text in case.facts()]
-    return paragraphs([[_heading(case), *_facts([*about, *_marks(case)])], *texts])
+    return paragraphs([_introduce(case, about), *texts])
 
 
 def _indent(text: str) -> Iterator[str]:
@@ -60,6 +61,12 @@ def _indent(text: str) -> Iterator[str]:
 
 def _facts(facts: Sequence[Fact]) -> list[str]:
     return [f"  {label:<11} {value}" for label, value in facts]
+
+
+def _figures(e: Estimate) -> Iterator[Fact]:
+    yield "baseline", phrases.level(e.baseline, e.rate)
+    yield "candidate", phrases.level(e.candidate, e.rate)
+    yield "difference", f"{phrases.change(e.delta, e.rate)} ({phrases.interval(e)})"
 
 
 def _systems(view: View) -> list[Fact]:
@@ -91,28 +98,22 @@ def _table(table: tables.ReportTable) -> Iterator[str]:
         yield table.note
 
 
-def _all_named(result: Result, view: View) -> bool:
-    """Whether the lists of broken and flaky cases already name every regression."""
-    lists = (result.broken, result.flaky) if isinstance(result, ReportData) else ()
-    named = {case for ids in lists for case in (ids or ())[:IDS]}
-    return sum(case.regressed and case.id in named for case in view.cases) == view.losses
+def _regressions(report: ReportData, view: View) -> Iterator[str]:
+    """Yield the first regressions' ids, unless the lists of broken and flaky cases name all."""
+    named = {case for ids in (report.broken, report.flaky) for case in (ids or ())[:IDS]}
+    regressed = [case.id for case in view.cases if case.regressed]
+    gate = GATES.get(str(report.policy.get("gate")))
+    most = _BROKEN_CASES if gate and gate.seeks_drop else _CASES
+    if regressed and sum(case in named for case in regressed) != view.losses:
+        yield f"Regressed: {wording.joined(regressed[:most], view.losses)}"
 
 
-def _regressions(view: View, most: int) -> Iterator[str]:
-    if shown := [case.id for case in view.cases if case.regressed][:most]:
-        more = view.losses - len(shown)
-        yield f"Regressed: {', '.join(shown)}" + (f" and {more:,} more" if more > 0 else "")
+def _excerpts(case: ListedCase) -> list[str]:
+    texts = [(label, excerpt(text, _TEXT_WIDTH)) for label, text in case.facts(_ITEMS)]
+    return _introduce(case, [], texts)
 
 
-def _heading(case: ListedCase) -> str:
-    return f"Case {case.id} {case.moved}: {case.scores}"
-
-
-def _marks(case: ListedCase) -> list[Fact]:
-    return [("guard", mark.text) for mark in case.marks]
-
-
-def _texts(view: View) -> Iterator[list[str]]:
-    for case in [case for case in view.cases if case.has_text][:_CASES]:
-        texts = [(label, excerpt(text, _TEXT_WIDTH)) for label, text in case.facts(_ITEMS)]
-        yield [_heading(case), *_facts([*_marks(case), *texts])]
+def _introduce(case: ListedCase, before: Sequence[Fact], after: Sequence[Fact] = ()) -> list[str]:
+    """Return a case's heading, and the guards that it counts against, between other facts."""
+    marks = [("guard", mark.text) for mark in case.marks]
+    return [f"Case {case.id} {case.moved}: {case.scores}", *_facts([*before, *marks, *after])]

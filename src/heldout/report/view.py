@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from heldout.core import catalogue, phrases
+from heldout.core import catalogue, phrases, wording
 from heldout.core.findings import Finding
-from heldout.core.policy import GATES, Gate
-from heldout.core.report import Estimate, Grader, Holes, Origin, Ranking, ReportData, Resampling
+from heldout.core.report import Estimate, Origin, Ranking, ReportData
 from heldout.report import Result, cases, tables
 from heldout.report.cases import Fact, ListedCase
 from heldout.report.tables import ReportTable
@@ -20,18 +19,17 @@ _ALTHOUGH = {
     "no_worse": "{metric} is no worse than its margin allows",
     "no_regression_detected": "no regression was detected overall",
 }
+_DECISIONS = {"ship": "ship", "hold": "hold", "rollback": "roll back"}
 
 
 class View(Struct, frozen=True, kw_only=True):
     """A report or a ranking, with users' text still unescaped.
 
     Attributes:
-        doubts: Which doubts stopped a pass, and which were accepted. They end `reasons` too.
         decision: Ship, hold or roll back, for a cycle that closed.
         hotspot: Where the regressions gather most, in a sentence.
         systems: Each arm's file and model, as far as they are known.
-        figures: The facts that `overall` also holds. A format shows one or the other.
-        facts: The rest of what there is to say about the evidence.
+        facts: What there is to say about the evidence, besides `primary`.
         selection: Counts of cases, from the total down to n.
         recipe: How the result was reached, in a line.
     """
@@ -40,24 +38,21 @@ class View(Struct, frozen=True, kw_only=True):
     headline: str
     reasons: Sequence[str]
     warnings: Sequence[str]
-    doubts: Sequence[str]
     decision: str = ""
     next_step: str = ""
     hotspot: str = ""
     systems: Sequence[Fact] = ()
     cycle: Sequence[Fact] = ()
     metric: str = ""
+    primary: Estimate | None = None
     overall: ReportTable | None = None
-    figures: Sequence[Fact] = ()
     facts: Sequence[Fact] = ()
     selection: Sequence[tuple[str, int]] = ()
     tables: Sequence[ReportTable] = ()
     cases: Sequence[ListedCase] = ()
     wins: int = 0
     losses: int = 0
-    guard_ties: int = 0
     recipe: str
-    gate: Gate | None = None
 
     @property
     def label(self) -> str:
@@ -74,32 +69,33 @@ def view_of(result: Result, *, further: bool = False) -> View:
 
 
 def _of_report(report: ReportData, further: bool) -> View:
-    headline, *reasons = _reasons(report)
-    primary, doubts = report.primary, list(_doubts(report))
-    decision = report.generalization.decision if report.generalization else ""
+    headline, *reasons = _list_reasons(report)
+    if race := report.race:
+        reasons.append(
+            f"The figures are about {race.leader}, the leader of {len(race.candidates):,} "
+            "candidates. It is tested against the baseline, not against the others."
+        )
+    primary = report.primary
     return View(
         verdict=report.verdict,
         headline=headline,
-        reasons=[*reasons, *_leader(report), *doubts],
-        doubts=doubts,
+        reasons=[*reasons, *describe_doubts(report)],
         warnings=[warning.message for warning in report.warnings],
-        decision=decision.replace("rollback", "roll back"),
+        decision=_DECISIONS[report.generalization.decision] if report.generalization else "",
         next_step=advise(report),
-        hotspot=_hotspot(report),
-        systems=list(_systems(report)),
-        cycle=list(_cycle(report)),
-        metric=_metric(primary) if primary else "",
-        overall=tables.overall(report),
-        figures=list(_figures(primary)) if primary else (),
-        facts=[fact for part in _EVIDENCE for fact in part(report)],
-        selection=_selection(report),
-        tables=tables.of_report(report),
+        hotspot=_describe_hotspot(report) if report.hotspots else "",
+        systems=list(_describe_systems(report)),
+        cycle=list(_describe_cycle(report)),
+        metric=_describe_metric(primary, [primary]) if primary else "",
+        primary=primary,
+        overall=tables.overall(report, primary) if primary else None,
+        facts=[*_describe_scoring(report), *_describe_methods(report), *_describe_saves(report)],
+        selection=_count_selection(report),
+        tables=[table for table in tables.of_report(report) if table.rows],
         cases=cases.list_cases(report, further=further),
         wins=primary.wins if primary else 0,
         losses=primary.losses if primary else 0,
-        guard_ties=report.guard_ties,
-        recipe=", ".join(_recipe(report)),
-        gate=GATES.get(str(report.policy.get("gate"))),
+        recipe=", ".join(_list_recipe(report)),
     )
 
 
@@ -109,42 +105,32 @@ def _of_ranking(ranking: Ranking) -> View:
         reasons.insert(0, headline)
         headline = f"No clear best: these cases cannot tell the first run from {others:,} others."
     clusters = f" in {phrases.count(ranking.clusters, 'cluster')}" if ranking.clusters else ""
-    runs = phrases.count(len(ranking.runs), "run")
-    doubts = list(_doubts(ranking))
+    runs, size = phrases.count(len(ranking.runs), "run"), ("cases", f"{ranking.n:,}{clusters}")
     return View(
         verdict="ranking",
         headline=headline,
-        reasons=[*reasons, *doubts],
-        doubts=doubts,
+        reasons=[*reasons, *describe_doubts(ranking)],
         warnings=[warning.message for warning in ranking.warnings],
-        metric=_metric(ranking),
-        facts=[
-            ("cases", f"{ranking.n:,}{clusters}"),
-            *_grader(ranking.grader),
-            *_resampling(ranking.resampling),
-        ],
-        selection=_selection(ranking),
-        tables=list(filter(None, (tables.standings(ranking), tables.pairs(ranking)))),
+        metric=_describe_metric(ranking, ranking.pairs[:1]),
+        facts=[size, *_describe_grader(ranking), *_describe_resampling(ranking)],
+        selection=_count_selection(ranking),
+        tables=[table for table in tables.of_ranking(ranking) if table.rows],
         recipe=f"{runs}, alpha {ranking.alpha:g}, split {ranking.split}, report {ranking.id[:12]}",
     )
 
 
-def summarize(estimate: Estimate, share: str = "") -> str:
+def summarize(e: Estimate, share: str = "") -> str:
     """Return an estimate in one line."""
-    rate = estimate.rate
-    return (
-        f"{phrases.level(estimate.baseline, rate)} -> {phrases.level(estimate.candidate, rate)}, "
-        f"{phrases.change(estimate.delta, rate)}{share} "
-        f"({phrases.interval(estimate)}), n = {estimate.n:,}"
-    )
+    means = f"{phrases.level(e.baseline, e.rate)} -> {phrases.level(e.candidate, e.rate)}"
+    return f"{means}, {phrases.change(e.delta, e.rate)}{share} ({phrases.interval(e)}), n = {e.n:,}"
 
 
 def advise(report: ReportData) -> str:
     """Return one step, going only by what the report already shows."""
-    return Finding(f"next.{_situation(report)}").message
+    return Finding(f"next.{_name_next_step(report)}").message
 
 
-def _situation(report: ReportData) -> str:
+def _name_next_step(report: ReportData) -> str:
     if report.generalization:
         return report.generalization.decision
     if report.cycle:
@@ -173,7 +159,7 @@ def _stopping_doubts(report: ReportData) -> list[str]:
     return [code for code in codes if code in catalogue.doubt_codes()]
 
 
-def _reasons(report: ReportData) -> list[str]:
+def _list_reasons(report: ReportData) -> list[str]:
     """Return the reasons. A main result that passed beside a failed check is no second verdict."""
     first, *others = report.reasons
     passed = next((reason for reason in others if reason.code in _ALTHOUGH), None)
@@ -188,43 +174,32 @@ def _reasons(report: ReportData) -> list[str]:
     return [first.message, f"That is so although {although}.", *rest]
 
 
-def _leader(report: ReportData) -> Iterator[str]:
-    """Yield which of several candidates the figures are about."""
-    if race := report.race:
-        yield (
-            f"The figures are about {race.leader}, the leader of {len(race.candidates):,} "
-            "candidates. It is tested against the baseline, not against the others."
-        )
-
-
-def _hotspot(report: ReportData) -> str:
-    if not report.hotspots:
-        return ""
-    row = tables.hotspot_row(report.hotspots[0], report)
-    share, n, before, after = row.figures
-    moved = f", whose {n} cases went from {before} to {after}" if n else ""
-    return f"{share} regressions gather in {row.name}{moved} (not tested)."
-
-
-def _doubts(result: Result) -> Iterator[str]:
+def describe_doubts(result: Result) -> Iterator[str]:
+    """Yield which doubts stopped a pass, and which were accepted."""
     if isinstance(result, ReportData) and (stopping := ", ".join(_stopping_doubts(result))):
         yield f"A pass is withheld while this is in doubt: {stopping}."
     if result.accepted:
         yield f"Accepted as harmless: {', '.join(result.accepted)}."
 
 
-def _systems(report: ReportData) -> Iterator[Fact]:
+def _describe_hotspot(report: ReportData) -> str:
+    row = tables.hotspot_row(report.hotspots[0], report)
+    share, n, before, after = row.figures
+    moved = f", whose {n} cases went from {before} to {after}" if n else ""
+    return f"{share} regressions gather in {row.name}{moved} (not tested)."
+
+
+def _describe_systems(report: ReportData) -> Iterator[Fact]:
     for role in ("baseline", "candidate"):
         origin: Origin = getattr(report.provenance, role, Origin())
         name = report.inputs.get(role) or origin.name
-        name = None if name in (role, f"the {role}") else name  # Rows in memory, or a command.
-        if name or origin.model:
-            both = name and origin.model
-            yield role, f"{name} (model {origin.model})" if both else str(name or origin.model)
+        if name and name not in (role, f"the {role}"):  # Those are rows in memory, or a command.
+            yield role, f"{name} (model {origin.model})" if origin.model else str(name)
+        elif origin.model:
+            yield role, origin.model
 
 
-def _metric(measured: Estimate | Ranking) -> str:
-    estimates = [measured] if isinstance(measured, Estimate) else measured.pairs[:1]
+def _describe_metric(measured: Estimate | Ranking, estimates: Sequence[Estimate]) -> str:
     weights = [f"weighted by {each.weighted_by}" for each in estimates if each.weighted_by]
     return ", ".join([measured.metric, *["lower is better"] * measured.lower_is_better, *weights])
 
@@ -233,92 +208,71 @@ def _is_rate(report: ReportData) -> bool:
     return bool(report.primary and report.primary.rate)
 
 
-def _figures(primary: Estimate) -> Iterator[Fact]:
-    rate = primary.rate
-    yield "baseline", phrases.level(primary.baseline, rate)
-    yield "candidate", phrases.level(primary.candidate, rate)
-    yield "difference", f"{phrases.change(primary.delta, rate)} ({phrases.interval(primary)})"
-
-
-def _counts(report: ReportData) -> Iterator[Fact]:
+def _describe_scoring(report: ReportData) -> Iterator[Fact]:
+    """Yield how many cases have a score, and who gave it."""
     if e := report.primary:
         unmeasured = f"; {e.left_out:,} more not measured in both arms" if e.left_out else ""
         yield "cases", ": ".join(filter(None, (f"{e.n:,}", phrases.tally(e)))) + unmeasured
-    if outcomes := report.outcomes:
-        yield _holes(outcomes.baseline, outcomes.candidate, ranked=cases.is_retrieval(report))
-    if report.run and report.run.looks > 1 and report.primary:
+    if holes := report.outcomes:
+        label, words, none = "holes", phrases.holes, "none"
+        if cases.is_retrieval(report):
+            label, words, none = "missing", phrases.unranked, "none: both rank every query"
+        counts = f"baseline {words(holes.baseline)}; candidate {words(holes.candidate)}"
+        yield label, counts if holes.baseline.total + holes.candidate.total else none
+    if report.run and report.run.looks > 1 and e:
         yield "intervals", "valid at every look, however the run stopped"
+    yield from _describe_grader(report)
+    if judge := report.judge:
+        alone = phrases.change(judge.uncorrected_delta, _is_rate(report))
+        trusted = phrases.count(judge.n, "trusted case")
+        yield "correction", f"made with {trusted}; the judge alone says {alone}"
+        level = f"{phrases.coverage(e.alpha)} interval " if e else ""
+        for role, arm in (("baseline", judge.baseline), ("candidate", judge.candidate)):
+            share, low, high = map(phrases.percent, (arm.agreement, arm.lower, arm.upper))
+            kappa = "" if arm.kappa is None else f", kappa {arm.kappa:.2f}"
+            yield "agreement", f"{role} {share} ({level}{low} to {high}){kappa}"
 
 
-def _holes(before: Holes, after: Holes, *, ranked: bool) -> Fact:
-    words = phrases.unranked if ranked else phrases.holes
-    counts = f"baseline {words(before)}; candidate {words(after)}"
-    if ranked:
-        return "missing", counts if before.total + after.total else "none: both rank every query"
-    return "holes", counts if before.total + after.total else "none"
-
-
-def _grader(grader: Grader | None) -> Iterator[Fact]:
-    if grader and grader.kind == "judge":
-        yield "grader", f"judge-scored by {grader.name}"
-    elif grader and grader.kind == "oracle":
-        yield "grader", f"oracle-graded by {grader.name}"
-
-
-def _grading(report: ReportData) -> Iterator[Fact]:
-    grader, judge = report.grader, report.judge
-    if judge and (grader is None or grader.kind == "recorded"):
+def _describe_grader(result: Result) -> Iterator[Fact]:
+    if (grader := result.grader) and grader.kind != "recorded":
+        how = "judge-scored" if grader.kind == "judge" else "oracle-graded"
+        yield "grader", f"{how} by {grader.name}"
+    elif isinstance(result, ReportData) and result.judge:
         yield "grader", "judge-scored, as recorded in the runs"
-    yield from _grader(grader)
-    if judge is None:
-        return
-    primary = report.primary
-    alone = phrases.change(judge.uncorrected_delta, _is_rate(report))
-    trusted = phrases.count(judge.n, "trusted case")
-    yield "correction", f"made with {trusted}; the judge alone says {alone}"
-    level = f"{phrases.coverage(primary.alpha)} interval " if primary else ""
-    for role, arm in (("baseline", judge.baseline), ("candidate", judge.candidate)):
-        share, low, high = map(phrases.percent, (arm.agreement, arm.lower, arm.upper))
-        kappa = "" if arm.kappa is None else f", kappa {arm.kappa:.2f}"
-        yield "agreement", f"{role} {share} ({level}{low} to {high}){kappa}"
 
 
-def _retrieval(report: ReportData) -> Iterator[Fact]:
+def _describe_methods(report: ReportData) -> Iterator[Fact]:
+    """Yield what retrieval, renamed columns, pairwise judgments and the bootstrap add."""
     if means := report.retrieval:
-        before, after = means.baseline, means.candidate
-        yield (
-            "retrieval",
-            f"recall@k {phrases.number(before.recall_at_k)} -> {phrases.number(after.recall_at_k)}"
-            f", MRR {phrases.number(before.mrr)} -> {phrases.number(after.mrr)} "
-            f"(plain means over {phrases.count(means.n, 'case')}, with no test)",
-        )
+        both = means.baseline, means.candidate
+        recall = " -> ".join(phrases.number(arm.recall_at_k) for arm in both)
+        mrr = " -> ".join(phrases.number(arm.mrr) for arm in both)
+        how = f"plain means over {phrases.count(means.n, 'case')}, with no test"
+        yield "retrieval", f"recall@k {recall}, MRR {mrr} ({how})"
     if judged := report.judged:
         which = "retrieved documents" if judged.depth is None else f"the top {judged.depth:,}"
         shares = phrases.percent(judged.baseline), phrases.percent(judged.candidate)
         yield "judged", f"baseline {shares[0]}, candidate {shares[1]} of {which}"
-
-
-def _methods(report: ReportData) -> Iterator[Fact]:
     origins = astuple(report.provenance) if report.provenance else ()
     read = (f"{role}={name}" for each in origins for role, name in (each.columns or {}).items())
     if columns := ", ".join(dict.fromkeys(read)):
         yield "columns", columns
     if duel := report.preference:
         against = f", each arm against {duel.against}" if duel.against else ""
-        both = f"; {duel.both_orders:,} judged in both orders" if duel.both_orders else ""
-        yield "judgments", f"{phrases.count(duel.pairs, 'pair')}{against}{both}"
+        twice = f"; {duel.both_orders:,} judged in both orders" if duel.both_orders else ""
+        yield "judgments", f"{phrases.count(duel.pairs, 'pair')}{against}{twice}"
         if (bias := duel.position_bias) is not None:
             yield "order bias", f"{bias:+.2f} (+1 is always the first answer, -1 the second)"
-    yield from _resampling(report.resampling)
+    yield from _describe_resampling(report)
 
 
-def _resampling(drawn: Resampling | None) -> Iterator[Fact]:
-    if drawn:
+def _describe_resampling(result: Result) -> Iterator[Fact]:
+    if drawn := result.resampling:
         yield "bootstrap", f"{drawn.resamples:,} resamples, seed {drawn.seed}"
         yield from (("signature", f"{name} {text}") for name, text in drawn.signatures.items())
 
 
-def _history(report: ReportData) -> Iterator[Fact]:
+def _describe_saves(report: ReportData) -> Iterator[Fact]:
     """Yield what a saved baseline and reruns add."""
     for saved in report.saves.values():
         commit = f", commit {saved.commit[:7]}" if saved.commit else ""
@@ -326,25 +280,20 @@ def _history(report: ReportData) -> Iterator[Fact]:
         yield "saved", f"@{name} is save {saved.save[:12]} of {saved.saved_at[:10]}{commit}"
     rate = _is_rate(report)
     if drift := report.drift:
-        low, high = (phrases.signed(end, rate) for end in (drift.lower, drift.upper))
-        ends = f"{phrases.coverage(drift.alpha)} interval {low} to {high}"
+        ends = phrases.ends(drift.lower, drift.upper, rate)
         since = f"{phrases.change(drift.delta, rate)} since the anchor"
-        yield "drift", f"{since} ({ends}), n = {drift.n:,}"
-    if noise := report.noise:
-        yield "noise", f"two baseline runs {phrases.noise(noise, rate)}"
+        yield "drift", f"{since} ({phrases.coverage(drift.alpha)} interval {ends}), n = {drift.n:,}"
+    if report.noise:
+        yield "noise", f"two baseline runs {phrases.noise(report.noise, rate)}"
     for label, ids in (("broken", report.broken), ("flaky", report.flaky)):
         if ids:
-            more = f" and {len(ids) - IDS:,} more" if len(ids) > IDS else ""
-            yield label, ", ".join(ids[:IDS]) + more
+            yield label, wording.joined(ids[:IDS], len(ids))
 
 
-_EVIDENCE = (_counts, _grading, _retrieval, _methods, _history)
-
-
-def _cycle(report: ReportData) -> Iterator[Fact]:
+def _describe_cycle(report: ReportData) -> Iterator[Fact]:
     if (cycle := report.cycle) is None:
         return
-    state = "closed" if cycle.closed else "still open"
+    state, rate = "closed" if cycle.closed else "still open", _is_rate(report)
     if (lasting := report.lasting) is None:
         yield "cycle", f"{cycle.name}, look {cycle.look:,} of {cycle.looks:,}, {state}"
     elif lasting.screened_out:
@@ -353,8 +302,13 @@ def _cycle(report: ReportData) -> Iterator[Fact]:
     else:
         yield "cycle", f"{cycle.name}, lasting, look {cycle.look:,}, {state}"
     if cycle.expected_lift is not None:
-        yield "expected", f"a lift of {phrases.change(cycle.expected_lift, _is_rate(report))}"
-    yield from _generalization(report)
+        yield "expected", f"a lift of {phrases.change(cycle.expected_lift, rate)}"
+    if found := report.generalization:
+        lifts = (found.optimize_lift, found.held_out_lift)
+        said = ["not measured" if lift is None else phrases.change(lift, rate) for lift in lifts]
+        ratio = "" if found.ratio is None else f", ratio {found.ratio:.2f}"
+        yield "lift", f"optimize {said[0]}, held-out {said[1]}{ratio}"
+        yield "decision", _DECISIONS[found.decision]
     if report.exposed:
         looks = phrases.count(cycle.earlier_looks, "earlier look")
         yield "exposed", f"yes, after {looks}: this is not a fresh hold-out"
@@ -363,40 +317,24 @@ def _cycle(report: ReportData) -> Iterator[Fact]:
         yield "leaked", f"{leaked}, counted against the candidate"
     if cycle.hypothesis:
         yield "hypothesis", cycle.hypothesis
-    for failure in cycle.expected_failures:
-        yield "may fail", failure
+    yield from (("may fail", failure) for failure in cycle.expected_failures)
     if cycle.conflict_of_interest:
         yield "interests", cycle.conflict_of_interest
 
 
-def _generalization(report: ReportData) -> Iterator[Fact]:
-    if (found := report.generalization) is None:
-        return
-    rate = _is_rate(report)
-    lifts = [
-        f"{side} {'not measured' if lift is None else phrases.change(lift, rate)}"
-        for side, lift in (("optimize", found.optimize_lift), ("held-out", found.held_out_lift))
-    ]
-    yield "lift", ", ".join(lifts) + ("" if found.ratio is None else f", ratio {found.ratio:.2f}")
-    yield "decision", found.decision.replace("rollback", "roll back")
-
-
-def _selection(result: Result) -> list[tuple[str, int]]:
-    counts = result.selection
+def _count_selection(result: Result) -> list[tuple[str, int]]:
+    counts = dict(result.selection)
     if "total" not in counts or "evaluated" not in counts:
         return []
-    dropped = [
-        (phrases.left_out(counter), number)
-        for counter, number in counts.items()
-        if number and counter not in ("total", "evaluated")
-    ]
+    total, evaluated = counts.pop("total"), counts.pop("evaluated")
+    dropped = [(phrases.left_out(why), number) for why, number in counts.items() if number]
     # A seal takes its cases out before any are counted.
     is_one_side = result.split == "optimize" and not counts.get("other_split")
-    total = "on the optimize side; held-out cases are not counted" if is_one_side else "in all"
-    return [(total, counts["total"]), *dropped, ("evaluated", counts["evaluated"])]
+    whole = "on the optimize side; held-out cases are not counted" if is_one_side else "in all"
+    return [(whole, total), *dropped, ("evaluated", evaluated)]
 
 
-def _recipe(report: ReportData) -> Iterator[str]:
+def _list_recipe(report: ReportData) -> Iterator[str]:
     if gate := report.policy.get("gate"):
         yield f"gate {gate}"
     if primary := report.primary:

@@ -96,19 +96,14 @@ def _refusal_of(error: urllib.error.HTTPError) -> NotPosted:
     return NotPosted(problem, error.code, wait=0 if error.code >= 500 else None)
 
 
-def _login(api: _Api) -> str | None:
-    """Return whose token this is. A workflow's or an app's may not ask, and writes as a bot."""
+def _find_own_comment(api: _Api, number: int, marker: str) -> int | None:
+    """Return our comment's id. Anyone can paste the marker, so the author must match too."""
     try:
-        return api.call("GET", "/user", _User).login
+        login = api.call("GET", "/user", _User).login
     except NotPosted as error:
         if error.status != 403:
             raise
-        return None
-
-
-def _find_own_comment(api: _Api, number: int, marker: str) -> int | None:
-    """Anyone can paste the marker into a comment, so the author must match too."""
-    login = _login(api)
+        login = None  # A workflow's or an app's token may not ask, and writes as a bot.
     for page in range(1, _PAGES + 1):
         path = f"{api.issues}/{number}/comments?per_page={_PAGE}&page={page}"
         comments = api.call("GET", path, list[_Comment])
@@ -128,19 +123,14 @@ def post(environment: Mapping[str, str], thread: Thread, markdown: str) -> None:
     known = thread.commit and re.fullmatch("[0-9a-f]+", thread.commit)
     footer = f"\n\nFor commit {thread.commit}.\n" if known else ""
     body = marker + markdown + footer
-    for pause in PAUSES:
-        try:
-            return _write(api, thread.number, marker, body)
+    for pause in (*PAUSES, None):
+        try:  # Search each time, since a request that seemed to fail may have made the comment.
+            if (existing := _find_own_comment(api, thread.number, marker)) is None:
+                api.call("POST", f"{api.issues}/{thread.number}/comments", _Comment, body)
+            else:
+                api.call("PATCH", f"{api.issues}/comments/{existing}", _Comment, body)
+            return
         except NotPosted as error:
-            if error.wait is None or error.wait > _LONGEST_PAUSE:
+            if pause is None or error.wait is None or error.wait > _LONGEST_PAUSE:
                 raise
             time.sleep(max(pause, error.wait))
-    return _write(api, thread.number, marker, body)
-
-
-def _write(api: _Api, number: int, marker: str, body: str) -> None:
-    """Each attempt searches anew, since a request that seemed to fail may have made the comment."""
-    if (existing := _find_own_comment(api, number, marker)) is None:
-        api.call("POST", f"{api.issues}/{number}/comments", _Comment, body)
-    else:
-        api.call("PATCH", f"{api.issues}/comments/{existing}", _Comment, body)

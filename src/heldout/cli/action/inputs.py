@@ -13,6 +13,8 @@ import msgspec
 from heldout.core.findings import Refusal
 from heldout.storage import repository
 
+PREFIX = "HELDOUT_ACTION_"
+
 
 class _Commit(msgspec.Struct):
     sha: str
@@ -28,14 +30,11 @@ class _Event(msgspec.Struct):
     pull_request: _PullRequest | None = None
 
 
-PREFIX = "HELDOUT_ACTION_"
-
-
 def given(environment: Mapping[str, str], name: str) -> str:
     return environment.get(PREFIX + name.upper().replace("-", "_"), "").strip()
 
 
-def _matching(environment: Mapping[str, str], name: str, pattern: str, wanted: str) -> str:
+def _read_input(environment: Mapping[str, str], name: str, pattern: str, wanted: str) -> str:
     value = given(environment, name)
     if not re.fullmatch(pattern, value):
         raise Refusal.of("action_input", name=name, value=value, wanted=wanted)
@@ -46,11 +45,11 @@ def command_line(
     environment: Mapping[str, str], reports: list[Path], key: Path | None
 ) -> list[str]:
     """Return the arguments for heldout. No shell reads them."""
-    command = _matching(environment, "command", "check|compare|gate", "check, compare or gate")
+    command = _read_input(environment, "command", "check|compare|gate", "check, compare or gate")
     form = (".+", "the path of a result file or folder, or @NAME")
     if command == "check":
         form = ("", "nothing, since check reads it from heldout.toml")
-    runs = [_matching(environment, arm, *form) for arm in ("baseline", "candidate")]
+    runs = [_read_input(environment, arm, *form) for arm in ("baseline", "candidate")]
     try:
         flags = shlex.split(given(environment, "args"))
     except ValueError as error:
@@ -60,11 +59,11 @@ def command_line(
     if command != "check":
         return [command, *flags, "--", *runs]
     is_chosen = any(flag.partition("=")[0] == "--policy-from" for flag in flags)
-    base = None if is_chosen else _base(environment)
+    base = None if is_chosen else _find_base(environment)
     return [command, *flags, *([f"--policy-from={base}"] if base else [])]
 
 
-def _pull_request(environment: Mapping[str, str]) -> _PullRequest | None:
+def _read_pull_request(environment: Mapping[str, str]) -> _PullRequest | None:
     try:
         content = Path(environment["GITHUB_EVENT_PATH"]).read_bytes()
         return msgspec.json.decode(content, type=_Event).pull_request
@@ -72,9 +71,9 @@ def _pull_request(environment: Mapping[str, str]) -> _PullRequest | None:
         return None
 
 
-def _base(environment: Mapping[str, str]) -> str | None:
+def _find_base(environment: Mapping[str, str]) -> str | None:
     """Return the commit that a pull request is held against, or None if this is about none."""
-    request = _pull_request(environment)
+    request = _read_pull_request(environment)
     is_change = environment.get("GITHUB_EVENT_NAME", "").startswith(("pull_request", "merge_group"))
     if not (request or is_change or given(environment, "pull-request")):
         return None
@@ -101,12 +100,12 @@ class Thread:
     @classmethod
     def of(cls, environment: Mapping[str, str]) -> Self | None:
         """None if no comment is wanted, or there is no pull request."""
-        wanted = _matching(environment, "comment", "true|false", "true or false") == "true"
-        name = _matching(environment, "name", "[^\n]{1,200}", "one short line")
-        number = _matching(environment, "pull-request", "([1-9][0-9]{0,9})?", "a number")
+        wanted = _read_input(environment, "comment", "true|false", "true or false") == "true"
+        name = _read_input(environment, "name", "[^\n]{1,200}", "one short line")
+        number = _read_input(environment, "pull-request", "([1-9][0-9]{0,9})?", "a number")
         if not wanted:
             return None
-        request = _pull_request(environment)
+        request = _read_pull_request(environment)
         if request and number in ("", str(request.number)):
             return cls(name, request.number, request.head.sha)
         return cls(name, int(number), repository.commit(Path.cwd())) if number else None

@@ -7,8 +7,8 @@ import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from heldout.cli import BUG, REFUSED, flags, output
 from heldout.cli.action import comment
@@ -20,8 +20,7 @@ from heldout.report.escape import inert
 _MOST_LINES = 11
 
 
-@dataclass(frozen=True)
-class StepResult:
+class StepResult(NamedTuple):
     verdict: str
     code: int
     markdown: str
