@@ -121,3 +121,11 @@ def test_an_anchor_from_before_the_cases_were_grouped_still_counts(save, option)
     slid = [1] * 50 + [0] * 50
     save(run_of(slid, repo=[1 + k // 2 for k in range(100)]), flags=[f"--{option}", "repo"])
     assert codes(heldout.compare("@main", run_of(slid), gate="regression").reasons)[0] == "drift"
+
+
+def test_power_counts_the_clusters_of_a_saved_pilot(save):
+    rows = run_of([k // 5 % 2 for k in range(200)], repo=[k // 5 for k in range(200)])
+    save(rows, flags=["--cluster", "repo"])
+    new = run_of([int(k // 5 % 2 or k < 60) for k in range(200)])
+    stated = heldout.power(rows, new, cases=rows, gain=0.05, cluster="repo")
+    assert heldout.power("@main", new, cases=rows, gain=0.05).cases == stated.cases

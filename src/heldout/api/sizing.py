@@ -64,6 +64,7 @@ def size_up(pilots: tuple[Data, ...], files: Files, policy: Policy, rates: Power
     _require_consistent(pilots, files, policy, rates)
     with loader.loading(dict(zip(ROLES, pilots, strict=False)), files, policy) as loaded:
         pilot = _measure_pilot(loaded) if pilots else None
+    policy = loaded.policy  # A saved pilot brings its clusters.
     spread = find_spread(pilot, policy, rates)
     withheld = loaded.suite is not None and not loaded.suite.rows[HELD_OUT].any()
     sealed = loaded.sealed_cases if withheld else None

@@ -196,7 +196,7 @@ def _facts(scored: Scored, loaded: Loaded, metrics: list[str]) -> save.RunFacts:
         model=next(filter(None, (run.table.model for run in runs)), None),
         graders={name: by for run in runs for name, by in run.table.graders.items()},
         tasks={name: version for run in runs for name, version in run.table.tasks.items()},
-        limits=table.limits if all(run.table.limits == table.limits for run in runs) else None,
+        limits=sorted({limit for run in runs for limit in run.table.limits}),
         metrics=None if declared is None else {n: c for n, c in declared.items() if n in metrics},
         lost=0 if loaded.suite else table.lost,
         default_metric=table.default_metric,

@@ -41,7 +41,7 @@ class RunFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: str | None = None
     graders: dict[str, str] = {}
     tasks: dict[str, str] = {}
-    limits: str | None = None
+    limits: list[str] = []
     metrics: dict[str, str] | None = None
     default_metric: str | None = None
     lower_is_better: list[str] = []
@@ -140,7 +140,7 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.errors:
             rows.append(pl.Series("error", [None] * size, pl.String).scatter(self.errors, "error"))
         facts = structs.asdict(self.facts)
-        facts["lower_is_better"] = frozenset(self.facts.lower_is_better)
+        facts |= {name: frozenset(facts[name]) for name in ("lower_is_better", "limits")}
         return Table(
             **facts,
             name=name,

@@ -103,7 +103,8 @@ class Measurement(Options):
         higher_is_better: Larger values of the metric are better.
         oracle: Grade each output against its case's expected answer with this oracle.
         extract: A regular expression; group 1 of its last match is what gets graded.
-        cluster: A field that groups related cases, such as those from one repository.
+        cluster: A field that groups related cases, such as those from one repository. Default:
+            that of a saved baseline, which @none leaves out.
         weight: A field with a number for each case, by which the case is weighed.
         balance: A field whose values count equally, however many cases each has (a macro average).
             Default: the tasks of a log that weighs them so. @none pools their cases.

@@ -38,7 +38,7 @@ class Table:
         graders: What graded each metric, or under "" all of them: a judge's model, its prompt and
             its settings, as text that is equal for equal graders. `columns.GRADER` says it by row.
         tasks: The version of each task or dataset, by its name.
-        limits: The time or steps that a case was allowed, as text that is equal for equal limits.
+        limits: The times or steps that cases were allowed, as texts that are equal for equal ones.
         planned: Ids that the harness meant to run, whether or not they have rows.
         lost: How many cases the log says it meant to run, but neither holds nor names.
         trials: How many trials of each case it meant to run.
@@ -75,7 +75,7 @@ class Table:
     model: str | None = None
     graders: Mapping[str, str] = field(default_factory=dict)
     tasks: Mapping[str, str] = field(default_factory=dict)
-    limits: str | None = None
+    limits: frozenset[str] = frozenset()
     planned: Sequence[str] = ()
     lost: int = 0
     trials: int | None = None

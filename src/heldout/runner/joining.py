@@ -40,6 +40,7 @@ def joined(batches: Sequence[Run], name: str) -> Run:
         name=name,
         metrics=_merge(declared) if declared else None,
         lower_is_better=frozenset().union(*(table.lower_is_better for table in tables)),
+        limits=frozenset().union(*(table.limits for table in tables)),
         sha256=None,
         lost=0,
         headline={},

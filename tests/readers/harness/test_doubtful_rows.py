@@ -1,5 +1,7 @@
 """Rows that a log marks as cut off, cached or unclear. The logs are synthetic, of 40 cases."""
 
+import shlex
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pytest
 from benchmark_files import aider, harbor, save, tau2, terminal_bench
 
 from heldout import compare, save_baseline
-from support import codes, read_json, refused
+from support import codes, read_json, refused, write_jsonl
 
 
 def inspect(name, passes, change=lambda *_: {}, **spec):
@@ -169,6 +171,36 @@ def test_no_pass_rests_on_fewer_steps_for_a_cloudops_agent():
 def test_a_limit_that_only_the_baselines_samples_show():
     baseline = limited_inspect("a", 16, 10, range(16, 40), stated=False)
     assert codes(compare(baseline, inspect("b", 36)).reasons) == ["stopped_at_limit"]
+
+
+# After its first batch, the old system's solver sets a limit of its own, and meets it.
+LIMITED_ARM = """
+import json, sys
+ids, out, system = sys.argv[1:]
+stops = system == "old" and "001" not in ids[-11:]
+sample = {"scores": {"match": {"value": "CI"[stops]}}}
+sample |= {"limit": {"type": "time", "limit": 10}} if stops else {}
+samples = [sample | {"id": case} for case in open(ids).read().split()]
+spec = {"task": "quiz", "config": {"time_limit": 100}}
+json.dump({"status": "success", "eval": spec, "samples": samples}, open(out + "/log.json", "w"))
+"""
+
+
+def test_a_tighter_limit_in_a_later_shard_counts():
+    for name, passes, limits in (("a", 16, (100, 10)), ("b", 36, (100, 100))):
+        for part, limit in enumerate(limits):
+            log = read_json(limited_inspect("whole", passes, limit, range(20, 40)))
+            save(f"{name}/{part}.json", log | {"samples": log["samples"][20 * part :][:20]})
+    assert set(codes(compare("a", "b").reasons)) == {"stopped_at_limit"}
+
+
+def test_a_tighter_limit_in_a_later_batch_counts(cli):
+    Path("arm.py").write_text(LIMITED_ARM)
+    command = shlex.join([sys.executable, "-S", "arm.py", "{ids}", "{out}"])
+    cases = write_jsonl("cases.jsonl", [{"id": f"q{i}"} for i in range(60)])
+    systems = ["--baseline", f"{command} old", "--candidate", f"{command} new"]
+    done = cli("run", "--cases", cases, *systems, "--go-on", "--work", "w", "--format", "json")
+    assert done.json["reasons"][0]["code"] == "stopped_at_limit"
 
 
 def test_a_save_remembers_its_limits():

@@ -233,11 +233,10 @@ def build(
         partial = Finding("partial.planned")
     unmarked = [c.name for c in table.rows if c.name.startswith(DOUBT) and not c.cast(bool).any()]
     scores = {bare(column): column for column in table.rows.columns if column.startswith("scores.")}
-    limits = {*limits, *table.rows.get_column(LIMIT, default=())}
     table = replace(
         table,
         rows=table.rows.drop(*unmarked, LIMIT, strict=False),
-        limits=", ".join(sorted(filter(None, limits))) or None,
+        limits=frozenset(filter(None, (*limits, *table.rows.get_column(LIMIT, default=())))),
         partial=partial.says if partial else None,
         metrics=facts.get("metrics", scores),
     )

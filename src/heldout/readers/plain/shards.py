@@ -121,6 +121,7 @@ def _join(shards: dict[str, Table], name: str) -> Table:
         records=None if None in each("records") else list(chain(*each("records"))),
         metrics=None if tables[0].metrics is None else merged("metrics"),
         lower_is_better=frozenset(chain(*each("lower_is_better"))),
+        limits=frozenset(chain(*each("limits"))),
         headline=tables[0].headline if len(tables) == 1 else {},  # A shard's mean is not the run's.
         model=", ".join(dict.fromkeys(filter(None, each("model")))) or None,
         graders=merged("graders"),
