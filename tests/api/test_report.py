@@ -40,7 +40,7 @@ def test_a_cycles_report_holds_no_rows_even_if_given_them():
     report = compare(*pair_of(9, 1, 30))
     cycle = CycleInfo(name="one", look=1, looks=1, closed=True)
     sealed = report_of(report, report.to_frame(), cycle=cycle)
-    assert vars(sealed) == {"_rows": None}
+    assert vars(sealed) == {}
     with refused("no_rows"):
         sealed.to_frame()
 
