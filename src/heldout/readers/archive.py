@@ -10,11 +10,6 @@ from typing import IO
 from heldout.core.findings import Refusal
 from heldout.readers import limits
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 _ZSTANDARD = 93
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -48,6 +43,12 @@ class Archive:
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
         """zipfile's own way is slower, and stops after one frame where Inspect writes several."""
+        # Imported here, since a plain comparison would pay for it.
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
         self._stream.seek(member.header_offset)
         self._stream.seek(sum(_LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size))), 1)
         packed = self._stream.read(member.compress_size)

@@ -1,7 +1,6 @@
 """Writes that are whole and synced, or do not happen."""
 
 import os
-import secrets
 import shutil
 import sys
 import time
@@ -74,7 +73,7 @@ def _swap(target: Path, content: bytes, scratch: ExitStack, undo: ExitStack) -> 
 
 
 def _beside(target: Path, scratch: ExitStack) -> Path:
-    path = target.parent / f".heldout-{secrets.token_hex(8)}.tmp"
+    path = target.parent / f".heldout-{os.urandom(8).hex()}.tmp"
     scratch.callback(_discard, path)
     return path
 

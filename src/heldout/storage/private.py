@@ -4,7 +4,6 @@ The owner holds a lock beside each folder. The system drops that lock when the o
 """
 
 import os
-import secrets
 import shutil
 import tempfile
 import time
@@ -22,7 +21,7 @@ def folder() -> Iterator[Path]:
     from filelock import FileLock
 
     remove_abandoned()
-    path = Path(tempfile.gettempdir(), _PREFIX + secrets.token_hex(16))
+    path = Path(tempfile.gettempdir(), _PREFIX + os.urandom(16).hex())
     lock = path.with_suffix(".lock")
     try:
         with FileLock(lock, mode=0o600):
