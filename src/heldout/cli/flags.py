@@ -15,7 +15,7 @@ from heldout.core.findings import Refusal
 from heldout.core.options import Files, Reading
 from heldout.core.policy import Measurement, Policy
 from heldout.core.report import ReportData
-from heldout.storage.files import write_all
+from heldout.storage import files
 
 if TYPE_CHECKING:
     from heldout.api.receipts import Signer
@@ -82,7 +82,7 @@ class Destination:
             for path in self.json_files:
                 receipt = self._signer.receipt(result, named, path, contents[path])
                 contents[f"{path}.receipt"] = receipt
-        write_all(contents)
+        files.write_all(contents)
 
     def _shows_text(self, format: render.Format) -> bool:
         return format == "html"
