@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +13,10 @@ import pytest
 from cycles import HELD, OPEN, cases, codes, ledger, sealed, status
 from pyrage import x25519
 
+from heldout import Cycle
 from heldout.holdout import ledger_files, system_files
+from heldout.holdout.project import Project
+from heldout.holdout.submission import Submission, is_recorded
 from heldout.leaks.search import PLACES
 from support import write_jsonl
 
@@ -25,6 +29,8 @@ text = "".join(each.read_text() for each in files)
 if "#tidy" in text:
     files[0].write_text(text.replace("#tidy", ""))
 rules = dict(line.split()[:2] for line in text.splitlines() if " " in line)
+if os.getenv("LOG"):
+    print("started", file=open(os.environ["LOG"], "a"), flush=True)
 quota = pathlib.Path(os.environ["SERVER"], "quota")
 with open(out / "results.jsonl", "w") as file:
     for case in map(json.loads, open(cases)):
@@ -36,6 +42,8 @@ with open(out / "results.jsonl", "w") as file:
             os.kill(os.getpid(), signal.SIGTERM)
         if label == "STOP":
             os.kill(os.getppid(), signal.SIGTERM)
+        if label == "KILL" and os.getenv("KILLS"):
+            sys.exit(os.kill(os.getppid(), signal.SIGKILL))
         if label.isdigit():
             label = os.urandom(int(label)).hex()
         print(json.dumps({"id": case["id"], "text": label}), file=file)
@@ -148,6 +156,68 @@ def test_restored_files_finish_an_unfinished_run(gate, monkeypatch):
     assert run(knowing(10)).json["verdict"] == "pass"
 
 
+@POSIX
+def test_a_first_outage_may_be_mended_although_it_followed_a_cancelled_job(gate, monkeypatch):
+    run = gate()
+    assert run(trap("STOP")).code == 130
+    with monkeypatch.context() as down:
+        down.setenv("OUTAGE_AT", HELD[0])
+        assert run().json["code"] == "outage"
+    assert run(knowing(10)).json["verdict"] == "pass"
+
+
+@POSIX
+def test_the_same_files_finish_a_killed_gate_although_their_log_has_grown(gate, monkeypatch):
+    run, rules = gate(), trap("KILL")
+    monkeypatch.setenv("LOG", "harness.log")
+    Path("new.txt").write_text(rules)
+    words = [sys.executable, "-m", "heldout", "gate", "--run"]
+    assert subprocess.run(words, env=os.environ | {"KILLS": "1"}).returncode == -9
+    assert is_blocked(run(knowing(10)))
+    assert run(rules).json["verdict"] == "pass"
+
+
+def test_a_check_does_not_take_an_earlier_report_for_an_edit(gate, monkeypatch):
+    run = gate()
+    assert run(knowing(1), "--out=gate.json").code == 1
+    with monkeypatch.context() as down:
+        down.setenv("OUTAGE_AT", HELD[5])
+        for _ in range(2):
+            assert run(knowing(10), "--out=gate.json").json["code"] == "outage"
+    assert run(None, "--check").code == 0
+
+
+def test_a_receipt_is_no_part_of_a_system(cli, gate):
+    run = gate()
+    assert run(knowing(1), "--no-screen", "--out=gate.json").code == 1
+    Path("gate.json.receipt").write_text("signed")
+    assert run(None, "--no-screen", "--out=gate.json").code == 1
+    assert status(cli)["looks_spent"] == 1
+
+
+@POSIX
+def test_rules_behind_a_link_to_the_report_do_not_get_an_earlier_pass(gate):
+    run = gate()
+    Path("new.txt").symlink_to("gate.md")
+    assert run(knowing(10), "--out=gate.md").code == 0
+    assert run(WORSE, "--out=gate.md").code == 2
+
+
+@pytest.mark.parametrize("odd", [HELD[0], "no case"])
+def test_the_ledgers_digest_of_the_optimize_side_shows_no_held_out_column(cli, odd):
+    sealed(cli, "lasting = true")
+
+    def system(case):
+        return {"correct": 1} | ({"score": 1} if case.id == odd else {})
+
+    report = Cycle().gate(lambda case: {"correct": 1}, system, screen=False)
+    assert report.verdict == "not_passed"
+    project, rows = Project.find(), [{"id": case, "correct": 1} for case in OPEN]
+    state = project.sealed()
+    guess = Submission.read(project, state, rows, rows).optimize_digest(state)
+    assert is_recorded(ledger()[-1]["data"]["inputs"], "open", guess)
+
+
 def test_the_plan_can_accept_an_unfinished_run(cli, gate):
     run = gate("looks = 1")
     assert [run(trap("QUOTA")).json["code"] for _ in range(2)] == ["outage"] * 2
@@ -251,6 +321,14 @@ def test_a_large_file_with_its_old_size_and_time_is_another_version(monkeypatch)
         os.utime(path, (1, 1))
         seen.append(system_files.SystemFiles(Path.cwd()).found)
     assert seen[0] != seen[1]
+
+
+def test_a_model_file_is_the_same_in_a_fresh_checkout():
+    path = Path("model.bin")
+    path.write_bytes(bytes(20_000_000))
+    before = system_files.SystemFiles(Path.cwd()).found
+    os.utime(path, (1, 1))
+    assert system_files.SystemFiles(Path.cwd()).found == before
 
 
 @pytest.mark.parametrize("vault", [True, False])

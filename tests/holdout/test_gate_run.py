@@ -308,6 +308,20 @@ def test_an_outage_that_begins_halfway_spends_no_look(cli):
     assert status(cli)["looks_left"] == 1
 
 
+@pytest.mark.parametrize("arm", [0, 1], ids=["baseline", "candidate"])
+@pytest.mark.parametrize("failed", [{"error": "503"}, {"text": None}, {"text": " "}])
+@pytest.mark.parametrize("calls_left", [20, 30])  # The rehearsal takes 20.
+def test_an_outage_of_either_system_is_no_verdict_even_if_it_gives_blanks(
+    cli, arm, failed, calls_left
+):
+    sealed(cli, '[gate]\noracle = "exact"')
+    budget, systems = [1] * calls_left, [lambda case: case.expected] * 2
+    systems[arm] = lambda case: case.expected if budget and budget.pop() else failed
+    with refused("outage"):
+        Cycle().gate(*systems)
+    assert status(cli)["looks_left"] == 1
+
+
 def test_a_check_runs_only_optimize_cases_and_records_nothing(cli, project):
     project("new")
     assert run(cli, "--check").json["judged"] == 40

@@ -322,7 +322,7 @@ def test_the_preview_asks_for_no_stratum_of_must_pass_cases(cli):
 def test_a_formatter_does_not_damage_the_seal(cli):
     sealed(cli)
     (path,) = Path(".heldout").glob("seal-*.json")
-    path.write_text(json.dumps(json.loads(path.read_text()), indent=2) + "\n")
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=2, sort_keys=True) + "\n")
     assert gate(cli, "good.jsonl").code == 0
 
 

@@ -185,7 +185,11 @@ class GateSession:
         evaluate: Callable[[State], tuple[PendingLook, Evaluation | None]],
         is_same: Callable[[Mapping[str, str]], bool] = lambda inputs: False,
     ) -> GateAnswer:
-        """Evaluate and record a look, unless one is the same. Gates that race take turns here."""
+        """Evaluate and record a look, unless one is the same. Gates that race take turns here.
+
+        `given` is what the screen saw. Anyone can recompute the digest of its optimize side, so it
+        has none of the gate's own held-out rows, whose columns could change that digest.
+        """
         if self.state.plan.lasting:
             digests = digests | {"open": given.optimize_digest(self.state)}
         repeat: int | None = None

@@ -21,7 +21,7 @@ from heldout.engine.describe import Evaluation
 from heldout.holdout import answers, gate, kept_results, last_pass, masking, preflight, vault
 from heldout.holdout.evaluation import PendingLook
 from heldout.holdout.feasibility import unscored
-from heldout.holdout.filter import as_series
+from heldout.holdout.filter import as_series, is_among
 from heldout.holdout.gate import GateAnswer, GateOptions, GateSession, Readiness
 from heldout.holdout.kept_results import Batch, Results, append, for_look, read_batch, with_errors
 from heldout.holdout.plan import flags_as_keys
@@ -31,7 +31,7 @@ from heldout.holdout.sides import stable_random
 from heldout.holdout.state import OUTAGE, State, Unsealing
 from heldout.holdout.submission import Submission, is_recorded, new_salt, outcomes_digest, salted
 from heldout.holdout.system_files import SystemFiles
-from heldout.readers import Data
+from heldout.readers import Data, cells
 from heldout.readers.digests import json_digest
 from heldout.runner.command import Command
 from heldout.runner.function import Caller, Function, Rows
@@ -139,7 +139,7 @@ class RunningGate:
             return final, final.held_out().run_unless_refused()
 
         digests = given.digests(state, session.secret) | ({"systems": systems} if systems else {})
-        return session.spend(given, digests, salt, evaluate)
+        return session.spend(look.given, digests, salt, evaluate)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -154,13 +154,12 @@ class RunningGate:
     @contextmanager
     def _excusing_first_outage(self) -> Iterator[None]:
         def step(now: State) -> Unsealing | None:
-            return None if now.had_outage or len(now.unfinished) != 1 else OUTAGE
+            return OUTAGE if now.unfinished and not now.had_outage else None
 
         try:
             yield
-        except Refusal as refusal:
-            if refusal.code in ("outage", "baseline_broke_held_out"):
-                self._session.project.record(self._session.state, step, self._session.began)
+        except Refusal:
+            self._session.project.record(self._session.state, step, self._session.began)
             raise
 
     def _digest(self, value: object) -> str:
@@ -193,6 +192,8 @@ class RunningGate:
             return Unsealing(fields=(), inputs=inputs)
 
         session.project.record(session.state, step, session.began)
+        if self._files:
+            self._files.note_as_left(running=True)
 
     def _rehearse(self, state: State) -> PendingLook:
         """Run open cases, which shows that both systems work before they see any other."""
@@ -242,26 +243,38 @@ class RunningGate:
         except Refusal as refusal:
             why = masking.without_values(refusal.finding)
             raise Refusal.of("baseline_broke_held_out", why=why) from None
+        if self._broken(run, judged, rehearsed.baseline).any():
+            self._require_no_outage(0, rehearsed.baseline)
         preflight.require_feasible(look, baseline)
         # Breaking on these cases alone is no free signal, and a second start no second chance.
         candidate, after, broke = with_errors(rehearsed.candidate, judged), None, True
         with suppress(Refusal):
             run, batch = self._run(1, judged, once="second_try" not in look.policy.accept)
-            broke = self._holes(run, judged).any()
+            broke = self._broken(run, judged, rehearsed.candidate).any()
             candidate, after = append(rehearsed.candidate, run), batch
         if broke:
-            self._require_no_outage(rehearsed.candidate)
+            self._require_no_outage(1, rehearsed.candidate)
         given = for_look(look.state, replace(rehearsed, baseline=baseline, candidate=candidate))
         return given, Results(optimize=self._rehearsal, baseline=before, candidate=after)
 
-    def _require_no_outage(self, rehearsed: Run) -> None:
-        """Refuse if the candidate now also breaks on open cases that it has just completed."""
-        completed = self._rehearsal_ids.filter(~self._holes(rehearsed, self._rehearsal_ids))
-        ids = completed.head(_REHEARSAL_CASES)
+    def _require_no_outage(self, arm: int, rehearsed: Run) -> None:
+        """Refuse if a system now also breaks on open cases that it has just completed."""
+        ids = self._rehearsal_ids
+        ids = ids.filter(~self._broken(rehearsed, ids, rehearsed)).head(_REHEARSAL_CASES)
         with suppress(Refusal):
-            if not self._holes(self._run(1, ids)[0], ids).all():
+            if not self._broken(self._run(arm, ids)[0], ids, rehearsed).all():
                 return
-        raise Refusal.of("outage")
+        raise Refusal.of("outage", role=ROLES[arm])
+
+    def _broken(self, run: Run, ids: pl.Series, rehearsed: Run) -> pl.Series:
+        """Return which cases are holes, or have no output from a system that gives outputs.
+
+        Many a harness writes a blank for a call that failed, and that is graded as a wrong answer.
+        """
+        holes = self._holes(run, ids)
+        if _with_output(rehearsed, self._rehearsal_ids).any():
+            return holes | ~_with_output(run, ids)
+        return holes
 
     def _holes(self, run: Run, ids: pl.Series) -> pl.Series:
         policy, suite = self._session.state.policy(), self._session.suite
@@ -276,3 +289,10 @@ class RunningGate:
             return run
 
         return self._systems.run(arm, session.suite.only(ids), read, once=once), batches[-1]
+
+
+def _with_output(run: Run, ids: pl.Series) -> pl.Series:
+    """Return which of these cases have an output that is not blank."""
+    outputs = (column for column in run.rows if column.name in ("text", "items", "value"))
+    answered = (run.rows["id"].filter(cells.as_ids(column).is_not_null()) for column in outputs)
+    return is_among(ids, ids.clear(), *answered)

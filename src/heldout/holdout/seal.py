@@ -125,9 +125,10 @@ class Store:
     def read_seal(self, name: str) -> Seal:
         path, copy = self._seal_paths(name)
         content = ledger_files.read(path) or ledger_files.read(copy)
-        if file_digest(content) != name:  # A formatter's spaces and line ends are no edit.
+        if file_digest(content) != name:  # A formatter's spaces and order of keys are no edit.
             with suppress(ValueError, RecursionError):
-                content = msgspec.json.format(content.removeprefix(BOM_UTF8), indent=-1)
+                sealed = msgspec.json.decode(content.removeprefix(BOM_UTF8), type=Seal)
+                content = msgspec.json.encode(sealed)
         return versions.load(_checked(content, name, path, "seal"), Seal, FORMAT, str(path))
 
     def read_vault(self, name: str) -> bytes:

@@ -18,13 +18,14 @@ from heldout.holdout.roots import FOLDER
 from heldout.readers.digests import json_digest
 from heldout.storage import repository
 
-_LARGE = 1 << 24  # Bytes.
+_LARGE = 1 << 30  # Bytes.
+_GROWING = "growing"  # The version of a log while the commands run.
 
 Versions = dict[str, str]  # By each file's path from the plan's folder. A size comes first in each.
 
 
 class SystemFiles:
-    """The project's files, and whatever the commands' `words` name, less the gate's `reports`.
+    """The project's files, and whatever the commands' `words` name, less the gates' `reports`.
 
     Attributes:
         found: The files as they are before this gate runs anything.
@@ -32,32 +33,44 @@ class SystemFiles:
     """
 
     def __init__(self, root: Path, words: Sequence[str] = (), reports: Sequence[str] = ()) -> None:
-        self._root, self._reports = root, {os.path.realpath(path) for path in reports}
+        self._root = root
+        self._reports = {_place(Path(path + end)) for path in reports for end in ("", ".receipt")}
+        self._digests: dict[tuple[Path, str], str] = {}  # By each file's size and times.
         paths = (Path(os.path.normpath(root / word.rpartition("=")[2])) for word in words)
         self._named = [path for path in paths if not root.is_relative_to(path)]
         self._note = ledger_files.state_folder() / "systems" / json_digest(str(root))
-        self.found = self.original = self._versions()
+        first: Versions = {}
+        left: Versions = {}
         with suppress(ValueError):
-            first, left = json.loads(ledger_files.read(self._note))
-            names = {*first, *left, *self.found}
-            if all(self.found.get(name) in (first.get(name), left.get(name)) for name in names):
-                self.original = first
+            first, left, earlier_reports = json.loads(ledger_files.read(self._note))
+            self._reports.update(earlier_reports)
+        self.found = self.original = self._versions()
+        names = {name for name in (*first, *left, *self.found) if left.get(name) != _GROWING}
+        if all(self.found.get(name) in (first.get(name), left.get(name)) for name in names):
+            self.original = first
 
-    def note_as_left(self) -> None:
+    def note_as_left(self, *, running: bool = False) -> None:
+        """Note the files as they are. While `running`, that is in case the gate is killed."""
+        left = self._versions()
+        if running:
+            left |= dict.fromkeys(self._logs(left), _GROWING)
+        note = [self.original, left, sorted(self._reports)]
         with suppress(Refusal):  # Without the note, what the commands wrote counts as an edit.
-            ledger_files.write(self._note, json.dumps([self.original, self._versions()]).encode())
+            ledger_files.write(self._note, json.dumps(note).encode())
 
     def after_rehearsal(self) -> Versions:
         """Return `original` if only logs differ from it, and else the files as they were found.
 
-        A log has just grown again, and no command names it. Any other file may have been edited
-        while an earlier gate ran, or be one that the commands wrote and then read.
+        Any other file may have been edited while an earlier gate ran, or be one that the commands
+        wrote and then read.
         """
-        now, named = self._versions(), {os.path.relpath(path, self._root) for path in self._named}
-        for name, _ in self.found.items() ^ self.original.items():
-            if name in named or _size(now, name) <= _size(self.found, name):
-                return self.found
-        return self.original
+        changed = {name for name, _ in self.found.items() ^ self.original.items()}
+        return self.original if changed <= self._logs(self._versions()) else self.found
+
+    def _logs(self, now: Versions) -> set[str]:
+        """Return the files that have grown since this gate began, and that no command names."""
+        named = {os.path.relpath(path, self._root) for path in self._named}
+        return {name for name in now.keys() - named if _size(now, name) > _size(self.found, name)}
 
     def _versions(self) -> Versions:
         """Return each file's digest, or its times if it is large or lies elsewhere."""
@@ -66,15 +79,27 @@ class SystemFiles:
         state = os.path.realpath(ledger_files.state_folder()) + os.sep
         project = _walk([self._root, *_listed_by_git(top)], _is_tooling)
         for path in {*project, *_walk(self._named, _is_cache)}:
-            if (real := os.path.realpath(path)) in self._reports or real.startswith(state):
+            real = os.path.realpath(path)
+            if _place(path) in self._reports or real.startswith(state):
                 continue
             with suppress(OSError, ValueError):
                 stat, is_near = path.stat(), path in self._named or Path(real).is_relative_to(near)
-                version = f"{stat.st_mtime_ns} {stat.st_ctime_ns}"
+                version = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
                 if is_near and stat.st_size <= _LARGE:
-                    version = hashlib.sha256(path.read_bytes()).hexdigest()
-                found[os.path.relpath(path, self._root)] = f"{stat.st_size} {version}"
+                    version = f"{stat.st_size} {self._digest(path, version)}"
+                found[os.path.relpath(path, self._root)] = version
         return found
+
+    def _digest(self, path: Path, stamp: str) -> str:
+        if (path, stamp) not in self._digests:
+            with path.open("rb") as file:
+                self._digests[path, stamp] = hashlib.file_digest(file, "sha256").hexdigest()
+        return self._digests[path, stamp]
+
+
+def _place(path: Path) -> str:
+    """Return where a name lies. A link to a report is not that report: a system may read it."""
+    return os.path.join(os.path.realpath(path.parent), path.name)
 
 
 def _size(versions: Versions, name: str) -> int:
