@@ -322,6 +322,22 @@ def test_an_outage_of_either_system_is_no_verdict_even_if_it_gives_blanks(
     assert status(cli)["looks_left"] == 1
 
 
+@pytest.mark.parametrize("failed", [{"error": "503"}, {"text": ""}])
+def test_a_short_outage_of_the_baseline_changes_no_figure(cli, failed):
+    sealed(cli, '[gate]\noracle = "exact"')
+    down = set(HELD[:30])
+
+    def baseline(case):
+        if case.id in down:
+            down.remove(case.id)
+            return failed
+        return case.expected
+
+    report = Cycle().gate(baseline, lambda case: case.expected)
+    assert (report.verdict, report.primary.baseline, report.primary.wins) == ("insufficient", 1, 0)
+    assert Cycle().last_report().id == report.id
+
+
 def test_a_check_runs_only_optimize_cases_and_records_nothing(cli, project):
     project("new")
     assert run(cli, "--check").json["judged"] == 40

@@ -323,6 +323,8 @@ def test_a_formatter_does_not_damage_the_seal(cli):
     sealed(cli)
     (path,) = Path(".heldout").glob("seal-*.json")
     path.write_text(json.dumps(json.loads(path.read_text()), indent=2, sort_keys=True) + "\n")
+    with open(".heldout/ledger.jsonl", "a") as file:
+        file.write("\n")
     assert gate(cli, "good.jsonl").code == 0
 
 

@@ -243,7 +243,8 @@ class RunningGate:
         except Refusal as refusal:
             why = masking.without_values(refusal.finding)
             raise Refusal.of("baseline_broke_held_out", why=why) from None
-        if self._broken(run, judged, rehearsed.baseline).any():
+        baseline, again = self._mend_baseline(baseline, judged, rehearsed.baseline)
+        if self._broken(baseline, judged, rehearsed.baseline).any():
             self._require_no_outage(0, rehearsed.baseline)
         preflight.require_feasible(look, baseline)
         # Breaking on these cases alone is no free signal, and a second start no second chance.
@@ -255,7 +256,22 @@ class RunningGate:
         if broke:
             self._require_no_outage(1, rehearsed.candidate)
         given = for_look(look.state, replace(rehearsed, baseline=baseline, candidate=candidate))
-        return given, Results(optimize=self._rehearsal, baseline=before, candidate=after)
+        return given, Results(
+            optimize=self._rehearsal, baseline=before, baseline_again=again, candidate=after
+        )
+
+    def _mend_baseline(self, run: Run, ids: pl.Series, rehearsed: Run) -> tuple[Run, Batch | None]:
+        """Run its broken cases again, if they are over twice as frequent as in the rehearsal.
+
+        After a short outage its errors would cost the candidate a pass, and its blanks give one.
+        """
+        usual = self._broken(rehearsed, self._rehearsal_ids, rehearsed)
+        broken = ids.filter(self._broken(run, ids, rehearsed))
+        if len(broken) / len(ids) > 2 * usual.sum() / len(usual):
+            with suppress(Refusal):
+                later, batch = self._run(0, broken, once=True)
+                return kept_results.overwrite(run, later), batch
+        return run, None
 
     def _require_no_outage(self, arm: int, rehearsed: Run) -> None:
         """Refuse if a system now also breaks on open cases that it has just completed."""

@@ -22,7 +22,7 @@ from heldout.core.findings import Refusal
 from heldout.core.options import ROLES
 from heldout.holdout import ledger_files, masking, vault
 from heldout.holdout.corpus import KeyFile
-from heldout.holdout.filter import as_series
+from heldout.holdout.filter import as_series, is_among
 from heldout.holdout.project import Project
 from heldout.holdout.state import Look, State
 from heldout.holdout.submission import Submission, read_runs
@@ -84,6 +84,7 @@ class Results(Struct, frozen=True, kw_only=True):
     optimize: list[Batch]
     baseline: Batch
     candidate: Batch | None
+    baseline_again: Batch | None = None  # A second try at the held-out cases that it broke on.
 
 
 def _path(salt: str) -> Path:
@@ -133,6 +134,8 @@ def read(project: Project, then: State, look: Look, key: KeyFile) -> Submission:
         results = versions.load(zlib.decompress(content), Results, FORMAT, str(path))
         baseline, candidate = map(run_of, ROLES, results.optimize)
         baseline = append(baseline, run_of("baseline", results.baseline))
+        if results.baseline_again:
+            baseline = overwrite(baseline, run_of("baseline", results.baseline_again))
         if results.candidate is None:
             candidate = with_errors(candidate, as_series(results.baseline.ids))
         else:
@@ -149,6 +152,11 @@ def read_batch(project: Project, state: State, role: str, ids: pl.Series, data: 
 
 def append(run: Run, more: Run) -> Run:
     return joined([run, more], run.name)
+
+
+def overwrite(run: Run, later: Run) -> Run:
+    ids = run.rows["id"]
+    return append(run.only(ids.filter(~is_among(ids, later.rows["id"]))), later)
 
 
 def with_errors(run: Run, ids: pl.Series) -> Run:

@@ -65,7 +65,7 @@ def encode(entries: Sequence[LedgerEntry]) -> bytes:
 def decode(content: bytes, where: str, remedy: Finding) -> list[LedgerEntry]:
     """Return the verified entries. `remedy` is what to do about damage."""
     entries: list[LedgerEntry] = []
-    for number, line in enumerate(content.splitlines(), 1):
+    for number, line in enumerate(content.rstrip(b"\r\n").splitlines(), 1):
         place = f"{where}, line {number}"
         entry = _intact(line)
         previous = entries[-1].digest if entries else None
