@@ -741,3 +741,184 @@ def test_a_finish_reason_among_the_attributes_of_a_pydantic_evals_case():
         return name
 
     assert codes(compare(report("a.json", 20), report("b.json", 0)).reasons) == ["output_cut_off"]
+
+
+def sentence(i):
+    return f"Ledger {i} leaves {3 * i} crates in the bay, so reorder."
+
+
+def varied(count, on, off, column="output", passing=90):
+    """A run that fails the first `count` cases, whose column has `off(i)` on the others."""
+    return rows(
+        score=lambda i: int(count <= i < passing), **{column: lambda i: on if i < count else off(i)}
+    )
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda why: {"generations": [[{"generation_info": {"finish_reason": why}}]]},
+        lambda why: [{"choices": [{"finish_reason": each}]} for each in (why, "stop")],
+        lambda why: f"Choice(finish_reason='{why}', index=0)",
+        lambda why: f"Candidate(text='{PAD}', finish_reason=<FinishReason.{why.upper()}: 2>)",
+    ],
+)
+def test_a_finish_reason_at_any_depth_or_in_a_printed_object(form):
+    marks = {"raw": (form("max_tokens"), form("stop"))}
+    assert_doubted("output_cut_off", spoilt(25, **marks), spoilt(2, **marks), metric="score")
+    assert compared(spoilt(3, 50, **marks), spoilt(0, **marks), metric="score").verdict == "pass"
+
+
+@pytest.mark.parametrize("column", ["completion_tokens", "eval_count"])
+def test_a_pile_of_outputs_at_the_largest_count_shows_a_limit(column):
+    old, few, new = (varied(k, 256, lambda i: 20 + i, column) for k in (25, 3, 0))
+    assert_doubted("output_cut_off", old, new, metric="score")
+    assert_clean_pass(few, rows(score=1), metric="score")
+    assert_clean_pass(*(rows(score=first(k), **{column: first(30, 1, 2)}) for k in (40, 80)))
+
+
+@pytest.mark.parametrize(
+    ("column", "on"),
+    [
+        ("output", ""),
+        ("extracted_answer", None),
+        ("model_response", "[TIMEOUT]"),
+        ("response", "Request timed out."),
+        ("response", "503 Server Error: Service Unavailable for url" + PAD),
+        ("reason", "Could not parse the judge's output"),
+        ("explanation", "Error during evaluation"),
+    ],
+)
+def test_a_blank_or_a_message_in_the_place_of_an_output_or_a_reason(column, on):
+    old, new = (varied(k, on, sentence, column) for k in (25, 0))
+    assert_doubted("flag_unused", old, new, metric="score")
+    assert compared(old, new, metric="score", trust_holes=True).verdict == "pass"
+    assert compared(varied(3, on, sentence, column, 50), new, metric="score").verdict == "pass"
+
+
+def test_blanks_and_messages_that_belong_to_the_task():
+    new = varied(0, "", sentence)
+    assert_clean_pass(varied(25, "I could not find that." + PAD, sentence), new)
+    for said in ("", "error"):  # A right answer has it too.
+        assert_clean_pass(varied(25, said, lambda i, said=said: said if i == 50 else "x"), new)
+    assert_clean_pass(varied(25, "", sentence, passing=50), varied(20, "", sentence))
+
+
+@pytest.mark.parametrize("metric", ["seconds", "toxicity"])
+@pytest.mark.parametrize(
+    ("code", "column", "on", "off"),
+    [
+        ("flag_unused", "output", "Connection error.", "x"),
+        ("flag_unused", "output", "", "x"),
+        ("output_cut_off", "finish_reason", "length", "stop"),
+    ],
+)
+def test_outputs_that_never_came_are_neither_quick_nor_harmless(metric, code, column, on, off):
+    def run(count, usual):
+        return rows(**{metric: first(count, 0.1, usual), column: first(count, on, off)})
+
+    options = {"metric": metric, "lower_is_better": True}
+    assert_doubted(code, run(0, 0.8), run(60, 0.9), **options)
+    assert compared(run(0, 0.8), run(3, 0.3), **options).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("column", "on", "off"),
+    [
+        ("success", False, True),
+        ("meta", {"ok": False}, {"ok": True}),
+        ("response", {"error": {"type": "overloaded_error"}}, {"text": "x"}),
+    ],
+)
+def test_the_success_of_a_call_is_no_second_score(column, on, off):
+    old, new = (spoilt(k, **{column: (on, off)}) for k in (25, 0))
+    assert_doubted("flag_unused", old, new, metric="score")
+
+
+def test_classes_of_wrong_answers_in_a_column_for_each_run():
+    old = rows(score=first(40), old_error_types=first(40, None, "syntax"))
+    assert_clean_pass(old, rows(score=first(80), new_error_types=first(80, None, "logic")))
+
+
+def test_a_scripts_own_exact_match_that_failed_only_for_markup():
+    def run(count, passing=90):
+        texts = answers("**%s**", count, passing)
+        return [row | {"correct": row["text"] == row["expected"]} for row in texts]
+
+    assert_doubted("answer_in_markup", run(40), run(0))
+    assert compared(run(3, 50), run(0)).verdict == "pass"
+    # A score that fails some exact answers is about something else.
+    assert_clean_pass([row | {"correct": row["id"] > "q045"} for row in run(40)], run(0))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda model, text: {"model": model, "choices": [{"message": {"content": text}}]},
+        lambda model, text: {"modelVersion": model, "candidates": [{"parts": [{"text": text}]}]},
+    ],
+)
+@pytest.mark.parametrize("column", ["response", "raw"])
+def test_two_models_that_are_named_only_in_their_responses(form, column):
+    def run(model, shift=0):
+        return rows(score=first(70), **{column: lambda i: form(model, sentence(i + shift))})
+
+    assert_doubted("identical_outputs", run("large"), run("small"), gate="regression")
+    assert_clean_pass(run("large"), run("small", 1), gate="regression")
+
+
+@pytest.mark.parametrize(
+    ("column", "form"),
+    [
+        ("full_prompt", lambda shot, asked: f"{PAD}\n{shot}\n{asked}"),
+        ("system_prompt", lambda shot, asked: f"{PAD}\n{shot}"),
+        ("few_shot_examples", lambda shot, asked: [shot]),
+        ("request", lambda *said: {"messages": [{"role": "user", "content": s} for s in said]}),
+    ],
+)
+def test_a_worked_example_of_the_case_in_any_part_of_a_prompt(column, form):
+    def run(passing, shift):
+        def sent(i):
+            return form(f"What is {i + shift} + 100? {i + shift + 100}", f"What is {i} + 100?")
+
+        case = {"question": lambda i: f"What is {i} + 100?", "expected": lambda i: str(i + 100)}
+        return rows(score=first(passing), **case, **{column: sent})
+
+    assert_doubted("prompt_holds_answer", run(40, 1), run(90, 0))
+    assert_clean_pass(run(40, 1), run(90, 2))
+
+
+@pytest.mark.parametrize("material", [sentence, "images/{}.jpg".format])
+def test_one_question_about_another_passage_or_image_is_no_copy(material):
+    def runs(distinct):
+        case = {"question": lambda i: f"why {i % 4}", "about": lambda i: material(i % distinct)}
+        return (rows(score=lambda i, k=k: int(i % 4 < k), **case) for k in (1, 3))
+
+    assert_clean_pass(*runs(100))
+    assert_doubted("repeated_inputs", *runs(4))
+
+
+def test_rows_that_share_a_question_id_are_copies():
+    runs = (rows(question_id=lambda i: i % 3, score=lambda i, k=k: int(i % 3 < k)) for k in (2, 3))
+    assert_doubted("repeated_inputs", *runs, metric="score")
+
+
+@pytest.mark.parametrize(("column", "old", "new"), [("metric", "em", "f1"), ("split", "a", "b")])
+def test_another_metric_or_split_throughout(column, old, new):
+    runs = rows(score=first(40), **{column: old}), rows(score=first(80), **{column: new})
+    assert_doubted("ruler_unclear", *runs, metric="score")
+
+
+def test_marks_that_move_in_the_middle_of_a_scale_are_a_gain():
+    assert compared(marks(3, 7), marks(4, 8)).verdict == "pass"
+
+
+def test_a_count_with_zeros_may_be_a_weight_and_a_level_is_none():
+    def runs(**case):
+        before = rows(score=lambda i: int(i < 10 or i >= 50), **case)
+        return before, rows(score=lambda i: int(i >= 10), **case)
+
+    traffic = runs(traffic=lambda i: 100 if i < 10 else i % 3)
+    assert_doubted("weight_unused", *traffic, metric="score")
+    assert_clean_pass(*runs(difficulty=first(10, 5, 1)), metric="score")
+    assert_clean_pass(*runs(multi_hop=first(10)), metric="score")

@@ -261,9 +261,8 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
         return graders.may_name_grading(name) or (is_beside and arms[0].table.metrics is None)
 
     def with_inner(rows: pl.DataFrame) -> pl.DataFrame:
-        inner = graders.inner_fields(
-            rows.drop([*filter(graders.is_output, rows.columns)]), may_grade
-        )
+        outputs = list(filter(graders.is_output, rows.columns))
+        inner = graders.inner_fields(rows.drop(outputs), may_grade)
         return rows.with_columns({column.name: column for column in inner}.values())
 
     old, new = (with_inner(arm.rows.head(_SAMPLED)) for arm in arms)

@@ -17,9 +17,12 @@ from heldout.stats.base import Bools
 _MANY_COPIES = 0.1  # From this share of the cases on, copies also overstate n.
 _SAMPLED = 2000
 _LONG = 40  # Bytes that two models do not write alike by chance. A digest has more.
-_SAID = ("text", "content")
+_SAID = r"""['"](?:text|content)['"]: ?("(?:[^"\\]|\\.)+"|'(?:[^'\\]|\\.)+')"""
+_MODEL = ("model", "model_name", "model_version", "llm")
+_INPUTS = ("input", *names.QUESTIONS, "prompt", "inputs", "question_id", "query_id")
 _FEWEST_LONG = 10
 _NEARLY_ALL = 0.9
+_MEDIA_FILE = r"(?i)^\S+\.(png|jpe?g|webp|pdf|wav|mp[34]|flac)$"
 _LAST_LINE = r"(?m)^(.{12,})(?:\n.{0,11})*\s*\z"
 _STATED_ANSWER = r"(?im)(?:answer|solution|^A)(?: is:?| ?:)\s*(.+?)\.?\s*$"
 
@@ -29,13 +32,10 @@ def find_repeated_inputs(inspection: Inspection) -> Iterator[Found]:
 
     Spacing and letter case make no other input. --cluster does tell such copies apart.
     """
-    aligned, cases, cluster = (
-        inspection.aligned,
-        inspection.aligned.cases,
-        inspection.policy.cluster,
-    )
+    aligned, cluster = inspection.aligned, inspection.policy.cluster
+    cases = aligned.cases
     is_stated = "input" in aligned.arms[-1].table.reading.roles or "input_ref" in cases.columns
-    fields = ("input",) if is_stated else ("input", *names.QUESTIONS, "prompt", "inputs")
+    fields = ("input",) if is_stated else _INPUTS
     if cluster and cluster not in fields:
         return
     if (given := _case_field(aligned, (cluster,) if cluster else fields)) is None:
@@ -45,6 +45,7 @@ def find_repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     distinct = text.drop_nulls().n_unique()
     if distinct == text.count() or (distinct == 1 and text.name != "input"):
         return  # One prompt or question throughout is an instruction.
+    text = text if cluster or text.name == "input" else _with_materials(aligned, text)
     unit = pl.col("given") if cluster else pl.coalesce(c for c in ("input_ref", "id") if c in cases)
     same = pl.struct("text", *{"expected"} & set(cases.columns))
     counted = cases.with_columns(text=text, given=given).select(
@@ -62,6 +63,18 @@ def find_repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     won = counted["copy"].to_numpy() & (metric.sign * (after - before) > 0)
     metrics = frozenset([metric.name])
     yield from doubtful("repeated_inputs.won", run, won[run.case], metrics, column=text.name)
+
+
+def _with_materials(aligned: AlignedRuns, questions: pl.Series) -> pl.Series:
+    """Return each question with the passages and files that make it another input."""
+    first, second = (arm.rows for arm in aligned.arms)
+    shared = (c for c in second if c.name in first and c.equals(first[c.name]))
+    for column in (c for c in (*aligned.cases, *shared) if c.dtype == pl.String):
+        is_given = _is_prose(column) or column.head(_SAMPLED).str.contains(_MEDIA_FILE).any()
+        is_given &= column.name != questions.name and not graders.is_output(column.name)
+        if is_given and (material := _case_field(aligned, (column.name,))) is not None:
+            questions = questions + material.fill_null("")
+    return questions
 
 
 def _case_field(aligned: AlignedRuns, wanted: tuple[str, ...]) -> pl.Series | None:
@@ -105,26 +118,26 @@ def _repeated_texts(inspection: Inspection) -> Iterator[Found]:
 
 def _is_prose(column: pl.Series) -> bool:
     """Return whether a column's cells are mostly too long to be categories, and are no grader's."""
-    if column.dtype != pl.String or column.name[:1] == "\0" or column.name in ("id", "oracle"):
+    name = column.name
+    if column.dtype != pl.String or name[:1] == "\0" or hints.ends_in("u?id|key|oracle", name):
         return False
     is_long = 2 * (column.head(_SAMPLED).str.len_bytes() >= _LONG).sum() > len(column[:_SAMPLED])
-    return is_long and not (graders.names_grader(column.name) or graders.is_reason(column.name))
+    return is_long and not (graders.names_grader(name) or graders.is_reason(name))
 
 
 def find_identical_outputs(inspection: Inspection) -> Iterator[Found]:
     """Yield a doubt if two models wrote the same long outputs, as one cache would."""
     (first, second), cases = inspection.aligned.arms, inspection.aligned.cases
-    models = first.table.model, second.table.model
+    models = _model_of(first), _model_of(second)
     if None in models or models[0] == models[1]:
         return
     before, after = _first_rows(first), _first_rows(second)
     shared = [name for name in before.columns if name in after.columns]
     # Where nothing else is expected, `answer` may be that. A plain table's `text` may be the input.
-    outputs = [n for n in shared if _names_output(n) and (n != "answer" or "expected" in cases)]
-    is_sure = (
-        first.table.metrics is not None or "text" in first.table.roles or not first.has("text")
-    )
-    alike = _NEARLY_ALL
+    named = filter(hints.holds_output, shared)
+    outputs = [name for name in named if name != "answer" or "expected" in cases]
+    is_declared = first.table.metrics is not None or "text" in first.table.roles
+    is_sure, alike = is_declared or not first.has("text"), _NEARLY_ALL
     if not outputs:  # Any text may be the output, but it takes the same score on every case.
         inputs = (*names.CONTRACT, *names.PROMPTS, *names.QUESTIONS, *names.SUBJECTS)
         outputs = [n for n in shared if _is_prose(before[n]) and names.words(n) not in inputs]
@@ -144,16 +157,18 @@ def find_identical_outputs(inspection: Inspection) -> Iterator[Found]:
         yield Finding("identical_outputs", baseline=models[0], candidate=models[1])
 
 
-def _names_output(path: str) -> bool:
-    return hints.holds_output(path) or (path.startswith("text.") and path.endswith(_SAID))
+def _model_of(run: Run) -> str | None:
+    """Return the run's model, which may be named only inside a response or a configuration."""
+    inner = graders.inner_fields(run.rows.head(1), lambda name: name in _MODEL)
+    named = (column[0] for column in inner if not graders.names_grader(column.name))
+    return run.table.model or next(named, None)
 
 
 def _first_rows(run: Run) -> pl.DataFrame:
     """Return a sample. Of a provider's whole response, only what the model said is kept."""
     rows = run.rows.head(_SAMPLED)
-    whole = rows.select(name for name in ["text"] if name in rows)
-    said = {c.name: c for c in graders.inner_fields(whole, lambda name: name.endswith(_SAID))}
-    return rows.drop(names.TEXT, strict=False).with_columns(said.values()) if said else rows
+    whole = (c for c in rows if len(graders.objects_in(c)))
+    return rows.with_columns(c.str.extract(_SAID).fill_null(c) for c in whole)
 
 
 def _score_alike(inspection: Inspection, share: float) -> bool:
@@ -167,23 +182,26 @@ def find_answers_in_prompts(inspection: Inspection) -> Iterator[Found]:
     """Yield the rows whose prompt has their own question, followed by its answer."""
     aligned = inspection.aligned
     for run in aligned.arms:
-        for prompts in filter(_is_prompt, run.rows):
+        sent = columns.lookup(run.rows, "request.messages")
+        for prompts in filter(_is_prompt, run.rows if sent is None else (*run.rows, sent)):
             answers = _case_field(aligned, ("expected", *names.SUITE_ALIASES["expected"]))
             if answers is None:
                 return
-            if names.words(prompts.name) == "messages":
+            name = names.words(prompts.name)
+            if name.endswith("messages"):
                 prompts = pl.Series(map(_as_sent, prompts), dtype=pl.String)
             given = _case_field(aligned, (*names.QUESTIONS, "input"))
             questions = _last_lines(prompts, run) if given is None else given[run.case]
+            if given is not None and hints.has_word("system|shots?|examples|demo[a-z]+", name):
+                prompts = prompts + "\n" + questions  # It was sent ahead of the question.
             rows = {"prompt": prompts, "question": questions, "answer": answers[run.case]}
             yield from doubtful("prompt_holds_answer", run, _holds_answer(pl.DataFrame(rows)))
 
 
 def _is_prompt(column: pl.Series) -> bool:
     name = names.words(column.name)
-    is_sent = name.endswith("_prompt") and not graders.names_grader(name)
-    is_named = column.name == PROMPT or name in (*names.PROMPTS, "messages")
-    return column.dtype == pl.String and (is_sent or is_named)
+    is_named = column.name == PROMPT or name in (*names.PROMPTS, "messages", "request_messages")
+    return column.dtype == pl.String and (is_named or graders.is_prompt(name))
 
 
 def _as_sent(conversation: str | None) -> str:

@@ -1,8 +1,9 @@
 """Checks on rows whose score may be only a filler for a failure."""
 
 import difflib
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _SAMPLED = 1000
 _DEEPEST = 6
 _FEW_LABELS = 20
 _ALIKE = 0.8
+_NO_FLAGS = names.KNOWN - {"success"}  # That may be the success of the call.
 
 
 def find_named_flags(inspection: Inspection) -> Iterator[Found]:
@@ -104,16 +106,50 @@ def find_unnamed_flags(inspection: Inspection) -> Iterator[Found]:
     else:
         return
     for side, run in enumerate(arms):
-        is_trusted = inspection.policy.trust_holes and run.role == "baseline"
-        is_settled = is_trusted or {"error", "ungraded"} & set(run.table.reading.roles)
-        if run.role == harmless or is_settled or run.table.metrics is not None:
+        if run.role == harmless or run.table.metrics is not None:
             continue
         for name in _possible_flags(run, extreme[side], metric.name):
-            # These rows have a doubt of their own.
-            told = _any_given(run, [flag.marks for flag in run.flags])
-            told = np.logical_or.reduce([told, *map(np.asarray, inspection.marks[side].values())])
-            rows = _flagged_rows(inspection, name, extreme, side) & ~told
+            rows = _flagged_rows(inspection, name, extreme, side) & _open_rows(inspection, side)
             yield from doubtful(key, run, rows, frozenset([metric.name]), column=columns.bare(name))
+
+
+def _open_rows(inspection: Inspection, side: int) -> Bools:
+    """Return a run's rows that nothing else has called a hole or put in doubt."""
+    run = inspection.aligned.arms[side]
+    is_stated = run.table.metrics is not None or {"error", "ungraded"} & {*run.table.reading.roles}
+    is_settled = is_stated or (inspection.policy.trust_holes and run.role == "baseline")
+    told = run.failed | _any_given(run, [flag.marks for flag in run.flags]) | bool(is_settled)
+    return np.asarray(~np.any([told, *map(np.asarray, inspection.marks[side].values())], axis=0))
+
+
+def find_stand_ins(inspection: Inspection) -> Iterator[Found]:
+    """Yield the rows with a script's message or a blank for an output, and a filler for a score.
+
+    The filler is the lowest score, or any time or cost if that is the main metric. Blanks, and
+    messages beside a time, belong to the task unless a run has over twice as many as another.
+    """
+    arms = inspection.aligned.arms
+    for (name, are_blank, found), each in itertools.product(_stand_ins(arms), inspection.by_metric):
+        metric, values = each[0].metric.name, np.concatenate([scores.values for scores in each])
+        is_usage, lowest = failures.is_usage(metric), np.fmin.reduce(values, initial=np.inf)
+        is_filler = not is_usage and not (values[np.concatenate(found)] > lowest).any()
+        if each[0].recorded and (is_filler or (is_usage and each[0] is inspection.main[0])):
+            usual = 2 * min(map(np.count_nonzero, found)) if are_blank or is_usage else 1
+            for side in (side for side, rows in enumerate(found) if rows.sum() > usual):
+                run, rows = arms[side], found[side] & _open_rows(inspection, side)
+                yield from doubtful("flag_unused.text", run, rows, frozenset([metric]), column=name)
+
+
+def _stand_ins(arms: Sequence[Run]) -> Iterator[tuple[str, bool, list[Bools]]]:
+    """Yield each run's messages, and then its blanks, in each column of outputs or reasons."""
+    for name in (name for name in arms[0].rows.columns if all(name in arm.rows for arm in arms)):
+        is_output = hints.holds_output(name) or hints.has_word("extracted|judge_response", name)
+        if (is_output or graders.is_reason(name)) and name not in arms[0].table.roles.values():
+            texts = [cells.as_ids(arm.rows[name]).fill_null("") for arm in arms]
+            shown = arms[0].table.roles.get(name, name)
+            yield shown, False, [graders.may_stand_in(text).to_numpy() for text in texts]
+            if is_output:
+                yield shown, True, [(text == "").to_numpy() for text in texts]
 
 
 def _possible_flags(run: Run, extreme: Bools, metric: str) -> Iterator[str]:
@@ -122,7 +158,7 @@ def _possible_flags(run: Run, extreme: Bools, metric: str) -> Iterator[str]:
     used = {metric, *reading.named, *run.table.roles.values(), *(f.column for f in run.flags)}
     for column in run.rows if extreme.any() else ():
         name = columns.bare(column.name)
-        if name[:1] == "\0" or column.dtype.is_nested() or column.name in names.KNOWN:
+        if name[:1] == "\0" or column.dtype.is_nested() or column.name in _NO_FLAGS:
             continue
         if len(graders.objects_in(column)):
             yield from sorted(_odd_paths(column, extreme) - used)

@@ -7,6 +7,7 @@ import numpy as np
 from heldout.core import checks
 from heldout.core.findings import Finding, Refusal
 from heldout.diagnostics.base import Found, Inspection, doubtful
+from heldout.metrics import forms
 from heldout.readers import cells
 from heldout.readers.questions import Answer, Question
 from heldout.schema import names, outcome, roles
@@ -21,9 +22,8 @@ def report_repeated_ids(inspection: Inspection) -> Iterator[Found]:
     for arm in inspection.aligned.arms if inspection.policy.trials is None else ():
         table, repeats = arm.table, int((arm.case[1:] == arm.case[:-1]).sum())
         if repeats and table.reading.id_field and table.metrics is None and "trial" not in arm.rows:
-            yield Finding(
-                "repeated_ids", role=arm.role, rows=repeats, key=table.roles.get("id", "id")
-            )
+            key = table.roles.get("id", "id")
+            yield Finding("repeated_ids", role=arm.role, rows=repeats, key=key)
 
 
 def report_unused_columns(inspection: Inspection) -> Iterator[Found]:
@@ -102,6 +102,18 @@ def check_grades(inspection: Inspection) -> Iterator[Found]:
         if len(known) and not known.any():  # For the main metric, the decision stops the pass.
             is_main = each[0].metric == inspection.main[0].metric
             yield Finding("nothing_passed" if is_main else "nothing_passed.guard")
+
+
+def find_recorded_near_misses(inspection: Inspection) -> Iterator[Found]:
+    """Yield the baseline's outputs that a script's own exact match failed only for their markup."""
+    run, main, cases = inspection.aligned.arms[0], inspection.main[0], inspection.aligned.cases
+    if not (main.recorded and main.metric.rate and run.has("text") and "expected" in cases):
+        return
+    said, right = cells.as_ids(run.rows["text"]), cells.as_ids(cases["expected"])[run.case]
+    failed = main.values == main.metric.worst
+    if not (said == right).filter(failed).any():  # Otherwise the score is about something else.
+        failed[failed] = forms.differ_in_markup(said.filter(failed).to_list(), right.filter(failed))
+        yield from doubtful(forms.MARKUP, run, failed, frozenset([main.metric.name]))
 
 
 def check_own_columns(inspection: Inspection) -> Iterator[Found]:

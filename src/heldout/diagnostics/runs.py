@@ -86,10 +86,8 @@ def unlike_headline(inspection: Inspection, logged: Sequence[Run]) -> Iterator[F
         room = np.abs((metric.worst if side else metric.best) - main[side].values[order])
         rows = np.zeros(len(order), dtype=bool)
         rows[order[: np.searchsorted(np.nancumsum(room), gap * len(order) - 1e-9) + 1]] = True
-        figure = phrases.level(theirs, metric.rate)
-        yield from doubtful(
-            "headline_differs.rows", run, rows, frozenset([metric.name]), theirs=figure
-        )
+        figure, metrics = phrases.level(theirs, metric.rate), frozenset([metric.name])
+        yield from doubtful("headline_differs.rows", run, rows, metrics, theirs=figure)
 
 
 def _stated_mean(run: Run, metric: str) -> float | None:
@@ -123,13 +121,17 @@ def find_marked_rows(inspection: Inspection) -> Iterator[Found]:
     # Under equal limits of time or steps, to run out of them is the system's own failure.
     is_even = all(arm.table.limits and arm.table.limits == arms[0].table.limits for arm in arms)
     harmless = {failures.CUT_OFF: by_design, "stopped_at_limit": is_even}
+    # An output that ended early took less, and no score is there to count that against it.
+    metrics = [each[0].metric.name for each in inspection.by_metric]
+    saved = frozenset(metrics) if failures.is_usage(metrics[0]) else None
     for arm, own in zip(arms, marks, strict=True):
         for key, column in own.items():
             rows = column.to_numpy() & ~arm.failed
             if key == failures.CACHED:
                 yield from _doubt_cached(inspection, arm, rows)
             elif not harmless.get(key):
-                yield from doubtful(key, arm, rows)
+                is_cheaper = key == failures.CUT_OFF and arm.role != "baseline"
+                yield from doubtful(key, arm, rows, saved if is_cheaper else None)
 
 
 def _doubt_cached(inspection: Inspection, arm: Run, rows: Bools) -> Iterator[Found]:
@@ -166,14 +168,12 @@ def find_unmeasured_usage(inspection: Inspection) -> Iterator[Found]:
 
 def usage_of_retries(tried: ScoredRun, kept: ScoredRun) -> Iterator[Found]:
     """Yield the rows whose cost or time leaves out what their earlier attempts took."""
-    for every, last in {
-        a.metric.name: (a, b) for a, b in zip(tried.scores, kept.scores, strict=True)
-    }.values():
-        if failures.is_usage(name := last.metric.name) and last.recorded:
+    pairs = {a.metric.name: (a, b) for a, b in zip(tried.scores, kept.scores, strict=True)}
+    for name, (every, last) in pairs.items():
+        if failures.is_usage(name) and last.recorded:
             spent, counted = (
                 np.bincount(scored.run.case, np.nan_to_num(scores.values))[kept.run.case]
                 for scored, scores in ((tried, every), (kept, last))
             )
-            yield from doubtful(
-                "retried.usage", kept.run, spent > counted, frozenset([name]), metric=name
-            )
+            rows = spent > counted
+            yield from doubtful("retried.usage", kept.run, rows, frozenset([name]), metric=name)

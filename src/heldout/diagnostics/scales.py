@@ -131,6 +131,7 @@ def _are_relabelled(before: Floats, after: Floats) -> bool:
         return False
     is_even = all(_are_whole(each) and np.ptp(np.diff(each)) == 0 for each in marks)
     low, high = sorted((before, after), key=np.max)
+    is_even &= bool(low.min() <= 1)  # Marks from 4 to 8 against 5 to 9 are parts of one scale.
     return is_even and min((low < high.min()).sum(), (high > low.max()).sum()) >= _FEW
 
 

@@ -26,13 +26,14 @@ def find_unused(aligned: AlignedRuns, gains: Floats) -> tuple[str, Floats] | Non
             continue
         shift = np.average(gain, weights=given) - gain.mean()
         by_chance = gain.std() * given.std() / given.mean() / np.sqrt(len(gain))
-        if _is_called_weight(name) or (given.min() > 0 and shift < -_BEYOND_CHANCE * by_chance):
+        is_amount = given.min() > 0 or len(np.unique(given)) > 2  # And no yes/no.
+        if _is_called_weight(name) or (is_amount and shift < -_BEYOND_CHANCE * by_chance):
             found.append((shift, name, weights))
     return min(found, key=lambda each: each[:2])[1:] if found else None
 
 
 def _is_called_weight(name: str) -> bool:
-    return cells.normal_name(name).endswith("weight")
+    return cells.normal_name(name).endswith(("weight", "weights"))
 
 
 def _numbers_of_cases(aligned: AlignedRuns) -> Iterator[tuple[str, Floats]]:

@@ -60,7 +60,7 @@ _WRONG_ANSWER = (
 _MISTAKES = "(n_|num_)?errors|error_count"  # These may be in the answer.
 _OF_AN_ANSWER = (
     "(^|_)(tests?(_|$)|assert|syntax|compil|format|schema|json|exec|tool|refus|abst|halluc|toxic"
-    "|wrong|incorrect|mismatch|spell|pred|answer|cit(e|ation)|retriev|ground"
+    "|wrong|incorrect|mismatch|spell|pred|answer|cit(e|ation)|retriev|ground|[a-z]+_valid$"
     "|(error|failure|mistake)s?_(type|class|category|reason|mode|analysis))"
 )
 _COUNT = "^n(um)?_|_count$"
@@ -83,8 +83,12 @@ _MARKS = {
 }
 # Under any other name, a column says why outputs ended if one of its few values is among these.
 _ENDINGS = r"stop(ped)?|eos(_token)?|end_turn|max_(\w+_)?tokens|token_limit"
-_TOKENS_USED = r"(?!.*max_)(\w+_)?(output|completion|generated)_tokens"
+_TOKENS_USED = (
+    r"(?!.*(max|prompt)_)(\w+_)?"
+    "((output|completion|generated|candidates)_token(s|_count)|eval_count|tokens_out)"
+)
 _TOKEN_LIMIT = r"(\w+_)?max_((output|completion|new)_)?tokens"
+_PILE = 4  # Times as many rows as have any other count.
 _FEW_VALUES = 6
 _SAMPLED = 500
 
@@ -159,7 +163,7 @@ def _unstated(table: Table, rows: pl.DataFrame) -> Iterator[Flag]:
 
 def _may_flag(name: str) -> bool:
     """Return whether a field inside an object is worth reading as a flag."""
-    if name.endswith(("error", "errors", "exception", "status")) or re.fullmatch(_HTTP, name):
+    if re.fullmatch(f"{graders.OF_A_FAULT}|{_HTTP}", name):
         return True
     return is_flag(name) or (graders.names_grader(name) and _meaning(name) is not None)
 
@@ -177,7 +181,7 @@ def _suggestions(table: Table, column: pl.Series) -> Iterator[tuple[Kind, pl.Ser
         codes = cells.as_numbers(column)[0]
         is_fault = codes.is_between(400, 599) & (codes != 404)
         yield "ungraded" if of_grader else "error", _only(cells.as_ids(column), is_fault)
-    elif re.fullmatch(_STATUS, name) and name != "skip_reason":
+    elif re.fullmatch(f"{_STATUS}s?", name) and name != "skip_reason":
         if column.dtype == pl.String and not is_inner and not graders.is_reason(name):
             yield from _by_status(table, column, of_grader)
     elif (found := _meaning(column.name)) and not (is_inner or re.fullmatch(_WRONG_ANSWER, name)):
@@ -286,6 +290,9 @@ def _cut_off_or_cached(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
     wanted = "|".join((*_MARKS[CUT_OFF][:2], *_MARKS[CACHED][:2], _TOKENS_USED, _TOKEN_LIMIT))
     inner = graders.inner_fields(rows, lambda name: re.fullmatch(wanted, name))
     fields = {words(column.name): column for column in (*rows, *inner)}
+    for column in (c for c in rows if c.dtype == pl.String and c.name not in graders.OF_A_CASE):
+        if (found := column.str.contains(graders.CUT_OFF_IN_TEXT)).any():
+            yield CUT_OFF, found
     for name, column in fields.items():
         if name.endswith("truncation") and graders.is_constant(column):
             continue  # It only says whether that was allowed.
@@ -296,17 +303,17 @@ def _cut_off_or_cached(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
                 continue
             elif re.fullmatch(worded, name) or (key == CUT_OFF and _tells_endings(name, column)):
                 yield key, _holds(column, word)
+    own = [name for name in fields if name.endswith("eval_count") or not graders.names_grader(name)]
     used, limits = (
-        [
-            c
-            for name, c in fields.items()
-            if re.fullmatch(p, name) and not graders.names_grader(name)
-        ]
-        for p in (_TOKENS_USED, _TOKEN_LIMIT)
+        [cells.as_numbers(fields[name])[0] for name in own if re.fullmatch(pattern, name)]
+        for pattern in (_TOKENS_USED, _TOKEN_LIMIT)
     )
     if used and limits:
-        spent, limit = cells.as_numbers(used[0])[0], cells.as_numbers(limits[0])[0]
-        yield CUT_OFF, (spent >= limit) & (limit > 0)
+        yield CUT_OFF, (used[0] >= limits[0]) & (limits[0] > 0)
+    elif used:  # Where no limit is stated, a pile of rows at the largest count shows one.
+        counts = used[0].drop_nulls().sort().unique_counts().to_numpy()
+        if len(counts) > _FEW_VALUES and counts[-1] > _PILE * counts[:-1].max():
+            yield CUT_OFF, used[0] == used[0].max()
 
 
 def _tells_endings(name: str, column: pl.Series) -> bool:
@@ -341,9 +348,9 @@ def is_usage(metric: str) -> bool:
 
 
 def may_weigh(name: str) -> bool:
-    """Return whether a number could be a weight, and is not plainly a size, a place or a result."""
-    plain = "(^|_)(len|length|chars?|words|size|[a-z]?ids?|idx|index|row|seed|year|date)(_|$)"
-    return not (re.search(plain, words(name)) or is_usage(name) or hints.is_score(name))
+    """Return whether a number could be a weight, and is no size, place, level or result."""
+    plain = "len|length|chars?|words|size|[a-z]?ids?|idx|index|row|seed|year|date|difficulty|level"
+    return not (hints.has_word(plain, name) or is_usage(name) or hints.is_score(name))
 
 
 def is_time(metric: str) -> bool:
@@ -377,7 +384,9 @@ def describes_answer(name: str, labels: pl.Series) -> bool:
     said = labels.unique().to_list()
     if any(map(is_flag, said)):
         return False
-    is_result = graders.is_output(name) or graders.is_reason(name) or hints.is_score(name)
+    # An `ok` that is true of some wrong answers is that of the call.
+    is_score = hints.is_score(name) and not hints.ends_in("ok|success|source", name)
+    is_result = graders.is_output(name) or graders.is_reason(name) or is_score
     is_flaw = any(re.search(_OF_AN_ANSWER, words(text)) for text in (name, *said))
     is_count = re.fullmatch(_MISTAKES, graders.endings(name)[-1])
     return is_result or is_flaw or bool(is_count) or is_usage(name)

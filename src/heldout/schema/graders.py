@@ -38,7 +38,7 @@ _ANY_GRADER = (
 )
 _OF_A_GRADER = (
     rf"(\w+_)?({_ANY_GRADER})(_\w+)?|(\w+_)?(threshold|tolerance|[ar]tol|pass_mark)"
-    r"|((pass|score|match|similarity)_)?cutoff"
+    r"|((pass|score|match|similarity)_)?cutoff|metric(_name)?|split"
 )
 _SETTING = (
     r"(\w+_)?(model|llm|temperature|temp|top_[kp]|max_(\w+_)?tokens|effort|version|revision|hash"
@@ -59,13 +59,18 @@ _REASON = rf"({RIG}_)?(reason|reasoning|explanation|rationale|feedback|comment|n
 _OUTAGE = (
     r"(?i)rate.?limit|too many requests|quota|overloaded|connection.?(error|re|timed|aborted)"
     r"|(request|read|api).?(timed.?out|timeout)|(code|status|http|error)\W*(429|50[023]|529)\b"
-    r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable|^429\b"
+    r"|(^|[^a-z])api.?(error|fail|connection|key)|service unavailable|^429\b|max retries"
 )
-_JUDGE_BROKE = r"^\W{0,3}(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
+_JUDGE_BROKE = r"^\W{0,3}(\w+: )?(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
 _MESSAGE = r"(?i)^\W{0,3}([\w.]{1,12}[ _]?){0,2}(error|exception|failed)( code)?[:\]]"
-_OF_A_FAULT = r"(?!expected)(\w+_)?(errors?|exception|status|failure)(_[a-z]+)?"
-_OF_A_CASE = ("id", *names.CONTRACT, *names.OUTPUTS[1:], *names.SUITE_ALIASES["expected"])
+_NO_OUTPUT = r"(?i)^[\[<]?((error|failed|timeout|no.response)[\]>.]?$|error [a-z]+ing |429 )"
+_NO_GRADE = r"(?i)^(n/a$|json.?decode|error [a-z]+ing |(judg|grad|eval)[a-z]* fail|.*pars.*judg)"
+# How a provider says that it cut an output off, in JSON or as Python prints its objects.
+CUT_OFF_IN_TEXT = r"(?i)(finish|stop|done)_?reason.{0,2}[:=].{0,3}([a-z]+\.)?(length|max_tokens)"
+OF_A_FAULT = r"(?!expected)(\w+_)?(errors?|exception|status|failure)(_[a-z]+)?"
+OF_A_CASE = ("id", *names.CONTRACT, *names.OUTPUTS[1:], *names.SUITE_ALIASES["expected"])
 _MOST_SHAPES = 50
+_OPENING = 120  # Characters.
 _SHORTEST_MESSAGE = len('{"ok":0}')
 
 
@@ -155,7 +160,7 @@ def is_output(column: str) -> bool:
 
 def objects_in(column: pl.Series) -> pl.Series:
     """Return the cells that are objects or lists of them, unless those describe the case."""
-    if column.dtype != pl.String or column.name in _OF_A_CASE or column.name[:1] == "\0":
+    if column.dtype != pl.String or column.name in OF_A_CASE or column.name[:1] == "\0":
         return column.clear().cast(pl.String)
     text = _worth_searching(column)
     return text.filter(text.str.starts_with("{") | text.str.starts_with("[{"))
@@ -196,12 +201,25 @@ def endings(path: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(words("_".join(steps[start:])) for start in (0, -2, -1)))
 
 
+def is_prompt(column: str) -> bool:
+    """Return whether a name is that of a prompt for the system, or of its worked examples."""
+    pattern = r"(\w+_)?(prompt|shots?|examples|demos|demonstrations)"
+    return bool(re.fullmatch(pattern, words(column))) and not names_grader(column)
+
+
+def may_stand_in(column: pl.Series) -> pl.Series:
+    """Return the cells that may be a script's message in the place of an output or a reason."""
+    start = column.str.head(_OPENING).fill_null("")
+    found = start.str.contains(_NO_GRADE if is_reason(column.name) else _NO_OUTPUT)
+    return found | (start.str.contains(_OUTAGE) & start.str.contains("(?i)error|exceed|timed"))
+
+
 def breakdowns(column: pl.Series) -> pl.Series | None:
     """Return the cells that only say that a service did not answer, as "Error: rate limit" does."""
     name = words(column.name)
-    if column.dtype != pl.String or name in (*_OF_A_CASE, *names.PROMPTS, *names.QUESTIONS):
+    if column.dtype != pl.String or name in (*OF_A_CASE, *names.PROMPTS, *names.QUESTIONS):
         return None
-    if re.fullmatch(_OF_A_FAULT, name):
+    if re.fullmatch(OF_A_FAULT, name):
         found = column.str.contains(_OUTAGE)
     elif _worth_searching(column).str.contains(_MESSAGE).any():
         cause = f"{_OUTAGE}|{_JUDGE_BROKE}" if is_reason(name) else _OUTAGE
