@@ -12,7 +12,7 @@ from heldout.readers.registry import read_table
 from heldout.readers.source import ReadOptions, Source, Vocabulary
 from heldout.readers.table import Table
 from heldout.schema import case_ids, failures, hints, layouts, names, picking, roles, summaries
-from heldout.schema.graders import breakdowns
+from heldout.schema.graders import CUT_OFF_IN_TEXT, breakdowns, is_prompt, may_stand_in
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
@@ -31,6 +31,7 @@ def shorten(column: pl.Series, options: ReadOptions) -> pl.Series:
         if path.startswith((f"{whole}.", f"{own}.", f"{standard}.", "*.")):
             return column
     known = own in names.KNOWN or whole in names.ARM or whole.startswith(_OF_LAYOUTS)
+    known |= is_prompt(own)
     unused = not options.keep_unnamed and (whole == "input" or not known)
     if whole not in names.TEXT and not unused:
         return column
@@ -48,6 +49,8 @@ def digested(column: pl.Series) -> pl.Series:
     if column.name not in ("input", *names.TEXT):  # Such as `choices` or `messages`.
         is_listed = column.str.starts_with("[{") & (column.str.len_bytes() <= _LONGEST_LIST)
         kept |= is_listed.fill_null(False)
+    if column.name != "input":
+        kept |= may_stand_in(column) | column.str.contains(CUT_OFF_IN_TEXT).fill_null(False)
     if (broke := breakdowns(column)) is not None:
         kept |= broke
     if kept.all():
