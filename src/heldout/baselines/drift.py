@@ -138,7 +138,7 @@ class SaveScorer:
         return self._alike[key]
 
 
-class Change(NamedTuple):
+class SaveChange(NamedTuple):
     """The change between two saves that lie `step` changes apart."""
 
     evidence: Evidence

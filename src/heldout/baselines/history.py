@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from heldout.baselines import noise
-from heldout.baselines.drift import Change, SaveScorer, Snapshot
+from heldout.baselines.drift import SaveChange, SaveScorer, Snapshot
 from heldout.baselines.save import Save
 from heldout.baselines.store import Baseline
 from heldout.core.findings import Finding, Refusal
@@ -85,7 +85,7 @@ def _points(
             score=score,
             lower=lower,
             upper=upper,
-            drift=Change(evidence, place - anchor, policy.alpha).drift() if evidence else None,
+            drift=SaveChange(evidence, place - anchor, policy.alpha).drift() if evidence else None,
         )
         points.append(point)
     return points

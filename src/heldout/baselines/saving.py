@@ -61,7 +61,7 @@ class SaveDraft:
     rate: bool
     findings: list[Finding]
     noise: Noise | None = None
-    back: drift.Change | None = None
+    back: drift.SaveChange | None = None
 
     def write(self, *, gained: bool = False) -> SaveResult:
         """Add it to the baseline, as the anchor if it is better or the suites together `gained`."""
@@ -118,7 +118,7 @@ def draft(
             file, step = baseline.anchor_of(baseline.entries[-1])
             back = scorer.pair(own, scorer.fold(file.save))
             if back and len(back.primary.gains):
-                result.back = drift.Change(back, step, alpha)
+                result.back = drift.SaveChange(back, step, alpha)
     result.findings += [Finding("edits_unseen")] * (not made.digests)
     return result
 
@@ -130,7 +130,7 @@ def gained_on_average(drafts: Sequence[SaveDraft], weights: Sequence[float]) -> 
         return False
     evidence, steps, alphas = zip(*(back for back, _ in backs), strict=True)
     average = suites.average(evidence, [weight for _, weight in backs])
-    return drift.Change(average, max(steps), min(alphas)).drift().verdict == "fail"
+    return drift.SaveChange(average, max(steps), min(alphas)).drift().verdict == "fail"
 
 
 def _require_repeats(runs: Sequence[Data], files: Files) -> None:

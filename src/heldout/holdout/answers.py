@@ -15,9 +15,6 @@ from heldout.readers.table import Record
 from heldout.schema import names
 from heldout.schema.suite import Suite
 
-_ANSWERS = frozenset({*names.ANSWER_ROLES, *names.SUITE_ALIASES["expected"]})
-_INPUTS = ("input", *names.SUITE_ALIASES["input"])
-
 
 def inputs_only(
     plan: Plan, cases: list[Record], where: str
@@ -37,7 +34,7 @@ def inputs_only(
             alone = [{"input": record[name]} | _answer(record, answer) for record in records]
             if "input" in _fields_without_answers(alone):
                 allowed.append(name)
-    for usual in (_INPUTS, ("query",)):
+    for usual in names.HANDED_OUT:
         fields = fields or tuple(name for name in allowed if normal_name(name) in usual)
     if not set(fields) <= set(allowed) or (not fields and (answer or allowed != ["id"])):
         raise Refusal.of("bad_input_fields", where, allowed=allowed)
@@ -105,7 +102,7 @@ def _answer(record: Record, steps: list[str]) -> Record:
     """Return the answer: the field that the plan names, or else those with usual names."""
     if steps:
         return {"expected": paths.reach(record, steps)}
-    return {name: value for name, value in record.items() if normal_name(name) in _ANSWERS}
+    return {name: value for name, value in record.items() if normal_name(name) in names.ANSWERS}
 
 
 def _fields_without_answers(records: list[Record], answer: str | None = None) -> list[str]:
@@ -116,10 +113,10 @@ def _fields_without_answers(records: list[Record], answer: str | None = None) ->
             keys.setdefault(name, set()).update(_keys(value))
     answers = [name for name in keys if name == answer or _is_answer(records, name)]
     whole = set(map(normal_name, answers))
-    secret = _ANSWERS.union(whole, *(keys[name] for name in answers)) - {"id"}
+    secret = names.ANSWERS.union(whole, *(keys[name] for name in answers)) - {"id"}
 
     def holds_answer(name: str) -> bool:
-        if normal_name(name) in _INPUTS and name != answer:
+        if normal_name(name) in names.HANDED_OUT[0] and name != answer:
             return bool(whole & keys[name])  # It may rightly be shaped like one, as chats are.
         return bool(secret & {normal_name(name), *keys[name]})
 
@@ -128,9 +125,9 @@ def _fields_without_answers(records: list[Record], answer: str | None = None) ->
 
 def _is_answer(records: list[Record], name: str) -> bool:
     """Return whether a field is named as one, or repeats it, as a promptfoo variable may."""
-    if normal_name(name) in _ANSWERS - {"oracle"}:
+    if normal_name(name) in names.ANSWERS - {"oracle"}:
         return True
-    return normal_name(name) not in ("id", *_INPUTS) and all(
+    return normal_name(name) not in ("id", *names.HANDED_OUT[0]) and all(
         record.get("expected") is not None and str(record.get(name)) == str(record["expected"])
         for record in records
     )

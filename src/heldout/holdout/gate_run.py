@@ -23,7 +23,14 @@ from heldout.holdout.evaluation import PendingLook
 from heldout.holdout.feasibility import unscored
 from heldout.holdout.filter import as_series, is_among
 from heldout.holdout.gate import GateAnswer, GateOptions, GateSession, Readiness
-from heldout.holdout.kept_results import Batch, Results, append, for_look, read_batch, with_errors
+from heldout.holdout.kept_results import (
+    KeptBatch,
+    Results,
+    append,
+    for_look,
+    read_batch,
+    with_errors,
+)
 from heldout.holdout.plan import flags_as_keys
 from heldout.holdout.project import Project
 from heldout.holdout.recorded_look import RecordedLook
@@ -96,7 +103,7 @@ class RunningGate:
         self._systems = functions or Commands(self._session)
         self._files = self._systems.files
         self._rehearsal_ids = as_series([])
-        self._rehearsal: list[Batch] = []
+        self._rehearsal: list[KeptBatch] = []
 
     @flags_as_keys()
     def check(self) -> Readiness:
@@ -260,7 +267,9 @@ class RunningGate:
             optimize=self._rehearsal, baseline=before, baseline_again=again, candidate=after
         )
 
-    def _mend_baseline(self, run: Run, ids: pl.Series, rehearsed: Run) -> tuple[Run, Batch | None]:
+    def _mend_baseline(
+        self, run: Run, ids: pl.Series, rehearsed: Run
+    ) -> tuple[Run, KeptBatch | None]:
         """Run its broken cases again, if they are over twice as frequent as in the rehearsal.
 
         After a short outage its errors would cost the candidate a pass, and its blanks give one.
@@ -296,12 +305,12 @@ class RunningGate:
         policy, suite = self._session.state.policy(), self._session.suite
         return pl.Series(unscored(run, ids, policy, suite, with_flags=True))
 
-    def _run(self, arm: int, ids: pl.Series, *, once: bool = False) -> tuple[Run, Batch]:
+    def _run(self, arm: int, ids: pl.Series, *, once: bool = False) -> tuple[Run, KeptBatch]:
         session, batches = self._session, []
 
         def read(data: Data) -> Run:
             run = read_batch(session.project, session.state, ROLES[arm], ids, data)
-            batches.append(Batch.of(ids.to_list(), data))
+            batches.append(KeptBatch.of(ids.to_list(), data))
             return run
 
         return self._systems.run(arm, session.suite.only(ids), read, once=once), batches[-1]

@@ -46,7 +46,7 @@ def temporary_files() -> Iterator[None]:
         raise Refusal.of("cannot_write.private", error=why) from None
 
 
-class Batch(Struct, frozen=True, omit_defaults=True):
+class KeptBatch(Struct, frozen=True, omit_defaults=True):
     """What a system gave for some cases: the `files` under {out}, or a function's JSON `rows`."""
 
     ids: list[str]
@@ -81,10 +81,10 @@ class Results(Struct, frozen=True, kw_only=True):
     """Each arm's batches. The candidate has none for the held-out cases if it broke on them."""
 
     format: str = FORMAT
-    optimize: list[Batch]
-    baseline: Batch
-    candidate: Batch | None
-    baseline_again: Batch | None = None  # A second try at the held-out cases that it broke on.
+    optimize: list[KeptBatch]
+    baseline: KeptBatch
+    candidate: KeptBatch | None
+    baseline_again: KeptBatch | None = None  # A second try at the held-out cases that it broke on.
 
 
 def _path(salt: str) -> Path:
@@ -126,7 +126,7 @@ def read(project: Project, then: State, look: Look, key: KeyFile) -> Submission:
     if (content := ledger_files.read(path)) and then.seal.vault:
         content = vault.decrypt(content, str(path), key)
 
-    def run_of(role: str, batch: Batch) -> Run:
+    def run_of(role: str, batch: KeptBatch) -> Run:
         with masking.refusals():
             return batch.read(partial(read_batch, project, then, role, as_series(batch.ids)))
 

@@ -59,7 +59,7 @@ class LeakRule(_Table, frozen=True):
     threshold: _Similarity | None = None
 
 
-class Commands(_Table, frozen=True):
+class RunTable(_Table, frozen=True):
     baseline: _Name
     candidate: _Name
     timeout: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
@@ -84,7 +84,7 @@ class Plan(_Table, frozen=True):
     generalization: LiftRule | None = None
     leaks: LeakRule = LeakRule()
     ledger: Remote | None = None
-    run: Commands | None = None
+    run: RunTable | None = None
 
     @property
     def policy(self) -> Policy:

@@ -8,19 +8,13 @@ from heldout.readers import cells, columns
 from heldout.schema import names
 from heldout.schema.suite import Suite
 
-INPUTS = (
-    "input question prompt messages conversations query problem problem_statement instruction text"
-).split()
-
-_ANSWERS = {"expected", "oracle", *names.SUITE_ALIASES["expected"]}
-
 
 def text_field(suite: Suite, field: str | None = None) -> str:
     """Return the named field or, without one, the field that usually holds a case's input."""
     rows = suite.rows
     if field is not None and columns.lookup(rows, field) is not None:
         return field
-    usual = [] if field else [name for name in INPUTS if columns.find(rows.columns, name)]
+    usual = [] if field else [name for name in names.CASE_TEXT if columns.find(rows.columns, name)]
     if usual[:1] == ["input"] or len(usual) == 1:
         return usual[0]
     if usual:
@@ -38,7 +32,7 @@ def require_input(suite: Suite, field: str, registered: str | None) -> None:
         allowed = None
     parts = cells.normal_name(field).split(".")
     if allowed is None:
-        fine = _ANSWERS.isdisjoint(parts)
+        fine = names.ANSWERS.isdisjoint(parts)
     else:
         fine = parts[: allowed.count(".") + 1] == allowed.split(".")
     if not fine:

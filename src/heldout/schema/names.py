@@ -84,6 +84,13 @@ PROMPTS = ("input", "prompt", "instruction")
 QUESTIONS = ("question", "query", "problem", "user_input", "question_text", "problem_statement")
 # A change may rewrite a query too.
 SUBJECTS = (*(name for name in QUESTIONS if name != "query"), "task", "sentence", "claim")
+# Where `leaks` finds a case's text.
+CASE_TEXT = (
+    "input question prompt messages conversations query problem problem_statement instruction text"
+).split()
+# The inputs that `unseal` hands out unless the plan names others: the first group that a suite has.
+HANDED_OUT = (("input", *SUITE_ALIASES["input"]), ("query",))
+ANSWERS = frozenset((*ANSWER_ROLES, *SUITE_ALIASES["expected"]))
 ORDER = re.compile(f"(?i){POSITION}|(row_)?(idx|index)|row(_(no|num|number))?")
 GOLD = ("expected", "true_label", "gold_label", "label")
 VERDICTS = (*SCORE, *"acc accuracy exact_match solved grade verdict outcome result".split())

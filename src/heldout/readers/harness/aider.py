@@ -7,7 +7,7 @@ from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
 
-class _Result(support.Fields):
+class _Result(support.LogObject):
     tests_outcomes: list[bool] = []  # One for each try, up to the first that passes.
     exception: str = ""
     model: str | None = None

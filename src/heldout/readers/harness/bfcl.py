@@ -40,7 +40,7 @@ class _Totals(Struct):
     total_count: Annotated[int, Meta(le=support.MAX_TRIALS)]
 
 
-class _Failure(support.Fields):
+class _Failure(support.LogObject):
     id: str | int
     prompt: Any = None
     model_name: str | None = None

@@ -40,7 +40,7 @@ class _Metadata(Struct):
     query: str | None = None
 
 
-class _Scored(support.Fields):
+class _Scored(support.LogObject):
     case_name: str | int
     ground_truth: Triple | None = None
     top_3_predictions: list[Any] = []

@@ -47,7 +47,7 @@ class _Metric(Struct, rename="camel"):
         }
 
 
-class _Check(support.Fields, rename="camel"):
+class _Check(support.LogObject, rename="camel"):
     """A case's expectations, or one label that a classifier gave it. Neither has a threshold."""
 
     name: str = "Expectations"
@@ -68,12 +68,12 @@ class _Check(support.Fields, rename="camel"):
         )
 
 
-class _Span(support.Fields, rename="camel"):
+class _Span(support.LogObject, rename="camel"):
     name: str | None = None
     metrics_data: list[_Metric] = []
 
 
-class _Case(support.Fields, rename="camel"):
+class _Case(support.LogObject, rename="camel"):
     name: str
     input: Any = None
     scenario: str | None = None
@@ -95,7 +95,7 @@ class _Scores(Struct):
     scores: list[float | None] = []
 
 
-class _Run(support.Fields, rename="camel"):
+class _Run(support.LogObject, rename="camel"):
     test_cases: list[_Case] = []
     conversational_test_cases: list[_Case] = []
     metrics_scores: list[_Scores] = []

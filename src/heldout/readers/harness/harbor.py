@@ -11,7 +11,7 @@ from msgspec import Struct
 from heldout.core.findings import Finding, Refusal
 from heldout.core.wording import quoted
 from heldout.readers.harness import support
-from heldout.readers.harness.support import Fields, at
+from heldout.readers.harness.support import LogObject, at
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -19,7 +19,7 @@ _RIG = re.compile("Verifier|RewardFile|AddTests|Environment|Sandbox|Healthcheck|
 _OUT_OF_TOKENS = re.compile("(Context|Output)(Length|Window|Token)Exceeded")
 
 
-class _Step(Fields, kw_only=True):
+class _Step(LogObject, kw_only=True):
     agent_result: Any = None
     input_tokens: int = at("agent_result.n_input_tokens", 0)
     output_tokens: int = at("agent_result.n_output_tokens", 0)
@@ -49,13 +49,13 @@ class _Summary(Struct):
     exception_stats: dict[str, list[str]] = {}
 
 
-class _Job(Fields):
+class _Job(LogObject):
     n_total_trials: int = 0
     summaries: dict[str, _Summary] = at("stats.evals", {})
     trial_results: list[_Trial] = []
 
 
-class _Config(Fields):
+class _Config(LogObject):
     n_attempts: support.Repeats = 1
     timeout_multiplier: float = 1.0
     agent_timeout_multiplier: float | None = None

@@ -17,7 +17,7 @@ from heldout.core.wording import quoted
 from heldout.readers import cells, columns, jsontext
 from heldout.readers.archive import Archive
 from heldout.readers.harness import detection, graders, support
-from heldout.readers.harness.support import Fields, at, score_name
+from heldout.readers.harness.support import LogObject, at, score_name
 from heldout.readers.source import ReadOptions, Source
 from heldout.readers.table import Record, Table
 
@@ -36,7 +36,7 @@ class _Scorer(Struct):
     options: Any = None
 
 
-class _Result(Fields):
+class _Result(LogObject):
     name: str
     scorer: str = ""
     params: Any = None
@@ -44,7 +44,7 @@ class _Result(Fields):
     mean: Any = at("metrics.mean.value")
 
 
-class _Header(Fields):
+class _Header(LogObject):
     """What a log says of its whole run."""
 
     status: str = "started"

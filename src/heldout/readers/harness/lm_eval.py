@@ -54,7 +54,7 @@ class _Sample(Struct):
         ]
 
 
-class _Config(support.Fields):
+class _Config(support.LogObject):
     """How a task is scored. Its prompt and its examples belong to the system."""
 
     metric_list: list[Record] = []
@@ -99,7 +99,7 @@ class _Task(Struct):
 Tasks = dict[str, _Task]
 
 
-class _Results(support.Fields):
+class _Results(support.LogObject):
     results: dict[str, Record] = {}
     group_subtasks: dict[str, list[str]] = {}
     higher_is_better: dict[str, dict[str, bool | None]] = {}

@@ -9,12 +9,12 @@ from msgspec import field
 from heldout.core.findings import Finding, Refusal
 from heldout.readers import cells
 from heldout.readers.harness import cloudops, detection, support
-from heldout.readers.harness.support import Fields, at
+from heldout.readers.harness.support import LogObject, at
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
 
-class _Result(Fields):
+class _Result(LogObject):
     case_id: str = field(name="case.case_id")
     mode: str = field(name="run.mode")
     llm: str = field(name="run.llm")
@@ -30,7 +30,7 @@ class _Result(Fields):
     scores: dict[str, float | bool | None] = at("score.metrics", {})
 
 
-class _Report(Fields):
+class _Report(LogObject):
     aborted: bool = False
 
 

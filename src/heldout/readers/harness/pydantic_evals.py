@@ -36,7 +36,7 @@ class _Case(Struct):
     error_message: str | None = None
 
 
-class _Report(support.Fields):
+class _Report(support.LogObject):
     cases: list[_Case]
     failures: list[_Case] = []
     model: Any = support.at("experiment_metadata.model")

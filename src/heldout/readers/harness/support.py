@@ -53,7 +53,7 @@ def dig(value: Any, path: str) -> Any:
     return value
 
 
-class Fields(msgspec.Struct):
+class LogObject(msgspec.Struct):
     """What is read of one object of a log. A null counts as absent, and `at` reaches deeper."""
 
 
@@ -75,7 +75,7 @@ def _declared(kind: Any) -> tuple[msgspec.structs.FieldInfo, ...]:
     """Return the fields of X, `X | None` or `list[X]`, where X is a kind of `Fields`."""
     while get_args(kind):
         kind = get_args(kind)[0]
-    is_fields = isinstance(kind, type) and issubclass(kind, Fields)
+    is_fields = isinstance(kind, type) and issubclass(kind, LogObject)
     return msgspec.structs.fields(kind) if is_fields else ()
 
 

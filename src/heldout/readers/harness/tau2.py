@@ -7,14 +7,14 @@ from heldout.core.findings import Finding
 from heldout.core.wording import quoted
 from heldout.readers import cells
 from heldout.readers.harness import detection, support
-from heldout.readers.harness.support import Fields, at, dig
+from heldout.readers.harness.support import LogObject, at, dig
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
 _LEFT_OUT = "infrastructure_error"
 
 
-class _Criteria(Fields):
+class _Criteria(LogObject):
     actions: list[Record] = []
     communicate_info: list[Any] = []
     nl_assertions: list[Any] = []
@@ -22,13 +22,13 @@ class _Criteria(Fields):
     reward_basis: tuple[str, ...] = ("DB", "COMMUNICATE")
 
 
-class _Task(Fields):
+class _Task(LogObject):
     id: str | int
     instructions: Any = at("user_scenario.instructions")
     evaluation_criteria: _Criteria | None = None
 
 
-class _Simulation(Fields):
+class _Simulation(LogObject):
     task_id: str | int
     trial: int | None = None
     reward: float | None = at("reward_info.reward")
@@ -43,7 +43,7 @@ class _Simulation(Fields):
         return self.indexed_reward if self.reward is None else self.reward
 
 
-class _Results(Fields):
+class _Results(LogObject):
     trials: support.Repeats | None = at("info.num_trials")
     agent: str | None = at("info.agent_info.llm")
     customer: str | None = at("info.user_info.llm")

@@ -14,7 +14,7 @@ _CRASHES = ("unknown_agent_error", "agent_installation_failed")
 _UNTESTED = ("unset", "none", "agent_timeout", "test_timeout", "parse_error")
 
 
-class _Trial(support.Fields):
+class _Trial(support.LogObject):
     task_id: str
     trial_name: str
     instruction: str | None = None
@@ -26,14 +26,14 @@ class _Trial(support.Fields):
     agent_ended_at: datetime | None = None
 
 
-class _Results(support.Fields):
+class _Results(support.LogObject):
     results: list[_Trial]
     accuracy: float | None = None
     resolved_ids: list[str] = []
     unresolved_ids: list[str] = []
 
 
-class _Plan(support.Fields):
+class _Plan(support.LogObject):
     agent_name: str | None = None
     model_name: str | None = None
     dataset_name: str | None = None
@@ -43,7 +43,7 @@ class _Plan(support.Fields):
     n_attempts: support.Repeats = 1
 
 
-class _Timeout(support.Fields):
+class _Timeout(support.LogObject):
     """How a run changed the time that each task allows."""
 
     multiplier: float = support.at("run_config.global_timeout_multiplier", 1.0)

@@ -34,25 +34,25 @@ _UNJUDGED = re.compile(
 )
 
 
-class Grading(Struct, rename="camel"):
+class GradingResult(Struct, rename="camel"):
     passed: bool | None = field(name="pass", default=None)
     score: Any = None
     reason: Any = None
     assertion: Record | None = None
     metadata: Record | None = None
-    component_results: "list[Grading | None] | None" = None
+    component_results: "list[GradingResult | None] | None" = None
 
-    def parts(self) -> "Iterator[Grading]":
+    def parts(self) -> "Iterator[GradingResult]":
         """Yield itself, and all below it."""
         yield self
         for part in filter(None, self.component_results or ()):
             yield from part.parts()
 
-    def leaves(self) -> "list[Grading]":
+    def leaves(self) -> "list[GradingResult]":
         return [part for part in self.parts() if not part.component_results]
 
 
-def _broke(check: Grading, output: Any) -> bool:
+def _broke(check: GradingResult, output: Any) -> bool:
     reason, kind = str(check.reason), str((check.assertion or {}).get("type"))
     if check.passed:  # Older versions negate a judge that broke, and so pass.
         return kind.startswith("not-") and bool(_BROKE.match(reason))
@@ -89,7 +89,7 @@ def _metric(assertion: Record | None) -> str | None:
 
 
 def without_broken(
-    scores: Record, result: Grading | None, output: Any, has_threshold: bool
+    scores: Record, result: GradingResult | None, output: Any, has_threshold: bool
 ) -> Record:
     """Return the scores, with None for those that a broken grader had a part in."""
     if result is None:

@@ -13,7 +13,7 @@ from heldout.readers import cells
 from heldout.readers.columns import GRADER, SHOWN
 from heldout.readers.harness import detection, graders, promptfoo, support
 from heldout.readers.harness.promptfoo import Attempt, System, Totals, checks
-from heldout.readers.harness.support import Fields, at, dig
+from heldout.readers.harness.support import LogObject, at, dig
 from heldout.readers.source import Source
 from heldout.readers.table import Record, Table
 
@@ -21,11 +21,11 @@ _OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS")  # Not every provider's 
 _ERROR = 2  # A failureReason. `error` cannot tell: a failed assertion fills it too.
 
 
-class _Row(Fields, rename="camel"):
+class _Row(LogObject, rename="camel"):
     success: bool
     score: float | None = None
     named_scores: dict[str, float | None] = {}
-    grading_result: checks.Grading | None = None
+    grading_result: checks.GradingResult | None = None
     error: str | None = None
     failure_reason: int | None = None
     cost: float | None = None
@@ -53,7 +53,7 @@ class _Row(Fields, rename="camel"):
     tokens_out: int = at("response.tokenUsage.completion", 0)
 
 
-class _Column(Fields):
+class _Column(LogObject):
     """One system's totals."""
 
     label: str | None = None
@@ -66,7 +66,7 @@ class _Column(Fields):
     errors: int = at("metrics.testErrorCount", 0)
 
 
-class _Output(Fields, rename="camel"):
+class _Output(LogObject, rename="camel"):
     rows: list[_Row] = at("results.results", [])
     columns: list[_Column | str] = at("results.prompts", [])
     older_columns: list[_Column | str] = at("results.table.head.prompts", [])

@@ -27,7 +27,9 @@ def _number(cell: str, where: str) -> float | None:
 
 def _result(status: str, score: float | None, named: Record, text: str, reason: str) -> Record:
     scores = checks.name_scores(status == "PASS", score, named)
-    check = checks.Grading(passed=status != "FAIL", reason=reason, assertion={"value": reason})
+    check = checks.GradingResult(
+        passed=status != "FAIL", reason=reason, assertion={"value": reason}
+    )
     return {
         "text": None if status == "ERROR" else text,
         "error": "error: the CSV has no message" if status == "ERROR" else None,
