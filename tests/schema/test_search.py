@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from heldout import compare
+from heldout import Refusal, compare
 from heldout.schema.loading import read_run
 from heldout.schema.names import HIGHER, USAGE
 from support import ROOT, codes, refused, write_jsonl
@@ -451,3 +451,105 @@ def test_two_different_measures_are_never_offered_as_one():
     with refused("no_score") as asked:
         compare(write_jsonl("a", old), write_jsonl("b", new))
     assert asked.value.choices == ()
+
+
+def offered(*runs, **options):
+    with pytest.raises(Refusal) as asked:
+        compare(*runs, **options)
+    return asked.value.choices
+
+
+def test_other_metrics_come_before_an_unlikely_direction():
+    words = ("zest", "pep", "vim", "verve")
+    files = pair(
+        lambda right: rows(**{w: lambda i, n=n: right(i + n) for n, w in enumerate(words)})
+    )
+    assert {choice.figures["metric"] for choice in offered(*files)[:4]} == set(words)
+
+
+def test_no_run_is_offered_against_itself_and_a_reversed_pair_comes_last(chosen):
+    counts = {"a": 20, "b": 32, "c": 10}
+    table = [row for name, k in counts.items() for row in rows(model=name, correct=first(k))]
+    write_jsonl("all.jsonl", [*table, *rows(n=3, model="probe", correct=1)])
+    found = chosen("all.jsonl", "all.jsonl")
+    assert found[:3] == [RIGHT, (40, 0.5, 0.25), (40, 0.8, 0.25)]
+    assert all(n == 40 and old != new for n, old, new in found)
+
+
+def test_a_score_that_follows_an_error_rate_is_offered_as_one():
+    def make(right):
+        return rows(wer=lambda i: (i + right(i)) / 50, mer=lambda i: (i + right(i)) / 60)
+
+    ways = [dict(c.options) for c in offered(*pair(make)) if c.figures["metric"] == "mer"]
+    assert ways == [{"metric": "mer", "lower_is_better": True}]
+
+
+def test_a_choice_says_that_its_figure_counts_holes():
+    old, new = (rows(zest=lambda i, k=k: int(i < k) if i else None) for k in (20, 32))
+    for choice in offered(old, new):
+        assert "with_holes" in [part.key for part in choice.says.params["how"]]
+
+
+def test_the_label_that_sounds_good_is_offered_among_many(chosen):
+    def make(right):
+        return rows(bucket=lambda i: "correct_and_cited" if right(i) else "wxyz"[i % 4] * 3)
+
+    assert chosen(*pair(make)) == [RIGHT]
+
+
+def test_no_pattern_is_made_of_answers_that_never_recur():
+    old, new = (
+        rows(n=10, target=kind, response=lambda i, k=k: f"So {kind(i + (i > k))}.") for k in (4, 8)
+    )
+    assert [dict(choice.options) for choice in offered(old, new)] == [{"oracle": "contains_all"}]
+
+
+def test_a_judge_is_not_taken_for_the_system():
+    runs = (("big", 20), ("small", 32))
+    table = [
+        row for name, k in runs for row in rows(target_model=name, judge_model="big", ok=first(k))
+    ]
+    write_jsonl("all.jsonl", table)
+    assert figures(compare("all.jsonl#big", "all.jsonl#small")) == RIGHT
+
+
+def test_a_further_setting_of_two_picked_runs_may_describe_the_cases(chosen):
+    table = [
+        {"question_id": i // 2, "model": name, "condition": "xz"[i % 2], "correct": int(i < k)}
+        for name, k in (("a", 20), ("b", 32))
+        for i in range(40)
+    ]
+    write_jsonl("all.jsonl", table)
+    assert RIGHT in chosen("all.jsonl#a", "all.jsonl#b")
+
+
+def test_questions_under_another_name_show_that_the_rows_are_in_one_order():
+    old, new = (
+        [{name: f"why {i}" + ", and so on" * 9, "correct": int(i < k)} for i in range(40)]
+        for name, k in (("question", 20), ("original_question", 32))
+    )
+    assert figures(compare(old, new)) == RIGHT
+
+
+def test_a_score_that_sums_up_the_others_is_the_metric():
+    def make(right):
+        parts = {"size_correct": right, "kind_correct": lambda i: right(39 - i)}
+        return rows(**parts, sample_accuracy=lambda i: (right(i) + right(39 - i)) / 2)
+
+    assert compare(*pair(make)).primary.metric == "sample_accuracy"
+
+
+def test_the_last_try_is_offered_where_every_case_has_an_ungraded_one(chosen):
+    def make(right):
+        tries = ({"zest": None}, {"zest": lambda i: 3 + right(i)})
+        return [row for n, each in enumerate(tries) for row in rows(trial=n, **each)]
+
+    assert chosen(*pair(make), "--metric", "zest")[0] == (40, 3.5, 3.8)
+
+
+def test_a_column_that_is_only_a_copy_is_read_once():
+    Path("old.csv").write_text("id,score,score\na,1,1\nb,0,0\n")
+    Path("new.csv").write_text("id,score,score\na,1,1\nb,0,1\n")
+    assert figures(compare("old.csv", "old.csv")) == (2, 0.5, 0.5)
+    with refused("duplicate_column"):
+        compare("old.csv", "new.csv")

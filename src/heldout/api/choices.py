@@ -1,12 +1,11 @@
 """From a question about the input to whole readings that were tried, and that give a verdict."""
 
-import heapq
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count, permutations
-from typing import Any, NamedTuple, cast
+from itertools import permutations
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from heldout.engine.describe import evaluate
 from heldout.engine.measure import score_runs
 from heldout.readers import Data, is_path
 from heldout.readers.harness.support import SeveralRuns
-from heldout.readers.questions import Answer, Question, picks, spelled
+from heldout.readers.questions import UNLIKELY, Answer, Question, picks, spelled
 from heldout.readers.source import locate
 from heldout.schema import keys
 
@@ -39,19 +38,17 @@ class _Draft(NamedTuple):
 
 def offer(refusal: Refusal, request: Request) -> None:
     """Give a refusal the readings that its answers lead to, the likeliest first."""
-    start, order = _Draft(0, replace(request, with_text=True)), count()
-    queue = sorted((each.rank, next(order), each) for each in _answer(refusal, start))
+    queue = list(_answer(refusal, _Draft(0, replace(request, with_text=True))))
     found: dict[object, Choice] = {}
     for _ in range(_MOST_TRIES):
         if not queue or len(found) == _MOST:
             break
-        draft = heapq.heappop(queue)[2]
+        draft, *queue = sorted(queue, key=lambda each: each.rank)
         try:
             if choice := _try(draft, request):
                 found.setdefault((choice.runs, choice.says.message), choice)
         except Refusal as further:
-            for each in _answer(further, draft):
-                heapq.heappush(queue, (each.rank, next(order), each))
+            queue += _answer(further, draft)
     if not found:
         return
     refusal.offering(found.values())
@@ -71,86 +68,84 @@ def _answer(refusal: Refusal, draft: _Draft) -> Iterator[_Draft]:
         answers = picks(run.removeprefix(f"{file}#") for run in refusal.runs)
     elif refusal.code == "conflicting_rows" and request.policy.trials is None:
         answers = list(keys.of_repeats(list(settle(request).runs.values())))
+    elif refusal.code == "direction_unknown" and "score_of" in dict(draft.options):
+        answers = [Answer((("higher_is_better", True),))]  # The good label was given the 1.
     names = [each.pick for each in answers if each.pick is not None][: 2 * _MOST]
-    for rank, results in _pick(request.results, {str(refusal.where), file}, file, names):
+    for rank, results in _pick(draft, {str(refusal.where), file}, file, names):
         picked = replace(request, results=results)
         yield draft._replace(rank=draft.rank + rank, request=picked, is_picked=True)
     if names and draft.is_picked:  # One run is one system, so the other may not pool several.
         return
     for answer in (a for a in answers if a.within or not set(a.options) <= set(draft.options)):
         with suppress(Refusal):  # It contradicts what the user stated.
-            yield _with_options(draft, answer)
+            yield _with_answer(draft, answer)
 
 
-def _with_options(draft: _Draft, answer: Answer) -> _Draft:
+def _with_answer(draft: _Draft, answer: Answer) -> _Draft:
     request = draft.request
-    for option in answer.options:
-        files, policy = (_with_option(each, option) for each in (request.files, request.policy))
-        request = replace(request, files=files, policy=policy)
+    for name, value in answer.options:
+        holder = "files" if hasattr(request.files, name) else "policy"
+        stated = getattr(request, holder)
+        if isinstance(given := getattr(stated, name), tuple):
+            value = (*(old for old in given if not replaces((name, value), (name, old))), value)
+        request = replace(request, **{holder: replace(stated, **{name: value})})
     if answer.within:
         picked = zip(request.results.items(), answer.within, strict=True)
         request = replace(request, results={k: f"{path}#{name}" for (k, path), name in picked})
     kept = (old for old in draft.options if not any(replaces(new, old) for new in answer.options))
-    says = (*draft.says, answer.says) if answer.says else draft.says
-    return _Draft(
-        draft.rank + answer.rank, request, (*kept, *answer.options), says, draft.is_picked
-    )
-
-
-def _with_option(options: Any, option: Option) -> Any:
-    name, value = option
-    if name not in options.__dataclass_fields__:
-        return options
-    if isinstance(given := getattr(options, name), tuple):
-        return replace(
-            options, **{name: (*(v for v in given if not replaces(option, (name, v))), value)}
-        )
-    return replace(options, **{name: value})
+    options, says = (*kept, *answer.options), (*draft.says, *filter(None, [answer.says]))
+    return _Draft(draft.rank + answer.rank, request, options, says, draft.is_picked)
 
 
 def _pick(
-    results: Mapping[str, Data], asked: set[str], file: str, names: list[str]
+    draft: _Draft, asked: set[str], file: str, names: list[str]
 ) -> Iterator[tuple[float, dict[str, Data]]]:
     """Yield the runs with each pick in one file, or in all. A file given twice gets two picks."""
+    results = draft.request.results
     paths = {label: os.fspath(data) for label, data in results.items() if is_path(data)}
     own = [label for label, path in paths.items() if path in asked]
     for chosen in permutations(range(len(names)), len(own)) if 0 < len(own) < 3 else ():
         changed = {label: f"{file}#{names[n]}" for label, n in zip(own, chosen, strict=True)}
-        yield sum(chosen) - len(own) + 1.5 + (chosen[0] > chosen[-1]), {**results, **changed}
+        # A pair is seldom meant in reverse, or with another setting picked for each run.
+        is_odd = chosen[0] > chosen[-1] or (draft.is_picked and len(own) == 1)
+        yield sum(chosen) - len(own) + 1.5 + 2 * UNLIKELY * is_odd, {**results, **changed}
     for rank, name in enumerate(names if own and len(paths) > 1 else ()):
         if not any(path.endswith(f"#{name}") for path in paths.values()):
             alike = {label: f"{file if label in own else p}#{name}" for label, p in paths.items()}
-            yield rank + _MOST * (len(own) > 1), {**results, **alike}  # Against itself comes last.
+            yield rank + _MOST * (len(own) > 1), {**results, **alike}  # It may be a sheet of both.
 
 
 def _try(draft: _Draft, asked: Request) -> Choice | None:
     """Return a reading as a choice, with the baseline's figure and never the candidate's."""
-    loaded = settle(draft.request)
+    loaded, how = settle(draft.request), draft.says
     first, *others = loaded.runs
+    both = ((asked.results[label], new) for label, new in draft.request.results.items())
+    runs = tuple((os.fspath(old), new) for old, new in both if old is not new)
+    if draft.is_picked and len(set(runs)) < len(runs):
+        return None  # A run against itself.
     for other in others[::-1]:
         pair = loaded.pair(first, other)
-        main = evaluate(pair, loaded.policy, measure=comparison.measure).report.primary
+        report = evaluate(pair, loaded.policy, measure=comparison.measure).report
+    cases = max(run.rows["id"].n_unique() for run in loaded.runs.values())
     if not others:
         scored = score_runs({"baseline": loaded.runs[first]}, loaded, loaded.policy)
         info, scores = scored.runs[0].main.metric, scored.units.fold(scored.runs[0].main, 0).scores
         known = scores[~np.isnan(scores)]
         metric, n, rate, lower = info.name, len(known), info.rate, info.lower_is_better
         figure = float(known.mean()) if n else None
-    elif main is None or not main.n:
+    elif (main := report.primary) is None or (draft.is_picked and 2 * main.n < cases):
         return None
+    elif not main.n:  # Every case has a hole, which a later row of the case may have filled.
+        has_repeats = cases < loaded.runs[first].rows.height and not loaded.policy.trials
+        raise Question.about(Finding("no_results"), None, [keys.RESUMED] * has_repeats)
     elif "oracle" in dict(draft.options) and min(main.baseline or 0, main.candidate or 0) < 0.03:
         return None  # An oracle that fits next to none of a run's outputs measures their form.
     else:
         metric, n, rate, lower = main.metric, main.n, main.rate, main.lower_is_better
         figure = main.baseline
-    says = Finding(
-        "reading" if others else "reading.alone",
-        metric=metric,
-        direction="lower" if lower else "higher",
-        cases=n,
-        baseline=phrases.level(figure, rate),
-        how=draft.says,
-    )
-    both = ((asked.results[label], new) for label, new in draft.request.results.items())
-    runs = tuple((os.fspath(old), new) for old, new in both if old is not new)
+        if report.outcomes and (holes := report.outcomes.baseline.total) and n == cases:
+            how += (Finding("with_holes", holes=holes),)
+    said = {"metric": metric, "cases": n, "baseline": phrases.level(figure, rate), "how": how}
+    key, direction = "reading" if others else "reading.alone", "lower" if lower else "higher"
+    says = Finding(key, direction=direction, **said)
     return Choice(says, draft.options, runs, {"metric": metric, "n": n, "baseline": figure})

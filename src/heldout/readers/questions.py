@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 from heldout.core.findings import Finding, Refusal
 from heldout.core.options import Option
 
+UNLIKELY = 10  # The rank of an answer that is offered only if the others leave room.
+
 
 class Answer(NamedTuple):
     """One way to settle a question. It has not been tried, and may lead to a further question.

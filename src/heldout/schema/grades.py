@@ -6,6 +6,7 @@ from heldout.core.findings import Finding
 from heldout.core.options import Reading
 from heldout.readers import cells, paths
 from heldout.readers.questions import Answer
+from heldout.schema import hints
 
 Labels = tuple[tuple[str, str], ...]  # Each with what it is worth, as --score-of takes them.
 
@@ -111,7 +112,8 @@ def matches(column: pl.Series, reading: Reading) -> list[tuple[str, str | float,
 def proposed(column: pl.Series, reading: Reading) -> tuple[bool, list[Labels]]:
     """Return whether a column's labels have usual meanings, and the ways to score them.
 
-    Without usual meanings, each of a few labels may be the one that counts.
+    Without usual meanings, the good label is one that sounds so, or else any of a few, the
+    commonest first.
     """
     rest = scored(column.unique(), reading)
     given = rest.filter(cells.as_numbers(rest)[1])
@@ -126,7 +128,9 @@ def proposed(column: pl.Series, reading: Reading) -> tuple[bool, list[Labels]]:
     if not unknown:
         return True, [tuple(known.items())]
     has_success = "1" in known.values() or (cells.as_numbers(rest)[0] == 1).any()
-    ways = [None] if has_success else unknown if len(words) > 1 and len(unknown) <= 3 else []
+    good = list(filter(hints.is_score, unknown)) or unknown * (len(unknown) <= 3)
+    good.sort(key=lambda label: -(cells.as_ids(column) == label).sum())
+    ways = [None] if has_success else good if len(words) > 1 else []
     scores = ({label: str(int(label == best)) for label in unknown} for best in ways)
     return has_success, [tuple((known | each).items()) for each in scores]
 

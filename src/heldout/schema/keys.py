@@ -18,6 +18,8 @@ from heldout.readers.table import Table
 from heldout.schema import case_ids, hints, names, summaries, systems
 from heldout.schema.run import Run
 
+RESUMED = Answer((("trials", "last"),), Finding("as_resumed"), rank=1)
+
 
 class Key(NamedTuple):
     """A field that may be the case.
@@ -183,15 +185,8 @@ def _with_design(key: Key, tables: Sequence[Table]) -> Key:
 def _likelihood(key: Key) -> tuple[object, ...]:
     usual = cells.normal_name(key.name.rpartition(".")[2]) in names.ID
     size = key.ids[0].head(50).str.len_bytes().sum()
-    return (
-        key.may_pool,
-        -round(key.paired, 1),
-        not usual,
-        not key.is_hinted,
-        -key.distinct,
-        size,
-        key.name,
-    )
+    naming = not usual, not key.is_hinted
+    return key.may_pool, -round(key.paired, 1), naming, -key.distinct, size, key.name
 
 
 def _outweighs(design: Key, keys: list[Key], tables: Sequence[Table]) -> bool:
@@ -221,7 +216,10 @@ def _is_sure(likely: list[Key], texts: list[Key]) -> bool:
 def _is_in_step(tables: Sequence[Table], fields: list[Key], keys: list[Key]) -> bool:
     """Return whether the runs list their cases in one order, each row being another case."""
     same = [key for key in fields if all(map(key.ids[0].equals, key.ids))]
-    if any(key.is_text and key.distinct > 0.5 for key in same):
+    # The runs may have different names for their questions.
+    texts = (c for c in tables[0].rows if cells.is_long(c) and 2 * c.n_unique() > len(c))
+    is_renamed = (all(any(map(text.equals, t.rows)) for t in tables) for text in texts)
+    if any(key.is_text and key.distinct > 0.5 for key in same) or any(is_renamed):
         return True
     # Expected labels show the order too, unless the rows may be repeats or several systems.
     is_even = (k.distinct < 1 and k.ids[0].unique_counts().std() == 0 for k in fields)
@@ -249,7 +247,7 @@ def of_repeats(runs: Sequence[Run]) -> Iterator[Answer]:
     yield Answer((*unnumbered, ("trials", "mean")), Finding("as_one_case"))
     is_alike = all(map(first.equals, others))
     if not is_alike and all(2 * ids.n_unique() > len(ids) for ids in (first, *others)):
-        yield Answer((("trials", "last"),), Finding("as_resumed"), rank=1)
+        yield RESUMED
     if is_alike and (key := runs[0].table.roles.get("id")) is not None:
         options = ("id_field", columns.POSITION), ("cluster", key)
         yield Answer(options, Finding("by_position.clustered", name=key), rank=0.5)

@@ -4,7 +4,6 @@ An outcome is a number or a yes/no at any depth, the mean of a list, a few label
 column equals another.
 """
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -32,6 +31,8 @@ def outcomes(aligned: AlignedRuns) -> list[Outcome]:
     sample = _flatten(aligned)
     fields = list(dict.fromkeys(name for arm in sample.arms for name in free_fields(arm)))
     matches = list(_matches(sample, fields))
+    # Beside the expected answers, a match with another system's answers is no outcome.
+    matches = [m for m in matches if hints.is_gold(m.name.split(columns.EQUALS)[1])] or matches
     answers = {side for match in matches for side in match.name.split(columns.EQUALS)}
     if "expected" in aligned.cases.columns:  # An output of "Yes" is then an answer, and no score.
         answers.add("text")
@@ -45,6 +46,8 @@ def outcomes(aligned: AlignedRuns) -> list[Outcome]:
             found.append(each)
     if any(each.kind <= Kind.VERDICT for each in found):
         found = [each for each in found if each.kind < Kind.OTHER]
+    if found and _sums_up(found[0], found[1:]):
+        found[0] = found[0]._replace(is_total=True)
     found[1:] = sorted(found[1:], key=lambda each: not (each.is_total or _is_verdict(each)))
     # What is the same in all runs describes the cases, while something else tells the runs apart.
     moving = [each for each in found if each.moves]
@@ -58,6 +61,9 @@ def forced(aligned: AlignedRuns, found: list[Outcome]) -> Outcome | None:
     if not found or found[0].labels or found[0].within or found[0].kind == Kind.OTHER:
         return None
     best, *rest = found
+    sides = best.name.split(columns.EQUALS)
+    if best.is_match and min(outcome.share_in_form(arm, *sides) for arm in aligned.arms) <= 0.2:
+        return None  # Outputs in prose have other oracles than equality.
     first, last = (arm.rows.drop(columns.PLACE) for arm in aligned.ends)
     may_tie = _is_main(best) or (best.kind == Kind.LISTED and best.values[-1] <= 1)
     is_result = best.moves or may_tie or first.equals(last)
@@ -81,6 +87,18 @@ def _contests(other: Outcome, best: Outcome) -> bool:
         return False
     # A recorded yes/no knows better than a comparison of two texts.
     return not best.is_yes_no or (other.kind <= Kind.VERDICT and other.is_match <= best.is_match)
+
+
+def _sums_up(whole: Outcome, others: list[Outcome]) -> bool:
+    """Return whether a listed score is, case by case, a weighted sum of most other outcomes."""
+    parts = [each for each in others if len(each.scores[0]) == len(whole.scores[0])]
+    table = np.nan_to_num([np.concatenate(each.scores) for each in (whole, *parts)]).T
+    if whole.kind != Kind.LISTED or whole.is_yes_no or not 1 < len(parts) < len(table) / 5:
+        return False
+    total, table[:, 0] = table[:, 0].copy(), 1  # A part that never changes only adds a constant.
+    weights = np.linalg.lstsq(table, total)[0]
+    fits = np.allclose(table @ weights, total, atol=0.006) and weights[1:].min() > -0.005
+    return bool(fits and 2 * (weights[1:] > 0.01).sum() > len(parts))
 
 
 def _is_main(found: Outcome) -> bool:
@@ -206,34 +224,28 @@ def _matches(sample: AlignedRuns, fields: list[str]) -> Iterator[Outcome]:
         if hits < 0.03 or (hits == 1 and not (is_gold and is_guess)):
             continue
         is_label = min(outcome.share_in_form(arm, said, right) for arm in sample.arms) >= 0.8
-        signs = is_label + (is_gold or is_guess)
-        kind, name = (
-            (Kind.SHARE, Kind.VERDICT, Kind.LISTED)[signs],
-            f"{said}{columns.EQUALS}{right}",
-        )
+        name = f"{said}{columns.EQUALS}{right}"
         if (scores := scores_of(sample, name)) is not None:
-            yield Outcome(name, kind, scores)
+            yield Outcome(name, Kind(Kind.SHARE - is_label - (is_gold or is_guess)), scores)
 
 
 def _complete(aligned: AlignedRuns, found: Outcome, has_matches: bool) -> Outcome:
     """Return an outcome on all cases, where a sample could take it for another or for none."""
     totals = [summaries.figures(arm.table) for arm in aligned.arms]
     may_be_total = all(totals) and found.kind < Kind.OTHER and found.varies
-    may_be_copy = has_matches and found.kind <= Kind.VERDICT
-    may_move = found.kind == Kind.LISTED and not found.moves
-    if len(found.scores[0]) < aligned.cases.height and (may_be_total or may_be_copy or may_move):
+    may_be_copy = found.kind <= Kind.VERDICT and (has_matches or not found.moves)
+    if len(found.scores[0]) < aligned.cases.height and (may_be_total or may_be_copy):
         found = found._replace(scores=scores_of(aligned, found.name, found.labels) or found.scores)
     return found._replace(is_total=may_be_total and all(map(_is_among, found.scores, totals)))
 
 
 def _is_among(scores: Floats, totals: list[float]) -> bool:
     """Return whether the mean of some scores, with or without their holes, is a stated figure."""
-    total, known = np.nansum(scores), max(1, int((~np.isnan(scores)).sum()))
-    means = (total / count * unit for count in (known, len(scores)) for unit in (1, 100))
-    return any(math.isclose(mean, each, rel_tol=1e-3) for mean in means for each in totals)
+    means = np.nansum(scores) / np.array([max(1, (~np.isnan(scores)).sum()), len(scores)])
+    return bool(np.isclose(np.outer(means, (1, 100)).reshape(-1, 1), totals, rtol=1e-3).any())
 
 
-def gradings(aligned: AlignedRuns) -> Iterator[Answer]:
+def gradings(aligned: AlignedRuns, found: list[Outcome]) -> Iterator[Answer]:
     """Yield the oracles that may fit raw outputs to their expected answers."""
     arm = aligned.arms[0]
     fields = [name for name in free_fields(arm) if name not in ("text", "expected")]
@@ -249,9 +261,10 @@ def gradings(aligned: AlignedRuns) -> Iterator[Answer]:
         return
     labels = cells.as_ids(expected.head(_SAMPLED)).drop_nulls().unique().sort()
     ways: list[tuple[Option, ...]] = [(("oracle", "exact"),), (("oracle", "number"),)]
-    if 1 < len(labels) <= 12 and not cells.is_long(labels):  # The last label that an output names.
+    if 1 < len(labels) <= min(12, len(expected) / 2) and not cells.is_long(labels):  # They recur.
         ways.append((*ways[0], ("extract", rf"(?<!\w)({'|'.join(map(re.escape, labels))})(?!\w)")))
-    for way in [*ways, (("oracle", "contains_all"),)]:
+    has_match = any(each.is_match for each in found)  # It would only be offered again as `exact`.
+    for way in [*ways[has_match:], (("oracle", "contains_all"),)]:
         says = Finding("graded_by.extract" if way[1:] else "graded_by", oracle=way[0][1])
         yield Answer((*stated, *way), says, rank=Kind.VERDICT + 0.5)
 
@@ -288,4 +301,4 @@ def runs_within(found: list[Outcome]) -> list[str]:
             if is_measure and not hints.is_score(owner) and owner != paths.EACH:
                 owners[field].append(owner)
     widest = max(owners.values(), key=len, default=[])
-    return widest if len(widest) > 1 and not any(map(_is_main, found)) else []
+    return sorted(widest) if len(widest) > 1 and not any(map(_is_main, found)) else []

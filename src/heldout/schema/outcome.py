@@ -1,6 +1,6 @@
 """The fields of runs as scores. `metric_search` finds them where no name says which it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -66,12 +66,21 @@ class Outcome(NamedTuple):
     def is_match(self) -> bool:
         return columns.EQUALS in self.name
 
-    def answer(self, rank: float) -> Answer:
+    def answer(self, rank: float, found: Sequence["Outcome"] = ()) -> Answer:
+        """Return its options. One that follows an error rate, as `mer` does `wer`, is one too."""
         scoring = grades.answer(self.labels, rank + self.kind)
         options = ("metric", self.name), *scoring.options
+        rates = [e for e in found if e.kind == self.kind == Kind.SHARE and names.is_costly(e.name)]
+        if not (self.labels or names.is_costly(self.name)) and any(map(self._follows, rates)):
+            options += (("lower_is_better", True),)
         within = (self.within,) * len(self.scores) if self.within else ()
         says = Finding("only_within", pick=self.within) if self.within else scoring.says
         return Answer(options, says, rank=scoring.rank, within=within)
+
+    def _follows(self, other: "Outcome") -> bool:
+        ours, theirs = np.nan_to_num(self.scores[0]), np.nan_to_num(other.scores[0])
+        is_comparable = len(ours) == len(theirs) and ours.std() and theirs.std()
+        return bool(is_comparable and np.corrcoef(ours, theirs)[0, 1] > 0.8)
 
 
 def column_of(arm: Run, name: str) -> pl.Series | None:

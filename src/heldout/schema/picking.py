@@ -90,7 +90,10 @@ def _holders(table: Table, name: str) -> list[tuple[pl.Series, str]]:
     texts = (c for c in table.rows if c.dtype == pl.String and c.name[:1] != "\0")
     free = (cells.as_ids(c) for c in texts if cells.normal_name(c.name) not in names.KNOWN)
     usual = [(label, name) for label in _labels(table) if (label == name).any()]
-    return usual or [(column, name) for column in free if (column == name).any()]
+    found = usual or [(column, name) for column in free if (column == name).any()]
+    # A model may also have been the judge. Columns that pick the same rows are one way to pick.
+    found = [each for each in found if not names_grading(each[0].name)] or found
+    return found[:1] if all((c == name).equals(found[0][0] == name) for c, _ in found) else found
 
 
 def _by_rows(table: Table, column: pl.Series, value: str) -> Table:

@@ -1,6 +1,6 @@
 """The one step that settles which metrics the runs are compared on, and what each one means."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Literal
@@ -11,7 +11,7 @@ from heldout.core.findings import Finding, Refusal
 from heldout.core.options import NO_COLUMN, USAGE
 from heldout.core.policy import Policy, UndirectedPolicy
 from heldout.readers import cells, columns
-from heldout.readers.questions import Answer, Question, picks
+from heldout.readers.questions import UNLIKELY, Answer, Question, picks
 from heldout.readers.table import Table
 from heldout.schema import hints, names, outcome, roles
 from heldout.schema.cases import AlignedRuns
@@ -112,13 +112,13 @@ def _choose(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, bool]:
     is_listed = best is not None and best.kind == outcome.Kind.LISTED
     if best and not (policy.lower_is_better and is_listed and found[1:]):
         return best.name, not is_listed or best.is_match or len(found) > 1
-    answers = [*_answers(found), *metric_search.gradings(aligned)]
+    answers = [*_answers(found), *metric_search.gradings(aligned, found)]
     if not found or found[0].kind > outcome.Kind.VERDICT:
         answers += metric_search.own_outcomes(aligned)
     answers.sort(key=lambda each: each.rank)
     is_one_file = len(aligned.arms) == 2 and aligned.arms[0].name == aligned.arms[1].name
     if is_one_file and (runs := picks(metric_search.runs_within(found))):
-        answers = [*runs, *(each._replace(rank=each.rank + 2) for each in answers)]
+        answers = runs
     raise _ask_for_metric(aligned, found, answers)
 
 
@@ -144,7 +144,7 @@ def _require_no_likelier(aligned: AlignedRuns, name: str) -> None:
     else:
         likelier = [each for each in likelier if each.moves and each.is_yes_no and not named.varies]
     if likelier:
-        says = None if is_count else Finding("same_in_both")
+        says = Finding("as_count" if is_count else "same_in_both")
         own = Answer((("metric", name),), says, rank=min(3, len(likelier) + 2))
         key = "unclear_score.count" if is_count else "unclear_score"
         problem = Finding(key, name=name, other=likelier[0].name)
@@ -159,8 +159,8 @@ def _default(arm: Run) -> str | None:
     return arm.table.default_metric or (usual[0] if len(usual) == 1 else None)
 
 
-def _answers(found: Iterable[Outcome]) -> list[Answer]:
-    return [each.answer(rank) for rank, each in enumerate(found)]
+def _answers(found: list[Outcome]) -> list[Answer]:
+    return [each.answer(rank, found) for rank, each in enumerate(found)]
 
 
 def _ask_for_metric(aligned: AlignedRuns, found: list[Outcome], answers: list[Answer]) -> Question:
@@ -231,7 +231,9 @@ def require_directions(schema: Schema, policy: Policy) -> None:
     """Ask about a metric whose direction nothing gives, whatever the result would be."""
     main = schema.main
     if (ways := _open_directions(main, policy)) and not policy.higher_is_better:
-        answers = [Answer(((f"{way}_is_better", True),), rank=rank) for way, rank in ways]
+        is_hinted = hints.is_score(main.name) or names.is_costly(main.name)
+        says = None if is_hinted else Finding("direction_open")
+        answers = [Answer(((f"{way}_is_better", True),), says, rank=rank) for way, rank in ways]
         problem = Finding("direction_unknown", metric=policy.metric or main.name)
         raise Question.about(problem, None, answers, hint=False)
     for check, source in schema.checks.items():
@@ -256,7 +258,8 @@ def _open_directions(source: MetricSource, policy: Policy) -> list[tuple[str, fl
     is_assumed = isinstance(policy, UndirectedPolicy) and not is_costly
     if source.lower_is_better or is_assumed or (source.is_directed and not is_tail):
         return []
-    return [("lower", 0), ("higher", 5.5)] if is_costly else [("higher", 0), ("lower", 5.5)]
+    likely, other = ("lower", "higher") if is_costly else ("higher", "lower")
+    return [(likely, 0), (other, UNLIKELY)]
 
 
 def _source(

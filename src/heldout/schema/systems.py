@@ -14,6 +14,7 @@ from heldout.readers.plain.json_document import KEYED
 from heldout.readers.questions import Answer, Question, picks
 from heldout.readers.table import Table
 from heldout.schema import failures, hints, names
+from heldout.schema.graders import names_grading
 
 SAMPLED = 2000  # Rows.
 _STRETCH = 10_000
@@ -86,7 +87,8 @@ def settings_of(table: Table, rows: pl.DataFrame) -> list[pl.Series]:
     starts = range(0, rows.height, max(_STRETCH, rows.height // 4))
     sample = pl.concat([rows.slice(start, _STRETCH) for start in starts])
     found: list[pl.Series] = []
-    for column in sorted(rows, key=lambda c: (not is_named(c), -c.head(_STRETCH).n_unique())):
+    by_variety = sorted(rows, key=lambda column: -column.head(_STRETCH).n_unique())
+    for column in sorted(by_variety, key=lambda c: (not is_named(c), names_grading(c.name))):
         part = rows if is_usual(column) else sample
         label = part[column.name]
         if label.drop_nulls().n_unique() < 2 or not _may_be_setting(table, label):
@@ -148,7 +150,9 @@ def require_one(table: Table, rows: pl.DataFrame) -> None:
     label = cells.as_ids(next((column for column in inner if column.n_unique() > 1), first))
     name, values = columns.bare(label.name), label.drop_nulls().unique().sort()
     answers = as_picks(table, [label, *others])
-    if not (others or is_named(first) or cells.is_numeric(first)):  # Such words may name no system.
+    # Other words may name no system, and nor may a further setting once a run has been picked.
+    is_further = "#" in table.name and not is_usual(first) and "model" not in name.lower()
+    if not others and (is_further or not (is_named(first) or cells.is_numeric(first))):
         key = table.roles.get("id", "id")
         both = [("id_field", f"{key}+{name}"), *[("cluster", key)] * (key != "id")]
         as_cases = Finding("as_cases", column=name, key=key)

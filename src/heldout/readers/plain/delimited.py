@@ -122,7 +122,8 @@ def _read_quickly(source: Source, form: Dialect) -> TableBuilder | None:
         return None
     line, header = next(rows(source, form), (0, []))
     names = grid.column_names(header, source.name)
-    if line != 1 or len(names) < 2 or source.options.keep_records or grid.structured(names):
+    is_simple = line == 1 and 1 < len(names) == len(set(names))
+    if not is_simple or source.options.keep_records or grid.structured(names):
         return None
     builder = TableBuilder(source.name, source.options)
     parse = partial(_parse_quickly, header, names, form.delimiter)

@@ -52,7 +52,7 @@ def row_with_id(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | No
 def column_names(header: Sequence[str], where: str) -> list[str]:
     limits.require_shape(1, len(header), where)
     names = [cell.strip() or f"(column {number})" for number, cell in enumerate(header, 1)]
-    require_names(names, where)
+    require_names(list(dict.fromkeys(names)), where)
     if any("\0" in name for name in names):
         raise Refusal.of("not_text", where)
     return names
@@ -73,6 +73,7 @@ def _records(rows: Rows, source: Source, unit: str) -> Iterator[tuple[int, Recor
     names = column_names(header, source.name)
     needed = max((n for n, cell in enumerate(header, 1) if cell.strip()), default=0)
     width, with_json = len(header), structured(names)
+    copies = [(names.index(name), n) for n, name in enumerate(names) if names.index(name) != n]
     for number, row in rows:
         if row == header and width > 1:  # Files that were joined end to end.
             continue
@@ -81,6 +82,8 @@ def _records(rows: Rows, source: Source, unit: str) -> Iterator[tuple[int, Recor
                 raise Refusal.of("not_a_table", source.name)
             where = f"{source.name} {unit} {number}"
             raise Refusal.of("ragged_row", where, wanted=width, found=len(row))
+        if differing := [names[copy] for first, copy in copies if row[first] != row[copy]]:
+            raise Refusal.of("duplicate_column", source.name, repeated=differing)
         record: Record = {name: cell or None for name, cell in zip(names, row, strict=False)}
         for name in with_json:
             if (record[name] or "").startswith(('{"', '["', "[{", "{}", "[]")):
