@@ -531,14 +531,6 @@ def test_questions_under_another_name_show_that_the_rows_are_in_one_order():
     assert figures(compare(old, new)) == RIGHT
 
 
-def test_a_score_that_sums_up_the_others_is_the_metric():
-    def make(right):
-        parts = {"size_correct": right, "kind_correct": lambda i: right(39 - i)}
-        return rows(**parts, sample_accuracy=lambda i: (right(i) + right(39 - i)) / 2)
-
-    assert compare(*pair(make)).primary.metric == "sample_accuracy"
-
-
 def test_the_last_try_is_offered_where_every_case_has_an_ungraded_one(chosen):
     def make(right):
         tries = ({"zest": None}, {"zest": lambda i: 3 + right(i)})

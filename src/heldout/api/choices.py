@@ -86,9 +86,10 @@ def _with_answer(draft: _Draft, answer: Answer) -> _Draft:
     for name, value in answer.options:
         holder = "files" if hasattr(request.files, name) else "policy"
         stated = getattr(request, holder)
+        new: object = value
         if isinstance(given := getattr(stated, name), tuple):
-            value = (*(old for old in given if not replaces((name, value), (name, old))), value)
-        request = replace(request, **{holder: replace(stated, **{name: value})})
+            new = (*(old for old in given if not replaces((name, value), (name, old))), value)
+        request = replace(request, **{holder: replace(stated, **{name: new})})
     if answer.within:
         picked = zip(request.results.items(), answer.within, strict=True)
         request = replace(request, results={k: f"{path}#{name}" for (k, path), name in picked})
@@ -121,12 +122,13 @@ def _try(draft: _Draft, asked: Request) -> Choice | None:
     first, *others = loaded.runs
     both = ((asked.results[label], new) for label, new in draft.request.results.items())
     runs = tuple((os.fspath(old), new) for old, new in both if old is not new)
-    if draft.is_picked and len(set(runs)) < len(runs):
-        return None  # A run against itself.
+    sizes = [run.rows["id"].n_unique() for run in loaded.runs.values()]
+    cases = max(sizes)
+    if draft.is_picked and (len(set(runs)) < len(runs) or 2 * min(sizes) < cases):
+        return None  # A run against itself, or against a short trial run.
     for other in others[::-1]:
         pair = loaded.pair(first, other)
         report = evaluate(pair, loaded.policy, measure=comparison.measure).report
-    cases = max(run.rows["id"].n_unique() for run in loaded.runs.values())
     if not others:
         scored = score_runs({"baseline": loaded.runs[first]}, loaded, loaded.policy)
         info, scores = scored.runs[0].main.metric, scored.units.fold(scored.runs[0].main, 0).scores

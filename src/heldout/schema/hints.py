@@ -3,7 +3,7 @@
 import re
 
 from heldout.schema import names
-from heldout.schema.names import words as words
+from heldout.schema.names import words
 
 _SCORE = (
     r"scores?|acc|accura\w+|correct\w*|pass(e[ds])?|success\w*|rewards?|(re)?solved|match\w*|f1"
@@ -22,7 +22,7 @@ _OUTPUT = (
 )
 _GOLD = r"expected|gold(en)?|truth|true|gt|target|ref(erence)?|correct|label|answer|actual"
 _PREDICTED = r"pred\w*|model|llm|generated|extracted|parsed|output|response|selected"
-_CASE = (
+CASE = (
     "u?id|key|name|case|test|task|item|problem|example|question|query|input|prompt|text|idx|index"
 )
 _REPEAT = (
@@ -84,10 +84,6 @@ def is_prediction(column: str) -> bool:
 
 def is_gold(column: str) -> bool:
     return has_word(_GOLD, column) and not has_word(_PREDICTED, column)
-
-
-def is_case(column: str) -> bool:
-    return ends_in(_CASE, column)
 
 
 def counts_repeats(column: str) -> bool:

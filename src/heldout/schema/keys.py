@@ -45,7 +45,7 @@ class Key(NamedTuple):
 
     @property
     def is_hinted(self) -> bool:
-        return all(map(hints.is_case, self.name.split("+")))
+        return all(hints.ends_in(hints.CASE, part) for part in self.name.split("+"))
 
 
 def search(tables: Sequence[Table], others: Sequence[pl.Series] = ()) -> str | None:
@@ -95,7 +95,7 @@ def _answer(name: str, rank: int) -> Answer:
     if name == columns.POSITION:
         return Answer((("id_field", name),), Finding("by_position"), rank=rank)
     first, _, second = name.partition("+")
-    cluster = [("cluster", first)] if second and hints.is_case(first) else []
+    cluster = [("cluster", first)] if second and hints.ends_in(hints.CASE, first) else []
     return Answer((("id_field", name), *cluster), Finding("by_key", name=name), rank=rank)
 
 
@@ -155,14 +155,13 @@ def _may_be_case(key: Key, tables: Sequence[Table]) -> bool:
         steps = cells.as_numbers(values)[0].sort().diff().drop_nulls()
         if len(steps) < 5 or (steps != 1).any():
             return False
-    if key.distinct == 1:
-        return True
     is_varied = key.is_hinted or len(values) ** 2 > len(key.ids[0]) or cells.is_long(values)
-    return is_varied and not any(map(systems.mixes_questions, tables, _by_key(key, tables)))
+    mixes = map(systems.mixes_questions, tables, _by_key(key, tables))
+    return key.distinct == 1 or (is_varied and not any(mixes))
 
 
-def _by_key(key: Key, tables: Sequence[Table]) -> list[pl.DataFrame]:
-    return [t.rows.with_columns(id=ids).sort("id") for t, ids in zip(tables, key.ids, strict=True)]
+def _by_key(key: Key, tables: Sequence[Table]) -> Iterator[pl.DataFrame]:
+    return (t.rows.with_columns(id=ids).sort("id") for t, ids in zip(tables, key.ids, strict=True))
 
 
 def _with_design(key: Key, tables: Sequence[Table]) -> Key:
@@ -231,12 +230,9 @@ def _is_in_step(tables: Sequence[Table], fields: list[Key], keys: list[Key]) -> 
 
 def holding(tables: Sequence[Table], ids: pl.Series) -> str | None:
     """Return the one column in which most of some known ids stand."""
-    found = {
-        columns.bare(column.name)
-        for table in tables
-        for column in table.rows.drop(columns.PLACE)
-        if 2 * ids.is_in(cells.as_ids(column).implode()).sum() > len(ids)
-    }
+    given = (column for table in tables for column in table.rows.drop(columns.PLACE))
+    holders = (c for c in given if 2 * ids.is_in(cells.as_ids(c).implode()).sum() > len(ids))
+    found = {columns.bare(column.name) for column in holders}
     return found.pop() if len(found) == 1 else None
 
 

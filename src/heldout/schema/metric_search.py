@@ -46,8 +46,6 @@ def outcomes(aligned: AlignedRuns) -> list[Outcome]:
             found.append(each)
     if any(each.kind <= Kind.VERDICT for each in found):
         found = [each for each in found if each.kind < Kind.OTHER]
-    if found and _sums_up(found[0], found[1:]):
-        found[0] = found[0]._replace(is_total=True)
     found[1:] = sorted(found[1:], key=lambda each: not (each.is_total or _is_verdict(each)))
     # What is the same in all runs describes the cases, while something else tells the runs apart.
     moving = [each for each in found if each.moves]
@@ -87,18 +85,6 @@ def _contests(other: Outcome, best: Outcome) -> bool:
         return False
     # A recorded yes/no knows better than a comparison of two texts.
     return not best.is_yes_no or (other.kind <= Kind.VERDICT and other.is_match <= best.is_match)
-
-
-def _sums_up(whole: Outcome, others: list[Outcome]) -> bool:
-    """Return whether a listed score is, case by case, a weighted sum of most other outcomes."""
-    parts = [each for each in others if len(each.scores[0]) == len(whole.scores[0])]
-    table = np.nan_to_num([np.concatenate(each.scores) for each in (whole, *parts)]).T
-    if whole.kind != Kind.LISTED or whole.is_yes_no or not 1 < len(parts) < len(table) / 5:
-        return False
-    total, table[:, 0] = table[:, 0].copy(), 1  # A part that never changes only adds a constant.
-    weights = np.linalg.lstsq(table, total)[0]
-    fits = np.allclose(table @ weights, total, atol=0.006) and weights[1:].min() > -0.005
-    return bool(fits and 2 * (weights[1:] > 0.01).sum() > len(parts))
 
 
 def _is_main(found: Outcome) -> bool:

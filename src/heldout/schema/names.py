@@ -58,6 +58,7 @@ SUITE_ALIASES = {
 
 # A column of this name says which system a row belongs to.
 ARM = tuple("model model_name model_id model_name_or_path system arm variant run run_name".split())
+MODEL = r"(model|llm|system|agent)(_(name|id|name_or_path))?"
 
 # What a row that sums up the others is called.
 TOTALS = ("total", "totals", "average", "avg", "mean", "sum", "overall", "summary", "aggregate")
@@ -76,7 +77,7 @@ def words(column: str) -> str:
 
 
 def is_model(column: str) -> bool:
-    return bool(re.fullmatch(r"(model|llm|system|agent)(_(name|id|name_or_path))?", words(column)))
+    return bool(re.fullmatch(MODEL, words(column)))
 
 
 # A change may rewrite these. It has no reason to touch the others.

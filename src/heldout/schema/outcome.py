@@ -108,9 +108,8 @@ def metrics_held(arm: Run) -> dict[str, tuple[str, str]]:
         normal = cells.normal_name(name)
         is_count = hints.is_no_score(name) and not names.is_costly(name)
         is_answer = hints.holds_output(name) or normal in case_fields.ANSWERS
-        is_other = (
-            is_count or is_answer or failures.is_flag(name) or name == arm.table.reading.id_field
-        )
+        is_id = name == arm.table.reading.id_field
+        is_other = is_count or is_answer or is_id or failures.is_flag(name)
         if column in arm.rows.columns and (arm.table.metrics is not None or not is_other):
             found[normal] = name, column
     return found

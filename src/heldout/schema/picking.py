@@ -65,9 +65,8 @@ def _require_one_run(table: Table) -> None:
         found = pairs.unique("label", maintain_order=True).rows()
         is_trial = label.name == table.roles.get("trial") or names.words(label.name)[:3] == "run"
         if len(found) > 1 and pairs[SHARD].is_unique().all() and not is_trial:
-            said = dict(
-                zip(("first", "ours", "second", "theirs"), found[0] + found[1], strict=True)
-            )
+            (first, ours), (second, theirs) = found[:2]
+            said = {"first": first, "ours": ours, "second": second, "theirs": theirs}
             raise Refusal.of("shards_differ.label", table.name, label=label.name, **said)
     rows = roles.standardised(table, case_ids.identified(table), ["trial"], names.RUN_ALIASES)[1]
     key = [name for name in ("id", "trial") if name in rows.columns]
@@ -129,9 +128,8 @@ def _by_columns(table: Table, name: str, own: dict[str, str]) -> Table:
     for column, field in own.items():
         for part in [table.rows[column].alias(field)] if field else _unpack(table, column):
             if taken.setdefault(cells.normal_name(part.name), part) is not part:
-                raise Refusal.of(
-                    "ambiguous_pick.columns", table.name, name=name, part=part.name, own=own
-                )
+                said = {"name": name, "part": part.name, "own": own}
+                raise Refusal.of("ambiguous_pick.columns", table.name, **said)
     kept = [c for c in table.rows.drop(own) if not _is_of_another_run(c, taken, table.reading)]
     return replace(table, rows=pl.DataFrame([*kept, *taken.values()]), records=None)
 

@@ -186,10 +186,9 @@ def _with_settings(table: Table) -> Table:
     """Return the table with what is said around it of the system, the grader and the task."""
     entries = _entries(table.around, _SETTINGS).items()
     said = {key: str(value) for key, value in entries if type(value) in (str, int) and value != ""}
-    model = next((value for key, value in said.items() if names.is_model(key)), None)
-    grader, task = (
+    model, grader, task = (
         next((value for key, value in said.items() if re.fullmatch(name, key)), None)
-        for name in (_GRADER, _TASK)
+        for name in (names.MODEL, _GRADER, _TASK)
     )
     graders, tasks = {"": grader} if grader else {}, {"the dataset": task} if task else {}
     found = {}  # Any other grader or threshold becomes a column.
