@@ -922,3 +922,34 @@ def test_a_count_with_zeros_may_be_a_weight_and_a_level_is_none():
     assert_doubted("weight_unused", *traffic, metric="score")
     assert_clean_pass(*runs(difficulty=first(10, 5, 1)), metric="score")
     assert_clean_pass(*runs(multi_hop=first(10)), metric="score")
+
+
+def test_a_message_is_in_doubt_whatever_poor_score_it_was_given():
+    old = rows(
+        output=first(40, "Connection error.", "x"),
+        score=lambda i: 0.05 + i / 1000 if i < 40 else 0.8,
+    )
+    assert_doubted("flag_unused", old, rows(score=0.8))
+    old, new = (rows(wer=first(k, 1, 0.1), prediction=first(k, "", "x")) for k in (40, 0))
+    assert_doubted("flag_unused", old, new, metric="wer", lower_is_better=True)
+    old, new = (rows(expected="x", output=first(k, "Connection error.", "x")) for k in (40, 0))
+    assert_doubted("flag_unused", old, new, oracle="exact")
+
+
+def test_a_word_on_every_failure_of_both_runs_and_outputs_not_logged_are_no_doubt():
+    assert_clean_pass(*(rows(score=first(k), reason=first(k, "Right.", "N/A")) for k in (40, 80)))
+    old, new = rows(cost=1, output=sentence), rows(cost=0.5, output=None)
+    assert compared(old, new, metric="cost").verdict == "pass"
+
+
+def test_one_refusal_on_many_cases_is_no_copied_input():
+    run = varied(20, "I could not find that." + PAD, sentence)
+    assert_clean_pass(run, run, gate="regression")
+
+
+@pytest.mark.parametrize(
+    ("part", "old", "new"), [("embedder", {"model": "a"}, {"model": "b"}), ("llm", 1.2, 1.3)]
+)
+def test_a_part_of_one_system_is_no_second_model(part, old, new):
+    runs = (rows(score=first(70), output=sentence, run_info={part: each}) for each in (old, new))
+    assert_clean_pass(*runs, gate="regression")

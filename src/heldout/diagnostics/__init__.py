@@ -25,15 +25,13 @@ def _in_pairs(check: Diagnostic) -> Diagnostic:
             return
         for first, second in _pairs(arms):
             names = {"first": arms[first].name, "second": arms[second].name}
-            for found in check(inspection.of_pair(first, second)) or ():
-                if isinstance(found, Finding):
-                    found = Finding("in_pair", cause=found, **names)
-                kind = (
-                    found.code if isinstance(found, Finding) else (found.role, found.finding.code)
-                )
+            for each in check(inspection.of_pair(first, second)) or ():
+                if isinstance(each, Finding):
+                    each = Finding("in_pair", cause=each, **names)
+                kind = each.code if isinstance(each, Finding) else (each.role, each.finding.code)
                 if kind not in said:
                     said.add(kind)
-                    yield found
+                    yield each
 
     return check_pairs
 

@@ -102,7 +102,8 @@ def _repeated_texts(inspection: Inspection) -> Iterator[Found]:
     aligned, size = inspection.aligned, inspection.aligned.cases.height
     if not all(arm.one_to_one(size) for arm in aligned.arms):
         return
-    first, second = (arm.rows for arm in aligned.arms)
+    outputs = names.TEXT if "text" in aligned.arms[0].table.roles else ()  # One refusal may repeat.
+    first, second = (arm.rows.drop(outputs, strict=False) for arm in aligned.arms)
     shared = [c for c in first if c.name in second and _is_prose(c) and c.equals(second[c.name])]
     in_suite = [c for c in aligned.cases if _is_prose(c) and c.name not in first]
     if not (texts := [c for c in (*shared, *in_suite) if c.n_unique() > 1]):
@@ -160,7 +161,8 @@ def find_identical_outputs(inspection: Inspection) -> Iterator[Found]:
 def _model_of(run: Run) -> str | None:
     """Return the run's model, which may be named only inside a response or a configuration."""
     inner = graders.inner_fields(run.rows.head(1), lambda name: name in _MODEL)
-    named = (column[0] for column in inner if not graders.names_grader(column.name))
+    own = (c for c in inner if not (graders.names_grader(c.name) or cells.is_numeric(c)))
+    named = (c[0] for c in own if not hints.has_word(r"embed\w*|rerank\w*", c.name))
     return run.table.model or next(named, None)
 
 

@@ -72,7 +72,8 @@ def _has_other_meaning(inspection: Inspection, flag: Flag) -> bool:
     if not all(map(len, cases)):  # Rows that have an answer can have a flawed one.
         answered = np.concatenate([_has_output(each.run) for each in runs])
         return failures.may_fault_answer(flag) and bool(answered[on].all())
-    if failures.may_be_verdict(flag) and len(rest):
+    name = flag.column  # A `judge_success` may as well be the judge's verdict.
+    if graders.names_grader(name) and hints.ends_in("ok|success|succeeded", name) and len(rest):
         return bool(flagged.max() < rest.min() and (np.ptp(flagged) > 0) == (np.ptp(rest) > 0))
     return failures.may_fault_answer(flag)
 
@@ -94,7 +95,8 @@ def find_unnamed_flags(inspection: Inspection) -> Iterator[Found]:
     helps a candidate.
     """
     metric, arms = inspection.main[0].metric, inspection.aligned.arms
-    if failures.is_time(metric.name) and len(inspection.main[0].known):
+    is_amount = hints.has_word(r"costs?|price|usd|tokens?", metric.name)
+    if failures.is_usage(metric.name) and not is_amount and len(inspection.main[0].known):
         key, harmless = "cached_answer.column", "baseline"
         limit = _NEXT_TO_NO_TIME * np.median(inspection.main[0].known)
         extreme = [each.values < limit for each in inspection.main]
@@ -123,33 +125,41 @@ def _open_rows(inspection: Inspection, side: int) -> Bools:
 
 
 def find_stand_ins(inspection: Inspection) -> Iterator[Found]:
-    """Yield the rows with a script's message or a blank for an output, and a filler for a score.
+    """Yield the rows that have a script's message or a blank for an output or a reason.
 
-    The filler is the lowest score, or any time or cost if that is the main metric. Blanks, and
-    messages beside a time, belong to the task unless a run has over twice as many as another.
+    Blanks, and messages beside a time or cost, count only in a run with twice as many as another.
     """
     arms = inspection.aligned.arms
     for (name, are_blank, found), each in itertools.product(_stand_ins(arms), inspection.by_metric):
-        metric, values = each[0].metric.name, np.concatenate([scores.values for scores in each])
-        is_usage, lowest = failures.is_usage(metric), np.fmin.reduce(values, initial=np.inf)
-        is_filler = not is_usage and not (values[np.concatenate(found)] > lowest).any()
-        if each[0].recorded and (is_filler or (is_usage and each[0] is inspection.main[0])):
-            usual = 2 * min(map(np.count_nonzero, found)) if are_blank or is_usage else 1
-            for side in (side for side, rows in enumerate(found) if rows.sum() > usual):
+        metric, is_usage = each[0].metric.name, failures.is_usage(each[0].metric.name)
+        usual = 2 * min(map(np.count_nonzero, found)) if are_blank or is_usage else 1
+        for side in (side for side, rows in enumerate(found) if rows.sum() > usual):
+            is_fair = each[0] is not inspection.main[0] if is_usage else _are_answers(found, each)
+            if not is_fair and (each[0].recorded or not are_blank):
                 run, rows = arms[side], found[side] & _open_rows(inspection, side)
                 yield from doubtful("flag_unused.text", run, rows, frozenset([metric]), column=name)
 
 
+def _are_answers(found: list[Bools], scores: Sequence[Scores]) -> bool:
+    """Return whether these rows belong to the task: some score well, or they are all failures."""
+    rows, metric = np.concatenate(found), scores[0].metric
+    values = np.nan_to_num(metric.sign * np.concatenate([s.values for s in scores]), nan=-np.inf)
+    good = (values >= np.median(values)) & (values > values.min())
+    is_verdict = all(map(np.any, found)) and np.array_equal(rows, ~good)
+    # Where less is better, as with toxicity, to say nothing always scores well.
+    return is_verdict or (good[rows].any() and not (metric.lower_is_better and good[rows].all()))
+
+
 def _stand_ins(arms: Sequence[Run]) -> Iterator[tuple[str, bool, list[Bools]]]:
     """Yield each run's messages, and then its blanks, in each column of outputs or reasons."""
-    for name in (name for name in arms[0].rows.columns if all(name in arm.rows for arm in arms)):
+    for name in dict.fromkeys(name for arm in arms for name in arm.rows.columns):
         is_output = hints.holds_output(name) or hints.has_word("extracted|judge_response", name)
         if (is_output or graders.is_reason(name)) and name not in arms[0].table.roles.values():
-            texts = [cells.as_ids(arm.rows[name]).fill_null("") for arm in arms]
-            shown = arms[0].table.roles.get(name, name)
-            yield shown, False, [graders.may_stand_in(text).to_numpy() for text in texts]
-            if is_output:
-                yield shown, True, [(text == "").to_numpy() for text in texts]
+            texts, shown = [_as_labels(a, name) for a in arms], arms[0].table.roles.get(name, name)
+            yield shown, False, [graders.may_stand_in(t.alias(name)).to_numpy() for t in texts]
+            blanks = [(text == "").to_numpy() for text in texts]
+            if is_output and not any(map(np.all, blanks)):
+                yield shown, True, blanks
 
 
 def _possible_flags(run: Run, extreme: Bools, metric: str) -> Iterator[str]:
@@ -227,8 +237,8 @@ def _as_labels(run: Run, name: str) -> pl.Series:
     """Return a field as text that is alike in every file format, with "" for a blank."""
     if (column := columns.lookup(run.rows, name)) is None:
         return pl.repeat("", run.rows.height, eager=True)
-    numbers, bad = cells.as_numbers(column)
-    labels = cells.as_ids(column) if bad.any() else numbers.cast(pl.String)
+    is_number = cells.is_numeric(column) and not cells.as_numbers(column)[1].any()
+    labels = cells.as_numbers(column)[0].cast(pl.String) if is_number else cells.as_ids(column)
     return labels.replace(["{}", "[]"], "").fill_null("")
 
 

@@ -49,9 +49,8 @@ def _numbers_of_cases(aligned: AlignedRuns) -> Iterator[tuple[str, Floats]]:
         arms = zip(aligned.arms, in_runs, strict=True)
         if any(own is None for own in in_runs) and not _is_called_weight(name):
             continue
-        means = case_means(
-            aligned, (np.full(len(a.case), np.nan) if n is None else n for a, n in arms)
-        )
+        by_row = (np.full(len(arm.case), np.nan) if own is None else own for arm, own in arms)
+        means = case_means(aligned, by_row)
         least, most = np.fmin.reduce(means), np.fmax.reduce(means)
         if np.allclose(least, most, equal_nan=True):
             yield name, np.nan_to_num(least, nan=1.0)

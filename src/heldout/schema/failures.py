@@ -353,15 +353,6 @@ def may_weigh(name: str) -> bool:
     return not (hints.has_word(plain, name) or is_usage(name) or hints.is_score(name))
 
 
-def is_time(metric: str) -> bool:
-    return is_usage(metric) and not re.search("cost|price|usd|token", words(metric))
-
-
-def may_be_verdict(flag: Flag) -> bool:
-    """Return whether a doubt's name could as well be a grader's verdict, as `judge_success` is."""
-    return bool(re.fullmatch(f"{RIG}_(ok|success|succeeded)", words(flag.column)))
-
-
 def may_fault_answer(flag: Flag) -> bool:
     """Return whether a doubt's name could as well be a flaw of the answer: `has_factual_error`."""
     name = words(flag.column)

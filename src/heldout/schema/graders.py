@@ -64,7 +64,7 @@ _OUTAGE = (
 _JUDGE_BROKE = r"^\W{0,3}(\w+: )?(judg|grad|eval|scor).{0,80}(time.?out|timed out|json|pars)"
 _MESSAGE = r"(?i)^\W{0,3}([\w.]{1,12}[ _]?){0,2}(error|exception|failed)( code)?[:\]]"
 _NO_OUTPUT = r"(?i)^[\[<]?((error|failed|timeout|no.response)[\]>.]?$|error [a-z]+ing |429 )"
-_NO_GRADE = r"(?i)^(n/a$|json.?decode|error [a-z]+ing |(judg|grad|eval)[a-z]* fail|.*pars.*judg)"
+_NO_GRADE = r"(?i)^(n/a$|jsondec|error [a-z]+ing |(judg|grad|eval)[a-z]* (fail|down)|.*pars.*judg)"
 # How a provider says that it cut an output off, in JSON or as Python prints its objects.
 CUT_OFF_IN_TEXT = r"(?i)(finish|stop|done)_?reason.{0,2}[:=].{0,3}([a-z]+\.)?(length|max_tokens)"
 OF_A_FAULT = r"(?!expected)(\w+_)?(errors?|exception|status|failure)(_[a-z]+)?"
