@@ -531,12 +531,11 @@ def test_questions_under_another_name_show_that_the_rows_are_in_one_order():
     assert figures(compare(old, new)) == RIGHT
 
 
-def test_the_last_try_is_offered_where_every_case_has_an_ungraded_one(chosen):
-    def make(right):
-        tries = ({"zest": None}, {"zest": lambda i: 3 + right(i)})
-        return [row for n, each in enumerate(tries) for row in rows(trial=n, **each)]
-
-    assert chosen(*pair(make), "--metric", "zest")[0] == (40, 3.5, 3.8)
+def test_metrics_that_only_look_like_two_runs_are_still_offered():
+    levels = {f"{name}_level_score": lambda i, n=name: 9 + i * len(n) for name in ("ari", "smog")}
+    write_jsonl("all.jsonl", rows(**levels, rating=lambda i: 1 + i % 5))
+    choices = offered("all.jsonl", "all.jsonl", range="1:5")
+    assert [choice.figures["metric"] for choice in choices] == ["rating"]
 
 
 def test_a_column_that_is_only_a_copy_is_read_once():

@@ -40,10 +40,14 @@ def offer(refusal: Refusal, request: Request) -> None:
     """Give a refusal the readings that its answers lead to, the likeliest first."""
     queue = list(_answer(refusal, _Draft(0, replace(request, with_text=True))))
     found: dict[object, Choice] = {}
+    files = [os.fspath(data) for data in request.results.values() if is_path(data)]
+    is_one_file = len(set(files)) < len(files)
     for _ in range(_MOST_TRIES):
         if not queue or len(found) == _MOST:
             break
         draft, *queue = sorted(queue, key=lambda each: each.rank)
+        if is_one_file and not draft.is_picked and any(each.runs for each in found.values()):
+            continue  # The file holds several systems, so it is not meant against itself.
         try:
             if choice := _try(draft, request):
                 found.setdefault((choice.runs, choice.says.message), choice)
@@ -135,11 +139,8 @@ def _try(draft: _Draft, asked: Request) -> Choice | None:
         known = scores[~np.isnan(scores)]
         metric, n, rate, lower = info.name, len(known), info.rate, info.lower_is_better
         figure = float(known.mean()) if n else None
-    elif (main := report.primary) is None or (draft.is_picked and 2 * main.n < cases):
+    elif (main := report.primary) is None or 2 * main.n < (cases if draft.is_picked else 1):
         return None
-    elif not main.n:  # Every case has a hole, which a later row of the case may have filled.
-        has_repeats = cases < loaded.runs[first].rows.height and not loaded.policy.trials
-        raise Question.about(Finding("no_results"), None, [keys.RESUMED] * has_repeats)
     elif "oracle" in dict(draft.options) and min(main.baseline or 0, main.candidate or 0) < 0.03:
         return None  # An oracle that fits next to none of a run's outputs measures their form.
     else:

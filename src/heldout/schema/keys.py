@@ -18,8 +18,6 @@ from heldout.readers.table import Table
 from heldout.schema import case_ids, hints, names, summaries, systems
 from heldout.schema.run import Run
 
-RESUMED = Answer((("trials", "last"),), Finding("as_resumed"), rank=1)
-
 
 class Key(NamedTuple):
     """A field that may be the case.
@@ -243,7 +241,7 @@ def of_repeats(runs: Sequence[Run]) -> Iterator[Answer]:
     yield Answer((*unnumbered, ("trials", "mean")), Finding("as_one_case"))
     is_alike = all(map(first.equals, others))
     if not is_alike and all(2 * ids.n_unique() > len(ids) for ids in (first, *others)):
-        yield RESUMED
+        yield Answer((("trials", "last"),), Finding("as_resumed"), rank=1)
     if is_alike and (key := runs[0].table.roles.get("id")) is not None:
         options = ("id_field", columns.POSITION), ("cluster", key)
         yield Answer(options, Finding("by_position.clustered", name=key), rank=0.5)

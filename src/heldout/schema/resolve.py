@@ -118,7 +118,7 @@ def _choose(aligned: AlignedRuns, policy: Policy) -> tuple[str | None, bool]:
     answers.sort(key=lambda each: each.rank)
     is_one_file = len(aligned.arms) == 2 and aligned.arms[0].name == aligned.arms[1].name
     if is_one_file and (runs := picks(metric_search.runs_within(found))):
-        answers = runs
+        answers = [*runs, *(each._replace(rank=each.rank + 4 * UNLIKELY) for each in answers)]
     raise _ask_for_metric(aligned, found, answers)
 
 
