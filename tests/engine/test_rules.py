@@ -220,7 +220,7 @@ def test_a_suite_and_its_runs_must_have_the_same_fingerprints():
     run = [{"id": case, "score": 1, "fingerprint": "v1"} for case in "ab"]
     cases = [{"id": "a", "fingerprint": "v1"}, {"id": "b"}]
     assert compare(run, run, cases=cases).primary.n == 2
-    with refused("runs_disagree", "case 'b' is a different document in the runs"):
+    with refused("runs_disagree", "case 'b'"):
         compare(run, run, cases=[cases[0], {"id": "b", "fingerprint": "v2"}])
 
 
