@@ -26,7 +26,7 @@ explains the tests, and the scenarios are in [benchmarks/calibration](../benchma
 
 - A row is enumerated ("exact"), or takes 5,000 seeded trials, which gives a standard error of 0.3
   points at 5%. Slower rows take from 500 to 2,500, and resampled metrics draw 999 resamples.
-- A "limit" is a rate that does not fail the command: one that only an opt-in gives, or one where
+- Two kinds of rate do not fail the command: a "limit", which only an opt-in gives, and one where
   an [assumed range is untrue](methods.md#the-range).
 - Data are synthetic unless marked real. Those rows need published results in
   `$HELDOUT_PUBLIC_DATA`: NIST's TREC Robust 2003, SWE-bench, GSM8K, CRUXEval, BBH, MMLU-Pro and

@@ -134,3 +134,6 @@ def test_a_gain_from_one_slice_is_pointed_out(size, inside, outside, words):
     report = compare(run_of([0] * 100, part=part), run_of(after, part=part), slice="part")
     found = [note.message for note in report.warnings if note.code == "concentrated_gain"]
     assert [message.partition(" comes")[0] for message in found] == [words] * bool(words)
+    runs = run_of([0] * 100, part=part), run_of(after, part=part)
+    no_claim = compare(*runs, slice="part", gate="no_worse", margin=0.1)
+    assert "concentrated_gain" not in [note.code for note in no_claim.warnings]

@@ -153,7 +153,8 @@ def assumptions(decision: Decision) -> Iterator[Finding]:
         if each.left_out and each.sample.metric.usage and not each.own_figure:
             name = each.sample.metric.name
             yield Finding("left_out", metric=name, n=each.n, left_out=each.left_out)
-    yield from concentration(decision.evidence)
+    if policy.margin is None and not policy.rule.seeks_drop:  # The others claim no gain.
+        yield from concentration(decision.evidence)
 
 
 def concentration(evidence: Evidence) -> Iterator[Finding]:
