@@ -544,3 +544,12 @@ def test_a_column_that_is_only_a_copy_is_read_once():
     assert figures(compare("old.csv", "old.csv")) == (2, 0.5, 0.5)
     with refused("duplicate_column"):
         compare("old.csv", "new.csv")
+
+
+def test_a_number_of_the_cases_is_never_offered_as_the_score():
+    def run(right):
+        return rows(sum=lambda i: 1000 + 37 * i, steps=lambda i: f"It is {right(i)}, since {i}.")
+
+    with pytest.raises(Refusal) as raised:
+        compare(*pair(run))
+    assert (raised.value.code, raised.value.choices) == ("no_score", ())

@@ -51,7 +51,8 @@ def outcomes(aligned: AlignedRuns) -> list[Outcome]:
     moving = [each for each in found if each.moves]
     if any(each.kind < Kind.OTHER for each in moving):
         return moving + [each for each in found if not each.moves and each.kind == Kind.LISTED]
-    return [each for each in found if each.moves or each.kind < Kind.OTHER or not moving]
+    is_one_run = not moving and _are_equal(aligned)
+    return [each for each in found if each.moves or each.kind < Kind.OTHER or is_one_run]
 
 
 def forced(aligned: AlignedRuns, found: list[Outcome]) -> Outcome | None:
@@ -62,10 +63,14 @@ def forced(aligned: AlignedRuns, found: list[Outcome]) -> Outcome | None:
     sides = best.name.split(columns.EQUALS)
     if best.is_match and min(outcome.share_in_form(arm, *sides) for arm in aligned.arms) <= 0.2:
         return None  # Outputs in prose have other oracles than equality.
-    first, last = (arm.rows.drop(columns.PLACE) for arm in aligned.ends)
     may_tie = _is_main(best) or (best.kind == Kind.LISTED and best.values[-1] <= 1)
-    is_result = best.moves or may_tie or first.equals(last)
+    is_result = best.moves or may_tie or _are_equal(aligned)
     return best if is_result and not any(_contests(other, best) for other in rest) else None
+
+
+def _are_equal(aligned: AlignedRuns) -> bool:
+    first, last = (arm.rows.drop(columns.PLACE) for arm in aligned.ends)
+    return first.equals(last)
 
 
 def _contests(other: Outcome, best: Outcome) -> bool:
