@@ -793,7 +793,10 @@ def test_a_blank_or_a_message_in_the_place_of_an_output_or_a_reason(column, on):
     old, new = (varied(k, on, sentence, column) for k in (25, 0))
     assert_doubted("flag_unused", old, new, metric="score")
     assert compared(old, new, metric="score", trust_holes=True).verdict == "pass"
-    assert compared(varied(3, on, sentence, column, 50), new, metric="score").verdict == "pass"
+    assert (
+        compared(varied(3, on, lambda i: sentence(i + 1), column, 50), new, metric="score").verdict
+        == "pass"
+    )
 
 
 def test_blanks_and_messages_that_belong_to_the_task():
@@ -801,7 +804,9 @@ def test_blanks_and_messages_that_belong_to_the_task():
     assert_clean_pass(varied(25, "I could not find that." + PAD, sentence), new)
     for said in ("", "error"):  # A right answer has it too.
         assert_clean_pass(varied(25, said, lambda i, said=said: said if i == 50 else "x"), new)
-    assert_clean_pass(varied(25, "", sentence, passing=50), varied(20, "", sentence))
+    assert_clean_pass(
+        varied(25, "", lambda i: sentence(i + 1), passing=50), varied(20, "", sentence)
+    )
 
 
 @pytest.mark.parametrize("metric", ["seconds", "toxicity"])

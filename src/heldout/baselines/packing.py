@@ -16,6 +16,7 @@ from heldout.baselines.comparison import as_saved
 from heldout.core.findings import Refusal
 from heldout.core.options import USAGE, Files
 from heldout.core.policy import Policy
+from heldout.diagnostics import flags, traces
 from heldout.diagnostics.base import DoubtfulRows
 from heldout.engine.measure import Loaded, Scored
 from heldout.metrics.base import ScoredRun
@@ -156,6 +157,8 @@ def _fields(
         elif _may_name_grader(column):
             fields[column.name] = cells.shortened(cells.comparable(column))
     fields |= {columns.DOUBT + k: rows for k, rows in failures.marked(run.table, run.rows).items()}
+    fields |= traces.of_outputs(run, own.main.metric.name) | flags.traces_of(run, own.main)
+    fields |= {column.name: column for column in run.rows if column.name.startswith(traces.ALL)}
     for saved, doubt in _row_doubts(scored):
         if saved.column and doubt.role == run.role:
             fields[saved.column] = pl.Series(doubt.rows) | fields.get(saved.column, False)

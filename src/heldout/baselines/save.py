@@ -7,6 +7,7 @@ import polars as pl
 from msgspec import Meta, Struct, field, structs
 
 from heldout.baselines.edits import Digests
+from heldout.diagnostics import traces
 from heldout.readers import Table, cells, columns
 from heldout.schema import names
 from heldout.schema.run import GRADED_OUTPUTS, Graded, Run
@@ -115,9 +116,10 @@ class Save(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.scores.get(columns.find(self.scores, column) or (main if is_renamed else ""))
 
     def without_text(self, *others: str) -> Self:
-        """Return the save without what --include-text keeps, and without these other fields."""
+        """Return the save without its outputs and their traces, and without these other fields."""
         dropped = (*GRADED_OUTPUTS, "expected", "oracle", *others)
         kept = {name: column for name, column in self.fields.items() if name not in dropped}
+        kept = {name: column for name, column in kept.items() if not name.startswith(traces.ALL)}
         return structs.replace(self, fields=kept)
 
     def digests_by_id(self) -> Digests:

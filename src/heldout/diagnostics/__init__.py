@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from heldout.core.findings import Finding
 from heldout.core.options import ROLES
 from heldout.core.policy import Policy
-from heldout.diagnostics import comparability, copies, flags, preferences, reading, runs, scales
+from heldout.diagnostics import (
+    comparability,
+    copies,
+    flags,
+    preferences,
+    reading,
+    runs,
+    scales,
+    weights,
+)
 from heldout.diagnostics.base import Found, Inspection
 from heldout.metrics.base import ScoredRun
 from heldout.schema.cases import AlignedRuns
@@ -78,8 +87,11 @@ AFTER_SCORING: tuple[Diagnostic, ...] = (
     reading.report_unused_columns,
     reading.check_chosen_metric,
     _in_pairs(copies.find_repeated_inputs),
+    _in_pairs(copies.find_repeats_in_ids),
     _in_pairs(copies.find_identical_outputs),
+    _in_pairs(copies.find_regraded_outputs),
     copies.find_answers_in_prompts,
+    _in_pairs(weights.find_reversed_guards),
 )
 
 

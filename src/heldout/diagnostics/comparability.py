@@ -9,6 +9,7 @@ import polars as pl
 
 from heldout.core.findings import Finding, Refusal
 from heldout.core.policy import Policy
+from heldout.diagnostics import copies, traces
 from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
 from heldout.readers import cells, columns
 from heldout.readers.table import Table
@@ -280,8 +281,44 @@ def _other_settings(inspection: Inspection, refused: set[str]) -> Iterator[Findi
         is_mixed &= not any(value.startswith(("{", "[")) for value in before)
         is_system = before == [arms[0].table.model] and not graders.names_grader(name)
         is_fixed = graders.is_setting(name) or (more == 1 and not is_system)
-        if is_mixed or (is_fixed and may_grade(name, cells.is_numeric(old[name]))):
+        is_setting = is_mixed or (is_fixed and may_grade(name, cells.is_numeric(old[name])))
+        if is_setting and before != after and not _is_harmless(inspection, name, before, after):
             yield from _column_difference(name, before, after)
+    for name in (name for name in old.columns if graders.may_be_full_marks(name) and name in new):
+        if name not in results and _are_full_marks(inspection, old[name], new[name]):
+            yield from _column_difference(name, _values(old, name, new), _values(new, name, old))
+
+
+def _are_full_marks(inspection: Inspection, *totals: pl.Series) -> bool:
+    """Return whether each run has one such number, within which its scores count points."""
+    if not all(cells.is_numeric(total) and graders.is_constant(total) for total in totals):
+        return False
+    tops = [cells.as_numbers(total.head(1))[0].sum() for total in totals]
+    best = [each.known.max(initial=0) for each in inspection.main]
+    return all(1 < own <= top for own, top in zip(best, tops, strict=True))
+
+
+def _is_harmless(inspection: Inspection, name: str, before: list[str], after: list[str]) -> bool:
+    """Return whether the data show that a field which differs did not make the grading kinder."""
+    first, second = (arm.rows for arm in inspection.aligned.ends)
+    if graders.names_dataset(name):  # The same questions may be filed under another name.
+        asked = (n for n in ("input", *names.QUESTIONS) if n in first and n in second)
+        return any(first[n].equals(second[n]) for n in asked)
+    if graders.is_retrievers_threshold(name) and not graders.names_grader(name):
+        return not graders.is_of_retrieval(inspection.main[0].metric.name)
+    if graders.is_similarity_threshold(name):
+        levels = cells.as_numbers(pl.Series(before + after, dtype=pl.String))[0].to_numpy()
+        if len(levels) == 2 and levels[1] > levels[0] and inspection.main[0].metric.sign > 0:
+            return True  # A grader that asks for more similarity passes no more.
+        others = [other for other in first.columns if other != name]
+        if any(map(graders.is_similarity, others)) or not any(map(graders.shows_retrieval, others)):
+            return False
+    elif not graders.may_be_mode_of_system(name, before + after):
+        return False
+    # It is the change under test if the outputs changed, and the model did not.
+    same = copies.unchanged_rows(inspection)
+    models = {traces.model_of(arm) for arm in inspection.aligned.ends}
+    return same is not None and len(models) == 1 and (same == 0).sum() > (same == 1).sum()
 
 
 def _column_difference(column: str, before: list[str], after: list[str]) -> list[Finding]:

@@ -1,25 +1,25 @@
 """Checks for copies: of an input, of one run in the other, and of a case in its prompt."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from heldout.core.findings import Finding
+from heldout.diagnostics import traces
 from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
+from heldout.diagnostics.traces import LONG, SAMPLED
 from heldout.readers import cells, columns
 from heldout.readers.harness.support import PROMPT
-from heldout.schema import case_fields, graders, hints, names
+from heldout.schema import case_fields, failures, graders, hints, names
 from heldout.schema.cases import AlignedRuns
 from heldout.schema.run import CASE, Run
-from heldout.stats.base import Bools
+from heldout.stats.base import Bools, Floats
 
 _MANY_COPIES = 0.1  # From this share of the cases on, copies also overstate n.
-_SAMPLED = 2000
-_LONG = 40  # Bytes that two models do not write alike by chance. A digest has more.
-_SAID = r"""['"](?:text|content)['"]: ?("(?:[^"\\]|\\.)+"|'(?:[^'\\]|\\.)+')"""
-_MODEL = ("model", "model_name", "model_version", "llm")
-_INPUTS = ("input", *names.QUESTIONS, "prompt", "inputs", "question_id", "query_id")
+_FEW_IDS = 50
+_BEYOND_CHANCE = 3  # Standard errors.
 _FEWEST_LONG = 10
 _NEARLY_ALL = 0.9
 _MEDIA_FILE = r"(?i)^\S+\.(png|jpe?g|webp|pdf|wav|mp[34]|flac)$"
@@ -35,7 +35,7 @@ def find_repeated_inputs(inspection: Inspection) -> Iterator[Found]:
     aligned, cluster = inspection.aligned, inspection.policy.cluster
     cases = aligned.cases
     is_stated = "input" in aligned.arms[-1].table.reading.roles or "input_ref" in cases.columns
-    fields = ("input",) if is_stated else _INPUTS
+    fields = ("input",) if is_stated else graders.INPUTS
     if cluster and cluster not in fields:
         return
     if (given := _case_field(aligned, (cluster,) if cluster else fields)) is None:
@@ -70,7 +70,7 @@ def _with_materials(aligned: AlignedRuns, questions: pl.Series) -> pl.Series:
     first, second = (arm.rows for arm in aligned.arms)
     shared = (c for c in second if c.name in first and c.equals(first[c.name]))
     for column in (c for c in (*aligned.cases, *shared) if c.dtype == pl.String):
-        is_given = _is_prose(column) or column.head(_SAMPLED).str.contains(_MEDIA_FILE).any()
+        is_given = _is_prose(column) or column.head(SAMPLED).str.contains(_MEDIA_FILE).any()
         is_given &= column.name != questions.name and not graders.is_output(column.name)
         if is_given and (material := _case_field(aligned, (column.name,))) is not None:
             questions = questions + material.fill_null("")
@@ -122,55 +122,90 @@ def _is_prose(column: pl.Series) -> bool:
     name = column.name
     if column.dtype != pl.String or name[:1] == "\0" or hints.ends_in("u?id|key|oracle", name):
         return False
-    is_long = 2 * (column.head(_SAMPLED).str.len_bytes() >= _LONG).sum() > len(column[:_SAMPLED])
+    is_long = 2 * (column.head(SAMPLED).str.len_bytes() >= LONG).sum() > len(column[:SAMPLED])
     return is_long and not (graders.names_grader(name) or graders.is_reason(name))
 
 
 def find_identical_outputs(inspection: Inspection) -> Iterator[Found]:
     """Yield a doubt if two models wrote the same long outputs, as one cache would."""
     (first, second), cases = inspection.aligned.arms, inspection.aligned.cases
-    models = _model_of(first), _model_of(second)
+    models = traces.model_of(first), traces.model_of(second)
     if None in models or models[0] == models[1]:
         return
-    before, after = _first_rows(first), _first_rows(second)
-    shared = [name for name in before.columns if name in after.columns]
+    before, after = traces.first_rows(first), traces.first_rows(second)
+    old_names, new_names = (
+        dict.fromkeys((*run.rows.columns, *traces.kept_names(run, traces.OUTPUT)))
+        for run in (first, second)
+    )
+    shared = [name for name in old_names if name in new_names]
     # Where nothing else is expected, `answer` may be that. A plain table's `text` may be the input.
     named = filter(hints.holds_output, shared)
     outputs = [name for name in named if name != "answer" or "expected" in cases]
     is_declared = first.table.metrics is not None or "text" in first.table.roles
     is_sure, alike = is_declared or not first.has("text"), _NEARLY_ALL
+    is_sure |= traces.OUTPUT + "text" in first.rows
     if not outputs:  # Any text may be the output, but it takes the same score on every case.
         inputs = (*names.CONTRACT, *names.PROMPTS, *names.QUESTIONS, *names.SUBJECTS)
-        outputs = [n for n in shared if _is_prose(before[n]) and names.words(n) not in inputs]
+        outputs = [
+            n
+            for n in shared
+            if n in before and _is_prose(before[n]) and names.words(n) not in inputs
+        ]
         is_sure, alike = False, 1.0
     long_and_same = 0
     for name in outputs:
-        old, new = (_by_case(r, cells.shortened(cells.as_ids(r[name]))) for r in (before, after))
+        old, new = _digests(first, before, name), _digests(second, after, name)
         both = old.join(new, on=CASE).drop_nulls()
         same = both.filter(pl.col("text") == pl.col("text_right"))
         if same.height < _NEARLY_ALL * both.height:
             return
         if "expected" in cases:  # The right answer is no coincidence.
             expected = cases["expected"].gather(same[CASE])
-            same = same.filter(same["text"].ne_missing(cells.shortened(cells.as_ids(expected))))
-        long_and_same += same.filter(pl.col("text").str.len_bytes() >= _LONG)["text"].n_unique()
+            same = same.filter(same["text"].ne_missing(traces.digest(cells.as_ids(expected))))
+        long_and_same += int(same["text"].unique().str.ends_with(traces.LONG_MARK).sum())
     if long_and_same >= _FEWEST_LONG and (is_sure or _score_alike(inspection, alike)):
         yield Finding("identical_outputs", baseline=models[0], candidate=models[1])
 
 
-def _model_of(run: Run) -> str | None:
-    """Return the run's model, which may be named only inside a response or a configuration."""
-    inner = graders.inner_fields(run.rows.head(1), lambda name: name in _MODEL)
-    own = (c for c in inner if not (graders.names_grader(c.name) or cells.is_numeric(c)))
-    named = (c[0] for c in own if not hints.has_word(r"embed\w*|rerank\w*", c.name))
-    return run.table.model or next(named, None)
+def _digests(run: Run, rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Return the digest of each case's text in a column of these rows, or as a save has it."""
+    if traces.OUTPUT + name in run.rows:
+        return _by_case(run.rows, run.rows[traces.OUTPUT + name].cast(pl.String))
+    return _by_case(rows, traces.digest(cells.as_ids(rows[name])))
 
 
-def _first_rows(run: Run) -> pl.DataFrame:
-    """Return a sample. Of a provider's whole response, only what the model said is kept."""
-    rows = run.rows.head(_SAMPLED)
-    whole = (c for c in rows if len(graders.objects_in(c)))
-    return rows.with_columns(c.str.extract(_SAID).fill_null(c) for c in whole)
+def find_regraded_outputs(inspection: Inspection) -> Iterator[Found]:
+    """Yield the wins on unchanged outputs, if a grader's noise cannot explain them."""
+    (before, after), metric = inspection.main, inspection.main[0].metric
+    is_allowed = "grader" in inspection.policy.allow_difference or failures.is_usage(metric.name)
+    if is_allowed or not before.recorded or (same := unchanged_rows(inspection)) is None:
+        return
+    gains = np.nan_to_num(np.sign(metric.sign * (after.values - before.values)))
+    on_same = gains[same == 1]
+    if on_same.sum() > _BEYOND_CHANCE * np.sqrt(np.abs(on_same).sum()):
+        run, won = inspection.aligned.arms[0], (gains > 0) & (same != 0)
+        yield from doubtful("ruler_unclear.rows", run, won, frozenset([metric.name]))
+
+
+def unchanged_rows(inspection: Inspection) -> Floats | None:
+    """Return `traces.same_work` of two plain tables, if they have one row for each case."""
+    arms, size = inspection.aligned.arms, inspection.aligned.cases.height
+    if not all(arm.table.metrics is None and arm.one_to_one(size) for arm in arms):
+        return None
+    return traces.same_work(arms[0], arms[-1], inspection.main[0].metric.name)
+
+
+def find_repeats_in_ids(inspection: Inspection) -> Iterator[Found]:
+    """Yield a doubt if the cases are numbered repeats of fewer, as `q1_run2` is one of `q1`."""
+    aligned, ids = inspection.aligned, inspection.aligned.cases["id"]
+    sample = ids.gather_every(len(ids) // _FEW_IDS + 1)
+    if inspection.policy.cluster or not any(re.search(graders.REPEAT_IN_ID, i) for i in sample):
+        return
+    if _case_field(aligned, ("input_ref", *graders.INPUTS)) is not None:
+        return  # The inputs themselves show which are copies.
+    distinct = ids.str.replace(graders.REPEAT_IN_ID, "").n_unique()
+    if 1 < distinct <= (1 - _MANY_COPIES) * len(ids):
+        yield Finding("repeated_inputs.numbered", cases=len(ids), distinct=distinct)
 
 
 def _score_alike(inspection: Inspection, share: float) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from heldout.core.findings import Finding
+from heldout.diagnostics import stand_ins, traces
 from heldout.diagnostics.base import Found, Inspection, doubtful
 from heldout.metrics.base import Scores
 from heldout.readers import cells, columns, paths
@@ -95,8 +96,7 @@ def find_unnamed_flags(inspection: Inspection) -> Iterator[Found]:
     helps a candidate.
     """
     metric, arms = inspection.main[0].metric, inspection.aligned.arms
-    is_amount = hints.has_word(r"costs?|price|usd|tokens?", metric.name)
-    if failures.is_usage(metric.name) and not is_amount and len(inspection.main[0].known):
+    if failures.is_time(metric.name) and len(inspection.main[0].known):
         key, harmless = "cached_answer.column", "baseline"
         limit = _NEXT_TO_NO_TIME * np.median(inspection.main[0].known)
         extreme = [each.values < limit for each in inspection.main]
@@ -130,14 +130,18 @@ def find_stand_ins(inspection: Inspection) -> Iterator[Found]:
     Blanks, and messages beside a time or cost, count only in a run with twice as many as another.
     """
     arms = inspection.aligned.arms
-    for (name, are_blank, found), each in itertools.product(_stand_ins(arms), inspection.by_metric):
+    for sign, each in itertools.product(stand_ins.find_signs(arms), inspection.by_metric):
         metric, is_usage = each[0].metric.name, failures.is_usage(each[0].metric.name)
-        usual = 2 * min(map(np.count_nonzero, found)) if are_blank or is_usage else 1
+        is_message, found = sign.kind == "message", sign.rows
+        if (sign.kind == "usage" and is_usage) or not (is_message or each[0].recorded):
+            continue
+        usual = 1 if is_message and not is_usage else 2 * min(map(np.count_nonzero, found))
+        key = "flag_unused.usage" if sign.kind == "usage" else "flag_unused.text"
         for side in (side for side, rows in enumerate(found) if rows.sum() > usual):
             is_fair = each[0] is not inspection.main[0] if is_usage else _are_answers(found, each)
-            if not is_fair and (each[0].recorded or not are_blank):
-                run, rows = arms[side], found[side] & _open_rows(inspection, side)
-                yield from doubtful("flag_unused.text", run, rows, frozenset([metric]), column=name)
+            if not is_fair:
+                rows = found[side] & _open_rows(inspection, side)
+                yield from doubtful(key, arms[side], rows, frozenset([metric]), column=sign.column)
 
 
 def _are_answers(found: list[Bools], scores: Sequence[Scores]) -> bool:
@@ -150,22 +154,25 @@ def _are_answers(found: list[Bools], scores: Sequence[Scores]) -> bool:
     return is_verdict or (good[rows].any() and not (metric.lower_is_better and good[rows].all()))
 
 
-def _stand_ins(arms: Sequence[Run]) -> Iterator[tuple[str, bool, list[Bools]]]:
-    """Yield each run's messages, and then its blanks, in each column of outputs or reasons."""
-    for name in dict.fromkeys(name for arm in arms for name in arm.rows.columns):
-        is_output = hints.holds_output(name) or hints.has_word("extracted|judge_response", name)
-        if (is_output or graders.is_reason(name)) and name not in arms[0].table.roles.values():
-            texts, shown = [_as_labels(a, name) for a in arms], arms[0].table.roles.get(name, name)
-            yield shown, False, [graders.may_stand_in(t.alias(name)).to_numpy() for t in texts]
-            blanks = [(text == "").to_numpy() for text in texts]
-            if is_output and not any(map(np.all, blanks)):
-                yield shown, True, blanks
+def traces_of(run: Run, main: Scores) -> dict[str, pl.Series]:
+    """Return what a save keeps of its blanks, and of the fields that may flag its worst rows."""
+    found = stand_ins.of_save(run)
+    if run.table.metrics is not None or not len(main.known):
+        return found
+    worst = main.values == (max if main.metric.lower_is_better else min)(np.unique(main.known))
+    for name in set(_possible_flags(run, worst, main.metric.name)) - {*run.metrics().values()}:
+        labels = _as_labels(run, name)
+        odd = labels.filter(~labels.is_in(labels.filter(~worst).unique().implode()))
+        if failures.has_few_values(labels) and not failures.describes_answer(name, odd):
+            found[traces.LABELS + name] = traces.digest(labels)
+    return dict(sorted(found.items()))
 
 
 def _possible_flags(run: Run, extreme: Bools, metric: str) -> Iterator[str]:
     """Yield the unused fields that have a value only on this run's extreme rows."""
     reading = run.table.reading
     used = {metric, *reading.named, *run.table.roles.values(), *(f.column for f in run.flags)}
+    yield from traces.kept_names(run, traces.LABELS)
     for column in run.rows if extreme.any() else ():
         name = columns.bare(column.name)
         if name[:1] == "\0" or column.dtype.is_nested() or column.name in _NO_FLAGS:
@@ -205,7 +212,7 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 def _flagged_rows(inspection: Inspection, name: str, extreme: list[Bools], side: int) -> Bools:
     """Return one run's rows with a value of this field that goes only with extreme scores."""
     run, main = inspection.aligned.arms[side], inspection.main[side]
-    labels = pl.concat(_as_labels(arm, name) for arm in inspection.aligned.arms)
+    labels = _labels_of_all(inspection.aligned.arms, name)
     is_own = np.repeat(np.arange(len(extreme)) == side, list(map(len, extreme)))
     is_extreme = np.concatenate(extreme)
     is_scored = ~np.isnan(np.concatenate([each.values for each in inspection.main]))
@@ -231,6 +238,19 @@ def _flagged_rows(inspection: Inspection, name: str, extreme: list[Bools], side:
     is_blank = own.is_in(["", "0.0"] if failures.is_usage(name) else [""]).to_numpy()
     answered = _has_output(run)
     return np.asarray(rows & is_blank & is_graders & (answered | ~answered.any()))
+
+
+def _labels_of_all(arms: Sequence[Run], name: str) -> pl.Series:
+    """Return a field of all runs end to end, as digests if a save has only those."""
+    saved = traces.LABELS + name
+    if not any(saved in arm.rows for arm in arms):
+        return pl.concat(_as_labels(arm, name) for arm in arms)
+    return pl.concat(
+        arm.rows[saved].cast(pl.String).fill_null("")
+        if saved in arm.rows
+        else traces.digest(_as_labels(arm, name))
+        for arm in arms
+    )
 
 
 def _as_labels(run: Run, name: str) -> pl.Series:

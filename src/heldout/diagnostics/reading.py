@@ -10,7 +10,7 @@ from heldout.diagnostics.base import Found, Inspection, doubtful
 from heldout.metrics import forms
 from heldout.readers import cells
 from heldout.readers.questions import Answer, Question
-from heldout.schema import names, outcome, roles
+from heldout.schema import hints, names, outcome, roles
 from heldout.schema.outcome import Outcome
 from heldout.stats.base import Floats
 
@@ -107,9 +107,13 @@ def check_grades(inspection: Inspection) -> Iterator[Found]:
 def find_recorded_near_misses(inspection: Inspection) -> Iterator[Found]:
     """Yield the baseline's outputs that a script's own exact match failed only for their markup."""
     run, main, cases = inspection.aligned.arms[0], inspection.main[0], inspection.aligned.cases
-    if not (main.recorded and main.metric.rate and run.has("text") and "expected" in cases):
+    gold = [name for name in names.SUITE_ALIASES["expected"] if name in run.rows]
+    outputs = [n for n in ("text", *run.rows.columns) if hints.holds_output(n) and run.has(n)]
+    outputs = [name for name in outputs if "expected" in cases or name not in gold]
+    if not (main.recorded and main.metric.rate and outputs and ("expected" in cases or gold)):
         return
-    said, right = cells.as_ids(run.rows["text"]), cells.as_ids(cases["expected"])[run.case]
+    answers = cases["expected"][run.case] if "expected" in cases else run.rows[gold[0]]
+    said, right = cells.as_ids(run.rows[outputs[0]]), cells.as_ids(answers)
     failed = main.values == main.metric.worst
     if not (said == right).filter(failed).any():  # Otherwise the score is about something else.
         failed[failed] = forms.differ_in_markup(said.filter(failed).to_list(), right.filter(failed))

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from heldout.diagnostics.base import case_means
+from heldout.core.checks import Guard
+from heldout.core.findings import Finding
+from heldout.diagnostics.base import Found, Inspection, case_means
 from heldout.readers import cells, columns
 from heldout.schema import failures, names
 from heldout.schema.cases import AlignedRuns
@@ -30,6 +32,32 @@ def find_unused(aligned: AlignedRuns, gains: Floats) -> tuple[str, Floats] | Non
         if _is_called_weight(name) or (is_amount and shift < -_BEYOND_CHANCE * by_chance):
             found.append((shift, name, weights))
     return min(found, key=lambda each: each[:2])[1:] if found else None
+
+
+def find_reversed_guards(inspection: Inspection) -> Iterator[Found]:
+    """Yield a doubt for each guard whose margin the loss exceeds only under an unused weight."""
+    aligned, policy = inspection.aligned, inspection.policy
+    if policy.weight or policy.balance or any(arm.table.balance for arm in aligned.arms):
+        return
+    for guard in (check for check in policy.checks if isinstance(check, Guard)):
+        each = [run.checks[guard] for run in inspection.scored]
+        if each[0].pooling:
+            continue
+        before, after = case_means(aligned, (scores.values for scores in each))
+        losses = each[0].metric.sign * (before - after)
+        if (found := find_unused(aligned, -losses)) is None:
+            continue
+        known = ~np.isnan(losses)
+        plain, weighted = (
+            _exceeds(guard, losses[known], before[known], by) for by in (None, found[1][known])
+        )
+        if weighted and not plain:
+            yield Finding("weight_unused.guard", field=found[0], metric=each[0].metric.name)
+
+
+def _exceeds(guard: Guard, losses: Floats, baseline: Floats, weights: Floats | None) -> bool:
+    scale = abs(np.average(baseline, weights=weights)) if guard.relative else 1
+    return bool(np.average(losses, weights=weights) >= guard.margin * scale)
 
 
 def _is_called_weight(name: str) -> bool:

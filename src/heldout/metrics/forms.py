@@ -19,6 +19,7 @@ _MARKUP = (
     r"""|</?[a-z_]+>|```[a-z]*\n|\\(boxed|text\w*|math\w*)|\\[()\[\]]|[*`${}]"""
     r"""|^[\s#>_"'\p{Pi}\p{Pf}(\[]+|[\s_"'\p{Pi}\p{Pf})\].!。]+$"""
 )
+_JSON_KEY = r"""\{\s*["']\w+["']\s*:"""
 _NEXT_TO_NONE = 0.05
 _MANY = 0.25
 _SAMPLED = 400
@@ -28,7 +29,11 @@ def differ_in_markup(
     outputs: Sequence[str | None], answers: Sequence[str | None] | pl.Series
 ) -> Bools:
     """Return which outputs equal their answer, apart from markup and letter case."""
-    said, right = (_plain(pl.Series(texts, dtype=pl.String)) for texts in (outputs, answers))
+    said, right = (pl.Series(texts, dtype=pl.String) for texts in (outputs, answers))
+    is_wrapped = said.str.contains("{", literal=True) & ~right.str.contains("{", literal=True)
+    if is_wrapped.any():
+        said = said.str.replace(_JSON_KEY, "").zip_with(is_wrapped.fill_null(False), said)
+    said, right = _plain(said), _plain(right)
     return ((said == right) & (right != "")).fill_null(False).to_numpy()
 
 

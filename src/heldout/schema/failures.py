@@ -72,7 +72,7 @@ _MARKS = {
     CUT_OFF: (
         rf"(\w+_)?(truncat(ed|ion)|clipped|cut_?off|incomplete|({_MET}|stopped)_({_LIMIT}|limit)"
         rf"|{_LIMIT}_{_MET})",
-        r"(\w+_)?(finish|stop|status|(finish|stop|done|end|exit|termination|details)_?reasons?)",
+        r"(\w+_)?(finish|stop|status|(finish|stop|done|end|completion|exit|termination|details)_?reasons?)",
         rf"truncated|incomplete|{_LIMIT}(_{_MET})?",
     ),
     CACHED: (
@@ -89,6 +89,7 @@ _TOKENS_USED = (
 )
 _TOKEN_LIMIT = r"(\w+_)?max_((output|completion|new)_)?tokens"
 _PILE = 4  # Times as many rows as have any other count.
+_GEMINI_MAX_TOKENS = 2  # Its `finish_reason` as a number.
 _FEW_VALUES = 6
 _SAMPLED = 500
 
@@ -293,9 +294,13 @@ def _cut_off_or_cached(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
     for column in (c for c in rows if c.dtype == pl.String and c.name not in graders.OF_A_CASE):
         if (found := column.str.contains(graders.CUT_OFF_IN_TEXT)).any():
             yield CUT_OFF, found
+        if hints.holds_output(column.name) and (found := graders.ends_in_thought(column)).any():
+            yield CUT_OFF, found
     for name, column in fields.items():
         if name.endswith("truncation") and graders.is_constant(column):
             continue  # It only says whether that was allowed.
+        if name.endswith("finish_reason") and cells.is_numeric(column):
+            yield CUT_OFF, cells.as_numbers(column)[0] == _GEMINI_MAX_TOKENS
         for key, (yes_no, worded, word) in _MARKS.items():
             if re.fullmatch(yes_no, name) and is_yes_no(column):
                 yield key, cells.as_numbers(column)[0] == 1
@@ -345,6 +350,15 @@ def is_flag(column: str) -> bool:
 def is_usage(metric: str) -> bool:
     """Return whether a metric is a time, a cost or a count of tokens."""
     return bool(hints.UNBOUNDED.search(metric) or "token" in metric.casefold())
+
+
+def is_time(name: str) -> bool:
+    return is_usage(name) and not hints.has_word("costs?|price|usd|tokens?", name)
+
+
+def counts_tokens(name: str) -> bool:
+    """Return whether a column counts tokens of which any answer has some."""
+    return bool(re.fullmatch("((total|output|completion)_)?tokens", words(name)))
 
 
 def may_weigh(name: str) -> bool:

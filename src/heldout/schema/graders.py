@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from heldout.readers import columns, paths
+from heldout.readers import cells, columns, paths
 from heldout.schema import names
-from heldout.schema.hints import holds_output, is_outcome
+from heldout.schema.hints import ends_in, has_word, holds_output, is_outcome, is_prediction
 from heldout.schema.names import words
 
 # What grades a system or runs it, and may fail by itself.
@@ -35,10 +35,11 @@ _ANY_GRADER = (
     "|assessor|referee|labell?er|marker(?=_model))s?|(evaluat|rat|assess|label?l|verifi|review)ed_by"
     "|evaluations(?=_model)"
     "|(eval|evaluation|metric|match|matching)(?=_(prompt|method|mode|script|criteria|config)(_|$))"
+    "|match(ing)?(?=_type$)"
 )
 _OF_A_GRADER = (
     rf"(\w+_)?({_ANY_GRADER})(_\w+)?|(\w+_)?(threshold|tolerance|[ar]tol|pass_mark)"
-    r"|((pass|score|match|similarity)_)?cutoff|metric(_name)?|split"
+    r"|((pass|score|match|similarity)_)?cutoff|metric(_name)?|split|dataset(_name)?"
 )
 _SETTING = (
     r"(\w+_)?(model|llm|temperature|temp|top_[kp]|max_(\w+_)?tokens|effort|version|revision|hash"
@@ -69,6 +70,21 @@ _NO_GRADE = r"(?i)^(n/a$|jsondec|error [a-z]+ing |(judg|grad|eval)[a-z]* (fail|d
 CUT_OFF_IN_TEXT = r"(?i)(finish|stop|done)_?reason.{0,2}[:=].{0,3}([a-z]+\.)?(length|max_tokens)"
 OF_A_FAULT = r"(?!expected)(\w+_)?(errors?|exception|status|failure)(_[a-z]+)?"
 OF_A_CASE = ("id", *names.CONTRACT, *names.OUTPUTS[1:], *names.SUITE_ALIASES["expected"])
+INPUTS = ("input", *names.QUESTIONS, "prompt", "inputs", "question_id", "query_id")
+_MODEL = "model(_name|_version)?|llm|deployment(_name|_id)?"
+_RETRIEVAL = r"retriev\w*|embed\w*|rerank\w*"
+_OF_A_CALL = "u?id|key|at|time|timestamp|date"
+# The values of a grader's mode, as against those of a system's, such as `closed_book`.
+_WAY_OF_GRADING = (
+    r"strict\w*|lenient|loose|relaxed|exact|fuzzy|partial|semantic|contains|substring|regex|llm"
+    rf"|human|manual|auto\w*|{_JUDGE}"
+)
+# What a model said inside a response, and a reason inside a grade.
+SAID = r"""['"](?:text|content)['"]: ?("(?:[^"\\]|\\.)+"|'(?:[^'\\]|\\.)+')"""
+SAID_OR_BLANK = r"""['"](?:text|content)['"]: ?['"]([^"]*?)(?:"|'[,}])"""
+REASONED = r"""['"](?:reason|reasoning|explanation|rationale)['"]: ?['"]([^"]*?)(?:"|'[,}])"""
+BLANKS = ("", "{}", "[]", "None", "null", "nan")  # As scripts write that they got nothing.
+REPEAT_IN_ID = r"(?i)[\W_]+(run|trial|rep|repeat|attempt|epoch|rollout)[\W_]?\d+$"
 _MOST_SHAPES = 50
 _OPENING = 120  # Characters.
 _SHORTEST_MESSAGE = len('{"ok":0}')
@@ -108,7 +124,8 @@ def may_name_grading(column: str) -> bool:
     """Return whether a name is of any grader or its setting, and not of what a grader gave."""
     if column[:1] == "\0" or not re.fullmatch(_OF_A_GRADER, words(column)):
         return False
-    return is_setting(column) or not _is_result(column)
+    is_way = re.fullmatch("match(ing)?_type", words(column))  # Although a `match` is a score.
+    return is_setting(column) or bool(is_way) or not _is_result(column)
 
 
 def stands_with(column: str, metric: str, *, is_number: bool = False) -> bool:
@@ -141,6 +158,67 @@ def names_grader(column: str) -> bool:
     """Return whether any word of a name is that of a grader or a grade."""
     pattern = f"(^|_)({RIG}|{_ANY_GRADER}|annotation|rating|review|verdict)(_|$)"
     return bool(re.search(pattern, words(column)))
+
+
+def names_model(column: str) -> bool:
+    return bool(re.fullmatch(_MODEL, words(column)))
+
+
+def is_of_retrieval(column: str) -> bool:
+    return has_word(_RETRIEVAL, column)
+
+
+def shows_retrieval(column: str) -> bool:
+    return is_of_retrieval(column) or has_word("chunks?|contexts|passages|top_k", column)
+
+
+def is_retrievers_threshold(column: str) -> bool:
+    return bool(re.fullmatch(r"(\w+_)?(retriev|rerank)\w+_(threshold|cutoff)", words(column)))
+
+
+def is_similarity_threshold(column: str) -> bool:
+    return bool(re.fullmatch(r"(config_|params_)?similarity_(threshold|cutoff)", words(column)))
+
+
+def is_similarity(column: str) -> bool:
+    return has_word("similarity|cosine", column)
+
+
+def may_be_mode_of_system(column: str, values: list[str]) -> bool:
+    """Return whether a field such as `eval_mode` may say how the system was run."""
+    is_mode = re.fullmatch("eval(uation)?_mode", words(column))
+    return bool(is_mode) and not any(has_word(_WAY_OF_GRADING, value) for value in values)
+
+
+def names_dataset(column: str) -> bool:
+    return words(column) in ("dataset", "dataset_name")
+
+
+def may_be_full_marks(column: str) -> bool:
+    return bool(re.fullmatch("total(_points|_tests)?|possible|maximum", words(column)))
+
+
+def may_be_blank(column: str) -> bool:
+    """Return whether a column is one of outputs, in which a blank may be a failed call."""
+    is_taken = column[:1] != "\0" and has_word("extracted|judge_response", column)
+    return is_taken or holds_output(column)
+
+
+def may_show_work(column: pl.Series) -> bool:
+    """Return whether a column may be of what the system did: no grade, id, time or setting."""
+    name = column.name
+    if name[:1] == "\0" or ends_in(_OF_A_CALL, name) or names_grader(name) or is_reason(name):
+        return False
+    if holds_output(name) or is_outcome(name):
+        return holds_output(name)
+    is_text = column.dtype.is_nested() or not cells.is_numeric(column)
+    return (is_text or is_prediction(name)) and not is_constant(column)
+
+
+def ends_in_thought(column: pl.Series) -> pl.Series:
+    """Return the outputs that open a `<think>` and never close it."""
+    opens = column.str.starts_with("<think>").fill_null(False)
+    return opens & ~column.str.contains("</think>", literal=True) if opens.any() else opens
 
 
 def is_reason(column: str) -> bool:
@@ -203,7 +281,7 @@ def endings(path: str) -> tuple[str, ...]:
 
 def is_prompt(column: str) -> bool:
     """Return whether a name is that of a prompt for the system, or of its worked examples."""
-    pattern = r"(\w+_)?(prompt|shots?|examples|demos|demonstrations)"
+    pattern = r"(\w+_)?(prompt|shots?|examples|demos|demonstrations)|rendered(_input)?"
     return bool(re.fullmatch(pattern, words(column))) and not names_grader(column)
 
 

@@ -12,7 +12,13 @@ from heldout.readers.registry import read_table
 from heldout.readers.source import ReadOptions, Source, Vocabulary
 from heldout.readers.table import Table
 from heldout.schema import case_ids, failures, hints, layouts, names, picking, roles, summaries
-from heldout.schema.graders import CUT_OFF_IN_TEXT, breakdowns, is_prompt, may_stand_in
+from heldout.schema.graders import (
+    CUT_OFF_IN_TEXT,
+    breakdowns,
+    ends_in_thought,
+    is_prompt,
+    may_stand_in,
+)
 from heldout.schema.run import Run
 from heldout.schema.suite import Suite
 
@@ -51,6 +57,7 @@ def digested(column: pl.Series) -> pl.Series:
         kept |= is_listed.fill_null(False)
     if column.name != "input":
         kept |= may_stand_in(column) | column.str.contains(CUT_OFF_IN_TEXT).fill_null(False)
+        kept |= ends_in_thought(column)
     if (broke := breakdowns(column)) is not None:
         kept |= broke
     if kept.all():

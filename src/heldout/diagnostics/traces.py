@@ -1,0 +1,132 @@
+"""What a save keeps in the place of its text, so that a later comparison finds the same doubts."""
+
+import hashlib
+
+import numpy as np
+import polars as pl
+
+from heldout.readers import cells
+from heldout.schema import failures, graders, hints, names
+from heldout.schema.run import Run
+from heldout.stats.base import Floats
+
+# A save's own fields. The first three are followed by the name of the column that they stand for.
+BLANK, LABELS, OUTPUT, WORK, MODEL = "\0blank ", "\0labels ", "\0said ", "\0work", "\0model"
+ALL = BLANK, LABELS, OUTPUT, WORK, MODEL
+SAMPLED = 2000
+LONG = 40  # Bytes that two models do not write alike by chance. Shortened text has more.
+LONG_MARK = "+"
+_PLAIN = ("", "0.0", "1.0")
+
+
+def kept_names(run: Run, prefix: str) -> list[str]:
+    """Return the columns of which a save has this kind of trace."""
+    return [name.removeprefix(prefix) for name in run.rows.columns if name.startswith(prefix)]
+
+
+def digest(text: pl.Series) -> pl.Series:
+    """Return a short digest of each cell, marked if the text is long. Blanks, 0 and 1 stay."""
+    text = cells.shortened(text)
+    digests = {cell: _digest_cell(cell) for cell in text.drop_nulls().unique()}
+    return text.replace(digests)
+
+
+def _digest_cell(cell: str) -> str:
+    if cell in _PLAIN:
+        return cell
+    content = cell.encode()
+    return hashlib.sha256(content).hexdigest()[:6] + LONG_MARK * (len(content) >= LONG)
+
+
+def first_rows(run: Run) -> pl.DataFrame:
+    """Return a sample. Of a provider's whole response, only what the model said is kept."""
+    rows = run.rows.head(SAMPLED)
+    whole = (c for c in rows if len(graders.objects_in(c)))
+    return rows.with_columns(c.str.extract(graders.SAID).fill_null(c) for c in whole)
+
+
+def model_of(run: Run) -> str | None:
+    """Return the run's model, which may be named only inside a response or a configuration."""
+    if run.table.model or MODEL in run.rows:
+        return run.table.model or run.rows[MODEL][0]
+    outer = (c for c in run.rows if graders.names_model(c.name) and graders.is_constant(c))
+    plain = (c for c in outer if c.dtype == pl.String and graders.objects_in(c).is_empty())
+    found = (*plain, *graders.inner_fields(run.rows.head(1), graders.names_model))
+    own = (c for c in found if not (graders.names_grader(c.name) or cells.is_numeric(c)))
+    return next((c[0] for c in own if len(c) and not graders.is_of_retrieval(c.name)), None)
+
+
+def of_outputs(run: Run, metric: str) -> dict[str, pl.Series]:
+    """Return the digests of the first rows' outputs, and the model that gave them."""
+    rows, found = first_rows(run), {}
+    if model := model_of(run):
+        found[MODEL] = pl.repeat(model, run.rows.height, eager=True)
+        for name in filter(hints.holds_output, rows.columns):
+            if name not in run.table.roles.values() and (name != "text" or _has_output_text(run)):
+                found[OUTPUT + name] = digest(cells.as_ids(rows[name]))
+    if work := _work_columns(run, metric):
+        found[WORK] = _digest_rows(run.rows.head(SAMPLED), work)
+    return {n: c.extend_constant(None, run.rows.height - len(c)) for n, c in found.items()}
+
+
+def _has_output_text(run: Run) -> bool:
+    """Return whether `text` is surely an output. In a plain table it may be the input."""
+    return run.table.metrics is not None or "text" in run.table.roles
+
+
+def _work_columns(run: Run, metric: str) -> list[str]:
+    """Return the outputs and all other text that may show what the system did, if it has any."""
+    said = (name for name in run.rows.columns if hints.holds_output(name) and name != "answer")
+    outputs = [name for name in said if name != "text" or "text" in run.table.roles]
+    # A "Done." may be the same while the work behind it is not, unless there is an answer to match.
+    has_answers = any(name in run.rows for name in ("expected", *names.SUITE_ALIASES["expected"]))
+    if not any(has_answers or _is_whole_work(run.rows[name]) for name in outputs):
+        return []
+    taken = {metric, *run.table.roles.values(), *names.CONTRACT} - {"text"}
+    own = (c for c in run.rows if c.name not in taken and graders.may_show_work(c))
+    return sorted(column.name for column in own)
+
+
+def _is_whole_work(outputs: pl.Series) -> bool:
+    """Return whether outputs are mostly too long and too varied to be only a word of status."""
+    sample = cells.as_text(outputs.head(SAMPLED))
+    is_long = 2 * (sample.str.len_bytes() >= LONG).sum() > len(sample)
+    return is_long and not failures.has_few_values(sample)
+
+
+def _digest_rows(rows: pl.DataFrame, work: list[str]) -> pl.Series:
+    parts = (cells.shortened(cells.as_ids(rows[name])).fill_null("") for name in work)
+    return digest(pl.DataFrame(parts).select(pl.concat_str(pl.all(), separator="\n")).to_series())
+
+
+def same_work(first: Run, second: Run, metric: str) -> Floats | None:
+    """Return 1 where two runs with a row per case did the same, 0 where not, and NaN if unknown.
+
+    None if either does not show what it did.
+    """
+    if WORK in first.rows or WORK in second.rows:
+        return _same_as_saved(first, second, metric)
+    before, after = (_work_columns(run, metric) for run in (first, second))
+    shared = [name for name in {*before, *after} if name in first.rows and name in second.rows]
+    if not (before and after and any(map(hints.holds_output, shared))):
+        return None
+    same = np.ones(first.rows.height)
+    for name in shared:
+        old, new = (cells.as_text(run.rows[name]) for run in (first, second))
+        same *= old.eq_missing(new).to_numpy()
+    return same
+
+
+def _same_as_saved(first: Run, second: Run, metric: str) -> Floats | None:
+    saved = first.rows if WORK in first.rows else second.rows
+    known, both = saved[WORK].is_not_null(), []
+    for run in (first, second):
+        if WORK in run.rows:
+            both.append(run.rows[WORK].filter(known))
+        elif work := _work_columns(run, metric):
+            both.append(_digest_rows(run.rows.filter(known), work))
+        else:
+            return None
+    same = np.full(len(known), np.nan)
+    same[known.to_numpy()] = (both[0] == both[1]).cast(pl.Float64).to_numpy()
+    return same
