@@ -1,5 +1,6 @@
 """Under a seal long text is set aside, and still counts as if it were whole."""
 
+import itertools
 import json
 
 import pytest
@@ -71,7 +72,12 @@ def test_a_submission_has_the_digests_that_stored_ledgers_have(cli):
 
 def test_its_report_verifies(cli):
     sealed(cli)
-    files = list(runs(lambda k: {"output": long(k), "input": long(k), "trace": long(k + 1)}))
+    calls = itertools.count()  # The same outputs with better scores would be doubted.
+
+    def texts(k):
+        return {"output": f"{next(calls)} {long(k)}", "input": long(k), "trace": long(k + 1)}
+
+    files = list(runs(texts))
     assert cli("gate", *files, "--out", "gate.json").code == 0
     assert cli("verify", "gate.json", *files).code == 0
 
