@@ -271,13 +271,14 @@ def test_classes_in_markup_are_in_doubt():
     assert_doubted("answer_in_markup", run(80), run(0), metric="macro_f1")
 
 
-def test_outputs_that_extract_missed_are_in_doubt_unless_blank():
+def test_outputs_that_extract_missed_are_in_doubt():
     def run(count, other, passing=90):
         return rows(expected=str, text=lambda i: other if i < count else f"A: {i * (i < passing)}")
 
     assert_doubted("extract_unmatched", run(40, "See above"), run(0, ""), extract="A: (.*)")
     assert compared(run(3, "See above", 50), run(0, ""), extract="A: (.*)").verdict == "pass"
-    assert_clean_pass(run(40, " "), run(0, ""), extract="A: (.*)")
+    assert_doubted("flag_unused", run(40, " "), run(0, ""), extract="A: (.*)")
+    assert_clean_pass(run(10, " ", 50), run(8, " "), extract="A: (.*)")
 
 
 def test_an_oracle_that_fits_none_of_one_arm_gives_no_verdict():

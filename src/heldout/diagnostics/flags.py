@@ -133,7 +133,7 @@ def find_stand_ins(inspection: Inspection) -> Iterator[Found]:
     for sign, each in itertools.product(stand_ins.find_signs(arms), inspection.by_metric):
         metric, is_usage = each[0].metric.name, failures.is_usage(each[0].metric.name)
         is_message, found = sign.kind == "message", sign.rows
-        if (sign.kind == "usage" and is_usage) or not (is_message or each[0].recorded):
+        if sign.kind == "usage" and (is_usage or not each[0].recorded):
             continue
         usual = 1 if is_message and not is_usage else 2 * min(map(np.count_nonzero, found))
         key = "flag_unused.usage" if sign.kind == "usage" else "flag_unused.text"
@@ -141,6 +141,8 @@ def find_stand_ins(inspection: Inspection) -> Iterator[Found]:
             is_fair = each[0] is not inspection.main[0] if is_usage else _are_answers(found, each)
             if not is_fair:
                 rows = found[side] & _open_rows(inspection, side)
+                if not each[side].recorded:  # Under an F1 a blank is a hole already.
+                    rows &= ~np.isnan(each[side].values)
                 yield from doubtful(key, arms[side], rows, frozenset([metric]), column=sign.column)
 
 
