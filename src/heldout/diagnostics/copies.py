@@ -9,7 +9,7 @@ import polars as pl
 from heldout.core.findings import Finding
 from heldout.diagnostics import traces
 from heldout.diagnostics.base import Found, Inspection, case_means, doubtful
-from heldout.diagnostics.traces import LONG, SAMPLED
+from heldout.diagnostics.traces import SAMPLED
 from heldout.readers import cells, columns
 from heldout.readers.harness.support import PROMPT
 from heldout.schema import case_fields, failures, graders, hints, names
@@ -122,8 +122,9 @@ def _is_prose(column: pl.Series) -> bool:
     name = column.name
     if column.dtype != pl.String or name[:1] == "\0" or hints.ends_in("u?id|key|oracle", name):
         return False
-    is_long = 2 * (column.head(SAMPLED).str.len_bytes() >= LONG).sum() > len(column[:SAMPLED])
-    return is_long and not (graders.names_grader(name) or graders.is_reason(name))
+    return traces.is_mostly_long(column) and not (
+        graders.names_grader(name) or graders.is_reason(name)
+    )
 
 
 def find_identical_outputs(inspection: Inspection) -> Iterator[Found]:

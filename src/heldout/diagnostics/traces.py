@@ -90,8 +90,13 @@ def _work_columns(run: Run, metric: str) -> list[str]:
 def _is_whole_work(outputs: pl.Series) -> bool:
     """Return whether outputs are mostly too long and too varied to be only a word of status."""
     sample = cells.as_text(outputs.head(SAMPLED))
-    is_long = 2 * (sample.str.len_bytes() >= LONG).sum() > len(sample)
-    return is_long and not failures.has_few_values(sample)
+    return is_mostly_long(sample) and not failures.has_few_values(sample)
+
+
+def is_mostly_long(text: pl.Series) -> bool:
+    """Return whether over half of a column's first cells are long."""
+    sample = text.head(SAMPLED)
+    return 2 * (sample.str.len_bytes() >= LONG).sum() > len(sample)
 
 
 def _digest_rows(rows: pl.DataFrame, work: list[str]) -> pl.Series:
